@@ -1,0 +1,35 @@
+# Every target sets up what it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint bench stubs clean
+
+demo: $(READY)
+	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
+	@$(BIN)/rbnb demo $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/stubs.py --check
+
+bench: $(READY)
+	$(BIN)/pytest benchmarks --benchmark-columns=min,median,max,rounds $(ARGS)
+
+stubs: $(READY)
+	$(BIN)/python tools/stubs.py
+
+clean:
+	rm -rf .venv .venv-stubs
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rbnb needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,87 @@
+"""rbnb: a time machine for live instrument data.
+
+The names exported here are the public API. Every submodule is private.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from rbnb.model.errors import (
+    Closed,
+    Damaged,
+    DataWarning,
+    Denied,
+    Error,
+    InvalidArgument,
+    InvalidFrame,
+    NotFound,
+    Overrun,
+    QueueFull,
+    SourceBusy,
+    StorageFull,
+    Timeout,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from rbnb.client.channel_map import ChannelMap
+    from rbnb.client.sink import Sink
+    from rbnb.client.source import Source
+    from rbnb.client.stream import Stream
+    from rbnb.model.info import ChannelInfo, SourceInfo
+    from rbnb.model.series import Series
+    from rbnb.model.timing import Run
+    from rbnb.server.server import Server
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ChannelInfo",
+    "ChannelMap",
+    "Closed",
+    "Damaged",
+    "DataWarning",
+    "Denied",
+    "Error",
+    "InvalidArgument",
+    "InvalidFrame",
+    "NotFound",
+    "Overrun",
+    "QueueFull",
+    "Run",
+    "Series",
+    "Server",
+    "Sink",
+    "Source",
+    "SourceBusy",
+    "SourceInfo",
+    "StorageFull",
+    "Stream",
+    "Timeout",
+    "Unavailable",
+]
+
+# Loaded on first use, so that `rbnb --help` needs neither numpy nor gRPC, and a client no LMDB.
+_HOMES = {
+    "ChannelInfo": "rbnb.model.info",
+    "ChannelMap": "rbnb.client.channel_map",
+    "Run": "rbnb.model.timing",
+    "Series": "rbnb.model.series",
+    "Server": "rbnb.server.server",
+    "Sink": "rbnb.client.sink",
+    "Source": "rbnb.client.source",
+    "SourceInfo": "rbnb.model.info",
+    "Stream": "rbnb.client.stream",
+}
+
+if not TYPE_CHECKING:  # hidden, or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rbnb' has no attribute {name!r}")
+        globals()[name] = value = getattr(_import_module(_HOMES[name]), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from rbnb.cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""The command `rbnb`. Commands import what they need as they run, so that `--help` is quick."""
+
+import logging
+import os
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+import rbnb
+from rbnb.cli import files, look, ring, serve
+from rbnb.cli.output import note
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(rbnb.__version__, prog_name="rbnb")
+def cli() -> None:
+    """A time machine for live instrument data. To see it work, run `rbnb demo`."""
+
+
+for command in (
+    serve.serve,
+    serve.demo,
+    look.ls,
+    look.tail,
+    files.import_,
+    files.export,
+    ring.ring,
+):
+    cli.add_command(command)
+
+
+def main() -> NoReturn:
+    """Every failure ends as one line on stderr and a status that is not 0."""
+    # gRPC's core would write its own account of a failed connection.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    logging.basicConfig(format="rbnb: %(message)s")
+    warnings.showwarning = lambda message, *where, **more: note(f"rbnb: warning: {message}")
+    try:
+        sys.exit(cli.main(prog_name="rbnb", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "rbnb"
+        _fail(f"{error.format_message().rstrip('.')} (see `{path} --help`)", error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message())
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except rbnb.Error as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception as error:
+        if os.environ.get("RBNB_DEBUG"):
+            raise
+        _fail(f"{error!r}; this is a fault in rbnb, and RBNB_DEBUG=1 shows where")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    note(f"rbnb: {message}")
+    sys.exit(status)

@@ -1,0 +1,168 @@
+"""`rbnb ls` and `rbnb tail`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.output import counted, note, print_json, print_table, printable
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
+@click.option("--sources", is_flag=True, help="List sources and their rings, and not channels.")
+@options.as_json
+@options.server
+def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: str | None) -> None:
+    """List channels, with what the ring holds of each."""
+    texts = options.patterns(patterns or ["**"])
+    with rbnb.Sink(server) as sink:
+        found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
+        if not found:
+            _check_exact_names(sink, patterns)
+    if as_json:
+        print_json([_fields(info) for info in found], indent=2)
+    elif not found:
+        note("Nothing matches." if patterns else "The server has no data yet.")
+    elif sources:
+        header = ["SOURCE", "FRAMES", "SIZE", "KEEPS", "WRITER", "SINKS", "OLDEST", "NEWEST"]
+        print_table(header, [_source_row(info) for info in found])
+    else:
+        header = ["CHANNEL", "TYPE", "UNIT", "RATE", "SAMPLES", "OLDEST", "NEWEST"]
+        print_table(header, [_channel_row(info) for info in found])
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
+@click.option("--monitor", is_flag=True, help="Start with the newest, and skip ahead if behind.")
+@click.option(
+    "--from", "start", type=options.moment, metavar="oldest|TIME", help="Start in the past."
+)
+@click.option("-n", "--count", type=click.IntRange(0), help="Stop after this many frames.")
+@click.option("--json", "as_json", is_flag=True, help="Print each frame whole, as a line of JSON.")
+@options.server
+def tail(
+    patterns: tuple[str, ...],
+    monitor: bool,
+    start: Any,
+    count: int | None,
+    as_json: bool,
+    server: str | None,
+) -> None:
+    """Follow channels live: a line for each sample, or for each frame of a run."""
+    if monitor and start is not None:
+        raise click.UsageError("--monitor starts with the newest frames, so it takes no --from")
+    texts = options.patterns(patterns)
+    with rbnb.Sink(server) as sink:
+        if monitor:
+            stream = sink.monitor(texts)
+        else:
+            stream = sink.subscribe(texts, start=start, on_overrun="skip")
+        if not sink.channels(texts):
+            note("No channel matches yet; waiting for one.")
+        for frame in islice(stream, count):
+            if frame.skipped is None:
+                note(f"{frame.source}: the ring was replaced, and frames may be lost")
+            elif frame.skipped:
+                note(f"{frame.source}: {counted(frame.skipped, 'frame')} skipped")
+            if as_json:
+                print_json(_frame_fields(frame))
+            else:
+                click.echo("\n".join(line for each in frame.values() for line in _lines(each)))
+
+
+def describe_limits(info: rbnb.SourceInfo) -> str:
+    from rbnb.model.limits import format_size
+    from rbnb.model.times import format_duration, to_duration
+
+    limits = []
+    if info.archive != "all":
+        limits.append(
+            counted(info.archive or info.cache, "frame") + " in memory" * (not info.archive)
+        )
+    if info.max_bytes is not None:
+        limits.append(format_size(info.max_bytes))
+    if info.max_age is not None:
+        limits.append(format_duration(to_duration(info.max_age)))
+    return ", ".join(limits) or "all"
+
+
+def _check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
+    from rbnb.model.names import Pattern, not_found
+
+    for pattern in map(Pattern, patterns):
+        if pattern.exact and "/" in pattern.text:
+            raise not_found("channel", pattern.text, [info.name for info in sink.channels()])
+        if pattern.exact and not sink.sources(pattern.text):
+            raise not_found("source", pattern.text, [info.name for info in sink.sources()])
+
+
+def _fields(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> dict[str, Any]:
+    from rbnb.model.times import format_time
+
+    fields = asdict(info)
+    for name in ("oldest", "newest"):
+        fields[name] = None if fields[name] is None else format_time(fields[name])
+    if isinstance(info, rbnb.SourceInfo):
+        fields |= {"frames": len(info.frames), "first_frame": info.frames.start}
+    return fields
+
+
+def _extent(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:
+    return ["-" if time is None else f"{str(time)[:23]}Z" for time in (info.oldest, info.newest)]
+
+
+def _source_row(info: rbnb.SourceInfo) -> list[str]:
+    from rbnb.model.limits import format_size
+
+    size = [f"{len(info.frames):,}", format_size(info.bytes), describe_limits(info)]
+    return [info.name, *size, info.writer or "-", str(info.sinks), *_extent(info)]
+
+
+def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
+    from rbnb.model.channel import SampleType
+
+    kind = str(SampleType(info.dtype or "-", info.shape or ()))
+    rate = "-" if info.rate is None else f"{info.rate:.10g} Hz"
+    return [info.name, kind, info.unit or "-", rate, f"{info.samples:,}", *_extent(info)]
+
+
+def _times(series: rbnb.Series) -> list[str]:
+    return [f"{time}Z" for time in series.times.astype(str)]
+
+
+def _lines(series: rbnb.Series) -> list[str]:
+    import numpy as np
+
+    from rbnb.model.series import channel_of
+
+    if series.runs and len(series) > 1:
+        rate = f" at {series.rate:.10g} Hz" if series.rate else ""
+        shown = [f"{len(series):,} x {channel_of(series).type}{rate}"]
+        times = [f"{series.times[0]}Z"]
+    else:
+        times, unit = _times(series), f" {series.unit}" if series.unit else ""
+        if series.dtype == "blob":
+            shown = [f"<{counted(len(value), 'byte')}>" for value in series.values]
+        elif series.values.ndim > 1:
+            texts = (np.array2string(value, threshold=16) for value in series.values)
+            shown = [" ".join(text.split()) + unit for text in texts]
+        else:
+            shown = [str(value) + unit for value in series.values]
+    pairs = zip(times, shown, strict=True)
+    return [printable(f"{time}  {series.name}  {value}") for time, value in pairs]
+
+
+def _frame_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
+    assert frame.frames is not None
+    channels = {
+        name: {"times": _times(series), "values": series.values.tolist()}
+        for name, series in frame.items()
+    }
+    head = {"source": frame.source, "frame": frame.frames[0], "skipped": frame.skipped}
+    return {**head, "channels": channels}

@@ -1,0 +1,53 @@
+"""Options and argument types that several commands share."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+server = click.option(
+    "--server", metavar="HOST:PORT", help="The server.  [default: $RBNB_SERVER or 127.0.0.1:3333]"
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def ring_sizes(command: F) -> F:
+    """Gives the command `cache`, `archive`, `max_bytes` and `max_age`, as `Source` takes them."""
+    options = [
+        click.option("--cache", type=frames, metavar="FRAMES", help="Frames to keep in memory."),
+        click.option(
+            "--archive",
+            type=frames,
+            metavar="FRAMES",
+            help="Frames to keep on disk: a number, 0 for a ring in memory only, or 'all'.",
+        ),
+        click.option("--max-bytes", metavar="SIZE", help="Bytes of samples, as 20GB, or 'inf'."),
+        click.option("--max-age", metavar="DURATION", help="Age of frames, as 24h, or 'inf'."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def frames(text: str) -> int | str:
+    """Anything but a whole number is left for the ring's limits to judge."""
+    try:
+        return int(text)
+    except ValueError:
+        return text
+
+
+def moment(text: str) -> Any:
+    """A number is seconds since the epoch, with every digit kept. Other text is a time as it is."""
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        return text
+
+
+def patterns(texts: Sequence[str]) -> list[str]:
+    """On the command line, a source's name stands for all its channels."""
+    return [text if "/" in text else f"{text}/**" for text in texts]

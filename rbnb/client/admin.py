@@ -1,0 +1,31 @@
+"""Resizing, clearing and deleting rings: the only ways to remove data early."""
+
+from typing import Any
+
+from rbnb.client.connection import Connection, HasAddress, resolve
+from rbnb.model.info import SourceInfo
+from rbnb.model.limits import Wish
+from rbnb.model.names import source_name
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import decode_source_info, encode_limits
+
+
+def resize_ring(server: str | HasAddress | None, source: str, wish: Wish) -> SourceInfo:
+    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(wish))
+    return decode_source_info(_call(server, "ResizeRing", request))
+
+
+def clear_ring(server: str | HasAddress | None, source: str) -> None:
+    _call(server, "ClearRing", pb.ClearRingRequest(source=source_name(source)))
+
+
+def delete_ring(server: str | HasAddress | None, source: str) -> None:
+    _call(server, "DeleteRing", pb.DeleteRingRequest(source=source_name(source)))
+
+
+def _call(server: str | HasAddress | None, method: str, request: Any) -> Any:
+    connection = Connection(resolve(server))
+    try:
+        return connection.unary(method, request)
+    finally:
+        connection.close()

@@ -1,0 +1,70 @@
+"""The replies to a request, as chunks or put together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.connection import Replies
+from rbnb.model.channel import Channel
+from rbnb.model.column import Column, Numbers
+from rbnb.model.series import Series, empty_series
+from rbnb.model.timing import Timing
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_piece
+from rbnb.wire.messages import decode_channel
+
+_Pieces = dict[str, list[tuple[Timing, Column]]]
+
+
+class Answer:
+    """Reads the first chunk at once, so that the window is fixed and errors are raised."""
+
+    def __init__(self, replies: Replies) -> None:
+        self._channels: dict[str, tuple[Channel, bool]] = {}
+        self._rest = self._read(replies)
+        self._first = [next(self._rest)]
+
+    @property
+    def truncated(self) -> list[str]:
+        return [name for name, (_, truncated) in self._channels.items() if truncated]
+
+    def chunks(self) -> Iterator[ChannelMap]:
+        yield self._joined(self._first.pop())
+        for pieces in filter(None, self._rest):
+            yield self._joined(pieces)
+
+    def whole(self) -> ChannelMap:
+        gathered = self._first.pop()
+        for pieces in self._rest:
+            for name, parts in pieces.items():
+                gathered.setdefault(name, []).extend(parts)
+        return self._joined(gathered)
+
+    def _read(self, replies: Replies) -> Iterator[_Pieces]:
+        pieces: _Pieces = {}
+        reply: pb.WindowReply
+        with replies:
+            for reply in replies:
+                for each in reply.channels:
+                    self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
+                for timing, column in map(decode_piece, reply.pieces):
+                    pieces.setdefault(column.names[0], []).append((timing, column))
+                if not reply.continues:
+                    yield pieces
+                    pieces = {}
+
+    def _joined(self, pieces: _Pieces) -> ChannelMap:
+        series = {}
+        for name, (channel, truncated) in self._channels.items():
+            if parts := pieces.pop(name, None):
+                values = np.concatenate([_values(column) for _, column in parts])
+                timing = Timing.join(timing for timing, _ in parts)
+                series[name] = Series(name, channel, timing, values, truncated)
+            else:
+                series[name] = empty_series(name, channel, truncated)
+        return received(series)
+
+
+def _values(column: Column) -> np.ndarray:
+    return column.array[0] if isinstance(column, Numbers) else column.values(0, 0, len(column))

@@ -1,0 +1,177 @@
+"""Channel names to timed samples: what sources flush and sinks receive."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.names import channel_name, not_found
+from rbnb.model.samples import to_column
+from rbnb.model.series import Series, describe, empty_series
+from rbnb.model.times import TimeLike, to_time, to_times
+from rbnb.model.timing import Run, Timing, to_rate
+
+if TYPE_CHECKING:
+    import pandas
+
+_REPR_LINES = 20
+
+
+class Put(NamedTuple):
+    """One channel's part of a frame, as the user gave it."""
+
+    name: Any
+    value: Any
+    time: Any = None
+    times: Any = None
+    rate: Any = None
+    gap: bool = False
+
+    @property
+    def timed(self) -> bool:
+        return self.time is not None or self.many
+
+    @property
+    def many(self) -> bool:
+        return self.times is not None or self.rate is not None
+
+
+class ChannelMap(Mapping[str, Series]):
+    """A mapping of channel names to `Series`.
+
+    Sinks return these, keyed by full name. To flush channels of different timing as one frame,
+    make an empty one and `put` them.
+
+    Attributes
+    ----------
+    source : str or None
+        For a map from a stream, the source that it came from.
+    frames : range or None
+        For a map from a stream, the numbers of its frames.
+    skipped : int or None
+        For a map from a stream, how many of the source's frames were passed over just before it.
+        None if the ring was replaced, so that the number is unknown.
+    """
+
+    __slots__ = ("_puts", "_series", "frames", "skipped", "source")
+
+    def __init__(self) -> None:
+        self.source: str | None = None
+        self.frames: range | None = None
+        self.skipped: int | None = 0
+        self._series: Mapping[str, Series] = {}
+        self._puts: dict[str, Put] = {}
+
+    def put(
+        self,
+        name: str,
+        value: Any,
+        *,
+        time: TimeLike | None = None,
+        times: Any = None,
+        rate: float | None = None,
+        gap: bool = False,
+    ) -> None:
+        """Set a channel's samples. The arguments are those of `Source.flush`, which checks them."""
+        try:
+            name = channel_name(name)
+        except InvalidArgument as error:
+            raise InvalidFrame(str(error)) from None
+        if name in self._series:
+            self._series = {key: self._series[key] for key in self._series if key != name}
+        self._puts[name] = Put(name, value, time, times, rate, gap)
+
+    def to_pandas(
+        self, *, layout: Literal["wide", "long"] = "wide", on: str | None = None
+    ) -> "pandas.DataFrame":
+        """A table of the samples. Needs the extra `pandas`.
+
+        Parameters
+        ----------
+        layout : "wide" or "long"
+            Wide has a UTC index, and a column for each channel or for each element of its samples,
+            as in `lab/mic[0]`. Long has the columns time, channel and value.
+        on : str, optional
+            A channel whose times make the rows; the others show their latest value at each.
+            By default there is a row for every time of any channel.
+        """
+        from rbnb.formats.dataframe import to_dataframe
+
+        return to_dataframe(self, layout, None if on is None else self[on])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.csv` or a `.wav` file. If that fails, an existing file stays as it was."""
+        from rbnb.formats.saving import save
+
+        save([self], path)
+
+    def __getitem__(self, name: str) -> Series:
+        if self._puts and name in self._puts:
+            return _preview(self._puts[name])
+        try:
+            return self._series[name]
+        except KeyError:
+            raise not_found("channel", str(name), self) from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._series or name in self._puts
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (a miss looks for near names)
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._series
+        yield from self._puts
+
+    def __len__(self) -> int:
+        return len(self._series) + len(self._puts)
+
+    def __repr__(self) -> str:
+        title = f"{len(self)} channel{'s' * (len(self) != 1)}"
+        if self.frames:
+            first, last = self.frames[0], self.frames[-1]
+            title += f", frames {first} to {last}" if last > first else f", frame {first}"
+            title += f" of {self.source!r}"
+        if self.skipped != 0:
+            title += f", {self.skipped or 'an unknown number'} skipped"
+        names = list(self)
+        width = max(map(len, names[:_REPR_LINES]), default=0)
+        lines = [f"\n  {name:{width}}  {describe(self[name])}" for name in names[:_REPR_LINES]]
+        if len(names) > _REPR_LINES:
+            lines.append(f"\n  and {len(names) - _REPR_LINES} more")
+        return f"<ChannelMap of {title}{''.join(lines)}>"
+
+
+def received(
+    series: Mapping[str, Series],
+    source: str | None = None,
+    frames: range | None = None,
+    skipped: int | None = 0,
+) -> ChannelMap:
+    result = ChannelMap()
+    result._series, result.source, result.frames, result.skipped = series, source, frames, skipped
+    return result
+
+
+def puts_of(frame: ChannelMap) -> list[Put]:
+    """What flushing it means. Received channels drop their source's name."""
+    kept = [Put(name.partition("/")[2], series) for name, series in frame._series.items()]
+    return [*kept, *frame._puts.values()]
+
+
+def _preview(put: Put) -> Series:
+    """A put as it would be stored in a new channel."""
+    if isinstance(put.value, Series):
+        return put.value
+    column = to_column(put.name, put.value, Channel(), many=put.many)
+    if column is None:
+        return empty_series(put.name, Channel())
+    timing = Timing()
+    if put.times is not None:
+        timing = Timing([to_times(put.times)])
+    elif put.time is not None and put.rate is not None:
+        timing = Timing([Run(to_time(put.time), to_rate(put.rate), 0, len(column))])
+    elif put.time is not None:
+        timing = Timing([to_times([put.time])])
+    return Series(put.name, Channel(*column.type), timing, column.values(0, 0, len(column)))

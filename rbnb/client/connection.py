@@ -1,0 +1,140 @@
+"""A gRPC channel to one server, whose failures come out as rbnb errors."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, Self
+
+import grpc
+
+from rbnb.model.address import DEFAULT_ADDRESS, split_address
+from rbnb.model.errors import Closed, Error, InvalidArgument, Timeout, Unavailable
+from rbnb.wire import rbnb_pb2_grpc
+from rbnb.wire.transport import CLIENT_OPTIONS, to_error
+
+FIRST_RETRY_SECONDS = 0.05
+MAX_RETRY_SECONDS = 1.0
+
+# Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock.
+_WAIT_SLICE = 0.2
+
+
+class HasAddress(Protocol):
+    address: str
+
+
+def resolve(server: str | HasAddress | None) -> str:
+    if server is None:
+        try:
+            return resolve(os.environ.get("RBNB_SERVER") or DEFAULT_ADDRESS)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"$RBNB_SERVER: {error}") from None
+    host, port = split_address(getattr(server, "address", server))
+    return f"{host}:{port}"
+
+
+def wait_until(condition: threading.Condition, ready: Callable[[], object], seconds: float) -> bool:
+    """`Condition.wait_for`, for any number of seconds up to infinity."""
+    deadline = time.monotonic() + seconds
+    while not ready():
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return False
+        condition.wait(min(left, _WAIT_SLICE))
+    return True
+
+
+class Replies:
+    """The replies to one call. Closing it cancels the call."""
+
+    def __init__(self, call: Any, explain: Callable[[grpc.RpcError], Error]) -> None:
+        self._call = call
+        self._explain = explain
+        self._ahead = [next(iter(self._pull()), None)]
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._ahead and (first := self._ahead.pop()) is not None:
+            yield first
+        yield from self._pull()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._call.cancel()
+
+    def _pull(self) -> Iterator[Any]:
+        try:
+            for reply in self._call:  # noqa: UP028 (`yield from` would pass `close` on to gRPC)
+                yield reply
+        except grpc.RpcError as failure:
+            raise self._explain(failure) from None
+
+
+class Connection:
+    """Thread-safe. `close` ends every call that is under way."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.closed = False
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+        self._stub: Any = None
+
+    def stream(self, method: str, request: Any, timeout: float = math.inf) -> Replies:
+        """Start a call that streams its replies, and wait for the first."""
+        call = self._start(method, request, timeout, unary=False)
+        try:
+            return Replies(call, self._explain)
+        except BaseException:
+            call.cancel()
+            raise
+
+    def read(self, method: str, request: Any, timeout: float) -> Replies:
+        """As `stream`, for a call that is safe to repeat: the channel may predate a restart."""
+        was_open, began = self._channel is not None, time.monotonic()
+        try:
+            return self.stream(method, request, timeout)
+        except Unavailable as error:
+            if isinstance(error, Timeout) or not was_open:
+                raise
+        return self.stream(method, request, timeout - (time.monotonic() - began))
+
+    def unary(self, method: str, request: Any) -> Any:
+        try:
+            return self._start(method, request, math.inf, unary=True).result()
+        except grpc.RpcError as failure:
+            raise self._explain(failure) from None
+
+    def close(self) -> None:
+        self.closed = True
+        self._drop()
+
+    def _start(self, method: str, request: Any, timeout: float, *, unary: bool) -> Any:
+        with self._lock:
+            if self.closed:
+                raise self._closed()
+            if self._channel is None:
+                self._channel = grpc.insecure_channel(f"dns:///{self.address}", CLIENT_OPTIONS)
+                self._stub = rbnb_pb2_grpc.RingsStub(self._channel)
+            start = getattr(self._stub, method)
+            limit = None if timeout > 1e9 else max(timeout, 0)
+            return (start.future if unary else start)(request, timeout=limit)
+
+    def _explain(self, failure: grpc.RpcError) -> Error:
+        if self.closed:
+            return self._closed()
+        if failure.code() == grpc.StatusCode.UNAVAILABLE:
+            self._drop()  # a new channel tries at once, where this one would back off
+        return to_error(failure, self.address)
+
+    def _drop(self) -> None:
+        with self._lock:
+            channel, self._channel = self._channel, None
+        if channel is not None:
+            channel.close()
+
+    def _closed(self) -> Closed:
+        return Closed(f"the connection to {self.address} is closed")

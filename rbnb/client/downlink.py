@@ -1,0 +1,87 @@
+"""One connection after another for a stream, each starting where the last one ended."""
+
+import queue
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from time import monotonic
+
+from rbnb.client.connection import Connection
+from rbnb.client.parcel import Parcel
+from rbnb.client.position import Place, Places, encode_position
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.times import SECOND
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_block
+from rbnb.wire.messages import decode_channel
+
+
+class Downlink:
+    """Turns replies into parcels. Only the stream's thread calls `receive`."""
+
+    def __init__(
+        self, address: str, request: pb.SubscribeRequest | pb.MonitorStart, after: Places
+    ) -> None:
+        self.connection = Connection(address)
+        self.start: Places | None = None
+        self.truncated: list[str] = []
+        self._request = request
+        self._fetched = dict(after)
+        self._channels: dict[str, Mapping[str, Channel]] = {}
+
+    def receive(self) -> Iterator[list[Parcel]]:
+        """The parcels of each reply, until the link fails. Going on asks a monitor for more."""
+        request = self._request
+        if self.start is not None:
+            request.after.CopyFrom(encode_position(self._fetched))
+        with ExitStack() as stack:
+            credits: queue.SimpleQueue[pb.MonitorRequest | None] = queue.SimpleQueue()
+            stack.callback(credits.put, None)
+            asked = monotonic()
+            if isinstance(request, pb.MonitorStart):
+                credits.put(pb.MonitorRequest(start=request))
+                replies = self.connection.stream("Monitor", iter(credits.get, None))
+                asked = monotonic()  # connecting is no part of a frame's wait
+            else:
+                replies = self.connection.stream("Subscribe", request)
+            for reply in stack.enter_context(replies):
+                if self.start is None:
+                    self._started(reply)
+                # Counted from the credit, a frame's wait includes its time on the link.
+                sent = asked + reply.held / SECOND
+                yield [self._parcel(delivery, sent) for delivery in reply.deliveries]
+                if isinstance(request, pb.MonitorStart):
+                    asked = monotonic()
+                    credits.put(pb.MonitorRequest(credit=pb.Credit()))
+
+    def _started(self, reply: pb.StreamReply) -> None:
+        request = self._request
+        timed = isinstance(request, pb.SubscribeRequest) and request.HasField("time")
+        for cursor in reply.started.cursors:
+            place = Place(cursor.ring_id, cursor.next_frame, request.time if timed else None)  # type: ignore[union-attr]
+            self._fetched.setdefault(cursor.source, place)
+        self.start, self.truncated = dict(self._fetched), list(reply.truncated)
+
+    def _parcel(self, delivery: pb.Delivery, sent: float) -> Parcel:
+        source, end = delivery.source, delivery.next_frame
+        if delivery.channels:
+            # A new dict, since the frames that were received before keep the old metadata.
+            changed = {each.name: decode_channel(each) for each in delivery.channels}
+            self._channels[source] = {**self._channels.get(source, {}), **changed}
+        block = Block(end, 0, ())
+        if delivery.HasField("block"):
+            block = decode_block(delivery.block, delivery.first_frame)
+        not_before = self._fetched[source].not_before if source in self._fetched else None
+        if not_before is not None:
+            block = block.slice(block.first_frame_from(not_before))
+            not_before = None if block.count else not_before
+        if delivery.ring_id:
+            self._fetched[source] = Place(delivery.ring_id, end, not_before)
+        else:
+            self._fetched.pop(source, None)
+        lost = None if delivery.ring_changed else delivery.lost
+        parcel = Parcel(source, delivery.ring_id, block, self._channels.get(source, {}), lost)
+        parcel.not_before = not_before
+        if isinstance(self._request, pb.MonitorStart):
+            parcel.stale_at = sent + (self._request.max_lag - delivery.waited) / SECOND
+        return parcel

@@ -1,0 +1,160 @@
+"""The thread that fills a stream's inbox, and the waiting on both sides of it."""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rbnb.client.channel_map import ChannelMap
+from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, wait_until
+from rbnb.client.downlink import Downlink
+from rbnb.client.inbox import Inbox
+from rbnb.model.errors import Closed, Error, Timeout, Unavailable
+
+log = logging.getLogger("rbnb.client")
+
+_Take = Callable[[], ChannelMap | None]
+
+
+class Feed:
+    """`changed` guards the inbox and every attribute."""
+
+    def __init__(self, title: str, link: Downlink, inbox: Inbox) -> None:
+        self.title = title
+        self.inbox = inbox
+        self.changed = threading.Condition()
+        self.connected = False
+        self.closed = False
+        self._link = link
+        self._started = False
+        self._starved = False  # the thread waits for room in the inbox
+        self._failure: Error | None = None
+        self._wakers: set[Callable[[], object]] = set()
+
+    def start(self, timeout: float) -> None:
+        """Return once the stream is in force."""
+        threading.Thread(target=self._run, name="rbnb-stream", daemon=True).start()
+        try:
+            with self.changed:
+                if not wait_until(self.changed, lambda: self._started or self._failure, timeout):
+                    address = self._link.connection.address
+                    raise Timeout(f"the rbnb server at {address} did not answer in time")
+                if self._failure and not self._started:
+                    raise self._failure
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self.changed:
+            self.closed, self.connected = True, False
+            self._wake()
+        self._link.connection.close()
+
+    def abandon(self) -> None:
+        """The collector may call this in any thread, even one that holds a lock of gRPC's."""
+        if not self.closed:
+            threading.Thread(target=self.close, name="rbnb-close", daemon=True).start()
+
+    def take(self, take: _Take, timeout: float) -> ChannelMap | None:
+        with self.changed:
+            result = self._try(take)
+            if result is None and timeout > 0:
+                found: list[ChannelMap] = []
+
+                def arrived() -> bool:
+                    if (result := self._try(take)) is not None:
+                        found.append(result)
+                    return bool(found)
+
+                return found[0] if wait_until(self.changed, arrived, timeout) else None
+            return result
+
+    def next(self, take: _Take) -> ChannelMap:
+        try:
+            result = self.take(take, math.inf)
+        except Closed:
+            raise StopIteration from None
+        assert result is not None
+        return result
+
+    async def anext(self, take: _Take) -> ChannelMap:
+        """Safe to cancel: a frame is taken only in the step that returns it."""
+        await asyncio.sleep(0)  # a full inbox must not starve the loop's other tasks
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def waker() -> None:
+            with suppress(RuntimeError):  # its loop has closed
+                loop.call_soon_threadsafe(woken.set)
+
+        try:
+            while True:
+                with self.changed:
+                    if (result := self._try(take)) is not None:
+                        return result
+                    woken.clear()
+                    self._wakers.add(waker)
+                await woken.wait()
+        except Closed:
+            raise StopAsyncIteration from None
+        finally:
+            with self.changed:
+                self._wakers.discard(waker)
+
+    def _try(self, take: _Take) -> ChannelMap | None:
+        if self.closed:
+            raise Closed(f"the stream {self.title} is closed")
+        result = take()
+        if result is None and self._failure:
+            raise self._failure.with_traceback(None)
+        if self._starved and self.inbox.drained_enough:
+            self._starved = False
+            self.changed.notify_all()
+        return result
+
+    def _wake(self) -> None:
+        self.changed.notify_all()
+        while self._wakers:
+            self._wakers.pop()()
+
+    def _has_room(self) -> bool:
+        self._starved = not (self.closed or self.inbox.has_room())
+        return not self._starved
+
+    def _run(self) -> None:
+        delay = FIRST_RETRY_SECONDS
+        while True:
+            try:
+                self._fetch()
+                failure: Error = Unavailable("the server ended the call")
+            except Error as error:
+                failure = error
+            except Exception as error:
+                log.exception("the stream %s failed", self.title)
+                failure = Error(f"the stream failed: {error!r}")
+            with self.changed:
+                if not (isinstance(failure, Unavailable) and self._started):
+                    self._failure, self.connected = failure, False
+                    self._wake()
+                    return
+                if self.connected:
+                    log.warning("the stream %s has lost its server, and reconnects", self.title)
+                    self.connected, delay = False, FIRST_RETRY_SECONDS
+            time.sleep(delay)
+            delay = min(2 * delay, MAX_RETRY_SECONDS)
+
+    def _fetch(self) -> None:
+        for parcels in self._link.receive():
+            with self.changed:
+                if not self._started:
+                    self.inbox.begin(self._link.start or {})
+                self._started, self.connected = True, not self.closed
+                for parcel in parcels:
+                    self.inbox.put(parcel)
+                self._wake()
+                # A monitor's inbox also gains room as its frames go stale, which no one signals.
+                while not self._has_room():
+                    self.changed.wait(0.02 if self.inbox.expires else None)

@@ -1,0 +1,273 @@
+"""Turns what is flushed into frames: it checks types, stamps times and continues runs.
+
+A frame is checked whole before any state changes, so one that is refused changes nothing.
+"""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from time import time_ns
+from typing import Any
+
+import numpy as np
+
+from rbnb.client.channel_map import Put
+from rbnb.client.rows import BLOCK_OVERHEAD, Form, Queued
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import MAX_FRAME_BYTES, Channel, check_channel_count, check_frame_size
+from rbnb.model.column import Column, stack_columns
+from rbnb.model.errors import DataWarning, InvalidArgument, InvalidFrame
+from rbnb.model.layout import Layout
+from rbnb.model.names import channel_name
+from rbnb.model.samples import to_column
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import MAX_AHEAD, MIN_TIME, SECOND, format_time, to_time, to_times
+from rbnb.model.timing import Run, Timing, anchor_of, going_back, time_in, to_rate, too_far_ahead
+
+_MAX_FORMS = 1024
+# A frame of samples alone may use the whole limit. Times and lengths beyond this count too.
+_FREE_BYTES = 1 << 20
+
+
+@dataclass(slots=True)
+class _State:
+    channel: Channel
+    last: int = MIN_TIME
+    run: Run | None = None  # the last samples, if `rate=` may continue them
+
+
+class Framer:
+    """Not thread-safe: a source calls it under its lock."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._states: dict[str, _State] = {}
+        self._forms: dict[Hashable, Form] = {}
+        # While frames keep one form, their time is kept once here, and not for each channel.
+        self._form: Form | None = None
+        self._form_time = MIN_TIME
+        self._warned = False
+        self._server_ahead: int | None = None  # unknown until the first connection
+        # Metadata that the server has yet to be told, and all that it was ever told.
+        self.unsent: dict[str, Channel] = {}
+        self.registered: dict[str, Channel] = {}
+        # A time was given that only the server can judge, since its clock was not yet known.
+        self.unjudged = False
+
+    def adopt(
+        self,
+        channels: Mapping[str, Channel],
+        last_times: Mapping[str, int],
+        server_time: int | None,
+    ) -> None:
+        """Learn what the ring holds. With no `server_time`, its types replace any guessed here."""
+        self._leave_form()
+        self._forms.clear()
+        if server_time is not None:
+            self._server_ahead = server_time - time_ns()
+        for name, channel in channels.items():
+            state = self._states.setdefault(name, _State(channel))
+            try:
+                state.channel = channel.updated(name, state.channel)
+            except InvalidFrame:
+                if server_time is None:
+                    state.channel = channel
+                    self.registered.pop(name, None)
+            if last_times.get(name, MIN_TIME) > state.last:
+                state.last, state.run = last_times[name], None
+
+    def register(self, name: str, change: Channel) -> None:
+        state = self._states.get(name) or _State(Channel())
+        channel = state.channel.updated(name, change)
+        check_channel_count(len(self._states) + (name not in self._states))
+        state.channel, self._states[name] = channel, state
+        self._announce(name, change)
+
+    def row(self, data: dict[Any, Any], time: Any, allow_future: bool) -> Queued | None:
+        """The short path: one sample of each channel, in a form that has been seen before."""
+        keys, values = tuple(data), tuple(data.values())
+        types = tuple(map(type, values))
+        form = self._form
+        if form is None or form.keys != keys or form.types != types:
+            form = self._forms.get((keys, types))
+            if form is None:
+                return self._first_row(data, time, allow_future, types)
+            last = self._last_time(form)
+        else:
+            last = self._form_time
+        size = form.fixed_bytes
+        if form.converters:
+            values = tuple([to(value) for to, value in zip(form.converters, values, strict=True)])
+        if form.strings:
+            size += sum([len(values[place]) for place in form.strings])
+            check_frame_size(size)
+        if time is None:
+            stamp = time_ns()
+            if stamp < last:
+                stamp = self._held(last)
+        else:
+            stamp = to_time(time)
+            if stamp < last:
+                self._leave_form()
+                name = max(form.names, key=lambda name: self._states[name].last)
+                raise going_back(name, stamp, last)
+            self._check_ahead(form.names[0], stamp, allow_future)
+        self._form, self._form_time = form, stamp
+        return size + form.overhead, form, stamp, values
+
+    def frame(self, puts: list[Put], allow_future: bool) -> Queued | None:
+        """Any frame. None if it has no sample, as when a driver had nothing to read."""
+        self._leave_form()
+        now = time_ns()
+        states: dict[str, _State] = {}
+        tracks: dict[Hashable, tuple[Timing, list[Column]]] = {}
+        timings: dict[int, Timing] = {}
+        changes: dict[str, Channel] = {}
+        for put in puts:
+            name = channel_name(put.name)
+            if name in states:
+                raise InvalidFrame(f"channel {name!r} is given twice in one frame")
+            state = self._states.get(name) or _State(Channel())
+            channel, value = state.channel, put.value
+            if isinstance(value, Series):
+                channel, value = channel.updated(name, _metadata(value)), value.values
+                if channel != state.channel:
+                    changes[name] = _metadata(put.value)
+            column = to_column(name, value, channel, many=put.many or value is not put.value)
+            if column is None:
+                if put.times is not None and len(put.times):
+                    raise InvalidFrame(
+                        f"channel {name!r} has no samples, but {len(put.times)} times"
+                    )
+                states[name] = _State(channel, state.last, None if put.gap else state.run)
+                continue
+            if not channel.has_type(column.type):
+                channel = channel.updated(name, Channel(*column.type))
+            key, timing = self._timing(name, put, len(column), state, now, timings)
+            if timing.first < state.last:
+                raise going_back(name, timing.first, state.last)
+            if key not in tracks:
+                timing.check(name)
+                tracks[key] = timing, []
+            if put.time is not None or put.times is not None or value is not put.value:
+                given = timing.first if put.rate is not None else timing.last
+                self._check_ahead(name, given, allow_future)
+            tracks[key][1].append(column)
+            states[name] = _State(channel, timing.last, key if isinstance(key, Run) else None)
+
+        block = Block(
+            0,
+            1,
+            [
+                Track(Layout.even(1, timing.count), timing, stack_columns(columns))
+                for timing, columns in tracks.values()
+            ],
+        )
+        size = block.nbytes
+        if size > MAX_FRAME_BYTES:
+            check_frame_size(
+                size if size > block.sample_bytes + _FREE_BYTES else block.sample_bytes
+            )
+        check_channel_count(len(self._states) + sum(name not in self._states for name in states))
+        self._states.update(states)
+        for name, change in changes.items():
+            self._announce(name, change)
+        return (size + BLOCK_OVERHEAD * len(tracks), None, 0, block) if tracks else None
+
+    def _first_row(
+        self, data: dict[Any, Any], time: Any, allow_future: bool, types: tuple[type, ...]
+    ) -> Queued | None:
+        queued = self.frame([Put(name, value, time) for name, value in data.items()], allow_future)
+        if queued is None or Series in types:
+            return queued
+        if len(self._forms) >= _MAX_FORMS:
+            self._forms.clear()
+        channels = {name: self._states[name].channel for name in map(channel_name, data)}
+        self._forms[tuple(data), types] = Form(tuple(data), types, channels)
+        return queued
+
+    def _timing(
+        self, name: str, put: Put, count: int, state: _State, now: int, known: dict[int, Timing]
+    ) -> tuple[Hashable, Timing]:
+        """The samples' times, and a key that is equal for channels that can share them."""
+        if put.gap and put.rate is None:
+            raise InvalidFrame(f"channel {name!r}: gap=True goes with rate=")
+        if isinstance(put.value, Series):
+            timing = timing_of(put.value)
+            if put.timed or timing.count != count:
+                raise InvalidFrame(
+                    f"channel {name!r}: a Series brings its own times, one for each of its values;"
+                    " to give others, flush its .values"
+                )
+            parts = (each if isinstance(each, Run) else each.tobytes() for each in timing.segments)
+            return tuple(parts), timing
+        try:
+            if put.times is not None:
+                if put.time is not None or put.rate is not None:
+                    raise InvalidArgument("times= cannot be combined with time= or rate=")
+                if id(put.times) not in known:
+                    known[id(put.times)] = Timing([to_times(put.times)])
+                timing = known[id(put.times)]
+                if timing.count != count:
+                    raise InvalidArgument(f"{count} samples, but {timing.count} times")
+                return timing, timing
+            if put.rate is not None:
+                run = self._run(put, count, state, now)
+                return run, Timing([run])
+            stamp = now if put.time is None else to_time(put.time)
+        except InvalidArgument as error:
+            raise InvalidFrame(f"channel {name!r}: {error}") from None
+        if put.time is None and stamp < state.last:
+            stamp = self._held(state.last)
+        return stamp, Timing([np.array([stamp], np.int64)])
+
+    def _run(self, put: Put, count: int, state: _State, now: int) -> Run:
+        rate, last = to_rate(put.rate), state.run
+        if put.time is not None:
+            return Run(to_time(put.time), rate, 0, count)
+        if last is not None and not put.gap and last.rate == rate:
+            return Run(anchor_of(last), rate, last.first + last.count, count)
+        anchor = now - time_in(Run(0, rate, 0, count), count - 1)
+        if anchor < state.last:
+            anchor = self._held(state.last) + int(SECOND / rate)
+        return Run(anchor, rate, 0, count)
+
+    def _held(self, last: int) -> int:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"source {self._source!r}: by the clock, new samples would come before the last"
+                f" one, at {format_time(last)}; their times are held there until it catches up",
+                DataWarning,
+                stacklevel=4,
+            )
+        return last
+
+    def _check_ahead(self, name: str, time: int, allow_future: bool) -> None:
+        if not allow_future:
+            if self._server_ahead is None:
+                self.unjudged = True
+            elif time > time_ns() + self._server_ahead + MAX_AHEAD:
+                raise too_far_ahead(name, time)
+
+    def _announce(self, name: str, change: Channel) -> None:
+        for told in (self.unsent, self.registered):
+            told[name] = told.get(name, Channel()).updated(name, change)
+
+    def _last_time(self, form: Form) -> int:
+        self._leave_form()
+        return max([self._states[name].last for name in form.names])
+
+    def _leave_form(self) -> None:
+        if self._form is not None:
+            for name in self._form.names:
+                state = self._states[name]
+                state.last, state.run = self._form_time, None
+            self._form = None
+
+
+def _metadata(series: Series) -> Channel:
+    """With samples, its type is left out: they may be converted like any others."""
+    channel = channel_of(series)
+    kind = (channel.dtype, channel.shape) if len(series) == 0 else (None, None)
+    return Channel(*kind, channel.unit, channel.description, channel.mime, channel.attributes)

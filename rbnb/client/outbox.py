@@ -1,0 +1,120 @@
+"""A source's frames, from `flush` until the server acknowledges them.
+
+- Frames wait in `unsent`, where `on_full="drop"` may take the oldest. They get their numbers when
+  they move to `sent`, so a drop leaves no hole in the numbering.
+- A batch stays in `sent` until its ack, and is sent again on each new connection.
+- Everything here happens under `lock`, which the source and its uplink share.
+"""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+
+from rbnb.client.rows import Queued
+from rbnb.model.channel import Channel
+from rbnb.wire import rbnb_pb2 as pb
+
+_BATCH_BYTES = 2 << 20
+_CHANNELS_PER_BATCH = 500
+# While two batches are under way, new frames gather into a larger one. Full ones need not wait.
+_SMALL_IN_FLIGHT = 2
+_FULL_IN_FLIGHT = 6
+
+
+@dataclass(slots=True)
+class Batch:
+    """One append: either frames or changes to channels."""
+
+    sequence: int
+    flushed_before: int  # unlike the sequence number, this counts dropped frames
+    count: int = 0
+    size: int = 0
+    frames: list[Queued] = field(default_factory=list)
+    channels: dict[str, Channel] = field(default_factory=dict)
+    allow_future: bool = False
+    message: pb.WriteRequest | None = None
+
+
+class Outbox:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.lock = threading.RLock()  # so that a signal handler may close the source
+        self.changed = threading.Condition(self.lock)
+        self.unsent: deque[Queued] = deque()
+        self.sent: deque[Batch] = deque()
+        self.size = 0  # of both together
+        self.dropped = 0
+        self.acks = 0
+        self.numbered = 0  # the frames that ever moved to `sent`
+        self._sent_size = 0
+        self._batch_bytes = min(_BATCH_BYTES, limit // 4)
+
+    @property
+    def acknowledged(self) -> int:
+        return self.sent[0].sequence if self.sent else self.numbered
+
+    @property
+    def pending(self) -> int:
+        return len(self.unsent) + self.numbered - self.acknowledged
+
+    @property
+    def flushed(self) -> int:
+        return self._taken + len(self.unsent)
+
+    @property
+    def settled(self) -> int:
+        """How many of the first frames flushed are acknowledged or dropped."""
+        return self.sent[0].flushed_before if self.sent else self._taken
+
+    @property
+    def _taken(self) -> int:
+        return self.numbered + self.dropped
+
+    def drop_oldest(self) -> None:
+        """Make the queue fit. What was sent may be stored already, and the newest always stays."""
+        while self.size > self.limit and len(self.unsent) > 1:
+            self.size -= self.unsent.popleft()[0]
+            self.dropped += 1
+
+    def may_send(self) -> bool:
+        if not self.sent:
+            return True
+        full = self.size - self._sent_size >= self._batch_bytes
+        room = _FULL_IN_FLIGHT if full else _SMALL_IN_FLIGHT
+        return len(self.sent) < room and self._sent_size < self.limit // 2
+
+    def send_channels(self, unsent: dict[str, Channel]) -> None:
+        names = list(unsent)[:_CHANNELS_PER_BATCH]
+        channels = {name: unsent.pop(name) for name in names}
+        self.sent.append(Batch(self.numbered, self._taken, channels=channels))
+
+    def send_frames(self, *, allow_future: bool) -> None:
+        size = self.size - self._sent_size
+        if size <= self._batch_bytes:
+            frames = list(self.unsent)
+            self.unsent.clear()
+        else:
+            frames = [self.unsent.popleft()]
+            size = frames[0][0]
+            while self.unsent and size + self.unsent[0][0] <= self._batch_bytes:
+                frames.append(self.unsent.popleft())
+                size += frames[-1][0]
+        self.sent.append(
+            Batch(self.numbered, self._taken, len(frames), size, frames, {}, allow_future)
+        )
+        self.numbered += len(frames)
+        self._sent_size += size
+
+    def acknowledge(self) -> None:
+        size = self.sent.popleft().size
+        self.size -= size
+        self._sent_size -= size
+        self.acks += 1
+
+    def abandon(self) -> int:
+        """Forget every frame that has no ack, and return how many those were."""
+        pending, self.numbered = self.pending, self.acknowledged
+        self.unsent.clear()
+        self.sent.clear()
+        self.size = self._sent_size = 0
+        return pending

@@ -1,0 +1,248 @@
+"""The reader of any number of rings."""
+
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Literal, Self, TypeAlias
+
+from rbnb.client.answer import Answer
+from rbnb.client.channel_map import ChannelMap
+from rbnb.client.connection import Connection, HasAddress, resolve
+from rbnb.client.downlink import Downlink
+from rbnb.client.feed import Feed
+from rbnb.client.inbox import FreshInbox, Inbox
+from rbnb.client.position import Places, encode_position, parse_position
+from rbnb.client.stream import Stream
+from rbnb.model.errors import Closed, DataWarning, InvalidArgument
+from rbnb.model.info import ChannelInfo, SourceInfo
+from rbnb.model.names import Selection
+from rbnb.model.times import DurationLike, TimeLike, to_duration, to_time, to_timeout
+from rbnb.model.window import Window
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import decode_channel_info, decode_source_info, encode_window
+
+Patterns: TypeAlias = str | Iterable[str]
+Reference: TypeAlias = Literal[
+    "absolute", "newest", "oldest", "aligned", "after", "modified", "next", "previous"
+]
+
+
+class Sink:
+    """Reads from a server: windows of the past, live streams, and listings.
+
+    It connects on first use, and is thread-safe. Channels are named by patterns: `*` and `?` match
+    within one level, and `**` any number of levels.
+
+    Parameters
+    ----------
+    server : str or Server, optional
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+    """
+
+    def __init__(self, server: str | HasAddress | None = None) -> None:
+        self._connection = Connection(resolve(server))
+        self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+        self._lock = threading.RLock()
+
+    def request(
+        self,
+        channels: Patterns,
+        *,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
+        duration: DurationLike | None = None,
+        last: DurationLike | None = None,
+        reference: Reference | None = None,
+        offset: DurationLike = 0,
+        wait: DurationLike = 0,
+        timeout: DurationLike | None = None,
+    ) -> ChannelMap:
+        """A window of time, trimmed to the sample. By default, each channel's newest sample.
+
+        Parameters
+        ----------
+        channels : str or iterable of str
+            Names or patterns. An exact name that does not exist raises `NotFound`.
+        start, end : time, optional
+            The window is `[start, end)`, or `[start, start + duration)`.
+        duration : duration, optional
+            May be `math.inf`. With none, the answer is the one last sample at or before the time.
+        last : duration, optional
+            Short for `reference="newest"` with this duration.
+        reference : str, optional
+            What the window is measured from: "absolute" with a start, or else "newest".
+        offset : duration
+            How far from the newest or the oldest sample, for "newest", "aligned" and "oldest".
+        wait : duration
+            Wait up to this long for the window to fill, then answer with what there is.
+        timeout : duration, optional
+            For the whole call.
+        """
+        window = Window.parse(
+            start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
+        )
+        return self._answer(channels, window, wait, timeout).whole()
+
+    def request_chunks(
+        self,
+        channels: Patterns,
+        *,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
+        duration: DurationLike | None = None,
+        last: DurationLike | None = None,
+        reference: Reference | None = None,
+        offset: DurationLike = 0,
+        wait: DurationLike = 0,
+        timeout: DurationLike | None = None,
+    ) -> Iterator[ChannelMap]:
+        """As `request`, in pieces of bounded size, for a window that need not fit in memory.
+
+        There is at least one piece. Each has every channel, and no sample earlier than one of the
+        piece before. If the ring overtakes the reading, that raises `Overrun`.
+        """
+        window = Window.parse(
+            start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
+        )
+        return self._answer(channels, window, wait, timeout).chunks()
+
+    def subscribe(
+        self,
+        channels: Patterns,
+        *,
+        start: Literal["now", "oldest"] | TimeLike | None = None,
+        last: DurationLike | None = None,
+        after: str | None = None,
+        on_overrun: Literal["raise", "skip"] = "raise",
+        timeout: DurationLike | None = 30,
+    ) -> Stream:
+        """Every frame, once, in each source's order. In force when this returns.
+
+        Parameters
+        ----------
+        channels : str or iterable of str
+            Names or patterns. Those that appear later are read from their first frame.
+        start : "now", "oldest" or time, optional
+            With a time, the first frame that has a sample at or after it. By default "now".
+        last : duration, optional
+            Start this long before each source's newest sample.
+        after : str, optional
+            Resume at a `Stream.position`.
+        on_overrun : "raise" or "skip"
+            If the ring overtakes the stream: raise `Overrun`, or count it in the next `.skipped`.
+        timeout : duration, optional
+            How long connecting may take.
+        """
+        if on_overrun not in ("raise", "skip"):
+            raise InvalidArgument(f"on_overrun {on_overrun!r} is not 'raise' or 'skip'")
+        if sum(each is not None for each in (start, last, after)) > 1:
+            raise InvalidArgument("give only one of start, last and after")
+        request = pb.SubscribeRequest(patterns=_live_patterns(channels))
+        places = {} if after is None else parse_position(after)
+        if after is not None:
+            request.after.CopyFrom(encode_position(places))
+        elif last is not None:
+            request.last = to_duration(last, "last")
+        elif isinstance(start, str) and start in ("now", "oldest"):
+            request.oldest = start == "oldest"
+        elif start is not None:
+            request.time = to_time(start)
+        return self._stream(request, places, Inbox(raise_overrun=on_overrun == "raise"), timeout)
+
+    def monitor(
+        self,
+        channels: Patterns,
+        *,
+        max_lag: DurationLike = 0.25,
+        timeout: DurationLike | None = 30,
+    ) -> Stream:
+        """Fresh frames first, starting with each channel's newest.
+
+        A frame that has waited longer than `max_lag` is skipped, and counted in the next
+        `.skipped`, except for the channels whose newest samples it holds.
+        """
+        patterns = _live_patterns(channels)
+        request = pb.MonitorStart(patterns=patterns, max_lag=to_duration(max_lag, "max_lag"))
+        return self._stream(request, {}, FreshInbox(), timeout)
+
+    def sources(
+        self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
+    ) -> list[SourceInfo]:
+        """The sources, by name. A pattern may match a source's name, or channels within it."""
+        texts = [text if "/" in text else f"{text}/**" for text in Selection(patterns).texts]
+        request = pb.ListSourcesRequest(patterns=texts)
+        with self._connection.read("ListSources", request, to_timeout(timeout)) as replies:
+            return [decode_source_info(reply) for reply in replies]
+
+    def channels(
+        self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
+    ) -> list[ChannelInfo]:
+        """The matching channels, by name."""
+        request = pb.ListChannelsRequest(patterns=Selection(patterns).texts)
+        with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
+            return [decode_channel_info(reply) for reply in replies]
+
+    def close(self) -> None:
+        """End this sink's calls and streams, also those that block in other threads."""
+        with self._lock:
+            self._connection.close()
+            feeds = list(self._feeds)
+        for feed in feeds:
+            feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Sink at {self._connection.address}{', closed' * self._connection.closed}>"
+
+    def _answer(
+        self, channels: Patterns, window: Window, wait: DurationLike, timeout: DurationLike | None
+    ) -> Answer:
+        request = encode_window(window, Selection(channels).texts, to_duration(wait, "wait"))
+        answer = Answer(self._connection.read("Request", request, to_timeout(timeout)))
+        if window.start is not None:
+            _warn_of_expiry(answer.truncated)
+        return answer
+
+    def _stream(
+        self,
+        request: pb.SubscribeRequest | pb.MonitorStart,
+        after: Places,
+        inbox: Inbox,
+        timeout: DurationLike | None,
+    ) -> Stream:
+        # A connection of its own, so that a stream that is not read holds up nothing else.
+        link = Downlink(self._connection.address, request, after)
+        feed = Feed(f"of {', '.join(map(repr, request.patterns))}", link, inbox)
+        with self._lock:
+            if self._connection.closed:
+                raise Closed("the sink is closed")
+            self._feeds.add(feed)
+        feed.start(to_timeout(timeout))
+        stream = Stream(feed)
+        _warn_of_expiry(link.truncated)
+        return stream
+
+
+def _live_patterns(channels: Patterns) -> list[str]:
+    """A stream waits for channels that do not exist yet, so refuse what could never exist."""
+    texts = Selection(channels).texts
+    for text in texts:
+        if "/" not in text and text not in ("**", "..."):
+            raise InvalidArgument(
+                f"{text!r} can match no channel, since those are named 'source/name';"
+                f" did you mean '{text}/**'?"
+            )
+    return texts
+
+
+def _warn_of_expiry(names: list[str]) -> None:
+    if names:
+        shown = ", ".join(map(repr, names[:3])) + (" and others" if len(names) > 3 else "")
+        text = f"part of the window has expired: the ring has dropped samples of {shown}"
+        warnings.warn(text, DataWarning, stacklevel=4)

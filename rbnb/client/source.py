@@ -1,0 +1,372 @@
+"""The writer of one ring."""
+
+import atexit
+import logging
+import math
+import os
+import time as clock
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from operator import index
+from typing import Any, Literal, Self
+
+from rbnb.client.arguments import to_puts
+from rbnb.client.channel_map import Put
+from rbnb.client.connection import HasAddress, resolve, wait_until
+from rbnb.client.framer import Framer
+from rbnb.client.outbox import Outbox
+from rbnb.client.uplink import Uplink, unacknowledged
+from rbnb.model.channel import Channel
+from rbnb.model.errors import (
+    Closed,
+    DataWarning,
+    Error,
+    InvalidArgument,
+    InvalidFrame,
+    QueueFull,
+    StorageFull,
+    Timeout,
+)
+from rbnb.model.limits import Wish, format_size, to_size
+from rbnb.model.names import channel_name, writable_source_name
+from rbnb.model.samples import to_dtype
+from rbnb.model.times import SECOND, DurationLike, TimeLike, to_timeout
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_limits
+
+log = logging.getLogger("rbnb.client")
+
+_PATIENCE_SECONDS = 30.0
+_GOODBYE_SECONDS = 2.0
+
+
+class Source:
+    """Writes frames into the ring of this name, which it creates or appends to.
+
+    All methods are thread-safe. Limits that are not given stay as the ring has them, and none is
+    applied if it would shrink the ring. A new ring has only the limits that are given; with none
+    of `archive`, `max_bytes` and `max_age`, it keeps 1,000,000 frames and 4 GiB.
+
+    Parameters
+    ----------
+    name : str
+    server : str or Server, optional
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+    cache : int, optional
+        How many frames the server keeps in memory; 1,000 for a new ring.
+    archive : int or "all", optional
+        How many frames it keeps on disk. With 0 the ring is in memory only, and holds `cache`.
+    max_bytes : int or str, optional
+        The most bytes of samples that the ring holds, such as "20GB".
+    max_age : duration, optional
+        Drop frames that arrived this long before the newest.
+    queue_bytes : int or str
+        The memory for frames that are not yet acknowledged.
+    on_full : "block", "drop" or "raise"
+        What `flush` does when that is full: wait, drop the oldest and count them in `dropped`,
+        or raise `QueueFull`.
+    wait : bool
+        If false, start offline instead of connecting first.
+    takeover : bool
+        Displace another writer at once. Otherwise wait up to 10 s for it, then raise `SourceBusy`.
+    allow_future : bool
+        Accept times that are over an hour ahead of the server.
+    timeout : duration, optional
+        How long opening may take.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        server: str | HasAddress | None = None,
+        *,
+        cache: int | None = None,
+        archive: int | Literal["all"] | None = None,
+        max_bytes: int | str | None = None,
+        max_age: DurationLike | None = None,
+        queue_bytes: int | str = "64MiB",
+        on_full: Literal["block", "drop", "raise"] = "block",
+        wait: bool = True,
+        takeover: bool = False,
+        allow_future: bool = False,
+        timeout: DurationLike | None = 30,
+    ) -> None:
+        if on_full not in ("block", "drop", "raise"):
+            raise InvalidArgument(f"on_full {on_full!r} is not 'block', 'drop' or 'raise'")
+        self._name = writable_source_name(name)
+        self._address = resolve(server)
+        self._on_full = on_full
+        self._allow_future = allow_future
+        self._closed = False
+        self._refusal_raised = False
+        self._process = os.getpid()
+        self._framer = Framer(self._name)
+        self._outbox = Outbox(to_size(queue_bytes, "queue_bytes"))
+        seconds = to_timeout(timeout)
+        opening = pb.Open(
+            source=self._name,
+            limits=encode_limits(Wish.parse(cache, archive, max_bytes, max_age)),
+            takeover=takeover,
+            # The server gives up on a busy ring just before we would, and says why.
+            wait=int(min(seconds, 3600) * 0.8 * SECOND) if wait else None,
+        )
+        self._link = Uplink(self._address, opening, self._outbox, self._framer, patient=not wait)
+        try:
+            if wait:
+                with self._outbox.lock:
+                    if not self._wait(lambda: self._link.ever_opened, seconds):
+                        raise Timeout(f"the rbnb server at {self._address} did not answer in time")
+        except BaseException:
+            self._link.stop()
+            raise
+        atexit.register(self._close_at_exit)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def connected(self) -> bool:
+        return self._link.connected
+
+    @property
+    def pending(self) -> int:
+        """How many frames are flushed, and not yet acknowledged."""
+        with self._outbox.lock:
+            return self._outbox.pending
+
+    @property
+    def dropped(self) -> int:
+        """How many frames `on_full="drop"` has dropped."""
+        return self._outbox.dropped
+
+    def register(
+        self,
+        name: str,
+        *,
+        dtype: Any = None,
+        shape: int | Sequence[int] | None = None,
+        unit: str | None = None,
+        description: str | None = None,
+        mime: str | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Describe a channel. What is not given stays as it is.
+
+        `dtype` is a numpy number type, "text" or "blob", and `shape` that of one sample. Both are
+        fixed by their first use, here or in `flush`. The rest can change at any time.
+        `attributes` are JSON values, and are added to those that the channel has.
+        """
+        try:
+            name = channel_name(name)
+            if shape is not None:
+                shape = tuple(map(index, shape if isinstance(shape, Sequence) else [shape]))
+            extra = {str(key): value for key, value in deepcopy(dict(attributes or {})).items()}
+        except (TypeError, ValueError) as error:
+            raise InvalidFrame(f"cannot register {name!r}: {error}") from None
+        kind = None if dtype is None else to_dtype(name, dtype)
+        with self._outbox.lock:
+            self._attend()
+            self._framer.register(name, Channel(kind, shape, unit, description, mime, extra))
+            self._outbox.changed.notify_all()
+
+    def flush(
+        self,
+        data: Any,
+        *,
+        time: TimeLike | None = None,
+        times: Any = None,
+        rate: float | None = None,
+        gap: bool = False,
+        channels: Sequence[str] | None = None,
+        axis: int = 0,
+        allow_future: bool = False,
+        timeout: DurationLike | None = None,
+    ) -> None:
+        """Check, copy and queue one frame. A frame that is refused changes nothing.
+
+        Parameters
+        ----------
+        data : dict, ChannelMap, DataFrame or array
+            Channel names to values. With `rate` or `times` the first axis of a value is time;
+            without, a value is one sample.
+        time : time, optional
+            The time of the sample or, with `rate`, of the first. By default, now.
+        times : sequence of times, optional
+            The time of each sample.
+        rate : number, optional
+            Samples a second. They continue the channel's run, unless this is its first flush, the
+            rate differs, or `gap` or `time` is given. A new run with no `time` ends now.
+        gap : bool
+            Samples were missed: start a new run.
+        channels : sequence of str, optional
+            The names for a 2-D `data`, which has time on `axis`.
+        allow_future : bool
+            Accept times that are over an hour ahead of the server.
+        timeout : duration, optional
+            How long to wait for room in a full queue.
+        """
+        outbox, link = self._outbox, self._link
+        allow_future = allow_future or self._allow_future
+        with outbox.lock:
+            if link.attention:
+                self._attend()
+            if outbox.size >= outbox.limit:
+                self._wait_for_room(timeout)
+            try:
+                if (
+                    type(data) is dict
+                    and rate is None
+                    and times is None
+                    and channels is None
+                    and not (gap or axis)
+                ):
+                    queued = self._framer.row(data, time, allow_future)
+                else:
+                    puts = to_puts(data, Put("", None, time, times, rate, gap), channels, axis)
+                    queued = self._framer.frame(puts, allow_future)
+            except InvalidArgument as error:
+                raise InvalidFrame(str(error)) from None
+            if queued is not None:
+                outbox.size += queued[0]
+                outbox.unsent.append(queued)
+            if link.idle:
+                link.idle = False
+                outbox.changed.notify_all()
+            if self._on_full == "drop" and outbox.size > outbox.limit:
+                self._drop_oldest()
+
+    def sync(self, timeout: DurationLike | None = None) -> None:
+        """Return once every frame flushed so far is acknowledged, so on disk if it is archived."""
+        outbox, link = self._outbox, self._link
+        with outbox.lock:
+            self._attend()
+            # Frames that other threads flush meanwhile are not waited for.
+            goal, failures = outbox.flushed, link.failures
+
+            def done() -> bool:
+                described = not self._framer.unsent and all(each.count for each in outbox.sent)
+                return described and outbox.settled >= goal
+
+            def full() -> bool:
+                return link.failures > failures and isinstance(link.obstacle, StorageFull)
+
+            link.retry_now()
+            self._wait(lambda: done() or full(), to_timeout(timeout))
+            if not done():
+                raise self._stuck("sync")
+
+    def close(self, timeout: DurationLike | None = None) -> None:
+        """Send the queue, and free the ring for another writer.
+
+        Raises an error with the count of unacknowledged frames after `timeout` or, by default,
+        after 30 s without progress.
+        """
+        outbox, link, seconds = self._outbox, self._link, to_timeout(timeout)
+        with outbox.lock:
+            if self._closed:
+                return
+            self._closed = link.attention = True
+            link.finish()
+        try:
+            with outbox.lock:
+                self._drain(seconds, _PATIENCE_SECONDS if timeout is None else math.inf)
+                if link.refusal and not self._refusal_raised:
+                    raise link.refusal
+                if not link.drained and not link.refusal:
+                    raise self._stuck("close")
+                wait_until(outbox.changed, lambda: not link.connected, _GOODBYE_SECONDS)
+                self._warn()
+        except KeyboardInterrupt:
+            if self.pending:
+                log.error("source %r gives up %d unacknowledged frames", self._name, self.pending)
+            raise
+        finally:
+            link.stop()
+            atexit.unregister(self._close_at_exit)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed else "connected" if self.connected else "offline"
+        return f"<Source {self._name!r} at {self._address}, {state}, {self.pending} pending>"
+
+    def _attend(self) -> None:
+        """Raise or warn of what has happened since the last call."""
+        link = self._link
+        if self._closed:
+            raise Closed(f"source {self._name!r} is closed")
+        if refusal := link.refusal:
+            if link.ended:
+                self._refusal_raised = True
+            else:
+                link.refusal = None
+            raise refusal.with_traceback(None)
+        link.attention = False
+        self._warn()
+
+    def _warn(self) -> None:
+        while self._link.warnings:
+            warnings.warn(self._link.warnings.pop(0), DataWarning, stacklevel=4)
+
+    def _wait(self, ready: Callable[[], bool], seconds: float) -> bool:
+        deadline = clock.monotonic() + seconds
+        while True:
+            left = deadline - clock.monotonic()
+            woken = wait_until(self._outbox.changed, lambda: self._link.attention or ready(), left)
+            self._attend()
+            if ready() or not woken:
+                return ready()
+
+    def _wait_for_room(self, timeout: DurationLike | None) -> None:
+        outbox = self._outbox
+        if self._on_full == "raise":
+            raise QueueFull(
+                f"source {self._name!r}: its queue of {format_size(outbox.limit)} is full,"
+                f" with {outbox.pending:,} frames"
+            )
+        if self._on_full == "block" and not self._wait(
+            lambda: outbox.size < outbox.limit, to_timeout(timeout)
+        ):
+            raise Timeout(f"source {self._name!r}: its queue stayed full; the frame is not queued")
+
+    def _drop_oldest(self) -> None:
+        before = self._outbox.dropped
+        self._outbox.drop_oldest()
+        if before == 0 < self._outbox.dropped:
+            log.warning("source %r drops its oldest frames, since its queue is full", self._name)
+
+    def _drain(self, seconds: float, patience: float) -> None:
+        outbox, link = self._outbox, self._link
+        deadline = clock.monotonic() + seconds
+
+        def progress_within(limit: float) -> bool:
+            acks = outbox.acks
+            limit = min(limit, deadline - clock.monotonic())
+            return wait_until(outbox.changed, lambda: outbox.acks != acks or link.ended, limit)
+
+        while not (link.drained or link.ended):
+            if not progress_within(min(_GOODBYE_SECONDS, patience)):
+                if clock.monotonic() < deadline:
+                    log.warning("source %r waits to send %d frames", self._name, outbox.pending)
+                if not progress_within(patience - _GOODBYE_SECONDS):
+                    return
+
+    def _stuck(self, call: str) -> Error:
+        obstacle = self._link.obstacle
+        cause = obstacle or f"the server at {self._address} does not answer"
+        kind = StorageFull if isinstance(obstacle, StorageFull) else Timeout
+        error = kind(f"source {self._name!r} could not {call}: {cause}")
+        return unacknowledged(error, self._outbox.pending)
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._process:  # a forked child has the queue, but not its thread
+            try:
+                self.close()
+            except Error as error:
+                log.error("%s", error)

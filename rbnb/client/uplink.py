@@ -1,0 +1,237 @@
+"""The thread that carries a source's outbox to the server, across lost links and restarts."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
+from rbnb.client.framer import Framer
+from rbnb.client.outbox import Batch, Outbox
+from rbnb.client.rows import pack
+from rbnb.model.errors import Closed, Error, InvalidArgument, InvalidFrame, StorageFull, Unavailable
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import transport
+from rbnb.wire.blocks import encode_block
+from rbnb.wire.messages import decode_channel, encode_channel
+
+log = logging.getLogger("rbnb.client")
+
+
+@dataclass(slots=True)
+class _Attempt:
+    """One connection. Its sender runs in a thread of gRPC's, and may outlive it for a moment."""
+
+    opened: bool = False
+    over: bool = False
+    written: int = 0  # how many of the outbox's sent batches have gone out on it
+
+
+class Uplink:
+    """All attributes are guarded by the outbox's lock."""
+
+    def __init__(
+        self, address: str, opening: pb.Open, outbox: Outbox, framer: Framer, *, patient: bool
+    ) -> None:
+        """Unless `patient`, a first connection that fails is final."""
+        self._connection = Connection(address)
+        self._open = opening
+        self._open.session = secrets.token_hex(16)
+        self._outbox = outbox
+        self._framer = framer
+        self._patient = patient
+        self._opened: pb.Opened | None = None
+        self._retry_now = False
+        self._finishing = False
+        self.connected = False
+        self.idle = False  # the sender waits, and wants to be woken for a new frame
+        self.ended = False
+        self.failures = 0
+        self.obstacle: Error | None = None  # why frames are not getting through, for now
+        # For the user's thread to raise or to warn of; `attention` says that there is any.
+        self.attention = False
+        self.refusal: Error | None = None
+        self.warnings: list[str] = []
+        self._thread = threading.Thread(target=self._run, name="rbnb-source", daemon=True)
+        self._thread.start()
+
+    @property
+    def ever_opened(self) -> bool:
+        return self._opened is not None
+
+    @property
+    def drained(self) -> bool:
+        return not (self._outbox.sent or self._outbox.unsent or self._framer.unsent)
+
+    def retry_now(self) -> None:
+        self._retry_now = True
+        self._outbox.changed.notify_all()
+
+    def finish(self) -> None:
+        """Once all is acknowledged, free the ring for the next writer, and end."""
+        self._finishing = True
+        self.retry_now()
+
+    def stop(self) -> None:
+        """End at once. Call this without the lock."""
+        self._connection.close()
+        with self._outbox.lock:
+            self.ended, self.connected = True, False
+            self._outbox.changed.notify_all()
+
+    def _run(self) -> None:
+        delay = FIRST_RETRY_SECONDS
+        while not self.ended:
+            attempt, acks = _Attempt(), self._outbox.acks
+            try:
+                self._converse(attempt)
+                failure: Error = Unavailable("the server ended the call")
+            except Error as error:
+                failure = error
+            except Exception as error:
+                log.exception("source %r failed", self._open.source)
+                failure = Error(f"the source failed: {error!r}")
+            with self._outbox.lock:
+                attempt.over, self.connected = True, False
+                self._failed(failure, attempt)
+                self._outbox.changed.notify_all()
+                progress = self._outbox.acks != acks
+                delay = FIRST_RETRY_SECONDS if progress else min(2 * delay, MAX_RETRY_SECONDS)
+                wait_until(self._outbox.changed, lambda: self.ended or self._retry_now, delay)
+                self._retry_now = False
+        self._connection.close()
+
+    def _converse(self, attempt: _Attempt) -> None:
+        with self._connection.stream("Write", self._requests(attempt)) as replies:
+            for reply in replies:
+                with self._outbox.lock:
+                    if self.ended:
+                        return
+                    if reply.HasField("opened"):
+                        self._welcome(reply.opened)
+                        attempt.opened = True
+                    else:
+                        self.obstacle = None
+                        self._outbox.acknowledge()
+                        attempt.written -= 1
+                    self._outbox.changed.notify_all()
+
+    def _welcome(self, opened: pb.Opened) -> None:
+        if self._opened and self._opened.ring_id != opened.ring_id:
+            self._framer.unsent.update(self._framer.registered)
+            log.warning("source %r: its ring is gone, so it starts a new one", self._open.source)
+        elif not self._opened:
+            self._warn(
+                f"source {self._open.source!r}: {note}; opening a ring never shrinks it,"
+                " but `rbnb ring resize` does"
+                for note in opened.warnings
+            )
+        self._opened, self.connected = opened, True
+        self._adopt(opened.server_time)
+        if not isinstance(self.obstacle, StorageFull):
+            self.obstacle = None
+        self._open.ring_id, self._open.takeover = opened.ring_id, False
+        self._open.ClearField("wait")
+        if opened.limits.archive == 0:  # such a ring is lost in a restart, and must be made again
+            self._open.limits.CopyFrom(opened.limits)
+
+    def _adopt(self, server_time: int | None) -> None:
+        assert self._opened is not None
+        channels = {each.name: decode_channel(each) for each in self._opened.channels}
+        self._framer.adopt(channels, self._opened.last_times, server_time)
+
+    def _failed(self, error: Error, attempt: _Attempt) -> None:
+        self.failures += 1
+        if isinstance(error, Closed) or (self._finishing and self.drained):
+            self.ended = True
+        elif isinstance(error, Unavailable | StorageFull) and (self._patient or self._opened):
+            if type(error) is not type(self.obstacle):
+                if isinstance(error, StorageFull):
+                    self._warn([f"source {self._open.source!r} queues its frames: {error}"])
+                else:
+                    log.warning("source %r queues its frames: %s", self._open.source, error)
+            self.obstacle = error
+        else:
+            # After a refused frame the source can go on. Nothing else is worth another try.
+            if isinstance(error, InvalidArgument) and attempt.opened:
+                error = InvalidFrame(f"the server refused a frame: {error}")
+                self._adopt(None)
+                for name in self._outbox.sent[0].channels:  # or they would be refused again
+                    self._framer.registered.pop(name, None)
+                self._framer.unsent = dict(self._framer.registered)
+            else:
+                self.ended = True
+            lost = self._outbox.abandon() + (self.refusal.unacknowledged if self.refusal else 0)
+            self.refusal, self.attention = unacknowledged(error, lost), True
+
+    def _warn(self, texts: Iterable[str]) -> None:
+        self.warnings += texts
+        self.attention = self.attention or bool(self.warnings)
+
+    def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest]:
+        yield pb.WriteRequest(open=self._open)
+        outbox = self._outbox
+        while True:
+            with outbox.lock:
+                ready = wait_until(
+                    outbox.changed, lambda: self._ready(attempt), transport.LEASE_SECONDS / 5
+                )
+                if attempt.over or self.ended:
+                    return
+                batch = self._next_batch(attempt) if ready else None
+            if batch is not None:
+                yield _encoded(batch)
+            elif ready:
+                yield pb.WriteRequest(close=pb.Close())
+                return
+            elif attempt.opened:
+                yield pb.WriteRequest()
+
+    def _ready(self, attempt: _Attempt) -> bool:
+        outbox = self._outbox
+        if attempt.over or self.ended:
+            return True
+        room = attempt.opened and outbox.may_send()
+        waiting = bool(outbox.unsent or self._framer.unsent)
+        self.idle = room and not waiting
+        return attempt.opened and (
+            attempt.written < len(outbox.sent)
+            or (room and waiting)
+            or (self._finishing and self.drained)
+        )
+
+    def _next_batch(self, attempt: _Attempt) -> Batch | None:
+        outbox, framer = self._outbox, self._framer
+        if attempt.written == len(outbox.sent):
+            if framer.unsent:
+                outbox.send_channels(framer.unsent)
+            elif outbox.unsent:
+                # Times from this machine's clock need no check, and the others have had theirs.
+                outbox.send_frames(allow_future=not framer.unjudged)
+                framer.unjudged = framer.unjudged and bool(outbox.unsent)
+            else:
+                return None
+        attempt.written += 1
+        return outbox.sent[attempt.written - 1]
+
+
+def unacknowledged(error: Error, count: int) -> Error:
+    """A copy of an error that also says how many frames it cost."""
+    frames = "1 frame was" if count == 1 else f"{count:,} frames were"
+    counted = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
+    counted.unacknowledged = count
+    return counted
+
+
+def _encoded(batch: Batch) -> pb.WriteRequest:
+    frames = batch.frames  # read first: the sender of an old connection may be finishing this too
+    if batch.message is None:
+        message = pb.WriteRequest()
+        append = message.append
+        append.sequence, append.allow_future = batch.sequence, batch.allow_future
+        append.channels.extend(encode_channel(*item) for item in batch.channels.items())
+        if frames:
+            encode_block(pack(frames), append.block)
+        batch.message, batch.frames = message, []
+    return batch.message

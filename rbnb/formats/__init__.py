@@ -1,0 +1,1 @@
+"""Tables and audio files, read into series and written from them."""

@@ -1,0 +1,178 @@
+"""Consecutive frames, packed by column: the unit on the wire, in the cache and in the archive.
+
+- A block never changes once it is shared, so threads read it with no lock.
+- A channel is in at most one track of a block, and no track is empty.
+- Work on a block costs by its tracks and columns, never by its frames or samples in Python.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.model.column import Column, Strings, join_columns, stack_columns
+from rbnb.model.layout import Layout, as_array
+from rbnb.model.times import Int64s
+from rbnb.model.timing import Timing
+
+
+class Track(NamedTuple):
+    """Channels that appear in the same frames with the same times, which are stored once."""
+
+    layout: Layout
+    timing: Timing
+    columns: tuple[Column, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if len(self.columns) == 1:
+            return self.columns[0].names
+        return tuple(name for column in self.columns for name in column.names)
+
+    @property
+    def nbytes(self) -> int:
+        size = self.layout.nbytes + self.timing.nbytes
+        for column in self.columns:
+            size += column.nbytes + (column.bounds.nbytes if isinstance(column, Strings) else 0)
+        return size
+
+    def select(self, names: Sequence[str]) -> "Track":
+        """These of its channels. The same names give the same columns, from whichever track."""
+        rows = {name: (each, row) for each in self.columns for row, name in enumerate(each.names)}
+        picked = [rows[name][0].pick(rows[name][1], name) for name in names]
+        return Track(self.layout, self.timing, stack_columns(picked))
+
+
+class Block:
+    """The frames `first` up to `end`. Its tracks count them from 0."""
+
+    __slots__ = ("_places", "count", "end", "first", "tracks")
+
+    def __init__(self, first: int, count: int, tracks: Iterable[Track]) -> None:
+        self.first = first
+        self.count = count
+        self.end = first + count
+        self.tracks = tuple(tracks)
+        self._places: dict[str, tuple[Track, Column, int]] | None = None
+
+    @property
+    def places(self) -> dict[str, tuple[Track, Column, int]]:
+        """For each channel its track, its column and its row in that column."""
+        if self._places is None:
+            self._places = {
+                name: (track, column, row)
+                for track in self.tracks
+                for column in track.columns
+                for row, name in enumerate(column.names)
+            }
+        return self._places
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its arrays: samples, times and layouts."""
+        return sum(track.nbytes for track in self.tracks)
+
+    @property
+    def sample_bytes(self) -> int:
+        return sum(column.nbytes for track in self.tracks for column in track.columns)
+
+    def frame_sizes(self) -> Int64s:
+        """The bytes of samples in each frame."""
+        if self.count == 1:
+            return np.array([self.sample_bytes], np.int64)
+        sizes = np.zeros(self.count, np.int64)
+        for track in self.tracks:
+            bounds = as_array(track.layout.bounds)
+            totals = sum(column.bytes_before(bounds) for column in track.columns)
+            sizes[as_array(track.layout.frames)] += np.diff(totals)
+        return sizes
+
+    def filled_frames(self) -> Sequence[int]:
+        """The frames that hold any sample, counted from 0."""
+        if any(len(track.layout.frames) == self.count for track in self.tracks):
+            return range(self.count)
+        if not self.tracks:
+            return ()
+        frames = np.concatenate([as_array(track.layout.frames) for track in self.tracks])
+        return list(np.unique(frames).tolist())
+
+    def first_frame_from(self, time: int) -> int:
+        """The first frame with a sample at or after this time, or `end`."""
+        frames = [
+            track.layout.frame_of(index)
+            for track in self.tracks
+            if (index := track.timing.count_before(time)) < track.timing.count
+        ]
+        return self.first + min(frames, default=self.count)
+
+    def renumbered(self, first: int) -> "Block":
+        return Block(first, self.count, self.tracks)
+
+    def slice(self, first: int, end: int | None = None) -> "Block":
+        """A view of those of its frames that lie from `first` up to `end`."""
+        first = min(max(first, self.first), self.end)
+        end = self.end if end is None else max(min(end, self.end), first)
+        if end - first == self.count:
+            return self
+        tracks = []
+        for track in self.tracks:
+            layout, start, stop = track.layout.slice(first - self.first, end - self.first)
+            if start < stop:
+                columns = tuple(column.slice(start, stop) for column in track.columns)
+                tracks.append(Track(layout, track.timing.slice(start, stop), columns))
+        return Block(first, end - first, tracks)
+
+    def select(self, names: Collection[str]) -> "Block":
+        """The same frames with only these channels."""
+        tracks = []
+        for track in self.tracks:
+            kept = [name for name in track.names if name in names]
+            if kept:
+                tracks.append(track if len(kept) == len(track.names) else track.select(kept))
+        return Block(self.first, self.count, tracks)
+
+    def channel(self, name: str) -> "Block":
+        """The same frames with one channel that it holds, found without visiting the others."""
+        track, column, row = self.places[name]
+        only = Track(track.layout, track.timing, (column.pick(row, name),))
+        return Block(self.first, self.count, [only])
+
+
+def merge(blocks: Sequence[Block]) -> Block:
+    """One block of several, whose frame numbers rise. Frames between them come out empty."""
+    if len(blocks) == 1:
+        return blocks[0]
+    first = blocks[0].first
+    alike: dict[tuple[tuple[str, ...], ...], list[tuple[int, Track]]] = {}
+    for block in blocks:
+        for track in block.tracks:
+            form = tuple([column.names for column in track.columns])
+            alike.setdefault(form, []).append((block.first - first, track))
+
+    # Channels go on sharing a track only if they have shared one in every block.
+    forms = list(alike.values())
+    seen_in: dict[str, list[int]] = {}
+    for number, parts in enumerate(forms):
+        for name in parts[0][1].names:
+            seen_in.setdefault(name, []).append(number)
+    together: dict[tuple[int, ...], list[str]] = {}
+    for name, numbers in seen_in.items():
+        together.setdefault(tuple(numbers), []).append(name)
+
+    tracks = []
+    for found, names in together.items():
+        parts = [part for number in found for part in forms[number]]
+        if len(found) > 1 or len(names) < len(parts[0][1].names):
+            parts.sort(key=lambda part: part[0])
+            parts = [(offset, track.select(names)) for offset, track in parts]
+        tracks.append(_join_tracks(parts))
+    return Block(first, blocks[-1].end - first, tracks)
+
+
+def _join_tracks(parts: Sequence[tuple[int, Track]]) -> Track:
+    columns = zip(*(track.columns for _, track in parts), strict=True)
+    return Track(
+        Layout.join([(offset, track.layout) for offset, track in parts]),
+        Timing.join(track.timing for _, track in parts),
+        tuple(join_columns(same) for same in columns),
+    )

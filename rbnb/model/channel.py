@@ -1,0 +1,124 @@
+"""What a channel is: the type of its samples, and its metadata."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbnb.model.errors import InvalidFrame
+
+MAX_CHANNELS = 10_000
+MAX_FRAME_BYTES = 64 << 20
+MAX_METADATA_BYTES = 4096
+MAX_DIMENSIONS = 8
+
+STRING_DTYPES = ("text", "blob")
+NUMBER_DTYPES: dict[str, np.dtype[Any]] = {
+    np.dtype(code).name: np.dtype(code).newbyteorder("<")
+    for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
+}
+
+
+class SampleType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return self.dtype + (f"[{','.join(map(str, self.shape))}]" if self.shape else "")
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one sample of numbers."""
+        return NUMBER_DTYPES[self.dtype].itemsize * math.prod(self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """None is not known yet or, in a change, not to be changed."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    unit: str | None = None
+    description: str | None = None
+    mime: str | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def type(self) -> SampleType:
+        """The type to show an empty series with, even before the first sample fixes it."""
+        return SampleType(self.dtype or "float64", self.shape or ())
+
+    def has_type(self, kind: SampleType) -> bool:
+        return self.dtype == kind.dtype and self.shape == kind.shape
+
+    def updated(self, name: str, change: "Channel") -> "Channel":
+        """Apply a change. The dtype and the shape can be set once, and never altered."""
+        if change.dtype is not None and self.dtype not in (None, change.dtype):
+            raise InvalidFrame(f"channel {name!r} has dtype {self.dtype}, not {change.dtype}")
+        if change.shape is not None and self.shape not in (None, change.shape):
+            raise InvalidFrame(
+                f"channel {name!r} has samples of shape {self.shape}, not {change.shape}"
+            )
+        channel = Channel(
+            change.dtype if self.dtype is None else self.dtype,
+            change.shape if self.shape is None else self.shape,
+            self.unit if change.unit is None else change.unit,
+            self.description if change.description is None else change.description,
+            self.mime if change.mime is None else change.mime,
+            {**self.attributes, **change.attributes},
+        )
+        channel._check(name)
+        return channel
+
+    def _check(self, name: str) -> None:
+        if self.dtype is not None:
+            check_type(name, SampleType(self.dtype, self.shape or ()))
+        elif self.shape is not None:
+            check_type(name, SampleType("uint8", self.shape))
+        texts = [self.unit or "", self.description or "", self.mime or ""]
+        try:
+            attributes = json.dumps(self.attributes, ensure_ascii=False, allow_nan=False)
+            size = len("".join([*texts, attributes]).encode())
+        except (TypeError, ValueError) as error:
+            raise InvalidFrame(
+                f"channel {name!r}: unit, description and mime must be text,"
+                f" and attributes JSON values: {error}"
+            ) from None
+        if size > MAX_METADATA_BYTES:
+            raise InvalidFrame(
+                f"channel {name!r} has {size:,} bytes of metadata;"
+                f" the limit is {MAX_METADATA_BYTES:,}"
+            )
+
+
+def check_type(name: str, kind: SampleType) -> None:
+    if kind.dtype in STRING_DTYPES:
+        if kind.shape:
+            raise InvalidFrame(f"channel {name!r}: {kind.dtype} cannot have shape {kind.shape}")
+    elif kind.dtype not in NUMBER_DTYPES:
+        raise InvalidFrame(
+            f"channel {name!r}: dtype {kind.dtype[:40]!r} is not a number type, 'text' or 'blob'"
+        )
+    elif len(kind.shape) > MAX_DIMENSIONS or min(kind.shape, default=1) < 1:
+        raise InvalidFrame(
+            f"channel {name!r}: a sample cannot have shape {kind.shape[: MAX_DIMENSIONS + 1]};"
+            f" it has up to {MAX_DIMENSIONS} axes, and none is empty"
+        )
+    else:
+        check_frame_size(kind.nbytes)
+
+
+def check_frame_size(nbytes: int) -> None:
+    if nbytes > MAX_FRAME_BYTES:
+        raise InvalidFrame(
+            f"a frame of {nbytes:,} bytes is over the limit of {MAX_FRAME_BYTES >> 20} MiB;"
+            " flush it in parts"
+        )
+
+
+def check_channel_count(count: int) -> None:
+    if count > MAX_CHANNELS:
+        raise InvalidFrame(f"a source can have {MAX_CHANNELS:,} channels, not {count:,}")

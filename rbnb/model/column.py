@@ -1,0 +1,166 @@
+"""The values of channels, as flat arrays that no code has to visit sample by sample."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbnb.model.channel import NUMBER_DTYPES, STRING_DTYPES, SampleType
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.times import Int64s
+
+Buffer: TypeAlias = bytes | memoryview
+
+
+class Numbers:
+    """Channels of one numeric type. `array` has the axes channel, sample, then the shape."""
+
+    __slots__ = ("array", "names", "type")
+
+    def __init__(self, names: tuple[str, ...], kind: SampleType, array: NDArray[Any]) -> None:
+        self.names = names
+        self.type = kind
+        self.array = array
+
+    def __len__(self) -> int:
+        return int(self.array.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.nbytes
+
+    def bytes_before(self, indices: Int64s) -> Int64s:
+        return indices * (self.type.nbytes * len(self.names))
+
+    def slice(self, start: int, stop: int) -> "Numbers":
+        return Numbers(self.names, self.type, self.array[:, start:stop])
+
+    def pick(self, row: int, name: str) -> "Numbers":
+        return Numbers((name,), self.type, self.array[row : row + 1])
+
+    def values(self, row: int, start: int, stop: int) -> NDArray[Any]:
+        """A copy, which the user may keep and change."""
+        return self.array[row, start:stop].copy()
+
+    def to_bytes(self) -> tuple[bytes, bytes]:
+        return self.array.tobytes(), b""
+
+
+class Strings:
+    """One channel of text or blobs. Sample `i` is `data[bounds[i] : bounds[i + 1]]`."""
+
+    __slots__ = ("bounds", "data", "names", "type")
+
+    def __init__(self, name: str, kind: SampleType, data: Buffer, bounds: Int64s) -> None:
+        self.names = (name,)
+        self.type = kind
+        self.data = data
+        self.bounds = bounds
+
+    @classmethod
+    def of(cls, name: str, kind: SampleType, samples: Sequence[bytes]) -> "Strings":
+        return cls(name, kind, b"".join(samples), bounds_of([len(each) for each in samples]))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data)
+
+    def bytes_before(self, indices: Int64s) -> Int64s:
+        return self.bounds[indices]
+
+    def slice(self, start: int, stop: int) -> "Strings":
+        bounds = self.bounds[start : stop + 1]
+        data = memoryview(self.data)[bounds[0] : bounds[-1]]
+        return Strings(self.names[0], self.type, data, bounds - bounds[0])
+
+    def pick(self, row: int, name: str) -> "Strings":
+        return Strings(name, self.type, self.data, self.bounds)
+
+    def values(self, row: int, start: int, stop: int) -> NDArray[Any]:
+        """An array of `str` or `bytes` objects."""
+        spans = pairwise(self.bounds[start : stop + 1].tolist())
+        samples = [bytes(self.data[begin:end]) for begin, end in spans]
+        values = np.empty(len(samples), dtype=object)
+        values[:] = [each.decode() for each in samples] if self.type.dtype == "text" else samples
+        return values
+
+    def to_bytes(self) -> tuple[bytes, bytes]:
+        return bytes(self.data), np.diff(self.bounds).astype("<u4").tobytes()
+
+
+Column: TypeAlias = Numbers | Strings
+
+
+def bounds_of(lengths: Sequence[int] | NDArray[Any]) -> Int64s:
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
+    return bounds
+
+
+def join_columns(columns: Sequence[Column]) -> Column:
+    """A new column with the samples of all, which have the same channels and type."""
+    head = columns[0]
+    if isinstance(head, Numbers):
+        arrays = [column.array for column in columns if isinstance(column, Numbers)]
+        return Numbers(head.names, head.type, np.concatenate(arrays, axis=1))
+    parts = [column for column in columns if isinstance(column, Strings)]
+    bounds = bounds_of(np.concatenate([part.bounds[1:] - part.bounds[:-1] for part in parts]))
+    return Strings(head.names[0], head.type, b"".join(part.data for part in parts), bounds)
+
+
+def stack_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
+    """Put numeric channels of the same type into one column. All have the same samples' times."""
+    groups: dict[object, list[Any]] = {}
+    for column in columns:
+        key = column.type if isinstance(column, Numbers) else column.names[0]
+        groups.setdefault(key, []).append(column)
+    return tuple(
+        group[0]
+        if len(group) == 1
+        else Numbers(
+            tuple(name for column in group for name in column.names),
+            group[0].type,
+            np.concatenate([column.array for column in group]),
+        )
+        for group in groups.values()
+    )
+
+
+def column_from_bytes(
+    names: tuple[str, ...], kind: SampleType, count: int, data: Buffer, lengths: Buffer
+) -> Column:
+    """The inverse of `to_bytes`, as a view. Refuses bytes that are not `count` such samples."""
+    where = f"channel {names[0]!r}"
+    if kind.dtype not in STRING_DTYPES:
+        expected = len(names) * count * kind.nbytes
+        if len(data) != expected or len(lengths):
+            raise InvalidFrame(
+                f"{where}: {count} samples of {kind} need {expected} bytes, got {len(data)}"
+            )
+        if kind.dtype == "bool" and np.frombuffer(data, np.uint8).max(initial=0) > 1:
+            raise InvalidFrame(f"{where}: a bool must be the byte 0 or 1")
+        array = np.frombuffer(data, NUMBER_DTYPES[kind.dtype])
+        return Numbers(names, kind, array.reshape(len(names), count, *kind.shape))
+    if len(names) != 1 or len(lengths) != 4 * count:
+        raise InvalidFrame(f"{where}: a {kind} column needs one channel and {count} lengths")
+    bounds = bounds_of(np.frombuffer(lengths, "<u4"))
+    if bounds[-1] != len(data):
+        raise InvalidFrame(f"{where}: the lengths add up to {bounds[-1]}, not {len(data)} bytes")
+    if kind.dtype == "text" and not _is_utf8(data, bounds):
+        raise InvalidFrame(f"{where}: text must be UTF-8")
+    return Strings(names[0], kind, data, bounds)
+
+
+def _is_utf8(data: Buffer, bounds: Int64s) -> bool:
+    """Each sample is valid if the whole is, and none starts inside a character."""
+    try:
+        str(data, "utf-8")
+    except UnicodeDecodeError:
+        return False
+    first_bytes = np.frombuffer(data, np.uint8)[bounds[bounds < len(data)]]
+    return not ((first_bytes & 0xC0) == 0x80).any()

@@ -1,0 +1,90 @@
+"""Everything that rbnb raises or warns with. Each message names the cause and the value."""
+
+
+class Error(Exception):
+    """The base of every rbnb error.
+
+    Attributes
+    ----------
+    unacknowledged : int
+        When a source gives up on frames, how many the server had not acknowledged.
+    """
+
+    unacknowledged: int = 0
+
+
+class InvalidArgument(Error, ValueError):
+    """A name, pattern, time, duration, limit or file that makes no sense."""
+
+
+class InvalidFrame(InvalidArgument):
+    """A frame was refused: a wrong type, shape, length, name or time. Nothing of it is stored."""
+
+
+class NotFound(Error, KeyError):
+    """No source or channel has this exact name."""
+
+    __str__ = Error.__str__  # KeyError would print the message in quotes
+
+
+class SourceBusy(Error):
+    """Another session writes this source, or has taken it over."""
+
+
+class Overrun(Error):
+    """The ring dropped frames before the sink had read them. A stream can go on after this.
+
+    Attributes
+    ----------
+    lost : int or None
+        How many of the source's frames were lost. None if the ring itself was replaced, and for
+        a request.
+    source : str or None
+        The source whose ring it was, for a stream.
+    """
+
+    def __init__(self, message: str, lost: int | None = None, source: str | None = None) -> None:
+        super().__init__(message)
+        self.lost = lost
+        self.source = source
+
+
+class Unavailable(Error):
+    """The server cannot be reached, or cannot start."""
+
+
+class Timeout(Unavailable, TimeoutError):
+    """A blocking call ran out of its `timeout`."""
+
+
+class Denied(Error):
+    """The server does not allow this client to do that."""
+
+
+class StorageFull(Error):
+    """The server's disk, or its memory budget for a ring in memory only, is full."""
+
+
+class QueueFull(Error):
+    """A source with `on_full="raise"` has no room for the frame."""
+
+
+class Damaged(Error):
+    """Stored data failed its checksum, or the archive is not one that this release can read."""
+
+
+class Closed(Error):
+    """The source, sink or stream was closed before or during the call."""
+
+
+class MissingExtra(Error, ImportError):
+    """A feature needs an optional part of rbnb. Users catch it as `ImportError`."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs rbnb's extra {extra!r}: in its folder, run pip install '.[{extra}]'"
+        )
+
+
+class DataWarning(UserWarning):
+    """Data is not quite what was asked for: expired, dropped, held back or restamped."""

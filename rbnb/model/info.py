@@ -1,0 +1,79 @@
+"""What listings say of sources and channels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SourceInfo:
+    """A source and its ring.
+
+    Attributes
+    ----------
+    frames : range
+        The numbers of the frames that the ring holds.
+    bytes : int
+        The size of their samples, which `max_bytes` limits.
+    channels : int
+        How many channels the source has.
+    oldest, newest : numpy.datetime64 or None
+        The times of the ring's samples, if it has any.
+    cache, archive, max_bytes, max_age
+        The ring's limits, with `max_age` in seconds. None is no limit.
+    writer : str or None
+        The network address of the connected source.
+    sinks : int
+        How many subscribers and monitors follow it.
+    """
+
+    name: str
+    ring_id: str
+    frames: range
+    bytes: int
+    channels: int
+    oldest: np.datetime64 | None
+    newest: np.datetime64 | None
+    cache: int
+    archive: int | Literal["all"]
+    max_bytes: int | None
+    max_age: float | None
+    writer: str | None
+    sinks: int
+
+    @property
+    def connected(self) -> bool:
+        return self.writer is not None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChannelInfo:
+    """A channel, and what the ring holds of it.
+
+    Attributes
+    ----------
+    name : str
+        The full name.
+    dtype, shape
+        Those of one sample. None if the channel is registered, but they are not fixed yet.
+    samples : int
+        How many samples the ring holds.
+    oldest, newest : numpy.datetime64 or None
+        Their times, if there are any.
+    rate : float or None
+        Samples a second, if the newest sample belongs to a run.
+    """
+
+    name: str
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    unit: str | None
+    description: str | None
+    mime: str | None
+    attributes: Mapping[str, Any]
+    samples: int
+    oldest: np.datetime64 | None
+    newest: np.datetime64 | None
+    rate: float | None

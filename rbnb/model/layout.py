@@ -1,0 +1,110 @@
+"""Which frames of a block hold a track's samples, and how many each."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rbnb.model.column import Buffer, bounds_of
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.times import Int64s
+
+# A range where the steps are even, as they nearly always are: it costs nothing for each frame.
+Indices: TypeAlias = range | Int64s
+
+
+class Layout(NamedTuple):
+    """Frame `frames[i]` holds the samples `bounds[i]` up to `bounds[i + 1]`, at least one."""
+
+    frames: Indices
+    bounds: Indices
+
+    @classmethod
+    def even(cls, frame_count: int, samples_each: int) -> "Layout":
+        return cls(range(frame_count), range(0, frame_count * samples_each + 1, samples_each))
+
+    @classmethod
+    def join(cls, parts: Sequence[tuple[int, "Layout"]]) -> "Layout":
+        """Chain layouts, each given with the number of its block's first frame."""
+        counts = [0]
+        for _, layout in parts:
+            counts.append(counts[-1] + layout.samples)
+        frames = _chain([_shift(layout.frames, offset) for offset, layout in parts])
+        starts = [
+            _shift(each.bounds[:-1], at) for (_, each), at in zip(parts, counts, strict=False)
+        ]
+        return cls(frames, _chain([*starts, range(counts[-1], counts[-1] + 1)]))
+
+    @classmethod
+    def from_bytes(cls, frame_count: int, frames: Buffer, each: int, counts: Buffer) -> "Layout":
+        """The inverse of `to_bytes`. Refuses what does not fit a block of `frame_count`."""
+        if len(frames) % 4:
+            raise InvalidFrame("a track's frames must be whole uint32")
+        listed: Indices = range(frame_count)
+        if len(frames):
+            listed = np.frombuffer(frames, "<u4").astype(np.int64)
+            if listed[-1] >= frame_count or (listed[1:] <= listed[:-1]).any():
+                raise InvalidFrame(f"a track's frames must rise, and stay below {frame_count}")
+        if each:
+            return cls(listed, cls.even(len(listed), each).bounds)
+        if len(counts) != 4 * len(listed) or not np.frombuffer(counts, "<u4").all():
+            raise InvalidFrame(f"a track needs a count above 0 for each of {len(listed)} frames")
+        return cls(listed, bounds_of(np.frombuffer(counts, "<u4")))
+
+    def to_bytes(self, frame_count: int) -> tuple[bytes, int, bytes]:
+        """The frames (empty for all), and the samples in each: one number, or else a list."""
+        everywhere = len(self.frames) == frame_count
+        frames = b"" if everywhere else as_array(self.frames).astype("<u4").tobytes()
+        if isinstance(self.bounds, range):
+            return frames, self.bounds.step, b""
+        return frames, 0, np.diff(self.bounds).astype("<u4").tobytes()
+
+    @property
+    def samples(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(0 if isinstance(each, range) else each.nbytes for each in self)
+
+    def place_of(self, frame: int) -> int:
+        """How many of its frames come before this one."""
+        frames = self.frames
+        if isinstance(frames, range):
+            return bisect_left(frames, frame)
+        return int(frames.searchsorted(frame))
+
+    def frame_of(self, sample: int) -> int:
+        return int(self.frames[bisect_right(self.bounds, sample) - 1])
+
+    def slice(self, start: int, stop: int) -> tuple["Layout", int, int]:
+        """The layout of the frames `start` up to `stop`, and which samples those hold."""
+        low, high = self.place_of(start), self.place_of(stop)
+        first, last = int(self.bounds[low]), int(self.bounds[high])
+        frames = _shift(self.frames[low:high], -start)
+        return Layout(frames, _shift(self.bounds[low : high + 1], -first)), first, last
+
+
+def as_array(indices: Indices) -> Int64s:
+    if isinstance(indices, range):
+        return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
+    return indices
+
+
+def _shift(indices: Indices, by: int) -> Indices:
+    if isinstance(indices, range):
+        return range(indices.start + by, indices.stop + by, indices.step)
+    return indices + by
+
+
+def _chain(parts: Sequence[Indices]) -> Indices:
+    """Rising indices one after another, as a range if they make one."""
+    first, last, count = int(parts[0][0]), int(parts[-1][-1]), sum(map(len, parts))
+    whole = range(first, last + 1, (last - first) // max(count - 1, 1) or 1)
+    place = 0
+    for part in parts:
+        if not isinstance(part, range) or part != whole[place : place + len(part)]:
+            return np.concatenate([as_array(part) for part in parts])
+        place += len(part)
+    return whole

@@ -1,0 +1,142 @@
+"""How much a ring keeps, and how that may change."""
+
+import math
+import numbers
+import re
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import FOREVER, format_duration, to_duration
+
+UNLIMITED = FOREVER
+DEFAULT_CACHE = 1_000
+DEFAULT_ARCHIVE = 1_000_000
+DEFAULT_MAX_BYTES = 4 << 30
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def to_size(value: object, what: str) -> int:
+    """Bytes, for a number or text such as '500MB' or '4GiB'. Infinity is UNLIMITED."""
+    size = 0
+    if value in ("inf", math.inf):
+        return UNLIMITED
+    if isinstance(value, str) and (found := _SIZE.fullmatch(value)):
+        power = " kmgt".index((found[2] or " ").lower())
+        size = int(Fraction(found[1]) * (1024 if found[3] else 1000) ** power)
+    elif _is_whole(value):
+        size = int(value)  # type: ignore[call-overload]
+    if size < 1:
+        raise InvalidArgument(
+            f"{what} {value!r} is not a size: give bytes, or text such as '500MB' or '4GiB'"
+        )
+    return min(size, UNLIMITED)
+
+
+def format_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{round(size / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def _is_whole(value: object) -> bool:
+    if isinstance(value, float):
+        return value.is_integer()
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _to_frames(value: object, what: str) -> int:
+    if not _is_whole(value) or (count := int(value)) < 0:  # type: ignore[call-overload]
+        other = " or 'all'" if what == "archive" else ""
+        raise InvalidArgument(f"{what} {value!r} is not a number of frames{other}")
+    return int(min(count, UNLIMITED))
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    """The limits that a user gave. None was not given."""
+
+    cache: int | None = None
+    archive: int | None = None
+    max_bytes: int | None = None
+    max_age: int | None = None
+
+    @classmethod
+    def parse(cls, cache: object, archive: object, max_bytes: object, max_age: object) -> "Wish":
+        archive = UNLIMITED if archive in ("all", math.inf) else archive
+        wish = cls(
+            None if cache is None else _to_frames(cache, "cache"),
+            None if archive is None else _to_frames(archive, "archive"),
+            None if max_bytes is None else to_size(max_bytes, "max_bytes"),
+            None if max_age is None else to_duration(max_age, "max_age"),
+        )
+        Limits.new(wish)  # refuses limits that contradict each other
+        return wish
+
+    def given(self) -> dict[str, int]:
+        given = {name: getattr(self, name) for name in self.__slots__}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    cache: int = DEFAULT_CACHE
+    archive: int = UNLIMITED
+    max_bytes: int = UNLIMITED
+    max_age: int = UNLIMITED
+    # The names of the limits that no user chose. The server warns when one first drops data.
+    defaults: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if min(self.cache, self.archive, self.max_age) < 0 or self.max_bytes < 1:
+            raise InvalidArgument("a ring's limits cannot be negative, nor max_bytes zero")
+        if self.frames == 0:
+            raise InvalidArgument("a ring with archive=0 and cache=0 could hold no frame")
+
+    @classmethod
+    def new(cls, wish: Wish) -> "Limits":
+        if wish.given().keys() - {"cache"}:
+            return cls().resized(wish)
+        defaults = cls(DEFAULT_CACHE, DEFAULT_ARCHIVE, DEFAULT_MAX_BYTES)
+        return replace(defaults, defaults=("archive", "max_bytes")).resized(wish)
+
+    @property
+    def frames(self) -> int:
+        """How many frames the ring holds at most."""
+        return self.archive or self.cache
+
+    def resized(self, wish: Wish) -> "Limits":
+        given = wish.given()
+        if wish.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
+            given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
+        return replace(
+            self, **given, defaults=tuple(name for name in self.defaults if name not in given)
+        )
+
+    def grown(self, wish: Wish) -> tuple["Limits", list[str]]:
+        """Apply what cannot cost a frame. Also returns, as text, each limit that was not."""
+        floors = {"max_bytes": self.max_bytes, "max_age": self.max_age}
+        if self.archive or wish.archive:
+            floors["archive"] = self.frames
+        else:
+            floors["cache"] = self.cache
+        given = wish.given()
+        kept = {name: floor for name, floor in floors.items() if given.get(name, floor) < floor}
+        notes = [
+            f"{name} stays {_show(name, floor)}, not {_show(name, given[name])}"
+            for name, floor in kept.items()
+        ]
+        changes = {
+            name: value
+            for name, value in (given | kept).items()
+            if name not in kept or value != getattr(self, name)
+        }
+        return self.resized(Wish(**changes)), notes
+
+
+def _show(name: str, value: int) -> str:
+    if value == UNLIMITED:
+        return "unlimited"
+    if name == "max_age":
+        return format_duration(value)
+    return format_size(value) if name == "max_bytes" else f"{value:,}"

@@ -1,0 +1,134 @@
+"""The timed samples of one channel, as users get them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbnb.model.channel import NUMBER_DTYPES, Channel
+from rbnb.model.times import format_time
+from rbnb.model.timing import Run, Timing, plain_rate
+
+
+class Series:
+    """The timed samples of one channel. Sinks make these; there is no need to build one.
+
+    Attributes
+    ----------
+    name : str
+        The channel's full name.
+    values : numpy.ndarray
+        The samples, with time as the first axis. Text and blobs are `str` and `bytes` objects.
+    truncated : bool
+        The ring has dropped samples from the requested window.
+    """
+
+    __slots__ = ("_channel", "_times", "_timing", "name", "truncated", "values")
+
+    def __init__(
+        self,
+        name: str,
+        channel: Channel,
+        timing: Timing,
+        values: NDArray[Any],
+        truncated: bool = False,
+    ) -> None:
+        self.name = name
+        self.values = values
+        self.truncated = truncated
+        self._channel = channel
+        self._timing = timing
+        self._times: NDArray[np.datetime64] | None = None
+
+    @property
+    def times(self) -> NDArray[np.datetime64]:
+        """The time of each sample, as `datetime64[ns]` in UTC. NaT until a flush stamps it."""
+        if self._times is None:
+            if self._timing.count:
+                self._times = self._timing.to_array().view("M8[ns]")
+            else:
+                self._times = np.full(len(self.values), "NaT", "M8[ns]")
+        return self._times
+
+    @property
+    def rate(self) -> float | None:
+        """Samples a second, if all samples belong to runs of one rate. An int if it is whole."""
+        rate = self._timing.rate
+        return None if rate is None else plain_rate(rate)
+
+    @property
+    def runs(self) -> list[Run]:
+        """The runs that the samples belong to, in order. Explicit times are in none."""
+        return [segment for segment in self._timing.segments if isinstance(segment, Run)]
+
+    @property
+    def gaps(self) -> list[int]:
+        """The index of the first sample after each gap between runs, as `numpy.split` takes it."""
+        return self._timing.gaps()
+
+    @property
+    def dtype(self) -> str:
+        """The name of a numpy number type, or "text" or "blob"."""
+        return self._channel.type.dtype
+
+    @property
+    def unit(self) -> str | None:
+        return self._channel.unit
+
+    @property
+    def description(self) -> str | None:
+        return self._channel.description
+
+    @property
+    def mime(self) -> str | None:
+        return self._channel.mime
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return dict(self._channel.attributes)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.values, dtype) if copy else np.asarray(self.values, dtype)
+
+    def __repr__(self) -> str:
+        return f"<Series {self.name!r}: {describe(self)}>"
+
+
+def empty_series(name: str, channel: Channel, truncated: bool = False) -> Series:
+    dtype, shape = channel.type
+    values = np.empty((0, *shape), NUMBER_DTYPES.get(dtype, object))
+    return Series(name, channel, Timing(), values, truncated)
+
+
+def timing_of(series: Series) -> Timing:
+    return series._timing
+
+
+def channel_of(series: Series) -> Channel:
+    return series._channel
+
+
+def describe(series: Series) -> str:
+    """One line that says what a series holds."""
+    timing, kind = series._timing, series._channel.type
+    if len(series) == 1 and not kind.shape and kind.dtype != "blob":
+        value = series.values[0]
+        text = repr(value[:40] + "…" * (len(value) > 40)) if kind.dtype == "text" else str(value)
+    else:
+        text = f"{len(series):,} x {kind}"
+    parts = [f"{text} {series.unit}" if series.unit else text]
+    if timing.count == 1:
+        parts.append(f"at {format_time(timing.first)}")
+    elif timing.count:
+        if series.rate is not None:
+            parts.append(f"{series.rate:.10g} Hz")
+        parts.append(f"{format_time(timing.first)} to {format_time(timing.last)}")
+    if gaps := len(series.gaps):
+        parts.append(f"{gaps} gap{'s' * (gaps > 1)}")
+    if series.truncated:
+        parts.append("truncated")
+    return ", ".join(parts)

@@ -1,0 +1,242 @@
+"""When samples were taken: runs at a rate, and explicit times.
+
+Slicing and joining keep a run's anchor, so a sample has the same time however it is read.
+"""
+
+import math
+import numbers
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s, as_datetime64, format_time
+
+MAX_RATE_TERM = 2**53
+
+
+def to_rate(value: Any) -> Fraction:
+    """Samples a second, as a fraction. A float takes the nearest with a denominator to 10**6."""
+    rate = Fraction(0)
+    if isinstance(value, numbers.Rational) and not isinstance(value, bool | np.timedelta64):
+        rate = Fraction(int(value.numerator), int(value.denominator))
+    elif isinstance(value, float | np.floating | Decimal) and math.isfinite(value):
+        rate = Fraction(float(value)).limit_denominator(10**6)
+    if rate <= 0 or max(rate.numerator, rate.denominator) > MAX_RATE_TERM:
+        raise InvalidArgument(f"rate {value!r} is not a usable number of samples a second")
+    return rate
+
+
+def plain_rate(rate: Fraction | float) -> float:
+    """An int if the rate is whole, since audio libraries insist on one, else a float."""
+    return int(rate) if rate == int(rate) else float(rate)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Run:
+    """Samples at a steady rate: sample `i` is at `anchor + floor(i * 10**9 / rate)` nanoseconds.
+
+    Attributes
+    ----------
+    anchor : numpy.datetime64
+        The time of sample 0, which may lie before the samples at hand.
+    rate : fractions.Fraction
+        Samples a second, exactly.
+    first, count : int
+        The samples at hand are `first` to `first + count - 1`.
+    """
+
+    _anchor: int
+    rate: Fraction
+    first: int
+    count: int
+
+    @property
+    def anchor(self) -> np.datetime64:
+        return as_datetime64(self._anchor)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __repr__(self) -> str:
+        return (
+            f"<Run anchor={format_time(self._anchor)} rate={self.rate}"
+            f" first={self.first} count={self.count}>"
+        )
+
+
+Segment: TypeAlias = Run | Int64s
+
+
+def anchor_of(run: Run) -> int:
+    return run._anchor
+
+
+def time_in(segment: Segment, index: int) -> int:
+    """The time of a segment's sample. A run also answers for the indices beyond its end."""
+    if isinstance(segment, Run):
+        rate = segment.rate
+        ticks = (segment.first + index) * SECOND * rate.denominator
+        return segment._anchor + ticks // rate.numerator
+    return int(segment[index])
+
+
+def _count_before(segment: Segment, time: int) -> int:
+    if isinstance(segment, Run):
+        rate = segment.rate
+        index = -((segment._anchor - time) * rate.numerator // (SECOND * rate.denominator))
+        return min(max(index - segment.first, 0), segment.count)
+    return int(segment.searchsorted(time))
+
+
+def _cut(segment: Segment, start: int, stop: int) -> Segment:
+    if isinstance(segment, Run):
+        return Run(segment._anchor, segment.rate, segment.first + start, stop - start)
+    return segment[start:stop]
+
+
+def _expand(run: Run) -> Int64s:
+    """Every time of a run, in stretches short enough that no product passes 63 bits."""
+    period = SECOND / run.rate
+    whole, rest = divmod(period.numerator, period.denominator)
+    stretch = max(1, 2**62 // max(period.denominator, whole + 1))
+    times = np.empty(run.count, np.int64)
+    for start in range(0, run.count, stretch):
+        steps = np.arange(min(stretch, run.count - start), dtype=np.int64)
+        part = times[start : start + stretch]
+        part[:] = time_in(run, start)
+        if len(steps) > 1:
+            carry = (run.first + start) * period.numerator % period.denominator
+            part += steps * whole + (carry + steps * rest) // period.denominator
+    return times
+
+
+class Timing:
+    """The times of consecutive samples, as segments. No segment is empty."""
+
+    __slots__ = ("_starts", "count", "segments")
+
+    def __init__(self, segments: Iterable[Segment] = ()) -> None:
+        self.segments = tuple(segments)
+        self._starts = [0, *accumulate(map(len, self.segments))]
+        self.count = self._starts[-1]
+
+    @classmethod
+    def join(cls, timings: Iterable["Timing"]) -> "Timing":
+        groups: list[Run | list[Int64s]] = []
+        for timing in timings:
+            for segment in timing.segments:
+                last = groups[-1] if groups else None
+                if not isinstance(segment, Run):
+                    if isinstance(last, list):
+                        last.append(segment)
+                    else:
+                        groups.append([segment])
+                elif isinstance(last, Run) and _continues(last, segment):
+                    groups[-1] = _cut(last, 0, last.count + segment.count)  # type: ignore[assignment]
+                else:
+                    groups.append(segment)
+        return cls(group if isinstance(group, Run) else np.concatenate(group) for group in groups)
+
+    @property
+    def first(self) -> int:
+        return time_in(self.segments[0], 0)
+
+    @property
+    def last(self) -> int:
+        segment = self.segments[-1]
+        return time_in(segment, len(segment) - 1)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(40 if isinstance(each, Run) else each.nbytes for each in self.segments)
+
+    @property
+    def rate(self) -> Fraction | None:
+        """The rate, if all samples belong to runs of the same one."""
+        rates = {each.rate if isinstance(each, Run) else None for each in self.segments}
+        return rates.pop() if len(rates) == 1 else None
+
+    def at(self, index: int) -> int:
+        place = bisect_right(self._starts, index) - 1
+        return time_in(self.segments[place], index - self._starts[place])
+
+    def count_before(self, time: int) -> int:
+        """How many samples are earlier than this time, which may lie outside int64."""
+        place = bisect_left(self.segments, time, key=lambda each: time_in(each, len(each) - 1))
+        if place == len(self.segments):
+            return self.count
+        return self._starts[place] + _count_before(self.segments[place], max(time, MIN_TIME))
+
+    def slice(self, start: int, stop: int) -> "Timing":
+        if start == 0 and stop == self.count:
+            return self
+        segments = []
+        place = bisect_right(self._starts, start) - 1
+        while start < stop:
+            base, end = self._starts[place], min(stop, self._starts[place + 1])
+            segments.append(_cut(self.segments[place], start - base, end - base))
+            start, place = end, place + 1
+        return Timing(segments)
+
+    def to_array(self) -> Int64s:
+        """A new array with the time of each sample."""
+        parts = [_expand(each) if isinstance(each, Run) else each for each in self.segments]
+        return np.concatenate(parts) if parts else np.empty(0, np.int64)
+
+    def gaps(self) -> list[int]:
+        """The indices at which a run starts over a period away from where the last one ended."""
+        return [
+            start
+            for start, (before, after) in zip(
+                self._starts[1:], pairwise(self.segments), strict=False
+            )
+            if isinstance(before, Run)
+            and isinstance(after, Run)
+            and abs(time_in(after, 0) - time_in(before, before.count)) * before.rate > SECOND
+        ]
+
+    def check(self, channel: str) -> None:
+        """Refuse times that go back, or that int64 cannot hold."""
+        last = MIN_TIME
+        for segment in self.segments:
+            first, final = time_in(segment, 0), time_in(segment, len(segment) - 1)
+            if first < MIN_TIME or final > MAX_TIME:
+                raise InvalidFrame(
+                    f"channel {channel!r}: a time is NaT, or outside the years 1678 to 2261"
+                )
+            if first < last:
+                raise going_back(channel, first, last)
+            if not isinstance(segment, Run) and len(segment) > 1:
+                back = segment[1:] < segment[:-1]
+                if back.any():
+                    index = int(back.argmax())
+                    raise going_back(channel, int(segment[index + 1]), int(segment[index]))
+            last = final
+
+
+def going_back(channel: str, time: int, last: int) -> InvalidFrame:
+    return InvalidFrame(
+        f"channel {channel!r}: time goes back, from {format_time(last)} to {format_time(time)}"
+    )
+
+
+def too_far_ahead(channel: str, time: int) -> InvalidFrame:
+    return InvalidFrame(
+        f"channel {channel!r}: time {format_time(time)} is over an hour ahead of the server;"
+        " pass allow_future=True if that is meant"
+    )
+
+
+def _continues(run: Run, following: Run) -> bool:
+    return (
+        run._anchor == following._anchor
+        and run.first + run.count == following.first
+        and run.rate == following.rate
+    )

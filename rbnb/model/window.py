@@ -1,0 +1,175 @@
+"""The rules that turn a request's reference into the samples of one channel."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import (
+    FOREVER,
+    MAX_TIME,
+    MIN_TIME,
+    format_time,
+    to_duration,
+    to_time,
+)
+
+# In the order of the proto's enum.
+REFERENCES = ("newest", "absolute", "oldest", "aligned", "after", "modified", "next", "previous")
+_BY_OFFSET = ("newest", "oldest", "aligned")
+
+
+class History(Protocol):
+    """What the rules need to know of a channel."""
+
+    @property
+    def newest(self) -> int | None:
+        """The time of its last sample, even if the ring has dropped it."""
+
+    @property
+    def dropped(self) -> tuple[int, int] | None:
+        """The times of the first and the last sample that the ring has dropped."""
+
+    def first_from(self, time: int) -> int | None:
+        """The earliest time held that is at or after this one."""
+
+    def last_until(self, time: int) -> int | None:
+        """The latest time held that is at or before this one."""
+
+
+class Span(NamedTuple):
+    """The samples with `low <= time <= high`; if `single`, just the last of them."""
+
+    low: int
+    high: int
+    single: bool = False
+    truncated: bool = False
+
+
+_NOTHING = Span(MAX_TIME, MIN_TIME)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    reference: str
+    start: int | None = None
+    duration: int = 0
+    offset: int = 0
+    end: int | None = None
+
+    def __post_init__(self) -> None:
+        name = f"reference {self.reference!r}"
+        if self.reference not in REFERENCES:
+            raise InvalidArgument(f"{name} is not one of {', '.join(REFERENCES)}")
+        if self.duration < 0 or self.offset < 0:
+            raise InvalidArgument("a duration or an offset cannot be negative")
+        if self.reference in _BY_OFFSET:
+            if self.start is not None:
+                raise InvalidArgument(f"{name} takes an offset, not a start or an end")
+        elif self.start is None:
+            raise InvalidArgument(f"{name} needs a start")
+        elif self.offset:
+            raise InvalidArgument(f"{name} takes a start, not an offset")
+        if self.end is not None:
+            if self.start is None or self.reference != "absolute" or self.duration:
+                raise InvalidArgument("an end goes only with reference 'absolute', and no duration")
+            if self.end < self.start:
+                raise InvalidArgument(
+                    f"end {format_time(self.end)} is before start {format_time(self.start)}"
+                )
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        start: object = None,
+        end: object = None,
+        duration: object = None,
+        last: object = None,
+        reference: str | None = None,
+        offset: object = 0,
+    ) -> "Window":
+        """The window that the arguments of `Sink.request` describe."""
+        if last is not None:
+            if any(each is not None for each in (start, end, duration)):
+                raise InvalidArgument("last cannot be combined with start, end or duration")
+            if reference not in (None, "newest", "aligned"):
+                raise InvalidArgument(f"last cannot be combined with reference {reference!r}")
+            duration = last
+        length = to_duration(0 if duration is None else duration, "last" if last else "duration")
+        begin = None if start is None else to_time(start)
+        stop = None if end is None else to_time(end)
+        if stop is not None:
+            if begin is not None and duration is not None:
+                raise InvalidArgument("give two of start, end and duration, not all three")
+            if begin is None:
+                open_ended = duration is None or length == FOREVER
+                begin = MIN_TIME if open_ended else max(stop - length, MIN_TIME)
+            length = 0
+        if reference is None:
+            reference = "newest" if begin is None else "absolute"
+        return cls(reference, begin, length, to_duration(offset, "offset"), stop)
+
+    def span(self, history: History, aligned_to: int | None = None) -> Span:
+        """`aligned_to` is the newest time of all requested channels."""
+        if history.newest is None:
+            return self._from_start() if self.reference == "absolute" else _NOTHING
+        span = self._untruncated(history, history.newest, aligned_to)
+        if span.low > span.high or history.dropped is None:
+            return span
+        first, last = history.dropped
+        if span.single and (held := history.last_until(span.high)) is not None and held >= span.low:
+            return span
+        reached = first <= span.high and last >= span.low
+        return span._replace(truncated=span.truncated or reached)
+
+    def due(self, history: History, aligned_to: int | None = None) -> int:
+        """Once a channel has reached this time, later samples add nothing to the window."""
+        if self.reference in ("absolute", "oldest", "next"):
+            span = self.span(history, aligned_to)
+            return MAX_TIME if span == _NOTHING else span.high
+        if self.start is None:
+            return MIN_TIME
+        return self.start if self.reference == "previous" else self.start + 1
+
+    def _untruncated(self, history: History, newest: int, aligned_to: int | None) -> Span:
+        start = MIN_TIME if self.start is None else self.start
+        expired = history.dropped
+        match self.reference:
+            case "absolute":
+                return self._from_start()
+            case "oldest":
+                oldest = history.first_from(MIN_TIME)
+                if oldest is None:
+                    return _NOTHING._replace(truncated=True)
+                return self._forward(oldest + self.offset)
+            case "aligned" if aligned_to is not None:
+                return self._backward(aligned_to - self.offset)
+            case "after":
+                span = self._backward(newest)
+                return span._replace(low=max(span.low, start + 1))
+            case "modified":
+                return self._backward(newest) if newest > start else _NOTHING
+            case "next":
+                found = history.first_from(start + 1)
+                span = _NOTHING if found is None else self._forward(found)
+                return span._replace(truncated=expired is not None and expired[1] > start)
+            case "previous":
+                found = history.last_until(start - 1)
+                if found is None:
+                    return _NOTHING._replace(truncated=expired is not None and expired[0] < start)
+                return self._backward(found)
+        return self._backward(newest - self.offset)
+
+    def _from_start(self) -> Span:
+        assert self.start is not None
+        return self._forward(self.start) if self.end is None else Span(self.start, self.end - 1)
+
+    def _forward(self, time: int) -> Span:
+        if self.duration == 0:
+            return Span(MIN_TIME, time, single=True)
+        return Span(time, MAX_TIME if self.duration == FOREVER else time + self.duration - 1)
+
+    def _backward(self, time: int) -> Span:
+        if self.duration == 0:
+            return Span(MIN_TIME, time, single=True)
+        return Span(MIN_TIME if self.duration == FOREVER else time - self.duration + 1, time)

@@ -1,0 +1,1 @@
+"""The gRPC services and the life cycle of a server."""

@@ -1,0 +1,46 @@
+"""What the server checks of an append before the store sees it. No client is trusted.
+
+Decoding has checked that the bytes fit their counts. The ring checks types and times against what
+it already holds.
+"""
+
+import time
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel, check_channel_count, check_frame_size
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.names import channel_name
+from rbnb.model.times import MAX_AHEAD
+from rbnb.model.timing import too_far_ahead
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_block
+from rbnb.wire.messages import decode_channel
+
+
+def admit(append: pb.Append) -> tuple[Block | None, list[tuple[str, Channel]]]:
+    """The append's block, numbered by its session, and its changes to channels."""
+    check_channel_count(len(append.channels))
+    channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
+    if not append.HasField("block"):
+        return None, channels
+    block = decode_block(append.block, append.sequence)
+    names = [name for track in block.tracks for name in track.names]
+    check_channel_count(len(names))
+    if len(set(map(_checked_name, names))) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InvalidFrame(f"channel {twice!r} appears twice in one block")
+    if len(block.filled_frames()) < block.count:
+        raise InvalidFrame(f"a block of {block.count} frames has a frame with no sample")
+    check_frame_size(block.sample_bytes)
+    latest = time.time_ns() + MAX_AHEAD
+    for track in block.tracks:
+        track.timing.check(track.names[0])
+        if track.timing.last > latest and not append.allow_future:
+            raise too_far_ahead(track.names[0], track.timing.last)
+    return block, channels
+
+
+def _checked_name(name: str) -> str:
+    if channel_name(name) != name:
+        raise InvalidFrame(f"channel name {name!r} is not in Unicode's form NFC")
+    return name

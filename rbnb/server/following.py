@@ -1,0 +1,112 @@
+"""What Subscribe and Monitor share: a cursor in each ring, and deliveries made from it.
+
+A follower holds positions and no frames, so a slow one costs no memory and slows no source.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.names import Selection
+from rbnb.server.hub import Hub, Watcher
+from rbnb.store.ring import Ring
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import encode_block
+from rbnb.wire.messages import encode_channel
+
+DELIVERY_BYTES = 1 << 20
+
+
+@dataclass(slots=True)
+class Cursor:
+    ring_id: str
+    frame: int
+    # The ring's end when it was last seen by this call; None if it never was.
+    seen_end: int | None = None
+    # The sink has yet to learn that its old ring is gone.
+    replaced: bool = False
+    # The ring's channels when they were last looked at, and those of them that match.
+    known: Mapping[str, Channel] = field(default_factory=dict)
+    matching: dict[str, Channel] = field(default_factory=dict)
+    unsent: dict[str, Channel] = field(default_factory=dict)
+
+
+class Follower(Watcher):
+    def __init__(self, hub: Hub, selection: Selection) -> None:
+        super().__init__(selection)
+        self.hub = hub
+        self.cursors: dict[str, Cursor] = {}
+
+    def reached_rings(self) -> list[Ring]:
+        return [ring for name, ring in self.hub.rings.items() if self.reaches(name)]
+
+    def resume(self, cursors: Iterable[pb.Cursor]) -> None:
+        for cursor in cursors:
+            if self.reaches(cursor.source):
+                self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
+
+    def started(self) -> pb.StreamReply:
+        """The first reply. From here on, every ring with a cursor or a match is followed."""
+        reply = pb.StreamReply(started=pb.Position())
+        for source, cursor in self.cursors.items():
+            reply.started.cursors.add(
+                source=source, ring_id=cursor.ring_id, next_frame=cursor.frame
+            )
+            self.revisit(source)
+        for ring in self.reached_rings():
+            self.notice(ring.name, ring)
+        return reply
+
+    def notice(self, source: str, ring: Ring | None) -> None:
+        cursor = self.cursors.get(source)
+        if ring and cursor and cursor.ring_id == ring.id:
+            cursor.seen_end = ring.end
+        self.revisit(source)
+
+    def catch_up(self, source: str, reply: pb.StreamReply) -> tuple[Ring, Cursor] | None:
+        """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
+        ring, cursor = self.hub.rings.get(source), self.cursors.get(source)
+        if ring is None:
+            if cursor and cursor.seen_end is None:
+                del self.cursors[source]
+                reply.deliveries.add(source=source, ring_changed=True)
+            elif cursor and cursor.seen_end and cursor.frame < cursor.seen_end:
+                self.deliver(source, Block(cursor.seen_end, 0, ()), reply)
+            return None
+        # A cursor past the end comes from another history of this ring, such as a lost backup.
+        if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
+            cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None)
+            self.cursors[source] = cursor
+            if cursor.replaced:
+                self.deliver(source, Block(ring.first, 0, ()), reply)
+        return (ring, cursor) if cursor.frame < ring.end else None
+
+    def matching(self, ring: Ring, cursor: Cursor) -> Mapping[str, Channel]:
+        channels = ring.catalog.channels
+        if channels is not cursor.known:
+            for name, channel in channels.items():
+                if channel is not cursor.known.get(name) and (
+                    name in cursor.matching or self.selection.matches(f"{ring.name}/{name}")
+                ):
+                    cursor.matching[name] = cursor.unsent[name] = channel
+            cursor.known = channels
+        return cursor.matching
+
+    def deliver(self, source: str, block: Block, reply: pb.StreamReply) -> pb.Delivery:
+        """Add a block to the reply, and move past it. Frames before it count as lost."""
+        cursor = self.cursors[source]
+        delivery = reply.deliveries.add(
+            source=source,
+            ring_id=cursor.ring_id,
+            first_frame=block.first,
+            next_frame=block.end,
+            lost=0 if cursor.replaced else block.first - cursor.frame,
+            ring_changed=cursor.replaced,
+        )
+        if block.tracks:
+            encode_block(block, delivery.block)
+            delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
+            cursor.unsent.clear()
+        cursor.frame, cursor.replaced = block.end, False
+        return delivery

@@ -1,0 +1,1 @@
+"""Rings, with their cache and archive. Knows no gRPC."""

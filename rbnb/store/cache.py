@@ -1,0 +1,98 @@
+"""The newest blocks of a ring, in memory."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import chain
+from typing import Protocol
+
+from rbnb.model.block import Block
+from rbnb.store.stored import Stored
+
+
+class Shelf(Protocol):
+    """Blocks of one ring, found by frame number or by a channel's time: cache or archive.
+
+    Blocks come whole, with any frames that have already expired.
+    """
+
+    def blocks(self, frame: int) -> Iterator[Block]:
+        """The block that holds this frame, and those after it."""
+
+    def pieces(self, name: str, time: int, frame: int) -> Iterator[Block]:
+        """A channel's part of each block, from the first that reaches this time and this frame."""
+
+    def piece_until(self, name: str, time: int) -> Block | None:
+        """A channel's part of the last block in which it ends at or before this time."""
+
+
+class Cache:
+    """A value. `sealed` blocks are final; those in the `tail` are small, and will be merged."""
+
+    __slots__ = ("_sealed_footprint", "first", "footprint", "sealed", "tail")
+
+    def __init__(
+        self,
+        end: int,
+        sealed: tuple[Stored, ...] = (),
+        tail: tuple[Stored, ...] = (),
+        sealed_footprint: int | None = None,
+    ) -> None:
+        self.sealed = sealed
+        self.tail = tail
+        self.first = (sealed or tail)[0].first if sealed or tail else end
+        if sealed_footprint is None:
+            sealed_footprint = sum(stored.footprint for stored in sealed)
+        self._sealed_footprint: int = sealed_footprint
+        self.footprint = sealed_footprint + sum([stored.footprint for stored in tail])
+
+    def __iter__(self) -> Iterator[Stored]:
+        return chain(self.sealed, self.tail)
+
+    def with_tail(self, tail: tuple[Stored, ...]) -> "Cache":
+        return Cache(self.first, self.sealed, tail, self._sealed_footprint)
+
+    def with_sealed(self, stored: Stored) -> "Cache":
+        """`stored` takes the place of the tail."""
+        footprint = self._sealed_footprint + stored.footprint
+        return Cache(self.first, (*self.sealed, stored), (), footprint)
+
+    def since(self, frame: int, *, keep_tail: bool) -> "Cache":
+        """Without the blocks that end at or before this frame."""
+        gone = self.sealed[: bisect_right(self.sealed, frame, key=_end)]
+        lost = () if keep_tail else self.tail[: bisect_right(self.tail, frame, key=_end)]
+        if not gone and not lost:
+            return self
+        footprint = self._sealed_footprint - sum(stored.footprint for stored in gone)
+        end = (lost or gone)[-1].end
+        return Cache(end, self.sealed[len(gone) :], self.tail[len(lost) :], footprint)
+
+    def stored_from(self, frame: int) -> Iterator[Stored]:
+        for part in (self.sealed, self.tail):
+            for place in range(bisect_right(part, frame, key=_end), len(part)):
+                yield part[place]
+
+    def blocks(self, frame: int) -> Iterator[Block]:
+        return (stored.block for stored in self.stored_from(frame))
+
+    def pieces(self, name: str, time: int, frame: int) -> Iterator[Block]:
+        blocks = self._holding(name)
+        start = bisect_left(
+            blocks, (time, frame + 1), key=lambda block: (_last_time(block, name), block.end)
+        )
+        return (block.channel(name) for block in blocks[start:])
+
+    def piece_until(self, name: str, time: int) -> Block | None:
+        blocks = self._holding(name)
+        count = bisect_right(blocks, time, key=lambda block: _last_time(block, name))
+        return blocks[count - 1].channel(name) if count else None
+
+    def _holding(self, name: str) -> list[Block]:
+        return [stored.block for stored in self if name in stored.block.places]
+
+
+def _end(stored: Stored) -> int:
+    return stored.end
+
+
+def _last_time(block: Block, name: str) -> int:
+    return block.places[name][0].timing.last

@@ -1,0 +1,93 @@
+"""The channels of one ring: their types, their metadata and how far they reach."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.timing import going_back
+from rbnb.store.stored import Reach
+
+
+class Extent(NamedTuple):
+    """The samples of a channel that are in the ring's blocks, and the last of them all."""
+
+    samples: int
+    last_time: int
+    last_frame: int
+
+
+class Dropped(NamedTuple):
+    first_time: int
+    last_time: int
+    last_frame: int
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    """A value: a change makes a new catalog, which shares every dict that it does not touch.
+
+    It counts whole blocks. The frames that have expired within the oldest block are left to `View`.
+    """
+
+    # In order of first use, and never removed: a channel's place is its number in the archive.
+    channels: Mapping[str, Channel] = field(default_factory=dict)
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    extents: Mapping[str, Extent] = field(default_factory=dict)
+    dropped: Mapping[str, Dropped] = field(default_factory=dict)
+
+    def described(self, changes: Iterable[tuple[str, Channel]]) -> "Catalog":
+        changed: dict[str, Channel] = {}
+        for name, change in changes:
+            known = changed.get(name) or self.channels.get(name)
+            channel = (known or Channel()).updated(name, change)
+            if channel != known:
+                changed[name] = channel
+        if not changed:
+            return self
+        channels = {**self.channels, **changed}
+        check_channel_count(len(channels))
+        numbers = {name: number for number, name in enumerate(channels)}
+        return replace(self, channels=channels, numbers=numbers)
+
+    def typed(self, block: Block) -> "Catalog":
+        """Fix the types of new channels, and refuse a block that contradicts a known one."""
+        return self.described(
+            (name, Channel(*column.type))
+            for track in block.tracks
+            for column in track.columns
+            for name in column.names
+            if name not in self.channels or not self.channels[name].has_type(column.type)
+        )
+
+    def extended(self, tracks: Iterable[Reach]) -> "Catalog":
+        """Count in a new block, and refuse it if it goes back in time."""
+        extents, dropped = dict(self.extents), self.dropped
+        for names, samples, first_time, last_time, last_frame in tracks:
+            for name in names:
+                held = 0
+                if extent := extents.get(name):
+                    held = extent.samples
+                    if first_time < extent.last_time:
+                        raise going_back(name, first_time, extent.last_time)
+                elif name in dropped and first_time <= dropped[name].last_time:
+                    # A cleared channel starts over: its new samples are not a window that expired.
+                    dropped = {other: span for other, span in dropped.items() if other != name}
+                extents[name] = Extent(held + samples, last_time, last_frame)
+        return Catalog(self.channels, self.numbers, extents, dropped)
+
+    def without(self, tracks: Iterable[Reach]) -> "Catalog":
+        """Count out the oldest block."""
+        extents, dropped = dict(self.extents), dict(self.dropped)
+        for names, samples, first_time, last_time, last_frame in tracks:
+            for name in names:
+                held, *last = extents[name]
+                extents[name] = Extent(held - samples, *last)
+                since = dropped[name].first_time if name in dropped else first_time
+                dropped[name] = Dropped(since, last_time, last_frame)
+        return Catalog(self.channels, self.numbers, extents, dropped)
+
+    def restarted(self) -> "Catalog":
+        """After a clear, each channel may start again at any time."""
+        return replace(self, extents={})

@@ -1,0 +1,57 @@
+"""The keys of the archive's one LMDB database. Numbers are big-endian, so keys sort by them."""
+
+import struct
+
+from rbnb.model.times import MAX_TIME, MIN_TIME
+
+VERSION = b"version"
+HEADS = b"H"
+
+_RING = struct.Struct(">cI")
+_CHANNEL = struct.Struct(">cII")
+_BLOCK = struct.Struct(">cIQ")
+_ENTRY = struct.Struct(">cIIQQ")
+
+
+def head(ring: int) -> bytes:
+    return _RING.pack(HEADS, ring)
+
+
+def extents(ring: int) -> bytes:
+    return _RING.pack(b"E", ring)
+
+
+def channels(ring: int) -> bytes:
+    return _RING.pack(b"C", ring)
+
+
+def channel(ring: int, number: int) -> bytes:
+    return _CHANNEL.pack(b"C", ring, number)
+
+
+def blocks(ring: int) -> bytes:
+    return _RING.pack(b"B", ring)
+
+
+def block(ring: int, first: int) -> bytes:
+    return _BLOCK.pack(b"B", ring, first)
+
+
+def entries(ring: int, number: int) -> bytes:
+    return _CHANNEL.pack(b"I", ring, number)
+
+
+def entry(ring: int, number: int, last_time: int, end: int) -> bytes:
+    """Both the time and the frame only grow in a channel, so one seek serves either."""
+    biased = min(max(last_time, MIN_TIME - 1), MAX_TIME + 1) + 2**63
+    return _ENTRY.pack(b"I", ring, number, biased, end)
+
+
+def prefixes(ring: int) -> list[bytes]:
+    """Every key of a ring starts with one of these."""
+    return [_RING.pack(kind, ring) for kind in (HEADS, b"E", b"C", b"B", b"I")]
+
+
+def last_number(key: bytes | memoryview) -> int:
+    """The first frame of a block's key, or the end of an entry's."""
+    return int.from_bytes(key[-8:], "big")

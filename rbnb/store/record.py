@@ -1,0 +1,193 @@
+"""The bytes of a stored block and of its index entries. docs/format.md draws them.
+
+Everything read is checked against its CRC-32 and copied: LMDB's memory dies with the transaction.
+"""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import STRING_DTYPES, SampleType
+from rbnb.model.column import Buffer, Column, column_from_bytes
+from rbnb.model.layout import Layout
+from rbnb.model.timing import Run, Segment, Timing, anchor_of
+from rbnb.store.stored import Outline, Reach, Stored
+
+_HEADER = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
+_ENTRY = struct.Struct("<QIIIIIII")  # first frame, frames; offset, size and CRC of two sections
+_U32 = struct.Struct("<I")
+
+
+class ChecksumError(Exception):
+    """The archive turns this into `Damaged`, with the name of the ring and its frames."""
+
+
+def with_checksum(payload: bytes) -> bytes:
+    return _U32.pack(zlib.crc32(payload)) + payload
+
+
+def without_checksum(value: Buffer) -> bytes:
+    return _verified(value, _U32.size, len(value) - _U32.size, int.from_bytes(value[:4], "little"))
+
+
+class Packed:
+    """A block laid out as a record."""
+
+    def __init__(self, stored: Stored) -> None:
+        block, outline = stored.block, stored.outline
+        self._stored = stored
+        self._sections: list[bytes] = []
+        tracks = []
+        for track, reach in zip(block.tracks, outline.tracks, strict=True):
+            sections = [_pack_timing(track, block.count), *map(_pack_column, track.columns)]
+            self._sections += sections
+            columns = [[column.names, *column.type] for column in track.columns]
+            tracks.append({"reach": reach[1:], "columns": columns, "sizes": [*map(len, sections)]})
+        steps = outline.arrivals.astype("<i8")
+        steps[1:] -= outline.arrivals[:-1]
+        plain = _described(
+            {"first": block.first, "count": block.count, "tracks": tracks},
+            steps.tobytes(),
+            outline.sizes.astype("<u4").tobytes(),
+        )
+        self._outline = zlib.compress(plain, 1)
+
+    def record(self) -> bytes:
+        body_crc = 0
+        for section in self._sections:
+            body_crc = zlib.crc32(section, body_crc)
+        header = _HEADER.pack(len(self._outline), zlib.crc32(self._outline), body_crc)
+        return b"".join([header, self._outline, *self._sections])
+
+    def entries(self) -> Iterator[tuple[str, int, bytes]]:
+        """For each channel its name, its last time, and where its sections lie in the record."""
+        block, sections = self._stored.block, iter(self._sections)
+        offset = _HEADER.size + len(self._outline)
+        for track in block.tracks:
+            section, last_time = next(sections), track.timing.last
+            timing = (block.first, block.count, offset, len(section), zlib.crc32(section))
+            offset += len(section)
+            for column in track.columns:
+                values = memoryview(next(sections))
+                size = len(values) // len(column.names)
+                for row, name in enumerate(column.names):
+                    crc = zlib.crc32(values[row * size : (row + 1) * size])
+                    yield name, last_time, with_checksum(_ENTRY.pack(*timing, offset, size, crc))
+                    offset += size
+
+
+def unpack_outline(record: Buffer) -> Outline:
+    return _unpack_head(record)[0]
+
+
+def unpack_stored(record: Buffer) -> Stored:
+    outline, tracks = _unpack_head(record)
+    outline_size, _, body_crc = _HEADER.unpack_from(record)
+    offset = _HEADER.size + outline_size
+    if zlib.crc32(record[offset:]) != body_crc:
+        raise ChecksumError
+    count, unpacked = outline.end - outline.first, []
+    for track in tracks:
+        sections = []
+        for size in track["sizes"]:
+            sections.append(bytes(record[offset : offset + size]))
+            offset += size
+        layout, timing = _unpack_timing(sections[0], count)
+        columns = (
+            _unpack_column(tuple(names), SampleType(dtype, tuple(shape)), timing.count, section)
+            for (names, dtype, shape), section in zip(track["columns"], sections[1:], strict=True)
+        )
+        unpacked.append(Track(layout, timing, tuple(columns)))
+    return Stored(Block(outline.first, count, unpacked), outline.arrivals)
+
+
+class Entry:
+    """Where one channel lies in a record, so that it is read without the others."""
+
+    def __init__(self, value: Buffer) -> None:
+        self.first, self.count, *self._places = _ENTRY.unpack(without_checksum(value))
+
+    def piece(self, record: Buffer, name: str, kind: SampleType) -> Block:
+        layout, timing = _unpack_timing(_verified(record, *self._places[:3]), self.count)
+        column = _unpack_column((name,), kind, timing.count, _verified(record, *self._places[3:]))
+        return Block(self.first, self.count, [Track(layout, timing, (column,))])
+
+
+def _verified(record: Buffer, offset: int, size: int, crc: int) -> bytes:
+    section = bytes(record[offset : offset + size])
+    if len(section) != size or zlib.crc32(section) != crc:
+        raise ChecksumError
+    return section
+
+
+def _described(description: dict[str, Any], *arrays: bytes) -> bytes:
+    text = json.dumps(description, separators=(",", ":")).encode()
+    text += b" " * (-(_U32.size + len(text)) % 8)  # so that the first array is aligned
+    return b"".join([_U32.pack(len(text)), text, *arrays])
+
+
+def _description(section: bytes) -> tuple[dict[str, Any], memoryview]:
+    end = _U32.size + _U32.unpack_from(section)[0]
+    return json.loads(section[_U32.size : end]), memoryview(section)[end:]
+
+
+def _unpack_head(record: Buffer) -> tuple[Outline, list[dict[str, Any]]]:
+    if len(record) < _HEADER.size:
+        raise ChecksumError
+    size, crc, _ = _HEADER.unpack_from(record)
+    head, arrays = _description(zlib.decompress(_verified(record, _HEADER.size, size, crc)))
+    split = 8 * head["count"]
+    arrivals = np.cumsum(np.frombuffer(arrays[:split], "<i8"))
+    sizes = np.frombuffer(arrays[split:], "<u4").astype(np.int64)
+    tracks = [
+        Reach(tuple(name for names, _, _ in track["columns"] for name in names), *track["reach"])
+        for track in head["tracks"]
+    ]
+    return Outline(head["first"], arrivals, sizes, tracks), head["tracks"]
+
+
+def _pack_timing(track: Track, frame_count: int) -> bytes:
+    frames, each, counts = track.layout.to_bytes(frame_count)
+    segments: list[object] = []
+    times = []
+    for segment in track.timing.segments:
+        if isinstance(segment, Run):
+            rate = segment.rate.as_integer_ratio()
+            segments.append([anchor_of(segment), *rate, segment.first, segment.count])
+        else:
+            segments.append(len(segment))
+            times.append(segment.astype("<i8", copy=False).tobytes())
+    description = {"segments": segments, "frames": len(frames) // 4, "each": each}
+    return _described(description, *times, frames, counts)
+
+
+def _unpack_timing(section: bytes, frame_count: int) -> tuple[Layout, Timing]:
+    description, rest = _description(section)
+    segments: list[Segment] = []
+    for segment in description["segments"]:
+        if isinstance(segment, int):
+            segments.append(np.frombuffer(rest, "<i8", segment))
+            rest = rest[8 * segment :]
+        else:
+            anchor, numerator, denominator, first, count = segment
+            segments.append(Run(anchor, Fraction(numerator, denominator), first, count))
+    split = 4 * description["frames"]
+    layout = Layout.from_bytes(frame_count, rest[:split], description["each"], rest[split:])
+    return layout, Timing(segments)
+
+
+def _pack_column(column: Column) -> bytes:
+    data, lengths = column.to_bytes()
+    return lengths + data
+
+
+def _unpack_column(names: tuple[str, ...], kind: SampleType, count: int, section: bytes) -> Column:
+    split = 4 * count if kind.dtype in STRING_DTYPES else 0
+    view = memoryview(section)
+    return column_from_bytes(names, kind, count, view[split:], view[:split])

@@ -1,0 +1,205 @@
+"""A source's newest frames, and every way in which they change.
+
+- A `Ring` is a value. A change returns a new one and tells the `Disk` what to write, so readers
+  need no lock, and a commit that fails leaves nothing to undo.
+- Frame numbers only grow: `floor <= first <= end`. The ring holds exactly `first` up to `end`.
+  Blocks go only when all their frames have expired, so the oldest one starts at `floor`.
+- Every block of an archived ring is on disk. The newest are also in the cache; the tail always is.
+"""
+
+import logging
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.limits import UNLIMITED, Limits, format_size
+from rbnb.store.cache import Cache
+from rbnb.store.catalog import Catalog
+from rbnb.store.stored import MILLISECOND, Outline, Stored, reaches
+
+log = logging.getLogger("rbnb.store")
+
+# The tail is merged into one final block at this size. A wide source gets more, since each channel
+# of a sealed block costs an index entry.
+SEAL_BYTES = 256 << 10
+SEAL_BYTES_PER_CHANNEL = 8 << 10
+MAX_SEAL_BYTES = 8 << 20
+MAX_TAIL_BLOCKS = 32
+
+
+class Disk(Protocol):
+    """The open transaction of the archive."""
+
+    def put_block(self, ring: "Ring", stored: Stored, *, sealed: bool) -> None: ...
+    def delete_block(self, ring: "Ring", first: int) -> None: ...
+    def delete_index(self, ring: "Ring", outline: Outline) -> None: ...
+    def outline(self, ring: "Ring", first: int) -> Outline: ...
+    def stored_from(self, ring: "Ring", first: int) -> Iterator[Stored]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Ring:
+    name: str
+    number: int  # its prefix in the archive's keys
+    limits: Limits
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    floor: int = 0
+    first: int = 0
+    end: int = 0
+    sample_bytes: int = 0
+    arrival: int = 0  # of the newest frame, in milliseconds
+    writer: bytes = b""  # opaque, and committed with the frames
+    catalog: Catalog = field(default_factory=Catalog)
+    cache: Cache = field(default_factory=lambda: Cache(0))
+    oldest: Outline | None = None  # the last one read from disk, since each append needs it again
+
+    @property
+    def archived(self) -> bool:
+        return self.limits.archive > 0
+
+    @property
+    def tail_first(self) -> int:
+        return self.cache.tail[0].first if self.cache.tail else self.end
+
+    def appended(
+        self,
+        block: Block | None,
+        channels: Iterable[tuple[str, Channel]],
+        writer: bytes,
+        now: int,
+        disk: Disk,
+    ) -> "Ring":
+        """Every refusal comes before the first write to the disk."""
+        catalog = self.catalog.described(channels)
+        if block is None:
+            return replace(self, catalog=catalog, writer=writer)
+        block = block.renumbered(self.end)
+        ring = replace(
+            self,
+            catalog=catalog.typed(block).extended(reaches(block)),
+            end=block.end,
+            sample_bytes=self.sample_bytes + block.sample_bytes,
+            arrival=max(self.arrival, now // MILLISECOND),
+            writer=writer,
+        )
+        stored = Stored(block, np.full(block.count, ring.arrival, np.int64))
+        return ring._shelved(stored, disk)._trimmed(disk)
+
+    def resized(self, limits: Limits, disk: Disk) -> "Ring":
+        if self.archived and not limits.archive:
+            # Trim first, so that only what stays is loaded. The store erases the rest.
+            ring = self.resized(replace(limits, archive=limits.cache), disk)
+            sealed = tuple(disk.stored_from(ring, ring.floor))
+            return replace(ring, limits=limits, cache=Cache(ring.end, sealed))
+        ring = replace(self, limits=limits)
+        if limits.archive and not self.archived:
+            for stored in ring.cache:
+                disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
+        return ring._trimmed(disk)
+
+    def cleared(self, disk: Disk) -> "Ring":
+        ring = self
+        while ring.floor < ring.end:
+            ring = ring._without(ring._oldest_outline(disk), disk)
+        return replace(ring, first=ring.end, sample_bytes=0, catalog=ring.catalog.restarted())
+
+    def evicted(self, disk: Disk) -> "Ring":
+        """Give memory back: the cached blocks or, if there are none, the tail."""
+        cache = self.cache
+        if cache.tail and not cache.sealed:
+            cache = cache.with_sealed(self._rewritten(cache.tail, None, disk, sealed=True))
+        return replace(self, cache=cache.since(self.end, keep_tail=True))
+
+    def _shelved(self, stored: Stored, disk: Disk) -> "Ring":
+        """Add a block, merging small ones so that slow data ends up packed like bulk data."""
+        cache, tail = self.cache, self.cache.tail
+        wide = min(SEAL_BYTES_PER_CHANNEL * len(self.catalog.channels), MAX_SEAL_BYTES)
+        seal_bytes = max(SEAL_BYTES, wide)
+        if tail and stored.nbytes >= seal_bytes:  # not worth copying
+            cache, tail = cache.with_sealed(self._rewritten(tail, None, disk, sealed=True)), ()
+        if stored.nbytes + sum([each.nbytes for each in tail]) >= seal_bytes:
+            cache = cache.with_sealed(self._rewritten(tail, stored, disk, sealed=True))
+        else:
+            keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
+            merged = self._rewritten(tail[keep:], stored, disk, sealed=False)
+            cache = cache.with_tail((*tail[:keep], merged))
+        return replace(self, cache=cache)
+
+    def _rewritten(
+        self, old: Sequence[Stored], new: Stored | None, disk: Disk, *, sealed: bool
+    ) -> Stored:
+        merged = Stored.merge([*old, new] if new else old)
+        if self.archived:
+            for stored in old[1:]:
+                disk.delete_block(self, stored.first)
+            disk.put_block(self, merged, sealed=sealed)
+        return merged
+
+    def _trimmed(self, disk: Disk) -> "Ring":
+        ring, limits = self, self.limits
+        while ring.first < ring.end:
+            by_count = ring.end - limits.frames
+            excess = ring.sample_bytes - limits.max_bytes
+            if by_count <= ring.first and excess <= 0 and limits.max_age == UNLIMITED:
+                break
+            oldest = ring._oldest_outline(disk)
+            by_size = oldest.end_that_frees(ring.first, excess) if excess > 0 else 0
+            by_age = oldest.first_since(ring.arrival - limits.max_age // MILLISECOND)
+            first = min(max(ring.first, by_count, by_size, by_age), oldest.end, ring.end - 1)
+            if first > ring.first == 0:
+                ring._warn_of_defaults(archive=by_count > 0, max_bytes=excess > 0)
+            sample_bytes = ring.sample_bytes - oldest.bytes_between(ring.first, first)
+            memo = oldest if oldest.first < ring.cache.first else None
+            ring = replace(ring, first=first, sample_bytes=sample_bytes, oldest=memo)
+            if first < oldest.end:
+                break
+            ring = ring._without(oldest, disk)
+        cache = ring.cache.since(ring.end - limits.cache, keep_tail=True)
+        return ring if cache is ring.cache else replace(ring, cache=cache)
+
+    def _oldest_outline(self, disk: Disk) -> Outline:
+        if self.floor >= self.cache.first:
+            return next(iter(self.cache)).outline
+        return self.oldest or disk.outline(self, self.floor)
+
+    def _without(self, oldest: Outline, disk: Disk) -> "Ring":
+        if self.archived:
+            disk.delete_block(self, oldest.first)
+            if oldest.first < self.tail_first:
+                disk.delete_index(self, oldest)
+        return replace(
+            self,
+            floor=oldest.end,
+            catalog=self.catalog.without(oldest.tracks),
+            cache=self.cache.since(oldest.end, keep_tail=False),
+            oldest=None,
+        )
+
+    def _warn_of_defaults(self, **reached: bool) -> None:
+        shown = {
+            "archive": f"{self.limits.archive:,} frames",
+            "max_bytes": format_size(self.limits.max_bytes),
+        }
+        for name in self.limits.defaults:
+            if reached[name]:
+                log.warning(
+                    "ring %r has reached its default limit of %s, and now drops its oldest frames;"
+                    " `rbnb ring resize` raises the limit",
+                    self.name,
+                    shown[name],
+                )
+
+
+def _start_of_merge(tail: Sequence[Stored]) -> int:
+    """A block joins only what at least doubles it, so each frame is copied few times."""
+    start = len(tail) - max(MAX_TAIL_BLOCKS // 4, 1)
+    size = sum(stored.nbytes for stored in tail[start:])
+    while start > 0 and tail[start - 1].nbytes <= size:
+        start -= 1
+        size += tail[start].nbytes
+    return start

@@ -1,0 +1,1 @@
+"""The generated stubs, and the one place where the model and the proto meet."""

@@ -1,0 +1,133 @@
+"""Channels, limits, windows and listings, to and from the proto."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from rbnb.model.channel import MAX_METADATA_BYTES, Channel
+from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.info import ChannelInfo, SourceInfo
+from rbnb.model.limits import UNLIMITED, Limits, Wish
+from rbnb.model.times import SECOND, as_datetime64
+from rbnb.model.timing import plain_rate
+from rbnb.model.window import REFERENCES, Window
+from rbnb.wire import rbnb_pb2 as pb
+
+
+def encode_channel(name: str, channel: Channel) -> pb.Channel:
+    return pb.Channel(
+        name=name,
+        dtype=channel.dtype,
+        shape=None if channel.shape is None else pb.Shape(sizes=channel.shape),
+        unit=channel.unit,
+        description=channel.description,
+        mime=channel.mime,
+        attributes_json=json.dumps(channel.attributes) if channel.attributes else "",
+    )
+
+
+def decode_channel(message: pb.Channel) -> Channel:
+    text = message.attributes_json
+    try:
+        # Escapes can make JSON six times as long as what it says.
+        attributes = json.loads(text or "{}") if len(text) <= 6 * MAX_METADATA_BYTES else None
+    except (ValueError, RecursionError):
+        attributes = None
+    if not isinstance(attributes, dict):
+        raise InvalidFrame(
+            f"channel {message.name!r}: its attributes are not a JSON object"
+            f" of at most {MAX_METADATA_BYTES:,} bytes"
+        )
+    return Channel(
+        _optional(message, "dtype"),
+        tuple(message.shape.sizes) if message.HasField("shape") else None,
+        _optional(message, "unit"),
+        _optional(message, "description"),
+        _optional(message, "mime"),
+        attributes,
+    )
+
+
+def encode_limits(limits: Limits | Wish) -> pb.Limits:
+    return pb.Limits(
+        cache=limits.cache,
+        archive=limits.archive,
+        max_bytes=limits.max_bytes,
+        max_age=limits.max_age,
+    )
+
+
+def decode_wish(message: pb.Limits) -> Wish:
+    wish = Wish(**{field.name: value for field, value in message.ListFields()})
+    Limits.new(wish)  # refuses what no ring could have
+    return wish
+
+
+def encode_window(window: Window, patterns: list[str], wait: int) -> pb.WindowRequest:
+    return pb.WindowRequest(
+        patterns=patterns,
+        reference=f"REFERENCE_{window.reference.upper()}",
+        start=window.start,
+        duration=window.duration,
+        offset=window.offset,
+        end=window.end,
+        wait=wait,
+    )
+
+
+def decode_window(message: pb.WindowRequest) -> Window:
+    if not 0 <= message.reference < len(REFERENCES):
+        raise InvalidArgument(f"reference {message.reference} is unknown")
+    return Window(
+        REFERENCES[message.reference],
+        _optional(message, "start"),
+        message.duration,
+        message.offset,
+        _optional(message, "end"),
+    )
+
+
+def decode_source_info(message: pb.SourceInfo) -> SourceInfo:
+    limits = message.limits
+    return SourceInfo(
+        name=message.name,
+        ring_id=message.ring_id,
+        frames=range(message.first_frame, message.next_frame),
+        bytes=message.sample_bytes,
+        channels=message.channel_count,
+        oldest=_optional_time(message, "oldest"),
+        newest=_optional_time(message, "newest"),
+        cache=limits.cache,
+        archive="all" if limits.archive == UNLIMITED else limits.archive,
+        max_bytes=None if limits.max_bytes == UNLIMITED else limits.max_bytes,
+        max_age=None if limits.max_age == UNLIMITED else limits.max_age / SECOND,
+        writer=message.writer or None,
+        sinks=message.sink_count,
+    )
+
+
+def decode_channel_info(message: pb.ChannelInfo) -> ChannelInfo:
+    channel = decode_channel(message.channel)
+    return ChannelInfo(
+        name=message.channel.name,
+        dtype=channel.dtype,
+        shape=channel.shape,
+        unit=channel.unit,
+        description=channel.description,
+        mime=channel.mime,
+        attributes=channel.attributes,
+        samples=message.sample_count,
+        oldest=_optional_time(message, "oldest"),
+        newest=_optional_time(message, "newest"),
+        rate=plain_rate(message.rate) if message.HasField("rate") else None,
+    )
+
+
+def _optional(message: Any, field: str) -> Any:
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def _optional_time(message: Any, field: str) -> np.datetime64 | None:
+    time = _optional(message, field)
+    return None if time is None else as_datetime64(time)

@@ -1,0 +1,405 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REFERENCE_NEWEST: _ClassVar[Reference]
+    REFERENCE_ABSOLUTE: _ClassVar[Reference]
+    REFERENCE_OLDEST: _ClassVar[Reference]
+    REFERENCE_ALIGNED: _ClassVar[Reference]
+    REFERENCE_AFTER: _ClassVar[Reference]
+    REFERENCE_MODIFIED: _ClassVar[Reference]
+    REFERENCE_NEXT: _ClassVar[Reference]
+    REFERENCE_PREVIOUS: _ClassVar[Reference]
+REFERENCE_NEWEST: Reference
+REFERENCE_ABSOLUTE: Reference
+REFERENCE_OLDEST: Reference
+REFERENCE_ALIGNED: Reference
+REFERENCE_AFTER: Reference
+REFERENCE_MODIFIED: Reference
+REFERENCE_NEXT: Reference
+REFERENCE_PREVIOUS: Reference
+
+class Block(_message.Message):
+    __slots__ = ("frame_count", "tracks")
+    FRAME_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TRACKS_FIELD_NUMBER: _ClassVar[int]
+    frame_count: int
+    tracks: _containers.RepeatedCompositeFieldContainer[Track]
+    def __init__(self, frame_count: _Optional[int] = ..., tracks: _Optional[_Iterable[_Union[Track, _Mapping]]] = ...) -> None: ...
+
+class Track(_message.Message):
+    __slots__ = ("frames", "samples_per_frame", "sample_counts", "timing", "columns")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_PER_FRAME_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    TIMING_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    frames: bytes
+    samples_per_frame: int
+    sample_counts: bytes
+    timing: _containers.RepeatedCompositeFieldContainer[Segment]
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    def __init__(self, frames: _Optional[bytes] = ..., samples_per_frame: _Optional[int] = ..., sample_counts: _Optional[bytes] = ..., timing: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+
+class Segment(_message.Message):
+    __slots__ = ("times", "run")
+    TIMES_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    times: bytes
+    run: Run
+    def __init__(self, times: _Optional[bytes] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("anchor", "rate_numerator", "rate_denominator", "first", "count")
+    ANCHOR_FIELD_NUMBER: _ClassVar[int]
+    RATE_NUMERATOR_FIELD_NUMBER: _ClassVar[int]
+    RATE_DENOMINATOR_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    anchor: int
+    rate_numerator: int
+    rate_denominator: int
+    first: int
+    count: int
+    def __init__(self, anchor: _Optional[int] = ..., rate_numerator: _Optional[int] = ..., rate_denominator: _Optional[int] = ..., first: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("channels", "dtype", "shape", "data", "lengths")
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    channels: _containers.RepeatedScalarFieldContainer[str]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    lengths: bytes
+    def __init__(self, channels: _Optional[_Iterable[str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lengths: _Optional[bytes] = ...) -> None: ...
+
+class Channel(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "unit", "description", "mime", "attributes_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    MIME_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: Shape
+    unit: str
+    description: str
+    mime: str
+    attributes_json: str
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., unit: _Optional[str] = ..., description: _Optional[str] = ..., mime: _Optional[str] = ..., attributes_json: _Optional[str] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("sizes",)
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("cache", "archive", "max_bytes", "max_age")
+    CACHE_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_AGE_FIELD_NUMBER: _ClassVar[int]
+    cache: int
+    archive: int
+    max_bytes: int
+    max_age: int
+    def __init__(self, cache: _Optional[int] = ..., archive: _Optional[int] = ..., max_bytes: _Optional[int] = ..., max_age: _Optional[int] = ...) -> None: ...
+
+class WriteRequest(_message.Message):
+    __slots__ = ("open", "append", "close")
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    APPEND_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
+    open: Open
+    append: Append
+    close: Close
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ...) -> None: ...
+
+class Open(_message.Message):
+    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    TAKEOVER_FIELD_NUMBER: _ClassVar[int]
+    RING_ID_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    session: str
+    limits: Limits
+    takeover: bool
+    ring_id: str
+    wait: int
+    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ...) -> None: ...
+
+class Append(_message.Message):
+    __slots__ = ("sequence", "block", "channels", "allow_future")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_FUTURE_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    block: Block
+    channels: _containers.RepeatedCompositeFieldContainer[Channel]
+    allow_future: bool
+    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ...) -> None: ...
+
+class Close(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class WriteReply(_message.Message):
+    __slots__ = ("opened", "ack")
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    opened: Opened
+    ack: Ack
+    def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
+
+class Opened(_message.Message):
+    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings")
+    class LastTimesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    RING_ID_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    LAST_TIMES_FIELD_NUMBER: _ClassVar[int]
+    SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    ring_id: str
+    limits: Limits
+    channels: _containers.RepeatedCompositeFieldContainer[Channel]
+    last_times: _containers.ScalarMap[str, int]
+    server_time: int
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Ack(_message.Message):
+    __slots__ = ("sequence",)
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    def __init__(self, sequence: _Optional[int] = ...) -> None: ...
+
+class Cursor(_message.Message):
+    __slots__ = ("source", "ring_id", "next_frame")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    RING_ID_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FRAME_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    ring_id: str
+    next_frame: int
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., next_frame: _Optional[int] = ...) -> None: ...
+
+class Position(_message.Message):
+    __slots__ = ("cursors",)
+    CURSORS_FIELD_NUMBER: _ClassVar[int]
+    cursors: _containers.RepeatedCompositeFieldContainer[Cursor]
+    def __init__(self, cursors: _Optional[_Iterable[_Union[Cursor, _Mapping]]] = ...) -> None: ...
+
+class SubscribeRequest(_message.Message):
+    __slots__ = ("patterns", "oldest", "time", "last", "after")
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    oldest: bool
+    time: int
+    last: int
+    after: Position
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., oldest: bool = ..., time: _Optional[int] = ..., last: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+
+class MonitorRequest(_message.Message):
+    __slots__ = ("start", "credit")
+    START_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    start: MonitorStart
+    credit: Credit
+    def __init__(self, start: _Optional[_Union[MonitorStart, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+
+class MonitorStart(_message.Message):
+    __slots__ = ("patterns", "max_lag", "after")
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    MAX_LAG_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    max_lag: int
+    after: Position
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., max_lag: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+
+class Credit(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StreamReply(_message.Message):
+    __slots__ = ("started", "truncated", "deliveries", "held")
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    DELIVERIES_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    started: Position
+    truncated: _containers.RepeatedScalarFieldContainer[str]
+    deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
+    held: int
+    def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ...) -> None: ...
+
+class Delivery(_message.Message):
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    RING_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FRAME_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    RING_CHANGED_FIELD_NUMBER: _ClassVar[int]
+    WAITED_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    ring_id: str
+    first_frame: int
+    next_frame: int
+    block: Block
+    channels: _containers.RepeatedCompositeFieldContainer[Channel]
+    lost: int
+    ring_changed: bool
+    waited: int
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ...) -> None: ...
+
+class WindowRequest(_message.Message):
+    __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait")
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    reference: Reference
+    start: int
+    duration: int
+    offset: int
+    end: int
+    wait: int
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., reference: _Optional[_Union[Reference, str]] = ..., start: _Optional[int] = ..., duration: _Optional[int] = ..., offset: _Optional[int] = ..., end: _Optional[int] = ..., wait: _Optional[int] = ...) -> None: ...
+
+class WindowReply(_message.Message):
+    __slots__ = ("channels", "pieces", "continues")
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    CONTINUES_FIELD_NUMBER: _ClassVar[int]
+    channels: _containers.RepeatedCompositeFieldContainer[WindowChannel]
+    pieces: _containers.RepeatedCompositeFieldContainer[Piece]
+    continues: bool
+    def __init__(self, channels: _Optional[_Iterable[_Union[WindowChannel, _Mapping]]] = ..., pieces: _Optional[_Iterable[_Union[Piece, _Mapping]]] = ..., continues: bool = ...) -> None: ...
+
+class WindowChannel(_message.Message):
+    __slots__ = ("channel", "truncated")
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    channel: Channel
+    truncated: bool
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., truncated: bool = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("timing", "column")
+    TIMING_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    timing: _containers.RepeatedCompositeFieldContainer[Segment]
+    column: Column
+    def __init__(self, timing: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., column: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
+
+class ListSourcesRequest(_message.Message):
+    __slots__ = ("patterns",)
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SourceInfo(_message.Message):
+    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RING_ID_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FRAME_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_COUNT_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    SINK_COUNT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    ring_id: str
+    limits: Limits
+    first_frame: int
+    next_frame: int
+    sample_bytes: int
+    channel_count: int
+    oldest: int
+    newest: int
+    writer: str
+    sink_count: int
+    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ...) -> None: ...
+
+class ListChannelsRequest(_message.Message):
+    __slots__ = ("patterns",)
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ChannelInfo(_message.Message):
+    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate")
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
+    RATE_FIELD_NUMBER: _ClassVar[int]
+    channel: Channel
+    sample_count: int
+    oldest: int
+    newest: int
+    rate: float
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ...) -> None: ...
+
+class ResizeRingRequest(_message.Message):
+    __slots__ = ("source", "limits")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    limits: Limits
+    def __init__(self, source: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+
+class ClearRingRequest(_message.Message):
+    __slots__ = ("source",)
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    def __init__(self, source: _Optional[str] = ...) -> None: ...
+
+class DeleteRingRequest(_message.Message):
+    __slots__ = ("source",)
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    def __init__(self, source: _Optional[str] = ...) -> None: ...
+
+class DeleteRingReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

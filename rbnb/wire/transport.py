@@ -1,0 +1,72 @@
+"""What both ends of a gRPC link agree on: its options, and which status is which error."""
+
+import grpc
+
+from rbnb.model import errors
+
+# The largest frame, with room for its names and metadata.
+MAX_MESSAGE_BYTES = 80 << 20
+
+# A writer's claim on its ring lasts this long after its last message.
+LEASE_SECONDS = 10.0
+
+# Pings find a dead link. The wait for an answer is long, since on a thin link a ping queues behind
+# the data.
+_SHARED = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS = [
+    *_SHARED,
+    ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+]
+CLIENT_OPTIONS = [
+    *_SHARED,
+    ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback
+    ("grpc.enable_retries", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    # A new client must not inherit another's backoff, and fail against a server that is up.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+_ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidArgument,
+    grpc.StatusCode.NOT_FOUND: errors.NotFound,
+    grpc.StatusCode.ALREADY_EXISTS: errors.SourceBusy,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: errors.StorageFull,
+    grpc.StatusCode.OUT_OF_RANGE: errors.Overrun,
+    grpc.StatusCode.DATA_LOSS: errors.Damaged,
+    grpc.StatusCode.PERMISSION_DENIED: errors.Denied,
+    grpc.StatusCode.UNAUTHENTICATED: errors.Denied,
+    grpc.StatusCode.UNAVAILABLE: errors.Unavailable,
+    grpc.StatusCode.ABORTED: errors.Error,
+}
+
+# A status travels in a header, where gRPC allows 8 KiB and a character can take twelve bytes.
+_MAX_STATUS_TEXT = 600
+
+
+def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str]:
+    code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
+    return code, str(error)[:_MAX_STATUS_TEXT]
+
+
+def to_error(failure: grpc.RpcError, address: str) -> errors.Error:
+    code, text = failure.code(), failure.details() or ""
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return errors.Timeout(f"the rbnb server at {address} did not answer in time")
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return errors.Unavailable(f"the server at {address} does not speak the protocol rbnb.v1")
+    # gRPC reports a broken link under several codes, and in words that help no user.
+    kind = _ERRORS.get(code, errors.Unavailable)
+    if kind is errors.Unavailable:
+        return kind(
+            f"no rbnb server answers at {address}: start one with `rbnb serve`,"
+            " or name another with --server, server= or $RBNB_SERVER"
+        )
+    return kind(text)

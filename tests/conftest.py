@@ -1,0 +1,81 @@
+import socket
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rbnb
+from rbnb.store import ring
+from rbnb.wire import transport
+
+_QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)
+# pytest --hypothesis-profile=thorough --timeout=0 explores new cases for longer.
+settings.register_profile("thorough", max_examples=2000, **_QUIET)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def nowhere():
+    """A loopback address that refuses connections, and that nothing else can take."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(autouse=True)
+def no_default_server(nowhere, monkeypatch):
+    """A test that forgets `server=` must not reach a developer's own."""
+    monkeypatch.setenv("RBNB_SERVER", nowhere)
+
+
+class Restartable:
+    """An embedded server that comes back with the same folder and address."""
+
+    def __init__(self, data, **options):
+        self.data = data
+        self._options = options
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        self._server = rbnb.Server(self.data, listen=self.address, **self._options)
+        self.address = self._server.address
+
+    def stop(self):
+        self._server.close()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = Restartable(tmp_path / "data")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def sink(server):
+    with rbnb.Sink(server) as sink:
+        yield sink
+
+
+@pytest.fixture
+def source(server):
+    with rbnb.Source("lab", server) as source:
+        yield source
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Merge and seal after a few frames, so that short tests cross block boundaries."""
+    monkeypatch.setattr(ring, "SEAL_BYTES", 200)
+    monkeypatch.setattr(ring, "SEAL_BYTES_PER_CHANNEL", 0)
+    monkeypatch.setattr(ring, "MAX_TAIL_BLOCKS", 3)
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr(transport, "LEASE_SECONDS", 1.0)

@@ -1,0 +1,70 @@
+"""Real rbnb processes on loopback, and waiting for what they do."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+
+RBNB = [sys.executable, "-m", "rbnb"]
+
+
+def until(condition, timeout=30):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not true after {timeout} s"
+        time.sleep(0.005)
+    return result
+
+
+def environment(address):
+    """Children always get an address, so that none falls back on the default port."""
+    return {**os.environ, "RBNB_SERVER": address, "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def run(command, address, **options):
+    return subprocess.run(
+        [str(part) for part in command],
+        env=environment(address),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=90,
+        **{"input": ""} | options,
+    )
+
+
+class ServerProcess:
+    """`rbnb serve` or `rbnb demo` on a free port, which it keeps when it is started again."""
+
+    def __init__(self, data, *arguments, command="serve"):
+        self._command = [*RBNB, command, "--data", str(data), *arguments]
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(
+            [*self._command, "--listen", self.address],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+        found = re.search(r"127\.0\.0\.1:\d+", self.process.stdout.readline())
+        assert found, self.kill()
+        self.address = found[0]
+
+    def stop(self):
+        """End it as a service manager would, and return what it wrote to stderr."""
+        self.process.terminate()
+        return self.process.communicate(timeout=30)[1]
+
+    def kill(self):
+        self.process.kill()
+        return self.process.communicate()[1]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        if self.process.returncode is None:
+            self.kill()
