@@ -6,6 +6,7 @@ A frame is checked whole before any state changes, so one that is refused change
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from operator import call
 from time import time_ns
 from typing import Any
 
@@ -85,22 +86,24 @@ class Framer:
 
     def row(self, data: dict[Any, Any], time: Any, allow_future: bool) -> Queued | None:
         """The short path: one sample of each channel, in a form that has been seen before."""
-        keys, values = tuple(data), tuple(data.values())
-        types = tuple(map(type, values))
+        keys, values = [*data], [*data.values()]
+        types = [*map(type, values)]
         form = self._form
         if form is None or form.keys != keys or form.types != types:
-            form = self._forms.get((keys, types))
+            form = self._forms.get((*keys, *types))
             if form is None:
                 return self._first_row(data, time, allow_future, types)
             last = self._last_time(form)
         else:
             last = self._form_time
-        size = form.fixed_bytes
+        size, strings = form.size, None
         if form.converters:
-            values = tuple([to(value) for to, value in zip(form.converters, values, strict=True)])
+            values = [*map(call, form.converters, values)]
         if form.strings:
-            size += sum([len(values[place]) for place in form.strings])
-            check_frame_size(size)
+            strings = [values[place] for place in form.strings]
+            values = [values[place] for place in form.numbers]
+            size += (extra := sum(map(len, strings)))
+            check_frame_size(form.sample_bytes + extra)
         if time is None:
             stamp = time_ns()
             if stamp < last:
@@ -113,7 +116,7 @@ class Framer:
                 raise going_back(name, stamp, last)
             self._check_ahead(form.names[0], stamp, allow_future)
         self._form, self._form_time = form, stamp
-        return size + form.overhead, form, stamp, values
+        return size, form, form.pack(stamp, *values), strings
 
     def frame(self, puts: list[Put], allow_future: bool) -> Queued | None:
         """Any frame. None if it has no sample, as when a driver had nothing to read."""
@@ -172,10 +175,10 @@ class Framer:
         self._states.update(states)
         for name, change in changes.items():
             self._announce(name, change)
-        return (size + BLOCK_OVERHEAD * len(tracks), None, 0, block) if tracks else None
+        return (size + BLOCK_OVERHEAD * len(tracks), None, b"", block) if tracks else None
 
     def _first_row(
-        self, data: dict[Any, Any], time: Any, allow_future: bool, types: tuple[type, ...]
+        self, data: dict[Any, Any], time: Any, allow_future: bool, types: list[type]
     ) -> Queued | None:
         queued = self.frame([Put(name, value, time) for name, value in data.items()], allow_future)
         if queued is None or Series in types:
@@ -183,7 +186,7 @@ class Framer:
         if len(self._forms) >= _MAX_FORMS:
             self._forms.clear()
         channels = {name: self._states[name].channel for name in map(channel_name, data)}
-        self._forms[tuple(data), types] = Form(tuple(data), types, channels)
+        self._forms[*data, *types] = Form([*data], types, channels)
         return queued
 
     def _timing(

@@ -1,11 +1,11 @@
 """Queued frames, and their packing into a block.
 
-Most frames hold one sample of the same channels as the last. Those are queued as plain tuples,
+Most frames hold one sample of the same channels as the last. Those are queued as packed rows,
 and numpy meets them only once for a whole block. Any other frame is queued as a block of one.
 """
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,57 +17,61 @@ from rbnb.model.layout import Indices, Layout
 from rbnb.model.samples import EXACT_IN_FLOAT64, to_column
 from rbnb.model.timing import Timing
 
-# Its size in the queue, and then its form, time and values; or None, 0 and a block.
-Queued: TypeAlias = tuple[int, "Form | None", int, Any]
+# Its size in the queue, and then its form, its row and its strings; or None, b"" and a block.
+Queued: TypeAlias = tuple[int, "Form | None", bytes, Any]
 
 # What Python's objects take, so that `queue_bytes` bounds real memory.
-ROW_OVERHEAD = 160
-VALUE_OVERHEAD = 40
+ROW_OVERHEAD = 128
+STRING_OVERHEAD = 64
 BLOCK_OVERHEAD = 1024
+
+_STRUCT_CODES = dict(zip(NUMBER_DTYPES, "?bhiqBHIQefd", strict=False))  # complex has none
 
 
 class Form:
-    """Frames with one sample each of these channels, given as values of these Python types."""
+    """Frames with one sample each of these channels, given as values of these Python types.
 
-    def __init__(
-        self, keys: tuple[Any, ...], types: tuple[type, ...], channels: Mapping[str, Channel]
-    ) -> None:
+    A frame's row is its time and then its numbers, packed. Text and blobs go beside the row.
+    """
+
+    def __init__(self, keys: list[Any], types: list[type], channels: Mapping[str, Channel]) -> None:
         self.keys = keys
         self.types = types
         self.names = tuple(channels)
-        kinds = [channel.type for channel in channels.values()]
         converters = [
             _converter(name, channel, given)
             for (name, channel), given in zip(channels.items(), types, strict=True)
         ]
-        # None if every value can be queued as it is: immutable, and of its channel's type.
+        # None if every value can be packed as it is.
         self.converters = [each or _same for each in converters] if any(converters) else None
+        self._kinds = kinds = [channel.type for channel in channels.values()]
         self.strings = [place for place, kind in enumerate(kinds) if kind.dtype in STRING_DTYPES]
-        self.fixed_bytes = sum(kind.nbytes for kind in kinds if kind.dtype not in STRING_DTYPES)
-        self.overhead = ROW_OVERHEAD + VALUE_OVERHEAD * len(kinds)
-        self._columns: dict[tuple[SampleType, int], list[int]] = {}
-        for place, kind in enumerate(kinds):
-            own = place if kind.dtype in STRING_DTYPES else -1
-            self._columns.setdefault((kind, own), []).append(place)
+        self.numbers = [place for place, kind in enumerate(kinds) if kind.dtype in NUMBER_DTYPES]
+        codes, self.sample_bytes = "<q", 0
+        self._columns: dict[SampleType, dict[str, int]] = {}  # each channel's offset in the row
+        for place in self.numbers:
+            kind = kinds[place]
+            codes += _struct_code(kind) or f"{kind.nbytes}s"
+            self._columns.setdefault(kind, {})[self.names[place]] = 8 + self.sample_bytes
+            self.sample_bytes += kind.nbytes
+        self.pack = struct.Struct(codes).pack
+        self.size = ROW_OVERHEAD + self.sample_bytes + STRING_OVERHEAD * len(self.strings)
 
     def track(self, frames: Indices, queued: Sequence[Queued]) -> Track:
-        count = len(queued)
-        _, _, times, rows = zip(*queued, strict=True)
-        by_channel = list(zip(*rows, strict=True))
-        columns: list[Column] = []
-        for (kind, _), places in self._columns.items():
-            names = tuple([self.names[place] for place in places])
-            if kind.dtype in STRING_DTYPES:
-                columns.append(Strings.of(names[0], kind, by_channel[places[0]]))
-                continue
-            values = chain.from_iterable([by_channel[place] for place in places])
-            dtype = NUMBER_DTYPES[kind.dtype]
-            if kind.shape:
-                array = np.frombuffer(b"".join(values), dtype)
-            else:
-                array = np.fromiter(values, dtype, count * len(names))
-            columns.append(Numbers(names, kind, array.reshape(len(names), count, *kind.shape)))
-        timing = Timing([np.array(times, np.int64)])
+        count, rows = len(queued), b"".join([each[2] for each in queued])
+
+        def field(kind: SampleType, offset: int) -> np.ndarray:
+            dtype = np.dtype((NUMBER_DTYPES[kind.dtype], kind.shape))
+            return np.ndarray(count, dtype, rows, offset, (8 + self.sample_bytes,))
+
+        columns: list[Column] = [
+            Numbers(tuple(offsets), kind, np.array([field(kind, at) for at in offsets.values()]))
+            for kind, offsets in self._columns.items()
+        ]
+        for index, place in enumerate(self.strings):
+            samples = [each[3][index] for each in queued]
+            columns.append(Strings.of(self.names[place], self._kinds[place], samples))
+        timing = Timing([field(SampleType("int64"), 0).copy()])
         return Track(Layout(frames, range(count + 1)), timing, tuple(columns))
 
 
@@ -106,6 +110,11 @@ def pack(queued: Sequence[Queued]) -> Block:
     return merge(blocks)
 
 
+def _struct_code(kind: SampleType) -> str | None:
+    """None for a sample that is packed as its bytes."""
+    return None if kind.shape else _STRUCT_CODES.get(kind.dtype)
+
+
 def _same(value: Any) -> Any:
     return value
 
@@ -117,7 +126,7 @@ def _converter(name: str, channel: Channel, given: type) -> Callable[[Any], Any]
     def checked(value: Any) -> Any:
         column = to_column(name, value, channel, many=False)
         assert column is not None
-        if isinstance(column, Numbers) and not kind.shape:
+        if isinstance(column, Numbers) and _struct_code(kind):
             return column.array[0, 0]
         return column.to_bytes()[0]
 
@@ -129,7 +138,7 @@ def _converter(name: str, channel: Channel, given: type) -> Callable[[Any], Any]
             return lambda value: value.encode() if value.isascii() else checked(value)
         return None if (given, kind.dtype) == (bytes, "blob") else checked
     dtype = NUMBER_DTYPES[kind.dtype]
-    if kind.shape:
+    if not _struct_code(kind):
         if given is not np.ndarray or dtype.kind == "b":
             return checked
         return lambda value: (

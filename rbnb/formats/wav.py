@@ -137,5 +137,5 @@ def _widened(values: np.ndarray, subtype: str, name: str) -> np.ndarray:
     if subtype == "PCM_24":
         if values.min() < -(2**23) or values.max() >= 2**23:
             raise InvalidArgument(f"{name!r} has the attribute bits=24, but larger values")
-        return values << 8
+        return np.asarray(values << 8)
     return values
