@@ -1,0 +1,117 @@
+"""The examples in the README and in docs/ work, and their links lead somewhere."""
+
+import re
+import sys
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from google.protobuf import text_format
+
+import rbnb
+from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
+from tests.processes import run
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def examples(page, language):
+    blocks = FENCE.findall((ROOT / page).read_text("utf-8"))
+    return [code for kind, code in blocks if kind == language]
+
+
+def prose(path):
+    return FENCE.sub("", path.read_text("utf-8"))
+
+
+def links(path):
+    return re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(path))
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.+)$", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def output_of(code, server, folder):
+    result = run([sys.executable, "-c", code], server.address, cwd=folder)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout.splitlines()
+
+
+def test_the_readme_pushes_follows_and_requests(server, tmp_path):
+    push, read = examples("README.md", "python")
+    output_of(push, server, tmp_path)
+    *readings, window = output_of(read, server, tmp_path)
+    assert [line.split(" ", 1)[1] for line in readings] == ["21.5 °C", "21.6 °C", "21.8 °C"]
+    assert window == "12000 samples at 48000 Hz"
+
+
+def test_the_api_page_runs_as_one_program(server, tmp_path):
+    output_of("\n".join(examples("docs/python.md", "python")), server, tmp_path)
+    rows = (tmp_path / "event.csv").read_text().splitlines()
+    assert rows[1] == "2025-03-01T12:00:00.000000000Z,1.0,1.0,21.5"
+
+
+def test_the_api_page_has_every_public_name():
+    page = prose(ROOT / "docs/python.md")
+    assert [name for name in rbnb.__all__ if not re.search(rf"`(rbnb\.)?{name}`", page)] == []
+
+
+def test_the_protocol_example_is_what_a_server_says(server, sink):
+    opening, append, ack, request, answer = (
+        text_format.Parse(text, getattr(rbnb_pb2, text.split()[1])())
+        for text in examples("docs/protocol.md", "textproto")
+    )
+    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        stub = rbnb_pb2_grpc.RingsStub(channel)
+        for _ in ("sent", "resent"):
+            assert list(stub.Write(iter([opening, append]), timeout=30))[1:] == [ack]
+        assert list(stub.Request(request, timeout=30)) == [answer]
+    assert sink.sources("lab")[0].frames == range(2)
+    door = sink.request("lab/door")["lab/door"]
+    assert (door.values[0], door.times[0]) == ("open", np.datetime64("2025-03-01T12:00:00.004"))
+
+
+def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks):
+    expected = []
+    with rbnb.Source("lab", server, archive=15) as source:
+        for number in range(20):
+            samples = {"a": [number / 2], "b": [-number / 2]}
+            if number % 3 == 0:
+                samples |= {"note": ["é" * number], "raw": [bytes(number)]}
+            samples["mic"] = np.full((1 + number % 4, 2), number, "int16")
+            frame = rbnb.ChannelMap()
+            for name, values in samples.items():
+                timing = {"time": number, "rate": 7} if name == "mic" else {"times": [number]}
+                frame.put(name, values, **timing)
+                expected += [
+                    (f"lab/{name}", number, number * 10**9 + index * 10**9 // 7, value)
+                    for index, value in enumerate(np.array(values, object).tolist())
+                ]
+            source.flush(frame)
+            source.sync()
+    server.stop()
+
+    (code,) = examples("docs/format.md", "python")
+    reader = {}
+    exec(code, reader)
+    held = [sample for sample in expected if sample[1] >= 5]
+    assert sorted(reader["read_archive"](server.data)) == sorted(held)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    for link in links(page):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_every_page_and_client():
+    linked = {ROOT / link for link in links(ROOT / "README.md")}
+    assert {*PAGES[1:], *(ROOT / "clients").glob("*.py")} <= linked
