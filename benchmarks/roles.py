@@ -1,5 +1,8 @@
 """The source and the sink of a benchmark. Each runs in its own process, and obeys a pipe."""
 
+import math
+import time
+
 import numpy as np
 
 import rbnb
@@ -21,7 +24,7 @@ def arrays(source, first, count):
 
 
 def write(address, pipe, form):
-    with rbnb.Source("bench", address) as source:
+    with rbnb.Source("bench", address, archive="all") as source:
         pipe.send("ready")
         while task := pipe.recv():
             form(source, *task)
@@ -44,3 +47,33 @@ def read(address, pipe):
                     assert np.array_equal(numbers, np.arange(seen, seen + count))
                 seen += count
             pipe.send(seen)
+
+
+def bulk(source, first, count):
+    """64 KiB in each frame."""
+    sample = np.zeros(8192)
+    for number in range(first, first + count):
+        sample[0] = number
+        source.flush({"c0": sample})
+
+
+def paced(source, first, count):
+    """A fast channel at 200 Hz, and a rare one in every 300th frame."""
+    start = time.monotonic()
+    for number in range(first, first + count):
+        time.sleep(max(start + (number - first) / 200 - time.monotonic(), 0))
+        source.flush({"fast": number} | ({"rare": number} if number % 300 == 0 else {}))
+
+
+def read_slowly(address, pipe):
+    """Reads 20 frames a second until it is told how many there are, and then all the rest."""
+    with rbnb.Sink(address) as sink, sink.subscribe("bench/**") as stream:
+        pipe.send("ready")
+        seen, total = 0, math.inf
+        while seen < total:
+            if frame := stream.get(timeout=0.1):
+                assert frame["bench/c0"].values[0, 0] == seen
+                seen += 1
+            if total == math.inf and pipe.poll(0.05):
+                total = pipe.recv()
+        pipe.send(seen)

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 import rbnb
 from rbnb.store import ring
 from rbnb.wire import transport
+from tests.relay import Relay
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)
@@ -79,3 +80,9 @@ def small_blocks(monkeypatch):
 @pytest.fixture
 def short_lease(monkeypatch):
     monkeypatch.setattr(transport, "LEASE_SECONDS", 1.0)
+
+
+@pytest.fixture
+def relay(server):
+    with Relay(server) as relay:
+        yield relay

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Protocol, Self
 
 import grpc
@@ -19,6 +20,8 @@ MAX_RETRY_SECONDS = 1.0
 
 # Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock.
 _WAIT_SLICE = 0.2
+
+_Explain = Callable[[grpc.RpcError], Error]
 
 
 class HasAddress(Protocol):
@@ -49,10 +52,10 @@ def wait_until(condition: threading.Condition, ready: Callable[[], object], seco
 class Replies:
     """The replies to one call. Closing it cancels the call."""
 
-    def __init__(self, call: Any, explain: Callable[[grpc.RpcError], Error]) -> None:
+    def __init__(self, call: Any, explain: _Explain) -> None:
         self._call = call
         self._explain = explain
-        self._ahead = [next(iter(self._pull()), None)]
+        self._ahead = [next(self._pull(), None)]
 
     def __iter__(self) -> Iterator[Any]:
         if self._ahead and (first := self._ahead.pop()) is not None:
@@ -79,15 +82,15 @@ class Connection:
     def __init__(self, address: str) -> None:
         self.address = address
         self.closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._channel: grpc.Channel | None = None
         self._stub: Any = None
 
     def stream(self, method: str, request: Any, timeout: float = math.inf) -> Replies:
         """Start a call that streams its replies, and wait for the first."""
-        call = self._start(method, request, timeout, unary=False)
+        call, explain = self._start(method, request, timeout, unary=False)
         try:
-            return Replies(call, self._explain)
+            return Replies(call, explain)
         except BaseException:
             call.cancel()
             raise
@@ -103,16 +106,21 @@ class Connection:
         return self.stream(method, request, timeout - (time.monotonic() - began))
 
     def unary(self, method: str, request: Any) -> Any:
+        call, explain = self._start(method, request, math.inf, unary=True)
         try:
-            return self._start(method, request, math.inf, unary=True).result()
+            return call.result()
         except grpc.RpcError as failure:
-            raise self._explain(failure) from None
+            raise explain(failure) from None
 
     def close(self) -> None:
-        self.closed = True
-        self._drop()
+        with self._lock:
+            self.closed, channel = True, self._channel
+        if channel is not None:
+            self._drop(channel)
 
-    def _start(self, method: str, request: Any, timeout: float, *, unary: bool) -> Any:
+    def _start(
+        self, method: str, request: Any, timeout: float, *, unary: bool
+    ) -> tuple[Any, _Explain]:
         with self._lock:
             if self.closed:
                 raise self._closed()
@@ -121,20 +129,22 @@ class Connection:
                 self._stub = rbnb_pb2_grpc.RingsStub(self._channel)
             start = getattr(self._stub, method)
             limit = None if timeout > 1e9 else max(timeout, 0)
-            return (start.future if unary else start)(request, timeout=limit)
+            call = (start.future if unary else start)(request, timeout=limit)
+            return call, partial(self._explain, self._channel)
 
-    def _explain(self, failure: grpc.RpcError) -> Error:
+    def _explain(self, channel: grpc.Channel, failure: grpc.RpcError) -> Error:
         if self.closed:
             return self._closed()
         if failure.code() == grpc.StatusCode.UNAVAILABLE:
-            self._drop()  # a new channel tries at once, where this one would back off
+            self._drop(channel)  # a new channel tries at once, where this one would back off
         return to_error(failure, self.address)
 
-    def _drop(self) -> None:
+    def _drop(self, channel: grpc.Channel) -> None:
         with self._lock:
-            channel, self._channel = self._channel, None
-        if channel is not None:
-            channel.close()
+            if channel is not self._channel:
+                return
+            self._channel = None
+        channel.close()
 
     def _closed(self) -> Closed:
         return Closed(f"the connection to {self.address} is closed")

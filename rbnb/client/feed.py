@@ -1,6 +1,7 @@
 """The thread that fills a stream's inbox, and the waiting on both sides of it."""
 
 import asyncio
+import atexit
 import logging
 import math
 import threading
@@ -36,6 +37,7 @@ class Feed:
 
     def start(self, timeout: float) -> None:
         """Return once the stream is in force."""
+        atexit.register(self.close)  # or it would outlive an embedded server, and complain
         threading.Thread(target=self._run, name="rbnb-stream", daemon=True).start()
         try:
             with self.changed:
@@ -49,6 +51,7 @@ class Feed:
             raise
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         with self.changed:
             self.closed, self.connected = True, False
             self._wake()

@@ -4,7 +4,7 @@ A frame is checked whole before any state changes, so one that is refused change
 """
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import call
 from time import time_ns
@@ -43,6 +43,7 @@ class Framer:
     def __init__(self, source: str) -> None:
         self._source = source
         self._states: dict[str, _State] = {}
+        self._contradicted: dict[str, Channel] = {}
         self._forms: dict[Hashable, Form] = {}
         # While frames keep one form, their time is kept once here, and not for each channel.
         self._form: Form | None = None
@@ -56,26 +57,35 @@ class Framer:
         self.unjudged = False
 
     def adopt(
-        self,
-        channels: Mapping[str, Channel],
-        last_times: Mapping[str, int],
-        server_time: int | None,
+        self, channels: Mapping[str, Channel], last_times: Mapping[str, int], server_time: int
     ) -> None:
-        """Learn what the ring holds. With no `server_time`, its types replace any guessed here."""
+        """Learn what the ring holds, and what the server's clock says."""
         self._leave_form()
         self._forms.clear()
-        if server_time is not None:
-            self._server_ahead = server_time - time_ns()
+        self._server_ahead = server_time - time_ns()
         for name, channel in channels.items():
             state = self._states.setdefault(name, _State(channel))
             try:
                 state.channel = channel.updated(name, state.channel)
             except InvalidFrame:
-                if server_time is None:
-                    state.channel = channel
-                    self.registered.pop(name, None)
+                # Queued frames have the type that was guessed offline, until they are refused.
+                self._contradicted[name] = channel
             if last_times.get(name, MIN_TIME) > state.last:
                 state.last, state.run = last_times[name], None
+
+    def recover(self, refused: Iterable[str]) -> None:
+        """The queue is gone, with these changes to channels. Forget what made the server refuse."""
+        self._leave_form()
+        self._forms.clear()
+        for name in (*refused, *self._contradicted):
+            self.registered.pop(name, None)
+        while self._contradicted:
+            name, channel = self._contradicted.popitem()
+            self._states[name].channel = channel
+        for state in self._states.values():
+            if self._is_too_far_ahead(state.last):
+                state.last, state.run = MIN_TIME, None
+        self.unsent = dict(self.registered)
 
     def register(self, name: str, change: Channel) -> None:
         state = self._states.get(name) or _State(Channel())
@@ -250,8 +260,11 @@ class Framer:
         if not allow_future:
             if self._server_ahead is None:
                 self.unjudged = True
-            elif time > time_ns() + self._server_ahead + MAX_AHEAD:
+            elif self._is_too_far_ahead(time):
                 raise too_far_ahead(name, time)
+
+    def _is_too_far_ahead(self, time: int) -> bool:
+        return time > time_ns() + (self._server_ahead or 0) + MAX_AHEAD
 
     def _announce(self, name: str, change: Channel) -> None:
         for told in (self.unsent, self.registered):

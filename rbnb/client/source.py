@@ -276,7 +276,7 @@ class Source:
                     raise link.refusal
                 if not link.drained and not link.refusal:
                     raise self._stuck("close")
-                wait_until(outbox.changed, lambda: not link.connected, _GOODBYE_SECONDS)
+                wait_until(outbox.changed, lambda: link.ended, _GOODBYE_SECONDS)
                 self._warn()
         except KeyboardInterrupt:
             if self.pending:

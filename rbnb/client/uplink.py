@@ -41,7 +41,6 @@ class Uplink:
         self._outbox = outbox
         self._framer = framer
         self._patient = patient
-        self._opened: pb.Opened | None = None
         self._retry_now = False
         self._finishing = False
         self.connected = False
@@ -58,7 +57,7 @@ class Uplink:
 
     @property
     def ever_opened(self) -> bool:
-        return self._opened is not None
+        return bool(self._open.ring_id)
 
     @property
     def drained(self) -> bool:
@@ -118,17 +117,18 @@ class Uplink:
                     self._outbox.changed.notify_all()
 
     def _welcome(self, opened: pb.Opened) -> None:
-        if self._opened and self._opened.ring_id != opened.ring_id:
+        if self.ever_opened and self._open.ring_id != opened.ring_id:
             self._framer.unsent.update(self._framer.registered)
             log.warning("source %r: its ring is gone, so it starts a new one", self._open.source)
-        elif not self._opened:
+        elif not self.ever_opened:
             self._warn(
                 f"source {self._open.source!r}: {note}; opening a ring never shrinks it,"
                 " but `rbnb ring resize` does"
                 for note in opened.warnings
             )
-        self._opened, self.connected = opened, True
-        self._adopt(opened.server_time)
+        self.connected = True
+        channels = {each.name: decode_channel(each) for each in opened.channels}
+        self._framer.adopt(channels, opened.last_times, opened.server_time)
         if not isinstance(self.obstacle, StorageFull):
             self.obstacle = None
         self._open.ring_id, self._open.takeover = opened.ring_id, False
@@ -136,16 +136,11 @@ class Uplink:
         if opened.limits.archive == 0:  # such a ring is lost in a restart, and must be made again
             self._open.limits.CopyFrom(opened.limits)
 
-    def _adopt(self, server_time: int | None) -> None:
-        assert self._opened is not None
-        channels = {each.name: decode_channel(each) for each in self._opened.channels}
-        self._framer.adopt(channels, self._opened.last_times, server_time)
-
     def _failed(self, error: Error, attempt: _Attempt) -> None:
         self.failures += 1
         if isinstance(error, Closed) or (self._finishing and self.drained):
             self.ended = True
-        elif isinstance(error, Unavailable | StorageFull) and (self._patient or self._opened):
+        elif isinstance(error, Unavailable | StorageFull) and (self._patient or self.ever_opened):
             if type(error) is not type(self.obstacle):
                 if isinstance(error, StorageFull):
                     self._warn([f"source {self._open.source!r} queues its frames: {error}"])
@@ -156,10 +151,7 @@ class Uplink:
             # After a refused frame the source can go on. Nothing else is worth another try.
             if isinstance(error, InvalidArgument) and attempt.opened:
                 error = InvalidFrame(f"the server refused a frame: {error}")
-                self._adopt(None)
-                for name in self._outbox.sent[0].channels:  # or they would be refused again
-                    self._framer.registered.pop(name, None)
-                self._framer.unsent = dict(self._framer.registered)
+                self._framer.recover(self._outbox.sent[0].channels)
             else:
                 self.ended = True
             lost = self._outbox.abandon() + (self.refusal.unacknowledged if self.refusal else 0)

@@ -84,7 +84,7 @@ class Limits:
     archive: int = UNLIMITED
     max_bytes: int = UNLIMITED
     max_age: int = UNLIMITED
-    # The names of the limits that no user chose. The server warns when one first drops data.
+    # The names of the limits that no user chose, until each first drops data and is warned of.
     defaults: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

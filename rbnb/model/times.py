@@ -66,7 +66,7 @@ def to_time(value: object) -> int:
 def to_times(values: Any) -> Int64s:
     """A new array of nanoseconds, for a sequence of times."""
     if getattr(getattr(values, "dtype", None), "tz", None) is not None:
-        values = values.astype(f"datetime64[{values.dtype.unit}, UTC]").values
+        values = values.to_numpy(dtype=f"datetime64[{values.dtype.unit}]")  # pandas, to UTC
     # numpy would make one type of a mixed list, and change what its items mean.
     mixed = isinstance(values, list | tuple) and set(map(type, values)) not in ({float}, {int})
     array = np.array(values, dtype=object) if mixed else np.asarray(values)

@@ -151,8 +151,8 @@ class Ring:
             by_size = oldest.end_that_frees(ring.first, excess) if excess > 0 else 0
             by_age = oldest.first_since(ring.arrival - limits.max_age // MILLISECOND)
             first = min(max(ring.first, by_count, by_size, by_age), oldest.end, ring.end - 1)
-            if first > ring.first == 0:
-                ring._warn_of_defaults(archive=by_count > 0, max_bytes=excess > 0)
+            if first > ring.first and ring.limits.defaults:
+                ring = ring._warned(archive=by_count > ring.first, max_bytes=excess > 0)
             sample_bytes = ring.sample_bytes - oldest.bytes_between(ring.first, first)
             memo = oldest if oldest.first < ring.cache.first else None
             ring = replace(ring, first=first, sample_bytes=sample_bytes, oldest=memo)
@@ -180,19 +180,20 @@ class Ring:
             oldest=None,
         )
 
-    def _warn_of_defaults(self, **reached: bool) -> None:
-        shown = {
-            "archive": f"{self.limits.archive:,} frames",
-            "max_bytes": format_size(self.limits.max_bytes),
-        }
-        for name in self.limits.defaults:
-            if reached[name]:
-                log.warning(
-                    "ring %r has reached its default limit of %s, and now drops its oldest frames;"
-                    " `rbnb ring resize` raises the limit",
-                    self.name,
-                    shown[name],
-                )
+    def _warned(self, **reached: bool) -> "Ring":
+        """Warn of each default limit the first time that it drops frames."""
+        limits = self.limits
+        for name in filter(reached.get, limits.defaults):
+            log.warning(
+                "ring %r has reached its default limit of %s, and now drops its oldest frames;"
+                " `rbnb ring resize` raises the limit",
+                self.name,
+                f"{limits.archive:,} frames"
+                if name == "archive"
+                else format_size(limits.max_bytes),
+            )
+        silent = tuple(name for name in limits.defaults if not reached[name])
+        return replace(self, limits=replace(limits, defaults=silent))
 
 
 def _start_of_merge(tail: Sequence[Stored]) -> int:

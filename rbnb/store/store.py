@@ -8,12 +8,12 @@ been acknowledged, or is about to be.
 import logging
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from time import time_ns
 from typing import NamedTuple, TypeAlias
 
 import lmdb
@@ -118,7 +118,7 @@ class Store:
 
         This fences a displaced writer, and stops whatever was queued behind a refused append.
         """
-        now = time.time_ns()
+        now = time_ns()
 
         def apply(rings: Rings, commit: Commit) -> Ring:
             ring = _existing(rings, name)

@@ -74,7 +74,8 @@ class Stored:
         self.first = block.first
         self.end = block.end
         self.nbytes = block.nbytes + arrivals.nbytes
-        self.footprint = self.nbytes + _OVERHEAD * len(block.tracks)
+        # Its outline keeps one more number for each frame.
+        self.footprint = self.nbytes + arrivals.nbytes + _OVERHEAD * len(block.tracks)
 
     @classmethod
     def merge(cls, parts: Sequence["Stored"]) -> "Stored":

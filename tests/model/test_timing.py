@@ -1,0 +1,45 @@
+import math
+from bisect import bisect_left
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rbnb import InvalidArgument
+from rbnb.model.timing import Run, Timing, to_rate
+
+rates = st.one_of(
+    st.sampled_from([Fraction(48_000), Fraction(30_000, 1001), Fraction(2**53 - 1, 10**6)]),
+    st.fractions(Fraction(1, 1000), 10**10, max_denominator=10**6),
+)
+
+
+@given(rates, st.integers(0, 50 * 365 * 86400), st.integers(1, 1200), st.data())
+def test_a_run_is_exact_after_decades_however_it_is_cut(rate, seconds, count, data):
+    anchor, first = -(10**18) + 7, int(seconds * rate)
+    expected = [anchor + math.floor(i * 10**9 / rate) for i in range(first, first + count)]
+    timing = Timing([Run(anchor, rate, first, count)])
+    cut = data.draw(st.integers(0, count - 1))
+    head, tail = timing.slice(0, cut), timing.slice(cut, count)
+
+    assert [*head.to_array(), *tail.to_array()] == timing.to_array().tolist() == expected
+    assert Timing.join([head, tail]).segments == timing.segments
+    for time in (expected[cut] - 1, expected[cut], expected[cut] + 1):
+        assert timing.count_before(time) == bisect_left(expected, time)
+
+
+def test_a_float_rate_takes_the_nearest_simple_fraction():
+    assert [to_rate(0.1), to_rate(30_000 / 1001)] == [Fraction(1, 10), Fraction(30_000, 1001)]
+
+
+@pytest.mark.parametrize("rate", [0, -1, math.inf, math.nan, 1e-9, 2**60, "fast", True])
+def test_unusable_rates(rate):
+    with pytest.raises(InvalidArgument, match="rate"):
+        to_rate(rate)
+
+
+@pytest.mark.parametrize(("late", "gaps"), [(0, []), (10**8, []), (10**8 + 1, [10])])
+def test_a_gap_is_over_one_period(late, gaps):
+    runs = [Run(0, Fraction(10), 0, 10), Run(10**9 + late, Fraction(10), 0, 5)]
+    assert Timing(runs).gaps() == gaps

@@ -1,0 +1,61 @@
+"""A loopback TCP relay in front of a test's own server, to cut and stall the link."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    def __init__(self, server):
+        host, port = server.address.split(":")
+        self._target = host, int(port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._sockets = []
+        self._refusing = False
+        # While this is clear, requests get through and replies do not.
+        self.replies = threading.Event()
+        self.replies.set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self, *, refuse=False):
+        """End every connection, losing the replies that were held."""
+        self._refusing = refuse
+        while self._sockets:
+            _end(self._sockets.pop())
+        self.replies.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        _end(self._listener)
+        self.cut()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                if self._refusing:
+                    _end(client)
+                    continue
+                server = socket.create_connection(self._target)
+                self._sockets += [client, server]
+                for ends in ((client, server, None), (server, client, self.replies)):
+                    threading.Thread(target=_pump, args=ends, daemon=True).start()
+
+
+def _pump(source, target, gate):
+    with suppress(OSError):
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 16):
+            if gate:
+                gate.wait()
+            target.sendall(data)
+    _end(target)
+
+
+def _end(connection):
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    connection.close()

@@ -1,0 +1,144 @@
+"""The server as a client in another language meets it: through the proto alone."""
+
+import math
+import struct
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import rbnb_pb2_grpc
+from tests.oracle import contents
+
+
+@pytest.fixture
+def channel(server):
+    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        yield channel
+
+
+def packed(code, *numbers):
+    return struct.pack(f"<{len(numbers)}{code}", *numbers)
+
+
+def times(*nanoseconds):
+    return [pb.Segment(times=packed("q", *nanoseconds))]
+
+
+def run(**changes):
+    fields = {"anchor": 30, "rate_numerator": 1, "rate_denominator": 1, "count": 2} | changes
+    return [pb.Segment(run=pb.Run(**fields))]
+
+
+def column(**changes):
+    return pb.Column(**{"channels": ["x"], "dtype": "int16", "data": packed("h", 1, 2)} | changes)
+
+
+def strings(data, *lengths, dtype="text"):
+    return column(channels=["t"], dtype=dtype, data=data, lengths=packed("I", *lengths))
+
+
+def append(sequence, *columns, frame_count=2, **changes):
+    fields = {"timing": times(10 + 10 * sequence, 20 + 10 * sequence)} | changes
+    fields |= {} if "sample_counts" in fields else {"samples_per_frame": 1}
+    track = pb.Track(columns=columns or [column()], **fields)
+    block = pb.Block(frame_count=frame_count, tracks=[track])
+    return pb.WriteRequest(append=pb.Append(sequence=sequence, block=block))
+
+
+def describe(**fields):
+    return pb.WriteRequest(append=pb.Append(sequence=2, channels=[pb.Channel(**fields)]))
+
+
+def write(channel, *requests, source="lab"):
+    opening = pb.WriteRequest(open=pb.Open(source=source, session="one"))
+    replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter([opening, *requests]))
+    return [reply.ack.sequence for reply in replies if reply.HasField("ack")]
+
+
+def stored(sink):
+    return contents(sink.request("lab/**", last=math.inf))
+
+
+def test_a_resend_that_overlaps_is_stored_once(channel, sink):
+    assert write(channel, append(0), pb.WriteRequest()) == [2]
+    assert write(channel, append(0), append(1), append(3)) == [2, 3, 5]
+    assert stored(sink) == {"x": [(10, 1), (20, 2), (30, 2), (40, 1), (50, 2)]}
+
+
+BAD_APPENDS = {
+    "time goes back, from .*20Z to .*05Z": append(2, timing=times(5, 40)),
+    "time goes back, from .*50Z to .*40Z": append(2, timing=times(50, 40)),
+    "time goes back, from .*60Z to .*55Z": append(2, timing=times(60) + times(55)),
+    "NaT": append(2, timing=times(-(2**63), 40)),
+    "over an hour ahead": append(2, timing=times(30, 2**62)),
+    "outside the years": append(2, timing=run(first=2**60)),
+    "2 samples, but 3 times": append(2, timing=times(30, 40, 50)),
+    "not one or more int64": append(2, timing=[pb.Segment(times=b"123")]),
+    "rate 0/1": append(2, timing=run(rate_numerator=0)),
+    "cannot have 18446744073709551615 samples": append(2, timing=run(count=2**64 - 1)),
+    "need 4 bytes, got 2": append(2, column(data=b"12")),
+    "need 8589934590 bytes": append(2, frame_count=2**32 - 1, timing=run(count=2**32 - 1)),
+    "has a frame with no sample": append(2, frame_count=2**32 - 1, frames=packed("I", 0, 1)),
+    "at least one frame": append(2, frame_count=0),
+    "must rise": append(2, frames=packed("I", 1, 0)),
+    "stay below 2": append(2, frames=packed("I", 0, 2)),
+    "count above 0": append(2, sample_counts=packed("I", 0, 2)),
+    "dtype int16, not uint16": append(2, column(dtype="uint16")),
+    r"shape \(\), not \(1,\)": append(2, column(shape=[1])),
+    "'object' is not a number type": append(2, column(dtype="object")),
+    "none is empty": append(2, column(shape=[0], data=b"")),
+    "over the limit of 64 MiB": append(2, column(shape=[2**31, 2**31])),
+    "byte 0 or 1": append(2, column(channels=["b"], dtype="bool", data=b"\1\2")),
+    "must be UTF-8": append(2, strings("é".encode(), 1, 1)),
+    "lengths add up to 9, not 2": append(2, strings(b"ab", 1, 8, dtype="blob")),
+    "appears twice": append(2, column(), column()),
+    "at least one channel": append(2, column(channels=[])),
+    "empty level": append(2, column(channels=["a//b"])),
+    "NFC": append(2, column(channels=["e\u0301"])),
+    "starts at frame 3, not at 2": append(3),
+    "dtype int16, not text": describe(name="x", dtype="text"),
+    "not a JSON object": describe(name="x", attributes_json="[" * 5000),
+    "only one `open`": pb.WriteRequest(open=pb.Open(source="lab", session="one")),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_APPENDS)
+def test_a_bad_append_is_refused_and_so_is_all_behind_it(channel, sink, cause):
+    with pytest.raises(grpc.RpcError, match=cause) as caught:
+        write(channel, append(0), BAD_APPENDS[cause], append(2), append(4))
+    assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert stored(sink) == {"x": [(10, 1), (20, 2)]}
+    assert write(channel, append(2)) == [4]
+
+
+@pytest.mark.parametrize("source", ["", "a/b", "_log"])
+def test_an_illegal_source_makes_no_ring(channel, sink, source):
+    with pytest.raises(grpc.RpcError, match="source name"):
+        write(channel, source=source)
+    assert sink.sources(["**", "_*"]) == []
+
+
+def test_a_monitor_gets_one_reply_for_each_credit(channel):
+    write(channel, append(0))
+    start = pb.MonitorRequest(start=pb.MonitorStart(patterns=["lab/x"]))
+    (reply,) = rbnb_pb2_grpc.RingsStub(channel).Monitor(iter([start]))
+    assert reply.deliveries[0].block.tracks[0].columns[0].data == packed("h", 2)
+
+
+def test_health_and_reflection(channel):
+    for service in ("", "rbnb.v1.Rings"):
+        check = health_pb2.HealthCheckRequest(service=service)
+        reply = health_pb2_grpc.HealthStub(channel).Check(check)
+        assert reply.status == health_pb2.HealthCheckResponse.SERVING
+    asks = [
+        reflection_pb2.ServerReflectionRequest(list_services=""),
+        reflection_pb2.ServerReflectionRequest(file_containing_symbol="rbnb.v1.Rings"),
+    ]
+    listed, found = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(
+        iter(asks)
+    )
+    assert "rbnb.v1.Rings" in [each.name for each in listed.list_services_response.service]
+    assert b"Subscribe" in found.file_descriptor_response.file_descriptor_proto[0]

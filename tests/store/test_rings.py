@@ -1,0 +1,173 @@
+"""Retention, the memory budget and the archive, through a real server."""
+
+import logging
+import math
+
+import lmdb
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb.client.admin import clear_ring, delete_ring, resize_ring
+from rbnb.model import limits
+from rbnb.model.limits import Wish
+from rbnb.store import keys, store
+
+
+def write(server, numbers, name="lab", every=1, **sizes):
+    with rbnb.Source(name, server, **sizes) as source:
+        for number in numbers:
+            source.flush({"x": number}, time=number)
+            if number % every == 0:
+                source.sync()
+
+
+def values(sink, name="lab/x"):
+    return sink.request(name, last=math.inf)[name].values.tolist()
+
+
+def records(server):
+    """All of a stopped server's archive."""
+    with lmdb.open(str(server.data), readonly=True) as archive, archive.begin() as transaction:
+        return dict(transaction.cursor())
+
+
+def overwrite(server, key, value):
+    with lmdb.open(str(server.data)) as archive, archive.begin(write=True) as transaction:
+        transaction.put(key, value)
+
+
+@pytest.mark.parametrize("every", [1, 7, 1000])
+@pytest.mark.parametrize("sizes", [{"archive": 23, "cache": 4}, {"archive": 0, "cache": 23}])
+def test_a_ring_holds_exactly_its_newest_frames(server, sink, small_blocks, sizes, every):
+    write(server, range(100), every=every, **sizes)
+    assert (values(sink), sink.sources()[0].frames) == (list(range(77, 100)), range(77, 100))
+
+
+def test_max_bytes_never_drops_the_newest_frame(server, sink):
+    with rbnb.Source("lab", server, max_bytes=10) as source:
+        for blob, kept in [(b"1234", 1), (b"567890", 2), (b"x", 2), (b"y" * 99, 1), (b"", 1)]:
+            source.flush({"x": blob})
+            source.sync()
+            assert (values(sink)[-1], len(values(sink))) == (blob, kept)
+
+
+def test_max_age_goes_by_arrival_back_from_the_newest(server, sink, small_blocks, monkeypatch):
+    def arrive(hour, numbers):
+        monkeypatch.setattr(store, "time_ns", lambda: hour * 3600 * 10**9)
+        write(server, numbers, max_age="2h")
+        server.restart()
+        return values(sink)
+
+    assert arrive(1, range(20)) == list(range(20))
+    assert arrive(3, range(20, 25)) == list(range(25))
+    assert arrive(4, [25]) == list(range(20, 26))
+    assert arrive(0, [26]) == list(range(20, 27))  # a clock that steps back drops nothing
+    assert arrive(99, [27]) == [27]
+
+
+def test_the_server_warns_once_when_a_default_limit_drops_data(server, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "DEFAULT_ARCHIVE", 5)
+    write(server, range(9), "chosen", archive=5)
+    write(server, range(2))
+    clear_ring(server, "lab")
+    write(server, range(9))
+    server.restart()
+    write(server, [9])
+    (record,) = [each for each in caplog.records if each.levelno == logging.WARNING]
+    assert "ring 'lab' has reached its default limit of 5 frames" in record.getMessage()
+
+
+def test_opening_again_grows_a_ring_and_never_shrinks_it(server, sink):
+    write(server, range(9), archive=5)
+    with pytest.warns(rbnb.DataWarning, match="archive stays 5, not 2"):
+        write(server, [9], archive=2)
+    assert values(sink) == [5, 6, 7, 8, 9]
+    write(server, [10], archive=9)
+    assert values(sink) == [5, 6, 7, 8, 9, 10]
+
+
+def test_a_reconnect_does_not_undo_a_resize(server, sink):
+    with rbnb.Source("lab", server, archive=9) as source:
+        resize_ring(server, "lab", Wish(archive=2))
+        server.restart()
+        source.flush({"x": 1})
+    assert sink.sources()[0].archive == 2
+
+
+def test_a_clear_keeps_id_and_numbers_and_lets_time_start_over(server, sink):
+    write(server, range(5, 9))
+    (before,) = sink.sources()
+    clear_ring(server, "lab")
+    server.restart()
+    assert sink.request("lab/x")["lab/x"].truncated
+    write(server, range(7))
+    (after,) = sink.sources()
+    assert (after.ring_id, after.frames) == (before.ring_id, range(4, 11))
+    assert not sink.request("lab/x", start=0, end=9)["lab/x"].truncated
+
+
+def test_a_ring_with_a_writer_cannot_be_deleted(server, source):
+    with pytest.raises(rbnb.SourceBusy, match="stop it first"):
+        delete_ring(server, "lab")
+    with pytest.raises(rbnb.NotFound, match="did you mean 'lab'"):
+        delete_ring(server, "labs")
+
+
+def test_the_archive_keeps_nothing_that_is_gone(server, small_blocks):
+    write(server, range(300), archive=20)
+    write(server, range(50), "deleted")
+    write(server, range(50), "in memory")
+    delete_ring(server, "deleted")
+    resize_ring(server, "in memory", Wish(archive=0))
+    server.stop()
+    found = records(server).keys() - {keys.VERSION}
+    assert all(key.startswith(tuple(keys.prefixes(1))) for key in found)
+    assert len(found) < 15
+
+
+def test_slow_writing_ends_up_in_few_blocks(server):
+    write(server, range(1000))
+    server.stop()
+    blocks = [value for key, value in records(server).items() if key.startswith(keys.blocks(1))]
+    assert len(blocks) <= 32
+    assert sum(map(len, blocks)) < 1.5 * 16 * 1000
+
+
+def test_all_caches_stay_within_the_budget():
+    with rbnb.Server(memory="1MB") as server, rbnb.Sink(server) as sink:
+        for name in "abcdefgh":
+            with rbnb.Source(name, server) as source:
+                for number in range(20):
+                    source.flush({"x": np.full(3000, number)})
+                    source.sync()
+                    assert sum(ring.cache.footprint for ring in server._hub.rings.values()) <= 10**6
+        window = sink.request("*/x", last=math.inf)
+        assert [series.values[:, 0].tolist() for series in window.values()] == [[*range(20)]] * 8
+
+
+def test_a_damaged_block_is_named_and_the_rest_stays_readable(server, sink, small_blocks):
+    write(server, range(40))
+    server.stop()
+    record = bytearray(records(server)[keys.block(1, 9)])
+    record[-3] ^= 1
+    overwrite(server, keys.block(1, 9), record)
+    server.start()
+
+    damage = "ring 'lab': frames 9 to 17 fail their checksum"
+    with pytest.raises(rbnb.Damaged, match=damage):
+        values(sink)
+    with pytest.raises(rbnb.Damaged, match=damage):
+        list(sink.subscribe("lab/x", start="oldest"))
+    assert sink.request("lab/x", start=20, end=23)["lab/x"].values.tolist() == [20, 21, 22]
+
+
+def test_an_unknown_format_is_refused_by_name_and_left_alone(server):
+    write(server, [1])
+    server.stop()
+    overwrite(server, keys.VERSION, b"99")
+    before = (server.data / "data.mdb").read_bytes()
+    for _ in range(2):  # the first refusal has freed the folder's lock
+        with pytest.raises(rbnb.Damaged, match="format version 99"):
+            server.start()
+    assert (server.data / "data.mdb").read_bytes() == before
