@@ -83,7 +83,7 @@ class Connection:
         self.address = address
         self.closed = False
         self._lock = threading.RLock()
-        self._channel: grpc.Channel | None = None
+        self._channel: Any = None  # a grpc.Channel, once a call needs one
         self._stub: Any = None
 
     def stream(self, method: str, request: Any, timeout: float = math.inf) -> Replies:

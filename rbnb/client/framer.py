@@ -53,8 +53,13 @@ class Framer:
         # Metadata that the server has yet to be told, and all that it was ever told.
         self.unsent: dict[str, Channel] = {}
         self.registered: dict[str, Channel] = {}
-        # A time was given that only the server can judge, since its clock was not yet known.
-        self.unjudged = False
+        # The latest time that was given while the server's clock was unknown.
+        self._unjudged = MIN_TIME
+
+    @property
+    def vouches(self) -> bool:
+        """No queued time is too far ahead, unless it is from this machine's clock or allowed."""
+        return not self._is_too_far_ahead(self._unjudged)
 
     def adopt(
         self, channels: Mapping[str, Channel], last_times: Mapping[str, int], server_time: int
@@ -85,7 +90,7 @@ class Framer:
         for state in self._states.values():
             if self._is_too_far_ahead(state.last):
                 state.last, state.run = MIN_TIME, None
-        self.unsent = dict(self.registered)
+        self.unsent, self._unjudged = dict(self.registered), MIN_TIME
 
     def register(self, name: str, change: Channel) -> None:
         state = self._states.get(name) or _State(Channel())
@@ -259,7 +264,7 @@ class Framer:
     def _check_ahead(self, name: str, time: int, allow_future: bool) -> None:
         if not allow_future:
             if self._server_ahead is None:
-                self.unjudged = True
+                self._unjudged = max(self._unjudged, time)
             elif self._is_too_far_ahead(time):
                 raise too_far_ahead(name, time)
 

@@ -199,9 +199,7 @@ class Uplink:
             if framer.unsent:
                 outbox.send_channels(framer.unsent)
             elif outbox.unsent:
-                # Times from this machine's clock need no check, and the others have had theirs.
-                outbox.send_frames(allow_future=not framer.unjudged)
-                framer.unjudged = framer.unjudged and bool(outbox.unsent)
+                outbox.send_frames(allow_future=framer.vouches)
             else:
                 return None
         attempt.written += 1

@@ -63,10 +63,11 @@ def test_starting_offline(server, sink):
     server.stop()
     with rbnb.Source("lab", server, wait=False) as source:
         source.register("x", unit="V")
-        source.flush({"x": 1})
-        assert (source.connected, source.pending) == (False, 1)
+        source.flush({"x": 1}, time=5)
+        source.flush({"x": 2}, time=4e9, allow_future=True)
+        assert (source.connected, source.pending) == (False, 2)
         server.start()
-    assert (values(sink), sink.channels()[0].unit) == ([1], "V")
+    assert (values(sink), sink.channels()[0].unit) == ([1, 2], "V")
 
 
 @pytest.mark.parametrize(
