@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rbnb.formats.cells import unguard
+from rbnb.formats.csv_numbers import BadNumber, Spelling, is_foreign_number
 from rbnb.model.samples import EXACT_IN_FLOAT64
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "null", "none", "-"])
@@ -16,13 +17,13 @@ _FLOAT = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|
 class ValueColumn:
     """`survey` every cell first, since the last of them may change the type of all."""
 
-    def __init__(self, point: str) -> None:
-        self._point = point
+    def __init__(self, separator: str) -> None:
+        self.spelling = Spelling(separator)
         self._kinds: set[str] = set()
         self._low = self._high = 0
         self.first_text: tuple[int, str] | None = None
         # For the cells that are not empty, and for those that are not a mark of a missing number
-        # either: how many, and the rows of the first and the last.
+        # either: how many, and the times of the first and the last.
         self._filled = [0, 0, 0]
         self._valued = [0, 0, 0]
 
@@ -30,7 +31,7 @@ class ValueColumn:
     def dtype(self) -> str:
         if self._kinds == {"bool"}:
             return "bool"
-        if self._kinds & {"bool", "text"}:
+        if self._kinds & {"bool", "foreign", "text"}:
             return "text"
         if max(-self._low, self._high) <= EXACT_IN_FLOAT64 or "float" in self._kinds:
             return "float64"
@@ -40,7 +41,7 @@ class ValueColumn:
 
     @property
     def is_mixed(self) -> bool:
-        return self.dtype == "text" and self._kinds != {"text"}
+        return self.dtype == "text" and bool(self._kinds & {"bool", "integer", "float"})
 
     @property
     def extent(self) -> list[int]:
@@ -51,7 +52,7 @@ class ValueColumn:
         if not cell:
             return
         _count(self._filled, time)
-        plain = self._plain(cell)
+        plain = self.spelling.plain(cell)
         if plain in _MISSING:
             return
         _count(self._valued, time)
@@ -60,9 +61,17 @@ class ValueColumn:
             self._low, self._high = min(self._low, int(plain)), max(self._high, int(plain))
         elif _FLOAT.fullmatch(plain):
             self._kinds.add("float")
+            self.spelling.observe(cell, line)
         else:
-            self._kinds.add("bool" if plain in ("true", "false") else "text")
+            other = "foreign" if is_foreign_number(cell) else "text"
+            self._kinds.add("bool" if plain in ("true", "false") else other)
             self.first_text = self.first_text or (line, cell)
+
+    def check(self) -> None:
+        """A channel's type is for good, so numbers must not become text for their spelling."""
+        if self._kinds - {"integer", "float"} == {"foreign"} and self.first_text:
+            line, cell = self.first_text
+            raise BadNumber(line, f"cannot read {cell!r} as a number")
 
     def samples(self, cells: Sequence[str]) -> tuple[list[int], np.ndarray]:
         """The rows that have a sample, and those samples."""
@@ -70,15 +79,12 @@ class ValueColumn:
         if dtype == "text":
             rows = [row for row, cell in enumerate(cells) if cell]
             return rows, np.array([unguard(cells[row]) for row in rows], object)
-        plain = [self._plain(cell) for cell in cells]
+        plain = [self.spelling.plain(cell) for cell in cells]
         rows = [row for row, cell in enumerate(plain) if cell not in _MISSING]
         if dtype == "bool":
             return rows, np.array([plain[row] == "true" for row in rows], bool)
         read = float if dtype == "float64" else int
         return rows, np.array([read(plain[row]) for row in rows], dtype)
-
-    def _plain(self, cell: str) -> str:
-        return cell.strip().lower().replace(self._point, ".")
 
 
 def _count(extent: list[int], time: int) -> None:

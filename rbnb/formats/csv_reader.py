@@ -11,11 +11,13 @@ from datetime import tzinfo
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 from rbnb.formats.cells import unguard
 from rbnb.formats.csv_columns import ValueColumn
+from rbnb.formats.csv_numbers import BadNumber, settle_marks
 from rbnb.formats.csv_times import TimeColumn, find_time_column, looks_like_data
 from rbnb.formats.recording import Content, Samples
 from rbnb.model.channel import MAX_FRAME_BYTES, Channel
@@ -25,7 +27,8 @@ from rbnb.model.times import as_datetime64, format_time
 from rbnb.model.timing import Run, time_in
 
 _FRAME_CHARACTERS = 256 << 10
-_SEPARATORS = ",;\t"
+_SEPARATORS = "\t;,"  # the comma last, since names and numbers often hold one
+_ONE_COLUMN = "give --rate for a single column, or separate several by commas, semicolons or tabs"
 
 
 class CsvRecording:
@@ -45,14 +48,16 @@ class CsvRecording:
         self._path = path
         self._rate = rate
         self._line = 0
-        self._separator = ""
         self._times: TimeColumn | None = None
         self.notes: list[str] = []
         try:
+            self._separator, self._padded = self._find_separator()
             self._read_header(source, time_column, zone)
             first, last = self._survey(progress)
+            self._check_numbers()
         except (InvalidArgument, csv.Error) as error:
-            place = f", line {self._line}" if self._line else ""
+            line = error.line if isinstance(error, BadNumber) else self._line
+            place = f", line {line}" if line else ""
             raise InvalidArgument(f"{path}{place}: {error}") from None
         except UnicodeDecodeError:
             raise InvalidArgument(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
@@ -84,18 +89,37 @@ class CsvRecording:
                 )
         return frame
 
+    def _open(self) -> TextIO:
+        return self._path.open(encoding="utf-8-sig", newline="")
+
+    def _find_separator(self) -> tuple[str, bool]:
+        """The separator, and whether a space follows it that is no part of the next cell."""
+        with self._open() as file:
+            lines = ["".join(line.split('"')[::2]) for line in islice(filter(str.strip, file), 2)]
+        header = lines[0] if lines else ""
+        in_both = (each for each in _SEPARATORS if all(each in line for line in lines))
+        separator = next(in_both, max(reversed(_SEPARATORS), key=header.count))
+        return separator, f"{separator} " in header
+
     def _rows(self) -> Iterator[list[str]]:
         csv.field_size_limit(MAX_FRAME_BYTES)
-        with self._path.open(encoding="utf-8-sig", newline="") as file:
-            if not self._separator:
-                header = next((line for line in file if line.strip()), "")
-                bare = "".join(header.split('"')[::2])
-                self._separator = max(_SEPARATORS, key=bare.count)
-                file.seek(0)
-            reader = csv.reader(file, delimiter=self._separator, strict=True)
+        with self._open() as file:
+            reader = csv.reader(
+                file, delimiter=self._separator, skipinitialspace=self._padded, strict=True
+            )
+            after_empty = False
+            count = 0
             for cells in reader:
                 self._line = reader.line_num
-                if any(map(str.strip, cells)):
+                if not any(map(str.strip, cells)):
+                    after_empty = count > 1
+                elif after_empty and self._rate:
+                    raise InvalidArgument(
+                        "at a --rate, the empty row before this one may or may not take up time:"
+                        " remove it, or write NA in its cells"
+                    )
+                else:
+                    count += 1
                     yield cells
 
     def _read_header(self, source: str, time_name: str | None, zone: tzinfo | None) -> None:
@@ -115,9 +139,8 @@ class CsvRecording:
                 f"the first row must name the columns, but starts with {names[0]!r}"
             )
         self._time_place = self._find_time(first_row, time_name)
-        point = "." if self._separator == "," else ","
         if (place := self._time_place) is not None:
-            self._times = TimeColumn(names[place], first_row[place], zone, point)
+            self._times = TimeColumn(names[place], first_row[place], zone, self._separator)
         self._columns: dict[int, tuple[str, ValueColumn]] = {}
         for place, name in enumerate(names):
             if place == self._time_place:
@@ -128,7 +151,7 @@ class CsvRecording:
             name = channel_name(name.removeprefix(f"{source}/"))
             if any(name == other for other, _ in self._columns.values()):
                 raise InvalidArgument(f"two columns are named {name!r}")
-            self._columns[place] = name, ValueColumn(point)
+            self._columns[place] = name, ValueColumn(self._separator)
 
     def _find_time(self, first_row: list[str], name: str | None) -> int | None:
         if name is not None:
@@ -139,8 +162,9 @@ class CsvRecording:
             return self._names.index(name)
         place = find_time_column(self._names, first_row)
         if place is None and not self._rate:
+            advice = "choose one with --time, or give --rate"
             raise InvalidArgument(
-                "no column is named 'time': choose one with --time, or give --rate"
+                f"no column is named 'time': {advice if len(self._names) > 1 else _ONE_COLUMN}"
             )
         if place is not None and self._rate:
             raise InvalidArgument(
@@ -153,7 +177,7 @@ class CsvRecording:
         count = len(self._names)
         if len(cells) < count or any(map(str.strip, cells[count:])):
             raise InvalidArgument(
-                f"the row has {len(cells)} cells, but the first row names {count} columns"
+                f"the first row must name every column, and has {count}, but this has {len(cells)}"
             )
         return cells
 
@@ -161,7 +185,7 @@ class CsvRecording:
         run = Run(0, self._rate or Fraction(1), 0, 0)
         for index, cells in enumerate(map(self._fitted, islice(self._rows(), 1, None))):
             if self._times and self._time_place is not None:
-                yield self._times.read(cells[self._time_place]), cells
+                yield self._times.read(cells[self._time_place], self._line), cells
             else:
                 yield time_in(run, index), cells
 
@@ -181,14 +205,30 @@ class CsvRecording:
             progress()
         return first, last
 
+    def _check_numbers(self) -> None:
+        columns = [column for _, column in self._columns.values()]
+        for column in columns:
+            column.check()
+        if len(self._names) == 1 and columns and columns[0].first_text:
+            self._line, cell = columns[0].first_text
+            if columns[0].dtype == "text":
+                raise InvalidArgument(
+                    f"{cell[:40]!r} is not a number; if it is several,"
+                    " separate them by commas, semicolons or tabs"
+                )
+        spellings = [column.spelling for column in columns if column.dtype != "text"]
+        trusted = settle_marks([*spellings, self._times.spelling] if self._times else spellings)
+        if trusted:
+            line, cell = min(trusted)
+            self.notes.append(f"Points are read as decimal points, as in {cell} on line {line}.")
+
     def _place_in_time(self, start: int | None, first: int, last: int) -> int:
-        if self._times and not self._times.is_relative(first):
+        self.notes += self._times.notes if self._times else []
+        if self._times and not self._times.is_relative:
             if start is not None:
                 raise InvalidArgument(
                     f"{self._path} has its own times, from {format_time(first)}: leave out --start"
                 )
-            if self._times.assumed_utc:
-                self.notes.append("Times with no zone are read as UTC; --timezone names another.")
             return 0
         if start is None:
             self.notes.append("The file has no absolute time, so it ends now; --start sets one.")

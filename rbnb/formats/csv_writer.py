@@ -2,7 +2,7 @@
 
 import base64
 import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TextIO
 
 import numpy as np
@@ -14,8 +14,10 @@ from rbnb.model.series import Series
 _CELLS_AT_ONCE = 200_000
 
 
-def write_csv(chunks: Iterable[Mapping[str, Series]], file: TextIO) -> None:
-    """The chunks have the same channels, and go forward in time."""
+def write_csv(
+    chunks: Iterable[Mapping[str, Series]], file: TextIO, escape: Callable[[str], str] = str
+) -> None:
+    """The chunks have the same channels, and go forward in time. `escape` is applied to text."""
     writer = csv.writer(file, lineterminator="\r\n")  # so that a lone \r in a text gets quotes
     for number, chunk in enumerate(chunks):
         series = dict(chunk)
@@ -34,12 +36,12 @@ def write_csv(chunks: Iterable[Mapping[str, Series]], file: TextIO) -> None:
             cells[:, 0] = np.datetime_as_string(moments, timezone="UTC")
             for place, (_, values, found) in enumerate(columns, start=1):
                 low, high = found.searchsorted([start, start + step])
-                cells[found[low:high] - start, place] = _texts(values[low:high])
+                cells[found[low:high] - start, place] = _texts(values[low:high], escape)
             writer.writerows(cells.tolist())
 
 
-def _texts(values: np.ndarray) -> np.ndarray:
+def _texts(values: np.ndarray, escape: Callable[[str], str]) -> np.ndarray:
     if values.dtype.kind != "O":
         return values.astype(str)  # the shortest text that gives the same number back
     texts = (each if isinstance(each, str) else base64.b64encode(each).decode() for each in values)
-    return np.array([guard(text) for text in texts], object)
+    return np.array([escape(guard(text)) for text in texts], object)

@@ -1,5 +1,6 @@
 """WAV files. Samples keep the type and the values that the file stores."""
 
+import re
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -47,6 +48,9 @@ class WavRecording:
         self._dtype = _DTYPES.get(info.subtype, "int16")
         if info.subtype not in _DTYPES:
             self.notes.append(f"Its samples are {info.subtype_info}, and are decoded to int16.")
+        # libsndfile reads what there is, and says only in its log that the header promised more.
+        if re.search(r"^data : \d+ \(should be", info.extra_info, re.MULTILINE):
+            self.notes.append("The file is shorter than its header says, so it may be cut off.")
         length = time_in(Run(0, Fraction(info.samplerate), 0, 0), info.frames - 1)
         if start is None:
             start = time.time_ns() - length
@@ -103,7 +107,7 @@ def write_wav(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
         raise InvalidArgument("the window has no samples to write as WAV")
     if gaps:
         warnings.warn(
-            f"WAV cannot show gaps, so {len(gaps)} were closed up; the first ends at"
+            f"WAV cannot show gaps, so they are closed up: {len(gaps)} in all, the first ending at"
             f" {format_time(gaps[0])}",
             DataWarning,
             stacklevel=4,
