@@ -1,5 +1,6 @@
 """The command `rbnb`. Commands import what they need as they run, so that `--help` is quick."""
 
+import io
 import logging
 import os
 import sys
@@ -35,6 +36,8 @@ def main() -> NoReturn:
     """Every failure ends as one line on stderr and a status that is not 0."""
     # gRPC's core would write its own account of a failed connection.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that it lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="rbnb: %(message)s")
     warnings.showwarning = lambda message, *where, **more: note(f"rbnb: warning: {message}")
     try:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, tzinfo
 from fractions import Fraction
 from pathlib import Path
@@ -14,6 +15,7 @@ import click
 
 import rbnb
 from rbnb.cli import options
+from rbnb.cli.look import check_exact_names
 from rbnb.cli.output import counted, note, printable, progress
 
 if TYPE_CHECKING:
@@ -76,7 +78,11 @@ def import_(
         _check_fit(recording, source, sink.channels(f"{source}/**"), allow_future)
         with rbnb.Source(source, server, allow_future=allow_future, **sizes) as writer:
             first_frame = sink.sources(source)[0].frames.stop
-            _store(recording, writer)
+            try:
+                _store(recording, writer)
+            except KeyboardInterrupt:
+                note(f"rbnb: interrupted, so ring {source!r} may hold only the start of the file")
+                raise
         held = sink.sources(source)[0].frames
     for name, content in recording.contents.items():
         times = f"{format_time(content.first_time)} to {format_time(content.last_time)}"
@@ -117,21 +123,27 @@ def export(patterns: tuple[str, ...], output: str, server: str | None, **window:
     if given <= {"duration"}:
         window["reference"] = "oldest"
     texts = options.patterns(patterns)
+    # As an exception, SIGTERM lets the unfinished file be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    on_screen = output == "-" and sys.stdout.isatty()
     with rbnb.Sink(server) as sink:
+        check_exact_names(sink, patterns)
         chunks = sink.request_chunks(texts, **window)
         channels = sink.channels(texts)
         if not channels:
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
         total = None if given else sum(info.samples for info in channels)
-        tally = _Tally(chunks, total)
-        if output == "-":
-            sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
-            write_csv(tally, sys.stdout)
-            sys.stdout.flush()
-        else:
-            save(tally, output)
-            what = f"{counted(tally.samples, 'sample')} of {counted(len(channels), 'channel')}"
-            click.echo(printable(f"Wrote {what} to {output}."))
+        with progress("Exporting", total, hidden=on_screen) as bar:
+            tally = _Tally(chunks, bar.update)
+            if output == "-":
+                sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+                write_csv(tally, sys.stdout, printable if on_screen else str)
+                sys.stdout.flush()
+            else:
+                save(tally, output)
+    if output != "-":
+        what = f"{counted(tally.samples, 'sample')} of {counted(len(channels), 'channel')}"
+        click.echo(printable(f"Wrote {what} to {output}."))
     if "last" in given and tally.truncated:
         note("rbnb: warning: part of the window has expired: the ring has dropped its start")
     elif output == "-" and not tally.samples:
@@ -141,20 +153,19 @@ def export(patterns: tuple[str, ...], output: str, server: str | None, **window:
 class _Tally:
     """Passes chunks on, and counts them for the progress bar and the summary."""
 
-    def __init__(self, chunks: Iterable[rbnb.ChannelMap], total: int | None) -> None:
+    def __init__(self, chunks: Iterable[rbnb.ChannelMap], report: Callable[[int], object]) -> None:
         self._chunks = chunks
-        self._total = total
+        self._report = report
         self.samples = 0
         self.truncated = False
 
     def __iter__(self) -> Iterator[rbnb.ChannelMap]:
-        with progress("Exporting", self._total) as bar:
-            for chunk in self._chunks:
-                yield chunk
-                count = sum(map(len, chunk.values()))
-                self.samples += count
-                self.truncated |= any(series.truncated for series in chunk.values())
-                bar.update(count)
+        for chunk in self._chunks:
+            yield chunk
+            count = sum(map(len, chunk.values()))
+            self.samples += count
+            self.truncated |= any(series.truncated for series in chunk.values())
+            self._report(count)
 
 
 def _open(file: Path, source: str, start: Any, **table: Any) -> Recording:
@@ -181,11 +192,13 @@ def _check_fit(
     from time import time_ns
 
     from rbnb.model.channel import Channel
-    from rbnb.model.times import MAX_AHEAD, format_time, to_time
+    from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time
 
     known = {info.name: info for info in held}
     for short, content in recording.contents.items():
         name = f"{source}/{short}"
+        if content.first_time < MIN_TIME or content.last_time > MAX_TIME:
+            raise click.ClickException(f"{name} would reach outside the years 1678 to 2261")
         if content.last_time > time_ns() + MAX_AHEAD and not allow_future:
             raise click.ClickException(
                 f"{name} would end over an hour ahead, at {format_time(content.last_time)};"
@@ -193,6 +206,11 @@ def _check_fit(
             )
         if info := known.get(name):
             Channel(info.dtype, info.shape).updated(name, content.channel)
+            bits = content.channel.attributes.get("bits")
+            if bits and (had := info.attributes.get("bits", bits)) != bits:
+                raise click.ClickException(
+                    f"{name} has {had}-bit samples, not {bits}-bit; choose another --source"
+                )
             if info.newest is not None and content.first_time < to_time(info.newest):
                 raise click.ClickException(
                     f"time would go back: the file starts at {format_time(content.first_time)},"

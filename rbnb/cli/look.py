@@ -23,8 +23,7 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: str | No
     texts = options.patterns(patterns or ["**"])
     with rbnb.Sink(server) as sink:
         found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
-        if not found:
-            _check_exact_names(sink, patterns)
+        check_exact_names(sink, patterns)
     if as_json:
         print_json([_fields(info) for info in found], indent=2)
     elif not found:
@@ -92,14 +91,15 @@ def describe_limits(info: rbnb.SourceInfo) -> str:
     return ", ".join(limits) or "all"
 
 
-def _check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
+def check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
+    """A misspelt name must not pass unnoticed because another pattern matches."""
     from rbnb.model.names import Pattern, not_found
 
     for pattern in map(Pattern, patterns):
-        if pattern.exact and "/" in pattern.text:
-            raise not_found("channel", pattern.text, [info.name for info in sink.channels()])
-        if pattern.exact and not sink.sources(pattern.text):
-            raise not_found("source", pattern.text, [info.name for info in sink.sources()])
+        what = "channel" if "/" in pattern.text else "source"
+        listing: Any = sink.channels if what == "channel" else sink.sources
+        if pattern.exact and not listing(pattern.text):
+            raise not_found(what, pattern.text, [info.name for info in listing()])
 
 
 def _fields(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> dict[str, Any]:

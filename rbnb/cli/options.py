@@ -1,12 +1,15 @@
 """Options and argument types that several commands share."""
 
+import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import click
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_SECONDS = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?")
 
 server = click.option(
     "--server", metavar="HOST:PORT", help="The server.  [default: $RBNB_SERVER or 127.0.0.1:3333]"
@@ -42,10 +45,7 @@ def frames(text: str) -> int | str:
 
 def moment(text: str) -> Any:
     """A number is seconds since the epoch, with every digit kept. Other text is a time as it is."""
-    try:
-        return Decimal(text)
-    except InvalidOperation:
-        return text
+    return Decimal(text) if _SECONDS.fullmatch(text) else text
 
 
 def patterns(texts: Sequence[str]) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+PROGRESS_DELAY = 0.5
+
 
 def printable(text: str) -> str:
     """Users' text on one line, with nothing left in it that a terminal would obey."""
@@ -34,7 +36,9 @@ def print_json(value: object, *, indent: int | None = None) -> None:
     click.echo(json.dumps(_plain(value), indent=indent, allow_nan=False))
 
 
-def progress(description: str, total: int | None, unit: str = " samples") -> Any:
+def progress(
+    description: str, total: int | None, unit: str = " samples", *, hidden: bool = False
+) -> Any:
     """A bar that shows only on a terminal, and only once the work has taken a moment."""
     from tqdm import tqdm
 
@@ -43,9 +47,9 @@ def progress(description: str, total: int | None, unit: str = " samples") -> Any
         total=total,
         unit=unit,
         unit_scale=True,
-        delay=0.5,
+        delay=PROGRESS_DELAY,
         leave=False,
-        disable=None,
+        disable=hidden or None,
     )
 
 

@@ -1,5 +1,7 @@
 """`rbnb serve` and `rbnb demo`."""
 
+from __future__ import annotations
+
 import logging
 import signal
 import time

@@ -1,0 +1,46 @@
+import io
+import logging
+import signal
+import sys
+import warnings
+from typing import NamedTuple
+
+import pytest
+
+from rbnb.cli import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        assert self.status == 0, self.err
+        return self.out.splitlines()
+
+    @property
+    def error(self):
+        """The message of a failure, which is always one line."""
+        assert self.status != 0, self.out
+        assert self.err.startswith("rbnb: ") and self.err.count("\n") == 1, self.err
+        return self.err.removeprefix("rbnb: ").rstrip()
+
+
+@pytest.fixture
+def cli(server, tmp_path, monkeypatch, capsys):
+    """Runs `rbnb` in this process, in the test's folder and against the test's server."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
+    monkeypatch.setattr(logging, "basicConfig", lambda **options: None)
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+
+    def command(*arguments, answer="", server=server.address):
+        monkeypatch.setattr(sys, "argv", ["rbnb", *map(str, arguments), "--server", server])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
+        with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as ended:
+            main()
+        return Result(ended.value.code or 0, *capsys.readouterr())
+
+    return command

@@ -1,0 +1,53 @@
+import pytest
+
+import rbnb
+
+
+@pytest.fixture(autouse=True)
+def five_frames(server):
+    with rbnb.Source("lab", server) as source:
+        for number in range(5):
+            source.flush({"n": number})
+
+
+def held(sink):
+    return sink.request("lab/n", reference="oldest", duration="inf")["lab/n"].values.tolist()
+
+
+def test_resize_keeps_the_newest_frames(cli, sink):
+    assert cli("ring", "resize", "lab", "--archive", 2).lines == [
+        "Ring 'lab' keeps 2 frames, 4 GiB. It holds 2 frames, and has dropped 3."
+    ]
+    assert held(sink) == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "keeps"),
+    [
+        ("--archive all", "all"),
+        ("--max-bytes 2MiB --max-age 24h", "1,000,000 frames, 2 MiB, 1d"),
+        ("--max-bytes inf", "1,000,000 frames"),
+    ],
+)
+def test_resize_says_what_the_ring_keeps(cli, sizes, keeps):
+    assert f"keeps {keeps}. It holds 5 frames" in cli("ring", "resize", "lab", *sizes.split()).out
+
+
+@pytest.mark.parametrize("verb", ["clear", "delete"])
+@pytest.mark.parametrize("answer", ["n\n", "\n", ""], ids=["no", "enter", "no input"])
+def test_without_a_yes_nothing_is_lost(cli, sink, verb, answer):
+    result = cli("ring", verb, "lab", answer=answer)
+    assert f"{verb.title()} ring 'lab', and lose its 5 frames?" in result.out
+    assert result.error == "ring 'lab' is unchanged; answer yes, or pass --yes"
+    assert held(sink) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("flags", "answer"), [([], "y\n"), (["--yes"], "")])
+class TestWithAYes:
+    def test_clear_keeps_the_channels(self, cli, sink, flags, answer):
+        assert cli("ring", "clear", "lab", *flags, answer=answer).status == 0
+        assert held(sink) == []
+
+    def test_delete_removes_the_source(self, cli, sink, flags, answer):
+        assert cli("ring", "delete", "lab", *flags, answer=answer).status == 0
+        assert sink.sources() == []
