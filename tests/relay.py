@@ -36,10 +36,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                if self._refusing:
+                server = socket.socket()
+                if self._refusing or server.connect_ex(self._target):
                     _end(client)
+                    _end(server)
                     continue
-                server = socket.create_connection(self._target)
                 self._sockets += [client, server]
                 for ends in ((client, server, None), (server, client, self.replies)):
                     threading.Thread(target=_pump, args=ends, daemon=True).start()

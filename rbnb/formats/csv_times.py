@@ -92,8 +92,6 @@ class TimeColumn:
 
     def _date(self, cell: str) -> int:
         moment, nanoseconds = split_iso(cell.strip().removesuffix(" UTC"))
-        if moment.microsecond:  # Python takes the 30 of '12.30' for a fraction of a second
-            raise InvalidArgument(f"time {cell!r} must have colons, as in '12:30:00'")
         if moment.tzinfo is None:
             stated = cell.strip().endswith(" UTC")
             self._assumed_utc |= self._zone is None and not stated

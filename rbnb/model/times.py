@@ -120,8 +120,11 @@ def split_iso(text: str) -> tuple[datetime, int]:
     digits = found[1].rstrip("0") if found else ""
     if len(digits) > 9:
         raise InvalidArgument(f"time {text!r} is finer than a nanosecond")
+    whole = _FRACTION.sub("", text, count=1)
     try:
-        moment = datetime.fromisoformat(_FRACTION.sub("", text, count=1))
+        if "." in whole or "," in whole:  # Python would read "12.30" as 12:00:00.3
+            raise ValueError
+        moment = datetime.fromisoformat(whole)
     except ValueError:
         raise InvalidArgument(
             f"{text!r} is not an ISO 8601 time, such as '2025-03-01T12:00:00Z'"

@@ -114,7 +114,7 @@ def test_a_refused_value_changes_nothing(source, stored, good, bad, cause):
         ({"x": [1.0]}, {"time": 4, "rate": 1}, "time goes back"),
         ({"x": [1, 2]}, {"times": [7, 6]}, "time goes back, from .*07Z to .*06Z"),
         ({"x": [1, 2]}, {"times": np.array([7 * S, "NaT"], "M8[ns]")}, "NaT .* index 1"),
-        ({"x": 1.0}, {"time": np.datetime64("NaT")}, "NaT"),
+        ({"x": 1.0}, {"time": np.datetime64("NaT", "s")}, "NaT"),
         ({"x": [1, 2]}, {"times": [7]}, "2 samples, but 1 times"),
         ({"x": []}, {"times": [7]}, "no samples, but 1 times"),
         ({"x": 1.0}, {"rate": 10}, "give a sequence, not 1.0"),
@@ -193,12 +193,10 @@ def test_an_empty_read_is_no_frame_and_no_gap(source, sink, stored):
 
 
 def test_a_clock_that_steps_back_is_held_with_one_warning(source, stored, monkeypatch):
-    clock = iter([5, 6, 3, 4, 7])
-    source.sync()
-    monkeypatch.setattr(framer, "time_ns", lambda: next(clock))
     with pytest.warns(rbnb.DataWarning, match="held") as caught:
-        for value in range(5):
-            source.flush({"x": value})
+        for now in (5, 6, 3, 4, 7):
+            monkeypatch.setattr(framer, "time_ns", lambda now=now: now)
+            source.flush({"x": 0})
     assert len(caught) == 1
     assert nanoseconds(stored()["lab/x"]) == [5, 6, 6, 6, 7]
 
