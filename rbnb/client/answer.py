@@ -1,6 +1,7 @@
 """The replies to a request, as chunks or put together."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.connection import Replies
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
+from rbnb.model.errors import Timeout, Unavailable
 from rbnb.model.series import Series, empty_series
 from rbnb.model.timing import Timing
 from rbnb.wire import rbnb_pb2 as pb
@@ -44,7 +46,7 @@ class Answer:
     def _read(self, replies: Replies) -> Iterator[_Pieces]:
         pieces: _Pieces = {}
         reply: pb.WindowReply
-        with replies:
+        with replies, _explaining_a_cut():
             for reply in replies:
                 for each in reply.channels:
                     self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
@@ -64,6 +66,16 @@ class Answer:
             else:
                 series[name] = empty_series(name, channel, truncated)
         return received(series)
+
+
+@contextmanager
+def _explaining_a_cut() -> Iterator[None]:
+    try:
+        yield
+    except Timeout:
+        raise
+    except Unavailable:
+        raise Unavailable("the link to the server was lost before the answer was whole") from None
 
 
 def _values(column: Column) -> np.ndarray:

@@ -1,43 +1,78 @@
 """Every form of `Source.flush`, brought to one: a list of puts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import KeysView, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from rbnb.client.channel_map import ChannelMap, Put, puts_of
+from rbnb.client.channel_map import ChannelMap, Put, take_puts
 from rbnb.model.errors import InvalidFrame
+from rbnb.model.samples import as_array
+from rbnb.model.times import SECOND, to_times
+from rbnb.model.timing import Run, Timing, to_rate
 
 
 def to_puts(data: Any, shared: Put, channels: Sequence[str] | None, axis: int) -> list[Put]:
-    """`shared` has the timing that was given to `flush`, for the puts that have none."""
+    """`shared` has the timing that was given to `flush`, which fills in what a put leaves open."""
     if channels is not None:
         puts = _from_block(data, channels, axis, shared.many)
     elif axis != 0:
         raise InvalidFrame("axis= goes with a 2-D block and channels=")
     elif isinstance(data, ChannelMap):
-        puts = puts_of(data)
+        puts = take_puts(data)
     elif isinstance(data, Mapping):
         puts = [Put(name, value) for name, value in data.items()]
     elif hasattr(data, "iloc"):
-        return _from_pandas(data, shared)
+        if not (shared.many or _is_dated(data)):
+            raise InvalidFrame("a DataFrame needs a DatetimeIndex, or rate= or times=")
+        table = data.to_frame() if data.ndim == 1 else data
+        shared = _with_index(shared, table)
+        return [shared._replace(name=name, value=column) for name, column in table.items()]
     else:
         raise InvalidFrame(
             f"cannot flush a {type(data).__name__}: give a dict of channel names to samples,"
             " a ChannelMap, a DataFrame, or a 2-D block with channels="
         )
-    return [
-        put if put.timed else Put(put.name, put.value, *shared[2:5], put.gap or shared.gap)
-        for put in puts
-    ]
+    return [_with_index(_filled(put, shared), put.value) for put in puts]
+
+
+def _filled(put: Put, shared: Put) -> Put:
+    if not put.timed:
+        return Put(put.name, put.value, *shared[2:5], put.gap or shared.gap)
+    if put.times is not None:
+        return put
+    rate = shared.rate if put.rate is None else put.rate
+    time = shared.time if put.time is None else put.time
+    return Put(put.name, put.value, time, None, rate, put.gap or (shared.gap and rate is not None))
+
+
+def _is_dated(value: Any) -> bool:
+    return hasattr(value, "iloc") and value.index.dtype.kind == "M"
+
+
+def _with_index(put: Put, value: Any) -> Put:
+    """The dates of a pandas index are the times, unless others are given."""
+    if put.time is not None or put.times is not None or not _is_dated(value):
+        return put
+    if put.rate is None or not len(value):
+        return put._replace(times=value.index, rate=None, gap=False)
+    rate, times = to_rate(put.rate), to_times(value.index)
+    steady = Timing([Run(int(times[0]), rate, 0, len(times))]).to_array()
+    if (stray := np.abs(times - steady) >= float(SECOND / rate)).any():
+        raise InvalidFrame(
+            f"the index leaves the rate {put.rate} at {value.index[stray.argmax()]};"
+            " without rate=, its own times are kept"
+        )
+    return put._replace(time=value.index[0])
 
 
 def _from_block(data: Any, channels: Sequence[str], axis: int, many: bool) -> list[Put]:
     if isinstance(data, Mapping) or hasattr(data, "iloc"):
         raise InvalidFrame(f"channels= names the columns of an array, not a {type(data).__name__}")
+    if isinstance(channels, Set) and not isinstance(channels, KeysView):
+        raise InvalidFrame("channels= needs the names in order, and a set has none")
     names = [channels] if isinstance(channels, str) else list(channels)
-    # Python's numbers stay objects, so that they take their channels' types.
-    block = np.asanyarray(data, None if hasattr(data, "__array__") else object)
+    block = as_array(str(names[0]) if names else "", data)
     if not many:
         if block.ndim != 1:
             raise InvalidFrame(f"a block of shape {block.shape} needs rate= or times=")
@@ -55,15 +90,3 @@ def _from_block(data: Any, channels: Sequence[str], axis: int, many: bool) -> li
             f"channels= has {len(names)} names, but the block has {len(block)} channels{hint}"
         )
     return [Put(name, values) for name, values in zip(names, block, strict=True)]
-
-
-def _from_pandas(table: Any, shared: Put) -> list[Put]:
-    table = table.to_frame() if table.ndim == 1 else table
-    dated = table.index.dtype.kind == "M"
-    if not shared.many:
-        if not dated:
-            raise InvalidFrame("a DataFrame needs a DatetimeIndex, or rate= or times=")
-        shared = shared._replace(times=table.index)
-    elif dated and shared.times is None and shared.time is None and len(table):
-        shared = shared._replace(time=table.index[0])
-    return [shared._replace(name=name, value=column) for name, column in table.items()]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rbnb.model.channel import Channel
@@ -54,7 +55,7 @@ class ChannelMap(Mapping[str, Series]):
         None if the ring was replaced, so that the number is unknown.
     """
 
-    __slots__ = ("_puts", "_series", "frames", "skipped", "source")
+    __slots__ = ("_puts", "_series", "_unflushed", "frames", "skipped", "source")
 
     def __init__(self) -> None:
         self.source: str | None = None
@@ -62,6 +63,7 @@ class ChannelMap(Mapping[str, Series]):
         self.skipped: int | None = 0
         self._series: Mapping[str, Series] = {}
         self._puts: dict[str, Put] = {}
+        self._unflushed: set[str] = set()
 
     def put(
         self,
@@ -73,14 +75,20 @@ class ChannelMap(Mapping[str, Series]):
         rate: float | None = None,
         gap: bool = False,
     ) -> None:
-        """Set a channel's samples. The arguments are those of `Source.flush`, which checks them."""
+        """Set a channel's samples, as a copy. The arguments are those of `Source.flush`.
+
+        After a flush the map can be used again, and a new put replaces the channel's old one.
+        """
         try:
             name = channel_name(name)
         except InvalidArgument as error:
             raise InvalidFrame(str(error)) from None
+        if name in self._unflushed:
+            raise InvalidFrame(f"channel {name!r} was put already: a frame has each channel once")
         if name in self._series:
             self._series = {key: self._series[key] for key in self._series if key != name}
-        self._puts[name] = Put(name, value, time, times, rate, gap)
+        self._puts[name] = Put(name, _copied(value), time, _copied(times), rate, gap)
+        self._unflushed.add(name)
 
     def to_pandas(
         self, *, layout: Literal["wide", "long"] = "wide", on: str | None = None
@@ -154,10 +162,20 @@ def received(
     return result
 
 
-def puts_of(frame: ChannelMap) -> list[Put]:
+def take_puts(frame: ChannelMap) -> list[Put]:
     """What flushing it means. Received channels drop their source's name."""
+    frame._unflushed.clear()
     kept = [Put(name.partition("/")[2], series) for name, series in frame._series.items()]
     return [*kept, *frame._puts.values()]
+
+
+def _copied(value: Any) -> Any:
+    """A driver may fill the same buffer again before the flush."""
+    if isinstance(value, list | tuple):
+        return [each if isinstance(each, float | int | str) else _copied(each) for each in value]
+    if isinstance(value, memoryview):
+        return bytes(value)
+    return value if isinstance(value, Series | Iterator) else deepcopy(value)
 
 
 def _preview(put: Put) -> Series:

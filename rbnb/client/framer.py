@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import Put
 from rbnb.client.rows import BLOCK_OVERHEAD, Form, Queued
 from rbnb.model.block import Block, Track
@@ -43,7 +44,6 @@ class Framer:
     def __init__(self, source: str) -> None:
         self._source = source
         self._states: dict[str, _State] = {}
-        self._contradicted: dict[str, Channel] = {}
         self._forms: dict[Hashable, Form] = {}
         # While frames keep one form, their time is kept once here, and not for each channel.
         self._form: Form | None = None
@@ -63,30 +63,27 @@ class Framer:
 
     def adopt(
         self, channels: Mapping[str, Channel], last_times: Mapping[str, int], server_time: int
-    ) -> None:
-        """Learn what the ring holds, and what the server's clock says."""
+    ) -> dict[str, Channel]:
+        """Learn what the ring holds. Returns the channels whose types were guessed otherwise."""
         self._leave_form()
         self._forms.clear()
         self._server_ahead = server_time - time_ns()
+        contradicted = {}
         for name, channel in channels.items():
             state = self._states.setdefault(name, _State(channel))
             try:
                 state.channel = channel.updated(name, state.channel)
             except InvalidFrame:
-                # Queued frames have the type that was guessed offline, until they are refused.
-                self._contradicted[name] = channel
+                state.channel = contradicted[name] = channel
             if last_times.get(name, MIN_TIME) > state.last:
                 state.last, state.run = last_times[name], None
+        return contradicted
 
     def recover(self, refused: Iterable[str]) -> None:
         """The queue is gone, with these changes to channels. Forget what made the server refuse."""
         self._leave_form()
-        self._forms.clear()
-        for name in (*refused, *self._contradicted):
+        for name in refused:
             self.registered.pop(name, None)
-        while self._contradicted:
-            name, channel = self._contradicted.popitem()
-            self._states[name].channel = channel
         for state in self._states.values():
             if self._is_too_far_ahead(state.last):
                 state.last, state.run = MIN_TIME, None
@@ -99,18 +96,17 @@ class Framer:
         state.channel, self._states[name] = channel, state
         self._announce(name, change)
 
-    def row(self, data: dict[Any, Any], time: Any, allow_future: bool) -> Queued | None:
+    def row(self, data: dict[Any, Any], time: Any, now: int, allow_future: bool) -> Queued | None:
         """The short path: one sample of each channel, in a form that has been seen before."""
         keys, values = [*data], [*data.values()]
         types = [*map(type, values)]
         form = self._form
-        if form is None or form.keys != keys or form.types != types:
-            form = self._forms.get((*keys, *types))
-            if form is None:
-                return self._first_row(data, time, allow_future, types)
-            last = self._last_time(form)
-        else:
+        if form is not None and form.keys == keys and form.types == types:
             last = self._form_time
+        elif form := self._forms.get((*keys, *types)):
+            last = self._last_time(form)
+        if form is None or (stamp := now if time is None else to_time(time)) < last:
+            return self._long_row(data, time, now, allow_future)
         size, strings = form.size, None
         if form.converters:
             values = [*map(call, form.converters, values)]
@@ -119,24 +115,14 @@ class Framer:
             values = [values[place] for place in form.numbers]
             size += (extra := sum(map(len, strings)))
             check_frame_size(form.sample_bytes + extra)
-        if time is None:
-            stamp = time_ns()
-            if stamp < last:
-                stamp = self._held(last)
-        else:
-            stamp = to_time(time)
-            if stamp < last:
-                self._leave_form()
-                name = max(form.names, key=lambda name: self._states[name].last)
-                raise going_back(name, stamp, last)
+        if time is not None:
             self._check_ahead(form.names[0], stamp, allow_future)
         self._form, self._form_time = form, stamp
         return size, form, form.pack(stamp, *values), strings
 
-    def frame(self, puts: list[Put], allow_future: bool) -> Queued | None:
+    def frame(self, puts: list[Put], now: int, allow_future: bool) -> Queued | None:
         """Any frame. None if it has no sample, as when a driver had nothing to read."""
         self._leave_form()
-        now = time_ns()
         states: dict[str, _State] = {}
         tracks: dict[Hashable, tuple[Timing, list[Column]]] = {}
         timings: dict[int, Timing] = {}
@@ -153,11 +139,7 @@ class Framer:
                     changes[name] = _metadata(put.value)
             column = to_column(name, value, channel, many=put.many or value is not put.value)
             if column is None:
-                if put.times is not None and len(put.times):
-                    raise InvalidFrame(
-                        f"channel {name!r} has no samples, but {len(put.times)} times"
-                    )
-                states[name] = _State(channel, state.last, None if put.gap else state.run)
+                states[name] = _State(channel, state.last, _run_after_nothing(name, put, state))
                 continue
             if not channel.has_type(column.type):
                 channel = channel.updated(name, Channel(*column.type))
@@ -168,8 +150,7 @@ class Framer:
                 timing.check(name)
                 tracks[key] = timing, []
             if put.time is not None or put.times is not None or value is not put.value:
-                given = timing.first if put.rate is not None else timing.last
-                self._check_ahead(name, given, allow_future)
+                self._check_ahead(name, timing.last, allow_future)
             tracks[key][1].append(column)
             states[name] = _State(channel, timing.last, key if isinstance(key, Run) else None)
 
@@ -192,16 +173,18 @@ class Framer:
             self._announce(name, change)
         return (size + BLOCK_OVERHEAD * len(tracks), None, b"", block) if tracks else None
 
-    def _first_row(
-        self, data: dict[Any, Any], time: Any, allow_future: bool, types: list[type]
+    def _long_row(
+        self, data: dict[Any, Any], time: Any, now: int, allow_future: bool
     ) -> Queued | None:
-        queued = self.frame([Put(name, value, time) for name, value in data.items()], allow_future)
-        if queued is None or Series in types:
-            return queued
-        if len(self._forms) >= _MAX_FORMS:
-            self._forms.clear()
-        channels = {name: self._states[name].channel for name in map(channel_name, data)}
-        self._forms[*data, *types] = Form([*data], types, channels)
+        """A row by way of `frame`, which also teaches the short path its form."""
+        queued = self.frame(to_puts(data, Put("", None, time), None, 0), now, allow_future)
+        types = [*map(type, data.values())]
+        brings_times = any(kind is Series or hasattr(kind, "iloc") for kind in types)
+        if queued is not None and not brings_times and (*data, *types) not in self._forms:
+            if len(self._forms) >= _MAX_FORMS:
+                self._forms.clear()
+            channels = {name: self._states[name].channel for name in map(channel_name, data)}
+            self._forms[*data, *types] = Form([*data], types, channels)
         return queued
 
     def _timing(
@@ -217,8 +200,7 @@ class Framer:
                     f"channel {name!r}: a Series brings its own times, one for each of its values;"
                     " to give others, flush its .values"
                 )
-            parts = (each if isinstance(each, Run) else each.tobytes() for each in timing.segments)
-            return tuple(parts), timing
+            return _key(timing), timing
         try:
             if put.times is not None:
                 if put.time is not None or put.rate is not None:
@@ -228,18 +210,20 @@ class Framer:
                 timing = known[id(put.times)]
                 if timing.count != count:
                     raise InvalidArgument(f"{count} samples, but {timing.count} times")
-                return timing, timing
+                return _key(timing), timing
             if put.rate is not None:
-                run = self._run(put, count, state, now)
+                run = self._run(name, put, count, state, now)
                 return run, Timing([run])
             stamp = now if put.time is None else to_time(put.time)
         except InvalidArgument as error:
             raise InvalidFrame(f"channel {name!r}: {error}") from None
         if put.time is None and stamp < state.last:
-            stamp = self._held(state.last)
+            if time_ns() < state.last:  # or else another thread merely got in first
+                self._warn_of_holding(name, state.last)
+            stamp = state.last
         return stamp, Timing([np.array([stamp], np.int64)])
 
-    def _run(self, put: Put, count: int, state: _State, now: int) -> Run:
+    def _run(self, name: str, put: Put, count: int, state: _State, now: int) -> Run:
         rate, last = to_rate(put.rate), state.run
         if put.time is not None:
             return Run(to_time(put.time), rate, 0, count)
@@ -247,19 +231,19 @@ class Framer:
             return Run(anchor_of(last), rate, last.first + last.count, count)
         anchor = now - time_in(Run(0, rate, 0, count), count - 1)
         if anchor < state.last:
-            anchor = self._held(state.last) + int(SECOND / rate)
+            self._warn_of_holding(name, state.last)
+            anchor = state.last + int(SECOND / rate)
         return Run(anchor, rate, 0, count)
 
-    def _held(self, last: int) -> int:
+    def _warn_of_holding(self, name: str, last: int) -> None:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                f"source {self._source!r}: by the clock, new samples would come before the last"
+                f"by the clock, new samples of '{self._source}/{name}' would come before its last"
                 f" one, at {format_time(last)}; their times are held there until it catches up",
                 DataWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
-        return last
 
     def _check_ahead(self, name: str, time: int, allow_future: bool) -> None:
         if not allow_future:
@@ -285,6 +269,19 @@ class Framer:
                 state = self._states[name]
                 state.last, state.run = self._form_time, None
             self._form = None
+
+
+def _key(timing: Timing) -> Hashable:
+    return tuple(each if isinstance(each, Run) else each.tobytes() for each in timing.segments)
+
+
+def _run_after_nothing(name: str, put: Put, state: _State) -> Run | None:
+    """A put with no samples still says where the next ones belong."""
+    if put.times is not None and (count := len(to_times(put.times))):
+        raise InvalidFrame(f"channel {name!r} has no samples, but {count} times")
+    if put.rate is not None and put.time is not None:
+        return Run(to_time(put.time), to_rate(put.rate), 0, 0)
+    return None if put.gap else state.run
 
 
 def _metadata(series: Series) -> Channel:

@@ -8,13 +8,21 @@
 
 import threading
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from time import monotonic
 
 from rbnb.client.rows import Queued
 from rbnb.model.channel import Channel
 from rbnb.wire import rbnb_pb2 as pb
 
-_BATCH_BYTES = 2 << 20
+# Batches shrink while acks are slow, so that a thin link still shows progress every few seconds:
+# to `close`, to the lease, and to the pings that queue behind the data.
+_MIN_BATCH_BYTES = 16 << 10
+_FIRST_BATCH_BYTES = 64 << 10
+_MAX_BATCH_BYTES = 2 << 20
+_QUICK_ACK_SECONDS = 1.0
+_SLOW_ACK_SECONDS = 4.0
 _CHANNELS_PER_BATCH = 500
 # While two batches are under way, new frames gather into a larger one. Full ones need not wait.
 _SMALL_IN_FLIGHT = 2
@@ -32,6 +40,8 @@ class Batch:
     frames: list[Queued] = field(default_factory=list)
     channels: dict[str, Channel] = field(default_factory=dict)
     allow_future: bool = False
+    types: Mapping[str, Channel] = field(default_factory=dict)  # to convert its frames to
+    made: float = field(default_factory=monotonic)
     message: pb.WriteRequest | None = None
 
 
@@ -47,7 +57,8 @@ class Outbox:
         self.acks = 0
         self.numbered = 0  # the frames that ever moved to `sent`
         self._sent_size = 0
-        self._batch_bytes = min(_BATCH_BYTES, limit // 4)
+        self._batch_bytes = min(_FIRST_BATCH_BYTES, limit // 4)
+        self._retyping: tuple[int, Mapping[str, Channel]] = 0, {}
 
     @property
     def acknowledged(self) -> int:
@@ -76,6 +87,10 @@ class Outbox:
             self.size -= self.unsent.popleft()[0]
             self.dropped += 1
 
+    def retype(self, types: Mapping[str, Channel]) -> None:
+        """The frames that wait now have guessed types, and these are the right ones."""
+        self._retyping = self.flushed, types
+
     def may_send(self) -> bool:
         if not self.sent:
             return True
@@ -90,26 +105,34 @@ class Outbox:
 
     def send_frames(self, *, allow_future: bool) -> None:
         size = self.size - self._sent_size
-        if size <= self._batch_bytes:
+        end, types = self._retyping
+        # Frames of the guessed types must not share a block with later ones.
+        most, types = (end - self._taken, types) if end > self._taken else (len(self.unsent), {})
+        if size <= self._batch_bytes and most == len(self.unsent):
             frames = list(self.unsent)
             self.unsent.clear()
         else:
             frames = [self.unsent.popleft()]
             size = frames[0][0]
-            while self.unsent and size + self.unsent[0][0] <= self._batch_bytes:
+            while len(frames) < most and size + self.unsent[0][0] <= self._batch_bytes:
                 frames.append(self.unsent.popleft())
                 size += frames[-1][0]
         self.sent.append(
-            Batch(self.numbered, self._taken, len(frames), size, frames, {}, allow_future)
+            Batch(self.numbered, self._taken, len(frames), size, frames, {}, allow_future, types)
         )
         self.numbered += len(frames)
         self._sent_size += size
 
     def acknowledge(self) -> None:
-        size = self.sent.popleft().size
-        self.size -= size
-        self._sent_size -= size
+        batch = self.sent.popleft()
+        self.size -= batch.size
+        self._sent_size -= batch.size
         self.acks += 1
+        waited = monotonic() - batch.made
+        if waited > _SLOW_ACK_SECONDS:
+            self._resize_batches(max(self._batch_bytes // 2, _MIN_BATCH_BYTES))
+        elif waited < _QUICK_ACK_SECONDS and 2 * batch.size >= self._batch_bytes:
+            self._resize_batches(2 * self._batch_bytes)
 
     def abandon(self) -> int:
         """Forget every frame that has no ack, and return how many those were."""
@@ -117,4 +140,8 @@ class Outbox:
         self.unsent.clear()
         self.sent.clear()
         self.size = self._sent_size = 0
+        self._retyping = 0, {}
         return pending
+
+    def _resize_batches(self, size: int) -> None:
+        self._batch_bytes = min(size, _MAX_BATCH_BYTES, self.limit // 4)

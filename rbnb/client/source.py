@@ -1,16 +1,16 @@
 """The writer of one ring."""
 
-import atexit
+import json
 import logging
 import math
-import os
-import time as clock
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from operator import index
+from time import monotonic, time_ns
 from typing import Any, Literal, Self
 
+from rbnb.client import exiting
 from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import Put
 from rbnb.client.connection import HasAddress, resolve, wait_until
@@ -39,6 +39,7 @@ log = logging.getLogger("rbnb.client")
 
 _PATIENCE_SECONDS = 30.0
 _GOODBYE_SECONDS = 2.0
+_NOT_QUEUED = "flush this frame again, or else pass gap=True with the next of a run"
 
 
 class Source:
@@ -98,9 +99,8 @@ class Source:
         self._address = resolve(server)
         self._on_full = on_full
         self._allow_future = allow_future
-        self._closed = False
+        self._closed = ""  # or why it takes no more
         self._refusal_raised = False
-        self._process = os.getpid()
         self._framer = Framer(self._name)
         self._outbox = Outbox(to_size(queue_bytes, "queue_bytes"))
         seconds = to_timeout(timeout)
@@ -120,7 +120,7 @@ class Source:
         except BaseException:
             self._link.stop()
             raise
-        atexit.register(self._close_at_exit)
+        exiting.close_at_exit(self)
 
     @property
     def name(self) -> str:
@@ -162,7 +162,7 @@ class Source:
             name = channel_name(name)
             if shape is not None:
                 shape = tuple(map(index, shape if isinstance(shape, Sequence) else [shape]))
-            extra = {str(key): value for key, value in deepcopy(dict(attributes or {})).items()}
+            extra = json.loads(json.dumps(dict(attributes or {}), default=_as_json))
         except (TypeError, ValueError) as error:
             raise InvalidFrame(f"cannot register {name!r}: {error}") from None
         kind = None if dtype is None else to_dtype(name, dtype)
@@ -209,6 +209,7 @@ class Source:
         """
         outbox, link = self._outbox, self._link
         allow_future = allow_future or self._allow_future
+        now = time_ns()  # before any wait for room
         with outbox.lock:
             if link.attention:
                 self._attend()
@@ -222,15 +223,19 @@ class Source:
                     and channels is None
                     and not (gap or axis)
                 ):
-                    queued = self._framer.row(data, time, allow_future)
+                    queued = self._framer.row(data, time, now, allow_future)
                 else:
                     puts = to_puts(data, Put("", None, time, times, rate, gap), channels, axis)
-                    queued = self._framer.frame(puts, allow_future)
+                    queued = self._framer.frame(puts, now, allow_future)
             except InvalidArgument as error:
                 raise InvalidFrame(str(error)) from None
+            except (TypeError, ValueError) as error:
+                raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
             if queued is not None:
                 outbox.size += queued[0]
                 outbox.unsent.append(queued)
+                if self._closed and outbox.unsent:  # by a signal handler, during this call
+                    self._attend()
             if link.idle:
                 link.idle = False
                 outbox.changed.notify_all()
@@ -243,7 +248,7 @@ class Source:
         with outbox.lock:
             self._attend()
             # Frames that other threads flush meanwhile are not waited for.
-            goal, failures = outbox.flushed, link.failures
+            goal, failures, refusal = outbox.flushed, link.failures, link.last_refusal
 
             def done() -> bool:
                 described = not self._framer.unsent and all(each.count for each in outbox.sent)
@@ -253,7 +258,11 @@ class Source:
                 return link.failures > failures and isinstance(link.obstacle, StorageFull)
 
             link.retry_now()
-            self._wait(lambda: done() or full(), to_timeout(timeout))
+            self._wait(
+                lambda: done() or full() or link.last_refusal is not refusal, to_timeout(timeout)
+            )
+            if link.last_refusal and link.last_refusal is not refusal:  # raised in another thread
+                raise link.last_refusal
             if not done():
                 raise self._stuck("sync")
 
@@ -264,14 +273,18 @@ class Source:
         after 30 s without progress.
         """
         outbox, link, seconds = self._outbox, self._link, to_timeout(timeout)
+        patience = _PATIENCE_SECONDS if timeout is None else math.inf
         with outbox.lock:
-            if self._closed:
+            if self._closed:  # another thread may still be sending the queue
+                self._drain(seconds, patience)
+                if not (link.ended or link.drained):
+                    raise self._stuck("close")
                 return
-            self._closed = link.attention = True
+            self._closed, link.attention = "is closed", True
             link.finish()
         try:
             with outbox.lock:
-                self._drain(seconds, _PATIENCE_SECONDS if timeout is None else math.inf)
+                self._drain(seconds, patience)
                 if link.refusal and not self._refusal_raised:
                     raise link.refusal
                 if not link.drained and not link.refusal:
@@ -284,7 +297,7 @@ class Source:
             raise
         finally:
             link.stop()
-            atexit.unregister(self._close_at_exit)
+            exiting.forget(self)
 
     def __enter__(self) -> Self:
         return self
@@ -300,7 +313,7 @@ class Source:
         """Raise or warn of what has happened since the last call."""
         link = self._link
         if self._closed:
-            raise Closed(f"source {self._name!r} is closed")
+            raise Closed(f"source {self._name!r} {self._closed}")
         if refusal := link.refusal:
             if link.ended:
                 self._refusal_raised = True
@@ -315,9 +328,9 @@ class Source:
             warnings.warn(self._link.warnings.pop(0), DataWarning, stacklevel=4)
 
     def _wait(self, ready: Callable[[], bool], seconds: float) -> bool:
-        deadline = clock.monotonic() + seconds
+        deadline = monotonic() + seconds
         while True:
-            left = deadline - clock.monotonic()
+            left = deadline - monotonic()
             woken = wait_until(self._outbox.changed, lambda: self._link.attention or ready(), left)
             self._attend()
             if ready() or not woken:
@@ -328,12 +341,12 @@ class Source:
         if self._on_full == "raise":
             raise QueueFull(
                 f"source {self._name!r}: its queue of {format_size(outbox.limit)} is full,"
-                f" with {outbox.pending:,} frames"
+                f" with {outbox.pending:,} frames; {_NOT_QUEUED}"
             )
         if self._on_full == "block" and not self._wait(
             lambda: outbox.size < outbox.limit, to_timeout(timeout)
         ):
-            raise Timeout(f"source {self._name!r}: its queue stayed full; the frame is not queued")
+            raise Timeout(f"source {self._name!r}: its queue stayed full; {_NOT_QUEUED}")
 
     def _drop_oldest(self) -> None:
         before = self._outbox.dropped
@@ -343,16 +356,16 @@ class Source:
 
     def _drain(self, seconds: float, patience: float) -> None:
         outbox, link = self._outbox, self._link
-        deadline = clock.monotonic() + seconds
+        deadline = monotonic() + seconds
 
         def progress_within(limit: float) -> bool:
             acks = outbox.acks
-            limit = min(limit, deadline - clock.monotonic())
+            limit = min(limit, deadline - monotonic())
             return wait_until(outbox.changed, lambda: outbox.acks != acks or link.ended, limit)
 
         while not (link.drained or link.ended):
             if not progress_within(min(_GOODBYE_SECONDS, patience)):
-                if clock.monotonic() < deadline:
+                if monotonic() < deadline:
                     log.warning("source %r waits to send %d frames", self._name, outbox.pending)
                 if not progress_within(patience - _GOODBYE_SECONDS):
                     return
@@ -364,9 +377,15 @@ class Source:
         error = kind(f"source {self._name!r} could not {call}: {cause}")
         return unacknowledged(error, self._outbox.pending)
 
-    def _close_at_exit(self) -> None:
-        if os.getpid() == self._process:  # a forked child has the queue, but not its thread
-            try:
-                self.close()
-            except Error as error:
-                log.error("%s", error)
+    def _disown(self) -> None:
+        """A forked child has the queue but not its thread, and the lock may be held for ever."""
+        self._outbox.lock = threading.RLock()
+        self._outbox.changed = threading.Condition(self._outbox.lock)
+        self._closed, self._link.attention = "belongs to the parent process; open your own", True
+        self._link.ended = True
+
+
+def _as_json(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"attributes must be JSON values, not {type(value).__name__}")
+    return value.tolist()

@@ -6,15 +6,14 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from rbnb.client.appends import to_request
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Batch, Outbox
-from rbnb.client.rows import pack
 from rbnb.model.errors import Closed, Error, InvalidArgument, InvalidFrame, StorageFull, Unavailable
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.blocks import encode_block
-from rbnb.wire.messages import decode_channel, encode_channel
+from rbnb.wire.messages import decode_channel
 
 log = logging.getLogger("rbnb.client")
 
@@ -25,6 +24,7 @@ class _Attempt:
 
     opened: bool = False
     over: bool = False
+    fault: Exception | None = None
     written: int = 0  # how many of the outbox's sent batches have gone out on it
 
 
@@ -51,6 +51,7 @@ class Uplink:
         # For the user's thread to raise or to warn of; `attention` says that there is any.
         self.attention = False
         self.refusal: Error | None = None
+        self.last_refusal: Error | None = None  # stays once it has been raised
         self.warnings: list[str] = []
         self._thread = threading.Thread(target=self._run, name="rbnb-source", daemon=True)
         self._thread.start()
@@ -85,6 +86,8 @@ class Uplink:
             attempt, acks = _Attempt(), self._outbox.acks
             try:
                 self._converse(attempt)
+                if attempt.fault:
+                    raise attempt.fault
                 failure: Error = Unavailable("the server ended the call")
             except Error as error:
                 failure = error
@@ -128,7 +131,8 @@ class Uplink:
             )
         self.connected = True
         channels = {each.name: decode_channel(each) for each in opened.channels}
-        self._framer.adopt(channels, opened.last_times, opened.server_time)
+        if types := self._framer.adopt(channels, opened.last_times, opened.server_time):
+            self._outbox.retype(types)
         if not isinstance(self.obstacle, StorageFull):
             self.obstacle = None
         self._open.ring_id, self._open.takeover = opened.ring_id, False
@@ -155,7 +159,8 @@ class Uplink:
             else:
                 self.ended = True
             lost = self._outbox.abandon() + (self.refusal.unacknowledged if self.refusal else 0)
-            self.refusal, self.attention = unacknowledged(error, lost), True
+            self.refusal = self.last_refusal = unacknowledged(error, lost)
+            self.attention = True
 
     def _warn(self, texts: Iterable[str]) -> None:
         self.warnings += texts
@@ -173,7 +178,12 @@ class Uplink:
                     return
                 batch = self._next_batch(attempt) if ready else None
             if batch is not None:
-                yield _encoded(batch)
+                try:
+                    request = to_request(batch)
+                except Exception as fault:  # gRPC would pass it off as a lost link
+                    attempt.fault = fault
+                    return
+                yield request
             elif ready:
                 yield pb.WriteRequest(close=pb.Close())
                 return
@@ -212,16 +222,3 @@ def unacknowledged(error: Error, count: int) -> Error:
     counted = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
     counted.unacknowledged = count
     return counted
-
-
-def _encoded(batch: Batch) -> pb.WriteRequest:
-    frames = batch.frames  # read first: the sender of an old connection may be finishing this too
-    if batch.message is None:
-        message = pb.WriteRequest()
-        append = message.append
-        append.sequence, append.allow_future = batch.sequence, batch.allow_future
-        append.channels.extend(encode_channel(*item) for item in batch.channels.items())
-        if frames:
-            encode_block(pack(frames), append.block)
-        batch.message, batch.frames = message, []
-    return batch.message

@@ -78,7 +78,7 @@ class Channel:
             check_type(name, SampleType(self.dtype, self.shape or ()))
         elif self.shape is not None:
             check_type(name, SampleType("uint8", self.shape))
-        texts = [self.unit or "", self.description or "", self.mime or ""]
+        texts = [each for each in (self.unit, self.description, self.mime) if each is not None]
         try:
             attributes = json.dumps(self.attributes, ensure_ascii=False, allow_nan=False)
             size = len("".join([*texts, attributes]).encode())

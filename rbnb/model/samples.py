@@ -41,10 +41,7 @@ def to_dtype(name: str, dtype: Any) -> str:
 
 def to_column(name: str, value: Any, channel: Channel, *, many: bool) -> Column | None:
     """A copy of one sample or, if `many`, of samples along the first axis. None if it has none."""
-    if hasattr(value, "recordmask") and np.ma.is_masked(value):  # numpy.ma is slow to import
-        raise InvalidFrame(f"channel {name!r}: a masked value has no number; use .filled(nan)")
-    typed = isinstance(value, TypedArray) or hasattr(value, "__array__")
-    array = np.asarray(value) if typed else _objects(name, value)
+    array = as_array(name, value)
     from_python = array.dtype.kind == "O"
     if not many:
         array = array[np.newaxis]
@@ -64,17 +61,31 @@ def to_column(name: str, value: Any, channel: Channel, *, many: bool) -> Column 
     return _numbers(name, array, channel, natural)
 
 
-def _objects(name: str, value: Any) -> NDArray[Any]:
-    """Python values as they are: numpy's own guess would make text of [1, "a"]."""
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    """Typed values keep their type. Python's stay objects: numpy would make text of [1, "a"]."""
     if isinstance(value, _BLOBS):
         return np.array(bytes(value), dtype=object)
+    if hasattr(value, "recordmask") and np.ma.is_masked(value):  # numpy.ma is slow to import
+        raise InvalidFrame(f"channel {name!r}: a masked value has no number; use .filled(nan)")
+    if (
+        hasattr(value, "isna")
+        and value.ndim == 1
+        and value.dtype.kind in "iu"
+        and value.isna().any()
+    ):
+        return np.asarray(value.to_numpy(object, na_value=np.nan))  # pandas would round them
+    if isinstance(value, TypedArray) or (
+        hasattr(value, "__array__") and not isinstance(value, str)
+    ):
+        return np.asarray(value)
     if isinstance(value, list | tuple) and value:
         if isinstance(value[0], _BLOBS):
             value = [bytes(each) if isinstance(each, _BLOBS) else each for each in value]
-        elif all(type(each) is np.ndarray for each in value):
-            if len({(each.shape, each.dtype) for each in value}) > 1:
+        elif any(isinstance(each, np.ndarray) for each in value):
+            arrays = [as_array(name, each) for each in value]
+            if len({(each.shape, each.dtype) for each in arrays}) > 1:
                 raise InvalidFrame(f"channel {name!r}: its arrays differ in shape or dtype")
-            return np.stack(value)
+            return np.stack(arrays)
     try:
         return np.array(value, dtype=object)
     except ValueError:

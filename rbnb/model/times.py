@@ -51,6 +51,8 @@ def to_time(value: object) -> int:
     elif isinstance(value, datetime):
         if hasattr(value, "to_datetime64"):  # pandas: nanoseconds, and UTC if it has no zone
             return to_time(value.to_datetime64())
+        if not 1677 <= value.year <= 2262:  # the zone of the far past or future is unknown
+            raise _out_of_range(value)
         time = from_datetime(value if value.tzinfo else value.astimezone())
     elif _is_number(value):
         time = _from_seconds(value)
@@ -65,6 +67,8 @@ def to_time(value: object) -> int:
 
 def to_times(values: Any) -> Int64s:
     """A new array of nanoseconds, for a sequence of times."""
+    if hasattr(values, "recordmask") and np.ma.is_masked(values):
+        raise InvalidArgument("a masked value is not a time")
     if getattr(getattr(values, "dtype", None), "tz", None) is not None:
         values = values.to_numpy(dtype=f"datetime64[{values.dtype.unit}]")  # pandas, to UTC
     # numpy would make one type of a mixed list, and change what its items mean.
@@ -159,7 +163,7 @@ def _from_text(text: str) -> int:
     moment, nanoseconds = split_iso(text)
     if moment.tzinfo is None:
         plain = moment.isoformat() + (f".{nanoseconds:09}".rstrip("0") if nanoseconds else "")
-        local = datetime.now().astimezone() if moment.year < 1971 else moment.astimezone()
+        local = (moment if 1970 < moment.year < 2262 else datetime.now()).astimezone()
         raise InvalidArgument(
             f"time {text!r} has no zone: write '{plain}Z' for UTC,"
             f" or '{plain}{local.isoformat()[-6:]}' for local time"

@@ -191,16 +191,9 @@ class Timing:
         return np.concatenate(parts) if parts else np.empty(0, np.int64)
 
     def gaps(self) -> list[int]:
-        """The indices at which a run starts over a period away from where the last one ended."""
-        return [
-            start
-            for start, (before, after) in zip(
-                self._starts[1:], pairwise(self.segments), strict=False
-            )
-            if isinstance(before, Run)
-            and isinstance(after, Run)
-            and abs(time_in(after, 0) - time_in(before, before.count)) * before.rate > SECOND
-        ]
+        """The index of the first sample after each gap between runs."""
+        pairs = zip(self._starts[1:], pairwise(self.segments), strict=False)
+        return [start for start, (before, after) in pairs if _is_gap(before, after)]
 
     def check(self, channel: str) -> None:
         """Refuse times that go back, or that int64 cannot hold."""
@@ -232,6 +225,15 @@ def too_far_ahead(channel: str, time: int) -> InvalidFrame:
         f"channel {channel!r}: time {format_time(time)} is over an hour ahead of the server;"
         " pass allow_future=True if that is meant"
     )
+
+
+def _is_gap(before: Segment, after: Segment) -> bool:
+    """Samples are missing from a run, or a new one starts over a period from where it ended."""
+    if not (isinstance(before, Run) and isinstance(after, Run)):
+        return False
+    if (before._anchor, before.rate) == (after._anchor, after.rate):
+        return after.first > before.first + before.count
+    return abs(time_in(after, 0) - time_in(before, before.count)) * before.rate > SECOND
 
 
 def _continues(run: Run, following: Run) -> bool:

@@ -31,6 +31,11 @@ class Cursor:
     matching: dict[str, Channel] = field(default_factory=dict)
     unsent: dict[str, Channel] = field(default_factory=dict)
 
+    @property
+    def concerned(self) -> bool:
+        """The ring has a matching channel, or may have had one."""
+        return self.seen_end is None or bool(self.matching)
+
 
 class Follower(Watcher):
     def __init__(self, hub: Hub, selection: Selection) -> None:
@@ -62,6 +67,7 @@ class Follower(Watcher):
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
             cursor.seen_end = ring.end
+            self._match(ring, cursor)
         self.revisit(source)
 
     def catch_up(self, source: str, reply: pb.StreamReply) -> tuple[Ring, Cursor] | None:
@@ -71,27 +77,30 @@ class Follower(Watcher):
             if cursor and cursor.seen_end is None:
                 del self.cursors[source]
                 reply.deliveries.add(source=source, ring_changed=True)
-            elif cursor and cursor.seen_end and cursor.frame < cursor.seen_end:
+            elif cursor and cursor.concerned and cursor.seen_end and cursor.frame < cursor.seen_end:
                 self.deliver(source, Block(cursor.seen_end, 0, ()), reply)
             return None
         # A cursor past the end comes from another history of this ring, such as a lost backup.
         if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
-            cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None)
+            cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
             self.cursors[source] = cursor
+            self._match(ring, cursor)
             if cursor.replaced:
                 self.deliver(source, Block(ring.first, 0, ()), reply)
         return (ring, cursor) if cursor.frame < ring.end else None
 
-    def matching(self, ring: Ring, cursor: Cursor) -> Mapping[str, Channel]:
+    def _match(self, ring: Ring, cursor: Cursor) -> None:
         channels = ring.catalog.channels
         if channels is not cursor.known:
-            for name, channel in channels.items():
-                if channel is not cursor.known.get(name) and (
-                    name in cursor.matching or self.selection.matches(f"{ring.name}/{name}")
-                ):
-                    cursor.matching[name] = cursor.unsent[name] = channel
-            cursor.known = channels
-        return cursor.matching
+            changed = {
+                name: channel
+                for name, channel in channels.items()
+                if channel is not cursor.known.get(name)
+                and (name in cursor.matching or self.selection.matches(f"{ring.name}/{name}"))
+            }
+            # A new dict, since a reader thread may be using the old one.
+            cursor.known, cursor.matching = channels, {**cursor.matching, **changed}
+            cursor.unsent.update(changed)
 
     def deliver(self, source: str, block: Block, reply: pb.StreamReply) -> pb.Delivery:
         """Add a block to the reply, and move past it. Frames before it count as lost."""

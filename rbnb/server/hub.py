@@ -2,18 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 from rbnb.model.names import Selection
+from rbnb.server.readers import Readers
 from rbnb.store.ring import Ring
 from rbnb.store.store import Rings, Snapshot, Store
 from rbnb.store.view import View
 
 T = TypeVar("T")
-
-_READER_THREADS = 4
 
 
 class Watcher:
@@ -53,13 +51,13 @@ class Hub:
         self.store = store
         self.rings = store.rings
         self.watchers: set[Watcher] = set()
-        self._readers = ThreadPoolExecutor(_READER_THREADS, "rbnb-reader")
+        self._readers = Readers()
         self._loop = asyncio.get_running_loop()
         store.listener = self._from_writer
 
     def close(self) -> None:
         """Blocks until no snapshot is open."""
-        self._readers.shutdown(cancel_futures=True)
+        self._readers.close()
 
     @contextmanager
     def watching(self, watcher: Watcher) -> Iterator[None]:
@@ -74,7 +72,7 @@ class Hub:
             with self.store.snapshot() as snapshot:
                 return work(snapshot)
 
-        return await self._loop.run_in_executor(self._readers, run)
+        return await asyncio.wrap_future(self._readers.submit(run))
 
     async def read_ring(self, ring: Ring, frame: int, work: Callable[[View], T]) -> T | None:
         """Work on the frames from `frame` on, in a view that may be newer than `ring`.

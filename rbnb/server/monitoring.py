@@ -107,7 +107,7 @@ class _Monitor(Follower):
         while backlog.commits[0][0] <= cursor.frame:
             backlog.stale_end = backlog.commits.popleft()[0]
         end, since = backlog.commits[0]
-        names = self.matching(ring, cursor)
+        names = cursor.matching
 
         def read(view: View) -> Block:
             if view.ring.first > cursor.frame:
@@ -125,10 +125,15 @@ class _Monitor(Follower):
     ) -> int:
         """Of the frames up to `end`, deliver only what is the newest of its channel."""
         newest: dict[int, set[str]] = {}
-        for name in self.matching(ring, cursor):
-            extent = ring.catalog.extents.get(name)
-            if extent and max(cursor.frame, ring.first) <= extent.last_frame < end:
-                newest.setdefault(extent.last_frame, set()).add(name)
+        missed = False
+        for name in cursor.matching:
+            last = ring.catalog.extents.get(name) or ring.catalog.dropped.get(name)
+            if last and last.last_frame >= cursor.frame:
+                missed = True
+                if ring.first <= last.last_frame < end:
+                    newest.setdefault(last.last_frame, set()).add(name)
+        if not missed:  # these frames hold only other channels
+            cursor.frame = end
 
         def read(view: View) -> list[Block]:
             blocks, size, around = list[Block](), 0, Block(0, 0, ())

@@ -53,12 +53,18 @@ class _Subscriber(Follower):
         if found is None:
             return 0
         ring, cursor = found
-        names = self.matching(ring, cursor)
+        names, known = cursor.matching, cursor.known
 
         def read(view: View) -> Block:
+            if (
+                view.ring.first > cursor.frame
+                and view.ring.catalog.channels is known  # or a newer channel might match too
+                and not any(view.channel(name).has_dropped_from(cursor.frame) for name in names)
+            ):
+                cursor.frame = view.ring.first  # only frames of other channels are gone
             first = max(cursor.frame, view.ring.first)
             if first >= ring.end:
-                return Block(min(first, ring.end), 0, ())
+                return Block(first, 0, ())
             return view.read(first, ring.end, DELIVERY_BYTES).select(names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)

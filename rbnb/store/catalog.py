@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import going_back
 from rbnb.store.stored import Reach
 
@@ -19,6 +20,8 @@ class Extent(NamedTuple):
 
 
 class Dropped(NamedTuple):
+    """The samples of a channel that are gone. Once it starts over, they span no time."""
+
     first_time: int
     last_time: int
     last_frame: int
@@ -73,7 +76,10 @@ class Catalog:
                         raise going_back(name, first_time, extent.last_time)
                 elif name in dropped and first_time <= dropped[name].last_time:
                     # A cleared channel starts over: its new samples are not a window that expired.
-                    dropped = {other: span for other, span in dropped.items() if other != name}
+                    dropped = {
+                        **dropped,
+                        name: Dropped(MAX_TIME, MIN_TIME, dropped[name].last_frame),
+                    }
                 extents[name] = Extent(held + samples, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)
 
@@ -84,7 +90,7 @@ class Catalog:
             for name in names:
                 held, *last = extents[name]
                 extents[name] = Extent(held - samples, *last)
-                since = dropped[name].first_time if name in dropped else first_time
+                since = min(dropped[name].first_time, first_time) if name in dropped else first_time
                 dropped[name] = Dropped(since, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)
 

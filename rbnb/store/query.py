@@ -140,7 +140,7 @@ class _Reader:
         if ring is None or ring.id != self._ring_id:
             raise Overrun(f"ring {self._source!r} was deleted while {self._full_name!r} was read")
         view = snapshot.view(self._source).channel(self._name)
-        if ring.first > self._frame and (not view.drops or view.drops.last_frame >= self._frame):
+        if view.has_dropped_from(self._frame):
             raise Overrun(
                 f"the ring dropped samples of {self._full_name!r} before the request had read them"
             )

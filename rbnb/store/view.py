@@ -65,7 +65,8 @@ class ChannelView:
 
     @property
     def dropped(self) -> tuple[int, int] | None:
-        return None if self.drops is None else self.drops[:2]
+        drops = self.drops
+        return drops[:2] if drops and drops.first_time <= drops.last_time else None
 
     @cached_property
     def drops(self) -> Dropped | None:
@@ -74,7 +75,12 @@ class ChannelView:
             return before
         layout, timing, _ = self._expired.tracks[0]
         last_frame = self._expired.first + int(layout.frames[-1])
-        return Dropped(before.first_time if before else timing.first, timing.last, last_frame)
+        since = min(before.first_time, timing.first) if before else timing.first
+        return Dropped(since, timing.last, last_frame)
+
+    def has_dropped_from(self, frame: int) -> bool:
+        """Whether the ring has dropped any of its samples in this frame or a later one."""
+        return self.ring.first > frame and self.drops is not None and self.drops.last_frame >= frame
 
     def pieces(self, time: int, frame: int = 0) -> Iterator[Block]:
         """The channel's frames from `frame` on, starting in the block that reaches `time`."""

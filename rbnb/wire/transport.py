@@ -15,8 +15,8 @@ LEASE_SECONDS = 10.0
 _SHARED = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 120_000),
+    ("grpc.http2.ping_timeout_ms", 120_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 SERVER_OPTIONS = [

@@ -2,6 +2,7 @@
 
 import math
 import time
+from datetime import datetime
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import rbnb
 from rbnb.client import framer
+from rbnb.client import source as source_module
 from rbnb.model.channel import NUMBER_DTYPES
 from tests.oracle import contents, nanoseconds
 
@@ -49,7 +51,12 @@ def test_every_number_type_comes_back_from_the_archive(server, source, sink, sma
         (None, [1j, 2j, 2, 2.5], "complex128", [1j, 2j, 2, 2.5]),
         (None, [[1, 2], (3, 4.5), np.array([5, 6])], "float64", [[1, 2], [3, 4.5], [5, 6]]),
         (None, ["a", "", "é\0", np.str_("b")], "text", ["a", "", "é\0", "b"]),
-        (None, [b"\0", b"", bytearray(b"a"), memoryview(b"b")], "blob", [b"\0", b"", b"a", b"b"]),
+        (
+            None,
+            [np.bytes_(b"\0"), b"", bytearray(b"a"), memoryview(b"b")],
+            "blob",
+            [b"\0", b"", b"a", b"b"],
+        ),
         ("int16", [1, -32768, 2.0, 3.0, np.uint64(4)], "int16", [1, -32768, 2, 3, 4]),
         ("uint64", [2**64 - 1, 2**64 - 3], "uint64", [2**64 - 1, 2**64 - 3]),
         ("float32", [0.1, 0.1, math.inf], "float32", [np.float32(0.1)] * 2 + [math.inf]),
@@ -125,6 +132,15 @@ def test_a_refused_value_changes_nothing(source, stored, good, bad, cause):
         ({"x": 1.0}, {"time": "2025-01-01 00:00"}, "no zone"),
         ({"x": 1.0}, {"time": 4e9}, "over an hour ahead .* allow_future"),
         ({"x": [1, 2]}, {"times": [7, 4e9]}, "over an hour ahead"),
+        ({"x": [1] * 4000}, {"time": 7, "rate": 1e-6}, "over an hour ahead"),
+        ({"x": [1, 2]}, {"times": np.ma.array([7, 8], mask=[0, 1])}, "masked"),
+        ({"y": [np.ma.array([1, 2], mask=[0, 1])]}, {"rate": 1}, "masked"),
+        ({"y": pd.Series([2**53 + 1, None], dtype="Int64")}, {"rate": 1}, "cannot hold"),
+        ({"x": 1.0}, {"time": datetime.min}, "outside the years"),
+        (np.zeros((4, 2)), {"rate": 1, "channels": {"a", "b"}}, "a set has none"),
+        (np.zeros((4, 2)), {"rate": 1, "channels": 2}, "not iterable"),
+        ([np.zeros(2), np.zeros(3)], {"rate": 1, "channels": ["a", "b"]}, "differ in shape"),
+        (pd.Series([1, 2], pd.to_datetime([6, 99], unit="s"), name="x"), {"rate": 1}, "leaves"),
         ({"x*": 1.0}, {}, r"'x\*' may not hold"),
         ({"é": 1.0, "e\u0301": 1.0}, {}, "given twice"),
         ({"y": np.zeros(0)}, {}, r"cannot have shape \(0,\)"),
@@ -184,7 +200,8 @@ def test_runs_continue_until_a_gap_another_rate_or_a_time(source, stored):
 
 
 def test_an_empty_read_is_no_frame_and_no_gap(source, sink, stored):
-    source.flush({"x": [1]}, rate=1, time=0)
+    source.flush({"x": []}, rate=1, time=0)
+    source.flush({"x": [1]}, rate=1)
     source.flush({"x": np.zeros(0)}, rate=1)
     source.flush({})
     source.flush({"x": [2]}, rate=1)
@@ -195,7 +212,8 @@ def test_an_empty_read_is_no_frame_and_no_gap(source, sink, stored):
 def test_a_clock_that_steps_back_is_held_with_one_warning(source, stored, monkeypatch):
     with pytest.warns(rbnb.DataWarning, match="held") as caught:
         for now in (5, 6, 3, 4, 7):
-            monkeypatch.setattr(framer, "time_ns", lambda now=now: now)
+            for module in (framer, source_module):
+                monkeypatch.setattr(module, "time_ns", lambda now=now: now)
             source.flush({"x": 0})
     assert len(caught) == 1
     assert nanoseconds(stored()["lab/x"]) == [5, 6, 6, 6, 7]
@@ -217,6 +235,7 @@ def test_allow_future(server, source, stored):
         (pd.DataFrame({"a": [1, 2], "b": [3, 4]}, pd.to_datetime([5, 6], unit="s", utc=True)), {}),
         (pd.DataFrame({"a": [1, 2], "b": [3, 4]}, pd.to_datetime([5, 6], unit="s")), {"rate": 1}),
         (pd.DataFrame({"a": [1, 2], "b": [3, 4]}), {"rate": 1, "time": 5}),
+        (dict(pd.DataFrame({"a": [1, 2], "b": [3, 4]}, pd.to_datetime([5, 6], unit="s"))), {}),
     ],
 )
 def test_blocks_and_tables(source, stored, data, options):
@@ -257,12 +276,14 @@ def test_a_received_map_keeps_its_times_and_metadata(server, source, sink):
 
 def test_metadata_can_change_but_types_cannot(server, source, sink):
     source.register("x", dtype=np.int16, shape=2, unit="V", attributes={"a": 1})
-    source.register("x", unit="mV", description="Probe", mime="a/b", attributes={"b": [2]})
+    source.register(
+        "x", unit="mV", description="Probe", mime="a/b", attributes={"b": np.array([2])}
+    )
     for change, cause in [
         ({"dtype": "float32"}, "dtype int16, not float32"),
         ({"shape": (3,)}, r"shape \(2,\), not \(3,\)"),
         ({"dtype": "M8[ns]"}, "not a number type"),
-        ({"unit": 5}, "must be text"),
+        ({"unit": 0}, "must be text"),
         ({"attributes": {"c": object()}}, "JSON"),
         ({"description": "x" * 5000}, "limit is 4,096"),
     ]:
@@ -286,3 +307,28 @@ def test_opening_fetches_types_and_last_times(server, source, sink):
                 again.flush({"x": 2 if cause == "goes back" else 2.5}, **options)
         again.flush({"x": 2}, time=6)
     assert sink.request("lab/x", last=9)["lab/x"].values.tolist() == [1, 2]
+
+
+def test_one_channel_that_is_ahead_holds_no_other(source, stored):
+    source.flush({"setpoint": 1.0}, time=time.time() + 3000)
+    with pytest.warns(rbnb.DataWarning, match="'lab/setpoint'"):
+        for _ in range(3):
+            source.flush({"temp": 20.0, "setpoint": 1.0})
+    assert nanoseconds(stored()["lab/temp"])[-1] <= time.time_ns()
+
+
+def test_a_list_of_arrays_keeps_their_type(source, stored):
+    source.flush([np.zeros(3, "i2"), np.ones(3, "i2")], channels=["a", "b"], axis=1, rate=1)
+    assert [series.dtype for series in stored().values()] == ["int16", "int16"]
+
+
+def test_put_copies_and_loses_no_earlier_put(source, stored):
+    frame, buffer = rbnb.ChannelMap(), np.zeros(1)
+    for second in (0, 5):
+        for name in "ab":
+            buffer += 1
+            frame.put(name, buffer, rate=1)
+        with pytest.raises(rbnb.InvalidFrame, match="'b' was put already"):
+            frame.put("b", buffer)
+        source.flush(frame, time=second)
+    assert contents(stored()) == {"a": [(0, 1), (5 * S, 3)], "b": [(0, 2), (5 * S, 4)]}

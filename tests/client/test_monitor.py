@@ -110,6 +110,16 @@ def test_what_came_during_an_outage_is_skipped_at_the_server(source, relay):
         assert shown(stream.get()) == (49, 43, {"lab/x": [49]})
 
 
+def test_frames_of_other_channels_are_no_skip(source, sink):
+    stream = sink.monitor("lab/rare", max_lag=0)
+    for _ in range(20):
+        source.flush({"fast": 0})
+        source.sync()
+    until(lambda: stream._feed.inbox.position["lab"].frame == 20)
+    source.flush({"rare": 1})
+    assert shown(stream.get()) == (20, 0, {"lab/rare": [1]})
+
+
 def test_it_follows_a_ring_that_is_replaced(server, sink):
     stream = sink.monitor("*/x")
     for number in range(2):

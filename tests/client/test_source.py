@@ -4,12 +4,14 @@ import math
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import rbnb
+from rbnb.client import appends, outbox
 from rbnb.client import source as source_module
 from rbnb.client.admin import clear_ring
 from tests.processes import ServerProcess, environment, run, until
@@ -71,19 +73,19 @@ def test_starting_offline(server, sink):
 
 
 @pytest.mark.parametrize(
-    ("frame", "time", "cause"),
+    ("frame", "stamp", "cause"),
     [
         ({"x": "a"}, 6, "dtype float64, not text"),
         ({"x": 1}, 4, "goes back"),
         ({"x": 1}, 4e9, "ahead"),
     ],
 )
-def test_a_later_refusal_is_raised_with_its_count(server, source, sink, frame, time, cause):
+def test_a_later_refusal_is_raised_with_its_count(server, source, sink, frame, stamp, cause):
     source.flush({"x": 0}, time=5)
     source.close()
     server.stop()
     with rbnb.Source("lab", server, wait=False) as offline:
-        offline.flush(frame, time=time)
+        offline.flush(frame, time=stamp)
         offline.flush({"y": 1})
         server.start()
         with pytest.raises(rbnb.InvalidFrame, match=f"{cause}.*2 frames were not") as caught:
@@ -91,6 +93,58 @@ def test_a_later_refusal_is_raised_with_its_count(server, source, sink, frame, t
         assert caught.value.unacknowledged == 2
         offline.flush({"x": 2}, time=7)
     assert values(sink) == [0, 2]
+
+
+def test_frames_from_offline_take_the_types_that_the_ring_has(server, source, sink):
+    source.flush({"x": np.int16(0), "y": np.float32(0)})
+    source.close()
+    server.stop()
+    with rbnb.Source("lab", server, wait=False) as late:
+        for number in range(1, 5000):
+            late.flush({"x": number, "y": 0.1, "new": 0.1})
+        server.start()
+        until(lambda: late.connected)
+        late.flush({"x": 5000, "y": 0.1, "new": 0.1})
+    assert values(sink) == list(range(5001))
+    assert [info.dtype for info in sink.channels()] == ["float64", "int16", "float32"]
+
+
+def test_a_refusal_reaches_every_thread_that_waits_in_sync(server, source):
+    source.flush({"x": 0})
+    source.close()
+    server.stop()
+    with rbnb.Source("lab", server, wait=False) as late, ThreadPoolExecutor() as pool:
+        late.flush({"x": "text"})
+        calls = [pool.submit(late.sync, timeout=30) for _ in range(2)]
+        failures = until(lambda: all(call.running() for call in calls) and late._link.failures)
+        until(lambda: late._link.failures > failures + 2)
+        server.start()
+        assert [type(call.exception()) for call in calls] == [rbnb.InvalidFrame] * 2
+
+
+def test_a_fault_in_packing_is_raised_and_not_retried_for_ever(source, monkeypatch):
+    monkeypatch.setattr(appends, "pack", lambda frames: 1 / 0)
+    source.flush({"x": 1})
+    with pytest.raises(rbnb.Error, match=r"ZeroDivisionError.*1 frame was not"):
+        source.sync()
+
+
+def test_batches_follow_the_speed_of_the_link(monkeypatch):
+    box = outbox.Outbox(64 << 20)
+
+    def last_batch_size():
+        for _ in range(10):
+            while box.size < 4 << 20:
+                box.unsent.append((1024, None, b"", None))
+                box.size += 1024
+            box.send_frames(allow_future=False)
+            size = box.sent[0].size
+            box.acknowledge()
+        return size
+
+    assert last_batch_size() == 2 << 20
+    monkeypatch.setattr(outbox, "monotonic", lambda: time.monotonic() + 10)
+    assert last_batch_size() == 16 << 10
 
 
 def test_a_memory_ring_is_made_again_after_a_restart(server, sink):
@@ -125,9 +179,13 @@ def test_a_full_queue_blocks(server, sink, offline):
     with offline() as source, ThreadPoolExecutor() as pool:
         count = fill(source, rbnb.Timeout, timeout=0.01)
         blocked = pool.submit(source.flush, {"x": count})
+        failures = until(lambda: blocked.running() and source._link.failures)
+        until(lambda: source._link.failures > failures + 1)
+        waiting = np.datetime64(time.time_ns(), "ns")
         server.start()
         blocked.result()
     assert values(sink) == list(range(count + 1))
+    assert sink.channels()[0].newest < waiting  # stamped at the call, not when there was room
 
 
 def test_a_full_queue_raises(server, sink, offline):
@@ -193,6 +251,32 @@ def test_exit_sends_the_queue(server, sink):
     result = run([sys.executable, "-c", program], server.address)
     assert (result.returncode, result.stderr) == (0, "")
     assert values(sink) == list(range(5000))
+
+
+FORKING = """
+import multiprocessing, rbnb
+
+def write():
+    source = rbnb.Source("lab")
+    for number in range(1000):
+        source.flush({"x": number})
+
+child = multiprocessing.get_context("fork").Process(target=write)
+child.start()
+child.join()
+
+inherited = rbnb.Source("parent")
+child = multiprocessing.get_context("fork").Process(target=inherited.flush, args=[{"x": 1}])
+child.start()
+child.join()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+def test_a_forked_child_sends_its_own_queue_and_cannot_use_its_parents(server, sink):
+    result = run([sys.executable, "-c", FORKING], server.address)
+    assert values(sink) == list(range(1000))
+    assert "source 'parent' belongs to the parent process" in result.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")

@@ -189,6 +189,30 @@ def test_frames_of_other_channels_cannot_overtake_a_rare_one(server, sink):
     assert take(stream, 2) == [1, 2]
 
 
+def test_losing_only_frames_of_other_channels_is_no_overrun(server, sink):
+    write(server, [0], archive=5)
+    stream = sink.subscribe("*/x", start="oldest")
+    assert take(stream, 1) == [0]
+    position = stream.position
+    for name in ("lab", "cam"):
+        with rbnb.Source(name, server, archive=5) as source:
+            for _ in range(500):
+                source.flush({"image": b""})
+    delete_ring(server, "cam")
+    write(server, [], "cam")
+    write(server, [1])
+    assert take(stream, 1) == take(sink.subscribe("*/x", after=position), 1) == [1]
+
+
+def test_a_loss_counts_even_if_the_channel_has_started_over(server, sink):
+    write(server, [])
+    position = sink.subscribe("lab/x").position
+    write(server, [5, 6])
+    clear_ring(server, "lab")
+    write(server, [1])
+    assert sink.subscribe("lab/x", after=position, on_overrun="skip").get().skipped == 2
+
+
 def test_batches_hold_one_source_each_and_resume(server, sink):
     for name in ("a", "b"):
         write(server, range(500), name)

@@ -39,6 +39,10 @@ def test_unusable_rates(rate):
         to_rate(rate)
 
 
+def test_one_missing_sample_of_a_run_is_a_gap():
+    assert Timing([Run(0, Fraction(10), 0, 10), Run(0, Fraction(10), 11, 5)]).gaps() == [10]
+
+
 @pytest.mark.parametrize(("late", "gaps"), [(0, []), (10**8, []), (10**8 + 1, [10])])
 def test_a_gap_is_over_one_period(late, gaps):
     runs = [Run(0, Fraction(10), 0, 10), Run(10**9 + late, Fraction(10), 0, 5)]

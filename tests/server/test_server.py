@@ -53,6 +53,15 @@ def test_a_program_that_closes_nothing_loses_nothing_and_exits_quietly(tmp_path,
         assert sink.request("lab/x")["lab/x"].values.tolist() == [7]
 
 
+def test_it_serves_on_after_the_main_thread_has_returned(nowhere):
+    program = (
+        "import rbnb, threading; sink = rbnb.Sink(rbnb.Server()); main = threading.main_thread();"
+        "threading.Thread(target=lambda: print(main.join(), sink.sources())).start()"
+    )
+    result = run([sys.executable, "-c", program], nowhere)
+    assert (result.stdout, result.stderr) == ("None []\n", "")
+
+
 def test_a_client_loads_no_lmdb(nowhere):
     program = "import rbnb, sys; rbnb.Source, rbnb.Sink; print('lmdb' in sys.modules)"
     assert run([sys.executable, "-c", program], nowhere).stdout == "False\n"
