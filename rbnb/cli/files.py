@@ -30,7 +30,9 @@ def _zone(text: str) -> tzinfo | None:
             return datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo
         return ZoneInfo(text)
     except (KeyError, OSError, ValueError):
-        raise ValueError(f"{text!r} is not a zone such as Europe/Berlin or +01:00") from None
+        raise click.BadParameter(
+            f"{text!r} is not a zone such as Europe/Berlin or +01:00"
+        ) from None
 
 
 def _rate(text: str) -> Fraction:
@@ -39,7 +41,7 @@ def _rate(text: str) -> Fraction:
     try:
         return to_rate(Fraction(text))
     except (ValueError, ZeroDivisionError):
-        raise ValueError(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
+        raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
 
 
 @click.command("import")
