@@ -1,3 +1,4 @@
+import signal
 import socket
 
 import pytest
@@ -13,6 +14,9 @@ settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)
 # pytest --hypothesis-profile=thorough --timeout=0 explores new cases for longer.
 settings.register_profile("thorough", max_examples=2000, **_QUIET)
 settings.load_profile("quick")
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

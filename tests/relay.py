@@ -13,6 +13,7 @@ class Relay:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
         self._refusing = False
+        self._silent = set()
         # While this is clear, requests get through and replies do not.
         self.replies = threading.Event()
         self.replies.set()
@@ -24,6 +25,10 @@ class Relay:
         while self._sockets:
             _end(self._sockets.pop())
         self.replies.set()
+
+    def go_silent(self):
+        """The connections so far lose all that is sent, as when a router forgets them."""
+        self._silent.update(self._sockets)
 
     def __enter__(self):
         return self
@@ -43,16 +48,17 @@ class Relay:
                     continue
                 self._sockets += [client, server]
                 for ends in ((client, server, None), (server, client, self.replies)):
-                    threading.Thread(target=_pump, args=ends, daemon=True).start()
+                    threading.Thread(target=_pump, args=(*ends, self._silent), daemon=True).start()
 
 
-def _pump(source, target, gate):
+def _pump(source, target, gate, silent):
     with suppress(OSError):
         target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(1 << 16):
             if gate:
                 gate.wait()
-            target.sendall(data)
+            if source not in silent:
+                target.sendall(data)
     _end(target)
 
 

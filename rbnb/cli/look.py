@@ -63,7 +63,11 @@ def tail(
         else:
             stream = sink.subscribe(texts, start=start, on_overrun="skip")
         if not sink.channels(texts):
-            note("No channel matches yet; waiting for one.")
+            try:
+                check_exact_names(sink, patterns)
+                note("No channel matches yet; waiting for one.")
+            except rbnb.NotFound as error:
+                note(f"Waiting, since there is {error}")
         for frame in islice(stream, count):
             if frame.skipped is None:
                 note(f"{frame.source}: the ring was replaced, and frames may be lost")

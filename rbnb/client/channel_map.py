@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rbnb.model.channel import Channel
@@ -55,7 +55,7 @@ class ChannelMap(Mapping[str, Series]):
         None if the ring was replaced, so that the number is unknown.
     """
 
-    __slots__ = ("_puts", "_series", "_unflushed", "frames", "skipped", "source")
+    __slots__ = ("_flushed", "_puts", "_series", "_unflushed", "frames", "skipped", "source")
 
     def __init__(self) -> None:
         self.source: str | None = None
@@ -63,7 +63,8 @@ class ChannelMap(Mapping[str, Series]):
         self.skipped: int | None = 0
         self._series: Mapping[str, Series] = {}
         self._puts: dict[str, Put] = {}
-        self._unflushed: set[str] = set()
+        self._unflushed: set[str] = set()  # put since the last attempt to flush
+        self._flushed = False
 
     def put(
         self,
@@ -77,17 +78,23 @@ class ChannelMap(Mapping[str, Series]):
     ) -> None:
         """Set a channel's samples, as a copy. The arguments are those of `Source.flush`.
 
-        After a flush the map can be used again, and a new put replaces the channel's old one.
+        A put with `time`, `times` or `rate` has just that timing, and one with none takes the
+        flush's. The map can be used again: the first put after a flush starts a new frame.
         """
         try:
             name = channel_name(name)
         except InvalidArgument as error:
             raise InvalidFrame(str(error)) from None
+        if self._flushed:
+            self._puts, self._flushed = {}, False
         if name in self._unflushed:
             raise InvalidFrame(f"channel {name!r} was put already: a frame has each channel once")
         if name in self._series:
             self._series = {key: self._series[key] for key in self._series if key != name}
-        self._puts[name] = Put(name, _copied(value), time, _copied(times), rate, gap)
+        try:
+            self._puts[name] = Put(name, _copied(value), time, _copied(times), rate, gap)
+        except TypeError as error:
+            raise InvalidFrame(f"channel {name!r}: its samples cannot be copied: {error}") from None
         self._unflushed.add(name)
 
     def to_pandas(
@@ -162,9 +169,19 @@ def received(
     return result
 
 
-def take_puts(frame: ChannelMap) -> list[Put]:
-    """What flushing it means. Received channels drop their source's name."""
+def note_flush(frame: ChannelMap, *, done: bool) -> None:
+    """After a flush that failed, a put may correct a channel, and the other channels stay."""
     frame._unflushed.clear()
+    frame._flushed = done
+
+
+def is_dated(value: Any) -> bool:
+    """Whether it is from pandas, with an index of dates."""
+    return hasattr(value, "iloc") and value.index.dtype.kind == "M"
+
+
+def puts_of(frame: ChannelMap) -> list[Put]:
+    """What flushing it means. Received channels drop their source's name."""
     kept = [Put(name.partition("/")[2], series) for name, series in frame._series.items()]
     return [*kept, *frame._puts.values()]
 
@@ -175,13 +192,19 @@ def _copied(value: Any) -> Any:
         return [each if isinstance(each, float | int | str) else _copied(each) for each in value]
     if isinstance(value, memoryview):
         return bytes(value)
-    return value if isinstance(value, Series | Iterator) else deepcopy(value)
+    if isinstance(value, Series):
+        value = copy(value)
+        value.values = value.values.copy()
+        return value
+    return deepcopy(value)
 
 
 def _preview(put: Put) -> Series:
     """A put as it would be stored in a new channel."""
     if isinstance(put.value, Series):
         return put.value
+    if not put.timed and is_dated(put.value):
+        put = put._replace(times=put.value.index)
     column = to_column(put.name, put.value, Channel(), many=put.many)
     if column is None:
         return empty_series(put.name, Channel())

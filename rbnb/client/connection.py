@@ -13,7 +13,7 @@ import grpc
 from rbnb.model.address import DEFAULT_ADDRESS, split_address
 from rbnb.model.errors import Closed, Error, InvalidArgument, Timeout, Unavailable
 from rbnb.wire import rbnb_pb2_grpc
-from rbnb.wire.transport import CLIENT_OPTIONS, to_error
+from rbnb.wire.transport import CLIENT_PING_SECONDS, client_options, to_error
 
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 1.0
@@ -82,6 +82,7 @@ class Connection:
     def __init__(self, address: str) -> None:
         self.address = address
         self.closed = False
+        self.ping_seconds = CLIENT_PING_SECONDS  # for the next channel
         self._lock = threading.RLock()
         self._channel: Any = None  # a grpc.Channel, once a call needs one
         self._stub: Any = None
@@ -125,7 +126,8 @@ class Connection:
             if self.closed:
                 raise self._closed()
             if self._channel is None:
-                self._channel = grpc.insecure_channel(f"dns:///{self.address}", CLIENT_OPTIONS)
+                options = client_options(self.ping_seconds)
+                self._channel = grpc.insecure_channel(f"dns:///{self.address}", options)
                 self._stub = rbnb_pb2_grpc.RingsStub(self._channel)
             start = getattr(self._stub, method)
             limit = None if timeout > 1e9 else max(timeout, 0)

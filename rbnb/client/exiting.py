@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import sys
+import threading
 from typing import Protocol
 
 from rbnb.model.errors import Error
@@ -28,7 +29,7 @@ def close_at_exit(source: Closable) -> None:
     if multiprocessing and multiprocessing.parent_process() and len(_open) == 1:
         from multiprocessing.util import Finalize
 
-        Finalize(None, _close_all, exitpriority=0)  # a child that it forked never runs `atexit`
+        Finalize(None, _close_last, exitpriority=0)  # a child that it forked may skip `atexit`
 
 
 def forget(source: Closable) -> None:
@@ -41,6 +42,22 @@ def _close_all() -> None:
             source.close()
         except Error as error:
             log.error("%s", error)
+
+
+def _close_last() -> None:
+    """This runs while the child's other threads may still write, so a thread waits for them."""
+
+    def wait_and_close() -> None:
+        while others := [
+            thread
+            for thread in threading.enumerate()
+            if thread.is_alive() and not thread.daemon and thread.name != "rbnb-exit"
+        ]:
+            others[0].join()
+        _close_all()
+
+    if _open:
+        threading.Thread(target=wait_and_close, name="rbnb-exit", daemon=False).start()
 
 
 def _disown_all() -> None:

@@ -139,7 +139,10 @@ class Framer:
                     changes[name] = _metadata(put.value)
             column = to_column(name, value, channel, many=put.many or value is not put.value)
             if column is None:
-                states[name] = _State(channel, state.last, _run_after_nothing(name, put, state))
+                run = _run_after_nothing(name, put, state)
+                if run is not None and put.time is not None:
+                    self._check_ahead(name, anchor_of(run), allow_future)
+                states[name] = _State(channel, state.last, run)
                 continue
             if not channel.has_type(column.type):
                 channel = channel.updated(name, Channel(*column.type))
@@ -280,7 +283,9 @@ def _run_after_nothing(name: str, put: Put, state: _State) -> Run | None:
     if put.times is not None and (count := len(to_times(put.times))):
         raise InvalidFrame(f"channel {name!r} has no samples, but {count} times")
     if put.rate is not None and put.time is not None:
-        return Run(to_time(put.time), to_rate(put.rate), 0, 0)
+        if (anchor := to_time(put.time)) < state.last:
+            raise going_back(name, anchor, state.last)
+        return Run(anchor, to_rate(put.rate), 0, 0)
     return None if put.gap else state.run
 
 

@@ -178,8 +178,12 @@ class Sink:
     def channels(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[ChannelInfo]:
-        """The matching channels, by name."""
-        request = pb.ListChannelsRequest(patterns=Selection(patterns).texts)
+        """The matching channels, by name. A source's name stands for all its channels."""
+        texts = [
+            f"{each.text}/**" if each.exact and "/" not in each.text else each.text
+            for each in Selection(patterns).patterns
+        ]
+        request = pb.ListChannelsRequest(patterns=texts)
         with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
             return [decode_channel_info(reply) for reply in replies]
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 
 from rbnb.client import exiting
 from rbnb.client.arguments import to_puts
-from rbnb.client.channel_map import Put
+from rbnb.client.channel_map import ChannelMap, Put, note_flush
 from rbnb.client.connection import HasAddress, resolve, wait_until
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Outbox
@@ -210,6 +210,9 @@ class Source:
         outbox, link = self._outbox, self._link
         allow_future = allow_future or self._allow_future
         now = time_ns()  # before any wait for room
+        plain = type(data) is dict
+        if is_map := not plain and isinstance(data, ChannelMap):
+            note_flush(data, done=False)
         with outbox.lock:
             if link.attention:
                 self._attend()
@@ -217,7 +220,7 @@ class Source:
                 self._wait_for_room(timeout)
             try:
                 if (
-                    type(data) is dict
+                    plain
                     and rate is None
                     and times is None
                     and channels is None
@@ -241,6 +244,8 @@ class Source:
                 outbox.changed.notify_all()
             if self._on_full == "drop" and outbox.size > outbox.limit:
                 self._drop_oldest()
+        if is_map:
+            note_flush(data, done=True)
 
     def sync(self, timeout: DurationLike | None = None) -> None:
         """Return once every frame flushed so far is acknowledged, so on disk if it is archived."""
@@ -275,9 +280,14 @@ class Source:
         outbox, link, seconds = self._outbox, self._link, to_timeout(timeout)
         patience = _PATIENCE_SECONDS if timeout is None else math.inf
         with outbox.lock:
-            if self._closed:  # another thread may still be sending the queue
+            if self._closed:
+                if link.ended:
+                    return
+                # Another thread is still sending the queue, and this one must not report success.
                 self._drain(seconds, patience)
-                if not (link.ended or link.drained):
+                if link.refusal:
+                    raise link.refusal
+                if not link.drained:
                     raise self._stuck("close")
                 return
             self._closed, link.attention = "is closed", True

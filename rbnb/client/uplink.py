@@ -4,7 +4,8 @@ import logging
 import secrets
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import monotonic
 
 from rbnb.client.appends import to_request
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
@@ -17,11 +18,15 @@ from rbnb.wire.messages import decode_channel
 
 log = logging.getLogger("rbnb.client")
 
+_MAX_PING_SECONDS = 600
+_LARGE_BYTES = 128 << 10
+
 
 @dataclass(slots=True)
 class _Attempt:
     """One connection. Its sender runs in a thread of gRPC's, and may outlive it for a moment."""
 
+    began: float = field(default_factory=monotonic)
     opened: bool = False
     over: bool = False
     fault: Exception | None = None
@@ -99,10 +104,20 @@ class Uplink:
                 self._failed(failure, attempt)
                 self._outbox.changed.notify_all()
                 progress = self._outbox.acks != acks
+                self._adjust_pings(attempt, progress)
                 delay = FIRST_RETRY_SECONDS if progress else min(2 * delay, MAX_RETRY_SECONDS)
                 wait_until(self._outbox.changed, lambda: self.ended or self._retry_now, delay)
                 self._retry_now = False
         self._connection.close()
+
+    def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
+        """A ping queues behind a large frame, so a thin link can look dead. Allow it longer."""
+        link, sent = self._connection, self._outbox.sent
+        large = attempt.written and sum(batch.size for batch in sent) > _LARGE_BYTES
+        if progress:
+            link.ping_seconds = transport.CLIENT_PING_SECONDS
+        elif large and monotonic() - attempt.began > link.ping_seconds:
+            link.ping_seconds = min(4 * link.ping_seconds, _MAX_PING_SECONDS)
 
     def _converse(self, attempt: _Attempt) -> None:
         with self._connection.stream("Write", self._requests(attempt)) as replies:

@@ -83,9 +83,12 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
             value = [bytes(each) if isinstance(each, _BLOBS) else each for each in value]
         elif any(isinstance(each, np.ndarray) for each in value):
             arrays = [as_array(name, each) for each in value]
-            if len({(each.shape, each.dtype) for each in arrays}) > 1:
-                raise InvalidFrame(f"channel {name!r}: its arrays differ in shape or dtype")
-            return np.stack(arrays)
+            if len({each.shape for each in arrays}) > 1:
+                raise InvalidFrame(f"channel {name!r}: its samples differ in shape")
+            if len({each.dtype for each in arrays}) == 1:
+                return np.stack(arrays)
+            if any(each.dtype.kind in "Mm" for each in arrays):  # as objects they would be numbers
+                raise InvalidFrame(f"channel {name!r}: dates and durations cannot be stored")
     try:
         return np.array(value, dtype=object)
     except ValueError:

@@ -10,29 +10,40 @@ MAX_MESSAGE_BYTES = 80 << 20
 # A writer's claim on its ring lasts this long after its last message.
 LEASE_SECONDS = 10.0
 
-# Pings find a dead link. The wait for an answer is long, since on a thin link a ping queues behind
-# the data.
-_SHARED = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 120_000),
-    ("grpc.http2.ping_timeout_ms", 120_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
+# Pings find a dead link. A client does so before `close` would give up on it. The server is in no
+# hurry, and on a thin link the answer to its ping queues behind the data.
+CLIENT_PING_SECONDS = 15
+_SERVER_PING_SECONDS = 600
+
+
+def _options(ping_seconds: int) -> list[tuple[str, int]]:
+    return [
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+        ("grpc.keepalive_time_ms", 10_000),
+        ("grpc.keepalive_timeout_ms", 1000 * ping_seconds),
+        ("grpc.http2.ping_timeout_ms", 1000 * ping_seconds),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
+
 SERVER_OPTIONS = [
-    *_SHARED,
+    *_options(_SERVER_PING_SECONDS),
     ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
 ]
-CLIENT_OPTIONS = [
-    *_SHARED,
-    ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback
-    ("grpc.enable_retries", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1_000),
-    # A new client must not inherit another's backoff, and fail against a server that is up.
-    ("grpc.use_local_subchannel_pool", 1),
-]
+
+
+def client_options(ping_seconds: int) -> list[tuple[str, int]]:
+    return [
+        *_options(ping_seconds),
+        ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback
+        ("grpc.enable_retries", 0),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1_000),
+        # A new client must not inherit another's backoff, and fail against a server that is up.
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+
 
 _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidArgument,

@@ -91,7 +91,7 @@ def test_a_long_file_at_a_rate_is_one_run(cli, sink):
     series = everything(sink)["lab/n"]
     assert len(sink.sources()[0].frames) > 1
     assert series.values.tolist() == list(range(60_000))
-    assert len(series.runs) == 1 and set(np.diff(series.times)) == {3 * SECOND}
+    assert len(series.runs) == 1 and (np.diff(series.times) == 3 * SECOND).all()
 
 
 def test_a_fault_in_the_last_row_stores_nothing(cli, sink):

@@ -132,3 +132,7 @@ def test_tail_ends_quietly_when_its_reader_leaves(tail, lab):
     lab.flush({"temp": 23.0})
     assert tail.wait(30) == 1
     assert tail.stderr.read() == ""
+
+
+def test_tail_offers_a_near_name_while_it_waits(cli, source):
+    assert "no source 'labs'; did you mean 'lab'?" in cli("tail", "labs", "-n", 0).err

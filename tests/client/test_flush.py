@@ -141,6 +141,9 @@ def test_a_refused_value_changes_nothing(source, stored, good, bad, cause):
         (np.zeros((4, 2)), {"rate": 1, "channels": 2}, "not iterable"),
         ([np.zeros(2), np.zeros(3)], {"rate": 1, "channels": ["a", "b"]}, "differ in shape"),
         (pd.Series([1, 2], pd.to_datetime([6, 99], unit="s"), name="x"), {"rate": 1}, "leaves"),
+        ({"x": []}, {"time": 4e9, "rate": 1}, "over an hour ahead"),
+        ({"x": []}, {"time": 4, "rate": 1}, "time goes back"),
+        (pd.DataFrame({"y": [1]}, pd.to_datetime([6], unit="s")), {"time": 6}, "goes with rate"),
         ({"x*": 1.0}, {}, r"'x\*' may not hold"),
         ({"é": 1.0, "e\u0301": 1.0}, {}, "given twice"),
         ({"y": np.zeros(0)}, {}, r"cannot have shape \(0,\)"),
@@ -318,17 +321,39 @@ def test_one_channel_that_is_ahead_holds_no_other(source, stored):
 
 
 def test_a_list_of_arrays_keeps_their_type(source, stored):
-    source.flush([np.zeros(3, "i2"), np.ones(3, "i2")], channels=["a", "b"], axis=1, rate=1)
-    assert [series.dtype for series in stored().values()] == ["int16", "int16"]
+    source.flush([np.zeros(3, "i2"), np.ones(3, "f4")], channels=["a", "b"], axis=1, rate=1)
+    source.flush({"c": [np.zeros(2, "i2")] * 2, "d": [np.zeros(2), [3, 4]]}, rate=1)
+    assert [each.dtype for each in stored().values()] == ["int16", "float32", "int16", "float64"]
 
 
 def test_put_copies_and_loses_no_earlier_put(source, stored):
     frame, buffer = rbnb.ChannelMap(), np.zeros(1)
-    for second in (0, 5):
-        for name in "ab":
+    for second, names in [(0, "ab"), (5, "b")]:
+        for name in names:
             buffer += 1
-            frame.put(name, buffer, rate=1)
+            frame.put(name, buffer)
         with pytest.raises(rbnb.InvalidFrame, match="'b' was put already"):
             frame.put("b", buffer)
-        source.flush(frame, time=second)
-    assert contents(stored()) == {"a": [(0, 1), (5 * S, 3)], "b": [(0, 2), (5 * S, 4)]}
+        source.flush(frame, rate=1, time=second)
+    assert contents(stored()) == {"a": [(0, 1)], "b": [(0, 2), (5 * S, 3)]}
+
+
+def test_a_refused_map_can_be_corrected(source, stored):
+    frame = rbnb.ChannelMap()
+    frame.put("a", 1, time=1)
+    frame.put("b", None, time=1)
+    for options, cause in [({}, "None is not a number"), ({"rate": 9}, "applies to none")]:
+        with pytest.raises(rbnb.InvalidFrame, match=cause):
+            source.flush(frame, **options)
+    frame.put("b", [2])
+    source.flush(frame, rate=9, time=2)
+    assert contents(stored()) == {"a": [(S, 1)], "b": [(2 * S, 2)]}
+
+
+def test_put_copies_a_series(source, stored):
+    source.flush({"a": 1}, time=1)
+    frame, series = rbnb.ChannelMap(), stored()["lab/a"]
+    frame.put("b", series)
+    series.values[:] = 0
+    source.flush(frame)
+    assert contents(stored())["b"] == [(S, 1)]

@@ -188,6 +188,6 @@ def test_listings(server, source, sink):
     assert (lab.frames, lab.bytes, lab.channels) == (range(2), 20, 2)
     assert (lab.oldest, lab.newest) == (np.datetime64(1, "s"), np.datetime64(9, "s"))
     assert [info.name for info in sink.sources("l*")] == ["lab"]
-    assert [info.name for info in sink.channels()] == ["lab/a/door", "lab/mic"]
+    assert [info.name for info in sink.channels("lab")] == ["lab/a/door", "lab/mic"]
     (mic,) = sink.channels("lab/*")
     assert (mic.dtype, mic.shape, mic.unit, mic.rate, mic.samples) == ("int16", (2,), "Pa", 2, 4)

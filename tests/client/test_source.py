@@ -191,6 +191,11 @@ def test_a_full_queue_blocks(server, sink, offline):
 def test_a_full_queue_raises(server, sink, offline):
     with offline(on_full="raise") as source:
         count = fill(source, rbnb.QueueFull)
+        frame = rbnb.ChannelMap()
+        for _ in range(2):  # a map that found no room can be used again
+            frame.put("x", 0)
+            with pytest.raises(rbnb.QueueFull):
+                source.flush(frame)
         server.start()
     assert values(sink) == list(range(count))
 
@@ -234,6 +239,25 @@ def test_close_from_another_thread_ends_blocked_calls(offline):
         assert [type(call.exception()) for call in calls] == [rbnb.Closed] * 2
 
 
+def test_every_close_that_waited_reports_the_frames_that_were_given_up(offline):
+    source = offline()
+    source.flush({"x": 1})
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(source.close, timeout=2)
+        until(lambda: "closed" in repr(source))
+        with pytest.raises(rbnb.Timeout, match="1 frame was not"):
+            source.close()
+        assert first.exception().unacknowledged == 1
+    source.close()
+
+
+def test_a_link_that_has_gone_silent_is_replaced_before_close_gives_up(relay, sink):
+    with rbnb.Source("lab", relay) as source:
+        relay.go_silent()
+        source.flush({"x": 1})
+    assert values(sink) == [1]
+
+
 def test_threads_share_a_source(source, sink):
     def write(name):
         for number in range(2000):
@@ -254,12 +278,17 @@ def test_exit_sends_the_queue(server, sink):
 
 
 FORKING = """
-import multiprocessing, rbnb
+import multiprocessing, rbnb, threading
 
 def write():
     source = rbnb.Source("lab")
-    for number in range(1000):
-        source.flush({"x": number})
+
+    def after_the_main_thread():
+        threading.main_thread().join()
+        for number in range(1000):
+            source.flush({"x": number})
+
+    threading.Thread(target=after_the_main_thread).start()
 
 child = multiprocessing.get_context("fork").Process(target=write)
 child.start()
