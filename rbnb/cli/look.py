@@ -97,7 +97,8 @@ def describe_limits(info: rbnb.SourceInfo) -> str:
 
 def check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
     """A misspelt name must not pass unnoticed because another pattern matches."""
-    from rbnb.model.names import Pattern, not_found
+    from rbnb.model.names import not_found
+    from rbnb.model.patterns import Pattern
 
     for pattern in map(Pattern, patterns):
         what = "channel" if "/" in pattern.text else "source"

@@ -16,7 +16,7 @@ from rbnb.client.position import Places, encode_position, parse_position
 from rbnb.client.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, SourceInfo
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_time, to_timeout
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb

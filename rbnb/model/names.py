@@ -1,11 +1,11 @@
-"""Names of sources and channels, and the patterns that match them."""
+"""Names of sources and channels."""
 
 import difflib
-import fnmatch
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 
 from rbnb.model.errors import InvalidArgument, NotFound
 
@@ -13,7 +13,7 @@ MAX_NAME_BYTES = 255
 MAX_PATTERN_BYTES = 2 * MAX_NAME_BYTES + 1
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_ANY_LEVELS = ("**", "...")
+_MAX_COMPARED = 500
 
 
 def _checked(text: object, what: str, max_bytes: int, forbidden: str) -> str:
@@ -53,71 +53,8 @@ def channel_name(text: object) -> str:
     return _checked(text, "channel name", MAX_NAME_BYTES, "*?")
 
 
-class Pattern:
-    """Matches full channel names, level by level, in time bounded by the two lengths."""
-
-    def __init__(self, text: object) -> None:
-        self.text = _checked(text, "pattern", MAX_PATTERN_BYTES, "")
-        levels = self.text.split("/")
-        self.exact = not ("*" in self.text or "?" in self.text or "..." in levels)
-        self._levels = [None if level in _ANY_LEVELS else _level_test(level) for level in levels]
-
-    def matches(self, name: str) -> bool:
-        if self.exact:
-            return name == self.text
-        return len(self._levels) in self._places_after(name.split("/"))
-
-    def reaches(self, source: str) -> bool:
-        """Whether some channel of this source could match."""
-        return any(place < len(self._levels) for place in self._places_after([source]))
-
-    def _places_after(self, levels: list[str]) -> set[int]:
-        """Every place in the pattern that can be reached by matching these levels."""
-        if levels[0].startswith("_") and not self.text.startswith("_"):
-            return set()
-        places = self._past_wildcards({0})
-        for level in levels:
-            reached = set()
-            for place in places - {len(self._levels)}:
-                test = self._levels[place]
-                if test is None:
-                    reached.add(place)
-                elif test(level):
-                    reached.add(place + 1)
-            places = self._past_wildcards(reached)
-        return places
-
-    def _past_wildcards(self, places: set[int]) -> set[int]:
-        for place, test in enumerate(self._levels):
-            if test is None and place in places:
-                places.add(place + 1)
-        return places
-
-
-def _level_test(level: str) -> Callable[[str], object]:
-    return re.compile(fnmatch.translate(level.replace("[", "[[]"))).match
-
-
-class Selection:
-    """The channels that any of several patterns matches."""
-
-    def __init__(self, patterns: str | Iterable[str]) -> None:
-        several = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
-        self.patterns = [Pattern(text) for text in (patterns if several else [patterns])]
-        if not self.patterns:
-            raise InvalidArgument("no channel was named: give at least one name or pattern")
-        self._names = {pattern.text for pattern in self.patterns if pattern.exact}
-        self._wild = [pattern for pattern in self.patterns if not pattern.exact]
-
-    @property
-    def texts(self) -> list[str]:
-        return [pattern.text for pattern in self.patterns]
-
-    def matches(self, name: str) -> bool:
-        return name in self._names or any(pattern.matches(name) for pattern in self._wild)
-
-    def reaches(self, source: str) -> bool:
-        return any(pattern.reaches(source) for pattern in self.patterns)
+def pattern_text(text: object) -> str:
+    return _checked(text, "pattern", MAX_PATTERN_BYTES, "")
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> NotFound:
@@ -127,6 +64,8 @@ def not_found(what: str, name: str, known: Iterable[str]) -> NotFound:
     near = [other for other in known if f"/{other.casefold()}".endswith(f"/{folded}")][:3]
     if any(other.startswith(f"{name}/") for other in known):
         near.insert(0, f"{name}/**")
-    near = near or difflib.get_close_matches(name, known, cutoff=0.75)
+    if not near:  # comparing is slow, so among many names only those that begin alike are tried
+        alike = (each for each in known if len(known) <= _MAX_COMPARED or each[:4] == name[:4])
+        near = difflib.get_close_matches(name, list(islice(alike, _MAX_COMPARED)), cutoff=0.75)
     hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
     return NotFound(f"no {what} {name!r}{hint}")

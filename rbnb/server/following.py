@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.server.hub import Hub, Watcher
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
@@ -96,8 +96,8 @@ class Follower(Watcher):
                 name: channel
                 for name, channel in channels.items()
                 if channel is not cursor.known.get(name)
-                and (name in cursor.matching or self.selection.matches(f"{ring.name}/{name}"))
             }
+            changed = {name: changed[name] for name in self.selection.ranks(ring.name, changed)}
             # A new dict, since a reader thread may be using the old one.
             cursor.known, cursor.matching = channels, {**cursor.matching, **changed}
             cursor.unsent.update(changed)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.server.readers import Readers
 from rbnb.store.ring import Ring
 from rbnb.store.store import Rings, Snapshot, Store

@@ -1,6 +1,6 @@
 """What the server says of its sources and channels."""
 
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Run
 from rbnb.store.query import select_channels

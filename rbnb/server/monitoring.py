@@ -10,7 +10,7 @@ import grpc
 
 from rbnb.model.block import Block
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.server.following import DELIVERY_BYTES, Cursor, Follower
 from rbnb.server.hub import Hub
 from rbnb.store.ring import Ring

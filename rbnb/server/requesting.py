@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.model.window import Window
 from rbnb.server.hub import Hub, Watcher

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import grpc
 
 from rbnb.model.errors import Error, SourceBusy
-from rbnb.model.names import Selection, not_found, source_name
+from rbnb.model.names import not_found, source_name
+from rbnb.model.patterns import Selection
 from rbnb.server import listing, monitoring, requesting, subscribing, writing
 from rbnb.server.following import Follower
 from rbnb.server.hub import Hub

@@ -4,7 +4,7 @@ from typing import Any
 
 from rbnb.model.block import Block
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.names import Selection
+from rbnb.model.patterns import Selection
 from rbnb.server.following import DELIVERY_BYTES, Cursor, Follower
 from rbnb.server.hub import Hub
 from rbnb.store.query import select_channels

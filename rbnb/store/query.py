@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers, join_columns
-from rbnb.model.errors import Overrun
-from rbnb.model.names import Selection, not_found
+from rbnb.model.errors import InvalidArgument, Overrun
+from rbnb.model.names import not_found
+from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Run, Timing, time_in
 from rbnb.model.window import Span, Window
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
+
+MAX_REQUEST_CHANNELS = 20_000
 
 # A chunk's bytes are shared out among its channels, within these bounds for each.
 CHUNK_BYTES = 16 << 20
@@ -46,19 +49,18 @@ class Piece(NamedTuple):
 
 def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, ChannelView]:
     """The matching channels by full name, in the order of the patterns and then of first use."""
-    found: dict[str, ChannelView] = {}
-    for pattern in selection.patterns:
-        if pattern.exact:
-            source, _, name = pattern.text.partition("/")
-            if source in snapshot.rings and name in snapshot.rings[source].catalog.channels:
-                found[pattern.text] = snapshot.view(source).channel(name)
-            continue
-        for source in sorted(filter(pattern.reaches, snapshot.rings)):
-            view = snapshot.view(source)
-            for name in view.ring.catalog.channels:
-                if pattern.matches(f"{source}/{name}"):
-                    found[f"{source}/{name}"] = view.channel(name)
-    return found
+    found: list[tuple[int, ChannelView]] = []
+    for source in sorted(filter(selection.reaches, snapshot.rings)):
+        view = snapshot.view(source)
+        ranks = selection.ranks(source, view.ring.catalog.channels)
+        found += [(rank, view.channel(name)) for name, rank in ranks.items()]
+        if len(found) > MAX_REQUEST_CHANNELS:
+            raise InvalidArgument(
+                f"a request can have {MAX_REQUEST_CHANNELS:,} channels, and this matches more;"
+                " ask for them in parts"
+            )
+    found.sort(key=lambda ranked: ranked[0])
+    return {f"{view.ring.name}/{view.name}": view for _, view in found}
 
 
 def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:

@@ -1,7 +1,12 @@
+from fnmatch import fnmatchcase
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rbnb import InvalidArgument
-from rbnb.model.names import Pattern, channel_name, not_found, writable_source_name
+from rbnb.model.names import channel_name, not_found, writable_source_name
+from rbnb.model.patterns import Selection
 
 
 @pytest.mark.parametrize(
@@ -21,12 +26,41 @@ from rbnb.model.names import Pattern, channel_name, not_found, writable_source_n
     ],
 )
 def test_patterns(pattern, matches, misses):
-    assert [name for name in matches + misses if Pattern(pattern).matches(name)] == matches
+    assert [name for name in matches + misses if selects(pattern, name)] == matches
+
+
+def selects(pattern, full_name):
+    selection, (source, name) = Selection(pattern), full_name.split("/", 1)
+    return selection.reaches(source) and name in selection.ranks(source, [name])
+
+
+def plainly_matches(levels, parts):
+    if not levels:
+        return not parts
+    if levels[0] == "**":
+        return any(plainly_matches(levels[1:], parts[at:]) for at in range(len(parts) + 1))
+    return (
+        bool(parts) and fnmatchcase(parts[0], levels[0]) and plainly_matches(levels[1:], parts[1:])
+    )
+
+
+@settings(max_examples=1000)
+@given(
+    st.lists(st.just("**") | st.text("ab*?", min_size=1, max_size=5), min_size=1, max_size=5),
+    st.lists(st.text("ab", min_size=1, max_size=4), min_size=2, max_size=5),
+)
+def test_patterns_agree_with_trying_every_way(levels, parts):
+    assert selects("/".join(levels), "/".join(parts)) == plainly_matches(levels, parts)
+
+
+def test_a_channel_takes_the_place_of_the_first_pattern_that_matches_it():
+    selection = Selection(["lab/b*", "lab/a", "*/*", "lab/c"])
+    assert selection.ranks("lab", ["a", "b", "c", "d/e"]) == {"a": 1, "b": 0, "c": 2}
 
 
 def test_a_pattern_reaches_only_sources_where_it_could_match():
     reach = [
-        text for text in ("lab/a", "l*/a", "**/a", "lab", "x/**") if Pattern(text).reaches("lab")
+        text for text in ("lab/a", "l*/a", "**/a", "lab", "x/**") if Selection(text).reaches("lab")
     ]
     assert reach == ["lab/a", "l*/a", "**/a"]
 

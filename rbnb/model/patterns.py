@@ -1,0 +1,128 @@
+"""Patterns, and the channels that several of them select.
+
+A pattern becomes a regular expression in which every choice but the last is final, so a match
+takes time bounded by the product of the two lengths.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import pattern_text
+
+MAX_PATTERNS = 20_000
+MAX_WILDCARD_BYTES = 8 << 10
+
+_ANY_LEVELS = ("**", "...")
+_LEVELS = "(?:[^/]*+/)*"
+_NOTHING = "(?!)"
+
+
+class Pattern:
+    __slots__ = ("_levels", "exact", "source", "text")
+
+    def __init__(self, text: object) -> None:
+        self.text = pattern_text(text)
+        self._levels = self.text.split("/")
+        self.exact = not any(map(_is_wild, self._levels))
+        # The one source that it can reach, if it spells that out.
+        self.source = None if _is_wild(self._levels[0]) else self._levels[0]
+
+    def name_expression(self) -> str:
+        """Matches a full channel name with a `/` added."""
+        stretches = [""]
+        for level in self._levels:
+            if level in _ANY_LEVELS:
+                stretches.append("")
+            else:
+                stretches[-1] += _level_expression(level)
+        return self._guard + _in_turn(stretches, _LEVELS) + r"\Z"
+
+    def source_expression(self) -> str:
+        """Matches a source's name with a `/` added, if some channel of that source could match."""
+        if self._levels[0] in _ANY_LEVELS:
+            return self._guard
+        return self._guard + _level_expression(self._levels[0]) if self._levels[1:] else _NOTHING
+
+    @property
+    def _guard(self) -> str:
+        return "" if self.text.startswith("_") else "(?!_)"
+
+
+class Selection:
+    """The channels that any of several patterns matches, in the sources that are `visible`."""
+
+    def __init__(
+        self, patterns: str | Iterable[str], visible: Callable[[str], bool] = lambda source: True
+    ) -> None:
+        several = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
+        texts = list(islice(patterns, MAX_PATTERNS + 1)) if several else [patterns]
+        if not texts:
+            raise InvalidArgument("no channel was named: give at least one name or pattern")
+        if len(texts) > MAX_PATTERNS:
+            raise InvalidArgument(f"a call takes at most {MAX_PATTERNS:,} names and patterns")
+        self.patterns = list({each.text: each for each in map(Pattern, texts)}.values())
+        self.visible = visible
+        ranked = list(enumerate(self.patterns))
+        wild = [pattern for pattern in self.patterns if not pattern.exact]
+        if (size := sum(len(pattern.text.encode()) for pattern in wild)) > MAX_WILDCARD_BYTES:
+            raise InvalidArgument(
+                f"the patterns with wildcards have {size:,} bytes together;"
+                f" the limit for a call is {MAX_WILDCARD_BYTES:,}"
+            )
+        self._exact = {pattern.text: rank for rank, pattern in ranked if pattern.exact}
+        self._named: dict[str, list[str]] = {}
+        for source, _, name in (text.partition("/") for text in self._exact if "/" in text):
+            self._named.setdefault(source, []).append(name)
+        self._wild_ranks = [rank for rank, pattern in ranked if not pattern.exact]
+        self._wild_name = _any_of(f"{each.name_expression()}()" for each in wild)
+        self._wild_source = _any_of(each.source_expression() for each in wild)
+
+    @property
+    def texts(self) -> list[str]:
+        return [pattern.text for pattern in self.patterns]
+
+    def reaches(self, source: str) -> bool:
+        """Whether some channel of this source could match."""
+        found = source in self._named or self._wild_source(f"{source}/")
+        return bool(found) and self.visible(source)
+
+    def candidates(self, source: str, names: Collection[str]) -> Collection[str]:
+        """Of the names in a source that it reaches, those that are worth trying."""
+        if self._wild_source(f"{source}/"):
+            return names
+        return [name for name in self._named[source] if name in names]
+
+    def ranks(self, source: str, names: Collection[str]) -> dict[str, int]:
+        """Those of a reached source's names that match, each with its first pattern's place."""
+        ranked = ((name, self._rank(f"{source}/{name}")) for name in self.candidates(source, names))
+        return {name: rank for name, rank in ranked if rank is not None}
+
+    def _rank(self, name: str) -> int | None:
+        rank = self._exact.get(name)
+        if found := self._wild_name(f"{name}/"):
+            wild = self._wild_ranks[(found.lastindex or 1) - 1]
+            return wild if rank is None else min(rank, wild)
+        return rank
+
+
+def _is_wild(level: str) -> bool:
+    return "*" in level or "?" in level or level == "..."
+
+
+def _level_expression(level: str) -> str:
+    stretches = ["[^/]".join(map(re.escape, each.split("?"))) for each in level.split("*")]
+    return f"(?>{_in_turn(stretches, '[^/]*')}/)"
+
+
+def _in_turn(stretches: list[str], between: str) -> str:
+    """The first stretch at the start, the last at the end, and each other as early as it can be."""
+    if len(stretches) == 1:
+        return stretches[0]
+    middle = "".join(f"(?>{between}?{stretch})" for stretch in stretches[1:-1] if stretch)
+    return stretches[0] + middle + between + stretches[-1]
+
+
+def _any_of(expressions: Iterable[str]) -> Callable[[str], re.Match[str] | None]:
+    return re.compile("|".join(f"(?:{each})" for each in expressions) or _NOTHING).match
