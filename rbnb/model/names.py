@@ -40,9 +40,13 @@ def source_name(text: object) -> str:
     return _checked(text, "source name", MAX_NAME_BYTES, "*?/:")
 
 
+def is_servers_own(source: str) -> bool:
+    return source.startswith("_")
+
+
 def writable_source_name(text: object) -> str:
     name = source_name(text)
-    if name.startswith("_"):
+    if is_servers_own(name):
         raise InvalidArgument(f"source name {name!r}: names that start with '_' are the server's")
     return name
 

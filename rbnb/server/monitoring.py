@@ -141,7 +141,7 @@ class _Monitor(Follower):
                 if size >= _REPLY_BYTES:
                     return blocks
                 if frame >= around.end:
-                    around = view.read(frame, end, 1)
+                    around = view.read(frame, end, DELIVERY_BYTES)
                 blocks.append(around.select(newest[frame]).slice(frame, frame + 1))
                 size += 256 + blocks[-1].nbytes
             return [*blocks, Block(end, 0, ())]

@@ -25,7 +25,7 @@ async def request(hub: Hub, message: pb.WindowRequest, context: Any) -> None:
             await asyncio.wait_for(_until_filled(hub, selection, window), message.wait / SECOND)
 
     def begin(snapshot: Snapshot) -> tuple[Query, list[pb.WindowReply]]:
-        query = Query(snapshot, selection, window)
+        query = Query(snapshot, selection, window, 1)
         return query, _with_next_chunk(_headers(query), query, snapshot)
 
     query, replies = await hub.read(begin)
@@ -59,7 +59,7 @@ def _with_next_chunk(
     replies: list[pb.WindowReply], query: Query, snapshot: Snapshot
 ) -> list[pb.WindowReply]:
     size = 0
-    for piece in query.next_chunk(snapshot):
+    for piece in query.next_chunk(snapshot, 1):
         if size >= _REPLY_BYTES:
             replies[-1].continues = True
             replies.append(pb.WindowReply())

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import functools
+import logging
 import os
 import socket
 import tempfile
@@ -65,7 +66,7 @@ class Server:
             if data is None:
                 data = undo.enter_context(tempfile.TemporaryDirectory(prefix="rbnb-"))
             self.data = Path(data).expanduser().absolute()
-            store = Store(self.data, budget)
+            store = Store(self.data, budget, 2**62, logging.getLogger("rbnb.server"))
             undo.callback(store.close)
             _check_port(host, port)
             port = _run(self._start(store, f"{host}:{port}"))

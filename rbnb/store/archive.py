@@ -1,41 +1,46 @@
 """The LMDB environment of a data folder: its lock, its version and its transactions."""
 
+import os
 import shutil
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import filelock
 import lmdb
 
-from rbnb.model.errors import Damaged, Error, StorageFull, Unavailable
+from rbnb.model.errors import Damaged, Error, NotFound, StorageFull, Unavailable
 from rbnb.store import keys
 
 FORMAT_VERSION = b"1"
 
+DATA, READERS, LOCK, RESERVE = "data.mdb", "lock.mdb", "rbnb.lock", "reserve"
+
 # Another program can read only LMDB's older file format, and an environment variable could
 # otherwise choose the newer one.
 _LMDB_FORMAT = 0
+_MIN_FREE_BYTES = 64 << 10
 
 
 class Archive:
+    """A data folder, held against any other server."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        # LMDB itself would let a second process write freely.
-        self._lock = filelock.FileLock(folder / "rbnb.lock", thread_local=False)
+        inspect(folder)
+        self._lock = lock_folder(folder)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise Unavailable(f"data folder {folder} is locked by another rbnb server") from None
-        except OSError as error:
-            raise Unavailable(f"cannot use {folder} as the data folder: {error.strerror}") from None
-        try:
-            self._environment = self._open()
-        except BaseException as error:
+            self._environment = open_environment(folder, readonly=False)
+            try:
+                with self.begin(write=True) as transaction:
+                    transaction.put(keys.VERSION, FORMAT_VERSION, overwrite=False)
+            except lmdb.Error as error:
+                self._environment.close()
+                raise self.explain(error) from None
+        except BaseException:
             self._lock.release()
-            if isinstance(error, lmdb.Error):
-                raise Damaged(f"cannot open the archive in {folder}: {error}") from None
             raise
+        self.map_bytes = int(self._environment.info()["map_size"])
 
     def begin(self, *, write: bool = False) -> lmdb.Transaction:
         """Never keep a reading transaction for long: the file grows while one is open."""
@@ -45,41 +50,121 @@ class Archive:
     def last_commit(self) -> int:
         return int(self._environment.info()["last_txnid"])
 
+    @property
+    def file_bytes(self) -> int:
+        return (self.folder / DATA).stat().st_size
+
+    @property
+    def used_bytes(self) -> int:
+        return used_bytes(self._environment)
+
+    def forget_dead_readers(self) -> None:
+        """A backup that was killed would keep every page from being used again."""
+        self._environment.reader_check()
+
     def explain(self, error: lmdb.Error) -> Error:
         if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
             return Damaged(f"the archive in {self.folder} is damaged: {error}")
         # A full disk shows as a plain input/output error.
-        return StorageFull(f"the archive in {self.folder} cannot be written; is it full? {error}")
+        return StorageFull(f"the archive cannot be written; is its disk full? {error}")
 
     def close(self) -> None:
         self._environment.close()
         self._lock.release()
 
-    def _open(self) -> lmdb.Environment:
-        data = self.folder / "data.mdb"
-        if data.exists() and data.stat().st_size:
-            self._check_version()
-        # The map is reserved once, since growing it would invalidate readers. It costs no disk.
-        room = shutil.disk_usage(self.folder).total if sys.maxsize > 2**32 else 1 << 30
-        environment = lmdb.open(
-            str(self.folder), map_size=room >> 20 << 20, lib_version=_LMDB_FORMAT, mode=0o666
-        )
-        with environment.begin(write=True) as transaction:
-            transaction.put(keys.VERSION, FORMAT_VERSION, overwrite=False)
-        return environment
 
-    def _check_version(self) -> None:
-        """Look without writing, so that an archive that is refused stays as it was."""
-        with (
-            lmdb.open(str(self.folder), readonly=True, lock=False) as environment,
-            environment.begin() as transaction,
-        ):
+def lock_folder(folder: Path) -> filelock.BaseFileLock:
+    """LMDB itself would let a second process write freely."""
+    lock = filelock.FileLock(folder / LOCK, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise _locked(folder) from None
+    except OSError as error:
+        raise Unavailable(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    return lock
+
+
+def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb.Environment:
+    disk = shutil.disk_usage(folder)
+    # LMDB maps its table of readers, and touching a page that the disk cannot hold is fatal.
+    if lock and disk.free < _MIN_FREE_BYTES and not (folder / READERS).exists():
+        raise StorageFull(f"cannot open the archive in {folder}: its disk is full")
+    # The map is reserved once, since growing it would invalidate readers. It costs no disk.
+    room = 2 * disk.total if sys.maxsize > 2**32 else 1 << 30
+    try:
+        return lmdb.open(
+            str(folder),
+            map_size=max(room >> 20, 1) << 20,
+            readonly=readonly,
+            lock=lock,
+            lib_version=_LMDB_FORMAT,
+            mode=0o666,
+        )
+    except lmdb.Error as error:
+        if "already open" in str(error):
+            raise _locked(folder) from None
+        # LMDB's own codes are negative, and the system's, such as for a permission, positive.
+        kind = Unavailable if error.code > 0 else Damaged
+        raise kind(f"cannot open the archive in {folder}: {error.reason}") from None
+
+
+def used_bytes(environment: lmdb.Environment) -> int:
+    pages = environment.stat()
+    return pages["psize"] * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
+
+
+def open_beside(folder: Path) -> lmdb.Environment:
+    """For reading, whether or not a server has the folder."""
+    if not (folder / DATA).is_file():
+        raise NotFound(f"there is no archive in {folder}: name the server's data folder")
+    inspect(folder)
+    return open_environment(folder, readonly=True)
+
+
+def inspect(folder: Path) -> None:
+    """Refuse what this release cannot read. A folder that is refused stays as it was."""
+    data = folder / DATA
+    if not data.is_file() or not data.stat().st_size:
+        return
+    with open_environment(folder, readonly=True, lock=False) as environment, ExitStack() as stack:
+        pages = environment.info()["last_pgno"] + 1
+        full_size, used = pages * environment.stat()["psize"], used_bytes(environment)
+        size = data.stat().st_size
+        if size < used:
+            raise Damaged(f"the archive in {folder} is cut short: copy all of {DATA} again")
+        # LMDB leaves free pages at the end unwritten, so a short file may be whole or cut. Reading
+        # past its end would kill the process, while zeros fail like any other damage.
+        padded = False
+        if size < full_size:
+            with suppress(Unavailable):  # a server that has the folder has seen to this
+                stack.callback(lock_folder(folder).release)
+                if padded := data.stat().st_size == size:
+                    os.truncate(data, full_size)
+        try:
+            _check_version(environment, folder)
+        except Damaged:
+            if padded:
+                os.truncate(data, size)
+            raise
+
+
+def _check_version(environment: lmdb.Environment, folder: Path) -> None:
+    try:
+        with environment.begin() as transaction:
             version = transaction.get(keys.VERSION)
-            if version is None and environment.stat()["entries"]:
-                raise Damaged(f"{self.folder} holds an LMDB database that is not an rbnb archive")
-            if version not in (None, FORMAT_VERSION):
-                raise Damaged(
-                    f"the archive in {self.folder} has format version"
-                    f" {bytes(version).decode(errors='replace')}, and this release reads only"
-                    f" version {FORMAT_VERSION.decode()}: upgrade rbnb"
-                )
+    except lmdb.Error as error:
+        raise Damaged(f"the archive in {folder} is damaged: {error}") from None
+    if version is None and environment.stat()["entries"]:
+        raise Damaged(f"{folder} holds an LMDB database that is not an rbnb archive")
+    if version not in (None, FORMAT_VERSION):
+        raise Damaged(
+            f"the archive in {folder} has format version"
+            f" {bytes(version).decode(errors='replace')}, and this release reads only"
+            f" version {FORMAT_VERSION.decode()}: upgrade rbnb"
+        )
+
+
+def _locked(folder: Path) -> Unavailable:
+    return Unavailable(f"data folder {folder} is locked by another rbnb server")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Protocol
 
 from rbnb.model.block import Block
@@ -18,11 +18,17 @@ class Shelf(Protocol):
     def blocks(self, frame: int) -> Iterator[Block]:
         """The block that holds this frame, and those after it."""
 
-    def pieces(self, name: str, time: int, frame: int) -> Iterator[Block]:
-        """A channel's part of each block, from the first that reaches this time and this frame."""
+    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+        """A channel's part of each block, from the first that reaches this time and this frame.
+
+        It stops before a part that begins later than `until`, without reading it.
+        """
 
     def piece_until(self, name: str, time: int) -> Block | None:
         """A channel's part of the last block in which it ends at or before this time."""
+
+    def arrival(self, frame: int) -> int:
+        """When a frame that it holds arrived, in milliseconds."""
 
 
 class Cache:
@@ -74,17 +80,22 @@ class Cache:
     def blocks(self, frame: int) -> Iterator[Block]:
         return (stored.block for stored in self.stored_from(frame))
 
-    def pieces(self, name: str, time: int, frame: int) -> Iterator[Block]:
+    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         blocks = self._holding(name)
         start = bisect_left(
             blocks, (time, frame + 1), key=lambda block: (_last_time(block, name), block.end)
         )
-        return (block.channel(name) for block in blocks[start:])
+        pieces = (block.channel(name) for block in blocks[start:])
+        return takewhile(lambda piece: piece.tracks[0].timing.first <= until, pieces)
 
     def piece_until(self, name: str, time: int) -> Block | None:
         blocks = self._holding(name)
         count = bisect_right(blocks, time, key=lambda block: _last_time(block, name))
         return blocks[count - 1].channel(name) if count else None
+
+    def arrival(self, frame: int) -> int:
+        stored = next(self.stored_from(frame))
+        return int(stored.arrivals[frame - stored.first])
 
     def _holding(self, name: str) -> list[Block]:
         return [stored.block for stored in self if name in stored.block.places]

@@ -88,8 +88,8 @@ class Catalog:
         extents, dropped = dict(self.extents), dict(self.dropped)
         for names, samples, first_time, last_time, last_frame in tracks:
             for name in names:
-                held, *last = extents[name]
-                extents[name] = Extent(held - samples, *last)
+                if extent := extents.get(name):  # damage can blur the count
+                    extents[name] = extent._replace(samples=max(extent.samples - samples, 0))
                 since = min(dropped[name].first_time, first_time) if name in dropped else first_time
                 dropped[name] = Dropped(since, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)

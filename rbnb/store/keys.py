@@ -5,12 +5,15 @@ import struct
 from rbnb.model.times import MAX_TIME, MIN_TIME
 
 VERSION = b"version"
-HEADS = b"H"
+RESTORED = b"restored"
+HEADS, EXTENTS = b"H", b"E"
 
 _RING = struct.Struct(">cI")
 _CHANNEL = struct.Struct(">cII")
 _BLOCK = struct.Struct(">cIQ")
 _ENTRY = struct.Struct(">cIIQQ")
+
+ENTRY_BYTES = _ENTRY.size
 
 
 def head(ring: int) -> bytes:
@@ -18,11 +21,7 @@ def head(ring: int) -> bytes:
 
 
 def extents(ring: int) -> bytes:
-    return _RING.pack(b"E", ring)
-
-
-def channels(ring: int) -> bytes:
-    return _RING.pack(b"C", ring)
+    return _RING.pack(EXTENTS, ring)
 
 
 def channel(ring: int, number: int) -> bytes:
@@ -47,11 +46,22 @@ def entry(ring: int, number: int, last_time: int, end: int) -> bytes:
     return _ENTRY.pack(b"I", ring, number, biased, end)
 
 
+def entry_end(key: bytes | memoryview) -> tuple[int, int]:
+    """The last time and the end frame that an entry's key holds."""
+    *_, biased, end = _ENTRY.unpack(key)
+    return biased - 2**63, end
+
+
+def frame_prefixes(ring: int) -> list[bytes]:
+    """Of its blocks, and of their index."""
+    return [_RING.pack(kind, ring) for kind in (b"B", b"I")]
+
+
 def prefixes(ring: int) -> list[bytes]:
     """Every key of a ring starts with one of these."""
-    return [_RING.pack(kind, ring) for kind in (HEADS, b"E", b"C", b"B", b"I")]
+    return [*frame_prefixes(ring), *(_RING.pack(kind, ring) for kind in (HEADS, EXTENTS, b"C"))]
 
 
 def last_number(key: bytes | memoryview) -> int:
-    """The first frame of a block's key, or the end of an entry's."""
+    """The first frame of a block's key."""
     return int.from_bytes(key[-8:], "big")

@@ -1,23 +1,20 @@
-"""Reading rings and blocks from the archive, within one transaction."""
+"""Reading a ring's blocks from the archive, within one transaction."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import lmdb
+import numpy as np
 
 from rbnb.model.block import Block
-from rbnb.model.channel import Channel
 from rbnb.model.column import Buffer
 from rbnb.model.errors import Damaged
-from rbnb.model.limits import Limits
+from rbnb.model.times import MIN_TIME
 from rbnb.store import keys, record
-from rbnb.store.cache import Cache
-from rbnb.store.catalog import Catalog, Dropped, Extent
+from rbnb.store.damage import ChecksumError, DamagedFrames
+from rbnb.store.index import Entry, Index
 from rbnb.store.ring import Ring
-from rbnb.store.stored import Outline, Stored, reaches
+from rbnb.store.stored import Outline, Stored
 
 
 class ArchiveShelf:
@@ -28,73 +25,94 @@ class ArchiveShelf:
         self._ring = ring
 
     def blocks(self, frame: int) -> Iterator[Block]:
-        cursor = self._transaction.cursor()
-        _seek_before(cursor, keys.block(self._ring.number, frame + 1))
-        for stored in self.stored(keys.last_number(cursor.key()), self._ring.cache.first):
-            yield stored.block
+        for stored in self.stored(self._start_of(frame), self._ring.cache.first):
+            if stored.end > frame:
+                yield stored.block
 
-    def pieces(self, name: str, time: int, frame: int) -> Iterator[Block]:
-        place = self._ring.number, self._ring.catalog.numbers[name]
-        start = keys.entry(*place, time, frame + 1)
-        for key, value in scan(self._transaction, keys.entries(*place), start):
-            if keys.last_number(key) > self._ring.cache.first:
+    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+        for entry in self.index(name).entries(time, frame):
+            if entry.end > self._ring.cache.first or entry.reach.first_time > until:
                 return
-            yield self._piece(name, key, value)
+            yield self.piece(entry)
 
     def piece_until(self, name: str, time: int) -> Block | None:
-        place = self._ring.number, self._ring.catalog.numbers[name]
-        prefix, cursor = keys.entries(*place), self._transaction.cursor()
-        if _seek_before(cursor, keys.entry(*place, time + 1, 0)):
-            key, value = cursor.item()
-            if key[: len(prefix)] == prefix:
-                return self._piece(name, key, value)
-        return None
+        entry = self.index(name).last_until(time)
+        held = entry is not None and entry.reach.last_frame >= self._ring.first
+        return self.piece(entry) if entry and held else None
+
+    def arrival(self, frame: int) -> int:
+        outline = self.outline(self._start_of(frame))
+        return int(outline.arrivals[min(frame, outline.end - 1) - outline.first])
+
+    def index(self, name: str) -> Index:
+        return Index(self._transaction, self._ring, name)
+
+    def piece(self, entry: Entry) -> Block:
+        (name,), _, first_time, last_time, _ = entry.reach
+        kind = self._ring.catalog.channels[name].type
+        try:
+            return record.unpack_piece(self._record(entry.first), entry, kind)
+        except ChecksumError:
+            times = first_time, last_time
+            raise DamagedFrames(self._ring.name, entry.first, entry.end, times) from None
 
     def stored(self, first: int, end: int) -> Iterator[Stored]:
         while first < end:
             with self._checking(first):
-                stored = record.unpack_stored(self._record(first))
+                stored = record.unpack_stored(self._record(first), first)
             yield stored
             first = stored.end
 
     def outline(self, first: int) -> Outline:
         with self._checking(first):
-            return record.unpack_outline(self._record(first))
+            return record.unpack_outline(self._record(first), first)
+
+    def stand_in(self, end: int) -> Outline:
+        """An outline for the oldest block, made from the index, so that the ring can drop it.
+
+        Its frames count as equal in size and as just arrived, so none of them goes early by age.
+        """
+        ring, entries = self._ring, list[Entry]()
+        for name in ring.catalog.extents:
+            with suppress(Damaged):
+                entry = next(self.index(name).entries(MIN_TIME, ring.floor), None)
+                entries += [entry] if entry and entry.end <= end else []
+        kinds = ring.catalog.channels
+        total = sum(entry.sample_bytes(kinds[entry.reach.names[0]].type) for entry in entries)
+        each, rest = divmod(max(total - ring.expired_bytes, 0), end - ring.first)
+        sizes = np.full(end - ring.floor, each, np.int64)
+        sizes[-1] += rest
+        arrivals = np.full_like(sizes, ring.arrival)
+        return Outline(ring.floor, arrivals, sizes, [entry.reach for entry in entries])
 
     def _record(self, first: int) -> Buffer:
         return self._transaction.get(keys.block(self._ring.number, first)) or b""
 
-    def _piece(self, name: str, key: Buffer, value: Buffer) -> Block:
-        with _checking(
-            f"the index of ring {self._ring.name!r} at frame {keys.last_number(key) - 1}"
-        ):
-            entry = record.Entry(value)
-        with self._checking(entry.first):
-            kind = self._ring.catalog.channels[name].type
-            return entry.piece(self._record(entry.first), name, kind)
+    def _start_of(self, frame: int) -> int:
+        """The first frame of the block that holds this one or, if that is lost, an earlier one."""
+        ring, cursor = self._ring, self._transaction.cursor()
+        if cursor.set_range(keys.block(ring.number, frame + 1)) and cursor.prev():
+            first = keys.last_number(cursor.key())
+            if ring.floor <= first <= frame and cursor.key() == keys.block(ring.number, first):
+                return first
+        return ring.floor
 
     @contextmanager
     def _checking(self, first: int) -> Iterator[None]:
         try:
             yield
-        except record.ChecksumError:
-            number = self._ring.number
-            later = scan(self._transaction, keys.blocks(number), keys.block(number, first + 1))
-            end = next((keys.last_number(key) for key, _ in later), self._ring.end)
-            raise Damaged(
-                f"ring {self._ring.name!r}: frames {first} to {end - 1} fail their checksum"
-            ) from None
+        except ChecksumError:
+            raise self._damage(first) from None
 
-
-def load_rings(transaction: lmdb.Transaction) -> dict[str, Ring]:
-    """Every archived ring. This reads only their tails, so it is quick at any size."""
-    rings = {}
-    for key, value in scan(transaction, keys.HEADS):
-        number = int.from_bytes(key[1:], "big")
-        with _checking(f"the description of ring number {number}"):
-            ring = _load_ring(transaction, number, _json(value))
-        rings[ring.name] = ring
-    return rings
+    def _damage(self, first: int) -> DamagedFrames:
+        ring = self._ring
+        with suppress(ChecksumError):
+            outline = record.unpack_outline(self._record(first), first)
+            return DamagedFrames(ring.name, first, outline.end, outline.times)
+        later = scan(self._transaction, keys.blocks(ring.number), keys.block(ring.number, first))
+        starts = (keys.last_number(key) for key, _ in later)
+        end = next((start for start in starts if first < start <= ring.end), ring.end)
+        return DamagedFrames(ring.name, first, end)
 
 
 def scan(
@@ -106,43 +124,3 @@ def scan(
             if key[: len(prefix)] != prefix:
                 return
             yield key, value
-
-
-def _load_ring(transaction: lmdb.Transaction, number: int, head: dict[str, Any]) -> Ring:
-    limits = head.pop("limits")
-    tail_first, writer = head.pop("tail"), bytes.fromhex(head.pop("writer"))
-    limits = Limits(**limits | {"defaults": tuple(limits["defaults"])})
-    ring = Ring(number=number, limits=limits, writer=writer, **head)
-
-    channels = {}
-    for _, value in scan(transaction, keys.channels(number)):
-        fields = _json(value)
-        name, shape = fields.pop("name"), fields.pop("shape")
-        channels[name] = Channel(shape=None if shape is None else tuple(shape), **fields)
-    saved = _json(transaction.get(keys.extents(number)) or b"")
-    catalog = Catalog(
-        channels,
-        {name: place for place, name in enumerate(channels)},
-        {name: Extent(*extent) for name, extent in saved["extents"].items()},
-        {name: Dropped(*span) for name, span in saved["dropped"].items()},
-    )
-    tail = tuple(ArchiveShelf(transaction, ring).stored(tail_first, ring.end))
-    for stored in tail:
-        catalog = catalog.extended(reaches(stored.block.slice(saved["end"])))
-    return replace(ring, catalog=catalog, cache=Cache(ring.end, (), tail))
-
-
-def _seek_before(cursor: lmdb.Cursor, key: bytes) -> bool:
-    return bool(cursor.prev() if cursor.set_range(key) else cursor.last())
-
-
-def _json(value: Buffer) -> Any:
-    return json.loads(record.without_checksum(value))
-
-
-@contextmanager
-def _checking(what: str) -> Iterator[None]:
-    try:
-        yield
-    except record.ChecksumError:
-        raise Damaged(f"{what} fails its checksum") from None

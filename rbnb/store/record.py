@@ -1,4 +1,4 @@
-"""The bytes of a stored block and of its index entries. docs/format.md draws them.
+"""The bytes of a stored block. docs/format.md draws them.
 
 Everything read is checked against its CRC-32 and copied: LMDB's memory dies with the transaction.
 """
@@ -17,23 +17,12 @@ from rbnb.model.channel import STRING_DTYPES, SampleType
 from rbnb.model.column import Buffer, Column, column_from_bytes
 from rbnb.model.layout import Layout
 from rbnb.model.timing import Run, Segment, Timing, anchor_of
+from rbnb.store.damage import ChecksumError
+from rbnb.store.index import Entry, Section
 from rbnb.store.stored import Outline, Reach, Stored
 
 _HEADER = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
-_ENTRY = struct.Struct("<QIIIIIII")  # first frame, frames; offset, size and CRC of two sections
 _U32 = struct.Struct("<I")
-
-
-class ChecksumError(Exception):
-    """The archive turns this into `Damaged`, with the name of the ring and its frames."""
-
-
-def with_checksum(payload: bytes) -> bytes:
-    return _U32.pack(zlib.crc32(payload)) + payload
-
-
-def without_checksum(value: Buffer) -> bytes:
-    return _verified(value, _U32.size, len(value) - _U32.size, int.from_bytes(value[:4], "little"))
 
 
 class Packed:
@@ -65,29 +54,30 @@ class Packed:
         header = _HEADER.pack(len(self._outline), zlib.crc32(self._outline), body_crc)
         return b"".join([header, self._outline, *self._sections])
 
-    def entries(self) -> Iterator[tuple[str, int, bytes]]:
-        """For each channel its name, its last time, and where its sections lie in the record."""
-        block, sections = self._stored.block, iter(self._sections)
+    def entries(self) -> Iterator[Entry]:
+        """For each channel, where its sections lie in the record."""
+        stored, sections = self._stored, iter(self._sections)
         offset = _HEADER.size + len(self._outline)
-        for track in block.tracks:
-            section, last_time = next(sections), track.timing.last
-            timing = (block.first, block.count, offset, len(section), zlib.crc32(section))
+        for track, reach in zip(stored.block.tracks, stored.outline.tracks, strict=True):
+            section = next(sections)
+            timing = Section(offset, len(section), zlib.crc32(section))
             offset += len(section)
             for column in track.columns:
-                values = memoryview(next(sections))
-                size = len(values) // len(column.names)
+                rows = memoryview(next(sections))
+                size = len(rows) // len(column.names)
                 for row, name in enumerate(column.names):
-                    crc = zlib.crc32(values[row * size : (row + 1) * size])
-                    yield name, last_time, with_checksum(_ENTRY.pack(*timing, offset, size, crc))
+                    values = Section(offset, size, zlib.crc32(rows[row * size : (row + 1) * size]))
+                    own = Reach((name,), *reach[1:])
+                    yield Entry(stored.first, stored.end, own, timing, values)
                     offset += size
 
 
-def unpack_outline(record: Buffer) -> Outline:
-    return _unpack_head(record)[0]
+def unpack_outline(record: Buffer, first: int) -> Outline:
+    return _unpack_head(record, first)[0]
 
 
-def unpack_stored(record: Buffer) -> Stored:
-    outline, tracks = _unpack_head(record)
+def unpack_stored(record: Buffer, first: int) -> Stored:
+    outline, tracks = _unpack_head(record, first)
     outline_size, _, body_crc = _HEADER.unpack_from(record)
     offset = _HEADER.size + outline_size
     if zlib.crc32(record[offset:]) != body_crc:
@@ -107,16 +97,12 @@ def unpack_stored(record: Buffer) -> Stored:
     return Stored(Block(outline.first, count, unpacked), outline.arrivals)
 
 
-class Entry:
-    """Where one channel lies in a record, so that it is read without the others."""
-
-    def __init__(self, value: Buffer) -> None:
-        self.first, self.count, *self._places = _ENTRY.unpack(without_checksum(value))
-
-    def piece(self, record: Buffer, name: str, kind: SampleType) -> Block:
-        layout, timing = _unpack_timing(_verified(record, *self._places[:3]), self.count)
-        column = _unpack_column((name,), kind, timing.count, _verified(record, *self._places[3:]))
-        return Block(self.first, self.count, [Track(layout, timing, (column,))])
+def unpack_piece(record: Buffer, entry: Entry, kind: SampleType) -> Block:
+    """One channel, read without the others."""
+    count = entry.end - entry.first
+    layout, timing = _unpack_timing(_verified(record, *entry.timing), count)
+    column = _unpack_column(entry.reach.names, kind, timing.count, _verified(record, *entry.values))
+    return Block(entry.first, count, [Track(layout, timing, (column,))])
 
 
 def _verified(record: Buffer, offset: int, size: int, crc: int) -> bytes:
@@ -137,11 +123,13 @@ def _description(section: bytes) -> tuple[dict[str, Any], memoryview]:
     return json.loads(section[_U32.size : end]), memoryview(section)[end:]
 
 
-def _unpack_head(record: Buffer) -> tuple[Outline, list[dict[str, Any]]]:
+def _unpack_head(record: Buffer, first: int) -> tuple[Outline, list[dict[str, Any]]]:
     if len(record) < _HEADER.size:
         raise ChecksumError
     size, crc, _ = _HEADER.unpack_from(record)
     head, arrays = _description(zlib.decompress(_verified(record, _HEADER.size, size, crc)))
+    if head["first"] != first:  # a sound record under a damaged key
+        raise ChecksumError
     split = 8 * head["count"]
     arrivals = np.cumsum(np.frombuffer(arrays[:split], "<i8"))
     sizes = np.frombuffer(arrays[split:], "<u4").astype(np.int64)
@@ -149,7 +137,7 @@ def _unpack_head(record: Buffer) -> tuple[Outline, list[dict[str, Any]]]:
         Reach(tuple(name for names, _, _ in track["columns"] for name in names), *track["reach"])
         for track in head["tracks"]
     ]
-    return Outline(head["first"], arrivals, sizes, tracks), head["tracks"]
+    return Outline(first, arrivals, sizes, tracks), head["tracks"]
 
 
 def _pack_timing(track: Track, frame_count: int) -> bytes:

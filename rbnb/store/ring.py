@@ -7,7 +7,6 @@
 - Every block of an archived ring is on disk. The newest are also in the cache; the tail always is.
 """
 
-import logging
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,8 +21,6 @@ from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog
 from rbnb.store.stored import MILLISECOND, Outline, Stored, reaches
 
-log = logging.getLogger("rbnb.store")
-
 # The tail is merged into one final block at this size. A wide source gets more, since each channel
 # of a sealed block costs an index entry.
 SEAL_BYTES = 256 << 10
@@ -35,10 +32,13 @@ MAX_TAIL_BLOCKS = 32
 class Disk(Protocol):
     """The open transaction of the archive."""
 
+    warnings: list[str]
+
     def put_block(self, ring: "Ring", stored: Stored, *, sealed: bool) -> None: ...
     def delete_block(self, ring: "Ring", first: int) -> None: ...
     def delete_index(self, ring: "Ring", outline: Outline) -> None: ...
-    def outline(self, ring: "Ring", first: int) -> Outline: ...
+    def erase_frames(self, ring: "Ring") -> None: ...
+    def oldest_outline(self, ring: "Ring") -> Outline: ...
     def stored_from(self, ring: "Ring", first: int) -> Iterator[Stored]: ...
 
 
@@ -52,6 +52,8 @@ class Ring:
     first: int = 0
     end: int = 0
     sample_bytes: int = 0
+    expired_bytes: int = 0  # of the samples from `floor` up to `first`
+    received_bytes: int = 0  # of samples, since the server started
     arrival: int = 0  # of the newest frame, in milliseconds
     writer: bytes = b""  # opaque, and committed with the frames
     catalog: Catalog = field(default_factory=Catalog)
@@ -84,6 +86,7 @@ class Ring:
             catalog=catalog.typed(block).extended(reaches(block)),
             end=block.end,
             sample_bytes=self.sample_bytes + block.sample_bytes,
+            received_bytes=self.received_bytes + block.sample_bytes,
             arrival=max(self.arrival, now // MILLISECOND),
             writer=writer,
         )
@@ -106,6 +109,8 @@ class Ring:
         ring = self
         while ring.floor < ring.end:
             ring = ring._without(ring._oldest_outline(disk), disk)
+        if self.archived:  # whatever damage has hidden
+            disk.erase_frames(self)
         return replace(ring, first=ring.end, sample_bytes=0, catalog=ring.catalog.restarted())
 
     def evicted(self, disk: Disk) -> "Ring":
@@ -152,10 +157,15 @@ class Ring:
             by_age = oldest.first_since(ring.arrival - limits.max_age // MILLISECOND)
             first = min(max(ring.first, by_count, by_size, by_age), oldest.end, ring.end - 1)
             if first > ring.first and ring.limits.defaults:
-                ring = ring._warned(archive=by_count > ring.first, max_bytes=excess > 0)
-            sample_bytes = ring.sample_bytes - oldest.bytes_between(ring.first, first)
-            memo = oldest if oldest.first < ring.cache.first else None
-            ring = replace(ring, first=first, sample_bytes=sample_bytes, oldest=memo)
+                ring = ring._warned(disk, archive=by_count > ring.first, max_bytes=excess > 0)
+            freed = oldest.bytes_between(ring.first, first)
+            ring = replace(
+                ring,
+                first=first,
+                sample_bytes=max(ring.sample_bytes - freed, 0),  # damage can blur the count
+                expired_bytes=ring.expired_bytes + freed,
+                oldest=oldest if oldest.first < ring.cache.first else None,
+            )
             if first < oldest.end:
                 break
             ring = ring._without(oldest, disk)
@@ -165,7 +175,7 @@ class Ring:
     def _oldest_outline(self, disk: Disk) -> Outline:
         if self.floor >= self.cache.first:
             return next(iter(self.cache)).outline
-        return self.oldest or disk.outline(self, self.floor)
+        return self.oldest or disk.oldest_outline(self)
 
     def _without(self, oldest: Outline, disk: Disk) -> "Ring":
         if self.archived:
@@ -175,22 +185,22 @@ class Ring:
         return replace(
             self,
             floor=oldest.end,
+            first=max(self.first, oldest.end),
+            expired_bytes=0,
             catalog=self.catalog.without(oldest.tracks),
             cache=self.cache.since(oldest.end, keep_tail=False),
             oldest=None,
         )
 
-    def _warned(self, **reached: bool) -> "Ring":
+    def _warned(self, disk: Disk, **reached: bool) -> "Ring":
         """Warn of each default limit the first time that it drops frames."""
         limits = self.limits
         for name in filter(reached.get, limits.defaults):
-            log.warning(
-                "ring %r has reached its default limit of %s, and now drops its oldest frames;"
-                " `rbnb ring resize` raises the limit",
-                self.name,
-                f"{limits.archive:,} frames"
-                if name == "archive"
-                else format_size(limits.max_bytes),
+            frames, size = f"{limits.archive:,} frames", format_size(limits.max_bytes)
+            disk.warnings.append(
+                f"ring {self.name!r} has reached its default limit of"
+                f" {frames if name == 'archive' else size}, and now drops its oldest frames;"
+                " `rbnb ring resize` raises the limit"
             )
         silent = tuple(name for name in limits.defaults if not reached[name])
         return replace(self, limits=replace(limits, defaults=silent))

@@ -21,24 +21,32 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, SourceBusy, StorageFull
-from rbnb.model.limits import Limits, Wish, format_size
+from rbnb.model.limits import Limits, Wish
 from rbnb.model.names import not_found
 from rbnb.store.archive import Archive
+from rbnb.store.budget import Budget
 from rbnb.store.commit import Commit
-from rbnb.store.reader import ArchiveShelf, load_rings
+from rbnb.store.loading import load_rings
+from rbnb.store.reader import ArchiveShelf
 from rbnb.store.ring import Ring
+from rbnb.store.space import Space
 from rbnb.store.view import View
-
-log = logging.getLogger("rbnb.store")
 
 Rings: TypeAlias = Mapping[str, Ring]
 Listener: TypeAlias = Callable[[Rings, set[str]], None]
+
+# How much of the reserve on disk a change may use up. Opening a source needs a little, since a
+# writer that cannot reconnect would never learn that there is room again.
+_FOR_FRAMES, _FOR_BOOKKEEPING, _FOR_DELETING = 0.0, 0.5, 1.0
+# At most what the archive adds to a frame, and takes for a channel's description.
+_FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
 
 
 class _Change(NamedTuple):
     name: str
     apply: Callable[[Rings, Commit], Ring | None]  # None removes the ring
     done: Future[Ring | None]
+    reserve: float
 
 
 class Snapshot:
@@ -54,12 +62,13 @@ class Snapshot:
 
 
 class Store:
-    def __init__(self, folder: Path, memory: int) -> None:
-        self._memory = memory
+    def __init__(self, folder: Path, memory: int, max_disk: int, log: logging.Logger) -> None:
+        self._log = log
         self._archive = Archive(folder)
+        self.budget = Budget(memory)
+        self.space = Space(self._archive, max_disk)
         try:
-            with self._reading() as transaction:
-                self.rings: Rings = load_rings(transaction)
+            self._load()
         except BaseException:
             self._archive.close()
             raise
@@ -97,13 +106,15 @@ class Store:
 
         def apply(rings: Rings, commit: Commit) -> Ring:
             if ring := rings.get(name):
-                ring = ring.resized(ring.limits.grown(wish)[0], commit)
+                ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
             else:
-                number = 1 + max((other.number for other in rings.values()), default=0)
-                ring = Ring(name, number, Limits.new(wish))
+                numbers = [0, *self.unopened, *(other.number for other in rings.values())]
+                ring = Ring(name, max(numbers) + 1, Limits.new(wish))
+                if ring.archived:
+                    self.space.claim(0)
             return replace(ring, writer=writer(ring.writer))
 
-        return self._submit(name, apply)
+        return self._submit(name, apply, _FOR_BOOKKEEPING)
 
     def append(
         self,
@@ -124,38 +135,64 @@ class Store:
             ring = _existing(rings, name)
             if ring.writer != expected:
                 raise SourceBusy(f"source {name!r} was taken over by another writer")
+            if ring.archived and (block or channels):
+                size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
+                self.space.claim(size + _CHANNEL_OVERHEAD * len(channels))
             return ring.appended(block, channels, writer, now, commit)
 
-        return self._submit(name, apply)
+        return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
 
     def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
         def apply(rings: Rings, commit: Commit) -> Ring:
             ring = _existing(rings, name)
-            limits = ring.limits.resized(wish)
-            if ring.archived and not limits.archive:  # refuse before it is all loaded
-                held = ring.end - ring.first
-                share = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
-                self._check_budget(name, min(share, limits.max_bytes) // 2, rings)
-            return ring.resized(limits, commit)
+            return self._resized(ring, ring.limits.resized(wish), rings, commit)
 
-        return self._submit(name, apply)
+        return self._submit(name, apply, _FOR_DELETING)
 
     def clear(self, name: str) -> Future[Ring | None]:
-        return self._submit(name, lambda rings, commit: _existing(rings, name).cleared(commit))
+        def apply(rings: Rings, commit: Commit) -> Ring:
+            return _existing(rings, name).cleared(commit)
+
+        return self._submit(name, apply, _FOR_DELETING)
 
     def delete(self, name: str) -> Future[Ring | None]:
         def apply(rings: Rings, commit: Commit) -> None:
             _existing(rings, name)
 
-        return self._submit(name, apply)
+        return self._submit(name, apply, _FOR_DELETING)
+
+    def _resized(self, ring: Ring, limits: Limits, rings: Rings, commit: Commit) -> Ring:
+        if ring.archived and not limits.archive:  # refuse before it is all loaded
+            held = ring.end - ring.first
+            share = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
+            self.budget.check_memory(ring.name, min(share, limits.max_bytes) // 2, rings)
+        elif limits.archive and not ring.archived:
+            self.space.claim(ring.cache.footprint)
+        return ring.resized(limits, commit)
 
     def _submit(
-        self, name: str, apply: Callable[[Rings, Commit], Ring | None]
+        self, name: str, apply: Callable[[Rings, Commit], Ring | None], reserve: float
     ) -> Future[Ring | None]:
         done: Future[Ring | None] = Future()
         done.set_running_or_notify_cancel()  # once queued, it happens, even if its caller leaves
-        self._changes.put(_Change(name, apply, done))
+        self._changes.put(_Change(name, apply, done, reserve))
         return done
+
+    def _load(self) -> None:
+        while True:
+            commit = Commit(self._archive)
+            try:
+                rings, self.unopened = load_rings(commit, self._log)
+                commit.finish()
+            except lmdb.Error as error:
+                failure = self._archive.explain(error)
+                if not (isinstance(failure, StorageFull) and self.space.release(_FOR_DELETING)):
+                    raise failure from None
+            else:
+                self.rings: Rings = rings
+                return
+            finally:
+                commit.abort()
 
     @contextmanager
     def _reading(self) -> Iterator[lmdb.Transaction]:
@@ -170,17 +207,18 @@ class Store:
             waiting = [self._changes.get()]
             while not self._changes.empty():
                 waiting.append(self._changes.get())
-            self._run([change for change in waiting if change])
+            if changes := [change for change in waiting if change]:
+                self._run(changes)
             if None in waiting:
                 return
-            del waiting  # or an idle server would keep its last blocks
+            del waiting, changes  # or an idle server would keep its last blocks
 
     def _run(self, changes: list[_Change]) -> None:
         commit = Commit(self._archive)
         rings = dict(self.rings)
         try:
             outcomes = [self._apply(change, rings, commit) for change in changes]
-            names = {change.name for change in changes} | self._evict(rings, commit)
+            names = {change.name for change in changes} | self.budget.evict(rings, commit)
             for name in names:
                 ring, saved = rings.get(name), self.rings.get(name)
                 if ring is not saved and ring and ring.archived:
@@ -188,12 +226,12 @@ class Store:
             commit.finish()
         except Exception as error:
             commit.abort()
-            if len(changes) == 1:
-                changes[0].done.set_exception(self._explain(error))
-            else:  # so that a change fails only for a reason of its own
-                for change in changes:
-                    self._run([change])
+            self.space.settle(failed=True)
+            self._retry(changes, error)
             return
+        self.space.settle(failed=False)
+        for warning in commit.warnings:
+            self._log.warning("%s", warning)
         with self._published:
             self.rings, self._commit_number = rings, self._archive.last_commit
             # Within the lock, so that the listener knows of a commit before any snapshot does.
@@ -205,15 +243,26 @@ class Store:
             else:
                 change.done.set_result(outcome)
 
+    def _retry(self, changes: list[_Change], error: Exception) -> None:
+        if len(changes) > 1:  # so that a change fails only for a reason of its own
+            for change in changes:
+                self._run([change])
+            return
+        failure, (change,) = self._explain(error), changes
+        no_room = isinstance(error, lmdb.Error) and isinstance(failure, StorageFull)
+        if no_room and self.space.release(change.reserve):
+            self._run(changes)
+        else:
+            change.done.set_exception(failure)
+
     def _apply(
         self, change: _Change, rings: dict[str, Ring], commit: Commit
     ) -> Ring | Error | None:
         before, writes = rings.get(change.name), commit.writes
         try:
             ring = change.apply(rings, commit)
-            pinned = before.cache.footprint if before and not before.archived else 0
-            if ring and not ring.archived and ring.cache.footprint > pinned:
-                self._check_budget(ring.name, ring.cache.footprint, rings)
+            if ring:
+                self.budget.check(ring, rings)
         except Error as refusal:
             if commit.writes != writes:
                 raise
@@ -226,34 +275,12 @@ class Store:
             del rings[change.name]
         return ring
 
-    def _check_budget(self, name: str, footprint: int, rings: Rings) -> None:
-        others = (ring for ring in rings.values() if not ring.archived and ring.name != name)
-        if footprint + sum(ring.cache.footprint for ring in others) > self._memory:
-            raise StorageFull(
-                f"ring {name!r} has archive=0, and would pass the server's memory budget of"
-                f" {format_size(self._memory)}: give it an archive or a smaller cache"
-            )
-
-    def _evict(self, rings: dict[str, Ring], commit: Commit) -> set[str]:
-        """Keep the caches within the budget, at the cost of the largest archived ones."""
-        evicted = set()
-        excess = sum(ring.cache.footprint for ring in rings.values()) - self._memory
-        while excess > 0:
-            archived = (ring for ring in rings.values() if ring.archived)
-            ring = max(archived, key=lambda ring: ring.cache.footprint, default=None)
-            if ring is None or not ring.cache.footprint:
-                break
-            rings[ring.name] = ring.evicted(commit)
-            excess -= ring.cache.footprint - rings[ring.name].cache.footprint
-            evicted.add(ring.name)
-        return evicted
-
     def _explain(self, error: Exception) -> Error:
         if isinstance(error, lmdb.Error):
             return self._archive.explain(error)
         if isinstance(error, Error):
             return error
-        log.error("a change to the store failed", exc_info=error)
+        self._log.error("a change to the store failed", exc_info=error)
         return Error("the server failed to store the change; see its log")
 
 

@@ -49,6 +49,12 @@ class Outline:
         self.sizes = sizes
         self.tracks = tracks
 
+    @property
+    def times(self) -> tuple[int, int]:
+        """Of its first sample and its last."""
+        tracks = self.tracks
+        return min(each.first_time for each in tracks), max(each.last_time for each in tracks)
+
     @cached_property
     def _bytes_before(self) -> Int64s:
         return bounds_of(self.sizes)

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from rbnb.model.block import Block, Track, merge
+from rbnb.model.errors import Damaged
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.cache import Shelf
 from rbnb.store.catalog import Dropped
+from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
+from rbnb.store.stored import Reach, reaches
 
 
 class View:
@@ -19,23 +22,42 @@ class View:
         self._shelves: list[Shelf] = [archive, ring.cache] if archive and on_disk else [ring.cache]
 
     def read(self, first: int, end: int, max_bytes: int) -> Block:
-        """Frames from `first`, which the ring must hold: whole blocks, while they are small."""
+        """About this many bytes of frames from `first`, which the ring must hold.
+
+        It stops before damage, and raises only if the first frame is damaged.
+        """
         blocks: list[Block] = []
         size = 0
-        for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:
-            for block in shelf.blocks(first):
+        try:
+            for block in self._blocks(first):
                 block = block.slice(first, end)
-                nbytes = block.nbytes
-                if blocks and size + nbytes > 2 * max_bytes:
-                    return merge(blocks)
-                blocks.append(block)
-                size += nbytes
+                if blocks and size + block.nbytes > 2 * max_bytes:
+                    break
+                blocks.append(_start_of(block, 2 * max_bytes))
+                size += block.nbytes
                 if size >= max_bytes or block.end >= end:
-                    return merge(blocks)
+                    break
+        except DamagedFrames:
+            if not blocks:
+                raise
         return merge(blocks)
+
+    def arrival(self, frame: int) -> int:
+        """When a frame that the ring holds arrived, in milliseconds."""
+        return self._shelves[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
 
     def channel(self, name: str) -> "ChannelView":
         return ChannelView(self.ring, self._shelves, name)
+
+    def _blocks(self, first: int) -> Iterator[Block]:
+        for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:
+            yield from shelf.blocks(first)
+
+
+def _start_of(block: Block, max_bytes: int) -> Block:
+    while block.count > 1 and block.nbytes > max_bytes:
+        block = block.slice(block.first, block.first + block.count // 2)
+    return block
 
 
 class ChannelView:
@@ -56,7 +78,7 @@ class ChannelView:
     def samples(self) -> int:
         if self.extent is None:
             return 0
-        return self.extent.samples - (self._expired.tracks[0].timing.count if self._expired else 0)
+        return self.extent.samples - (self._expired.samples if self._expired else 0)
 
     @property
     def newest(self) -> int | None:
@@ -73,19 +95,17 @@ class ChannelView:
         before = self.ring.catalog.dropped.get(self.name)
         if self._expired is None:
             return before
-        layout, timing, _ = self._expired.tracks[0]
-        last_frame = self._expired.first + int(layout.frames[-1])
-        since = min(before.first_time, timing.first) if before else timing.first
-        return Dropped(since, timing.last, last_frame)
+        _, _, since, last_time, last_frame = self._expired
+        return Dropped(min(before.first_time, since) if before else since, last_time, last_frame)
 
     def has_dropped_from(self, frame: int) -> bool:
         """Whether the ring has dropped any of its samples in this frame or a later one."""
         return self.ring.first > frame and self.drops is not None and self.drops.last_frame >= frame
 
-    def pieces(self, time: int, frame: int = 0) -> Iterator[Block]:
+    def pieces(self, time: int, frame: int = 0, until: int = MAX_TIME) -> Iterator[Block]:
         """The channel's frames from `frame` on, starting in the block that reaches `time`."""
         frame = max(frame, self.ring.first)
-        for piece in self._whole_pieces(time, frame):
+        for piece in self._whole_pieces(time, frame, until):
             piece = piece.slice(frame)
             if piece.tracks:
                 yield piece
@@ -104,7 +124,7 @@ class ChannelView:
 
     def sample_until(self, time: int = MAX_TIME) -> tuple[Track, int] | None:
         """The last sample at or before this time, as a track and an index into it."""
-        for piece in self.pieces(time + 1):
+        for piece in self.pieces(time + 1, until=time):
             if count := piece.tracks[0].timing.count_before(time + 1):
                 return piece.tracks[0], count - 1
             break
@@ -114,15 +134,22 @@ class ChannelView:
                 return (tracks[0], tracks[0].timing.count - 1) if tracks else None
         return None
 
-    def _whole_pieces(self, time: int, frame: int) -> Iterator[Block]:
+    def _whole_pieces(self, time: int, frame: int, until: int) -> Iterator[Block]:
         for shelf in self._shelves:
-            yield from shelf.pieces(self.name, time, frame)
+            yield from shelf.pieces(self.name, time, frame, until)
 
     @cached_property
-    def _expired(self) -> Block | None:
-        """The channel's frames that have expired, but are still in the ring's oldest block."""
-        if self.ring.floor < self.ring.first:
-            for piece in self._whole_pieces(MIN_TIME, 0):
-                expired = piece.slice(0, self.ring.first)
-                return expired if expired.tracks else None
-        return None
+    def _expired(self) -> Reach | None:
+        """The channel's samples that have expired, but are still in the ring's oldest block."""
+        ring = self.ring
+        if ring.floor == ring.first:
+            return None
+        try:
+            piece = next(self._whole_pieces(MIN_TIME, 0, MAX_TIME), None)
+        except Damaged as damage:  # a read that needs those frames will say so
+            known = damage if isinstance(damage, DamagedFrames) else None
+            if known and known.first >= ring.first:
+                return None
+            time = known.times[0] if known and known.times else MIN_TIME
+            return Reach((self.name,), 0, time, time, ring.first - 1)
+        return next(iter(reaches(piece.slice(0, ring.first))), None) if piece else None

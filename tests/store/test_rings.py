@@ -154,7 +154,7 @@ def test_a_damaged_block_is_named_and_the_rest_stays_readable(server, sink, smal
     overwrite(server, keys.block(1, 9), record)
     server.start()
 
-    damage = "ring 'lab': frames 9 to 17 fail their checksum"
+    damage = "ring 'lab': frames 9 to 17 are damaged"
     with pytest.raises(rbnb.Damaged, match=damage):
         values(sink)
     with pytest.raises(rbnb.Damaged, match=damage):

@@ -1,0 +1,40 @@
+"""Small records, stored twice over: much depends on each, and a second copy costs little.
+
+A copy's checksum covers the key too, so a record cannot pass for another.
+"""
+
+import json
+import zlib
+from typing import Any
+
+from rbnb.model.column import Buffer
+from rbnb.store.damage import ChecksumError
+
+
+def doubled(key: bytes, payload: bytes) -> bytes:
+    return (_checksum(key, payload) + payload) * 2
+
+
+def doubled_json(key: bytes, value: object) -> bytes:
+    return doubled(key, json.dumps(value, separators=(",", ":")).encode())
+
+
+def payload_of(key: Buffer, value: Buffer) -> bytes:
+    half = len(value) // 2
+    for copy in (value[:half], value[half:]):
+        if copy[:4] == _checksum(key, copy[4:]):
+            return bytes(copy[4:])
+    raise ChecksumError
+
+
+def json_of(key: Buffer, value: Buffer) -> Any:
+    return json.loads(payload_of(key, value))
+
+
+def agree(value: Buffer) -> bool:
+    half = len(value) // 2
+    return bytes(value[:half]) == bytes(value[half:])
+
+
+def _checksum(key: Buffer, payload: Buffer) -> bytes:
+    return zlib.crc32(payload, zlib.crc32(key)).to_bytes(4, "little")

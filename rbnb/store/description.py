@@ -1,0 +1,100 @@
+"""What the archive says of a ring besides its blocks: its head, its channels and its extents."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import lmdb
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Damaged
+from rbnb.model.limits import Limits
+from rbnb.model.times import MIN_TIME
+from rbnb.store import copies, keys
+from rbnb.store.cache import Cache
+from rbnb.store.catalog import Catalog, Dropped, Extent
+from rbnb.store.damage import ChecksumError
+from rbnb.store.reader import ArchiveShelf, scan
+from rbnb.store.ring import Ring
+from rbnb.store.stored import reaches
+
+_PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes", "arrival")
+
+
+class Description(NamedTuple):
+    ring: Ring  # with nothing in its cache
+    tail_first: int
+    counted_end: int  # its catalog counts the frames up to here
+    latest: int  # no sample of it is later
+
+    def with_tail(self, transaction: lmdb.Transaction) -> Ring:
+        """The ring, ready for use. This reads only its tail, so it is quick at any size."""
+        ring, catalog = self.ring, self.ring.catalog
+        tail = tuple(ArchiveShelf(transaction, ring).stored(self.tail_first, ring.end))
+        for stored in tail:
+            catalog = catalog.extended(reaches(stored.block.slice(self.counted_end)))
+        return replace(ring, catalog=catalog, cache=Cache(ring.end, (), tail))
+
+
+def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
+    """A ring that has lost one of its two keys is still noticed by the other."""
+    found = (key for kind in (keys.HEADS, keys.EXTENTS) for key, _ in scan(transaction, kind))
+    return sorted({int.from_bytes(key[1:5], "big") for key in found})
+
+
+def read_description(transaction: lmdb.Transaction, number: int) -> Description:
+    def read(key: bytes) -> Any:
+        return copies.json_of(key, transaction.get(key) or b"")
+
+    title = f"number {number}"
+    try:
+        head = read(keys.head(number))
+        title = repr(head["name"])
+        described = [read(keys.channel(number, place)) for place in range(head["channels"])]
+        saved = read(keys.extents(number))
+    except ChecksumError:
+        raise Damaged(f"ring {title}: its description is damaged, so it cannot be opened") from None
+    channels = {}
+    for fields in described:
+        name, shape = fields.pop("name"), fields.pop("shape")
+        channels[name] = Channel(shape=None if shape is None else tuple(shape), **fields)
+    ring = Ring(
+        number=number,
+        limits=Limits(**head["limits"] | {"defaults": tuple(head["limits"]["defaults"])}),
+        writer=bytes.fromhex(head["writer"]),
+        catalog=Catalog(
+            channels,
+            {name: place for place, name in enumerate(channels)},
+            {name: Extent(*extent) for name, extent in saved["extents"].items()},
+            {name: Dropped(*span) for name, span in saved["dropped"].items()},
+        ),
+        cache=Cache(head["end"]),
+        **{name: head[name] for name in _PLAIN_FIELDS},
+    )
+    return Description(ring, head["tail"], saved["end"], head["latest"])
+
+
+def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, object]]:
+    """The keys and contents that describe a ring, as far as it differs from the `saved` one."""
+    catalog, limits = ring.catalog, ring.limits
+    known = saved.catalog.channels if saved else {}
+    if catalog.channels is not known:
+        for number, (name, channel) in enumerate(catalog.channels.items()):
+            if channel is not known.get(name):
+                yield keys.channel(ring.number, number), {"name": name, **asdict(channel)}
+    # While only the tail grows, loading can count it in again.
+    if (
+        saved is None
+        or (ring.floor, ring.tail_first) != (saved.floor, saved.tail_first)
+        or len(catalog.extents) < len(saved.catalog.extents)
+    ):
+        extents = {"end": ring.end, "extents": catalog.extents, "dropped": catalog.dropped}
+        yield keys.extents(ring.number), extents
+    head = {name: getattr(ring, name) for name in _PLAIN_FIELDS} | {
+        "limits": {name: getattr(limits, name) for name in limits.__slots__},
+        "channels": len(catalog.channels),
+        "tail": ring.tail_first,
+        "latest": max([each.last_time for each in catalog.extents.values()], default=MIN_TIME),
+        "writer": ring.writer.hex(),
+    }
+    yield keys.head(ring.number), head
