@@ -32,10 +32,12 @@ if TYPE_CHECKING:
     from rbnb.model.series import Series
     from rbnb.model.timing import Run
     from rbnb.server.server import Server
+    from rbnb.wire.tls import TLS
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "TLS",
     "ChannelInfo",
     "ChannelMap",
     "Closed",
@@ -72,6 +74,7 @@ _HOMES = {
     "Source": "rbnb.client.source",
     "SourceInfo": "rbnb.model.info",
     "Stream": "rbnb.client.stream",
+    "TLS": "rbnb.wire.tls",
 }
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any misspelt name

@@ -100,7 +100,8 @@ def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks):
     reader = {}
     exec(code, reader)
     held = [sample for sample in expected if sample[1] >= 5]
-    assert sorted(reader["read_archive"](server.data)) == sorted(held)
+    found = [each for each in reader["read_archive"](server.data) if each[0].startswith("lab/")]
+    assert sorted(found) == sorted(held)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

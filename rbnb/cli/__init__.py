@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 import rbnb
-from rbnb.cli import files, look, ring, serve
+from rbnb.cli import archive, files, look, ring, serve, status, token
 from rbnb.cli.output import note
 
 
@@ -27,7 +27,10 @@ for command in (
     look.tail,
     files.import_,
     files.export,
+    status.status,
     ring.ring,
+    archive.archive,
+    token.token,
 ):
     cli.add_command(command)
 

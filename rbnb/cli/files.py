@@ -19,6 +19,7 @@ from rbnb.cli.look import check_exact_names
 from rbnb.cli.output import counted, note, printable, progress
 
 if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
     from rbnb.formats.recording import Recording
 
 
@@ -67,7 +68,7 @@ def import_(
     zone: tzinfo | None,
     rate: Fraction | None,
     allow_future: bool,
-    server: str | None,
+    server: Endpoint,
     **sizes: Any,
 ) -> None:
     """Store a WAV or a CSV file in a ring."""
@@ -114,7 +115,7 @@ def import_(
     help="A .csv or .wav file.  [default: CSV on stdout]",
 )
 @options.server
-def export(patterns: tuple[str, ...], output: str, server: str | None, **window: Any) -> None:
+def export(patterns: tuple[str, ...], output: str, server: Endpoint, **window: Any) -> None:
     """Write a window of channels to a file. With no window, all that the ring holds."""
     from rbnb.formats.csv_writer import write_csv
     from rbnb.formats.saving import save

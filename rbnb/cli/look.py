@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,13 +12,16 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import counted, note, print_json, print_table, printable
 
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
+
 
 @click.command()
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
 @click.option("--sources", is_flag=True, help="List sources and their rings, and not channels.")
 @options.as_json
 @options.server
-def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: str | None) -> None:
+def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint) -> None:
     """List channels, with what the ring holds of each."""
     texts = options.patterns(patterns or ["**"])
     with rbnb.Sink(server) as sink:
@@ -51,7 +54,7 @@ def tail(
     start: Any,
     count: int | None,
     as_json: bool,
-    server: str | None,
+    server: Endpoint,
 ) -> None:
     """Follow channels live: a line for each sample, or for each frame of a run."""
     if monitor and start is not None:

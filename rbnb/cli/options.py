@@ -1,8 +1,10 @@
 """Options and argument types that several commands share."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -11,10 +13,40 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _SECONDS = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?")
 
-server = click.option(
-    "--server", metavar="HOST:PORT", help="The server.  [default: $RBNB_SERVER or 127.0.0.1:3333]"
+DEFAULT_DATA = Path("rbnb-data")
+
+data = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    help=f"The folder of the archive.  [default: {DEFAULT_DATA}]",
+)
+config = click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="The server's TOML file."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def server(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `server`: an address with its token and TLS, as clients take it."""
+
+    @click.option(
+        "--server",
+        metavar="HOST:PORT",
+        help="The server.  [default: $RBNB_SERVER or 127.0.0.1:3333]",
+    )
+    @click.option("--token", metavar="TOKEN", help="Prefer $RBNB_TOKEN, which `ps` does not show.")
+    @click.option(
+        "--tls",
+        metavar="FILE|on|off",
+        help="Encrypt, trusting this PEM file or the public authorities.  [default: $RBNB_TLS]",
+    )
+    @functools.wraps(command)
+    def connected(server: str | None, token: str | None, tls: str | None, **others: Any) -> None:
+        from rbnb.client.endpoint import resolve
+
+        command(server=resolve(server, token, tls), **others)
+
+    return connected
 
 
 def ring_sizes(command: F) -> F:

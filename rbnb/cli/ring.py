@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.look import describe_limits
 from rbnb.cli.output import counted
+
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
@@ -23,7 +26,7 @@ def ring() -> None:
 @click.argument("source")
 @options.ring_sizes
 @options.server
-def resize(source: str, server: str | None, **sizes: Any) -> None:
+def resize(source: str, server: Endpoint, **sizes: Any) -> None:
     """Set a ring's limits. Frames that no longer fit are dropped."""
     from rbnb.client.admin import resize_ring
     from rbnb.model.limits import Wish
@@ -44,7 +47,7 @@ def resize(source: str, server: str | None, **sizes: Any) -> None:
 @click.argument("source")
 @_yes
 @options.server
-def clear(source: str, yes: bool, server: str | None) -> None:
+def clear(source: str, yes: bool, server: Endpoint) -> None:
     """Drop all of a ring's frames. Its limits and its channels stay."""
     from rbnb.client.admin import clear_ring
 
@@ -57,7 +60,7 @@ def clear(source: str, yes: bool, server: str | None) -> None:
 @click.argument("source")
 @_yes
 @options.server
-def delete(source: str, yes: bool, server: str | None) -> None:
+def delete(source: str, yes: bool, server: Endpoint) -> None:
     """Remove a ring, with its frames and its channels."""
     from rbnb.client.admin import delete_ring
 
@@ -66,7 +69,7 @@ def delete(source: str, yes: bool, server: str | None) -> None:
     click.echo(f"Deleted ring {name!r}.")
 
 
-def _find(server: str | None, source: str) -> rbnb.SourceInfo:
+def _find(server: Endpoint, source: str) -> rbnb.SourceInfo:
     from rbnb.model.names import not_found, source_name
 
     name = source_name(source)
@@ -76,7 +79,7 @@ def _find(server: str | None, source: str) -> rbnb.SourceInfo:
         raise not_found("source", name, [info.name for info in sink.sources()])
 
 
-def _confirmed(verb: str, server: str | None, source: str, yes: bool) -> str:
+def _confirmed(verb: str, server: Endpoint, source: str, yes: bool) -> str:
     info = _find(server, source)
     question = f"{verb} ring {info.name!r}, and lose its {counted(len(info.frames), 'frame')}?"
     try:

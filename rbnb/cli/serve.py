@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import logging
 import signal
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
 import rbnb
+from rbnb.cli import options
 from rbnb.model.address import DEFAULT_ADDRESS
+
+_OPEN_FILES = 65_536
 
 _listen = click.option(
     "--listen",
     metavar="HOST:PORT",
-    default=DEFAULT_ADDRESS,
-    show_default=True,
-    help="Where to serve; port 0 is any free one.",
+    help=f"Where to serve; port 0 is any free one.  [default: {DEFAULT_ADDRESS}]",
+)
+_no_auth = click.option(
+    "--no-auth",
+    is_flag=True,
+    help="Listen beyond loopback with no tokens: anyone can then read, write and delete.",
 )
 _http = click.option(
     "--http",
@@ -29,26 +38,29 @@ _http = click.option(
 
 
 @click.command()
-@click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    default="rbnb-data",
-    show_default=True,
-    help="The folder of the archive.",
-)
+@options.config
+@options.data
 @_listen
 @_http
+@_no_auth
+@click.option("--memory", metavar="SIZE", help="The budget for all caches.  [default: 512MiB]")
+@click.option("--max-disk", metavar="SIZE", help="Refuse frames once the archive holds this much.")
 @click.option(
-    "--memory",
-    metavar="SIZE",
-    default="512MiB",
-    show_default=True,
-    help="The budget for all caches together.",
+    "--log-level",
+    type=click.Choice(["info", "warning", "error"], case_sensitive=False),
+    help="What to log to stderr.  [default: warning]",
 )
-def serve(data: Path, listen: str, memory: str) -> None:
-    """Run the server, until Ctrl-C or SIGTERM."""
-    stopped = _stop_signals()
-    with rbnb.Server(data, listen=listen, memory=memory) as server:
+def serve(
+    config: Path | None, data: Path | None, listen: str | None, log_level: str | None, **rest: Any
+) -> None:
+    """Run the server, until Ctrl-C or SIGTERM. Options override the config file."""
+    from rbnb.server.config import read_config
+
+    stopped, settings = _stop_signals(), read_config(config)
+    _prepare(log_level or settings.log_level)
+    data = data or settings.data or options.DEFAULT_DATA
+    listen = listen or settings.listen or DEFAULT_ADDRESS
+    with rbnb.Server(data, listen=listen, config=settings, **rest) as server:
         _announce(server)
         while not stopped():
             time.sleep(0.2)
@@ -62,12 +74,17 @@ def serve(data: Path, listen: str, memory: str) -> None:
 )
 @_listen
 @_http
-def demo(data: Path | None, listen: str) -> None:
+@_no_auth
+def demo(data: Path | None, listen: str | None, no_auth: bool) -> None:
     """Run a server with live example sources."""
     from rbnb.cli.simulation import Simulation
 
     stopped = _stop_signals()
-    with rbnb.Server(data, listen=listen) as server, Simulation(server) as simulation:
+    _prepare("warning")
+    with (
+        rbnb.Server(data, listen=listen or DEFAULT_ADDRESS, no_auth=no_auth) as server,
+        Simulation(server) as simulation,
+    ):
         _announce(server)
         where = "" if server.address == DEFAULT_ADDRESS else f" --server {server.address}"
         click.echo(
@@ -81,8 +98,19 @@ def demo(data: Path | None, listen: str) -> None:
             time.sleep(0.02)
 
 
+def _prepare(log_level: str) -> None:
+    line = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(format=line, level=log_level.upper(), force=True)
+    if sys.platform != "win32":  # each stream has a socket, and the usual limit is 1,024
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 def _announce(server: rbnb.Server) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
     click.echo(f"rbnb is serving at {server.address} with its data in {server.data}")
 
 

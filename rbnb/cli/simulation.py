@@ -51,12 +51,12 @@ class Simulation:
         self._sources.close()
 
     def _open(self, server: rbnb.Server, name: str, max_age: str) -> rbnb.Source:
-        source = rbnb.Source(name, server, max_age=max_age, takeover=True)
+        source = rbnb.Source(name, server, tls=False, max_age=max_age, takeover=True)
         return self._sources.enter_context(source)
 
     def _start(self, server: rbnb.Server, name: str, history: float) -> float:
         """A data folder that is used again already has some of the history."""
-        with rbnb.Sink(server) as sink:
+        with rbnb.Sink(server, tls=False) as sink:
             newest = sink.sources(name)[0].newest
         held = 0 if newest is None else int(newest.astype(np.int64)) / 1e9
         return max(time.time() - history, held + 0.001)

@@ -1,8 +1,9 @@
-"""Resizing, clearing and deleting rings: the only ways to remove data early."""
+"""The calls of whoever runs a server: its status, and the only ways to remove data early."""
 
 from typing import Any
 
-from rbnb.client.connection import Connection, HasAddress, resolve
+from rbnb.client.connection import Connection
+from rbnb.client.endpoint import HasAddress, resolve
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import Wish
 from rbnb.model.names import source_name
@@ -21,6 +22,11 @@ def clear_ring(server: str | HasAddress | None, source: str) -> None:
 
 def delete_ring(server: str | HasAddress | None, source: str) -> None:
     _call(server, "DeleteRing", pb.DeleteRingRequest(source=source_name(source)))
+
+
+def get_status(server: str | HasAddress | None) -> pb.Status:
+    status: pb.Status = _call(server, "GetStatus", pb.StatusRequest())
+    return status
 
 
 def _call(server: str | HasAddress | None, method: str, request: Any) -> Any:

@@ -1,17 +1,16 @@
 """A gRPC channel to one server, whose failures come out as rbnb errors."""
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import grpc
 
-from rbnb.model.address import DEFAULT_ADDRESS, split_address
-from rbnb.model.errors import Closed, Error, InvalidArgument, Timeout, Unavailable
+from rbnb.client.endpoint import Endpoint
+from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable
 from rbnb.wire import rbnb_pb2_grpc
 from rbnb.wire.transport import CLIENT_PING_SECONDS, client_options, to_error
 
@@ -22,20 +21,6 @@ MAX_RETRY_SECONDS = 1.0
 _WAIT_SLICE = 0.2
 
 _Explain = Callable[[grpc.RpcError], Error]
-
-
-class HasAddress(Protocol):
-    address: str
-
-
-def resolve(server: str | HasAddress | None) -> str:
-    if server is None:
-        try:
-            return resolve(os.environ.get("RBNB_SERVER") or DEFAULT_ADDRESS)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"$RBNB_SERVER: {error}") from None
-    host, port = split_address(getattr(server, "address", server))
-    return f"{host}:{port}"
 
 
 def wait_until(condition: threading.Condition, ready: Callable[[], object], seconds: float) -> bool:
@@ -79,8 +64,9 @@ class Replies:
 class Connection:
     """Thread-safe. `close` ends every call that is under way."""
 
-    def __init__(self, address: str) -> None:
-        self.address = address
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.address = endpoint.address
         self.closed = False
         self.ping_seconds = CLIENT_PING_SECONDS  # for the next channel
         self._lock = threading.RLock()
@@ -102,7 +88,7 @@ class Connection:
         try:
             return self.stream(method, request, timeout)
         except Unavailable as error:
-            if isinstance(error, Timeout) or not was_open:
+            if isinstance(error, Timeout | Busy) or not was_open:
                 raise
         return self.stream(method, request, timeout - (time.monotonic() - began))
 
@@ -126,20 +112,28 @@ class Connection:
             if self.closed:
                 raise self._closed()
             if self._channel is None:
-                options = client_options(self.ping_seconds)
-                self._channel = grpc.insecure_channel(f"dns:///{self.address}", options)
+                self._channel = self._open()
                 self._stub = rbnb_pb2_grpc.RingsStub(self._channel)
             start = getattr(self._stub, method)
             limit = None if timeout > 1e9 else max(timeout, 0)
-            call = (start.future if unary else start)(request, timeout=limit)
+            call = (start.future if unary else start)(
+                request, timeout=limit, metadata=self.endpoint.metadata
+            )
             return call, partial(self._explain, self._channel)
+
+    def _open(self) -> grpc.Channel:
+        target, options = f"dns:///{self.address}", client_options(self.ping_seconds)
+        if credentials := self.endpoint.credentials:
+            return grpc.secure_channel(target, credentials, options)
+        return grpc.insecure_channel(target, options)
 
     def _explain(self, channel: grpc.Channel, failure: grpc.RpcError) -> Error:
         if self.closed:
             return self._closed()
-        if failure.code() == grpc.StatusCode.UNAVAILABLE:
+        error = to_error(failure, self.address, tls=bool(self.endpoint.credentials))
+        if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Busy):
             self._drop(channel)  # a new channel tries at once, where this one would back off
-        return to_error(failure, self.address)
+        return error
 
     def _drop(self, channel: grpc.Channel) -> None:
         with self._lock:

@@ -1,11 +1,13 @@
 """One connection after another for a stream, each starting where the last one ended."""
 
 import queue
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from time import monotonic
 
 from rbnb.client.connection import Connection
+from rbnb.client.endpoint import Endpoint
 from rbnb.client.parcel import Parcel
 from rbnb.client.position import Place, Places, encode_position
 from rbnb.model.block import Block
@@ -15,21 +17,23 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block
 from rbnb.wire.messages import decode_channel
 
+BACKLOG_SECONDS = 1.0
+
 
 class Downlink:
     """Turns replies into parcels. Only the stream's thread calls `receive`."""
 
     def __init__(
-        self, address: str, request: pb.SubscribeRequest | pb.MonitorStart, after: Places
+        self, endpoint: Endpoint, request: pb.SubscribeRequest | pb.MonitorStart, after: Places
     ) -> None:
-        self.connection = Connection(address)
+        self.connection = Connection(endpoint)
         self.start: Places | None = None
         self.truncated: list[str] = []
         self._request = request
         self._fetched = dict(after)
         self._channels: dict[str, Mapping[str, Channel]] = {}
 
-    def receive(self) -> Iterator[list[Parcel]]:
+    def receive(self, backlog: Callable[[], Places]) -> Iterator[list[Parcel]]:
         """The parcels of each reply, until the link fails. Going on asks a monitor for more."""
         request = self._request
         if self.start is not None:
@@ -43,7 +47,11 @@ class Downlink:
                 replies = self.connection.stream("Monitor", iter(credits.get, None))
                 asked = monotonic()  # connecting is no part of a frame's wait
             else:
-                replies = self.connection.stream("Subscribe", request)
+                over = threading.Event()
+                stack.callback(over.set)
+                replies = self.connection.stream(
+                    "Subscribe", _with_backlogs(request, backlog, over)
+                )
             for reply in stack.enter_context(replies):
                 if self.start is None:
                     self._started(reply)
@@ -81,7 +89,19 @@ class Downlink:
             self._fetched.pop(source, None)
         lost = None if delivery.ring_changed else delivery.lost
         parcel = Parcel(source, delivery.ring_id, block, self._channels.get(source, {}), lost)
-        parcel.not_before = not_before
+        parcel.not_before, parcel.damage = not_before, delivery.damage
         if isinstance(self._request, pb.MonitorStart):
             parcel.stale_at = sent + (self._request.max_lag - delivery.waited) / SECOND
         return parcel
+
+
+def _with_backlogs(
+    request: pb.SubscribeRequest, backlog: Callable[[], Places], over: threading.Event
+) -> Iterator[pb.SubscribeRequest]:
+    """The server cannot see how much of what it has sent is still unread."""
+    yield request
+    told: Places = {}
+    while not over.wait(BACKLOG_SECONDS):
+        if (places := backlog()) != told:
+            told = places
+            yield pb.SubscribeRequest(backlog=encode_position(places))

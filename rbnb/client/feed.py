@@ -13,6 +13,7 @@ from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, wait_until
 from rbnb.client.downlink import Downlink
 from rbnb.client.inbox import Inbox
+from rbnb.client.position import Places
 from rbnb.model.errors import Closed, Error, Timeout, Unavailable
 
 log = logging.getLogger("rbnb.client")
@@ -149,8 +150,12 @@ class Feed:
             time.sleep(delay)
             delay = min(2 * delay, MAX_RETRY_SECONDS)
 
+    def _backlog(self) -> Places:
+        with self.changed:
+            return self.inbox.backlog
+
     def _fetch(self) -> None:
-        for parcels in self._link.receive():
+        for parcels in self._link.receive(self._backlog):
             with self.changed:
                 if not self._started:
                     self.inbox.begin(self._link.start or {})

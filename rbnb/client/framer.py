@@ -16,7 +16,13 @@ from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import Put
 from rbnb.client.rows import BLOCK_OVERHEAD, Form, Queued
 from rbnb.model.block import Block, Track
-from rbnb.model.channel import MAX_FRAME_BYTES, Channel, check_channel_count, check_frame_size
+from rbnb.model.channel import (
+    MAX_FRAME_BYTES,
+    MAX_RUNS,
+    Channel,
+    check_channel_count,
+    check_frame_size,
+)
 from rbnb.model.column import Column, stack_columns
 from rbnb.model.errors import DataWarning, InvalidArgument, InvalidFrame
 from rbnb.model.layout import Layout
@@ -166,6 +172,8 @@ class Framer:
             ],
         )
         size = block.nbytes
+        if size > MAX_RUNS and sum(len(each.timing.segments) for each in block.tracks) > MAX_RUNS:
+            raise InvalidFrame(f"a frame can have {MAX_RUNS:,} runs; flush it in parts")
         if size > MAX_FRAME_BYTES:
             check_frame_size(
                 size if size > block.sample_bytes + _FREE_BYTES else block.sample_bytes

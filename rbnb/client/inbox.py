@@ -3,6 +3,7 @@
 An inbox has no lock and no thread: its stream guards it.
 """
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -11,7 +12,9 @@ from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.parcel import Frames, Parcel
 from rbnb.client.position import Place, Places
 from rbnb.model.block import Block, merge
-from rbnb.model.errors import Overrun
+from rbnb.model.errors import Damaged, Overrun
+
+log = logging.getLogger("rbnb.client")
 
 # A stream stops fetching at this size, and the frames wait in the ring instead.
 AHEAD_BYTES = 8 << 20
@@ -40,6 +43,15 @@ class Inbox:
         return places
 
     @property
+    def backlog(self) -> Places:
+        """For each ring of which frames are waiting here, the first of them."""
+        firsts = {parcel.source: parcel for parcel in reversed(self._parcels) if parcel.frames}
+        return {
+            source: Place(parcel.ring_id, parcel.block.first + parcel.frames[parcel.handed])
+            for source, parcel in firsts.items()
+        }
+
+    @property
     def drained_enough(self) -> bool:
         """It is worth waking the stream's thread to fetch more."""
         return self._nbytes < AHEAD_BYTES // 2
@@ -51,6 +63,8 @@ class Inbox:
         return self._nbytes < AHEAD_BYTES
 
     def put(self, parcel: Parcel) -> None:
+        if parcel.damage and not self._raise_overrun:
+            log.warning("%s; the stream skips them", parcel.damage)
         if not parcel.frames and parcel.lost == 0:
             # Progress through other channels' frames must not fill the inbox of a slow reader.
             earlier = (each for each in reversed(self._parcels) if each.source == parcel.source)
@@ -120,6 +134,8 @@ class Inbox:
             self._unreported[source] = None if lost is None or before is None else before + lost
             return
         self._move(parcel, parcel.block.first)
+        if parcel.damage:
+            raise Damaged(f"{parcel.damage}; the stream can go on after them")
         what = "was replaced; an unknown number of" if lost is None else f"overtook it; {lost:,}"
         raise Overrun(f"a subscriber's ring {source!r} {what} frames were lost", lost, source)
 

@@ -30,6 +30,7 @@ class Parcel:
         self.channels = channels
         self.lost = lost
         self.stale_at = stale_at  # for a monitor, on the monotonic clock
+        self.damage = ""  # why those frames are lost, if they failed their checksum
         self.not_before: int | None = None
         self.end = block.end  # beyond the block, if frames with no matching channel follow
         self.nbytes = block.nbytes + _OVERHEAD

@@ -8,8 +8,9 @@ from typing import Literal, Self, TypeAlias
 
 from rbnb.client.answer import Answer
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.connection import Connection, HasAddress, resolve
+from rbnb.client.connection import Connection
 from rbnb.client.downlink import Downlink
+from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.feed import Feed
 from rbnb.client.inbox import FreshInbox, Inbox
 from rbnb.client.position import Places, encode_position, parse_position
@@ -38,10 +39,20 @@ class Sink:
     ----------
     server : str or Server, optional
         By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+    token : str, optional
+        For a server that has tokens. By default `$RBNB_TOKEN`.
+    tls : bool, path or TLS, optional
+        Encrypt, trusting the public authorities (True) or this PEM file. By default `$RBNB_TLS`.
     """
 
-    def __init__(self, server: str | HasAddress | None = None) -> None:
-        self._connection = Connection(resolve(server))
+    def __init__(
+        self,
+        server: str | HasAddress | None = None,
+        *,
+        token: str | None = None,
+        tls: TLSLike = None,
+    ) -> None:
+        self._connection = Connection(resolve(server, token, tls))
         self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         self._lock = threading.RLock()
 
@@ -131,6 +142,7 @@ class Sink:
             Resume at a `Stream.position`.
         on_overrun : "raise" or "skip"
             If the ring overtakes the stream: raise `Overrun`, or count it in the next `.skipped`.
+            Likewise for frames that are `Damaged` on disk.
         timeout : duration, optional
             How long connecting may take.
         """
@@ -221,7 +233,7 @@ class Sink:
         timeout: DurationLike | None,
     ) -> Stream:
         # A connection of its own, so that a stream that is not read holds up nothing else.
-        link = Downlink(self._connection.address, request, after)
+        link = Downlink(self._connection.endpoint, request, after)
         feed = Feed(f"of {', '.join(map(repr, request.patterns))}", link, inbox)
         with self._lock:
             if self._connection.closed:

@@ -13,10 +13,11 @@ from typing import Any, Literal, Self
 from rbnb.client import exiting
 from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import ChannelMap, Put, note_flush
-from rbnb.client.connection import HasAddress, resolve, wait_until
+from rbnb.client.connection import wait_until
+from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Outbox
-from rbnb.client.uplink import Uplink, unacknowledged
+from rbnb.client.uplink import BLOCKING, Uplink, unacknowledged
 from rbnb.model.channel import Channel
 from rbnb.model.errors import (
     Closed,
@@ -25,7 +26,6 @@ from rbnb.model.errors import (
     InvalidArgument,
     InvalidFrame,
     QueueFull,
-    StorageFull,
     Timeout,
 )
 from rbnb.model.limits import Wish, format_size, to_size
@@ -54,6 +54,10 @@ class Source:
     name : str
     server : str or Server, optional
         By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+    token : str, optional
+        For a server that has tokens. By default `$RBNB_TOKEN`.
+    tls : bool, path or TLS, optional
+        Encrypt, trusting the public authorities (True) or this PEM file. By default `$RBNB_TLS`.
     cache : int, optional
         How many frames the server keeps in memory; 1,000 for a new ring.
     archive : int or "all", optional
@@ -82,6 +86,8 @@ class Source:
         name: str,
         server: str | HasAddress | None = None,
         *,
+        token: str | None = None,
+        tls: TLSLike = None,
         cache: int | None = None,
         archive: int | Literal["all"] | None = None,
         max_bytes: int | str | None = None,
@@ -96,7 +102,8 @@ class Source:
         if on_full not in ("block", "drop", "raise"):
             raise InvalidArgument(f"on_full {on_full!r} is not 'block', 'drop' or 'raise'")
         self._name = writable_source_name(name)
-        self._address = resolve(server)
+        endpoint = resolve(server, token, tls)
+        self._address = endpoint.address
         self._on_full = on_full
         self._allow_future = allow_future
         self._closed = ""  # or why it takes no more
@@ -111,7 +118,7 @@ class Source:
             # The server gives up on a busy ring just before we would, and says why.
             wait=int(min(seconds, 3600) * 0.8 * SECOND) if wait else None,
         )
-        self._link = Uplink(self._address, opening, self._outbox, self._framer, patient=not wait)
+        self._link = Uplink(endpoint, opening, self._outbox, self._framer, patient=not wait)
         try:
             if wait:
                 with self._outbox.lock:
@@ -259,12 +266,12 @@ class Source:
                 described = not self._framer.unsent and all(each.count for each in outbox.sent)
                 return described and outbox.settled >= goal
 
-            def full() -> bool:
-                return link.failures > failures and isinstance(link.obstacle, StorageFull)
+            def blocked() -> bool:
+                return link.failures > failures and isinstance(link.obstacle, BLOCKING)
 
             link.retry_now()
             self._wait(
-                lambda: done() or full() or link.last_refusal is not refusal, to_timeout(timeout)
+                lambda: done() or blocked() or link.last_refusal is not refusal, to_timeout(timeout)
             )
             if link.last_refusal and link.last_refusal is not refusal:  # raised in another thread
                 raise link.last_refusal
@@ -383,7 +390,7 @@ class Source:
     def _stuck(self, call: str) -> Error:
         obstacle = self._link.obstacle
         cause = obstacle or f"the server at {self._address} does not answer"
-        kind = StorageFull if isinstance(obstacle, StorageFull) else Timeout
+        kind = type(obstacle) if isinstance(obstacle, BLOCKING) else Timeout
         error = kind(f"source {self._name!r} could not {call}: {cause}")
         return unacknowledged(error, self._outbox.pending)
 

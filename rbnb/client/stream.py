@@ -13,7 +13,8 @@ class Stream:
     """The frames of `Sink.subscribe` or `Sink.monitor`, each as a `ChannelMap`.
 
     Read it with `for`, `async for`, `batches` or `get`. It reconnects by itself. Iteration ends
-    when the stream or its sink is closed, from any thread, and can go on after an `Overrun`.
+    when the stream or its sink is closed, from any thread, and can go on after `Overrun`
+    and after `Damaged` frames.
     """
 
     def __init__(self, feed: Feed) -> None:

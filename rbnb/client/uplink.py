@@ -9,14 +9,27 @@ from time import monotonic
 
 from rbnb.client.appends import to_request
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
+from rbnb.client.endpoint import Endpoint
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Batch, Outbox
-from rbnb.model.errors import Closed, Error, InvalidArgument, InvalidFrame, StorageFull, Unavailable
+from rbnb.model.errors import (
+    Closed,
+    Damaged,
+    Denied,
+    Error,
+    InvalidArgument,
+    InvalidFrame,
+    StorageFull,
+    Unavailable,
+)
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.messages import decode_channel
 
 log = logging.getLogger("rbnb.client")
+
+# Refusals that someone can lift at the server, so the frames are kept.
+BLOCKING = (StorageFull, Denied, Damaged)
 
 _MAX_PING_SECONDS = 600
 _LARGE_BYTES = 128 << 10
@@ -37,10 +50,10 @@ class Uplink:
     """All attributes are guarded by the outbox's lock."""
 
     def __init__(
-        self, address: str, opening: pb.Open, outbox: Outbox, framer: Framer, *, patient: bool
+        self, endpoint: Endpoint, opening: pb.Open, outbox: Outbox, framer: Framer, *, patient: bool
     ) -> None:
         """Unless `patient`, a first connection that fails is final."""
-        self._connection = Connection(address)
+        self._connection = Connection(endpoint)
         self._open = opening
         self._open.session = secrets.token_hex(16)
         self._outbox = outbox
@@ -137,7 +150,10 @@ class Uplink:
     def _welcome(self, opened: pb.Opened) -> None:
         if self.ever_opened and self._open.ring_id != opened.ring_id:
             self._framer.unsent.update(self._framer.registered)
-            log.warning("source %r: its ring is gone, so it starts a new one", self._open.source)
+            log.warning(
+                "source %r: its ring is gone, so it starts a new one, or goes on in a restored one",
+                self._open.source,
+            )
         elif not self.ever_opened:
             self._warn(
                 f"source {self._open.source!r}: {note}; opening a ring never shrinks it,"
@@ -148,7 +164,7 @@ class Uplink:
         channels = {each.name: decode_channel(each) for each in opened.channels}
         if types := self._framer.adopt(channels, opened.last_times, opened.server_time):
             self._outbox.retype(types)
-        if not isinstance(self.obstacle, StorageFull):
+        if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
             self.obstacle = None
         self._open.ring_id, self._open.takeover = opened.ring_id, False
         self._open.ClearField("wait")
@@ -159,9 +175,9 @@ class Uplink:
         self.failures += 1
         if isinstance(error, Closed) or (self._finishing and self.drained):
             self.ended = True
-        elif isinstance(error, Unavailable | StorageFull) and (self._patient or self.ever_opened):
+        elif isinstance(error, (Unavailable, *BLOCKING)) and (self._patient or self.ever_opened):
             if type(error) is not type(self.obstacle):
-                if isinstance(error, StorageFull):
+                if isinstance(error, BLOCKING):
                     self._warn([f"source {self._open.source!r} queues its frames: {error}"])
                 else:
                     log.warning("source %r queues its frames: %s", self._open.source, error)

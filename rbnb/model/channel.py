@@ -12,6 +12,8 @@ from rbnb.model.errors import InvalidFrame
 
 MAX_CHANNELS = 10_000
 MAX_FRAME_BYTES = 64 << 20
+MAX_BLOCK_FRAMES = 1 << 18
+MAX_RUNS = 100_000
 MAX_METADATA_BYTES = 4096
 MAX_DIMENSIONS = 8
 

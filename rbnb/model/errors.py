@@ -53,12 +53,16 @@ class Unavailable(Error):
     """The server cannot be reached, or cannot start."""
 
 
+class Busy(Unavailable):
+    """The server has too many calls. Users catch it as `Unavailable`."""
+
+
 class Timeout(Unavailable, TimeoutError):
     """A blocking call ran out of its `timeout`."""
 
 
 class Denied(Error):
-    """The server does not allow this client to do that."""
+    """The token is missing or unknown, or lacks the right for this source."""
 
 
 class StorageFull(Error):

@@ -5,9 +5,11 @@ it already holds.
 """
 
 import time
+from collections import Counter
+from typing import NamedTuple
 
 from rbnb.model.block import Block
-from rbnb.model.channel import Channel, check_channel_count, check_frame_size
+from rbnb.model.channel import MAX_BLOCK_FRAMES, Channel, check_channel_count, check_frame_size
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
 from rbnb.model.times import MAX_AHEAD
@@ -17,17 +19,28 @@ from rbnb.wire.blocks import decode_block
 from rbnb.wire.messages import decode_channel
 
 
-def admit(append: pb.Append) -> tuple[Block | None, list[tuple[str, Channel]]]:
-    """The append's block, numbered by its session, and its changes to channels."""
+class Append(NamedTuple):
+    sequence: int
+    block: Block | None  # numbered by its session
+    channels: list[tuple[str, Channel]]
+
+
+def admit(append: pb.Append) -> Append:
     check_channel_count(len(append.channels))
     channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
     if not append.HasField("block"):
-        return None, channels
+        return Append(append.sequence, None, channels)
+    if append.block.frame_count > MAX_BLOCK_FRAMES:
+        raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
+    if append.sequence >= 2**63:
+        raise InvalidFrame(f"a sequence number cannot be {append.sequence}")
+    check_channel_count(
+        sum(len(column.channels) for track in append.block.tracks for column in track.columns)
+    )
     block = decode_block(append.block, append.sequence)
     names = [name for track in block.tracks for name in track.names]
-    check_channel_count(len(names))
     if len(set(map(_checked_name, names))) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
+        twice = Counter(names).most_common(1)[0][0]
         raise InvalidFrame(f"channel {twice!r} appears twice in one block")
     if len(block.filled_frames()) < block.count:
         raise InvalidFrame(f"a block of {block.count} frames has a frame with no sample")
@@ -37,7 +50,7 @@ def admit(append: pb.Append) -> tuple[Block | None, list[tuple[str, Channel]]]:
         track.timing.check(track.names[0])
         if track.timing.last > latest and not append.allow_future:
             raise too_far_ahead(track.names[0], track.timing.last)
-    return block, channels
+    return Append(append.sequence, block, channels)
 
 
 def _checked_name(name: str) -> str:

@@ -3,19 +3,25 @@
 A follower holds positions and no frames, so a slow one costs no memory and slows no source.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import source_name
 from rbnb.model.patterns import Selection
 from rbnb.server.hub import Hub, Watcher
+from rbnb.server.traffic import Pace
+from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
+from rbnb.store.view import View
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.messages import encode_channel
 
 DELIVERY_BYTES = 1 << 20
+_MAX_RING_ID = 64
 
 
 @dataclass(slots=True)
@@ -38,17 +44,37 @@ class Cursor:
 
 
 class Follower(Watcher):
-    def __init__(self, hub: Hub, selection: Selection) -> None:
+    role: str
+
+    def __init__(self, hub: Hub, selection: Selection, pace: Pace) -> None:
         super().__init__(selection)
         self.hub = hub
         self.cursors: dict[str, Cursor] = {}
+        self.pace = pace
+        # Where the sink says that it is, in the rings of which it has frames waiting.
+        self.backlog: Mapping[str, tuple[str, int]] = {}
+
+    @property
+    def step(self) -> int:
+        """The size to aim at."""
+        return int(DELIVERY_BYTES * self.pace.scale)
+
+    def unread(self, ring: Ring) -> range:
+        """The frames that the ring holds and the sink has yet to take."""
+        cursor = self.cursors.get(ring.name)
+        if cursor is None or cursor.ring_id != ring.id:
+            return range(ring.first, ring.end)
+        ring_id, frame = self.backlog.get(ring.name) or (ring.id, cursor.frame)
+        return range(max(frame if ring_id == ring.id else 0, ring.first), ring.end)
 
     def reached_rings(self) -> list[Ring]:
         return [ring for name, ring in self.hub.rings.items() if self.reaches(name)]
 
     def resume(self, cursors: Iterable[pb.Cursor]) -> None:
         for cursor in cursors:
-            if self.reaches(cursor.source):
+            if len(cursor.ring_id) > _MAX_RING_ID:
+                raise InvalidArgument(f"a ring id has at most {_MAX_RING_ID} characters")
+            if self.reaches(source_name(cursor.source)):
                 self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
 
     def started(self) -> pb.StreamReply:
@@ -119,3 +145,23 @@ class Follower(Watcher):
             cursor.unsent.clear()
         cursor.frame, cursor.replaced = block.end, False
         return delivery
+
+    def deliver_read(
+        self, source: str, read: Block | DamagedFrames, reply: pb.StreamReply
+    ) -> tuple[pb.Delivery, int]:
+        """Deliver a block, or pass over damage and say so. Also returns about its size."""
+        if isinstance(read, Block):
+            return self.deliver(source, read, reply), read.nbytes
+        self.hub.log.error("%s", read)
+        end = max(read.end, self.cursors[source].frame + 1)
+        delivery = self.deliver(source, Block(end, 0, ()), reply)
+        delivery.damage = str(read)
+        return delivery, 0
+
+    def read(
+        self, view: View, first: int, end: int, names: Collection[str]
+    ) -> Block | DamagedFrames:
+        try:
+            return view.read(first, end, self.step).select(names)
+        except DamagedFrames as damage:
+            return damage

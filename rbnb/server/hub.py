@@ -1,7 +1,8 @@
 """The store as the event loop sees it: commits become events, and slow reads go to threads."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -12,6 +13,9 @@ from rbnb.store.store import Rings, Snapshot, Store
 from rbnb.store.view import View
 
 T = TypeVar("T")
+
+# Work on more channels than this is wide.
+_NARROW = 100
 
 
 class Watcher:
@@ -27,6 +31,9 @@ class Watcher:
         if source not in self._reaches:
             self._reaches[source] = self.selection.reaches(source)
         return self._reaches[source]
+
+    def forget(self, source: str) -> None:
+        del self._reaches[source]
 
     def notice(self, source: str, ring: Ring | None) -> None:
         self.revisit(source)
@@ -47,17 +54,21 @@ class Watcher:
 class Hub:
     """Lives on the event loop. `rings` is up to date before a writer gets its ack."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, log: logging.Logger) -> None:
         self.store = store
+        self.log = log
         self.rings = store.rings
         self.watchers: set[Watcher] = set()
-        self._readers = Readers()
+        # Each kind of work has threads of its own, so that a heap of one holds up no other.
+        self._narrow, self._wide = Readers(2), Readers(1)
+        self._streaming, self._decoding = Readers(2), Readers(1)
         self._loop = asyncio.get_running_loop()
         store.listener = self._from_writer
 
     def close(self) -> None:
         """Blocks until no snapshot is open."""
-        self._readers.close()
+        for readers in (self._narrow, self._wide, self._streaming, self._decoding):
+            readers.close()
 
     @contextmanager
     def watching(self, watcher: Watcher) -> Iterator[None]:
@@ -67,12 +78,27 @@ class Hub:
         finally:
             self.watchers.remove(watcher)
 
-    async def read(self, work: Callable[[Snapshot], T]) -> T:
-        def run() -> T:
-            with self.store.snapshot() as snapshot:
-                return work(snapshot)
+    async def read(self, work: Callable[[Snapshot], T], width: int) -> T:
+        """`width` is how many channels the work may touch."""
+        return await self._read(self._narrow if width <= _NARROW else self._wide, work)
 
-        return await asyncio.wrap_future(self._readers.submit(run))
+    async def decode(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._decoding.submit(work))
+
+    def width(self, selection: Selection) -> int:
+        """At most how many channels it matches."""
+        if all(pattern.exact for pattern in selection.patterns):
+            return len(selection.patterns)
+        reached = (ring for name, ring in self.rings.items() if selection.reaches(name))
+        return sum(len(ring.catalog.channels) for ring in reached)
+
+    async def matching(
+        self, selection: Selection, source: str, names: Collection[str]
+    ) -> Collection[str]:
+        """Those of a source's names that match. Many names are matched in a thread."""
+        if len(names) <= _NARROW:
+            return selection.ranks(source, names)
+        return await asyncio.wrap_future(self._wide.submit(lambda: selection.ranks(source, names)))
 
     async def read_ring(self, ring: Ring, frame: int, work: Callable[[View], T]) -> T | None:
         """Work on the frames from `frame` on, in a view that may be newer than `ring`.
@@ -86,7 +112,14 @@ class Hub:
             current = snapshot.rings.get(ring.name)
             return work(snapshot.view(ring.name)) if current and current.id == ring.id else None
 
-        return await self.read(on_disk)
+        return await self._read(self._streaming, on_disk)
+
+    async def _read(self, readers: Readers, work: Callable[[Snapshot], T]) -> T:
+        def run() -> T:
+            with self.store.snapshot() as snapshot:
+                return work(snapshot)
+
+        return await asyncio.wrap_future(readers.submit(run))
 
     def _from_writer(self, rings: Rings, names: set[str]) -> None:
         self._loop.call_soon_threadsafe(self._publish, rings, names)
@@ -97,3 +130,5 @@ class Hub:
             for name in names:
                 if watcher.reaches(name):
                     watcher.notice(name, rings.get(name))
+                if name not in rings:
+                    watcher.forget(name)

@@ -19,6 +19,7 @@ class WriterState(NamedTuple):
     sequence: int | None = None  # the session's number for its next frame, once it has sent one
     revision: int = 0  # grows with every commit, so that no two states are equal
     closed: bool = True
+    ring_id: str = ""  # at its last append; a ring that was restored has a new one
 
     @classmethod
     def decode(cls, data: bytes) -> "WriterState":
@@ -29,7 +30,7 @@ class WriterState(NamedTuple):
 
     def opened_by(self, session: str) -> "WriterState":
         sequence = self.sequence if session == self.session else None
-        return WriterState(session, sequence, self.revision + 1, closed=False)
+        return WriterState(session, sequence, self.revision + 1, False, self.ring_id)
 
 
 class Lease:

@@ -1,19 +1,66 @@
-"""What the server says of its sources and channels."""
+"""What the server says of its sources and channels, a little at a time.
 
+Damage does not hide a ring: its times then come from the index, or are left out.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Run
-from rbnb.store.query import select_channels
+from rbnb.server.call import Call
+from rbnb.server.following import Follower
+from rbnb.server.hub import Hub
+from rbnb.server.leases import Leases
+from rbnb.store.damage import DamagedFrames
 from rbnb.store.store import Snapshot
+from rbnb.store.view import ChannelView
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_channel, encode_limits
 
+_CHANNELS_PER_STEP = 100
 
-def describe_source(snapshot: Snapshot, name: str) -> pb.SourceInfo:
+
+class Listings:
+    def __init__(self, hub: Hub, leases: Leases) -> None:
+        self._hub = hub
+        self._leases = leases
+
+    async def sources(self, call: Call, request: object, selection: Selection) -> None:
+        for name in sorted(filter(selection.reaches, self._hub.rings)):
+            if info := await self.source(name):
+                await call.send(info)
+
+    async def source(self, name: str) -> pb.SourceInfo | None:
+        """None if it has been deleted."""
+        ring = self._hub.rings.get(name)
+        width = len(ring.catalog.channels) if ring else 0
+        if info := await self._hub.read(partial(_describe_source, name), width):
+            info.writer = self._leases.peer(name) or ""
+            followers = (each for each in self._hub.watchers if isinstance(each, Follower))
+            info.sink_count = sum(follower.reaches(name) for follower in followers)
+        return info
+
+    async def channels(self, call: Call, request: object, selection: Selection) -> None:
+        hub = self._hub
+        # In the order of the full names.
+        for source in sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/"):
+            channels = hub.rings[source].catalog.channels if source in hub.rings else {}
+            names = sorted(await hub.matching(selection, source, channels))
+            for start in range(0, len(names), _CHANNELS_PER_STEP):
+                some = names[start : start + _CHANNELS_PER_STEP]
+                for info in await hub.read(partial(_describe_channels, source, some), len(some)):
+                    await call.send(info)
+
+
+def _describe_source(name: str, snapshot: Snapshot) -> pb.SourceInfo | None:
+    if name not in snapshot.rings:
+        return None
     view = snapshot.view(name)
     ring = view.ring
     channels = [each for each in map(view.channel, ring.catalog.channels) if each.holds_samples]
-    oldest = (channel.first_from(MIN_TIME) for channel in channels)
     return pb.SourceInfo(
         name=name,
         ring_id=ring.id,
@@ -22,24 +69,42 @@ def describe_source(snapshot: Snapshot, name: str) -> pb.SourceInfo:
         next_frame=ring.end,
         sample_bytes=ring.sample_bytes,
         channel_count=len(ring.catalog.channels),
-        oldest=min((time for time in oldest if time is not None), default=None),
+        oldest=min((time for time in map(_oldest, channels) if time is not None), default=None),
         newest=max((each.extent.last_time for each in channels if each.extent), default=None),
     )
 
 
-def describe_sources(snapshot: Snapshot, selection: Selection) -> list[pb.SourceInfo]:
-    names = sorted(filter(selection.reaches, snapshot.rings))
-    return [describe_source(snapshot, name) for name in names]
+def _describe_channels(
+    source: str, names: Sequence[str], snapshot: Snapshot
+) -> list[pb.ChannelInfo]:
+    if source not in snapshot.rings:
+        return []
+    view = snapshot.view(source)
+    held = (view.channel(name) for name in names if name in view.ring.catalog.channels)
+    return [
+        pb.ChannelInfo(
+            channel=encode_channel(f"{source}/{each.name}", each.channel),
+            sample_count=max(each.samples, 0),
+            oldest=_oldest(each),
+            newest=each.newest if each.holds_samples else None,
+            rate=_rate(each),
+        )
+        for each in held
+    ]
 
 
-def describe_channels(snapshot: Snapshot, selection: Selection) -> list[pb.ChannelInfo]:
-    infos = []
-    for name, view in sorted(select_channels(snapshot, selection).items()):
-        info = pb.ChannelInfo(channel=encode_channel(name, view.channel), sample_count=view.samples)
-        if newest := view.sample_until():
-            timing = newest[0].timing
-            info.oldest, info.newest = view.first_from(MIN_TIME) or 0, timing.last
-            if isinstance(last := timing.segments[-1], Run):
-                info.rate = float(last.rate)
-        infos.append(info)
-    return infos
+def _oldest(channel: ChannelView) -> int | None:
+    try:
+        return channel.first_from(MIN_TIME)
+    except Damaged as damage:
+        times = damage.times if isinstance(damage, DamagedFrames) else None
+        return times[0] if times and times[0] != MIN_TIME else None
+
+
+def _rate(channel: ChannelView) -> float | None:
+    try:
+        newest = channel.sample_until()
+    except Damaged:
+        return None
+    last = newest[0].timing.segments[-1] if newest else None
+    return float(last.rate) if isinstance(last, Run) else None

@@ -4,40 +4,38 @@ import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
-
-import grpc
 
 from rbnb.model.block import Block
-from rbnb.model.errors import InvalidArgument
 from rbnb.model.patterns import Selection
-from rbnb.server.following import DELIVERY_BYTES, Cursor, Follower
+from rbnb.server.call import Call
+from rbnb.server.following import Cursor, Follower
 from rbnb.server.hub import Hub
+from rbnb.server.traffic import Pace
+from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
 from rbnb.store.view import View
 from rbnb.wire import rbnb_pb2 as pb
 
-_REPLY_BYTES = 4 * DELIVERY_BYTES
+_STEPS_PER_REPLY = 4
 _MAX_COMMITS = 1024
 
 
-async def monitor(hub: Hub, context: Any) -> None:
-    request = await context.read()
-    if request is grpc.aio.EOF or not request.HasField("start") or request.start.max_lag < 0:
-        raise InvalidArgument("a Monitor call must begin with `start`, and a max_lag of 0 or more")
-    follower = _Monitor(hub, Selection(request.start.patterns), request.start.max_lag)
-    with hub.watching(follower):
+async def monitor(call: Call, request: pb.MonitorRequest, selection: Selection) -> None:
+    call.subject = follower = _Monitor(call.hub, selection, call.pace, request.start.max_lag)
+    with call.hub.watching(follower):
         reply = follower.start(request.start)
         await follower.fill(reply)
-        await context.write(reply)
-        while await context.read() is not grpc.aio.EOF:
+        await call.send(reply)
+        del reply  # or a monitor that asks for no more would keep it
+        while await call.read(lambda credit: True):
             asked, reply = time.monotonic_ns(), pb.StreamReply()
             while not reply.deliveries:
                 await follower.changed.wait()
                 await follower.fill(reply)
                 await asyncio.sleep(0)
             reply.held = time.monotonic_ns() - asked
-            await context.write(reply)
+            await call.send(reply)
+            del reply
 
 
 @dataclass(slots=True)
@@ -64,8 +62,10 @@ class _Backlog:
 
 
 class _Monitor(Follower):
-    def __init__(self, hub: Hub, selection: Selection, max_lag: int) -> None:
-        super().__init__(hub, selection)
+    role = "monitor"
+
+    def __init__(self, hub: Hub, selection: Selection, pace: Pace, max_lag: int) -> None:
+        super().__init__(hub, selection, pace)
         self._max_lag = max_lag
         self._backlogs: dict[str, _Backlog] = {}
 
@@ -91,8 +91,9 @@ class _Monitor(Follower):
         backlog.add(ring.end, now)
 
     async def fill(self, reply: pb.StreamReply) -> None:
-        size = 0
-        while size < _REPLY_BYTES and (source := self.next_changed()):
+        await self.pace.room()
+        size, most = 0, _STEPS_PER_REPLY * self.step
+        while size < most and self.pace.has_room and (source := self.next_changed()):
             if found := self.catch_up(source, reply):
                 size += 256 + await self._advance(*found, reply)
                 if found[1].frame < found[0].end:
@@ -109,16 +110,19 @@ class _Monitor(Follower):
         end, since = backlog.commits[0]
         names = cursor.matching
 
-        def read(view: View) -> Block:
+        def read(view: View) -> Block | DamagedFrames | None:
+            if not self.pace.has_room:
+                return None
             if view.ring.first > cursor.frame:
                 return Block(min(view.ring.first, end), 0, ())
-            return view.read(cursor.frame, end, DELIVERY_BYTES).select(names)
+            return self.read(view, cursor.frame, end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)
         if block is None:
             return 0
-        self.deliver(ring.name, block, reply).waited = now - since
-        return block.nbytes
+        delivery, size = self.deliver_read(ring.name, block, reply)
+        delivery.waited = now - since
+        return size
 
     async def _skip(
         self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: pb.StreamReply
@@ -135,21 +139,25 @@ class _Monitor(Follower):
         if not missed:  # these frames hold only other channels
             cursor.frame = end
 
-        def read(view: View) -> list[Block]:
-            blocks, size, around = list[Block](), 0, Block(0, 0, ())
+        def read(view: View) -> list[Block | DamagedFrames]:
+            blocks, size = list[Block | DamagedFrames](), 0
+            around: Block | DamagedFrames = Block(0, 0, ())
             for frame in sorted(frame for frame in newest if frame >= view.ring.first):
-                if size >= _REPLY_BYTES:
+                if size >= _STEPS_PER_REPLY * self.step or not self.pace.has_room:
                     return blocks
                 if frame >= around.end:
-                    around = view.read(frame, end, DELIVERY_BYTES)
-                blocks.append(around.select(newest[frame]).slice(frame, frame + 1))
-                size += 256 + blocks[-1].nbytes
-            return [*blocks, Block(end, 0, ())]
+                    around = self.read(view, frame, end, names)
+                    blocks += [around] if isinstance(around, DamagedFrames) else []
+                if isinstance(around, Block):
+                    blocks.append(only := around.select(newest[frame]).slice(frame, frame + 1))
+                    size += 256 + only.nbytes
+            return [*blocks, Block(max(end, around.end), 0, ())]
 
-        blocks = await self.hub.read_ring(ring, min(newest, default=ring.end), read) or []
-        for block in blocks:
+        names, size = cursor.matching, 0
+        for block in await self.hub.read_ring(ring, min(newest, default=ring.end), read) or []:
             cursor.frame = max(cursor.frame, min(block.first, backlog.history_end))
-            delivery = self.deliver(ring.name, block, reply)
+            delivery, nbytes = self.deliver_read(ring.name, block, reply)
+            size += 256 + nbytes
             if block.first >= backlog.history_end:
                 delivery.waited = self._max_lag
-        return sum(256 + block.nbytes for block in blocks)
+        return size

@@ -12,17 +12,15 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_THREADS = 4
-
 
 class Readers:
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         # Bounded by its callers: each call waits for one job at a time.
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._jobs = queue.SimpleQueue()
         self._threads = [
             threading.Thread(target=self._run, name="rbnb-reader", daemon=True)
-            for _ in range(_THREADS)
+            for _ in range(threads)
         ]
         for thread in self._threads:
             thread.start()

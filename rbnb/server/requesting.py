@@ -1,12 +1,15 @@
 """The Request call: a window of time, in bounded replies."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.model.window import Window
+from rbnb.server.call import Call
 from rbnb.server.hub import Hub, Watcher
 from rbnb.store.query import Query, is_filled
 from rbnb.store.store import Snapshot
@@ -14,33 +17,49 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
 from rbnb.wire.messages import decode_window, encode_channel
 
+T = TypeVar("T")
+
 _REPLY_BYTES = 2 << 20
 _CHANNELS_PER_REPLY = 500
 
 
-async def request(hub: Hub, message: pb.WindowRequest, context: Any) -> None:
-    selection, window = Selection(message.patterns), decode_window(message)
+async def request(call: Call, message: pb.WindowRequest, selection: Selection) -> None:
+    hub, window = call.hub, decode_window(message)
     if message.wait > 0:
         with suppress(TimeoutError):
             await asyncio.wait_for(_until_filled(hub, selection, window), message.wait / SECOND)
 
-    def begin(snapshot: Snapshot) -> tuple[Query, list[pb.WindowReply]]:
-        query = Query(snapshot, selection, window, 1)
-        return query, _with_next_chunk(_headers(query), query, snapshot)
+    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[pb.WindowReply]]:
+        query = Query(snapshot, selection, window, scale)
+        return query, _with_next_chunk(_headers(query), query, snapshot, scale)
 
-    query, replies = await hub.read(begin)
+    query, replies = await _step(call, begin, hub.width(selection))
     while True:
-        for reply in replies:
-            await context.write(reply)
+        with call.pace.holding(query.nbytes + query.chunk_bytes):
+            while replies:
+                await call.send(replies.pop(0))
         if query.finished:
             return
-        replies = await hub.read(lambda now: _with_next_chunk([pb.WindowReply()], query, now))
+        more = partial(_with_next_chunk, [pb.WindowReply()], query)
+        replies = await _step(call, more, len(query.channels))
+
+
+async def _step(call: Call, work: Callable[[Snapshot, float], T], width: int) -> T:
+    pace, result = call.pace, None
+    while result is None:
+        await pace.room()
+        result = await call.hub.read(
+            lambda snapshot: work(snapshot, pace.scale) if pace.has_room else None, width
+        )
+    return result
 
 
 async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
     watcher = Watcher(selection)
     with hub.watching(watcher):
-        while not await hub.read(lambda snapshot: is_filled(snapshot, selection, window)):
+        while not await hub.read(
+            lambda snapshot: is_filled(snapshot, selection, window), hub.width(selection)
+        ):
             await watcher.changed.wait()
             watcher.changed.clear()
 
@@ -56,10 +75,10 @@ def _headers(query: Query) -> list[pb.WindowReply]:
 
 
 def _with_next_chunk(
-    replies: list[pb.WindowReply], query: Query, snapshot: Snapshot
+    replies: list[pb.WindowReply], query: Query, snapshot: Snapshot, scale: float
 ) -> list[pb.WindowReply]:
     size = 0
-    for piece in query.next_chunk(snapshot, 1):
+    for piece in query.next_chunk(snapshot, scale):
         if size >= _REPLY_BYTES:
             replies[-1].continues = True
             replies.append(pb.WindowReply())

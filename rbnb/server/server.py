@@ -3,13 +3,12 @@
 import asyncio
 import atexit
 import functools
-import logging
 import os
-import socket
 import tempfile
 import threading
 from collections.abc import Coroutine
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,19 +16,24 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+import rbnb
 from rbnb.model.address import split_address
 from rbnb.model.errors import Unavailable
 from rbnb.model.limits import to_size
+from rbnb.server.access import Access
+from rbnb.server.config import Config, ConfigLike, read_config
+from rbnb.server.gate import Gate
 from rbnb.server.hub import Hub
-from rbnb.server.service import RingsService
+from rbnb.server.journal import Journal
+from rbnb.server.listening import check_exposure, check_port
+from rbnb.server.recorder import Recorder
+from rbnb.server.service import SERVICE, RingsService
 from rbnb.store.store import Store
-from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire import rbnb_pb2_grpc
+from rbnb.wire.tls import server_credentials
 from rbnb.wire.transport import SERVER_OPTIONS
 
 T = TypeVar("T")
 
-_SERVICE = pb.DESCRIPTOR.services_by_name["Rings"].full_name
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
@@ -40,10 +44,16 @@ class Server:
     ----------
     data : path, optional
         The folder of the archive, made if need be. By default a temporary one, removed on close.
-    listen : str
-        `HOST:PORT`. Port 0 is any free one.
-    memory : int or str
-        The budget for all caches together, in bytes or as text such as "2GiB".
+    listen : str, optional
+        `HOST:PORT`, where port 0 is any free one. By default "127.0.0.1:0".
+    memory : int or str, optional
+        The budget for all caches together, in bytes or as text such as "2GiB". By default 512 MiB.
+    max_disk : int or str, optional
+        Refuse frames once the archive holds this much. By default, only when the disk is full.
+    config : path or dict, optional
+        A TOML file, or its content: tokens, TLS, and any of these settings that is not given here.
+    no_auth : bool
+        Allow listening beyond loopback with no tokens, so that anyone can do anything.
 
     Attributes
     ----------
@@ -56,20 +66,35 @@ class Server:
         self,
         data: str | os.PathLike[str] | None = None,
         *,
-        listen: str = "127.0.0.1:0",
-        memory: int | str = "512MiB",
+        listen: str | None = None,
+        memory: int | str | None = None,
+        max_disk: int | str | None = None,
+        config: ConfigLike = None,
+        no_auth: bool = False,
     ) -> None:
-        host, port = split_address(listen)
-        budget = to_size(memory, "memory")
+        settings = read_config(config)
+        settings = replace(
+            settings,
+            memory=settings.memory if memory is None else to_size(memory, "memory"),
+            max_disk=settings.max_disk if max_disk is None else to_size(max_disk, "max_disk"),
+            no_auth=no_auth or settings.no_auth,
+        )
+        host, port = split_address((settings.listen or "127.0.0.1:0") if listen is None else listen)
+        warning = check_exposure(host, settings)
+        credentials = settings.tls and server_credentials(settings.tls)
+        data = settings.data if data is None else data
+        self._journal = Journal()
         self._closing = threading.Lock()
         with ExitStack() as undo:
             if data is None:
                 data = undo.enter_context(tempfile.TemporaryDirectory(prefix="rbnb-"))
             self.data = Path(data).expanduser().absolute()
-            store = Store(self.data, budget, 2**62, logging.getLogger("rbnb.server"))
+            store = Store(self.data, settings.memory, settings.max_disk, self._journal.log)
             undo.callback(store.close)
-            _check_port(host, port)
-            port = _run(self._start(store, f"{host}:{port}"))
+            check_port(host, port)
+            if warning:
+                self._journal.log.warning("%s", warning)
+            port = _run(self._start(store, settings, f"{host}:{port}", credentials))
             undo.callback(self._hub.close)
             undo.callback(lambda: _run(self._stop()))
             self._cleanup = undo.pop_all()
@@ -91,20 +116,28 @@ class Server:
     def __repr__(self) -> str:
         return f"<Server at {self.address}, data in {self.data}>"
 
-    async def _start(self, store: Store, listen: str) -> int:
-        self._grpc = grpc.aio.server(options=SERVER_OPTIONS)
+    async def _start(self, store: Store, config: Config, listen: str, credentials: Any) -> int:
+        log = self._journal.log
+        gate = Gate(Access(config.grants), log)
+        self._grpc = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[gate])
         try:
-            port = self._grpc.add_insecure_port(listen)
+            if credentials:
+                port = self._grpc.add_secure_port(listen, credentials)
+            else:
+                port = self._grpc.add_insecure_port(listen)
         except RuntimeError:
             raise Unavailable(f"cannot listen on {listen}: the port is busy") from None
-        self._hub = Hub(store)
-        self._service = RingsService(self._hub)
-        rbnb_pb2_grpc.add_RingsServicer_to_server(self._service, self._grpc)
+        self._hub = Hub(store, log)
+        self._service = RingsService(self._hub, gate, config)
+        self._grpc.add_generic_rpc_handlers([self._service.grpc_handler()])
         checks = health.aio.HealthServicer()
-        await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, self._grpc)
-        names = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._grpc)
+        log.info("rbnb %s started on port %d", rbnb.__version__, port)
+        self._recorder = Recorder(self._hub, self._journal, self._service.overview)
+        await self._recorder.start()
         await self._grpc.start()
         return int(port)
 
@@ -114,16 +147,8 @@ class Server:
         for call in self._service.calls:
             call.cancel()
         await asyncio.gather(*self._service.calls, return_exceptions=True)
-
-
-def _check_port(host: str, port: int) -> None:
-    """gRPC would not say why it cannot bind, except in a log line of its own on stderr."""
-    try:
-        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(address, family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Unavailable(f"cannot listen on {host}:{port}: {cause}") from None
+        self._journal.log.info("rbnb stopped")
+        await self._recorder.stop()
 
 
 _loop_lock = threading.Lock()

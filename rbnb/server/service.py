@@ -1,123 +1,117 @@
-"""The service `rbnb.v1.Rings`. Each call's errors become gRPC statuses here, and only here."""
+"""The service `rbnb.v1.Rings`: every call is counted, judged by its rule, and handed on.
+
+Errors become gRPC statuses here. On the wire all four kinds of RPC are alike, so each is served as
+two streams of bytes, and no message is read or parsed before its call has been let in.
+"""
 
 import asyncio
-import functools
-import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeAlias
 
 import grpc
 
-from rbnb.model.errors import Error, SourceBusy
-from rbnb.model.names import not_found, source_name
-from rbnb.model.patterns import Selection
-from rbnb.server import listing, monitoring, requesting, subscribing, writing
-from rbnb.server.following import Follower
+from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
+from rbnb.server import monitoring, requesting, subscribing, writing
+from rbnb.server.call import Call
+from rbnb.server.config import Config
+from rbnb.server.gate import Gate
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
-from rbnb.store.ring import Ring
-from rbnb.store.store import Snapshot
+from rbnb.server.listing import Listings
+from rbnb.server.managing import Manager
+from rbnb.server.rules import RULES
+from rbnb.server.status import Overview
+from rbnb.server.traffic import Outflow, Slots
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire import rbnb_pb2_grpc
-from rbnb.wire.messages import decode_wish
-from rbnb.wire.transport import to_status
+from rbnb.wire.transport import BUSY, to_status
 
-log = logging.getLogger("rbnb.server")
+SERVICE = pb.DESCRIPTOR.services_by_name["Rings"]
 
-T = TypeVar("T")
+# The call, its first message, and what its rule made of that.
+_Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
+
+_STREAMS = ("Write", "Subscribe", "Monitor")
+# A call keeps its first message, so it counts once more for each this many bytes of that.
+_SLOT_BYTES = 64 << 10
 
 
-def _call(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T | None]]:
-    @functools.wraps(method)
-    async def guarded(self: "RingsService", request: Any, context: Any) -> T | None:
-        task = asyncio.current_task()
+class RingsService:
+    def __init__(self, hub: Hub, gate: Gate, config: Config) -> None:
+        self._hub = hub
+        self._gate = gate
+        self._outflow = Outflow()
+        # Counted apart, so that `rbnb status` can still show who has all the streams.
+        self._streams = Slots("streams", config.streams, config.streams_per_client)
+        self._others = Slots("other calls", config.streams, config.streams_per_client)
+        self.calls: dict[asyncio.Task[Any], Call] = {}
+        self.overview = Overview(hub, self.calls.values(), self._outflow)
+        leases = Leases(hub.rings)
+        listings = Listings(hub, leases)
+        manager = Manager(hub, leases, listings)
+        self._handlers: dict[str, _Handler] = {
+            "Write": partial(writing.write, leases),
+            "Subscribe": subscribing.subscribe,
+            "Monitor": monitoring.monitor,
+            "Request": requesting.request,
+            "ListSources": listings.sources,
+            "ListChannels": listings.channels,
+            "ResizeRing": manager.resize,
+            "ClearRing": manager.clear,
+            "DeleteRing": manager.delete,
+            "GetStatus": self.overview.report,
+        }
+
+    def grpc_handler(self) -> Any:
+        methods = {name: self._method(name) for name in RULES}
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+
+    def _method(self, name: str) -> Any:
+        request = getattr(pb, SERVICE.methods_by_name[name].input_type.name)
+
+        async def serve(requests: Any, context: Any) -> None:
+            caller = self._gate.identify(context.invocation_metadata())
+            call = Call(context, request, caller, self._hub, self._outflow)
+            if failure := await self._attempt(name, call):
+                code, text = to_status(failure)
+                context.set_code(code)
+                context.set_details(text)
+                if isinstance(failure, Busy):
+                    context.set_trailing_metadata([BUSY])
+
+        return grpc.stream_stream_rpc_method_handler(serve)
+
+    async def _attempt(self, name: str, call: Call) -> Error | None:
+        task, log = asyncio.current_task(), self._hub.log
         assert task is not None
-        self.calls.add(task)
+        self.calls[task] = call
         try:
-            return await method(self, request, context)
+            await self._run(name, call)
+        except Damaged as error:
+            log.error("%s", error)
+            return error
+        except (Busy, Denied, StorageFull) as error:
+            log.warning("refused %s from %s: %s", name, call.client[0], error)
+            return error
         except Error as error:
-            failure = error
+            return error
         except grpc.aio.BaseError:
-            return None  # the client has gone
+            pass  # the client has gone
         except Exception:
             # Left alone, gRPC would send the exception's text to the client.
-            log.exception("%s failed", method.__name__)
-            failure = Error("the server failed; see its log")
+            log.exception("%s failed", name)
+            return Error("the server failed; see its log")
         finally:
-            self.calls.discard(task)
-        code, text = to_status(failure)
-        context.set_code(code)
-        context.set_details(text)
+            del self.calls[task]
         return None
 
-    return guarded
-
-
-class RingsService(rbnb_pb2_grpc.RingsServicer):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self._leases = Leases(hub.rings)
-        self.calls: set[asyncio.Task[Any]] = set()
-
-    @_call
-    async def Write(self, requests: Any, context: Any) -> None:
-        await writing.write(self._hub, self._leases, context)
-
-    @_call
-    async def Subscribe(self, request: pb.SubscribeRequest, context: Any) -> None:
-        await subscribing.subscribe(self._hub, request, context)
-
-    @_call
-    async def Monitor(self, requests: Any, context: Any) -> None:
-        await monitoring.monitor(self._hub, context)
-
-    @_call
-    async def Request(self, request: pb.WindowRequest, context: Any) -> None:
-        await requesting.request(self._hub, request, context)
-
-    @_call
-    async def ListSources(self, request: pb.ListSourcesRequest, context: Any) -> None:
-        selection = Selection(request.patterns or "**")
-        for info in await self._hub.read(lambda now: listing.describe_sources(now, selection)):
-            await context.write(self._with_clients(info))
-
-    @_call
-    async def ListChannels(self, request: pb.ListChannelsRequest, context: Any) -> None:
-        selection = Selection(request.patterns or "**")
-        for info in await self._hub.read(lambda now: listing.describe_channels(now, selection)):
-            await context.write(info)
-
-    @_call
-    async def ResizeRing(self, request: pb.ResizeRingRequest, context: Any) -> pb.SourceInfo:
-        name = source_name(request.source)
-        return await self._after(name, self._hub.store.resize(name, decode_wish(request.limits)))
-
-    @_call
-    async def ClearRing(self, request: pb.ClearRingRequest, context: Any) -> pb.SourceInfo:
-        name = source_name(request.source)
-        return await self._after(name, self._hub.store.clear(name))
-
-    @_call
-    async def DeleteRing(self, request: pb.DeleteRingRequest, context: Any) -> pb.DeleteRingReply:
-        name = source_name(request.source)
-        if peer := self._leases.peer(name):
-            raise SourceBusy(f"source {name!r} has a writer, at {peer}: stop it first")
-        self._leases.release(name)
-        await asyncio.wrap_future(self._hub.store.delete(name))
-        return pb.DeleteRingReply()
-
-    async def _after(self, name: str, change: Future[Ring | None]) -> pb.SourceInfo:
-        def describe(snapshot: Snapshot) -> pb.SourceInfo:
-            if name not in snapshot.rings:
-                raise not_found("source", name, snapshot.rings)
-            return listing.describe_source(snapshot, name)
-
-        await asyncio.wrap_future(change)
-        return self._with_clients(await self._hub.read(describe))
-
-    def _with_clients(self, info: pb.SourceInfo) -> pb.SourceInfo:
-        info.writer = self._leases.peer(info.name) or ""
-        followers = (each for each in self._hub.watchers if isinstance(each, Follower))
-        info.sink_count = sum(follower.reaches(info.name) for follower in followers)
-        return info
+    async def _run(self, name: str, call: Call) -> None:
+        slots = self._streams if name in _STREAMS else self._others
+        with ExitStack() as taken:
+            taken.enter_context(slots.taking(call.client, 1))
+            opening = await call.read(lambda first: (first, RULES[name](call.caller, first)))
+            if opening is None:
+                raise InvalidArgument(f"a {name} call needs a message")
+            taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
+            await self._handlers[name](call, *opening)

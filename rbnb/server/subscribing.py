@@ -1,30 +1,55 @@
 """The Subscribe call: every frame, as fast as the sink takes them."""
 
-from typing import Any
+import asyncio
+from collections.abc import Collection
+from functools import partial
 
 from rbnb.model.block import Block
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.patterns import Selection
-from rbnb.server.following import DELIVERY_BYTES, Cursor, Follower
-from rbnb.server.hub import Hub
-from rbnb.store.query import select_channels
+from rbnb.server.call import Call
+from rbnb.server.following import Cursor, Follower
+from rbnb.store.damage import DamagedFrames
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView, View
 from rbnb.wire import rbnb_pb2 as pb
 
 
-async def subscribe(hub: Hub, request: pb.SubscribeRequest, context: Any) -> None:
-    subscriber = _Subscriber(hub, Selection(request.patterns))
-    with hub.watching(subscriber):
-        await context.write(await subscriber.start(request))
-        while True:
-            await subscriber.changed.wait()
-            reply = await subscriber.next_reply()
-            if reply.deliveries:
-                await context.write(reply)  # gRPC's flow control makes this wait for a slow sink
+async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selection) -> None:
+    call.subject = subscriber = _Subscriber(call.hub, selection, call.pace)
+    with call.hub.watching(subscriber):
+        await call.send(await subscriber.start(request))
+        listening = asyncio.create_task(subscriber.listen(call))
+        try:
+            while True:
+                await subscriber.changed.wait()
+                await call.pace.room()
+                reply = await subscriber.next_reply()
+                if reply.deliveries:
+                    await call.send(reply)
+                del reply  # or an idle subscriber would keep it
+        finally:
+            listening.cancel()
+            await asyncio.gather(listening, return_exceptions=True)
 
 
 class _Subscriber(Follower):
+    role = "subscriber"
+
+    async def listen(self, call: Call) -> None:
+        """A backlog serves only the status, so one that makes no sense just ends these."""
+
+        def places(request: pb.SubscribeRequest) -> dict[str, tuple[str, int]]:
+            known = ((each, self.cursors.get(each.source)) for each in request.backlog.cursors)
+            return {
+                each.source: (cursor.ring_id, each.next_frame)
+                for each, cursor in known
+                if cursor and cursor.ring_id == each.ring_id
+            }
+
+        while (backlog := await call.read(places)) is not None:
+            self.backlog = backlog
+
     async def start(self, request: pb.SubscribeRequest) -> pb.StreamReply:
         kind, truncated = request.WhichOneof("start"), list[str]()
         if kind == "after":
@@ -32,7 +57,12 @@ class _Subscriber(Follower):
         elif kind in ("time", "last"):
             if request.last < 0:
                 raise InvalidArgument("last cannot be negative")
-            self.cursors, truncated = await self.hub.read(lambda now: self._seek(now, request))
+            for ring in self.reached_rings():
+                names = await self.hub.matching(self.selection, ring.name, ring.catalog.channels)
+                seek = partial(_seek, ring.name, names, request)
+                if found := await self.hub.read(seek, len(names)):
+                    self.cursors[ring.name] = found[0]
+                    truncated += found[1]
         else:
             for ring in self.reached_rings():
                 self.cursors[ring.name] = Cursor(
@@ -44,7 +74,7 @@ class _Subscriber(Follower):
 
     async def next_reply(self) -> pb.StreamReply:
         reply, size = pb.StreamReply(), 0
-        while size < DELIVERY_BYTES and (source := self.next_changed()):
+        while size < self.step and self.pace.has_room and (source := self.next_changed()):
             size += 256 + await self._advance(source, reply)
         return reply
 
@@ -55,7 +85,9 @@ class _Subscriber(Follower):
         ring, cursor = found
         names, known = cursor.matching, cursor.known
 
-        def read(view: View) -> Block:
+        def read(view: View) -> Block | DamagedFrames | None:
+            if not self.pace.has_room:
+                return None
             if (
                 view.ring.first > cursor.frame
                 and view.ring.catalog.channels is known  # or a newer channel might match too
@@ -65,37 +97,37 @@ class _Subscriber(Follower):
             first = max(cursor.frame, view.ring.first)
             if first >= ring.end:
                 return Block(first, 0, ())
-            return view.read(first, ring.end, DELIVERY_BYTES).select(names)
+            return self.read(view, first, ring.end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)
-        if block is not None:
-            self.deliver(source, block, reply)
+        size = 0 if block is None else self.deliver_read(source, block, reply)[1]
         if cursor.frame < ring.end:
             self.revisit(source)
-        return block.nbytes if block else 0
+        return size
 
-    def _seek(
-        self, snapshot: Snapshot, request: pb.SubscribeRequest
-    ) -> tuple[dict[str, Cursor], list[str]]:
-        """Where each ring reaches the start time, and the channels that it has dropped since."""
-        by_source: dict[str, list[ChannelView]] = {
-            name: [] for name in snapshot.rings if self.selection.reaches(name)
-        }
-        for view in select_channels(snapshot, self.selection).values():
-            by_source[view.ring.name].append(view)
-        cursors, truncated = {}, []
-        for source, views in by_source.items():
-            ring, time = snapshot.rings[source], request.time
-            if request.HasField("last"):
-                newest = max((view.newest for view in views if view.newest is not None), default=0)
-                time = newest - max(request.last - 1, 0)
-            else:
-                truncated += [
-                    f"{source}/{view.name}"
-                    for view in views
-                    if view.dropped and view.dropped[1] >= time
-                ]
-            pieces = (next(view.pieces(time), None) for view in views)
-            frame = min((each.first_frame_from(time) for each in pieces if each), default=ring.end)
-            cursors[source] = Cursor(ring.id, frame)
-        return cursors, truncated
+
+def _seek(
+    source: str, names: Collection[str], request: pb.SubscribeRequest, snapshot: Snapshot
+) -> tuple[Cursor, list[str]] | None:
+    """Where a ring reaches the start time, and the channels that it has dropped since."""
+    if source not in snapshot.rings:
+        return None
+    whole, time, truncated = snapshot.view(source), request.time, []
+    ring = whole.ring
+    views = [whole.channel(name) for name in names if name in ring.catalog.channels]
+    if request.HasField("last"):
+        newest = max((view.newest for view in views if view.newest is not None), default=0)
+        time = newest - max(request.last - 1, 0)
+    else:
+        late = (view for view in views if view.dropped and view.dropped[1] >= time)
+        truncated = [f"{source}/{view.name}" for view in late]
+    frame = min((_first_frame(view, time) for view in views), default=ring.end)
+    return Cursor(ring.id, frame), truncated
+
+
+def _first_frame(view: ChannelView, time: int) -> int:
+    try:
+        piece = next(view.pieces(time), None)
+    except DamagedFrames as damage:  # the stream will say so
+        return max(damage.first, view.ring.first)
+    return piece.first_frame_from(time) if piece else view.ring.end

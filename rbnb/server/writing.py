@@ -2,19 +2,14 @@
 
 import asyncio
 import time
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, NamedTuple
 
-import grpc
-
-from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, StorageFull
+from rbnb.model.errors import InvalidArgument, InvalidFrame, StorageFull
 from rbnb.model.limits import Wish
-from rbnb.model.names import writable_source_name
 from rbnb.model.times import SECOND
-from rbnb.server.admission import admit
-from rbnb.server.hub import Hub
+from rbnb.server.admission import Append, admit
+from rbnb.server.call import Call
 from rbnb.server.leases import Lease, Leases, WriterState
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
@@ -23,19 +18,25 @@ from rbnb.wire.messages import decode_wish, encode_channel, encode_limits
 
 _MAX_SESSION_BYTES = 64
 _MAX_UNACKNOWLEDGED = 8
+_MAX_UNACKNOWLEDGED_BYTES = 16 << 20
 
 
-async def write(hub: Hub, leases: Leases, context: Any) -> None:
-    request = await context.read()
-    if request is grpc.aio.EOF or not request.HasField("open"):
-        raise InvalidArgument("a Write call must start with `open`")
-    source = writable_source_name(request.open.source)
-    wish = decode_wish(request.open.limits)
-    ring = hub.rings.get(source)
-    lease = await _claim(leases, source, ring, request.open, context)
+class _Handed(NamedTuple):
+    """An append that the store has. It keeps no ring alive, since its client may never read on."""
+
+    refusal: asyncio.Future[BaseException | None]
+    sequence: int
+    size: int
+
+
+async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: str) -> None:
+    wish, log = decode_wish(request.open.limits), call.hub.log
+    ring = call.hub.rings.get(source)
+    lease = await _claim(leases, source, ring, request.open, call.peer)
     if resuming := ring is not None and ring.id == request.open.ring_id:
         wish = Wish()  # or a reconnect would undo a resize
-    session = _Session(hub, source, lease, context)
+    del ring
+    session = _Session(call, source, lease)
     try:
         try:
             await session.open(wish)
@@ -43,19 +44,24 @@ async def write(hub: Hub, leases: Leases, context: Any) -> None:
             if not resuming:  # it has nothing to come back for
                 leases.release(source, lease)
             raise
+        call.subject = source
+        log.info("source %r connected from %s", source, call)
         if await session.run():
             leases.release(source, lease)
+            call.subject = None
+            log.info("source %r at %s closed", source, call.peer)
     finally:
         lease.peer = None
+        if call.subject:
+            log.info("source %r at %s left without closing", source, call.peer)
 
 
 async def _claim(
-    leases: Leases, source: str, ring: Ring | None, request: pb.Open, context: Any
+    leases: Leases, source: str, ring: Ring | None, request: pb.Open, peer: str
 ) -> Lease:
     session = request.session
     if not 0 < len(session.encode()) <= _MAX_SESSION_BYTES:
         raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
-    peer = unquote(context.peer().partition(":")[2])
     if ring is not None and ring.id == request.ring_id:
         return leases.resume(ring, session, peer)
     if request.takeover:
@@ -67,14 +73,17 @@ async def _claim(
 class _Session:
     """One task reads appends and hands them to the store, while another sends the acks."""
 
-    def __init__(self, hub: Hub, source: str, lease: Lease, context: Any) -> None:
-        self._hub = hub
+    def __init__(self, call: Call, source: str, lease: Lease) -> None:
+        self._call = call
+        self._hub = call.hub
         self._source = source
         self._lease = lease
-        self._context = context
+        self._ring_id = ""
+        self._handed_bytes = 0
+        self._acknowledged = asyncio.Event()
         self._state = WriterState()  # as it will be once all that was handed over is committed
-        # A commit and its sequence number, an error, or the end: whether the client said `close`.
-        self._outcomes: asyncio.Queue[tuple[Future[Ring | None], int] | Exception | bool]
+        # An append, an error, or the end: whether the client said `close`.
+        self._outcomes: asyncio.Queue[_Handed | Exception | bool]
         self._outcomes = asyncio.Queue(_MAX_UNACKNOWLEDGED)
 
     async def open(self, wish: Wish) -> None:
@@ -84,7 +93,7 @@ class _Session:
         before = self._hub.rings.get(self._source)
         ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claimed))
         assert ring is not None
-        self._state = WriterState.decode(ring.writer)
+        self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
         opened = pb.Opened(
             ring_id=ring.id,
             limits=encode_limits(ring.limits),
@@ -93,7 +102,8 @@ class _Session:
             server_time=time.time_ns(),
             warnings=before.limits.grown(wish)[1] if before else (),
         )
-        await self._context.write(pb.WriteReply(opened=opened))
+        del ring, before
+        await self._call.send(pb.WriteReply(opened=opened))
 
     async def run(self) -> bool:
         """Returns whether the client closed the session, and did not just go away."""
@@ -114,44 +124,57 @@ class _Session:
 
     async def _read(self) -> None:
         try:
-            while (request := await self._context.read()) is not grpc.aio.EOF:
+            while (message := await self._call.read(_digest)) not in (None, "close"):
                 self._lease.heard = time.monotonic()
-                kind = request.WhichOneof("kind")
-                if kind == "append":
-                    await self._outcomes.put(self._append(request.append))
-                elif kind == "close":
-                    break
-                elif kind == "open":
-                    raise InvalidArgument("a Write call can have only one `open`")
-            await self._outcomes.put(request is not grpc.aio.EOF)
+                if isinstance(message, Append):
+                    handed = self._append(message)
+                    del message
+                    await self._outcomes.put(handed)
+                while self._handed_bytes > _MAX_UNACKNOWLEDGED_BYTES:
+                    self._acknowledged.clear()
+                    await self._acknowledged.wait()
+            await self._outcomes.put(message is not None)
         except Exception as error:
             await self._outcomes.put(error)
 
-    def _append(self, append: pb.Append) -> tuple[Future[Ring | None], int]:
-        block, channels = admit(append)
-        sequence = append.sequence if self._state.sequence is None else self._state.sequence
-        if append.sequence > sequence:
-            raise InvalidFrame(f"an append starts at frame {append.sequence}, not at {sequence}")
+    def _append(self, append: Append) -> _Handed:
+        first, block, channels = append
+        sequence = first if self._state.sequence is None else self._state.sequence
+        if first > sequence:
+            if self._state.ring_id == self._ring_id:
+                raise InvalidFrame(f"an append starts at frame {first}, not at {sequence}")
+            self._hub.log.warning(
+                "ring %r was restored without %d frames that its source had sent",
+                self._source,
+                first - sequence,
+            )
+            sequence = first
         if block is not None:  # leave out what a resend repeats
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
         expected = self._state.encode()
-        self._state = self._state._replace(sequence=sequence, revision=self._state.revision + 1)
+        self._state = self._state._replace(
+            sequence=sequence, revision=self._state.revision + 1, ring_id=self._ring_id
+        )
         done = self._hub.store.append(
             self._source, block, channels, expected=expected, writer=self._state.encode()
         )
-        return done, sequence
+        loop = asyncio.get_running_loop()
+        handed = _Handed(loop.create_future(), sequence, self._call.last_size)
+        done.add_done_callback(
+            lambda done: loop.call_soon_threadsafe(_settle, handed.refusal, done.exception())
+        )
+        self._handed_bytes += handed.size
+        return handed
 
     async def _answer(self) -> bool:
-        while isinstance(outcome := await self._outcomes.get(), tuple):
-            done, sequence = outcome
-            try:
-                await asyncio.wrap_future(done)
-            except Error:
-                if self._lease.displaced.done():
-                    raise self._lease.displaced.result() from None
-                raise
-            await self._context.write(pb.WriteReply(ack=pb.Ack(sequence=sequence)))
+        while isinstance(outcome := await self._outcomes.get(), _Handed):
+            if refusal := await outcome.refusal:
+                displaced = self._lease.displaced
+                raise displaced.result() if displaced.done() else refusal
+            self._handed_bytes -= outcome.size
+            self._acknowledged.set()
+            await self._call.send(pb.WriteReply(ack=pb.Ack(sequence=outcome.sequence)))
         if isinstance(outcome, Exception):
             raise outcome
         if outcome:
@@ -162,3 +185,15 @@ class _Session:
             with suppress(StorageFull):  # then a restart makes the next writer wait out the lease
                 await asyncio.wrap_future(done)
         return outcome
+
+
+def _digest(request: pb.WriteRequest) -> Append | str:
+    kind = request.WhichOneof("kind") or "heartbeat"
+    if kind == "open":
+        raise InvalidArgument("a Write call can have only one `open`")
+    return admit(request.append) if kind == "append" else kind
+
+
+def _settle(future: asyncio.Future[BaseException | None], refusal: BaseException | None) -> None:
+    if not future.cancelled():
+        future.set_result(refusal)

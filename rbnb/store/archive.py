@@ -87,16 +87,14 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
 
 
 def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb.Environment:
-    disk = shutil.disk_usage(folder)
+    free = shutil.disk_usage(folder).free
     # LMDB maps its table of readers, and touching a page that the disk cannot hold is fatal.
-    if lock and disk.free < _MIN_FREE_BYTES and not (folder / READERS).exists():
+    if lock and free < _MIN_FREE_BYTES and not (folder / READERS).exists():
         raise StorageFull(f"cannot open the archive in {folder}: its disk is full")
-    # The map is reserved once, since growing it would invalidate readers. It costs no disk.
-    room = 2 * disk.total if sys.maxsize > 2**32 else 1 << 30
     try:
         return lmdb.open(
             str(folder),
-            map_size=max(room >> 20, 1) << 20,
+            map_size=map_size(folder),
             readonly=readonly,
             lock=lock,
             lib_version=_LMDB_FORMAT,
@@ -108,6 +106,12 @@ def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb
         # LMDB's own codes are negative, and the system's, such as for a permission, positive.
         kind = Unavailable if error.code > 0 else Damaged
         raise kind(f"cannot open the archive in {folder}: {error.reason}") from None
+
+
+def map_size(folder: Path) -> int:
+    """The map is reserved once, since growing it would invalidate readers. It costs no disk."""
+    room = 2 * shutil.disk_usage(folder).total if sys.maxsize > 2**32 else 1 << 30
+    return max(room >> 20, 1) << 20
 
 
 def used_bytes(environment: lmdb.Environment) -> int:

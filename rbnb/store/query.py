@@ -76,6 +76,7 @@ class Query:
         held = (view.newest for view in views.values() if view.holds_samples)
         aligned_to = max((time for time in held if time is not None), default=None)
         quota = _quota(len(views), scale)
+        self.chunk_bytes = 0  # of the last one
         self._readers: list[SpanReader] = []
         self.channels: list[tuple[str, Channel, bool]] = []
         for name, view in views.items():
@@ -106,6 +107,7 @@ class Query:
             if piece := reader.take(horizon, quota):
                 pieces.append(piece)
                 size += piece.nbytes
+        self.chunk_bytes = size
         return pieces
 
 

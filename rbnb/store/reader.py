@@ -25,7 +25,7 @@ class ArchiveShelf:
         self._ring = ring
 
     def blocks(self, frame: int) -> Iterator[Block]:
-        for stored in self.stored(self._start_of(frame), self._ring.cache.first):
+        for stored in self.stored(self.start_of(frame), self._ring.cache.first):
             if stored.end > frame:
                 yield stored.block
 
@@ -41,7 +41,7 @@ class ArchiveShelf:
         return self.piece(entry) if entry and held else None
 
     def arrival(self, frame: int) -> int:
-        outline = self.outline(self._start_of(frame))
+        outline = self.outline(self.start_of(frame))
         return int(outline.arrivals[min(frame, outline.end - 1) - outline.first])
 
     def index(self, name: str) -> Index:
@@ -85,10 +85,7 @@ class ArchiveShelf:
         arrivals = np.full_like(sizes, ring.arrival)
         return Outline(ring.floor, arrivals, sizes, [entry.reach for entry in entries])
 
-    def _record(self, first: int) -> Buffer:
-        return self._transaction.get(keys.block(self._ring.number, first)) or b""
-
-    def _start_of(self, frame: int) -> int:
+    def start_of(self, frame: int) -> int:
         """The first frame of the block that holds this one or, if that is lost, an earlier one."""
         ring, cursor = self._ring, self._transaction.cursor()
         if cursor.set_range(keys.block(ring.number, frame + 1)) and cursor.prev():
@@ -96,6 +93,9 @@ class ArchiveShelf:
             if ring.floor <= first <= frame and cursor.key() == keys.block(ring.number, first):
                 return first
         return ring.floor
+
+    def _record(self, first: int) -> Buffer:
+        return self._transaction.get(keys.block(self._ring.number, first)) or b""
 
     @contextmanager
     def _checking(self, first: int) -> Iterator[None]:

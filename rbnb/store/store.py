@@ -67,6 +67,7 @@ class Store:
         self._archive = Archive(folder)
         self.budget = Budget(memory)
         self.space = Space(self._archive, max_disk)
+        self.refused: dict[str, str] = {}  # for each ring whose frames find no room, why
         try:
             self._load()
         except BaseException:
@@ -238,10 +239,18 @@ class Store:
             self.listener(rings, names)
             self._published.notify_all()
         for change, outcome in zip(changes, outcomes, strict=True):
-            if isinstance(outcome, Error):
-                change.done.set_exception(outcome)
-            else:
-                change.done.set_result(outcome)
+            self._finish(change, outcome)
+
+    def _finish(self, change: _Change, outcome: Ring | Error | None) -> None:
+        name = change.name
+        if isinstance(outcome, Error):
+            if isinstance(outcome, StorageFull) and change.reserve == _FOR_FRAMES:
+                self.refused = {**self.refused, name: str(outcome)}
+            change.done.set_exception(outcome)
+            return
+        if name in self.refused and (outcome is None or change.reserve == _FOR_FRAMES):
+            self.refused = {other: why for other, why in self.refused.items() if other != name}
+        change.done.set_result(outcome)
 
     def _retry(self, changes: list[_Change], error: Exception) -> None:
         if len(changes) > 1:  # so that a change fails only for a reason of its own
@@ -253,7 +262,7 @@ class Store:
         if no_room and self.space.release(change.reserve):
             self._run(changes)
         else:
-            change.done.set_exception(failure)
+            self._finish(change, failure)
 
     def _apply(
         self, change: _Change, rings: dict[str, Ring], commit: Commit
@@ -286,5 +295,5 @@ class Store:
 
 def _existing(rings: Rings, name: str) -> Ring:
     if name not in rings:
-        raise not_found("source", name, rings)
+        raise not_found("source", name, ())  # which others exist is not for every caller to know
     return rings[name]

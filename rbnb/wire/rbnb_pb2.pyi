@@ -215,18 +215,20 @@ class Position(_message.Message):
     def __init__(self, cursors: _Optional[_Iterable[_Union[Cursor, _Mapping]]] = ...) -> None: ...
 
 class SubscribeRequest(_message.Message):
-    __slots__ = ("patterns", "oldest", "time", "last", "after")
+    __slots__ = ("patterns", "oldest", "time", "last", "after", "backlog")
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
     patterns: _containers.RepeatedScalarFieldContainer[str]
     oldest: bool
     time: int
     last: int
     after: Position
-    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., oldest: bool = ..., time: _Optional[int] = ..., last: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+    backlog: Position
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ..., oldest: bool = ..., time: _Optional[int] = ..., last: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ..., backlog: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
 
 class MonitorRequest(_message.Message):
     __slots__ = ("start", "credit")
@@ -263,7 +265,7 @@ class StreamReply(_message.Message):
     def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited")
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -273,6 +275,7 @@ class Delivery(_message.Message):
     LOST_FIELD_NUMBER: _ClassVar[int]
     RING_CHANGED_FIELD_NUMBER: _ClassVar[int]
     WAITED_FIELD_NUMBER: _ClassVar[int]
+    DAMAGE_FIELD_NUMBER: _ClassVar[int]
     source: str
     ring_id: str
     first_frame: int
@@ -282,7 +285,8 @@ class Delivery(_message.Message):
     lost: int
     ring_changed: bool
     waited: int
-    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ...) -> None: ...
+    damage: str
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ...) -> None: ...
 
 class WindowRequest(_message.Message):
     __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait")
@@ -403,3 +407,67 @@ class DeleteRingRequest(_message.Message):
 class DeleteRingReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ROOM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CACHE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RINGS_FIELD_NUMBER: _ClassVar[int]
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    started: int
+    file_bytes: int
+    used_bytes: int
+    room_bytes: int
+    cache_bytes: int
+    memory_bytes: int
+    rings: _containers.RepeatedCompositeFieldContainer[RingStatus]
+    clients: _containers.RepeatedCompositeFieldContainer[ClientStatus]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RingStatus(_message.Message):
+    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    limits: Limits
+    frames: int
+    sample_bytes: int
+    frames_per_second: float
+    bytes_per_second: float
+    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ...) -> None: ...
+
+class ClientStatus(_message.Message):
+    __slots__ = ("role", "address", "token_name", "since", "sources", "source_count", "lag_frames", "lag")
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_NAME_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LAG_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    LAG_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    address: str
+    token_name: str
+    since: int
+    sources: _containers.RepeatedScalarFieldContainer[str]
+    source_count: int
+    lag_frames: int
+    lag: int
+    def __init__(self, role: _Optional[str] = ..., address: _Optional[str] = ..., token_name: _Optional[str] = ..., since: _Optional[int] = ..., sources: _Optional[_Iterable[str]] = ..., source_count: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ...) -> None: ...

@@ -39,7 +39,7 @@ class RingsStub(object):
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.WriteRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.WriteReply.FromString,
                 _registered_method=True)
-        self.Subscribe = channel.unary_stream(
+        self.Subscribe = channel.stream_stream(
                 '/rbnb.v1.Rings/Subscribe',
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.SubscribeRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.StreamReply.FromString,
@@ -79,6 +79,11 @@ class RingsStub(object):
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingReply.FromString,
                 _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/rbnb.v1.Rings/GetStatus',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.StatusRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.Status.FromString,
+                _registered_method=True)
 
 
 class RingsServicer(object):
@@ -93,8 +98,9 @@ class RingsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Subscribe(self, request, context):
+    def Subscribe(self, request_iterator, context):
         """Every frame of the matching channels, once, in each source's order. The call never ends.
+        One request is enough. Any later ones are read only for their `backlog`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -148,6 +154,13 @@ class RingsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStatus(self, request, context):
+        """The disk, and the rings that the caller may read, with their rates and their clients.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RingsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -156,7 +169,7 @@ def add_RingsServicer_to_server(servicer, server):
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.WriteRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.WriteReply.SerializeToString,
             ),
-            'Subscribe': grpc.unary_stream_rpc_method_handler(
+            'Subscribe': grpc.stream_stream_rpc_method_handler(
                     servicer.Subscribe,
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.SubscribeRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.StreamReply.SerializeToString,
@@ -195,6 +208,11 @@ def add_RingsServicer_to_server(servicer, server):
                     servicer.DeleteRing,
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.DeleteRingReply.SerializeToString,
+            ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.StatusRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.Status.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -235,7 +253,7 @@ class Rings(object):
             _registered_method=True)
 
     @staticmethod
-    def Subscribe(request,
+    def Subscribe(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -245,8 +263,8 @@ class Rings(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
+        return grpc.experimental.stream_stream(
+            request_iterator,
             target,
             '/rbnb.v1.Rings/Subscribe',
             rbnb_dot_wire_dot_rbnb__pb2.SubscribeRequest.SerializeToString,
@@ -440,6 +458,33 @@ class Rings(object):
             '/rbnb.v1.Rings/DeleteRing',
             rbnb_dot_wire_dot_rbnb__pb2.DeleteRingRequest.SerializeToString,
             rbnb_dot_wire_dot_rbnb__pb2.DeleteRingReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/GetStatus',
+            rbnb_dot_wire_dot_rbnb__pb2.StatusRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.Status.FromString,
             options,
             channel_credentials,
             insecure,

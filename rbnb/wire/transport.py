@@ -58,6 +58,26 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.ABORTED: errors.Error,
 }
 
+# Marks UNAVAILABLE as the server's own word, and not a lost link.
+BUSY = ("rbnb-busy", "1")
+
+# What gRPC says of a handshake that failed, and what a user can do about it.
+_TLS_FAILURES = {
+    "certificate_verify_failed": "its certificate has expired, or is not from an authority that"
+    " this client trusts: name the authority's file with --tls, tls= or $RBNB_TLS",
+    "verification check failed": "its certificate is not for that name or address",
+    "not in peer certificate": "its certificate is not for that name or address",
+    "wrong_version_number": "it does not use TLS",
+}
+_HUNG_UP = (
+    "socket closed",
+    "reset by peer",
+    "handshake",
+    "end of tcp stream",
+    "broken pipe",
+    "tsi",
+)
+
 # A status travels in a header, where gRPC allows 8 KiB and a character can take twelve bytes.
 _MAX_STATUS_TEXT = 600
 
@@ -67,17 +87,31 @@ def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str]:
     return code, str(error)[:_MAX_STATUS_TEXT]
 
 
-def to_error(failure: grpc.RpcError, address: str) -> errors.Error:
+def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error:
     code, text = failure.code(), failure.details() or ""
+    if BUSY in (failure.trailing_metadata() or ()):
+        return errors.Busy(text)
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return errors.Timeout(f"the rbnb server at {address} did not answer in time")
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return errors.Unavailable(f"the server at {address} does not speak the protocol rbnb.v1")
     # gRPC reports a broken link under several codes, and in words that help no user.
     kind = _ERRORS.get(code, errors.Unavailable)
-    if kind is errors.Unavailable:
-        return kind(
-            f"no rbnb server answers at {address}: start one with `rbnb serve`,"
-            " or name another with --server, server= or $RBNB_SERVER"
+    return kind(_unreachable(text.lower(), address, tls) if kind is errors.Unavailable else text)
+
+
+def _unreachable(details: str, address: str, tls: bool) -> str:
+    for sign, cause in _TLS_FAILURES.items():
+        if sign in details:
+            return f"TLS to the server at {address} failed, since {cause}"
+    # A server that wants TLS, or a certificate, just hangs up.
+    if "failed to connect" in details and any(sign in details for sign in _HUNG_UP):
+        return f"the server at {address} hung up; it may need " + (
+            "a client certificate from its authority, or may not use TLS"
+            if tls
+            else "TLS: give --tls, tls= or $RBNB_TLS"
         )
-    return kind(text)
+    return (
+        f"no rbnb server answers at {address}: start one with `rbnb serve`,"
+        " or name another with --server, server= or $RBNB_SERVER"
+    )

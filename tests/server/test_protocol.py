@@ -1,7 +1,6 @@
 """The server as a client in another language meets it: through the proto alone."""
 
 import math
-import struct
 
 import grpc
 import pytest
@@ -11,51 +10,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import rbnb_pb2_grpc
 from tests.oracle import contents
-
-
-@pytest.fixture
-def channel(server):
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        yield channel
-
-
-def packed(code, *numbers):
-    return struct.pack(f"<{len(numbers)}{code}", *numbers)
-
-
-def times(*nanoseconds):
-    return [pb.Segment(times=packed("q", *nanoseconds))]
-
-
-def run(**changes):
-    fields = {"anchor": 30, "rate_numerator": 1, "rate_denominator": 1, "count": 2} | changes
-    return [pb.Segment(run=pb.Run(**fields))]
-
-
-def column(**changes):
-    return pb.Column(**{"channels": ["x"], "dtype": "int16", "data": packed("h", 1, 2)} | changes)
-
-
-def strings(data, *lengths, dtype="text"):
-    return column(channels=["t"], dtype=dtype, data=data, lengths=packed("I", *lengths))
-
-
-def append(sequence, *columns, frame_count=2, **changes):
-    fields = {"timing": times(10 + 10 * sequence, 20 + 10 * sequence)} | changes
-    fields |= {} if "sample_counts" in fields else {"samples_per_frame": 1}
-    track = pb.Track(columns=columns or [column()], **fields)
-    block = pb.Block(frame_count=frame_count, tracks=[track])
-    return pb.WriteRequest(append=pb.Append(sequence=sequence, block=block))
-
-
-def describe(**fields):
-    return pb.WriteRequest(append=pb.Append(sequence=2, channels=[pb.Channel(**fields)]))
-
-
-def write(channel, *requests, source="lab"):
-    opening = pb.WriteRequest(open=pb.Open(source=source, session="one"))
-    replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter([opening, *requests]))
-    return [reply.ack.sequence for reply in replies if reply.HasField("ack")]
+from tests.server.appends import append, column, describe, packed, run, strings, times, write
 
 
 def stored(sink):
@@ -80,8 +35,12 @@ BAD_APPENDS = {
     "rate 0/1": append(2, timing=run(rate_numerator=0)),
     "cannot have 18446744073709551615 samples": append(2, timing=run(count=2**64 - 1)),
     "need 4 bytes, got 2": append(2, column(data=b"12")),
-    "need 8589934590 bytes": append(2, frame_count=2**32 - 1, timing=run(count=2**32 - 1)),
-    "has a frame with no sample": append(2, frame_count=2**32 - 1, frames=packed("I", 0, 1)),
+    "need 524288 bytes": append(2, frame_count=2**18, timing=run(count=2**18)),
+    "can have 262,144 frames": append(2, frame_count=2**32 - 1, timing=run(count=2**32 - 1)),
+    "10,000 channels, not 10,001": append(2, column(channels=map(str, range(10_001)))),
+    "longer than 255 bytes": append(2, column(channels=["x" * 10**6])),
+    "the limit is 4,096": describe(name="x", description="x" * 5000),
+    "has a frame with no sample": append(2, frame_count=2**18, frames=packed("I", 0, 1)),
     "at least one frame": append(2, frame_count=0),
     "must rise": append(2, frames=packed("I", 1, 0)),
     "stay below 2": append(2, frames=packed("I", 0, 2)),
@@ -118,7 +77,7 @@ def test_a_bad_append_is_refused_and_so_is_all_behind_it(channel, sink, cause):
 def test_an_illegal_source_makes_no_ring(channel, sink, source):
     with pytest.raises(grpc.RpcError, match="source name"):
         write(channel, source=source)
-    assert sink.sources(["**", "_*"]) == []
+    assert [each.name for each in sink.sources(["**", "_*"])] == ["_log", "_metrics"]
 
 
 def test_a_monitor_gets_one_reply_for_each_credit(channel):

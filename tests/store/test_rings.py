@@ -3,7 +3,6 @@
 import logging
 import math
 
-import lmdb
 import numpy as np
 import pytest
 
@@ -12,29 +11,8 @@ from rbnb.client.admin import clear_ring, delete_ring, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import Wish
 from rbnb.store import keys, store
-
-
-def write(server, numbers, name="lab", every=1, **sizes):
-    with rbnb.Source(name, server, **sizes) as source:
-        for number in numbers:
-            source.flush({"x": number}, time=number)
-            if number % every == 0:
-                source.sync()
-
-
-def values(sink, name="lab/x"):
-    return sink.request(name, last=math.inf)[name].values.tolist()
-
-
-def records(server):
-    """All of a stopped server's archive."""
-    with lmdb.open(str(server.data), readonly=True) as archive, archive.begin() as transaction:
-        return dict(transaction.cursor())
-
-
-def overwrite(server, key, value):
-    with lmdb.open(str(server.data)) as archive, archive.begin(write=True) as transaction:
-        transaction.put(key, value)
+from rbnb.store.budget import cached_bytes
+from tests.store.archives import LAB, records, values, write
 
 
 @pytest.mark.parametrize("every", [1, 7, 1000])
@@ -121,15 +99,17 @@ def test_the_archive_keeps_nothing_that_is_gone(server, small_blocks):
     delete_ring(server, "deleted")
     resize_ring(server, "in memory", Wish(archive=0))
     server.stop()
-    found = records(server).keys() - {keys.VERSION}
-    assert all(key.startswith(tuple(keys.prefixes(1))) for key in found)
+    found = [
+        key for key in records(server) if not key.startswith((keys.VERSION, *keys.prefixes(1)))
+    ]
+    assert all(key.startswith(tuple(keys.prefixes(LAB))) for key in found)
     assert len(found) < 15
 
 
 def test_slow_writing_ends_up_in_few_blocks(server):
     write(server, range(1000))
     server.stop()
-    blocks = [value for key, value in records(server).items() if key.startswith(keys.blocks(1))]
+    blocks = [value for key, value in records(server).items() if key.startswith(keys.blocks(LAB))]
     assert len(blocks) <= 32
     assert sum(map(len, blocks)) < 1.5 * 16 * 1000
 
@@ -141,33 +121,6 @@ def test_all_caches_stay_within_the_budget():
                 for number in range(20):
                     source.flush({"x": np.full(3000, number)})
                     source.sync()
-                    assert sum(ring.cache.footprint for ring in server._hub.rings.values()) <= 10**6
+                    assert cached_bytes(server._hub.rings) <= 10**6
         window = sink.request("*/x", last=math.inf)
         assert [series.values[:, 0].tolist() for series in window.values()] == [[*range(20)]] * 8
-
-
-def test_a_damaged_block_is_named_and_the_rest_stays_readable(server, sink, small_blocks):
-    write(server, range(40))
-    server.stop()
-    record = bytearray(records(server)[keys.block(1, 9)])
-    record[-3] ^= 1
-    overwrite(server, keys.block(1, 9), record)
-    server.start()
-
-    damage = "ring 'lab': frames 9 to 17 are damaged"
-    with pytest.raises(rbnb.Damaged, match=damage):
-        values(sink)
-    with pytest.raises(rbnb.Damaged, match=damage):
-        list(sink.subscribe("lab/x", start="oldest"))
-    assert sink.request("lab/x", start=20, end=23)["lab/x"].values.tolist() == [20, 21, 22]
-
-
-def test_an_unknown_format_is_refused_by_name_and_left_alone(server):
-    write(server, [1])
-    server.stop()
-    overwrite(server, keys.VERSION, b"99")
-    before = (server.data / "data.mdb").read_bytes()
-    for _ in range(2):  # the first refusal has freed the folder's lock
-        with pytest.raises(rbnb.Damaged, match="format version 99"):
-            server.start()
-    assert (server.data / "data.mdb").read_bytes() == before

@@ -1,0 +1,78 @@
+"""`rbnb archive check`, `backup` and `compact`. They work on the data folder itself."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rbnb.cli import options
+from rbnb.cli.output import counted, printable, progress
+
+if TYPE_CHECKING:
+    from rbnb.store.checking import Findings
+
+
+@click.group()
+def archive() -> None:
+    """Check, back up or compact a data folder."""
+
+
+@archive.command()
+@options.data
+@options.config
+def check(data: Path | None, config: Path | None) -> None:
+    """Read everything against its checksums. The server may be running."""
+    from rbnb.store.checking import check_archive
+
+    folder = _folder(data, config)
+    with progress("Checking", None, "B") as bar:
+        findings = check_archive(folder, bar.update)
+    _report(findings, f"the archive in {folder}")
+
+
+@archive.command()
+@click.argument("target", type=click.Path(path_type=Path))
+@options.data
+@options.config
+def backup(target: Path, data: Path | None, config: Path | None) -> None:
+    """Copy one moment of the archive to a new folder. The server may be running.
+
+    The copy is a data folder: to restore it, serve it.
+    """
+    from rbnb.store.copying import back_up
+
+    with progress("Checking the copy", None, "B") as bar:
+        findings = back_up(_folder(data, config), target, bar.update)
+    _report(findings, f"the backup in {target}")
+
+
+@archive.command()
+@options.data
+@options.config
+def compact(data: Path | None, config: Path | None) -> None:
+    """Give the archive's free space back to the disk. Stop the server first."""
+    from rbnb.model.limits import format_size
+    from rbnb.store import copying
+
+    folder = _folder(data, config)
+    with progress("Checking the copy", None, "B") as bar:
+        before, after = map(format_size, copying.compact(folder, bar.update))
+    click.echo(printable(f"Compacted the archive in {folder} from {before} to {after}."))
+
+
+def _folder(data: Path | None, config: Path | None) -> Path:
+    from rbnb.server.config import read_config
+
+    return data or read_config(config).data or options.DEFAULT_DATA
+
+
+def _report(findings: Findings, title: str) -> None:
+    for problem in findings.problems:
+        click.echo(printable(problem))
+    sound = f"{counted(findings.frames, 'frame')} in {counted(findings.rings, 'ring')}"
+    if findings.problems:
+        places = counted(len(findings.problems), "place")
+        raise click.ClickException(f"{title} is damaged in {places}; it still holds {sound}")
+    click.echo(printable(f"No damage: {title} holds {sound}."))

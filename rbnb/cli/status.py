@@ -1,0 +1,101 @@
+"""`rbnb status`."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rbnb.cli import options
+from rbnb.cli.look import describe_limits
+from rbnb.cli.output import counted, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire import rbnb_pb2 as pb
+
+
+@click.command()
+@options.as_json
+@options.server
+def status(as_json: bool, server: Endpoint) -> None:
+    """Show the disk, the rings and their rates, who is connected, and how far sinks lag."""
+    from rbnb.client.admin import get_status
+    from rbnb.model.limits import format_size as size
+
+    found = get_status(server)
+    if as_json:
+        print_json(_fields(found), indent=2)
+        return
+    click.echo(
+        f"rbnb {found.version} at {server.address}, up for {_since(found.started)}\n"
+        f"Disk:   {size(found.used_bytes)} used in a file of {size(found.file_bytes)};"
+        f" room for {size(found.room_bytes)} more\n"
+        f"Caches: {size(found.cache_bytes)} of {size(found.memory_bytes)}"
+    )
+    for problem in found.problems:
+        click.echo(printable(f"Problem: {problem}"))
+    click.echo()
+    header = ["RING", "FRAMES", "SIZE", "KEEPS", "FRAMES/S", "RATE"]
+    print_table(header, [_ring_row(ring) for ring in found.rings])
+    click.echo()
+    if found.clients:
+        header = ["CLIENT", "ADDRESS", "TOKEN", "FOR", "SOURCES", "LAG"]
+        print_table(header, [_client_row(client) for client in found.clients])
+    else:
+        click.echo("No source or stream is connected.")
+
+
+def _ring_row(ring: pb.RingStatus) -> list[str]:
+    from rbnb.model.limits import format_size
+    from rbnb.wire import rbnb_pb2 as pb
+    from rbnb.wire.messages import decode_source_info
+
+    keeps = describe_limits(decode_source_info(pb.SourceInfo(limits=ring.limits)))
+    rates = [f"{ring.frames_per_second:,.1f}", f"{format_size(round(ring.bytes_per_second))}/s"]
+    return [ring.name, f"{ring.frames:,}", format_size(ring.sample_bytes), keeps, *rates]
+
+
+def _client_row(client: pb.ClientStatus) -> list[str]:
+    more = client.source_count - 3
+    sources = ", ".join(client.sources[:3]) + (f" and {more:,} more" if more > 0 else "")
+    lag = "-" if client.role == "source" else "none"
+    if client.lag_frames:
+        lag = f"{counted(client.lag_frames, 'frame')}, {_span(client.lag / 1e9)}"
+    since = _since(client.since)
+    return [client.role, client.address, client.token_name or "-", since, sources or "-", lag]
+
+
+def _since(moment: int) -> str:
+    return _span(max(time.time() - moment / 1e9, 0))
+
+
+def _span(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def _fields(found: pb.Status) -> dict[str, Any]:
+    """As the proto names them, but with times as text and the lag in seconds."""
+    from rbnb.model.times import format_time
+
+    def plain(message: Any, *names: str) -> dict[str, Any]:
+        return {name: getattr(message, name) for name in names}
+
+    rates = "frames_per_second", "bytes_per_second"
+    return {
+        "version": found.version,
+        "started": format_time(found.started),
+        **plain(found, "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes"),
+        "problems": list(found.problems),
+        "rings": [plain(ring, "name", "frames", "sample_bytes", *rates) for ring in found.rings],
+        "clients": [
+            plain(client, "role", "address", "token_name", "source_count", "lag_frames")
+            | {"sources": list(client.sources), "since": format_time(client.since)}
+            | {"lag": client.lag / 1e9}
+            for client in found.clients
+        ],
+    }

@@ -1,0 +1,69 @@
+"""`rbnb token new`."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import click
+
+from rbnb.cli import options
+from rbnb.cli.output import note
+
+
+@click.group()
+def token() -> None:
+    """Make tokens, which give rights on sources."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--read", multiple=True, metavar="SOURCES", help="Sources that it may read.")
+@click.option("--write", multiple=True, metavar="SOURCES", help="Sources that it may write.")
+@click.option(
+    "--admin",
+    multiple=True,
+    metavar="SOURCES",
+    help="Sources that it may read, write, resize, clear and delete.",
+)
+@options.config
+def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
+    """Print a new token, and add its hash to the config file.
+
+    NAME says whose it is, in the log and the status. SOURCES is a name or a pattern such as
+    'buoy-*', and each option can be repeated. '*' leaves out the server's own sources, '_*'.
+    """
+    from rbnb.server.access import RIGHTS, hash_token, new_token
+    from rbnb.server.config import parse_config, read_text
+
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise click.UsageError(f"a token's name has letters, digits, - and _, unlike {name!r}")
+    if not any(rights.values()):
+        raise click.UsageError("give the token a right: --read, --write or --admin")
+    secret = new_token()
+    # JSON's strings and lists are TOML's too.
+    lines = [f"[tokens.{name}]", f'hash = "{hash_token(secret)}"']
+    lines += [
+        f"{each} = {json.dumps(rights[each], ensure_ascii=False)}"
+        for each in RIGHTS
+        if rights[each]
+    ]
+    table = "\n".join(lines) + "\n"
+    parse_config(table, Path("the new token"))
+    if config is None:
+        click.echo(f"Add this to the server's config file, and restart it:\n\n{table}", err=True)
+    else:
+        before = read_text(config) if config.exists() else ""
+        if any(grant.caller.name == name for grant in parse_config(before, config).grants):
+            raise click.ClickException(
+                f"{config} has a token {name!r}: remove it, or use another name"
+            )
+        addition = "\n" * (bool(before) + (before[-1:] not in "\n")) + table
+        parse_config(before + addition, config)
+        with config.open("a", encoding="utf-8") as file:
+            file.write(addition)
+            file.flush()
+            os.fsync(file.fileno())
+        note(f"Added token {name!r} to {config}; restart the server to use it.")
+    note("The token is stored nowhere, so keep it now:")
+    click.echo(secret)

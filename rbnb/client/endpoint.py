@@ -1,0 +1,67 @@
+"""Which server a client calls and how it proves itself, from arguments or the environment."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from rbnb.model.address import DEFAULT_ADDRESS, split_address
+from rbnb.model.errors import InvalidArgument
+from rbnb.wire.tls import TLS, channel_credentials
+
+TLSLike: TypeAlias = bool | str | os.PathLike[str] | TLS | None
+
+_TOKEN = re.compile(r"[!-~]{0,1000}")
+
+
+class HasAddress(Protocol):
+    @property
+    def address(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    address: str
+    token: str = field(repr=False)
+    credentials: Any  # None without TLS
+
+    @property
+    def metadata(self) -> list[tuple[str, str]]:
+        return [("authorization", f"Bearer {self.token}")] if self.token else []
+
+
+def resolve(
+    server: str | HasAddress | None, token: str | None = None, tls: TLSLike = None
+) -> Endpoint:
+    if isinstance(server, Endpoint):
+        return server
+    token = os.environ.get("RBNB_TOKEN", "") if token is None else token
+    if not isinstance(token, str) or not _TOKEN.fullmatch(token.strip()):
+        raise InvalidArgument("a token is one line of ASCII with no spaces, and this one is not")
+    files = _tls(tls)
+    return Endpoint(_address(server), token.strip(), files and channel_credentials(files))
+
+
+def _address(server: str | HasAddress | None) -> str:
+    if server is None:
+        try:
+            return _address(os.environ.get("RBNB_SERVER") or DEFAULT_ADDRESS)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"$RBNB_SERVER: {error}") from None
+    host, port = split_address(getattr(server, "address", server))
+    return f"{host}:{port}"
+
+
+def _tls(tls: TLSLike) -> TLS | None:
+    if isinstance(tls, TLS):
+        return tls
+    certificate, key = (
+        os.environ.get(f"RBNB_TLS_{each}") or None for each in ("CERTIFICATE", "KEY")
+    )
+    if tls is None:
+        tls = os.environ.get("RBNB_TLS") or bool(certificate or key)
+    if tls in (False, "off"):
+        return None
+    if not isinstance(tls, bool | str | os.PathLike) or tls == "":
+        raise InvalidArgument(f"tls {tls!r} is not True, False, the path of a certificate or a TLS")
+    return TLS(None if isinstance(tls, bool) or tls == "on" else tls, certificate, key)

@@ -1,0 +1,91 @@
+"""Who may do what. Every way into the server asks here, so this knows no protocol.
+
+Only hashes of tokens are kept, and no message repeats what a client presented.
+"""
+
+import hashlib
+import hmac
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from rbnb.model.errors import Denied, InvalidArgument
+from rbnb.model.patterns import Selection
+
+Right: TypeAlias = Literal["read", "write", "admin"]
+RIGHTS: tuple[Right, ...] = ("read", "write", "admin")
+
+
+def new_token() -> str:
+    """So random that a plain, quick hash is enough to keep it by."""
+    return f"rbnb_{secrets.token_urlsafe(32)}"
+
+
+def hash_token(token: str) -> str:
+    return f"sha256:{hashlib.sha256(token.encode()).hexdigest()}"
+
+
+class Caller:
+    """The holder of a token. Its rights are patterns of sources, and `admin` implies the others."""
+
+    def __init__(self, name: str, rights: Mapping[Right, Sequence[str]]) -> None:
+        self.name = name  # empty on a server with no tokens
+        admin = rights.get("admin", ())
+        self.oversees_all = not {"*", "**"}.isdisjoint(admin)
+        self._sources = {right: _sources([*rights.get(right, ()), *admin]) for right in RIGHTS}
+
+    def may(self, right: Right, source: str) -> bool:
+        sources = self._sources[right]
+        return sources is not None and sources.reaches(source)
+
+    def may_read(self, source: str) -> bool:
+        return self.may("read", source)
+
+    def require(self, right: Right, source: str) -> str:
+        """The refusal is the same whether or not the source exists."""
+        if not self.may(right, source):
+            raise Denied(f"token {self.name!r} has no {right} right on source {source!r}")
+        return source
+
+    def selection(self, patterns: Iterable[str]) -> Selection:
+        """Naming a source that it may not read is refused, and wildcards pass over those."""
+        selection = Selection(patterns, self.may_read)
+        for source in dict.fromkeys(pattern.source for pattern in selection.patterns):
+            if source is not None:
+                self.require("read", source)
+        return selection
+
+
+class Grant(NamedTuple):
+    hash: str
+    caller: Caller
+
+
+class Access:
+    """With no grants, anyone may do anything."""
+
+    def __init__(self, grants: Sequence[Grant]) -> None:
+        self._grants = grants
+        self._anyone = Caller("", {"admin": ["*", "_*"]})
+
+    def identify(self, authorization: str | None) -> Caller:
+        """`authorization` is the header of that name, in gRPC as in HTTP."""
+        if not self._grants:
+            return self._anyone
+        scheme, _, token = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer" or not token:
+            raise Denied("this server needs a token: give one with --token, token= or $RBNB_TOKEN")
+        presented = hash_token(token)
+        # Every hash is compared in full, so the time says nothing of how near a guess was.
+        found = [each.caller for each in self._grants if hmac.compare_digest(each.hash, presented)]
+        if not found:
+            raise Denied("this server does not know the token; it learns new ones when it starts")
+        return found[0]
+
+
+def _sources(patterns: Sequence[str]) -> Selection | None:
+    for pattern in patterns:
+        if "/" in pattern:
+            source = pattern.partition("/")[0]
+            raise InvalidArgument(f"rights are on whole sources: write {source!r}, not {pattern!r}")
+    return Selection([f"{pattern}/**" for pattern in patterns]) if patterns else None

@@ -1,0 +1,75 @@
+"""One call under way: who makes it, and its messages in and out."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.server.access import Caller
+from rbnb.server.hub import Hub
+from rbnb.server.traffic import Outflow, Pace
+from rbnb.wire.census import has_more_fields
+
+T = TypeVar("T")
+
+MAX_FIELDS = 1_000_000
+# A message within either of these is dealt with at once, and any other in a thread.
+_LIGHT_BYTES = 64 << 10
+_LIGHT_FIELDS = 10_000
+
+
+class Call:
+    def __init__(
+        self, context: Any, request: type[Message], caller: Caller, hub: Hub, outflow: Outflow
+    ) -> None:
+        self.caller = caller
+        self.hub = hub
+        self.peer = peer_of(context)
+        self.client = self.peer.rpartition(":")[0], caller.name
+        self.pace = Pace(outflow, self.client)
+        self.since = time.time_ns()
+        self.last_size = 0  # of the message that was read last
+        self.subject: Any = None  # the source that it writes or its `Follower`, for the status
+        self._context = context
+        self._request = request
+        self._outflow = outflow
+
+    def __str__(self) -> str:
+        return self.peer + (f" with token {self.caller.name!r}" if self.caller.name else "")
+
+    async def read(self, digest: Callable[[Any], T]) -> T | None:
+        """What `digest` makes of the next message, or None at their end. It may run in a thread."""
+        data = await self._context.read()
+        if data is grpc.aio.EOF:
+            return None
+        self.last_size, descriptor = len(data), self._request.DESCRIPTOR
+        if len(data) <= _LIGHT_BYTES or not has_more_fields(data, descriptor, _LIGHT_FIELDS):
+            return digest(self._parse(data))
+
+        def heavy() -> T:
+            if has_more_fields(data, descriptor, MAX_FIELDS):
+                raise InvalidArgument(f"a message can have {MAX_FIELDS:,} fields")
+            return digest(self._parse(data))
+
+        return await self.hub.decode(heavy)
+
+    async def send(self, message: Message) -> None:
+        """gRPC's flow control makes this wait for a slow client."""
+        data = message.SerializeToString()
+        with self.pace.holding(len(data)):
+            await self._context.write(data)
+        self._outflow.sent_bytes += len(data)
+
+    def _parse(self, data: bytes) -> Message:
+        try:
+            return self._request.FromString(data)
+        except DecodeError:
+            raise InvalidArgument(f"the message is not a valid {self._request.__name__}") from None
+
+
+def peer_of(context: Any) -> str:
+    return unquote(context.peer().partition(":")[2])

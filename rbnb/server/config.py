@@ -1,0 +1,174 @@
+"""A server's settings, from a TOML file. A key that would be ignored is an error."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rbnb.model.address import split_address
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.limits import UNLIMITED, to_size
+from rbnb.server.access import RIGHTS, Caller, Grant
+from rbnb.wire.tls import TLS
+
+LOG_LEVELS = ("info", "warning", "error")
+
+_KEYS = {
+    "": ("data", "listen", "memory", "max_disk", "log_level", "no_auth", "tls", "tokens", "limits"),
+    "tls": ("certificate", "key", "client_ca"),
+    "limits": ("streams", "streams_per_client"),
+    "tokens.NAME": ("hash", *RIGHTS),
+}
+_KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
+_HASH = re.compile(r"sha256:[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    data: Path | None = None
+    listen: str | None = None
+    memory: int = 512 << 20
+    max_disk: int = UNLIMITED
+    log_level: str = "warning"
+    no_auth: bool = False
+    tls: TLS | None = None  # its `ca` vouches for clients
+    grants: tuple[Grant, ...] = ()
+    streams: int = 4_000
+    streams_per_client: int = 1_000
+
+
+ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+
+
+def read_config(config: ConfigLike) -> Config:
+    if config is None or isinstance(config, Config):
+        return config or Config()
+    if isinstance(config, Mapping):
+        return _config(config, Path())
+    path = Path(config).expanduser()
+    return parse_config(read_text(path), path)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InvalidArgument(f"cannot read the config file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"{path} is not UTF-8, as TOML must be: save it so") from None
+
+
+def parse_config(text: str, path: Path) -> Config:
+    """Paths in it are relative to the file."""
+    try:
+        return _config(tomllib.loads(text), path.parent)
+    except (tomllib.TOMLDecodeError, InvalidArgument) as error:
+        raise InvalidArgument(f"{path}: {error}") from None
+
+
+class _Table:
+    def __init__(self, values: Mapping[str, Any], name: str, keys: Collection[str]) -> None:
+        self._values = values
+        self._prefix = f"{name}." if name else ""
+        for key in values:
+            if key not in keys:
+                raise InvalidArgument(f"unknown key {self._prefix + key!r}; {_hint(key, keys)}")
+
+    def get(self, key: str, kind: type, parse: Callable[[Any], Any] = lambda value: value) -> Any:
+        """None if it is not given."""
+        value = self._values.get(key)
+        if value is None:
+            return None
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if kind is not object and type(value) is not kind:
+            raise InvalidArgument(f"{self._prefix}{key} must be {_KINDS[kind]}")
+        try:
+            return parse(value)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{self._prefix}{key}: {error}") from None
+
+    def require(self, key: str, kind: type, parse: Callable[[Any], Any]) -> Any:
+        if (value := self.get(key, kind, parse)) is None:
+            raise InvalidArgument(f"{self._prefix}{key} is missing")
+        return value
+
+
+def _config(values: Mapping[str, Any], folder: Path) -> Config:
+    def path(text: str) -> Path:
+        return folder / Path(text).expanduser()
+
+    top = _Table(values, "", _KEYS[""])
+    limits = _Table(top.get("limits", dict) or {}, "limits", _KEYS["limits"])
+    tokens = top.get("tokens", dict) or {}
+    settings = {
+        "data": top.get("data", str, path),
+        "listen": top.get("listen", str, lambda text: "{}:{}".format(*split_address(text))),
+        "memory": top.get("memory", object, lambda size: to_size(size, "the value")),
+        "max_disk": top.get("max_disk", object, lambda size: to_size(size, "the value")),
+        "log_level": top.get("log_level", str, _log_level),
+        "no_auth": top.get("no_auth", bool),
+        "grants": _grants(_Table(tokens, "tokens", tokens), tokens),
+        **{key: limits.get(key, int, _positive) for key in _KEYS["limits"]},
+    }
+    if (given := top.get("tls", dict)) is not None:
+        tls = _Table(given, "tls", _KEYS["tls"])
+        settings["tls"] = TLS(
+            ca=tls.get("client_ca", str, path),
+            certificate=tls.require("certificate", str, path),
+            key=tls.require("key", str, path),
+        )
+    return Config(**{key: value for key, value in settings.items() if value is not None})
+
+
+def _grants(tokens: _Table, names: Collection[str]) -> tuple[Grant, ...]:
+    grants: dict[str, Grant] = {}
+    for name in names:
+        token = _Table(tokens.get(name, dict), f"tokens.{name}", _KEYS["tokens.NAME"])
+        digest = token.require("hash", str, _hash)
+        if digest in grants:
+            raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
+        rights = {right: token.get(right, object, _patterns) or [] for right in RIGHTS}
+        grants[digest] = Grant(digest, Caller(name, rights))
+    return tuple(grants.values())
+
+
+def _hint(key: str, keys: Collection[str]) -> str:
+    # In TOML a key below a table's heading belongs to it, which is easily missed.
+    if key in _KEYS[""]:
+        return "move it above the first [table]"
+    if home := next((table for table, known in _KEYS.items() if key in known), None):
+        return f"it belongs under [{home}]"
+    if near := difflib.get_close_matches(key.lower(), keys):
+        return f"did you mean {' or '.join(map(repr, near))}?"
+    return f"the keys here are {', '.join(keys)}"
+
+
+def _log_level(text: str) -> str:
+    if text.lower() not in LOG_LEVELS:
+        raise InvalidArgument(f"{text!r} is not one of {', '.join(LOG_LEVELS)}")
+    return text.lower()
+
+
+def _positive(number: int) -> int:
+    if number < 1:
+        raise InvalidArgument(f"{number} is not 1 or more")
+    return number
+
+
+def _hash(text: str) -> str:
+    if not _HASH.fullmatch(text):  # it may be the token itself, so it is not repeated
+        raise InvalidArgument("it is not a hash as `rbnb token new` prints it")
+    return text
+
+
+def _patterns(value: object) -> list[str]:
+    patterns = [value] if isinstance(value, str) else value
+    if not isinstance(patterns, list) or not all(isinstance(each, str) for each in patterns):
+        raise InvalidArgument('it must be a list of sources or patterns, such as ["buoy-*"]')
+    Caller("", {"read": patterns})  # refuses a bad pattern here, where its key can be named
+    return patterns

@@ -1,0 +1,67 @@
+"""One server's log: passed on to standard `logging`, and kept for its source `_log`."""
+
+import logging
+import time
+from collections import deque
+from typing import NamedTuple
+
+_STANDARD = logging.getLogger("rbnb.server")
+
+MAX_WAITING = 1000
+_MAX_MESSAGE = 4000
+# A client that is refused tries again every second, and would drown all else.
+_REPEAT_SECONDS = 60
+_MAX_REMEMBERED = 1000
+
+
+class Line(NamedTuple):
+    time: int
+    level: str
+    message: str
+
+
+class Journal(logging.Handler):
+    """Its `log` is the server's own, since several servers may share a process."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = logging.Logger(_STANDARD.name, logging.INFO)
+        self.log.addHandler(self)
+        self._waiting: deque[Line] = deque()
+        self._dropped = 0
+        self._recent: dict[str, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = self.format(record)[:_MAX_MESSAGE]
+        if self._is_repeat(message):
+            return
+        if len(self._waiting) < MAX_WAITING:
+            self._waiting.append(Line(time.time_ns(), record.levelname.lower(), message))
+        else:
+            self._dropped += 1
+        if _STANDARD.isEnabledFor(record.levelno):
+            _STANDARD.handle(record)
+
+    def waiting(self) -> list[Line]:
+        with self.lock:  # type: ignore[union-attr]
+            return list(self._waiting)
+
+    def stored(self, count: int) -> None:
+        """So many of the waiting lines are safe now."""
+        with self.lock:  # type: ignore[union-attr]
+            for _ in range(count):
+                self._waiting.popleft()
+            if self._dropped:
+                text = f"{self._dropped:,} lines found no room in this log"
+                self._waiting.append(Line(time.time_ns(), "warning", text))
+                self._dropped = 0
+
+    def _is_repeat(self, message: str) -> bool:
+        now = time.monotonic()
+        if now < self._recent.get(message, 0):
+            return True
+        self._recent.pop(message, None)
+        self._recent[message] = now + _REPEAT_SECONDS
+        if len(self._recent) > _MAX_REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return False

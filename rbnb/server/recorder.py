@@ -1,0 +1,96 @@
+"""Writes the server's own sources, `_log` and `_metrics`, once a second."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import Channel, SampleType
+from rbnb.model.column import Column, Numbers, Strings
+from rbnb.model.errors import Error
+from rbnb.model.layout import Layout
+from rbnb.model.limits import Wish
+from rbnb.model.timing import Timing
+from rbnb.server.hub import Hub
+from rbnb.server.journal import Journal
+from rbnb.server.status import METRIC_UNITS, Overview
+
+PERIOD_SECONDS = 1.0
+
+_LOG = Wish(cache=100, archive=100_000, max_bytes=16 << 20)
+# In memory, so that an idle server never wakes its disk.
+_METRICS = Wish(cache=3600, archive=0)
+_TEXT = SampleType("text")
+
+
+class Recorder:
+    def __init__(self, hub: Hub, journal: Journal, overview: Overview) -> None:
+        self._hub = hub
+        self._journal = journal
+        self._overview = overview
+        self._stopping = asyncio.Event()
+
+    async def start(self) -> None:
+        await self._record()
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        """Returns once the last lines are stored."""
+        self._stopping.set()
+        await self._task
+
+    async def _run(self) -> None:
+        last = False
+        while not last:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), PERIOD_SECONDS)
+            last = self._stopping.is_set()
+            await self._record()
+
+    async def _record(self) -> None:
+        for write in (self._write_log, self._write_metrics):
+            try:
+                await write()
+            except (Error, OSError) as error:  # lines wait, for as long as the disk is full
+                self._hub.log.warning("the server cannot write a source of its own: %s", error)
+
+    async def _write_log(self) -> None:
+        if lines := self._journal.waiting():
+            times, *texts = zip(*lines, strict=True)
+            columns = [
+                Strings.of(name, _TEXT, [each.encode(errors="backslashreplace") for each in values])
+                for name, values in zip(("level", "message"), texts, strict=True)
+            ]
+            await self._append("_log", _LOG, times, columns, {})
+            self._journal.stored(len(lines))
+
+    async def _write_metrics(self) -> None:
+        metrics = self._overview.measure()
+        values = np.array([[value] for value in metrics.values()], "<f8")
+        column = Numbers(tuple(metrics), SampleType("float64"), values)
+        await self._append("_metrics", _METRICS, [time.time_ns()], [column], METRIC_UNITS)
+
+    async def _append(
+        self,
+        name: str,
+        wish: Wish,
+        times: Sequence[int],
+        columns: Sequence[Column],
+        units: Mapping[str, str | None],
+    ) -> None:
+        store = self._hub.store
+        if name not in store.rings:  # only then, so that a resize stays in force
+            await asyncio.wrap_future(store.open(name, wish, lambda state: b""))
+        catalog = store.rings[name].catalog if name in store.rings else None
+        known = catalog.channels if catalog else {}
+        channels = [(each, Channel(unit=unit)) for each, unit in units.items() if each not in known]
+        # The clock may step back, and a channel's time may not.
+        latest = (
+            max((each.last_time for each in catalog.extents.values()), default=0) if catalog else 0
+        )
+        timing = Timing([np.maximum.accumulate(np.array([latest, *times], np.int64))[1:]])
+        block = Block(0, len(times), [Track(Layout.even(len(times), 1), timing, tuple(columns))])
+        await asyncio.wrap_future(store.append(name, block, channels, expected=b"", writer=b""))

@@ -1,0 +1,147 @@
+"""How the server is doing: for `rbnb status`, and as the samples of `_metrics`."""
+
+import time
+from collections import deque
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+import rbnb
+from rbnb.model.errors import Damaged
+from rbnb.model.names import is_servers_own
+from rbnb.model.patterns import Selection
+from rbnb.server.call import Call
+from rbnb.server.following import Follower
+from rbnb.server.hub import Hub
+from rbnb.server.traffic import Outflow
+from rbnb.store.budget import cached_bytes
+from rbnb.store.ring import Ring
+from rbnb.store.store import Snapshot
+from rbnb.store.stored import MILLISECOND
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_limits
+
+METRIC_UNITS = {
+    "frames_in": "1/s",
+    "bytes_in": "B/s",
+    "bytes_out": "B/s",
+    "sources": None,
+    "sinks": None,
+    "rings_refused": None,
+    "cache": "B",
+    "archive": "B",
+    "room": "B",
+}
+
+_RATE_READINGS = 5
+_SOURCES_SHOWN = 10
+
+
+class _Reading(NamedTuple):
+    time: float
+    totals: dict[str, tuple[int, int]]  # by ring id: its frames and bytes so far
+    sent_bytes: int
+
+    def rates_since(self, earlier: "_Reading", ring: Ring) -> tuple[float, float]:
+        now, then = self.totals[ring.id], earlier.totals.get(ring.id, (0, 0))
+        seconds = max(self.time - earlier.time, 0.1)
+        return (now[0] - then[0]) / seconds, (now[1] - then[1]) / seconds
+
+
+class Overview:
+    def __init__(self, hub: Hub, calls: Collection[Call], outflow: Outflow) -> None:
+        self._hub = hub
+        self._calls = calls
+        self._outflow = outflow
+        self._started = time.time_ns()
+        self._readings = deque([self._read()], _RATE_READINGS)
+
+    def measure(self) -> dict[str, float]:
+        """Rates are since the last call, which is about a second ago."""
+        hub, now, last = self._hub, self._read(), self._readings[-1]
+        self._readings.append(now)
+        theirs = [ring for name, ring in hub.rings.items() if not is_servers_own(name)]
+        rates = [now.rates_since(last, ring) for ring in theirs]
+        usage = hub.store.space.usage()
+        return {
+            "frames_in": sum(frames for frames, _ in rates),
+            "bytes_in": sum(nbytes for _, nbytes in rates),
+            "bytes_out": (now.sent_bytes - last.sent_bytes) / max(now.time - last.time, 0.1),
+            "sources": sum(isinstance(call.subject, str) for call in self._calls),
+            "sinks": sum(isinstance(call.subject, Follower) for call in self._calls),
+            "rings_refused": sum(not is_servers_own(name) for name in hub.store.refused),
+            "cache": cached_bytes(hub.rings),
+            "archive": usage.used,
+            "room": usage.room,
+        }
+
+    async def report(self, call: Call, request: object, selection: Selection) -> None:
+        hub, store, now = self._hub, self._hub.store, self._read()
+        usage = store.space.usage()
+        status = pb.Status(
+            version=rbnb.__version__,
+            started=self._started,
+            file_bytes=usage.file,
+            used_bytes=usage.used,
+            room_bytes=usage.room,
+            cache_bytes=cached_bytes(hub.rings),
+            memory_bytes=store.budget.memory,
+            problems=[
+                f"ring {name!r} had frames refused: {why}"
+                for name, why in store.refused.items()
+                if selection.reaches(name)
+            ],
+        )
+        if call.caller.oversees_all:
+            status.problems.extend(store.unopened.values())
+        for name in sorted(filter(selection.reaches, hub.rings)):
+            ring = hub.rings[name]
+            frames, nbytes = now.rates_since(self._readings[0], ring)
+            status.rings.add(
+                name=name,
+                limits=encode_limits(ring.limits),
+                frames=ring.end - ring.first,
+                sample_bytes=ring.sample_bytes,
+                frames_per_second=frames,
+                bytes_per_second=nbytes,
+            )
+        for other in [each for each in self._calls if each.subject]:
+            client = await self._describe(other, selection)
+            if client.sources or call.caller.oversees_all or other.caller is call.caller:
+                status.clients.append(client)
+        await call.send(status)
+
+    async def _describe(self, call: Call, selection: Selection) -> pb.ClientStatus:
+        """Only as far as the selection reaches."""
+        subject = call.subject
+        client = pb.ClientStatus(
+            role="source", address=call.peer, token_name=call.caller.name, since=call.since
+        )
+        if isinstance(subject, Follower):
+            rings = [ring for ring in subject.reached_rings() if selection.reaches(ring.name)]
+            unread = {ring.name: subject.unread(ring) for ring in rings}
+            names = sorted(unread, key=lambda name: (-len(unread[name]), name))
+            client.role, client.lag_frames = subject.role, sum(map(len, unread.values()))
+            firsts = {name: unread[name].start for name in names[:_SOURCES_SHOWN] if unread[name]}
+            client.lag = await self._hub.read(partial(_longest_wait, firsts), len(firsts))
+        else:
+            names = [subject] if subject and selection.reaches(subject) else []
+        client.sources.extend(names[:_SOURCES_SHOWN])
+        client.source_count = len(names)
+        return client
+
+    def _read(self) -> _Reading:
+        totals = {ring.id: (ring.end, ring.received_bytes) for ring in self._hub.rings.values()}
+        return _Reading(time.monotonic(), totals, self._outflow.sent_bytes)
+
+
+def _longest_wait(frames: dict[str, int], snapshot: Snapshot) -> int:
+    earliest = now = time.time_ns()
+    for name, frame in frames.items():
+        ring = snapshot.rings.get(name)
+        if ring and (held := max(frame, ring.first)) < ring.end:
+            try:
+                earliest = min(earliest, snapshot.view(name).arrival(held) * MILLISECOND)
+            except Damaged:
+                continue  # the sink will be told when it gets there
+    return now - earliest

@@ -1,0 +1,102 @@
+"""What calls may hold of the server: their number, and the replies that wait to be taken.
+
+A reply stays in memory until its client reads it. So when much is waiting, every stream takes small
+steps, and a client that lets too much wait gets no more until it has read some.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from rbnb.model.errors import Busy
+
+# A host and the name of its token.
+Client: TypeAlias = tuple[str, str]
+
+PRESSURE_BYTES = 64 << 20
+SCALE_UNDER_PRESSURE = 1 / 32
+MAX_WAITING_PER_CLIENT = 512 << 20
+
+
+class Slots:
+    def __init__(self, what: str, in_all: int, per_client: int) -> None:
+        self._what = what
+        self._in_all = in_all
+        self._per_client = per_client
+        self._taken = _Tally()
+
+    @contextmanager
+    def taking(self, client: Client, count: int) -> Iterator[None]:
+        if self._taken.of(client) + count > self._per_client:
+            raise Busy(
+                f"a client can have {self._per_client:,} {self._what} at once:"
+                " close some, or raise limits.streams_per_client at the server"
+            )
+        if self._taken.total + count > self._in_all:
+            raise Busy(
+                f"the server has its limit of {self._in_all:,} {self._what} at once:"
+                " close some, or raise limits.streams at the server"
+            )
+        with self._taken.adding(client, count):
+            yield
+
+
+class Outflow:
+    def __init__(self) -> None:
+        self.sent_bytes = 0
+        self.waiting = _Tally()
+        self.freed = asyncio.Event()
+
+
+class Pace:
+    """One client's part of the outflow. A job may queue long, so it asks when its turn comes."""
+
+    def __init__(self, outflow: Outflow, client: Client) -> None:
+        self._outflow = outflow
+        self._client = client
+
+    @property
+    def scale(self) -> float:
+        """How large a step may be, as a share of 1."""
+        return SCALE_UNDER_PRESSURE if self._outflow.waiting.total > PRESSURE_BYTES else 1
+
+    @property
+    def has_room(self) -> bool:
+        return self._outflow.waiting.of(self._client) <= MAX_WAITING_PER_CLIENT
+
+    async def room(self) -> None:
+        while not self.has_room:
+            self._outflow.freed.clear()
+            await self._outflow.freed.wait()
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        """Count memory that stays in use until the client reads on."""
+        try:
+            with self._outflow.waiting.adding(self._client, nbytes):
+                yield
+        finally:
+            self._outflow.freed.set()
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.total = 0
+        self._counts = Counter[Client]()
+
+    def of(self, client: Client) -> int:
+        return self._counts[client]
+
+    @contextmanager
+    def adding(self, client: Client, count: int) -> Iterator[None]:
+        self.total += count
+        self._counts[client] += count
+        try:
+            yield
+        finally:
+            self.total -= count
+            self._counts[client] -= count
+            if not self._counts[client]:
+                del self._counts[client]

@@ -1,0 +1,50 @@
+"""Counting a message's fields without parsing it.
+
+Two bytes on the wire can become a hundred in memory, so its size does not bound a message's cost.
+"""
+
+from typing import Any
+
+from rbnb.model.errors import InvalidArgument
+
+_VARINT, _LENGTH = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
+    """Its time is bounded by the limit."""
+    pending, count = [(0, len(data), descriptor)], 0
+    try:
+        while pending:
+            at, end, descriptor = pending.pop()
+            fields = descriptor.fields_by_number
+            while at < end:
+                tag, at = _varint(data, at)
+                count += 1
+                if tag & 7 == _VARINT:
+                    at = _varint(data, at)[1]
+                elif tag & 7 == _LENGTH:
+                    size, at = _varint(data, at)
+                    field = fields.get(tag >> 3)
+                    if field and field.message_type:
+                        pending.append((at, min(at + size, end), field.message_type))
+                    elif field and field.type not in (field.TYPE_BYTES, field.TYPE_STRING):
+                        count += size  # packed numbers
+                    at += size
+                else:
+                    at += _FIXED_BYTES.get(tag & 7, 0)
+                if count > limit:
+                    return True
+    except IndexError:
+        raise InvalidArgument(f"the message is not a valid {descriptor.name}") from None
+    return False
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte, at = data[at], at + 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+    raise IndexError

@@ -1,0 +1,155 @@
+"""A full disk, a full map and `max_disk`: frames wait at their source, and nothing else stops."""
+
+import math
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
+from rbnb.model.limits import Wish
+from rbnb.store import archive
+from tests.conftest import Restartable
+from tests.processes import until
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*queues its frames:rbnb.DataWarning")
+
+SIZE = 16 << 20
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A real file system, mounted in a process's own namespace and reached through /proc."""
+    script = f'mount -t tmpfs -o size={SIZE} small "$0" && echo mounted && read never'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
+    with suppress(FileNotFoundError), subprocess.Popen(command, stdin=-1, stdout=-1) as holder:
+        if holder.stdout.readline():
+            yield Path(f"/proc/{holder.pid}/root{tmp_path}")
+            return
+    assert not os.environ.get("CI"), "CI must be able to mount a small file system"
+    pytest.skip(f"mounting a small file system needs `unshare`, which fails on this {sys.platform}")
+
+
+@pytest.fixture(params=["disk is full", "map is full", "reached max_disk"])
+def cause(request):
+    return request.param
+
+
+@pytest.fixture
+def server(request, tmp_path, monkeypatch):
+    cause = request.getfixturevalue("cause") if "cause" in request.fixturenames else "disk is full"
+    folder = request.getfixturevalue("small_disk") if cause == "disk is full" else tmp_path
+    if cause == "map is full":
+        monkeypatch.setattr(archive, "map_size", lambda folder: SIZE)
+    server = Restartable(folder / "data", max_disk=SIZE if cause == "reached max_disk" else None)
+    yield server
+    server.stop()
+
+
+def frame(number):
+    return {"x": np.full(20_000, number)}
+
+
+def numbers(sink, name):
+    return sink.request(f"{name}/x", last=math.inf)[f"{name}/x"].values[:, -1].tolist()
+
+
+def write(server, name, count):
+    with rbnb.Source(name, server) as source:
+        for number in range(count):
+            source.flush(frame(number))
+
+
+def fill(source, first=0):
+    """Flush until the server refuses. Returns the next number, and the refusal."""
+    for number in range(first, first + 1000):
+        source.flush(frame(number))
+        try:
+            source.sync()
+        except rbnb.StorageFull as refusal:
+            return number + 1, refusal
+    pytest.fail("the server took more than can fit")
+
+
+def take_every_byte(path):
+    with suppress(OSError), path.open("ab", buffering=0) as file:
+        while file.write(bytes(4096)):
+            pass
+
+
+@pytest.mark.parametrize(
+    "make_room",
+    [clear_ring, delete_ring, lambda server, name: resize_ring(server, name, Wish(archive=1))],
+    ids=["clear", "delete", "resize"],
+)
+def test_frames_wait_until_there_is_room(cause, server, sink, make_room):
+    write(server, "old", 40)
+    with rbnb.Source("lab", server) as source:
+        count, refusal = fill(source)
+        assert cause in str(refusal) and refusal.unacknowledged == 1
+        assert count > 20
+        for number in range(count, count + 10):
+            source.flush(frame(number))
+        assert (numbers(sink, "old"), numbers(sink, "lab")) == ([*range(40)], [*range(count - 1)])
+        assert any("'lab'" in each and cause in each for each in get_status(server).problems)
+
+        make_room(server, "old")
+        until(lambda: not source.pending)
+    assert numbers(sink, "lab") == list(range(count + 10))
+    assert not any("'lab'" in each for each in get_status(server).problems)
+
+
+def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
+    count, sizes = 0, []
+    with rbnb.Source("lab", server) as source:
+        for _ in range(4):
+            first, (count, _) = count, fill(source, count)
+            sizes.append(count - first)
+            clear_ring(server, "lab")
+            until(lambda: not source.pending)
+            assert numbers(sink, "lab") == [count - 1]
+    assert min(sizes) > 0.8 * sizes[0]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_deleting_works_when_another_program_has_taken_the_last_byte(server, sink, restart):
+    write(server, "old", 60)
+    with rbnb.Source("lab", server) as source:
+        take_every_byte(server.data.parent / "theirs")
+        count, _ = fill(source)
+        if restart:
+            server.restart()
+        take_every_byte(server.data.parent / "theirs")
+        assert numbers(sink, "old") == list(range(60))
+        delete_ring(server, "old")
+        until(lambda: not source.pending)
+    assert numbers(sink, "lab") == list(range(count))
+
+
+def test_writing_resumes_when_another_program_frees_its_space(server, sink):
+    with rbnb.Source("lab", server) as source:
+        take_every_byte(server.data.parent / "theirs")
+        count, _ = fill(source)
+        with rbnb.Source("live", server, archive=0) as in_memory:
+            in_memory.flush(frame(7))
+        assert numbers(sink, "live") == [7]
+        (server.data.parent / "theirs").unlink()
+        until(lambda: not source.pending)
+    assert numbers(sink, "lab") == list(range(count))
+    until(
+        lambda: any(
+            "disk" in line
+            for line in sink.request("_log/message", last=math.inf)["_log/message"].values
+        )
+    )
+
+
+def test_a_server_cannot_start_on_a_disk_with_no_room(small_disk):
+    take_every_byte(small_disk / "theirs")
+    with pytest.raises(rbnb.StorageFull, match="its disk is full"):
+        rbnb.Server(small_disk)
