@@ -1,3 +1,4 @@
+import os
 import signal
 import socket
 
@@ -29,7 +30,9 @@ def nowhere():
 
 @pytest.fixture(autouse=True)
 def no_default_server(nowhere, monkeypatch):
-    """A test that forgets `server=` must not reach a developer's own."""
+    """A test that forgets `server=` must not reach a developer's own, nor use its token."""
+    for name in [name for name in os.environ if name.startswith("RBNB_")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("RBNB_SERVER", nowhere)
 
 

@@ -65,8 +65,10 @@ class Archive:
     def explain(self, error: lmdb.Error) -> Error:
         if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
             return Damaged(f"the archive in {self.folder} is damaged: {error}")
-        # A full disk shows as a plain input/output error.
-        return StorageFull(f"the archive cannot be written; is its disk full? {error}")
+        # A full disk may show as a plain input/output error.
+        if shutil.disk_usage(self.folder).free < _MIN_FREE_BYTES:
+            return StorageFull("the archive cannot be written, since its disk is full")
+        return StorageFull(f"the archive cannot be written; is its disk full or failing? {error}")
 
     def close(self) -> None:
         self._environment.close()

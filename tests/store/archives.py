@@ -6,8 +6,8 @@ import lmdb
 
 import rbnb
 
-# The number of the first ring that a test makes; the server's log comes before it.
-LAB = 2
+# The number of the first ring that a test makes; the server's log and metrics come before it.
+LAB = 3
 
 
 def write(server, numbers, name="lab", every=1, **sizes):

@@ -1,4 +1,4 @@
-"""A damaged archive gives errors that name the damage, never wrong values, and the rest reads on."""
+"""A damaged archive gives errors that name the damage, never wrong values; the rest reads on."""
 
 import math
 import os
@@ -216,7 +216,7 @@ def test_an_unknown_format_is_refused_by_name_and_left_alone(stopped):
 
     before = files()
     for attempt in (stopped.start, stopped.start, lambda: check_archive(stopped.data)):
-        with pytest.raises(rbnb.Damaged, match="format version 99, .* only version 1: upgrade"):
+        with pytest.raises(rbnb.Damaged, match=r"format version 99, .* only version 1: upgrade"):
             attempt()
     assert files() == before
 

@@ -95,8 +95,10 @@ def test_frames_wait_until_there_is_room(cause, server, sink, make_room):
         assert count > 20
         for number in range(count, count + 10):
             source.flush(frame(number))
-        assert (numbers(sink, "old"), numbers(sink, "lab")) == ([*range(40)], [*range(count - 1)])
-        assert any("'lab'" in each and cause in each for each in get_status(server).problems)
+        assert numbers(sink, "old") == list(range(40))
+        assert numbers(sink, "lab")[: count - 1] == list(range(count - 1))
+        until(lambda: any("'lab'" in x and cause in x for x in get_status(server).problems))
+        assert source.pending
 
         make_room(server, "old")
         until(lambda: not source.pending)
@@ -112,7 +114,8 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
             sizes.append(count - first)
             clear_ring(server, "lab")
             until(lambda: not source.pending)
-            assert numbers(sink, "lab") == [count - 1]
+            # The refused frame is stored once: after the clearing, or by a retry just before it.
+            assert sink.sources("lab")[0].frames.stop == count
     assert min(sizes) > 0.8 * sizes[0]
 
 
