@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import rbnb
 from rbnb.store import ring
 from rbnb.wire import transport
-from tests.relay import Relay
+from tools.relay import Relay
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)

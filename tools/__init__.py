@@ -1,0 +1,1 @@
+"""Programs that check rbnb. They are no part of the package."""
