@@ -1,0 +1,20 @@
+"""The crash harness: `python -m tools.crash --kills 200 --seed 1`.
+
+Sources write numbered frames while the server and the clients are killed and their links fail.
+Every process keeps a journal, and from those the harness checks that:
+
+- every acknowledged frame is stored once, whole and in order;
+- a ring holds exactly the frames that its limits demand;
+- every subscriber saw each frame once, or was told what it lost;
+- no sink saw a frame that later vanished.
+
+The seed fixes the plan and the data, but not how the processes interleave. SIGKILL leaves the
+kernel's page cache alone, so a run says nothing about a loss of power.
+
+| Part | Modules |
+| --- | --- |
+| What is written | `rings`, `frames`, `journal` |
+| The child processes | `source`, `sink`, `resizer`; `server` with its `traps` and `plants` |
+| The run | `plan`, `rig`, `storm`, `audit` |
+| The verdict | `evidence`, `ledger`, `sightings`, `retention`, `verdict` |
+"""

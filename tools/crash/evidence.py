@@ -1,0 +1,49 @@
+"""All that is known of a run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tools.crash.journal import Listed, Lost, Opened, Progress, Record, Seen
+from tools.crash.plan import Moment, Trouble
+
+SERVER, AUDIT = "server", "audit"
+
+
+@dataclass
+class Evidence:
+    # For each role, the records of its processes one after another.
+    journals: dict[str, list[Record]] = field(default_factory=dict)
+    kills: Counter[Moment] = field(default_factory=Counter)
+    troubles: Counter[Trouble] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)  # those that showed during the run
+    # For each ring, the end of the frames that its source was promised.
+    acknowledged: Counter[str] = field(default_factory=Counter)
+    # For each reader and ring, the end of the frames that it was shown.
+    shown: Counter[tuple[str, str]] = field(default_factory=Counter)
+    position: str = ""  # the last that a sink has saved
+    _first: dict[str, int] = field(default_factory=dict)
+
+    def add(self, role: str, record: Record) -> None:
+        self.journals.setdefault(role, []).append(record)
+        match record:
+            case Opened(first=first):
+                self._first[role] = first
+            case Progress(acknowledged=count) if count:
+                self.acknowledged[role] = self._first[role] + count
+            case Listed(ring=ring, end=end):
+                self.shown[role, ring] = end
+            case Seen(ring=ring, frame=frame):
+                self.shown[role, ring] = frame + 1
+        if isinstance(record, Seen | Lost) and record.position:
+            self.position = record.position
+
+    def check_recovery(self, ring: str, end: int) -> None:
+        """To be called before any client reaches a new server, since a resend would fill a hole."""
+        back = f"after kill {self.kills.total()}, ring {ring!r} came back with its end at {end}"
+        if self.acknowledged[ring] > end:
+            self.faults.append(
+                f"acknowledged frames were lost: {back}, not {self.acknowledged[ring]} or more"
+            )
+        for (role, name), shown in self.shown.items():
+            if name == ring and shown > end:
+                self.faults.append(f"a frame vanished: {back}, but {role} saw frame {shown - 1}")

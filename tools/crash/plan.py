@@ -1,0 +1,96 @@
+"""What goes wrong in a run, and when. It all follows from the seed."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+from tools.crash.rings import RINGS
+
+T = TypeVar("T")
+
+RESIZER = "resizer"
+WILDCARD, SLOW, RESUMING, MONITOR = SINKS = "wildcard", "slow", "resuming", "monitor"
+CLIENTS = (*RINGS, *SINKS, RESIZER)
+
+
+class Moment(StrEnum):
+    """When the server is killed. The first two come from outside, and the rest from a trap."""
+
+    RANDOM = "random"
+    START = "start"
+    MERGE = "merge"
+    TRIM = "trim"
+    RESIZE = "resize"
+    AFTER_RESIZE = "after-resize"
+    BEFORE_COMMIT = "before-commit"
+    IN_COMMIT = "in-commit"
+    AFTER_COMMIT = "after-commit"
+
+
+class Trouble(StrEnum):
+    SOURCE_KILL = "source kills"
+    SINK_KILL = "subscriber kills"
+    MONITOR_KILL = "monitor kills"
+    CUT = "cuts"
+    STALL = "stalls"
+    LOST_REPLIES = "cuts that lose replies"
+
+
+# Two subscribers are never killed, so that a stream's own reconnecting carries them all the way.
+_VICTIMS: dict[Trouble, Sequence[str]] = {
+    Trouble.SOURCE_KILL: tuple(RINGS),
+    Trouble.SINK_KILL: (RESUMING,),
+    Trouble.MONITOR_KILL: (MONITOR,),
+    Trouble.CUT: CLIENTS,
+    Trouble.STALL: CLIENTS,
+    Trouble.LOST_REPLIES: CLIENTS,
+}
+_LINK_TROUBLES = [Trouble.CUT, Trouble.STALL, Trouble.LOST_REPLIES]
+
+
+class Blow(NamedTuple):
+    pause: float  # before it
+    trouble: Trouble
+    victim: str
+    seconds: float  # for which a link stays in trouble
+
+
+class Round(NamedTuple):
+    """The life of one server: some blows to its clients, a pause, and its death."""
+
+    blows: list[Blow]
+    pause: float
+    moment: Moment
+    spared: int  # how often a trap lets its moment pass
+
+
+def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
+    """However few the kills, a plan has every trouble. With enough, it has every moment too."""
+    dice = random.Random(seed)
+    troubles = _dealt(dice, [*Trouble, Trouble.SOURCE_KILL, *_LINK_TROUBLES])
+    victims = {trouble: _dealt(dice, names) for trouble, names in _VICTIMS.items()}
+    deck = [*moments, *(moment for moment in moments if moment is Moment.RANDOM)]
+    chosen = list(islice(_dealt(dice, deck), kills))
+    serving = sum(moment is not Moment.START for moment in chosen)
+    each = max(3, math.ceil((len(Trouble) + 1 + len(_LINK_TROUBLES)) / max(serving, 1)))
+    plan = []
+    for moment in chosen:
+        if moment is Moment.START:
+            plan.append(Round([], dice.uniform(0, 0.03), moment, 0))
+            continue
+        blows = [
+            Blow(dice.uniform(0, 0.3), trouble, next(victims[trouble]), dice.uniform(0.05, 1))
+            for trouble in islice(troubles, each)
+        ]
+        rare = moment in (Moment.RESIZE, Moment.AFTER_RESIZE)
+        plan.append(Round(blows, dice.uniform(0, 0.4), moment, 0 if rare else dice.randrange(6)))
+    return plan
+
+
+def _dealt(dice: random.Random, deck: Sequence[T]) -> Iterator[T]:
+    """In random order, but all of them before any comes again."""
+    while True:
+        yield from dice.sample(deck, len(deck))

@@ -1,0 +1,67 @@
+"""Faults to plant in the server, to show that the harness catches them."""
+
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from rbnb.server.following import Follower
+from rbnb.server.leases import WriterState
+from rbnb.store.commit import Commit
+from rbnb.store.ring import Ring
+from rbnb.store.store import Store
+from tools.crash.hooks import Hook, around
+from tools.crash.rings import RINGS
+
+
+def early_ack() -> None:
+    """Frames are acknowledged while they still wait for a slow disk."""
+
+    @around(Store, "append")
+    def append(method: Hook, store: Store, name: str, *args: Any, **kwargs: Any) -> Any:
+        done = method(store, name, *args, **kwargs)
+        if name in RINGS:
+            done = Future()
+            done.set_result(None)
+        return done
+
+    @around(Commit, "put_block")
+    def put_block(method: Hook, *args: Any, **kwargs: Any) -> None:
+        time.sleep(0.005)
+        method(*args, **kwargs)
+
+
+def forgotten_sequence() -> None:
+    """A source that reconnects is taken for a new one, so what it resends is stored again."""
+
+    @around(WriterState, "opened_by")
+    def opened_by(method: Hook, *args: Any, **kwargs: Any) -> Any:
+        return method(*args, **kwargs)._replace(sequence=None)
+
+
+def hidden_loss() -> None:
+    """A sink that was overrun is not told."""
+
+    @around(Follower, "deliver")
+    def deliver(method: Hook, *args: Any, **kwargs: Any) -> Any:
+        delivery = method(*args, **kwargs)
+        delivery.lost = 0
+        return delivery
+
+
+def greedy_resize() -> None:
+    """A ring that shrinks drops one frame too many."""
+
+    @around(Ring, "resized")
+    def resized(method: Hook, ring: Ring, limits: Any, *args: Any, **kwargs: Any) -> Any:
+        if ring.name in RINGS and 1 < limits.archive < ring.limits.archive:
+            ring = method(ring, replace(limits, archive=limits.archive - 1), *args, **kwargs)
+        return method(ring, limits, *args, **kwargs)
+
+
+PLANTS = {
+    "early-ack": early_ack,
+    "forgotten-sequence": forgotten_sequence,
+    "hidden-loss": hidden_loss,
+    "greedy-resize": greedy_resize,
+}

@@ -1,0 +1,40 @@
+"""`rbnb serve` with small blocks and with traps: `python -m tools.crash.server DATA [PLANT]`.
+
+It loads its code and waits for a first order, so that it can be made ready while the server before
+it still runs. Each later order is `MOMENT SPARED`, and arms a trap.
+"""
+
+import sys
+import threading
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+from rbnb import cli
+from rbnb.store import ring
+from tools.children import orders, serve_arguments
+from tools.crash.plan import Moment
+from tools.crash.plants import PLANTS
+from tools.crash.traps import Traps
+
+
+def main(data: str, plant: str = "") -> None:
+    ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 24 << 10, 0, 4
+    if plant:  # first, so that the traps see a planted fault as the server's own doing
+        PLANTS[plant]()
+    traps, incoming = Traps(), orders()
+    import_module("rbnb.server.server")
+    next(incoming)
+    threading.Thread(target=_obey, args=(incoming, traps), daemon=True).start()
+    sys.argv[1:] = serve_arguments(Path(data))
+    cli.main()
+
+
+def _obey(incoming: Iterator[str], traps: Traps) -> None:
+    for order in incoming:
+        moment, spared = order.split()
+        traps.arm(Moment(moment), int(spared))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
