@@ -10,7 +10,7 @@ import pytest
 from tools.children import ROOT
 from tools.soak.flatness import trend
 from tools.soak.gauges import GAUGES
-from tools.soak.verdict import Reading, faults
+from tools.soak.verdict import HEADING, Reading, faults
 from tools.soak.visitor import RINGS, ROLES
 
 
@@ -71,9 +71,9 @@ def test_a_soak_fails_if_a_gauge_grows_or_the_server_was_idle():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_a_short_soak_runs_to_its_verdict(tmp_path):
+def test_a_short_soak_runs_to_its_end_and_is_too_short_to_pass(tmp_path):
     result = subprocess.run(
-        [sys.executable, "-m", "tools.soak", "--minutes", "0.1"],
+        [sys.executable, "-m", "tools.soak", "--minutes", "0.05"],
         cwd=ROOT,
         env={**os.environ, "TMPDIR": str(tmp_path)},
         capture_output=True,
@@ -81,5 +81,10 @@ def test_a_short_soak_runs_to_its_verdict(tmp_path):
         timeout=110,
     )
     assert result.stderr == ""
-    assert "wraps after the warm-up" in result.stdout, result.stdout
-    assert result.stdout.splitlines()[-1].startswith("FAILED" if result.returncode else "PASSED")
+    lines = result.stdout.splitlines()
+    assert lines[0] == HEADING, result.stdout
+    assert min(map(float, lines[20].split())) > 0, "every gauge reads something"
+    # The ring that is limited by age cannot wrap often enough in so short a run.
+    assert result.returncode == 1
+    assert "FAULT: ring 'aging' wrapped" in result.stdout
+    assert "logged an exception" not in result.stdout

@@ -1,4 +1,7 @@
-"""Faults to plant in the server, to show that the harness catches them."""
+"""Faults to plant in the server, to show that the harness catches them.
+
+They touch only the run's rings, and none of those that the server keeps for itself.
+"""
 
 import time
 from concurrent.futures import Future
@@ -26,14 +29,16 @@ def early_ack() -> None:
         return done
 
     @around(Commit, "put_block")
-    def put_block(method: Hook, *args: Any, **kwargs: Any) -> None:
-        time.sleep(0.005)
-        method(*args, **kwargs)
+    def put_block(method: Hook, commit: Commit, ring: Ring, *args: Any, **kwargs: Any) -> None:
+        if ring.name in RINGS:
+            time.sleep(0.005)
+        method(commit, ring, *args, **kwargs)
 
 
 def forgotten_sequence() -> None:
     """A source that reconnects is taken for a new one, so what it resends is stored again."""
 
+    # Only a Write call comes this way, and that cannot name a ring of the server's.
     @around(WriterState, "opened_by")
     def opened_by(method: Hook, *args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)._replace(sequence=None)
@@ -45,7 +50,8 @@ def hidden_loss() -> None:
     @around(Follower, "deliver")
     def deliver(method: Hook, *args: Any, **kwargs: Any) -> Any:
         delivery = method(*args, **kwargs)
-        delivery.lost = 0
+        if delivery.source in RINGS:
+            delivery.lost = 0
         return delivery
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import rbnb
-from tools.children import PATIENCE_SECONDS, Child, Stuck, serve_arguments
+from tools.children import PATIENCE_SECONDS, Child, Stuck, serve_arguments, until
 from tools.soak import verdict
 from tools.soak.crowd import Crowd
 from tools.soak.gauges import read_gauges
@@ -30,6 +30,8 @@ def run(options: argparse.Namespace, folder: Path) -> list[str]:
             address = server.served_address()
             sink = stack.enter_context(rbnb.Sink(address))
             crowd = stack.enter_context(Crowd(folder, address, options.seed))
+            until(crowd.at_work, "every kind of client to finish a visit")
+            before = crowd.visits.copy()
             print(verdict.HEADING)
             for seconds in _schedule(60 * options.minutes):
                 if server.ended:
@@ -43,8 +45,9 @@ def run(options: argparse.Namespace, folder: Path) -> list[str]:
                     print(verdict.row(readings[-1]), flush=True)
         except (Stuck, rbnb.Error) as error:
             return [f"the run broke off: {error}"]
-    print(*verdict.summary(readings, crowd.visits), f"clients killed: {crowd.kills}", sep="\n")
-    faults = list(verdict.faults(readings, crowd.visits))
+    visits = crowd.visits - before
+    print(*verdict.summary(readings, visits), f"clients killed: {crowd.kills}", sep="\n")
+    faults = list(verdict.faults(readings, visits))
     if "Traceback" in server.log.read_text(errors="replace"):
         faults.append(f"the server logged an exception: {server.log.name}")
     return faults
@@ -62,7 +65,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=1)
-    return run_in_folder("soak", partial(run, parser.parse_args()))
+    options = parser.parse_args()
+    if not options.minutes > 0:
+        parser.error("--minutes must be more than 0")
+    return run_in_folder("soak", partial(run, options))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,11 @@ class Crowd:
             if child.ended:
                 raise Stuck(f"a client failed: {child.obituary()}")
 
+    def at_work(self) -> bool:
+        """Whether every role has had a visit that wrote or read anything."""
+        self.watch()
+        return all(self.visits[role] for role in ROLES)
+
     def kill_one(self) -> None:
         """Another takes its seat."""
         seat = self._dice.randrange(len(_SEATS))
