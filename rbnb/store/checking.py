@@ -83,7 +83,7 @@ class _RingCheck:
 
     def _description(self, transaction: lmdb.Transaction) -> Description | None:
         number = self._number
-        if not (transaction.get(keys.head(number)) or transaction.get(keys.extents(number))):
+        if not transaction.get(keys.head(number)) and number not in ring_numbers(transaction):
             return None  # deleted meanwhile
         try:
             description = read_description(transaction, number)

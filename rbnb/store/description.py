@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import lmdb
@@ -38,8 +39,23 @@ class Description(NamedTuple):
 
 def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
     """A ring that has lost one of its two keys is still noticed by the other."""
-    found = (key for kind in (keys.HEADS, keys.EXTENTS) for key, _ in scan(transaction, kind))
+    kinds = (keys.HEADS, keys.EXTENTS)
+    if any(_misleads(transaction, kind) for kind in kinds):
+        every = transaction.cursor().iternext(values=False)
+        found = (key for key in every if bytes(key[:1]) in kinds)
+    else:
+        found = (key for kind in kinds for key, _ in scan(transaction, kind))
     return sorted({int.from_bytes(key[1:5], "big") for key in found})
+
+
+def _misleads(transaction: lmdb.Transaction, key: bytes) -> bool:
+    """A damaged key is out of order, and a search that it leads astray ends beside it."""
+    cursor = transaction.cursor()
+    cursor.set_range(key)
+    before = [bytes(each) for each in islice(cursor.iterprev(values=False), 3)]
+    cursor.set_range(key)
+    after = [bytes(each) for each in islice(cursor.iternext(values=False), 2)]
+    return before != sorted(before, reverse=True) or after != sorted(after)
 
 
 def read_description(transaction: lmdb.Transaction, number: int) -> Description:

@@ -115,10 +115,13 @@ def test_a_damaged_ring_can_be_removed(stopped, sink, remove):
 
 @pytest.mark.parametrize("place", [IN_SAMPLES, IN_OUTLINE])
 def test_a_damaged_tail_costs_only_its_block(stopped, sink, place):
-    tail = [key for key in records(stopped) if keys.block(LAB, 36) <= key < keys.block(LAB, 40)]
+    stopped.start()
+    write(stopped, [40, 41])
+    stopped.stop()
+    tail = [key for key in records(stopped) if keys.block(LAB, 36) <= key < keys.block(LAB, 42)]
     first, end = map(keys.last_number, tail[:2])
     flip(stopped, tail[0], place)
-    for more in (40, 41):  # and the same after it has been salvaged
+    for more in (42, 43):  # and the same after it has been salvaged
         stopped.start()
         write(stopped, [more])
         with pytest.raises(rbnb.Damaged, match=f"ring 'lab': frames? {first} "):
@@ -187,7 +190,7 @@ def test_no_flipped_bit_of_a_key_or_a_value_gives_a_wrong_answer(stopped, sink):
                 assert window(sink, first, end) == list(range(first, end))
             except (rbnb.Damaged, rbnb.NotFound):
                 refused += 1
-                assert found
+                assert found, (key, bytes(record[: len(key)]))
         stopped.stop()
     assert refused > 20
 

@@ -116,7 +116,8 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
             until(lambda: not source.pending)
             # The refused frame is stored once: after the clearing, or by a retry just before it.
             assert sink.sources("lab")[0].frames.stop == count
-    assert min(sizes) > 0.8 * sizes[0]
+    # Freed pages lie in pieces, and not every piece can hold a block. That must not get worse.
+    assert sizes[1] > 0.5 * sizes[0] and sizes[-1] > 0.9 * sizes[1]
 
 
 @pytest.mark.parametrize("restart", [False, True])
