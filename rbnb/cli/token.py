@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import click
@@ -34,15 +33,13 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     'buoy-*', and each option can be repeated. '*' leaves out the server's own sources, '_*'.
     """
     from rbnb.server.access import RIGHTS, hash_token, new_token
-    from rbnb.server.config import parse_config, read_text
+    from rbnb.server.config import parse_config, read_text, token_name
 
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise click.UsageError(f"a token's name has letters, digits, - and _, unlike {name!r}")
     if not any(rights.values()):
         raise click.UsageError("give the token a right: --read, --write or --admin")
     secret = new_token()
     # JSON's strings and lists are TOML's too.
-    lines = [f"[tokens.{name}]", f'hash = "{hash_token(secret)}"']
+    lines = [f"[tokens.{token_name(name)}]", f'hash = "{hash_token(secret)}"']
     lines += [
         f"{each} = {json.dumps(rights[each], ensure_ascii=False)}"
         for each in RIGHTS

@@ -125,9 +125,15 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
     return Config(**{key: value for key, value in settings.items() if value is not None})
 
 
+def token_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise InvalidArgument(f"a token's name has up to 64 letters, digits, - and _, not {name!r}")
+    return name
+
+
 def _grants(tokens: _Table, names: Collection[str]) -> tuple[Grant, ...]:
     grants: dict[str, Grant] = {}
-    for name in names:
+    for name in map(token_name, names):
         token = _Table(tokens.get(name, dict), f"tokens.{name}", _KEYS["tokens.NAME"])
         digest = token.require("hash", str, _hash)
         if digest in grants:

@@ -159,7 +159,10 @@ def inspect(folder: Path) -> None:
 def _check_version(environment: lmdb.Environment, folder: Path) -> None:
     try:
         with environment.begin() as transaction:
-            version = transaction.get(keys.VERSION)
+            # It is the last key, which a search could miss if another key is damaged.
+            cursor = transaction.cursor()
+            is_last = cursor.last() and cursor.key() == keys.VERSION
+            version = cursor.value() if is_last else transaction.get(keys.VERSION)
     except lmdb.Error as error:
         raise Damaged(f"the archive in {folder} is damaged: {error}") from None
     if version is None and environment.stat()["entries"]:

@@ -37,7 +37,8 @@ def cli(server, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
 
     def command(*arguments, answer="", server=server.address):
-        monkeypatch.setattr(sys, "argv", ["rbnb", *map(str, arguments), "--server", server])
+        where = ["--server", server] if server else []
+        monkeypatch.setattr(sys, "argv", ["rbnb", *map(str, arguments), *where])
         monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
         with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as ended:
             main()

@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+
+import rbnb
+from tests.processes import until
+
+
+@pytest.fixture
+def status(cli):
+    return lambda: json.loads(cli("status", "--json").out)
+
+
+def test_an_idle_server(cli, server):
+    lines = cli("status").lines
+    assert lines[0].startswith(f"rbnb {rbnb.__version__} at {server.address}, up for ")
+    assert lines[-1] == "No source or stream is connected."
+
+
+def test_rings_disk_and_rates(status, server, source):
+    for _ in range(10):
+        source.flush({"x": np.zeros(10_000)})
+    source.sync()
+    found = status()
+    (ring,) = [ring for ring in found["rings"] if ring["name"] == "lab"]
+    assert (ring["frames"], ring["sample_bytes"]) == (10, 800_000)
+    assert ring["bytes_per_second"] == pytest.approx(80_000 * ring["frames_per_second"])
+    assert ring["frames_per_second"] > 0
+    assert 800_000 < found["used_bytes"] <= found["file_bytes"]
+    assert found["file_bytes"] == (server.data / "data.mdb").stat().st_size
+
+
+def test_a_subscribers_lag_counts_what_it_has_fetched_and_not_used(cli, status, sink, source):
+    def lag():
+        (client,) = [each for each in status()["clients"] if each["role"] == "subscriber"]
+        return client["lag_frames"], client["lag"] > 0
+
+    with sink.subscribe("lab/x") as stream:
+        for number in range(30):
+            source.flush({"x": number})
+        source.sync()
+        for _ in range(10):
+            next(stream)
+        until(lambda: lag() == (20, True))
+        rows = {line.split()[0]: line for line in cli("status").lines if line}
+        assert "lab" in rows["source"]
+        assert "20 frames, " in rows["subscriber"]
+        for _ in range(20):
+            next(stream)
+        until(lambda: lag() == (0, False))
+    until(lambda: [each["role"] for each in status()["clients"]] == ["source"])
+
+
+def test_a_ring_that_is_refused_frames_is_a_problem(cli):
+    with rbnb.Server(max_disk="1MB") as server:
+        source = rbnb.Source("lab", server)
+        source.flush({"x": np.zeros(200_000)})
+        with pytest.warns(rbnb.DataWarning), pytest.raises(rbnb.StorageFull):
+            source.close(timeout=2)
+        text = cli("status", server=server.address).out
+    assert "Problem: ring 'lab' had frames refused" in text
+    assert "max_disk" in text

@@ -1,0 +1,118 @@
+"""Encrypted links, with certificates from `openssl`."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import rbnb
+from tests.processes import RBNB, ServerProcess, run
+
+NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:P-256"
+
+
+@pytest.fixture(scope="module")
+def pem(tmp_path_factory):
+    if not shutil.which("openssl"):
+        assert not os.environ.get("CI"), "openssl is missing"
+        pytest.skip("needs the program openssl")
+    folder = tmp_path_factory.mktemp("pem")
+
+    def make(name, options="", secret="-nodes"):
+        command = f"openssl req -x509 {NEW_KEY} {secret} -subj /CN={name} {options}"
+        files = f"-keyout {name}.key -out {name}.pem"
+        subprocess.run(f"{command} {files}".split(), cwd=folder, check=True, capture_output=True)
+
+    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
+    make("ca")
+    make("server", f"{signed} -addext subjectAltName=IP:127.0.0.1")
+    make("misnamed", f"{signed} -addext subjectAltName=DNS:rbnb.example")
+    make("client", signed)
+    make("alone", "-addext subjectAltName=IP:127.0.0.1")
+    make("locked", secret="-passout pass:words")
+    return folder
+
+
+def serve(pem, name="server", **more):
+    files = {"certificate": pem / f"{name}.pem", "key": pem / f"{name}.key"}
+    return rbnb.Server(config={"tls": files | more})
+
+
+def round_trip(server, **options):
+    with rbnb.Sink(server, **options) as sink, sink.subscribe("lab/x") as stream:
+        with rbnb.Source("lab", server, **options) as source:
+            source.flush({"x": 7})
+        assert stream.get(timeout=30)["lab/x"].values.tolist() == [7]
+        assert sink.request("lab/x")["lab/x"].values.tolist() == [7]
+
+
+def refusal(server, tls):
+    with pytest.raises(rbnb.Unavailable) as caught, rbnb.Sink(server, tls=tls) as sink:
+        sink.sources()
+    with pytest.raises(rbnb.Unavailable):
+        rbnb.Source("lab", server, tls=tls)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(("name", "trusted"), [("server", "ca"), ("alone", "alone")])
+def test_data_crosses_an_encrypted_link(pem, name, trusted):
+    with serve(pem, name) as server:
+        round_trip(server, tls=pem / f"{trusted}.pem")
+
+
+def test_a_client_without_tls_is_told_to_use_it(pem):
+    with serve(pem) as server:
+        assert "may need TLS" in refusal(server, None)
+
+
+def test_a_client_with_tls_never_falls_back(pem, server):
+    assert "not use TLS" in refusal(server, pem / "ca.pem")
+
+
+def test_a_server_that_no_trusted_authority_vouches_for_is_refused(pem):
+    with serve(pem) as server:
+        for tls in (True, pem / "alone.pem"):
+            assert "not from an authority" in refusal(server, tls)
+
+
+def test_a_certificate_for_another_host_is_refused(pem):
+    with serve(pem, "misnamed") as server:
+        assert "not for that name" in refusal(server, pem / "ca.pem")
+
+
+def test_a_server_can_demand_client_certificates(pem):
+    ca = pem / "ca.pem"
+    with serve(pem, client_ca=ca) as server:
+        for tls in (ca, rbnb.TLS(ca, pem / "alone.pem", pem / "alone.key")):
+            assert "client certificate" in refusal(server, tls)
+        round_trip(server, tls=rbnb.TLS(ca, pem / "client.pem", pem / "client.key"))
+
+
+def test_commands_take_tls_from_a_config_file_and_the_environment(pem, tmp_path, monkeypatch):
+    config = pem / "rbnb.toml"
+    config.write_text('[tls]\ncertificate = "server.pem"\nkey = "server.key"\nclient_ca = "ca.pem"')
+    monkeypatch.setenv("RBNB_TLS_CERTIFICATE", str(pem / "client.pem"))
+    monkeypatch.setenv("RBNB_TLS_KEY", str(pem / "client.key"))
+    with ServerProcess(tmp_path, "--config", config) as server:
+        refused = run([*RBNB, "status"], server.address)
+        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+        assert "_metrics" in run([*RBNB, "status", "--tls", pem / "ca.pem"], server.address).stdout
+        monkeypatch.setenv("RBNB_TLS", str(pem / "ca.pem"))
+        round_trip(server.address)
+
+
+@pytest.mark.parametrize(
+    ("certificate", "key", "cause"),
+    [
+        ("missing.pem", "server.key", r"cannot read .*missing\.pem"),
+        ("server.key", "server.pem", r"server\.key is not a certificate"),
+        ("server.pem", "client.key", r"client\.key is not the PEM key of"),
+        ("locked.pem", "locked.key", "has a passphrase"),
+    ],
+)
+def test_a_wrong_file_is_named_at_once(pem, nowhere, certificate, key, cause):
+    with pytest.raises(rbnb.InvalidArgument, match=cause):
+        rbnb.Server(config={"tls": {"certificate": pem / certificate, "key": pem / key}})
+    with pytest.raises(rbnb.InvalidArgument, match=cause):
+        rbnb.Sink(nowhere, tls=rbnb.TLS(None, pem / certificate, pem / key))
