@@ -3,9 +3,12 @@
 import math
 import time
 
+import grpc
 import numpy as np
 
 import rbnb
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.rbnb_pb2_grpc import RingsStub
 
 
 def scalars(source, first, count):
@@ -77,3 +80,24 @@ def read_slowly(address, pipe):
             if total == math.inf and pipe.poll(0.05):
                 total = pipe.recv()
         pipe.send(seen)
+
+
+def stall(address, pipe):
+    """Starts 200 subscriptions and 200 requests for the whole ring, and reads none."""
+    options = [("grpc.enable_http_proxy", 0), ("grpc.http2.bdp_probe", 0)]
+    stub = RingsStub(grpc.insecure_channel(address, options))
+    everything = pb.SubscribeRequest(patterns=["bench/**"], oldest=True)
+    window = pb.WindowRequest(patterns=["bench/**"], duration=2**63 - 1)
+    calls = [(stub.Subscribe(iter([everything])), stub.Request(window)) for _ in range(200)]
+    pipe.send("ready")
+    pipe.recv()
+    return calls
+
+
+def request_everything(address, pipe):
+    """Fetches the whole ring again and again."""
+    with rbnb.Sink(address) as sink:
+        pipe.send("ready")
+        while True:
+            for _ in sink.request_chunks("bench/**", last=math.inf):
+                pass

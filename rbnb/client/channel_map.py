@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from copy import copy, deepcopy
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rbnb.model.channel import Channel
@@ -73,7 +74,7 @@ class ChannelMap(Mapping[str, Series]):
         *,
         time: TimeLike | None = None,
         times: Any = None,
-        rate: float | None = None,
+        rate: float | Fraction | None = None,
         gap: bool = False,
     ) -> None:
         """Set a channel's samples, as a copy. The arguments are those of `Source.flush`.

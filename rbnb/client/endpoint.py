@@ -55,9 +55,8 @@ def _address(server: str | HasAddress | None) -> str:
 def _tls(tls: TLSLike) -> TLS | None:
     if isinstance(tls, TLS):
         return tls
-    certificate, key = (
-        os.environ.get(f"RBNB_TLS_{each}") or None for each in ("CERTIFICATE", "KEY")
-    )
+    certificate = os.environ.get("RBNB_TLS_CERTIFICATE") or None
+    key = os.environ.get("RBNB_TLS_KEY") or None
     if tls is None:
         tls = os.environ.get("RBNB_TLS") or bool(certificate or key)
     if tls in (False, "off"):

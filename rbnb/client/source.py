@@ -6,6 +6,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from operator import index
 from time import monotonic, time_ns
 from typing import Any, Literal, Self
@@ -184,7 +185,7 @@ class Source:
         *,
         time: TimeLike | None = None,
         times: Any = None,
-        rate: float | None = None,
+        rate: float | Fraction | None = None,
         gap: bool = False,
         channels: Sequence[str] | None = None,
         axis: int = 0,

@@ -17,7 +17,7 @@ from rbnb.wire.tls import TLS
 
 LOG_LEVELS = ("info", "warning", "error")
 
-_KEYS = {
+KEYS = {
     "": ("data", "listen", "memory", "max_disk", "log_level", "no_auth", "tls", "tokens", "limits"),
     "tls": ("certificate", "key", "client_ca"),
     "limits": ("streams", "streams_per_client"),
@@ -102,8 +102,8 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
     def path(text: str) -> Path:
         return folder / Path(text).expanduser()
 
-    top = _Table(values, "", _KEYS[""])
-    limits = _Table(top.get("limits", dict) or {}, "limits", _KEYS["limits"])
+    top = _Table(values, "", KEYS[""])
+    limits = _Table(top.get("limits", dict) or {}, "limits", KEYS["limits"])
     tokens = top.get("tokens", dict) or {}
     settings = {
         "data": top.get("data", str, path),
@@ -113,10 +113,10 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
         "log_level": top.get("log_level", str, _log_level),
         "no_auth": top.get("no_auth", bool),
         "grants": _grants(_Table(tokens, "tokens", tokens), tokens),
-        **{key: limits.get(key, int, _positive) for key in _KEYS["limits"]},
+        **{key: limits.get(key, int, _positive) for key in KEYS["limits"]},
     }
     if (given := top.get("tls", dict)) is not None:
-        tls = _Table(given, "tls", _KEYS["tls"])
+        tls = _Table(given, "tls", KEYS["tls"])
         settings["tls"] = TLS(
             ca=tls.get("client_ca", str, path),
             certificate=tls.require("certificate", str, path),
@@ -134,7 +134,7 @@ def token_name(name: str) -> str:
 def _grants(tokens: _Table, names: Collection[str]) -> tuple[Grant, ...]:
     grants: dict[str, Grant] = {}
     for name in map(token_name, names):
-        token = _Table(tokens.get(name, dict), f"tokens.{name}", _KEYS["tokens.NAME"])
+        token = _Table(tokens.get(name, dict), f"tokens.{name}", KEYS["tokens.NAME"])
         digest = token.require("hash", str, _hash)
         if digest in grants:
             raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
@@ -145,9 +145,9 @@ def _grants(tokens: _Table, names: Collection[str]) -> tuple[Grant, ...]:
 
 def _hint(key: str, keys: Collection[str]) -> str:
     # In TOML a key below a table's heading belongs to it, which is easily missed.
-    if key in _KEYS[""]:
+    if key in KEYS[""]:
         return "move it above the first [table]"
-    if home := next((table for table, known in _KEYS.items() if key in known), None):
+    if home := next((table for table, known in KEYS.items() if key in known), None):
         return f"it belongs under [{home}]"
     if near := difflib.get_close_matches(key.lower(), keys):
         return f"did you mean {' or '.join(map(repr, near))}?"

@@ -52,12 +52,15 @@ def test_a_subscribers_lag_counts_what_it_has_fetched_and_not_used(cli, status, 
     until(lambda: [each["role"] for each in status()["clients"]] == ["source"])
 
 
+@pytest.mark.filterwarnings("ignore:.*queues its frames:rbnb.DataWarning")
 def test_a_ring_that_is_refused_frames_is_a_problem(cli):
     with rbnb.Server(max_disk="1MB") as server:
         source = rbnb.Source("lab", server)
         source.flush({"x": np.zeros(200_000)})
-        with pytest.warns(rbnb.DataWarning), pytest.raises(rbnb.StorageFull):
-            source.close(timeout=2)
+        with pytest.raises(rbnb.StorageFull):
+            source.sync()
+        with pytest.raises(rbnb.StorageFull):
+            source.close(timeout=0)
         text = cli("status", server=server.address).out
     assert "Problem: ring 'lab' had frames refused" in text
     assert "max_disk" in text

@@ -92,7 +92,7 @@ def lie(append, dice):
             del value[dice.randrange(len(value))]
         else:
             value.append((value[0] if value else value.add()) if field.message_type else other)
-    except ValueError:
+    except (ValueError, OverflowError):
         pass  # the field cannot hold that number
 
 
