@@ -10,6 +10,8 @@ import pytest
 from google.protobuf import text_format
 
 import rbnb
+from rbnb.server.config import KEYS, parse_config
+from rbnb.server.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
 from tests.processes import run
 
@@ -102,6 +104,15 @@ def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks):
     held = [sample for sample in expected if sample[1] >= 5]
     found = [each for each in reader["read_archive"](server.data) if each[0].startswith("lab/")]
     assert sorted(found) == sorted(held)
+
+
+def test_the_config_examples_are_valid_and_every_key_is_explained():
+    tokens, tls = (parse_config(text, ROOT) for text in examples("docs/access.md", "toml"))
+    assert tokens.grants[0].caller.may("write", "buoy-7")
+    assert tls.tls.key.name == "server.key"
+    page = prose(ROOT / "docs/operations.md")
+    names = [*KEYS[""], *KEYS["limits"], *METRIC_UNITS]
+    assert [name for name in names if not re.search(rf"`[^` ]*\b{name}\b[^` ]*`", page)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
