@@ -8,6 +8,7 @@ import gzip
 import json
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -97,6 +98,7 @@ def _fill(server: rbnb.Server) -> dict[str, Any]:
         "empty": {"frames": [0, 0], "limits": {"archive": 5}},
     }
     sent: list[dict[str, Any]] = []
+    began = time.time_ns() // 10**6
     for name, about in rings.items():
         first, end = about["frames"]
         with rbnb.Source(name, server, **about["limits"]) as source:
@@ -108,7 +110,8 @@ def _fill(server: rbnb.Server) -> dict[str, Any]:
                 sent += [each for each in _send(source, number, puts) if number >= first]
         with rbnb.Sink(server) as sink:
             about["id"] = sink.sources(name)[0].ring_id
-    return {"rings": rings, "metadata": METADATA, "samples": sent}
+    arrivals = [began, time.time_ns() // 10**6]  # in milliseconds; `max_age` goes by them
+    return {"rings": rings, "metadata": METADATA, "arrivals": arrivals, "samples": sent}
 
 
 def write_specimen(target: Path) -> None:

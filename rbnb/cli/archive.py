@@ -51,12 +51,17 @@ def backup(target: Path, data: Path | None, config: Path | None) -> None:
 @archive.command()
 @options.data
 @options.config
-def compact(data: Path | None, config: Path | None) -> None:
+@click.option(
+    "--drop-unopened", is_flag=True, help="First erase the rings that are too damaged to open."
+)
+def compact(data: Path | None, config: Path | None, drop_unopened: bool) -> None:
     """Give the archive's free space back to the disk. Stop the server first."""
     from rbnb.model.limits import format_size
-    from rbnb.store import copying
+    from rbnb.store import copying, loading
 
     folder = _folder(data, config)
+    for damage in loading.drop_unopened(folder) if drop_unopened else ():
+        click.echo(printable(f"Erased {damage}."))
     with progress("Checking the copy", None, "B") as bar:
         before, after = map(format_size, copying.compact(folder, bar.update))
     click.echo(printable(f"Compacted the archive in {folder} from {before} to {after}."))
@@ -65,7 +70,7 @@ def compact(data: Path | None, config: Path | None) -> None:
 def _folder(data: Path | None, config: Path | None) -> Path:
     from rbnb.server.config import read_config
 
-    return data or read_config(config).data or options.DEFAULT_DATA
+    return data or read_config(config).data or options.default_data(config)
 
 
 def _report(findings: Findings, title: str) -> None:

@@ -67,6 +67,11 @@ def ring_sizes(command: F) -> F:
     return command
 
 
+def default_data(config: Path | None) -> Path:
+    """It lies beside the config file, wherever the command is run."""
+    return (config.parent if config else Path()) / DEFAULT_DATA
+
+
 def frames(text: str) -> int | str:
     """Anything but a whole number is left for the ring's limits to judge."""
     try:

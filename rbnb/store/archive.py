@@ -85,7 +85,16 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
         raise _locked(folder) from None
     except OSError as error:
         raise Unavailable(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    share_owner(folder / LOCK, like=folder / DATA)
     return lock
+
+
+def share_owner(path: Path, like: Path) -> None:
+    """What root makes in a data folder would otherwise keep the server's own user out."""
+    if os.name == "posix" and os.geteuid() == 0 and like.exists():
+        original = like.stat()
+        with suppress(OSError):  # a read-only disk, or one that knows no owners
+            os.chown(path, original.st_uid, original.st_gid, follow_symlinks=False)
 
 
 def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb.Environment:
@@ -94,7 +103,7 @@ def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb
     if lock and free < _MIN_FREE_BYTES and not (folder / READERS).exists():
         raise StorageFull(f"cannot open the archive in {folder}: its disk is full")
     try:
-        return lmdb.open(
+        environment = lmdb.open(
             str(folder),
             map_size=map_size(folder),
             readonly=readonly,
@@ -107,7 +116,13 @@ def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb
             raise _locked(folder) from None
         # LMDB's own codes are negative, and the system's, such as for a permission, positive.
         kind = Unavailable if error.code > 0 else Damaged
-        raise kind(f"cannot open the archive in {folder}: {error.reason}") from None
+        files = (folder / DATA, folder / READERS)
+        barred = [each.name for each in files if each.exists() and not os.access(each, os.W_OK)]
+        hint = f"; this user cannot write {' or '.join(barred)}" if barred else ""
+        raise kind(f"cannot open the archive in {folder}: {error.reason}{hint}") from None
+    if lock:
+        share_owner(folder / READERS, like=folder / DATA)
+    return environment
 
 
 def map_size(folder: Path) -> int:
@@ -123,17 +138,21 @@ def used_bytes(environment: lmdb.Environment) -> int:
 
 def open_beside(folder: Path) -> lmdb.Environment:
     """For reading, whether or not a server has the folder."""
-    if not (folder / DATA).is_file():
-        raise NotFound(f"there is no archive in {folder}: name the server's data folder")
     inspect(folder)
+    if not (folder / DATA).is_file() or not (folder / DATA).stat().st_size:
+        raise NotFound(f"there is no archive in {folder}: name the server's data folder")
     return open_environment(folder, readonly=True)
 
 
 def inspect(folder: Path) -> None:
     """Refuse what this release cannot read. A folder that is refused stays as it was."""
     data = folder / DATA
-    if not data.is_file() or not data.stat().st_size:
+    if not data.is_file():
         return
+    if not data.stat().st_size:
+        if (folder / READERS).exists() and not (folder / RESERVE).exists():
+            return  # a first start was killed before LMDB wrote anything
+        raise Damaged(f"{data} is empty: copy it again, or remove it to start a new archive")
     with open_environment(folder, readonly=True, lock=False) as environment, ExitStack() as stack:
         pages = environment.info()["last_pgno"] + 1
         full_size, used = pages * environment.stat()["psize"], used_bytes(environment)

@@ -66,7 +66,10 @@ class Commit:
 
     def erase(self, ring: Ring) -> None:
         self._erased.add(ring.name)
-        self._sweep(keys.prefixes(ring.number))
+        self.erase_number(ring.number)
+
+    def erase_number(self, number: int) -> None:
+        self._sweep(keys.prefixes(number))
 
     def save(self, ring: Ring, saved: Ring | None) -> None:
         """Write what describes a ring, as far as it differs from the `saved` one."""

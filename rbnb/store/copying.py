@@ -18,11 +18,14 @@ from rbnb.store.archive import (
     lock_folder,
     open_beside,
     open_environment,
+    share_owner,
     used_bytes,
 )
 from rbnb.store.checking import Findings, check_archive
 
 _Progress = Callable[[int], object]
+
+_SCRATCH = "rbnb-unfinished-"
 
 
 def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
@@ -30,7 +33,7 @@ def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
 
     It is kept even if it is damaged, since the original may be so too, and getting worse.
     """
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if target.is_file() or any(not each.name.startswith(_SCRATCH) for each in target.glob("*")):
         raise InvalidArgument(f"{target} exists: a backup needs a new or empty folder")
     with open_beside(folder) as environment, _scratch(target) as scratch:
         _copy(environment, scratch)
@@ -69,7 +72,9 @@ def compact(folder: Path, progress: _Progress) -> tuple[int, int]:
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder) as scratch:
+    for left in folder.glob(f"{_SCRATCH}*"):  # by a copy that was killed
+        shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
         yield Path(scratch)
 
 
@@ -82,15 +87,17 @@ def _copy(environment: lmdb.Environment, scratch: Path) -> None:
     try:
         environment.copy(str(scratch), compact=True)
     except lmdb.Error as error:
-        kind = StorageFull if error.code > 0 else Damaged
-        raise kind(f"cannot copy the archive to {scratch.parent}: {error.reason}") from None
+        if error.code > 0:
+            raise StorageFull(f"cannot copy to {scratch.parent}: {error.reason}") from None
+        raise Damaged(
+            f"the structure of the archive is damaged ({error.reason}): to keep it as it is,"
+            f" stop the server and copy {DATA} by hand"
+        ) from None
 
 
 def _install(copy: Path, path: Path, like: Path) -> None:
-    original = like.stat()
     shutil.copymode(like, copy)
-    if os.name == "posix" and os.geteuid() == 0:  # or the server's own user could not open it
-        os.chown(copy, original.st_uid, original.st_gid)
+    share_owner(copy, like)
     with copy.open("r+b") as file:
         os.fsync(file.fileno())
     copy.replace(path)

@@ -2,12 +2,16 @@
 
 import logging
 import secrets
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
+
+import lmdb
 
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME
 from rbnb.store import keys
+from rbnb.store.archive import Archive, open_beside
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog, Extent
 from rbnb.store.commit import Commit
@@ -43,6 +47,26 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
         commit.delete(keys.RESTORED)
         log.warning("this archive is a backup: its rings have been given new ids")
     return rings, unopened
+
+
+def drop_unopened(folder: Path) -> list[str]:
+    """Erase the rings that cannot be opened, which no server can delete. Says which they were."""
+    open_beside(folder).close()  # refuses a folder with no archive
+    with closing(Archive(folder)) as archive:
+        commit, dropped = Commit(archive), []
+        try:
+            for number in ring_numbers(commit.transaction):
+                try:
+                    read_description(commit.transaction, number)
+                except Damaged as damage:
+                    commit.erase_number(number)
+                    dropped.append(str(damage))
+            commit.finish()
+        except lmdb.Error as error:
+            raise archive.explain(error) from None
+        finally:
+            commit.abort()
+    return dropped
 
 
 def _salvaged(description: Description, commit: Commit, log: logging.Logger) -> Ring:

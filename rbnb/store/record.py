@@ -127,6 +127,8 @@ def _unpack_head(record: Buffer, first: int) -> tuple[Outline, list[dict[str, An
     if len(record) < _HEADER.size:
         raise ChecksumError
     size, crc, _ = _HEADER.unpack_from(record)
+    if not size:  # zeros would pass, since the CRC of nothing is 0
+        raise ChecksumError
     head, arrays = _description(zlib.decompress(_verified(record, _HEADER.size, size, crc)))
     if head["first"] != first:  # a sound record under a damaged key
         raise ChecksumError

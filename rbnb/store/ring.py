@@ -93,6 +93,11 @@ class Ring:
         stored = Stored(block, np.full(block.count, ring.arrival, np.int64))
         return ring._shelved(stored, disk)._trimmed(disk)
 
+    def aged(self, now: int, disk: Disk) -> "Ring":
+        """Without the frames that one arriving now would push out by their age."""
+        ring = replace(self, arrival=max(self.arrival, now // MILLISECOND))._trimmed(disk)
+        return replace(ring, arrival=self.arrival) if ring.first > self.first else self
+
     def resized(self, limits: Limits, disk: Disk) -> "Ring":
         if self.archived and not limits.archive:
             # Trim first, so that only what stays is loaded. The store erases the rest.

@@ -41,17 +41,26 @@ class Space:
         self._reserve = archive.folder / RESERVE
         self._credit = 0
         self._uncommitted = 0
+        self._failed = 0  # what the last commit that failed had claimed
+        self._scattered = 0  # free in the file, but in pieces too small for that
 
     def usage(self) -> Usage:
-        archive = self._archive
-        disk, used, file = shutil.disk_usage(archive.folder), archive.used_bytes, archive.file_bytes
-        outside = max(disk.free - min(_MARGIN, disk.total // 50), 0)
-        room, limit = min(
-            (file - used + outside - self._missing_reserve(), "its disk is full"),
-            (self._max_disk - used, f"it has reached max_disk, {format_size(self._max_disk)}"),
-            (archive.map_bytes * 3 // 4 - used, "its memory map is full"),
+        return self._usage(self._scattered)
+
+    def scattered(self) -> StorageFull | None:
+        """Why a commit found no room although its claim had, if LMDB's free pages are the cause.
+
+        A block needs adjacent pages, and only trying tells whether there are any.
+        """
+        usage = self._usage(0)
+        if not usage.free < self._failed < usage.file - usage.used:
+            return None
+        self._scattered = usage.file - usage.used
+        return StorageFull(
+            f"the archive takes no more frames, since its disk is full, and the"
+            f" {format_size(self._scattered)} that are free in its file lie in too small pieces:"
+            " free some of the disk, clear a ring, or compact the archive"
         )
-        return Usage(file, used, disk.free, max(room, 0), limit)
 
     def claim(self, nbytes: int) -> None:
         """Refuse frames of this size unless they fit."""
@@ -59,7 +68,7 @@ class Space:
         if nbytes > self._credit:
             self._archive.forget_dead_readers()
             self.top_up()
-            usage = self.usage()
+            usage = self._usage(0)
             self._credit = min(usage.room - self._uncommitted, max(nbytes, _MAX_CREDIT))
             if nbytes > self._credit:
                 raise StorageFull(f"the archive takes no more frames, since {usage.limit}")
@@ -68,9 +77,11 @@ class Space:
 
     def settle(self, *, failed: bool) -> None:
         """A commit has ended."""
-        self._uncommitted = 0
+        claimed, self._uncommitted = self._uncommitted, 0
         if failed:
-            self._credit = 0
+            self._credit, self._failed = 0, claimed
+        elif claimed and claimed >= self._failed:
+            self._scattered = 0
 
     def release(self, share: float) -> bool:
         """Give up some of this share of the reserve. Returns whether any was left."""
@@ -84,6 +95,20 @@ class Space:
         if (nbytes := min(self._missing_reserve(), _RESERVE_STEP, free // 2)) > 0:
             with suppress(OSError), self._reserve.open("ab") as file:
                 file.write(os.urandom(nbytes))  # zeros would take no room on a compressing disk
+
+    def _usage(self, scattered: int) -> Usage:
+        archive = self._archive
+        disk, used, file = shutil.disk_usage(archive.folder), archive.used_bytes, archive.file_bytes
+        outside = max(disk.free - min(_MARGIN, disk.total // 50), 0)
+        room, limit = min(
+            (
+                max(file - used - scattered, 0) + outside - self._missing_reserve(),
+                "its disk is full",
+            ),
+            (self._max_disk - used, f"it has reached max_disk, {format_size(self._max_disk)}"),
+            (archive.map_bytes * 3 // 4 - used, "its memory map is full"),
+        )
+        return Usage(file, used, disk.free, max(room, 0), limit)
 
     def _missing_reserve(self) -> int:
         return max(self._wanted_reserve() - self._reserve_bytes(), 0)

@@ -21,7 +21,7 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, SourceBusy, StorageFull
-from rbnb.model.limits import Limits, Wish
+from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import not_found
 from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget
@@ -162,6 +162,15 @@ class Store:
 
         return self._submit(name, apply, _FOR_DELETING)
 
+    def _age(self, name: str) -> None:
+        """Frames expire as newer ones are stored, so a ring that is refused would never shrink."""
+
+        def apply(rings: Rings, commit: Commit) -> Ring:
+            return _existing(rings, name).aged(time_ns(), commit)
+
+        if name in self.rings and self.rings[name].limits.max_age != UNLIMITED:
+            self._submit(name, apply, _FOR_DELETING)
+
     def _resized(self, ring: Ring, limits: Limits, rings: Rings, commit: Commit) -> Ring:
         if ring.archived and not limits.archive:  # refuse before it is all loaded
             held = ring.end - ring.first
@@ -246,6 +255,7 @@ class Store:
         if isinstance(outcome, Error):
             if isinstance(outcome, StorageFull) and change.reserve == _FOR_FRAMES:
                 self.refused = {**self.refused, name: str(outcome)}
+                self._age(name)
             change.done.set_exception(outcome)
             return
         if name in self.refused and (outcome is None or change.reserve == _FOR_FRAMES):
@@ -262,7 +272,7 @@ class Store:
         if no_room and self.space.release(change.reserve):
             self._run(changes)
         else:
-            self._finish(change, failure)
+            self._finish(change, (no_room and self.space.scattered()) or failure)
 
     def _apply(
         self, change: _Change, rings: dict[str, Ring], commit: Commit

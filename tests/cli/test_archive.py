@@ -1,6 +1,7 @@
 """`rbnb archive`, in processes of its own beside a server's."""
 
 import math
+import os
 import threading
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring
 from rbnb.store import keys
+from rbnb.store.checking import check_archive
+from rbnb.store.copying import compact
 from tests.processes import RBNB, run, until
 from tests.store.archives import LAB, flip, values, write
 
@@ -111,6 +114,48 @@ def test_compact_returns_free_space_and_keeps_all_else(server, sink, archive):
     assert sink.sources() == before
     write(server, [100])
     assert sink.request("lab/x", last=math.inf)["lab/x"].values.tolist() == list(range(101))
+
+
+def test_compact_erases_a_ring_that_cannot_be_opened_only_if_asked(server, sink, archive):
+    write(server, range(3))
+    write(server, range(3), "other")
+    server.stop()
+    flip(server, keys.extents(LAB), 5, -5)
+    assert (archive("compact")[0], archive("check")[0]) == (0, 1)
+    status, said = archive("compact", "--drop-unopened")
+    assert status == 0 and said.startswith("Erased ring 'lab': ")
+    assert archive("check")[0] == 0
+    server.start()
+    assert values(sink, "other/x") == [0, 1, 2]
+
+
+def test_what_a_killed_copy_left_is_cleared_away(server, archive, tmp_path):
+    server.stop()
+    for folder, command in [
+        (server.data, ["compact"]),
+        (tmp_path / "b", ["backup", tmp_path / "b"]),
+    ]:
+        (left := folder / "rbnb-unfinished-1").mkdir(parents=True)
+        (left / "data.mdb").write_bytes(b"half")
+        assert (archive(*command)[0], left.exists()) == (0, False)
+
+
+def test_root_leaves_the_files_to_the_owner_of_the_archive(server, tmp_path, monkeypatch):
+    server.stop()
+    owner, given = (server.data / "data.mdb").stat(), []
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(os, "chown", lambda path, *ids, **more: given.append((path, *ids)))
+    compact(server.data, lambda nbytes: None)
+    given.clear()
+    check_archive(server.data)
+    assert (server.data / "lock.mdb", owner.st_uid, owner.st_gid) in given
+
+
+def test_the_default_folder_lies_beside_the_config(tmp_path, nowhere):
+    (tmp_path / "rbnb.toml").touch()
+    rbnb.Server(tmp_path / "rbnb-data").close()
+    result = run([*RBNB, "archive", "check", "--config", tmp_path / "rbnb.toml"], nowhere)
+    assert result.stdout.startswith(f"No damage: the archive in {tmp_path / 'rbnb-data'} ")
 
 
 @pytest.mark.parametrize("command", [["check"], ["compact"], ["backup", "copy"]])

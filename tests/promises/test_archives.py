@@ -103,6 +103,14 @@ def test_rings_keep_their_ids_numbers_limits_and_metadata(contents, server, sink
     assert check_archive(server.data).problems == []
 
 
+def test_frames_keep_the_times_of_their_arrival(contents, server):
+    earliest, latest = contents["arrivals"]
+    with server._server._hub.store.snapshot() as snapshot:
+        for name, ring in contents["rings"].items():
+            arrivals = [snapshot.view(name).arrival(frame) for frame in range(*ring["frames"])]
+            assert [earliest, *arrivals, latest] == sorted([earliest, *arrivals, latest])
+
+
 def test_sources_go_on_writing(contents, server, sink):
     before = sink.request("types/int8", last=math.inf)["types/int8"].values.tolist()
     for name in contents["rings"]:

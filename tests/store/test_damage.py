@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import re
 
 import lmdb
 import numpy as np
@@ -195,6 +196,22 @@ def test_no_flipped_bit_of_a_key_or_a_value_gives_a_wrong_answer(stopped, sink):
     assert refused > 20
 
 
+@pytest.mark.parametrize("first", [0, 9, 36])
+@pytest.mark.parametrize("zeroed", [slice(0, 8), slice(0, 12), slice(4, 40), slice(None)], ids=str)
+def test_zeros_in_a_block_are_damage(stopped, sink, first, zeroed):
+    record = bytearray(records(stopped)[keys.block(LAB, first)])
+    record[zeroed] = bytes(len(record[zeroed]))
+    overwrite(stopped, keys.block(LAB, first), record)
+    (problem,) = check_archive(stopped.data).problems
+    assert re.match(f"ring 'lab': frames? {first} ", problem)
+    stopped.start()
+    write(stopped, [40])
+    seen = followed(sink.subscribe("lab/x", start="oldest"), 40)
+    assert seen[:first] == list(range(first)) and "damaged" in seen[first]
+    write(stopped, range(41, 100))
+    assert values(sink) == list(range(55, 100))
+
+
 def test_a_check_in_many_steps_counts_each_frame_once(stopped, monkeypatch):
     whole = check_archive(stopped.data)
     monkeypatch.setattr(checking, "STEP_BYTES", 1)
@@ -239,6 +256,23 @@ def test_a_file_that_is_cut_short_is_never_read_as_whole(server, sink, share):
     except rbnb.Damaged:
         return
     assert held[:, 0].tolist() == list(range(20)), "only free pages may have been cut off"
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_an_emptied_file_is_no_new_archive(stopped, alone):
+    os.truncate(stopped.data / "data.mdb", 0)
+    for name in ("lock.mdb", "reserve") * alone:
+        (stopped.data / name).unlink()
+    for attempt in (stopped.start, lambda: check_archive(stopped.data)):
+        with pytest.raises(rbnb.Damaged, match=r"data\.mdb is empty"):
+            attempt()
+
+
+def test_a_first_start_that_was_killed_can_be_repeated(tmp_path):
+    for name in ("lock.mdb", "data.mdb"):
+        (tmp_path / name).touch()
+    with rbnb.Server(tmp_path) as server, rbnb.Sink(server) as sink:
+        assert sink.sources() == []
 
 
 def test_a_folder_of_another_program_is_refused(tmp_path):

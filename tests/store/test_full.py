@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.model.limits import Wish
-from rbnb.store import archive
+from rbnb.store import archive, store
 from tests.conftest import Restartable
 from tests.processes import until
 
@@ -119,6 +120,33 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
     # Freed pages lie in pieces, and not every piece can hold a block. And a round may end at once,
     # since LMDB takes them up only two commits later.
     assert max(sizes[-2:]) > 0.5 * sizes[0]
+
+
+def test_a_full_ring_goes_on_once_its_frames_are_too_old(cause, server, sink, monkeypatch):
+    with rbnb.Source("lab", server, max_age="1h") as source:
+        count, _ = fill(source)
+        assert numbers(sink, "lab") == list(range(count - 1))
+        monkeypatch.setattr(store, "time_ns", lambda: time.time_ns() + 2 * 3600 * 10**9)
+        until(lambda: not source.pending)
+    assert numbers(sink, "lab") == [count - 1]
+
+
+def test_free_pages_in_too_small_pieces_are_no_room(server, sink):
+    with rbnb.Source("a", server) as a, rbnb.Source("b", server) as b:
+        for source in [a, b] * 20:
+            source.flush({"x": np.zeros(40_000)})
+            source.sync()
+    delete_ring(server, "a")
+    assert get_status(server).room_bytes > 6_000_000
+    with rbnb.Source("camera", server) as source:
+        source.flush({"x": np.ones(600_000)})
+        with pytest.raises(rbnb.StorageFull, match=r"disk is full.*too small pieces"):
+            source.sync()
+        assert get_status(server).room_bytes < 4_800_000
+        delete_ring(server, "b")
+        until(lambda: not source.pending)
+    assert get_status(server).room_bytes > 6_000_000
+    assert numbers(sink, "camera") == [1]
 
 
 @pytest.mark.parametrize("restart", [False, True])
