@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import sys
 import warnings
 from typing import NoReturn
@@ -66,5 +67,6 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    note(f"rbnb: {message}")
+    # An option that lacks its value takes `--token` for it, and the token is then quoted as extra.
+    note("rbnb: " + re.sub(r"rbnb_[\w-]{43}", "[a token]", message))
     sys.exit(status)

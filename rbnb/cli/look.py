@@ -30,7 +30,8 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint
     if as_json:
         print_json([_fields(info) for info in found], indent=2)
     elif not found:
-        note("Nothing matches." if patterns else "The server has no data yet.")
+        whose = "that this token may read" if server.token else "yet"
+        note("Nothing matches." if patterns else f"The server has no data {whose}.")
     elif sources:
         header = ["SOURCE", "FRAMES", "SIZE", "KEEPS", "WRITER", "SINKS", "OLDEST", "NEWEST"]
         print_table(header, [_source_row(info) for info in found])

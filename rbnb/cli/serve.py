@@ -58,7 +58,7 @@ def serve(
 
     stopped, settings = _stop_signals(), read_config(config)
     _prepare(log_level or settings.log_level)
-    data = data or settings.data or options.DEFAULT_DATA
+    data = data or settings.data or options.default_data(config)
     listen = listen or settings.listen or DEFAULT_ADDRESS
     with rbnb.Server(data, listen=listen, config=settings, **rest) as server:
         _announce(server)

@@ -61,6 +61,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
             file.write(addition)
             file.flush()
             os.fsync(file.fileno())
-        note(f"Added token {name!r} to {config}; restart the server to use it.")
+        where = config if before else f"the new file {config}"
+        note(f"Added token {name!r} to {where}; restart the server to use it.")
     note("The token is stored nowhere, so keep it now:")
     click.echo(secret)

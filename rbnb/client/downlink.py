@@ -31,6 +31,7 @@ class Downlink:
         self.truncated: list[str] = []
         self._request = request
         self._fetched = dict(after)
+        self._replies = 0
         self._channels: dict[str, Mapping[str, Channel]] = {}
 
     def receive(self, backlog: Callable[[], Places]) -> Iterator[list[Parcel]]:
@@ -50,9 +51,10 @@ class Downlink:
                 over = threading.Event()
                 stack.callback(over.set)
                 replies = self.connection.stream(
-                    "Subscribe", _with_backlogs(request, backlog, over)
+                    "Subscribe", self._with_backlogs(request, backlog, over)
                 )
             for reply in stack.enter_context(replies):
+                self._replies += 1
                 if self.start is None:
                     self._started(reply)
                 # Counted from the credit, a frame's wait includes its time on the link.
@@ -94,14 +96,14 @@ class Downlink:
             parcel.stale_at = sent + (self._request.max_lag - delivery.waited) / SECOND
         return parcel
 
-
-def _with_backlogs(
-    request: pb.SubscribeRequest, backlog: Callable[[], Places], over: threading.Event
-) -> Iterator[pb.SubscribeRequest]:
-    """The server cannot see how much of what it has sent is still unread."""
-    yield request
-    told: Places = {}
-    while not over.wait(BACKLOG_SECONDS):
-        if (places := backlog()) != told:
-            told = places
-            yield pb.SubscribeRequest(backlog=encode_position(places))
+    def _with_backlogs(
+        self, request: pb.SubscribeRequest, backlog: Callable[[], Places], over: threading.Event
+    ) -> Iterator[pb.SubscribeRequest]:
+        """The server cannot see how much of what it has sent is unread, or has even arrived."""
+        yield request
+        told = None
+        while not over.is_set():
+            if (state := (self._replies, backlog())) != told:
+                told = state
+                yield pb.SubscribeRequest(backlog=encode_position(state[1]))
+            over.wait(BACKLOG_SECONDS)

@@ -5,7 +5,8 @@ takes time bounded by the product of the two lengths.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
 
 from rbnb.model.errors import InvalidArgument
@@ -13,6 +14,8 @@ from rbnb.model.names import pattern_text
 
 MAX_PATTERNS = 20_000
 MAX_WILDCARD_BYTES = 8 << 10
+# At worst a few seconds. It allows `**` on the most and the longest names that a server can have.
+MAX_STEPS = 500_000_000
 
 _ANY_LEVELS = ("**", "...")
 _LEVELS = "(?:[^/]*+/)*"
@@ -28,6 +31,11 @@ class Pattern:
         self.exact = not any(map(_is_wild, self._levels))
         # The one source that it can reach, if it spells that out.
         self.source = None if _is_wild(self._levels[0]) else self._levels[0]
+
+    @property
+    def steps(self) -> int:
+        """For each character of a name, at worst. All that follows a star is tried at each."""
+        return len(re.sub(r"^.*?(\*|\.\.\.|$)", "*", self.text, count=1))
 
     def name_expression(self) -> str:
         """Matches a full channel name with a `/` added."""
@@ -71,10 +79,14 @@ class Selection:
                 f"the patterns with wildcards have {size:,} bytes together;"
                 f" the limit for a call is {MAX_WILDCARD_BYTES:,}"
             )
+        self.exact = not wild
         self._exact = {pattern.text: rank for rank, pattern in ranked if pattern.exact}
         self._named: dict[str, list[str]] = {}
         for source, _, name in (text.partition("/") for text in self._exact if "/" in text):
             self._named.setdefault(source, []).append(name)
+        self._steps = Counter[str | None]()
+        for pattern in wild:
+            self._steps[pattern.source] += pattern.steps
         self._wild_ranks = [rank for rank, pattern in ranked if not pattern.exact]
         self._wild_name = _any_of(f"{each.name_expression()}()" for each in wild)
         self._wild_source = _any_of(each.source_expression() for each in wild)
@@ -94,8 +106,21 @@ class Selection:
             return names
         return [name for name in self._named[source] if name in names]
 
+    def steps(self, source: str, names: Collection[str]) -> int:
+        """At most how much work its wildcards are on these names of a source."""
+        each = self._steps[source] + self._steps[None]
+        return each and each * (sum(map(len, names)) + len(names) * len(source))
+
+    def check_cost(self, channels: Mapping[str, Collection[str]]) -> None:
+        """Refuse to be matched against these sources' channels, if that could take long."""
+        steps = self._steps[None] * sum(map(len, channels))
+        _check_steps(steps)  # even finding the sources that it reaches is too much
+        reached = filter(self.reaches, channels)
+        _check_steps(steps + sum(self.steps(source, channels[source]) for source in reached))
+
     def ranks(self, source: str, names: Collection[str]) -> dict[str, int]:
         """Those of a reached source's names that match, each with its first pattern's place."""
+        _check_steps(self.steps(source, names))
         ranked = ((name, self._rank(f"{source}/{name}")) for name in self.candidates(source, names))
         return {name: rank for name, rank in ranked if rank is not None}
 
@@ -105,6 +130,14 @@ class Selection:
             wild = self._wild_ranks[(found.lastindex or 1) - 1]
             return wild if rank is None else min(rank, wild)
         return rank
+
+
+def _check_steps(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise InvalidArgument(
+            f"matching these patterns against so many names could pass {MAX_STEPS:,} steps:"
+            " use fewer or shorter patterns, or spell out their sources"
+        )
 
 
 def _is_wild(level: str) -> bool:

@@ -88,4 +88,6 @@ def _sources(patterns: Sequence[str]) -> Selection | None:
         if "/" in pattern:
             source = pattern.partition("/")[0]
             raise InvalidArgument(f"rights are on whole sources: write {source!r}, not {pattern!r}")
+        if ":" in pattern:
+            raise InvalidArgument(f"{pattern!r} can match nothing, since no source holds ':'")
     return Selection([f"{pattern}/**" for pattern in patterns]) if patterns else None

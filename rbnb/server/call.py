@@ -9,6 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.limits import format_size
 from rbnb.server.access import Caller
 from rbnb.server.hub import Hub
 from rbnb.server.traffic import Outflow, Pace
@@ -17,6 +18,8 @@ from rbnb.wire.census import has_more_fields
 T = TypeVar("T")
 
 MAX_FIELDS = 1_000_000
+# The most and the longest patterns, with a position in every ring.
+MAX_FIRST_BYTES = 16 << 20
 # A message within either of these is dealt with at once, and any other in a thread.
 _LIGHT_BYTES = 64 << 10
 _LIGHT_FIELDS = 10_000
@@ -34,6 +37,7 @@ class Call:
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
+        self._opened = False
         self._context = context
         self._request = request
         self._outflow = outflow
@@ -46,6 +50,10 @@ class Call:
         data = await self._context.read()
         if data is grpc.aio.EOF:
             return None
+        if not self._opened and len(data) > MAX_FIRST_BYTES:
+            del data  # or the error would keep it
+            raise InvalidArgument(f"a call's first message can have {format_size(MAX_FIRST_BYTES)}")
+        self._opened = True
         self.last_size, descriptor = len(data), self._request.DESCRIPTOR
         if len(data) <= _LIGHT_BYTES or not has_more_fields(data, descriptor, _LIGHT_FIELDS):
             return digest(self._parse(data))

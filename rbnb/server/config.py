@@ -24,6 +24,7 @@ KEYS = {
     "tokens.NAME": ("hash", *RIGHTS),
 }
 _KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
+_MIN_SIZE = 100_000  # a bare number below this was meant in a larger unit
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -100,7 +101,13 @@ class _Table:
 
 def _config(values: Mapping[str, Any], folder: Path) -> Config:
     def path(text: str) -> Path:
-        return folder / Path(text).expanduser()
+        if not text.isprintable():
+            raise InvalidArgument(
+                f"{text!r} has a control character: put a path with backslashes in 'single quotes'"
+            )
+        if not text:
+            raise InvalidArgument("the path is empty")
+        return folder / os.path.expanduser(text)  # noqa: PTH111 (`Path` raises for no such user)
 
     top = _Table(values, "", KEYS[""])
     limits = _Table(top.get("limits", dict) or {}, "limits", KEYS["limits"])
@@ -108,8 +115,8 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
     settings = {
         "data": top.get("data", str, path),
         "listen": top.get("listen", str, lambda text: "{}:{}".format(*split_address(text))),
-        "memory": top.get("memory", object, lambda size: to_size(size, "the value")),
-        "max_disk": top.get("max_disk", object, lambda size: to_size(size, "the value")),
+        "memory": top.get("memory", object, _size),
+        "max_disk": top.get("max_disk", object, _size),
         "log_level": top.get("log_level", str, _log_level),
         "no_auth": top.get("no_auth", bool),
         "grants": _grants(_Table(tokens, "tokens", tokens), tokens),
@@ -122,6 +129,8 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
             certificate=tls.require("certificate", str, path),
             key=tls.require("key", str, path),
         )
+    if settings["no_auth"] and settings["grants"]:
+        raise InvalidArgument("no_auth contradicts the tokens: remove one of them")
     return Config(**{key: value for key, value in settings.items() if value is not None})
 
 
@@ -139,6 +148,8 @@ def _grants(tokens: _Table, names: Collection[str]) -> tuple[Grant, ...]:
         if digest in grants:
             raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
         rights = {right: token.get(right, object, _patterns) or [] for right in RIGHTS}
+        if not any(rights.values()):
+            raise InvalidArgument(f"tokens.{name} has no right: give it read, write or admin")
         grants[digest] = Grant(digest, Caller(name, rights))
     return tuple(grants.values())
 
@@ -149,7 +160,8 @@ def _hint(key: str, keys: Collection[str]) -> str:
         return "move it above the first [table]"
     if home := next((table for table, known in KEYS.items() if key in known), None):
         return f"it belongs under [{home}]"
-    if near := difflib.get_close_matches(key.lower(), keys):
+    begun = [each for each in keys if each.startswith(key.lower())]
+    if near := difflib.get_close_matches(key.lower(), keys) or begun:
         return f"did you mean {' or '.join(map(repr, near))}?"
     return f"the keys here are {', '.join(keys)}"
 
@@ -158,6 +170,13 @@ def _log_level(text: str) -> str:
     if text.lower() not in LOG_LEVELS:
         raise InvalidArgument(f"{text!r} is not one of {', '.join(LOG_LEVELS)}")
     return text.lower()
+
+
+def _size(value: object) -> int:
+    size = to_size(value, "the value")
+    if size < _MIN_SIZE and str(value).isdigit():
+        raise InvalidArgument(f'{value} would be bytes: add a unit, as in "{value}MiB"')
+    return size
 
 
 def _positive(number: int) -> int:

@@ -3,6 +3,7 @@
 A follower holds positions and no frames, so a slow one costs no memory and slows no source.
 """
 
+import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -22,6 +23,8 @@ from rbnb.wire.messages import encode_channel
 
 DELIVERY_BYTES = 1 << 20
 _MAX_RING_ID = 64
+# A sink that reports its backlog does so within a second of a delivery, unless it is frozen.
+SILENT_SECONDS = 3.0
 
 
 @dataclass(slots=True)
@@ -32,7 +35,10 @@ class Cursor:
     seen_end: int | None = None
     # The sink has yet to learn that its old ring is gone.
     replaced: bool = False
-    # The ring's channels when they were last looked at, and those of them that match.
+    # The ring's channels when it was last seen, until they are matched. That can take long, so it
+    # is left to the call's own task.
+    unmatched: Mapping[str, Channel] | None = None
+    # The ring's channels when they were last matched, and those of them that match.
     known: Mapping[str, Channel] = field(default_factory=dict)
     matching: dict[str, Channel] = field(default_factory=dict)
     unsent: dict[str, Channel] = field(default_factory=dict)
@@ -52,7 +58,9 @@ class Follower(Watcher):
         self.cursors: dict[str, Cursor] = {}
         self.pace = pace
         # Where the sink says that it is, in the rings of which it has frames waiting.
-        self.backlog: Mapping[str, tuple[str, int]] = {}
+        self._backlog: Mapping[str, tuple[str, int]] | None = None
+        # In each ring, the first frame that was delivered since it said so, and when.
+        self._unconfirmed: dict[str, tuple[tuple[str, int], float]] = {}
 
     @property
     def step(self) -> int:
@@ -64,8 +72,16 @@ class Follower(Watcher):
         cursor = self.cursors.get(ring.name)
         if cursor is None or cursor.ring_id != ring.id:
             return range(ring.first, ring.end)
-        ring_id, frame = self.backlog.get(ring.name) or (ring.id, cursor.frame)
+        place = (ring.id, cursor.frame)
+        if (sent := self._unconfirmed.get(ring.name)) and time.monotonic() - sent[
+            1
+        ] > SILENT_SECONDS:
+            place = sent[0]
+        ring_id, frame = (self._backlog or {}).get(ring.name, place)
         return range(max(frame if ring_id == ring.id else 0, ring.first), ring.end)
+
+    def heard(self, backlog: Mapping[str, tuple[str, int]]) -> None:
+        self._backlog, self._unconfirmed = backlog, {}
 
     def reached_rings(self) -> list[Ring]:
         return [ring for name, ring in self.hub.rings.items() if self.reaches(name)]
@@ -93,12 +109,16 @@ class Follower(Watcher):
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
             cursor.seen_end = ring.end
-            self._match(ring, cursor)
+            channels = ring.catalog.channels
+            cursor.unmatched = None if channels is cursor.known else channels
         self.revisit(source)
 
-    def catch_up(self, source: str, reply: pb.StreamReply) -> tuple[Ring, Cursor] | None:
+    async def catch_up(self, source: str, reply: pb.StreamReply) -> tuple[Ring, Cursor] | None:
         """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
-        ring, cursor = self.hub.rings.get(source), self.cursors.get(source)
+        cursor = self.cursors.get(source)
+        while cursor and cursor.unmatched is not None:
+            await self._match(source, cursor, cursor.unmatched)
+        ring = self.hub.rings.get(source)
         if ring is None:
             if cursor and cursor.seen_end is None:
                 del self.cursors[source]
@@ -110,23 +130,23 @@ class Follower(Watcher):
         if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
             cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
             self.cursors[source] = cursor
-            self._match(ring, cursor)
             if cursor.replaced:
                 self.deliver(source, Block(ring.first, 0, ()), reply)
+            cursor.unmatched = ring.catalog.channels
+            self.revisit(source)
+            return None
         return (ring, cursor) if cursor.frame < ring.end else None
 
-    def _match(self, ring: Ring, cursor: Cursor) -> None:
-        channels = ring.catalog.channels
-        if channels is not cursor.known:
-            changed = {
-                name: channel
-                for name, channel in channels.items()
-                if channel is not cursor.known.get(name)
-            }
-            changed = {name: changed[name] for name in self.selection.ranks(ring.name, changed)}
-            # A new dict, since a reader thread may be using the old one.
-            cursor.known, cursor.matching = channels, {**cursor.matching, **changed}
-            cursor.unsent.update(changed)
+    async def _match(self, source: str, cursor: Cursor, channels: Mapping[str, Channel]) -> None:
+        known = cursor.known
+        changed = {name: each for name, each in channels.items() if each is not known.get(name)}
+        found = await self.hub.matching(self.selection, source, changed)
+        changed = {name: changed[name] for name in found}
+        # A new dict, since a reader thread may be using the old one.
+        cursor.known, cursor.matching = channels, {**cursor.matching, **changed}
+        cursor.unsent.update(changed)
+        if cursor.unmatched is channels:
+            cursor.unmatched = None
 
     def deliver(self, source: str, block: Block, reply: pb.StreamReply) -> pb.Delivery:
         """Add a block to the reply, and move past it. Frames before it count as lost."""
@@ -140,6 +160,9 @@ class Follower(Watcher):
             ring_changed=cursor.replaced,
         )
         if block.tracks:
+            if self._backlog is not None:
+                sent = (cursor.ring_id, block.first), time.monotonic()
+                self._unconfirmed.setdefault(source, sent)
             encode_block(block, delivery.block)
             delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
             cursor.unsent.clear()

@@ -5,11 +5,15 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health
+from grpc_health.v1 import health, health_pb2
 
 from rbnb.model.errors import Denied
 from rbnb.server.access import Access, Caller
 from rbnb.server.call import peer_of
+
+_HEALTH_CHECK = f"/{health.SERVICE_NAME}/Check"
+_HEALTH_WATCH = f"/{health.SERVICE_NAME}/Watch"
+_SERVING = health_pb2.HealthCheckResponse(status="SERVING").SerializeToString()
 
 
 class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
@@ -23,13 +27,14 @@ class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any
     ) -> Any:
-        # A supervisor's health check has no token, and learns only that the server is up.
-        if not details.method.startswith(f"/{health.SERVICE_NAME}/"):
-            try:
-                self.identify(details.invocation_metadata)
-            except Denied as refusal:
-                return self._refusing(str(refusal))
-        return await continuation(details)
+        try:
+            self.identify(details.invocation_metadata)
+        except Denied as refusal:
+            if details.method == _HEALTH_CHECK:
+                return grpc.stream_stream_rpc_method_handler(_say_serving)
+            return self._refusing(str(refusal))
+        # A watch would keep its message for as long as it likes, and the answer never changes.
+        return None if details.method == _HEALTH_WATCH else await continuation(details)
 
     def _refusing(self, text: str) -> Any:
         async def refuse(requests: Any, context: Any) -> None:
@@ -39,3 +44,8 @@ class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             context.set_details(text)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+async def _say_serving(requests: Any, context: Any) -> None:
+    """A supervisor's health check has no token, so its message, which may be huge, stays unread."""
+    await context.write(_SERVING)

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 # Work on more channels than this is wide.
 _NARROW = 100
+# Matching that takes at most about a millisecond.
+_LIGHT_STEPS = 250_000
 
 
 class Watcher:
@@ -85,9 +87,13 @@ class Hub:
     async def decode(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoding.submit(work))
 
+    def check_cost(self, selection: Selection) -> None:
+        if not selection.exact:
+            selection.check_cost({name: ring.catalog.channels for name, ring in self.rings.items()})
+
     def width(self, selection: Selection) -> int:
         """At most how many channels it matches."""
-        if all(pattern.exact for pattern in selection.patterns):
+        if selection.exact:
             return len(selection.patterns)
         reached = (ring for name, ring in self.rings.items() if selection.reaches(name))
         return sum(len(ring.catalog.channels) for ring in reached)
@@ -95,8 +101,9 @@ class Hub:
     async def matching(
         self, selection: Selection, source: str, names: Collection[str]
     ) -> Collection[str]:
-        """Those of a source's names that match. Many names are matched in a thread."""
-        if len(names) <= _NARROW:
+        """Those of a source's names that match. Much matching is done in a thread."""
+        if len(names) <= _NARROW and selection.steps(source, names) <= _LIGHT_STEPS:
+            await asyncio.sleep(0)  # there may be thousands of sources to come
             return selection.ranks(source, names)
         return await asyncio.wrap_future(self._wide.submit(lambda: selection.ranks(source, names)))
 

@@ -94,7 +94,7 @@ class _Monitor(Follower):
         await self.pace.room()
         size, most = 0, _STEPS_PER_REPLY * self.step
         while size < most and self.pace.has_room and (source := self.next_changed()):
-            if found := self.catch_up(source, reply):
+            if found := await self.catch_up(source, reply):
                 size += 256 + await self._advance(*found, reply)
                 if found[1].frame < found[0].end:
                     self.revisit(source)

@@ -135,7 +135,13 @@ class Server:
         health_pb2_grpc.add_HealthServicer_to_server(checks, self._grpc)
         names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._grpc)
-        log.info("rbnb %s started on port %d", rbnb.__version__, port)
+        log.info(
+            "rbnb %s started with %s and %s on port %d",
+            rbnb.__version__,
+            f"tokens ({len(config.grants)})" if config.grants else "no tokens, open to anyone,",
+            "TLS" if credentials else "no TLS",
+            port,
+        )
         self._recorder = Recorder(self._hub, self._journal, self._service.overview)
         await self._recorder.start()
         await self._grpc.start()

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import grpc
 
 from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
+from rbnb.model.patterns import Selection
 from rbnb.server import monitoring, requesting, subscribing, writing
 from rbnb.server.call import Call
 from rbnb.server.config import Config
@@ -23,7 +24,7 @@ from rbnb.server.listing import Listings
 from rbnb.server.managing import Manager
 from rbnb.server.rules import RULES
 from rbnb.server.status import Overview
-from rbnb.server.traffic import Outflow, Slots
+from rbnb.server.traffic import Outflow, Slots, Turns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import BUSY, to_status
 
@@ -42,6 +43,7 @@ class RingsService:
         self._hub = hub
         self._gate = gate
         self._outflow = Outflow()
+        self._turns = Turns()
         # Counted apart, so that `rbnb status` can still show who has all the streams.
         self._streams = Slots("streams", config.streams, config.streams_per_client)
         self._others = Slots("other calls", config.streams, config.streams_per_client)
@@ -91,10 +93,11 @@ class RingsService:
         except Damaged as error:
             log.error("%s", error)
             return error
-        except (Busy, Denied, StorageFull) as error:
-            log.warning("refused %s from %s: %s", name, call.client[0], error)
-            return error
         except Error as error:
+            # A reader's slip is its own affair, but nobody may be watching a writer.
+            if name == "Write" or isinstance(error, Busy | Denied | StorageFull):
+                what = f"source {call.subject!r}" if isinstance(call.subject, str) else name
+                log.warning("refused %s from %s: %s", what, call.client[0], error)
             return error
         except grpc.aio.BaseError:
             pass  # the client has gone
@@ -110,8 +113,11 @@ class RingsService:
         slots = self._streams if name in _STREAMS else self._others
         with ExitStack() as taken:
             taken.enter_context(slots.taking(call.client, 1))
-            opening = await call.read(lambda first: (first, RULES[name](call.caller, first)))
+            async with self._turns.taking(call.peer):
+                opening = await call.read(lambda first: (first, RULES[name](call.caller, first)))
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
+            if isinstance(opening[1], Selection):
+                self._hub.check_cost(opening[1])
             await self._handlers[name](call, *opening)

@@ -48,7 +48,7 @@ class _Subscriber(Follower):
             }
 
         while (backlog := await call.read(places)) is not None:
-            self.backlog = backlog
+            self.heard(backlog)
 
     async def start(self, request: pb.SubscribeRequest) -> pb.StreamReply:
         kind, truncated = request.WhichOneof("start"), list[str]()
@@ -79,7 +79,7 @@ class _Subscriber(Follower):
         return reply
 
     async def _advance(self, source: str, reply: pb.StreamReply) -> int:
-        found = self.catch_up(source, reply)
+        found = await self.catch_up(source, reply)
         if found is None:
             return 0
         ring, cursor = found

@@ -6,9 +6,10 @@ steps, and a client that lets too much wait gets no more until it has read some.
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import TypeAlias
+from weakref import WeakValueDictionary
 
 from rbnb.model.errors import Busy
 
@@ -18,6 +19,7 @@ Client: TypeAlias = tuple[str, str]
 PRESSURE_BYTES = 64 << 20
 SCALE_UNDER_PRESSURE = 1 / 32
 MAX_WAITING_PER_CLIENT = 512 << 20
+_TURN_SECONDS = 1.0
 
 
 class Slots:
@@ -40,6 +42,26 @@ class Slots:
                 " close some, or raise limits.streams at the server"
             )
         with self._taken.adding(client, count):
+            yield
+
+
+class Turns:
+    """A connection's calls have their first messages read one at a time.
+
+    gRPC tells a message's size only once it holds all of it. A turn ends after a while in any
+    case, so that a call that sends nothing does not keep the others out.
+    """
+
+    def __init__(self) -> None:
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+
+    @asynccontextmanager
+    async def taking(self, peer: str) -> AsyncIterator[None]:
+        lock = self._locks.setdefault(peer, asyncio.Lock())
+        await lock.acquire()
+        with ExitStack() as turn:
+            turn.callback(lock.release)
+            turn.callback(asyncio.get_running_loop().call_later(_TURN_SECONDS, turn.close).cancel)
             yield
 
 

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rbnb.model.errors import InvalidArgument, InvalidFrame, StorageFull
+from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, StorageFull
 from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
 from rbnb.server.admission import Append, admit
@@ -36,7 +36,7 @@ async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: st
     if resuming := ring is not None and ring.id == request.open.ring_id:
         wish = Wish()  # or a reconnect would undo a resize
     del ring
-    session = _Session(call, source, lease)
+    session, refused = _Session(call, source, lease), False
     try:
         try:
             await session.open(wish)
@@ -50,9 +50,12 @@ async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: st
             leases.release(source, lease)
             call.subject = None
             log.info("source %r at %s closed", source, call.peer)
+    except Error:
+        refused = True  # the service logs why
+        raise
     finally:
         lease.peer = None
-        if call.subject:
+        if call.subject and not refused:
             log.info("source %r at %s left without closing", source, call.peer)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rbnb
+from rbnb.server import following
 from tests.processes import until
 
 
@@ -50,6 +51,26 @@ def test_a_subscribers_lag_counts_what_it_has_fetched_and_not_used(cli, status, 
             next(stream)
         until(lambda: lag() == (0, False))
     until(lambda: [each["role"] for each in status()["clients"]] == ["source"])
+
+
+def test_a_frozen_subscriber_lags(status, server, relay, source, monkeypatch):
+    monkeypatch.setattr(following, "SILENT_SECONDS", 0.1)
+
+    def lag():
+        return [each["lag_frames"] for each in status()["clients"] if each["role"] == "subscriber"]
+
+    with rbnb.Sink(relay) as sink, sink.subscribe("lab/x") as stream:
+        source.flush({"x": 0})
+        until(lambda: lag() == [1])
+        stream.get(30)
+        until(lambda: lag() == [0])
+        relay.stall()
+        for number in range(30):
+            source.flush({"x": number})
+        source.sync()
+        (follower,) = server._server._hub.watchers
+        until(lambda: follower.cursors["lab"].frame == 31)
+        until(lambda: lag() == [30])
 
 
 @pytest.mark.filterwarnings("ignore:.*queues its frames:rbnb.DataWarning")

@@ -28,6 +28,15 @@ def test_a_token_is_added_to_the_config_and_works(cli, new, tmp_path, before):
         assert cleared.error == "token 'desk' has no admin right on source 'bouée-1'"
 
 
+def test_a_new_config_file_is_called_new(new):
+    assert "the new file rbbn.toml" in new("desk", "--read", "*", "--config", "rbbn.toml").err
+
+
+def test_a_usage_error_does_not_repeat_a_token(cli, new):
+    (token,) = new("desk", "--read", "*").lines
+    assert "extra argument ([a token])" in cli("status", "--tls", "--token", token).error
+
+
 def test_without_a_config_it_prints_the_table(new, tmp_path):
     result = new("desk", "--admin", "*")
     table = result.err[result.err.index("[tokens") : result.err.index("The token")]

@@ -1,5 +1,6 @@
 """Who may do what, for every RPC of the proto."""
 
+import hmac
 import logging
 import math
 import queue
@@ -13,7 +14,7 @@ import rbnb
 from rbnb.client import admin
 from rbnb.client.endpoint import resolve
 from rbnb.server import rules
-from rbnb.server.access import hash_token
+from rbnb.server.access import Access, hash_token
 from rbnb.server.config import read_config
 from rbnb.server.listening import check_exposure
 from rbnb.server.service import SERVICE
@@ -179,6 +180,36 @@ def test_near_names_are_offered_only_among_readable_sources(server):
     for caught in (requested, cleared):
         assert "buoy-1" in str(caught.value)
         assert "buoy_2" not in str(caught.value)
+
+
+def test_without_a_token_the_health_service_reads_and_keeps_nothing(channel):
+    silent = queue.SimpleQueue()
+    check = channel.stream_unary("/grpc.health.v1.Health/Check")
+    reply = health_pb2.HealthCheckResponse.FromString(check(iter(silent.get, None), timeout=30))
+    silent.put(None)
+    assert reply.status == health_pb2.HealthCheckResponse.SERVING
+    watch, asked = health_pb2_grpc.HealthStub(channel).Watch, health_pb2.HealthCheckRequest()
+    assert watch(asked, timeout=30).code() == Code.UNAUTHENTICATED
+    known = [("authorization", f"Bearer {secret('root')}")]
+    assert watch(asked, timeout=30, metadata=known).code() == Code.UNIMPLEMENTED
+
+
+def test_the_status_names_no_problem_of_a_hidden_ring(server):
+    store = server._server._hub.store
+    store.refused, store.unopened = {"lab": "no room"}, {9: "ring 'old' is damaged"}
+    seen = {
+        name: len(admin.get_status(resolve(server, secret(name))).problems)
+        for name in ("root", "read", "other")
+    }
+    assert seen == {"root": 2, "read": 1, "other": 0}
+
+
+@pytest.mark.parametrize("name", ["root", "everywhere"])
+def test_a_token_is_compared_in_constant_time_with_every_hash(monkeypatch, name):
+    compared, compare = [], hmac.compare_digest
+    monkeypatch.setattr(hmac, "compare_digest", lambda a, b: compared.append(a) or compare(a, b))
+    assert Access(read_config(CONFIG).grants).identify(f"Bearer {secret(name)}").name == name
+    assert compared == [each["hash"] for each in CONFIG["tokens"].values()]
 
 
 def test_a_star_leaves_out_the_servers_own_sources(server):

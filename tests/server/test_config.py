@@ -64,10 +64,17 @@ MISTAKES = {
     'tokens.a = "s3cret"': "tokens.a must be a table",
     "[tokens.a]": "tokens.a.hash is missing",
     'tokens.a.hash = "s3cret"': "tokens.a.hash: it is not a hash",
-    f'tokens.a.hash = "{HASH}"\ntokens.b.hash = "{HASH}"': "tokens a and b have one hash",
+    f'tokens.a = {{hash = "{HASH}", read = "*"}}\ntokens.b.hash = "{HASH}"': "b have one hash",
     f'tokens.a = {{hash = "{HASH}", read = true}}': "tokens.a.read: it must be a list",
     f'tokens.a = {{hash = "{HASH}", read = ["lab/x"]}}': "write 'lab', not 'lab/x'",
     f'tokens."" = {{hash = "{HASH}"}}': "a token's name has",
+    f'tokens.a = {{hash = "{HASH}", read = "a:b"}}': "can match nothing",
+    f'tokens.a.hash = "{HASH}"': "tokens.a has no right",
+    f'no_auth = true\ntokens.a = {{hash = "{HASH}", read = "*"}}': "no_auth contradicts",
+    "memory = 512": 'memory: 512 would be bytes: add a unit, as in "512MiB"',
+    r'data = "D:\rbnb\new"': "put a path with backslashes in 'single quotes'",
+    'data = ""': "data: the path is empty",
+    '[tls]\ncert = "a.pem"': "did you mean 'certificate'?",
     "\ndata = rings": "line 2",
 }
 

@@ -2,6 +2,7 @@
 
 import math
 import queue
+import threading
 from contextlib import ExitStack
 
 import grpc
@@ -10,6 +11,7 @@ import pytest
 
 import rbnb
 from rbnb.client import admin
+from rbnb.model.patterns import Selection
 from rbnb.server import call, traffic
 from rbnb.store import budget, query
 from rbnb.wire import rbnb_pb2 as pb
@@ -97,6 +99,75 @@ def test_a_pattern_that_would_backtrack_for_ever_is_answered(sink, source, patte
     source.flush({"a" * 255: 1, "a/" * 127 + "a": 1})
     source.sync()
     assert sink.channels(pattern, timeout=60) == []
+
+
+COSTLY = [f"lab/*{'a?' * 60}b{number}" for number in range(62)]
+LONG_NAMES = [f"{number:05}" + "a" * 250 for number in range(300)]
+
+
+def test_patterns_that_cost_too_much_on_these_names_are_refused(sink, source):
+    source.flush(dict.fromkeys(LONG_NAMES, 1))
+    source.sync()
+    for ask in (sink.subscribe, sink.monitor, sink.request, sink.channels):
+        with pytest.raises(rbnb.InvalidArgument, match="500,000,000 steps"):
+            ask(COSTLY)
+    elsewhere = [each.replace("lab", "rig") for each in COSTLY]
+    assert len(sink.channels([*elsewhere, "lab/*a"])) == len(LONG_NAMES)
+
+
+@pytest.mark.parametrize("mode", ["subscribe", "monitor"])
+def test_a_stream_ends_when_later_names_make_it_too_costly(sink, source, mode):
+    stream = getattr(sink, mode)(COSTLY)
+    source.flush(dict.fromkeys(LONG_NAMES, 1))
+    source.sync()
+    with pytest.raises(rbnb.InvalidArgument, match="500,000,000 steps"):
+        stream.get(timeout=30)
+
+
+def test_a_stream_that_is_slow_to_match_holds_up_no_writer(sink, source, monkeypatch):
+    matching, done, ranks = threading.Event(), threading.Event(), Selection.ranks
+
+    def slow(selection, source, names):
+        if len(names) == len(LONG_NAMES):
+            matching.set()
+            assert done.wait(30)
+        return ranks(selection, source, names)
+
+    monkeypatch.setattr(Selection, "ranks", slow)
+    stream = sink.subscribe(["lab/00007*", "lab/late"])
+    source.flush(dict.fromkeys(LONG_NAMES, 1))
+    assert matching.wait(30)
+    source.flush({"late": 2})
+    source.sync(timeout=20)
+    done.set()
+    assert [list(stream.get(30)) for _ in range(2)] == [[f"lab/{LONG_NAMES[7]}"], ["lab/late"]]
+
+
+def test_huge_first_messages_are_read_in_turn_and_refused(channel, monkeypatch):
+    monkeypatch.setattr(traffic, "_TURN_SECONDS", 60)
+    reading, at_once, read = set(), [], call.Call.read
+
+    async def counted(self, digest):
+        reading.add(self)
+        at_once.append(len(reading))
+        try:
+            return await read(self, digest)
+        finally:
+            reading.remove(self)
+
+    monkeypatch.setattr(call.Call, "read", counted)
+    huge = bytes(call.MAX_FIRST_BYTES + 1)
+    calls = [channel.stream_stream("/rbnb.v1.Rings/Request")(iter([huge])) for _ in range(5)]
+    assert {each.details() for each in calls} == {"a call's first message can have 16 MiB"}
+    assert at_once == [1] * 5
+
+
+def test_a_silent_call_loses_its_turn(channel):
+    nothing = queue.SimpleQueue()
+    silent = rbnb_pb2_grpc.RingsStub(channel).Write(iter(nothing.get, None))
+    assert write(channel, append(0)) == [2]
+    assert not silent.done()
+    nothing.put(None)
 
 
 def test_a_small_message_of_very_many_fields_is_not_parsed(channel, sink):

@@ -10,6 +10,7 @@ import rbnb
 from rbnb.client import admin
 from rbnb.model.limits import Wish
 from rbnb.server import journal, recorder
+from rbnb.store import budget
 from tests.processes import RBNB, run, until
 
 
@@ -34,6 +35,22 @@ def test_the_log_is_a_source_that_outlives_a_restart(server, sink, caplog):
     assert words[2:] == ["closed", "frames", "stopped", server.address.split(":")[1]]
     assert "ring 'lab' was cleared by 127.0.0.1:" in stored[3][1]
     assert stored[1:] == [(each.levelname.lower(), each.getMessage()) for each in caplog.records]
+
+
+def test_the_log_says_who_is_let_in_and_why_a_writer_was_refused(server, sink, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_CHANNELS_IN_ALL", 1)
+    with rbnb.Source("lab", server) as first:
+        first.flush({"x": 1, "y": 2})
+        with pytest.raises(rbnb.InvalidFrame):
+            first.sync()
+        first.flush({"x": 1})
+        first.sync()
+        with pytest.raises(rbnb.SourceBusy):
+            rbnb.Source("lab", server, timeout=1)
+    text = until(lambda: "closed" in (text := "\n".join(map(" ".join, lines(sink)))) and text)
+    assert "started with no tokens, open to anyone, and no TLS" in text
+    assert "warning refused source 'lab' from 127.0.0.1: a server can have 1 channels" in text
+    assert "source 'lab' has another writer" in text
 
 
 def test_two_servers_keep_their_logs_apart(server, sink):
