@@ -9,8 +9,10 @@ demo: $(READY)
 	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
 	@$(BIN)/rbnb demo $(ARGS)
 
+# Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	@$(BIN)/python -m compileall -q rbnb tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

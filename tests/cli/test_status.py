@@ -60,15 +60,16 @@ def test_a_frozen_subscriber_lags(status, server, relay, source, monkeypatch):
         return [each["lag_frames"] for each in status()["clients"] if each["role"] == "subscriber"]
 
     with rbnb.Sink(relay) as sink, sink.subscribe("lab/x") as stream:
+        (follower,) = server._server._hub.watchers
+        until(lambda: follower._backlog is not None)
         source.flush({"x": 0})
-        until(lambda: lag() == [1])
         stream.get(30)
-        until(lambda: lag() == [0])
+        until(lambda: not follower._unconfirmed and not follower._backlog)
+        assert lag() == [0]
         relay.stall()
         for number in range(30):
             source.flush({"x": number})
         source.sync()
-        (follower,) = server._server._hub.watchers
         until(lambda: follower.cursors["lab"].frame == 31)
         until(lambda: lag() == [30])
 

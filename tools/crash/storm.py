@@ -14,6 +14,9 @@ from tools.crash.retention import shrinks_caught
 from tools.crash.rig import Rig
 from tools.crash.rings import RINGS, TIMELESS
 
+# A fault may have ended the very client that is waited for.
+_PATIENCE_AFTER_A_FAULT = 10
+
 
 class Storm:
     def __init__(self, rig: Rig, evidence: Evidence) -> None:
@@ -114,7 +117,11 @@ class Storm:
         return self._rig.server.ended
 
     def _until(self, condition: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + _PATIENCE_AFTER_A_FAULT
+
         def holds() -> object:
+            if self._evidence.faults and time.monotonic() > deadline:
+                raise Stuck(f"waited in vain for {what}")
             if self._died():
                 raise Stuck(self._rig.server.obituary())
             return condition()

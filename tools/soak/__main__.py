@@ -1,6 +1,7 @@
 """Run an rbnb server under a steady load, and check that what it uses does not grow."""
 
 import argparse
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from tools.soak.gauges import read_gauges
 from tools.soak.verdict import Reading
 from tools.workspace import run_in_folder
 
-_READINGS = 300
+_READING_SECONDS = 2
 _ROWS = 20
 _KILL_SECONDS = 2
 
@@ -33,7 +34,9 @@ def run(options: argparse.Namespace, folder: Path) -> list[str]:
             until(crowd.at_work, "every kind of client to finish a visit")
             before = crowd.visits.copy()
             print(verdict.HEADING)
-            for seconds in _schedule(60 * options.minutes):
+            duration = 60 * options.minutes
+            per_row = math.ceil(duration / _READING_SECONDS / _ROWS)
+            for seconds in _schedule(duration, per_row * _ROWS):
                 if server.ended:
                     raise Stuck(server.obituary())
                 crowd.watch()
@@ -41,7 +44,7 @@ def run(options: argparse.Namespace, folder: Path) -> list[str]:
                 readings.append(Reading(seconds, read_gauges(server.process.pid, data), held))
                 if seconds > _KILL_SECONDS * (crowd.kills + 1):
                     crowd.kill_one()
-                if len(readings) % (_READINGS // _ROWS) == 0:
+                if len(readings) % per_row == 0:
                     print(verdict.row(readings[-1]), flush=True)
         except (Stuck, rbnb.Error) as error:
             return [f"the run broke off: {error}"]
@@ -53,11 +56,11 @@ def run(options: argparse.Namespace, folder: Path) -> list[str]:
     return faults
 
 
-def _schedule(duration: float) -> Iterator[float]:
+def _schedule(duration: float, count: int) -> Iterator[float]:
     """Wait for the time of each reading, and give the seconds since the start."""
     began = time.monotonic()
-    for number in range(1, _READINGS + 1):
-        time.sleep(max(began + duration * number / _READINGS - time.monotonic(), 0))
+    for number in range(1, count + 1):
+        time.sleep(max(began + duration * number / count - time.monotonic(), 0))
         yield time.monotonic() - began
 
 
