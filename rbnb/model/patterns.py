@@ -79,7 +79,7 @@ class Selection:
                 f"the patterns with wildcards have {size:,} bytes together;"
                 f" the limit for a call is {MAX_WILDCARD_BYTES:,}"
             )
-        self.exact = not wild
+        self.has_wildcards = bool(wild)
         self._exact = {pattern.text: rank for rank, pattern in ranked if pattern.exact}
         self._named: dict[str, list[str]] = {}
         for source, _, name in (text.partition("/") for text in self._exact if "/" in text):

@@ -41,6 +41,10 @@ class Config:
     streams: int = 4_000
     streams_per_client: int = 1_000
 
+    def __post_init__(self) -> None:
+        if self.no_auth and self.grants:
+            raise InvalidArgument("no_auth contradicts the tokens: remove one of them")
+
 
 ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
@@ -129,8 +133,6 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
             certificate=tls.require("certificate", str, path),
             key=tls.require("key", str, path),
         )
-    if settings["no_auth"] and settings["grants"]:
-        raise InvalidArgument("no_auth contradicts the tokens: remove one of them")
     return Config(**{key: value for key, value in settings.items() if value is not None})
 
 

@@ -6,6 +6,7 @@ A follower holds positions and no frames, so a slow one costs no memory and slow
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
@@ -35,9 +36,9 @@ class Cursor:
     seen_end: int | None = None
     # The sink has yet to learn that its old ring is gone.
     replaced: bool = False
-    # The ring's channels when it was last seen, until they are matched. That can take long, so it
-    # is left to the call's own task.
-    unmatched: Mapping[str, Channel] | None = None
+    # The ring's channels when it was last seen. Matching them can take long, so it is left to the
+    # call's own task.
+    seen: Mapping[str, Channel] = field(default_factory=dict)
     # The ring's channels when they were last matched, and those of them that match.
     known: Mapping[str, Channel] = field(default_factory=dict)
     matching: dict[str, Channel] = field(default_factory=dict)
@@ -47,6 +48,11 @@ class Cursor:
     def concerned(self) -> bool:
         """The ring has a matching channel, or may have had one."""
         return self.seen_end is None or bool(self.matching)
+
+
+class _Sent(NamedTuple):
+    place: tuple[str, int]
+    when: float
 
 
 class Follower(Watcher):
@@ -60,7 +66,7 @@ class Follower(Watcher):
         # Where the sink says that it is, in the rings of which it has frames waiting.
         self._backlog: Mapping[str, tuple[str, int]] | None = None
         # In each ring, the first frame that was delivered since it said so, and when.
-        self._unconfirmed: dict[str, tuple[tuple[str, int], float]] = {}
+        self._unconfirmed: dict[str, _Sent] = {}
 
     @property
     def step(self) -> int:
@@ -73,10 +79,9 @@ class Follower(Watcher):
         if cursor is None or cursor.ring_id != ring.id:
             return range(ring.first, ring.end)
         place = (ring.id, cursor.frame)
-        if (sent := self._unconfirmed.get(ring.name)) and time.monotonic() - sent[
-            1
-        ] > SILENT_SECONDS:
-            place = sent[0]
+        sent = self._unconfirmed.get(ring.name)
+        if sent and time.monotonic() - sent.when > SILENT_SECONDS:
+            place = sent.place
         ring_id, frame = (self._backlog or {}).get(ring.name, place)
         return range(max(frame if ring_id == ring.id else 0, ring.first), ring.end)
 
@@ -108,16 +113,14 @@ class Follower(Watcher):
     def notice(self, source: str, ring: Ring | None) -> None:
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
-            cursor.seen_end = ring.end
-            channels = ring.catalog.channels
-            cursor.unmatched = None if channels is cursor.known else channels
+            cursor.seen_end, cursor.seen = ring.end, ring.catalog.channels
         self.revisit(source)
 
     async def catch_up(self, source: str, reply: pb.StreamReply) -> tuple[Ring, Cursor] | None:
         """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
         cursor = self.cursors.get(source)
-        while cursor and cursor.unmatched is not None:
-            await self._match(source, cursor, cursor.unmatched)
+        while cursor and cursor.known is not cursor.seen:
+            await self._match(source, cursor)
         ring = self.hub.rings.get(source)
         if ring is None:
             if cursor and cursor.seen_end is None:
@@ -132,21 +135,19 @@ class Follower(Watcher):
             self.cursors[source] = cursor
             if cursor.replaced:
                 self.deliver(source, Block(ring.first, 0, ()), reply)
-            cursor.unmatched = ring.catalog.channels
+            cursor.seen = ring.catalog.channels
             self.revisit(source)
             return None
         return (ring, cursor) if cursor.frame < ring.end else None
 
-    async def _match(self, source: str, cursor: Cursor, channels: Mapping[str, Channel]) -> None:
-        known = cursor.known
+    async def _match(self, source: str, cursor: Cursor) -> None:
+        channels, known = cursor.seen, cursor.known
         changed = {name: each for name, each in channels.items() if each is not known.get(name)}
         found = await self.hub.matching(self.selection, source, changed)
         changed = {name: changed[name] for name in found}
         # A new dict, since a reader thread may be using the old one.
         cursor.known, cursor.matching = channels, {**cursor.matching, **changed}
         cursor.unsent.update(changed)
-        if cursor.unmatched is channels:
-            cursor.unmatched = None
 
     def deliver(self, source: str, block: Block, reply: pb.StreamReply) -> pb.Delivery:
         """Add a block to the reply, and move past it. Frames before it count as lost."""
@@ -161,7 +162,7 @@ class Follower(Watcher):
         )
         if block.tracks:
             if self._backlog is not None:
-                sent = (cursor.ring_id, block.first), time.monotonic()
+                sent = _Sent((cursor.ring_id, block.first), time.monotonic())
                 self._unconfirmed.setdefault(source, sent)
             encode_block(block, delivery.block)
             delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())

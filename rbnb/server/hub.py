@@ -88,12 +88,12 @@ class Hub:
         return await asyncio.wrap_future(self._decoding.submit(work))
 
     def check_cost(self, selection: Selection) -> None:
-        if not selection.exact:
+        if selection.has_wildcards:
             selection.check_cost({name: ring.catalog.channels for name, ring in self.rings.items()})
 
     def width(self, selection: Selection) -> int:
         """At most how many channels it matches."""
-        if selection.exact:
+        if not selection.has_wildcards:
             return len(selection.patterns)
         reached = (ring for name, ring in self.rings.items() if selection.reaches(name))
         return sum(len(ring.catalog.channels) for ring in reached)

@@ -10,8 +10,6 @@ from rbnb.server.config import Config
 
 def check_exposure(host: str, config: Config) -> str | None:
     """Refuse to be open to the network by accident. Returns a warning, if one is due."""
-    if config.no_auth and config.grants:
-        raise InvalidArgument("no_auth contradicts the tokens in the config: remove one of them")
     try:
         found = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)
     except OSError as error:
