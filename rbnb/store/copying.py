@@ -33,7 +33,9 @@ def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
 
     It is kept even if it is damaged, since the original may be so too, and getting worse.
     """
-    if target.is_file() or any(not each.name.startswith(_SCRATCH) for each in target.glob("*")):
+    if target.exists() and (
+        not target.is_dir() or any(not each.name.startswith(_SCRATCH) for each in target.iterdir())
+    ):
         raise InvalidArgument(f"{target} exists: a backup needs a new or empty folder")
     with open_beside(folder) as environment, _scratch(target) as scratch:
         _copy(environment, scratch)
