@@ -156,7 +156,8 @@ def inspect(folder: Path) -> None:
     with open_environment(folder, readonly=True, lock=False) as environment, ExitStack() as stack:
         pages = environment.info()["last_pgno"] + 1
         full_size, used = pages * environment.stat()["psize"], used_bytes(environment)
-        size = data.stat().st_size
+        before = data.stat()
+        size = before.st_size
         if size < used:
             raise Damaged(f"the archive in {folder} is cut short: copy all of {DATA} again")
         # LMDB leaves free pages at the end unwritten, so a short file may be whole or cut. Reading
@@ -172,6 +173,8 @@ def inspect(folder: Path) -> None:
         except Damaged:
             if padded:
                 os.truncate(data, size)
+                with suppress(PermissionError):  # only its owner may
+                    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
             raise
 
 

@@ -241,6 +241,21 @@ def test_an_unknown_format_is_refused_by_name_and_left_alone(stopped):
     assert files() == before
 
 
+def test_an_unknown_format_with_unwritten_pages_is_left_alone(stopped):
+    file = stopped.data / "data.mdb"
+    for _ in range(3):  # once it has pages to use again, LMDB writes none that it frees at once
+        with lmdb.open(str(stopped.data)) as archive, archive.begin(write=True) as transaction:
+            transaction.put(keys.VERSION, b"99")
+            transaction.put(b"passing", bytes(1 << 20))
+            transaction.delete(b"passing")
+    with lmdb.open(str(stopped.data), readonly=True) as archive:
+        assert file.stat().st_size <= archive.info()["last_pgno"] * archive.stat()["psize"]
+    before = file.read_bytes(), file.stat().st_mtime_ns
+    with pytest.raises(rbnb.Damaged, match="format version 99"):
+        stopped.start()
+    assert (file.read_bytes(), file.stat().st_mtime_ns) == before
+
+
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.6, 0.9])
 def test_a_file_that_is_cut_short_is_never_read_as_whole(server, sink, share):
     with rbnb.Source("lab", server) as source:
