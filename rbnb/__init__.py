@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rbnb.client.source import Source
     from rbnb.client.stream import Stream
     from rbnb.model.info import ChannelInfo, SourceInfo
+    from rbnb.model.overview import Overview
     from rbnb.model.series import Series
     from rbnb.model.timing import Run
     from rbnb.server.server import Server
@@ -49,6 +50,7 @@ __all__ = [
     "InvalidFrame",
     "NotFound",
     "Overrun",
+    "Overview",
     "QueueFull",
     "Run",
     "Series",
@@ -67,6 +69,7 @@ __all__ = [
 _HOMES = {
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
+    "Overview": "rbnb.model.overview",
     "Run": "rbnb.model.timing",
     "Series": "rbnb.model.series",
     "Server": "rbnb.server.server",

@@ -1,4 +1,4 @@
-"""`rbnb archive check`, `backup` and `compact`. They work on the data folder itself."""
+"""`rbnb archive check`, `backup`, `compact` and `rebuild`. They work on the data folder."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def archive() -> None:
-    """Check, back up or compact a data folder."""
+    """Check, back up or tidy a data folder."""
 
 
 @archive.command()
@@ -65,6 +65,19 @@ def compact(data: Path | None, config: Path | None, drop_unopened: bool) -> None
     with progress("Checking the copy", None, "B") as bar:
         before, after = map(format_size, copying.compact(folder, bar.update))
     click.echo(printable(f"Compacted the archive in {folder} from {before} to {after}."))
+
+
+@archive.command()
+@options.data
+@options.config
+def rebuild(data: Path | None, config: Path | None) -> None:
+    """Make the summaries behind overviews again, from the samples. Stop the server first."""
+    from rbnb.store.rebuilding import rebuild_summaries
+
+    folder = _folder(data, config)
+    with progress("Summarizing", None, "B") as bar:
+        rings = counted(rebuild_summaries(folder, bar.update), "ring")
+    click.echo(printable(f"Rebuilt the summaries of {rings} in {folder}."))
 
 
 def _folder(data: Path | None, config: Path | None) -> Path:

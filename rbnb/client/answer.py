@@ -46,7 +46,7 @@ class Answer:
     def _read(self, replies: Replies) -> Iterator[_Pieces]:
         pieces: _Pieces = {}
         reply: pb.WindowReply
-        with replies, _explaining_a_cut():
+        with replies, explaining_a_cut():
             for reply in replies:
                 for each in reply.channels:
                     self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
@@ -69,7 +69,7 @@ class Answer:
 
 
 @contextmanager
-def _explaining_a_cut() -> Iterator[None]:
+def explaining_a_cut() -> Iterator[None]:
     try:
         yield
     except Timeout:

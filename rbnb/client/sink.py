@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Literal, Self, TypeAlias
 
-from rbnb.client.answer import Answer
+from rbnb.client.answer import Answer, explaining_a_cut
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection
 from rbnb.client.downlink import Downlink
@@ -17,11 +17,13 @@ from rbnb.client.position import Places, encode_position, parse_position
 from rbnb.client.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, SourceInfo
+from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_time, to_timeout
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_channel_info, decode_source_info, encode_window
+from rbnb.wire.overviews import decode_overviews
 
 Patterns: TypeAlias = str | Iterable[str]
 Reference: TypeAlias = Literal[
@@ -117,6 +119,39 @@ class Sink:
             start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
         )
         return self._answer(channels, window, wait, timeout).chunks()
+
+    def overview(
+        self,
+        channels: Patterns,
+        *,
+        points: int = 2_000,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
+        duration: DurationLike | None = None,
+        last: DurationLike | None = None,
+        reference: Reference | None = None,
+        offset: DurationLike = 0,
+        wait: DurationLike = 0,
+        timeout: DurationLike | None = None,
+    ) -> dict[str, Overview]:
+        """The same window as `request`, in at most `points` equal buckets for each channel.
+
+        Each bucket has its samples' minimum, maximum, mean and count, so a spike of one sample
+        shows. It takes about as long for a day as for a minute. `last=math.inf` is the whole ring.
+        """
+        window = Window.parse(
+            start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
+        )
+        request = pb.OverviewRequest(
+            window=encode_window(window, Selection(channels).texts, to_duration(wait, "wait")),
+            points=to_points(points),
+        )
+        replies = self._connection.read("Overview", request, to_timeout(timeout))
+        with replies, explaining_a_cut():
+            overviews = {each.name: each for each in decode_overviews(replies)}
+        if window.start is not None:
+            _warn_of_expiry([name for name, each in overviews.items() if each.truncated], 3)
+        return overviews
 
     def subscribe(
         self,
@@ -257,8 +292,8 @@ def _live_patterns(channels: Patterns) -> list[str]:
     return texts
 
 
-def _warn_of_expiry(names: list[str]) -> None:
+def _warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:
     if names:
         shown = ", ".join(map(repr, names[:3])) + (" and others" if len(names) > 3 else "")
         text = f"part of the window has expired: the ring has dropped samples of {shown}"
-        warnings.warn(text, DataWarning, stacklevel=4)
+        warnings.warn(text, DataWarning, stacklevel=stacklevel)

@@ -95,6 +95,17 @@ def _count_before(segment: Segment, time: int) -> int:
     return int(segment.searchsorted(time))
 
 
+def _counts_before(segment: Segment, times: Int64s) -> Int64s:
+    """For times after its first sample's, up to its last one's."""
+    if not isinstance(segment, Run):
+        return segment.searchsorted(times)
+    top, bottom = SECOND * segment.rate.denominator, segment.rate.numerator
+    fits = (segment.count + 1) * top + bottom < 2**63
+    ticks = (times if fits else times.astype(object)) - time_in(segment, 0)
+    carry = segment.first * top % bottom
+    return np.asarray(-((carry - ticks * bottom) // top), np.int64)
+
+
 def _cut(segment: Segment, start: int, stop: int) -> Segment:
     if isinstance(segment, Run):
         return Run(segment._anchor, segment.rate, segment.first + start, stop - start)
@@ -173,6 +184,20 @@ class Timing:
         if place == len(self.segments):
             return self.count
         return self._starts[place] + _count_before(self.segments[place], max(time, MIN_TIME))
+
+    def counts_before(self, times: Int64s) -> Int64s:
+        """As `count_before`, for rising times."""
+        counts, low = np.full(len(times), self.count), 0
+        for start, segment in zip(self._starts, self.segments, strict=False):
+            if low == len(times):
+                break
+            if (last := time_in(segment, len(segment) - 1)) >= times[low]:
+                inner, high = times.searchsorted([time_in(segment, 0), last], "right")
+                inner = max(inner, low)
+                counts[low:inner] = start
+                counts[inner:high] = start + _counts_before(segment, times[inner:high])
+                low = high
+        return counts
 
     def slice(self, start: int, stop: int) -> "Timing":
         if start == 0 and stop == self.count:

@@ -16,7 +16,7 @@ from rbnb.model.limits import Wish
 from rbnb.model.timing import Timing
 from rbnb.server.hub import Hub
 from rbnb.server.journal import Journal
-from rbnb.server.status import METRIC_UNITS, Overview
+from rbnb.server.status import METRIC_UNITS, Reporter
 
 PERIOD_SECONDS = 1.0
 
@@ -27,10 +27,10 @@ _TEXT = SampleType("text")
 
 
 class Recorder:
-    def __init__(self, hub: Hub, journal: Journal, overview: Overview) -> None:
+    def __init__(self, hub: Hub, journal: Journal, reporter: Reporter) -> None:
         self._hub = hub
         self._journal = journal
-        self._overview = overview
+        self._reporter = reporter
         self._stopping = asyncio.Event()
 
     async def start(self) -> None:
@@ -68,7 +68,7 @@ class Recorder:
             self._journal.stored(len(lines))
 
     async def _write_metrics(self) -> None:
-        metrics = self._overview.measure()
+        metrics = self._reporter.measure()
         values = np.array([[value] for value in metrics.values()], "<f8")
         column = Numbers(tuple(metrics), SampleType("float64"), values)
         await self._append("_metrics", _METRICS, [time.time_ns()], [column], METRIC_UNITS)

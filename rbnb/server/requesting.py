@@ -1,4 +1,4 @@
-"""The Request call: a window of time, in bounded replies."""
+"""The Request and Overview calls: a window of time, in bounded replies."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,16 +6,19 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.model.window import Window
 from rbnb.server.call import Call
 from rbnb.server.hub import Hub, Watcher
+from rbnb.store.overview_query import OverviewQuery
 from rbnb.store.query import Query, is_filled
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
 from rbnb.wire.messages import decode_window, encode_channel
+from rbnb.wire.overviews import encode_overviews
 
 T = TypeVar("T")
 
@@ -24,10 +27,7 @@ _CHANNELS_PER_REPLY = 500
 
 
 async def request(call: Call, message: pb.WindowRequest, selection: Selection) -> None:
-    hub, window = call.hub, decode_window(message)
-    if message.wait > 0:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(_until_filled(hub, selection, window), message.wait / SECOND)
+    hub, window = call.hub, await _awaited_window(call.hub, message, selection)
 
     def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[pb.WindowReply]]:
         query = Query(snapshot, selection, window, scale)
@@ -42,6 +42,33 @@ async def request(call: Call, message: pb.WindowRequest, selection: Selection) -
             return
         more = partial(_with_next_chunk, [pb.WindowReply()], query)
         replies = await _step(call, more, len(query.channels))
+
+
+async def overview(call: Call, message: pb.OverviewRequest, selection: Selection) -> None:
+    hub, points = call.hub, to_points(message.points)
+    window, width = await _awaited_window(hub, message.window, selection), hub.width(selection)
+
+    def advance(
+        query: OverviewQuery | None, snapshot: Snapshot, scale: float
+    ) -> tuple[OverviewQuery, list[Overview]]:
+        query = query or OverviewQuery(snapshot, selection, window, points)
+        return query, query.next_overviews(snapshot, scale)
+
+    query: OverviewQuery | None = None
+    while query is None or not query.finished:
+        query, done = await _step(call, partial(advance, query), width)
+        with call.pace.holding(query.nbytes + sum(4 * each.count.nbytes for each in done)):
+            for reply in encode_overviews(done):
+                await call.send(reply)
+        del done
+
+
+async def _awaited_window(hub: Hub, message: pb.WindowRequest, selection: Selection) -> Window:
+    window = decode_window(message)
+    if message.wait > 0:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(_until_filled(hub, selection, window), message.wait / SECOND)
+    return window
 
 
 async def _step(call: Call, work: Callable[[Snapshot, float], T], width: int) -> T:

@@ -24,6 +24,10 @@ def _read(caller: Caller, request: pb.SubscribeRequest | pb.WindowRequest) -> Se
     return caller.selection(request.patterns)
 
 
+def _overview(caller: Caller, request: pb.OverviewRequest) -> Selection:
+    return caller.selection(request.window.patterns)
+
+
 def _monitor(caller: Caller, request: pb.MonitorRequest) -> Selection:
     if not request.HasField("start") or request.start.max_lag < 0:
         raise InvalidArgument("a Monitor call must begin with `start`, and a max_lag of 0 or more")
@@ -47,6 +51,7 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "Subscribe": _read,
     "Monitor": _monitor,
     "Request": _read,
+    "Overview": _overview,
     "ListSources": _list,
     "ListChannels": _list,
     "ResizeRing": _admin,

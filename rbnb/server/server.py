@@ -142,7 +142,7 @@ class Server:
             "TLS" if credentials else "no TLS",
             port,
         )
-        self._recorder = Recorder(self._hub, self._journal, self._service.overview)
+        self._recorder = Recorder(self._hub, self._journal, self._service.reporter)
         await self._recorder.start()
         await self._grpc.start()
         return int(port)

@@ -23,7 +23,7 @@ from rbnb.server.leases import Leases
 from rbnb.server.listing import Listings
 from rbnb.server.managing import Manager
 from rbnb.server.rules import RULES
-from rbnb.server.status import Overview
+from rbnb.server.status import Reporter
 from rbnb.server.traffic import Outflow, Slots, Turns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import BUSY, to_status
@@ -48,7 +48,7 @@ class RingsService:
         self._streams = Slots("streams", config.streams, config.streams_per_client)
         self._others = Slots("other calls", config.streams, config.streams_per_client)
         self.calls: dict[asyncio.Task[Any], Call] = {}
-        self.overview = Overview(hub, self.calls.values(), self._outflow)
+        self.reporter = Reporter(hub, self.calls.values(), self._outflow)
         leases = Leases(hub.rings)
         listings = Listings(hub, leases)
         manager = Manager(hub, leases, listings)
@@ -57,12 +57,13 @@ class RingsService:
             "Subscribe": subscribing.subscribe,
             "Monitor": monitoring.monitor,
             "Request": requesting.request,
+            "Overview": requesting.overview,
             "ListSources": listings.sources,
             "ListChannels": listings.channels,
             "ResizeRing": manager.resize,
             "ClearRing": manager.clear,
             "DeleteRing": manager.delete,
-            "GetStatus": self.overview.report,
+            "GetStatus": self.reporter.report,
         }
 
     def grpc_handler(self) -> Any:

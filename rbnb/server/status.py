@@ -48,7 +48,7 @@ class _Reading(NamedTuple):
         return (now[0] - then[0]) / seconds, (now[1] - then[1]) / seconds
 
 
-class Overview:
+class Reporter:
     def __init__(self, hub: Hub, calls: Collection[Call], outflow: Outflow) -> None:
         self._hub = hub
         self._calls = calls

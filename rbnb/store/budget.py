@@ -32,13 +32,13 @@ class Budget:
                 raise InvalidFrame(
                     f"a server can have {MAX_CHANNELS_IN_ALL:,} channels in all, and has {held:,}"
                 )
-        pinned = before.cache.footprint if before and not before.archived else 0
-        if not ring.archived and ring.cache.footprint > pinned:
-            self.check_memory(ring.name, ring.cache.footprint, rings)
+        pinned = before.footprint if before and not before.archived else 0
+        if not ring.archived and ring.footprint > pinned:
+            self.check_memory(ring.name, ring.footprint, rings)
 
     def check_memory(self, name: str, footprint: int, rings: Mapping[str, Ring]) -> None:
         others = (ring for ring in _counted(rings) if not ring.archived and ring.name != name)
-        if footprint + sum(ring.cache.footprint for ring in others) > self.memory:
+        if footprint + sum(ring.footprint for ring in others) > self.memory:
             raise StorageFull(
                 f"ring {name!r} has archive=0, and would pass the server's memory budget of"
                 f" {format_size(self.memory)}: give it an archive or a smaller cache"
@@ -50,17 +50,17 @@ class Budget:
         excess = cached_bytes(rings) - self.memory
         while excess > 0:
             archived = (ring for ring in _counted(rings) if ring.archived)
-            ring = max(archived, key=lambda ring: ring.cache.footprint, default=None)
-            if ring is None or not ring.cache.footprint:
+            ring = max(archived, key=lambda ring: ring.footprint, default=None)
+            if ring is None or not ring.footprint:
                 break
             rings[ring.name] = ring.evicted(disk)
-            excess -= ring.cache.footprint - rings[ring.name].cache.footprint
+            excess -= ring.footprint - rings[ring.name].footprint
             evicted.add(ring.name)
         return evicted
 
 
 def cached_bytes(rings: Mapping[str, Ring]) -> int:
-    return sum([ring.cache.footprint for ring in _counted(rings)])
+    return sum([ring.footprint for ring in _counted(rings)])
 
 
 def _counted(rings: Mapping[str, Ring]) -> Iterator[Ring]:

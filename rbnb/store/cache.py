@@ -27,6 +27,9 @@ class Shelf(Protocol):
     def piece_until(self, name: str, time: int) -> Block | None:
         """A channel's part of the last block in which it ends at or before this time."""
 
+    def first_time(self, name: str) -> int | None:
+        """Of a channel's first sample."""
+
     def arrival(self, frame: int) -> int:
         """When a frame that it holds arrived, in milliseconds."""
 
@@ -92,6 +95,10 @@ class Cache:
         blocks = self._holding(name)
         count = bisect_right(blocks, time, key=lambda block: _last_time(block, name))
         return blocks[count - 1].channel(name) if count else None
+
+    def first_time(self, name: str) -> int | None:
+        places = (stored.block.places.get(name) for stored in self)
+        return next((place[0].timing.first for place in places if place), None)
 
     def arrival(self, frame: int) -> int:
         stored = next(self.stored_from(frame))

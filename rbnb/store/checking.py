@@ -11,9 +11,10 @@ from rbnb.store import copies, keys
 from rbnb.store.archive import open_beside
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.description import Description, read_description, ring_numbers
-from rbnb.store.reader import ArchiveShelf
+from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Stored
+from rbnb.store.tree import Tree
 
 # How much is read in one transaction, since the server's file grows while one is open.
 STEP_BYTES = 64 << 20
@@ -78,6 +79,7 @@ class _RingCheck:
                 findings.nbytes += stored.nbytes
                 if stored.first < description.tail_first:
                     self._check_entries(transaction, ring, stored)
+                    self._check_summaries(transaction, ring, stored.first)
             self.done = first <= self._frame or findings.nbytes < limit
             self._frame = max(self._frame, first)
 
@@ -108,6 +110,18 @@ class _RingCheck:
                 )
                 what = f"ring {ring.name!r}: the index of channel {name!r} for {frames}"
                 self._check_copies(transaction, key, what)
+
+    def _check_summaries(self, transaction: lmdb.Transaction, ring: Ring, first: int) -> None:
+        tree, below = Tree(ArchiveRecords(transaction), ring.number), keys.TIERS
+        while (node := tree.node_from(first, below)) and node.first == first:
+            below = node.tier
+            try:
+                list(tree.read(node).groups())
+            except ChecksumError:
+                self._findings.problems.append(
+                    f"ring {ring.name!r}: a summary from frame {first} is damaged, which only"
+                    " slows overviews; `rbnb archive rebuild` mends it"
+                )
 
     def _check_copies(self, transaction: lmdb.Transaction, key: bytes, what: str) -> None:
         value = transaction.get(key) or b""

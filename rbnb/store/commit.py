@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator
 
 import lmdb
 
+from rbnb.model.column import Buffer
 from rbnb.store import copies, keys, record
 from rbnb.store.archive import Archive
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.description import changed_records
 from rbnb.store.index import Entry
-from rbnb.store.reader import ArchiveShelf
+from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Outline, Stored
+from rbnb.store.tree import GrowingTree
 
 
 class Commit:
@@ -33,13 +35,20 @@ class Commit:
     def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
         packed = record.Packed(stored)
-        self._put(keys.block(ring.number, stored.first), packed.record())
+        self.put(keys.block(ring.number, stored.first), packed.record())
         if sealed:
             self.put_entries(ring, packed.entries())
+            self.summarize(ring, stored)
+
+    def summarize(self, ring: Ring, stored: Stored) -> None:
+        GrowingTree(self, ring.number).add(stored.block, ring.catalog.numbers)
+
+    def erase_summaries(self, ring: Ring) -> None:
+        self._sweep([keys.summaries(ring.number)])
 
     def put_entries(self, ring: Ring, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            self._put(*entry.item(ring))
+            self.put(*entry.item(ring))
 
     def delete_block(self, ring: Ring, first: int) -> None:
         self.delete(keys.block(ring.number, first))
@@ -49,6 +58,7 @@ class Commit:
             for name in track.names:
                 number = ring.catalog.numbers[name]
                 self.delete(keys.entry(ring.number, number, track.last_time, outline.end))
+        GrowingTree(self, ring.number).drop_before(outline.end)
 
     def oldest_outline(self, ring: Ring) -> Outline:
         shelf = ArchiveShelf(self.transaction, ring)
@@ -74,7 +84,17 @@ class Commit:
     def save(self, ring: Ring, saved: Ring | None) -> None:
         """Write what describes a ring, as far as it differs from the `saved` one."""
         for key, value in changed_records(ring, None if ring.name in self._erased else saved):
-            self._put(key, copies.doubled_json(key, value))
+            self.put(key, copies.doubled_json(key, value))
+
+    def key_from(self, key: bytes) -> bytes:
+        return ArchiveRecords(self.transaction).key_from(key)
+
+    def get(self, key: bytes) -> Buffer:
+        return ArchiveRecords(self.transaction).get(key)
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self.writes += 1
+        self.transaction.put(key, value)
 
     def delete(self, key: bytes) -> None:
         self.writes += 1
@@ -90,10 +110,6 @@ class Commit:
         if self._open is not None:
             self._open.abort()
             self._open = None
-
-    def _put(self, key: bytes, value: bytes) -> None:
-        self.writes += 1
-        self.transaction.put(key, value)
 
     def _sweep(self, prefixes: list[bytes]) -> None:
         self.writes += 1

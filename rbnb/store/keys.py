@@ -12,6 +12,9 @@ _RING = struct.Struct(">cI")
 _CHANNEL = struct.Struct(">cII")
 _BLOCK = struct.Struct(">cIQ")
 _ENTRY = struct.Struct(">cIIQQ")
+_SUMMARY = struct.Struct(">cIQBQ")
+
+TIERS = 256
 
 ENTRY_BYTES = _ENTRY.size
 
@@ -52,9 +55,25 @@ def entry_end(key: bytes | memoryview) -> tuple[int, int]:
     return biased - 2**63, end
 
 
+def summaries(ring: int) -> bytes:
+    return _RING.pack(b"S", ring)
+
+
+def summary(ring: int, first: int, tier: int, end: int) -> bytes:
+    return _SUMMARY.pack(b"S", ring, first, TIERS - 1 - tier, end)
+
+
+def summary_place(ring: int, key: bytes) -> tuple[int, int, int] | None:
+    """The first frame, the tier and the end, if this is the key of one of the ring's summaries."""
+    if len(key) != _SUMMARY.size or not key.startswith(summaries(ring)):
+        return None
+    *_, first, depth, end = _SUMMARY.unpack(key)
+    return first, TIERS - 1 - depth, end
+
+
 def frame_prefixes(ring: int) -> list[bytes]:
-    """Of its blocks, and of their index."""
-    return [_RING.pack(kind, ring) for kind in (b"B", b"I")]
+    """Of its blocks, their index and their summaries."""
+    return [_RING.pack(kind, ring) for kind in (b"B", b"I", b"S")]
 
 
 def prefixes(ring: int) -> list[bytes]:

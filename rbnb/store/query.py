@@ -10,7 +10,7 @@ from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Run, time_in
-from rbnb.model.window import Window
+from rbnb.model.window import Span, Window
 from rbnb.store.span_reader import Piece, Quota, SpanReader
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
@@ -37,6 +37,20 @@ def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, Chann
             )
     found.sort(key=lambda ranked: ranked[0])
     return {f"{view.ring.name}/{view.name}": view for _, view in found}
+
+
+def select_spans(
+    snapshot: Snapshot, selection: Selection, window: Window
+) -> dict[str, tuple[ChannelView, Span]]:
+    """As `select_channels`, with each one's part of the window. An exact name must exist."""
+    views = select_channels(snapshot, selection)
+    if missing := _missing(selection, views):
+        rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
+        known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
+        raise not_found("channel", missing, known)
+    held = (view.newest for view in views.values() if view.holds_samples)
+    aligned_to = max((time for time in held if time is not None), default=None)
+    return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
 
 
 def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
@@ -68,19 +82,12 @@ class Query:
     def __init__(
         self, snapshot: Snapshot, selection: Selection, window: Window, scale: float
     ) -> None:
-        views = select_channels(snapshot, selection)
-        if missing := _missing(selection, views):
-            rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
-            known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
-            raise not_found("channel", missing, known)
-        held = (view.newest for view in views.values() if view.holds_samples)
-        aligned_to = max((time for time in held if time is not None), default=None)
-        quota = _quota(len(views), scale)
+        spans = select_spans(snapshot, selection, window)
+        quota = _quota(len(spans), scale)
         self.chunk_bytes = 0  # of the last one
         self._readers: list[SpanReader] = []
         self.channels: list[tuple[str, Channel, bool]] = []
-        for name, view in views.items():
-            span = window.span(view, aligned_to)
+        for name, (view, span) in spans.items():
             self.channels.append((name, view.channel, span.truncated))
             self._readers.append(SpanReader(view, span, quota))
 

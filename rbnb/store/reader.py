@@ -40,6 +40,10 @@ class ArchiveShelf:
         held = entry is not None and entry.reach.last_frame >= self._ring.first
         return self.piece(entry) if entry and held else None
 
+    def first_time(self, name: str) -> int | None:
+        entry = next(self.index(name).entries(MIN_TIME, self._ring.floor), None)
+        return entry.reach.first_time if entry else None
+
     def arrival(self, frame: int) -> int:
         outline = self.outline(self.start_of(frame))
         return int(outline.arrivals[min(frame, outline.end - 1) - outline.first])
@@ -113,6 +117,20 @@ class ArchiveShelf:
         starts = (keys.last_number(key) for key, _ in later)
         end = next((start for start in starts if first < start <= ring.end), ring.end)
         return DamagedFrames(ring.name, first, end)
+
+
+class ArchiveRecords:
+    """The `Records` of a transaction."""
+
+    def __init__(self, transaction: lmdb.Transaction) -> None:
+        self._transaction = transaction
+
+    def key_from(self, key: bytes) -> bytes:
+        cursor = self._transaction.cursor()
+        return bytes(cursor.key()) if cursor.set_range(key) else b""
+
+    def get(self, key: bytes) -> Buffer:
+        return self._transaction.get(key) or b""
 
 
 def scan(

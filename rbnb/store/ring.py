@@ -20,6 +20,7 @@ from rbnb.model.limits import UNLIMITED, Limits, format_size
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog
 from rbnb.store.stored import MILLISECOND, Outline, Stored, reaches
+from rbnb.store.tree import GrowingTree, MemoryRecords
 
 # The tail is merged into one final block at this size. A wide source gets more, since each channel
 # of a sealed block costs an index entry.
@@ -58,11 +59,16 @@ class Ring:
     writer: bytes = b""  # opaque, and committed with the frames
     catalog: Catalog = field(default_factory=Catalog)
     cache: Cache = field(default_factory=lambda: Cache(0))
+    summaries: MemoryRecords = field(default_factory=MemoryRecords)  # if it has no archive
     oldest: Outline | None = None  # the last one read from disk, since each append needs it again
 
     @property
     def archived(self) -> bool:
         return self.limits.archive > 0
+
+    @property
+    def footprint(self) -> int:
+        return self.cache.footprint + self.summaries.nbytes
 
     @property
     def tail_first(self) -> int:
@@ -103,11 +109,12 @@ class Ring:
             # Trim first, so that only what stays is loaded. The store erases the rest.
             ring = self.resized(replace(limits, archive=limits.cache), disk)
             sealed = tuple(disk.stored_from(ring, ring.floor))
-            return replace(ring, limits=limits, cache=Cache(ring.end, sealed))
+            return replace(ring, limits=limits, cache=Cache(ring.end, sealed))._summarized(sealed)
         ring = replace(self, limits=limits)
         if limits.archive and not self.archived:
             for stored in ring.cache:
                 disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
+            ring = replace(ring, summaries=MemoryRecords())
         return ring._trimmed(disk)
 
     def cleared(self, disk: Disk) -> "Ring":
@@ -138,7 +145,16 @@ class Ring:
             keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
             merged = self._rewritten(tail[keep:], stored, disk, sealed=False)
             cache = cache.with_tail((*tail[:keep], merged))
-        return replace(self, cache=cache)
+        return replace(self, cache=cache)._summarized(cache.sealed[len(self.cache.sealed) :])
+
+    def _summarized(self, sealed: Sequence[Stored]) -> "Ring":
+        """The disk summarizes the blocks that it is given, and a ring in memory its own."""
+        if self.archived or not sealed:
+            return self
+        summaries = MemoryRecords(self.summaries)
+        for stored in sealed:
+            GrowingTree(summaries, self.number).add(stored.block, self.catalog.numbers)
+        return replace(self, summaries=summaries)
 
     def _rewritten(
         self, old: Sequence[Stored], new: Stored | None, disk: Disk, *, sealed: bool
@@ -183,12 +199,17 @@ class Ring:
         return self.oldest or disk.oldest_outline(self)
 
     def _without(self, oldest: Outline, disk: Disk) -> "Ring":
+        summaries = self.summaries
         if self.archived:
             disk.delete_block(self, oldest.first)
             if oldest.first < self.tail_first:
                 disk.delete_index(self, oldest)
+        elif summaries.nbytes:
+            summaries = MemoryRecords(summaries)
+            GrowingTree(summaries, self.number).drop_before(oldest.end)
         return replace(
             self,
+            summaries=summaries,
             floor=oldest.end,
             first=max(self.first, oldest.end),
             expired_bytes=0,

@@ -27,7 +27,7 @@ from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget
 from rbnb.store.commit import Commit
 from rbnb.store.loading import load_rings
-from rbnb.store.reader import ArchiveShelf
+from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import Ring
 from rbnb.store.space import Space
 from rbnb.store.view import View
@@ -58,7 +58,7 @@ class Snapshot:
 
     def view(self, name: str) -> View:
         ring = self.rings[name]
-        return View(ring, ArchiveShelf(self._transaction, ring))
+        return View(ring, ArchiveShelf(self._transaction, ring), ArchiveRecords(self._transaction))
 
 
 class Store:
@@ -138,6 +138,7 @@ class Store:
                 raise SourceBusy(f"source {name!r} was taken over by another writer")
             if ring.archived and (block or channels):
                 size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
+                size += size // 16  # for its summaries
                 self.space.claim(size + _CHANNEL_OVERHEAD * len(channels))
             return ring.appended(block, channels, writer, now, commit)
 

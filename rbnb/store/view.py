@@ -11,13 +11,17 @@ from rbnb.store.catalog import Dropped
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Reach, reaches
+from rbnb.store.tree import Records, Tree
 
 
 class View:
     """Shows only the frames that the ring holds. With no archive, it reaches only the cache."""
 
-    def __init__(self, ring: Ring, archive: Shelf | None = None) -> None:
+    def __init__(
+        self, ring: Ring, archive: Shelf | None = None, records: Records | None = None
+    ) -> None:
         self.ring = ring
+        self._tree = Tree(records if records and ring.archived else ring.summaries, ring.number)
         on_disk = archive is not None and ring.floor < ring.cache.first
         self._shelves: list[Shelf] = [archive, ring.cache] if archive and on_disk else [ring.cache]
 
@@ -47,7 +51,7 @@ class View:
         return self._shelves[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
 
     def channel(self, name: str) -> "ChannelView":
-        return ChannelView(self.ring, self._shelves, name)
+        return ChannelView(self.ring, self._shelves, self._tree, name)
 
     def _blocks(self, first: int) -> Iterator[Block]:
         for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:
@@ -63,8 +67,9 @@ def _start_of(block: Block, max_bytes: int) -> Block:
 class ChannelView:
     """One channel of a view. A `History`, to which the window rules apply."""
 
-    def __init__(self, ring: Ring, shelves: list[Shelf], name: str) -> None:
+    def __init__(self, ring: Ring, shelves: list[Shelf], tree: Tree, name: str) -> None:
         self.ring = ring
+        self.tree = tree
         self.name = name
         self.channel = ring.catalog.channels[name]
         self.extent = ring.catalog.extents.get(name)
@@ -84,6 +89,12 @@ class ChannelView:
     def newest(self) -> int | None:
         last = self.extent or self.ring.catalog.dropped.get(self.name)
         return None if last is None else last.last_time
+
+    @property
+    def oldest_stored(self) -> int | None:
+        """The time of its first sample in the ring's blocks, which may have expired."""
+        times = (shelf.first_time(self.name) for shelf in self._shelves)
+        return next((time for time in times if time is not None), None)
 
     @property
     def dropped(self) -> tuple[int, int] | None:

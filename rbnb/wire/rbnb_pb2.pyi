@@ -332,6 +332,38 @@ class Piece(_message.Message):
     column: Column
     def __init__(self, timing: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., column: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
 
+class OverviewRequest(_message.Message):
+    __slots__ = ("window", "points")
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    window: WindowRequest
+    points: int
+    def __init__(self, window: _Optional[_Union[WindowRequest, _Mapping]] = ..., points: _Optional[int] = ...) -> None: ...
+
+class OverviewReply(_message.Message):
+    __slots__ = ("buckets",)
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    buckets: _containers.RepeatedCompositeFieldContainer[Buckets]
+    def __init__(self, buckets: _Optional[_Iterable[_Union[Buckets, _Mapping]]] = ...) -> None: ...
+
+class Buckets(_message.Message):
+    __slots__ = ("channel", "start", "width", "min", "max", "mean", "count")
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    channel: WindowChannel
+    start: int
+    width: int
+    min: bytes
+    max: bytes
+    mean: bytes
+    count: bytes
+    def __init__(self, channel: _Optional[_Union[WindowChannel, _Mapping]] = ..., start: _Optional[int] = ..., width: _Optional[int] = ..., min: _Optional[bytes] = ..., max: _Optional[bytes] = ..., mean: _Optional[bytes] = ..., count: _Optional[bytes] = ...) -> None: ...
+
 class ListSourcesRequest(_message.Message):
     __slots__ = ("patterns",)
     PATTERNS_FIELD_NUMBER: _ClassVar[int]

@@ -54,6 +54,11 @@ class RingsStub(object):
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.WindowRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.WindowReply.FromString,
                 _registered_method=True)
+        self.Overview = channel.unary_stream(
+                '/rbnb.v1.Rings/Overview',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.OverviewRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.OverviewReply.FromString,
+                _registered_method=True)
         self.ListSources = channel.unary_stream(
                 '/rbnb.v1.Rings/ListSources',
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ListSourcesRequest.SerializeToString,
@@ -121,6 +126,13 @@ class RingsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Overview(self, request, context):
+        """The same window, reduced to equal buckets. Its cost goes by their number, not by its samples.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListSources(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -183,6 +195,11 @@ def add_RingsServicer_to_server(servicer, server):
                     servicer.Request,
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.WindowRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.WindowReply.SerializeToString,
+            ),
+            'Overview': grpc.unary_stream_rpc_method_handler(
+                    servicer.Overview,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.OverviewRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.OverviewReply.SerializeToString,
             ),
             'ListSources': grpc.unary_stream_rpc_method_handler(
                     servicer.ListSources,
@@ -323,6 +340,33 @@ class Rings(object):
             '/rbnb.v1.Rings/Request',
             rbnb_dot_wire_dot_rbnb__pb2.WindowRequest.SerializeToString,
             rbnb_dot_wire_dot_rbnb__pb2.WindowReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Overview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Rings/Overview',
+            rbnb_dot_wire_dot_rbnb__pb2.OverviewRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.OverviewReply.FromString,
             options,
             channel_credentials,
             insecure,

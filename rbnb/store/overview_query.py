@@ -1,0 +1,128 @@
+"""An overview's answer, made in bounded steps. The first snapshot fixes windows and edges."""
+
+from collections import deque
+from typing import NamedTuple
+
+from rbnb.model.cells import Cells, to_cells
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Overrun
+from rbnb.model.overview import Grid, Overview, check_size, to_overview
+from rbnb.model.patterns import Selection
+from rbnb.model.window import Span, Window
+from rbnb.store.bucket_reader import BucketReader
+from rbnb.store.query import select_spans
+from rbnb.store.store import Snapshot
+from rbnb.store.view import ChannelView
+
+# What one step reads, and what it gives.
+STEP_BYTES = 32 << 20
+_ANSWER_BYTES = 2 << 20
+
+
+class _Plan(NamedTuple):
+    source: str
+    name: str
+    ring_id: str
+    channel: Channel
+    span: Span
+    first: int
+    end: int
+    grid: Grid
+
+
+class OverviewQuery:
+    def __init__(
+        self, snapshot: Snapshot, selection: Selection, window: Window, points: int
+    ) -> None:
+        spans = select_spans(snapshot, selection, window)
+        for name, (view, _) in spans.items():
+            check_size(name, view.channel, points)
+        # Channels with the same window share their edges.
+        covered: dict[tuple[int, int], tuple[int, int]] = {}
+        for view, span in spans.values():
+            if not span.single and (times := _held_times(view, span)):
+                low, high = covered.get(span[:2], times)
+                covered[span[:2]] = min(low, times[0]), max(high, times[1])
+        grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
+        self._plans = deque(
+            _Plan(
+                *(view.ring.name, view.name, view.ring.id, view.channel, span),
+                *(view.ring.first, view.extent.last_frame + 1 if view.extent else 0),
+                grids.get(span[:2], Grid()),
+            )
+            for view, span in spans.values()
+        )
+        self._reader: BucketReader | None = None
+        self._truncated = False
+
+    @property
+    def finished(self) -> bool:
+        return not self._plans
+
+    @property
+    def nbytes(self) -> int:
+        return self._reader.nbytes if self._reader else 0
+
+    def next_overviews(self, snapshot: Snapshot, scale: float) -> list[Overview]:
+        """Those that this step completes. `scale`, up to 1, makes it smaller."""
+        overviews, budget, room = list[Overview](), int(STEP_BYTES * scale), _ANSWER_BYTES * scale
+        while self._plans and budget > 0 and room > 0:
+            plan = self._plans[0]
+            view, span, grid, cells = _view(snapshot, plan), plan.span, plan.grid, None
+            if self._reader is None:
+                # While others were read, the ring may have moved on. That is said, as for a window
+                # that had expired at the call.
+                self._truncated = span.truncated or _lost_since(view, plan)
+                if span.single:
+                    grid, cells = _one_sample(view, plan)
+                    budget -= 1 << 20
+                elif grid.buckets and view.holds_samples:
+                    self._reader = BucketReader(view, grid, span.low, span.high, plan.end)
+            if self._reader:
+                budget -= self._reader.advance(view, budget)
+                if not self._reader.finished:
+                    break
+                cells, self._reader = self._reader.cells(), None
+            name = f"{plan.source}/{plan.name}"
+            overviews.append(to_overview(name, plan.channel, self._truncated, grid, cells))
+            room -= 4 * overviews[-1].count.nbytes + (4 << 10)
+            self._plans.popleft()
+        return overviews
+
+
+def _held_times(view: ChannelView, span: Span) -> tuple[int, int] | None:
+    """The part of the span that lies within what the ring holds of the channel."""
+    if not view.holds_samples or view.newest is None or span.low > span.high:
+        return None
+    expired = view.dropped is not None and view.dropped[1] >= span.low
+    oldest = view.first_from(span.low) if expired else view.oldest_stored
+    if oldest is None:
+        return None
+    low, high = max(span.low, oldest), min(span.high, view.newest)
+    return (low, high) if low <= high else None
+
+
+def _view(snapshot: Snapshot, plan: _Plan) -> ChannelView:
+    ring = snapshot.rings.get(plan.source)
+    if ring is None or ring.id != plan.ring_id:
+        raise Overrun(f"ring {plan.source!r} was deleted while its overview was made")
+    return snapshot.view(plan.source).channel(plan.name)
+
+
+def _lost_since(view: ChannelView, plan: _Plan) -> bool:
+    if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
+        return False
+    return not plan.span.single and (view.dropped is None or view.dropped[1] >= plan.span.low)
+
+
+def _one_sample(view: ChannelView, plan: _Plan) -> tuple[Grid, Cells | None]:
+    span = plan.span
+    held = plan.end > plan.first and span.low <= span.high
+    found = view.sample_until(span.high) if held else None
+    if found is None and held and view.has_dropped_from(plan.first):
+        raise Overrun(f"the ring dropped the sample of '{plan.source}/{plan.name}' meanwhile")
+    if found is None or (time := found[0].timing.at(found[1])) < span.low:
+        return Grid(), None
+    (_, timing, (column,)), index = found
+    sample = timing.slice(index, index + 1), column.slice(index, index + 1)
+    return Grid(time, 1, 1), to_cells(*sample, time, 1)
