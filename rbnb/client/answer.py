@@ -47,10 +47,11 @@ class Answer:
         pieces: _Pieces = {}
         reply: pb.WindowReply
         with replies, explaining_a_cut():
-            for reply in replies:
+            for reply, bulk in replies:
                 for each in reply.channels:
                     self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
-                for timing, column in map(decode_piece, reply.pieces):
+                for piece in reply.pieces:
+                    timing, column = decode_piece(piece, bulk)
                     pieces.setdefault(column.names[0], []).append((timing, column))
                 if not reply.continues:
                     yield pieces

@@ -12,21 +12,26 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.samples import to_column
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
+from rbnb.wire.bulk import Parts, field
 from rbnb.wire.messages import encode_channel
 
 
-def to_request(batch: Batch) -> pb.WriteRequest:
+def to_request(batch: Batch) -> bytes:
     """Made once, without the outbox's lock, and kept for a resend."""
     frames = batch.frames  # read first: the sender of an old connection may be finishing this too
     if batch.message is None:
-        message = pb.WriteRequest()
-        append = message.append
-        append.sequence, append.allow_future = batch.sequence, batch.allow_future
-        append.channels.extend(encode_channel(*item) for item in batch.channels.items())
+        append = pb.Append(
+            sequence=batch.sequence, allow_future=batch.allow_future, unhurried=batch.unhurried
+        )
+        if batch.channels:
+            append.channels.extend(encode_channel(*item) for item in batch.channels.items())
+        parts: Parts = [append.SerializeToString()]
         if frames:
             block = pack(frames)
-            encode_block(_retyped(block, batch.types) if batch.types else block, append.block)
-        batch.message, batch.frames = message, []
+            block = _retyped(block, batch.types) if batch.types else block
+            parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
+        batch.message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
+        batch.frames = []
     return batch.message
 
 

@@ -39,6 +39,10 @@ class Put(NamedTuple):
         return self.times is not None or self.rate is not None
 
 
+# Shared by the maps that sinks return, which count as flushed, so that nothing is put into it.
+_NO_PUTS: dict[str, Put] = {}
+
+
 class ChannelMap(Mapping[str, Series]):
     """A mapping of channel names to `Series`.
 
@@ -65,7 +69,7 @@ class ChannelMap(Mapping[str, Series]):
         self._series: Mapping[str, Series] = {}
         self._puts: dict[str, Put] = {}
         self._unflushed: set[str] = set()  # put since the last attempt to flush
-        self._flushed = False
+        self._flushed = False  # then the next put starts afresh
 
     def put(
         self,
@@ -87,7 +91,7 @@ class ChannelMap(Mapping[str, Series]):
         except InvalidArgument as error:
             raise InvalidFrame(str(error)) from None
         if self._flushed:
-            self._puts, self._flushed = {}, False
+            self._puts, self._unflushed, self._flushed = {}, set(), False
         if name in self._unflushed:
             raise InvalidFrame(f"channel {name!r} was put already: a frame has each channel once")
         if name in self._series:
@@ -165,15 +169,20 @@ def received(
     frames: range | None = None,
     skipped: int | None = 0,
 ) -> ChannelMap:
-    result = ChannelMap()
-    result._series, result.source, result.frames, result.skipped = series, source, frames, skipped
+    result = object.__new__(ChannelMap)
+    result._series = series
+    result.source = source
+    result.frames = frames
+    result.skipped = skipped
+    result._puts = _NO_PUTS
+    result._flushed = True
     return result
 
 
 def note_flush(frame: ChannelMap, *, done: bool) -> None:
     """After a flush that failed, a put may correct a channel, and the other channels stay."""
-    frame._unflushed.clear()
-    frame._flushed = done
+    frame._unflushed = set()
+    frame._flushed = done or not frame._puts
 
 
 def is_dated(value: Any) -> bool:

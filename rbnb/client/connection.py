@@ -11,7 +11,8 @@ import grpc
 
 from rbnb.client.endpoint import Endpoint
 from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable
-from rbnb.wire import rbnb_pb2_grpc
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bulk import parse
 from rbnb.wire.transport import CLIENT_PING_SECONDS, client_options, to_error
 
 FIRST_RETRY_SECONDS = 0.05
@@ -19,6 +20,9 @@ MAX_RETRY_SECONDS = 1.0
 
 # Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock.
 _WAIT_SLICE = 0.2
+
+# Each reply of these comes as a pair, with the way to its samples.
+_WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
 
 _Explain = Callable[[grpc.RpcError], Error]
 
@@ -71,7 +75,7 @@ class Connection:
         self.ping_seconds = CLIENT_PING_SECONDS  # for the next channel
         self._lock = threading.RLock()
         self._channel: Any = None  # a grpc.Channel, once a call needs one
-        self._stub: Any = None
+        self._methods: dict[str, Any] = {}
 
     def stream(self, method: str, request: Any, timeout: float = math.inf) -> Replies:
         """Start a call that streams its replies, and wait for the first."""
@@ -113,8 +117,10 @@ class Connection:
                 raise self._closed()
             if self._channel is None:
                 self._channel = self._open()
-                self._stub = rbnb_pb2_grpc.RingsStub(self._channel)
-            start = getattr(self._stub, method)
+                self._methods = {}
+            if method not in self._methods:
+                self._methods[method] = _method(self._channel, method)
+            start = self._methods[method]
             limit = None if timeout > 1e9 else max(timeout, 0)
             call = (start.future if unary else start)(
                 request, timeout=limit, metadata=self.endpoint.metadata
@@ -144,3 +150,18 @@ class Connection:
 
     def _closed(self) -> Closed:
         return Closed(f"the connection to {self.address} is closed")
+
+
+def _method(channel: grpc.Channel, name: str) -> Any:
+    service = pb.DESCRIPTOR.services_by_name["Rings"]
+    method = service.methods_by_name[name]
+    sides = (
+        "stream" if many else "unary" for many in (method.client_streaming, method.server_streaming)
+    )
+    reply = getattr(pb, method.output_type.name)
+    decode = partial(parse, reply) if name in _WITH_SAMPLES else reply.FromString
+    return getattr(channel, "_".join(sides))(f"/{service.full_name}/{name}", _encoded, decode)
+
+
+def _encoded(request: Any) -> bytes:
+    return request if isinstance(request, bytes) else bytes(request.SerializeToString())

@@ -15,9 +15,13 @@ from rbnb.model.channel import Channel
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block
+from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_channel
 
 BACKLOG_SECONDS = 1.0
+# On a link whose round trip is this quick, one credit serves for many small replies.
+_QUICK_SECONDS = 0.005
+_CREDIT_BYTES = 4 << 10
 
 
 class Downlink:
@@ -53,16 +57,17 @@ class Downlink:
                 replies = self.connection.stream(
                     "Subscribe", self._with_backlogs(request, backlog, over)
                 )
-            for reply in stack.enter_context(replies):
+            for reply, bulk in stack.enter_context(replies):
                 self._replies += 1
                 if self.start is None:
                     self._started(reply)
                 # Counted from the credit, a frame's wait includes its time on the link.
                 sent = asked + reply.held / SECOND
-                yield [self._parcel(delivery, sent) for delivery in reply.deliveries]
-                if isinstance(request, pb.MonitorStart):
+                yield [self._parcel(delivery, bulk, sent) for delivery in reply.deliveries]
+                if isinstance(request, pb.MonitorStart) and not reply.credit_lasts:
                     asked = monotonic()
-                    credits.put(pb.MonitorRequest(credit=pb.Credit()))
+                    quick = asked - sent < min(_QUICK_SECONDS, request.max_lag / SECOND / 8)
+                    credits.put(pb.MonitorRequest(credit=pb.Credit(bytes=_CREDIT_BYTES * quick)))
 
     def _started(self, reply: pb.StreamReply) -> None:
         request = self._request
@@ -72,15 +77,16 @@ class Downlink:
             self._fetched.setdefault(cursor.source, place)
         self.start, self.truncated = dict(self._fetched), list(reply.truncated)
 
-    def _parcel(self, delivery: pb.Delivery, sent: float) -> Parcel:
+    def _parcel(self, delivery: pb.Delivery, bulk: Bulk, sent: float) -> Parcel:
         source, end = delivery.source, delivery.next_frame
         if delivery.channels:
             # A new dict, since the frames that were received before keep the old metadata.
             changed = {each.name: decode_channel(each) for each in delivery.channels}
             self._channels[source] = {**self._channels.get(source, {}), **changed}
-        block = Block(end, 0, ())
         if delivery.HasField("block"):
-            block = decode_block(delivery.block, delivery.first_frame)
+            block = decode_block(delivery.block, delivery.first_frame, bulk)
+        else:
+            block = Block(end, 0, ())
         not_before = self._fetched[source].not_before if source in self._fetched else None
         if not_before is not None:
             block = block.slice(block.first_frame_from(not_before))

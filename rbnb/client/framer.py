@@ -6,6 +6,7 @@ A frame is checked whole before any state changes, so one that is refused change
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import call
 from time import time_ns
 from typing import Any
@@ -19,17 +20,18 @@ from rbnb.model.block import Block, Track
 from rbnb.model.channel import (
     MAX_FRAME_BYTES,
     MAX_RUNS,
+    NUMBER_DTYPES,
     Channel,
     check_channel_count,
     check_frame_size,
 )
-from rbnb.model.column import Column, stack_columns
+from rbnb.model.column import Column, Numbers, stack_columns
 from rbnb.model.errors import DataWarning, InvalidArgument, InvalidFrame
 from rbnb.model.layout import Layout
 from rbnb.model.names import channel_name
 from rbnb.model.samples import to_column
 from rbnb.model.series import Series, channel_of, timing_of
-from rbnb.model.times import MAX_AHEAD, MIN_TIME, SECOND, format_time, to_time, to_times
+from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, SECOND, format_time, to_time, to_times
 from rbnb.model.timing import Run, Timing, anchor_of, going_back, time_in, to_rate, too_far_ahead
 
 _MAX_FORMS = 1024
@@ -42,6 +44,12 @@ class _State:
     channel: Channel
     last: int = MIN_TIME
     run: Run | None = None  # the last samples, if `rate=` may continue them
+
+
+_UNKNOWN = _State(Channel())
+# A bool array may hold other bytes than 0 and 1.
+_AS_STORED = {name: dtype for name, dtype in NUMBER_DTYPES.items() if name != "bool"}
+_known_rate = lru_cache(maxsize=64)(to_rate)
 
 
 class Framer:
@@ -104,9 +112,12 @@ class Framer:
 
     def row(self, data: dict[Any, Any], time: Any, now: int, allow_future: bool) -> Queued | None:
         """The short path: one sample of each channel, in a form that has been seen before."""
+        form = self._form
+        if form and time is None and now >= self._form_time and (row := form.row(data, now)):
+            self._form_time = now
+            return form.size, form, row, None
         keys, values = [*data], [*data.values()]
         types = [*map(type, values)]
-        form = self._form
         if form is not None and form.keys == keys and form.types == types:
             last = self._form_time
         elif form := self._forms.get((*keys, *types)):
@@ -125,6 +136,36 @@ class Framer:
             self._check_ahead(form.names[0], stamp, allow_future)
         self._form, self._form_time = form, stamp
         return size, form, form.pack(stamp, *values), strings
+
+    def continued(self, data: dict[Any, Any], rate: Any) -> Queued | None:
+        """The short path for arrays that need no converting, and go on with one run. Else None."""
+        self._leave_form()
+        states = [self._states.get(name) or _UNKNOWN for name in data]
+        run, arrays = states[0].run if states else None, data.values()
+        if run is None or type(rate) not in (int, float) or _known_rate(rate) != run.rate:
+            return None
+        columns: list[Column] = []
+        for name, array, state in zip(data, arrays, states, strict=True):
+            kind = state.channel.type
+            if not (
+                type(array) is np.ndarray
+                and array.ndim
+                and array.nbytes <= MAX_FRAME_BYTES // len(states)
+                and (state.run is run or state.run == run)
+                and state.channel.has_type(kind)
+                and array.dtype == _AS_STORED.get(kind.dtype, "V0")
+                and array.shape == (len(columns[0]) if columns else len(array) or -1, *kind.shape)
+            ):
+                return None
+            columns.append(Numbers((name,), kind, array[np.newaxis].copy()))
+        run = Run(anchor_of(run), run.rate, run.first + run.count, len(columns[0]))
+        if (last := time_in(run, run.count - 1)) > MAX_TIME:
+            return None
+        for state in states:
+            state.last, state.run = last, run
+        stacked = stack_columns(columns) if len(columns) > 1 else tuple(columns)
+        block = Block(0, 1, [Track(Layout.even(1, run.count), Timing([run]), stacked)])
+        return block.nbytes + BLOCK_OVERHEAD, None, b"", block
 
     def frame(self, puts: list[Put], now: int, allow_future: bool) -> Queued | None:
         """Any frame. None if it has no sample, as when a driver had nothing to read."""

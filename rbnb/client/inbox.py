@@ -79,12 +79,14 @@ class Inbox:
         self._nbytes += parcel.nbytes
 
     def frame(self) -> ChannelMap | None:
-        parcel = self._head()
-        if parcel is None:
+        parcel = self._parcels[0] if self._parcels else None
+        # One that has been begun has had its losses dealt with.
+        if (self.expires or parcel is None or not parcel.handed) and not (parcel := self._head()):
             return None
+        assert parcel is not None
         index = parcel.frames[parcel.handed]
         number = parcel.block.first + index
-        skipped = self._unreported.pop(parcel.source, 0)
+        skipped = self._unreported.pop(parcel.source, 0) if self._unreported else 0
         parcel.handed += 1
         if parcel.handed == len(parcel.frames):
             self._finish_head()
@@ -106,10 +108,11 @@ class Inbox:
         self._nbytes -= sum(parcel.nbytes for parcel in taken)
         skipped = self._unreported.pop(head.source, 0)
         self._pass(taken[-1])
-        block = merge([parcel.rest for parcel in taken if parcel.frames])
+        block = merge(blocks := [parcel.rest for parcel in taken if parcel.frames])
         whole = taken[-1].with_block(block)
         numbers = range(block.first, block.first + whole.frames[-1] + 1)
-        return received(Frames(whole, 0, block.count), head.source, numbers, skipped)
+        frames = Frames(whole, 0, block.count, own=len(blocks) > 1)  # merging has copied
+        return received(frames, head.source, numbers, skipped)
 
     def _joins(self, head: Parcel, parcel: Parcel) -> bool:
         return parcel.lost == 0 and parcel.ring_id == head.ring_id

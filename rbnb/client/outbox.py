@@ -14,7 +14,6 @@ from time import monotonic
 
 from rbnb.client.rows import Queued
 from rbnb.model.channel import Channel
-from rbnb.wire import rbnb_pb2 as pb
 
 # Batches shrink while acks are slow, so that a thin link still shows progress every few seconds:
 # to `close`, to the lease, and to the pings that queue behind the data.
@@ -27,6 +26,13 @@ _CHANNELS_PER_BATCH = 500
 # While two batches are under way, new frames gather into a larger one. Full ones need not wait.
 _SMALL_IN_FLIGHT = 2
 _FULL_IN_FLIGHT = 6
+# A source that floods gains from larger batches, and one of this many frames leaves no room.
+_FLOOD_FRAMES = 100
+# While acks are this brisk, frames go out as they come, and most small batches ask for no ack of
+# their own. Those that do keep measuring the server, and still hold back a source that is too fast.
+_BRISK_ACK_SECONDS = 0.005
+_UNHURRIED_BYTES = 16 << 10
+_UNHURRIED_IN_A_ROW = 7
 
 
 @dataclass(slots=True)
@@ -41,8 +47,13 @@ class Batch:
     channels: dict[str, Channel] = field(default_factory=dict)
     allow_future: bool = False
     types: Mapping[str, Channel] = field(default_factory=dict)  # to convert its frames to
+    unhurried: bool = False
     made: float = field(default_factory=monotonic)
-    message: pb.WriteRequest | None = None
+    message: bytes | None = None
+
+    @property
+    def load(self) -> int:
+        return 0 if self.unhurried else _SMALL_IN_FLIGHT if self.count >= _FLOOD_FRAMES else 1
 
 
 class Outbox:
@@ -57,6 +68,9 @@ class Outbox:
         self.acks = 0
         self.numbered = 0  # the frames that ever moved to `sent`
         self._sent_size = 0
+        self._load = 0  # of the batches in `sent`
+        self._unhurried_left = 0
+        self._brisk_acks = 0  # in a row
         self._batch_bytes = min(_FIRST_BATCH_BYTES, limit // 4)
         self._retyping: tuple[int, Mapping[str, Channel]] = 0, {}
 
@@ -95,13 +109,17 @@ class Outbox:
         if not self.sent:
             return True
         full = self.size - self._sent_size >= self._batch_bytes
-        room = _FULL_IN_FLIGHT if full else _SMALL_IN_FLIGHT
-        return len(self.sent) < room and self._sent_size < self.limit // 2
+        room = self._load < _SMALL_IN_FLIGHT or (full and len(self.sent) < _FULL_IN_FLIGHT)
+        return room and self._sent_size < self.limit // 2
+
+    def hurry(self) -> None:
+        """Someone waits for the acks. One who does so often never meets an unhurried batch."""
+        self._unhurried_left = self._brisk_acks = 0
 
     def send_channels(self, unsent: dict[str, Channel]) -> None:
         names = list(unsent)[:_CHANNELS_PER_BATCH]
         channels = {name: unsent.pop(name) for name in names}
-        self.sent.append(Batch(self.numbered, self._taken, channels=channels))
+        self._send(Batch(self.numbered, self._taken, channels=channels))
 
     def send_frames(self, *, allow_future: bool) -> None:
         size = self.size - self._sent_size
@@ -117,18 +135,26 @@ class Outbox:
             while len(frames) < most and size + self.unsent[0][0] <= self._batch_bytes:
                 frames.append(self.unsent.popleft())
                 size += frames[-1][0]
-        self.sent.append(
-            Batch(self.numbered, self._taken, len(frames), size, frames, {}, allow_future, types)
+        batch = Batch(
+            self.numbered, self._taken, len(frames), size, frames, {}, allow_future, types
         )
-        self.numbered += len(frames)
-        self._sent_size += size
+        if self._unhurried_left and size <= _UNHURRIED_BYTES:
+            batch.unhurried = True
+            self._unhurried_left -= 1
+        else:
+            self._unhurried_left = _UNHURRIED_IN_A_ROW * (self._brisk_acks > 2)
+        self._send(batch)
 
     def acknowledge(self) -> None:
         batch = self.sent.popleft()
         self.size -= batch.size
         self._sent_size -= batch.size
+        self._load -= batch.load
         self.acks += 1
+        if batch.unhurried:
+            return
         waited = monotonic() - batch.made
+        self._brisk_acks = self._brisk_acks + 1 if waited < _BRISK_ACK_SECONDS else 0
         if waited > _SLOW_ACK_SECONDS:
             self._resize_batches(max(self._batch_bytes // 2, _MIN_BATCH_BYTES))
         elif waited < _QUICK_ACK_SECONDS and 2 * batch.size >= self._batch_bytes:
@@ -139,9 +165,15 @@ class Outbox:
         pending, self.numbered = self.pending, self.acknowledged
         self.unsent.clear()
         self.sent.clear()
-        self.size = self._sent_size = 0
+        self.size = self._sent_size = self._load = 0
         self._retyping = 0, {}
         return pending
+
+    def _send(self, batch: Batch) -> None:
+        self.sent.append(batch)
+        self.numbered += batch.count
+        self._sent_size += batch.size
+        self._load += batch.load
 
     def _resize_batches(self, size: int) -> None:
         self._batch_bytes = min(size, _MAX_BATCH_BYTES, self.limit // 4)

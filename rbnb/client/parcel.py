@@ -1,15 +1,41 @@
 """One delivery at the sink, and its frames as mappings that cost nothing until they are read."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
 
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import Channel
-from rbnb.model.column import Column
+from rbnb.model.column import Column, Numbers
 from rbnb.model.series import Series
 
 # What a parcel's Python objects take, so that many small ones are bounded too.
 _OVERHEAD = 2048
+
+
+# A channel's track, column and row, its numbers if it has any, and its samples in each frame if
+# that is the same in all.
+_Place: TypeAlias = tuple[Track, Column, int, Channel, NDArray[Any] | None, int]
+
+
+class _Places(dict[str, _Place]):
+    """By full name. Each is worked out when it is first asked for."""
+
+    def __init__(self, source: str, block: Block, channels: Mapping[str, Channel]) -> None:
+        self._parts = source, block, channels
+
+    def __missing__(self, full_name: object) -> _Place:
+        source, block, channels = self._parts
+        given, _, name = full_name.partition("/") if isinstance(full_name, str) else ("", "", "")
+        if given != source:
+            raise KeyError(full_name)
+        track, column, row = block.places[name]
+        frames, bounds = track.layout
+        each = bounds.step if isinstance(bounds, range) and len(frames) == block.count else 0
+        numbers = column.array[row] if isinstance(column, Numbers) else None
+        self[f"{source}/{name}"] = place = track, column, row, channels[name], numbers, each
+        return place
 
 
 class Parcel:
@@ -37,6 +63,7 @@ class Parcel:
         # The frames that hold a matching channel, and how many of them have been handed on.
         self.frames = block.filled_frames()
         self.handed = 0
+        self.places: dict[str, _Place] = _Places(source, block, channels)
 
     def with_block(self, block: Block, lost: int | None = 0) -> "Parcel":
         return Parcel(self.source, self.ring_id, block, self.channels, lost, self.stale_at)
@@ -48,39 +75,43 @@ class Parcel:
             return Block(self.block.end, 0, ())
         return self.block.slice(self.block.first + self.frames[self.handed])
 
-    @cached_property
-    def places(self) -> dict[str, tuple[Track, Column, int, Channel]]:
-        return {
-            f"{self.source}/{name}": (*place, self.channels[name])
-            for name, place in self.block.places.items()
-        }
-
 
 class Frames(Mapping[str, Series]):
-    """The frames `start` up to `stop` of a parcel's block, counted from 0."""
+    """The frames `start` up to `stop` of a parcel's block, counted from 0.
 
-    __slots__ = ("_made", "_parcel", "_start", "_stop")
+    If the block is its `own`, its arrays go to the user as they are.
+    """
 
-    def __init__(self, parcel: Parcel, start: int, stop: int) -> None:
+    __slots__ = ("_made", "_own", "_parcel", "_start", "_stop")
+
+    def __init__(self, parcel: Parcel, start: int, stop: int, own: bool = False) -> None:
+        self._own = own
         self._parcel = parcel
         self._start = start
         self._stop = stop
         self._made: dict[str, Series] = {}
 
     def __getitem__(self, name: str) -> Series:
-        series = self._made.get(name)
-        if series is None:
-            track, column, row, channel = self._parcel.places[name]
-            start, stop = self._samples(track)
-            if start == stop:
-                raise KeyError(name)
-            timing, values = track.timing.slice(start, stop), column.values(row, start, stop)
-            series = self._made[name] = Series(name, channel, timing, values)
+        if name in self._made:
+            return self._made[name]
+        track, column, row, channel, numbers, each = self._parcel.places[name]
+        start, stop = cut = (
+            (self._start * each, self._stop * each) if each else self._samples(track)
+        )
+        if start == stop:
+            raise KeyError(name)
+        if numbers is None:
+            values = column.values(row, start, stop)
+        else:
+            values = numbers if self._own else numbers[start:stop].copy()
+        series = self._made[name] = Series(name, channel, track.timing, values, False, cut)
         return series
 
     def __contains__(self, name: object) -> bool:
-        place = self._parcel.places.get(name)  # type: ignore[call-overload]
-        return place is not None and self._holds(place[0])
+        try:
+            return self._holds(self._parcel.places[name][0])  # type: ignore[index]
+        except KeyError:
+            return False
 
     def __iter__(self) -> Iterator[str]:
         for track in filter(self._holds, self._parcel.block.tracks):

@@ -6,6 +6,7 @@ and numpy meets them only once for a whole block. Any other frame is queued as a
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from operator import countOf, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,11 +21,14 @@ from rbnb.model.timing import Timing
 # Its size in the queue, and then its form, its row and its strings; or None, b"" and a block.
 Queued: TypeAlias = tuple[int, "Form | None", bytes, Any]
 
+_FORM, _ROW = itemgetter(1), itemgetter(2)
+
 # What Python's objects take, so that `queue_bytes` bounds real memory.
 ROW_OVERHEAD = 128
 STRING_OVERHEAD = 64
 BLOCK_OVERHEAD = 1024
 
+_TIME = SampleType("int64")
 _STRUCT_CODES = dict(zip(NUMBER_DTYPES, "?bhiqBHIQefd", strict=False))  # complex has none
 
 
@@ -54,15 +58,40 @@ class Form:
             codes += _struct_code(kind) or f"{kind.nbytes}s"
             self._columns.setdefault(kind, {})[self.names[place]] = 8 + self.sample_bytes
             self.sample_bytes += kind.nbytes
+        self._dtypes = {
+            kind: np.dtype((NUMBER_DTYPES[kind.dtype], kind.shape))
+            for kind in (_TIME, *self._columns)
+        }
         self.pack = struct.Struct(codes).pack
         self.size = ROW_OVERHEAD + self.sample_bytes + STRING_OVERHEAD * len(self.strings)
+        self.row = self._quickest()
+
+    def _quickest(self) -> Callable[[dict[Any, Any], int], bytes | None]:
+        """Packs a frame of this form whose values need no converting. For any other, None."""
+        pack, count, types, kind = self.pack, len(self.keys), self.types, self._kinds[0]
+        keys, key = self.keys, self.keys[0]
+
+        def as_they_are(data: dict[Any, Any], time: int) -> bytes | None:
+            if [*data] == keys and [*map(type, values := data.values())] == types:
+                return pack(time, *values)
+            return None
+
+        def one_array(data: dict[Any, Any], time: int) -> bytes | None:
+            value = data.get(key)
+            if type(value) is array and value.shape == shape and value.dtype == dtype:
+                return pack(time, value.tobytes()) if len(data) == 1 else None
+            return None
+
+        if count == 1 and types[0] is np.ndarray and kind.shape and kind.dtype != "bool":
+            array, shape, dtype = np.ndarray, kind.shape, NUMBER_DTYPES[kind.dtype]
+            return one_array
+        return _never if self.converters or self.strings else as_they_are
 
     def track(self, frames: Indices, queued: Sequence[Queued]) -> Track:
-        count, rows = len(queued), b"".join([each[2] for each in queued])
+        count, rows = len(queued), b"".join(map(_ROW, queued))
 
         def field(kind: SampleType, offset: int) -> np.ndarray:
-            dtype = np.dtype((NUMBER_DTYPES[kind.dtype], kind.shape))
-            return np.ndarray(count, dtype, rows, offset, (8 + self.sample_bytes,))
+            return np.ndarray(count, self._dtypes[kind], rows, offset, (8 + self.sample_bytes,))
 
         columns: list[Column] = [
             Numbers(tuple(offsets), kind, np.array([field(kind, at) for at in offsets.values()]))
@@ -71,13 +100,13 @@ class Form:
         for index, place in enumerate(self.strings):
             samples = [each[3][index] for each in queued]
             columns.append(Strings.of(self.names[place], self._kinds[place], samples))
-        timing = Timing([field(SampleType("int64"), 0).copy()])
+        timing = Timing([field(_TIME, 0).copy()])
         return Track(Layout(frames, range(count + 1)), timing, tuple(columns))
 
 
 def pack(queued: Sequence[Queued]) -> Block:
     form = queued[0][1]
-    if form is not None and len({each[1] for each in queued}) == 1:
+    if form is not None and countOf(map(_FORM, queued), form) == len(queued):
         return Block(0, len(queued), [form.track(range(len(queued)), queued)])
     # Rows of several forms share a block, as long as no channel is in two of the forms.
     blocks: list[Block] = []
@@ -115,6 +144,10 @@ def _struct_code(kind: SampleType) -> str | None:
     return None if kind.shape else _STRUCT_CODES.get(kind.dtype)
 
 
+def _never(data: dict[Any, Any], time: int) -> None:
+    return None
+
+
 def _same(value: Any) -> Any:
     return value
 
@@ -128,7 +161,7 @@ def _converter(name: str, channel: Channel, given: type) -> Callable[[Any], Any]
         assert column is not None
         if isinstance(column, Numbers) and _struct_code(kind):
             return column.array[0, 0]
-        return column.to_bytes()[0]
+        return bytes(column.to_bytes()[0])
 
     def within(low: float, high: float) -> Callable[[Any], Any]:
         return lambda value: value if low <= value <= high else checked(value)

@@ -215,10 +215,9 @@ class Source:
         timeout : duration, optional
             How long to wait for room in a full queue.
         """
-        outbox, link = self._outbox, self._link
-        allow_future = allow_future or self._allow_future
+        outbox, link, framer = self._outbox, self._link, self._framer
         now = time_ns()  # before any wait for room
-        plain = type(data) is dict
+        plain = type(data) is dict and times is None and channels is None and not (gap or axis)
         if is_map := not plain and isinstance(data, ChannelMap):
             note_flush(data, done=False)
         with outbox.lock:
@@ -227,17 +226,11 @@ class Source:
             if outbox.size >= outbox.limit:
                 self._wait_for_room(timeout)
             try:
-                if (
-                    plain
-                    and rate is None
-                    and times is None
-                    and channels is None
-                    and not (gap or axis)
-                ):
-                    queued = self._framer.row(data, time, now, allow_future)
-                else:
+                if plain and rate is None:
+                    queued = framer.row(data, time, now, allow_future or self._allow_future)
+                elif not (plain and time is None and (queued := framer.continued(data, rate))):
                     puts = to_puts(data, Put("", None, time, times, rate, gap), channels, axis)
-                    queued = self._framer.frame(puts, now, allow_future)
+                    queued = framer.frame(puts, now, allow_future or self._allow_future)
             except InvalidArgument as error:
                 raise InvalidFrame(str(error)) from None
             except (TypeError, ValueError) as error:
@@ -270,7 +263,7 @@ class Source:
             def blocked() -> bool:
                 return link.failures > failures and isinstance(link.obstacle, BLOCKING)
 
-            link.retry_now()
+            link.hurry()
             self._wait(
                 lambda: done() or blocked() or link.last_refusal is not refusal, to_timeout(timeout)
             )

@@ -60,6 +60,7 @@ class Uplink:
         self._framer = framer
         self._patient = patient
         self._retry_now = False
+        self._nudging = False
         self._finishing = False
         self.connected = False
         self.idle = False  # the sender waits, and wants to be woken for a new frame
@@ -82,14 +83,16 @@ class Uplink:
     def drained(self) -> bool:
         return not (self._outbox.sent or self._outbox.unsent or self._framer.unsent)
 
-    def retry_now(self) -> None:
-        self._retry_now = True
+    def hurry(self) -> None:
+        """Retry at once, and ask for the acks that the server is taking its time over."""
+        self._outbox.hurry()
+        self._retry_now = self._nudging = True
         self._outbox.changed.notify_all()
 
     def finish(self) -> None:
         """Once all is acknowledged, free the ring for the next writer, and end."""
         self._finishing = True
-        self.retry_now()
+        self.hurry()
 
     def stop(self) -> None:
         """End at once. Call this without the lock."""
@@ -143,8 +146,9 @@ class Uplink:
                         attempt.opened = True
                     else:
                         self.obstacle = None
-                        self._outbox.acknowledge()
-                        attempt.written -= 1
+                        for _ in range(1 + reply.ack.earlier):
+                            self._outbox.acknowledge()
+                            attempt.written -= 1
                     self._outbox.changed.notify_all()
 
     def _welcome(self, opened: pb.Opened) -> None:
@@ -197,7 +201,7 @@ class Uplink:
         self.warnings += texts
         self.attention = self.attention or bool(self.warnings)
 
-    def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest]:
+    def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest | bytes]:
         yield pb.WriteRequest(open=self._open)
         outbox = self._outbox
         while True:
@@ -207,7 +211,9 @@ class Uplink:
                 )
                 if attempt.over or self.ended:
                     return
+                closing = ready and self._finishing and self.drained
                 batch = self._next_batch(attempt) if ready else None
+                self._nudging = self._nudging and batch is not None
             if batch is not None:
                 try:
                     request = to_request(batch)
@@ -215,7 +221,7 @@ class Uplink:
                     attempt.fault = fault
                     return
                 yield request
-            elif ready:
+            elif closing:
                 yield pb.WriteRequest(close=pb.Close())
                 return
             elif attempt.opened:
@@ -231,12 +237,15 @@ class Uplink:
         return attempt.opened and (
             attempt.written < len(outbox.sent)
             or (room and waiting)
+            or (self._nudging and bool(outbox.sent) and outbox.sent[-1].unhurried)
             or (self._finishing and self.drained)
         )
 
     def _next_batch(self, attempt: _Attempt) -> Batch | None:
         outbox, framer = self._outbox, self._framer
         if attempt.written == len(outbox.sent):
+            if not outbox.may_send():
+                return None
             if framer.unsent:
                 outbox.send_channels(framer.unsent)
             elif outbox.unsent:

@@ -36,6 +36,12 @@ class Track(NamedTuple):
             size += column.nbytes + (column.bounds.nbytes if isinstance(column, Strings) else 0)
         return size
 
+    def is_even(self, frame_count: int) -> bool:
+        """Whether it has the same bytes in each frame of its block."""
+        frames, bounds = self.layout
+        numeric = not any(isinstance(column, Strings) for column in self.columns)
+        return numeric and len(frames) == frame_count and isinstance(bounds, range)
+
     def select(self, names: Sequence[str]) -> "Track":
         """These of its channels. The same names give the same columns, from whichever track."""
         rows = {name: (each, row) for each in self.columns for row, name in enumerate(each.names)}
@@ -46,13 +52,14 @@ class Track(NamedTuple):
 class Block:
     """The frames `first` up to `end`. Its tracks count them from 0."""
 
-    __slots__ = ("_places", "count", "end", "first", "tracks")
+    __slots__ = ("_nbytes", "_places", "count", "end", "first", "tracks")
 
     def __init__(self, first: int, count: int, tracks: Iterable[Track]) -> None:
         self.first = first
         self.count = count
         self.end = first + count
         self.tracks = tuple(tracks)
+        self._nbytes: int | None = None
         self._places: dict[str, tuple[Track, Column, int]] | None = None
 
     @property
@@ -70,11 +77,13 @@ class Block:
     @property
     def nbytes(self) -> int:
         """The size of its arrays: samples, times and layouts."""
-        return sum(track.nbytes for track in self.tracks)
+        if self._nbytes is None:
+            self._nbytes = sum([track.nbytes for track in self.tracks])
+        return self._nbytes
 
     @property
     def sample_bytes(self) -> int:
-        return sum(column.nbytes for track in self.tracks for column in track.columns)
+        return sum([column.nbytes for track in self.tracks for column in track.columns])
 
     def frame_sizes(self) -> Int64s:
         """The bytes of samples in each frame."""
@@ -82,6 +91,9 @@ class Block:
             return np.array([self.sample_bytes], np.int64)
         sizes = np.zeros(self.count, np.int64)
         for track in self.tracks:
+            if track.is_even(self.count):
+                sizes += sum([column.nbytes for column in track.columns]) // self.count
+                continue
             bounds = as_array(track.layout.bounds)
             totals = sum(column.bytes_before(bounds) for column in track.columns)
             sizes[as_array(track.layout.frames)] += np.diff(totals)
@@ -89,8 +101,9 @@ class Block:
 
     def filled_frames(self) -> Sequence[int]:
         """The frames that hold any sample, counted from 0."""
-        if any(len(track.layout.frames) == self.count for track in self.tracks):
-            return range(self.count)
+        for track in self.tracks:
+            if len(track.layout.frames) == self.count:
+                return range(self.count)
         if not self.tracks:
             return ()
         frames = np.concatenate([as_array(track.layout.frames) for track in self.tracks])
@@ -106,14 +119,14 @@ class Block:
         return self.first + min(frames, default=self.count)
 
     def renumbered(self, first: int) -> "Block":
-        return Block(first, self.count, self.tracks)
+        return self if first == self.first else Block(first, self.count, self.tracks)
 
     def slice(self, first: int, end: int | None = None) -> "Block":
         """A view of those of its frames that lie from `first` up to `end`."""
+        if first <= self.first and (end is None or end >= self.end):
+            return self
         first = min(max(first, self.first), self.end)
         end = self.end if end is None else max(min(end, self.end), first)
-        if end - first == self.count:
-            return self
         tracks = []
         for track in self.tracks:
             layout, start, stop = track.layout.slice(first - self.first, end - self.first)

@@ -71,13 +71,14 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
         return Cells(keys, stats)
     values = column.array.reshape(len(column.names), timing.count, -1)
     stretch = max(_STRETCH // values.shape[2], 1)
-    # A stretch is cut at a cell's start where it can be, and within a long cell otherwise.
-    cuts = np.arange(0, timing.count, stretch)
-    nearest = starts[starts.searchsorted(cuts, "right") - 1]
-    cuts = np.where(cuts - nearest < stretch, nearest, cuts)
-    parts = np.union1d(starts, cuts) if len(cuts) > 1 else starts
-    stats = _reduced(values, np.append(parts, timing.count), parts.searchsorted(cuts).tolist())
-    return Cells.join([Cells(keys[starts.searchsorted(parts, "right") - 1], stats)])
+    bounds, cuts = np.append(starts, timing.count), np.arange(0, timing.count, stretch)
+    if (bounds[1:] - starts).max() <= stretch:  # so a stretch can start where a cell does
+        return Cells(
+            keys, _reduced(values, bounds, (bounds.searchsorted(cuts, "right") - 1).tolist())
+        )
+    bounds = np.union1d(bounds, cuts)
+    stats = _reduced(values, bounds, bounds.searchsorted(cuts).tolist())
+    return Cells.join([Cells(keys[starts.searchsorted(bounds[:-1], "right") - 1], stats)])
 
 
 def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[np.float64]:

@@ -44,8 +44,8 @@ class Numbers:
         """A copy, which the user may keep and change."""
         return self.array[row, start:stop].copy()
 
-    def to_bytes(self) -> tuple[bytes, bytes]:
-        return self.array.tobytes(), b""
+    def to_bytes(self) -> tuple[Buffer, bytes]:
+        return bytes_of(self.array), b""
 
 
 class Strings:
@@ -89,11 +89,18 @@ class Strings:
         values[:] = [each.decode() for each in samples] if self.type.dtype == "text" else samples
         return values
 
-    def to_bytes(self) -> tuple[bytes, bytes]:
-        return bytes(self.data), np.diff(self.bounds).astype("<u4").tobytes()
+    def to_bytes(self) -> tuple[Buffer, bytes]:
+        return self.data, np.diff(self.bounds).astype("<u4").tobytes()
 
 
 Column: TypeAlias = Numbers | Strings
+
+
+def bytes_of(array: NDArray[Any]) -> Buffer:
+    """Row-major. A small array is quicker to copy than to view."""
+    if array.nbytes < 4096 or not array.flags.c_contiguous:
+        return array.tobytes()
+    return array.reshape(-1).view(np.uint8).data
 
 
 def bounds_of(lengths: Sequence[int] | NDArray[Any]) -> Int64s:

@@ -27,6 +27,8 @@ class Layout(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence[tuple[int, "Layout"]]) -> "Layout":
         """Chain layouts, each given with the number of its block's first frame."""
+        if even := _join_even(parts):
+            return even
         counts = [0]
         for _, layout in parts:
             counts.append(counts[-1] + layout.samples)
@@ -47,7 +49,7 @@ class Layout(NamedTuple):
             if listed[-1] >= frame_count or (listed[1:] <= listed[:-1]).any():
                 raise InvalidFrame(f"a track's frames must rise, and stay below {frame_count}")
         if each:
-            return cls(listed, cls.even(len(listed), each).bounds)
+            return cls(listed, range(0, len(listed) * each + 1, each))
         if len(counts) != 4 * len(listed) or not np.frombuffer(counts, "<u4").all():
             raise InvalidFrame(f"a track needs a count above 0 for each of {len(listed)} frames")
         return cls(listed, bounds_of(np.frombuffer(counts, "<u4")))
@@ -66,7 +68,9 @@ class Layout(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(0 if isinstance(each, range) else each.nbytes for each in self)
+        frames, bounds = self
+        listed = 0 if isinstance(frames, range) else frames.nbytes
+        return listed if isinstance(bounds, range) else listed + bounds.nbytes
 
     def place_of(self, frame: int) -> int:
         """How many of its frames come before this one."""
@@ -84,6 +88,18 @@ class Layout(NamedTuple):
         first, last = int(self.bounds[low]), int(self.bounds[high])
         frames = _shift(self.frames[low:high], -start)
         return Layout(frames, _shift(self.bounds[low : high + 1], -first)), first, last
+
+
+def _join_even(parts: Sequence[tuple[int, Layout]]) -> Layout | None:
+    """The usual case: from the first frame on, each has the same number of samples."""
+    count, each = 0, 0
+    for offset, (frames, bounds) in parts:
+        if not (isinstance(frames, range) and isinstance(bounds, range)):
+            return None
+        if offset != count or frames[-1] != len(frames) - 1 or each not in (0, bounds.step):
+            return None
+        count, each = count + len(frames), bounds.step
+    return Layout.even(count, each)
 
 
 def as_array(indices: Indices) -> Int64s:

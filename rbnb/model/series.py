@@ -24,7 +24,7 @@ class Series:
         The ring has dropped samples from the requested window.
     """
 
-    __slots__ = ("_channel", "_times", "_timing", "name", "truncated", "values")
+    __slots__ = ("_channel", "_cut", "_times", "_whole", "name", "truncated", "values")
 
     def __init__(
         self,
@@ -33,20 +33,26 @@ class Series:
         timing: Timing,
         values: NDArray[Any],
         truncated: bool = False,
+        cut: tuple[int, int] | None = None,
     ) -> None:
         self.name = name
         self.values = values
         self.truncated = truncated
         self._channel = channel
-        self._timing = timing
+        self._whole = timing
+        self._cut = cut  # which of those times are its own; many readers never ask for them
         self._times: NDArray[np.datetime64] | None = None
+
+    @property
+    def _timing(self) -> Timing:
+        return self._whole.slice(*self._cut) if self._cut else self._whole
 
     @property
     def times(self) -> NDArray[np.datetime64]:
         """The time of each sample, as `datetime64[ns]` in UTC. NaT until a flush stamps it."""
         if self._times is None:
-            if self._timing.count:
-                self._times = self._timing.to_array().view("M8[ns]")
+            if (timing := self._timing).count:
+                self._times = timing.to_array().view("M8[ns]")
             else:
                 self._times = np.full(len(self.values), "NaT", "M8[ns]")
         return self._times
@@ -87,6 +93,9 @@ class Series:
     @property
     def attributes(self) -> Mapping[str, Any]:
         return dict(self._channel.attributes)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Series, (self.name, self._channel, self._timing, self.values, self.truncated)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -84,7 +84,7 @@ def time_in(segment: Segment, index: int) -> int:
         rate = segment.rate
         ticks = (segment.first + index) * SECOND * rate.denominator
         return segment._anchor + ticks // rate.numerator
-    return int(segment[index])
+    return segment.item(index)
 
 
 def _count_before(segment: Segment, time: int) -> int:
@@ -134,8 +134,8 @@ class Timing:
     __slots__ = ("_starts", "count", "segments")
 
     def __init__(self, segments: Iterable[Segment] = ()) -> None:
-        self.segments = tuple(segments)
-        self._starts = [0, *accumulate(map(len, self.segments))]
+        self.segments = segments = tuple(segments)
+        self._starts = [0, *accumulate(map(len, segments))]
         self.count = self._starts[-1]
 
     @classmethod
@@ -166,7 +166,7 @@ class Timing:
 
     @property
     def nbytes(self) -> int:
-        return sum(40 if isinstance(each, Run) else each.nbytes for each in self.segments)
+        return sum([40 if isinstance(each, Run) else each.nbytes for each in self.segments])
 
     @property
     def rate(self) -> Fraction | None:
@@ -202,6 +202,8 @@ class Timing:
     def slice(self, start: int, stop: int) -> "Timing":
         if start == 0 and stop == self.count:
             return self
+        if len(self.segments) == 1 and start < stop:
+            return Timing([_cut(self.segments[0], start, stop)])
         segments = []
         place = bisect_right(self._starts, start) - 1
         while start < stop:
@@ -265,5 +267,5 @@ def _continues(run: Run, following: Run) -> bool:
     return (
         run._anchor == following._anchor
         and run.first + run.count == following.first
-        and run.rate == following.rate
+        and (run.rate is following.rate or run.rate == following.rate)
     )

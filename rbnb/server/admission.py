@@ -16,6 +16,7 @@ from rbnb.model.times import MAX_AHEAD
 from rbnb.model.timing import too_far_ahead
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block
+from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_channel
 
 
@@ -23,13 +24,16 @@ class Append(NamedTuple):
     sequence: int
     block: Block | None  # numbered by its session
     channels: list[tuple[str, Channel]]
+    unhurried: bool
 
 
-def admit(append: pb.Append) -> Append:
-    check_channel_count(len(append.channels))
-    channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
+def admit(append: pb.Append, bulk: Bulk) -> Append:
+    channels = []
+    if described := append.channels:
+        check_channel_count(len(described))
+        channels = [(_checked_name(each.name), decode_channel(each)) for each in described]
     if not append.HasField("block"):
-        return Append(append.sequence, None, channels)
+        return Append(append.sequence, None, channels, append.unhurried)
     if append.block.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     if append.sequence >= 2**63:
@@ -37,7 +41,7 @@ def admit(append: pb.Append) -> Append:
     check_channel_count(
         sum(len(column.channels) for track in append.block.tracks for column in track.columns)
     )
-    block = decode_block(append.block, append.sequence)
+    block = decode_block(append.block, append.sequence, bulk)
     names = [name for track in block.tracks for name in track.names]
     if len(set(map(_checked_name, names))) < len(names):
         twice = Counter(names).most_common(1)[0][0]
@@ -50,7 +54,7 @@ def admit(append: pb.Append) -> Append:
         track.timing.check(track.names[0])
         if track.timing.last > latest and not append.allow_future:
             raise too_far_ahead(track.names[0], track.timing.last)
-    return Append(append.sequence, block, channels)
+    return Append(append.sequence, block, channels, append.unhurried)
 
 
 def _checked_name(name: str) -> str:

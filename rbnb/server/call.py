@@ -13,6 +13,7 @@ from rbnb.model.limits import format_size
 from rbnb.server.access import Caller
 from rbnb.server.hub import Hub
 from rbnb.server.traffic import Outflow, Pace
+from rbnb.wire.bulk import Bulk, parse
 from rbnb.wire.census import has_more_fields
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ class Call:
     def __str__(self) -> str:
         return self.peer + (f" with token {self.caller.name!r}" if self.caller.name else "")
 
-    async def read(self, digest: Callable[[Any], T]) -> T | None:
+    async def read(self, digest: Callable[[Any, Bulk], T]) -> T | None:
         """What `digest` makes of the next message, or None at their end. It may run in a thread."""
         data = await self._context.read()
         if data is grpc.aio.EOF:
@@ -56,25 +57,28 @@ class Call:
         self._opened = True
         self.last_size, descriptor = len(data), self._request.DESCRIPTOR
         if len(data) <= _LIGHT_BYTES or not has_more_fields(data, descriptor, _LIGHT_FIELDS):
-            return digest(self._parse(data))
+            return digest(*self._parse(data))
 
         def heavy() -> T:
             if has_more_fields(data, descriptor, MAX_FIELDS):
                 raise InvalidArgument(f"a message can have {MAX_FIELDS:,} fields")
-            return digest(self._parse(data))
+            return digest(*self._parse(data))
 
         return await self.hub.decode(heavy)
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Message | bytes) -> None:
         """gRPC's flow control makes this wait for a slow client."""
-        data = message.SerializeToString()
-        with self.pace.holding(len(data)):
+        data = message if isinstance(message, bytes) else message.SerializeToString()
+        self.pace.hold(len(data))
+        try:
             await self._context.write(data)
+        finally:
+            self.pace.free(len(data))
         self._outflow.sent_bytes += len(data)
 
-    def _parse(self, data: bytes) -> Message:
+    def _parse(self, data: bytes) -> tuple[Message, Bulk]:
         try:
-            return self._request.FromString(data)
+            return parse(self._request, data)
         except DecodeError:
             raise InvalidArgument(f"the message is not a valid {self._request.__name__}") from None
 

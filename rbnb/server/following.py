@@ -4,22 +4,21 @@ A follower holds positions and no frames, so a slow one costs no memory and slow
 """
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import source_name
 from rbnb.model.patterns import Selection
+from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.hub import Hub, Watcher
 from rbnb.server.traffic import Pace
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
 from rbnb.store.view import View
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.blocks import encode_block
 from rbnb.wire.messages import encode_channel
 
 DELIVERY_BYTES = 1 << 20
@@ -41,7 +40,7 @@ class Cursor:
     seen: Mapping[str, Channel] = field(default_factory=dict)
     # The ring's channels when they were last matched, and those of them that match.
     known: Mapping[str, Channel] = field(default_factory=dict)
-    matching: dict[str, Channel] = field(default_factory=dict)
+    matching: frozenset[str] = frozenset()
     unsent: dict[str, Channel] = field(default_factory=dict)
 
     @property
@@ -98,11 +97,12 @@ class Follower(Watcher):
             if self.reaches(source_name(cursor.source)):
                 self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
 
-    def started(self) -> pb.StreamReply:
+    def started(self) -> Reply:
         """The first reply. From here on, every ring with a cursor or a match is followed."""
-        reply = pb.StreamReply(started=pb.Position())
+        reply = Reply()
+        reply.head.started.SetInParent()
         for source, cursor in self.cursors.items():
-            reply.started.cursors.add(
+            reply.head.started.cursors.add(
                 source=source, ring_id=cursor.ring_id, next_frame=cursor.frame
             )
             self.revisit(source)
@@ -116,7 +116,7 @@ class Follower(Watcher):
             cursor.seen_end, cursor.seen = ring.end, ring.catalog.channels
         self.revisit(source)
 
-    async def catch_up(self, source: str, reply: pb.StreamReply) -> tuple[Ring, Cursor] | None:
+    async def catch_up(self, source: str, reply: Reply) -> tuple[Ring, Cursor] | None:
         """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
         cursor = self.cursors.get(source)
         while cursor and cursor.known is not cursor.seen:
@@ -125,16 +125,16 @@ class Follower(Watcher):
         if ring is None:
             if cursor and cursor.seen_end is None:
                 del self.cursors[source]
-                reply.deliveries.add(source=source, ring_changed=True)
+                reply.deliveries.append((pb.Delivery(source=source, ring_changed=True), []))
             elif cursor and cursor.concerned and cursor.seen_end and cursor.frame < cursor.seen_end:
-                self.deliver(source, Block(cursor.seen_end, 0, ()), reply)
+                self.deliver(source, Encoded.nothing(cursor.seen_end), reply)
             return None
         # A cursor past the end comes from another history of this ring, such as a lost backup.
         if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
             cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
             self.cursors[source] = cursor
             if cursor.replaced:
-                self.deliver(source, Block(ring.first, 0, ()), reply)
+                self.deliver(source, Encoded.nothing(ring.first), reply)
             cursor.seen = ring.catalog.channels
             self.revisit(source)
             return None
@@ -145,14 +145,13 @@ class Follower(Watcher):
         changed = {name: each for name, each in channels.items() if each is not known.get(name)}
         found = await self.hub.matching(self.selection, source, changed)
         changed = {name: changed[name] for name in found}
-        # A new dict, since a reader thread may be using the old one.
-        cursor.known, cursor.matching = channels, {**cursor.matching, **changed}
+        cursor.known, cursor.matching = channels, cursor.matching.union(changed)
         cursor.unsent.update(changed)
 
-    def deliver(self, source: str, block: Block, reply: pb.StreamReply) -> pb.Delivery:
+    def deliver(self, source: str, block: Encoded, reply: Reply) -> pb.Delivery:
         """Add a block to the reply, and move past it. Frames before it count as lost."""
         cursor = self.cursors[source]
-        delivery = reply.deliveries.add(
+        delivery = pb.Delivery(
             source=source,
             ring_id=cursor.ring_id,
             first_frame=block.first,
@@ -160,32 +159,41 @@ class Follower(Watcher):
             lost=0 if cursor.replaced else block.first - cursor.frame,
             ring_changed=cursor.replaced,
         )
-        if block.tracks:
+        reply.deliveries.append((delivery, block.parts))
+        if block.parts:
             if self._backlog is not None:
                 sent = _Sent((cursor.ring_id, block.first), time.monotonic())
                 self._unconfirmed.setdefault(source, sent)
-            encode_block(block, delivery.block)
-            delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
-            cursor.unsent.clear()
+            if cursor.unsent:
+                delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
+                cursor.unsent.clear()
         cursor.frame, cursor.replaced = block.end, False
         return delivery
 
     def deliver_read(
-        self, source: str, read: Block | DamagedFrames, reply: pb.StreamReply
+        self, source: str, read: Encoded | DamagedFrames, reply: Reply
     ) -> tuple[pb.Delivery, int]:
         """Deliver a block, or pass over damage and say so. Also returns about its size."""
-        if isinstance(read, Block):
+        if isinstance(read, Encoded):
             return self.deliver(source, read, reply), read.nbytes
         self.hub.log.error("%s", read)
         end = max(read.end, self.cursors[source].frame + 1)
-        delivery = self.deliver(source, Block(end, 0, ()), reply)
+        delivery = self.deliver(source, Encoded.nothing(end), reply)
         delivery.damage = str(read)
         return delivery, 0
 
     def read(
-        self, view: View, first: int, end: int, names: Collection[str]
-    ) -> Block | DamagedFrames:
+        self, view: View, first: int, end: int, names: frozenset[str]
+    ) -> Encoded | DamagedFrames:
+        key = view.ring.id, first, end, self.step, names
+        # Only the event loop reads without the archive.
+        shared = None if view.has_archive else self.hub.shared
+        if shared and (encoded := shared.get(key)):
+            return encoded
         try:
-            return view.read(first, end, self.step).select(names)
+            encoded = Encoded.of(view.read(first, end, self.step, names))
         except DamagedFrames as damage:
             return damage
+        if shared:
+            shared.put(key, encoded)
+        return encoded

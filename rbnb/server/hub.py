@@ -2,11 +2,16 @@
 
 import asyncio
 import logging
+import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from rbnb.model.patterns import Selection
+from rbnb.server.deliveries import Shared
 from rbnb.server.readers import Readers
 from rbnb.store.ring import Ring
 from rbnb.store.store import Rings, Snapshot, Store
@@ -60,12 +65,17 @@ class Hub:
         self.store = store
         self.log = log
         self.rings = store.rings
+        self.shared = Shared()
         self.watchers: set[Watcher] = set()
         # Each kind of work has threads of its own, so that a heap of one holds up no other.
         self._narrow, self._wide = Readers(2), Readers(1)
         self._streaming, self._decoding = Readers(2), Readers(1)
         self._loop = asyncio.get_running_loop()
-        store.listener = self._from_writer
+        self._thread = threading.get_ident()
+        # Bounded like the store's changes, whose callers go on only after this loop has run.
+        self._steps: deque[Callable[[], None]] = deque()
+        self._woken = False
+        store.listener = self._committed
 
     def close(self) -> None:
         """Blocks until no snapshot is open."""
@@ -83,6 +93,17 @@ class Hub:
     async def read(self, work: Callable[[Snapshot], T], width: int) -> T:
         """`width` is how many channels the work may touch."""
         return await self._read(self._narrow if width <= _NARROW else self._wide, work)
+
+    def refusal_of(self, change: Future[Any]) -> asyncio.Future[BaseException | None]:
+        """Unlike a wrapped future, it keeps no ring alive, and wakes the loop once for a commit."""
+        refusal = self._loop.create_future()
+
+        def settle(error: BaseException | None) -> None:
+            if not refusal.cancelled():
+                refusal.set_result(error)
+
+        change.add_done_callback(lambda done: self._soon(partial(settle, done.exception())))
+        return refusal
 
     async def decode(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoding.submit(work))
@@ -128,11 +149,26 @@ class Hub:
 
         return await asyncio.wrap_future(readers.submit(run))
 
-    def _from_writer(self, rings: Rings, names: set[str]) -> None:
-        self._loop.call_soon_threadsafe(self._publish, rings, names)
+    def _committed(self, rings: Rings, names: set[str]) -> None:
+        self._soon(partial(self._publish, rings, names))
+
+    def _soon(self, step: Callable[[], None]) -> None:
+        """Run a step on the loop, after those that other threads have left for it."""
+        self._steps.append(step)
+        if threading.get_ident() == self._thread:
+            self._catch_up()
+        elif not self._woken:
+            self._woken = True
+            self._loop.call_soon_threadsafe(self._catch_up)
+
+    def _catch_up(self) -> None:
+        self._woken = False
+        while self._steps:
+            self._steps.popleft()()
 
     def _publish(self, rings: Rings, names: set[str]) -> None:
         self.rings = rings
+        self.shared.clear()
         for watcher in self.watchers:
             for name in names:
                 if watcher.reaches(name):

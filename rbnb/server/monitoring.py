@@ -1,4 +1,4 @@
-"""The Monitor call: one reply for each credit, without the frames that have waited too long."""
+"""The Monitor call: replies against credits, without the frames that have waited too long."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rbnb.model.block import Block
 from rbnb.model.patterns import Selection
 from rbnb.server.call import Call
+from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.following import Cursor, Follower
 from rbnb.server.hub import Hub
 from rbnb.server.traffic import Pace
@@ -25,17 +26,15 @@ async def monitor(call: Call, request: pb.MonitorRequest, selection: Selection) 
     with call.hub.watching(follower):
         reply = follower.start(request.start)
         await follower.fill(reply)
-        await call.send(reply)
-        del reply  # or a monitor that asks for no more would keep it
-        while await call.read(lambda credit: True):
-            asked, reply = time.monotonic_ns(), pb.StreamReply()
-            while not reply.deliveries:
-                await follower.changed.wait()
-                await follower.fill(reply)
-                await asyncio.sleep(0)
-            reply.held = time.monotonic_ns() - asked
-            await call.send(reply)
-            del reply
+        await call.send(reply.encode())
+        while (left := await call.read(lambda message, _: message.credit.bytes)) is not None:
+            asked, lasts = time.monotonic_ns(), True
+            while lasts:
+                reply = await follower.next_reply()
+                left -= reply.nbytes
+                reply.head.credit_lasts = lasts = left > 0
+                reply.head.held = time.monotonic_ns() - asked
+                await call.send(reply.encode())
 
 
 @dataclass(slots=True)
@@ -69,7 +68,7 @@ class _Monitor(Follower):
         self._max_lag = max_lag
         self._backlogs: dict[str, _Backlog] = {}
 
-    def start(self, request: pb.MonitorStart) -> pb.StreamReply:
+    def start(self, request: pb.MonitorStart) -> Reply:
         resuming = request.HasField("after")
         self.resume(request.after.cursors)
         for ring in self.reached_rings():
@@ -90,7 +89,16 @@ class _Monitor(Follower):
         backlog.expire(now - self._max_lag)
         backlog.add(ring.end, now)
 
-    async def fill(self, reply: pb.StreamReply) -> None:
+    async def next_reply(self) -> Reply:
+        reply = Reply()
+        while True:
+            await self.changed.wait()
+            await self.fill(reply)
+            if reply.deliveries:
+                return reply
+            await asyncio.sleep(0)
+
+    async def fill(self, reply: Reply) -> None:
         await self.pace.room()
         size, most = 0, _STEPS_PER_REPLY * self.step
         while size < most and self.pace.has_room and (source := self.next_changed()):
@@ -99,7 +107,7 @@ class _Monitor(Follower):
                 if found[1].frame < found[0].end:
                     self.revisit(source)
 
-    async def _advance(self, ring: Ring, cursor: Cursor, reply: pb.StreamReply) -> int:
+    async def _advance(self, ring: Ring, cursor: Cursor, reply: Reply) -> int:
         backlog, now = self._backlogs[ring.name], time.monotonic_ns()
         backlog.expire(now - self._max_lag)
         stale_end = max(backlog.stale_end, ring.first)
@@ -110,11 +118,11 @@ class _Monitor(Follower):
         end, since = backlog.commits[0]
         names = cursor.matching
 
-        def read(view: View) -> Block | DamagedFrames | None:
+        def read(view: View) -> Encoded | DamagedFrames | None:
             if not self.pace.has_room:
                 return None
             if view.ring.first > cursor.frame:
-                return Block(min(view.ring.first, end), 0, ())
+                return Encoded.nothing(min(view.ring.first, end))
             return self.read(view, cursor.frame, end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)
@@ -125,7 +133,7 @@ class _Monitor(Follower):
         return size
 
     async def _skip(
-        self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: pb.StreamReply
+        self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: Reply
     ) -> int:
         """Of the frames up to `end`, deliver only what is the newest of its channel."""
         newest: dict[int, set[str]] = {}
@@ -139,19 +147,22 @@ class _Monitor(Follower):
         if not missed:  # these frames hold only other channels
             cursor.frame = end
 
-        def read(view: View) -> list[Block | DamagedFrames]:
-            blocks, size = list[Block | DamagedFrames](), 0
+        def read(view: View) -> list[Encoded | DamagedFrames]:
+            blocks, size = list[Encoded | DamagedFrames](), 0
             around: Block | DamagedFrames = Block(0, 0, ())
             for frame in sorted(frame for frame in newest if frame >= view.ring.first):
                 if size >= _STEPS_PER_REPLY * self.step or not self.pace.has_room:
                     return blocks
                 if frame >= around.end:
-                    around = self.read(view, frame, end, names)
-                    blocks += [around] if isinstance(around, DamagedFrames) else []
+                    try:
+                        around = view.read(frame, end, self.step, names)
+                    except DamagedFrames as damage:
+                        blocks.append(around := damage)
                 if isinstance(around, Block):
-                    blocks.append(only := around.select(newest[frame]).slice(frame, frame + 1))
+                    only = around.select(newest[frame]).slice(frame, frame + 1)
+                    blocks.append(Encoded.of(only))
                     size += 256 + only.nbytes
-            return [*blocks, Block(max(end, around.end), 0, ())]
+            return [*blocks, Encoded.nothing(max(end, around.end))]
 
         names, size = cursor.matching, 0
         for block in await self.hub.read_ring(ring, min(newest, default=ring.end), read) or []:

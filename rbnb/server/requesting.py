@@ -17,6 +17,7 @@ from rbnb.store.query import Query, is_filled
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
+from rbnb.wire.bulk import Parts, field
 from rbnb.wire.messages import decode_window, encode_channel
 from rbnb.wire.overviews import encode_overviews
 
@@ -24,12 +25,13 @@ T = TypeVar("T")
 
 _REPLY_BYTES = 2 << 20
 _CHANNELS_PER_REPLY = 500
+_CONTINUES = pb.WindowReply(continues=True).SerializeToString()
 
 
 async def request(call: Call, message: pb.WindowRequest, selection: Selection) -> None:
     hub, window = call.hub, await _awaited_window(call.hub, message, selection)
 
-    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[pb.WindowReply]]:
+    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[bytes]]:
         query = Query(snapshot, selection, window, scale)
         return query, _with_next_chunk(_headers(query), query, snapshot, scale)
 
@@ -40,7 +42,7 @@ async def request(call: Call, message: pb.WindowRequest, selection: Selection) -
                 await call.send(replies.pop(0))
         if query.finished:
             return
-        more = partial(_with_next_chunk, [pb.WindowReply()], query)
+        more = partial(_with_next_chunk, [[]], query)
         replies = await _step(call, more, len(query.channels))
 
 
@@ -91,25 +93,22 @@ async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
             watcher.changed.clear()
 
 
-def _headers(query: Query) -> list[pb.WindowReply]:
+def _headers(query: Query) -> list[Parts]:
     replies = [pb.WindowReply()]
     for name, channel, truncated in query.channels:
         if len(replies[-1].channels) == _CHANNELS_PER_REPLY:
-            replies[-1].continues = True
             replies.append(pb.WindowReply())
         replies[-1].channels.add(channel=encode_channel(name, channel), truncated=truncated)
-    return replies
+    return [[reply.SerializeToString()] for reply in replies]
 
 
 def _with_next_chunk(
-    replies: list[pb.WindowReply], query: Query, snapshot: Snapshot, scale: float
-) -> list[pb.WindowReply]:
-    size = 0
+    replies: list[Parts], query: Query, snapshot: Snapshot, scale: float
+) -> list[bytes]:
+    size, (*full, last) = 0, replies
     for piece in query.next_chunk(snapshot, scale):
         if size >= _REPLY_BYTES:
-            replies[-1].continues = True
-            replies.append(pb.WindowReply())
-            size = 0
-        encode_piece(*piece, replies[-1].pieces.add())
+            full, last, size = [*full, last], [], 0
+        last += field(pb.WindowReply.PIECES_FIELD_NUMBER, *encode_piece(*piece))
         size += piece.nbytes
-    return replies
+    return [*(b"".join([*parts, _CONTINUES]) for parts in full), b"".join(last)]

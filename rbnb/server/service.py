@@ -115,7 +115,7 @@ class RingsService:
         with ExitStack() as taken:
             taken.enter_context(slots.taking(call.client, 1))
             async with self._turns.taking(call.peer):
-                opening = await call.read(lambda first: (first, RULES[name](call.caller, first)))
+                opening = await call.read(lambda first, _: (first, RULES[name](call.caller, first)))
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Collection
 from functools import partial
 
-from rbnb.model.block import Block
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.patterns import Selection
 from rbnb.server.call import Call
+from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.following import Cursor, Follower
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.store import Snapshot
@@ -18,7 +18,7 @@ from rbnb.wire import rbnb_pb2 as pb
 async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selection) -> None:
     call.subject = subscriber = _Subscriber(call.hub, selection, call.pace)
     with call.hub.watching(subscriber):
-        await call.send(await subscriber.start(request))
+        await call.send((await subscriber.start(request)).encode())
         listening = asyncio.create_task(subscriber.listen(call))
         try:
             while True:
@@ -26,8 +26,7 @@ async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selecti
                 await call.pace.room()
                 reply = await subscriber.next_reply()
                 if reply.deliveries:
-                    await call.send(reply)
-                del reply  # or an idle subscriber would keep it
+                    await call.send(reply.encode())
         finally:
             listening.cancel()
             await asyncio.gather(listening, return_exceptions=True)
@@ -39,7 +38,7 @@ class _Subscriber(Follower):
     async def listen(self, call: Call) -> None:
         """A backlog serves only the status, so one that makes no sense just ends these."""
 
-        def places(request: pb.SubscribeRequest) -> dict[str, tuple[str, int]]:
+        def places(request: pb.SubscribeRequest, _: object) -> dict[str, tuple[str, int]]:
             known = ((each, self.cursors.get(each.source)) for each in request.backlog.cursors)
             return {
                 each.source: (cursor.ring_id, each.next_frame)
@@ -50,7 +49,7 @@ class _Subscriber(Follower):
         while (backlog := await call.read(places)) is not None:
             self.heard(backlog)
 
-    async def start(self, request: pb.SubscribeRequest) -> pb.StreamReply:
+    async def start(self, request: pb.SubscribeRequest) -> Reply:
         kind, truncated = request.WhichOneof("start"), list[str]()
         if kind == "after":
             self.resume(request.after.cursors)
@@ -69,23 +68,23 @@ class _Subscriber(Follower):
                     ring.id, ring.first if request.oldest else ring.end
                 )
         reply = self.started()
-        reply.truncated.extend(truncated[:10])
+        reply.head.truncated.extend(truncated[:10])
         return reply
 
-    async def next_reply(self) -> pb.StreamReply:
-        reply, size = pb.StreamReply(), 0
+    async def next_reply(self) -> Reply:
+        reply, size = Reply(), 0
         while size < self.step and self.pace.has_room and (source := self.next_changed()):
             size += 256 + await self._advance(source, reply)
         return reply
 
-    async def _advance(self, source: str, reply: pb.StreamReply) -> int:
+    async def _advance(self, source: str, reply: Reply) -> int:
         found = await self.catch_up(source, reply)
         if found is None:
             return 0
         ring, cursor = found
         names, known = cursor.matching, cursor.known
 
-        def read(view: View) -> Block | DamagedFrames | None:
+        def read(view: View) -> Encoded | DamagedFrames | None:
             if not self.pace.has_room:
                 return None
             if (
@@ -96,7 +95,7 @@ class _Subscriber(Follower):
                 cursor.frame = view.ring.first  # only frames of other channels are gone
             first = max(cursor.frame, view.ring.first)
             if first >= ring.end:
-                return Block(first, 0, ())
+                return Encoded.nothing(first)
             return self.read(view, first, ring.end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)

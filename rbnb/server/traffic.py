@@ -5,7 +5,6 @@ steps, and a client that lets too much wait gets no more until it has read some.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import TypeAlias
@@ -41,8 +40,11 @@ class Slots:
                 f"the server has its limit of {self._in_all:,} {self._what} at once:"
                 " close some, or raise limits.streams at the server"
             )
-        with self._taken.adding(client, count):
+        self._taken.add(client, count)
+        try:
             yield
+        finally:
+            self._taken.add(client, -count)
 
 
 class Turns:
@@ -96,29 +98,31 @@ class Pace:
     @contextmanager
     def holding(self, nbytes: int) -> Iterator[None]:
         """Count memory that stays in use until the client reads on."""
+        self.hold(nbytes)
         try:
-            with self._outflow.waiting.adding(self._client, nbytes):
-                yield
+            yield
         finally:
-            self._outflow.freed.set()
+            self.free(nbytes)
+
+    def hold(self, nbytes: int) -> None:
+        self._outflow.waiting.add(self._client, nbytes)
+
+    def free(self, nbytes: int) -> None:
+        self._outflow.waiting.add(self._client, -nbytes)
+        self._outflow.freed.set()
 
 
 class _Tally:
     def __init__(self) -> None:
         self.total = 0
-        self._counts = Counter[Client]()
+        self._counts = dict[Client, int]()
 
     def of(self, client: Client) -> int:
-        return self._counts[client]
+        return self._counts.get(client, 0)
 
-    @contextmanager
-    def adding(self, client: Client, count: int) -> Iterator[None]:
+    def add(self, client: Client, count: int) -> None:
         self.total += count
-        self._counts[client] += count
-        try:
-            yield
-        finally:
-            self.total -= count
-            self._counts[client] -= count
-            if not self._counts[client]:
-                del self._counts[client]
+        if own := self._counts.get(client, 0) + count:
+            self._counts[client] = own
+        else:
+            self._counts.pop(client, None)

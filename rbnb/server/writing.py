@@ -3,30 +3,22 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, StorageFull
 from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
+from rbnb.server.acks import Acks, Handed
 from rbnb.server.admission import Append, admit
 from rbnb.server.call import Call
 from rbnb.server.leases import Lease, Leases, WriterState
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
+from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_wish, encode_channel, encode_limits
 
 _MAX_SESSION_BYTES = 64
-_MAX_UNACKNOWLEDGED = 8
-_MAX_UNACKNOWLEDGED_BYTES = 16 << 20
-
-
-class _Handed(NamedTuple):
-    """An append that the store has. It keeps no ring alive, since its client may never read on."""
-
-    refusal: asyncio.Future[BaseException | None]
-    sequence: int
-    size: int
 
 
 async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: str) -> None:
@@ -82,12 +74,9 @@ class _Session:
         self._source = source
         self._lease = lease
         self._ring_id = ""
-        self._handed_bytes = 0
-        self._acknowledged = asyncio.Event()
+        self._acks = Acks(call)
         self._state = WriterState()  # as it will be once all that was handed over is committed
-        # An append, an error, or the end: whether the client said `close`.
-        self._outcomes: asyncio.Queue[_Handed | Exception | bool]
-        self._outcomes = asyncio.Queue(_MAX_UNACKNOWLEDGED)
+        self._stored_state = b""
 
     async def open(self, wish: Wish) -> None:
         def claimed(old: bytes) -> bytes:
@@ -97,6 +86,7 @@ class _Session:
         ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claimed))
         assert ring is not None
         self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
+        self._stored_state = ring.writer
         opened = pb.Opened(
             ring_id=ring.id,
             limits=encode_limits(ring.limits),
@@ -119,7 +109,7 @@ class _Session:
             if not answering.done():
                 # Stop reading, but acknowledge what was stored: the client counts the rest as lost.
                 reading.cancel()
-                await self._outcomes.put(displaced.result())
+                await self._acks.end(displaced.result())
             return await answering
         finally:
             reading.cancel()
@@ -132,16 +122,16 @@ class _Session:
                 if isinstance(message, Append):
                     handed = self._append(message)
                     del message
-                    await self._outcomes.put(handed)
-                while self._handed_bytes > _MAX_UNACKNOWLEDGED_BYTES:
-                    self._acknowledged.clear()
-                    await self._acknowledged.wait()
-            await self._outcomes.put(message is not None)
+                    await self._acks.add(handed)
+                else:
+                    await self._acks.hurry()
+                await asyncio.sleep(0)  # sinks that the append has woken come before the next read
+            await self._acks.end(message is not None)
         except Exception as error:
-            await self._outcomes.put(error)
+            await self._acks.end(error)
 
-    def _append(self, append: Append) -> _Handed:
-        first, block, channels = append
+    def _append(self, append: Append) -> Handed:
+        first, block, channels, unhurried = append
         sequence = first if self._state.sequence is None else self._state.sequence
         if first > sequence:
             if self._state.ring_id == self._ring_id:
@@ -155,48 +145,30 @@ class _Session:
         if block is not None:  # leave out what a resend repeats
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
-        expected = self._state.encode()
-        self._state = self._state._replace(
-            sequence=sequence, revision=self._state.revision + 1, ring_id=self._ring_id
-        )
-        done = self._hub.store.append(
-            self._source, block, channels, expected=expected, writer=self._state.encode()
-        )
-        loop = asyncio.get_running_loop()
-        handed = _Handed(loop.create_future(), sequence, self._call.last_size)
-        done.add_done_callback(
-            lambda done: loop.call_soon_threadsafe(_settle, handed.refusal, done.exception())
-        )
-        self._handed_bytes += handed.size
-        return handed
+        state, store, expected = self._state, self._hub.store, self._stored_state
+        self._state = WriterState(state.session, sequence, state.revision + 1, False, self._ring_id)
+        self._stored_state = writer = self._state.encode()
+        if not channels and block and store.append_now(self._source, block, expected, writer):
+            return Handed(None, sequence, 0, unhurried)
+        done = store.append(self._source, block, channels, expected=expected, writer=writer)
+        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size, unhurried)
 
     async def _answer(self) -> bool:
-        while isinstance(outcome := await self._outcomes.get(), _Handed):
-            if refusal := await outcome.refusal:
-                displaced = self._lease.displaced
-                raise displaced.result() if displaced.done() else refusal
-            self._handed_bytes -= outcome.size
-            self._acknowledged.set()
-            await self._call.send(pb.WriteReply(ack=pb.Ack(sequence=outcome.sequence)))
-        if isinstance(outcome, Exception):
-            raise outcome
+        outcome, displaced = await self._acks.send(), self._lease.displaced
+        if isinstance(outcome, BaseException):
+            raise displaced.result() if displaced.done() else outcome
         if outcome:
             closed = self._state._replace(closed=True).encode()
             done = self._hub.store.append(
-                self._source, None, (), expected=self._state.encode(), writer=closed
+                self._source, None, (), expected=self._stored_state, writer=closed
             )
             with suppress(StorageFull):  # then a restart makes the next writer wait out the lease
                 await asyncio.wrap_future(done)
         return outcome
 
 
-def _digest(request: pb.WriteRequest) -> Append | str:
+def _digest(request: pb.WriteRequest, bulk: Bulk) -> Append | str:
     kind = request.WhichOneof("kind") or "heartbeat"
     if kind == "open":
         raise InvalidArgument("a Write call can have only one `open`")
-    return admit(request.append) if kind == "append" else kind
-
-
-def _settle(future: asyncio.Future[BaseException | None], refusal: BaseException | None) -> None:
-    if not future.cancelled():
-        future.set_result(refusal)
+    return admit(request.append, bulk) if kind == "append" else kind

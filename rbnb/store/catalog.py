@@ -1,7 +1,7 @@
 """The channels of one ring: their types, their metadata and how far they reach."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rbnb.model.block import Block
@@ -27,18 +27,17 @@ class Dropped(NamedTuple):
     last_frame: int
 
 
-@dataclass(frozen=True, slots=True)
-class Catalog:
+class Catalog(NamedTuple):
     """A value: a change makes a new catalog, which shares every dict that it does not touch.
 
     It counts whole blocks. The frames that have expired within the oldest block are left to `View`.
     """
 
     # In order of first use, and never removed: a channel's place is its number in the archive.
-    channels: Mapping[str, Channel] = field(default_factory=dict)
-    numbers: Mapping[str, int] = field(default_factory=dict)
-    extents: Mapping[str, Extent] = field(default_factory=dict)
-    dropped: Mapping[str, Dropped] = field(default_factory=dict)
+    channels: Mapping[str, Channel] = MappingProxyType({})
+    numbers: Mapping[str, int] = MappingProxyType({})
+    extents: Mapping[str, Extent] = MappingProxyType({})
+    dropped: Mapping[str, Dropped] = MappingProxyType({})
 
     def described(self, changes: Iterable[tuple[str, Channel]]) -> "Catalog":
         changed: dict[str, Channel] = {}
@@ -52,17 +51,19 @@ class Catalog:
         channels = {**self.channels, **changed}
         check_channel_count(len(channels))
         numbers = {name: number for number, name in enumerate(channels)}
-        return replace(self, channels=channels, numbers=numbers)
+        return self._replace(channels=channels, numbers=numbers)
 
     def typed(self, block: Block) -> "Catalog":
         """Fix the types of new channels, and refuse a block that contradicts a known one."""
-        return self.described(
+        channels = self.channels
+        changes = [
             (name, Channel(*column.type))
             for track in block.tracks
             for column in track.columns
             for name in column.names
-            if name not in self.channels or not self.channels[name].has_type(column.type)
-        )
+            if name not in channels or not channels[name].has_type(column.type)
+        ]
+        return self.described(changes) if changes else self
 
     def extended(self, tracks: Iterable[Reach]) -> "Catalog":
         """Count in a new block, and refuse it if it goes back in time."""
@@ -96,4 +97,4 @@ class Catalog:
 
     def restarted(self) -> "Catalog":
         """After a clear, each channel may start again at any time."""
-        return replace(self, extents={})
+        return self._replace(extents={})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import lmdb
 
 from rbnb.model.column import Buffer
-from rbnb.store import copies, keys, record
+from rbnb.store import copies, keys, parts, record
 from rbnb.store.archive import Archive
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.description import changed_records
@@ -35,7 +35,8 @@ class Commit:
     def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
         packed = record.Packed(stored)
-        self.put(keys.block(ring.number, stored.first), packed.record())
+        for key, part in parts.cut(ring.number, stored.first, packed.sections()):
+            self.put(key, part)
         if sealed:
             self.put_entries(ring, packed.entries())
             self.summarize(ring, stored)
@@ -52,6 +53,7 @@ class Commit:
 
     def delete_block(self, ring: Ring, first: int) -> None:
         self.delete(keys.block(ring.number, first))
+        self._sweep([keys.later_parts(ring.number, first)])
 
     def delete_index(self, ring: Ring, outline: Outline) -> None:
         for track in outline.tracks:
@@ -92,7 +94,7 @@ class Commit:
     def get(self, key: bytes) -> Buffer:
         return ArchiveRecords(self.transaction).get(key)
 
-    def put(self, key: bytes, value: bytes) -> None:
+    def put(self, key: bytes, value: Buffer) -> None:
         self.writes += 1
         self.transaction.put(key, value)
 

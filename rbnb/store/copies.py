@@ -10,13 +10,19 @@ from typing import Any
 from rbnb.model.column import Buffer
 from rbnb.store.damage import ChecksumError
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
 
 def doubled(key: bytes, payload: bytes) -> bytes:
     return (_checksum(key, payload) + payload) * 2
 
 
 def doubled_json(key: bytes, value: object) -> bytes:
-    return doubled(key, json.dumps(value, separators=(",", ":")).encode())
+    return doubled(key, to_json(value))
+
+
+def to_json(value: object) -> bytes:
+    return _ENCODER.encode(value).encode()
 
 
 def payload_of(key: Buffer, value: Buffer) -> bytes:

@@ -1,7 +1,7 @@
 """What the archive says of a ring besides its blocks: its head, its channels and its extents."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class Description(NamedTuple):
         tail = tuple(ArchiveShelf(transaction, ring).stored(self.tail_first, ring.end))
         for stored in tail:
             catalog = catalog.extended(reaches(stored.block.slice(self.counted_end)))
-        return replace(ring, catalog=catalog, cache=Cache(ring.end, (), tail))
+        return ring._replace(catalog=catalog, cache=Cache(ring.end, (), tail))
 
 
 def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
@@ -104,7 +104,7 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         or (ring.floor, ring.tail_first) != (saved.floor, saved.tail_first)
         or len(catalog.extents) < len(saved.catalog.extents)
     ):
-        extents = {"end": ring.end, "extents": catalog.extents, "dropped": catalog.dropped}
+        extents = {"end": ring.end, "extents": {**catalog.extents}, "dropped": {**catalog.dropped}}
         yield keys.extents(ring.number), extents
     head = {name: getattr(ring, name) for name in _PLAIN_FIELDS} | {
         "limits": {name: getattr(limits, name) for name in limits.__slots__},

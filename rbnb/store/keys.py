@@ -11,6 +11,7 @@ HEADS, EXTENTS = b"H", b"E"
 _RING = struct.Struct(">cI")
 _CHANNEL = struct.Struct(">cII")
 _BLOCK = struct.Struct(">cIQ")
+_PART = struct.Struct(">cIQI")
 _ENTRY = struct.Struct(">cIIQQ")
 _SUMMARY = struct.Struct(">cIQBQ")
 
@@ -37,6 +38,14 @@ def blocks(ring: int) -> bytes:
 
 def block(ring: int, first: int) -> bytes:
     return _BLOCK.pack(b"B", ring, first)
+
+
+def part(ring: int, first: int, number: int) -> bytes:
+    return _PART.pack(b"P", ring, first, number) if number else block(ring, first)
+
+
+def later_parts(ring: int, first: int) -> bytes:
+    return _BLOCK.pack(b"P", ring, first)
 
 
 def entries(ring: int, number: int) -> bytes:
@@ -73,7 +82,7 @@ def summary_place(ring: int, key: bytes) -> tuple[int, int, int] | None:
 
 def frame_prefixes(ring: int) -> list[bytes]:
     """Of its blocks, their index and their summaries."""
-    return [_RING.pack(kind, ring) for kind in (b"B", b"I", b"S")]
+    return [_RING.pack(kind, ring) for kind in (b"B", b"P", b"I", b"S")]
 
 
 def prefixes(ring: int) -> list[bytes]:

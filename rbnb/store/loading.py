@@ -1,9 +1,7 @@
 """From the archive to the rings that a server starts with. Damage costs only what it touches."""
 
 import logging
-import secrets
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import lmdb
@@ -19,7 +17,7 @@ from rbnb.store.damage import DamagedFrames
 from rbnb.store.description import Description, read_description, ring_numbers
 from rbnb.store.index import Entry
 from rbnb.store.reader import ArchiveShelf
-from rbnb.store.ring import Ring
+from rbnb.store.ring import Ring, new_ring_id
 from rbnb.store.stored import Reach, Stored
 
 
@@ -40,7 +38,7 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
             ring = _salvaged(description, commit, log)
             commit.save(ring, None)
         if restored:  # it will give the original's later frame numbers to other frames
-            ring = replace(ring, id=secrets.token_hex(8))
+            ring = ring._replace(id=new_ring_id())
             commit.save(ring, ring)
         rings[ring.name] = ring
     if restored:
@@ -93,7 +91,7 @@ def _salvaged(description: Description, commit: Commit, log: logging.Logger) -> 
             each = (track._replace(names=(name,)) for track in tracks for name in track.names)
             commit.put_entries(ring, (Entry(part.first, part.end, reach) for reach in each))
         catalog = catalog.extended(tracks)
-    return replace(ring, catalog=catalog, sample_bytes=sample_bytes, cache=Cache(ring.end))
+    return ring._replace(catalog=catalog, sample_bytes=sample_bytes, cache=Cache(ring.end))
 
 
 def _tail_parts(description: Description, shelf: ArchiveShelf) -> list[Stored | DamagedFrames]:
@@ -121,7 +119,7 @@ def _recounted(description: Description, shelf: ArchiveShelf) -> tuple[Catalog, 
                 last = Extent(samples, entry.reach.last_time, entry.reach.last_frame)
         if last:
             extents[name] = last
-    return replace(ring.catalog, extents=extents), max(sample_bytes - ring.expired_bytes, 0)
+    return ring.catalog._replace(extents=extents), max(sample_bytes - ring.expired_bytes, 0)
 
 
 def _possible_tracks(

@@ -13,6 +13,7 @@ from rbnb.model.times import MIN_TIME
 from rbnb.store import keys, record
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.index import Entry, Index
+from rbnb.store.parts import Record
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Outline, Stored
 
@@ -98,8 +99,8 @@ class ArchiveShelf:
                 return first
         return ring.floor
 
-    def _record(self, first: int) -> Buffer:
-        return self._transaction.get(keys.block(self._ring.number, first)) or b""
+    def _record(self, first: int) -> Record:
+        return Record(self._transaction, self._ring.number, first)
 
     @contextmanager
     def _checking(self, first: int) -> Iterator[None]:

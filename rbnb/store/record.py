@@ -1,6 +1,6 @@
 """The bytes of a stored block. docs/format.md draws them.
 
-Everything read is checked against its CRC-32 and copied: LMDB's memory dies with the transaction.
+Everything read is checked against its CRC-32.
 """
 
 import json
@@ -11,14 +11,17 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import STRING_DTYPES, SampleType
-from rbnb.model.column import Buffer, Column, column_from_bytes
+from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
 from rbnb.model.layout import Layout
 from rbnb.model.timing import Run, Segment, Timing, anchor_of
+from rbnb.store.copies import to_json
 from rbnb.store.damage import ChecksumError
 from rbnb.store.index import Entry, Section
+from rbnb.store.parts import Record
 from rbnb.store.stored import Outline, Reach, Stored
 
 _HEADER = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
@@ -31,7 +34,7 @@ class Packed:
     def __init__(self, stored: Stored) -> None:
         block, outline = stored.block, stored.outline
         self._stored = stored
-        self._sections: list[bytes] = []
+        self._sections: list[Buffer] = []
         tracks = []
         for track, reach in zip(block.tracks, outline.tracks, strict=True):
             sections = [_pack_timing(track, block.count), *map(_pack_column, track.columns)]
@@ -45,14 +48,16 @@ class Packed:
             steps.tobytes(),
             outline.sizes.astype("<u4").tobytes(),
         )
-        self._outline = zlib.compress(plain, 1)
+        packer = zlib.compressobj(1, wbits=11, memLevel=3)  # larger tables take long to clear
+        self._outline = packer.compress(plain) + packer.flush()
 
-    def record(self) -> bytes:
+    def sections(self) -> list[Buffer]:
+        """One after another, they are the record."""
         body_crc = 0
         for section in self._sections:
-            body_crc = zlib.crc32(section, body_crc)
-        header = _HEADER.pack(len(self._outline), zlib.crc32(self._outline), body_crc)
-        return b"".join([header, self._outline, *self._sections])
+            body_crc = crc32(section, body_crc)
+        header = _HEADER.pack(len(self._outline), crc32(self._outline), body_crc)
+        return [header, self._outline, *self._sections]
 
     def entries(self) -> Iterator[Entry]:
         """For each channel, where its sections lie in the record."""
@@ -60,33 +65,32 @@ class Packed:
         offset = _HEADER.size + len(self._outline)
         for track, reach in zip(stored.block.tracks, stored.outline.tracks, strict=True):
             section = next(sections)
-            timing = Section(offset, len(section), zlib.crc32(section))
+            timing = Section(offset, len(section), crc32(section))
             offset += len(section)
             for column in track.columns:
                 rows = memoryview(next(sections))
                 size = len(rows) // len(column.names)
                 for row, name in enumerate(column.names):
-                    values = Section(offset, size, zlib.crc32(rows[row * size : (row + 1) * size]))
+                    values = Section(offset, size, crc32(rows[row * size : (row + 1) * size]))
                     own = Reach((name,), *reach[1:])
                     yield Entry(stored.first, stored.end, own, timing, values)
                     offset += size
 
 
-def unpack_outline(record: Buffer, first: int) -> Outline:
+def unpack_outline(record: Record, first: int) -> Outline:
     return _unpack_head(record, first)[0]
 
 
-def unpack_stored(record: Buffer, first: int) -> Stored:
+def unpack_stored(record: Record, first: int) -> Stored:
     outline, tracks = _unpack_head(record, first)
-    outline_size, _, body_crc = _HEADER.unpack_from(record)
-    offset = _HEADER.size + outline_size
-    if zlib.crc32(record[offset:]) != body_crc:
-        raise ChecksumError
-    count, unpacked = outline.end - outline.first, []
+    outline_size, _, body_crc = _HEADER.unpack(record.read(0, _HEADER.size))
+    size = sum(sum(track["sizes"]) for track in tracks)
+    body = memoryview(_verified(record, _HEADER.size + outline_size, size, body_crc))
+    count, offset, unpacked = outline.end - outline.first, 0, []
     for track in tracks:
         sections = []
         for size in track["sizes"]:
-            sections.append(bytes(record[offset : offset + size]))
+            sections.append(body[offset : offset + size])
             offset += size
         layout, timing = _unpack_timing(sections[0], count)
         columns = (
@@ -97,7 +101,7 @@ def unpack_stored(record: Buffer, first: int) -> Stored:
     return Stored(Block(outline.first, count, unpacked), outline.arrivals)
 
 
-def unpack_piece(record: Buffer, entry: Entry, kind: SampleType) -> Block:
+def unpack_piece(record: Record, entry: Entry, kind: SampleType) -> Block:
     """One channel, read without the others."""
     count = entry.end - entry.first
     layout, timing = _unpack_timing(_verified(record, *entry.timing), count)
@@ -105,28 +109,28 @@ def unpack_piece(record: Buffer, entry: Entry, kind: SampleType) -> Block:
     return Block(entry.first, count, [Track(layout, timing, (column,))])
 
 
-def _verified(record: Buffer, offset: int, size: int, crc: int) -> bytes:
-    section = bytes(record[offset : offset + size])
-    if len(section) != size or zlib.crc32(section) != crc:
+def _verified(record: Record, offset: int, size: int, crc: int) -> bytes:
+    section = record.read(offset, size)
+    if len(section) != size or crc32(section) != crc:
         raise ChecksumError
     return section
 
 
-def _described(description: dict[str, Any], *arrays: bytes) -> bytes:
-    text = json.dumps(description, separators=(",", ":")).encode()
+def _described(description: dict[str, Any], *arrays: Buffer) -> bytes:
+    text = to_json(description)
     text += b" " * (-(_U32.size + len(text)) % 8)  # so that the first array is aligned
     return b"".join([_U32.pack(len(text)), text, *arrays])
 
 
-def _description(section: bytes) -> tuple[dict[str, Any], memoryview]:
+def _description(section: Buffer) -> tuple[dict[str, Any], memoryview]:
     end = _U32.size + _U32.unpack_from(section)[0]
-    return json.loads(section[_U32.size : end]), memoryview(section)[end:]
+    return json.loads(bytes(section[_U32.size : end])), memoryview(section)[end:]
 
 
-def _unpack_head(record: Buffer, first: int) -> tuple[Outline, list[dict[str, Any]]]:
-    if len(record) < _HEADER.size:
+def _unpack_head(record: Record, first: int) -> tuple[Outline, list[dict[str, Any]]]:
+    if len(header := record.read(0, _HEADER.size)) < _HEADER.size:
         raise ChecksumError
-    size, crc, _ = _HEADER.unpack_from(record)
+    size, crc, _ = _HEADER.unpack(header)
     if not size:  # zeros would pass, since the CRC of nothing is 0
         raise ChecksumError
     head, arrays = _description(zlib.decompress(_verified(record, _HEADER.size, size, crc)))
@@ -152,12 +156,12 @@ def _pack_timing(track: Track, frame_count: int) -> bytes:
             segments.append([anchor_of(segment), *rate, segment.first, segment.count])
         else:
             segments.append(len(segment))
-            times.append(segment.astype("<i8", copy=False).tobytes())
+            times.append(bytes_of(segment.astype("<i8", copy=False)))
     description = {"segments": segments, "frames": len(frames) // 4, "each": each}
     return _described(description, *times, frames, counts)
 
 
-def _unpack_timing(section: bytes, frame_count: int) -> tuple[Layout, Timing]:
+def _unpack_timing(section: Buffer, frame_count: int) -> tuple[Layout, Timing]:
     description, rest = _description(section)
     segments: list[Segment] = []
     for segment in description["segments"]:
@@ -172,12 +176,12 @@ def _unpack_timing(section: bytes, frame_count: int) -> tuple[Layout, Timing]:
     return layout, Timing(segments)
 
 
-def _pack_column(column: Column) -> bytes:
+def _pack_column(column: Column) -> Buffer:
     data, lengths = column.to_bytes()
-    return lengths + data
+    return lengths + data if lengths else data
 
 
-def _unpack_column(names: tuple[str, ...], kind: SampleType, count: int, section: bytes) -> Column:
+def _unpack_column(names: tuple[str, ...], kind: SampleType, count: int, section: Buffer) -> Column:
     split = 4 * count if kind.dtype in STRING_DTYPES else 0
     view = memoryview(section)
     return column_from_bytes(names, kind, count, view[split:], view[:split])

@@ -8,9 +8,9 @@
 """
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,12 +43,15 @@ class Disk(Protocol):
     def stored_from(self, ring: "Ring", first: int) -> Iterator[Stored]: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Ring:
+def new_ring_id() -> str:
+    return secrets.token_hex(8)
+
+
+class Ring(NamedTuple):
     name: str
     number: int  # its prefix in the archive's keys
     limits: Limits
-    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    id: str
     floor: int = 0
     first: int = 0
     end: int = 0
@@ -57,9 +60,9 @@ class Ring:
     received_bytes: int = 0  # of samples, since the server started
     arrival: int = 0  # of the newest frame, in milliseconds
     writer: bytes = b""  # opaque, and committed with the frames
-    catalog: Catalog = field(default_factory=Catalog)
-    cache: Cache = field(default_factory=lambda: Cache(0))
-    summaries: MemoryRecords = field(default_factory=MemoryRecords)  # if it has no archive
+    catalog: Catalog = Catalog()
+    cache: Cache = Cache(0)
+    summaries: MemoryRecords = MemoryRecords()  # if it has no archive
     oldest: Outline | None = None  # the last one read from disk, since each append needs it again
 
     @property
@@ -77,44 +80,44 @@ class Ring:
     def appended(
         self,
         block: Block | None,
-        channels: Iterable[tuple[str, Channel]],
+        channels: Sequence[tuple[str, Channel]],
         writer: bytes,
         now: int,
         disk: Disk,
     ) -> "Ring":
         """Every refusal comes before the first write to the disk."""
-        catalog = self.catalog.described(channels)
+        catalog = self.catalog.described(channels) if channels else self.catalog
         if block is None:
-            return replace(self, catalog=catalog, writer=writer)
+            return self._replace(catalog=catalog, writer=writer)
         block = block.renumbered(self.end)
-        ring = replace(
-            self,
+        size = block.sample_bytes
+        ring = self._replace(
             catalog=catalog.typed(block).extended(reaches(block)),
             end=block.end,
-            sample_bytes=self.sample_bytes + block.sample_bytes,
-            received_bytes=self.received_bytes + block.sample_bytes,
+            sample_bytes=self.sample_bytes + size,
+            received_bytes=self.received_bytes + size,
             arrival=max(self.arrival, now // MILLISECOND),
             writer=writer,
         )
-        stored = Stored(block, np.full(block.count, ring.arrival, np.int64))
+        stored = Stored(block, np.array([ring.arrival], np.int64).repeat(block.count))
         return ring._shelved(stored, disk)._trimmed(disk)
 
     def aged(self, now: int, disk: Disk) -> "Ring":
         """Without the frames that one arriving now would push out by their age."""
-        ring = replace(self, arrival=max(self.arrival, now // MILLISECOND))._trimmed(disk)
-        return replace(ring, arrival=self.arrival) if ring.first > self.first else self
+        ring = self._replace(arrival=max(self.arrival, now // MILLISECOND))._trimmed(disk)
+        return ring._replace(arrival=self.arrival) if ring.first > self.first else self
 
     def resized(self, limits: Limits, disk: Disk) -> "Ring":
         if self.archived and not limits.archive:
             # Trim first, so that only what stays is loaded. The store erases the rest.
             ring = self.resized(replace(limits, archive=limits.cache), disk)
             sealed = tuple(disk.stored_from(ring, ring.floor))
-            return replace(ring, limits=limits, cache=Cache(ring.end, sealed))._summarized(sealed)
-        ring = replace(self, limits=limits)
+            return ring._replace(limits=limits, cache=Cache(ring.end, sealed))._summarized(sealed)
+        ring = self._replace(limits=limits)
         if limits.archive and not self.archived:
             for stored in ring.cache:
                 disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
-            ring = replace(ring, summaries=MemoryRecords())
+            ring = ring._replace(summaries=MemoryRecords())
         return ring._trimmed(disk)
 
     def cleared(self, disk: Disk) -> "Ring":
@@ -123,14 +126,14 @@ class Ring:
             ring = ring._without(ring._oldest_outline(disk), disk)
         if self.archived:  # whatever damage has hidden
             disk.erase_frames(self)
-        return replace(ring, first=ring.end, sample_bytes=0, catalog=ring.catalog.restarted())
+        return ring._replace(first=ring.end, sample_bytes=0, catalog=ring.catalog.restarted())
 
     def evicted(self, disk: Disk) -> "Ring":
         """Give memory back: the cached blocks or, if there are none, the tail."""
         cache = self.cache
         if cache.tail and not cache.sealed:
             cache = cache.with_sealed(self._rewritten(cache.tail, None, disk, sealed=True))
-        return replace(self, cache=cache.since(self.end, keep_tail=True))
+        return self._replace(cache=cache.since(self.end, keep_tail=True))
 
     def _shelved(self, stored: Stored, disk: Disk) -> "Ring":
         """Add a block, merging small ones so that slow data ends up packed like bulk data."""
@@ -145,7 +148,7 @@ class Ring:
             keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
             merged = self._rewritten(tail[keep:], stored, disk, sealed=False)
             cache = cache.with_tail((*tail[:keep], merged))
-        return replace(self, cache=cache)._summarized(cache.sealed[len(self.cache.sealed) :])
+        return self._replace(cache=cache)._summarized(cache.sealed[len(self.cache.sealed) :])
 
     def _summarized(self, sealed: Sequence[Stored]) -> "Ring":
         """The disk summarizes the blocks that it is given, and a ring in memory its own."""
@@ -154,7 +157,7 @@ class Ring:
         summaries = MemoryRecords(self.summaries)
         for stored in sealed:
             GrowingTree(summaries, self.number).add(stored.block, self.catalog.numbers)
-        return replace(self, summaries=summaries)
+        return self._replace(summaries=summaries)
 
     def _rewritten(
         self, old: Sequence[Stored], new: Stored | None, disk: Disk, *, sealed: bool
@@ -175,13 +178,13 @@ class Ring:
                 break
             oldest = ring._oldest_outline(disk)
             by_size = oldest.end_that_frees(ring.first, excess) if excess > 0 else 0
-            by_age = oldest.first_since(ring.arrival - limits.max_age // MILLISECOND)
+            aged = limits.max_age != UNLIMITED
+            by_age = oldest.first_since(ring.arrival - limits.max_age // MILLISECOND) if aged else 0
             first = min(max(ring.first, by_count, by_size, by_age), oldest.end, ring.end - 1)
             if first > ring.first and ring.limits.defaults:
                 ring = ring._warned(disk, archive=by_count > ring.first, max_bytes=excess > 0)
             freed = oldest.bytes_between(ring.first, first)
-            ring = replace(
-                ring,
+            ring = ring._replace(
                 first=first,
                 sample_bytes=max(ring.sample_bytes - freed, 0),  # damage can blur the count
                 expired_bytes=ring.expired_bytes + freed,
@@ -191,7 +194,7 @@ class Ring:
                 break
             ring = ring._without(oldest, disk)
         cache = ring.cache.since(ring.end - limits.cache, keep_tail=True)
-        return ring if cache is ring.cache else replace(ring, cache=cache)
+        return ring if cache is ring.cache else ring._replace(cache=cache)
 
     def _oldest_outline(self, disk: Disk) -> Outline:
         if self.floor >= self.cache.first:
@@ -207,8 +210,7 @@ class Ring:
         elif summaries.nbytes:
             summaries = MemoryRecords(summaries)
             GrowingTree(summaries, self.number).drop_before(oldest.end)
-        return replace(
-            self,
+        return self._replace(
             summaries=summaries,
             floor=oldest.end,
             first=max(self.first, oldest.end),
@@ -229,7 +231,7 @@ class Ring:
                 " `rbnb ring resize` raises the limit"
             )
         silent = tuple(name for name in limits.defaults if not reached[name])
-        return replace(self, limits=replace(limits, defaults=silent))
+        return self._replace(limits=replace(limits, defaults=silent))
 
 
 def _start_of_merge(tail: Sequence[Stored]) -> int:

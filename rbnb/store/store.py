@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from time import time_ns
 from typing import NamedTuple, TypeAlias
@@ -24,11 +23,11 @@ from rbnb.model.errors import Damaged, Error, SourceBusy, StorageFull
 from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import not_found
 from rbnb.store.archive import Archive
-from rbnb.store.budget import Budget
+from rbnb.store.budget import Budget, cached_bytes
 from rbnb.store.commit import Commit
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
-from rbnb.store.ring import Ring
+from rbnb.store.ring import Ring, new_ring_id
 from rbnb.store.space import Space
 from rbnb.store.view import View
 
@@ -40,6 +39,7 @@ Listener: TypeAlias = Callable[[Rings, set[str]], None]
 _FOR_FRAMES, _FOR_BOOKKEEPING, _FOR_DELETING = 0.0, 0.5, 1.0
 # At most what the archive adds to a frame, and takes for a channel's description.
 _FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
+_QUICK_BYTES = 16 << 10
 
 
 class _Change(NamedTuple):
@@ -73,10 +73,12 @@ class Store:
         except BaseException:
             self._archive.close()
             raise
-        # Called in the writer thread after each commit, with the rings and the names that changed.
+        # Called in the thread that made a commit, with the rings and the names that changed.
         self.listener: Listener = lambda rings, names: None
         self._commit_number = self._archive.last_commit
         self._published = threading.Condition()
+        self._changing = threading.Lock()
+        self._cached_bytes = cached_bytes(self.rings)
         # Bounded by its callers: each stream has only a few changes under way.
         self._changes: queue.SimpleQueue[_Change | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
@@ -110,10 +112,10 @@ class Store:
                 ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
             else:
                 numbers = [0, *self.unopened, *(other.number for other in rings.values())]
-                ring = Ring(name, max(numbers) + 1, Limits.new(wish))
+                ring = Ring(name, max(numbers) + 1, Limits.new(wish), new_ring_id())
                 if ring.archived:
                     self.space.claim(0)
-            return replace(ring, writer=writer(ring.writer))
+            return ring._replace(writer=writer(ring.writer))
 
         return self._submit(name, apply, _FOR_BOOKKEEPING)
 
@@ -143,6 +145,34 @@ class Store:
             return ring.appended(block, channels, writer, now, commit)
 
         return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
+
+    def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
+        """As `append`, in the caller's thread, which saves two switches. Returns whether it did.
+
+        It does only what is quick and needs no disk, and leaves every refusal to `append`.
+        """
+        if block.nbytes > _QUICK_BYTES or not self._changing.acquire(blocking=False):
+            return False
+        try:
+            before = self.rings.get(name)
+            if before is None or before.archived or before.writer != expected:
+                return False
+            ring = before.appended(block, (), writer, time_ns(), commit := Commit(self._archive))
+            cached = self._cached_bytes + ring.footprint - before.footprint
+            new_channels = ring.catalog.channels is not before.catalog.channels
+            if (
+                cached > self.budget.memory
+                or new_channels
+                or commit.warnings
+                or name in self.refused
+            ):
+                return False
+            self._publish({**self.rings, name: ring}, {name}, cached)
+        except Error:
+            return False
+        finally:
+            self._changing.release()
+        return True
 
     def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
         def apply(rings: Rings, commit: Commit) -> Ring:
@@ -219,7 +249,8 @@ class Store:
             while not self._changes.empty():
                 waiting.append(self._changes.get())
             if changes := [change for change in waiting if change]:
-                self._run(changes)
+                with self._changing:
+                    self._run(changes)
             if None in waiting:
                 return
             del waiting, changes  # or an idle server would keep its last blocks
@@ -244,12 +275,17 @@ class Store:
         for warning in commit.warnings:
             self._log.warning("%s", warning)
         with self._published:
-            self.rings, self._commit_number = rings, self._archive.last_commit
-            # Within the lock, so that the listener knows of a commit before any snapshot does.
-            self.listener(rings, names)
+            self._commit_number = self._archive.last_commit
+            self._publish(rings, names, cached_bytes(rings))
             self._published.notify_all()
         for change, outcome in zip(changes, outcomes, strict=True):
             self._finish(change, outcome)
+
+    def _publish(self, rings: Rings, names: set[str], cached: int) -> None:
+        with self._published:
+            self.rings, self._cached_bytes = rings, cached
+            # Within the lock, so that the listener knows of a commit before any snapshot does.
+            self.listener(rings, names)
 
     def _finish(self, change: _Change, outcome: Ring | Error | None) -> None:
         name = change.name

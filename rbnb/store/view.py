@@ -21,25 +21,27 @@ class View:
         self, ring: Ring, archive: Shelf | None = None, records: Records | None = None
     ) -> None:
         self.ring = ring
-        self._tree = Tree(records if records and ring.archived else ring.summaries, ring.number)
+        self.has_archive = archive is not None
+        self._records = records if records and ring.archived else ring.summaries
         on_disk = archive is not None and ring.floor < ring.cache.first
         self._shelves: list[Shelf] = [archive, ring.cache] if archive and on_disk else [ring.cache]
 
-    def read(self, first: int, end: int, max_bytes: int) -> Block:
-        """About this many bytes of frames from `first`, which the ring must hold.
+    def read(self, first: int, end: int, max_bytes: int, names: frozenset[str]) -> Block:
+        """These channels, out of about so many bytes of frames from `first`, which the ring holds.
 
         It stops before damage, and raises only if the first frame is damaged.
         """
         blocks: list[Block] = []
-        size = 0
+        size, whole = 0, len(names) == len(self.ring.catalog.channels)
         try:
             for block in self._blocks(first):
                 block = block.slice(first, end)
-                if blocks and size + block.nbytes > 2 * max_bytes:
+                if blocks and size + block.nbytes > max_bytes:
                     break
-                blocks.append(_start_of(block, 2 * max_bytes))
+                part = _start_of(block, 3 * max_bytes)
+                blocks.append(part if whole else part.select(names))
                 size += block.nbytes
-                if size >= max_bytes or block.end >= end:
+                if size >= max_bytes // 2 or block.end >= end:
                     break
         except DamagedFrames:
             if not blocks:
@@ -51,7 +53,7 @@ class View:
         return self._shelves[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
 
     def channel(self, name: str) -> "ChannelView":
-        return ChannelView(self.ring, self._shelves, self._tree, name)
+        return ChannelView(self.ring, self._shelves, Tree(self._records, self.ring.number), name)
 
     def _blocks(self, first: int) -> Iterator[Block]:
         for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:

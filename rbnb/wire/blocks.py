@@ -2,35 +2,46 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType, check_type
-from rbnb.model.column import Column, column_from_bytes
+from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.layout import Layout
 from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, anchor_of
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bulk import Bulk, Parts, field
 
 _MAX_RUN_INDEX = 2**62
 
+_TRACKS = pb.Block.TRACKS_FIELD_NUMBER
+_TIMING, _COLUMNS = pb.Track.TIMING_FIELD_NUMBER, pb.Track.COLUMNS_FIELD_NUMBER
+_TIMES = pb.Segment.TIMES_FIELD_NUMBER
+_DATA, _LENGTHS = pb.Column.DATA_FIELD_NUMBER, pb.Column.LENGTHS_FIELD_NUMBER
 
-def encode_block(block: Block, message: pb.Block) -> None:
-    """Fill a field in place: building a message apart and assigning it would copy the samples."""
-    message.frame_count = block.count
-    for track in block.tracks:
-        frames, each, counts = track.layout.to_bytes(block.count)
-        encoded = message.tracks.add(frames=frames, timing=_encode_timing(track.timing))
-        if each:
-            encoded.samples_per_frame = each
-        else:
-            encoded.sample_counts = counts
-        for column in track.columns:
-            _encode_column(column, encoded.columns.add())
+_to_rate = lru_cache(maxsize=256)(Fraction)
 
 
-def decode_block(message: pb.Block, first: int) -> Block:
+def encode_block(block: Block) -> Parts:
+    """A `Block` message. Its parts are views of the block's samples."""
+    parts: Parts = [_frame_count(block.count)]
+    for layout, timing, columns in block.tracks:
+        frames, each, counts = layout.to_bytes(block.count)
+        track: Parts = [_samples_per_frame(each)] if each else []
+        if frames or counts:
+            track.append(pb.Track(frames=frames, sample_counts=counts or None).SerializeToString())
+        for segment in timing.segments:
+            track += field(_TIMING, *_encode_segment(segment))
+        for column in columns:
+            track += field(_COLUMNS, *_encode_column(column))
+        parts += field(_TRACKS, *track)
+    return parts
+
+
+def decode_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
     count = message.frame_count
     if not count:
         raise InvalidFrame("a block needs at least one frame")
@@ -39,50 +50,58 @@ def decode_block(message: pb.Block, first: int) -> Block:
         layout = Layout.from_bytes(
             count, track.frames, track.samples_per_frame, track.sample_counts
         )
-        timing = _decode_timing(track.timing)
+        timing = _decode_timing(track.timing, bulk)
         if timing.count != layout.samples:
             raise InvalidFrame(f"a track has {layout.samples} samples, but {timing.count} times")
-        if not track.columns:
+        columns = tuple([_decode_column(each, timing.count, bulk) for each in track.columns])
+        if not columns:
             raise InvalidFrame("a track needs at least one column")
-        columns = tuple([_decode_column(column, timing.count) for column in track.columns])
         tracks.append(Track(layout, timing, columns))
     return Block(first, count, tracks)
 
 
-def encode_piece(timing: Timing, column: Column, message: pb.Piece) -> None:
-    message.timing.extend(_encode_timing(timing))
-    _encode_column(column, message.column)
+def encode_piece(timing: Timing, column: Column) -> Parts:
+    parts = field(pb.Piece.COLUMN_FIELD_NUMBER, *_encode_column(column))
+    for segment in timing.segments:
+        parts += field(pb.Piece.TIMING_FIELD_NUMBER, *_encode_segment(segment))
+    return parts
 
 
-def decode_piece(message: pb.Piece) -> tuple[Timing, Column]:
-    timing = _decode_timing(message.timing)
-    return timing, _decode_column(message.column, timing.count)
+def decode_piece(message: pb.Piece, bulk: Bulk) -> tuple[Timing, Column]:
+    timing = _decode_timing(message.timing, bulk)
+    return timing, _decode_column(message.column, timing.count, bulk)
 
 
-def _encode_timing(timing: Timing) -> list[pb.Segment]:
-    return [
-        pb.Segment(
-            run=pb.Run(
-                anchor=anchor_of(segment),
-                rate_numerator=segment.rate.numerator,
-                rate_denominator=segment.rate.denominator,
-                first=segment.first,
-                count=segment.count,
-            )
-        )
-        if isinstance(segment, Run)
-        else pb.Segment(times=segment.astype("<i8", copy=False).tobytes())
-        for segment in timing.segments
-    ]
+@lru_cache(maxsize=256)
+def _frame_count(count: int) -> bytes:
+    return pb.Block(frame_count=count).SerializeToString()
 
 
-def _decode_timing(messages: Iterable[pb.Segment]) -> Timing:
-    return Timing([_decode_segment(message) for message in messages])
+@lru_cache(maxsize=256)
+def _samples_per_frame(count: int) -> bytes:
+    return pb.Track(samples_per_frame=count).SerializeToString()
 
 
-def _decode_segment(message: pb.Segment) -> Segment:
+def _encode_segment(segment: Segment) -> Parts:
+    if not isinstance(segment, Run):
+        return field(_TIMES, bytes_of(segment.astype("<i8", copy=False)))
+    run = pb.Run(
+        anchor=anchor_of(segment),
+        rate_numerator=segment.rate.numerator,
+        rate_denominator=segment.rate.denominator,
+        first=segment.first,
+        count=segment.count,
+    )
+    return field(pb.Segment.RUN_FIELD_NUMBER, run.SerializeToString())
+
+
+def _decode_timing(messages: Iterable[pb.Segment], bulk: Bulk) -> Timing:
+    return Timing([_decode_segment(message, bulk) for message in messages])
+
+
+def _decode_segment(message: pb.Segment, bulk: Bulk) -> Segment:
     if not message.HasField("run"):
-        times = message.times
+        times = bulk(message.times)
         if not times or len(times) % 8:
             raise InvalidFrame(f"{len(times)} bytes of times are not one or more int64")
         return np.frombuffer(times, "<i8")
@@ -92,20 +111,32 @@ def _decode_segment(message: pb.Segment) -> Segment:
         raise InvalidFrame(f"a run cannot have the rate {terms[0]}/{terms[1]}")
     if not run.count or run.first + run.count > _MAX_RUN_INDEX:
         raise InvalidFrame(f"a run cannot have {run.count} samples from index {run.first}")
-    return Run(run.anchor, Fraction(*terms), run.first, run.count)
+    return Run(run.anchor, _to_rate(*terms), run.first, run.count)
 
 
-def _encode_column(column: Column, message: pb.Column) -> None:
-    message.channels.extend(column.names)
-    message.dtype = column.type.dtype
-    message.shape.extend(column.type.shape)
-    message.data, message.lengths = column.to_bytes()
+def _encode_column(column: Column) -> list[Buffer]:
+    data, lengths = column.to_bytes()
+    # Only a few names are remembered, so that the cache stays small.
+    head = (_known_head if len(column.names) <= 32 else _column_head)(column.names, column.type)
+    parts = [head, *field(_DATA, data)]
+    return parts + field(_LENGTHS, lengths) if lengths else parts
 
 
-def _decode_column(message: pb.Column, count: int) -> Column:
-    names = tuple(message.channels)
+def _column_head(names: tuple[str, ...], kind: SampleType) -> bytes:
+    return pb.Column(channels=names, dtype=kind.dtype, shape=kind.shape).SerializeToString()
+
+
+_known_head = lru_cache(maxsize=512)(_column_head)
+_sound_types: set[SampleType] = set()
+
+
+def _decode_column(message: pb.Column, count: int, bulk: Bulk) -> Column:
+    names = tuple(message.channels[:])
     if not names:
         raise InvalidFrame("a column needs at least one channel")
-    kind = SampleType(message.dtype, tuple(message.shape))
-    check_type(names[0], kind)
-    return column_from_bytes(names, kind, count, message.data, message.lengths)
+    kind = SampleType(message.dtype, tuple(message.shape[:]))
+    if kind not in _sound_types:
+        check_type(names[0], kind)
+        if len(_sound_types) < 1024:
+            _sound_types.add(kind)
+    return column_from_bytes(names, kind, count, bulk(message.data), message.lengths)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rbnb.model.errors import InvalidArgument
 
-_VARINT, _LENGTH = 0, 2
+VARINT, LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
@@ -19,12 +19,12 @@ def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
             at, end, descriptor = pending.pop()
             fields = descriptor.fields_by_number
             while at < end:
-                tag, at = _varint(data, at)
+                tag, at = read_varint(data, at)
                 count += 1
-                if tag & 7 == _VARINT:
-                    at = _varint(data, at)[1]
-                elif tag & 7 == _LENGTH:
-                    size, at = _varint(data, at)
+                if tag & 7 == VARINT:
+                    at = read_varint(data, at)[1]
+                elif tag & 7 == LENGTH:
+                    size, at = read_varint(data, at)
                     field = fields.get(tag >> 3)
                     if field and field.message_type:
                         pending.append((at, min(at + size, end), field.message_type))
@@ -40,7 +40,7 @@ def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
     return False
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
         byte, at = data[at], at + 1

@@ -146,16 +146,18 @@ class Open(_message.Message):
     def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ...) -> None: ...
 
 class Append(_message.Message):
-    __slots__ = ("sequence", "block", "channels", "allow_future")
+    __slots__ = ("sequence", "block", "channels", "allow_future", "unhurried")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FUTURE_FIELD_NUMBER: _ClassVar[int]
+    UNHURRIED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     block: Block
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
     allow_future: bool
-    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ...) -> None: ...
+    unhurried: bool
+    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., unhurried: bool = ...) -> None: ...
 
 class Close(_message.Message):
     __slots__ = ()
@@ -193,10 +195,12 @@ class Opened(_message.Message):
     def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence",)
+    __slots__ = ("sequence", "earlier")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_FIELD_NUMBER: _ClassVar[int]
     sequence: int
-    def __init__(self, sequence: _Optional[int] = ...) -> None: ...
+    earlier: int
+    def __init__(self, sequence: _Optional[int] = ..., earlier: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")
@@ -249,20 +253,24 @@ class MonitorStart(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ..., max_lag: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
 
 class Credit(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("bytes",)
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    def __init__(self, bytes: _Optional[int] = ...) -> None: ...
 
 class StreamReply(_message.Message):
-    __slots__ = ("started", "truncated", "deliveries", "held")
+    __slots__ = ("started", "truncated", "deliveries", "held", "credit_lasts")
     STARTED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_LASTS_FIELD_NUMBER: _ClassVar[int]
     started: Position
     truncated: _containers.RepeatedScalarFieldContainer[str]
     deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
     held: int
-    def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ...) -> None: ...
+    credit_lasts: bool
+    def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ..., credit_lasts: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
     __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage")

@@ -40,6 +40,7 @@ CALLS = {
     "Subscribe": ("read", pb.SubscribeRequest(patterns=["lab/*"], oldest=True)),
     "Monitor": ("read", pb.MonitorRequest(start=pb.MonitorStart(patterns=["lab/*"]))),
     "Request": ("read", pb.WindowRequest(patterns=["lab/x"])),
+    "Overview": ("read", pb.OverviewRequest(window=pb.WindowRequest(patterns=["lab/x"]), points=9)),
     "ListSources": ("read", pb.ListSourcesRequest(patterns=["lab/**"])),
     "ListChannels": ("read", pb.ListChannelsRequest(patterns=["lab/**"])),
     "ResizeRing": ("admin", pb.ResizeRingRequest(source="lab", limits=pb.Limits(archive=1))),

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import rbnb
 from rbnb.client import admin
 from rbnb.server.admission import admit
+from rbnb.wire import bulk
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.census import has_more_fields
@@ -140,7 +141,7 @@ def parsed(data):
 def decoded(data):
     try:
         has_more_fields(data, pb.Append.DESCRIPTOR, 1000)
-        return (append := parsed(data)) and admit(append).block
+        return parsed(data) and admit(*bulk.parse(pb.Append, data)).block
     except rbnb.InvalidArgument:
         return None
 
@@ -155,10 +156,30 @@ def test_the_decoder_refuses_a_block_or_keeps_its_meaning(seed):
     dice = random.Random(seed)
     for data in (broken(dice) for _ in range(50)):
         if (block := decoded(data)) is not None:
-            again = pb.Block()
-            encode_block(block, again)
+            again = pb.Block.FromString(b"".join(encode_block(block)))
             assert claimed(again) == claimed(parsed(data).block)
-            assert decode_block(again, 0).count == block.count
+            assert decode_block(again, 0, bulk.as_it_is).count == block.count
+
+
+def test_samples_that_bypass_protobuf_mean_what_it_says(monkeypatch):
+    def outcome(data):
+        try:
+            message, samples = bulk.parse(pb.Append, data)
+            lifted.append(samples is not bulk.as_it_is)
+            block = admit(message, samples).block
+        except (DecodeError, rbnb.InvalidArgument) as error:
+            return str(error)
+        return block and b"".join(encode_block(block))
+
+    dice, lifted = random.Random(2), []
+    messages = [broken(dice) + dice.choice([b"", b"", broken(dice)]) for _ in range(1500)]
+    expected = [outcome(data) for data in messages]
+    assert not any(lifted)
+    monkeypatch.setattr(bulk, "_MIN_BYTES", 1)
+    monkeypatch.setattr(bulk, "_BYTES_PER_FIELD", 1)
+    monkeypatch.setattr(bulk, "_MIN_SHARE", 0)
+    assert [outcome(data) for data in messages] == expected
+    assert sum(lifted) > 500
 
 
 @pytest.mark.filterwarnings("ignore::rbnb.DataWarning")

@@ -14,7 +14,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.model.limits import Wish
-from rbnb.store import archive, store
+from rbnb.store import archive, parts, store
 from tests.conftest import Restartable
 from tests.processes import until
 
@@ -131,13 +131,25 @@ def test_a_full_ring_goes_on_once_its_frames_are_too_old(cause, server, sink, mo
     assert numbers(sink, "lab") == [count - 1]
 
 
-def test_free_pages_in_too_small_pieces_are_no_room(server, sink):
+def scatter(server):
     with rbnb.Source("a", server) as a, rbnb.Source("b", server) as b:
         for source in [a, b] * 20:
             source.flush({"x": np.zeros(40_000)})
             source.sync()
     delete_ring(server, "a")
     assert get_status(server).room_bytes > 6_000_000
+
+
+def test_a_large_frame_fits_where_small_ones_were(server, sink):
+    scatter(server)
+    with rbnb.Source("camera", server) as source:
+        source.flush({"x": np.ones(600_000)})
+    assert numbers(sink, "camera") == [1]
+
+
+def test_free_pages_in_too_small_pieces_are_no_room(server, sink, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", SIZE)
+    scatter(server)
     with rbnb.Source("camera", server) as source:
         source.flush({"x": np.ones(600_000)})
         with pytest.raises(rbnb.StorageFull, match=r"disk is full.*too small pieces"):
