@@ -1,30 +1,54 @@
-import multiprocessing
+import shutil
+import tempfile
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
+from benchmarks.table import Row, markdown
+from benchmarks.worker import Worker
+
+_ROWS = []
+
 
 @pytest.fixture
-def spawn():
-    """Starts `role(address, pipe, *more)` in a process, and returns its pipe once it is ready."""
-    context, started = multiprocessing.get_context("spawn"), []
+def stack(tmp_path):
+    """Ends what a benchmark has started, and frees its gigabytes."""
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, tmp_path)
+        yield stack
 
-    def start(role, address, *more):
-        ours, theirs = context.Pipe()
-        process = context.Process(target=role, args=(address, theirs, *more))
-        process.start()
-        theirs.close()
-        started.append(process)
-        assert ours.recv() == "ready"
-        return ours
 
-    yield start
-    for process in started:
-        process.kill()
-        process.join()
+@pytest.fixture
+def folder(tmp_path):
+    return lambda: Path(tempfile.mkdtemp(dir=tmp_path))
+
+
+@pytest.fixture
+def spawn(stack):
+    return lambda kind, *arguments: stack.enter_context(Worker(kind, *arguments))
+
+
+@pytest.fixture
+def serve(stack, folder):
+    return lambda system: stack.enter_context(system.serve(folder()))
+
+
+@pytest.fixture
+def report(benchmark):
+    """Adds a row to the table, and to pytest-benchmark's JSON."""
+
+    def add(workload, unit, runs, target=None, systems=()):
+        runs = runs if isinstance(runs, dict) else {"rbnb": runs}
+        row = Row(workload, unit, runs, target, {each.NAME: each.DURABILITY for each in systems})
+        _ROWS.append(row)
+        benchmark.extra_info.setdefault("rows", []).append(asdict(row))
+
+    return add
 
 
 def pytest_terminal_summary(terminalreporter):
-    """Print each benchmark's own figures, which pytest-benchmark's table of times leaves out."""
-    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
-        for name, value in report.user_properties:
-            terminalreporter.line(f"{report.head_line}: {name}: {value}")
+    if _ROWS:
+        terminalreporter.section("medians, with the lowest and the highest run")
+        terminalreporter.line(markdown(_ROWS))

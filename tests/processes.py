@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 RBNB = [sys.executable, "-m", "rbnb"]
 
 
@@ -32,6 +34,12 @@ def run(command, address, **options):
         timeout=90,
         **{"input": ""} | options,
     )
+
+
+def own_megabytes(server):
+    """The anonymous memory of a `ServerProcess`, so without the archive's mapped pages."""
+    used = psutil.Process(server.process.pid).memory_info()
+    return (used.rss - used.shared) / 1e6
 
 
 class ServerProcess:

@@ -18,8 +18,9 @@ from rbnb.wire.transport import CLIENT_PING_SECONDS, client_options, to_error
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 1.0
 
-# Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock.
-_WAIT_SLICE = 0.2
+# Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock. Only the
+# main thread gets Ctrl-C, and hundreds of others that woke as often would keep a core busy.
+_MAIN_SLICE, _OTHER_SLICE = 0.2, 60.0
 
 # Each reply of these comes as a pair, with the way to its samples.
 _WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
@@ -34,7 +35,8 @@ def wait_until(condition: threading.Condition, ready: Callable[[], object], seco
         left = deadline - time.monotonic()
         if left <= 0:
             return False
-        condition.wait(min(left, _WAIT_SLICE))
+        main = threading.current_thread() is threading.main_thread()
+        condition.wait(min(left, _MAIN_SLICE if main else _OTHER_SLICE))
     return True
 
 
@@ -56,6 +58,14 @@ class Replies:
 
     def __exit__(self, *exception: object) -> None:
         self._call.cancel()
+
+    def on_end(self, callback: Callable[[], object]) -> None:
+        """It runs in a thread of gRPC's, or at once."""
+        self._call.add_done_callback(lambda call: callback())
+
+    @property
+    def ended(self) -> bool:
+        return bool(self._call.done())
 
     def _pull(self) -> Iterator[Any]:
         try:

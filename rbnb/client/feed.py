@@ -27,8 +27,8 @@ class Feed:
     def __init__(self, title: str, link: Downlink, inbox: Inbox) -> None:
         self.title = title
         self.inbox = inbox
-        self._lock = threading.RLock()  # quicker to take than the condition that wraps it
-        self.changed = threading.Condition(self._lock)
+        self.lock = threading.RLock()  # quicker to take than the condition that wraps it
+        self.changed = threading.Condition(self.lock)
         self.connected = False
         self.closed = False
         self._link = link
@@ -79,11 +79,6 @@ class Feed:
             return result
 
     def next(self, take: _Take) -> ChannelMap:
-        with self._lock:
-            if not self.closed and (result := take()) is not None:
-                if self._starved:
-                    self._resume_fetching()
-                return result
         try:
             result = self.take(take, math.inf)
         except Closed:
@@ -120,14 +115,10 @@ class Feed:
         result = take()
         if result is None and self._failure:
             raise self._failure.with_traceback(None)
-        if self._starved:
-            self._resume_fetching()
-        return result
-
-    def _resume_fetching(self) -> None:
-        if self.inbox.drained_enough:
+        if self._starved and self.inbox.drained_enough:
             self._starved = False
             self.changed.notify_all()
+        return result
 
     def _wake(self) -> None:
         self.changed.notify_all()

@@ -5,7 +5,7 @@ An inbox has no lock and no thread: its stream guards it.
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic
 
 from rbnb.client.channel_map import ChannelMap, received
@@ -33,6 +33,8 @@ class Inbox:
         self._unreported: dict[str, int | None] = {}
         self._handed: Places = {}
         self.skipped = 0
+        # The next frames, as far as handing them on needs no other work.
+        self.ready: Iterator[ChannelMap] = iter(())
 
     @property
     def position(self) -> Places:
@@ -79,23 +81,22 @@ class Inbox:
         self._nbytes += parcel.nbytes
 
     def frame(self) -> ChannelMap | None:
-        parcel = self._parcels[0] if self._parcels else None
-        # One that has been begun has had its losses dealt with.
-        if (self.expires or parcel is None or not parcel.handed) and not (parcel := self._head()):
+        if (frame := next(self.ready, None)) is not None:
+            return frame
+        parcel = self._head()
+        if parcel is None:
             return None
-        assert parcel is not None
-        index = parcel.frames[parcel.handed]
-        number = parcel.block.first + index
-        skipped = self._unreported.pop(parcel.source, 0) if self._unreported else 0
-        parcel.handed += 1
+        frame = next(parcel.maps(parcel.handed + 1))
+        frame.skipped = self._unreported.pop(parcel.source, 0)
         if parcel.handed == len(parcel.frames):
             self._finish_head()
-        frames = Frames(parcel, index, index + 1)
-        return received(frames, parcel.source, range(number, number + 1), skipped)
+        elif not self.expires:
+            self.ready = parcel.maps(len(parcel.frames) - 1)
+        return frame
 
     def batch(self) -> ChannelMap | None:
         """All that has arrived from one source, up to its next loss."""
-        head = self._head()
+        head, self.ready = self._head(), iter(())
         if head is None:
             return None
         taken, others, open_ended = [head], deque[Parcel](), True

@@ -14,6 +14,7 @@ from time import monotonic
 
 from rbnb.client.rows import Queued
 from rbnb.model.channel import Channel
+from rbnb.wire.crowd import LARGE_BYTES
 
 # Batches shrink while acks are slow, so that a thin link still shows progress every few seconds:
 # to `close`, to the lease, and to the pings that queue behind the data.
@@ -69,6 +70,7 @@ class Outbox:
         self.numbered = 0  # the frames that ever moved to `sent`
         self._sent_size = 0
         self._load = 0  # of the batches in `sent`
+        self._awaited = 0  # someone waits for the frames flushed before this one
         self._unhurried_left = 0
         self._brisk_acks = 0  # in a row
         self._batch_bytes = min(_FIRST_BATCH_BYTES, limit // 4)
@@ -112,9 +114,19 @@ class Outbox:
         room = self._load < _SMALL_IN_FLIGHT or (full and len(self.sent) < _FULL_IN_FLIGHT)
         return room and self._sent_size < self.limit // 2
 
+    @property
+    def worth_sending(self) -> int:
+        """The size at which it is no longer worth letting frames gather."""
+        return min(LARGE_BYTES, self.limit // 8)
+
+    @property
+    def urgent(self) -> bool:
+        return self._taken < self._awaited or self.size >= self.worth_sending
+
     def hurry(self) -> None:
         """Someone waits for the acks. One who does so often never meets an unhurried batch."""
         self._unhurried_left = self._brisk_acks = 0
+        self._awaited = self.flushed
 
     def send_channels(self, unsent: dict[str, Channel]) -> None:
         names = list(unsent)[:_CHANNELS_PER_BATCH]

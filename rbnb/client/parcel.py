@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from rbnb.client.channel_map import ChannelMap, received
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
@@ -64,6 +65,16 @@ class Parcel:
         self.frames = block.filled_frames()
         self.handed = 0
         self.places: dict[str, _Place] = _Places(source, block, channels)
+
+    def maps(self, stop: int) -> Iterator[ChannelMap]:
+        """Hands on its frames, until `stop` of them have been."""
+        source, frames, first = self.source, self.frames, self.block.first
+        for place in range(self.handed, stop):
+            index = frames[place]
+            number = first + index
+            frame = received(Frames(self, index, index + 1), source, range(number, number + 1), 0)
+            self.handed = place + 1
+            yield frame
 
     def with_block(self, block: Block, lost: int | None = 0) -> "Parcel":
         return Parcel(self.source, self.ring_id, block, self.channels, lost, self.stale_at)

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -240,8 +241,8 @@ class Source:
                 outbox.unsent.append(queued)
                 if self._closed and outbox.unsent:  # by a signal handler, during this call
                     self._attend()
-            if link.idle:
-                link.idle = False
+            if outbox.size >= link.wake_at:
+                link.wake_at = sys.maxsize
                 outbox.changed.notify_all()
             if self._on_full == "drop" and outbox.size > outbox.limit:
                 self._drop_oldest()

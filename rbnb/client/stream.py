@@ -19,7 +19,6 @@ class Stream:
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._frame = feed.inbox.frame
         # A stream that is dropped unclosed, as after `for frame in sink.monitor(…)`, must end too.
         weakref.finalize(self, feed.abandon).atexit = False
 
@@ -40,7 +39,7 @@ class Stream:
 
     def get(self, timeout: DurationLike | None = None) -> ChannelMap | None:
         """The next frame, or None after `timeout`. Raises `Closed` once the stream is closed."""
-        return self._feed.take(self._frame, to_timeout(timeout))
+        return self._feed.take(self._feed.inbox.frame, to_timeout(timeout))
 
     def batches(self) -> "Batches":
         """Iterate faster: each `ChannelMap` holds all that has arrived from one source."""
@@ -53,13 +52,18 @@ class Stream:
         return self
 
     def __next__(self) -> ChannelMap:
-        return self._feed.next(self._frame)
+        feed = self._feed
+        with feed.lock:
+            if not feed.closed:
+                for frame in feed.inbox.ready:
+                    return frame
+        return feed.next(feed.inbox.frame)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> ChannelMap:
-        return await self._feed.anext(self._frame)
+        return await self._feed.anext(self._feed.inbox.frame)
 
     def __enter__(self) -> Self:
         return self

@@ -2,10 +2,11 @@
 
 import logging
 import secrets
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, process_time
 
 from rbnb.client.appends import to_request
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
@@ -22,8 +23,10 @@ from rbnb.model.errors import (
     StorageFull,
     Unavailable,
 )
+from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
+from rbnb.wire.crowd import Crowd
 from rbnb.wire.messages import decode_channel
 
 log = logging.getLogger("rbnb.client")
@@ -34,6 +37,10 @@ BLOCKING = (StorageFull, Denied, Damaged)
 _MAX_PING_SECONDS = 600
 _LARGE_BYTES = 128 << 10
 
+# The sources of one process share its interpreter, with each other and with the program.
+_CROWD = Crowd(process_time)
+_RUNNING: set["Uplink"] = set()
+
 
 @dataclass(slots=True)
 class _Attempt:
@@ -43,6 +50,9 @@ class _Attempt:
     opened: bool = False
     over: bool = False
     fault: Exception | None = None
+    # Waiting in gRPC for a reply wakes a thread ten times a second, so it waits here until then.
+    reply_due: threading.Event = field(default_factory=threading.Event)
+    pause: float = 0.0  # between small batches, as the server asks
     written: int = 0  # how many of the outbox's sent batches have gone out on it
 
 
@@ -63,7 +73,7 @@ class Uplink:
         self._nudging = False
         self._finishing = False
         self.connected = False
-        self.idle = False  # the sender waits, and wants to be woken for a new frame
+        self.wake_at = sys.maxsize  # the size of the outbox at which to wake the sender
         self.ended = False
         self.failures = 0
         self.obstacle: Error | None = None  # why frames are not getting through, for now
@@ -102,6 +112,7 @@ class Uplink:
             self._outbox.changed.notify_all()
 
     def _run(self) -> None:
+        _RUNNING.add(self)
         delay = FIRST_RETRY_SECONDS
         while not self.ended:
             attempt, acks = _Attempt(), self._outbox.acks
@@ -124,6 +135,7 @@ class Uplink:
                 delay = FIRST_RETRY_SECONDS if progress else min(2 * delay, MAX_RETRY_SECONDS)
                 wait_until(self._outbox.changed, lambda: self.ended or self._retry_now, delay)
                 self._retry_now = False
+        _RUNNING.remove(self)
         self._connection.close()
 
     def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
@@ -137,6 +149,7 @@ class Uplink:
 
     def _converse(self, attempt: _Attempt) -> None:
         with self._connection.stream("Write", self._requests(attempt)) as replies:
+            replies.on_end(attempt.reply_due.set)
             for reply in replies:
                 with self._outbox.lock:
                     if self.ended:
@@ -145,11 +158,15 @@ class Uplink:
                         self._welcome(reply.opened)
                         attempt.opened = True
                     else:
-                        self.obstacle = None
+                        self.obstacle, attempt.pause = None, reply.ack.pause / SECOND
                         for _ in range(1 + reply.ack.earlier):
                             self._outbox.acknowledge()
                             attempt.written -= 1
                     self._outbox.changed.notify_all()
+                    if not attempt.written:
+                        attempt.reply_due.clear()
+                if not replies.ended:
+                    attempt.reply_due.wait(transport.LEASE_SECONDS)
 
     def _welcome(self, opened: pb.Opened) -> None:
         if self.ever_opened and self._open.ring_id != opened.ring_id:
@@ -206,6 +223,8 @@ class Uplink:
         outbox = self._outbox
         while True:
             with outbox.lock:
+                if attempt.opened and (pause := max(attempt.pause, _CROWD.pause(len(_RUNNING)))):
+                    self._let_frames_gather(attempt, pause)
                 ready = wait_until(
                     outbox.changed, lambda: self._ready(attempt), transport.LEASE_SECONDS / 5
                 )
@@ -227,17 +246,32 @@ class Uplink:
             elif attempt.opened:
                 yield pb.WriteRequest()
 
+    def _let_frames_gather(self, attempt: _Attempt, pause: float) -> None:
+        outbox = self._outbox
+
+        def due() -> bool:
+            self.wake_at = outbox.worth_sending
+            waited_for = outbox.urgent or self._finishing or bool(self._framer.unsent)
+            return waited_for or self._owed_acks or attempt.over or self.ended
+
+        wait_until(outbox.changed, due, min(pause, transport.LEASE_SECONDS / 5))
+
+    @property
+    def _owed_acks(self) -> bool:
+        """Someone waits for acks that the server may be taking its time over."""
+        return self._nudging and bool(self._outbox.sent) and self._outbox.sent[-1].unhurried
+
     def _ready(self, attempt: _Attempt) -> bool:
         outbox = self._outbox
         if attempt.over or self.ended:
             return True
         room = attempt.opened and outbox.may_send()
         waiting = bool(outbox.unsent or self._framer.unsent)
-        self.idle = room and not waiting
+        self.wake_at = 0 if room and not waiting else sys.maxsize
         return attempt.opened and (
             attempt.written < len(outbox.sent)
             or (room and waiting)
-            or (self._nudging and bool(outbox.sent) and outbox.sent[-1].unhurried)
+            or self._owed_acks
             or (self._finishing and self.drained)
         )
 
@@ -253,6 +287,8 @@ class Uplink:
             else:
                 return None
         attempt.written += 1
+        if not attempt.reply_due.is_set():
+            attempt.reply_due.set()
         return outbox.sent[attempt.written - 1]
 
 

@@ -109,6 +109,14 @@ def bounds_of(lengths: Sequence[int] | NDArray[Any]) -> Int64s:
     return bounds
 
 
+def fills_its_memory(column: Column) -> bool:
+    """Whether it is most of the buffer that it keeps alive."""
+    owner: Any = column.array if isinstance(column, Numbers) else column.data
+    while (base := getattr(owner, "base", getattr(owner, "obj", None))) is not None:
+        owner = base
+    return bool(4 * column.nbytes >= 3 * getattr(owner, "nbytes", len(owner)))
+
+
 def join_columns(columns: Sequence[Column]) -> Column:
     """A new column with the samples of all, which have the same channels and type."""
     head = columns[0]

@@ -3,6 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
+from rbnb.model.times import SECOND
 from rbnb.server.call import Call
 from rbnb.wire import rbnb_pb2 as pb
 
@@ -56,6 +57,7 @@ class Acks:
 
     async def send(self) -> BaseException | bool:
         """Until the end or a refusal, which it returns. All that was stored then has its ack."""
+        self._call.hub.writers += 1
         try:
             while True:
                 item = await self._waiting.get()
@@ -67,6 +69,7 @@ class Acks:
                 if item is not None:
                     return item
         finally:
+            self._call.hub.writers -= 1
             if self._timer:
                 self._timer.cancel()
 
@@ -96,5 +99,7 @@ class Acks:
             self._timer.cancel()
         owed, self._owed, self._timer, self._overdue = self._owed, 0, None, False
         if owed:
-            ack = pb.Ack(sequence=self._sequence, earlier=owed - 1)
+            hub = self._call.hub
+            pause = int(hub.crowd.pause(hub.writers) * SECOND)
+            ack = pb.Ack(sequence=self._sequence, earlier=owed - 1, pause=pause)
             await self._call.send(pb.WriteReply(ack=ack))

@@ -3,6 +3,8 @@
 A follower holds positions and no frames, so a slow one costs no memory and slows no source.
 """
 
+import asyncio
+import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import source_name
 from rbnb.model.patterns import Selection
+from rbnb.server.call import Call
 from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.hub import Hub, Watcher
 from rbnb.server.traffic import Pace
@@ -19,6 +22,7 @@ from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
 from rbnb.store.view import View
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.crowd import LARGE_BYTES
 from rbnb.wire.messages import encode_channel
 
 DELIVERY_BYTES = 1 << 20
@@ -71,6 +75,14 @@ class Follower(Watcher):
     def step(self) -> int:
         """The size to aim at."""
         return int(DELIVERY_BYTES * self.pace.scale)
+
+    async def send(self, call: Call, reply: Reply, longest_pause: float = math.inf) -> None:
+        message = reply.encode()
+        small = len(message) < min(LARGE_BYTES, self.step // 4)
+        await call.send(message)
+        del message
+        if small and (pause := min(self.hub.crowd.pause(len(self.hub.watchers)), longest_pause)):
+            await asyncio.sleep(pause)
 
     def unread(self, ring: Ring) -> range:
         """The frames that the ring holds and the sink has yet to take."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
@@ -12,10 +13,11 @@ from typing import Any, TypeVar
 
 from rbnb.model.patterns import Selection
 from rbnb.server.deliveries import Shared
-from rbnb.server.readers import Readers
 from rbnb.store.ring import Ring
 from rbnb.store.store import Rings, Snapshot, Store
 from rbnb.store.view import View
+from rbnb.store.workers import Workers
+from rbnb.wire.crowd import Crowd
 
 T = TypeVar("T")
 
@@ -66,10 +68,12 @@ class Hub:
         self.log = log
         self.rings = store.rings
         self.shared = Shared()
+        self.crowd = Crowd(lambda: time.thread_time() + store.writer_seconds)
+        self.writers = 0
         self.watchers: set[Watcher] = set()
         # Each kind of work has threads of its own, so that a heap of one holds up no other.
-        self._narrow, self._wide = Readers(2), Readers(1)
-        self._streaming, self._decoding = Readers(2), Readers(1)
+        self._narrow, self._wide = Workers("rbnb-reader", 2), Workers("rbnb-reader", 1)
+        self._streaming, self._decoding = Workers("rbnb-reader", 2), Workers("rbnb-reader", 1)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         # Bounded like the store's changes, whose callers go on only after this loop has run.
@@ -142,7 +146,7 @@ class Hub:
 
         return await self._read(self._streaming, on_disk)
 
-    async def _read(self, readers: Readers, work: Callable[[Snapshot], T]) -> T:
+    async def _read(self, readers: Workers, work: Callable[[Snapshot], T]) -> T:
         def run() -> T:
             with self.store.snapshot() as snapshot:
                 return work(snapshot)

@@ -28,6 +28,9 @@ class WriterState(NamedTuple):
     def encode(self) -> bytes:
         return json.dumps(self._asdict()).encode()
 
+    def appended(self, sequence: int, ring_id: str) -> "WriterState":
+        return WriterState(self.session, sequence, self.revision + 1, False, ring_id)
+
     def opened_by(self, session: str) -> "WriterState":
         sequence = self.sequence if session == self.session else None
         return WriterState(session, sequence, self.revision + 1, False, self.ring_id)

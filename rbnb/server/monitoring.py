@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from rbnb.model.block import Block
 from rbnb.model.patterns import Selection
+from rbnb.model.times import SECOND
 from rbnb.server.call import Call
 from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.following import Cursor, Follower
@@ -19,6 +20,7 @@ from rbnb.wire import rbnb_pb2 as pb
 
 _STEPS_PER_REPLY = 4
 _MAX_COMMITS = 1024
+_ONE_AGE = SECOND // 20
 
 
 async def monitor(call: Call, request: pb.MonitorRequest, selection: Selection) -> None:
@@ -34,7 +36,7 @@ async def monitor(call: Call, request: pb.MonitorRequest, selection: Selection) 
                 left -= reply.nbytes
                 reply.head.credit_lasts = lasts = left > 0
                 reply.head.held = time.monotonic_ns() - asked
-                await call.send(reply.encode())
+                await follower.send(call, reply, request.start.max_lag / SECOND / 4)
 
 
 @dataclass(slots=True)
@@ -115,7 +117,12 @@ class _Monitor(Follower):
             return await self._skip(ring, cursor, backlog, stale_end, reply)
         while backlog.commits[0][0] <= cursor.frame:
             backlog.stale_end = backlog.commits.popleft()[0]
+        # Commits of nearly the same age go as one, with the age of the first.
         end, since = backlog.commits[0]
+        for later_end, later in backlog.commits:
+            if later - since > min(self._max_lag // 16, _ONE_AGE):
+                break
+            end = later_end
         names = cursor.matching
 
         def read(view: View) -> Encoded | DamagedFrames | None:

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import functools
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Coroutine
@@ -31,6 +32,11 @@ from rbnb.server.service import SERVICE, RingsService
 from rbnb.store.store import Store
 from rbnb.wire.tls import server_credentials
 from rbnb.wire.transport import SERVER_OPTIONS
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
 
 T = TypeVar("T")
 
@@ -163,7 +169,7 @@ _loop_lock = threading.Lock()
 @functools.cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
     """`grpc.aio` has one poller for the process, so all its servers share one event loop."""
-    loop = asyncio.new_event_loop()
+    loop = new_event_loop()
     threading.Thread(target=loop.run_forever, name="rbnb-server", daemon=True).start()
     return loop
 

@@ -26,7 +26,7 @@ async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selecti
                 await call.pace.room()
                 reply = await subscriber.next_reply()
                 if reply.deliveries:
-                    await call.send(reply.encode())
+                    await subscriber.send(call, reply)
         finally:
             listening.cancel()
             await asyncio.gather(listening, return_exceptions=True)

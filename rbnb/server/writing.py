@@ -145,8 +145,8 @@ class _Session:
         if block is not None:  # leave out what a resend repeats
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
-        state, store, expected = self._state, self._hub.store, self._stored_state
-        self._state = WriterState(state.session, sequence, state.revision + 1, False, self._ring_id)
+        store, expected = self._hub.store, self._stored_state
+        self._state = self._state.appended(sequence, self._ring_id)
         self._stored_state = writer = self._state.encode()
         if not channels and block and store.append_now(self._source, block, expected, writer):
             return Handed(None, sequence, 0, unhurried)

@@ -1,12 +1,15 @@
 """The newest blocks of a ring, in memory."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, takewhile
+from operator import attrgetter
 from typing import Protocol
 
 from rbnb.model.block import Block
 from rbnb.store.stored import Stored
+
+_end = attrgetter("end")
 
 
 class Shelf(Protocol):
@@ -37,32 +40,31 @@ class Shelf(Protocol):
 class Cache:
     """A value. `sealed` blocks are final; those in the `tail` are small, and will be merged."""
 
-    __slots__ = ("_sealed_footprint", "first", "footprint", "sealed", "tail")
+    __slots__ = ("first", "footprint", "sealed", "tail")
 
     def __init__(
         self,
         end: int,
         sealed: tuple[Stored, ...] = (),
         tail: tuple[Stored, ...] = (),
-        sealed_footprint: int | None = None,
+        footprint: int | None = None,
     ) -> None:
         self.sealed = sealed
         self.tail = tail
         self.first = (sealed or tail)[0].first if sealed or tail else end
-        if sealed_footprint is None:
-            sealed_footprint = sum(stored.footprint for stored in sealed)
-        self._sealed_footprint: int = sealed_footprint
-        self.footprint = sealed_footprint + sum([stored.footprint for stored in tail])
+        self.footprint = _footprint(self) if footprint is None else footprint
 
     def __iter__(self) -> Iterator[Stored]:
         return chain(self.sealed, self.tail)
 
-    def with_tail(self, tail: tuple[Stored, ...]) -> "Cache":
-        return Cache(self.first, self.sealed, tail, self._sealed_footprint)
+    def with_tail(self, keep: int, stored: Stored) -> "Cache":
+        """`stored` takes the place of all but the first `keep` blocks of the tail."""
+        footprint = self.footprint - _footprint(self.tail[keep:]) + stored.footprint
+        return Cache(self.first, self.sealed, (*self.tail[:keep], stored), footprint)
 
     def with_sealed(self, stored: Stored) -> "Cache":
         """`stored` takes the place of the tail."""
-        footprint = self._sealed_footprint + stored.footprint
+        footprint = self.footprint - _footprint(self.tail) + stored.footprint
         return Cache(self.first, (*self.sealed, stored), (), footprint)
 
     def since(self, frame: int, *, keep_tail: bool) -> "Cache":
@@ -71,7 +73,7 @@ class Cache:
         lost = () if keep_tail else self.tail[: bisect_right(self.tail, frame, key=_end)]
         if not gone and not lost:
             return self
-        footprint = self._sealed_footprint - sum(stored.footprint for stored in gone)
+        footprint = self.footprint - _footprint(gone + lost)
         end = (lost or gone)[-1].end
         return Cache(end, self.sealed[len(gone) :], self.tail[len(lost) :], footprint)
 
@@ -108,8 +110,8 @@ class Cache:
         return [stored.block for stored in self if name in stored.block.places]
 
 
-def _end(stored: Stored) -> int:
-    return stored.end
+def _footprint(blocks: Iterable[Stored]) -> int:
+    return sum(map(attrgetter("footprint"), blocks))
 
 
 def _last_time(block: Block, name: str) -> int:

@@ -1,9 +1,11 @@
 """One synced transaction, which holds the changes of any number of rings."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 
 import lmdb
 
+from rbnb.model.block import Block
 from rbnb.model.column import Buffer
 from rbnb.store import copies, keys, parts, record
 from rbnb.store.archive import Archive
@@ -13,6 +15,7 @@ from rbnb.store.index import Entry
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Outline, Stored
+from rbnb.store.summary import Leaf, summarize
 from rbnb.store.tree import GrowingTree
 
 
@@ -24,6 +27,8 @@ class Commit:
         self._open: lmdb.Transaction | None = None
         self._erased: set[str] = set()
         self.writes = 0
+        # The block that is being added, if another thread has been making its summary.
+        self.early_leaf: tuple[Block, Future[Leaf]] | None = None
         self.warnings: list[str] = []  # for the log, once the commit has happened
 
     @property
@@ -42,7 +47,9 @@ class Commit:
             self.summarize(ring, stored)
 
     def summarize(self, ring: Ring, stored: Stored) -> None:
-        GrowingTree(self, ring.number).add(stored.block, ring.catalog.numbers)
+        block, early = stored.block, self.early_leaf
+        leaf = early[1].result() if early and early[0].tracks is block.tracks else summarize(block)
+        GrowingTree(self, ring.number).add(block, leaf.numbered(ring.catalog.numbers))
 
     def erase_summaries(self, ring: Ring) -> None:
         self._sweep([keys.summaries(ring.number)])

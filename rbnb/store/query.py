@@ -20,7 +20,7 @@ MAX_REQUEST_CHANNELS = 20_000
 # A chunk's bytes are shared out among its channels, within these bounds for each.
 CHUNK_BYTES = 16 << 20
 MIN_SHARE = 4 << 10
-MAX_SHARE = 1 << 20
+MAX_SHARE = 2 << 20
 
 
 def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, ChannelView]:

@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import STRING_DTYPES, SampleType
@@ -41,6 +41,7 @@ class Packed:
             self._sections += sections
             columns = [[column.names, *column.type] for column in track.columns]
             tracks.append({"reach": reach[1:], "columns": columns, "sizes": [*map(len, sections)]})
+        self._crcs = [*map(crc32, self._sections)]
         steps = outline.arrivals.astype("<i8")
         steps[1:] -= outline.arrivals[:-1]
         plain = _described(
@@ -54,25 +55,26 @@ class Packed:
     def sections(self) -> list[Buffer]:
         """One after another, they are the record."""
         body_crc = 0
-        for section in self._sections:
-            body_crc = crc32(section, body_crc)
+        for section, crc in zip(self._sections, self._crcs, strict=True):
+            body_crc = crc32_combine(body_crc, crc, len(section))
         header = _HEADER.pack(len(self._outline), crc32(self._outline), body_crc)
         return [header, self._outline, *self._sections]
 
     def entries(self) -> Iterator[Entry]:
         """For each channel, where its sections lie in the record."""
-        stored, sections = self._stored, iter(self._sections)
+        stored, sections = self._stored, zip(self._sections, self._crcs, strict=True)
         offset = _HEADER.size + len(self._outline)
         for track, reach in zip(stored.block.tracks, stored.outline.tracks, strict=True):
-            section = next(sections)
-            timing = Section(offset, len(section), crc32(section))
+            section, crc = next(sections)
+            timing = Section(offset, len(section), crc)
             offset += len(section)
             for column in track.columns:
-                rows = memoryview(next(sections))
-                size = len(rows) // len(column.names)
+                section, crc = next(sections)
+                rows, size = memoryview(section), len(section) // len(column.names)
                 for row, name in enumerate(column.names):
-                    values = Section(offset, size, crc32(rows[row * size : (row + 1) * size]))
-                    own = Reach((name,), *reach[1:])
+                    if len(column.names) > 1:
+                        crc = crc32(rows[row * size : (row + 1) * size])
+                    own, values = Reach((name,), *reach[1:]), Section(offset, size, crc)
                     yield Entry(stored.first, stored.end, own, timing, values)
                     offset += size
 

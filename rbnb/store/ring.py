@@ -10,6 +10,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ from rbnb.model.limits import UNLIMITED, Limits, format_size
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog
 from rbnb.store.stored import MILLISECOND, Outline, Stored, reaches
+from rbnb.store.summary import summarize
 from rbnb.store.tree import GrowingTree, MemoryRecords
 
 # The tail is merged into one final block at this size. A wide source gets more, since each channel
@@ -142,12 +144,12 @@ class Ring(NamedTuple):
         seal_bytes = max(SEAL_BYTES, wide)
         if tail and stored.nbytes >= seal_bytes:  # not worth copying
             cache, tail = cache.with_sealed(self._rewritten(tail, None, disk, sealed=True)), ()
-        if stored.nbytes + sum([each.nbytes for each in tail]) >= seal_bytes:
+        if stored.nbytes + sum(map(attrgetter("nbytes"), tail)) >= seal_bytes:
             cache = cache.with_sealed(self._rewritten(tail, stored, disk, sealed=True))
         else:
             keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
             merged = self._rewritten(tail[keep:], stored, disk, sealed=False)
-            cache = cache.with_tail((*tail[:keep], merged))
+            cache = cache.with_tail(keep, merged)
         return self._replace(cache=cache)._summarized(cache.sealed[len(self.cache.sealed) :])
 
     def _summarized(self, sealed: Sequence[Stored]) -> "Ring":
@@ -156,7 +158,8 @@ class Ring(NamedTuple):
             return self
         summaries = MemoryRecords(self.summaries)
         for stored in sealed:
-            GrowingTree(summaries, self.number).add(stored.block, self.catalog.numbers)
+            groups = summarize(stored.block).numbered(self.catalog.numbers)
+            GrowingTree(summaries, self.number).add(stored.block, groups)
         return self._replace(summaries=summaries)
 
     def _rewritten(

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from rbnb.model.column import Column, Numbers, join_columns
+from rbnb.model.column import Column, Numbers, fills_its_memory, join_columns
 from rbnb.model.errors import Overrun
 from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Timing
@@ -68,7 +68,7 @@ class SpanReader:
         return self._buffer.nbytes if self._buffer else 0
 
     def top_up(self, snapshot: Snapshot, quota: Quota) -> None:
-        if self._unread and self._parked is None and self.nbytes < quota.share // 2:
+        if self._unread and self._parked is None and self.nbytes < quota.share // 4:
             self._read(self._view(snapshot), quota)
 
     def horizon(self, quota: Quota) -> int:
@@ -110,8 +110,11 @@ class SpanReader:
             parts += self._one(view, quota, due)
         else:
             parts += self._several(view, quota, due)
-        if parts:  # joining copies, so the buffer does not keep whole blocks alive
-            column = join_columns([part.column.pick(0, self._full_name) for part in parts])
+        if parts:
+            columns = [part.column.pick(0, self._full_name) for part in parts]
+            # Joining copies, so that the buffer keeps no larger block alive.
+            alone = len(columns) == 1 and fills_its_memory(columns[0])
+            column = columns[0] if alone else join_columns(columns)
             self._buffer = Piece(Timing.join(part.timing for part in parts), column)
 
     def _one(self, view: ChannelView, quota: Quota, due: bool) -> list[Piece]:
@@ -151,7 +154,7 @@ class SpanReader:
                 self._skip = cut - int(layout.bounds[layout.place_of(frame)])
             if cut == stop < timing.count or self._frame >= self._end:
                 break
-            if cut < stop or size >= quota.share:
+            if cut < stop or size >= quota.share // 2:
                 self._unread = True
                 break
         return parts

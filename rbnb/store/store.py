@@ -11,8 +11,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from time import time_ns
+from time import thread_time, time_ns
 from typing import NamedTuple, TypeAlias
 
 import lmdb
@@ -27,9 +28,11 @@ from rbnb.store.budget import Budget, cached_bytes
 from rbnb.store.commit import Commit
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
-from rbnb.store.ring import Ring, new_ring_id
+from rbnb.store.ring import SEAL_BYTES, Ring, new_ring_id
 from rbnb.store.space import Space
+from rbnb.store.summary import summarize
 from rbnb.store.view import View
+from rbnb.store.workers import Workers
 
 Rings: TypeAlias = Mapping[str, Ring]
 Listener: TypeAlias = Callable[[Rings, set[str]], None]
@@ -78,9 +81,11 @@ class Store:
         self._commit_number = self._archive.last_commit
         self._published = threading.Condition()
         self._changing = threading.Lock()
+        self.writer_seconds = 0.0  # of CPU, so far
         self._cached_bytes = cached_bytes(self.rings)
         # Bounded by its callers: each stream has only a few changes under way.
         self._changes: queue.SimpleQueue[_Change | None] = queue.SimpleQueue()
+        self._summarizer = Workers("rbnb-summarizer", 1)
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
         self._thread.start()
 
@@ -88,6 +93,7 @@ class Store:
         """Finish the changes that are waiting. No snapshot may be open."""
         self._changes.put(None)
         self._thread.join()
+        self._summarizer.close()
         self._archive.close()
 
     @contextmanager
@@ -132,7 +138,15 @@ class Store:
 
         This fences a displaced writer, and stops whatever was queued behind a refused append.
         """
-        now = time_ns()
+        now, early_leaf = time_ns(), None
+        # The writer spends half its time waiting for the disk, and this can be done meanwhile.
+        if (
+            block
+            and block.nbytes >= SEAL_BYTES
+            and (ring := self.rings.get(name))
+            and ring.archived
+        ):
+            early_leaf = block, self._summarizer.submit(partial(summarize, block))
 
         def apply(rings: Rings, commit: Commit) -> Ring:
             ring = _existing(rings, name)
@@ -142,6 +156,7 @@ class Store:
                 size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
                 size += size // 16  # for its summaries
                 self.space.claim(size + _CHANNEL_OVERHEAD * len(channels))
+            commit.early_leaf = early_leaf
             return ring.appended(block, channels, writer, now, commit)
 
         return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
@@ -251,6 +266,7 @@ class Store:
             if changes := [change for change in waiting if change]:
                 with self._changing:
                     self._run(changes)
+                self.writer_seconds = thread_time()
             if None in waiting:
                 return
             del waiting, changes  # or an idle server would keep its last blocks

@@ -64,19 +64,30 @@ def is_summarized(kind: SampleType) -> bool:
     return numbers_in(kind) <= MAX_SUMMARIZED_NUMBERS
 
 
-def summarize(block: Block, numbers: Mapping[str, int]) -> list[Group]:
+class Leaf(NamedTuple):
+    """The summary of a block, for a ring that may have yet to number its channels."""
+
+    groups: list[tuple[tuple[str, ...], Group]]
+
+    def numbered(self, numbers: Mapping[str, int]) -> list[Group]:
+        return [
+            group._replace(channels=[numbers[name] for name in names])
+            for names, group in self.groups
+        ]
+
+
+def summarize(block: Block) -> Leaf:
     groups = []
     for track in block.tracks:
         first, last = track.timing.first, track.timing.last
         for column in track.columns:
             if is_summarized(column.type):
-                channels = [numbers[name] for name in column.names]
-                size = column.nbytes // len(channels)
-                most = _most_cells(0, size, len(channels), numbers_in(column.type))
+                size = column.nbytes // len(column.names)
+                most = _most_cells(0, size, len(column.names), numbers_in(column.type))
                 level = _finest_level(first, last, most)
                 cells = to_cells(track.timing, column, 0, 1 << level)
-                groups.append(Group(channels, size, first, last, level, cells))
-    return groups
+                groups.append((column.names, Group((), size, first, last, level, cells)))
+    return Leaf(groups)
 
 
 def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:

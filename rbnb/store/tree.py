@@ -7,7 +7,7 @@
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from rbnb.model.block import Block
@@ -97,9 +97,9 @@ class GrowingTree(Tree):
     def __init__(self, records: WritableRecords, ring: int) -> None:
         super().__init__(records, ring)
 
-    def add(self, block: Block, numbers: Mapping[str, int]) -> None:
-        """Summarize the newest sealed block, and then whatever that completes."""
-        if not (groups := summary.summarize(block, numbers)):
+    def add(self, block: Block, groups: list[Group]) -> None:
+        """Add the summary of the newest sealed block, and then of whatever that completes."""
+        if not groups:
             return
         roots: list[Node] = []
         for node in self.roots(0):

@@ -195,12 +195,14 @@ class Opened(_message.Message):
     def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "earlier")
+    __slots__ = ("sequence", "earlier", "pause")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     EARLIER_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     earlier: int
-    def __init__(self, sequence: _Optional[int] = ..., earlier: _Optional[int] = ...) -> None: ...
+    pause: int
+    def __init__(self, sequence: _Optional[int] = ..., earlier: _Optional[int] = ..., pause: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")

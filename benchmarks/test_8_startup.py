@@ -1,17 +1,15 @@
 """From starting `rbnb serve` on an archive of 2 GiB to its first answer with data."""
 
-import os
-import statistics
 import time
 
 import numpy as np
 import pytest
 
 import rbnb
+from benchmarks.archives import forget
 from tests.processes import ServerProcess, until
 
 SIZE = 2 << 30
-TARGET_SECONDS = 2
 
 
 def fill(server, rings, channels):
@@ -27,15 +25,9 @@ def fill(server, rings, channels):
                 source.sync()
 
 
-def forget(path):
-    """Drop a file from the kernel's cache, as a reboot would."""
-    with path.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("rings", "channels"), [(1, 1), (200, 32)])
-def test_startup(benchmark, record_property, tmp_path, rings, channels):
+def test_startup(benchmark, report, stack, tmp_path, rings, channels):
     seconds = {"stop": [], "kill": []}
     with ServerProcess(tmp_path) as server:
         fill(server, rings, channels)
@@ -46,7 +38,7 @@ def test_startup(benchmark, record_property, tmp_path, rings, channels):
             for _ in range(200):  # so that it ends in the midst of writing
                 busy.flush({"x": np.zeros(8192)})
             getattr(server, how)()
-            forget(tmp_path / "data.mdb")
+            forget(tmp_path)
             began = time.perf_counter()
             server.start()
             with rbnb.Sink(server) as sink:
@@ -56,8 +48,6 @@ def test_startup(benchmark, record_property, tmp_path, rings, channels):
         benchmark.pedantic(lambda: [restart(how) for how in seconds], rounds=5)
         busy.close()
     assert (tmp_path / "data.mdb").stat().st_size > SIZE
-    (tmp_path / "data.mdb").unlink()
     for how, times in seconds.items():
-        text = f"{statistics.median(times):.2f}, at most {max(times):.2f}"
-        record_property(f"seconds after a {how}", text)
-    assert max(map(max, seconds.values())) < TARGET_SECONDS
+        title = f"Starting on 2 GiB in {rings} ring{'s' * (rings > 1)}, after a {how}"
+        report(title, "s", times, ("at most", 2))

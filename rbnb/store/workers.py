@@ -1,4 +1,4 @@
-"""The threads that read the store for the event loop.
+"""Threads that take work off the event loop or the writer.
 
 `ThreadPoolExecutor` takes no work once the main thread has returned, but an embedded server must
 serve for as long as any of the program's threads runs.
@@ -13,14 +13,13 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Readers:
-    def __init__(self, threads: int) -> None:
-        # Bounded by its callers: each call waits for one job at a time.
+class Workers:
+    def __init__(self, name: str, threads: int) -> None:
+        # Bounded by its callers: each call has only a few jobs under way.
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._jobs = queue.SimpleQueue()
         self._threads = [
-            threading.Thread(target=self._run, name="rbnb-reader", daemon=True)
-            for _ in range(threads)
+            threading.Thread(target=self._run, name=name, daemon=True) for _ in range(threads)
         ]
         for thread in self._threads:
             thread.start()

@@ -1,0 +1,57 @@
+"""What every system is given to carry, and the checks of what arrives."""
+
+import time
+
+import numpy as np
+
+BULK_BYTES = 64 << 10
+SIGNAL = np.random.default_rng(0).standard_normal(BULK_BYTES // 4).astype(np.float32)
+SMALL = np.arange(8.0)
+
+
+def numbered(pattern, first, count):
+    """One array, filled again for each frame as a driver would. It starts with the number."""
+    frame = pattern.copy()
+    for number in range(first, first + count):
+        frame[0] = number
+        yield frame
+
+
+def check(values, pattern, first):
+    """These are whole frames, from number `first` on. Returns how many."""
+    rows = values.reshape(-1, len(pattern))
+    assert np.array_equal(rows[:, 0], np.arange(first, first + len(rows)))
+    assert (rows[:, 1:] == pattern[1:]).all()
+    return len(rows)
+
+
+def check_payloads(payloads, pattern, first):
+    """Small ones are joined and large ones viewed, whichever is quicker."""
+    seen = first
+    for payload in payloads if pattern is SIGNAL else [b"".join(payloads)]:
+        seen += check(np.frombuffer(payload, pattern.dtype), pattern, seen)
+    return seen - first
+
+
+def ticks(count, rate):
+    """The numbers up to `count`, each at its time."""
+    start = time.monotonic()
+    for number in range(count):
+        if (early := start + number / rate - time.monotonic()) > 0:
+            time.sleep(early)
+        yield number
+
+
+def stamped(count, rate=1000):
+    """Small frames at a rate, each with its number and the time at which it is handed over."""
+    frame = SMALL.copy()
+    for number in ticks(count, rate):
+        frame[:2] = number, time.monotonic()
+        yield frame
+
+
+def age(frame, number):
+    """Of a stamped frame, in milliseconds."""
+    now = time.monotonic()
+    assert frame[0] == number
+    return 1000 * (now - frame[1])

@@ -1,0 +1,102 @@
+"""NATS JetStream, through nats-py: plain publishes with one acknowledged for each batch.
+
+The reader asks for batches ahead and takes them by callback, since `fetch` is much slower.
+"""
+
+import asyncio
+from contextlib import contextmanager
+
+import nats
+import numpy as np
+from nats.js.api import AckPolicy, StorageType
+
+from benchmarks import frames
+from benchmarks.frames import SIGNAL, SMALL
+from benchmarks.systems.programs import running
+
+NAME = "NATS"
+DURABILITY = "file storage, synced every two minutes"
+
+
+@contextmanager
+def serve(folder):
+    options = ["--jetstream", "--store_dir", folder, "--addr", "127.0.0.1"]
+    with running("nats-server", lambda port: ["--port", port, *options]) as port:
+        yield port
+
+
+class _Client:
+    def __init__(self, port):
+        self._url = f"nats://127.0.0.1:{port}"
+
+    async def open(self):
+        # Its loop stands still between runs, and must not take that for a dead link.
+        self._nats = await nats.connect(self._url, ping_interval=3600)
+        self._stream = self._nats.jetstream(timeout=60)
+        await self._stream.add_stream(name="bench", subjects=["b"], storage=StorageType.FILE)
+
+
+class Writer(_Client):
+    async def small(self, first, count):
+        await self._publish(frames.numbered(SMALL, first, count), count, 2000)
+
+    async def bulk(self, first, count):
+        await self._publish(frames.numbered(SIGNAL, first, count), count, 32)
+
+    async def paced(self, count):
+        await self._publish(frames.stamped(count), count, 1)
+
+    async def _publish(self, arrays, count, batch):
+        for number, array in enumerate(arrays, 1):
+            if number % batch and number < count:
+                await self._nats.publish("b", array.tobytes())
+            else:
+                await self._stream.publish("b", array.tobytes())
+
+
+class Reader(_Client):
+    async def open(self):
+        await super().open()
+        await self._stream.add_consumer("bench", durable_name="reader", ack_policy=AckPolicy.NONE)
+        self._inbox = self._nats.new_inbox()
+        self._payloads, self._arrived = [], asyncio.Event()
+        await self._nats.subscribe(self._inbox, cb=self._take)
+
+    async def small(self, first, count):
+        async for payloads in self._batches(count, 5000):
+            first += frames.check_payloads(payloads, SMALL, first)
+
+    async def bulk(self, first, count):
+        async for payloads in self._batches(count, 32):
+            first += frames.check_payloads(payloads, SIGNAL, first)
+
+    async def one_by_one(self, first, count):
+        async for payloads in self._batches(count, 5000):
+            for payload in payloads:
+                assert np.frombuffer(payload)[0] == first
+                first += 1
+
+    async def ages(self, count):
+        ages = []
+        async for payloads in self._batches(count, 5000):
+            for payload in payloads:
+                ages.append(frames.age(np.frombuffer(payload), len(ages)))
+        return ages
+
+    async def _take(self, message):
+        self._payloads.append(message.data)
+        self._arrived.set()
+
+    async def _batches(self, count, batch):
+        asked = seen = 0
+        while seen < count:
+            while asked < count and asked - seen <= batch:
+                more = min(batch, count - asked)
+                subject = "$JS.API.CONSUMER.MSG.NEXT.bench.reader"
+                await self._nats.publish(subject, b"%d" % more, reply=self._inbox)
+                asked += more
+            await self._arrived.wait()
+            self._arrived.clear()
+            payloads, self._payloads = self._payloads, []
+            seen += len(payloads)
+            yield payloads

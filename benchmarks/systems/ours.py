@@ -1,0 +1,107 @@
+"""rbnb, through its public API and `rbnb serve`."""
+
+import math
+import time
+from contextlib import contextmanager
+
+import numpy as np
+
+import rbnb
+from benchmarks import frames
+from benchmarks.frames import SIGNAL, SMALL
+from tests.processes import ServerProcess
+
+NAME = "rbnb"
+DURABILITY = "LMDB, synced before every acknowledgement"
+
+RATE = 48_000
+_NAMES = [f"c{number}" for number in range(8)]
+
+
+@contextmanager
+def serve(folder):
+    with ServerProcess(folder) as server:
+        yield server.address
+
+
+class Writer:
+    """Each method returns once its frames are acknowledged."""
+
+    def __init__(self, address, limits=None):
+        self._source = rbnb.Source("bench", address, **limits or {"archive": "all"})
+
+    def small(self, first, count):
+        for frame in frames.numbered(SMALL, first, count):
+            self._source.flush({"x": frame})
+        self._source.sync()
+
+    def scalars(self, first, count):
+        """The same numbers as eight channels."""
+        frame = dict(zip(_NAMES, SMALL.tolist(), strict=True))
+        for number in range(first, first + count):
+            frame["c0"] = float(number)
+            self._source.flush(frame)
+        self._source.sync()
+
+    def bulk(self, first, count):
+        for frame in frames.numbered(SIGNAL, first, count):
+            self._source.flush({"x": frame}, rate=RATE, allow_future=True)
+        self._source.sync()
+
+    def paced(self, count):
+        for frame in frames.stamped(count):
+            self._source.flush({"x": frame})
+        self._source.sync()
+
+
+class Reader:
+    def __init__(self, address, mode="subscribe"):
+        self._sink = rbnb.Sink(address)
+        if mode == "subscribe":
+            self._stream = self._sink.subscribe("bench/*")
+        elif mode == "monitor":
+            self._stream = self._sink.monitor("bench/*", max_lag=5)
+
+    def small(self, first, count):
+        _check(self._stream.batches(), SMALL, first, count)
+
+    def bulk(self, first, count):
+        _check(self._stream.batches(), SIGNAL, first, count)
+
+    def scalars(self, first, count):
+        seen, batches = first, self._stream.batches()
+        while seen < first + count:
+            columns = [series.values for series in next(batches).values()]
+            seen += frames.check(np.column_stack(columns), SMALL, seen)
+
+    def one_by_one(self, first, count):
+        for number, frame in zip(range(first, first + count), self._stream, strict=False):
+            assert frame["bench/x"].values[0, 0] == number
+
+    def ages(self, count):
+        return [frames.age(next(self._stream)["bench/x"].values[0], each) for each in range(count)]
+
+    def replay(self, count):
+        with self._sink.subscribe("bench/x", start="oldest") as stream:
+            _check(stream.batches(), SIGNAL, 0, count)
+
+    def request_all(self, count):
+        _check(self._sink.request_chunks("bench/x", last=math.inf), SIGNAL, 0, count)
+
+    def window(self, start, first, count, name="bench/c0"):
+        """Milliseconds to have the samples from number `first` as arrays."""
+        low = np.datetime64(start * 1000 + first, "ms")
+        began = time.perf_counter()
+        series = self._sink.request(name, start=low, duration=count / 1000)[name]
+        values, times = series.values, series.times
+        took = time.perf_counter() - began
+        assert np.array_equal(values, np.arange(first, first + count))
+        assert np.array_equal(times, low + np.arange(count))
+        return 1000 * took
+
+
+def _check(maps, pattern, first, count):
+    seen = first
+    while seen < first + count:
+        seen += frames.check(next(maps)["bench/x"].values, pattern, seen)
+    assert seen == first + count

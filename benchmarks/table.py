@@ -1,0 +1,72 @@
+"""Runs that alternate, and the table that they make."""
+
+import operator
+import statistics
+from dataclasses import dataclass, field
+
+_TESTS = {"at least": operator.ge, "at most": operator.le}
+
+
+@dataclass
+class Row:
+    """`runs` has each contender's figures. The first contender is the one that is judged."""
+
+    workload: str
+    unit: str
+    runs: dict[str, list[float]]
+    # As in ("at least", 4). It bounds the ratio to the best rival or, with none, the figure.
+    target: tuple[str, float] | None = None
+    durability: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def result(self):
+        ours, *rivals = map(statistics.median, self.runs.values())
+        best = max if self.unit.endswith("/s") else min
+        return ours / best(rivals) if rivals else ours
+
+    def cells(self):
+        ours, *rivals = self.runs.items()
+        verdict = ""
+        if self.target:
+            bound, limit = self.target
+            met = _TESTS[bound](self.result, limit)
+            verdict = f"{bound} {limit:g}: " + ("met" if met else "**missed**")
+        return [
+            f"{self.workload}, {self.unit}",
+            _spread(ours[1]),
+            "; ".join(f"{name}: {_spread(figures)}" for name, figures in rivals),
+            f"{self.result:.2f}" if rivals else "",
+            verdict,
+        ]
+
+
+def alternate(benchmark, contenders, rounds, warmups=1):
+    """What each contender returns in each round. Who goes first changes from round to round."""
+    runs, order = {name: [] for name in contenders}, list(contenders)
+
+    def one_round():
+        for name in order:
+            runs[name].append(contenders[name]())
+        order.append(order.pop(0))
+
+    benchmark.pedantic(one_round, rounds=rounds, warmup_rounds=warmups)
+    return {name: figures[warmups:] for name, figures in runs.items()}
+
+
+def markdown(rows):
+    lines = [["Workload", "rbnb", "Compared with", "Ratio", "Target"], ["---"] * 5]
+    lines += [row.cells() for row in rows]
+    durability = {name: text for row in rows for name, text in row.durability.items()}
+    if durability:
+        lines += [[], ["System", "Durability"], ["---"] * 2, *durability.items()]
+    return "\n".join(f"| {' | '.join(cells)} |" if cells else "" for cells in lines)
+
+
+def figure(value):
+    """To three digits."""
+    return f"{float(f'{value:.3g}'):,g}" if value < 1e6 else f"{float(f'{value:.3g}'):,.0f}"
+
+
+def _spread(figures):
+    spread = f" ({figure(min(figures))} to {figure(max(figures))})" if len(figures) > 1 else ""
+    return figure(statistics.median(figures)) + spread

@@ -1,0 +1,73 @@
+"""A window of 10,000 samples, from archives that were written one sample a frame."""
+
+import itertools
+import statistics
+
+import pytest
+
+from benchmarks.archives import START, forget, write_samples
+from benchmarks.systems import ours, redis_streams
+from benchmarks.table import alternate
+from tests.processes import ServerProcess
+
+WINDOW = 10_000
+ROUNDS = 15
+
+
+@pytest.fixture
+def archive(stack, folder):
+    """Makes a contender. It gives the time from the disk, and then from the kernel's cache."""
+
+    def start(count, **how):
+        data = folder()
+        server = stack.enter_context(ServerProcess(data))
+        write_samples(server, "other", WINDOW * 3)
+        write_samples(server, "bench", count, **how)
+        server.stop()
+        firsts = _places(count)
+
+        def run():
+            forget(data)
+            server.start()
+            reader, first = ours.Reader(server.address, "request"), next(firsts)
+            for _ in range(20):  # the connection and the code are warm
+                reader.window(START, 0, WINDOW, "other/c0")
+            cold, *warm = (reader.window(START, first, WINDOW) for _ in range(10))
+            server.stop()
+            return cold, statistics.median(warm)
+
+        return run
+
+    return start
+
+
+def _places(count):
+    """All over the archive, short of its newest frames, which a server keeps in memory."""
+    return (step * 7_919_333 % (count - 2 * WINDOW) for step in itertools.count(1))
+
+
+@pytest.mark.timeout(1800)
+def test_windows(benchmark, archive, serve, spawn, report):
+    port, firsts = serve(redis_streams), _places(10**6)
+    spawn(redis_streams.Writer, port).call("samples", START, 10**6)
+    redis = redis_streams.Reader(port)
+    contenders = {
+        "plain": archive(10**6),
+        "large": archive(10**7),
+        "slow": archive(4 * WINDOW, slowly=True),
+        "wide": archive(4 * WINDOW, channels=1000),
+        "redis": lambda: [min(redis.window(START, next(firsts), WINDOW) for _ in range(2))] * 2,
+    }
+    runs = alternate(benchmark, contenders, ROUNDS)
+    cold, warm = ({name: [run[at] for run in runs[name]] for name in runs} for at in (0, 1))
+
+    def row(title, figures, name, limit):
+        rival = {"Redis, in memory": figures["redis"]} if name == "plain" else {}
+        rivals = {ours.NAME: figures[name]} | (rival or {"one channel of 10⁶": figures["plain"]})
+        report(title, "ms", rivals, ("at most", limit))
+
+    row("A cold window of 10,000 samples out of 10⁶", cold, "plain", 0.333)
+    row("The same out of 10⁷", cold, "large", 1.3)
+    row("The same, written slowly", cold, "slow", 1.3)
+    row("The same, as one channel of 1,000", cold, "wide", 3)
+    row("A warm window, as one channel of 1,000", warm, "wide", 3)

@@ -1,0 +1,59 @@
+"""An object in a process of its own."""
+
+import asyncio
+import inspect
+import multiprocessing
+import traceback
+
+import rbnb.wire.bulk  # noqa: F401 (it spares the process page faults, so every system gets it)
+
+
+class Worker:
+    """Holds `kind(*arguments)`. Methods may be coroutines, and an `open` method is called first."""
+
+    def __init__(self, kind, *arguments):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_obey, args=(theirs, kind, arguments), daemon=True)
+        self.process.start()
+        theirs.close()
+        self.result()
+
+    def start(self, method, *arguments):
+        self._pipe.send((method, arguments))
+
+    @property
+    def done(self):
+        return self._pipe.poll()
+
+    def result(self):
+        failure, result = self._pipe.recv()
+        assert not failure, failure
+        return result
+
+    def call(self, method, *arguments):
+        self.start(method, *arguments)
+        return self.result()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.join()
+
+
+def _obey(pipe, kind, arguments):
+    loop = asyncio.new_event_loop()
+
+    def finished(result):
+        return loop.run_until_complete(result) if inspect.iscoroutine(result) else result
+
+    try:
+        subject = kind(*arguments)
+        pipe.send((None, finished(subject.open()) if hasattr(subject, "open") else None))
+        while True:
+            method, arguments = pipe.recv()
+            pipe.send((None, finished(getattr(subject, method)(*arguments))))
+    except Exception:
+        pipe.send((traceback.format_exc(), None))

@@ -1,0 +1,47 @@
+"""Keeps a crowd of streams from spending a whole process on small messages.
+
+A stream sends what it has as soon as it can, so many of them would fill any CPU with messages of
+one frame each, and leave all else to queue behind those. While the process is busy, each lets its
+frames gather for a moment.
+"""
+
+import random
+from collections.abc import Callable
+from time import monotonic
+
+# A message of this size is worth its cost, and waits for nothing.
+LARGE_BYTES = 256 << 10
+
+FEW_STREAMS = 4
+_BUSY = 0.4  # the share of a core to aim at
+_PERIOD_SECONDS = 0.25
+_SECONDS_PER_STREAM = 0.005
+_MAX_PAUSE_SECONDS = 1.0
+_CALM = 0.04
+
+
+class Crowd:
+    """`work` gives the seconds of CPU so far. It is read only for a pause, so never when idle."""
+
+    def __init__(self, work: Callable[[], float]) -> None:
+        self._work = work
+        self._strain = _CALM
+        self._measured = monotonic(), work()
+
+    def pause(self, streams: int) -> float:
+        """Seconds between the small messages of a stream that is one of so many."""
+        if streams <= FEW_STREAMS:
+            return 0
+        then, worked = self._measured
+        if (elapsed := monotonic() - then) >= _PERIOD_SECONDS:
+            self._measured = then + elapsed, (work := self._work())
+            # Quick to rise and slow to fall, since streams that pause do their work in bursts.
+            change = max((work - worked) / elapsed / _BUSY, 0.9 ** (elapsed / _PERIOD_SECONDS))
+            self._strain = min(max(self._strain * min(change, 3), _CALM), 1)
+        longest = min((streams - FEW_STREAMS) * _SECONDS_PER_STREAM, _MAX_PAUSE_SECONDS)
+        # Uneven, so that streams which started together drift apart.
+        return (self._strain - _CALM) * longest * _DICE.uniform(0.7, 1)
+
+
+# Its own, or it would disturb a program that seeds `random`.
+_DICE = random.Random()
