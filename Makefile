@@ -22,7 +22,9 @@ lint: $(READY)
 	$(BIN)/python tools/stubs.py --check
 
 bench: $(READY)
-	$(BIN)/pytest benchmarks --benchmark-columns=min,median,max,rounds $(ARGS)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	@$(BIN)/python -m compileall -q rbnb
+	$(BIN)/pytest benchmarks --timeout=1800 --benchmark-quiet --benchmark-json=bench.json $(ARGS)
 
 stubs: $(READY)
 	$(BIN)/python tools/stubs.py

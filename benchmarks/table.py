@@ -24,13 +24,16 @@ class Row:
         best = max if self.unit.endswith("/s") else min
         return ours / best(rivals) if rivals else ours
 
+    @property
+    def met(self):
+        return _TESTS[self.target[0]](self.result, self.target[1])
+
     def cells(self):
         ours, *rivals = self.runs.items()
         verdict = ""
         if self.target:
             bound, limit = self.target
-            met = _TESTS[bound](self.result, limit)
-            verdict = f"{bound} {limit:g}: " + ("met" if met else "**missed**")
+            verdict = f"{bound} {limit:g}: " + ("met" if self.met else "**missed**")
         return [
             f"{self.workload}, {self.unit}",
             _spread(ours[1]),

@@ -43,7 +43,13 @@ def test_small_frames(benchmark, pipeline, report):
     runs = alternate(benchmark, contenders, ROUNDS)
     scalars = runs.pop("scalars")
     report("Small frames, read in batches", "frames/s", runs, ("at least", 4), SYSTEMS)
-    report("The same as eight channels", "frames/s", runs | {ours.NAME: scalars}, ("at least", 4))
+    report(
+        "The same as eight channels",
+        "frames/s",
+        runs | {ours.NAME: scalars},
+        ("at least", 4),
+        SYSTEMS,
+    )
 
 
 def test_small_frames_one_by_one(benchmark, pipeline, report):

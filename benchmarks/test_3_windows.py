@@ -62,9 +62,9 @@ def test_windows(benchmark, archive, serve, spawn, report):
     cold, warm = ({name: [run[at] for run in runs[name]] for name in runs} for at in (0, 1))
 
     def row(title, figures, name, limit):
-        rival = {"Redis, in memory": figures["redis"]} if name == "plain" else {}
+        rival = {redis_streams.NAME: figures["redis"]} if name == "plain" else {}
         rivals = {ours.NAME: figures[name]} | (rival or {"one channel of 10⁶": figures["plain"]})
-        report(title, "ms", rivals, ("at most", limit))
+        report(title, "ms", rivals, ("at most", limit), [redis_streams] if rival else [])
 
     row("A cold window of 10,000 samples out of 10⁶", cold, "plain", 0.333)
     row("The same out of 10⁷", cold, "large", 1.3)

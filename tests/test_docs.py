@@ -78,7 +78,8 @@ def test_the_protocol_example_is_what_a_server_says(server, sink):
     assert (door.values[0], door.times[0]) == ("open", np.datetime64("2025-03-01T12:00:00.004"))
 
 
-def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks):
+def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks, monkeypatch):
+    monkeypatch.setattr("rbnb.store.parts.PART_BYTES", 200)
     expected = []
     with rbnb.Source("lab", server, archive=15) as source:
         for number in range(20):

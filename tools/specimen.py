@@ -18,7 +18,7 @@ import numpy as np
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.store import copying, ring
+from rbnb.store import copying, parts, ring
 from rbnb.store.archive import DATA
 
 T0 = 1_740_830_400 * 10**9
@@ -126,6 +126,7 @@ def write_specimen(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    # Small enough for rings to have deleted blocks, sealed ones and a tail.
+    # Small enough for rings to have deleted blocks, sealed ones and a tail, in parts.
     ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 600, 0, 3
+    parts.PART_BYTES = 500
     write_specimen(Path(sys.argv[1]))

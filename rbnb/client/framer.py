@@ -6,6 +6,7 @@ A frame is checked whole before any state changes, so one that is refused change
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import lru_cache
 from operator import call
 from time import time_ns
@@ -49,7 +50,6 @@ class _State:
 _UNKNOWN = _State(Channel())
 # A bool array may hold other bytes than 0 and 1.
 _AS_STORED = {name: dtype for name, dtype in NUMBER_DTYPES.items() if name != "bool"}
-_known_rate = lru_cache(maxsize=64)(to_rate)
 
 
 class Framer:
@@ -321,6 +321,14 @@ class Framer:
                 state = self._states[name]
                 state.last, state.run = self._form_time, None
             self._form = None
+
+
+@lru_cache(maxsize=64)
+def _known_rate(rate: float) -> Fraction | None:
+    try:
+        return to_rate(rate)
+    except InvalidArgument:
+        return None
 
 
 def _key(timing: Timing) -> Hashable:

@@ -79,6 +79,7 @@ def _salvaged(description: Description, commit: Commit, log: logging.Logger) -> 
     parts = _tail_parts(description, shelf)
     for place, part in enumerate(parts):
         if isinstance(part, Stored):
+            commit.delete_block(ring, part.first)
             commit.put_block(ring, part, sealed=True)
         try:
             outline = shelf.outline(part.first)

@@ -167,7 +167,7 @@ class Ring(NamedTuple):
     ) -> Stored:
         merged = Stored.merge([*old, new] if new else old)
         if self.archived:
-            for stored in old[1:]:
+            for stored in old:
                 disk.delete_block(self, stored.first)
             disk.put_block(self, merged, sealed=sealed)
         return merged

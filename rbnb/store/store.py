@@ -2,7 +2,7 @@
 
 The thread takes every change that is waiting, applies them in order, and makes one synced commit.
 Only then does it publish the new rings and resolve the futures. So whatever a reader can see has
-been acknowledged, or is about to be.
+been acknowledged, or is about to be. While it is idle, `append_now` may stand in for it.
 """
 
 import logging

@@ -96,8 +96,9 @@ class RingsServicer(object):
 
     def Write(self, request_iterator, context):
         """Writes one source. Send `open` and wait for `opened`. Then send any number of `append`; each
-        gets one `ack`, in order, and you need not wait for it before you send the next. End with
-        `close`. A refusal ends the call: nothing of the refused append, or after it, is stored.
+        gets one `ack`, in order, unless it is `unhurried`. You need not wait for that before you send
+        the next. End with `close`. A refusal ends the call: nothing of the refused append, or after it,
+        is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,7 +114,8 @@ class RingsServicer(object):
 
     def Monitor(self, request_iterator, context):
         """Fresh frames first. Send `start`, which is answered at once. After that the server sends one
-        reply for each `credit`, as soon as it has something, so stale data cannot pile up in buffers.
+        reply for each `credit`, or as many as that allows, as soon as it has something. So stale data
+        cannot pile up in buffers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -13,6 +13,7 @@ import rbnb
 from rbnb.model.channel import NUMBER_DTYPES, STRING_DTYPES
 from rbnb.store.archive import FORMAT_VERSION
 from rbnb.store.checking import check_archive
+from tests.buckets import check_overview
 from tests.conftest import Restartable
 from tests.oracle import nanoseconds
 from tests.store.archives import records
@@ -88,6 +89,11 @@ def test_a_request_finds_every_sample_by_its_time(contents, sink):
             for time, value in zip(other["times"], other["hex"], strict=True)
             if other["channel"] == name and first <= time <= last
         ]
+
+
+@pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
+def test_overviews_are_right_with_whatever_summaries_it_has(sink):
+    check_overview(sink, "timings/*", 5, last=math.inf)
 
 
 def test_rings_keep_their_ids_numbers_limits_and_metadata(contents, server, sink):

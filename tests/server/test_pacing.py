@@ -1,0 +1,124 @@
+"""Fewer messages: acks that cover several appends, credits that last, and crowds that pause."""
+
+import queue
+
+import grpc
+import pytest
+
+import rbnb
+from rbnb.client import outbox
+from rbnb.server import acks
+from rbnb.wire import crowd, rbnb_pb2_grpc
+from rbnb.wire import rbnb_pb2 as pb
+from tests.processes import until
+from tests.server.appends import append, column
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """No ack is sent just because time has passed."""
+    monkeypatch.setattr(acks, "UNHURRIED_SECONDS", 600)
+
+
+@pytest.fixture(params=[0, 100], ids=["memory", "archive"])
+def writing(request, channel):
+    requests = queue.SimpleQueue()
+    limits = pb.Limits(archive=request.param)
+    requests.put(pb.WriteRequest(open=pb.Open(source="lab", session="one", limits=limits)))
+    replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter(requests.get, None))
+    next(replies)
+
+    def exchange(*messages):
+        for message in messages:
+            requests.put(message)
+        ack = next(replies).ack
+        return ack.sequence, ack.earlier
+
+    yield exchange
+    requests.put(None)
+
+
+def unhurried(*arguments):
+    message = append(*arguments)
+    message.append.unhurried = True
+    return message
+
+
+def test_a_later_ack_or_a_heartbeat_covers_unhurried_appends(writing, patient):
+    assert writing(unhurried(0), unhurried(2), append(4)) == (6, 2)
+    assert writing(unhurried(6), unhurried(8), pb.WriteRequest()) == (10, 1)
+    assert writing(unhurried(10), pb.WriteRequest(close=pb.Close())) == (12, 0)
+
+
+def test_an_unhurried_append_gets_its_ack_in_the_end(writing):
+    assert writing(unhurried(0)) == (2, 0)
+    assert writing(unhurried(2)) == (4, 0)
+
+
+def test_what_was_stored_has_its_ack_before_a_refusal(writing, patient, sink):
+    wrong = unhurried(4, column(dtype="uint16"))
+    assert writing(unhurried(0), unhurried(2), wrong, unhurried(6)) == (4, 1)
+    with pytest.raises(grpc.RpcError, match="has dtype int16"):
+        writing()
+    assert sink.sources("lab")[0].frames == range(4)
+
+
+@pytest.mark.parametrize("archive", [0, 100])
+def test_sync_does_not_wait_for_an_unhurried_ack(server, sink, patient, monkeypatch, archive):
+    monkeypatch.setattr(outbox, "_BRISK_ACK_SECONDS", 600)
+    with rbnb.Source("lab", server, archive=archive) as source, sink.monitor("lab/x") as stream:
+        for _ in range(2):
+            while not any(batch.unhurried for batch in list(source._outbox.sent)):
+                source.flush({"x": 1})
+                next(stream)
+            source.sync(timeout=30)
+            assert source.pending == 0
+
+
+def test_a_credit_lasts_for_its_bytes(channel, source):
+    requests = queue.SimpleQueue()
+    requests.put(pb.MonitorRequest(start=pb.MonitorStart(patterns=["lab/x"], max_lag=10**12)))
+    replies = rbnb_pb2_grpc.RingsStub(channel).Monitor(iter(requests.get, None))
+    next(replies)
+
+    def lasts(size):
+        source.flush({"x": bytes(size)})
+        return next(replies).credit_lasts
+
+    requests.put(pb.MonitorRequest(credit=pb.Credit(bytes=1000)))
+    assert [lasts(10), lasts(10), lasts(1000)] == [True, True, False]
+    requests.put(pb.MonitorRequest(credit=pb.Credit()))
+    assert not lasts(10)
+    requests.put(None)
+
+
+def test_a_crowd_pauses_while_the_process_is_busy_and_a_few_streams_never(monkeypatch):
+    now = work = 0.0
+    monkeypatch.setattr(crowd, "monotonic", lambda: now)
+    streams = crowd.Crowd(lambda: work)
+
+    def pause_after(seconds, busy):
+        nonlocal now, work
+        for _ in range(4 * seconds):
+            now, work = now + 0.25, work + 0.25 * busy
+            pause = streams.pause(5000)
+        return pause
+
+    assert pause_after(5, busy=0.3) == 0
+    assert 0.6 < pause_after(2, busy=0.9) <= 1
+    assert streams.pause(crowd.FEW_STREAMS) == 0
+    assert pause_after(10, busy=0.1) == 0
+
+
+def test_a_source_that_is_told_to_pause_still_sends_what_is_waited_for(server, sink, monkeypatch):
+    monkeypatch.setattr("rbnb.wire.transport.LEASE_SECONDS", 3000)
+    monkeypatch.setattr(server._server._hub.crowd, "pause", lambda streams: 600)
+    with rbnb.Source("lab", server, queue_bytes="1MB", on_full="raise") as source:
+        for number in range(5):
+            source.flush({"x": number})
+            source.sync(timeout=30)
+        source.flush({"x": 5})
+        source.flush({"large": bytes(200_000)})
+        until(lambda: not source.pending)
+        source.flush({"x": 6})
+    assert sink.sources("lab")[0].frames == range(8)
