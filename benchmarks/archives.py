@@ -2,8 +2,6 @@
 
 import os
 
-import numpy as np
-
 import rbnb
 
 # In seconds. Samples follow at one a millisecond, and each has its number as its value.
@@ -13,10 +11,9 @@ START = 1_700_000_000
 def write_samples(server, name, count, *, channels=1, slowly=False):
     """One sample of each channel in a frame. `slowly` gives each frame a commit of its own."""
     names = [f"c{number}" for number in range(channels)]
-    times = np.datetime64(START, "s") + np.arange(count).astype("m8[ms]").astype("m8[ns]")
     with rbnb.Source(name, server, archive="all") as source:
-        for number, time in enumerate(times):
-            source.flush(dict.fromkeys(names, float(number)), time=time)
+        for number in range(count):
+            source.flush(dict.fromkeys(names, float(number)), time=START + number / 1000)
             if slowly:
                 source.sync()
 

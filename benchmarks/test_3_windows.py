@@ -11,7 +11,7 @@ from benchmarks.table import alternate
 from tests.processes import ServerProcess
 
 WINDOW = 10_000
-ROUNDS = 15
+ROUNDS = 11
 
 
 @pytest.fixture
@@ -51,11 +51,12 @@ def test_windows(benchmark, archive, serve, spawn, report):
     port, firsts = serve(redis_streams), _places(10**6)
     spawn(redis_streams.Writer, port).call("samples", START, 10**6)
     redis = redis_streams.Reader(port)
+    redis.window(START, 0, WINDOW)
     contenders = {
         "plain": archive(10**6),
         "large": archive(10**7),
-        "slow": archive(4 * WINDOW, slowly=True),
-        "wide": archive(4 * WINDOW, channels=1000),
+        "slow": archive(3 * WINDOW, slowly=True),
+        "wide": archive(3 * WINDOW, channels=1000),
         "redis": lambda: [min(redis.window(START, next(firsts), WINDOW) for _ in range(2))] * 2,
     }
     runs = alternate(benchmark, contenders, ROUNDS)

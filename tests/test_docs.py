@@ -47,9 +47,10 @@ def output_of(code, server, folder):
 def test_the_readme_pushes_follows_and_requests(server, tmp_path):
     push, read = examples("README.md", "python")
     output_of(push, server, tmp_path)
-    *readings, window = output_of(read, server, tmp_path)
+    *readings, window, loudest = output_of(read, server, tmp_path)
     assert [line.split(" ", 1)[1] for line in readings] == ["21.5 °C", "21.6 °C", "21.8 °C"]
     assert window == "12000 samples at 48000 Hz"
+    assert re.fullmatch(r"loudest at 20\d\d-[-\dT:.]+", loudest)
 
 
 def test_the_api_page_runs_as_one_program(server, tmp_path):

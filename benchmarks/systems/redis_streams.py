@@ -50,7 +50,7 @@ class Writer:
         samples["value"] = np.arange(count)
         samples["time"] = np.datetime64(start, "s") + np.arange(count).astype("m8[ms]")
         ids = range(start * 1000, start * 1000 + count)
-        self._add(zip(ids, map(bytes, samples), strict=True), 1000)
+        self._add(zip(ids, map(np.void.tobytes, samples), strict=True), 1000)
 
     def _add(self, entries, batch):
         pipeline = self._redis.pipeline(transaction=False)

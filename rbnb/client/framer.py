@@ -113,9 +113,13 @@ class Framer:
     def row(self, data: dict[Any, Any], time: Any, now: int, allow_future: bool) -> Queued | None:
         """The short path: one sample of each channel, in a form that has been seen before."""
         form = self._form
-        if form and time is None and now >= self._form_time and (row := form.row(data, now)):
-            self._form_time = now
-            return form.size, form, row, None
+        if form:
+            stamp = now if time is None else to_time(time)
+            if stamp >= self._form_time and (row := form.row(data, stamp)):
+                if time is not None:
+                    self._check_ahead(form.names[0], stamp, allow_future)
+                self._form_time = stamp
+                return form.size, form, row, None
         keys, values = [*data], [*data.values()]
         types = [*map(type, values)]
         if form is not None and form.keys == keys and form.types == types:

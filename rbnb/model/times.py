@@ -25,6 +25,7 @@ FOREVER = 2**63 - 1
 MAX_AHEAD = 3600 * SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NANOSECONDS = np.dtype("M8[ns]")
 _MICROSECOND = timedelta(microseconds=1)
 _UNITS = {
     "ns": 1,
@@ -44,10 +45,15 @@ _FRACTION = re.compile(r"(?:(?<=\d\d:\d\d:\d\d)|(?<=T\d{6}))[.,](\d+)")
 
 def to_time(value: object) -> int:
     """Nanoseconds since the epoch, for any accepted form of a time."""
-    if isinstance(value, str):
+    if type(value) is float or type(value) is int:  # first, since a source may give one each frame
+        time = _from_seconds(value)
+    elif isinstance(value, str):
         time = _from_text(value)
     elif isinstance(value, np.datetime64):
-        time = int(_from_datetime64(np.array([value]))[0])
+        nanoseconds = value.item() if value.dtype == _NANOSECONDS else None  # and None for NaT
+        time = (
+            nanoseconds if type(nanoseconds) is int else _from_datetime64(np.array([value])).item()
+        )
     elif isinstance(value, datetime):
         if hasattr(value, "to_datetime64"):  # pandas: nanoseconds, and UTC if it has no zone
             return to_time(value.to_datetime64())
@@ -172,11 +178,12 @@ def _from_text(text: str) -> int:
 
 
 def _from_seconds(value: Any) -> int:
-    if isinstance(value, numbers.Integral):
+    plain = type(value) is float  # the tests for abstract types are slow
+    if not plain and isinstance(value, (int, numbers.Integral)):
         return int(value) * SECOND
     if not math.isfinite(value):
         raise InvalidArgument(f"{value!r} is not a time")
-    if isinstance(value, Decimal | Fraction):
+    if not plain and isinstance(value, Decimal | Fraction):
         return round(Fraction(value) * SECOND)
     # Today a float resolves 238 ns. When it is the float of a whole microsecond, that is what
     # was meant: t0 + 0.2 must not land just after the sample at t0 + 0.2.

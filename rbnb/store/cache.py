@@ -1,7 +1,7 @@
 """The newest blocks of a ring, in memory."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, takewhile
 from operator import attrgetter
 from typing import Protocol
@@ -18,8 +18,8 @@ class Shelf(Protocol):
     Blocks come whole, with any frames that have already expired.
     """
 
-    def blocks(self, frame: int) -> Iterator[Block]:
-        """The block that holds this frame, and those after it."""
+    def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
+        """The block that holds this frame, and those after it, with at least these channels."""
 
     def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         """A channel's part of each block, from the first that reaches this time and this frame.
@@ -82,7 +82,7 @@ class Cache:
             for place in range(bisect_right(part, frame, key=_end), len(part)):
                 yield part[place]
 
-    def blocks(self, frame: int) -> Iterator[Block]:
+    def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
         return (stored.block for stored in self.stored_from(frame))
 
     def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:

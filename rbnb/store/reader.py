@@ -1,12 +1,12 @@
 """Reading a ring's blocks from the archive, within one transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 import lmdb
 import numpy as np
 
-from rbnb.model.block import Block
+from rbnb.model.block import Block, Track
 from rbnb.model.column import Buffer
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME
@@ -17,6 +17,9 @@ from rbnb.store.parts import Record
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Outline, Stored
 
+# Up to one channel in so many, reading each by the index is quicker than reading the whole block.
+_FEW = 32
+
 
 class ArchiveShelf:
     """The blocks of a ring that are on disk and not in its cache. A `Shelf`."""
@@ -25,10 +28,15 @@ class ArchiveShelf:
         self._transaction = transaction
         self._ring = ring
 
-    def blocks(self, frame: int) -> Iterator[Block]:
-        for stored in self.stored(self.start_of(frame), self._ring.cache.first):
-            if stored.end > frame:
-                yield stored.block
+    def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
+        first, few = self.start_of(frame), len(names) * _FEW <= len(self._ring.catalog.channels)
+        while first < self._ring.cache.first:
+            block = (few and self._some_of(first, names)) or next(
+                self.stored(first, first + 1)
+            ).block
+            if block.end > frame:
+                yield block
+            first = block.end
 
     def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         for entry in self.index(name).entries(time, frame):
@@ -98,6 +106,20 @@ class ArchiveShelf:
             if ring.floor <= first <= frame and cursor.key() == keys.block(ring.number, first):
                 return first
         return ring.floor
+
+    def _some_of(self, first: int, names: Collection[str]) -> Block | None:
+        """None if the index is damaged, which a subscriber can do without."""
+        outline, tracks = self.outline(first), list[Track]()
+        for reach in outline.tracks:
+            for name in filter(names.__contains__, reach.names):
+                try:
+                    entry = next(self.index(name).entries(reach.last_time, first), None)
+                except Damaged:
+                    return None
+                if entry is None or entry.first != first:
+                    return None
+                tracks += self.piece(entry).tracks
+        return Block(first, outline.end - first, tracks)
 
     def _record(self, first: int) -> Record:
         return Record(self._transaction, self._ring.number, first)

@@ -13,6 +13,9 @@ from rbnb.store.ring import Ring
 from rbnb.store.stored import Reach, reaches
 from rbnb.store.tree import Records, Tree
 
+# Even a block with nothing of the wanted channels takes time to look at.
+_MIN_BLOCK_BYTES = 4 << 10
+
 
 class View:
     """Shows only the frames that the ring holds. With no archive, it reaches only the cache."""
@@ -34,13 +37,13 @@ class View:
         blocks: list[Block] = []
         size, whole = 0, len(names) == len(self.ring.catalog.channels)
         try:
-            for block in self._blocks(first):
+            for block in self._blocks(first, names):
                 block = block.slice(first, end)
                 if blocks and size + block.nbytes > max_bytes:
                     break
                 part = _start_of(block, 3 * max_bytes)
                 blocks.append(part if whole else part.select(names))
-                size += block.nbytes
+                size += max(block.nbytes, _MIN_BLOCK_BYTES)
                 if size >= max_bytes // 2 or block.end >= end:
                     break
         except DamagedFrames:
@@ -55,9 +58,9 @@ class View:
     def channel(self, name: str) -> "ChannelView":
         return ChannelView(self.ring, self._shelves, Tree(self._records, self.ring.number), name)
 
-    def _blocks(self, first: int) -> Iterator[Block]:
+    def _blocks(self, first: int, names: frozenset[str]) -> Iterator[Block]:
         for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:
-            yield from shelf.blocks(first)
+            yield from shelf.blocks(first, names)
 
 
 def _start_of(block: Block, max_bytes: int) -> Block:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.store import keys, parts
+from rbnb.store import keys, parts, reader
 from rbnb.store.checking import check_archive
 from tests.store.archives import LAB, flip, records
 
@@ -44,6 +44,23 @@ def test_a_channel_needs_only_its_own_parts(server, sink, harm):
     lost = [row for row, values in enumerate(found) if values is None]
     assert lost == ([2] if harm == "flipped" else [2, 3])
     assert all(row in lost or np.array_equal(found[row], BLOCK[row]) for row in range(8))
+
+
+@pytest.mark.parametrize("harm", ["another channel", "its index"])
+def test_a_subscriber_of_few_channels_reads_only_those(server, sink, monkeypatch, harm):
+    monkeypatch.setattr(reader, "_FEW", 4)
+    write(server, 3)
+    if harm == "another channel":
+        flip(server, keys.part(LAB, 1, 3), 0)
+    else:
+        entries = [key for key in records(server) if key.startswith(keys.entries(LAB, 7))]
+        flip(server, entries[1], 0, -1)
+    server.start()
+    stream = sink.subscribe(["lab/c0", "lab/c7"], start="oldest")
+    for number in range(3):
+        frame = next(stream)
+        assert frame.frames == range(number, number + 1)
+        assert np.array_equal([each.values for each in frame.values()], BLOCK[[0, 7]])
 
 
 def test_parts_go_with_their_block(server):
