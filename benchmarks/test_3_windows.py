@@ -68,7 +68,7 @@ def test_windows(benchmark, archive, serve, spawn, report):
         report(title, "ms", rivals, ("at most", limit), [redis_streams] if rival else [])
 
     row("A cold window of 10,000 samples out of 10⁶", cold, "plain", 0.333)
-    row("The same out of 10⁷", cold, "large", 1.3)
-    row("The same, written slowly", cold, "slow", 1.3)
-    row("The same, as one channel of 1,000", cold, "wide", 3)
-    row("A warm window, as one channel of 1,000", warm, "wide", 3)
+    for title, figures in (("A cold window", cold), ("A warm window", warm)):
+        row(f"{title} out of 10⁷", figures, "large", 1.3)
+        row(f"{title} that was written slowly", figures, "slow", 1.3)
+        row(f"{title} of one channel in 1,000", figures, "wide", 3)

@@ -11,7 +11,7 @@ from rbnb.model.block import merge
 from rbnb.model.cells import Cells, to_cells
 from rbnb.model.errors import Overrun
 from rbnb.model.overview import Grid
-from rbnb.model.times import MAX_TIME
+from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store import keys
 from rbnb.store.damage import ChecksumError
 from rbnb.store.summary import Row, Summary, is_summarized
@@ -34,8 +34,9 @@ class _Task(NamedTuple):
     high: int
     below: int = keys.TIERS  # a summary that starts at `first` must be under this tier
 
-    def starting(self, first: int) -> "_Task":
-        return _Task(first, self.end, self.low, self.high)
+    def starting(self, first: int, time: int = MIN_TIME) -> "_Task":
+        """The index seeks by time, so `low` must keep up with `first`, or it would be scanned."""
+        return _Task(first, self.end, max(self.low, time), self.high)
 
 
 class BucketReader:
@@ -111,7 +112,8 @@ class BucketReader:
 
     def _use(self, node: Node, summary: Summary, row: Row | None, task: _Task) -> int:
         low, high = task.low, task.high
-        rest, within = task.starting(node.end), task._replace(end=node.end, below=node.tier)
+        rest = task.starting(node.end, row.last_time if row else low)
+        within = task._replace(end=node.end, below=node.tier)
         if row is None or row.last_time < low:
             self._push(rest)
             return 0
@@ -145,7 +147,7 @@ class BucketReader:
             if whole.end >= task.end:
                 break
             if size >= _BATCH_BYTES:
-                self._push(task._replace(first=whole.end))
+                self._push(task.starting(whole.end, whole.tracks[0].timing.last)._replace(below=0))
                 break
         if pieces:
             _, timing, (column,) = merge(pieces).tracks[0]

@@ -59,8 +59,7 @@ class Commit:
             self.put(*entry.item(ring))
 
     def delete_block(self, ring: Ring, first: int) -> None:
-        self.delete(keys.block(ring.number, first))
-        self._sweep([keys.later_parts(ring.number, first)])
+        self._sweep([keys.block(ring.number, first)])
 
     def delete_index(self, ring: Ring, outline: Outline) -> None:
         for track in outline.tracks:

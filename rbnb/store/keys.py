@@ -41,11 +41,8 @@ def block(ring: int, first: int) -> bytes:
 
 
 def part(ring: int, first: int, number: int) -> bytes:
-    return _PART.pack(b"P", ring, first, number) if number else block(ring, first)
-
-
-def later_parts(ring: int, first: int) -> bytes:
-    return _BLOCK.pack(b"P", ring, first)
+    """The key of part 0 starts those of the others."""
+    return _PART.pack(b"B", ring, first, number) if number else block(ring, first)
 
 
 def entries(ring: int, number: int) -> bytes:
@@ -82,7 +79,7 @@ def summary_place(ring: int, key: bytes) -> tuple[int, int, int] | None:
 
 def frame_prefixes(ring: int) -> list[bytes]:
     """Of its blocks, their index and their summaries."""
-    return [_RING.pack(kind, ring) for kind in (b"B", b"P", b"I", b"S")]
+    return [_RING.pack(kind, ring) for kind in (b"B", b"I", b"S")]
 
 
 def prefixes(ring: int) -> list[bytes]:
@@ -90,6 +87,6 @@ def prefixes(ring: int) -> list[bytes]:
     return [*frame_prefixes(ring), *(_RING.pack(kind, ring) for kind in (HEADS, EXTENTS, b"C"))]
 
 
-def last_number(key: bytes | memoryview) -> int:
-    """The first frame of a block's key."""
-    return int.from_bytes(key[-8:], "big")
+def first_frame(key: bytes | memoryview) -> int:
+    """Of the block that has a part with this key."""
+    return int.from_bytes(key[_RING.size : _BLOCK.size], "big")

@@ -102,8 +102,8 @@ class ArchiveShelf:
         """The first frame of the block that holds this one or, if that is lost, an earlier one."""
         ring, cursor = self._ring, self._transaction.cursor()
         if cursor.set_range(keys.block(ring.number, frame + 1)) and cursor.prev():
-            first = keys.last_number(cursor.key())
-            if ring.floor <= first <= frame and cursor.key() == keys.block(ring.number, first):
+            first = keys.first_frame(key := bytes(cursor.key()))
+            if ring.floor <= first <= frame and key.startswith(keys.block(ring.number, first)):
                 return first
         return ring.floor
 
@@ -137,7 +137,7 @@ class ArchiveShelf:
             outline = record.unpack_outline(self._record(first), first)
             return DamagedFrames(ring.name, first, outline.end, outline.times)
         later = scan(self._transaction, keys.blocks(ring.number), keys.block(ring.number, first))
-        starts = (keys.last_number(key) for key, _ in later)
+        starts = (keys.first_frame(key) for key, _ in later)
         end = next((start for start in starts if first < start <= ring.end), ring.end)
         return DamagedFrames(ring.name, first, end)
 

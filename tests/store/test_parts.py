@@ -65,8 +65,8 @@ def test_a_subscriber_of_few_channels_reads_only_those(server, sink, monkeypatch
 
 def test_parts_go_with_their_block(server):
     write(server, 5, archive=2)
-    held = {key[5:13] for key in records(server) if key.startswith(b"P")}
-    assert held == {first.to_bytes(8, "big") for first in (3, 4)}
+    held = {keys.first_frame(key) for key in records(server) if key.startswith(keys.blocks(LAB))}
+    assert held == {3, 4}
 
 
 @pytest.mark.parametrize("sizes", [[], [3], [4], [5], [1, 0, 3, 9, 2, 1], [4, 4], [2, 2, 2, 2, 0]])

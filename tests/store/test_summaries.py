@@ -11,7 +11,7 @@ from rbnb.client.admin import clear_ring, delete_ring, resize_ring
 from rbnb.model.limits import Wish
 from rbnb.model.patterns import Selection
 from rbnb.model.window import Window
-from rbnb.store import bucket_reader, keys, ring
+from rbnb.store import bucket_reader, index, keys, ring
 from rbnb.store.checking import check_archive
 from rbnb.store.overview_query import OverviewQuery
 from tests.buckets import check_overview
@@ -64,6 +64,16 @@ def test_samples_are_read_only_at_the_edges(server, sink, samples_read, limits):
         samples_read.clear()
         check(sink)
         assert 0 < sum(samples_read) < 2000
+
+
+@pytest.mark.parametrize("points", [50, 100_000])
+def test_the_index_is_not_scanned(server, sink, monkeypatch, points):
+    monkeypatch.setattr(bucket_reader, "_BATCH_BYTES", 1)
+    write(server, range(64), cache=1)
+    visits, entry = [], index.Index._entry
+    monkeypatch.setattr(index.Index, "_entry", lambda *own: visits.append(1) or entry(*own))
+    assert sink.overview("lab/x", last=63.4567, offset=0.3, points=points)["lab/x"].count.any()
+    assert len(visits) < (20 if points == 50 else 4 * 64)
 
 
 def test_one_huge_frame_is_not_read_cell_by_cell(source, sink, monkeypatch):
