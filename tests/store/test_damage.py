@@ -120,7 +120,7 @@ def test_a_damaged_tail_costs_only_its_block(stopped, sink, place):
     write(stopped, [40, 41])
     stopped.stop()
     tail = [key for key in records(stopped) if keys.block(LAB, 36) <= key < keys.block(LAB, 42)]
-    first, end = map(keys.last_number, tail[:2])
+    first, end = map(keys.first_frame, tail[:2])
     flip(stopped, tail[0], place)
     for more in (42, 43):  # and the same after it has been salvaged
         stopped.start()
