@@ -212,3 +212,11 @@ def test_refusals_name_their_cause(source, sink):
     assert sink.overview("lab/*", last=1, points=400)["lab/image"].mean.shape == (1, 100, 100)
     with pytest.raises(rbnb.NotFound, match="'lab/image'"):
         sink.overview("lab/imagee", last=1)
+
+
+def test_window_edges_within_a_nanosecond_of_a_cells(source, sink):
+    source.flush({"x": np.arange(65_536.0)}, rate=10**9, time=0)
+    source.sync()
+    for beside in (-2, -1, 0, 1, 2):
+        start, end = np.array([4096 + beside, 61_440 + beside], "M8[ns]")
+        check_overview(sink, "lab/x", 4, start=start, end=end)

@@ -2,6 +2,7 @@ import math
 from bisect import bisect_left
 from fractions import Fraction
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,3 +48,18 @@ def test_one_missing_sample_of_a_run_is_a_gap():
 def test_a_gap_is_over_one_period(late, gaps):
     runs = [Run(0, Fraction(10), 0, 10), Run(10**9 + late, Fraction(10), 0, 5)]
     assert Timing(runs).gaps() == gaps
+
+
+@given(
+    st.sampled_from(
+        [Fraction(44_100), Fraction(3000, 7), Fraction(2**53 - 1, 2**40), Fraction(3e9)]
+    ),
+    st.integers(0, 10**9),
+    st.integers(1, 40),
+)
+def test_counting_for_many_times_at_once(rate, first, count):
+    run = Timing([Run(10**18, rate, first, count)])
+    timing = Timing([np.array([5, 5, run.first]), *run.segments, np.array([run.last] * 2)])
+    times = timing.to_array()
+    asked = np.sort(np.concatenate([times - 1, times, times + 1]))
+    assert timing.counts_before(asked).tolist() == times.searchsorted(asked).tolist()
