@@ -25,6 +25,10 @@ def check(values, pattern, first):
     return len(rows)
 
 
+def check_one(values, number):
+    assert values.tolist() == [number, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]
+
+
 def check_payloads(payloads, pattern, first):
     """Small ones are joined and large ones viewed, whichever is quicker."""
     seen = first
@@ -53,5 +57,5 @@ def stamped(count, rate=1000):
 def age(frame, number):
     """Of a stamped frame, in milliseconds."""
     now = time.monotonic()
-    assert frame[0] == number
+    assert frame[0] == number and frame[2:].tolist() == SMALL[2:].tolist()
     return 1000 * (now - frame[1])

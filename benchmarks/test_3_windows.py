@@ -3,6 +3,7 @@
 import itertools
 import statistics
 
+import psutil
 import pytest
 
 from benchmarks.archives import START, forget, write_samples
@@ -32,7 +33,11 @@ def archive(stack, folder):
             reader, first = ours.Reader(server.address, "request"), next(firsts)
             for _ in range(20):  # the connection and the code are warm
                 reader.window(START, 0, WINDOW, "other/c0")
+            forget(data)  # what the kernel has read ahead
+            disk = psutil.Process(server.process.pid).io_counters
+            before = disk().read_bytes
             cold, *warm = (reader.window(START, first, WINDOW) for _ in range(10))
+            assert disk().read_bytes > before
             server.stop()
             return cold, statistics.median(warm)
 
@@ -55,6 +60,7 @@ def test_windows(benchmark, archive, serve, spawn, report):
     contenders = {
         "plain": archive(10**6),
         "large": archive(10**7),
+        "small": archive(3 * WINDOW),
         "slow": archive(3 * WINDOW, slowly=True),
         "wide": archive(3 * WINDOW, channels=1000),
         "redis": lambda: [min(redis.window(START, next(firsts), WINDOW) for _ in range(2))] * 2,
@@ -62,13 +68,14 @@ def test_windows(benchmark, archive, serve, spawn, report):
     runs = alternate(benchmark, contenders, ROUNDS)
     cold, warm = ({name: [run[at] for run in runs[name]] for name in runs} for at in (0, 1))
 
-    def row(title, figures, name, limit):
-        rival = {redis_streams.NAME: figures["redis"]} if name == "plain" else {}
-        rivals = {ours.NAME: figures[name]} | (rival or {"one channel of 10⁶": figures["plain"]})
-        report(title, "ms", rivals, ("at most", limit), [redis_streams] if rival else [])
-
-    row("A cold window of 10,000 samples out of 10⁶", cold, "plain", 0.333)
-    for title, figures in (("A cold window", cold), ("A warm window", warm)):
-        row(f"{title} out of 10⁷", figures, "large", 1.3)
-        row(f"{title} that was written slowly", figures, "slow", 1.3)
-        row(f"{title} of one channel in 1,000", figures, "wide", 3)
+    rivals = {ours.NAME: cold["plain"], redis_streams.NAME: cold["redis"]}
+    title = "A cold window of 10,000 samples out of 10⁶"
+    report(title, "ms", rivals, ("at most", 0.333), [redis_streams])
+    for kind, figures in (("A cold window", cold), ("A warm window", warm)):
+        for title, name, rival, other, limit in (
+            ("out of 10⁷", "large", "out of 10⁶", "plain", 1.3),
+            ("out of 30,000 written slowly", "slow", "in bulk", "small", 1.3),
+            ("of one channel in 1,000", "wide", "of one alone", "small", 3),
+        ):
+            rivals = {ours.NAME: figures[name], rival: figures[other]}
+            report(f"{kind} {title}", "ms", rivals, ("at most", limit))

@@ -4,7 +4,6 @@ They keep up if the frames of the last tenth of the run are less than two second
 """
 
 import itertools
-import statistics
 import threading
 import time
 
@@ -14,8 +13,9 @@ import pytest
 import rbnb
 from benchmarks import frames
 from benchmarks.systems import ours
+from benchmarks.table import alternate
 
-SECONDS = 15
+SECONDS = 10
 
 
 class Sources:
@@ -68,7 +68,7 @@ class Subscribers:
     [("200 sources at 100 Hz", 200, 100, 1), ("50 subscribers at 1 kHz", 1, 1000, 50)],
 )
 def test_crowd(benchmark, serve, spawn, report, title, sources, rate, subscribers):
-    address, delays = serve(ours), []
+    address = serve(ours)
     with rbnb.Source("probe", address) as source:
         source.flush({"x": np.arange(10_000.0)}, rate=1000)
     readers, writers = spawn(Subscribers, address, subscribers), spawn(Sources, address, sources)
@@ -76,18 +76,19 @@ def test_crowd(benchmark, serve, spawn, report, title, sources, rate, subscriber
     def run():
         readers.start("run", sources, rate)
         writers.start("run", rate)
+        delays = []
         while not writers.done:
             began = time.perf_counter()
-            assert sink.request("probe/x", last=1)["probe/x"].values[0] == 9000
+            values = sink.request("probe/x", last=1)["probe/x"].values
             delays.append(1000 * (time.perf_counter() - began))
+            assert np.array_equal(values, np.arange(9000, 10_000))
             time.sleep(0.05)
         writers.result()
-        return readers.result()
+        return max(readers.result()), np.median(delays), max(delays)
 
     with rbnb.Sink(address) as sink:
         sink.sources()
-        ages = benchmark.pedantic(run, rounds=1)
-    report(f"{title}: the frames' age, median", "ms", [statistics.median(ages)])
-    report(f"{title}: the frames' age, at most", "ms", [max(ages)], ("at most", 2000))
-    report(f"{title}: a request, median", "ms", [statistics.median(delays)], ("at most", 100))
-    report(f"{title}: a request, at most", "ms", [max(delays)])
+        ages, usual, worst = zip(*alternate(benchmark, {"": run}, 3, warmups=0)[""], strict=True)
+    report(f"{title}: the oldest frame on arrival", "ms", ages, ("at most", 2000))
+    report(f"{title}: the median request", "ms", usual, ("at most", 100))
+    report(f"{title}: the slowest request", "ms", worst)

@@ -22,7 +22,7 @@ BUDGET = 256 << 20
 def test_memory(benchmark, stack, folder, spawn, report):
     """The ring's cache would hold all its 1 GiB, so the budget is what bounds it."""
     server = stack.enter_context(ServerProcess(folder(), "--memory", str(BUDGET)))
-    spawn(ours.Reader, server.address)  # it subscribes, and never reads
+    stalled = spawn(ours.Reader, server.address)
     writer = spawn(ours.Writer, server.address, {"cache": 16_384, "archive": 16_384})
     total, readings = (10 << 30) // BULK_BYTES, []
 
@@ -34,8 +34,7 @@ def test_memory(benchmark, stack, folder, spawn, report):
         writer.result()
 
     benchmark.pedantic(run, rounds=1)
-    with rbnb.Sink(server) as sink:
-        assert sink.sources("bench")[0].frames.stop == total
+    stalled.call("wake", total)
     fifth = len(readings) // 5
     early, late = map(statistics.median, (readings[fifth : 2 * fifth], readings[-fifth:]))
     title = "Memory while 10 GiB pass a stalled subscriber"

@@ -1,9 +1,10 @@
 """An object in a process of its own."""
 
-import asyncio
 import inspect
 import multiprocessing
 import traceback
+
+import uvloop
 
 import rbnb.wire.bulk  # noqa: F401 (it spares the process page faults, so every system gets it)
 
@@ -44,7 +45,7 @@ class Worker:
 
 
 def _obey(pipe, kind, arguments):
-    loop = asyncio.new_event_loop()
+    loop = uvloop.new_event_loop()
 
     def finished(result):
         return loop.run_until_complete(result) if inspect.iscoroutine(result) else result

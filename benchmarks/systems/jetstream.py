@@ -73,7 +73,7 @@ class Reader(_Client):
     async def one_by_one(self, first, count):
         async for payloads in self._batches(count, 5000):
             for payload in payloads:
-                assert np.frombuffer(payload)[0] == first
+                frames.check_one(np.frombuffer(payload), first)
                 first += 1
 
     async def ages(self, count):

@@ -76,7 +76,17 @@ class Reader:
 
     def one_by_one(self, first, count):
         for number, frame in zip(range(first, first + count), self._stream, strict=False):
-            assert frame["bench/x"].values[0, 0] == number
+            frames.check_one(frame["bench/x"].values[0], number)
+
+    def wake(self, total):
+        """After a stall: each frame is either read or counted as lost."""
+        seen, batches = 0, self._stream.batches()
+        while seen < total:
+            try:
+                seen += frames.check(next(batches)["bench/x"].values, SIGNAL, seen)
+            except rbnb.Overrun as overrun:
+                seen += overrun.lost
+        assert seen == total
 
     def ages(self, count):
         return [frames.age(next(self._stream)["bench/x"].values[0], each) for each in range(count)]

@@ -79,7 +79,7 @@ class Reader:
         seen = first
         while seen < first + count:
             for payload in self._read(5000):
-                assert np.frombuffer(payload)[0] == seen
+                frames.check_one(np.frombuffer(payload), seen)
                 seen += 1
 
     def ages(self, count):
@@ -96,6 +96,7 @@ class Reader:
         samples = np.frombuffer(b"".join([fields[1] for _, fields in entries]), _SAMPLE)
         took = time.perf_counter() - began
         assert np.array_equal(samples["value"], np.arange(first, first + count))
+        assert np.array_equal(samples["time"], np.datetime64(low, "ms") + np.arange(count))
         return 1000 * took
 
     def _batches(self, pattern, seen, end, batch):

@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import monotonic
 
-from rbnb.client.rows import Queued
+from rbnb.client.rows import ROW_OVERHEAD, Queued
 from rbnb.model.channel import Channel
-from rbnb.wire.crowd import LARGE_BYTES
+from rbnb.wire.crowd import LARGE_BYTES, RING_PARTS
 
 # Batches shrink while acks are slow, so that a thin link still shows progress every few seconds:
 # to `close`, to the lease, and to the pings that queue behind the data.
@@ -67,6 +67,7 @@ class Outbox:
         self.size = 0  # of both together
         self.dropped = 0
         self.acks = 0
+        self.worth_sending = 0  # at this size, a pause ends
         self.numbered = 0  # the frames that ever moved to `sent`
         self._sent_size = 0
         self._load = 0  # of the batches in `sent`
@@ -114,10 +115,10 @@ class Outbox:
         room = self._load < _SMALL_IN_FLIGHT or (full and len(self.sent) < _FULL_IN_FLIGHT)
         return room and self._sent_size < self.limit // 2
 
-    @property
-    def worth_sending(self) -> int:
-        """The size at which it is no longer worth letting frames gather."""
-        return min(LARGE_BYTES, self.limit // 8)
+    def fit_ring(self, frames: int, nbytes: int) -> None:
+        """Let no more gather than a small part of a ring with these limits, or of the queue."""
+        most = min(frames * ROW_OVERHEAD, nbytes, self.limit)
+        self.worth_sending = min(most // RING_PARTS, LARGE_BYTES)
 
     @property
     def urgent(self) -> bool:
@@ -150,7 +151,8 @@ class Outbox:
         batch = Batch(
             self.numbered, self._taken, len(frames), size, frames, {}, allow_future, types
         )
-        if self._unhurried_left and size <= _UNHURRIED_BYTES:
+        # Frames with no ack take up the queue, and a small one has no room for that.
+        if self._unhurried_left and size <= _UNHURRIED_BYTES and self.size <= self.limit // 8:
             batch.unhurried = True
             self._unhurried_left -= 1
         else:

@@ -114,7 +114,8 @@ class Frames(Mapping[str, Series]):
         if numbers is None:
             values = column.values(row, start, stop)
         else:
-            values = numbers if self._own else numbers[start:stop].copy()
+            alone = self._own and len(column.names) == 1  # or it would keep the others alive
+            values = numbers if alone else numbers[start:stop].copy()
         series = self._made[name] = Series(name, channel, track.timing, values, False, cut)
         return series
 

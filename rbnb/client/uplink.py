@@ -39,7 +39,6 @@ _LARGE_BYTES = 128 << 10
 
 # The sources of one process share its interpreter, with each other and with the program.
 _CROWD = Crowd(process_time)
-_RUNNING: set["Uplink"] = set()
 
 
 @dataclass(slots=True)
@@ -112,7 +111,6 @@ class Uplink:
             self._outbox.changed.notify_all()
 
     def _run(self) -> None:
-        _RUNNING.add(self)
         delay = FIRST_RETRY_SECONDS
         while not self.ended:
             attempt, acks = _Attempt(), self._outbox.acks
@@ -135,7 +133,6 @@ class Uplink:
                 delay = FIRST_RETRY_SECONDS if progress else min(2 * delay, MAX_RETRY_SECONDS)
                 wait_until(self._outbox.changed, lambda: self.ended or self._retry_now, delay)
                 self._retry_now = False
-        _RUNNING.remove(self)
         self._connection.close()
 
     def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
@@ -182,6 +179,8 @@ class Uplink:
                 for note in opened.warnings
             )
         self.connected = True
+        limits = opened.limits
+        self._outbox.fit_ring(limits.archive or limits.cache, limits.max_bytes)
         channels = {each.name: decode_channel(each) for each in opened.channels}
         if types := self._framer.adopt(channels, opened.last_times, opened.server_time):
             self._outbox.retype(types)
@@ -220,10 +219,10 @@ class Uplink:
 
     def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest | bytes]:
         yield pb.WriteRequest(open=self._open)
-        outbox = self._outbox
+        outbox, batch = self._outbox, None
         while True:
             with outbox.lock:
-                if attempt.opened and (pause := max(attempt.pause, _CROWD.pause(len(_RUNNING)))):
+                if batch and (pause := max(attempt.pause, _CROWD.pause(self))):
                     self._let_frames_gather(attempt, pause)
                 ready = wait_until(
                     outbox.changed, lambda: self._ready(attempt), transport.LEASE_SECONDS / 5

@@ -57,7 +57,6 @@ class Acks:
 
     async def send(self) -> BaseException | bool:
         """Until the end or a refusal, which it returns. All that was stored then has its ack."""
-        self._call.hub.writers += 1
         try:
             while True:
                 item = await self._waiting.get()
@@ -69,7 +68,6 @@ class Acks:
                 if item is not None:
                     return item
         finally:
-            self._call.hub.writers -= 1
             if self._timer:
                 self._timer.cancel()
 
@@ -99,7 +97,6 @@ class Acks:
             self._timer.cancel()
         owed, self._owed, self._timer, self._overdue = self._owed, 0, None, False
         if owed:
-            hub = self._call.hub
-            pause = int(hub.crowd.pause(hub.writers) * SECOND)
+            pause = int(self._call.hub.sources.pause(self) * SECOND)
             ack = pb.Ack(sequence=self._sequence, earlier=owed - 1, pause=pause)
             await self._call.send(pb.WriteReply(ack=ack))

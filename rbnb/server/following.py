@@ -7,6 +7,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import source_name
 from rbnb.model.patterns import Selection
+from rbnb.model.times import SECOND
 from rbnb.server.call import Call
 from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.hub import Hub, Watcher
@@ -22,7 +24,7 @@ from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
 from rbnb.store.view import View
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.crowd import LARGE_BYTES
+from rbnb.wire.crowd import LARGE_BYTES, MAX_PAUSE_SECONDS, RING_PARTS
 from rbnb.wire.messages import encode_channel
 
 DELIVERY_BYTES = 1 << 20
@@ -66,6 +68,7 @@ class Follower(Watcher):
         self.hub = hub
         self.cursors: dict[str, Cursor] = {}
         self.pace = pace
+        self._pressed = asyncio.Event()  # enough has gathered to end a pause
         # Where the sink says that it is, in the rings of which it has frames waiting.
         self._backlog: Mapping[str, tuple[str, int]] | None = None
         # In each ring, the first frame that was delivered since it said so, and when.
@@ -79,10 +82,13 @@ class Follower(Watcher):
     async def send(self, call: Call, reply: Reply, longest_pause: float = math.inf) -> None:
         message = reply.encode()
         small = len(message) < min(LARGE_BYTES, self.step // 4)
+        self._pressed.clear()
         await call.send(message)
         del message
-        if small and (pause := min(self.hub.crowd.pause(len(self.hub.watchers)), longest_pause)):
-            await asyncio.sleep(pause)
+        if small and (pause := min(self.hub.sinks.pause(self), longest_pause)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._pressed.wait()
 
     def unread(self, ring: Ring) -> range:
         """The frames that the ring holds and the sink has yet to take."""
@@ -126,6 +132,10 @@ class Follower(Watcher):
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
             cursor.seen_end, cursor.seen = ring.end, ring.catalog.channels
+            if _is_much(ring.end - cursor.frame, ring):
+                self._pressed.set()
+        else:
+            self._pressed.set()
         self.revisit(source)
 
     async def catch_up(self, source: str, reply: Reply) -> tuple[Ring, Cursor] | None:
@@ -209,3 +219,13 @@ class Follower(Watcher):
         if shared:
             shared.put(key, encoded)
         return encoded
+
+
+def _is_much(frames: int, ring: Ring) -> bool:
+    """Whether so many of its frames are too many to leave waiting."""
+    limits, nbytes = ring.limits, frames * ring.sample_bytes // max(ring.end - ring.first, 1)
+    return (
+        frames * RING_PARTS >= limits.frames
+        or nbytes >= min(LARGE_BYTES, limits.max_bytes // RING_PARTS)
+        or limits.max_age < RING_PARTS * MAX_PAUSE_SECONDS * SECOND
+    )

@@ -68,8 +68,8 @@ class Hub:
         self.log = log
         self.rings = store.rings
         self.shared = Shared()
-        self.crowd = Crowd(lambda: time.thread_time() + store.writer_seconds)
-        self.writers = 0
+        self.sources = Crowd(self._work)
+        self.sinks = Crowd(self._work)
         self.watchers: set[Watcher] = set()
         # Each kind of work has threads of its own, so that a heap of one holds up no other.
         self._narrow, self._wide = Workers("rbnb-reader", 2), Workers("rbnb-reader", 1)
@@ -152,6 +152,9 @@ class Hub:
                 return work(snapshot)
 
         return await asyncio.wrap_future(readers.submit(run))
+
+    def _work(self) -> float:
+        return time.thread_time() + self.store.writer_seconds
 
     def _committed(self, rings: Rings, names: set[str]) -> None:
         self._soon(partial(self._publish, rings, names))

@@ -50,7 +50,7 @@ def decode_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
         layout = Layout.from_bytes(
             count, track.frames, track.samples_per_frame, track.sample_counts
         )
-        timing = _decode_timing(track.timing, bulk)
+        timing = _decode_timing(track.timing)
         if timing.count != layout.samples:
             raise InvalidFrame(f"a track has {layout.samples} samples, but {timing.count} times")
         columns = tuple([_decode_column(each, timing.count, bulk) for each in track.columns])
@@ -68,7 +68,7 @@ def encode_piece(timing: Timing, column: Column) -> Parts:
 
 
 def decode_piece(message: pb.Piece, bulk: Bulk) -> tuple[Timing, Column]:
-    timing = _decode_timing(message.timing, bulk)
+    timing = _decode_timing(message.timing)
     return timing, _decode_column(message.column, timing.count, bulk)
 
 
@@ -95,13 +95,13 @@ def _encode_segment(segment: Segment) -> Parts:
     return field(pb.Segment.RUN_FIELD_NUMBER, run.SerializeToString())
 
 
-def _decode_timing(messages: Iterable[pb.Segment], bulk: Bulk) -> Timing:
-    return Timing([_decode_segment(message, bulk) for message in messages])
+def _decode_timing(messages: Iterable[pb.Segment]) -> Timing:
+    return Timing([_decode_segment(message) for message in messages])
 
 
-def _decode_segment(message: pb.Segment, bulk: Bulk) -> Segment:
+def _decode_segment(message: pb.Segment) -> Segment:
     if not message.HasField("run"):
-        times = bulk(message.times)
+        times = message.times
         if not times or len(times) % 8:
             raise InvalidFrame(f"{len(times)} bytes of times are not one or more int64")
         return np.frombuffer(times, "<i8")

@@ -17,13 +17,11 @@ from rbnb.wire.census import LENGTH, VARINT, read_varint
 
 # A message, or some of its fields. Joined with those of other fields, they are a message too.
 Parts: TypeAlias = list[Buffer]
-# What a parsed message's field of samples or times stands for.
+# What a parsed message's field of samples stands for.
 Bulk: TypeAlias = Callable[[bytes], Buffer]
 
-_BULK_FIELDS = (
-    pb.Column.DESCRIPTOR.fields_by_name["data"],
-    pb.Segment.DESCRIPTOR.fields_by_name["times"],
-)
+# Not the times: a series keeps those, and a view of them would keep the whole message.
+_SAMPLES = pb.Column.DESCRIPTOR.fields_by_name["data"]
 _PLACE = struct.Struct("<II")
 # Copying this much takes as long as passing one field in Python.
 _BYTES_PER_FIELD = 2 << 10
@@ -55,7 +53,7 @@ def as_it_is(data: bytes) -> bytes:
 
 
 def parse(kind: Any, data: bytes) -> tuple[Any, Bulk]:
-    """A message and, for its fields of samples and times, the way to their bytes."""
+    """A message and, for its fields of samples, the way to their bytes."""
     if len(data) >= _MIN_BYTES:
         lifter = _Lifter(data)
         try:
@@ -73,7 +71,7 @@ class _Unusual(Exception):
 
 
 class _Lifter:
-    """Rewrites a message with the place of each bulk field instead of its bytes."""
+    """Rewrites a message with the place of each field of samples instead of its bytes."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -101,7 +99,7 @@ class _Lifter:
                 or not self._fields_left
             ):
                 raise _Unusual
-            if tag & 7 == LENGTH and known in _BULK_FIELDS:
+            if tag & 7 == LENGTH and known == _SAMPLES:
                 parts += field(known.number, _PLACE.pack(start, at))
                 self.lifted += value
             elif tag & 7 == LENGTH and known.message_type:

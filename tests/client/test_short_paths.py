@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -115,3 +116,17 @@ def test_received_maps_are_the_users_own(source, sink):
         assert list(again) == ["lab/x", "y"]
     first.put("y", 1)
     assert (list(first), list(third)) == (["lab/x", "y"], ["lab/x"])
+
+
+def test_a_series_that_is_kept_keeps_no_other_channels_samples(source, sink):
+    for _ in range(10):
+        source.flush({"image": bytes(1 << 20), "temp": 1.0})
+    source.close()
+    tracemalloc.start()
+    try:
+        with sink.subscribe("lab/*", start="oldest") as stream:
+            kept = [next(stream)["lab/temp"] for _ in range(10)]
+        until(lambda: tracemalloc.get_traced_memory()[0] < 6 << 20)
+    finally:
+        tracemalloc.stop()
+    assert all(len(series.times) == 1 for series in kept)

@@ -97,22 +97,25 @@ def test_a_crowd_pauses_while_the_process_is_busy_and_a_few_streams_never(monkey
     monkeypatch.setattr(crowd, "monotonic", lambda: now)
     streams = crowd.Crowd(lambda: work)
 
-    def pause_after(seconds, busy):
+    many = [object() for _ in range(300)]
+
+    def pause_after(seconds, busy, active=300):
         nonlocal now, work
         for _ in range(4 * seconds):
             now, work = now + 0.25, work + 0.25 * busy
-            pause = streams.pause(5000)
+            pause = [streams.pause(each) for each in many[:active]][-1]
         return pause
 
     assert pause_after(5, busy=0.3) == 0
     assert 0.6 < pause_after(2, busy=0.9) <= 1
-    assert streams.pause(crowd.FEW_STREAMS) == 0
     assert pause_after(10, busy=0.1) == 0
+    assert pause_after(2, busy=0.9) > 0
+    assert pause_after(5, busy=0.9, active=crowd.FEW_STREAMS) == 0
 
 
 def test_a_source_that_is_told_to_pause_still_sends_what_is_waited_for(server, sink, monkeypatch):
     monkeypatch.setattr("rbnb.wire.transport.LEASE_SECONDS", 3000)
-    monkeypatch.setattr(server._server._hub.crowd, "pause", lambda streams: 600)
+    monkeypatch.setattr(server._server._hub.sources, "pause", lambda stream: 600)
     with rbnb.Source("lab", server, queue_bytes="1MB", on_full="raise") as source:
         for number in range(5):
             source.flush({"x": number})
@@ -122,3 +125,22 @@ def test_a_source_that_is_told_to_pause_still_sends_what_is_waited_for(server, s
         until(lambda: not source.pending)
         source.flush({"x": 6})
     assert sink.sources("lab")[0].frames == range(8)
+
+
+@pytest.mark.parametrize("limits", [{"archive": 0, "cache": 80}, {"max_bytes": 640}])
+def test_pauses_never_let_a_small_ring_overtake_a_sink(server, sink, monkeypatch, limits):
+    monkeypatch.setattr("rbnb.wire.transport.LEASE_SECONDS", 3000)
+    monkeypatch.setattr(crowd.Crowd, "pause", lambda self, stream: 600)
+    with rbnb.Source("lab", server, **limits) as source, sink.subscribe("lab/x") as stream:
+        for number in range(200):
+            source.flush({"x": number})
+            if number >= 30:
+                assert stream.get(timeout=30)["lab/x"].values[0] == number - 30
+
+
+def test_a_small_queue_is_never_left_waiting_for_an_ack(server, patient, monkeypatch):
+    monkeypatch.setattr(outbox, "_BRISK_ACK_SECONDS", 600)
+    with rbnb.Source("lab", server, queue_bytes="32KiB") as source:
+        for _ in range(20):
+            source.flush({"x": bytes(8000)})
+            until(lambda: not source.pending)
