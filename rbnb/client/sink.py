@@ -137,7 +137,7 @@ class Sink:
         """The same window as `request`, in at most `points` equal buckets for each channel.
 
         Each bucket has its samples' minimum, maximum, mean and count, so a spike of one sample
-        shows. It takes about as long for a day as for a minute. `last=math.inf` is the whole ring.
+        shows. A day of sound takes no longer than a minute. `last=math.inf` is the whole ring.
         """
         window = Window.parse(
             start=start, end=end, duration=duration, last=last, reference=reference, offset=offset

@@ -5,6 +5,7 @@ NaN is left out. A complex number counts by its magnitude, and a text or a blob 
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ _COMBINED_BY = (np.fmin, np.fmax, np.add, np.add)
 
 # Summing converts to float64 first. In stretches of this many numbers, that stays in the CPU cache.
 _STRETCH = 1 << 16
+# A stretch takes at most so many of a sample's numbers, so that it spans many samples.
+_LANES = 1 << 10
 
 
 class Cells(NamedTuple):
@@ -70,7 +73,7 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
         stats[0, COUNT, :, 0] = bounds[filled + 1] - starts
         return Cells(keys, stats)
     values = column.array.reshape(len(column.names), timing.count, -1)
-    stretch = max(_STRETCH // values.shape[2], 1)
+    stretch = _STRETCH // min(values.shape[2], _LANES)
     bounds, cuts = np.append(starts, timing.count), np.arange(0, timing.count, stretch)
     if (bounds[1:] - starts).max() <= stretch:  # so a stretch can start where a cell does
         return Cells(
@@ -83,23 +86,30 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
 
 def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[np.float64]:
     """For the samples between each two bounds, in a stretch from each of the bounds `cuts`."""
-    stats = np.empty((len(values), 4, len(bounds) - 1, values.shape[2]))
+    channels, _, numbers = values.shape
+    stats = np.empty((channels, 4, len(bounds) - 1, numbers))
     stats[:, COUNT] = (bounds[1:] - bounds[:-1])[:, np.newaxis]
     with np.errstate(all="ignore"):
         for low, high in zip(cuts, [*cuts[1:], len(bounds) - 1], strict=True):
             part, starts = values[:, bounds[low] : bounds[high]], bounds[low:high] - bounds[low]
-            if part.dtype.kind == "c":
-                part = np.where(np.isnan(part), np.nan, np.abs(part))
-            out = stats[:, :, low:high]
-            out[:, MIN] = np.minimum.reduceat(part, starts, axis=1)
-            if part.dtype.kind == "f" and np.isnan(out[:, MIN]).any():
-                # As plain NaN, since `fmin` may pass on a signalling one.
-                part = np.where(missing := np.isnan(part), np.nan, part)
-                out[:, MIN] = np.fmin.reduceat(part, starts, axis=1)
-                out[:, MAX] = np.fmax.reduceat(part, starts, axis=1)
-                out[:, COUNT] -= np.add.reduceat(missing, starts, axis=1, dtype=np.int64)
-                part[missing] = 0
-            else:
-                out[:, MAX] = np.maximum.reduceat(part, starts, axis=1)
-            out[:, SUM] = np.add.reduceat(part.astype(np.float64, copy=False), starts, axis=1)
+            rows = max(_STRETCH // (part.shape[1] * min(numbers, _LANES)), 1)
+            for row, lane in product(range(0, channels, rows), range(0, numbers, _LANES)):
+                some, lanes = slice(row, row + rows), slice(lane, lane + _LANES)
+                _reduce(part[some, :, lanes], starts, stats[some, :, low:high, lanes])
     return stats
+
+
+def _reduce(part: NDArray[Any], starts: Int64s, out: NDArray[np.float64]) -> None:
+    if part.dtype.kind == "c":
+        part = np.where(np.isnan(part), np.nan, np.abs(part))
+    out[:, MIN] = np.minimum.reduceat(part, starts, axis=1)
+    if part.dtype.kind == "f" and np.isnan(out[:, MIN]).any():
+        # As plain NaN, since `fmin` may pass on a signalling one.
+        part = np.where(missing := np.isnan(part), np.nan, part)
+        out[:, MIN] = np.fmin.reduceat(part, starts, axis=1)
+        out[:, MAX] = np.fmax.reduceat(part, starts, axis=1)
+        out[:, COUNT] -= np.add.reduceat(missing, starts, axis=1, dtype=np.int64)
+        part[missing] = 0
+    else:
+        out[:, MAX] = np.maximum.reduceat(part, starts, axis=1)
+    out[:, SUM] = np.add.reduceat(part.astype(np.float64, copy=False), starts, axis=1)

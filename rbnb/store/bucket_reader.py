@@ -14,7 +14,7 @@ from rbnb.model.overview import Grid
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store import keys
 from rbnb.store.damage import ChecksumError
-from rbnb.store.summary import Row, Summary, is_summarized
+from rbnb.store.summary import Row, Summary
 from rbnb.store.tree import Node
 from rbnb.store.view import ChannelView
 
@@ -48,8 +48,7 @@ class BucketReader:
         self._first = view.ring.first
         self._parts: list[Cells] = []
         self._part_bytes = self._folded_bytes = 0
-        below = keys.TIERS if is_summarized(view.channel.type) else 0
-        task = _Task(view.ring.floor, end, low, high, below)
+        task = _Task(view.ring.floor, end, low, high)
         # A stack, with the oldest on top. Cells wait their turn in it, so that parts stay in order.
         self._pending: list[_Task | Cells] = [task]
         if view.dropped and view.dropped[1] >= low:

@@ -66,7 +66,9 @@ class OverviewQuery:
     def next_overviews(self, snapshot: Snapshot, scale: float) -> list[Overview]:
         """Those that this step completes. `scale`, up to 1, makes it smaller."""
         overviews, budget, room = list[Overview](), int(STEP_BYTES * scale), _ANSWER_BYTES * scale
-        while self._plans and budget > 0 and room > 0:
+        # A channel is begun only with enough left to get well clear of the ring's oldest frames.
+        enough = budget // 2
+        while self._plans and budget > enough and room > 0:
             plan = self._plans[0]
             view, span, grid, cells = _view(snapshot, plan), plan.span, plan.grid, None
             if self._reader is None:

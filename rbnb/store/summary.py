@@ -15,11 +15,10 @@ from zlib_ng.zlib_ng import crc32
 
 from rbnb.model.block import Block
 from rbnb.model.cells import Cells, numbers_in, to_cells
-from rbnb.model.channel import SampleType
-from rbnb.model.column import Buffer
+from rbnb.model.column import Buffer, Column
 from rbnb.store.damage import ChecksumError
 
-# With more in a sample, the two cells that a block needs at least would outweigh the block.
+# With more in a sample, cells would slow writing, and serve only overviews of a few points.
 MAX_SUMMARIZED_NUMBERS = 5_000
 
 # A block's cells take up to this share of its samples' bytes, and at least the floor.
@@ -28,6 +27,10 @@ FLOOR_BYTES = 512
 # Up the tiers a summary grows until it has this many cells, or bytes.
 FULL_CELLS = 2048
 _FULL_BYTES = 4 << 20
+
+# Of channels that have no cells. It is too coarse for any overview, which then reads their samples.
+_NO_LEVEL = 99
+_ALLOWANCE_SHARE = 3
 
 _LAYOUT = 1
 _CHECKSUM = struct.Struct("<I")
@@ -60,10 +63,6 @@ class Group(NamedTuple):
     cells: Cells
 
 
-def is_summarized(kind: SampleType) -> bool:
-    return numbers_in(kind) <= MAX_SUMMARIZED_NUMBERS
-
-
 class Leaf(NamedTuple):
     """The summary of a block, for a ring that may have yet to number its channels."""
 
@@ -77,16 +76,20 @@ class Leaf(NamedTuple):
 
 
 def summarize(block: Block) -> Leaf:
-    groups = []
-    for track in block.tracks:
-        first, last = track.timing.first, track.timing.last
-        for column in track.columns:
-            if is_summarized(column.type):
-                size = column.nbytes // len(column.names)
-                most = _most_cells(0, size, len(column.names), numbers_in(column.type))
-                level = _finest_level(first, last, most)
-                cells = to_cells(track.timing, column, 0, 1 << level)
-                groups.append((column.names, Group((), size, first, last, level, cells)))
+    """A column needs two cells. Those for which that is much share an allowance, small first."""
+    groups, allowance = [], max(block.nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
+    columns = [(track.timing, column) for track in block.tracks for column in track.columns]
+    for timing, column in sorted(columns, key=lambda each: _cell_bytes(*_widths(each[1]))):
+        first, last, (channels, numbers) = timing.first, timing.last, _widths(column)
+        size, least = column.nbytes // channels, 2 * _cell_bytes(channels, numbers)
+        cost = least if least * SHARE > column.nbytes else 0
+        if cost <= allowance and numbers <= MAX_SUMMARIZED_NUMBERS:
+            allowance -= cost
+            level = _finest_level(first, last, _most_cells(0, size, channels, numbers))
+            cells = to_cells(timing, column, 0, 1 << level)
+        else:
+            level, cells = _NO_LEVEL, _no_cells(channels)
+        groups.append((column.names, Group((), size, first, last, level, cells)))
     return Leaf(groups)
 
 
@@ -108,6 +111,9 @@ def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:
         size = sum(part.sample_bytes for part in parts)
         most = _most_cells(tier, size, len(channels), parts[0].cells.stats.shape[3])
         level = max(_finest_level(first, last, most), *(part.level for part in parts))
+        if level == _NO_LEVEL:
+            combined.append(Group(channels, size, first, last, level, _no_cells(len(channels))))
+            continue
         cells = [
             Cells(
                 part.cells.keys >> (level - part.level),
@@ -119,9 +125,21 @@ def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:
     return combined
 
 
+def _widths(column: Column) -> tuple[int, int]:
+    return len(column.names), numbers_in(column.type)
+
+
+def _cell_bytes(channels: int, numbers: int) -> int:
+    return 8 + 32 * numbers * channels
+
+
+def _no_cells(channels: int) -> Cells:
+    return Cells(np.zeros(1, np.int64), np.empty((channels, 4, 1, 0)))
+
+
 def _most_cells(tier: int, sample_bytes: int, channels: int, numbers: int) -> int:
     """A summary covers four times the samples of one below it, in at most twice the cells."""
-    cell_bytes = 8 + 32 * numbers * channels
+    cell_bytes = _cell_bytes(channels, numbers)
     finest = max(sample_bytes * channels // SHARE, FLOOR_BYTES << 2 * tier) // cell_bytes
     full = min(FULL_CELLS, _FULL_BYTES // cell_bytes)
     return max(finest >> 2 * tier, min(finest >> tier, full), 2)
@@ -178,7 +196,9 @@ class Summary:
         if any(crc32(body[row.stats_at :][:size], keys_crc) != row.checksum for row in rows):
             raise ChecksumError
         stats = np.frombuffer(body[head.stats_at :][: size * len(rows)], "<f8")
-        return Cells(np.frombuffer(keys, "<i8"), stats.reshape(-1, 4, head.cells, head.numbers))
+        return Cells(
+            np.frombuffer(keys, "<i8"), stats.reshape(len(rows), 4, head.cells, head.numbers)
+        )
 
     def groups(self) -> Iterator[Group]:
         in_place = sorted(map(Row._make, self._rows.tolist()), key=lambda row: row.stats_at)

@@ -99,8 +99,6 @@ class GrowingTree(Tree):
 
     def add(self, block: Block, groups: list[Group]) -> None:
         """Add the summary of the newest sealed block, and then of whatever that completes."""
-        if not groups:
-            return
         roots: list[Node] = []
         for node in self.roots(0):
             roots = [*roots, node] if roots and roots[-1].end == node.first else [node]

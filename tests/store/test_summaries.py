@@ -104,14 +104,46 @@ def test_they_go_with_their_frames_and_take_little_room(server):
         assert summaries(server) == {}
 
 
-def test_those_of_large_samples_stay_small_too(server, sink):
+@pytest.mark.parametrize(("channels", "samples"), [(1, 64), (64, 1)])
+def test_those_of_large_samples_stay_small_too(server, sink, channels, samples):
     with rbnb.Source("lab", server) as source:
-        for second in range(64):
-            source.flush({"x": np.full((16, 1000), second, np.float32)}, rate=16, time=second)
+        for second in range(32):
+            values = np.full((samples, 500), second, np.int16)
+            frame = {f"c{number}": values for number in range(channels)}
+            source.flush(frame | {"x": np.ones(samples)}, rate=samples, time=second)
             source.sync()
-    check_overview(sink, "lab/x", 3, last=math.inf)
+    check_overview(sink, ["lab/c0", "lab/x"], 3, last=math.inf)
     server.stop()
-    assert sum(map(len, summaries(server).values())) < 64 * 64_000 / 4
+    assert sum(map(len, summaries(server).values())) < 32 * 64_000 / 4
+
+
+def test_frames_with_no_cells_leave_no_holes_in_the_tree(server, source, sink):
+    for number in range(16):
+        for frame in ({"temp": number}, {"image": np.full((300, 200), number, np.uint8)}):
+            source.flush(frame, time=number)
+            source.sync()
+    check_overview(sink, "lab/*", 4, last=math.inf)
+    with server._server._hub.store.snapshot() as snapshot:
+        roots = list(snapshot.view("lab").channel("temp").tree.roots(0))
+    assert sum(node.end - node.first for node in roots) == 32 and len(roots) <= 2
+
+
+def test_channels_that_wait_their_turn_are_not_overrun(server):
+    def flush():
+        source.flush(np.zeros((20, 10_000)), channels=names, axis=1, rate=10**6)
+        source.sync()
+
+    names, store, done = [f"c{number}" for number in range(20)], server._server._hub.store, []
+    with rbnb.Source("lab", server, archive=6) as source:
+        for _ in range(8):
+            flush()
+        with store.snapshot() as snapshot:
+            query = OverviewQuery(snapshot, Selection("lab/*"), Window.parse(last=math.inf), 2000)
+        while not query.finished:
+            with store.snapshot() as snapshot:
+                done += query.next_overviews(snapshot, 1 / 8)
+            flush()
+    assert len(done) == 20 and done[-1].count.sum() < done[0].count.sum() == 60_000
 
 
 def test_damaged_ones_cost_only_time_and_can_be_rebuilt(server, sink, samples_read, nowhere):
