@@ -46,7 +46,7 @@ def ticks(count, rate):
         yield number
 
 
-def stamped(count, rate=1000):
+def stamped(count, rate):
     """Small frames at a rate, each with its number and the time at which it is handed over."""
     frame = SMALL.copy()
     for number in ticks(count, rate):

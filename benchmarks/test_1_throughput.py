@@ -1,11 +1,12 @@
 """A run lasts from the first frame until all are acknowledged, and the sink has checked them."""
 
 import itertools
+import os
 import time
 
 import pytest
 
-from benchmarks.frames import BULK_BYTES
+from benchmarks.frames import BULK_BYTES, SIGNAL
 from benchmarks.systems import bare_grpc, jetstream, ours, redis_streams
 from benchmarks.table import alternate
 
@@ -44,7 +45,7 @@ def test_small_frames(benchmark, pipeline, report):
     scalars = runs.pop("scalars")
     report("Small frames, read in batches", "frames/s", runs, ("at least", 4), SYSTEMS)
     report(
-        "The same as eight channels",
+        "Small frames as eight channels",
         "frames/s",
         runs | {ours.NAME: scalars},
         ("at least", 4),
@@ -58,11 +59,21 @@ def test_small_frames_one_by_one(benchmark, pipeline, report):
     report("Small frames, read one by one", "frames/s", runs, ("at least", 2), SYSTEMS)
 
 
-def test_bulk(benchmark, pipeline, report):
+def test_bulk(benchmark, pipeline, folder, report):
+    def disk():
+        began, chunk = time.perf_counter(), SIGNAL.tobytes() * 128
+        with (folder() / "plain").open("wb", buffering=0) as file:
+            for _ in range(16):
+                file.write(chunk)
+                os.fdatasync(file.fileno())
+        return 16 * len(chunk) / 1e6 / (time.perf_counter() - began)
+
     megabytes = BULK_BYTES / 1e6
     contenders = {each.NAME: pipeline(each, "bulk", "bulk", 4096, megabytes) for each in SYSTEMS}
-    runs = alternate(benchmark, contenders, ROUNDS)
+    runs = alternate(benchmark, contenders | {"disk": disk}, ROUNDS)
+    synced = {ours.NAME: runs[ours.NAME], "a plain file, synced every 8 MiB": runs.pop("disk")}
     report("Frames of 64 KiB", "MB/s", runs, ("at least", 1.3), SYSTEMS)
+    report("The same against the disk alone", "MB/s", synced)
 
 
 def test_replay(benchmark, serve, spawn, report):

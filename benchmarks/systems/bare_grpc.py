@@ -69,8 +69,8 @@ class Writer:
         self._channel, self._outbox = _connect(port), queue.SimpleQueue()
         self._call = self._channel.stream_unary("/R/Push").future(iter(self._outbox.get, None))
 
-    def paced(self, count):
-        for frame in frames.stamped(count):
+    def paced(self, count, rate):
+        for frame in frames.stamped(count, rate):
             self._outbox.put(frame.tobytes())
 
 

@@ -43,8 +43,8 @@ class Writer(_Client):
     async def bulk(self, first, count):
         await self._publish(frames.numbered(SIGNAL, first, count), count, 32)
 
-    async def paced(self, count):
-        await self._publish(frames.stamped(count), count, 1)
+    async def paced(self, count, rate):
+        await self._publish(frames.stamped(count, rate), count, 1)
 
     async def _publish(self, arrays, count, batch):
         for number, array in enumerate(arrays, 1):

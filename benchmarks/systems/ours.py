@@ -48,8 +48,8 @@ class Writer:
             self._source.flush({"x": frame}, rate=RATE, allow_future=True)
         self._source.sync()
 
-    def paced(self, count):
-        for frame in frames.stamped(count):
+    def paced(self, count, rate):
+        for frame in frames.stamped(count, rate):
             self._source.flush({"x": frame})
         self._source.sync()
 

@@ -40,8 +40,8 @@ class Writer:
     def bulk(self, first, count):
         self._add((("*", each.tobytes()) for each in frames.numbered(SIGNAL, first, count)), 16)
 
-    def paced(self, count):
-        for frame in frames.stamped(count):
+    def paced(self, count, rate):
+        for frame in frames.stamped(count, rate):
             self._redis.execute_command("XADD", "bench", "*", "d", frame.tobytes())
 
     def samples(self, start, count):

@@ -24,14 +24,11 @@ _MAX_BATCH_BYTES = 2 << 20
 _QUICK_ACK_SECONDS = 1.0
 _SLOW_ACK_SECONDS = 4.0
 _CHANNELS_PER_BATCH = 500
-# While two batches are under way, new frames gather into a larger one. Full ones need not wait.
-_SMALL_IN_FLIGHT = 2
-_FULL_IN_FLIGHT = 6
-# A source that floods gains from larger batches, and one of this many frames leaves no room.
-_FLOOD_FRAMES = 100
+# While a batch waits for its ack, new frames gather into a larger one. Full ones need not wait.
+_FULL_IN_FLIGHT = 10
 # While acks are this brisk, frames go out as they come, and most small batches ask for no ack of
 # their own. Those that do keep measuring the server, and still hold back a source that is too fast.
-_BRISK_ACK_SECONDS = 0.005
+_BRISK_ACK_SECONDS = 0.002
 _UNHURRIED_BYTES = 16 << 10
 _UNHURRIED_IN_A_ROW = 7
 
@@ -52,10 +49,6 @@ class Batch:
     made: float = field(default_factory=monotonic)
     message: bytes | None = None
 
-    @property
-    def load(self) -> int:
-        return 0 if self.unhurried else _SMALL_IN_FLIGHT if self.count >= _FLOOD_FRAMES else 1
-
 
 class Outbox:
     def __init__(self, limit: int) -> None:
@@ -70,7 +63,7 @@ class Outbox:
         self.worth_sending = 0  # at this size, a pause ends
         self.numbered = 0  # the frames that ever moved to `sent`
         self._sent_size = 0
-        self._load = 0  # of the batches in `sent`
+        self._hurried = 0  # how many of the batches in `sent` are
         self._awaited = 0  # someone waits for the frames flushed before this one
         self._unhurried_left = 0
         self._brisk_acks = 0  # in a row
@@ -112,7 +105,7 @@ class Outbox:
         if not self.sent:
             return True
         full = self.size - self._sent_size >= self._batch_bytes
-        room = self._load < _SMALL_IN_FLIGHT or (full and len(self.sent) < _FULL_IN_FLIGHT)
+        room = not self._hurried or (full and len(self.sent) < _FULL_IN_FLIGHT)
         return room and self._sent_size < self.limit // 2
 
     def fit_ring(self, frames: int, nbytes: int) -> None:
@@ -163,7 +156,7 @@ class Outbox:
         batch = self.sent.popleft()
         self.size -= batch.size
         self._sent_size -= batch.size
-        self._load -= batch.load
+        self._hurried -= not batch.unhurried
         self.acks += 1
         if batch.unhurried:
             return
@@ -179,7 +172,7 @@ class Outbox:
         pending, self.numbered = self.pending, self.acknowledged
         self.unsent.clear()
         self.sent.clear()
-        self.size = self._sent_size = self._load = 0
+        self.size = self._sent_size = self._hurried = 0
         self._retyping = 0, {}
         return pending
 
@@ -187,7 +180,7 @@ class Outbox:
         self.sent.append(batch)
         self.numbered += batch.count
         self._sent_size += batch.size
-        self._load += batch.load
+        self._hurried += not batch.unhurried
 
     def _resize_batches(self, size: int) -> None:
         self._batch_bytes = min(size, _MAX_BATCH_BYTES, self.limit // 4)

@@ -6,7 +6,9 @@ and numpy meets them only once for a whole block. Any other frame is queued as a
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from operator import countOf, itemgetter
+from types import CodeType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +30,7 @@ ROW_OVERHEAD = 128
 STRING_OVERHEAD = 64
 BLOCK_OVERHEAD = 1024
 
+_MAX_UNROLLED = 64
 _TIME = SampleType("int64")
 _STRUCT_CODES = dict(zip(NUMBER_DTYPES, "?bhiqBHIQefd", strict=False))  # complex has none
 
@@ -64,28 +67,10 @@ class Form:
         }
         self.pack = struct.Struct(codes).pack
         self.size = ROW_OVERHEAD + self.sample_bytes + STRING_OVERHEAD * len(self.strings)
-        self.row = self._quickest()
-
-    def _quickest(self) -> Callable[[dict[Any, Any], int], bytes | None]:
-        """Packs a frame of this form whose values need no converting. For any other, None."""
-        pack, count, types, kind = self.pack, len(self.keys), self.types, self._kinds[0]
-        keys, key = self.keys, self.keys[0]
-
-        def as_they_are(data: dict[Any, Any], time: int) -> bytes | None:
-            if [*data] == keys and [*map(type, values := data.values())] == types:
-                return pack(time, *values)
-            return None
-
-        def one_array(data: dict[Any, Any], time: int) -> bytes | None:
-            value = data.get(key)
-            if type(value) is array and value.shape == shape and value.dtype == dtype:
-                return pack(time, value.tobytes()) if len(data) == 1 else None
-            return None
-
-        if count == 1 and types[0] is np.ndarray and kind.shape and kind.dtype != "bool":
-            array, shape, dtype = np.ndarray, kind.shape, NUMBER_DTYPES[kind.dtype]
-            return one_array
-        return _never if self.converters or self.strings else as_they_are
+        # Packs a frame of this form, with its time. For any other frame it gives None.
+        self.row: Callable[[dict[Any, Any], int], bytes | None] = _never
+        if not self.strings and len(keys) <= _MAX_UNROLLED:
+            self.row = _unrolled(self.pack, keys, types, kinds, converters)
 
     def track(self, frames: Indices, queued: Sequence[Queued]) -> Track:
         count, rows = len(queued), b"".join(map(_ROW, queued))
@@ -142,6 +127,43 @@ def pack(queued: Sequence[Queued]) -> Block:
 def _struct_code(kind: SampleType) -> str | None:
     """None for a sample that is packed as its bytes."""
     return None if kind.shape else _STRUCT_CODES.get(kind.dtype)
+
+
+def _unrolled(
+    pack: Callable[..., bytes],
+    keys: list[Any],
+    types: list[type],
+    kinds: list[SampleType],
+    converters: list[Callable[[Any], Any] | None],
+) -> Any:
+    """A form's packer with no loop, which is twice as quick. No user's text gets into its code."""
+    names: dict[str, Any] = {"pack": pack}
+    gets, tests, values = [], [f"len(data) == {len(keys)}"], []
+    for at, (key, given, kind, convert) in enumerate(
+        zip(keys, types, kinds, converters, strict=True)
+    ):
+        names |= {f"key{at}": key, f"type{at}": given, f"convert{at}": convert}
+        gets.append(f"v{at} = data[key{at}]")
+        tests.append(f"type(v{at}) is type{at}")
+        if given is np.ndarray and kind.shape and kind.dtype != "bool":
+            names |= {f"shape{at}": kind.shape, f"dtype{at}": NUMBER_DTYPES[kind.dtype]}
+            tests.append(f"v{at}.shape == shape{at} and v{at}.dtype == dtype{at}")
+            values.append(f"v{at}.tobytes()")
+        else:
+            values.append(f"convert{at}(v{at})" if convert else f"v{at}")
+    exec(_compiled("; ".join(gets), " and ".join(tests), ", ".join(values)), names)
+    return names.pop("row")
+
+
+@lru_cache(maxsize=256)
+def _compiled(gets: str, tests: str, values: str) -> CodeType:
+    lines = (
+        "def row(data, time):",
+        f"    try: {gets}",
+        "    except KeyError: return None",
+        f"    if {tests}: return pack(time, {values})",
+    )
+    return compile("\n".join(lines), "<row>", "exec")
 
 
 def _never(data: dict[Any, Any], time: int) -> None:

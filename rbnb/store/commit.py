@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import lmdb
 
@@ -19,6 +20,17 @@ from rbnb.store.summary import Leaf, summarize
 from rbnb.store.tree import GrowingTree
 
 
+class Prepared(NamedTuple):
+    """The part of storing a block that goes by its samples, and needs no transaction."""
+
+    body: record.Body
+    leaf: Leaf
+
+    @classmethod
+    def of(cls, block: Block) -> "Prepared":
+        return cls(record.Body(block), summarize(block))
+
+
 class Commit:
     """A `Disk`. It opens its transaction on first use, so rings in memory never wait for a sync."""
 
@@ -27,8 +39,8 @@ class Commit:
         self._open: lmdb.Transaction | None = None
         self._erased: set[str] = set()
         self.writes = 0
-        # The block that is being added, if another thread has been making its summary.
-        self.early_leaf: tuple[Block, Future[Leaf]] | None = None
+        # The block that is being added, if another thread has been preparing it.
+        self.early: tuple[Block, Future[Prepared]] | None = None
         self.warnings: list[str] = []  # for the log, once the commit has happened
 
     @property
@@ -39,16 +51,16 @@ class Commit:
 
     def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
-        packed = record.Packed(stored)
+        block, early = stored.block, self.early
+        ready = early[1].result() if early and early[0].tracks is block.tracks else None
+        packed = record.Packed(stored, ready.body if ready else record.Body(block))
         for key, part in parts.cut(ring.number, stored.first, packed.sections()):
             self.put(key, part)
         if sealed:
             self.put_entries(ring, packed.entries())
-            self.summarize(ring, stored)
+            self.put_summary(ring, block, ready.leaf if ready else summarize(block))
 
-    def summarize(self, ring: Ring, stored: Stored) -> None:
-        block, early = stored.block, self.early_leaf
-        leaf = early[1].result() if early and early[0].tracks is block.tracks else summarize(block)
+    def put_summary(self, ring: Ring, block: Block, leaf: Leaf) -> None:
         GrowingTree(self, ring.number).add(block, leaf.numbered(ring.catalog.numbers))
 
     def erase_summaries(self, ring: Ring) -> None:

@@ -11,6 +11,7 @@ from rbnb.store.archive import Archive, open_beside
 from rbnb.store.commit import Commit
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.description import Description, read_description, ring_numbers
+from rbnb.store.summary import summarize
 
 _STEP_BYTES = 64 << 20
 
@@ -47,7 +48,7 @@ def _rebuild(description: Description, commit: Commit, progress: Callable[[int],
         except DamagedFrames as damage:  # an overview that needs these will name them
             first = damage.end
             continue
-        commit.summarize(ring, stored)
+        commit.put_summary(ring, stored.block, summarize(stored.block))
         progress(stored.nbytes)
         first, size = stored.end, size + stored.nbytes
         if size >= _STEP_BYTES:

@@ -28,20 +28,28 @@ _HEADER = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of t
 _U32 = struct.Struct("<I")
 
 
+class Body:
+    """For each track its sections, and their checksums. They do not depend on frame numbers."""
+
+    def __init__(self, block: Block) -> None:
+        self.tracks = [
+            [_pack_timing(track, block.count), *map(_pack_column, track.columns)]
+            for track in block.tracks
+        ]
+        self.sections = [section for sections in self.tracks for section in sections]
+        self.crcs = [*map(crc32, self.sections)]
+
+
 class Packed:
     """A block laid out as a record."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Stored, body: Body) -> None:
         block, outline = stored.block, stored.outline
-        self._stored = stored
-        self._sections: list[Buffer] = []
+        self._stored, self._sections, self._crcs = stored, body.sections, body.crcs
         tracks = []
-        for track, reach in zip(block.tracks, outline.tracks, strict=True):
-            sections = [_pack_timing(track, block.count), *map(_pack_column, track.columns)]
-            self._sections += sections
+        for track, reach, sections in zip(block.tracks, outline.tracks, body.tracks, strict=True):
             columns = [[column.names, *column.type] for column in track.columns]
             tracks.append({"reach": reach[1:], "columns": columns, "sizes": [*map(len, sections)]})
-        self._crcs = [*map(crc32, self._sections)]
         steps = outline.arrivals.astype("<i8")
         steps[1:] -= outline.arrivals[:-1]
         plain = _described(

@@ -25,12 +25,11 @@ from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import not_found
 from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget, cached_bytes
-from rbnb.store.commit import Commit
+from rbnb.store.commit import Commit, Prepared
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import SEAL_BYTES, Ring, new_ring_id
 from rbnb.store.space import Space
-from rbnb.store.summary import summarize
 from rbnb.store.view import View
 from rbnb.store.workers import Workers
 
@@ -85,7 +84,7 @@ class Store:
         self._cached_bytes = cached_bytes(self.rings)
         # Bounded by its callers: each stream has only a few changes under way.
         self._changes: queue.SimpleQueue[_Change | None] = queue.SimpleQueue()
-        self._summarizer = Workers("rbnb-summarizer", 1)
+        self._preparer = Workers("rbnb-preparer", 1)
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
         self._thread.start()
 
@@ -93,7 +92,7 @@ class Store:
         """Finish the changes that are waiting. No snapshot may be open."""
         self._changes.put(None)
         self._thread.join()
-        self._summarizer.close()
+        self._preparer.close()
         self._archive.close()
 
     @contextmanager
@@ -138,7 +137,7 @@ class Store:
 
         This fences a displaced writer, and stops whatever was queued behind a refused append.
         """
-        now, early_leaf = time_ns(), None
+        now, early = time_ns(), None
         # The writer spends half its time waiting for the disk, and this can be done meanwhile.
         if (
             block
@@ -146,7 +145,7 @@ class Store:
             and (ring := self.rings.get(name))
             and ring.archived
         ):
-            early_leaf = block, self._summarizer.submit(partial(summarize, block))
+            early = block, self._preparer.submit(partial(Prepared.of, block))
 
         def apply(rings: Rings, commit: Commit) -> Ring:
             ring = _existing(rings, name)
@@ -156,7 +155,7 @@ class Store:
                 size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
                 size += size // 16  # for its summaries
                 self.space.claim(size + _CHANNEL_OVERHEAD * len(channels))
-            commit.early_leaf = early_leaf
+            commit.early = early
             return ring.appended(block, channels, writer, now, commit)
 
         return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
