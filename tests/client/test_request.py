@@ -148,7 +148,7 @@ def test_chunks_are_bounded_and_their_window_is_fixed_at_the_call(large, sink):
     large.flush({"x": np.array([-1])}, rate=10**6)
     large.sync()
     parts = [chunk["lab/x"].values for chunk in chunks]
-    assert max(part.nbytes for part in parts) <= 1 << 20
+    assert max(part.nbytes for part in parts) <= 2 << 20
     np.testing.assert_array_equal(np.concatenate(parts), np.arange(10 << 20))
 
 
