@@ -75,6 +75,21 @@ def test_sync_does_not_wait_for_an_unhurried_ack(server, sink, patient, monkeypa
             assert source.pending == 0
 
 
+@pytest.mark.parametrize("archive", [0, 1000])
+def test_a_cut_while_acks_are_owed_doubles_nothing(relay, sink, patient, monkeypatch, archive):
+    monkeypatch.setattr(outbox, "_BRISK_ACK_SECONDS", 600)
+    count, stream = 0, sink.subscribe("lab/x")
+    with rbnb.Source("lab", relay, archive=archive) as source:
+        for _ in range(2):
+            while sum(batch.unhurried for batch in list(source._outbox.sent)) < 3:
+                source.flush({"x": count})
+                assert next(stream)["lab/x"].values[0] == count
+                count += 1
+            relay.cut()
+            source.sync(timeout=30)
+    assert sink.request("lab/x", last="inf")["lab/x"].values.tolist() == list(range(count))
+
+
 def test_a_credit_lasts_for_its_bytes(channel, source):
     requests = queue.SimpleQueue()
     requests.put(pb.MonitorRequest(start=pb.MonitorStart(patterns=["lab/x"], max_lag=10**12)))
