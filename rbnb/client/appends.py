@@ -20,9 +20,7 @@ def to_request(batch: Batch) -> bytes:
     """Made once, without the outbox's lock, and kept for a resend."""
     frames = batch.frames  # read first: the sender of an old connection may be finishing this too
     if batch.message is None:
-        append = pb.Append(
-            sequence=batch.sequence, allow_future=batch.allow_future, unhurried=batch.unhurried
-        )
+        append = pb.Append(sequence=batch.sequence, allow_future=batch.allow_future)
         if batch.channels:
             append.channels.extend(encode_channel(*item) for item in batch.channels.items())
         parts: Parts = [append.SerializeToString()]

@@ -26,11 +26,6 @@ _SLOW_ACK_SECONDS = 4.0
 _CHANNELS_PER_BATCH = 500
 # While a batch waits for its ack, new frames gather into a larger one. Full ones need not wait.
 _FULL_IN_FLIGHT = 10
-# While acks are this brisk, frames go out as they come, and most small batches ask for no ack of
-# their own. Those that do keep measuring the server, and still hold back a source that is too fast.
-_BRISK_ACK_SECONDS = 0.002
-_UNHURRIED_BYTES = 16 << 10
-_UNHURRIED_IN_A_ROW = 7
 
 
 @dataclass(slots=True)
@@ -45,7 +40,6 @@ class Batch:
     channels: dict[str, Channel] = field(default_factory=dict)
     allow_future: bool = False
     types: Mapping[str, Channel] = field(default_factory=dict)  # to convert its frames to
-    unhurried: bool = False
     made: float = field(default_factory=monotonic)
     message: bytes | None = None
 
@@ -63,10 +57,7 @@ class Outbox:
         self.worth_sending = 0  # at this size, a pause ends
         self.numbered = 0  # the frames that ever moved to `sent`
         self._sent_size = 0
-        self._hurried = 0  # how many of the batches in `sent` are
         self._awaited = 0  # someone waits for the frames flushed before this one
-        self._unhurried_left = 0
-        self._brisk_acks = 0  # in a row
         self._batch_bytes = min(_FIRST_BATCH_BYTES, limit // 4)
         self._retyping: tuple[int, Mapping[str, Channel]] = 0, {}
 
@@ -105,8 +96,7 @@ class Outbox:
         if not self.sent:
             return True
         full = self.size - self._sent_size >= self._batch_bytes
-        room = not self._hurried or (full and len(self.sent) < _FULL_IN_FLIGHT)
-        return room and self._sent_size < self.limit // 2
+        return full and len(self.sent) < _FULL_IN_FLIGHT and self._sent_size < self.limit // 2
 
     def fit_ring(self, frames: int, nbytes: int) -> None:
         """Let no more gather than a small part of a ring with these limits, or of the queue."""
@@ -118,8 +108,6 @@ class Outbox:
         return self._taken < self._awaited or self.size >= self.worth_sending
 
     def hurry(self) -> None:
-        """Someone waits for the acks. One who does so often never meets an unhurried batch."""
-        self._unhurried_left = self._brisk_acks = 0
         self._awaited = self.flushed
 
     def send_channels(self, unsent: dict[str, Channel]) -> None:
@@ -144,24 +132,14 @@ class Outbox:
         batch = Batch(
             self.numbered, self._taken, len(frames), size, frames, {}, allow_future, types
         )
-        # Frames with no ack take up the queue, and a small one has no room for that.
-        if self._unhurried_left and size <= _UNHURRIED_BYTES and self.size <= self.limit // 8:
-            batch.unhurried = True
-            self._unhurried_left -= 1
-        else:
-            self._unhurried_left = _UNHURRIED_IN_A_ROW * (self._brisk_acks > 2)
         self._send(batch)
 
     def acknowledge(self) -> None:
         batch = self.sent.popleft()
         self.size -= batch.size
         self._sent_size -= batch.size
-        self._hurried -= not batch.unhurried
         self.acks += 1
-        if batch.unhurried:
-            return
         waited = monotonic() - batch.made
-        self._brisk_acks = self._brisk_acks + 1 if waited < _BRISK_ACK_SECONDS else 0
         if waited > _SLOW_ACK_SECONDS:
             self._resize_batches(max(self._batch_bytes // 2, _MIN_BATCH_BYTES))
         elif waited < _QUICK_ACK_SECONDS and 2 * batch.size >= self._batch_bytes:
@@ -172,7 +150,7 @@ class Outbox:
         pending, self.numbered = self.pending, self.acknowledged
         self.unsent.clear()
         self.sent.clear()
-        self.size = self._sent_size = self._hurried = 0
+        self.size = self._sent_size = 0
         self._retyping = 0, {}
         return pending
 
@@ -180,7 +158,6 @@ class Outbox:
         self.sent.append(batch)
         self.numbered += batch.count
         self._sent_size += batch.size
-        self._hurried += not batch.unhurried
 
     def _resize_batches(self, size: int) -> None:
         self._batch_bytes = min(size, _MAX_BATCH_BYTES, self.limit // 4)

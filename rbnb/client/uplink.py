@@ -69,7 +69,6 @@ class Uplink:
         self._framer = framer
         self._patient = patient
         self._retry_now = False
-        self._nudging = False
         self._finishing = False
         self.connected = False
         self.wake_at = sys.maxsize  # the size of the outbox at which to wake the sender
@@ -93,9 +92,9 @@ class Uplink:
         return not (self._outbox.sent or self._outbox.unsent or self._framer.unsent)
 
     def hurry(self) -> None:
-        """Retry at once, and ask for the acks that the server is taking its time over."""
+        """Someone waits: retry at once, and let no frames gather."""
         self._outbox.hurry()
-        self._retry_now = self._nudging = True
+        self._retry_now = True
         self._outbox.changed.notify_all()
 
     def finish(self) -> None:
@@ -156,9 +155,8 @@ class Uplink:
                         attempt.opened = True
                     else:
                         self.obstacle, attempt.pause = None, reply.ack.pause / SECOND
-                        for _ in range(1 + reply.ack.earlier):
-                            self._outbox.acknowledge()
-                            attempt.written -= 1
+                        self._outbox.acknowledge()
+                        attempt.written -= 1
                     self._outbox.changed.notify_all()
                     if not attempt.written:
                         attempt.reply_due.clear()
@@ -231,7 +229,6 @@ class Uplink:
                     return
                 closing = ready and self._finishing and self.drained
                 batch = self._next_batch(attempt) if ready else None
-                self._nudging = self._nudging and batch is not None
             if batch is not None:
                 try:
                     request = to_request(batch)
@@ -251,14 +248,9 @@ class Uplink:
         def due() -> bool:
             self.wake_at = outbox.worth_sending
             waited_for = outbox.urgent or self._finishing or bool(self._framer.unsent)
-            return waited_for or self._owed_acks or attempt.over or self.ended
+            return waited_for or attempt.over or self.ended
 
         wait_until(outbox.changed, due, min(pause, transport.LEASE_SECONDS / 5))
-
-    @property
-    def _owed_acks(self) -> bool:
-        """Someone waits for acks that the server may be taking its time over."""
-        return self._nudging and bool(self._outbox.sent) and self._outbox.sent[-1].unhurried
 
     def _ready(self, attempt: _Attempt) -> bool:
         outbox = self._outbox
@@ -270,7 +262,6 @@ class Uplink:
         return attempt.opened and (
             attempt.written < len(outbox.sent)
             or (room and waiting)
-            or self._owed_acks
             or (self._finishing and self.drained)
         )
 

@@ -24,16 +24,13 @@ class Append(NamedTuple):
     sequence: int
     block: Block | None  # numbered by its session
     channels: list[tuple[str, Channel]]
-    unhurried: bool
 
 
 def admit(append: pb.Append, bulk: Bulk) -> Append:
-    channels = []
-    if described := append.channels:
-        check_channel_count(len(described))
-        channels = [(_checked_name(each.name), decode_channel(each)) for each in described]
+    check_channel_count(len(append.channels))
+    channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
     if not append.HasField("block"):
-        return Append(append.sequence, None, channels, append.unhurried)
+        return Append(append.sequence, None, channels)
     if append.block.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     if append.sequence >= 2**63:
@@ -54,7 +51,7 @@ def admit(append: pb.Append, bulk: Bulk) -> Append:
         track.timing.check(track.names[0])
         if track.timing.last > latest and not append.allow_future:
             raise too_far_ahead(track.names[0], track.timing.last)
-    return Append(append.sequence, block, channels, append.unhurried)
+    return Append(append.sequence, block, channels)
 
 
 def _checked_name(name: str) -> str:

@@ -123,15 +123,13 @@ class _Session:
                     handed = self._append(message)
                     del message
                     await self._acks.add(handed)
-                else:
-                    await self._acks.hurry()
                 await asyncio.sleep(0)  # sinks that the append has woken come before the next read
             await self._acks.end(message is not None)
         except Exception as error:
             await self._acks.end(error)
 
     def _append(self, append: Append) -> Handed:
-        first, block, channels, unhurried = append
+        first, block, channels = append
         sequence = first if self._state.sequence is None else self._state.sequence
         if first > sequence:
             if self._state.ring_id == self._ring_id:
@@ -149,9 +147,9 @@ class _Session:
         self._state = self._state.appended(sequence, self._ring_id)
         self._stored_state = writer = self._state.encode()
         if not channels and block and store.append_now(self._source, block, expected, writer):
-            return Handed(None, sequence, 0, unhurried)
+            return Handed(None, sequence, 0)
         done = store.append(self._source, block, channels, expected=expected, writer=writer)
-        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size, unhurried)
+        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size)
 
     async def _answer(self) -> bool:
         outcome, displaced = await self._acks.send(), self._lease.displaced

@@ -146,18 +146,16 @@ class Open(_message.Message):
     def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ...) -> None: ...
 
 class Append(_message.Message):
-    __slots__ = ("sequence", "block", "channels", "allow_future", "unhurried")
+    __slots__ = ("sequence", "block", "channels", "allow_future")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FUTURE_FIELD_NUMBER: _ClassVar[int]
-    UNHURRIED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     block: Block
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
     allow_future: bool
-    unhurried: bool
-    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., unhurried: bool = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ...) -> None: ...
 
 class Close(_message.Message):
     __slots__ = ()
@@ -195,14 +193,12 @@ class Opened(_message.Message):
     def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "earlier", "pause")
+    __slots__ = ("sequence", "pause")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
-    EARLIER_FIELD_NUMBER: _ClassVar[int]
     PAUSE_FIELD_NUMBER: _ClassVar[int]
     sequence: int
-    earlier: int
     pause: int
-    def __init__(self, sequence: _Optional[int] = ..., earlier: _Optional[int] = ..., pause: _Optional[int] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")

@@ -1,4 +1,4 @@
-"""Fewer messages: acks that cover several appends, credits that last, and crowds that pause."""
+"""Fewer messages: credits that last, and crowds that pause."""
 
 import queue
 
@@ -6,88 +6,23 @@ import grpc
 import pytest
 
 import rbnb
-from rbnb.client import outbox
-from rbnb.server import acks
 from rbnb.wire import crowd, rbnb_pb2_grpc
 from rbnb.wire import rbnb_pb2 as pb
 from tests.processes import until
 from tests.server.appends import append, column
 
 
-@pytest.fixture
-def patient(monkeypatch):
-    """No ack is sent just because time has passed."""
-    monkeypatch.setattr(acks, "UNHURRIED_SECONDS", 600)
-
-
-@pytest.fixture(params=[0, 100], ids=["memory", "archive"])
-def writing(request, channel):
-    requests = queue.SimpleQueue()
-    limits = pb.Limits(archive=request.param)
-    requests.put(pb.WriteRequest(open=pb.Open(source="lab", session="one", limits=limits)))
-    replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter(requests.get, None))
-    next(replies)
-
-    def exchange(*messages):
-        for message in messages:
-            requests.put(message)
-        ack = next(replies).ack
-        return ack.sequence, ack.earlier
-
-    yield exchange
-    requests.put(None)
-
-
-def unhurried(*arguments):
-    message = append(*arguments)
-    message.append.unhurried = True
-    return message
-
-
-def test_a_later_ack_or_a_heartbeat_covers_unhurried_appends(writing, patient):
-    assert writing(unhurried(0), unhurried(2), append(4)) == (6, 2)
-    assert writing(unhurried(6), unhurried(8), pb.WriteRequest()) == (10, 1)
-    assert writing(unhurried(10), pb.WriteRequest(close=pb.Close())) == (12, 0)
-
-
-def test_an_unhurried_append_gets_its_ack_in_the_end(writing):
-    assert writing(unhurried(0)) == (2, 0)
-    assert writing(unhurried(2)) == (4, 0)
-
-
-def test_what_was_stored_has_its_ack_before_a_refusal(writing, patient, sink):
-    wrong = unhurried(4, column(dtype="uint16"))
-    assert writing(unhurried(0), unhurried(2), wrong, unhurried(6)) == (4, 1)
-    with pytest.raises(grpc.RpcError, match="has dtype int16"):
-        writing()
-    assert sink.sources("lab")[0].frames == range(4)
-
-
 @pytest.mark.parametrize("archive", [0, 100])
-def test_sync_does_not_wait_for_an_unhurried_ack(server, sink, patient, monkeypatch, archive):
-    monkeypatch.setattr(outbox, "_BRISK_ACK_SECONDS", 600)
-    with rbnb.Source("lab", server, archive=archive) as source, sink.monitor("lab/x") as stream:
-        for _ in range(2):
-            while not any(batch.unhurried for batch in list(source._outbox.sent)):
-                source.flush({"x": 1})
-                next(stream)
-            source.sync(timeout=30)
-            assert source.pending == 0
-
-
-@pytest.mark.parametrize("archive", [0, 1000])
-def test_a_cut_while_acks_are_owed_doubles_nothing(relay, sink, patient, monkeypatch, archive):
-    monkeypatch.setattr(outbox, "_BRISK_ACK_SECONDS", 600)
-    count, stream = 0, sink.subscribe("lab/x")
-    with rbnb.Source("lab", relay, archive=archive) as source:
-        for _ in range(2):
-            while sum(batch.unhurried for batch in list(source._outbox.sent)) < 3:
-                source.flush({"x": count})
-                assert next(stream)["lab/x"].values[0] == count
-                count += 1
-            relay.cut()
-            source.sync(timeout=30)
-    assert sink.request("lab/x", last="inf")["lab/x"].values.tolist() == list(range(count))
+def test_what_was_stored_has_its_ack_before_a_refusal(channel, sink, archive):
+    opening = pb.Open(source="lab", session="one", limits=pb.Limits(archive=archive))
+    appends = [append(0), append(2), append(4, column(dtype="uint16")), append(6)]
+    replies = rbnb_pb2_grpc.RingsStub(channel).Write(
+        iter([pb.WriteRequest(open=opening), *appends])
+    )
+    assert [next(replies).ack.sequence for _ in range(3)][1:] == [2, 4]
+    with pytest.raises(grpc.RpcError, match="has dtype int16"):
+        next(replies)
+    assert sink.sources("lab")[0].frames == range(4)
 
 
 def test_a_credit_lasts_for_its_bytes(channel, source):
@@ -151,11 +86,3 @@ def test_pauses_never_let_a_small_ring_overtake_a_sink(server, sink, monkeypatch
             source.flush({"x": number})
             if number >= 30:
                 assert stream.get(timeout=30)["lab/x"].values[0] == number - 30
-
-
-def test_a_small_queue_is_never_left_waiting_for_an_ack(server, patient, monkeypatch):
-    monkeypatch.setattr(outbox, "_BRISK_ACK_SECONDS", 600)
-    with rbnb.Source("lab", server, queue_bytes="32KiB") as source:
-        for _ in range(20):
-            source.flush({"x": bytes(8000)})
-            until(lambda: not source.pending)
