@@ -16,7 +16,7 @@ import numpy as np
 
 from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import Put
-from rbnb.client.rows import BLOCK_OVERHEAD, Form, Queued
+from rbnb.client.rows import BLOCK_OVERHEAD, Form, Packer, Queued, no_packer
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import (
     MAX_FRAME_BYTES,
@@ -59,9 +59,9 @@ class Framer:
         self._source = source
         self._states: dict[str, _State] = {}
         self._forms: dict[Hashable, Form] = {}
-        # While frames keep one form, their time is kept once here, and not for each channel.
+        # While frames keep one form, their time is kept once there, and not for each channel.
         self._form: Form | None = None
-        self._form_time = MIN_TIME
+        self.again: Packer = no_packer  # of that form
         self._warned = False
         self._server_ahead: int | None = None  # unknown until the first connection
         # Metadata that the server has yet to be told, and all that it was ever told.
@@ -112,21 +112,19 @@ class Framer:
 
     def row(self, data: dict[Any, Any], time: Any, now: int, allow_future: bool) -> Queued | None:
         """The short path: one sample of each channel, in a form that has been seen before."""
-        form = self._form
-        if form:
-            stamp = now if time is None else to_time(time)
-            if stamp >= self._form_time and (row := form.row(data, stamp)):
-                if time is not None:
-                    self._check_ahead(form.names[0], stamp, allow_future)
-                self._form_time = stamp
-                return form.size, form, row, None
+        form, stamp = self._form, now if time is None else to_time(time)
+        allowed = allow_future or stamp <= now + (self._server_ahead or 0) + MAX_AHEAD
+        if form and allowed and (queued := self.again(data, stamp)):
+            if time is not None and self._server_ahead is None:
+                self._check_ahead(form.names[0], stamp, allow_future)
+            return queued
         keys, values = [*data], [*data.values()]
         types = [*map(type, values)]
         if form is not None and form.keys == keys and form.types == types:
-            last = self._form_time
+            last = form.last
         elif form := self._forms.get((*keys, *types)):
             last = self._last_time(form)
-        if form is None or (stamp := now if time is None else to_time(time)) < last:
+        if form is None or stamp < last:
             return self._long_row(data, time, now, allow_future)
         size, strings = form.size, None
         if form.converters:
@@ -138,7 +136,7 @@ class Framer:
             check_frame_size(form.sample_bytes + extra)
         if time is not None:
             self._check_ahead(form.names[0], stamp, allow_future)
-        self._form, self._form_time = form, stamp
+        self._form, self.again, form.last = form, form.packer, stamp
         return size, form, form.pack(stamp, *values), strings
 
     def continued(self, data: dict[Any, Any], rate: Any) -> Queued | None:
@@ -323,8 +321,8 @@ class Framer:
         if self._form is not None:
             for name in self._form.names:
                 state = self._states[name]
-                state.last, state.run = self._form_time, None
-            self._form = None
+                state.last, state.run = self._form.last, None
+            self._form, self.again = None, no_packer
 
 
 @lru_cache(maxsize=64)

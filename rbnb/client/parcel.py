@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rbnb.client.channel_map import ChannelMap, received
@@ -69,12 +70,35 @@ class Parcel:
     def maps(self, stop: int) -> Iterator[ChannelMap]:
         """Hands on its frames, until `stop` of them have been."""
         source, frames, first = self.source, self.frames, self.block.first
-        for place in range(self.handed, stop):
-            index = frames[place]
-            number = first + index
-            frame = received(Frames(self, index, index + 1), source, range(number, number + 1), 0)
+        places = range(self.handed, stop)
+        contents = self._lone_channel(places) or (
+            Frames(self, frames[place], frames[place] + 1) for place in places
+        )
+        for place, content in zip(places, contents, strict=True):
+            number = first + frames[place]
+            frame = received(content, source, range(number, number + 1), 0)
             self.handed = place + 1
             yield frame
+
+    def _lone_channel(self, places: range) -> Iterator[Mapping[str, Series]] | None:
+        """A frame of one channel is bound to be read, and putting that off would cost more."""
+        if len(self.block.places) != 1:
+            return None
+        name = f"{self.source}/{next(iter(self.block.places))}"
+        track, column, row, channel, numbers, each = self.places[name]
+        if not each:
+            return None
+        starts = range(places.start * each, places.stop * each, each)
+        values: Iterator[Any]
+        if numbers is None:
+            values = (column.values(row, start, start + each) for start in starts)
+        else:
+            split = numbers[starts.start : starts.stop].reshape(-1, each, *numbers.shape[1:])
+            values = map(np.ndarray.copy, split)
+        return (
+            {name: Series(name, channel, track.timing, own, False, (start, start + each))}
+            for start, own in zip(starts, values, strict=True)
+        )
 
     def with_block(self, block: Block, lost: int | None = 0) -> "Parcel":
         return Parcel(self.source, self.ring_id, block, self.channels, lost, self.stale_at)

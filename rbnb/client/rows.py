@@ -18,10 +18,14 @@ from rbnb.model.channel import NUMBER_DTYPES, STRING_DTYPES, Channel, SampleType
 from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.layout import Indices, Layout
 from rbnb.model.samples import EXACT_IN_FLOAT64, to_column
+from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Timing
 
 # Its size in the queue, and then its form, its row and its strings; or None, b"" and a block.
 Queued: TypeAlias = tuple[int, "Form | None", bytes, Any]
+
+# Takes the next frame of one form, with its time. For anything else it gives None.
+Packer: TypeAlias = Callable[[Any, int], Queued | None]
 
 _FORM, _ROW = itemgetter(1), itemgetter(2)
 
@@ -67,10 +71,10 @@ class Form:
         }
         self.pack = struct.Struct(codes).pack
         self.size = ROW_OVERHEAD + self.sample_bytes + STRING_OVERHEAD * len(self.strings)
-        # Packs a frame of this form, with its time. For any other frame it gives None.
-        self.row: Callable[[dict[Any, Any], int], bytes | None] = _never
+        self.last = MIN_TIME  # the time of its latest frame, while no other form follows that
+        self.packer: Packer = no_packer
         if not self.strings and len(keys) <= _MAX_UNROLLED:
-            self.row = _unrolled(self.pack, keys, types, kinds, converters)
+            self.packer = _unrolled(self, kinds, converters)
 
     def track(self, frames: Indices, queued: Sequence[Queued]) -> Track:
         count, rows = len(queued), b"".join(map(_ROW, queued))
@@ -130,17 +134,13 @@ def _struct_code(kind: SampleType) -> str | None:
 
 
 def _unrolled(
-    pack: Callable[..., bytes],
-    keys: list[Any],
-    types: list[type],
-    kinds: list[SampleType],
-    converters: list[Callable[[Any], Any] | None],
+    form: Form, kinds: list[SampleType], converters: list[Callable[[Any], Any] | None]
 ) -> Any:
-    """A form's packer with no loop, which is twice as quick. No user's text gets into its code."""
-    names: dict[str, Any] = {"pack": pack}
-    gets, tests, values = [], [f"len(data) == {len(keys)}"], []
+    """A packer with no loop, which would cost more than the packing. No user's text is in it."""
+    names: dict[str, Any] = {"form": form, "pack": form.pack, "size": form.size}
+    gets, tests, values = [], [f"len(data) == {len(kinds)}"], []
     for at, (key, given, kind, convert) in enumerate(
-        zip(keys, types, kinds, converters, strict=True)
+        zip(form.keys, form.types, kinds, converters, strict=True)
     ):
         names |= {f"key{at}": key, f"type{at}": given, f"convert{at}": convert}
         gets.append(f"v{at} = data[key{at}]")
@@ -159,14 +159,18 @@ def _unrolled(
 def _compiled(gets: str, tests: str, values: str) -> CodeType:
     lines = (
         "def row(data, time):",
+        "    if type(data) is not dict or time < form.last: return None",
         f"    try: {gets}",
         "    except KeyError: return None",
-        f"    if {tests}: return pack(time, {values})",
+        f"    if {tests}:",
+        f"        queued = size, form, pack(time, {values}), None",
+        "        form.last = time",
+        "        return queued",
     )
     return compile("\n".join(lines), "<row>", "exec")
 
 
-def _never(data: dict[Any, Any], time: int) -> None:
+def no_packer(data: Any, time: int) -> None:
     return None
 
 

@@ -216,8 +216,25 @@ class Source:
         timeout : duration, optional
             How long to wait for room in a full queue.
         """
-        outbox, link, framer = self._outbox, self._link, self._framer
+        outbox, link = self._outbox, self._link
         now = time_ns()  # before any wait for room
+        if (
+            time is None
+            and times is None
+            and rate is None
+            and channels is None
+            and not (gap or axis)
+        ):
+            # The usual frame is like the last, and takes so little time that each test here shows.
+            with outbox.lock:
+                ready = not link.attention and outbox.size < outbox.limit
+                if ready and (queued := self._framer.again(data, now)):
+                    size = outbox.size = outbox.size + queued[0]
+                    outbox.unsent.append(queued)
+                    if size >= link.wake_at or size > outbox.limit or link.attention:
+                        self._follow_up()
+                    return
+        framer = self._framer
         plain = type(data) is dict and times is None and channels is None and not (gap or axis)
         if is_map := not plain and isinstance(data, ChannelMap):
             note_flush(data, done=False)
@@ -239,13 +256,7 @@ class Source:
             if queued is not None:
                 outbox.size += queued[0]
                 outbox.unsent.append(queued)
-                if self._closed and outbox.unsent:  # by a signal handler, during this call
-                    self._attend()
-            if outbox.size >= link.wake_at:
-                link.wake_at = sys.maxsize
-                outbox.changed.notify_all()
-            if self._on_full == "drop" and outbox.size > outbox.limit:
-                self._drop_oldest()
+            self._follow_up()
         if is_map:
             note_flush(data, done=True)
 
@@ -320,6 +331,17 @@ class Source:
     def __repr__(self) -> str:
         state = "closed" if self._closed else "connected" if self.connected else "offline"
         return f"<Source {self._name!r} at {self._address}, {state}, {self.pending} pending>"
+
+    def _follow_up(self) -> None:
+        """After a frame has been queued."""
+        outbox, link = self._outbox, self._link
+        if self._closed and outbox.unsent:  # by a signal handler, during the flush
+            self._attend()
+        if outbox.size >= link.wake_at:
+            link.wake_at = sys.maxsize
+            outbox.changed.notify_all()
+        if self._on_full == "drop" and outbox.size > outbox.limit:
+            self._drop_oldest()
 
     def _attend(self) -> None:
         """Raise or warn of what has happened since the last call."""
