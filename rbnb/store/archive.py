@@ -25,12 +25,12 @@ _MIN_FREE_BYTES = 64 << 10
 class Archive:
     """A data folder, held against any other server."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, readahead: bool = True) -> None:
         self.folder = folder
         inspect(folder)
         self._lock = lock_folder(folder)
         try:
-            self._environment = open_environment(folder, readonly=False)
+            self._environment = open_environment(folder, readonly=False, readahead=readahead)
             try:
                 with self.begin(write=True) as transaction:
                     transaction.put(keys.VERSION, FORMAT_VERSION, overwrite=False)
@@ -41,6 +41,11 @@ class Archive:
             self._lock.release()
             raise
         self.map_bytes = int(self._environment.info()["map_size"])
+
+    def read_ahead(self) -> None:
+        """From now on. No transaction may be open."""
+        self._environment.close()
+        self._environment = open_environment(self.folder, readonly=False)
 
     def begin(self, *, write: bool = False) -> lmdb.Transaction:
         """Never keep a reading transaction for long: the file grows while one is open."""
@@ -97,7 +102,9 @@ def share_owner(path: Path, like: Path) -> None:
             os.chown(path, original.st_uid, original.st_gid, follow_symlinks=False)
 
 
-def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb.Environment:
+def open_environment(
+    folder: Path, *, readonly: bool, lock: bool = True, readahead: bool = True
+) -> lmdb.Environment:
     free = shutil.disk_usage(folder).free
     # LMDB maps its table of readers, and touching a page that the disk cannot hold is fatal.
     if lock and free < _MIN_FREE_BYTES and not (folder / READERS).exists():
@@ -108,6 +115,7 @@ def open_environment(folder: Path, *, readonly: bool, lock: bool = True) -> lmdb
             map_size=map_size(folder),
             readonly=readonly,
             lock=lock,
+            readahead=readahead,
             lib_version=_LMDB_FORMAT,
             mode=0o666,
         )

@@ -44,19 +44,21 @@ class Budget:
                 f" {format_size(self.memory)}: give it an archive or a smaller cache"
             )
 
-    def evict(self, rings: dict[str, Ring], disk: Disk) -> set[str]:
-        """Keep the caches within the budget, at the cost of the largest archived ones."""
-        evicted = set()
-        excess = cached_bytes(rings) - self.memory
-        while excess > 0:
+    def evict(self, rings: dict[str, Ring], disk: Disk) -> tuple[set[str], int]:
+        """Keep the caches within the budget, at the cost of the largest archived ones.
+
+        Returns which those were, and what all caches now take.
+        """
+        evicted, cached = set(), cached_bytes(rings)
+        while cached > self.memory:
             archived = (ring for ring in _counted(rings) if ring.archived)
             ring = max(archived, key=lambda ring: ring.footprint, default=None)
             if ring is None or not ring.footprint:
                 break
             rings[ring.name] = ring.evicted(disk)
-            excess -= ring.footprint - rings[ring.name].footprint
+            cached -= ring.footprint - rings[ring.name].footprint
             evicted.add(ring.name)
-        return evicted
+        return evicted, cached
 
 
 def cached_bytes(rings: Mapping[str, Ring]) -> int:

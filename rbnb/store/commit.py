@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import lmdb
@@ -9,7 +11,7 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.column import Buffer
 from rbnb.store import copies, keys, parts, record
-from rbnb.store.archive import Archive
+from rbnb.store.archive import Archive, open_beside
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.description import changed_records
 from rbnb.store.index import Entry
@@ -39,8 +41,7 @@ class Commit:
         self._open: lmdb.Transaction | None = None
         self._erased: set[str] = set()
         self.writes = 0
-        # The block that is being added, if another thread has been preparing it.
-        self.early: tuple[Block, Future[Prepared]] | None = None
+        self._expected: tuple[Block, Future[Prepared]] | None = None
         self.warnings: list[str] = []  # for the log, once the commit has happened
 
     @property
@@ -49,10 +50,14 @@ class Commit:
             self._open = self._archive.begin(write=True)
         return self._open
 
+    def expect(self, block: Block, prepared: Future[Prepared]) -> None:
+        """Another thread is preparing this block, in case its ring stores it unmerged."""
+        self._expected = block, prepared
+
     def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
-        block, early = stored.block, self.early
-        ready = early[1].result() if early and early[0].tracks is block.tracks else None
+        block, expected = stored.block, self._expected
+        ready = expected[1].result() if expected and expected[0].tracks is block.tracks else None
         packed = record.Packed(stored, ready.body if ready else record.Body(block))
         for key, part in parts.cut(ring.number, stored.first, packed.sections()):
             self.put(key, part)
@@ -138,3 +143,17 @@ class Commit:
             cursor.set_range(prefix)
             while cursor.key()[: len(prefix)] == prefix:
                 cursor.delete()
+
+
+@contextmanager
+def repairing(folder: Path) -> Iterator[Commit]:
+    """For changing an archive that no server has. What is not finished is undone."""
+    open_beside(folder).close()  # refuses a folder with no archive
+    with closing(Archive(folder)) as archive:
+        commit = Commit(archive)
+        try:
+            yield commit
+        except lmdb.Error as error:
+            raise archive.explain(error) from None
+        finally:
+            commit.abort()

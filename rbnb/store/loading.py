@@ -1,18 +1,15 @@
 """From the archive to the rings that a server starts with. Damage costs only what it touches."""
 
 import logging
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
-
-import lmdb
 
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME
 from rbnb.store import keys
-from rbnb.store.archive import Archive, open_beside
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog, Extent
-from rbnb.store.commit import Commit
+from rbnb.store.commit import Commit, repairing
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.description import Description, read_description, ring_numbers
 from rbnb.store.index import Entry
@@ -49,21 +46,15 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
 
 def drop_unopened(folder: Path) -> list[str]:
     """Erase the rings that cannot be opened, which no server can delete. Says which they were."""
-    open_beside(folder).close()  # refuses a folder with no archive
-    with closing(Archive(folder)) as archive:
-        commit, dropped = Commit(archive), []
-        try:
-            for number in ring_numbers(commit.transaction):
-                try:
-                    read_description(commit.transaction, number)
-                except Damaged as damage:
-                    commit.erase_number(number)
-                    dropped.append(str(damage))
-            commit.finish()
-        except lmdb.Error as error:
-            raise archive.explain(error) from None
-        finally:
-            commit.abort()
+    dropped = []
+    with repairing(folder) as commit:
+        for number in ring_numbers(commit.transaction):
+            try:
+                read_description(commit.transaction, number)
+            except Damaged as damage:
+                commit.erase_number(number)
+                dropped.append(str(damage))
+        commit.finish()
     return dropped
 
 

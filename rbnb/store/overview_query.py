@@ -70,7 +70,8 @@ class OverviewQuery:
         enough = budget // 2
         while self._plans and budget > enough and room > 0:
             plan = self._plans[0]
-            view, span, grid, cells = _view(snapshot, plan), plan.span, plan.grid, None
+            view = snapshot.channel_again(plan.source, plan.ring_id, plan.name)
+            span, grid, cells = plan.span, plan.grid, None
             if self._reader is None:
                 # While others were read, the ring may have moved on. That is said, as for a window
                 # that had expired at the call.
@@ -104,13 +105,6 @@ def _held_times(view: ChannelView, span: Span) -> tuple[int, int] | None:
     return (low, high) if low <= high else None
 
 
-def _view(snapshot: Snapshot, plan: _Plan) -> ChannelView:
-    ring = snapshot.rings.get(plan.source)
-    if ring is None or ring.id != plan.ring_id:
-        raise Overrun(f"ring {plan.source!r} was deleted while its overview was made")
-    return snapshot.view(plan.source).channel(plan.name)
-
-
 def _lost_since(view: ChannelView, plan: _Plan) -> bool:
     if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
         return False
@@ -119,12 +113,11 @@ def _lost_since(view: ChannelView, plan: _Plan) -> bool:
 
 def _one_sample(view: ChannelView, plan: _Plan) -> tuple[Grid, Cells | None]:
     span = plan.span
-    held = plan.end > plan.first and span.low <= span.high
-    found = view.sample_until(span.high) if held else None
-    if found is None and held and view.has_dropped_from(plan.first):
-        raise Overrun(f"the ring dropped the sample of '{plan.source}/{plan.name}' meanwhile")
-    if found is None or (time := found[0].timing.at(found[1])) < span.low:
+    if plan.end <= plan.first or span.low > span.high:
         return Grid(), None
-    (_, timing, (column,)), index = found
-    sample = timing.slice(index, index + 1), column.slice(index, index + 1)
-    return Grid(time, 1, 1), to_cells(*sample, time, 1)
+    if sample := view.sample_within(span.low, span.high):
+        time = sample[0].first
+        return Grid(time, 1, 1), to_cells(*sample, time, 1)
+    if view.has_dropped_from(plan.first) and view.sample_until(span.high) is None:
+        raise Overrun(f"the ring dropped the sample of '{plan.source}/{plan.name}' meanwhile")
+    return Grid(), None

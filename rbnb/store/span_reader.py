@@ -93,10 +93,7 @@ class SpanReader:
         return buffer.slice(0, count) if count else None
 
     def _view(self, snapshot: Snapshot) -> ChannelView:
-        ring = snapshot.rings.get(self._source)
-        if ring is None or ring.id != self._ring_id:
-            raise Overrun(f"ring {self._source!r} was deleted while {self._full_name!r} was read")
-        view = snapshot.view(self._source).channel(self._name)
+        view = snapshot.channel_again(self._source, self._ring_id, self._name)
         if view.has_dropped_from(self._frame):
             raise Overrun(
                 f"the ring dropped samples of {self._full_name!r} before the request had read them"
@@ -118,13 +115,12 @@ class SpanReader:
             self._buffer = Piece(Timing.join(part.timing for part in parts), column)
 
     def _one(self, view: ChannelView, quota: Quota, due: bool) -> list[Piece]:
-        found = view.sample_until(self._high)
-        if found is None or found[0].timing.at(found[1]) < self._low:
+        found = view.sample_within(self._low, self._high)
+        if found is None:
             if due:
                 raise Overrun(f"the ring dropped the sample of {self._full_name!r} meanwhile")
             return []
-        (_, timing, (column,)), index = found
-        piece = Piece(timing, column).slice(index, index + 1)
+        piece = Piece(*found)
         self._frame, self._high = MAX_TIME, piece.timing.first  # older frames may go meanwhile
         return [piece] if due or not self._parks(piece, quota) else []
 

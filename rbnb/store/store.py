@@ -20,7 +20,7 @@ import lmdb
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Damaged, Error, SourceBusy, StorageFull
+from rbnb.model.errors import Damaged, Error, Overrun, SourceBusy, StorageFull
 from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import not_found
 from rbnb.store.archive import Archive
@@ -30,7 +30,7 @@ from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import SEAL_BYTES, Ring, new_ring_id
 from rbnb.store.space import Space
-from rbnb.store.view import View
+from rbnb.store.view import ChannelView, View
 from rbnb.store.workers import Workers
 
 Rings: TypeAlias = Mapping[str, Ring]
@@ -62,16 +62,25 @@ class Snapshot:
         ring = self.rings[name]
         return View(ring, ArchiveShelf(self._transaction, ring), ArchiveRecords(self._transaction))
 
+    def channel_again(self, source: str, ring_id: str, name: str) -> ChannelView:
+        """A channel that was being read in an earlier snapshot."""
+        ring = self.rings.get(source)
+        if ring is None or ring.id != ring_id:
+            raise Overrun(f"ring {source!r} was deleted while '{source}/{name}' was read")
+        return self.view(source).channel(name)
+
 
 class Store:
     def __init__(self, folder: Path, memory: int, max_disk: int, log: logging.Logger) -> None:
         self._log = log
-        self._archive = Archive(folder)
+        # What is loaded lies scattered, and the kernel would read megabytes around each ring.
+        self._archive = Archive(folder, readahead=False)
         self.budget = Budget(memory)
         self.space = Space(self._archive, max_disk)
         self.refused: dict[str, str] = {}  # for each ring whose frames find no room, why
         try:
             self._load()
+            self._archive.read_ahead()
         except BaseException:
             self._archive.close()
             raise
@@ -137,7 +146,7 @@ class Store:
 
         This fences a displaced writer, and stops whatever was queued behind a refused append.
         """
-        now, early = time_ns(), None
+        now, prepared = time_ns(), None
         # The writer spends half its time waiting for the disk, and this can be done meanwhile.
         if (
             block
@@ -145,7 +154,7 @@ class Store:
             and (ring := self.rings.get(name))
             and ring.archived
         ):
-            early = block, self._preparer.submit(partial(Prepared.of, block))
+            prepared = self._preparer.submit(partial(Prepared.of, block))
 
         def apply(rings: Rings, commit: Commit) -> Ring:
             ring = _existing(rings, name)
@@ -155,7 +164,8 @@ class Store:
                 size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
                 size += size // 16  # for its summaries
                 self.space.claim(size + _CHANNEL_OVERHEAD * len(channels))
-            commit.early = early
+            if block and prepared:
+                commit.expect(block, prepared)
             return ring.appended(block, channels, writer, now, commit)
 
         return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
@@ -181,7 +191,7 @@ class Store:
                 or name in self.refused
             ):
                 return False
-            self._publish({**self.rings, name: ring}, {name}, cached)
+            self._publish({**self.rings, name: ring}, {name}, cached, self._commit_number)
         except Error:
             return False
         finally:
@@ -275,7 +285,8 @@ class Store:
         rings = dict(self.rings)
         try:
             outcomes = [self._apply(change, rings, commit) for change in changes]
-            names = {change.name for change in changes} | self.budget.evict(rings, commit)
+            evicted, cached = self.budget.evict(rings, commit)
+            names = {change.name for change in changes} | evicted
             for name in names:
                 ring, saved = rings.get(name), self.rings.get(name)
                 if ring is not saved and ring and ring.archived:
@@ -289,18 +300,16 @@ class Store:
         self.space.settle(failed=False)
         for warning in commit.warnings:
             self._log.warning("%s", warning)
-        with self._published:
-            self._commit_number = self._archive.last_commit
-            self._publish(rings, names, cached_bytes(rings))
-            self._published.notify_all()
+        self._publish(rings, names, cached, self._archive.last_commit)
         for change, outcome in zip(changes, outcomes, strict=True):
             self._finish(change, outcome)
 
-    def _publish(self, rings: Rings, names: set[str], cached: int) -> None:
+    def _publish(self, rings: Rings, names: set[str], cached: int, number: int) -> None:
         with self._published:
-            self.rings, self._cached_bytes = rings, cached
+            self.rings, self._cached_bytes, self._commit_number = rings, cached, number
             # Within the lock, so that the listener knows of a commit before any snapshot does.
             self.listener(rings, names)
+            self._published.notify_all()
 
     def _finish(self, change: _Change, outcome: Ring | Error | None) -> None:
         name = change.name

@@ -82,7 +82,8 @@ class Tree:
         node = Node(key, *place) if place else None
         return node if node and node.first < node.end and node.tier < keys.TIERS - 1 else None
 
-    def roots(self, frame: int) -> Iterator[Node]:
+    def roots(self) -> Iterator[Node]:
+        frame = 0
         while node := self.node_from(frame):
             yield node
             frame = node.end
@@ -100,7 +101,7 @@ class GrowingTree(Tree):
     def add(self, block: Block, groups: list[Group]) -> None:
         """Add the summary of the newest sealed block, and then of whatever that completes."""
         roots: list[Node] = []
-        for node in self.roots(0):
+        for node in self.roots():
             roots = [*roots, node] if roots and roots[-1].end == node.first else [node]
         if roots and roots[-1].end != block.first:
             roots = []
@@ -121,10 +122,10 @@ class GrowingTree(Tree):
                     self._records.delete(child.key)
 
     def drop_before(self, frame: int) -> None:
-        while (node := self.node_from(0)) and node.first < frame:
+        deleted = None  # a damaged key can be met, and yet not be found
+        while (node := self.node_from(0)) and node.first < frame and node != deleted:
             self._records.delete(node.key)
-            if self.node_from(0) == node:  # a damaged key can be met, and yet not be found
-                return
+            deleted = node
 
     def _put(
         self, first: int, tier: int, end: int, sample_bytes: int, groups: Iterable[Group]

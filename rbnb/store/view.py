@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from rbnb.model.block import Block, Track, merge
+from rbnb.model.column import Column
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Timing
 from rbnb.store.cache import Shelf
 from rbnb.store.catalog import Dropped
 from rbnb.store.damage import DamagedFrames
@@ -149,6 +151,14 @@ class ChannelView:
                 tracks = earlier.slice(self.ring.first).tracks
                 return (tracks[0], tracks[0].timing.count - 1) if tracks else None
         return None
+
+    def sample_within(self, low: int, high: int) -> tuple[Timing, Column] | None:
+        """The last sample from one time to the other."""
+        found = self.sample_until(high)
+        if found is None or found[0].timing.at(found[1]) < low:
+            return None
+        (_, timing, (column,)), index = found
+        return timing.slice(index, index + 1), column.slice(index, index + 1)
 
     def _whole_pieces(self, time: int, frame: int, until: int) -> Iterator[Block]:
         for shelf in self._shelves:

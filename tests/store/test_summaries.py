@@ -124,7 +124,7 @@ def test_frames_with_no_cells_leave_no_holes_in_the_tree(server, source, sink):
             source.sync()
     check_overview(sink, "lab/*", 4, last=math.inf)
     with server._server._hub.store.snapshot() as snapshot:
-        roots = list(snapshot.view("lab").channel("temp").tree.roots(0))
+        roots = list(snapshot.view("lab").channel("temp").tree.roots())
     assert sum(node.end - node.first for node in roots) == 32 and len(roots) <= 2
 
 
