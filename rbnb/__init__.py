@@ -24,6 +24,7 @@ from rbnb.model.errors import (
 )
 
 if TYPE_CHECKING:
+    from rbnb.bridge.taskbus.helper import Packet, TaskbusModule
     from rbnb.client.channel_map import ChannelMap
     from rbnb.client.sink import Sink
     from rbnb.client.source import Source
@@ -51,6 +52,7 @@ __all__ = [
     "NotFound",
     "Overrun",
     "Overview",
+    "Packet",
     "QueueFull",
     "Run",
     "Series",
@@ -61,6 +63,7 @@ __all__ = [
     "SourceInfo",
     "StorageFull",
     "Stream",
+    "TaskbusModule",
     "Timeout",
     "Unavailable",
 ]
@@ -70,6 +73,7 @@ _HOMES = {
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
     "Overview": "rbnb.model.overview",
+    "Packet": "rbnb.bridge.taskbus.helper",
     "Run": "rbnb.model.timing",
     "Series": "rbnb.model.series",
     "Server": "rbnb.server.server",
@@ -78,6 +82,7 @@ _HOMES = {
     "SourceInfo": "rbnb.model.info",
     "Stream": "rbnb.client.stream",
     "TLS": "rbnb.wire.tls",
+    "TaskbusModule": "rbnb.bridge.taskbus.helper",
 }
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any misspelt name

@@ -10,6 +10,8 @@ from rbnb.store import ring
 from rbnb.wire import transport
 from tools.relay import Relay
 
+pytest_plugins = ["tests.commands"]
+
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)
 # pytest --hypothesis-profile=thorough --timeout=0 explores new cases for longer.

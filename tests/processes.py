@@ -2,11 +2,13 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 
 import psutil
+import pytest
 
 RBNB = [sys.executable, "-m", "rbnb"]
 
@@ -18,6 +20,12 @@ def until(condition, timeout=30):
         assert time.monotonic() < deadline, f"still not true after {timeout} s"
         time.sleep(0.005)
     return result
+
+
+def need(program):
+    if not shutil.which(program):
+        assert not os.environ.get("CI"), f"{program} is missing"
+        pytest.skip(f"it needs {program}")
 
 
 def environment(address):

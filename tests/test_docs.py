@@ -1,6 +1,7 @@
 """The examples in the README and in docs/ work, and their links lead somewhere."""
 
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -10,10 +11,11 @@ import pytest
 from google.protobuf import text_format
 
 import rbnb
+from rbnb.bridge import pipeline
 from rbnb.server.config import KEYS, parse_config
 from rbnb.server.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
-from tests.processes import run
+from tests.processes import RBNB, run
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,6 +53,30 @@ def test_the_readme_pushes_follows_and_requests(server, tmp_path):
     assert [line.split(" ", 1)[1] for line in readings] == ["21.5 °C", "21.6 °C", "21.8 °C"]
     assert window == "12000 samples at 48000 Hz"
     assert re.fullmatch(r"loudest at 20\d\d-[-\dT:.]+", loudest)
+
+
+def test_the_readme_bridges_programs(server):
+    for line in examples("README.md", "sh")[-1].splitlines():
+        result = run([*RBNB, *shlex.split(line)[1:]], server.address)
+        assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.split() == ["1", "4", "9", "16", "25"]
+
+
+def test_the_pipeline_example_is_valid_and_every_key_is_explained(tmp_path):
+    (tmp_path / "pipeline.toml").write_text(*examples("docs/pipelines.md", "toml"))
+    (tmp_path / "spectrum.py").symlink_to(ROOT / "clients/tone_to_spectrum/spectrum.py")
+    assert len(pipeline.load_pipeline(tmp_path / "pipeline.toml", {"ring": {}})) == 3
+    page = prose(ROOT / "docs/pipelines.md")
+    assert [key for keys in pipeline.KEYS.values() for key in keys if f"`{key}`" not in page] == []
+
+
+def test_the_module_example_repeats(cli, source, sink):
+    source.flush({"x": b"ab"})
+    source.sync()
+    Path("repeat.py").write_text(*examples("docs/taskbus.md", "python"))
+    pins = ["--in", "word=lab/x", "--out", "words=a/b", "--start", "oldest"]
+    assert cli("bridge", "module", "repeat.py", "--set", "times=3", *pins) == (0, "", "")
+    assert sink.request("a/b")["a/b"].values.tolist() == [b"ababab"]
 
 
 def test_the_api_page_runs_as_one_program(server, tmp_path):

@@ -13,12 +13,13 @@ import click
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 import rbnb
+from rbnb.bridge import pipeline
 from rbnb.cli import cli
 from rbnb.server.config import KEYS
 from rbnb.server.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2
 
-_MADE_BY_USERS = ("ChannelMap", "Server", "Sink", "Source", "TLS")
+_MADE_BY_USERS = ("ChannelMap", "Server", "Sink", "Source", "TLS", "TaskbusModule")
 _PROTOCOLS = re.compile(r"__(a?(enter|exit|iter|next)|len|getitem|contains)__")
 
 
@@ -70,6 +71,8 @@ def _command(path: str, command: click.Command) -> Iterator[str]:
 def _settings() -> Iterator[str]:
     for table, keys in KEYS.items():
         yield from (f"config {table}{'.' * bool(table)}{key}" for key in keys)
+    for kind, keys in pipeline.KEYS.items():
+        yield from (f"pipeline {kind} {key}" for key in keys)
     yield from (f"channel _metrics/{name}" for name in METRIC_UNITS)
     for path in Path(rbnb.__file__).parent.rglob("*.py"):
         names = re.findall(r'environ\.get\("(RBNB_\w+)"', path.read_text("utf-8"))

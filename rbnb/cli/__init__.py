@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 import rbnb
-from rbnb.cli import archive, files, look, ring, serve, status, token
+from rbnb.cli import archive, bridge, files, look, ring, running, serve, status, token
 from rbnb.cli.output import note
 
 
@@ -28,6 +28,8 @@ for command in (
     look.tail,
     files.import_,
     files.export,
+    bridge.bridge,
+    running.run,
     status.status,
     ring.ring,
     archive.archive,

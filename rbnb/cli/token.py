@@ -32,8 +32,9 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     NAME says whose it is, in the log and the status. SOURCES is a name or a pattern such as
     'buoy-*', and each option can be repeated. '*' leaves out the server's own sources, '_*'.
     """
+    from rbnb.formats.settings import read_text
     from rbnb.server.access import RIGHTS, hash_token, new_token
-    from rbnb.server.config import parse_config, read_text, token_name
+    from rbnb.server.config import parse_config, token_name
 
     if not any(rights.values()):
         raise click.UsageError("give the token a right: --read, --write or --admin")
@@ -50,7 +51,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     if config is None:
         click.echo(f"Add this to the server's config file, and restart it:\n\n{table}", err=True)
     else:
-        before = read_text(config) if config.exists() else ""
+        before = read_text(config, "config file") if config.exists() else ""
         if any(grant.caller.name == name for grant in parse_config(before, config).grants):
             raise click.ClickException(
                 f"{config} has a token {name!r}: remove it, or use another name"

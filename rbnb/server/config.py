@@ -1,14 +1,15 @@
-"""A server's settings, from a TOML file. A key that would be ignored is an error."""
+"""A server's settings, from a TOML file."""
 
-import difflib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from rbnb.formats.settings import Table, near_keys, read_text, to_path
 from rbnb.model.address import split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
@@ -23,7 +24,6 @@ KEYS = {
     "limits": ("streams", "streams_per_client"),
     "tokens.NAME": ("hash", *RIGHTS),
 }
-_KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
 _MIN_SIZE = 100_000  # a bare number below this was meant in a larger unit
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
@@ -55,16 +55,7 @@ def read_config(config: ConfigLike) -> Config:
     if isinstance(config, Mapping):
         return _config(config, Path())
     path = Path(config).expanduser()
-    return parse_config(read_text(path), path)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise InvalidArgument(f"cannot read the config file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InvalidArgument(f"{path} is not UTF-8, as TOML must be: save it so") from None
+    return parse_config(read_text(path, "config file"), path)
 
 
 def parse_config(text: str, path: Path) -> Config:
@@ -75,46 +66,10 @@ def parse_config(text: str, path: Path) -> Config:
         raise InvalidArgument(f"{path}: {error}") from None
 
 
-class _Table:
-    def __init__(self, values: Mapping[str, Any], name: str, keys: Collection[str]) -> None:
-        self._values = values
-        self._prefix = f"{name}." if name else ""
-        for key in values:
-            if key not in keys:
-                raise InvalidArgument(f"unknown key {self._prefix + key!r}; {_hint(key, keys)}")
-
-    def get(self, key: str, kind: type, parse: Callable[[Any], Any] = lambda value: value) -> Any:
-        """None if it is not given."""
-        value = self._values.get(key)
-        if value is None:
-            return None
-        if isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        if kind is not object and type(value) is not kind:
-            raise InvalidArgument(f"{self._prefix}{key} must be {_KINDS[kind]}")
-        try:
-            return parse(value)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"{self._prefix}{key}: {error}") from None
-
-    def require(self, key: str, kind: type, parse: Callable[[Any], Any]) -> Any:
-        if (value := self.get(key, kind, parse)) is None:
-            raise InvalidArgument(f"{self._prefix}{key} is missing")
-        return value
-
-
 def _config(values: Mapping[str, Any], folder: Path) -> Config:
-    def path(text: str) -> Path:
-        if not text.isprintable():
-            raise InvalidArgument(
-                f"{text!r} has a control character: put a path with backslashes in 'single quotes'"
-            )
-        if not text:
-            raise InvalidArgument("the path is empty")
-        return folder / os.path.expanduser(text)  # noqa: PTH111 (`Path` raises for no such user)
-
-    top = _Table(values, "", KEYS[""])
-    limits = _Table(top.get("limits", dict) or {}, "limits", KEYS["limits"])
+    path = partial(to_path, folder=folder)
+    top = _table(values, "", KEYS[""])
+    limits = _table(top.get("limits", dict) or {}, "limits", KEYS["limits"])
     tokens = top.get("tokens", dict) or {}
     settings = {
         "data": top.get("data", str, path),
@@ -123,11 +78,11 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
         "max_disk": top.get("max_disk", object, _size),
         "log_level": top.get("log_level", str, _log_level),
         "no_auth": top.get("no_auth", bool),
-        "grants": _grants(_Table(tokens, "tokens", tokens), tokens),
+        "grants": _grants(_table(tokens, "tokens", tokens), tokens),
         **{key: limits.get(key, int, _positive) for key in KEYS["limits"]},
     }
     if (given := top.get("tls", dict)) is not None:
-        tls = _Table(given, "tls", KEYS["tls"])
+        tls = _table(given, "tls", KEYS["tls"])
         settings["tls"] = TLS(
             ca=tls.get("client_ca", str, path),
             certificate=tls.require("certificate", str, path),
@@ -142,10 +97,10 @@ def token_name(name: str) -> str:
     return name
 
 
-def _grants(tokens: _Table, names: Collection[str]) -> tuple[Grant, ...]:
+def _grants(tokens: Table, names: Collection[str]) -> tuple[Grant, ...]:
     grants: dict[str, Grant] = {}
     for name in map(token_name, names):
-        token = _Table(tokens.get(name, dict), f"tokens.{name}", KEYS["tokens.NAME"])
+        token = _table(tokens.get(name, dict), f"tokens.{name}", KEYS["tokens.NAME"])
         digest = token.require("hash", str, _hash)
         if digest in grants:
             raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
@@ -162,10 +117,10 @@ def _hint(key: str, keys: Collection[str]) -> str:
         return "move it above the first [table]"
     if home := next((table for table, known in KEYS.items() if key in known), None):
         return f"it belongs under [{home}]"
-    begun = [each for each in keys if each.startswith(key.lower())]
-    if near := difflib.get_close_matches(key.lower(), keys) or begun:
-        return f"did you mean {' or '.join(map(repr, near))}?"
-    return f"the keys here are {', '.join(keys)}"
+    return near_keys(key, keys)
+
+
+_table = partial(Table, hint=_hint)
 
 
 def _log_level(text: str) -> str:

@@ -1,22 +1,18 @@
 """Encrypted links, with certificates from `openssl`."""
 
-import os
-import shutil
 import subprocess
 
 import pytest
 
 import rbnb
-from tests.processes import RBNB, ServerProcess, run
+from tests.processes import RBNB, ServerProcess, need, run
 
 NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:P-256"
 
 
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
-    if not shutil.which("openssl"):
-        assert not os.environ.get("CI"), "openssl is missing"
-        pytest.skip("needs the program openssl")
+    need("openssl")
     folder = tmp_path_factory.mktemp("pem")
 
     def make(name, options="", secret="-nodes"):

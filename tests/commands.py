@@ -1,3 +1,5 @@
+"""The fixture `cli`."""
+
 import io
 import logging
 import signal
@@ -37,8 +39,10 @@ def cli(server, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
 
     def command(*arguments, answer="", server=server.address):
-        where = ["--server", server] if server else []
-        monkeypatch.setattr(sys, "argv", ["rbnb", *map(str, arguments), *where])
+        words = ["rbnb", *map(str, arguments)]
+        at = words.index("--") if "--" in words else len(words)
+        words[at:at] = ["--server", server] if server else []
+        monkeypatch.setattr(sys, "argv", words)
         monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
         with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as ended:
             main()

@@ -1,0 +1,141 @@
+"""The times of one output channel, from the input that caused each of its items."""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+from fractions import Fraction
+from operator import attrgetter
+
+from rbnb.bridge.graph import Module
+from rbnb.bridge.ledger import Ledger, Stretch
+from rbnb.bridge.portions import Lane
+from rbnb.bridge.report import Report
+from rbnb.model.times import SECOND
+
+# A program that answers item for item does not read on this often with an answer still owed.
+_MAX_OVERDUE = 4
+
+
+class Account:
+    """One process's input. Its output's reader notes how far that was read around each read."""
+
+    def __init__(self) -> None:
+        self.ledgers: dict[Lane, Ledger] = {}
+        self.read_before = self.read_after = 0
+
+    def ledger_for(self, path: int, pin: str | None) -> Ledger | None:
+        lanes = {lane: each for lane, each in self.ledgers.copy().items() if pin in (None, lane[0])}
+        on_path = [ledger for lane, ledger in lanes.items() if lane[1] == path]
+        return max(on_path or lanes.values(), key=attrgetter("nbytes"), default=None)
+
+
+class Clock:
+    """Its times are None where they are to be the machine's."""
+
+    def __init__(
+        self, module: Module, account: Account, report: Report, title: str, path: int, rule: str
+    ) -> None:
+        """`rule` is what "auto" starts as."""
+        self._account = account
+        self._report = report
+        self._title = title
+        self._lane = path, module.timed_by
+        self._ledger = account.ledger_for(*self._lane)
+        self._guessing = module.timing == "auto" and module.every is None and rule == "order"
+        self._rule = "order" if module.every else rule if module.timing == "auto" else module.timing
+        if self._ledger is None and (module.timing == "auto" or not module.inputs):
+            self._rule, self._guessing = "clock", False  # what precedes all input has no cause
+        self._every = (module.every or Fraction(1)).as_integer_ratio()
+        self._count = 0
+        self._reached = deque[int](maxlen=_MAX_OVERDUE)
+        self._stretch: Stretch | None = None
+
+    @property
+    def rate(self) -> Fraction | None:
+        """Of the input, if an output of one sample for each is to be a run like it."""
+        ledger, alike = self._ledger, self._rule == "order" and self._every == (1, 1)
+        return ledger.stretches[0].rate if alike and ledger and ledger.stretches else None
+
+    def next(self) -> int | None:
+        ledger = self._ledger
+        if self._rule == "clock" or ledger is None:
+            return None
+        self._count += 1
+        if self._rule == "order":
+            item = (self._count - 1) * self._every[0] // self._every[1]
+            if (time := ledger.time_of(item)) is not None:
+                return time
+            self._give_up("more" if item >= ledger.count else "far fewer")
+        return self._latest(ledger)
+
+    def of_item(self, item: int) -> int | None:
+        return self._ledger.time_of(item) if self._ledger else None
+
+    def place(
+        self, count: int, rate: Fraction | None, *, whole: bool
+    ) -> Iterator[tuple[int, Fraction, int | None]]:
+        """Samples of a run in parts: each one's count, its rate, and its time if it starts anew.
+
+        A gap in the input becomes one in the output, after as many seconds of samples. With no
+        rate, that is the input's. A `whole` frame is not cut at a gap.
+        """
+        ledger = None if self._rule == "clock" else self._ledger
+        stretches = ledger.stretches if ledger else []
+        self._guessing = self._guessing and rate is None
+        if rate and not stretches:
+            first, self._count = not self._count, self._count + count
+            yield count, rate, ledger.first_time if ledger and first else None
+            return
+
+        def first_sample(stretch: Stretch) -> int:
+            return math.ceil(stretch.elapsed * rate) if rate else stretch.before
+
+        while count:
+            at = max(bisect_right(stretches, self._count, key=first_sample), 1)
+            stretch, size, start = stretches[at - 1], count, None
+            if at < len(stretches) and not whole:
+                size = min(count, first_sample(stretches[at]) - self._count)
+            if stretch is not self._stretch:
+                own = self._count - stretch.before
+                into = self._count / rate - stretch.elapsed if rate else own / stretch.rate
+                self._stretch, start = stretch, stretch.time + round(into * SECOND)
+            self._count, count = self._count + size, count - size
+            yield size, rate or stretch.rate, start
+
+    def renew(self) -> None:
+        """Before each read's items, since another pin may have taken the lead."""
+        self._ledger = self._account.ledger_for(*self._lane)
+
+    def judge(self) -> None:
+        """After each read's items."""
+        if self._guessing and self._ledger and not self._stretch:
+            reached = self._ledger.count_within(self._account.read_before)
+            if not self._reached or reached > self._reached[-1]:
+                self._reached.append(reached)
+            if len(self._reached) == _MAX_OVERDUE and self._reached[0] > self._count:
+                self._give_up("fewer")
+
+    def end(self) -> None:
+        """The process has had all its input, and has ended well."""
+        if self._guessing and self._ledger and self._ledger.count != self._count:
+            remedy = "its rate" if self._stretch else "every or timing"
+            self._report.warn(
+                f"timing of {self._title}",
+                f"{self._title} was timed as one output for each input, but has {self._count:,}"
+                f" for {self._ledger.count:,}, so its times may be wrong: give {remedy}",
+            )
+
+    def _latest(self, ledger: Ledger) -> int | None:
+        read = ledger.count_within(self._account.read_after)
+        return ledger.time_of(max(read - 1, 0))
+
+    def _give_up(self, how: str) -> None:
+        self._report.warn(
+            f"timing of {self._title}",
+            f"{self._title} has {how} outputs than were expected of its inputs, so its first"
+            f" {self._count:,} times may be wrong. It now takes the time of the latest input that"
+            " was read; every or timing gives another rule",
+        )
+        if self._guessing:
+            self._rule, self._guessing = "latest", False

@@ -1,0 +1,120 @@
+"""What one process has been fed, so that its output can take the times of its input.
+
+An item is a sample for a plain program, and a packet for a Taskbus module. Items count from 0.
+The thread that feeds the process adds to a ledger, and the one that reads its output looks up.
+"""
+
+import math
+import threading
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from rbnb.model.times import SECOND
+from rbnb.model.timing import Run, anchor_of, time_in
+
+# Beyond these, the older half is forgotten. A run is one entry, however long.
+MAX_ENTRIES = 1 << 20
+MAX_STRETCHES = 1 << 16
+
+_SAME_NANOSECONDS = 1000
+
+
+class Stretch(NamedTuple):
+    """Where the input's samples start to follow each other with no gap."""
+
+    elapsed: Fraction  # the seconds of samples before it, gaps left out
+    before: int  # how many samples those are
+    time: int
+    rate: Fraction
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.count = 0
+        self.nbytes = 0
+        self.first_time = 0
+        self.stretches: list[Stretch] = []
+        self._samples = 0  # in runs
+        self._lock = threading.Lock()
+        # For each entry: its first item, where it ends in the process's stdin, and its time.
+        self._firsts, self._ends, self._times = array("q"), array("q"), array("q")
+        self._runs: dict[int, tuple[Run, float]] = {}  # by first item, with a sample's bytes
+
+    def add(self, times: Sequence[int], ends: Sequence[int], nbytes: int) -> None:
+        with self._lock:
+            self._enter(times, ends)
+            self.count += len(times)
+            self.nbytes += nbytes
+
+    def add_samples(self, run: Run, end: int, nbytes: int) -> None:
+        """Each sample of the run is an item."""
+        self.add_course(run)
+        with self._lock:
+            last = self._runs.get(self._firsts[-1]) if self._firsts else None
+            if last and _origin(last[0], last[0].count) == _origin(run, 0):
+                whole = Run(anchor_of(run), run.rate, last[0].first, last[0].count + run.count)
+                self._ends[-1] = end
+            else:
+                whole = run
+                self._enter([time_in(run, 0)], [end])
+            self._runs[self._firsts[-1]] = whole, nbytes / run.count
+            self.count += run.count
+            self.nbytes += nbytes
+
+    def add_course(self, run: Run) -> None:
+        """Note only how time goes on in the input."""
+        time, elapsed = time_in(run, 0), Fraction(0)
+        if self.stretches:
+            last = self.stretches[-1]
+            since, rate = self._samples - last.before, last.rate
+            expected = last.time + since * SECOND * rate.denominator // rate.numerator
+            if abs(time - expected) < _SAME_NANOSECONDS and run.rate == rate:
+                self._samples += run.count
+                return
+            elapsed = last.elapsed + since / rate
+        if len(self.stretches) >= MAX_STRETCHES:
+            self.stretches = self.stretches[MAX_STRETCHES // 2 :]
+        self.stretches.append(Stretch(elapsed, self._samples, time, run.rate))
+        self._samples += run.count
+
+    def time_of(self, item: int) -> int | None:
+        """None if the item has not been fed, or is forgotten."""
+        with self._lock:
+            if not (self._firsts and self._firsts[0] <= item < self.count):
+                return None
+            if not self._runs:
+                return self._times[item - self._firsts[0]]
+            entry = bisect_right(self._firsts, item) - 1
+            if run := self._runs.get(first := self._firsts[entry]):
+                return time_in(run[0], item - first)
+            return self._times[entry]
+
+    def count_within(self, nbytes: int) -> int:
+        """How many items lie whole in the first bytes of the process's stdin."""
+        with self._lock:
+            entry = bisect_right(self._ends, nbytes)
+            if entry == len(self._ends):
+                return self.count
+            first = self._firsts[entry]
+            if first not in self._runs:
+                return first
+            run, size = self._runs[first]
+            return first + max(run.count - math.ceil((self._ends[entry] - nbytes) / size), 0)
+
+    def _enter(self, times: Sequence[int], ends: Sequence[int]) -> None:
+        if not self.count:
+            self.first_time = times[0]
+        if len(self._firsts) > MAX_ENTRIES or len(self._runs) > MAX_STRETCHES:
+            for column in (self._firsts, self._ends, self._times):
+                del column[: len(column) // 2]
+            self._runs = {at: run for at, run in self._runs.items() if at >= self._firsts[0]}
+        self._firsts.extend(range(self.count, self.count + len(times)))
+        self._ends.extend(ends)
+        self._times.extend(times)
+
+
+def _origin(run: Run, index: int) -> tuple[int, Fraction, int]:
+    return anchor_of(run), run.rate, run.first + index

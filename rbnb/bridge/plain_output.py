@@ -1,0 +1,163 @@
+"""A plain program's stdout as frames: raw samples, lines or blobs, however the reads cut them."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rbnb.bridge.clocks import Account, Clock
+from rbnb.bridge.graph import BYTE_ORDERS, Module
+from rbnb.bridge.payloads import Payload
+from rbnb.bridge.report import Report
+from rbnb.bridge.writer import Writer
+from rbnb.model.channel import STRING_DTYPES
+from rbnb.model.errors import InvalidArgument
+
+MAX_LINE_BYTES = 1 << 20
+
+_COUNT = re.compile(r"\s*(\d{1,18})(?![^\s,;:])")
+_BETWEEN_NUMBERS = re.compile(r"\s*[,;]\s*|\s+")
+# Explicit times take more room than small samples do.
+_MAX_TIMED_SAMPLES = 1 << 16
+
+
+class PlainOutput:
+    def __init__(
+        self,
+        module: Module,
+        writer: Writer,
+        account: Account,
+        report: Report,
+        first_input: Callable[[], Payload | None],
+    ) -> None:
+        (output,) = module.outputs
+        assert output.channel
+        self._module = module
+        self._writer = writer
+        self._account = account
+        self._report = report
+        self._first_input = first_input
+        self._outlet = writer.outlet(output.channel)
+        self._outlet.gap = self._outlet.last_frame >= 0
+        self._payload = output.payload
+        self._clock: Clock | None = None
+        self._rest = bytearray()  # short of a line, a sample or a frame
+        self._line = b""  # of numbers, short of its end
+        self._begun = False
+
+    def take(self, data: bytes) -> bool:
+        """Returns whether it held samples."""
+        clock = self._clock = self._clock or self._begin()
+        clock.renew()
+        if self._payload.dtype == "text":
+            for line in self._lines(data):
+                self._put_line(line, clock)
+        elif self._module.lines and self._payload.dtype != "blob":
+            self._put_raw(b"".join(map(self._numbers, self._lines(data))), clock)
+        else:
+            self._put_raw(data, clock)
+        clock.judge()
+        return True
+
+    def end(self, *, cut_short: bool) -> None:
+        if self._clock is None:
+            return
+        if self._line:
+            self.take(b"\n")
+        self._put_raw(b"", self._clock, last=True)
+        if self._rest:
+            size = self._payload.sample.itemsize
+            why = f"its output ends after {len(self._rest)} of a sample's {size} bytes"
+            self._writer.keep_unfit(self._outlet.channel, bytes(self._rest), why)
+        if not cut_short:
+            self._clock.end()
+
+    def _begin(self) -> Clock:
+        module, payload, given = self._module, self._payload, self._first_input()
+        if payload.dtype is None:
+            if given is None:
+                raise InvalidArgument("it wrote before it had any input, so give its output's type")
+            shape = given.shape if payload.shape is None else payload.shape
+            payload = replace(payload, dtype=given.dtype, shape=shape)
+            self._outlet.describe(payload)
+        if payload.dtype not in STRING_DTYPES:
+            payload = replace(payload, order=payload.order or BYTE_ORDERS[module.byte_order])
+        self._payload = payload
+        # Blobs are cut by chance. Lines answer lines, and numbers answer numbers.
+        fed_lines = given and (given.dtype == "text" or (module.lines and given.dtype != "blob"))
+        if payload.dtype == "text":
+            in_order = bool(fed_lines)
+        else:
+            in_order = "blob" not in (payload.dtype, given and given.dtype)
+        title, rule = self._outlet.channel, "order" if in_order else "latest"
+        return Clock(module, self._account, self._report, title, 0, rule)
+
+    def _lines(self, data: bytes) -> list[str]:
+        *lines, self._line = (self._line + data).split(b"\n")
+        if len(self._line) > MAX_LINE_BYTES:
+            self._report.warn("long line", f"a line of over {MAX_LINE_BYTES >> 20} MiB is split")
+            lines.append(self._line)
+            self._line = b""
+        if lines and not self._begun:
+            self._begun, lines[0] = True, lines[0].removeprefix(BOM_UTF8)
+        return [line.removesuffix(b"\r").decode(errors="backslashreplace") for line in lines]
+
+    def _put_line(self, line: str, clock: Clock) -> None:
+        time = None
+        if self._module.timing == "count":
+            found = _COUNT.match(line)
+            if not found or (time := clock.of_item(int(found[1]))) is None:
+                self._report.fault(
+                    "lines with no sample",
+                    f"the line {line[:60]!r} does not start with the count of a sample that it was"
+                    " fed; it takes the time of the line before",
+                )
+                time = clock.of_item(0) if self._outlet.last_frame < 0 else self._outlet.last_time
+        else:
+            time = clock.next()
+        self._outlet.put(line, time)
+
+    def _numbers(self, line: str) -> bytes:
+        sample = self._payload.sample
+        if not line.strip():
+            return b""
+        try:
+            words = _BETWEEN_NUMBERS.split(line.strip())
+            read = {"f": float, "c": complex}.get(sample.base.kind, int)
+            with np.errstate(over="raise"):
+                return np.array([*map(read, words)], sample.base).reshape(sample.shape).tobytes()
+        except (ValueError, ArithmeticError):
+            why = f"the line {line[:60]!r} is not one sample of {self._payload}"
+            self._writer.keep_unfit(self._outlet.channel, line.encode(), why)
+            return b""
+
+    def _put_raw(self, data: bytes, clock: Clock, *, last: bool = False) -> None:
+        blobs = self._payload.dtype in STRING_DTYPES
+        unit, size = 1 if blobs else self._payload.sample.itemsize, self._module.frame_size
+        step = unit * (1 if last else size or 1)
+        if self._rest or len(data) % step:
+            self._rest += data
+            whole = len(self._rest) // step * step
+            data = bytes(memoryview(self._rest)[:whole])
+            del self._rest[:whole]
+        step = unit * size if size else len(data) or 1
+        for start in range(0, len(data), step):
+            frame = data[start : start + step]
+            if blobs:
+                self._outlet.put(frame, clock.next())
+            else:
+                self._put_samples(np.frombuffer(frame, self._payload.sample), clock)
+
+    def _put_samples(self, values: np.ndarray, clock: Clock) -> None:
+        module, outlet, rate = self._module, self._outlet, self._payload.rate
+        if rate or clock.rate:
+            for count, own_rate, start in clock.place(len(values), rate, whole=False):
+                first = module.anchor if outlet.last_frame < 0 else None
+                outlet.put_run(values[:count], own_rate, first if start is None else start)
+                values = values[count:]
+            return
+        for at in range(0, len(values), _MAX_TIMED_SAMPLES):
+            part = values[at : at + _MAX_TIMED_SAMPLES]
+            outlet.put_several(part, [clock.next() for _ in range(len(part))])

@@ -1,0 +1,237 @@
+"""One process of a module, from its start to its end, with a thread for each of its pipes."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import NamedTuple
+
+from rbnb.bridge import error_text, pipes, recording
+from rbnb.bridge.child import Child
+from rbnb.bridge.clocks import Account
+from rbnb.bridge.graph import Module
+from rbnb.bridge.inlet import Feeder, Inlet
+from rbnb.bridge.packet_output import PacketOutput
+from rbnb.bridge.plain_output import PlainOutput
+from rbnb.bridge.portions import Encoder
+from rbnb.bridge.report import Report
+from rbnb.bridge.taskbus.packets import QUIT
+from rbnb.bridge.watchdog import Watchdog
+from rbnb.bridge.writer import Writer
+from rbnb.model.errors import Error
+
+_TICK_SECONDS = 0.05
+_LAST_READ_SECONDS = 10.0
+
+
+class Parts(NamedTuple):
+    """What a module's processes share."""
+
+    module: Module
+    inlet: Inlet
+    encoder: Encoder
+    writer: Writer
+    report: Report
+    on_command: Callable[[str], object]
+    spawn: Callable[[Callable[[], object]], threading.Thread]  # a failure in it sets `halt`
+    bounded: threading.Event  # its input has an end, though it may not have got there
+    halt: threading.Event
+    hurry: threading.Event
+
+
+class Outcome(NamedTuple):
+    status: int  # 0 also if we ended it
+    forced: bool
+    last_lines: list[str]
+    left_input: bool
+
+
+class Process:
+    """With no program, our own stdout stands for its stdin, and our stdin for its stdout."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._module, self._report = parts, parts.module, parts.report
+        self._account = Account()
+        self._over = threading.Event()  # no process is left that could write
+        self._cut_off = False
+        self._pipe: pipes.Pipe | None = None
+        self._feeder: Feeder | None = None
+        self._recorder: recording.Recorder | None = None
+        self._readers: list[threading.Thread] = []
+        self._output: PlainOutput | PacketOutput | None = None
+        self._errors = self._error_text()
+        self._watchdog = Watchdog(self._module, self._report)
+
+    @property
+    def quiet_for(self) -> float:
+        """Seconds in which it has had nothing to read, and has written nothing."""
+        return 0 if self._feeder and self._feeder.backed_up else self._watchdog.quiet_for
+
+    def run(self) -> Outcome:
+        with ExitStack() as stack:
+            if self._module.program is None:
+                return self._run_own(stack)
+            child = self._start(stack)
+            forced = self._watch(child)
+            self._sweep(child)
+            self._finish_reading()
+            left_input = bool(self._feeder and self._feeder.backed_up)
+            status = 0 if forced else child.status or 0
+            if self._output:
+                self._output.end(cut_short=bool(status or left_input or self._parts.halt.is_set()))
+        return Outcome(status, forced, list(self._errors.last), left_input)
+
+    def _start(self, stack: ExitStack) -> Child:
+        module, program = self._module, self._module.program
+        assert program
+        unfed = None if module.shares_stdin else subprocess.DEVNULL
+        child = Child(
+            program,
+            stdin=subprocess.PIPE if module.taskbus or module.inputs else unfed,
+            stdout=subprocess.PIPE if module.taskbus or module.outputs else None,
+        )
+        stack.enter_context(child)
+        if module.nice:
+            self._renice(child)
+        if module.record:
+            self._recorder = recording.Recorder(
+                module.record, child.pid, program, taskbus=module.taskbus
+            )
+            stack.callback(self._recorder.close)
+            self._report.tell(f"recording in {self._recorder.folder}")
+        self._connect(child.stdin, child.stdout, stack)
+        self._readers.append(self._parts.spawn(partial(self._read_errors, child.stderr)))
+        return child
+
+    def _run_own(self, stack: ExitStack) -> Outcome:
+        halt, feeds = self._parts.halt, bool(self._module.inputs)
+        if feeds:
+            self._pipe = pipes.Pipe(os.dup(1))
+            self._feeder = feeder = self._new_feeder(self._pipe)
+            self._parts.spawn(feeder.run)  # never joined, since a write to a terminal can block
+            stack.callback(feeder.stop)
+            while not (feeder.done or halt.wait(_TICK_SECONDS)):
+                pass
+        else:
+            self._connect(-1, os.dup(0), stack)
+            while self._readers[0].is_alive() and not halt.is_set():
+                self._readers[0].join(_TICK_SECONDS)
+            # Ctrl-C has reached the whole shell pipe, whose last samples are on their way.
+            self._readers[0].join(min(self._module.grace, threading.TIMEOUT_MAX))
+            self._cut_off = True
+            self._finish_reading()
+            assert self._output
+            self._output.end(cut_short=True)
+        return Outcome(0, False, [], False)
+
+    def _connect(self, stdin: int, stdout: int, stack: ExitStack) -> None:
+        parts, account = self._parts, self._account
+        if stdin >= 0:
+            self._pipe = pipes.Pipe(stdin)
+            self._feeder = self._new_feeder(self._pipe)
+            thread = parts.spawn(self._feeder.run)
+            for step in (self._pipe.close, self._feeder.give_back, thread.join, self._feeder.stop):
+                stack.callback(step)
+        if stdout >= 0:
+            shared = self._module, parts.writer, account, self._report
+            if self._module.taskbus:
+                record = partial(self._record, recording.STDOUT) if self._recorder else None
+                self._output = PacketOutput(*shared, parts.on_command, record)
+            else:
+                self._output = PlainOutput(*shared, lambda: parts.encoder.first)
+            self._readers.append(parts.spawn(partial(self._read_output, stdout, self._output)))
+
+    def _new_feeder(self, pipe: pipes.Pipe) -> Feeder:
+        # A Taskbus module never gets end of file: some then repeat their last packet for ever.
+        return Feeder(
+            self._parts.inlet,
+            pipe,
+            QUIT if self._module.taskbus else b"",
+            partial(self._parts.encoder.enter, ledgers=self._account.ledgers),
+            partial(self._record, recording.STDIN),
+        )
+
+    def _watch(self, child: Child) -> bool:
+        """Until it has exited. Returns whether that was by a signal of ours."""
+        parts = self._parts
+        while child.status is None:
+            if parts.halt.wait(_TICK_SECONDS):
+                return self._halt(child)
+            if self._feeder and (
+                why := self._watchdog.verdict(self._feeder, parts.bounded.is_set())
+            ):
+                return child.status is None and self._force(child, why)
+        return False
+
+    def _halt(self, child: Child) -> bool:
+        module = self._module
+        self._parts.inlet.end(abandon=True)
+        if unfed := self._feeder is None:
+            child.signal(signal.SIGINT)  # as from a terminal
+        if child.await_end(module.grace, self._parts.hurry) or child.status is not None:
+            return unfed
+        asking = "the quit message" if module.taskbus else "SIGINT" if unfed else "end of file"
+        return self._force(child, f"it has not obeyed {asking}")
+
+    def _force(self, child: Child, why: str) -> bool:
+        means = child.force(self._module.grace, self._parts.hurry)
+        self._report.tell(f"{why}, so it was {means}")
+        return True
+
+    def _sweep(self, child: Child) -> None:
+        grace = 0 if self._parts.halt.is_set() else self._module.grace
+        if not child.await_end(grace, self._parts.halt):
+            self._force(child, "it left something running")
+
+    def _finish_reading(self) -> None:
+        """The pipes hold little more, but the server may be away."""
+        self._over.set()
+        for reader in self._readers:
+            while reader.is_alive() and not self._parts.halt.is_set():
+                reader.join(_TICK_SECONDS)
+            reader.join(_LAST_READ_SECONDS)
+            if reader.is_alive():
+                self._cut_off = True
+                raise Error("the server does not take its last output")
+
+    def _read_output(self, file: int, output: PlainOutput | PacketOutput) -> None:
+        pipe, account = self._pipe, self._account
+
+        def note_reading() -> None:
+            account.read_before = pipe.read if pipe else 0
+
+        with closing(pipes.contents(file, self._over, note_reading)) as contents:
+            for data in filter(None, contents):
+                account.read_after = pipe.read if pipe else 0
+                if not self._module.taskbus:
+                    self._record(recording.STDOUT, data)
+                if output.take(data):
+                    self._watchdog.wrote()
+                if self._cut_off:
+                    return
+
+    def _read_errors(self, file: int) -> None:
+        with closing(pipes.contents(file, self._over)) as contents:
+            for data in contents:
+                self._record(recording.STDERR, data)
+                self._errors.take(data)
+        self._errors.take(b"")
+
+    def _error_text(self) -> error_text.ErrorText:
+        if channel := self._module.stderr:
+            outlet = self._parts.writer.outlet(channel)
+            return error_text.ErrorText(outlet.put, error_text.CHANNEL_RATE)
+        return error_text.ErrorText(self._report.relay, error_text.LOG_RATE)
+
+    def _record(self, name: str, data: bytes | memoryview) -> None:
+        if self._recorder:
+            self._recorder.write(name, data)
+
+    def _renice(self, child: Child) -> None:
+        try:
+            child.renice(self._module.nice)
+        except PermissionError:
+            self._report.warn("nice", f"this user cannot give it nice {self._module.nice}")

@@ -1,0 +1,80 @@
+"""One run of a program on disk, in Taskbus's form: `pidN/` with stdin, stdout and stderr.
+
+That form has the command line at the top of stderr.txt. `rbnb.json` adds what it cannot hold.
+"""
+
+import json
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from rbnb.bridge.graph import Program
+from rbnb.model.errors import InvalidArgument
+
+STDIN, STDOUT, STDERR, DETAILS = "stdin.dat", "stdout.dat", "stderr.txt", "rbnb.json"
+
+_MAX_ARGUMENTS = 100_000
+
+
+class Recorder:
+    """Each write is flushed, so that the files are whole after any crash."""
+
+    def __init__(self, parent: Path, pid: int, program: Program, *, taskbus: bool) -> None:
+        self.folder = parent / f"pid{pid}"
+        try:
+            self.folder.mkdir(parents=True)
+        except FileExistsError:  # process ids come round again
+            self.folder = Path(tempfile.mkdtemp(prefix=f"pid{pid}-", dir=parent))
+        details = {
+            "command": program.argv,
+            "folder": str((program.folder or Path()).absolute()),
+            "environment": dict(program.environment),
+            "taskbus": taskbus,
+        }
+        (self.folder / DETAILS).write_text(json.dumps(details, indent=2) + "\n", "utf-8")
+        with ExitStack() as files:
+            self._files = {
+                name: files.enter_context((self.folder / name).open("wb"))
+                for name in (STDIN, STDOUT, STDERR)
+            }
+            self.close = files.pop_all().close
+        lines = [str(len(program.argv)), *(each.replace("\n", " ") for each in program.argv)]
+        self.write(STDERR, os.fsencode("".join(f"{line}\n" for line in lines)))
+
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        self._files[name].write(data)
+        self._files[name].flush()
+
+
+def find_recording(folder: Path) -> Path:
+    """The folder itself, or the only recording in it."""
+    if (folder / STDERR).is_file():
+        return folder
+    found = sorted(each.parent for each in folder.glob(f"pid*/{STDERR}"))
+    if len(found) > 1:
+        names = ", ".join(each.name for each in found[:10])
+        raise InvalidArgument(f"{folder} holds {len(found)} recordings; name one of {names}")
+    if not found:
+        raise InvalidArgument(f"{folder} is no recording: it has no {STDERR}")
+    return found[0]
+
+
+def recorded_program(folder: Path) -> tuple[Program, bool]:
+    """The program, and whether it is a Taskbus module."""
+    if (path := folder / DETAILS).is_file():
+        try:
+            details = json.loads(path.read_text("utf-8-sig"))
+            argv, where = tuple(map(str, details["command"])), Path(details["folder"])
+            program = Program(argv, where if where.is_dir() else None, {**details["environment"]})
+            return program, bool(details["taskbus"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise InvalidArgument(f"{path} is broken: {error!r}") from None
+    with (path := folder / STDERR).open("rb") as file:
+        count = file.readline(16).strip()
+        if not (count.isdigit() and 0 < int(count) <= _MAX_ARGUMENTS):
+            raise InvalidArgument(f"{path}: line 1 is not the number of arguments")
+        lines = [file.readline(1 << 20) for _ in range(int(count))]
+    if not lines[-1]:
+        raise InvalidArgument(f"{path} ends before its {int(count)} arguments do")
+    return Program(tuple(os.fsdecode(line.rstrip(b"\r\n")) for line in lines)), True

@@ -1,0 +1,136 @@
+"""Runs a graph of modules, and ends each one's input once nothing more can come."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import rbnb
+from rbnb.bridge.bus import Bus
+from rbnb.bridge.child import located
+from rbnb.bridge.graph import Module, Server
+from rbnb.bridge.node import Node
+from rbnb.bridge.report import Say
+
+_TICK_SECONDS = 0.05
+
+
+class Runner:
+    """`interrupt` may be called from a signal handler."""
+
+    def __init__(
+        self,
+        modules: Sequence[Module],
+        server: Server,
+        say: Say,
+        *,
+        fail_fast: bool = False,
+        keeps_data: bool = True,
+    ) -> None:
+        self._say = say
+        self._fail_fast = fail_fast
+        self._keeps_data = keeps_data
+        self._interruptions = 0
+        self._hurry = threading.Event()
+        self._status = 0
+        self._above: dict[Node, set[Node]] = {}  # of the running nodes, all that lead to each
+        bus = Bus()
+        self._nodes = [Node(each, server, bus, self._hurry, say) for each in with_programs(modules)]
+
+    def open(self) -> None:
+        """Every input is in force before any program starts, so that none misses a frame."""
+        with ExitStack() as undo:
+            for node in self._nodes:
+                undo.callback(node.close)
+                node.writer.open()
+            for node in self._nodes:
+                node.follow(self._nodes)
+            undo.pop_all()
+
+    def interrupt(self) -> None:
+        """The first asks the modules to end, and the second kills them."""
+        self._interruptions += 1
+
+    def run(self) -> int:
+        """Returns the status of the first module that failed, or 0."""
+        self._above = _ancestors(self._nodes)
+        for node in self._nodes:
+            node.on_cycle = node in self._above[node]
+            node.start()
+        while self._above:
+            time.sleep(_TICK_SECONDS)
+            if ended := [node for node in self._above if node.ended]:
+                self._above = _ancestors([node for node in self._above if node not in ended])
+                self._note_ends(ended)
+            if self._interruptions:
+                self._halt()
+            if self._interruptions > 1:
+                self._hurry.set()
+            for node in self._above:
+                if node.module.inputs and not node.inlet.ended:
+                    self._end_input_if_through(node)
+        return self._status
+
+    def _note_ends(self, ended: list[Node]) -> None:
+        failed = [node for node in ended if node.report.status]
+        self._status = self._status or next((node.report.status for node in failed), 0)
+        readers = [node for node in self._nodes if node.module.inputs]
+        if failed and self._fail_fast:
+            self._halt()
+        elif readers and not self._keeps_data and all(node.ended for node in readers):
+            self._halt()  # what the sources give would go nowhere
+        elif failed and any(not node.module.inputs for node in self._above):
+            self._say(f"rbnb: the other modules go on without {failed[0].module.name}")
+
+    def _halt(self) -> None:
+        for node in self._above:
+            node.halt.set()
+
+    def _end_input_if_through(self, node: Node) -> None:
+        above = self._above[node]
+        group = above or {node}
+        if any(follower.endless for each in group for follower in each.followers):
+            return
+        if not above:
+            node.bounded.set()
+            if node.caught_up():
+                node.inlet.end()
+        elif all(node in self._above[each] and not each.inlet.ended for each in above):
+            self._open_cycle(above)
+
+    def _open_cycle(self, members: set[Node]) -> None:
+        """A cycle that was fed from outside is through once it has come to rest."""
+        fed = [each for each in members if each.upstream - members or each.module.window]
+        for each in members if fed else ():
+            each.bounded.set()
+        # In this order, since a frame that a module has just been given makes it busy.
+        resting = (each.caught_up() and each.quiet_for > each.module.grace for each in members)
+        if fed and all(resting):
+            for each in fed:
+                each.inlet.end()
+
+
+def with_programs(modules: Sequence[Module]) -> list[Module]:
+    """With commands that can be run. Raises one error that names every module that has none."""
+    found, lacking = [], []
+    for module in modules:
+        try:
+            found.append(replace(module, program=module.program and located(module.program)))
+        except rbnb.InvalidArgument as error:
+            lacking.append(f"{module.name}: {error}" if len(modules) > 1 else str(error))
+    if lacking:
+        raise rbnb.InvalidArgument("; ".join(lacking))
+    return found
+
+
+def _ancestors(nodes: list[Node]) -> dict[Node, set[Node]]:
+    above, among = {}, set(nodes)
+    for node in nodes:
+        found, pending = set[Node](), [node]
+        while pending:
+            new = (pending.pop().upstream & among) - found
+            found |= new
+            pending += new
+        above[node] = found
+    return above

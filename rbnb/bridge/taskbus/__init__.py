@@ -1,0 +1,1 @@
+"""What is particular to Taskbus: its packets, descriptors, command lines and projects."""

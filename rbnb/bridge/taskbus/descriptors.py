@@ -1,0 +1,151 @@
+"""What a module says of its functions, and the command line that starts one."""
+
+import json
+import os
+import select
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from rbnb.bridge.child import Child, located
+from rbnb.bridge.graph import Program
+from rbnb.bridge.taskbus.programs import beside
+from rbnb.model.errors import InvalidArgument
+
+INFORMATION_SECONDS = 10.0
+MAX_JSON_BYTES = 16 << 20
+
+Entries = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """In a descriptor or, with values, in a project. Nothing in its entries is enforced."""
+
+    name: str
+    title: str
+    parameters: Entries
+    inputs: Entries
+    outputs: Entries
+    instance: dict[str, Any]
+
+    @classmethod
+    def parse(cls, name: str, fields: Any, place: str) -> "Function":
+        if not isinstance(fields, dict):
+            raise InvalidArgument(f"{place}: {name} is not an object")
+
+        def section(key: str) -> dict[str, Any]:
+            if not isinstance(found := fields.get(key) or {}, dict):
+                raise InvalidArgument(f"{place}: {name}.{key} is not an object")
+            return found
+
+        def entries(key: str) -> Entries:
+            return {key: each for key, each in sorted(section(key).items()) if type(each) is dict}
+
+        title = fields.get("name", "")
+        title = title.get("name", "") if isinstance(title, dict) else title
+        sections = map(entries, ("parameters", "input_subjects", "output_subjects"))
+        return cls(name, to_text(title), *sections, section("instance"))  # type: ignore[call-arg]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {
+            name: entry.get("instance_value", entry.get("default"))
+            for name, entry in self.parameters.items()
+        }
+
+
+def arguments(
+    instance: int,
+    function: str,
+    values: Mapping[str, Any],
+    inputs: Mapping[str, int],
+    outputs: Mapping[str, int],
+) -> tuple[str, ...]:
+    groups = ({"instance": instance}, {"function": function}, values, inputs, outputs)
+    return tuple(f"--{key}={to_text(group[key])}" for group in groups for key in sorted(group))
+
+
+def to_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, list):
+        return ",".join(map(to_text, value))
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))  # modules read whole numbers with `atoi`
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as opened:
+            return _parse(opened.read(MAX_JSON_BYTES + 1), str(file))
+    except OSError as error:
+        raise InvalidArgument(f"cannot read {file}: {error.strerror}") from None
+
+
+def from_file(path: Path) -> dict[str, Function] | None:
+    """Of the module at this path, which need not exist, or of this descriptor."""
+    for file in [path] if path.suffix == ".json" else beside(path, ".json"):
+        return _functions(read_json(file), str(file))
+    return None
+
+
+def from_program(program: Program) -> dict[str, Function] | None:
+    """Its exit status means nothing: most give 255 on success."""
+    program, data = located(program), b""
+    asked = program._replace(argv=(*program.argv, "--information"))
+    deadline = monotonic() + INFORMATION_SECONDS
+    with Child(asked, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        files = [child.stdout, child.stderr]
+        while child.stdout in files and len(data) <= MAX_JSON_BYTES and monotonic() < deadline:
+            over = child.status is not None
+            ready = select.select(files, [], [], 0 if over else 0.1)[0]
+            if over and child.stdout not in ready:
+                break
+            for file in ready:
+                if not (more := os.read(file, 1 << 16)):
+                    files.remove(file)
+                data += more if file == child.stdout else b""
+        for file in (child.stdin, child.stdout, child.stderr):
+            os.close(file)
+    place = f"the output of {' '.join(asked.argv)}"
+    return _functions(_parse(data, place), place) if b"{" in data else None
+
+
+def _parse(data: bytes, place: str) -> dict[str, Any]:
+    """As in Taskbus, only what lies from the first brace to the last counts."""
+    if len(data) > MAX_JSON_BYTES:
+        raise InvalidArgument(f"{place} has over {MAX_JSON_BYTES >> 20} MiB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidArgument(f"{place}: line {line} is not UTF-8: save it so") from None
+    if "{" not in text:
+        raise InvalidArgument(f"{place} holds no JSON object")
+    try:
+        found, end = json.JSONDecoder().raw_decode(text, text.index("{"))
+        if "}" in text[end:]:
+            raise json.JSONDecodeError("Extra data", text, end)
+    except json.JSONDecodeError as error:
+        raise InvalidArgument(
+            f"{place}: line {error.lineno}, column {error.colno}: {error.msg}"
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise InvalidArgument(f"{place} is not usable JSON: {error}") from None
+    return dict(found)
+
+
+def _functions(fields: dict[str, Any], place: str) -> dict[str, Function]:
+    functions = {
+        name: Function.parse(name, each, place)
+        for name, each in fields.items()
+        if isinstance(each, dict)
+    }
+    if not functions:
+        raise InvalidArgument(f"{place} describes no function")
+    return functions

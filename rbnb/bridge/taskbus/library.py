@@ -1,0 +1,132 @@
+"""Finds the module that has a function, in lists and folders. If it can, it runs none."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from rbnb.bridge.graph import Program
+from rbnb.bridge.taskbus import descriptors
+from rbnb.bridge.taskbus.programs import beside, saved_path, script_program
+from rbnb.model.errors import InvalidArgument
+
+DEFAULT_LIST = "default_mods.text"
+
+# What lies among modules and is none. Asked for its descriptor, it would open a window or wait.
+_NO_MODULE = re.compile(
+    r"(?i)taskbusplatform|subtask_w|wrapper_scripts|.*\.(so|dll|json|ini|text)\b"
+)
+
+
+class Library:
+    """`places` are folders and module lists. A sub-project is found as the path of its .tbj."""
+
+    def __init__(self, places: Sequence[Path], platform: Path | None = None) -> None:
+        for place in places:
+            if not place.exists():
+                raise InvalidArgument(f"there is no folder or module list {place}")
+        self._places = places
+        self._lists = [each / DEFAULT_LIST if each.is_dir() else each for each in places]
+        self._lists = [each for each in self._lists if each.is_file()]
+        # Taskbus runs in the folder of its list, and every relative path starts there.
+        homes = (each.parent.absolute() for each in self._lists if each.name == DEFAULT_LIST)
+        self.folder = platform or next(homes, None)
+        self.troubles: list[str] = []  # with modules that may or may not be wanted
+        self._answered: dict[str, Program] = {}
+
+    def within(self, project: Path) -> "Library":
+        """For a sub-project, whose own list comes first."""
+        if not (lists := beside(project.with_suffix(""), ".text")):
+            return self
+        inner = Library([lists[0], *self._places], self.folder)
+        inner.troubles = self.troubles
+        return inner
+
+    def find(self, function: str) -> Program | Path | None:
+        if function in self._described:
+            return self._described[function]
+        for path, program in self._undescribed:
+            if function in (path.name, path.stem):
+                return program
+        return None
+
+    def ask(self, function: str) -> Program | None:
+        """The last resort: run the modules that have no descriptor with `--information`."""
+        while function not in self._answered and self._unasked:
+            program = self._unasked.pop(0)
+            try:
+                self._answered = dict.fromkeys(descriptors.from_program(program) or (), program) | (
+                    self._answered
+                )
+            except InvalidArgument as error:
+                self.troubles.append(str(error))
+        return self._answered.get(function)
+
+    @cached_property
+    def _unasked(self) -> list[Program]:
+        listed = set(self._listed())
+        return [program for path, program in self._undescribed if path in listed or not listed]
+
+    @cached_property
+    def _modules(self) -> list[tuple[Path, Program | Path, list[str] | None]]:
+        """Each with its functions, if a file tells them."""
+        modules: list[tuple[Path, Program | Path, list[str] | None]] = []
+        for path in dict.fromkeys([*self._listed(), *self._lying_about()]):
+            try:
+                if projects := beside(path, ".tbj"):
+                    modules.append((path, projects[0], [projects[0].stem.removesuffix(".exe")]))
+                if program := self._program(path):
+                    functions = descriptors.from_file(path)
+                    module = path, program, None if functions is None else [*functions]
+                    # A project may well be named after the module that it shows.
+                    modules.insert(len(modules) - bool(projects and functions), module)
+            except InvalidArgument as error:
+                self.troubles.append(str(error))
+        return modules
+
+    @cached_property
+    def _described(self) -> dict[str, Program | Path]:
+        return {name: found for _, found, names in reversed(self._modules) for name in names or ()}
+
+    @property
+    def _undescribed(self) -> list[tuple[Path, Program]]:
+        return [
+            (path, found)
+            for path, found, names in self._modules
+            if names is None and isinstance(found, Program) and not beside(path, ".tbj")
+        ]
+
+    def _program(self, path: Path) -> Program | None:
+        if program := script_program(path, self.folder):
+            return program
+        runs = os.access(path, os.X_OK) or (path.suffix == ".py" and beside(path, ".json"))
+        return Program((str(path),), self.folder) if path.is_file() and runs else None
+
+    def _listed(self) -> Iterator[Path]:
+        for file in self._lists:
+            for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
+                if not (line := saved_path(line.strip())) or "\0" in line:
+                    continue
+                bases = dict.fromkeys([self.folder or Path(), file.parent, *self._folders])
+                names = dict.fromkeys([line, line.removesuffix(".exe")])
+                paths = ((base / name).absolute() for base in bases for name in names)
+                yield from [path for path in paths if _is_there(path)][:1]
+
+    @property
+    def _folders(self) -> list[Path]:
+        return [place for place in self._places if place.is_dir()]
+
+    def _lying_about(self) -> Iterator[Path]:
+        for folder in self._folders:
+            for path in sorted([*folder.glob("*"), *folder.glob("modules/*")]):
+                if path.suffix in (".ini", ".tbj"):
+                    yield path.with_suffix("").absolute()
+                elif not _NO_MODULE.match(path.name):
+                    yield path.absolute()
+
+
+def _is_there(path: Path) -> bool:
+    """A wrapper's executable is often missing, and is not needed."""
+    wrapped = (path.with_name(path.name + suffix) for suffix in (".ini", ".tbj"))
+    return bool(path.name) and any(each.is_file() for each in (path, *wrapped))

@@ -1,0 +1,69 @@
+"""What a module's path stands for: an executable, or a script that a wrapper's .ini names."""
+
+import configparser
+import os
+import re
+from pathlib import Path
+
+from rbnb.bridge.graph import Program
+from rbnb.model.errors import InvalidArgument
+
+_ESCAPE = re.compile(r'\\(x[0-9a-fA-F]{1,4}|.)|"')
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+def beside(path: Path, suffix: str) -> list[Path]:
+    """The files that belong to a module, whose name has `.exe` on Windows and none elsewhere."""
+    names = (path.name, path.stem, f"{path.name}.exe")
+    files = dict.fromkeys(path.with_name(name + suffix) for name in names)
+    return [file for file in files if file.is_file()]
+
+
+def saved_path(text: str) -> str:
+    """A path as Taskbus may have saved it on Windows."""
+    return text.replace("\\", "/")
+
+
+def script_program(path: Path, folder: Path | None) -> Program | None:
+    """The interpreter is run directly, since the wrapper itself needs Qt and only passes on.
+
+    `folder` is the working folder that the wrapper would inherit.
+    """
+    for file in beside(path, ".ini"):
+        settings = _settings(file)
+        if interpreter := saved_path(settings.get("lineEdit_prgPath", "")):
+            script = saved_path(settings.get("lineEdit_parasec", ""))
+            where = (folder or Path()) / saved_path(settings.get("lineEdit_workingDir", ""))
+            if not (where / script).exists() and (file.parent / script).exists():
+                where = file.parent  # it was moved together with its script
+            argv = (interpreter, script) if script else (interpreter,)
+            return Program(argv, where, _environment(settings.get("plainTextEdit_extraEnv", "")))
+    return None
+
+
+def _settings(file: Path) -> dict[str, str]:
+    parser = configparser.RawConfigParser(delimiters="=", strict=False)
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_string(file.read_text("utf-8-sig"), str(file))
+    except configparser.Error as error:
+        raise InvalidArgument(" ".join(str(error).split())) from None
+    except UnicodeDecodeError as error:
+        raise InvalidArgument(f"{file} is not UTF-8, at byte {error.start}: save it so") from None
+    pairs = parser.items("settings") if parser.has_section("settings") else ()
+    return {key: _ESCAPE.sub(_unescaped, value) for key, value in pairs}
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    """Qt's settings quote and escape their values."""
+    code = found[1] or ""
+    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED.get(code, code)
+
+
+def _environment(text: str) -> dict[str, str]:
+    """Each value goes before the one that the variable has."""
+    variables = {}
+    for name, equals, value in (line.partition("=") for line in text.splitlines()):
+        if equals and (name := name.strip()):
+            variables[name] = os.pathsep.join(filter(None, [value.strip(), os.environ.get(name)]))
+    return variables

@@ -1,0 +1,213 @@
+"""A Taskbus project as a graph. Its sub-projects are unfolded, so that their wires are rings too.
+
+A project has no list of wires: pins with the same subject are joined.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rbnb.bridge.graph import Input, Module, Output, Program
+from rbnb.bridge.taskbus import descriptors
+from rbnb.bridge.taskbus.descriptors import Function
+from rbnb.bridge.taskbus.library import Library
+from rbnb.model.errors import InvalidArgument
+
+MAX_MODULES = 1000
+_MAX_DEPTH = 50
+_MAX_SUBJECT = 2**31 - 1
+
+
+class Project(NamedTuple):
+    modules: list[Module]
+    lacking: list[str]  # the functions that no module has
+
+
+@dataclass(slots=True)
+class _Pin:
+    subject: int
+    channels: list[str] = field(default_factory=list)  # an input's are added as it is joined
+
+
+class _Unit(NamedTuple):
+    """A program of the project, or of any sub-project."""
+
+    name: str
+    program: Program
+    function: Function
+    instance: int
+    bus: str
+    inputs: dict[str, _Pin]
+    outputs: dict[str, _Pin]
+
+
+class _Ports(NamedTuple):
+    """The pins of programs that the pins of a module, or of a sub-project, stand for."""
+
+    inputs: dict[str, _Pin]
+    outputs: dict[str, _Pin]
+
+
+def load_project(
+    file: Path, library: Library, *, skip_lacking: bool = False, **settings: Any
+) -> Project:
+    loader = _Loader(skip_lacking)
+    loader.load([file], library, "")
+    modules = []
+    for unit in loader.units:
+        try:
+            modules.append(_module(unit, settings))
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{file}: {unit.name}: {error}") from None
+    return Project(modules, sorted(loader.lacking))
+
+
+class _Loader:
+    def __init__(self, skip_lacking: bool) -> None:
+        self.units: list[_Unit] = []
+        self.lacking: set[str] = set()
+        self._skip_lacking = skip_lacking
+        self._loaded = 0
+
+    def load(self, files: list[Path], library: Library, prefix: str) -> _Ports:
+        """The last of `files` is a part of those before. Returns its unconnected pins."""
+        file, instance = files[-1], 0
+        saved = [(place, each, _subjects(each, place)) for place, each in _functions(file)]
+        used = {subject for *_, pins in saved for side in pins for subject in side.values()}
+        spares = (subject for subject in count(1) if subject not in used)
+        readers, writers = dict[int, list[_Pin]](), dict[int, list[_Pin]]()
+        exposed = _Ports({}, {})
+        for place, function, (inputs, outputs) in saved:
+            self._loaded += 1
+            if self._loaded > MAX_MODULES:
+                raise InvalidArgument(f"{files[0]} has over {MAX_MODULES:,} modules")
+            if (found := self._find(function.name, files, library)) is None and self._skip_lacking:
+                continue
+            instance += 1
+            name = f"{prefix}{function.name}-{instance}"
+            if isinstance(found, Path):
+                ports = self._unfold([*files, found], library, name, place)
+                _check_pins(ports, inputs, outputs, f"{place}: sub-project {found.name}")
+            else:
+                # An input that is not connected is left out, except in a sub-project.
+                ports = _Ports(
+                    {
+                        pin: _Pin(own or next(spares))
+                        for pin, own in inputs.items()
+                        if own or prefix
+                    },
+                    {pin: _Pin(own or next(spares)) for pin, own in outputs.items()},
+                )
+                for pin, port in reversed(ports.outputs.items()):
+                    for alike in ports.outputs.values():
+                        if alike.subject == port.subject:
+                            alike.channels = [f"{name}/{pin}"]
+                program = found or Program(("",))
+                self.units.append(_Unit(name, program, function, instance, prefix, *ports))
+            for mark, subjects, pins, joined, loose in zip(
+                "io", (inputs, outputs), ports, (readers, writers), exposed, strict=True
+            ):
+                for pin in subjects.keys() & pins.keys():
+                    if subjects[pin]:
+                        joined.setdefault(subjects[pin], []).append(pins[pin])
+                    else:
+                        loose[f"{function.name}_{pin}{mark}{instance}"] = pins[pin]
+        for subject, pins_in in readers.items():
+            for reader in pins_in:
+                reader.channels += [
+                    each for out in writers.get(subject, ()) for each in out.channels
+                ]
+        return exposed
+
+    def _find(self, function: str, files: list[Path], library: Library) -> Program | Path | None:
+        found = library.find(function)
+        if found is None and "/" not in function:
+            beside = files[-1].with_name(f"{function}.tbj")
+            found = beside if beside.is_file() else None
+        if found is None or (isinstance(found, Path) and found.samefile(files[-1])):
+            found = library.ask(function) or found
+        if found is None:
+            self.lacking.add(function)
+        return found
+
+    def _unfold(self, files: list[Path], library: Library, name: str, place: str) -> _Ports:
+        if len(files) > _MAX_DEPTH or any(files[-1].samefile(each) for each in files[:-1]):
+            chain = " > ".join(each.name for each in files)
+            raise InvalidArgument(f"{place}: the sub-project is recursive: {chain}")
+        return self.load(files, library.within(files[-1]), f"{name}.")
+
+
+def _functions(file: Path) -> Iterator[tuple[str, Function]]:
+    project = descriptors.read_json(file)
+    total = _whole(project.get("total_mods"))
+    if total is None or total > MAX_MODULES:
+        raise InvalidArgument(f"{file}: total_mods is missing, or not from 0 to {MAX_MODULES:,}")
+    for key in (f"mod{number}" for number in range(total)):
+        saved, place = project.get(key), f"{file}: {key}"
+        if not (isinstance(saved, dict) and len(saved) == 1):
+            trouble = "is missing" if saved is None else "is not an object with one function"
+            raise InvalidArgument(f"{place} {trouble}, and total_mods is {total}")
+        ((name, fields),) = saved.items()
+        yield place, Function.parse(name, fields, place)
+
+
+def _subjects(function: Function, place: str) -> tuple[dict[str, int], dict[str, int]]:
+    """Of its inputs and its outputs. 0 is not connected."""
+
+    def subject(pin: str, entry: dict[str, Any]) -> int:
+        value = entry.get("instance_value")
+        number = 0 if value in (None, "") else _whole(value)
+        if number is None or number > _MAX_SUBJECT:
+            raise InvalidArgument(f"{place}: pin {pin} has the subject {value!r}, and not a number")
+        return number
+
+    return (
+        {pin: subject(pin, entry) for pin, entry in function.inputs.items()},
+        {pin: subject(pin, entry) for pin, entry in function.outputs.items()},
+    )
+
+
+def _whole(value: Any) -> int | None:
+    text = descriptors.to_text(value).strip()
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
+
+
+def _check_pins(ports: _Ports, inputs: dict[str, int], outputs: dict[str, int], place: str) -> None:
+    for what, saved, known in (("input", inputs, ports.inputs), ("output", outputs, ports.outputs)):
+        for pin in (pin for pin, subject in saved.items() if subject and pin not in known):
+            raise InvalidArgument(
+                f"{place} has no {what} {pin}; it has {', '.join(sorted(known)) or 'none'}"
+            )
+
+
+def _module(unit: _Unit, settings: dict[str, Any]) -> Module:
+    subjects = ({pin: port.subject for pin, port in side.items()} for side in unit[-2:])
+    function, program = unit.function, unit.program
+    argv = descriptors.arguments(unit.instance, function.name, function.values, *subjects)
+    return Module(
+        name=unit.name,
+        program=program._replace(argv=program.argv + argv),
+        taskbus=True,
+        inputs=tuple(
+            Input(tuple(dict.fromkeys(port.channels)), pin=pin, subject=port.subject)
+            for pin, port in unit.inputs.items()
+            if port.channels
+        ),
+        outputs=tuple(
+            Output(f"{unit.name}/{pin}", pin=pin, subject=port.subject)
+            for pin, port in unit.outputs.items()
+        ),
+        nice=_nice(descriptors.to_text(function.instance.get("additional_args"))),
+        bus=unit.bus,
+        **settings,
+    )
+
+
+def _nice(additional: str) -> int:
+    """Up to 5 it may be on Windows' scale, where 2 is normal, or on ours, where 0 is."""
+    found = re.search(r"(?:^|;)\s*nice\s*=\s*(-?\d{1,9})", additional)
+    level = int(found[1]) if found else 0
+    return 0 if level in (2, 3, 4, 5) else min(max(level, -20), 19)

@@ -1,0 +1,121 @@
+"""A module as a user names it, by its executable and its pins, made ready to run."""
+
+import difflib
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rbnb.bridge.graph import Input, Module, Output, Program
+from rbnb.bridge.payloads import Payload
+from rbnb.bridge.taskbus import descriptors
+from rbnb.bridge.taskbus.descriptors import Function
+from rbnb.bridge.taskbus.packets import CONTROL
+from rbnb.bridge.taskbus.programs import script_program
+from rbnb.model.errors import InvalidArgument
+
+_MAX_INSTANCE = 2**31 - 1
+
+
+def find(executable: str, folder: Path | None = None) -> tuple[Path, Program]:
+    """Its path is where its descriptor lies."""
+    path = ((folder or Path()) / executable).absolute()
+    if program := script_program(path, folder):
+        return path, program
+    if not path.exists() and "/" not in executable and (installed := shutil.which(executable)):
+        path = Path(installed)
+    return path, Program((str(path),), folder)
+
+
+def functions_of(executable: str, folder: Path | None = None) -> dict[str, Function] | None:
+    path, program = find(executable, folder)
+    return descriptors.from_file(path) or descriptors.from_program(program)
+
+
+def wired(
+    executable: str,
+    *,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+    function: str | None,
+    instance: int,
+    values: Mapping[str, Any],
+    inputs: Sequence[Input],
+    outputs: Sequence[Output],
+    source: str | None = None,
+    unchecked: bool = False,
+    commands_from: str | None = None,
+    commands_to: str | None = None,
+    **settings: Any,
+) -> Module:
+    """The other outputs of its descriptor go to channels of `source`, or else nowhere.
+
+    They get a subject either way, since modules fail on an output that has none.
+    """
+    if not 0 < instance <= _MAX_INSTANCE:
+        raise InvalidArgument(f"an instance is from 1 to {_MAX_INSTANCE:,}, not {instance}")
+    program = find(executable, folder)[1]
+    described = _chosen(executable, functions_of(executable, folder), function, unchecked)
+    if described and not unchecked:
+        _check_names("parameter", values, described.parameters, described)
+        _check_names("input", [each.pin for each in inputs], described.inputs, described)
+        _check_names("output", [each.pin for each in outputs], described.outputs, described)
+    given = {each.pin: each for each in outputs}
+    if len(given) < len(outputs):
+        raise InvalidArgument("an output pin is given twice")
+    for pin in described.outputs if described else ():
+        given.setdefault(pin, Output(source and f"{source}/{pin}", pin=pin))
+    subjects = count(1)
+    reading = dict(zip(sorted({each.pin for each in inputs}), subjects, strict=False))
+    writing = dict(zip(sorted(given), subjects, strict=False))
+    name = described.name if described else function or ""
+    values = {**(described.values if described else {}), **values}
+    argv = program.argv + descriptors.arguments(instance, name, values, reading, writing)
+    pins = [replace(each, subject=reading[each.pin]) for each in inputs]
+    outs = [replace(each, subject=writing[pin]) for pin, each in given.items()]
+    if commands_from:
+        pins.append(Input((commands_from,), subject=CONTROL))
+    if commands_to:
+        outs.append(Output(commands_to, Payload("text"), subject=CONTROL))
+    return Module(
+        name=source or name,
+        program=Program(argv, program.folder, {**program.environment, **(environment or {})}),
+        taskbus=True,
+        inputs=tuple(pins),
+        outputs=tuple(outs),
+        **settings,
+    )
+
+
+def _chosen(
+    executable: str, functions: dict[str, Function] | None, name: str | None, unchecked: bool
+) -> Function | None:
+    if functions is None:
+        if name is None:
+            raise InvalidArgument(f"{no_descriptor(executable)}, so name its function")
+        return None
+    if name is None and len(functions) == 1:
+        return next(iter(functions.values()))
+    if name is None or not (name in functions or unchecked):
+        trouble = "several functions" if name is None else f"no function {name!r}"
+        raise InvalidArgument(f"{executable} has {trouble}: name one of {', '.join(functions)}")
+    return functions.get(name)
+
+
+def no_descriptor(executable: str) -> str:
+    return f"{executable} has no .json file beside it, and prints no descriptor for --information"
+
+
+def _check_names(
+    what: str, names: Collection[str], known: Collection[str], function: Function
+) -> None:
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(known) or 'none'}."
+            raise InvalidArgument(
+                f"{function.name} has no {what} {name!r}; {hint}"
+                " If its descriptor is out of date, run it unchecked"
+            )

@@ -1,0 +1,138 @@
+"""The rings that one module writes, and how far it has got in each."""
+
+import threading
+from fractions import Fraction
+from time import time_ns
+from typing import Any
+
+import numpy as np
+
+import rbnb
+from rbnb.bridge.graph import Module, Server
+from rbnb.bridge.payloads import BLOBS, Payload
+from rbnb.bridge.report import Report
+from rbnb.model.times import MIN_TIME, SECOND
+
+
+class Ring:
+    """It has one writer, so counting flushes gives the frames' numbers."""
+
+    def __init__(self, name: str, server: Server, sizes: Any) -> None:
+        # Times come from the input, which the server has accepted, or from the user.
+        self.source = rbnb.Source(name, **server._asdict(), **sizes, allow_future=True)
+        try:
+            with rbnb.Sink(**server._asdict()) as sink:
+                (info,) = sink.sources(name)
+            self.first = info.frames.stop
+        except rbnb.Denied:  # a token that only writes, so no module reads this ring with it
+            self.first = 0
+        self.next = self.first
+        self.lock = threading.Lock()  # stdout and stderr each have a thread
+
+
+class Outlet:
+    """One channel. A time of None is the clock's."""
+
+    def __init__(self, ring: Ring, channel: str, report: Report) -> None:
+        self.channel = channel
+        self.last_frame = -1
+        self._ring = ring
+        self._name = channel.partition("/")[2]
+        self._report = report
+        self.last_time = MIN_TIME
+        self._run = MIN_TIME, 0  # its anchor if we gave that, and its samples so far
+        self.gap = False  # the next samples at a rate do not go on from the last
+
+    def describe(self, payload: Payload, **attributes: Any) -> None:
+        shape = None if payload.dtype is None else payload.shape or ()
+        source = self._ring.source
+        source.register(self._name, dtype=payload.dtype, shape=shape, attributes=attributes)
+
+    def put(self, value: Any, time: int | None = None) -> None:
+        stamp = None if time is None else np.datetime64(self._held(time), "ns")
+        ring = self._ring
+        with ring.lock:
+            ring.source.flush({self._name: value}, time=stamp)
+            self.last_frame, ring.next = ring.next, ring.next + 1
+
+    def put_several(self, values: np.ndarray, times: list[int | None]) -> None:
+        now = max(time_ns(), self.last_time)
+        held = [self._held(now if time is None else time) for time in times]
+        self._flush(values, times=np.array(held, "M8[ns]"))
+
+    def put_at_once(self, values: np.ndarray, time: int | None) -> None:
+        held = self._held(max(time_ns(), self.last_time) if time is None else time)
+        self._flush(values, times=np.full(len(values), held, "M8[ns]"))
+
+    def put_run(self, values: np.ndarray, rate: Fraction, start: int | None) -> None:
+        anchor, count = self._run
+        if start is None:
+            # A plain number takes the source's short path.
+            self._flush(
+                values, rate=rate.numerator if rate.denominator == 1 else rate, gap=self.gap
+            )
+        else:
+            anchor, count = self._held(start, quietly=int(SECOND / rate)), 0
+            self._flush(values, rate=rate, time=np.datetime64(anchor, "ns"))
+        self._run, self.gap = (anchor, count + len(values)), False
+        if anchor != MIN_TIME:
+            ticks = (self._run[1] - 1) * SECOND * rate.denominator
+            self.last_time = anchor + ticks // rate.numerator
+
+    def _flush(self, values: np.ndarray, **timing: Any) -> None:
+        ring = self._ring
+        with ring.lock:
+            ring.source.flush({self._name: values}, **timing)
+            self.last_frame, ring.next = ring.next, ring.next + 1
+
+    def _held(self, time: int, quietly: int = 0) -> int:
+        if time >= self.last_time:
+            self.last_time = time
+        elif self.last_time - time > quietly:
+            self._report.warn(
+                f"order of {self.channel}",
+                f"by its inputs, time in {self.channel} would go back; it is held instead",
+            )
+        return self.last_time
+
+
+class Writer:
+    def __init__(self, module: Module, server: Server, report: Report) -> None:
+        self.server = server
+        self.rings: dict[str, Ring] = {}
+        self.outlets: dict[str, Outlet] = {}
+        self.paths: dict[str, dict[int, Outlet]] = {}  # for each pin's channel, as first seen
+        self._module = module
+        self._report = report
+
+    def open(self) -> None:
+        """Whatever the rings would refuse is refused now, before any program runs."""
+        module = self._module
+        for source in dict.fromkeys(each.partition("/")[0] for each in module.written):
+            self.rings[source] = Ring(source, self.server, module.ring)
+        for output in module.outputs:
+            if output.channel:
+                self.outlet(output.channel).describe(output.payload)
+        if module.stderr:
+            self.outlet(module.stderr).describe(Payload("text"))
+
+    def outlet(self, channel: str) -> Outlet:
+        if channel not in self.outlets:
+            ring = self.rings[channel.partition("/")[0]]
+            self.outlets[channel] = Outlet(ring, channel, self._report)
+        return self.outlets[channel]
+
+    def keep_unfit(self, channel: str, data: bytes, why: str) -> None:
+        """Bytes that are not of their channel's type cannot be measured again either."""
+        self._report.fault("unfit outputs", f"{why}; the bytes are kept in {channel}/unfit")
+        outlet = self.outlet(f"{channel}/unfit")
+        if outlet.last_frame < 0:
+            outlet.describe(BLOBS)
+        outlet.put(data)
+
+    def close(self) -> None:
+        for ring in self.rings.values():
+            try:
+                ring.source.close()
+            except rbnb.Error as error:
+                self._report.fail(str(error))

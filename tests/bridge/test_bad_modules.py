@@ -1,0 +1,90 @@
+"""A clear report, no deadlock, and the good packets kept."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rbnb.bridge import packet_output
+from rbnb.bridge.taskbus.packets import Unpacker, pack
+from tests.bridge.programs import fill, module, program, values
+
+CLAIM = "packet('out', b'')[:12] + struct.pack('<I', {})"
+
+
+@pytest.mark.parametrize(
+    ("bad", "report", "after"),
+    [
+        ("b'hello, world'", "wrong magic at byte 20, b'hello, world", [b"next"]),
+        (f"{CLAIM.format(2)} + b'12345678'", "wrong length", [b"12", b"next"]),
+        (CLAIM.format(2**32 - 1), "claims a length of 4,294,967,295", [b"next"]),
+        (CLAIM.format(1000), "at byte 20, is truncated", []),
+        ("packet(99, b'stray')", "unknown subject 99", [b"next"]),
+        ("packet(0, b'stray')", "unknown subject 0", [b"next"]),
+    ],
+    ids=["magic", "short length", "huge length", "truncated", "subject", "subject 0"],
+)
+def test_bad_output(bridge, sink, bad, report, after):
+    path = module("bad", f"write(packet('out', b'good') + {bad} + packet('out', b'next'))", [])
+    assert report in bridge(f"module {path} --out out=a/b").error
+    assert values(sink, "a/b") == [b"good", *after]
+
+
+PACKETS = st.lists(st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 9), st.binary(max_size=30)))
+
+
+@given(PACKETS, st.text("<Z~x", max_size=20), st.integers(0, 9), st.integers(1, 60))
+def test_packets_survive_any_cuts_and_junk_between_them(packets, junk, place, size):
+    parts, complaints = [pack(*each) for each in packets], []
+    parts.insert(place, junk.encode())
+    data, unpacker = b"".join(parts), Unpacker(complaints.append)
+    pieces = (data[at : at + size] for at in range(0, len(data), size))
+    assert [each for piece in pieces for each in unpacker.feed(piece)] == packets
+    unpacker.end()
+    assert len(complaints) == bool(junk)
+
+
+def test_many_faults_are_counted_and_not_listed(bridge):
+    path = module("bad", "write(packet(99, b'') * 5000)", [])
+    *first, total = bridge(f"module {path} --out out=a/b").err.splitlines()
+    assert len(first) == 3 and "5,000 packets of unknown subjects in all" in total
+
+
+def test_paths_are_limited(bridge, sink, monkeypatch):
+    monkeypatch.setattr(packet_output, "MAX_PATHS", 2)
+    path = module("bad", "for path in range(3): send('out', b'', path)", [])
+    assert "path 2 is lost" in bridge(f"module {path} --out out=a/b").error
+    assert [each.name for each in sink.channels("a/**")] == ["a/b", "a/b/1"]
+
+
+@pytest.mark.parametrize("size", [10, 3_000_000])
+def test_a_program_that_never_reads(bridge, source, size):
+    fill(source, "x", [bytes(size)] * 3)
+    result = bridge("sink --from lab/x --start oldest --patience 0.2s", "sleep", "99")
+    assert result.status == 1 and "it has read nothing for 0.2 s" in result.err
+
+
+def test_a_program_that_writes_before_it_reads(bridge, source, sink):
+    fill(source, "x", [bytes(2_000_000)] * 2)
+    eager = program("eager", "write(bytes(4_000_000)); write(read())")
+    assert bridge("filter --from lab/x --to out/y --dtype blob --start oldest", eager).status == 0
+    assert sum(map(len, values(sink, "out/y"))) == 8_000_000
+
+
+@pytest.mark.parametrize("end", ["\\n", ""])
+def test_a_flood_of_stderr_is_cut_but_its_end_is_shown(bridge, sink, end):
+    code = f"os.write(2, b'spam{end}' * 5_000_000); send('out', b'good'); sys.exit('\\nthe cause')"
+    result = bridge(f"module {module('flood', code, [])} --out out=a/b")
+    assert "bytes of stderr are left out" in result.err and len(result.err) < 2_000_000
+    assert (result.status, result.err.splitlines()[-1]) == (1, "    the cause")
+    assert values(sink, "a/b") == [b"good"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "means"), [("", "terminated"), ("signal.signal(15, signal.SIG_IGN)", "killed")]
+)
+def test_a_module_that_ignores_quit(bridge, source, sink, setting, means):
+    fill(source, "x", [b"good"])
+    path = module("deaf", f"{setting}\nfor _, _, data in packets(): send('out', data)\nread()")
+    result = bridge(f"module {path} --in in=lab/x --out out=a/b --start oldest --grace 0.2s")
+    assert result == (0, "", f"rbnb: deaf: it has not obeyed the quit message, so it was {means}\n")
+    assert values(sink, "a/b") == [b"good"]

@@ -1,0 +1,117 @@
+"""Ctrl-C, failures and restarts."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rbnb.bridge import node
+from tests.bridge.programs import fill, module, program, values
+from tests.processes import until
+
+# A child that ignores SIGTERM, in a session of its own, and with no parent.
+LEAVE_ORPHAN = """
+if not os.fork():
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not os.fork():
+        open("orphan.tmp", "w").write(str(os.getpid()))
+        os.rename("orphan.tmp", "orphan")
+        time.sleep(99)
+    os._exit(0)
+await_file("orphan")
+"""
+
+
+def runs(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.fixture
+def quick_restarts(monkeypatch):
+    monkeypatch.setattr(node, "_FIRST_DELAY_SECONDS", 0.01)
+
+
+def test_ctrl_c_quits_terminates_and_kills_and_leaves_no_process(start, server, sink):
+    ready = "open(args['function'] + '.pid', 'w').write(str(os.getpid())); send('out', b'up')\n"
+    module("polite", f"{ready}list(packets()); send('out', b'bye')", [])
+    module("deaf", f"{LEAVE_ORPHAN}{ready}time.sleep(99)", [])
+    module("hard", f"signal.signal(15, signal.SIG_IGN); {ready}time.sleep(99)", [])
+    names = ["polite", "deaf", "hard"]
+    Path("p.toml").write_text("".join(f"modules.{name}.module = '{name}'\n" for name in names))
+    process = start(f"run p.toml --grace 0.5s --server {server.address}")
+    until(lambda: [each.samples for each in sink.channels("*/out")] == [1] * 3)
+    os.killpg(process.pid, signal.SIGINT)
+    assert sorted(process.communicate()[1].decode().splitlines()) == [
+        "rbnb: deaf: it has not obeyed the quit message, so it was killed",
+        "rbnb: hard: it has not obeyed the quit message, so it was killed",
+    ]
+    assert process.returncode == 130
+    assert values(sink, "polite/out") == [b"up", b"bye"]
+    assert not any(runs(file.read_text()) for file in [*Path().glob("*.pid"), Path("orphan")])
+
+
+def test_sigterm_lets_a_source_write_its_last(start, sink):
+    code = "try: print('up', flush=True); time.sleep(99)\nexcept KeyboardInterrupt: print('bye')"
+    process = start("bridge source --to a/b --dtype text --grace 60s", program("give", code))
+    until(lambda: sink.channels("a/b") and values(sink, "a/b"))
+    process.terminate()
+    assert (process.communicate()[1], process.returncode) == (b"", 143)
+    assert values(sink, "a/b") == ["up", "bye"]
+
+
+def test_a_second_ctrl_c_does_not_wait(start, sink):
+    code = """
+        signal.signal(2, lambda *_: print("asked", file=sys.stderr))
+        print(os.getpid(), file=sys.stderr)
+        time.sleep(99)
+    """
+    process = start("bridge source --to a/b --grace 1h", program("deaf", code))
+    pid = process.stderr.readline().split()[-1]
+    process.send_signal(signal.SIGINT)
+    assert process.stderr.readline() == b"deaf: asked\n"
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(), runs(pid)) == (130, False)
+
+
+def test_what_a_program_leaves_running_is_ended(bridge):
+    result = bridge("source --to a/b --grace 0.1s", program("forks", LEAVE_ORPHAN))
+    assert result == (0, "", "rbnb: forks: it left something running, so it was killed\n")
+    assert not runs(Path("orphan").read_text())
+
+
+@pytest.mark.parametrize(
+    ("end", "status", "how"),
+    [("sys.exit(7)", 7, "exit status 7"), ("os.kill(os.getpid(), 9)", 137, "signal 9")],
+)
+def test_a_failure_gives_its_status_and_last_lines(bridge, sink, end, status, how):
+    code = f"for n in range(30): print(n, file=sys.stderr)\nwrite(b'good')\n{end}"
+    result = bridge("source --to a/b --stderr a/err", program("bad", code))
+    first, *last = result.err.splitlines()
+    assert (result.status, last) == (status, [f"    {n}" for n in range(20, 30)])
+    assert first.startswith(f"rbnb: bad: it failed with {how}")
+    assert values(sink, "a/b") == [b"good"]
+
+
+def test_a_restarted_program_gets_what_the_last_left_unread(bridge, source, sink, quick_restarts):
+    fill(source, "x", [b"a", b"b", b"c"])
+    once = program("once", "data = os.read(0, 1); write(data); sys.exit(data != b'c')")
+    result = bridge("filter --from lab/x --to out/y --start oldest --restart on-failure", once)
+    assert (result.status, result.err.count("restarting it")) == (0, 2)
+    assert values(sink, "out/y") == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "status", "starts"), [("on-failure", 0, 1), ("on-failure", 5, 3), ("always", 0, 3)]
+)
+def test_restarts_follow_the_policy_and_end(bridge, sink, quick_restarts, policy, status, starts):
+    brief = program("brief", f"write(b'x'); sys.exit({status})")
+    result = bridge(f"source --to a/b --restart {policy} --max-restarts 2", brief)
+    assert len(values(sink, "a/b")) == starts
+    assert ("giving up after 2" in result.err, result.status) == (starts > 1, status or starts > 1)

@@ -1,0 +1,135 @@
+"""An output takes the time of the input that caused it."""
+
+import time
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rbnb.bridge import ledger
+from rbnb.model.timing import Run, time_in
+from tests.bridge.programs import ECHO, T0, fill, held, module, program, seconds, values
+
+FILTER = "filter --from lab/x --to out/y --start oldest"
+
+
+@pytest.fixture
+def broken_run(source):
+    """Two seconds at 10 Hz, and one more after a gap. Each value is its count."""
+    counts = np.arange(30, dtype="uint8")
+    source.flush({"x": counts[:5]}, rate=10, time=T0)
+    source.flush({"x": counts[5:20]}, rate=10)
+    source.flush({"x": counts[20:]}, rate=10, time=T0 + 100)
+    source.sync()
+
+
+def test_a_filter_that_flushes_only_at_its_end_keeps_times_and_gaps(bridge, broken_run, sink):
+    assert bridge(FILTER, program("late", "write(read())")) == (0, "", "")
+    before, after = held(sink, "lab/x"), held(sink, "out/y")
+    assert (after.times == before.times).all()
+    assert (after.dtype, after.rate, after.gaps) == ("uint8", 10, [20])
+
+
+def test_output_at_another_rate_has_the_gap_after_as_many_seconds(bridge, broken_run, sink):
+    assert bridge(f"{FILTER} --rate 2", program("fifth", "write(read()[::5])")) == (0, "", "")
+    assert seconds(sink, "out/y") == [0, 0.5, 1, 1.5, 100, 100.5]
+
+
+def test_a_line_names_a_sample_by_its_count_across_gaps(bridge, broken_run, sink):
+    detector = program("detect", "read(); print('3 low', '19', '20,edge', '29\\thigh', sep='\\n')")
+    assert bridge(f"{FILTER} --dtype text --timing count", detector) == (0, "", "")
+    assert values(sink, "out/y") == ["3 low", "19", "20,edge", "29\thigh"]
+    assert seconds(sink, "out/y") == [0.3, 1.9, 100, 100.9]
+
+
+def test_counts_start_with_the_window(bridge, broken_run, sink):
+    options = f"filter --from lab/x --to out/y --start {T0 + 1} --dtype text --timing count"
+    assert bridge(options, program("detect", "read(); print(0); print(10)")).status == 0
+    assert seconds(sink, "out/y") == [1, 100]
+
+
+def test_a_line_with_no_such_count_is_reported_and_kept(bridge, broken_run, sink):
+    detector = program("detect", "read(); print('5 a', 'b', '30 c', sep='\\n')")
+    result = bridge(f"{FILTER} --dtype text --timing count", detector)
+    assert result.status == 1 and "'b' does not start" in result.err and "'30 c'" in result.err
+    assert seconds(sink, "out/y") == [0.5] * 3
+
+
+def test_one_output_for_every_few_inputs(bridge, broken_run, sink):
+    sums = program("sums", "while block := read(10): print(sum(block))")
+    assert bridge(f"{FILTER} --dtype text --every 10", sums) == (0, "", "")
+    assert (values(sink, "out/y"), seconds(sink, "out/y")) == (["45", "145", "245"], [0, 1, 100])
+
+
+def test_lines_answer_lines(bridge, source, sink):
+    fill(source, "x", "abc")
+    assert bridge(FILTER, "tr", "a-z", "A-Z") == (0, "", "")
+    assert (values(sink, "out/y"), seconds(sink, "out/y")) == (list("ABC"), [0, 1, 2])
+
+
+def test_a_guess_that_proves_wrong_is_owned_up_to(bridge, source):
+    fill(source, "x", "abc")
+    assert "has 1 for 3, so its times may be wrong" in bridge(FILTER, "grep", "c").err
+
+
+def test_a_summary_takes_the_latest_time_or_the_clock(bridge, broken_run, sink):
+    assert bridge(f"{FILTER} --dtype text", "wc", "-c") == (0, "", "")
+    began = time.time() - T0
+    assert bridge(f"{FILTER} --dtype text --timing clock", "wc", "-c") == (0, "", "")
+    latest, clock = seconds(sink, "out/y")
+    assert latest == 100.9 and clock >= began
+
+
+def test_a_module_answers_packet_for_packet_however_late(bridge, source, sink):
+    fill(source, "x", [b"a", b"b", b"c"])
+    late = module("late", "for _, path, data in list(packets()): send('out', data, path)")
+    assert bridge(f"module {late} --in in=lab/x --out out=out/y --start oldest") == (0, "", "")
+    assert seconds(sink, "out/y") == [0, 1, 2]
+
+
+def test_a_module_passes_on_a_run(bridge, broken_run, sink):
+    options = "--in in=lab/x --out out=out/y:uint8@10 --start oldest"
+    assert bridge(f"module {module('echo', ECHO)} {options}") == (0, "", "")
+    assert seconds(sink, "out/y") == seconds(sink, "lab/x")
+
+
+@pytest.mark.parametrize(("option", "expected"), [("", [1, 3]), ("--timed-by stamp", [0, 2])])
+def test_the_busiest_pin_times_a_module(bridge, source, sink, option, expected):
+    for second in (0, 2):
+        source.flush({"stamp": b"s"}, time=T0 + second)
+        source.flush({"x": b"signal"}, time=T0 + second + 1)
+    source.sync()
+    code = "for subject, _, data in packets(): subject == int(args['in']) and send('out', data)"
+    path = module("fft", code, inputs=["in", "stamp"])
+    pins = "--in in=lab/x --in stamp=lab/stamp --out out=out/y"
+    assert bridge(f"module {path} {pins} --start oldest {option}") == (0, "", "")
+    assert seconds(sink, "out/y") == expected
+
+
+@given(st.lists(st.tuples(st.sampled_from(["more", "run", "times"]), st.integers(1, 5))))
+def test_a_ledger_agrees_with_a_list(steps):
+    book, times, run, anchor = ledger.Ledger(), [], None, 0
+    for kind, count in steps:
+        start, end = len(times) * 10**10, 4 * (len(times) + count)
+        if kind == "times":
+            new, run = [*range(start, start + count)], None
+            book.add(new, range(end - 4 * count + 4, end + 1, 4), 4 * count)
+        else:
+            first = run.first + run.count if run and kind == "more" else 0
+            anchor = anchor if first else start
+            run = Run(anchor, Fraction(3), first, count)
+            new = [time_in(run, index) for index in range(count)]
+            book.add_samples(run, end, 4 * count)
+        times += new
+    assert [book.time_of(item) for item in range(len(times) + 1)] == [*times, None]
+    assert all(book.count_within(size) == size // 4 for size in range(4 * len(times) + 1))
+
+
+def test_a_ledger_forgets_its_older_half(monkeypatch):
+    monkeypatch.setattr(ledger, "MAX_ENTRIES", 10)
+    book = ledger.Ledger()
+    for item in range(100):
+        book.add([item * 7], [item + 1], 1)
+    assert (book.time_of(88), book.time_of(99)) == (None, 693)
