@@ -1,12 +1,10 @@
 """From a source module through a filter module to a sink, all in C, under `rbnb run`."""
 
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from benchmarks.table import alternate
 from tests.processes import RBNB, ServerProcess, run
 
 ROOT = Path(__file__).parent.parent
@@ -42,17 +40,18 @@ def test_bridges(benchmark, report, folder, tmp_path, title, size, count, unit, 
         subprocess.run(["gcc", "-O3", "-o", tmp_path / name, ROOT / file], check=True)
     (pipeline := tmp_path / "pipeline.toml").write_text(PIPELINE.format(count=count, size=size))
 
-    def speed(*sizes):
-        with ServerProcess(folder(), "--memory", "2GiB") as server:
-            result = run(
-                [*RBNB, "run", pipeline, "--server", server.address, *sizes], server.address
-            )
+    def speed(server, *sizes):
+        command = [*RBNB, "run", pipeline, "--server", server.address, *sizes]
+        result = run(command, server.address)
         assert result.returncode == 0, result.stderr
         return scale * count / float(result.stderr.removeprefix("check: "))
 
-    contenders = {
-        "in memory": partial(speed, "--archive", 0, "--cache", count),
-        "with an archive": speed,
-    }
-    for rings, runs in alternate(benchmark, contenders, 5, warmups=0).items():
-        report(f"{title} through two rings {rings}", unit, runs, ("at least", target))
+    # A ring holds one run, so that it wraps from the second on.
+    def measure(kind, *sizes):
+        with ServerProcess(folder(), "--memory", "2GiB") as server:
+            first, *later = (speed(server, *sizes, count) for _ in range(6))
+        report(f"{title}, {kind}", unit, later, ("at least", target))
+        report("The same into new rings", unit, [first])
+
+    kinds = [("in memory", "--archive=0", "--cache"), ("with an archive", "--archive")]
+    benchmark.pedantic(lambda: [measure(*each) for each in kinds], rounds=1)

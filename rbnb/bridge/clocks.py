@@ -8,8 +8,7 @@ from fractions import Fraction
 from operator import attrgetter
 
 from rbnb.bridge.graph import Module
-from rbnb.bridge.ledger import Ledger, Stretch
-from rbnb.bridge.portions import Lane
+from rbnb.bridge.ledger import Lane, Ledger, Stretch
 from rbnb.bridge.report import Report
 from rbnb.model.times import SECOND
 

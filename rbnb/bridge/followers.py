@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 import rbnb
+from rbnb.bridge.encoders import Encoder
 from rbnb.bridge.graph import Input, Module, Server, Window
 from rbnb.bridge.inlet import Inlet
-from rbnb.bridge.portions import ALL, Cut, Encoder
+from rbnb.bridge.portions import Cut
 from rbnb.bridge.report import Report
 from rbnb.bridge.writer import Writer
 from rbnb.model.patterns import Selection
@@ -47,9 +48,10 @@ class Follower(ABC):
         self._named = [channel for pin in pins for channel in pin.channels]
         self._patterns = encoder.patterns(self._named)
         self._monitors = pins[0].monitor
-        # Batches are quicker, but keep neither frames apart nor channels in order.
-        selection = Selection(self._patterns)
-        self._batches = len(self._patterns) == 1 and not (selection.has_wildcards or self._monitors)
+        self._selection = Selection(self._patterns)
+        # Batches are several times as quick, but a monitor chooses frame by frame.
+        lone = len(self._patterns) == 1 and not self._selection.has_wildcards
+        self._batches = (lone or encoder.sorts_frames) and not self._monitors
         self._sink = rbnb.Sink(**server._asdict())
 
     @abstractmethod
@@ -81,7 +83,6 @@ class LiveFollower(Follower):
             name: ring.first for each in self._writers for name, ring in each.rings.items()
         }
         self._firsts = dict(self._next)
-        self._selection = Selection(self._patterns)
         self._lossy, self._moved = self._monitors, monotonic()
         self._busy = False
         self._lows: dict[str, int] = {}
@@ -130,9 +131,9 @@ class LiveFollower(Follower):
                 source, number = frame.source or "", frame.frames[-1]  # type: ignore[index]
                 reached[source] = number + 1
                 if not (self._monitors and number < self._firsts.get(source, 0)):
-                    for series in frame.values():
-                        room -= _size(series)
-                        cuts.append((series, ALL))
+                    for cut in Cut.all_of(frame, batch=self._batches):
+                        room -= _size(cut.series)
+                        cuts.append(cut)
                 if room <= 0 or self._batches or len(cuts) >= _GATHER_FRAMES:
                     break
                 frame = stream.get(0)
@@ -140,7 +141,7 @@ class LiveFollower(Follower):
             self._lossy = True
             self._report.fault("losses of input", f"{loss}; a larger ring would have kept them")
         if self._lows:
-            cuts = [cut for each, _ in cuts if (cut := _within(each, self._lows.get(each.name)))]
+            cuts = [rest for cut in cuts if (rest := _from(cut, self._lows.get(cut.series.name)))]
         self._put(cuts)
         self._skipped = stream.skipped if self._monitors else 0
         self._next.update(reached)
@@ -185,19 +186,20 @@ class WindowFollower(Follower):
                 sources.setdefault(info.name.partition("/")[0], {})[info.name] = span
         if not sources:
             self._report.tell("the window has no samples")
-        self._cuts = []
+        self._batches = self._batches and len(sources) == 1
+        self._frames = []
         for spans in sources.values():
             start = _start({name: span.low for name, span in spans.items()}, window)
             stream = self._sink.subscribe(list(spans), start=start)
-            self._cuts.append(_cuts(stream.batches() if self._batches else stream, spans))
+            self._frames.append(_cuts(stream, spans, self._batches))
 
     def run(self) -> None:
         cuts, size = list[Cut](), 0
         try:
-            for _, cut in heapq.merge(*self._cuts, key=itemgetter(0)):
-                cuts.append(cut)
-                size += _size(cut[0])
-                if size >= _GATHER_BYTES or len(cuts) >= _GATHER_FRAMES:
+            for _, more in heapq.merge(*self._frames, key=itemgetter(0)):
+                cuts += more
+                size += sum(_size(cut.series) for cut in more)
+                if self._batches or size >= _GATHER_BYTES or len(cuts) >= _GATHER_FRAMES:
                     self._put(cuts)
                     cuts, size = [], 0
         except (rbnb.Overrun, rbnb.Damaged) as loss:
@@ -224,23 +226,26 @@ class WindowFollower(Follower):
         return _Span(low, high, count) if count else None
 
 
-def _cuts(frames: Iterator[rbnb.ChannelMap], spans: dict[str, _Span]) -> Iterator[tuple[int, Cut]]:
-    """Each with its first time."""
-    for frame in frames:
-        for name in [name for name in frame if name in spans]:
-            span, series = spans[name], frame[name]
-            times = series.times.view(np.int64)
-            first, last = times.item(0), times.item(-1)
-            if span.low <= first and last < span.high:
-                yield first, (series, ALL)
+def _cuts(
+    stream: rbnb.Stream, spans: dict[str, _Span], batches: bool
+) -> Iterator[tuple[int, list[Cut]]]:
+    """Of each frame or batch, with their first time."""
+    for frames in stream.batches() if batches else stream:
+        cuts, first = [], MAX_TIME
+        for cut in Cut.all_of(frames, batch=batches):
+            if not (span := spans.get(cut.series.name)):
                 continue
+            times = cut.series.times.view(np.int64)
             start, near, stop = times.searchsorted([span.low, span.high, span.high + 1]).tolist()
             stop = min(stop, near + span.at_high)
             span.at_high -= stop - near
-            if not span.at_high or last > span.high:
-                del spans[name]
+            if not span.at_high or stop < len(times):
+                del spans[cut.series.name]
             if start < stop:
-                yield times.item(start), (series, slice(start, stop))
+                cuts.append(cut.within(start, stop))
+                first = min(first, times.item(start))
+        if cuts:
+            yield first, cuts
         if not spans:
             return
 
@@ -258,11 +263,9 @@ def _start(lows: Mapping[str, int], window: Window) -> "str | np.datetime64":
     return "oldest" if low == MIN_TIME else _moment(low)
 
 
-def _within(series: rbnb.Series, low: int | None) -> Cut | None:
-    start = 0 if low is None else int(series.times.view(np.int64).searchsorted(low))
-    if not start:
-        return series, ALL
-    return (series, slice(start, len(series))) if start < len(series) else None
+def _from(cut: Cut, low: int | None) -> Cut | None:
+    start = 0 if low is None else int(cut.series.times.view(np.int64).searchsorted(low))
+    return cut.within(start, len(cut.series)) if start < len(cut.series) else None
 
 
 def _size(series: rbnb.Series) -> int:

@@ -10,7 +10,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from rbnb.model.times import SECOND
 from rbnb.model.timing import Run, anchor_of, time_in
@@ -20,6 +20,10 @@ MAX_ENTRIES = 1 << 20
 MAX_STRETCHES = 1 << 16
 
 _SAME_NANOSECONDS = 1000
+
+# An input pin and a path, which have a ledger of their own. A plain program has one lane.
+Lane: TypeAlias = tuple[str, int]
+PLAIN: Lane = "", 0
 
 
 class Stretch(NamedTuple):

@@ -8,10 +8,10 @@ from time import monotonic
 import rbnb
 from rbnb.bridge.bus import Bus, Member
 from rbnb.bridge.child import explain
+from rbnb.bridge.encoders import PacketEncoder, PlainEncoder
 from rbnb.bridge.followers import Follower, LiveFollower, WindowFollower
 from rbnb.bridge.graph import Input, Module, Server
 from rbnb.bridge.inlet import Inlet
-from rbnb.bridge.portions import PacketEncoder, PlainEncoder
 from rbnb.bridge.process import Outcome, Parts, Process
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.writer import Writer

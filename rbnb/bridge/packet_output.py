@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rbnb.bridge.clocks import Account, Clock
+from rbnb.bridge.encoders import PATH
 from rbnb.bridge.graph import Module, Output
 from rbnb.bridge.payloads import Payload
-from rbnb.bridge.portions import PATH
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus import packets
 from rbnb.bridge.writer import Outlet, Writer

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from rbnb.bridge import error_text, pipes, recording
 from rbnb.bridge.child import Child
 from rbnb.bridge.clocks import Account
+from rbnb.bridge.encoders import Encoder
 from rbnb.bridge.graph import Module
 from rbnb.bridge.inlet import Feeder, Inlet
 from rbnb.bridge.packet_output import PacketOutput
 from rbnb.bridge.plain_output import PlainOutput
-from rbnb.bridge.portions import Encoder
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus.packets import QUIT
 from rbnb.bridge.watchdog import Watchdog

@@ -13,11 +13,15 @@ from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.bridge.report import Report
 from rbnb.model.times import MIN_TIME, SECOND
 
+_FED_QUEUE_BYTES = 16 << 20
+
 
 class Ring:
     """It has one writer, so counting flushes gives the frames' numbers."""
 
-    def __init__(self, name: str, server: Server, sizes: Any) -> None:
+    def __init__(self, name: str, server: Server, module: Module) -> None:
+        # A source's queue rides out a server's absence. Other modules' input waits in a ring.
+        sizes = {**module.ring, "queue_bytes": _FED_QUEUE_BYTES} if module.inputs else module.ring
         # Times come from the input, which the server has accepted, or from the user.
         self.source = rbnb.Source(name, **server._asdict(), **sizes, allow_future=True)
         try:
@@ -109,7 +113,7 @@ class Writer:
         """Whatever the rings would refuse is refused now, before any program runs."""
         module = self._module
         for source in dict.fromkeys(each.partition("/")[0] for each in module.written):
-            self.rings[source] = Ring(source, self.server, module.ring)
+            self.rings[source] = Ring(source, self.server, module)
         for output in module.outputs:
             if output.channel:
                 self.outlet(output.channel).describe(output.payload)

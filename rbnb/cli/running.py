@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ from rbnb.cli.output import note, printable
 if TYPE_CHECKING:
     from rbnb.bridge.graph import Module, Server
     from rbnb.client.endpoint import Endpoint
+
+# Packets make many tuples and no cycles. By default, looking for those takes a fifth of the time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 grace = click.option(
     "--grace", metavar="DURATION", help="The wait before each signal that ends it.  [default: 2s]"
@@ -99,6 +103,7 @@ def run_modules(modules: Sequence[Module], server: Server, **policy: bool) -> in
 
     runner, received = Runner(modules, server, note, **policy), list[int]()
     runner.open()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def on_signal(number: int, frame: object) -> None:
         received.append(number)

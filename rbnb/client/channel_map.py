@@ -6,12 +6,15 @@ from copy import copy, deepcopy
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.layout import as_array
 from rbnb.model.names import channel_name, not_found
 from rbnb.model.samples import to_column
 from rbnb.model.series import Series, describe, empty_series
-from rbnb.model.times import TimeLike, to_time, to_times
+from rbnb.model.times import Int64s, TimeLike, to_time, to_times
 from rbnb.model.timing import Run, Timing, to_rate
 
 if TYPE_CHECKING:
@@ -101,6 +104,19 @@ class ChannelMap(Mapping[str, Series]):
         except TypeError as error:
             raise InvalidFrame(f"channel {name!r}: its samples cannot be copied: {error}") from None
         self._unflushed.add(name)
+
+    def frames_of(self, name: str) -> tuple[Int64s, Int64s]:
+        """For a map from a stream, which frames a channel's samples came in.
+
+        Returns `numbers` and `bounds`: frame `numbers[i]` held `values[bounds[i]:bounds[i + 1]]`.
+        """
+        count = len(self[name])
+        if self.frames and len(self.frames) == 1:
+            return np.array(self.frames, np.int64), np.array([0, count], np.int64)
+        if not (self.frames and hasattr(self._series, "layout")):
+            raise InvalidArgument("only a map straight from a stream knows its frames")
+        frames, bounds = self._series.layout(name)
+        return as_array(frames) + self.frames.start, np.array(as_array(bounds))
 
     def to_pandas(
         self, *, layout: Literal["wide", "long"] = "wide", on: str | None = None

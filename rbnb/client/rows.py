@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rbnb.model.block import Block, Track, merge
-from rbnb.model.channel import NUMBER_DTYPES, STRING_DTYPES, Channel, SampleType
+from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES, STRING_DTYPES, Channel, SampleType
 from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.layout import Indices, Layout
 from rbnb.model.samples import EXACT_IN_FLOAT64, to_column
@@ -73,7 +73,7 @@ class Form:
         self.size = ROW_OVERHEAD + self.sample_bytes + STRING_OVERHEAD * len(self.strings)
         self.last = MIN_TIME  # the time of its latest frame, while no other form follows that
         self.packer: Packer = no_packer
-        if not self.strings and len(keys) <= _MAX_UNROLLED:
+        if len(keys) <= _MAX_UNROLLED:
             self.packer = _unrolled(self, kinds, converters)
 
     def track(self, frames: Indices, queued: Sequence[Queued]) -> Track:
@@ -138,7 +138,8 @@ def _unrolled(
 ) -> Any:
     """A packer with no loop, which would cost more than the packing. No user's text is in it."""
     names: dict[str, Any] = {"form": form, "pack": form.pack, "size": form.size}
-    gets, tests, values = [], [f"len(data) == {len(kinds)}"], []
+    names["room"] = MAX_FRAME_BYTES - form.sample_bytes
+    gets, tests, values, strings = [], [f"len(data) == {len(kinds)}"], [], list[str]()
     for at, (key, given, kind, convert) in enumerate(
         zip(form.keys, form.types, kinds, converters, strict=True)
     ):
@@ -150,20 +151,29 @@ def _unrolled(
             tests.append(f"v{at}.shape == shape{at} and v{at}.dtype == dtype{at}")
             values.append(f"v{at}.tobytes()")
         else:
-            values.append(f"convert{at}(v{at})" if convert else f"v{at}")
-    exec(_compiled("; ".join(gets), " and ".join(tests), ", ".join(values)), names)
+            value = f"convert{at}(v{at})" if convert else f"v{at}"
+            (strings if at in form.strings else values).append(value)
+    exec(_compiled("; ".join(gets), " and ".join(tests), ", ".join(values), *strings), names)
     return names.pop("row")
 
 
 @lru_cache(maxsize=256)
-def _compiled(gets: str, tests: str, values: str) -> CodeType:
+def _compiled(gets: str, tests: str, values: str, *strings: str) -> CodeType:
+    packing = [f"queued = size, form, pack(time, {values}), None"]
+    if strings:
+        packing = [
+            f"strings = {', '.join(strings)},",
+            f"extra = {' + '.join(f'len(strings[{at}])' for at in range(len(strings)))}",
+            "if extra > room: return None",
+            f"queued = size + extra, form, pack(time, {values}), strings",
+        ]
     lines = (
         "def row(data, time):",
         "    if type(data) is not dict or time < form.last: return None",
         f"    try: {gets}",
         "    except KeyError: return None",
         f"    if {tests}:",
-        f"        queued = size, form, pack(time, {values}), None",
+        *(f"        {line}" for line in packing),
         "        form.last = time",
         "        return queued",
     )

@@ -47,13 +47,13 @@ def to_time(value: object) -> int:
     """Nanoseconds since the epoch, for any accepted form of a time."""
     if type(value) is float or type(value) is int:  # first, since a source may give one each frame
         time = _from_seconds(value)
-    elif isinstance(value, str):
-        time = _from_text(value)
     elif isinstance(value, np.datetime64):
         nanoseconds = value.item() if value.dtype == _NANOSECONDS else None  # and None for NaT
         time = (
             nanoseconds if type(nanoseconds) is int else _from_datetime64(np.array([value])).item()
         )
+    elif isinstance(value, str):
+        time = _from_text(value)
     elif isinstance(value, datetime):
         if hasattr(value, "to_datetime64"):  # pandas: nanoseconds, and UTC if it has no zone
             return to_time(value.to_datetime64())

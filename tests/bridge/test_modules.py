@@ -65,6 +65,17 @@ def test_a_frame_is_a_packet_in_little_endian(bridge, source, sink):
     assert values(sink, "out/y") == [b"\1\0\2\0\3\0\2\1", b"\5\0\6\0"]
 
 
+def test_packets_keep_the_order_of_their_frames_within_a_window(bridge, source, sink):
+    for second in range(4):
+        source.flush({"stamp": bytes([second])}, time=T0 + second)
+        source.flush({"x": np.array([1, 2], "uint8") + 10 * second}, rate=2, time=T0 + second)
+    source.sync()
+    path = module("echo", ECHO, ["in", "stamp"])
+    pins = "--in in=lab/x --in stamp=lab/stamp --out out=out/y --timing latest"
+    assert bridge(f"module {path} {pins} --start {T0 + 1.5} --end {T0 + 3.5}") == (0, "", "")
+    assert [list(each) for each in values(sink, "out/y")] == [[12], [2], [21, 22], [3], [31]]
+
+
 def test_types_of_outputs(bridge, sink):
     code = """
         send('bins', struct.pack('<2d', 1, float('-inf')))

@@ -96,6 +96,11 @@ def test_a_recursive_sub_project_is_refused(run):
     assert "recursive: p.tbj > p.tbj" in run(project("p.tbj", saved("p"))).error
 
 
+def test_a_project_may_have_the_name_of_its_module(run):
+    assert "lacks modules: plots (" in run(project("plots.tbj", echo(1, function="plots"))).error
+    assert run(project("mods/echo.tbj", say(1), echo(1))) == (0, "", "")
+
+
 def test_a_module_list_saved_on_windows_and_a_module_with_no_descriptor_file(run, sink):
     answer = "if 'information' in args: print('{\"other\": {}}'); sys.exit(255)"
     program("platform/bin/unlike", f"{answer}\nopen('here', 'w')\n{ECHO}")

@@ -274,3 +274,22 @@ def test_no_server(nowhere):
         for call in (sink.subscribe, sink.monitor, sink.request, sink.channels):
             with pytest.raises(rbnb.Unavailable, match="rbnb serve"):
                 call("lab/x")
+
+
+def test_a_batch_tells_its_frames_apart(source, sink):
+    source.flush({"a": [1, 2]}, rate=1e9)
+    source.flush({"b": "x"})
+    source.flush({"unwanted": 0})
+    source.flush({"a": [3], "b": ["y"]}, rate=1e9)
+    source.sync()
+    found = {"lab/a": [], "lab/b": []}
+    with sink.subscribe(list(found), start="oldest") as stream:
+        while len(found["lab/b"]) < 2:
+            batch = next(stream.batches()) if found["lab/a"] else next(stream)
+            for name, series in batch.items():
+                numbers, bounds = batch.frames_of(name)
+                parts = (each.tolist() for each in np.split(series.values, bounds[1:-1]))
+                found[name] += zip(numbers.tolist(), parts, strict=True)
+    assert found == {"lab/a": [(0, [1, 2]), (3, [3])], "lab/b": [(1, ["x"]), (3, ["y"])]}
+    with pytest.raises(rbnb.InvalidArgument, match="from a stream"):
+        sink.request("lab/a").frames_of("lab/a")

@@ -84,7 +84,7 @@ class _Loader:
             self._loaded += 1
             if self._loaded > MAX_MODULES:
                 raise InvalidArgument(f"{files[0]} has over {MAX_MODULES:,} modules")
-            if (found := self._find(function.name, files, library)) is None and self._skip_lacking:
+            if (found := self._find(function, files, library)) is None and self._skip_lacking:
                 continue
             instance += 1
             name = f"{prefix}{function.name}-{instance}"
@@ -122,15 +122,16 @@ class _Loader:
                 ]
         return exposed
 
-    def _find(self, function: str, files: list[Path], library: Library) -> Program | Path | None:
-        found = library.find(function)
-        if found is None and "/" not in function:
-            beside = files[-1].with_name(f"{function}.tbj")
-            found = beside if beside.is_file() else None
-        if found is None or (isinstance(found, Path) and found.samefile(files[-1])):
-            found = library.ask(function) or found
+    def _find(self, saved: Function, files: list[Path], library: Library) -> Program | Path | None:
+        name, found = saved.name, library.find(saved.name)
+        if found is None and "/" not in name:
+            project = files[-1].with_name(f"{name}.tbj")
+            found = project if project.is_file() else None
+        # A project may well be named after a module that it shows.
+        if found is None or (isinstance(found, Path) and not _may_stand_for(saved, found)):
+            found = library.ask(name)
         if found is None:
-            self.lacking.add(function)
+            self.lacking.add(name)
         return found
 
     def _unfold(self, files: list[Path], library: Library, name: str, place: str) -> _Ports:
@@ -138,6 +139,12 @@ class _Loader:
             chain = " > ".join(each.name for each in files)
             raise InvalidArgument(f"{place}: the sub-project is recursive: {chain}")
         return self.load(files, library.within(files[-1]), f"{name}.")
+
+
+def _may_stand_for(saved: Function, project: Path) -> bool:
+    """A sub-project has a module list, or at least no parameters, and pins with numbers."""
+    numbered = all(re.search(r"_.*[io]\d+$", pin) for pin in (*saved.inputs, *saved.outputs))
+    return project.with_suffix(".text").is_file() or (numbered and not saved.parameters)
 
 
 def _functions(file: Path) -> Iterator[tuple[str, Function]]:
