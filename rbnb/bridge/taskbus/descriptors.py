@@ -89,7 +89,7 @@ def read_json(file: Path) -> dict[str, Any]:
 
 def from_file(path: Path) -> dict[str, Function] | None:
     """Of the module at this path, which need not exist, or of this descriptor."""
-    for file in [path] if path.suffix == ".json" else beside(path, ".json"):
+    for file in [path] if path.suffix.lower() == ".json" else beside(path, ".json"):
         return _functions(read_json(file), str(file))
     return None
 
