@@ -14,6 +14,8 @@ from rbnb.model.times import SECOND
 
 # A program that answers item for item does not read on this often with an answer still owed.
 _MAX_OVERDUE = 4
+# Effects add or drop a little at the ends.
+_ALIKE_SHARE, _ALIKE_SAMPLES = Fraction(1, 20), 2
 
 
 class Account:
@@ -33,20 +35,24 @@ class Clock:
     """Its times are None where they are to be the machine's."""
 
     def __init__(
-        self, module: Module, account: Account, report: Report, title: str, path: int, rule: str
+        self, module: Module, account: Account, report: Report, title: str, path: int, guess: str
     ) -> None:
-        """`rule` is what "auto" starts as."""
+        """`guess` is the rule that "auto" starts with."""
         self._account = account
         self._report = report
         self._title = title
         self._lane = path, module.timed_by
         self._ledger = account.ledger_for(*self._lane)
-        self._guessing = module.timing == "auto" and module.every is None and rule == "order"
-        self._rule = "order" if module.every else rule if module.timing == "auto" else module.timing
-        if self._ledger is None and (module.timing == "auto" or not module.inputs):
-            self._rule, self._guessing = "clock", False  # what precedes all input has no cause
+        self._rule, self._guessing = module.timing, False
+        if module.every:
+            self._rule = "order"
+        elif module.timing == "auto" and self._ledger:
+            self._rule, self._guessing = guess, guess == "order"
+        elif module.timing == "auto":
+            self._rule = "clock"  # what precedes all input has no cause
         self._every = (module.every or Fraction(1)).as_integer_ratio()
-        self._count = 0
+        self._count = 0  # of the items that `next` has timed, or the samples that `place` has
+        self._own_rate: Fraction | None = None
         self._reached = deque[int](maxlen=_MAX_OVERDUE)
         self._stretch: Stretch | None = None
 
@@ -54,7 +60,14 @@ class Clock:
     def rate(self) -> Fraction | None:
         """Of the input, if an output of one sample for each is to be a run like it."""
         ledger, alike = self._ledger, self._rule == "order" and self._every == (1, 1)
-        return ledger.stretches[0].rate if alike and ledger and ledger.stretches else None
+        return ledger.stretches[0].rate if alike and ledger and ledger.has_rate else None
+
+    @property
+    def is_behind(self) -> bool:
+        """By its rule, it has yet to answer some of its input."""
+        if self._rule != "order" or self._own_rate or not self._ledger:
+            return False
+        return (self._count + 1) * self._every[0] <= self._ledger.count * self._every[1]
 
     def next(self) -> int | None:
         ledger = self._ledger
@@ -67,6 +80,10 @@ class Clock:
                 return time
             self._give_up("more" if item >= ledger.count else "far fewer")
         return self._latest(ledger)
+
+    def skip(self) -> None:
+        """Pass over an item that could not be stored."""
+        self._count, self._stretch = self._count + 1, None
 
     def of_item(self, item: int) -> int | None:
         return self._ledger.time_of(item) if self._ledger else None
@@ -81,7 +98,10 @@ class Clock:
         """
         ledger = None if self._rule == "clock" else self._ledger
         stretches = ledger.stretches if ledger else []
-        self._guessing = self._guessing and rate is None
+        if rate:
+            self._guessing, self._own_rate = False, rate
+        if ledger and stretches and not ledger.has_rate:
+            self._doubt("has a rate and only some of its input has one", "a window with one rate")
         if rate and not stretches:
             first, self._count = not self._count, self._count + count
             yield count, rate, ledger.first_time if ledger and first else None
@@ -106,24 +126,37 @@ class Clock:
         """Before each read's items, since another pin may have taken the lead."""
         self._ledger = self._account.ledger_for(*self._lane)
 
-    def judge(self) -> None:
-        """After each read's items."""
+    def judge(self, held: int = 0) -> None:
+        """After each read's items, of which so many wait to fill a frame."""
         if self._guessing and self._ledger and not self._stretch:
             reached = self._ledger.count_within(self._account.read_before)
             if not self._reached or reached > self._reached[-1]:
                 self._reached.append(reached)
-            if len(self._reached) == _MAX_OVERDUE and self._reached[0] > self._count:
+            if len(self._reached) == _MAX_OVERDUE and self._reached[0] > self._count + held:
                 self._give_up("fewer")
+
+    def settle(self, held: int = 0) -> None:
+        """The process has read all its input so far, and has nothing more to say."""
+        count = self._count + held
+        if self._guessing and self._ledger and self._ledger.count != count:
+            self._doubt(
+                f"is timed as one output for each input, but has {count:,}"
+                f" for {self._ledger.count:,}",
+                "its `rate`" if self._stretch else "`every` or `timing`",
+            )
 
     def end(self) -> None:
         """The process has had all its input, and has ended well."""
-        if self._guessing and self._ledger and self._ledger.count != self._count:
-            remedy = "its rate" if self._stretch else "every or timing"
-            self._report.warn(
-                f"timing of {self._title}",
-                f"{self._title} was timed as one output for each input, but has {self._count:,}"
-                f" for {self._ledger.count:,}, so its times may be wrong: give {remedy}",
-            )
+        self.settle()
+        if self._own_rate and self._stretch and self._ledger and self._ledger.has_rate:
+            own, fed = self._count / self._own_rate, self._ledger.seconds
+            if abs(own - fed) > fed * _ALIKE_SHARE + _ALIKE_SAMPLES / self._own_rate:
+                why = f"lasts {float(own):.4g} s at its rate, and its input {float(fed):.4g} s"
+                self._doubt(why, "its true `rate`")
+
+    def _doubt(self, why: str, remedy: str) -> None:
+        text = f"{self._title} {why}, so its times may be wrong: give {remedy}"
+        self._report.warn(f"timing of {self._title}", text)
 
     def _latest(self, ledger: Ledger) -> int | None:
         read = ledger.count_within(self._account.read_after)
@@ -134,7 +167,7 @@ class Clock:
             f"timing of {self._title}",
             f"{self._title} has {how} outputs than were expected of its inputs, so its first"
             f" {self._count:,} times may be wrong. It now takes the time of the latest input that"
-            " was read; every or timing gives another rule",
+            " was read; `every` or `timing` gives another rule",
         )
         if self._guessing:
             self._rule, self._guessing = "latest", False

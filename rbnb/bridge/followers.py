@@ -13,7 +13,7 @@ import numpy as np
 
 import rbnb
 from rbnb.bridge.encoders import Encoder
-from rbnb.bridge.graph import Input, Module, Server, Window
+from rbnb.bridge.graph import Input, Module, Server, Window, matches
 from rbnb.bridge.inlet import Inlet
 from rbnb.bridge.portions import Cut
 from rbnb.bridge.report import Report
@@ -41,7 +41,7 @@ class Follower(ABC):
         report: Report,
     ) -> None:
         self._module = module
-        self._pins = pins
+        self._pins = tuple(pins)
         self._encoder = encoder
         self._inlet = inlet
         self._report = report
@@ -86,7 +86,7 @@ class LiveFollower(Follower):
         self._lossy, self._moved = self._monitors, monotonic()
         self._busy = False
         self._lows: dict[str, int] = {}
-        self._skipped = 0
+        self._skipped = self._lost = 0
 
     def open(self) -> None:
         if self._monitors:
@@ -111,9 +111,8 @@ class LiveFollower(Follower):
             return False
         for writer in self._writers:
             for channel, outlet in writer.outlets.copy().items():
-                source, _, name = channel.partition("/")
-                behind = outlet.last_frame >= self._next[source]
-                if behind and self._selection.ranks(source, [name]):
+                source = channel.partition("/")[0]
+                if outlet.last_frame >= self._next[source] and matches(self._selection, channel):
                     return self._is_gone(source, outlet.last_frame)
         return True
 
@@ -121,6 +120,13 @@ class LiveFollower(Follower):
         super().close()
         if self._skipped:
             self._report.tell(f"it skipped {self._skipped:,} frames to keep up")
+        if self._lost:
+            self._report.tell(f"it lost {self._lost:,} frames of input in all")
+        for writer in self._writers:
+            for channel, paths in writer.paths.copy().items():
+                read = [matches(self._selection, each.channel) for each in paths.copy().values()]
+                if matches(self._selection, channel) and not all(read):
+                    self._report.tell(f"it was not fed the later paths of {channel}, {channel}/*")
 
     def _gather(self, room: int) -> None:
         stream, cuts, reached = self._stream, list[Cut](), dict[str, int]()
@@ -139,7 +145,9 @@ class LiveFollower(Follower):
                 frame = stream.get(0)
         except (rbnb.Overrun, rbnb.Damaged) as loss:
             self._lossy = True
-            self._report.fault("losses of input", f"{loss}; a larger ring would have kept them")
+            self._lost += getattr(loss, "lost", None) or 0
+            remedy = "; a larger ring would have kept them" * isinstance(loss, rbnb.Overrun)
+            self._report.fault("losses of input", f"{loss}{remedy}")
         if self._lows:
             cuts = [rest for cut in cuts if (rest := _from(cut, self._lows.get(cut.series.name)))]
         self._put(cuts)
@@ -148,8 +156,9 @@ class LiveFollower(Follower):
         self._busy, self._moved = False, monotonic()
 
     def _is_gone(self, source: str, frame: int) -> bool:
-        """A frame that its ring has dropped will never come. That loss has been reported."""
-        if self._lossy and monotonic() - self._moved > _SETTLE_SECONDS:
+        """A frame that its ring has dropped or never got will not come. That has been reported."""
+        lossy = self._lossy or any(writer.failed for writer in self._writers)
+        if lossy and monotonic() - self._moved > _SETTLE_SECONDS:
             self._moved = monotonic()
             with suppress(rbnb.Error):
                 held = self._sink.sources(source, timeout=_SETTLE_SECONDS)
@@ -235,15 +244,15 @@ def _cuts(
         for cut in Cut.all_of(frames, batch=batches):
             if not (span := spans.get(cut.series.name)):
                 continue
-            times = cut.series.times.view(np.int64)
-            start, near, stop = times.searchsorted([span.low, span.high, span.high + 1]).tolist()
+            timing = cut.timing
+            start, near, stop = map(timing.count_before, (span.low, span.high, span.high + 1))
             stop = min(stop, near + span.at_high)
             span.at_high -= stop - near
-            if not span.at_high or stop < len(times):
+            if not span.at_high or stop < timing.count:
                 del spans[cut.series.name]
             if start < stop:
-                cuts.append(cut.within(start, stop))
-                first = min(first, times.item(start))
+                cuts.append(cut.of_samples(start, stop))
+                first = min(first, timing.at(start))
         if cuts:
             yield first, cuts
         if not spans:
@@ -264,8 +273,8 @@ def _start(lows: Mapping[str, int], window: Window) -> "str | np.datetime64":
 
 
 def _from(cut: Cut, low: int | None) -> Cut | None:
-    start = 0 if low is None else int(cut.series.times.view(np.int64).searchsorted(low))
-    return cut.within(start, len(cut.series)) if start < len(cut.series) else None
+    start = 0 if low is None else cut.timing.count_before(low)
+    return cut.of_samples(start, len(cut.series)) if start < len(cut.series) else None
 
 
 def _size(series: rbnb.Series) -> int:

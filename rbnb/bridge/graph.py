@@ -169,6 +169,14 @@ class Module:
     def _check_wiring(self) -> None:
         if twice := {each for each in self.written if self.written.count(each) > 1}:
             raise InvalidArgument(f"channel {min(twice)!r} is written by two outputs")
+        for pattern in (channel for pin in self.inputs for channel in pin.channels):
+            # Only a pipeline or a module can mean a cycle, and it names the source.
+            if any(matches(Selection(pattern), each) for each in self.written) and not self.feeds(
+                pattern
+            ):
+                raise InvalidArgument(
+                    f"it would read its own output, since {pattern!r} matches that"
+                )
         if self.window and not self.inputs:
             raise InvalidArgument("a window needs an input")
         if self.window and any(each.monitor for each in self.inputs):
@@ -207,7 +215,7 @@ def writable_channel(text: str) -> str:
 
 def matches(selection: Selection, channel: str) -> bool:
     source, _, name = channel.partition("/")
-    return bool(selection.ranks(source, [name]))
+    return selection.reaches(source) and bool(selection.ranks(source, [name]))
 
 
 def producer_of(pattern: str, modules: Sequence[Module]) -> Module | None:

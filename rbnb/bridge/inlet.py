@@ -13,7 +13,7 @@ from time import monotonic
 from rbnb.bridge.pipes import PIPE_BYTES, Pipe
 from rbnb.bridge.portions import Portion
 
-_MAX_WAITING_BYTES = 1 << 20
+_MAX_WAITING_BYTES, _MAX_WAITING_PORTIONS = 1 << 20, 4096
 MAX_COMMANDS = 256
 MAX_COMMAND_BYTES = 64 << 10
 
@@ -22,7 +22,7 @@ _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.0002, 0.02
 
 
 class Inlet:
-    """One for a module, across its restarts. `changed` guards everything."""
+    """One for a module, across its restarts. `changed` guards all but `room`, the feeder's."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
@@ -33,15 +33,19 @@ class Inlet:
         self.hungry = False  # it has read all there is
         self.ended = False  # nothing more will come
         self.abandoned = False
+        self.refused = False  # it has dropped something, because of its end
 
     def put(self, portions: Iterable[Portion]) -> None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.nbytes < _MAX_WAITING_BYTES or self.ended)
-            if not self.ended:
-                for portion in portions:
-                    self.portions.append(portion)
-                    self.nbytes += len(portion.data)
-                    self.hungry = False
+        """Each is made only when there is room for the one before."""
+        for portion in portions:
+            with self.changed:
+                self.changed.wait_for(self._has_room)
+                if self.ended:
+                    self.refused = True
+                    return
+                self.portions.append(portion)
+                self.nbytes += len(portion.data)
+                self.hungry = False
                 self.changed.notify_all()
 
     def put_command(self, packet: bytes) -> bool:
@@ -62,6 +66,7 @@ class Inlet:
         with self.changed:
             self.ended = True
             if abandon:
+                self.refused |= bool(self.portions)
                 self.abandoned, self.nbytes = True, 0
                 self.portions.clear()
                 self.commands.clear()
@@ -85,6 +90,10 @@ class Inlet:
             if not self.abandoned:
                 self.portions.extendleft(reversed(portions))
                 self.nbytes += sum(len(each.data) for each in portions)
+
+    def _has_room(self) -> bool:
+        few = len(self.portions) < _MAX_WAITING_PORTIONS
+        return (few and self.nbytes < _MAX_WAITING_BYTES) or self.ended
 
 
 class Feeder:

@@ -40,12 +40,19 @@ class Ledger:
         self.count = 0
         self.nbytes = 0
         self.first_time = 0
+        self.has_rate = True  # all its samples are in runs
         self.stretches: list[Stretch] = []
         self._samples = 0  # in runs
         self._lock = threading.Lock()
         # For each entry: its first item, where it ends in the process's stdin, and its time.
         self._firsts, self._ends, self._times = array("q"), array("q"), array("q")
         self._runs: dict[int, tuple[Run, float]] = {}  # by first item, with a sample's bytes
+
+    @property
+    def seconds(self) -> Fraction:
+        """How long its runs last, gaps left out."""
+        last = self.stretches[-1]
+        return last.elapsed + (self._samples - last.before) / last.rate
 
     def add(self, times: Sequence[int], ends: Sequence[int], nbytes: int) -> None:
         with self._lock:

@@ -35,14 +35,13 @@ class Node:
         self.bounded = threading.Event()
         self.halt = threading.Event()
         self.ended = False  # and the server has all its frames
+        self._hurry = hurry
+        self._missed = ""  # what to say if more input came after its end
         member = Member(module, self.inlet, report)
         if module.taskbus:
             bus.members.append(member)
+        self._on_command = partial(bus.route, member)
         self._encoder = PacketEncoder(module) if module.taskbus else PlainEncoder(module)
-        self._parts = Parts(
-            *(module, self.inlet, self._encoder, self.writer, report),
-            *(partial(bus.route, member), self._spawn, self.bounded, self.halt, hurry),
-        )
         self._process: Process | None = None
 
     @property
@@ -84,10 +83,20 @@ class Node:
             self.inlet.end(abandon=True)
             for follower in self.followers:
                 follower.close()
-            self.writer.close()
+            self.writer.close(self._hurry)
             self.report.sum_up()
         finally:
             self.ended = True
+
+    def look_back(self) -> None:
+        """Once the whole graph has ended, so that it is known what more this module was sent."""
+        lossless = self.upstream and not any(pin.monitor for pin in self.module.inputs)
+        inside = [each for each in self.followers if not each.endless]
+        if lossless and (self.inlet.refused or not all(each.caught_up() for each in inside)):
+            if self._missed:
+                self.report.fail(self._missed)
+            elif self.halt.is_set() and not (self.on_cycle or self.report.status):
+                self.report.tell("it was stopped before it had read all its input")
 
     def _run(self) -> None:
         try:
@@ -97,8 +106,21 @@ class Node:
 
     def _run_processes(self) -> None:
         module, restarts = self.module, 0
+        parts = Parts(
+            module=module,
+            inlet=self.inlet,
+            encoder=self._encoder,
+            writer=self.writer,
+            report=self.report,
+            on_command=self._on_command,
+            on_cycle=self.on_cycle,
+            spawn=self._spawn,
+            bounded=self.bounded,
+            halt=self.halt,
+            hurry=self._hurry,
+        )
         while True:
-            began, self._process = monotonic(), Process(self._parts)
+            began, self._process = monotonic(), Process(parts)
             outcome, self._process = self._process.run(), None
             restarts = 0 if monotonic() - began > _STEADY_SECONDS else restarts
             if not self._is_due_again(outcome):
@@ -125,13 +147,21 @@ class Node:
         if status := outcome.status:
             self._tell_end(outcome)
             self.report.status = status if status > 0 else 128 - status
-        elif outcome.left_input and not (outcome.forced or self.on_cycle or self.halt.is_set()):
-            # A plain program may be `head`. A module is meant to stay until it is told to quit.
-            if self.module.taskbus:
-                self._tell_end(outcome, " before it had read all its input")
-                self.report.status = 1
-            elif self.module.outputs:
+        elif self.halt.is_set() or self.report.status:
+            return
+        elif self.on_cycle:
+            if self.inlet.ended:
+                self._missed = "input came after its cycle had seemed at rest; give it more `grace`"
+        elif not self.module.taskbus:  # it may be `head`
+            if outcome.left_input and self.module.outputs:
                 self.report.tell("it has ended before it had read all its input")
+        elif outcome.left_input:
+            self._tell_end(outcome, " before it had read all its input")
+            self.report.status = 1
+        elif not self.inlet.ended and any(each.endless for each in self.followers):
+            self._tell_end(outcome, " before it was told to quit")
+        elif not self.inlet.ended:
+            self._missed = "it ended with exit status 0 before it had read all its input"
 
     def _tell_end(self, outcome: Outcome, more: str = "") -> None:
         how, lines = "failed" if outcome.status else "ended", outcome.last_lines

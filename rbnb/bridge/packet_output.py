@@ -71,6 +71,18 @@ class PacketOutput:
             clock.judge()
         return busy
 
+    @property
+    def is_behind(self) -> bool:
+        """No output has answered all the input."""
+        expected = self._account.ledgers and any(each.channel for each in self._module.outputs)
+        return bool(expected) and all(
+            each.clock.is_behind for each in self._streams.copy().values()
+        )
+
+    def idle(self) -> None:
+        for stream in self._streams.values():
+            stream.clock.settle()
+
     def end(self, *, cut_short: bool) -> None:
         self._unpacker.end()
         if not cut_short:
@@ -108,7 +120,9 @@ class PacketOutput:
                     f"pin {output.pin} has over {MAX_PATHS:,} paths, so path {path} is lost",
                 )
                 return None
-            paths[path] = self._writer.outlet(f"{channel}/{path}" if paths else channel)
+            first = self._writer.first_path(channel)
+            is_first = not paths if first is None else path == first
+            paths[path] = self._writer.outlet(channel if is_first else f"{channel}/{path}")
             paths[path].describe(output.payload, **{PATH: path})
         return paths[path]
 

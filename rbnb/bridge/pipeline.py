@@ -3,17 +3,29 @@
 import os
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rbnb.bridge.graph import RING_KEYS, Input, Module, Output, Program, Server, Window, producer_of
+from rbnb.bridge.graph import (
+    RING_KEYS,
+    Input,
+    Module,
+    Output,
+    Program,
+    Server,
+    Window,
+    matches,
+    producer_of,
+)
 from rbnb.bridge.payloads import BLOBS, Payload, parse_rate, parse_type
 from rbnb.bridge.taskbus.wiring import wired
 from rbnb.formats.settings import Table, near_keys, read_text, to_path
 from rbnb.model.address import split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found, writable_source_name
+from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
 
 # Those that a `Module` takes as they are.
@@ -52,6 +64,7 @@ def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
             _module(name, values, number, file.parent.absolute(), defaults)
             for number, (name, values) in enumerate(tables.items(), 1)
         ]
+        modules = [_with_patterns_resolved(each, modules) for each in modules]
         _check_wires(modules)
     except (tomllib.TOMLDecodeError, InvalidArgument) as error:
         raise InvalidArgument(f"{file}: {error}") from None
@@ -172,12 +185,30 @@ def _server(table: Table, home: Path) -> Server | None:
     return server if address else None
 
 
+def _with_patterns_resolved(module: Module, modules: Sequence[Module]) -> Module:
+    """A pattern for several sources stands for the modules' outputs that it matches, if any."""
+    written = [channel for each in modules for channel in each.written]
+
+    def resolved(pattern: str) -> list[str]:
+        found = [channel for channel in written if matches(Selection(pattern), channel)]
+        return found if found and not producer_of(pattern, modules) else [pattern]
+
+    inputs = (
+        replace(pin, channels=tuple(each for text in pin.channels for each in resolved(text)))
+        for pin in module.inputs
+    )
+    return replace(module, inputs=tuple(inputs))
+
+
 def _check_wires(modules: Sequence[Module]) -> None:
     """A misspelt output of another module would be waited for without end."""
     names = {module.name for module in modules}
     written = [channel for module in modules for channel in module.written]
     for module in modules:
-        for pattern in (channel for pin in module.inputs for channel in pin.channels):
+        patterns = [channel for pin in module.inputs for channel in pin.channels]
+        if module.window and all(producer_of(pattern, modules) for pattern in patterns):
+            raise InvalidArgument(f"modules.{module.name}: a window is for inputs from outside")
+        for pattern in patterns:
             if pattern.partition("/")[0] in names and not producer_of(pattern, modules):
                 raise InvalidArgument(
                     f"modules.{module.name}: {not_found('output', pattern, written)}"
@@ -197,7 +228,9 @@ def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _command(value: Any) -> tuple[str, ...]:
-    if not (isinstance(value, list) and value and all(type(each) in (str, int) for each in value)):
+    if not (
+        isinstance(value, list) and value and all(type(each) in (str, int, float) for each in value)
+    ):
         raise InvalidArgument('no shell runs it, so it must be a list such as ["sox", "-q"]')
     return tuple(map(str, value))
 

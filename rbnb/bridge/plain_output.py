@@ -45,7 +45,7 @@ class PlainOutput:
         self._clock: Clock | None = None
         self._rest = bytearray()  # short of a line, a sample or a frame
         self._line = b""  # of numbers, short of its end
-        self._begun = False
+        self._begun = self._has_samples = False
 
     def take(self, data: bytes) -> bool:
         """Returns whether it held samples."""
@@ -55,11 +55,15 @@ class PlainOutput:
             for line in self._lines(data):
                 self._put_line(line, clock)
         elif self._module.lines and self._payload.dtype != "blob":
-            self._put_raw(b"".join(map(self._numbers, self._lines(data))), clock)
+            self._put_lines_of_numbers(self._lines(data), clock)
         else:
             self._put_raw(data, clock)
-        clock.judge()
+        clock.judge(self._held)
         return True
+
+    def idle(self) -> None:
+        if self._clock and not self._clock.rate:  # programs for sound hold a block back
+            self._clock.settle(self._held)
 
     def end(self, *, cut_short: bool) -> None:
         if self._clock is None:
@@ -73,6 +77,11 @@ class PlainOutput:
             self._writer.keep_unfit(self._outlet.channel, bytes(self._rest), why)
         if not cut_short:
             self._clock.end()
+
+    @property
+    def _held(self) -> int:
+        numbers = self._payload.dtype not in STRING_DTYPES
+        return len(self._rest) // self._payload.sample.itemsize if numbers else 0
 
     def _begin(self) -> Clock:
         module, payload, given = self._module, self._payload, self._first_input()
@@ -119,22 +128,26 @@ class PlainOutput:
             time = clock.next()
         self._outlet.put(line, time)
 
-    def _numbers(self, line: str) -> bytes:
-        sample = self._payload.sample
-        if not line.strip():
-            return b""
-        try:
-            words = _BETWEEN_NUMBERS.split(line.strip())
-            read = {"f": float, "c": complex}.get(sample.base.kind, int)
-            with np.errstate(over="raise"):
-                return np.array([*map(read, words)], sample.base).reshape(sample.shape).tobytes()
-        except (ValueError, ArithmeticError):
-            why = f"the line {line[:60]!r} is not one sample of {self._payload}"
-            self._writer.keep_unfit(self._outlet.channel, line.encode(), why)
-            return b""
+    def _put_lines_of_numbers(self, lines: list[str], clock: Clock) -> None:
+        sample, good = self._payload.sample, list[bytes]()
+        read = {"f": float, "c": complex}.get(sample.base.kind, int)
+        for line in filter(str.strip, lines):
+            try:
+                numbers = [*map(read, _BETWEEN_NUMBERS.split(line.strip()))]
+                with np.errstate(over="raise"):
+                    good.append(np.array(numbers, sample.base).reshape(sample.shape).tobytes())
+            except (ValueError, ArithmeticError):
+                why = f"the line {line[:60]!r} is not one sample of {self._payload}"
+                self._writer.keep_unfit(self._outlet.channel, line.encode(), why)
+                if good or self._has_samples:  # it stands for a sample, and is no heading
+                    self._put_raw(b"".join(good), clock, last=True)
+                    good.clear()
+                    clock.skip()
+        self._put_raw(b"".join(good), clock)
 
     def _put_raw(self, data: bytes, clock: Clock, *, last: bool = False) -> None:
         blobs = self._payload.dtype in STRING_DTYPES
+        self._has_samples |= bool(data)
         unit, size = 1 if blobs else self._payload.sample.itemsize, self._module.frame_size
         step = unit * (1 if last else size or 1)
         if self._rest or len(data) % step:

@@ -1,55 +1,47 @@
 """Input on its way to a program: cuts of a series, and the portions of bytes that they become."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import rbnb
-from rbnb.model.timing import Run, anchor_of
+from rbnb.model.series import timing_of
+from rbnb.model.times import Int64s
+from rbnb.model.timing import Run, Timing, anchor_of
 
 
 class Cut(NamedTuple):
     """The samples of a series that are to be fed. Frame `i` has those from `bounds[i]` on."""
 
     series: rbnb.Series
-    bounds: list[int]
-    numbers: list[int]  # of the frames, or 0 where the order of the cuts is all that counts
+    numbers: Int64s  # of the frames, or 0 where the order of the cuts is all that counts
+    bounds: Int64s
 
     @classmethod
     def all_of(cls, frames: rbnb.ChannelMap, *, batch: bool) -> Iterator["Cut"]:
         for name in frames:
             series = frames[name]
             if batch:
-                numbers, bounds = frames.frames_of(name)
-                yield cls(series, bounds.tolist(), numbers.tolist())
+                yield cls(series, *frames.frames_of(name))
             else:
-                yield cls(series, [0, len(series)], [0])
+                yield cls(series, np.zeros(1, np.int64), np.array([0, len(series)]))
 
     @property
-    def part(self) -> slice:
-        return slice(self.bounds[0], self.bounds[-1])
+    def timing(self) -> Timing:
+        """Of the whole series. Unlike its `times`, this costs nothing for each sample of a run."""
+        return timing_of(self.series)
 
-    def within(self, start: int, stop: int) -> "Cut":
-        low, high = bisect_right(self.bounds, start), bisect_left(self.bounds, stop)
-        return Cut(self.series, [start, *self.bounds[low:high], stop], self.numbers[low - 1 : high])
+    def of_samples(self, start: int, stop: int) -> "Cut":
+        low, high = self.bounds.searchsorted([start + 1, stop]).tolist()
+        bounds = np.concatenate([[start], self.bounds[low:high], [stop]])
+        return Cut(self.series, self.numbers[low - 1 : high], bounds)
 
-    def runs(self, bounds: Sequence[int]) -> list[list[Run]] | None:
-        """Between each two of these bounds. None unless every sample is in a run."""
-        runs = self.series.runs
-        if sum(map(len, runs)) < len(self.series):
-            return None
-        found, at, offset = list[list[Run]](), 0, 0
-        for start, stop in pairwise(bounds):
-            found.append([])
-            while start < stop:
-                end = offset + runs[at].count
-                if start < end:
-                    found[-1].append(_part(runs[at], start - offset, min(stop, end) - offset))
-                    start = min(stop, end)
-                if start >= end:
-                    at, offset = at + 1, end
-        return found
+    def of_frames(self, start: int, stop: int) -> "Cut | None":
+        low, high = self.numbers.searchsorted([start, stop]).tolist()
+        part = Cut(self.series, self.numbers[low:high], self.bounds[low : high + 1])
+        return part if low < high else None
 
 
 class Portion(NamedTuple):
@@ -57,7 +49,7 @@ class Portion(NamedTuple):
 
     data: bytes | memoryview
     ends: Sequence[int]  # of each item, counted from `start`
-    marks: Run | list[Any] | None = None
+    marks: Run | Int64s | list[Any] | None = None
     start: int = 0
 
     def split(self, nbytes: int) -> tuple["Portion", "Portion | None"]:
@@ -80,4 +72,4 @@ class Portion(NamedTuple):
 def _part(marks: Any, start: int, stop: int) -> Any:
     if isinstance(marks, Run):
         return Run(anchor_of(marks), marks.rate, marks.first + start, stop - start)
-    return marks and marks[start:stop]
+    return None if marks is None else marks[start:stop]

@@ -3,10 +3,12 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from time import monotonic
 from typing import NamedTuple
 
 from rbnb.bridge import error_text, pipes, recording
@@ -19,12 +21,12 @@ from rbnb.bridge.packet_output import PacketOutput
 from rbnb.bridge.plain_output import PlainOutput
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus.packets import QUIT
-from rbnb.bridge.watchdog import Watchdog
+from rbnb.bridge.watchdog import STALL_SECONDS, Watchdog
 from rbnb.bridge.writer import Writer
 from rbnb.model.errors import Error
 
 _TICK_SECONDS = 0.05
-_LAST_READ_SECONDS = 10.0
+_LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
 
 
 class Parts(NamedTuple):
@@ -36,6 +38,7 @@ class Parts(NamedTuple):
     writer: Writer
     report: Report
     on_command: Callable[[str], object]
+    on_cycle: bool
     spawn: Callable[[Callable[[], object]], threading.Thread]  # a failure in it sets `halt`
     bounded: threading.Event  # its input has an end, though it may not have got there
     halt: threading.Event
@@ -81,7 +84,7 @@ class Process:
             left_input = bool(self._feeder and self._feeder.backed_up)
             status = 0 if forced else child.status or 0
             if self._output:
-                self._output.end(cut_short=bool(status or left_input or self._parts.halt.is_set()))
+                self._output.end(cut_short=bool(status or forced or left_input))
         return Outcome(status, forced, list(self._errors.last), left_input)
 
     def _start(self, stack: ExitStack) -> Child:
@@ -91,7 +94,7 @@ class Process:
         child = Child(
             program,
             stdin=subprocess.PIPE if module.taskbus or module.inputs else unfed,
-            stdout=subprocess.PIPE if module.taskbus or module.outputs else None,
+            stdout=subprocess.PIPE if module.taskbus or module.outputs or module.record else None,
         )
         stack.enter_context(child)
         if module.nice:
@@ -135,7 +138,9 @@ class Process:
             thread = parts.spawn(self._feeder.run)
             for step in (self._pipe.close, self._feeder.give_back, thread.join, self._feeder.stop):
                 stack.callback(step)
-        if stdout >= 0:
+        if stdout >= 0 and not (self._module.taskbus or self._module.outputs):
+            self._readers.append(parts.spawn(partial(self._pass_output, stdout)))
+        elif stdout >= 0:
             shared = self._module, parts.writer, account, self._report
             if self._module.taskbus:
                 record = partial(self._record, recording.STDOUT) if self._recorder else None
@@ -160,10 +165,11 @@ class Process:
         while child.status is None:
             if parts.halt.wait(_TICK_SECONDS):
                 return self._halt(child)
-            if self._feeder and (
-                why := self._watchdog.verdict(self._feeder, parts.bounded.is_set())
-            ):
-                return child.status is None and self._force(child, why)
+            if self._feeder:
+                behind = isinstance(self._output, PacketOutput) and self._output.is_behind
+                bounded = parts.bounded.is_set()
+                if why := self._watchdog.verdict(self._feeder, bounded=bounded, behind=behind):
+                    return child.status is None and self._force(child, why)
         return False
 
     def _halt(self, child: Child) -> bool:
@@ -192,7 +198,10 @@ class Process:
         for reader in self._readers:
             while reader.is_alive() and not self._parts.halt.is_set():
                 reader.join(_TICK_SECONDS)
-            reader.join(_LAST_READ_SECONDS)
+            deadline = monotonic() + _LAST_READ_SECONDS
+            while reader.is_alive() and monotonic() < deadline and not self._parts.hurry.is_set():
+                reader.join(_TICK_SECONDS)
+            reader.join(_HURRIED_READ_SECONDS)
             if reader.is_alive():
                 self._cut_off = True
                 raise Error("the server does not take its last output")
@@ -204,14 +213,35 @@ class Process:
             account.read_before = pipe.read if pipe else 0
 
         with closing(pipes.contents(file, self._over, note_reading)) as contents:
-            for data in filter(None, contents):
+            for data in contents:
+                if not data:
+                    if self.quiet_for > STALL_SECONDS:
+                        output.idle()
+                    continue
+                self._await_input()
                 account.read_after = pipe.read if pipe else 0
                 if not self._module.taskbus:
                     self._record(recording.STDOUT, data)
-                if output.take(data):
-                    self._watchdog.wrote()
+                with self._watchdog.storing():
+                    if output.take(data):
+                        self._watchdog.wrote()
                 if self._cut_off:
                     return
+
+    def _pass_output(self, file: int) -> None:
+        """A sink's stdout is ours, and comes this way only to be recorded."""
+        with closing(pipes.contents(file, self._over)) as contents, suppress(BrokenPipeError):
+            for data in contents:
+                self._record(recording.STDOUT, data)
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+
+    def _await_input(self) -> None:
+        """What a filter writes before any input, such as a heading, waits for a type and a time."""
+        module, feeder = self._module, self._feeder
+        if feeder and not (module.taskbus or module.timing == "clock" or self._parts.on_cycle):
+            while not (self._account.ledgers or feeder.done or self._over.wait(_TICK_SECONDS)):
+                pass
 
     def _read_errors(self, file: int) -> None:
         with closing(pipes.contents(file, self._over)) as contents:

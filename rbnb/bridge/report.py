@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 Say: TypeAlias = Callable[[str], object]
@@ -20,12 +21,10 @@ class Report:
         self._warned: set[str] = set()
 
     def relay(self, line: str) -> None:
-        self._say(f"{self.name}: {line}")
+        self._tell(f"{self.name}: {line}")
 
     def tell(self, text: str, quoted: Sequence[str] = ()) -> None:
-        self._say(f"rbnb: {self.name}: {text}")
-        for line in quoted:
-            self._say(f"    {line}")
+        self._tell(f"rbnb: {self.name}: {text}", *(f"    {line}" for line in quoted))
 
     def warn(self, kind: str, text: str) -> None:
         """Once for each kind."""
@@ -50,3 +49,8 @@ class Report:
         for kind, count in self._faults.items():
             if count > _TOLD_OF_A_KIND:
                 self.tell(f"there were {count:,} {kind} in all")
+
+    def _tell(self, *lines: str) -> None:
+        with suppress(OSError):  # a recording goes on when its terminal has gone
+            for line in lines:
+                self._say(line)

@@ -1,5 +1,6 @@
 """Runs a graph of modules, and ends each one's input once nothing more can come."""
 
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -28,12 +29,12 @@ class Runner:
         fail_fast: bool = False,
         keeps_data: bool = True,
     ) -> None:
-        self._say = say
         self._fail_fast = fail_fast
         self._keeps_data = keeps_data
         self._interruptions = 0
         self._hurry = threading.Event()
         self._status = 0
+        self._stopped_at = math.inf
         self._above: dict[Node, set[Node]] = {}  # of the running nodes, all that lead to each
         bus = Bus()
         self._nodes = [Node(each, server, bus, self._hurry, say) for each in with_programs(modules)]
@@ -64,12 +65,17 @@ class Runner:
                 self._above = _ancestors([node for node in self._above if node not in ended])
                 self._note_ends(ended)
             if self._interruptions:
-                self._halt()
+                self._stop()
             if self._interruptions > 1:
                 self._hurry.set()
             for node in self._above:
-                if node.module.inputs and not node.inlet.ended:
+                if self._is_due_to_halt(node):
+                    node.halt.set()
+                elif node.module.inputs and not node.inlet.ended:
                     self._end_input_if_through(node)
+        for node in self._nodes:
+            node.look_back()
+            self._status = self._status or node.report.status
         return self._status
 
     def _note_ends(self, ended: list[Node]) -> None:
@@ -77,15 +83,20 @@ class Runner:
         self._status = self._status or next((node.report.status for node in failed), 0)
         readers = [node for node in self._nodes if node.module.inputs]
         if failed and self._fail_fast:
-            self._halt()
+            self._stop()
         elif readers and not self._keeps_data and all(node.ended for node in readers):
-            self._halt()  # what the sources give would go nowhere
+            self._stop()  # what the sources give would go nowhere
         elif failed and any(not node.module.inputs for node in self._above):
-            self._say(f"rbnb: the other modules go on without {failed[0].module.name}")
+            failed[0].report.tell("the other modules go on without it")
 
-    def _halt(self) -> None:
-        for node in self._above:
-            node.halt.set()
+    def _stop(self) -> None:
+        self._stopped_at = min(self._stopped_at, time.monotonic())
+
+    def _is_due_to_halt(self, node: Node) -> bool:
+        """One that only other modules feed gets a moment to take their last output."""
+        drains = node.upstream and not (node.on_cycle or self._hurry.is_set())
+        drains = drains and not any(each.endless for each in node.followers)
+        return time.monotonic() - self._stopped_at >= (node.module.grace if drains else 0)
 
     def _end_input_if_through(self, node: Node) -> None:
         above = self._above[node]

@@ -1,5 +1,7 @@
 """Tells a process that is slow from one that will never end."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 from rbnb.bridge.graph import Module
@@ -7,50 +9,68 @@ from rbnb.bridge.inlet import Feeder
 from rbnb.bridge.report import Report
 
 STALL_SECONDS = 5.0
+# Storing one read takes longer than this only if the server holds it up.
+_HELD_UP_SECONDS = 0.1
+_GRACES_WHILE_BEHIND = 5
 
 
 class Watchdog:
+    """Its clock stands still while the process may be waiting for us to take its output."""
+
     def __init__(self, module: Module, report: Report) -> None:
         self._module = module
         self._report = report
+        self._now, self._looked = 0.0, monotonic()
+        self._storing_since: float | None = None
         self._read = 0
-        self._read_at = self._wrote_at = self._unblocked_at = monotonic()
+        self._read_at = self._wrote_at = self._unblocked_at = 0.0
         self._ended_at: float | None = None  # when it had read the end of its input
 
     @property
     def quiet_for(self) -> float:
-        return monotonic() - max(self._read_at, self._wrote_at)
+        return self._now - max(self._read_at, self._wrote_at)
+
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        self._storing_since = monotonic()
+        try:
+            yield
+        finally:
+            self._storing_since = None
 
     def wrote(self) -> None:
-        self._wrote_at = monotonic()
+        self._wrote_at = self._now
 
-    def verdict(self, feeder: Feeder, bounded: bool) -> str | None:
-        """Why the process must be ended, if it must. Call this often."""
-        now, read, module = monotonic(), feeder.read, self._module
-        if read != self._read:
-            self._read, self._read_at = read, now
+    def verdict(self, feeder: Feeder, *, bounded: bool, behind: bool) -> str | None:
+        """Why the process must be ended, if it must. Call this often.
+
+        It is `behind` if it has yet to answer some of its input.
+        """
+        self._tick()
+        if (read := feeder.read) != self._read:
+            self._read, self._read_at = read, self._now
         if feeder.awaits_reading:
-            return self._of_reading(now, feeder, bounded)
-        self._unblocked_at = now
-        if feeder.done:
-            self._ended_at = self._ended_at or now
-            waited = now - self._ended_at
-            if module.taskbus:
-                silent = min(waited, now - self._wrote_at)
-                if silent > module.grace or waited > module.patience:
-                    return "it has not obeyed the quit message"
-            elif waited > STALL_SECONDS:  # as in a shell pipe, its work may only now begin
-                self._report.warn("end", "its input has ended; waiting for it to exit")
-        return None
+            return self._of_reading(feeder, bounded)
+        self._unblocked_at = self._now
+        return self._of_ending(behind) if feeder.done else None
 
-    def _of_reading(self, now: float, feeder: Feeder, bounded: bool) -> str | None:
-        stalled, patience = now - max(self._read_at, self._unblocked_at), self._module.patience
+    def _tick(self) -> None:
+        now, since = monotonic(), self._storing_since
+        if since is None or now - since < _HELD_UP_SECONDS:
+            self._now += now - self._looked
+        self._looked = now
+
+    def _of_reading(self, feeder: Feeder, bounded: bool) -> str | None:
+        stalled, patience = (
+            self._now - max(self._read_at, self._unblocked_at),
+            self._module.patience,
+        )
         if bounded and stalled > patience:
             if not feeder.backed_up:
                 return "it does not read the quit message"
             self._report.fail(
                 f"it has read nothing for {patience:g} s, and the rest of its input is not fed;"
-                " if it is just slow, give it more patience"
+                " if it is just slow, give it more `patience`"
             )
             return "it does not read its input"
         if stalled > STALL_SECONDS and feeder.backed_up:
@@ -58,3 +78,22 @@ class Watchdog:
                 "stall", f"it has read nothing for {STALL_SECONDS:g} s; its input waits in the ring"
             )
         return None
+
+    def _of_ending(self, behind: bool) -> str | None:
+        module = self._module
+        self._ended_at = self._now if self._ended_at is None else self._ended_at
+        waited = self._now - self._ended_at
+        silent = min(waited, self._now - self._wrote_at)
+        if not module.taskbus:
+            if waited > STALL_SECONDS:  # as in a shell pipe, its work may only now begin
+                self._report.warn("end", "its input has ended; waiting for it to exit")
+            return None
+        if behind:
+            if silent <= _GRACES_WHILE_BEHIND * module.grace:
+                return None
+            self._report.fail(
+                "it has not answered all its input; if it is slow, give it more `grace`"
+            )
+        elif silent <= module.grace and waited <= module.patience:
+            return None
+        return "it has not obeyed the quit message within its `grace`"

@@ -1,19 +1,23 @@
 """The rings that one module writes, and how far it has got in each."""
 
 import threading
+from contextlib import suppress
 from fractions import Fraction
-from time import time_ns
+from time import monotonic, time_ns
 from typing import Any
 
 import numpy as np
 
 import rbnb
+from rbnb.bridge.encoders import PATH
 from rbnb.bridge.graph import Module, Server
 from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.bridge.report import Report
+from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.times import MIN_TIME, SECOND
 
 _FED_QUEUE_BYTES = 16 << 20
+_LOOK_SECONDS, _PATIENCE_SECONDS = 0.2, 30.0
 
 
 class Ring:
@@ -27,11 +31,27 @@ class Ring:
         try:
             with rbnb.Sink(**server._asdict()) as sink:
                 (info,) = sink.sources(name)
+                channels = sink.channels(f"{name}/**") if module.taskbus else []
             self.first = info.frames.stop
         except rbnb.Denied:  # a token that only writes, so no module reads this ring with it
-            self.first = 0
+            self.first, channels = 0, []
+        self.paths = {
+            each.name: each.attributes[PATH] for each in channels if PATH in each.attributes
+        }
         self.next = self.first
         self.lock = threading.Lock()  # stdout and stderr each have a thread
+
+    def close(self, hurry: threading.Event) -> None:
+        """As `Source.close`, which nothing but a timeout can cut short."""
+        source, pending, moved = self.source, 0, monotonic()
+        try:
+            while source.pending and not hurry.is_set() and monotonic() - moved < _PATIENCE_SECONDS:
+                if source.pending != pending:
+                    pending, moved = source.pending, monotonic()
+                with suppress(rbnb.Unavailable, rbnb.StorageFull):
+                    source.sync(_LOOK_SECONDS)
+        finally:
+            source.close(1 if source.pending or hurry.is_set() else None)
 
 
 class Outlet:
@@ -53,11 +73,11 @@ class Outlet:
         source.register(self._name, dtype=payload.dtype, shape=shape, attributes=attributes)
 
     def put(self, value: Any, time: int | None = None) -> None:
-        stamp = None if time is None else np.datetime64(self._held(time), "ns")
-        ring = self._ring
-        with ring.lock:
-            ring.source.flush({self._name: value}, time=stamp)
-            self.last_frame, ring.next = ring.next, ring.next + 1
+        if time is None:
+            self._flush(value)
+            self.last_time = max(self.last_time, time_ns())
+        else:
+            self._flush(value, np.datetime64(self._held(time), "ns"))
 
     def put_several(self, values: np.ndarray, times: list[int | None]) -> None:
         now = max(time_ns(), self.last_time)
@@ -66,7 +86,9 @@ class Outlet:
 
     def put_at_once(self, values: np.ndarray, time: int | None) -> None:
         held = self._held(max(time_ns(), self.last_time) if time is None else time)
-        self._flush(values, times=np.full(len(values), held, "M8[ns]"))
+        most = max(MAX_FRAME_BYTES // (values[0].nbytes + 8), 1)  # their times count too
+        for part in np.split(values, range(most, len(values), most)):
+            self._flush(part, times=np.full(len(part), held, "M8[ns]"))
 
     def put_run(self, values: np.ndarray, rate: Fraction, start: int | None) -> None:
         anchor, count = self._run
@@ -77,16 +99,25 @@ class Outlet:
             )
         else:
             anchor, count = self._held(start, quietly=int(SECOND / rate)), 0
-            self._flush(values, rate=rate, time=np.datetime64(anchor, "ns"))
+            self._flush(values, np.datetime64(anchor, "ns"), rate=rate)
         self._run, self.gap = (anchor, count + len(values)), False
         if anchor != MIN_TIME:
             ticks = (self._run[1] - 1) * SECOND * rate.denominator
             self.last_time = anchor + ticks // rate.numerator
 
-    def _flush(self, values: np.ndarray, **timing: Any) -> None:
+    def _flush(
+        self, values: Any, time: Any = None, times: Any = None, rate: Any = None, gap: bool = False
+    ) -> None:
         ring = self._ring
         with ring.lock:
-            ring.source.flush({self._name: values}, **timing)
+            try:
+                ring.source.flush({self._name: values}, time=time, times=times, rate=rate, gap=gap)
+            except rbnb.InvalidFrame as error:
+                again = (
+                    ". To run over the same times again, clear its ring or choose another channel"
+                )
+                first = self.last_frame < 0 and "goes back" in str(error)
+                raise rbnb.InvalidFrame(f"{self.channel} refuses: {error}{again * first}") from None
             self.last_frame, ring.next = ring.next, ring.next + 1
 
     def _held(self, time: int, quietly: int = 0) -> int:
@@ -106,6 +137,7 @@ class Writer:
         self.rings: dict[str, Ring] = {}
         self.outlets: dict[str, Outlet] = {}
         self.paths: dict[str, dict[int, Outlet]] = {}  # for each pin's channel, as first seen
+        self.failed = False  # some of its frames never reached their ring
         self._module = module
         self._report = report
 
@@ -134,9 +166,16 @@ class Writer:
             outlet.describe(BLOBS)
         outlet.put(data)
 
-    def close(self) -> None:
+    def first_path(self, channel: str) -> int | None:
+        """Which path an earlier run gave the channel itself, if it had several to tell apart."""
+        paths = self.rings[channel.partition("/")[0]].paths
+        several = any(name == f"{channel}/{path}" for name, path in paths.items())
+        return paths.get(channel) if several else None
+
+    def close(self, hurry: threading.Event) -> None:
         for ring in self.rings.values():
             try:
-                ring.source.close()
+                ring.close(hurry)
             except rbnb.Error as error:
+                self.failed = True
                 self._report.fail(str(error))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import signal
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -108,7 +107,7 @@ def _runs(make: Maker) -> Callable[..., None]:
     @options.server
     @functools.wraps(make)
     def command(server: Any, **given: Any) -> None:
-        running.check_platform()
+        running.prepare()
         from rbnb.bridge.graph import RING_KEYS, WINDOW_KEYS, Server, Window
         from rbnb.bridge.payloads import parse_rate
 
@@ -178,10 +177,7 @@ def filter_(**given: Any) -> Module:
 
     The output has the input's type and rate, unless others are given.
     """
-    made = _plain("", **given)
-    if any(map(made.feeds, made.inputs[0].channels)):
-        raise click.UsageError("--from includes --to, so the filter would read its own output")
-    return made
+    return _plain("", **given)
 
 
 @bridge.command()
@@ -239,7 +235,7 @@ def module(
 @options.as_json
 def describe(executable: str, as_json: bool) -> None:
     """List a Taskbus module's functions, parameters and pins. EXE may be its descriptor too."""
-    running.check_platform()
+    running.prepare()
     from rbnb.bridge.taskbus.descriptors import to_text
     from rbnb.bridge.taskbus.wiring import functions_of, no_descriptor
 
@@ -279,12 +275,10 @@ def describe(executable: str, as_json: bool) -> None:
 )
 def playback(folder: Path, program: str | None, patience: str) -> None:
     """Run a recorded program alone on its input, and compare its output. It needs no server."""
-    running.check_platform()
+    running.prepare()
     from rbnb.bridge.playback import play_back
     from rbnb.model.times import to_timeout
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # as an exception, it ends the program too
-        signal.signal(number, lambda number, frame: sys.exit(128 + number))
     text, status = play_back(folder, program, to_timeout(patience, "patience"), note)
     click.echo(text)
     sys.exit(status)
@@ -309,13 +303,16 @@ def _plain(
         payload = replace(payload, shape=parse_shape(shape))
     if rate is not None:
         payload = replace(payload, rate=parse_rate(rate))
-    return Module(
+    made = Module(
         name=Path(command[0]).name if command else own_name,
         program=Program(command) if command else None,
         inputs=(Input(tuple(options.patterns(channels)), monitor),) if channels else (),
         outputs=() if to is None else (Output(to, payload),),
         **settings,
     )
+    if any(made.feeds(channel) for pin in made.inputs for channel in pin.channels):
+        raise click.UsageError("it would read its own output, since --from includes that")
+    return made
 
 
 def _pairs(option: str, texts: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,7 +71,7 @@ def run(
 
     It starts an embedded server, unless --server names one. $RBNB_SERVER does not.
     """
-    check_platform()
+    prepare()
     from rbnb.bridge.graph import Server
 
     embedded = click.get_current_context().params["server"] is None
@@ -92,9 +92,11 @@ def run(
     sys.exit(status)
 
 
-def check_platform() -> None:
+def prepare() -> None:
     if sys.platform == "win32":
         raise click.ClickException("bridges need POSIX pipes and signals: on Windows, use WSL")
+    # As an exception, a signal also ends the program that is being asked or played back.
+    _on_ending_signals(lambda number, frame: sys.exit(128 + number))
 
 
 def run_modules(modules: Sequence[Module], server: Server, **policy: bool) -> int:
@@ -110,10 +112,14 @@ def run_modules(modules: Sequence[Module], server: Server, **policy: bool) -> in
         runner.interrupt()
 
     signal.signal(signal.SIGINT, on_signal)
+    _on_ending_signals(on_signal)
+    return runner.run() or (128 + received[0] if received else 0)
+
+
+def _on_ending_signals(handler: Callable[[int, Any], object]) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
-            signal.signal(number, on_signal)
-    return runner.run() or (128 + received[0] if received else 0)
+            signal.signal(number, handler)
 
 
 def _load(

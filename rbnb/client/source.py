@@ -228,7 +228,11 @@ class Source:
             # The usual frame is like the last, and takes so little time that each test here shows.
             with outbox.lock:
                 ready = not link.attention and outbox.size < outbox.limit
-                if ready and (queued := self._framer.again(data, now)):
+                try:
+                    queued = self._framer.again(data, now) if ready else None
+                except (TypeError, ValueError):  # the long path says what is wrong
+                    queued = None
+                if queued:
                     size = outbox.size = outbox.size + queued[0]
                     outbox.unsent.append(queued)
                     if size >= link.wake_at or size > outbox.limit or link.attention:

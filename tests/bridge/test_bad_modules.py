@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbnb.bridge import packet_output
+from rbnb.bridge import packet_output, writer
 from rbnb.bridge.taskbus.packets import Unpacker, pack
 from tests.bridge.programs import fill, module, program, values
 
@@ -86,5 +86,21 @@ def test_a_module_that_ignores_quit(bridge, source, sink, setting, means):
     fill(source, "x", [b"good"])
     path = module("deaf", f"{setting}\nfor _, _, data in packets(): send('out', data)\nread()")
     result = bridge(f"module {path} --in in=lab/x --out out=a/b --start oldest --grace 0.2s")
-    assert result == (0, "", f"rbnb: deaf: it has not obeyed the quit message, so it was {means}\n")
+    assert result.status == 0 and result.err.endswith(f"`grace`, so it was {means}\n")
     assert values(sink, "a/b") == [b"good"]
+
+
+def test_a_module_that_owes_answers_gets_longer_and_then_has_failed(bridge, source, sink):
+    fill(source, "x", [b"a", b"b"])
+    code = "first, _ = packets(); time.sleep(0.3); send('out', first[2]); time.sleep(999)"
+    options = "--in in=lab/x --out out=a/b --start oldest --grace 0.2s"
+    result = bridge(f"module {module('slow', code)} {options}")
+    assert result.status == 1 and "it has not answered all its input" in result.err
+    assert values(sink, "a/b") == [b"a"]
+
+
+def test_a_packet_too_large_for_a_frame_with_its_times(bridge, sink, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_FRAME_BYTES", 27)
+    path = module("large", "send('out', bytes(range(7)))", [])
+    assert bridge(f"module {path} --out out=a/b:uint8") == (0, "", "")
+    assert (values(sink, "a/b"), sink.sources("a")[0].frames) == ([*range(7)], range(3))

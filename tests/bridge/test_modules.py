@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import rbnb
+from rbnb.bridge import encoders
 from rbnb.bridge.taskbus import descriptors
 from tests.bridge.programs import ECHO, T0, fill, held, module, program, seconds, values
 
@@ -147,7 +149,9 @@ def test_a_descriptor_is_found_in_a_file_or_asked_for(cli, file):
 
 def test_a_module_that_never_exits_is_not_waited_for(cli, monkeypatch):
     monkeypatch.setattr(descriptors, "INFORMATION_SECONDS", 0.3)
-    result = cli("bridge", "describe", program("stays", "time.sleep(99)"), server=None)
+    result = cli(
+        "bridge", "describe", program("stays", "time.sleep(60); print('{\"f\": {}}')"), server=None
+    )
     assert "prints no descriptor" in result.error
 
 
@@ -188,3 +192,30 @@ def test_bad_wiring_is_refused(bridge, options, cause):
 def test_a_stale_descriptor_can_be_overruled(bridge):
     path = module("fm", TELL_ARGUMENTS, [], ["wav"])
     assert "--sound=1" in told(bridge(f"module {path} --out sound=a/b --unchecked"))
+
+
+def test_two_pins_read_two_sources(bridge, server, source, sink):
+    fill(source, "x", [b"a", b"c"])
+    with rbnb.Source("other", server) as other:
+        other.flush({"x": b"b"}, time=T0 + 0.5)
+    code = "for subject, _, data in packets(): send('out', b'%d' % subject + data)"
+    path = module("pins", code, ["in", "more"])
+    assert bridge(f"module {path} --in more=other/x {WIRED} --timing latest") == (0, "", "")
+    assert values(sink, "out/y") == [b"1a", b"2b", b"1c"]
+
+
+def test_paths_keep_their_channels_from_run_to_run(bridge, sink):
+    for paths in ((1, 2), (2, 1)):
+        path = module("paths", f"for path in {paths}: send('out', b'%d' % path, path)", [])
+        assert bridge(f"module {path} --out out=a/b").status == 0
+    assert (values(sink, "a/b"), values(sink, "a/b/2")) == ([b"1"] * 2, [b"2"] * 2)
+
+
+def test_many_packets_keep_their_order_across_channels(bridge, source, sink, monkeypatch):
+    monkeypatch.setattr(encoders, "_ITEMS", 7)
+    for number in range(100):
+        source.flush({"stamp" if number % 3 else "x": bytes([number])})
+    source.sync()
+    path = module("echo", ECHO, ["in", "stamp"])
+    assert bridge(f"module {path} --in stamp=lab/stamp {WIRED} --timing latest") == (0, "", "")
+    assert b"".join(values(sink, "out/y")) == bytes(range(100))

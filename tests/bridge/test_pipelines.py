@@ -27,6 +27,49 @@ def test_a_finite_input_drains_through_fan_out_and_fan_in(pipeline, sink):
     assert seconds(sink, "b/marked") == seconds(sink, "a/out") == seconds(sink, "count/out")
 
 
+def test_a_diamond_of_modules_and_a_pattern_over_them(pipeline):
+    module("echo", ECHO), program("keep", KEEP)
+    module("join", ECHO, inputs=["in", "more"])
+    result = pipeline("""
+        modules.say = { command = ["seq", 2], type = "text", to = "lines" }
+        modules.a = { module = "echo", in.in = "say/lines" }
+        modules.b = { module = "echo", in.in = "say/lines" }
+        modules.c = { module = "join", in.in = "a/out", in.more = "b/out", timing = "clock" }
+        modules.keep = { command = ["./keep"], from = "*/out" }
+    """)
+    assert (result, sorted(Path("got").read_text())) == ((0, "", ""), list("11112222"))
+
+
+def test_a_plain_reader_is_told_of_the_paths_that_it_misses(pipeline):
+    module("two", "send('out', b'a', 1); send('out', b'b', 2)", []), program("keep", KEEP)
+    result = pipeline("""
+        modules.two.module = "two"
+        modules.keep = { command = ["./keep"], from = "two/out" }
+    """)
+    assert "not fed the later paths of two/out" in result.err and Path("got").read_text() == "a"
+
+
+def test_a_module_that_leaves_before_its_input_is_through_has_failed(pipeline):
+    module("say", "send('out', b'a'); await_file('gone'); time.sleep(0.2); send('out', b'b')", [])
+    module("once", "next(packets()); open('gone', 'w')", outputs=[])
+    result = pipeline("""
+        modules.say.module = "say"
+        modules.once = { module = "once", in.in = "say/out" }
+    """)
+    assert "exit status 0 before it had read all its input" in result.error
+
+
+def test_a_cycle_that_is_ended_too_soon_says_so(pipeline):
+    module("first", f"{ECHO}\nopen('ended', 'w')")
+    module("slow", "for _, _, data in packets(): await_file('ended'); send('out', data)")
+    text = """
+        modules.seed.command = ["echo"]
+        modules.first = { module = "first", in.in = ["seed/out", "slow/out"], grace = 0.2 }
+        modules.slow = { module = "slow", in.in = "first/out", grace = 0.5 }
+    """
+    assert "first: input came after its cycle had seemed at rest" in pipeline(text).error
+
+
 def test_a_second_run_is_not_fed_the_first(pipeline):
     program("keep", KEEP)
     for word, monitor in (("one", "false"), ("two", "false"), ("three", "true")):
@@ -65,13 +108,13 @@ def test_a_cycle_that_is_fed_ends_once_it_has_come_to_rest(pipeline, sink):
 
 def test_commands_reach_those_that_they_are_addressed_to(pipeline, sink):
     talk = """
-        next(packets())
+        await_file('heard')
         for destin in (b'nobody', b'named, x', b'all'):
             send(CONTROL, b'source=talk;function=f;destin=%s;' % destin + bytes(1), 5)
         send(CONTROL, b'function=quit;')
     """
     hear = "for _, path, data in packets(): send('out', data, path)"
-    module("talk", talk), module("hear", hear)
+    module("talk", talk), module("hear", f"{hear}; open('heard', 'w')")
     module("named", f"send(CONTROL, b'source=named;destin=all;')\n{hear}")
     result = pipeline("""
         modules.talk.module = "talk"
@@ -128,7 +171,9 @@ def test_a_module_has_its_own_window_folder_environment_and_nice_level(pipeline,
 @pytest.mark.parametrize("options", [[], ["--fail-fast"]])
 def test_a_failure_sets_the_status(pipeline, sink, options):
     program("bad", "write(b'x'); sys.exit(3)")
-    program("other", "time.sleep(99)" if options else "await_file('got'); write(b'on')")
+    program(
+        "other", "time.sleep(60); write(b'late')" if options else "await_file('got'); write(b'on')"
+    )
     program("keep", KEEP)
     text = """
         modules.bad.command = ["./bad"]

@@ -77,6 +77,15 @@ def test_blobs_are_the_default_and_can_have_a_size(bridge, sink):
     assert values(sink, "lab/raw") == [b"0123", b"4567", b"89"]
 
 
+def test_a_recording_outlives_its_stderr(start, sink):
+    code = "await_file('go'); print('noise', file=sys.stderr); time.sleep(0.1); write(b'kept')"
+    process = start("bridge source --to lab/x", program("give", code))
+    process.stderr.close()
+    Path("go").touch()
+    process.wait()
+    assert values(sink, "lab/x") == [b"kept"]
+
+
 def test_a_source_run_again_goes_on_after_a_gap(bridge, sink):
     for _ in range(2):
         assert bridge("source --to lab/x --dtype uint8 --rate 1e6", giving(b"abc")).status == 0
@@ -184,7 +193,8 @@ def test_a_lossless_input_that_is_overrun_is_reported(pipeline, sink):
         modules.late = { command = ["./late"], from = "flood/out" }
     """)
     assert result.status == 1 and "a larger ring would have kept them" in result.err
-    assert Path("got").read_bytes()[-1] == 39
+    got = Path("got").read_bytes()
+    assert got[-1] == 39 and f"it lost {40 - (len(got) >> 20)} frames of input" in result.err
 
 
 def test_stderr_goes_to_the_log_or_to_a_channel(bridge, sink):
@@ -241,6 +251,7 @@ def test_a_live_filter_waits_for_its_channel(start, source, sink):
         ("sink --from lab/x --last 1s --start 0", "cannot be combined"),
         ("sink --from lab/x --start 5 --end 4", "before start"),
         ("filter --from lab --to lab/y", "its own output"),
+        ("filter --from '*/y' --to lab/y", "its own output"),
         ("filter --from lab/x --to b/y --timing count", "needs the dtype text"),
     ],
 )

@@ -72,3 +72,9 @@ def test_a_folder_that_is_no_recording(playback):
     Path("debug").mkdir()
     Path("debug/stderr.txt").write_text("hello\n")
     assert "line 1 is not the number of arguments" in playback().error
+
+
+def test_a_sinks_output_is_shown_and_recorded(bridge, source, playback):
+    fill(source, "x", ["one"])
+    assert bridge("sink --from lab/x --start oldest --record debug", "cat").out == "one\n"
+    assert playback().lines == ["The output is the same, in all 4 bytes."]

@@ -2,13 +2,15 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from rbnb.bridge import node
+import rbnb
+from rbnb.bridge import node, writer
 from tests.bridge.programs import fill, module, program, values
 from tests.processes import until
 
@@ -115,3 +117,64 @@ def test_restarts_follow_the_policy_and_end(bridge, sink, quick_restarts, policy
     result = bridge(f"source --to a/b --restart {policy} --max-restarts 2", brief)
     assert len(values(sink, "a/b")) == starts
     assert ("giving up after 2" in result.err, result.status) == (starts > 1, status or starts > 1)
+
+
+def test_ctrl_c_lets_the_last_output_through_the_graph(start, server):
+    code = "try: print('up', flush=True); time.sleep(99)\nexcept KeyboardInterrupt: print('bye')"
+    program("give", code)
+    Path("p.toml").write_text("""
+        modules.give.command = ["./give"]
+        modules.show = { command = ["cat"], from = "give/out" }
+    """)
+    process = start("run p.toml --grace 60s")
+    assert process.stdout.readline().startswith(b"rbnb is serving")
+    assert process.stdout.readline() == b"up\n"
+    process.send_signal(signal.SIGINT)
+    assert (process.stdout.read(), process.stderr.read(), process.wait()) == (b"bye\n", b"", 130)
+
+
+def test_a_second_ctrl_c_does_not_wait_for_a_server_that_is_away(start, server):
+    code = "open('up', 'w'); await_file('go'); write(b'lost')"
+    process = start("bridge source --to a/b", program("give", code))
+    until(Path("up").exists)
+    server.stop()
+    Path("go").touch()
+    until(lambda: not psutil.Process(process.pid).children())
+    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
+    assert b"not acknowledged" in process.communicate(timeout=20)[1]
+    assert process.returncode == 1
+
+
+def test_a_program_is_not_blamed_while_the_server_holds_it_up(bridge, server, sink, monkeypatch):
+    with rbnb.Source("lab", server) as source:
+        fill(source, "x", [bytes(1 << 20)] * 5)
+    flush, holds = rbnb.Source.flush, [0.8]
+
+    def held_up(*arguments, **options):
+        time.sleep(holds.pop() if holds else 0)
+        flush(*arguments, **options)
+
+    monkeypatch.setattr(rbnb.Source, "flush", held_up)
+    result = bridge("filter --from lab/x --to a/b --start oldest --patience 0.5s", "cat")
+    assert (result, sum(map(len, values(sink, "a/b")))) == ((0, "", ""), 5 << 20)
+
+
+def test_a_reader_does_not_wait_for_frames_that_the_server_refused(pipeline, monkeypatch):
+    monkeypatch.setattr(writer, "_PATIENCE_SECONDS", 0.1)
+    text = """
+        modules.give = { command = ["head", "-c", 8000000, "/dev/zero"], archive = 0 }
+        modules.take = { command = ["./take"], from = "give/out" }
+    """
+    program("take", "read()")
+    with rbnb.Server(memory="1MiB") as small:
+        result = pipeline(text, server=small.address)
+    assert result.status == 1 and "not acknowledged" in result.err
+
+
+def test_sigterm_ends_a_module_that_is_being_asked(start):
+    path = program("stays", f"{LEAVE_ORPHAN}time.sleep(99)")
+    process = start(f"bridge describe {path}")
+    until(Path("orphan").exists)
+    process.terminate()
+    assert (process.wait(), runs(Path("orphan").read_text())) == (143, False)

@@ -2,6 +2,7 @@
 
 import time
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from rbnb.bridge import ledger
 from rbnb.model.timing import Run, time_in
 from tests.bridge.programs import ECHO, T0, fill, held, module, program, seconds, values
+from tests.processes import until
 
 FILTER = "filter --from lab/x --to out/y --start oldest"
 
@@ -133,3 +135,55 @@ def test_a_ledger_forgets_its_older_half(monkeypatch):
     for item in range(100):
         book.add([item * 7], [item + 1], 1)
     assert (book.time_of(88), book.time_of(99)) == (None, 693)
+
+
+def test_an_input_that_loses_its_rate(bridge, source, sink):
+    source.flush({"x": [1, 2, 3]}, rate=10, time=T0)
+    source.flush({"x": [4, 5]}, times=[T0 + 100, T0 + 200])
+    source.sync()
+    assert bridge(FILTER, "cat") == (0, "", "")
+    assert seconds(sink, "out/y") == [0, 0.1, 0.2, 100, 200]
+    options = "filter --from lab/x --to own/y --start oldest --rate 10"
+    assert "only some of its input has one" in bridge(options, program("late", "write(read())")).err
+
+
+def test_a_wrong_rate_is_pointed_out(bridge, broken_run):
+    assert "lasts 1.5 s at its rate, and its input 3 s" in bridge(f"{FILTER} --rate 20", "cat").err
+
+
+def test_a_heading_waits_for_the_first_input(start, source, sink):
+    code = (
+        "print('ready', flush=True); open('up', 'w'); read(2); print('1 hit', flush=True); read()"
+    )
+    start("bridge filter --from lab/x --to out/y --dtype text --timing count", program("f", code))
+    until(Path("up").exists)
+    source.flush({"x": np.zeros(2, "uint8")}, rate=1, time=T0)
+    until(lambda: values(sink, "out/y") == ["ready", "1 hit"])
+    assert seconds(sink, "out/y") == [0, 1]
+
+
+def test_a_live_filter_that_has_left_one_out_says_so_when_it_is_stopped(start, source, sink):
+    fill(source, "x", "abc")
+    process = start(f"bridge {FILTER} --follow", "grep", "--line-buffered", "-v", "b")
+    until(lambda: sink.channels("out/y") and values(sink, "out/y") == ["a", "c"])
+    process.terminate()
+    assert b"has 2 for 3, so its times may be wrong" in process.communicate()[1]
+
+
+def test_samples_that_wait_for_a_full_frame_keep_their_times(bridge, source, sink):
+    fill(source, "x", np.arange(20.0))
+    slow = program("slow", "while data := os.read(0, 8): write(data); time.sleep(0.005)")
+    assert bridge(f"{FILTER} --frame-size 10", slow) == (0, "", "")
+    assert seconds(sink, "out/y") == [*range(20)]
+
+
+def test_a_line_that_is_no_number_takes_a_place_unless_it_is_a_heading(bridge, source, sink):
+    fill(source, "x", [1, 2, 3, 4])
+    gappy = program("gappy", "read(); print('mean', 1, 'NA', 3, 4, sep='\\n')")
+    assert bridge(f"{FILTER} --lines", gappy).status == 1
+    assert (values(sink, "out/y"), seconds(sink, "out/y")) == ([1, 3, 4], [0, 2, 3])
+
+
+def test_running_a_window_again_names_the_remedy(bridge, broken_run):
+    assert bridge(FILTER, "cat").status == 0
+    assert "clear its ring or choose another channel" in bridge(FILTER, "cat").error

@@ -130,3 +130,12 @@ def test_a_series_that_is_kept_keeps_no_other_channels_samples(source, sink):
     finally:
         tracemalloc.stop()
     assert all(len(series.times) == 1 for series in kept)
+
+
+def test_a_value_that_cannot_be_read_is_refused_alike_on_the_short_path(source):
+    for _ in range(3):
+        source.flush({"x": memoryview(b"ab")})
+    released = memoryview(b"ab")
+    released.release()
+    with pytest.raises(rbnb.InvalidFrame):
+        source.flush({"x": released})

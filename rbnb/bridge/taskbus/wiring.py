@@ -117,5 +117,5 @@ def _check_names(
             hint = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(known) or 'none'}."
             raise InvalidArgument(
                 f"{function.name} has no {what} {name!r}; {hint}"
-                " If its descriptor is out of date, run it unchecked"
+                " If its descriptor is out of date, `unchecked` runs it anyway"
             )
