@@ -51,7 +51,7 @@ def test_bridges(benchmark, report, folder, tmp_path, title, size, count, unit, 
         with ServerProcess(folder(), "--memory", "2GiB") as server:
             first, *later = (speed(server, *sizes, count) for _ in range(6))
         report(f"{title}, {kind}", unit, later, ("at least", target))
-        report("The same into new rings", unit, [first])
+        report(f"{title}, {kind}, into new rings", unit, [first])
 
     kinds = [("in memory", "--archive=0", "--cache"), ("with an archive", "--archive")]
     benchmark.pedantic(lambda: [measure(*each) for each in kinds], rounds=1)

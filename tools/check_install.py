@@ -1,7 +1,7 @@
 """Install rbnb as a user would, with no extras and away from the checkout, and try it out.
 
-First a wheel of the working tree, which must serve, import and export. Then the last commit, from a
-git URL.
+First a wheel of the working tree, which must serve, import, export and bridge. Then the last
+commit, from a git URL.
 """
 
 import os
@@ -128,6 +128,13 @@ def check_exports(installed: Installation) -> None:
     require(cells(table) == cells(TABLE), "the CSV file comes back the same")
 
 
+def check_bridge(installed: Installation) -> None:
+    program = sys.executable, "-c", "print('héllo')"
+    installed.run("rbnb", "bridge", "source", "--to", "said/it", "--dtype", "text", "--", *program)
+    heard = installed.run("rbnb", "bridge", "sink", "--from", "said/it", "--last", "1h")
+    require(heard == "héllo\n", "a program's output comes back through two bridges")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="rbnb-install-") as name:
         installed = Installation(Path(name).resolve())
@@ -140,6 +147,8 @@ def main() -> None:
         with installed.serving():
             import_files(installed)
             check_exports(installed)
+            if os.name == "posix":
+                check_bridge(installed)
             message = installed.run("python", "-c", TO_PANDAS)
             require("extra 'pandas'" in message, "to_pandas names the extra that it needs")
 

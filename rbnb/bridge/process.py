@@ -82,9 +82,12 @@ class Process:
             self._sweep(child)
             self._finish_reading()
             left_input = bool(self._feeder and self._feeder.backed_up)
-            status = 0 if forced else child.status or 0
+            failed = self._parts.halt.is_set() and bool(self._report.status)
+            # A failure of ours closes its stdout, and the cause matters more than that effect.
+            ours = forced or (failed and child.status == -signal.SIGPIPE)
+            status = 0 if ours else child.status or 0
             if self._output:
-                self._output.end(cut_short=bool(status or forced or left_input))
+                self._output.end(cut_short=bool(status or forced or left_input or failed))
         return Outcome(status, forced, list(self._errors.last), left_input)
 
     def _start(self, stack: ExitStack) -> Child:
