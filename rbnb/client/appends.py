@@ -25,7 +25,7 @@ def to_request(batch: Batch) -> bytes:
             append.channels.extend(encode_channel(*item) for item in batch.channels.items())
         parts: Parts = [append.SerializeToString()]
         if frames:
-            block = pack(frames)
+            block = pack(frames, batch.count)
             block = _retyped(block, batch.types) if batch.types else block
             parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
         batch.message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))

@@ -2,6 +2,8 @@
 
 - Frames wait in `unsent`, where `on_full="drop"` may take the oldest. They get their numbers when
   they move to `sent`, so a drop leaves no hole in the numbering.
+- While frames keep one form of numbers alone, they wait in `repeats`, after all of `unsent`. These
+  are bare rows, which cost the sender and the garbage collector nothing each.
 - A batch stays in `sent` until its ack, and is sent again on each new connection.
 - Everything here happens under `lock`, which the source and its uplink share.
 """
@@ -10,9 +12,10 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 from time import monotonic
 
-from rbnb.client.rows import ROW_OVERHEAD, Queued
+from rbnb.client.rows import ROW_OVERHEAD, Form, Queued
 from rbnb.model.channel import Channel
 from rbnb.wire.crowd import LARGE_BYTES, RING_PARTS
 
@@ -50,8 +53,10 @@ class Outbox:
         self.lock = threading.RLock()  # so that a signal handler may close the source
         self.changed = threading.Condition(self.lock)
         self.unsent: deque[Queued] = deque()
+        self.repeats: list[bytes] = []
+        self.form: Form | None = None  # of those
         self.sent: deque[Batch] = deque()
-        self.size = 0  # of both together
+        self.size = 0  # of all three together
         self.dropped = 0
         self.acks = 0
         self.worth_sending = 0  # at this size, a pause ends
@@ -66,12 +71,16 @@ class Outbox:
         return self.sent[0].sequence if self.sent else self.numbered
 
     @property
+    def waiting(self) -> int:
+        return len(self.unsent) + len(self.repeats)
+
+    @property
     def pending(self) -> int:
-        return len(self.unsent) + self.numbered - self.acknowledged
+        return self.waiting + self.numbered - self.acknowledged
 
     @property
     def flushed(self) -> int:
-        return self._taken + len(self.unsent)
+        return self._taken + self.waiting
 
     @property
     def settled(self) -> int:
@@ -82,14 +91,27 @@ class Outbox:
     def _taken(self) -> int:
         return self.numbered + self.dropped
 
+    def add(self, queued: Queued) -> None:
+        size, form, row, content = queued
+        if content is None and form is self.form:
+            self.size += size
+            self.repeats.append(row)
+        else:
+            self._spell_out()
+            self.form = form if content is None else None
+            self.size += size
+            self.unsent.append(queued)
+
     def drop_oldest(self) -> None:
         """Make the queue fit. What was sent may be stored already, and the newest always stays."""
+        self._spell_out()
         while self.size > self.limit and len(self.unsent) > 1:
             self.size -= self.unsent.popleft()[0]
             self.dropped += 1
 
     def retype(self, types: Mapping[str, Channel]) -> None:
         """The frames that wait now have guessed types, and these are the right ones."""
+        self._spell_out()
         self._retyping = self.flushed, types
 
     def may_send(self) -> bool:
@@ -116,23 +138,15 @@ class Outbox:
         self._send(Batch(self.numbered, self._taken, channels=channels))
 
     def send_frames(self, *, allow_future: bool) -> None:
-        size = self.size - self._sent_size
         end, types = self._retyping
         # Frames of the guessed types must not share a block with later ones.
-        most, types = (end - self._taken, types) if end > self._taken else (len(self.unsent), {})
-        if size <= self._batch_bytes and most == len(self.unsent):
-            frames = list(self.unsent)
-            self.unsent.clear()
-        else:
-            frames = [self.unsent.popleft()]
-            size = frames[0][0]
-            while len(frames) < most and size + self.unsent[0][0] <= self._batch_bytes:
-                frames.append(self.unsent.popleft())
-                size += frames[-1][0]
-        batch = Batch(
-            self.numbered, self._taken, len(frames), size, frames, {}, allow_future, types
+        most, types = (end - self._taken, types) if end > self._taken else (self.waiting, {})
+        taken = (
+            self._take_repeats(self.form)
+            if self.form and not self.unsent
+            else self._take_unsent(most)
         )
-        self._send(batch)
+        self._send(Batch(self.numbered, self._taken, *taken, {}, allow_future, types))
 
     def acknowledge(self) -> None:
         batch = self.sent.popleft()
@@ -149,10 +163,37 @@ class Outbox:
         """Forget every frame that has no ack, and return how many those were."""
         pending, self.numbered = self.pending, self.acknowledged
         self.unsent.clear()
+        self.repeats.clear()
         self.sent.clear()
         self.size = self._sent_size = 0
         self._retyping = 0, {}
         return pending
+
+    def _spell_out(self) -> None:
+        """Move the repeats to `unsent`. Ctrl-C can come at a call, so none parts the two steps."""
+        if self.repeats and (form := self.form):
+            self.unsent += zip(repeat(form.size), repeat(form), self.repeats, repeat(None))
+            del self.repeats[:]
+
+    def _take_repeats(self, form: Form) -> tuple[int, int, list[Queued]]:
+        count = min(max(self._batch_bytes // form.size, 1), len(self.repeats))
+        rows = b"".join(self.repeats[:count])
+        del self.repeats[:count]
+        return count, count * form.size, [(count * form.size, form, rows, None)]
+
+    def _take_unsent(self, most: int) -> tuple[int, int, list[Queued]]:
+        size = self.size - self._sent_size
+        if size <= self._batch_bytes and most == self.waiting:
+            self._spell_out()
+            frames = list(self.unsent)
+            self.unsent.clear()
+        else:
+            most, frames = min(most, len(self.unsent)), [self.unsent.popleft()]
+            size = frames[0][0]
+            while len(frames) < most and size + self.unsent[0][0] <= self._batch_bytes:
+                frames.append(self.unsent.popleft())
+                size += frames[-1][0]
+        return len(frames), size, frames
 
     def _send(self, batch: Batch) -> None:
         self.sent.append(batch)

@@ -22,6 +22,7 @@ from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Timing
 
 # Its size in the queue, and then its form, its row and its strings; or None, b"" and a block.
+# If it is alone in its batch and has no strings, it may hold the rows of many frames.
 Queued: TypeAlias = tuple[int, "Form | None", bytes, Any]
 
 # Takes the next frame of one form, with its time. For anything else it gives None.
@@ -77,7 +78,7 @@ class Form:
             self.packer = _unrolled(self, kinds, converters)
 
     def track(self, frames: Indices, queued: Sequence[Queued]) -> Track:
-        count, rows = len(queued), b"".join(map(_ROW, queued))
+        count, rows = len(frames), b"".join(map(_ROW, queued))
 
         def field(kind: SampleType, offset: int) -> np.ndarray:
             return np.ndarray(count, self._dtypes[kind], rows, offset, (8 + self.sample_bytes,))
@@ -93,10 +94,10 @@ class Form:
         return Track(Layout(frames, range(count + 1)), timing, tuple(columns))
 
 
-def pack(queued: Sequence[Queued]) -> Block:
+def pack(queued: Sequence[Queued], count: int) -> Block:
     form = queued[0][1]
     if form is not None and countOf(map(_FORM, queued), form) == len(queued):
-        return Block(0, len(queued), [form.track(range(len(queued)), queued)])
+        return Block(0, count, [form.track(range(count), queued)])
     # Rows of several forms share a block, as long as no channel is in two of the forms.
     blocks: list[Block] = []
     places: dict[Form, list[int]] = {}

@@ -233,8 +233,12 @@ class Source:
                 except (TypeError, ValueError):  # the long path says what is wrong
                     queued = None
                 if queued:
-                    size = outbox.size = outbox.size + queued[0]
-                    outbox.unsent.append(queued)
+                    if queued[1] is outbox.form:
+                        outbox.size += queued[0]
+                        outbox.repeats.append(queued[2])
+                    else:
+                        outbox.add(queued)
+                    size = outbox.size
                     if size >= link.wake_at or size > outbox.limit or link.attention:
                         self._follow_up()
                     return
@@ -258,8 +262,7 @@ class Source:
             except (TypeError, ValueError) as error:
                 raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
             if queued is not None:
-                outbox.size += queued[0]
-                outbox.unsent.append(queued)
+                outbox.add(queued)
             self._follow_up()
         if is_map:
             note_flush(data, done=True)
@@ -339,7 +342,7 @@ class Source:
     def _follow_up(self) -> None:
         """After a frame has been queued."""
         outbox, link = self._outbox, self._link
-        if self._closed and outbox.unsent:  # by a signal handler, during the flush
+        if self._closed and outbox.waiting:  # by a signal handler, during the flush
             self._attend()
         if outbox.size >= link.wake_at:
             link.wake_at = sys.maxsize

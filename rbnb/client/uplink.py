@@ -89,7 +89,7 @@ class Uplink:
 
     @property
     def drained(self) -> bool:
-        return not (self._outbox.sent or self._outbox.unsent or self._framer.unsent)
+        return not (self._outbox.sent or self._outbox.waiting or self._framer.unsent)
 
     def hurry(self) -> None:
         """Someone waits: retry at once, and let no frames gather."""
@@ -257,7 +257,7 @@ class Uplink:
         if attempt.over or self.ended:
             return True
         room = attempt.opened and outbox.may_send()
-        waiting = bool(outbox.unsent or self._framer.unsent)
+        waiting = bool(outbox.waiting or self._framer.unsent)
         self.wake_at = 0 if room and not waiting else sys.maxsize
         return attempt.opened and (
             attempt.written < len(outbox.sent)
@@ -272,7 +272,7 @@ class Uplink:
                 return None
             if framer.unsent:
                 outbox.send_channels(framer.unsent)
-            elif outbox.unsent:
+            elif outbox.waiting:
                 outbox.send_frames(allow_future=framer.vouches)
             else:
                 return None

@@ -123,7 +123,7 @@ def test_a_refusal_reaches_every_thread_that_waits_in_sync(server, source):
 
 
 def test_a_fault_in_packing_is_raised_and_not_retried_for_ever(source, monkeypatch):
-    monkeypatch.setattr(appends, "pack", lambda frames: 1 / 0)
+    monkeypatch.setattr(appends, "pack", lambda *_: 1 / 0)
     source.flush({"x": 1})
     with pytest.raises(rbnb.Error, match=r"ZeroDivisionError.*1 frame was not"):
         source.sync()
@@ -135,8 +135,7 @@ def test_batches_follow_the_speed_of_the_link(monkeypatch):
     def last_batch_size():
         for _ in range(10):
             while box.size < 4 << 20:
-                box.unsent.append((1024, None, b"", None))
-                box.size += 1024
+                box.add((1024, None, b"", "a block"))
             box.send_frames(allow_future=False)
             size = box.sent[0].size
             box.acknowledge()
