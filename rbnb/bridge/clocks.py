@@ -52,6 +52,7 @@ class Clock:
             self._rule = "clock"  # what precedes all input has no cause
         self._every = (module.every or Fraction(1)).as_integer_ratio()
         self._count = 0  # of the items that `next` has timed, or the samples that `place` has
+        self._frames = 0  # that `place` has timed
         self._own_rate: Fraction | None = None
         self._reached = deque[int](maxlen=_MAX_OVERDUE)
         self._stretch: Stretch | None = None
@@ -65,9 +66,13 @@ class Clock:
     @property
     def is_behind(self) -> bool:
         """By its rule, it has yet to answer some of its input."""
-        if self._rule != "order" or self._own_rate or not self._ledger:
+        if self._own_rate and self._stretch:
+            own, fed, slack = self._durations()
+            return own < fed - slack
+        if self._rule != "order" or not self._ledger:
             return False
-        return (self._count + 1) * self._every[0] <= self._ledger.count * self._every[1]
+        answers = self._frames if self._own_rate else self._count
+        return (answers + 1) * self._every[0] <= self._ledger.count * self._every[1]
 
     def next(self) -> int | None:
         ledger = self._ledger
@@ -98,6 +103,7 @@ class Clock:
         """
         ledger = None if self._rule == "clock" else self._ledger
         stretches = ledger.stretches if ledger else []
+        self._frames += 1
         if rate:
             self._guessing, self._own_rate = False, rate
         if ledger and stretches and not ledger.has_rate:
@@ -148,11 +154,32 @@ class Clock:
     def end(self) -> None:
         """The process has had all its input, and has ended well."""
         self.settle()
-        if self._own_rate and self._stretch and self._ledger and self._ledger.has_rate:
-            own, fed = self._count / self._own_rate, self._ledger.seconds
-            if abs(own - fed) > fed * _ALIKE_SHARE + _ALIKE_SAMPLES / self._own_rate:
+        if self._own_rate:
+            own, fed, slack = self._durations()
+            if abs(own - fed) > slack:
                 why = f"lasts {float(own):.4g} s at its rate, and its input {float(fed):.4g} s"
-                self._doubt(why, "its true `rate`")
+                no_rate = ", and its input a rate too if that has gaps" * (not self._stretch)
+                self._doubt(why, f"its true `rate`{no_rate}")
+        elif self._rule == "order" and (ledger := self._ledger):
+            due = ledger.count / Fraction(*self._every)
+            if due - self._count > due * _ALIKE_SHARE + _ALIKE_SAMPLES:
+                why = f"has {self._count:,} outputs for {ledger.count:,} inputs"
+                self._doubt(why, "its true `every`, or another `timing`")
+
+    def _durations(self) -> tuple[Fraction, Fraction, Fraction]:
+        """The seconds of an output at its own rate and of its input, and how they may differ."""
+        assert self._own_rate
+        ledger = None if self._rule == "clock" else self._ledger
+        own, slack = self._count / self._own_rate, _ALIKE_SAMPLES / self._own_rate
+        if ledger and ledger.stretches:
+            fed = ledger.seconds if ledger.has_rate else own
+        elif ledger and ledger.count > 1:  # how long its last item lasts is not known
+            span = Fraction((ledger.time_of(ledger.count - 1) or 0) - ledger.first_time, SECOND)
+            step = max(span / (ledger.count - 1), own / ledger.count)
+            fed, slack = span + step, slack + _ALIKE_SAMPLES * step
+        else:
+            fed = own
+        return own, fed, slack + fed * _ALIKE_SHARE
 
     def _doubt(self, why: str, remedy: str) -> None:
         text = f"{self._title} {why}, so its times may be wrong: give {remedy}"

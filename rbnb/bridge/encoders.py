@@ -20,6 +20,8 @@ from rbnb.model.timing import Run
 
 # The attribute by which a channel keeps its packets' path.
 PATH = "taskbus_path"
+# That of a channel of bytes which did not fit their type. No pattern feeds those to a program.
+UNFIT = "unfit"
 
 # The most in one portion. Text and packets take far more memory than the samples that they hold.
 _RAW_NUMBERS, _ITEMS = 1 << 18, 1 << 12

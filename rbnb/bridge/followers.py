@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.bridge.encoders import Encoder
+from rbnb.bridge.encoders import UNFIT, Encoder
 from rbnb.bridge.graph import Input, Module, Server, Window, matches
 from rbnb.bridge.inlet import Inlet
 from rbnb.bridge.portions import Cut
@@ -68,7 +68,13 @@ class Follower(ABC):
         self._sink.close()
 
     def _put(self, cuts: list[Cut]) -> None:
-        self._inlet.put(self._encoder.encode(cuts, self._pins))
+        self._inlet.put(self._encoder.encode([*filter(self._is_wanted, cuts)], self._pins))
+
+    def _is_wanted(self, cut: Cut) -> bool:
+        name = cut.series.name
+        return (
+            not name.endswith("/unfit") or name in self._named or UNFIT not in cut.series.attributes
+        )
 
 
 class LiveFollower(Follower):

@@ -73,11 +73,12 @@ class PacketOutput:
 
     @property
     def is_behind(self) -> bool:
-        """No output has answered all the input."""
-        expected = self._account.ledgers and any(each.channel for each in self._module.outputs)
-        return bool(expected) and all(
-            each.clock.is_behind for each in self._streams.copy().values()
-        )
+        """Some output has yet to answer all the input, or none has begun where one should."""
+        module, streams = self._module, self._streams.copy().values()
+        if streams:
+            return any(each.clock.is_behind for each in streams)
+        answers = module.timing in ("auto", "order") and any(pin.channel for pin in module.outputs)
+        return answers and bool(self._account.ledgers)
 
     def idle(self) -> None:
         for stream in self._streams.values():
@@ -121,6 +122,12 @@ class PacketOutput:
                 )
                 return None
             first = self._writer.first_path(channel)
+            if paths and not self._writer.can_read(channel):
+                self._report.warn(
+                    "paths",
+                    f"its token cannot read {channel}, which may have held another of its paths"
+                    " in an earlier run",
+                )
             is_first = not paths if first is None else path == first
             paths[path] = self._writer.outlet(channel if is_first else f"{channel}/{path}")
             paths[path].describe(output.payload, **{PATH: path})

@@ -143,6 +143,7 @@ class PlainOutput:
                     self._put_raw(b"".join(good), clock, last=True)
                     good.clear()
                     clock.skip()
+                    self._outlet.missing += 1
         self._put_raw(b"".join(good), clock)
 
     def _put_raw(self, data: bytes, clock: Clock, *, last: bool = False) -> None:

@@ -35,6 +35,7 @@ class Runner:
         self._hurry = threading.Event()
         self._status = 0
         self._stopped_at = math.inf
+        self._fed_at: dict[Node, float] = {}  # when each was last seen with a node above it
         self._above: dict[Node, set[Node]] = {}  # of the running nodes, all that lead to each
         bus = Bus()
         self._nodes = [Node(each, server, bus, self._hurry, say) for each in with_programs(modules)]
@@ -93,10 +94,17 @@ class Runner:
         self._stopped_at = min(self._stopped_at, time.monotonic())
 
     def _is_due_to_halt(self, node: Node) -> bool:
-        """One that only other modules feed gets a moment to take their last output."""
+        """One that only other modules feed gets a moment after their end to take their output."""
         drains = node.upstream and not (node.on_cycle or self._hurry.is_set())
         drains = drains and not any(each.endless for each in node.followers)
-        return time.monotonic() - self._stopped_at >= (node.module.grace if drains else 0)
+        now = time.monotonic()
+        if not drains:
+            return now >= self._stopped_at
+        if self._above[node]:
+            self._fed_at[node] = now
+            return False
+        due: float = max(self._stopped_at, self._fed_at.get(node, 0)) + node.module.grace
+        return now >= due
 
     def _end_input_if_through(self, node: Node) -> None:
         above = self._above[node]

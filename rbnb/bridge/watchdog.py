@@ -92,7 +92,8 @@ class Watchdog:
             if silent <= _GRACES_WHILE_BEHIND * module.grace:
                 return None
             self._report.fail(
-                "it has not answered all its input; if it is slow, give it more `grace`"
+                "it has not answered all its input; if it is slow, give it more `grace`,"
+                " and if it leaves some out, another `timing`"
             )
         elif silent <= module.grace and waited <= module.patience:
             return None

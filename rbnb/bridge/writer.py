@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.bridge.encoders import PATH
+from rbnb.bridge.encoders import PATH, UNFIT
 from rbnb.bridge.graph import Module, Server
 from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.bridge.report import Report
@@ -32,9 +32,9 @@ class Ring:
             with rbnb.Sink(**server._asdict()) as sink:
                 (info,) = sink.sources(name)
                 channels = sink.channels(f"{name}/**") if module.taskbus else []
-            self.first = info.frames.stop
+            self.first, self.readable = info.frames.stop, True
         except rbnb.Denied:  # a token that only writes, so no module reads this ring with it
-            self.first, channels = 0, []
+            self.first, self.readable, channels = 0, False, []
         self.paths = {
             each.name: each.attributes[PATH] for each in channels if PATH in each.attributes
         }
@@ -66,6 +66,7 @@ class Outlet:
         self.last_time = MIN_TIME
         self._run = MIN_TIME, 0  # its anchor if we gave that, and its samples so far
         self.gap = False  # the next samples at a rate do not go on from the last
+        self.missing = 0  # how many samples at a rate belong before the next
 
     def describe(self, payload: Payload, **attributes: Any) -> None:
         shape = None if payload.dtype is None else payload.shape or ()
@@ -91,7 +92,11 @@ class Outlet:
             self._flush(part, times=np.full(len(part), held, "M8[ns]"))
 
     def put_run(self, values: np.ndarray, rate: Fraction, start: int | None) -> None:
-        anchor, count = self._run
+        anchor, count = (MIN_TIME, 0) if self.gap else self._run
+        if start is None and self.missing:
+            self.gap = True
+            if anchor != MIN_TIME:
+                start = anchor + int((count + self.missing) * SECOND / rate)
         if start is None:
             # A plain number takes the source's short path.
             self._flush(
@@ -100,7 +105,7 @@ class Outlet:
         else:
             anchor, count = self._held(start, quietly=int(SECOND / rate)), 0
             self._flush(values, np.datetime64(anchor, "ns"), rate=rate)
-        self._run, self.gap = (anchor, count + len(values)), False
+        self._run, self.gap, self.missing = (anchor, count + len(values)), False, 0
         if anchor != MIN_TIME:
             ticks = (self._run[1] - 1) * SECOND * rate.denominator
             self.last_time = anchor + ticks // rate.numerator
@@ -163,8 +168,11 @@ class Writer:
         self._report.fault("unfit outputs", f"{why}; the bytes are kept in {channel}/unfit")
         outlet = self.outlet(f"{channel}/unfit")
         if outlet.last_frame < 0:
-            outlet.describe(BLOBS)
+            outlet.describe(BLOBS, **{UNFIT: True})
         outlet.put(data)
+
+    def can_read(self, channel: str) -> bool:
+        return self.rings[channel.partition("/")[0]].readable
 
     def first_path(self, channel: str) -> int | None:
         """Which path an earlier run gave the channel itself, if it had several to tell apart."""

@@ -1,12 +1,17 @@
 """A clear report, no deadlock, and the good packets kept."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rbnb
 from rbnb.bridge import packet_output, writer
 from rbnb.bridge.taskbus.packets import Unpacker, pack
-from tests.bridge.programs import fill, module, program, values
+from tests.bridge.programs import KEEP, T0, fill, module, program, values
+from tests.tokens import secret, tokens
 
 CLAIM = "packet('out', b'')[:12] + struct.pack('<I', {})"
 
@@ -104,3 +109,45 @@ def test_a_packet_too_large_for_a_frame_with_its_times(bridge, sink, monkeypatch
     path = module("large", "send('out', bytes(range(7)))", [])
     assert bridge(f"module {path} --out out=a/b:uint8") == (0, "", "")
     assert (values(sink, "a/b"), sink.sources("a")[0].frames) == ([*range(7)], range(3))
+
+
+@pytest.mark.parametrize("kind", ["blob", "uint8@10"])
+@pytest.mark.parametrize("rate", [None, 10])
+def test_answers_that_are_owed_on_one_pin_of_two(bridge, source, kind, rate):
+    for second in range(4):
+        data = np.zeros(10, "uint8") if rate else bytes(10)
+        source.flush({"x": data}, time=T0 + second, rate=rate)
+    source.sync()
+    code = """
+        for number, (_, _, data) in enumerate(list(packets())):
+            send('stamp', b's')
+            number < 2 and send('out', data)
+        time.sleep(999)
+    """
+    path = module("slow", code, outputs=["out", "stamp"])
+    pins = f"--in in=lab/x --out out=a/b:{kind} --out stamp=a/stamp"
+    result = bridge(f"module {path} {pins} --start oldest --grace 0.1s")
+    assert result.status == 1 and "it has not answered all its input" in result.err
+
+
+@pytest.mark.parametrize(("timing", "status"), [("auto", 1), ("latest", 0)])
+def test_a_module_that_has_nothing_to_say_and_ignores_quit(bridge, source, timing, status):
+    fill(source, "x", [b"a"])
+    options = f"--in in=lab/x --out out=a/b --start oldest --grace 0.1s --timing {timing}"
+    assert bridge(f"module {module('quiet', 'read()')} {options}").status == status
+
+
+def test_unfit_bytes_are_fed_only_by_their_name(bridge):
+    code = "send('out', b'ab', 1); send('out', b'!', 1); send('out', b'cd', 2)"
+    assert bridge(f"module {module('odd', code, [])} --out out=a/b:int16").status == 1
+    for channels, expected in [("a/b --from a/b/*", b"abcd"), ("a/b/unfit", b"!")]:
+        assert bridge(f"sink --from {channels} --start oldest", program("keep", KEEP)).status == 0
+        assert Path("got").read_bytes() == expected
+
+
+def test_paths_that_a_token_cannot_look_up_are_pointed_out(cli, monkeypatch):
+    path = module("two", "send('out', b'a', 1); send('out', b'b', 2)", [])
+    monkeypatch.setenv("RBNB_TOKEN", secret("pen"))
+    with rbnb.Server(config=tokens(pen={"write": ["a"]})) as guarded:
+        result = cli("bridge", "module", path, "--out", "out=a/b", server=guarded.address)
+    assert result.status == 0 and "its token cannot read a/b" in result.err

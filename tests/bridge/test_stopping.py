@@ -133,6 +133,25 @@ def test_ctrl_c_lets_the_last_output_through_the_graph(start, server):
     assert (process.stdout.read(), process.stderr.read(), process.wait()) == (b"bye\n", b"", 130)
 
 
+def test_readers_outlast_a_source_that_ignores_ctrl_c(start, server):
+    code = """
+        signal.signal(2, signal.SIG_IGN)
+        signal.signal(15, lambda *_: sys.exit(print('bye')))
+        print('up', flush=True)
+        time.sleep(99)
+    """
+    program("give", code)
+    Path("p.toml").write_text("""
+        modules.give.command = ["./give"]
+        modules.show = { command = ["cat"], from = "give/out" }
+    """)
+    process = start("run p.toml --grace 1s")
+    assert process.stdout.readline().startswith(b"rbnb is serving")
+    assert process.stdout.readline() == b"up\n"
+    process.send_signal(signal.SIGINT)
+    assert (process.stdout.read(), process.wait()) == (b"bye\n", 130)
+
+
 def test_a_second_ctrl_c_does_not_wait_for_a_server_that_is_away(start, server):
     code = "open('up', 'w'); await_file('go'); write(b'lost')"
     process = start("bridge source --to a/b", program("give", code))

@@ -187,3 +187,23 @@ def test_a_line_that_is_no_number_takes_a_place_unless_it_is_a_heading(bridge, s
 def test_running_a_window_again_names_the_remedy(bridge, broken_run):
     assert bridge(FILTER, "cat").status == 0
     assert "clear its ring or choose another channel" in bridge(FILTER, "cat").error
+
+
+@pytest.mark.parametrize(("last", "warned"), [(19, False), (100, True)])
+def test_a_gap_that_a_run_cannot_keep_is_pointed_out(bridge, source, last, warned):
+    for second in [*range(19), last]:
+        source.flush({"x": bytes(10)}, time=T0 + second)
+    source.sync()
+    result = bridge(f"{FILTER} --dtype uint8 --rate 10", "cat")
+    assert (result.status, "its input a rate too if that has gaps" in result.err) == (0, warned)
+
+
+def test_too_few_outputs_for_every_are_pointed_out(bridge, broken_run):
+    sums = program("sums", "while block := read(10): print(sum(block))")
+    assert "has 3 outputs for 30 inputs" in bridge(f"{FILTER} --dtype text --every 2", sums).err
+
+
+def test_a_sources_bad_line_leaves_a_hole_in_its_run(bridge, sink):
+    options = f"source --to out/y --dtype int16 --lines --rate 1 --start {T0}"
+    assert bridge(options, "printf", r"1\n2\nx\ny\n5\n6\n").status == 1
+    assert (values(sink, "out/y"), seconds(sink, "out/y")) == ([1, 2, 5, 6], [0, 1, 4, 5])
