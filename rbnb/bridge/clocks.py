@@ -74,6 +74,11 @@ class Clock:
         answers = self._frames if self._own_rate else self._count
         return (answers + 1) * self._every[0] <= self._ledger.count * self._every[1]
 
+    @property
+    def counts_packets(self) -> bool:
+        """It is at a rate and its input is not, so `is_behind` has little to go by."""
+        return bool(self._own_rate and not self._stretch)
+
     def next(self) -> int | None:
         ledger = self._ledger
         if self._rule == "clock" or ledger is None:
@@ -156,7 +161,8 @@ class Clock:
         self.settle()
         if self._own_rate:
             own, fed, slack = self._durations()
-            if abs(own - fed) > slack:
+            # With no rate, input may have come as fast as a file is read. Then it can be shorter.
+            if fed - own > slack or (self._stretch and own - fed > slack):
                 why = f"lasts {float(own):.4g} s at its rate, and its input {float(fed):.4g} s"
                 no_rate = ", and its input a rate too if that has gaps" * (not self._stretch)
                 self._doubt(why, f"its true `rate`{no_rate}")

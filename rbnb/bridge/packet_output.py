@@ -11,6 +11,7 @@ from rbnb.bridge.graph import Module, Output
 from rbnb.bridge.payloads import Payload
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus import packets
+from rbnb.bridge.watchdog import Debt
 from rbnb.bridge.writer import Outlet, Writer
 
 MAX_PATHS = 1000
@@ -72,13 +73,15 @@ class PacketOutput:
         return busy
 
     @property
-    def is_behind(self) -> bool:
-        """Some output has yet to answer all the input, or none has begun where one should."""
-        module, streams = self._module, self._streams.copy().values()
-        if streams:
-            return any(each.clock.is_behind for each in streams)
-        answers = module.timing in ("auto", "order") and any(pin.channel for pin in module.outputs)
-        return answers and bool(self._account.ledgers)
+    def debt(self) -> Debt:
+        """A pin may be meant to answer seldom, so it is sure only if no pin has answered all."""
+        module, clocks = self._module, [each.clock for each in self._streams.copy().values()]
+        if not clocks:
+            answers = module.timing in ("auto", "order") and any(p.channel for p in module.outputs)
+            return Debt.SURE if answers and self._account.ledgers else Debt.NONE
+        if all(clock.is_behind and not clock.counts_packets for clock in clocks):
+            return Debt.SURE
+        return Debt.LIKELY if any(clock.is_behind for clock in clocks) else Debt.NONE
 
     def idle(self) -> None:
         for stream in self._streams.values():

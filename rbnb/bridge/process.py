@@ -21,7 +21,7 @@ from rbnb.bridge.packet_output import PacketOutput
 from rbnb.bridge.plain_output import PlainOutput
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus.packets import QUIT
-from rbnb.bridge.watchdog import STALL_SECONDS, Watchdog
+from rbnb.bridge.watchdog import STALL_SECONDS, Debt, Watchdog
 from rbnb.bridge.writer import Writer
 from rbnb.model.errors import Error
 
@@ -169,9 +169,9 @@ class Process:
             if parts.halt.wait(_TICK_SECONDS):
                 return self._halt(child)
             if self._feeder:
-                behind = isinstance(self._output, PacketOutput) and self._output.is_behind
+                debt = self._output.debt if isinstance(self._output, PacketOutput) else Debt.NONE
                 bounded = parts.bounded.is_set()
-                if why := self._watchdog.verdict(self._feeder, bounded=bounded, behind=behind):
+                if why := self._watchdog.verdict(self._feeder, bounded=bounded, debt=debt):
                     return child.status is None and self._force(child, why)
         return False
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 from time import monotonic
 
 from rbnb.bridge.graph import Module
@@ -12,6 +13,14 @@ STALL_SECONDS = 5.0
 # Storing one read takes longer than this only if the server holds it up.
 _HELD_UP_SECONDS = 0.1
 _GRACES_WHILE_BEHIND = 5
+
+
+class Debt(Enum):
+    """Whether a process has yet to answer some of its input."""
+
+    NONE = auto()
+    LIKELY = auto()
+    SURE = auto()
 
 
 class Watchdog:
@@ -41,18 +50,15 @@ class Watchdog:
     def wrote(self) -> None:
         self._wrote_at = self._now
 
-    def verdict(self, feeder: Feeder, *, bounded: bool, behind: bool) -> str | None:
-        """Why the process must be ended, if it must. Call this often.
-
-        It is `behind` if it has yet to answer some of its input.
-        """
+    def verdict(self, feeder: Feeder, *, bounded: bool, debt: Debt) -> str | None:
+        """Why the process must be ended, if it must. Call this often."""
         self._tick()
         if (read := feeder.read) != self._read:
             self._read, self._read_at = read, self._now
         if feeder.awaits_reading:
             return self._of_reading(feeder, bounded)
         self._unblocked_at = self._now
-        return self._of_ending(behind) if feeder.done else None
+        return self._of_ending(debt) if feeder.done else None
 
     def _tick(self) -> None:
         now, since = monotonic(), self._storing_since
@@ -79,7 +85,7 @@ class Watchdog:
             )
         return None
 
-    def _of_ending(self, behind: bool) -> str | None:
+    def _of_ending(self, debt: Debt) -> str | None:
         module = self._module
         self._ended_at = self._now if self._ended_at is None else self._ended_at
         waited = self._now - self._ended_at
@@ -88,13 +94,16 @@ class Watchdog:
             if waited > STALL_SECONDS:  # as in a shell pipe, its work may only now begin
                 self._report.warn("end", "its input has ended; waiting for it to exit")
             return None
-        if behind:
+        if debt is not Debt.NONE:
             if silent <= _GRACES_WHILE_BEHIND * module.grace:
                 return None
-            self._report.fail(
-                "it has not answered all its input; if it is slow, give it more `grace`,"
-                " and if it leaves some out, another `timing`"
+            advice = (
+                "if it is slow, give it more `grace`, and if it leaves some out, another `timing`"
             )
+            if debt is Debt.SURE:
+                self._report.fail(f"it has not answered all its input; {advice}")
+            else:
+                self._report.tell(f"it may not have answered all its input; {advice}")
         elif silent <= module.grace and waited <= module.patience:
             return None
         return "it has not obeyed the quit message within its `grace`"

@@ -170,10 +170,15 @@ class Outbox:
         return pending
 
     def _spell_out(self) -> None:
-        """Move the repeats to `unsent`. Ctrl-C can come at a call, so none parts the two steps."""
-        if self.repeats and (form := self.form):
-            self.unsent += zip(repeat(form.size), repeat(form), self.repeats, repeat(None))
-            del self.repeats[:]
+        """Move the repeats to `unsent`.
+
+        A signal handler can raise or flush at any call, so none parts the check from the move.
+        """
+        while self.repeats and (form := self.form):
+            rows = zip(repeat(form.size), repeat(form), self.repeats, repeat(None))
+            if form is self.form:
+                self.unsent += rows
+                del self.repeats[:]
 
     def _take_repeats(self, form: Form) -> tuple[int, int, list[Queued]]:
         count = min(max(self._batch_bytes // form.size, 1), len(self.repeats))

@@ -127,6 +127,15 @@ def test_answers_that_are_owed_on_one_pin_of_two(bridge, source, kind, rate):
     path = module("slow", code, outputs=["out", "stamp"])
     pins = f"--in in=lab/x --out out=a/b:{kind} --out stamp=a/stamp"
     result = bridge(f"module {path} {pins} --start oldest --grace 0.1s")
+    assert result.status == 0 and "it may not have answered all its input" in result.err
+
+
+def test_a_run_that_falls_short_of_its_input_is_owed(bridge, source):
+    for _ in range(4):
+        source.flush({"x": np.zeros(10, "uint8")}, rate=10)
+    source.sync()
+    path = module("slow", "send('out', list(packets())[0][2]); time.sleep(999)")
+    result = bridge(f"module {path} --in in=lab/x --out out=a/b:uint8@10 --last 1h --grace 0.1s")
     assert result.status == 1 and "it has not answered all its input" in result.err
 
 

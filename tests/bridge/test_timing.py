@@ -198,6 +198,11 @@ def test_a_gap_that_a_run_cannot_keep_is_pointed_out(bridge, source, last, warne
     assert (result.status, "its input a rate too if that has gaps" in result.err) == (0, warned)
 
 
+def test_blobs_may_come_faster_than_their_samples_last(bridge, source):
+    fill(source, "x", [bytes(1000)] * 20)
+    assert bridge(f"{FILTER} --dtype uint8 --rate 10", "cat") == (0, "", "")
+
+
 def test_too_few_outputs_for_every_are_pointed_out(bridge, broken_run):
     sums = program("sums", "while block := read(10): print(sum(block))")
     assert "has 3 outputs for 30 inputs" in bridge(f"{FILTER} --dtype text --every 2", sums).err

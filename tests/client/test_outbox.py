@@ -1,8 +1,11 @@
 """However frames of several forms are queued, dropped and batched, they leave as they came."""
 
+from itertools import repeat
+
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rbnb.client import outbox
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Outbox
 from rbnb.client.rows import pack
@@ -52,3 +55,22 @@ def test_against_a_list(steps):
     while box.sent:
         box.acknowledge()
     assert (box.size, box.pending, box.settled) == (0, 0, flushed)
+
+
+def test_a_signal_handler_may_flush_while_the_form_changes(monkeypatch):
+    box, framer = Outbox(1 << 20), Framer("lab")
+
+    def flush(names):
+        for name in names:
+            box.add(framer.row({name: float(ord(name))}, None, 0, False))
+
+    def interrupted(value):
+        monkeypatch.undo()
+        flush("hhh")
+        return repeat(value)
+
+    flush("aaa")
+    monkeypatch.setattr(outbox, "repeat", interrupted)
+    flush("bb")
+    box.send_frames(allow_future=False)
+    assert list(frames_in(box.sent[0])) == [(name, ord(name), 0) for name in "aaahhhbb"]
