@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from rbnb.model.times import SECOND
 from rbnb.model.timing import Run, anchor_of, time_in
 
 # Beyond these, the older half is forgotten. A run is one entry, however long.
@@ -81,7 +80,7 @@ class Ledger:
         if self.stretches:
             last = self.stretches[-1]
             since, rate = self._samples - last.before, last.rate
-            expected = last.time + since * SECOND * rate.denominator // rate.numerator
+            expected = time_in(Run(last.time, rate, 0, since), since)
             if abs(time - expected) < _SAME_NANOSECONDS and run.rate == rate:
                 self._samples += run.count
                 return

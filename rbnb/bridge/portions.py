@@ -9,7 +9,7 @@ import numpy as np
 import rbnb
 from rbnb.model.series import timing_of
 from rbnb.model.times import Int64s
-from rbnb.model.timing import Run, Timing, anchor_of
+from rbnb.model.timing import Run, Timing, cut_segment
 
 
 class Cut(NamedTuple):
@@ -70,6 +70,4 @@ class Portion(NamedTuple):
 
 
 def _part(marks: Any, start: int, stop: int) -> Any:
-    if isinstance(marks, Run):
-        return Run(anchor_of(marks), marks.rate, marks.first + start, stop - start)
-    return None if marks is None else marks[start:stop]
+    return None if marks is None else cut_segment(marks, start, stop)

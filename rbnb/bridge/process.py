@@ -169,11 +169,13 @@ class Process:
             if parts.halt.wait(_TICK_SECONDS):
                 return self._halt(child)
             if self._feeder:
-                debt = self._output.debt if isinstance(self._output, PacketOutput) else Debt.NONE
                 bounded = parts.bounded.is_set()
-                if why := self._watchdog.verdict(self._feeder, bounded=bounded, debt=debt):
+                if why := self._watchdog.verdict(self._feeder, bounded=bounded, debt=self._debt):
                     return child.status is None and self._force(child, why)
         return False
+
+    def _debt(self) -> Debt:
+        return self._output.debt if isinstance(self._output, PacketOutput) else Debt.NONE
 
     def _halt(self, child: Child) -> bool:
         module = self._module

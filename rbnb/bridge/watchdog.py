@@ -1,6 +1,6 @@
 """Tells a process that is slow from one that will never end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from time import monotonic
@@ -50,7 +50,7 @@ class Watchdog:
     def wrote(self) -> None:
         self._wrote_at = self._now
 
-    def verdict(self, feeder: Feeder, *, bounded: bool, debt: Debt) -> str | None:
+    def verdict(self, feeder: Feeder, *, bounded: bool, debt: Callable[[], Debt]) -> str | None:
         """Why the process must be ended, if it must. Call this often."""
         self._tick()
         if (read := feeder.read) != self._read:
@@ -58,7 +58,7 @@ class Watchdog:
         if feeder.awaits_reading:
             return self._of_reading(feeder, bounded)
         self._unblocked_at = self._now
-        return self._of_ending(debt) if feeder.done else None
+        return self._of_ending(debt()) if feeder.done else None
 
     def _tick(self) -> None:
         now, since = monotonic(), self._storing_since

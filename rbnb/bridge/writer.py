@@ -15,6 +15,7 @@ from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.bridge.report import Report
 from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.times import MIN_TIME, SECOND
+from rbnb.model.timing import Run, anchor_of, time_in
 
 _FED_QUEUE_BYTES = 16 << 20
 _LOOK_SECONDS, _PATIENCE_SECONDS = 0.2, 30.0
@@ -64,7 +65,7 @@ class Outlet:
         self._name = channel.partition("/")[2]
         self._report = report
         self.last_time = MIN_TIME
-        self._run = MIN_TIME, 0  # its anchor if we gave that, and its samples so far
+        self._run: Run | None = None  # so far, if we gave its anchor
         self.gap = False  # the next samples at a rate do not go on from the last
         self.missing = 0  # how many samples at a rate belong before the next
 
@@ -92,23 +93,20 @@ class Outlet:
             self._flush(part, times=np.full(len(part), held, "M8[ns]"))
 
     def put_run(self, values: np.ndarray, rate: Fraction, start: int | None) -> None:
-        anchor, count = (MIN_TIME, 0) if self.gap else self._run
-        if start is None and self.missing:
-            self.gap = True
-            if anchor != MIN_TIME:
-                start = anchor + int((count + self.missing) * SECOND / rate)
+        run = None if self.gap else self._run
+        if start is None and self.missing and run is not None:
+            start = time_in(run, run.count + self.missing)
         if start is None:
             # A plain number takes the source's short path.
-            self._flush(
-                values, rate=rate.numerator if rate.denominator == 1 else rate, gap=self.gap
-            )
+            plain = rate.numerator if rate.denominator == 1 else rate
+            self._flush(values, rate=plain, gap=self.gap or bool(self.missing))
         else:
-            anchor, count = self._held(start, quietly=int(SECOND / rate)), 0
-            self._flush(values, np.datetime64(anchor, "ns"), rate=rate)
-        self._run, self.gap, self.missing = (anchor, count + len(values)), False, 0
-        if anchor != MIN_TIME:
-            ticks = (self._run[1] - 1) * SECOND * rate.denominator
-            self.last_time = anchor + ticks // rate.numerator
+            run = Run(self._held(start, quietly=int(SECOND / rate)), rate, 0, 0)
+            self._flush(values, run.anchor, rate=rate)
+        if run is not None:
+            run = Run(anchor_of(run), rate, 0, run.count + len(values))
+            self.last_time = time_in(run, run.count - 1)
+        self._run, self.gap, self.missing = run, False, 0
 
     def _flush(
         self, values: Any, time: Any = None, times: Any = None, rate: Any = None, gap: bool = False

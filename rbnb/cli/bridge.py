@@ -237,9 +237,9 @@ def describe(executable: str, as_json: bool) -> None:
     """List a Taskbus module's functions, parameters and pins. EXE may be its descriptor too."""
     running.prepare()
     from rbnb.bridge.taskbus.descriptors import to_text
-    from rbnb.bridge.taskbus.wiring import functions_of, no_descriptor
+    from rbnb.bridge.taskbus.wiring import find, functions_of, no_descriptor
 
-    functions = functions_of(executable)
+    functions = functions_of(*find(executable))
     if functions is None:
         raise click.ClickException(no_descriptor(executable))
     sections = {

@@ -106,7 +106,7 @@ def _counts_before(segment: Segment, times: Int64s) -> Int64s:
     return np.asarray(-((carry - ticks * bottom) // top), np.int64)
 
 
-def _cut(segment: Segment, start: int, stop: int) -> Segment:
+def cut_segment(segment: Segment, start: int, stop: int) -> Segment:
     if isinstance(segment, Run):
         return Run(segment._anchor, segment.rate, segment.first + start, stop - start)
     return segment[start:stop]
@@ -150,7 +150,7 @@ class Timing:
                     else:
                         groups.append([segment])
                 elif isinstance(last, Run) and _continues(last, segment):
-                    groups[-1] = _cut(last, 0, last.count + segment.count)  # type: ignore[assignment]
+                    groups[-1] = cut_segment(last, 0, last.count + segment.count)  # type: ignore[assignment]
                 else:
                     groups.append(segment)
         return cls(group if isinstance(group, Run) else np.concatenate(group) for group in groups)
@@ -203,12 +203,12 @@ class Timing:
         if start == 0 and stop == self.count:
             return self
         if len(self.segments) == 1 and start < stop:
-            return Timing([_cut(self.segments[0], start, stop)])
+            return Timing([cut_segment(self.segments[0], start, stop)])
         segments = []
         place = bisect_right(self._starts, start) - 1
         while start < stop:
             base, end = self._starts[place], min(stop, self._starts[place + 1])
-            segments.append(_cut(self.segments[place], start - base, end - base))
+            segments.append(cut_segment(self.segments[place], start - base, end - base))
             start, place = end, place + 1
         return Timing(segments)
 

@@ -119,17 +119,23 @@ def test_restarts_follow_the_policy_and_end(bridge, sink, quick_restarts, policy
     assert ("giving up after 2" in result.err, result.status) == (starts > 1, status or starts > 1)
 
 
-def test_ctrl_c_lets_the_last_output_through_the_graph(start, server):
-    code = "try: print('up', flush=True); time.sleep(99)\nexcept KeyboardInterrupt: print('bye')"
+def interrupted_graph(start, code, grace):
+    """A source and its reader, which get Ctrl-C once the source's first line has come through."""
     program("give", code)
     Path("p.toml").write_text("""
         modules.give.command = ["./give"]
         modules.show = { command = ["cat"], from = "give/out" }
     """)
-    process = start("run p.toml --grace 60s")
+    process = start(f"run p.toml --grace {grace}")
     assert process.stdout.readline().startswith(b"rbnb is serving")
     assert process.stdout.readline() == b"up\n"
     process.send_signal(signal.SIGINT)
+    return process
+
+
+def test_ctrl_c_lets_the_last_output_through_the_graph(start, server):
+    code = "try: print('up', flush=True); time.sleep(99)\nexcept KeyboardInterrupt: print('bye')"
+    process = interrupted_graph(start, code, "60s")
     assert (process.stdout.read(), process.stderr.read(), process.wait()) == (b"bye\n", b"", 130)
 
 
@@ -140,15 +146,7 @@ def test_readers_outlast_a_source_that_ignores_ctrl_c(start, server):
         print('up', flush=True)
         time.sleep(99)
     """
-    program("give", code)
-    Path("p.toml").write_text("""
-        modules.give.command = ["./give"]
-        modules.show = { command = ["cat"], from = "give/out" }
-    """)
-    process = start("run p.toml --grace 1s")
-    assert process.stdout.readline().startswith(b"rbnb is serving")
-    assert process.stdout.readline() == b"up\n"
-    process.send_signal(signal.SIGINT)
+    process = interrupted_graph(start, code, "1s")
     assert (process.stdout.read(), process.wait()) == (b"bye\n", 130)
 
 

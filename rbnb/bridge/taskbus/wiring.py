@@ -29,8 +29,7 @@ def find(executable: str, folder: Path | None = None) -> tuple[Path, Program]:
     return path, Program((str(path),), folder)
 
 
-def functions_of(executable: str, folder: Path | None = None) -> dict[str, Function] | None:
-    path, program = find(executable, folder)
+def functions_of(path: Path, program: Program) -> dict[str, Function] | None:
     return descriptors.from_file(path) or descriptors.from_program(program)
 
 
@@ -56,8 +55,8 @@ def wired(
     """
     if not 0 < instance <= _MAX_INSTANCE:
         raise InvalidArgument(f"an instance is from 1 to {_MAX_INSTANCE:,}, not {instance}")
-    program = find(executable, folder)[1]
-    described = _chosen(executable, functions_of(executable, folder), function, unchecked)
+    path, program = find(executable, folder)
+    described = _chosen(executable, functions_of(path, program), function, unchecked)
     if described and not unchecked:
         _check_names("parameter", values, described.parameters, described)
         _check_names("input", [each.pin for each in inputs], described.inputs, described)
