@@ -24,7 +24,7 @@ from rbnb.model.errors import (
 )
 
 if TYPE_CHECKING:
-    from rbnb.bridge.taskbus.helper import Packet, TaskbusModule
+    from rbnb.bridge.taskbus.helper import TaskbusModule, TaskbusPacket
     from rbnb.client.channel_map import ChannelMap
     from rbnb.client.sink import Sink
     from rbnb.client.source import Source
@@ -52,7 +52,6 @@ __all__ = [
     "NotFound",
     "Overrun",
     "Overview",
-    "Packet",
     "QueueFull",
     "Run",
     "Series",
@@ -64,6 +63,7 @@ __all__ = [
     "StorageFull",
     "Stream",
     "TaskbusModule",
+    "TaskbusPacket",
     "Timeout",
     "Unavailable",
 ]
@@ -73,7 +73,6 @@ _HOMES = {
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
     "Overview": "rbnb.model.overview",
-    "Packet": "rbnb.bridge.taskbus.helper",
     "Run": "rbnb.model.timing",
     "Series": "rbnb.model.series",
     "Server": "rbnb.server.server",
@@ -83,6 +82,7 @@ _HOMES = {
     "Stream": "rbnb.client.stream",
     "TLS": "rbnb.wire.tls",
     "TaskbusModule": "rbnb.bridge.taskbus.helper",
+    "TaskbusPacket": "rbnb.bridge.taskbus.helper",
 }
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any misspelt name

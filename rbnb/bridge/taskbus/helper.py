@@ -15,7 +15,7 @@ _READ_BYTES = 1 << 20
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
-class Packet(NamedTuple):
+class TaskbusPacket(NamedTuple):
     """What a `TaskbusModule` receives.
 
     Attributes
@@ -36,7 +36,7 @@ class TaskbusModule:
     """This program as a Taskbus module: its arguments, and the packets on its stdin and stdout.
 
     Given `--information`, it prints the descriptor and exits. Otherwise it takes stdout for
-    itself, and `print` goes to stderr. Iterating gives each `Packet`, until the host says quit.
+    itself, and `print` goes to stderr. It yields each `TaskbusPacket` until the host says quit.
 
     Parameters
     ----------
@@ -81,7 +81,7 @@ class TaskbusModule:
         self._pins = {_argument(given, pin, 0): pin for pin in inputs}
         self._subjects = {pin: _argument(given, pin, 0) for pin in outputs}
         self._unpacker = packets.Unpacker(lambda text: print(text, file=sys.stderr))
-        self._arrived = deque[Packet]()
+        self._arrived = deque[TaskbusPacket]()
         self._over = False
         self._out = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # stray text would break the packets
@@ -110,7 +110,7 @@ class TaskbusModule:
             raise InvalidArgument(f"a command's values cannot hold ';': {fields}")
         self._write(packets.pack_command(fields))
 
-    def __iter__(self) -> Iterator[Packet]:
+    def __iter__(self) -> Iterator[TaskbusPacket]:
         while self._arrived or not self._over:
             if self._arrived:
                 yield self._arrived.popleft()
@@ -127,7 +127,7 @@ class TaskbusModule:
         for subject, path, payload in self._unpacker.feed(data):
             if subject != packets.CONTROL:
                 if subject and subject in self._pins:
-                    self._arrived.append(Packet(self._pins[subject], path, payload))
+                    self._arrived.append(TaskbusPacket(self._pins[subject], path, payload))
             elif packets.is_quit(payload):
                 self._over = True
                 return
