@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from rbnb.model.overview import Overview
     from rbnb.model.series import Series
     from rbnb.model.timing import Run
-    from rbnb.server.server import Server
+    from rbnb.serving import Server
     from rbnb.wire.tls import TLS
 
 __version__ = "0.1.0"
@@ -75,7 +75,7 @@ _HOMES = {
     "Overview": "rbnb.model.overview",
     "Run": "rbnb.model.timing",
     "Series": "rbnb.model.series",
-    "Server": "rbnb.server.server",
+    "Server": "rbnb.serving",
     "Sink": "rbnb.client.sink",
     "Source": "rbnb.client.source",
     "SourceInfo": "rbnb.model.info",

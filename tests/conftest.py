@@ -49,7 +49,9 @@ class Restartable:
 
     def start(self):
         self._server = rbnb.Server(self.data, listen=self.address, **self._options)
-        self.address = self._server.address
+        self.address, self.url = self._server.address, self._server.url
+        if self.url:
+            self._options["http"] = self.url.split("/")[2]
 
     def stop(self):
         self._server.close()

@@ -53,14 +53,15 @@ def own_megabytes(server):
 class ServerProcess:
     """`rbnb serve` or `rbnb demo` on a free port, which it keeps when it is started again."""
 
-    def __init__(self, data, *arguments, command="serve"):
+    def __init__(self, data, *arguments, command="serve", http="off"):
         self._command = [*RBNB, command, "--data", str(data), *arguments]
+        self._http = http
         self.address = "127.0.0.1:0"
         self.start()
 
     def start(self):
         self.process = subprocess.Popen(
-            [*self._command, "--listen", self.address],
+            [*self._command, "--listen", self.address, "--http", self._http],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -68,6 +69,9 @@ class ServerProcess:
         found = re.search(r"127\.0\.0\.1:\d+", self.process.stdout.readline())
         assert found, self.kill()
         self.address = found[0]
+        if self._http != "off":
+            lines = (re.search(r"https?://(\S+)/", line) for line in self.process.stdout)
+            self.url, self._http = next(filter(None, lines)).group(0, 1)
 
     def stop(self):
         """End it as a service manager would, and return what it wrote to stderr."""

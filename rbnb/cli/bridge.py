@@ -13,6 +13,7 @@ import click
 
 from rbnb.cli import options, running
 from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
     from rbnb.bridge.graph import Module
@@ -41,11 +42,11 @@ _reading = _together(
     click.option("--max-lag", metavar="DURATION", help="With --monitor.  [default: 250ms]"),
     click.option(
         "--start",
-        type=options.moment,
+        type=moment,
         metavar="oldest|TIME",
         help="Feed the past from here, and end.",
     ),
-    click.option("--end", type=options.moment, metavar="TIME", help="Feed the past up to here."),
+    click.option("--end", type=moment, metavar="TIME", help="Feed the past up to here."),
     click.option("--last", metavar="DURATION", help="Feed this much of the past, and end."),
     click.option("--follow", is_flag=True, help="After the past, go on live."),
     click.option(
@@ -131,7 +132,7 @@ def bridge() -> None:
 @_writing
 @click.option(
     "--start",
-    type=options.moment,
+    type=moment,
     metavar="TIME",
     help="With --rate, the time of the first sample.  [default: by the clock]",
 )

@@ -17,6 +17,7 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.look import check_exact_names
 from rbnb.cli.output import counted, note, printable, progress
+from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
     from rbnb.client.endpoint import Endpoint
@@ -50,7 +51,7 @@ def _rate(text: str) -> Fraction:
 @click.option("--source", required=True, metavar="NAME", help="The source to write.")
 @click.option(
     "--start",
-    type=options.moment,
+    type=moment,
     metavar="TIME",
     help="When a file with no absolute time starts.  [default: so that it ends now]",
 )
@@ -103,8 +104,8 @@ def import_(
 
 @click.command()
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
-@click.option("--start", type=options.moment, metavar="TIME", help="The window's first moment.")
-@click.option("--end", type=options.moment, metavar="TIME", help="The moment after its last.")
+@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
+@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
 @click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h.")
 @click.option("--last", metavar="DURATION", help="This long, back from each channel's newest.")
 @click.option(

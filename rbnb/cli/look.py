@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import counted, note, print_json, print_table, printable
+from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
     from rbnb.client.endpoint import Endpoint
@@ -23,12 +23,14 @@ if TYPE_CHECKING:
 @options.server
 def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint) -> None:
     """List channels, with what the ring holds of each."""
+    from rbnb.model.info import fields_of
+
     texts = options.patterns(patterns or ["**"])
     with rbnb.Sink(server) as sink:
         found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
         check_exact_names(sink, patterns)
     if as_json:
-        print_json([_fields(info) for info in found], indent=2)
+        print_json([fields_of(info) for info in found], indent=2)
     elif not found:
         whose = "that this token may read" if server.token else "yet"
         note("Nothing matches." if patterns else f"The server has no data {whose}.")
@@ -43,9 +45,7 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint
 @click.command()
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
 @click.option("--monitor", is_flag=True, help="Start with the newest, and skip ahead if behind.")
-@click.option(
-    "--from", "start", type=options.moment, metavar="oldest|TIME", help="Start in the past."
-)
+@click.option("--from", "start", type=moment, metavar="oldest|TIME", help="Start in the past.")
 @click.option("-n", "--count", type=click.IntRange(0), help="Stop after this many frames.")
 @click.option("--json", "as_json", is_flag=True, help="Print each frame whole, as a line of JSON.")
 @options.server
@@ -109,17 +109,6 @@ def check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
         listing: Any = sink.channels if what == "channel" else sink.sources
         if pattern.exact and not listing(pattern.text):
             raise not_found(what, pattern.text, [info.name for info in listing()])
-
-
-def _fields(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> dict[str, Any]:
-    from rbnb.model.times import format_time
-
-    fields = asdict(info)
-    for name in ("oldest", "newest"):
-        fields[name] = None if fields[name] is None else format_time(fields[name])
-    if isinstance(info, rbnb.SourceInfo):
-        fields |= {"frames": len(info.frames), "first_frame": info.frames.start}
-    return fields
 
 
 def _extent(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:

@@ -1,17 +1,13 @@
 """Options and argument types that several commands share."""
 
 import functools
-import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_SECONDS = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?")
 
 DEFAULT_DATA = Path("rbnb-data")
 
@@ -78,11 +74,6 @@ def frames(text: str) -> int | str:
         return int(text)
     except ValueError:
         return text
-
-
-def moment(text: str) -> Any:
-    """A number is seconds since the epoch, with every digit kept. Other text is a time as it is."""
-    return Decimal(text) if _SECONDS.fullmatch(text) else text
 
 
 def patterns(texts: Sequence[str]) -> list[str]:

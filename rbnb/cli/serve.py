@@ -15,9 +15,10 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.model.address import DEFAULT_ADDRESS
+from rbnb.model.address import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, split_address
 
 _OPEN_FILES = 65_536
+_ANY_PORT = "127.0.0.1:0"
 
 _listen = click.option(
     "--listen",
@@ -31,9 +32,8 @@ _no_auth = click.option(
 )
 _http = click.option(
     "--http",
-    type=click.Choice(["off"]),
-    expose_value=False,
-    help="Serve no HTTP. This release never does.",
+    metavar="HOST:PORT|off",
+    help=f"Where to serve the plot page and HTTP.  [default: {DEFAULT_HTTP_ADDRESS}]",
 )
 
 
@@ -51,7 +51,12 @@ _http = click.option(
     help="What to log to stderr.  [default: warning]",
 )
 def serve(
-    config: Path | None, data: Path | None, listen: str | None, log_level: str | None, **rest: Any
+    config: Path | None,
+    data: Path | None,
+    listen: str | None,
+    http: str | None,
+    log_level: str | None,
+    **rest: Any,
 ) -> None:
     """Run the server, until Ctrl-C or SIGTERM. Options override the config file."""
     from rbnb.server.config import read_config
@@ -60,8 +65,9 @@ def serve(
     _prepare(log_level or settings.log_level)
     data = data or settings.data or options.default_data(config)
     listen = listen or settings.listen or DEFAULT_ADDRESS
-    with rbnb.Server(data, listen=listen, config=settings, **rest) as server:
-        _announce(server)
+    http, remark = _choose_http(http or settings.http, listen)
+    with rbnb.Server(data, listen=listen, http=http, config=settings, **rest) as server:
+        _announce(server, remark)
         while not stopped():
             time.sleep(0.2)
 
@@ -75,23 +81,26 @@ def serve(
 @_listen
 @_http
 @_no_auth
-def demo(data: Path | None, listen: str | None, no_auth: bool) -> None:
+def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool) -> None:
     """Run a server with live example sources."""
     from rbnb.cli.simulation import Simulation
 
     stopped = _stop_signals()
     _prepare("warning")
+    listen = listen or DEFAULT_ADDRESS
+    http, remark = _choose_http(http, listen)
     with (
-        rbnb.Server(data, listen=listen or DEFAULT_ADDRESS, no_auth=no_auth) as server,
+        rbnb.Server(data, listen=listen, http=http, no_auth=no_auth) as server,
         Simulation(server) as simulation,
     ):
-        _announce(server)
         where = "" if server.address == DEFAULT_ADDRESS else f" --server {server.address}"
-        click.echo(
-            "The sources 'weather' and 'sound' are live. In another terminal, try:\n"
-            f"  rbnb ls{where}\n"
-            f"  rbnb tail weather{where}\n"
-            f"  rbnb export sound/mic --last 5s -o tone.wav{where}"
+        _announce(
+            server,
+            "The sources 'weather' and 'sound' are live. In another terminal, try:",
+            f"  rbnb ls{where}",
+            f"  rbnb tail weather{where}",
+            f"  rbnb export sound/mic --last 5s -o tone.wav{where}",
+            remark,
         )
         while not stopped():
             simulation.catch_up()
@@ -110,8 +119,30 @@ def _prepare(log_level: str) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _announce(server: rbnb.Server) -> None:
-    click.echo(f"rbnb is serving at {server.address} with its data in {server.data}")
+def _choose_http(given: str | None, listen: str) -> tuple[str, str]:
+    """The address, and what to say of it. Only one that was asked for can keep a server down."""
+    from rbnb.server.listening import listen_on
+    from rbnb.web import require_extra
+
+    if given:
+        return given, ""
+    try:
+        require_extra()
+        if split_address(listen)[1] == 0:
+            return _ANY_PORT, ""
+        listen_on(*split_address(DEFAULT_HTTP_ADDRESS)).close()
+    except ImportError as missing:
+        return "off", f"There is no page: {missing}"
+    except rbnb.Unavailable as busy:
+        return _ANY_PORT, f"The page has another port than usual: {busy}"
+    return DEFAULT_HTTP_ADDRESS, ""
+
+
+def _announce(server: rbnb.Server, *remarks: str) -> None:
+    """In one piece, since a program may read the first line and close the pipe."""
+    first = f"rbnb is serving at {server.address} with its data in {server.data}"
+    last = server.url and f"See the plots at {server.url}"
+    click.echo("\n".join(filter(None, [first, *remarks, last])))
 
 
 def _stop_signals() -> Callable[[], bool]:

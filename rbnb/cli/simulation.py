@@ -1,4 +1,4 @@
-"""The made-up instruments of `rbnb demo`: a weather station and a microphone."""
+"""The made-up instruments of `rbnb demo`: a weather station, and a microphone with its spectrum."""
 
 import math
 import time
@@ -12,6 +12,9 @@ import rbnb
 _WEATHER_RATE = 5
 _SOUND_RATE = 48_000
 _SOUND_FRAME = 2_400
+_SPECTRUM_BINS = 200
+_CHIME_FRAMES = 140  # from one stroke to the next
+_CHIME_PITCHES = (1320, 1760, 2640, 1980)
 
 
 class Simulation:
@@ -20,18 +23,25 @@ class Simulation:
     def __init__(self, server: rbnb.Server) -> None:
         self._random = np.random.default_rng()
         self._sources = ExitStack()
-        self._weather = self._open(server, "weather", max_age="24h")
-        self._weather.register("temperature", unit="°C")
-        self._weather.register("pressure", unit="hPa")
-        self._weather.register("wind", unit="m/s", description="Towards the east and the north")
-        self._sound = self._open(server, "sound", max_age="10min")
-        self._sound.register("mic", description="A tone that sweeps around 440 Hz")
-        self._weather_start = self._start(server, "weather", history=600)
-        self._sound_start = self._start(server, "sound", history=30)
-        self._readings = self._samples = 0
+        self._weather = weather = self._open(server, "weather", max_age="24h")
+        weather.register("temperature", unit="°C")
+        weather.register("pressure", unit="hPa")
+        directions = "Towards the east and the north"
+        weather.register("wind", unit="m/s", description=directions, attributes={"plot": 3})
+        weather.register("event", dtype="text", attributes={"plot": 4})
+        self._sound = sound = self._open(server, "sound", max_age="10min")
+        tone = "A tone that sweeps around 440 Hz, and a chime"
+        sound.register("mic", description=tone, attributes={"plot": 1})
+        bins = {"bin_width": _SOUND_RATE / _SOUND_FRAME, "bin_unit": "Hz"}
+        sound.register("spectrum", unit="dB", attributes={"plot": 2, **bins})
+        self._weather_start = self._start(server, "weather", history=1800)
+        self._sound_start = self._start(server, "sound", history=60)
+        self._readings = self._frames = 0
+        self._wind, self._gusty = np.zeros(2), False
+        self._window = np.hanning(_SOUND_FRAME)
         self.catch_up()
-        self._weather.sync()
-        self._sound.sync()
+        weather.sync()
+        sound.sync()
 
     def catch_up(self) -> None:
         """Flush all that the instruments would have measured by now."""
@@ -39,10 +49,15 @@ class Simulation:
         while (moment := self._weather_start + self._readings / _WEATHER_RATE) <= now:
             self._weather.flush(self._reading(moment), time=moment)
             self._readings += 1
-        while self._sound_start + (self._samples + _SOUND_FRAME) / _SOUND_RATE <= now:
-            start = None if self._samples else self._sound_start
-            self._sound.flush({"mic": self._tone()}, rate=_SOUND_RATE, time=start)
-            self._samples += _SOUND_FRAME
+        while self._sound_start + (self._frames + 1) * _SOUND_FRAME / _SOUND_RATE <= now:
+            start, samples = None if self._frames else self._sound_start, self._tone()
+            frame = rbnb.ChannelMap()
+            frame.put("mic", samples, rate=_SOUND_RATE, time=start)
+            frame.put(
+                "spectrum", self._spectrum(samples), rate=_SOUND_RATE / _SOUND_FRAME, time=start
+            )
+            self._sound.flush(frame)
+            self._frames += 1
 
     def __enter__(self) -> Self:
         return self
@@ -63,17 +78,32 @@ class Simulation:
 
     def _reading(self, moment: float) -> dict[str, object]:
         noise = self._random.normal(size=4)
+        self._wind = 0.9 * self._wind + 0.3 * noise[2:]
+        swell = 2 * math.sin(moment / 2.1)
+        wind = np.round(self._wind + np.array([4 + swell, 0.4 * swell]), 2)
         reading: dict[str, object] = {
             "temperature": round(18 + 3 * math.sin(moment / 60) + 0.05 * noise[0], 2),
             "pressure": round(1013 + 2 * math.sin(moment / 300) + 0.02 * noise[1], 2),
-            "wind": np.round([3 + noise[2], 1 + noise[3]], 1),
+            "wind": wind,
         }
-        if noise[2] > 2:
-            reading["event"] = "gust from the west"
+        if wind[0] < 3 if self._gusty else wind[0] > 5.5:
+            self._gusty = not self._gusty
+            gust = f"gust from the west, {wind[0]:.1f} m/s"
+            reading["event"] = gust if self._gusty else "the wind has dropped"
         return reading
 
     def _tone(self) -> np.ndarray:
-        seconds = (self._samples + np.arange(_SOUND_FRAME)) / _SOUND_RATE
-        phase = 2 * np.pi * 440 * seconds + 600 * np.sin(seconds)
-        hiss = self._random.normal(0, 100, _SOUND_FRAME)
-        return np.asarray(8000 * np.sin(phase) + hiss, np.int16)
+        indices = np.arange(_SOUND_FRAME) + self._frames * _SOUND_FRAME
+        seconds = indices / _SOUND_RATE
+        phase = 2 * np.pi * 440 * seconds + 1200 * np.sin(seconds)
+        loudness = 4500 + 2500 * np.sin(0.6 * seconds)
+        tone = loudness * (np.sin(phase) + 0.2 * np.sin(2 * phase) + 0.05 * np.sin(3 * phase))
+        pitch = _CHIME_PITCHES[self._frames // _CHIME_FRAMES % len(_CHIME_PITCHES)]
+        since = indices % (_CHIME_FRAMES * _SOUND_FRAME) / _SOUND_RATE
+        chime = 14_000 * np.exp(-2.5 * since) * np.sin(2 * np.pi * pitch * since)
+        return np.asarray(tone + chime + self._random.normal(0, 100, _SOUND_FRAME), np.int16)
+
+    def _spectrum(self, samples: np.ndarray) -> np.ndarray:
+        """As a run of one, in dB below full scale."""
+        amplitudes = np.abs(np.fft.rfft(samples * self._window))[np.newaxis, :_SPECTRUM_BINS]
+        return np.asarray(20 * np.log10(amplitudes / (_SOUND_FRAME / 4 * 2**15) + 1e-9), np.float32)

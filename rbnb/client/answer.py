@@ -14,50 +14,36 @@ from rbnb.model.series import Series, empty_series
 from rbnb.model.timing import Timing
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_piece
+from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_channel
 
 _Pieces = dict[str, list[tuple[Timing, Column]]]
 
 
-class Answer:
-    """Reads the first chunk at once, so that the window is fixed and errors are raised."""
+class Gatherer:
+    """Takes replies one by one, and gives the pieces of each chunk."""
 
-    def __init__(self, replies: Replies) -> None:
+    def __init__(self) -> None:
         self._channels: dict[str, tuple[Channel, bool]] = {}
-        self._rest = self._read(replies)
-        self._first = [next(self._rest)]
+        self._pieces: _Pieces = {}
 
     @property
     def truncated(self) -> list[str]:
         return [name for name, (_, truncated) in self._channels.items() if truncated]
 
-    def chunks(self) -> Iterator[ChannelMap]:
-        yield self._joined(self._first.pop())
-        for pieces in filter(None, self._rest):
-            yield self._joined(pieces)
+    def add(self, reply: pb.WindowReply, bulk: Bulk) -> _Pieces | None:
+        """None while the chunk goes on."""
+        for each in reply.channels:
+            self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
+        for piece in reply.pieces:
+            timing, column = decode_piece(piece, bulk)
+            self._pieces.setdefault(column.names[0], []).append((timing, column))
+        if reply.continues:
+            return None
+        pieces, self._pieces = self._pieces, {}
+        return pieces
 
-    def whole(self) -> ChannelMap:
-        gathered = self._first.pop()
-        for pieces in self._rest:
-            for name, parts in pieces.items():
-                gathered.setdefault(name, []).extend(parts)
-        return self._joined(gathered)
-
-    def _read(self, replies: Replies) -> Iterator[_Pieces]:
-        pieces: _Pieces = {}
-        reply: pb.WindowReply
-        with replies, explaining_a_cut():
-            for reply, bulk in replies:
-                for each in reply.channels:
-                    self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
-                for piece in reply.pieces:
-                    timing, column = decode_piece(piece, bulk)
-                    pieces.setdefault(column.names[0], []).append((timing, column))
-                if not reply.continues:
-                    yield pieces
-                    pieces = {}
-
-    def _joined(self, pieces: _Pieces) -> ChannelMap:
+    def joined(self, pieces: _Pieces) -> ChannelMap:
         series = {}
         for name, (channel, truncated) in self._channels.items():
             if parts := pieces.pop(name, None):
@@ -67,6 +53,33 @@ class Answer:
             else:
                 series[name] = empty_series(name, channel, truncated)
         return received(series)
+
+
+class Answer(Gatherer):
+    """Reads the first chunk at once, so that the window is fixed and errors are raised."""
+
+    def __init__(self, replies: Replies) -> None:
+        super().__init__()
+        self._rest = self._read(replies)
+        self._first = [next(self._rest)]
+
+    def chunks(self) -> Iterator[ChannelMap]:
+        yield self.joined(self._first.pop())
+        for pieces in filter(None, self._rest):
+            yield self.joined(pieces)
+
+    def whole(self) -> ChannelMap:
+        gathered = self._first.pop()
+        for pieces in self._rest:
+            for name, parts in pieces.items():
+                gathered.setdefault(name, []).extend(parts)
+        return self.joined(gathered)
+
+    def _read(self, replies: Replies) -> Iterator[_Pieces]:
+        with replies, explaining_a_cut():
+            for reply, bulk in replies:
+                if (pieces := self.add(reply, bulk)) is not None:
+                    yield pieces
 
 
 @contextmanager

@@ -159,7 +159,7 @@ class Feed:
         for parcels in self._link.receive(self._backlog):
             with self.changed:
                 if not self._started:
-                    self.inbox.begin(self._link.start or {})
+                    self.inbox.begin(self._link.unpacker.start or {})
                 self._started, self.connected = True, not self.closed
                 for parcel in parcels:
                     self.inbox.put(parcel)

@@ -4,7 +4,7 @@ A frame is checked whole before any state changes, so one that is refused change
 """
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -52,11 +52,16 @@ _UNKNOWN = _State(Channel())
 _AS_STORED = {name: dtype for name, dtype in NUMBER_DTYPES.items() if name != "bool"}
 
 
+def _warn_the_caller(text: str) -> None:
+    warnings.warn(text, DataWarning, stacklevel=6)
+
+
 class Framer:
     """Not thread-safe: a source calls it under its lock."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, warn: Callable[[str], object] = _warn_the_caller) -> None:
         self._source = source
+        self._warn = warn
         self._states: dict[str, _State] = {}
         self._forms: dict[Hashable, Form] = {}
         # While frames keep one form, their time is kept once there, and not for each channel.
@@ -102,6 +107,9 @@ class Framer:
             if self._is_too_far_ahead(state.last):
                 state.last, state.run = MIN_TIME, None
         self.unsent, self._unjudged = dict(self.registered), MIN_TIME
+
+    def channel(self, name: str) -> Channel:
+        return self._states.get(name, _UNKNOWN).channel
 
     def register(self, name: str, change: Channel) -> None:
         state = self._states.get(name) or _State(Channel())
@@ -292,11 +300,9 @@ class Framer:
     def _warn_of_holding(self, name: str, last: int) -> None:
         if not self._warned:
             self._warned = True
-            warnings.warn(
+            self._warn(
                 f"by the clock, new samples of '{self._source}/{name}' would come before its last"
-                f" one, at {format_time(last)}; their times are held there until it catches up",
-                DataWarning,
-                stacklevel=5,
+                f" one, at {format_time(last)}; their times are held there until it catches up"
             )
 
     def _check_ahead(self, name: str, time: int, allow_future: bool) -> None:

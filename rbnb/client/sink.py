@@ -3,7 +3,7 @@
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal, Self, TypeAlias
 
 from rbnb.client.answer import Answer, explaining_a_cut
@@ -13,19 +13,19 @@ from rbnb.client.downlink import Downlink
 from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.feed import Feed
 from rbnb.client.inbox import FreshInbox, Inbox
-from rbnb.client.position import Places, encode_position, parse_position
+from rbnb.client.openings import Patterns, channel_listing, monitoring, source_listing, subscription
+from rbnb.client.position import Places
 from rbnb.client.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, SourceInfo
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
-from rbnb.model.times import DurationLike, TimeLike, to_duration, to_time, to_timeout
+from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_channel_info, decode_source_info, encode_window
 from rbnb.wire.overviews import decode_overviews
 
-Patterns: TypeAlias = str | Iterable[str]
 Reference: TypeAlias = Literal[
     "absolute", "newest", "oldest", "aligned", "after", "modified", "next", "previous"
 ]
@@ -183,18 +183,7 @@ class Sink:
         """
         if on_overrun not in ("raise", "skip"):
             raise InvalidArgument(f"on_overrun {on_overrun!r} is not 'raise' or 'skip'")
-        if sum(each is not None for each in (start, last, after)) > 1:
-            raise InvalidArgument("give only one of start, last and after")
-        request = pb.SubscribeRequest(patterns=_live_patterns(channels))
-        places = {} if after is None else parse_position(after)
-        if after is not None:
-            request.after.CopyFrom(encode_position(places))
-        elif last is not None:
-            request.last = to_duration(last, "last")
-        elif isinstance(start, str) and start in ("now", "oldest"):
-            request.oldest = start == "oldest"
-        elif start is not None:
-            request.time = to_time(start)
+        request, places = subscription(channels, start, last, after)
         return self._stream(request, places, Inbox(raise_overrun=on_overrun == "raise"), timeout)
 
     def monitor(
@@ -209,16 +198,13 @@ class Sink:
         A frame that has waited longer than `max_lag` is skipped, and counted in the next
         `.skipped`, except for the channels whose newest samples it holds.
         """
-        patterns = _live_patterns(channels)
-        request = pb.MonitorStart(patterns=patterns, max_lag=to_duration(max_lag, "max_lag"))
-        return self._stream(request, {}, FreshInbox(), timeout)
+        return self._stream(monitoring(channels, max_lag), {}, FreshInbox(), timeout)
 
     def sources(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[SourceInfo]:
         """The sources, by name. A pattern may match a source's name, or channels within it."""
-        texts = [text if "/" in text else f"{text}/**" for text in Selection(patterns).texts]
-        request = pb.ListSourcesRequest(patterns=texts)
+        request = source_listing(patterns)
         with self._connection.read("ListSources", request, to_timeout(timeout)) as replies:
             return [decode_source_info(reply) for reply in replies]
 
@@ -226,11 +212,7 @@ class Sink:
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[ChannelInfo]:
         """The matching channels, by name. A source's name stands for all its channels."""
-        texts = [
-            f"{each.text}/**" if each.exact and "/" not in each.text else each.text
-            for each in Selection(patterns).patterns
-        ]
-        request = pb.ListChannelsRequest(patterns=texts)
+        request = channel_listing(patterns)
         with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
             return [decode_channel_info(reply) for reply in replies]
 
@@ -276,20 +258,8 @@ class Sink:
             self._feeds.add(feed)
         feed.start(to_timeout(timeout))
         stream = Stream(feed)
-        _warn_of_expiry(link.truncated)
+        _warn_of_expiry(link.unpacker.truncated)
         return stream
-
-
-def _live_patterns(channels: Patterns) -> list[str]:
-    """A stream waits for channels that do not exist yet, so refuse what could never exist."""
-    texts = Selection(channels).texts
-    for text in texts:
-        if "/" not in text and text not in ("**", "..."):
-            raise InvalidArgument(
-                f"{text!r} can match no channel, since those are named 'source/name';"
-                f" did you mean '{text}/**'?"
-            )
-    return texts
 
 
 def _warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:

@@ -2,13 +2,15 @@
 
 import base64
 import csv
-from collections.abc import Callable, Iterable, Mapping
+import io
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TextIO
 
 import numpy as np
 
 from rbnb.formats.cells import guard
-from rbnb.formats.table import columns_of, outer_join
+from rbnb.formats.table import in_stretches, labels_of
 from rbnb.model.series import Series
 
 _CELLS_AT_ONCE = 200_000
@@ -18,26 +20,35 @@ def write_csv(
     chunks: Iterable[Mapping[str, Series]], file: TextIO, escape: Callable[[str], str] = str
 ) -> None:
     """The chunks have the same channels, and go forward in time. `escape` is applied to text."""
-    writer = csv.writer(file, lineterminator="\r\n")  # so that a lone \r in a text gets quotes
     for number, chunk in enumerate(chunks):
-        series = dict(chunk)
-        times, rows = outer_join(list(series.values()))
-        columns = [
-            (label, values, found)
-            for (name, each), found in zip(series.items(), rows, strict=True)
-            for label, values in columns_of(name, each)
-        ]
         if number == 0:
-            writer.writerow(["time", *(guard(label) for label, _, _ in columns)])
-        step = max(_CELLS_AT_ONCE // (1 + len(columns)), 1)
-        for start in range(0, len(times), step):
-            moments = times[start : start + step].view("M8[ns]")
-            cells = np.full((len(moments), 1 + len(columns)), "", object)
-            cells[:, 0] = np.datetime_as_string(moments, timezone="UTC")
-            for place, (_, values, found) in enumerate(columns, start=1):
-                low, high = found.searchsorted([start, start + step])
-                cells[found[low:high] - start, place] = _texts(values[low:high], escape)
-            writer.writerows(cells.tolist())
+            file.write(csv_header(chunk))
+        file.writelines(csv_rows(chunk, _CELLS_AT_ONCE, escape))
+
+
+def csv_header(chunk: Mapping[str, Series]) -> str:
+    labels = (
+        text for name, each in chunk.items() for text in labels_of(name, each.values.shape[1:])
+    )
+    return _lines([["time", *map(guard, labels)]])
+
+
+def csv_rows(
+    chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str] = str
+) -> Iterator[str]:
+    """About so many cells at a time."""
+    for times, parts in in_stretches(list(chunk.values()), cells):
+        columns = [times[:, np.newaxis].astype(object)]
+        for rows, values in parts:
+            columns.append(np.full((len(times), math.prod(values.shape[1:])), "", object))
+            columns[-1][rows] = _texts(values, escape).reshape(len(rows), columns[-1].shape[1])
+        yield _lines(np.hstack(columns).tolist())
+
+
+def _lines(rows: list[list[str]]) -> str:
+    text = io.StringIO(newline="")
+    csv.writer(text, lineterminator="\r\n").writerows(rows)  # so that a lone \r gets quotes
+    return text.getvalue()
 
 
 def _texts(values: np.ndarray, escape: Callable[[str], str]) -> np.ndarray:

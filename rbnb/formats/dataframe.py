@@ -24,7 +24,7 @@ def to_dataframe(channels: Mapping[str, Series], layout: str, on: Series | None)
     columns = [
         (label, values, pick)
         for (name, each), pick in zip(series.items(), picks, strict=True)
-        for label, values in columns_of(name, each)
+        for label, values in columns_of(name, each.values)
     ]
     if layout == "long":
         return _long(times, columns)

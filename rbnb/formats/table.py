@@ -1,6 +1,7 @@
 """Series side by side: which sample goes in which row, and what the columns are called."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -29,12 +30,32 @@ def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
     return np.repeat(moments, rows_at), rows
 
 
-def columns_of(name: str, series: Series) -> list[tuple[str, np.ndarray]]:
+def in_stretches(
+    series: Sequence[Series], cells: int
+) -> Iterator[tuple[np.ndarray, list[tuple[Int64s, np.ndarray]]]]:
+    """The outer join, about so many cells at a time.
+
+    Each stretch has its rows' times as text and, for each series, the rows and values of samples.
+    """
+    times, rows = outer_join(series)
+    step = max(cells // (1 + sum(math.prod(each.values.shape[1:]) for each in series)), 1)
+    for start in range(0, len(times), step):
+        parts = []
+        for each, found in zip(series, rows, strict=True):
+            low, high = found.searchsorted([start, start + step])
+            parts.append((found[low:high] - start, each.values[low:high]))
+        moments = times[start : start + step].view("M8[ns]")
+        yield np.datetime_as_string(moments, timezone="UTC"), parts
+
+
+def columns_of(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
     """One column for a channel of single values, or else one for each element, as `mic[0]`."""
-    shape = series.values.shape[1:]
+    shape = values.shape[1:]
+    columns = (values[:, *index] for index in np.ndindex(shape))
+    return list(zip(labels_of(name, shape), columns, strict=True))
+
+
+def labels_of(name: str, shape: tuple[int, ...]) -> list[str]:
     if not shape:
-        return [(name, series.values)]
-    return [
-        (f"{name}[{','.join(map(str, index))}]", series.values[:, *index])
-        for index in np.ndindex(shape)
-    ]
+        return [name]
+    return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]

@@ -6,13 +6,15 @@ from rbnb.model.errors import InvalidArgument
 
 DEFAULT_PORT = 3333
 DEFAULT_ADDRESS = f"127.0.0.1:{DEFAULT_PORT}"
+DEFAULT_HTTP_PORT = 3334
+DEFAULT_HTTP_ADDRESS = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
 
 _ADDRESS = re.compile(r"(\[[0-9A-Za-z:.%]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
 
 
-def split_address(address: object) -> tuple[str, int]:
+def split_address(address: object, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
     """The host, with the brackets of an IPv6 address, and the port, which may be left out."""
     found = _ADDRESS.fullmatch(address.strip()) if isinstance(address, str) else None
     if not found or found[1].isdigit() or int(found[2] or 0) > 65535:
-        raise InvalidArgument(f"{address!r} is not an address such as '{DEFAULT_ADDRESS}'")
-    return found[1], int(found[2] or DEFAULT_PORT)
+        raise InvalidArgument(f"{address!r} is not an address such as '127.0.0.1:{default_port}'")
+    return found[1], int(found[2] or default_port)

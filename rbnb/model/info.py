@@ -1,10 +1,12 @@
 """What listings say of sources and channels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
+
+from rbnb.model.times import format_time
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,3 +79,13 @@ class ChannelInfo:
     oldest: np.datetime64 | None
     newest: np.datetime64 | None
     rate: float | None
+
+
+def fields_of(info: SourceInfo | ChannelInfo) -> dict[str, Any]:
+    """As JSON values."""
+    fields = asdict(info)
+    for name in ("oldest", "newest"):
+        fields[name] = None if fields[name] is None else format_time(fields[name])
+    if isinstance(info, SourceInfo):
+        fields |= {"frames": len(info.frames), "first_frame": info.frames.start}
+    return fields

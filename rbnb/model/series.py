@@ -113,6 +113,11 @@ def empty_series(name: str, channel: Channel, truncated: bool = False) -> Series
     return Series(name, channel, Timing(), values, truncated)
 
 
+def cut(series: Series, start: int, stop: int) -> Series:
+    timing, values = series._timing.slice(start, stop), series.values[start:stop]
+    return Series(series.name, series._channel, timing, values, series.truncated)
+
+
 def timing_of(series: Series) -> Timing:
     return series._timing
 

@@ -28,13 +28,21 @@ _LIGHT_FIELDS = 10_000
 
 class Call:
     def __init__(
-        self, context: Any, request: type[Message], caller: Caller, hub: Hub, outflow: Outflow
+        self,
+        context: Any,
+        request: type[Message],
+        caller: Caller,
+        hub: Hub,
+        outflow: Outflow,
+        scale: float,
+        local: bool,
     ) -> None:
         self.caller = caller
         self.hub = hub
         self.peer = peer_of(context)
         self.client = self.peer.rpartition(":")[0], caller.name
-        self.pace = Pace(outflow, self.client)
+        self.pace = Pace(outflow, self.client, scale)
+        self.local = local  # made in this process, so its client never reconnects
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status

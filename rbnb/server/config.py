@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rbnb.formats.settings import Table, near_keys, read_text, to_path
-from rbnb.model.address import split_address
+from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
 from rbnb.server.access import RIGHTS, Caller, Grant
@@ -19,7 +19,10 @@ from rbnb.wire.tls import TLS
 LOG_LEVELS = ("info", "warning", "error")
 
 KEYS = {
-    "": ("data", "listen", "memory", "max_disk", "log_level", "no_auth", "tls", "tokens", "limits"),
+    "": (
+        *("data", "listen", "http", "http_hosts", "memory", "max_disk", "log_level", "no_auth"),
+        *("tls", "tokens", "limits"),
+    ),
     "tls": ("certificate", "key", "client_ca"),
     "limits": ("streams", "streams_per_client"),
     "tokens.NAME": ("hash", *RIGHTS),
@@ -32,6 +35,8 @@ _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 class Config:
     data: Path | None = None
     listen: str | None = None
+    http: str | None = None  # an address, or "off"
+    http_hosts: tuple[str, ...] = ()
     memory: int = 512 << 20
     max_disk: int = UNLIMITED
     log_level: str = "warning"
@@ -74,6 +79,8 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
     settings = {
         "data": top.get("data", str, path),
         "listen": top.get("listen", str, lambda text: "{}:{}".format(*split_address(text))),
+        "http": top.get("http", str, http_address),
+        "http_hosts": top.get("http_hosts", list, _hosts),
         "memory": top.get("memory", object, _size),
         "max_disk": top.get("max_disk", object, _size),
         "log_level": top.get("log_level", str, _log_level),
@@ -89,6 +96,10 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
             key=tls.require("key", str, path),
         )
     return Config(**{key: value for key, value in settings.items() if value is not None})
+
+
+def http_address(text: str) -> str:
+    return text if text == "off" else "{}:{}".format(*split_address(text, DEFAULT_HTTP_PORT))
 
 
 def token_name(name: str) -> str:
@@ -121,6 +132,10 @@ def _hint(key: str, keys: Collection[str]) -> str:
 
 
 _table = partial(Table, hint=_hint)
+
+
+def _hosts(names: list[Any]) -> tuple[str, ...]:
+    return tuple(split_address(name)[0].lower() for name in names)
 
 
 def _log_level(text: str) -> str:

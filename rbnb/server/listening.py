@@ -8,13 +8,17 @@ from rbnb.model.errors import InvalidArgument, Unavailable
 from rbnb.server.config import Config
 
 
-def check_exposure(host: str, config: Config) -> str | None:
-    """Refuse to be open to the network by accident. Returns a warning, if one is due."""
+def is_loopback(host: str) -> bool:
     try:
         found = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)
     except OSError as error:
         raise Unavailable(f"cannot listen on {host}: {error.strerror}") from None
-    if all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found):
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
+
+
+def check_exposure(host: str, config: Config) -> str | None:
+    """Refuse to be open to the network by accident. Returns a warning, if one is due."""
+    if is_loopback(host):
         return None
     if config.no_auth:
         return f"anyone who reaches {host} can read, write and delete every ring"
@@ -26,11 +30,10 @@ def check_exposure(host: str, config: Config) -> str | None:
     return None if config.tls else "without TLS, tokens and data cross the network unencrypted"
 
 
-def check_port(host: str, port: int) -> None:
-    """gRPC would not say why it cannot bind, except in a log line of its own on stderr."""
+def listen_on(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(address, family=family).close()
+        return socket.create_server(address, family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise Unavailable(f"cannot listen on {host}:{port}: {cause}") from None

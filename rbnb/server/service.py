@@ -15,6 +15,7 @@ import grpc
 from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
 from rbnb.model.patterns import Selection
 from rbnb.server import monitoring, requesting, subscribing, writing
+from rbnb.server.access import Caller
 from rbnb.server.call import Call
 from rbnb.server.config import Config
 from rbnb.server.gate import Gate
@@ -24,7 +25,7 @@ from rbnb.server.listing import Listings
 from rbnb.server.managing import Manager
 from rbnb.server.rules import RULES
 from rbnb.server.status import Reporter
-from rbnb.server.traffic import Outflow, Slots, Turns
+from rbnb.server.traffic import SLOT_BYTES, Outflow, Slots, Turns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import BUSY, to_status
 
@@ -34,21 +35,19 @@ SERVICE = pb.DESCRIPTOR.services_by_name["Rings"]
 _Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
 
 _STREAMS = ("Write", "Subscribe", "Monitor")
-# A call keeps its first message, so it counts once more for each this many bytes of that.
-_SLOT_BYTES = 64 << 10
 
 
 class RingsService:
     def __init__(self, hub: Hub, gate: Gate, config: Config) -> None:
-        self._hub = hub
+        self.hub = hub
         self._gate = gate
-        self._outflow = Outflow()
+        self.outflow = Outflow()
         self._turns = Turns()
         # Counted apart, so that `rbnb status` can still show who has all the streams.
         self._streams = Slots("streams", config.streams, config.streams_per_client)
-        self._others = Slots("other calls", config.streams, config.streams_per_client)
+        self.other_calls = Slots("other calls", config.streams, config.streams_per_client)
         self.calls: dict[asyncio.Task[Any], Call] = {}
-        self.reporter = Reporter(hub, self.calls.values(), self._outflow)
+        self.reporter = Reporter(hub, self.calls.values(), self.outflow)
         leases = Leases(hub.rings)
         listings = Listings(hub, leases)
         manager = Manager(hub, leases, listings)
@@ -70,13 +69,16 @@ class RingsService:
         methods = {name: self._method(name) for name in RULES}
         return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
 
-    def _method(self, name: str) -> Any:
+    def new_call(
+        self, name: str, context: Any, caller: Caller, scale: float = 1, *, local: bool = False
+    ) -> Call:
         request = getattr(pb, SERVICE.methods_by_name[name].input_type.name)
+        return Call(context, request, caller, self.hub, self.outflow, scale, local)
 
+    def _method(self, name: str) -> Any:
         async def serve(requests: Any, context: Any) -> None:
             caller = self._gate.identify(context.invocation_metadata())
-            call = Call(context, request, caller, self._hub, self._outflow)
-            if failure := await self._attempt(name, call):
+            if failure := await self.attempt(name, self.new_call(name, context, caller)):
                 code, text = to_status(failure)
                 context.set_code(code)
                 context.set_details(text)
@@ -85,8 +87,8 @@ class RingsService:
 
         return grpc.stream_stream_rpc_method_handler(serve)
 
-    async def _attempt(self, name: str, call: Call) -> Error | None:
-        task, log = asyncio.current_task(), self._hub.log
+    async def attempt(self, name: str, call: Call) -> Error | None:
+        task, log = asyncio.current_task(), self.hub.log
         assert task is not None
         self.calls[task] = call
         try:
@@ -111,14 +113,14 @@ class RingsService:
         return None
 
     async def _run(self, name: str, call: Call) -> None:
-        slots = self._streams if name in _STREAMS else self._others
+        slots = self._streams if name in _STREAMS else self.other_calls
         with ExitStack() as taken:
             taken.enter_context(slots.taking(call.client, 1))
             async with self._turns.taking(call.peer):
                 opening = await call.read(lambda first, _: (first, RULES[name](call.caller, first)))
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
-            taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
+            taken.enter_context(slots.taking(call.client, call.last_size // SLOT_BYTES))
             if isinstance(opening[1], Selection):
-                self._hub.check_cost(opening[1])
+                self.hub.check_cost(opening[1])
             await self._handlers[name](call, *opening)

@@ -18,6 +18,8 @@ Client: TypeAlias = tuple[str, str]
 PRESSURE_BYTES = 64 << 20
 SCALE_UNDER_PRESSURE = 1 / 32
 MAX_WAITING_PER_CLIENT = 512 << 20
+# A call keeps its first message, so it counts once more for each this many bytes of that.
+SLOT_BYTES = 64 << 10
 _TURN_SECONDS = 1.0
 
 
@@ -77,14 +79,15 @@ class Outflow:
 class Pace:
     """One client's part of the outflow. A job may queue long, so it asks when its turn comes."""
 
-    def __init__(self, outflow: Outflow, client: Client) -> None:
+    def __init__(self, outflow: Outflow, client: Client, scale: float = 1) -> None:
         self._outflow = outflow
+        self._scale = scale
         self._client = client
 
     @property
     def scale(self) -> float:
         """How large a step may be, as a share of 1."""
-        return SCALE_UNDER_PRESSURE if self._outflow.waiting.total > PRESSURE_BYTES else 1
+        return SCALE_UNDER_PRESSURE if self._outflow.waiting.total > PRESSURE_BYTES else self._scale
 
     @property
     def has_room(self) -> bool:

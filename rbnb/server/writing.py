@@ -22,7 +22,9 @@ _MAX_SESSION_BYTES = 64
 
 
 async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: str) -> None:
-    wish, log = decode_wish(request.open.limits), call.hub.log
+    wish = decode_wish(request.open.limits)
+    # A local session lasts for one HTTP request, and a line for each would drown the log.
+    say = call.hub.log.debug if call.local else call.hub.log.info
     ring = call.hub.rings.get(source)
     lease = await _claim(leases, source, ring, request.open, call.peer)
     if resuming := ring is not None and ring.id == request.open.ring_id:
@@ -37,18 +39,20 @@ async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: st
                 leases.release(source, lease)
             raise
         call.subject = source
-        log.info("source %r connected from %s", source, call)
+        say("source %r connected from %s", source, call)
         if await session.run():
             leases.release(source, lease)
             call.subject = None
-            log.info("source %r at %s closed", source, call.peer)
+            say("source %r at %s closed", source, call.peer)
     except Error:
         refused = True  # the service logs why
         raise
     finally:
         lease.peer = None
+        if call.local:
+            leases.release(source, lease)
         if call.subject and not refused:
-            log.info("source %r at %s left without closing", source, call.peer)
+            say("source %r at %s left without closing", source, call.peer)
 
 
 async def _claim(
@@ -80,7 +84,7 @@ class _Session:
 
     async def open(self, wish: Wish) -> None:
         def claimed(old: bytes) -> bytes:
-            return WriterState.decode(old).opened_by(self._lease.session).encode()
+            return self._encoded(WriterState.decode(old).opened_by(self._lease.session))
 
         before = self._hub.rings.get(self._source)
         ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claimed))
@@ -145,7 +149,7 @@ class _Session:
         sequence = block.end if block else sequence
         store, expected = self._hub.store, self._stored_state
         self._state = self._state.appended(sequence, self._ring_id)
-        self._stored_state = writer = self._state.encode()
+        self._stored_state = writer = self._encoded(self._state)
         if not channels and block and store.append_now(self._source, block, expected, writer):
             return Handed(None, sequence, 0)
         done = store.append(self._source, block, channels, expected=expected, writer=writer)
@@ -155,7 +159,7 @@ class _Session:
         outcome, displaced = await self._acks.send(), self._lease.displaced
         if isinstance(outcome, BaseException):
             raise displaced.result() if displaced.done() else outcome
-        if outcome:
+        if outcome and not self._call.local:
             closed = self._state._replace(closed=True).encode()
             done = self._hub.store.append(
                 self._source, None, (), expected=self._stored_state, writer=closed
@@ -163,6 +167,10 @@ class _Session:
             with suppress(StorageFull):  # then a restart makes the next writer wait out the lease
                 await asyncio.wrap_future(done)
         return outcome
+
+    def _encoded(self, state: WriterState) -> bytes:
+        """A local session cannot outlive the server, so it is stored as closed all along."""
+        return (state._replace(closed=True) if self._call.local else state).encode()
 
 
 def _digest(request: pb.WriteRequest, bulk: Bulk) -> Append | str:

@@ -23,7 +23,7 @@ def main(data: str, plant: str = "") -> None:
     if plant:  # first, so that the traps see a planted fault as the server's own doing
         PLANTS[plant]()
     traps, incoming = Traps(), orders()
-    import_module("rbnb.server.server")
+    import_module("rbnb.serving")
     next(incoming)
     threading.Thread(target=_obey, args=(incoming, traps), daemon=True).start()
     sys.argv[1:] = serve_arguments(Path(data))

@@ -22,14 +22,15 @@ from rbnb.model.address import split_address
 from rbnb.model.errors import Unavailable
 from rbnb.model.limits import to_size
 from rbnb.server.access import Access
-from rbnb.server.config import Config, ConfigLike, read_config
+from rbnb.server.config import Config, ConfigLike, http_address, read_config
 from rbnb.server.gate import Gate
 from rbnb.server.hub import Hub
 from rbnb.server.journal import Journal
-from rbnb.server.listening import check_exposure, check_port
+from rbnb.server.listening import check_exposure, listen_on
 from rbnb.server.recorder import Recorder
 from rbnb.server.service import SERVICE, RingsService
 from rbnb.store.store import Store
+from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials
 from rbnb.wire.transport import SERVER_OPTIONS
 
@@ -58,6 +59,8 @@ class Server:
         Refuse frames once the archive holds this much. By default, only when the disk is full.
     config : path or dict, optional
         A TOML file, or its content: tokens, TLS, and any of these settings that is not given here.
+    http : str, optional
+        `HOST:PORT` for the plot page and HTTP, which need the extra `web`. By default "off".
     no_auth : bool
         Allow listening beyond loopback with no tokens, so that anyone can do anything.
 
@@ -65,6 +68,8 @@ class Server:
     ----------
     address : str
         Where clients reach it, such as "127.0.0.1:40123".
+    url : str or None
+        Where its page is, such as "http://127.0.0.1:40124/".
     data : pathlib.Path
     """
 
@@ -77,6 +82,7 @@ class Server:
         max_disk: int | str | None = None,
         config: ConfigLike = None,
         no_auth: bool = False,
+        http: str | None = None,
     ) -> None:
         settings = read_config(config)
         settings = replace(
@@ -86,7 +92,9 @@ class Server:
             no_auth=no_auth or settings.no_auth,
         )
         host, port = split_address((settings.listen or "127.0.0.1:0") if listen is None else listen)
-        warning = check_exposure(host, settings)
+        http = http_address((settings.http or "off") if http is None else http)
+        site = None if http == "off" else split_address(http)
+        exposures = [check_exposure(each, settings) for each in (host, *(site or ())[:1])]
         credentials = settings.tls and server_credentials(settings.tls)
         data = settings.data if data is None else data
         self._journal = Journal()
@@ -97,12 +105,14 @@ class Server:
             self.data = Path(data).expanduser().absolute()
             store = Store(self.data, settings.memory, settings.max_disk, self._journal.log)
             undo.callback(store.close)
-            check_port(host, port)
-            if warning:
+            # gRPC would not say why it cannot bind, except in a log line of its own on stderr.
+            listen_on(host, port).close()
+            for warning in filter(None, exposures):
                 self._journal.log.warning("%s", warning)
             port = _run(self._start(store, settings, f"{host}:{port}", credentials))
             undo.callback(self._hub.close)
             undo.callback(lambda: _run(self._stop()))
+            self.url = self._start_http(*site, port, settings, undo) if site else None
             self._cleanup = undo.pop_all()
         self.address = f"{_EVERYWHERE.get(host, host)}:{port}"
         atexit.register(self.close)
@@ -121,6 +131,19 @@ class Server:
 
     def __repr__(self) -> str:
         return f"<Server at {self.address}, data in {self.data}>"
+
+    def _start_http(
+        self, host: str, port: int, grpc_port: int, config: Config, undo: ExitStack
+    ) -> str:
+        require_extra()
+        from rbnb.web.hosting import Site
+
+        listener = undo.enter_context(listen_on(host, port))
+        site = Site(self._service, config, host, listener, grpc_port)
+        undo.callback(site.close)
+        _run(site.start())
+        undo.callback(lambda: _run(site.stop()))
+        return f"http{'s' * bool(config.tls)}://{_EVERYWHERE.get(host, host)}:{site.port}/"
 
     async def _start(self, store: Store, config: Config, listen: str, credentials: Any) -> int:
         log = self._journal.log

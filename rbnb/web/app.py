@@ -1,0 +1,92 @@
+"""All routes together, with the page's files."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
+
+import rbnb
+from rbnb.model.errors import InvalidArgument
+from rbnb.web import errors, metrics, plotting, posting, reading, sockets
+from rbnb.web.visitors import Identified, Reception
+
+_PAGE = Path(__file__).parent / "page"
+_DESCRIPTION = """Read and write the rings of a time-series server.
+
+OpenAPI cannot describe its two WebSockets. `/api/subscribe` takes `channel` and one of `start`,
+`last` and `after`. `/api/monitor` takes `channel`, `max_lag` and `paced`. Both send JSON objects
+with `rows`."""
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+class Ticket(BaseModel):
+    ticket: str
+
+
+class _Bearer(HTTPBearer):
+    """Only for the description. A route gets its client from `Identified`."""
+
+    async def __call__(self) -> None:  # type: ignore[override]
+        return None
+
+
+_tickets = APIRouter(prefix="/api")
+
+
+@_tickets.post("/ticket")
+async def ticket(visitor: Identified, request: Request) -> Ticket:
+    """A stand-in for the token, good once and for 30 s, where a browser can send no header."""
+    if request.query_params:  # or a ticket could be renewed for ever
+        raise InvalidArgument("a ticket takes the token itself, and no arguments")
+    return Ticket(ticket=visitor.reception.ticket_for(visitor.caller))
+
+
+async def healthz() -> dict[str, str]:
+    """Whether the server answers. It needs no token."""
+    return {"status": "ok"}
+
+
+async def _index(request: Request) -> FileResponse:
+    return FileResponse(_PAGE / "index.html")
+
+
+def make_app(reception: Reception) -> FastAPI:
+    app = FastAPI(
+        title="rbnb",
+        version=rbnb.__version__,
+        description=_DESCRIPTION,
+        docs_url=None,  # these pages would load from another site
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys(errors.KINDS, errors.answer),
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.reception = reception
+    for router in (reading.router, posting.router, _tickets, metrics.router):
+        app.include_router(
+            router,
+            dependencies=[Depends(_Bearer(scheme_name="token"))],
+            responses={"4XX": {"model": Refusal, "description": "The text names the cause."}},
+        )
+    app.include_router(sockets.router)
+    app.include_router(plotting.router, include_in_schema=False)
+    app.add_api_route("/healthz", healthz)
+    app.add_route("/", _index)
+    app.mount("/page/bokeh", StaticFiles(directory=_bokeh() / "server" / "static" / "js"))
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    return app
+
+
+def _bokeh() -> Path:
+    """Found without importing it, which takes a second."""
+    found = find_spec("bokeh")
+    assert found and found.origin
+    return Path(found.origin).parent

@@ -1,0 +1,122 @@
+"""A window or its overview as JSON, CSV, npy or WAV, a bounded part at a time."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing
+from functools import partial
+from typing import TypeAlias
+
+from rbnb.formats.csv_writer import csv_header, csv_rows
+from rbnb.formats.json_rows import json_rows
+from rbnb.formats.npy import npy_header, to_records
+from rbnb.formats.overview_table import OverviewTable
+from rbnb.formats.wav import Audio
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.series import Series
+from rbnb.web.arguments import Reading
+from rbnb.web.rereading import Rereader
+from rbnb.web.streaming import Parts
+from rbnb.web.visitors import Visitor
+from rbnb.wire import rbnb_pb2 as pb
+
+Chunk: TypeAlias = Mapping[str, Series]
+
+MEDIA_TYPES = {
+    "json": "application/json",
+    "csv": "text/csv; charset=utf-8",
+    "npy": "application/octet-stream",
+    "wav": "audio/wav",
+}
+CELLS_AT_ONCE = 8_000  # a few milliseconds of work
+
+
+def download(visitor: Visitor, request: pb.WindowRequest, given: Reading) -> Parts:
+    if given.points is not None:
+        if given.format == "wav":
+            raise InvalidArgument("points gives an overview, which format=wav cannot hold")
+        overview = pb.OverviewRequest(window=request, points=given.points)
+        return _overview(visitor, overview, given.format)
+    if given.format == "wav":
+        return _wav(Rereader(visitor, request), close_gaps=given.gaps == "close")
+    if given.format == "npy":
+        return _npy(Rereader(visitor, request))
+    return _table(visitor, visitor.chunks(request), given.format)
+
+
+async def texts_of(visitor: Visitor, texts: Iterator[str]) -> AsyncGenerator[str]:
+    while text := await visitor.in_thread(partial(next, texts, "")):
+        yield text
+
+
+def _headers(kind: str, truncated: bool, length: int | None = None) -> dict[str, str]:
+    headers = {"Content-Type": MEDIA_TYPES[kind], "Rbnb-Truncated": str(truncated).lower()}
+    return headers if length is None else {**headers, "Content-Length": str(length)}
+
+
+def _is_truncated(chunk: Chunk) -> bool:
+    return any(series.truncated for series in chunk.values())
+
+
+async def _table(visitor: Visitor, chunks: AsyncGenerator[Chunk], kind: str) -> Parts:
+    rows: Callable[[Chunk, int], Iterator[str]] = json_rows if kind == "json" else csv_rows
+    async with aclosing(chunks):
+        chunk: Chunk | None = await anext(chunks)
+        assert chunk is not None
+        yield _headers(kind, _is_truncated(chunk))
+        head = "[" if kind == "json" else await visitor.in_thread(partial(csv_header, chunk))
+        yield head.encode()
+        between = ""
+        while chunk is not None:
+            async for text in texts_of(visitor, rows(chunk, CELLS_AT_ONCE)):
+                yield (between + text).encode()
+                between = ",\n" * (kind == "json")
+            chunk = await anext(chunks, None)
+    yield b"]\n" * (kind == "json")
+
+
+async def _npy(window: Rereader) -> Parts:
+    first = await window.survey(to_records)
+    dtype = to_records(first).dtype
+    header = npy_header(dtype, window.count)
+    async with window.again() as chunks:
+        yield _headers("npy", _is_truncated(first), len(header) + window.count * dtype.itemsize)
+        yield header
+        async for chunk in chunks:
+            yield to_records(chunk).tobytes()
+
+
+async def _wav(window: Rereader, close_gaps: bool) -> Parts:
+    whole, audio = Audio(), Audio()
+    first = await window.survey(whole.take)
+    if whole.gaps and not close_gaps:
+        raise InvalidArgument(
+            f"WAV cannot show gaps, and the window has {whole.gaps:,}, the first ending at"
+            f" {whole.first_gap}: choose another format, or add gaps=close"
+        )
+    header, padding = whole.header(), bytes(whole.nbytes % 2)
+    async with window.again() as chunks:
+        yield _headers("wav", _is_truncated(first), len(header) + whole.nbytes + len(padding))
+        yield header
+        async for chunk in chunks:
+            if (values := audio.take(chunk)) is not None:
+                yield audio.encoded(values)
+    yield padding
+
+
+async def _overview(visitor: Visitor, request: pb.OverviewRequest, kind: str) -> Parts:
+    overviews = await visitor.overviews(request)
+    table = await visitor.in_thread(partial(OverviewTable, overviews))
+
+    async def chunks() -> AsyncGenerator[Chunk]:
+        for chunk in table.chunks(CELLS_AT_ONCE):
+            yield chunk
+
+    with visitor.holding(table.nbytes):
+        if kind == "npy":
+            yield _headers(kind, table.truncated)
+            yield npy_header(table.dtype, table.rows)
+            for chunk in table.chunks(CELLS_AT_ONCE):
+                yield table.records(chunk).tobytes()
+        else:
+            async with aclosing(_table(visitor, chunks(), kind)) as parts:
+                async for part in parts:
+                    yield part

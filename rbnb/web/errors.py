@@ -1,0 +1,67 @@
+"""Which error is which HTTP status. Each is answered as `{"error": text}`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from rbnb.model import errors
+
+
+class Unidentified(errors.Denied):
+    """No token, or one that the server does not know."""
+
+
+class TooLarge(errors.InvalidArgument):
+    """A body or an answer is past its limit."""
+
+
+_STATUSES: dict[type[errors.Error], int] = {
+    Unidentified: 401,
+    errors.Denied: 403,
+    errors.NotFound: 404,
+    errors.SourceBusy: 409,
+    errors.Overrun: 410,
+    TooLarge: 413,
+    errors.InvalidArgument: 400,
+    errors.Busy: 429,
+    errors.Timeout: 504,
+    errors.Unavailable: 503,
+    errors.StorageFull: 507,
+    errors.Error: 500,
+}
+
+KINDS = (errors.Error, HTTPException, RequestValidationError, WebSocketRequestValidationError)
+
+
+def status_of(error: errors.Error) -> int:
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+
+
+def refusal(status: int, text: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    printable = text.encode(errors="backslashreplace").decode()
+    if status == 401:
+        headers = {"WWW-Authenticate": "Bearer"}
+    return JSONResponse({"error": printable}, status, headers)
+
+
+async def answer(connection: Any, error: Exception) -> JSONResponse:
+    """For any of `KINDS`."""
+    if isinstance(error, errors.Error):
+        return refusal(status_of(error), str(error))
+    if isinstance(error, HTTPException):
+        text = f"{error.detail.lower()}: {connection.url.path}; /openapi.json lists the routes"
+        return refusal(error.status_code, text, error.headers)
+    assert isinstance(error, RequestValidationError | WebSocketRequestValidationError)
+    return refusal(400, "; ".join(map(_complaint, error.errors()[:5])))
+
+
+def _complaint(fault: Mapping[str, Any]) -> str:
+    name = fault["loc"][1]
+    if fault["type"] == "extra_forbidden":
+        return f"{name!r} is not an argument of this route"
+    if cause := fault.get("ctx", {}).get("error"):
+        return str(cause) if str(cause).startswith(name) else f"{name}: {cause}"
+    return f"{name}: {fault['msg'].replace('Input', 'it')}"

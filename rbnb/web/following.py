@@ -1,0 +1,86 @@
+"""A Subscribe or Monitor call as batches, and the WebSocket that carries them."""
+
+import asyncio
+import json
+from collections.abc import Coroutine, Iterator
+from contextlib import suppress
+from typing import Any
+
+from fastapi import WebSocket, WebSocketDisconnect
+
+from rbnb.client.channel_map import ChannelMap
+from rbnb.client.inbox import Inbox
+from rbnb.client.position import Places, format_position
+from rbnb.client.unpacker import Unpacker
+from rbnb.model.errors import Error
+from rbnb.server.local import LocalCall, LocalClient
+from rbnb.web.errors import status_of
+from rbnb.web.streaming import until_either
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bulk import parse
+
+_CREDIT = pb.MonitorRequest(credit=pb.Credit())
+
+
+class Following(LocalCall):
+    """It reads nothing ahead, so a slow client stays a position in the ring."""
+
+    def __init__(
+        self,
+        client: LocalClient,
+        request: pb.SubscribeRequest | pb.MonitorStart,
+        after: Places,
+        scale: float = 1,
+    ) -> None:
+        if isinstance(request, pb.MonitorStart):
+            super().__init__(client, "Monitor", pb.MonitorRequest(start=request), scale)
+        else:
+            super().__init__(client, "Subscribe", request, scale)
+        self.unpacker = Unpacker(request, after)
+        self._needs_credits = isinstance(request, pb.MonitorStart)
+        self._inbox = Inbox(raise_overrun=False)
+
+    @property
+    def position(self) -> str:
+        """Just after the batches that have been taken."""
+        return format_position(self._inbox.position)
+
+    async def fetch(self) -> Iterator[ChannelMap]:
+        """The batches of the next reply, which may have none. The first reply comes at once."""
+        first = self.unpacker.start is None
+        if self._needs_credits and not first:
+            self.send(_CREDIT)
+        parcels = self.unpacker.parcels(*parse(pb.StreamReply, await anext(self)))
+        if first:
+            self._inbox.begin(self.unpacker.start or {})
+        for parcel in parcels:
+            self._inbox.put(parcel)
+        return iter(self._inbox.batch, None)
+
+
+class Link:
+    """An accepted WebSocket. Of its client's messages, only the latest is kept."""
+
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        self._latest = ""
+        self._spoken = asyncio.Event()
+
+    async def heard(self) -> str:
+        await self._spoken.wait()
+        self._spoken.clear()
+        return self._latest
+
+    async def run(self, sending: Coroutine[Any, Any, None]) -> None:
+        """Until the client leaves. An error is the last message, and its status the close code."""
+        with suppress(WebSocketDisconnect):
+            try:
+                await until_either(sending, self._listen())
+            except Error as error:
+                await self._socket.send_text(json.dumps({"error": str(error)}))
+                await self._socket.close(4000 + status_of(error))
+
+    async def _listen(self) -> None:
+        while (message := await self._socket.receive())["type"] == "websocket.receive":
+            self._latest = message.get("text") or ""
+            self._spoken.set()

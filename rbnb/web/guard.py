@@ -1,0 +1,78 @@
+"""Keeps other web sites out. A browser lets any page that it shows send requests to any server.
+
+Such a page names itself in `Origin`. Or it has pointed its own name at this server's address, and
+then that name is the `Host`.
+"""
+
+import ipaddress
+import socket
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rbnb.server.config import Config
+from rbnb.server.listening import is_loopback
+from rbnb.web.errors import refusal
+
+# BokehJS styles its own elements.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; connect-src 'self';"
+    " img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+def hosts_of(host: str, config: Config) -> set[str] | None:
+    """The names that the server answers to, beside addresses. None is any."""
+    names = {"localhost", host.lower(), *config.http_hosts}
+    if is_loopback(host):
+        return names
+    own = socket.gethostname().lower()
+    return None if config.grants else {*names, own, f"{own}.local"}  # no other site has a token
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, hosts: Collection[str] | None) -> None:
+        self._app = app
+        self._hosts = hosts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        objection = self._objection(Headers(scope=scope))
+        answer = refusal(403, objection) if objection else self._app
+        await answer(scope, receive, with_headers)
+
+    def _objection(self, headers: Headers) -> str | None:
+        host = headers.get("host", "").lower()
+        if host and not self._answers_to(host):
+            return f"Host {host!r} is not a name of this server: add it to http_hosts if it is"
+        origin = headers.get("origin")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return f"Origin {origin!r} is another site, and those may not use this server"
+        # A link may lead here, since the site that has it cannot read what it leads to.
+        if headers.get("sec-fetch-site") in ("cross-site", "same-site") and (
+            headers.get("sec-fetch-dest") != "document"
+        ):
+            return "another site may not use this server"
+        return None
+
+    def _answers_to(self, host: str) -> bool:
+        if self._hosts is None:
+            return True
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._hosts or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False

@@ -1,0 +1,96 @@
+// The server's sources and channels, kept current. On a large server, only those in use are.
+
+import { Refusal, pause } from "./link.js";
+import { earliest, latest, parseTime } from "./times.js";
+
+const MAX_LINES = 16; // as in traces.py
+const SMALL_SERVER = 200; // channels
+const PERIOD_MS = 1000;
+const MAX_PATTERNS = 50;
+
+export const sourceOf = (name) => name.slice(0, name.indexOf("/"));
+
+export class Catalog extends EventTarget {
+  sources = null; // by name, once they are known
+  channels = new Map();
+  small = true; // then all channels are current
+  wanted = () => []; // the sources whose channels must be current
+  complete = false; // all channels are needed, though they may be stale
+  #link;
+  #listed = new Map(); // for each source, what it was like when its channels were fetched
+  #hurry = () => {};
+
+  constructor(link) {
+    super();
+    this.#link = link;
+  }
+
+  /** Whether a channel that it does not have really does not exist. */
+  covers(name) {
+    return this.sources && (this.#listed.has(sourceOf(name)) || !this.sources.has(sourceOf(name)));
+  }
+
+  /** From the oldest sample of these channels to the newest, or null. */
+  extent(names) {
+    const held = names.map((name) => this.channels.get(name)).filter((channel) => channel?.samples);
+    if (!held.length) return null;
+    return {
+      oldest: held.map((channel) => channel.oldest ?? channel.newest).reduce(earliest),
+      newest: held.map((channel) => channel.newest).reduce(latest),
+    };
+  }
+
+  hurry() {
+    this.#hurry();
+  }
+
+  async run(complain) {
+    for (;;) {
+      const hurried = new Promise((resolve) => (this.#hurry = resolve));
+      const [began, outages] = [performance.now(), this.#link.outages];
+      try {
+        await this.#refresh();
+        this.dispatchEvent(new Event("change"));
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        complain(error.message);
+      }
+      // A listing that is hard on the server is asked for less often.
+      const rest = Math.min(Math.max(PERIOD_MS, 5 * (performance.now() - began)), 10 * PERIOD_MS);
+      await Promise.race([hurried, pause(outages === this.#link.outages ? rest : PERIOD_MS)]);
+      await new Promise(requestAnimationFrame); // which a hidden tab does not get
+    }
+  }
+
+  async #refresh() {
+    const found = await this.#link.fetch("api/sources", { pattern: ["**", "_*"] });
+    const sources = new Map(found.map((source) => [source.name, withTimes(source)]));
+    const state = (source) => `${source.ring_id} ${source.channels}`;
+    this.small = found.reduce((sum, source) => sum + source.channels, 0) <= SMALL_SERVER;
+    const wanted = new Set(this.wanted());
+    const due = found.filter(
+      (each) => this.small || wanted.has(each.name) || (this.complete && this.#listed.get(each.name) !== state(each)),
+    );
+    const pattern = due.length > MAX_PATTERNS ? ["**", "_*/**"] : due.map((source) => source.name);
+    const channels = due.length ? await this.#link.fetch("api/channels", { pattern }) : [];
+
+    const renewed = new Set(due.map((source) => source.name));
+    for (const name of this.channels.keys()) {
+      if (renewed.has(sourceOf(name)) || !sources.has(sourceOf(name))) this.channels.delete(name);
+    }
+    for (const channel of channels) this.channels.set(channel.name, described(channel));
+    for (const name of this.#listed.keys()) if (!sources.has(name)) this.#listed.delete(name);
+    for (const source of due) this.#listed.set(source.name, state(source));
+    this.sources = sources;
+  }
+}
+
+function withTimes(info) {
+  return { ...info, oldest: info.oldest && parseTime(info.oldest), newest: info.newest && parseTime(info.newest) };
+}
+
+function described(info) {
+  const numbers = (info.shape ?? []).reduce((product, size) => product * size, 1);
+  const kind = { text: "events", blob: "picture" }[info.dtype] ?? (numbers > MAX_LINES ? "waterfall" : "lines");
+  return { ...withTimes(info), numbers, kind };
+}

@@ -1,0 +1,60 @@
+// Moves the window: after the newest sample while live, and at the chosen speed while playing.
+
+import { MILLISECOND, SECOND, between, bounded, earliest, later } from "./times.js";
+
+const EASING_MS = 400;
+const MAX_STEP_MS = 250; // a tab that was hidden plays on from where it was
+const RECENT = 60 * SECOND;
+
+export class Motion {
+  #before = 0;
+  #following = false;
+
+  constructor(link, view, catalog, feed) {
+    Object.assign(this, { link, view, catalog, feed });
+  }
+
+  /** Whether samples up to this time look like those of a source that is still at work. */
+  isRecent(time) {
+    return between(time, this.link.now) < RECENT;
+  }
+
+  advance(now) {
+    const elapsed = Math.min(now - this.#before, MAX_STEP_MS);
+    this.#before = now;
+    if (this.view.mode === "playing") this.#play(elapsed);
+    else this.view.position = undefined;
+    if (this.view.mode === "live") this.#follow(now, elapsed);
+    else this.#following = false;
+  }
+
+  // Samples come in bursts, by a clock that may be wrong. So the end runs on by this machine's
+  // clock, and eases towards them. It stops before the last of them would leave the window.
+  #follow(now, elapsed) {
+    const { view } = this;
+    const heard = this.feed.newest;
+    const newest = heard?.time ?? this.catalog.extent(view.channels)?.newest;
+    if (newest === undefined) return;
+    const slack = view.span >= SECOND && heard?.at ? view.span / 2 : 0;
+    const ahead = Math.min(Math.max(now - heard?.at || 0, 0) * MILLISECOND, slack);
+    const target = later(newest, ahead + 1);
+    const running = later(view.end, elapsed * MILLISECOND);
+    const off = between(running, target);
+    const smooth = this.#following && ahead < slack && Math.abs(off) < Math.min(view.span / 4, 2 * SECOND);
+    view.end = bounded(smooth ? later(running, (off * elapsed) / EASING_MS) : target);
+    this.#following = true;
+  }
+
+  // `position` keeps time, and the window waits for what is loaded. So a window that passes
+  // quicker than it loads is shown as by a strobe, and never empty.
+  #play(elapsed) {
+    const { view } = this;
+    const { loaded } = this.feed;
+    view.position = bounded(later(view.position ?? view.end, elapsed * MILLISECOND * view.speed));
+    if (loaded?.mode === "playing") view.end = earliest(view.position, loaded.end);
+    const newest = this.catalog.extent(view.channels)?.newest ?? view.position;
+    if (view.position < newest) return;
+    if (this.isRecent(newest)) view.mode = "live";
+    else view.show(later(newest, 1 - view.span));
+  }
+}

@@ -1,0 +1,30 @@
+// Values as text.
+
+const withMinus = (text) => text.replace(/^-/, "−");
+
+/** With no more digits than a glance takes in. */
+export function rounded(value, digits = 6) {
+  if (!Number.isFinite(value)) return withMinus(`${value}`.replace("Infinity", "∞"));
+  const short = Number(value.toPrecision(digits));
+  const extreme = short !== 0 && (Math.abs(short) >= 1e7 || Math.abs(short) < 1e-4);
+  return withMinus(extreme ? short.toExponential().replace("e+", "e") : `${short}`);
+}
+
+/** The shortest text that means this very value of the channel's type. */
+export function exactly(value, dtype) {
+  if (typeof value === "bigint") return withMinus(`${value}`);
+  if (!Number.isFinite(value) || Math.abs(value) >= 2 ** 53) return rounded(value, 9);
+  if (dtype === "bool") return `${value === 1}`;
+  if (dtype !== "float32" && dtype !== "float16") return withMinus(`${value}`);
+  let digits = 1;
+  while (digits < 9 && Math.fround(value.toPrecision(digits)) !== value) digits++;
+  return rounded(value, digits);
+}
+
+export function sizeText(bytes) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const withUnit = (text, unit) => (unit ? `${text} ${unit}` : text);

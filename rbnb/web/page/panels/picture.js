@@ -1,0 +1,66 @@
+// Blobs: the last one at the cursor, or else at the window's end, as a picture if it is one.
+
+import { make, write } from "../dom.js";
+import { Refusal } from "../link.js";
+import { sizeText } from "../numbers.js";
+import { MILLISECOND, clockText, iso, parseTime } from "../times.js";
+import { Marks } from "./marks.js";
+import { NOTHING } from "./panel.js";
+
+// By how their Base64 begins, and not by the channel's MIME type: an SVG could hold a script.
+const TYPES = { iVBORw0KGg: "image/png", "/9j/": "image/jpeg" };
+
+export class Picture extends Marks {
+  #image = make("img", { hidden: true });
+  #wanted = null;
+  #shown = null;
+  #busy = false;
+
+  constructor([channel], actions) {
+    super("picture", channel, actions);
+    this.#image.alt = `A picture from ${channel.name}`;
+    this.element.append(this.#image);
+  }
+
+  read({ view, traces }, time) {
+    const until = time ?? view.end - 1n;
+    const trace = traces.get(this.names[0]);
+    // Another cell or count means another blob. Within a cell that the time cuts, any time may.
+    const cell = trace?.within(view.start, until + 1n).at(-1);
+    const mark = !cell ? view.mode === "live" || until : trace.timeOf(cell.last) > until ? until : trace.timeOf(cell.last);
+    this.#wanted = { key: `${view.zone} ${mark} ${cell?.count}`, until, zone: view.zone };
+    if (trace && !this.#busy) this.#catchUp();
+  }
+
+  async #catchUp() {
+    this.#busy = true;
+    while (this.#shown !== this.#wanted.key) {
+      const { key, until, zone } = this.#wanted;
+      try {
+        const [row] = await this.actions.link.fetch("api/data", { channel: this.names[0], start: iso(until) });
+        await this.#show(row?.[this.names[0]], row && clockText(parseTime(row.time), zone, MILLISECOND));
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        write(this.value, error.message);
+      }
+      this.#shown = key;
+    }
+    this.#busy = false;
+  }
+
+  async #show(base64, when) {
+    const type = Object.entries(TYPES).find(([start]) => base64?.startsWith(start))?.[1];
+    const before = this.#image.src;
+    let shown = false;
+    if (type) {
+      const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+      this.#image.src = URL.createObjectURL(new Blob([bytes], { type }));
+      shown = await this.#image.decode().then(() => true, () => false);
+      URL.revokeObjectURL(before);
+    }
+    this.#image.hidden = !shown;
+    if (base64 === undefined) return write(this.value, NOTHING);
+    const size = sizeText(Math.floor((base64.replace(/=+$/, "").length * 3) / 4));
+    write(this.value, `${size} at ${when}${shown ? "" : ", and not a JPEG or PNG picture"}`);
+  }
+}

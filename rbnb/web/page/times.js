@@ -1,0 +1,106 @@
+// A time is a BigInt of nanoseconds since 1970, which a Number could not hold. A length of time is
+// a Number of nanoseconds. A zone is "utc" or "local".
+
+export const MILLISECOND = 1e6;
+export const SECOND = 1e9;
+export const MAX_TIME = 2n ** 63n - 2n;
+const MINUTE = 60 * SECOND;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
+
+const UNITS = { d: DAY, h: HOUR, min: MINUTE, s: SECOND, ms: MILLISECOND, us: 1e3, ns: 1 };
+const STEPS = [
+  ...Array.from({ length: 9 }, (_, power) => [1, 2, 5].map((each) => each * 10 ** power)).flat(),
+  ...[1, 2, 5, 10, 15, 30].map((each) => each * SECOND),
+  ...[1, 2, 5, 10, 15, 30].map((each) => each * MINUTE),
+  ...[1, 2, 3, 6, 12].map((each) => each * HOUR),
+  ...[1, 2, 7, 14, 30, 91, 365, 1826, 7305, 36524].map((each) => each * DAY),
+];
+const TIME = /^(?:(\d{4}-\d\d-\d\d)[T ]?)?(?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|UTC|[+-]\d\d:\d\d)?$/i;
+
+export const later = (time, length) => time + BigInt(Math.round(length));
+export const between = (earlier, time) => Number(time - earlier);
+export const latest = (a, b) => (a > b ? a : b);
+export const earliest = (a, b) => (a < b ? a : b);
+export const bounded = (time) => latest(-MAX_TIME, earliest(time, MAX_TIME));
+const past = (time, step) => ((time % step) + step) % step;
+
+function offsetAt(time, zone) {
+  return zone === "local" ? -new Date(Number(time / 1000000n)).getTimezoneOffset() * MINUTE : 0;
+}
+
+/** As a clock in the zone reads: "2025-03-01", "12:00:05" and nine decimals. */
+function reading(time, zone) {
+  const shifted = later(time, offsetAt(time, zone));
+  const nanoseconds = past(shifted, 1000000000n);
+  const text = new Date(Number((shifted - nanoseconds) / 1000000n)).toISOString();
+  return { date: text.slice(0, 10), clock: text.slice(11, 19), decimals: `${nanoseconds}`.padStart(9, "0") };
+}
+
+export function iso(time) {
+  const { date, clock, decimals } = reading(time, "utc");
+  return `${date}T${clock}${`.${decimals}`.replace(/\.0+$|(000)+$/, "")}Z`;
+}
+
+/** With as many decimals as it takes to tell times apart that differ by `precision`. */
+export function clockText(time, zone, precision) {
+  const { clock, decimals } = reading(time, zone);
+  const digits = 3 * Math.ceil((9 - Math.log10(Math.max(precision, 1))) / 3);
+  return digits > 0 ? `${clock}.${decimals.slice(0, digits)}` : clock;
+}
+
+export const dateText = (time, zone) => reading(time, zone).date;
+
+export function zoneText(time, zone) {
+  if (zone === "utc") return "UTC";
+  const offset = offsetAt(time, zone);
+  return (offset < 0 ? "−" : "+") + reading(BigInt(Math.abs(offset)), "utc").clock.slice(0, 5);
+}
+
+/** Text with no date is on the day of `near`, and text with no zone in this one. Null if no time. */
+export function parseTime(text, zone = "utc", near = 0n) {
+  const found = TIME.exec(text.trim());
+  if (!found || !(found[1] || found[2])) return null;
+  const [, date = dateText(near, zone), hour = "0", minute = "00", second = "00", decimals = "", given] = found;
+  const suffix = given?.toUpperCase().replace("UTC", "Z") ?? (zone === "utc" ? "Z" : "");
+  const whole = Date.parse(`${date}T${hour.padStart(2, "0")}:${minute}:${second}${suffix}`);
+  const exists = new Date(`${date}Z`).getUTCDate() === Number(date.slice(8));
+  if (Number.isNaN(whole) || !exists) return null;
+  return bounded(BigInt(whole) * 1000000n + BigInt(decimals.padEnd(9, "0")));
+}
+
+/** Rounded, for people. */
+export function lengthText(length, digits = 3) {
+  const [unit, size] = Object.entries(UNITS).find(([, size]) => length >= size) ?? ["s", SECOND];
+  const count = length / size;
+  return `${count >= 10 ** digits ? Math.round(count) : Number(count.toPrecision(digits))} ${unit.replace("us", "µs")}`;
+}
+
+export function exactLength(length) {
+  const [unit, size] = Object.entries(UNITS).find(([, size]) => length % size === 0);
+  return `${length / size}${unit}`;
+}
+
+export function parseLength(text) {
+  const found = /^(\d+(?:\.\d+)?)(d|h|min|s|ms|us|ns)?$/.exec(text);
+  return found && found[1] * UNITS[found[2] ?? "s"];
+}
+
+/** Round times in the window, at most `most` of them, with their labels and what those leave out. */
+export function ticksIn(start, span, zone, most) {
+  const step = STEPS.find((each) => span / each <= most) ?? STEPS.at(-1);
+  const ticks = [];
+  const first = start - past(later(start, offsetAt(start, zone)), BigInt(step));
+  for (let time = first; between(start, time) <= span; time = later(time, step)) {
+    if (time >= start) ticks.push({ time, label: tickLabel(reading(time, zone), step) });
+  }
+  const { date, clock } = reading(start, zone);
+  const context = step < SECOND ? `${date} ${clock.slice(0, 5)}` : date;
+  return { ticks, context: `${context} ${zoneText(start, zone)}` };
+}
+
+function tickLabel({ date, clock, decimals }, step) {
+  if (step >= DAY || (step >= MINUTE && clock === "00:00:00")) return date;
+  if (step >= SECOND) return clock.slice(0, step >= MINUTE ? 5 : 8);
+  return `:${clock.slice(6)}.${decimals.slice(0, 10 - `${step}`.length)}`;
+}

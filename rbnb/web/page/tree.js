@@ -1,0 +1,185 @@
+// The sources and their channels, with each one's latest value.
+
+import { sourceOf } from "./catalog.js";
+import { arrange, byId, make, write } from "./dom.js";
+import { Refusal } from "./link.js";
+import { counted, rounded, sizeText, withUnit } from "./numbers.js";
+import { SECOND, between, iso, lengthText } from "./times.js";
+
+const MAX_ROWS = 300;
+const MAX_NUMBERS_SHOWN = 3;
+const MAX_VALUES_FETCHED = 50;
+
+const byName = new Intl.Collator(undefined, { numeric: true }).compare;
+const folded = (text) => text.normalize().toLowerCase();
+
+export class Tree {
+  #branches = new Map();
+  #rows = new Map();
+  #opened = new Map(); // the sources that the user has opened or closed
+  #fetching = false;
+
+  constructor(link, view, catalog, actions) {
+    Object.assign(this, { link, view, catalog, actions });
+    catalog.addEventListener("change", () => this.#update());
+    byId("side").onscrollend = () => this.#fetchValues();
+    byId("search").oninput = () => {
+      if (!catalog.complete) catalog.hurry();
+      catalog.complete = this.#words.length > 0;
+      this.#update();
+    };
+    byId("side").onkeydown = (event) => this.#moveFocus(event);
+  }
+
+  get openSources() {
+    return [...this.#branches].filter(([, branch]) => branch.element.open).map(([name]) => name);
+  }
+
+  get #words() {
+    return folded(byId("search").value).split(/\s+/).filter(Boolean);
+  }
+
+  /** Marks the channels that are plotted. */
+  mark() {
+    const shown = new Set(this.view.channels);
+    const joinable = this.catalog.channels.get(this.view.selected)?.kind === "lines";
+    const plot = this.view.plots.find((names) => names.includes(this.view.selected)) ?? [];
+    for (const [name, row] of this.#rows) {
+      row.pick.ariaPressed = `${shown.has(name)}`;
+      row.swatch.style.setProperty("--colour", this.actions.colourOf(name, 0));
+      row.join.disabled = !joinable || row.channel.kind !== "lines" || plot.includes(name);
+    }
+  }
+
+  #update() {
+    const { catalog } = this;
+    if (!catalog.sources) return;
+    const words = this.#words;
+    const found = Map.groupBy(
+      [...catalog.channels.values()].filter(({ name, unit, description }) => {
+        const text = words.length ? folded(`${name} ${unit ?? ""} ${description ?? ""}`) : "";
+        return words.every((word) => text.includes(word));
+      }),
+      (channel) => sourceOf(channel.name),
+    );
+    const sources = [...catalog.sources.values()]
+      .filter((source) => !words.length || found.has(source.name))
+      .sort((a, b) => a.name.startsWith("_") - b.name.startsWith("_") || byName(a.name, b.name));
+    const [branches, rows] = [new Map(), new Map()];
+    let unlisted = Math.max(sources.length - MAX_ROWS, 0);
+    for (const source of sources.slice(0, MAX_ROWS)) {
+      const branch = this.#branch(source, words.length > 0);
+      const channels = branch.element.open ? (found.get(source.name) ?? []).sort((a, b) => byName(a.name, b.name)) : [];
+      const listed = channels.slice(0, MAX_ROWS - rows.size);
+      unlisted += channels.length - listed.length;
+      for (const channel of listed) rows.set(channel.name, this.#row(channel));
+      arrange(branch.list, listed.map((channel) => rows.get(channel.name).element));
+      branches.set(source.name, branch);
+    }
+    [this.#branches, this.#rows] = [branches, rows];
+    arrange(byId("tree"), [...branches.values()].map((branch) => branch.element));
+    const nothing = words.length && !sources.length ? "No channel matches." : "";
+    write(byId("more"), unlisted ? `And ${unlisted.toLocaleString("en")} more: search to find them.` : nothing);
+    this.mark();
+    this.#fetchValues();
+  }
+
+  #branch(source, searching) {
+    const { name } = source;
+    let branch = this.#branches.get(name);
+    if (!branch) {
+      const [extent, list] = [make("small"), make("ul")];
+      const summary = make("summary", {}, extent, name);
+      branch = { extent, list, summary, element: make("details", {}, summary, list) };
+      summary.onclick = (event) => {
+        event.preventDefault();
+        this.#opened.set(name, !branch.element.open);
+        this.catalog.hurry();
+        this.#update();
+      };
+    }
+    const inUse = this.view.channels.some((channel) => sourceOf(channel) === name);
+    branch.element.open = searching || (this.#opened.get(name) ?? (inUse || (this.catalog.small && !name.startsWith("_"))));
+    branch.summary.classList.toggle("connected", source.writer !== null);
+    branch.summary.title = `${counted(source.frames, "frame")}${extentText(source)}${source.writer ? `\nWritten from ${source.writer}` : ""}`;
+    write(branch.extent, source.frames ? `${heldText(source)} · ${sizeText(source.bytes)}` : "empty");
+    return branch;
+  }
+
+  #row(channel) {
+    const row = this.#rows.get(channel.name) ?? this.#newRow(channel.name);
+    const type = `${channel.dtype ?? "no type yet"}${channel.shape?.length ? `[${channel.shape}]` : ""}`;
+    row.channel = channel;
+    row.pick.title = [channel.name, channel.description, `${counted(channel.samples, "sample")} of ${type}${extentText(channel)}`].filter(Boolean).join("\n");
+    write(row.extent, channel.samples ? [heldText(channel), rateText(channel.rate)].filter(Boolean).join(" · ") : "no samples");
+    write(row.age, channel.samples ? ageText(between(channel.newest, this.link.now)) : "");
+    if (!channel.samples) write(row.value, channel.unit ?? "");
+    else if (channel.kind === "picture") write(row.value, channel.mime ?? "blob");
+    else if (channel.numbers > MAX_NUMBERS_SHOWN) write(row.value, withUnit(`[${channel.shape.join(" × ")}]`, channel.unit));
+    return row;
+  }
+
+  #newRow(name) {
+    const [swatch, label, value] = ["swatch", "name", "value"].map((className) => make("span", { className }));
+    const [extent, age] = ["extent", "age"].map((className) => make("small", { className }));
+    label.textContent = name.slice(name.indexOf("/") + 1);
+    const pick = make("button", { className: "pick", ariaLabel: name }, swatch, label, value, extent, age);
+    const join = make("button", { className: "join", ariaLabel: `Add ${name} to the selected plot`, title: "Add to the selected plot" }, "+");
+    pick.onclick = (event) => (event.shiftKey && !join.disabled ? this.actions.join(name) : this.actions.toggle(name));
+    join.onclick = () => {
+      this.actions.join(name);
+      pick.focus();
+    };
+    return { swatch, value, extent, age, pick, join, element: make("li", {}, pick, join) };
+  }
+
+  /** For the rows on the screen that have a newer one. */
+  async #fetchValues() {
+    const isOnScreen = ({ bottom, top, width }) => width && bottom > 0 && top < innerHeight;
+    const due = [...this.#rows.values()]
+      .filter(({ channel, fetched }) => channel.samples && channel.kind !== "picture" && channel.numbers <= MAX_NUMBERS_SHOWN && fetched !== stateOf(channel))
+      .filter((row) => isOnScreen(row.element.getBoundingClientRect()))
+      .slice(0, MAX_VALUES_FETCHED);
+    if (this.#fetching || !due.length) return;
+    this.#fetching = true;
+    try {
+      const channels = due.map((row) => row.channel);
+      const values = Object.assign({}, ...(await this.link.fetch("api/data", { channel: channels.map((each) => each.name) })));
+      due.forEach((row, index) => {
+        row.fetched = stateOf(channels[index]);
+        write(row.value, withUnit(valueText(values[row.channel.name]), row.channel.unit));
+      });
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error; // a channel has gone, which the next listing shows
+    } finally {
+      this.#fetching = false;
+    }
+  }
+
+  #moveFocus(event) {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const stops = [...byId("side").querySelectorAll("#search, summary, .pick")];
+    if (step) {
+      event.preventDefault();
+      stops[stops.indexOf(event.target.closest("li")?.firstChild ?? event.target) + step]?.focus();
+    } else if (event.key === "Enter" && event.target === stops[0]) {
+      byId("side").querySelector(".pick")?.click();
+    }
+  }
+}
+
+const stateOf = (channel) => `${channel.newest} ${channel.samples} ${channel.unit}`;
+const heldText = ({ oldest, newest }) => lengthText(between(oldest ?? newest, newest), 2);
+const extentText = ({ oldest, newest }) => (oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`);
+const rateText = (rate) => rate && (rate >= 1000 ? `${rounded(rate / 1000, 4)} kHz` : `${rounded(rate, 4)} Hz`);
+
+function ageText(age) {
+  if (Math.abs(age) < 2 * SECOND) return "now";
+  return age > 0 ? `${lengthText(age, 2)} ago` : `in ${lengthText(-age, 2)}`;
+}
+
+function valueText(value, digits = 6) {
+  if (Array.isArray(value)) return value.map((each) => valueText(each, 3)).join(", ");
+  if (typeof value === "number") return Number.isInteger(value) && value < 1e15 ? rounded(value, 15) : rounded(value, digits);
+  return value === null ? "NaN" : `${value ?? ""}`.slice(0, 100);
+}

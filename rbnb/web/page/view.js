@@ -1,0 +1,108 @@
+// What is shown: which channels in which plots, and which window of time. The address holds it.
+
+import { SECOND, between, bounded, exactLength, iso, later, parseLength, parseTime } from "./times.js";
+
+export const MAX_CHANNELS = 64;
+const MIN_SPAN = 20;
+const MAX_SPAN = 200 * 365 * 86400 * SECOND;
+const DEFAULT_SPAN = 30 * SECOND;
+
+const clamped = (span) => Math.round(Math.min(Math.max(span, MIN_SPAN), MAX_SPAN));
+const encoded = (name) => encodeURIComponent(name).replaceAll("%2F", "/");
+
+export class View {
+  plots = []; // each a list of channel names
+  selected = null; // a channel of the plot that others join
+  mode = "live"; // or "paused" or "playing"
+  end = 0n;
+  span = DEFAULT_SPAN;
+  speed = 1;
+  zone = "utc";
+  cursor = null; // its place in the window, from 0 to 1
+
+  get start() {
+    return bounded(later(this.end, -this.span));
+  }
+
+  get channels() {
+    return this.plots.flat();
+  }
+
+  timeAt(place) {
+    return later(this.start, place * this.span);
+  }
+
+  placeOf(time) {
+    return between(this.start, time) / this.span;
+  }
+
+  /** In a plot of its own, or in that of the channel `beside`. */
+  add(name, beside = null) {
+    this.remove(name);
+    const plot = this.plots.find((names) => names.includes(beside));
+    if (plot) plot.push(name);
+    else this.plots.push([name]);
+  }
+
+  remove(name) {
+    this.plots = this.plots.map((names) => names.filter((each) => each !== name)).filter((names) => names.length);
+  }
+
+  /** Pauses at this window. */
+  show(start, span = this.span) {
+    this.span = clamped(span);
+    this.end = bounded(later(start, this.span));
+    this.mode = "paused";
+  }
+
+  showAround(time, span = this.span) {
+    this.show(later(time, -clamped(span) / 2), span);
+  }
+
+  pan(share) {
+    this.show(this.timeAt(share));
+  }
+
+  /** The time at `place` stays where it is. A moving window goes on moving, and keeps its end. */
+  zoom(factor, place = 0.5) {
+    const span = clamped(this.span * factor);
+    if (this.mode === "paused") this.show(later(this.timeAt(place), -place * span), span);
+    else this.span = span;
+  }
+
+  get address() {
+    const parts = this.plots.map((names) => `plot=${names.map(encoded).join(",")}`);
+    parts.push(`span=${exactLength(this.span)}`);
+    if (this.mode !== "live") parts.push(`end=${iso(this.end)}`);
+    if (this.speed !== 1) parts.push(`speed=${this.speed}`);
+    if (this.zone !== "utc") parts.push(`zone=${this.zone}`);
+    return `#${parts.join("&")}`;
+  }
+
+  /** Takes what makes sense in it, and returns the parts that do not. */
+  open(address) {
+    Object.assign(this, new View(), { end: this.end });
+    return address.replace(/^#/, "").split("&").filter((part) => part && !this.#take(part));
+  }
+
+  #take(part) {
+    const [, key, text] = /^(\w*)=?(.*)$/s.exec(part);
+    let values;
+    try {
+      values = text.split(",").map(decodeURIComponent);
+    } catch {
+      return false;
+    }
+    const [value] = values;
+    if (key === "plot" && values.every((name) => /^[^*?/]+\/[^*?]+$/.test(name))) {
+      if (this.channels.length + values.length > MAX_CHANNELS) return false;
+      const names = [...new Set(values.map((name) => name.normalize()))];
+      for (const name of names) this.add(name, names[0]);
+    } else if (key === "span" && parseLength(value)) this.span = clamped(parseLength(value));
+    else if (key === "end" && parseTime(value) !== null) [this.end, this.mode] = [parseTime(value), "paused"];
+    else if (key === "speed" && value > 0 && value <= 1e6) this.speed = Number(value);
+    else if (key === "zone" && ["utc", "local"].includes(value)) this.zone = value;
+    else return false;
+    return true;
+  }
+}

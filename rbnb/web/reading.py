@@ -1,0 +1,91 @@
+"""The routes that list and read."""
+
+import json
+import re
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Path, Query, Response
+
+from rbnb.client.openings import channel_listing, source_listing
+from rbnb.model.info import fields_of
+from rbnb.model.times import to_timeout
+from rbnb.web.arguments import Listing, Reading
+from rbnb.web.downloads import MEDIA_TYPES, download
+from rbnb.web.streaming import Parts, Streamed
+from rbnb.web.visitors import Identified
+from rbnb.wire.messages import decode_channel_info, decode_source_info
+
+router = APIRouter(prefix="/api")
+
+_LISTED_AT_ONCE = 100
+_WINDOW: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "JSON is a list of rows, each with its `time` and its channels' values.",
+        "content": {kind.partition(";")[0]: {} for kind in MEDIA_TYPES.values()},
+        "headers": {
+            "Rbnb-Truncated": {
+                "description": "`true` if the ring has dropped samples from the window.",
+                "schema": {"type": "boolean"},
+            }
+        },
+    }
+}
+
+
+@router.get("/sources")
+async def sources(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+    """The sources and their rings, as `rbnb ls --sources --json` prints them."""
+    replies = visitor.replies("ListSources", source_listing(given.pattern))
+    return Streamed(_listed(replies, decode_source_info), visitor.reception.log)
+
+
+@router.get("/channels")
+async def channels(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+    """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
+    replies = visitor.replies("ListChannels", channel_listing(given.pattern))
+    return Streamed(_listed(replies, decode_channel_info), visitor.reception.log)
+
+
+@router.get("/data", responses=_WINDOW)
+async def read_several(visitor: Identified, given: Annotated[Reading, Query()]) -> Response:
+    """As `/api/data/{channel}`, with every name or pattern given as `channel`."""
+    request = given.request()
+    name = re.sub(r"[\W_]+", "-", request.patterns[0]).strip("-")[:60] or "rbnb"
+    parts = _named(download(visitor, request, given), f"{name}.{given.format}")
+    return Streamed(parts, visitor.reception.log, to_timeout(given.timeout))
+
+
+@router.get("/data/{path:path}", responses=_WINDOW)
+async def read(
+    visitor: Identified,
+    path: Annotated[str, Path(description="A channel, as `source/name`, or a pattern.")],
+    given: Annotated[Reading, Query()],
+) -> Response:
+    """A window of time, or with `points` its overview. By default, the newest samples."""
+    given.channel = [path, *given.channel]
+    return await read_several(visitor, given)
+
+
+async def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> Parts:
+    async with aclosing(replies):
+        first = await anext(replies, None)
+        yield {"Content-Type": MEDIA_TYPES["json"]}
+        texts = ["[", "" if first is None else json.dumps(fields_of(decode(first)))]
+        async for reply in replies:
+            texts.append(",\n" + json.dumps(fields_of(decode(reply))))
+            if len(texts) >= _LISTED_AT_ONCE:
+                yield "".join(texts).encode()
+                texts = []
+        yield "".join([*texts, "]\n"]).encode()
+
+
+async def _named(parts: Parts, name: str) -> Parts:
+    how = "inline" if name.endswith(".json") else "attachment"
+    plain = name.encode("ascii", "replace").decode().replace("?", "_")
+    disposition = f"{how}; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"
+    async with aclosing(parts):
+        async for part in parts:
+            yield part if isinstance(part, bytes) else {**part, "Content-Disposition": disposition}

@@ -1,0 +1,94 @@
+"""A window that is read twice, for formats that give their length before their samples.
+
+Its start is kept from the first reading, so that a full ring has some room to move on meanwhile.
+"""
+
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import TypeAlias
+
+from rbnb.model.errors import Overrun
+from rbnb.model.series import Series, cut, timing_of
+from rbnb.model.times import MIN_TIME
+from rbnb.web.visitors import Visitor
+from rbnb.wire import rbnb_pb2 as pb
+
+Chunk: TypeAlias = Mapping[str, Series]
+
+KEPT_BYTES = 2 << 20
+
+
+class Rereader:
+    """For channels that have the same times."""
+
+    def __init__(self, visitor: Visitor, request: pb.WindowRequest) -> None:
+        self.count = 0  # of a channel's samples
+        self._visitor = visitor
+        self._request = request
+        self._kept = deque[Chunk]()
+        self._unkept = 0
+        # Where the kept chunks end: at this time, after so many of the samples that have it.
+        self._seam, self._at_seam = MIN_TIME, 0
+        self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE")
+
+    async def survey(self, check: Callable[[Chunk], object]) -> Chunk:
+        """Show every chunk to `check`, which refuses differing times. Returns one, emptied."""
+        room = KEPT_BYTES
+        async with aclosing(self._visitor.chunks(self._request)) as chunks:
+            async for chunk in chunks:
+                check(chunk)
+                if not (count := _count(chunk)):
+                    continue
+                timing = timing_of(next(iter(chunk.values())))
+                self.count, self._rest.end = self.count + count, timing.last + 1
+                if room > 0:
+                    room -= sum(each.values.nbytes + 8 * count for each in chunk.values())
+                    self._kept.append(chunk)
+                    self._at_seam *= timing.last == self._seam
+                    self._at_seam += count - timing.count_before(timing.last)
+                    self._seam = timing.last
+                else:
+                    self._unkept += count
+        self._rest.start = self._seam
+        self._rest.patterns.extend(chunk)
+        return _cut(chunk, 0, 0)
+
+    @asynccontextmanager
+    async def again(self) -> AsyncIterator[AsyncIterator[Chunk]]:
+        """Exactly the samples that were surveyed. If some are gone already, entering raises."""
+        async with aclosing(self._unkept_chunks()) as rest:
+            if self._unkept:
+                self._kept.append(await anext(rest))
+
+            async def chunks() -> AsyncGenerator[Chunk]:
+                while self._kept:
+                    yield self._kept.popleft()
+                async for chunk in rest:
+                    yield chunk
+
+            yield chunks()
+
+    async def _unkept_chunks(self) -> AsyncGenerator[Chunk]:
+        repeated, left = self._at_seam, self._unkept
+        if not left:
+            return
+        async with aclosing(self._visitor.chunks(self._rest)) as chunks:
+            async for chunk in chunks:
+                if any(each.truncated for each in chunk.values()):
+                    break
+                start = min(repeated, _count(chunk))
+                stop = min(start + left, _count(chunk))  # later ones may have the last time too
+                repeated, left = repeated - start, left - (stop - start)
+                yield _cut(chunk, start, stop)
+                if not left:
+                    return
+        raise Overrun("the ring dropped the window's start while it was measured: start later")
+
+
+def _count(chunk: Chunk) -> int:
+    return min(map(len, chunk.values()), default=0)
+
+
+def _cut(chunk: Chunk, start: int, stop: int) -> Chunk:
+    return {name: cut(each, start, stop) for name, each in chunk.items()}

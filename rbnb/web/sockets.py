@@ -1,0 +1,73 @@
+"""The WebSocket routes: Subscribe and Monitor, as messages of JSON rows."""
+
+import json
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Query, WebSocket
+
+from rbnb.client.channel_map import ChannelMap
+from rbnb.client.openings import monitoring, subscription
+from rbnb.formats.json_rows import json_rows
+from rbnb.web.arguments import Monitoring, Subscribing
+from rbnb.web.downloads import CELLS_AT_ONCE, texts_of
+from rbnb.web.following import Following, Link
+from rbnb.web.visitors import CHUNK_SCALE, Identified, Visitor
+
+router = APIRouter(prefix="/api")
+
+
+@router.websocket("/subscribe")
+async def subscribe(
+    socket: WebSocket, visitor: Identified, given: Annotated[Subscribing, Query()]
+) -> None:
+    request, places = subscription(given.channel, given.start, given.last, given.after)
+    async with Following(visitor, request, places, CHUNK_SCALE) as following:
+        await _relay(socket, visitor, following, paced=False)
+
+
+@router.websocket("/monitor")
+async def monitor(
+    socket: WebSocket, visitor: Identified, given: Annotated[Monitoring, Query()]
+) -> None:
+    request = monitoring(given.channel, given.max_lag)
+    async with Following(visitor, request, {}, CHUNK_SCALE) as following:
+        await _relay(socket, visitor, following, given.paced)
+
+
+async def _relay(socket: WebSocket, visitor: Visitor, following: Following, paced: bool) -> None:
+    """The handshake ends only once the stream is in force, so a refusal has its HTTP status."""
+    first, link = await following.fetch(), Link(socket)
+
+    async def send() -> None:
+        start = {"rows": [], "position": following.position}
+        await socket.send_text(json.dumps(start | {"truncated": following.unpacker.truncated}))
+        batches, asked = first, False
+        while True:
+            for batch in batches:
+                messages = _messages(batch, following.position)
+                async with aclosing(texts_of(visitor, messages)) as texts:
+                    async for text in texts:
+                        if paced and not asked:
+                            await link.heard()
+                        asked = False
+                        await socket.send_text(text)
+            if paced and not asked:  # before the fetch, so that what it gets is fresh
+                await link.heard()
+                asked = True
+            batches = await following.fetch()
+
+    await socket.accept()
+    await link.run(send())
+
+
+def _messages(batch: ChannelMap, position: str) -> Iterator[str]:
+    """A large batch takes several. Only the last has the position, which is after all of them."""
+    parts, skipped = json_rows(batch, CELLS_AT_ONCE), batch.skipped
+    rows = next(parts, None)
+    while rows is not None:
+        later = next(parts, None)
+        head = {"source": batch.source, "skipped": skipped, "position": None if later else position}
+        yield f'{json.dumps(head)[:-1]}, "rows": [{rows}]}}'
+        rows, skipped = later, 0

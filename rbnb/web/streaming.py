@@ -1,0 +1,65 @@
+"""Answers that are sent as they are made, and end when their client does."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncGenerator, Coroutine, Mapping
+from contextlib import aclosing
+from typing import Any, TypeAlias
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from rbnb.model.errors import Error, Timeout
+
+# Headers first, and then the body in parts. What fails before the headers gets its own status.
+Parts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
+
+
+class Streamed(Response):
+    """`timeout` is for the headers."""
+
+    def __init__(self, parts: Parts, log: logging.Logger, timeout: float = math.inf) -> None:
+        super().__init__()
+        self._parts = parts
+        self._log = log
+        self._timeout = None if timeout > 1e9 else timeout
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hung_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        await until_either(self._send(scope, send), hung_up())
+
+    async def _send(self, scope: Scope, send: Send) -> None:
+        async with aclosing(self._parts) as parts:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    headers = await anext(parts)
+            except TimeoutError:
+                raise Timeout("the answer did not begin within its timeout") from None
+            assert isinstance(headers, Mapping)
+            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+            await send({"type": "http.response.start", "status": 200, "headers": raw})
+            try:
+                async for part in parts:
+                    await send({"type": "http.response.body", "body": part, "more_body": True})
+            except Error as error:
+                # An answer with no end is all that HTTP has to say that it is not whole.
+                self._log.warning("cut off the download of %r: %s", scope["path"], error)
+                return
+        await send({"type": "http.response.body"})
+
+
+async def until_either(*works: Coroutine[Any, Any, None]) -> None:
+    """Run them until one ends or fails, and then stop the others."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

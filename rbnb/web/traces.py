@@ -1,0 +1,114 @@
+"""Samples as the page draws them, and their packing for it. This is no part of the public API.
+
+A trace is a row of cells, each with the times of its first and last sample, how many it has, and
+their minimum and maximum. A sample is a cell of one. An array has a lane for each of its numbers.
+"""
+
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbnb.model.cells import numbers_in
+from rbnb.model.channel import Channel
+from rbnb.model.overview import Overview, parts_of
+from rbnb.model.series import Series, channel_of, cut, timing_of
+from rbnb.model.times import Int64s
+
+MAX_LINES = 16  # an array of more numbers is a waterfall
+MAX_LANES = 512  # of a waterfall; beyond that, neighbours share one
+MAX_EVENTS = 200
+_MAX_TEXT = 1000
+_MAX_CELLS = 2000
+
+
+class Trace(NamedTuple):
+    name: str
+    first: Int64s
+    last: Int64s
+    arrays: dict[str, np.ndarray]  # each with the cells as its first axis
+    events: Sequence[tuple[str, str]] = ()  # of a text channel: its newest times and texts
+
+
+def is_waterfall(channel: Channel) -> bool:
+    return numbers_in(channel.type) > MAX_LINES
+
+
+def of_overview(overview: Overview) -> Trace:
+    channel, _, width = parts_of(overview)
+    lanes = numbers_in(channel.type)
+    low, high, counts = (
+        each.reshape(-1, lanes) for each in (overview.min, overview.max, overview.count)
+    )
+    filled = counts.any(axis=1)
+    first = overview.times.view(np.int64)[filled]
+    arrays = _arrays(channel, counts.max(axis=1)[filled], low[filled], high[filled])
+    return Trace(overview.name, first, first + (width - 1), arrays)
+
+
+def of_series(series: Series, width: int = 0) -> Trace:
+    """In cells whose edges are multiples of `width` or, with none, in one for each sample."""
+    if width:  # a frame may reach much further back than any screen
+        timing = timing_of(series)
+        series = cut(series, timing.count_before(timing.last - _MAX_CELLS * width), timing.count)
+    channel, times = channel_of(series), series.times.view(np.int64)
+    starts = np.arange(len(times))
+    if width:
+        starts = np.flatnonzero(np.diff(times // width, prepend=times[:1] // width - 1))
+    ends = np.append(starts[1:], len(times))[: len(starts)]
+    low = high = _numbers(series.values).reshape(-1, numbers_in(channel.type))
+    if len(starts) < len(times):
+        low, high = np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
+    arrays = _arrays(channel, ends - starts, low, high)
+    if channel.dtype in ("int64", "uint64") and not (width or is_waterfall(channel)):
+        arrays["exact"] = series.values
+    return Trace(series.name, times[starts], times[ends - 1], arrays, events_of(series))
+
+
+def events_of(series: Series) -> list[tuple[str, str]]:
+    if series.dtype != "text":
+        return []
+    newest = zip(
+        series.times[-MAX_EVENTS:].view(np.int64), series.values[-MAX_EVENTS:], strict=True
+    )
+    return [(str(at), text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT)) for at, text in newest]
+
+
+def packed(traces: Sequence[Trace], **more: Any) -> bytes:
+    """The length of a JSON head, the head, and then the arrays that it lists, each padded to 8."""
+    heads, bodies = [], []
+    for trace in traces:
+        origin = int(trace.first[0]) if len(trace.first) else 0
+        # As floats, these are exact for a hundred days, and beyond that to well within a pixel.
+        offsets = {
+            name: (times - origin).view(np.uint64).astype(np.float64)
+            for name, times in (("first", trace.first), ("last", trace.last))
+        }
+        arrays = offsets | trace.arrays
+        listed = [(name, each.dtype.name, each.size) for name, each in arrays.items()]
+        heads.append(
+            {"name": trace.name, "origin": str(origin), "arrays": listed, "events": trace.events}
+        )
+        bodies += [each.tobytes() + bytes(-each.nbytes % 8) for each in arrays.values()]
+    head = json.dumps({"traces": heads, **more}).encode()
+    head += b" " * (-len(head) % 8)
+    return b"".join([struct.pack("<Q", len(head)), head, *bodies])
+
+
+def _numbers(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "O":
+        return np.full(len(values), np.nan)
+    return np.abs(values) if values.dtype.kind == "c" else values
+
+
+def _arrays(
+    channel: Channel, counts: Int64s, low: np.ndarray, high: np.ndarray
+) -> dict[str, np.ndarray]:
+    arrays = {"count": counts.astype(np.float64)}
+    if not is_waterfall(channel):
+        return arrays | {"min": low.astype(np.float64), "max": high.astype(np.float64)}
+    lanes = np.arange(0, high.shape[1], -(-high.shape[1] // MAX_LANES))
+    with np.errstate(over="ignore"):
+        return arrays | {"max": np.fmax.reduceat(high, lanes, axis=1).astype(np.float32)}

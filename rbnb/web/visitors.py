@@ -1,0 +1,121 @@
+"""Who makes an HTTP request, and the server's calls in that client's name."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Annotated, Any, TypeVar
+from weakref import WeakValueDictionary
+
+from fastapi import Depends
+from starlette.requests import HTTPConnection
+
+from rbnb.client.answer import Gatherer
+from rbnb.client.channel_map import ChannelMap
+from rbnb.model.errors import Denied
+from rbnb.model.overview import Overview
+from rbnb.server.access import Access, Caller, Grant
+from rbnb.server.local import LocalCall, LocalClient
+from rbnb.server.service import SERVICE, RingsService
+from rbnb.store.workers import Workers
+from rbnb.web.errors import TooLarge, Unidentified
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bulk import parse
+from rbnb.wire.overviews import decode_overviews
+
+T = TypeVar("T")
+
+TICKET_SECONDS = 30
+MAX_OVERVIEW_NUMBERS = 1_000_000
+_MAX_TICKETS = 10_000
+# Small steps, since samples grow twentyfold as text, and a stalled download keeps a step.
+CHUNK_SCALE = 1 / 16
+
+
+class Reception:
+    """What all requests share."""
+
+    def __init__(self, service: RingsService, grants: Sequence[Grant], grpc_port: int) -> None:
+        self.grpc_port = grpc_port
+        self.service = service
+        self.log = service.hub.log
+        self.turns = WeakValueDictionary[str, asyncio.Lock]()  # at writing, for each source
+        # Python does this work, so more threads would only take more turns from the event loop.
+        self.worker = Workers("rbnb-web", 1)
+        self._access = Access(grants)
+        self._tickets: dict[str, tuple[float, Caller]] = {}
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def ticket_for(self, caller: Caller) -> str:
+        if len(self._tickets) >= _MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        ticket = secrets.token_urlsafe(32)
+        self._tickets[ticket] = time.monotonic() + TICKET_SECONDS, caller
+        return ticket
+
+    def identify(self, authorization: str | None, ticket: str | None) -> Caller:
+        if ticket is not None:
+            expires, caller = self._tickets.pop(ticket, (0, None))
+            if caller is None or time.monotonic() > expires:
+                raise Unidentified(f"a ticket is good once, and for {TICKET_SECONDS} s")
+            return caller
+        try:
+            return self._access.identify(authorization)
+        except Denied as refusal:
+            hint = "this server needs a token: send the header 'Authorization: Bearer TOKEN'"
+            given = (authorization or "").lower().startswith("bearer ")
+            raise Unidentified(str(refusal) if given else hint) from None
+
+
+class Visitor(LocalClient):
+    def __init__(self, reception: Reception, caller: Caller, peer: str) -> None:
+        super().__init__(reception.service, caller, peer)
+        self.reception = reception
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.reception.worker.submit(work))
+
+    async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:
+        kind = getattr(pb, SERVICE.methods_by_name[method].output_type.name)
+        async with LocalCall(self, method, request) as call:
+            async for data in call:
+                yield kind.FromString(data)
+
+    async def chunks(self, request: pb.WindowRequest) -> AsyncGenerator[ChannelMap]:
+        """As `Sink.request_chunks`."""
+        gatherer = Gatherer()
+        async with LocalCall(self, "Request", request, CHUNK_SCALE) as call:
+            async for data in call:
+                if (pieces := gatherer.add(*parse(pb.WindowReply, data))) is not None:
+                    yield gatherer.joined(pieces)
+
+    async def overviews(self, request: pb.OverviewRequest) -> list[Overview]:
+        replies, numbers = [], 0
+        async with LocalCall(self, "Overview", request) as call:
+            async for data in call:
+                replies.append(reply := pb.OverviewReply.FromString(data))
+                numbers += sum(len(each.count) // 8 for each in reply.buckets)
+                if numbers > MAX_OVERVIEW_NUMBERS:
+                    raise TooLarge(
+                        f"points: an overview over HTTP can have {MAX_OVERVIEW_NUMBERS:,} rows,"
+                        " one for each bucket and number of a sample: ask for fewer"
+                    )
+        return list(decode_overviews(replies))
+
+
+async def _visitor(connection: HTTPConnection) -> Visitor:
+    reception: Reception = connection.app.state.reception
+    host, port = connection.client or ("", 0)
+    host = f"[{host}]" if ":" in host else host
+    ticket = connection.query_params.get("ticket")
+    try:
+        caller = reception.identify(connection.headers.get("authorization"), ticket)
+    except Unidentified:
+        reception.log.warning("refused an HTTP request from %s with no valid token", host)
+        raise
+    return Visitor(reception, caller, f"{host}:{port}")
+
+
+Identified = Annotated[Visitor, Depends(_visitor)]
