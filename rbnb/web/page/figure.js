@@ -3,6 +3,7 @@
 
 import { make, styled } from "./dom.js";
 import { rounded } from "./numbers.js";
+import { Grid } from "./renderers.js";
 
 export const RIGHT_MARGIN = 14;
 
@@ -10,13 +11,6 @@ Bokeh.set_log_level("warn");
 
 export const gutter = () => parseFloat(styled("--gutter"));
 export const traceColours = () => styled("--traces").split(" ");
-
-/** Takes its ticks from a function at each paint, where a change of a property would cost a layout. */
-function tickerOf(places) {
-  const ticker = new Bokeh.FixedTicker();
-  ticker.get_ticks = () => ({ major: places(), minor: [] });
-  return ticker;
-}
 
 function formatterOf(label) {
   const formatter = new Bokeh.BasicTickFormatter();
@@ -26,6 +20,7 @@ function formatterOf(label) {
 
 function axisStyle() {
   return {
+    level: "overlay", // which has a canvas of its own, so they are painted only when they change
     axis_line_color: null,
     major_tick_line_color: null,
     minor_tick_line_color: null,
@@ -40,12 +35,16 @@ export class Figure {
   element = make("div", { className: "figure" });
   ticks = []; // of time, each with its place and label
   #view;
+  #grid;
+  #valueTicker;
+  #changed = false; // a property, so Bokeh will paint by itself
 
   constructor(borders = {}) {
     this.plot = new Bokeh.Plot({
       x_range: new Bokeh.Range1d({ start: 0, end: 1 }),
       y_range: new Bokeh.Range1d({ start: 0, end: 1 }),
       sizing_mode: "stretch_both",
+      title: null,
       toolbar_location: null,
       context_menu: null,
       background_fill_color: null,
@@ -58,36 +57,43 @@ export class Figure {
       min_border_bottom: 8,
       ...borders,
     });
-    this.timeTicker = tickerOf(() => this.ticks.map((tick) => tick.place));
   }
 
   addValueAxis() {
-    const ticker = new Bokeh.BasicTicker({ desired_num_ticks: 4, num_minor_ticks: 0 });
+    const ticker = (this.#valueTicker = new Bokeh.BasicTicker({ desired_num_ticks: 4, num_minor_ticks: 0 }));
     const formatter = formatterOf((value) => rounded(value));
     this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "left");
-    return ticker;
   }
 
   addTimeAxis() {
+    const ticker = new Bokeh.FixedTicker();
+    ticker.get_ticks = () => ({ major: this.ticks.map((tick) => tick.place), minor: [] }); // a property would cost a layout
     const formatter = formatterOf((place) => this.ticks.find((tick) => tick.place === place)?.label ?? "");
-    this.plot.add_layout(new Bokeh.LinearAxis({ ticker: this.timeTicker, formatter, ...axisStyle() }), "below");
+    this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "below");
   }
 
-  addGrid(dimension, ticker) {
-    this.plot.add_layout(new Bokeh.Grid({ dimension, ticker, grid_line_color: styled("--grid") }));
+  addGrid() {
+    const range = this.plot.y_range;
+    this.#grid = new Grid(styled("--grid"));
+    this.#grid.values = () => this.#valueTicker?.get_ticks(range.start, range.end, range, NaN).major ?? [];
+    this.plot.add_renderers(this.#grid);
   }
 
   /** Returns a function that sets the glyph's columns. */
   addGlyph(glyph, columns) {
     const source = new Bokeh.ColumnDataSource({ data: Object.fromEntries(columns.map((name) => [name, []])) });
-    this.plot.add_glyph(glyph, source);
+    const renderer = this.plot.add_glyph(glyph, source);
     return (data) => {
-      if (data[columns[0]].length || source.get_length()) source.data = data;
+      renderer.visible = data[columns[0]].length > 0;
+      if (renderer.visible) source.data = data;
+      this.#changed ||= renderer.visible;
     };
   }
 
   setValueRange(start, end) {
-    this.plot.y_range.setv({ start, end });
+    const range = this.plot.y_range;
+    this.#changed ||= start !== range.start || end !== range.end;
+    range.setv({ start, end });
   }
 
   async show() {
@@ -97,7 +103,13 @@ export class Figure {
   }
 
   repaint() {
-    this.#view?.request_repaint();
+    if (this.#grid) this.#grid.places = this.ticks.map((tick) => tick.place);
+    // Bokeh's own way waits for a later frame, and measures every label first.
+    if (!this.#changed && this.#view) {
+      this.#view.invalidate_painters(...this.plot.renderers.slice(0, 1)); // or else the time axis
+      this.#view.paint();
+    }
+    this.#changed = false;
   }
 
   dispose() {

@@ -11,6 +11,7 @@ import { between, clockText, dateText, ticksIn, zoneText } from "./times.js";
 const KINDS = { lines: Lines, waterfall: Waterfall, events: Events, picture: Picture };
 const UNKNOWN = { kind: "lines", numbers: 1, attributes: {} };
 const PIXELS_PER_TICK = 85;
+const READOUT_MS = 100; // quicker numbers cannot be read
 const LEAST_MOVE_PIXELS = 0.25;
 
 export class Stack {
@@ -20,7 +21,13 @@ export class Stack {
   #panels = new Map();
   #axis = null;
   #style = "";
+  #gutter = gutter();
+  #palette = [];
+  #showing = 0; // figures that Bokeh is still building
   #drawn = {};
+  #unread = false; // the readout is older than the plots
+  #readAt = 0;
+  #cursor = null;
 
   constructor(view, catalog, feed, actions) {
     Object.assign(this, { view, catalog, feed });
@@ -60,14 +67,14 @@ export class Stack {
       this.#drawn = now;
       this.#draw(scene);
     }
-    if (changed || this.#drawn.cursor !== view.cursor) {
-      this.#drawn.cursor = view.cursor;
+    this.#unread ||= changed;
+    const due = view.mode === "paused" || view.cursor !== null || performance.now() - this.#readAt >= READOUT_MS;
+    if ((this.#unread && due) || this.#cursor !== view.cursor) {
+      [this.#unread, this.#cursor, this.#readAt] = [false, view.cursor, performance.now()];
       this.#read(scene);
     }
     byId("plots").ariaBusy = `${!feed.settled || this.#showing > 0}`;
   }
-
-  #showing = 0; // figures that Bokeh is still building
 
   #arrange() {
     const { view, catalog } = this;
@@ -96,9 +103,6 @@ export class Stack {
     this.#measure();
     return true;
   }
-
-  #gutter = gutter();
-  #palette = [];
 
   #restyle(style) {
     [this.#style, this.#palette] = [style, traceColours()];

@@ -23,7 +23,8 @@ export function unpack(buffer) {
 
 function cellsOf({ first, last, count, min, max, exact }) {
   const lanes = max.length / count.length;
-  const of = (array, index) => array?.subarray(index * lanes, (index + 1) * lanes);
+  const of = (array, index) => array?.slice(index * lanes, (index + 1) * lanes);
+  if (min) [min, max] = [Array.from(min), Array.from(max)]; // for a few numbers, plain arrays are quicker
   return Array.from(count, (samples, index) => ({
     first: first[index],
     last: last[index],
@@ -58,7 +59,7 @@ export class Trace {
       const [first, last, before] = [each.first + shift, each.last + shift, this.cells.at(-1)];
       if (!before || (first > before.last && last - before.first >= width)) {
         // Copied, since the same news may extend a trace that is loaded meanwhile.
-        this.cells.push({ first, last, count: each.count, min: each.min?.slice(), max: each.max.slice() });
+        this.cells.push({ first, last, count: each.count, min: each.min?.slice(), max: each.max.slice(), exact: undefined });
       } else if (last >= before.first && !(last === before.last && each.count === 1 && same(each, before))) {
         absorb(before, each, last);
       }

@@ -2,6 +2,7 @@
 
 import { make, write } from "../dom.js";
 import { exactly, rounded, withUnit } from "../numbers.js";
+import { Band } from "../renderers.js";
 import { between, later } from "../times.js";
 import { NOTHING, Panel } from "./panel.js";
 
@@ -17,21 +18,23 @@ export class Lines extends Panel {
   constructor(channels, actions) {
     super("lines", channels.map((channel) => channel.name), actions);
     const { figure } = this;
-    figure.addGrid(0, figure.timeTicker);
-    figure.addGrid(1, figure.addValueAxis());
+    const lanes = channels.reduce((sum, channel) => sum + channel.numbers, 0);
+    figure.addValueAxis();
+    figure.addGrid();
     for (const { name, numbers, shape } of channels) {
       for (let lane = 0; lane < numbers; lane++) {
         const colour = actions.colourOf(name, lane);
         const label = numbers === 1 ? name : `${lane ? "" : name}[${indexText(lane, shape)}]`;
         const [x, y] = [{ field: "x" }, { field: "y" }];
         const glyphs = {
-          band: new Bokeh.Patch({ x, y, fill_color: colour, fill_alpha: 0.55, line_color: colour, line_width: 1 }),
           line: new Bokeh.Line({ x, y, line_color: colour, line_width: 1.5, line_join: "bevel" }),
           dots: new Bokeh.Scatter({ x, y, size: 5, fill_color: colour, line_color: null }),
         };
+        const band = new Band(colour, lanes);
+        figure.plot.add_renderers(band);
         const setters = Object.entries(glyphs).map(([key, glyph]) => [key, figure.addGlyph(glyph, ["x", "y"])]);
         const value = this.addEntry(label, colour, lane ? null : name);
-        this.#lanes.push({ name, lane, setters, value });
+        this.#lanes.push({ name, lane, band, setters, value });
       }
     }
     this.legend.append(this.#offset);
@@ -41,7 +44,8 @@ export class Lines extends Panel {
     const shapes = this.#lanes.map(({ name, lane }) => shapesOf(scene, name, lane));
     const { base, low, high } = this.#scale(shapes, scene.view.mode !== "paused");
     const [floor, ceiling] = [2 * low - high, 2 * high - low]; // for infinite values
-    this.#lanes.forEach(({ setters }, index) => {
+    this.#lanes.forEach(({ band, setters }, index) => {
+      Object.assign(band, { base, stretches: shapes[index].band });
       for (const [key, set] of setters) {
         const { x, y } = shapes[index][key];
         set({ x: Float64Array.from(x), y: Float64Array.from(y).map((each) => Math.min(Math.max(each, floor), ceiling) - base) });
@@ -62,8 +66,8 @@ export class Lines extends Panel {
   /** While the window moves, the axis stays put for as long as it suits. */
   #scale(shapes, moving) {
     let [least, most] = [Infinity, -Infinity];
-    for (const { y } of shapes.flatMap(Object.values)) {
-      for (const value of y) {
+    for (const values of shapes.flatMap(({ band, line, dots }) => [line.y, dots.y, ...band.flatMap(({ low, high }) => [low, high])])) {
+      for (const value of values) {
         if (value < least && value > -Infinity) least = value;
         if (value > most && value < Infinity) most = value;
       }
@@ -87,7 +91,7 @@ function indexText(lane, shape) {
 
 /** One lane as points, in which NaN lifts the pen. */
 function shapesOf({ view, traces, catalog, pixel }, name, lane) {
-  const shapes = { band: { x: [], y: [] }, line: { x: [], y: [] }, dots: { x: [], y: [] } };
+  const shapes = { band: [], line: { x: [], y: [] }, dots: { x: [], y: [] } };
   const [trace, channel] = [traces.get(name), catalog.channels.get(name)];
   if (!trace || !channel) return shapes;
   const cells = trace.within(view.start, view.end, 1);
@@ -101,11 +105,10 @@ function shapesOf({ view, traces, catalog, pixel }, name, lane) {
     if (stretch.length === 1 || (!banded && apart >= DOTS_FROM_PIXELS)) {
       for (const cell of stretch) if (Math.abs(place(cell) - 0.5) <= 0.5) add(shapes.dots, place(cell), cell.max[lane]);
     }
-    const seen = stretch.filter((cell) => Math.abs(place(cell) - 0.5) <= 0.5 + OVERHANG);
     if (banded) {
-      for (const cell of seen) add(shapes.band, place(cell), cell.max[lane]);
-      for (const cell of seen.reverse()) add(shapes.band, place(cell), cell.min[lane]);
-      add(shapes.band, NaN, NaN);
+      const seen = stretch.filter((cell) => Math.abs(place(cell) - 0.5) <= 0.5 + OVERHANG);
+      const [low, high] = [seen.map((cell) => cell.min[lane]), seen.map((cell) => cell.max[lane])];
+      if (seen.length) shapes.band.push({ places: seen.map(place), low, high });
       continue;
     }
     stretch.forEach((cell, index) => {

@@ -10,7 +10,7 @@ export class Marks extends Panel {
     super(kind, [name], actions);
     const [colour, x] = [actions.colourOf(name, 0), { field: "x" }];
     this.figure.plot.setv({ min_border_top: 2, min_border_bottom: 2 });
-    this.figure.addGrid(0, this.figure.timeTicker);
+    this.figure.addGrid();
     this.#set = this.figure.addGlyph(new Bokeh.Segment({ x0: x, x1: x, y0: 0, y1: 1, line_color: colour, line_width: 2 }), ["x"]);
     this.value = this.addEntry(name, colour, name);
   }

@@ -1,0 +1,92 @@
+"""Chromium under Playwright, and the plot page as tests and benchmarks look at it."""
+
+import re
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.processes import need
+
+expect.set_options(timeout=30_000)
+
+# What a panel has handed to Bokeh, by the kind of glyph. NaN, which lifts the pen, becomes null.
+_DRAWN = """panel => {
+    const plot = Bokeh.index.roots.filter((each) => each.frame).find((view) => panel.contains(view.el)).model;
+    const plain = (column) => Array.from(column, (each) => (Number.isNaN(each) ? null : each));
+    return plot.renderers.filter((each) => each.visible).flatMap((each) => {
+        if (!each.glyph) return each.stretches?.map((part) => ({ kind: "Band", ...part })) ?? [];
+        const { x, y, image } = each.data_source.data;
+        const columns = image ? { image: plain(image[0]), shape: image[0].shape } : { x: plain(x) };
+        return { kind: each.glyph.type, ...columns, y: y && plain(y) };
+    });
+}"""
+_TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+@contextmanager
+def chromium():
+    need("chromium")
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        yield browser
+        browser.close()
+
+
+class Tab:
+    """A page that keeps its console's errors and warnings, in a context of its own."""
+
+    def __init__(self, browser, **options):
+        self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 800}} | options)
+        self.page = page = self.context.new_page()
+        self.errors = []
+        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.on("console", self._heard)
+
+    def _heard(self, message):
+        if message.type in ("error", "warning"):
+            self.errors.append(message.text)
+
+    def open(self, url):
+        self.page.goto(url)
+        return self.settle()
+
+    def settle(self):
+        """Wait until the plots show what the view asks for."""
+        self.page.evaluate(_TWO_FRAMES)
+        expect(self.page.locator("#plots")).to_have_attribute("aria-busy", "false")
+        self.page.evaluate(_TWO_FRAMES)
+        return self
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def panel(self, name):
+        return self.page.get_by_role("region", name=name)
+
+    def value(self, label):
+        return self.page.get_by_role("status", name=label, exact=True)
+
+    def drawn(self, name):
+        return self.panel(name).evaluate(_DRAWN)
+
+    def point(self, name, place):
+        """Where a place in the window, from 0 to 1, is in a panel."""
+        frame = """panel => {
+            const view = Bokeh.index.roots.filter((each) => each.frame).find((each) => panel.contains(each.el));
+            const [{ x, y }, { bbox }] = [view.el.getBoundingClientRect(), view.frame];
+            return [x + bbox.x, bbox.width, y + bbox.y + bbox.height / 2];
+        }"""
+        left, width, middle = self.panel(name).evaluate(frame)
+        return left + place * width, middle
+
+    def address(self, *parts):
+        """Wait until the address has these, and return it."""
+        for part in parts:
+            expect(self.page).to_have_url(re.compile(re.escape(part)))
+        return self.page.url
+
+    def forgive(self, *texts):
+        """The browser itself logs each request that fails, which no page can prevent."""
+        self.errors[:] = [each for each in self.errors if not any(text in each for text in texts)]
