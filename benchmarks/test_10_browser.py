@@ -100,7 +100,9 @@ def test_browser_live(benchmark, report, served, tab, stack, how, joint):
     benchmark.pedantic(stretch, rounds=STRETCHES)
     report(f"8 channels at 48 kHz, live {how}", "redraws/s", rates, ("at least", 30))
     third = STRETCHES // 3
-    for what, sizes in zip(("JavaScript", "all of Chromium"), zip(*memory, strict=True), strict=True):
+    for what, sizes in zip(
+        ("JavaScript", "all of Chromium"), zip(*memory, strict=True), strict=True
+    ):
         thirds = {"rbnb": list(sizes[-third:]), "the second third": list(sizes[third:-third])}
         report(f"The same: {what} in the last third", "MB", thirds, ("at most", 1.1))
 

@@ -10,17 +10,21 @@ from tests.processes import need
 
 expect.set_options(timeout=30_000)
 
+_VIEW = "Bokeh.index.roots.find((each) => each.frame && panel.contains(each.el))"
 # What a panel has handed to Bokeh, by the kind of glyph. NaN, which lifts the pen, becomes null.
 _DRAWN = """panel => {
-    const plot = Bokeh.index.roots.filter((each) => each.frame).find((view) => panel.contains(view.el)).model;
     const plain = (column) => Array.from(column, (each) => (Number.isNaN(each) ? null : each));
-    return plot.renderers.filter((each) => each.visible).flatMap((each) => {
+    return VIEW.model.renderers.filter((each) => each.visible).flatMap((each) => {
         if (!each.glyph) return each.stretches?.map((part) => ({ kind: "Band", ...part })) ?? [];
         const { x, y, image } = each.data_source.data;
         const columns = image ? { image: plain(image[0]), shape: image[0].shape } : { x: plain(x) };
         return { kind: each.glyph.type, ...columns, y: y && plain(y) };
     });
-}"""
+}""".replace("VIEW", _VIEW)
+_FRAME = """panel => {
+    const [{ x, y }, { bbox }] = [VIEW.el.getBoundingClientRect(), VIEW.frame];
+    return [x + bbox.x, bbox.width, y + bbox.y + bbox.height / 2];
+}""".replace("VIEW", _VIEW)
 _TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
@@ -73,12 +77,7 @@ class Tab:
 
     def point(self, name, place):
         """Where a place in the window, from 0 to 1, is in a panel."""
-        frame = """panel => {
-            const view = Bokeh.index.roots.filter((each) => each.frame).find((each) => panel.contains(each.el));
-            const [{ x, y }, { bbox }] = [view.el.getBoundingClientRect(), view.frame];
-            return [x + bbox.x, bbox.width, y + bbox.y + bbox.height / 2];
-        }"""
-        left, width, middle = self.panel(name).evaluate(frame)
+        left, width, middle = self.panel(name).evaluate(_FRAME)
         return left + place * width, middle
 
     def address(self, *parts):

@@ -1,6 +1,7 @@
 """The programs in clients/, run as a user runs them."""
 
 import math
+import runpy
 import signal
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
+from matplotlib.backend_bases import FigureCanvasBase
 
 import rbnb
 from tests.processes import environment, run, until
@@ -104,3 +107,41 @@ def test_the_window_says_which_source_it_needs(server):
     window = run([sys.executable, CLIENTS / "historical_window.py"], server.address)
     assert window.returncode == 1
     assert window.stderr == "There is no waveform/tone yet: run waveform_source.py first.\n"
+
+
+def test_the_live_plot_follows_the_newest_samples(server, monkeypatch):
+    pyplot.switch_backend("agg")
+    monkeypatch.setenv("RBNB_SERVER", server.address)
+    monkeypatch.setattr(sys, "argv", ["live_plot.py", "lab/*"])
+
+    def watch():
+        figure = pyplot.gcf()
+        (timer,) = timers
+
+        def lines():
+            for function, arguments, keywords in timer.callbacks:
+                function(*arguments, **keywords)
+            figure.canvas.draw()
+            return {line.get_label(): line.get_data() for line in figure.axes[0].lines}
+
+        with rbnb.Source("lab", server) as source:
+            source.register("x", unit="V")
+            source.flush({"x": np.arange(20.0), "note": ["a"] * 20}, rate=1, time=0)
+            until(lambda: lines())
+            source.flush({"x": [77.0]}, rate=1, time=22)
+            until(lambda: lines()["lab/x (V)"][1][-1] == 77)
+        ((seconds, values),) = lines().values()
+        np.testing.assert_array_equal(values, [*range(12, 20), np.nan, 77])
+        assert (seconds[0], seconds[-1]) == (-10, 0)
+        pyplot.close(figure)
+        timers.clear()
+
+    timers, new_timer = [], FigureCanvasBase.new_timer
+    monkeypatch.setattr(
+        FigureCanvasBase,
+        "new_timer",
+        lambda *a, **k: timers.append(new_timer(*a, **k)) or timers[0],
+    )
+    monkeypatch.setattr(pyplot, "show", watch)
+    runpy.run_path(CLIENTS / "live_plot.py", run_name="__main__")
+    assert timers == [], "it never showed its window"

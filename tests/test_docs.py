@@ -15,7 +15,7 @@ from rbnb.bridge import pipeline
 from rbnb.server.config import KEYS, parse_config
 from rbnb.server.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
-from tests.processes import RBNB, run
+from tests.processes import RBNB, need, run
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,6 +60,18 @@ def test_the_readme_bridges_programs(server):
         result = run([*RBNB, *shlex.split(line)[1:]], server.address)
         assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.split() == ["1", "4", "9", "16", "25"]
+
+
+def test_the_curl_examples(nowhere):
+    need("curl")
+    scripts = [examples("README.md", "sh")[-2], *examples("docs/http.md", "sh")]
+    with rbnb.Server(http="127.0.0.1:0") as server:
+        answers = [
+            run([*shlex.split(line), "--fail", "--silent", "--noproxy", "*"], nowhere, check=True)
+            for line in "".join(scripts).replace("http://127.0.0.1:3334/", server.url).splitlines()
+        ]
+    assert re.fullmatch(r"time,shed/temp\n20\S+Z,21.5\n", answers[1].stdout)
+    assert [answers[-1].stdout] == examples("docs/http.md", "json")
 
 
 def test_the_pipeline_example_is_valid_and_every_key_is_explained(tmp_path):

@@ -82,6 +82,7 @@ class Installation:
                 if address is None:
                     sys.exit("check_install: `rbnb serve` did not start")
                 self._environment["RBNB_SERVER"] = address[0]
+                require("extra 'web'" in server.stdout.readline(), "it says why it has no page")
                 yield
             finally:
                 server.terminate()
@@ -101,6 +102,8 @@ def check_package(installed: Installation) -> None:
     package = Path(installed.run("python", "-c", "import rbnb; print(*rbnb.__path__)").strip())
     require(package.resolve().is_relative_to(installed.folder), "rbnb is in the new environment")
     require((package / "py.typed").is_file(), "it has py.typed")
+    page = {path.name for path in (package / "web" / "page").rglob("*")}
+    require({"index.html", "style.css", "lines.js"} <= page, "it has the plot page")
 
 
 def import_files(installed: Installation) -> None:

@@ -17,6 +17,8 @@ from rbnb.bridge import pipeline
 from rbnb.cli import cli
 from rbnb.server.config import KEYS
 from rbnb.server.status import METRIC_UNITS
+from rbnb.web.app import make_app
+from rbnb.web.arguments import Monitoring, Subscribing
 from rbnb.wire import rbnb_pb2
 
 _MADE_BY_USERS = ("ChannelMap", "Server", "Sink", "Source", "TLS", "TaskbusModule")
@@ -24,7 +26,7 @@ _PROTOCOLS = re.compile(r"__(a?(enter|exit|iter|next)|len|getitem|contains)__")
 
 
 def surface() -> list[str]:
-    return sorted({*_python(), *_command("rbnb", cli), *_settings(), *_proto()})
+    return sorted({*_python(), *_command("rbnb", cli), *_settings(), *_http(), *_proto()})
 
 
 def _python() -> Iterator[str]:
@@ -61,6 +63,7 @@ def _command(path: str, command: click.Command) -> Iterator[str]:
         yield f"command {path} {place}: {each.human_readable_name.strip('[].')}{many}{needed}"
     for option in (each for each in command.params if isinstance(each, click.Option)):
         values = getattr(option.type, "choices", None) or ["" if option.is_flag else "VALUE"]
+        values = [*values, *filter(str.islower, (option.metavar or "").split("|"))]
         for flag in (*option.opts, *option.secondary_opts):
             for value in values:
                 yield f"command {path} {flag} {value}".rstrip() + " required" * option.required
@@ -77,6 +80,18 @@ def _settings() -> Iterator[str]:
     for path in Path(rbnb.__file__).parent.rglob("*.py"):
         names = re.findall(r'environ\.get\("(RBNB_\w+)"', path.read_text("utf-8"))
         yield from (f"environment {name}" for name in names)
+
+
+def _http() -> Iterator[str]:
+    for path, methods in make_app(None).openapi()["paths"].items():  # type: ignore[arg-type]
+        for method, route in methods.items():
+            yield f"http {method.upper()} {path}"
+            yield from (
+                f"http {method.upper()} {path} {each['name']}"
+                for each in route.get("parameters", ())
+            )
+    for path, arguments in (("subscribe", Subscribing), ("monitor", Monitoring)):
+        yield from (f"websocket /api/{path} {name}" for name in arguments.model_fields)
 
 
 def _proto() -> Iterator[str]:

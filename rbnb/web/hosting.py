@@ -43,23 +43,27 @@ class Site:
             ws_ping_interval=_PING_SECONDS,
             ws_ping_timeout=_PONG_SECONDS,
             ws_per_message_deflate=False,
-            timeout_graceful_shutdown=5,
             **_tls(config),
         )
         settings.load()
         self._server = uvicorn.Server(settings)
 
     async def start(self) -> None:
-        # The socket listens already, so a client that comes early just waits.
         self._serving = asyncio.create_task(self._server.serve([self._listener]))
+        while not (self._server.started or self._serving.done()):
+            await asyncio.sleep(0)
+        if self._serving.done():
+            self._serving.result()
 
     async def stop(self) -> None:
-        """Downloads and streams are cut, since they may never end by themselves."""
-        self._server.should_exit = True
-        while not self._serving.done():
-            for connection in list(self._server.server_state.connections):
-                connection.transport.abort()
-            await asyncio.wait([self._serving], timeout=0.02)
+        """No grace, as for gRPC: downloads and streams may never end by themselves."""
+        state = self._server.server_state
+        self._serving.cancel()
+        for server in self._server.servers:
+            server.close()
+        for connection in list(state.connections):
+            connection.transport.abort()
+        await asyncio.wait([self._serving, *state.tasks])
 
     def close(self) -> None:
         self._reception.close()

@@ -45,7 +45,7 @@ def to_append(
         except InvalidArgument as error:
             place = f"item {number} of the list: " if len(objects) > 1 else ""
             raise InvalidFrame(f"{place}{error}") from None
-    append = [pb.Append(allow_future=allow_future).SerializeToString()]
+    append = [pb.Append(allow_future=framer.vouches).SerializeToString()]
     block = encode_block(pack(frames, len(frames))) if frames else []
     parts = field(
         pb.WriteRequest.APPEND_FIELD_NUMBER, *append, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)

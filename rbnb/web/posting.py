@@ -49,7 +49,7 @@ class Stored(BaseModel):
     warnings: list[str]
 
 
-@router.post("/data/{source}", openapi_extra=_BODY)
+@router.post("/data/{source:path}", openapi_extra=_BODY)
 async def write(
     visitor: Identified,
     request: Request,

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Annotated, Any, TypeVar
 from weakref import WeakValueDictionary
@@ -12,7 +13,7 @@ from starlette.requests import HTTPConnection
 
 from rbnb.client.answer import Gatherer
 from rbnb.client.channel_map import ChannelMap
-from rbnb.model.errors import Denied
+from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.overview import Overview
 from rbnb.server.access import Access, Caller, Grant
 from rbnb.server.local import LocalCall, LocalClient
@@ -115,6 +116,10 @@ async def _visitor(connection: HTTPConnection) -> Visitor:
     except Unidentified:
         reception.log.warning("refused an HTTP request from %s with no valid token", host)
         raise
+    # The framework would take the last, which may not be what was meant.
+    for name, count in Counter(name for name, _ in connection.query_params.multi_items()).items():
+        if count > 1 and name not in ("channel", "pattern"):
+            raise InvalidArgument(f"{name} is given twice")
     return Visitor(reception, caller, f"{host}:{port}")
 
 

@@ -1,10 +1,13 @@
 import signal
+import sys
 
 import pytest
 import soundfile
 
 import rbnb
+from rbnb.cli import serve
 from tests.processes import RBNB, ServerProcess, run, until
+from tests.web.requests import Client
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
@@ -58,3 +61,52 @@ def test_the_demo_goes_on_in_a_folder_that_it_has_used(tmp_path):
             before = sink.sources("sound")[0].frames.stop
             until(lambda: sink.sources("sound")[0].frames.stop > before)
         assert demo.stop() == ""
+
+
+def test_a_signal_stops_the_server_cleanly_with_a_websocket_open(tmp_path):
+    with ServerProcess(tmp_path, http="127.0.0.1:0") as served:
+        with Client(served.url).socket("/api/subscribe?channel=lab/**") as socket:
+            socket.recv(30)
+            assert served.stop() == ""
+        assert served.process.returncode == 0
+
+
+@pytest.fixture
+def serving(cli, monkeypatch):
+    """Runs `rbnb serve` in this process, and stops it at once."""
+    monkeypatch.setattr(serve, "_stop_signals", lambda: lambda: True)
+    return lambda *arguments: cli("serve", *arguments, server=None)
+
+
+def test_the_usual_http_port_is_taken_if_it_is_free_and_else_any(serving, server, monkeypatch):
+    with rbnb.Server(http="127.0.0.1:0") as other:
+        usual, listen = other.url.split("/")[2], server.address
+        monkeypatch.setattr(serve, "DEFAULT_HTTP_ADDRESS", usual)
+        server.stop()
+        _, remark, page = serving("--listen", listen).lines
+        assert remark.startswith(f"The page has another port than usual: cannot listen on {usual}")
+        assert page.startswith("See the plots at http://127.0.0.1:") and usual not in page
+        assert serving("--listen", listen, "--http", usual).error.startswith(
+            f"cannot listen on {usual}"
+        )
+    assert serving("--listen", listen).lines[1:] == [f"See the plots at http://{usual}/"]
+    assert usual not in serving("--listen", "127.0.0.1:0").out
+    assert serving("--listen", listen, "--http", "off").lines[1:] == []
+
+
+def test_http_can_be_set_in_the_config_file(serving, tmp_path):
+    (tmp_path / "rbnb.toml").write_text('listen = "127.0.0.1:0"\nhttp = "off"')
+    assert serving("--config", "rbnb.toml").lines[1:] == []
+    assert "See the plots" in serving("--config", "rbnb.toml", "--http", "127.0.0.1:0").out
+
+
+def test_without_the_extra_the_server_runs_and_says_so(serving, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bokeh", None)
+    _, remark = serving("--listen", "127.0.0.1:0").lines
+    assert remark.startswith("There is no page") and "pip install '.[web]'" in remark
+    assert "extra 'web'" in serving("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0").error
+
+
+def test_http_is_not_opened_to_the_network_by_accident(serving):
+    error = serving("--listen", "127.0.0.1:0", "--http", "0.0.0.0:0").error
+    assert "open to other machines, and there are no tokens" in error

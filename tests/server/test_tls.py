@@ -1,11 +1,15 @@
 """Encrypted links, with certificates from `openssl`."""
 
+import json
+import ssl
 import subprocess
 
 import pytest
+from websockets.sync.client import connect
 
 import rbnb
 from tests.processes import RBNB, ServerProcess, need, run
+from tests.web.requests import Client
 
 NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:P-256"
 
@@ -112,3 +116,24 @@ def test_a_wrong_file_is_named_at_once(pem, nowhere, certificate, key, cause):
         rbnb.Server(config={"tls": {"certificate": pem / certificate, "key": pem / key}})
     with pytest.raises(rbnb.InvalidArgument, match=cause):
         rbnb.Sink(nowhere, tls=rbnb.TLS(None, pem / certificate, pem / key))
+
+
+def test_http_has_the_same_certificates(pem):
+    files = {"certificate": pem / "server.pem", "key": pem / "server.key"}
+    with rbnb.Server(
+        http="127.0.0.1:0", config={"tls": files | {"client_ca": pem / "ca.pem"}}
+    ) as server:
+        assert server.url.startswith("https://127.0.0.1:")
+        context = ssl.create_default_context(cafile=pem / "ca.pem")
+        for client in (
+            Client(server.url.replace("https", "http")),
+            Client(server.url, tls=context),
+        ):
+            with pytest.raises(OSError):
+                client.get("/healthz")
+        context.load_cert_chain(pem / "client.pem", pem / "client.key")
+        assert Client(server.url, tls=context).post("/api/data/lab", {"x": 7}).status == 200
+        address = server.url.replace("https", "wss") + "api/subscribe?channel=lab/x&start=oldest"
+        with connect(address, ssl=context, proxy=None) as socket:
+            socket.recv(30)
+            assert json.loads(socket.recv(30))["rows"][0]["lab/x"] == 7

@@ -39,11 +39,15 @@ export function makeActions(link, view, catalog, isRecent) {
     if (samples && !isRecent(newest)) return showAll([name]);
     const step = samples > 1 ? between(oldest ?? newest, newest) / (samples - 1) : 0;
     view.mode = "live";
-    view.span = [30, 300, 3600].map((each) => each * SECOND).find((span) => span >= LEAST_SAMPLES_SHOWN * step) ?? 86400 * SECOND;
+    view.span =
+      [30, 300, 3600]
+        .map((each) => each * SECOND)
+        .find((span) => span >= LEAST_SAMPLES_SHOWN * step) ?? 86400 * SECOND;
   }
 
   function add(name, beside) {
-    if (view.channels.length >= MAX_CHANNELS) return complain(`A view can have ${MAX_CHANNELS} channels.`);
+    if (view.channels.length >= MAX_CHANNELS)
+      return complain(`A view can have ${MAX_CHANNELS} channels.`);
     if (!view.plots.length) frame(name);
     view.add(name, beside);
     view.selected = name;
@@ -56,7 +60,8 @@ export function makeActions(link, view, catalog, isRecent) {
   }
 
   function applyTheme() {
-    document.documentElement.dataset.theme = localStorage.getItem("theme") ?? (dark.matches ? "dark" : "light");
+    document.documentElement.dataset.theme =
+      localStorage.getItem("theme") ?? (dark.matches ? "dark" : "light");
   }
 
   function switchTheme() {

@@ -69,7 +69,10 @@ export class Catalog extends EventTarget {
     this.small = found.reduce((sum, source) => sum + source.channels, 0) <= SMALL_SERVER;
     const wanted = new Set(this.wanted());
     const due = found.filter(
-      (each) => this.small || wanted.has(each.name) || (this.complete && this.#listed.get(each.name) !== state(each)),
+      (each) =>
+        this.small ||
+        wanted.has(each.name) ||
+        (this.complete && this.#listed.get(each.name) !== state(each)),
     );
     const pattern = due.length > MAX_PATTERNS ? ["**", "_*/**"] : due.map((source) => source.name);
     const channels = due.length ? await this.#link.fetch("api/channels", { pattern }) : [];
@@ -86,11 +89,17 @@ export class Catalog extends EventTarget {
 }
 
 function withTimes(info) {
-  return { ...info, oldest: info.oldest && parseTime(info.oldest), newest: info.newest && parseTime(info.newest) };
+  return {
+    ...info,
+    oldest: info.oldest && parseTime(info.oldest),
+    newest: info.newest && parseTime(info.newest),
+  };
 }
 
 function described(info) {
   const numbers = (info.shape ?? []).reduce((product, size) => product * size, 1);
-  const kind = { text: "events", blob: "picture" }[info.dtype] ?? (numbers > MAX_LINES ? "waterfall" : "lines");
+  const kind =
+    { text: "events", blob: "picture" }[info.dtype] ??
+    (numbers > MAX_LINES ? "waterfall" : "lines");
   return { ...withTimes(info), numbers, kind };
 }

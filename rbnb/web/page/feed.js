@@ -35,7 +35,9 @@ export class Feed {
     const channels = view.mode === "live" ? this.#channels().map((channel) => channel.name) : [];
     if (`${channels} ${this.link.outages}` !== this.#monitor?.purpose) {
       this.#monitor?.close();
-      this.#monitor = channels.length ? new Monitor(this.link, channels, (news) => this.#receive(news)) : null;
+      this.#monitor = channels.length
+        ? new Monitor(this.link, channels, (news) => this.#receive(news))
+        : null;
       if (this.#monitor) this.#monitor.purpose = `${channels} ${this.link.outages}`;
       this.newest = null;
     }
@@ -56,13 +58,28 @@ export class Feed {
     const channels = this.#channels();
     const window = { mode, span, channels, points: this.points, start, end: this.view.end };
     // A paused window still changes if the ring's ends lie within it.
-    const ends = channels.map((each) => (mode === "paused" && each.newest < window.end ? each.newest : each.dtype));
-    window.key = JSON.stringify([mode, span, this.points, this.link.outages, channels.map((each) => each.name), `${ends}`]);
+    const ends = channels.map((each) =>
+      mode === "paused" && each.newest < window.end ? each.newest : each.dtype,
+    );
+    window.key = JSON.stringify([
+      mode,
+      span,
+      this.points,
+      this.link.outages,
+      channels.map((each) => each.name),
+      `${ends}`,
+    ]);
     if (mode === "live") return { ...window, end: MAX_TIME };
     if (mode === "paused") return window;
     const ahead = Math.min(2 * speed * SECOND, span);
     const points = Math.round(this.points * (1 + ahead / span));
-    return { ...window, points, ahead, start: bounded(later(position, -span)), end: bounded(later(position, ahead)) };
+    return {
+      ...window,
+      points,
+      ahead,
+      start: bounded(later(position, -span)),
+      end: bounded(later(position, ahead)),
+    };
   }
 
   #suits(loaded, wanted) {
@@ -74,17 +91,24 @@ export class Feed {
 
   async #load(window) {
     [this.#pending, this.#stale] = [[], false];
-    const traces = await Promise.all(window.channels.map((channel) => this.#fetch(channel, window)));
+    const traces = await Promise.all(
+      window.channels.map((channel) => this.#fetch(channel, window)),
+    );
     this.traces = new Map(traces.map((trace) => [trace.name, trace]));
     if (window.mode === "live") for (const news of this.#pending) this.#extend(news, true);
     [this.loaded, this.#pending] = [window, null];
   }
 
   async #fetch({ name, kind, numbers }, { start, end, points }) {
-    if (kind === "waterfall") points = Math.max(Math.floor(Math.min(points / 2, MAX_NUMBERS / numbers)), 1);
+    if (kind === "waterfall")
+      points = Math.max(Math.floor(Math.min(points / 2, MAX_NUMBERS / numbers)), 1);
     const read = async (response) => unpack(await response.arrayBuffer()).traces[0];
     try {
-      const trace = await this.link.fetch("page/trace", { channel: name, start, end, points }, { read });
+      const trace = await this.link.fetch(
+        "page/trace",
+        { channel: name, start, end, points },
+        { read },
+      );
       this.refusals.delete(name);
       return trace ?? new Trace(name);
     } catch (error) {
@@ -102,7 +126,10 @@ export class Feed {
       if (this.loaded?.mode === "live") this.#extend(news, first);
       this.#pending?.push(news);
       if (!this.newest || news.newest > this.newest.time) {
-        this.newest = { time: latest(news.newest, this.newest?.time ?? news.newest), at: first ? null : performance.now() };
+        this.newest = {
+          time: latest(news.newest, this.newest?.time ?? news.newest),
+          at: first ? null : performance.now(),
+        };
       }
     }
   }

@@ -59,8 +59,16 @@ export class Figure {
     });
   }
 
+  /** Of its frame, in pixels. */
+  get height() {
+    return this.#view?.frame.bbox.height || 100;
+  }
+
   addValueAxis() {
-    const ticker = (this.#valueTicker = new Bokeh.BasicTicker({ desired_num_ticks: 4, num_minor_ticks: 0 }));
+    const ticker = (this.#valueTicker = new Bokeh.BasicTicker({
+      desired_num_ticks: 4,
+      num_minor_ticks: 0,
+    }));
     const formatter = formatterOf((value) => rounded(value));
     this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "left");
   }
@@ -68,20 +76,25 @@ export class Figure {
   addTimeAxis() {
     const ticker = new Bokeh.FixedTicker();
     ticker.get_ticks = () => ({ major: this.ticks.map((tick) => tick.place), minor: [] }); // a property would cost a layout
-    const formatter = formatterOf((place) => this.ticks.find((tick) => tick.place === place)?.label ?? "");
+    const formatter = formatterOf(
+      (place) => this.ticks.find((tick) => tick.place === place)?.label ?? "",
+    );
     this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "below");
   }
 
   addGrid() {
     const range = this.plot.y_range;
     this.#grid = new Grid(styled("--grid"));
-    this.#grid.values = () => this.#valueTicker?.get_ticks(range.start, range.end, range, NaN).major ?? [];
+    this.#grid.values = () =>
+      this.#valueTicker?.get_ticks(range.start, range.end, range, NaN).major ?? [];
     this.plot.add_renderers(this.#grid);
   }
 
   /** Returns a function that sets the glyph's columns. */
   addGlyph(glyph, columns) {
-    const source = new Bokeh.ColumnDataSource({ data: Object.fromEntries(columns.map((name) => [name, []])) });
+    const source = new Bokeh.ColumnDataSource({
+      data: Object.fromEntries(columns.map((name) => [name, []])),
+    });
     const renderer = this.plot.add_glyph(glyph, source);
     return (data) => {
       renderer.visible = data[columns[0]].length > 0;

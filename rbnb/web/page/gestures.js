@@ -14,7 +14,8 @@ export function listenForGestures(view, stack) {
   let kind = null; // "pan" or "select", once they have moved
 
   const placeOf = (event) => (event.clientX - stack.left) / stack.pixels;
-  const isOnFrame = (event) => event.target.closest(".figure") && Math.abs(placeOf(event) - 0.5) <= 0.5;
+  const isOnFrame = (event) =>
+    event.target.closest(".figure") && Math.abs(placeOf(event) - 0.5) <= 0.5;
   const inside = (place) => Math.min(Math.max(place, 0), 1);
   const grip = () => pointers.forEach((pointer) => (pointer.time = view.timeAt(pointer.place)));
 
@@ -27,7 +28,10 @@ export function listenForGestures(view, stack) {
     const [a, b] = pointers.values();
     if (kind === "select") {
       const [from, to] = [a.began, inside(a.place)].sort((x, y) => x - y);
-      const style = { left: `${stack.inset + from * stack.pixels}px`, width: `${(to - from) * stack.pixels}px` };
+      const style = {
+        left: `${stack.inset + from * stack.pixels}px`,
+        width: `${(to - from) * stack.pixels}px`,
+      };
       Object.assign(byId("selection").style, style);
       return;
     }
@@ -82,7 +86,9 @@ export function listenForGestures(view, stack) {
     (event) => {
       if (!isOnFrame(event)) return;
       event.preventDefault();
-      const [x, y] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? PIXELS_PER_LINE : 1));
+      const [x, y] = [event.deltaX, event.deltaY].map(
+        (delta) => delta * (event.deltaMode ? PIXELS_PER_LINE : 1),
+      );
       if (Math.abs(x) > Math.abs(y)) view.pan(x / stack.pixels);
       else view.zoom(2 ** (y / WHEEL_PIXELS_TO_DOUBLE), placeOf(event));
     },

@@ -36,12 +36,17 @@ export class Link {
       const abort = new AbortController();
       const watch = setInterval(async () => (await answers()) || abort.abort(), PATIENCE_MS / 2);
       try {
-        const response = await fetch(address(path, query), { headers, signal: abort.signal, ...options });
+        const response = await fetch(address(path, query), {
+          headers,
+          signal: abort.signal,
+          ...options,
+        });
         this.#noteClock(response);
         if (response.ok) return await read(response);
         if (response.status === 401) this.#wait(() => this.#askForToken());
         else if (response.status >= 502) this.#wait(() => this.#reconnect());
-        else throw new Refusal((await response.json().catch(() => ({}))).error ?? response.statusText);
+        else
+          throw new Refusal((await response.json().catch(() => ({}))).error ?? response.statusText);
       } catch (error) {
         if (error instanceof Refusal) throw error;
         this.#wait(() => this.#reconnect());
@@ -73,7 +78,9 @@ export class Link {
 
   async #askForToken() {
     const dialog = byId("login");
-    const text = this.#token ? "The server does not know that token." : "It is kept until this tab closes.";
+    const text = this.#token
+      ? "The server does not know that token."
+      : "It is kept until this tab closes.";
     write(byId("login-text"), text);
     dialog.onclose = () => dialog.showModal();
     dialog.showModal();
@@ -102,6 +109,8 @@ function address(path, query) {
 }
 
 async function answers() {
-  const response = await fetch("healthz", { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+  const response = await fetch("healthz", { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(
+    () => null,
+  );
   return response?.ok;
 }

@@ -34,7 +34,9 @@ function openAddress() {
 
 /** With no view in the address, channels that ask for it by their attribute `plot` are shown. */
 function suggest() {
-  const asking = [...catalog.channels.values()].filter(({ attributes }) => Number.isFinite(attributes.plot));
+  const asking = [...catalog.channels.values()].filter(({ attributes }) =>
+    Number.isFinite(attributes.plot),
+  );
   const plots = Map.groupBy(asking.slice(0, MAX_CHANNELS), (channel) => channel.attributes.plot);
   if (!location.hash) {
     for (const [, channels] of [...plots].sort(([a], [b]) => a - b)) {
@@ -51,8 +53,14 @@ async function explainFirstData() {
   const secured = sessionStorage.getItem("token") !== null;
   const header = secured ? ` -H "Authorization: Bearer $RBNB_TOKEN"` : "";
   const tls = location.protocol === "https:" ? ", tls=True" : "";
-  write(byId("by-curl"), `curl${header} -d '{"temp": 21.5}' ${new URL("api/data/lab", location.href)}`);
-  write(byId("by-python"), `import rbnb\n\nwith rbnb.Source("lab", "${location.hostname}:${port}"${tls}) as source:\n    source.flush({"temp": 21.5})`);
+  write(
+    byId("by-curl"),
+    `curl${header} -d '{"temp": 21.5}' ${new URL("api/data/lab", location.href)}`,
+  );
+  write(
+    byId("by-python"),
+    `import rbnb\n\nwith rbnb.Source("lab", "${location.hostname}:${port}"${tls}) as source:\n    source.flush({"temp": 21.5})`,
+  );
 }
 
 function frame(now) {

@@ -20,14 +20,17 @@ export class Monitor {
 
   ask(width) {
     if (this.#socket?.readyState !== WebSocket.OPEN || this.#owed) return;
-    this.#socket.send(JSON.stringify(this.#started ? { width } : { width, channels: this.channels }));
+    this.#socket.send(
+      JSON.stringify(this.#started ? { width } : { width, channels: this.channels }),
+    );
     this.#owed = true;
   }
 
   close() {
     this.#closed = true;
     // Closing it before it is open would count as a failure.
-    if (this.#socket?.readyState === WebSocket.CONNECTING) this.#socket.onopen = () => this.#socket.close();
+    if (this.#socket?.readyState === WebSocket.CONNECTING)
+      this.#socket.onopen = () => this.#socket.close();
     else this.#socket?.close();
   }
 

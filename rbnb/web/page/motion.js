@@ -40,7 +40,8 @@ export class Motion {
     const target = later(newest, ahead + 1);
     const running = later(view.end, elapsed * MILLISECOND);
     const off = between(running, target);
-    const smooth = this.#following && ahead < slack && Math.abs(off) < Math.min(view.span / 4, 2 * SECOND);
+    const smooth =
+      this.#following && ahead < slack && Math.abs(off) < Math.min(view.span / 4, 2 * SECOND);
     view.end = bounded(smooth ? later(running, (off * elapsed) / EASING_MS) : target);
     this.#following = true;
   }

@@ -14,7 +14,15 @@ class PixelView extends RendererView {
     const toY = (value) => Math.min(Math.max(yOf(value), top - 2), bottom + 2) * ratio;
     ctx.resetTransform();
     ctx.fillStyle = ctx.strokeStyle = this.model.colour;
-    this.model.draw(ctx, { toX, toY, ratio, left: left * ratio, right: right * ratio, top: top * ratio, bottom: bottom * ratio });
+    this.model.draw(ctx, {
+      toX,
+      toY,
+      ratio,
+      left: left * ratio,
+      right: right * ratio,
+      top: top * ratio,
+      bottom: bottom * ratio,
+    });
     this.mark_finished();
   }
 }
@@ -41,8 +49,10 @@ export class Grid extends Painted {
 
   draw(ctx, { toX, toY, ratio, left, right, top, bottom }) {
     const thickness = Math.max(Math.floor(ratio), 1);
-    for (const place of this.places) ctx.fillRect(Math.round(toX(place)), top, thickness, bottom - top);
-    for (const value of this.values()) ctx.fillRect(left, Math.round(toY(value)), right - left, thickness);
+    for (const place of this.places)
+      ctx.fillRect(Math.round(toX(place)), top, thickness, bottom - top);
+    for (const value of this.values())
+      ctx.fillRect(left, Math.round(toY(value)), right - left, thickness);
   }
 }
 
@@ -76,7 +86,8 @@ export class Band extends Painted {
 
   /** In upright steps on whole pixels, which fill four times as fast as slanted edges. */
   #fill(ctx, xs, tops, bottoms, ratio) {
-    const edge = (at) => Math.round(((xs[at - 1] ?? xs[0] - ratio) + (xs[at] ?? xs.at(-1) + ratio)) / 2);
+    const edge = (at) =>
+      Math.round(((xs[at - 1] ?? xs[0] - ratio) + (xs[at] ?? xs.at(-1) + ratio)) / 2);
     const lower = [];
     ctx.beginPath();
     for (let at = 0; at < xs.length; at += this.grain) {

@@ -32,7 +32,7 @@ export class Stack {
   constructor(view, catalog, feed, actions) {
     Object.assign(this, { view, catalog, feed });
     this.actions = { ...actions, colourOf: (name, lane) => this.#colourOf(name, lane) };
-    new ResizeObserver(() => this.#measure()).observe(byId("axis"));
+    new ResizeObserver(() => this.#measure()).observe(byId("stack"));
     byId("stack").addEventListener("pointerdown", (event) => this.#select(event.target));
     byId("stack").addEventListener("focusin", (event) => this.#select(event.target));
   }
@@ -52,7 +52,14 @@ export class Stack {
     const rearranged = this.#arrange();
     if (!this.#panels.size) return;
     const pixel = view.span / this.pixels;
-    const scene = { view, catalog, pixel, traces: feed.traces, refusals: feed.refusals, settled: feed.loaded !== null };
+    const scene = {
+      view,
+      catalog,
+      pixel,
+      traces: feed.traces,
+      refusals: feed.refusals,
+      settled: feed.loaded !== null,
+    };
     const before = this.#drawn;
     const now = {
       window: `${view.span} ${view.zone} ${view.mode} ${this.pixels}`,
@@ -61,14 +68,22 @@ export class Stack {
       sources: catalog.sources,
       end: view.end,
     };
-    const moved = Math.abs(between(before.end ?? 0n, view.end)) >= (view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel);
-    const changed = rearranged || moved || ["window", "traces", "versions", "sources"].some((key) => now[key] !== before[key]);
+    const moved =
+      Math.abs(between(before.end ?? 0n, view.end)) >=
+      (view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel);
+    const changed =
+      rearranged ||
+      moved ||
+      ["window", "traces", "versions", "sources"].some((key) => now[key] !== before[key]);
     if (changed) {
       this.#drawn = now;
       this.#draw(scene);
     }
     this.#unread ||= changed;
-    const due = view.mode === "paused" || view.cursor !== null || performance.now() - this.#readAt >= READOUT_MS;
+    const due =
+      view.mode === "paused" ||
+      view.cursor !== null ||
+      performance.now() - this.#readAt >= READOUT_MS;
     if ((this.#unread && due) || this.#cursor !== view.cursor) {
       [this.#unread, this.#cursor, this.#readAt] = [false, view.cursor, performance.now()];
       this.#read(scene);
@@ -82,22 +97,45 @@ export class Stack {
     const restyled = style !== this.#style;
     if (restyled) this.#restyle(style);
     const groups = view.plots.flatMap((names) => {
-      const channels = names.filter((name) => catalog.covers(name)).map((name) => catalog.channels.get(name) ?? { ...UNKNOWN, name });
+      const channels = names
+        .filter((name) => catalog.covers(name))
+        .map((name) => catalog.channels.get(name) ?? { ...UNKNOWN, name });
       const lines = channels.filter((channel) => channel.kind === "lines");
-      return [...(lines.length ? [lines] : []), ...channels.filter((channel) => channel.kind !== "lines").map((each) => [each])];
+      return [
+        ...(lines.length ? [lines] : []),
+        ...channels.filter((channel) => channel.kind !== "lines").map((each) => [each]),
+      ];
     });
     this.#assignColours(groups.flat());
     const keys = groups.map((channels) =>
-      JSON.stringify([style, channels.map((each) => [each.name, each.kind, each.shape, each.attributes, this.colours.get(each.name)])]),
+      JSON.stringify([
+        style,
+        channels.map((each) => [
+          each.name,
+          each.kind,
+          each.shape,
+          each.attributes,
+          this.colours.get(each.name),
+        ]),
+      ]),
     );
     if (!view.channels.includes(view.selected)) view.selected = view.channels.at(-1) ?? null;
-    for (const panel of this.#panels.values()) panel.element.classList.toggle("selected", panel.names.includes(view.selected));
+    for (const panel of this.#panels.values())
+      panel.element.classList.toggle("selected", panel.names.includes(view.selected));
     if (`${keys}` === `${[...this.#panels.keys()]}`) return restyled;
 
     const old = this.#panels;
-    this.#panels = new Map(keys.map((key, index) => [key, old.get(key) ?? new KINDS[groups[index][0].kind](groups[index], this.actions)]));
+    this.#panels = new Map(
+      keys.map((key, index) => [
+        key,
+        old.get(key) ?? new KINDS[groups[index][0].kind](groups[index], this.actions),
+      ]),
+    );
     byId("plots").hidden = !keys.length;
-    arrange(byId("stack"), [...this.#panels.values()].map((panel) => panel.element));
+    arrange(
+      byId("stack"),
+      [...this.#panels.values()].map((panel) => panel.element),
+    );
     for (const [key, panel] of old) if (!this.#panels.has(key)) panel.figure.dispose();
     for (const [key, panel] of this.#panels) if (!old.has(key)) this.#show(panel.figure);
     this.#measure();
@@ -124,9 +162,14 @@ export class Stack {
   #assignColours(channels) {
     const size = this.#palette.length;
     const uses = Array(size).fill(0);
-    const kept = new Map(channels.filter(({ name }) => this.colours.has(name)).map(({ name }) => [name, this.colours.get(name)]));
+    const kept = new Map(
+      channels
+        .filter(({ name }) => this.colours.has(name))
+        .map(({ name }) => [name, this.colours.get(name)]),
+    );
     const use = ({ name, kind, numbers }) => {
-      for (let lane = 0; lane < (kind === "lines" ? numbers : 1); lane++) uses[(kept.get(name) + lane) % size]++;
+      for (let lane = 0; lane < (kind === "lines" ? numbers : 1); lane++)
+        uses[(kept.get(name) + lane) % size]++;
     };
     channels.filter(({ name }) => kept.has(name)).forEach(use);
     for (const channel of channels.filter(({ name }) => !kept.has(name))) {
@@ -137,7 +180,9 @@ export class Stack {
   }
 
   #colourOf(name, lane) {
-    return this.colours.has(name) ? this.#palette[(this.colours.get(name) + lane) % this.#palette.length] : null;
+    return this.colours.has(name)
+      ? this.#palette[(this.colours.get(name) + lane) % this.#palette.length]
+      : null;
   }
 
   #select(element) {
@@ -146,19 +191,29 @@ export class Stack {
 
   #measure() {
     const { left, width } = byId("axis").getBoundingClientRect();
-    this.#gutter = gutter();
+    [this.#gutter, this.#drawn] = [gutter(), {}];
     if (!width) return;
-    [this.left, this.pixels] = [left + this.#gutter, Math.max(width - this.#gutter - RIGHT_MARGIN, 1)];
+    [this.left, this.pixels] = [
+      left + this.#gutter,
+      Math.max(width - this.#gutter - RIGHT_MARGIN, 1),
+    ];
     this.inset = this.left - byId("plots").getBoundingClientRect().left;
   }
 
   #draw(scene) {
     const { view } = this;
-    const { ticks, context } = ticksIn(view.start, view.span, view.zone, Math.max(this.pixels / PIXELS_PER_TICK, 2));
+    const { ticks, context } = ticksIn(
+      view.start,
+      view.span,
+      view.zone,
+      Math.max(this.pixels / PIXELS_PER_TICK, 2),
+    );
     const placed = ticks.map(({ time, label }) => ({ place: view.placeOf(time), label }));
     write(byId("context"), context);
     // A label at the very edge would not fit.
-    this.#axis.ticks = placed.filter(({ place, label }) => (1 - place) * this.pixels + RIGHT_MARGIN > 3.4 * label.length);
+    this.#axis.ticks = placed.filter(
+      ({ place, label }) => (1 - place) * this.pixels + RIGHT_MARGIN > 3.4 * label.length,
+    );
     this.#axis.repaint();
     for (const panel of this.#panels.values()) {
       panel.figure.ticks = placed;
@@ -172,7 +227,12 @@ export class Stack {
     const { view } = this;
     let [time, precision] = [view.cursor === null ? null : view.timeAt(view.cursor), scene.pixel];
     const { cell, distance } = (time !== null && this.leading?.nearest(time)) || {};
-    if (cell && cell.first === cell.last && distance < view.span / 4 && Math.abs(view.placeOf(this.leading.timeOf(cell.first)) - 0.5) <= 0.5) {
+    if (
+      cell &&
+      cell.first === cell.last &&
+      distance < view.span / 4 &&
+      Math.abs(view.placeOf(this.leading.timeOf(cell.first)) - 0.5) <= 0.5
+    ) {
       time = this.leading.timeOf(cell.first);
       precision = [1, 1e3, 1e6, 1e9].findLast((step) => time % BigInt(step) === 0n);
     }
@@ -182,6 +242,9 @@ export class Stack {
     const place = view.placeOf(time);
     byId("cursor").style.transform = `translateX(${this.inset + place * this.pixels}px)`;
     byId("moment").style.transform = `translateX(${-100 * place}%)`;
-    write(byId("moment"), `${dateText(time, view.zone)} ${clockText(time, view.zone, precision)} ${zoneText(time, view.zone)}`);
+    write(
+      byId("moment"),
+      `${dateText(time, view.zone)} ${clockText(time, view.zone, precision)} ${zoneText(time, view.zone)}`,
+    );
   }
 }

@@ -16,7 +16,8 @@ const STEPS = [
   ...[1, 2, 3, 6, 12].map((each) => each * HOUR),
   ...[1, 2, 7, 14, 30, 91, 365, 1826, 7305, 36524].map((each) => each * DAY),
 ];
-const TIME = /^(?:(\d{4}-\d\d-\d\d)[T ]?)?(?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|UTC|[+-]\d\d:\d\d)?$/i;
+const TIME =
+  /^(?:(\d{4}-\d\d-\d\d)[T ]?)?(?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|UTC|[+-]\d\d:\d\d)?$/i;
 
 export const later = (time, length) => time + BigInt(Math.round(length));
 export const between = (earlier, time) => Number(time - earlier);
@@ -34,7 +35,11 @@ function reading(time, zone) {
   const shifted = later(time, offsetAt(time, zone));
   const nanoseconds = past(shifted, 1000000000n);
   const text = new Date(Number((shifted - nanoseconds) / 1000000n)).toISOString();
-  return { date: text.slice(0, 10), clock: text.slice(11, 19), decimals: `${nanoseconds}`.padStart(9, "0") };
+  return {
+    date: text.slice(0, 10),
+    clock: text.slice(11, 19),
+    decimals: `${nanoseconds}`.padStart(9, "0"),
+  };
 }
 
 export function iso(time) {
@@ -61,10 +66,18 @@ export function zoneText(time, zone) {
 export function parseTime(text, zone = "utc", near = 0n) {
   const found = TIME.exec(text.trim());
   if (!found || !(found[1] || found[2])) return null;
-  const [, date = dateText(near, zone), hour = "0", minute = "00", second = "00", decimals = "", given] = found;
+  const [
+    ,
+    date = dateText(near, zone),
+    hour = "0",
+    minute = "00",
+    second = "00",
+    decimals = "",
+    given,
+  ] = found;
   const suffix = given?.toUpperCase().replace("UTC", "Z") ?? (zone === "utc" ? "Z" : "");
   const whole = Date.parse(`${date}T${hour.padStart(2, "0")}:${minute}:${second}${suffix}`);
-  const exists = new Date(`${date}Z`).getUTCDate() === Number(date.slice(8));
+  const exists = new Date(`${date}T00:00Z`).getUTCDate() === Number(date.slice(8));
   if (Number.isNaN(whole) || !exists) return null;
   return bounded(BigInt(whole) * 1000000n + BigInt(decimals.padEnd(9, "0")));
 }

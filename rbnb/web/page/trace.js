@@ -2,7 +2,12 @@
 
 import { SECOND, between, later } from "./times.js";
 
-const ARRAYS = { float64: Float64Array, float32: Float32Array, int64: BigInt64Array, uint64: BigUint64Array };
+const ARRAYS = {
+  float64: Float64Array,
+  float32: Float32Array,
+  int64: BigInt64Array,
+  uint64: BigUint64Array,
+};
 const MAX_EVENTS = 200; // as in traces.py
 const MAX_STEPS_JUDGED = 100;
 
@@ -59,8 +64,18 @@ export class Trace {
       const [first, last, before] = [each.first + shift, each.last + shift, this.cells.at(-1)];
       if (!before || (first > before.last && last - before.first >= width)) {
         // Copied, since the same news may extend a trace that is loaded meanwhile.
-        this.cells.push({ first, last, count: each.count, min: each.min?.slice(), max: each.max.slice(), exact: undefined });
-      } else if (last >= before.first && !(last === before.last && each.count === 1 && same(each, before))) {
+        this.cells.push({
+          first,
+          last,
+          count: each.count,
+          min: each.min?.slice(),
+          max: each.max.slice(),
+          exact: undefined,
+        });
+      } else if (
+        last >= before.first &&
+        !(last === before.last && each.count === 1 && same(each, before))
+      ) {
         absorb(before, each, last);
       }
     }
@@ -69,7 +84,8 @@ export class Trace {
 
   /** `repeated` says that it may have some of these already. */
   addEvents(events, repeated) {
-    const known = (event) => this.events.some((each) => each.time === event.time && each.text === event.text);
+    const known = (event) =>
+      this.events.some((each) => each.time === event.time && each.text === event.text);
     const since = this.events.at(-1)?.time;
     const fresh = events.filter((event) => !repeated || !(event.time < since || known(event)));
     this.events = [...this.events, ...fresh].slice(-MAX_EVENTS);
@@ -103,8 +119,13 @@ export class Trace {
   nearest(time) {
     const [index, length] = [this.indexAt(time), between(this.origin, time)];
     const [before, after] = [this.cells[index - 1], this.cells[index]];
-    const [back, ahead] = [length - (before?.last ?? -Infinity), (after?.first ?? Infinity) - length];
-    return back <= ahead ? { cell: before, distance: back } : { cell: after, distance: Math.max(ahead, 0) };
+    const [back, ahead] = [
+      length - (before?.last ?? -Infinity),
+      (after?.first ?? Infinity) - length,
+    ];
+    return back <= ahead
+      ? { cell: before, distance: back }
+      : { cell: after, distance: Math.max(ahead, 0) };
   }
 
   /**
@@ -117,7 +138,8 @@ export class Trace {
     const { cells } = this;
     const steps = [];
     const stride = Math.ceil(cells.length / MAX_STEPS_JUDGED);
-    for (let at = 1; at < cells.length; at += stride) steps.push(cells[at].first - cells[at - 1].last);
+    for (let at = 1; at < cells.length; at += stride)
+      steps.push(cells[at].first - cells[at - 1].last);
     steps.sort((a, b) => a - b);
     let usual = steps[Math.floor(steps.length * 0.75)];
     if (steps.length < 8) {
@@ -132,8 +154,10 @@ const same = (a, b) => a.max.every((value, lane) => Object.is(value, b.max[lane]
 
 function absorb(cell, other, last) {
   for (let lane = 0; lane < cell.max.length; lane++) {
-    if (other.max[lane] > cell.max[lane] || Number.isNaN(cell.max[lane])) cell.max[lane] = other.max[lane];
-    if (cell.min && (other.min[lane] < cell.min[lane] || Number.isNaN(cell.min[lane]))) cell.min[lane] = other.min[lane];
+    if (other.max[lane] > cell.max[lane] || Number.isNaN(cell.max[lane]))
+      cell.max[lane] = other.max[lane];
+    if (cell.min && (other.min[lane] < cell.min[lane] || Number.isNaN(cell.min[lane])))
+      cell.min[lane] = other.min[lane];
   }
   cell.last = Math.max(cell.last, last);
   cell.count += other.count;

@@ -69,17 +69,28 @@ export class Tree {
     let unlisted = Math.max(sources.length - MAX_ROWS, 0);
     for (const source of sources.slice(0, MAX_ROWS)) {
       const branch = this.#branch(source, words.length > 0);
-      const channels = branch.element.open ? (found.get(source.name) ?? []).sort((a, b) => byName(a.name, b.name)) : [];
+      const channels = branch.element.open
+        ? (found.get(source.name) ?? []).sort((a, b) => byName(a.name, b.name))
+        : [];
       const listed = channels.slice(0, MAX_ROWS - rows.size);
       unlisted += channels.length - listed.length;
       for (const channel of listed) rows.set(channel.name, this.#row(channel));
-      arrange(branch.list, listed.map((channel) => rows.get(channel.name).element));
+      arrange(
+        branch.list,
+        listed.map((channel) => rows.get(channel.name).element),
+      );
       branches.set(source.name, branch);
     }
     [this.#branches, this.#rows] = [branches, rows];
-    arrange(byId("tree"), [...branches.values()].map((branch) => branch.element));
+    arrange(
+      byId("tree"),
+      [...branches.values()].map((branch) => branch.element),
+    );
     const nothing = words.length && !sources.length ? "No channel matches." : "";
-    write(byId("more"), unlisted ? `And ${unlisted.toLocaleString("en")} more: search to find them.` : nothing);
+    write(
+      byId("more"),
+      unlisted ? `And ${unlisted.toLocaleString("en")} more: search to find them.` : nothing,
+    );
     this.mark();
     this.#fetchValues();
   }
@@ -99,10 +110,15 @@ export class Tree {
       };
     }
     const inUse = this.view.channels.some((channel) => sourceOf(channel) === name);
-    branch.element.open = searching || (this.#opened.get(name) ?? (inUse || (this.catalog.small && !name.startsWith("_"))));
+    branch.element.open =
+      searching ||
+      (this.#opened.get(name) ?? (inUse || (this.catalog.small && !name.startsWith("_"))));
     branch.summary.classList.toggle("connected", source.writer !== null);
     branch.summary.title = `${counted(source.frames, "frame")}${extentText(source)}${source.writer ? `\nWritten from ${source.writer}` : ""}`;
-    write(branch.extent, source.frames ? `${heldText(source)} · ${sizeText(source.bytes)}` : "empty");
+    write(
+      branch.extent,
+      source.frames ? `${heldText(source)} · ${sizeText(source.bytes)}` : "empty",
+    );
     return branch;
   }
 
@@ -110,22 +126,53 @@ export class Tree {
     const row = this.#rows.get(channel.name) ?? this.#newRow(channel.name);
     const type = `${channel.dtype ?? "no type yet"}${channel.shape?.length ? `[${channel.shape}]` : ""}`;
     row.channel = channel;
-    row.pick.title = [channel.name, channel.description, `${counted(channel.samples, "sample")} of ${type}${extentText(channel)}`].filter(Boolean).join("\n");
-    write(row.extent, channel.samples ? [heldText(channel), rateText(channel.rate)].filter(Boolean).join(" · ") : "no samples");
+    row.pick.title = [
+      channel.name,
+      channel.description,
+      `${counted(channel.samples, "sample")} of ${type}${extentText(channel)}`,
+    ]
+      .filter(Boolean)
+      .join("\n");
+    write(
+      row.extent,
+      channel.samples
+        ? [heldText(channel), rateText(channel.rate)].filter(Boolean).join(" · ")
+        : "no samples",
+    );
     write(row.age, channel.samples ? ageText(between(channel.newest, this.link.now)) : "");
     if (!channel.samples) write(row.value, channel.unit ?? "");
     else if (channel.kind === "picture") write(row.value, channel.mime ?? "blob");
-    else if (channel.numbers > MAX_NUMBERS_SHOWN) write(row.value, withUnit(`[${channel.shape.join(" × ")}]`, channel.unit));
+    else if (channel.numbers > MAX_NUMBERS_SHOWN)
+      write(row.value, withUnit(`[${channel.shape.join(" × ")}]`, channel.unit));
     return row;
   }
 
   #newRow(name) {
-    const [swatch, label, value] = ["swatch", "name", "value"].map((className) => make("span", { className }));
+    const [swatch, label, value] = ["swatch", "name", "value"].map((className) =>
+      make("span", { className }),
+    );
     const [extent, age] = ["extent", "age"].map((className) => make("small", { className }));
     label.textContent = name.slice(name.indexOf("/") + 1);
-    const pick = make("button", { className: "pick", ariaLabel: name }, swatch, label, value, extent, age);
-    const join = make("button", { className: "join", ariaLabel: `Add ${name} to the selected plot`, title: "Add to the selected plot" }, "+");
-    pick.onclick = (event) => (event.shiftKey && !join.disabled ? this.actions.join(name) : this.actions.toggle(name));
+    const pick = make(
+      "button",
+      { className: "pick", ariaLabel: name },
+      swatch,
+      label,
+      value,
+      extent,
+      age,
+    );
+    const join = make(
+      "button",
+      {
+        className: "join",
+        ariaLabel: `Add ${name} to the selected plot`,
+        title: "Add to the selected plot",
+      },
+      "+",
+    );
+    pick.onclick = (event) =>
+      event.shiftKey && !join.disabled ? this.actions.join(name) : this.actions.toggle(name);
     join.onclick = () => {
       this.actions.join(name);
       pick.focus();
@@ -137,14 +184,23 @@ export class Tree {
   async #fetchValues() {
     const isOnScreen = ({ bottom, top, width }) => width && bottom > 0 && top < innerHeight;
     const due = [...this.#rows.values()]
-      .filter(({ channel, fetched }) => channel.samples && channel.kind !== "picture" && channel.numbers <= MAX_NUMBERS_SHOWN && fetched !== stateOf(channel))
+      .filter(
+        ({ channel, fetched }) =>
+          channel.samples &&
+          channel.kind !== "picture" &&
+          channel.numbers <= MAX_NUMBERS_SHOWN &&
+          fetched !== stateOf(channel),
+      )
       .filter((row) => isOnScreen(row.element.getBoundingClientRect()))
       .slice(0, MAX_VALUES_FETCHED);
     if (this.#fetching || !due.length) return;
     this.#fetching = true;
     try {
       const channels = due.map((row) => row.channel);
-      const values = Object.assign({}, ...(await this.link.fetch("api/data", { channel: channels.map((each) => each.name) })));
+      const values = Object.assign(
+        {},
+        ...(await this.link.fetch("api/data", { channel: channels.map((each) => each.name) })),
+      );
       due.forEach((row, index) => {
         row.fetched = stateOf(channels[index]);
         write(row.value, withUnit(valueText(values[row.channel.name]), row.channel.unit));
@@ -170,8 +226,10 @@ export class Tree {
 
 const stateOf = (channel) => `${channel.newest} ${channel.samples} ${channel.unit}`;
 const heldText = ({ oldest, newest }) => lengthText(between(oldest ?? newest, newest), 2);
-const extentText = ({ oldest, newest }) => (oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`);
-const rateText = (rate) => rate && (rate >= 1000 ? `${rounded(rate / 1000, 4)} kHz` : `${rounded(rate, 4)} Hz`);
+const extentText = ({ oldest, newest }) =>
+  oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`;
+const rateText = (rate) =>
+  rate && (rate >= 1000 ? `${rounded(rate / 1000, 4)} kHz` : `${rounded(rate, 4)} Hz`);
 
 function ageText(age) {
   if (Math.abs(age) < 2 * SECOND) return "now";
@@ -180,6 +238,7 @@ function ageText(age) {
 
 function valueText(value, digits = 6) {
   if (Array.isArray(value)) return value.map((each) => valueText(each, 3)).join(", ");
-  if (typeof value === "number") return Number.isInteger(value) && value < 1e15 ? rounded(value, 15) : rounded(value, digits);
+  if (typeof value === "number")
+    return Number.isInteger(value) && value < 1e15 ? rounded(value, 15) : rounded(value, digits);
   return value === null ? "NaN" : `${value ?? ""}`.slice(0, 100);
 }

@@ -1,6 +1,15 @@
 // What is shown: which channels in which plots, and which window of time. The address holds it.
 
-import { SECOND, between, bounded, exactLength, iso, later, parseLength, parseTime } from "./times.js";
+import {
+  SECOND,
+  between,
+  bounded,
+  exactLength,
+  iso,
+  later,
+  parseLength,
+  parseTime,
+} from "./times.js";
 
 export const MAX_CHANNELS = 64;
 const MIN_SPAN = 20;
@@ -45,7 +54,9 @@ export class View {
   }
 
   remove(name) {
-    this.plots = this.plots.map((names) => names.filter((each) => each !== name)).filter((names) => names.length);
+    this.plots = this.plots
+      .map((names) => names.filter((each) => each !== name))
+      .filter((names) => names.length);
   }
 
   /** Pauses at this window. */
@@ -82,7 +93,10 @@ export class View {
   /** Takes what makes sense in it, and returns the parts that do not. */
   open(address) {
     Object.assign(this, new View(), { end: this.end });
-    return address.replace(/^#/, "").split("&").filter((part) => part && !this.#take(part));
+    return address
+      .replace(/^#/, "")
+      .split("&")
+      .filter((part) => part && !this.#take(part));
   }
 
   #take(part) {
@@ -99,7 +113,8 @@ export class View {
       const names = [...new Set(values.map((name) => name.normalize()))];
       for (const name of names) this.add(name, names[0]);
     } else if (key === "span" && parseLength(value)) this.span = clamped(parseLength(value));
-    else if (key === "end" && parseTime(value) !== null) [this.end, this.mode] = [parseTime(value), "paused"];
+    else if (key === "end" && parseTime(value) !== null)
+      [this.end, this.mode] = [parseTime(value), "paused"];
     else if (key === "speed" && value > 0 && value <= 1e6) this.speed = Number(value);
     else if (key === "zone" && ["utc", "local"].includes(value)) this.zone = value;
     else return false;

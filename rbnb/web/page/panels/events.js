@@ -1,6 +1,6 @@
 // Text as a list, newest first.
 
-import { arrange, make, write } from "../dom.js";
+import { arrange, make } from "../dom.js";
 import { counted } from "../numbers.js";
 import { MILLISECOND, SECOND, between, clockText, dateText } from "../times.js";
 import { Marks } from "./marks.js";
@@ -21,7 +21,9 @@ export class Events extends Marks {
     super.draw(scene);
     const { view, traces } = scene;
     const [start, end] = [view.start, view.end];
-    this.#events = (traces.get(this.names[0])?.events ?? []).filter(({ time }) => time >= start && time < end).reverse();
+    this.#events = (traces.get(this.names[0])?.events ?? [])
+      .filter(({ time }) => time >= start && time < end)
+      .reverse();
     const rows = new Map();
     for (const { time, text } of this.#events) {
       let key = `${view.zone} ${view.span >= DATES_FROM} ${time} ${text}`;
@@ -33,15 +35,29 @@ export class Events extends Marks {
   }
 
   read({ pixel }, time) {
-    const near = time !== null && this.#events.find((event) => Math.abs(between(time, event.time)) <= 4 * pixel);
+    const near =
+      time !== null &&
+      this.#events.find((event) => Math.abs(between(time, event.time)) <= 4 * pixel);
     const listed = this.#events.length;
     const partly = listed >= 200 && this.count > listed;
-    write(this.value, near ? near.text : partly ? `the last ${listed} of ${counted(this.count, "event")}` : counted(listed, "event"));
+    this.show(
+      near
+        ? near.text
+        : partly
+          ? `the last ${listed} of ${counted(this.count, "event")}`
+          : counted(listed, "event"),
+    );
   }
 
   #row(time, text, view) {
-    const when = (view.span >= DATES_FROM ? `${dateText(time, view.zone)} ` : "") + clockText(time, view.zone, MILLISECOND);
+    const when =
+      (view.span >= DATES_FROM ? `${dateText(time, view.zone)} ` : "") +
+      clockText(time, view.zone, MILLISECOND);
     const onclick = () => this.actions.showTime(time);
-    return make("li", {}, make("button", { onclick }, make("time", {}, when), make("span", {}, text)));
+    return make(
+      "li",
+      {},
+      make("button", { onclick }, make("time", {}, when), make("span", {}, text)),
+    );
   }
 }

@@ -16,7 +16,11 @@ export class Lines extends Panel {
   #range = null;
 
   constructor(channels, actions) {
-    super("lines", channels.map((channel) => channel.name), actions);
+    super(
+      "lines",
+      channels.map((channel) => channel.name),
+      actions,
+    );
     const { figure } = this;
     const lanes = channels.reduce((sum, channel) => sum + channel.numbers, 0);
     figure.addValueAxis();
@@ -32,9 +36,12 @@ export class Lines extends Panel {
         };
         const band = new Band(colour, lanes);
         figure.plot.add_renderers(band);
-        const setters = Object.entries(glyphs).map(([key, glyph]) => [key, figure.addGlyph(glyph, ["x", "y"])]);
-        const value = this.addEntry(label, colour, lane ? null : name);
-        this.#lanes.push({ name, lane, band, setters, value });
+        const setters = Object.entries(glyphs).map(([key, glyph]) => [
+          key,
+          figure.addGlyph(glyph, ["x", "y"]),
+        ]);
+        const show = this.addEntry(label, colour, lane ? null : name);
+        this.#lanes.push({ name, lane, band, setters, show });
       }
     }
     this.legend.append(this.#offset);
@@ -48,7 +55,10 @@ export class Lines extends Panel {
       Object.assign(band, { base, stretches: shapes[index].band });
       for (const [key, set] of setters) {
         const { x, y } = shapes[index][key];
-        set({ x: Float64Array.from(x), y: Float64Array.from(y).map((each) => Math.min(Math.max(each, floor), ceiling) - base) });
+        set({
+          x: Float64Array.from(x),
+          y: Float64Array.from(y).map((each) => Math.min(Math.max(each, floor), ceiling) - base),
+        });
       }
     });
     this.figure.setValueRange(low - base, high - base);
@@ -56,17 +66,25 @@ export class Lines extends Panel {
   }
 
   read({ view, traces, catalog, pixel }, time) {
-    for (const { name, lane, value } of this.#lanes) {
+    for (const { name, lane, show } of this.#lanes) {
       const [trace, channel] = [traces.get(name), catalog.channels.get(name)];
       const cells = trace && channel ? cellsAt(trace, channel, view, time, pixel) : [];
-      write(value, cells.length ? withUnit(reading(cells, lane, channel.dtype, time !== null), channel.unit) : NOTHING);
+      show(
+        cells.length
+          ? withUnit(reading(cells, lane, channel.dtype, time !== null), channel.unit)
+          : NOTHING,
+      );
     }
   }
 
   /** While the window moves, the axis stays put for as long as it suits. */
   #scale(shapes, moving) {
     let [least, most] = [Infinity, -Infinity];
-    for (const values of shapes.flatMap(({ band, line, dots }) => [line.y, dots.y, ...band.flatMap(({ low, high }) => [low, high])])) {
+    for (const values of shapes.flatMap(({ band, line, dots }) => [
+      line.y,
+      dots.y,
+      ...band.flatMap(({ low, high }) => [low, high]),
+    ])) {
       for (const value of values) {
         if (value < least && value > -Infinity) least = value;
         if (value > most && value < Infinity) most = value;
@@ -75,7 +93,14 @@ export class Lines extends Panel {
     const before = this.#range;
     if (least > most) return before ?? { base: 0, low: 0, high: 1 };
     const size = most - least > Math.abs(most) * 1e-14 ? most - least : Math.abs(most) / 5 || 1;
-    if (moving && before && least >= before.low && most <= before.high && size > (before.high - before.low) / 2) return before;
+    if (
+      moving &&
+      before &&
+      least >= before.low &&
+      most <= before.high &&
+      size > (before.high - before.low) / 2
+    )
+      return before;
     const margin = size * (least === most ? 0.5 : moving ? 0.12 : 0.06);
     // Labels of many digits would not fit beside the plot.
     const round = Math.ceil(Math.log10(size)) + 1;
@@ -86,7 +111,9 @@ export class Lines extends Panel {
 }
 
 function indexText(lane, shape) {
-  return shape.map((size, axis) => Math.floor(lane / shape.slice(axis + 1).reduce((a, b) => a * b, 1)) % size).join(",");
+  return shape
+    .map((size, axis) => Math.floor(lane / shape.slice(axis + 1).reduce((a, b) => a * b, 1)) % size)
+    .join(",");
 }
 
 /** One lane as points, in which NaN lifts the pen. */
@@ -103,7 +130,8 @@ function shapesOf({ view, traces, catalog, pixel }, name, lane) {
   for (const stretch of stretchesOf(cells, lane, trace.longestStep(channel, pixel))) {
     const apart = (stretch.at(-1).first - stretch[0].first) / (stretch.length - 1) / pixel;
     if (stretch.length === 1 || (!banded && apart >= DOTS_FROM_PIXELS)) {
-      for (const cell of stretch) if (Math.abs(place(cell) - 0.5) <= 0.5) add(shapes.dots, place(cell), cell.max[lane]);
+      for (const cell of stretch)
+        if (Math.abs(place(cell) - 0.5) <= 0.5) add(shapes.dots, place(cell), cell.max[lane]);
     }
     if (banded) {
       const seen = stretch.filter((cell) => Math.abs(place(cell) - 0.5) <= 0.5 + OVERHANG);
@@ -157,5 +185,7 @@ function reading(cells, lane, dtype, inFull) {
   const low = Math.min(...numbers.map((cell) => cell.min[lane]));
   const high = Math.max(...numbers.map((cell) => cell.max[lane]));
   if (low !== high) return `${rounded(low, inFull ? 6 : 4)} … ${rounded(high, inFull ? 6 : 4)}`;
-  return inFull || !/float|complex/.test(dtype) ? exactly(numbers[0].exact?.[lane] ?? high, dtype) : rounded(high);
+  return inFull || !/float|complex/.test(dtype)
+    ? exactly(numbers[0].exact?.[lane] ?? high, dtype)
+    : rounded(high);
 }

@@ -11,8 +11,11 @@ export class Marks extends Panel {
     const [colour, x] = [actions.colourOf(name, 0), { field: "x" }];
     this.figure.plot.setv({ min_border_top: 2, min_border_bottom: 2 });
     this.figure.addGrid();
-    this.#set = this.figure.addGlyph(new Bokeh.Segment({ x0: x, x1: x, y0: 0, y1: 1, line_color: colour, line_width: 2 }), ["x"]);
-    this.value = this.addEntry(name, colour, name);
+    this.#set = this.figure.addGlyph(
+      new Bokeh.Segment({ x0: x, x1: x, y0: 0, y1: 1, line_color: colour, line_width: 2 }),
+      ["x"],
+    );
+    this.show = this.addEntry(name, colour, name);
   }
 
   draw({ view, traces }) {

@@ -5,6 +5,7 @@ import { Figure } from "../figure.js";
 import { clockText, dateText } from "../times.js";
 
 export const NOTHING = "–";
+const MAX_CHARACTERS = 80;
 
 /**
  * A kind of panel has `draw(scene)`, and `read(scene, time)` for its readout, which shows the
@@ -21,31 +22,61 @@ export class Panel {
   constructor(kind, names, actions) {
     Object.assign(this, { names, actions });
     const label = names.join(", ");
-    this.element = make("section", { className: `panel ${kind}`, ariaLabel: label }, this.legend, this.figure.element, this.#note);
+    this.element = make(
+      "section",
+      { className: `panel ${kind}`, ariaLabel: label },
+      this.legend,
+      this.figure.element,
+      this.#note,
+    );
     this.#jump.onclick = () => actions.showAll(names);
   }
 
-  /** Returns the element for its value. Only an entry with a `channel` can be removed. */
+  /** Returns a function that shows its value. Only an entry with a `channel` can be removed. */
   addEntry(label, colour, channel = null) {
-    const [swatch, value] = [make("span", { className: "swatch" }), make("output", { ariaLive: "off", ariaLabel: label })];
-    swatch.style.setProperty("--colour", colour);
     const onclick = () => this.actions.remove(channel);
-    const remove = channel ? [make("button", { className: "remove", ariaLabel: `Remove ${channel}`, title: "Remove", onclick }, "×")] : [];
-    this.legend.append(make("div", { className: "entry" }, swatch, make("span", { className: "name", title: label }, label), ...remove, value));
-    return value;
+    const swatch = channel
+      ? make(
+          "button",
+          { className: "swatch", ariaLabel: `Remove ${channel}`, title: "Remove", onclick },
+          "×",
+        )
+      : make("span", { className: "swatch" });
+    const value = make("output", { ariaLive: "off", ariaLabel: label });
+    swatch.style.setProperty("--colour", colour);
+    this.legend.append(
+      make(
+        "div",
+        { className: "entry" },
+        swatch,
+        make("span", { className: "name", title: label }, label),
+        value,
+      ),
+    );
+    let longest = 0;
+    return (text) => {
+      write(value, text);
+      // It never shrinks, or the legend would jump about as values change.
+      if (text.length > longest)
+        value.style.width = `${0.88 * Math.min((longest = text.length), MAX_CHARACTERS) + 1}ch`;
+    };
   }
 
   /** Says why the plot is empty, if it is. */
   explain({ view, traces, catalog, refusals, settled }) {
     const refusal = this.names.map((name) => refusals.get(name)).find(Boolean);
-    const empty = this.names.every((name) => !traces.get(name)?.within(view.start, view.end).length);
+    const empty = this.names.every(
+      (name) => !traces.get(name)?.within(view.start, view.end).length,
+    );
     const extent = catalog.extent(this.names);
     const elsewhere = extent && (extent.newest < view.start || extent.oldest >= view.end);
     let text = refusal ?? "";
-    if (!this.names.some((name) => catalog.channels.has(name))) text = "Waiting for this channel to appear.";
+    if (!this.names.some((name) => catalog.channels.has(name)))
+      text = "Waiting for this channel to appear.";
     else if (!extent) text ||= "The ring holds no samples of it.";
     else if (empty && elsewhere && settled) {
-      const [which, time] = extent.newest < view.start ? ["last", extent.newest] : ["oldest", extent.oldest];
+      const [which, time] =
+        extent.newest < view.start ? ["last", extent.newest] : ["oldest", extent.oldest];
       text ||= `Its ${which} sample is from ${dateText(time, view.zone)} ${clockText(time, view.zone, 1e9)}.`;
     }
     write(this.#words, text);

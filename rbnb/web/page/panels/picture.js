@@ -1,6 +1,6 @@
 // Blobs: the last one at the cursor, or else at the window's end, as a picture if it is one.
 
-import { make, write } from "../dom.js";
+import { make } from "../dom.js";
 import { Refusal } from "../link.js";
 import { sizeText } from "../numbers.js";
 import { MILLISECOND, clockText, iso, parseTime } from "../times.js";
@@ -27,7 +27,11 @@ export class Picture extends Marks {
     const trace = traces.get(this.names[0]);
     // Another cell or count means another blob. Within a cell that the time cuts, any time may.
     const cell = trace?.within(view.start, until + 1n).at(-1);
-    const mark = !cell ? view.mode === "live" || until : trace.timeOf(cell.last) > until ? until : trace.timeOf(cell.last);
+    const mark = !cell
+      ? view.mode === "live" || until
+      : trace.timeOf(cell.last) > until
+        ? until
+        : trace.timeOf(cell.last);
     this.#wanted = { key: `${view.zone} ${mark} ${cell?.count}`, until, zone: view.zone };
     if (trace && !this.#busy) this.#catchUp();
   }
@@ -37,30 +41,39 @@ export class Picture extends Marks {
     while (this.#shown !== this.#wanted.key) {
       const { key, until, zone } = this.#wanted;
       try {
-        const [row] = await this.actions.link.fetch("api/data", { channel: this.names[0], start: iso(until) });
-        await this.#show(row?.[this.names[0]], row && clockText(parseTime(row.time), zone, MILLISECOND));
+        const [row] = await this.actions.link.fetch("api/data", {
+          channel: this.names[0],
+          start: iso(until),
+        });
+        await this.#present(
+          row?.[this.names[0]],
+          row && clockText(parseTime(row.time), zone, MILLISECOND),
+        );
       } catch (error) {
         if (!(error instanceof Refusal)) throw error;
-        write(this.value, error.message);
+        this.show(error.message);
       }
       this.#shown = key;
     }
     this.#busy = false;
   }
 
-  async #show(base64, when) {
+  async #present(base64, when) {
     const type = Object.entries(TYPES).find(([start]) => base64?.startsWith(start))?.[1];
     const before = this.#image.src;
     let shown = false;
     if (type) {
       const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
       this.#image.src = URL.createObjectURL(new Blob([bytes], { type }));
-      shown = await this.#image.decode().then(() => true, () => false);
+      shown = await this.#image.decode().then(
+        () => true,
+        () => false,
+      );
       URL.revokeObjectURL(before);
     }
     this.#image.hidden = !shown;
-    if (base64 === undefined) return write(this.value, NOTHING);
+    if (base64 === undefined) return this.show(NOTHING);
     const size = sizeText(Math.floor((base64.replace(/=+$/, "").length * 3) / 4));
-    write(this.value, `${size} at ${when}${shown ? "" : ", and not a JPEG or PNG picture"}`);
+    this.show(`${size} at ${when}${shown ? "" : ", and not a JPEG or PNG picture"}`);
   }
 }

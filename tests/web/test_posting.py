@@ -1,0 +1,144 @@
+"""POST: frames from JSON."""
+
+import http.client
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb.web import posting
+from tests.processes import until
+
+T0 = "2025-03-01T12:00:00.000000001Z"
+
+
+def everything(sink, name):
+    return sink.request(name, last=math.inf)[name]
+
+
+def test_an_object_is_a_frame_that_is_stored_when_the_answer_comes(web, server, sink):
+    before = time.time_ns()
+    frame = {"temp": 21, "door": "open", "on": True, "xyz": [1, 2.5, None], "a/b é": 1}
+    form = "application/x-www-form-urlencoded"  # as `curl -d` says
+    assert web.post("/api/data/lab", frame, Content_Type=form).json == {"frames": 1, "warnings": []}
+    server.restart()
+    stored = sink.request("lab/**")
+    dtypes = [stored[f"lab/{name}"].dtype for name in frame]
+    assert dtypes == ["float64", "text", "bool", "float64", "float64"]
+    np.testing.assert_array_equal(stored["lab/xyz"].values, [[1, 2.5, np.nan]])
+    assert before <= stored["lab/temp"].times[0].astype(int) <= time.time_ns()
+    assert web.post("/api/data/lab", {"temp": 21.5}).status == 200  # no lease outlives the restart
+    assert everything(sink, "lab/temp").values.tolist() == [21, 21.5]
+
+
+def test_a_list_keeps_its_frames_and_times(web, sink):
+    times = [T0, "2025-03-01T13:00:01+01:00", 1740830402.25, "1740830403.000000007"]
+    frames = [{"time": time, "x": number} for number, time in enumerate(times)]
+    assert web.post("/api/data/lab?archive=3&cache=3", frames).json["frames"] == 4
+    assert sink.sources("lab")[0].frames == range(1, 4)
+    assert [str(each)[17:] for each in everything(sink, "lab/x").times] == [
+        "01.000000000",
+        "02.250000000",
+        "03.000000007",
+    ]
+
+
+def test_what_rows_spell_as_text_is_read_back(web, server, sink):
+    first = {"n": np.int64(0), "x": 0.0, "raw": b"", "note": ""}
+    with rbnb.Source("lab", server) as source:
+        source.flush(first, time=0)
+    frames = [
+        {"n": str(2**63 - 1), "x": "-Infinity", "raw": "/wA=", "note": "NaN"},
+        {"n": 2**62 + 1, "x": None, "note": None, "new": None},
+    ]
+    assert web.post("/api/data/lab", frames).json["frames"] == 2
+    assert everything(sink, "lab/n").values.tolist() == [0, 2**63 - 1, 2**62 + 1]
+    np.testing.assert_array_equal(everything(sink, "lab/x").values, [0, -np.inf, np.nan])
+    assert everything(sink, "lab/raw").values.tolist() == [b"", b"\xff\x00"]
+    assert everything(sink, "lab/note").values.tolist() == ["", "NaN"]
+    assert len(sink.channels("lab")) == 4
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_editors_save_it(web, sink, encoding):
+    assert web.post("/api/data/lab", '{"é": "°"}\r\n'.encode(encoding)).status == 200
+    assert everything(sink, "lab/é").values.tolist() == ["°"]
+
+
+def test_a_bad_body_is_named_and_stores_nothing(web, sink):
+    assert web.post("/api/data/lab", {"time": T0, "x": 1}).status == 200
+    for body, words in [
+        (b"", "the body is not JSON"),
+        (b"x=1", "the body is not JSON"),
+        (b"\xff\xfe\xfd", "the body is not JSON"),
+        (b"[" * 100_000, "the body is not JSON"),
+        (b"21.5", "the body must be an object"),
+        (b'{"x": 1, "x": 2}', "'x' is given twice"),
+        ([{"x": 2}, {"x": "two"}], "item 1 of the list: channel 'x' has dtype float64"),
+        (
+            [{"time": 9e8, "y": 2}, {"time": 8e8, "y": 3}],
+            "item 1 of the list: channel 'y': time goes back",
+        ),
+        ({"time": "2025-03-01 12:00", "x": 2}, "time '2025-03-01 12:00' has no zone"),
+        ({"time": True, "x": 2}, "True is not a time"),
+        ({"time": 9e9, "x": 2}, "channel 'x': time 2255"),
+        ({"x": {"y": 1}}, "channel 'x': an object is no sample"),
+        ({"y": [[1], [2, 3]]}, "channel 'y': its samples differ in shape"),
+        ({"y": []}, "channel 'y'"),
+        ({"y": 2**53 + 1}, "channel 'y': dtype float64 cannot hold"),
+        ({"y": "\ud800"}, "channel 'y': text is not valid Unicode"),
+        ({"a*": 1}, "channel name 'a*' may not hold '*'"),
+    ]:
+        assert web.post("/api/data/lab", body).refusal(400).startswith(words), body
+    assert web.post("/api/data/new", {"a*": 1}).status == 400
+    assert "archive" in web.post("/api/data/new?archive=lots", {"x": 1}).refusal(400)
+    assert "the server's" in web.post("/api/data/_log", {"x": 1}).refusal(400)
+    assert "may not hold '/'" in web.post("/api/data/lab/x", {"x": 1}).refusal(400)
+    assert [(each.name, each.frames) for each in sink.sources()] == [("lab", range(1))]
+    assert web.post("/api/data/lab?allow_future=true", {"time": 9e9, "x": 2}).status == 200
+    assert "held there" in web.post("/api/data/lab", {"x": 3}).json["warnings"][0]
+
+
+def test_a_body_past_the_limit_is_refused_without_being_read(web, monkeypatch):
+    promised = {"Content-Length": str(posting.MAX_BODY_BYTES + 1)}
+    assert "16 MiB" in web.request("POST", "/api/data/lab", b"", promised).refusal(413)
+    monkeypatch.setattr(posting, "MAX_BODY_BYTES", 100)
+    assert web.request("POST", "/api/data/lab", iter([b" " * 101])).status == 413
+
+
+def test_posts_take_turns_and_leave_the_log_alone(web, sink):
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda n: web.post("/api/data/lab", {"n": n}), range(40)))
+    assert [reply.json for reply in replies] == [{"frames": 1, "warnings": []}] * 40
+    assert sorted(everything(sink, "lab/n").values) == list(range(40))
+    with rbnb.Source("marker", sink._connection.address):
+        lines = until(lambda: [m for m in everything(sink, "_log/message").values if "source" in m])
+    assert "'marker' connected" in lines[0]
+
+
+def test_a_connected_source_is_not_displaced_and_follows_a_post_at_once(web, server, sink):
+    web.post("/api/data/lab", {"x": 1})
+    with rbnb.Source("lab", server, timeout=5) as source:
+        assert "has another writer" in web.post("/api/data/lab", {"x": 2}).refusal(409)
+        source.flush({"x": 3})
+    web.post("/api/data/lab", {"x": 4})
+    assert everything(sink, "lab/x").values.tolist() == [1, 3, 4]
+
+
+@pytest.mark.parametrize("config", [{"memory": "200kB"}])
+def test_a_full_server_says_so_and_the_next_post_is_let_in(web):
+    assert "memory" in web.post("/api/data/lab?archive=0", {"x": "a" * 300_000}).refusal(507)
+    assert web.post("/api/data/lab", {"x": "a"}).status == 200
+
+
+def test_half_a_body_stores_nothing(web, server, sink):
+    connection = http.client.HTTPConnection(web.address)
+    connection.request("POST", "/api/data/lab", b'{"x": 1}', {"Content-Length": "99"})
+    calls = server._server._service.other_calls._taken
+    until(lambda: calls.total)
+    connection.close()
+    until(lambda: not calls.total)
+    assert sink.sources() == []
