@@ -5,7 +5,7 @@ import { Figure } from "../figure.js";
 import { clockText, dateText } from "../times.js";
 
 export const NOTHING = "–";
-const MAX_CHARACTERS = 80;
+const MAX_RESERVED = 20; // characters
 
 /**
  * A kind of panel has `draw(scene)`, and `read(scene, time)` for its readout, which shows the
@@ -57,8 +57,8 @@ export class Panel {
     return (text) => {
       write(value, text);
       // It never shrinks, or the legend would jump about as values change.
-      if (text.length > longest)
-        value.style.width = `${0.88 * Math.min((longest = text.length), MAX_CHARACTERS) + 1}ch`;
+      longest = Math.max(longest, Math.min(text.length, MAX_RESERVED));
+      value.style.minWidth = `${longest}ch`;
     };
   }
 
