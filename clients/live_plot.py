@@ -2,6 +2,7 @@
 
 It needs matplotlib. With no pattern it shows sensor_source.py, or the weather of `rbnb demo`.
 The server is $RBNB_SERVER, or else 127.0.0.1:3333. Closing the window ends it.
+Text, blobs and long arrays are left out: the plot page shows those.
 """
 
 import sys
@@ -25,8 +26,10 @@ class Traces:
     def __init__(self, axes: plt.Axes, series: rbnb.Series) -> None:
         self.times = series.times[:0]
         self.values = np.empty((0, series.values[0].size))
-        self.lines = axes.plot(self.values)
-        self.lines[0].set_label(series.name + (f" ({series.unit})" if series.unit else ""))
+        self.lines = axes.plot(self.values, marker="" if (series.rate or 0) > 20 else ".")
+        for index, line in enumerate(self.lines):
+            name = series.name + (f"[{index}]" if len(self.lines) > 1 else "")
+            line.set_label(name + (f" ({series.unit})" if series.unit else ""))
 
     def extend(self, series: rbnb.Series, skipped: bool) -> None:
         times, values = series.times, series.values.reshape(len(series), -1)

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from rbnb.model.errors import Unavailable
 from rbnb.server.access import Caller
 from rbnb.server.service import RingsService
-from rbnb.server.traffic import SLOT_BYTES, Pace
+from rbnb.server.traffic import Pace
 
 
 class LocalClient:
@@ -24,14 +24,11 @@ class LocalClient:
         self.caller = caller
         self.peer = peer
         self._client = peer.rpartition(":")[0], caller.name
+        self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
 
-    def counted(self, nbytes: int = SLOT_BYTES) -> AbstractContextManager[None]:
-        """Count memory that it holds before a call against its limit on calls."""
-        return self.service.other_calls.taking(self._client, nbytes // SLOT_BYTES)
-
-    def holding(self, nbytes: int) -> AbstractContextManager[None]:
-        """Count memory that it holds after a call among the replies that it has not read."""
-        return Pace(self.service.outflow, self._client).holding(nbytes)
+    def counted(self) -> AbstractContextManager[None]:
+        """Count a wait for the client, before its call, as a call."""
+        return self.service.other_calls.taking(self._client, 1)
 
 
 class LocalCall:

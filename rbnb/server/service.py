@@ -25,7 +25,7 @@ from rbnb.server.listing import Listings
 from rbnb.server.managing import Manager
 from rbnb.server.rules import RULES
 from rbnb.server.status import Reporter
-from rbnb.server.traffic import SLOT_BYTES, Outflow, Slots, Turns
+from rbnb.server.traffic import Outflow, Slots, Turns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import BUSY, to_status
 
@@ -35,6 +35,8 @@ SERVICE = pb.DESCRIPTOR.services_by_name["Rings"]
 _Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
 
 _STREAMS = ("Write", "Subscribe", "Monitor")
+# A call keeps its first message, so it counts once more for each this many bytes of that.
+_SLOT_BYTES = 64 << 10
 
 
 class RingsService:
@@ -120,7 +122,7 @@ class RingsService:
                 opening = await call.read(lambda first, _: (first, RULES[name](call.caller, first)))
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
-            taken.enter_context(slots.taking(call.client, call.last_size // SLOT_BYTES))
+            taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
             if isinstance(opening[1], Selection):
                 self.hub.check_cost(opening[1])
             await self._handlers[name](call, *opening)

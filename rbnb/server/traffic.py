@@ -18,8 +18,6 @@ Client: TypeAlias = tuple[str, str]
 PRESSURE_BYTES = 64 << 20
 SCALE_UNDER_PRESSURE = 1 / 32
 MAX_WAITING_PER_CLIENT = 512 << 20
-# A call keeps its first message, so it counts once more for each this many bytes of that.
-SLOT_BYTES = 64 << 10
 _TURN_SECONDS = 1.0
 
 

@@ -8,10 +8,9 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
-from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Run, time_in
 from rbnb.model.window import Span, Window
-from rbnb.store.span_reader import Piece, Quota, SpanReader
+from rbnb.store.span_reader import ENDLESS, Piece, Quota, SpanReader
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
 
@@ -106,7 +105,7 @@ class Query:
             reader.top_up(snapshot, quota)
         self._readers = [reader for reader in self._readers if not reader.finished]
         # No channel may run ahead of the one whose share ends earliest.
-        horizon = min((reader.horizon(quota) for reader in self._readers), default=MAX_TIME)
+        horizon = min((reader.horizon(quota) for reader in self._readers), default=ENDLESS)
         pieces, size = [], 0
         for reader in self._readers:
             if size < CHUNK_BYTES * scale:  # a parked sample is never earlier than the horizon

@@ -1,5 +1,6 @@
 """One channel's part of a request, read ahead by a bounded amount."""
 
+import sys
 from bisect import bisect_right
 from typing import NamedTuple
 
@@ -40,6 +41,16 @@ class Quota(NamedTuple):
     allowance: int
 
 
+class Horizon(NamedTuple):
+    """A chunk's end: after so many samples at this time, so that channels stay paired there."""
+
+    time: int
+    samples: int
+
+
+ENDLESS = Horizon(MAX_TIME, sys.maxsize)
+
+
 class SpanReader:
     """A buffer of samples and, while any are unread, the place of the next.
 
@@ -71,24 +82,29 @@ class SpanReader:
         if self._unread and self._parked is None and self.nbytes < quota.share // 4:
             self._read(self._view(snapshot), quota)
 
-    def horizon(self, quota: Quota) -> int:
-        """The time up to which it can give everything in one chunk."""
+    def horizon(self, quota: Quota) -> Horizon:
+        """Up to where it can give everything in one chunk."""
         if self._buffer is None:
-            return MAX_TIME if self._parked is None else self._parked
-        count = self._buffer.count_within(quota.share)
-        more = self._unread or count < self._buffer.timing.count
-        return self._buffer.timing.at(count - 1) if more else MAX_TIME
+            return ENDLESS if self._parked is None else Horizon(self._parked, 1)
+        timing, count = self._buffer.timing, self._buffer.count_within(quota.share)
+        if count == timing.count and not self._unread:
+            return ENDLESS
+        time = timing.at(count - 1)
+        return Horizon(time, count - timing.count_before(time))
 
-    def unpark(self, snapshot: Snapshot, horizon: int, quota: Quota) -> None:
-        if self._buffer is None and self._parked is not None and self._parked <= horizon:
+    def unpark(self, snapshot: Snapshot, horizon: Horizon, quota: Quota) -> None:
+        if self._buffer is None and self._parked is not None and self._parked <= horizon.time:
             self._read(self._view(snapshot), quota)
 
-    def take(self, horizon: int, quota: Quota) -> Piece | None:
+    def take(self, horizon: Horizon, quota: Quota) -> Piece | None:
         buffer = self._buffer
         if buffer is None:
             return None
-        total = buffer.timing.count
-        count = min(buffer.count_within(quota.share), buffer.timing.count_before(horizon + 1))
+        timing, total = buffer.timing, buffer.timing.count
+        count = buffer.count_within(quota.share)
+        if timing.at(count - 1) >= horizon.time:
+            before = timing.count_before(horizon.time)
+            count = min(count, before + horizon.samples, timing.count_before(horizon.time + 1))
         self._buffer = buffer.slice(count, total) if count < total else None
         return buffer.slice(0, count) if count else None
 

@@ -79,6 +79,7 @@ def make_app(reception: Reception) -> FastAPI:
     app.include_router(sockets.router)
     app.include_router(plotting.router, include_in_schema=False)
     app.add_api_route("/healthz", healthz)
+    app.add_api_route("/healthz", healthz, methods=["HEAD"], include_in_schema=False)
     app.add_route("/", _index)
     app.mount("/page/bokeh", StaticFiles(directory=_bokeh() / "server" / "static" / "js"))
     app.mount("/page", StaticFiles(directory=_PAGE))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import Wish
 from rbnb.model.moments import moment
 from rbnb.model.overview import MAX_POINTS
@@ -21,6 +22,8 @@ _A_DURATION = "seconds, text such as `500ms` or `2h`, or `inf`"
 
 
 def _time(text: str) -> Any:
+    if text in ("oldest", "newest"):
+        raise InvalidArgument(f"{text!r} is no time: use reference={text}")
     return as_datetime64(to_time(moment(_LOST_PLUS.sub(r"\1+", text))))
 
 

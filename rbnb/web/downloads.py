@@ -1,9 +1,9 @@
 """A window or its overview as JSON, CSV, npy or WAV, a bounded part at a time."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+import math
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
-from typing import TypeAlias
 
 from rbnb.formats.csv_writer import csv_header, csv_rows
 from rbnb.formats.json_rows import json_rows
@@ -11,14 +11,12 @@ from rbnb.formats.npy import npy_header, to_records
 from rbnb.formats.overview_table import OverviewTable
 from rbnb.formats.wav import Audio
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.series import Series
 from rbnb.web.arguments import Reading
-from rbnb.web.rereading import Rereader
+from rbnb.web.errors import TooLarge
+from rbnb.web.rereading import Chunk, Rereader
 from rbnb.web.streaming import Parts
 from rbnb.web.visitors import Visitor
 from rbnb.wire import rbnb_pb2 as pb
-
-Chunk: TypeAlias = Mapping[str, Series]
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -27,6 +25,8 @@ MEDIA_TYPES = {
     "wav": "audio/wav",
 }
 CELLS_AT_ONCE = 8_000  # a few milliseconds of work
+MAX_ROW_NUMBERS = 350_000
+_LIGHT_CELLS = 200
 
 
 def download(visitor: Visitor, request: pb.WindowRequest, given: Reading) -> Parts:
@@ -42,9 +42,24 @@ def download(visitor: Visitor, request: pb.WindowRequest, given: Reading) -> Par
     return _table(visitor, visitor.chunks(request), given.format)
 
 
-async def texts_of(visitor: Visitor, texts: Iterator[str]) -> AsyncGenerator[str]:
-    while text := await visitor.in_thread(partial(next, texts, "")):
+async def texts_of(visitor: Visitor, texts: Iterator[str], chunk: Chunk) -> AsyncGenerator[str]:
+    """`texts` are made from this chunk."""
+    light = sum(each.values.size for each in chunk.values()) <= _LIGHT_CELLS and all(
+        each.values.dtype.kind != "O" for each in chunk.values()
+    )
+    while text := await visitor.work(partial(next, texts, ""), light=light):
         yield text
+
+
+def check_width(chunk: Chunk) -> None:
+    """A row is made in one piece, and takes some hundred bytes for each number meanwhile."""
+    widths = {name: math.prod(each.values.shape[1:]) for name, each in chunk.items()}
+    if sum(widths.values()) > MAX_ROW_NUMBERS:
+        widest = max(widths, key=widths.__getitem__)
+        raise TooLarge(
+            f"a row of text can have {MAX_ROW_NUMBERS:,} numbers, and {widest!r} alone has"
+            f" {widths[widest]:,}: ask for fewer channels, or for format=npy"
+        )
 
 
 def _headers(kind: str, truncated: bool, length: int | None = None) -> dict[str, str]:
@@ -61,12 +76,13 @@ async def _table(visitor: Visitor, chunks: AsyncGenerator[Chunk], kind: str) -> 
     async with aclosing(chunks):
         chunk: Chunk | None = await anext(chunks)
         assert chunk is not None
+        check_width(chunk)
         yield _headers(kind, _is_truncated(chunk))
-        head = "[" if kind == "json" else await visitor.in_thread(partial(csv_header, chunk))
+        head = "[" if kind == "json" else await visitor.work(partial(csv_header, chunk))
         yield head.encode()
         between = ""
         while chunk is not None:
-            async for text in texts_of(visitor, rows(chunk, CELLS_AT_ONCE)):
+            async for text in texts_of(visitor, rows(chunk, CELLS_AT_ONCE), chunk):
                 yield (between + text).encode()
                 between = ",\n" * (kind == "json")
             chunk = await anext(chunks, None)
@@ -104,13 +120,13 @@ async def _wav(window: Rereader, close_gaps: bool) -> Parts:
 
 async def _overview(visitor: Visitor, request: pb.OverviewRequest, kind: str) -> Parts:
     overviews = await visitor.overviews(request)
-    table = await visitor.in_thread(partial(OverviewTable, overviews))
+    table = await visitor.work(partial(OverviewTable, overviews))
 
     async def chunks() -> AsyncGenerator[Chunk]:
         for chunk in table.chunks(CELLS_AT_ONCE):
             yield chunk
 
-    with visitor.holding(table.nbytes):
+    with visitor.pace.holding(table.nbytes):
         if kind == "npy":
             yield _headers(kind, table.truncated)
             yield npy_header(table.dtype, table.rows)

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -37,7 +37,7 @@ class Following(LocalCall):
         else:
             super().__init__(client, "Subscribe", request, scale)
         self.unpacker = Unpacker(request, after)
-        self._needs_credits = isinstance(request, pb.MonitorStart)
+        self.is_monitor = isinstance(request, pb.MonitorStart)
         self._inbox = Inbox(raise_overrun=False)
 
     @property
@@ -45,17 +45,17 @@ class Following(LocalCall):
         """Just after the batches that have been taken."""
         return format_position(self._inbox.position)
 
-    async def fetch(self) -> Iterator[ChannelMap]:
+    async def fetch(self) -> list[ChannelMap]:
         """The batches of the next reply, which may have none. The first reply comes at once."""
         first = self.unpacker.start is None
-        if self._needs_credits and not first:
+        if self.is_monitor and not first:
             self.send(_CREDIT)
         parcels = self.unpacker.parcels(*parse(pb.StreamReply, await anext(self)))
         if first:
             self._inbox.begin(self.unpacker.start or {})
         for parcel in parcels:
             self._inbox.put(parcel)
-        return iter(self._inbox.batch, None)
+        return list(iter(self._inbox.batch, None))
 
 
 class Link:

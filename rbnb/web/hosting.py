@@ -47,6 +47,8 @@ class Site:
         )
         settings.load()
         self._server = uvicorn.Server(settings)
+        self._reception.connections = self._server.server_state.connections
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # so dead links are freed
 
     async def start(self) -> None:
         self._serving = asyncio.create_task(self._server.serve([self._listener]))
@@ -57,13 +59,11 @@ class Site:
 
     async def stop(self) -> None:
         """No grace, as for gRPC: downloads and streams may never end by themselves."""
-        state = self._server.server_state
         self._serving.cancel()
         for server in self._server.servers:
             server.close()
-        for connection in list(state.connections):
-            connection.transport.abort()
-        await asyncio.wait([self._serving, *state.tasks])
+        self._reception.cut()
+        await asyncio.wait([self._serving, *self._server.server_state.tasks])
 
     def close(self) -> None:
         self._reception.close()

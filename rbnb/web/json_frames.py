@@ -6,6 +6,7 @@ What JSON cannot spell is read as rbnb's own rows write it, if the channel has t
 import base64
 import json
 import math
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -16,30 +17,39 @@ from rbnb.client.rows import Queued, pack
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.moments import moment
+from rbnb.model.names import channel_name
+from rbnb.model.times import as_datetime64, to_time
+from rbnb.server.call import MAX_FIELDS
+from rbnb.store.catalog import Catalog
 from rbnb.web.errors import TooLarge
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.bulk import field
-from rbnb.wire.messages import decode_channel
 
 _FLOATS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")
+_MAX_TIME_DIGITS = 64
+
+
+class _Fraction(str):
+    """A number with a point or an exponent, as it was written: a float may lack digits for it."""
 
 
 def to_append(
-    body: bytes, source: str, opened: pb.Opened | None, allow_future: bool
+    body: bytes, source: str, catalog: Catalog | None, allow_future: bool
 ) -> tuple[bytes, int, list[str]]:
-    """A `WriteRequest`, how many frames it has, and warnings. `opened` is None for a new ring."""
+    """A `WriteRequest`, how many frames it has, and warnings. `catalog` is None for a new ring."""
     objects, now, warnings = _objects(body), time.time_ns(), list[str]()
-    channels = {each.name: decode_channel(each) for each in opened.channels} if opened else {}
     framer = Framer(source, warnings.append)
-    framer.adopt(channels, opened.last_times if opened else {}, now)
+    last_times = {name: each.last_time for name, each in catalog.extents.items()} if catalog else {}
+    framer.adopt(catalog.channels if catalog else {}, last_times, now)
     frames: list[Queued] = []
     for number, each in enumerate(objects):
         try:
-            stamp = each.pop("time", None)
-            stamp = moment(stamp) if isinstance(stamp, str) else stamp
-            values = {name: _value(name, each[name], framer.channel(name)) for name in each}
-            values = {name: value for name, value in values.items() if value is not None}
+            stamp, values = _time(each.pop("time", None)), {}
+            for name, given in each.items():
+                if (value := _value(name, given, framer.channel(channel_name(name)))) is not None:
+                    values[name] = value
             if values and (frame := framer.row(values, stamp, now, allow_future)):
                 frames.append(frame)
         except InvalidArgument as error:
@@ -54,8 +64,11 @@ def to_append(
 
 
 def _objects(body: bytes) -> list[dict[str, Any]]:
+    # Counted before parsing, since each value then takes a hundred times its size in text.
+    if body.count(b",") + body.count(b"[") > MAX_FIELDS:
+        raise TooLarge(f"a body can have {MAX_FIELDS:,} values: send it in parts")
     try:
-        content = json.loads(body, object_pairs_hook=_once_each)
+        content = json.loads(body, object_pairs_hook=_once_each, parse_float=_Fraction)
     except InvalidFrame:
         raise
     except (ValueError, RecursionError) as error:
@@ -77,8 +90,14 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def _time(given: Any) -> Any:
+    if isinstance(given, str):
+        given = moment(given[:_MAX_TIME_DIGITS])
+    return None if given is None else as_datetime64(to_time(given))
+
+
 def _value(name: str, value: Any, channel: Channel, depth: int = 0) -> Any:
-    """None is no sample."""
+    """None is no sample. What fits no rule is left for the framer to judge."""
     dtype = channel.dtype or ""
     if isinstance(value, list):
         if depth == MAX_DIMENSIONS:
@@ -86,14 +105,17 @@ def _value(name: str, value: Any, channel: Channel, depth: int = 0) -> Any:
         return [_value(name, each, channel, depth + 1) for each in value]
     if isinstance(value, dict):
         raise InvalidFrame(f"channel {name!r}: an object is no sample; name a level as '{name}/x'")
+    if "int" in dtype and isinstance(value, str) and (whole := _DIGITS.fullmatch(value)):
+        return int(whole[1])
+    if isinstance(value, _Fraction):
+        if math.isinf(number := float(value)):
+            raise InvalidFrame(f"channel {name!r}: {value[:40]} is too large for any float")
+        return number
     if value is None and depth and not dtype:
         return math.nan
-    if value is None or isinstance(value, str):
-        if dtype.startswith("float"):
-            return _FLOATS.get(value, value)
-        with suppress(ValueError):  # the framer says what is wrong with it
-            if value and "int" in dtype:
-                return int(value)
-            if value is not None and dtype == "blob":
-                return base64.b64decode(value, validate=True)
+    if dtype.startswith("float") and (value is None or isinstance(value, str)):
+        return _FLOATS.get(value, value)
+    if dtype == "blob" and isinstance(value, str):
+        with suppress(ValueError):
+            return base64.b64decode(value, validate=True)
     return value

@@ -19,7 +19,7 @@ async def metrics(visitor: Identified) -> Response:
     """For Prometheus."""
     (status,) = [each async for each in visitor.replies("GetStatus", pb.StatusRequest())]
     sources = [each async for each in visitor.replies("ListSources", pb.ListSourcesRequest())]
-    text = await visitor.in_thread(lambda: generate_latest(_Reading(status, sources)))
+    text = await visitor.work(lambda: generate_latest(_Reading(status, sources)))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

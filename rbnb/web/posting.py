@@ -2,20 +2,20 @@
 
 import asyncio
 import secrets
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from rbnb.model.errors import InvalidArgument, SourceBusy
+from rbnb.model.errors import Busy, InvalidArgument, SourceBusy
 from rbnb.model.limits import format_size
 from rbnb.model.names import writable_source_name
 from rbnb.server.call import MAX_FIRST_BYTES
 from rbnb.server.local import LocalCall
-from rbnb.server.traffic import SLOT_BYTES
 from rbnb.web.arguments import Writing
 from rbnb.web.errors import TooLarge
 from rbnb.web.json_frames import to_append
@@ -26,6 +26,7 @@ from rbnb.wire.messages import encode_limits
 router = APIRouter(prefix="/api")
 
 MAX_BODY_BYTES = MAX_FIRST_BYTES
+PATIENCE_SECONDS = 30  # for the next part of a body, whose sender may have lost its power
 _LIGHT_BYTES = 4 << 10
 
 _FRAME = {
@@ -58,48 +59,45 @@ async def write(
 ) -> Stored:
     """Store a frame or a list of them, all or none. It answers once they are acknowledged."""
     source = visitor.caller.require("write", writable_source_name(source))
-    opening = pb.Open(
-        source=source, session=secrets.token_hex(16), limits=encode_limits(given.wish()), wait=0
-    )
-    with ExitStack() as counted:
-        body = await _body(visitor, request, counted)
+    limits = encode_limits(given.wish())
+    opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
+    with visitor.counted(), ExitStack() as held:
+        body = await _body(visitor, request, held)
         async with visitor.reception.turns.setdefault(source, asyncio.Lock()):
-            try:
-                return await _store(visitor, opening, body, given.allow_future)
-            except SourceBusy as error:  # its advice is for Python
-                raise SourceBusy(str(error).partition(": close")[0]) from None
+            # Before opening, which may create the ring, grow it, or displace an absent writer.
+            ring = visitor.service.hub.rings.get(source)
+            work = partial(to_append, body, source, ring and ring.catalog, given.allow_future)
+            append, frames, warnings = await visitor.work(work, light=len(body) <= _LIGHT_BYTES)
+            if frames:
+                warnings += await _store(visitor, opening, append)
+    return Stored(frames=frames, warnings=warnings)
 
 
-async def _body(visitor: Visitor, request: Request, counted: ExitStack) -> bytes:
+async def _body(visitor: Visitor, request: Request, held: ExitStack) -> bytes:
     too_large = TooLarge(f"a body can have {format_size(MAX_BODY_BYTES)}: send it in parts")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
-    body, allowed = bytearray(), SLOT_BYTES
-    counted.enter_context(visitor.counted())
+    body, parts = bytearray(), request.stream()
     try:
-        async for part in request.stream():
+        while part := await asyncio.wait_for(anext(parts, b""), PATIENCE_SECONDS):
             body += part
             if len(body) > MAX_BODY_BYTES:
                 raise too_large
-            while len(body) > allowed:
-                counted.enter_context(visitor.counted())
-                allowed += SLOT_BYTES
-    except ClientDisconnect:
-        raise InvalidArgument("the body was cut off") from None
+            if not visitor.pace.has_room:
+                raise Busy("this client has too much under way: let some of that end first")
+            held.enter_context(visitor.pace.holding(len(part)))
+    except (ClientDisconnect, TimeoutError):
+        raise InvalidArgument(f"the body stopped after {len(body):,} bytes") from None
     return bytes(body)
 
 
-async def _store(visitor: Visitor, opening: pb.Open, body: bytes, allow_future: bool) -> Stored:
-    async def framed(opened: pb.Opened | None) -> Any:
-        work = partial(to_append, body, opening.source, opened, allow_future)
-        return work() if len(body) <= _LIGHT_BYTES else await visitor.in_thread(work)
-
-    if opening.source not in visitor.service.hub.rings:
-        await framed(None)  # so that a bad body leaves no empty ring behind
+async def _store(visitor: Visitor, opening: pb.Open, append: bytes) -> Sequence[str]:
+    """Returns the server's warnings."""
     async with LocalCall(visitor, "Write", pb.WriteRequest(open=opening)) as call:
-        opened = pb.WriteReply.FromString(await anext(call)).opened
-        append, frames, warnings = await framed(opened)
-        if frames:
-            call.send(append)
-            await anext(call)
-    return Stored(frames=frames, warnings=[*opened.warnings, *warnings])
+        try:
+            opened = pb.WriteReply.FromString(await anext(call)).opened
+        except SourceBusy as error:  # its advice is for Python
+            raise SourceBusy(str(error).partition(": close")[0]) from None
+        call.send(append)
+        await anext(call)
+    return opened.warnings

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import fields
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Path, Query, Response
+from pydantic import create_model
 
 from rbnb.client.openings import channel_listing, source_listing
-from rbnb.model.info import fields_of
+from rbnb.model.info import ChannelInfo, SourceInfo, fields_of
 from rbnb.model.times import to_timeout
 from rbnb.web.arguments import Listing, Reading
 from rbnb.web.downloads import MEDIA_TYPES, download
@@ -21,10 +23,17 @@ from rbnb.wire.messages import decode_channel_info, decode_source_info
 router = APIRouter(prefix="/api")
 
 _LISTED_AT_ONCE = 100
+_ROW = {
+    "type": "object",
+    "properties": {"time": {"type": "string", "format": "date-time"}},
+    "required": ["time"],
+    "additionalProperties": True,
+}
 _WINDOW: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "JSON is a list of rows, each with its `time` and its channels' values.",
-        "content": {kind.partition(";")[0]: {} for kind in MEDIA_TYPES.values()},
+        "content": {kind.partition(";")[0]: {} for kind in MEDIA_TYPES.values()}
+        | {"application/json": {"schema": {"type": "array", "items": _ROW}}},
         "headers": {
             "Rbnb-Truncated": {
                 "description": "`true` if the ring has dropped samples from the window.",
@@ -35,18 +44,27 @@ _WINDOW: dict[int | str, dict[str, Any]] = {
 }
 
 
-@router.get("/sources")
+def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, Any]]:
+    """Describes what `fields_of` makes of such a dataclass."""
+    kinds = {each.name: each.type for each in fields(info)} | more
+    kinds |= dict.fromkeys(("oldest", "newest"), str | None)
+    required: dict[str, Any] = {field: (kind, ...) for field, kind in kinds.items()}
+    model = create_model(name, **required)
+    return {200: {"model": list[model]}}  # type: ignore[valid-type]
+
+
+@router.get("/sources", responses=_listing_of(SourceInfo, "Source", frames=int, first_frame=int))
 async def sources(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
     """The sources and their rings, as `rbnb ls --sources --json` prints them."""
     replies = visitor.replies("ListSources", source_listing(given.pattern))
-    return Streamed(_listed(replies, decode_source_info), visitor.reception.log)
+    return Streamed(_listed(replies, decode_source_info), visitor.reception)
 
 
-@router.get("/channels")
+@router.get("/channels", responses=_listing_of(ChannelInfo, "Channel"))
 async def channels(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
     """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
     replies = visitor.replies("ListChannels", channel_listing(given.pattern))
-    return Streamed(_listed(replies, decode_channel_info), visitor.reception.log)
+    return Streamed(_listed(replies, decode_channel_info), visitor.reception)
 
 
 @router.get("/data", responses=_WINDOW)
@@ -54,18 +72,19 @@ async def read_several(visitor: Identified, given: Annotated[Reading, Query()]) 
     """As `/api/data/{channel}`, with every name or pattern given as `channel`."""
     request = given.request()
     name = re.sub(r"[\W_]+", "-", request.patterns[0]).strip("-")[:60] or "rbnb"
+    name += f"-and-{len(request.patterns) - 1}-more" * (len(request.patterns) > 1)
     parts = _named(download(visitor, request, given), f"{name}.{given.format}")
-    return Streamed(parts, visitor.reception.log, to_timeout(given.timeout))
+    return Streamed(parts, visitor.reception, to_timeout(given.timeout))
 
 
-@router.get("/data/{path:path}", responses=_WINDOW)
+@router.get("/data/{channel:path}", responses=_WINDOW)
 async def read(
     visitor: Identified,
-    path: Annotated[str, Path(description="A channel, as `source/name`, or a pattern.")],
+    channel: Annotated[str, Path(description="A channel, as `source/name`, or a pattern.")],
     given: Annotated[Reading, Query()],
 ) -> Response:
     """A window of time, or with `points` its overview. By default, the newest samples."""
-    given.channel = [path, *given.channel]
+    given.channel = [channel, *given.channel]
     return await read_several(visitor, given)
 
 

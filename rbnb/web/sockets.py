@@ -10,8 +10,9 @@ from fastapi import APIRouter, Query, WebSocket
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.openings import monitoring, subscription
 from rbnb.formats.json_rows import json_rows
+from rbnb.model.errors import InvalidArgument
 from rbnb.web.arguments import Monitoring, Subscribing
-from rbnb.web.downloads import CELLS_AT_ONCE, texts_of
+from rbnb.web.downloads import CELLS_AT_ONCE, check_width, texts_of
 from rbnb.web.following import Following, Link
 from rbnb.web.visitors import CHUNK_SCALE, Identified, Visitor
 
@@ -36,18 +37,30 @@ async def monitor(
         await _relay(socket, visitor, following, given.paced)
 
 
+@router.get("/subscribe", include_in_schema=False)
+@router.get("/monitor", include_in_schema=False)
+async def not_upgraded() -> None:
+    raise InvalidArgument("this route is a WebSocket: open it with ws:// or wss://")
+
+
 async def _relay(socket: WebSocket, visitor: Visitor, following: Following, paced: bool) -> None:
     """The handshake ends only once the stream is in force, so a refusal has its HTTP status."""
     first, link = await following.fetch(), Link(socket)
+    resumable = not following.is_monitor
 
     async def send() -> None:
-        start = {"rows": [], "position": following.position}
+        start: dict[str, object] = {
+            "rows": [],
+            "position": following.position if resumable else None,
+        }
         await socket.send_text(json.dumps(start | {"truncated": following.unpacker.truncated}))
         batches, asked = first, False
         while True:
             for batch in batches:
-                messages = _messages(batch, following.position)
-                async with aclosing(texts_of(visitor, messages)) as texts:
+                check_width(batch)
+                # A position names every ring, so it is not repeated for each.
+                position = following.position if resumable and batch is batches[-1] else None
+                async with aclosing(texts_of(visitor, _messages(batch, position), batch)) as texts:
                     async for text in texts:
                         if paced and not asked:
                             await link.heard()
@@ -62,7 +75,7 @@ async def _relay(socket: WebSocket, visitor: Visitor, following: Following, pace
     await link.run(send())
 
 
-def _messages(batch: ChannelMap, position: str) -> Iterator[str]:
+def _messages(batch: ChannelMap, position: str | None) -> Iterator[str]:
     """A large batch takes several. Only the last has the position, which is after all of them."""
     parts, skipped = json_rows(batch, CELLS_AT_ONCE), batch.skipped
     rows = next(parts, None)

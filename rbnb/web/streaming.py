@@ -1,7 +1,6 @@
 """Answers that are sent as they are made, and end when their client does."""
 
 import asyncio
-import logging
 import math
 from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import aclosing
@@ -11,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from rbnb.model.errors import Error, Timeout
+from rbnb.web.visitors import Reception
 
 # Headers first, and then the body in parts. What fails before the headers gets its own status.
 Parts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
@@ -19,10 +19,10 @@ Parts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
 class Streamed(Response):
     """`timeout` is for the headers."""
 
-    def __init__(self, parts: Parts, log: logging.Logger, timeout: float = math.inf) -> None:
+    def __init__(self, parts: Parts, reception: Reception, timeout: float = math.inf) -> None:
         super().__init__()
         self._parts = parts
-        self._log = log
+        self._reception = reception
         self._timeout = None if timeout > 1e9 else timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,8 +47,9 @@ class Streamed(Response):
                     await send({"type": "http.response.body", "body": part, "more_body": True})
             except Error as error:
                 # An answer with no end is all that HTTP has to say that it is not whole.
-                self._log.warning("cut off the download of %r: %s", scope["path"], error)
-                return
+                self._reception.log.warning("cut off the download of %r: %s", scope["path"], error)
+                self._reception.cut(scope["client"])
+                await asyncio.Future()  # until the server has seen it hang up
         await send({"type": "http.response.body"})
 
 

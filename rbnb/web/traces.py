@@ -21,7 +21,7 @@ MAX_LINES = 16  # an array of more numbers is a waterfall
 MAX_LANES = 512  # of a waterfall; beyond that, neighbours share one
 MAX_EVENTS = 200
 _MAX_TEXT = 1000
-_MAX_CELLS = 2000
+MAX_POINTS = 2000  # across a window
 
 
 class Trace(NamedTuple):
@@ -30,6 +30,7 @@ class Trace(NamedTuple):
     last: Int64s
     arrays: dict[str, np.ndarray]  # each with the cells as its first axis
     events: Sequence[tuple[str, str]] = ()  # of a text channel: its newest times and texts
+    truncated: bool = False
 
 
 def is_waterfall(channel: Channel) -> bool:
@@ -45,26 +46,38 @@ def of_overview(overview: Overview) -> Trace:
     filled = counts.any(axis=1)
     first = overview.times.view(np.int64)[filled]
     arrays = _arrays(channel, counts.max(axis=1)[filled], low[filled], high[filled])
-    return Trace(overview.name, first, first + (width - 1), arrays)
+    return Trace(overview.name, first, first + (width - 1), arrays, truncated=overview.truncated)
 
 
 def of_series(series: Series, width: int = 0) -> Trace:
     """In cells whose edges are multiples of `width` or, with none, in one for each sample."""
     if width:  # a frame may reach much further back than any screen
         timing = timing_of(series)
-        series = cut(series, timing.count_before(timing.last - _MAX_CELLS * width), timing.count)
+        series = cut(series, timing.count_before(timing.last - MAX_POINTS * width), timing.count)
     channel, times = channel_of(series), series.times.view(np.int64)
-    starts = np.arange(len(times))
-    if width:
-        starts = np.flatnonzero(np.diff(times // width, prepend=times[:1] // width - 1))
-    ends = np.append(starts[1:], len(times))[: len(starts)]
+    starts, ends = _cells(times, width)
     low = high = _numbers(series.values).reshape(-1, numbers_in(channel.type))
     if len(starts) < len(times):
         low, high = np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
     arrays = _arrays(channel, ends - starts, low, high)
     if channel.dtype in ("int64", "uint64") and not (width or is_waterfall(channel)):
         arrays["exact"] = series.values
+    if series.runs and sum(map(len, series.runs)) == len(series):  # so its gaps are known
+        arrays["gap"] = np.isin(starts, series.gaps).astype(np.float32)
     return Trace(series.name, times[starts], times[ends - 1], arrays, events_of(series))
+
+
+def joined(parts: Sequence[Trace], width: int) -> Trace:
+    """Consecutive parts of a waterfall, in cells of this width."""
+    first, last, count, high = (
+        np.concatenate(each)
+        for each in zip(
+            *((*p[1:3], p.arrays["count"], p.arrays["max"]) for p in parts), strict=True
+        )
+    )
+    starts, ends = _cells(first, width)
+    arrays = {"count": np.add.reduceat(count, starts), "max": np.fmax.reduceat(high, starts)}
+    return Trace(parts[0].name, first[starts], last[ends - 1], arrays)
 
 
 def events_of(series: Series) -> list[tuple[str, str]]:
@@ -88,13 +101,20 @@ def packed(traces: Sequence[Trace], **more: Any) -> bytes:
         }
         arrays = offsets | trace.arrays
         listed = [(name, each.dtype.name, each.size) for name, each in arrays.items()]
-        heads.append(
-            {"name": trace.name, "origin": str(origin), "arrays": listed, "events": trace.events}
-        )
+        head = {"name": trace.name, "origin": str(origin), "truncated": trace.truncated}
+        heads.append(head | {"arrays": listed, "events": trace.events})
         bodies += [each.tobytes() + bytes(-each.nbytes % 8) for each in arrays.values()]
-    head = json.dumps({"traces": heads, **more}).encode()
-    head += b" " * (-len(head) % 8)
-    return b"".join([struct.pack("<Q", len(head)), head, *bodies])
+    text = json.dumps({"traces": heads, **more}).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([struct.pack("<Q", len(text)), text, *bodies])
+
+
+def _cells(times: Int64s, width: int) -> tuple[Int64s, Int64s]:
+    """Where each starts and ends among the times."""
+    starts = np.arange(len(times))
+    if width:
+        starts = np.flatnonzero(np.diff(times // width, prepend=times[:1] // width - 1))
+    return starts, np.append(starts[1:], len(times))[: len(starts)]
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:
@@ -110,5 +130,5 @@ def _arrays(
     if not is_waterfall(channel):
         return arrays | {"min": low.astype(np.float64), "max": high.astype(np.float64)}
     lanes = np.arange(0, high.shape[1], -(-high.shape[1] // MAX_LANES))
-    with np.errstate(over="ignore"):
-        return arrays | {"max": np.fmax.reduceat(high, lanes, axis=1).astype(np.float32)}
+    dtype = np.float64 if channel.dtype in ("float64", "complex128") else np.float32
+    return arrays | {"max": np.fmax.reduceat(high, lanes, axis=1).astype(dtype)}

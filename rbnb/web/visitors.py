@@ -2,9 +2,12 @@
 
 import asyncio
 import secrets
+import socket
+import struct
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -43,11 +46,20 @@ class Reception:
         self.turns = WeakValueDictionary[str, asyncio.Lock]()  # at writing, for each source
         # Python does this work, so more threads would only take more turns from the event loop.
         self.worker = Workers("rbnb-web", 1)
+        self.connections: Collection[Any] = ()  # uvicorn's
         self._access = Access(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
 
     def close(self) -> None:
         self.worker.close()
+
+    def cut(self, client: tuple[str, int] | None = None) -> None:
+        """Reset a connection, or all. To HTTP/1.0, a plain close would be the end of a download."""
+        for connection in [each for each in self.connections if client in (None, each.client)]:
+            with suppress(AttributeError, OSError):  # it has closed meanwhile
+                raw = connection.transport.get_extra_info("socket")
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.transport.abort()
 
     def ticket_for(self, caller: Caller) -> str:
         if len(self._tickets) >= _MAX_TICKETS:
@@ -75,8 +87,9 @@ class Visitor(LocalClient):
         super().__init__(reception.service, caller, peer)
         self.reception = reception
 
-    async def in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self.reception.worker.submit(work))
+    async def work(self, work: Callable[[], T], *, light: bool = False) -> T:
+        """In a thread, unless it is so light that it should not wait behind others."""
+        return work() if light else await asyncio.wrap_future(self.reception.worker.submit(work))
 
     async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:
         kind = getattr(pb, SERVICE.methods_by_name[method].output_type.name)

@@ -205,7 +205,7 @@ def test_stalled_readers_hold_up_no_other_client(monkeypatch):
         everything = pb.SubscribeRequest(patterns=["lab/x"], oldest=True)
         calls = [stub.Request(window, metadata=stalled) for _ in range(20)]
         calls += [stub.Subscribe(iter([everything]), metadata=stalled) for _ in range(20)]
-        waiting = server._service._outflow.waiting
+        waiting = server._service.outflow.waiting
         until(lambda: waiting.total > traffic.MAX_WAITING_PER_CLIENT)
 
         source.flush({"x": np.full(20_000, frames)})

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 import rbnb
 from rbnb.cli.simulation import Simulation
+from rbnb.client.admin import clear_ring, delete_ring
 from tests.processes import until
 from tests.tokens import secret, tokens
 
@@ -163,6 +164,113 @@ def test_gaps_and_nan_break_lines_and_bands_at_any_zoom(server, source, tab):
     tab.open(f"{server.url}#plot=lab/slow&{at(1.5, 0.1)}")  # between two samples
     assert stretches("lab/slow") == 1
 
+    source.flush({"door": [False, True, False]}, times=SECONDS + np.array([0, 200, 400]))
+    source.flush({"out": np.ones(21)}, times=SECONDS + np.r_[-3e6, 0:10, 310:320])
+    source.flush({"paced": np.ones(310)}, times=SECONDS + np.r_[0:400:40, 400:403:0.01])
+    for number in range(30):
+        source.flush({"burst": np.ones(480)}, rate=48_000, time=SECONDS + 20 * number)
+        source.flush({"timed": np.ones(480)}, times=SECONDS + 20 * number + np.arange(480) / 48e3)
+    source.sync()
+    tab.open(
+        f"{server.url}#plot=lab/burst&plot=lab/timed&plot=lab/paced&plot=lab/door&{at(-1, 600)}"
+    )
+    assert [len(of_kind(tab.drawn(f"lab/{name}"), "Band")) for name in ("burst", "timed")] == [
+        30,
+        30,
+    ]
+    assert stretches("lab/paced") == 1
+    assert of_kind(tab.drawn("lab/door"), "Line")[0]["y"] == [0, 0, 1, 1, 0, None]
+    tab.page.mouse.move(*tab.point("lab/paced", 121 / 600))
+    expect(tab.value("lab/door")).to_have_text("false")
+    tab.open(f"{server.url}#plot=lab/out&{at(100, 100)}")  # within an outage
+    assert stretches("lab/out") == 0
+
+
+def test_the_cursor_reads_crowded_samples_and_small_differences(server, source, tab):
+    spiky = np.zeros(1600)
+    spiky[801] = 99
+    source.flush({"flat": np.zeros(1600), "spiky": spiky}, rate=1, time=START)
+    source.flush({"hz": 1e7 + np.tile([-0.001, 0.001], 8000)}, rate=10, time=START)
+    source.flush({"same": [1, 2, 3, 4, 5]}, times=SECONDS + np.array([100, 200, 200, 200, 300]))
+    source.flush({"huge": [-1.7e308, 1.7e308]}, rate=1, time=START)
+    source.sync()
+    plots = "plot=lab/flat,lab/spiky&plot=lab/hz&plot=lab/same&plot=lab/huge"
+    page = tab.open(f"{server.url}#{plots}&{at(0, 1600)}").page
+    page.mouse.move(*tab.point("lab/spiky", 803 / 1600))
+    expect(tab.value("lab/spiky")).to_have_text("99")
+    expect(tab.value("lab/hz")).to_have_text("9999999.999 … 10000000.001")
+    page.mouse.move(*tab.point("lab/same", 100 / 1600))
+    for value in "12345":
+        expect(tab.value("lab/same")).to_have_text(value)
+        page.keyboard.press(".")
+
+
+def test_a_large_array_keeps_its_place_in_time(server, source, tab):
+    frames = np.zeros((40, 30_000), "f4")
+    frames[20, 15_000] = 1
+    source.flush({"line": frames}, rate=1, time=START)
+    source.sync()
+    (image,) = tab.open(f"{server.url}#plot=lab/line&{at(0, 80)}").drawn("lab/line")
+    shades = np.array(image["image"], float).reshape(image["shape"])
+    rows, columns = np.nonzero(shades == 1)
+    assert columns[[0, -1]] / shades.shape[1] == pytest.approx([20 / 80, 21 / 80], abs=0.005)
+    assert rows / len(shades) == pytest.approx(0.5, abs=0.01)
+    assert np.isnan(shades[:, shades.shape[1] // 2 + 3 :]).all()
+    tab.page.mouse.move(*tab.point("lab/line", 20.5 / 80))
+    expect(tab.value("lab/line")).to_have_text("1 at 14986 … 15044")
+
+
+def test_the_plots_follow_a_ring_that_wraps_is_cleared_or_replaced(server, web, tab):
+    def shown(name):
+        return [y for line in of_kind(tab.drawn(name), "Line") for y in line["y"] if y is not None]
+
+    web.post("/api/data/lab?archive=3&cache=3", {"x": 0})
+    web.post("/api/data/wild", {"x": -1, "time": time.time() + 1800})
+    tab.open(f"{server.url}#plot=lab/x&plot=wild/x&span=60s")
+    for number in range(1, 6):
+        web.post("/api/data/lab", {"x": number})
+        expect(tab.value("lab/x")).to_have_text(str(number))
+    clear_ring(server, "wild")
+    web.post("/api/data/wild", {"x": 7})
+    expect(tab.value("wild/x")).to_have_text("7")
+    tab.button("Pause").click()
+    tab.settle()
+    assert (shown("lab/x")[0], shown("lab/x")[-1]) == (0, 5)  # though the ring holds only three
+    delete_ring(server, "lab")
+    web.post("/api/data/lab", {"x": 9, "time": time.time() - 20})
+    until(lambda: shown("lab/x") == [9])
+
+
+def test_events_are_listed_while_playing(server, source, tab):
+    source.flush({"log": [str(number) for number in range(20_000)]}, rate=100, time=START)
+    source.sync()
+    tab.open(f"{server.url}#plot=lab/log&{at(0, 10)}&speed=5")
+    expect(tab.value("lab/log")).to_have_text("200 of 1,000 events")
+    tab.button("Play").click()
+    newest = tab.panel("lab/log").locator("li span").first
+    until(lambda: int(newest.inner_text()) > 1500)
+    expect(tab.value("lab/log")).to_have_text(re.compile(r"^200 of (99|1,0)\d+ events"))
+
+
+def test_ticks_follow_the_clocks_and_the_calendar(server, new_tab):
+    page = new_tab(timezone_id="Europe/Berlin").page
+    page.goto(server.url)
+    ticks = """async ([start, days]) => {
+        const { ticksIn } = await import("./page/ticks.js");
+        const { View } = await import("./page/view.js");
+        const view = Object.assign(new View(), { zone: "local" });
+        view.show(BigInt(Date.parse(start)) * 1000000n, days * 864e11);
+        const { ticks } = ticksIn(view, 5);
+        return ticks.map(({ place, label }) => [Math.round(24 * days * place), label]);
+    }"""
+    assert page.evaluate(ticks, ["2025-10-25T00:00+02:00", 3]) == [
+        [0, "2025-10-25"],
+        [24, "2025-10-26"],
+        [49, "2025-10-27"],
+    ]
+    months = page.evaluate(ticks, ["2024-11-15T00:00Z", 365])
+    assert [label for _, label in months] == ["2025-01", "2025-04", "2025-07", "2025-10"]
+
 
 def picture(kind, size):
     PIL.Image.new("RGB", size).save(file := io.BytesIO(), kind)
@@ -189,8 +297,8 @@ def test_each_kind_of_channel_has_its_kind_of_plot(server, source, tab):
     assert [line["y"][0] for line in of_kind(tab.drawn("lab/xyz"), "Line")] == [1, 2, 3]
     (waterfall,) = tab.drawn("lab/fft")
     rows = np.array(waterfall["image"], float).reshape(waterfall["shape"])[:, 100]
-    assert rows.max() == 9 and rows.argmax() / len(rows) == pytest.approx(701 / 2048, abs=0.02)
-    expect(tab.value("lab/fft")).to_have_text("peak 9 dB at 1400 Hz")
+    assert rows.argmax() / len(rows) == pytest.approx(701 / 2048, abs=0.02)
+    expect(tab.value("lab/fft")).to_have_text("peak 9 dB at 1400 … 1406 Hz")
     events = tab.panel("lab/log").get_by_role("listitem")
     expect(events).to_have_text([f"12:00:0{n}.000event {n}" for n in reversed(range(10))])
     image = tab.panel("lab/cam").get_by_role("img")
@@ -201,7 +309,9 @@ def test_each_kind_of_channel_has_its_kind_of_plot(server, source, tab):
     expect(tab.value("lab/log")).to_have_text("event 3")
     expect(image).to_have_js_property("naturalWidth", 4)
     page.mouse.move(*tab.point("lab/big", 0.56))
-    expect(tab.value("lab/cam")).to_have_text("6 B at 12:00:05.000, and not a JPEG or PNG picture")
+    expect(tab.value("lab/cam")).to_have_text(
+        "6 B at 2025-03-01 12:00:05.000, and not a JPEG or PNG picture"
+    )
 
 
 def test_users_text_stays_text(server, source, tab):
@@ -317,6 +427,11 @@ def test_the_demo_on_a_phone_in_both_themes(server, new_tab):
     dark = brightness()
     tab.button("Switch between light and dark").tap()
     assert dark < 70 and brightness() > 190
+
+    page.select_option("#format", "wav")
+    with page.expect_download() as download:
+        tab.button("Download").tap()
+    assert download.value.suggested_filename == "sound-mic.wav"
 
     touch = tab.context.new_cdp_session(page)
     for kind, places in (

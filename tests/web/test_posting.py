@@ -60,6 +60,13 @@ def test_what_rows_spell_as_text_is_read_back(web, server, sink):
     assert everything(sink, "lab/raw").values.tolist() == [b"", b"\xff\x00"]
     assert everything(sink, "lab/note").values.tolist() == ["", "NaN"]
     assert len(sink.channels("lab")) == 4
+    assert web.post("/api/data/lab", {"n": "1_0"}).status == 400
+    web.post(
+        "/api/data/lab?allow_future=1",
+        b'{"time": 4000000000.123456789, "n": 4611686018427387905.0}',
+    )
+    n = sink.request("lab/n")["lab/n"]
+    assert (n.times[0].astype(int), n.values[0]) == (4000000000123456789, 2**62 + 1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -90,10 +97,14 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
         ({"y": []}, "channel 'y'"),
         ({"y": 2**53 + 1}, "channel 'y': dtype float64 cannot hold"),
         ({"y": "\ud800"}, "channel 'y': text is not valid Unicode"),
+        (b'{"y": 1e400}', "channel 'y': 1e400 is too large"),
+        (b'{"time": 1e-999999999, "y": 1}', "'1E-999999999' is not"),
         ({"a*": 1}, "channel name 'a*' may not hold '*'"),
     ]:
         assert web.post("/api/data/lab", body).refusal(400).startswith(words), body
     assert web.post("/api/data/new", {"a*": 1}).status == 400
+    assert web.post("/api/data/new", {"time": "soon"}).status == 400
+    assert web.post("/api/data/new", [{}, {"x": None}]).json["frames"] == 0
     assert "archive" in web.post("/api/data/new?archive=lots", {"x": 1}).refusal(400)
     assert "the server's" in web.post("/api/data/_log", {"x": 1}).refusal(400)
     assert "may not hold '/'" in web.post("/api/data/lab/x", {"x": 1}).refusal(400)
@@ -105,6 +116,7 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
 def test_a_body_past_the_limit_is_refused_without_being_read(web, monkeypatch):
     promised = {"Content-Length": str(posting.MAX_BODY_BYTES + 1)}
     assert "16 MiB" in web.request("POST", "/api/data/lab", b"", promised).refusal(413)
+    assert "1,000,000 values" in web.post("/api/data/lab", b"[" + b"0," * 10**6).refusal(413)
     monkeypatch.setattr(posting, "MAX_BODY_BYTES", 100)
     assert web.request("POST", "/api/data/lab", iter([b" " * 101])).status == 413
 
@@ -126,6 +138,28 @@ def test_a_connected_source_is_not_displaced_and_follows_a_post_at_once(web, ser
         source.flush({"x": 3})
     web.post("/api/data/lab", {"x": 4})
     assert everything(sink, "lab/x").values.tolist() == [1, 3, 4]
+
+
+def test_a_refused_post_neither_grows_the_ring_nor_displaces_an_absent_writer(
+    web, server, sink, relay, short_lease
+):
+    with rbnb.Source("lab", relay, archive=5, cache=5) as source:
+        leases = server._server._service._handlers["Write"].args[0]
+        relay.stall()
+        source.flush({"x": 1})
+        until(lambda: time.monotonic() > leases._leases["lab"].expires)
+        assert web.post("/api/data/lab?archive=all", b"oops").status == 400
+        relay.resume()
+    assert (sink.sources("lab")[0].archive, everything(sink, "lab/x").values.tolist()) == (5, [1])
+
+
+@pytest.mark.parametrize("config", [{"limits": {"streams_per_client": 1}}], ids=[""])
+def test_a_body_that_stalls_gives_up_its_place(web, monkeypatch):
+    monkeypatch.setattr(posting, "PATIENCE_SECONDS", 0.2)
+    stalled = web.request("POST", "/api/data/lab", b"[{", {"Content-Length": "99"})
+    assert stalled.refusal(400) == "the body stopped after 2 bytes"
+    monkeypatch.setattr(posting, "PATIENCE_SECONDS", 30)
+    assert web.post("/api/data/lab", {"x": "a" * 300_000}).status == 200
 
 
 @pytest.mark.parametrize("config", [{"memory": "200kB"}])

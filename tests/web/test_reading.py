@@ -99,6 +99,33 @@ def test_rows_join_channels_by_time_and_lose_no_repeat(web, source, cli, small_s
     assert table(reply)[1][1:] == ["0", "'=1+1"]
 
 
+@pytest.mark.parametrize("repeats", [3, 700, 3000])
+def test_channels_stay_paired_where_a_chunk_ends_among_equal_times(
+    web, source, small_steps, repeats
+):
+    numbers = np.arange(3000)
+    values = {"a": numbers.astype("i2"), "v": np.stack([numbers] * 3, axis=1)}
+    source.flush(values, times=SECONDS + numbers // repeats)
+    source.sync()
+    rows = web.get("/api/data/lab/*?last=inf").json
+    assert [(row["lab/a"], row["lab/v"][0]) for row in rows] == [(n, n) for n in range(3000)]
+    records = np.load(io.BytesIO(web.get("/api/data/lab/*?last=inf&format=npy").content))
+    assert records["lab/a"].tolist() == records["lab/v"][:, 2].tolist() == numbers.tolist()
+
+
+def test_a_sample_too_wide_for_text_is_refused_and_comes_as_npy(web, source):
+    source.flush({"cam": np.ones((1000, 1000), "u1")})
+    source.sync()
+    for kind in ("json", "csv"):
+        assert "'lab/cam' alone has 1,000,000" in web.get(f"/api/data/**?format={kind}").refusal(
+            413
+        )
+    assert np.load(io.BytesIO(web.get("/api/data/**?format=npy").content))["lab/cam"].sum() == 1e6
+    with web.socket("/api/monitor?channel=**") as socket:
+        assert "format=npy" in [socket.recv(30) for _ in range(2)][1]
+        until(lambda: socket.close_code == 4413)
+
+
 def test_npy_has_times_and_types(web, source, sink, small_steps):
     values = {"x": np.arange(5000, dtype="i2"), "温度": np.arange(10_000.0).reshape(-1, 2)}
     source.flush(values, rate=44_100, time=T0)
@@ -221,6 +248,7 @@ def test_a_bad_argument_is_named(web, source):
         "end=1740830400000": "end: time 1740830400000 is outside",
         "last=-1": "last: the value '-1' is negative",
         "duration=": "duration: the value '' is not a duration",
+        "start=oldest": "start: 'oldest' is no time: use reference=oldest",
         "offset=1x": "offset: ",
         "wait=soon": "wait: ",
         "points=0": "points: it should be greater than or equal to 1",
@@ -236,6 +264,7 @@ def test_a_bad_argument_is_named(web, source):
     assert "did you mean 'lab/temp'?" in web.get("/api/data/lab/tmep").refusal(404)
     assert "no channel was named" in web.get("/api/data").refusal(400)
     assert "/openapi.json" in web.get("/api/nothing").refusal(404)
+    assert "WebSocket" in web.get("/api/monitor").refusal(400)
     assert "not allowed" in web.request("DELETE", "/api/data/lab/temp").refusal(405)
 
 
@@ -264,7 +293,7 @@ def test_a_stalled_download_holds_little_and_is_cut_if_overtaken(web, server, lo
         readers = service.hub.store._archive._environment.readers
         until(lambda: all(line.endswith("-") for line in readers().splitlines()[1:]))
         clear_ring(server, "lab")
-        with pytest.raises(http.client.IncompleteRead):
+        with pytest.raises(ConnectionResetError):  # which a client of HTTP/1.0 can tell too
             response.read()
 
 
@@ -302,8 +331,12 @@ def test_metrics_are_for_prometheus(web, server, sink):
 
 def test_openapi_describes_the_routes(web):
     description = web.get("/openapi.json").json
-    read = description["paths"]["/api/data/{path}"]["get"]
-    assert {"path", "start", "last", "points", "format"} <= {
+    for kind in ("Source", "Channel"):
+        listed = web.get(f"/api/{kind.lower()}s?pattern=_log").json[0]
+        assert set(description["components"]["schemas"][kind]["properties"]) == set(listed)
+    assert web.request("HEAD", "/healthz").status == 200
+    read = description["paths"]["/api/data/{channel}"]["get"]
+    assert {"channel", "start", "last", "points", "format"} <= {
         each["name"] for each in read["parameters"]
     }
     assert (

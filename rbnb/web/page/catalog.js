@@ -1,9 +1,10 @@
 // The server's sources and channels, kept current. On a large server, only those in use are.
 
 import { Refusal, pause } from "./link.js";
+import { complain } from "./notice.js";
 import { earliest, latest, parseTime } from "./times.js";
+import { MAX_LINES } from "./trace.js";
 
-const MAX_LINES = 16; // as in traces.py
 const SMALL_SERVER = 200; // channels
 const PERIOD_MS = 1000;
 const MAX_PATTERNS = 50;
@@ -44,7 +45,7 @@ export class Catalog extends EventTarget {
     this.#hurry();
   }
 
-  async run(complain) {
+  async run() {
     for (;;) {
       const hurried = new Promise((resolve) => (this.#hurry = resolve));
       const [began, outages] = [performance.now(), this.#link.outages];
@@ -64,7 +65,7 @@ export class Catalog extends EventTarget {
 
   async #refresh() {
     const found = await this.#link.fetch("api/sources", { pattern: ["**", "_*"] });
-    const sources = new Map(found.map((source) => [source.name, withTimes(source)]));
+    const sources = new Map(found.map((source) => [source.name, this.#followed(source)]));
     const state = (source) => `${source.ring_id} ${source.channels}`;
     this.small = found.reduce((sum, source) => sum + source.channels, 0) <= SMALL_SERVER;
     const wanted = new Set(this.wanted());
@@ -81,10 +82,23 @@ export class Catalog extends EventTarget {
     for (const name of this.channels.keys()) {
       if (renewed.has(sourceOf(name)) || !sources.has(sourceOf(name))) this.channels.delete(name);
     }
-    for (const channel of channels) this.channels.set(channel.name, described(channel));
+    for (const channel of channels)
+      this.channels.set(channel.name, described(channel, sources.get(sourceOf(channel.name))));
     for (const name of this.#listed.keys()) if (!sources.has(name)) this.#listed.delete(name);
     for (const source of due) this.#listed.set(source.name, state(source));
     this.sources = sources;
+  }
+
+  /** Its `epoch` changes when the ring is replaced or cleared. */
+  #followed(source) {
+    const old = this.sources?.get(source.name);
+    const cleared =
+      old && source.first_frame >= old.first_frame + old.frames && source.frames < old.frames;
+    const epoch =
+      old?.ring_id === source.ring_id && !cleared
+        ? old.epoch
+        : `${source.ring_id} ${source.first_frame}`;
+    return { ...withTimes(source), epoch };
   }
 }
 
@@ -96,10 +110,10 @@ function withTimes(info) {
   };
 }
 
-function described(info) {
+function described(info, source) {
   const numbers = (info.shape ?? []).reduce((product, size) => product * size, 1);
   const kind =
     { text: "events", blob: "picture" }[info.dtype] ??
     (numbers > MAX_LINES ? "waterfall" : "lines");
-  return { ...withTimes(info), numbers, kind };
+  return { ...withTimes(info), numbers, kind, epoch: source?.epoch };
 }

@@ -1,16 +1,10 @@
 // The bar, the slider below the plots, and the keys that do the same.
 
 import { byId, make, write } from "./dom.js";
-import {
-  MILLISECOND,
-  SECOND,
-  between,
-  earliest,
-  later,
-  latest,
-  lengthText,
-  parseTime,
-} from "./times.js";
+import { download } from "./download.js";
+import { showSide, switchTheme } from "./looks.js";
+import { complain } from "./notice.js";
+import { MILLISECOND, SECOND, between, later, lengthText, parseTime } from "./times.js";
 
 const SPEEDS = [0.001, 0.01, 0.1, 0.25, 0.5, 1, 2, 5, 10, 60, 600, 3600];
 const SPANS = [1, 10, 100]
@@ -29,21 +23,29 @@ const NEED_A_PLOT = [
   "format",
 ];
 
+// The keys that a focused control needs for itself.
+const KEYS_OF = [
+  ["input:not([type=range])", /./],
+  ["input, select", /^Arrow/],
+  ["button, summary, select", /^ $/],
+];
+
 export class Controls {
   #shown = "";
 
-  constructor(view, catalog, stack, actions) {
-    Object.assign(this, { view, catalog, stack, actions });
+  constructor(stack, actions) {
+    const { link, view, catalog, cursor } = actions;
+    Object.assign(this, { view, catalog, actions });
     const commands = {
       live: () => (view.mode = "live"),
-      play: () => (view.mode = view.mode === "paused" ? "playing" : "paused"),
-      in: () => view.zoom(1 / 2, view.cursor ?? 0.5),
-      out: () => view.zoom(2, view.cursor ?? 0.5),
+      play: () => actions.playOrPause(),
+      in: () => view.zoom(1 / 2, cursor.place ?? 0.5),
+      out: () => view.zoom(2, cursor.place ?? 0.5),
       all: () => actions.showAll(view.channels),
       zone: () => (view.zone = view.zone === "utc" ? "local" : "utc"),
-      download: () => actions.download(byId("format").value),
-      menu: () => actions.showSide(byId("side").hidden),
-      theme: actions.switchTheme,
+      download: () => download(link, view, catalog, byId("format").value),
+      menu: () => showSide(byId("side").hidden),
+      theme: switchTheme,
       help: () => byId("keys").showModal(),
       "keys-close": () => byId("keys").close(),
     };
@@ -70,23 +72,24 @@ export class Controls {
       },
       ArrowLeft: () => view.pan(-0.1),
       ArrowRight: () => view.pan(0.1),
-      ",": () => this.#stepCursor(-1),
-      ".": () => this.#stepCursor(1),
-      Escape: () => (view.cursor = null),
+      ",": () => cursor.step(-1, stack.pixel),
+      ".": () => cursor.step(1, stack.pixel),
+      Escape: () => cursor.point(null),
       g: () => byId("goto").focus(),
       "/": () => {
-        actions.showSide(true);
+        showSide(true);
         byId("search").focus();
       },
     };
     addEventListener("keydown", (event) =>
       this.#press(event, keys[event.key] ?? keys[event.key.toLowerCase()]),
     );
-    // After a click, Space is for play and pause, and must not press the same control again.
-    addEventListener(
-      "click",
-      (event) => event.detail && event.target.closest("button, summary")?.blur(),
-    );
+    // After the mouse has used a control, the keys are for the plots again.
+    let byMouse = false;
+    addEventListener("pointerdown", () => (byMouse = true));
+    addEventListener("keydown", () => (byMouse = false));
+    addEventListener("click", ({ target }) => byMouse && target.closest("button, summary")?.blur());
+    addEventListener("change", ({ target }) => byMouse && target.closest("select")?.blur());
   }
 
   /** Once for each frame of the screen. */
@@ -132,38 +135,19 @@ export class Controls {
   #goTo(input) {
     const time = parseTime(input.value, this.view.zone, this.view.end);
     if (time === null)
-      return this.actions.complain(
-        `“${input.value}” is not a time such as 14:30 or 2025-03-01 14:30:05.25.`,
-      );
+      return complain(`“${input.value}” is not a time such as 14:30 or 2025-03-01 14:30:05.25.`);
     this.actions.showTime(time);
     input.blur();
-  }
-
-  /** By a sample, or by a hundredth of the window if they are closer. It pans at the edge. */
-  #stepCursor(direction) {
-    const { view } = this;
-    view.mode = "paused";
-    if (view.cursor === null) return (view.cursor = 0.5);
-    const trace = this.stack.leading;
-    const { cell } = trace?.nearest(view.timeAt(view.cursor)) ?? {};
-    const next = cell && trace.cells[trace.cells.indexOf(cell) + direction];
-    const time =
-      next && next.first === next.last
-        ? trace.timeOf(next.first)
-        : view.timeAt(view.cursor + direction / 100);
-    view.show(latest(earliest(view.start, time), later(time, 1 - view.span)));
-    view.cursor = view.placeOf(time);
   }
 
   #press(event, action) {
     const { target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey || target.closest("dialog")) return;
     if (event.key === "Escape") target.blur();
-    const typing = target.matches("input:not([type=range]), select");
-    const own =
-      (event.key === " " && target.matches("button, summary")) ||
-      (event.key.startsWith("Arrow") && target.matches("input"));
-    if (!action || typing || own) return;
+    const own = KEYS_OF.some(
+      ([selector, keys]) => target.matches(selector) && keys.test(event.key),
+    );
+    if (!action || own) return;
     event.preventDefault();
     if (typeof action === "string") byId(action).click();
     else action();

@@ -10,7 +10,6 @@ export const RIGHT_MARGIN = 14;
 Bokeh.set_log_level("warn");
 
 export const gutter = () => parseFloat(styled("--gutter"));
-export const traceColours = () => styled("--traces").split(" ");
 
 function formatterOf(label) {
   const formatter = new Bokeh.BasicTickFormatter();
@@ -64,9 +63,16 @@ export class Figure {
     return this.#view?.frame.bbox.height || 100;
   }
 
-  addValueAxis() {
+  /** How high in its frame a place in the page is, from 0 to 1. */
+  heightOf(clientY) {
+    const bottom = this.element.getBoundingClientRect().top + (this.#view?.frame.bbox.bottom ?? 0);
+    return (bottom - clientY) / this.height;
+  }
+
+  addValueAxis({ whole = false } = {}) {
     const ticker = (this.#valueTicker = new Bokeh.BasicTicker({
       desired_num_ticks: 4,
+      min_interval: whole ? 1 : 0,
       num_minor_ticks: 0,
     }));
     const formatter = formatterOf((value) => rounded(value));

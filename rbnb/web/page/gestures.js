@@ -8,7 +8,7 @@ const LEAST_DRAG_PIXELS = 4;
 const WHEEL_PIXELS_TO_DOUBLE = 200;
 const PIXELS_PER_LINE = 30;
 
-export function listenForGestures(view, stack) {
+export function listenForGestures(view, stack, cursor) {
   const plots = byId("plots");
   const pointers = new Map(); // those that are down: where each began, where it is, and the time that it holds
   let kind = null; // "pan" or "select", once they have moved
@@ -20,8 +20,9 @@ export function listenForGestures(view, stack) {
   const grip = () => pointers.forEach((pointer) => (pointer.time = view.timeAt(pointer.place)));
 
   function point(event) {
-    view.cursor = isOnFrame(event) ? placeOf(event) : null;
-    stack.hovered = stack.nameAt(event.target);
+    const panel = stack.panelOf(event.target);
+    const over = panel && { names: panel.names, height: panel.figure.heightOf(event.clientY) };
+    cursor.point(isOnFrame(event) ? placeOf(event) : null, over);
   }
 
   function drag() {
@@ -51,7 +52,8 @@ export function listenForGestures(view, stack) {
     const pointer = pointers.get(event.pointerId);
     if (!pointer) return point(event);
     if (!kind && Math.abs(placeOf(event) - pointer.began) * stack.pixels >= LEAST_DRAG_PIXELS) {
-      [kind, view.mode, view.cursor] = [event.shiftKey ? "select" : "pan", "paused", null];
+      [kind, view.mode] = [event.shiftKey ? "select" : "pan", "paused"];
+      cursor.point(null);
       byId("selection").hidden = kind !== "select";
       grip();
     }
@@ -71,7 +73,7 @@ export function listenForGestures(view, stack) {
   };
 
   plots.onpointerleave = (event) => {
-    if (event.pointerType === "mouse") view.cursor = stack.hovered = null;
+    if (event.pointerType === "mouse") cursor.point(null);
   };
 
   plots.ondblclick = (event) => {

@@ -1,10 +1,11 @@
 // The way to the server: its token, and whether it answers.
 
 import { byId, write } from "./dom.js";
-import { MILLISECOND, SECOND, later } from "./times.js";
+import { MILLISECOND, SECOND, between, later } from "./times.js";
 
 const PATIENCE_MS = 8000;
 const MAX_RETRY_MS = 2000;
+const RECENT = 60 * SECOND;
 const TOLERATED_SKEW = 5 * SECOND;
 
 /** The server said no. Unlike a lost link, trying again will not help. */
@@ -25,6 +26,11 @@ export class Link {
   /** By the server's clock, since that of a phone or a field laptop may be wrong. */
   get now() {
     return later(BigInt(Date.now()) * 1000000n, this.#skew);
+  }
+
+  /** Whether samples up to this time look like those of a source that is still at work. */
+  isRecent(time) {
+    return between(time, this.now) < RECENT;
   }
 
   /** It waits out a lost link and a missing token. `read` takes the body. */

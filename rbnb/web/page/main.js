@@ -1,33 +1,40 @@
 // The page: its parts, and the loop that brings them in step with the view.
 
-import { makeActions, narrow } from "./actions.js";
+import { Actions } from "./actions.js";
 import { Catalog, sourceOf } from "./catalog.js";
+import { Colours } from "./colours.js";
 import { Controls } from "./controls.js";
+import { Cursor } from "./cursor.js";
 import { byId, write } from "./dom.js";
 import { Feed } from "./feed.js";
 import { listenForGestures } from "./gestures.js";
 import { Link } from "./link.js";
+import { narrow, showSide, theme } from "./looks.js";
 import { Motion } from "./motion.js";
+import { complain } from "./notice.js";
 import { Stack } from "./stack.js";
 import { Tree } from "./tree.js";
 import { MAX_CHANNELS, View } from "./view.js";
 
-const ADDRESS_PERIOD_MS = 350; // browsers limit how often it may change
+// Browsers limit how often the address may change.
+const ADDRESS_PERIOD_MS = { live: 350, paused: 350, playing: 2000 };
 
 const link = new Link();
 const view = new View();
 const catalog = new Catalog(link);
-const actions = makeActions(link, view, catalog, (time) => motion.isRecent(time));
-const feed = new Feed(link, view, catalog, actions.complain);
-const motion = new Motion(link, view, catalog, feed);
-const stack = new Stack(view, catalog, feed, actions);
-const tree = new Tree(link, view, catalog, stack.actions);
-const controls = new Controls(view, catalog, stack, actions);
+const feed = new Feed(link, view, catalog);
+const motion = new Motion(feed);
+const cursor = new Cursor(view, feed);
+const colours = new Colours();
+const actions = new Actions(link, view, catalog, cursor);
+const stack = new Stack(feed, cursor, colours, actions);
+const tree = new Tree(actions, colours);
+const controls = new Controls(stack, actions);
 const last = { address: "", addressed: 0, marked: "" };
 
 function openAddress() {
   const odd = view.open(location.hash);
-  if (odd.length) actions.complain(`The address has parts that make no sense: ${odd.join(", ")}`);
+  if (odd.length) complain(`The address has parts that make no sense: ${odd.join(", ")}`);
   last.address = view.address;
   catalog.hurry();
 }
@@ -43,7 +50,7 @@ function suggest() {
       for (const { name } of channels) view.add(name, channels[0].name);
     }
   }
-  if (narrow.matches) actions.showSide(!view.plots.length && !isEmpty());
+  if (narrow.matches) showSide(!view.plots.length && !isEmpty());
 }
 
 const isEmpty = () => [...catalog.sources.keys()].every((name) => name.startsWith("_"));
@@ -72,25 +79,23 @@ function frame(now) {
   stack.update();
   feed.update(stack.pixels);
   controls.update();
-  const marks = JSON.stringify([view.plots, view.selected, document.documentElement.dataset.theme]);
+  const marks = JSON.stringify([view.plots, view.selected, theme()]);
   if (marks !== last.marked) {
     last.marked = marks;
     tree.mark();
     document.title = view.plots.length ? `${view.channels.join(", ")} – rbnb` : "rbnb";
   }
-  if (now - last.addressed >= ADDRESS_PERIOD_MS && view.address !== last.address) {
+  if (now - last.addressed >= ADDRESS_PERIOD_MS[view.mode] && view.address !== last.address) {
     [last.address, last.addressed] = [view.address, now];
     history.replaceState(null, "", view.address);
   }
 }
 
-actions.showSide(!narrow.matches);
-narrow.onchange = () => actions.showSide(!narrow.matches);
 addEventListener("hashchange", openAddress);
 openAddress();
-listenForGestures(view, stack);
+listenForGestures(view, stack, cursor);
 catalog.wanted = () => [...tree.openSources, ...view.channels.map(sourceOf)];
 catalog.addEventListener("change", suggest, { once: true });
-catalog.run(actions.complain);
+catalog.run();
 explainFirstData();
 requestAnimationFrame(frame);

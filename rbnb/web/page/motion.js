@@ -4,26 +4,20 @@ import { MILLISECOND, SECOND, between, bounded, earliest, later } from "./times.
 
 const EASING_MS = 400;
 const MAX_STEP_MS = 250; // a tab that was hidden plays on from where it was
-const RECENT = 60 * SECOND;
 
 export class Motion {
   #before = 0;
   #following = false;
 
-  constructor(link, view, catalog, feed) {
-    Object.assign(this, { link, view, catalog, feed });
-  }
-
-  /** Whether samples up to this time look like those of a source that is still at work. */
-  isRecent(time) {
-    return between(time, this.link.now) < RECENT;
+  constructor(feed) {
+    Object.assign(this, { link: feed.link, view: feed.view, catalog: feed.catalog, feed });
   }
 
   advance(now) {
     const elapsed = Math.min(now - this.#before, MAX_STEP_MS);
     this.#before = now;
     if (this.view.mode === "playing") this.#play(elapsed);
-    else this.view.position = undefined;
+    else this.view.position = null;
     if (this.view.mode === "live") this.#follow(now, elapsed);
     else this.#following = false;
   }
@@ -32,11 +26,9 @@ export class Motion {
   // clock, and eases towards them. It stops before the last of them would leave the window.
   #follow(now, elapsed) {
     const { view } = this;
-    const heard = this.feed.newest;
-    const newest = heard?.time ?? this.catalog.extent(view.channels)?.newest;
-    if (newest === undefined) return;
-    const slack = view.span >= SECOND && heard?.at ? view.span / 2 : 0;
-    const ahead = Math.min(Math.max(now - heard?.at || 0, 0) * MILLISECOND, slack);
+    const { time: newest, at } = this.feed.edge ?? { time: this.link.now, at: null };
+    const slack = view.span >= SECOND && at ? view.span / 2 : 0;
+    const ahead = Math.min(Math.max(now - at, 0) * MILLISECOND, slack);
     const target = later(newest, ahead + 1);
     const running = later(view.end, elapsed * MILLISECOND);
     const off = between(running, target);
@@ -55,7 +47,7 @@ export class Motion {
     if (loaded?.mode === "playing") view.end = earliest(view.position, loaded.end);
     const newest = this.catalog.extent(view.channels)?.newest ?? view.position;
     if (view.position < newest) return;
-    if (this.isRecent(newest)) view.mode = "live";
+    if (this.link.isRecent(newest)) view.mode = "live";
     else view.show(later(newest, 1 - view.span));
   }
 }

@@ -6,8 +6,14 @@ const withMinus = (text) => text.replace(/^-/, "−");
 export function rounded(value, digits = 6) {
   if (!Number.isFinite(value)) return withMinus(`${value}`.replace("Infinity", "∞"));
   const short = Number(value.toPrecision(digits));
-  const extreme = short !== 0 && (Math.abs(short) >= 1e7 || Math.abs(short) < 1e-4);
+  const extreme =
+    short !== 0 && (Math.abs(short) >= 10 ** Math.max(digits, 7) || Math.abs(short) < 1e-4);
   return withMinus(extreme ? short.toExponential().replace("e+", "e") : `${short}`);
+}
+
+/** Enough to tell it from a value that is `resolution` away. */
+export function digitsFor(value, resolution) {
+  return Math.min(Math.max(Math.ceil(Math.log10(Math.abs(value) / resolution)) || 0, 4), 16);
 }
 
 /** The shortest text that means this very value of the channel's type. */

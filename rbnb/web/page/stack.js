@@ -1,149 +1,124 @@
-// The panels of the view, one above the other on one time axis, and the cursor across them.
+// The panels of the view, one above the other on one time axis, and the cursor's line across them.
 
 import { arrange, byId, write } from "./dom.js";
-import { Figure, RIGHT_MARGIN, gutter, traceColours } from "./figure.js";
+import { Figure, RIGHT_MARGIN, gutter } from "./figure.js";
+import { theme } from "./looks.js";
 import { Events } from "./panels/events.js";
 import { Lines } from "./panels/lines.js";
 import { Picture } from "./panels/picture.js";
 import { Waterfall } from "./panels/waterfall.js";
-import { between, clockText, dateText, ticksIn, zoneText } from "./times.js";
+import { ticksIn } from "./ticks.js";
+import { between, clockText, dateText, zoneText } from "./times.js";
 
 const KINDS = { lines: Lines, waterfall: Waterfall, events: Events, picture: Picture };
 const UNKNOWN = { kind: "lines", numbers: 1, attributes: {} };
 const PIXELS_PER_TICK = 85;
+const PIXELS_PER_DIGIT = 7;
 const READOUT_MS = 100; // quicker numbers cannot be read
 const LEAST_MOVE_PIXELS = 0.25;
 
 export class Stack {
   left = 0; // of the frames, in the page
-  pixels = 1000;
-  colours = new Map(); // of each channel's first lane
+  inset = 0; // the same, within the plots
+  pixels = 1000; // across the frames
   #panels = new Map();
   #axis = null;
   #style = "";
   #gutter = gutter();
-  #palette = [];
   #showing = 0; // figures that Bokeh is still building
-  #drawn = {};
-  #unread = false; // the readout is older than the plots
-  #readAt = 0;
-  #cursor = null;
+  #drawn = null; // what the plots were last drawn from
+  #read = { stale: false, at: 0, moves: 0 };
 
-  constructor(view, catalog, feed, actions) {
-    Object.assign(this, { view, catalog, feed });
-    this.actions = { ...actions, colourOf: (name, lane) => this.#colourOf(name, lane) };
+  constructor(feed, cursor, colours, actions) {
+    Object.assign(this, { view: feed.view, catalog: feed.catalog, feed, cursor, colours, actions });
     new ResizeObserver(() => this.#measure()).observe(byId("stack"));
-    byId("stack").addEventListener("pointerdown", (event) => this.#select(event.target));
-    byId("stack").addEventListener("focusin", (event) => this.#select(event.target));
+    for (const kind of ["pointerdown", "focusin"]) {
+      byId("stack").addEventListener(kind, ({ target }) => {
+        this.view.selected = this.panelOf(target)?.names[0] ?? this.view.selected;
+      });
+    }
   }
 
-  /** The trace that the cursor steps and snaps by. */
-  get leading() {
-    return this.feed.traces.get(this.hovered ?? this.view.selected);
+  /** The length of time in one. */
+  get pixel() {
+    return this.view.span / this.pixels;
   }
 
-  nameAt(element) {
-    return [...this.#panels.values()].find((panel) => panel.element.contains(element))?.names[0];
+  panelOf(element) {
+    return [...this.#panels.values()].find((panel) => panel.element.contains(element));
   }
 
   /** Once for each frame of the screen. It does only what has changed. */
   update() {
-    const { view, catalog, feed } = this;
-    const rearranged = this.#arrange();
+    const { view, catalog, feed, cursor, pixel } = this;
+    this.#arrange();
     if (!this.#panels.size) return;
-    const pixel = view.span / this.pixels;
-    const scene = {
-      view,
-      catalog,
-      pixel,
-      traces: feed.traces,
-      refusals: feed.refusals,
-      settled: feed.loaded !== null,
-    };
-    const before = this.#drawn;
-    const now = {
-      window: `${view.span} ${view.zone} ${view.mode} ${this.pixels}`,
-      traces: feed.traces,
-      versions: [...feed.traces.values()].reduce((sum, trace) => sum + trace.version, 0),
-      sources: catalog.sources,
-      end: view.end,
-    };
-    const moved =
-      Math.abs(between(before.end ?? 0n, view.end)) >=
-      (view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel);
-    const changed =
-      rearranged ||
-      moved ||
-      ["window", "traces", "versions", "sources"].some((key) => now[key] !== before[key]);
-    if (changed) {
-      this.#drawn = now;
+    const scene = { view, catalog, pixel, traces: feed.traces, refusals: feed.refusals };
+    const versions = [...feed.traces.values()].reduce((sum, trace) => sum + trace.version, 0);
+    const state = [view.span, view.zone, view.mode, feed.traces, versions, catalog.sources];
+    const leastMove = view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel;
+    if (
+      !this.#drawn?.state.every((each, index) => each === state[index]) ||
+      Math.abs(between(this.#drawn.end, view.end)) >= leastMove
+    ) {
+      [this.#drawn, this.#read.stale] = [{ state, end: view.end }, true];
       this.#draw(scene);
     }
-    this.#unread ||= changed;
+    const now = performance.now();
     const due =
-      view.mode === "paused" ||
-      view.cursor !== null ||
-      performance.now() - this.#readAt >= READOUT_MS;
-    if ((this.#unread && due) || this.#cursor !== view.cursor) {
-      [this.#unread, this.#cursor, this.#readAt] = [false, view.cursor, performance.now()];
-      this.#read(scene);
+      view.mode === "paused" || cursor.place !== null || now - this.#read.at >= READOUT_MS;
+    if ((this.#read.stale && due) || this.#read.moves !== cursor.moves) {
+      this.#read = { stale: false, at: now, moves: cursor.moves };
+      this.#readOut(scene, cursor.resolve(pixel));
     }
     byId("plots").ariaBusy = `${!feed.settled || this.#showing > 0}`;
   }
 
   #arrange() {
-    const { view, catalog } = this;
-    const style = document.documentElement.dataset.theme + this.#gutter;
-    const restyled = style !== this.#style;
-    if (restyled) this.#restyle(style);
-    const groups = view.plots.flatMap((names) => {
-      const channels = names
-        .filter((name) => catalog.covers(name))
-        .map((name) => catalog.channels.get(name) ?? { ...UNKNOWN, name });
-      const lines = channels.filter((channel) => channel.kind === "lines");
-      return [
-        ...(lines.length ? [lines] : []),
-        ...channels.filter((channel) => channel.kind !== "lines").map((each) => [each]),
-      ];
-    });
-    this.#assignColours(groups.flat());
-    const keys = groups.map((channels) =>
-      JSON.stringify([
-        style,
-        channels.map((each) => [
-          each.name,
-          each.kind,
-          each.shape,
-          each.attributes,
-          this.colours.get(each.name),
-        ]),
-      ]),
-    );
-    if (!view.channels.includes(view.selected)) view.selected = view.channels.at(-1) ?? null;
-    for (const panel of this.#panels.values())
-      panel.element.classList.toggle("selected", panel.names.includes(view.selected));
-    if (`${keys}` === `${[...this.#panels.keys()]}`) return restyled;
+    const { view, colours } = this;
+    if (this.#style !== theme() + this.#gutter) this.#restyle();
+    const groups = view.plots.flatMap((names) => this.#groupsOf(names));
+    colours.assign(groups.flat());
+    const looks = ({ name, kind, dtype, shape, attributes }) => [
+      name,
+      kind,
+      dtype,
+      shape,
+      attributes,
+      colours.of(name),
+    ];
+    const keys = groups.map((channels) => JSON.stringify([this.#style, channels.map(looks)]));
+    if (`${keys}` !== `${[...this.#panels.keys()]}`) this.#rebuild(keys, groups);
+    if (!view.channels.includes(view.selected)) view.selected = view.channels[0] ?? null;
+    for (const { element, names } of this.#panels.values()) {
+      element.classList.toggle("selected", names.includes(view.selected));
+    }
+  }
 
+  /** The channels of a plot's panels. Only lines can share one, whatever an address says. */
+  #groupsOf(names) {
+    const { catalog } = this;
+    const channels = names
+      .filter((name) => catalog.covers(name))
+      .map((name) => catalog.channels.get(name) ?? { ...UNKNOWN, name });
+    return [...Map.groupBy(channels, (each) => each.kind === "lines" || each.name).values()];
+  }
+
+  #rebuild(keys, groups) {
     const old = this.#panels;
-    this.#panels = new Map(
-      keys.map((key, index) => [
-        key,
-        old.get(key) ?? new KINDS[groups[index][0].kind](groups[index], this.actions),
-      ]),
-    );
+    const build = (channels) => new KINDS[channels[0].kind](channels, this.actions, this.colours);
+    this.#panels = new Map(keys.map((key, index) => [key, old.get(key) ?? build(groups[index])]));
     byId("plots").hidden = !keys.length;
-    arrange(
-      byId("stack"),
-      [...this.#panels.values()].map((panel) => panel.element),
-    );
+    const elements = [...this.#panels.values()].map((panel) => panel.element);
+    arrange(byId("stack"), elements);
     for (const [key, panel] of old) if (!this.#panels.has(key)) panel.figure.dispose();
     for (const [key, panel] of this.#panels) if (!old.has(key)) this.#show(panel.figure);
     this.#measure();
-    return true;
   }
 
-  #restyle(style) {
-    [this.#style, this.#palette] = [style, traceColours()];
+  #restyle() {
+    this.#style = theme() + this.#gutter;
+    this.colours.restyle();
     this.#axis?.dispose();
     this.#axis = new Figure({ min_border_top: 0, min_border_bottom: 24 });
     this.#axis.addTimeAxis();
@@ -155,96 +130,48 @@ export class Stack {
     this.#showing++;
     await figure.show();
     this.#showing--;
-    this.#drawn = {};
-  }
-
-  /** A channel keeps its colour while it is shown, and a new one takes the least used. */
-  #assignColours(channels) {
-    const size = this.#palette.length;
-    const uses = Array(size).fill(0);
-    const kept = new Map(
-      channels
-        .filter(({ name }) => this.colours.has(name))
-        .map(({ name }) => [name, this.colours.get(name)]),
-    );
-    const use = ({ name, kind, numbers }) => {
-      for (let lane = 0; lane < (kind === "lines" ? numbers : 1); lane++)
-        uses[(kept.get(name) + lane) % size]++;
-    };
-    channels.filter(({ name }) => kept.has(name)).forEach(use);
-    for (const channel of channels.filter(({ name }) => !kept.has(name))) {
-      kept.set(channel.name, uses.indexOf(Math.min(...uses)));
-      use(channel);
-    }
-    this.colours = kept;
-  }
-
-  #colourOf(name, lane) {
-    return this.colours.has(name)
-      ? this.#palette[(this.colours.get(name) + lane) % this.#palette.length]
-      : null;
-  }
-
-  #select(element) {
-    this.view.selected = this.nameAt(element) ?? this.view.selected;
+    this.#drawn = null;
   }
 
   #measure() {
     const { left, width } = byId("axis").getBoundingClientRect();
-    [this.#gutter, this.#drawn] = [gutter(), {}];
+    [this.#gutter, this.#drawn] = [gutter(), null];
     if (!width) return;
-    [this.left, this.pixels] = [
-      left + this.#gutter,
-      Math.max(width - this.#gutter - RIGHT_MARGIN, 1),
-    ];
+    this.left = left + this.#gutter;
     this.inset = this.left - byId("plots").getBoundingClientRect().left;
+    this.pixels = Math.max(width - this.#gutter - RIGHT_MARGIN, 1);
   }
 
   #draw(scene) {
-    const { view } = this;
-    const { ticks, context } = ticksIn(
-      view.start,
-      view.span,
-      view.zone,
-      Math.max(this.pixels / PIXELS_PER_TICK, 2),
-    );
-    const placed = ticks.map(({ time, label }) => ({ place: view.placeOf(time), label }));
+    const { view, pixels } = this;
+    const { ticks, context } = ticksIn(view, Math.max(pixels / PIXELS_PER_TICK, 2));
+    const fits = ({ place, label }) =>
+      (1 - place) * pixels + RIGHT_MARGIN > (PIXELS_PER_DIGIT * label.length) / 2;
     write(byId("context"), context);
-    // A label at the very edge would not fit.
-    this.#axis.ticks = placed.filter(
-      ({ place, label }) => (1 - place) * this.pixels + RIGHT_MARGIN > 3.4 * label.length,
-    );
+    this.#axis.ticks = ticks.filter(fits);
     this.#axis.repaint();
+    for (const [name, trace] of scene.traces)
+      trace.markGaps(this.catalog.channels.get(name) ?? {}, scene.pixel);
     for (const panel of this.#panels.values()) {
-      panel.figure.ticks = placed;
+      panel.figure.ticks = ticks;
       panel.draw(scene);
       panel.figure.repaint();
       panel.explain(scene);
     }
   }
 
-  #read(scene) {
-    const { view } = this;
-    let [time, precision] = [view.cursor === null ? null : view.timeAt(view.cursor), scene.pixel];
-    const { cell, distance } = (time !== null && this.leading?.nearest(time)) || {};
-    if (
-      cell &&
-      cell.first === cell.last &&
-      distance < view.span / 4 &&
-      Math.abs(view.placeOf(this.leading.timeOf(cell.first)) - 0.5) <= 0.5
-    ) {
-      time = this.leading.timeOf(cell.first);
-      precision = [1, 1e3, 1e6, 1e9].findLast((step) => time % BigInt(step) === 0n);
-    }
-    for (const panel of this.#panels.values()) panel.read(scene, time);
-    byId("cursor").hidden = time === null;
-    if (time === null) return;
-    const place = view.placeOf(time);
+  #readOut(scene, at) {
+    for (const panel of this.#panels.values()) panel.read(scene, at);
+    byId("cursor").hidden = !at;
+    if (!at) return;
+    const [{ time, cell }, { zone }] = [at, this.view];
+    const precision = cell
+      ? [1, 1e3, 1e6, 1e9].findLast((step) => time % BigInt(step) === 0n)
+      : scene.pixel;
+    const place = this.view.placeOf(time);
     byId("cursor").style.transform = `translateX(${this.inset + place * this.pixels}px)`;
     byId("moment").style.transform = `translateX(${-100 * place}%)`;
-    write(
-      byId("moment"),
-      `${dateText(time, view.zone)} ${clockText(time, view.zone, precision)} ${zoneText(time, view.zone)}`,
-    );
+    const words = [dateText(time, zone), clockText(time, zone, precision), zoneText(time, zone)];
+    write(byId("moment"), words.join(" "));
   }
 }

@@ -4,18 +4,11 @@
 export const MILLISECOND = 1e6;
 export const SECOND = 1e9;
 export const MAX_TIME = 2n ** 63n - 2n;
-const MINUTE = 60 * SECOND;
-const HOUR = 60 * MINUTE;
-const DAY = 24 * HOUR;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
 
 const UNITS = { d: DAY, h: HOUR, min: MINUTE, s: SECOND, ms: MILLISECOND, us: 1e3, ns: 1 };
-const STEPS = [
-  ...Array.from({ length: 9 }, (_, power) => [1, 2, 5].map((each) => each * 10 ** power)).flat(),
-  ...[1, 2, 5, 10, 15, 30].map((each) => each * SECOND),
-  ...[1, 2, 5, 10, 15, 30].map((each) => each * MINUTE),
-  ...[1, 2, 3, 6, 12].map((each) => each * HOUR),
-  ...[1, 2, 7, 14, 30, 91, 365, 1826, 7305, 36524].map((each) => each * DAY),
-];
 const TIME =
   /^(?:(\d{4}-\d\d-\d\d)[T ]?)?(?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?(Z|UTC|[+-]\d\d:\d\d)?$/i;
 
@@ -24,14 +17,14 @@ export const between = (earlier, time) => Number(time - earlier);
 export const latest = (a, b) => (a > b ? a : b);
 export const earliest = (a, b) => (a < b ? a : b);
 export const bounded = (time) => latest(-MAX_TIME, earliest(time, MAX_TIME));
-const past = (time, step) => ((time % step) + step) % step;
+export const past = (time, step) => ((time % step) + step) % step;
 
-function offsetAt(time, zone) {
+export function offsetAt(time, zone) {
   return zone === "local" ? -new Date(Number(time / 1000000n)).getTimezoneOffset() * MINUTE : 0;
 }
 
 /** As a clock in the zone reads: "2025-03-01", "12:00:05" and nine decimals. */
-function reading(time, zone) {
+export function reading(time, zone) {
   const shifted = later(time, offsetAt(time, zone));
   const nanoseconds = past(shifted, 1000000000n);
   const text = new Date(Number((shifted - nanoseconds) / 1000000n)).toISOString();
@@ -97,23 +90,4 @@ export function exactLength(length) {
 export function parseLength(text) {
   const found = /^(\d+(?:\.\d+)?)(d|h|min|s|ms|us|ns)?$/.exec(text);
   return found && found[1] * UNITS[found[2] ?? "s"];
-}
-
-/** Round times in the window, at most `most` of them, with their labels and what those leave out. */
-export function ticksIn(start, span, zone, most) {
-  const step = STEPS.find((each) => span / each <= most) ?? STEPS.at(-1);
-  const ticks = [];
-  const first = start - past(later(start, offsetAt(start, zone)), BigInt(step));
-  for (let time = first; between(start, time) <= span; time = later(time, step)) {
-    if (time >= start) ticks.push({ time, label: tickLabel(reading(time, zone), step) });
-  }
-  const { date, clock } = reading(start, zone);
-  const context = step < SECOND ? `${date} ${clock.slice(0, 5)}` : date;
-  return { ticks, context: `${context} ${zoneText(start, zone)}` };
-}
-
-function tickLabel({ date, clock, decimals }, step) {
-  if (step >= DAY || (step >= MINUTE && clock === "00:00:00")) return date;
-  if (step >= SECOND) return clock.slice(0, step >= MINUTE ? 5 : 8);
-  return `:${clock.slice(6)}.${decimals.slice(0, 10 - `${step}`.length)}`;
 }

@@ -1,6 +1,12 @@
 // One channel's cells in a window, as traces.py makes them.
 
-import { SECOND, between, later } from "./times.js";
+import { markGaps } from "./gaps.js";
+import { between, later } from "./times.js";
+
+// As in traces.py.
+export const MAX_EVENTS = 200;
+export const MAX_LINES = 16;
+export const MAX_POINTS = 2000;
 
 const ARRAYS = {
   float64: Float64Array,
@@ -8,28 +14,28 @@ const ARRAYS = {
   int64: BigInt64Array,
   uint64: BigUint64Array,
 };
-const MAX_EVENTS = 200; // as in traces.py
-const MAX_STEPS_JUDGED = 100;
+const CELLS_BEFORE = 8; // kept from before the window, to tell a gap from a step
 
 export function unpack(buffer) {
   let at = 8 + new DataView(buffer).getUint32(0, true);
   const head = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, at - 8)));
-  const traces = head.traces.map(({ name, origin, arrays, events }) => {
+  const traces = head.traces.map(({ name, origin, arrays, events, truncated }) => {
     const columns = {};
     for (const [key, dtype, size] of arrays) {
       columns[key] = new ARRAYS[dtype](buffer, at, size);
       at += 8 * Math.ceil(columns[key].byteLength / 8);
     }
     const texts = events.map(([time, text]) => ({ time: BigInt(time), text }));
-    return new Trace(name, BigInt(origin), cellsOf(columns), texts);
+    return new Trace(name, BigInt(origin), cellsOf(columns), texts, truncated);
   });
   return { ...head, traces };
 }
 
-function cellsOf({ first, last, count, min, max, exact }) {
+function cellsOf({ first, last, count, min, max, exact, gap }) {
   const lanes = max.length / count.length;
   const of = (array, index) => array?.slice(index * lanes, (index + 1) * lanes);
-  if (min) [min, max] = [Array.from(min), Array.from(max)]; // for a few numbers, plain arrays are quicker
+  // For a few numbers, plain arrays are quicker.
+  if (min) [min, max] = [Array.from(min), Array.from(max)];
   return Array.from(count, (samples, index) => ({
     first: first[index],
     last: last[index],
@@ -37,15 +43,18 @@ function cellsOf({ first, last, count, min, max, exact }) {
     min: of(min, index),
     max: of(max, index),
     exact: of(exact, index),
+    gap: gap && index ? gap[index] > 0 : null, // before it, if the server knows
+    broken: false,
   }));
 }
 
 export class Trace {
   version = 0;
+  longestStep = 0;
 
   /** The cells' times are lengths since `origin`. */
-  constructor(name, origin = 0n, cells = [], events = []) {
-    Object.assign(this, { name, origin, cells, events });
+  constructor(name, origin = 0n, cells = [], events = [], truncated = false) {
+    Object.assign(this, { name, origin, cells, events, truncated });
   }
 
   get newest() {
@@ -56,28 +65,18 @@ export class Trace {
     return later(this.origin, length);
   }
 
+  markGaps(channel, pixel) {
+    this.longestStep = markGaps(this.cells, channel.rate, pixel);
+  }
+
   /** Goes on with a later trace, which may repeat its end. Cells within `width` become one. */
   extend(news, width) {
     if (!this.cells.length) this.origin = news.origin;
-    const shift = between(this.origin, news.origin);
-    for (const each of news.cells) {
-      const [first, last, before] = [each.first + shift, each.last + shift, this.cells.at(-1)];
-      if (!before || (first > before.last && last - before.first >= width)) {
-        // Copied, since the same news may extend a trace that is loaded meanwhile.
-        this.cells.push({
-          first,
-          last,
-          count: each.count,
-          min: each.min?.slice(),
-          max: each.max.slice(),
-          exact: undefined,
-        });
-      } else if (
-        last >= before.first &&
-        !(last === before.last && each.count === 1 && same(each, before))
-      ) {
-        absorb(before, each, last);
-      }
+    for (const cell of news.#cellsSince(this.origin)) {
+      const before = this.cells.at(-1);
+      if (!before || (cell.first > before.last && cell.last - before.first >= width))
+        this.cells.push(cell);
+      else if (cell.last >= before.first && !isRepeat(cell, before)) absorb(before, cell);
     }
     this.version++;
   }
@@ -91,9 +90,18 @@ export class Trace {
     this.events = [...this.events, ...fresh].slice(-MAX_EVENTS);
   }
 
-  /** Keeps the one cell that leads into the window. */
+  /** Takes over from an earlier trace what the ring has dropped since, and the user may be looking at. */
+  rescue(earlier, start) {
+    if (!this.cells.length) this.origin = earlier.origin;
+    const held = this.cells[0]?.first ?? Infinity;
+    this.cells.unshift(...earlier.#cellsSince(this.origin).filter((cell) => cell.last < held));
+    const gone = earlier.events.filter(({ time }) => !(time >= this.events[0]?.time));
+    this.events = [...gone.slice(-MAX_EVENTS), ...this.events];
+    this.forget(start);
+  }
+
   forget(before) {
-    this.cells.splice(0, Math.max(this.indexAt(before) - 1, 0));
+    this.cells.splice(0, Math.max(this.indexAt(before) - CELLS_BEFORE, 0));
   }
 
   /** Of the first cell that reaches this time. */
@@ -110,56 +118,74 @@ export class Trace {
 
   /** The cells that touch this stretch of time, and `margin` more on each side. */
   within(start, end, margin = 0) {
-    let stop = this.indexAt(end);
-    if (this.cells[stop]?.first < between(this.origin, end)) stop++;
-    return this.cells.slice(Math.max(this.indexAt(start) - margin, 0), stop + margin);
+    return this.cells.slice(
+      Math.max(this.indexAt(start) - margin, 0),
+      this.#countBefore(end) + margin,
+    );
+  }
+
+  around(time, reach) {
+    return this.within(later(time, -reach), later(time, reach + 1));
+  }
+
+  /** The last cell that begins before this time. */
+  lastBefore(time) {
+    return this.cells[this.#countBefore(time) - 1];
+  }
+
+  /** The cell that holds at this time: the last one, unless a gap has begun. */
+  at(time, reach) {
+    const count = this.#countBefore(time + 1n);
+    const [cell, next] = [this.cells[count - 1], this.cells[count]];
+    const since = between(this.origin, time) - cell?.last;
+    return since <= reach || (next ? !next.broken : since <= this.longestStep) ? cell : undefined;
   }
 
   /** The cell that is closest to this time, and how far it is. */
   nearest(time) {
     const [index, length] = [this.indexAt(time), between(this.origin, time)];
     const [before, after] = [this.cells[index - 1], this.cells[index]];
-    const [back, ahead] = [
-      length - (before?.last ?? -Infinity),
-      (after?.first ?? Infinity) - length,
-    ];
+    const back = length - (before?.last ?? -Infinity);
+    const ahead = (after?.first ?? Infinity) - length;
     return back <= ahead
       ? { cell: before, distance: back }
       : { cell: after, distance: Math.max(ahead, 0) };
   }
 
-  /**
-   * Cells that are further apart than this have a gap between them.
-   *
-   * At a steady rate one missing sample is a gap. With explicit times nothing says what is missing,
-   * so it takes four times the usual step, which readings at random times exceed once in 250.
-   */
-  longestStep(channel, pixel) {
-    const { cells } = this;
-    const steps = [];
-    const stride = Math.ceil(cells.length / MAX_STEPS_JUDGED);
-    for (let at = 1; at < cells.length; at += stride)
-      steps.push(cells[at].first - cells[at - 1].last);
-    steps.sort((a, b) => a - b);
-    let usual = steps[Math.floor(steps.length * 0.75)];
-    if (steps.length < 8) {
-      const mean = between(channel.oldest ?? 0n, channel.newest ?? 0n) / (channel.samples - 1);
-      usual = channel.rate ? SECOND / channel.rate : channel.samples > 1 ? mean : Infinity;
-    }
-    return channel.rate ? Math.max(1.9 * usual, pixel / 2) : Math.max(4 * usual, 3 * pixel);
+  #countBefore(time) {
+    const index = this.indexAt(time);
+    return index + (this.cells[index]?.first < between(this.origin, time));
+  }
+
+  /** Copies, with their times counted from another origin. */
+  #cellsSince(origin) {
+    const shift = between(origin, this.origin);
+    return this.cells.map(({ first, last, count, min, max, exact, gap }) => ({
+      first: first + shift,
+      last: last + shift,
+      count,
+      min: min?.slice(),
+      max: max.slice(),
+      exact,
+      gap,
+      broken: false,
+    }));
   }
 }
 
-const same = (a, b) => a.max.every((value, lane) => Object.is(value, b.max[lane]));
+function isRepeat(cell, before) {
+  const same = cell.max.every((value, lane) => Object.is(value, before.max[lane]));
+  return cell.last === before.last && cell.count === 1 && same;
+}
 
-function absorb(cell, other, last) {
-  for (let lane = 0; lane < cell.max.length; lane++) {
-    if (other.max[lane] > cell.max[lane] || Number.isNaN(cell.max[lane]))
-      cell.max[lane] = other.max[lane];
-    if (cell.min && (other.min[lane] < cell.min[lane] || Number.isNaN(cell.min[lane])))
-      cell.min[lane] = other.min[lane];
+function absorb(cell, other) {
+  const { min, max } = cell;
+  for (let lane = 0; lane < max.length; lane++) {
+    if (other.max[lane] > max[lane] || Number.isNaN(max[lane])) max[lane] = other.max[lane];
+    if (min && (other.min[lane] < min[lane] || Number.isNaN(min[lane])))
+      min[lane] = other.min[lane];
   }
-  cell.last = Math.max(cell.last, last);
+  cell.last = Math.max(cell.last, other.last);
   cell.count += other.count;
   cell.exact = undefined;
 }

@@ -3,10 +3,11 @@
 import { sourceOf } from "./catalog.js";
 import { arrange, byId, make, write } from "./dom.js";
 import { Refusal } from "./link.js";
-import { counted, rounded, sizeText, withUnit } from "./numbers.js";
+import { counted, digitsFor, rounded, sizeText, withUnit } from "./numbers.js";
 import { SECOND, between, iso, lengthText } from "./times.js";
 
-const MAX_ROWS = 300;
+const MAX_ROWS = 1000;
+const MAX_ROWS_OF_ONE = 200;
 const MAX_NUMBERS_SHOWN = 3;
 const MAX_VALUES_FETCHED = 50;
 
@@ -19,8 +20,9 @@ export class Tree {
   #opened = new Map(); // the sources that the user has opened or closed
   #fetching = false;
 
-  constructor(link, view, catalog, actions) {
-    Object.assign(this, { link, view, catalog, actions });
+  constructor(actions, colours) {
+    const { link, view, catalog } = actions;
+    Object.assign(this, { link, view, catalog, actions, colours });
     catalog.addEventListener("change", () => this.#update());
     byId("side").onscrollend = () => this.#fetchValues();
     byId("search").oninput = () => {
@@ -43,10 +45,10 @@ export class Tree {
   mark() {
     const shown = new Set(this.view.channels);
     const joinable = this.catalog.channels.get(this.view.selected)?.kind === "lines";
-    const plot = this.view.plots.find((names) => names.includes(this.view.selected)) ?? [];
+    const plot = this.view.selectedPlot;
     for (const [name, row] of this.#rows) {
       row.pick.ariaPressed = `${shown.has(name)}`;
-      row.swatch.style.setProperty("--colour", this.actions.colourOf(name, 0));
+      row.swatch.style.setProperty("--colour", this.colours.of(name));
       row.join.disabled = !joinable || row.channel.kind !== "lines" || plot.includes(name);
     }
   }
@@ -66,14 +68,13 @@ export class Tree {
       .filter((source) => !words.length || found.has(source.name))
       .sort((a, b) => a.name.startsWith("_") - b.name.startsWith("_") || byName(a.name, b.name));
     const [branches, rows] = [new Map(), new Map()];
-    let unlisted = Math.max(sources.length - MAX_ROWS, 0);
     for (const source of sources.slice(0, MAX_ROWS)) {
       const branch = this.#branch(source, words.length > 0);
       const channels = branch.element.open
         ? (found.get(source.name) ?? []).sort((a, b) => byName(a.name, b.name))
         : [];
-      const listed = channels.slice(0, MAX_ROWS - rows.size);
-      unlisted += channels.length - listed.length;
+      const listed = channels.slice(0, Math.min(MAX_ROWS_OF_ONE, MAX_ROWS - rows.size));
+      write(branch.more, moreText(channels.length - listed.length));
       for (const channel of listed) rows.set(channel.name, this.#row(channel));
       arrange(
         branch.list,
@@ -87,10 +88,7 @@ export class Tree {
       [...branches.values()].map((branch) => branch.element),
     );
     const nothing = words.length && !sources.length ? "No channel matches." : "";
-    write(
-      byId("more"),
-      unlisted ? `And ${unlisted.toLocaleString("en")} more: search to find them.` : nothing,
-    );
+    write(byId("more"), nothing || moreText(sources.length - MAX_ROWS));
     this.mark();
     this.#fetchValues();
   }
@@ -99,9 +97,9 @@ export class Tree {
     const { name } = source;
     let branch = this.#branches.get(name);
     if (!branch) {
-      const [extent, list] = [make("small"), make("ul")];
+      const [extent, list, more] = [make("small"), make("ul"), make("p")];
       const summary = make("summary", {}, extent, name);
-      branch = { extent, list, summary, element: make("details", {}, summary, list) };
+      branch = { extent, list, more, summary, element: make("details", {}, summary, list, more) };
       summary.onclick = (event) => {
         event.preventDefault();
         this.#opened.set(name, !branch.element.open);
@@ -172,9 +170,11 @@ export class Tree {
       "+",
     );
     pick.onclick = (event) =>
-      event.shiftKey && !join.disabled ? this.actions.join(name) : this.actions.toggle(name);
+      event.shiftKey && !join.disabled
+        ? this.actions.add(name, this.view.selected)
+        : this.actions.toggle(name);
     join.onclick = () => {
-      this.actions.join(name);
+      this.actions.add(name, this.view.selected);
       pick.focus();
     };
     return { swatch, value, extent, age, pick, join, element: make("li", {}, pick, join) };
@@ -224,7 +224,10 @@ export class Tree {
   }
 }
 
-const stateOf = (channel) => `${channel.newest} ${channel.samples} ${channel.unit}`;
+const moreText = (count) =>
+  count > 0 ? `And ${count.toLocaleString("en")} more: search to find them.` : "";
+const stateOf = (channel) =>
+  `${channel.epoch} ${channel.newest} ${channel.samples} ${channel.unit}`;
 const heldText = ({ oldest, newest }) => lengthText(between(oldest ?? newest, newest), 2);
 const extentText = ({ oldest, newest }) =>
   oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`;
@@ -236,9 +239,8 @@ function ageText(age) {
   return age > 0 ? `${lengthText(age, 2)} ago` : `in ${lengthText(-age, 2)}`;
 }
 
-function valueText(value, digits = 6) {
-  if (Array.isArray(value)) return value.map((each) => valueText(each, 3)).join(", ");
-  if (typeof value === "number")
-    return Number.isInteger(value) && value < 1e15 ? rounded(value, 15) : rounded(value, digits);
-  return value === null ? "NaN" : `${value ?? ""}`.slice(0, 100);
+function valueText(value, inArray = false) {
+  if (Array.isArray(value)) return value.map((each) => valueText(each, true)).join(", ");
+  if (typeof value !== "number") return value === null ? "NaN" : `${value ?? ""}`.slice(0, 100);
+  return rounded(value, inArray ? digitsFor(value, 0.1) : Math.max(digitsFor(value, 0.001), 6));
 }

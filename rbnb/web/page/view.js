@@ -27,7 +27,7 @@ export class View {
   span = DEFAULT_SPAN;
   speed = 1;
   zone = "utc";
-  cursor = null; // its place in the window, from 0 to 1
+  position = null; // while playing, where the end would be if loading took no time
 
   get start() {
     return bounded(later(this.end, -this.span));
@@ -35,6 +35,10 @@ export class View {
 
   get channels() {
     return this.plots.flat();
+  }
+
+  get selectedPlot() {
+    return this.plots.find((names) => names.includes(this.selected)) ?? [];
   }
 
   timeAt(place) {

@@ -1,8 +1,10 @@
 // Text as a list, newest first.
 
+import { REACH_PIXELS } from "../cursor.js";
 import { arrange, make } from "../dom.js";
 import { counted } from "../numbers.js";
 import { MILLISECOND, SECOND, between, clockText, dateText } from "../times.js";
+import { MAX_EVENTS } from "../trace.js";
 import { Marks } from "./marks.js";
 
 const DATES_FROM = 6 * 3600 * SECOND;
@@ -12,8 +14,8 @@ export class Events extends Marks {
   #rows = new Map();
   #events = [];
 
-  constructor([channel], actions) {
-    super("events", channel, actions);
+  constructor([channel], actions, colours) {
+    super("events", channel, actions, colours);
     this.element.append(this.#list);
   }
 
@@ -34,19 +36,14 @@ export class Events extends Marks {
     arrange(this.#list, [...rows.values()]);
   }
 
-  read({ pixel }, time) {
-    const near =
-      time !== null &&
-      this.#events.find((event) => Math.abs(between(time, event.time)) <= 4 * pixel);
+  read({ traces, pixel }, at) {
+    const isNear = (event) => Math.abs(between(at.time, event.time)) <= REACH_PIXELS * pixel;
     const listed = this.#events.length;
-    const partly = listed >= 200 && this.count > listed;
-    this.show(
-      near
-        ? near.text
-        : partly
-          ? `the last ${listed} of ${counted(this.count, "event")}`
-          : counted(listed, "event"),
-    );
+    const partly = traces.get(this.names[0])?.events.length >= MAX_EVENTS && this.count > listed;
+    const count = partly
+      ? `${listed} of ${counted(this.count, "event")}`
+      : counted(listed, "event");
+    this.show((at && this.#events.find(isNear)?.text) ?? count);
   }
 
   #row(time, text, view) {

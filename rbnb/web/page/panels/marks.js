@@ -4,11 +4,13 @@ import { between } from "../times.js";
 import { Panel } from "./panel.js";
 
 export class Marks extends Panel {
+  count = 0; // of samples in the window
   #set;
 
-  constructor(kind, { name }, actions) {
-    super(kind, [name], actions);
-    const [colour, x] = [actions.colourOf(name, 0), { field: "x" }];
+  constructor(kind, channel, actions, colours) {
+    super(kind, [channel], actions);
+    const { name } = channel;
+    const [colour, x] = [colours.of(name), { field: "x" }];
     this.figure.plot.setv({ min_border_top: 2, min_border_bottom: 2 });
     this.figure.addGrid();
     this.#set = this.figure.addGlyph(

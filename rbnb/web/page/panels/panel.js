@@ -8,9 +8,9 @@ export const NOTHING = "–";
 const MAX_RESERVED = 20; // characters
 
 /**
- * A kind of panel has `draw(scene)`, and `read(scene, time)` for its readout, which shows the
- * window's last values if `time` is null. A scene has the view, the traces and the catalog's
- * channels, and the length of time in a `pixel`.
+ * A kind of panel has `draw(scene)`, and `read(scene, at)` for its readout, where `at` is the
+ * resolved cursor, or null for the window's last values. A scene has the view, the traces, the
+ * catalog, and the length of time in a `pixel`.
  */
 export class Panel {
   figure = new Figure();
@@ -19,7 +19,8 @@ export class Panel {
   #jump = make("button", { textContent: "Go there" });
   #note = make("p", { className: "note", hidden: true }, this.#words, this.#jump);
 
-  constructor(kind, names, actions) {
+  constructor(kind, channels, actions) {
+    const names = channels.map((channel) => channel.name);
     Object.assign(this, { names, actions });
     const label = names.join(", ");
     this.element = make(
@@ -34,7 +35,7 @@ export class Panel {
 
   /** Returns a function that shows its value. Only an entry with a `channel` can be removed. */
   addEntry(label, colour, channel = null) {
-    const onclick = () => this.actions.remove(channel);
+    const onclick = () => this.actions.view.remove(channel);
     const swatch = channel
       ? make(
           "button",
@@ -63,18 +64,19 @@ export class Panel {
   }
 
   /** Says why the plot is empty, if it is. */
-  explain({ view, traces, catalog, refusals, settled }) {
+  explain({ view, traces, catalog, refusals }) {
     const refusal = this.names.map((name) => refusals.get(name)).find(Boolean);
-    const empty = this.names.every(
-      (name) => !traces.get(name)?.within(view.start, view.end).length,
-    );
+    const shows = (name) => traces.get(name)?.within(view.start, view.end).length;
     const extent = catalog.extent(this.names);
-    const elsewhere = extent && (extent.newest < view.start || extent.oldest >= view.end);
+    const elsewhere =
+      extent &&
+      !this.names.some(shows) &&
+      (extent.newest < view.start || extent.oldest >= view.end);
     let text = refusal ?? "";
     if (!this.names.some((name) => catalog.channels.has(name)))
       text = "Waiting for this channel to appear.";
     else if (!extent) text ||= "The ring holds no samples of it.";
-    else if (empty && elsewhere && settled) {
+    else if (elsewhere) {
       const [which, time] =
         extent.newest < view.start ? ["last", extent.newest] : ["oldest", extent.oldest];
       text ||= `Its ${which} sample is from ${dateText(time, view.zone)} ${clockText(time, view.zone, 1e9)}.`;

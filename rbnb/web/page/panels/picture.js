@@ -3,7 +3,7 @@
 import { make } from "../dom.js";
 import { Refusal } from "../link.js";
 import { sizeText } from "../numbers.js";
-import { MILLISECOND, clockText, iso, parseTime } from "../times.js";
+import { MILLISECOND, clockText, dateText, iso, parseTime } from "../times.js";
 import { Marks } from "./marks.js";
 import { NOTHING } from "./panel.js";
 
@@ -16,23 +16,22 @@ export class Picture extends Marks {
   #shown = null;
   #busy = false;
 
-  constructor([channel], actions) {
-    super("picture", channel, actions);
+  constructor([channel], actions, colours) {
+    super("picture", channel, actions, colours);
     this.#image.alt = `A picture from ${channel.name}`;
     this.element.append(this.#image);
   }
 
-  read({ view, traces }, time) {
-    const until = time ?? view.end - 1n;
+  read({ view, traces, catalog }, at) {
+    const until = at?.time ?? view.end - 1n;
     const trace = traces.get(this.names[0]);
-    // Another cell or count means another blob. Within a cell that the time cuts, any time may.
-    const cell = trace?.within(view.start, until + 1n).at(-1);
-    const mark = !cell
-      ? view.mode === "live" || until
-      : trace.timeOf(cell.last) > until
-        ? until
-        : trace.timeOf(cell.last);
-    this.#wanted = { key: `${view.zone} ${mark} ${cell?.count}`, until, zone: view.zone };
+    const cell = trace?.lastBefore(until + 1n);
+    // Another cell or count means another blob. Within a cell, or with none, any other time may.
+    let mark = view.mode === "live" || until;
+    if (cell && trace.timeOf(cell.last) <= until) mark = trace.timeOf(cell.last);
+    else if (cell && at) mark = until;
+    const epoch = catalog.channels.get(this.names[0])?.epoch;
+    this.#wanted = { key: `${view.zone} ${epoch} ${mark} ${cell?.count}`, until, zone: view.zone };
     if (trace && !this.#busy) this.#catchUp();
   }
 
@@ -45,10 +44,9 @@ export class Picture extends Marks {
           channel: this.names[0],
           start: iso(until),
         });
-        await this.#present(
-          row?.[this.names[0]],
-          row && clockText(parseTime(row.time), zone, MILLISECOND),
-        );
+        const time = row && parseTime(row.time);
+        const when = row && `${dateText(time, zone)} ${clockText(time, zone, MILLISECOND)}`;
+        await this.#present(row?.[this.names[0]], when);
       } catch (error) {
         if (!(error instanceof Refusal)) throw error;
         this.show(error.message);

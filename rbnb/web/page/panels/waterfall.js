@@ -1,5 +1,6 @@
 // Long arrays, such as spectra: the maximum of each number as a colour.
 
+import { REACH_PIXELS } from "../cursor.js";
 import { make, write } from "../dom.js";
 import { rounded, withUnit } from "../numbers.js";
 import { between } from "../times.js";
@@ -15,121 +16,130 @@ const PALETTE = Bokeh.Palettes.Viridis256.map(
 );
 
 export class Waterfall extends Panel {
-  #mapper = new Bokeh.LinearColorMapper({
-    palette: PALETTE,
-    low: 0,
-    high: 1,
-    nan_color: "#00000000",
-  });
   #ends = [make("span"), make("span")];
-  #scale = null;
+  #scale = { low: 0, high: 1, logarithmic: false };
+  #numbers;
+  #bins;
   #set;
   #show;
 
-  constructor([channel], actions) {
-    super("waterfall", [channel.name], actions);
+  constructor([channel], actions, colours) {
+    super("waterfall", [channel], actions);
     const { bin_start: start, bin_width: width, bin_unit: unit } = channel.attributes;
-    this.start = Number.isFinite(start) ? start : 0;
-    this.step = Number.isFinite(width) && width > 0 ? width : 1;
-    this.unit = typeof unit === "string" ? unit : "";
-    const [y, dh] = [this.start - this.step / 2, this.step * channel.numbers];
+    this.#numbers = channel.numbers;
+    this.#bins = {
+      start: Number.isFinite(start) ? start : 0,
+      width: Number.isFinite(width) && width > 0 ? width : 1,
+      unit: typeof unit === "string" ? unit : "",
+    };
+    const y = this.#bins.start - this.#bins.width / 2;
     this.figure.addValueAxis();
-    this.figure.setValueRange(y, y + dh);
-    const image = new Bokeh.Image({
-      image: { field: "image" },
-      x: 0,
-      y,
-      dw: 1,
-      dh: { field: "dh" },
-      color_mapper: this.#mapper,
+    this.figure.setValueRange(y, y + this.#bins.width * channel.numbers);
+    const mapper = new Bokeh.LinearColorMapper({
+      palette: PALETTE,
+      low: 0,
+      high: 1,
+      nan_color: "#00000000",
     });
-    this.#set = this.figure.addGlyph(image, ["image", "dh"]);
-    this.#show = this.addEntry(channel.name, actions.colourOf(channel.name, 0), channel.name);
+    const fields = { image: { field: "image" }, dh: { field: "dh" } };
+    const image = new Bokeh.Image({ ...fields, x: 0, y, dw: 1, color_mapper: mapper });
+    this.#set = this.figure.addGlyph(image, Object.keys(fields));
+    this.#show = this.addEntry(channel.name, colours.of(channel.name), channel.name);
     const bar = make("i");
     bar.style.background = `linear-gradient(90deg, ${PALETTE.filter((_, index) => index % 51 === 0)})`;
     this.legend.append(make("span", { className: "scale" }, this.#ends[0], bar, this.#ends[1]));
   }
 
   draw({ view, traces, catalog, pixel }) {
-    const [trace, channel] = [traces.get(this.names[0]), catalog.channels.get(this.names[0])];
-    const cells = trace && channel ? trace.within(view.start, view.end, 1) : [];
+    const trace = traces.get(this.names[0]);
+    const cells = trace?.within(view.start, view.end, 1) ?? [];
     if (!cells.length) return this.#set({ image: [], dh: [] });
-    const { low, high, logarithmic } = this.#judge(cells, view.mode !== "paused");
-    const [lanes, columns] = [
-      cells[0].max.length,
+    const { low, high, logarithmic } = (this.#scale = scaleOf(
+      cells,
+      this.#scale,
+      view.mode !== "paused",
+    ));
+    const measure = logarithmic ? (value) => Math.log(Math.max(value, low)) : Number;
+    const [floor, height] = [measure(low), measure(high) - measure(low)];
+
+    // A row of the image is at least a pixel high, or a narrow peak could fall between two.
+    const lanes = cells[0].max.length;
+    const perRow = Math.ceil(lanes / this.figure.height);
+    const [rows, columns] = [
+      Math.ceil(lanes / perRow),
       Math.ceil(view.span / pixel / PIXELS_PER_COLUMN),
     ];
-    // A row of the image is at least a pixel high, or a narrow peak could fall between two.
-    const perRow = Math.ceil(lanes / this.figure.height);
-    const rows = Math.ceil(lanes / perRow);
     const shift = between(view.start, trace.origin);
     const column = (length) => Math.floor(((shift + length) / view.span) * columns);
-    const longestStep = trace.longestStep(channel, PIXELS_PER_COLUMN * pixel);
     const image = new Float32Array(rows * columns).fill(NaN);
+    const shades = new Float32Array(lanes);
     cells.forEach((cell, index) => {
-      // A sample lasts until the next, unless there is a gap.
-      const next = cells[index + 1];
-      const until = next && next.first - cell.last <= longestStep ? next.first : cell.last;
+      // A sample lasts until the next or, before a gap, for a short step.
+      const [before, next] = [cells[index - 1], cells[index + 1]];
+      const lasts = before && !cell.broken ? cell.first - before.last : 0;
+      const until = next && !next.broken ? next.first : cell.last + lasts;
       const [from, to] = [column(cell.first), Math.max(column(until), column(cell.first) + 1)];
+      cell.max.forEach(
+        (value, lane) =>
+          (shades[lane] = Math.min(Math.max((measure(value) - floor) / height, 0), 1)),
+      );
       for (let x = Math.max(from, 0); x < Math.min(to, columns); x++) {
         for (let lane = 0; lane < lanes; lane++) {
           const at = Math.floor(lane / perRow) * columns + x;
-          if (cell.max[lane] > image[at] || Number.isNaN(image[at])) image[at] = cell.max[lane];
+          if (shades[lane] > image[at] || Number.isNaN(image[at])) image[at] = shades[lane];
         }
       }
     });
-    if (logarithmic)
-      for (let at = 0; at < image.length; at++) image[at] = Math.log(Math.max(image[at], low));
-    this.#mapper.setv(logarithmic ? { low: Math.log(low), high: Math.log(high) } : { low, high });
-    const dh = rows * perRow * Math.ceil(channel.numbers / lanes) * this.step;
+    const dh = rows * perRow * Math.ceil(this.#numbers / lanes) * this.#bins.width;
     this.#set({ image: [ndarray(image, { dtype: "float32", shape: [rows, columns] })], dh: [dh] });
+    const unit = catalog.channels.get(this.names[0])?.unit;
     write(this.#ends[0], rounded(low, 3));
-    write(this.#ends[1], withUnit(rounded(high, 3), channel.unit) + (logarithmic ? " (log)" : ""));
+    write(this.#ends[1], withUnit(rounded(high, 3), unit) + (logarithmic ? " (log)" : ""));
   }
 
-  read({ view, traces, catalog, pixel }, time) {
-    const [trace, channel] = [traces.get(this.names[0]), catalog.channels.get(this.names[0])];
-    const until = time ?? view.end;
-    const cell =
-      channel &&
-      trace
-        ?.within(view.start, until + 1n, 1)
-        .findLast((each) => trace.timeOf(each.first) <= until);
-    const reach =
-      cell && (time === null ? view.span : Math.max(trace.longestStep(channel, pixel), 5 * pixel));
-    if (!cell || between(trace.timeOf(cell.last), until) > reach) return this.#show(NOTHING);
-    const lane = cell.max.reduce(
-      (best, value, at) => (value > cell.max[best] || Number.isNaN(cell.max[best]) ? at : best),
-      0,
-    );
-    const where = rounded(
-      this.start + this.step * lane * Math.ceil(channel.numbers / cell.max.length),
-    );
-    this.#show(
-      `peak ${withUnit(rounded(cell.max[lane], 4), channel.unit)} at ${withUnit(where, this.unit)}`,
-    );
-  }
+  /** The highest value at the pointer if that is on this panel, and else of all. */
+  read({ view, traces, catalog, pixel }, at) {
+    const [name] = this.names;
+    const trace = traces.get(name);
+    const cell = at ? trace?.at(at.time, REACH_PIXELS * pixel) : trace?.lastBefore(view.end);
+    if (!cell) return this.#show(NOTHING);
+    const [values, height] = [cell.max, at?.over?.names[0] === name ? at.over.height : undefined];
+    const grouped = Math.ceil(this.#numbers / values.length);
+    const laneAt = (share) =>
+      Math.min(Math.max(Math.floor((share * this.#numbers) / grouped), 0), values.length - 1);
+    const reach = REACH_PIXELS / this.figure.height;
+    const [from, to] =
+      height === undefined ? [0, values.length - 1] : [height - reach, height + reach].map(laneAt);
+    let lane = from;
+    for (let next = from; next <= to; next++)
+      if (values[next] > values[lane] || Number.isNaN(values[lane])) lane = next;
 
-  /** The ends of the colour scale: from the noise floor to the highest value. */
-  #judge(cells, moving) {
-    const stride = Math.ceil(cells.length / CELLS_JUDGED);
-    const some = cells.filter((_, index) => index % stride === 0).flatMap((cell) => [...cell.max]);
-    const values = Float32Array.from(some.filter(Number.isFinite)).sort();
-    let high = -Infinity;
-    for (const cell of cells)
-      for (const value of cell.max) if (value > high && value < Infinity) high = value;
-    if (!values.length) return this.#scale ?? { low: 0, high: 1, logarithmic: false };
-    const low = values[Math.floor(values.length / 20)];
-    const logarithmic =
-      low > 0 && values[0] >= 0 && high > LOG_FROM_RATIO * values[values.length >> 1];
-    const scale = { low, high: high > low ? high : low + (Math.abs(low) || 1), logarithmic };
-    // While the window moves, the colours stay put for as long as they suit.
-    const [before, measure] = [this.#scale, logarithmic ? Math.log : Number];
-    const near = (end) =>
-      Math.abs(measure(scale[end]) - measure(before[end])) <
-      (measure(scale.high) - measure(low)) / 10;
-    if (!(moving && before?.logarithmic === logarithmic && near("low") && near("high")))
-      this.#scale = scale;
-    return this.#scale;
+    const { start, width, unit } = this.#bins;
+    const bins = new Set([lane * grouped, Math.min((lane + 1) * grouped, this.#numbers) - 1]);
+    const where = [...bins].map((bin) => rounded(start + width * bin)).join(" … ");
+    const value = withUnit(rounded(values[lane], 4), catalog.channels.get(name)?.unit);
+    this.#show(`${height === undefined ? "peak " : ""}${value} at ${withUnit(where, unit)}`);
   }
+}
+
+/** The ends of the colour scale: from the noise floor to the highest value. */
+function scaleOf(cells, before, moving) {
+  const stride = Math.ceil(cells.length / CELLS_JUDGED);
+  const some = cells.filter((_, index) => index % stride === 0).flatMap((cell) => [...cell.max]);
+  const values = new Float64Array(some.filter(Number.isFinite)).sort();
+  if (!values.length) return before;
+  let high = -Infinity;
+  for (const { max } of cells)
+    for (const value of max) if (value > high && value < Infinity) high = value;
+  const low = values[Math.floor(values.length / 20)];
+  const logarithmic =
+    low > 0 && values[0] >= 0 && high > LOG_FROM_RATIO * values[values.length >> 1];
+  const scale = { low, high: high > low ? high : low + (Math.abs(low) || 1), logarithmic };
+  // While the window moves, the colours stay put for as long as they suit.
+  const measure = logarithmic ? Math.log : Number;
+  const tolerance = (measure(scale.high) - measure(low)) / 10;
+  const isNear = (end) => Math.abs(measure(scale[end]) - measure(before[end])) < tolerance;
+  return moving && before.logarithmic === logarithmic && isNear("low") && isNear("high")
+    ? before
+    : scale;
 }

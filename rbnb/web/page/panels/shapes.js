@@ -1,0 +1,68 @@
+// One lane of a trace as what is drawn of it: bands, a line and dots. In a line, NaN lifts the pen.
+
+import { between } from "../times.js";
+
+const DOTS_FROM_PIXELS = 7; // between samples
+const OVERHANG = 0.05; // of the window, on each side
+
+const add = (shape, x, y) => shape.x.push(x) && shape.y.push(y);
+
+export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
+  const shapes = { band: [], line: { x: [], y: [] }, dots: { x: [], y: [] } };
+  const trace = traces.get(name);
+  if (!trace) return shapes;
+  const cells = trace.within(view.start, view.end, 1);
+  const shift = between(view.start, trace.origin);
+  const place = (cell) => (shift + (cell.first + cell.last) / 2) / view.span;
+  const inside = (margin) => (cell) => Math.abs(place(cell) - 0.5) <= 0.5 + margin;
+  const banded =
+    cells.reduce((sum, cell) => sum + cell.count, 0) > 1.5 * cells.length &&
+    cells.some((cell) => cell.last > cell.first);
+  const stepped = catalog.channels.get(name)?.dtype === "bool";
+
+  for (const stretch of stretchesOf(cells, lane)) {
+    const apart = (stretch.at(-1).first - stretch[0].first) / (stretch.length - 1) / pixel;
+    if (stretch.length === 1 || (!banded && apart >= DOTS_FROM_PIXELS)) {
+      for (const cell of stretch.filter(inside(0))) {
+        if (cell.count === 1 || cell.min[lane] === cell.max[lane])
+          add(shapes.dots, place(cell), cell.max[lane]);
+      }
+    }
+    if (!banded) addLine(shapes.line, stretch, place, lane, stepped);
+    const seen = banded ? stretch.filter(inside(OVERHANG)) : [];
+    const [low, high] = [seen.map((cell) => cell.min[lane]), seen.map((cell) => cell.max[lane])];
+    if (seen.length) shapes.band.push({ places: seen.map(place), low, high });
+  }
+  return shapes;
+}
+
+function addLine(line, stretch, place, lane, stepped) {
+  stretch.forEach((cell, index) => {
+    const x = Math.min(Math.max(place(cell), -OVERHANG), 1 + OVERHANG);
+    const inner = stretch[x < 0 ? index + 1 : index - 1];
+    if (stepped && index) add(line, x, stretch[index - 1].max[lane]);
+    if (stepped || x === place(cell)) {
+      add(line, x, cell.max[lane]);
+      if (cell.min[lane] !== cell.max[lane]) add(line, x, cell.min[lane]);
+    } else if (inner) {
+      // A sample far outside is brought in along its line, or it would set the scale.
+      const share = (x - place(inner)) / (place(cell) - place(inner));
+      add(line, x, inner.max[lane] + share * (cell.max[lane] - inner.max[lane]));
+    }
+  });
+  add(line, NaN, NaN);
+}
+
+/** The cells between gaps and NaN. */
+function* stretchesOf(cells, lane) {
+  let stretch = [];
+  for (const cell of cells) {
+    const missing = Number.isNaN(cell.max[lane]);
+    if (stretch.length && (missing || cell.broken)) {
+      yield stretch;
+      stretch = [];
+    }
+    if (!missing) stretch.push(cell);
+  }
+  if (stretch.length) yield stretch;
+}

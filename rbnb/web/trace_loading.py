@@ -1,0 +1,134 @@
+"""One channel's window as a trace: its samples if they are few, and else buckets."""
+
+from collections import deque
+from contextlib import aclosing
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from rbnb.model.errors import InvalidArgument, NotFound
+from rbnb.model.overview import parts_of
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Timing
+from rbnb.web import traces
+from rbnb.web.arguments import Arguments
+from rbnb.web.traces import Trace
+from rbnb.web.visitors import MAX_OVERVIEW_NUMBERS, Visitor
+from rbnb.wire import rbnb_pb2 as pb
+
+_SAMPLES_PER_POINT = 2
+_MAX_SAMPLE_BYTES = 32 << 20
+# Larger samples have no summaries, so an overview would read them all too, and for few buckets.
+_MAX_SUMMARISED = 5_000
+# To tell a gap from a step, the page needs about so many samples, even from outside the window.
+_CONTEXT = 8
+
+Nanoseconds = Annotated[int, Field(ge=MIN_TIME, le=MAX_TIME)]
+
+
+class TraceWindow(Arguments):
+    channel: str
+    start: Nanoseconds
+    end: Nanoseconds
+    points: int = Field(ge=1, le=2 * traces.MAX_POINTS)
+    numbers: int = Field(1, ge=1)  # in a sample
+    shown: Nanoseconds = MAX_TIME  # from here on it is loaded ahead, for play
+
+    def request(self, start: int, end: int) -> pb.WindowRequest:
+        reference = pb.REFERENCE_ABSOLUTE
+        return pb.WindowRequest(patterns=[self.channel], reference=reference, start=start, end=end)
+
+
+async def load_trace(visitor: Visitor, given: TraceWindow) -> list[Trace]:
+    """Nothing for a channel that does not exist yet."""
+    if "*" in given.channel or "?" in given.channel or "..." in given.channel.split("/"):
+        raise InvalidArgument(f"channel {given.channel!r} is a pattern, and not one name")
+    try:
+        return await (_scanned if given.numbers > _MAX_SUMMARISED else _summarised)(visitor, given)
+    except NotFound:
+        return []
+
+
+async def _summarised(visitor: Visitor, given: TraceWindow) -> list[Trace]:
+    points = min(given.points, MAX_OVERVIEW_NUMBERS // given.numbers)
+    request = pb.OverviewRequest(window=given.request(given.start, given.end), points=points)
+    (overview,) = await visitor.overviews(request)
+    buckets, channel = traces.of_overview(overview), parts_of(overview)[0]
+    if channel.dtype == "text":
+        return [buckets._replace(events=await _events(visitor, given, buckets))]
+    most = given.points * (1 if traces.is_waterfall(channel) else _SAMPLES_PER_POINT)
+    if channel.dtype == "blob" or buckets.arrays["count"].sum() > most:
+        return [buckets]
+    parts: list[Series] = []
+    async with aclosing(visitor.chunks(request.window)) as chunks:
+        async for chunk in chunks:
+            parts += chunk.values()
+            nbytes = sum(each.values.nbytes for each in parts)
+            if sum(map(len, parts)) > most or nbytes > _MAX_SAMPLE_BYTES:
+                return [buckets]  # an overview does not count NaN
+    beyond = _CONTEXT // 2 if sum(map(len, parts)) < _CONTEXT else 1
+    before = await _neighbours(visitor, given.channel, pb.REFERENCE_PREVIOUS, given.start, beyond)
+    after = await _neighbours(visitor, given.channel, pb.REFERENCE_NEXT, given.end - 1, beyond)
+    parts = [*reversed(before), *parts, *after]
+    timing, values = Timing.join(map(timing_of, parts)), [each.values for each in parts]
+    series = Series(overview.name, channel_of(parts[0]), timing, np.concatenate(values))
+    return [traces.of_series(series)._replace(truncated=overview.truncated)]
+
+
+async def _scanned(visitor: Visitor, given: TraceWindow) -> list[Trace]:
+    """Only chunk by chunk are large samples small enough to hold."""
+    listed = pb.ListChannelsRequest(patterns=[given.channel])
+    newest = [each.newest async for each in visitor.replies("ListChannels", listed)]
+    width = max(min([given.end, *newest]) - given.start, 0) // given.points + 1
+    parts: list[Trace] = []
+
+    def add(series: Series) -> None:
+        if len(series):
+            parts.append(traces.of_series(series, width))
+        if len(parts) > 100:
+            parts[:] = [traces.joined(parts, width)]
+
+    for series in await _neighbours(visitor, given.channel, pb.REFERENCE_PREVIOUS, given.start, 1):
+        add(series)
+    async with aclosing(visitor.chunks(given.request(given.start, given.end))) as chunks:
+        async for chunk in chunks:
+            await visitor.work(partial(add, *chunk.values()))
+    for series in await _neighbours(visitor, given.channel, pb.REFERENCE_NEXT, given.end - 1, 1):
+        add(series)
+    return [traces.joined(parts, width)] if parts else []
+
+
+async def _neighbours(
+    visitor: Visitor, name: str, reference: "pb.Reference", time: int, most: int
+) -> list[Series]:
+    """The nearest first. With them, a line runs through the window however close that is."""
+    found: list[Series] = []
+    while len(found) < most and not (found and found[-1].runs):  # a run knows its own gaps
+        request = pb.WindowRequest(patterns=[name], reference=reference, start=time)
+        chunks = [chunk async for chunk in visitor.chunks(request)]
+        if not (samples := [each for chunk in chunks for each in chunk.values() if len(each)]):
+            break
+        found += samples
+        time = timing_of(found[-1]).first
+    return found
+
+
+async def _events(visitor: Visitor, given: TraceWindow, buckets: Trace) -> list[tuple[str, str]]:
+    """The newest that are shown. Those ahead come too, but only if none would be left out."""
+    shown = min(max(given.shown, given.start), given.end)
+    counts, is_shown = buckets.arrays["count"], buckets.last < shown
+    from_the_end = counts[is_shown][::-1].cumsum()
+    start = given.start
+    if (enough := from_the_end.searchsorted(traces.MAX_EVENTS)) < len(from_the_end):
+        start = max(start, int(buckets.first[is_shown][-1 - enough]))
+    ahead_too = shown < given.end and int(counts[~is_shown].sum()) <= traces.MAX_EVENTS
+    events = deque[tuple[str, str]](maxlen=traces.MAX_EVENTS * (1 + ahead_too))
+    async with aclosing(
+        visitor.chunks(given.request(start, given.end if ahead_too else shown))
+    ) as chunks:
+        async for chunk in chunks:
+            events += traces.events_of(chunk[buckets.name])
+    return list(events)
