@@ -1,20 +1,15 @@
 """All routes together, with the page's files."""
 
-from importlib.util import find_spec
-from pathlib import Path
-
 from fastapi import APIRouter, Depends, FastAPI, Request
-from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
 import rbnb
 from rbnb.model.errors import InvalidArgument
 from rbnb.web import errors, metrics, plotting, posting, reading, sockets
+from rbnb.web.page_files import add_page
 from rbnb.web.visitors import Identified, Reception
 
-_PAGE = Path(__file__).parent / "page"
 _DESCRIPTION = """Read and write the rings of a time-series server.
 
 OpenAPI cannot describe its two WebSockets. `/api/subscribe` takes `channel` and one of `start`,
@@ -53,10 +48,6 @@ async def healthz() -> dict[str, str]:
     return {"status": "ok"}
 
 
-async def _index(request: Request) -> FileResponse:
-    return FileResponse(_PAGE / "index.html")
-
-
 def make_app(reception: Reception) -> FastAPI:
     app = FastAPI(
         title="rbnb",
@@ -80,14 +71,5 @@ def make_app(reception: Reception) -> FastAPI:
     app.include_router(plotting.router, include_in_schema=False)
     app.add_api_route("/healthz", healthz)
     app.add_api_route("/healthz", healthz, methods=["HEAD"], include_in_schema=False)
-    app.add_route("/", _index)
-    app.mount("/page/bokeh", StaticFiles(directory=_bokeh() / "server" / "static" / "js"))
-    app.mount("/page", StaticFiles(directory=_PAGE))
+    add_page(app)
     return app
-
-
-def _bokeh() -> Path:
-    """Found without importing it, which takes a second."""
-    found = find_spec("bokeh")
-    assert found and found.origin
-    return Path(found.origin).parent

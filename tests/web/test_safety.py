@@ -1,5 +1,7 @@
 """Tokens, limits, and other web sites."""
 
+import re
+
 import pytest
 from websockets import InvalidStatus
 
@@ -17,6 +19,10 @@ with_tokens = pytest.mark.parametrize("config", [TOKENS], ids=[""])
 READS = ["/api/sources", "/api/channels", "/api/data/lab/x", "/api/data?channel=lab/x", "/metrics"]
 READS += ["/page/about", "/page/trace?channel=lab/x&start=0&end=9&points=9"]
 SOCKETS = ["/api/subscribe?channel=lab/x", "/api/monitor?channel=lab/x", "/page/live"]
+
+
+def main_script(web):
+    return "/" + re.search(r'type="module" src="(.*?)"', web.get("/").body.decode())[1]
 
 
 def handshake(client, path, **options):
@@ -139,8 +145,20 @@ def test_no_answer_can_become_a_page_or_a_header(web, source):
     assert reply.headers["Content-Disposition"] == (
         "attachment; filename=\"lab-x-a-b-_.csv\"; filename*=UTF-8''lab-x-a-b-%C3%A9.csv"
     )
-    for path in ("/", "/page/main.js", f"/api/data/lab/{name}", "/api/data/<b>", "/page/../app.py"):
+    script = main_script(web)
+    for path in ("/", script, f"/api/data/lab/{name}", "/api/data/<b>", "/page/../app.py"):
         headers = web.get(path).headers
         assert headers["X-Content-Type-Options"] == "nosniff"
         assert "default-src 'none'; script-src 'self';" in headers["Content-Security-Policy"]
         assert headers["Content-Type"].startswith("text/html") == (path == "/")
+
+
+def test_a_browser_may_keep_only_the_files_of_the_page(web, source):
+    source.flush({"x": 1.0})
+    source.sync()
+    script = main_script(web)
+    assert "immutable" in web.get(script).headers["Cache-Control"]
+    missing = [script.replace("main.js", name) for name in ("../../app.py", "index.html")]
+    assert [web.get(path).status for path in missing] == [404, 404]
+    for path in ("/", *READS, *missing):
+        assert web.get(path).headers["Cache-Control"] == "no-cache"

@@ -11,6 +11,7 @@ const MAX_PENDING = 2000;
 const SECONDS_AHEAD = 2; // of play
 const LEAST_PLAY_PERIOD_MS = 50;
 const WILDLY_AHEAD = 5 * SECOND;
+const FEW_LINES = 4; // more of them move smoothly only with cells of two pixels
 
 export class Feed {
   traces = new Map();
@@ -42,7 +43,10 @@ export class Feed {
 
   /** Once for each frame of the screen. */
   update(pixels) {
-    this.#points = Math.min(Math.max(Math.round(pixels), 100), MAX_POINTS);
+    const lines = this.#channels.filter(({ kind }) => kind === "lines");
+    const many = lines.reduce((sum, channel) => sum + channel.numbers, 0) > FEW_LINES;
+    const cells = many && this.view.mode !== "paused" ? pixels / 2 : pixels;
+    this.#points = Math.min(Math.max(Math.round(cells), 100), MAX_POINTS);
     const monitored = this.view.mode === "live" ? this.#identity : "";
     if (monitored !== this.#monitored) {
       const names = monitored ? this.#channels.map((channel) => channel.name) : [];

@@ -9,6 +9,13 @@ export const RIGHT_MARGIN = 14;
 
 Bokeh.set_log_level("warn");
 
+// Each paint rewrites some of Bokeh's style sheets as they were, and the browser would restyle.
+const sheets = Bokeh.require("core/dom").InlineStyleSheet.prototype;
+const rewrite = sheets._update;
+sheets._update = function (css) {
+  if (css !== this.css) rewrite.call(this, css);
+};
+
 export const gutter = () => parseFloat(styled("--gutter"));
 
 function formatterOf(label) {

@@ -66,7 +66,7 @@ export class Band extends Painted {
   constructor(colour, bands) {
     super("glyph", colour);
     this.opacity = 0.55 / bands ** 0.8;
-    this.grain = bands > 2 ? 4 : 1;
+    this.grain = bands > 2 ? 3 : 1;
   }
 
   draw(ctx, { toX, toY, ratio }) {
