@@ -228,6 +228,7 @@ def test_a_ring_equals_a_list(small_blocks, monkeypatch, cache, archived):
     # With all four channels, a sample of `pair` is too large to be read ahead.
     monkeypatch.setattr(parts, "PART_BYTES", 300)
     monkeypatch.setattr(query, "CHUNK_BYTES", 60)
+    monkeypatch.setattr(query, "INSTANT_BYTES", 60)
     monkeypatch.setattr(query, "MIN_SHARE", 1)
     quick = settings(max_examples=settings().max_examples // 6, stateful_step_count=25)
     run_state_machine_as_test(lambda: RingMachine(cache, archived), settings=quick)

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-_SECONDS = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?")
+_SECONDS = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:[eE][+-]?0*[0-9]{1,2})?")
 
 
 def moment(text: str) -> Any:

@@ -20,6 +20,8 @@ MAX_REQUEST_CHANNELS = 20_000
 CHUNK_BYTES = 16 << 20
 MIN_SHARE = 4 << 10
 MAX_SHARE = 2 << 20
+# However small the steps, large samples of one time stay in one chunk up to this, to make one row.
+INSTANT_BYTES = 16 << 20
 
 
 def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, ChannelView]:
@@ -106,14 +108,13 @@ class Query:
         self._readers = [reader for reader in self._readers if not reader.finished]
         # No channel may run ahead of the one whose share ends earliest.
         horizon = min((reader.horizon(quota) for reader in self._readers), default=ENDLESS)
-        pieces, size = [], 0
+        pieces, unparked = [], 0
         for reader in self._readers:
-            if size < CHUNK_BYTES * scale:  # a parked sample is never earlier than the horizon
-                reader.unpark(snapshot, horizon, quota)
+            if unparked < INSTANT_BYTES:  # a parked sample is never earlier than the horizon
+                unparked += reader.unpark(snapshot, horizon, quota)
             if piece := reader.take(horizon, quota):
                 pieces.append(piece)
-                size += piece.nbytes
-        self.chunk_bytes = size
+        self.chunk_bytes = sum(piece.nbytes for piece in pieces)
         return pieces
 
 

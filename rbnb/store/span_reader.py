@@ -92,9 +92,12 @@ class SpanReader:
         time = timing.at(count - 1)
         return Horizon(time, count - timing.count_before(time))
 
-    def unpark(self, snapshot: Snapshot, horizon: Horizon, quota: Quota) -> None:
-        if self._buffer is None and self._parked is not None and self._parked <= horizon.time:
-            self._read(self._view(snapshot), quota)
+    def unpark(self, snapshot: Snapshot, horizon: Horizon, quota: Quota) -> int:
+        """Returns the bytes that it has read."""
+        if self._buffer is not None or self._parked is None or self._parked > horizon.time:
+            return 0
+        self._read(self._view(snapshot), quota)
+        return self.nbytes
 
     def take(self, horizon: Horizon, quota: Quota) -> Piece | None:
         buffer = self._buffer

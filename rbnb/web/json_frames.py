@@ -28,7 +28,7 @@ from rbnb.wire.bulk import field
 
 _FLOATS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")
-_MAX_TIME_DIGITS = 64
+_MAX_TIME_LENGTH = 64
 
 
 class _Fraction(str):
@@ -92,7 +92,9 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _time(given: Any) -> Any:
     if isinstance(given, str):
-        given = moment(given[:_MAX_TIME_DIGITS])
+        if len(given) > _MAX_TIME_LENGTH:
+            raise InvalidFrame(f"a time can have {_MAX_TIME_LENGTH} characters")
+        given = moment(given)
     return None if given is None else as_datetime64(to_time(given))
 
 

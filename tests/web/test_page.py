@@ -178,12 +178,19 @@ def test_gaps_and_nan_break_lines_and_bands_at_any_zoom(server, source, tab):
         30,
         30,
     ]
+    assert len(of_kind(tab.drawn("lab/burst"), "Scatter")[0]["x"]) == 30
     assert stretches("lab/paced") == 1
     assert of_kind(tab.drawn("lab/door"), "Line")[0]["y"] == [0, 0, 1, 1, 0, None]
     tab.page.mouse.move(*tab.point("lab/paced", 121 / 600))
     expect(tab.value("lab/door")).to_have_text("false")
     tab.open(f"{server.url}#plot=lab/out&{at(100, 100)}")  # within an outage
     assert stretches("lab/out") == 0
+
+    for minute in range(60):
+        source.flush({"few": np.full(5, minute)}, times=SECONDS + 60 * minute + np.arange(5) / 100)
+    source.sync()
+    tab.open(f"{server.url}#plot=lab/few&{at(-1, 3600)}")
+    assert of_kind(tab.drawn("lab/few"), "Scatter")[0]["y"] == list(range(60))
 
 
 def test_the_cursor_reads_crowded_samples_and_small_differences(server, source, tab):
@@ -192,12 +199,13 @@ def test_the_cursor_reads_crowded_samples_and_small_differences(server, source, 
     source.flush({"flat": np.zeros(1600), "spiky": spiky}, rate=1, time=START)
     source.flush({"hz": 1e7 + np.tile([-0.001, 0.001], 8000)}, rate=10, time=START)
     source.flush({"same": [1, 2, 3, 4, 5]}, times=SECONDS + np.array([100, 200, 200, 200, 300]))
-    source.flush({"huge": [-1.7e308, 1.7e308]}, rate=1, time=START)
+    source.flush({"huge": [-1.7e308, 1.2345678901234567e308]}, rate=1 / 803, time=START)
     source.sync()
     plots = "plot=lab/flat,lab/spiky&plot=lab/hz&plot=lab/same&plot=lab/huge"
     page = tab.open(f"{server.url}#{plots}&{at(0, 1600)}").page
     page.mouse.move(*tab.point("lab/spiky", 803 / 1600))
     expect(tab.value("lab/spiky")).to_have_text("99")
+    expect(tab.value("lab/huge")).to_have_text("1.2345678901234567e+308")
     expect(tab.value("lab/hz")).to_have_text("9999999.999 … 10000000.001")
     page.mouse.move(*tab.point("lab/same", 100 / 1600))
     for value in "12345":
@@ -239,6 +247,61 @@ def test_the_plots_follow_a_ring_that_wraps_is_cleared_or_replaced(server, web, 
     delete_ring(server, "lab")
     web.post("/api/data/lab", {"x": 9, "time": time.time() - 20})
     until(lambda: shown("lab/x") == [9])
+
+
+def test_a_live_plot_keeps_what_a_short_ring_has_dropped(server, sink, tab):
+    with rbnb.Source("lab", server, max_age=0.1) as source:
+        for number in range(3):
+            source.flush({"x": number})
+        source.sync()
+        tab.open(f"{server.url}#plot=lab/x&span=60s")
+        expired = time.monotonic() + 0.2
+        until(lambda: time.monotonic() > expired)
+        source.flush({"x": 9})
+        source.sync()
+        assert sink.sources("lab")[0].frames == range(3, 4)
+        for _ in range(2):  # the first may have been under way
+            tab.page.wait_for_event("response", lambda reply: "api/channels" in reply.url)
+        drawn = tab.settle().drawn("lab/x")
+        assert {0, 9} <= {y for each in drawn for y in each.get("low") or each.get("y")}
+
+
+def test_the_event_list_has_no_repeat_and_no_hole(server, tab):
+    held, listed = [], tab.panel("lab/log").locator("li span")
+
+    def hold_back(socket):
+        socket.connect_to_server().on_message(lambda message: held.append((socket, message)))
+
+    def deliver():
+        until(lambda: tab.page.evaluate("true") and held)  # Playwright listens only during a call
+        socket, message = held.pop()
+        socket.send(message)
+
+    with rbnb.Source("lab", server, archive=1000) as source:
+        source.flush({"log": "first"})
+        source.sync()
+        tab.page.route_web_socket("**/page/live*", hold_back)
+        tab.open(f"{server.url}#plot=lab/log&span=60s")
+        deliver()
+        tab.settle()
+        source.flush({"log": "loaded and heard"})
+        source.sync()
+        tab.page.keyboard.press("-")
+        tab.settle()
+        deliver()
+        source.flush({"log": "heard"})
+        deliver()
+        expect(listed).to_have_text(["heard", "loaded and heard", "first"])
+
+        tab.button("Pause").click()
+        tab.settle()
+        for number in range(1200):
+            source.flush({"log": str(number)})
+        source.sync()
+        for key in ("-", "ArrowRight", "ArrowRight"):
+            tab.page.keyboard.press(key)
+        expect(listed.first).to_have_text("1199")
+        assert listed.all_inner_texts() == [str(number) for number in range(1199, 999, -1)]
 
 
 def test_events_are_listed_while_playing(server, source, tab):

@@ -35,7 +35,7 @@ def test_an_object_is_a_frame_that_is_stored_when_the_answer_comes(web, server, 
 
 
 def test_a_list_keeps_its_frames_and_times(web, sink):
-    times = [T0, "2025-03-01T13:00:01+01:00", 1740830402.25, "1740830403.000000007"]
+    times = [T0, "2025-03-01T13:00:01+01:00", 1740830402.25, "1.740830403000000007e+009"]
     frames = [{"time": time, "x": number} for number, time in enumerate(times)]
     assert web.post("/api/data/lab?archive=3&cache=3", frames).json["frames"] == 4
     assert sink.sources("lab")[0].frames == range(1, 4)
@@ -99,6 +99,7 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
         ({"y": "\ud800"}, "channel 'y': text is not valid Unicode"),
         (b'{"y": 1e400}', "channel 'y': 1e400 is too large"),
         (b'{"time": 1e-999999999, "y": 1}', "'1E-999999999' is not"),
+        (b'{"time": 1.%se9, "y": 1}' % (b"7" * 70), "a time can have 64 characters"),
         ({"a*": 1}, "channel name 'a*' may not hold '*'"),
     ]:
         assert web.post("/api/data/lab", body).refusal(400).startswith(words), body

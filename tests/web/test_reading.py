@@ -113,6 +113,18 @@ def test_channels_stay_paired_where_a_chunk_ends_among_equal_times(
     assert records["lab/a"].tolist() == records["lab/v"][:, 2].tolist() == numbers.tolist()
 
 
+def test_large_samples_of_one_time_make_one_row(web, source):
+    for number in range(2):
+        source.flush({f"few/{k}": np.full(100_000, number, "f8") for k in "abc"})
+        source.flush({f"blob/{k}": bytes(600_000) for k in "abc"})
+    source.flush({k: np.zeros((3000, 3000), "u1") for k in "ab"})
+    source.sync()
+    assert [len(row) for row in web.get("/api/data/lab/blob/*?last=inf").json] == [4, 4]
+    records = np.load(io.BytesIO(web.get("/api/data/lab/few/*?last=inf&format=npy").content))
+    assert [records[f"lab/few/{k}"][:, -1].tolist() for k in "abc"] == [[0, 1]] * 3
+    assert "can have 16 MiB" in web.get("/api/data/lab/%3F?format=npy").refusal(413)
+
+
 def test_a_sample_too_wide_for_text_is_refused_and_comes_as_npy(web, source):
     source.flush({"cam": np.ones((1000, 1000), "u1")})
     source.sync()

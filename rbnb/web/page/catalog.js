@@ -92,8 +92,11 @@ export class Catalog extends EventTarget {
   /** Its `epoch` changes when the ring is replaced or cleared. */
   #followed(source) {
     const old = this.sources?.get(source.name);
-    const cleared =
+    const emptied =
       old && source.first_frame >= old.first_frame + old.frames && source.frames < old.frames;
+    // A short ring empties by itself, and the plots then keep what it had.
+    const expires = source.max_age !== null || source.bytes > (source.max_bytes ?? Infinity) / 2;
+    const cleared = emptied && !expires;
     const epoch =
       old?.ring_id === source.ring_id && !cleared
         ? old.epoch

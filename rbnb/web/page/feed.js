@@ -131,7 +131,7 @@ export class Feed {
         traces[index].rescue(this.traces.get(name), window.start);
     });
     [this.traces, this.loaded] = [new Map(traces.map((trace) => [trace.name, trace])), window];
-    for (const news of this.#pending) this.#extend(news, true);
+    for (const news of this.#pending) this.#extend(news, false);
     this.#pending = null;
   }
 
@@ -162,11 +162,11 @@ export class Feed {
     }
   }
 
-  #extend(news, repeated) {
+  #extend(news, first) {
     const trace = this.traces.get(news.name);
     if (!trace || this.loaded.mode !== "live" || news.origin >= this.loaded.end) return;
     trace.extend(news, this.#width);
-    trace.addEvents(news.events, repeated);
+    trace.addEvents(news.events, first);
     trace.forget(later(this.view.start, -this.view.span / 10));
   }
 }

@@ -19,7 +19,8 @@ export function digitsFor(value, resolution) {
 /** The shortest text that means this very value of the channel's type. */
 export function exactly(value, dtype) {
   if (typeof value === "bigint") return withMinus(`${value}`);
-  if (!Number.isFinite(value) || Math.abs(value) >= 2 ** 53) return rounded(value, 9);
+  const inexact = /int/.test(dtype) && Math.abs(value) >= 2 ** 53; // since it came as a float
+  if (!Number.isFinite(value) || inexact) return rounded(value, 9);
   if (dtype === "bool") return `${value === 1}`;
   if (dtype !== "float32" && dtype !== "float16") return withMinus(`${value}`);
   let digits = 1;

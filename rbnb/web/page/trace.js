@@ -51,10 +51,12 @@ function cellsOf({ first, last, count, min, max, exact, gap }) {
 export class Trace {
   version = 0;
   longestStep = 0;
+  #lastLoaded; // the time of the last event that it began with
 
   /** The cells' times are lengths since `origin`. */
   constructor(name, origin = 0n, cells = [], events = [], truncated = false) {
     Object.assign(this, { name, origin, cells, events, truncated });
+    this.#lastLoaded = events.at(-1)?.time;
   }
 
   get newest() {
@@ -81,12 +83,13 @@ export class Trace {
     this.version++;
   }
 
-  /** `repeated` says that it may have some of these already. */
-  addEvents(events, repeated) {
+  /** The monitor may be behind the load, and its `first` message repeats earlier ones. */
+  addEvents(events, first) {
+    const suspect = (event) => first || event.time <= this.#lastLoaded;
     const known = (event) =>
       this.events.some((each) => each.time === event.time && each.text === event.text);
     const since = this.events.at(-1)?.time;
-    const fresh = events.filter((event) => !repeated || !(event.time < since || known(event)));
+    const fresh = events.filter((each) => !(suspect(each) && (each.time < since || known(each))));
     this.events = [...this.events, ...fresh].slice(-MAX_EVENTS);
   }
 
@@ -95,8 +98,9 @@ export class Trace {
     if (!this.cells.length) this.origin = earlier.origin;
     const held = this.cells[0]?.first ?? Infinity;
     this.cells.unshift(...earlier.#cellsSince(this.origin).filter((cell) => cell.last < held));
+    // A full list may not reach back to the ring's start, so earlier events would leave a hole.
     const gone = earlier.events.filter(({ time }) => !(time >= this.events[0]?.time));
-    this.events = [...gone.slice(-MAX_EVENTS), ...this.events];
+    if (this.events.length < MAX_EVENTS) this.events = [...gone, ...this.events].slice(-MAX_EVENTS);
     this.forget(start);
   }
 

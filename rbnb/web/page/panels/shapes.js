@@ -3,6 +3,7 @@
 import { between } from "../times.js";
 
 const DOTS_FROM_PIXELS = 7; // between samples
+const SPECK_PIXELS = 4; // a stretch that is narrower might not show without dots
 const OVERHANG = 0.05; // of the window, on each side
 
 const add = (shape, x, y) => shape.x.push(x) && shape.y.push(y);
@@ -21,8 +22,10 @@ export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
   const stepped = catalog.channels.get(name)?.dtype === "bool";
 
   for (const stretch of stretchesOf(cells, lane)) {
-    const apart = (stretch.at(-1).first - stretch[0].first) / (stretch.length - 1) / pixel;
-    if (stretch.length === 1 || (!banded && apart >= DOTS_FROM_PIXELS)) {
+    const width = (stretch.at(-1).first - stretch[0].first) / pixel;
+    if (width < SPECK_PIXELS) {
+      addExtremes(shapes.dots, stretch.filter(inside(0)), place, lane);
+    } else if (!banded && width / (stretch.length - 1) >= DOTS_FROM_PIXELS) {
       for (const cell of stretch.filter(inside(0))) {
         if (cell.count === 1 || cell.min[lane] === cell.max[lane])
           add(shapes.dots, place(cell), cell.max[lane]);
@@ -34,6 +37,14 @@ export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
     if (seen.length) shapes.band.push({ places: seen.map(place), low, high });
   }
   return shapes;
+}
+
+function addExtremes(dots, cells, place, lane) {
+  if (!cells.length) return;
+  const low = cells.reduce((a, b) => (b.min[lane] < a.min[lane] ? b : a));
+  const high = cells.reduce((a, b) => (b.max[lane] > a.max[lane] ? b : a));
+  add(dots, place(high), high.max[lane]);
+  if (low.min[lane] !== high.max[lane]) add(dots, place(low), low.min[lane]);
 }
 
 function addLine(line, stretch, place, lane, stepped) {
