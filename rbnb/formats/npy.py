@@ -11,7 +11,7 @@ from rbnb.model.series import Series
 _ALIGNMENT = 64
 
 
-def to_records(chunk: Mapping[str, Series]) -> np.ndarray:
+def check_records(chunk: Mapping[str, Series]) -> None:
     series = list(chunk.values())
     for each in series:
         if each.values.dtype.kind == "O":
@@ -21,6 +21,11 @@ def to_records(chunk: Mapping[str, Series]) -> np.ndarray:
                 f"{series[0].name!r} and {each.name!r} differ in their times,"
                 " so one npy file cannot hold both"
             )
+
+
+def to_records(chunk: Mapping[str, Series]) -> np.ndarray:
+    check_records(chunk)
+    series = list(chunk.values())
     fields = [(name, each.values.dtype, each.values.shape[1:]) for name, each in chunk.items()]
     records = np.empty(len(series[0]) if series else 0, [("time", "<M8[ns]"), *fields])
     for name, each in chunk.items():

@@ -95,7 +95,7 @@ class _Session:
             ring_id=ring.id,
             limits=encode_limits(ring.limits),
             channels=[encode_channel(*item) for item in ring.catalog.channels.items()],
-            last_times={name: extent.last_time for name, extent in ring.catalog.extents.items()},
+            last_times=ring.catalog.last_times(),
             server_time=time.time_ns(),
             warnings=before.limits.grown(wish)[1] if before else (),
         )

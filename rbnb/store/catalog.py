@@ -95,6 +95,9 @@ class Catalog(NamedTuple):
                 dropped[name] = Dropped(since, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)
 
+    def last_times(self) -> dict[str, int]:
+        return {name: extent.last_time for name, extent in self.extents.items()}
+
     def restarted(self) -> "Catalog":
         """After a clear, each channel may start again at any time."""
         return self._replace(extents={})

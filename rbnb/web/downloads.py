@@ -7,7 +7,7 @@ from functools import partial
 
 from rbnb.formats.csv_writer import csv_header, csv_rows
 from rbnb.formats.json_rows import json_rows
-from rbnb.formats.npy import npy_header, to_records
+from rbnb.formats.npy import check_records, npy_header, to_records
 from rbnb.formats.overview_table import OverviewTable
 from rbnb.formats.wav import Audio
 from rbnb.model.errors import InvalidArgument
@@ -90,18 +90,18 @@ async def _table(visitor: Visitor, chunks: AsyncGenerator[Chunk], kind: str) -> 
     yield b"]\n" * (kind == "json")
 
 
-def _check_records(chunk: Chunk) -> None:
+def _check_npy(chunk: Chunk) -> None:
     row = sum(math.prod(each.values.shape[1:]) * each.values.itemsize for each in chunk.values())
     if len(chunk) > 1 and row > INSTANT_BYTES:
         raise TooLarge(
             f"a record of several channels can have {INSTANT_BYTES >> 20} MiB:"
             " ask for fewer channels"
         )
-    to_records(chunk)
+    check_records(chunk)
 
 
 async def _npy(window: Rereader) -> Parts:
-    first = await window.survey(_check_records)
+    first = await window.survey(_check_npy)
     dtype = to_records(first).dtype
     header = npy_header(dtype, window.count)
     async with window.again() as chunks:

@@ -41,8 +41,7 @@ def to_append(
     """A `WriteRequest`, how many frames it has, and warnings. `catalog` is None for a new ring."""
     objects, now, warnings = _objects(body), time.time_ns(), list[str]()
     framer = Framer(source, warnings.append)
-    last_times = {name: each.last_time for name, each in catalog.extents.items()} if catalog else {}
-    framer.adopt(catalog.channels if catalog else {}, last_times, now)
+    framer.adopt(catalog.channels if catalog else {}, catalog.last_times() if catalog else {}, now)
     frames: list[Queued] = []
     for number, each in enumerate(objects):
         try:

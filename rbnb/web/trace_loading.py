@@ -10,9 +10,11 @@ from pydantic import Field
 
 from rbnb.model.errors import InvalidArgument, NotFound
 from rbnb.model.overview import parts_of
+from rbnb.model.patterns import Pattern
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Timing
+from rbnb.store.summary import MAX_SUMMARIZED_NUMBERS
 from rbnb.web import traces
 from rbnb.web.arguments import Arguments
 from rbnb.web.traces import Trace
@@ -21,8 +23,6 @@ from rbnb.wire import rbnb_pb2 as pb
 
 _SAMPLES_PER_POINT = 2
 _MAX_SAMPLE_BYTES = 32 << 20
-# Larger samples have no summaries, so an overview would read them all too, and for few buckets.
-_MAX_SUMMARISED = 5_000
 # To tell a gap from a step, the page needs about so many samples, even from outside the window.
 _CONTEXT = 8
 
@@ -44,10 +44,12 @@ class TraceWindow(Arguments):
 
 async def load_trace(visitor: Visitor, given: TraceWindow) -> list[Trace]:
     """Nothing for a channel that does not exist yet."""
-    if "*" in given.channel or "?" in given.channel or "..." in given.channel.split("/"):
+    if not Pattern(given.channel).exact:
         raise InvalidArgument(f"channel {given.channel!r} is a pattern, and not one name")
+    # With no summaries, an overview would read every sample too, and for few buckets.
+    load = _scanned if given.numbers > MAX_SUMMARIZED_NUMBERS else _summarised
     try:
-        return await (_scanned if given.numbers > _MAX_SUMMARISED else _summarised)(visitor, given)
+        return await load(visitor, given)
     except NotFound:
         return []
 

@@ -69,12 +69,10 @@ def of_series(series: Series, width: int = 0) -> Trace:
 
 def joined(parts: Sequence[Trace], width: int) -> Trace:
     """Consecutive parts of a waterfall, in cells of this width."""
-    first, last, count, high = (
-        np.concatenate(each)
-        for each in zip(
-            *((*p[1:3], p.arrays["count"], p.arrays["max"]) for p in parts), strict=True
-        )
-    )
+    first = np.concatenate([part.first for part in parts])
+    last = np.concatenate([part.last for part in parts])
+    count = np.concatenate([part.arrays["count"] for part in parts])
+    high = np.concatenate([part.arrays["max"] for part in parts])
     starts, ends = _cells(first, width)
     arrays = {"count": np.add.reduceat(count, starts), "max": np.fmax.reduceat(high, starts)}
     return Trace(parts[0].name, first[starts], last[ends - 1], arrays)

@@ -2,6 +2,7 @@
 
 import { Refusal, pause } from "./link.js";
 import { complain } from "./notice.js";
+import { clamp } from "./numbers.js";
 import { earliest, latest, parseTime } from "./times.js";
 import { MAX_LINES } from "./trace.js";
 
@@ -57,7 +58,7 @@ export class Catalog extends EventTarget {
         complain(error.message);
       }
       // A listing that is hard on the server is asked for less often.
-      const rest = Math.min(Math.max(PERIOD_MS, 5 * (performance.now() - began)), 10 * PERIOD_MS);
+      const rest = clamp(5 * (performance.now() - began), PERIOD_MS, 10 * PERIOD_MS);
       await Promise.race([hurried, pause(outages === this.#link.outages ? rest : PERIOD_MS)]);
       await new Promise(requestAnimationFrame); // which a hidden tab does not get
     }

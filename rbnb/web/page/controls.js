@@ -4,6 +4,7 @@ import { byId, make, write } from "./dom.js";
 import { download } from "./download.js";
 import { showSide, switchTheme } from "./looks.js";
 import { complain } from "./notice.js";
+import { clamp } from "./numbers.js";
 import { MILLISECOND, SECOND, between, later, lengthText, parseTime } from "./times.js";
 
 const SPEEDS = [0.001, 0.01, 0.1, 0.25, 0.5, 1, 2, 5, 10, 60, 600, 3600];
@@ -115,7 +116,7 @@ export class Controls {
     const { view } = this;
     const room = between(oldest, newest) - view.span;
     const place = view.mode === "live" || room <= 0 ? 1 : between(oldest, view.start) / room;
-    const value = `${Math.round(Math.min(Math.max(place, 0), 1) * byId("scrub").max)}`;
+    const value = `${Math.round(clamp(place, 0, 1) * byId("scrub").max)}`;
     if (byId("scrub").value !== value) byId("scrub").value = value;
     const age = between(newest, this.actions.link.now);
     const live =

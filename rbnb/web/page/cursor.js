@@ -1,11 +1,10 @@
 // The moment that the readouts are for. Where samples can be told apart, it is that of a sample.
 
 import { earliest, later, latest } from "./times.js";
+import { isSample } from "./trace.js";
 
 export const REACH_PIXELS = 3; // so that a spike can be read without a perfect aim
 const STEP = 1 / 100; // of the window, where there are no samples to step by
-
-const isSample = (cell) => cell.first === cell.last;
 
 export class Cursor {
   place = null; // in the window, from 0 to 1

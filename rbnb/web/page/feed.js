@@ -4,6 +4,7 @@
 import { Refusal, pause } from "./link.js";
 import { Monitor } from "./monitor.js";
 import { complain } from "./notice.js";
+import { clamp } from "./numbers.js";
 import { MAX_TIME, SECOND, between, bounded, later } from "./times.js";
 import { MAX_POINTS, Trace, unpack } from "./trace.js";
 
@@ -46,7 +47,7 @@ export class Feed {
     const lines = this.#channels.filter(({ kind }) => kind === "lines");
     const many = lines.reduce((sum, channel) => sum + channel.numbers, 0) > FEW_LINES;
     const cells = many && this.view.mode !== "paused" ? pixels / 2 : pixels;
-    this.#points = Math.min(Math.max(Math.round(cells), 100), MAX_POINTS);
+    this.#points = clamp(Math.round(cells), 100, MAX_POINTS);
     const monitored = this.view.mode === "live" ? this.#identity : "";
     if (monitored !== this.#monitored) {
       const names = monitored ? this.#channels.map((channel) => channel.name) : [];

@@ -2,6 +2,7 @@
 // finer than its numbers, so its own tools are not used.
 
 import { byId } from "./dom.js";
+import { clamp } from "./numbers.js";
 import { later } from "./times.js";
 
 const LEAST_DRAG_PIXELS = 4;
@@ -16,7 +17,7 @@ export function listenForGestures(view, stack, cursor) {
   const placeOf = (event) => (event.clientX - stack.left) / stack.pixels;
   const isOnFrame = (event) =>
     event.target.closest(".figure") && Math.abs(placeOf(event) - 0.5) <= 0.5;
-  const inside = (place) => Math.min(Math.max(place, 0), 1);
+  const inside = (place) => clamp(place, 0, 1);
   const grip = () => pointers.forEach((pointer) => (pointer.time = view.timeAt(pointer.place)));
 
   function point(event) {

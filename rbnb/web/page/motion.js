@@ -1,5 +1,6 @@
 // Moves the window: after the newest sample while live, and at the chosen speed while playing.
 
+import { clamp } from "./numbers.js";
 import { MILLISECOND, SECOND, between, bounded, earliest, later } from "./times.js";
 
 const EASING_MS = 400;
@@ -28,7 +29,7 @@ export class Motion {
     const { view } = this;
     const { time: newest, at } = this.feed.edge ?? { time: this.link.now, at: null };
     const slack = view.span >= SECOND && at ? view.span / 2 : 0;
-    const ahead = Math.min(Math.max(now - at, 0) * MILLISECOND, slack);
+    const ahead = clamp((now - at) * MILLISECOND, 0, slack);
     const target = later(newest, ahead + 1);
     const running = later(view.end, elapsed * MILLISECOND);
     const off = between(running, target);

@@ -1,4 +1,6 @@
-// Values as text.
+// Numbers within bounds, and as text.
+
+export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
 const withMinus = (text) => text.replace(/^-/, "−");
 
@@ -13,7 +15,7 @@ export function rounded(value, digits = 6) {
 
 /** Enough to tell it from a value that is `resolution` away. */
 export function digitsFor(value, resolution) {
-  return Math.min(Math.max(Math.ceil(Math.log10(Math.abs(value) / resolution)) || 0, 4), 16);
+  return clamp(Math.ceil(Math.log10(Math.abs(value) / resolution)) || 0, 4, 16);
 }
 
 /** The shortest text that means this very value of the channel's type. */

@@ -1,6 +1,8 @@
 // Two BokehJS renderers for what is painted at each frame of the screen. Bokeh's own Grid and Patch
 // look much the same, but restyle their elements and index every vertex each time.
 
+import { clamp } from "./numbers.js";
+
 const { Renderer, RendererView } = Bokeh.require("models/renderers/renderer");
 
 class PixelView extends RendererView {
@@ -11,7 +13,7 @@ class PixelView extends RendererView {
     const { left, right, top, bottom } = this.plot_view.frame.bbox;
     const [xOf, yOf] = [xScale.s_compute, yScale.s_compute];
     const toX = (place) => xOf(place) * ratio;
-    const toY = (value) => Math.min(Math.max(yOf(value), top - 2), bottom + 2) * ratio;
+    const toY = (value) => clamp(yOf(value), top - 2, bottom + 2) * ratio;
     ctx.resetTransform();
     ctx.fillStyle = ctx.strokeStyle = this.model.colour;
     this.model.draw(ctx, {

@@ -16,6 +16,8 @@ const ARRAYS = {
 };
 const CELLS_BEFORE = 8; // kept from before the window, to tell a gap from a step
 
+export const isSample = (cell) => cell.first === cell.last;
+
 export function unpack(buffer) {
   let at = 8 + new DataView(buffer).getUint32(0, true);
   const head = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, at - 8)));

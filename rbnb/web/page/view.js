@@ -1,5 +1,7 @@
 // What is shown: which channels in which plots, and which window of time. The address holds it.
 
+import { clamp } from "./numbers.js";
+
 import {
   SECOND,
   between,
@@ -16,7 +18,7 @@ const MIN_SPAN = 20;
 const MAX_SPAN = 200 * 365 * 86400 * SECOND;
 const DEFAULT_SPAN = 30 * SECOND;
 
-const clamped = (span) => Math.round(Math.min(Math.max(span, MIN_SPAN), MAX_SPAN));
+const clamped = (span) => Math.round(clamp(span, MIN_SPAN, MAX_SPAN));
 const encoded = (name) => encodeURIComponent(name).replaceAll("%2F", "/");
 
 export class View {

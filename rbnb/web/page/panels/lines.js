@@ -2,8 +2,9 @@
 
 import { REACH_PIXELS } from "../cursor.js";
 import { make, write } from "../dom.js";
-import { digitsFor, exactly, rounded, withUnit } from "../numbers.js";
+import { clamp, digitsFor, exactly, rounded, withUnit } from "../numbers.js";
 import { Band } from "../renderers.js";
+import { isSample } from "../trace.js";
 import { NOTHING, Panel } from "./panel.js";
 import { shapesOf } from "./shapes.js";
 
@@ -47,7 +48,7 @@ export class Lines extends Panel {
     this.#range = rangeOf(shapes, this.#range, scene.view.mode !== "paused");
     const { base, low, high } = this.#range;
     const [floor, ceiling] = [2 * low - high, 2 * high - low]; // for infinite values
-    const onAxis = (value) => Math.min(Math.max(value, floor), ceiling) - base;
+    const onAxis = (value) => clamp(value, floor, ceiling) - base;
     const columns = ({ x, y }) => ({ x: new Float64Array(x), y: new Float64Array(y.map(onAxis)) });
     this.#lanes.forEach(({ band, setLine, setDots }, index) => {
       Object.assign(band, { base, stretches: shapes[index].band });
@@ -92,7 +93,7 @@ function cellsAt(trace, { time, name, cell }, pixel) {
   if (cell && name === trace.name) return [cell];
   const near = trace.around(time, REACH_PIXELS * pixel);
   const then = cell
-    ? near.filter((each) => trace.timeOf(each.first) === time && each.first === each.last)
+    ? near.filter((each) => trace.timeOf(each.first) === time && isSample(each))
     : [];
   return [then, near].find((cells) => cells.length) ?? [trace.at(time, 0)];
 }
@@ -112,7 +113,7 @@ function rangeOf(shapes, before, moving) {
     }
   }
   if (least > most) return before;
-  [least, most] = [least, most].map((each) => Math.min(Math.max(each, -LARGEST), LARGEST));
+  [least, most] = [least, most].map((each) => clamp(each, -LARGEST, LARGEST));
   const magnitude = Math.abs(most);
   const flat = most - least <= magnitude * 1e-14;
   const size = flat ? magnitude / 5 || 1 : most - least;

@@ -1,6 +1,8 @@
 // One lane of a trace as what is drawn of it: bands, a line and dots. In a line, NaN lifts the pen.
 
+import { clamp } from "../numbers.js";
 import { between } from "../times.js";
+import { isSample } from "../trace.js";
 
 const DOTS_FROM_PIXELS = 7; // between samples
 const SPECK_PIXELS = 4; // a stretch that is narrower might not show without dots
@@ -18,7 +20,7 @@ export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
   const inside = (margin) => (cell) => Math.abs(place(cell) - 0.5) <= 0.5 + margin;
   const banded =
     cells.reduce((sum, cell) => sum + cell.count, 0) > 1.5 * cells.length &&
-    cells.some((cell) => cell.last > cell.first);
+    !cells.every(isSample);
   const stepped = catalog.channels.get(name)?.dtype === "bool";
 
   for (const stretch of stretchesOf(cells, lane)) {
@@ -49,7 +51,7 @@ function addExtremes(dots, cells, place, lane) {
 
 function addLine(line, stretch, place, lane, stepped) {
   stretch.forEach((cell, index) => {
-    const x = Math.min(Math.max(place(cell), -OVERHANG), 1 + OVERHANG);
+    const x = clamp(place(cell), -OVERHANG, 1 + OVERHANG);
     const inner = stretch[x < 0 ? index + 1 : index - 1];
     if (stepped && index) add(line, x, stretch[index - 1].max[lane]);
     if (stepped || x === place(cell)) {

@@ -2,7 +2,7 @@
 
 import { REACH_PIXELS } from "../cursor.js";
 import { make, write } from "../dom.js";
-import { rounded, withUnit } from "../numbers.js";
+import { clamp, rounded, withUnit } from "../numbers.js";
 import { between } from "../times.js";
 import { NOTHING, Panel } from "./panel.js";
 
@@ -79,10 +79,9 @@ export class Waterfall extends Panel {
       const lasts = before && !cell.broken ? cell.first - before.last : 0;
       const until = next && !next.broken ? next.first : cell.last + lasts;
       const [from, to] = [column(cell.first), Math.max(column(until), column(cell.first) + 1)];
-      cell.max.forEach(
-        (value, lane) =>
-          (shades[lane] = Math.min(Math.max((measure(value) - floor) / height, 0), 1)),
-      );
+      cell.max.forEach((value, lane) => {
+        shades[lane] = clamp((measure(value) - floor) / height, 0, 1);
+      });
       for (let x = Math.max(from, 0); x < Math.min(to, columns); x++) {
         for (let lane = 0; lane < lanes; lane++) {
           const at = Math.floor(lane / perRow) * columns + x;
@@ -106,7 +105,7 @@ export class Waterfall extends Panel {
     const [values, height] = [cell.max, at?.over?.names[0] === name ? at.over.height : undefined];
     const grouped = Math.ceil(this.#numbers / values.length);
     const laneAt = (share) =>
-      Math.min(Math.max(Math.floor((share * this.#numbers) / grouped), 0), values.length - 1);
+      clamp(Math.floor((share * this.#numbers) / grouped), 0, values.length - 1);
     const reach = REACH_PIXELS / this.figure.height;
     const [from, to] =
       height === undefined ? [0, values.length - 1] : [height - reach, height + reach].map(laneAt);
