@@ -1,6 +1,5 @@
 import pytest
 
-from tests.browser import Tab, chromium
 from tests.conftest import Restartable
 from tests.web.requests import Client
 
@@ -20,30 +19,3 @@ def server(tmp_path, config):
 @pytest.fixture
 def web(server):
     return Client(server.url)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Not for the session: Playwright keeps an event loop running in the main thread."""
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def new_tab(browser, server):
-    """Tabs close before the server does, and must have logged no error."""
-    tabs = []
-
-    def new_tab(**options):
-        tabs.append(Tab(browser, **options))
-        return tabs[-1]
-
-    yield new_tab
-    for tab in tabs:
-        tab.context.close()
-    assert [error for tab in tabs for error in tab.errors] == []
-
-
-@pytest.fixture
-def tab(new_tab):
-    return new_tab()

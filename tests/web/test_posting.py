@@ -34,8 +34,9 @@ def test_an_object_is_a_frame_that_is_stored_when_the_answer_comes(web, server, 
     assert everything(sink, "lab/temp").values.tolist() == [21, 21.5]
 
 
-def test_a_list_keeps_its_frames_and_times(web, sink):
-    times = [T0, "2025-03-01T13:00:01+01:00", 1740830402.25, "1.740830403000000007e+009"]
+@pytest.mark.parametrize("last", ["1740830403.000000007", "1.740830403000000007e+009"])
+def test_a_list_keeps_its_frames_and_times(web, sink, last):
+    times = [T0, "2025-03-01T13:00:01+01:00", 1740830402.25, last]
     frames = [{"time": time, "x": number} for number, time in enumerate(times)]
     assert web.post("/api/data/lab?archive=3&cache=3", frames).json["frames"] == 4
     assert sink.sources("lab")[0].frames == range(1, 4)

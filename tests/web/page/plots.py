@@ -1,0 +1,20 @@
+"""Windows to open the page at, and what it has drawn there."""
+
+import numpy as np
+
+START = np.datetime64("2025-03-01T12:00:00", "ns")
+SECONDS = 1_740_830_400
+
+
+def at(seconds, span):
+    """The part of an address for a window that starts so long after START."""
+    return f"span={span}s&end={START + np.timedelta64(round((seconds + span) * 1e9), 'ns')}Z"
+
+
+def of_kind(drawn, kind):
+    return [each for each in drawn if each["kind"] == kind]
+
+
+def highest(drawn):
+    values = (y for each in drawn for y in each.get("high") or each.get("y") or ())
+    return max((y for y in values if y is not None), default=None)
