@@ -58,8 +58,11 @@ class Tab:
 
     def settle(self):
         """Wait until the plots show what the view asks for."""
-        self.page.evaluate(_TWO_FRAMES)
-        expect(self.page.locator("#plots")).to_have_attribute("aria-busy", "false")
+        expect(self.frames().page.locator("#plots")).to_have_attribute("aria-busy", "false")
+        return self.frames()
+
+    def frames(self):
+        """Let the page's loop run."""
         self.page.evaluate(_TWO_FRAMES)
         return self
 

@@ -21,6 +21,7 @@ export class Catalog extends EventTarget {
   #link;
   #listed = new Map(); // for each source, what it was like when its channels were fetched
   #hurry = () => {};
+  #hurries = { asked: 0, answered: 0 };
 
   constructor(link) {
     super();
@@ -42,7 +43,13 @@ export class Catalog extends EventTarget {
     };
   }
 
+  /** Whether its listing was begun after the last `hurry`. */
+  get settled() {
+    return this.#hurries.answered === this.#hurries.asked;
+  }
+
   hurry() {
+    this.#hurries.asked++;
     this.#hurry();
   }
 
@@ -50,6 +57,7 @@ export class Catalog extends EventTarget {
     for (;;) {
       const hurried = new Promise((resolve) => (this.#hurry = resolve));
       const [began, outages] = [performance.now(), this.#link.outages];
+      const { asked } = this.#hurries;
       try {
         await this.#refresh();
         this.dispatchEvent(new Event("change"));
@@ -57,6 +65,7 @@ export class Catalog extends EventTarget {
         if (!(error instanceof Refusal)) throw error;
         complain(error.message);
       }
+      this.#hurries.answered = asked;
       // A listing that is hard on the server is asked for less often.
       const rest = clamp(5 * (performance.now() - began), PERIOD_MS, 10 * PERIOD_MS);
       await Promise.race([hurried, pause(outages === this.#link.outages ? rest : PERIOD_MS)]);

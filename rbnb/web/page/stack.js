@@ -71,7 +71,7 @@ export class Stack {
       this.#read = { stale: false, at: now, moves: cursor.moves };
       this.#readOut(scene, cursor.resolve(pixel));
     }
-    byId("plots").ariaBusy = `${!feed.settled || this.#showing > 0}`;
+    byId("plots").ariaBusy = `${!catalog.settled || !feed.settled || this.#showing > 0}`;
   }
 
   #arrange() {
