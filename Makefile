@@ -10,9 +10,10 @@ demo: $(READY)
 	@$(BIN)/rbnb demo $(ARGS)
 
 # Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
+# They often wait for a process or the disk, so it takes four at a time to keep two cores busy.
 test: $(READY)
 	@$(BIN)/python -m compileall -q rbnb tools
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -20,9 +20,9 @@ def generator_python() -> Path:
     environment = ROOT / ".venv-stubs"
     python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
-        venv.create(environment, with_pip=True)
-    install = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*install, GENERATOR], check=True)
+        venv.create(environment)
+    pip = [sys.executable, "-m", "pip", "--python", str(python), "--disable-pip-version-check"]
+    subprocess.run([*pip, "install", "--quiet", GENERATOR], check=True)
     return python
 
 
