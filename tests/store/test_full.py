@@ -125,10 +125,15 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
 def test_a_full_ring_goes_on_once_its_frames_are_too_old(cause, server, sink, monkeypatch):
     with rbnb.Source("lab", server, max_age="1h") as source:
         count, _ = fill(source)
-        assert numbers(sink, "lab") == list(range(count - 1))
+        for number in range(count, count + 10):  # a retry may find room for one, but not for all
+            source.flush(frame(number))
+        assert numbers(sink, "lab")[: count - 1] == list(range(count - 1))
+        assert source.pending
         monkeypatch.setattr(store, "time_ns", lambda: time.time_ns() + 2 * 3600 * 10**9)
         until(lambda: not source.pending)
-    assert numbers(sink, "lab") == [count - 1]
+    held = sink.sources("lab")[0].frames
+    assert count - 1 <= held.start < held.stop == count + 10
+    assert numbers(sink, "lab") == list(held)
 
 
 def scatter(server):
