@@ -10,10 +10,10 @@ demo: $(READY)
 	@$(BIN)/rbnb demo $(ARGS)
 
 # Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
-# They often wait for a process or the disk, so it takes four at a time to keep two cores busy.
+# They often wait for a process or the disk, so it takes three at a time to keep two cores busy.
 test: $(READY)
 	@$(BIN)/python -m compileall -q rbnb tools
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=worksteal $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -36,5 +36,6 @@ clean:
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rbnb needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip  # the one that comes with Python resolves slowly
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@

@@ -21,6 +21,13 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+_SLOWEST = ("tests/tools/", "tests/test_against_a_list.py", "tests/web/page/")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no core is left to finish one of them alone."""
+    items.sort(key=lambda item: not item.nodeid.startswith(_SLOWEST))
+
 
 @pytest.fixture
 def nowhere():
