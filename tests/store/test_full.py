@@ -123,17 +123,19 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
 
 
 def test_a_full_ring_goes_on_once_its_frames_are_too_old(cause, server, sink, monkeypatch):
-    with rbnb.Source("lab", server, max_age="1h") as source:
-        count, _ = fill(source)
-        for number in range(count, count + 10):  # a retry may find room for one, but not for all
+    with rbnb.Source("lab", server, max_age="1h") as source, rbnb.Source("other", server) as other:
+        for number in range(60):
             source.flush(frame(number))
-        assert numbers(sink, "lab")[: count - 1] == list(range(count - 1))
-        assert source.pending
+        source.sync()
+        fill(other)
+        # A retry may find room for the small frame that was refused, but never for this one.
+        source.flush({"x": np.full((10, 20_000), 60)}, rate=1e6)
+        with pytest.raises(rbnb.StorageFull):
+            source.sync()
+        assert numbers(sink, "lab") == list(range(60))
         monkeypatch.setattr(store, "time_ns", lambda: time.time_ns() + 2 * 3600 * 10**9)
-        until(lambda: not source.pending)
-    held = sink.sources("lab")[0].frames
-    assert count - 1 <= held.start < held.stop == count + 10
-    assert numbers(sink, "lab") == list(held)
+        until(lambda: not source.pending and not other.pending)
+    assert numbers(sink, "lab") == [60] * 10
 
 
 def scatter(server):
