@@ -33,9 +33,10 @@ stubs: $(READY)
 clean:
 	rm -rf .venv .venv-stubs
 
+# The pip that comes with Python resolves slowly, so it is upgraded first.
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rbnb needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade pip  # the one that comes with Python resolves slowly
+	$(BIN)/pip install --quiet --upgrade pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.processes import need
+from tests.processes import need, until
 
 expect.set_options(timeout=30_000)
 
@@ -65,6 +65,11 @@ class Tab:
         """Let the page's loop run."""
         self.page.evaluate(_TWO_FRAMES)
         return self
+
+    def next_of(self, held):
+        """Wait until a route's handler has put something in this list, and take it."""
+        until(lambda: self.page.evaluate("true") and held)  # Playwright listens only during a call
+        return held.pop()
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

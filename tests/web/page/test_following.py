@@ -52,21 +52,16 @@ def test_a_live_plot_keeps_what_a_short_ring_has_dropped(server, sink, tab):
 
 def test_a_new_address_is_busy_until_the_channels_are_listed_again(server, web, tab):
     held = []
-
-    def next_listing():
-        until(lambda: tab.page.evaluate("true") and held)  # Playwright listens only during a call
-        return held.pop()
-
     web.post("/api/data/lab", {"old": 1})
     tab.open(f"{server.url}#plot=lab/old")
     tab.page.route("**/api/channels*", lambda route: held.append(route))
-    under_way = next_listing()
+    under_way = tab.next_of(held)
     outdated = under_way.fetch()
     web.post("/api/data/lab", {"new": 2})
     tab.page.goto(f"{server.url}#plot=lab/new")
     expect(tab.panel("lab/new")).to_contain_text("Waiting for this channel")
     under_way.fulfill(response=outdated)
-    fresh = next_listing()
+    fresh = tab.next_of(held)
     assert tab.frames().page.locator("#plots").get_attribute("aria-busy") == "true"
     fresh.continue_()
     assert of_kind(tab.settle().drawn("lab/new"), "Scatter")[0]["y"] == [2]
@@ -79,8 +74,7 @@ def test_the_event_list_has_no_repeat_and_no_hole(server, tab):
         socket.connect_to_server().on_message(lambda message: held.append((socket, message)))
 
     def deliver():
-        until(lambda: tab.page.evaluate("true") and held)  # Playwright listens only during a call
-        socket, message = held.pop()
+        socket, message = tab.next_of(held)
         socket.send(message)
 
     with rbnb.Source("lab", server, archive=1000) as source:
