@@ -11,7 +11,18 @@ from typing import NoReturn
 import click
 
 import rbnb
-from rbnb.cli import archive, bridge, files, look, ring, running, serve, status, token
+from rbnb.cli import (
+    archive,
+    bridge,
+    exporting,
+    importing,
+    look,
+    ring,
+    running,
+    serve,
+    status,
+    token,
+)
 from rbnb.cli.output import note
 
 
@@ -26,8 +37,8 @@ for command in (
     serve.demo,
     look.ls,
     look.tail,
-    files.import_,
-    files.export,
+    importing.import_,
+    exporting.export,
     bridge.bridge,
     running.run,
     status.status,
