@@ -1,6 +1,7 @@
 """The acks of one Write call: in order, and each only once the store has its append."""
 
 import asyncio
+import time
 from typing import NamedTuple
 
 from rbnb.model.times import SECOND
@@ -48,5 +49,6 @@ class Acks:
             self._waiting_bytes -= item.size
             self._room.set()
             pause = int(self._call.hub.sources.pause(self) * SECOND)
-            await self._call.send(pb.WriteReply(ack=pb.Ack(sequence=item.sequence, pause=pause)))
+            ack = pb.Ack(sequence=item.sequence, pause=pause, server_time=time.time_ns())
+            await self._call.send(pb.WriteReply(ack=ack))
         return item

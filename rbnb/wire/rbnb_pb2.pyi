@@ -193,12 +193,14 @@ class Opened(_message.Message):
     def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "pause")
+    __slots__ = ("sequence", "pause", "server_time")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PAUSE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     pause: int
-    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ...) -> None: ...
+    server_time: int
+    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")
