@@ -1,28 +1,20 @@
 """WAV files. Samples keep the type and the values that the file stores."""
 
-import re
 import struct
-import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from rbnb.formats.recording import Content, Samples
-from rbnb.model.channel import Channel
 from rbnb.model.errors import DataWarning, Error, InvalidArgument
 from rbnb.model.series import Series, timing_of
-from rbnb.model.times import as_datetime64, format_time
-from rbnb.model.timing import Run, Timing, time_in
+from rbnb.model.times import format_time
+from rbnb.model.timing import Timing
 
-CHANNEL = "audio"
-
-_FRAME_BYTES = 256 << 10
 _MAX_WAV_BYTES = 2**32 - 4096  # its sizes have 32 bits, and past that it reads back cut short
 _SUBTYPES = {
     "uint8": "PCM_U8",
@@ -32,48 +24,6 @@ _SUBTYPES = {
     "float64": "DOUBLE",
 }
 _DTYPES = {subtype: dtype for dtype, subtype in _SUBTYPES.items()} | {"PCM_24": "int32"}
-
-
-class WavRecording:
-    """A `Recording`, with the one channel `audio`."""
-
-    def __init__(self, path: Path, start: int | None) -> None:
-        self._path = path
-        try:
-            self._info = info = soundfile.info(path)
-        except soundfile.LibsndfileError as error:
-            raise InvalidArgument(f"{path} is not a WAV file: {error.error_string}") from None
-        if not info.frames:
-            raise InvalidArgument(f"{path} has no samples")
-        self.notes = []
-        self._dtype = _DTYPES.get(info.subtype, "int16")
-        if info.subtype not in _DTYPES:
-            self.notes.append(f"Its samples are {info.subtype_info}, and are decoded to int16.")
-        # libsndfile reads what there is, and says only in its log that the header promised more.
-        if re.search(r"^data : \d+ \(should be", info.extra_info, re.MULTILINE):
-            self.notes.append("The file is shorter than its header says, so it may be cut off.")
-        length = time_in(Run(0, Fraction(info.samplerate), 0, 0), info.frames - 1)
-        if start is None:
-            start = time.time_ns() - length
-            self.notes.append("The file has no absolute time, so it ends now; --start sets one.")
-        self._start = start
-        # 24-bit samples need an int32, so the channel remembers what to export them as.
-        bits = {"bits": int(info.subtype[-2:])} if self._dtype == "int32" else {}
-        shape = () if info.channels == 1 else (info.channels,)
-        channel = Channel(self._dtype, shape, attributes=bits)
-        self.contents = {CHANNEL: Content(channel, info.frames, start, start + length)}
-
-    def frames(self) -> Iterator[Mapping[str, Samples]]:
-        info, start = self._info, as_datetime64(self._start)
-        size = max(_FRAME_BYTES // self.contents[CHANNEL].channel.type.nbytes, 1)
-        read_as = "int16" if self._dtype == "uint8" else self._dtype
-        for number, block in enumerate(soundfile.blocks(self._path, size, dtype=read_as)):
-            # libsndfile scales narrow integers up to fill the type that it reads them into.
-            if info.subtype == "PCM_24":
-                block >>= 8
-            elif info.subtype == "PCM_U8":
-                block = ((block >> 8) + 128).astype(np.uint8)
-            yield {CHANNEL: Samples(block, None if number else start, rate=info.samplerate)}
 
 
 class Audio:
