@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from rbnb.client.outbox import Batch
 from rbnb.client.rows import pack
+from rbnb.client.server_clock import settled_timing
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, stack_columns
@@ -27,10 +28,16 @@ def to_request(batch: Batch) -> bytes:
         if frames:
             block = pack(frames, batch.count)
             block = _retyped(block, batch.types) if batch.types else block
+            block = _settled(block, batch.shift) if batch.shift else block
             parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
         batch.message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
         batch.frames = []
     return batch.message
+
+
+def _settled(block: Block, shift: int) -> Block:
+    tracks = [each._replace(timing=settled_timing(each.timing, shift)) for each in block.tracks]
+    return Block(block.first, block.count, tracks)
 
 
 def _retyped(block: Block, types: Mapping[str, Channel]) -> Block:

@@ -17,6 +17,8 @@ import numpy as np
 from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import Put
 from rbnb.client.rows import BLOCK_OVERHEAD, Form, Packer, Queued, no_packer
+from rbnb.client.server_clock import ServerClock, settled, settled_run
+from rbnb.client.tracking import Drift, track
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import (
     MAX_FRAME_BYTES,
@@ -45,6 +47,7 @@ class _State:
     channel: Channel
     last: int = MIN_TIME
     run: Run | None = None  # the last samples, if `rate=` may continue them
+    drift: Drift | None = None  # of that run, if it tracks the clock
 
 
 _UNKNOWN = _State(Channel())
@@ -59,15 +62,27 @@ def _warn_the_caller(text: str) -> None:
 class Framer:
     """Not thread-safe: a source calls it under its lock."""
 
-    def __init__(self, source: str, warn: Callable[[str], object] = _warn_the_caller) -> None:
+    def __init__(
+        self,
+        source: str,
+        warn: Callable[[str], object] = _warn_the_caller,
+        *,
+        server_clock: ServerClock | None = None,
+        track_clock: bool = False,
+    ) -> None:
         self._source = source
         self._warn = warn
+        self._server_clock = server_clock
+        self.now: Callable[[], int] = server_clock.now if server_clock else time_ns
+        self._tracks_clock = track_clock
+        self.held_up = MIN_TIME  # when a flush last had to wait for room
         self._states: dict[str, _State] = {}
         self._forms: dict[Hashable, Form] = {}
         # While frames keep one form, their time is kept once there, and not for each channel.
         self._form: Form | None = None
         self.again: Packer = no_packer  # of that form
         self._warned = False
+        self._leapt = MIN_TIME
         self._server_ahead: int | None = None  # unknown until the first connection
         # Metadata that the server has yet to be told, and all that it was ever told.
         self.unsent: dict[str, Channel] = {}
@@ -80,13 +95,29 @@ class Framer:
         """No queued time is too far ahead, unless it is from this machine's clock or allowed."""
         return not self._is_too_far_ahead(self._unjudged)
 
+    @property
+    def shift(self) -> int | None:
+        """What turns a stamp from before the first connection into the server's time."""
+        return self._server_clock.shift if self._server_clock else 0
+
+    def hear(self, server_time: int) -> None:
+        if self._server_clock:
+            self._server_clock.hear(server_time)
+        self._server_ahead = server_time - self.now()
+
     def adopt(
         self, channels: Mapping[str, Channel], last_times: Mapping[str, int], server_time: int
     ) -> dict[str, Channel]:
         """Learn what the ring holds. Returns the channels whose types were guessed otherwise."""
         self._leave_form()
         self._forms.clear()
-        self._server_ahead = server_time - time_ns()
+        was_provisional = self.shift is None
+        self.hear(server_time)
+        if was_provisional and (shift := self.shift):
+            for state in self._states.values():
+                if state.last > MIN_TIME:
+                    state.last = settled(state.last, shift)
+                state.run, state.drift = state.run and settled_run(state.run, shift), None
         contradicted = {}
         for name, channel in channels.items():
             state = self._states.setdefault(name, _State(channel))
@@ -149,6 +180,8 @@ class Framer:
 
     def continued(self, data: dict[Any, Any], rate: Any) -> Queued | None:
         """The short path for arrays that need no converting, and go on with one run. Else None."""
+        if self._tracks_clock:
+            return None
         self._leave_form()
         states = [self._states.get(name) or _UNKNOWN for name in data]
         run, arrays = states[0].run if states else None, data.values()
@@ -199,11 +232,16 @@ class Framer:
                 run = _run_after_nothing(name, put, state)
                 if run is not None and put.time is not None:
                     self._check_ahead(name, anchor_of(run), allow_future)
-                states[name] = _State(channel, state.last, run)
+                drift = state.drift if run is state.run else None
+                states[name] = _State(channel, state.last, run, drift)
                 continue
             if not channel.has_type(column.type):
                 channel = channel.updated(name, Channel(*column.type))
             key, timing = self._timing(name, put, len(column), state, now, timings)
+            run, drift = key if isinstance(key, Run) else None, None
+            if run and self._tracks_clock:
+                runs, drift = self._tracked(name, run, state, now)
+                key, timing, run = tuple(runs), Timing(runs), runs[-1]
             if timing.first < state.last:
                 raise going_back(name, timing.first, state.last)
             if key not in tracks:
@@ -212,7 +250,7 @@ class Framer:
             if put.time is not None or put.times is not None or value is not put.value:
                 self._check_ahead(name, timing.last, allow_future)
             tracks[key][1].append(column)
-            states[name] = _State(channel, timing.last, key if isinstance(key, Run) else None)
+            states[name] = _State(channel, timing.last, run, drift)
 
         block = Block(
             0,
@@ -280,7 +318,7 @@ class Framer:
         except InvalidArgument as error:
             raise InvalidFrame(f"channel {name!r}: {error}") from None
         if put.time is None and stamp < state.last:
-            if time_ns() < state.last:  # or else another thread merely got in first
+            if self.now() < state.last:  # or else another thread merely got in first
                 self._warn_of_holding(name, state.last)
             stamp = state.last
         return stamp, Timing([np.array([stamp], np.int64)])
@@ -296,6 +334,26 @@ class Framer:
             self._warn_of_holding(name, state.last)
             anchor = state.last + int(SECOND / rate)
         return Run(anchor, rate, 0, count)
+
+    def _tracked(self, name: str, run: Run, state: _State, now: int) -> tuple[list[Run], Drift]:
+        if state.drift is None or not run.first:
+            return [run], Drift(now)
+        runs, drift, leap = track(run, state.drift, now, self.held_up)
+        if leap:
+            self._warn_of_leap(name, leap, now)
+        return runs, drift
+
+    def _warn_of_leap(self, name: str, leap: int, now: int) -> None:
+        apart = f"'{self._source}/{name}' is {abs(leap) / SECOND:,.1f} s"
+        if leap > 0 and abs(now - self._leapt) > SECOND:  # once for all channels
+            self._leapt = now
+            self._warn(
+                f"{apart} behind the clock, which was set or else samples were missed;"
+                " its times jump to the clock, and leave a gap"
+            )
+        elif leap < 0 and not self._warned:
+            self._warned = True
+            self._warn(f"{apart} ahead of the clock; its times draw near again in small steps")
 
     def _warn_of_holding(self, name: str, last: int) -> None:
         if not self._warned:
@@ -313,7 +371,7 @@ class Framer:
                 raise too_far_ahead(name, time)
 
     def _is_too_far_ahead(self, time: int) -> bool:
-        return time > time_ns() + (self._server_ahead or 0) + MAX_AHEAD
+        return time > self.now() + (self._server_ahead or 0) + MAX_AHEAD
 
     def _announce(self, name: str, change: Channel) -> None:
         for told in (self.unsent, self.registered):

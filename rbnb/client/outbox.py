@@ -43,6 +43,7 @@ class Batch:
     channels: dict[str, Channel] = field(default_factory=dict)
     allow_future: bool = False
     types: Mapping[str, Channel] = field(default_factory=dict)  # to convert its frames to
+    shift: int = 0  # for stamps that were made before the server's time was known
     made: float = field(default_factory=monotonic)
     message: bytes | None = None
 
@@ -64,7 +65,7 @@ class Outbox:
         self._sent_size = 0
         self._awaited = 0  # someone waits for the frames flushed before this one
         self._batch_bytes = min(_FIRST_BATCH_BYTES, limit // 4)
-        self._retyping: tuple[int, Mapping[str, Channel]] = 0, {}
+        self._amendment: tuple[int, Mapping[str, Channel], int] = 0, {}, 0
 
     @property
     def acknowledged(self) -> int:
@@ -109,10 +110,10 @@ class Outbox:
             self.size -= self.unsent.popleft()[0]
             self.dropped += 1
 
-    def retype(self, types: Mapping[str, Channel]) -> None:
-        """The frames that wait now have guessed types, and these are the right ones."""
+    def amend(self, types: Mapping[str, Channel], shift: int = 0) -> None:
+        """The frames that wait now have guessed types or stamps, and this puts them right."""
         self._spell_out()
-        self._retyping = self.flushed, types
+        self._amendment = self.flushed, types, shift
 
     def may_send(self) -> bool:
         if not self.sent:
@@ -138,15 +139,17 @@ class Outbox:
         self._send(Batch(self.numbered, self._taken, channels=channels))
 
     def send_frames(self, *, allow_future: bool) -> None:
-        end, types = self._retyping
-        # Frames of the guessed types must not share a block with later ones.
-        most, types = (end - self._taken, types) if end > self._taken else (self.waiting, {})
+        end, types, shift = self._amendment
+        # Frames that are amended must not share a block with later ones.
+        most = end - self._taken
+        if most <= 0:
+            most, types, shift = self.waiting, {}, 0
         taken = (
             self._take_repeats(self.form)
             if self.form and not self.unsent
             else self._take_unsent(most)
         )
-        self._send(Batch(self.numbered, self._taken, *taken, {}, allow_future, types))
+        self._send(Batch(self.numbered, self._taken, *taken, {}, allow_future, types, shift))
 
     def acknowledge(self) -> None:
         batch = self.sent.popleft()
@@ -166,7 +169,7 @@ class Outbox:
         self.repeats.clear()
         self.sent.clear()
         self.size = self._sent_size = 0
-        self._retyping = 0, {}
+        self._amendment = 0, {}, 0
         return pending
 
     def _spell_out(self) -> None:

@@ -9,8 +9,10 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from operator import index
-from time import monotonic, time_ns
+from time import monotonic
 from typing import Any, Literal, Self
+
+import numpy as np
 
 from rbnb.client import exiting
 from rbnb.client.arguments import to_puts
@@ -19,6 +21,7 @@ from rbnb.client.connection import wait_until
 from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Outbox
+from rbnb.client.server_clock import PROVISIONAL_END, ServerClock, settled
 from rbnb.client.uplink import BLOCKING, Uplink, unacknowledged
 from rbnb.model.channel import Channel
 from rbnb.model.errors import (
@@ -29,11 +32,12 @@ from rbnb.model.errors import (
     InvalidFrame,
     QueueFull,
     Timeout,
+    Unavailable,
 )
 from rbnb.model.limits import Wish, format_size, to_size
 from rbnb.model.names import channel_name, writable_source_name
 from rbnb.model.samples import to_dtype
-from rbnb.model.times import SECOND, DurationLike, TimeLike, to_timeout
+from rbnb.model.times import SECOND, DurationLike, TimeLike, as_datetime64, to_timeout
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_limits
 
@@ -79,6 +83,10 @@ class Source:
         Displace another writer at once. Otherwise wait up to 10 s for it, then raise `SourceBusy`.
     allow_future : bool
         Accept times that are over an hour ahead of the server.
+    track_clock : bool
+        Keep runs near the clock, in steps too small to be gaps, though the device drifts.
+    clock : "local" or "server"
+        Whose clock stamps samples. "server" is for a machine that does not know the time.
     timeout : duration, optional
         How long opening may take.
     """
@@ -99,8 +107,12 @@ class Source:
         wait: bool = True,
         takeover: bool = False,
         allow_future: bool = False,
+        track_clock: bool = False,
+        clock: Literal["local", "server"] = "local",
         timeout: DurationLike | None = 30,
     ) -> None:
+        if clock not in ("local", "server"):
+            raise InvalidArgument(f"clock {clock!r} is not 'local' or 'server'")
         if on_full not in ("block", "drop", "raise"):
             raise InvalidArgument(f"on_full {on_full!r} is not 'block', 'drop' or 'raise'")
         self._name = writable_source_name(name)
@@ -110,7 +122,12 @@ class Source:
         self._allow_future = allow_future
         self._closed = ""  # or why it takes no more
         self._refusal_raised = False
-        self._framer = Framer(self._name)
+        self._framer = Framer(
+            self._name,
+            server_clock=ServerClock() if clock == "server" else None,
+            track_clock=track_clock,
+        )
+        self._now = self._framer.now
         self._outbox = Outbox(to_size(queue_bytes, "queue_bytes"))
         seconds = to_timeout(timeout)
         opening = pb.Open(
@@ -149,6 +166,12 @@ class Source:
     def dropped(self) -> int:
         """How many frames `on_full="drop"` has dropped."""
         return self._outbox.dropped
+
+    def now(self) -> np.datetime64:
+        """The time by the clock that stamps samples."""
+        if (time := self._now()) < PROVISIONAL_END:
+            raise Unavailable(f"source {self._name!r} has yet to learn the server's time")
+        return as_datetime64(time)
 
     def register(
         self,
@@ -217,7 +240,7 @@ class Source:
             How long to wait for room in a full queue.
         """
         outbox, link = self._outbox, self._link
-        now = time_ns()  # before any wait for room
+        now = self._now()  # before any wait for room
         if (
             time is None
             and times is None
@@ -251,6 +274,9 @@ class Source:
                 self._attend()
             if outbox.size >= outbox.limit:
                 self._wait_for_room(timeout)
+                framer.held_up = self._now()
+            if now < PROVISIONAL_END:
+                now = settled(now, framer.shift)
             try:
                 if plain and rate is None:
                     queued = framer.row(data, time, now, allow_future or self._allow_future)

@@ -156,6 +156,8 @@ class Uplink:
                     else:
                         self.obstacle, attempt.pause = None, reply.ack.pause / SECOND
                         self._outbox.acknowledge()
+                        if server_time := reply.ack.server_time:  # an older server gives none
+                            self._framer.hear(server_time)
                         attempt.written -= 1
                     self._outbox.changed.notify_all()
                     if not attempt.written:
@@ -180,8 +182,9 @@ class Uplink:
         limits = opened.limits
         self._outbox.fit_ring(limits.archive or limits.cache, limits.max_bytes)
         channels = {each.name: decode_channel(each) for each in opened.channels}
-        if types := self._framer.adopt(channels, opened.last_times, opened.server_time):
-            self._outbox.retype(types)
+        types = self._framer.adopt(channels, opened.last_times, opened.server_time)
+        if types or (self._framer.shift and not self.ever_opened):
+            self._outbox.amend(types, self._framer.shift or 0)
         if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
             self.obstacle = None
         self._open.ring_id, self._open.takeover = opened.ring_id, False

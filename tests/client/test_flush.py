@@ -11,7 +11,6 @@ import pytest
 
 import rbnb
 from rbnb.client import framer
-from rbnb.client import source as source_module
 from rbnb.model.channel import NUMBER_DTYPES
 from tests.oracle import contents, nanoseconds
 
@@ -212,14 +211,14 @@ def test_an_empty_read_is_no_frame_and_no_gap(source, sink, stored):
     assert sink.sources()[0].frames == range(2)
 
 
-def test_a_clock_that_steps_back_is_held_with_one_warning(source, stored, monkeypatch):
-    with pytest.warns(rbnb.DataWarning, match="held") as caught:
-        for now in (5, 6, 3, 4, 7):
-            for module in (framer, source_module):
-                monkeypatch.setattr(module, "time_ns", lambda now=now: now)
-            source.flush({"x": 0})
+def test_a_clock_that_steps_back_is_held_with_one_warning(server, sink, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(framer, "time_ns", lambda: clock[0])
+    with pytest.warns(rbnb.DataWarning, match="held") as caught, rbnb.Source("lab", server) as lab:
+        for clock[0] in (5, 6, 3, 4, 7):
+            lab.flush({"x": 0})
     assert len(caught) == 1
-    assert nanoseconds(stored()["lab/x"]) == [5, 6, 6, 6, 7]
+    assert nanoseconds(sink.request("lab/x", last=math.inf)["lab/x"]) == [5, 6, 6, 6, 7]
 
 
 def test_allow_future(server, source, stored):

@@ -1,0 +1,83 @@
+"""Keeps a run near the clock, for `track_clock`, by steps too small to be gaps.
+
+- The lag is the clock at a flush, less the time of its last sample. Delays only add to it, so the
+  least lag over a stretch of flushes is the drift.
+- A lag below 0 is certain, since no sample comes from the future. One above 0 may be a backlog,
+  and counts only if it is steady, and the source's own queue has not held the program up.
+- A step is under one period, so time never goes back, and no gap appears.
+"""
+
+from typing import NamedTuple
+
+from rbnb.model.channel import MAX_RUNS
+from rbnb.model.times import SECOND
+from rbnb.model.timing import Run, time_in
+
+# Times are stretched or squeezed by at most one part in this many.
+SLEW = 20
+
+_TOLERANCE = 2_000_000
+_SHORTEST_STRETCH = 2 * SECOND
+_LONGEST_STRETCH = 30 * SECOND
+_FLUSHES_IN_STRETCH = 8
+# Each step costs a run, so those in one frame are this far apart, by whichever is less.
+_SAMPLES_APART = 1000
+_STEPS_A_SECOND = 100
+
+
+class Drift(NamedTuple):
+    """What is known of one run. Lags count from its latest anchor."""
+
+    since: int  # the clock when this stretch began
+    flushes: int = 0
+    least: int | None = None
+    least_before: int = 0  # in the stretch before
+    owed: int = 0  # what the coming steps should add up to
+
+
+class Tracked(NamedTuple):
+    runs: list[Run]
+    drift: Drift
+    # How far the clock is ahead, if that is too far to be drift. Above 0, the run has jumped to it.
+    leap: int = 0
+
+
+def track(run: Run, drift: Drift, now: int, held_up: int) -> Tracked:
+    """Samples that go on with a run, at the clock's `now`. Its queue was last full at `held_up`."""
+    lag = now - time_in(run, run.count - 1)
+    least = lag if drift.least is None else min(lag, drift.least)
+    length = now - drift.since
+    enough = _SHORTEST_STRETCH if drift.flushes >= _FLUSHES_IN_STRETCH else _LONGEST_STRETCH
+    if 0 <= length < enough:
+        return Tracked(*_step(run, drift._replace(flushes=drift.flushes + 1, least=least)))
+    steady = abs(least - drift.least_before) * SLEW <= length and held_up < drift.since
+    owed = least if abs(least) > _TOLERANCE and (steady or least < 0) else 0
+    far = max(SECOND, SECOND / run.rate, length // SLEW)
+    if owed > far:
+        return Tracked([Run(time_in(run, 0) + owed, run.rate, 0, run.count)], Drift(now), owed)
+    return Tracked(*_step(run, Drift(now, 0, None, least, owed)), owed if owed < -far else 0)
+
+
+def _step(run: Run, drift: Drift) -> tuple[list[Run], Drift]:
+    if not drift.owed:
+        return [run], drift
+    period = SECOND / run.rate
+    largest = int(period * 9 / 10)
+    apart = min(_SAMPLES_APART, max(int(run.rate / _STEPS_A_SECOND), 1))
+    most = min(max(run.count // apart, 1), MAX_RUNS // 100)
+    total = min(abs(drift.owed), int(run.count * period / SLEW), most * largest)
+    if not total:
+        return [run], drift
+    steps = -(-total // largest)
+    step = total // steps * (1 if drift.owed > 0 else -1)
+    bounds = [run.count * each // steps for each in range(steps + 1)]
+    runs = [
+        Run(time_in(run, start) + step * (each + 1), run.rate, 0, bounds[each + 1] - start)
+        for each, start in enumerate(bounds[:-1])
+    ]
+    moved = step * steps
+    return runs, drift._replace(
+        least=None if drift.least is None else drift.least - moved,
+        least_before=drift.least_before - moved,
+        owed=drift.owed - moved,
+    )
