@@ -1,39 +1,31 @@
 """What a file that is to be imported looks like, whatever its format."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
 
-from rbnb.model.channel import Channel
+from rbnb.model.series import Series
 
-
-class Samples(NamedTuple):
-    """One channel's part of a frame, in the terms of `ChannelMap.put`."""
-
-    values: Any
-    time: Any = None
-    times: Any = None
-    rate: Any = None
-
-
-@dataclass(frozen=True, slots=True)
-class Content:
-    """What a file has of one channel."""
-
-    channel: Channel
-    samples: int
-    first_time: int
-    last_time: int
+# Small enough that a ring trims finely, and large enough that the cost of a frame does not show.
+FRAME_BYTES = 256 << 10
 
 
 class Recording(Protocol):
-    """A file that has been checked, so that a bad one is refused before anything is stored."""
+    """An import reads its frames twice, so that a bad file is refused before anything is stored."""
 
     @property
-    def contents(self) -> Mapping[str, Content]: ...
+    def dated(self) -> bool:
+        """If not, its times count from 0, and the import places them."""
 
     @property
     def notes(self) -> list[str]:
-        """What was assumed in reading it, for the user."""
+        """What was assumed in reading it, for the user. Complete once its frames have been read."""
 
-    def frames(self) -> Iterator[Mapping[str, Samples]]: ...
+    def frames(self) -> Iterator[Mapping[str, Series]]:
+        """The same at each call, by channel name within the source, and forward in time."""
+
+
+def short_names(exported: Iterable[str]) -> dict[str, str]:
+    """The full names in an export lose their source, if all have the same one."""
+    names = list(exported)
+    one_source = len({name.partition("/")[0] for name in names}) == 1
+    return {name: (one_source and name.partition("/")[2]) or name for name in names}
