@@ -1,0 +1,1 @@
+"""Sound cards, through PortAudio: recording into a ring, and playing from one."""

@@ -1,0 +1,180 @@
+"""Keeps a sound input open, through unplugging and stalls, and queues what it delivers.
+
+- PortAudio's thread only copies into the queue. What does not fit is dropped, and the next block
+  that fits says so.
+- Closing and opening a device can hang, so a thread of its own does that, and what is queued can
+  still be stored.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rbnb.devices.sound.cards import Card, abandon_portaudio, find_again, list_cards, portaudio
+from rbnb.model.errors import InvalidArgument
+
+BLOCK_SECONDS = 0.05
+QUEUE_BYTES = 32 << 20
+STALL_SECONDS = 3.0
+RETRY_SECONDS = 0.5
+
+_BUFFER_SECONDS = 0.25
+_WATCH_SECONDS = 0.05
+_CLOSE_SECONDS = 2.0
+
+
+class Form(NamedTuple):
+    """What is recorded. "int24" is stored as int32."""
+
+    rate: float
+    channels: int
+    sample_type: str
+
+    @property
+    def dtype(self) -> str:
+        return "int32" if self.sample_type == "int24" else self.sample_type
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.channels == 1 else (self.channels,)
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        return {"bits": int(self.sample_type[3:])} if self.dtype == "int32" else {}
+
+    @property
+    def block_samples(self) -> int:
+        return max(round(self.rate * BLOCK_SECONDS), 1)
+
+    def values(self, data: bytes) -> np.ndarray:
+        values = np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
+        return np.asarray(values >> 8) if self.sample_type == "int24" else values
+
+    def __str__(self) -> str:
+        channels = {1: "mono", 2: "stereo"}.get(self.channels, f"{self.channels} channels")
+        return f"{self.rate:.10g} Hz, {channels}, {self.sample_type}"
+
+
+class Block(NamedTuple):
+    data: bytes
+    samples: int
+    arrival: float  # by the monotonic clock
+    cause: str = ""  # of a loss just before it
+
+
+class Capture:
+    """Opens the device at once, so that one which cannot be had is refused before all else."""
+
+    def __init__(
+        self, card: Card, cards: Sequence[Card], form: Form, say: Callable[[str], object]
+    ) -> None:
+        if form.channels > card.inputs:
+            raise InvalidArgument(
+                f"--channels is {form.channels}, but {card.name!r} has only {card.inputs}"
+            )
+        self.card, self.form = card, form
+        self.away = False
+        self._cards, self._say = cards, say
+        self._audio = portaudio()
+        self._queue: SimpleQueue[Block] = SimpleQueue()
+        self._cause = ""
+        self._delivered = 0
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="rbnb-sound", daemon=True)
+        try:
+            self._stream = self._open(card)
+        except (self._audio.PortAudioError, OverflowError) as error:
+            own = f"; its own rate is {card.rate:.10g} Hz" * (form.rate != card.rate)
+            raise InvalidArgument(
+                f"cannot record from {card.name!r} at {form}: {error.args[0]}{own}"
+            ) from None
+
+    def get(self, timeout: float) -> Block | None:
+        try:
+            return self._queue.get(timeout=timeout)
+        except Empty:
+            return None
+
+    def start(self) -> None:
+        try:
+            self._stream.start()
+        except self._audio.PortAudioError as error:
+            raise InvalidArgument(f"cannot start {self.card.name!r}: {error.args[0]}") from None
+        self._watcher.start()
+
+    def close(self) -> None:
+        """What is queued can still be had from `get`."""
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        if self._watcher.ident is None:
+            self._stream.close()
+            return
+        self._watcher.join(_CLOSE_SECONDS)
+        if self._watcher.is_alive():
+            abandon_portaudio()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open(self, card: Card) -> Any:
+        return self._audio.RawInputStream(
+            device=card.number,
+            samplerate=self.form.rate,
+            channels=self.form.channels,
+            dtype=self.form.dtype,
+            blocksize=self.form.block_samples,
+            latency=_BUFFER_SECONDS,
+            dither_off=True,
+            callback=self._take,
+        )
+
+    def _take(self, buffer: Any, samples: int, time: object, status: Any) -> None:
+        self._delivered += 1
+        if status.input_overflow:
+            self._cause = self._cause or "the device overflowed"
+        if self._queue.qsize() * len(data := bytes(buffer)) >= QUEUE_BYTES:
+            self._cause = self._cause or "the recorder fell behind"
+        elif samples and not self._closing.is_set():
+            self._queue.put(Block(data, samples, monotonic(), self._cause))
+            self._cause = ""
+
+    def _watch(self) -> None:
+        while trouble := self._await_trouble():
+            if not self.away:
+                self._say(f"{self.card.name!r} {trouble}; waiting for it to return")
+            self.away = True
+            self._stream.close()
+            self._cause = self._cause or f"the device {trouble}"
+            while not self._reopen():
+                if self._closing.wait(RETRY_SECONDS):
+                    return
+        self._stream.close()
+
+    def _await_trouble(self) -> str:
+        """Counts its own waits, since a pause of this whole process is no fault of the device."""
+        seen, idle = self._delivered, 0.0
+        while not self._closing.wait(_WATCH_SECONDS):
+            if self._delivered != seen:
+                seen, idle, self.away = self._delivered, 0.0, False
+            if not self._stream.active:
+                return "went away"
+            if (idle := idle + _WATCH_SECONDS) > STALL_SECONDS:
+                return "stalled"
+        return ""
+
+    def _reopen(self) -> bool:
+        try:
+            if card := find_again(self.card, self._cards, list_cards(anew=True)):
+                self._stream = self._open(card)
+                self._stream.start()
+        except self._audio.PortAudioError:
+            return False
+        return card is not None

@@ -1,0 +1,167 @@
+"""Plays a channel on a sound output, from a window of the past or live."""
+
+from collections.abc import Callable, Iterable, Iterator
+from time import monotonic
+from typing import Any, Self
+
+import numpy as np
+
+import rbnb
+from rbnb.devices.sound.cards import Card, portaudio
+from rbnb.devices.sound.levels import to_unit_scale
+from rbnb.model.channel import STRING_DTYPES
+from rbnb.model.series import timing_of
+from rbnb.model.times import SECOND, format_time
+from rbnb.model.timing import Run, Timing, time_in
+
+LONGEST_SILENCE_SECONDS = 2.0
+MAX_LAG_SECONDS = 0.5
+
+_BUFFER_SECONDS = 0.3
+# Live sound starts this much late, so that the next frame can be late too.
+_CUSHION_SECONDS = 0.2
+# A write cannot be interrupted, so Ctrl-C waits for one.
+_WRITE_SECONDS = 0.1
+
+
+def check_playable(info: rbnb.ChannelInfo) -> None:
+    if info.dtype in STRING_DTYPES:
+        raise rbnb.InvalidArgument(f"{info.name!r} holds {info.dtype}, and only numbers can play")
+    if info.samples and info.rate is None:
+        raise _no_rate(info.name)
+
+
+class Player:
+    """The device is opened for the first samples, and again whenever their rate changes."""
+
+    def __init__(self, card: Card, gain: float, say: Callable[[str], object]) -> None:
+        self.seconds = 0.0  # of samples played
+        self.gaps = self.skipped = 0
+        self._card, self._gain, self._say = card, gain, say
+        self._audio = portaudio()
+        self._stream: Any = None
+        self._rate, self._tracks = 0.0, 0
+        self._last: Run | None = None
+        self._said: set[str] = set()
+
+    def play_window(self, series: Iterable[rbnb.Series]) -> None:
+        for each in series:
+            if each.truncated and not self.seconds:
+                self._say_once("expired", "the ring has dropped the start of the window")
+            for run, sound, missing in self._runs(each):
+                if missing is not None:
+                    cut = missing > LONGEST_SILENCE_SECONDS
+                    self._tell_of_gap(run, missing, f", cut to {LONGEST_SILENCE_SECONDS:g} s" * cut)
+                    self._pause(min(missing, LONGEST_SILENCE_SECONDS))
+                self._play(sound)
+        if self._stream is not None:
+            # Some drivers drop their buffer when they stop, and hold back one that is not full.
+            self._pause(self._stream.latency)
+            self._stream.stop()
+
+    def play_live(self, frames: Iterable[rbnb.ChannelMap], stale: np.datetime64 | None) -> None:
+        """`frames` are a monitor's, which bounds the delay by skipping. It starts at `stale`."""
+        ran_dry, fed = True, monotonic()
+        for frame in frames:
+            (series,) = frame.values()
+            if not len(series) or series.times[-1] == stale:
+                continue
+            if frame.skipped != 0:
+                self.skipped += frame.skipped or 0
+                self._last = None
+                self._say_once("skipped", "skipping ahead, to stay live")
+            for run, sound, missing in self._runs(series):
+                if missing is not None:
+                    self._tell_of_gap(run, missing)
+                if ran_dry or monotonic() - fed > self._stream.latency:
+                    self._pause(_CUSHION_SECONDS)
+                elif missing is not None:
+                    self._pause(min(missing, _CUSHION_SECONDS))
+                ran_dry, fed = self._play(sound), monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._stream is not None:
+            self._stream.close()
+
+    def _runs(self, series: rbnb.Series) -> Iterator[tuple[Run, np.ndarray, float | None]]:
+        """Each with the device ready for it, its sound, and the seconds of a gap before it."""
+        if not len(series):
+            return
+        sound, start = self._sound(series), 0
+        for run in timing_of(series).segments:
+            if not isinstance(run, Run):
+                raise _no_rate(series.name)
+            last, missing = self._last, None
+            if last and Timing([last, run]).gaps():
+                missing = max(time_in(run, 0) - time_in(last, last.count), 0) / SECOND
+            if (float(run.rate), sound.shape[1]) != (self._rate, self._tracks):
+                self._open(float(run.rate), sound.shape[1])
+            self._last = run
+            yield run, sound[start : start + run.count], missing
+            start += run.count
+
+    def _sound(self, series: rbnb.Series) -> np.ndarray:
+        scaled = to_unit_scale(series.values, series.attributes)
+        if (tracks := scaled.shape[1]) > (outputs := self._card.outputs):
+            self._say_once("tracks", f"playing the first {outputs} of its {tracks:,} tracks")
+        sound = np.nan_to_num(scaled[:, :outputs], posinf=0, neginf=0) * self._gain
+        if (peak := np.abs(sound).max()) > 1:
+            fit = self._gain / peak
+            self._say_once("clipped", f"samples past full scale are clipped; try --gain {fit:.2g}")
+        return np.ascontiguousarray(sound.clip(-1, 1), np.float32)
+
+    def _open(self, rate: float, tracks: int) -> None:
+        if self._stream is not None:
+            self._stream.stop()
+            self._stream.close()
+            self._stream = None
+        try:
+            self._stream = self._audio.OutputStream(
+                device=self._card.number,
+                samplerate=rate,
+                channels=tracks,
+                dtype="float32",
+                latency=_BUFFER_SECONDS,
+                dither_off=True,
+            )
+            self._stream.start()
+        except self._audio.PortAudioError as error:
+            raise rbnb.Error(
+                f"{self._card.name!r} cannot play at {rate:.10g} Hz: {error.args[0]}"
+            ) from None
+        self._rate, self._tracks = rate, tracks
+
+    def _play(self, sound: np.ndarray) -> bool:
+        """Returns whether the device had run out of sound."""
+        ran_dry, step = False, max(round(self._rate * _WRITE_SECONDS), 1)
+        for start in range(0, len(sound), step):
+            ran_dry |= self._write(part := sound[start : start + step])
+            self.seconds += len(part) / self._rate
+        return ran_dry
+
+    def _pause(self, seconds: float) -> None:
+        self._write(np.zeros((round(seconds * self._rate), self._tracks), np.float32))
+
+    def _write(self, sound: np.ndarray) -> bool:
+        try:
+            return bool(self._stream.write(sound))
+        except self._audio.PortAudioError as error:
+            raise rbnb.Error(f"{self._card.name!r} went away: {error.args[0]}") from None
+
+    def _tell_of_gap(self, run: Run, seconds: float, remark: str = "") -> None:
+        self.gaps += 1
+        self._say(f"a gap of {seconds:,.2f} s before {format_time(time_in(run, 0))}{remark}")
+
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._say(text)
+
+
+def _no_rate(name: str) -> rbnb.Error:
+    return rbnb.InvalidArgument(
+        f"{name!r} has no rate, so it cannot be played: its samples each have a time of their own"
+    )

@@ -1,0 +1,171 @@
+"""Stores what a sound input delivers as runs, with a gap wherever samples were lost."""
+
+import math
+from bisect import bisect_left
+from collections import Counter, deque
+from collections.abc import Callable
+from time import monotonic, sleep
+
+import numpy as np
+
+import rbnb
+from rbnb.devices.sound.capture import Capture, Form
+from rbnb.devices.sound.continuity import Continuity, Piece
+from rbnb.devices.sound.levels import Meter, to_unit_scale
+from rbnb.model.channel import SampleType
+from rbnb.model.times import MAX_TIME, SECOND, as_datetime64, format_time, to_time
+
+_POLL_SECONDS = 0.1
+_GAPS_TOLD_A_MINUTE = 10
+_QUEUE_FULL = "the queue for the server was full"
+# A full queue takes nothing until it has fallen to this, or a thin link would shred the recording.
+_RESUME_AT = 0.75
+
+
+def check_channel(sink: rbnb.Sink, channel: str, form: Form, say: Callable[[str], object]) -> None:
+    """Refuse to add to samples of another kind."""
+    try:
+        found = sink.channels(channel)
+    except rbnb.Denied:  # a token may only write, and `register` still checks the type
+        return
+    for info in found:
+        dtype, shape = info.dtype or form.dtype, form.shape if info.shape is None else info.shape
+        narrow = dtype == "int32" and info.attributes.get("bits") == 24
+        held = SampleType("int24" if narrow else dtype, shape)
+        if info.dtype and held != (new := SampleType(form.sample_type, form.shape)):
+            raise rbnb.InvalidArgument(
+                f"{channel!r} holds {held}, and this would record {new}:"
+                " give --dtype and --channels to match, or another --to"
+            )
+        if info.rate not in (None, form.rate):
+            say(f"{channel!r} was at {info.rate:.10g} Hz, and goes on at {form.rate:.10g} Hz")
+
+
+class Recorder:
+    """The source must have `on_full="raise"`: a card cannot wait, so this counts what is lost."""
+
+    def __init__(
+        self,
+        capture: Capture,
+        source: rbnb.Source,
+        name: str,
+        say: Callable[[str], object],
+        wanted: int | None = None,
+    ) -> None:
+        self._capture, self._form = capture, capture.form
+        self._source, self._name, self._say = source, name, say
+        self._wanted = math.inf if wanted is None else wanted
+        self.samples = 0
+        self.began = ""
+        self.gaps: Counter[str] = Counter()  # by cause
+        self.lost_seconds = 0.0
+        self.meter = Meter(self._form.rate, say)
+        self._end: float | None = None  # of the last stored sample, by the monotonic clock
+        self._cause = ""  # of a loss since then
+        self._resume_at = math.inf  # frames pending
+        self._told: deque[float] = deque(maxlen=_GAPS_TOLD_A_MINUTE)
+        self._hushed = False
+        attributes = {**self._form.attributes, "device": capture.card.name}
+        source.register(name, dtype=self._form.dtype, shape=self._form.shape, attributes=attributes)
+
+    @property
+    def cut_short(self) -> str:
+        """Why nothing was stored from the last sample until the end, if that is so."""
+        return self._cause
+
+    def run(self, stopped: Callable[[], bool]) -> None:
+        """Until it has the wanted samples and the server has them too, or `stopped`."""
+        capture, continuity = self._capture, Continuity(self._form.rate)
+        capture.start()
+        while self.samples < self._wanted and not stopped():
+            if block := capture.get(_POLL_SECONDS):
+                self._store(continuity.add(block))
+            elif capture.away:
+                self._store(continuity.finish())
+        capture.close()
+        while block := capture.get(0):
+            self._store(continuity.add(block))
+        self._store(continuity.finish())
+        if capture.away and self.samples < self._wanted:
+            self._cause = self._cause or "the device was away"
+        self._await_server(stopped)
+
+    def _await_server(self, stopped: Callable[[], bool]) -> None:
+        """`Source.close` would give up after a while, and nobody may be there to record again."""
+        told = False
+        while self._source.pending and not stopped():
+            if not (told or self._source.connected):
+                self._say("the recording is complete, and waits for the server")
+                told = True
+            sleep(_POLL_SECONDS / 10)
+
+    def _store(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if self.samples >= self._wanted:
+                return
+            self._cause = self._cause or piece.cause
+            if self._source.pending > self._resume_at:
+                continue
+            values = self._form.values(piece.data)
+            values = values[: int(min(len(values), self._wanted - self.samples))]
+            try:
+                self._flush(values, piece.start)
+            except rbnb.QueueFull:
+                self._cause, self._resume_at = _QUEUE_FULL, self._source.pending * _RESUME_AT
+                self._tell(f"{_QUEUE_FULL.replace('was', 'is')}, so sound is being lost")
+                continue
+            self._cause, self._resume_at = "", math.inf
+            self._end = piece.start + len(values) / self._form.rate
+            self.samples += len(values)
+            self.meter.take(to_unit_scale(values, self._form.attributes))
+
+    def _flush(self, values: np.ndarray, start: float) -> None:
+        if self._end is not None and not self._cause:
+            self._source.flush({self._name: values}, rate=self._form.rate)
+            return
+        by_clock = to_time(self._source.now()) - round((monotonic() - start) * SECOND)
+        time = self._after_last_sample(by_clock, values[:0])
+        self._start_run(values, time)
+        when = format_time(time // 10**6 * 10**6)
+        if (ahead := (time - by_clock) / SECOND) > 0.5:
+            self._tell(
+                f"the channel's times are {ahead:,.1f} s ahead of the clock, and go on there"
+            )
+        if self._end is None:
+            self.began = when
+        else:
+            lost = max(start - self._end, 0)
+            self.gaps[self._cause] += 1
+            self.lost_seconds += lost
+            self._tell(f"a gap of {lost:,.2f} s, since {self._cause}; recording resumes at {when}")
+
+    def _after_last_sample(self, time: int, nothing: np.ndarray) -> int:
+        """This time, or else the first that leaves a gap. Only the source knows its last sample's."""
+        margin = math.ceil(3 * SECOND / self._form.rate)
+
+        def is_free(time: int) -> bool:
+            try:
+                self._start_run(nothing, time - margin)
+            except rbnb.InvalidFrame as error:
+                if error.unacknowledged:  # the server's refusal of earlier frames
+                    raise
+                return False
+            return True
+
+        later = range(time, MAX_TIME, margin)
+        return time if is_free(time) else later[bisect_left(later, True, key=is_free)]
+
+    def _start_run(self, values: np.ndarray, time: int) -> None:
+        # Its times are the clock's, which a source never refuses as too far ahead.
+        self._source.flush(
+            {self._name: values}, rate=self._form.rate, time=as_datetime64(time), allow_future=True
+        )
+
+    def _tell(self, text: str) -> None:
+        if len(self._told) < _GAPS_TOLD_A_MINUTE or monotonic() - self._told[0] > 60:
+            self._told.append(monotonic())
+            self._hushed = False
+            self._say(text)
+        elif not self._hushed:
+            self._hushed = True
+            self._say("there are more gaps, which for now are only counted")
