@@ -1,22 +1,27 @@
-"""WAV and FLAC files, read so that samples keep the type and the values that the file stores."""
+"""A WAV or a FLAC file to import. One that rbnb exported has its times and metadata again."""
 
-import re
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
 from rbnb.formats.recording import FRAME_BYTES
-from rbnb.formats.wav import _DTYPES
-from rbnb.model.channel import Channel
+from rbnb.formats.sound_files import SoundFile
+from rbnb.formats.sound_label import Label, UnusableLabel
+from rbnb.model.channel import MAX_RUNS, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series
-from rbnb.model.timing import Run, Timing
+from rbnb.model.times import format_time
+from rbnb.model.timing import Run, Timing, cut_segment
 
 SUFFIXES = (".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac")
 CHANNEL = "audio"
+
+_NAMES_SHOWN = 8
+_CHANGED = "Its samples were changed after the export. Its times still fit them, and are kept."
 
 
 class SoundRecording:
@@ -24,31 +29,104 @@ class SoundRecording:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._file = file = SoundFile(path)
+        if file.count == 0:
+            raise self._empty()
+        self.notes = file.notes
+        form = file.form
+        channel = Channel(form.dtype, () if form.columns == 1 else (form.columns,))
+        self._size = max(FRAME_BYTES // channel.type.nbytes, 1)
         try:
-            self._info = info = soundfile.info(path)
-        except soundfile.LibsndfileError as error:
-            raise InvalidArgument(f"{path} is not a WAV file: {error.error_string}") from None
-        if not info.frames:
-            raise InvalidArgument(f"{path} has no samples")
-        self.dated = False
-        self.notes: list[str] = []
-        dtype = _DTYPES.get(info.subtype, "int16")
-        if info.subtype not in _DTYPES:
-            self.notes.append(f"Its samples are {info.subtype_info}, and are decoded to int16.")
-        if re.search(r"^data : \d+ \(should be", info.extra_info, re.MULTILINE):
-            self.notes.append("The file is shorter than its header says, so it may be cut off.")
-        bits = {"bits": int(info.subtype[-2:])} if dtype == "int32" else {}
-        shape = () if info.channels == 1 else (info.channels,)
-        self._channel = Channel(dtype, shape, attributes=bits)
+            self._label = label = self._fitting_label()
+        except UnusableLabel as reason:
+            self._label = label = None
+            self.notes.append(f"rbnb exported it with times, which cannot be used: {reason}.")
+        self.dated = label is not None
+        bits = 8 * form.width
+        if label:
+            channel, bits = label.channel, 32  # one that was exported as 24-bit WAV says so itself
+            self.notes.extend(_notes_on(label))
+        if channel.dtype == "int32":
+            # 24-bit samples need an int32, so the channel remembers what to export them as.
+            channel = replace(channel, attributes={"bits": bits, **channel.attributes})
+        self._channel = channel
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
-        info, kind = self._info, self._channel.type
-        size = max(FRAME_BYTES // kind.nbytes, 1)
-        read_as = "int16" if kind.dtype == "uint8" else kind.dtype
-        for number, block in enumerate(soundfile.blocks(self._path, size, dtype=read_as)):
-            if info.subtype == "PCM_24":
-                block >>= 8
-            elif info.subtype == "PCM_U8":
-                block = ((block >> 8) + 128).astype(np.uint8)
-            timing = Timing([Run(0, Fraction(info.samplerate), number * size, len(block))])
-            yield {CHANNEL: Series(CHANNEL, self._channel, timing, block)}
+        endless = Run(0, Fraction(self._file.form.rate), 0, 2**62)
+        runs = self._label.runs() if self._label else iter([(0, endless)])
+        dtype, shape = self._channel.type
+        empty = True
+        for timing, values in _timed(self._blocks(), runs):
+            if dtype == "uint8" and values.dtype == np.int8:  # as FLAC holds them
+                values = values.view(np.uint8) ^ 0x80
+            values = values.astype(dtype, copy=False).reshape(-1, *shape)
+            empty = False
+            yield {CHANNEL: Series(CHANNEL, self._channel, timing, values)}
+        if empty:
+            raise self._empty()
+
+    def _blocks(self) -> Iterator[np.ndarray]:
+        crc32 = 0
+        for block in self._file.blocks(self._size):
+            if self._label:
+                crc32 = zlib.crc32(block.data, crc32)
+            yield block
+        if self._label and crc32 != self._label.crc32 and _CHANGED not in self.notes:
+            self.notes.append(_CHANGED)
+
+    def _fitting_label(self) -> Label | None:
+        file = self._file
+        if not file.label:
+            if file.exported:
+                raise UnusableLabel("they were lost when the file was edited or cut off")
+            return None
+        label = Label(file.label)
+        fits = (label.form, label.count) == (file.form, file.count)
+        # Taking filling out, or going back to another type, would destroy what an edit has added.
+        if fits and (label.filling or label.channel.dtype != file.form.dtype):
+            crc32 = 0
+            for block in file.blocks(self._size):
+                crc32 = zlib.crc32(block.data, crc32)
+            fits = crc32 == label.crc32
+        if not fits:
+            raise UnusableLabel(
+                f"it was edited or resampled since, when it had {label.count:,} samples at"
+                f" {label.form.rate} Hz from {format_time(label.first_time)}"
+            )
+        return label
+
+    def _empty(self) -> InvalidArgument:
+        return InvalidArgument(f"{self._path} has no samples")
+
+
+def _timed(
+    blocks: Iterable[np.ndarray], runs: Iterator[tuple[int, Run]]
+) -> Iterator[tuple[Timing, np.ndarray]]:
+    """The samples of each block that are no filling, with their times."""
+    filling, run = next(runs)
+    used = 0  # of that run
+    for block in blocks:
+        place, segments, parts = 0, [], []
+        while place < len(block):
+            if used == run.count:
+                (filling, run), used = next(runs), 0
+            skipped = min(filling, len(block) - place)
+            filling, place = filling - skipped, place + skipped
+            if count := min(run.count - used, len(block) - place):
+                segments.append(cut_segment(run, used, used + count))
+                parts.append(block[place : place + count])
+                used, place = used + count, place + count
+            if parts and (place == len(block) or len(parts) == MAX_RUNS):
+                yield Timing(segments), np.concatenate(parts)
+                segments, parts = [], []
+
+
+def _notes_on(label: Label) -> Iterator[str]:
+    names = ", ".join(label.names[:_NAMES_SHOWN])
+    if (more := len(label.names) - _NAMES_SHOWN) > 0:
+        names += f" and {more:,} more"
+    yield f"It was exported from {names}, and holds its own times."
+    if len(label.names) > 1 and "channels" not in label.channel.attributes:
+        yield "Their own names, units and descriptions are too long for one channel to keep."
+    if label.filling:
+        yield f"The samples that filled its gaps, {label.filling:,} in all, are left out."

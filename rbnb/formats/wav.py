@@ -1,144 +1,139 @@
-"""WAV files. Samples keep the type and the values that the file stores."""
+"""Writing WAV files. Samples keep their type and their values.
 
+This is done without libsndfile, which can neither send a file as it is made nor give it a chunk
+of ours. The rules for a file that may turn into RF64 are those of EBU Tech 3306.
+"""
+
+import os
+import shutil
 import struct
-import warnings
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
-import soundfile
 
-from rbnb.model.errors import DataWarning, Error, InvalidArgument
-from rbnb.model.series import Series, timing_of
-from rbnb.model.times import format_time
-from rbnb.model.timing import Timing
+from rbnb.formats.sound_samples import Form, Sound
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.series import Series
+
+PCM, FLOAT = 1, 3
+UNKNOWN_SIZE = 0xFFFFFFFF
+# A list, since scipy warns of any other chunk that it does not know.
+LABEL_LIST, LABEL_CHUNK = b"rbnb", b"time"
 
 _MAX_WAV_BYTES = 2**32 - 4096  # its sizes have 32 bits, and past that it reads back cut short
-_SUBTYPES = {
-    "uint8": "PCM_U8",
-    "int16": "PCM_16",
-    "int32": "PCM_32",
-    "float32": "FLOAT",
-    "float64": "DOUBLE",
-}
-_DTYPES = {subtype: dtype for dtype, subtype in _SUBTYPES.items()} | {"PCM_24": "int32"}
+_MAX_COLUMNS = 1024  # of libsndfile, which most programs read with
+_WIDTHS = {"uint8": 1, "int16": 2, "int32": 4, "float32": 4, "float64": 8}
+_TAGS = {"title": b"INAM", "date": b"ICRD", "comment": b"ICMT", "software": b"ISFT"}
 
 
-class Audio:
-    """Chunks on their way into one WAV file.
+class WavSound(Sound):
+    FORMAT = "WAV"
 
-    Several channels become the file's channels, if they have the same times and type.
-    """
+    def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
+        for each in series:
+            if each.dtype not in _WIDTHS:
+                other = "FLAC or Parquet" if each.dtype in ("int8", "uint16") else "CSV"
+                raise InvalidArgument(
+                    f"{each.name!r} has dtype {each.dtype}, and WAV holds only"
+                    f" {', '.join(_WIDTHS)}: use {other}"
+                )
+        dtype = series[0].dtype
+        narrow = dtype == "int32" and all(each.attributes.get("bits") == 24 for each in series)
+        return dtype, 3 if narrow else _WIDTHS[dtype]
 
-    def __init__(self) -> None:
-        self.name = self.subtype = ""
-        self.rate = self.channels = self.nbytes = self.gaps = 0
-        self.first_gap = ""  # when it ends
-        self._last = Timing()
-
-    def take(self, chunk: Mapping[str, Series]) -> np.ndarray | None:
-        """Its values as frames by channels, or None if it has none."""
-        series = list(chunk.values())
-        if not any(map(len, series)):
-            return None
-        timing, rate, self.subtype = _audio_form(series)
-        values = np.column_stack([each.values.reshape(len(each), -1) for each in series])
-        self.name, self.channels = series[0].name, values.shape[1]
-        self.nbytes += values.size * _width(self.subtype)
-        if self.nbytes > _MAX_WAV_BYTES:
-            raise InvalidArgument("a WAV file holds at most 4 GiB: choose a shorter window")
-        if self.rate not in (0, rate):
-            raise InvalidArgument(f"{self.name!r} changes its rate, and WAV has just one")
-        if self.subtype == "PCM_24" and (values.min() < -(2**23) or values.max() >= 2**23):
+    def _stored(self, values: np.ndarray) -> np.ndarray:
+        if not self.form.holds(values):
             raise InvalidArgument(f"{self.name!r} has the attribute bits=24, but larger values")
-        joined = Timing.join([self._last, timing])
-        if gaps := joined.gaps():
-            self.gaps += len(gaps)
-            self.first_gap = self.first_gap or format_time(joined.at(gaps[0]))
-        self.rate, self._last = rate, timing.slice(timing.count - 1, timing.count)
         return values
 
-    def require_samples(self) -> None:
-        if not self.nbytes:
-            raise InvalidArgument("the window has no samples to write as WAV")
+
+class Audio(WavSound):
+    """For a plain file that is sent as it is made, and so must be measured first."""
+
+    nbytes = 0
+
+    def _stored(self, values: np.ndarray) -> np.ndarray:
+        self.nbytes += values.size * self.form.width
+        if self.nbytes > _MAX_WAV_BYTES:
+            raise InvalidArgument("a WAV file holds at most 4 GiB: choose a shorter window")
+        return super()._stored(values)
 
     def header(self) -> bytes:
-        """For all that it has taken. libsndfile cannot write a file that is sent as it is made."""
+        """For all that it has taken."""
         self.require_samples()
-        width, tag = _width(self.subtype), 1 if self.subtype.startswith("PCM") else 3
-        frame = width * self.channels
-        try:
-            form = struct.pack(
-                "<HHIIHH", tag, self.channels, self.rate, self.rate * frame, frame, 8 * width
-            )
-        except struct.error:
-            raise InvalidArgument(f"WAV cannot hold the rate and shape of {self.name!r}") from None
-        whole = 36 + self.nbytes + self.nbytes % 2
-        return struct.pack(
-            "<4sI8sI16s4sI", b"RIFF", whole, b"WAVEfmt ", 16, form, b"data", self.nbytes
-        )
+        body = b"WAVE" + chunk(b"fmt ", _format(self.name, self.form)) + head(b"data", self.nbytes)
+        return head(b"RIFF", len(body) + self.nbytes + self.nbytes % 2) + body
 
     def encoded(self, values: np.ndarray) -> bytes:
         """What `take` gave, as it follows the header."""
-        if self.subtype == "PCM_24":
-            return values.reshape(-1, 1).view(np.uint8)[:, :3].tobytes()
-        return values.tobytes()
+        return self.form.packed(values)
 
 
-def write_wav(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
-    file: Any = None
-    audio = Audio()
-    with ExitStack() as stack:
-        for values in map(audio.take, chunks):
-            if values is None:
-                continue
-            try:
-                if file is None:
-                    opened = soundfile.SoundFile(
-                        path, "w", audio.rate, audio.channels, audio.subtype, format="WAV"
-                    )
-                    file = stack.enter_context(opened)
-                file.write(_widened(values, audio.subtype))
-            except (soundfile.LibsndfileError, OverflowError) as error:
-                raise Error(f"cannot write {audio.name!r} as WAV: {error}") from None
-    audio.require_samples()
-    if audio.gaps:
-        warnings.warn(
-            f"WAV cannot show gaps, so they are closed up: {audio.gaps} in all, the first ending at"
-            f" {audio.first_gap}",
-            DataWarning,
-            stacklevel=4,
+class WavWriter:
+    """A plain WAV file if it turns out to fit, and else RF64. Both headers have one length."""
+
+    def __init__(self, path: Path, name: str, form: Form, tags: Mapping[str, str]) -> None:
+        if form.columns > _MAX_COLUMNS:
+            raise InvalidArgument(
+                f"cannot write {name!r} as WAV: it has {form.columns:,} channels,"
+                f" and programs open at most {_MAX_COLUMNS:,}; use Parquet or NPZ"
+            )
+        self._form = form
+        self._format = _format(name, form)
+        texts = [chunk(_TAGS[tag], text.encode() + b"\0") for tag, text in tags.items()]
+        self._tags = chunk(b"LIST", b"".join([b"INFO", *texts]))
+        self._nbytes = 0
+        self._file = path.open("wb")
+        self._file.write(self._header(0))
+
+    def write(self, values: np.ndarray) -> None:
+        self._nbytes += self._file.write(self._form.packed(values))
+
+    def finish(self, label: IO[bytes]) -> None:
+        file, size = self._file, label.seek(0, os.SEEK_END)
+        file.write(bytes(self._nbytes % 2))
+        file.write(head(b"LIST", 12 + size + size % 2) + LABEL_LIST + head(LABEL_CHUNK, size))
+        label.seek(0)
+        shutil.copyfileobj(label, file)
+        file.write(bytes(size % 2))
+        header = self._header(file.tell())
+        file.seek(0)
+        file.write(header)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _header(self, file_bytes: int) -> bytes:
+        whole, data = max(file_bytes - 8, 0), self._nbytes
+        count = data // (self._form.columns * self._form.width)
+        if whole > _MAX_WAV_BYTES:
+            kind, sizes = b"RF64", chunk(b"ds64", struct.pack("<QQQI", whole, data, count, 0))
+            whole = data = count = UNKNOWN_SIZE
+        else:
+            kind, sizes = b"RIFF", chunk(b"JUNK", bytes(28))
+        form = chunk(b"fmt ", self._format)
+        if self._form.dtype.startswith("float"):  # all but PCM have a longer format, and a count
+            form = chunk(b"fmt ", self._format + bytes(2))
+            form += chunk(b"fact", struct.pack("<I", count))
+        return head(kind, whole) + b"WAVE" + sizes + form + self._tags + head(b"data", data)
+
+
+def head(name: bytes, size: int, order: str = "<") -> bytes:
+    return struct.pack(order + "4sI", name, size)
+
+
+def chunk(name: bytes, body: bytes, order: str = "<") -> bytes:
+    return head(name, len(body), order) + body + bytes(len(body) % 2)
+
+
+def _format(name: str, form: Form) -> bytes:
+    """Never the extensible one, which Python 3.11's `wave` cannot read."""
+    tag, row = FLOAT if form.dtype.startswith("float") else PCM, form.width * form.columns
+    try:
+        return struct.pack(
+            "<HHIIHH", tag, form.columns, form.rate, form.rate * row, row, 8 * form.width
         )
-
-
-def _audio_form(series: list[Series]) -> tuple[Timing, int, str]:
-    head = series[0]
-    for each in series:
-        if each.dtype not in _SUBTYPES:
-            raise InvalidArgument(
-                f"{each.name!r} has dtype {each.dtype}, and WAV holds only {', '.join(_SUBTYPES)}"
-            )
-        if each is not head and not (
-            each.dtype == head.dtype and np.array_equal(each.times, head.times)
-        ):
-            raise InvalidArgument(
-                f"{head.name!r} and {each.name!r} differ in their times or dtype,"
-                " so one WAV file cannot hold both"
-            )
-    if not isinstance(head.rate, int):
-        has = "no one rate" if head.rate is None else f"the rate {head.rate}"
-        raise InvalidArgument(f"{head.name!r} has {has}, and WAV needs a whole one: use CSV")
-    narrow = head.dtype == "int32" and all(each.attributes.get("bits") == 24 for each in series)
-    return timing_of(head), head.rate, "PCM_24" if narrow else _SUBTYPES[head.dtype]
-
-
-def _width(subtype: str) -> int:
-    return 3 if subtype == "PCM_24" else np.dtype(_DTYPES[subtype]).itemsize
-
-
-def _widened(values: np.ndarray, subtype: str) -> np.ndarray:
-    if subtype == "PCM_U8":
-        return np.asarray((values.astype(np.int16) - 128) << 8)
-    return np.asarray(values << 8) if subtype == "PCM_24" else values
+    except struct.error:
+        raise InvalidArgument(f"WAV cannot hold the rate and shape of {name!r}") from None
