@@ -75,4 +75,4 @@ function reportLoss({ source, lost, damage, ringChanged }, warn) {
   if (lost !== "0") warn(`lost ${lost} frames of '${source}': ${damage || "the ring overran"}`);
 }
 
-const expired = (name) => `the ring has dropped some of the samples of '${name}' that you asked for`;
+const expired = (name) => `the ring has dropped samples of '${name}' that you asked for`;
