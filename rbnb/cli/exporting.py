@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,9 @@ from rbnb.model.moments import moment
 if TYPE_CHECKING:
     from rbnb.client.endpoint import Endpoint
 
+_FORMATS = ("csv", "jsonl", "ndjson", "parquet", "npz", "wav", "flac", "folder")
+_GAPS = ("close", "fill", "refuse")
+
 
 @click.command()
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
@@ -29,15 +33,35 @@ if TYPE_CHECKING:
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, allow_dash=True),
+    type=click.Path(allow_dash=True, readable=False),
     default="-",
-    help="A .csv or .wav file.  [default: CSV on stdout]",
+    help="A .csv, .jsonl, .parquet, .npz, .wav or .flac file, or DIR/ for a file for each blob."
+    "  [default: stdout]",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="For stdout, or a name that does not tell.  [default: by the suffix; csv on stdout]",
+)
+@click.option("--units", is_flag=True, help="CSV: add a row of units below the names.")
+@click.option(
+    "--gaps",
+    type=click.Choice(_GAPS),
+    help="WAV and FLAC, which cannot show gaps.  [default: close, with a warning]",
 )
 @options.server
-def export(patterns: tuple[str, ...], output: str, server: Endpoint, **window: Any) -> None:
+def export(
+    patterns: tuple[str, ...],
+    output: str,
+    kind: str | None,
+    units: bool,
+    gaps: str | None,
+    server: Endpoint,
+    **window: Any,
+) -> None:
     """Write a window of channels to a file. With no window, all that the ring holds."""
-    from rbnb.formats.csv_writer import write_csv
-    from rbnb.formats.saving import save
+    from rbnb.formats.saving import Style, save, write
 
     given = {name for name, value in window.items() if value is not None}
     if given <= {"start"}:
@@ -45,46 +69,53 @@ def export(patterns: tuple[str, ...], output: str, server: Endpoint, **window: A
     if given <= {"duration"}:
         window["reference"] = "oldest"
     texts = options.patterns(patterns)
+    to_stdout = output in ("-", "/dev/stdout")
+    on_screen = to_stdout and sys.stdout.isatty()
+    if on_screen and kind not in (None, "csv", "jsonl", "ndjson"):
+        raise click.UsageError(f"{kind} is not for a terminal: give -o, or redirect the output")
+    style = Style(kind or ("csv" if to_stdout else None), units, gaps)
     # As an exception, SIGTERM lets the unfinished file be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    on_screen = output == "-" and sys.stdout.isatty()
     with rbnb.Sink(server) as sink:
         check_exact_names(sink, patterns)
-        chunks = sink.request_chunks(texts, **window)
+        # The sink warns of expiry only for a window with a start, and the tally does for any.
+        with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
+            chunks = sink.request_chunks(texts, **window)
         channels = sink.channels(texts)
         if not channels:
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
         total = None if given else sum(info.samples for info in channels)
         with progress("Exporting", total, hidden=on_screen) as bar:
             tally = _Tally(chunks, bar.update)
-            if output == "-":
-                sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
-                write_csv(tally, sys.stdout, printable if on_screen else str)
+            if to_stdout:
+                style = style._replace(escape=printable if on_screen else str)
+                write(tally, sys.stdout.buffer, style)
                 sys.stdout.flush()
             else:
-                save(tally, output)
-    if output != "-":
+                save(tally, output, style)
+    if not to_stdout:
         what = f"{counted(tally.samples, 'sample')} of {counted(len(channels), 'channel')}"
         click.echo(printable(f"Wrote {what} to {output}."))
-    if "last" in given and tally.truncated:
-        note("rbnb: warning: part of the window has expired: the ring has dropped its start")
-    elif output == "-" and not tally.samples:
+    elif not tally.samples:
         note("The window has no samples.")
 
 
 class _Tally:
-    """Passes chunks on, and counts them for the progress bar and the summary."""
+    """Passes chunks on, counts them for the progress bar and the summary, and tells of expiry."""
 
     def __init__(self, chunks: Iterable[rbnb.ChannelMap], report: Callable[[int], object]) -> None:
         self._chunks = chunks
         self._report = report
         self.samples = 0
-        self.truncated = False
 
     def __iter__(self) -> Iterator[rbnb.ChannelMap]:
-        for chunk in self._chunks:
+        from rbnb.formats.saving import expiry_in
+
+        for number, chunk in enumerate(self._chunks):
+            # At once, since a reader may leave early, and expiry may be why a format is refused.
+            if number == 0 and (expiry := expiry_in(chunk)):
+                note(f"rbnb: warning: {expiry}")
             yield chunk
             count = sum(map(len, chunk.values()))
             self.samples += count
-            self.truncated |= any(series.truncated for series in chunk.values())
             self._report(count)

@@ -1,6 +1,7 @@
 """Channel names to timed samples: what sources flush and sinks receive."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from copy import copy, deepcopy
 from fractions import Fraction
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from rbnb.model.channel import Channel
-from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.errors import DataWarning, InvalidArgument, InvalidFrame
 from rbnb.model.layout import as_array
 from rbnb.model.names import channel_name, not_found
 from rbnb.model.samples import to_column
-from rbnb.model.series import Series, describe, empty_series
+from rbnb.model.series import Series, describe, empty_series, timing_of
 from rbnb.model.times import Int64s, TimeLike, to_time, to_times
 from rbnb.model.timing import Run, Timing, to_rate
 
@@ -136,11 +137,38 @@ class ChannelMap(Mapping[str, Series]):
 
         return to_dataframe(self, layout, None if on is None else self[on])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.csv` or a `.wav` file. If that fails, an existing file stays as it was."""
-        from rbnb.formats.saving import save
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        units: bool = False,
+        gaps: str | None = None,
+    ) -> None:
+        """Write a file, as `rbnb export` does. If that fails, an existing file stays as it was.
 
-        save([self], path)
+        Warns with `DataWarning` if part of the window has expired.
+
+        Parameters
+        ----------
+        path : str or path
+            Ends in `.csv`, `.jsonl`, `.parquet`, `.npz`, `.wav` or `.flac`, or is a folder, which
+            gets a file for each blob.
+        format : str, optional
+            One of those suffixes without its dot, or "folder", if the path does not tell.
+        units : bool
+            For CSV: add a row of units below the names.
+        gaps : "close", "fill" or "refuse", optional
+            For WAV and FLAC, which cannot show gaps. By default they are closed, with a warning.
+        """
+        from rbnb.formats.saving import Style, expiry_in, save
+
+        series = dict(self)
+        for put in self._puts.values():  # rows are paired by time, and no flush has checked these
+            timing_of(series[put.name]).check(put.name)
+        save([series], path, Style(format, units, gaps))
+        if expiry := expiry_in(series):
+            warnings.warn(expiry, DataWarning, stacklevel=2)
 
     def __getitem__(self, name: str) -> Series:
         if self._puts and name in self._puts:

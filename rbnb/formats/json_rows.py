@@ -2,15 +2,36 @@
 
 import base64
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import BinaryIO
 
 import numpy as np
 
-from rbnb.formats.table import in_stretches
+from rbnb.formats.spelling import (
+    MARK,
+    beside,
+    in_rows,
+    joined,
+    padded,
+    spell_numbers,
+    spell_times,
+    spell_together,
+)
+from rbnb.formats.table import Part, in_pieces, in_stretches
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.series import Series
 
-_NOT_FINITE = {"nan": "null", "inf": '"Infinity"', "-inf": '"-Infinity"'}
+_CELLS_AT_ONCE = 200_000
+_NOT_FINITE = np.array([b"null", b'"Infinity"', b'"-Infinity"'])
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def write_json_lines(
+    chunks: Iterable[Mapping[str, Series]], file: BinaryIO, *, escape: Callable[[str], str] = str
+) -> None:
+    """The chunks go forward in time. `escape` is applied to text."""
+    for chunk in in_pieces(chunks):
+        file.writelines(_rows(chunk, _CELLS_AT_ONCE, b"}\n", escape))
 
 
 def json_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
@@ -18,41 +39,63 @@ def json_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
 
     A channel that has no sample at a row's time is left out of it.
     """
-    keys = [f",{_quoted(name)}:" for name in chunk]
-    for times, parts in in_stretches(list(chunk.values()), cells):
-        table = np.full((len(times), 1 + len(parts)), "", object)
-        table[:, 0] = '{"time":"' + times.astype(object) + '"'
-        for place, (rows, values) in enumerate(parts, start=1):
-            if len(rows):
-                table[rows, place] = keys[place - 1] + _texts(values)
-        yield "},\n".join(map("".join, table.tolist())) + "}"
+    return (text[:-2].decode() for text in _rows(chunk, cells, b"},\n", str))
 
 
-def _texts(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "O":
-        return np.array([_quoted(each) for each in values], object)
-    if values.dtype.kind == "c":
-        values = np.stack([values.real, values.imag], axis=-1)
-    texts = _numbers(values)
-    while texts.ndim > 1:
-        lists = [f"[{','.join(each)}]" for each in texts.reshape(-1, texts.shape[-1]).tolist()]
-        texts = np.array(lists, object).reshape(texts.shape[:-1])
+def _rows(
+    chunk: Mapping[str, Series], cells: int, end: bytes, escape: Callable[[str], str]
+) -> Iterator[bytes]:
+    keys = [f",{escape(_quoted(name))}:".encode() for name in chunk]
+    for times, parts in in_stretches(list(chunk.values()), cells, nested=True):
+        columns: list[np.ndarray | bytes] = [b'{"time":"', spell_times(times), b'"']
+        marked = []
+        spelt = spell_together([_paired(part.values) for part in parts], _numbers)
+        for key, (rows, values), texts in zip(keys, parts, spelt, strict=True):
+            if not len(rows):
+                continue
+            if texts is None:
+                samples = [_text(each, escape) for each in values]
+            elif len(rows) == len(times):
+                columns += [key, _lists(texts)]
+                continue
+            elif texts.ndim == 2:
+                columns.append(in_rows(beside(key, texts), rows, len(times)))
+                continue
+            else:
+                samples = joined(beside(_lists(texts), MARK)).split(MARK)[:-1]
+            marked.append(Part(rows, np.array(samples, object)))
+            columns.append(in_rows(padded(np.full(len(rows), key + MARK)), rows, len(times)))
+        yield joined(beside(*columns, end), marked)
+
+
+def _paired(values: np.ndarray) -> np.ndarray:
+    return np.stack([values.real, values.imag], axis=-1) if values.dtype.kind == "c" else values
+
+
+def _lists(texts: np.ndarray) -> np.ndarray:
+    """One cell for each sample, from one for each of its elements."""
+    while texts.ndim > 2:
+        items = beside(b",", texts).reshape(*texts.shape[:-2], -1)
+        texts = beside(b"[", items[..., 1:], b"]")
     return texts
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "b":
-        return np.where(values, "true", "false").astype(object)
-    texts = values.astype(str).astype(object)  # the shortest that give the same numbers back
+        return padded(np.where(values, b"true", b"false"))
+    texts = spell_numbers(values)
     if values.dtype.kind == "f":
-        odd = ~np.isfinite(values)
-        texts[odd] = [_NOT_FINITE[text] for text in texts[odd]]
-    else:
-        large = np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT64
-        texts[large] = '"' + texts[large] + '"'
+        if (odd := ~np.isfinite(values)).any():
+            texts = beside(texts, bytes(max(_NOT_FINITE.itemsize - texts.shape[1], 0)))
+            words = _NOT_FINITE[np.isposinf(values[odd]) + 2 * np.isneginf(values[odd])]
+            texts[odd] = padded(words.astype(f"S{texts.shape[1]}"))
+    elif (large := np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT64).any():
+        quotes = large[:, np.newaxis] * np.uint8(ord('"'))
+        texts = beside(quotes, texts, quotes)
     return texts
 
 
-def _quoted(sample: str | bytes) -> str:
-    text = sample if isinstance(sample, str) else base64.b64encode(sample).decode()
-    return json.dumps(text, ensure_ascii=False)
+def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
+    if isinstance(sample, str):
+        return escape(_quoted(sample)).encode()
+    return b'"%b"' % base64.b64encode(sample)

@@ -1,13 +1,25 @@
 """Series side by side: which sample goes in which row, and what the columns are called."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rbnb.model.column import bounds_of
-from rbnb.model.series import Series
+from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import Int64s
+
+_PIECE_BYTES = 16 << 20
+_MIN_GRAIN = 16 << 10
+_JOINING_BYTES = 48  # for each sample: its time, its row, and the steps between
+
+
+class Part(NamedTuple):
+    """One series' samples in a stretch of a table, and the row of each."""
+
+    rows: Int64s
+    values: np.ndarray
 
 
 def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
@@ -20,32 +32,70 @@ def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
         return np.empty(0, np.int64), []
     if all(np.array_equal(each, times[0]) for each in times[1:]):
         return times[0], [np.arange(len(times[0]))] * len(times)
-    moments = np.unique(np.concatenate(times))
+    moments = np.sort(np.concatenate(times), kind="stable")  # quick, since each part is sorted
+    moments = moments[np.append(True, moments[1:] != moments[:-1])]
     places = [moments.searchsorted(each) for each in times]
-    rows_at = np.zeros(len(moments), np.int64)
-    for each in places:
-        np.maximum(rows_at, np.bincount(each, minlength=len(moments)), out=rows_at)
+    repeats = [np.arange(len(each)) - each.searchsorted(each) for each in places]
+    rows_at = np.ones(len(moments), np.int64)
+    for place, repeat in zip(places, repeats, strict=True):
+        np.maximum.at(rows_at, place[repeat > 0], repeat[repeat > 0] + 1)
     first_row = bounds_of(rows_at)
-    rows = [first_row[each] + np.arange(len(each)) - each.searchsorted(each) for each in places]
+    rows = [first_row[place] + repeat for place, repeat in zip(places, repeats, strict=True)]
     return np.repeat(moments, rows_at), rows
 
 
 def in_stretches(
-    series: Sequence[Series], cells: int
-) -> Iterator[tuple[np.ndarray, list[tuple[Int64s, np.ndarray]]]]:
-    """The outer join, about so many cells at a time.
+    series: Sequence[Series], cells: int, *, nested: bool = False
+) -> Iterator[tuple[Int64s, list[Part]]]:
+    """The outer join, about so many cells at a time: the rows' times, and a part of each series.
 
-    Each stretch has its rows' times as text and, for each series, the rows and values of samples.
+    An array has a cell for each element in every row or, if `nested`, only where it has a sample.
     """
     times, rows = outer_join(series)
-    step = max(cells // (1 + sum(math.prod(each.values.shape[1:]) for each in series)), 1)
-    for start in range(0, len(times), step):
+    widths = [math.prod(each.values.shape[1:]) for each in series]
+    sizes = np.full(len(times), 1 + (len(series) if nested else sum(widths)))
+    for found, width in zip(rows, widths, strict=True):
+        if nested and width > 1:
+            sizes[found] += width - 1
+    bounds, start = bounds_of(sizes), 0
+    while start < len(times):
+        stop = max(int(bounds.searchsorted(bounds[start] + cells, "right")) - 1, start + 1)
         parts = []
         for each, found in zip(series, rows, strict=True):
-            low, high = found.searchsorted([start, start + step])
-            parts.append((found[low:high] - start, each.values[low:high]))
-        moments = times[start : start + step].view("M8[ns]")
-        yield np.datetime_as_string(moments, timezone="UTC"), parts
+            low, high = found.searchsorted((start, stop))
+            parts.append(Part(found[low:high] - start, each.values[low:high]))
+        yield times[start:stop], parts
+        start = stop
+
+
+def in_pieces(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, Series]]:
+    """Chunks small enough to join, however large those given. No time is in two pieces of one."""
+    for chunk in map(dict, chunks):
+        grain = max(_PIECE_BYTES // max(len(chunk), 1), _MIN_GRAIN)
+        timed = all(timing_of(each).count == len(each) for each in chunk.values())
+        marks = sorted(time for each in chunk.values() if timed for time in _marks(each, grain))
+        starts = dict.fromkeys(chunk, 0)
+        for time in marks[len(chunk) - 1 :: len(chunk) or 1]:
+            stops = {name: timing_of(each).count_before(time) for name, each in chunk.items()}
+            if stops != starts:
+                yield {name: cut(each, starts[name], stops[name]) for name, each in chunk.items()}
+            starts = stops
+        if any(starts.values()):
+            chunk = {name: cut(each, starts[name], len(each)) for name, each in chunk.items()}
+        yield chunk
+
+
+def _marks(series: Series, grain: int) -> Iterator[int]:
+    """A time for each `grain` bytes that the series takes in a table."""
+    values = series.values
+    if values.dtype.kind == "O":
+        ends = np.fromiter(map(len, values), np.int64, len(values))
+        ends = (ends + _JOINING_BYTES).cumsum()
+        places = ends.searchsorted(np.arange(grain, ends[-1] if len(ends) else 0, grain))
+    else:
+        size = values[:1].nbytes + _JOINING_BYTES
+        places = np.arange(grain, size * len(values), grain) // size
+    return map(timing_of(series).at, places.tolist())
 
 
 def columns_of(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:

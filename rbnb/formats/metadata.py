@@ -1,0 +1,30 @@
+"""What a file says of a channel besides its samples, as JSON values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.samples import to_dtype
+from rbnb.model.series import Series
+
+
+def metadata_of(series: Series) -> dict[str, Any]:
+    values = series.values  # which a program may have replaced, with those of another type
+    return {
+        "dtype": series.dtype if values.dtype.kind == "O" else to_dtype(series.name, values.dtype),
+        "shape": list(values.shape[1:]),
+        "unit": series.unit,
+        "description": series.description,
+        "mime": series.mime,
+        "attributes": series.attributes,
+    }
+
+
+def described(name: str, dtype: str, shape: tuple[int, ...], metadata: Any) -> Channel:
+    """A channel of the type that its samples have, with the rest as `metadata_of` gave it."""
+    if not isinstance(metadata, Mapping) or not isinstance(metadata.get("attributes", {}), Mapping):
+        raise InvalidArgument(f"the metadata of {name!r} is not as an export writes it")
+    unit, description, mime = map(metadata.get, ("unit", "description", "mime"))
+    change = Channel(dtype, shape, unit, description, mime, metadata.get("attributes", {}))
+    return Channel().updated(name, change)
