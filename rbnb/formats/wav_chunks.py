@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 from rbnb.formats.wav import LABEL_CHUNK, LABEL_LIST, UNKNOWN_SIZE
 
 _RIFF_KINDS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
-_LEAST_PLACEHOLDER = 0x7FF00000  # sox and arecord give a pipe a size near 2 GiB
+_PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # the sizes that sox and arecord give a pipe
 _TRAILERS = (b"ID3", b"TAG", b"LIST")
 _READ_BYTES = 1 << 14  # enough of any chunk that describes the samples
 
@@ -34,13 +34,15 @@ class WavChunks:
         self.start = self.nbytes = 0  # of the samples
         self.mended = False  # there are more of them than the header says
         self.notes: list[str] = []
-        self._long_size = 0
+        self._whole = self._long_size = 0  # by the header, of the file and of RF64's samples
 
         first = self._read(0, 40)
         self.order = ">" if first.startswith(b"RIFX") else "<"
         self._wave64 = first[:4] + first[24:28] == b"riffwave"
         if not (self._wave64 or (first[:4] in _RIFF_KINDS and first[8:12] == b"WAVE")):
             return
+        (whole,) = struct.unpack_from(self.order + "I", first, 16 if self._wave64 else 4)
+        self._whole = whole if self._wave64 else 8 + whole
         for found in self._chunks(40 if self._wave64 else 12):
             if found.name == b"data":
                 self._find_samples(found)
@@ -60,13 +62,14 @@ class WavChunks:
             if found.start + found.size <= self._length:
                 following.append(found)
                 end = found.end
-        # Samples can look like the start of a chunk, but hardly like chunks that end with the file.
-        if end >= self._length or (size and following):
+        # Samples can look like the start of a chunk, but hardly like chunks that end where the file
+        # does, or where its header says so.
+        if end >= self._length or (following and end == self._padded(self._whole)):
             for found in following:
                 self._keep(found)
         elif size and self._read(after, 4).startswith(_TRAILERS):
             pass
-        elif not size or size >= _LEAST_PLACEHOLDER or rest - size >= 2**32:
+        elif not size or size in _PLACEHOLDERS or rest - size >= 2**32 - 1:
             self.nbytes, self.mended = rest, True
             self.notes.append(
                 "Its header does not give its length, as when a recorder is cut off or writes to"
@@ -83,6 +86,7 @@ class WavChunks:
         if found.name == b"fmt ":
             self.format = body
         elif found.name == b"ds64":
+            self._whole = 8 + int.from_bytes(body[:8], "little")
             self._long_size = int.from_bytes(body[8:16], "little")
         elif found.name == b"bext":
             self.broadcast = body

@@ -1,4 +1,3 @@
-import struct
 import time
 from pathlib import Path
 
@@ -6,56 +5,9 @@ import numpy as np
 import pytest
 
 from tests.processes import RBNB, ServerProcess, run
+from tests.sounds import TYPES, chunks_for, chunks_in, noise, write_wav
 
 NOON = "2025-03-01T12:00:00Z"
-TYPES = {
-    "u8": ("uint8", 8),
-    "s16": ("int16", 16),
-    "s24": ("int32", 24),
-    "s32": ("int32", 32),
-    "float": ("float32", 32),
-    "double": ("float64", 64),
-}
-
-
-def noise(kind, *shape):
-    """Samples over the type's whole range, with both of its ends."""
-    dtype, bits = TYPES[kind]
-    random = np.random.default_rng(1)
-    if dtype.startswith("float"):
-        return random.normal(0, 2, shape).astype(dtype)
-    low, high = (0, 255) if kind == "u8" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-    samples = random.integers(low, high, shape, dtype)
-    samples[0], samples[-1] = low, high
-    return samples
-
-
-def chunks_for(samples, kind, rate=8000):
-    """Built by hand, so that the WAV library is not its own judge."""
-    bits, channels = TYPES[kind][1], samples[0].size
-    width = bits // 8
-    data = samples.view(np.uint8).reshape(samples.size, -1)[:, :width].tobytes()
-    tag = 3 if samples.dtype.kind == "f" else 1
-    form = struct.pack(
-        "<HHIIHH", tag, channels, rate, rate * channels * width, channels * width, bits
-    )
-    return {b"fmt ": form, b"data": data}
-
-
-def write_wav(path, samples, kind, rate=8000):
-    body = b"WAVE" + b"".join(
-        name + struct.pack("<I", len(data)) + data + b"\0" * (len(data) % 2)
-        for name, data in chunks_for(samples, kind, rate).items()
-    )
-    Path(path).write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-
-
-def chunks_in(path):
-    rest, chunks = Path(path).read_bytes()[12:], {}
-    while rest:
-        name, size = struct.unpack_from("<4sI", rest)
-        chunks[name], rest = rest[8 : 8 + size], rest[8 + size + size % 2 :]
-    return {b"fmt ": chunks[b"fmt "][:16], b"data": chunks[b"data"]}
 
 
 def audio(sink):
@@ -182,3 +134,37 @@ def test_a_ring_too_small_for_the_file_is_an_error(cli):
     write_wav("in.wav", noise("s16", 300_000), "s16")
     result = cli("import", "in.wav", "--source", "mic", "--archive", 1)
     assert "has kept only 1 of the file's 3 frames" in result.error
+
+
+@pytest.mark.parametrize("name", ["out.wav", "out.flac"])
+@pytest.mark.parametrize("flags", [(), ("--gaps", "close"), ("--gaps", "fill")])
+def test_export_and_import_give_the_same_samples_and_times(cli, source, sink, name, flags):
+    source.register("mic", unit="Pa", description="in the bow")
+    for start in (NOON, "2025-03-01T12:00:01.000000007Z"):
+        source.flush({"mic": noise("s16", 999, 2)}, rate=44_100, time=start)
+    source.sync()
+    window = {"start": "2025-03-01T12:00:00.001Z", "duration": 5}
+    result = cli("export", "lab", "--start", window["start"], "-o", name, *flags)
+    assert result.status == 0 and ("closed up: 1 in all" in result.err) == (not flags)
+    assert "exported from lab/mic" in cli("import", name, "--source", "mic").out
+    before, after = sink.request("lab/mic", **window)["lab/mic"], audio(sink)
+    np.testing.assert_array_equal(after.values, before.values, strict=True)
+    assert (after.runs, after.unit, after.description) == (before.runs, "Pa", "in the bow")
+
+
+def test_start_moves_an_exported_file_with_its_gaps(cli, source, sink):
+    for start in (0, 2):
+        source.flush({"mic": noise("s16", 2)}, rate=4, time=start)
+    source.sync()
+    cli("export", "lab", "-o", "out.flac", "--gaps", "close")
+    assert cli("import", "out.flac", "--source", "mic", "--start", 100).status == 0
+    assert (audio(sink).times.astype(int) / 1e9).tolist() == [100, 100.25, 102, 102.25]
+
+
+def test_a_damaged_flac_stores_nothing(cli, source, sink):
+    source.flush({"mic": noise("s16", 300_000)}, rate=8000, time=NOON)
+    source.sync()
+    cli("export", "lab", "-o", "out.flac")
+    Path("out.flac").write_bytes(Path("out.flac").read_bytes()[:-100])
+    assert "out.flac is damaged or cut off" in cli("import", "out.flac", "--source", "mic").error
+    assert [info.name for info in sink.sources()] == ["lab"]

@@ -127,6 +127,8 @@ def test_a_header_with_no_length_is_read_to_the_end(read, kind, size):
 def test_samples_that_look_like_a_chunk_are_still_samples(read):
     samples = np.frombuffer(b"loud\x02\0\0\0" + bytes(100), np.int16)
     same(read(with_size(riff(chunks_for(samples, "s16")), 0))[0], samples)
+    content = riff(chunks_for(np.concatenate([samples, samples]), "s16"))
+    assert "Its last 108 bytes" in read(with_size(content, 108))[1]
 
 
 @pytest.mark.parametrize(("container", "field"), [("RF64", b"ds64"), ("W64", b"data")])
@@ -152,7 +154,8 @@ def test_bytes_past_the_length_are_reported_unless_they_are_tags(read):
     values, notes = read(with_size(riff(chunks), 120))
     same(values, samples[:60])
     assert "Its last 80 bytes lie past the length in its header" in notes
-    for content in (riff(chunks) + b"TAG" + bytes(125), riff(chunks | {b"cue ": bytes(5)})):
+    with_cue = riff(chunks | {b"cue ": bytes(5)})
+    for content in (riff(chunks) + b"TAG" + bytes(125), with_cue, with_cue + bytes(99)):
         values, notes = read(content)
         same(values, samples)
         assert notes == ""
