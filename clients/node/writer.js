@@ -111,7 +111,7 @@ export class Writer {
   #onOpened({ ringId, warnings }) {
     if (!this.#open.ringId) warnings.forEach((warning) => this.#warn(warning));
     else if (ringId !== this.#open.ringId) {
-      this.#warn(`the ring of '${this.#open.source}' is gone with its frames; this is a new one`);
+      this.#warn(`the ring of '${this.#open.source}' was replaced: earlier frames may be gone`);
     }
     this.#open.ringId = ringId;
     this.#opened = true;

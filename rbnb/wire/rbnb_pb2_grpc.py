@@ -105,7 +105,8 @@ class RingsServicer(object):
 
     def Subscribe(self, request_iterator, context):
         """Every frame of the matching channels, once, in each source's order. The call never ends.
-        One request is enough. Any later ones are read only for their `backlog`.
+        One request is enough, and you may end your side after it. Any later ones are read only for
+        their `backlog`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
