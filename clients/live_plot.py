@@ -20,58 +20,55 @@ MAX_TRACES = 8  # of an array
 plt.rcParams["text.parse_math"] = False  # a name may hold dollar signs
 
 
-class Traces:
-    """A channel's samples in the window. NaN breaks the line where some are missing."""
+def add_lines(axes: plt.Axes, series: rbnb.Series) -> list[plt.Line2D]:
+    marker = "" if (series.rate or 0) > 20 else "."
+    lines = axes.plot(np.empty((0, series.values[0].size)), marker=marker)
+    for index, line in enumerate(lines):
+        name = series.name + (f"[{index}]" if len(lines) > 1 else "")
+        line.set_label(name + (f" ({series.unit})" if series.unit else ""))
+    axes.legend(loc="upper left")
+    return lines
 
-    def __init__(self, axes: plt.Axes, series: rbnb.Series) -> None:
-        self.times = series.times[:0]
-        self.values = np.empty((0, series.values[0].size))
-        self.lines = axes.plot(self.values, marker="" if (series.rate or 0) > 20 else ".")
-        for index, line in enumerate(self.lines):
-            name = series.name + (f"[{index}]" if len(self.lines) > 1 else "")
-            line.set_label(name + (f" ({series.unit})" if series.unit else ""))
 
-    def extend(self, series: rbnb.Series, skipped: bool) -> None:
-        times, values = series.times, series.values.reshape(len(series), -1)
-        values = np.abs(values) if np.iscomplexobj(values) else values
-        pause = (times[0] - self.times[-1]) / SECOND if len(self.times) else 0
-        late = pause * (series.rate or 0) > 1.9
-        breaks = [0] * bool(skipped or late) + series.gaps
-        times = np.concatenate([self.times, np.insert(times, breaks, times[breaks])])
-        values = np.concatenate([self.values, np.insert(values.astype(float), breaks, np.nan, 0)])
-        kept = times >= times[-1] - WINDOW
-        self.times, self.values = times[kept], values[kept]
+def draw(lines: list[plt.Line2D], series: rbnb.Series, newest: np.datetime64) -> None:
+    """NaN breaks a line at each gap."""
+    seconds, values = (series.times - newest) / SECOND, series.values.reshape(len(series), -1)
+    values = np.abs(values) if np.iscomplexobj(values) else values
+    seconds = np.insert(seconds, series.gaps, seconds[series.gaps])
+    values = np.insert(values.astype(float), series.gaps, np.nan, 0)
+    for line, trace in zip(lines, values.T, strict=True):
+        line.set_data(seconds, trace)
 
-    def draw(self, newest: np.datetime64) -> None:
-        for line, values in zip(self.lines, self.values.T, strict=True):
-            line.set_data((self.times - newest) / SECOND, values)
+
+def is_plain(series: rbnb.Series) -> bool:
+    numeric = series.dtype not in ("text", "blob")
+    return numeric and len(series) > 0 and series.values[0].size <= MAX_TRACES
 
 
 def main() -> None:
     patterns = sys.argv[1:] or ["sensor/**", "weather/wind"]
     figure, axes = plt.subplots(layout="constrained")
     axes.set(xlabel="seconds before the newest sample", xlim=(-WINDOW / SECOND, 0))
-    channels: dict[str, Traces] = {}
+    lines: dict[str, list[plt.Line2D]] = {}
 
     def redraw() -> None:
-        while (frame := stream.get(timeout=0)) is not None:
-            for name, series in frame.items():
-                if series.dtype in ("text", "blob") or series.values[0].size > MAX_TRACES:
-                    continue
-                if name not in channels:
-                    channels[name] = Traces(axes, series)
-                    axes.legend(loc="upper left")
-                channels[name].extend(series, frame.skipped != 0)
-        if channels:
-            newest = max(traces.times[-1] for traces in channels.values())
-            for traces in channels.values():
-                traces.draw(newest)
-            axes.relim()
-            axes.autoscale_view(scalex=False)
-            figure.canvas.draw_idle()
+        shown = [series for series in rolling.snapshot().values() if is_plain(series)]
+        newest = max((series.times[-1] for series in shown), default=None)
+        for series in shown:
+            if series.name not in lines:
+                lines[series.name] = add_lines(axes, series)
+            draw(lines[series.name], series, newest)
+        axes.set_title("" if rolling.connected else "The server is away; reconnecting")
+        axes.relim()
+        axes.autoscale_view(scalex=False)
+        figure.canvas.draw_idle()
 
-    # A monitor skips what a slow window cannot draw in time, and so stays current.
-    with rbnb.Sink() as sink, sink.monitor(patterns, max_lag=1) as stream:
+    # The window is kept in the background, so a slow plot stays current and misses nothing.
+    # A little more than is shown lets the lines reach the left edge.
+    with (
+        rbnb.Sink() as sink,
+        sink.rolling(patterns, last=WINDOW + np.timedelta64(100, "ms")) as rolling,
+    ):
         timer = figure.canvas.new_timer(interval=50)
         timer.add_callback(redraw)
         timer.start()

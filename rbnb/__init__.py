@@ -26,6 +26,7 @@ from rbnb.model.errors import (
 if TYPE_CHECKING:
     from rbnb.bridge.taskbus.helper import TaskbusModule, TaskbusPacket
     from rbnb.client.channel_map import ChannelMap
+    from rbnb.client.rolling import Rolling
     from rbnb.client.sink import Sink
     from rbnb.client.source import Source
     from rbnb.client.stream import Stream
@@ -53,6 +54,7 @@ __all__ = [
     "Overrun",
     "Overview",
     "QueueFull",
+    "Rolling",
     "Run",
     "Series",
     "Server",
@@ -73,6 +75,7 @@ _HOMES = {
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
     "Overview": "rbnb.model.overview",
+    "Rolling": "rbnb.client.rolling",
     "Run": "rbnb.model.timing",
     "Series": "rbnb.model.series",
     "Server": "rbnb.serving",

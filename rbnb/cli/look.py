@@ -77,10 +77,18 @@ def tail(
                 note(f"{frame.source}: the ring was replaced, and frames may be lost")
             elif frame.skipped:
                 note(f"{frame.source}: {counted(frame.skipped, 'frame')} skipped")
-            if as_json:
-                print_json(_frame_fields(frame))
-            else:
-                click.echo("\n".join(line for each in frame.values() for line in _lines(each)))
+            print_frame(frame, as_json)
+
+
+def print_frame(frame: rbnb.ChannelMap, as_json: bool, *, merged: bool = False) -> None:
+    """Lines go channel by channel or, if `merged`, by time."""
+    if as_json:
+        print_json(_frame_fields(frame))
+        return
+    lines = [line for series in frame.values() for line in _lines(series)]
+    if merged:
+        lines.sort(key=lambda line: line.partition(" ")[0])
+    click.echo("\n".join(lines))
 
 
 def describe_limits(info: rbnb.SourceInfo) -> str:
@@ -157,10 +165,9 @@ def _lines(series: rbnb.Series) -> list[str]:
 
 
 def _frame_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
-    assert frame.frames is not None
     channels = {
         name: {"times": _times(series), "values": series.values.tolist()}
         for name, series in frame.items()
     }
-    head = {"source": frame.source, "frame": frame.frames[0], "skipped": frame.skipped}
-    return {**head, "channels": channels}
+    number = frame.frames[0] if frame.frames else None
+    return {"source": frame.source, "frame": number, "skipped": frame.skipped, "channels": channels}

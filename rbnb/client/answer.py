@@ -1,6 +1,6 @@
 """The replies to a request, as chunks or put together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,12 +10,15 @@ from rbnb.client.connection import Replies
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
 from rbnb.model.errors import Timeout, Unavailable
-from rbnb.model.series import Series, empty_series
+from rbnb.model.series import Series, empty_series, timing_of
 from rbnb.model.timing import Timing
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_piece
 from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_channel
+
+# What Python's objects take, so that many small ones are bounded too.
+_OBJECT_BYTES, _SERIES_BYTES = 64, 512
 
 _Pieces = dict[str, list[tuple[Timing, Column]]]
 
@@ -90,6 +93,17 @@ def explaining_a_cut() -> Iterator[None]:
         raise
     except Unavailable:
         raise Unavailable("the link to the server was lost before the answer was whole") from None
+
+
+def bytes_in(values: np.ndarray) -> int:
+    if values.dtype != object:
+        return values.nbytes
+    return sum(map(len, values)) + _OBJECT_BYTES * len(values)
+
+
+def size_of(series: Iterable[Series]) -> int:
+    """About the memory that they take."""
+    return sum(bytes_in(each.values) + timing_of(each).nbytes + _SERIES_BYTES for each in series)
 
 
 def _values(column: Column) -> np.ndarray:

@@ -35,9 +35,14 @@ def wait_until(condition: threading.Condition, ready: Callable[[], object], seco
         left = deadline - time.monotonic()
         if left <= 0:
             return False
-        main = threading.current_thread() is threading.main_thread()
-        condition.wait(min(left, _MAIN_SLICE if main else _OTHER_SLICE))
+        wait_once(condition, left)
     return True
+
+
+def wait_once(condition: threading.Condition, seconds: float) -> None:
+    """It may return early."""
+    main = threading.current_thread() is threading.main_thread()
+    condition.wait(min(seconds, _MAIN_SLICE if main else _OTHER_SLICE))
 
 
 class Replies:

@@ -6,14 +6,22 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Protocol
 
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, wait_until
+from rbnb.client.connection import (
+    FIRST_RETRY_SECONDS,
+    MAX_RETRY_SECONDS,
+    Connection,
+    wait_once,
+    wait_until,
+)
 from rbnb.client.downlink import Downlink
 from rbnb.client.inbox import Inbox
-from rbnb.client.position import Places
+from rbnb.client.position import Places, format_position
 from rbnb.model.errors import Closed, Error, Timeout, Unavailable
 
 log = logging.getLogger("rbnb.client")
@@ -21,21 +29,46 @@ log = logging.getLogger("rbnb.client")
 _Take = Callable[[], ChannelMap | None]
 
 
-class Feed:
+class Supply(Protocol):
+    """What a stream needs of an inbox."""
+
+    skipped: int
+    ready: Iterator[ChannelMap]
+
+    @property
+    def drained_enough(self) -> bool: ...
+
+    def has_room(self) -> bool: ...
+
+    def frame(self) -> ChannelMap | None: ...
+
+    def batch(self) -> ChannelMap | None: ...
+
+
+class Feed(ABC):
     """`changed` guards the inbox and every attribute."""
 
-    def __init__(self, title: str, link: Downlink, inbox: Inbox) -> None:
-        self.title = title
-        self.inbox = inbox
+    inbox: Supply
+
+    def __init__(self, patterns: Iterable[str], connection: Connection) -> None:
+        self.title = f"of {', '.join(map(repr, patterns))}"
         self.lock = threading.RLock()  # quicker to take than the condition that wraps it
         self.changed = threading.Condition(self.lock)
         self.connected = False
         self.closed = False
-        self._link = link
+        self._connection = connection
         self._started = False
         self._starved = False  # the thread waits for room in the inbox
         self._failure: Error | None = None
         self._wakers: set[Callable[[], object]] = set()
+
+    @property
+    @abstractmethod
+    def position(self) -> str: ...
+
+    @property
+    def state(self) -> str:
+        return "closed" if self.closed else "connected" if self.connected else "reconnecting"
 
     def start(self, timeout: float) -> None:
         """Return once the stream is in force."""
@@ -44,7 +77,7 @@ class Feed:
         try:
             with self.changed:
                 if not wait_until(self.changed, lambda: self._started or self._failure, timeout):
-                    address = self._link.connection.address
+                    address = self._connection.address
                     raise Timeout(f"the rbnb server at {address} did not answer in time")
                 if self._failure and not self._started:
                     raise self._failure
@@ -57,7 +90,7 @@ class Feed:
         with self.changed:
             self.closed, self.connected = True, False
             self._wake()
-        self._link.connection.close()
+        self._connection.close()
 
     def abandon(self) -> None:
         """The collector may call this in any thread, even one that holds a lock of gRPC's."""
@@ -65,17 +98,10 @@ class Feed:
             threading.Thread(target=self.close, name="rbnb-close", daemon=True).start()
 
     def take(self, take: _Take, timeout: float) -> ChannelMap | None:
+        deadline = time.monotonic() + timeout
         with self.changed:
-            result = self._try(take)
-            if result is None and timeout > 0:
-                found: list[ChannelMap] = []
-
-                def arrived() -> bool:
-                    if (result := self._try(take)) is not None:
-                        found.append(result)
-                    return bool(found)
-
-                return found[0] if wait_until(self.changed, arrived, timeout) else None
+            while (result := self._try(take)) is None and (left := deadline - time.monotonic()) > 0:
+                wait_once(self.changed, min(left, self._until_due()))
             return result
 
     def next(self, take: _Take) -> ChannelMap:
@@ -102,19 +128,35 @@ class Feed:
                         return result
                     woken.clear()
                     self._wakers.add(waker)
-                await woken.wait()
+                    due = self._until_due()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if due == math.inf else due):
+                        await woken.wait()
         except Closed:
             raise StopAsyncIteration from None
         finally:
             with self.changed:
                 self._wakers.discard(waker)
 
+    @abstractmethod
+    def _fetch(self) -> None:
+        """Fill the inbox over one connection. Returning means that there is no more."""
+
+    def _until_due(self) -> float:
+        """Seconds until the inbox has a frame to hand on, if nothing more arrives."""
+        return math.inf
+
+    def _raise_at_end(self) -> None:
+        """The inbox has just given nothing."""
+        if self._failure:
+            raise self._failure.with_traceback(None)
+
     def _try(self, take: _Take) -> ChannelMap | None:
         if self.closed:
             raise Closed(f"the stream {self.title} is closed")
         result = take()
-        if result is None and self._failure:
-            raise self._failure.with_traceback(None)
+        if result is None:
+            self._raise_at_end()
         if self._starved and self.inbox.drained_enough:
             self._starved = False
             self.changed.notify_all()
@@ -133,8 +175,7 @@ class Feed:
         delay = FIRST_RETRY_SECONDS
         while True:
             try:
-                self._fetch()
-                failure: Error = Unavailable("the server ended the call")
+                return self._fetch()
             except Error as error:
                 failure = error
             except Exception as error:
@@ -150,6 +191,21 @@ class Feed:
                     self.connected, delay = False, FIRST_RETRY_SECONDS
             time.sleep(delay)
             delay = min(2 * delay, MAX_RETRY_SECONDS)
+
+
+class LiveFeed(Feed):
+    """Of a subscription or a monitor."""
+
+    inbox: Inbox
+
+    def __init__(self, patterns: Iterable[str], link: Downlink, inbox: Inbox) -> None:
+        super().__init__(patterns, link.connection)
+        self.inbox = inbox
+        self._link = link
+
+    @property
+    def position(self) -> str:
+        return format_position(self.inbox.position)
 
     def _backlog(self) -> Places:
         with self.changed:
@@ -167,3 +223,4 @@ class Feed:
                 # A monitor's inbox also gains room as its frames go stale, which no one signals.
                 while not self._has_room():
                     self.changed.wait(0.02 if self.inbox.expires else None)
+        raise Unavailable("the server ended the call")

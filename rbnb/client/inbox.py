@@ -58,6 +58,10 @@ class Inbox:
         """It is worth waking the stream's thread to fetch more."""
         return self._nbytes < AHEAD_BYTES // 2
 
+    def owes_a_loss(self, source: str) -> bool:
+        """Then its position stands still, until a frame can carry the count."""
+        return source in self._unreported
+
     def begin(self, places: Places) -> None:
         self._handed = dict(places)
 

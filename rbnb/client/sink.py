@@ -4,6 +4,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, Self, TypeAlias
 
 from rbnb.client.answer import Answer, explaining_a_cut
@@ -11,13 +12,17 @@ from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection
 from rbnb.client.downlink import Downlink
 from rbnb.client.endpoint import HasAddress, TLSLike, resolve
-from rbnb.client.feed import Feed
+from rbnb.client.feed import Feed, LiveFeed
 from rbnb.client.inbox import FreshInbox, Inbox
 from rbnb.client.openings import Patterns, channel_listing, monitoring, source_listing, subscription
 from rbnb.client.position import Places
+from rbnb.client.reading import Reading, replay_window
+from rbnb.client.replay import ReplayFeed, to_speed
+from rbnb.client.rolling import Roller, Rolling
 from rbnb.client.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, SourceInfo
+from rbnb.model.limits import to_size
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
@@ -150,7 +155,7 @@ class Sink:
         with replies, explaining_a_cut():
             overviews = {each.name: each for each in decode_overviews(replies)}
         if window.start is not None:
-            _warn_of_expiry([name for name, each in overviews.items() if each.truncated], 3)
+            warn_of_expiry([name for name, each in overviews.items() if each.truncated], 3)
         return overviews
 
     def subscribe(
@@ -184,7 +189,8 @@ class Sink:
         if on_overrun not in ("raise", "skip"):
             raise InvalidArgument(f"on_overrun {on_overrun!r} is not 'raise' or 'skip'")
         request, places = subscription(channels, start, last, after)
-        return self._stream(request, places, Inbox(raise_overrun=on_overrun == "raise"), timeout)
+        inbox = Inbox(raise_overrun=on_overrun == "raise")
+        return Stream(self._follow(request, places, inbox, timeout))
 
     def monitor(
         self,
@@ -198,7 +204,86 @@ class Sink:
         A frame that has waited longer than `max_lag` is skipped, and counted in the next
         `.skipped`, except for the channels whose newest samples it holds.
         """
-        return self._stream(monitoring(channels, max_lag), {}, FreshInbox(), timeout)
+        return Stream(self._follow(monitoring(channels, max_lag), {}, FreshInbox(), timeout))
+
+    def replay(
+        self,
+        channels: Patterns,
+        *,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
+        duration: DurationLike | None = None,
+        last: DurationLike | None = None,
+        reference: Literal["absolute", "newest", "oldest", "aligned"] | None = None,
+        speed: float = 1,
+        timeout: DurationLike | None = 30,
+    ) -> Stream:
+        """A window of the past at its own pace, merged in time order. The stream ends by itself.
+
+        The first read gets the first sample at once, and each later one is due by its own time.
+        A frame holds one instant of a source or, where samples are dense, 10 ms of all sources.
+        A slow reader loses nothing, unless the ring overtakes it: that raises `Overrun`.
+
+        Parameters
+        ----------
+        channels : str or iterable of str
+            Names or patterns. An exact name that does not exist raises `NotFound`.
+        start, end, duration, last, reference : optional
+            The window, as for `request`. By default it is all that the rings hold now. A `start`
+            alone goes up to the newest sample, and a `duration` alone counts from the oldest.
+        speed : number
+            2 is twice as fast, and `math.inf` as fast as it is read. Samples keep their times.
+        timeout : duration, optional
+            How long connecting may take.
+        """
+        window = replay_window(start, end, duration, last, reference)
+        reading = Reading(self._connection.endpoint, Selection(channels), window)
+        self._start(feed := ReplayFeed(reading, to_speed(speed)), timeout)
+        stream = Stream(feed)
+        if window.start is not None:
+            warn_of_expiry(sorted(reading.truncated), 3)
+        return stream
+
+    def rolling(
+        self,
+        channels: Patterns,
+        *,
+        last: DurationLike = "10s",
+        max_bytes: int | str = "256MiB",
+        timeout: DurationLike | None = 30,
+    ) -> Rolling:
+        """The newest samples, kept current in the background. Filled when this returns.
+
+        Parameters
+        ----------
+        channels : str or iterable of str
+            Names or patterns. Those that appear later join in.
+        last : duration
+            How much of each channel to keep, back from its newest sample.
+        max_bytes : int or str
+            For all channels together. Past it the largest lose their oldest samples, and are
+            marked as `truncated`.
+        timeout : duration, optional
+            How long connecting may take, and each step of filling.
+        """
+        selection, length = Selection(channels), to_duration(last, "last")
+        size, window = to_size(max_bytes, "max_bytes"), Window("newest", duration=length)
+        request, places = subscription(selection.texts, None, None, None)
+        feed = self._follow(request, places, Inbox(raise_overrun=False), timeout)
+        try:
+            # An exact name that is yet to appear is no error.
+            known = {info.name for info in self.channels(selection.texts, timeout=timeout)}
+            texts = [
+                each.text for each in selection.patterns if each.text in known or not each.exact
+            ]
+            history = self._answer(texts, window, 0, timeout).chunks() if known else ()
+            roller = Roller(feed, length, size)
+            rings = partial(self.sources, selection.texts, timeout=timeout)
+            roller.fill(history, rings, to_timeout(timeout))
+            return Rolling(roller)
+        except BaseException:
+            feed.close()
+            raise
 
     def sources(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
@@ -239,30 +324,36 @@ class Sink:
         request = encode_window(window, Selection(channels).texts, to_duration(wait, "wait"))
         answer = Answer(self._connection.read("Request", request, to_timeout(timeout)))
         if window.start is not None:
-            _warn_of_expiry(answer.truncated)
+            warn_of_expiry(answer.truncated)
         return answer
 
-    def _stream(
+    def _follow(
         self,
         request: pb.SubscribeRequest | pb.MonitorStart,
         after: Places,
         inbox: Inbox,
         timeout: DurationLike | None,
-    ) -> Stream:
+    ) -> LiveFeed:
         # A connection of its own, so that a stream that is not read holds up nothing else.
         link = Downlink(self._connection.endpoint, request, after)
-        feed = Feed(f"of {', '.join(map(repr, request.patterns))}", link, inbox)
+        feed = LiveFeed(request.patterns, link, inbox)
+        self._start(feed, timeout)
+        try:
+            warn_of_expiry(link.unpacker.truncated)
+        except DataWarning:  # warnings are errors
+            feed.close()
+            raise
+        return feed
+
+    def _start(self, feed: Feed, timeout: DurationLike | None) -> None:
         with self._lock:
             if self._connection.closed:
                 raise Closed("the sink is closed")
             self._feeds.add(feed)
         feed.start(to_timeout(timeout))
-        stream = Stream(feed)
-        _warn_of_expiry(link.unpacker.truncated)
-        return stream
 
 
-def _warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:
+def warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:
     if names:
         shown = ", ".join(map(repr, names[:3])) + (" and others" if len(names) > 3 else "")
         text = f"part of the window has expired: the ring has dropped samples of {shown}"

@@ -1,20 +1,19 @@
-"""Live frames from a subscription or a monitor."""
+"""Frames from a subscription, a monitor or a replay."""
 
 import weakref
 from typing import Self
 
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.feed import Feed
-from rbnb.client.position import format_position
 from rbnb.model.times import DurationLike, to_timeout
 
 
 class Stream:
-    """The frames of `Sink.subscribe` or `Sink.monitor`, each as a `ChannelMap`.
+    """The frames of `Sink.subscribe`, `Sink.monitor` or `Sink.replay`, each as a `ChannelMap`.
 
     Read it with `for`, `async for`, `batches` or `get`. It reconnects by itself. Iteration ends
     when the stream or its sink is closed, from any thread, and can go on after `Overrun`
-    and after `Damaged` frames.
+    and after `Damaged` frames. A replay closes by itself, at its end and after any error.
     """
 
     def __init__(self, feed: Feed) -> None:
@@ -24,9 +23,12 @@ class Stream:
 
     @property
     def position(self) -> str:
-        """Text for `Sink.subscribe(after=)`. It covers just the frames handed on so far."""
+        """Text for `Sink.subscribe(after=)`. It covers just the frames handed on so far.
+
+        For a replay it is the time that has been reached, for `Sink.replay(start=)`.
+        """
         with self._feed.changed:
-            return format_position(self._feed.inbox.position)
+            return self._feed.position
 
     @property
     def skipped(self) -> int:
@@ -42,7 +44,10 @@ class Stream:
         return self._feed.take(self._feed.inbox.frame, to_timeout(timeout))
 
     def batches(self) -> "Batches":
-        """Iterate faster: each `ChannelMap` holds all that has arrived from one source."""
+        """Iterate faster: each `ChannelMap` holds all that has arrived from one source.
+
+        In a replay it holds what is due, from all sources.
+        """
         return Batches(self)
 
     def close(self) -> None:
@@ -78,9 +83,7 @@ class Stream:
         self.close()
 
     def __repr__(self) -> str:
-        feed = self._feed
-        state = "closed" if feed.closed else "connected" if feed.connected else "reconnecting"
-        return f"<Stream {feed.title}, {state}>"
+        return f"<Stream {self._feed.title}, {self._feed.state}>"
 
 
 class Batches:

@@ -1,0 +1,184 @@
+"""`rbnb replay`."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.look import check_exact_names, print_frame
+from rbnb.cli.output import counted, note, printable
+from rbnb.model.moments import moment
+
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
+    from rbnb.client.reading import Reading
+
+# A batch of several channels that is larger goes into a frame for each.
+_FRAME_BYTES = 2 << 20
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
+@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
+@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
+@click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h.")
+@click.option("--last", metavar="DURATION", help="This long, back from each channel's newest.")
+@click.option("--aligned", is_flag=True, help="Count --last from the newest of all channels.")
+@click.option("--speed", type=float, default=1.0, help="2 is twice as fast, and inf is unpaced.")
+@click.option("--loop", is_flag=True, help="Repeat it until interrupted, with times that go on.")
+@click.option("--to", "target", metavar="SOURCE", help="Write into this source, as if live.")
+@click.option("--keep-times", is_flag=True, help="With --to, keep the original times and rates.")
+@click.option("--json", "as_json", is_flag=True, help="Print each frame whole, as a line of JSON.")
+@options.ring_sizes
+@options.server
+def replay(
+    patterns: tuple[str, ...],
+    start: Any,
+    end: Any,
+    duration: str | None,
+    last: str | None,
+    aligned: bool,
+    speed: float,
+    loop: bool,
+    target: str | None,
+    keep_times: bool,
+    as_json: bool,
+    server: Endpoint,
+    **ring: Any,
+) -> None:
+    """Play the past at its own pace. With no window, all that the rings hold."""
+    from fractions import Fraction
+
+    from rbnb.client.reading import Reading, replay_window
+    from rbnb.client.replay import ReplayFeed, to_speed
+    from rbnb.client.restaging import Restaging
+    from rbnb.client.sink import warn_of_expiry
+    from rbnb.model.patterns import Selection
+    from rbnb.model.timing import to_rate
+
+    selection, speed = Selection(options.patterns(patterns)), to_speed(speed)
+    if aligned and last is None:
+        raise click.UsageError("--aligned goes with --last")
+    if target is not None:
+        _check_target(target, selection.reaches, speed, loop, keep_times, as_json)
+    elif keep_times or any(size is not None for size in ring.values()):
+        raise click.UsageError("--keep-times and the ring's sizes go with --to")
+    window = replay_window(start, end, duration, last, "aligned" if aligned else None)
+    with ExitStack() as stack:
+        sink = stack.enter_context(rbnb.Sink(server))
+        check_exact_names(sink, patterns)
+        if not sink.channels(selection.texts):
+            raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
+        reading = Reading(server, selection, window)
+        stack.callback(reading.connection.close)
+        reading.survey()
+        place: Callable[[int], int] = int
+        source, scale = None, Fraction(1)
+        if target is not None and reading.spans:
+            source = stack.enter_context(rbnb.Source(target, server, **ring))
+            names = _names_within(source.name, reading.spans)
+            if not keep_times:
+                place = _placing(sink, reading, source.name, names.values(), speed)
+                if speed < math.inf:  # the new times carry the speed
+                    scale, speed = to_rate(speed), 1
+        feed = ReplayFeed(Restaging(reading, place, scale, loop=loop), speed)
+        feed.start(30)
+        stream = stack.enter_context(rbnb.Stream(feed))
+        if window.start is not None or last is not None:
+            warn_of_expiry(sorted(reading.truncated))
+        signals, samples = _end_on_signals(stream), 0
+        for frame in stream.batches() if source else stream:
+            if source:
+                _write(source, {names[name]: series for name, series in frame.items()})
+            else:
+                print_frame(frame, as_json, merged=True)
+            samples += sum(map(len, frame.values()))
+    if source and samples:
+        click.echo(printable(f"Replayed {counted(samples, 'sample')} into {source.name}."))
+    elif not (samples or signals):
+        note("The window has no samples.")
+    if signals and not loop:  # a loop has no other end
+        raise SystemExit(128 + signals[0])
+
+
+def _check_target(
+    target: str,
+    is_read: Callable[[str], bool],
+    speed: float,
+    loop: bool,
+    keep_times: bool,
+    as_json: bool,
+) -> None:
+    from rbnb.client.restaging import SPEEDS
+    from rbnb.model.names import writable_source_name
+
+    if is_read(writable_source_name(target)):
+        raise click.ClickException(
+            f"--to {target} would feed the replay with itself, since a pattern matches that source:"
+            " name another, or spell out the sources to replay"
+        )
+    if as_json:
+        raise click.UsageError("--json is for printing, and --to prints no frames")
+    if speed == math.inf:
+        if loop:
+            raise click.UsageError("--loop with --speed inf would flood the ring of --to")
+    elif not (keep_times or SPEEDS[0] <= speed <= SPEEDS[1]):
+        raise click.UsageError("to move times, --speed must be from 0.000001 to 1000000, or inf")
+
+
+def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
+    """Channels drop their source's name, unless two would then have the same."""
+    names = {name: name.partition("/")[2] for name in channels}
+    if len(set(names.values())) == len(names):
+        return names
+    example = f"{target}/{next(iter(channels))}"
+    note(f"Sources share a channel's name, so all keep their source's, as in {example}.")
+    return {name: name for name in channels}
+
+
+def _placing(
+    sink: rbnb.Sink, reading: Reading, target: str, names: Collection[str], speed: float
+) -> Callable[[int], int]:
+    """The first sample lands now or, if unpaced, the last. It never lands before the ring's end."""
+    from rbnb.model.times import format_time, to_time
+
+    wanted = {f"{target}/{name}" for name in names}
+    ends = [info.newest for info in sink.channels(target) if info.name in wanted]
+    taken = max((to_time(end) for end in ends if end is not None), default=0)
+    if taken > time.time_ns():
+        note(f"{target} has samples up to {format_time(taken)}, so the replay's go on from there.")
+    end = max(span.high for span in reading.spans.values())
+    return lambda first: max(time.time_ns() - (end - first) * (speed == math.inf), taken + 1)
+
+
+def _end_on_signals(stream: rbnb.Stream) -> list[int]:
+    """The first signal ends the replay between two frames, and a second one the command."""
+    received: list[int] = []
+
+    def end(number: int, frame: object) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+        stream.close()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, end)
+    return received
+
+
+def _write(source: rbnb.Source, frame: dict[str, rbnb.Series]) -> None:
+    from rbnb.client.answer import size_of
+
+    if size_of(frame.values()) <= _FRAME_BYTES:
+        source.flush(frame)
+    else:
+        for name, series in frame.items():
+            source.flush({name: series})
