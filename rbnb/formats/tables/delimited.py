@@ -1,0 +1,144 @@
+"""A table in text, with a separator between its cells.
+
+pyarrow reads a piece whose lines are all rows of one width. Any other piece goes through the `csv`
+module, which is slower, and tells what is on each line.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.layout import find_layout, split
+from rbnb.formats.tables.loggers import apply_logger
+from rbnb.formats.tables.strays import Strays, filled_cells
+from rbnb.formats.tables.table import BadLine, Rows
+from rbnb.formats.tables.text_file import MAX_LINE, TextFile, lines_in
+from rbnb.formats.tables.values import ValueColumn
+from rbnb.model.channel import check_channel_count
+
+_EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
+_HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
+
+
+class DelimitedTable:
+    """A `Table`."""
+
+    def __init__(self, file: TextFile, hints: Hints, strays: Strays) -> None:
+        csv.field_size_limit(MAX_LINE)
+        self._file, self._hints, self._strays = file, hints, strays
+        self._layout = layout = find_layout(file.head(), hints)
+        check_channel_count(len(layout.headings) - 1)
+        apply_logger(layout)
+        self.headings, self.steady = layout.headings, layout.steady
+        self.has_header = layout.header is not None
+        self.points = layout.separator == ","
+        count = len(self.headings)
+        self.first_row = (layout.rows[0].cells + [""] * count)[:count]
+        self.titles = [" ".join(line.cells) for line in layout.above]
+        strays.headers = {filled_cells(line.cells) for line in layout.above}
+        usual = Counter(len(row.cells) for row in layout.rows).most_common(1)[0][0]
+        self._width = usual if layout.short_rows else max(usual, count)
+        self._line = 0  # the last that has been read
+        self._waiting = ""  # lines that end inside quotes
+        self._endless = False
+
+    @property
+    def notes(self) -> list[str]:
+        doubt = f"The last line, {self._line}, has no line end: check that it is whole."
+        return self._layout.notes + [doubt] * self._endless
+
+    def has_only_grown(self) -> bool:
+        return self._file.has_only_grown()
+
+    def column(self, place: int, missing: Sequence[str]) -> ValueColumn:
+        exported = self.headings[0].label == "time" and _EXPORTED_TIME.fullmatch(self.first_row[0])
+        return ValueColumn(missing, points=self.points, trim=not exported)
+
+    def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
+        if not resume:
+            self._line, self._waiting = self._layout.skip, ""
+        # Each column costs some Python for each piece.
+        size = min(max(len(self.headings) << 16, 1 << 20), 4 << 20)
+        for text in self._file.pieces(size, self._layout.skip, resume=resume):
+            text, self._waiting = self._waiting + text, ""
+            yield self._regular(text) or self._line_by_line(text, last=False)
+        if not self._hints.follow and (text := self._waiting + self._file.rest):
+            yield self._line_by_line(text, last=True)
+
+    def _regular(self, text: str) -> Rows | None:
+        layout, quoted = self._layout, '"' in text
+        if layout.separator == " " or (quoted and (layout.padded or text.count('"') % 2)):
+            return None
+        names = [str(place) for place in range(self._width)]
+        data = text.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(False, len(data) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(layout.separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        count, columns = len(table), [each.combine_chunks() for each in table.columns]
+        if any(each.null_count < count for each in columns[len(self.headings) :]) or (
+            quoted and count != data.count(b"\n" if text.endswith("\n") else b"\r")
+        ):
+            return None
+        self._line += count
+        lines = np.arange(self._line - count + 1, self._line + 1)
+        return Rows(lines, dict(enumerate(columns[: len(self.headings)])))
+
+    def _line_by_line(self, text: str, *, last: bool) -> Rows:
+        layout, count, before = self._layout, len(self.headings), self._line
+        # A card that lost its power may have zeros where its last block should be.
+        lines = lines_in(text.rstrip("\0\x1a") if last else text)
+        reader = split(lines, layout.separator, layout.padded, True)
+        numbers, rows = [], []
+        while self._line < before + len(lines):
+            number = self._line + 1
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                if "end of data" in str(error) and self._wait(lines[number - before - 1 :], last):
+                    break
+                self._line = before + reader.line_num
+                self._strays.add(number, [lines[number - before - 1]], f"bad quotes: {error}")
+                continue
+            self._line = before + reader.line_num
+            short = len(cells) < count and not layout.short_rows
+            if last and filled_cells(cells) and self._is_cut(cells, short):
+                self._strays.cut_off(number)
+            elif short or any(map(str.strip, cells[count:])) or not cells:
+                cause = f"the header names {count} columns, but this row has {len(cells)}"
+                self._strays.add(number, cells, cause)
+            else:
+                numbers.append(number)
+                rows.append(cells if len(cells) == count else (cells + [""] * count)[:count])
+        self._endless = last and bool(rows)
+        columns = (pa.array([cell or None for cell in each], pa.string()) for each in zip(*rows))  # noqa: B905
+        return Rows(np.array(numbers, np.int64), dict(enumerate(columns)))
+
+    def _wait(self, lines: list[str], last: bool) -> bool:
+        """These lines end inside quotes. Returns true."""
+        self._waiting = "".join(lines)
+        if last and len(lines) == 1:
+            self._strays.cut_off(self._line + 1)
+        elif last or len(self._waiting) > MAX_LINE:
+            raise BadLine(self._line + 1, "a quote opens here, and never closes")
+        return True
+
+    def _is_cut(self, cells: list[str], short: bool) -> bool:
+        usual = min(self._width, len(self.headings))
+        return short or len(cells) < usual or bool(_HALF_A_NUMBER.fullmatch(cells[-1].strip()))

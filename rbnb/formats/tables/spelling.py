@@ -1,0 +1,88 @@
+"""Numbers as tables spell them, with a decimal point or a decimal comma."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rbnb.formats.tables.table import BadLine, flags
+from rbnb.model.times import Int64s
+
+FINITE = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+NUMBER = rf"{FINITE}|^[+-]?(?i:nan|inf|infinity)$"
+# Cells that cannot be read as numbers, but are meant as such.
+FOREIGN = "^(?:[+-]?(?:{})|{})$".format(
+    "|".join(
+        [
+            r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?",
+            r"[0-9]{1,3}(?:\.[0-9]{3}){1,2}(?:,[0-9]+)?",  # one more group would be an IP address
+            r"[0-9]{1,3}(?:[\pZ'\x{2019}][0-9]{3})+(?:[.,][0-9]+)?",
+        ]
+    ),
+    r"\([0-9]+[.,][0-9]+\)|[0-9][0-9.,]*-",
+)
+_EITHER_WAY = r"^\s*[+\-\x{2212}]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+
+
+class Spelling:
+    """How one column writes its numbers. With `points`, a point is surely a decimal point."""
+
+    def __init__(self, points: bool) -> None:
+        self._points = points
+        self.certain_marks: set[str] = set()
+        # For each mark, the first line and cell in which it could also group thousands.
+        self.doubts: dict[str, tuple[int, str]] = {}
+
+    def plain(self, cells: pa.Array) -> pa.Array:
+        """The cells as Python would write them, where they are numbers."""
+        data = _bytes_of(cells)
+        if not data.isascii():
+            cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
+        elif b"," in data:
+            swapped = pa.py_buffer(data.replace(b",", b"."))
+            buffers = [*cells.buffers()[:2], swapped]
+            return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
+        return cells if data.isascii() else pc.replace_substring(cells, ",", ".")
+
+    def observe(self, numbers: pa.Array, lines: Int64s) -> None:
+        data = _bytes_of(numbers)
+        for mark in {".", ","} - self.certain_marks:
+            if mark.encode() not in data:
+                continue
+            marked = flags(pc.match_substring_regex(numbers, rf"\d[{mark}]|[{mark}]\d"))
+            unclear = marked & flags(pc.match_substring_regex(numbers, _EITHER_WAY))
+            unclear &= not (self._points and mark == ".")
+            if unclear.any():
+                row = int(unclear.argmax())
+                self.doubts.setdefault(mark, (int(lines[row]), numbers[row].as_py().strip()))
+            if (marked & ~unclear).any():
+                self.certain_marks.add(mark)
+
+
+def bad_number(line: int, cause: str) -> BadLine:
+    return BadLine(line, f"{cause}: write numbers like -1234.5, with no thousands separator")
+
+
+def settle_marks(columns: Sequence[Spelling]) -> list[str]:
+    """Refuse a cell like `1,234` unless its column, or else the file, shows what the mark means.
+
+    With nothing to go by, a point is a decimal point. Returns a note if one is taken so on trust.
+    """
+    in_file = {mark for column in columns for mark in column.certain_marks}
+    doubts = []
+    for column in columns:
+        for mark, (line, cell) in column.doubts.items():
+            if (column.certain_marks or in_file or {"."}) != {mark}:
+                readings = f"{cell.replace(mark, '.')} or {cell.replace(mark, '')}"
+                raise bad_number(line, f"{cell!r} may mean {readings}")
+            doubts.append((line, cell))
+    if in_file or not doubts:
+        return []
+    line, cell = min(doubts)
+    return [f"Points are read as decimal points, as in {cell} on line {line}."]
+
+
+def _bytes_of(cells: pa.Array) -> bytes:
+    """Those of all cells together, which are much quicker to search than each cell."""
+    data = cells.buffers()[2]
+    return b"" if data is None else bytes(data)

@@ -1,0 +1,89 @@
+"""Lines among the rows that are no rows: which do no harm, and which stop an import."""
+
+import re
+from collections.abc import Sequence
+
+from rbnb.formats.tables.table import BadLine
+
+# A spreadsheet's errors, such as #N/A, are values.
+COMMENT = r"^\s*(?:#(?:[^A-Z]|[A-Z][^A-Z/]|[A-Z]?$)|//|```)"
+_MEANT = re.compile(r'["+-]?\d|\{')
+_MAX_FOOTER_LINES = 50
+
+
+class Strays:
+    def __init__(self, skip_bad: bool) -> None:
+        self.headers: set[tuple[str, ...]] = set()
+        self._skip_bad = skip_bad
+        self.empty_rows_matter = False
+        self.reset()
+
+    def reset(self) -> None:
+        self._footer: list[BadLine] = []  # if no row follows them
+        self._empty: BadLine | None = None
+        self._skipped = self._repeated = 0
+        self._first_skipped: BadLine | None = None
+        self._cut_off = 0
+
+    def add(self, line: int, cells: Sequence[str], cause: str, time: str = "") -> None:
+        """A line that starts with a digit, or whose `time` does, was meant as a row."""
+        filled = filled_cells(cells)
+        if self.is_no_row(filled):
+            self._repeated += bool(filled) and filled in self.headers
+            if self.empty_rows_matter and not (filled or self._empty):
+                self._empty = BadLine(
+                    line,
+                    "at a --rate, the empty row may or may not take up time:"
+                    " remove it, or write NA in its cells",
+                )
+        elif _MEANT.match(time or filled[0]) or len(self._footer) >= _MAX_FOOTER_LINES:
+            self._refuse([*self._footer, BadLine(line, cause)])
+            self._footer = []
+        else:
+            self._footer.append(BadLine(line, cause))
+
+    def is_no_row(self, cells: Sequence[str]) -> bool:
+        filled = filled_cells(cells)
+        return not filled or filled in self.headers or bool(re.match(COMMENT, filled[0]))
+
+    def cut_off(self, line: int) -> None:
+        self._cut_off = line
+
+    def row_at(self, line: int) -> None:
+        """What lies above a good row is no footer."""
+        if self._empty and self._empty.line < line:
+            raise self._empty
+        self._refuse([each for each in self._footer if each.line < line])
+        self._footer = [each for each in self._footer if each.line > line]
+
+    def no_rows(self) -> None:
+        self._refuse(self._footer)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self._repeated:
+            notes.append(f"{self._repeated:,} lines that repeat the header are left out.")
+        if first := self._first_skipped:
+            notes.append(
+                f"Bad rows are left out: {self._skipped:,}. The first is line {first.line}: {first}."
+            )
+        if self._footer:
+            first = min(self._footer, key=lambda each: each.line)
+            notes.append(f"The footer, from line {first.line} on, is left out: {first}.")
+        if self._cut_off:
+            notes.append(f"The last line, {self._cut_off}, is cut off, and is left out.")
+        return notes
+
+    def _refuse(self, faults: list[BadLine]) -> None:
+        if not faults:
+            return
+        first = min(faults, key=lambda each: each.line)
+        if not self._skip_bad:
+            raise BadLine(first.line, f"{first}; --skip-bad-rows leaves out such rows")
+        self._skipped += len(faults)
+        self._first_skipped = self._first_skipped or first
+
+
+def filled_cells(cells: Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(None, (each.strip("\ufeff\0\x1a \t\r\n\xa0") for each in cells)))

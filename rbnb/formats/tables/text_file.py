@@ -1,0 +1,90 @@
+"""A text file in pieces of whole lines, which can be taken up again once it has grown."""
+
+import gzip
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from rbnb.model.channel import MAX_FRAME_BYTES
+from rbnb.model.errors import InvalidArgument
+
+MAX_LINE = MAX_FRAME_BYTES
+
+_HEAD_LINES = 1000
+_HEAD_CHARACTERS = 1 << 20
+_WITNESS_BYTES = 4096
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None, progress: Callable[[int], object]) -> None:
+        self._path = path
+        self._encoding = encoding or "utf-8-sig"
+        self._progress = progress
+        self._position = self._size = 0
+        self._witness = b""
+        self.rest = ""  # a last line that has no end
+
+    def head(self) -> list[str]:
+        """The first lines, with their ends."""
+        lines: list[str] = []
+        with self._open() as (file, raw):
+            while len(lines) < _HEAD_LINES and (len(lines) < 10 or raw.tell() < _HEAD_CHARACTERS):
+                if not (line := _line_of(file)):
+                    break
+                lines.append(line)
+        if lines and lines[0].count("\0") * 3 > len(lines[0]):
+            raise UnicodeError
+        return lines
+
+    def pieces(self, size: int, skip: int, *, resume: bool) -> Iterator[str]:
+        """About `size` characters at a time, from after `skip` lines."""
+        with self._open() as (file, raw):
+            if resume:
+                file.seek(self._position)
+            else:
+                self.rest = ""
+                for _ in range(skip):
+                    file.readline()
+            done = raw.tell() if resume else 0
+            while text := file.read(size):
+                text, self.rest = self.rest + text + _line_of(file), ""
+                if not text.endswith(("\n", "\r")):
+                    end = max(text.rfind("\n"), text.rfind("\r")) + 1
+                    text, self.rest = text[:end], text[end:]
+                self._progress(raw.tell() - done)
+                done = raw.tell()
+                if text:
+                    yield text
+            self._position, self._size = file.tell(), raw.tell()
+        self._witness = self._both_ends()
+
+    def has_only_grown(self) -> bool:
+        return self._path.suffix.lower() != ".gz" and self._both_ends() == self._witness
+
+    def _both_ends(self) -> bytes:
+        """Of the part that has been read."""
+        with self._path.open("rb") as raw:
+            start = raw.read(size := min(self._size, _WITNESS_BYTES))
+            raw.seek(self._size - size)
+            return start + raw.read(size)
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[TextIO, BinaryIO]]:
+        with self._path.open("rb") as raw:
+            data = gzip.GzipFile(fileobj=raw) if self._path.suffix.lower() == ".gz" else raw
+            with io.TextIOWrapper(data, self._encoding, newline="") as file:
+                yield file, raw
+
+
+def lines_in(text: str) -> list[str]:
+    """Unlike `str.splitlines`, this knows only CR and LF."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def _line_of(file: TextIO) -> str:
+    line = file.readline(MAX_LINE)
+    if len(line) == MAX_LINE:
+        raise InvalidArgument(f"it has a line of over {MAX_LINE >> 20} MiB")
+    return line

@@ -1,0 +1,143 @@
+"""Which of a table's columns hold its time."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rbnb.formats.tables.dates import DateParser
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.table import Heading, places_of
+from rbnb.model.errors import InvalidArgument
+
+_NAME = re.compile(
+    r"(?:date[ _]?time|time[ _]?stamp|time|date|epoch|(?:unix|elapsed)(?:[ _]?time)?|seconds"
+    r"|(?P<short>ts|t)(?![a-z]))"
+    r"(?:[ _,]*[(\[]?(?:ns|[uµ]s|ms|s|min|h|sec|seconds|utc)[)\]]?)?",
+    re.IGNORECASE,
+)
+# Only where no column has one of those names.
+_LOOSE_NAME = re.compile(
+    r"(?:[a-z]+[ _.-])?(?:time|timestamp|date|datetime|epoch|elapsed|zeit|datum|temps|tiempo)"
+    r"(?![a-z]).*|millis.*|micros.*|x_value|sec(?:ond)?s?(?![a-z]).*",
+    re.IGNORECASE,
+)
+_PARTS = {
+    "%Y": "year|yyyy|yy|yr",
+    "%m": "month|mon|mo|mm",
+    "%j": "doy|jday|(?:day.of.year|julian.day)",
+    "%d": "day|dd|dy",
+    "%H%M": "hhmm|hour.?minute",
+    "%H": "hour|hh|hr",
+    "%M": "minute|min|mn|mm|mi",
+    "%S": "second|sec|ss",
+}
+_ZONE_NAME = re.compile(r"tz(?:_cd)?|time.?zone|zone", re.IGNORECASE)
+_CLOCK = re.compile(r"\d\d?(?::\d\d?|[.-]\d\d[.-]\d\d)(?![\d-]).*")
+_ONE_COLUMN = "give --rate for a single column, or separate several by commas, semicolons or tabs"
+
+
+class TimeColumns(NamedTuple):
+    places: list[int]  # whose cells, with spaces between them, are a row's time
+    forms: list[str]  # for each, if they are its numbered parts
+
+
+@cache
+def _usual_dates() -> DateParser:
+    return DateParser(None)
+
+
+def is_dated(cell: str) -> bool:
+    """Whether it is a date or a time of day, and no plain number."""
+    likely = re.search(r"\d[-/.: ].*\d|\d[A-Za-z]+\d", cell) and not re.fullmatch(r"\d*\.\d*", cell)
+    return bool(likely and _usual_dates().match(cell))
+
+
+def is_time_name(name: str) -> bool:
+    return bool(_LOOSE_NAME.fullmatch(name) or re.fullmatch(_PARTS["%Y"], name, re.IGNORECASE))
+
+
+def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints) -> TimeColumns:
+    """None at all for rows at a rate."""
+    labels = [each.label for each in headings]
+    if hints.time:
+        places = places_of(hints.time, headings)
+        parts = _parts([label if at in places else "" for at, label in enumerate(labels)], row)
+        whole = sorted(parts.places) == sorted(places) and not hints.time_format
+        return parts if whole else TimeColumns(places, [])
+    named = [
+        place
+        for place, found in enumerate(map(_NAME.fullmatch, labels))
+        # A lone T may be a temperature, so the shortest names count only in the first column.
+        if found and (place == 0 or not found["short"])
+    ]
+    loose = [] if hints.rate else [at for at, each in enumerate(labels) if _LOOSE_NAME.fullmatch(each)]
+    others = [] if hints.rate or named else [*loose, *range(len(labels))]
+    candidates = dict.fromkeys([*named, 0, *(loose if named else others)])
+    if (date := next((at for at in candidates if _has(row[at], "Yc")), None)) is not None:
+        return _with_date(date, labels, row, named)
+    if not hints.rate and (parts := _parts(labels, row)).places:
+        return parts
+    if len(named) > 1 and labels[named[0]].lower() == "date" and labels[named[1]].lower() == "time":
+        return TimeColumns(named[:2], [])
+    clocks = (at for at in others[: len(loose) + 1] if is_dated(row[at]))
+    if places := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks][:1]:
+        return TimeColumns(places, [])
+    if not hints.rate:
+        advice = "choose one with --time, or give --rate" if len(labels) > 1 else _ONE_COLUMN
+        raise InvalidArgument(f"no column is named 'time', or holds dates: {advice}")
+    return TimeColumns([], [])
+
+
+def _has(cell: str, fields: str) -> bool:
+    found = _usual_dates().match(cell) if is_dated(cell) else None
+    return bool(found and any(map(found.groupdict().get, fields)))
+
+
+def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int]) -> TimeColumns:
+    """The column of dates, and those that add the time of day and the zone."""
+    places = [date]
+    if not _has(row[date], "H"):
+        near = [*named, date + 1, date - 1, *(at for at, each in enumerate(labels) if is_time_name(each))]
+        near = [at for at in near if 0 <= at < len(row) and at != date]
+        if full := [at for at in near if _has(row[at], "Yc") and _has(row[at], "H")]:
+            places = full[:1]
+        elif clocks := [at for at in near if _CLOCK.fullmatch(row[at]) and not _has(row[at], "Y")]:
+            places += clocks[:1]
+        elif hours := [at for at in near if re.fullmatch(_PARTS["%H"], labels[at], re.IGNORECASE)]:
+            places += hours[:1]
+        elif others := [at for at in named if at != date]:
+            raise InvalidArgument(
+                f"the columns {labels[date]!r} and {labels[others[0]]!r} may both be part of the"
+                " time: choose one with --time, or both with --time and a --time-format"
+            )
+    zones = [at for at, label in enumerate(labels) if _ZONE_NAME.fullmatch(label)]
+    if zones and is_dated(" ".join(row[at] for at in [*places, zones[0]])):
+        places.append(zones[0])
+    return TimeColumns(places, [])
+
+
+def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
+    """Columns for the year, the month and so on. `MM` is the month, and a later `mm` the minute."""
+    found: dict[str, int] = {}
+    for place, label in enumerate(labels):
+        fits = (
+            form
+            for form, names in _PARTS.items()
+            if re.fullmatch(rf"(?:{names})s?", label, re.IGNORECASE) and form not in found
+        )
+        if form := next(fits, None):
+            found[form] = place
+    date = ["%Y", "%m", "%d"] if "%m" in found or "%j" not in found else ["%Y", "%j"]
+    if not found.keys() >= set(date[:2]):
+        return TimeColumns([], [])
+    forms = []
+    for form in [*date, *(["%H%M"] if "%H%M" in found else ["%H", "%M"]), "%S"]:
+        if form not in found:
+            break
+        forms.append(form)
+    places = [found[form] for form in forms]
+    clocks = [at for at, each in enumerate(labels) if is_time_name(each) and _CLOCK.fullmatch(row[at])]
+    if forms[1] == "%m" and row[places[1]].isalpha():
+        forms[1] = "%b"
+    return TimeColumns(places + clocks[: len(forms) == len(date)], forms)

@@ -1,0 +1,143 @@
+"""Times by a local clock, as UTC."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from rbnb.formats.tables.table import BadLine
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import MIN_TIME, SECOND, Int64s
+
+HOUR = 3600 * SECOND
+
+# Hours east, for those that have one meaning. CST, IST, BST and AST have several.
+ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1}
+ABBREVIATIONS |= {"MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "AEST": 10, "AEDT": 11}
+ABBREVIATIONS |= {"NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
+ABBREVIATIONS |= {"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
+
+_PAIRS = {
+    "EST/EDT": "America/New_York",
+    "CST/CDT": "America/Chicago",
+    "MST/MDT": "America/Denver",
+    "PST/PDT": "America/Los_Angeles",
+    "CET/CEST": "Europe/Berlin",
+    "GMT/BST": "Europe/London",
+    "AEST/AEDT": "Australia/Sydney",
+}
+_OFFSET = re.compile(r"(?:UTC|GMT|\()\s?([+-])\s?(\d\d?)(?::?(\d\d))?(?![\d.])", re.IGNORECASE)
+_PLACE = re.compile(r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Pacific)/[\w/-]+")
+_QUARTER = HOUR // 4  # clocks change on one
+
+
+def zone_in(texts: Iterable[str]) -> tzinfo | None:
+    """The zone that a header names, as in `Date Time, GMT+01:00`."""
+    for text in texts:
+        words = re.findall(r"[A-Za-z]+", text)
+        if found := _OFFSET.search(text):
+            if int(found[2]) < 24:
+                offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+                return timezone(-offset if found[1] == "-" else offset)
+        elif place := _PLACE.search(text):
+            try:
+                return ZoneInfo(place[0])
+            except (KeyError, OSError, ValueError):
+                raise InvalidArgument(f"the zone {place[0]!r} is unknown: give --timezone") from None
+        elif pair := next((each for each in _PAIRS if each in text), None):
+            return ZoneInfo(_PAIRS[pair])
+        elif "utc" in map(str.lower, words):
+            return UTC
+        elif name := next((each for each in words if each in ABBREVIATIONS), None):
+            return timezone(timedelta(hours=ABBREVIATIONS[name]))
+        elif unclear := {"CST", "IST", "BST", "AST"}.intersection(words):
+            raise InvalidArgument(f"the zone {unclear.pop()} has several meanings: give --timezone")
+    return None
+
+
+def wall_clock(local: int) -> datetime:
+    return datetime(1970, 1, 1) + timedelta(microseconds=int(local) // 1000)
+
+
+def zone_that_repeats(local: int, offset: timedelta | None) -> str | None:
+    """A well-known zone whose clocks show this time twice, at this offset if one is known."""
+    for name in _PAIRS.values():
+        early = wall_clock(local).replace(tzinfo=ZoneInfo(name))
+        offsets = early.utcoffset(), early.replace(fold=1).utcoffset()
+        if offsets[0] > offsets[1] and offset in (None, *offsets):  # type: ignore[operator]
+            return name
+    return None
+
+
+class Localizer:
+    """Takes rows in their order. In an hour that occurs twice, that order tells which is meant."""
+
+    def __init__(self, zone: tzinfo) -> None:
+        self._zone = zone
+        self._last, self._step = MIN_TIME, 0
+        self._entered: BadLine | None = None  # a repeated hour, with no second pass so far
+        self._second_pass = self._led_in = False
+
+    def to_utc(self, local: Int64s, lines: Int64s) -> Int64s:
+        if (fixed := self._zone.utcoffset(None)) is not None:
+            return local - _nanoseconds(fixed)
+        quarters = local // _QUARTER
+        starts = np.flatnonzero(np.diff(quarters, prepend=quarters[0] - 1))
+        early, late = (
+            np.repeat(self._offsets(quarters[starts], fold), np.diff(starts, append=len(local)))
+            for fold in (0, 1)
+        )
+        if (never := early < late).any():
+            row = never.argmax()
+            raise self._fault(local[row], lines[row], "never occurs")
+        twice = early > late
+        edges = [0, *(np.flatnonzero(np.diff(twice)) + 1), len(local)]
+        for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            if twice[start]:
+                start_late = start + self._first_pass(local[start:stop], lines[start])
+                early[start_late:stop] = late[start_late:stop]
+            elif self._entered:
+                raise self._entered
+            else:
+                self._second_pass, self._led_in = False, True
+            self._last = int(local[stop - 1])
+        return np.asarray(local - early)
+
+    def finish(self) -> None:
+        """A file may end in the first pass, if it has led up to it."""
+        if self._entered and not self._led_in:
+            raise self._entered
+
+    def _first_pass(self, local: Int64s, line: int) -> int:
+        """How many of these rows in a repeated hour come before the clocks go back."""
+        if self._second_pass:
+            return 0
+        steps = np.diff(local, prepend=max(self._last, local[0] - 2 * HOUR))
+        # Rows an hour apart show the same time again, and quicker ones an earlier time.
+        back = (steps < 0) | ((steps == 0) & (np.append(self._step, steps[:-1]) >= HOUR))
+        if (steps < 0).any():
+            back = steps < 0
+        self._step, self._second_pass = int(steps[-1]), bool(back.any())
+        if self._second_pass:
+            self._entered = None
+            return int(back.argmax())
+        self._entered = self._entered or self._fault(local[0], line, "occurs twice")
+        return len(local)
+
+    def _offsets(self, quarters: Int64s, fold: int) -> list[int]:
+        moments = (wall_clock(each * _QUARTER).replace(fold=fold) for each in quarters.tolist())
+        return [_nanoseconds(self._zone.utcoffset(each) or timedelta()) for each in moments]
+
+    def _fault(self, local: int, line: int, what: str) -> BadLine:
+        offset = wall_clock(local).replace(tzinfo=self._zone).isoformat()[-6:]
+        return BadLine(
+            line,
+            f"{wall_clock(local)} {what} in {self._zone}, as daylight saving changes, and the rows"
+            f" do not show the change: if the clock kept one offset, give it, as --timezone={offset}",
+        )
+
+
+def _nanoseconds(offset: timedelta) -> int:
+    return round(offset.total_seconds()) * SECOND

@@ -1,0 +1,57 @@
+"""The reader for each kind of file."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rbnb.formats.recording import Recording
+from rbnb.formats.tables.hints import Hints
+from rbnb.model.errors import InvalidArgument
+
+_SOUND = (".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac")
+_TABLES = (".csv", ".tsv", ".txt", ".dat", ".log", ".gz", ".jsonl", ".ndjson", ".parquet")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_BLOB_INDEX = "index.csv"
+
+
+def files_in(path: Path) -> list[Path]:
+    """A folder stands for its files, unless it is an export of blobs."""
+    if not path.is_dir() or (path / _BLOB_INDEX).exists():
+        return [path]
+    known = (each for each in path.iterdir() if each.suffix.lower() in (*_SOUND, *_TABLES, ".npz"))
+    if files := sorted(each for each in known if not each.name.startswith((".", "~$"))):
+        return files
+    raise InvalidArgument(f"{path} holds no table and no sound file")
+
+
+def open_recording(
+    path: Path, source: str, hints: Hints, progress: Callable[[int], object]
+) -> Recording:
+    """Each reader is imported only when needed, since their libraries are slow to load."""
+    suffix = path.suffix.lower()
+    if not (path.is_file() or path.is_dir()):
+        raise InvalidArgument(f"{path} is not a plain file; `rbnb push` reads a pipe")
+    if suffix in _SPREADSHEETS:
+        raise InvalidArgument(f"{path} is a spreadsheet: save it as 'CSV UTF-8'")
+    if not (path.is_dir() or suffix in (*_SOUND, ".npz")):
+        try:
+            from rbnb.formats.tables.recording import TableRecording
+        except ModuleNotFoundError as error:
+            raise InvalidArgument(
+                f"reading a table needs {error.name}, which this machine lacks:"
+                " import from another, or use `rbnb push`"
+            ) from None
+        return TableRecording(path, source, hints, progress)
+    if replace(hints, start=None, follow=False) != Hints():
+        raise InvalidArgument("--time, --rate and the other options for tables are for CSV files")
+    if path.is_dir():
+        from rbnb.formats.blob_folder import FolderRecording
+
+        return FolderRecording(path)
+    if suffix == ".npz":
+        from rbnb.formats.npz import NpzRecording
+
+        return NpzRecording(path)
+    from rbnb.formats.sound_reader import SoundRecording
+
+    return SoundRecording(path)

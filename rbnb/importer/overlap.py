@@ -1,0 +1,130 @@
+"""Which of a file's samples a ring has already.
+
+Equal times are allowed, so a sample is known by its time and its *rank* among those of that time.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import rbnb
+from rbnb.importer.survey import Selection
+from rbnb.model.series import Series
+from rbnb.model.times import Int64s, as_datetime64
+
+
+@dataclass(slots=True)
+class Rows:
+    """Some of the file's rows."""
+
+    count: int = 0
+    first_time: int = 0
+
+    def add(self, samples: list[Int64s]) -> None:
+        """Each array has a time and a rank in each of its rows. A row has several channels."""
+        if filled := [each for each in samples if len(each)]:
+            rows = np.unique(np.concatenate(filled), axis=0)
+            self.first_time = self.first_time if self.count else int(rows[0, 0])
+            self.count += len(rows)
+
+
+@dataclass(slots=True)
+class Overlap:
+    # For each channel, how many of the file's first samples are not to be stored.
+    old: Counter[str] = field(default_factory=Counter)
+    stored: int = 0  # samples
+    expired: Rows = field(default_factory=Rows)  # from before what a ring that has dropped holds
+    absent: Rows = field(default_factory=Rows)
+    different: Rows = field(default_factory=Rows)
+
+
+class _Ranks:
+    """Takes one channel's times in order."""
+
+    def __init__(self) -> None:
+        self._last: int | None = None
+        self._count = 0
+
+    def of(self, times: Int64s) -> Int64s:
+        index = np.arange(len(times))
+        starts = np.append(True, times[1:] != times[:-1])
+        ranks = index - np.maximum.accumulate(np.where(starts, index, 0))
+        if times[0] == self._last:
+            ranks[times == times[0]] += self._count
+        self._last, self._count = int(times[-1]), int(ranks[-1]) + 1
+        return np.asarray(ranks)
+
+
+class _Part:
+    """One channel's samples in one frame, as far as the ring reaches."""
+
+    def __init__(self, series: Series, newest: int, ranks: _Ranks) -> None:
+        times = series.times.view(np.int64)
+        count = times.searchsorted(newest, "right")
+        self.times, self._values = times[:count], series.values[:count]
+        self.ranks = ranks.of(self.times)
+        self._ring_ranks = _Ranks()
+        self.has_place = np.zeros(count, bool)
+        self.stored = np.zeros(count, bool)
+
+    def meet(self, held: Series) -> None:
+        times = held.times.view(np.int64)
+        first = np.minimum(self.times.searchsorted(times), len(self.times) - 1)
+        places = first + self._ring_ranks.of(times) - self.ranks[first]
+        # A value that was cut off at an earlier import is followed by the whole one.
+        for later in (0, 1):
+            at = places - later
+            inside = np.flatnonzero((at >= 0) & (at < len(self.times)))
+            inside = inside[self.times[at[inside]] == times[inside]]
+            self.has_place[at[inside]] = True
+            self.stored[at[inside]] |= _equal(self._values[at[inside]], held.values[inside])
+
+    def where(self, chosen: np.ndarray) -> Int64s:
+        return np.column_stack([self.times[chosen], self.ranks[chosen]])
+
+
+def find_overlap(
+    selection: Selection, sink: rbnb.Sink, source: str, held: Mapping[str, tuple[int, int]]
+) -> Overlap:
+    """`held` has, for each channel, the time before which samples have expired, and the newest."""
+    overlap, ranks = Overlap(), {name: _Ranks() for name in held}
+    for frame in selection.frames():
+        parts = {
+            name: _Part(series, held[name][1], ranks[name])
+            for name, series in frame.items()
+            if name in held and len(series) and series.times[0] <= as_datetime64(held[name][1])
+        }
+        if parts:
+            _compare(parts, sink, source)
+        expired, absent, different = [], [], []
+        for name, part in parts.items():
+            horizon, newest = held[name]
+            early = (part.times < newest) & ~part.stored
+            gone = early & (part.times <= horizon) & ~part.has_place
+            expired.append(part.where(gone))
+            absent.append(part.where(early & ~part.has_place & ~gone))
+            different.append(part.where(early & part.has_place))
+            overlap.stored += int(part.stored.sum())
+            overlap.old[name] += int(np.append(early | part.stored, False).argmin())
+        overlap.expired.add(expired)
+        overlap.absent.add(absent)
+        overlap.different.add(different)
+    return overlap
+
+
+def _compare(parts: Mapping[str, _Part], sink: rbnb.Sink, source: str) -> None:
+    start = as_datetime64(min(int(each.times[0]) for each in parts.values()))
+    end = as_datetime64(max(int(each.times[-1]) for each in parts.values()) + 1)
+    with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):  # of expired rows
+        for chunk in sink.request_chunks([f"{source}/{name}" for name in parts], start=start, end=end):
+            for name, series in chunk.items():
+                if len(series):
+                    parts[name.partition("/")[2]].meet(series)
+
+
+def _equal(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    same = (ours == theirs) | ((ours != ours) & (theirs != theirs))
+    return np.asarray(same.all(axis=tuple(range(1, same.ndim))))

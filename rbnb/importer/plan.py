@@ -1,0 +1,148 @@
+"""What an import would store. Making a plan refuses what the ring would refuse halfway through."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+import rbnb
+from rbnb.formats.recording import Recording
+from rbnb.importer.overlap import Overlap, Rows, find_overlap
+from rbnb.importer.survey import Selection, Survey
+from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.limits import UNLIMITED, Limits, Wish, format_size
+from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_duration, to_time
+
+_OWN_SOURCE = "import the file into a source of its own, with another --source"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    selection: Selection
+    survey: Survey
+    notes: list[str] = field(default_factory=list)
+
+
+def placed(recording: Recording, start: int | None, allow_future: bool) -> Plan:
+    """The whole of a recording, with time 0 at `start` or, if it has dates, its first sample."""
+    survey, notes = Survey.of(Selection(recording)), []
+    if start is not None:
+        shift = start - survey.first_time * recording.dated
+    elif recording.dated:
+        shift = 0
+    else:
+        shift = time.time_ns() - survey.last_time
+        notes.append("The file has no absolute time, so it ends now; --start sets one.")
+    survey = survey.moved(shift)
+    if survey.first_time < MIN_TIME or survey.last_time > MAX_TIME:
+        raise InvalidArgument("the file would reach outside the years 1678 to 2261")
+    if survey.last_time > time.time_ns() + MAX_AHEAD and not allow_future:
+        raise InvalidArgument(
+            f"the file would end over an hour ahead, at {format_time(survey.last_time)};"
+            " if its times are local, give --timezone, or else pass --allow-future"
+        )
+    return Plan(Selection(recording, shift), survey, notes)
+
+
+def fitted(plan: Plan, sink: rbnb.Sink, source: str, wish: Wish, *, all_new: bool = False) -> Plan:
+    """What is left of a plan once the ring's own samples are left out."""
+    ring = next(iter(sink.sources(source)), None) if _exists(sink, source) else None
+    if ring:
+        known = {each.name.partition("/")[2]: each for each in sink.channels(f"{source}/**")}
+        _check_types(plan.survey, known)
+        if not all_new:
+            plan = _without_old(plan, sink, ring, known)
+    _check_room(plan.survey, source, ring, wish)
+    return plan
+
+
+def _exists(sink: rbnb.Sink, source: str) -> bool:
+    return any(each.name == source for each in sink.sources())
+
+
+def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
+    check_channel_count(len(known.keys() | survey.contents.keys()))
+    for name, content in survey.contents.items():
+        if info := known.get(name):
+            try:
+                Channel(info.dtype, info.shape).updated(info.name, content.channel)
+            except InvalidFrame as error:
+                marks = "; --missing names marks that are no text" * (content.channel.dtype == "text")
+                raise InvalidArgument(f"{error}{marks}") from None
+            bits = content.channel.attributes.get("bits")
+            if bits and (had := info.attributes.get("bits", bits)) != bits:
+                raise InvalidArgument(
+                    f"{info.name} has {had}-bit samples, not {bits}-bit; choose another --source"
+                )
+            if info.unit and content.channel.unit not in (None, info.unit):
+                raise InvalidArgument(
+                    f"{info.name} is in {info.unit}, not {content.channel.unit};"
+                    " choose another --source"
+                )
+
+
+def _without_old(
+    plan: Plan, sink: rbnb.Sink, ring: rbnb.SourceInfo, known: dict[str, rbnb.ChannelInfo]
+) -> Plan:
+    held = {}
+    for name, content in plan.survey.filled.items():
+        # A rare channel may have lost all its samples, and they were then before the ring's oldest.
+        emptied = ring.oldest if ring.frames.start and name in known and known[name].dtype else None
+        info = known.get(name)
+        oldest, newest = (info.oldest, info.newest) if info and info.samples else (emptied, emptied)
+        if oldest is not None and newest is not None and content.first_time <= to_time(newest):
+            held[name] = to_time(oldest) if ring.frames.start else MIN_TIME - 1, to_time(newest)
+    if not held:
+        return plan
+    overlap = find_overlap(plan.selection, sink, ring.name, held)
+    notes = _judge(overlap, ring.name, placed_now=bool(plan.notes))
+    selection = replace(plan.selection, skip=overlap.old)
+    return Plan(selection, Survey.of(selection), plan.notes + notes)
+
+
+def _judge(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
+    """Old rows are left out only if the ring has them, or had them."""
+    absent, expired, different = overlap.absent, overlap.expired, overlap.different
+    if expired.count and not overlap.stored:  # so nothing shows that it ever had this file
+        absent = Rows(expired.count + absent.count, expired.first_time)
+    if absent.count:
+        again = ", or, if it is one that has grown, give its --start" * placed_now
+        raise InvalidArgument(
+            f"time would go back: {_rows(absent)} older than the newest in ring {source!r} and not"
+            f" in it, and a ring takes nothing into its past: {_OWN_SOURCE}{again}"
+        )
+    if different.count:
+        raise InvalidArgument(
+            f"time would go back: {_rows(different)} at times for which ring {source!r} has other"
+            f" values: {_OWN_SOURCE}"
+        )
+    notes = []
+    if overlap.stored:
+        notes.append(f"Samples that the ring has already are left out: {overlap.stored:,}.")
+    if expired.count:
+        notes.append(f"{_rows(expired)} older than all that the ring still holds, and left out.")
+    return notes
+
+
+def _rows(rows: Rows) -> str:
+    first = format_time(rows.first_time)
+    return f"1 row, at {first}, is" if rows.count == 1 else f"{rows.count:,} rows, from {first}, are"
+
+
+def _check_room(survey: Survey, source: str, ring: rbnb.SourceInfo | None, wish: Wish) -> None:
+    limits = _limits_of(ring).grown(wish)[0] if ring else Limits.new(wish)
+    if survey.frames > limits.frames:
+        short = f"keep only {limits.frames:,} of the file's {survey.frames:,} frames"
+    elif survey.frames > 1 and survey.nbytes > limits.max_bytes:
+        short = f"keep only {format_size(limits.max_bytes)} of its {format_size(survey.nbytes)}"
+    else:
+        return
+    raise InvalidArgument(f"ring {source!r} is too small, and would {short}: give --archive all")
+
+
+def _limits_of(ring: rbnb.SourceInfo) -> Limits:
+    return Limits(
+        ring.cache,
+        UNLIMITED if ring.archive == "all" else ring.archive,
+        ring.max_bytes or UNLIMITED,
+        UNLIMITED if ring.max_age is None else to_duration(ring.max_age),
+    )

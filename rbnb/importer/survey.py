@@ -1,0 +1,108 @@
+"""A recording's frames as they are to be stored, and what they add up to."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rbnb.formats.recording import Recording
+from rbnb.model.channel import Channel, check_frame_size
+from rbnb.model.series import Series, channel_of, cut, timing_of
+from rbnb.model.times import MIN_TIME
+from rbnb.model.timing import Run, Timing, anchor_of, going_back
+
+Frame = Mapping[str, Series]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A recording that is moved in time, less the first so many samples of each channel."""
+
+    recording: Recording
+    shift: int = 0
+    skip: Mapping[str, int] = field(default_factory=dict)
+
+    def frames(self) -> Iterator[Frame]:
+        left = dict(self.skip)
+        for frame in self.recording.frames():
+            parts = {}
+            for name, series in frame.items():
+                if skipped := min(left.get(name, 0), len(series)):
+                    left[name] -= skipped
+                    series = cut(series, skipped, len(series))
+                parts[name] = _moved(series, self.shift) if self.shift else series
+            yield parts
+
+
+@dataclass(slots=True)
+class Content:
+    """What there is of one channel."""
+
+    channel: Channel
+    samples: int = 0
+    first_time: int = 0
+    last_time: int = MIN_TIME
+    first_values: Any = ()
+
+
+@dataclass(slots=True)
+class Survey:
+    contents: dict[str, Content] = field(default_factory=dict)
+    frames: int = 0
+    nbytes: int = 0
+
+    @classmethod
+    def of(cls, selection: Selection) -> "Survey":
+        survey = cls()
+        for frame in selection.frames():
+            size = sum(survey._add(name, series) for name, series in frame.items())
+            check_frame_size(size)
+            survey.frames += any(map(len, frame.values()))
+            survey.nbytes += size
+        return survey
+
+    @property
+    def filled(self) -> dict[str, Content]:
+        return {name: each for name, each in self.contents.items() if each.samples}
+
+    @property
+    def first_time(self) -> int:
+        return min((each.first_time for each in self.filled.values()), default=0)
+
+    @property
+    def last_time(self) -> int:
+        return max((each.last_time for each in self.filled.values()), default=0)
+
+    def moved(self, shift: int) -> "Survey":
+        contents = {
+            name: replace(each, first_time=each.first_time + shift, last_time=each.last_time + shift)
+            for name, each in self.contents.items()
+        }
+        return replace(self, contents=contents)
+
+    def _add(self, name: str, series: Series) -> int:
+        """Returns the size of its samples."""
+        content = self.contents.setdefault(name, Content(channel_of(series)))
+        if not len(series):
+            return 0
+        timing = timing_of(series)
+        timing.check(name)
+        if timing.first < content.last_time:
+            raise going_back(name, timing.first, content.last_time)
+        if not content.samples:
+            content.channel, content.first_time = channel_of(series), timing.first
+            content.first_values = series.values[:3].copy()
+        content.samples += len(series)
+        content.last_time = timing.last
+        if series.dtype == "text":
+            return len("".join(series.values).encode())
+        return sum(map(len, series.values)) if series.dtype == "blob" else series.values.nbytes
+
+
+def _moved(series: Series, shift: int) -> Series:
+    timing = Timing(
+        Run(anchor_of(each) + shift, each.rate, each.first, each.count)
+        if isinstance(each, Run)
+        else each + shift
+        for each in timing_of(series).segments
+    )
+    return Series(series.name, channel_of(series), timing, series.values)
