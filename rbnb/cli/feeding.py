@@ -1,0 +1,83 @@
+"""What `rbnb push` and `rbnb mqtt` share: options, and a source that outlives bad readings."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING
+
+import click
+
+import rbnb
+from rbnb.cli.options import F
+from rbnb.cli.output import counted
+
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
+    from rbnb.devices.readings.intake import Intake
+
+
+def _zone(text: str) -> tzinfo | None:
+    from zoneinfo import ZoneInfo
+
+    try:
+        if text.startswith(("+", "-")) or text in ("Z", "UTC"):
+            return datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo
+        return ZoneInfo(text)
+    except (KeyError, OSError, ValueError):
+        raise click.BadParameter(
+            f"{text!r} is not a zone such as Europe/Berlin or +01:00"
+        ) from None
+
+
+def timing(command: F) -> F:
+    """Gives the command `time_field`, `zone` and `clock`."""
+    options = [
+        click.option(
+            "--time",
+            "time_field",
+            metavar="NAME|none",
+            help="The field that has the time.  [default: one named like time or timestamp]",
+        ),
+        click.option("--timezone", "zone", type=_zone, metavar="ZONE", help="For dates with none."),
+        click.option(
+            "--clock",
+            type=click.Choice(["local", "server"]),
+            default="local",
+            show_default=True,
+            help="Whose clock stamps what has no time of its own.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def stop_signals() -> Callable[[], bool]:
+    """The first signal asks for a clean end, and a Ctrl-C after it gives up."""
+    received: list[int] = []
+
+    def on_signal(number: int, frame: object) -> None:
+        received.append(number)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, on_signal)
+    signal.signal(signal.SIGTERM, on_signal)
+    hangup = getattr(signal, "SIGHUP", None)
+    if hangup and signal.getsignal(hangup) != signal.SIG_IGN:  # as under `nohup`
+        signal.signal(hangup, on_signal)
+    return lambda: bool(received)
+
+
+def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo]:
+    """Nothing for a token that only writes."""
+    with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
+        return sink.channels(f"{source}/**")
+    return []
+
+
+def stored(intake: Intake, noun: str) -> str:
+    channels = counted(len(intake.written), "channel")
+    return f"stored {counted(intake.stored, noun)} in {channels} of {intake.source.name}"

@@ -1,0 +1,108 @@
+"""`rbnb mqtt`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from datetime import tzinfo
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+import rbnb
+from rbnb.cli import feeding, options
+from rbnb.cli.output import note
+from rbnb.model.errors import MissingExtra
+
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
+
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+@click.command()
+@click.option("--broker", "address", required=True, metavar="HOST[:PORT]", help="The broker.")
+@click.option(
+    "--topic",
+    "filters",
+    required=True,
+    multiple=True,
+    metavar="FILTER",
+    help="Topics to store, as 'lab/#'. May be repeated.",
+)
+@click.option("--source", required=True, metavar="NAME", help="The source to write.")
+@click.option(
+    "--user",
+    "--username",
+    envvar="RBNB_MQTT_USER",
+    metavar="NAME",
+    help="At the broker.  [default: $RBNB_MQTT_USER]",
+)
+@click.option(
+    "--password",
+    envvar="RBNB_MQTT_PASSWORD",
+    metavar="TEXT",
+    help="Prefer $RBNB_MQTT_PASSWORD, which `ps` does not show.",
+)
+@click.option(
+    "--broker-tls",
+    "trust",
+    metavar="FILE|on",
+    help="Encrypt to the broker, trusting this PEM file or the public authorities.",
+)
+@click.option("--broker-certificate", "certificate", type=_FILE, help="Ours, if it asks for one.")
+@click.option("--broker-key", "key", type=_FILE, help="That certificate's key.")
+@click.option(
+    "--client-id",
+    metavar="ID",
+    help="Names the session.  [default: made of the source's and this machine's names]",
+)
+@feeding.timing
+@options.ring_sizes
+@options.server
+def mqtt(
+    filters: tuple[str, ...],
+    source: str,
+    time_field: str | None,
+    zone: tzinfo | None,
+    clock: Literal["local", "server"],
+    server: Endpoint,
+    **others: Any,
+) -> None:
+    """Store the messages of an MQTT broker. Topics and JSON fields become channels."""
+    if not find_spec("paho"):
+        raise MissingExtra("`rbnb mqtt`", "mqtt")
+    from rbnb.devices.mqtt.broker import checked_filters, to_broker
+    from rbnb.devices.mqtt.inbox import DROPPED
+    from rbnb.devices.mqtt.recording import Recorder
+    from rbnb.devices.readings.intake import LOST, Intake
+    from rbnb.devices.readings.tally import Tally
+
+    ring = {name: others.pop(name) for name in ("cache", "archive", "max_bytes", "max_age")}
+    broker, topics, tally = to_broker(source, **others), checked_filters(filters), Tally(note)
+    writer = rbnb.Source(source, server, clock=clock, **ring)
+    try:
+        stopped = feeding.stop_signals()
+        intake = Intake(writer, feeding.channels_of(writer.name, server), tally, stopped)
+        newest = _newest(writer.name, server)
+        Recorder(intake, tally, topics, newest, time_field, zone).run(broker, stopped)
+    except BaseException:
+        with suppress(rbnb.Error):  # the broker still has what is queued here
+            writer.close(timeout=0.5)
+        raise
+    writer.close()
+    tally.sum_up(feeding.stored(intake, "message"))
+    if tally.counts[DROPPED] or tally.counts[LOST]:
+        sys.exit(1)
+
+
+def _newest(source: str, server: Endpoint) -> dict[str, Any] | None:
+    with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
+        window = sink.request(f"{source}/**")
+        return {
+            name.partition("/")[2]: series.values[-1]
+            for name, series in window.items()
+            if len(series)
+        }
+    return None

@@ -1,0 +1,152 @@
+"""`rbnb push`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
+from datetime import tzinfo
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+import rbnb
+from rbnb.cli import feeding, options
+from rbnb.cli.output import note
+from rbnb.model.moments import moment
+
+if TYPE_CHECKING:
+    from rbnb.client.endpoint import Endpoint
+
+_BAUD = 9600
+
+
+def _rate(text: str) -> Fraction:
+    from rbnb.model.timing import to_rate
+
+    try:
+        return to_rate(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
+
+
+def _columns(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names) or len(set(names)) < len(names):
+        raise click.BadParameter(f"{text!r} is not a list of different names, as time,temp,wind")
+    return names
+
+
+def _encoding(name: str) -> str:
+    with suppress(LookupError, ValueError):
+        if b"1,a\r\n".decode(name) == "1,a\r\n":
+            return name
+    raise click.BadParameter(f"{name!r} is not an encoding that extends ASCII, as latin-1 does")
+
+
+@click.command()
+@click.option("--source", required=True, metavar="NAME", help="The source to write.")
+@click.option("--serial", "port", metavar="PORT", help="Read this port, and not stdin.")
+@click.option(
+    "--baud",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="N",
+    help=f"The port's speed.  [default: {_BAUD}]",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["csv", "json", "plotter"]),
+    help="The form of the lines.  [default: found from them]",
+)
+@click.option(
+    "--columns", type=_columns, metavar="A,B,…", help="CSV: names.  [default: header, or col1,…]"
+)
+@click.option("--encoding", type=_encoding, default="utf-8", metavar="NAME", show_default=True)
+@feeding.timing
+@click.option("--rate", type=_rate, metavar="HZ", help="Lines a second: time them by counting.")
+@click.option("--start", type=moment, metavar="TIME", help="With --rate, the first line's time.")
+@click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
+@options.ring_sizes
+@options.server
+def push(
+    source: str,
+    port: str | None,
+    baud: int | None,
+    kind: str | None,
+    columns: list[str] | None,
+    encoding: str,
+    time_field: str | None,
+    zone: tzinfo | None,
+    clock: Literal["local", "server"],
+    rate: Fraction | None,
+    start: Any,
+    server: Endpoint,
+    **ring: Any,
+) -> None:
+    """Store lines of CSV, JSON or name:value pairs, from stdin or a serial port."""
+    from rbnb.devices.lines.counting import Counting
+    from rbnb.devices.lines.finding import Finder
+    from rbnb.devices.lines.inputs import Event, Port, from_file, is_plain_file
+    from rbnb.devices.lines.pushing import Pusher
+    from rbnb.devices.readings.intake import LOST, Intake
+    from rbnb.devices.readings.stamps import Stamps
+    from rbnb.devices.readings.tally import Tally
+    from rbnb.model.times import to_time
+
+    for wrong, why in [
+        (baud and not port, "--baud goes with --serial"),
+        (columns and kind not in (None, "csv"), "--columns is for CSV"),
+        (start is not None and not rate, "--start goes with --rate"),
+        (rate and time_field not in (None, "none"), "give --rate or --time, not both"),
+    ]:
+        if wrong:
+            raise click.UsageError(why)
+    begin = None if start is None else to_time(start)
+    tally, baud = Tally(note), baud or _BAUD
+    arrivals: Iterable[bytes | Event]
+    live: bool | None
+    with ExitStack() as stack:
+        serial = stack.enter_context(closing(Port(port, baud))) if port else None
+        # A pipe can wait for room in the queue. A port would overflow, with nobody counting.
+        on_full: Literal["drop", "block"] = "drop" if port else "block"
+        writer = stack.enter_context(
+            rbnb.Source(source, server, on_full=on_full, track_clock=True, clock=clock, **ring)
+        )
+        first_frame = _frames(writer.name, server).stop
+        stopped = feeding.stop_signals()
+        intake = Intake(writer, feeding.channels_of(writer.name, server), tally, stopped)
+        if serial:
+            arrivals, live = serial.arrivals(tally, stopped), True
+            advice = f"; a wrong --baud is the usual cause, and it is {baud}"
+            tally.tell(f"reading {port} at {baud} baud into {writer.name}")
+        else:
+            arrivals = from_file(sys.stdin.fileno(), stopped)
+            live = False if is_plain_file(sys.stdin.fileno()) else None
+            advice = "; it takes CSV, JSON Lines and name:value pairs with numbers in them"
+            if sys.stdin.isatty():
+                tally.tell("reading lines from the terminal, until Ctrl-D; --serial reads a port")
+        timing = (
+            Counting(intake, tally, rate, begin, live=live)
+            if rate
+            else Stamps(tally, time_field, zone)
+        )
+        pusher = Pusher(intake, tally, Finder(kind, columns), timing, encoding, advice)
+        pusher.run(arrivals)
+    if writer.dropped:
+        tally.counts["frames of those dropped while the server was away"] = writer.dropped
+    if tally.counts or intake.stored:
+        tally.sum_up(feeding.stored(intake, "line"))
+    if (held := _frames(writer.name, server)).start > first_frame:
+        tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
+    if not intake.stored:
+        raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")
+    if writer.dropped or tally.counts[LOST]:
+        sys.exit(1)
+
+
+def _frames(source: str, server: Endpoint) -> range:
+    with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
+        return next((each.frames for each in sink.sources(source, timeout=2)), range(0))
+    return range(0)

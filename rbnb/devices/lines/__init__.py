@@ -1,0 +1,1 @@
+"""Lines from stdin or a serial port, for `rbnb push`."""

@@ -1,0 +1,169 @@
+"""Readings at a steady rate. Every line is one sample of every channel, so none shifts the rest."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from rbnb.devices.readings.fields import Fields, Unreadable
+from rbnb.devices.readings.intake import Intake
+from rbnb.devices.readings.tally import Tally
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.series import Series
+from rbnb.model.times import SECOND, as_datetime64, format_time
+from rbnb.model.timing import Run, Timing, anchor_of, time_in
+
+_MAX_GATHERED_BYTES = 16 << 20
+_ROW_BYTES = 24
+_SLACK = 2 * SECOND
+
+
+class Counting:
+    """Live samples track the clock. Those of a file are one exact run."""
+
+    def __init__(
+        self, intake: Intake, tally: Tally, rate: Fraction, start: int | None, *, live: bool | None
+    ) -> None:
+        """If `live` is None, the pace of the input tells."""
+        self._intake = intake
+        self._tally = tally
+        self._rate = rate
+        self._start = start
+        self._live = live if start is None else False
+        self._run: Run | None = None  # the samples of the last flush, counted from the first
+        self._began = 0  # when the first row arrived
+        self._fillers: dict[str, Any] = {}  # for each channel, what stands for no sample
+        self._row_bytes = _ROW_BYTES
+        self._rows: list[dict[str, Any]] = []
+        self._text_bytes = 0
+        self._flushed = 0  # when
+        self._silence = 0  # how long nothing has come since then
+        self._gap = False
+
+    def add(self, fields: Fields, arrival: int) -> None:
+        row = {}
+        for name, value in self._intake.fitted(fields, arrival).items():
+            try:
+                plain = type(value) is float and type(self._fillers.get(name)) is float
+                row[name] = value if plain else self._sample(name, value)
+            except InvalidFrame as error:
+                self._intake.keep_unfit(name, value, arrival, str(error))
+        self._intake.stored += bool(row)
+        self._began = self._began or arrival
+        self._append(row)
+
+    def skip(self) -> None:
+        if self._fillers and (self._rows or not self._gap):
+            self._tally.remark(
+                "NaN", "a skipped line counts as one sample of NaN, so the next keep their times"
+            )
+            self._append({})
+
+    def interrupt(self) -> None:
+        """The device has started again, or its port has, so an unknown number is missing."""
+        if self._live is not False and self._fillers and not self._is_hasty():
+            self.flush()
+            self._gap = True
+
+    def pause(self) -> None:
+        self.flush()
+        self._silence = self._intake.now() - self._flushed
+
+    def offer(self) -> None:
+        """A file is gathered, so that it can end now and not start now."""
+        if not self._is_hasty():
+            self.flush()
+
+    def end(self) -> None:
+        self.flush()
+        if self._run and self._live is False and self._start is None:
+            last = time_in(self._run, self._run.count - 1)
+            if last > self._intake.now() + _SLACK:
+                self._tally.tell(
+                    f"the samples reach into the future, to {format_time(last)};"
+                    " --start says when the first was taken"
+                )
+
+    def flush(self) -> None:
+        if not (self._rows and self._fillers):
+            return
+        if self._live is None and self._is_hasty():
+            self._live = False
+        rows, self._rows, self._text_bytes = self._rows, [], 0
+        frame = {
+            name: np.array(
+                [row.get(name, filler) for row in rows], object if type(filler) is str else float
+            )
+            for name, filler in self._fillers.items()
+        }
+        self._notice_silence(len(rows))
+        try:
+            self._send(frame, len(rows))
+        except Unreadable as error:
+            if self._start is not None:
+                raise InvalidFrame(f"{error}; give a later --start") from None
+            self._live = True
+            self._intake.flush(frame, rate=self._rate, gap=True)
+        self._gap, self._silence, self._flushed = False, 0, self._intake.now()
+
+    def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
+        flush, rate, last = self._intake.flush, self._rate, self._run
+        if last:
+            run = self._run = Run(anchor_of(last), rate, last.first + last.count, count)
+        else:
+            run = self._run = Run(self._anchor(count), rate, 0, count)
+        if self._live is False:
+            timing = Timing([run])
+            series = {name: Series(name, Channel(), timing, each) for name, each in frame.items()}
+            flush(series, allow_future=self._start is None)
+        elif last:
+            flush(frame, rate=rate, gap=self._gap)
+        else:
+            flush(frame, rate=rate, time=as_datetime64(anchor_of(run)))
+
+    def _anchor(self, count: int) -> int:
+        if self._start is not None:
+            return self._start
+        anchor = self._began - self._span(count - 1)
+        return max(anchor, self._intake.newest(self._fillers) + self._span(1))
+
+    def _notice_silence(self, count: int) -> None:
+        """Lines that were only held up on their way come all together, and fill it."""
+        missed = self._silence - self._span(count)
+        if self._run and self._live is not False and missed > max(SECOND, self._span(1) // 2):
+            if not self._gap:
+                self._tally.count("gaps", f"lines were missed for {missed / SECOND:,.1f} s")
+            self._gap = True
+
+    def _is_hasty(self) -> bool:
+        """Far more lines have come than a device at this rate could have sent."""
+        count = len(self._rows) + (self._run.first + self._run.count if self._run else 0)
+        elapsed = self._intake.now() - self._began
+        return not self._live and self._span(count - 1) > 2 * elapsed + _SLACK
+
+    def _span(self, count: int) -> int:
+        return count * SECOND // self._rate
+
+    def _append(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        if len(self._rows) * self._row_bytes + self._text_bytes > _MAX_GATHERED_BYTES:
+            self.flush()
+
+    def _sample(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.encode(errors="backslashreplace").decode()
+            self._text_bytes += len(value)
+            filler: Any = ""
+        else:
+            value = np.asarray(value, float)  # only floats have a NaN
+            filler = np.full(value.shape, math.nan) if value.shape else math.nan
+        dtype = self._intake.dtypes.get(name, "")
+        dtype = "text" if isinstance(value, str) else dtype if "float" in dtype else "float64"
+        if name not in self._fillers or np.shape(filler) != np.shape(self._fillers[name]):
+            self._intake.source.register(name, dtype=dtype, shape=np.shape(value))
+            self._intake.learn({name: value})
+            self._fillers[name] = filler
+            self._row_bytes += 8 * np.size(value)
+        return value

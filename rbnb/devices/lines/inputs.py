@@ -1,0 +1,125 @@
+"""Bytes from stdin or a serial port, as they arrive."""
+
+import errno
+import os
+import queue
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum, auto
+
+import serial
+from serial.tools.list_ports import comports
+
+from rbnb.devices.readings.tally import Tally
+from rbnb.model.errors import InvalidArgument, Unavailable
+
+_LOOK_SECONDS = 0.05
+_RETRY_SECONDS = 0.2
+_READ_BYTES = 1 << 18
+_READS_AHEAD = 16
+
+
+class Event(Enum):
+    PAUSE = auto()  # nothing more has come
+    OPENED = auto()  # a port, perhaps in the middle of a line
+    CUT = auto()  # the input has stopped, perhaps in the middle of a line
+    END = auto()  # of the file
+
+
+def is_plain_file(file: int) -> bool:
+    return stat.S_ISREG(os.fstat(file).st_mode)
+
+
+def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | Event]:
+    """A thread reads, since not every system can wait on a pipe with a timeout."""
+    reads = queue.Queue[bytes | OSError](_READS_AHEAD)
+
+    def read() -> None:
+        try:
+            while not stopped() and (data := os.read(file, _READ_BYTES)):
+                reads.put(data)
+            if not stopped():
+                reads.put(b"")
+        except OSError as error:
+            reads.put(error)
+
+    threading.Thread(target=read, name="rbnb-stdin", daemon=True).start()
+    while True:
+        try:
+            data = reads.get(timeout=_LOOK_SECONDS)
+        except queue.Empty:
+            data = None
+        if data is None and not stopped():
+            yield Event.PAUSE
+        elif isinstance(data, bytes) and data:
+            yield data
+        else:
+            yield Event.END if data == b"" else Event.CUT
+            if isinstance(data, OSError):
+                raise data
+            return
+
+
+class Port:
+    def __init__(self, name: str, baud: int) -> None:
+        self._name = name
+        self._baud = baud
+        try:
+            self._port = self._open()
+        except ValueError as error:
+            raise InvalidArgument(f"serial port {name}: {error}") from None
+        except OSError as error:
+            raise Unavailable(_why_not(name, error)) from None
+
+    def arrivals(self, tally: Tally, stopped: Callable[[], bool]) -> Iterator[bytes | Event]:
+        while not stopped():
+            yield Event.OPENED
+            try:
+                with self._port as port:
+                    while not stopped():
+                        yield port.read(port.in_waiting or 1) or Event.PAUSE
+                    yield port.read(port.in_waiting) or Event.PAUSE
+            except OSError:
+                tally.count(
+                    "losses of the port",
+                    f"lost {self._name}; what it sends is missed until it can be reopened",
+                )
+            yield Event.CUT
+            lost = time.monotonic()
+            if self._reopen(stopped):
+                tally.count(
+                    "reopenings", f"reopened {self._name} after {time.monotonic() - lost:,.1f} s"
+                )
+
+    def close(self) -> None:
+        self._port.close()
+
+    def _open(self) -> serial.Serial:
+        # Two readers of one port would each get some of its bytes.
+        return serial.Serial(self._name, self._baud, timeout=_LOOK_SECONDS, exclusive=True)
+
+    def _reopen(self, stopped: Callable[[], bool]) -> bool:
+        while not stopped():
+            time.sleep(_RETRY_SECONDS)
+            with suppress(Exception):  # a port that is half there fails in each driver's own way
+                self._port = self._open()
+                return True
+        return False
+
+
+def _why_not(name: str, error: OSError) -> str:
+    if error.errno in (errno.EAGAIN, errno.EBUSY):
+        return f"serial port {name} is in use by another program, such as a serial monitor"
+    if error.errno == errno.EACCES:
+        return f"you may not open serial port {name}; on Linux, join the group that owns it"
+    ports = [
+        port.device + f" ({port.description})" * (port.description != "n/a")
+        for port in sorted(comports())
+    ]
+    others = f"the ports here are {', '.join(ports)}" if ports else "this machine has no ports now"
+    if error.errno == errno.ENOENT:
+        return f"there is no serial port {name}; {others}"
+    return f"cannot open serial port {name}: {error}; {others}"

@@ -1,0 +1,78 @@
+"""Bytes as lines, however the reads cut them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rbnb.devices.readings.fields import to_text
+from rbnb.devices.readings.tally import quoted
+
+MAX_LINE_BYTES = 1 << 20
+
+# What is known of where a first line begins. A port that was quiet before it is between lines.
+Start = Literal["file", "quiet port", "busy port"]
+
+
+@dataclass(slots=True)
+class Line:
+    number: int
+    arrival: int
+    data: bytes
+    text: str  # empty if it has a fault
+    fault: str = ""
+    start: Start | None = None  # for a first line
+
+    def __str__(self) -> str:
+        return f"line {self.number:,}, {quoted(self.text or self.data)}"
+
+
+class Splitter:
+    def __init__(self, encoding: str) -> None:
+        self.start: Start | None = "file"
+        self.bytes = 0
+        self._encoding = encoding
+        self._number = 0
+        self._rest = b""
+        self._overlong = False  # the rest of this line is passed over
+        self._after_return = False
+
+    @property
+    def between_lines(self) -> bool:
+        return not (self._rest or self._overlong)
+
+    def take(self, data: bytes, arrival: int) -> list[Line]:
+        self.bytes += len(data)
+        if self._after_return:
+            data = data.removeprefix(b"\n")
+        self._after_return = data.endswith(b"\r")
+        parts = (self._rest + data).splitlines()
+        self._rest = parts.pop() if parts and not data.endswith((b"\r", b"\n")) else b""
+        if self._overlong and parts:
+            self._overlong = False
+            del parts[0]
+        if self._overlong:
+            self._rest = b""
+        elif len(self._rest) > MAX_LINE_BYTES:
+            parts.append(self._rest)
+            self._rest, self._overlong = b"", True
+        return [line for part in parts if (line := self._line(part, arrival))]
+
+    def end(self, arrival: int, *, cut: bool) -> list[Line]:
+        """A file's last line needs no end. One that was cut may have lost digits."""
+        line = self._line(self._rest, arrival) if self._rest else None
+        self._rest, self._overlong = b"", False
+        if line and cut:
+            line.text, line.fault = "", "it is cut off"
+        return [line] if line else []
+
+    def _line(self, data: bytes, arrival: int) -> Line | None:
+        """None for a blank one."""
+        self._number += 1
+        start, self.start = self.start, None
+        if len(data) > MAX_LINE_BYTES:
+            fault = f"it is over {MAX_LINE_BYTES >> 20} MiB long"
+            return Line(self._number, arrival, data[:100], "", fault)
+        # A board that resets pulls its wire low, which reads as zeros.
+        if (text := to_text(data.lstrip(b"\0"), self._encoding)) is None:
+            return Line(self._number, arrival, data[:100], "", "it is not text")
+        text = text.removeprefix("\N{BYTE ORDER MARK}")
+        return Line(self._number, arrival, data, text, "", start) if text.strip() else None

@@ -1,0 +1,90 @@
+"""Which broker to call, as whom, and for what."""
+
+import hashlib
+import socket
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from rbnb.model.address import split_address
+from rbnb.model.errors import InvalidArgument
+
+_PORT = 1883
+_TLS_PORT = 8883
+_MAX_TEXT_BYTES = 65_535
+# Every broker takes an id of so many letters and digits.
+_ID_LENGTH = 23
+
+
+@dataclass(frozen=True, slots=True)
+class Broker:
+    host: str
+    port: int
+    client_id: str
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+
+    def __str__(self) -> str:
+        return f"the broker at {self.host}:{self.port}"
+
+
+def to_broker(
+    source: str,
+    address: str,
+    *,
+    client_id: str | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    trust: str | None = None,
+    certificate: str | None = None,
+    key: str | None = None,
+) -> Broker:
+    if "@" in address:  # not quoted, since it may hold a password
+        raise InvalidArgument("give the login with --user and --password, and not in --broker")
+    if password is not None and user is None:
+        raise InvalidArgument("a password for the broker needs --user too")
+    if key and not certificate:
+        raise InvalidArgument("--broker-key goes with --broker-certificate")
+    if trust is None and (certificate or address.startswith("mqtts://")):
+        trust = "on"
+    tls = None if trust in (None, "off") else _context(trust, certificate, key)
+    address = address.removeprefix("mqtt://").removeprefix("mqtts://").removesuffix("/")
+    host, port = split_address(address, _TLS_PORT if tls else _PORT)
+    if port == 0:
+        raise InvalidArgument(f"{address!r} has port 0, where no broker can be")
+    if client_id is None:
+        names = f"{socket.gethostname()}/{source}".encode(errors="replace")
+        client_id = f"rbnb{hashlib.sha256(names).hexdigest()}"[:_ID_LENGTH]
+    _check_text("client id", client_id)
+    return Broker(host, port, client_id, user, password, tls)
+
+
+def checked_filters(filters: Iterable[str]) -> list[str]:
+    unique = [*dict.fromkeys(filters)]
+    for each in unique:
+        _check_text("topic filter", each)
+        levels = each.split("/")
+        if "#" in levels[:-1] or any(len(level) > 1 and {*level} & {*"#+"} for level in levels):
+            raise InvalidArgument(
+                f"{each!r} is not a topic filter: + stands for one whole level,"
+                " and # for all that follow"
+            )
+    return unique
+
+
+def _check_text(what: str, text: str) -> None:
+    if not (text.isprintable() and 0 < len(text.encode()) <= _MAX_TEXT_BYTES):
+        raise InvalidArgument(f"{text[:60]!r} cannot be a {what}")
+
+
+def _context(trust: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
+    file = trust
+    try:
+        context = ssl.create_default_context(cafile=None if trust == "on" else trust)
+        if file := certificate:
+            context.load_cert_chain(file, key)
+    except OSError as error:
+        why = "it is not the PEM that TLS needs" if isinstance(error, ssl.SSLError) else None
+        raise InvalidArgument(f"cannot use {file}: {why or error.strerror}") from None
+    return context

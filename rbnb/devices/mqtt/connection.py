@@ -1,0 +1,229 @@
+"""A persistent session with a broker, across lost links and restarts.
+
+- Each link has a paho client of its own, and a message is acknowledged on the link that brought
+  it. On a later one its packet id may be another message's.
+- Nothing here waits for rbnb, so keep-alive goes on while its server is away.
+"""
+
+import ssl
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from rbnb.devices.mqtt.broker import Broker
+from rbnb.devices.readings.tally import Tally
+from rbnb.model.errors import Denied, Error, Unavailable
+
+# A broker that has never answered is given up, since its address may be mistyped.
+FIRST_PATIENCE_SECONDS = 10.0
+RETRY_SECONDS = 0.5
+
+_KEEPALIVE_SECONDS = 30
+_MAX_RETRY_SECONDS = 4.0
+_ANSWER_SECONDS = 5.0
+_NEVER_EXPIRES = 0xFFFFFFFF
+# Brokers queue few messages, and drop the rest, so they are asked to hand over many.
+_UNACKNOWLEDGED = 60_000
+
+
+@dataclass(eq=False, slots=True)
+class Link:
+    client: paho.Client
+    answered: threading.Event = field(default_factory=threading.Event)
+    over: threading.Event = field(default_factory=threading.Event)
+    accepted: bool = False
+    resumed: bool = False  # the broker still had the session
+    refusal: ReasonCode | None = None
+    reason: str = ""  # why it ended
+    filters: dict[int, str] = field(default_factory=dict)  # by packet id, until granted
+
+
+class Connection:
+    def __init__(
+        self,
+        broker: Broker,
+        filters: Sequence[str],
+        tally: Tally,
+        receive: Callable[[Link, paho.MQTTMessage], object],
+        *,
+        retained_again: bool,
+    ) -> None:
+        """`retained_again` asks for retained messages even where the session has had them."""
+        self.failure: Error | None = None
+        self._broker = broker
+        self._filters = filters
+        self._tally = tally
+        self._receive = receive
+        self._retained_again = retained_again
+        self._protocol = paho.MQTTv5
+        self._ever_subscribed = False
+        self._link: Link | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="rbnb-mqtt", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Acknowledgements that are queued go out first."""
+        self._closing.set()
+        if link := self._link:
+            link.client.disconnect()
+            link.over.wait(_ANSWER_SECONDS if link.accepted else 0)
+
+    def _run(self) -> None:
+        began, delay, told = monotonic(), RETRY_SECONDS, ""
+        while not (self._closing.is_set() or self.failure):
+            tried = monotonic()
+            link = self._link = self._new_link()
+            self._converse(link)
+            if self._closing.is_set() or self.failure:
+                return
+            if link.accepted:
+                self._tally.count("losses of the broker", f"lost {self._broker}: {link.reason}")
+                delay, told = RETRY_SECONDS if monotonic() - tried > delay else delay, ""
+            elif self._try_older_protocol(link):
+                continue
+            elif not self._ever_subscribed and link.refusal is not None and _is_final(link.refusal):
+                self.failure = Denied(link.reason)
+            elif not self._ever_subscribed and monotonic() - began > FIRST_PATIENCE_SECONDS:
+                self.failure = Unavailable(link.reason)
+            elif told != link.reason:
+                self._tally.tell(f"{(told := link.reason)}; trying again")
+            self._closing.wait(delay)
+            delay = min(1.5 * delay, _MAX_RETRY_SECONDS) if self._ever_subscribed else delay
+
+    def _try_older_protocol(self, link: Link) -> bool:
+        """A broker that lacks MQTT 5 says so, or hangs up. The next try starts with 5 again."""
+        unknown = link.answered.is_set() and link.refusal in (None, "Unsupported protocol version")
+        older = unknown and self._protocol == paho.MQTTv5
+        self._protocol = paho.MQTTv311 if older else paho.MQTTv5
+        return older
+
+    def _new_link(self) -> Link:
+        broker = self._broker
+        client = paho.Client(
+            CallbackAPIVersion.VERSION2,
+            broker.client_id,
+            clean_session=None if self._protocol == paho.MQTTv5 else False,
+            protocol=self._protocol,
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
+        client.user_data_set(link := Link(client))
+        if broker.user is not None:
+            client.username_pw_set(broker.user, broker.password)
+        if broker.tls:
+            client.tls_set_context(broker.tls)
+        client.on_connect = self._on_connect
+        client.on_subscribe = self._on_subscribe
+        client.on_disconnect = self._on_disconnect
+        client.on_message = lambda client, link, message: self._receive(link, message)
+        return link
+
+    def _converse(self, link: Link) -> None:
+        broker, client, session = self._broker, link.client, dict[str, Any]()
+        if self._protocol == paho.MQTTv5:
+            asked = _properties(
+                PacketTypes.CONNECT,
+                SessionExpiryInterval=_NEVER_EXPIRES,
+                ReceiveMaximum=_UNACKNOWLEDGED,
+            )
+            session = {"clean_start": False, "properties": asked}
+        try:
+            client.connect(broker.host.strip("[]"), broker.port, _KEEPALIVE_SECONDS, **session)
+        except (OSError, UnicodeError) as error:
+            link.reason = f"cannot reach {broker}: {getattr(error, 'strerror', None) or error}"
+            if isinstance(error, ssl.SSLCertVerificationError) and not self._ever_subscribed:
+                self.failure = Denied(f"{broker} is not trusted: {error.verify_message}")
+            return
+        client.loop_start()
+        if link.answered.wait(_ANSWER_SECONDS) and link.accepted:
+            # paho's thread ends with no callback if it cannot parse what it is sent.
+            while not link.over.wait(1) and client._thread:
+                pass
+        client.disconnect()
+        client.loop_stop()
+        if link.refusal is not None:
+            link.reason = f"{broker} refused the login: {str(link.refusal).lower()}"
+            link.reason += "; give --user and --password" * (broker.user is None)
+        elif not link.accepted:
+            link.reason = f"{broker} does not answer in MQTT" + (
+                "; it may want a certificate" if broker.tls else "; it may need --broker-tls"
+            )
+
+    def _on_connect(
+        self, client: paho.Client, link: Link, flags: Any, reason: ReasonCode, offered: Any
+    ) -> None:
+        link.accepted, link.resumed = not reason.is_failure, flags.session_present
+        link.refusal = reason if reason.is_failure else None
+        link.answered.set()
+        if reason.is_failure:
+            return
+        if self._ever_subscribed and not link.resumed:
+            self._tally.count(
+                "sessions lost",
+                f"{self._broker} has forgotten this session, so what it was sent meanwhile is lost",
+            )
+        for each in self._filters:
+            if self._protocol == paho.MQTTv5:
+                # Ids tell the copies that overlapping filters bring from a value sent twice.
+                asked = _properties(PacketTypes.SUBSCRIBE)
+                if getattr(offered, "SubscriptionIdentifierAvailable", True):
+                    asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
+                options = SubscribeOptions(qos=1, retainHandling=int(not self._retained_again))
+                _, packet = client.subscribe(each, options=options, properties=asked)
+            else:
+                _, packet = client.subscribe(each, qos=1)
+            link.filters[packet or 0] = each
+
+    def _on_subscribe(
+        self, client: paho.Client, link: Link, packet: int, reasons: list[ReasonCode], _: Any
+    ) -> None:
+        each, reason = link.filters.pop(packet), reasons[0]
+        if reason.is_failure:
+            text = f"{self._broker} refused the subscription to {each!r}: {str(reason).lower()}"
+            if self._ever_subscribed:
+                self._tally.count("subscriptions refused", text)
+            else:
+                self.failure = Denied(text)
+        elif reason.value == 0:
+            self._tally.remark(
+                each, f"{self._broker} gives {each!r} only QoS 0, so its messages can be lost"
+            )
+        if not (link.filters or self.failure):
+            self._ever_subscribed = True
+            self._tally.tell(
+                f"subscribed to {', '.join(self._filters)} at {self._broker.host}:"
+                f"{self._broker.port}, in {'the' if link.resumed else 'a new'} session"
+                f" of {self._broker.client_id}"
+            )
+
+    def _on_disconnect(
+        self, client: paho.Client, link: Link, flags: Any, reason: ReasonCode, _: Any
+    ) -> None:
+        said = flags.is_disconnect_packet_from_server or reason == "Keep alive timeout"
+        link.reason = link.reason or (
+            str(reason).lower() if said else "it has stopped, or another client has the same id"
+        )
+        link.over.set()
+        link.answered.set()
+
+
+def _is_final(refusal: ReasonCode) -> bool:
+    return str(refusal) not in ("Server unavailable", "Server busy", "Connection rate exceeded")
+
+
+def _properties(packet: int, **values: int) -> Any:
+    properties = Properties(packet)  # type: ignore[no-untyped-call]
+    for name, value in values.items():
+        setattr(properties, name, value)
+    return properties

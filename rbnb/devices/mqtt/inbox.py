@@ -1,0 +1,110 @@
+"""Messages, from their arrival until they are acknowledged.
+
+When it is full, a message of QoS 0 is dropped and counted. One of QoS 1 stays with the broker, as
+do all after it, and a new link fetches them in order once there is room.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from paho.mqtt.client import MQTTMessage
+
+from rbnb.devices.mqtt.connection import Link
+from rbnb.devices.readings.tally import Tally
+
+DROPPED = "messages dropped"
+MAX_BYTES = 64 << 20
+
+_OVERHEAD = 400
+_BATCH_MESSAGES = 2_000
+_BATCH_BYTES = 4 << 20
+
+
+@dataclass(slots=True)
+class Message:
+    link: Link
+    packet: int | None  # its id, if it is to be acknowledged
+    topic: str
+    payload: bytes
+    arrival: int
+    retained: bool
+    subscriptions: frozenset[int]
+    repeat: bool = False  # it is on its way to the ring already
+
+    @property
+    def size(self) -> int:
+        return len(self.topic) + len(self.payload) + _OVERHEAD
+
+
+class Inbox:
+    def __init__(self, now: Callable[[], int], tally: Tally) -> None:
+        self._now = now
+        self._tally = tally
+        self._changed = threading.Condition()
+        self.waiting = deque[Message]()
+        self._size = 0  # also of those that are taken, until they are acknowledged
+        self._closed = False
+        self._declined: Link | None = None
+        self._link: Link | None = None
+        # By packet id, what the broker has had no acknowledgement of, and so will send again.
+        self._owed: dict[int, int] = {}
+
+    def put(self, link: Link, given: MQTTMessage) -> None:
+        message = Message(
+            link,
+            given.mid if given.qos else None,
+            given.topic,
+            given.payload,
+            self._now(),
+            given.retain,
+            frozenset(getattr(given.properties, "SubscriptionIdentifier", ())),
+        )
+        with self._changed:
+            if link is not self._link and not link.resumed:
+                self._owed.clear()
+            self._link = link
+            full = self._size > 0 and self._size + message.size > MAX_BYTES
+            if self._closed or (given.qos and self._declined is link):
+                return
+            if full and given.qos:
+                self._declined = link
+                self._tally.remark("full", "too much waits for rbnb, so the broker keeps the rest")
+            elif full:
+                self._tally.count(DROPPED, f"dropped {given.topic}: too much waits for rbnb")
+            else:
+                if given.qos:
+                    digest = hash((message.topic, message.payload))
+                    message.repeat = given.dup and self._owed.get(given.mid) == digest
+                    self._owed[given.mid] = digest
+                self._size += message.size
+                self.waiting.append(message)
+                self._changed.notify()
+
+    def take(self, timeout: float) -> list[Message]:
+        batch, size = list[Message](), 0
+        with self._changed:
+            if not self.waiting and self._declined:
+                self._declined.reason = "rbnb hung up, to fetch what it had no room for"
+                self._declined.client.disconnect()
+                self._declined = None if self._declined.over.is_set() else self._declined
+            self._changed.wait_for(lambda: self.waiting, timeout)
+            while self.waiting and len(batch) < _BATCH_MESSAGES and size < _BATCH_BYTES:
+                batch.append(self.waiting.popleft())
+                size += batch[-1].size
+        return batch
+
+    def acknowledge(self, batch: list[Message]) -> None:
+        for message in batch:
+            with self._changed:
+                self._size -= message.size
+                if message.packet is None or message.link.over.is_set():
+                    continue
+                self._owed.pop(message.packet, None)
+            message.link.client.ack(message.packet, 1)
+
+    def close(self) -> None:
+        """Take no more."""
+        with self._changed:
+            self._closed = True

@@ -1,0 +1,175 @@
+"""Messages as readings. Each is acknowledged only after the ring has it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
+from time import monotonic, sleep
+from typing import Any
+
+import numpy as np
+from paho.mqtt.client import topic_matches_sub
+
+import rbnb
+from rbnb.devices.mqtt.broker import Broker
+from rbnb.devices.mqtt.connection import Connection
+from rbnb.devices.mqtt.inbox import DROPPED, Inbox, Message
+from rbnb.devices.readings.fields import (
+    Fields,
+    Unreadable,
+    json_fields,
+    legal_name,
+    spelled,
+    to_text,
+    to_value,
+)
+from rbnb.devices.readings.intake import LOOK_SECONDS, Intake
+from rbnb.devices.readings.stamps import Stamps
+from rbnb.devices.readings.tally import Tally
+from rbnb.model.channel import MAX_CHANNELS
+
+GOODBYE_SECONDS = 3.0
+
+_MAX_JSON_BYTES = 4 << 20
+
+
+class _Topic:
+    def __init__(self, topic: str, wanted: bool, stamps: Stamps) -> None:
+        self.name = legal_name(topic)
+        self.wanted = wanted
+        self.stamps = stamps
+        self.digest: int | None = None  # of its last payload
+        self.subscriptions = frozenset[int]()  # that have brought that message
+
+
+class Recorder:
+    def __init__(
+        self,
+        intake: Intake,
+        tally: Tally,
+        filters: Sequence[str],
+        newest: Mapping[str, Any] | None,
+        time_field: str | None = None,
+        zone: tzinfo | None = None,
+    ) -> None:
+        """`newest` has the ring's last value of each channel, if the token may read them."""
+        self._intake = intake
+        self._tally = tally
+        self._filters = filters
+        self._newest = newest
+        self._new_stamps = lambda: Stamps(tally, time_field, zone, lenient=True)
+        self._topics: dict[str, _Topic] = {}
+
+    def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
+        inbox = Inbox(self._intake.now, self._tally)
+        connection = Connection(
+            broker, self._filters, self._tally, inbox.put, retained_again=self._newest is not None
+        )
+        batch: list[Message] = []
+        try:
+            while True:
+                if ending := stopped() or connection.failure is not None:
+                    inbox.close()
+                if batch := inbox.take(0 if ending else LOOK_SECONDS):
+                    for message in batch:
+                        self.store(message)
+                    self._sync(stopped)
+                    inbox.acknowledge(batch)
+                elif ending:
+                    break
+        finally:
+            inbox.close()
+            for message in (*batch, *inbox.waiting):
+                if message.packet is None:
+                    self._tally.count(DROPPED, f"dropped {message.topic}, which has QoS 0")
+            connection.close()
+        if connection.failure:
+            raise connection.failure
+
+    def store(self, message: Message) -> None:
+        topic, digest = self._topic(message.topic), hash(message.payload)
+        if message.repeat:
+            return
+        if not topic.wanted:
+            self._tally.count(
+                "messages left out",
+                f"left out {message.topic}, which only an earlier run of this session asked for",
+            )
+            return
+        before, topic.digest = topic.digest, digest
+        ids = message.subscriptions
+        if before == digest and ids and topic.subscriptions and not ids & topic.subscriptions:
+            topic.subscriptions |= ids
+            return
+        topic.subscriptions = frozenset() if message.retained else ids
+        if message.retained and before == digest:
+            return
+        fields = self._fields(topic.name, message.payload)
+        if not fields:
+            self._tally.count("messages with no value", f"{message.topic} sent no value")
+            return
+        given = dict(fields)
+        time = topic.stamps.take(fields, message.arrival, f"{topic.name}/")
+        if not fields:  # the time is all that it says
+            fields, time = given, None
+        if not (message.retained and before is None and self._is_held(fields, time)):
+            self._intake.store(fields, message.arrival, time)
+
+    def _topic(self, name: str) -> _Topic:
+        if not (topic := self._topics.pop(name, None)):
+            if len(self._topics) >= 2 * MAX_CHANNELS:
+                del self._topics[next(iter(self._topics))]
+            wanted = any(topic_matches_sub(_unshared(each), name) for each in self._filters)
+            topic = _Topic(name, wanted, self._new_stamps())
+        self._topics[name] = topic
+        return topic
+
+    def _fields(self, name: str, payload: bytes) -> Fields:
+        dtype = self._intake.dtypes.get(name)
+        if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
+            return {name: payload} if payload else {}
+        start = text.lstrip()[:1]
+        if start in ("{", "[", '"') and len(payload) <= _MAX_JSON_BYTES:
+            if (fields := json_fields(text, name)) is not None:
+                return fields
+        value = to_value(text)
+        return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
+
+    def _is_held(self, fields: Fields, time: int | None) -> bool:
+        """Whether an earlier run has stored this retained message."""
+        newest = self._newest or {}
+        if time is not None:
+            return time <= self._intake.newest(fields)
+        for name, value in fields.items():
+            try:
+                fit = self._intake.fit(name, value)
+            except Unreadable:
+                fit = value
+            if fit is None or newest.get(legal_name(f"{name}/unfit")) == spelled(value):
+                continue
+            if name not in newest or not _same(newest[name], fit):
+                return False
+        return True
+
+    def _sync(self, stopped: Callable[[], bool]) -> None:
+        """A full disk or a lost server is waited out, and the source says so."""
+        deadline = monotonic() + GOODBYE_SECONDS
+        while True:
+            try:
+                return self._intake.source.sync(LOOK_SECONDS)
+            except (rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged) as error:
+                if not stopped():
+                    deadline = monotonic() + GOODBYE_SECONDS
+                elif monotonic() > deadline:
+                    kept = "the broker keeps the messages of QoS 1 for the next run"
+                    raise type(error)(f"{error}; {kept}") from None
+                if not isinstance(error, rbnb.Timeout):
+                    sleep(LOOK_SECONDS)
+
+
+def _unshared(topic_filter: str) -> str:
+    return topic_filter.split("/", 2)[-1] if topic_filter.startswith("$share/") else topic_filter
+
+
+def _same(held: Any, value: Any) -> bool:
+    if isinstance(held, str | bytes) or isinstance(value, str | bytes):
+        return type(held) is type(value) and bool(held == value)
+    return np.array_equal(held, value, equal_nan=True)

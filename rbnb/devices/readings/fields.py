@@ -1,0 +1,119 @@
+"""Text as values, JSON as named values, and any name as a channel's."""
+
+import hashlib
+import json
+import math
+import re
+import unicodedata
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rbnb.model.channel import MAX_DIMENSIONS
+from rbnb.model.names import MAX_NAME_BYTES
+
+# A Decimal is a number whose digits a float might lose: an exact time, or a large count.
+Value: TypeAlias = float | Decimal | bool | str | bytes | np.ndarray
+Fields: TypeAlias = dict[str, Value]
+
+MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
+# What devices say in place of a number. Such a word does not show that a channel is one of text.
+EXCUSES = MISSING | {"err", "error", "fail", "failed", "ovf", "unavailable", "undefined", "unknown"}
+
+_BOOLS = {"true": True, "false": False}
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_ILLEGAL = re.compile("[*?\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_DIGITS_OF_A_FLOAT = 15
+
+
+class Unreadable(Exception):
+    """A line or a field is not what it should be. The message says why."""
+
+
+def to_text(data: bytes, encoding: str = "utf-8") -> str | None:
+    try:
+        text = data.decode(encoding)
+    except UnicodeError:
+        return None
+    return text if text.isprintable() or not _CONTROL.search(text) else None
+
+
+def to_value(text: str) -> float | Decimal | bool | str:
+    """A number or a bool, or else the text without the space around it."""
+    try:
+        if "_" not in text:  # Python would read 1_0 as ten
+            return _number(text)
+    except ValueError:
+        pass
+    return _BOOLS.get((text := text.strip()).lower(), text)
+
+
+def json_fields(text: str, prefix: str = "") -> Fields | None:
+    """None if it is not JSON. The value itself is named `prefix`, and its fields lie below that."""
+    fields: Fields = {}
+    try:
+        _flatten(_DECODER.decode(text), prefix, fields)
+    except (ValueError, RecursionError):
+        return None
+    return fields
+
+
+@lru_cache(maxsize=1 << 14)
+def legal_name(text: str) -> str:
+    """A legal name stays as it is."""
+    name = _ILLEGAL.sub(lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", text))
+    name = "/".join({"": "_", "...": "%2E.."}.get(level, level) for level in name.split("/"))
+    if len(data := name.encode()) <= MAX_NAME_BYTES:
+        return name
+    mark = f"~{hashlib.sha256(data).hexdigest()[:8]}"
+    return data[: MAX_NAME_BYTES - len(mark)].decode(errors="ignore") + mark
+
+
+def spelled(value: Value) -> str:
+    if isinstance(value, str | Decimal):
+        return str(value)
+    if isinstance(value, np.ndarray):
+        return json.dumps(value.tolist())
+    return repr(value).removesuffix(".0").lower()
+
+
+def _number(text: str) -> float | Decimal:
+    number = float(text)
+    exact = len(text) <= _DIGITS_OF_A_FLOAT or not 1e8 <= abs(number) < 2**64
+    return number if exact else Decimal(text)
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number)
+
+
+def _flatten(value: Any, name: str, fields: Fields) -> None:
+    if type(value) is list:
+        if (array := _array(value)) is not None:
+            value = array
+        elif not value or any(isinstance(each, dict | list) for each in value):
+            value = dict(enumerate(value))
+        else:
+            value = json.dumps(value, ensure_ascii=False, default=float)
+    if type(value) is dict:
+        for key, each in value.items():
+            _flatten(each, f"{name}/{key}" if name else str(key) or "_", fields)
+    elif value is not None:
+        name = legal_name(name)
+        while name in fields:  # as in {"a/b": 1, "a": {"b": 2}}
+            name = legal_name(f"{name}_")
+        fields[name] = value
+
+
+def _array(items: list[Any]) -> np.ndarray | None:
+    array = np.array(items, object)
+    if not array.size or array.ndim > MAX_DIMENSIONS:
+        return None
+    kinds = set(map(type, array.flat))
+    if kinds == {bool}:
+        return array.astype(bool)
+    if kinds <= {float, Decimal, type(None)}:
+        numbers = [math.nan if each is None else each for each in array.flat]
+        return np.array(numbers, float).reshape(array.shape)
+    return None

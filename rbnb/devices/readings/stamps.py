@@ -1,0 +1,133 @@
+"""The time that a reading gives for itself.
+
+A field is a time only if both its name and its value say so. Any other is a value like the rest,
+so a device's `millis()` is stored as a channel, and never becomes a day in 1970.
+"""
+
+import re
+from datetime import UTC, tzinfo
+from decimal import Decimal
+from functools import lru_cache
+
+from rbnb.devices.readings.fields import Fields, Unreadable, Value, spelled, to_value
+from rbnb.devices.readings.tally import Tally, quoted
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import MAX_TIME, SECOND, from_datetime, split_iso
+
+DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# September 2001. Smaller numbers count from a device's start.
+EARLIEST = 10**9 * SECOND
+
+_NAME = re.compile(
+    r"(?:date[ _]?time|@?time[ _]?stamp|time|ts|epoch|unix(?:[ _]?time)?)"
+    r"(?:[ _]*[(\[]?(?:(?P<unit>ns|us|ms|s)|utc)[)\]]?)?",
+    re.IGNORECASE,
+)
+_CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}")
+_UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_DAY = 86_400 * SECOND
+_MAX_LENGTH = 64
+
+
+class Stamps:
+    """For one device. `wanted` names the field; "none" is no field, and None finds it.
+
+    If `lenient`, a date with no zone or from a clock that was never set is stored as a value too,
+    since the time of arrival is nearer the truth.
+    """
+
+    def __init__(
+        self, tally: Tally, wanted: str | None, zone: tzinfo | None, *, lenient: bool = False
+    ) -> None:
+        self.column_of_dates: str | None = None  # is a time whatever its name
+        self._tally = tally
+        self._wanted = wanted
+        self._zone = zone
+        self._lenient = lenient
+        self._known: str | None = None  # the field that has given times
+        self._last = -MAX_TIME  # tells an hour that daylight saving repeats from its first pass
+        # A counter grows into the range of epoch numbers: micros() within 17 minutes.
+        self._counters: set[str] = set()
+
+    def take(self, fields: Fields, now: int, prefix: str = "") -> int | None:
+        """Removes the field that gives the time, if one does."""
+        if self._known and self._known in fields and not self._lenient:
+            names = [self._known]
+        elif self._wanted:
+            names = [] if self._wanted == "none" else [prefix + self._wanted]
+        else:
+            names = [name for name in fields if is_time_name(name.removeprefix(prefix))]
+            names += filter(None, [self.column_of_dates])
+        for name in names:
+            if name not in fields or name in self._counters:
+                continue
+            try:
+                time = self._read(name, fields, now, prefix)
+            except Unreadable as error:
+                if name == self._known and not self._lenient:
+                    raise
+                self._tally.remark(
+                    "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
+                )
+            else:
+                self._known = name
+                del fields[name]
+                return time
+        if self._wanted and not self._known and names and names[0] not in fields:
+            self._tally.remark("no field", f"there is no {names[0]!r} to take the time from")
+        return None
+
+    def _read(self, name: str, fields: Fields, now: int, prefix: str) -> int:
+        value = fields[name]
+        what = f"{name} {quoted(spelled(value))}"
+        if isinstance(value, str) and len(value) <= _MAX_LENGTH:
+            if DATE.match(value):
+                return self._date(value, what)
+            day = next((each for each in fields if each.lower() == f"{prefix.lower()}date"), "")
+            if day and _CLOCK.match(value):
+                time = self._date(f"{fields[day]!s}T{value}", what)
+                del fields[day]
+                return time
+            value = to_value(value)
+        if isinstance(value, float | Decimal) and (number := Decimal(str(value))).is_finite():
+            found = _NAME.fullmatch(name.removeprefix(prefix))
+            units = [_UNITS[found["unit"].lower()]] if found and found["unit"] else _UNITS.values()
+            earliest = EARLIEST // 10 if self._wanted else EARLIEST
+            for unit in units:
+                if earliest <= (time := round(number * unit)) <= now + _DAY:
+                    return time
+            if not self._known and number * max(units) < earliest:
+                self._counters.add(name)
+        raise Unreadable(f"{what} is not an ISO 8601 date or an epoch number")
+
+    def _date(self, text: str, what: str) -> int:
+        try:
+            moment, nanoseconds = split_iso(re.sub(r" ?UTC$", "Z", text))
+        except InvalidArgument:
+            raise Unreadable(f"{what} is not an ISO 8601 date") from None
+        if moment.tzinfo is None:
+            if self._zone is None and self._lenient:
+                raise Unreadable(f"{what} has no zone (--timezone gives one)")
+            if self._zone is None:
+                self._tally.remark(
+                    "UTC", "times with no zone are read as UTC; --timezone names another"
+                )
+            moment = moment.replace(tzinfo=self._zone or UTC)
+            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+                self._tally.remark("fold", f"{what} falls where the clocks change in {self._zone}")
+                moment = moment.replace(fold=from_datetime(moment) < self._last)
+        time = self._last = from_datetime(moment) + nanoseconds
+        if not (EARLIEST if self._lenient else -MAX_TIME) <= time <= MAX_TIME:
+            raise Unreadable(f"{what} is not a likely date")
+        return time
+
+
+@lru_cache(maxsize=1 << 14)
+def is_time_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
+def looks_like_time(value: Value) -> bool:
+    if isinstance(value, str):
+        return bool(DATE.match(value))
+    return isinstance(value, float | Decimal) and value >= EARLIEST // SECOND
