@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,10 @@ def to_records(chunk: Mapping[str, Series]) -> np.ndarray:
     return records
 
 
-def npy_header(dtype: np.dtype[np.void], count: int) -> bytes:
+def npy_header(dtype: np.dtype[Any], *shape: int) -> bytes:
     """Version 1 has names in Latin-1, and version 3 in UTF-8. With escapes, 1 serves for all."""
-    text = ascii({"descr": dtype.descr, "fortran_order": False, "shape": (count,)})
+    descr = dtype.descr if dtype.names else dtype.str
+    text = ascii({"descr": descr, "fortran_order": False, "shape": shape})
     version, length = (1, "H") if len(text) < 2**16 - _ALIGNMENT else (2, "I")
     start = struct.Struct(f"<6sBB{length}")
     text += " " * (-(start.size + len(text) + 1) % _ALIGNMENT) + "\n"

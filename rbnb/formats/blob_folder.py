@@ -1,0 +1,229 @@
+"""Pictures and other blobs as a folder: a file for each sample, and an index of their times."""
+
+import csv
+import json
+import mimetypes
+import os
+import re
+import secrets
+import shutil
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rbnb.formats.cells import unguard
+from rbnb.formats.csv_writer import csv_line
+from rbnb.formats.metadata import described, metadata_of
+from rbnb.formats.recording import FRAME_BYTES, short_names
+from rbnb.model.channel import MAX_FRAME_BYTES, Channel
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.series import Series, channel_of
+from rbnb.model.times import MIN_TIME, to_time
+from rbnb.model.timing import Timing
+
+_INDEX = "index.csv"
+_CHANNELS = "channels.json"
+_COLUMNS = ["time", "channel", "file"]
+_STEM_CHARACTERS = 50  # of up to four bytes, which leaves room for the time in a name of 255
+_ROW_BYTES = 64  # so that a frame of empty blobs ends too
+
+
+def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
+    """The files appear only once all are written, and none takes the place of one that is there."""
+    existing = path.is_dir()
+    if not existing and os.path.lexists(path):
+        raise InvalidArgument(f"{path} is a file, and blobs go to a folder")
+    _check_free(path, [_INDEX, _CHANNELS])
+    partial = (path if existing else path.parent) / f".rbnb-{secrets.token_hex(4)}.partial"
+    try:
+        partial.mkdir()
+        _fill(partial, chunks)
+        if existing:
+            _move_in(partial, path)
+        else:
+            partial.rename(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None  # the name that was given
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _fill(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
+    namers: dict[str, _Namer] = {}
+    with (folder / _INDEX).open("x", encoding="utf-8", newline="") as index:
+        index.write(csv_line(_COLUMNS))
+        for number, chunk in enumerate(chunks):
+            if number == 0:
+                namers = _describe(folder, chunk)
+            samples = [
+                (time, name, blob)
+                for name, series in chunk.items()
+                for time, blob in zip(
+                    np.datetime_as_string(series.times, timezone="UTC").tolist(),
+                    series.values,
+                    strict=True,
+                )
+            ]
+            for time, name, blob in sorted(samples, key=lambda sample: sample[0]):
+                file_name = namers[name].next_at(time)
+                with (folder / file_name).open("xb") as file:
+                    file.write(blob)
+                index.write(csv_line([time, name, file_name]))
+
+
+def _describe(folder: Path, chunk: Mapping[str, Series]) -> dict[str, "_Namer"]:
+    for name, series in chunk.items():
+        if channel_of(series).dtype not in ("blob", None):
+            raise InvalidArgument(
+                f"{name!r} holds {series.dtype}, and a folder only blobs: name the channels of"
+                " blobs, or keep all in one .npz or .parquet file"
+            )
+    about = {name: metadata_of(series) for name, series in chunk.items()}
+    (folder / _CHANNELS).write_text(json.dumps(about, ensure_ascii=False, indent=2), "utf-8")
+    taken: set[str] = set()
+    return {name: _Namer(name, series.mime, taken) for name, series in chunk.items()}
+
+
+class _Namer:
+    """Names such as `lab_cam_20250301T120000.000000000Z.jpg`, which sort by channel and time."""
+
+    def __init__(self, channel: str, mime: str | None, taken: set[str]) -> None:
+        plain = re.sub(r"\W+", "_", channel)[:_STEM_CHARACTERS]
+        stems = chain([plain], (f"{plain}-{number}" for number in count(2)))
+        self._stem = next(stem for stem in stems if _folded(stem) not in taken)
+        taken.add(_folded(self._stem))
+        self._suffix = _suffix_for(mime or "")
+        self._last, self._repeats = "", 0
+
+    def next_at(self, time: str) -> str:
+        self._repeats = self._repeats + 1 if time == self._last else 0
+        self._last = time
+        repeat = f"_{self._repeats:03}" if self._repeats else ""
+        return f"{self._stem}_{re.sub('[-:]', '', time)}{repeat}{self._suffix}"
+
+
+def _folded(stem: str) -> str:
+    """The same for any two names that some file system takes for one."""
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", stem).upper().casefold())
+
+
+def _suffix_for(mime: str) -> str:
+    kind = mime.partition(";")[0].strip()
+    spellings = (kind, kind.replace("/", "/x-"))  # Python knows audio/wav as audio/x-wav
+    suffixes = (mimetypes.guess_extension(each, strict=False) for each in spellings)
+    return next(filter(None, suffixes), ".bin")
+
+
+def _check_free(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise InvalidArgument(
+                f"{folder / name} exists, and an export does not overwrite files in a folder:"
+                " choose another, or remove it"
+            )
+
+
+def _move_in(partial: Path, folder: Path) -> None:
+    """The index comes last, so a folder that has one is whole."""
+
+    def names() -> Iterator[str]:
+        return chain((file for _, _, _, file in _rows(partial)), [_CHANNELS])
+
+    _check_free(folder, chain(names(), [_INDEX]))
+    try:
+        for name in chain(names(), [_INDEX]):
+            (partial / name).rename(folder / name)
+    finally:
+        if (partial / _INDEX).exists():
+            for name in names():
+                if not (partial / name).exists():
+                    (folder / name).unlink(missing_ok=True)
+
+
+def _rows(folder: Path) -> Iterator[tuple[int, str, str, str]]:
+    """The line, the time, the channel and the file of each sample."""
+    with (folder / _INDEX).open(encoding="utf-8-sig", newline="") as index:
+        reader = csv.DictReader(index, restval="")
+        if not set(reader.fieldnames or ()) >= set(_COLUMNS):
+            raise InvalidArgument("it needs the columns time, channel and file")
+        for row in reader:
+            if any(row.values()):
+                yield reader.line_num, row["time"], unguard(row["channel"]), unguard(row["file"])
+
+
+class FolderRecording:
+    """A `Recording`. Without `channels.json`, a channel's MIME type is that of its first file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.dated = True
+        self.notes: list[str] = []
+        if not (path / _INDEX).is_file():
+            raise InvalidArgument(
+                f"{path} is a folder with no {_INDEX}, which lists the time, channel and file"
+                " of each blob: name a file in it instead"
+            )
+        first_files: dict[str, Path] = {}
+        for _, name, file, _ in self._samples():
+            first_files.setdefault(name, file)
+        if not first_files:
+            raise InvalidArgument(f"{path / _INDEX} lists no files")
+        about = self._metadata()
+        self._names = short_names(about | first_files)
+        self._channels: dict[str, Channel] = {}
+        for name, file in first_files.items():
+            guessed = {"mime": mimetypes.guess_type(file.name, strict=False)[0]}
+            self._channels[name] = described(name, "blob", (), about.get(name, guessed))
+        self.notes += [
+            f"Channel {name!r} has no samples." for name in about if name not in first_files
+        ]
+
+    def frames(self) -> Iterator[Mapping[str, Series]]:
+        held: dict[str, list[tuple[int, bytes]]] = {}
+        size = 0
+        for time, name, file, nbytes in self._samples():
+            if held and size + nbytes > FRAME_BYTES:
+                yield self._frame(held)
+                held, size = {}, 0
+            held.setdefault(name, []).append((time, file.read_bytes()))
+            size += nbytes + _ROW_BYTES
+        yield self._frame(held)
+
+    def _frame(self, held: dict[str, list[tuple[int, bytes]]]) -> dict[str, Series]:
+        frame = {}
+        for full_name, samples in held.items():
+            name, (times, blobs) = self._names[full_name], zip(*samples, strict=True)
+            timing = Timing([np.array(times, np.int64)])
+            frame[name] = Series(name, self._channels[full_name], timing, np.array(blobs, object))
+        return frame
+
+    def _metadata(self) -> dict[str, Any]:
+        path = self._path / _CHANNELS
+        try:
+            return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"{path} is not as an export writes it: {error}") from None
+
+    def _samples(self) -> Iterator[tuple[int, str, Path, int]]:
+        """The time, the channel, the file and its size."""
+        root, line = self._path.resolve(), 1
+        newest: dict[str, int] = {}
+        try:
+            for line, moment, name, listed in _rows(root):  # noqa: B007 (for the message)
+                time, file = to_time(moment), (root / listed).resolve()
+                if time < newest.get(name, MIN_TIME):
+                    raise InvalidArgument(f"time goes back, to {moment}: sort the rows by time")
+                newest[name] = time
+                if not (file.is_relative_to(root) and file.is_file()):
+                    raise InvalidArgument(f"{listed!r} is not a file in the folder")
+                if (size := file.stat().st_size) > MAX_FRAME_BYTES:
+                    raise InvalidArgument(
+                        f"{listed!r} is over the {MAX_FRAME_BYTES >> 20} MiB of a frame"
+                    )
+                yield time, name, file, size
+        except (csv.Error, ValueError) as error:
+            raise InvalidArgument(f"{self._path / _INDEX}, line {line}: {error}") from None
