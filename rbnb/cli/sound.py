@@ -231,7 +231,7 @@ def _hush_drivers() -> None:
     sounddevice shuts that off while it looks for devices, which would swallow our notes.
     """
     old = sys.stderr
-    if old is None or old is not sys.__stderr__ or os.environ.get("RBNB_DEBUG"):
+    if old is not sys.__stderr__ or old is None or os.environ.get("RBNB_DEBUG"):
         return
     sys.stderr = os.fdopen(os.dup(2), "w", 1, old.encoding, "backslashreplace")
     for handler in logging.root.handlers:

@@ -17,7 +17,6 @@ from rbnb.model.times import MAX_TIME, SECOND, as_datetime64, format_time, to_ti
 
 _POLL_SECONDS = 0.1
 _GAPS_TOLD_A_MINUTE = 10
-_QUEUE_FULL = "the queue for the server was full"
 # A full queue takes nothing until it has fallen to this, or a thin link would shred the recording.
 _RESUME_AT = 0.75
 
@@ -111,8 +110,9 @@ class Recorder:
             try:
                 self._flush(values, piece.start)
             except rbnb.QueueFull:
-                self._cause, self._resume_at = _QUEUE_FULL, self._source.pending * _RESUME_AT
-                self._tell(f"{_QUEUE_FULL.replace('was', 'is')}, so sound is being lost")
+                self._cause = "the queue for the server was full"
+                self._resume_at = self._source.pending * _RESUME_AT
+                self._tell("the queue for the server is full, so sound is being lost")
                 continue
             self._cause, self._resume_at = "", math.inf
             self._end = piece.start + len(values) / self._form.rate
@@ -140,7 +140,7 @@ class Recorder:
             self._tell(f"a gap of {lost:,.2f} s, since {self._cause}; recording resumes at {when}")
 
     def _after_last_sample(self, time: int, nothing: np.ndarray) -> int:
-        """This time, or else the first that leaves a gap. Only the source knows its last sample's."""
+        """This time, or else the first that leaves a gap. Only the source knows where it is."""
         margin = math.ceil(3 * SECOND / self._form.rate)
 
         def is_free(time: int) -> bool:
