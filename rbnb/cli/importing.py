@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import datetime, tzinfo
+import signal
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,25 +15,16 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.output import note, printable, progress
+from rbnb.cli.output import counted, note, printable, progress
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
     from rbnb.client.endpoint import Endpoint
-    from rbnb.formats.recording import Recording
+    from rbnb.importer.job import Job
+    from rbnb.importer.plan import Plan
+    from rbnb.model.limits import Wish
 
-
-def _zone(text: str) -> tzinfo | None:
-    from zoneinfo import ZoneInfo
-
-    try:
-        if text.startswith(("+", "-")) or text in ("Z", "UTC"):
-            return datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo
-        return ZoneInfo(text)
-    except (KeyError, OSError, ValueError):
-        raise click.BadParameter(
-            f"{text!r} is not a zone such as Europe/Berlin or +01:00"
-        ) from None
+POLL_SECONDS = 0.5
 
 
 def _rate(text: str) -> Fraction:
@@ -41,124 +36,172 @@ def _rate(text: str) -> Fraction:
         raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
 
 
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise click.BadParameter(f"{text!r} is not an encoding such as cp1252 or utf-16") from None
+    return text
+
+
 @click.command("import")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--source", required=True, metavar="NAME", help="The source to write.")
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="FILE...", type=click.Path(True, path_type=Path)
+)
+@click.option("--source", metavar="NAME", help="The source to write. Only --dry-run needs none.")
+@click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
+@click.option("--follow", is_flag=True, help="Keep adding new rows, until Ctrl-C.")
 @click.option(
     "--start",
     type=moment,
     metavar="TIME",
     help="When a file with no absolute time starts.  [default: so that it ends now]",
 )
-@click.option("--time", "time_column", metavar="COLUMN", help="CSV: the column of times.")
-@click.option("--timezone", "zone", type=_zone, metavar="ZONE", help="CSV: for times with none.")
-@click.option("--rate", type=_rate, metavar="HZ", help="CSV: rows a second, if it has no times.")
+@click.option("--time", multiple=True, metavar="COLUMN", help="The time's column, or columns.")
+@click.option(
+    "--time-format",
+    metavar="FORMAT",
+    help="dmy, mdy, ymd, a form like '%d/%m/%Y %H:%M', a unit like ms, or excel.",
+)
+@click.option("--timezone", type=options.zone, metavar="ZONE", help="For times with none.")
+@click.option("--rate", type=_rate, metavar="HZ", help="Rows a second, if it has no times.")
+@click.option(
+    "--header-row", type=click.IntRange(0), metavar="LINE", help="The line of names; 0 if none."
+)
+@click.option("--missing", multiple=True, metavar="MARK", help="Stands for no value. Repeatable.")
+@click.option("--encoding", type=_encoding, metavar="NAME", help="As cp1252.  [default: UTF-8]")
+@click.option(
+    "--columns",
+    multiple=True,
+    metavar="A,B",
+    help="Only these columns. With no header, the names of all.",
+)
+@click.option("--skip-bad-rows", is_flag=True, help="Count rows that cannot be read, and go on.")
 @click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
 @options.ring_sizes
 @options.server
 def import_(
-    file: Path,
-    source: str,
+    paths: tuple[Path, ...],
+    source: str | None,
+    dry_run: bool,
+    follow: bool,
     start: Any,
-    time_column: str | None,
-    zone: tzinfo | None,
-    rate: Fraction | None,
     allow_future: bool,
     server: Endpoint,
-    **sizes: Any,
+    **table: Any,
 ) -> None:
-    """Store a WAV or a CSV file in a ring."""
+    """Store tables, sound files or exports in a ring. A folder stands for its files."""
+    from rbnb.formats.tables.hints import Hints
+    from rbnb.importer.job import Job
+    from rbnb.model.limits import Wish
     from rbnb.model.names import writable_source_name
-    from rbnb.model.times import format_time
-
-    source = writable_source_name(source)
-    recording = _open(file, source, start, time_column=time_column, zone=zone, rate=rate)
-    with rbnb.Sink(server) as sink:
-        _check_fit(recording, source, sink.channels(f"{source}/**"), allow_future)
-        with rbnb.Source(source, server, allow_future=allow_future, **sizes) as writer:
-            first_frame = sink.sources(source)[0].frames.stop
-            try:
-                _store(recording, writer)
-            except KeyboardInterrupt:
-                note(f"rbnb: interrupted, so ring {source!r} may hold only the start of the file")
-                raise
-        held = sink.sources(source)[0].frames
-    for name, content in recording.contents.items():
-        times = f"{format_time(content.first_time)} to {format_time(content.last_time)}"
-        click.echo(
-            printable(f"{source}/{name}: {content.samples:,} x {content.channel.type}, {times}")
-        )
-    for text in recording.notes:
-        click.echo(printable(text))
-    if held.start > first_frame:
-        raise click.ClickException(
-            f"ring {source!r} is too small, and has kept only {len(held):,} of the file's"
-            f" {held.stop - first_frame:,} frames: clear it, and import with --archive all"
-        )
-
-
-def _open(file: Path, source: str, start: Any, **table: Any) -> Recording:
-    from rbnb.formats.csv_reader import CsvRecording
     from rbnb.model.times import to_time
 
-    begin = None if start is None else to_time(start)
-    if not file.is_file():
-        raise click.ClickException(f"{file} is not a plain file, and an import reads it twice")
-    if file.suffix.lower() in (".wav", ".wave"):
-        from rbnb.formats.wav import WavRecording
-
-        if any(value is not None for value in table.values()):
-            raise click.UsageError("--time, --timezone and --rate are for CSV files")
-        return WavRecording(file, begin)
-    with progress("Checking", None, " rows") as bar:
-        return CsvRecording(file, source, start=begin, progress=bar.update, **table)
-
-
-def _check_fit(
-    recording: Recording, source: str, held: list[rbnb.ChannelInfo], allow_future: bool
-) -> None:
-    """Refuse now what the ring would refuse halfway through."""
-    from time import time_ns
-
-    from rbnb.model.channel import Channel
-    from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time
-
-    known = {info.name: info for info in held}
-    for short, content in recording.contents.items():
-        name = f"{source}/{short}"
-        if content.first_time < MIN_TIME or content.last_time > MAX_TIME:
-            raise click.ClickException(f"{name} would reach outside the years 1678 to 2261")
-        if content.last_time > time_ns() + MAX_AHEAD and not allow_future:
-            raise click.ClickException(
-                f"{name} would end over an hour ahead, at {format_time(content.last_time)};"
-                " pass --allow-future if that is meant"
-            )
-        if info := known.get(name):
-            Channel(info.dtype, info.shape).updated(name, content.channel)
-            bits = content.channel.attributes.get("bits")
-            if bits and (had := info.attributes.get("bits", bits)) != bits:
-                raise click.ClickException(
-                    f"{name} has {had}-bit samples, not {bits}-bit; choose another --source"
-                )
-            if info.newest is not None and content.first_time < to_time(info.newest):
-                raise click.ClickException(
-                    f"time would go back: the file starts at {format_time(content.first_time)},"
-                    f" but {name} reaches {format_time(info.newest)}; choose another --source"
-                )
+    if source is None and not dry_run:
+        raise click.UsageError("Missing option '--source'")
+    if follow and dry_run:
+        raise click.UsageError("give --follow or --dry-run, not both")
+    name = "" if source is None else writable_source_name(source)
+    sizes = {key: table.pop(key) for key in ("cache", "archive", "max_bytes", "max_age")}
+    wish = Wish.parse(**sizes)
+    hints = Hints(start=None if start is None else to_time(start), **table)
+    connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with rbnb.Sink(server) if name else nullcontext() as sink:
+        job = Job(name, hints, allow_future, sink, progress)
+        if follow:
+            _follow(job, paths, wish, connect)
+        else:
+            _once(job, _files(paths), wish, None if dry_run else connect)
 
 
-def _store(recording: Recording, writer: rbnb.Source) -> None:
-    for name, content in recording.contents.items():
-        channel = content.channel
-        writer.register(
-            name, dtype=channel.dtype, shape=channel.shape, attributes=channel.attributes
-        )
-    with progress("Importing", sum(each.samples for each in recording.contents.values())) as bar:
-        for parts in recording.frames():
-            frame = rbnb.ChannelMap()
-            for name, samples in parts.items():
-                frame.put(
-                    name, samples.values, time=samples.time, times=samples.times, rate=samples.rate
-                )
-            writer.flush(frame)
-            bar.update(sum(len(samples.values) for samples in parts.values()))
+def _files(paths: Sequence[Path]) -> list[Path]:
+    from rbnb.importer.files import files_in, others_in
+
+    for others in filter(None, map(others_in, paths)):
+        names = ", ".join(each.name for each in others[:5]) + ", ..." * (len(others) > 5)
+        note(f"rbnb: warning: left out of {others[0].parent}, as no table or sound file: {names}")
+    if files := [*dict.fromkeys(file for path in paths for file in files_in(path))]:
+        return files
+    raise click.ClickException(f"{paths[0]} holds no table and no sound file")
+
+
+def _once(job: Job, files: list[Path], wish: Wish, connect: Callable[[], rbnb.Source] | None) -> None:
+    from rbnb.importer.job import Batch
+    from rbnb.importer.plan import check_room
+    from rbnb.importer.summary import channel_lines, notes_on_files
+    from rbnb.importer.survey import Survey
+
+    if len(files) == 1:
+        plan = job.fit(job.read(files[0]))
+        survey, notes = plan.survey, plan.all_notes
+        plans: Iterable[Plan] = [plan]
+    else:
+        batch = Batch.check(job, files)
+        survey, notes = batch.survey, [*notes_on_files(batch.notes)]
+        plans = batch.plans(job)
+    if job.sink:
+        check_room(survey, job.sink, job.source, wish)
+    if not survey.filled:
+        notes.append("There is nothing new to store.")
+    elif connect:
+        survey = Survey()
+        with connect() as writer:
+            for plan in plans:
+                notes += [each for each in _store(job, plan, writer) if len(files) == 1 or each not in notes]
+                survey.extend(plan.survey)
+    else:
+        notes.append("This was a dry run, so nothing is stored.")
+    _say([*channel_lines(survey, job.source, values=not connect), *notes])
+
+
+def _follow(job: Job, paths: Sequence[Path], wish: Wish, connect: Callable[[], rbnb.Source]) -> None:
+    from rbnb.importer.following import Follower
+    from rbnb.importer.plan import check_room
+    from rbnb.importer.summary import channel_lines, gist
+    from rbnb.importer.survey import Survey
+
+    assert job.sink
+    follower, total, told = Follower(job, paths), Survey(), set[str]()
+    writer: rbnb.Source | None = None  # a refused file leaves no ring
+    try:
+        while True:
+            try:
+                for plan in follower.plans():
+                    check_room(plan.survey, job.sink, job.source, wish)
+                    writer = writer or connect()
+                    notes = [*plan.all_notes, *_store(job, plan, writer)]
+                    if not total.contents:
+                        _say(channel_lines(plan.survey, job.source))
+                    total.extend(plan.survey)
+                    _say(each for each in notes if gist(each) not in told)
+                    told.update(map(gist, notes))
+            except rbnb.Unavailable as error:
+                if writer is None:
+                    raise
+                note(f"rbnb: {error}; trying again")
+            time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        samples = sum(each.samples for each in total.contents.values())
+        _say([f"Stored {counted(samples, 'sample')}; the same command goes on from there."])
+    finally:
+        if writer:
+            writer.close()
+
+
+def _store(job: Job, plan: Plan, writer: rbnb.Source) -> list[str]:
+    from rbnb.importer.storing import store
+
+    assert job.sink
+    samples = sum(each.samples for each in plan.survey.contents.values())
+    try:
+        with progress("Importing", samples) as bar:
+            return store(plan, writer, job.sink, bar.update)
+    except KeyboardInterrupt:
+        note(f"rbnb: interrupted, so ring {job.source!r} may hold only the start of the file")
+        raise
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(printable(line))

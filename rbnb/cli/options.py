@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,6 +75,19 @@ def frames(text: str) -> int | str:
         return int(text)
     except ValueError:
         return text
+
+
+def zone(text: str) -> tzinfo | None:
+    from zoneinfo import ZoneInfo
+
+    try:
+        if text.startswith(("+", "-")) or text in ("Z", "UTC"):
+            return datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo
+        return ZoneInfo(text)
+    except (KeyError, OSError, ValueError):
+        raise click.BadParameter(
+            f"{text!r} is not a zone such as Europe/Berlin or +01:00"
+        ) from None
 
 
 def patterns(texts: Sequence[str]) -> list[str]:

@@ -3,10 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
+from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series
 
 # Small enough that a ring trims finely, and large enough that the cost of a frame does not show.
 FRAME_BYTES = 256 << 10
+
+
+class NoRows(InvalidArgument):
+    """As a logger leaves a file that it has only just begun."""
 
 
 class Recording(Protocol):

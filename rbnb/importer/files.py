@@ -18,10 +18,26 @@ def files_in(path: Path) -> list[Path]:
     """A folder stands for its files, unless it is an export of blobs."""
     if not path.is_dir() or (path / _BLOB_INDEX).exists():
         return [path]
-    known = (each for each in path.iterdir() if each.suffix.lower() in (*_SOUND, *_TABLES, ".npz"))
-    if files := sorted(each for each in known if not each.name.startswith((".", "~$"))):
-        return files
-    raise InvalidArgument(f"{path} holds no table and no sound file")
+    return [each for each in _visible(path) if _is_known(each)]
+
+
+def others_in(path: Path) -> list[Path]:
+    """What `files_in` leaves out of a folder."""
+    if files_in(path) == [path]:
+        return []
+    return [each for each in _visible(path) if not _is_known(each)]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "~$")))
+
+
+def _is_known(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (*_SOUND, *_TABLES, ".npz")
+
+
+def is_text(path: Path) -> bool:
+    return not path.is_dir() and path.suffix.lower() not in (*_SOUND, ".npz", ".parquet", ".pq")
 
 
 def open_recording(

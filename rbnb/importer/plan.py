@@ -21,6 +21,10 @@ class Plan:
     survey: Survey
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.selection.recording.notes, *self.notes]
+
 
 def placed(recording: Recording, start: int | None, allow_future: bool) -> Plan:
     """The whole of a recording, with time 0 at `start` or, if it has dates, its first sample."""
@@ -43,20 +47,14 @@ def placed(recording: Recording, start: int | None, allow_future: bool) -> Plan:
     return Plan(Selection(recording, shift), survey, notes)
 
 
-def fitted(plan: Plan, sink: rbnb.Sink, source: str, wish: Wish, *, all_new: bool = False) -> Plan:
+def fitted(plan: Plan, sink: rbnb.Sink, source: str, *, all_new: bool = False) -> Plan:
     """What is left of a plan once the ring's own samples are left out."""
-    ring = next(iter(sink.sources(source)), None) if _exists(sink, source) else None
-    if ring:
+    for ring in sink.sources(source):
         known = {each.name.partition("/")[2]: each for each in sink.channels(f"{source}/**")}
         _check_types(plan.survey, known)
         if not all_new:
-            plan = _without_old(plan, sink, ring, known)
-    _check_room(plan.survey, source, ring, wish)
+            return _without_old(plan, sink, ring, known)
     return plan
-
-
-def _exists(sink: rbnb.Sink, source: str) -> bool:
-    return any(each.name == source for each in sink.sources())
 
 
 def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
@@ -128,12 +126,13 @@ def _rows(rows: Rows) -> str:
     return f"1 row, at {first}, is" if rows.count == 1 else f"{rows.count:,} rows, from {first}, are"
 
 
-def _check_room(survey: Survey, source: str, ring: rbnb.SourceInfo | None, wish: Wish) -> None:
-    limits = _limits_of(ring).grown(wish)[0] if ring else Limits.new(wish)
+def check_room(survey: Survey, sink: rbnb.Sink, source: str, wish: Wish) -> None:
+    rings = sink.sources(source)
+    limits = _limits_of(rings[0]).grown(wish)[0] if rings else Limits.new(wish)
     if survey.frames > limits.frames:
-        short = f"keep only {limits.frames:,} of the file's {survey.frames:,} frames"
+        short = f"keep only {limits.frames:,} of {survey.frames:,} frames"
     elif survey.frames > 1 and survey.nbytes > limits.max_bytes:
-        short = f"keep only {format_size(limits.max_bytes)} of its {format_size(survey.nbytes)}"
+        short = f"keep only {format_size(limits.max_bytes)} of {format_size(survey.nbytes)}"
     else:
         return
     raise InvalidArgument(f"ring {source!r} is too small, and would {short}: give --archive all")

@@ -79,6 +79,19 @@ class Survey:
         }
         return replace(self, contents=contents)
 
+    def extend(self, later: "Survey") -> None:
+        """Add another file's, which must have the same types."""
+        self.frames += later.frames
+        self.nbytes += later.nbytes
+        for name, added in later.contents.items():
+            content = self.contents.get(name)
+            if content is None or not content.samples:
+                self.contents[name] = replace(added)
+            elif added.samples:
+                content.channel = content.channel.updated(name, added.channel)
+                content.samples += added.samples
+                content.last_time = max(content.last_time, added.last_time)
+
     def _add(self, name: str, series: Series) -> int:
         """Returns the size of its samples."""
         content = self.contents.setdefault(name, Content(channel_of(series)))

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.strays import Strays
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
@@ -95,7 +96,10 @@ class JsonTable:
         self._places: dict[str, int] = {}
         self._columns: dict[int, JsonColumn] = {}
         self._line = 0
-        objects = (line for line in file.head() if line.lstrip().startswith("{"))
+        head = file.head()
+        if not "".join(head).strip():
+            raise NoRows("it has no rows")
+        objects = (line for line in head if line.lstrip().startswith("{"))
         try:
             first = dict(_fields(_decode(next(objects).rstrip().rstrip(","))))
         except (StopIteration, ValueError, RecursionError):

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rbnb.formats.cells import unguard
+from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.strays import COMMENT, filled_cells
 from rbnb.formats.tables.table import BadLine, Heading
 from rbnb.formats.tables.time_columns import is_dated, is_time_name
 from rbnb.formats.tables.values import MISSING
-from rbnb.model.errors import InvalidArgument
 
 # Names and numbers often hold a comma, so of those that fit equally well it comes late.
 _SEPARATORS = "\t;,| "
@@ -62,7 +62,7 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
         # The fault in its rows is clearer than that it has no header.
         layout = plain if plain.header or layout is None else layout
     if not layout.rows:
-        raise InvalidArgument("it needs a row of column names, and at least one of values")
+        raise NoRows("it needs a row of column names, and at least one of values")
     layout.headings = _headings(layout, hints)
     widths = [len(row.cells) for row in layout.rows[:-1]]
     short = sum(each < len(layout.headings) for each in widths)

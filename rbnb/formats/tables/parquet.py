@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from rbnb.formats.recording import short_names
+from rbnb.formats.recording import NoRows, short_names
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
 from rbnb.formats.tables.values import marked_numbers, samples_of, unmarked
 from rbnb.model.channel import NUMBER_DTYPES, Channel
@@ -38,7 +38,7 @@ class ParquetTable:
             first = next(file.iter_batches(1), None)
             self._fields = pa.Table.from_batches([], file.schema_arrow).flatten().schema
         if first is None:
-            raise InvalidArgument("it has no rows")
+            raise NoRows("it has no rows")
         self._described = [_description(field) for field in self._fields]
         pairs = list(zip(self._fields, self._described, strict=True))
         names = short_names(field.name for field, described in pairs if described)

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.channel_names import name_for
 from rbnb.formats.tables.delimited import DelimitedTable
 from rbnb.formats.tables.hints import Hints
@@ -62,7 +63,7 @@ class TableRecording:
                 pass
             if not self._filled:
                 self._strays.no_rows()
-                raise InvalidArgument("it has no values besides its times")
+                raise NoRows("it has no values besides its times")
         self._backward = self._falls > self._rises
         self._timeline = Timeline(self._clock.zone, hints, bool(self._clock.places), self._cell_on)
         self._timeline_after = self._timeline
@@ -205,7 +206,8 @@ class TableRecording:
                 " --encoding cp1252 for Windows or utf-16, or save it as 'CSV UTF-8'"
             ) from None
         except (InvalidArgument, *_DAMAGE) as error:
-            raise InvalidArgument(f"{self._path}: {error}") from None
+            kind = NoRows if isinstance(error, NoRows) else InvalidArgument
+            raise kind(f"{self._path}: {error}") from None
 
 
 def _open(path: Path, hints: Hints, strays: Strays, progress: Callable[[int], object]) -> Table:

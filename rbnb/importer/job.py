@@ -1,0 +1,95 @@
+"""One import: its files, in the order of their times, into one ring."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import rbnb
+from rbnb.formats.recording import NoRows
+from rbnb.formats.tables.hints import Hints
+from rbnb.importer.files import open_recording
+from rbnb.importer.plan import Plan, fitted, placed
+from rbnb.importer.survey import Survey
+from rbnb.model.errors import InvalidArgument
+
+# Takes a description, a total and a unit, and gives something with the method `update`.
+Progress = Callable[[str, int, str], AbstractContextManager[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """With no `sink`, a file is planned as for an empty ring."""
+
+    source: str
+    hints: Hints
+    allow_future: bool
+    sink: rbnb.Sink | None
+    progress: Progress
+
+    def read(self, path: Path) -> Plan:
+        """All of the file."""
+        with self.progress("Checking", path.stat().st_size, "B") as bar:
+            recording = open_recording(path, self.source, self.hints, bar.update)
+        return placed(recording, self.hints.start, self.allow_future)
+
+    def fit(self, plan: Plan) -> Plan:
+        return fitted(plan, self.sink, self.source) if self.sink else plan
+
+    def with_hints(self, **changes: Any) -> "Job":
+        return replace(self, hints=replace(self.hints, **changes))
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Files that have each been checked, and are read again in their turn to bound the memory."""
+
+    paths: list[Path]
+    survey: Survey  # of what the ring lacks, with rows that two files share counted twice
+    notes: dict[Path, list[str]]
+
+    @classmethod
+    def check(cls, job: Job, paths: Sequence[Path]) -> "Batch":
+        surveys, starts, notes = {}, {}, {}
+        for path in paths:
+            with naming(path):
+                try:
+                    whole = job.read(path)
+                except NoRows:
+                    notes[path] = ["It has no rows, and is left out."]
+                    continue
+                if not whole.selection.recording.dated:
+                    raise InvalidArgument("it has no dates, so import it alone, with its --start")
+                plan = job.fit(whole)
+            surveys[path], starts[path] = plan.survey, whole.survey.first_time
+            notes[path] = plan.all_notes
+        if not surveys:
+            raise InvalidArgument("none of the files has rows")
+        total, order = Survey(), sorted(starts, key=starts.__getitem__)
+        for path in order:
+            with naming(path):
+                total.extend(surveys[path])
+        return cls([path for path in order if surveys[path].filled], total, notes)
+
+    def plans(self, job: Job) -> Iterator[Plan]:
+        """Each is stored before the next is made, since files may share rows."""
+        for done, path in enumerate(self.paths):
+            try:
+                with naming(path):
+                    plan = job.fit(job.read(path))
+            except InvalidArgument as error:
+                stored = f". The files before it, up to {self.paths[done - 1]}, are stored"
+                raise InvalidArgument(f"{error}{stored * bool(done)}") from None
+            yield plan
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Among several files, a message must say which is meant."""
+    try:
+        yield
+    except InvalidArgument as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InvalidArgument(f"{path}: {error}") from None

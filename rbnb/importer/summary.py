@@ -1,0 +1,44 @@
+"""What an import tells its user."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from rbnb.importer.survey import Content, Survey
+from rbnb.model.times import format_time
+
+_SHOWN_CHARACTERS = 60
+
+
+def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Iterator[str]:
+    for name, content in survey.filled.items():
+        channel = content.channel
+        unit = f" in {channel.unit}" if channel.unit else ""
+        times = f"{format_time(content.first_time)} to {format_time(content.last_time)}"
+        line = f"{source}{'/' * bool(source)}{name}: {content.samples:,} x {channel.type}{unit}"
+        yield f"{line}, {times}" + (f": {_first_values(content)}" if values else "")
+
+
+def gist(note: str) -> str:
+    """Notes that differ only in their numbers say the same."""
+    return re.sub(r"\d[\d,]*", "0", note)
+
+
+def notes_on_files(notes: Mapping[Path, list[str]]) -> Iterator[str]:
+    """Each is given once, for the first file that has it."""
+    found: dict[str, list[tuple[Path, str]]] = {}
+    for path, texts in notes.items():
+        for text in texts:
+            found.setdefault(gist(text), []).append((path, text))
+    for (path, text), *others in found.values():
+        yield f"{path}{f' (and {len(others):,} more)' * bool(others)}: {text}"
+
+
+def _first_values(content: Content) -> str:
+    if content.channel.dtype == "blob":
+        texts = [f"{len(each):,} bytes" for each in content.first_values]
+    else:
+        texts = [repr(each) for each in content.first_values.tolist()]
+    text = ", ".join(texts)
+    more = content.samples > len(texts) or len(text) > _SHOWN_CHARACTERS
+    return text[:_SHOWN_CHARACTERS] + " ..." * more
