@@ -1,5 +1,6 @@
-"""WAV files built by hand, so that the code under test is not its own judge."""
+"""Sound files built by hand, so that the code under test is not its own judge."""
 
+import hashlib
 import struct
 from pathlib import Path
 
@@ -56,3 +57,27 @@ def chunks_in(path):
         name, size = struct.unpack_from("<4sI", rest)
         chunks[name], rest = rest[8 : 8 + size], rest[8 + size + size % 2 :]
     return {b"fmt ": chunks[b"fmt "][:16], b"data": chunks[b"data"]}
+
+
+def verbatim_flac(samples, bits):
+    """One frame that is not compressed, of an even number of rows up to 256, at 8 kHz."""
+    count, channels = samples.shape
+    stored = samples.view(np.uint8).reshape(samples.size, -1)[:, : -(-bits // 8)]
+    info = struct.pack(
+        ">HH6xQ", count, count, 8000 << 44 | channels - 1 << 41 | bits - 1 << 36 | count
+    )
+    depth = {12: 2, 20: 5, 32: 7}[bits]
+    frame = bytes([0xFF, 0xF8, 0x64, channels - 1 << 4 | depth << 1, 0, count - 1])
+    frame += _crc(frame, 0x107, 8)
+    for column in samples.T.tolist():
+        digits = "".join(f"{value % 2**bits:0{bits}b}" for value in column)
+        frame += b"\x02" + int(digits, 2).to_bytes(len(digits) // 8)
+    md5 = hashlib.md5(stored.tobytes()).digest()
+    return b"fLaC\x80\0\0\x22" + info + md5 + frame + _crc(frame, 0x18005, 16)
+
+
+def _crc(data, polynomial, bits):
+    rest = int.from_bytes(data) << bits
+    while rest >> bits:
+        rest ^= polynomial << rest.bit_length() - bits - 1
+    return rest.to_bytes(bits // 8)

@@ -1,6 +1,7 @@
 """FLAC files. libsndfile codes the samples; the metadata blocks before them are handled here."""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -115,6 +116,19 @@ class FlacBlocks:
             elif kind == _APPLICATION and length > 4 and file.read(4) == _APPLICATION_ID:
                 parts.append(file.read(length - 4))
         self.label = b"".join(parts)
+
+
+def copy_as_24_bits(path: Path, copy: Path) -> None:
+    """libsndfile opens only 8, 16 and 24 bits, but decodes each frame by the frame's own header.
+
+    That can also name 12, 20 and 32 bits, so such a file is read from a copy that claims 24.
+    """
+    shutil.copyfile(path, copy)
+    with copy.open("r+b") as file:
+        _, start, _ = next(_blocks(file))
+        fields = int.from_bytes(file.read(18)[10:])
+        file.seek(start + 10)
+        file.write((fields & ~(31 << 36) | 23 << 36).to_bytes(8))
 
 
 def _blocks(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:

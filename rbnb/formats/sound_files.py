@@ -16,7 +16,7 @@ import numpy as np
 import soundfile
 
 from rbnb.formats import wav
-from rbnb.formats.flac import FlacBlocks
+from rbnb.formats.flac import FlacBlocks, copy_as_24_bits
 from rbnb.formats.sound_label import SOFTWARE
 from rbnb.formats.sound_samples import Form
 from rbnb.formats.wav_chunks import WavChunks
@@ -39,6 +39,7 @@ _EXACT_SUBTYPES = {
     "FLOAT": ("float32", 4),
     "DOUBLE": ("float64", 8),
 }
+_RARE_FLAC = {12: ("int16", 2), 20: ("int32", 3), 32: ("int32", 4)}  # by bits
 _NO_COUNT = 2**63 - 1  # libsndfile's
 
 
@@ -108,6 +109,7 @@ class SoundFile:
     def _read_coded_format(self) -> None:
         with self._decoder() as file:
             dtype, width = _EXACT_SUBTYPES.get(file.subtype, ("int16", 2))
+            dtype, width = _RARE_FLAC.get(self._flac.bits, (dtype, width))
             if file.subtype not in _EXACT_SUBTYPES:
                 self.notes.append(f"Its samples are {file.subtype_info}, and are decoded to int16.")
             self.form = Form(file.samplerate, file.channels, dtype, width)
@@ -116,10 +118,11 @@ class SoundFile:
 
     def _decoded_blocks(self, size: int) -> Iterator[np.ndarray]:
         form, done, md5 = self.form, 0, hashlib.md5(usedforsecurity=False)
+        bits = self._flac.bits or 8 * form.width
         with self._decoder() as file:
             while done != self.count:
                 try:
-                    block = _decode(file, min(size, file.frames - done), form)
+                    block = _decode(file, min(size, file.frames - done), form, bits)
                 except soundfile.LibsndfileError as error:
                     raise self._damaged(f"after {done:,} samples, {_cause(error)}") from None
                 if not len(block):
@@ -140,6 +143,9 @@ class SoundFile:
             if self._wav.mended and self._wav.format:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "mended.wav"
                 self._copy_with_sizes(path)
+            elif self._flac.bits in _RARE_FLAC:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "as24.flac"
+                copy_as_24_bits(self._path, path)
             try:
                 file = _Forward(path)
             except soundfile.LibsndfileError as error:
@@ -159,12 +165,12 @@ class SoundFile:
             shutil.copyfileobj(source, file)
 
     def _unreadable(self, error: soundfile.LibsndfileError) -> InvalidArgument:
-        if (bits := self._flac.bits) in (8, 16, 24):
+        if (bits := self._flac.bits) in (8, 16, 24, *_RARE_FLAC):
             return self._damaged(_cause(error))
         if bits:
             return InvalidArgument(
-                f"{self._path} is FLAC of {bits} bits, and only 8, 16 and 24 can be read:"
-                " flac --decode turns it into WAV"
+                f"{self._path} is FLAC of {bits} bits, and only 8, 12, 16, 20, 24 and 32 can be"
+                " read: flac --decode turns it into WAV"
             )
         kind = "FLAC" if self._path.suffix.lower() == ".flac" else "WAV"
         return InvalidArgument(f"{self._path} is not a {kind} file: {_cause(error)}")
@@ -180,12 +186,12 @@ class _Forward(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
-def _decode(file: soundfile.SoundFile, count: int, form: Form) -> np.ndarray:
+def _decode(file: soundfile.SoundFile, count: int, form: Form, bits: int) -> np.ndarray:
     read_as = "int16" if form.width == 1 else form.dtype
     block: np.ndarray = file.read(count, read_as, always_2d=True)
     # libsndfile scales narrow integers up to fill the type that it reads them into.
-    if form.width in (1, 3):
-        block >>= 8
+    if spare := 8 * block.itemsize - bits:
+        block >>= spare
     if form.dtype == "uint8":
         block += 128
     return block.astype(form.dtype, copy=False)

@@ -130,10 +130,11 @@ def test_a_file_that_does_not_fit_leaves_the_ring_unchanged(cli, sink, kind, sha
     assert audio(sink).values.tolist() == noise("s24", 5).tolist()
 
 
-def test_a_ring_too_small_for_the_file_is_an_error(cli):
+def test_a_ring_too_small_for_the_file_stores_nothing(cli, sink):
     write_wav("in.wav", noise("s16", 300_000), "s16")
     result = cli("import", "in.wav", "--source", "mic", "--archive", 1)
-    assert "has kept only 1 of the file's 3 frames" in result.error
+    assert "would keep only 1 of 3 frames" in result.error
+    assert sink.sources() == []
 
 
 @pytest.mark.parametrize("name", ["out.wav", "out.flac"])

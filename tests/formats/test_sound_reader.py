@@ -10,7 +10,7 @@ import soundfile
 import rbnb
 from rbnb.formats.sound_reader import SoundRecording
 from tests.processes import need
-from tests.sounds import TYPES, chunks_for, noise, riff, write_wav
+from tests.sounds import TYPES, chunks_for, noise, riff, verbatim_flac, write_wav
 
 GUID_END = bytes.fromhex("000000001000800000aa00389b71")
 
@@ -184,6 +184,14 @@ def test_flac_keeps_its_stored_values(read, kind, piped):
     assert notes == ""
 
 
+@pytest.mark.parametrize(("bits", "dtype"), [(12, "int16"), (20, "int32"), (32, "int32")])
+def test_flac_of_the_rarer_depths(read, bits, dtype):
+    samples = (noise("s32", 200, 2) >> 32 - bits).astype(dtype)
+    values, notes = read(verbatim_flac(samples, bits), "in.flac")
+    same(values, samples)
+    assert notes == ""
+
+
 def flipped(content, at, mask=0x55):
     return content[:at] + bytes([content[at] ^ mask]) + content[at + 1 :]
 
@@ -196,7 +204,8 @@ def flipped(content, at, mask=0x55):
         (lambda flac: flipped(flac, len(flac) // 2), "damaged or cut off"),
         (lambda flac: flipped(flac, 23), "it ends after 20,000 of its 5,590,560 samples"),
         (lambda flac: flipped(flac, 30), "do not match its MD5 checksum"),
-        (lambda flac: flipped(flac, 21, 0x40), "FLAC of 12 bits"),
+        (lambda flac: flipped(flac, 21, 0x60), "FLAC of 10 bits"),
+        (lambda flac: flipped(flac, 21, 0x40), "do not match its MD5 checksum"),
         (lambda flac: b"time,a\n0,1\n" * 9, "is not a FLAC file"),
     ],
 )
