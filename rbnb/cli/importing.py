@@ -126,7 +126,9 @@ def _files(paths: Sequence[Path]) -> list[Path]:
     raise click.ClickException(f"{paths[0]} holds no table and no sound file")
 
 
-def _once(job: Job, files: list[Path], wish: Wish, connect: Callable[[], rbnb.Source] | None) -> None:
+def _once(
+    job: Job, files: list[Path], wish: Wish, connect: Callable[[], rbnb.Source] | None
+) -> None:
     from rbnb.importer.job import Batch
     from rbnb.importer.plan import check_room
     from rbnb.importer.summary import channel_lines, notes_on_files
@@ -148,14 +150,20 @@ def _once(job: Job, files: list[Path], wish: Wish, connect: Callable[[], rbnb.So
         survey = Survey()
         with connect() as writer:
             for plan in plans:
-                notes += [each for each in _store(job, plan, writer) if len(files) == 1 or each not in notes]
+                notes += [
+                    each
+                    for each in _store(job, plan, writer)
+                    if len(files) == 1 or each not in notes
+                ]
                 survey.extend(plan.survey)
     else:
         notes.append("This was a dry run, so nothing is stored.")
     _say([*channel_lines(survey, job.source, values=not connect), *notes])
 
 
-def _follow(job: Job, paths: Sequence[Path], wish: Wish, connect: Callable[[], rbnb.Source]) -> None:
+def _follow(
+    job: Job, paths: Sequence[Path], wish: Wish, connect: Callable[[], rbnb.Source]
+) -> None:
     from rbnb.importer.following import Follower
     from rbnb.importer.plan import check_room
     from rbnb.importer.summary import channel_lines, gist

@@ -30,6 +30,8 @@ _CHANNELS = "channels.json"
 _COLUMNS = ["time", "channel", "file"]
 _STEM_CHARACTERS = 50  # of up to four bytes, which leaves room for the time in a name of 255
 _ROW_BYTES = 64  # so that a frame of empty blobs ends too
+# By their first bytes, for a channel with no MIME type: viewers go by the suffix.
+_PICTURES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"II*\0": ".tif", b"MM\0*": ".tif"}
 
 
 def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
@@ -47,6 +49,8 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
         else:
             partial.rename(path)
     except OSError as error:
+        if error.errno is None:
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from None  # the name that was given
     finally:
         shutil.rmtree(partial, ignore_errors=True)
@@ -69,7 +73,7 @@ def _fill(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
                 )
             ]
             for time, name, blob in sorted(samples, key=lambda sample: sample[0]):
-                file_name = namers[name].next_at(time)
+                file_name = namers[name].next_for(time, blob)
                 with (folder / file_name).open("xb") as file:
                     file.write(blob)
                 index.write(csv_line([time, name, file_name]))
@@ -99,11 +103,13 @@ class _Namer:
         self._suffix = _suffix_for(mime or "")
         self._last, self._repeats = "", 0
 
-    def next_at(self, time: str) -> str:
+    def next_for(self, time: str, blob: bytes) -> str:
         self._repeats = self._repeats + 1 if time == self._last else 0
         self._last = time
         repeat = f"_{self._repeats:03}" if self._repeats else ""
-        return f"{self._stem}_{re.sub('[-:]', '', time)}{repeat}{self._suffix}"
+        shown = (suffix for start, suffix in _PICTURES.items() if blob.startswith(start))
+        suffix = self._suffix or next(shown, ".bin")
+        return f"{self._stem}_{re.sub('[-:]', '', time)}{repeat}{suffix}"
 
 
 def _folded(stem: str) -> str:
@@ -111,11 +117,12 @@ def _folded(stem: str) -> str:
     return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", stem).upper().casefold())
 
 
-def _suffix_for(mime: str) -> str:
+def _suffix_for(mime: str) -> str | None:
     kind = mime.partition(";")[0].strip()
     spellings = (kind, kind.replace("/", "/x-"))  # Python knows audio/wav as audio/x-wav
     suffixes = (mimetypes.guess_extension(each, strict=False) for each in spellings)
-    return next(filter(None, suffixes), ".bin")
+    suffix = next(filter(None, suffixes), ".bin")
+    return None if suffix == ".bin" else suffix
 
 
 def _check_free(folder: Path, names: Iterable[str]) -> None:

@@ -87,6 +87,8 @@ def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str])
 
 
 def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
+    if not sample:
+        return b'""'  # an empty cell is no sample
     if isinstance(sample, str):
         return _cell(sample, escape).encode()
     text = base64.b64encode(sample)

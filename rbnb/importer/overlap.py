@@ -119,7 +119,9 @@ def _compare(parts: Mapping[str, _Part], sink: rbnb.Sink, source: str) -> None:
     start = as_datetime64(min(int(each.times[0]) for each in parts.values()))
     end = as_datetime64(max(int(each.times[-1]) for each in parts.values()) + 1)
     with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):  # of expired rows
-        for chunk in sink.request_chunks([f"{source}/{name}" for name in parts], start=start, end=end):
+        for chunk in sink.request_chunks(
+            [f"{source}/{name}" for name in parts], start=start, end=end
+        ):
             for name, series in chunk.items():
                 if len(series):
                     parts[name.partition("/")[2]].meet(series)

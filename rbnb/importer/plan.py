@@ -64,7 +64,9 @@ def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
             try:
                 Channel(info.dtype, info.shape).updated(info.name, content.channel)
             except InvalidFrame as error:
-                marks = "; --missing names marks that are no text" * (content.channel.dtype == "text")
+                marks = "; --missing names marks that are no text" * (
+                    content.channel.dtype == "text"
+                )
                 raise InvalidArgument(f"{error}{marks}") from None
             bits = content.channel.attributes.get("bits")
             if bits and (had := info.attributes.get("bits", bits)) != bits:
@@ -123,7 +125,9 @@ def _judge(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
 
 def _rows(rows: Rows) -> str:
     first = format_time(rows.first_time)
-    return f"1 row, at {first}, is" if rows.count == 1 else f"{rows.count:,} rows, from {first}, are"
+    return (
+        f"1 row, at {first}, is" if rows.count == 1 else f"{rows.count:,} rows, from {first}, are"
+    )
 
 
 def check_room(survey: Survey, sink: rbnb.Sink, source: str, wish: Wish) -> None:

@@ -13,10 +13,10 @@ _SHOWN_CHARACTERS = 60
 def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Iterator[str]:
     for name, content in survey.filled.items():
         channel = content.channel
-        unit = f" in {channel.unit}" if channel.unit else ""
+        unit = f", in {channel.unit}" if channel.unit else ""
         times = f"{format_time(content.first_time)} to {format_time(content.last_time)}"
-        line = f"{source}{'/' * bool(source)}{name}: {content.samples:,} x {channel.type}{unit}"
-        yield f"{line}, {times}" + (f": {_first_values(content)}" if values else "")
+        line = f"{source}{'/' * bool(source)}{name}: {content.samples:,} x {channel.type}"
+        yield f"{line}, {times}{unit}" + (f": {_first_values(content)}" if values else "")
 
 
 def gist(note: str) -> str:

@@ -74,7 +74,9 @@ class Survey:
 
     def moved(self, shift: int) -> "Survey":
         contents = {
-            name: replace(each, first_time=each.first_time + shift, last_time=each.last_time + shift)
+            name: replace(
+                each, first_time=each.first_time + shift, last_time=each.last_time + shift
+            )
             for name, each in self.contents.items()
         }
         return replace(self, contents=contents)

@@ -116,11 +116,11 @@ class CountedTimes:
 
     def _nanoseconds(self, scaled: np.ndarray, plain: pa.Array) -> Int64s:
         if self._spreadsheet:  # its days resolve no finer
-            return np.rint(scaled / _MILLISECOND).astype(np.int64) * _MILLISECOND
+            return np.asarray(np.rint(scaled / _MILLISECOND), np.int64) * _MILLISECOND
         if self._unit > SECOND or np.abs(scaled).max() < _EXACT_IN_FLOAT:
             whole = np.rint(scaled)
             self._rounded |= bool((np.abs(scaled - whole) > 1e-6 + np.abs(whole) * 1e-15).any())
-            return whole.astype(np.int64)
+            return np.asarray(whole, np.int64)
         digits = len(str(self._unit)) - 1
         try:
             exact = plain.cast(pa.decimal128(38, digits))
@@ -136,9 +136,9 @@ class CountedTimes:
             rate = SECOND * len(steps) / abs(scaled[-1] - scaled[0] or 1)
             raise BadLine(
                 lines[lost.argmax() + 1],
-                f"the time steps by {steps[lost.argmax()]:.3g} ns, which is finer than a nanosecond,"
-                f" the finest that rbnb stores: if the rows are evenly spaced, --rate {rate:.9g}"
-                " keeps that",
+                f"the time steps by {steps[lost.argmax()]:.3g} ns, which is finer than a"
+                f" nanosecond, the finest that rbnb stores: if the rows are evenly spaced,"
+                f" --rate {rate:.9g} keeps that",
             )
 
 

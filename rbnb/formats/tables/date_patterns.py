@@ -9,7 +9,7 @@ from rbnb.model.errors import InvalidArgument
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # For each order, which of the three is the year, the month and the day.
-ORDERS = {"dmy": "cba", "mdy": "cab", "ymd": "abc"}
+ORDERS = {"dmy": ("c", "b", "a"), "mdy": ("c", "a", "b"), "ymd": ("a", "b", "c")}
 
 _SPACE = r"[\s\xc2\xa0\xe2\x80\xaf]*"  # with the bytes of no-break spaces
 _MONTH = rf"(?P<mon>(?:{'|'.join(MONTHS)})[a-z]*)\.?"
@@ -20,7 +20,7 @@ _SECOND = r"(?P<S>00?)(?:[.,](?P<f>0+))?"
 _HALF = r"(?P<p>[ap])\.?\s?m\.?"
 _ZONE = r"(?P<zone>z|[a-z]{3,5})?\s?(?:(?P<sign>[+-])(?P<zh>00?)(?::?(?P<zm>00))?)?"
 _CLOCKS = (
-    rf"(?P<H>00?):(?P<M>00?)(?::(?P<S>00?)(?:(?:[.,]|:(?=000))(?P<f>0+))?)?",
+    r"(?P<H>00?):(?P<M>00?)(?::(?P<S>00?)(?:(?:[.,]|:(?=000))(?P<f>0+))?)?",
     rf"(?P<H>00?)[.\-_](?P<M>00)[.\-_]{_SECOND}",  # 12.30 alone may be decimal hours
     r"(?P<H>00)(?:(?P<M>00)(?:(?P<S>00)(?:[.,](?P<f>0+))?)?)?",
     r"(?P<H>00?)",

@@ -58,7 +58,9 @@ class DatedTimes:
         if dates.unknown_zone and not self._hints.timezone:
             row, zone = dates.unknown_zone
             raise BadLine(lines[row], f"the zone {zone} is unknown or unclear: give --timezone")
-        valid = {order: each & (dates.has_date == self.dated) for order, each in dates.valid.items()}
+        valid = {
+            order: each & (dates.has_date == self.dated) for order, each in dates.valid.items()
+        }
         if dates.orders:
             self._narrow({order: valid[order] for order in valid if order in dates.orders} or valid)
             for order, reading in self._readings.items():

@@ -17,8 +17,8 @@ from rbnb.model.times import SECOND, Int64s
 DAY = 86_400 * SECOND
 
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261
-_MONTH_STARTS = np.arange(f"{_FIRST_YEAR}-01", f"{_LAST_YEAR + 1}-02", dtype="M8[M]")
-_MONTH_STARTS = _MONTH_STARTS.astype("M8[D]").astype(np.int64)
+_MONTHS = np.arange(f"{_FIRST_YEAR}-01", f"{_LAST_YEAR + 2}-01", dtype="M8[M]")
+_MONTH_STARTS = _MONTHS.astype("M8[D]").astype(np.int64)
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAX_LENGTH = 80
 

@@ -80,8 +80,8 @@ class DelimitedTable:
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(False, len(data) + 1, column_names=names),
-                pyarrow.csv.ParseOptions(layout.separator, ignore_empty_lines=False),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
                     column_types=dict.fromkeys(names, pa.string()),

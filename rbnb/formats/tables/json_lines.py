@@ -1,4 +1,4 @@
-"""JSON Lines: an object for each row. The fields of a nested object are further levels of a name."""
+"""JSON Lines: an object for each row. A nested object's fields are further levels of a name."""
 
 import json
 import math
@@ -60,7 +60,9 @@ class JsonColumn(ValueColumn):
         shape, items = list[int](), [value]
         while type(items[0]) is list and len(shape) <= MAX_DIMENSIONS:
             shape.append(len(items[0]))
-            if not shape[-1] or any(type(each) is not list or len(each) != shape[-1] for each in items):
+            if not shape[-1] or any(
+                type(each) is not list or len(each) != shape[-1] for each in items
+            ):
                 raise BadLine(line, "an array is empty or uneven: choose other fields by --columns")
             items = [item for each in items for item in each]
         if self._shape is None:
@@ -68,7 +70,9 @@ class JsonColumn(ValueColumn):
         if self._shape != tuple(shape):
             raise BadLine(line, f"a value has the shape {tuple(shape)}, and others {self._shape}")
         if shape and not all(map(_is_element, items)):
-            raise BadLine(line, "an array holds more than numbers: choose other fields by --columns")
+            raise BadLine(
+                line, "an array holds more than numbers: choose other fields by --columns"
+            )
         return ",".join(_NULL if each is None else str(each) for each in items)
 
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
@@ -103,7 +107,9 @@ class JsonTable:
         try:
             first = dict(_fields(_decode(next(objects).rstrip().rstrip(","))))
         except (StopIteration, ValueError, RecursionError):
-            raise InvalidArgument("it is not JSON Lines, with one whole object on each line") from None
+            raise InvalidArgument(
+                "it is not JSON Lines, with one whole object on each line"
+            ) from None
         self.first_row = [each if isinstance(each, str) else "" for each in first.values()]
         for name in first:
             self._place(name)
@@ -132,7 +138,9 @@ class JsonTable:
 
     def _rows(self, lines: list[str], *, last: bool) -> Iterator[Rows]:
         numbers: list[int] = []
-        found: dict[int, list[tuple[int, Any]]] = {place: [] for place in range(len(self.first_row))}
+        found: dict[int, list[tuple[int, Any]]] = {
+            place: [] for place in range(len(self.first_row))
+        }
         for self._line, line in enumerate(lines, self._line + 1):  # noqa: B020
             if (text := line.strip().rstrip(",")) in ("", "[", "]"):
                 continue

@@ -7,7 +7,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rbnb.formats.cells import unguard
 from rbnb.formats.recording import NoRows
@@ -70,7 +70,7 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
     return layout
 
 
-def split(lines: list[str], separator: str, padded: bool, strict: bool) -> "csv._reader._reader":
+def split(lines: list[str], separator: str, padded: bool, strict: bool) -> Any:
     if separator == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
     return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
@@ -221,7 +221,9 @@ def _headings(layout: Layout, hints: Hints) -> list[Heading]:
             heading.unit = unit if unit.strip("-") else heading.unit
     for place, heading in enumerate(headings):
         if not heading.name:  # a first column with no name numbers the rows
-            heading.wanted = place > 0 and any(row.cells[place : place + 1] > [""] for row in layout.rows)
+            heading.wanted = place > 0 and any(
+                row.cells[place : place + 1] > [""] for row in layout.rows
+            )
             if not heading.wanted:
                 layout.notes.append(f"Column {place + 1} has no name, and is left out.")
     if any(line.width for line in layout.above if line.number < header.number):

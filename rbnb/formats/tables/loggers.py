@@ -60,7 +60,7 @@ def _hobo(layout: Layout) -> None:
     uses = Counter(each["name"] for each in parts if each)
     for heading, found in zip(layout.headings, parts, strict=True):
         assert found
-        heading.name, heading.unit = found["name"], found["unit"] or heading.unit
+        heading.name, heading.unit = found["name"], found["unit"] or (None if found["ids"] else heading.unit)
         if uses[heading.name] > 1 and found["ids"]:
             heading.name += " " + found["ids"].rpartition(":")[2].strip()
         heading.description = heading.label

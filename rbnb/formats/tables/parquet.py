@@ -56,7 +56,9 @@ class ParquetTable:
         with self._open() as file:
             for group in range(file.num_row_groups):
                 about = file.metadata.row_group(group)
-                row_bytes = max(about.total_byte_size / max(about.num_rows, 1), 8 * len(self._fields))
+                row_bytes = max(
+                    about.total_byte_size / max(about.num_rows, 1), 8 * len(self._fields)
+                )
                 count = math.ceil(_CHUNK_BYTES * min(max(len(self._fields) / 16, 1), 8) / row_bytes)
                 for batch in file.iter_batches(count, [group], use_threads=False):
                     # Repeated values take far more room here than in the file.
@@ -81,7 +83,7 @@ class TypedColumn:
         kind, self._depth = field.type, 0
         while hasattr(kind, "value_type"):
             kind, self._depth = kind.value_type, self._depth + (not pa.types.is_dictionary(kind))
-        self._stored = _dtype_of(kind)
+        self._stored = _dtype_of(kind) or ""
         if not self._stored or (self._depth and self._stored not in NUMBER_DTYPES):
             raise InvalidArgument(
                 f"column {field.name!r} is of type {field.type}, which no channel holds:"
@@ -89,7 +91,9 @@ class TypedColumn:
             )
         self._dtype = described.get("dtype") or self._stored
         self._shape = tuple(described["shape"]) if described.get("shape") else None
-        self._metadata = Channel(mime=described.get("mime"), attributes=described.get("attributes", {}))
+        self._metadata = Channel(
+            mime=described.get("mime"), attributes=described.get("attributes", {})
+        )
 
     @property
     def channel(self) -> Channel:
@@ -125,7 +129,9 @@ class TypedColumn:
 
 def _columns(batch: pa.RecordBatch) -> list[pa.Array]:
     columns = (each.combine_chunks() for each in pa.Table.from_batches([batch]).flatten().columns)
-    return [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns]
+    return [
+        each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns
+    ]
 
 
 def _dtype_of(kind: pa.DataType) -> str | None:

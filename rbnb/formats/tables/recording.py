@@ -30,7 +30,7 @@ from rbnb.formats.tables.strays import Strays
 from rbnb.formats.tables.table import BadLine, Column, Rows, Table, places_of
 from rbnb.formats.tables.text_file import TextFile
 from rbnb.formats.tables.timeline import Timeline
-from rbnb.formats.tables.values import ValueColumn
+from rbnb.formats.tables.values import ValueColumn, likely_marks
 from rbnb.model.channel import Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, empty_series
@@ -77,8 +77,12 @@ class TableRecording:
         notes += ["The rows are newest first, and are stored oldest first."] * self._backward
         for place, column in self._columns.items():
             notes += column.notes(self._names[place])
+        columns = {self._names[at]: each for at, each in self._columns.items()}
+        notes += likely_marks({at: each for at, each in columns.items() if isinstance(each, ValueColumn)})
         if empty := [repr(name) for at, name in self._names.items() if at not in self._filled]:
-            shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + ", …" * (len(empty) > _MAX_NAMES_IN_NOTE)
+            shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + ", …" * (
+                len(empty) > _MAX_NAMES_IN_NOTE
+            )
             verb = f"Columns {shown} have" if len(empty) > 1 else f"Column {shown} has"
             notes.append(f"{verb} no values.")
         return notes + self._naming_notes
@@ -145,8 +149,8 @@ class TableRecording:
             return None
         self._strays.row_at(rows.lines[-1])
         self._timed_rows += len(times)
-        self._rises += np.count_nonzero(times[1:] > times[:-1])
-        self._falls += np.count_nonzero(times[1:] < times[:-1])
+        self._rises += int(np.count_nonzero(times[1:] > times[:-1]))
+        self._falls += int(np.count_nonzero(times[1:] < times[:-1]))
         samples = {}
         for place, cells in rows.cells.items():
             if (column := self._columns.get(place)) and cells.null_count < len(cells):

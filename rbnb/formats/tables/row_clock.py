@@ -96,7 +96,7 @@ class RowClock:
                 pc.match_substring_regex(first, COMMENT),
                 pc.equal(first, self._table.headings[0].label),
             )
-            for row in np.flatnonzero(flags(suspect)):
+            for row in np.flatnonzero(flags(suspect)).tolist():
                 stray[row] = self._strays.is_no_row(rows.texts(row))
         return RowTimes(np.zeros(len(stray), np.int64), np.ones(len(stray), bool), ~stray)
 

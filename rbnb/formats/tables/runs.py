@@ -35,7 +35,9 @@ class RunFinder:
     def _continued(self, times: Int64s) -> Run | None:
         if self._last is None:
             return None
-        run = Run(anchor_of(self._last), self._rate, self._last.first + self._last.count, len(times))
+        run = Run(
+            anchor_of(self._last), self._rate, self._last.first + self._last.count, len(times)
+        )
         try:
             fits = Timing([run]).to_array() == times
         except OverflowError:

@@ -66,7 +66,8 @@ class Strays:
             notes.append(f"{self._repeated:,} lines that repeat the header are left out.")
         if first := self._first_skipped:
             notes.append(
-                f"Bad rows are left out: {self._skipped:,}. The first is line {first.line}: {first}."
+                f"Bad rows are left out: {self._skipped:,}."
+                f" The first is line {first.line}: {first}."
             )
         if self._footer:
             first = min(self._footer, key=lambda each: each.line)

@@ -123,11 +123,11 @@ def places_of(wanted: Sequence[str], headings: Sequence[Heading]) -> list[int]:
     places = []
     for text in wanted:
         for name in [text] if known.keys() & {text, text.casefold()} else text.split(","):
-            place = known.get(name.strip(), known.get(name.strip().casefold()))
-            if place is None:
+            found = known.get(name.strip(), known.get(name.strip().casefold()))
+            if found is None:
                 labels = [each.name for each in headings]
                 raise InvalidArgument(str(not_found("column", name.strip(), labels)))
-            places.append(place)
+            places.append(found)
     return places
 
 

@@ -71,7 +71,9 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
         # A lone T may be a temperature, so the shortest names count only in the first column.
         if found and (place == 0 or not found["short"])
     ]
-    loose = [] if hints.rate else [at for at, each in enumerate(labels) if _LOOSE_NAME.fullmatch(each)]
+    loose = (
+        [] if hints.rate else [at for at, each in enumerate(labels) if _LOOSE_NAME.fullmatch(each)]
+    )
     others = [] if hints.rate or named else [*loose, *range(len(labels))]
     candidates = dict.fromkeys([*named, 0, *(loose if named else others)])
     if (date := next((at for at in candidates if _has(row[at], "Yc")), None)) is not None:
@@ -98,7 +100,12 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
     """The column of dates, and those that add the time of day and the zone."""
     places = [date]
     if not _has(row[date], "H"):
-        near = [*named, date + 1, date - 1, *(at for at, each in enumerate(labels) if is_time_name(each))]
+        near = [
+            *named,
+            date + 1,
+            date - 1,
+            *(at for at, each in enumerate(labels) if is_time_name(each)),
+        ]
         near = [at for at in near if 0 <= at < len(row) and at != date]
         if full := [at for at in near if _has(row[at], "Yc") and _has(row[at], "H")]:
             places = full[:1]
@@ -137,7 +144,9 @@ def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
             break
         forms.append(form)
     places = [found[form] for form in forms]
-    clocks = [at for at, each in enumerate(labels) if is_time_name(each) and _CLOCK.fullmatch(row[at])]
+    clocks = [
+        at for at, each in enumerate(labels) if is_time_name(each) and _CLOCK.fullmatch(row[at])
+    ]
     if forms[1] == "%m" and row[places[1]].isalpha():
         forms[1] = "%b"
     return TimeColumns(places + clocks[: len(forms) == len(date)], forms)

@@ -4,7 +4,7 @@ A column is taken for numbers until a cell shows otherwise, and a channel's type
 numbers never become text for their spelling alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -40,7 +40,7 @@ class ValueColumn:
         self.has_numbers = self._has_fractions = False
         self._first_text: tuple[int, str] | None = None
         self._only_foreign = False
-        self._least = 0.0
+        self.least = 0.0
 
     @property
     def channel(self) -> Channel:
@@ -61,11 +61,6 @@ class ValueColumn:
             return [
                 f"Column {name!r} is text, since line {line} has {cell[:40]!r};"
                 " if that marks a missing number, give it to --missing."
-            ]
-        if self._least in _USUAL_MARKS and not self.is_text:
-            return [
-                f"Column {name!r} has {self._least:g};"
-                f" if that marks a missing number, give --missing={self._least:g}."
             ]
         return []
 
@@ -106,14 +101,15 @@ class ValueColumn:
         if numbers is None:
             plain = self._tidy(cells)
             if (numbers := _cast(plain, "float64")) is None:
-                return self._not_numbers(cells, plain, lines)
+                self._not_numbers(cells, plain, lines)
+                return None
         self.spelling.observe(cells, lines)
         samples = unmarked(samples_of(numbers), self._mark_values)
         if not len(samples.values):
             return samples
         self.has_numbers = True
         least, most = np.fmin.reduce(samples.values), np.fmax.reduce(samples.values)
-        self._least = min(self._least, float(least))
+        self.least = min(self.least, float(least))
         small = self._dtype == "float64" and not max(-least, most) >= EXACT_IN_FLOAT64
         return samples if small or self._has_fractions else self._integers(plain, samples)
 
@@ -169,6 +165,20 @@ class ValueColumn:
         for row in np.flatnonzero(flags(pc.starts_with(cells.drop_null(), "'"))):
             texts[row] = unguard(texts[row])
         return Samples(present, texts)
+
+
+def likely_marks(columns: Mapping[str, ValueColumn]) -> list[str]:
+    """Notes on numbers that loggers use for no value, or that are the least of several columns."""
+    names: dict[float, list[str]] = {}
+    for name, column in columns.items():
+        if column.least <= -99 and not column.is_text:
+            names.setdefault(column.least, []).append(name)
+    return [
+        f"Column {first!r}{f' and {len(others)} more have' if others else ' has'} {mark:g};"
+        f" if that marks a missing number, give --missing={mark:g}."
+        for mark, (first, *others) in names.items()
+        if mark in _USUAL_MARKS or len(others) > 1
+    ]
 
 
 def samples_of(cells: pa.Array) -> Samples:

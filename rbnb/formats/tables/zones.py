@@ -29,7 +29,9 @@ _PAIRS = {
     "AEST/AEDT": "Australia/Sydney",
 }
 _OFFSET = re.compile(r"(?:UTC|GMT|\()\s?([+-])\s?(\d\d?)(?::?(\d\d))?(?![\d.])", re.IGNORECASE)
-_PLACE = re.compile(r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Pacific)/[\w/-]+")
+_PLACE = re.compile(
+    r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Pacific)/[\w/-]+"
+)
 _QUARTER = HOUR // 4  # clocks change on one
 
 
@@ -45,7 +47,9 @@ def zone_in(texts: Iterable[str]) -> tzinfo | None:
             try:
                 return ZoneInfo(place[0])
             except (KeyError, OSError, ValueError):
-                raise InvalidArgument(f"the zone {place[0]!r} is unknown: give --timezone") from None
+                raise InvalidArgument(
+                    f"the zone {place[0]!r} is unknown: give --timezone"
+                ) from None
         elif pair := next((each for each in _PAIRS if each in text), None):
             return ZoneInfo(_PAIRS[pair])
         elif "utc" in map(str.lower, words):
@@ -63,11 +67,12 @@ def wall_clock(local: int) -> datetime:
 
 def zone_that_repeats(local: int, offset: timedelta | None) -> str | None:
     """A well-known zone whose clocks show this time twice, at this offset if one is known."""
-    for name in _PAIRS.values():
-        early = wall_clock(local).replace(tzinfo=ZoneInfo(name))
-        offsets = early.utcoffset(), early.replace(fold=1).utcoffset()
-        if offsets[0] > offsets[1] and offset in (None, *offsets):  # type: ignore[operator]
-            return name
+    for fold in (0, 1):  # a header more often gives the offset at the file's start
+        for name in _PAIRS.values():
+            early = wall_clock(local).replace(tzinfo=ZoneInfo(name))
+            offsets = early.utcoffset(), early.replace(fold=1).utcoffset()
+            if offsets[0] > offsets[1] and offset in (None, offsets[fold]):  # type: ignore[operator]
+                return name
     return None
 
 
@@ -135,7 +140,7 @@ class Localizer:
         return BadLine(
             line,
             f"{wall_clock(local)} {what} in {self._zone}, as daylight saving changes, and the rows"
-            f" do not show the change: if the clock kept one offset, give it, as --timezone={offset}",
+            f" do not show the change: if the clock kept one offset, give --timezone={offset}",
         )
 
 

@@ -1,0 +1,205 @@
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rbnb.model.errors import InvalidArgument
+
+SECOND = 10**9
+MOMENT = 1741959000 * SECOND  # 2025-03-14 13:30 UTC
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def rows(*times, name="time"):
+    return f"{name};a\n" + "".join(f"{time};{n}\n" for n, time in enumerate(times))
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "later"),
+    [
+        ("time", "2025-03-14T13:30:00.000000001Z", 1),
+        ("when", "2025-03-14T14:30:00+01:00", 0),
+        ("Date Time", "2025-03-14 13:30:00 UTC", 0),
+        ("time", "2025/3/14 13:30:00,5", SECOND // 2),
+        ("time", "14.03.2025 13:30", 0),
+        ("time", "3/14/2025 1:30:00 PM", 0),
+        ("time", "3/14/2025, 1:30\N{NARROW NO-BREAK SPACE}pm", 0),
+        ("time", "14-MAR-2025 13:30:00", 0),
+        ("time", "14 March 2025 13:30", 0),
+        ("time", "Mar 14, 2025 9:30 AM EDT", 0),
+        ("time", "Fri, 14 Mar 2025 13:30:00 GMT", 0),
+        ("time", "Fri Mar 14 13:30:00 2025", 0),
+        ("time", "20250314T133000Z", 0),
+        ("time", "202503141330", 0),
+        ("time", "2025-03-14_13-30-00", 0),
+        ("Time (GMT-05:00)", "2025-03-14 08:30", 0),
+        ("Time (Europe/Berlin)", "2025-03-14 14:30", 0),
+        ("timestamp", "1741959000.000000001", 1),
+        ("timestamp", "1741959000001", 10**6),
+        ("timestamp", "1741959000000000001", 1),
+        ("timestamp", "1.741959E+09", 0),
+        ("time_ms", "1741959000001", 10**6),
+        ("t [\N{GREEK SMALL LETTER MU}s]", "1741959000000001", 1000),
+        ("Date;Time", "14/03/2025;13.30.00", 0),
+        ("TIME;DATE", "1:30 PM;03/14/2025", 0),
+        ("Datum;Uhrzeit", "14.03.2025;13:30:00", 0),
+        ("datetime;tz_cd", "2025-03-14 06:30;PDT", 0),
+        ("Year;Month;Day;Hour;Minute;Second", "2025;3;14;13;30;0,25", SECOND // 4),
+        ("year;doy;hhmm", "2025;73;1330", 0),
+    ],
+)
+def test_absolute_times_are_exact(read, name, cell, later):
+    assert read(rows(cell, name=name)).nanoseconds == {"a": [MOMENT + later]}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "times"),
+    [
+        ("Time (s)", ["-1E-3", "3,541208338E-3"], [-(10**6), 3541208]),
+        ("millis", ["5", "25"], [5 * 10**6, 25 * 10**6]),
+        ("Elapsed (min)", ["0", "0.5"], [0, 30 * SECOND]),
+        ("time", ["23:59:59.5", "24:00:01"], [86_399_500_000_000, 86_401 * SECOND]),
+    ],
+)
+def test_times_may_count_from_a_start(read, name, cells, times):
+    assert read(rows(*cells, name=name)).nanoseconds == {"a": times}
+
+
+FORMS = ["%Y-%m-%d %H:%M:%S.%f", "%d %b %Y %I:%M:%S.%f %p", "%j/%Y %H%M%S.%f", "%m/%d/%Y %T.%f"]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.datetimes(datetime(1700, 1, 1), datetime(2200, 1, 1)), min_size=1, max_size=5))
+def test_a_format_reads_what_strftime_writes(read, moments):
+    moments = sorted(each.replace(tzinfo=UTC) for each in moments)
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    times = [(each - epoch) // timedelta(microseconds=1) * 1000 for each in moments]
+    for form in FORMS:
+        text = rows(*(each.strftime(form) for each in moments))
+        assert read(text, time_format=form).nanoseconds == {"a": times}
+
+
+def test_temperatures_are_not_taken_for_times(read):
+    found = read("date,T,Tmin,T_min\n2025-03-01,5,1,2\n")
+    assert found.values == {"T": [5], "Tmin": [1], "T_min": [2]}
+
+
+class TestDayAndMonth:
+    @pytest.mark.parametrize(
+        ("last", "first"), [("13/02/2025", "2025-02-01"), ("01/13/2025", "2025-01-02")]
+    )
+    def test_the_last_row_may_tell(self, read, last, first):
+        assert read(rows("01/02/2025", last)).times(unit="D")[0] == first
+
+    def test_or_else_the_user_must(self, read):
+        text = rows("01/02/2025 10:00", "01/02/2025 11:00")
+        with pytest.raises(InvalidArgument, match=r"day first .* month first .*--time-format dmy"):
+            read(text)
+        assert read(text, time_format="dmy").times()[0] == "2025-02-01T10:00:00"
+        assert read(text, time_format="%m/%d/%Y %H:%M").times()[0] == "2025-01-02T10:00:00"
+
+    def test_a_date_that_is_the_same_either_way_needs_no_option(self, read):
+        assert read(rows("02/02/2025")).times(unit="D") == ["2025-02-02"]
+
+    def test_a_file_may_not_have_both(self, read):
+        with pytest.raises(InvalidArgument, match="line 3: there is no time '02/14/2025'"):
+            read(rows("13/02/2025", "02/14/2025"))
+
+
+class TestDaylightSaving:
+    NIGHT = tuple(f"2025-10-26 0{each}" for each in ("1:30", "2:00", "2:30", "2:00", "2:30", "3:00"))
+
+    def test_a_zone_follows_summer_time(self, read):
+        found = read(rows("2025-03-01 13:00", "2025-04-01 14:00"), timezone=BERLIN)
+        assert found.times() == ["2025-03-01T12:00:00", "2025-04-01T12:00:00"]
+
+    @pytest.mark.parametrize("step", [1, -1])
+    def test_the_rows_show_which_pass_of_an_hour_is_meant(self, read, step):
+        times = read(rows(*self.NIGHT[::step]), timezone=BERLIN).nanoseconds["a"]
+        assert times == [(1761435000 + 1800 * n) * SECOND for n in range(6)]
+
+    def test_hourly_rows_show_it_too(self, read):
+        text = rows(*(f"2025-10-26 0{hour}:00" for hour in (0, 1, 2, 2, 3)))
+        times = read(text, timezone=BERLIN).nanoseconds["a"]
+        assert times == [(1761429600 + 3600 * n) * SECOND for n in range(5)]
+        with pytest.raises(InvalidArgument, match=r"line 5: .* daylight saving .* --timezone"):
+            read(text)
+
+    def test_with_no_zone_the_message_names_the_option(self, read):
+        with pytest.raises(InvalidArgument, match=r"line 5: .*saving .*--timezone Europe/Berlin"):
+            read(rows(*self.NIGHT))
+
+    @pytest.mark.parametrize(
+        ("cells", "message"),
+        [
+            (["2025-10-26 02:30"], "occurs twice"),
+            (["2025-10-26 01:30", "2025-10-26 02:30", "2025-10-26 03:30"], "occurs twice"),
+            (["2025-03-30 02:30"], "never occurs"),
+        ],
+    )
+    def test_a_clock_that_did_not_change_is_refused(self, read, cells, message):
+        with pytest.raises(InvalidArgument, match=f"{message} .* --timezone="):
+            read(rows(*cells), timezone=BERLIN)
+
+
+def test_newest_first_is_turned_and_repeated_times_are_kept(read):
+    found = read(rows(30, 20, 20, 10))
+    assert found.values == {"a": [3, 2, 1, 0]}
+    assert found.nanoseconds == {"a": [each * SECOND for each in (10, 20, 20, 30)]}
+    assert "newest first" in found.notes and "row before are kept: 1." in found.notes
+
+
+def test_a_step_below_a_nanosecond_is_kept_as_a_rate(read):
+    text = rows(*(f"{n * 4}e-10" for n in range(6)))
+    with pytest.raises(InvalidArgument, match=r"finer than a nanosecond.* --rate 2.5e\+09"):
+        read(text)
+    found = read(text, rate=Fraction("2.5e9"))
+    assert (found.values["a"], found.channels["a"].rate) == ([*range(6)], 2.5e9)
+
+
+def test_a_spreadsheet_s_days_need_an_option(read):
+    text = rows("45730,5625")
+    with pytest.raises(InvalidArgument, match="--time-format excel or s"):
+        read(text)
+    assert read(text, time_format="excel").nanoseconds == {"a": [MOMENT]}
+
+
+@pytest.mark.parametrize(
+    ("cell", "note"),
+    [
+        ("2025-03-01 12:00", "Times with no zone are read as UTC; --timezone"),
+        ("0", "Column 'time' is read as seconds"),
+        ("1741959000001", "Column 'time' is read as ms since 1970"),
+        ("20250301", "20250301 is read as a date"),
+        ("13/03/2025", "Dates are read day first"),
+        ("12:00:00", "The times have no date"),
+    ],
+)
+def test_each_assumption_is_stated(read, cell, note):
+    assert note in read(rows(cell)).notes
+
+
+@pytest.mark.parametrize(
+    ("text", "hints", "message"),
+    [
+        ("a,b\n1,2\n", {}, "choose one with --time, or give --rate"),
+        (rows(0, 5), {"rate": Fraction(1)}, "'5' is out of step, so --rate cannot apply"),
+        (rows(0, name="clock"), {"time": ("clok",)}, "did you mean 'clock'"),
+        (rows(0, "", 2), {}, "line 3: the row has no time"),
+        (rows(0, 1, 5, 2), {}, "line 5: time goes back, to '2'"),
+        (rows("1,000"), {}, "line 2: '1,000' may mean"),
+        (rows(1740830400), {"start": 0}, "leave out --start"),
+        (rows("2025-03-01 12.30"), {}, "line 2: .*12.30.*--time-format"),
+        (rows("2025-02-30 12:00"), {}, "line 2: there is no time"),
+        (rows("2025-03-01 12:00 CST"), {}, "the zone CST .* --timezone"),
+        (rows("2025-03-01 12:00:00.0000000001"), {}, "finer than a nanosecond: a --time-format"),
+        (rows("2025-03-01"), {"time_format": "%d.%m.%Y"}, "does not fit the --time-format"),
+        (rows("2025-03-01"), {"time_format": "%Q"}, "cannot have '%Q'"),
+    ],
+)
+def test_unclear_times_are_refused(read, text, hints, message):
+    with pytest.raises(InvalidArgument, match=message):
+        read(text, **hints)
