@@ -68,9 +68,10 @@ class CountedTimes:
         name = unit_of(hints.time_format) or ("d" if self._spreadsheet else stated_unit(heading))
         self._unit = to_duration(f"1{name or self._infer_unit(heading.label, abs(first))}")
         self.dated = self._spreadsheet or abs(first) * self._unit >= _RELATIVE_BELOW
+        self.restart()
 
     def restart(self) -> None:
-        pass
+        self._last = np.empty(0, np.int64), np.empty(0)  # the last row's time, rounded and not
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
         plain = self.spelling.plain(cells)
@@ -88,6 +89,9 @@ class CountedTimes:
         times = self._nanoseconds(numbers * self._unit, plain)
         if self._rounded and not (self._hints.rate or self._spreadsheet):
             self._check_steps(times[good], numbers[good] * self._unit, lines[good])
+        if good.any():
+            row = len(good) - 1 - int(good[::-1].argmax())
+            self._last = times[row : row + 1], numbers[row : row + 1] * self._unit
         return RowTimes(times, np.full(len(times), not self._spreadsheet), good)
 
     def cause(self, cell: str) -> str:
@@ -130,12 +134,13 @@ class CountedTimes:
         return np.frombuffer(exact.buffers()[1], np.int64)[::2][: len(exact)].copy()
 
     def _check_steps(self, times: Int64s, scaled: np.ndarray, lines: Int64s) -> None:
+        times, scaled = np.append(self._last[0], times), np.append(self._last[1], scaled)
         steps = np.abs(np.diff(scaled))
         lost = (times[1:] == times[:-1]) & (steps > 1e-6 + np.abs(scaled[1:]) * 1e-14)
         if lost.any():
             rate = SECOND * len(steps) / abs(scaled[-1] - scaled[0] or 1)
             raise BadLine(
-                lines[lost.argmax() + 1],
+                lines[lost.argmax() - len(steps)],
                 f"the time steps by {steps[lost.argmax()]:.3g} ns, which is finer than a"
                 f" nanosecond, the finest that rbnb stores: if the rows are evenly spaced,"
                 f" --rate {rate:.9g} keeps that",

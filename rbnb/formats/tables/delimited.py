@@ -80,7 +80,9 @@ class DelimitedTable:
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=names
+                ),
                 pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,

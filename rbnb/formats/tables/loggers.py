@@ -9,6 +9,7 @@ _HOBO_LABEL = re.compile(
     r"(?P<name>.*?)(?:,\s*\(?(?P<unit>.*?)\)?)?(?:\s*\((?P<ids>(?:LGR|SEN) S/N.*)\))?"
 )
 _HOBO_TITLE = re.compile(r"Plot Title|Serial Number:")
+_HOBO_HEADER = re.compile(r"LGR S/N|Date Time, GMT|^#\|Date-Time \(")
 # Archived files fill a missing value's width with nines, so the mark depends on the column:
 # 99 is a real direction, and 999 a real pressure.
 _NDBC_MARKS = {
@@ -25,12 +26,8 @@ def apply_logger(layout: Layout) -> None:
         _campbell(layout)
     elif re.match(r"(YY|YYYY) MM DD hh ", " ".join(labels)):
         _ndbc(layout)
-    elif _HOBO_TITLE.match(first) or any(map(_names_hobo, labels)):
+    elif _HOBO_TITLE.match(first) or _HOBO_HEADER.search("|".join(labels)):
         _hobo(layout)
-
-
-def _names_hobo(label: str) -> bool:
-    return "LGR S/N" in label or label.startswith("Date Time, GMT")
 
 
 def _campbell(layout: Layout) -> None:
@@ -60,7 +57,10 @@ def _hobo(layout: Layout) -> None:
     uses = Counter(each["name"] for each in parts if each)
     for heading, found in zip(layout.headings, parts, strict=True):
         assert found
-        heading.name, heading.unit = found["name"], found["unit"] or (None if found["ids"] else heading.unit)
+        heading.name, heading.unit = (
+            found["name"],
+            found["unit"] or (None if found["ids"] else heading.unit),
+        )
         if uses[heading.name] > 1 and found["ids"]:
             heading.name += " " + found["ids"].rpartition(":")[2].strip()
         heading.description = heading.label

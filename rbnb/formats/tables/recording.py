@@ -78,7 +78,9 @@ class TableRecording:
         for place, column in self._columns.items():
             notes += column.notes(self._names[place])
         columns = {self._names[at]: each for at, each in self._columns.items()}
-        notes += likely_marks({at: each for at, each in columns.items() if isinstance(each, ValueColumn)})
+        notes += likely_marks(
+            {at: each for at, each in columns.items() if isinstance(each, ValueColumn)}
+        )
         if empty := [repr(name) for at, name in self._names.items() if at not in self._filled]:
             shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + ", …" * (
                 len(empty) > _MAX_NAMES_IN_NOTE
@@ -120,6 +122,7 @@ class TableRecording:
         if not resume:
             self._filled: set[int] = set()
             self._timed_rows = self._rises = self._falls = 0
+            self._last_time = np.empty(0, np.int64)
             self._strays.reset()
             if reader:
                 reader.restart()
@@ -149,8 +152,9 @@ class TableRecording:
             return None
         self._strays.row_at(rows.lines[-1])
         self._timed_rows += len(times)
-        self._rises += int(np.count_nonzero(times[1:] > times[:-1]))
-        self._falls += int(np.count_nonzero(times[1:] < times[:-1]))
+        joined, self._last_time = np.concatenate([self._last_time, times]), times[-1:]
+        self._rises += int(np.count_nonzero(joined[1:] > joined[:-1]))
+        self._falls += int(np.count_nonzero(joined[1:] < joined[:-1]))
         samples = {}
         for place, cells in rows.cells.items():
             if (column := self._columns.get(place)) and cells.null_count < len(cells):

@@ -9,7 +9,7 @@ import numpy as np
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine
-from rbnb.formats.tables.zones import HOUR, Localizer, wall_clock, zone_that_repeats
+from rbnb.formats.tables.zones import HOUR, Localizer, zone_that_repeats
 from rbnb.model.times import SECOND, Int64s
 from rbnb.model.timing import Run, Timing
 
@@ -47,14 +47,15 @@ class Timeline:
         stalled = stalled[stalled >= known]
         for at in stalled[joined[stalled] < joined[stalled - 1]][:1]:
             row, back = at - known, int(joined[at - 1]) - int(joined[at])
-            if local[row] and back <= HOUR and wall_clock(stated[row]).hour <= 3:
+            if local[row] and back <= HOUR and zone_that_repeats(stated[row], None, any_zone=True):
                 raise self._clocks_changed(stated[row], lines[row], "time goes back, to")
             cell = self._cell_on(lines[row])
             raise BadLine(lines[row], f"time goes back, to {cell!r}: sort the rows by time")
         hourly = stalled[(stalled > 1) & (joined[stalled - 1] - joined[stalled - 2] == HOUR)]
         for row in (hourly - known)[local[hourly - known] & (not self._hints.timezone)]:
             # Where all rows repeat, as with several sensors, this is like any other.
-            if len(stalled) == len(hourly) < 3 and zone_that_repeats(stated[row], None):
+            alone = len(stalled) == len(hourly) < 3
+            if alone and zone_that_repeats(stated[row], None, any_zone=False):
                 raise self._clocks_changed(stated[row], lines[row], "the hour repeats, at")
         self._repeats += len(stalled)
         return Timing([times])
@@ -92,7 +93,8 @@ class Timeline:
 
     def _clocks_changed(self, local: int, line: int, what: str) -> BadLine:
         offset = self._zone.utcoffset(None) if self._zone else None
-        zone = zone_that_repeats(local, offset) or "Europe/Berlin"
+        zone = zone_that_repeats(local, offset, any_zone=True)
+        zone = zone or zone_that_repeats(local, None, any_zone=True)
         return BadLine(
             line,
             f"{what} {self._cell_on(line)!r}, as when daylight saving ends and an hour is repeated:"

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo
+from itertools import product
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
@@ -65,10 +66,15 @@ def wall_clock(local: int) -> datetime:
     return datetime(1970, 1, 1) + timedelta(microseconds=int(local) // 1000)
 
 
-def zone_that_repeats(local: int, offset: timedelta | None) -> str | None:
-    """A well-known zone whose clocks show this time twice, at this offset if one is known."""
-    for fold in (0, 1):  # a header more often gives the offset at the file's start
-        for name in _PAIRS.values():
+def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -> str | None:
+    """A zone whose clocks show this time twice, at this offset if one is known.
+
+    The well-known zones come first, and without `any_zone` only they count.
+    """
+    others = sorted(filter(_PLACE.fullmatch, available_timezones())) if any_zone else []
+    # A header more often gives the offset at the file's start, which is that of the first pass.
+    for names, fold in product([[*_PAIRS.values()], others], (0, 1)):
+        for name in names:
             early = wall_clock(local).replace(tzinfo=ZoneInfo(name))
             offsets = early.utcoffset(), early.replace(fold=1).utcoffset()
             if offsets[0] > offsets[1] and offset in (None, offsets[fold]):  # type: ignore[operator]

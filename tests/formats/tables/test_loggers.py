@@ -43,7 +43,8 @@ def test_hoboware(read):
 
 def test_a_hobo_that_followed_daylight_saving(read):
     text = 'Serial Number:1\n\n"Date Time, GMT -0700","Temp, (*C)",Button Up\n' + "".join(
-        f"2025-11-02 0{clock}:00,9, \n" for clock in ("0:30", "1:00", "1:30", "1:00", "1:30", "2:00")
+        f"2025-11-02 0{clock}:00,9, \n"
+        for clock in ("0:30", "1:00", "1:30", "1:00", "1:30", "2:00")
     )
     with pytest.raises(InvalidArgument, match=r"line 7: .* --timezone America/Los_Angeles"):
         read(text)

@@ -110,7 +110,9 @@ class TestDayAndMonth:
 
 
 class TestDaylightSaving:
-    NIGHT = tuple(f"2025-10-26 0{each}" for each in ("1:30", "2:00", "2:30", "2:00", "2:30", "3:00"))
+    NIGHT = tuple(
+        f"2025-10-26 0{each}" for each in ("1:30", "2:00", "2:30", "2:00", "2:30", "3:00")
+    )
 
     def test_a_zone_follows_summer_time(self, read):
         found = read(rows("2025-03-01 13:00", "2025-04-01 14:00"), timezone=BERLIN)
