@@ -21,6 +21,7 @@ from rbnb.formats.metadata import described, metadata_of
 from rbnb.formats.recording import FRAME_BYTES, short_names
 from rbnb.model.channel import MAX_FRAME_BYTES, Channel
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import channel_name
 from rbnb.model.series import Series, channel_of
 from rbnb.model.times import MIN_TIME, to_time
 from rbnb.model.timing import Timing
@@ -222,6 +223,8 @@ class FolderRecording:
         try:
             for line, moment, name, listed in _rows(root):  # noqa: B007 (for the message)
                 time, file = to_time(moment), (root / listed).resolve()
+                if name not in newest:
+                    channel_name(name.partition("/")[2] or name)
                 if time < newest.get(name, MIN_TIME):
                     raise InvalidArgument(f"time goes back, to {moment}: sort the rows by time")
                 newest[name] = time

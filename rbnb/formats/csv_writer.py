@@ -22,7 +22,8 @@ from rbnb.formats.table import Part, in_pieces, in_stretches, labels_of
 from rbnb.model.series import Series
 
 _CELLS_AT_ONCE = 200_000
-_NEEDS_QUOTES = re.compile('[,"\r\n]')
+# A spreadsheet may also split at a semicolon or a tab, which would set a formula after it free.
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]|[;\t] *[=+\-@]')
 
 
 def write_csv(

@@ -19,6 +19,7 @@ from rbnb.formats.npz_writer import RUNS, VERSION
 from rbnb.formats.recording import FRAME_BYTES, short_names
 from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES, check_frame_size
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import channel_name
 from rbnb.model.samples import to_dtype
 from rbnb.model.series import Series
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, to_times
@@ -70,7 +71,8 @@ class NpzRecording:
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
         try:
-            with zipfile.ZipFile(self._path) as archive:
+            # A zip file that opened the path itself would keep it open for its unfinished members.
+            with self._path.open("rb") as file, zipfile.ZipFile(file) as archive:
                 yield archive
         except InvalidArgument as error:
             raise InvalidArgument(f"{self._path}: {error}") from None
@@ -113,7 +115,7 @@ class _Cursor:
 
     def __init__(self, archive: zipfile.ZipFile, name: str, about: dict[str, Any]) -> None:
         key = about["key"]
-        self.name, self.share = name, _MIN_SHARE
+        self.name, self.share = channel_name(name), _MIN_SHARE
         self._values = values = _Array(archive, key)
         self._times = times = _Array(archive, about.get("times", f"{key}.times"))
         self._offsets = None

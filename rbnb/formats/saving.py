@@ -96,6 +96,8 @@ def _replace(chunks: Chunks, given: Path, style: Style) -> None:
         else:
             with partial.open("wb") as file:
                 write(chunks, file, style, path.parent)
+        with partial.open("ab") as file:  # the ring, or an older file, may go once this returns
+            os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         if error.errno is None:

@@ -17,7 +17,6 @@ from rbnb.model.series import Series
 from rbnb.model.times import format_time
 from rbnb.model.timing import Run, Timing, cut_segment
 
-SUFFIXES = (".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac")
 CHANNEL = "audio"
 
 _NAMES_SHOWN = 8

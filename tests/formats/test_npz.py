@@ -1,0 +1,153 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rbnb
+from rbnb.formats import npz
+from rbnb.formats.npz import NpzRecording
+from rbnb.formats.saving import Style, save
+from rbnb.model.series import cut, timing_of
+from rbnb.model.timing import Timing
+
+TIMES = np.arange(3).astype("M8[s]")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "out.npz"
+
+
+def read(path):
+    """The times in nanoseconds and the values, by channel."""
+    found = {}
+    for frame in NpzRecording(path).frames():
+        for name, series in frame.items():
+            times, values = found.setdefault(name, ([], []))
+            times += series.times.tolist()
+            values += series.values.tolist()
+    return found
+
+
+def contents(channels):
+    return {name: (each.times.tolist(), each.values.tolist()) for name, each in channels.items()}
+
+
+def edit(path, **changes):
+    with np.load(path) as file:
+        arrays = dict(file) | changes
+    np.savez(path, **{key: each for key, each in arrays.items() if each is not None})
+
+
+def test_numpy_opens_it_without_pickles(window, path):
+    xy = np.arange(4, dtype="i2").reshape(2, 2)
+    window(xy=([1, 2], xy), note=([3], ["温"]), raw=([1, 2], [b"ab", b"\0"])).save(path)
+    with np.load(path) as file:
+        np.testing.assert_array_equal(file["xy"], xy, strict=True)
+        np.testing.assert_array_equal(file["xy.times"], TIMES[1:].astype("M8[ns]"), strict=True)
+        assert file["note"].tolist() == ["温"]
+        assert (file["raw"].tobytes(), file["raw.offsets"].tolist()) == (b"ab\0", [0, 2, 3])
+        assert json.loads(file["metadata"].item())["channels"]["raw"]["dtype"] == "blob"
+
+
+@pytest.mark.parametrize("texts", [["a", "b\0"], ["é" * 5000, *[""] * 2000]], ids=["zero", "long"])
+def test_text_that_padding_would_change_or_swell_has_offsets(window, path, texts):
+    channels = window(note=(range(len(texts)), texts))
+    channels.save(path)
+    with np.load(path) as file:
+        assert file["note"].tobytes() == "".join(texts).encode()
+    assert read(path) == contents(channels)
+
+
+def test_names_neither_collide_nor_lead_out_of_a_folder(window, path):
+    names = ["a", "a.times", "a%2Etimes", "a.npy", "metadata", "../up", "b\\c"]
+    channels = window(**{name: ([place], [place]) for place, name in enumerate(names)})
+    channels.save(path)
+    assert read(path) == contents(channels)
+    with zipfile.ZipFile(path) as file:
+        assert not any(".." in name.split("/") or "\\" in name for name in file.namelist())
+
+
+def test_a_run_that_came_in_chunks_is_listed_once(path):
+    channels = rbnb.ChannelMap()
+    channels.put("mic", np.arange(90), rate=44_100, time=7)
+    save([{"mic": cut(channels["mic"], at, at + 30)} for at in (0, 30, 60)], path, Style())
+    with np.load(path) as file:
+        assert file["mic.runs"].tolist() == [(0, 90, 7 * 10**9, 0, 44_100, 1)]
+
+
+def test_edited_times_count_and_the_runs_no_longer_do(path):
+    channels = rbnb.ChannelMap()
+    channels.put("mic", [1, 2, 3], rate=2, time=0)
+    channels.save(path)
+    edit(path, **{"mic.times": TIMES})
+    assert read(path) == {"mic": ([0, 10**9, 2 * 10**9], [1, 2, 3])}
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=20), min_size=1, max_size=3))
+def test_small_frames_give_every_sample_once(tmp_path, seconds):
+    channels = rbnb.ChannelMap()
+    for place, each in enumerate(seconds):
+        values = ["x" * n for n in each] if place == 1 else np.arange(len(each))
+        channels.put(f"c{place}", values, times=np.sort(each).astype("M8[s]"))
+    channels.put("mic", np.arange(25), rate=3, time=0)
+    channels.save(path := tmp_path / "out.npz")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(npz, "FRAME_BYTES", 100)
+        patch.setattr(npz, "_MIN_SHARE", 20)
+        assert read(path) == contents(channels)
+        parts = [timing_of(each["mic"]) for each in NpzRecording(path).frames() if "mic" in each]
+    assert len(parts) > 1 and len(Timing.join(parts).segments) == 1
+
+
+def test_another_programs_file_needs_one_array_of_times(path):
+    np.savez_compressed(path, when=TIMES, x=np.arange(3, dtype=">i4"), note=["a", "", "c"])
+    times = [0, 10**9, 2 * 10**9]
+    assert read(path) == {"x": (times, [0, 1, 2]), "note": (times, ["a", "", "c"])}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": [1, 2, 3]}, "has no arrays of datetime64"),
+        ({"t": TIMES}, "it has no samples"),
+        ({"t": TIMES, "x": [1, 2]}, "'x' does not have one sample for each of 3 times"),
+        ({"t": TIMES[::-1], "x": [1, 2, 3]}, "time goes back"),
+        ({"t": TIMES, "x": [None] * 3}, "pickled objects"),
+        ({"t": TIMES, "x": np.ones((2, 3)).T}, "stored by column"),
+        ({"t": TIMES, "x*": [1, 2, 3]}, "may not hold '\\*'"),
+    ],
+)
+def test_a_file_of_unclear_meaning_is_refused(path, arrays, message):
+    np.savez(path, **arrays)
+    with pytest.raises(rbnb.Error, match=f"out.npz: .*{message}"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"raw.times": None}, "lacks the array 'raw.times'"),
+        ({"raw.offsets": [0, 9]}, "do not fit its bytes"),
+        ({"metadata": '{"rbnb": 2}'}, "has version 2"),
+    ],
+)
+def test_an_export_that_was_spoilt_is_refused(window, path, changes, message):
+    window(raw=([1], [b"ab"])).save(path)
+    edit(path, **changes)
+    with pytest.raises(rbnb.Error, match=message):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-30], lambda data: data.replace(b"sample", b"simple")]
+)
+def test_a_damaged_file_is_refused(window, path, damage):
+    window(raw=([1], [bytes(20_000) + b"sample"])).save(path)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(rbnb.Error, match="cannot be read as an NPZ file"):
+        read(path)
