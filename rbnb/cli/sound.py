@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -108,7 +108,7 @@ def record(
     from rbnb.bridge.graph import writable_channel
     from rbnb.devices.sound.capture import Capture, Form
     from rbnb.devices.sound.cards import choose, list_cards
-    from rbnb.devices.sound.recorder import Recorder, check_channel
+    from rbnb.devices.sound.recorder import Recorder, check_channel, seconds_kept
     from rbnb.model.times import to_timeout
 
     channel = writable_channel(to)
@@ -123,12 +123,16 @@ def record(
     wanted = None if math.isinf(seconds) else round(seconds * form.rate)
     if wanted == 0:
         raise click.UsageError(f"--duration {duration} is less than one sample")
-    with rbnb.Sink(server) as sink:
-        check_channel(sink, channel, form, _say)
-    with (
-        Capture(card, cards, form, _say) as capture,
-        rbnb.Source(ring, server, on_full="raise", **settings) as source,
-    ):
+    with ExitStack() as stack:
+        with rbnb.Sink(server) as sink:
+            check_channel(sink, channel, form, _say)
+            capture = stack.enter_context(Capture(card, cards, form, _say))
+            source = stack.enter_context(rbnb.Source(ring, server, on_full="raise", **settings))
+            if (kept := seconds_kept(sink, ring, form)) < seconds:
+                _say(
+                    f"ring {ring!r} keeps only the newest {_rough(kept)} of this sound;"
+                    " --archive, --max-bytes and --max-age set its limits"
+                )
         recorder, stopped = Recorder(capture, source, name, _say, wanted), _stop_signals()
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
         recorder.run(stopped)
@@ -202,6 +206,10 @@ def _summary(recorder: Recorder, channel: str, rate: float) -> list[str]:
     if recorder.cut_short:
         lines.append(f"Its end is missing, since {recorder.cut_short}.")
     return lines
+
+
+def _rough(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds:,.1f} s"
 
 
 def _say(text: str) -> None:

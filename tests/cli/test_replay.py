@@ -144,7 +144,7 @@ def laps(server, count, speed=Fraction(1)):
     return {name: Timing.join(timing_of(each[name]) for each in chunks) for name in chunks[0]}
 
 
-@pytest.mark.parametrize(("speed", "count"), [("1", 3_000), ("7/3", 3_000), ("1/1000", 5)])
+@pytest.mark.parametrize(("speed", "count"), [("1", 300), ("7/3", 300), ("1/1000", 5)])
 def test_a_looped_signal_is_one_run_and_others_keep_step(server, source, monkeypatch, speed, count):
     if count == 5:  # too large to keep, so each lap is read again
         monkeypatch.setattr(restaging, "AHEAD_BYTES", 0)

@@ -25,6 +25,8 @@ RETRY_SECONDS = 0.5
 _BUFFER_SECONDS = 0.25
 _WATCH_SECONDS = 0.05
 _CLOSE_SECONDS = 2.0
+# As much as a crystal is off anyway.
+_RATE_TOLERANCE = 1e-4
 
 
 class Form(NamedTuple):
@@ -49,6 +51,10 @@ class Form(NamedTuple):
     @property
     def block_samples(self) -> int:
         return max(round(self.rate * BLOCK_SECONDS), 1)
+
+    @property
+    def bytes_a_second(self) -> float:
+        return self.rate * self.channels * np.dtype(self.dtype).itemsize
 
     def values(self, data: bytes) -> np.ndarray:
         values = np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
@@ -92,6 +98,13 @@ class Capture:
             raise InvalidArgument(
                 f"cannot record from {card.name!r} at {form}: {error.args[0]}{own}"
             ) from None
+        # PortAudio settles for a rate that is near, which would shift every frequency.
+        if abs((actual := self._stream.samplerate) / form.rate - 1) > _RATE_TOLERANCE:
+            self._stream.close()
+            raise InvalidArgument(
+                f"{card.name!r} would run at {actual:.10g} Hz, not {form.rate:.10g} Hz:"
+                f" give --rate {actual:.10g}"
+            )
 
     def get(self, timeout: float) -> Block | None:
         try:

@@ -129,6 +129,6 @@ def _hint(cards: Sequence[Card], wanted: str) -> str:
         parts = [name, *re.findall(r"\w+", name)]
         return any(difflib.get_close_matches(each, parts, cutoff=0.7) for each in tried)
 
-    tried = [wanted.casefold(), *wanted.casefold().split()]
+    tried = [] if wanted.isdecimal() else [wanted.casefold(), *wanted.casefold().split()]
     near = [*dict.fromkeys(card.name for card in cards if is_near(card.name.casefold()))][:3]
     return f"did you mean {' or '.join(map(repr, near))}?" if near else "`rbnb devices` lists them"

@@ -40,6 +40,20 @@ def check_channel(sink: rbnb.Sink, channel: str, form: Form, say: Callable[[str]
             say(f"{channel!r} was at {info.rate:.10g} Hz, and goes on at {form.rate:.10g} Hz")
 
 
+def seconds_kept(sink: rbnb.Sink, ring: str, form: Form) -> float:
+    """How much of this sound the ring's limits let it hold. Infinite if a token may not ask."""
+    try:
+        rings = sink.sources(ring)
+    except rbnb.Denied:
+        return math.inf
+    limits = [math.inf]
+    for info in rings:
+        if info.archive != "all":
+            limits.append((info.archive or info.cache) * form.block_samples / form.rate)
+        limits += [(info.max_bytes or math.inf) / form.bytes_a_second, info.max_age or math.inf]
+    return min(limits)
+
+
 class Recorder:
     """The source must have `on_full="raise"`: a card cannot wait, so this counts what is lost."""
 

@@ -64,6 +64,7 @@ class ScriptedAudio:
 class Input:
     def __init__(self, audio, name, callback, **options):
         self.name, self.active = name, False
+        self.samplerate = RATE if abs(options["samplerate"] - RATE) < 80 else options["samplerate"]
         self._audio, self._callback, self._options = audio, callback, SimpleNamespace(**options)
 
     def start(self):

@@ -22,7 +22,7 @@ def gaps(pieces):
 
 ARRIVALS = {
     "jitter": TAKEN + np.random.default_rng(1).exponential(0.04, len(TAKEN)),
-    "bursts": np.ceil(TAKEN / 0.7) * 0.7,
+    "bursts": (np.arange(400) // 14 + 1) * 0.7,
     "a backlog": np.where((TAKEN > 3) & (TAKEN < 15), 15, TAKEN),
     "a slow backlog": np.where(TAKEN > 3, np.maximum(TAKEN, 5 + (TAKEN - 3) / 2), TAKEN),
     "a backlog at the end": np.where(TAKEN > 18, 25, TAKEN),

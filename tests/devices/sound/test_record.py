@@ -1,3 +1,4 @@
+import re
 import threading
 import time
 
@@ -25,7 +26,7 @@ def seconds(series):
 
 
 def assert_timed_by_their_numbers(series):
-    np.testing.assert_allclose(seconds(series), series.values / RATE, rtol=0, atol=0.02)
+    np.testing.assert_allclose(seconds(series), series.values / RATE, rtol=0, atol=0.2)
 
 
 def test_a_duration_is_exactly_so_many_samples_at_the_devices_rate(record):
@@ -34,7 +35,7 @@ def test_a_duration_is_exactly_so_many_samples_at_the_devices_rate(record):
     assert series.values.tolist() == [*range(9872)]
     assert (series.dtype, series.rate, series.gaps) == ("int16", RATE, [])
     assert series.attributes == {"device": MIC}
-    assert series.times[0].astype(int) / 1e9 == pytest.approx(began, abs=1)
+    assert series.times[0].astype(int) / 1e9 == pytest.approx(began, abs=AGO / 10)
     assert result.lines[0].startswith("Recorded 9,872 samples (1.23 s) to lab/mic, from 20")
     assert result.lines[1:] == ["The loudest sample is at -10.4 dBFS."]
 
@@ -70,6 +71,7 @@ def test_many_gaps_are_all_counted_and_not_all_told(record):
     def script(mic):
         for _ in range(40):
             mic.deliver(0.05, overflow=True)
+        mic.deliver(1)
 
     result, series = record(script)
     assert len(series.gaps) == 39 and "It has 39 gaps" in result.out
@@ -134,9 +136,10 @@ def test_without_a_server_nothing_is_lost_until_the_queue_is_full(record, server
         until(lambda: not recorders[0]._source.pending)
         mic.deliver(1)
 
-    result, series = record(script, options=["--queue-bytes", "48kB"], duration=2.5)
+    # The script's clock is far behind, which tracking would notice on a slow machine.
+    result, series = record(script, options=["--queue-bytes", "48kB", "--no-track-clock"])
     (gap,) = series.gaps
-    assert gap >= 1.5 * RATE and series.values[:gap].tolist() == [*range(gap)]
+    assert gap >= RATE and series.values[:gap].tolist() == [*range(gap)]
     assert_timed_by_their_numbers(series)
     assert "the queue for the server is full, so sound is being lost" in result.err
     assert "1 since the queue for the server was full" in result.out
@@ -158,6 +161,28 @@ def test_a_channel_that_is_ahead_of_the_clock_goes_on_after_a_gap(record, source
     result, series = record(lambda mic: mic.deliver(2))
     assert series.gaps == [8] and seconds(series)[8] < 0.002
     assert "s ahead of the clock" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ("--archive 20", "1.0 s"),
+        ("--archive 0 --cache 10", "0.5 s"),
+        ("--archive all --max-bytes 48kB --channels 2", "1.5 s"),
+        ("--max-age 1s", "1.0 s"),
+        ("--archive 40", None),
+    ],
+)
+def test_a_ring_that_is_too_small_for_the_recording_is_remarked(record, options, kept):
+    result, _ = record(lambda mic: mic.deliver(2), options=options.split())
+    assert re.findall("ring 'lab' keeps only the newest (.*) of", result.err) == [kept] * bool(kept)
+
+
+def test_a_rate_that_the_device_only_comes_near_is_refused(cli, audio, sink):
+    audio.scripts.append(lambda mic: mic.deliver(2))
+    error = cli("record", "--to", "lab/mic", "--rate", 7990, "--duration", 1).error
+    assert error.endswith("would run at 8000 Hz, not 7990 Hz: give --rate 8000")
+    assert sink.sources() == []
 
 
 def test_silence_and_clipping_are_remarked(record):

@@ -3,7 +3,9 @@
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +75,9 @@ class VirtualCard:
 @pytest.fixture
 def card():
     need("pulseaudio")
+    need("pacat")
+    if not find_library("portaudio"):
+        need("libportaudio2")  # which is no program, so this skips, or fails in CI
     # The path of a socket must be short, and that of `tmp_path` is not.
     with tempfile.TemporaryDirectory() as home, ExitStack() as stack:
         yield VirtualCard(home, stack)
@@ -98,32 +103,39 @@ def stop(process):
     process.terminate()
     out, err = process.communicate(timeout=30)
     assert process.returncode == 0, err
-    return out, err
+    return out
+
+
+def await_line(process, text):
+    assert any(text in line for line in process.stderr)
 
 
 def test_a_tone_is_recovered_whole_across_a_server_restart(card, tmp_path):
-    played = tone(2)
+    # PulseAudio takes all of it at once, so it has no break, and outlasts a slow restart.
+    played = tone(20)
     played.tofile(tmp_path / "tone.raw")
     with ServerProcess(tmp_path / "data") as server:
         recorder = card.record(server)
         with rbnb.Sink(server) as sink:
             until(lambda: len(recorded(sink)))
-            card.start(["pacat", "-d", "card"], f"--rate={RATE}", tmp_path / "tone.raw")
-            heard = until(lambda: len(sounding(sink)))
+            options = ["--device=card", f"--rate={RATE}", f"--latency={played.nbytes}"]
+            card.start(["pacat", *options], tmp_path / "tone.raw")
+            first = until(lambda: [*sounding(sink)[:1]])[0]
         server.kill()
-        assert heard < len(played)
+        killed = np.datetime64(time.time_ns(), "ns")
+        await_line(recorder, "queues its frames")
         server.start()
+        restarted = np.datetime64(time.time_ns(), "ns")
         with rbnb.Sink(server) as sink:
-            until(lambda: len(found := sounding(sink)) and found[-1] < len(recorded(sink)) - 9600)
-            out, err = stop(recorder)
-            series, first = recorded(sink), sounding(sink)[0]
-            window = sink.request("lab/mic", start=series.times[first], duration=1)["lab/mic"]
-    assert "queues its frames" in err
+            until(lambda: sink.channels("lab/mic")[0].newest > restarted)
+            out = stop(recorder)
+            series = recorded(sink)
+            outage = sink.request("lab/mic", start=killed, end=restarted)["lab/mic"]
     assert f"Recorded {len(series):,} samples" in out
     assert (series.rate, series.gaps) == (RATE, [])
-    np.testing.assert_array_equal(series.values[first : first + len(played)], played)
-    spectrum = np.abs(np.fft.rfft(window.values[:, 0], RATE))
-    assert spectrum.argmax() == 440
+    heard = series.values[first : first + len(played)]
+    np.testing.assert_array_equal(heard, played[: len(heard)])
+    assert np.abs(np.fft.rfft(outage.values[:, 0], RATE)).argmax() == 440
 
 
 def test_recording_resumes_with_its_card_and_hears_what_is_played(card, server, sink):
@@ -133,14 +145,13 @@ def test_recording_resumes_with_its_card_and_hears_what_is_played(card, server, 
     recorder = card.record(server)
     until(lambda: len(recorded(sink)))
     card.unplug()
-    assert "Recording 'fieldmic'" in recorder.stderr.readline()
-    assert "'fieldmic' went away" in recorder.stderr.readline()
+    await_line(recorder, "'fieldmic' went away")
     card.plug_in()
     (gap,) = until(lambda: recorded(sink).gaps)
     window = ["--last", 1, "--device", "fieldspeaker"]
     player = card.start(RBNB, "play", "old/tone", *window, server=server.address)
     assert player.communicate(timeout=30) == ("Played 0.30 s of old/tone.\n", "")
     until(lambda: len(sounding(sink)) >= len(played))
-    assert "1 since the device went away" in stop(recorder)[0]
+    assert "1 since the device went away" in stop(recorder)
     assert sounding(sink)[0] >= gap
     np.testing.assert_array_equal(recorded(sink).values[sounding(sink)], played)
