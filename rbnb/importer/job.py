@@ -9,6 +9,7 @@ from typing import Any
 import rbnb
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
+from rbnb.importer.agreement import check_agreement
 from rbnb.importer.files import open_recording
 from rbnb.importer.plan import Plan, fitted, placed
 from rbnb.importer.survey import Survey
@@ -51,7 +52,7 @@ class Batch:
 
     @classmethod
     def check(cls, job: Job, paths: Sequence[Path]) -> "Batch":
-        surveys, starts, notes = {}, {}, {}
+        surveys, wholes, notes = {}, {}, {}
         for path in paths:
             with naming(path):
                 try:
@@ -62,15 +63,17 @@ class Batch:
                 if not whole.selection.recording.dated:
                     raise InvalidArgument("it has no dates, so import it alone, with its --start")
                 plan = job.fit(whole)
-            surveys[path], starts[path] = plan.survey, whole.survey.first_time
+            surveys[path], wholes[path] = plan.survey, whole.survey
             notes[path] = plan.all_notes
         if not surveys:
             raise InvalidArgument("none of the files has rows")
-        total, order = Survey(), sorted(starts, key=starts.__getitem__)
+        total, order = Survey(), sorted(wholes, key=lambda path: wholes[path].first_time)
         for path in order:
             with naming(path):
                 total.extend(surveys[path])
-        return cls([path for path in order if surveys[path].filled], total, notes)
+        new = [path for path in order if surveys[path].filled]
+        check_agreement({path: wholes[path] for path in new}, lambda path: job.read(path).selection)
+        return cls(new, total, notes)
 
     def plans(self, job: Job) -> Iterator[Plan]:
         """Each is stored before the next is made, since files may share rows."""

@@ -86,11 +86,11 @@ def test_options_say_what_the_times_are(cli, sink, text, flags):
 
 
 def test_a_long_file_at_a_rate_is_one_run(cli, sink):
-    Path("in.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(60_000)))
+    Path("in.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(200_000)))
     assert cli("import", "in.csv", "--source", "lab", "--rate", "1/3").status == 0
     series = everything(sink)["lab/n"]
     assert len(sink.sources()[0].frames) > 1
-    assert series.values.tolist() == list(range(60_000))
+    assert series.values.tolist() == list(range(200_000))
     assert len(series.runs) == 1 and (np.diff(series.times) == 3 * SECOND).all()
 
 
