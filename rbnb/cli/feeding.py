@@ -5,31 +5,17 @@ from __future__ import annotations
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING
 
 import click
 
 import rbnb
-from rbnb.cli.options import F
+from rbnb.cli.options import F, zone
 from rbnb.cli.output import counted
 
 if TYPE_CHECKING:
     from rbnb.client.endpoint import Endpoint
     from rbnb.devices.readings.intake import Intake
-
-
-def _zone(text: str) -> tzinfo | None:
-    from zoneinfo import ZoneInfo
-
-    try:
-        if text.startswith(("+", "-")) or text in ("Z", "UTC"):
-            return datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo
-        return ZoneInfo(text)
-    except (KeyError, OSError, ValueError):
-        raise click.BadParameter(
-            f"{text!r} is not a zone such as Europe/Berlin or +01:00"
-        ) from None
 
 
 def timing(command: F) -> F:
@@ -41,7 +27,7 @@ def timing(command: F) -> F:
             metavar="NAME|none",
             help="The field that has the time.  [default: one named like time or timestamp]",
         ),
-        click.option("--timezone", "zone", type=_zone, metavar="ZONE", help="For dates with none."),
+        click.option("--timezone", "zone", type=zone, metavar="ZONE", help="For dates with none."),
         click.option(
             "--clock",
             type=click.Choice(["local", "server"]),

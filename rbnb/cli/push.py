@@ -97,6 +97,7 @@ def push(
 
     for wrong, why in [
         (baud and not port, "--baud goes with --serial"),
+        (not (port or sys.stdin), "stdin is closed, and there is no --serial"),
         (columns and kind not in (None, "csv"), "--columns is for CSV"),
         (start is not None and not rate, "--start goes with --rate"),
         (rate and time_field not in (None, "none"), "give --rate or --time, not both"),

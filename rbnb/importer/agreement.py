@@ -30,9 +30,9 @@ def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], Selec
         for earlier, windows in shared.items():
             ours, theirs = (_checksums(read(each), windows) for each in (path, earlier))
             for name in (name for name in windows if ours[name] != theirs[name]):
-                start, end = map(format_time, windows[name])
+                span = " and ".join(map(format_time, windows[name]))
                 raise InvalidArgument(
-                    f"{path} and {earlier} differ in {name!r} between {start} and {end}, and a ring"
+                    f"{path} and {earlier} differ in {name!r} between {span}, and a ring"
                     " takes nothing into its past: import each into a source of its own"
                 )
 

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from rbnb.devices.lines.named import Objects, Pairs, is_spaced, pairs_of
+from rbnb.devices.lines.named import Objects, Pairs, is_spaced, pair_kind, pairs_of
 from rbnb.devices.lines.splitting import Line
 from rbnb.devices.lines.table import (
     SEPARATORS,
@@ -30,6 +30,7 @@ Form: TypeAlias = Objects | Pairs | Table
 # So many lines that agree are no banner.
 CONVINCING = 5
 
+_WORDS = re.compile(r"[^\W\d][^\d:={}]*")
 _UNITS = re.compile(r"^[(\[]|^°|^%|^deg ?[CF]$")
 
 
@@ -86,8 +87,8 @@ class Finder:
             if look := self._look(line.text):
                 groups[look.shape].append(line)
         # The earliest that convinces, or else the largest and latest: a banner comes first.
-        ranked = sorted(reversed(groups.items()), key=lambda each: -len(each[1]))
-        for shape, rows in [*(g for g in groups.items() if len(g[1]) >= CONVINCING), *ranked]:
+        ranked = sorted(groups.items(), key=lambda each: len(each[1]))[::-1]
+        for shape, rows in [*(each for each in groups.items() if self._convinces(*each)), *ranked]:
             if found := self._try(shape, rows, lines, wait, rivalled):
                 return found
         return None
@@ -97,6 +98,14 @@ class Finder:
         if self._columns and look and look.shape.width != len(self._columns):
             return f"it has {look.shape.width:,} columns, and --columns has {len(self._columns):,}"
         return line.fault or "it is not a line of data"
+
+    def _convinces(self, shape: Shape, rows: list[Line]) -> bool:
+        """Fewer will do if they follow each other, and are several numbers and nothing else."""
+        if len(rows) >= CONVINCING:
+            return True
+        look = self._look(rows[0].text)
+        adjacent = len(rows) > 1 and rows[1].number == rows[0].number + 1
+        return adjacent and shape.width > 1 and look is not None and not look.has_words
 
     def _look_at(self, text: str) -> Look | None:
         if text.lstrip().startswith("{"):
@@ -158,11 +167,13 @@ class Finder:
         found: tuple[Line | None, list[str] | None] = None, None
         end = rows[1] if rows[0].start and len(rows) > 1 else rows[0]
         for line in lines[: lines.index(end) + 1]:
-            names = None if line.start == "busy port" else heading(line.text, shape.separator)
+            names = heading(line.text, shape.separator)
+            if names and line.start == "busy port" and not names[0]:  # as ",on" of "21.5,on"
+                continue
             spare = not split(end.text, shape.separator)[-1].strip()
             if not names or len(names) not in (shape.width, shape.width - spare):
                 continue
-            if not (found[1] and sum(map(bool, map(_UNITS.search, names))) > 0):
+            if not (found[1] and any(map(_UNITS.search, names))):
                 found = line, names
         if found[0] in rows:  # it has numbers for names
             rows.remove(found[0])
@@ -171,10 +182,10 @@ class Finder:
     def _table(self, shape: Shape, rows: list[Line], header: list[str] | None) -> Table | None:
         cells = [split(row.text, shape.separator) for row in rows]
         names = header or [""] * shape.width
-        if isinstance(earlier := self.earlier.get(shape), Table) and not (
-            header and (earlier.header is None or not set(header) & set(earlier.header))
-        ):
-            if not (header and earlier.is_replaced_by(header)):
+        if isinstance(earlier := self.earlier.get(shape), Table):
+            # A header that shares names with the last, and does not replace it, is a garbled copy.
+            akin = header and set(header) & set(earlier.header or ())
+            if not header or (akin and not earlier.is_replaced_by(header)):
                 names, header = earlier.names, earlier.header and [*earlier.header]
         if self._columns:
             spare = not any(row[-1].strip() for row in cells)
@@ -187,19 +198,21 @@ class Finder:
 
     def _pairs(self, shape: Shape, rows: list[Line], looks: list[Look]) -> Pairs:
         """The names that recur are known. If none does, those of the last line are."""
-        counts = Counter(name for look in looks for name in look.names)
-        known = {name for name, count in counts.items() if count > 1} or set(looks[-1].names)
-        votes = Counter[str]()
+        votes = defaultdict[str, Counter[str]](Counter)
         for look in looks:
             for name, value in zip(look.names, look.values, strict=True):
-                votes[name] += 1 if kind_of(value) == "text" else -1
-        texts = {name for name in known if votes[name] > 0}
-        if isinstance(earlier := self.earlier.get(shape), Pairs):
-            known |= earlier.known
+                votes[name][pair_kind(value)] += 1
+        names = {name for name in votes if votes[name].total() > 1} or set(looks[-1].names)
         last = next(
-            row for row, look in zip(rows[::-1], looks[::-1], strict=True) if known & {*look.names}
+            row for row, look in zip(rows[::-1], looks[::-1], strict=True) if names & {*look.names}
         )
-        return Pairs(known, texts, spaced=is_spaced(last.text))
+        known = {
+            name: max(("", "number", "quantity", "text"), key=votes[name].__getitem__)
+            for name in names
+        }
+        if isinstance(earlier := self.earlier.get(shape), Pairs):
+            known = earlier.known | known
+        return Pairs(known, spaced=is_spaced(last.text))
 
 
 def _needed(
@@ -217,7 +230,9 @@ def _needed(
     if wait is Wait.OVER:
         return 1
     if any(each.has_words for each in looks):  # which may be garbled numbers
-        plain = all(is_datum(value) or str(value)[:1].isalpha() for value in look.values if value)
+        plain = all(
+            is_datum(value) or _WORDS.fullmatch(str(value)) for value in look.values if value
+        )
         return 3 if wait is Wait.NOT else 1 if plain and (headed or not others) else 2
     if headed:
         return 1
@@ -228,12 +243,14 @@ def _needed(
 
 
 def _is_half(rows: list[Line], looks: list[Look], header: Line | None) -> bool:
-    """Whether a first line may have lost its beginning. A file's is whole unless it shows."""
+    """Whether a first line may have lost its beginning. Only a busy port's need not show it."""
     first, (look, *others) = rows[0], looks
     if look.shape.kind == "json":  # the tail of an object is no object
         return False
     if look.shape.kind == "plotter":  # the next lines show whether its names are whole
-        return first.start == "busy port" and not any(look.names[0] in o.names for o in others)
+        name, later = look.names[0], {name for other in others for name in other.names}
+        tail_of_one = any(each.endswith(name) for each in later)
+        return name not in later and (first.start == "busy port" or tail_of_one)
     cell, *cells = (split(row.text, look.shape.separator)[0].strip() for row in rows)
     if header and header.number > first.number:
         return True
@@ -243,8 +260,6 @@ def _is_half(rows: list[Line], looks: list[Look], header: Line | None) -> bool:
         return True
     if not others:
         return False
-    if first.start == "quiet port":
-        return len(cell) < len(cells[0])
     if all(looks_like_time(each.values[0]) for each in others):
         return not looks_like_time(look.values[0])
     tail = re.compile(r"\.\d|0\d|[eE]").match

@@ -96,8 +96,10 @@ class Pusher:
             self._intake.store(fields, line.arrival, self._stamps.take(fields, line.arrival))
 
     def _meet(self, table: Table, line: Line) -> None:
-        if self._names not in (None, table.names):
-            names = ", ".join(table.names[:10]) + ", …" * (len(table.names) > 10)
+        names = ", ".join(table.names[:10]) + ", …" * (len(table.names) > 10)
+        if self._names is None and table.names[0] == "col1" and table.header is None:
+            self._tally.tell(f"no header came, so the channels are {names}; --columns names them")
+        elif self._names not in (None, table.names):
             self._tally.count(
                 "changes of columns", f"from line {line.number:,}, the columns are {names}"
             )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from rbnb.devices.lines.finding import Finder, Form, Shape, Wait
+from rbnb.devices.lines.named import Pairs
 from rbnb.devices.lines.splitting import Line
 from rbnb.devices.readings.fields import Fields, Unreadable
 
@@ -69,15 +70,20 @@ class Reader:
             self.form, self._shape, self._read = None, None, 0
 
     def _take(self, line: Line) -> None:
-        if not self.form or line.fault:
+        if not (form := self.form) or line.fault:
             self._held.append((line, line.fault))
             return
         try:
-            fields = self.form.read(line.text)
+            fields = form.read(line.text)
         except Unreadable as error:
             self._held.append((line, str(error)))
             return
-        if self._held:
+        held, self._held = self._held, []
+        for earlier, why in held:
+            if isinstance(form, Pairs) and form.knows(earlier.text):  # its new name has come again
+                self._take(earlier)
+            else:
+                self._held.append((earlier, why))
             self._release(len(self._held))
         self._read += 1
         try:

@@ -73,6 +73,6 @@ class Splitter:
             return Line(self._number, arrival, data[:100], "", fault)
         # A board that resets pulls its wire low, which reads as zeros.
         if (text := to_text(data.lstrip(b"\0"), self._encoding)) is None:
-            return Line(self._number, arrival, data[:100], "", "it is not text")
+            return Line(self._number, arrival, data[:100], "", f"it is not {self._encoding} text")
         text = text.removeprefix("\N{BYTE ORDER MARK}")
         return Line(self._number, arrival, data, text, "", start) if text.strip() else None

@@ -24,13 +24,16 @@ REPEATED = "it repeats the header"
 
 # Spaces do not part a date from its time of day, nor a name from its unit.
 _WORD = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d \d\d:\S+|\S+(?: [(\[]\S*[)\]])?')
+_BRACKET = re.compile(r"[()\[\]]")
 _NO_NAME = re.compile(
-    r"""[{}!]|\.\.\.|[:=]\s*[-\d"]|\b(?:booting|starting|initiali[sz]\w+|hello|welcome|please)\b""",
+    r"""[{}!]|\.\.\.|[:=]\s*[-\d"]|\b(?:booting|starting|initiali[sz]\w+|hello|welcome|please)\b"""
+    r"|\w (?:ready|found|started|failed|0x\w+)$",
     re.IGNORECASE,
 )
 # Any words are a header of one column, or of as many as they are, so a banner needs more tests.
 _BANNER = re.compile(
-    r"[.:]$|^[-=*]|^(?:v\d\S*|ready|ok|boot|init|setup|reset|start|started|done|connected|found)$",
+    r"[.:]$|^[-=*]|^(?:v\d+\.\S*|ready|ok|boot|init|setup|reset|start|started|done|connected|found"
+    r"|test|demo|example)$",
     re.IGNORECASE,
 )
 
@@ -60,7 +63,11 @@ class Table:
         cells, kinds, fields = split(text, self.separator), self.kinds, Fields()
         if len(cells) == len(kinds) + 1 and not cells[-1].strip():
             del cells[-1]
-        if (first := cells[0].strip()) and not first[0].isdigit() and self._is_header(text):
+        if (
+            (first := cells[0].strip() if cells else "")
+            and not first[0].isdigit()
+            and self._is_header(text)
+        ):
             return None
         if len(cells) != len(kinds):
             raise Unreadable(
@@ -102,6 +109,8 @@ class Table:
 
 
 def split(text: str, separator: str) -> list[str]:
+    if text[:1] + text[-1:] in ("()", "[]") and not _BRACKET.search(text[1:-1]):
+        text = text[1:-1]  # as MicroPython prints a tuple or a list
     if separator == " ":
         return [word.strip('"') for word in _WORD.findall(text)]
     if '"' not in text:
@@ -136,6 +145,8 @@ def heading(text: str, separator: str) -> list[str] | None:
     names = [cell.strip() for cell in split(text.lstrip("# "), separator)]
     if names and not names[-1]:
         del names[-1]
+    if len(names) > 1 and all(name.endswith(":") for name in names):  # the plotter's labels
+        names = [name[:-1] for name in names]
     if not any(names) or any(map(_NO_NAME.search, names)):
         return None
     # A spectrometer names its columns by their wavelengths.

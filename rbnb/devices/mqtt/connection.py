@@ -205,6 +205,8 @@ class Connection:
                 f"subscribed to {', '.join(self._filters)} at {self._broker.host}:"
                 f"{self._broker.port}, in {'the' if link.resumed else 'a new'} session"
                 f" of {self._broker.client_id}"
+                + "; what it kept is stamped now, unless it has its own time"
+                * link.resumed
             )
 
     def _on_disconnect(

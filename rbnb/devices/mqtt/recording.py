@@ -95,6 +95,7 @@ class Recorder:
             )
             return
         before, topic.digest = topic.digest, digest
+        # A broker may send a copy for each filter that matches. One filter never sends two.
         ids = message.subscriptions
         if before == digest and ids and topic.subscriptions and not ids & topic.subscriptions:
             topic.subscriptions |= ids
@@ -127,9 +128,9 @@ class Recorder:
         if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
             return {name: payload} if payload else {}
         start = text.lstrip()[:1]
-        if start in ("{", "[", '"') and len(payload) <= _MAX_JSON_BYTES:
-            if (fields := json_fields(text, name)) is not None:
-                return fields
+        like_json = start in ("{", "[", '"') and len(payload) <= _MAX_JSON_BYTES
+        if like_json and (fields := json_fields(text, name)) is not None:
+            return fields
         value = to_value(text)
         return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,17 @@ _DIGITS_OF_A_FLOAT = 15
 
 class Unreadable(Exception):
     """A line or a field is not what it should be. The message says why."""
+
+
+class Quantity(float):
+    """A number that came with its unit."""
+
+    unit: str
+
+    def __new__(cls, number: float | Decimal, unit: str) -> Self:
+        self = super().__new__(cls, number)
+        self.unit = unit
+        return self
 
 
 def to_text(data: bytes, encoding: str = "utf-8") -> str | None:
@@ -74,6 +85,8 @@ def legal_name(text: str) -> str:
 def spelled(value: Value) -> str:
     if isinstance(value, str | Decimal):
         return str(value)
+    if isinstance(value, Quantity):
+        return f"{spelled(float(value))} {value.unit}"
     if isinstance(value, np.ndarray):
         return json.dumps(value.tolist())
     return repr(value).removesuffix(".0").lower()

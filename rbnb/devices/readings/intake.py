@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.devices.readings.fields import EXCUSES, Fields, Unreadable, legal_name, spelled, to_value
+from rbnb.devices.readings.fields import (
+    EXCUSES,
+    Fields,
+    Quantity,
+    Unreadable,
+    legal_name,
+    spelled,
+    to_value,
+)
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.channel import MAX_CHANNELS
 from rbnb.model.samples import EXACT_IN_FLOAT64
@@ -39,6 +47,7 @@ class Intake:
         self._infos = {each.name.partition("/")[2]: each for each in channels}
         self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
         self.texts: set[str] = set()  # known to be of text, whatever their first value is
+        self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
         self._tally = tally
         self._stopped = stopped
         self._classes: dict[str, type | None] = {}  # of the values that need no fitting
@@ -102,6 +111,8 @@ class Intake:
                 raise Unreadable(f"{name} has no type yet, and {quoted(value)} does not show one")
             if dtype is not None and isinstance(value := to_value(value), str):
                 raise Unreadable(f"{name} has dtype {dtype}, and got {quoted(value)}")
+        if isinstance(value, Quantity):
+            return self._in_unit(name, value)
         if isinstance(value, Decimal):
             if abs(value) <= EXACT_IN_FLOAT64 or value.as_tuple().exponent != 0:
                 return float(value)
@@ -147,6 +158,14 @@ class Intake:
                 if error.unacknowledged:  # the server has refused earlier frames
                     raise
                 raise Unreadable(str(error).partition("; ")[0]) from None
+
+    def _in_unit(self, name: str, value: Quantity) -> float:
+        """A channel keeps its first unit, so that volts never pass for millivolts."""
+        if name not in self._units:
+            self.source.register(name, unit=value.unit)
+        if (unit := self._units.setdefault(name, value.unit)) != value.unit:
+            raise Unreadable(f"{name} is in {unit}, and got {quoted(spelled(value))}")
+        return float(value)
 
     def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
         try:

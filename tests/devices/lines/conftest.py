@@ -1,0 +1,62 @@
+import math
+from itertools import count
+from typing import NamedTuple
+
+import pytest
+
+import rbnb
+from rbnb.cli.feeding import channels_of
+from rbnb.devices.lines.counting import Counting
+from rbnb.devices.lines.finding import Finder
+from rbnb.devices.lines.pushing import Pusher
+from rbnb.devices.readings.intake import Intake
+from rbnb.devices.readings.stamps import Stamps
+from rbnb.devices.readings.tally import Tally
+
+_sources = (f"lab{number}" for number in count())
+
+
+class Pushed(NamedTuple):
+    series: dict
+    counts: dict
+    said: str
+
+    @property
+    def values(self):
+        return {name: each.values.tolist() for name, each in self.series.items()}
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with rbnb.Server() as server, rbnb.Sink(server) as sink:
+        yield server, sink
+
+
+@pytest.fixture
+def push(shared_server):
+    """Pushes bytes and events into a new ring. A number among them is seconds that pass."""
+    server, sink = shared_server
+
+    def push(*script, source=None, kind=None, columns=None, field=None, zone=None, rate=None):
+        tally = Tally((said := []).append)
+        with rbnb.Source(source or next(_sources), server, archive=0) as writer:
+            intake = Intake(writer, channels_of(writer.name, server), tally, lambda: False)
+            clock = [intake.now() - 10**12]
+            intake.now = lambda: clock[0]
+
+            def arrivals():
+                for each in script:
+                    if isinstance(each, int | float):
+                        clock[0] += int(each * 1e9)
+                    else:
+                        yield each
+
+            timing = Stamps(tally, field, zone)
+            if rate:
+                timing = Counting(intake, tally, rate, None, live=True)
+            Pusher(intake, tally, Finder(kind, columns), timing).run(arrivals())
+        window = sink.request(f"{writer.name}/**", reference="oldest", duration=math.inf)
+        series = {name.partition("/")[2]: each for name, each in window.items()}
+        return Pushed(series, dict(tally.counts), "\n".join(said))
+
+    return push

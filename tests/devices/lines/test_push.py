@@ -1,0 +1,115 @@
+"""The command, on stdin and on a pseudo-terminal."""
+
+import os
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from rbnb.cli import push as command
+from tests.devices.running import Running, stored
+from tests.processes import RBNB, run, until
+
+
+class Board:
+    """A serial device that comes back under the same name."""
+
+    def __init__(self, path):
+        self.path = path
+        self.plug()
+
+    def plug(self):
+        self._end, port = os.openpty()
+        self.path.symlink_to(os.ttyname(port))
+        os.close(port)
+
+    def unplug(self):
+        self.path.unlink()
+        os.close(self._end)
+
+    def send(self, data):
+        os.write(self._end, data)
+
+
+@pytest.fixture
+def board(tmp_path):
+    if sys.platform == "win32":
+        pytest.skip("it needs a pseudo-terminal")
+    board = Board(tmp_path / "port")
+    yield board
+    board.unplug()
+
+
+@pytest.fixture
+def push_file(cli, tmp_path, monkeypatch):
+    def push_file(data, *arguments):
+        (tmp_path / "lines").write_bytes(data)
+        with (tmp_path / "lines").open() as file:
+            monkeypatch.setattr(command, "sys", SimpleNamespace(stdin=file, exit=sys.exit))
+            return cli("push", "--source", "lab", *arguments)
+
+    return push_file
+
+
+def test_a_pipe(server, sink):
+    text = "Booting...\ntemp,hum\n20,40\n2x,4\n20.5,41"
+    result = run([*RBNB, "push", "--source", "lab"], server.address, input=text)
+    assert result.returncode == 0
+    assert result.stderr.endswith("stored 2 lines in 2 channels of lab; lines skipped: 2\n")
+    assert stored(sink) == {"temp": [20, 20.5], "hum": [40, 41]}
+
+
+def test_a_port_outlives_its_cable_and_the_server(cli, board, server, sink, tmp_path):
+    arguments = ["push", "--source", "lab", "--serial", board.path, "--baud", 115200]
+    with Running(tmp_path, server.address, *arguments) as push:
+        push.wait_for("at 115200 baud")
+        assert "in use by another program" in cli(*arguments).error
+        board.send(b"n,half\r\n1,0.5\r\n2,1\r\n3,1.")
+        until(lambda: len(stored(sink).get("n", ())) == 2)
+
+        board.unplug()
+        push.wait_for("'3,1.': it is cut off")
+        server.stop()
+        board.plug()
+        push.wait_for("reopened")
+        board.send(b"5\r\n4,2\r\n5,2.5\r\n")
+        push.wait_for("'5': it may be only the end of a line")
+        server.start()
+        assert push.stop() == 0
+    assert stored(sink) == {"n": [1, 2, 4, 5], "half": [0.5, 1, 2, 2.5]}
+    assert push.said.endswith("losses of the port: 1; lines skipped: 2; reopenings: 1\n")
+
+
+def test_a_file_at_a_rate_is_one_run(push_file, sink):
+    arguments = ["--rate", "1/60", "--start", "2025-03-01T12:00:00Z", "--columns", "u,v"]
+    assert push_file(b"1,2\n3,4\n", *arguments).status == 0
+    series = sink.request("lab/v", last="1h")["lab/v"]
+    assert (series.values.tolist(), series.times[1]) == ([2, 4], np.datetime64("2025-03-01T12:01"))
+    assert push_file(b"5,6\n", *arguments).error.endswith("give a later --start")
+
+
+def test_another_encoding(push_file, sink):
+    assert push_file("T °C,h\n1,2\n".encode("latin-1"), "--encoding", "latin-1").status == 0
+    assert stored(sink) == {"T °C": [1], "h": [2]}
+
+
+def test_a_ring_that_overflows_is_reported(push_file):
+    assert "holds only the newest 2 frames" in push_file(b"1\n2\n3\n", "--archive", 2).err
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "message"),
+    [
+        (b"", [], "no bytes came"),
+        (b"hello\n", [], "no line of data was found in 6 bytes"),
+        (b"1,2\n", ["--format", "json"], "no line of data"),
+        (b"1,2\n", ["--columns", "a"], "it has 2 columns, and --columns has 1"),
+        (b"", ["--serial", "absent"], "there is no serial port absent"),
+        (b"", ["--baud", 9600], "--baud goes with --serial"),
+        (b"", ["--timezone", "Mars"], "'Mars' is not a zone"),
+    ],
+)
+def test_storing_nothing_is_a_failure_with_a_cause(push_file, data, arguments, message):
+    result = push_file(data, *arguments)
+    assert result.status != 0 and message in result.err

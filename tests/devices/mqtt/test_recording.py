@@ -1,0 +1,243 @@
+"""Recording from a real broker, while either side comes and goes."""
+
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb.cli import mqtt as command
+from rbnb.devices.mqtt import connection, inbox, recording
+from tests.devices.mqtt.mosquitto import Mosquitto
+from tests.devices.running import Running, stored
+from tests.processes import need, until
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        yield broker
+
+
+@pytest.fixture
+def record(server, monkeypatch):
+    """Runs the command in a thread, and gives what it says."""
+    monkeypatch.setattr(connection, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(recording, "LOOK_SECONDS", 0.02)
+
+    @contextmanager
+    def record(broker, *arguments, topic="#", status=0):
+        said, stop = [], threading.Event()
+        monkeypatch.setattr(command, "note", said.append)
+        monkeypatch.setattr(command.feeding, "stop_signals", lambda: stop.is_set)
+        words = ["--broker", broker.address, "--topic", topic, "--source", "lab", *arguments]
+
+        def main():
+            try:
+                command.mqtt.main([*words, "--server", server.address], standalone_mode=False)
+            except SystemExit as ended:
+                return ended.code
+            return 0
+
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(main)
+            try:
+                until(lambda: running.done() or heard(said, "subscribed to"))
+                yield said
+            finally:
+                stop.set()
+            assert running.result() == status
+
+    return record
+
+
+def heard(said, text):
+    return sum(text in line for line in said)
+
+
+def numbers(start, stop):
+    return [("n", str(number)) for number in range(start, stop)]
+
+
+def test_topics_and_fields_become_channels(broker, record, sink):
+    messages = [
+        ("shed/temp", "20"),
+        ("shed/temp", "20.5\r\n"),
+        ("shed/temp", "offline"),
+        ("shed/door", "open"),
+        ("shed/node", '{"hum": 40, "wifi": {"up": true}, "xy": [1, 2], "none": null}'),
+        ("shed/node", '{"hum": 40.5, "new": "x"}'),
+        ("shed/camera", b"\xff\xd8\0"),
+        ("/odd*", "1"),
+        ("shed/empty", ""),
+    ]
+    with record(broker) as said:
+        broker.publish(*messages)
+        until(lambda: broker.acknowledged == len(messages))
+    assert stored(sink) == {
+        "shed/temp": [20, 20.5],
+        "shed/temp/unfit": ["offline"],
+        "shed/door": ["open"],
+        "shed/node/hum": [40, 40.5],
+        "shed/node/wifi/up": [True],
+        "shed/node/xy": [[1, 2]],
+        "shed/node/new": ["x"],
+        "shed/camera": [b"\xff\xd8\0"],
+        "_/odd%2A": [1],
+    }
+    assert said[-1] == (
+        "rbnb: stored 7 messages in 8 channels of lab; unfit values: 1; messages with no value: 1"
+    )
+
+
+def test_a_time_in_a_message_is_used_only_if_it_is_sure(broker, record, sink):
+    with record(broker) as said:
+        broker.publish(
+            ("epoch", '{"ts": 1740830400500, "v": 1}'),
+            ("local", '{"Time": "2025-03-01T12:00:00", "v": 1}'),
+            ("unset", '{"time": "1970-01-01T00:00:09Z", "v": 1}'),
+        )
+        until(lambda: broker.acknowledged == 3)
+    window = sink.request("lab/**")
+    assert window["lab/epoch/v"].times[0] == np.datetime64("2025-03-01T12:00:00.5")
+    assert {*stored(sink)} == {"epoch/v", "local/Time", "local/v", "unset/time", "unset/v"}
+    assert heard(said, "has no zone (--timezone gives one)")
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_nothing_is_acknowledged_until_it_is_stored(broker, server, sink, tmp_path, record):
+    arguments = ["mqtt", "--broker", broker.address, "--topic", "#", "--source", "lab"]
+    with Running(tmp_path, server.address, *arguments) as first:
+        first.wait_for("subscribed to")
+        server.stop()
+        broker.publish(*numbers(0, 50))
+        first.wait_for("queues its frames")
+        until(lambda: broker.log.count("Sending PUBLISH to") == 50)
+    assert broker.acknowledged == 0
+
+    broker.publish(*numbers(50, 60))
+    server.start()
+    with record(broker) as said:
+        until(lambda: broker.acknowledged == 60)
+    assert stored(sink) == {"n": [*range(60)]}
+    assert heard(said, "what it kept is stamped now")
+
+
+def test_each_message_is_stored_once_though_both_sides_restart(broker, record, server, sink):
+    with record(broker) as said:
+        server.stop()
+        broker.publish(*numbers(0, 30))
+        until(lambda: broker.log.count("Sending PUBLISH to") == 30)
+        broker.stop()
+        broker.start()
+        until(lambda: heard(said, "subscribed to") == 2)
+        broker.publish(*numbers(30, 40))
+        assert broker.acknowledged == 0
+        server.start()
+        until(lambda: broker.acknowledged >= 40)
+    assert stored(sink) == {"n": [*range(40)]}
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_stopping_without_a_server_leaves_the_messages(broker, record, server, sink, monkeypatch):
+    monkeypatch.setattr(recording, "GOODBYE_SECONDS", 0)
+    taken = threading.Event()
+    store = recording.Recorder.store
+    monkeypatch.setattr(recording.Recorder, "store", lambda *given: (store(*given), taken.set()))
+    with pytest.raises(rbnb.Unavailable, match="the broker keeps the messages"), record(broker):
+        server.stop()
+        broker.publish(*numbers(0, 1))
+        until(taken.is_set)
+    server.start()
+    with record(broker):
+        until(lambda: broker.acknowledged == 1)
+    assert stored(sink) == {"n": [0]}
+
+
+def test_a_broker_that_forgets_is_reported_and_subscribed_to_again(broker, record, sink):
+    with record(broker) as said:
+        broker.stop()
+        broker.database.unlink()
+        broker.start()
+        until(lambda: heard(said, "subscribed to") == 2)
+        broker.publish(("n", "1"))
+        until(lambda: broker.acknowledged)
+    assert heard(said, "has forgotten this session") and stored(sink) == {"n": [1]}
+
+
+def test_a_full_inbox_leaves_qos_1_with_the_broker_and_counts_qos_0(
+    broker, record, server, sink, monkeypatch
+):
+    monkeypatch.setattr(inbox, "MAX_BYTES", 4_500)
+    with record(broker, status=1) as said:
+        server.stop()
+        broker.publish(*numbers(0, 25))
+        until(lambda: heard(said, "the broker keeps the rest"))
+        broker.publish(("hasty", "1"), qos=0)
+        until(lambda: heard(said, "dropped hasty"))
+        server.start()
+        until(lambda: broker.acknowledged >= 25)
+    assert stored(sink) == {"n": [*range(25)]}
+    assert "messages dropped: 1" in said[-1]
+
+
+def test_a_retained_message_is_stored_once_and_a_repeated_value_each_time(broker, record, sink):
+    broker.publish(("kept", '{"v": 7}'), retain=True)
+    for run in 1, 2:
+        with record(broker):
+            broker.publish(("same", "1"), ("same", "1"))
+            until(lambda run=run: broker.acknowledged == 3 * run)
+    assert stored(sink) == {"kept/v": [7], "same": [1] * 4}
+
+
+def test_filters_that_overlap_store_once_and_old_ones_nothing(broker, record, sink):
+    with record(broker, topic="old"):
+        pass
+    with record(broker, "--topic", "+/b", topic="a/#") as said:
+        broker.publish(("a/b", "1"), ("a/b", "1"), ("old", "1"))
+        until(lambda: heard(said, "left out old"))
+    assert stored(sink) == {"a/b": [1, 1]}
+
+
+def test_a_login_over_tls(cli, record, sink, tmp_path):
+    need("openssl")
+    need("mosquitto_passwd")
+    for line in (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem"
+        " -out cert.pem -subj /CN=broker -addext subjectAltName=IP:127.0.0.1",
+        "mosquitto_passwd -c -b passwords logger secret",
+    ):
+        subprocess.run(line.split(), check=True, capture_output=True, cwd=tmp_path)
+    files = {"certfile": "cert.pem", "keyfile": "key.pem", "password_file": "passwords"}
+    with Mosquitto(
+        tmp_path, *(f"{key} {tmp_path / name}" for key, name in files.items())
+    ) as broker:
+        start = ["mqtt", "--broker", broker.address, "--topic", "#", "--source", "lab"]
+        login = ["--broker-tls", "cert.pem", "--user", "logger", "--password"]
+        assert "is not trusted" in cli(*start, "--broker-tls", "on").err
+        assert "refused the login" in cli(*start, *login, "wrong").error
+        with record(broker, *login, "secret", topic="$SYS/broker/version"):
+            version = until(lambda: stored(sink).get("$SYS/broker/version"))
+    assert version[0].startswith("mosquitto")
+
+
+def test_a_broker_that_never_answers_is_given_up(cli, nowhere, monkeypatch):
+    monkeypatch.setattr(connection, "FIRST_PATIENCE_SECONDS", 0)
+    error = cli("mqtt", "--broker", nowhere, "--topic", "#", "--source", "lab").error
+    assert error.startswith(f"cannot reach the broker at {nowhere}")
+
+
+def test_a_mistake_is_named(cli, nowhere):
+    for arguments, message in [
+        (["--topic", "a/#/b"], "is not a topic filter"),
+        (["--password", "x"], "needs --user too"),
+        (["--broker", f"me:secret@{nowhere}"], "give the login with --user"),
+        (["--broker-tls", "absent.pem"], "cannot use absent.pem"),
+    ]:
+        error = cli(
+            "mqtt", "--broker", nowhere, "--topic", "#", "--source", "lab", *arguments
+        ).error
+        assert message in error and "secret" not in error
