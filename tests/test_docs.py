@@ -110,7 +110,9 @@ def test_the_protocol_example_is_what_a_server_says(server, sink):
     with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
         stub = rbnb_pb2_grpc.RingsStub(channel)
         for _ in ("sent", "resent"):
-            assert list(stub.Write(iter([opening, append]), timeout=30))[1:] == [ack]
+            _, reply = stub.Write(iter([opening, append]), timeout=30)
+            reply.ack.ClearField("server_time")
+            assert reply == ack
         assert list(stub.Request(request, timeout=30)) == [answer]
     assert sink.sources("lab")[0].frames == range(2)
     door = sink.request("lab/door")["lab/door"]

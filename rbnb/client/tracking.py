@@ -52,7 +52,7 @@ def track(run: Run, drift: Drift, now: int, held_up: int) -> Tracked:
         return Tracked(*_step(run, drift._replace(flushes=drift.flushes + 1, least=least)))
     steady = abs(least - drift.least_before) * SLEW <= length and held_up < drift.since
     owed = least if abs(least) > _TOLERANCE and (steady or least < 0) else 0
-    far = max(SECOND, SECOND / run.rate, length // SLEW)
+    far = max(SECOND, SECOND // run.rate, length // SLEW)
     if owed > far:
         return Tracked([Run(time_in(run, 0) + owed, run.rate, 0, run.count)], Drift(now), owed)
     return Tracked(*_step(run, Drift(now, 0, None, least, owed)), owed if owed < -far else 0)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from rbnb.formats.tables.layout import Layout
+from rbnb.formats.tables.layout import Layout, Line
 
 _HOBO_LABEL = re.compile(
     r"(?P<name>.*?)(?:,\s*\(?(?P<unit>.*?)\)?)?(?:\s*\((?P<ids>(?:LGR|SEN) S/N.*)\))?"
@@ -21,19 +21,19 @@ _NDBC_MARKS = {
 
 def apply_logger(layout: Layout) -> None:
     labels = [each.label for each in layout.headings]
-    first = next((line.cells[0] for line in layout.above if line.width), "")
-    if first == "TOA5":
-        _campbell(layout)
+    starts = ["".join(line.cells[:1]) for line in layout.above]
+    if "TOA5" in starts:
+        _campbell(layout, layout.above[starts.index("TOA5") :])
     elif re.match(r"(YY|YYYY) MM DD hh ", " ".join(labels)):
         _ndbc(layout)
-    elif _HOBO_TITLE.match(first) or _HOBO_HEADER.search("|".join(labels)):
+    elif any(map(_HOBO_TITLE.match, starts)) or _HOBO_HEADER.search("|".join(labels)):
         _hobo(layout)
 
 
-def _campbell(layout: Layout) -> None:
+def _campbell(layout: Layout, lines: list[Line]) -> None:
     """Its four lines are the station, the names, the units, and how each value was processed."""
     layout.notes.clear()
-    processing = layout.above[3].cells if len(layout.above) > 3 else []
+    processing = lines[3].cells if len(lines) > 3 else []
     for place, heading in enumerate(layout.headings):
         heading.missing = ("NAN",)
         heading.wanted = heading.label != "RECORD"

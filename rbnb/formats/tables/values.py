@@ -20,6 +20,7 @@ from rbnb.model.times import Int64s
 
 MISSING = frozenset(["", "na", "n/a", "n.a.", "#n/a", "null", "none", "missing", "?", "\\n"])
 MISSING |= {"-" * length for length in range(1, 6)} | {"--.-", "---.-"}
+MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}  # a failed formula
 
 _MISSING = pa.array(sorted(MISSING))
 _BOOLS = pa.array(["true", "false"])

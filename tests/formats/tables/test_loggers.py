@@ -7,9 +7,10 @@ import pytest
 from rbnb.model.errors import InvalidArgument
 
 
-def test_campbell(read):
+@pytest.mark.parametrize("title", ["", "Ridge station, March\r\n\r\n"])
+def test_campbell(read, title):
     found = read(
-        '"TOA5","Ridge","CR300","1001","CR300.Std.10","CPU:met.CR300","4242","Hourly"\r\n'
+        f'{title}"TOA5","Ridge","CR300","1001","CR300.Std.10","CPU:met.CR300","4242","Hourly"\r\n'
         '"TIMESTAMP","RECORD","AirT_Avg","Soil(1)","Gust_TMx"\r\n'
         '"TS","RN","Deg C","m^3/m^3",""\r\n'
         '"","","Avg","Smp","TMx"\r\n'
