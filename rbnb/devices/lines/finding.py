@@ -158,7 +158,7 @@ class Finder:
             form = self._pairs(shape, rows, looks)
         elif shape.kind == "csv":
             form = self._table(shape, rows, names)
-        return form and Found(shape, form, rows[0], header)
+        return Found(shape, form, rows[0], header) if form else None
 
     def _header(
         self, shape: Shape, rows: list[Line], lines: Sequence[Line]
@@ -186,7 +186,7 @@ class Finder:
             # A header that shares names with the last, and does not replace it, is a garbled copy.
             akin = header and set(header) & set(earlier.header or ())
             if not header or (akin and not earlier.is_replaced_by(header)):
-                names, header = earlier.names, earlier.header and [*earlier.header]
+                names, header = earlier.names, [*earlier.header] if earlier.header else None
         if self._columns:
             spare = not any(row[-1].strip() for row in cells)
             if len(self._columns) not in (shape.width, shape.width - spare):

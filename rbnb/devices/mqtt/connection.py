@@ -54,7 +54,7 @@ class Connection:
         broker: Broker,
         filters: Sequence[str],
         tally: Tally,
-        receive: Callable[[Link, paho.MQTTMessage], object],
+        receive: Callable[[Link, paho.MQTTMessage], None],
         *,
         retained_again: bool,
     ) -> None:

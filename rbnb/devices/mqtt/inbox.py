@@ -56,7 +56,7 @@ class Inbox:
             link,
             given.mid if given.qos else None,
             given.topic,
-            given.payload,
+            bytes(given.payload),
             self._now(),
             given.retain,
             frozenset(getattr(given.properties, "SubscriptionIdentifier", ())),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
+from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
@@ -55,7 +56,7 @@ class Recorder:
         self._tally = tally
         self._filters = filters
         self._newest = newest
-        self._new_stamps = lambda: Stamps(tally, time_field, zone, lenient=True)
+        self._new_stamps = partial(Stamps, tally, time_field, zone, lenient=True)
         self._topics: dict[str, _Topic] = {}
 
     def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:

@@ -72,7 +72,7 @@ def test_a_port_outlives_its_cable_and_the_server(cli, board, server, sink, tmp_
         push.wait_for("'3,1.': it is cut off")
         server.stop()
         board.plug()
-        push.wait_for("reopened")
+        push.wait_for("rbnb: reopened")
         board.send(b"5\r\n4,2\r\n5,2.5\r\n")
         push.wait_for("'5': it may be only the end of a line")
         server.start()
