@@ -82,7 +82,7 @@ def test_help_lists_the_commands_without_importing_numpy_or_grpc(nowhere):
     assert "click" in imported
     assert not imported & {"numpy", "grpc"}
     commands = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
-    assert (
-        " ".join(commands)
-        == "archive bridge demo export import ls ring run serve status tail token"
+    assert " ".join(commands) == (
+        "archive bridge demo devices export import ls mqtt play push record replay ring run serve"
+        " status tail token"
     )

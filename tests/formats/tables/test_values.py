@@ -85,7 +85,7 @@ def test_a_missing_value_at_a_rate_keeps_its_place(read):
     ("text", "note"),
     [
         ("time,a,b\n0,1,\n", "Column 'b' has no values"),
-        ("time,a\n0,1\n1,#DIV/0!\n", "Column 'a' is text, since line 3 has '#DIV/0!'"),
+        ("time,a\n0,1\n1,ERR\n", "Column 'a' is text, since line 3 has 'ERR'"),
         ("time;a\n0;1.234\n", "Points are read as decimal points, as in 1.234 on line 2"),
         ("time,a\n0,1\n1,-9999\n", "Column 'a' has -9999; if that marks a missing number"),
         ("time,a,b,c\n0,1,2,3\n1,-200,-200,-200\n", "give --missing=-200."),
