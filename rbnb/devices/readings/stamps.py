@@ -25,7 +25,8 @@ _NAME = re.compile(
 )
 _CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}")
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
-_DAY = 86_400 * SECOND
+_HOUR = 3_600 * SECOND
+_DAY = 24 * _HOUR
 _MAX_LENGTH = 64
 
 
@@ -48,6 +49,7 @@ class Stamps:
         self._last = -MAX_TIME  # tells an hour that daylight saving repeats from its first pass
         # A counter grows into the range of epoch numbers: micros() within 17 minutes.
         self._counters: set[str] = set()
+        self._behind: frozenset[str] = frozenset()  # the last timed fields, if their time is old
 
     def take(self, fields: Fields, now: int, prefix: str = "") -> int | None:
         """Removes the field that gives the time, if one does."""
@@ -72,7 +74,13 @@ class Stamps:
             else:
                 self._known = name
                 del fields[name]
+                self._behind = frozenset(fields if time < now - _HOUR else ())
                 return time
+        if self._known and not self._lenient:
+            # Stamped now, it would make all the old readings after it too early for its channels.
+            if not self._behind.isdisjoint(fields):
+                raise Unreadable(f"its {self._known} is missing")
+            self._tally.remark("untimed", f"lines with no {self._known} are stamped on arrival")
         if self._wanted and not self._known and names and names[0] not in fields:
             self._tally.remark("no field", f"there is no {names[0]!r} to take the time from")
         return None

@@ -1,5 +1,6 @@
 """Lines as devices print them, from a file and from a port."""
 
+import time
 from fractions import Fraction
 from zoneinfo import ZoneInfo
 
@@ -44,7 +45,7 @@ def from_port(data, seconds=0.01):
 
 
 def times(series):
-    return [str(time.astype("datetime64[ms]")) for time in series.times]
+    return [str(each.astype("datetime64[ms]")) for each in series.times]
 
 
 CASES = {
@@ -197,6 +198,19 @@ def test_a_wild_time_keeps_its_value_and_does_not_lock_the_channel(push):
         "col2/unfit": ["2019-01-01T00:00:00Z 1", "2200-01-01T00:00:00Z 2"],
     }
     assert "read as UTC; --timezone" in pushed.said
+
+
+def test_a_row_with_no_time_does_not_shut_out_the_old_rows_after_it(push):
+    pushed = push(b"time,v\n2025-03-01T12:00:00Z,1\n,2\n2025-03-01T12:00:02Z,3\n", END)
+    assert (pushed.values, pushed.counts) == ({"v": [1, 3]}, {SKIPPED: 1})
+    assert "',2': its time is missing" in pushed.said
+
+
+def test_a_line_with_no_time_is_stamped_if_that_shuts_nothing_out(push):
+    recent = f'{{"ts":{int(time.time()) - 1800},"v":2}}\n'.encode()
+    pushed = push(b'{"ts":1740830400,"v":1}\n{"note":"x"}\n', recent, b'{"v":3}\n', END)
+    assert (pushed.values, pushed.counts) == ({"v": [1, 2, 3], "note": ["x"]}, {})
+    assert "lines with no ts are stamped on arrival" in pushed.said
 
 
 def test_at_a_rate_a_bad_line_keeps_its_place_and_a_lost_port_is_a_gap(push):
