@@ -11,7 +11,10 @@ class Running:
         self._log = folder / "stderr"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*RBNB, *map(str, arguments)], env=environment(address), stderr=log
+                [*RBNB, *map(str, arguments)],
+                env=environment(address),
+                stdin=subprocess.PIPE,
+                stderr=log,
             )
 
     @property
@@ -22,6 +25,10 @@ class Running:
         until(lambda: self.said.count(text) >= times or self.process.poll() is not None)
         assert text in self.said, self.said
 
+    def send(self, data):
+        self.process.stdin.write(data)
+        self.process.stdin.flush()
+
     def stop(self):
         self.process.terminate()
         return self.process.wait(30)
@@ -31,7 +38,7 @@ class Running:
 
     def __exit__(self, *exception):
         self.process.kill()
-        self.process.wait()
+        self.process.communicate()
 
 
 def stored(sink, source="lab"):

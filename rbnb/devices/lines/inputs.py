@@ -122,4 +122,5 @@ def _why_not(name: str, error: OSError) -> str:
     others = f"the ports here are {', '.join(ports)}" if ports else "this machine has no ports now"
     if error.errno == errno.ENOENT:
         return f"there is no serial port {name}; {others}"
-    return f"cannot open serial port {name}: {error}; {others}"
+    why = os.strerror(error.errno) if error.errno else error  # pyserial's text repeats itself
+    return f"cannot open serial port {name}: {why}; {others}"

@@ -2,11 +2,14 @@
 
 import os
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import rbnb
 from rbnb.cli import push as command
 from tests.devices.running import Running, stored
 from tests.processes import RBNB, run, until
@@ -38,7 +41,8 @@ def board(tmp_path):
         pytest.skip("it needs a pseudo-terminal")
     board = Board(tmp_path / "port")
     yield board
-    board.unplug()
+    if board.path.is_symlink():
+        board.unplug()
 
 
 @pytest.fixture
@@ -81,6 +85,66 @@ def test_a_port_outlives_its_cable_and_the_server(cli, board, server, sink, tmp_
     assert push.said.endswith("losses of the port: 1; lines skipped: 2; reopenings: 1\n")
 
 
+def test_an_open_pipe_is_stored_as_it_comes_and_a_signal_keeps_no_half_line(server, sink, tmp_path):
+    with Running(tmp_path, server.address, "push", "--source", "lab") as push:
+        push.send(b'{"n":1}\n')
+        until(lambda: stored(sink))
+        server.restart()
+        push.send(b'{"n":2}\n{"n":3')
+        until(lambda: stored(sink) == {"n": [1, 2]})
+        assert push.stop() == 0
+    assert "it is cut off" in push.said and stored(sink) == {"n": [1, 2]}
+
+
+def test_a_board_at_a_rate_that_is_plugged_in_again_leaves_a_gap(board, server, sink, tmp_path):
+    arguments = ["push", "--source", "lab", "--serial", board.path, "--rate", 100]
+    with Running(tmp_path, server.address, *arguments) as push:
+        push.wait_for("at 9600 baud")
+        board.send(b"\xff\0\r\nSensor ready\r\nv:1\r\nv:2\r\nv:3\r\n")
+        until(lambda: stored(sink) == {"v": [1, 2, 3]})
+        board.unplug()
+        push.wait_for("rbnb: lost")
+        board.plug()
+        push.wait_for("rbnb: reopened")
+        board.send(b"\xff\0\r\nSensor ready\r\nv:4\r\nv:5\r\nv:6\r\n")
+        until(lambda: 6 in stored(sink)["v"])
+        board.unplug()
+        push.wait_for("rbnb: lost", 2)
+        assert push.stop() == 0
+    series = sink.request("lab/v", last="1h")["lab/v"]
+    assert (series.values.tolist(), series.rate, len(series.gaps)) == ([1, 2, 3, 4, 5, 6], 100, 1)
+
+
+def test_a_port_drops_and_counts_what_the_queue_cannot_hold(cli, board, server, sink, monkeypatch):
+    sources, stop = [], threading.Event()
+
+    def small_source(*arguments, source=rbnb.Source, **options):
+        sources.append(source(*arguments, queue_bytes=4_000, **options))
+        return sources[0]
+
+    def outage():
+        try:
+            until(lambda: sources)
+            server.stop()
+            board.send(b"".join(b'{"n":%d}\n' % number for number in range(200)))
+            until(lambda: sources[0].dropped + sources[0].pending == 200)
+            server.start()
+        finally:
+            stop.set()
+
+    monkeypatch.setattr(rbnb, "Source", small_source)
+    monkeypatch.setattr(command.feeding, "channels_of", lambda *_: [])
+    monkeypatch.setattr(command, "_frames", lambda *_: range(0))
+    monkeypatch.setattr(command.feeding, "stop_signals", lambda: stop.is_set)
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(outage)
+        result = cli("push", "--source", "lab", "--serial", board.path)
+        done.result()
+    kept = stored(sink)["n"]
+    assert result.status == 1 and kept == [*range(200 - len(kept), 200)]
+    assert f"dropped while the server was away: {200 - len(kept)}\n" in result.err
+
+
 def test_a_file_at_a_rate_is_one_run(push_file, sink):
     arguments = ["--rate", "1/60", "--start", "2025-03-01T12:00:00Z", "--columns", "u,v"]
     assert push_file(b"1,2\n3,4\n", *arguments).status == 0
@@ -106,6 +170,7 @@ def test_a_ring_that_overflows_is_reported(push_file):
         (b"1,2\n", ["--format", "json"], "no line of data"),
         (b"1,2\n", ["--columns", "a"], "it has 2 columns, and --columns has 1"),
         (b"", ["--serial", "absent"], "there is no serial port absent"),
+        (b"", ["--serial", "."], "cannot open serial port .: Is a directory;"),
         (b"", ["--baud", 9600], "--baud goes with --serial"),
         (b"", ["--timezone", "Mars"], "'Mars' is not a zone"),
     ],

@@ -1,5 +1,6 @@
 """Recording from a real broker, while either side comes and goes."""
 
+import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,9 @@ import rbnb
 from rbnb.cli import mqtt as command
 from rbnb.devices.mqtt import connection, inbox, recording
 from tests.devices.mqtt.mosquitto import Mosquitto
+from tests.devices.mqtt.old_broker import OldBroker
 from tests.devices.running import Running, stored
-from tests.processes import need, until
+from tests.processes import ServerProcess, need, until
 
 
 @pytest.fixture
@@ -126,6 +128,61 @@ def test_nothing_is_acknowledged_until_it_is_stored(broker, server, sink, tmp_pa
     assert heard(said, "what it kept is stamped now")
 
 
+@pytest.mark.usefixtures("short_lease")
+def test_no_message_is_lost_if_server_and_command_are_killed(
+    broker, record, server, sink, tmp_path
+):
+    arguments = ["mqtt", "--broker", broker.address, "--topic", "#", "--source", "lab"]
+    server.stop()
+    with (
+        ServerProcess(server.data) as doomed,
+        Running(tmp_path, doomed.address, *arguments, "--client-id", "logger") as first,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        first.wait_for("subscribed to")
+        flow = pool.submit(broker.publish, *numbers(0, 800))
+        until(lambda: broker.acknowledged >= 50)
+        doomed.kill()
+        first.process.kill()
+        flow.result()
+    until(lambda: re.search("(Client|error on client) logger", broker.log))  # it has gone
+    acknowledged = broker.acknowledged
+    broker.publish(*numbers(800, 810))
+
+    server.start()
+    before = stored(sink)["n"]
+    assert before == [*range(len(before))] and len(before) >= acknowledged
+    with record(broker, "--client-id", "logger"):
+        until(lambda: broker.acknowledged >= 810)
+    # Only what was stored and not acknowledged comes twice.
+    assert stored(sink)["n"] == [*before, *range(acknowledged, 810)]
+
+
+def test_a_burst_waits_here_and_not_in_the_short_queue_of_the_broker(
+    record, server, sink, tmp_path
+):
+    with (
+        Mosquitto(tmp_path, "allow_anonymous true", "max_queued_messages 10") as broker,
+        record(broker),
+    ):
+        server.stop()
+        broker.publish(*numbers(0, 300))
+        server.start()
+        until(lambda: broker.acknowledged == 300)
+    assert stored(sink) == {"n": [*range(300)]}
+
+
+def test_a_broker_that_lacks_mqtt_5_keeps_the_session_too(broker, record, sink):
+    with OldBroker(broker) as old:
+        with record(old):
+            broker.publish(*numbers(0, 3))
+            until(lambda: broker.acknowledged == 3)
+        broker.publish(*numbers(3, 6))
+        with record(old):
+            until(lambda: broker.acknowledged == 6)
+    assert old.refused == 2 and stored(sink) == {"n": [*range(6)]}
+
+
 def test_each_message_is_stored_once_though_both_sides_restart(broker, record, server, sink):
     with record(broker) as said:
         server.stop()
@@ -202,7 +259,7 @@ def test_filters_that_overlap_store_once_and_old_ones_nothing(broker, record, si
     assert stored(sink) == {"a/b": [1, 1]}
 
 
-def test_a_login_over_tls(cli, record, sink, tmp_path):
+def test_a_login_and_a_certificate_over_tls(cli, record, sink, tmp_path):
     need("openssl")
     need("mosquitto_passwd")
     for line in (
@@ -212,11 +269,15 @@ def test_a_login_over_tls(cli, record, sink, tmp_path):
     ):
         subprocess.run(line.split(), check=True, capture_output=True, cwd=tmp_path)
     files = {"certfile": "cert.pem", "keyfile": "key.pem", "password_file": "passwords"}
+    files["cafile"] = "cert.pem"  # one certificate serves both sides
     with Mosquitto(
-        tmp_path, *(f"{key} {tmp_path / name}" for key, name in files.items())
+        tmp_path,
+        "require_certificate true",
+        *(f"{key} {tmp_path / name}" for key, name in files.items()),
     ) as broker:
         start = ["mqtt", "--broker", broker.address, "--topic", "#", "--source", "lab"]
-        login = ["--broker-tls", "cert.pem", "--user", "logger", "--password"]
+        ours = ["--broker-certificate", "cert.pem", "--broker-key", "key.pem"]
+        login = ["--broker-tls", "cert.pem", *ours, "--user", "logger", "--password"]
         assert "is not trusted" in cli(*start, "--broker-tls", "on").err
         assert "refused the login" in cli(*start, *login, "wrong").error
         with record(broker, *login, "secret", topic="$SYS/broker/version"):
