@@ -37,6 +37,9 @@ from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, SECOND, format_time, to_time, to_times
 from rbnb.model.timing import Run, Timing, anchor_of, going_back, time_in, to_rate, too_far_ahead
 
+# By the id of what a frame's channels take their times from: a key, and those times.
+_Timings = dict[int, tuple[Hashable, Timing]]
+
 _MAX_FORMS = 1024
 # A frame of samples alone may use the whole limit. Times and lengths beyond this count too.
 _FREE_BYTES = 1 << 20
@@ -215,7 +218,7 @@ class Framer:
         self._leave_form()
         states: dict[str, _State] = {}
         tracks: dict[Hashable, tuple[Timing, list[Column]]] = {}
-        timings: dict[int, Timing] = {}
+        timings: _Timings = {}
         changes: dict[str, Channel] = {}
         for put in puts:
             name = channel_name(put.name)
@@ -288,7 +291,7 @@ class Framer:
         return queued
 
     def _timing(
-        self, name: str, put: Put, count: int, state: _State, now: int, known: dict[int, Timing]
+        self, name: str, put: Put, count: int, state: _State, now: int, known: _Timings
     ) -> tuple[Hashable, Timing]:
         """The samples' times, and a key that is equal for channels that can share them."""
         if put.gap and put.rate is None:
@@ -300,17 +303,19 @@ class Framer:
                     f"channel {name!r}: a Series brings its own times, one for each of its values;"
                     " to give others, flush its .values"
                 )
-            return _key(timing), timing
+            if id(timing) not in known:
+                known[id(timing)] = _keyed(timing)
+            return known[id(timing)]
         try:
             if put.times is not None:
                 if put.time is not None or put.rate is not None:
                     raise InvalidArgument("times= cannot be combined with time= or rate=")
                 if id(put.times) not in known:
-                    known[id(put.times)] = Timing([to_times(put.times)])
-                timing = known[id(put.times)]
+                    known[id(put.times)] = _keyed(Timing([to_times(put.times)]))
+                key, timing = known[id(put.times)]
                 if timing.count != count:
                     raise InvalidArgument(f"{count} samples, but {timing.count} times")
-                return _key(timing), timing
+                return key, timing
             if put.rate is not None:
                 run = self._run(name, put, count, state, now)
                 return run, Timing([run])
@@ -397,8 +402,9 @@ def _known_rate(rate: float) -> Fraction | None:
         return None
 
 
-def _key(timing: Timing) -> Hashable:
-    return tuple(each if isinstance(each, Run) else each.tobytes() for each in timing.segments)
+def _keyed(timing: Timing) -> tuple[Hashable, Timing]:
+    key = tuple(each if isinstance(each, Run) else each.tobytes() for each in timing.segments)
+    return key, timing
 
 
 def _run_after_nothing(name: str, put: Put, state: _State) -> Run | None:

@@ -92,6 +92,7 @@ class RowClock:
         first, stray = rows.cells[0], np.zeros(len(rows.lines), bool)
         if self._strays.headers:  # so it is delimited text
             stray = _empty(rows)
+        if self._strays.headers and first.type == pa.string():
             suspect = pc.or_(
                 pc.match_substring_regex(first, COMMENT),
                 pc.equal(first, self._table.headings[0].label),

@@ -51,6 +51,12 @@ class ValueColumn:
     def is_text(self) -> bool:
         return self._dtype == "text"
 
+    @property
+    def takes_floats(self) -> bool:
+        """Whether `read` has nothing more to learn from the text of cells that are plain floats."""
+        settled = self._has_fractions and "." in self.spelling.certain_marks
+        return settled and self._plain and self._dtype == "float64"
+
     def mark_missing(self, missing: Sequence[str]) -> None:
         self.marks = list(missing)
         self._marks = pa.array(["", *missing])
@@ -83,6 +89,8 @@ class ValueColumn:
         self._become("text")
 
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
+        if cells.type == pa.float64():
+            return self._noted(cells)
         while True:
             if self._dtype == "text":
                 return self._texts(cells)
@@ -105,14 +113,21 @@ class ValueColumn:
                 self._not_numbers(cells, plain, lines)
                 return None
         self.spelling.observe(cells, lines)
-        samples = unmarked(samples_of(numbers), self._mark_values)
-        if not len(samples.values):
+        samples = self._noted(numbers)
+        if self._has_fractions or not len(samples.values):
             return samples
-        self.has_numbers = True
-        least, most = np.fmin.reduce(samples.values), np.fmax.reduce(samples.values)
-        self.least = min(self.least, float(least))
-        small = self._dtype == "float64" and not max(-least, most) >= EXACT_IN_FLOAT64
-        return samples if small or self._has_fractions else self._integers(plain, samples)
+        large = np.fmax.reduce(np.abs(samples.values)) >= EXACT_IN_FLOAT64
+        if large or self._dtype != "float64":
+            return self._integers(plain, samples)
+        self._has_fractions = bool((np.floor(samples.values) < samples.values).any())
+        return samples
+
+    def _noted(self, numbers: pa.Array) -> Samples:
+        samples = unmarked(samples_of(numbers), self._mark_values)
+        if len(samples.values):
+            self.has_numbers = True
+            self.least = min(self.least, float(np.fmin.reduce(samples.values)))
+        return samples
 
     def _integers(self, plain: pa.Array, samples: Samples) -> Samples | None:
         """Whole numbers that a float would round."""
