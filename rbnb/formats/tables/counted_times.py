@@ -31,6 +31,7 @@ _SPREADSHEET_2000 = 36_526
 _MILLISECOND = 10**6
 # Below this, a float's own error is a small part of a nanosecond.
 _EXACT_IN_FLOAT = 2**46
+_FLOAT_DIGITS = 15
 _PACKED_DATE = re.compile(
     r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
     r"(?:(?:[01]\d|2[0-4])(?:[0-5]\d(?:[0-5]\d(?:\.\d+)?)?)?)?"
@@ -86,7 +87,7 @@ class CountedTimes:
         if not good.all():
             numbers, plain = np.where(good, numbers, 0), pc.if_else(pa.array(good), plain, "0")
         self.spelling.observe(cells, lines)
-        times = self._nanoseconds(numbers * self._unit, plain)
+        times = self._nanoseconds(numbers, plain)
         if self._rounded and not (self._hints.rate or self._spreadsheet):
             self._check_steps(times[good], numbers[good] * self._unit, lines[good])
         if good.any():
@@ -118,7 +119,8 @@ class CountedTimes:
             )
         return unit
 
-    def _nanoseconds(self, scaled: np.ndarray, plain: pa.Array) -> Int64s:
+    def _nanoseconds(self, numbers: np.ndarray, plain: pa.Array) -> Int64s:
+        scaled = numbers * self._unit
         if self._spreadsheet:  # its days resolve no finer
             return np.asarray(np.rint(scaled / _MILLISECOND), np.int64) * _MILLISECOND
         if self._unit > SECOND or np.abs(scaled).max() < _EXACT_IN_FLOAT:
@@ -126,6 +128,12 @@ class CountedTimes:
             self._rounded |= bool((np.abs(scaled - whole) > 1e-6 + np.abs(whole) * 1e-15).any())
             return np.asarray(whole, np.int64)
         digits = len(str(self._unit)) - 1
+        # No two numbers of so few digits share a float, so one that gives this float is the cell's.
+        places = min(_FLOAT_DIGITS - len(str(int(np.abs(numbers).max()))), digits)
+        if places >= 0 and pc.max(pc.binary_length(plain)).as_py() <= _FLOAT_DIGITS:
+            whole = np.rint(numbers * 10**places)
+            if (whole / 10**places == numbers).all():
+                return np.asarray(whole.astype(np.int64) * 10 ** (digits - places))
         try:
             exact = plain.cast(pa.decimal128(38, digits))
         except pa.ArrowInvalid:

@@ -5,10 +5,12 @@ and numpy then picks the digits out of all cells of that shape.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rbnb.formats.tables.date_patterns import MONTHS, ORDERS, patterns_for
 from rbnb.formats.tables.zones import ABBREVIATIONS
@@ -21,6 +23,8 @@ _MONTHS = np.arange(f"{_FIRST_YEAR}-01", f"{_LAST_YEAR + 2}-01", dtype="M8[M]")
 _MONTH_STARTS = _MONTHS.astype("M8[D]").astype(np.int64)
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAX_LENGTH = 80
+
+_Rows = Int64s | slice
 
 
 @dataclass(slots=True)
@@ -51,17 +55,8 @@ class DateParser:
             {order: np.zeros(count, bool) for order in orders},
             np.zeros(count, bool),
         )
-        _, bounds, data = cells.buffers()
-        text = bytes(data or b"")
-        buffers = [None, bounds, pa.py_buffer(text.translate(_ZEROS))]
-        shapes = pa.Array.from_buffers(pa.binary(), count, buffers, offset=cells.offset)
-        shapes = shapes.dictionary_encode()
-        starts = np.frombuffer(bounds, np.int32)[cells.offset : cells.offset + count]
-        digits, kinds = np.frombuffer(text, np.uint8), shapes.indices.to_numpy()
-        for kind, shape in enumerate(shapes.dictionary.to_pylist()):
+        for shape, rows, table in _by_shape(cells):
             if found := self._match(shape):
-                rows = np.flatnonzero(kinds == kind)
-                table = np.lib.stride_tricks.sliding_window_view(digits, len(shape))[starts[rows]]
                 _fill(dates, rows, _Fields(found, table))
         return dates
 
@@ -69,6 +64,28 @@ class DateParser:
         # In Latin-1 a character's place is its byte's.
         text = shape.decode("latin-1") if 0 < len(shape) <= _MAX_LENGTH else "?"
         return next(filter(None, (each.fullmatch(text) for each in self._patterns)), None)
+
+
+def _by_shape(cells: pa.Array) -> Iterator[tuple[bytes, _Rows, np.ndarray]]:
+    """Each shape with its rows, and a table of their digits with a column for each byte."""
+    count, (_, offsets, data) = len(cells), cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + count + 1]
+    text = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    bounds = bounds - bounds[0]
+    digits = text - np.uint8(ord("0"))
+    digits *= digits < 10
+    zeroed = (text - digits).tobytes()
+    first = zeroed[: len(zeroed) // max(count, 1)]
+    if zeroed == first * count and (np.diff(bounds) == len(first)).all():
+        yield first, slice(None), digits.reshape(count, len(first))
+        return
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(zeroed)]
+    shapes = pa.Array.from_buffers(pa.binary(), count, buffers).dictionary_encode()
+    kinds = shapes.indices.to_numpy()
+    for kind, shape in enumerate(shapes.dictionary.to_pylist()):
+        if 0 < len(shape) <= _MAX_LENGTH:
+            rows = np.flatnonzero(kinds == kind)
+            yield shape, rows, sliding_window_view(digits, len(shape))[bounds[rows]]
 
 
 class _Fields:
@@ -84,7 +101,7 @@ class _Fields:
         number = np.zeros(len(self._table), np.int32)
         for place in range(*self._found.span(name) if name in self.texts else (0,))[first:most]:
             number *= 10
-            number += self._table[:, place] & 15
+            number += self._table[:, place]
         return number.astype(np.int64)
 
     def year(self, name: str) -> Int64s:
@@ -92,12 +109,12 @@ class _Fields:
         return year + np.where(year < 69, 2000, 1900) if len(self.texts[name]) < 3 else year
 
 
-def _fill(dates: Dates, rows: Int64s, fields: _Fields) -> None:
+def _fill(dates: Dates, rows: _Rows, fields: _Fields) -> None:
     texts = fields.texts
     dates.has_date &= "Y" in texts or "c" in texts
     within, valid = _time_of_day(fields, dates.has_date)
     if len(texts.get("f", "")) > 9 and (finer := fields.number("f", 9, 18)).any():
-        dates.too_fine = int(rows[(finer > 0).argmax()])
+        dates.too_fine = int(np.arange(len(dates.zoned))[rows][(finer > 0).argmax()])
     zone = texts.get("zone", "").upper()
     if "sign" in texts:
         minutes = 60 * fields.number("zh") + fields.number("zm")
@@ -106,7 +123,7 @@ def _fill(dates: Dates, rows: Int64s, fields: _Fields) -> None:
     elif zone in ABBREVIATIONS:
         within -= int(ABBREVIATIONS[zone] * 3600) * SECOND
     elif zone:
-        dates.unknown_zone = int(rows[0]), zone
+        dates.unknown_zone = int(np.arange(len(dates.zoned))[rows][0]), zone
     dates.zoned[rows] = "sign" in texts or zone in ABBREVIATIONS
     if "c" in texts:
         dates.orders |= {"dmy", "mdy", "ymd"} if len(texts["c"]) == 2 else {"dmy", "mdy"}
