@@ -70,11 +70,16 @@ def test_import(benchmark, report, stack, folder, times):
         timed([*RBNB, "ring", "delete", "table", "--yes"], server)
         return megabytes / seconds
 
-    def pandas():
-        code = f"import pandas; assert len(pandas.read_csv({str(path)!r})) == {count}"
+    def pandas(setup="pass"):
+        code = f"import pandas; {setup}; assert len(pandas.read_csv({str(path)!r})) == {count}"
         return megabytes / timed([sys.executable, "-c", code], server)[0]
 
-    runs = alternate(benchmark, {"rbnb": ours, "`pandas.read_csv`": pandas}, rounds=3, warmups=0)
+    contenders = {
+        "rbnb": ours,
+        "`pandas.read_csv`": pandas,
+        "the same in one thread": lambda: pandas("pandas.options.mode.max_threads = 1"),
+    }
+    runs = alternate(benchmark, contenders, rounds=5, warmups=0)
     report(f"Import of 1 GB of CSV, with times as {times}", "MB/s", runs, ("at least", 0.5))
     report("The same: peak memory", "MB", peaks, MEMORY)
 

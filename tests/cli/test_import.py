@@ -127,7 +127,7 @@ def test_a_column_that_its_channel_cannot_take_stores_nothing(bring, sink, text,
 
 @pytest.mark.parametrize("size", [["--archive", 1, "--cache", 1], ["--max-bytes", "1MiB"]])
 def test_a_file_that_would_overflow_its_ring_stores_nothing(bring, sink, size):
-    write("log.csv", range(150_000))
+    write("log.csv", range(300_000))
     assert "ring 'lab' is too small" in bring("log.csv", *size).error
     assert sink.sources() == []
 

@@ -1,23 +1,21 @@
 """A table in text, with a separator between its cells.
 
-pyarrow reads a piece whose lines are all rows of one width. Any other piece goes through the `csv`
-module, which is slower, and tells what is on each line.
+A piece that is not regular goes through the `csv` module, which is slower, and tells what is on
+each line.
 """
 
 import csv
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.layout import find_layout, split
 from rbnb.formats.tables.loggers import apply_logger
-from rbnb.formats.tables.spelling import FINITE
+from rbnb.formats.tables.regular import Marks, Splitter
 from rbnb.formats.tables.strays import Strays, filled_cells
 from rbnb.formats.tables.table import BadLine, Rows
 from rbnb.formats.tables.text_file import MAX_LINE, TextFile, lines_in
@@ -26,10 +24,9 @@ from rbnb.model.channel import check_channel_count
 
 _EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
 _HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
-_THREADS = min(pa.cpu_count(), 4)
-_AHEAD = 10 << 20  # characters
-
-_Columns = list[pa.Array] | None  # None for a piece that must be read line by line
+_NUMBER = re.compile(r"[+-]?[\d.,]")
+_PIECE_CELLS = 1 << 19
+_PIECE_CHARACTERS = 4 << 20
 
 
 class DelimitedTable:
@@ -71,12 +68,12 @@ class DelimitedTable:
     def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
         if not resume:
             self._line, self._waiting = self._layout.skip, ""
-        # Each column costs some Python for each piece.
-        size = min(max(len(self.headings) << 16, 1 << 20), 4 << 20)
-        for text, columns in self._split(self._file.pieces(size, self._layout.skip, resume=resume)):
-            if self._waiting or not _fit(columns, self._floats()):
+        splitter = Splitter(self._layout, self._width, keeps_marks=bool(self._hints.rate))
+        pieces = self._file.pieces(self._piece_size(), self._layout.skip, resume=resume)
+        for text, columns in splitter.split_all(pieces, self._marks):
+            if self._waiting:
                 text, self._waiting = self._waiting + text, ""
-                columns = self._regular(text, frozenset())
+                columns = splitter.split(text, {})
             if columns is None:
                 yield self._line_by_line(text, last=False)
             else:
@@ -85,56 +82,19 @@ class DelimitedTable:
         if not self._hints.follow and (text := self._waiting + self._file.rest):
             yield self._line_by_line(text, last=True)
 
-    def _floats(self) -> frozenset[int]:
-        """The columns that may skip the step of text. A repeated header must not pass for a row."""
-        return frozenset(
-            place
+    def _piece_size(self) -> int:
+        """In characters. Cells take memory, and each column costs some Python for each piece."""
+        cells = [cell for row in self._layout.rows[:10] for cell in row.cells]
+        return min((sum(map(len, cells)) // len(cells) + 1) * _PIECE_CELLS, _PIECE_CHARACTERS)
+
+    def _marks(self) -> Marks:
+        """A column whose name is a number stays text, or a repeated header might not be known."""
+        return {
+            place: mark
             for place, column in self._columns.items()
-            if column.takes_floats and not re.match(FINITE, self.headings[place].label)
-        )
-
-    def _split(self, pieces: Iterator[str]) -> Iterator[tuple[str, _Columns]]:
-        """Threads work a few pieces ahead, so what they assume of a piece may be out of date."""
-        with ThreadPoolExecutor(_THREADS, "rbnb-table") as pool:
-            ahead: deque[tuple[str, Future[_Columns]]] = deque()
-            for text in pieces:
-                ahead.append((text, pool.submit(self._regular, text, self._floats())))
-                while sum(len(each) for each, _ in ahead) > _AHEAD:
-                    text, columns = ahead.popleft()
-                    yield text, columns.result()
-            yield from ((text, columns.result()) for text, columns in ahead)
-
-    def _regular(self, text: str, floats: frozenset[int]) -> _Columns:
-        layout, quoted = self._layout, '"' in text
-        if layout.separator == " " or (quoted and (layout.padded or text.count('"') % 2)):
-            return None
-        types = {
-            str(at): pa.float64() if at in floats else pa.string() for at in range(self._width)
+            if (mark := column.settled_mark) is not None
+            and not _NUMBER.match(self.headings[place].label)
         }
-        data = text.encode()
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=[*types]
-                ),
-                pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
-                ),
-            )
-        except pa.ArrowInvalid:
-            return self._regular(text, frozenset()) if floats else None
-        count = len(table)
-        columns = [
-            each.chunk(0) if each.num_chunks == 1 else each.combine_chunks()
-            for each in table.columns
-        ]
-        if any(each.null_count < count for each in columns[len(self.headings) :]) or (
-            quoted and count != data.count(b"\n" if text.endswith("\n") else b"\r")
-        ):
-            return None
-        return columns[: len(self.headings)]
 
     def _line_by_line(self, text: str, *, last: bool) -> Rows:
         layout, count, before = self._layout, len(self.headings), self._line
@@ -178,7 +138,3 @@ class DelimitedTable:
     def _is_cut(self, cells: list[str], short: bool) -> bool:
         usual = min(self._width, len(self.headings))
         return short or len(cells) < usual or bool(_HALF_A_NUMBER.fullmatch(cells[-1].strip()))
-
-
-def _fit(columns: _Columns, floats: frozenset[int]) -> bool:
-    return all(at in floats or each.type == pa.string() for at, each in enumerate(columns or ()))

@@ -52,10 +52,14 @@ class ValueColumn:
         return self._dtype == "text"
 
     @property
-    def takes_floats(self) -> bool:
-        """Whether `read` has nothing more to learn from the text of cells that are plain floats."""
-        settled = self._has_fractions and "." in self.spelling.certain_marks
-        return settled and self._plain and self._dtype == "float64"
+    def settled_mark(self) -> str | None:
+        """The decimal mark of numbers that `read` can take ready made, or "" for whole numbers."""
+        marks, doubts = self.spelling.certain_marks, self.spelling.doubts
+        if self._dtype != "float64" or not self.has_numbers:
+            return None
+        if self._has_fractions and len(marks) == 1:
+            return next(iter(marks))
+        return None if marks or doubts or self._has_fractions else ""
 
     def mark_missing(self, missing: Sequence[str]) -> None:
         self.marks = list(missing)
@@ -91,6 +95,11 @@ class ValueColumn:
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
         if cells.type == pa.float64():
             return self._noted(cells)
+        if cells.type == pa.int64():
+            least, most = (each.as_py() for each in pc.min_max(cells).values())
+            if max(-least, most) < EXACT_IN_FLOAT64:
+                return self._noted(cells.cast("float64", safe=False))
+            cells = cells.cast("string")
         while True:
             if self._dtype == "text":
                 return self._texts(cells)
@@ -177,10 +186,12 @@ class ValueColumn:
             self._only_foreign = pc.all(meant, min_count=0).as_py()
         cells = trimmed if self._trim else cells
         cells = pc.if_else(pc.is_in(cells, self._marks), None, cells)
-        present, texts = samples_of(cells)
-        for row in np.flatnonzero(flags(pc.starts_with(cells.drop_null(), "'"))):
-            texts[row] = unguard(texts[row])
-        return Samples(present, texts)
+        coded = cells.dictionary_encode()  # a logger's texts repeat
+        texts = coded.dictionary.to_numpy(zero_copy_only=False)
+        for at in np.flatnonzero(flags(pc.starts_with(coded.dictionary, "'"))):
+            texts[at] = unguard(texts[at])
+        present, codes = samples_of(coded.indices)
+        return Samples(present, texts[codes])
 
 
 def likely_marks(columns: Mapping[str, ValueColumn]) -> list[str]:

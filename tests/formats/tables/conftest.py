@@ -26,8 +26,9 @@ class Read:
 
 @pytest.fixture(params=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
-    """Where the pieces of a file end must make no difference."""
+    """Where the pieces of a file end, and where they wait, must make no difference."""
     if request.param == "by line":
+        monkeypatch.setattr("rbnb.formats.tables.spool._IN_MEMORY", 0)
         pieces = TextFile.pieces
         monkeypatch.setattr(
             TextFile, "pieces", lambda file, size, *more, **how: pieces(file, 1, *more, **how)
