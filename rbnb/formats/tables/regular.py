@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -59,14 +60,14 @@ class Splitter:
 
     def split(self, text: str, marks: Marks) -> Columns:
         layout, quoted = self.layout, '"' in text
-        if layout.separator == " " or (quoted and (layout.padded or text.count('"') % 2)):
+        if quoted and (layout.padded or text.count('"') % 2):
             return None
         point = "," if "," in marks.values() else "."
         # pyarrow would read 0x1F as a whole number.
         whole = pa.string() if "x" in text or "X" in text else pa.int64()
         by_mark = {point: pa.float64(), "": whole}
         types = {str(at): by_mark.get(marks.get(at, "?"), pa.string()) for at in range(self.width)}
-        data = text.encode()
+        data = _squeezed(text.encode()) if layout.separator == " " else text.encode()
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -90,6 +91,19 @@ class Splitter:
         ):
             return None
         return columns[:named]
+
+
+def _squeezed(data: bytes) -> bytes:
+    """Aligned columns, with one space between cells and none at the ends of lines."""
+    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    after_cell = np.append(False, _in_cell(codes[:-1]))
+    codes = codes[(codes != ord(" ")) | after_cell]
+    before_cell = np.append(_in_cell(codes[1:]), False)
+    return bytes(codes[(codes != ord(" ")) | before_cell].data)
+
+
+def _in_cell(codes: np.ndarray) -> np.ndarray:
+    return np.asarray((codes != ord(" ")) & (codes != ord("\n")) & (codes != ord("\r")))
 
 
 def _cells(column: pa.ChunkedArray) -> pa.Array:

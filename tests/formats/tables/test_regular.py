@@ -65,3 +65,13 @@ def test_epoch_seconds_keep_every_digit(read, places):
     times = [1_600_000_000 + Decimal(each).scaleb(-places) for each in sorted(numbers)]
     found = read("time,a\n" + "".join(f"{each},1\n" for each in times))
     assert found.nanoseconds["a"] == [int(each * 10**9) for each in times]
+
+
+@pytest.mark.parametrize("end", ["\n", " \r\n", "\t\r"])
+def test_aligned_columns(read, end):
+    rows = [f"{row:4}  \t {row * -7.5:<8} ok{row}" for row in range(16)]
+    found = read(end.join(["time  a  b", *rows[:9], "  ", *rows[9:], ""]))
+    assert found.values == {
+        "a": [row * -7.5 for row in range(16)],
+        "b": [f"ok{row}" for row in range(16)],
+    }
