@@ -1,4 +1,4 @@
-"""What `rbnb push` and `rbnb mqtt` share: options, and a source that outlives bad readings."""
+"""What the commands that feed a ring share: options, and a source that outlives bad readings."""
 
 from __future__ import annotations
 
@@ -62,6 +62,12 @@ def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo]:
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return sink.channels(f"{source}/**")
     return []
+
+
+def frames_of(source: str, server: Endpoint) -> range:
+    with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
+        return next((each.frames for each in sink.sources(source, timeout=2)), range(0))
+    return range(0)
 
 
 def stored(intake: Intake, noun: str) -> str:

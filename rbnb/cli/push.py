@@ -115,7 +115,7 @@ def push(
         writer = stack.enter_context(
             rbnb.Source(source, server, on_full=on_full, track_clock=True, clock=clock, **ring)
         )
-        first_frame = _frames(writer.name, server).stop
+        first_frame = feeding.frames_of(writer.name, server).stop
         stopped = feeding.stop_signals()
         intake = Intake(writer, feeding.channels_of(writer.name, server), tally, stopped)
         if serial:
@@ -139,15 +139,9 @@ def push(
         tally.counts["frames of those dropped while the server was away"] = writer.dropped
     if tally.counts or intake.stored:
         tally.sum_up(feeding.stored(intake, "line"))
-    if (held := _frames(writer.name, server)).start > first_frame:
+    if (held := feeding.frames_of(writer.name, server)).start > first_frame:
         tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
     if not intake.stored:
         raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")
     if writer.dropped or tally.counts[LOST]:
         sys.exit(1)
-
-
-def _frames(source: str, server: Endpoint) -> range:
-    with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
-        return next((each.frames for each in sink.sources(source, timeout=2)), range(0))
-    return range(0)

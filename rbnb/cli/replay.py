@@ -13,6 +13,7 @@ import click
 
 import rbnb
 from rbnb.cli import options
+from rbnb.cli.feeding import frames_of
 from rbnb.cli.look import check_exact_names, print_frame
 from rbnb.cli.output import counted, note, printable
 from rbnb.model.moments import moment
@@ -81,9 +82,12 @@ def replay(
         stack.callback(reading.connection.close)
         reading.survey()
         place: Callable[[int], int] = int
-        source, scale = None, Fraction(1)
+        source, scale, first_frame = None, Fraction(1), 0
         if target is not None and reading.spans:
+            # A ring has accepted these very times. Those of a loop could run far ahead.
+            ring["allow_future"] = keep_times and not loop
             source = stack.enter_context(rbnb.Source(target, server, **ring))
+            first_frame = frames_of(source.name, server).stop
             names = _names_within(source.name, reading.spans)
             if not keep_times:
                 place = _placing(sink, reading, source.name, names.values(), speed)
@@ -103,6 +107,11 @@ def replay(
             samples += sum(map(len, frame.values()))
     if source and samples:
         click.echo(printable(f"Replayed {counted(samples, 'sample')} into {source.name}."))
+        if not loop and frames_of(source.name, server).start > first_frame:
+            note(
+                f"rbnb: warning: {source.name} has dropped the start of the replay;"
+                " --archive all --max-bytes inf keeps more"
+            )
     elif not (samples or signals):
         note("The window has no samples.")
     if signals and not loop:  # a loop has no other end
@@ -148,11 +157,11 @@ def _placing(
     sink: rbnb.Sink, reading: Reading, target: str, names: Collection[str], speed: float
 ) -> Callable[[int], int]:
     """The first sample lands now or, if unpaced, the last. It never lands before the ring's end."""
-    from rbnb.model.times import format_time, to_time
+    from rbnb.model.times import MIN_TIME, format_time, to_time
 
     wanted = {f"{target}/{name}" for name in names}
     ends = [info.newest for info in sink.channels(target) if info.name in wanted]
-    taken = max((to_time(end) for end in ends if end is not None), default=0)
+    taken = max((to_time(end) for end in ends if end is not None), default=MIN_TIME)
     if taken > time.time_ns():
         note(f"{target} has samples up to {format_time(taken)}, so the replay's go on from there.")
     end = max(span.high for span in reading.spans.values())

@@ -93,6 +93,27 @@ def test_times_can_be_kept(cli, sink, take):
     assert "time goes back" in cli(*arguments).error
 
 
+def test_a_window_longer_than_the_epoch_also_ends_now(cli, sink, source):
+    source.flush({"temp": [1, 2]}, times=np.array(["1880-01-01", "2020-01-01"], "M8[ns]"))
+    source.sync()
+    began = time.time_ns()
+    assert cli("replay", "lab", "--to", "copy", "--speed", "inf").status == 0
+    assert began <= nanoseconds(whole(sink, "copy/temp")["copy/temp"])[-1] <= time.time_ns()
+
+
+def test_a_copy_keeps_times_that_lie_ahead(cli, sink, source):
+    source.flush({"forecast": 1}, time=time.time() + 86_400, allow_future=True)
+    source.sync()
+    assert cli("replay", "lab", "--to", "copy", "--keep-times").status == 0
+    assert contents(whole(sink, "copy/*")) == contents(whole(sink, "lab/*"))
+
+
+def test_a_target_that_cannot_hold_the_replay_is_reported(cli, take):
+    result = cli("replay", "lab", "--to", "copy", "--archive", 1, "--cache", 1)
+    assert result.status == 0
+    assert "copy has dropped the start of the replay" in result.err
+
+
 def test_clashing_names_keep_their_sources(cli, server, sink):
     for name, channels in [("a", "xy"), ("b", "x"), ("c", "z")]:
         with rbnb.Source(name, server) as source:

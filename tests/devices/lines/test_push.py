@@ -134,7 +134,7 @@ def test_a_port_drops_and_counts_what_the_queue_cannot_hold(cli, board, server, 
 
     monkeypatch.setattr(rbnb, "Source", small_source)
     monkeypatch.setattr(command.feeding, "channels_of", lambda *_: [])
-    monkeypatch.setattr(command, "_frames", lambda *_: range(0))
+    monkeypatch.setattr(command.feeding, "frames_of", lambda *_: range(0))
     monkeypatch.setattr(command.feeding, "stop_signals", lambda: stop.is_set)
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(outage)
