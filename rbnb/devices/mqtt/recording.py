@@ -129,7 +129,8 @@ class Recorder:
         if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
             return {name: payload} if payload else {}
         start = text.lstrip()[:1]
-        like_json = start in ("{", "[", '"') and len(payload) <= _MAX_JSON_BYTES
+        # Of the words that start with "n", only null is JSON.
+        like_json = start in ("{", "[", '"', "n") and len(payload) <= _MAX_JSON_BYTES
         if like_json and (fields := json_fields(text, name)) is not None:
             return fields
         value = to_value(text)

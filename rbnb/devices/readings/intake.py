@@ -139,7 +139,8 @@ class Intake:
         try:
             self._put({place: value}, arrival, None)
         except Unreadable as error:
-            self._tally.count(LOST, f"{why}; it is lost, since {error}")
+            also = f", and {error}" * (str(error) != why)
+            self._tally.count(LOST, f"a value of {name} is lost: {why}{also}")
             return
         if place not in self.dtypes:
             self.dtypes[place] = "blob" if binary else "text"

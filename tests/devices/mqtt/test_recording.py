@@ -75,6 +75,8 @@ def test_topics_and_fields_become_channels(broker, record, sink):
         ("shed/camera", b"\xff\xd8\0"),
         ("/odd*", "1"),
         ("shed/empty", ""),
+        ("shed/temp", "null"),
+        ("shed/door", "null"),
     ]
     with record(broker) as said:
         broker.publish(*messages)
@@ -91,7 +93,7 @@ def test_topics_and_fields_become_channels(broker, record, sink):
         "_/odd%2A": [1],
     }
     assert said[-1] == (
-        "rbnb: stored 7 messages in 8 channels of lab; unfit values: 1; messages with no value: 1"
+        "rbnb: stored 7 messages in 8 channels of lab; unfit values: 1; messages with no value: 3"
     )
 
 
