@@ -1,6 +1,6 @@
 """The reader for each kind of file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,7 +41,11 @@ def is_text(path: Path) -> bool:
 
 
 def open_recording(
-    path: Path, source: str, hints: Hints, progress: Callable[[int], object]
+    path: Path,
+    source: str,
+    hints: Hints,
+    progress: Callable[[int], object],
+    types: Mapping[str, str | None] | None = None,
 ) -> Recording:
     """Each reader is imported only when needed, since their libraries are slow to load."""
     suffix = path.suffix.lower()
@@ -57,7 +61,7 @@ def open_recording(
                 f"reading a table needs {error.name}, which this machine lacks:"
                 " import from another, or use `rbnb push`"
             ) from None
-        return TableRecording(path, source, hints, progress)
+        return TableRecording(path, source, hints, progress, types)
     if replace(hints, start=None, follow=False) != Hints():
         raise InvalidArgument("--time, --rate and the other options for tables are for CSV files")
     if path.is_dir():

@@ -31,8 +31,10 @@ class Job:
 
     def read(self, path: Path) -> Plan:
         """All of the file."""
+        known = self.sink.channels(f"{self.source}/**") if self.sink else []
+        types = {each.name.partition("/")[2]: each.dtype for each in known}
         with self.progress("Checking", path.stat().st_size, "B") as bar:
-            recording = open_recording(path, self.source, self.hints, bar.update)
+            recording = open_recording(path, self.source, self.hints, bar.update, types)
         return placed(recording, self.hints.start, self.allow_future)
 
     def fit(self, plan: Plan) -> Plan:

@@ -39,6 +39,7 @@ class Overlap:
     expired: Rows = field(default_factory=Rows)  # from before what a ring that has dropped holds
     absent: Rows = field(default_factory=Rows)
     different: Rows = field(default_factory=Rows)
+    doubled: Rows = field(default_factory=Rows)  # different too, but at the ring's newest time
 
 
 class _Ranks:
@@ -99,7 +100,7 @@ def find_overlap(
         }
         if parts:
             _compare(parts, sink, source)
-        expired, absent, different = [], [], []
+        expired, absent, different, doubled = [], [], [], []
         for name, part in parts.items():
             horizon, newest = held[name]
             early = (part.times < newest) & ~part.stored
@@ -107,11 +108,13 @@ def find_overlap(
             expired.append(part.where(gone))
             absent.append(part.where(early & ~part.has_place & ~gone))
             different.append(part.where(early & part.has_place))
+            doubled.append(part.where(~early & ~part.stored & part.has_place))
             overlap.stored += int(part.stored.sum())
             overlap.old[name] += int(np.append(early | part.stored, False).argmin())
         overlap.expired.add(expired)
         overlap.absent.add(absent)
         overlap.different.add(different)
+        overlap.doubled.add(doubled)
     return overlap
 
 

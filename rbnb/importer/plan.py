@@ -118,6 +118,11 @@ def _judge(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
     notes = []
     if overlap.stored:
         notes.append(f"Samples that the ring has already are left out: {overlap.stored:,}.")
+    if overlap.doubled.count:
+        notes.append(
+            f"{_rows(overlap.doubled)} at the ring's newest time, with other values than it has."
+            " Both are kept; if the file was cut off there before, the later one is right."
+        )
     if expired.count:
         notes.append(f"{_rows(expired)} older than all that the ring still holds, and left out.")
     return notes

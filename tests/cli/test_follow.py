@@ -146,3 +146,13 @@ def test_a_file_that_is_written_anew_with_the_newest_row_first(poll, tmp_path):
     assert poll() == [0, 1]
     buoy.write_text("time,a\n" + rows(3, 2, 1))
     assert poll() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("half", [1, 2])
+def test_a_block_may_end_within_a_character(poll, tmp_path, half):
+    log, row = tmp_path / "card/log.csv", f"{EPOCH + 1},€\n".encode()
+    start = f"time,a\n{EPOCH},x\n".encode()
+    log.write_bytes(start + row[: half - 4])
+    assert poll() == ["x"]
+    log.write_bytes(start + row)
+    assert poll() == ["x", "€"]

@@ -88,8 +88,16 @@ def test_another_loggers_only_row_at_the_newest_time_is_kept_beside_it(bring, si
     write("attic.csv", [0])
     write("cellar.csv", [0], lambda second: 10)
     bring("attic.csv")
-    bring("cellar.csv")
+    assert "at the ring's newest time, with other values" in bring("cellar.csv").out
     assert held(sink) == [0, 10]
+
+
+@pytest.mark.parametrize(("first", "second"), [("E4", "7"), (2**60, 7)])
+def test_a_later_file_takes_the_type_that_the_ring_has(bring, sink, first, second):
+    for at, value in enumerate([first, second]):
+        write("log.csv", [at], {at: value}.get)
+        assert bring("log.csv").status == 0
+    assert held(sink) == [first, second]
 
 
 def test_rows_that_the_ring_has_dropped_are_left_out_with_a_note(bring, sink):

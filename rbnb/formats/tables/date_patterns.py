@@ -17,13 +17,14 @@ _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?"
 _DAY = r"(?P<d>00?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<Y>0000|00)"
 _SECOND = r"(?P<S>00?)(?:[.,](?P<f>0+))?"
-_HALF = r"(?P<p>[ap])\.?\s?m\.?"
+_HALF = r"(?P<p>[ap])(?:\.?\s?m\.?|(?![a-z]))"
 _ZONE = r"(?P<zone>z|[a-z]{3,5})?\s?(?:(?P<sign>[+-])(?P<zh>00?)(?::?(?P<zm>00))?)?"
 _CLOCKS = (
     r"(?P<H>00?):(?P<M>00?)(?::(?P<S>00?)(?:(?:[.,]|:(?=000))(?P<f>0+))?)?",
     rf"(?P<H>00?)[.\-_](?P<M>00)[.\-_]{_SECOND}",  # 12.30 alone may be decimal hours
     r"(?P<H>00)(?:(?P<M>00)(?:(?P<S>00)(?:[.,](?P<f>0+))?)?)?",
     r"(?P<H>00?)",
+    rf"(?P<H>00?)[h ](?P<M>00?)(?:[m ]{_SECOND}s?)?",
 )
 _DATES = (
     r"(?P<Y>0000)[-/. _](?P<m>00?)[-/. _](?P<d>00?)\.?",
@@ -63,7 +64,7 @@ def patterns_for(form: str | None) -> list[re.Pattern[str]]:
     else:
         text = _translated(form)
         zone = "" if "<zone>" in text else rf"\s*{_ZONE}"
-        texts = [text + zone] if "<H>" in text or not zone else _with_clocks(text)
+        texts = [text + zone] if re.search("<[HM]>", text) or not zone else _with_clocks(text)
     try:
         return [re.compile(rf"\s*{text}\s*", re.IGNORECASE) for text in texts]
     except re.error:
@@ -85,7 +86,7 @@ def _translated(form: str) -> str:
         literal = r"\s+" if part[0] in " \t" else re.escape("0" if part in "123456789" else part)
         parts.append(directives[part[1]] if part.startswith("%") else literal)
     text = "".join(parts)
-    if "<Y>" not in text and ("<H>" not in text or re.search("<(?:m|d|j|mon)>", text)):
+    if "<Y>" not in text and (re.search("<(?:m|d|j|mon)>", text) or not re.search("<[HM]>", text)):
         raise InvalidArgument(
             f"--time-format {form!r} is not a format with a year, such as '%d/%m/%Y %H:%M',"
             " nor dmy, mdy, ymd, excel, or a unit such as ms"

@@ -2,12 +2,13 @@
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rbnb.formats.tables.date_patterns import ORDERS
-from rbnb.formats.tables.dates import DateParser
+from rbnb.formats.tables.dates import DAY, DateParser, Dates
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, RowTimes
 from rbnb.formats.tables.zones import wall_clock
@@ -20,7 +21,6 @@ _WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 class _Reading:
     """What the column has come to, in one order."""
 
-    first: int | None = None
     least: int = MAX_TIME
     most: int = MIN_TIME
     checksum: int = 0
@@ -30,21 +30,31 @@ class _Reading:
         return self.most - self.least
 
 
+class _Example(NamedTuple):
+    """A date that has several orders."""
+
+    line: int
+    cell: str
+    days: dict[str, str]  # in each order
+
+
 class DatedTimes:
     """A `TimeReader`."""
 
     def __init__(self, form: str | None, first_cell: str, hints: Hints, steady: bool) -> None:
         self._form = None if form in ORDERS else form
-        self._parser = DateParser(self._form)
+        self._parser = DateParser(self._form, hints.timezone)
         self._hints, self._steady = hints, steady
         self._readings = {each: _Reading() for each in ([form] if form in ORDERS else ORDERS)}
-        self._unclear: tuple[int, str] | None = None  # the first date that has several orders
+        self._unclear: _Example | None = None
         found = self._parser.match(first_cell)
         self.dated = not found or any(map(found.groupdict().get, "Yc"))
         self.stale = False
+        self.restart()
 
     def restart(self) -> None:
         self._readings = {order: _Reading() for order in self._readings}
+        self._midnights, self._last = 0, np.empty(0, np.int64)
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
         cells = cells.fill_null("")
@@ -65,10 +75,11 @@ class DatedTimes:
             self._narrow({order: valid[order] for order in valid if order in dates.orders} or valid)
             for order, reading in self._readings.items():
                 if len(times := dates.times[order][valid[order]]):
-                    row = int(valid[order].argmax())
-                    self._unclear = self._unclear or (int(lines[row]), cells[row].as_py().strip())
                     _record(reading, times)
+            self._find_example(dates, cells, lines)
         order = next(iter(self._readings))
+        if not self.dated:
+            dates.times[order][valid[order]] = self._across_days(dates.times[order][valid[order]])
         return RowTimes(dates.times[order], dates.zoned | (not self.dated), valid[order])
 
     def cause(self, cell: str) -> str:
@@ -80,10 +91,12 @@ class DatedTimes:
 
     def settle(self) -> list[str]:
         if not self.dated:
-            return ["The times have no date, so they count from --start: make that a midnight."]
+            notes = ["The times have no date, so they count from --start: make that a midnight."]
+            wrapped = "Where they go back by over 12 hours, the next day is taken to begin."
+            return notes + [wrapped] * bool(self._midnights)
         if not self._unclear or self._hints.time_format:
             return []
-        (line, cell), readings = self._unclear, dict(self._readings)
+        (line, cell, days), readings = self._unclear, dict(self._readings)
         if len(readings) > 1 and "ymd" in readings:
             # The year seldom comes first, and if it did, the rows would lie closer together so.
             others = min(each.span for order, each in readings.items() if order != "ymd")
@@ -93,19 +106,39 @@ class DatedTimes:
             least = min(each.span for each in readings.values())
             readings = {order: each for order, each in readings.items() if each.span == least}
         if len({each.checksum for each in readings.values()}) > 1:
-            ways = " or ".join(f"{_WORDS[order]} ({_day(readings[order])})" for order in readings)
+            ways = " or ".join(f"{_WORDS[order]} ({days[order]})" for order in readings)
             raise BadLine(
                 line,
                 f"the date {cell!r} may be {ways}, and no other row tells:"
                 f" give --time-format {' or '.join(readings)}, or a form like '%d/%m/%Y %H:%M'",
             )
-        order, reading = next(iter(readings.items()))
+        order = next(iter(readings))
         if order != next(iter(self._readings)):
             self._keep(list(readings))
         return [
-            f"Dates are read {_WORDS[order]}, so {cell} is on {_day(reading)};"
+            f"Dates are read {_WORDS[order]}, so {cell} is on {days[order]};"
             " --time-format sets another order."
         ]
+
+    def _find_example(self, dates: Dates, cells: pa.Array, lines: Int64s) -> None:
+        """The first date whose day and month differ, or else the first."""
+        known = self._unclear.days if self._unclear else None
+        if known and known.get("dmy", 0) != known.get("mdy", 1):
+            return
+        valid = np.logical_and.reduce([dates.valid[order] for order in self._readings])
+        telling = valid & (dates.times.get("dmy", 0) != dates.times.get("mdy", 1))
+        if telling.any() or (valid.any() and not known):
+            row = int((telling if telling.any() else valid).argmax())
+            days = {at: str(wall_clock(dates.times[at][row]).date()) for at in self._readings}
+            self._unclear = _Example(int(lines[row]), cells[row].as_py().strip(), days)
+
+    def _across_days(self, clocks: Int64s) -> Int64s:
+        if not len(clocks):
+            return clocks
+        steps = np.diff(clocks, prepend=self._last if len(self._last) else clocks[0])
+        days = self._midnights + np.cumsum((steps > -DAY) & (steps < -DAY // 2))
+        self._midnights, self._last = int(days[-1]), clocks[-1:]
+        return np.asarray(clocks + days * DAY)
 
     def _narrow(self, valid: dict[str, np.ndarray]) -> None:
         """Keep the orders that read furthest. A row that none can read tells nothing."""
@@ -119,11 +152,6 @@ class DatedTimes:
 
 
 def _record(reading: _Reading, times: Int64s) -> None:
-    reading.first = int(times[0]) if reading.first is None else reading.first
     reading.least = min(reading.least, int(times.min()))
     reading.most = max(reading.most, int(times.max()))
     reading.checksum = zlib.crc32(times.data, reading.checksum)
-
-
-def _day(reading: _Reading) -> str:
-    return wall_clock(reading.first or 0).date().isoformat()

@@ -7,13 +7,14 @@ and numpy then picks the digits out of all cells of that shape.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import tzinfo
 
 import numpy as np
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rbnb.formats.tables.date_patterns import MONTHS, ORDERS, patterns_for
-from rbnb.formats.tables.zones import ABBREVIATIONS
+from rbnb.formats.tables.zones import abbreviations_with
 from rbnb.model.times import SECOND, Int64s
 
 DAY = 86_400 * SECOND
@@ -41,8 +42,9 @@ class Dates:
 
 
 class DateParser:
-    def __init__(self, form: str | None) -> None:
+    def __init__(self, form: str | None, zone: tzinfo | None = None) -> None:
         self._patterns = patterns_for(form)
+        self._zones = abbreviations_with(zone)
 
     def match(self, cell: str) -> re.Match[str] | None:
         return self._match(cell.encode().translate(_ZEROS))
@@ -57,7 +59,7 @@ class DateParser:
         )
         for shape, rows, table in _by_shape(cells):
             if found := self._match(shape):
-                _fill(dates, rows, _Fields(found, table))
+                _fill(dates, rows, _Fields(found, table), self._zones)
         return dates
 
     def _match(self, shape: bytes) -> re.Match[str] | None:
@@ -109,7 +111,7 @@ class _Fields:
         return year + np.where(year < 69, 2000, 1900) if len(self.texts[name]) < 3 else year
 
 
-def _fill(dates: Dates, rows: _Rows, fields: _Fields) -> None:
+def _fill(dates: Dates, rows: _Rows, fields: _Fields, zones: dict[str, float]) -> None:
     texts = fields.texts
     dates.has_date &= "Y" in texts or "c" in texts
     within, valid = _time_of_day(fields, dates.has_date)
@@ -120,11 +122,11 @@ def _fill(dates: Dates, rows: _Rows, fields: _Fields) -> None:
         minutes = 60 * fields.number("zh") + fields.number("zm")
         within -= minutes * (-60 * SECOND if texts["sign"] == "-" else 60 * SECOND)
         valid &= minutes < 24 * 60
-    elif zone in ABBREVIATIONS:
-        within -= int(ABBREVIATIONS[zone] * 3600) * SECOND
+    elif zone in zones:
+        within -= int(zones[zone] * 3600) * SECOND
     elif zone:
         dates.unknown_zone = int(np.arange(len(dates.zoned))[rows][0]), zone
-    dates.zoned[rows] = "sign" in texts or zone in ABBREVIATIONS
+    dates.zoned[rows] = "sign" in texts or zone in zones
     if "c" in texts:
         dates.orders |= {"dmy", "mdy", "ymd"} if len(texts["c"]) == 2 else {"dmy", "mdy"}
     day = None
@@ -137,7 +139,7 @@ def _fill(dates: Dates, rows: _Rows, fields: _Fields) -> None:
 
 def _time_of_day(fields: _Fields, has_date: bool) -> tuple[Int64s, np.ndarray]:
     hour, minute, second = map(fields.number, "HMS")
-    valid = (minute < 60) & (second <= 60)
+    valid = ((minute < 60) | ("H" not in fields.texts)) & (second <= 60)
     if half := fields.texts.get("p"):
         valid &= hour <= 12
         hour = hour % 12 + 12 * (half.lower() == "p")

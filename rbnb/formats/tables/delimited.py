@@ -8,17 +8,19 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.layout import find_layout, split
+from rbnb.formats.tables.layout import Layout, find_layout
+from rbnb.formats.tables.lines import split
 from rbnb.formats.tables.loggers import apply_logger
 from rbnb.formats.tables.regular import Marks, Splitter
 from rbnb.formats.tables.strays import Strays, filled_cells
 from rbnb.formats.tables.table import BadLine, Rows
-from rbnb.formats.tables.text_file import MAX_LINE, TextFile, lines_in
+from rbnb.formats.tables.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
 from rbnb.formats.tables.values import ValueColumn
 from rbnb.model.channel import check_channel_count
 
@@ -43,7 +45,8 @@ class DelimitedTable:
         self.points = layout.separator == ","
         count = len(self.headings)
         self.first_row = (layout.rows[0].cells + [""] * count)[:count]
-        self.titles = [" ".join(line.cells) for line in layout.above]
+        self.titles = _titles(layout)
+        strays.names = [each.label for each in self.headings]
         strays.headers = {filled_cells(line.cells) for line in layout.above}
         usual = Counter(len(row.cells) for row in layout.rows).most_common(1)[0][0]
         self._width = usual if layout.short_rows else max(usual, count)
@@ -137,4 +140,15 @@ class DelimitedTable:
 
     def _is_cut(self, cells: list[str], short: bool) -> bool:
         usual = min(self._width, len(self.headings))
-        return short or len(cells) < usual or bool(_HALF_A_NUMBER.fullmatch(cells[-1].strip()))
+        half = cells[-1].endswith(HALF_A_CHARACTER) or _HALF_A_NUMBER.fullmatch(cells[-1].strip())
+        return short or len(cells) < usual or bool(half)
+
+
+def _titles(layout: Layout) -> list[str]:
+    """The lines above the rows. Where they are a small table of their own, also its columns."""
+    titles = [" ".join(line.cells) for line in layout.above]
+    notes = [line for line in layout.above if layout.header and line.end < layout.header.number]
+    for names, values in pairwise(notes):
+        if names.width == values.width > 2:
+            titles += map(" ".join, zip(names.cells, values.cells, strict=False))
+    return titles

@@ -38,6 +38,8 @@ _decode = json.JSONDecoder(parse_float=_Bare, parse_int=_Bare, parse_constant=_B
 class JsonColumn(ValueColumn):
     """Numbers, text, or arrays of one shape. `null` among numbers is NaN."""
 
+    _guarded = False
+
     def __init__(self) -> None:
         super().__init__((), points=True, trim=False)
         self._shape: tuple[int, ...] | None = None

@@ -3,40 +3,34 @@
 The rows are found first, since they are the lines that look alike. The header lies above them.
 """
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import pairwise
 
 from rbnb.formats.cells import unguard
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.strays import COMMENT, filled_cells
+from rbnb.formats.tables.lines import (
+    Line,
+    explains,
+    has_values,
+    is_comment,
+    is_spoiled_row,
+    is_units,
+    is_value,
+    may_be_units,
+    names_time,
+    split_lines,
+)
 from rbnb.formats.tables.table import BadLine, Heading
 from rbnb.formats.tables.time_columns import is_dated, is_time_name
-from rbnb.formats.tables.values import MISSING
 
 # Names and numbers often hold a comma, so of those that fit equally well it comes late.
 _SEPARATORS = "\t;,| "
-_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%µ/^²³].*|deg.*|utc|pp[mbt]|psi|rpm|lux|rad|sec|min|volts?"
-    r"|[kmunch]?(?:[svagmlwjncfkht]|pa|hz|bar|db)",
-    re.IGNORECASE,
-)
+
+
 _TYPICAL_ROWS = 30
-
-
-class Line(NamedTuple):
-    number: int  # of its first line
-    end: int  # and of its last
-    cells: list[str]
-
-    @property
-    def width(self) -> int:
-        """Without the separators at its end."""
-        return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
 
 
 @dataclass(slots=True)
@@ -60,7 +54,8 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
     if layout is None or not layout.header:
         plain = _plain(head, hints)
         # The fault in its rows is clearer than that it has no header.
-        layout = plain if plain.header or layout is None else layout
+        if layout is None or (plain.header and not _is_first_row(plain.header, layout)):
+            layout = plain
     if not layout.rows:
         raise NoRows("it needs a row of column names, and at least one of values")
     layout.headings = _headings(layout, hints)
@@ -70,39 +65,21 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
     return layout
 
 
-def split(lines: list[str], separator: str, padded: bool, strict: bool) -> Any:
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
-
-
-def _lines(head: list[str], separator: str) -> list[Line]:
-    reader, lines = split(head, separator, True, False), list[Line]()
-    for cells in reader:
-        number = lines[-1].end + 1 if lines else 1
-        lines.append(Line(number, reader.line_num, [each.strip() for each in cells]))
-    return lines
-
-
-def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or is_dated(cell)
-
-
-def _is_comment(line: Line) -> bool:
-    return bool(line.cells and re.match(COMMENT, line.cells[0]))
+def _is_first_row(line: Line, layout: Layout) -> bool:
+    return line.number == layout.rows[0].number and is_value(layout.rows[0].cells[0])
 
 
 def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
     if not any(separator in line for line in head):
         return None
-    lines = _lines(head, separator)
+    lines = split_lines(head, separator)
     valued = [
         line
         for line in lines
         if len(line.cells) > 1
         and line.number > (hints.header_row or 0)
-        and any(map(_is_value, line.cells))
-        and not _is_comment(line)
+        and any(map(is_value, line.cells))
+        and not (is_comment(line) or is_time_name(line.cells[0]))
     ]
     if not valued:
         return None
@@ -120,12 +97,12 @@ def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
 def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Line:
     """The first that has its time where most rows do, unless a header is still to come."""
     columns = list(zip(*(line.cells for line in typical), strict=True))
-    dated = [2 * sum(map(is_dated, column)) > len(typical) for column in columns]
-    counts = [sum(map(_is_value, column)) for column in columns]
+    dated = [2 * sum(map(is_dated, column)) >= len(typical) for column in columns]
+    counts = [sum(map(is_value, column)) for column in columns]
     key = dated.index(True) if any(dated) else counts.index(max(counts))
-    fits = is_dated if any(dated) else _is_value
+    fits = is_dated if any(dated) else is_value
     candidates = [line for line in valued if key < len(line.cells) and fits(line.cells[key])]
-    names = (line for line in lines if _names_time(line) and line.width >= typical[-1].width)
+    names = (line for line in lines if names_time(line) and line.width >= typical[-1].width)
     if (header := next(names, None)) and header.number < candidates[-1].number:
         before = [line for line in candidates if line.number < header.number]
         if sum(line.width >= typical[-1].width for line in before) <= len(candidates) // 2:
@@ -133,46 +110,47 @@ def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Li
     return next((line for line in candidates if 2 * line.width > typical[-1].width), candidates[0])
 
 
-def _names_time(line: Line) -> bool:
-    """`Date, 2025-03-01` is a note, and `time, 400, 410` a header."""
-    cells = [each.lstrip("# ") for each in line.cells]
-    noted = line.width == 2 and _is_value(cells[1])
-    return not noted and any(map(is_time_name, cells)) and not any(map(is_dated, cells))
-
-
 def _header(above: list[Line], typical: list[Line], hints: Hints) -> Line | None:
     if hints.header_row is not None:
         return next((line for line in above if line.number == hints.header_row), None)
     least = min(line.width for line in typical)
     wide = [line for line in above if line.width >= max(least, 2)][-8:]
-    timed = [line for line in wide if _names_time(line)]
-    while len(timed) > 1 and _is_units(timed[-1]):
+    timed = [line for line in wide if names_time(line)]
+    while len(timed) > 1 and is_units(timed[-1]) and timed[-2:] in map(list, pairwise(wide)):
         timed.pop()
-    if timed:
+    # A row like `Second,Volt` names a time too.
+    if timed and not (len(wide) > 1 and wide[-1] == timed[-1] and explains(wide[-1], wide[-2])):
         return timed[-1]
+    if not wide and (names := _without_row_names(above, typical)):
+        return names
     full = [line for line in wide if all(line.cells[1:least])]
-    full = [line for line in full if not _is_comment(line)] or full[-1:]
+    full = [line for line in full if not is_comment(line)] or full[-1:]
     while len(full) > 1 and not (
         full[-2].end + 1 == full[-1].number
-        and (_is_units(full[-1]) or (hints.rate and not any(map(_is_value, full[-2].cells))))
+        and (is_units(full[-1]) or (hints.rate and not has_values(full[-2].cells)))
     ):
         del full[-2]
     return full[-2] if len(full) > 1 else next(iter(full), None)
 
 
-def _is_units(line: Line) -> bool:
-    cells = [each for each in filled_cells(line.cells) if each.lower() not in MISSING]
-    return 2 * sum(bool(_UNIT.fullmatch(each)) for each in cells) >= max(len(cells), 1)
+def _without_row_names(above: list[Line], typical: list[Line]) -> Line | None:
+    """R numbers the rows, and leaves that column out of the header."""
+    firsts = [line.cells[0] for line in typical]
+    if not (above and above[-1].width + 1 == typical[0].width and all(map(str.isdecimal, firsts))):
+        return None
+    counted = [int(each) - int(firsts[0]) for each in firsts] == [*range(len(firsts))]
+    named = counted and len(firsts) > 1 and names_time(above[-1]) and above[-1].width > 1
+    return above[-1]._replace(cells=["", *above[-1].cells]) if named else None
 
 
 def _plain(head: list[str], hints: Hints) -> Layout:
     """A table of one column, or with no number in it: its first line names it."""
     separator = max(",;\t", key="".join(head[: (hints.header_row or 1) + 1]).count)
-    lines = _lines(head, separator)
+    lines = split_lines(head, separator)
     filled = [line for line in lines if line.width and line.number >= (hints.header_row or 0)]
-    values = (at for at, line in enumerate(filled) if _is_value(line.cells[0]))
+    values = (at for at, line in enumerate(filled) if is_value(line.cells[0]))
     first = next(values, len(filled))
-    named = [line for line in filled[:first] if not _is_comment(line)] or filled[:first][-1:]
+    named = [line for line in filled[:first] if not is_comment(line)] or filled[:first][-1:]
     if hints.header_row == 0 or not named:
         return _layout(head, separator, lines, None, filled[0].number - 1 if filled else 0, hints)
     return _layout(head, separator, lines, named[0], named[0].end, hints)
@@ -182,11 +160,16 @@ def _layout(
     head: list[str], separator: str, lines: list[Line], header: Line | None, skip: int, hints: Hints
 ) -> Layout:
     if header and hints.rate:  # no time tells a row from a note, so a doubtful line is a row
-        below = [line for line in lines if line.number > header.end and line.width][:1]
-        units = below and _is_units(below[0]) and not any(map(_is_value, below[0].cells))
+        below = [line for line in lines if line.number > header.end and line.width]
+        width = max((line.width for line in below[1:]), default=None)
+        units = below and is_units(below[0]) and not has_values(below[0].cells[:width])
         skip = below[0].end if units else header.end
-    rows = [line for line in lines if line.number > skip and line.width and not _is_comment(line)]
+    rows = [line for line in lines if line.number > skip and line.width and not is_comment(line)]
     skip = rows[0].number - 1 if rows else skip
+    if header:
+        between = (line for line in lines if header.end < line.number <= skip)
+        wide = (line for line in between if len(line.cells) >= header.width)
+        skip = next((line.number - 1 for line in wide if is_spoiled_row(line)), skip)
     sample = head[header.number - 1] if header else "".join(head[skip : skip + 1])
     padded = separator == " " or f"{separator} " in "".join(sample.split('"')[::2])
     above = [line for line in lines if line.number <= skip]
@@ -195,7 +178,7 @@ def _layout(
 
 def _merit(layout: Layout) -> tuple[bool, bool, float]:
     cells = [cell for row in layout.rows[:_TYPICAL_ROWS] for cell in row.cells if cell]
-    share = sum(map(_is_value, cells)) / max(len(cells), 1)
+    share = sum(map(is_value, cells)) / max(len(cells), 1)
     return layout.header is not None, layout.separator != " ", share
 
 
@@ -212,8 +195,8 @@ def _headings(layout: Layout, hints: Hints) -> list[Heading]:
         return [*map(Heading.of, names)]
     headings = [Heading.of(unguard(each)) for each in _uncommented(header, layout.separator)]
     below = [line for line in layout.above if line.number > header.end and line.width]
-    aligned = [each for each in below if len(each.cells) >= len(headings) or _is_units(each)]
-    if aligned and (units := aligned[0]) and not any(map(is_dated, units.cells)):
+    aligned = [each for each in below if len(each.cells) >= len(headings) or is_units(each)]
+    if aligned and (units := aligned[0]) and may_be_units(units):
         layout.notes.append(f"Line {units.number} is read as units.")
         below.remove(units)
         for heading, cell in zip(headings, _uncommented(units, layout.separator), strict=False):
@@ -228,7 +211,7 @@ def _headings(layout: Layout, hints: Hints) -> list[Heading]:
                 layout.notes.append(f"Column {place + 1} has no name, and is left out.")
     if any(line.width for line in layout.above if line.number < header.number):
         layout.notes.insert(0, f"The header is line {header.number}; --header-row names another.")
-    if others := [str(line.number) for line in below if not _is_comment(line)]:
+    if others := [str(line.number) for line in below if not is_comment(line)]:
         layout.notes.append(f"Lines below the header that are no rows: {', '.join(others[:9])}.")
     return headings
 

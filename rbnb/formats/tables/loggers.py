@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from rbnb.formats.tables.layout import Layout, Line
+from rbnb.formats.tables.layout import Layout
+from rbnb.formats.tables.lines import Line
 
 _HOBO_LABEL = re.compile(
     r"(?P<name>.*?)(?:,\s*\(?(?P<unit>.*?)\)?)?(?:\s*\((?P<ids>(?:LGR|SEN) S/N.*)\))?"
@@ -13,9 +14,9 @@ _HOBO_HEADER = re.compile(r"LGR S/N|Date Time, GMT|^#\|Date-Time \(")
 # Archived files fill a missing value's width with nines, so the mark depends on the column:
 # 99 is a real direction, and 999 a real pressure.
 _NDBC_MARKS = {
-    "99": "WSPD SPD GST GSP WVHT DPD APD VIS PTDY TIDE OTMP COND SAL O2PPM PH",
-    "999": "WDIR WD DIR GDR MWD ATMP WTMP DEWP O2%",
-    "9999": "PRES BAR GTIME GMN SRAD1 SWRAD LWRAD",
+    "99": "WSPD SPD GST GSP WVHT DPD APD VIS PTDY TIDE OTMP COND SAL O2PPM PH CLCON EH",
+    "999": "WDIR WD DIR GDR MWD ATMP WTMP DEWP O2% TURB",
+    "9999": "PRES BAR GTIME GMN SRAD1 SWRAD LWRAD HEIGHT PTIME WTIME",
 }
 
 
@@ -44,8 +45,9 @@ def _ndbc(layout: Layout) -> None:
     layout.notes.clear()
     marks = {name: mark for mark, names in _NDBC_MARKS.items() for name in names.split()}
     for heading in layout.headings:
-        # The columns of a spectrum are named by their frequencies.
-        mark = "999" if re.fullmatch(r"[.\d]+", heading.label) else marks.get(heading.label)
+        # The columns of a spectrum are named by their frequencies, and a profile's are numbered.
+        numbered = re.fullmatch(r"(?:DIR|SPD)?[.\d]+", heading.label)
+        mark = "999" if numbered else marks.get(heading.label)
         heading.missing = ("MM", mark) if mark else ("MM",)
 
 

@@ -43,11 +43,17 @@ _MAX_NAMES_IN_NOTE = 8
 
 
 class TableRecording:
-    """`progress` is told of the bytes of the file as they are read."""
+    """`progress` is told of the bytes of the file as they are read. `types` are the ring's."""
 
     def __init__(
-        self, path: Path, source: str, hints: Hints, progress: Callable[[int], object]
+        self,
+        path: Path,
+        source: str,
+        hints: Hints,
+        progress: Callable[[int], object],
+        types: Mapping[str, str | None] | None = None,
     ) -> None:
+        self._types = types or {}
         self._path, self._source, self._hints = path, source, hints
         self._strays = Strays(hints.skip_bad_rows)
         self._columns: dict[int, Column] = {}
@@ -177,7 +183,10 @@ class TableRecording:
                 named = heading if heading.name else replace(heading, name=f"column {place + 1}")
                 self._names[place], notes = name_for(named, self._source, {*self._names.values()})
                 self._naming_notes += notes
-                self._columns[place] = table.column(place, [*heading.missing, *hints.missing])
+                column = table.column(place, [*heading.missing, *hints.missing])
+                if isinstance(column, ValueColumn):
+                    column.expect(self._types.get(self._names[place]))
+                self._columns[place] = column
         self._seen = len(table.headings)
         check_channel_count(len(self._columns))
 

@@ -19,7 +19,7 @@ from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.spelling import FINITE, Spelling
 from rbnb.formats.tables.strays import COMMENT, Strays
 from rbnb.formats.tables.table import Rows, RowTimes, Table, TimeReader, flags
-from rbnb.formats.tables.time_columns import find_time_columns
+from rbnb.formats.tables.time_columns import find_time_columns, rivals_of
 from rbnb.formats.tables.zones import zone_in
 from rbnb.model.errors import InvalidArgument
 
@@ -31,6 +31,9 @@ class RowClock:
         self._table, self._hints, self._strays = table, hints, strays
         self.places, self._forms = find_time_columns(table.headings, table.first_row, hints)
         self._notes: list[str] = []
+        if not hints.time and (rivals := rivals_of(self.places, table.headings, table.first_row)):
+            chosen = table.headings[self.places[0]].label
+            self._notes.append(f"The time is {chosen!r}, not {rivals[0]!r}; --time names another.")
         self.reader = self._choose_reader() if self.places else None
         strays.empty_rows_matter = not self.places
         self.dated = bool(self.reader and self.reader.dated)
@@ -65,10 +68,12 @@ class RowClock:
         parts = [each.cast(pa.string()) for each in parts]
         if len(parts) == 1:
             return parts[0]
-        if "%H%M" in self._forms:
-            place = self._forms.index("%H%M")
-            parts[place] = pc.ascii_lpad(pc.ascii_trim_whitespace(parts[place]), 4, "0")
-        return pc.binary_join_element_wise(*map(pc.ascii_trim_whitespace, parts), " ")
+        parts = [*map(pc.ascii_trim_whitespace, parts)]
+        forms = self._forms or (self._hints.time_format or "").split()
+        for place, form in enumerate(forms if len(forms) == len(parts) else []):
+            if form in ("%H%M", "%H%M%S"):  # as a number, 01:30 is 130
+                parts[place] = pc.ascii_lpad(parts[place], len(form), "0")
+        return pc.binary_join_element_wise(*parts, " ")
 
     def _choose_reader(self) -> TimeReader:
         table, hints, form = self._table, self._hints, self._hints.time_format

@@ -21,6 +21,11 @@ FOREIGN = "^(?:[+-]?(?:{})|{})$".format(
     ),
     r"\([0-9]+[.,][0-9]+\)|[0-9][0-9.,]*-",
 )
+# With both marks, the last is the decimal one.
+_GROUPED = {
+    ",": r"^[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+$",
+    ".": r"^[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+$",
+}
 _EITHER_WAY = r"^\s*[+\-\x{2212}]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
 
 
@@ -36,6 +41,11 @@ class Spelling:
     def plain(self, cells: pa.Array) -> pa.Array:
         """The cells as Python would write them, where they are numbers."""
         data = _bytes_of(cells)
+        if b"," in data and b"." in data:
+            for mark, pattern in _GROUPED.items():
+                grouped = pc.match_substring_regex(cells, pattern)
+                cells = pc.if_else(grouped, pc.replace_substring(cells, mark, ""), cells)
+            data = _bytes_of(cells)
         if not data.isascii():
             cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
         elif b"," in data:
@@ -49,7 +59,7 @@ class Spelling:
         for mark in {".", ","} - self.certain_marks:
             if mark.encode() not in data:
                 continue
-            marked = flags(pc.match_substring_regex(numbers, rf"\d[{mark}]|[{mark}]\d"))
+            marked = flags(pc.match_substring_regex(numbers, rf"(\d[{mark}]|[{mark}]\d)[^.,]*$"))
             unclear = marked & flags(pc.match_substring_regex(numbers, _EITHER_WAY))
             unclear &= not (self._points and mark == ".")
             if unclear.any():

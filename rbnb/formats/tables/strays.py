@@ -14,6 +14,7 @@ _MAX_FOOTER_LINES = 50
 class Strays:
     def __init__(self, skip_bad: bool) -> None:
         self.headers: set[tuple[str, ...]] = set()
+        self.names: list[str] = []  # of the columns
         self._skip_bad = skip_bad
         self.empty_rows_matter = False
         self.reset()
@@ -21,6 +22,7 @@ class Strays:
     def reset(self) -> None:
         self._footer: list[BadLine] = []  # if no row follows them
         self._empty: BadLine | None = None
+        self._new_header: BadLine | None = None
         self._skipped = self._repeated = 0
         self._first_skipped: BadLine | None = None
         self._cut_off = 0
@@ -28,6 +30,10 @@ class Strays:
     def add(self, line: int, cells: Sequence[str], cause: str, time: str = "") -> None:
         """A line that starts with a digit, or whose `time` does, was meant as a row."""
         filled = filled_cells(cells)
+        if self._is_other_header(filled):
+            self._new_header = self._new_header or BadLine(
+                line, "the header changes here: split the file, and import each part"
+            )
         if self.is_no_row(filled):
             self._repeated += bool(filled) and filled in self.headers
             if self.empty_rows_matter and not (filled or self._empty):
@@ -51,8 +57,9 @@ class Strays:
 
     def row_at(self, line: int) -> None:
         """What lies above a good row is no footer."""
-        if self._empty and self._empty.line < line:
-            raise self._empty
+        for fault in (self._new_header, self._empty):
+            if fault and fault.line < line:
+                raise fault
         self._refuse([each for each in self._footer if each.line < line])
         self._footer = [each for each in self._footer if each.line > line]
 
@@ -76,6 +83,14 @@ class Strays:
             notes.append(f"The last line, {self._cut_off}, is cut off, and is left out.")
         return notes
 
+    def _is_other_header(self, cells: tuple[str, ...]) -> bool:
+        """Skipping one would put the rows below it under the wrong names."""
+        ours, theirs = _as_names(self.names), _as_names(cells)
+        if ours == theirs or cells in self.headers or any(map(_MEANT.match, theirs)):
+            return False
+        alike = len(ours) == len(theirs) > 1 and ours[0] == theirs[0]
+        return alike or len(set(ours) & set(theirs)) > max(len(theirs) / 2, 1)
+
     def _refuse(self, faults: list[BadLine]) -> None:
         if not faults:
             return
@@ -88,3 +103,7 @@ class Strays:
 
 def filled_cells(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(filter(None, (each.strip("\ufeff\0\x1a \t\r\n\xa0") for each in cells)))
+
+
+def _as_names(cells: Sequence[str]) -> list[str]:
+    return [name for each in cells if (name := each.lstrip("# ").casefold())]

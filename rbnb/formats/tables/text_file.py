@@ -1,5 +1,6 @@
 """A text file in pieces of whole lines, which can be taken up again once it has grown."""
 
+import codecs
 import gzip
 import io
 from collections.abc import Callable, Iterator
@@ -11,10 +12,22 @@ from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.errors import InvalidArgument
 
 MAX_LINE = MAX_FRAME_BYTES
+HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 
 _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 1 << 20
 _WITNESS_BYTES = 4096
+
+
+def _half_a_character(error: UnicodeError) -> tuple[str, int]:
+    """A logger writes in blocks, so its file may end anywhere."""
+    assert isinstance(error, UnicodeDecodeError)
+    if error.reason not in ("unexpected end of data", "truncated data"):
+        raise error
+    return HALF_A_CHARACTER, error.end
+
+
+codecs.register_error("rbnb.cut-off", _half_a_character)
 
 
 class TextFile:
@@ -61,7 +74,8 @@ class TextFile:
         self._witness = self._both_ends()
 
     def has_only_grown(self) -> bool:
-        return self._path.suffix.lower() != ".gz" and self._both_ends() == self._witness
+        resumable = self._path.suffix.lower() != ".gz" and not self.rest.endswith(HALF_A_CHARACTER)
+        return resumable and self._both_ends() == self._witness
 
     def _both_ends(self) -> bytes:
         """Of the part that has been read."""
@@ -74,7 +88,7 @@ class TextFile:
     def _open(self) -> Iterator[tuple[TextIO, BinaryIO]]:
         with self._path.open("rb") as raw:
             data = gzip.GzipFile(fileobj=raw) if self._path.suffix.lower() == ".gz" else raw
-            with io.TextIOWrapper(data, self._encoding, newline="") as file:
+            with io.TextIOWrapper(data, self._encoding, "rbnb.cut-off", newline="") as file:
                 yield file, raw
 
 

@@ -11,15 +11,15 @@ from rbnb.formats.tables.table import Heading, places_of
 from rbnb.model.errors import InvalidArgument
 
 _NAME = re.compile(
-    r"(?:date[ _]?time|time[ _]?stamp|time|date|epoch|(?:unix|elapsed)(?:[ _]?time)?|seconds"
+    r"(?:date[ _]?time|time[ _]?stamp|_?time|date|epoch|(?:unix|elapsed)(?:[ _]?time)?|seconds"
     r"|(?P<short>ts|t)(?![a-z]))"
     r"(?:[ _,]*[(\[]?(?:ns|[uµ]s|ms|s|min|h|sec|seconds|utc)[)\]]?)?",
     re.IGNORECASE,
 )
 # Only where no column has one of those names.
 _LOOSE_NAME = re.compile(
-    r"(?:[a-z]+[ _.-])?(?:time|timestamp|date|datetime|epoch|elapsed|zeit|datum|temps|tiempo)"
-    r"(?![a-z]).*|millis.*|micros.*|x_value|sec(?:ond)?s?(?![a-z]).*",
+    r"(?:[a-z]*[ _.-])?(?:time|timestamp|date|datetime|epoch|elapsed|zeit|datum|temps|tiempo)"
+    r"(?![a-z]).*|millis.*|micros.*|x_value|x-axis|sec(?:ond)?s?(?![a-z]).*",
     re.IGNORECASE,
 )
 _PARTS = {
@@ -33,7 +33,9 @@ _PARTS = {
     "%S": "second|sec|ss",
 }
 _ZONE_NAME = re.compile(r"tz(?:_cd)?|time.?zone|zone", re.IGNORECASE)
-_CLOCK = re.compile(r"\d\d?(?::\d\d?|[.-]\d\d[.-]\d\d)(?![\d-]).*")
+_CLOCK = re.compile(r"\d\d?(?:[:h]\d\d?|[.-]\d\d[.-]\d\d)(?![\d-]).*")
+_HALF = re.compile(r"[ap]\.?m\.?", re.IGNORECASE)
+_SECONDS = re.compile(r"[mun]?s|sec(?:ond)?s?", re.IGNORECASE)
 _ONE_COLUMN = "give --rate for a single column, or separate several by commas, semicolons or tabs"
 
 
@@ -62,9 +64,11 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
     labels = [each.label for each in headings]
     if hints.time:
         places = places_of(hints.time, headings)
-        parts = _parts([label if at in places else "" for at, label in enumerate(labels)], row)
-        whole = sorted(parts.places) == sorted(places) and not hints.time_format
-        return parts if whole else TimeColumns(places, [])
+        if hints.time_format:
+            return TimeColumns(places, [])
+        chosen = [label if at in places else "" for at, label in enumerate(labels)]
+        parts = _parts(chosen, [cell if at in places else "" for at, cell in enumerate(row)])
+        return parts if sorted(parts.places) == sorted(places) else TimeColumns(places, [])
     named = [
         place
         for place, found in enumerate(map(_NAME.fullmatch, labels))
@@ -83,12 +87,22 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
     if len(named) > 1 and labels[named[0]].lower() == "date" and labels[named[1]].lower() == "time":
         return TimeColumns(named[:2], [])
     clocks = (at for at in others[: len(loose) + 1] if is_dated(row[at]))
-    if places := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks][:1]:
-        return TimeColumns(places, [])
+    by_unit = [0] * bool(others and _SECONDS.fullmatch(headings[0].unit or ""))
+    if places := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks, *by_unit][:1]:
+        return TimeColumns(places + _half_after(places, row), [])
     if not hints.rate:
         advice = "choose one with --time, or give --rate" if len(labels) > 1 else _ONE_COLUMN
         raise InvalidArgument(f"no column is named 'time', or holds dates: {advice}")
     return TimeColumns([], [])
+
+
+def rivals_of(places: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
+    """Other columns of dates, unless the chosen one's name leaves no doubt."""
+    if len(places) != 1 or _NAME.fullmatch(headings[places[0]].label):
+        return []
+    return [
+        headings[at].label for at, cell in enumerate(row) if [at] != places and _has(cell, "Yc")
+    ]
 
 
 def _has(cell: str, fields: str) -> bool:
@@ -111,29 +125,66 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
             places = full[:1]
         elif clocks := [at for at in near if _CLOCK.fullmatch(row[at]) and not _has(row[at], "Y")]:
             places += clocks[:1]
-        elif hours := [at for at in near if re.fullmatch(_PARTS["%H"], labels[at], re.IGNORECASE)]:
-            places += hours[:1]
+        elif hours := [at for at in near if _is_hour(labels[at], row[at])]:
+            places += _from_the_hour(hours[0], labels)
         elif others := [at for at in named if at != date]:
-            raise InvalidArgument(
-                f"the columns {labels[date]!r} and {labels[others[0]]!r} may both be part of the"
-                " time: choose one with --time, or both with --time and a --time-format"
-            )
+            raise _unclear_part(labels[date], labels[others[0]])
+    places += _half_after(places, row)
     zones = [at for at, label in enumerate(labels) if _ZONE_NAME.fullmatch(label)]
     if zones and is_dated(" ".join(row[at] for at in [*places, zones[0]])):
         places.append(zones[0])
     return TimeColumns(places, [])
 
 
+def _names(form: str, label: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{_PARTS[form]})s?", label, re.IGNORECASE))
+
+
+def _is_hour(label: str, cell: str) -> bool:
+    """HR is also a heart rate, or a humidity."""
+    if label.lower() == "hr":
+        return cell.isdecimal() and int(cell) <= 24
+    return bool(re.fullmatch(_PARTS["%H"], label, re.IGNORECASE))
+
+
+def _from_the_hour(hour: int, labels: list[str]) -> list[int]:
+    places = [hour]
+    for form, label in zip(("%M", "%S"), labels[hour + 1 :], strict=False):
+        if not _names(form, label):
+            break
+        places.append(places[-1] + 1)
+    _check_minute(places, labels)
+    return places
+
+
+def _check_minute(places: list[int], labels: list[str]) -> None:
+    names = [each.lower() for each in labels]
+    if "max" in names and names.count("min") == 1 and names.index("min") in places:
+        raise InvalidArgument(
+            f"column {labels[names.index('min')]!r} may be the minute or a minimum:"
+            " name the time's columns with --time, separated by commas"
+        )
+
+
+def _half_after(places: list[int], row: Sequence[str]) -> list[int]:
+    """AM or PM, in a column of its own."""
+    after = places[-1] + 1
+    return [after] * bool(_HALF.fullmatch("".join(row[after : after + 1])))
+
+
+def _unclear_part(date: str, other: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"the columns {date!r} and {other!r} may both be part of the"
+        " time: choose one with --time, or both with --time and a --time-format"
+    )
+
+
 def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
     """Columns for the year, the month and so on. `MM` is the month, and a later `mm` the minute."""
     found: dict[str, int] = {}
     for place, label in enumerate(labels):
-        fits = (
-            form
-            for form, names in _PARTS.items()
-            if re.fullmatch(rf"(?:{names})s?", label, re.IGNORECASE) and form not in found
-        )
-        if form := next(fits, None):
+        fits = (form for form in _PARTS if _names(form, label) and form not in found)
+        if (form := next(fits, None)) and (label.lower() != "hr" or _is_hour(label, row[place])):
             found[form] = place
     date = ["%Y", "%m", "%d"] if "%m" in found or "%j" not in found else ["%Y", "%j"]
     if not found.keys() >= set(date[:2]):
@@ -144,9 +195,17 @@ def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
             break
         forms.append(form)
     places = [found[form] for form in forms]
-    clocks = [
-        at for at, each in enumerate(labels) if is_time_name(each) and _CLOCK.fullmatch(row[at])
-    ]
+    _check_minute(places, labels)
     if forms[1] == "%m" and row[places[1]].isalpha():
         forms[1] = "%b"
-    return TimeColumns(places + clocks[: len(forms) == len(date)], forms)
+    if len(forms) == len(date):
+        timed = [at for at, each in enumerate(labels) if is_time_name(each) and at not in places]
+        if clocks := [at for at in timed if _CLOCK.fullmatch(row[at])]:
+            places += clocks[:1]
+        elif others := [at for at in timed if labels[at].lower() == "time"]:
+            # With fewer digits, it may be hours, or hours and minutes.
+            if not re.fullmatch(r"(?:[01]\d|2[0-4])[0-5]\d", row[others[0]]):
+                raise _unclear_part(",".join(labels[at] for at in places), labels[others[0]])
+            places, forms = [*places, others[0]], [*forms, "%H%M"]
+    half = _half_after(places, row)
+    return TimeColumns(places + half, forms + ["%p"] * bool(half and "%H" in forms))

@@ -26,10 +26,13 @@ _MISSING = pa.array(sorted(MISSING))
 _BOOLS = pa.array(["true", "false"])
 _INTEGER = r"^[+-]?[0-9]{1,30}$"
 _USUAL_MARKS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -6999, -7999)
+_HIGH_MARKS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
 
 
 class ValueColumn:
     """A `Column`. `missing` are marks of its own, which also count in a column of text."""
+
+    _guarded = True  # a quote may have been put before a formula, for a spreadsheet's sake
 
     def __init__(self, missing: Sequence[str], *, points: bool, trim: bool) -> None:
         self.spelling = Spelling(points)
@@ -41,7 +44,7 @@ class ValueColumn:
         self.has_numbers = self._has_fractions = False
         self._first_text: tuple[int, str] | None = None
         self._only_foreign = False
-        self.least = 0.0
+        self.least = self.most = 0.0
 
     @property
     def channel(self) -> Channel:
@@ -60,6 +63,11 @@ class ValueColumn:
         if self._has_fractions and len(marks) == 1:
             return next(iter(marks))
         return None if marks or doubts or self._has_fractions else ""
+
+    def expect(self, dtype: str | None) -> None:
+        """The ring's type for it, which small numbers or digits alone would not show."""
+        if dtype in ("text", "int64", "uint64"):
+            self._dtype = dtype
 
     def mark_missing(self, missing: Sequence[str]) -> None:
         self.marks = list(missing)
@@ -136,6 +144,7 @@ class ValueColumn:
         if len(samples.values):
             self.has_numbers = True
             self.least = min(self.least, float(np.fmin.reduce(samples.values)))
+            self.most = max(self.most, float(np.fmax.reduce(samples.values)))
         return samples
 
     def _integers(self, plain: pa.Array, samples: Samples) -> Samples | None:
@@ -188,7 +197,7 @@ class ValueColumn:
         cells = pc.if_else(pc.is_in(cells, self._marks), None, cells)
         coded = cells.dictionary_encode()  # a logger's texts repeat
         texts = coded.dictionary.to_numpy(zero_copy_only=False)
-        for at in np.flatnonzero(flags(pc.starts_with(coded.dictionary, "'"))):
+        for at in np.flatnonzero(flags(pc.starts_with(coded.dictionary, "'")) & self._guarded):
             texts[at] = unguard(texts[at])
         present, codes = samples_of(coded.indices)
         return Samples(present, texts[codes])
@@ -200,11 +209,13 @@ def likely_marks(columns: Mapping[str, ValueColumn]) -> list[str]:
     for name, column in columns.items():
         if column.least <= -99 and not column.is_text:
             names.setdefault(column.least, []).append(name)
+        if column.most in _HIGH_MARKS and not column.is_text:
+            names.setdefault(column.most, []).append(name)
     return [
         f"Column {first!r}{f' and {len(others)} more have' if others else ' has'} {mark:g};"
         f" if that marks a missing number, give --missing={mark:g}."
         for mark, (first, *others) in names.items()
-        if mark in _USUAL_MARKS or len(others) > 1
+        if mark in _USUAL_MARKS + _HIGH_MARKS or len(others) > 1
     ]
 
 

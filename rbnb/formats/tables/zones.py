@@ -10,7 +10,7 @@ import numpy as np
 
 from rbnb.formats.tables.table import BadLine
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import MIN_TIME, SECOND, Int64s
+from rbnb.model.times import SECOND, Int64s
 
 HOUR = 3600 * SECOND
 
@@ -29,28 +29,39 @@ _PAIRS = {
     "GMT/BST": "Europe/London",
     "AEST/AEDT": "Australia/Sydney",
 }
-_OFFSET = re.compile(r"(?:UTC|GMT|\()\s?([+-])\s?(\d\d?)(?::?(\d\d))?(?![\d.])", re.IGNORECASE)
-_PLACE = re.compile(
-    r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Pacific)/[\w/-]+"
+_OFFSET = re.compile(
+    r"(?:(?:UTC|GMT|\(|zone)[\s:=]*(?=[+-])|offset[\s:=]*)"
+    r"(?P<sign>[+-]?)\s?(?P<hours>[01]?\d(?:\.\d+)?)(?::?(?P<minutes>[0-5]\d))?(?!\d)",
+    re.IGNORECASE,
 )
+_OFFSET_SECONDS = re.compile(r"offset.seconds[\s:=]*(-?[0-5]?\d{1,4})\b", re.IGNORECASE)
+_PLACE = re.compile(
+    r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
+)
+_ALIAS = re.compile(r"\b(?:Etc|US|Canada)/[\w+-]+")
 _QUARTER = HOUR // 4  # clocks change on one
+_TAIL_ROWS = 10_000
 
 
 def zone_in(texts: Iterable[str]) -> tzinfo | None:
     """The zone that a header names, as in `Date Time, GMT+01:00`."""
     for text in texts:
         words = re.findall(r"[A-Za-z]+", text)
-        if found := _OFFSET.search(text):
-            if int(found[2]) < 24:
-                offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
-                return timezone(-offset if found[1] == "-" else offset)
-        elif place := _PLACE.search(text):
+        # A name comes before an offset: Etc/GMT+6 lies west, and a place knows its summer time.
+        if place := _PLACE.search(text) or _ALIAS.search(text):
             try:
                 return ZoneInfo(place[0])
             except (KeyError, OSError, ValueError):
                 raise InvalidArgument(
                     f"the zone {place[0]!r} is unknown: give --timezone"
                 ) from None
+        elif found := _OFFSET.search(re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text)):
+            offset = timedelta(hours=float(found["hours"]), minutes=int(found["minutes"] or 0))
+            return timezone(-offset if found["sign"] == "-" else offset)
+        elif found := _OFFSET_SECONDS.search(text):
+            return timezone(timedelta(seconds=int(found[1])))
+        elif re.search(r"(?i)offset|(?:UTC|GMT)\s?[+-]", text):
+            continue  # it does not say that the times are UTC
         elif pair := next((each for each in _PAIRS if each in text), None):
             return ZoneInfo(_PAIRS[pair])
         elif "utc" in map(str.lower, words):
@@ -60,6 +71,14 @@ def zone_in(texts: Iterable[str]) -> tzinfo | None:
         elif unclear := {"CST", "IST", "BST", "AST"}.intersection(words):
             raise InvalidArgument(f"the zone {unclear.pop()} has several meanings: give --timezone")
     return None
+
+
+def abbreviations_with(zone: tzinfo | None) -> dict[str, float]:
+    """A zone that the user names tells what its own abbreviations mean."""
+    seasons = [datetime(2025, month, 1, tzinfo=zone) for month in (1, 7) if zone]
+    hour = timedelta(hours=1)
+    own = {str(each.tzname()): (each.utcoffset() or timedelta()) / hour for each in seasons}
+    return {**ABBREVIATIONS, **own}
 
 
 def wall_clock(local: int) -> datetime:
@@ -87,7 +106,7 @@ class Localizer:
 
     def __init__(self, zone: tzinfo) -> None:
         self._zone = zone
-        self._last, self._step = MIN_TIME, 0
+        self._tail = np.empty(0, np.int64)  # the last rows' times
         self._entered: BadLine | None = None  # a repeated hour, with no second pass so far
         self._second_pass = self._led_in = False
 
@@ -113,7 +132,7 @@ class Localizer:
                 raise self._entered
             else:
                 self._second_pass, self._led_in = False, True
-            self._last = int(local[stop - 1])
+            self._tail = np.append(self._tail, local[start:stop][-_TAIL_ROWS:])[-_TAIL_ROWS:]
         return np.asarray(local - early)
 
     def finish(self) -> None:
@@ -125,12 +144,13 @@ class Localizer:
         """How many of these rows in a repeated hour come before the clocks go back."""
         if self._second_pass:
             return 0
-        steps = np.diff(local, prepend=max(self._last, local[0] - 2 * HOUR))
-        # Rows an hour apart show the same time again, and quicker ones an earlier time.
-        back = (steps < 0) | ((steps == 0) & (np.append(self._step, steps[:-1]) >= HOUR))
-        if (steps < 0).any():
-            back = steps < 0
-        self._step, self._second_pass = int(steps[-1]), bool(back.any())
+        back = np.diff(local, prepend=self._tail[-1:] if len(self._tail) else local[0]) < 0
+        earlier = self._tail[self._tail < local[0]]
+        if not back.any() and len(earlier) and local[0] - earlier[-1] >= HOUR:
+            # Hourly rows do not go back, but have this time more often than the one before.
+            usual = (earlier == earlier[-1]).sum() - (self._tail == local[0]).sum()
+            back = (local == local[0]) & (np.arange(len(local)) >= usual)
+        self._second_pass = bool(back.any())
         if self._second_pass:
             self._entered = None
             return int(back.argmax())

@@ -86,3 +86,22 @@ def test_ndbc_historical_marks_depend_on_the_column(read, header, time, names):
     found = read(f"{header}\n{rows}", "buoy.txt")
     assert found.values == dict(zip(names.split(), [[99], [1.25], [999], [9.9]], strict=True))
     assert found.times("WVHT") == ["1998-01-02T01:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("names", "units", "marks"),
+    [
+        ("PRES PTIME WSPD WTIME", "hPa hhmm m/s hhmm", "9999.0 9999 99.0 9999"),
+        ("ss T HEIGHT", "s - m", "00 1 9999.000"),
+        ("DIR01 SPD01", "degT cm/s", "999 999"),
+    ],
+)
+def test_other_ndbc_files(read, names, units, marks):
+    ones = " ".join("1" for _ in names.split())
+    found = read(
+        f"#YY MM DD hh mm {names}\n#yr mo dy hr mn {units}\n"
+        f"2025 03 01 00 00 {marks}\n2025 03 01 00 10 {ones}\n"
+    )
+    last = names.split()[-1]
+    assert (found.values[last], found.units[last]) == ([1], units.split()[-1])
+    assert max(map(max, found.values.values())) == 1

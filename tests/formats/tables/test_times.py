@@ -49,6 +49,17 @@ def rows(*times, name="time"):
         ("datetime;tz_cd", "2025-03-14 06:30;PDT", 0),
         ("Year;Month;Day;Hour;Minute;Second", "2025;3;14;13;30;0,25", SECOND // 4),
         ("year;doy;hhmm", "2025;73;1330", 0),
+        ("Date;Time;AM/PM", "3/14/2025;1:30;PM", 0),
+        ("Date;Time", "3/14/2025;1:30 p", 0),
+        ("time", "2025-03-14 23:30 AEST", 0),
+        ("Date;Hour;Minute", "2025-03-14;13;30", 0),
+        ("Date;Hr;Min;Sec", "2025-03-14;13;30;1", SECOND),
+        ("Year;Month;Day;Hour;Min;Half", "2025;3;14;1;30;pm", 0),
+        ("Year;Month;Day;Time", "2025;3;14;1330", 0),
+        ("Year;Month;Day;Time", "2025;3;14;13h30", 0),
+        ("Date;Heure", "14/03/2025;13h30", 0),
+        ("Time (UTC+5.5)", "2025-03-14 19:00", 0),
+        ("Time (UTC\N{MINUS SIGN}05:00)", "2025-03-14 08:30", 0),
     ],
 )
 def test_absolute_times_are_exact(read, name, cell, later):
@@ -61,6 +72,7 @@ def test_absolute_times_are_exact(read, name, cell, later):
         ("Time (s)", ["-1E-3", "3,541208338E-3"], [-(10**6), 3541208]),
         ("millis", ["5", "25"], [5 * 10**6, 25 * 10**6]),
         ("Elapsed (min)", ["0", "0.5"], [0, 30 * SECOND]),
+        ("time", ["23:59:59", "00:00:01"], [86_399 * SECOND, 86_401 * SECOND]),
         ("time", ["23:59:59.5", "24:00:01"], [86_399_500_000_000, 86_401 * SECOND]),
     ],
 )
@@ -87,7 +99,58 @@ def test_temperatures_are_not_taken_for_times(read):
     assert found.values == {"T": [5], "Tmin": [1], "T_min": [2]}
 
 
+def test_a_heart_rate_is_not_taken_for_the_hour(read):
+    assert read("Date,HR\n2025-03-01,72\n").values == {"HR": [72]}
+
+
+@pytest.mark.parametrize(
+    ("title", "clock"),
+    [
+        ("Timezone: Etc/GMT+6", "07:30"),
+        ("Time zone: America/New_York (UTC-05:00)", "09:30"),
+        ("Timezone:;US/Central", "08:30"),
+        ("UTC offset: -05:00", "08:30"),
+        ("# UTC offset: 2", "15:30"),
+        ("height;utc_offset_seconds;timezone\n38;7200;Europe/Berlin\n", "15:30"),
+        ("Site;Time Zone;Height\nRidge;-7;900", "06:30"),
+    ],
+)
+def test_a_zone_may_be_above_the_header(read, title, clock):
+    found = read(f"{title}\n" + rows(*[f"2025-03-14 {clock}"] * 3))
+    assert found.nanoseconds == {"a": [MOMENT] * 3}
+    assert "as the header says" in found.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "hints", "time"),
+    [
+        ("date", "18930101", {}, "1893-01-01T00:00:00"),
+        ("time", "61:05.0", {"time_format": "%M:%S"}, "1970-01-01T01:01:05"),
+        ("d;h;m", "2025-03-14;9;5", {"time": ("d,h,m",)}, "2025-03-14T09:05:00"),
+        (
+            "d;t",
+            "2025-03-14;130",
+            {"time": ("d,t",), "time_format": "%F %H%M"},
+            "2025-03-14T01:30:00",
+        ),
+    ],
+)
+def test_rarer_forms(read, name, cell, hints, time):
+    assert read(rows(cell, name=name), **hints).times() == [time]
+
+
+def test_among_several_dates_the_time_is_chosen_by_name_or_stated(read):
+    cells = "2025-03-01T00:00:00Z;2025-03-14T13:30:00Z"
+    types = "#datatype;dateTime:RFC3339;dateTime:RFC3339;double\n"
+    assert read(types + rows(f";{cells}", name=";_start;_time")).nanoseconds["a"] == [MOMENT]
+    assert "The time is 'sent', not 'taken'; --time" in read(rows(cells, name="sent;taken")).notes
+
+
 class TestDayAndMonth:
+    def test_the_message_shows_a_date_that_differs(self, read):
+        with pytest.raises(InvalidArgument, match=r"line 3: .*2025-01-02.*2025-02-01"):
+            read(rows("01/01/2025", "02/01/2025"))
+
     @pytest.mark.parametrize(
         ("last", "first"), [("13/02/2025", "2025-02-01"), ("01/13/2025", "2025-01-02")]
     )
@@ -129,6 +192,16 @@ class TestDaylightSaving:
         assert times == [(1761429600 + 3600 * n) * SECOND for n in range(5)]
         with pytest.raises(InvalidArgument, match=r"line 5: .* daylight saving .* --timezone"):
             read(text)
+
+    def test_so_do_several_rows_for_each_hour(self, read):
+        text = rows(*(f"2025-10-26 0{hour}:00" for hour in (1, 1, 2, 2, 2, 2, 3, 3)))
+        times = read(text, timezone=BERLIN).nanoseconds["a"]
+        assert times == [(1761433200 + 3600 * (n // 2)) * SECOND for n in range(8)]
+
+    def test_the_named_zone_explains_the_rows_own(self, read):
+        text = rows("2025-11-02 01:30;CDT", "2025-11-02 01:00;CST", name="datetime;tz_cd")
+        found = read(text, timezone=ZoneInfo("America/Chicago"))
+        assert found.times() == ["2025-11-02T06:30:00", "2025-11-02T07:00:00"]
 
     def test_with_no_zone_the_message_names_the_option(self, read):
         with pytest.raises(InvalidArgument, match=r"line 5: .*saving .*--timezone Europe/Berlin"):
@@ -190,6 +263,8 @@ def test_each_assumption_is_stated(read, cell, note):
         ("a,b\n1,2\n", {}, "choose one with --time, or give --rate"),
         (rows(0, 5), {"rate": Fraction(1)}, "'5' is out of step, so --rate cannot apply"),
         (rows(0, name="clock"), {"time": ("clok",)}, "did you mean 'clock'"),
+        ("Year,Month,Day,Hour,Min,Max\n2025,3,1,0,4,9\n", {}, "the minute or a minimum: .*--time"),
+        ("Year,Month,Day,Time,a\n2025,3,1,30,4\n", {}, "'Time' may both be part of the time"),
         (rows(0, "", 2), {}, "line 3: the row has no time"),
         (rows(0, 1, 5, 2), {}, "line 5: time goes back, to '2'"),
         (rows("1,000"), {}, "line 2: '1,000' may mean"),

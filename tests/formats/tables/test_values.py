@@ -43,6 +43,8 @@ class TestMarksThatMayGroupThousands:
             (["1,234", "2,5"], [1.234, 2.5]),
             (["1,234", "0,125"], [1.234, 0.125]),
             (["1,234|2,5"], [1.234]),
+            (["9.5", "1,234.5", "8.5"], [9.5, 1234.5, 8.5]),
+            (["2,5", "-1.234.000,5"], [2.5, -1234000.5]),
             (["1.234|2.5"], [1.234]),
             (["1.234|2,5", "0.5|1"], [1.234, 0.5]),
         ],
@@ -57,8 +59,8 @@ class TestMarksThatMayGroupThousands:
             (["1,234", "2.5"], "line 2: '1,234' may mean"),
             (["1,234|2.5"], "line 2: '1,234' may mean"),
             (["1.234|2,5"], "line 2: '1.234' may mean"),
-            (["2,5", "1.234,5", "3"], "line 3: cannot read '1.234,5' as a number"),
-            (["1,234.5"], "line 2: cannot read '1,234.5'"),
+            (["2,5", "1.234.567", "3"], "line 3: cannot read '1.234.567' as a number"),
+            (["1,234.5", "1,234"], "line 3: '1,234' may mean"),
             (["1\xa0234,5"], "line 2: cannot read"),
         ],
     )
@@ -88,6 +90,7 @@ def test_a_missing_value_at_a_rate_keeps_its_place(read):
         ("time,a\n0,1\n1,ERR\n", "Column 'a' is text, since line 3 has 'ERR'"),
         ("time;a\n0;1.234\n", "Points are read as decimal points, as in 1.234 on line 2"),
         ("time,a\n0,1\n1,-9999\n", "Column 'a' has -9999; if that marks a missing number"),
+        ("time,a\n0,1\n1,999.9\n", "Column 'a' has 999.9; if that marks a missing number"),
         ("time,a,b,c\n0,1,2,3\n1,-200,-200,-200\n", "give --missing=-200."),
     ],
 )
@@ -124,3 +127,7 @@ def test_json_lines_keep_types_nesting_and_late_fields(read):
 def test_bad_json_lines_are_refused(read, text, message):
     with pytest.raises(InvalidArgument, match=message):
         read(text, "in.jsonl")
+
+
+def test_json_has_no_guard_against_formulas_to_take_off(read):
+    assert read("""{"time": 1, "a": "'=1"}\n""", "in.jsonl").values == {"a": ["'=1"]}

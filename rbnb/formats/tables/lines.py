@@ -1,0 +1,86 @@
+"""The first lines of a text file, and what each looks like: names, units, a row or a comment."""
+
+import csv
+import re
+from typing import Any, NamedTuple
+
+from rbnb.formats.tables.strays import COMMENT, filled_cells
+from rbnb.formats.tables.time_columns import is_dated, is_time_name
+from rbnb.formats.tables.values import MISSING
+
+_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[°%µ/^²³].*|deg.*|utc|pp[mbt]|psi|rpm|lux|rad|yr|mo|dy|hr|mn|hhmm"
+    r"|(?:milli|micro|kilo|[mun])?(?:sec|second|volt|amp|ampere|watt|ohm|meter|metre|gram)s?"
+    r"|min|minutes|hours|celsius|fahrenheit|kelvin|percent|pascals?|newtons?|counts|sequence"
+    r"|[kmunch]?(?:[svagmlwjncfkht]|pa|hz|bar|db)",
+    re.IGNORECASE,
+)
+
+
+class Line(NamedTuple):
+    number: int  # of its first line
+    end: int  # and of its last
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Without the separators at its end."""
+        return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
+
+
+def split(lines: list[str], separator: str, padded: bool, strict: bool) -> Any:
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
+
+
+def split_lines(head: list[str], separator: str) -> list[Line]:
+    reader, lines = split(head, separator, True, False), list[Line]()
+    for cells in reader:
+        number = lines[-1].end + 1 if lines else 1
+        lines.append(Line(number, reader.line_num, [each.strip() for each in cells]))
+    return lines
+
+
+def is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or is_dated(cell)
+
+
+def has_values(cells: list[str]) -> bool:
+    return any(map(is_value, cells))
+
+
+def is_comment(line: Line) -> bool:
+    return bool(line.cells and re.match(COMMENT, line.cells[0]))
+
+
+def names_time(line: Line) -> bool:
+    """`Date, 2025-03-01` is a note, and `time, 400, 410` a header."""
+    cells = [each.lstrip("# ") for each in line.cells]
+    noted = line.width == 2 and is_value(cells[1])
+    return not noted and any(map(is_time_name, cells)) and not any(map(is_dated, cells))
+
+
+def is_units(line: Line) -> bool:
+    cells = [each for each in filled_cells(line.cells) if each.lower() not in MISSING]
+    return 2 * sum(bool(_UNIT.fullmatch(each)) for each in cells) >= max(len(cells), 1)
+
+
+def may_be_units(line: Line) -> bool:
+    numbers = has_values(line.cells) and not any(map(_UNIT.fullmatch, line.cells))
+    return not numbers and not any(map(is_dated, line.cells))
+
+
+def explains(units: Line, names: Line) -> bool:
+    """Whether it is surely the row of units for those names."""
+    if names.end + 1 != units.number or is_comment(names):
+        return False
+    return all(map(_UNIT.fullmatch, filled_cells(units.cells))) and not has_values(names.cells)
+
+
+def is_spoiled_row(line: Line) -> bool:
+    """Its time cannot be read. A row of units may have a 1, but not first."""
+    cells = filled_cells(line.cells)
+    units = any(_UNIT.fullmatch(each) and not each[0].isdigit() for each in cells)
+    return bool(cells and (is_value(cells[0]) or re.match(r"\d+[-/.:]\d", cells[0]))) and not units
