@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 EPOCH = 1_740_830_400  # noon on 1 March 2025
@@ -203,3 +205,11 @@ def test_a_table_from_pandas_in_parquet_keeps_its_types(bring, sink):
         "lab/open": ("bool", [True, False]),
     }
     assert answer["lab/open"].times.astype(int).tolist() == [EPOCH * 10**9, EPOCH * 10**9 + 1]
+
+
+def test_a_parquet_column_that_no_channel_holds_is_named(bring, sink):
+    tags = pa.array([[("site", 1)]], pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"time": [EPOCH], "a": [2], "tags": tags}), "table.parquet")
+    assert "'tags' is of type map" in bring("table.parquet").error
+    assert bring("table.parquet", "--columns", "a").status == 0
+    assert held(sink) == [2]

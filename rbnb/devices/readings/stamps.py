@@ -106,6 +106,8 @@ class Stamps:
                     return time
             if not self._known and number * max(units) < earliest:
                 self._counters.add(name)
+            if self._known:
+                raise Unreadable(f"{what} is too early for an epoch time, or over a day ahead")
         raise Unreadable(f"{what} is not an ISO 8601 date or an epoch number")
 
     def _date(self, text: str, what: str) -> int:

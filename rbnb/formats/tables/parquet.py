@@ -140,6 +140,8 @@ def _dtype_of(kind: pa.DataType) -> str | None:
         return str(np.dtype(kind.to_pandas_dtype()).name)
     if types.is_decimal(kind) or types.is_null(kind):
         return "float64"
+    if types.is_nested(kind):
+        return None
     if "binary" in str(kind):
         return "blob"
     return "text" if "string" in str(kind) or types.is_temporal(kind) else None

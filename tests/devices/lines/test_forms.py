@@ -190,6 +190,12 @@ def test_a_line_may_give_its_time(push, text, options):
     assert ([*series], times(series["v"])) == (["v"], ["2025-03-01T12:00:00.500"])
 
 
+def test_an_epoch_number_far_ahead_is_skipped_for_that_cause(push):
+    pushed = push(b"ts,v\n1740830400,1\n9740830401,2\n1740830402,3\n", END)
+    assert pushed.values == {"v": [1, 3]}
+    assert "over a day ahead" in pushed.said
+
+
 def test_a_wild_time_keeps_its_value_and_does_not_lock_the_channel(push):
     years = enumerate([2020, 2019, 2200, 2021])
     pushed = push("".join(f"{year}-01-01 00:00:00,{n}\n" for n, year in years).encode(), END)
