@@ -51,8 +51,9 @@ def stated_unit(heading: Heading) -> str | None:
 
 
 def is_packed_date(cell: str) -> bool:
-    """Like 20250301. With the hour alone it has the length of an epoch time, but lies ahead."""
-    return bool(_PACKED_DATE.fullmatch(cell)) and (len(cell) != 10 or int(cell) > time.time())
+    """Like 20250301. With the hour it has the length of an epoch time, but lies far ahead."""
+    next_year = time.time() + 366 * 86_400
+    return bool(_PACKED_DATE.fullmatch(cell)) and (len(cell) != 10 or int(cell) > next_year)
 
 
 class CountedTimes:

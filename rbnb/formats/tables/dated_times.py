@@ -11,7 +11,7 @@ from rbnb.formats.tables.date_patterns import ORDERS
 from rbnb.formats.tables.dates import DAY, DateParser, Dates
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, RowTimes
-from rbnb.formats.tables.zones import wall_clock
+from rbnb.formats.tables.zones import HOUR, wall_clock
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
 
 _WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -92,7 +92,7 @@ class DatedTimes:
     def settle(self) -> list[str]:
         if not self.dated:
             notes = ["The times have no date, so they count from --start: make that a midnight."]
-            wrapped = "Where they go back by over 12 hours, the next day is taken to begin."
+            wrapped = "Where they go back by over 18 hours, the next day is taken to begin."
             return notes + [wrapped] * bool(self._midnights)
         if not self._unclear or self._hints.time_format:
             return []
@@ -136,7 +136,7 @@ class DatedTimes:
         if not len(clocks):
             return clocks
         steps = np.diff(clocks, prepend=self._last if len(self._last) else clocks[0])
-        days = self._midnights + np.cumsum((steps > -DAY) & (steps < -DAY // 2))
+        days = self._midnights + np.cumsum((steps > -DAY) & (steps < -18 * HOUR))
         self._midnights, self._last = int(days[-1]), clocks[-1:]
         return np.asarray(clocks + days * DAY)
 

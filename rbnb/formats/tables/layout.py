@@ -13,7 +13,6 @@ from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.lines import (
     Line,
-    explains,
     has_values,
     is_comment,
     is_spoiled_row,
@@ -24,7 +23,7 @@ from rbnb.formats.tables.lines import (
     split_lines,
 )
 from rbnb.formats.tables.table import BadLine, Heading
-from rbnb.formats.tables.time_columns import is_dated, is_time_name
+from rbnb.formats.tables.time_columns import is_dated
 
 # Names and numbers often hold a comma, so of those that fit equally well it comes late.
 _SEPARATORS = "\t;,| "
@@ -79,7 +78,7 @@ def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
         if len(line.cells) > 1
         and line.number > (hints.header_row or 0)
         and any(map(is_value, line.cells))
-        and not (is_comment(line) or is_time_name(line.cells[0]))
+        and not is_comment(line)
     ]
     if not valued:
         return None
@@ -97,7 +96,7 @@ def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
 def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Line:
     """The first that has its time where most rows do, unless a header is still to come."""
     columns = list(zip(*(line.cells for line in typical), strict=True))
-    dated = [2 * sum(map(is_dated, column)) >= len(typical) for column in columns]
+    dated = [2 * sum(map(is_dated, column)) > len(typical) for column in columns]
     counts = [sum(map(is_value, column)) for column in columns]
     key = dated.index(True) if any(dated) else counts.index(max(counts))
     fits = is_dated if any(dated) else is_value
@@ -106,7 +105,7 @@ def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Li
     if (header := next(names, None)) and header.number < candidates[-1].number:
         before = [line for line in candidates if line.number < header.number]
         if sum(line.width >= typical[-1].width for line in before) <= len(candidates) // 2:
-            return candidates[len(before)]
+            return next(line for line in candidates if line.number > header.number)
     return next((line for line in candidates if 2 * line.width > typical[-1].width), candidates[0])
 
 
@@ -118,8 +117,8 @@ def _header(above: list[Line], typical: list[Line], hints: Hints) -> Line | None
     timed = [line for line in wide if names_time(line)]
     while len(timed) > 1 and is_units(timed[-1]) and timed[-2:] in map(list, pairwise(wide)):
         timed.pop()
-    # A row like `Second,Volt` names a time too.
-    if timed and not (len(wide) > 1 and wide[-1] == timed[-1] and explains(wide[-1], wide[-2])):
+    # An oscilloscope has `Second,Volt` below `X,CH1`.
+    if timed and not (len(wide) > 1 and wide[-2].cells[0].lower() == "x" and is_units(wide[-1])):
         return timed[-1]
     if not wide and (names := _without_row_names(above, typical)):
         return names

@@ -9,11 +9,16 @@ from rbnb.formats.tables.time_columns import is_dated, is_time_name
 from rbnb.formats.tables.values import MISSING
 
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%µ/^²³].*|deg.*|utc|pp[mbt]|psi|rpm|lux|rad|yr|mo|dy|hr|mn|hhmm"
-    r"|(?:milli|micro|kilo|[mun])?(?:sec|second|volt|amp|ampere|watt|ohm|meter|metre|gram)s?"
-    r"|min|minutes|hours|celsius|fahrenheit|kelvin|percent|pascals?|newtons?|counts|sequence"
+_SYMBOL = re.compile(
+    r"[(\[].*[)\]]|.*[°%µ/^²³].*|deg.*|utc|pp[mbt]|psi|rpm|lux|rad|sec|min|volts?"
     r"|[kmunch]?(?:[svagmlwjncfkht]|pa|hz|bar|db)",
+    re.IGNORECASE,
+)
+# These also name columns.
+_UNIT_WORD = re.compile(
+    r"(?:milli|micro|kilo|[mun])?(?:sec|second|volt|amp|ampere|watt|ohm|meter|metre|gram)s?"
+    r"|yr|mo|dy|hr|mn|hhmm|minutes|hours|celsius|fahrenheit|kelvin|percent|pascals?|newtons?"
+    r"|counts|sequence",
     re.IGNORECASE,
 )
 
@@ -64,23 +69,23 @@ def names_time(line: Line) -> bool:
 
 def is_units(line: Line) -> bool:
     cells = [each for each in filled_cells(line.cells) if each.lower() not in MISSING]
-    return 2 * sum(bool(_UNIT.fullmatch(each)) for each in cells) >= max(len(cells), 1)
+    if 2 * sum(bool(_SYMBOL.fullmatch(each)) for each in cells) >= max(len(cells), 1):
+        return True
+    words = [each.lstrip("# ") for each in cells if not is_value(each)]
+    return 2 * sum(map(_is_unit, words)) > len(words)
 
 
 def may_be_units(line: Line) -> bool:
-    numbers = has_values(line.cells) and not any(map(_UNIT.fullmatch, line.cells))
-    return not numbers and not any(map(is_dated, line.cells))
-
-
-def explains(units: Line, names: Line) -> bool:
-    """Whether it is surely the row of units for those names."""
-    if names.end + 1 != units.number or is_comment(names):
-        return False
-    return all(map(_UNIT.fullmatch, filled_cells(units.cells))) and not has_values(names.cells)
+    cells = filled_cells(line.cells)
+    numbers = 2 * sum(map(is_value, cells)) > len(cells) and not any(map(_is_unit, cells))
+    return not numbers and not any(map(is_dated, cells))
 
 
 def is_spoiled_row(line: Line) -> bool:
-    """Its time cannot be read. A row of units may have a 1, but not first."""
+    """It has a time that cannot be read, or numbers alone."""
     cells = filled_cells(line.cells)
-    units = any(_UNIT.fullmatch(each) and not each[0].isdigit() for each in cells)
-    return bool(cells and (is_value(cells[0]) or re.match(r"\d+[-/.:]\d", cells[0]))) and not units
+    return bool(cells and (re.match(r"\d+[-/.:]\d+[-/.:]", cells[0]) or all(map(is_value, cells))))
+
+
+def _is_unit(cell: str) -> bool:
+    return bool(_SYMBOL.fullmatch(cell) or _UNIT_WORD.fullmatch(cell))

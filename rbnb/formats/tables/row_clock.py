@@ -19,7 +19,7 @@ from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.spelling import FINITE, Spelling
 from rbnb.formats.tables.strays import COMMENT, Strays
 from rbnb.formats.tables.table import Rows, RowTimes, Table, TimeReader, flags
-from rbnb.formats.tables.time_columns import find_time_columns, rivals_of
+from rbnb.formats.tables.time_columns import find_time_columns, notes_on_choice
 from rbnb.formats.tables.zones import zone_in
 from rbnb.model.errors import InvalidArgument
 
@@ -30,10 +30,9 @@ class RowClock:
     def __init__(self, table: Table, hints: Hints, strays: Strays) -> None:
         self._table, self._hints, self._strays = table, hints, strays
         self.places, self._forms = find_time_columns(table.headings, table.first_row, hints)
-        self._notes: list[str] = []
-        if not hints.time and (rivals := rivals_of(self.places, table.headings, table.first_row)):
-            chosen = table.headings[self.places[0]].label
-            self._notes.append(f"The time is {chosen!r}, not {rivals[0]!r}; --time names another.")
+        self._notes = notes_on_choice(
+            [] if hints.time else self.places, table.headings, table.first_row
+        )
         self.reader = self._choose_reader() if self.places else None
         strays.empty_rows_matter = not self.places
         self.dated = bool(self.reader and self.reader.dated)

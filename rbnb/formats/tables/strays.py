@@ -88,8 +88,14 @@ class Strays:
         ours, theirs = _as_names(self.names), _as_names(cells)
         if ours == theirs or cells in self.headers or any(map(_MEANT.match, theirs)):
             return False
-        alike = len(ours) == len(theirs) > 1 and ours[0] == theirs[0]
-        return alike or len(set(ours) & set(theirs)) > max(len(theirs) / 2, 1)
+        shared = set(ours) & set(theirs)
+        mostly = len(shared) > max(len(theirs) / 2, 1)
+        commented = any(
+            re.match(COMMENT, each[0]) for each in self.headers if _as_names(each) == ours
+        )
+        if cells and re.match(COMMENT, cells[0]) and not commented:  # it may just speak of them
+            return mostly and any(ours.index(each) != theirs.index(each) for each in shared)
+        return mostly or (len(ours) == len(theirs) > 1 and ours[0] == theirs[0])
 
     def _refuse(self, faults: list[BadLine]) -> None:
         if not faults:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+from rbnb.formats.tables.counted_times import unit_of
 from rbnb.formats.tables.dates import DateParser
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import Heading, places_of
@@ -35,7 +36,8 @@ _PARTS = {
 _ZONE_NAME = re.compile(r"tz(?:_cd)?|time.?zone|zone", re.IGNORECASE)
 _CLOCK = re.compile(r"\d\d?(?:[:h]\d\d?|[.-]\d\d[.-]\d\d)(?![\d-]).*")
 _HALF = re.compile(r"[ap]\.?m\.?", re.IGNORECASE)
-_SECONDS = re.compile(r"[mun]?s|sec(?:ond)?s?", re.IGNORECASE)
+_HALF_NAME = re.compile(r"|a\.?m[\W_]*p\.?m\.?|meridi[ae][mn]|period", re.IGNORECASE)
+_SMALL_HOUR = re.compile(r"(?:.*\s)?(?:0?\d|1[0-2])(?::\d\d){1,2}(?:[.,]\d+)?")
 _ONE_COLUMN = "give --rate for a single column, or separate several by commas, semicolons or tabs"
 
 
@@ -87,22 +89,32 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
     if len(named) > 1 and labels[named[0]].lower() == "date" and labels[named[1]].lower() == "time":
         return TimeColumns(named[:2], [])
     clocks = (at for at in others[: len(loose) + 1] if is_dated(row[at]))
-    by_unit = [0] * bool(others and _SECONDS.fullmatch(headings[0].unit or ""))
+    by_unit = [0] * bool(others and labels[0].lower() == "x" and unit_of(headings[0].unit))
     if places := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks, *by_unit][:1]:
-        return TimeColumns(places + _half_after(places, row), [])
+        return TimeColumns(places + _half_after(places, labels, row), [])
     if not hints.rate:
         advice = "choose one with --time, or give --rate" if len(labels) > 1 else _ONE_COLUMN
         raise InvalidArgument(f"no column is named 'time', or holds dates: {advice}")
     return TimeColumns([], [])
 
 
-def rivals_of(places: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
-    """Other columns of dates, unless the chosen one's name leaves no doubt."""
-    if len(places) != 1 or _NAME.fullmatch(headings[places[0]].label):
+def notes_on_choice(places: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
+    """Where the columns' names leave a doubt that they are the time."""
+    labels = [headings[at].label for at in places]
+    if len(places) > 1 and not all(map(_is_plain_part, labels)):
+        return [f"The time is made of {', '.join(map(repr, labels))}; --time names others."]
+    if len(places) != 1 or _NAME.fullmatch(labels[0]):
         return []
+    rivals = [headings[at].label for at, cell in enumerate(row) if _has(cell, "Yc")]
+    others = [each for each in rivals if each != labels[0]]
     return [
-        headings[at].label for at, cell in enumerate(row) if [at] != places and _has(cell, "Yc")
+        f"The time is {labels[0]!r}, not {each!r}; --time names another." for each in others[:1]
     ]
+
+
+def _is_plain_part(label: str) -> bool:
+    part = label.lower() != "min" and any(_names(form, label) for form in _PARTS)
+    return part or is_time_name(label) or bool(_ZONE_NAME.fullmatch(label))
 
 
 def _has(cell: str, fields: str) -> bool:
@@ -129,7 +141,7 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
             places += _from_the_hour(hours[0], labels)
         elif others := [at for at in named if at != date]:
             raise _unclear_part(labels[date], labels[others[0]])
-    places += _half_after(places, row)
+    places += _half_after(places, labels, row)
     zones = [at for at, label in enumerate(labels) if _ZONE_NAME.fullmatch(label)]
     if zones and is_dated(" ".join(row[at] for at in [*places, zones[0]])):
         places.append(zones[0])
@@ -166,10 +178,15 @@ def _check_minute(places: list[int], labels: list[str]) -> None:
         )
 
 
-def _half_after(places: list[int], row: Sequence[str]) -> list[int]:
+def _half_after(places: list[int], labels: list[str], row: Sequence[str]) -> list[int]:
     """AM or PM, in a column of its own."""
-    after = places[-1] + 1
-    return [after] * bool(_HALF.fullmatch("".join(row[after : after + 1])))
+    last, after = places[-1], places[-1] + 1
+    if after == len(row) or not (
+        _HALF.fullmatch(row[after]) and _HALF_NAME.fullmatch(labels[after])
+    ):
+        return []
+    numbered = any(_names(form, labels[last]) for form in ("%H", "%M", "%S"))
+    return [after] * bool(_SMALL_HOUR.fullmatch(row[last]) or (numbered and len(places) > 1))
 
 
 def _unclear_part(date: str, other: str) -> InvalidArgument:
@@ -207,5 +224,5 @@ def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
             if not re.fullmatch(r"(?:[01]\d|2[0-4])[0-5]\d", row[others[0]]):
                 raise _unclear_part(",".join(labels[at] for at in places), labels[others[0]])
             places, forms = [*places, others[0]], [*forms, "%H%M"]
-    half = _half_after(places, row)
+    half = _half_after(places, labels, row)
     return TimeColumns(places + half, forms + ["%p"] * bool(half and "%H" in forms))

@@ -14,7 +14,7 @@ from rbnb.model.times import SECOND, Int64s
 
 HOUR = 3600 * SECOND
 
-# Hours east, for those that have one meaning. CST, IST, BST and AST have several.
+# Hours east, for those that have one meaning.
 ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1}
 ABBREVIATIONS |= {"MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "AEST": 10, "AEDT": 11}
 ABBREVIATIONS |= {"NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
@@ -30,15 +30,19 @@ _PAIRS = {
     "AEST/AEDT": "Australia/Sydney",
 }
 _OFFSET = re.compile(
-    r"(?:(?:UTC|GMT|\(|zone)[\s:=]*(?=[+-])|offset[\s:=]*)"
-    r"(?P<sign>[+-]?)\s?(?P<hours>[01]?\d(?:\.\d+)?)(?::?(?P<minutes>[0-5]\d))?(?!\d)",
+    r"(?:(?:UTC|GMT|\(|zone)[\s:=]*(?=[+-])|(?:UTC|GMT|zone).?offset(?![\s:=+-]*\d{3}\b)[\s:=]*)"
+    r"(?P<sign>[+-]?)\s?(?P<hours>[01]?\d(?:\.(?:0|50?|75)\b)?)"
+    r"(?:[:.]?(?P<minutes>[0-5]\d))?(?!\.?\d| min)",
     re.IGNORECASE,
 )
+# An offset that cannot be read does not say that the times are UTC.
+_OTHER_OFFSET = re.compile(r"(?:UTC|GMT)(?:.?offset|[+-])", re.IGNORECASE)
 _OFFSET_SECONDS = re.compile(r"offset.seconds[\s:=]*(-?[0-5]?\d{1,4})\b", re.IGNORECASE)
 _PLACE = re.compile(
     r"\b(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
 )
-_ALIAS = re.compile(r"\b(?:Etc|US|Canada)/[\w+-]+")
+_ALIAS = re.compile(r"\bEtc/[\w+-]+|\b(?:US|Canada)/(?:Eastern|Central|Mountain|Pacific)")
+_UNCLEAR = {"CST", "IST", "BST", "AST"}
 _QUARTER = HOUR // 4  # clocks change on one
 _TAIL_ROWS = 10_000
 
@@ -46,7 +50,7 @@ _TAIL_ROWS = 10_000
 def zone_in(texts: Iterable[str]) -> tzinfo | None:
     """The zone that a header names, as in `Date Time, GMT+01:00`."""
     for text in texts:
-        words = re.findall(r"[A-Za-z]+", text)
+        words = re.findall(r"[A-Za-z]+", _OTHER_OFFSET.sub(" ", text))
         # A name comes before an offset: Etc/GMT+6 lies west, and a place knows its summer time.
         if place := _PLACE.search(text) or _ALIAS.search(text):
             try:
@@ -55,30 +59,28 @@ def zone_in(texts: Iterable[str]) -> tzinfo | None:
                 raise InvalidArgument(
                     f"the zone {place[0]!r} is unknown: give --timezone"
                 ) from None
-        elif found := _OFFSET.search(re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text)):
+        elif found := _OFFSET.search(re.sub(r"[\N{MINUS SIGN}\N{EN DASH}](?=\d)", "-", text)):
             offset = timedelta(hours=float(found["hours"]), minutes=int(found["minutes"] or 0))
             return timezone(-offset if found["sign"] == "-" else offset)
         elif found := _OFFSET_SECONDS.search(text):
             return timezone(timedelta(seconds=int(found[1])))
-        elif re.search(r"(?i)offset|(?:UTC|GMT)\s?[+-]", text):
-            continue  # it does not say that the times are UTC
         elif pair := next((each for each in _PAIRS if each in text), None):
             return ZoneInfo(_PAIRS[pair])
         elif "utc" in map(str.lower, words):
             return UTC
         elif name := next((each for each in words if each in ABBREVIATIONS), None):
             return timezone(timedelta(hours=ABBREVIATIONS[name]))
-        elif unclear := {"CST", "IST", "BST", "AST"}.intersection(words):
+        elif unclear := _UNCLEAR.intersection(words):
             raise InvalidArgument(f"the zone {unclear.pop()} has several meanings: give --timezone")
     return None
 
 
 def abbreviations_with(zone: tzinfo | None) -> dict[str, float]:
-    """A zone that the user names tells what its own abbreviations mean."""
+    """A zone that the user names tells what an abbreviation of several meanings stands for."""
     seasons = [datetime(2025, month, 1, tzinfo=zone) for month in (1, 7) if zone]
     hour = timedelta(hours=1)
     own = {str(each.tzname()): (each.utcoffset() or timedelta()) / hour for each in seasons}
-    return {**ABBREVIATIONS, **own}
+    return {**ABBREVIATIONS, **{name: own[name] for name in _UNCLEAR & own.keys()}}
 
 
 def wall_clock(local: int) -> datetime:
@@ -150,6 +152,8 @@ class Localizer:
             # Hourly rows do not go back, but have this time more often than the one before.
             usual = (earlier == earlier[-1]).sum() - (self._tail == local[0]).sum()
             back = (local == local[0]) & (np.arange(len(local)) >= usual)
+        elif not len(earlier) and (local == local[0]).all():  # the file begins with them
+            back = np.arange(len(local)) + len(self._tail) >= max(len(local) // 2, 1)
         self._second_pass = bool(back.any())
         if self._second_pass:
             self._entered = None

@@ -6,6 +6,7 @@ import pytest
 from rbnb.model.errors import InvalidArgument
 
 TABLE = {"a": [1.5, 2], "b": ["x", "y"]}
+DAYS = "2025-03-01,1,2\n2025-03-02,1,2\n2025-03-03,1,2\n"
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,8 @@ TABLE = {"a": [1.5, 2], "b": ["x", "y"]}
         '"time" "a" "b"\n"1" 0 1.5 "x"\n"2" 1 2 "y"\n',
         "Time,a,b\nSeconds,Celsius,Amps\n0,1.5,x\n1,2,y\n",
         "X,a,b\nSecond,Volt,Volt\n0,1.5,x\n1,2,y\n",
+        "time,a,b\n0,1.5,x\n# time, a, b (restart)\n1,2,y\n",
+        "Started,2025-03-01 08:00\nEnded,2025-03-01 09:00\ntime,a,b\n0,1.5,x\n1,2,y\n",
         "time,a,b\n0,1.5,x\n# Time,A,B\n1,2,y\n",
         "time,a,b\n0,1.5,x\n1,2,y\ntime,least,most\n",
         "time,a,b\n0,1.5,x\n1,2,y\n2,3,°".encode()[:-1],
@@ -79,9 +82,12 @@ def test_a_cell_may_span_lines(read):
     ("text", "units"),
     [
         ("time,a,b\ns,°C,m/s\n0,1,2\n", {"a": "°C", "b": "m/s"}),
-        ("x-axis,1,2\nsecond,Volt,Volt\n0,1,2\n", {"1": "Volt", "2": "Volt"}),
-        ("time,a,b\nUTC,1,1e-3\n2025-03-01,1,2\n", {"a": "1", "b": "1e-3"}),
-        ("time,a,b\nLimit,5,9\n2025-03-01,1,2\n", {}),
+        ("x-axis,1,2\nsecond,Volt,Volt\n0,1,2\n1,1,2\n", {"1": "Volt", "2": "Volt"}),
+        ("time,a,b\nUTC,1,1e-3\n" + DAYS, {"a": "1", "b": "1e-3"}),
+        ("time,a,b\nLimit,5,9\n" + DAYS, {}),
+        ("time,a,b\n,1e-3,NTU\n" + DAYS, {"a": "1e-3", "b": "NTU"}),
+        ("Station,Ridge,North\nDate/Time,T (°C),RH (%)\n" + DAYS, {"T (°C)": "°C", "RH (%)": "%"}),
+        ("Test,bench,two\nSeconds,Volts,Amps\n0,1,2\n", {}),
         ("time;a;b\n;[V];[-]\n0;1;2\n", {"a": "V"}),
         ("time,a [hPa],CO(GT),mic[0]\n0,1,2,3\n", {"a [hPa]": "hPa"}),
     ],
@@ -103,7 +109,12 @@ def test_units_are_kept(read, text, units):
             {"rate": Fraction(10**5)},
             {"X": [0, 1, 2], "CH1": [0.5, 1.5, 2]},
         ),
-        ("time,a\n,1\n2025-03-01,2\n", {"skip_bad_rows": True}, {"a": [2]}),
+        ("time,a,b\n,5,5\n" + DAYS, {"skip_bad_rows": True}, {"a": [1] * 3, "b": [2] * 3}),
+        (
+            "site,time\nSecond floor,2025-03-01\nHall,2025-03-02\n",
+            {},
+            {"site": ["Second floor", "Hall"]},
+        ),
         ("time,400,410\n0,1,2\n", {}, {"400": [1], "410": [2]}),
         ("time,a\n0,1\n1,2,3\n2x,4\n3,5\n", {"skip_bad_rows": True}, {"a": [1, 5]}),
         ("time,a,a,,ok?\n0,1,2,3,4\n", {}, {"a": [1], "a_2": [2], "column 4": [3], "ok_": [4]}),
@@ -141,7 +152,7 @@ def test_what_is_left_out_or_changed_is_stated(read, text, note):
         ("time,a,b\n0,1,2\n1,2\n", {}, "line 3: the header names 3 columns, but this row has 2"),
         ("time,a\n0,1\n1,2,5\n2,3\n", {}, "line 3: .* this row has 3; --skip-bad-rows"),
         ("2025 03 01 00  5\n2025 03 01 01  6\n", {}, "line 1: .* their names with --columns"),
-        ("time,a\n,1\n2025-03-01,2\n", {}, "line 2: the row has no time"),
+        ("time,a,b\n,5,5\n" + DAYS, {}, "line 2: the row has no time"),
         ("time,a\n2025-03-01 09:0x,1\n2025-03-02,2\n2025-03-03,2\n", {}, "line 2: cannot read"),
         ("time,a,b\n0,1,2\n#time,b,a\n1,2,1\n", {}, "line 3: the header changes"),
         ("time,a\n0,1\n1,1\ntime,b\n2,2\n", {"skip_bad_rows": True}, "line 4: the header changes"),

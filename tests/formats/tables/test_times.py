@@ -54,7 +54,7 @@ def rows(*times, name="time"):
         ("time", "2025-03-14 23:30 AEST", 0),
         ("Date;Hour;Minute", "2025-03-14;13;30", 0),
         ("Date;Hr;Min;Sec", "2025-03-14;13;30;1", SECOND),
-        ("Year;Month;Day;Hour;Min;Half", "2025;3;14;1;30;pm", 0),
+        ("Year;Month;Day;Hour;Min;AMPM", "2025;3;14;1;30;pm", 0),
         ("Year;Month;Day;Time", "2025;3;14;1330", 0),
         ("Year;Month;Day;Time", "2025;3;14;13h30", 0),
         ("Date;Heure", "14/03/2025;13h30", 0),
@@ -99,6 +99,21 @@ def test_temperatures_are_not_taken_for_times(read):
     assert found.values == {"T": [5], "Tmin": [1], "T_min": [2]}
 
 
+@pytest.mark.parametrize("title", ["UTC offset: 120", "UTC offset: -300", "Time zone: UTC+x"])
+def test_an_offset_that_may_be_minutes_is_not_guessed(read, title):
+    assert "no zone are read as UTC" in read(f"{title}\n" + rows("2025-03-14 13:30")).notes
+
+
+def test_initials_are_not_taken_for_the_afternoon(read):
+    found = read("time,by\n2025-03-01 08:00,PM\n")
+    assert found.times("by") == ["2025-03-01T08:00:00"]
+
+
+def test_a_doubtful_part_of_the_time_is_stated(read):
+    found = read(rows("2025-03-01;1h30", name="date;lag"))
+    assert "The time is made of 'date', 'lag'; --time" in found.notes
+
+
 def test_a_heart_rate_is_not_taken_for_the_hour(read):
     assert read("Date,HR\n2025-03-01,72\n").values == {"HR": [72]}
 
@@ -110,6 +125,10 @@ def test_a_heart_rate_is_not_taken_for_the_hour(read):
         ("Time zone: America/New_York (UTC-05:00)", "09:30"),
         ("Timezone:;US/Central", "08:30"),
         ("UTC offset: -05:00", "08:30"),
+        ("Time zone: GMT+5.30", "19:00"),
+        ("Time zone: PST, clock offset: 3 s", "05:30"),
+        ("Time Zone Offset: EST", "08:30"),
+        ("Time zone: (UTC-05:00) Eastern Time (US/Canada)", "08:30"),
         ("# UTC offset: 2", "15:30"),
         ("height;utc_offset_seconds;timezone\n38;7200;Europe/Berlin\n", "15:30"),
         ("Site;Time Zone;Height\nRidge;-7;900", "06:30"),
@@ -193,7 +212,16 @@ class TestDaylightSaving:
         with pytest.raises(InvalidArgument, match=r"line 5: .* daylight saving .* --timezone"):
             read(text)
 
-    def test_so_do_several_rows_for_each_hour(self, read):
+    def test_a_file_may_begin_in_that_hour(self, read):
+        text = rows(*(f"2025-10-26 0{hour}:00" for hour in (2, 2, 3)))
+        times = read(text, timezone=BERLIN).nanoseconds["a"]
+        assert times == [(1761436800 + 3600 * n) * SECOND for n in range(3)]
+
+    def test_a_zone_has_the_offset_of_the_rows_year(self, read):
+        found = read(rows("2012-07-01 12:00 MSK"), timezone=ZoneInfo("Europe/Moscow"))
+        assert found.times() == ["2012-07-01T08:00:00"]
+
+    def test_each_hour_may_have_several_rows(self, read):
         text = rows(*(f"2025-10-26 0{hour}:00" for hour in (1, 1, 2, 2, 2, 2, 3, 3)))
         times = read(text, timezone=BERLIN).nanoseconds["a"]
         assert times == [(1761433200 + 3600 * (n // 2)) * SECOND for n in range(8)]
