@@ -17,6 +17,7 @@ from rbnb.formats.tables.lines import (
     is_comment,
     is_spoiled_row,
     is_units,
+    is_units_of,
     is_value,
     may_be_units,
     names_time,
@@ -115,7 +116,11 @@ def _header(above: list[Line], typical: list[Line], hints: Hints) -> Line | None
     least = min(line.width for line in typical)
     wide = [line for line in above if line.width >= max(least, 2)][-8:]
     timed = [line for line in wide if names_time(line)]
-    while len(timed) > 1 and is_units(timed[-1]) and timed[-2:] in map(list, pairwise(wide)):
+    while (
+        len(timed) > 1
+        and (timed[-2], timed[-1]) in pairwise(wide)
+        and is_units_of(timed[-1], timed[-2])
+    ):
         timed.pop()
     # An oscilloscope has `Second,Volt` below `X,CH1`.
     if timed and not (len(wide) > 1 and wide[-2].cells[0].lower() == "x" and is_units(wide[-1])):

@@ -14,6 +14,7 @@ _SYMBOL = re.compile(
     r"|[kmunch]?(?:[svagmlwjncfkht]|pa|hz|bar|db)",
     re.IGNORECASE,
 )
+_PLAIN_TIME = re.compile(r"(?:date.?time|time(?:stamp)?|date)(?: ?[(\[/].*)?", re.IGNORECASE)
 # These also name columns.
 _UNIT_WORD = re.compile(
     r"(?:milli|micro|kilo|[mun])?(?:sec|second|volt|amp|ampere|watt|ohm|meter|metre|gram)s?"
@@ -72,7 +73,15 @@ def is_units(line: Line) -> bool:
     if 2 * sum(bool(_SYMBOL.fullmatch(each)) for each in cells) >= max(len(cells), 1):
         return True
     words = [each.lstrip("# ") for each in cells if not is_value(each)]
-    return 2 * sum(map(_is_unit, words)) > len(words)
+    return 2 * sum(map(_is_unit, words)) > len(words) and _is_unit(words[0])
+
+
+def is_units_of(line: Line, names: Line) -> bool:
+    """`time,V` looks like units, but is the header below a title like `Time series, March`."""
+    pairs = zip(line.cells, names.cells, strict=False)
+    return is_units(line) and all(
+        _PLAIN_TIME.fullmatch(name) for cell, name in pairs if _PLAIN_TIME.fullmatch(cell)
+    )
 
 
 def may_be_units(line: Line) -> bool:

@@ -87,6 +87,12 @@ def test_a_cell_may_span_lines(read):
         ("time,a,b\nLimit,5,9\n" + DAYS, {}),
         ("time,a,b\n,1e-3,NTU\n" + DAYS, {"a": "1e-3", "b": "NTU"}),
         ("Station,Ridge,North\nDate/Time,T (°C),RH (%)\n" + DAYS, {"T (°C)": "°C", "RH (%)": "%"}),
+        ("Time series,March,2\ntime,T (°C),V\n" + DAYS, {"T (°C)": "°C"}),
+        ("Site,Ridge,North\nWhen,Volts,Amps\n" + DAYS, {}),
+        (
+            "secs,DATE,a,b\nsecs,date,ppm,V\n1,2025-03-01,1,2\n",
+            {"secs": "secs", "a": "ppm", "b": "V"},
+        ),
         ("Test,bench,two\nSeconds,Volts,Amps\n0,1,2\n", {}),
         ("time;a;b\n;[V];[-]\n0;1;2\n", {"a": "V"}),
         ("time,a [hPa],CO(GT),mic[0]\n0,1,2,3\n", {"a [hPa]": "hPa"}),
