@@ -39,7 +39,7 @@ def timed(command, server):
 
 
 def write_table(path, dated):
-    """A gigabyte of eight readings a row. Returns the number of rows, and the last one's sum."""
+    """A gigabyte of eight readings a row. Returns the number of rows, and the last one's values."""
     random, count = np.random.default_rng(0), 0
     with path.open("wb") as file:
         file.write(b"time,a,b,c,d,e,f,g,h\n")

@@ -11,7 +11,7 @@ from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.agreement import check_agreement
 from rbnb.importer.files import open_recording
-from rbnb.importer.plan import Plan, fitted, placed
+from rbnb.importer.plan import Plan, channels_in, fitted, placed
 from rbnb.importer.survey import Survey
 from rbnb.model.errors import InvalidArgument
 
@@ -31,8 +31,8 @@ class Job:
 
     def read(self, path: Path) -> Plan:
         """All of the file."""
-        known = self.sink.channels(f"{self.source}/**") if self.sink else []
-        types = {each.name.partition("/")[2]: each.dtype for each in known}
+        known = channels_in(self.sink, self.source) if self.sink else {}
+        types = {name: each.dtype for name, each in known.items()}
         with self.progress("Checking", path.stat().st_size, "B") as bar:
             recording = open_recording(path, self.source, self.hints, bar.update, types)
         return placed(recording, self.hints.start, self.allow_future)

@@ -50,11 +50,16 @@ def placed(recording: Recording, start: int | None, allow_future: bool) -> Plan:
 def fitted(plan: Plan, sink: rbnb.Sink, source: str, *, all_new: bool = False) -> Plan:
     """What is left of a plan once the ring's own samples are left out."""
     for ring in sink.sources(source):
-        known = {each.name.partition("/")[2]: each for each in sink.channels(f"{source}/**")}
+        known = channels_in(sink, source)
         _check_types(plan.survey, known)
         if not all_new:
             return _without_old(plan, sink, ring, known)
     return plan
+
+
+def channels_in(sink: rbnb.Sink, source: str) -> dict[str, rbnb.ChannelInfo]:
+    """By their names within the source."""
+    return {each.name.partition("/")[2]: each for each in sink.channels(f"{source}/**")}
 
 
 def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:

@@ -18,11 +18,13 @@ TimeLike: TypeAlias = datetime | np.datetime64 | str | float
 DurationLike: TypeAlias = timedelta | np.timedelta64 | str | float
 
 SECOND = 10**9
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 # The smallest int64 is numpy's NaT. The largest stands for an infinite duration.
 MIN_TIME = -(2**63) + 1
 MAX_TIME = 2**63 - 2
 FOREVER = 2**63 - 1
-MAX_AHEAD = 3600 * SECOND
+MAX_AHEAD = HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NANOSECONDS = np.dtype("M8[ns]")
@@ -35,9 +37,9 @@ _UNITS = {
     "s": SECOND,
     "m": 60 * SECOND,
     "min": 60 * SECOND,
-    "h": 3600 * SECOND,
-    "d": 86400 * SECOND,
-    "w": 7 * 86400 * SECOND,
+    "h": HOUR,
+    "d": DAY,
+    "w": 7 * DAY,
 }
 _TERM = re.compile(r"\s*((?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)\s*(min|ms|ns|us|µs|[smhdw]|$)")
 _FRACTION = re.compile(r"(?:(?<=\d\d:\d\d:\d\d)|(?<=T\d{6}))[.,](\d+)")

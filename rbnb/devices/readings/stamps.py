@@ -12,7 +12,7 @@ from functools import lru_cache
 from rbnb.devices.readings.fields import Fields, Unreadable, Value, spelled, to_value
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import MAX_TIME, SECOND, from_datetime, split_iso
+from rbnb.model.times import DAY, HOUR, MAX_TIME, SECOND, from_datetime, split_iso
 
 DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # September 2001. Smaller numbers count from a device's start.
@@ -25,8 +25,6 @@ _NAME = re.compile(
 )
 _CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}")
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
-_HOUR = 3_600 * SECOND
-_DAY = 24 * _HOUR
 _MAX_LENGTH = 64
 
 
@@ -74,7 +72,7 @@ class Stamps:
             else:
                 self._known = name
                 del fields[name]
-                self._behind = frozenset(fields if time < now - _HOUR else ())
+                self._behind = frozenset(fields if time < now - HOUR else ())
                 return time
         if self._known and not self._lenient:
             # Stamped now, it would make all the old readings after it too early for its channels.
@@ -102,7 +100,7 @@ class Stamps:
             units = [_UNITS[found["unit"].lower()]] if found and found["unit"] else _UNITS.values()
             earliest = EARLIEST // 10 if self._wanted else EARLIEST
             for unit in units:
-                if earliest <= (time := round(number * unit)) <= now + _DAY:
+                if earliest <= (time := round(number * unit)) <= now + DAY:
                     return time
             if not self._known and number * max(units) < earliest:
                 self._counters.add(name)

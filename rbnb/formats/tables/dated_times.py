@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from rbnb.formats.tables.date_patterns import ORDERS
-from rbnb.formats.tables.dates import DAY, DateParser, Dates
+from rbnb.formats.tables.dates import DateParser, Dates
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, RowTimes
-from rbnb.formats.tables.zones import HOUR, wall_clock
-from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s
+from rbnb.formats.tables.zones import wall_clock
+from rbnb.model.times import DAY, HOUR, MAX_TIME, MIN_TIME, Int64s
 
 _WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 

@@ -15,9 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rbnb.formats.tables.date_patterns import MONTHS, ORDERS, patterns_for
 from rbnb.formats.tables.zones import abbreviations_with
-from rbnb.model.times import SECOND, Int64s
-
-DAY = 86_400 * SECOND
+from rbnb.model.times import DAY, SECOND, Int64s
 
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261
 _MONTHS = np.arange(f"{_FIRST_YEAR}-01", f"{_LAST_YEAR + 2}-01", dtype="M8[M]")

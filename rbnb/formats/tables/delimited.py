@@ -46,8 +46,7 @@ class DelimitedTable:
         count = len(self.headings)
         self.first_row = (layout.rows[0].cells + [""] * count)[:count]
         self.titles = _titles(layout)
-        strays.names = [each.label for each in self.headings]
-        strays.headers = {filled_cells(line.cells) for line in layout.above}
+        strays.expect([each.label for each in self.headings], [line.cells for line in layout.above])
         usual = Counter(len(row.cells) for row in layout.rows).most_common(1)[0][0]
         self._width = usual if layout.short_rows else max(usual, count)
         self._columns: dict[int, ValueColumn] = {}

@@ -28,8 +28,6 @@ from rbnb.formats.tables.time_columns import is_dated
 
 # Names and numbers often hold a comma, so of those that fit equally well it comes late.
 _SEPARATORS = "\t;,| "
-
-
 _TYPICAL_ROWS = 30
 
 
@@ -78,7 +76,7 @@ def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
         for line in lines
         if len(line.cells) > 1
         and line.number > (hints.header_row or 0)
-        and any(map(is_value, line.cells))
+        and has_values(line.cells)
         and not is_comment(line)
     ]
     if not valued:

@@ -1,7 +1,7 @@
 """Lines among the rows that are no rows: which do no harm, and which stop an import."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rbnb.formats.tables.table import BadLine
 
@@ -14,10 +14,18 @@ _MAX_FOOTER_LINES = 50
 class Strays:
     def __init__(self, skip_bad: bool) -> None:
         self.headers: set[tuple[str, ...]] = set()
-        self.names: list[str] = []  # of the columns
+        self._names: list[str] = []
+        self._commented = False  # the header itself looks like a comment
         self._skip_bad = skip_bad
         self.empty_rows_matter = False
         self.reset()
+
+    def expect(self, labels: Sequence[str], above: Iterable[Sequence[str]]) -> None:
+        """The columns of a table in text, and the lines above its rows, which may come again."""
+        self.headers, self._names = set(map(filled_cells, above)), _as_names(labels)
+        self._commented = any(
+            _is_comment(each) for each in self.headers if _as_names(each) == self._names
+        )
 
     def reset(self) -> None:
         self._footer: list[BadLine] = []  # if no row follows them
@@ -50,7 +58,7 @@ class Strays:
 
     def is_no_row(self, cells: Sequence[str]) -> bool:
         filled = filled_cells(cells)
-        return not filled or filled in self.headers or bool(re.match(COMMENT, filled[0]))
+        return not filled or filled in self.headers or _is_comment(filled)
 
     def cut_off(self, line: int) -> None:
         self._cut_off = line
@@ -85,15 +93,12 @@ class Strays:
 
     def _is_other_header(self, cells: tuple[str, ...]) -> bool:
         """Skipping one would put the rows below it under the wrong names."""
-        ours, theirs = _as_names(self.names), _as_names(cells)
+        ours, theirs = self._names, _as_names(cells)
         if ours == theirs or cells in self.headers or any(map(_MEANT.match, theirs)):
             return False
         shared = set(ours) & set(theirs)
         mostly = len(shared) > max(len(theirs) / 2, 1)
-        commented = any(
-            re.match(COMMENT, each[0]) for each in self.headers if _as_names(each) == ours
-        )
-        if cells and re.match(COMMENT, cells[0]) and not commented:  # it may just speak of them
+        if _is_comment(cells) and not self._commented:  # it may just speak of them
             return mostly and any(ours.index(each) != theirs.index(each) for each in shared)
         return mostly or (len(ours) == len(theirs) > 1 and ours[0] == theirs[0])
 
@@ -109,6 +114,10 @@ class Strays:
 
 def filled_cells(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(filter(None, (each.strip("\ufeff\0\x1a \t\r\n\xa0") for each in cells)))
+
+
+def _is_comment(filled: tuple[str, ...]) -> bool:
+    return bool(filled and re.match(COMMENT, filled[0]))
 
 
 def _as_names(cells: Sequence[str]) -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine
-from rbnb.formats.tables.zones import HOUR, Localizer, zone_that_repeats
-from rbnb.model.times import SECOND, Int64s
+from rbnb.formats.tables.zones import Localizer, zone_that_repeats
+from rbnb.model.times import HOUR, SECOND, Int64s
 from rbnb.model.timing import Run, Timing
 
 

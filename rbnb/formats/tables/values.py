@@ -133,7 +133,7 @@ class ValueColumn:
         samples = self._noted(numbers)
         if self._has_fractions or not len(samples.values):
             return samples
-        large = np.fmax.reduce(np.abs(samples.values)) >= EXACT_IN_FLOAT64
+        large = max(-self.least, self.most) >= EXACT_IN_FLOAT64
         if large or self._dtype != "float64":
             return self._integers(plain, samples)
         self._has_fractions = bool((np.floor(samples.values) < samples.values).any())

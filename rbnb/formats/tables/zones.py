@@ -10,9 +10,7 @@ import numpy as np
 
 from rbnb.formats.tables.table import BadLine
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import SECOND, Int64s
-
-HOUR = 3600 * SECOND
+from rbnb.model.times import HOUR, SECOND, Int64s
 
 # Hours east, for those that have one meaning.
 ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1}
