@@ -59,3 +59,13 @@ def age(frame, number):
     now = time.monotonic()
     assert frame[0] == number and frame[2:].tolist() == SMALL[2:].tolist()
     return 1000 * (now - frame[1])
+
+
+MESSAGE = bytes(range(64))
+
+
+def round_trip(call):
+    """In milliseconds."""
+    began = time.perf_counter()
+    assert call(MESSAGE) == MESSAGE
+    return 1000 * (time.perf_counter() - began)

@@ -14,8 +14,10 @@ from rbnb.model.errors import (
     Error,
     InvalidArgument,
     InvalidFrame,
+    NoResponse,
     NotFound,
     Overrun,
+    PluginError,
     QueueFull,
     SourceBusy,
     StorageFull,
@@ -30,10 +32,12 @@ if TYPE_CHECKING:
     from rbnb.client.sink import Sink
     from rbnb.client.source import Source
     from rbnb.client.stream import Stream
-    from rbnb.model.info import ChannelInfo, SourceInfo
+    from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, WorkerInfo
     from rbnb.model.overview import Overview
     from rbnb.model.series import Series
     from rbnb.model.timing import Run
+    from rbnb.plugins.jobs import Call, Request, Sender
+    from rbnb.plugins.plugin import Plugin
     from rbnb.serving import Server
     from rbnb.wire.tls import TLS
 
@@ -41,6 +45,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "TLS",
+    "Call",
     "ChannelInfo",
     "ChannelMap",
     "Closed",
@@ -50,14 +55,20 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "InvalidFrame",
+    "NoResponse",
     "NotFound",
     "Overrun",
     "Overview",
+    "Plugin",
+    "PluginError",
     "QueueFull",
+    "Request",
     "Rolling",
     "Run",
+    "Sender",
     "Series",
     "Server",
+    "ServiceInfo",
     "Sink",
     "Source",
     "SourceBusy",
@@ -68,17 +79,23 @@ __all__ = [
     "TaskbusPacket",
     "Timeout",
     "Unavailable",
+    "WorkerInfo",
 ]
 
 # Loaded on first use, so that `rbnb --help` needs neither numpy nor gRPC, and a client no LMDB.
 _HOMES = {
+    "Call": "rbnb.plugins.jobs",
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
     "Overview": "rbnb.model.overview",
+    "Plugin": "rbnb.plugins.plugin",
+    "Request": "rbnb.plugins.jobs",
     "Rolling": "rbnb.client.rolling",
     "Run": "rbnb.model.timing",
+    "Sender": "rbnb.plugins.jobs",
     "Series": "rbnb.model.series",
     "Server": "rbnb.serving",
+    "ServiceInfo": "rbnb.model.info",
     "Sink": "rbnb.client.sink",
     "Source": "rbnb.client.source",
     "SourceInfo": "rbnb.model.info",
@@ -86,6 +103,7 @@ _HOMES = {
     "TLS": "rbnb.wire.tls",
     "TaskbusModule": "rbnb.bridge.taskbus.helper",
     "TaskbusPacket": "rbnb.bridge.taskbus.helper",
+    "WorkerInfo": "rbnb.model.info",
 }
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any misspelt name

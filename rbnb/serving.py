@@ -28,7 +28,7 @@ from rbnb.server.hub import Hub
 from rbnb.server.journal import Journal
 from rbnb.server.listening import check_exposure, listen_on
 from rbnb.server.recorder import Recorder
-from rbnb.server.service import SERVICE, RingsService
+from rbnb.server.service import SERVICES, RingsService
 from rbnb.store.store import Store
 from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials
@@ -158,11 +158,12 @@ class Server:
             raise Unavailable(f"cannot listen on {listen}: the port is busy") from None
         self._hub = Hub(store, log)
         self._service = RingsService(self._hub, gate, config)
-        self._grpc.add_generic_rpc_handlers([self._service.grpc_handler()])
+        self._grpc.add_generic_rpc_handlers(self._service.grpc_handlers())
         checks = health.aio.HealthServicer()
-        await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        for name in SERVICES:
+            await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, self._grpc)
-        names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = [*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._grpc)
         log.info(
             "rbnb %s started with %s and %s on port %d",

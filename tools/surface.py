@@ -21,7 +21,16 @@ from rbnb.web.app import make_app
 from rbnb.web.arguments import Monitoring, Subscribing
 from rbnb.wire import rbnb_pb2
 
-_MADE_BY_USERS = ("ChannelMap", "Server", "Sink", "Source", "TLS", "TaskbusModule")
+_MADE_BY_USERS = (
+    "ChannelMap",
+    "NoResponse",
+    "Plugin",
+    "Server",
+    "Sink",
+    "Source",
+    "TLS",
+    "TaskbusModule",
+)
 _PROTOCOLS = re.compile(r"__(a?(enter|exit|iter|next)|len|getitem|contains)__")
 
 

@@ -24,6 +24,7 @@ class _Relay:
         methods = {
             "Push": grpc.stream_unary_rpc_method_handler(self._push),
             "Pull": grpc.unary_stream_rpc_method_handler(self._pull),
+            "Echo": grpc.unary_unary_rpc_method_handler(self._echo),
             "Replay": grpc.unary_stream_rpc_method_handler(self._replay),
         }
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("R", methods)])
@@ -45,6 +46,9 @@ class _Relay:
         await context.write(b"")
         while True:
             await context.write(await self._waiting.get())
+
+    async def _echo(self, request, context):
+        return request
 
     async def _replay(self, count, context):
         message = b"".join(map(bytes, frames.numbered(SIGNAL, 0, _PER_MESSAGE)))
@@ -86,3 +90,14 @@ class Reader:
     def replay(self, count):
         messages = self._channel.unary_stream("/R/Replay")(b"%d" % count)
         assert sum(frames.check(np.frombuffer(each, "f4"), SIGNAL, 0) for each in messages) == count
+
+
+class Caller:
+    """The server itself answers, so this is one round trip where a call on a bus has two."""
+
+    def __init__(self, port):
+        self._channel = _connect(port)
+        self._echo = self._channel.unary_unary("/R/Echo")
+
+    def echoes(self, count):
+        return [frames.round_trip(self._echo) for _ in range(count)]

@@ -224,9 +224,9 @@ def module(
     return wired(
         executable,
         function=function,
-        values=dict(_pairs("--set", values)),
-        inputs=[Input((channel,), monitor, pin) for pin, channel in _pairs("--in", inputs)],
-        outputs=[output(*pair) for pair in _pairs("--out", outputs)],
+        values=dict(options.pairs("--set", values)),
+        inputs=[Input((channel,), monitor, pin) for pin, channel in options.pairs("--in", inputs)],
+        outputs=[output(*pair) for pair in options.pairs("--out", outputs)],
         **given,
     )
 
@@ -314,11 +314,3 @@ def _plain(
     if any(made.feeds(channel) for pin in made.inputs for channel in pin.channels):
         raise click.UsageError("it would read its own output, since --from includes that")
     return made
-
-
-def _pairs(option: str, texts: tuple[str, ...]) -> list[tuple[str, str]]:
-    pairs = [text.partition("=") for text in texts]
-    for key, equals, _ in pairs:
-        if not (key and equals):
-            raise click.UsageError(f"{option} takes NAME=VALUE, not {key + equals!r}")
-    return [(key, value) for key, _, value in pairs]

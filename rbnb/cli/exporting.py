@@ -84,7 +84,8 @@ def export(
         channels = sink.channels(texts)
         if not channels:
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
-        total = None if given else sum(info.samples for info in channels)
+        known = not given and not any(info.computed for info in channels)
+        total = sum(info.samples for info in channels) if known else None
         with progress("Exporting", total, hidden=on_screen) as bar:
             tally = _Tally(chunks, bar.update)
             if to_stdout:

@@ -91,6 +91,13 @@ def print_frame(frame: rbnb.ChannelMap, as_json: bool, *, merged: bool = False) 
     click.echo("\n".join(lines))
 
 
+def channel_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
+    return {
+        name: {"times": _times(series), "values": series.values.tolist()}
+        for name, series in frame.items()
+    }
+
+
 def describe_limits(info: rbnb.SourceInfo) -> str:
     from rbnb.model.limits import format_size
     from rbnb.model.times import format_duration, to_duration
@@ -165,9 +172,5 @@ def _lines(series: rbnb.Series) -> list[str]:
 
 
 def _frame_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
-    channels = {
-        name: {"times": _times(series), "values": series.values.tolist()}
-        for name, series in frame.items()
-    }
-    number = frame.frames[0] if frame.frames else None
+    number, channels = frame.frames[0] if frame.frames else None, channel_fields(frame)
     return {"source": frame.source, "frame": number, "skipped": frame.skipped, "channels": channels}

@@ -93,3 +93,11 @@ def zone(text: str) -> tzinfo | None:
 def patterns(texts: Sequence[str]) -> list[str]:
     """On the command line, a source's name stands for all its channels."""
     return [text if "/" in text else f"{text}/**" for text in texts]
+
+
+def pairs(option: str, texts: tuple[str, ...]) -> list[tuple[str, str]]:
+    parts = [text.partition("=") for text in texts]
+    for key, equals, _ in parts:
+        if not (key and equals):
+            raise click.UsageError(f"{option} takes NAME=VALUE, not {key + equals!r}")
+    return [(key, value) for key, _, value in parts]

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ def serve(
 @_http
 @_no_auth
 def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool) -> None:
-    """Run a server with live example sources."""
+    """Run a server with live example sources, and the built-in plugins."""
     from rbnb.cli.simulation import Simulation
 
     stopped = _stop_signals()
@@ -92,6 +92,7 @@ def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool)
     with (
         rbnb.Server(data, listen=listen, http=http, no_auth=no_auth) as server,
         Simulation(server) as simulation,
+        ExitStack() as plugins,
     ):
         where = "" if server.address == DEFAULT_ADDRESS else f" --server {server.address}"
         _announce(
@@ -100,11 +101,25 @@ def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool)
             f"  rbnb ls{where}",
             f"  rbnb tail weather{where}",
             f"  rbnb export sound/mic --last 5s -o tone.wav{where}",
+            _start_plugins(server, plugins)
+            or f"  rbnb export resample/rate=8000/sound/mic --last 5s -o slow.wav{where}",
             remark,
         )
         while not stopped():
             simulation.catch_up()
             time.sleep(0.02)
+
+
+def _start_plugins(server: rbnb.Server, plugins: ExitStack) -> str:
+    """Returns why one is missing, if one is."""
+    from rbnb.plugins import builtin
+
+    try:
+        for name in builtin.NAMES:
+            plugins.enter_context(rbnb.Plugin(name, builtin.handler_of(name), server, tls=False))
+    except (ImportError, rbnb.InvalidArgument) as missing:
+        return f"Not every plugin runs: {missing}"
+    return ""
 
 
 def _prepare(log_level: str) -> None:

@@ -12,7 +12,7 @@ from rbnb.cli.output import note
 
 @click.group()
 def token() -> None:
-    """Make tokens, which give rights on sources."""
+    """Make tokens, which give rights on sources and contexts."""
 
 
 @token.command()
@@ -25,19 +25,23 @@ def token() -> None:
     metavar="SOURCES",
     help="Sources that it may read, write, resize, clear and delete.",
 )
+@click.option("--serve", multiple=True, metavar="CONTEXTS", help="Contexts that it may serve.")
+@click.option("--call", multiple=True, metavar="CONTEXTS", help="Contexts that it may call.")
 @options.config
 def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     """Print a new token, and add its hash to the config file.
 
-    NAME says whose it is, in the log and the status. SOURCES is a name or a pattern such as
-    'buoy-*', and each option can be repeated. '*' leaves out the server's own sources, '_*'.
+    NAME says whose it is, in the log and the status. Each right takes a name or a pattern such as
+    'buoy-*', and can be repeated. '*' leaves out the server's own sources, '_*'.
     """
     from rbnb.formats.settings import read_text
     from rbnb.server.access import RIGHTS, hash_token, new_token
     from rbnb.server.config import parse_config, token_name
 
     if not any(rights.values()):
-        raise click.UsageError("give the token a right: --read, --write or --admin")
+        raise click.UsageError(
+            "give the token a right: --read, --write or --admin, or --serve or --call"
+        )
     secret = new_token()
     # JSON's strings and lists are TOML's too.
     lines = [f"[tokens.{token_name(name)}]", f'hash = "{hash_token(secret)}"']

@@ -1,6 +1,6 @@
 """The replies to a request, as chunks or put together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -20,7 +20,7 @@ from rbnb.wire.messages import decode_channel
 # What Python's objects take, so that many small ones are bounded too.
 _OBJECT_BYTES, _SERIES_BYTES = 64, 512
 
-_Pieces = dict[str, list[tuple[Timing, Column]]]
+Pieces = dict[str, list[tuple[Timing, Column]]]
 
 
 class Gatherer:
@@ -28,16 +28,19 @@ class Gatherer:
 
     def __init__(self) -> None:
         self._channels: dict[str, tuple[Channel, bool]] = {}
-        self._pieces: _Pieces = {}
+        self._pieces: Pieces = {}
+        self.computed: dict[str, tuple[int, int]] = {}  # the start and the end of each one's window
 
     @property
     def truncated(self) -> list[str]:
         return [name for name, (_, truncated) in self._channels.items() if truncated]
 
-    def add(self, reply: pb.WindowReply, bulk: Bulk) -> _Pieces | None:
+    def add(self, reply: pb.WindowReply, bulk: Bulk) -> Pieces | None:
         """None while the chunk goes on."""
         for each in reply.channels:
             self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
+            if each.HasField("start"):
+                self.computed[each.channel.name] = each.start, each.end
         for piece in reply.pieces:
             timing, column = decode_piece(piece, bulk)
             self._pieces.setdefault(column.names[0], []).append((timing, column))
@@ -46,7 +49,7 @@ class Gatherer:
         pieces, self._pieces = self._pieces, {}
         return pieces
 
-    def joined(self, pieces: _Pieces) -> ChannelMap:
+    def joined(self, pieces: Pieces) -> ChannelMap:
         series = {}
         for name, (channel, truncated) in self._channels.items():
             if parts := pieces.pop(name, None):
@@ -71,14 +74,17 @@ class Answer(Gatherer):
         for pieces in filter(None, self._rest):
             yield self.joined(pieces)
 
-    def whole(self) -> ChannelMap:
+    def whole(self, check: Callable[[Pieces], object] = bool) -> ChannelMap:
+        """`check` sees each chunk, and may give up by raising."""
         gathered = self._first.pop()
+        check(gathered)
         for pieces in self._rest:
+            check(pieces)
             for name, parts in pieces.items():
                 gathered.setdefault(name, []).extend(parts)
         return self.joined(gathered)
 
-    def _read(self, replies: Replies) -> Iterator[_Pieces]:
+    def _read(self, replies: Replies) -> Iterator[Pieces]:
         with replies, explaining_a_cut():
             for reply, bulk in replies:
                 if (pieces := self.add(reply, bulk)) is not None:

@@ -15,7 +15,7 @@ from rbnb.model.layout import as_array
 from rbnb.model.names import channel_name, not_found
 from rbnb.model.samples import to_column
 from rbnb.model.series import Series, describe, empty_series, timing_of
-from rbnb.model.times import Int64s, TimeLike, to_time, to_times
+from rbnb.model.times import SECOND, Int64s, TimeLike, as_datetime64, to_time, to_times
 from rbnb.model.timing import Run, Timing, to_rate
 
 if TYPE_CHECKING:
@@ -238,6 +238,16 @@ def puts_of(frame: ChannelMap) -> list[Put]:
     """What flushing it means. Received channels drop their source's name."""
     kept = [Put(name.partition("/")[2], series) for name, series in frame._series.items()]
     return [*kept, *frame._puts.values()]
+
+
+def stamped(frame: Mapping[str, Series], now: int) -> dict[str, Series]:
+    """With times for the puts that have none, as a first flush would give them."""
+    series = dict(frame)
+    for put in frame._puts.values() if isinstance(frame, ChannelMap) else ():
+        if put.time is None and put.times is None and not timing_of(series[put.name]).count:
+            length = len(series[put.name]) * SECOND // to_rate(put.rate) if put.rate else 0
+            series[put.name] = _preview(put._replace(time=as_datetime64(now - length)))
+    return series
 
 
 def _copied(value: Any) -> Any:

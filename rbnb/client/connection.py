@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from rbnb.client.endpoint import Endpoint
 from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import parse
-from rbnb.wire.transport import CLIENT_PING_SECONDS, client_options, to_error
+from rbnb.wire.transport import CLIENT_PING_SECONDS, METHODS, client_options, to_error
 
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 1.0
@@ -92,24 +92,37 @@ class Connection:
         self._channel: Any = None  # a grpc.Channel, once a call needs one
         self._methods: dict[str, Any] = {}
 
-    def stream(self, method: str, request: Any, timeout: float = math.inf) -> Replies:
-        """Start a call that streams its replies, and wait for the first."""
-        call, explain = self._start(method, request, timeout, unary=False)
+    def stream(
+        self,
+        method: str,
+        request: Any,
+        timeout: float = math.inf,
+        *,
+        metadata: Sequence[tuple[str, str]] = (),
+        begun: Callable[[Callable[[], object]], object] | None = None,
+    ) -> Replies:
+        """Start a call that streams its replies, and wait for the first.
+
+        Before that wait, `begun` is given the means to cancel the call.
+        """
+        call, explain = self._start(method, request, timeout, metadata, unary=False)
         try:
+            if begun:
+                begun(call.cancel)
             return Replies(call, explain)
         except BaseException:
             call.cancel()
             raise
 
-    def read(self, method: str, request: Any, timeout: float) -> Replies:
+    def read(self, method: str, request: Any, timeout: float = math.inf, **more: Any) -> Replies:
         """As `stream`, for a call that is safe to repeat: the channel may predate a restart."""
         was_open, began = self._channel is not None, time.monotonic()
         try:
-            return self.stream(method, request, timeout)
+            return self.stream(method, request, timeout, **more)
         except Unavailable as error:
             if isinstance(error, Timeout | Busy) or not was_open:
                 raise
-        return self.stream(method, request, timeout - (time.monotonic() - began))
+        return self.stream(method, request, timeout - (time.monotonic() - began), **more)
 
     def unary(self, method: str, request: Any) -> Any:
         call, explain = self._start(method, request, math.inf, unary=True)
@@ -125,7 +138,13 @@ class Connection:
             self._drop(channel)
 
     def _start(
-        self, method: str, request: Any, timeout: float, *, unary: bool
+        self,
+        method: str,
+        request: Any,
+        timeout: float,
+        metadata: Sequence[tuple[str, str]] = (),
+        *,
+        unary: bool,
     ) -> tuple[Any, _Explain]:
         with self._lock:
             if self.closed:
@@ -138,7 +157,7 @@ class Connection:
             start = self._methods[method]
             limit = None if timeout > 1e9 else max(timeout, 0)
             call = (start.future if unary else start)(
-                request, timeout=limit, metadata=self.endpoint.metadata
+                request, timeout=limit, metadata=[*self.endpoint.metadata, *metadata]
             )
             return call, partial(self._explain, self._channel)
 
@@ -168,8 +187,8 @@ class Connection:
 
 
 def _method(channel: grpc.Channel, name: str) -> Any:
-    service = pb.DESCRIPTOR.services_by_name["Rings"]
-    method = service.methods_by_name[name]
+    method = METHODS[name]
+    service = method.containing_service
     sides = (
         "stream" if many else "unary" for many in (method.client_streaming, method.server_streaming)
     )

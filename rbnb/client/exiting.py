@@ -1,4 +1,4 @@
-"""Open sources are closed when their process ends, and are of no use in a forked child."""
+"""Open sources and plugins are closed when their process ends, and are no use in a forked child."""
 
 import atexit
 import logging

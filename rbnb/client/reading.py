@@ -194,7 +194,11 @@ class Reading:
     def _list_channels(self, patterns: list[str]) -> dict[str, _Held | None]:
         request = pb.ListChannelsRequest(patterns=patterns)
         with self.connection.read("ListChannels", request, math.inf) as replies:
-            return {info.channel.name: _held(info) for info in replies}
+            listed = list(replies)
+        if computed := next((info.channel.name for info in listed if info.computed), None):
+            # It would be computed anew by each call, and its parts would not fit together.
+            raise InvalidArgument(f"{computed!r} is computed: request it, or replay its input")
+        return {info.channel.name: _held(info) for info in listed}
 
 
 def source_of(name: str) -> str:

@@ -5,8 +5,9 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
+from rbnb.client import calls
 from rbnb.client.answer import Answer, explaining_a_cut
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection
@@ -14,6 +15,7 @@ from rbnb.client.downlink import Downlink
 from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.feed import Feed, LiveFeed
 from rbnb.client.inbox import FreshInbox, Inbox
+from rbnb.client.lines import Lines
 from rbnb.client.openings import Patterns, channel_listing, monitoring, source_listing, subscription
 from rbnb.client.position import Places
 from rbnb.client.reading import Reading, replay_window
@@ -21,13 +23,14 @@ from rbnb.client.replay import ReplayFeed, to_speed
 from rbnb.client.rolling import Roller, Rolling
 from rbnb.client.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
-from rbnb.model.info import ChannelInfo, SourceInfo
+from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
 from rbnb.model.limits import to_size
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import decode_service_info
 from rbnb.wire.messages import decode_channel_info, decode_source_info, encode_window
 from rbnb.wire.overviews import decode_overviews
 
@@ -37,7 +40,7 @@ Reference: TypeAlias = Literal[
 
 
 class Sink:
-    """Reads from a server: windows of the past, live streams, and listings.
+    """Reads from a server: windows of the past, live streams, and listings. It also calls plugins.
 
     It connects on first use, and is thread-safe. Channels are named by patterns: `*` and `?` match
     within one level, and `**` any number of levels.
@@ -60,6 +63,7 @@ class Sink:
         tls: TLSLike = None,
     ) -> None:
         self._connection = Connection(resolve(server, token, tls))
+        self._lines = Lines(self._connection)
         self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         self._lock = threading.RLock()
 
@@ -81,7 +85,8 @@ class Sink:
         Parameters
         ----------
         channels : str or iterable of str
-            Names or patterns. An exact name that does not exist raises `NotFound`.
+            Names or patterns. An exact name that does not exist raises `NotFound`. With a plugin
+            before it, as in "spectrum/lab/mic", a channel is computed.
         start, end : time, optional
             The window is `[start, end)`, or `[start, start + duration)`.
         duration : duration, optional
@@ -300,6 +305,41 @@ class Sink:
         request = channel_listing(patterns)
         with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
             return [decode_channel_info(reply) for reply in replies]
+
+    def services(
+        self, pattern: Patterns = "*", *, timeout: DurationLike | None = None
+    ) -> list[ServiceInfo]:
+        """The contexts that have a worker, by name, with their options and their load."""
+        request = pb.ListServicesRequest(patterns=Selection(pattern).texts)
+        with self._connection.read("ListServices", request, to_timeout(timeout)) as replies:
+            return [decode_service_info(reply) for reply in replies]
+
+    def call(self, context: str, payload: Any = None, *, timeout: DurationLike | None = 30) -> Any:
+        """Send a message to one worker, and return its answer. It is never sent twice.
+
+        Raises `NoResponse` if no answer comes, and `PluginError` if the handler fails.
+
+        Parameters
+        ----------
+        context : str
+            A context such as "rig.valve", for whichever of its workers is free, or the address
+            ".BUS.WORKER" of one.
+        payload : JSON value, bytes or ChannelMap
+            So is the answer.
+        timeout : duration, optional
+            For a worker to become free and to answer. Then the work is cancelled.
+        """
+        return calls.call(self._lines, context, payload, timeout)
+
+    def call_all(
+        self, context: str, payload: Any = None, *, timeout: DurationLike | None = 30
+    ) -> dict[str, Any]:
+        """As `call`, to every worker of a context. Returns their answers by address.
+
+        Where a worker fails, its `rbnb.Error` stands in place of the answer. With no worker at all,
+        this raises `NoResponse`.
+        """
+        return calls.call_all(self._connection, context, payload, timeout)
 
     def close(self) -> None:
         """End this sink's calls and streams, also those that block in other threads."""

@@ -1,6 +1,5 @@
 """The writer of one ring."""
 
-import json
 import logging
 import math
 import sys
@@ -23,7 +22,7 @@ from rbnb.client.framer import Framer
 from rbnb.client.outbox import Outbox
 from rbnb.client.server_clock import PROVISIONAL_END, ServerClock, settled
 from rbnb.client.uplink import BLOCKING, Uplink, unacknowledged
-from rbnb.model.channel import Channel
+from rbnb.model.channel import Channel, to_attributes
 from rbnb.model.errors import (
     Closed,
     DataWarning,
@@ -194,7 +193,7 @@ class Source:
             name = channel_name(name)
             if shape is not None:
                 shape = tuple(map(index, shape if isinstance(shape, Sequence) else [shape]))
-            extra = json.loads(json.dumps(dict(attributes or {}), default=_as_json))
+            extra = to_attributes(attributes)
         except (TypeError, ValueError) as error:
             raise InvalidFrame(f"cannot register {name!r}: {error}") from None
         kind = None if dtype is None else to_dtype(name, dtype)
@@ -450,9 +449,3 @@ class Source:
         self._outbox.changed = threading.Condition(self._outbox.lock)
         self._closed, self._link.attention = "belongs to the parent process; open your own", True
         self._link.ended = True
-
-
-def _as_json(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"attributes must be JSON values, not {type(value).__name__}")
-    return value.tolist()

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,10 @@ class Channel:
     def has_type(self, kind: SampleType) -> bool:
         return self.dtype == kind.dtype and self.shape == kind.shape
 
+    def retyped(self, kind: SampleType) -> "Channel":
+        """The same metadata, for other samples."""
+        return replace(self, dtype=kind.dtype, shape=kind.shape)
+
     def updated(self, name: str, change: "Channel") -> "Channel":
         """Apply a change. The dtype and the shape can be set once, and never altered."""
         if change.dtype is not None and self.dtype not in (None, change.dtype):
@@ -94,6 +98,17 @@ class Channel:
                 f"channel {name!r} has {size:,} bytes of metadata;"
                 f" the limit is {MAX_METADATA_BYTES:,}"
             )
+
+
+def to_attributes(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy, with numpy's values as Python's. Raises `TypeError` or `ValueError` for others."""
+    return dict(json.loads(json.dumps(dict(given or {}), default=_as_json)))
+
+
+def _as_json(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"attributes must be JSON values, not {type(value).__name__}")
+    return value.tolist()
 
 
 def check_type(name: str, kind: SampleType) -> None:

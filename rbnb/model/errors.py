@@ -62,7 +62,7 @@ class Timeout(Unavailable, TimeoutError):
 
 
 class Denied(Error):
-    """The token is missing or unknown, or lacks the right for this source."""
+    """The token is missing or unknown, or lacks the right for this source or context."""
 
 
 class StorageFull(Error):
@@ -79,6 +79,39 @@ class Damaged(Error):
 
 class Closed(Error):
     """The source, sink or stream was closed before or during the call."""
+
+
+class NoResponse(Error):
+    """No worker has answered. A handler raises this to decline.
+
+    Attributes
+    ----------
+    reason : str
+        "no worker", "busy" (too many wait already), "declined", "died" or "timeout".
+        After the last two, a call may have had its effect.
+    """
+
+    def __init__(self, message: str = "", reason: str = "declined") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class NoPlugin(NoResponse, NotFound):
+    """A channel's first level is no source, and no worker computes it. Users catch it as either."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "no worker")
+
+
+class Silence(NoResponse, Timeout):
+    """No worker has answered in time. Users catch it as either."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "timeout")
+
+
+class PluginError(Error):
+    """A handler raised an exception, or its answer is malformed. The worker lives on."""
 
 
 class MissingExtra(Error, ImportError):

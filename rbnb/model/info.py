@@ -1,4 +1,4 @@
-"""What listings say of sources and channels."""
+"""What listings say of sources, channels and services."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -66,6 +66,8 @@ class ChannelInfo:
         Their times, if there are any.
     rate : float or None
         Samples a second, if the newest sample belongs to a run.
+    computed : bool
+        A plugin computes it. `samples`, `oldest` and `newest` are then those of its input.
     """
 
     name: str
@@ -79,12 +81,64 @@ class ChannelInfo:
     oldest: np.datetime64 | None
     newest: np.datetime64 | None
     rate: float | None
+    computed: bool = False
 
 
-def fields_of(info: SourceInfo | ChannelInfo) -> dict[str, Any]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkerInfo:
+    """One worker of a service.
+
+    Attributes
+    ----------
+    address : str
+        ".BUS.WORKER", which `Sink.call` takes to reach just this one.
+    peer : str
+        Its network address.
+    running, concurrency : int
+        How many jobs it is working on, and how many it takes at once.
+    answered : int
+        How many it has finished since it connected.
+    leaving : bool
+        It has been stopped, and finishes what it holds.
+    """
+
+    address: str
+    peer: str
+    running: int
+    concurrency: int
+    answered: int
+    leaving: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServiceInfo:
+    """A context, and the workers that serve it.
+
+    Attributes
+    ----------
+    computes, takes_calls : bool
+        Whether it computes channels, and whether it answers calls.
+    description : str
+        The first line of its handler's docstring.
+    options : mapping
+        For each option of its channels, its "type" and, unless it is required, its "default".
+    waiting : int
+        How many jobs wait for a free worker.
+    """
+
+    context: str
+    computes: bool
+    takes_calls: bool
+    description: str
+    options: Mapping[str, Mapping[str, Any]]
+    workers: tuple[WorkerInfo, ...]
+    waiting: int
+
+
+def fields_of(info: SourceInfo | ChannelInfo | ServiceInfo) -> dict[str, Any]:
     """As JSON values."""
     fields = asdict(info)
-    for name in ("oldest", "newest"):
+    for name in fields.keys() & {"oldest", "newest"}:
         fields[name] = None if fields[name] is None else format_time(fields[name])
     if isinstance(info, SourceInfo):
         fields |= {"frames": len(info.frames), "first_frame": info.frames.start}

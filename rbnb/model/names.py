@@ -51,6 +51,14 @@ def writable_source_name(text: object) -> str:
     return name
 
 
+def context_name(text: object) -> str:
+    """With a `.` first it would be a worker's address, and with a `=` an option."""
+    name = _checked(text, "context", MAX_NAME_BYTES, "*?/:=")
+    if name[0] in "._":
+        raise InvalidArgument(f"context {name!r} may not start with {name[0]!r}")
+    return name
+
+
 @lru_cache(maxsize=1 << 14, typed=True)
 def channel_name(text: object) -> str:
     """Return a channel's name within its source in NFC, or say why it is illegal."""

@@ -12,8 +12,10 @@ from typing import Literal, NamedTuple, TypeAlias
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.patterns import Selection
 
-Right: TypeAlias = Literal["read", "write", "admin"]
-RIGHTS: tuple[Right, ...] = ("read", "write", "admin")
+Right: TypeAlias = Literal["read", "write", "admin", "serve", "call"]
+RIGHTS: tuple[Right, ...] = ("read", "write", "admin", "serve", "call")
+# These are on contexts, and `admin` does not imply them: a call may open a valve.
+_ON_CONTEXTS = ("serve", "call")
 
 
 def new_token() -> str:
@@ -26,13 +28,16 @@ def hash_token(token: str) -> str:
 
 
 class Caller:
-    """The holder of a token. Its rights are patterns of sources, and `admin` implies the others."""
+    """The holder of a token. Its rights are patterns, and `admin` implies `read` and `write`."""
 
     def __init__(self, name: str, rights: Mapping[Right, Sequence[str]]) -> None:
         self.name = name  # empty on a server with no tokens
         admin = rights.get("admin", ())
         self.oversees_all = not {"*", "**"}.isdisjoint(admin)
-        self._sources = {right: _sources([*rights.get(right, ()), *admin]) for right in RIGHTS}
+        self._sources = {
+            right: _sources([*rights.get(right, ()), *(() if right in _ON_CONTEXTS else admin)])
+            for right in RIGHTS
+        }
 
     def may(self, right: Right, source: str) -> bool:
         sources = self._sources[right]
@@ -44,7 +49,8 @@ class Caller:
     def require(self, right: Right, source: str) -> str:
         """The refusal is the same whether or not the source exists."""
         if not self.may(right, source):
-            raise Denied(f"token {self.name!r} has no {right} right on source {source!r}")
+            what = "context" if right in _ON_CONTEXTS else "source"
+            raise Denied(f"token {self.name!r} has no {right} right on {what} {source!r}")
         return source
 
     def selection(self, patterns: Iterable[str]) -> Selection:
@@ -66,7 +72,7 @@ class Access:
 
     def __init__(self, grants: Sequence[Grant]) -> None:
         self._grants = grants
-        self._anyone = Caller("", {"admin": ["*", "_*"]})
+        self._anyone = Caller("", {"admin": ["*", "_*"], "serve": ["*"], "call": ["*"]})
 
     def identify(self, authorization: str | None) -> Caller:
         """`authorization` is the header of that name, in gRPC as in HTTP."""

@@ -1,5 +1,6 @@
 """One call under way: who makes it, and its messages in and out."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.server.access import Caller
+from rbnb.server.bus.crew import Job, Sender
 from rbnb.server.hub import Hub
 from rbnb.server.traffic import Outflow, Pace
 from rbnb.wire.bulk import Bulk, parse
@@ -46,6 +48,7 @@ class Call:
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
+        self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
         self._opened = False
         self._context = context
         self._request = request
@@ -53,6 +56,16 @@ class Call:
 
     def __str__(self) -> str:
         return self.peer + (f" with token {self.caller.name!r}" if self.caller.name else "")
+
+    @property
+    def sender(self) -> Sender:
+        return self.job.sender if self.job else Sender(self.caller, self.peer)
+
+    @property
+    def deadline(self) -> float:
+        """On the monotonic clock. It is a little before the client's, to leave time to say why."""
+        left = None if self.local else self._context.time_remaining()
+        return math.inf if left is None else time.monotonic() + left - min(left / 5, 0.25)
 
     async def read(self, digest: Callable[[Any, Bulk], T]) -> T | None:
         """What `digest` makes of the next message, or None at their end. It may run in a thread."""
@@ -83,6 +96,8 @@ class Call:
         finally:
             self.pace.free(len(data))
         self._outflow.sent_bytes += len(data)
+        if self.job:
+            self.job.progress()
 
     def _parse(self, data: bytes) -> tuple[Message, Bulk]:
         try:

@@ -117,7 +117,9 @@ def _grants(tokens: Table, names: Collection[str]) -> tuple[Grant, ...]:
             raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
         rights = {right: token.get(right, object, _patterns) or [] for right in RIGHTS}
         if not any(rights.values()):
-            raise InvalidArgument(f"tokens.{name} has no right: give it read, write or admin")
+            raise InvalidArgument(
+                f"tokens.{name} has no right: give it read, write or admin, or serve or call"
+            )
         grants[digest] = Grant(digest, Caller(name, rights))
     return tuple(grants.values())
 

@@ -10,6 +10,9 @@ from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Run
+from rbnb.server.bus.board import Board
+from rbnb.server.bus.plan import Plan
+from rbnb.server.bus.probing import computed_channels
 from rbnb.server.call import Call
 from rbnb.server.following import Follower
 from rbnb.server.hub import Hub
@@ -24,8 +27,9 @@ _CHANNELS_PER_STEP = 100
 
 
 class Listings:
-    def __init__(self, hub: Hub, leases: Leases) -> None:
+    def __init__(self, hub: Hub, leases: Leases, board: Board) -> None:
         self._hub = hub
+        self._board = board
         self._leases = leases
 
     async def sources(self, call: Call, request: object, selection: Selection) -> None:
@@ -44,15 +48,22 @@ class Listings:
         return info
 
     async def channels(self, call: Call, request: object, selection: Selection) -> None:
-        hub = self._hub
-        # In the order of the full names.
+        """In the order of their full names."""
+        hub, plan, computed = self._hub, Plan(self._board, selection), list[pb.ChannelInfo]()
+        if plan.computes:
+            hub.check_cost(plan.inputs)
+            computed = await computed_channels(self._board, call, plan, _describe_channel)
         for source in sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/"):
+            while computed and computed[0].channel.name < f"{source}/":
+                await call.send(computed.pop(0))
             channels = hub.rings[source].catalog.channels if source in hub.rings else {}
             names = sorted(await hub.matching(selection, source, channels))
             for start in range(0, len(names), _CHANNELS_PER_STEP):
                 some = names[start : start + _CHANNELS_PER_STEP]
                 for info in await hub.read(partial(_describe_channels, source, some), len(some)):
                     await call.send(info)
+        for info in computed:
+            await call.send(info)
 
 
 def _describe_source(name: str, snapshot: Snapshot) -> pb.SourceInfo | None:
@@ -81,16 +92,17 @@ def _describe_channels(
         return []
     view = snapshot.view(source)
     held = (view.channel(name) for name in names if name in view.ring.catalog.channels)
-    return [
-        pb.ChannelInfo(
-            channel=encode_channel(f"{source}/{each.name}", each.channel),
-            sample_count=max(each.samples, 0),
-            oldest=_oldest(each),
-            newest=each.newest if each.holds_samples else None,
-            rate=_rate(each),
-        )
-        for each in held
-    ]
+    return [_describe_channel(each) for each in held]
+
+
+def _describe_channel(view: ChannelView) -> pb.ChannelInfo:
+    return pb.ChannelInfo(
+        channel=encode_channel(f"{view.ring.name}/{view.name}", view.channel),
+        sample_count=max(view.samples, 0),
+        oldest=_oldest(view),
+        newest=view.newest if view.holds_samples else None,
+        rate=_rate(view),
+    )
 
 
 def _oldest(channel: ChannelView) -> int | None:

@@ -1,7 +1,7 @@
 """The Request and Overview calls: a window of time, in bounded replies."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -10,10 +10,16 @@ from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.model.window import Window
+from rbnb.server.bus.board import Board
+from rbnb.server.bus.merging import Merger, Strand
+from rbnb.server.bus.plan import Computed, Plan
+from rbnb.server.bus.reading import Reader, readers_of
+from rbnb.server.bus.reducing import overview_of
 from rbnb.server.call import Call
 from rbnb.server.hub import Hub, Watcher
 from rbnb.store.overview_query import OverviewQuery
 from rbnb.store.query import Query, is_filled
+from rbnb.store.span_reader import Piece
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
@@ -28,14 +34,19 @@ _CHANNELS_PER_REPLY = 500
 _CONTINUES = pb.WindowReply(continues=True).SerializeToString()
 
 
-async def request(call: Call, message: pb.WindowRequest, selection: Selection) -> None:
-    hub, window = call.hub, await _awaited_window(call.hub, message, selection)
+async def request(
+    board: Board, call: Call, message: pb.WindowRequest, selection: Selection
+) -> None:
+    plan = Plan(board, selection)
+    window, width = await _awaited_window(call.hub, message, plan), call.hub.width(plan.inputs)
+    if plan.computes:
+        return await _request_computed(board, call, plan, window, width)
 
     def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[bytes]]:
-        query = Query(snapshot, selection, window, scale)
-        return query, _with_next_chunk(_headers(query), query, snapshot, scale)
+        query = Query(plan.fix(snapshot, window)[0], scale)
+        return query, _with_next_chunk(_headers(_stored_channels(query)), query, snapshot, scale)
 
-    query, replies = await _step(call, begin, hub.width(selection))
+    query, replies = await _step(call, begin, width)
     while True:
         with call.pace.holding(query.nbytes + query.chunk_bytes):
             while replies:
@@ -46,30 +57,69 @@ async def request(call: Call, message: pb.WindowRequest, selection: Selection) -
         replies = await _step(call, more, len(query.channels))
 
 
-async def overview(call: Call, message: pb.OverviewRequest, selection: Selection) -> None:
-    hub, points = call.hub, to_points(message.points)
-    window, width = await _awaited_window(hub, message.window, selection), hub.width(selection)
+async def overview(
+    board: Board, call: Call, message: pb.OverviewRequest, selection: Selection
+) -> None:
+    hub, points, plan = call.hub, to_points(message.points), Plan(board, selection)
+    window, width = await _awaited_window(hub, message.window, plan), hub.width(plan.inputs)
 
-    def advance(
-        query: OverviewQuery | None, snapshot: Snapshot, scale: float
-    ) -> tuple[OverviewQuery, list[Overview]]:
-        query = query or OverviewQuery(snapshot, selection, window, points)
-        return query, query.next_overviews(snapshot, scale)
+    def begin(
+        snapshot: Snapshot, scale: float
+    ) -> tuple[OverviewQuery, list[Overview], list[Computed]]:
+        spans, computed = plan.fix(snapshot, window)
+        query = OverviewQuery(spans, points)
+        return query, query.next_overviews(snapshot, scale), computed
 
-    query: OverviewQuery | None = None
-    while query is None or not query.finished:
-        query, done = await _step(call, partial(advance, query), width)
+    async def send(done: list[Overview]) -> None:
         with call.pace.holding(query.nbytes + sum(4 * each.count.nbytes for each in done)):
             for reply in encode_overviews(done):
                 await call.send(reply)
-        del done
+        done.clear()
+
+    query, first, computed = await _step(call, begin, width)
+    await send(first)
+    while not query.finished:
+        await send(await _step(call, query.next_overviews, width))
+    async with readers_of(board, call, computed) as readers:
+        for reader in readers:
+            await send([await overview_of(hub, reader, points)])
 
 
-async def _awaited_window(hub: Hub, message: pb.WindowRequest, selection: Selection) -> Window:
+async def _request_computed(
+    board: Board, call: Call, plan: Plan, window: Window, width: int
+) -> None:
+    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[Computed]]:
+        spans, computed = plan.fix(snapshot, window)
+        return Query(spans, scale), computed
+
+    async def read_stored() -> tuple[list[Piece], bool]:
+        return [] if query.finished else await _step(call, query.next_chunk, width), query.finished
+
+    query, computed = await _step(call, begin, width)
+    async with readers_of(board, call, computed) as readers:
+        channels = [*_stored_channels(query), *map(_computed_channel, readers)]
+        replies = _headers(sorted(channels, key=lambda each: plan.rank(each.channel.name)))
+        merger = Merger([Strand(read_stored), *map(Strand.of, readers)])
+        while True:
+            await call.pace.room()
+            chunk = await merger.next_chunk()
+            with call.pace.holding(
+                query.nbytes + merger.nbytes + sum(each.nbytes for each in chunk)
+            ):
+                for reply in _with_chunk(replies, chunk):
+                    await call.send(reply)
+            if merger.finished:
+                return
+            replies = [[]]
+
+
+async def _awaited_window(hub: Hub, message: pb.WindowRequest, plan: Plan) -> Window:
     window = decode_window(message)
+    if plan.computes:
+        hub.check_cost(plan.inputs)
     if message.wait > 0:
         with suppress(TimeoutError):
-            await asyncio.wait_for(_until_filled(hub, selection, window), message.wait / SECOND)
+            await asyncio.wait_for(_until_filled(hub, plan.inputs, window), message.wait / SECOND)
     return window
 
 
@@ -93,20 +143,37 @@ async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
             watcher.changed.clear()
 
 
-def _headers(query: Query) -> list[Parts]:
-    replies = [pb.WindowReply()]
+def _stored_channels(query: Query) -> Iterator[pb.WindowChannel]:
     for name, channel, truncated in query.channels:
+        yield pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
+
+
+def _computed_channel(reader: Reader) -> pb.WindowChannel:
+    read = reader.wanted.read
+    channel = encode_channel(read.channel, reader.channel)
+    return pb.WindowChannel(
+        channel=channel, truncated=reader.truncated, start=read.start, end=read.end
+    )
+
+
+def _headers(channels: Iterable[pb.WindowChannel]) -> list[Parts]:
+    replies = [pb.WindowReply()]
+    for channel in channels:
         if len(replies[-1].channels) == _CHANNELS_PER_REPLY:
             replies.append(pb.WindowReply())
-        replies[-1].channels.add(channel=encode_channel(name, channel), truncated=truncated)
+        replies[-1].channels.append(channel)
     return [[reply.SerializeToString()] for reply in replies]
 
 
 def _with_next_chunk(
     replies: list[Parts], query: Query, snapshot: Snapshot, scale: float
 ) -> list[bytes]:
+    return _with_chunk(replies, query.next_chunk(snapshot, scale))
+
+
+def _with_chunk(replies: list[Parts], chunk: list[Piece]) -> list[bytes]:
     size, (*full, last) = 0, replies
-    for piece in query.next_chunk(snapshot, scale):
+    for piece in chunk:
         if size >= _REPLY_BYTES:
             full, last, size = [*full, last], [], 0
         last += field(pb.WindowReply.PIECES_FIELD_NUMBER, *encode_piece(*piece))

@@ -1,6 +1,6 @@
 """The right that each RPC needs.
 
-A rule judges a call's first message. Its result, a source or a selection, is all that the handler
+A rule judges a call's first message. Its result, a name or a selection, is all that the handler
 learns of what the call is about, and an RPC with no rule is not served.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.names import source_name, writable_source_name
+from rbnb.model.names import context_name, source_name, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.server.access import Caller
 from rbnb.wire import rbnb_pb2 as pb
@@ -46,6 +46,33 @@ def _status(caller: Caller, request: pb.StatusRequest) -> Selection:
     return caller.selection(["**", "_*/**"])
 
 
+def _call_all(caller: Caller, request: pb.CallRequest) -> str:
+    return caller.require("call", context_name(request.context))
+
+
+def call_target(caller: Caller, request: pb.CallRequest) -> str:
+    """Only the bus knows which context is behind an address, so it asks for the right then."""
+    return request.context if request.context.startswith(".") else _call_all(caller, request)
+
+
+def _serve(caller: Caller, request: pb.ServeRequest) -> str:
+    if not request.HasField("offer"):
+        raise InvalidArgument("a Serve call must start with `offer`")
+    return caller.require("serve", context_name(request.offer.context))
+
+
+def _services(caller: Caller, request: pb.ListServicesRequest) -> Selection:
+    def visible(context: str) -> bool:
+        return any(caller.may(right, context) for right in ("call", "serve", "read"))
+
+    for pattern in request.patterns:
+        if "/" in pattern:
+            raise InvalidArgument(
+                f"pattern {pattern[:80]!r} can match no context, which has no '/'"
+            )
+    return Selection([f"{pattern}/*" for pattern in request.patterns or ["*"]], visible)
+
+
 RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "Write": _write,
     "Subscribe": _read,
@@ -58,4 +85,8 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "ClearRing": _admin,
     "DeleteRing": _admin,
     "GetStatus": _status,
+    "Call": call_target,
+    "CallAll": _call_all,
+    "ListServices": _services,
+    "Serve": _serve,
 }

@@ -1,4 +1,4 @@
-"""The service `rbnb.v1.Rings`: every call is counted, judged by its rule, and handed on.
+"""The services of `rbnb.v1`: every call is counted, judged by its rule, and handed on.
 
 Errors become gRPC statuses here. On the wire all four kinds of RPC are alike, so each is served as
 two streams of bytes, and no message is read or parsed before its call has been let in.
@@ -16,6 +16,8 @@ from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, Sto
 from rbnb.model.patterns import Selection
 from rbnb.server import monitoring, requesting, subscribing, writing
 from rbnb.server.access import Caller
+from rbnb.server.bus import calling, working
+from rbnb.server.bus.board import Board
 from rbnb.server.call import Call
 from rbnb.server.config import Config
 from rbnb.server.gate import Gate
@@ -27,14 +29,14 @@ from rbnb.server.rules import RULES
 from rbnb.server.status import Reporter
 from rbnb.server.traffic import Outflow, Slots, Turns
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.transport import BUSY, to_status
+from rbnb.wire.transport import JOB, METHODS, to_status
 
-SERVICE = pb.DESCRIPTOR.services_by_name["Rings"]
+SERVICES = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
 
 # The call, its first message, and what its rule made of that.
 _Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
 
-_STREAMS = ("Write", "Subscribe", "Monitor")
+_STREAMS = ("Write", "Subscribe", "Monitor", "Serve")
 # A call keeps its first message, so it counts once more for each this many bytes of that.
 _SLOT_BYTES = 64 << 10
 
@@ -51,56 +53,67 @@ class RingsService:
         self.calls: dict[asyncio.Task[Any], Call] = {}
         self.reporter = Reporter(hub, self.calls.values(), self.outflow)
         leases = Leases(hub.rings)
-        listings = Listings(hub, leases)
+        self.board = board = Board(hub, leases)
+        listings = Listings(hub, leases, board)
         manager = Manager(hub, leases, listings)
         self._handlers: dict[str, _Handler] = {
-            "Write": partial(writing.write, leases),
+            "Write": partial(writing.write, leases, board),
             "Subscribe": subscribing.subscribe,
             "Monitor": monitoring.monitor,
-            "Request": requesting.request,
-            "Overview": requesting.overview,
+            "Request": partial(requesting.request, board),
+            "Overview": partial(requesting.overview, board),
             "ListSources": listings.sources,
             "ListChannels": listings.channels,
             "ResizeRing": manager.resize,
             "ClearRing": manager.clear,
             "DeleteRing": manager.delete,
             "GetStatus": self.reporter.report,
+            "Call": partial(calling.call_each, board),
+            "CallAll": partial(calling.call_all, board),
+            "ListServices": partial(calling.services, board),
+            "Serve": partial(working.serve, board),
         }
 
-    def grpc_handler(self) -> Any:
-        methods = {name: self._method(name) for name in RULES}
-        return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+    def grpc_handlers(self) -> list[Any]:
+        methods: dict[str, dict[str, Any]] = {service: {} for service in SERVICES}
+        for name in RULES:
+            methods[METHODS[name].containing_service.full_name][name] = self._method(name)
+        return [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
 
     def new_call(
         self, name: str, context: Any, caller: Caller, scale: float = 1, *, local: bool = False
     ) -> Call:
-        request = getattr(pb, SERVICE.methods_by_name[name].input_type.name)
+        request = getattr(pb, METHODS[name].input_type.name)
         return Call(context, request, caller, self.hub, self.outflow, scale, local)
 
     def _method(self, name: str) -> Any:
         async def serve(requests: Any, context: Any) -> None:
-            caller = self._gate.identify(context.invocation_metadata())
-            if failure := await self.attempt(name, self.new_call(name, context, caller)):
-                code, text = to_status(failure)
+            metadata = context.invocation_metadata()
+            call = self.new_call(name, context, self._gate.identify(metadata))
+            ticket = dict(metadata or ()).get(JOB) if name == "Request" else None
+            if failure := await self.attempt(name, call, ticket):
+                code, text, trailers = to_status(failure)
                 context.set_code(code)
                 context.set_details(text)
-                if isinstance(failure, Busy):
-                    context.set_trailing_metadata([BUSY])
+                context.set_trailing_metadata(trailers)
 
         return grpc.stream_stream_rpc_method_handler(serve)
 
-    async def attempt(self, name: str, call: Call) -> Error | None:
+    async def attempt(self, name: str, call: Call, ticket: str | None = None) -> Error | None:
         task, log = asyncio.current_task(), self.hub.log
         assert task is not None
         self.calls[task] = call
         try:
+            if ticket is not None:
+                call.job = self.board.job_of(ticket, call.caller)
+                call.caller = call.job.sender.caller
             await self._run(name, call)
         except Damaged as error:
             log.error("%s", error)
             return error
         except Error as error:
             # A reader's slip is its own affair, but nobody may be watching a writer.
-            if name == "Write" or isinstance(error, Busy | Denied | StorageFull):
+            if name in ("Write", "Serve") or isinstance(error, Busy | Denied | StorageFull):
                 what = f"source {call.subject!r}" if isinstance(call.subject, str) else name
                 log.warning("refused %s from %s: %s", what, call.client[0], error)
             return error
@@ -125,4 +138,6 @@ class RingsService:
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
             if isinstance(opening[1], Selection):
                 self.hub.check_cost(opening[1])
+                if name in ("Subscribe", "Monitor"):
+                    self.board.check_followed(opening[1])
             await self._handlers[name](call, *opening)

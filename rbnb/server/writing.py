@@ -10,6 +10,7 @@ from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
 from rbnb.server.acks import Acks, Handed
 from rbnb.server.admission import Append, admit
+from rbnb.server.bus.board import Board
 from rbnb.server.call import Call
 from rbnb.server.leases import Lease, Leases, WriterState
 from rbnb.store.ring import Ring
@@ -21,7 +22,9 @@ from rbnb.wire.messages import decode_wish, encode_channel, encode_limits
 _MAX_SESSION_BYTES = 64
 
 
-async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: str) -> None:
+async def write(
+    leases: Leases, board: Board, call: Call, request: pb.WriteRequest, source: str
+) -> None:
     wish = decode_wish(request.open.limits)
     # A local session lasts for one HTTP request, and a line for each would drown the log.
     say = call.hub.log.debug if call.local else call.hub.log.info
@@ -33,6 +36,7 @@ async def write(leases: Leases, call: Call, request: pb.WriteRequest, source: st
     session, refused = _Session(call, source, lease), False
     try:
         try:
+            board.check_source(source)  # with the lease, which keeps a later plugin off the name
             await session.open(wish)
         except BaseException:
             if not resuming:  # it has nothing to come back for

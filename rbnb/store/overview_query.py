@@ -7,10 +7,9 @@ from rbnb.model.cells import Cells, to_cells
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Overrun
 from rbnb.model.overview import Grid, Overview, check_size, to_overview
-from rbnb.model.patterns import Selection
-from rbnb.model.window import Span, Window
+from rbnb.model.window import Span
 from rbnb.store.bucket_reader import BucketReader
-from rbnb.store.query import select_spans
+from rbnb.store.query import Spans
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
 
@@ -31,16 +30,13 @@ class _Plan(NamedTuple):
 
 
 class OverviewQuery:
-    def __init__(
-        self, snapshot: Snapshot, selection: Selection, window: Window, points: int
-    ) -> None:
-        spans = select_spans(snapshot, selection, window)
+    def __init__(self, spans: Spans, points: int) -> None:
         for name, (view, _) in spans.items():
             check_size(name, view.channel, points)
         # Channels with the same window share their edges.
         covered: dict[tuple[int, int], tuple[int, int]] = {}
         for view, span in spans.values():
-            if not span.single and (times := _held_times(view, span)):
+            if not span.single and (times := held_times(view, span)):
                 low, high = covered.get(span[:2], times)
                 covered[span[:2]] = min(low, times[0]), max(high, times[1])
         grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
@@ -93,7 +89,7 @@ class OverviewQuery:
         return overviews
 
 
-def _held_times(view: ChannelView, span: Span) -> tuple[int, int] | None:
+def held_times(view: ChannelView, span: Span) -> tuple[int, int] | None:
     """The part of the span that lies within what the ring holds of the channel."""
     if not view.holds_samples or view.newest is None or span.low > span.high:
         return None

@@ -4,6 +4,9 @@ The bounds are fixed in one snapshot. Each later step takes a new one, so that n
 open while a sink is slow, and checks that the ring has not dropped what is still to be read.
 """
 
+from collections.abc import Mapping
+from typing import TypeAlias
+
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found
@@ -13,6 +16,9 @@ from rbnb.model.window import Span, Window
 from rbnb.store.span_reader import ENDLESS, Piece, Quota, SpanReader
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
+
+# By full name.
+Spans: TypeAlias = dict[str, tuple[ChannelView, Span]]
 
 MAX_REQUEST_CHANNELS = 20_000
 
@@ -40,15 +46,16 @@ def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, Chann
     return {f"{view.ring.name}/{view.name}": view for _, view in found}
 
 
-def select_spans(
-    snapshot: Snapshot, selection: Selection, window: Window
-) -> dict[str, tuple[ChannelView, Span]]:
-    """As `select_channels`, with each one's part of the window. An exact name must exist."""
-    views = select_channels(snapshot, selection)
+def check_found(snapshot: Snapshot, selection: Selection, views: Mapping[str, ChannelView]) -> None:
+    """An exact name must exist."""
     if missing := _missing(selection, views):
         rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
         known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
         raise not_found("channel", missing, known)
+
+
+def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
+    """Each channel's part of the window."""
     held = (view.newest for view in views.values() if view.holds_samples)
     aligned_to = max((time for time in held if time is not None), default=None)
     return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
@@ -72,7 +79,7 @@ def _reached(view: ChannelView, time: int) -> bool:
     return isinstance(last, Run) and time_in(last, last.count) > time
 
 
-def _missing(selection: Selection, views: dict[str, ChannelView]) -> str | None:
+def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | None:
     exact = (pattern.text for pattern in selection.patterns if pattern.exact)
     return next((name for name in exact if name not in views), None)
 
@@ -80,10 +87,7 @@ def _missing(selection: Selection, views: dict[str, ChannelView]) -> str | None:
 class Query:
     """`scale`, up to 1, makes a step smaller."""
 
-    def __init__(
-        self, snapshot: Snapshot, selection: Selection, window: Window, scale: float
-    ) -> None:
-        spans = select_spans(snapshot, selection, window)
+    def __init__(self, spans: Spans, scale: float) -> None:
         quota = _quota(len(spans), scale)
         self.chunk_bytes = 0  # of the last one
         self._readers: list[SpanReader] = []

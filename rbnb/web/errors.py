@@ -29,6 +29,8 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.Busy: 429,
     errors.Timeout: 504,
     errors.Unavailable: 503,
+    errors.NoResponse: 503,
+    errors.PluginError: 502,
     errors.StorageFull: 507,
     errors.Error: 500,
 }
@@ -50,12 +52,19 @@ def refusal(status: int, text: str, headers: Mapping[str, str] | None = None) ->
 async def answer(connection: Any, error: Exception) -> JSONResponse:
     """For any of `KINDS`."""
     if isinstance(error, errors.Error):
-        return refusal(status_of(error), str(error))
+        return refusal(status_of(error), str(error), _blame(error))
     if isinstance(error, HTTPException):
         text = f"{error.detail.lower()}: {connection.url.path}; /openapi.json lists the routes"
         return refusal(error.status_code, text, error.headers)
     assert isinstance(error, RequestValidationError | WebSocketRequestValidationError)
     return refusal(400, "; ".join(map(_complaint, error.errors()[:5])))
+
+
+def _blame(error: errors.Error) -> dict[str, str] | None:
+    """So that a plugin's trouble can be told from that of the server or a proxy."""
+    if isinstance(error, errors.NoResponse):
+        return {"Rbnb-Plugin": error.reason}
+    return {"Rbnb-Plugin": "failed"} if isinstance(error, errors.PluginError) else None
 
 
 def _complaint(fault: Mapping[str, Any]) -> str:

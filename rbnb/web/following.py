@@ -14,8 +14,8 @@ from rbnb.client.position import Places, format_position
 from rbnb.client.unpacker import Unpacker
 from rbnb.model.errors import Error
 from rbnb.server.local import LocalCall, LocalClient
+from rbnb.server.tasks import until_either
 from rbnb.web.errors import status_of
-from rbnb.web.streaming import until_either
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import parse
 

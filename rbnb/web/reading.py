@@ -12,12 +12,14 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import create_model
 
 from rbnb.client.openings import channel_listing, source_listing
-from rbnb.model.info import ChannelInfo, SourceInfo, fields_of
+from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, fields_of
 from rbnb.model.times import to_timeout
 from rbnb.web.arguments import Listing, Reading
 from rbnb.web.downloads import MEDIA_TYPES, download
 from rbnb.web.streaming import Parts, Streamed
 from rbnb.web.visitors import Identified
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import decode_service_info
 from rbnb.wire.messages import decode_channel_info, decode_source_info
 
 router = APIRouter(prefix="/api")
@@ -47,7 +49,7 @@ _WINDOW: dict[int | str, dict[str, Any]] = {
 def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, Any]]:
     """Describes what `fields_of` makes of such a dataclass."""
     kinds = {each.name: each.type for each in fields(info)} | more
-    kinds |= dict.fromkeys(("oldest", "newest"), str | None)
+    kinds |= dict.fromkeys(kinds.keys() & {"oldest", "newest"}, str | None)
     required: dict[str, Any] = {field: (kind, ...) for field, kind in kinds.items()}
     model = create_model(name, **required)
     return {200: {"model": list[model]}}  # type: ignore[valid-type]
@@ -65,6 +67,13 @@ async def channels(visitor: Identified, given: Annotated[Listing, Query()]) -> R
     """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
     replies = visitor.replies("ListChannels", channel_listing(given.pattern))
     return Streamed(_listed(replies, decode_channel_info), visitor.reception)
+
+
+@router.get("/services", responses=_listing_of(ServiceInfo, "Service"))
+async def services(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+    """The plugins, with their options and their workers, as `rbnb services --json` prints them."""
+    replies = visitor.replies("ListServices", pb.ListServicesRequest(patterns=given.pattern))
+    return Streamed(_listed(replies, decode_service_info), visitor.reception)
 
 
 @router.get("/data", responses=_WINDOW)

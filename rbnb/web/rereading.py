@@ -1,6 +1,7 @@
 """A window that is read twice, for formats that give their length before their samples.
 
 Its start is kept from the first reading, so that a full ring has some room to move on meanwhile.
+A computed channel's values may depend on its window, so that is asked for whole again.
 """
 
 from collections import deque
@@ -8,7 +9,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import TypeAlias
 
-from rbnb.model.errors import Overrun
+from rbnb.client.answer import Gatherer
+from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MIN_TIME
 from rbnb.web.visitors import Visitor
@@ -31,11 +33,12 @@ class Rereader:
         # Where the kept chunks end: at this time, after so many of the samples that have it.
         self._seam, self._at_seam = MIN_TIME, 0
         self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE")
+        self._whole = False  # then `_rest` repeats all the kept samples, and `_at_seam` counts them
 
     async def survey(self, check: Callable[[Chunk], object]) -> Chunk:
         """Show every chunk to `check`, which refuses differing times. Returns one, emptied."""
-        room = KEPT_BYTES
-        async with aclosing(self._visitor.chunks(self._request)) as chunks:
+        room, gatherer = KEPT_BYTES, Gatherer()
+        async with aclosing(self._visitor.chunks(self._request, gatherer)) as chunks:
             async for chunk in chunks:
                 check(chunk)
                 if not (count := _count(chunk)):
@@ -52,6 +55,14 @@ class Rereader:
                     self._unkept += count
         self._rest.start = self._seam
         self._rest.patterns.extend(chunk)
+        if windows := set(gatherer.computed.values()):
+            self._whole = True
+            self._at_seam = self.count - self._unkept
+            self._rest.start, self._rest.end = windows.pop()
+            if windows and self._unkept:
+                raise InvalidArgument(
+                    "these computed channels differ in their windows: give a start"
+                )
         return _cut(chunk, 0, 0)
 
     @asynccontextmanager
@@ -75,15 +86,22 @@ class Rereader:
             return
         async with aclosing(self._visitor.chunks(self._rest)) as chunks:
             async for chunk in chunks:
-                if any(each.truncated for each in chunk.values()):
-                    break
                 start = min(repeated, _count(chunk))
+                if self._has_moved(chunk, start if start == repeated else 0):
+                    break
                 stop = min(start + left, _count(chunk))  # later ones may have the last time too
                 repeated, left = repeated - start, left - (stop - start)
-                yield _cut(chunk, start, stop)
+                if start < stop:
+                    yield _cut(chunk, start, stop)
                 if not left:
                     return
         raise Overrun("the ring dropped the window's start while it was measured: start later")
+
+    def _has_moved(self, chunk: Chunk, seam: int) -> bool:
+        """`seam` is how many of its samples are the last of the kept ones, if they end here."""
+        if not self._whole:
+            return any(each.truncated for each in chunk.values())
+        return bool(seam) and any(timing_of(s).at(seam - 1) != self._seam for s in chunk.values())
 
 
 def _count(chunk: Chunk) -> int:

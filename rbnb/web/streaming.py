@@ -2,14 +2,15 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from rbnb.model.errors import Error, Timeout
+from rbnb.server.tasks import until_either
 from rbnb.web.visitors import Reception
 
 # Headers first, and then the body in parts. What fails before the headers gets its own status.
@@ -51,16 +52,3 @@ class Streamed(Response):
                 self._reception.cut(scope["client"])
                 await asyncio.Future()  # until the server has seen it hang up
         await send({"type": "http.response.body"})
-
-
-async def until_either(*works: Coroutine[Any, Any, None]) -> None:
-    """Run them until one ends or fails, and then stop the others."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from rbnb.model.errors import InvalidArgument, NotFound
+from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound
 from rbnb.model.overview import parts_of
 from rbnb.model.patterns import Pattern
 from rbnb.model.series import Series, channel_of, timing_of
@@ -50,6 +50,8 @@ async def load_trace(visitor: Visitor, given: TraceWindow) -> list[Trace]:
     load = _scanned if given.numbers > MAX_SUMMARIZED_NUMBERS else _summarised
     try:
         return await load(visitor, given)
+    except NoPlugin:
+        raise
     except NotFound:
         return []
 
@@ -108,6 +110,8 @@ async def _neighbours(
 ) -> list[Series]:
     """The nearest first. With them, a line runs through the window however close that is."""
     found: list[Series] = []
+    if visitor.is_computed(name):  # those of another window need not fit to these
+        return found
     while len(found) < most and not (found and found[-1].runs):  # a run knows its own gaps
         request = pb.WindowRequest(patterns=[name], reference=reference, start=time)
         chunks = [chunk async for chunk in visitor.chunks(request)]

@@ -20,12 +20,13 @@ from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.overview import Overview
 from rbnb.server.access import Access, Caller, Grant
 from rbnb.server.local import LocalCall, LocalClient
-from rbnb.server.service import SERVICE, RingsService
+from rbnb.server.service import RingsService
 from rbnb.store.workers import Workers
 from rbnb.web.errors import TooLarge, Unidentified
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import parse
 from rbnb.wire.overviews import decode_overviews
+from rbnb.wire.transport import METHODS
 
 T = TypeVar("T")
 
@@ -92,14 +93,19 @@ class Visitor(LocalClient):
         return work() if light else await asyncio.wrap_future(self.reception.worker.submit(work))
 
     async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:
-        kind = getattr(pb, SERVICE.methods_by_name[method].output_type.name)
+        kind = getattr(pb, METHODS[method].output_type.name)
         async with LocalCall(self, method, request) as call:
             async for data in call:
                 yield kind.FromString(data)
 
-    async def chunks(self, request: pb.WindowRequest) -> AsyncGenerator[ChannelMap]:
+    def is_computed(self, name: str) -> bool:
+        return self.service.board.computes(name.partition("/")[0])
+
+    async def chunks(
+        self, request: pb.WindowRequest, gatherer: Gatherer | None = None
+    ) -> AsyncGenerator[ChannelMap]:
         """As `Sink.request_chunks`."""
-        gatherer = Gatherer()
+        gatherer = gatherer or Gatherer()
         async with LocalCall(self, "Request", request, CHUNK_SCALE) as call:
             async for data in call:
                 if (pieces := gatherer.add(*parse(pb.WindowReply, data))) is not None:

@@ -121,6 +121,7 @@ def decode_channel_info(message: pb.ChannelInfo) -> ChannelInfo:
         oldest=_optional_time(message, "oldest"),
         newest=_optional_time(message, "newest"),
         rate=plain_rate(message.rate) if message.HasField("rate") else None,
+        computed=message.computed,
     )
 
 

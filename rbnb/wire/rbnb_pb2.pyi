@@ -325,12 +325,16 @@ class WindowReply(_message.Message):
     def __init__(self, channels: _Optional[_Iterable[_Union[WindowChannel, _Mapping]]] = ..., pieces: _Optional[_Iterable[_Union[Piece, _Mapping]]] = ..., continues: bool = ...) -> None: ...
 
 class WindowChannel(_message.Message):
-    __slots__ = ("channel", "truncated")
+    __slots__ = ("channel", "truncated", "start", "end")
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
     channel: Channel
     truncated: bool
-    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., truncated: bool = ...) -> None: ...
+    start: int
+    end: int
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., truncated: bool = ..., start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class Piece(_message.Message):
     __slots__ = ("timing", "column")
@@ -411,18 +415,20 @@ class ListChannelsRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ChannelInfo(_message.Message):
-    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate")
+    __slots__ = ("channel", "sample_count", "oldest", "newest", "rate", "computed")
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_COUNT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
     NEWEST_FIELD_NUMBER: _ClassVar[int]
     RATE_FIELD_NUMBER: _ClassVar[int]
+    COMPUTED_FIELD_NUMBER: _ClassVar[int]
     channel: Channel
     sample_count: int
     oldest: int
     newest: int
     rate: float
-    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ...) -> None: ...
+    computed: bool
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., sample_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., rate: _Optional[float] = ..., computed: bool = ...) -> None: ...
 
 class ResizeRingRequest(_message.Message):
     __slots__ = ("source", "limits")
@@ -511,3 +517,216 @@ class ClientStatus(_message.Message):
     lag_frames: int
     lag: int
     def __init__(self, role: _Optional[str] = ..., address: _Optional[str] = ..., token_name: _Optional[str] = ..., since: _Optional[int] = ..., sources: _Optional[_Iterable[str]] = ..., source_count: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ...) -> None: ...
+
+class Payload(_message.Message):
+    __slots__ = ("json", "data", "channel_map")
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_MAP_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    data: bytes
+    channel_map: bytes
+    def __init__(self, json: _Optional[str] = ..., data: _Optional[bytes] = ..., channel_map: _Optional[bytes] = ...) -> None: ...
+
+class CallRequest(_message.Message):
+    __slots__ = ("context", "payload", "timeout")
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    context: str
+    payload: Payload
+    timeout: int
+    def __init__(self, context: _Optional[str] = ..., payload: _Optional[_Union[Payload, _Mapping]] = ..., timeout: _Optional[int] = ...) -> None: ...
+
+class CallReply(_message.Message):
+    __slots__ = ("worker", "payload", "failure")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    payload: Payload
+    failure: Failure
+    def __init__(self, worker: _Optional[str] = ..., payload: _Optional[_Union[Payload, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "text")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_FAILED: _ClassVar[Failure.Kind]
+        KIND_NO_WORKER: _ClassVar[Failure.Kind]
+        KIND_BUSY: _ClassVar[Failure.Kind]
+        KIND_DECLINED: _ClassVar[Failure.Kind]
+        KIND_DIED: _ClassVar[Failure.Kind]
+        KIND_TIMEOUT: _ClassVar[Failure.Kind]
+        KIND_INVALID_ARGUMENT: _ClassVar[Failure.Kind]
+        KIND_NOT_FOUND: _ClassVar[Failure.Kind]
+        KIND_DENIED: _ClassVar[Failure.Kind]
+        KIND_OVERRUN: _ClassVar[Failure.Kind]
+        KIND_DAMAGED: _ClassVar[Failure.Kind]
+    KIND_FAILED: Failure.Kind
+    KIND_NO_WORKER: Failure.Kind
+    KIND_BUSY: Failure.Kind
+    KIND_DECLINED: Failure.Kind
+    KIND_DIED: Failure.Kind
+    KIND_TIMEOUT: Failure.Kind
+    KIND_INVALID_ARGUMENT: Failure.Kind
+    KIND_NOT_FOUND: Failure.Kind
+    KIND_DENIED: Failure.Kind
+    KIND_OVERRUN: Failure.Kind
+    KIND_DAMAGED: Failure.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    kind: Failure.Kind
+    text: str
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., text: _Optional[str] = ...) -> None: ...
+
+class ListServicesRequest(_message.Message):
+    __slots__ = ("patterns",)
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ServiceInfo(_message.Message):
+    __slots__ = ("offer", "workers", "waiting")
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    offer: Offer
+    workers: _containers.RepeatedCompositeFieldContainer[WorkerInfo]
+    waiting: int
+    def __init__(self, offer: _Optional[_Union[Offer, _Mapping]] = ..., workers: _Optional[_Iterable[_Union[WorkerInfo, _Mapping]]] = ..., waiting: _Optional[int] = ...) -> None: ...
+
+class WorkerInfo(_message.Message):
+    __slots__ = ("address", "peer", "running", "concurrency", "answered", "leaving")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    peer: str
+    running: int
+    concurrency: int
+    answered: int
+    leaving: bool
+    def __init__(self, address: _Optional[str] = ..., peer: _Optional[str] = ..., running: _Optional[int] = ..., concurrency: _Optional[int] = ..., answered: _Optional[int] = ..., leaving: bool = ...) -> None: ...
+
+class ServeRequest(_message.Message):
+    __slots__ = ("offer", "result", "leave")
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_FIELD_NUMBER: _ClassVar[int]
+    offer: Offer
+    result: Result
+    leave: Leave
+    def __init__(self, offer: _Optional[_Union[Offer, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("context", "computes", "takes_calls", "concurrency", "patience", "description", "options")
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    COMPUTES_FIELD_NUMBER: _ClassVar[int]
+    TAKES_CALLS_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    PATIENCE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    context: str
+    computes: bool
+    takes_calls: bool
+    concurrency: int
+    patience: int
+    description: str
+    options: _containers.RepeatedCompositeFieldContainer[Option]
+    def __init__(self, context: _Optional[str] = ..., computes: bool = ..., takes_calls: bool = ..., concurrency: _Optional[int] = ..., patience: _Optional[int] = ..., description: _Optional[str] = ..., options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
+
+class Option(_message.Message):
+    __slots__ = ("name", "type", "default_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: str
+    default_json: str
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., default_json: _Optional[str] = ...) -> None: ...
+
+class Leave(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ServeReply(_message.Message):
+    __slots__ = ("address", "job", "more", "cancel")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    job: Job
+    more: int
+    cancel: int
+    def __init__(self, address: _Optional[str] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., more: _Optional[int] = ..., cancel: _Optional[int] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("id", "ticket", "token_name", "peer", "call", "read")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_NAME_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    READ_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    ticket: str
+    token_name: str
+    peer: str
+    call: Payload
+    read: Read
+    def __init__(self, id: _Optional[int] = ..., ticket: _Optional[str] = ..., token_name: _Optional[str] = ..., peer: _Optional[str] = ..., call: _Optional[_Union[Payload, _Mapping]] = ..., read: _Optional[_Union[Read, _Mapping]] = ...) -> None: ...
+
+class Read(_message.Message):
+    __slots__ = ("channel", "input", "options", "start", "end", "single", "part_bytes")
+    class OptionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    SINGLE_FIELD_NUMBER: _ClassVar[int]
+    PART_BYTES_FIELD_NUMBER: _ClassVar[int]
+    channel: str
+    input: str
+    options: _containers.ScalarMap[str, str]
+    start: int
+    end: int
+    single: bool
+    part_bytes: int
+    def __init__(self, channel: _Optional[str] = ..., input: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., single: bool = ..., part_bytes: _Optional[int] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("job", "payload", "part", "failure")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    job: int
+    payload: Payload
+    part: Part
+    failure: Failure
+    def __init__(self, job: _Optional[int] = ..., payload: _Optional[_Union[Payload, _Mapping]] = ..., part: _Optional[_Union[Part, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Part(_message.Message):
+    __slots__ = ("channel", "piece", "truncated", "continues")
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    CONTINUES_FIELD_NUMBER: _ClassVar[int]
+    channel: Channel
+    piece: Piece
+    truncated: bool
+    continues: bool
+    def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., truncated: bool = ..., continues: bool = ...) -> None: ...

@@ -540,3 +540,227 @@ class Rings(object):
             timeout,
             metadata,
             _registered_method=True)
+
+
+class BusStub(object):
+    """Workers serve a context, such as "rig.valve" or "spectrum". They answer calls, or compute the
+    channels whose first level is their context, or both. Request, Overview and ListChannels take
+    such a name as "spectrum/size=256/lab/mic": the context, any options, and the input.
+
+    A context is named like a source, holds no `=`, and does not start with `.` or `_`.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Call = channel.stream_stream(
+                '/rbnb.v1.Bus/Call',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.CallRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.CallReply.FromString,
+                _registered_method=True)
+        self.CallAll = channel.unary_stream(
+                '/rbnb.v1.Bus/CallAll',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.CallRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.CallReply.FromString,
+                _registered_method=True)
+        self.ListServices = channel.unary_stream(
+                '/rbnb.v1.Bus/ListServices',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ListServicesRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ServiceInfo.FromString,
+                _registered_method=True)
+        self.Serve = channel.stream_stream(
+                '/rbnb.v1.Bus/Serve',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ServeRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ServeReply.FromString,
+                _registered_method=True)
+
+
+class BusServicer(object):
+    """Workers serve a context, such as "rig.valve" or "spectrum". They answer calls, or compute the
+    channels whose first level is their context, or both. Request, Overview and ListChannels take
+    such a name as "spectrum/size=256/lab/mic": the context, any options, and the input.
+
+    A context is named like a source, holds no `=`, and does not start with `.` or `_`.
+    """
+
+    def Call(self, request_iterator, context):
+        """Each request goes to one worker, whichever is free, and never a second time. It gets one reply,
+        before the next is read. Cancel the call to cancel the work. One request is enough; further
+        ones save the time of a new call, and can have at most 64 KiB.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CallAll(self, request, context):
+        """The same message to every worker, with one reply for each. With no worker there is one reply,
+        which says so.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListServices(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Serve(self, request_iterator, context):
+        """Be a worker. Send `offer`, and wait for `address`. Then answer each `job`, and each `more`,
+        with exactly one `result`, even if the job is cancelled meanwhile. To stop, send `leave`: the
+        server ends the call, with OK, once you hold nothing that is still wanted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_BusServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Call': grpc.stream_stream_rpc_method_handler(
+                    servicer.Call,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.CallRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.CallReply.SerializeToString,
+            ),
+            'CallAll': grpc.unary_stream_rpc_method_handler(
+                    servicer.CallAll,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.CallRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.CallReply.SerializeToString,
+            ),
+            'ListServices': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListServices,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ListServicesRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.ServiceInfo.SerializeToString,
+            ),
+            'Serve': grpc.stream_stream_rpc_method_handler(
+                    servicer.Serve,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ServeRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.ServeReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'rbnb.v1.Bus', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('rbnb.v1.Bus', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Bus(object):
+    """Workers serve a context, such as "rig.valve" or "spectrum". They answer calls, or compute the
+    channels whose first level is their context, or both. Request, Overview and ListChannels take
+    such a name as "spectrum/size=256/lab/mic": the context, any options, and the input.
+
+    A context is named like a source, holds no `=`, and does not start with `.` or `_`.
+    """
+
+    @staticmethod
+    def Call(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rbnb.v1.Bus/Call',
+            rbnb_dot_wire_dot_rbnb__pb2.CallRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.CallReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CallAll(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Bus/CallAll',
+            rbnb_dot_wire_dot_rbnb__pb2.CallRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.CallReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListServices(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Bus/ListServices',
+            rbnb_dot_wire_dot_rbnb__pb2.ListServicesRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.ServiceInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Serve(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rbnb.v1.Bus/Serve',
+            rbnb_dot_wire_dot_rbnb__pb2.ServeRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.ServeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

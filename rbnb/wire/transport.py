@@ -1,14 +1,28 @@
 """What both ends of a gRPC link agree on: its options, and which status is which error."""
 
+from typing import Any
+
 import grpc
 
 from rbnb.model import errors
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import error_of, kind_of
 
 # The largest frame, with room for its names and metadata.
 MAX_MESSAGE_BYTES = 80 << 20
 
 # A writer's claim on its ring lasts this long after its last message.
 LEASE_SECONDS = 10.0
+
+# A worker that has sent nothing for this long counts as dead. Its handler may hold the GIL a while.
+WORKER_SILENCE_SECONDS = 20.0
+
+# Each RPC by its name, which no two services share.
+METHODS = {
+    method.name: method
+    for service in pb.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
 
 # Pings find a dead link. A client does so before `close` would give up on it. The server is in no
 # hurry, and on a thin link the answer to its ping queues behind the data.
@@ -59,7 +73,10 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
 }
 
 # Marks UNAVAILABLE as the server's own word, and not a lost link.
-BUSY = ("rbnb-busy", "1")
+_BUSY = ("rbnb-busy", "1")
+_PLUGIN = "rbnb-plugin"
+# The metadata with which a worker reads in the name of a job's sender.
+JOB = "rbnb-job"
 
 # What gRPC says of a handshake that failed, and what a user can do about it.
 _TLS_FAILURES = {
@@ -82,15 +99,25 @@ _HUNG_UP = (
 _MAX_STATUS_TEXT = 600
 
 
-def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str]:
+def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str, str]]]:
+    """Its code, its text and its trailing metadata."""
     code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
-    return code, str(error)[:_MAX_STATUS_TEXT]
+    trailers = [_BUSY] * isinstance(error, errors.Busy)
+    if isinstance(error, errors.NoResponse | errors.PluginError):
+        trailers = [(_PLUGIN, pb.Failure.Kind.Name(kind_of(error)))]
+        if code != grpc.StatusCode.NOT_FOUND:
+            code = grpc.StatusCode.FAILED_PRECONDITION
+    return code, str(error)[:_MAX_STATUS_TEXT], trailers
 
 
 def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error:
     code, text = failure.code(), failure.details() or ""
-    if BUSY in (failure.trailing_metadata() or ()):
+    trailers = dict(failure.trailing_metadata() or ())
+    if _BUSY in trailers.items():
         return errors.Busy(text)
+    if _PLUGIN in trailers:
+        kinds: dict[str, Any] = dict(pb.Failure.Kind.items())
+        return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, reading=True)
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return errors.Timeout(f"the rbnb server at {address} did not answer in time")
     if code == grpc.StatusCode.UNIMPLEMENTED:

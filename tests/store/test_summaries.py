@@ -14,6 +14,7 @@ from rbnb.model.window import Window
 from rbnb.store import bucket_reader, index, keys, ring
 from rbnb.store.checking import check_archive
 from rbnb.store.overview_query import OverviewQuery
+from rbnb.store.query import select_channels, spans_of
 from tests.buckets import check_overview
 from tests.processes import RBNB, run
 from tests.store.archives import LAB, flip, records
@@ -49,6 +50,10 @@ def write(server, seconds, **limits):
 
 def summaries(server):
     return {key: value for key, value in records(server).items() if key.startswith(b"S")}
+
+
+def overview_query(snapshot, window, points):
+    return OverviewQuery(spans_of(select_channels(snapshot, Selection("lab/*")), window), points)
 
 
 def check(sink):
@@ -138,7 +143,7 @@ def test_channels_that_wait_their_turn_are_not_overrun(server):
         for _ in range(8):
             flush()
         with store.snapshot() as snapshot:
-            query = OverviewQuery(snapshot, Selection("lab/*"), Window.parse(last=math.inf), 2000)
+            query = overview_query(snapshot, Window.parse(last=math.inf), 2000)
         while not query.finished:
             with store.snapshot() as snapshot:
                 done += query.next_overviews(snapshot, 1 / 8)
@@ -183,7 +188,7 @@ def test_a_ring_that_moves_on_between_steps_is_never_a_silent_hole(server):
 
     def step(query=None):
         with store.snapshot() as snapshot:
-            query = query or OverviewQuery(snapshot, Selection("lab/*"), window, 2000)
+            query = query or overview_query(snapshot, window, 2000)
             return query, query.next_overviews(snapshot, 1e-6)
 
     write(server, range(8), archive=8)
@@ -194,7 +199,7 @@ def test_a_ring_that_moves_on_between_steps_is_never_a_silent_hole(server):
         step(query)
 
     with store.snapshot() as snapshot:
-        query = OverviewQuery(snapshot, Selection("lab/*"), Window.parse(start=4, end=99), 2000)
+        query = overview_query(snapshot, Window.parse(start=4, end=99), 2000)
     write(server, range(12, 14))
     while not (done := step(query)[1]):
         pass

@@ -1,0 +1,110 @@
+"""Calls to workers that follow each other closely share a stream, which halves their time.
+
+A line carries one call at a time, so giving that up is just hanging up. It has no deadline of
+gRPC's. So it opens only just after the server has answered, takes only what can be sent at once,
+and is watched by the thread that gRPC gives it for sending.
+"""
+
+import math
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from time import monotonic
+
+from rbnb.client.connection import Connection, Replies
+from rbnb.model.errors import Error, Timeout, Unavailable
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import MAX_LATER_CALL_BYTES
+
+IDLE_SECONDS = 1.0
+
+
+class Lines:
+    """Thread-safe. There are as many lines as calls at once, and an idle one ends by itself."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._idle: list[_Line] = []
+        self._lock = threading.Lock()
+        self._answered = -math.inf
+
+    def exchange(self, request: bytes, seconds: float) -> pb.CallReply:
+        if len(request) > MAX_LATER_CALL_BYTES or monotonic() > self._answered + IDLE_SECONDS:
+            with self._connection.stream("Call", iter([request]), seconds) as replies:
+                reply = _next(iter(replies))
+        else:
+            line = self._take() or _Line(self)
+            reply = line.exchange(self._connection, request, monotonic() + seconds)
+            with self._lock:
+                self._idle.append(line)
+        self._answered = monotonic()
+        return reply
+
+    def retire(self, line: "_Line") -> bool:
+        """Returns whether it was idle."""
+        with self._lock:
+            if idle := line in self._idle:
+                self._idle.remove(line)
+            return idle
+
+    def _take(self) -> "_Line | None":
+        with self._lock:
+            while self._idle:
+                if (line := self._idle.pop()).is_open:
+                    return line
+                line.hang_up()
+        return None
+
+
+class _Line:
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
+        self._requests = queue.SimpleQueue[bytes | None]()
+        self._replies: Replies | None = None
+        self._cancel: Callable[[], object] = lambda: None
+        self._deadline = math.inf
+
+    @property
+    def is_open(self) -> bool:
+        return self._replies is not None and not self._replies.ended
+
+    def exchange(self, connection: Connection, request: bytes, deadline: float) -> pb.CallReply:
+        self._deadline = deadline
+        self._requests.put(request)
+        try:
+            if self._replies is None:
+                self._replies = connection.stream("Call", self._messages(), begun=self._begun)
+                self._incoming = iter(self._replies)
+            reply = _next(self._incoming)
+        except BaseException as error:
+            self.hang_up()
+            if isinstance(error, Error) and monotonic() > deadline:
+                text = f"the rbnb server at {connection.address} did not answer in time"
+                raise Timeout(text) from None
+            raise
+        self._deadline = math.inf
+        return reply
+
+    def hang_up(self) -> None:
+        self._requests.put(None)
+        self._cancel()
+
+    def _begun(self, cancel: Callable[[], object]) -> None:
+        self._cancel = cancel
+
+    def _messages(self) -> Iterator[bytes]:
+        while True:
+            try:
+                if (request := self._requests.get(timeout=IDLE_SECONDS)) is None:
+                    return
+            except queue.Empty:
+                if self._lines.retire(self) or monotonic() > self._deadline:
+                    self.hang_up()
+            else:
+                yield request
+
+
+def _next(replies: Iterator[pb.CallReply]) -> pb.CallReply:
+    if (reply := next(replies, None)) is None:
+        raise Unavailable("the server ended the call")
+    return reply

@@ -1,0 +1,66 @@
+"""When the samples of a transform's output lie."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from rbnb.model.times import SECOND
+from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, cut_segment, time_in
+
+
+class Clock:
+    """The times of an output whose sample `k` lies at the input's index `first + k * step`.
+
+    Each run of the input gives one, so that the output follows a tracked clock, and has a rate.
+    """
+
+    def __init__(self, first: Fraction, step: Fraction, rate: Fraction) -> None:
+        self.count = 0  # of the samples that have been timed
+        self._first, self._step, self._period = first, step, SECOND / rate
+        self._timing = Timing()
+        self._dropped = 0  # the index of its first sample
+        self._run: tuple[Run, Run] | None = None  # the last of the input's, and what it gave
+
+    def add(self, timing: Timing) -> None:
+        self._timing = Timing.join([self._timing, timing])
+
+    def take(self, count: int) -> Timing:
+        """The next so many. Those beyond the input's last sample go on at its rate."""
+        segments, stop, base = list[Segment](), self.count + count, self._dropped
+        for segment in self._timing.segments:
+            end, is_last = base + len(segment), segment is self._timing.segments[-1]
+            until = stop if is_last else min(math.ceil((end - self._first) / self._step), stop)
+            if until > self.count:
+                place = self._first + self.count * self._step - base
+                segments.append(self._timed(segment, place, until - self.count))
+                self.count = until
+            base = end
+        spent = int(self._first + self.count * self._step) - self._dropped
+        spent = min(max(spent, 0), self._timing.count - 1)
+        self._timing = self._timing.slice(spent, self._timing.count)
+        self._dropped += spent
+        return Timing(segments)
+
+    def _timed(self, segment: Segment, place: Fraction, count: int) -> Segment:
+        if not isinstance(segment, Run):
+            return self._between(segment, place, count)
+        if self._run and self._run[0] == replace(segment, first=0, count=0):
+            run = cut_segment(self._run[1], self._run[1].count, self._run[1].count + count)
+        else:
+            rate, whole = segment.rate / self._step, int(place)
+            if max(rate.numerator, rate.denominator) > MAX_RATE_TERM:
+                rate = rate.limit_denominator(10**6)
+            run = Run(time_in(segment, whole) + int((place - whole) * self._period), rate, 0, count)
+        assert isinstance(run, Run)
+        self._run = replace(segment, first=0, count=0), run
+        return run
+
+    def _between(self, times: np.ndarray, place: Fraction, count: int) -> np.ndarray:
+        top, bottom = self._step.numerator * place.denominator, self._step.denominator
+        places = place.numerator * bottom + top * np.arange(count)
+        whole, rest = np.divmod(places, place.denominator * bottom)
+        steps = np.append(np.diff(times), int(self._period))
+        shares = rest / (place.denominator * bottom)
+        return np.asarray(times[whole] + np.round(shares * steps[whole]).astype(np.int64))

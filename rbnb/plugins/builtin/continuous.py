@@ -1,0 +1,96 @@
+"""A transform from a live channel into a ring, for the views that follow it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import rbnb
+from rbnb.bridge.graph import writable_channel
+from rbnb.client.endpoint import HasAddress
+from rbnb.model.patterns import Pattern
+from rbnb.model.series import cut, timing_of
+from rbnb.model.times import MIN_TIME, as_datetime64, to_time
+from rbnb.model.timing import going_back
+from rbnb.plugins.builtin import handler_of, transform_of
+from rbnb.plugins.builtin.leading import lead_in
+from rbnb.plugins.builtin.transform import Flow
+from rbnb.plugins.options import Options
+
+_LOOK_SECONDS = 0.2
+
+
+class Continuous:
+    """If `target` has samples, it goes on after the last of them, whatever `start` says.
+
+    It holds back only what needs later input, so stopping it at any time loses nothing.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: Mapping[str, str],
+        origin: str,
+        target: str,
+        server: HasAddress,
+        start: Any,
+        ring: Mapping[str, Any],
+    ) -> None:
+        pattern, target = Pattern(origin), writable_channel(target)
+        if not pattern.exact or "/" not in pattern.text:
+            raise rbnb.InvalidArgument(f"{origin!r} is not the name of one channel, as lab/mic")
+        self._origin = pattern.text
+        source, _, self._channel = target.partition("/")
+        if pattern.source == source:
+            raise rbnb.InvalidArgument(
+                f"{source!r} has its own writer, so the result needs another source,"
+                f" as in '{source}-{name}/{self._channel}'"
+            )
+        options = Options(name, handler_of(name))
+        options.check_complete(values := options.parse(settings))
+        transform = transform_of(name)(**values)
+        self.written = 0
+        self._flow = Flow(transform, self._origin)
+        self._stored = self._read = MIN_TIME  # the times of the last samples
+        with ExitStack() as stack:
+            self._sink = sink = stack.enter_context(rbnb.Sink(server))
+            self.has_input = bool(sink.channels(self._origin))
+            # Its times are those of samples that the server has taken.
+            writer = rbnb.Source(source, server, allow_future=True, **ring)
+            self._source = stack.enter_context(writer)
+            if (held := sink.channels(target)) and held[0].newest is not None:
+                self._stored = start = to_time(held[0].newest)
+                start = as_datetime64(
+                    lead_in(transform, self._fetch, start) if self.has_input else start
+                )
+            self._stream = sink.subscribe(self._origin, start=start, on_overrun="skip")
+            self._open = stack.pop_all()
+
+    def run(self, stopped: Callable[[], bool], warn: Callable[[str], object]) -> None:
+        while not stopped():
+            if (frame := self._stream.get(_LOOK_SECONDS)) is None:
+                continue
+            if frame.skipped != 0:
+                count = "some" if frame.skipped is None else f"{frame.skipped:,}"
+                warn(f"{frame.source!r} dropped {count} frames before they were read")
+            for given in frame.values():
+                timing = timing_of(given)
+                if timing.first < self._read:  # its ring was cleared
+                    raise going_back(given.name, timing.first, self._read)
+                self._read = timing.last
+                for series in self._flow.feed(given):
+                    self._write(series)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.close()
+
+    def _fetch(self, **window: Any) -> Iterator[rbnb.Series]:
+        return (chunk[self._origin] for chunk in self._sink.request_chunks(self._origin, **window))
+
+    def _write(self, series: rbnb.Series) -> None:
+        series = cut(series, timing_of(series).count_before(self._stored + 1), len(series))
+        if len(series):
+            self._source.flush({self._channel: series})
+            self.written += len(series)

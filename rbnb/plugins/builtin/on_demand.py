@@ -1,0 +1,50 @@
+"""A transform as the handler of a plugin."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import as_datetime64, format_time, to_time
+from rbnb.plugins.builtin.leading import lead_in
+from rbnb.plugins.builtin.transform import Flow, Transform
+from rbnb.plugins.jobs import Request
+
+
+def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
+    """Its options and its description are those of the class."""
+
+    def handler(request: Request, **options: Any) -> Iterator[Series]:
+        return _uniform(_computed(kind(**options), request))
+
+    first = inspect.Parameter("request", inspect.Parameter.POSITIONAL_ONLY)
+    parameters = [first, *inspect.signature(kind).parameters.values()]
+    handler.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    handler.__doc__ = kind.__doc__
+    return handler
+
+
+def _computed(transform: Transform, request: Request) -> Iterator[Series]:
+    flow, fetch = Flow(transform, request.input), request.fetch_chunks
+    if request.single:
+        start = as_datetime64(lead_in(transform, fetch, to_time(request.start)))
+        fetch = partial(fetch, start=start, end=request.end)
+    for series in fetch():
+        yield from flow.feed(series)
+    yield from flow.finish()
+
+
+def _uniform(made: Iterator[Series]) -> Iterator[Series]:
+    """An answer has one description, so its bins cannot change their width."""
+    first = None
+    for series in made:
+        first = first or channel_of(series)
+        if len(series) and series.attributes != first.attributes:
+            when = format_time(timing_of(series).first)
+            raise InvalidArgument(
+                f"the rate of {series.name!r} changes before {when}, and with it the meaning of"
+                " the result: ask for each part, or resample first"
+            )
+        yield series

@@ -1,0 +1,97 @@
+"""`resample`: scipy's `resample_poly`.
+
+An output sample depends only on the input within the filter's reach. So scipy is called on
+overlapping parts, each starting at an input sample on which an output falls, and their margins are
+thrown away.
+"""
+
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+from scipy import signal
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.timing import Timing, to_rate
+from rbnb.plugins.builtin.clock import Clock
+from rbnb.plugins.builtin.transform import Output, Transform
+
+# Of the ratio of the rates. The filter has twenty times as many taps.
+MAX_TERM = 200_000
+_HALF_TAPS = 10
+
+
+class Resample(Transform):
+    """Another rate, in Hz, with a filter against aliasing."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = to_rate(rate)
+
+    def begin(self, rate: Fraction) -> "_Pass":
+        return _Pass(self._ratio(rate), rate)
+
+    def lead(self, rate: Fraction) -> int:
+        return 2 * _reach(self._ratio(rate))
+
+    def describe(self, given: Channel, rate: Fraction | None) -> Channel:
+        return given
+
+    def _ratio(self, rate: Fraction) -> Fraction:
+        """The nearest that a filter of bounded length can give."""
+        ratio = self._rate / rate
+        if not 1 / MAX_TERM <= ratio <= MAX_TERM:
+            raise InvalidArgument(
+                f"from {float(rate):g} Hz to {float(self._rate):g} Hz is a factor of over"
+                f" {MAX_TERM:,}: resample twice"
+            )
+        if ratio > 1:
+            return 1 / (1 / ratio).limit_denominator(MAX_TERM)
+        return ratio.limit_denominator(MAX_TERM)
+
+
+class _Pass:
+    def __init__(self, ratio: Fraction, rate: Fraction) -> None:
+        self.growth = float(ratio)
+        self._up, self._down, self._reach = ratio.numerator, ratio.denominator, _reach(ratio)
+        self._clock = Clock(Fraction(0), 1 / ratio, rate)
+        self._parts: list[np.ndarray] = []
+        self._start = self._end = 0  # the indices that those cover; the start is a multiple of down
+
+    def feed(self, timing: Timing, values: np.ndarray) -> Output | None:
+        self._clock.add(timing)
+        self._parts.append(values)
+        self._end += len(values)
+        return self._before(self._end - self._reach)
+
+    def finish(self) -> Output | None:
+        return self._before(self._end)
+
+    def _before(self, index: int) -> Output | None:
+        """The outputs that are still to give, and lie before this index of the input."""
+        up, down, done = self._up, self._down, self._clock.count
+        if (count := -(-index * up // down) - done) <= 0:
+            return None
+        made = given = np.concatenate(self._parts)
+        if up != down:
+            made = signal.resample_poly(
+                given, up, down, window=_taps(max(up, down)), padtype="edge"
+            )
+        first = done - self._start * up // down
+        needed = max((done + count) * down // up - self._reach, 0) // down * down
+        self._parts, self._start = [given[needed - self._start :]], needed
+        return self._clock.take(count), made[first : first + count]
+
+
+def _reach(ratio: Fraction) -> int:
+    """In input samples, to either side of an output."""
+    return _HALF_TAPS * max(ratio.numerator, ratio.denominator) // ratio.numerator + 2
+
+
+@lru_cache(maxsize=4)
+def _taps(factor: int) -> np.ndarray:
+    """Those that `resample_poly` would design anew for each part."""
+    taps: np.ndarray = signal.firwin(
+        2 * _HALF_TAPS * factor + 1, 1 / factor, window=("kaiser", 5.0)
+    )
+    return taps

@@ -1,0 +1,106 @@
+"""A program that knows nothing of the bus, as a handler: run once for each call."""
+
+import io
+import json
+import os
+import selectors
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import rbnb
+from rbnb.bridge.child import Child, explain, located
+from rbnb.bridge.graph import Program
+from rbnb.formats.saving import Style, write
+from rbnb.wire.bus import MAX_PAYLOAD_BYTES
+
+_LOOK_SECONDS = 0.02
+_BLOCK_BYTES = 1 << 16
+_STDERR_BYTES = 1_000
+
+
+class Command:
+    """`answer` is what its stdout becomes: "bytes", "text" or "json"."""
+
+    def __init__(self, argv: Sequence[str], answer: str) -> None:
+        self._program = located(Program(tuple(argv)))
+        self._name = Path(argv[0]).name
+        self._answer = answer
+        # Its arguments are not for every caller to see.
+        self.__doc__ = f"Runs {self._name}."
+
+    def __call__(self, call: rbnb.Call) -> Any:
+        sender = {"RBNB_SENDER": call.sender.name, "RBNB_SENDER_PEER": call.sender.peer}
+        program, given = self._program._replace(environment=sender), _to_stdin(call.payload)
+        try:
+            child = Child(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        except rbnb.InvalidArgument as error:  # no fault of the caller's
+            raise rbnb.PluginError(str(error)) from None
+        with child:
+            out, err = self._converse(child, given, call)
+        if child.status:
+            said = " ".join(err.decode(errors="replace").split())
+            raise rbnb.PluginError(
+                f"{self._name} ended with {explain(child.status)}" + f": {said}" * bool(said)
+            )
+        try:
+            if self._answer == "json":
+                return json.loads(out)
+            return out.decode() if self._answer == "text" else out
+        except (ValueError, RecursionError) as error:
+            text = f"the output of {self._name} is not {self._answer}: {error}"
+            raise rbnb.PluginError(text) from None
+
+    def _converse(self, child: Child, given: bytes, call: rbnb.Call) -> tuple[bytes, bytes]:
+        """Its stdout, and the end of its stderr. What it has started may hold those open."""
+        rest, heard = memoryview(given), {child.stdout: bytearray(), child.stderr: bytearray()}
+        with selectors.DefaultSelector() as pipes, ExitStack() as stack:
+            stack.callback(_close_all, pipes)
+            pipes.register(child.stdin, selectors.EVENT_WRITE)
+            for pipe in heard:
+                pipes.register(pipe, selectors.EVENT_READ)
+            while not call.cancelled:
+                ended = child.status is not None
+                seconds = 0 if ended else _LOOK_SECONDS if pipes.get_map() else _LOOK_SECONDS / 20
+                if not (ready := pipes.select(seconds)) and ended:
+                    return bytes(heard[child.stdout]), bytes(heard[child.stderr])
+                for pipe in (key.fd for key, _ in ready):
+                    if pipe == child.stdin:
+                        goes_on = bool(rest := _written(pipe, rest))
+                    else:
+                        heard[pipe] += (block := os.read(pipe, _BLOCK_BYTES))
+                        goes_on = bool(block)
+                    if not goes_on:
+                        pipes.unregister(pipe)
+                        os.close(pipe)
+                del heard[child.stderr][:-_STDERR_BYTES]
+                if len(heard[child.stdout]) > MAX_PAYLOAD_BYTES:
+                    raise rbnb.PluginError(f"{self._name} wrote over {MAX_PAYLOAD_BYTES:,} bytes")
+        raise rbnb.Closed("the call is cancelled")
+
+
+def _close_all(pipes: selectors.BaseSelector) -> None:
+    for key in pipes.get_map().values():
+        os.close(key.fd)
+
+
+def _written(pipe: int, data: memoryview) -> memoryview:
+    """What is left to write. A program need not read its input."""
+    try:
+        return data[os.write(pipe, data) :]
+    except BlockingIOError:
+        return data
+    except BrokenPipeError:
+        return data[:0]
+
+
+def _to_stdin(payload: Any) -> bytes:
+    if isinstance(payload, rbnb.ChannelMap):
+        write([payload], file := io.BytesIO(), Style("csv"))
+        return file.getvalue()
+    if isinstance(payload, bytes):
+        return payload
+    text = payload if isinstance(payload, str) else json.dumps(payload) + "\n"
+    return b"" if payload is None else text.encode()

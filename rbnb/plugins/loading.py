@@ -1,0 +1,48 @@
+"""Handlers by name: built in, or as `module:function`."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from traceback import extract_tb
+from typing import Any
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.plugins import builtin
+from rbnb.plugins.options import Options, parameters_of
+
+
+def default_name(handler: str) -> str:
+    return handler.rpartition(":")[2].rpartition(".")[2]
+
+
+def load(handler: str, settings: Mapping[str, str]) -> Callable[..., Any]:
+    """`settings` become the defaults of its options."""
+    function = builtin.handler_of(handler) if handler in builtin.NAMES else _imported(handler)
+    parameters_of(function)
+    values = Options(default_name(handler), function).parse(settings)
+    return partial(function, **values) if values else function
+
+
+def _imported(handler: str) -> Any:
+    module, _, function = handler.rpartition(":")
+    if not module or not function:
+        raise InvalidArgument(
+            f"{handler!r} is neither MODULE:FUNCTION nor one of {', '.join(builtin.NAMES)}"
+        )
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        folder, module = Path(module).absolute().parent, Path(module).stem
+    sys.path.insert(0, str(folder))
+    try:
+        return pkgutil.resolve_name(f"{module}:{function}")
+    except Exception as error:  # whatever the user's module does
+        raise InvalidArgument(f"cannot load {handler}: {_located(error)}") from None
+
+
+def _located(error: Exception) -> str:
+    frames = extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if frame.name == "<module>"]
+    where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+    return f"{type(error).__name__}{where}: {error}"

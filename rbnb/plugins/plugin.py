@@ -1,0 +1,215 @@
+"""A worker on the bus."""
+
+import inspect
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+from rbnb.client import exiting
+from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
+from rbnb.client.endpoint import HasAddress, TLSLike, resolve
+from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
+from rbnb.model.limits import to_size
+from rbnb.model.names import context_name
+from rbnb.model.times import FOREVER, DurationLike, to_duration, to_timeout
+from rbnb.plugins.hands import Hands
+from rbnb.plugins.jobs import Call, Means
+from rbnb.plugins.options import Options, parameters_of
+from rbnb.plugins.session import Session
+from rbnb.plugins.tasks import Handlers, log
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import MAX_CONCURRENCY
+
+# For handlers whose jobs are cancelled, and that have not noticed.
+_LAST_WAIT_SECONDS = 5.0
+_MAX_DESCRIPTION = 200
+
+
+class Plugin:
+    """Serves a context from the moment that it is made, in threads of its own.
+
+    Any number of plugins, on any machines, can serve one name. They share its load. A handler
+    declines by raising `NoResponse`, and any other exception reaches the sender as an error.
+
+    Parameters
+    ----------
+    name : str
+        The context. A plugin that computes channels cannot have the name of a source.
+    handler : function, optional
+        Computes the channels "name/…". It takes a `Request`, and returns or yields
+        `(times, values)` or a `Series`. Its further parameters are the plugin's options. It must
+        have no effects: if a worker dies, another repeats its read.
+    server : str or Server, optional
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+    on_call : function, optional
+        Answers `Sink.call`. It takes a `Call`, and returns a JSON value, bytes or a `ChannelMap`.
+    concurrency : int
+        How many handlers may run at once, each in a thread.
+    patience : duration, optional
+        How long `handler` may go without fetching or yielding, before its reader gets `NoResponse`.
+    max_bytes : int or str
+        The most that one `fetch` may bring, with 8 bytes for each sample's time.
+    token : str, optional
+        For a server that has tokens. By default `$RBNB_TOKEN`.
+    tls : bool, path or TLS, optional
+        Encrypt, trusting the public authorities (True) or this PEM file. By default `$RBNB_TLS`.
+    timeout : duration, optional
+        How long connecting may take. Later it reconnects by itself, for as long as that takes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        handler: Callable[..., Any] | None = None,
+        server: str | HasAddress | None = None,
+        *,
+        on_call: Callable[[Call], Any] | None = None,
+        concurrency: int = 1,
+        patience: DurationLike | None = 60,
+        max_bytes: int | str = "1GiB",
+        token: str | None = None,
+        tls: TLSLike = None,
+        timeout: DurationLike | None = 30,
+    ) -> None:
+        self._name = name = context_name(name)
+        options = None if handler is None else Options(name, handler)
+        handlers = Handlers(name, handler, options, on_call)
+        offer = _offer(handlers, concurrency, patience)
+        endpoint, seconds = resolve(server, token, tls), to_timeout(timeout)
+        # Fetches have a connection of their own, so that large ones hold up no job or cancel.
+        self._connection, self._fetching = Connection(endpoint), Connection(endpoint)
+        turns = threading.Semaphore(offer.concurrency)
+        means = Means(self._fetching, turns, to_size(max_bytes, "max_bytes"))
+        self._hands = Hands()
+        self._new_session = partial(Session, offer, handlers, means, self._hands)
+        self._session = self._new_session()
+        self._changed = threading.Condition()
+        self._address: str | None = None
+        self._failure: Error | None = None  # why it is not connected
+        self._joined = self._closing = self._ended = False
+        threading.Thread(target=self._run, name="rbnb-plugin", daemon=True).start()
+        try:
+            if not self._wait(lambda: self._joined or self._ended, seconds):
+                raise Timeout(f"the rbnb server at {endpoint.address} did not answer in time")
+            if self._failure and not self._joined:
+                raise self._failure
+        except BaseException:
+            self._cut()
+            raise
+        exiting.close_at_exit(self)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def address(self) -> str | None:
+        """ ".BUS.WORKER", for `Sink.call`. It is new after each reconnect, and None until then."""
+        return self._address
+
+    @property
+    def connected(self) -> bool:
+        return self._address is not None
+
+    def serve_forever(self) -> None:
+        """Block until another thread closes it, or until Ctrl-C."""
+        self._wait(lambda: self._ended, math.inf)
+
+    def close(self, timeout: DurationLike | None = None) -> None:
+        """Take no more jobs, and finish those that it holds. After `timeout`, cancel them."""
+        seconds = to_timeout(timeout)
+        with self._changed:
+            self._closing = True
+            self._session.leave()
+            connected = self.connected
+        if self._hands.include_this_thread:  # its own job is among those to finish
+            return
+        try:
+            finished = not connected or self._wait(lambda: self._ended, seconds)
+        finally:
+            self._cut()
+            exiting.forget(self)
+        self._wait(lambda: self._ended, _LAST_WAIT_SECONDS)
+        self._hands.finish(_LAST_WAIT_SECONDS * finished)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = self._address or ("closed" if self._closing else "reconnecting")
+        return f"<Plugin {self._name!r} at {self._connection.address}, {state}>"
+
+    def _run(self) -> None:
+        delay = FIRST_RETRY_SECONDS
+        while True:
+            try:
+                self._session.run(self._connection, self._on_joining)
+                failure: Error = Unavailable("the server ended the call")
+            except Error as error:
+                failure = error
+            with self._changed:
+                delay = FIRST_RETRY_SECONDS if self._address else min(2 * delay, MAX_RETRY_SECONDS)
+                if self._joined and not self._closing and str(failure) != str(self._failure):
+                    log.warning(
+                        "plugin %r is off the bus, and tries again: %s", self._name, failure
+                    )
+                self._address, self._failure = None, failure
+                if not self._joined or wait_until(self._changed, lambda: self._closing, delay):
+                    self._ended = True
+                    self._changed.notify_all()
+                    break
+                self._session = self._new_session()
+        self._cut()
+
+    def _on_joining(self, address: str) -> None:
+        with self._changed:
+            if self._joined:
+                log.warning("plugin %r is back on the bus, as %s", self._name, address)
+            self._address, self._failure, self._joined = address, None, True
+            self._changed.notify_all()
+
+    def _wait(self, ready: Callable[[], object], seconds: float) -> bool:
+        with self._changed:
+            return wait_until(self._changed, ready, seconds)
+
+    def _cut(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        self._connection.close()
+        self._fetching.close()
+
+    def _disown(self) -> None:
+        """A forked child has none of its threads, and the link is its parent's."""
+        self.close = lambda timeout=None: None  # type: ignore[method-assign]
+
+
+def _offer(handlers: Handlers, concurrency: object, patience: DurationLike | None) -> pb.Offer:
+    context, compute, options, on_call = handlers
+    if compute is None and on_call is None:
+        raise InvalidArgument(f"plugin {context!r} needs a handler, or on_call=, or both")
+    if on_call is not None:
+        parameters_of(on_call)
+    if not isinstance(concurrency, Integral) or not 1 <= int(concurrency) <= MAX_CONCURRENCY:
+        raise InvalidArgument(f"concurrency {concurrency!r} is not from 1 to {MAX_CONCURRENCY:,}")
+    length = FOREVER if patience is None else to_duration(patience, "patience")
+    if not length:
+        raise InvalidArgument("patience must be above 0, or None for no limit")
+    described = compute or on_call
+    while isinstance(described, partial):
+        described = described.func
+    return pb.Offer(
+        context=context,
+        computes=compute is not None,
+        takes_calls=on_call is not None,
+        concurrency=int(concurrency),
+        patience=length % FOREVER,
+        description=(inspect.getdoc(described) or "").partition("\n")[0][:_MAX_DESCRIPTION],
+        options=options.encoded() if options else [],
+    )

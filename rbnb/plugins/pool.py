@@ -1,0 +1,101 @@
+"""Workers in processes of their own, started again when they die."""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Self
+
+from rbnb.bridge.child import explain
+from rbnb.model.errors import Error
+
+# It serves until it is told to stop, and calls its argument once it is on the bus.
+Work = Callable[[Callable[[], object]], object]
+
+_LOOK_SECONDS = 0.05
+_RESTART_SECONDS = 1.0
+_REFUSED = 3  # the exit status of a worker that has sent its complaint
+
+
+class _Member:
+    def __init__(self, work: Work) -> None:
+        context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
+        self.began = time.monotonic()
+        self._news, theirs = context.Pipe(duplex=False)
+        self.process = context.Process(target=_main, args=(work, theirs))
+        self.process.start()
+        theirs.close()
+
+    @property
+    def has_news(self) -> bool:
+        return self._news.poll()
+
+    def complaint(self) -> str:
+        """Why it has not got on the bus, or nothing if it has."""
+        try:
+            return str(self._news.recv())
+        except EOFError:
+            self.process.join()
+            return f"a worker ended with {explain(self.process.exitcode or 0)} as it started"
+
+
+class Pool:
+    def __init__(self, work: Work, size: int) -> None:
+        self._work = work
+        self._members = [_Member(work) for _ in range(size)]
+
+    def await_start(self, stopped: Callable[[], bool]) -> bool:
+        """Returns whether all are on the bus. Raises what keeps one from it."""
+        for member in self._members:
+            while not member.has_news:
+                if stopped():
+                    return False
+                time.sleep(_LOOK_SECONDS)
+            if (complaint := member.complaint()) and not stopped():
+                raise Error(complaint)
+        return not stopped()
+
+    def keep_up(self, stopped: Callable[[], bool], tell: Callable[[str], object]) -> None:
+        said = ""
+        while not stopped():
+            for place, member in enumerate(self._members):
+                status = member.process.exitcode
+                if status is None or time.monotonic() < member.began + _RESTART_SECONDS:
+                    continue
+                why = member.complaint() if status == _REFUSED else ""
+                why = why or f"worker process {member.process.pid} ended with {explain(status)}"
+                if stopped():  # Ctrl-C reaches the workers too
+                    return
+                if why != said:
+                    tell(f"{why}; starting another")
+                said, self._members[place] = why, _Member(self._work)
+            time.sleep(_LOOK_SECONDS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Each finishes what it holds, unless Ctrl-C cuts that short."""
+        try:
+            for member in self._members:
+                member.process.terminate()
+            for member in self._members:
+                member.process.join()
+        finally:
+            for member in self._members:
+                member.process.kill()
+
+
+def is_orphan() -> bool:
+    parent = multiprocessing.parent_process()
+    return parent is not None and not parent.is_alive()
+
+
+def _main(work: Work, news: Connection) -> None:
+    try:
+        work(lambda: news.send(""))
+    except Error as error:
+        news.send(str(error))
+        raise SystemExit(_REFUSED) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -1,0 +1,202 @@
+"""Which of a request's channels are computed, and the window of each.
+
+A computed channel has no history of its own. So its window is that of the stored channel at the end
+of its name or, with none, is measured from now. It is fixed here, once, so that every plugin in a
+chain, and every worker that tries again, has the same.
+"""
+
+import re
+import time
+from typing import NamedTuple
+
+from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound
+from rbnb.model.patterns import Pattern, Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.window import History, Span, Window
+from rbnb.server.bus.board import Board
+from rbnb.store.overview_query import held_times
+from rbnb.store.query import Spans, check_found, select_channels, spans_of
+from rbnb.store.store import Snapshot
+from rbnb.store.view import ChannelView
+from rbnb.wire import rbnb_pb2 as pb
+
+MAX_COMPUTED = 100
+MAX_CHAIN = 8
+
+_OPTION = re.compile(r"(\w+)=(.*)")
+_TO_THE_NEWEST = ("newest", "aligned", "after", "modified")
+
+
+class Computed(NamedTuple):
+    context: str
+    read: pb.Read
+    span: Span  # what is kept of the answer
+    held: tuple[int, int] | None  # from the input's first sample in the window to its last
+    optional: bool  # a wildcard has found it, and passes over it if it is declined
+
+    @property
+    def name(self) -> str:
+        return self.read.channel
+
+
+class _Route(NamedTuple):
+    """`spectrum/size=256/filter/lab/*` has the chain `spectrum/size=256/filter/`."""
+
+    chain: str
+    options: dict[str, str]  # of its first plugin
+    inner: str  # the chain after that one
+    stored: Selection
+
+    @property
+    def pattern(self) -> Pattern:
+        return self.stored.patterns[0]
+
+
+class _Present(NamedTuple):
+    """The history of a channel that is made from no stored one."""
+
+    newest: int
+    dropped: None = None
+
+    def first_from(self, time: int) -> int:
+        return time
+
+    def last_until(self, time: int) -> int:
+        return time
+
+
+class Plan:
+    """Made on the event loop. Its methods may run in any thread.
+
+    `inputs` selects every stored channel that the answer depends on.
+    """
+
+    def __init__(self, board: Board, selection: Selection) -> None:
+        self._selection, self._former = selection, board.former
+        computed = [each for each in selection.patterns if board.computes(each.source)]
+        _check_count(len(computed))
+        self._routes = [_route(board, each.text, selection) for each in computed]
+        self.stored: Selection | None = selection
+        self.inputs = selection
+        if computed:
+            texts = [each.text for each in selection.patterns if each not in computed]
+            self.stored = Selection(texts, selection.visible) if texts else None
+            texts += [route.pattern.text for route in self._routes]
+            self.inputs = Selection(texts, selection.visible)
+
+    @property
+    def computes(self) -> bool:
+        return bool(self._routes)
+
+    def fix(self, snapshot: Snapshot, window: Window) -> tuple[Spans, list[Computed]]:
+        views = select_channels(snapshot, self.stored) if self.stored else {}
+        if self.stored:
+            self._check_plugins(snapshot, self.stored)
+            check_found(snapshot, self.stored, views)
+        found = self._inputs(snapshot)
+        inputs = {name: view for name, (_, view) in found.items() if view}
+        spans = spans_of(views | inputs, window)
+        computed = [
+            _computed(name, route, window, *spans.pop(name, (None, None)))
+            for name, (route, _) in found.items()
+        ]
+        return spans, computed
+
+    def newest(self, snapshot: Snapshot) -> list[tuple[Computed, ChannelView | None]]:
+        """Each computed channel's newest sample, with the stored channel behind it."""
+        window = Window("newest")
+        return [
+            (_computed(name, route, window, view, None), view)
+            for name, (route, view) in self._inputs(snapshot).items()
+        ]
+
+    def rank(self, name: str) -> int:
+        """The place of the first pattern that matches it."""
+        source, _, rest = name.partition("/")
+        return self._selection.ranks(source, [rest])[rest] if self._routes else 0
+
+    def _inputs(self, snapshot: Snapshot) -> dict[str, tuple[_Route, ChannelView | None]]:
+        found: dict[str, tuple[_Route, ChannelView | None]] = {}
+        # The exact names last, so that no wildcard makes one of them optional.
+        for route in sorted(self._routes, key=lambda route: route.pattern.exact):
+            if route.pattern.exact:
+                found[route.chain + route.pattern.text] = route, None
+            for name, view in select_channels(snapshot, route.stored).items():
+                found[route.chain + name] = route, view
+            _check_count(len(found))
+        return found
+
+    def _check_plugins(self, snapshot: Snapshot, stored: Selection) -> None:
+        """Where a name looks like that of a computed channel, say that its plugin is missing."""
+        for pattern in stored.patterns:
+            if (first := pattern.source) and first not in snapshot.rings:
+                inner = [each for each in pattern.text.split("/")[1:-1] if stored.visible(each)]
+                known = any(each in snapshot.rings for each in inner)
+                if first in self._former or (pattern.exact and known):
+                    raise NoPlugin(
+                        f"no channel {pattern.text!r}: {first!r} is no source, and no worker"
+                        " computes it"
+                    )
+
+
+def _route(board: Board, text: str, selection: Selection) -> _Route:
+    levels, stages = text.split("/"), list[list[str]]()
+    while levels and board.computes(levels[0]):
+        stages.append([levels.pop(0)])
+        while levels and _OPTION.fullmatch(levels[0]):
+            stages[-1].append(levels.pop(0))
+    if not levels:
+        raise NotFound(f"no channel {text!r}: a plugin needs an input, as in '{text}/SOURCE/NAME'")
+    if len(stages) > MAX_CHAIN:
+        raise InvalidArgument(f"a chain can have {MAX_CHAIN} plugins, and {text!r} has more")
+    chain, inner = (
+        "".join(f"{level}/" for stage in some for level in stage) for some in (stages, stages[1:])
+    )
+    if "*" in chain or "?" in chain:
+        raise InvalidArgument(f"an option in {text!r} has a wildcard")
+    options = dict(level.split("=", 1) for level in stages[0][1:])
+    if len(options) < len(stages[0]) - 1:
+        raise InvalidArgument(f"an option in {text!r} is given twice")
+    return _Route(chain, options, inner, Selection("/".join(levels), selection.visible))
+
+
+def _computed(
+    name: str, route: _Route, window: Window, view: ChannelView | None, span: Span | None
+) -> Computed:
+    history: History = view or _Present(time.time_ns())
+    span = span or window.span(history)
+    start, end, single = _bounds(history, span)
+    read = pb.Read(
+        channel=name,
+        input=route.inner + name.removeprefix(route.chain),
+        options=route.options,
+        start=start,
+        end=end,
+        single=single,
+    )
+    held = held_times(view, span) if view and not span.single else None
+    if start < end and window.reference in _TO_THE_NEWEST and not window.offset:
+        span = span._replace(high=MAX_TIME)  # the plugin's newest may be later than its input's
+    return Computed(name.partition("/")[0], read, span, held, not route.pattern.exact)
+
+
+def _bounds(history: History, span: Span) -> tuple[int, int, bool]:
+    """An open end becomes that of the history. Also gives whether one sample is wanted."""
+    newest = time.time_ns() if history.newest is None else history.newest
+    nothing = newest, newest, False
+    if span.low > span.high or span.high < MIN_TIME:
+        return nothing
+    if span.single:
+        last = history.last_until(min(span.high, MAX_TIME - 1))
+        return nothing if last is None or last < span.low else (last, last + 1, True)
+    start = span.low if span.low > MIN_TIME else history.first_from(MIN_TIME)
+    end = span.high + 1 if span.high < MAX_TIME - 1 else min(newest + 1, MAX_TIME)
+    return nothing if start is None or start >= end else (start, end, False)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_COMPUTED:
+        raise InvalidArgument(
+            f"a call can have {MAX_COMPUTED} computed channels, and this has more;"
+            " ask for them in parts"
+        )

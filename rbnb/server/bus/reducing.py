@@ -1,0 +1,48 @@
+"""The overview of a computed channel. It has no summaries, so every sample is reduced."""
+
+from functools import partial
+
+from rbnb.model.cells import Cells, to_cells
+from rbnb.model.overview import Grid, Overview, check_size, to_overview
+from rbnb.server.bus.reading import Reader
+from rbnb.server.hub import Hub
+from rbnb.store.span_reader import Piece
+
+_MAX_PARTS = 64
+
+
+async def overview_of(hub: Hub, reader: Reader, points: int) -> Overview:
+    wanted = reader.wanted
+    check_size(wanted.name, reader.channel, points)
+    buckets = _Buckets(wanted.held, points)
+    while piece := await reader.next():
+        await hub.decode(partial(buckets.add, piece))
+    name, channel, truncated = wanted.name, reader.channel, reader.truncated
+    return await hub.decode(lambda: to_overview(name, channel, truncated, *buckets.result()))
+
+
+class _Buckets:
+    """They have the input's edges, and grow twice as wide whenever samples lie beyond the last."""
+
+    def __init__(self, expected: tuple[int, int] | None, points: int) -> None:
+        self._expected = expected
+        self._points = points
+        self._grid = Grid()
+        self._parts: list[Cells] = []
+
+    def add(self, piece: Piece) -> None:
+        first, last = piece.timing.first, piece.timing.last
+        if not self._parts:
+            low, high = self._expected or (first, last)
+            self._grid = Grid.over(min(low, first), max(high, last), self._points)
+        start, width, count, _ = self._grid
+        while (last - start) // width >= self._points:
+            width, count = 2 * width, (count + 1) // 2
+            self._parts = [Cells(part.keys >> 1, part.stats) for part in self._parts]
+        self._grid = Grid(start, width, max(count, (last - start) // width + 1))
+        self._parts.append(to_cells(*piece, start, width))
+        if len(self._parts) > _MAX_PARTS:
+            self._parts = [Cells.join(self._parts)]
+
+    def result(self) -> tuple[Grid, Cells | None]:
+        return self._grid, Cells.join(self._parts) if self._parts else None

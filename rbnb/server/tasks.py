@@ -1,0 +1,31 @@
+"""Coroutines side by side, of which none outlives the others' end or failure."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+
+async def until_either(*works: Coroutine[Any, Any, None]) -> None:
+    """Run them until one ends or fails, and then stop the others."""
+    await _run(works, asyncio.FIRST_COMPLETED)
+
+
+async def until_all(*works: Coroutine[Any, Any, None]) -> None:
+    """Run them to their ends. If one fails, stop the others."""
+    if len(works) == 1:
+        await works[0]
+    elif works:
+        await _run(works, asyncio.FIRST_EXCEPTION)
+
+
+async def _run(works: tuple[Coroutine[Any, Any, None], ...], until: str) -> None:
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=until)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in tasks:
+        if task in done:
+            task.result()

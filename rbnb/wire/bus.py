@@ -1,0 +1,94 @@
+"""Failures and listings of the bus, to and from the proto."""
+
+import json
+from typing import Any
+
+from rbnb.model import errors
+from rbnb.model.info import ServiceInfo, WorkerInfo
+from rbnb.wire import rbnb_pb2 as pb
+
+# It fits a call's first message, with room for the rest.
+MAX_PAYLOAD_BYTES = 16_000_000
+# What follows on the same stream is not counted against the client's limits.
+MAX_LATER_CALL_BYTES = 64 << 10
+MAX_PART_BYTES = 4 << 20
+MAX_CONCURRENCY = 1_000
+_MAX_TEXT = 2_000
+
+_REASONS = {
+    pb.Failure.KIND_NO_WORKER: "no worker",
+    pb.Failure.KIND_BUSY: "busy",
+    pb.Failure.KIND_DECLINED: "declined",
+    pb.Failure.KIND_DIED: "died",
+    pb.Failure.KIND_TIMEOUT: "timeout",
+}
+# The faults of a request, which reach its sender as what they are.
+PASSED_ON: dict[pb.Failure.Kind, type[errors.Error]] = {
+    pb.Failure.KIND_INVALID_ARGUMENT: errors.InvalidArgument,
+    pb.Failure.KIND_NOT_FOUND: errors.NotFound,
+    pb.Failure.KIND_DENIED: errors.Denied,
+    pb.Failure.KIND_OVERRUN: errors.Overrun,
+    pb.Failure.KIND_DAMAGED: errors.Damaged,
+}
+
+
+def kind_of(error: errors.Error) -> pb.Failure.Kind:
+    if isinstance(error, errors.NoResponse):
+        named = (kind for kind, reason in _REASONS.items() if reason == error.reason)
+        return next(named, pb.Failure.KIND_DECLINED)
+    passed = (kind for kind, family in PASSED_ON.items() if isinstance(error, family))
+    return next(passed, pb.Failure.KIND_FAILED)
+
+
+def encode_failure(error: errors.Error) -> pb.Failure:
+    text = str(error)[:_MAX_TEXT].encode(errors="backslashreplace").decode()
+    return pb.Failure(kind=kind_of(error), text=text)
+
+
+def error_of(kind: pb.Failure.Kind, text: str, *, reading: bool) -> errors.Error:
+    text = text[:_MAX_TEXT]
+    if kind == pb.Failure.KIND_TIMEOUT:
+        return errors.Silence(text)
+    if kind == pb.Failure.KIND_NO_WORKER and reading:
+        return errors.NoPlugin(text)
+    if kind in _REASONS:
+        return errors.NoResponse(text, _REASONS[kind])
+    return PASSED_ON.get(kind, errors.PluginError)(text)
+
+
+def decode_options(offer: pb.Offer) -> dict[str, dict[str, Any]]:
+    options: dict[str, dict[str, Any]] = {}
+    for option in offer.options:
+        options[option.name] = {"type": option.type}
+        if option.HasField("default_json"):
+            try:
+                default = json.loads(option.default_json)
+                json.dumps(default, allow_nan=False)
+            except (ValueError, RecursionError):
+                text = f"the default of option {option.name!r} is not JSON"
+                raise errors.InvalidArgument(text) from None
+            options[option.name]["default"] = default
+    return options
+
+
+def decode_service_info(message: pb.ServiceInfo) -> ServiceInfo:
+    offer = message.offer
+    return ServiceInfo(
+        context=offer.context,
+        computes=offer.computes,
+        takes_calls=offer.takes_calls,
+        description=offer.description,
+        options=decode_options(offer),
+        workers=tuple(
+            WorkerInfo(
+                address=each.address,
+                peer=each.peer,
+                running=each.running,
+                concurrency=each.concurrency,
+                answered=each.answered,
+                leaving=each.leaving,
+            )
+            for each in message.workers
+        ),
+        waiting=message.waiting,
+    )
