@@ -47,12 +47,13 @@ def output_of(code, server, folder):
 
 
 def test_the_readme_pushes_follows_and_requests(server, tmp_path):
-    push, read = examples("README.md", "python")
+    push, read, compute = examples("README.md", "python")
     output_of(push, server, tmp_path)
     *readings, window, loudest = output_of(read, server, tmp_path)
     assert [line.split(" ", 1)[1] for line in readings] == ["21.5 °C", "21.6 °C", "21.8 °C"]
     assert window == "12000 samples at 48000 Hz"
     assert re.fullmatch(r"loudest at 20\d\d-[-\dT:.]+", loudest)
+    assert output_of(compute, server, tmp_path) == ["[43.6]"]
 
 
 def test_the_readme_bridges_programs(server):
@@ -95,6 +96,10 @@ def test_the_api_page_runs_as_one_program(server, tmp_path):
     output_of("\n".join(examples("docs/python.md", "python")), server, tmp_path)
     rows = (tmp_path / "event.csv").read_text().splitlines()
     assert rows[1] == "2025-03-01T12:00:00.000000000Z,1.0,1.0,21.5"
+
+
+def test_the_plugin_page_runs_as_one_program(server, tmp_path):
+    assert output_of("\n".join(examples("docs/plugins.md", "python")), server, tmp_path) == []
 
 
 def test_the_api_page_has_every_public_name():

@@ -120,10 +120,10 @@ def check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
     from rbnb.model.patterns import Pattern
 
     for pattern in map(Pattern, patterns):
-        what = "channel" if "/" in pattern.text else "source"
-        listing: Any = sink.channels if what == "channel" else sink.sources
-        if pattern.exact and not listing(pattern.text):
-            raise not_found(what, pattern.text, [info.name for info in listing()])
+        if pattern.exact and "/" in pattern.text and not sink.channels(pattern.text):
+            sink.request(pattern.text)  # the server knows whether a channel or a plugin is missing
+        elif pattern.exact and "/" not in pattern.text and not sink.sources(pattern.text):
+            raise not_found("source", pattern.text, [info.name for info in sink.sources()])
 
 
 def _extent(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:

@@ -61,18 +61,22 @@ class Gatherer:
         return received(series)
 
 
-class Answer(Gatherer):
-    """Reads the first chunk at once, so that the window is fixed and errors are raised."""
+class Answer:
+    """Reads the first chunk at once, so that the window is fixed and errors are raised.
+
+    It is in no cycle of references, so dropping it cancels its call there and then.
+    """
 
     def __init__(self, replies: Replies) -> None:
-        super().__init__()
-        self._rest = self._read(replies)
+        self._gatherer = Gatherer()
+        self._rest = _read(self._gatherer, replies)
         self._first = [next(self._rest)]
+        self.truncated = self._gatherer.truncated
 
     def chunks(self) -> Iterator[ChannelMap]:
-        yield self.joined(self._first.pop())
+        yield self._gatherer.joined(self._first.pop())
         for pieces in filter(None, self._rest):
-            yield self.joined(pieces)
+            yield self._gatherer.joined(pieces)
 
     def whole(self, check: Callable[[Pieces], object] = bool) -> ChannelMap:
         """`check` sees each chunk, and may give up by raising."""
@@ -82,13 +86,14 @@ class Answer(Gatherer):
             check(pieces)
             for name, parts in pieces.items():
                 gathered.setdefault(name, []).extend(parts)
-        return self.joined(gathered)
+        return self._gatherer.joined(gathered)
 
-    def _read(self, replies: Replies) -> Iterator[Pieces]:
-        with replies, explaining_a_cut():
-            for reply, bulk in replies:
-                if (pieces := self.add(reply, bulk)) is not None:
-                    yield pieces
+
+def _read(gatherer: Gatherer, replies: Replies) -> Iterator[Pieces]:
+    with replies, explaining_a_cut():
+        for reply, bulk in replies:
+            if (pieces := gatherer.add(reply, bulk)) is not None:
+                yield pieces
 
 
 @contextmanager

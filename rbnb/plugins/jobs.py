@@ -189,7 +189,8 @@ class Request(_Job):
     def __init__(self, job: pb.Job, means: Means) -> None:
         super().__init__(job, means)
         read = job.read
-        self.channel, self.input = read.channel, read.input
+        self.channel = read.channel
+        self.input = read.input
         self.start: np.datetime64 = as_datetime64(read.start)
         self.end: np.datetime64 = as_datetime64(read.end)
         self.single = read.single

@@ -38,6 +38,8 @@ class Streamed(Response):
             try:
                 async with asyncio.timeout(self._timeout):
                     headers = await anext(parts)
+            except Timeout:
+                raise  # a plugin's, which says more
             except TimeoutError:
                 raise Timeout("the answer did not begin within its timeout") from None
             assert isinstance(headers, Mapping)

@@ -10,6 +10,9 @@ NEEDING_A_SERVER = [
     "tail lab",
     "export lab",
     "import table.csv --source lab",
+    "call rig",
+    "services",
+    "plugin command rig -- true",
     "ring resize lab --archive 5",
     "ring clear lab --yes",
     "ring delete lab --yes",
@@ -83,6 +86,6 @@ def test_help_lists_the_commands_without_importing_numpy_or_grpc(nowhere):
     assert not imported & {"numpy", "grpc"}
     commands = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
     assert " ".join(commands) == (
-        "archive bridge demo devices export import ls mqtt play push record replay ring run serve"
-        " status tail token"
+        "archive bridge call demo devices export import ls mqtt play plugin push record replay"
+        " ring run serve services status tail token"
     )

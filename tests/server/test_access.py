@@ -17,8 +17,8 @@ from rbnb.server import rules
 from rbnb.server.access import Access, hash_token
 from rbnb.server.config import read_config
 from rbnb.server.listening import check_exposure
-from rbnb.server.service import SERVICE
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.transport import METHODS
 from tests.conftest import Restartable
 from tests.processes import until
 from tests.tokens import secret, tokens
@@ -31,10 +31,12 @@ CONFIG = tokens(
     write={"write": ["lab"]},
     admin={"admin": ["lab"]},
     other={"admin": ["buoy-*"]},
+    serve={"serve": ["lab"]},
+    call={"call": ["lab"]},
     everywhere={"admin": ["*"]},
 )
 
-# For each RPC, the right that it needs on the source `lab`, and a first message that names it.
+# For each RPC, the right that it needs on the source or context `lab`, and a first message that names it.
 CALLS = {
     "Write": ("write", pb.WriteRequest(open=pb.Open(source="lab", session="one"))),
     "Subscribe": ("read", pb.SubscribeRequest(patterns=["lab/*"], oldest=True)),
@@ -47,8 +49,15 @@ CALLS = {
     "ClearRing": ("admin", pb.ClearRingRequest(source="lab")),
     "DeleteRing": ("admin", pb.DeleteRingRequest(source="lab")),
     "GetStatus": ("read", pb.StatusRequest()),
+    "Call": ("call", pb.CallRequest(context="lab")),
+    "CallAll": ("call", pb.CallRequest(context="lab")),
+    "Serve": (
+        "serve",
+        pb.ServeRequest(offer=pb.Offer(context="lab", takes_calls=True, concurrency=1)),
+    ),
+    "ListServices": ("call", pb.ListServicesRequest()),
 }
-RPCS = [method.name for method in SERVICE.methods]
+RPCS = list(METHODS)
 
 
 @pytest.fixture
@@ -71,10 +80,10 @@ def attempt(channel, rpc, header):
     metadata = [] if header is None else [("authorization", header)]
     requests = queue.SimpleQueue()
     requests.put(CALLS[rpc][1].SerializeToString())
-    start = channel.stream_stream(f"/{SERVICE.full_name}/{rpc}")
+    start = channel.stream_stream(f"/{METHODS[rpc].containing_service.full_name}/{rpc}")
     call = start(iter(requests.get, None), metadata=metadata)
     try:
-        return Code.OK, next(call)
+        return Code.OK, next(call, b"")
     except grpc.RpcError as failure:
         return failure.code(), b""
     finally:
@@ -109,10 +118,12 @@ def test_a_call_without_a_known_token_is_refused(server, channel, rpc):
 
 @pytest.mark.parametrize("rpc", RPCS)
 def test_a_call_needs_its_right_on_its_source(server, channel, rpc):
-    for name in sorted({"other", "read", "write"} - {CALLS[rpc][0]}):
+    for name in sorted({"other", "read", "write", "serve", "call"} - {CALLS[rpc][0]}):
         code, reply = attempt(channel, rpc, f"Bearer {secret(name)}")
-        # The status names no source, so it leaves out those that the caller may not read.
-        assert code == (Code.OK if rpc == "GetStatus" else Code.PERMISSION_DENIED), name
+        # These name no source, so they leave out those that the caller may not see.
+        assert code == (
+            Code.OK if rpc in ("GetStatus", "ListServices") else Code.PERMISSION_DENIED
+        ), name
         assert b"lab" not in reply
     assert is_untouched(server)
 
@@ -122,8 +133,11 @@ def test_a_call_needs_its_right_on_its_source(server, channel, rpc):
 def test_a_call_with_its_right_is_served(channel, rpc, as_admin):
     name = "admin" if as_admin else CALLS[rpc][0]
     code, reply = attempt(channel, rpc, f"bearer {secret(name)}")
-    assert code == Code.OK
-    assert b"lab" in reply or rpc in ("Write", "DeleteRing")
+    if as_admin and rpc in ("Call", "CallAll", "Serve"):
+        assert code == Code.PERMISSION_DENIED
+    else:
+        assert code == Code.OK
+        assert b"lab" in reply or rpc in ("Write", "DeleteRing", "Serve", "ListServices")
 
 
 def test_reflection_needs_a_token_and_the_health_check_none(channel):

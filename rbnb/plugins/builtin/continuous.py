@@ -51,6 +51,7 @@ class Continuous:
         self.written = 0
         self._flow = Flow(transform, self._origin)
         self._stored = self._read = MIN_TIME  # the times of the last samples
+        self._from = MIN_TIME  # a stream's first frame may hold earlier ones
         with ExitStack() as stack:
             self._sink = sink = stack.enter_context(rbnb.Sink(server))
             self.has_input = bool(sink.channels(self._origin))
@@ -58,10 +59,10 @@ class Continuous:
             writer = rbnb.Source(source, server, allow_future=True, **ring)
             self._source = stack.enter_context(writer)
             if (held := sink.channels(target)) and held[0].newest is not None:
-                self._stored = start = to_time(held[0].newest)
-                start = as_datetime64(
-                    lead_in(transform, self._fetch, start) if self.has_input else start
-                )
+                self._stored = self._from = to_time(held[0].newest)
+                if self.has_input:
+                    self._from = lead_in(transform, self._fetch, self._stored, resuming=True)
+                start = as_datetime64(self._from)
             self._stream = sink.subscribe(self._origin, start=start, on_overrun="skip")
             self._open = stack.pop_all()
 
@@ -77,7 +78,7 @@ class Continuous:
                 if timing.first < self._read:  # its ring was cleared
                     raise going_back(given.name, timing.first, self._read)
                 self._read = timing.last
-                for series in self._flow.feed(given):
+                for series in self._flow.feed(_from(given, self._from)):
                     self._write(series)
 
     def __enter__(self) -> Self:
@@ -90,7 +91,11 @@ class Continuous:
         return (chunk[self._origin] for chunk in self._sink.request_chunks(self._origin, **window))
 
     def _write(self, series: rbnb.Series) -> None:
-        series = cut(series, timing_of(series).count_before(self._stored + 1), len(series))
+        series = _from(series, self._stored + 1)
         if len(series):
             self._source.flush({self._channel: series})
             self.written += len(series)
+
+
+def _from(series: rbnb.Series, time: int) -> rbnb.Series:
+    return cut(series, timing_of(series).count_before(time), len(series))

@@ -40,6 +40,9 @@ class Filter(Transform):
         fading = -math.log(min(max(slowest, 0.1), 1 - 1e-12))
         return min(math.ceil(-math.log(_FORGOTTEN) / fading), _MAX_LEAD)
 
+    def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
+        return Fraction(0), Fraction(1)
+
     def describe(self, given: Channel, rate: Fraction | None) -> Channel:
         return given
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
+import numpy as np
+
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import MIN_TIME, SECOND, as_datetime64
 from rbnb.plugins.builtin.stretches import SAMPLES_FOR_RATE, Stretcher
@@ -12,14 +14,25 @@ from rbnb.plugins.builtin.transform import Transform
 _SLACK = Fraction(21, 20)
 
 
-def lead_in(transform: Transform, fetch: Callable[..., Iterator[Series]], time: int) -> int:
-    """Where to start, for the outputs from this time on. `fetch` gives a window of the input."""
+def lead_in(
+    transform: Transform, fetch: Callable[..., Iterator[Series]], time: int, *, resuming: bool
+) -> int:
+    """Where to start, for the outputs from this time on. `fetch` gives a window of the input.
+
+    In `resuming`, the time is that of an output, and the next ones are to keep in step with it.
+    """
     last = next(fetch(start=as_datetime64(time)))
     if not len(last):
         return time
     end = timing_of(last).last
     if rate := timing_of(last).rate:
-        return _before(end, transform.lead(rate) + Fraction(1, 2), rate)
+        lead = transform.lead(rate)
+        if resuming:
+            first, step = transform.grid(rate)
+            place = float(lead + (time - end) * rate / SECOND - first)
+            outputs = (place + np.arange(step.numerator)) / float(step)
+            lead += int(np.abs(outputs - np.round(outputs)).argmin())
+        return _before(end, lead + Fraction(1, 2), rate)
     previous = next(fetch(reference="previous", start=last.times[0]))
     if not len(previous):
         return end

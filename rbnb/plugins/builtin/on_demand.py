@@ -29,7 +29,7 @@ def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
 def _computed(transform: Transform, request: Request) -> Iterator[Series]:
     flow, fetch = Flow(transform, request.input), request.fetch_chunks
     if request.single:
-        start = as_datetime64(lead_in(transform, fetch, to_time(request.start)))
+        start = as_datetime64(lead_in(transform, fetch, to_time(request.start), resuming=False))
         fetch = partial(fetch, start=start, end=request.end)
     for series in fetch():
         yield from flow.feed(series)

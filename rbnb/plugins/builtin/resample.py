@@ -29,10 +29,13 @@ class Resample(Transform):
         self._rate = to_rate(rate)
 
     def begin(self, rate: Fraction) -> "_Pass":
-        return _Pass(self._ratio(rate), rate)
+        return _Pass(self._ratio(rate), Clock(*self.grid(rate), rate))
 
     def lead(self, rate: Fraction) -> int:
         return 2 * _reach(self._ratio(rate))
+
+    def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
+        return Fraction(0), 1 / self._ratio(rate)
 
     def describe(self, given: Channel, rate: Fraction | None) -> Channel:
         return given
@@ -51,10 +54,10 @@ class Resample(Transform):
 
 
 class _Pass:
-    def __init__(self, ratio: Fraction, rate: Fraction) -> None:
+    def __init__(self, ratio: Fraction, clock: Clock) -> None:
         self.growth = float(ratio)
         self._up, self._down, self._reach = ratio.numerator, ratio.denominator, _reach(ratio)
-        self._clock = Clock(Fraction(0), 1 / ratio, rate)
+        self._clock = clock
         self._parts: list[np.ndarray] = []
         self._start = self._end = 0  # the indices that those cover; the start is a multiple of down
 

@@ -41,6 +41,9 @@ class Spectrum(Transform):
     def lead(self, rate: Fraction) -> int:
         return self.size - 1
 
+    def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
+        return Fraction(self.size, 2), Fraction(self.hop)
+
     def describe(self, given: Channel, rate: Fraction | None) -> Channel:
         two_sided, unit, attributes = given.dtype == "complex128", given.unit, {}
         bins = self.size if two_sided else self.size // 2 + 1
@@ -62,7 +65,7 @@ class _Pass:
         self.growth = options.size / options.hop
         self._options = options
         self._rate = float(rate)
-        self._clock = Clock(Fraction(options.size, 2), Fraction(options.hop), rate)
+        self._clock = Clock(*options.grid(rate), rate)
         self._parts: list[np.ndarray] = []  # from the start of the next segment
         self._count = 0
 

@@ -39,6 +39,10 @@ class Transform(ABC):
         """How many samples before its last one a stretch needs, to end as a long one would."""
 
     @abstractmethod
+    def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
+        """In input samples: where in a stretch the first output lies, and the step to the next."""
+
+    @abstractmethod
     def describe(self, given: Channel, rate: Fraction | None) -> Channel: ...
 
 

@@ -37,7 +37,6 @@ class Board:
                 f"plugin {context!r} would hide the source of that name: give it another"
             )
         worker = Worker(f".{self.id}.{secrets.token_hex(6)}", offer, sender)
-        worker.outbox.put_nowait(pb.ServeReply(address=worker.address))
         self.workers[worker.address] = worker
         self.crews.setdefault(context, Crew(context)).add(worker)
         return worker

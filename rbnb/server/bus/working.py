@@ -37,6 +37,8 @@ async def serve(board: Board, call: Call, request: pb.ServeRequest, context: str
     call.hub.log.info("%s connected from %s", worker, call)
     link = _Link(board, call, worker)
     try:
+        # Alone, since gRPC loses a status that is sent while a call's first reply is under way.
+        await call.send(pb.ServeReply(address=worker.address))
         await until_either(link.listen(), link.speak(), link.watch())
     finally:
         board.remove(worker, link.ending)

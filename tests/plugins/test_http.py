@@ -1,0 +1,80 @@
+"""Computed channels over HTTP."""
+
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+import rbnb
+from rbnb.web import rereading
+from tests.conftest import Restartable
+from tests.plugins.handlers import Gate, scale
+from tests.web.requests import Client
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = Restartable(tmp_path / "data", http="127.0.0.1:0")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def web(server):
+    return Client(server.url)
+
+
+def test_windows_overviews_and_listings(lab, serve, web):
+    serve("scale", scale)
+    name = "scale/factor=3/lab/temp"
+    assert [row[name] for row in web.get(f"/api/data/{name}?last=2").json] == [24, 27]
+    (bucket,) = web.get(f"/api/data/{name}?last=inf&points=1").json
+    assert (bucket["channel"], bucket["max"], bucket["count"]) == (name, 27, 10)
+    (channel,) = web.get(f"/api/channels?pattern={name}").json
+    assert (channel["name"], channel["computed"]) == (name, True)
+    (service,) = web.get("/api/services").json
+    assert (service["context"], service["options"]["factor"]["default"]) == ("scale", 2)
+
+
+@pytest.mark.parametrize("kept", [1, 30_000, 1 << 30])
+def test_a_format_that_reads_twice_gets_one_answer(lab, serve, web, small_parts, monkeypatch, kept):
+    def rising(request):
+        series = request.fetch()
+        lab.flush({"mic": np.zeros(100, "int32")}, rate=1000)  # the newest moves on meanwhile
+        lab.sync()
+        return series.times, series.values - series.values[0]
+
+    monkeypatch.setattr(rereading, "KEPT_BYTES", kept)
+    serve("rise", rising)
+    sound = web.get("/api/data/rise/lab/mic?last=40&format=wav").content
+    assert np.array_equal(soundfile.read(io.BytesIO(sound), dtype="int32")[0], np.arange(40_000))
+    path = "/api/data/rise/lab/mic?channel=lab/mic&start=120&end=140&format=npy"
+    records = np.load(io.BytesIO(web.get(path).content))
+    assert np.array_equal(records["rise/lab/mic"], records["lab/mic"] - 20_000)
+    assert len(records) == 20_000
+
+
+def test_a_second_reading_that_differs_is_an_error(lab, serve, web, small_parts, monkeypatch):
+    monkeypatch.setattr(rereading, "KEPT_BYTES", 1)
+    starts = iter([100, 101])
+    serve("shifty", lambda request: request.fetch(start=next(starts), end=140))
+    assert "start later" in web.get("/api/data/shifty/lab/mic?last=inf&format=npy").refusal(410)
+
+
+def test_a_plugins_trouble_has_a_status_and_a_header(lab, serve, web):
+    def declining(request):
+        raise rbnb.NoResponse
+
+    serve("failing", lambda request: 1 / 0)
+    serve("declining", declining)
+    serve("silent", Gate(None), patience=0.1)
+    for plugin, status, header in [
+        ("absent", 404, "no worker"),
+        ("failing", 502, "failed"),
+        ("declining", 503, "declined"),
+        ("silent", 504, "timeout"),
+    ]:
+        reply = web.get(f"/api/data/{plugin}/lab/temp")
+        assert plugin in reply.refusal(status) and reply.headers["Rbnb-Plugin"] == header
+    assert "would hide the plugin" in web.post("/api/data/failing", {"x": 1}).refusal(409)
