@@ -19,6 +19,7 @@ router = APIRouter(prefix="/page")
 
 _MAX_LAG = 0.5
 _LIGHT_BYTES = 1 << 20
+_DESCRIPTION = ("dtype", "shape", "unit", "attributes")
 
 
 class _Credit(BaseModel):
@@ -36,9 +37,13 @@ async def about(visitor: Identified) -> dict[str, int]:
 @router.get("/trace")
 async def trace(visitor: Identified, given: Annotated[TraceWindow, Query()]) -> Response:
     async def parts() -> Parts:
-        found = await load_trace(visitor, given)
+        loaded = await load_trace(visitor, given)
         yield {"Content-Type": "application/octet-stream"}
-        yield traces.packed(found)
+        if loaded:
+            found = {key: getattr(loaded.channel, key) for key in _DESCRIPTION}
+            yield traces.packed([loaded.trace], found=found)
+        else:
+            yield traces.packed([])
 
     return Streamed(parts(), visitor.reception)
 

@@ -3,11 +3,12 @@
 from collections import deque
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound
 from rbnb.model.overview import parts_of
 from rbnb.model.patterns import Pattern
@@ -42,8 +43,13 @@ class TraceWindow(Arguments):
         return pb.WindowRequest(patterns=[self.channel], reference=reference, start=start, end=end)
 
 
-async def load_trace(visitor: Visitor, given: TraceWindow) -> list[Trace]:
-    """Nothing for a channel that does not exist yet."""
+class Loaded(NamedTuple):
+    trace: Trace
+    channel: Channel  # of a computed one, this can differ from window to window
+
+
+async def load_trace(visitor: Visitor, given: TraceWindow) -> Loaded | None:
+    """None for a channel that does not exist yet."""
     if not Pattern(given.channel).exact:
         raise InvalidArgument(f"channel {given.channel!r} is a pattern, and not one name")
     # With no summaries, an overview would read every sample too, and for few buckets.
@@ -53,44 +59,48 @@ async def load_trace(visitor: Visitor, given: TraceWindow) -> list[Trace]:
     except NoPlugin:
         raise
     except NotFound:
-        return []
+        return None
 
 
-async def _summarised(visitor: Visitor, given: TraceWindow) -> list[Trace]:
+async def _summarised(visitor: Visitor, given: TraceWindow) -> Loaded:
     points = min(given.points, MAX_OVERVIEW_NUMBERS // given.numbers)
     request = pb.OverviewRequest(window=given.request(given.start, given.end), points=points)
     (overview,) = await visitor.overviews(request)
     buckets, channel = traces.of_overview(overview), parts_of(overview)[0]
     if channel.dtype == "text":
-        return [buckets._replace(events=await _events(visitor, given, buckets))]
+        return Loaded(buckets._replace(events=await _events(visitor, given, buckets)), channel)
     most = given.points * (1 if traces.is_waterfall(channel) else _SAMPLES_PER_POINT)
     if channel.dtype == "blob" or buckets.arrays["count"].sum() > most:
-        return [buckets]
+        return Loaded(buckets, channel)
     parts: list[Series] = []
     async with aclosing(visitor.chunks(request.window)) as chunks:
         async for chunk in chunks:
             parts += chunk.values()
             nbytes = sum(each.values.nbytes for each in parts)
             if sum(map(len, parts)) > most or nbytes > _MAX_SAMPLE_BYTES:
-                return [buckets]  # an overview does not count NaN
+                return Loaded(buckets, channel)  # an overview does not count NaN
     beyond = _CONTEXT // 2 if sum(map(len, parts)) < _CONTEXT else 1
     before = await _neighbours(visitor, given.channel, pb.REFERENCE_PREVIOUS, given.start, beyond)
     after = await _neighbours(visitor, given.channel, pb.REFERENCE_NEXT, given.end - 1, beyond)
     parts = [*reversed(before), *parts, *after]
     timing, values = Timing.join(map(timing_of, parts)), [each.values for each in parts]
     series = Series(overview.name, channel_of(parts[0]), timing, np.concatenate(values))
-    return [traces.of_series(series)._replace(truncated=overview.truncated)]
+    return Loaded(traces.of_series(series)._replace(truncated=overview.truncated), channel)
 
 
-async def _scanned(visitor: Visitor, given: TraceWindow) -> list[Trace]:
+async def _scanned(visitor: Visitor, given: TraceWindow) -> Loaded | None:
     """Only chunk by chunk are large samples small enough to hold."""
-    listed = pb.ListChannelsRequest(patterns=[given.channel])
-    newest = [each.newest async for each in visitor.replies("ListChannels", listed)]
+    listed, newest = pb.ListChannelsRequest(patterns=[given.channel]), []
+    if not visitor.is_computed(given.channel):  # whose listing would be one more job
+        newest = [each.newest async for each in visitor.replies("ListChannels", listed)]
     width = max(min([given.end, *newest]) - given.start, 0) // given.points + 1
     parts: list[Trace] = []
+    channel = Channel()
 
     def add(series: Series) -> None:
+        nonlocal channel
         if len(series):
+            channel = channel_of(series)
             parts.append(traces.of_series(series, width))
         if len(parts) > 100:
             parts[:] = [traces.joined(parts, width)]
@@ -102,7 +112,7 @@ async def _scanned(visitor: Visitor, given: TraceWindow) -> list[Trace]:
             await visitor.work(partial(add, *chunk.values()))
     for series in await _neighbours(visitor, given.channel, pb.REFERENCE_NEXT, given.end - 1, 1):
         add(series)
-    return [traces.joined(parts, width)] if parts else []
+    return Loaded(traces.joined(parts, width), channel) if parts else None
 
 
 async def _neighbours(

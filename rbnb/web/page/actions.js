@@ -54,7 +54,7 @@ export class Actions {
 
   /** The first channel sets the window: live if it is, and else all that the ring has of it. */
   #frame(name) {
-    const { oldest, newest, samples } = this.catalog.channels.get(name);
+    const { oldest, newest, samples } = this.catalog.channels.get(name) ?? {};
     if (samples && !this.link.isRecent(newest)) return this.showAll([name]);
     const step = samples > 1 ? between(oldest ?? newest, newest) / (samples - 1) : 0;
     this.view.mode = "live";

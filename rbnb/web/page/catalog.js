@@ -14,7 +14,8 @@ export const sourceOf = (name) => name.slice(0, name.indexOf("/"));
 
 export class Catalog extends EventTarget {
   sources = null; // by name, once they are known
-  channels = new Map();
+  plugins = new Map(); // those that compute channels
+  channels = new Map(); // computed.js keeps the computed ones
   small = true; // then all channels are current
   wanted = () => []; // the sources whose channels must be current
   complete = false; // all channels are needed, though they may be stale
@@ -74,7 +75,10 @@ export class Catalog extends EventTarget {
   }
 
   async #refresh() {
-    const found = await this.#link.fetch("api/sources", { pattern: ["**", "_*"] });
+    const [found, services] = await Promise.all([
+      this.#link.fetch("api/sources", { pattern: ["**", "_*"] }),
+      this.#link.fetch("api/services"), // which asks no worker
+    ]);
     const sources = new Map(found.map((source) => [source.name, this.#followed(source)]));
     const state = (source) => `${source.ring_id} ${source.channels}`;
     this.small = found.reduce((sum, source) => sum + source.channels, 0) <= SMALL_SERVER;
@@ -89,14 +93,17 @@ export class Catalog extends EventTarget {
     const channels = due.length ? await this.#link.fetch("api/channels", { pattern }) : [];
 
     const renewed = new Set(due.map((source) => source.name));
-    for (const name of this.channels.keys()) {
-      if (renewed.has(sourceOf(name)) || !sources.has(sourceOf(name))) this.channels.delete(name);
+    for (const [name, { computed }] of this.channels) {
+      const orphaned = !computed && !sources.has(sourceOf(name));
+      if (renewed.has(sourceOf(name)) || orphaned) this.channels.delete(name);
     }
     for (const channel of channels)
       this.channels.set(channel.name, described(channel, sources.get(sourceOf(channel.name))));
     for (const name of this.#listed.keys()) if (!sources.has(name)) this.#listed.delete(name);
     for (const source of due) this.#listed.set(source.name, state(source));
     this.sources = sources;
+    const plugins = services.filter((each) => each.computes && !sources.has(each.context));
+    this.plugins = new Map(plugins.map((plugin) => [plugin.context, plugin]));
   }
 
   /** Its `epoch` changes when the ring is replaced or cleared. */
@@ -123,7 +130,7 @@ function withTimes(info) {
   };
 }
 
-function described(info, source) {
+export function described(info, source) {
   const numbers = (info.shape ?? []).reduce((product, size) => product * size, 1);
   const kind =
     { text: "events", blob: "picture" }[info.dtype] ??

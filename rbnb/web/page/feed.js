@@ -1,23 +1,27 @@
 // Keeps a trace of each shown channel in step with the view: loaded for its window and, while it is
 // live, extended by the monitor. Whatever the monitor skips is loaded again, so no spike is lost.
+// Computed channels have a feed of their own, and this one shows its traces among the others.
 
+import { ComputedFeed } from "./computed_feed.js";
 import { Refusal, pause } from "./link.js";
 import { Monitor } from "./monitor.js";
 import { complain } from "./notice.js";
 import { clamp } from "./numbers.js";
 import { MAX_TIME, SECOND, between, bounded, later } from "./times.js";
-import { MAX_POINTS, Trace, unpack } from "./trace.js";
+import { MAX_POINTS, Trace } from "./trace.js";
+import { fetchTrace, suits, windowOf } from "./windows.js";
 
 const MAX_PENDING = 2000;
-const SECONDS_AHEAD = 2; // of play
 const LEAST_PLAY_PERIOD_MS = 50;
 const WILDLY_AHEAD = 5 * SECOND;
 const FEW_LINES = 4; // more of them move smoothly only with cells of two pixels
 
 export class Feed {
   traces = new Map();
-  refusals = new Map(); // for each channel that could not be loaded, why
-  loaded = null; // the window that the traces cover
+  loaded = null; // the window that the stored channels' traces cover
+  #stored = new Map(); // those traces
+  #refusals = new Map(); // for each stored channel that could not be loaded, why
+  #computed;
   #points = MAX_POINTS;
   #monitor = null;
   #monitored = "";
@@ -25,21 +29,43 @@ export class Feed {
   #pending = null; // what the monitor has brought during the load that is under way
   #stale = false;
 
-  constructor(link, view, catalog) {
+  constructor(link, view, catalog, computed) {
     Object.assign(this, { link, view, catalog });
+    this.#computed = new ComputedFeed(computed);
+    for (const part of [computed, this.#computed])
+      part.addEventListener("change", () => this.#gather());
   }
 
   /** Whether the traces are those of the view. */
   get settled() {
-    return !this.#pending && !this.#stale && this.#suits(this.loaded, this.#wanted());
+    return !this.#pending && !this.#due && this.#computed.settled;
+  }
+
+  /** How far play may go, or null. It waits for plugins only if there is nothing else to show. */
+  get playable() {
+    if (!this.#channels.length && this.#computed.channels.length) return this.#computed.playable;
+    return this.loaded?.mode === "playing" ? this.loaded.end : null;
   }
 
   /** What live follows: the newest sample, unless that is in the future and others are current. */
   get edge() {
     const age = ({ time }) => between(time, this.link.now);
-    const known = this.#newest.sort((a, b) => between(a.time, b.time));
+    const inputs = this.#computed.channels
+      .filter((channel) => channel.samples)
+      .map(({ newest, moved }) => ({ time: newest, at: moved }));
+    const known = [...this.#newest, ...inputs].sort((a, b) => between(a.time, b.time));
     const sane = known.find((each) => age(each) > -WILDLY_AHEAD);
     return sane && (this.link.isRecent(sane.time) || age(sane) < this.view.span) ? sane : known[0];
+  }
+
+  /** Why a channel could not be loaded. */
+  refusalOf(name) {
+    const stored = this.catalog.channels.get(name)?.computed === false;
+    return stored ? this.#refusals.get(name) : this.#computed.refusalOf(name);
+  }
+
+  hintOf(name) {
+    return this.#computed.hintOf(name);
   }
 
   /** Once for each frame of the screen. */
@@ -58,15 +84,22 @@ export class Feed {
       [this.#monitored, this.#heard] = [monitored, new Map()];
     }
     this.#monitor?.ask(this.#width);
-    if (!this.#pending && !this.settled) this.#load(this.#wanted());
+    if (!this.#pending && this.#due) this.#load(this.#wanted());
+    this.#computed.update(this.#points);
+  }
+
+  get #due() {
+    return this.#stale || !suits(this.loaded, this.#wanted());
   }
 
   get #width() {
     return Math.max(Math.ceil(this.view.span / this.#points), 1);
   }
 
+  /** The stored ones. */
   get #channels() {
-    return this.view.channels.map((name) => this.catalog.channels.get(name)).filter(Boolean);
+    const channels = this.view.channels.map((name) => this.catalog.channels.get(name));
+    return channels.filter((channel) => channel && !channel.computed);
   }
 
   /** When this changes, nothing that was loaded or heard can be relied on. */
@@ -82,41 +115,22 @@ export class Feed {
     return this.#channels.flatMap((channel) => this.#heard.get(channel.name) ?? listed(channel));
   }
 
-  /** The window to load. It is loaded again once its end is `slack` behind the wanted one. */
   #wanted() {
-    const { mode, span, speed, start, end, position } = this.view;
-    const [channels, points] = [this.#channels, this.#points];
-    const window = { mode, span, channels, points, start, end, shown: MAX_TIME, slack: 0 };
-    window.key = `${mode} ${span} ${points} ${this.#identity}`;
-    if (mode === "paused") {
-      window.key += channels.map(({ newest }) => (newest < end ? newest : "")); // it may still fill
-      return window;
-    }
-    if (mode === "live") {
-      const edge = this.edge?.time;
-      const ahead = this.#newest.some(({ time }) => time > edge); // which the monitor does not help
-      return ahead
-        ? { ...window, points: 2 * points, end: bounded(later(end, span)), slack: span / 2 }
-        : { ...window, end: MAX_TIME };
-    }
-    const [shown, ahead] = [position ?? end, Math.min(SECONDS_AHEAD * SECOND * speed, span)];
-    return {
-      ...window,
-      shown,
-      slack: ahead / 2,
-      points: Math.round(points * (1 + ahead / span)),
-      start: bounded(later(shown, -span)),
-      end: bounded(later(shown, ahead)),
-    };
+    const window = windowOf(this.view, this.#channels, this.#points, this.#identity);
+    const { mode, span, channels, points, end } = window;
+    // A paused window may still fill.
+    if (mode === "paused") window.key += channels.map(({ newest }) => (newest < end ? newest : ""));
+    if (mode !== "live") return window;
+    const edge = this.edge?.time;
+    const ahead = this.#newest.some(({ time }) => time > edge); // which the monitor does not help
+    return ahead
+      ? { ...window, points: 2 * points, end: bounded(later(end, span)), slack: span / 2 }
+      : { ...window, end: MAX_TIME };
   }
 
-  #suits(loaded, wanted) {
-    if (loaded?.key !== wanted.key) return false;
-    const moved = between(loaded.end, wanted.end);
-    const jitter = wanted.mode === "live" ? wanted.span / 10 : 0;
-    return (
-      between(loaded.start, wanted.start) >= -jitter && moved >= -jitter && moved <= wanted.slack
-    );
+  #gather() {
+    const traces = [...this.#stored.values(), ...this.#computed.traces];
+    this.traces = new Map(traces.map((trace) => [trace.name, trace]));
   }
 
   async #load(window) {
@@ -129,24 +143,23 @@ export class Feed {
     window.channels.forEach(({ name, epoch }, index) => {
       const same = this.loaded?.channels.some((each) => each.name === name && each.epoch === epoch);
       if (same && traces[index].truncated)
-        traces[index].rescue(this.traces.get(name), window.start);
+        traces[index].rescue(this.#stored.get(name), window.start);
     });
-    [this.traces, this.loaded] = [new Map(traces.map((trace) => [trace.name, trace])), window];
+    [this.#stored, this.loaded] = [new Map(traces.map((trace) => [trace.name, trace])), window];
+    this.#gather();
     for (const news of this.#pending) this.#extend(news, false);
     this.#pending = null;
   }
 
-  async #fetch({ name, kind, numbers }, { start, end, shown, points }) {
-    if (kind === "waterfall") points = Math.ceil(points / 2);
-    const query = { channel: name, start, end, shown, points, numbers };
-    const read = async (response) => unpack(await response.arrayBuffer()).traces[0];
+  async #fetch(channel, window) {
+    const { name } = channel;
     try {
-      const trace = await this.link.fetch("page/trace", query, { read });
-      this.refusals.delete(name);
-      return trace ?? new Trace(name);
+      const { trace } = await fetchTrace(this.link.fetch.bind(this.link), channel, window);
+      this.#refusals.delete(name);
+      return trace;
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      this.refusals.set(name, error.message);
+      this.#refusals.set(name, error.message);
       return new Trace(name);
     }
   }
@@ -164,7 +177,7 @@ export class Feed {
   }
 
   #extend(news, first) {
-    const trace = this.traces.get(news.name);
+    const trace = this.#stored.get(news.name);
     if (!trace || this.loaded.mode !== "live" || news.origin >= this.loaded.end) return;
     trace.extend(news, this.#width);
     trace.addEvents(news.events, first);

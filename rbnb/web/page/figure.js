@@ -86,6 +86,13 @@ export class Figure {
     this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "left");
   }
 
+  /** A value axis with just these ticks: a map from each one's value to its label. */
+  addFixedAxis(labels) {
+    const ticker = new Bokeh.FixedTicker({ ticks: [...labels.keys()] });
+    const formatter = formatterOf((value) => labels.get(value) ?? "");
+    this.plot.add_layout(new Bokeh.LinearAxis({ ticker, formatter, ...axisStyle() }), "left");
+  }
+
   addTimeAxis() {
     const ticker = new Bokeh.FixedTicker();
     ticker.get_ticks = () => ({ major: this.ticks.map((tick) => tick.place), minor: [] }); // a property would cost a layout

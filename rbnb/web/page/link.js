@@ -8,7 +8,7 @@ const MAX_RETRY_MS = 2000;
 const RECENT = 60 * SECOND;
 const TOLERATED_SKEW = 5 * SECOND;
 
-/** The server said no. Unlike a lost link, trying again will not help. */
+/** The server or a plugin said no. Unlike a lost link, trying again at once will not help. */
 export class Refusal extends Error {}
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -33,8 +33,8 @@ export class Link {
     return between(time, this.now) < RECENT;
   }
 
-  /** It waits out a lost link and a missing token. `read` takes the body. */
-  async fetch(path, query = {}, { read = (response) => response.json(), ...options } = {}) {
+  /** It waits out a lost link and a missing token. `read` takes the body, and `signal` gives up. */
+  async fetch(path, query = {}, { read = (response) => response.json(), signal, ...options } = {}) {
     for (;;) {
       await this.#waiting;
       const headers = this.#token ? { Authorization: `Bearer ${this.#token}` } : {};
@@ -44,17 +44,18 @@ export class Link {
       try {
         const response = await fetch(address(path, query), {
           headers,
-          signal: abort.signal,
+          signal: signal ? AbortSignal.any([abort.signal, signal]) : abort.signal,
           ...options,
         });
         this.#noteClock(response);
         if (response.ok) return await read(response);
         if (response.status === 401) this.#wait(() => this.#askForToken());
-        else if (response.status >= 502) this.#wait(() => this.#reconnect());
+        else if (response.status >= 502 && !response.headers.has("Rbnb-Plugin"))
+          this.#wait(() => this.#reconnect());
         else
           throw new Refusal((await response.json().catch(() => ({}))).error ?? response.statusText);
       } catch (error) {
-        if (error instanceof Refusal) throw error;
+        if (error instanceof Refusal || signal?.aborted) throw error;
         this.#wait(() => this.#reconnect());
       } finally {
         clearInterval(watch);

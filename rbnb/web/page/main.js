@@ -3,6 +3,7 @@
 import { Actions } from "./actions.js";
 import { Catalog, sourceOf } from "./catalog.js";
 import { Colours } from "./colours.js";
+import { Computed } from "./computed.js";
 import { Controls } from "./controls.js";
 import { Cursor } from "./cursor.js";
 import { byId, write } from "./dom.js";
@@ -22,13 +23,14 @@ const ADDRESS_PERIOD_MS = { live: 350, paused: 350, playing: 2000 };
 const link = new Link();
 const view = new View();
 const catalog = new Catalog(link);
-const feed = new Feed(link, view, catalog);
+const computed = new Computed(link, view, catalog);
+const feed = new Feed(link, view, catalog, computed);
 const motion = new Motion(feed);
 const cursor = new Cursor(view, feed);
 const colours = new Colours();
 const actions = new Actions(link, view, catalog, cursor);
 const stack = new Stack(feed, cursor, colours, actions);
-const tree = new Tree(actions, colours);
+const tree = new Tree(actions, colours, computed);
 const controls = new Controls(stack, actions);
 const last = { address: "", addressed: 0, marked: "" };
 
@@ -75,6 +77,7 @@ function frame(now) {
   if (!catalog.sources) return;
   byId("empty").hidden = view.plots.length > 0 || !isEmpty();
   byId("unpicked").hidden = view.plots.length > 0 || isEmpty();
+  computed.update();
   motion.advance(now);
   stack.update();
   feed.update(stack.pixels);
@@ -82,7 +85,7 @@ function frame(now) {
   const marks = JSON.stringify([view.plots, view.selected, theme()]);
   if (marks !== last.marked) {
     last.marked = marks;
-    tree.mark();
+    tree.update();
     document.title = view.plots.length ? `${view.channels.join(", ")} – rbnb` : "rbnb";
   }
   if (now - last.addressed >= ADDRESS_PERIOD_MS[view.mode] && view.address !== last.address) {
@@ -94,7 +97,7 @@ function frame(now) {
 addEventListener("hashchange", openAddress);
 openAddress();
 listenForGestures(view, stack, cursor);
-catalog.wanted = () => [...tree.openSources, ...view.channels.map(sourceOf)];
+catalog.wanted = () => [...tree.openSources, ...view.channels.map(sourceOf), ...computed.sources];
 catalog.addEventListener("change", suggest, { once: true });
 catalog.run();
 explainFirstData();

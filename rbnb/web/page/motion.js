@@ -43,9 +43,9 @@ export class Motion {
   // quicker than it loads is shown as by a strobe, and never empty.
   #play(elapsed) {
     const { view } = this;
-    const { loaded } = this.feed;
+    const { playable } = this.feed;
     view.position = bounded(later(view.position ?? view.end, elapsed * MILLISECOND * view.speed));
-    if (loaded?.mode === "playing") view.end = earliest(view.position, loaded.end);
+    if (playable !== null) view.end = earliest(view.position, playable);
     const newest = this.catalog.extent(view.channels)?.newest ?? view.position;
     if (view.position < newest) return;
     if (this.link.isRecent(newest)) view.mode = "live";

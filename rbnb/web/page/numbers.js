@@ -35,6 +35,12 @@ export function sizeText(bytes) {
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+/** Of a number in an array of this shape, from its place among all. */
+export function indexText(place, shape) {
+  const stride = (axis) => shape.slice(axis + 1).reduce((a, b) => a * b, 1);
+  return shape.map((size, axis) => Math.floor(place / stride(axis)) % size).join(",");
+}
+
 export const counted = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const withUnit = (text, unit) => (unit ? `${text} ${unit}` : text);

@@ -53,7 +53,7 @@ export class Stack {
     const { view, catalog, feed, cursor, pixel } = this;
     this.#arrange();
     if (!this.#panels.size) return;
-    const scene = { view, catalog, pixel, traces: feed.traces, refusals: feed.refusals };
+    const scene = { view, catalog, pixel, feed, traces: feed.traces };
     const versions = [...feed.traces.values()].reduce((sum, trace) => sum + trace.version, 0);
     const state = [view.span, view.zone, view.mode, feed.traces, versions, catalog.sources];
     const leastMove = view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel;

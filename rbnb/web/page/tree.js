@@ -1,6 +1,7 @@
-// The sources and their channels, with each one's latest value.
+// The sources and their channels, with each one's latest value, and the plugins with theirs.
 
 import { sourceOf } from "./catalog.js";
+import { BLANK } from "./computed.js";
 import { arrange, byId, make, write } from "./dom.js";
 import { Refusal } from "./link.js";
 import { counted, digitsFor, rounded, sizeText, withUnit } from "./numbers.js";
@@ -17,18 +18,25 @@ const folded = (text) => text.normalize().toLowerCase();
 export class Tree {
   #branches = new Map();
   #rows = new Map();
-  #opened = new Map(); // the sources that the user has opened or closed
+  #opened = new Map(); // the branches that the user has opened or closed
   #fetching = false;
+  #stale = false;
 
-  constructor(actions, colours) {
+  constructor(actions, colours, computed) {
     const { link, view, catalog } = actions;
-    Object.assign(this, { link, view, catalog, actions, colours });
-    catalog.addEventListener("change", () => this.#update());
+    Object.assign(this, { link, view, catalog, actions, colours, computed });
+    catalog.addEventListener("change", () => this.update());
+    // Once, however many channels have changed.
+    computed.addEventListener("change", () => {
+      if (!this.#stale) queueMicrotask(() => this.#stale && this.update());
+      this.#stale = true;
+    });
     byId("side").onscrollend = () => this.#fetchValues();
     byId("search").oninput = () => {
       if (!catalog.complete) catalog.hurry();
       catalog.complete = this.#words.length > 0;
-      this.#update();
+      computed.typed = byId("search").value.trim().normalize();
+      this.update();
     };
     byId("side").onkeydown = (event) => this.#moveFocus(event);
   }
@@ -42,7 +50,7 @@ export class Tree {
   }
 
   /** Marks the channels that are plotted. */
-  mark() {
+  #mark() {
     const shown = new Set(this.view.channels);
     const joinable = this.catalog.channels.get(this.view.selected)?.kind === "lines";
     const plot = this.view.selectedPlot;
@@ -53,20 +61,26 @@ export class Tree {
     }
   }
 
-  #update() {
-    const { catalog } = this;
+  update() {
+    const { catalog, computed } = this;
     if (!catalog.sources) return;
-    const words = this.#words;
+    this.#stale = false;
+    const [words, plugins] = [this.#words, [...catalog.plugins.values()]];
+    const offers = plugins.flatMap((plugin) => computed.offersOf(plugin));
     const found = Map.groupBy(
-      [...catalog.channels.values()].filter(({ name, unit, description }) => {
+      [...catalog.channels.values(), ...offers].filter(({ name, unit, description }) => {
         const text = words.length ? folded(`${name} ${unit ?? ""} ${description ?? ""}`) : "";
         return words.every((word) => text.includes(word));
       }),
       (channel) => sourceOf(channel.name),
     );
-    const sources = [...catalog.sources.values()]
+    const rank = ({ name, computes }) => (name.startsWith("_") ? 2 : computes ? 1 : 0);
+    const sources = [
+      ...catalog.sources.values(),
+      ...plugins.map((plugin) => ({ ...plugin, name: plugin.context })),
+    ]
       .filter((source) => !words.length || found.has(source.name))
-      .sort((a, b) => a.name.startsWith("_") - b.name.startsWith("_") || byName(a.name, b.name));
+      .sort((a, b) => rank(a) - rank(b) || byName(a.name, b.name));
     const [branches, rows] = [new Map(), new Map()];
     for (const source of sources.slice(0, MAX_ROWS)) {
       const branch = this.#branch(source, words.length > 0);
@@ -74,7 +88,8 @@ export class Tree {
         ? (found.get(source.name) ?? []).sort((a, b) => byName(a.name, b.name))
         : [];
       const listed = channels.slice(0, Math.min(MAX_ROWS_OF_ONE, MAX_ROWS - rows.size));
-      write(branch.more, moreText(channels.length - listed.length));
+      const idle = source.computes && !channels.length ? "Plot a channel to apply this to it." : "";
+      write(branch.more, idle || moreText(channels.length - listed.length));
       for (const channel of listed) rows.set(channel.name, this.#row(channel));
       arrange(
         branch.list,
@@ -87,12 +102,19 @@ export class Tree {
       byId("tree"),
       [...branches.values()].map((branch) => branch.element),
     );
-    const nothing = words.length && !sources.length ? "No channel matches." : "";
+    const nothing = words.length && !sources.length ? this.#whyNothing() : "";
     write(byId("more"), nothing || moreText(sources.length - MAX_ROWS));
-    this.mark();
+    this.#mark();
     this.#fetchValues();
   }
 
+  #whyNothing() {
+    const { computed } = this;
+    if (computed.isPending(computed.typed)) return "Waiting for its plugin…";
+    return computed.refusalOf(computed.typed) ?? "No channel matches.";
+  }
+
+  /** Of a source or a plugin. */
   #branch(source, searching) {
     const { name } = source;
     let branch = this.#branches.get(name);
@@ -104,19 +126,16 @@ export class Tree {
         event.preventDefault();
         this.#opened.set(name, !branch.element.open);
         this.catalog.hurry();
-        this.#update();
+        this.update();
       };
     }
     const inUse = this.view.channels.some((channel) => sourceOf(channel) === name);
-    branch.element.open =
-      searching ||
-      (this.#opened.get(name) ?? (inUse || (this.catalog.small && !name.startsWith("_"))));
-    branch.summary.classList.toggle("connected", source.writer !== null);
-    branch.summary.title = `${counted(source.frames, "frame")}${extentText(source)}${source.writer ? `\nWritten from ${source.writer}` : ""}`;
-    write(
-      branch.extent,
-      source.frames ? `${heldText(source)} · ${sizeText(source.bytes)}` : "empty",
-    );
+    const inviting = this.catalog.small && !name.startsWith("_") && !source.computes;
+    branch.element.open = searching || (this.#opened.get(name) ?? (inUse || inviting));
+    const { title, extent } = source.computes ? pluginTexts(source) : sourceTexts(source);
+    branch.summary.classList.toggle("connected", source.computes || source.writer !== null);
+    branch.summary.title = title;
+    write(branch.extent, extent);
     return branch;
   }
 
@@ -124,6 +143,13 @@ export class Tree {
     const row = this.#rows.get(channel.name) ?? this.#newRow(channel.name);
     const type = `${channel.dtype ?? "no type yet"}${channel.shape?.length ? `[${channel.shape}]` : ""}`;
     row.channel = channel;
+    if (channel.computed) {
+      const known = channel.dtype ? [type, rateText(channel.rate)] : [];
+      row.pick.title = [channel.name, channel.description].filter(Boolean).join("\n");
+      write(row.extent, known.filter(Boolean).join(" · "));
+      write(row.value, channel.unit ?? "");
+      return row;
+    }
     row.pick.title = [
       channel.name,
       channel.description,
@@ -169,15 +195,25 @@ export class Tree {
       },
       "+",
     );
-    pick.onclick = (event) =>
-      event.shiftKey && !join.disabled
-        ? this.actions.add(name, this.view.selected)
-        : this.actions.toggle(name);
+    pick.onclick = (event) => {
+      if (this.#rows.get(name).channel.incomplete) this.#askForOptions(name);
+      else if (event.shiftKey && !join.disabled) this.actions.add(name, this.view.selected);
+      else this.actions.toggle(name);
+    };
     join.onclick = () => {
       this.actions.add(name, this.view.selected);
       pick.focus();
     };
     return { swatch, value, extent, age, pick, join, element: make("li", {}, pick, join) };
+  }
+
+  /** Leaves the name in the search box, ready for the first value to be typed. */
+  #askForOptions(name) {
+    const [search, at] = [byId("search"), name.indexOf(`=${BLANK}`) + 1];
+    search.value = name;
+    search.focus();
+    search.setSelectionRange(at, at + BLANK.length);
+    search.oninput();
   }
 
   /** For the rows on the screen that have a newer one. */
@@ -187,6 +223,7 @@ export class Tree {
       .filter(
         ({ channel, fetched }) =>
           channel.samples &&
+          !channel.computed &&
           channel.kind !== "picture" &&
           channel.numbers <= MAX_NUMBERS_SHOWN &&
           fetched !== stateOf(channel),
@@ -233,6 +270,25 @@ const extentText = ({ oldest, newest }) =>
   oldest === null ? "" : `\nfrom ${iso(oldest)}\nto ${iso(newest)}`;
 const rateText = (rate) =>
   rate && (rate >= 1000 ? `${rounded(rate / 1000, 4)} kHz` : `${rounded(rate, 4)} Hz`);
+
+function sourceTexts(source) {
+  const writer = source.writer ? `\nWritten from ${source.writer}` : "";
+  return {
+    title: `${counted(source.frames, "frame")}${extentText(source)}${writer}`,
+    extent: source.frames ? `${heldText(source)} · ${sizeText(source.bytes)}` : "empty",
+  };
+}
+
+function pluginTexts({ description, options, workers }) {
+  const optionText = ([name, option]) => {
+    const need = "default" in option ? `by default ${option.default ?? "none"}` : "required";
+    return `${name}: ${option.type}, ${need}`;
+  };
+  return {
+    title: [description, ...Object.entries(options).map(optionText)].filter(Boolean).join("\n"),
+    extent: `plugin · ${counted(workers.length, "worker")}`,
+  };
+}
 
 function ageText(age) {
   if (Math.abs(age) < 2 * SECOND) return "now";

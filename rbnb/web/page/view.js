@@ -19,7 +19,9 @@ const MAX_SPAN = 200 * 365 * 86400 * SECOND;
 const DEFAULT_SPAN = 30 * SECOND;
 
 const clamped = (span) => Math.round(clamp(span, MIN_SPAN, MAX_SPAN));
-const encoded = (name) => encodeURIComponent(name).replaceAll("%2F", "/");
+const encoded = (name) => encodeURIComponent(name).replace(/%2F|%3D/g, decodeURIComponent);
+
+export const isChannelName = (text) => /^[^*?/]+\/[^*?]+$/.test(text);
 
 export class View {
   plots = []; // each a list of channel names
@@ -114,7 +116,7 @@ export class View {
       return false;
     }
     const [value] = values;
-    if (key === "plot" && values.every((name) => /^[^*?/]+\/[^*?]+$/.test(name))) {
+    if (key === "plot" && values.every(isChannelName)) {
       if (this.channels.length + values.length > MAX_CHANNELS) return false;
       const names = [...new Set(values.map((name) => name.normalize()))];
       for (const name of names) this.add(name, names[0]);

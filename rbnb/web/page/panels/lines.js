@@ -2,7 +2,7 @@
 
 import { REACH_PIXELS } from "../cursor.js";
 import { make, write } from "../dom.js";
-import { clamp, digitsFor, exactly, rounded, withUnit } from "../numbers.js";
+import { clamp, digitsFor, exactly, indexText, rounded, withUnit } from "../numbers.js";
 import { Band } from "../renderers.js";
 import { isSample } from "../trace.js";
 import { NOTHING, Panel } from "./panel.js";
@@ -125,9 +125,4 @@ function rangeOf(shapes, before, moving) {
   const far = magnitude > size * (magnitude < 1e6 && magnitude > 0.01 ? 1e4 : 100);
   const base = far ? Number(`${Math.round(least / 10 ** power)}e${power}`) : 0;
   return { base, low: least - margin, high: most + margin };
-}
-
-function indexText(lane, shape) {
-  const stride = (axis) => shape.slice(axis + 1).reduce((a, b) => a * b, 1);
-  return shape.map((size, axis) => Math.floor(lane / stride(axis)) % size).join(",");
 }

@@ -10,7 +10,7 @@ const MAX_RESERVED = 20; // characters
 /**
  * A kind of panel has `draw(scene)`, and `read(scene, at)` for its readout, where `at` is the
  * resolved cursor, or null for the window's last values. A scene has the view, the traces, the
- * catalog, and the length of time in a `pixel`.
+ * catalog, the feed, and the length of time in a `pixel`.
  */
 export class Panel {
   figure = new Figure();
@@ -64,8 +64,9 @@ export class Panel {
   }
 
   /** Says why the plot is empty, if it is. */
-  explain({ view, traces, catalog, refusals }) {
-    const refusal = this.names.map((name) => refusals.get(name)).find(Boolean);
+  explain({ view, traces, catalog, feed }) {
+    const refusal = this.names.map((name) => feed.refusalOf(name)).find(Boolean);
+    const hint = this.names.map((name) => feed.hintOf(name)).find(Boolean);
     const shows = (name) => traces.get(name)?.within(view.start, view.end).length;
     const extent = catalog.extent(this.names);
     const elsewhere =
@@ -74,13 +75,13 @@ export class Panel {
       (extent.newest < view.start || extent.oldest >= view.end);
     let text = refusal ?? "";
     if (!this.names.some((name) => catalog.channels.has(name)))
-      text = "Waiting for this channel to appear.";
+      text ||= hint ?? "Waiting for this channel to appear.";
     else if (!extent) text ||= "The ring holds no samples of it.";
     else if (elsewhere) {
       const [which, time] =
         extent.newest < view.start ? ["last", extent.newest] : ["oldest", extent.oldest];
       text ||= `Its ${which} sample is from ${dateText(time, view.zone)} ${clockText(time, view.zone, 1e9)}.`;
-    }
+    } else if (hint && !this.names.some(shows)) text ||= hint;
     write(this.#words, text);
     this.#note.hidden = !text;
     this.#jump.hidden = !elsewhere || Boolean(refusal);

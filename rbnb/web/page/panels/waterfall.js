@@ -4,6 +4,7 @@ import { REACH_PIXELS } from "../cursor.js";
 import { make, write } from "../dom.js";
 import { clamp, rounded, withUnit } from "../numbers.js";
 import { between } from "../times.js";
+import { Bins } from "./bins.js";
 import { NOTHING, Panel } from "./panel.js";
 
 const { ndarray } = Bokeh.require("core/util/ndarray");
@@ -11,13 +12,14 @@ const { ndarray } = Bokeh.require("core/util/ndarray");
 const PIXELS_PER_COLUMN = 2;
 const CELLS_JUDGED = 16;
 const LOG_FROM_RATIO = 100;
+const UNSCALED = { low: 0, high: 1, logarithmic: false }; // until a value is finite
 const PALETTE = Bokeh.Palettes.Viridis256.map(
   (rgba) => `#${(rgba >>> 0).toString(16).padStart(8, "0")}`,
 );
 
 export class Waterfall extends Panel {
   #ends = [make("span"), make("span")];
-  #scale = { low: 0, high: 1, logarithmic: false };
+  #scale = UNSCALED;
   #numbers;
   #bins;
   #set;
@@ -25,15 +27,11 @@ export class Waterfall extends Panel {
 
   constructor([channel], actions, colours) {
     super("waterfall", [channel], actions);
-    const { bin_start: start, bin_width: width, bin_unit: unit } = channel.attributes;
     this.#numbers = channel.numbers;
-    this.#bins = {
-      start: Number.isFinite(start) ? start : 0,
-      width: Number.isFinite(width) && width > 0 ? width : 1,
-      unit: typeof unit === "string" ? unit : "",
-    };
+    this.#bins = new Bins(channel);
     const y = this.#bins.start - this.#bins.width / 2;
-    this.figure.addValueAxis();
+    if (this.#bins.rows > 1) this.figure.addFixedAxis(this.#bins.ticks);
+    else this.figure.addValueAxis();
     this.figure.setValueRange(y, y + this.#bins.width * channel.numbers);
     const mapper = new Bokeh.LinearColorMapper({
       palette: PALETTE,
@@ -91,6 +89,7 @@ export class Waterfall extends Panel {
     });
     const dh = rows * perRow * Math.ceil(this.#numbers / lanes) * this.#bins.width;
     this.#set({ image: [ndarray(image, { dtype: "float32", shape: [rows, columns] })], dh: [dh] });
+    if (this.#scale === UNSCALED) return;
     const unit = catalog.channels.get(this.names[0])?.unit;
     write(this.#ends[0], rounded(low, 3));
     write(this.#ends[1], withUnit(rounded(high, 3), unit) + (logarithmic ? " (log)" : ""));
@@ -113,18 +112,20 @@ export class Waterfall extends Panel {
     for (let next = from; next <= to; next++)
       if (values[next] > values[lane] || Number.isNaN(values[lane])) lane = next;
 
-    const { start, width, unit } = this.#bins;
-    const bins = new Set([lane * grouped, Math.min((lane + 1) * grouped, this.#numbers) - 1]);
-    const where = [...bins].map((bin) => rounded(start + width * bin)).join(" … ");
     const value = withUnit(rounded(values[lane], 4), catalog.channels.get(name)?.unit);
-    this.#show(`${height === undefined ? "peak " : ""}${value} at ${withUnit(where, unit)}`);
+    if (values[lane] === -Infinity) return this.#show(value); // silence has no peak
+    const last = Math.min((lane + 1) * grouped, this.#numbers) - 1;
+    const where = this.#bins.text(lane * grouped, last);
+    this.#show(`${height === undefined ? "peak " : ""}${value} at ${where}`);
   }
 }
 
 /** The ends of the colour scale: from the noise floor to the highest value. */
 function scaleOf(cells, before, moving) {
-  const stride = Math.ceil(cells.length / CELLS_JUDGED);
-  const some = cells.filter((_, index) => index % stride === 0).flatMap((cell) => [...cell.max]);
+  // A short sound in long silence must not fall between the cells that are judged.
+  const sounding = cells.filter(({ max }) => max.some(Number.isFinite));
+  const stride = Math.ceil(sounding.length / CELLS_JUDGED);
+  const some = sounding.filter((_, index) => index % stride === 0).flatMap(({ max }) => [...max]);
   const values = new Float64Array(some.filter(Number.isFinite)).sort();
   if (!values.length) return before;
   let high = -Infinity;
@@ -138,7 +139,6 @@ function scaleOf(cells, before, moving) {
   const measure = logarithmic ? Math.log : Number;
   const tolerance = (measure(scale.high) - measure(low)) / 10;
   const isNear = (end) => Math.abs(measure(scale[end]) - measure(before[end])) < tolerance;
-  return moving && before.logarithmic === logarithmic && isNear("low") && isNear("high")
-    ? before
-    : scale;
+  const alike = before !== UNSCALED && before.logarithmic === logarithmic;
+  return moving && alike && isNear("low") && isNear("high") ? before : scale;
 }
