@@ -21,7 +21,7 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_SLOWEST = ("tests/tools/", "tests/test_against_a_list.py", "tests/web/page/")
+_SLOWEST = ("tests/tools/", "tests/test_against_a_list.py", "tests/web/page/", "tests/plugins/")
 
 
 def pytest_collection_modifyitems(items):

@@ -80,7 +80,7 @@ def _parsed(text: str | None) -> Any:
     if text is None:
         return None
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=int)  # which refuses NaN, as JSON does
     except (ValueError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):
             raise click.UsageError(f"PAYLOAD looks like JSON, and is not: {error}") from None

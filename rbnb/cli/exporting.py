@@ -7,6 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -77,17 +78,16 @@ def export(
     # As an exception, SIGTERM lets the unfinished file be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with rbnb.Sink(server) as sink:
-        check_exact_names(sink, patterns)
+        check_exact_names(sink, [each for each in patterns if "/" not in each])
         # The sink warns of expiry only for a window with a start, and the tally does for any.
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(texts, **window)
-        channels = sink.channels(texts)
-        if not channels:
+        first = [next(chunks)]
+        if not (channels := list(first[0])):
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
-        known = not given and not any(info.computed for info in channels)
-        total = sum(info.samples for info in channels) if known else None
+        total = None if given else _count_samples(sink, texts, channels)
         with progress("Exporting", total, hidden=on_screen) as bar:
-            tally = _Tally(chunks, bar.update)
+            tally = _Tally(chain(map(list.pop, [first]), chunks), bar.update)
             if to_stdout:
                 style = style._replace(escape=printable if on_screen else str)
                 write(tally, sys.stdout.buffer, style)
@@ -99,6 +99,14 @@ def export(
         click.echo(printable(f"Wrote {what} to {output}."))
     elif not tally.samples:
         note("The window has no samples.")
+
+
+def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) -> int | None:
+    """Of a computed channel, that is not known beforehand."""
+    stored = {info.name for info in sink.sources(patterns)}
+    if all(name.partition("/")[0] in stored for name in channels):
+        return sum(info.samples for info in sink.channels(patterns))
+    return None
 
 
 class _Tally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -114,7 +115,7 @@ def describe_limits(info: rbnb.SourceInfo) -> str:
     return ", ".join(limits) or "all"
 
 
-def check_exact_names(sink: rbnb.Sink, patterns: tuple[str, ...]) -> None:
+def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
     """A misspelt name must not pass unnoticed because another pattern matches."""
     from rbnb.model.names import not_found
     from rbnb.model.patterns import Pattern

@@ -57,9 +57,7 @@ def plugin() -> None:
 )
 @click.option("--from", "origin", metavar="CHANNEL", help="Run a built-in on this, continuously.")
 @click.option("--to", "target", metavar="CHANNEL", help="With --from: where to store the result.")
-@click.option(
-    "--start", type=moment, metavar="oldest|TIME", help="With --from: where to begin a new channel."
-)
+@click.option("--start", type=moment, metavar="oldest|TIME", help="With --from: where to begin.")
 @options.ring_sizes
 @options.server
 def run(
@@ -184,10 +182,14 @@ def _run_continuously(
     from rbnb.plugins.builtin.continuous import Continuous
 
     stopped = stop_signals()
-    with Continuous(name, settings, origin, target, server, start, ring) as continuous:
+
+    def warn(text: str) -> None:
+        note(f"rbnb: warning: {text}")
+
+    with Continuous(name, settings, origin, target, server, start, ring, warn) as continuous:
         waiting = "" if continuous.has_input else ", once that exists"
         click.echo(printable(f"Writing {target} from {origin}{waiting}."))
-        continuous.run(stopped, lambda text: note(f"rbnb: warning: {text}"))
+        continuous.run(stopped)
     click.echo(printable(f"Wrote {counted(continuous.written, 'sample')} to {target}."))
 
 

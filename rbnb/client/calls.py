@@ -8,11 +8,11 @@ from typing import Any
 from rbnb.client.connection import Connection
 from rbnb.client.lines import Lines
 from rbnb.client.payloads import decode_payload, encode_payload
-from rbnb.model.errors import Error, InvalidArgument, PluginError, Silence, Timeout
+from rbnb.model.errors import Error, InvalidArgument, Silence, Timeout
 from rbnb.model.names import context_name, pattern_text
 from rbnb.model.times import FOREVER, SECOND, to_duration
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bus import error_of
+from rbnb.wire.bus import error_of, malformed
 
 # The server keeps the timeout, since it knows why no answer came. This is for its word to arrive.
 _GRACE_SECONDS = 2.0
@@ -55,7 +55,7 @@ def _answer(reply: pb.CallReply) -> Any:
     try:
         return decode_payload(reply.payload)
     except InvalidArgument as fault:
-        return PluginError(f"the answer of worker {reply.worker} is malformed: {fault}")
+        return malformed(reply.worker, fault)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 
 from rbnb.formats.sound_label import SOFTWARE, LabelWriter
 from rbnb.formats.sound_samples import Form, Sound, silence
-from rbnb.formats.wav import WavSound, WavWriter
+from rbnb.formats.wav import WavSound, WavWriter, divided
 from rbnb.model.errors import DataWarning, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.model.series import Series, timing_of
@@ -41,6 +41,7 @@ def write_sound(
     if gaps not in (None, *GAPS):
         raise InvalidArgument(f"gaps is {gaps!r}, and should be 'close', 'fill' or 'refuse'")
     sound, writer = _parts_for(kind)
+    chunks = map(divided, chunks) if kind == "wav" else chunks
     taken = ((chunk, values) for chunk in chunks if (values := sound.take(chunk)) is not None)
     first = next(taken, None)
     sound.require_samples()

@@ -1,4 +1,4 @@
-"""Writing WAV files. Samples keep their type and their values.
+"""Writing WAV files. Samples keep their type and, unless they have a `wav_divisor`, their values.
 
 This is done without libsndfile, which can neither send a file as it is made nor give it a chunk
 of ours. The rules for a file that may turn into RF64 are those of EBU Tech 3306.
@@ -8,14 +8,16 @@ import os
 import shutil
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from rbnb.formats.sound_samples import Form, Sound
+from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.series import Series
+from rbnb.model.series import Series, channel_of, timing_of
 
 PCM, FLOAT = 1, 3
 UNKNOWN_SIZE = 0xFFFFFFFF
@@ -23,9 +25,33 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 LABEL_LIST, LABEL_CHUNK = b"rbnb", b"time"
 
 _MAX_WAV_BYTES = 2**32 - 4096  # its sizes have 32 bits, and past that it reads back cut short
+_DIVISOR = "wav_divisor"
 _MAX_COLUMNS = 1024  # of libsndfile, which most programs read with
 _WIDTHS = {"uint8": 1, "int16": 2, "int32": 4, "float32": 4, "float64": 8}
 _TAGS = {"title": b"INAM", "date": b"ICRD", "comment": b"ICMT", "software": b"ISFT"}
+
+
+def divisor_for(channel: Channel) -> dict[str, Any]:
+    """The attribute for floats that are made from this channel's samples, and are as large.
+
+    Players take 1 for the loudest float. A power of two loses nothing.
+    """
+    bits = {"int16": 16, "int32": 24 if channel.attributes.get("bits") == 24 else 32}
+    if channel.dtype in bits:
+        return {_DIVISOR: 2 ** (bits[channel.dtype] - 1)}
+    return {key: value for key, value in channel.attributes.items() if key == _DIVISOR}
+
+
+def divided(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
+    """As they go into a file. What is divided has neither its unit nor its divisor any longer."""
+    result = dict(chunk)
+    for name, series in chunk.items():
+        rest = dict(series.attributes)
+        divisor = rest.pop(_DIVISOR, None)
+        if isinstance(divisor, int | float) and divisor > 0 and series.dtype.startswith("float"):
+            channel = replace(channel_of(series), unit=None, attributes=rest)
+            result[name] = Series(name, channel, timing_of(series), series.values / divisor)
+    return result
 
 
 class WavSound(Sound):

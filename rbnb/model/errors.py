@@ -91,6 +91,8 @@ class NoResponse(Error):
         After the last two, a call may have had its effect.
     """
 
+    _relayed = False  # it has come from the bus
+
     def __init__(self, message: str = "", reason: str = "declined") -> None:
         super().__init__(message)
         self.reason = reason

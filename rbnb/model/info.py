@@ -137,7 +137,9 @@ class ServiceInfo:
 
 def fields_of(info: SourceInfo | ChannelInfo | ServiceInfo) -> dict[str, Any]:
     """As JSON values."""
-    fields = asdict(info)
+    fields = {name: getattr(info, name) for name in info.__slots__}  # `asdict` would recurse
+    if isinstance(info, ServiceInfo):
+        fields["workers"] = [*map(asdict, info.workers)]
     for name in fields.keys() & {"oldest", "newest"}:
         fields[name] = None if fields[name] is None else format_time(fields[name])
     if isinstance(info, SourceInfo):

@@ -13,13 +13,13 @@ import numpy as np
 from rbnb.client.answer import Answer, Pieces
 from rbnb.client.connection import Connection
 from rbnb.model.channel import Channel, to_attributes
-from rbnb.model.errors import Closed, InvalidArgument
-from rbnb.model.limits import format_size
+from rbnb.model.errors import Closed
 from rbnb.model.patterns import Pattern
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import DurationLike, as_datetime64, to_timeout
 from rbnb.model.timing import Timing
 from rbnb.model.window import Window
+from rbnb.plugins.allowance import Allowance
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_window
 from rbnb.wire.transport import JOB
@@ -50,7 +50,7 @@ class Means(NamedTuple):
     connection: Connection
     # Held while a handler runs, but not while it waits in a fetch, which may need this plugin.
     turns: threading.Semaphore
-    max_bytes: int
+    allowance: Allowance
 
 
 class _Job:
@@ -81,16 +81,12 @@ class _Job:
         In a `Request`, the default is its input over its window. Otherwise the window is given as
         to `Sink.request`. Raises `Closed` once the job is cancelled.
         """
-        name, size, limit = self._channel(channel), 0, self._means.max_bytes
+        name, size = self._channel(channel), 0
 
         def check(pieces: Pieces) -> None:
             nonlocal size
             size += sum(len(each) * _TIME_BYTES + each.nbytes for _, each in pieces.get(name, ()))
-            if size > limit:
-                raise InvalidArgument(
-                    f"this window of {name!r} has over {format_size(limit)}, the most that the"
-                    " plugin fetches at once: ask for less, or let its handler use fetch_chunks()"
-                )
+            self._means.allowance.hold(self, size, name)
 
         with self._fetching(name, window) as answer, self._waiting():
             return self._noted(answer.whole(check)[name])
@@ -196,6 +192,7 @@ class Request(_Job):
         self.single = read.single
         self._asked = Window("absolute", read.start, end=None if read.single else read.end)
         self._registered = Channel()
+        self._settle = read.single or read.settle
 
     def register(
         self,
@@ -228,3 +225,8 @@ def cancel(job: Call | Request) -> None:
 def findings_of(request: Request) -> tuple[Channel, bool, list[Timing]]:
     """What it has registered, whether any of its input has expired, and its latest timings."""
     return request._registered, request._truncated, list(request._timings)
+
+
+def must_settle(request: Request) -> bool:
+    """Whether a filter should start before the window, since that is all but one sample."""
+    return request._settle

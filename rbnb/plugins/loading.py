@@ -22,6 +22,8 @@ def load(handler: str, settings: Mapping[str, str]) -> Callable[..., Any]:
     function = builtin.handler_of(handler) if handler in builtin.NAMES else _imported(handler)
     parameters_of(function)
     values = Options(default_name(handler), function).parse(settings)
+    if handler in builtin.NAMES and values:
+        builtin.transform_of(handler)(**values)  # refuses a default that no read could use
     return partial(function, **values) if values else function
 
 

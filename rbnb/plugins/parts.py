@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from rbnb.client.channel_map import stamped
+from rbnb.client.channel_map import is_dated
 from rbnb.model.channel import NUMBER_DTYPES, Channel, SampleType
 from rbnb.model.column import Column, join_columns
-from rbnb.model.errors import InvalidArgument, PluginError
+from rbnb.model.errors import InvalidArgument
 from rbnb.model.samples import as_array, to_column
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import to_times
@@ -18,6 +19,7 @@ from rbnb.plugins.jobs import Request, findings_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
 from rbnb.wire.bulk import Parts, field
+from rbnb.wire.bus import malformed
 from rbnb.wire.messages import encode_channel
 
 # A part that is this old leaves at the next yield, however small it is.
@@ -44,18 +46,18 @@ class Cutter:
     def next_part(self) -> tuple[Parts, bool]:
         """A `Part` message, and whether more will follow."""
         pieces, size, began = list[tuple[Timing, Column]](), 0, time.monotonic()
-        while piece := self._held or next(self._pieces, None):
-            self._held, nbytes = None, piece[0].nbytes + piece[1].nbytes
+        continues = False
+        for piece in chain([self._held], self._pieces):
+            self._held, nbytes = None, piece[0].nbytes + piece[1].nbytes if piece else 0
             if pieces and size + nbytes > self._part_bytes:
                 self._held = piece
+            elif piece:
+                pieces.append(piece)
+                size += nbytes
+            if continues := bool(self._held) or time.monotonic() - began > _GATHERING_SECONDS:
                 break
-            pieces.append(piece)
-            size += nbytes
-            if time.monotonic() - began > _GATHERING_SECONDS:
-                break
-        continues = piece is not None
         head = pb.Part(continues=continues)
-        if not self._begun:
+        if not self._begun and (pieces or not continues):
             self._begun = True
             self._describe(head)
         parts: Parts = [head.SerializeToString()]
@@ -75,15 +77,17 @@ class Cutter:
         channel = (self._described or Channel()).retyped(kind).updated(self._name, registered)
         head.channel.CopyFrom(encode_channel(self._name, channel))
 
-    def _all_pieces(self) -> Iterator[tuple[Timing, Column]]:
+    def _all_pieces(self) -> Iterator[tuple[Timing, Column] | None]:
+        """With None for each item that has no sample."""
         for item in self._items:
             if self._request.cancelled:
                 return
             try:
-                yield from self._pieces_of(item)
+                pieces = self._pieces_of(item)
+                yield next(pieces, None)
+                yield from pieces
             except (InvalidArgument, TypeError, ValueError) as fault:
-                context = self._name.partition("/")[0]
-                raise PluginError(f"the answer of {context!r} is malformed: {fault}") from None
+                raise malformed(self._name.partition("/")[0], fault) from None
 
     def _pieces_of(self, item: object) -> Iterator[tuple[Timing, Column]]:
         if item is None:
@@ -112,11 +116,16 @@ class Cutter:
             timing.check(self._name)
             yield timing, column
 
-    def _unpacked(self, item: object) -> tuple[Any, Any]:
+    def _unpacked(self, item: Any) -> tuple[Any, Any]:
         if isinstance(item, Mapping) and len(item) == 1:
             (only,) = item.values()
-            if isinstance(only, Series):
-                (item,) = stamped(item, time.time_ns()).values()
+            item = only if isinstance(only, Series) else item
+            if isinstance(only, Series) and len(only) and not timing_of(only).count:
+                raise InvalidArgument("its `put` needs time= or times=")
+        if hasattr(item, "iloc"):
+            if not is_dated(item):
+                raise InvalidArgument("what comes from pandas needs a DatetimeIndex")
+            return item.index, item.to_numpy()
         if isinstance(item, Series):
             if self._described is None:
                 self._described, self._empty_type = channel_of(item), channel_of(item).type

@@ -15,6 +15,7 @@ from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name
 from rbnb.model.times import FOREVER, DurationLike, to_duration, to_timeout
+from rbnb.plugins.allowance import Allowance
 from rbnb.plugins.hands import Hands
 from rbnb.plugins.jobs import Call, Means
 from rbnb.plugins.options import Options, parameters_of
@@ -41,7 +42,8 @@ class Plugin:
     handler : function, optional
         Computes the channels "name/…". It takes a `Request`, and returns or yields
         `(times, values)` or a `Series`. Its further parameters are the plugin's options. It must
-        have no effects: if a worker dies, another repeats its read.
+        have no effects: if a worker dies, another repeats its read. Generators take turns at each
+        `yield`, so they must share no state.
     server : str or Server, optional
         By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
     on_call : function, optional
@@ -51,7 +53,7 @@ class Plugin:
     patience : duration, optional
         How long `handler` may go without fetching or yielding, before its reader gets `NoResponse`.
     max_bytes : int or str
-        The most that one `fetch` may bring, with 8 bytes for each sample's time.
+        The most that its jobs may hold from `fetch` together, with 8 bytes for each sample's time.
     token : str, optional
         For a server that has tokens. By default `$RBNB_TOKEN`.
     tls : bool, path or TLS, optional
@@ -82,7 +84,7 @@ class Plugin:
         # Fetches have a connection of their own, so that large ones hold up no job or cancel.
         self._connection, self._fetching = Connection(endpoint), Connection(endpoint)
         turns = threading.Semaphore(offer.concurrency)
-        means = Means(self._fetching, turns, to_size(max_bytes, "max_bytes"))
+        means = Means(self._fetching, turns, Allowance(to_size(max_bytes, "max_bytes")))
         self._hands = Hands()
         self._new_session = partial(Session, offer, handlers, means, self._hands)
         self._session = self._new_session()
@@ -153,6 +155,9 @@ class Plugin:
                 failure: Error = Unavailable("the server ended the call")
             except Error as error:
                 failure = error
+            except Exception as error:  # as when no thread can be started
+                log.exception("plugin %r failed", self._name)
+                failure = Error(f"the plugin failed: {error!r}")
             with self._changed:
                 delay = FIRST_RETRY_SECONDS if self._address else min(2 * delay, MAX_RETRY_SECONDS)
                 if self._joined and not self._closing and str(failure) != str(self._failure):

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -25,6 +26,7 @@ class Session:
         self._outbox = queue.SimpleQueue[pb.ServeRequest | bytes | None]()
         self._outbox.put(pb.ServeRequest(offer=offer))
         self._tasks: dict[int, Task] = {}
+        self._to_close = deque[Task]()
         self._lock = threading.Lock()
 
     def run(self, connection: Connection, joined: Callable[[str], object]) -> None:
@@ -80,9 +82,15 @@ class Session:
             if task := self._tasks.pop(number, None):
                 cancel(task.job)
                 if not task.running:
-                    self._hands.give(partial(_close, task))
+                    self._to_close.append(task)
+                    if len(self._to_close) == 1:
+                        self._hands.give(self._close_all)
 
-
-def _close(task: Task) -> Callable[[], object]:
-    task.close()
-    return lambda: None
+    def _close_all(self) -> Callable[[], object]:
+        """In one thread, since each may have to wait for a handler that runs."""
+        while True:
+            self._to_close[0].close()
+            with self._lock:
+                self._to_close.popleft()
+                if not self._to_close:
+                    return lambda: None

@@ -6,13 +6,13 @@ from traceback import format_exception_only
 from typing import Any, NamedTuple
 
 from rbnb.client.payloads import decode_payload, encode_payload
-from rbnb.model.errors import Closed, Error, InvalidArgument, NoResponse, PluginError
+from rbnb.model.errors import Busy, Closed, Error, InvalidArgument, NoResponse, PluginError
 from rbnb.plugins.jobs import Call, Means, Request
 from rbnb.plugins.options import Options
 from rbnb.plugins.parts import Cutter
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import Parts, field
-from rbnb.wire.bus import PASSED_ON, encode_failure
+from rbnb.wire.bus import PASSED_ON, declines, encode_failure, malformed
 
 log = logging.getLogger("rbnb.plugin")
 
@@ -33,7 +33,7 @@ class Task:
         self.running = False
         self._message = message
         self._handlers = handlers
-        self._turns = means.turns
+        self._turns, self._allowance = means.turns, means.allowance
         self._cutter: Cutter | None = None
 
     def step(self) -> tuple[bytes, bool]:
@@ -51,11 +51,12 @@ class Task:
 
     def close(self) -> None:
         """Let a generator clean up."""
+        self._allowance.release(self.job)
         if self._cutter:
             with self._turns:
                 try:
                     self._cutter.close()
-                except Exception as error:
+                except BaseException as error:
                     self._explained(error)
 
     def _advance(self) -> tuple[Parts, bool]:
@@ -67,7 +68,7 @@ class Task:
             try:
                 return [pb.Result(payload=encode_payload(answer)).SerializeToString()], False
             except InvalidArgument as fault:
-                raise PluginError(f"the answer of {context!r} is malformed: {fault}") from None
+                raise malformed(context, fault) from None
         if self._cutter is None:
             assert compute is not None and options is not None
             read = self._message.read
@@ -80,8 +81,10 @@ class Task:
     def _explained(self, error: BaseException) -> Error:
         """Only what the sender cannot mend is logged here. Its traceback stays here too."""
         context, is_read = self._handlers.context, isinstance(self.job, Request)
-        if isinstance(error, NoResponse) and error.reason == "declined":
+        if declines(error):
             return NoResponse(f"{context!r} declined" + f": {error}" * bool(str(error)))
+        if isinstance(error, Busy):
+            error = NoResponse(str(error), "busy")
         # A call that fails for want of another's answer has run, so it must not pass for unsent.
         if isinstance(error, NoResponse):
             return error if is_read else PluginError(f"{context!r} got no response: {error}")

@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.server.access import Caller
-from rbnb.server.bus.crew import Job, Sender
+from rbnb.server.bus.crew import JOB_ENDED, Job, Sender
 from rbnb.server.hub import Hub
 from rbnb.server.traffic import Outflow, Pace
 from rbnb.wire.bulk import Bulk, parse
@@ -26,6 +26,7 @@ MAX_FIRST_BYTES = 16 << 20
 # A message within either of these is dealt with at once, and any other in a thread.
 _LIGHT_BYTES = 64 << 10
 _LIGHT_FIELDS = 10_000
+_MOST_NOTICE_SECONDS = 0.25
 
 
 class Call:
@@ -65,7 +66,26 @@ class Call:
     def deadline(self) -> float:
         """On the monotonic clock. It is a little before the client's, to leave time to say why."""
         left = None if self.local else self._context.time_remaining()
-        return math.inf if left is None else time.monotonic() + left - min(left / 5, 0.25)
+        return (
+            math.inf
+            if left is None
+            else time.monotonic() + left - min(left / 5, _MOST_NOTICE_SECONDS)
+        )
+
+    def act_for(self, job: Job) -> None:
+        """Take on its sender's rights, and count against that sender and not the worker.
+
+        It counts apart from the sender's own calls, and never waits for room: those that take the
+        room may be waiting for this one.
+        """
+        self.job, self.caller = job, job.sender.caller
+        self.client = job.sender.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
+        self.pace = Pace(self._outflow, self.client, waits=False)
+
+    def check_job(self) -> None:
+        """A sender's rights end with its job."""
+        if self.job and not self.job.is_wanted:
+            raise Denied(JOB_ENDED)
 
     async def read(self, digest: Callable[[Any, Bulk], T]) -> T | None:
         """What `digest` makes of the next message, or None at their end. It may run in a thread."""
@@ -89,6 +109,7 @@ class Call:
 
     async def send(self, message: Message | bytes) -> None:
         """gRPC's flow control makes this wait for a slow client."""
+        self.check_job()
         data = message if isinstance(message, bytes) else message.SerializeToString()
         self.pace.hold(len(data))
         try:

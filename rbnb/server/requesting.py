@@ -1,11 +1,14 @@
 """The Request and Overview calls: a window of time, in bounded replies."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
+from rbnb.model.errors import InvalidArgument
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
@@ -38,7 +41,7 @@ async def request(
     board: Board, call: Call, message: pb.WindowRequest, selection: Selection
 ) -> None:
     plan = Plan(board, selection)
-    window, width = await _awaited_window(call.hub, message, plan), call.hub.width(plan.inputs)
+    window, width = await _awaited_window(call, message, plan), call.hub.width(plan.inputs)
     if plan.computes:
         return await _request_computed(board, call, plan, window, width)
 
@@ -61,28 +64,37 @@ async def overview(
     board: Board, call: Call, message: pb.OverviewRequest, selection: Selection
 ) -> None:
     hub, points, plan = call.hub, to_points(message.points), Plan(board, selection)
-    window, width = await _awaited_window(hub, message.window, plan), hub.width(plan.inputs)
+    window, width = await _awaited_window(call, message.window, plan), hub.width(plan.inputs)
 
     def begin(
         snapshot: Snapshot, scale: float
     ) -> tuple[OverviewQuery, list[Overview], list[Computed]]:
         spans, computed = plan.fix(snapshot, window)
-        query = OverviewQuery(spans, points)
+        query = OverviewQuery(spans, points, [each.reach for each in computed])
         return query, query.next_overviews(snapshot, scale), computed
 
     async def send(done: list[Overview]) -> None:
         with call.pace.holding(query.nbytes + sum(4 * each.count.nbytes for each in done)):
             for reply in encode_overviews(done):
                 await call.send(reply)
-        done.clear()
 
-    query, first, computed = await _step(call, begin, width)
-    await send(first)
-    while not query.finished:
-        await send(await _step(call, query.next_overviews, width))
+    async def send_computed(before: float) -> None:
+        while readers and plan.rank(readers[0].wanted.name) < before:
+            reach = readers[0].wanted.reach
+            grid = query.grids[reach.ends] if reach else None
+            await send([await overview_of(hub, readers.pop(0), points, grid)])
+
+    query, done, computed = await _step(call, begin, width)
     async with readers_of(board, call, computed) as readers:
-        for reader in readers:
-            await send([await overview_of(hub, reader, points)])
+        readers.sort(key=lambda reader: plan.rank(reader.wanted.name))
+        while True:
+            for rank, some in groupby(done, lambda overview: plan.rank(overview.name)):
+                await send_computed(before=rank)
+                await send([*some])
+            done.clear()
+            if query.finished:
+                return await send_computed(before=math.inf)
+            done = await _step(call, query.next_overviews, width)
 
 
 async def _request_computed(
@@ -113,10 +125,12 @@ async def _request_computed(
             replies = [[]]
 
 
-async def _awaited_window(hub: Hub, message: pb.WindowRequest, plan: Plan) -> Window:
-    window = decode_window(message)
+async def _awaited_window(call: Call, message: pb.WindowRequest, plan: Plan) -> Window:
+    hub, window = call.hub, decode_window(message)
     if plan.computes:
         hub.check_cost(plan.inputs)
+    if message.wait > 0 and call.job:
+        raise InvalidArgument("a request for a job cannot wait, since it might outlast that")
     if message.wait > 0:
         with suppress(TimeoutError):
             await asyncio.wait_for(_until_filled(hub, plan.inputs, window), message.wait / SECOND)

@@ -18,6 +18,7 @@ from rbnb.server import monitoring, requesting, subscribing, writing
 from rbnb.server.access import Caller
 from rbnb.server.bus import calling, working
 from rbnb.server.bus.board import Board
+from rbnb.server.bus.crew import JOB_ENDED
 from rbnb.server.call import Call
 from rbnb.server.config import Config
 from rbnb.server.gate import Gate
@@ -105,15 +106,17 @@ class RingsService:
         self.calls[task] = call
         try:
             if ticket is not None:
-                call.job = self.board.job_of(ticket, call.caller)
-                call.caller = call.job.sender.caller
+                call.act_for(self.board.job_of(ticket, call.caller))
             await self._run(name, call)
         except Damaged as error:
             log.error("%s", error)
             return error
         except Error as error:
+            if call.job and not call.job.is_wanted:  # even an error may tell of a channel
+                return Denied(JOB_ENDED)
             # A reader's slip is its own affair, but nobody may be watching a writer.
-            if name in ("Write", "Serve") or isinstance(error, Busy | Denied | StorageFull):
+            refused = isinstance(error, Busy | Denied | StorageFull) and ticket is None
+            if refused or name in ("Write", "Serve"):
                 what = f"source {call.subject!r}" if isinstance(call.subject, str) else name
                 log.warning("refused %s from %s: %s", what, call.client[0], error)
             return error
@@ -133,6 +136,7 @@ class RingsService:
             taken.enter_context(slots.taking(call.client, 1))
             async with self._turns.taking(call.peer):
                 opening = await call.read(lambda first, _: (first, RULES[name](call.caller, first)))
+            call.check_job()
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))

@@ -75,9 +75,15 @@ class Outflow:
 
 
 class Pace:
-    """One client's part of the outflow. A job may queue long, so it asks when its turn comes."""
+    """One client's part of the outflow. A job may queue long, so it asks when its turn comes.
 
-    def __init__(self, outflow: Outflow, client: Client, scale: float = 1) -> None:
+    Without `waits`, having no room is an error.
+    """
+
+    def __init__(
+        self, outflow: Outflow, client: Client, scale: float = 1, *, waits: bool = True
+    ) -> None:
+        self._waits = waits
         self._outflow = outflow
         self._scale = scale
         self._client = client
@@ -93,6 +99,11 @@ class Pace:
 
     async def room(self) -> None:
         while not self.has_room:
+            if not self._waits:
+                raise Busy(
+                    f"over {MAX_WAITING_PER_CLIENT >> 20} MiB wait for plugins on this client's"
+                    " behalf: read on, or ask for fewer computed channels at once"
+                )
             self._outflow.freed.clear()
             await self._outflow.freed.wait()
 

@@ -1,6 +1,8 @@
 """An overview's answer, made in bounded steps. The first snapshot fixes windows and edges."""
 
 from collections import deque
+from collections.abc import Iterable
+from itertools import starmap
 from typing import NamedTuple
 
 from rbnb.model.cells import Cells, to_cells
@@ -29,17 +31,25 @@ class _Plan(NamedTuple):
     grid: Grid
 
 
+class Reach(NamedTuple):
+    """The ends of a channel's window, and the part of that in which the ring has its samples."""
+
+    ends: tuple[int, int]
+    low: int
+    high: int
+
+
 class OverviewQuery:
-    def __init__(self, spans: Spans, points: int) -> None:
+    """Channels with the same window share their edges, also with those that are read `beside`."""
+
+    def __init__(self, spans: Spans, points: int, beside: Iterable[Reach | None] = ()) -> None:
         for name, (view, _) in spans.items():
             check_size(name, view.channel, points)
-        # Channels with the same window share their edges.
         covered: dict[tuple[int, int], tuple[int, int]] = {}
-        for view, span in spans.values():
-            if not span.single and (times := held_times(view, span)):
-                low, high = covered.get(span[:2], times)
-                covered[span[:2]] = min(low, times[0]), max(high, times[1])
-        grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
+        for ends, low, high in filter(None, [*starmap(reach_of, spans.values()), *beside]):
+            before = covered.get(ends, (low, high))
+            covered[ends] = min(low, before[0]), max(high, before[1])
+        self.grids = grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
         self._plans = deque(
             _Plan(
                 *(view.ring.name, view.name, view.ring.id, view.channel, span),
@@ -89,16 +99,15 @@ class OverviewQuery:
         return overviews
 
 
-def held_times(view: ChannelView, span: Span) -> tuple[int, int] | None:
-    """The part of the span that lies within what the ring holds of the channel."""
-    if not view.holds_samples or view.newest is None or span.low > span.high:
+def reach_of(view: ChannelView, span: Span) -> Reach | None:
+    if span.single or not view.holds_samples or view.newest is None or span.low > span.high:
         return None
     expired = view.dropped is not None and view.dropped[1] >= span.low
     oldest = view.first_from(span.low) if expired else view.oldest_stored
     if oldest is None:
         return None
     low, high = max(span.low, oldest), min(span.high, view.newest)
-    return (low, high) if low <= high else None
+    return Reach(span[:2], low, high) if low <= high else None
 
 
 def _lost_since(view: ChannelView, plan: _Plan) -> bool:

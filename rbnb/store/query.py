@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from rbnb.model.channel import Channel
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import InvalidArgument, NotFound
 from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Run, time_in
 from rbnb.model.window import Span, Window
 from rbnb.store.span_reader import ENDLESS, Piece, Quota, SpanReader
@@ -49,9 +50,13 @@ def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, Chann
 def check_found(snapshot: Snapshot, selection: Selection, views: Mapping[str, ChannelView]) -> None:
     """An exact name must exist."""
     if missing := _missing(selection, views):
-        rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
-        known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
-        raise not_found("channel", missing, known)
+        raise no_channel(snapshot, selection, missing)
+
+
+def no_channel(snapshot: Snapshot, selection: Selection, missing: str) -> NotFound:
+    rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
+    known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
+    return not_found("channel", missing, known)
 
 
 def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
@@ -69,14 +74,20 @@ def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
     return all(_reached(view, window.due(view)) for view in views.values())
 
 
-def _reached(view: ChannelView, time: int) -> bool:
+def whole_until(view: ChannelView) -> int | None:
+    """The last time before its next sample can be: in a run, almost a period after its newest."""
     if view.extent is None:
-        return False
-    if view.extent.last_time >= time:
-        return True
+        return None
     found = view.sample_until()
     last = found[0].timing.segments[-1] if found else None
-    return isinstance(last, Run) and time_in(last, last.count) > time
+    following = time_in(last, last.count) if isinstance(last, Run) else MIN_TIME
+    return min(max(view.extent.last_time, following - 1), MAX_TIME)
+
+
+def _reached(view: ChannelView, time: int) -> bool:
+    if view.extent is None or view.extent.last_time >= time:
+        return view.extent is not None
+    return (until := whole_until(view)) is not None and until >= time
 
 
 def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | None:

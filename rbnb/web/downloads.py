@@ -9,7 +9,7 @@ from rbnb.formats.csv_writer import csv_header, csv_rows
 from rbnb.formats.json_rows import json_rows
 from rbnb.formats.npy import check_records, npy_header, to_records
 from rbnb.formats.overview_table import OverviewTable
-from rbnb.formats.wav import Audio
+from rbnb.formats.wav import Audio, divided
 from rbnb.model.errors import InvalidArgument
 from rbnb.store.query import INSTANT_BYTES
 from rbnb.web.arguments import Reading
@@ -124,7 +124,7 @@ async def _wav(window: Rereader, close_gaps: bool) -> Parts:
         yield _headers("wav", _is_truncated(first), len(header) + whole.nbytes + len(padding))
         yield header
         async for chunk in chunks:
-            if (values := audio.take(chunk)) is not None:
+            if (values := audio.take(divided(chunk))) is not None:
                 yield audio.encoded(values)
     yield padding
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from rbnb.client.answer import Gatherer
 from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.series import Series, cut, timing_of
-from rbnb.model.times import MIN_TIME
+from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.web.visitors import Visitor
 from rbnb.wire import rbnb_pb2 as pb
 
@@ -33,11 +33,11 @@ class Rereader:
         # Where the kept chunks end: at this time, after so many of the samples that have it.
         self._seam, self._at_seam = MIN_TIME, 0
         self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE")
-        self._whole = False  # then `_rest` repeats all the kept samples, and `_at_seam` counts them
+        self._whole = False  # `_rest` repeats all the kept samples, and not just those at the seam
 
     async def survey(self, check: Callable[[Chunk], object]) -> Chunk:
         """Show every chunk to `check`, which refuses differing times. Returns one, emptied."""
-        room, gatherer = KEPT_BYTES, Gatherer()
+        room, gatherer, first = KEPT_BYTES, Gatherer(), MAX_TIME
         async with aclosing(self._visitor.chunks(self._request, gatherer)) as chunks:
             async for chunk in chunks:
                 check(chunk)
@@ -45,6 +45,7 @@ class Rereader:
                     continue
                 timing = timing_of(next(iter(chunk.values())))
                 self.count, self._rest.end = self.count + count, timing.last + 1
+                first = min(first, timing.first)
                 if room > 0:
                     room -= sum(each.values.nbytes + 8 * count for each in chunk.values())
                     self._kept.append(chunk)
@@ -55,14 +56,14 @@ class Rereader:
                     self._unkept += count
         self._rest.start = self._seam
         self._rest.patterns.extend(chunk)
-        if windows := set(gatherer.computed.values()):
-            self._whole = True
-            self._at_seam = self.count - self._unkept
-            self._rest.start, self._rest.end = windows.pop()
-            if windows and self._unkept:
+        if self._unkept and (windows := set(gatherer.computed.values())):
+            if len(windows) > 1:
                 raise InvalidArgument(
                     "these computed channels differ in their windows: give a start"
                 )
+            # An open window keeps samples from beyond the input's.
+            ((start, end),), self._whole = windows, True
+            self._rest.start, self._rest.end = min(start, first), max(end, self._rest.end)
         return _cut(chunk, 0, 0)
 
     @asynccontextmanager
@@ -81,7 +82,8 @@ class Rereader:
             yield chunks()
 
     async def _unkept_chunks(self) -> AsyncGenerator[Chunk]:
-        repeated, left = self._at_seam, self._unkept
+        left = self._unkept
+        repeated = self.count - left if self._whole else self._at_seam
         if not left:
             return
         async with aclosing(self._visitor.chunks(self._rest)) as chunks:

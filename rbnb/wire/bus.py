@@ -47,13 +47,26 @@ def encode_failure(error: errors.Error) -> pb.Failure:
 
 def error_of(kind: pb.Failure.Kind, text: str, *, reading: bool) -> errors.Error:
     text = text[:_MAX_TEXT]
+    if kind not in _REASONS:
+        return PASSED_ON.get(kind, errors.PluginError)(text)
+    error = errors.NoResponse(text, _REASONS[kind])
     if kind == pb.Failure.KIND_TIMEOUT:
-        return errors.Silence(text)
-    if kind == pb.Failure.KIND_NO_WORKER and reading:
-        return errors.NoPlugin(text)
-    if kind in _REASONS:
-        return errors.NoResponse(text, _REASONS[kind])
-    return PASSED_ON.get(kind, errors.PluginError)(text)
+        error = errors.Silence(text)
+    elif kind == pb.Failure.KIND_NO_WORKER and reading:
+        error = errors.NoPlugin(text)
+    error._relayed = True
+    return error
+
+
+def declines(error: BaseException) -> bool:
+    """Whether a handler that raises this declines, and does not just pass on another's refusal."""
+    return (
+        isinstance(error, errors.NoResponse) and error.reason == "declined" and not error._relayed
+    )
+
+
+def malformed(context: str, fault: object) -> errors.PluginError:
+    return errors.PluginError(f"the answer of {context!r} is malformed: {fault}")
 
 
 def decode_options(offer: pb.Offer) -> dict[str, dict[str, Any]]:
@@ -63,9 +76,9 @@ def decode_options(offer: pb.Offer) -> dict[str, dict[str, Any]]:
         if option.HasField("default_json"):
             try:
                 default = json.loads(option.default_json)
-                json.dumps(default, allow_nan=False)
-            except (ValueError, RecursionError):
-                text = f"the default of option {option.name!r} is not JSON"
+                json.dumps({default: default}, allow_nan=False)  # a list or an object is no key
+            except (TypeError, ValueError, RecursionError):
+                text = f"the default of option {option.name!r} is not one JSON value"
                 raise errors.InvalidArgument(text) from None
             options[option.name]["default"] = default
     return options

@@ -683,7 +683,7 @@ class Job(_message.Message):
     def __init__(self, id: _Optional[int] = ..., ticket: _Optional[str] = ..., token_name: _Optional[str] = ..., peer: _Optional[str] = ..., call: _Optional[_Union[Payload, _Mapping]] = ..., read: _Optional[_Union[Read, _Mapping]] = ...) -> None: ...
 
 class Read(_message.Message):
-    __slots__ = ("channel", "input", "options", "start", "end", "single", "part_bytes")
+    __slots__ = ("channel", "input", "options", "start", "end", "single", "part_bytes", "settle")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -698,6 +698,7 @@ class Read(_message.Message):
     END_FIELD_NUMBER: _ClassVar[int]
     SINGLE_FIELD_NUMBER: _ClassVar[int]
     PART_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SETTLE_FIELD_NUMBER: _ClassVar[int]
     channel: str
     input: str
     options: _containers.ScalarMap[str, str]
@@ -705,7 +706,8 @@ class Read(_message.Message):
     end: int
     single: bool
     part_bytes: int
-    def __init__(self, channel: _Optional[str] = ..., input: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., single: bool = ..., part_bytes: _Optional[int] = ...) -> None: ...
+    settle: bool
+    def __init__(self, channel: _Optional[str] = ..., input: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., single: bool = ..., part_bytes: _Optional[int] = ..., settle: bool = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("job", "payload", "part", "failure")

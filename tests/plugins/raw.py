@@ -10,12 +10,12 @@ from rbnb.wire import rbnb_pb2_grpc
 
 class RawWorker:
     def __init__(self, server, metadata=(), **offer):
-        self._channel = grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
-        self.rings = rbnb_pb2_grpc.RingsStub(self._channel)
+        self.channel = grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
+        self.rings = rbnb_pb2_grpc.RingsStub(self.channel)
         self._requests = queue.SimpleQueue()
         usual = {"context": "raw", "computes": True, "takes_calls": True, "concurrency": 1}
         self.send(offer=pb.Offer(**usual | offer))
-        serve = rbnb_pb2_grpc.BusStub(self._channel).Serve
+        serve = rbnb_pb2_grpc.BusStub(self.channel).Serve
         self.replies = serve(iter(self._requests.get, None), timeout=60, metadata=metadata)
 
     def send(self, **fields):
@@ -29,4 +29,4 @@ class RawWorker:
 
     def __exit__(self, *exception):
         self._requests.put(None)
-        self._channel.close()
+        self.channel.close()

@@ -1,6 +1,7 @@
 """Each built-in plugin is one call of scipy's on every stretch of its window."""
 
 import math
+from collections import Counter
 from fractions import Fraction
 from itertools import pairwise
 
@@ -16,6 +17,7 @@ from rbnb.model.series import Series, cut
 from rbnb.model.timing import Run, Timing
 from rbnb.plugins import builtin
 from rbnb.plugins.builtin import transform
+from rbnb.plugins.builtin.stretches import Stretcher
 from rbnb.plugins.builtin.transform import Flow
 
 WHOLE = {"reference": "oldest", "duration": math.inf}
@@ -98,6 +100,7 @@ def test_they_equal_scipy_across_pieces(source, ask, sink):
         made = ask(name_of(plugin, options), **WHOLE)
         check(seconds(made), made.values, plugin, options, [(10, NOISE)])
         assert len(made.runs) == 1
+        assert len(ask(name_of(plugin, options), last=30)) == len(made)
         made = ask(name_of(plugin, options, "lab/y"), start=13, end=33)
         check(seconds(made), made.values, plugin, options, [(13, stereo[3000:23_000])])
 
@@ -158,6 +161,36 @@ def test_neither_pieces_nor_a_tracked_clock_change_the_values(case, cuts, steps,
     assert np.abs(made_times - seconds(series)[places] - 0.5e-3).max() <= 0.5e-3 + 1e-8
 
 
+def paces_of(times, piece=None):
+    """How many samples get each rate, and in how many stretches."""
+    timing, stretcher = Timing([(times * 1e9).astype(np.int64)]), Stretcher("x")
+    series, step = Series("x", Channel("float64", ()), timing, NOISE[: len(times)]), piece or 10**6
+    parts = [cut(series, at, min(at + step, len(times))) for at in range(0, len(times), step)]
+    found = [each for part in parts for each in stretcher.feed(part)] + [*stretcher.finish()]
+    counts = Counter()
+    for each in found:
+        counts[float(each.rate)] += len(each.values)
+    return dict(counts), sum(each.begins for each in found)
+
+
+@pytest.mark.parametrize(
+    ("rate", "jitter"), [(100, 0.3), (100.7, 0.1), (1024, 0.2), (1 / 60, 0.01)]
+)
+def test_jitter_changes_neither_the_rate_nor_makes_gaps(rate, jitter):
+    for seed in range(10):
+        places = np.arange(3000) + np.random.default_rng(seed).uniform(-jitter, jitter, 3000)
+        counts, stretches = paces_of(places / rate)
+        assert (*counts, *counts.values(), stretches) == (pytest.approx(rate, rel=1e-3), 3000, 1)
+
+
+@pytest.mark.parametrize("later", [2, 70, 96, 104, 150, 200])
+def test_a_change_of_pace_is_followed_within_64_samples(later):
+    times = np.concatenate([np.arange(500) / 100, 5 + np.arange(1000) / later])
+    counts, stretches = paces_of(times)
+    assert list(counts) == [100, later] and 500 <= counts[100] <= 564
+    assert paces_of(times, 7) == (counts, stretches)
+
+
 def test_resampling_does_not_alias(source, ask):
     t = np.arange(10_000) / RATE
     source.flush({"x": np.sin(2 * np.pi * 7 * t) + np.sin(2 * np.pi * 93 * t)}, rate=RATE, time=0)
@@ -192,6 +225,13 @@ def test_the_newest_sample_is_made_from_enough_of_the_past(source, ask, timing):
     np.testing.assert_allclose(ask("filter/lab/x").values, filtered(NOISE[:9000], RATE)[1][-1:])
     newest = ask("spectrum/filter/lab/x")
     assert newest.values.shape == (1, 513) and 8.2 < seconds(newest)[0] < 8.5
+    first = round(seconds(newest)[0] * RATE) - 512
+    settled = filtered(NOISE[:9000], RATE)[1][first : first + 1024]
+    np.testing.assert_allclose(
+        10 ** (newest.values / 10), spectra(settled, RATE, db=False)[1], 0, 1e-5
+    )
+    assert len(ask("spectrum/size=64/resample/rate=441/lab/x")) == 1
+    assert len(ask("spectrum/lab/x", reference="next", start=5)) == 0  # and not an earlier one
     assert 8.98 < seconds(ask("resample/rate=100/lab/x"))[0] < 9
     if "rate" in timing:
         np.testing.assert_allclose(ask("spectrum/lab/x").values, spectra(NOISE[7976:9000], RATE)[1])
@@ -224,15 +264,17 @@ def test_a_step_of_scipys_is_bounded(monkeypatch):
         ("spectrum/size=8/lab/x", "InvalidArgument", "changes before 1970-01-01T00:00:09"),
         ("filter/lab/note", "NoResponse", "holds text, and not numbers"),
         ("filter/lab/events", "NoResponse", "are not evenly spaced"),
-        ("filter/lab/slower", "NoResponse", "they come at 1 Hz at first, and later not"),
+        ("spectrum/size=8/lab/slower", "InvalidArgument", "the rate of 'lab/slower' changes"),
+        ("spectrum/lab/picture", "NoResponse", "would have over 10,000,000 numbers"),
     ],
 )
 def test_what_cannot_be_done_is_refused(source, ask, name, kind, message):
     source.flush({"x": NOISE[:100]}, rate=RATE, time=0)
     source.flush({"x": NOISE[:100]}, rate=2 * RATE, time=9)
     source.flush({"note": "a"})
+    source.flush({"picture": np.zeros((2, 100, 100), "uint8")}, rate=1)
     source.flush({"events": NOISE[:99]}, times=np.random.default_rng(0).exponential(1, 99).cumsum())
-    source.flush({"slower": NOISE[:200]}, times=[*range(100), *range(100, 1100, 10)])
+    source.flush({"slower": NOISE[:600]}, times=[*range(300), *range(300, 3300, 10)])
     source.sync()
     with pytest.raises(getattr(rbnb, kind), match=message):
         ask(name, **WHOLE)

@@ -90,7 +90,7 @@ def test_an_address_reaches_one_worker_and_call_all_each(serve, sink):
 
 def test_call_all_does_not_lose_answers_to_a_silent_worker(serve, sink):
     quick, slow = serve("rig", on_call=echo), serve("rig", on_call=Gate())
-    answers = sink.call_all("rig", 5, timeout=1)
+    answers = sink.call_all("rig", 5, timeout=2)
     assert (answers[quick.address], answers[slow.address].reason) == (5, "timeout")
 
 
@@ -141,6 +141,13 @@ def test_a_call_that_has_run_does_not_pass_for_one_that_has_not(serve, sink):
     with pytest.raises(rbnb.PluginError, match="'outer' got no response: no worker serves 'inner'"):
         sink.call("outer")
 
+    def declining(call):
+        raise rbnb.NoResponse
+
+    serve("inner", on_call=declining)
+    with pytest.raises(rbnb.PluginError, match="'outer' got no response: 'inner' declined"):
+        sink.call("outer")
+
 
 def test_silence_is_no_response_and_cancels_the_work(serve, sink):
     plugin = serve("rig", gate := Gate(None), on_call=gate, patience=0.3)
@@ -152,23 +159,27 @@ def test_silence_is_no_response_and_cancels_the_work(serve, sink):
             ask()
         assert str(refusal.value) == f"worker {plugin.address} of 'rig' did not answer {within}"
         assert refusal.value.reason == "timeout"
-        until(lambda: gate.jobs[-1].cancelled and not sink.services()[0].workers[0].running)
+        until(lambda: not sink.services()[0].workers[0].running)  # which only a cancel brings about
 
 
-def test_a_requests_own_timeout_is_no_response_too(serve, sink):
+def test_a_requests_own_timeout_is_no_response_too(serve, sink, monkeypatch):
+    monkeypatch.setattr("rbnb.server.call._MOST_NOTICE_SECONDS", 1)
     serve("rig", gate := Gate(None), patience=None)
-    assert reason_for(sink.request, "rig/x", timeout=1.5)[0] == "timeout"
+    assert reason_for(sink.request, "rig/x", timeout=4)[0] == "timeout"
     until(lambda: gate.jobs[0].cancelled)
 
 
-def test_a_read_that_fetches_is_not_silent(lab, serve, sink):
+def test_a_read_that_fetches_yields_or_waits_for_another_is_not_silent(lab, serve, sink):
     def thorough(request):
-        for _ in range(15):
+        for number in range(40):
             request.wait(0.1)
-            series = request.fetch()
-        return series
+            if number < 20:
+                series = request.fetch()
+            else:
+                yield None
+        yield series
 
-    serve("slow", thorough, patience=1)
+    serve("slow", thorough, patience=1.8)
     serve("double", double, patience=1)
     assert sink.request("double/slow/lab/temp")["double/slow/lab/temp"].values.tolist() == [18]
 

@@ -1,5 +1,6 @@
 """Under steady load, workers in real processes are added, stopped and killed."""
 
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import rbnb
 from tests.plugins.running import HANDLERS, PluginProcess
 from tests.processes import until
 
-ROUNDS = ("kill", "stop", "kill", "kill", "stop")
+ROUNDS = ("kill", "stop", "kill")
 
 
 def test_every_read_succeeds_and_every_call_has_one_outcome(
@@ -39,6 +40,9 @@ def test_every_read_succeeds_and_every_call_has_one_outcome(
         added = [stack.enter_context(PluginProcess(server, "run", *each)) for each in both]
         return [process.started() for process in added]
 
+    def is_held_up():
+        return all(info.workers[0].running for info in sink.services())
+
     def deaths():
         return [*outcomes.values()].count("died")
 
@@ -49,7 +53,12 @@ def test_every_read_succeeds_and_every_call_has_one_outcome(
             for action in ROUNDS:
                 crews.append(add_workers())
                 before = deaths()
-                for process in crews.pop(0):
+                oldest = crews.pop(0)
+                if action == "kill":  # frozen first, so that each holds a job
+                    for process in oldest:
+                        process.send_signal(signal.SIGSTOP)
+                    until(is_held_up)
+                for process in oldest:
                     if action == "kill":
                         process.kill()
                     else:

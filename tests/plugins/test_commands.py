@@ -15,6 +15,7 @@ import soundfile
 
 import rbnb
 from rbnb.plugins import builtin
+from rbnb.plugins.builtin.continuous import Continuous
 from rbnb.plugins.command import Command
 from tests.plugins.handlers import double, echo, scale
 from tests.plugins.running import HANDLERS, PluginProcess
@@ -37,6 +38,7 @@ def is_gone(pid):
         (['{"open": true}'], '{"open": true}'),
         (["open"], '"open"'),
         (["-2.5"], "-2.5"),
+        (["NaN"], '"NaN"'),
         (["--file", "bytes"], "raw\0"),
     ],
 )
@@ -86,6 +88,7 @@ def test_services_shows_options_and_load(cli, serve):
         ("plugin run broken:f", "broken.py, line 2: division by zero"),
         ("plugin run math:pi", "a handler must be a function"),
         ("plugin run filter --set low=1", "'filter' has no option 'low'; did you mean 'lowpass'?"),
+        ("plugin run spectrum --set size=0", "size is from 2"),
         ("plugin run filter --name lab", "would hide the source"),
         ("plugin run filter --name lab --workers 2", "would hide the source"),
         ("plugin run filter spectrum --name x", "go with one handler"),
@@ -113,6 +116,29 @@ def test_export_takes_computed_channels(cli, doubled):
     assert rate == 1000 and np.array_equal(values, 2 * np.arange(50_000))
     assert "did you mean" in cli("export", "double/lab/tmp").error
     assert "no worker computes it" in cli("export", "triple/lab/temp").error
+
+
+def test_export_needs_only_its_own_window_to_work(cli, lab, serve):
+    def fussy(request):
+        if request.single:
+            raise rbnb.InvalidArgument("more, please")
+        return request.fetch()
+
+    serve("fussy", fussy)
+    assert len(cli("export", "fussy/lab/temp").lines) == 11
+
+
+def test_filtered_integers_are_as_loud_in_a_wav_file(cli, source, serve):
+    tone = 16_000 * np.sin(np.arange(8000) / 20)
+    source.flush({"mic": tone.astype("int16")}, rate=8000)
+    source.sync()
+    for name in ("filter", "resample"):
+        serve(name, builtin.handler_of(name))
+    assert cli("export", "resample/rate=4000/filter/lab/mic", "-o", "x.wav").status == 0
+    assert soundfile.read("x.wav")[0].max() == pytest.approx(16_000 / 32_768, rel=0.01)
+    assert cli("import", "x.wav", "--source", "again").status == 0
+    assert cli("export", "again", "-o", "y.wav").status == 0
+    assert np.array_equal(soundfile.read("y.wav")[0], soundfile.read("x.wav")[0])
 
 
 def test_a_program_gets_each_payload_on_stdin(lab, serve, sink):
@@ -221,6 +247,38 @@ def test_a_built_in_runs_into_a_ring_and_goes_on_after_a_restart(
     np.testing.assert_array_equal(live.times, whole.times[: len(live)])
     np.testing.assert_allclose(live.values, whole.values[: len(live)], atol=1e-7)
     assert live.gaps == [] and sink.sources("live")[0].max_age == 3600
+
+
+def continuously(server, name, settings, sink, reaching, said):
+    arguments = (name, settings, "lab/x", "live/y", server, "oldest", {}, said.append)
+    with Continuous(*arguments) as continuous:
+        continuous.run(lambda: newest_second(sink) >= reaching)
+
+
+def newest_second(sink):
+    times = [info.newest for info in sink.channels("live/y") if info.samples]
+    return times[0].astype(np.int64) / 1e9 if times else 0
+
+
+def test_a_continuous_run_gets_past_another_pace_and_uneven_samples(server, source, sink):
+    steps = [[0.1] * 400, [0.5] * 200, np.random.default_rng(0).exponential(1, 200), [0.1] * 900]
+    times, said = np.concatenate(steps).cumsum(), []
+    source.flush({"x": np.ones(len(times))}, times=times)
+    continuously(server, "filter", {}, sink, times[-1] - 0.01, said)
+    live = sink.request("live/y", **WHOLE)["live/y"]
+    assert len(live) < len(times) and np.allclose(live.values, 1)
+    for even in (slice(600), slice(-880, None)):
+        np.testing.assert_allclose(live.times[even].view(np.int64) / 1e9, times[even])
+    assert said and all("are not evenly spaced from" in text for text in said)
+
+
+def test_a_continuous_spectrum_does_not_relabel_its_past(server, source, sink):
+    source.flush({"x": np.ones(100)}, rate=100, time=0)
+    continuously(server, "spectrum", {"size": "10"}, sink, 0.9, [])
+    source.flush({"x": np.ones(100)}, rate=400, time=1)
+    with pytest.raises(rbnb.InvalidArgument, match="are 10 Hz wide, and would now be 40 Hz"):
+        continuously(server, "spectrum", {"size": "10"}, sink, 9, [])
+    assert sink.channels("live/y")[0].attributes["bin_width"] == 10
 
 
 def test_tail_says_how_to_follow_a_computed_channel(cli, serve):

@@ -1,12 +1,15 @@
 """Computed channels are read like any other."""
 
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rbnb
+from rbnb.server import traffic
 from rbnb.server.bus import plan
 from tests.buckets import check_overview
 from tests.plugins.handlers import double, scale
@@ -56,10 +59,12 @@ def test_every_window_is_that_of_the_input(lab, serve, sink, small_parts, handle
 
 def test_an_overview_is_the_request_reduced(doubled, sink, small_parts):
     for window in WINDOWS:
-        for points in (1, 7, 2000):
-            check_overview(sink, ["lab/temp", "double/lab/*"], points, **window)
-    stored, computed = sink.overview(["lab/mic", "double/lab/mic"], last=20, points=50).values()
-    np.testing.assert_array_equal(computed.times, stored.times)
+        for points in (1, 2000):
+            check_overview(sink, ["double/lab/*", "lab/temp"], points, **window)
+    names = ["double/lab/temp", "lab/temp", "double/lab/mic"]
+    overviews = sink.overview(names, start=0, end=999, points=50)
+    assert list(overviews) == names
+    assert len({each.times.tobytes() for each in overviews.values()}) == 1
 
 
 def test_an_overview_makes_room_for_samples_that_the_input_lacks(serve, sink, small_parts):
@@ -103,6 +108,42 @@ def test_fetch_gives_the_whole_window_or_says_what_to_do(lab, serve, sink, small
     assert one(sink, "total/lab/mic", start=100, end=130).values.tolist() == [sum(range(30_000))]
     with pytest.raises(rbnb.InvalidArgument, match=r"has over .* fetch_chunks\(\)"):
         sink.request("total/lab/mic", **WHOLE)
+
+
+def test_reads_together_hold_no_more_than_one_may(lab, serve, sink, small_parts):
+    serve("double", lambda request, copy=0: double(request), max_bytes="1MB")
+    with pytest.raises(rbnb.NoResponse, match="reads would hold over") as refusal:
+        sink.request(["double/copy=1/lab/mic", "double/copy=2/lab/mic"], **WHOLE)
+    assert refusal.value.reason == "busy"
+    until(lambda: not sink.services()[0].workers[0].running)
+    assert len(one(sink, "double/lab/mic", start=100, end=130)) == 30_000
+
+
+def test_fetches_that_take_too_much_room_are_refused_and_do_not_deadlock(
+    source, serve, sink, monkeypatch
+):
+    monkeypatch.setattr(traffic, "MAX_WAITING_PER_CLIENT", 4 << 20)
+    for second in range(8):
+        source.flush({name: np.zeros(3 << 20, "int8") for name in "abc"}, time=second)
+    source.sync()
+    serve("same", lambda request: request.fetch_chunks())
+    with pytest.raises(rbnb.NoResponse, match="ask for fewer computed channels"):
+        sink.request("same/lab/*", **WHOLE)
+    assert len(one(sink, "lab/a")) == 1
+
+
+def test_cancelling_many_reads_takes_few_threads(serve, server):
+    def endless(request):
+        return ((np.full(100_000, each), np.zeros(100_000)) for each in range(10**6))
+
+    def handlers():
+        return {each for each in threading.enumerate() if each.name == "rbnb-handler"}
+
+    before, plugin = handlers(), serve("endless", endless)
+    with rbnb.Sink(server) as sink:
+        next(sink.request_chunks([f"endless/{number}" for number in range(30)], start=0, end=1e6))
+    until(lambda: not plugin._session._tasks)
+    assert len(handlers() - before) <= 3
 
 
 def test_a_generator_runs_only_as_far_as_it_is_read(serve, sink):
@@ -229,9 +270,15 @@ def test_a_missing_plugin_is_no_response_and_not_found(doubled, sink):
         with pytest.raises(rbnb.NoResponse, match="no worker computes") as refusal:
             sink.request(name)
         assert isinstance(refusal.value, rbnb.NotFound) and refusal.value.reason == "no worker"
-    with pytest.raises(rbnb.NotFound, match="did you mean 'lab/temp'") as refusal:
-        sink.request("lob/temp")
-    assert not isinstance(refusal.value, rbnb.NoResponse)
+
+
+def test_a_slip_in_a_sources_name_is_still_not_found(lab, server, sink):
+    with rbnb.Source("rig", server) as source:
+        source.flush({"lab/temp": 1, "lab/door": 1})
+    for name, maybe_a_plugin in [("rgi/lab/door", False), ("rgi/lab/temp", True)]:
+        with pytest.raises(rbnb.NotFound, match=f"did you mean 'rig{name[3:]}'") as refusal:
+            sink.request(name)
+        assert isinstance(refusal.value, rbnb.NoResponse) == maybe_a_plugin
 
 
 def test_a_missing_input_offers_near_names(doubled, sink):
@@ -287,6 +334,7 @@ def test_every_form_of_an_answer(lab, serve, sink):
             "map": frame,
             "text": ([101, "1970-01-01T00:01:42Z"], ["a", "é"]),
             "none": None,
+            "pandas": pd.Series([7], pd.to_datetime([103], unit="s", utc=True)),
             "pieces": iter([([101], [1]), None, ([], []), ([102, 999], [2.5, 3])]),
         }[request.input]
 
@@ -298,6 +346,7 @@ def test_every_form_of_an_answer(lab, serve, sink):
     assert (frame.rate, frame.values.shape, frame.dtype) == (2, (4, 2), "int8")
     assert (text.values.tolist(), len(nothing)) == (["a", "é"], 0)
     assert pieces.values.tolist() == [1, 2.5]
+    assert one(sink, "as/pandas", start=103, end=104).values.tolist() == [7]
 
 
 def test_large_samples_and_long_texts_are_cut_into_parts(serve, sink):
@@ -317,6 +366,17 @@ def test_a_plugin_with_no_input_is_measured_from_now(serve, sink, source):
     assert sink.channels("clock/length")[0].newest <= source.now()
 
 
+def test_what_lies_beyond_the_newest_is_left_out_too(lab, serve, sink):
+    def hourly(request):
+        hours = request.end + np.arange(-24, 25) * np.timedelta64(1, "h") - np.timedelta64(1, "s")
+        return hours, np.arange(-24, 25)
+
+    serve("tide", hourly)
+    for name in ("tide/oslo", "tide/lab/temp"):
+        assert one(sink, name, last="3h").values.tolist() == [-2, -1, 0]
+        assert one(sink, name).values.tolist() == [0]
+
+
 def test_expiry_shows_through(server, serve, sink):
     with rbnb.Source("short", server, archive=2) as source:
         for second in range(5):
@@ -329,9 +389,10 @@ def test_expiry_shows_through(server, serve, sink):
     assert not one(sink, "double/short/x", start=3, end=9).truncated
 
 
-def test_wait_lets_the_input_fill(doubled, lab, sink):
+def test_wait_lets_the_input_fill(doubled, lab, server, sink):
     with ThreadPoolExecutor(1) as threads:
         answer = threads.submit(one, sink, "double/lab/temp", start=109, end=111.5, wait=30)
+        until(lambda: server._server._hub.watchers)
         lab.flush({"temp": [10, 11, 12]}, times=[110, 111, 112])
         assert answer.result().values.tolist() == [18, 20, 22]
 

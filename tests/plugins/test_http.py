@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 import rbnb
+from rbnb.plugins import builtin
 from rbnb.web import rereading
 from tests.conftest import Restartable
 from tests.plugins.handlers import Gate, scale
@@ -53,6 +54,16 @@ def test_a_format_that_reads_twice_gets_one_answer(lab, serve, web, small_parts,
     records = np.load(io.BytesIO(web.get(path).content))
     assert np.array_equal(records["rise/lab/mic"], records["lab/mic"] - 20_000)
     assert len(records) == 20_000
+
+
+@pytest.mark.parametrize("window", ["last=inf", "last=30", "reference=oldest&duration=inf"])
+def test_samples_beyond_the_inputs_last_are_read_twice_too(lab, serve, web, monkeypatch, window):
+    monkeypatch.setattr(rereading, "KEPT_BYTES", 1)
+    serve("resample", builtin.handler_of("resample"))
+    sound = web.get(f"/api/data/resample/rate=10000/lab/mic?{window}&format=wav").content
+    values = soundfile.read(io.BytesIO(sound))[0]
+    assert len(values) == 300_000 + 200_000 * ("inf" in window)
+    assert values[-1] * 2**31 == pytest.approx(50_000, rel=0.01)
 
 
 def test_a_second_reading_that_differs_is_an_error(lab, serve, web, small_parts, monkeypatch):

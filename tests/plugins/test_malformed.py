@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import pandas as pd
 import pytest
 
 import rbnb
@@ -11,7 +12,12 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import rbnb_pb2_grpc
 from tests.plugins.raw import RawWorker
 
+UNTIMED = rbnb.ChannelMap()
+UNTIMED.put("x", [1, 2], rate=5)
 ANSWERS = {
+    "no time for a put": (UNTIMED, "its `put` needs time= or times="),
+    "pandas with no dates": (pd.Series([1]), "needs a DatetimeIndex"),
+    "far from its window": (([2e9], [1]), "its samples lie at 2033-05-18"),
     "a number": (5, "a handler gives (times, values)"),
     "an array": (np.zeros((2, 3)), "not ndarray"),
     "three parts": (([1], [1], [1]), "not tuple"),
@@ -63,7 +69,7 @@ READS = [
     ([part(2, continues=True), part(1)], "time goes back"),
     ([part(1, names=("x", "y"))], "needs one channel"),
     ([part(*[1] * 500_000)], "can have 4,194,304 bytes"),
-    ([{"part": pb.Part(continues=True)}], "only the last part can be empty"),
+    ([{"part": pb.Part(continues=True)}, {"part": pb.Part()}], "must describe the channel"),
     ([{"part": pb.Part(channel=pb.Channel(dtype="text", attributes_json="["))}], "JSON object"),
 ]
 CALLS = [
@@ -101,7 +107,8 @@ def test_of_a_worker_in_another_language(server, sink, caplog):
         ({"concurrency": 0}, None, "a concurrency from 1"),
         ({"computes": False, "takes_calls": False}, None, "must compute channels, or take calls"),
         ({"description": "x" * 20_000}, None, "can have 16,384"),
-        ({"options": [pb.Option(name="a", default_json="NaN")]}, None, "'a' is not JSON"),
+        ({"options": [pb.Option(name="a", default_json="NaN")]}, None, "is not one JSON value"),
+        ({"options": [pb.Option(name="a", default_json="[1]")]}, None, "is not one JSON value"),
         ({}, {"result": pb.Result(job=1)}, "was not asked for"),
         ({}, {"offer": pb.Offer()}, "only one `offer`"),
     ],

@@ -1,5 +1,6 @@
 """Serving and calling need rights of their own, and a plugin reads with its sender's."""
 
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -11,6 +12,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from tests.conftest import Restartable
 from tests.plugins.handlers import double, echo
 from tests.plugins.raw import RawWorker
+from tests.processes import until
 from tests.tokens import secret, tokens
 
 CONFIG = tokens(
@@ -124,6 +126,13 @@ def test_a_ticket_is_good_only_for_its_worker_while_its_job_lasts(server, sink_o
         assert not is_let_in("operator", job.ticket)
         assert not is_let_in("worker", f"{job.id}.{'0' * 32}")
         assert not is_let_in("worker", job.ticket, "ListChannels", pb.ListChannelsRequest)
+        requests, metadata = queue.SimpleQueue(), [header("worker"), ("rbnb-job", job.ticket)]
+        start = worker.channel.stream_stream("/rbnb.v1.Rings/Request")
+        early = start(iter(requests.get, None), 30, metadata)
+        until(lambda: any(call.job for call in [*server._server._service.calls.values()]))
         worker.send(result=pb.Result(job=job.id, failure=pb.Failure()))
         assert isinstance(answer.exception(), rbnb.PluginError)
         assert not is_let_in("worker", job.ticket)
+        requests.put(pb.WindowRequest(patterns=["lab/x"]).SerializeToString())
+        requests.put(None)
+        assert early.code() == grpc.StatusCode.PERMISSION_DENIED

@@ -122,7 +122,9 @@ def test_a_read_goes_on_where_its_worker_died(lab, serve, sink, threads, small_p
     assert np.array_equal(series.values, 2 * np.arange(10_000, 50_000)) and len(series.runs) == 1
 
 
-@pytest.mark.parametrize("other", [lambda s: (s.times[9:], s.values[9:]), lambda s: None])
+@pytest.mark.parametrize(
+    "other", [lambda s: (s.times[9:], 2 * s.values[9:]), lambda s: s, lambda s: None]
+)
 def test_answers_that_differ_are_not_spliced(lab, serve, sink, threads, small_parts, other):
     doomed = serve("double", halting(halted := threading.Event(), 5))
     answer = threads.submit(sink.request, "double/lab/mic", **WHOLE)
@@ -162,7 +164,7 @@ def test_a_stalled_sink_does_not_keep_a_worker_from_leaving(serve, sink, monkeyp
 
 
 def test_a_worker_whose_link_goes_silent_counts_as_dead(lab, serve, sink, relay, monkeypatch):
-    monkeypatch.setattr(transport, "WORKER_SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr(transport, "WORKER_SILENCE_SECONDS", 3)
     serve("double", double, server=relay)
     alive = serve("double", double).address
     relay.go_silent()

@@ -36,7 +36,7 @@ CONFIG = tokens(
     everywhere={"admin": ["*"]},
 )
 
-# For each RPC, the right that it needs on the source or context `lab`, and a first message that names it.
+# For each RPC, the right that it needs on the source or context `lab`, and a first message.
 CALLS = {
     "Write": ("write", pb.WriteRequest(open=pb.Open(source="lab", session="one"))),
     "Subscribe": ("read", pb.SubscribeRequest(patterns=["lab/*"], oldest=True)),

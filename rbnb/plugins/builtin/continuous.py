@@ -13,14 +13,15 @@ from rbnb.model.times import MIN_TIME, as_datetime64, to_time
 from rbnb.model.timing import going_back
 from rbnb.plugins.builtin import handler_of, transform_of
 from rbnb.plugins.builtin.leading import lead_in
-from rbnb.plugins.builtin.transform import Flow
+from rbnb.plugins.builtin.pace import is_near
+from rbnb.plugins.builtin.transform import Flow, Transform
 from rbnb.plugins.options import Options
 
 _LOOK_SECONDS = 0.2
 
 
 class Continuous:
-    """If `target` has samples, it goes on after the last of them, whatever `start` says.
+    """If `target` has samples, it goes on after the last of them, unless `start` is later.
 
     It holds back only what needs later input, so stopping it at any time loses nothing.
     """
@@ -34,6 +35,7 @@ class Continuous:
         server: HasAddress,
         start: Any,
         ring: Mapping[str, Any],
+        warn: Callable[[str], object],
     ) -> None:
         pattern, target = Pattern(origin), writable_channel(target)
         if not pattern.exact or "/" not in pattern.text:
@@ -49,30 +51,37 @@ class Continuous:
         options.check_complete(values := options.parse(settings))
         transform = transform_of(name)(**values)
         self.written = 0
-        self._flow = Flow(transform, self._origin)
+        self._warn = warn
+        self._flow = Flow(transform, self._origin, lambda text: warn(f"{text}, and are left out"))
+        self._bin_width: Any = None  # that of the spectra which the target has
         self._stored = self._read = MIN_TIME  # the times of the last samples
         self._from = MIN_TIME  # a stream's first frame may hold earlier ones
         with ExitStack() as stack:
             self._sink = sink = stack.enter_context(rbnb.Sink(server))
+            if any(info.computes for info in sink.services(pattern.source or "")):
+                raise rbnb.InvalidArgument(
+                    f"{origin!r} is computed on request: run that plugin into a ring first, and"
+                    " take this one from there"
+                )
             self.has_input = bool(sink.channels(self._origin))
             # Its times are those of samples that the server has taken.
             writer = rbnb.Source(source, server, allow_future=True, **ring)
             self._source = stack.enter_context(writer)
             if (held := sink.channels(target)) and held[0].newest is not None:
-                self._stored = self._from = to_time(held[0].newest)
-                if self.has_input:
-                    self._from = lead_in(transform, self._fetch, self._stored, resuming=True)
-                start = as_datetime64(self._from)
+                self._stored = to_time(held[0].newest)
+                self._bin_width = held[0].attributes.get("bin_width")
+                if start in (None, "oldest") or (start != "now" and to_time(start) <= self._stored):
+                    start = as_datetime64(self._resume(transform))
             self._stream = sink.subscribe(self._origin, start=start, on_overrun="skip")
             self._open = stack.pop_all()
 
-    def run(self, stopped: Callable[[], bool], warn: Callable[[str], object]) -> None:
+    def run(self, stopped: Callable[[], bool]) -> None:
         while not stopped():
             if (frame := self._stream.get(_LOOK_SECONDS)) is None:
                 continue
             if frame.skipped != 0:
                 count = "some" if frame.skipped is None else f"{frame.skipped:,}"
-                warn(f"{frame.source!r} dropped {count} frames before they were read")
+                self._warn(f"{frame.source!r} dropped {count} frames before they were read")
             for given in frame.values():
                 timing = timing_of(given)
                 if timing.first < self._read:  # its ring was cleared
@@ -87,12 +96,25 @@ class Continuous:
     def __exit__(self, *exception: object) -> None:
         self._open.close()
 
+    def _resume(self, transform: Transform) -> int:
+        self._from = self._stored
+        if self.has_input:
+            self._from = lead_in(transform, self._fetch, self._stored, resuming=True)
+        return self._from
+
     def _fetch(self, **window: Any) -> Iterator[rbnb.Series]:
         return (chunk[self._origin] for chunk in self._sink.request_chunks(self._origin, **window))
 
     def _write(self, series: rbnb.Series) -> None:
         series = _from(series, self._stored + 1)
         if len(series):
+            width: Any = series.attributes.get("bin_width")
+            self._bin_width = before = self._bin_width or width
+            if width and not is_near(width, before):  # the new one would label the old spectra too
+                raise rbnb.InvalidArgument(
+                    f"the bins of {self._channel!r} are {before:g} Hz wide, and would now be"
+                    f" {width:g} Hz: write to another channel"
+                )
             self._source.flush({self._channel: series})
             self.written += len(series)
 

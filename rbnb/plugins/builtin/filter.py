@@ -49,6 +49,7 @@ class Filter(Transform):
 
 class _Pass:
     growth = 1.0
+    keeps = 1
 
     def __init__(self, sections: np.ndarray, steady: np.ndarray) -> None:
         self._sections = sections

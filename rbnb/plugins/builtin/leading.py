@@ -1,5 +1,6 @@
 """How much earlier input a transform needs, to give what a long run of it would."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import MIN_TIME, SECOND, as_datetime64
-from rbnb.plugins.builtin.stretches import SAMPLES_FOR_RATE, Stretcher
+from rbnb.plugins.builtin.pace import SAMPLES_FOR_RATE
+from rbnb.plugins.builtin.stretches import Stretcher
 from rbnb.plugins.builtin.transform import Transform
 
 # For jitter.
@@ -37,12 +39,11 @@ def lead_in(
     if not len(previous):
         return end
     # One step gives a guess at the rate, and the samples within its reach give the rate.
-    start = _before(end, 2 * SAMPLES_FOR_RATE, Fraction(SECOND, end - timing_of(previous).last))
-    stretcher = Stretcher(last.name)
+    start = _before(end, SAMPLES_FOR_RATE, Fraction(SECOND, end - timing_of(previous).last))
+    stretcher = Stretcher(last.name, uneven=bool)
     for series in fetch(start=as_datetime64(start), end=as_datetime64(end + 1)):
-        if next(stretcher.feed(series), None):
-            break
-    next(stretcher.finish(), None)
+        deque(stretcher.feed(series), 0)
+    deque(stretcher.finish(), 0)
     if not (rate := stretcher.rate):
         return start
     return _before(end, _SLACK * (max(transform.lead(rate), SAMPLES_FOR_RATE) + 1), rate)

@@ -2,15 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, channel_of, timing_of
-from rbnb.model.times import as_datetime64, format_time, to_time
+from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.plugins.builtin.leading import lead_in
 from rbnb.plugins.builtin.transform import Flow, Transform
-from rbnb.plugins.jobs import Request
+from rbnb.plugins.jobs import Request, must_settle
 
 
 def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
@@ -27,11 +26,24 @@ def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
 
 
 def _computed(transform: Transform, request: Request) -> Iterator[Series]:
-    flow, fetch = Flow(transform, request.input), request.fetch_chunks
-    if request.single:
-        start = as_datetime64(lead_in(transform, fetch, to_time(request.start), resuming=False))
-        fetch = partial(fetch, start=start, end=request.end)
-    for series in fetch():
+    if not must_settle(request):
+        yield from _through(transform, request)
+        return
+    time = to_time(request.start)
+    lead = time - lead_in(transform, request.fetch_chunks, time, resuming=False)
+    # The samples of a computed input lie anew in each window, which may then be one short.
+    for start in (time - lead, max(time - 2 * lead, MIN_TIME)):
+        count = 0
+        for series in _through(transform, request, start=as_datetime64(start), end=request.end):
+            count += len(series)
+            yield series
+        if count or not lead:
+            return
+
+
+def _through(transform: Transform, request: Request, **window: Any) -> Iterator[Series]:
+    flow = Flow(transform, request.input)
+    for series in request.fetch_chunks(**window):
         yield from flow.feed(series)
     yield from flow.finish()
 

@@ -57,6 +57,7 @@ class _Pass:
     def __init__(self, ratio: Fraction, clock: Clock) -> None:
         self.growth = float(ratio)
         self._up, self._down, self._reach = ratio.numerator, ratio.denominator, _reach(ratio)
+        self.keeps = 2 * self._reach + self._down
         self._clock = clock
         self._parts: list[np.ndarray] = []
         self._start = self._end = 0  # the indices that those cover; the start is a multiple of down

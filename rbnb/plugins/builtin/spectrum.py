@@ -63,6 +63,7 @@ class Spectrum(Transform):
 class _Pass:
     def __init__(self, options: Spectrum, rate: Fraction) -> None:
         self.growth = options.size / options.hop
+        self.keeps = options.size
         self._options = options
         self._rate = float(rate)
         self._clock = Clock(*options.grid(rate), rate)

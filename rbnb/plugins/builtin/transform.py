@@ -1,28 +1,31 @@
 """What the built-in plugins share: a channel goes through piece by piece, in bounded memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from rbnb.formats.wav import divisor_for
 from rbnb.model.channel import Channel, SampleType
 from rbnb.model.series import Series, channel_of, empty_series
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Segment, Timing, cut_segment, time_in
-from rbnb.plugins.builtin.stretches import Stretch, Stretcher
+from rbnb.plugins.builtin.stretches import Stretch, Stretcher, decline
 
 Output: TypeAlias = tuple[Timing, np.ndarray]
 
 # About how many numbers go into one call of scipy's, or come out of it.
 STEP_NUMBERS = 1 << 19
+MAX_KEPT_NUMBERS = 10_000_000
 
 
 class Pass(Protocol):
     """The work on one stretch."""
 
     growth: float  # numbers out for each number in
+    keeps: int  # about how many samples it needs at once
 
     def feed(self, timing: Timing, values: np.ndarray) -> Output | None: ...
     def finish(self) -> Output | None: ...
@@ -49,10 +52,12 @@ class Transform(ABC):
 class Flow:
     """One channel on its way through a transform."""
 
-    def __init__(self, transform: Transform, name: str) -> None:
+    def __init__(
+        self, transform: Transform, name: str, uneven: Callable[[str], object] = decline
+    ) -> None:
         self._transform = transform
         self._name = name
-        self._stretcher = Stretcher(name)
+        self._stretcher = Stretcher(name, uneven)
         self._given = self._made = Channel()
         self._pass: Pass | None = None
         self._last = MIN_TIME
@@ -76,6 +81,11 @@ class Flow:
             if self._pass:
                 yield from self._series(self._pass.finish())
             self._pass, self._made = self._transform.begin(rate), self._describe(rate)
+        if self._pass.keeps * values[0].size > MAX_KEPT_NUMBERS:
+            decline(
+                f"{self._pass.keeps:,} samples of {self._name!r} are needed at once, and would"
+                f" have over {MAX_KEPT_NUMBERS:,} numbers"
+            )
         step = max(int(STEP_NUMBERS / values[0].size / max(self._pass.growth, 1)), 1)
         for at in range(0, len(values), step):
             some = values[at : at + step].astype(self._numbers.dtype)
@@ -87,7 +97,7 @@ class Flow:
         return SampleType("complex128" if dtype.startswith("complex") else "float64", shape)
 
     def _describe(self, rate: Fraction | None) -> Channel:
-        given = Channel(*self._numbers, unit=self._given.unit)
+        given = Channel(*self._numbers, self._given.unit, attributes=divisor_for(self._given))
         return self._transform.describe(given, rate)
 
     def _series(self, output: Output | None) -> Iterator[Series]:

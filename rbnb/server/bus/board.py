@@ -6,7 +6,7 @@ import secrets
 from rbnb.model.errors import Denied, InvalidArgument, SourceBusy
 from rbnb.model.patterns import Selection
 from rbnb.server.access import Caller
-from rbnb.server.bus.crew import Crew, Job, Sender, Worker
+from rbnb.server.bus.crew import JOB_ENDED, Crew, Job, Sender, Worker
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.wire import rbnb_pb2 as pb
@@ -72,6 +72,6 @@ class Board:
         if number.isdecimal() and len(number) < 20:
             for worker in self.workers.values():
                 job = worker.held.get(int(number)) if worker.caller is caller else None
-                if job and not job.closed and hmac.compare_digest(job.ticket, ticket):
+                if job and job.is_wanted and hmac.compare_digest(job.ticket, ticket):
                     return job
-        raise Denied("the job for which this is fetched has ended")
+        raise Denied(JOB_ENDED)

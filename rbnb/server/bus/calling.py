@@ -64,6 +64,7 @@ async def _ask(
     if worker and not worker.offer.takes_calls:
         return _failed(NoResponse(f"{worker} takes no calls", "no worker"))
     deadline = monotonic() + (request.timeout / SECOND or math.inf)
+    await call.pace.room()
     with closing(Job(crew, request.payload, call.sender, deadline, worker=worker)) as job:
         try:
             payload = await job.step()

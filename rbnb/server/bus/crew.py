@@ -27,6 +27,7 @@ from rbnb.server.access import Caller
 from rbnb.wire import rbnb_pb2 as pb
 
 MAX_WAITING = 500
+JOB_ENDED = "the job for which this is fetched has ended"
 
 _numbers = count(1)
 
@@ -86,11 +87,15 @@ class Crew:
             return
         if not job.begun and len(self.waiting) >= MAX_WAITING:
             text = f"{MAX_WAITING} jobs wait for {self.context!r} already: add workers"
-            job.fail(NoResponse(text, "busy"))
+            job.settle(NoResponse(text, "busy"))
         elif job.parent:
             self.waiting.appendleft(job)  # it holds up another worker
         else:
             self.waiting.append(job)
+
+    def withdraw(self, job: "Job") -> None:
+        if job in self.waiting:
+            self.waiting.remove(job)
 
     def add(self, worker: Worker) -> None:
         self.workers.append(worker)
@@ -133,7 +138,7 @@ class Crew:
     def _place(self, job: "Job") -> bool:
         """Returns whether it need not wait."""
         if not (workers := self.candidates(job)):
-            job.fail(self.absence(job.is_read, job.worker))
+            job.settle(self.absence(job.is_read, job.worker))
         elif free := [worker for worker in workers if worker.has_place(or_lent=bool(job.parent))]:
             job.begin(min(free, key=lambda worker: worker.load))
         else:
@@ -178,8 +183,14 @@ class Job:
         self.loss: NoResponse | None = None  # once its worker has gone
         self._deadline = deadline
         self._progressed = 0.0
+        self._awaited = 0  # steps of its own reads, which have their own patience
         self._outcome: asyncio.Future[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_wanted(self) -> bool:
+        held = self.worker is not None and self.id in self.worker.held
+        return held and not (self.closed or self.loss)
 
     async def step(self) -> object:
         """What its worker gives next."""
@@ -187,8 +198,10 @@ class Job:
             raise self.loss
         self._outcome = outcome = asyncio.get_running_loop().create_future()
         self._progressed = monotonic()
-        self.crew.submit(self)
+        if self.parent:
+            self.parent._awaited += 1
         try:
+            self.crew.submit(self)
             if not outcome.done():
                 self._watch()
             result = await outcome
@@ -196,6 +209,9 @@ class Job:
             self._outcome = None
             if self._timer:
                 self._timer.cancel()
+            if self.parent:
+                self.parent._awaited -= 1
+                self.parent.progress()
         if isinstance(result, Error):
             raise result
         return result
@@ -204,8 +220,7 @@ class Job:
         if self.closed:
             return
         self.closed, worker = True, self.worker
-        if self in self.crew.waiting:
-            self.crew.waiting.remove(self)
+        self.crew.withdraw(self)
         if worker and self.id in worker.held:
             worker.outbox.put_nowait(pb.ServeReply(cancel=self.id))
             if self not in worker.running:
@@ -255,19 +270,16 @@ class Job:
             del worker.held[self.id]
             worker.answered += 1
         self.progress()
-        self._settle(outcome)
+        self.settle(outcome)
         self.crew.review()
 
     def lose(self, how: str) -> None:
         self.loss = NoResponse(f"{self.worker} {how} before it had answered", "died")
-        if self in self.crew.waiting:
-            self.crew.waiting.remove(self)
-        self.fail(self.loss)
+        self.crew.withdraw(self)
+        self.settle(self.loss)
 
-    def fail(self, error: Error) -> None:
-        self._settle(error)
-
-    def _settle(self, outcome: object) -> None:
+    def settle(self, outcome: object) -> None:
+        """End the step. An `Error` is raised."""
         if self._outcome and not self._outcome.done():
             self._outcome.set_result(outcome)
 
@@ -278,15 +290,15 @@ class Job:
             patience = max(worker.offer.patience / SECOND or math.inf for worker in workers)
             # A queue that moves is no silence.
             since = max([self._progressed, *(each.progressed for each in workers if not running)])
+            since = monotonic() if self._awaited else since
             if since + patience < limit:
                 limit, within = since + patience, f"for {patience:g} s, which is its `patience`"
         if (left := limit - monotonic()) > 0:
             if left < math.inf:
                 self._timer = asyncio.get_running_loop().call_later(min(left, 3600), self._watch)
         elif running:
-            self.fail(Silence(f"{self.worker} did not answer {within}"))
+            self.settle(Silence(f"{self.worker} did not answer {within}"))
         else:
             # Here and now, since its sender is told that no worker has had it.
-            if self in self.crew.waiting:
-                self.crew.waiting.remove(self)
-            self.fail(Silence(f"no worker of {self.crew.context!r} became free {within}"))
+            self.crew.withdraw(self)
+            self.settle(Silence(f"no worker of {self.crew.context!r} became free {within}"))

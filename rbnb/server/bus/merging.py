@@ -56,7 +56,8 @@ class Merger:
         return chunk
 
     async def _advance(self) -> list[Piece]:
-        behind = [each for each in self._strands if not each.ended and each.reached <= self._edge]
+        edge = self._edge
+        behind = [each for each in self._strands if not each.ended and each.reached <= edge]
         await until_all(*(strand.advance() for strand in behind))
         # Samples at the edge wait for those of the same time, so that rows stay whole.
         edge = self._edge

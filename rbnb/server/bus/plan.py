@@ -14,8 +14,8 @@ from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import History, Span, Window
 from rbnb.server.bus.board import Board
-from rbnb.store.overview_query import held_times
-from rbnb.store.query import Spans, check_found, select_channels, spans_of
+from rbnb.store.overview_query import Reach, reach_of
+from rbnb.store.query import Spans, check_found, no_channel, select_channels, spans_of, whole_until
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
 from rbnb.wire import rbnb_pb2 as pb
@@ -31,7 +31,8 @@ class Computed(NamedTuple):
     context: str
     read: pb.Read
     span: Span  # what is kept of the answer
-    held: tuple[int, int] | None  # from the input's first sample in the window to its last
+    to_now: bool  # its newest is the present, which moves on while its handler works
+    reach: Reach | None  # of its input
     optional: bool  # a wildcard has found it, and passes over it if it is declined
 
     @property
@@ -129,19 +130,29 @@ class Plan:
     def _check_plugins(self, snapshot: Snapshot, stored: Selection) -> None:
         """Where a name looks like that of a computed channel, say that its plugin is missing."""
         for pattern in stored.patterns:
-            if (first := pattern.source) and first not in snapshot.rings:
-                inner = [each for each in pattern.text.split("/")[1:-1] if stored.visible(each)]
-                known = any(each in snapshot.rings for each in inner)
-                if first in self._former or (pattern.exact and known):
-                    raise NoPlugin(
-                        f"no channel {pattern.text!r}: {first!r} is no source, and no worker"
-                        " computes it"
-                    )
+            first, name = pattern.source, pattern.text
+            if first is None or first in snapshot.rings:
+                continue
+            if first in self._former or (
+                pattern.exact and _ends_in_channel(snapshot, stored, name)
+            ):
+                _, _, hint = str(no_channel(snapshot, stored, name)).partition(repr(name))
+                raise NoPlugin(
+                    f"no channel {name!r}: {first!r} is no source, and no worker computes it{hint}"
+                )
+
+
+def _ends_in_channel(snapshot: Snapshot, selection: Selection, name: str) -> bool:
+    while name := name.partition("/")[2]:
+        source, _, rest = name.partition("/")
+        if source in snapshot.rings and rest in snapshot.rings[source].catalog.channels:
+            return selection.visible(source)
+    return False
 
 
 def _route(board: Board, text: str, selection: Selection) -> _Route:
     levels, stages = text.split("/"), list[list[str]]()
-    while levels and board.computes(levels[0]):
+    while levels and board.computes(levels[0]) and selection.visible(levels[0]):
         stages.append([levels.pop(0)])
         while levels and _OPTION.fullmatch(levels[0]):
             stages[-1].append(levels.pop(0))
@@ -165,7 +176,14 @@ def _computed(
 ) -> Computed:
     history: History = view or _Present(time.time_ns())
     span = span or window.span(history)
+    reach = reach_of(view, span) if view else None
+    to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
+    if view and to_newest and not span.single:
+        # The input's last sample lasts a period, in which a faster output has more.
+        span = span._replace(high=whole_until(view) or span.high)
     start, end, single = _bounds(history, span)
+    if window.reference == "next" and window.start is not None:
+        span = span._replace(low=max(span.low, window.start + 1))
     read = pb.Read(
         channel=name,
         input=route.inner + name.removeprefix(route.chain),
@@ -174,10 +192,8 @@ def _computed(
         end=end,
         single=single,
     )
-    held = held_times(view, span) if view and not span.single else None
-    if start < end and window.reference in _TO_THE_NEWEST and not window.offset:
-        span = span._replace(high=MAX_TIME)  # the plugin's newest may be later than its input's
-    return Computed(name.partition("/")[0], read, span, held, not route.pattern.exact)
+    context, optional = name.partition("/")[0], not route.pattern.exact
+    return Computed(context, read, span, to_newest and not view, reach, optional)
 
 
 def _bounds(history: History, span: Span) -> tuple[int, int, bool]:

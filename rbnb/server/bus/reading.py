@@ -1,24 +1,53 @@
 """One computed channel's answer, part by part, from as many workers as that takes."""
 
+import math
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
+from typing import NamedTuple
+
+import numpy as np
 
 from rbnb.model.channel import Channel
+from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidArgument, InvalidFrame, NoResponse, Overrun
-from rbnb.model.times import MIN_TIME, format_time
+from rbnb.model.times import DAY, MIN_TIME, format_time
 from rbnb.model.timing import going_back
 from rbnb.server.bus.board import Board
 from rbnb.server.bus.crew import Job
 from rbnb.server.bus.plan import MAX_CHAIN, Computed
-from rbnb.server.bus.working import Part, malformed
+from rbnb.server.bus.working import Part
 from rbnb.server.call import Call
 from rbnb.server.tasks import until_all
 from rbnb.store.query import CHUNK_BYTES, MAX_SHARE
 from rbnb.store.span_reader import Piece
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import malformed
 
 # A read that itself kills workers must not kill them all.
 MAX_DEATHS = 4
 _MIN_PART_BYTES = 32 << 10
+_ASTRAY = 365 * DAY
+
+
+class _Mark(NamedTuple):
+    """How far an answer has come, and enough of it to tell it from another."""
+
+    samples: int = 0
+    time: int = MIN_TIME
+    weight: float = 0.0
+
+    def after(self, piece: Piece) -> "_Mark":
+        weight: float = piece.column.nbytes
+        if isinstance(piece.column, Numbers):
+            with np.errstate(all="ignore"):
+                sizes = np.abs(piece.column.array)
+                weight = float(sizes.sum(dtype=np.float64, where=np.isfinite(sizes)))
+        return _Mark(self.samples + piece.timing.count, piece.timing.last, self.weight + weight)
+
+    def differs(self, other: "_Mark") -> bool:
+        """Not by rounding, which depends on how the samples were cut into pieces."""
+        return self.time != other.time or not math.isclose(self.weight, other.weight, rel_tol=1e-6)
 
 
 class Reader:
@@ -34,8 +63,8 @@ class Reader:
         self._ahead: Piece | None = None
         self._described = self._ended = False
         self._deaths = 0  # since the last new sample
-        # How many samples have come, and the time of the last: in all, and from this worker.
-        self._seen = self._attempted = (0, MIN_TIME)
+        self._seen = self._attempted = _Mark()  # in all, and from this worker
+        self._kept = False  # any sample
 
     @property
     def finished(self) -> bool:
@@ -64,9 +93,13 @@ class Reader:
         except InvalidFrame as fault:
             raise malformed(self.wanted.context, fault) from None
         self._ended = not part.continues
-        if self._ended and self._attempted[0] < self._seen[0]:
+        if self._ended and self._attempted.samples < self._seen.samples:
             raise self._diverged()
-        return piece and self._trimmed(piece)
+        piece = piece and self._trimmed(piece)
+        self._kept |= piece is not None
+        if self._ended and not self._kept:
+            self._check_astray()
+        return piece
 
     async def _step(self) -> Part:
         while True:
@@ -78,7 +111,7 @@ class Reader:
             except NoResponse:
                 if not job.loss:
                     raise
-                self._job, self._attempted = None, (0, MIN_TIME)
+                self._job, self._attempted = None, _Mark()
                 self._deaths += 1
                 job.close()
                 if self._deaths >= MAX_DEATHS:
@@ -94,33 +127,39 @@ class Reader:
 
     def _checked(self, part: Part) -> Piece | None:
         name, piece = self.wanted.name, part.piece
-        if not self._described:
+        if not self._described and (piece or not part.continues):
             if part.channel is None:
-                raise InvalidFrame("the first part must describe the channel")
+                raise InvalidFrame("the first samples must describe the channel")
             self.channel, self._described = part.channel, True
             self.truncated |= part.truncated
         if piece and not self.channel.has_type(piece.column.type):
             raise InvalidFrame(f"{name!r} is {self.channel.type}, and then {piece.column.type}")
-        if piece and piece.timing.first < self._attempted[1]:
-            raise going_back(name, piece.timing.first, self._attempted[1])
+        if piece and piece.timing.first < self._attempted.time:
+            raise going_back(name, piece.timing.first, self._attempted.time)
         return piece
 
     def _new_in(self, piece: Piece | None) -> Piece | None:
         """Leave out what a worker that has died had given."""
         if piece is None:
             return None
-        count, repeated = piece.timing.count, self._seen[0] - self._attempted[0]
-        self._attempted = self._attempted[0] + count, piece.timing.last
-        if 0 < repeated <= count and piece.timing.at(repeated - 1) != self._seen[1]:
-            raise self._diverged()
-        if repeated >= count:
+        count = piece.timing.count
+        if repeated := min(self._seen.samples - self._attempted.samples, count):
+            self._attempted = self._attempted.after(piece.slice(0, repeated))
+            if self._attempted.samples == self._seen.samples and self._attempted.differs(
+                self._seen
+            ):
+                raise self._diverged()
+        if repeated == count:
             return None
-        self._seen, self._deaths = self._attempted, 0
-        return piece.slice(repeated, count)
+        piece = piece.slice(repeated, count)
+        self._seen = self._attempted = self._attempted.after(piece)
+        self._deaths = 0
+        return piece
 
     def _trimmed(self, piece: Piece) -> Piece | None:
         span, timing = self.wanted.span, piece.timing
-        start, stop = timing.count_before(span.low), timing.count_before(span.high + 1)
+        high = max(span.high, time.time_ns()) if self.wanted.to_now else span.high
+        start, stop = timing.count_before(span.low), timing.count_before(high + 1)
         if stop < timing.count:
             self._ended = True
             self.close()
@@ -129,10 +168,21 @@ class Reader:
         piece = piece.slice(stop - 1 if span.single else start, stop)
         return Piece(piece.timing, piece.column.pick(0, self.wanted.name))
 
+    def _check_astray(self) -> None:
+        """A margin is left out in silence, but not an answer that has missed its window by far."""
+        read, time = self.wanted.read, self._seen.time
+        if self._seen.samples and max(read.start - time, time - read.end) > _ASTRAY:
+            raise malformed(
+                self.wanted.context,
+                f"its samples lie at {format_time(time)}, and the window at"
+                f" {format_time(read.start)}; times are datetime64, or seconds since 1970",
+            )
+
     def _diverged(self) -> Overrun:
         return Overrun(
-            f"the worker of {self.wanted.name!r} died at {format_time(self._seen[1])}, and the next"
-            " has other samples up to there: the ring may have dropped the window's start"
+            f"the worker of {self.wanted.name!r} left at {format_time(self._seen.time)}, and the"
+            " next has other samples up to there: it may be another version, or the ring may have"
+            " dropped the window's start"
         )
 
 
@@ -163,7 +213,9 @@ async def readers_of(
 
 def opened(board: Board, call: Call, channels: Sequence[Computed]) -> list[Reader]:
     size = min(CHUNK_BYTES // max(len(channels), 1), MAX_SHARE) * call.pace.scale
+    asking = call.job.task if call.job else None
     for channel in channels:
+        channel.read.settle = isinstance(asking, pb.Read) and (asking.single or asking.settle)
         _refuse_loop(call.job, channel.name)
         channel.read.part_bytes = max(int(size), _MIN_PART_BYTES)
     return [Reader(board, call, channel) for channel in channels]
@@ -172,8 +224,8 @@ def opened(board: Board, call: Call, channels: Sequence[Computed]) -> list[Reade
 def _refuse_loop(job: Job | None, name: str) -> None:
     path = [name]
     while job:
-        if job.is_read:
-            path.insert(0, job.task.channel)  # type: ignore[union-attr]
+        if isinstance(job.task, pb.Read):
+            path.insert(0, job.task.channel)
         job = job.parent
     if name in path[:-1]:
         loop = " needs ".join(map(repr, path[path.index(name) :]))

@@ -9,12 +9,14 @@ from rbnb.server.hub import Hub
 from rbnb.store.span_reader import Piece
 
 _MAX_PARTS = 64
+_MAX_WIDTH = 2**64 - 1  # one such bucket holds all times
 
 
-async def overview_of(hub: Hub, reader: Reader, points: int) -> Overview:
+async def overview_of(hub: Hub, reader: Reader, points: int, grid: Grid | None) -> Overview:
+    """`grid` is that of its input."""
     wanted = reader.wanted
     check_size(wanted.name, reader.channel, points)
-    buckets = _Buckets(wanted.held, points)
+    buckets = _Buckets(grid, points)
     while piece := await reader.next():
         await hub.decode(partial(buckets.add, piece))
     name, channel, truncated = wanted.name, reader.channel, reader.truncated
@@ -24,7 +26,7 @@ async def overview_of(hub: Hub, reader: Reader, points: int) -> Overview:
 class _Buckets:
     """They have the input's edges, and grow twice as wide whenever samples lie beyond the last."""
 
-    def __init__(self, expected: tuple[int, int] | None, points: int) -> None:
+    def __init__(self, expected: Grid | None, points: int) -> None:
         self._expected = expected
         self._points = points
         self._grid = Grid()
@@ -33,11 +35,12 @@ class _Buckets:
     def add(self, piece: Piece) -> None:
         first, last = piece.timing.first, piece.timing.last
         if not self._parts:
-            low, high = self._expected or (first, last)
-            self._grid = Grid.over(min(low, first), max(high, last), self._points)
+            self._grid = Grid.over(first, last, self._points)
+            if self._expected and self._expected.start <= first:
+                self._grid = self._expected
         start, width, count, _ = self._grid
         while (last - start) // width >= self._points:
-            width, count = 2 * width, (count + 1) // 2
+            width, count = min(2 * width, _MAX_WIDTH), (count + 1) // 2
             self._parts = [Cells(part.keys >> 1, part.stats) for part in self._parts]
         self._grid = Grid(start, width, max(count, (last - start) // width + 1))
         self._parts.append(to_cells(*piece, start, width))

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from rbnb.model.channel import Channel, check_frame_size
-from rbnb.model.errors import Error, InvalidArgument, PluginError, Unavailable
+from rbnb.model.errors import Error, InvalidArgument, Unavailable
 from rbnb.server.bus.board import Board
 from rbnb.server.bus.crew import Job, Worker
 from rbnb.server.call import MAX_FIRST_BYTES, Call
@@ -15,12 +15,12 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.blocks import decode_piece
 from rbnb.wire.bulk import Bulk
-from rbnb.wire.bus import MAX_CONCURRENCY, MAX_PART_BYTES, decode_options, error_of
+from rbnb.wire.bus import MAX_CONCURRENCY, MAX_PART_BYTES, decode_options, error_of, malformed
 from rbnb.wire.messages import decode_channel
 
 _MAX_OFFER_BYTES = 16 << 10
 # A leaving worker waits this long for a sink to read on. Then the read goes to another.
-LINGER_SECONDS = 5.0
+LINGER_SECONDS = 30.0
 
 
 class Part(NamedTuple):
@@ -110,10 +110,6 @@ class _Link:
         return result.payload
 
 
-def malformed(context: str, fault: object) -> PluginError:
-    return PluginError(f"the answer of {context!r} is malformed: {fault}")
-
-
 def _digest(request: pb.ServeRequest, bulk: Bulk) -> tuple[pb.ServeRequest, Part | Error | None]:
     if request.HasField("offer"):
         raise InvalidArgument("a Serve call can have only one `offer`")
@@ -136,6 +132,4 @@ def _decode_part(part: pb.Part, bulk: Bulk) -> Part:
         check_frame_size(piece.column.nbytes)
         if piece.timing.count > 1 and piece.nbytes > MAX_PART_BYTES:
             raise InvalidArgument(f"a part of several samples can have {MAX_PART_BYTES:,} bytes")
-    elif part.continues:
-        raise InvalidArgument("only the last part can be empty")
     return Part(channel, piece, part.truncated, part.continues)
