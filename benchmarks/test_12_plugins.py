@@ -82,6 +82,7 @@ def test_echo(benchmark, serve, spawn, bus, report):
     callers = {
         "rbnb": spawn(Caller, address),
         bare_grpc.NAME: spawn(bare_grpc.Caller, serve(bare_grpc)),
+        "bare gRPC on an open stream": spawn(bare_grpc.StreamCaller, serve(bare_grpc)),
         "NATS request-reply": spawn(NatsService, port),
     }
     contenders = {name: partial(each.call, "echoes", ECHOES) for name, each in callers.items()}

@@ -25,6 +25,7 @@ class _Relay:
             "Push": grpc.stream_unary_rpc_method_handler(self._push),
             "Pull": grpc.unary_stream_rpc_method_handler(self._pull),
             "Echo": grpc.unary_unary_rpc_method_handler(self._echo),
+            "Echoes": grpc.stream_stream_rpc_method_handler(self._echoes),
             "Replay": grpc.unary_stream_rpc_method_handler(self._replay),
         }
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("R", methods)])
@@ -49,6 +50,10 @@ class _Relay:
 
     async def _echo(self, request, context):
         return request
+
+    async def _echoes(self, messages, context):
+        async for message in messages:
+            await context.write(message)
 
     async def _replay(self, count, context):
         message = b"".join(map(bytes, frames.numbered(SIGNAL, 0, _PER_MESSAGE)))
@@ -101,3 +106,15 @@ class Caller:
 
     def echoes(self, count):
         return [frames.round_trip(self._echo) for _ in range(count)]
+
+
+class StreamCaller(Caller):
+    """With no call to set up for each message."""
+
+    def __init__(self, port):
+        self._channel, self._outbox = _connect(port), queue.SimpleQueue()
+        self._replies = self._channel.stream_stream("/R/Echoes")(iter(self._outbox.get, None))
+
+    def _echo(self, message):
+        self._outbox.put(message)
+        return next(self._replies)
