@@ -100,9 +100,9 @@ def test_they_equal_scipy_across_pieces(source, ask, sink):
         made = ask(name_of(plugin, options), **WHOLE)
         check(seconds(made), made.values, plugin, options, [(10, NOISE)])
         assert len(made.runs) == 1
-        assert len(ask(name_of(plugin, options), last=30)) == len(made)
         made = ask(name_of(plugin, options, "lab/y"), start=13, end=33)
         check(seconds(made), made.values, plugin, options, [(13, stereo[3000:23_000])])
+    assert len(ask("resample/rate=2500/lab/x", last=1)) == 2500  # also those after its last
 
 
 def test_gaps_and_missing_numbers_part_the_stretches(source, ask):

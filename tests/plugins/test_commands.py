@@ -90,7 +90,7 @@ def test_services_shows_options_and_load(cli, serve):
         ("plugin run filter --set low=1", "'filter' has no option 'low'; did you mean 'lowpass'?"),
         ("plugin run spectrum --set size=0", "size is from 2"),
         ("plugin run filter --name lab", "would hide the source"),
-        ("plugin run filter --name lab --workers 2", "would hide the source"),
+        ("plugin run math:sin --name lab --workers 2", "would hide the source"),
         ("plugin run filter spectrum --name x", "go with one handler"),
         ("plugin run filter --calls", "take no calls"),
         ("plugin run filter --from lab/mic", "give both --from and --to"),
