@@ -83,7 +83,8 @@ class Replies:
 class Connection:
     """Thread-safe. `close` ends every call that is under way."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, options: Sequence[tuple[str, int]] = ()) -> None:
+        self._options = options
         self.endpoint = endpoint
         self.address = endpoint.address
         self.closed = False
@@ -162,7 +163,10 @@ class Connection:
             return call, partial(self._explain, self._channel)
 
     def _open(self) -> grpc.Channel:
-        target, options = f"dns:///{self.address}", client_options(self.ping_seconds)
+        target, options = (
+            f"dns:///{self.address}",
+            [*client_options(self.ping_seconds), *self._options],
+        )
         if credentials := self.endpoint.credentials:
             return grpc.secure_channel(target, credentials, options)
         return grpc.insecure_channel(target, options)

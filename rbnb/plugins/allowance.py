@@ -26,8 +26,8 @@ class Allowance:
             if sum(self._held.values()) > self._max_bytes:
                 del self._held[job]
                 raise Busy(
-                    f"with {name!r}, the plugin's reads would hold over {most}, its max_bytes:"
-                    f" ask for fewer channels at once, {advice}"
+                    f"with {name!r}, the plugin's reads would hold over {most}, its max_bytes: try"
+                    f" again when others are done, ask for fewer channels at once, {advice}"
                 )
 
     def release(self, job: object) -> None:

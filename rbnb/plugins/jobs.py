@@ -228,5 +228,5 @@ def findings_of(request: Request) -> tuple[Channel, bool, list[Timing]]:
 
 
 def must_settle(request: Request) -> bool:
-    """Whether a filter should start before the window, since that is all but one sample."""
+    """Whether a filter should start before the window, so that it has settled there."""
     return request._settle

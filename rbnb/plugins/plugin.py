@@ -27,6 +27,8 @@ from rbnb.wire.bus import MAX_CONCURRENCY
 # For handlers whose jobs are cancelled, and that have not noticed.
 _LAST_WAIT_SECONDS = 5.0
 _MAX_DESCRIPTION = 200
+# Left to itself, gRPC would read many MiB ahead for each of hundreds of suspended reads.
+_FETCHING = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20)]
 
 
 class Plugin:
@@ -82,7 +84,7 @@ class Plugin:
         offer = _offer(handlers, concurrency, patience)
         endpoint, seconds = resolve(server, token, tls), to_timeout(timeout)
         # Fetches have a connection of their own, so that large ones hold up no job or cancel.
-        self._connection, self._fetching = Connection(endpoint), Connection(endpoint)
+        self._connection, self._fetching = Connection(endpoint), Connection(endpoint, _FETCHING)
         turns = threading.Semaphore(offer.concurrency)
         means = Means(self._fetching, turns, Allowance(to_size(max_bytes, "max_bytes")))
         self._hands = Hands()

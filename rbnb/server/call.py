@@ -15,6 +15,8 @@ from rbnb.server.access import Caller
 from rbnb.server.bus.crew import JOB_ENDED, Job, Sender
 from rbnb.server.hub import Hub
 from rbnb.server.traffic import Outflow, Pace
+from rbnb.store import query
+from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import Bulk, parse
 from rbnb.wire.census import has_more_fields
 
@@ -50,6 +52,7 @@ class Call:
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
         self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
+        self.settles = False  # whether filters are to start before its window
         self._opened = False
         self._context = context
         self._request = request
@@ -80,7 +83,14 @@ class Call:
         """
         self.job, self.caller = job, job.sender.caller
         self.client = job.sender.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
-        self.pace = Pace(self._outflow, self.client, waits=False)
+        scale = 1.0
+        if isinstance(read := job.task, pb.Read):
+            # One of many reads holds as small a share of its input as of its answer.
+            scale, self.settles = (
+                min(read.part_bytes / query.MAX_SHARE, 1),
+                read.single or read.settle,
+            )
+        self.pace = Pace(self._outflow, self.client, scale, waits=False)
 
     def check_job(self) -> None:
         """A sender's rights end with its job."""

@@ -23,6 +23,7 @@ class LocalClient:
         self.service = service
         self.caller = caller
         self.peer = peer
+        self.settles = False  # as for a `Call`
         self._client = peer.rpartition(":")[0], caller.name
         self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
 
@@ -44,6 +45,7 @@ class LocalCall:
         self._holding = False
         self.send(first)
         call = client.service.new_call(method, self, client.caller, scale, local=True)
+        call.settles = client.settles
         self._task = asyncio.create_task(client.service.attempt(method, call))
         self._task.add_done_callback(lambda _: self._replies.put_nowait(None))
 

@@ -91,7 +91,8 @@ class Pace:
     @property
     def scale(self) -> float:
         """How large a step may be, as a share of 1."""
-        return SCALE_UNDER_PRESSURE if self._outflow.waiting.total > PRESSURE_BYTES else self._scale
+        pressed = self._outflow.waiting.total > PRESSURE_BYTES
+        return min(SCALE_UNDER_PRESSURE, self._scale) if pressed else self._scale
 
     @property
     def has_room(self) -> bool:

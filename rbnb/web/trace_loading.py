@@ -52,6 +52,7 @@ async def load_trace(visitor: Visitor, given: TraceWindow) -> Loaded | None:
     """None for a channel that does not exist yet."""
     if not Pattern(given.channel).exact:
         raise InvalidArgument(f"channel {given.channel!r} is a pattern, and not one name")
+    visitor.settles = True  # or a close view of a filter would show only how that starts up
     # With no summaries, an overview would read every sample too, and for few buckets.
     load = _scanned if given.numbers > MAX_SUMMARIZED_NUMBERS else _summarised
     try:

@@ -183,6 +183,12 @@ def test_jitter_changes_neither_the_rate_nor_makes_gaps(rate, jitter):
         assert (*counts, *counts.values(), stretches) == (pytest.approx(rate, rel=1e-3), 3000, 1)
 
 
+def test_a_loop_that_sleeps_and_works_keeps_one_pace():
+    for seed in range(10):
+        counts, stretches = paces_of(np.random.default_rng(seed).uniform(0.1, 0.15, 6000).cumsum())
+        assert (*counts, *counts.values(), stretches) == (pytest.approx(8, rel=0.03), 6000, 1)
+
+
 @pytest.mark.parametrize("later", [2, 70, 96, 104, 150, 200])
 def test_a_change_of_pace_is_followed_within_64_samples(later):
     times = np.concatenate([np.arange(500) / 100, 5 + np.arange(1000) / later])
@@ -208,6 +214,8 @@ def test_a_chain_is_one_after_the_other(source, ask):
     check(seconds(made), made.values, "spectrum", {}, [(0, filtered(NOISE, RATE)[1])])
     assert made.unit == "dB re (m/s)²/Hz" and ask("filter/lab/x").unit == "m/s"
     assert made.attributes == {"bin_start": 0, "bin_width": RATE / 1024, "bin_unit": "Hz"}
+    assert ask("filter/spectrum/lab/x", **WHOLE).attributes == made.attributes
+    assert len(ask("filter/resample/rate=4000/lab/x", **WHOLE)) == 4 * len(NOISE)
 
 
 def test_the_spectrum_of_complex_samples_has_both_sides(source, ask):

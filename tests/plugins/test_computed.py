@@ -377,6 +377,11 @@ def test_what_lies_beyond_the_newest_is_left_out_too(lab, serve, sink):
         assert one(sink, name).values.tolist() == [0]
 
 
+def test_a_table_that_spans_the_window_may_have_nothing_in_it(serve, sink):
+    serve("events", lambda request: ([0, 2e9], ["first", "last"]))
+    assert len(one(sink, "events/all", start=1e9, duration=60)) == 0
+
+
 def test_expiry_shows_through(server, serve, sink):
     with rbnb.Source("short", server, archive=2) as source:
         for second in range(5):

@@ -1,6 +1,7 @@
 """Computed channels over HTTP."""
 
 import io
+import json
 
 import numpy as np
 import pytest
@@ -64,6 +65,17 @@ def test_samples_beyond_the_inputs_last_are_read_twice_too(lab, serve, web, monk
     values = soundfile.read(io.BytesIO(sound))[0]
     assert len(values) == 300_000 + 200_000 * ("inf" in window)
     assert values[-1] * 2**31 == pytest.approx(50_000, rel=0.01)
+
+
+def test_the_page_shows_a_filter_that_has_settled(lab, serve, web):
+    serve("filter", builtin.handler_of("filter"))
+    window = f"start={140 * 10**9}&end={140 * 10**9 + 1}&points=9"
+    trace = web.get(f"/page/trace?channel=filter/lab/mic&{window}").content
+    size = int.from_bytes(trace[:8], "little")
+    names = [name for name, *_ in json.loads(trace[8 : 8 + size])["traces"][0]["arrays"]]
+    shown = np.frombuffer(trace, "f8", 1, 8 + size + 8 * names.index("max"))[0]
+    (settled,) = web.get("/api/data/filter/lab/mic?start=140").json
+    assert shown == pytest.approx(settled["filter/lab/mic"], abs=1e-3) and shown < 39_999
 
 
 def test_a_second_reading_that_differs_is_an_error(lab, serve, web, small_parts, monkeypatch):

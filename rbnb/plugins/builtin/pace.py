@@ -17,19 +17,32 @@ FEWEST_FOR_RATE = 16
 _TOLERANCE = 0.02
 
 _WATCHED_STEPS = 64
+_SIGMAS = 4
 _MOST_JITTER = 0.4  # of a step, in periods
 _LEAST_REGULAR_SHARE = 0.75
 _SIGMA_PER_MEDIAN_DEVIATION = 1.48
 
 
 class Pace:
-    def __init__(self, rate: Fraction, jitter: float) -> None:
+    """`jitter` is how much a step varies. `wander` is the part of that which the next step does not
+    make up for, as in a loop that sleeps, and so adds up. Both are in nanoseconds.
+    """
+
+    def __init__(self, rate: Fraction, jitter: float, wander: float) -> None:
         self.rate = rate
         self._period = float(SECOND / rate)
-        self.jitter = jitter
+        self._jitter = jitter
+        self._wander = wander
         self._leeway = _leeway(self._period, jitter)
         # How far each of the latest steps was from the period.
         self._latest: np.ndarray = np.zeros(_WATCHED_STEPS - 1)
+
+    def following(self, before: "Pace", count: int) -> "Pace":
+        """With the rate from before, if so many samples cannot tell that from its own."""
+        chance = _SIGMAS * max(self._wander, before._wander) / self._period * math.sqrt(2 / count)
+        if is_near(self.rate, before.rate, chance):
+            return Pace(before.rate, self._jitter, self._wander)
+        return self
 
     def gaps_in(self, steps: Int64s) -> list[int]:
         return [*map(int, np.flatnonzero(steps > self._period + self._leeway))]
@@ -41,13 +54,14 @@ class Pace:
         regular = np.abs(off) <= self._leeway
         sums = np.pad([~regular, off * regular], ((0, 0), (1, 0))).cumsum(axis=1)
         strays, drift = sums[:, _WATCHED_STEPS:] - sums[:, :-_WATCHED_STEPS]
-        allowed = _TOLERANCE * _WATCHED_STEPS * self._period + 4 * self.jitter
+        chance = self._jitter + self._wander * math.sqrt(_WATCHED_STEPS)
+        allowed = _TOLERANCE * _WATCHED_STEPS * self._period + _SIGMAS * chance
         changed = (strays > _WATCHED_STEPS // 2) | (np.abs(drift) > allowed)
         return int(changed.argmax()) if changed.any() else len(steps)
 
 
-def is_near(rate: Fraction | float, other: Fraction | float) -> bool:
-    return math.isclose(rate, other, rel_tol=_TOLERANCE)
+def is_near(rate: Fraction | float, other: Fraction | float, more: float = 0) -> bool:
+    return math.isclose(rate, other, rel_tol=_TOLERANCE + more)
 
 
 def measure(times: Int64s) -> tuple[Pace, int] | None:
@@ -82,10 +96,12 @@ def _fitted(times: Int64s) -> Pace | None:
     places, moments = centred(np.arange(len(times))), centred(times - times[0])
     period = float(places @ moments / (places @ places))
     misses = moments - period * places
-    if np.abs(misses).max() > period / 2 + 4 * jitter:
+    if np.abs(misses).max() > period / 2 + _SIGMAS * jitter:
         return None
     doubt = 3 * float(np.sqrt((misses @ misses / len(times) + 0.1) / (places @ places)))
-    return Pace(_plainest(period, doubt), jitter)
+    off = (steps - steps[regular].mean()) * regular
+    wander = math.sqrt(max(off @ off + 2 * off[1:] @ off[:-1], 0) / len(off))
+    return Pace(_plainest(period, doubt), jitter, wander)
 
 
 def _plainest(period: float, doubt: float) -> Fraction:

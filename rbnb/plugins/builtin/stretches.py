@@ -15,7 +15,7 @@ from rbnb.model.errors import NoResponse
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import Int64s, format_time
 from rbnb.model.timing import Run, Segment, Timing
-from rbnb.plugins.builtin.pace import FEWEST_FOR_RATE, SAMPLES_FOR_RATE, Pace, is_near, measure
+from rbnb.plugins.builtin.pace import FEWEST_FOR_RATE, SAMPLES_FOR_RATE, Pace, measure
 
 _WATCHED_AT_ONCE = 1 << 14
 
@@ -91,9 +91,8 @@ class Stretcher:
             return len(times)  # the window ends
         if found := measure(times):
             pace, count = found
-            if self._pace and is_near(pace.rate, self._pace.rate):
-                pace = Pace(self._pace.rate, pace.jitter)
-            self._pace, self._doubted, self._skipping = pace, False, False
+            self._pace = pace.following(self._pace, count) if self._pace else pace
+            self._doubted = self._skipping = False
             return count
         if not self._skipping:
             when = format_time(int(times[0]))

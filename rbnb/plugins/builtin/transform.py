@@ -97,7 +97,10 @@ class Flow:
         return SampleType("complex128" if dtype.startswith("complex") else "float64", shape)
 
     def _describe(self, rate: Fraction | None) -> Channel:
-        given = Channel(*self._numbers, self._given.unit, attributes=divisor_for(self._given))
+        bins = {key: each for key, each in self._given.attributes.items() if key.startswith("bin_")}
+        given = Channel(
+            *self._numbers, self._given.unit, attributes=bins | divisor_for(self._given)
+        )
         return self._transform.describe(given, rate)
 
     def _series(self, output: Output | None) -> Iterator[Series]:

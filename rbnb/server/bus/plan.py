@@ -178,10 +178,11 @@ def _computed(
     span = span or window.span(history)
     reach = reach_of(view, span) if view else None
     to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
-    if view and to_newest and not span.single:
-        # The input's last sample lasts a period, in which a faster output has more.
-        span = span._replace(high=whole_until(view) or span.high)
-    start, end, single = _bounds(history, span)
+    # The input's last sample lasts a period, in which a faster output has more.
+    until = whole_until(view) if view else None
+    if until is not None and to_newest and not span.single:
+        span = span._replace(high=until)
+    start, end, single = _bounds(history, span, until)
     if window.reference == "next" and window.start is not None:
         span = span._replace(low=max(span.low, window.start + 1))
     read = pb.Read(
@@ -196,7 +197,7 @@ def _computed(
     return Computed(context, read, span, to_newest and not view, reach, optional)
 
 
-def _bounds(history: History, span: Span) -> tuple[int, int, bool]:
+def _bounds(history: History, span: Span, until: int | None) -> tuple[int, int, bool]:
     """An open end becomes that of the history. Also gives whether one sample is wanted."""
     newest = time.time_ns() if history.newest is None else history.newest
     nothing = newest, newest, False
@@ -206,7 +207,7 @@ def _bounds(history: History, span: Span) -> tuple[int, int, bool]:
         last = history.last_until(min(span.high, MAX_TIME - 1))
         return nothing if last is None or last < span.low else (last, last + 1, True)
     start = span.low if span.low > MIN_TIME else history.first_from(MIN_TIME)
-    end = span.high + 1 if span.high < MAX_TIME - 1 else min(newest + 1, MAX_TIME)
+    end = span.high + 1 if span.high < MAX_TIME - 1 else min((until or newest) + 1, MAX_TIME)
     return nothing if start is None or start >= end else (start, end, False)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from rbnb.model.channel import Channel
 from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidArgument, InvalidFrame, NoResponse, Overrun
-from rbnb.model.times import DAY, MIN_TIME, format_time
+from rbnb.model.times import DAY, MAX_TIME, MIN_TIME, format_time
 from rbnb.model.timing import going_back
 from rbnb.server.bus.board import Board
 from rbnb.server.bus.crew import Job
@@ -65,6 +65,7 @@ class Reader:
         self._deaths = 0  # since the last new sample
         self._seen = self._attempted = _Mark()  # in all, and from this worker
         self._kept = False  # any sample
+        self._first = MAX_TIME
 
     @property
     def finished(self) -> bool:
@@ -153,7 +154,7 @@ class Reader:
             return None
         piece = piece.slice(repeated, count)
         self._seen = self._attempted = self._attempted.after(piece)
-        self._deaths = 0
+        self._deaths, self._first = 0, min(self._first, piece.timing.first)
         return piece
 
     def _trimmed(self, piece: Piece) -> Piece | None:
@@ -171,7 +172,7 @@ class Reader:
     def _check_astray(self) -> None:
         """A margin is left out in silence, but not an answer that has missed its window by far."""
         read, time = self.wanted.read, self._seen.time
-        if self._seen.samples and max(read.start - time, time - read.end) > _ASTRAY:
+        if self._seen.samples and max(read.start - time, self._first - read.end) > _ASTRAY:
             raise malformed(
                 self.wanted.context,
                 f"its samples lie at {format_time(time)}, and the window at"
@@ -213,9 +214,8 @@ async def readers_of(
 
 def opened(board: Board, call: Call, channels: Sequence[Computed]) -> list[Reader]:
     size = min(CHUNK_BYTES // max(len(channels), 1), MAX_SHARE) * call.pace.scale
-    asking = call.job.task if call.job else None
     for channel in channels:
-        channel.read.settle = isinstance(asking, pb.Read) and (asking.single or asking.settle)
+        channel.read.settle = call.settles
         _refuse_loop(call.job, channel.name)
         channel.read.part_bytes = max(int(size), _MIN_PART_BYTES)
     return [Reader(board, call, channel) for channel in channels]

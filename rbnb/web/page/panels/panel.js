@@ -73,10 +73,15 @@ export class Panel {
       extent &&
       !this.names.some(shows) &&
       (extent.newest < view.start || extent.oldest >= view.end);
+    const lags =
+      view.mode === "live" &&
+      this.names.every((name) => catalog.channels.get(name)?.computed) &&
+      feed.link.isRecent(extent?.newest ?? 0n);
     let text = refusal ?? "";
     if (!this.names.some((name) => catalog.channels.has(name)))
       text ||= hint ?? "Waiting for this channel to appear.";
     else if (!extent) text ||= "The ring holds no samples of it.";
+    else if (elsewhere && lags) text ||= "While live, a computed channel needs a longer window.";
     else if (elsewhere) {
       const [which, time] =
         extent.newest < view.start ? ["last", extent.newest] : ["oldest", extent.oldest];
@@ -84,6 +89,6 @@ export class Panel {
     } else if (hint && !this.names.some(shows)) text ||= hint;
     write(this.#words, text);
     this.#note.hidden = !text;
-    this.#jump.hidden = !elsewhere || Boolean(refusal);
+    this.#jump.hidden = !elsewhere || lags || Boolean(refusal);
   }
 }
