@@ -225,22 +225,20 @@ def test_the_demo_runs_the_built_in_plugins(tmp_path):
 def test_a_built_in_runs_into_a_ring_and_goes_on_after_a_restart(
     server, source, serve, sink, name, settings
 ):
-    def newest():
-        return [*sink.request("live/**").values(), None][0]
-
     def feed_up_to(second):
         for part in noise[1000 * (second - 2) : 1000 * second].reshape(8, -1):
             source.flush({"x": part}, rate=1000)
-        until(lambda: newest() and newest().times[0] > np.datetime64(1000 * second - 150, "ms"))
 
     noise = np.random.default_rng(0).normal(size=6000)
     source.flush({"x": noise[:2000]}, rate=1000, time=0)
     arguments = ["run", name, "--set", settings, "--from", "lab/x", "--to", "live/y"]
-    for second in (4, 6):
-        with PluginProcess(server, *arguments, "--start", "oldest", "--max-age", "1h") as process:
-            process.started()
-            feed_up_to(second)
-            assert process.stop() == (0, "")
+    with PluginProcess(server, *arguments, "--start", "oldest", "--max-age", "1h") as process:
+        process.started()
+        feed_up_to(4)
+        until(lambda: newest_second(sink) > 3.85)
+        assert process.stop() == (0, "")
+    feed_up_to(6)
+    continuously(server, name, dict([settings.split("=")]), sink, 5.85, [])
     serve(name, builtin.handler_of(name))
     live, whole = sink.request(["live/y", f"{name}/{settings}/lab/x"], **WHOLE).values()
     assert (live.unit, live.attributes, live.rate) == (whole.unit, whole.attributes, whole.rate)
