@@ -10,7 +10,7 @@ import numpy as np
 from rbnb.client.channel_map import is_dated
 from rbnb.model.channel import NUMBER_DTYPES, Channel, SampleType
 from rbnb.model.column import Column, join_columns
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.samples import as_array, to_column
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import to_times
@@ -41,7 +41,7 @@ class Cutter:
         self._typed = Channel()  # by the first samples
         self._described: Channel | None = None  # by the first series, even an empty one
         self._empty_type = SampleType("float64")
-        self._begun = False
+        self._begun = self._truncated = False
 
     def next_part(self) -> tuple[Parts, bool]:
         """A `Part` message, and whether more will follow."""
@@ -60,6 +60,9 @@ class Cutter:
         if not self._begun and (pieces or not continues):
             self._begun = True
             self._describe(head)
+        elif self._begun and findings_of(self._request)[1] and not self._truncated:
+            # The sink has been told that the answer is whole.
+            raise Overrun(f"a ring dropped samples for {self._name!r} before its plugin read them")
         parts: Parts = [head.SerializeToString()]
         if pieces:
             timings, columns = zip(*pieces, strict=True)
@@ -72,7 +75,8 @@ class Cutter:
             close()
 
     def _describe(self, head: pb.Part) -> None:
-        registered, head.truncated, _ = findings_of(self._request)
+        registered, self._truncated, _ = findings_of(self._request)
+        head.truncated = self._truncated
         kind = self._typed.type if self._typed.dtype else self._empty_type
         channel = (self._described or Channel()).retyped(kind).updated(self._name, registered)
         head.channel.CopyFrom(encode_channel(self._name, channel))

@@ -394,6 +394,23 @@ def test_expiry_shows_through(server, serve, sink):
     assert not one(sink, "double/short/x", start=3, end=9).truncated
 
 
+def test_expiry_after_the_first_samples_is_no_silent_hole(server, serve, sink, small_parts):
+    def stepwise(request):
+        yield request.fetch(start=0, end=2)
+        for second in (4, 6):
+            source.flush({"x": np.ones(2000)}, rate=1000, time=second)
+        source.sync()
+        yield request.fetch(start=2, end=8)
+
+    serve("steps", stepwise)
+    with rbnb.Source("short", server, archive=2) as source:
+        for second in (0, 2):
+            source.flush({"x": np.ones(2000)}, rate=1000, time=second)
+        source.sync()
+        with pytest.raises(rbnb.Overrun, match="before its plugin read them"):
+            sink.request("steps/short/x", start=0, end=8)
+
+
 def test_wait_lets_the_input_fill(doubled, lab, server, sink):
     with ThreadPoolExecutor(1) as threads:
         answer = threads.submit(one, sink, "double/lab/temp", start=109, end=111.5, wait=30)
