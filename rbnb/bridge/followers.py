@@ -18,6 +18,7 @@ from rbnb.bridge.inlet import Inlet
 from rbnb.bridge.portions import Cut
 from rbnb.bridge.report import Report
 from rbnb.bridge.writer import Writer
+from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, to_time
 
@@ -117,7 +118,7 @@ class LiveFollower(Follower):
             return False
         for writer in self._writers:
             for channel, outlet in writer.outlets.copy().items():
-                source = channel.partition("/")[0]
+                source = source_of(channel)
                 if outlet.last_frame >= self._next[source] and matches(self._selection, channel):
                     return self._is_gone(source, outlet.last_frame)
         return True
@@ -198,7 +199,7 @@ class WindowFollower(Follower):
         lows, sources = _lows(channels, window), dict[str, dict[str, _Span]]()
         for info in channels:
             if span := self._span(info, lows.get(info.name, MIN_TIME), window.end):
-                sources.setdefault(info.name.partition("/")[0], {})[info.name] = span
+                sources.setdefault(source_of(info.name), {})[info.name] = span
         if not sources:
             self._report.tell("the window has no samples")
         self._batches = self._batches and len(sources) == 1

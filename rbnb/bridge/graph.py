@@ -10,7 +10,7 @@ from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import Wish
-from rbnb.model.names import channel_name, writable_source_name
+from rbnb.model.names import channel_name, source_of, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_duration, to_time, to_timeout
 
@@ -157,7 +157,7 @@ class Module:
 
     def feeds(self, pattern: str) -> bool:
         """Whether an input names what this module writes. One of any source is never its own."""
-        source, selection = pattern.partition("/")[0], Selection(pattern)
+        source, selection = source_of(pattern), Selection(pattern)
         return any(
             channel.startswith(f"{source}/")
             and (

@@ -24,7 +24,7 @@ from rbnb.bridge.taskbus.wiring import wired
 from rbnb.formats.settings import Table, near_keys, read_text, to_path
 from rbnb.model.address import split_address
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.names import not_found, writable_source_name
+from rbnb.model.names import not_found, source_of, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
 
@@ -209,7 +209,7 @@ def _check_wires(modules: Sequence[Module]) -> None:
         if module.window and all(producer_of(pattern, modules) for pattern in patterns):
             raise InvalidArgument(f"modules.{module.name}: a window is for inputs from outside")
         for pattern in patterns:
-            if pattern.partition("/")[0] in names and not producer_of(pattern, modules):
+            if source_of(pattern) in names and not producer_of(pattern, modules):
                 raise InvalidArgument(
                     f"modules.{module.name}: {not_found('output', pattern, written)}"
                 )

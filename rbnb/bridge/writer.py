@@ -14,6 +14,7 @@ from rbnb.bridge.graph import Module, Server
 from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.bridge.report import Report
 from rbnb.model.channel import MAX_FRAME_BYTES
+from rbnb.model.names import source_of
 from rbnb.model.times import MIN_TIME, SECOND
 from rbnb.model.timing import Run, anchor_of, time_in
 
@@ -147,7 +148,7 @@ class Writer:
     def open(self) -> None:
         """Whatever the rings would refuse is refused now, before any program runs."""
         module = self._module
-        for source in dict.fromkeys(each.partition("/")[0] for each in module.written):
+        for source in dict.fromkeys(source_of(each) for each in module.written):
             self.rings[source] = Ring(source, self.server, module)
         for output in module.outputs:
             if output.channel:
@@ -157,7 +158,7 @@ class Writer:
 
     def outlet(self, channel: str) -> Outlet:
         if channel not in self.outlets:
-            ring = self.rings[channel.partition("/")[0]]
+            ring = self.rings[source_of(channel)]
             self.outlets[channel] = Outlet(ring, channel, self._report)
         return self.outlets[channel]
 
@@ -170,11 +171,11 @@ class Writer:
         outlet.put(data)
 
     def can_read(self, channel: str) -> bool:
-        return self.rings[channel.partition("/")[0]].readable
+        return self.rings[source_of(channel)].readable
 
     def first_path(self, channel: str) -> int | None:
         """Which path an earlier run gave the channel itself, if it had several to tell apart."""
-        paths = self.rings[channel.partition("/")[0]].paths
+        paths = self.rings[source_of(channel)].paths
         several = any(name == f"{channel}/{path}" for name, path in paths.items())
         return paths.get(channel) if several else None
 

@@ -103,8 +103,10 @@ def export(
 
 def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) -> int | None:
     """Of a computed channel, that is not known beforehand."""
+    from rbnb.model.names import source_of
+
     stored = {info.name for info in sink.sources(patterns)}
-    if all(name.partition("/")[0] in stored for name in channels):
+    if all(source_of(name) in stored for name in channels):
         return sum(info.samples for info in sink.channels(patterns))
     return None
 

@@ -78,7 +78,7 @@ class Answer:
         for pieces in filter(None, self._rest):
             yield self._gatherer.joined(pieces)
 
-    def whole(self, check: Callable[[Pieces], object] = bool) -> ChannelMap:
+    def whole(self, check: Callable[[Pieces], object] = lambda pieces: None) -> ChannelMap:
         """`check` sees each chunk, and may give up by raising."""
         gathered = self._first.pop()
         check(gathered)

@@ -15,7 +15,7 @@ from rbnb.client.answer import Answer, size_of
 from rbnb.client.connection import Connection
 from rbnb.client.endpoint import Endpoint
 from rbnb.model.errors import InvalidArgument, NotFound, Overrun
-from rbnb.model.names import not_found
+from rbnb.model.names import not_found, source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
@@ -199,10 +199,6 @@ class Reading:
             # It would be computed anew by each call, and its parts would not fit together.
             raise InvalidArgument(f"{computed!r} is computed: request it, or replay its input")
         return {info.channel.name: _held(info) for info in listed}
-
-
-def source_of(name: str) -> str:
-    return name.partition("/")[0]
 
 
 def _held(info: pb.ChannelInfo) -> _Held | None:

@@ -18,8 +18,9 @@ from rbnb.client.answer import size_of
 from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.connection import Connection, wait_until
 from rbnb.client.feed import Feed
-from rbnb.client.reading import Chunk, source_of
+from rbnb.client.reading import Chunk
 from rbnb.model.errors import Closed, InvalidArgument
+from rbnb.model.names import source_of
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, SECOND, format_time
 

@@ -20,6 +20,7 @@ from rbnb.client.recent import Recent
 from rbnb.model.errors import Closed, Error, Timeout
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import format_size
+from rbnb.model.names import source_of
 from rbnb.model.series import Series, cut, timing_of
 
 log = logging.getLogger("rbnb.client")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import source_of
 from rbnb.model.series import Series
 
 # Small enough that a ring trims finely, and large enough that the cost of a frame does not show.
@@ -32,5 +33,5 @@ class Recording(Protocol):
 def short_names(exported: Iterable[str]) -> dict[str, str]:
     """The full names in an export lose their source, if all have the same one."""
     names = list(exported)
-    one_source = len({name.partition("/")[0] for name in names}) == 1
+    one_source = len({source_of(name) for name in names}) == 1
     return {name: (one_source and name.partition("/")[2]) or name for name in names}

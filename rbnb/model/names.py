@@ -40,6 +40,11 @@ def source_name(text: object) -> str:
     return _checked(text, "source name", MAX_NAME_BYTES, "*?/:")
 
 
+def source_of(name: str) -> str:
+    """The first level of a full name or a pattern. In a computed channel's, that is its plugin."""
+    return name.partition("/")[0]
+
+
 def is_servers_own(source: str) -> bool:
     return source.startswith("_")
 

@@ -4,8 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from time import monotonic
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,6 @@ from rbnb.wire.messages import encode_window
 from rbnb.wire.transport import JOB
 
 _TIME_BYTES = 8
-_LONGEST_WAIT = 3600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +51,15 @@ class Means(NamedTuple):
     allowance: Allowance
 
 
+@dataclass(slots=True)
+class Findings:
+    """What a handler's work has shown of its answer."""
+
+    registered: Channel = field(default_factory=Channel)
+    truncated: bool = False  # some of its input has expired
+    timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=4))  # of its last fetches
+
+
 class _Job:
     def __init__(self, job: pb.Job, means: Means) -> None:
         self.sender = Sender(job.token_name, job.peer)
@@ -60,8 +67,7 @@ class _Job:
         self._means = means
         self._given_up = threading.Event()
         self._fetches: set[Callable[[], object]] = set()  # each cancels one
-        self._truncated = False
-        self._timings = deque[Timing](maxlen=4)  # of what it has fetched last
+        self._findings = Findings()
 
     @property
     def cancelled(self) -> bool:
@@ -70,10 +76,7 @@ class _Job:
 
     def wait(self, timeout: DurationLike | None = None) -> bool:
         """Sleep this long, or until the job is cancelled. Returns whether it is."""
-        deadline = monotonic() + to_timeout(timeout)
-        while (left := deadline - monotonic()) > 0 and not self.cancelled:
-            self._given_up.wait(min(left, _LONGEST_WAIT))
-        return self.cancelled
+        return self._given_up.wait(min(to_timeout(timeout), threading.TIMEOUT_MAX))
 
     def fetch(self, channel: str | None = None, **window: Any) -> Series:
         """One channel's samples, read with the sender's rights.
@@ -144,8 +147,8 @@ class _Job:
                 raise Closed("the job is cancelled")
 
     def _noted(self, series: Series) -> Series:
-        self._truncated |= series.truncated
-        self._timings.append(timing_of(series))
+        self._findings.truncated |= series.truncated
+        self._findings.timings.append(timing_of(series))
         return series
 
 
@@ -191,7 +194,6 @@ class Request(_Job):
         self.end: np.datetime64 = as_datetime64(read.end)
         self.single = read.single
         self._asked = Window("absolute", read.start, end=None if read.single else read.end)
-        self._registered = Channel()
         self._settle = read.single or read.settle
 
     def register(
@@ -204,7 +206,7 @@ class Request(_Job):
     ) -> None:
         """Describe the computed channel, as `Source.register` does, before its first samples."""
         change = Channel(None, None, unit, description, mime, to_attributes(attributes))
-        self._registered = self._registered.updated(self.channel, change)
+        self._findings.registered = self._findings.registered.updated(self.channel, change)
 
     def _channel(self, channel: str | None) -> str:
         return super()._channel(self.input if channel is None else channel)
@@ -222,9 +224,8 @@ def cancel(job: Call | Request) -> None:
         stop()
 
 
-def findings_of(request: Request) -> tuple[Channel, bool, list[Timing]]:
-    """What it has registered, whether any of its input has expired, and its latest timings."""
-    return request._registered, request._truncated, list(request._timings)
+def findings_of(request: Request) -> Findings:
+    return request._findings
 
 
 def must_settle(request: Request) -> bool:

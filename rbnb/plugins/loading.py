@@ -10,7 +10,7 @@ from typing import Any
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.plugins import builtin
-from rbnb.plugins.options import Options, parameters_of
+from rbnb.plugins.options import Options
 
 
 def default_name(handler: str) -> str:
@@ -20,7 +20,6 @@ def default_name(handler: str) -> str:
 def load(handler: str, settings: Mapping[str, str]) -> Callable[..., Any]:
     """`settings` become the defaults of its options."""
     function = builtin.handler_of(handler) if handler in builtin.NAMES else _imported(handler)
-    parameters_of(function)
     values = Options(default_name(handler), function).parse(settings)
     if handler in builtin.NAMES and values:
         builtin.transform_of(handler)(**values)  # refuses a default that no read could use

@@ -11,6 +11,7 @@ from rbnb.client.channel_map import is_dated
 from rbnb.model.channel import NUMBER_DTYPES, Channel, SampleType
 from rbnb.model.column import Column, join_columns
 from rbnb.model.errors import InvalidArgument, Overrun
+from rbnb.model.names import source_of
 from rbnb.model.samples import as_array, to_column
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import to_times
@@ -33,6 +34,7 @@ class Cutter:
 
     def __init__(self, request: Request, answer: object, part_bytes: int) -> None:
         self._request = request
+        self._findings = findings_of(request)
         self._name = request.channel
         self._part_bytes = part_bytes
         self._items: Iterator[Any] = answer if isinstance(answer, Iterator) else iter([answer])
@@ -60,7 +62,7 @@ class Cutter:
         if not self._begun and (pieces or not continues):
             self._begun = True
             self._describe(head)
-        elif self._begun and findings_of(self._request)[1] and not self._truncated:
+        elif self._begun and self._findings.truncated and not self._truncated:
             # The sink has been told that the answer is whole.
             raise Overrun(f"a ring dropped samples for {self._name!r} before its plugin read them")
         parts: Parts = [head.SerializeToString()]
@@ -75,10 +77,10 @@ class Cutter:
             close()
 
     def _describe(self, head: pb.Part) -> None:
-        registered, self._truncated, _ = findings_of(self._request)
-        head.truncated = self._truncated
+        head.truncated = self._truncated = self._findings.truncated
         kind = self._typed.type if self._typed.dtype else self._empty_type
-        channel = (self._described or Channel()).retyped(kind).updated(self._name, registered)
+        given = (self._described or Channel()).retyped(kind)
+        channel = given.updated(self._name, self._findings.registered)
         head.channel.CopyFrom(encode_channel(self._name, channel))
 
     def _all_pieces(self) -> Iterator[tuple[Timing, Column] | None]:
@@ -91,7 +93,7 @@ class Cutter:
                 yield next(pieces, None)
                 yield from pieces
             except (InvalidArgument, TypeError, ValueError) as fault:
-                raise malformed(self._name.partition("/")[0], fault) from None
+                raise malformed(source_of(self._name), fault) from None
 
     def _pieces_of(self, item: object) -> Iterator[tuple[Timing, Column]]:
         if item is None:
@@ -105,7 +107,7 @@ class Cutter:
         if not count and values.dtype.name in NUMBER_DTYPES:
             self._empty_type = SampleType(values.dtype.name, values.shape[1:])
         # Times that are still those of a fetched series keep its runs, and so its rate and gaps.
-        fetched = (each for each in reversed(findings_of(self._request)[2]) if each.count == count)
+        fetched = (each for each in reversed(self._findings.timings.copy()) if each.count == count)
         like = times if isinstance(times, Timing) else next(fetched, None)
         for start, stop in self._cuts(values, like):
             column = to_column(self._name, values[start:stop], self._typed, many=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from rbnb.model.errors import Denied, InvalidArgument
+from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 
 Right: TypeAlias = Literal["read", "write", "admin", "serve", "call"]
@@ -92,7 +93,7 @@ class Access:
 def _sources(patterns: Sequence[str]) -> Selection | None:
     for pattern in patterns:
         if "/" in pattern:
-            source = pattern.partition("/")[0]
+            source = source_of(pattern)
             raise InvalidArgument(f"rights are on whole sources: write {source!r}, not {pattern!r}")
         if ":" in pattern:
             raise InvalidArgument(f"{pattern!r} can match nothing, since no source holds ':'")

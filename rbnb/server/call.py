@@ -68,12 +68,10 @@ class Call:
     @property
     def deadline(self) -> float:
         """On the monotonic clock. It is a little before the client's, to leave time to say why."""
-        left = None if self.local else self._context.time_remaining()
-        return (
-            math.inf
-            if left is None
-            else time.monotonic() + left - min(left / 5, _MOST_NOTICE_SECONDS)
-        )
+        left: float | None = None if self.local else self._context.time_remaining()
+        if left is None:
+            return math.inf
+        return time.monotonic() + left - min(left / 5, _MOST_NOTICE_SECONDS)
 
     def act_for(self, job: Job) -> None:
         """Take on its sender's rights, and count against that sender and not the worker.
@@ -85,11 +83,9 @@ class Call:
         self.client = job.sender.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
         scale = 1.0
         if isinstance(read := job.task, pb.Read):
+            self.settles = read.single or read.settle
             # One of many reads holds as small a share of its input as of its answer.
-            scale, self.settles = (
-                min(read.part_bytes / query.MAX_SHARE, 1),
-                read.single or read.settle,
-            )
+            scale = min(read.part_bytes / query.MAX_SHARE, 1)
         self.pace = Pace(self._outflow, self.client, scale, waits=False)
 
     def check_job(self) -> None:

@@ -49,9 +49,12 @@ class Listings:
 
     async def channels(self, call: Call, request: object, selection: Selection) -> None:
         """In the order of their full names."""
-        hub, plan, computed = self._hub, Plan(self._board, selection), list[pb.ChannelInfo]()
+        hub, plan, computed = (
+            self._hub,
+            Plan(self._board, self._hub, selection),
+            list[pb.ChannelInfo](),
+        )
         if plan.computes:
-            hub.check_cost(plan.inputs)
             computed = await computed_channels(self._board, call, plan, _describe_channel)
         for source in sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/"):
             while computed and computed[0].channel.name < f"{source}/":

@@ -40,7 +40,7 @@ _CONTINUES = pb.WindowReply(continues=True).SerializeToString()
 async def request(
     board: Board, call: Call, message: pb.WindowRequest, selection: Selection
 ) -> None:
-    plan = Plan(board, selection)
+    plan = Plan(board, call.hub, selection)
     window, width = await _awaited_window(call, message, plan), call.hub.width(plan.inputs)
     if plan.computes:
         return await _request_computed(board, call, plan, window, width)
@@ -63,7 +63,7 @@ async def request(
 async def overview(
     board: Board, call: Call, message: pb.OverviewRequest, selection: Selection
 ) -> None:
-    hub, points, plan = call.hub, to_points(message.points), Plan(board, selection)
+    hub, points, plan = call.hub, to_points(message.points), Plan(board, call.hub, selection)
     window, width = await _awaited_window(call, message.window, plan), hub.width(plan.inputs)
 
     def begin(
@@ -127,8 +127,6 @@ async def _request_computed(
 
 async def _awaited_window(call: Call, message: pb.WindowRequest, plan: Plan) -> Window:
     hub, window = call.hub, decode_window(message)
-    if plan.computes:
-        hub.check_cost(plan.inputs)
     if message.wait > 0 and call.job:
         raise InvalidArgument("a request for a job cannot wait, since it might outlast that")
     if message.wait > 0:

@@ -85,8 +85,8 @@ def whole_until(view: ChannelView) -> int | None:
 
 
 def _reached(view: ChannelView, time: int) -> bool:
-    if view.extent is None or view.extent.last_time >= time:
-        return view.extent is not None
+    if view.extent and view.extent.last_time >= time:
+        return True
     return (until := whole_until(view)) is not None and until >= time
 
 

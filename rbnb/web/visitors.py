@@ -17,6 +17,7 @@ from starlette.requests import HTTPConnection
 from rbnb.client.answer import Gatherer
 from rbnb.client.channel_map import ChannelMap
 from rbnb.model.errors import Denied, InvalidArgument
+from rbnb.model.names import source_of
 from rbnb.model.overview import Overview
 from rbnb.server.access import Access, Caller, Grant
 from rbnb.server.local import LocalCall, LocalClient
@@ -99,7 +100,7 @@ class Visitor(LocalClient):
                 yield kind.FromString(data)
 
     def is_computed(self, name: str) -> bool:
-        return self.service.board.computes(name.partition("/")[0])
+        return self.service.board.computes(source_of(name))
 
     async def chunks(
         self, request: pb.WindowRequest, gatherer: Gatherer | None = None

@@ -10,19 +10,14 @@ from rbnb.model.errors import MissingExtra
 NAMES = ("spectrum", "resample", "filter")
 
 
-def require_extra() -> None:
-    if find_spec("scipy") is None:
-        raise MissingExtra("a built-in plugin", "scipy")
-
-
 def handler_of(name: str) -> Callable[..., Any]:
-    """scipy takes a second to import, so it is not before this."""
-    require_extra()
     from rbnb.plugins.builtin.on_demand import handler_for
 
     return handler_for(transform_of(name))
 
 
 def transform_of(name: str) -> Any:
-    require_extra()
+    """scipy takes a second to import, so it is not before this."""
+    if find_spec("scipy") is None:
+        raise MissingExtra("a built-in plugin", "scipy")
     return getattr(import_module(f"{__name__}.{name}"), name.capitalize())

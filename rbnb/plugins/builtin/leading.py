@@ -40,7 +40,7 @@ def lead_in(
         return end
     # One step gives a guess at the rate, and the samples within its reach give the rate.
     start = _before(end, SAMPLES_FOR_RATE, Fraction(SECOND, end - timing_of(previous).last))
-    stretcher = Stretcher(last.name, uneven=bool)
+    stretcher = Stretcher(last.name, uneven=lambda text: None)  # the read itself will say so
     for series in fetch(start=as_datetime64(start), end=as_datetime64(end + 1)):
         deque(stretcher.feed(series), 0)
     deque(stretcher.finish(), 0)

@@ -10,10 +10,12 @@ import time
 from typing import NamedTuple
 
 from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound
+from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import History, Span, Window
 from rbnb.server.bus.board import Board
+from rbnb.server.hub import Hub
 from rbnb.store.overview_query import Reach, reach_of
 from rbnb.store.query import Spans, check_found, no_channel, select_channels, spans_of, whole_until
 from rbnb.store.store import Snapshot
@@ -23,6 +25,7 @@ from rbnb.wire import rbnb_pb2 as pb
 MAX_COMPUTED = 100
 MAX_CHAIN = 8
 
+_OPEN_END = MAX_TIME - 1  # that of a window whose `end` is the last time there is
 _OPTION = re.compile(r"(\w+)=(.*)")
 _TO_THE_NEWEST = ("newest", "aligned", "after", "modified")
 
@@ -72,7 +75,7 @@ class Plan:
     `inputs` selects every stored channel that the answer depends on.
     """
 
-    def __init__(self, board: Board, selection: Selection) -> None:
+    def __init__(self, board: Board, hub: Hub, selection: Selection) -> None:
         self._selection, self._former = selection, board.former
         computed = [each for each in selection.patterns if board.computes(each.source)]
         _check_count(len(computed))
@@ -84,6 +87,7 @@ class Plan:
             self.stored = Selection(texts, selection.visible) if texts else None
             texts += [route.pattern.text for route in self._routes]
             self.inputs = Selection(texts, selection.visible)
+            hub.check_cost(self.inputs)
 
     @property
     def computes(self) -> bool:
@@ -179,8 +183,9 @@ def _computed(
     reach = reach_of(view, span) if view else None
     to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
     # The input's last sample lasts a period, in which a faster output has more.
-    until = whole_until(view) if view else None
-    if until is not None and to_newest and not span.single:
+    reaches_end = not span.single and (to_newest or span.high >= _OPEN_END)
+    until = whole_until(view) if view and reaches_end else None
+    if until is not None and to_newest:
         span = span._replace(high=until)
     start, end, single = _bounds(history, span, until)
     if window.reference == "next" and window.start is not None:
@@ -193,7 +198,7 @@ def _computed(
         end=end,
         single=single,
     )
-    context, optional = name.partition("/")[0], not route.pattern.exact
+    context, optional = source_of(name), not route.pattern.exact
     return Computed(context, read, span, to_newest and not view, reach, optional)
 
 
@@ -207,7 +212,7 @@ def _bounds(history: History, span: Span, until: int | None) -> tuple[int, int, 
         last = history.last_until(min(span.high, MAX_TIME - 1))
         return nothing if last is None or last < span.low else (last, last + 1, True)
     start = span.low if span.low > MIN_TIME else history.first_from(MIN_TIME)
-    end = span.high + 1 if span.high < MAX_TIME - 1 else min((until or newest) + 1, MAX_TIME)
+    end = span.high + 1 if span.high < _OPEN_END else min((until or newest) + 1, MAX_TIME)
     return nothing if start is None or start >= end else (start, end, False)
 
 
