@@ -185,6 +185,16 @@ def test_giving_up_ends_the_program_and_what_it_has_started(server, tmp_path):
         assert plugin.stop() == (0, "")
 
 
+def test_the_commands_serve_a_built_in_and_a_program(server, lab, sink):
+    upper = ["command", "upper", "--answer", "text", "--", "tr", "a-z", "A-Z"]
+    with PluginProcess(server, "run", "resample") as run, PluginProcess(server, *upper) as command:
+        run.started(), command.started()
+        (series,) = sink.request("resample/rate=10/lab/mic", **WHOLE).values()
+        assert (series.rate, len(series)) == (10, 500)
+        assert sink.call("upper", "hello") == "HELLO"
+        assert run.stop() == command.stop() == (0, "")
+
+
 def test_a_pool_replaces_a_dead_worker_and_ends_in_good_order(server, sink):
     arguments = ["run", "handlers:pid", "--calls", "--workers", 2]
     with PluginProcess(server, *arguments, cwd=HANDLERS.parent) as pool:
