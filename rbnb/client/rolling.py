@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.feed import LiveFeed
-from rbnb.client.reading import source_of
 from rbnb.client.recent import Recent
 from rbnb.model.errors import Closed, Error, Timeout
 from rbnb.model.info import SourceInfo
