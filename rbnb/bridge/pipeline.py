@@ -22,7 +22,7 @@ from rbnb.bridge.graph import (
 from rbnb.bridge.payloads import BLOBS, Payload, parse_rate, parse_type
 from rbnb.bridge.taskbus.wiring import wired
 from rbnb.formats.settings import Table, near_keys, read_text, to_path
-from rbnb.model.address import split_address
+from rbnb.model.address import to_addresses
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found, source_of, writable_source_name
 from rbnb.model.patterns import Selection
@@ -178,7 +178,7 @@ def _server(table: Table, home: Path) -> Server | None:
     def tls(value: Any) -> Any:
         return value if isinstance(value, bool) else to_path(str(value), home)
 
-    address = table.get("server", str, lambda text: "{}:{}".format(*split_address(text)))
+    address = table.get("server", str, lambda text: ",".join(to_addresses(text)))
     server = Server(address, table.get("token_env", str, token), table.get("tls", object, tls))
     if address is None and server != Server(None):
         raise InvalidArgument("token_env and tls go with server")

@@ -14,7 +14,7 @@ from rbnb.cli.look import channel_fields
 from rbnb.cli.output import counted, note, print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()

@@ -19,7 +19,7 @@ from rbnb.cli.output import counted, note, printable, progress
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 _FORMATS = ("csv", "jsonl", "ndjson", "parquet", "npz", "wav", "flac", "folder")
 _GAPS = ("close", "fill", "refuse")

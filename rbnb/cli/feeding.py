@@ -14,8 +14,8 @@ from rbnb.cli.options import F, zone
 from rbnb.cli.output import counted
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
     from rbnb.devices.readings.intake import Intake
+    from rbnb.wire.endpoint import Endpoint
 
 
 def timing(command: F) -> F:

@@ -19,10 +19,10 @@ from rbnb.cli.output import counted, note, printable, progress
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
     from rbnb.importer.job import Job
     from rbnb.importer.plan import Plan
     from rbnb.model.limits import Wish
+    from rbnb.wire.endpoint import Endpoint
 
 POLL_SECONDS = 0.5
 

@@ -14,7 +14,7 @@ from rbnb.cli.output import counted, note, print_json, print_table, printable
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()

@@ -16,7 +16,7 @@ from rbnb.cli.output import note
 from rbnb.model.errors import MissingExtra
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 _FILE = click.Path(exists=True, dir_okay=False)
 

@@ -39,7 +39,7 @@ def server(command: Callable[..., None]) -> Callable[..., None]:
     )
     @functools.wraps(command)
     def connected(server: str | None, token: str | None, tls: str | None, **others: Any) -> None:
-        from rbnb.client.endpoint import resolve
+        from rbnb.wire.endpoint import resolve
 
         command(server=resolve(server, token, tls), **others)
 

@@ -19,7 +19,7 @@ from rbnb.cli.output import counted, note, printable
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 _concurrency = click.option(
     "--concurrency",
@@ -128,9 +128,9 @@ def _run_on_demand(
     workers: int | None,
     **serving: Any,
 ) -> None:
-    from rbnb.client.endpoint import resolve
     from rbnb.plugins.loading import default_name
     from rbnb.plugins.pool import Pool
+    from rbnb.wire.endpoint import resolve
 
     # As they were given, since the credentials of TLS cannot pass to another process.
     given = [click.get_current_context().params[each] for each in ("server", "token", "tls")]
@@ -155,9 +155,9 @@ def _work(
     calls: bool,
     ready: Callable[[], object],
 ) -> None:
-    from rbnb.client.endpoint import resolve
     from rbnb.plugins.loading import load
     from rbnb.plugins.pool import is_orphan
+    from rbnb.wire.endpoint import resolve
 
     logging.basicConfig(format="rbnb: %(message)s")
     with ExitStack() as plugins:

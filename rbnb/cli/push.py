@@ -17,7 +17,7 @@ from rbnb.cli.output import note
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 _BAUD = 9600
 

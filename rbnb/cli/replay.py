@@ -19,8 +19,8 @@ from rbnb.cli.output import counted, note, printable
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
     from rbnb.client.reading import Reading
+    from rbnb.wire.endpoint import Endpoint
 
 # A batch of several channels that is larger goes into a frame for each.
 _FRAME_BYTES = 2 << 20

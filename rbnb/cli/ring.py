@@ -12,7 +12,7 @@ from rbnb.cli.look import describe_limits
 from rbnb.cli.output import counted
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 

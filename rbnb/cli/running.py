@@ -18,7 +18,7 @@ from rbnb.cli.output import note, printable
 
 if TYPE_CHECKING:
     from rbnb.bridge.graph import Module, Server
-    from rbnb.client.endpoint import Endpoint
+    from rbnb.wire.endpoint import Endpoint
 
 # Packets make many tuples and no cycles. By default, looking for those takes a fifth of the time.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000

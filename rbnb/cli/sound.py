@@ -22,8 +22,8 @@ from rbnb.cli.output import counted, note, print_json, print_table, printable
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
     from rbnb.devices.sound.recorder import Recorder
+    from rbnb.wire.endpoint import Endpoint
 
 _MAX_RATE = 10**7
 

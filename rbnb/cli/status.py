@@ -12,8 +12,8 @@ from rbnb.cli.look import describe_limits
 from rbnb.cli.output import counted, print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from rbnb.client.endpoint import Endpoint
     from rbnb.wire import rbnb_pb2 as pb
+    from rbnb.wire.endpoint import Endpoint
 
 
 @click.command()

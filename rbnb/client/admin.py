@@ -3,11 +3,11 @@
 from typing import Any
 
 from rbnb.client.connection import Connection
-from rbnb.client.endpoint import HasAddress, resolve
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import Wish
 from rbnb.model.names import source_name
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import HasAddress, resolve
 from rbnb.wire.messages import decode_source_info, encode_limits
 
 
@@ -30,7 +30,7 @@ def get_status(server: str | HasAddress | None) -> pb.Status:
 
 
 def _call(server: str | HasAddress | None, method: str, request: Any) -> Any:
-    connection = Connection(resolve(server))
+    connection = Connection(resolve(server), home=getattr(request, "source", ""))
     try:
         return connection.unary(method, request)
     finally:

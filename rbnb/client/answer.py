@@ -9,7 +9,7 @@ from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.connection import Replies
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
-from rbnb.model.errors import Busy, Timeout, Unavailable
+from rbnb.model.errors import Busy, Timeout, Unavailable, Unreachable
 from rbnb.model.series import Series, empty_series, timing_of
 from rbnb.model.timing import Timing
 from rbnb.wire import rbnb_pb2 as pb
@@ -100,7 +100,7 @@ def _read(gatherer: Gatherer, replies: Replies) -> Iterator[Pieces]:
 def explaining_a_cut() -> Iterator[None]:
     try:
         yield
-    except (Timeout, Busy):
+    except (Timeout, Busy, Unreachable):
         raise
     except Unavailable:
         raise Unavailable("the link to the server was lost before the answer was whole") from None

@@ -1,4 +1,4 @@
-"""A gRPC channel to one server, whose failures come out as rbnb errors."""
+"""gRPC channels to a server, or to those of a cluster, whose failures come out as rbnb errors."""
 
 import math
 import threading
@@ -9,11 +9,14 @@ from typing import Any, Self
 
 import grpc
 
-from rbnb.client.endpoint import Endpoint
-from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable
+from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable, Unreachable
+from rbnb.model.names import source_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import parse
-from rbnb.wire.transport import CLIENT_PING_SECONDS, METHODS, client_options, to_error
+from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
+from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.links import encoded
+from rbnb.wire.transport import METHODS, client_options, path_of, to_error
 
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 1.0
@@ -80,18 +83,36 @@ class Replies:
             raise self._explain(failure) from None
 
 
-class Connection:
-    """Thread-safe. `close` ends every call that is under way."""
+def home_of(patterns: Sequence[str]) -> str:
+    """The source by which a cluster's server is chosen for a call."""
+    return source_of(patterns[0])
 
-    def __init__(self, endpoint: Endpoint, options: Sequence[tuple[str, int]] = ()) -> None:
+
+class Connection:
+    """Thread-safe. `close` ends every call that is under way.
+
+    `home` is as for a `Choice`. A connection `beside` another goes to the server that that has.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        options: Sequence[tuple[str, int]] = (),
+        *,
+        home: str = "",
+        beside: "Connection | None" = None,
+    ) -> None:
         self._options = options
+        self._home = home
+        self._beside = beside
         self.endpoint = endpoint
         self.address = endpoint.address
         self.closed = False
-        self.ping_seconds = CLIENT_PING_SECONDS  # for the next channel
+        self.ping_seconds = endpoint.ping_seconds  # for the next channel
+        self._choice = Choice(endpoint.addresses)
+        self._chosen = endpoint.addresses[0]  # for the last call
         self._lock = threading.RLock()
-        self._channel: Any = None  # a grpc.Channel, once a call needs one
-        self._methods: dict[str, Any] = {}
+        self._channels: dict[str, _Channel] = {}  # by address, once a call needs one
 
     def stream(
         self,
@@ -101,12 +122,13 @@ class Connection:
         *,
         metadata: Sequence[tuple[str, str]] = (),
         begun: Callable[[Callable[[], object]], object] | None = None,
+        home: str = "",
     ) -> Replies:
         """Start a call that streams its replies, and wait for the first.
 
         Before that wait, `begun` is given the means to cancel the call.
         """
-        call, explain = self._start(method, request, timeout, metadata, unary=False)
+        call, explain = self._start(method, request, timeout, metadata, home, unary=False)
         try:
             if begun:
                 begun(call.cancel)
@@ -117,16 +139,16 @@ class Connection:
 
     def read(self, method: str, request: Any, timeout: float = math.inf, **more: Any) -> Replies:
         """As `stream`, for a call that is safe to repeat: the channel may predate a restart."""
-        was_open, began = self._channel is not None, time.monotonic()
+        was_open, began = bool(self._channels), time.monotonic()
         try:
             return self.stream(method, request, timeout, **more)
         except Unavailable as error:
-            if isinstance(error, Timeout | Busy) or not was_open:
+            if isinstance(error, Timeout | Busy | Unreachable) or not was_open:
                 raise
         return self.stream(method, request, timeout - (time.monotonic() - began), **more)
 
     def unary(self, method: str, request: Any) -> Any:
-        call, explain = self._start(method, request, math.inf, unary=True)
+        call, explain = self._start(method, request, math.inf, (), "", unary=True)
         try:
             return call.result()
         except grpc.RpcError as failure:
@@ -134,8 +156,8 @@ class Connection:
 
     def close(self) -> None:
         with self._lock:
-            self.closed, channel = True, self._channel
-        if channel is not None:
+            self.closed, channels = True, [*self._channels.values()]
+        for channel in channels:
             self._drop(channel)
 
     def _start(
@@ -143,63 +165,84 @@ class Connection:
         method: str,
         request: Any,
         timeout: float,
-        metadata: Sequence[tuple[str, str]] = (),
+        metadata: Sequence[tuple[str, str]],
+        home: str,
         *,
         unary: bool,
     ) -> tuple[Any, _Explain]:
+        deadline = time.monotonic() + timeout
+        self._chosen = address = self._choose(home or self._home, deadline)
         with self._lock:
-            if self.closed:
-                raise self._closed()
-            if self._channel is None:
-                self._channel = self._open()
-                self._methods = {}
-            if method not in self._methods:
-                self._methods[method] = _method(self._channel, method)
-            start = self._methods[method]
-            limit = None if timeout > 1e9 else max(timeout, 0)
+            channel = self._channel(address)
+            start = channel.method(method)
+            limit = None if timeout > 1e9 else max(deadline - time.monotonic(), 0)
             call = (start.future if unary else start)(
                 request, timeout=limit, metadata=[*self.endpoint.metadata, *metadata]
             )
-            return call, partial(self._explain, self._channel)
+            return call, partial(self._explain, channel)
 
-    def _open(self) -> grpc.Channel:
-        target, options = (
-            f"dns:///{self.address}",
-            [*client_options(self.ping_seconds), *self._options],
-        )
-        if credentials := self.endpoint.credentials:
-            return grpc.secure_channel(target, credentials, options)
-        return grpc.insecure_channel(target, options)
+    def _choose(self, home: str, deadline: float) -> str:
+        """With none in good health, the call itself finds out why."""
+        if self._beside:
+            return self._beside._chosen
+        order = self._choice.order(home)
+        for address in order:
+            if self._choice.is_trusted(address):
+                return address
+            seconds = max(min(HEALTH_SECONDS, deadline - time.monotonic()), 0)
+            with self._lock:
+                check = self._channel(address).grpc.unary_unary(HEALTH_CHECK)
+                answer = check.future(b"", timeout=seconds)
+            healthy = not answer.cancelled() and not answer.exception()
+            self._choice.note(address, healthy=healthy and answer.result() == SERVING)
+            if self._choice.is_trusted(address):
+                return address
+        return order[0]
 
-    def _explain(self, channel: grpc.Channel, failure: grpc.RpcError) -> Error:
+    def _channel(self, address: str) -> "_Channel":
+        if self.closed:
+            raise self._closed()
+        if address not in self._channels:
+            options = [*client_options(self.ping_seconds), *self._options]
+            self._channels[address] = _Channel(address, self.endpoint.credentials, options)
+        return self._channels[address]
+
+    def _explain(self, channel: "_Channel", failure: grpc.RpcError) -> Error:
         if self.closed:
             return self._closed()
         error = to_error(failure, self.address, tls=bool(self.endpoint.credentials))
-        if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Busy):
-            self._drop(channel)  # a new channel tries at once, where this one would back off
+        if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
+            self._choice.note(channel.address, healthy=False)
+            if not isinstance(error, Busy):
+                self._drop(channel)  # a new channel tries at once, where this one would back off
         return error
 
-    def _drop(self, channel: grpc.Channel) -> None:
+    def _drop(self, channel: "_Channel") -> None:
         with self._lock:
-            if channel is not self._channel:
+            if channel is not self._channels.get(channel.address):
                 return
-            self._channel = None
-        channel.close()
+            del self._channels[channel.address]
+        channel.grpc.close()
 
     def _closed(self) -> Closed:
         return Closed(f"the connection to {self.address} is closed")
 
 
-def _method(channel: grpc.Channel, name: str) -> Any:
-    method = METHODS[name]
-    service = method.containing_service
-    sides = (
-        "stream" if many else "unary" for many in (method.client_streaming, method.server_streaming)
-    )
-    reply = getattr(pb, method.output_type.name)
-    decode = partial(parse, reply) if name in _WITH_SAMPLES else reply.FromString
-    return getattr(channel, "_".join(sides))(f"/{service.full_name}/{name}", _encoded, decode)
+class _Channel:
+    def __init__(self, address: str, credentials: Any, options: Sequence[tuple[str, int]]) -> None:
+        self.address, target = address, f"dns:///{address}"
+        if credentials:
+            self.grpc = grpc.secure_channel(target, credentials, options)
+        else:
+            self.grpc = grpc.insecure_channel(target, options)
+        self._methods: dict[str, Any] = {}
 
-
-def _encoded(request: Any) -> bytes:
-    return request if isinstance(request, bytes) else bytes(request.SerializeToString())
+    def method(self, name: str) -> Any:
+        if name not in self._methods:
+            method = METHODS[name]
+            many = method.client_streaming, method.server_streaming
+            kind = "_".join("stream" if each else "unary" for each in many)
+            reply = getattr(pb, method.output_type.name)
+            decode = partial(parse, reply) if name in _WITH_SAMPLES else reply.FromString
+            self._methods[name] = getattr(self.grpc, kind)(path_of(name), encoded, decode)
+        return self._methods[name]

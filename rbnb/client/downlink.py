@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from time import monotonic
 
-from rbnb.client.connection import Connection
-from rbnb.client.endpoint import Endpoint
+from rbnb.client.connection import Connection, home_of
 from rbnb.client.parcel import Parcel
 from rbnb.client.position import Places, encode_position
 from rbnb.client.unpacker import Unpacker
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import Endpoint
 
 BACKLOG_SECONDS = 1.0
 # On a link whose round trip is this quick, one credit serves for many small replies.
@@ -26,7 +26,7 @@ class Downlink:
     def __init__(
         self, endpoint: Endpoint, request: pb.SubscribeRequest | pb.MonitorStart, after: Places
     ) -> None:
-        self.connection = Connection(endpoint)
+        self.connection = Connection(endpoint, home=home_of(request.patterns))
         self.unpacker = Unpacker(request, after)
         self._request = request
         self._replies = 0

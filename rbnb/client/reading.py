@@ -12,8 +12,7 @@ from collections.abc import Generator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from rbnb.client.answer import Answer, size_of
-from rbnb.client.connection import Connection
-from rbnb.client.endpoint import Endpoint
+from rbnb.client.connection import Connection, home_of
 from rbnb.model.errors import InvalidArgument, NotFound, Overrun
 from rbnb.model.names import not_found, source_of
 from rbnb.model.patterns import Selection
@@ -21,6 +20,7 @@ from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import Span, Window
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.messages import encode_window
 
 # No series is empty, and none has a sample earlier than one of the chunk before.
@@ -65,7 +65,7 @@ class Reading:
     """For one thread at a time. `survey` comes first, and `chunks` calls it if need be."""
 
     def __init__(self, endpoint: Endpoint, selection: Selection, window: Window) -> None:
-        self.connection = Connection(endpoint)
+        self.connection = Connection(endpoint, home=home_of(selection.texts))
         self.patterns = selection.texts
         self.spans: dict[str, Span] = {}  # of the channels that may have samples in the window
         self.truncated: set[str] = set()

@@ -10,9 +10,8 @@ from typing import Any, Literal, Self, TypeAlias
 from rbnb.client import calls
 from rbnb.client.answer import Answer, explaining_a_cut
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.connection import Connection
+from rbnb.client.connection import Connection, home_of
 from rbnb.client.downlink import Downlink
-from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.feed import Feed, LiveFeed
 from rbnb.client.inbox import FreshInbox, Inbox
 from rbnb.client.lines import Lines
@@ -31,6 +30,7 @@ from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import decode_service_info
+from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
 from rbnb.wire.messages import decode_channel_info, decode_source_info, encode_window
 from rbnb.wire.overviews import decode_overviews
 
@@ -48,7 +48,7 @@ class Sink:
     Parameters
     ----------
     server : str or Server, optional
-        By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, several with commas.
     token : str, optional
         For a server that has tokens. By default `$RBNB_TOKEN`.
     tls : bool, path or TLS, optional
@@ -156,7 +156,8 @@ class Sink:
             window=encode_window(window, Selection(channels).texts, to_duration(wait, "wait")),
             points=to_points(points),
         )
-        replies = self._connection.read("Overview", request, to_timeout(timeout))
+        home = home_of(request.window.patterns)
+        replies = self._connection.read("Overview", request, to_timeout(timeout), home=home)
         with replies, explaining_a_cut():
             overviews = {each.name: each for each in decode_overviews(replies)}
         if window.start is not None:
@@ -362,7 +363,8 @@ class Sink:
         self, channels: Patterns, window: Window, wait: DurationLike, timeout: DurationLike | None
     ) -> Answer:
         request = encode_window(window, Selection(channels).texts, to_duration(wait, "wait"))
-        answer = Answer(self._connection.read("Request", request, to_timeout(timeout)))
+        home = home_of(request.patterns)
+        answer = Answer(self._connection.read("Request", request, to_timeout(timeout), home=home))
         if window.start is not None:
             warn_of_expiry(answer.truncated)
         return answer

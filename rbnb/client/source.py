@@ -17,7 +17,6 @@ from rbnb.client import exiting
 from rbnb.client.arguments import to_puts
 from rbnb.client.channel_map import ChannelMap, Put, note_flush
 from rbnb.client.connection import wait_until
-from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Outbox
 from rbnb.client.server_clock import PROVISIONAL_END, ServerClock, settled
@@ -38,6 +37,7 @@ from rbnb.model.names import channel_name, writable_source_name
 from rbnb.model.samples import to_dtype
 from rbnb.model.times import SECOND, DurationLike, TimeLike, as_datetime64, to_timeout
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
 from rbnb.wire.messages import encode_limits
 
 log = logging.getLogger("rbnb.client")

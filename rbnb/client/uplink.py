@@ -10,7 +10,6 @@ from time import monotonic, process_time
 
 from rbnb.client.appends import to_request
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
-from rbnb.client.endpoint import Endpoint
 from rbnb.client.framer import Framer
 from rbnb.client.outbox import Batch, Outbox
 from rbnb.model.errors import (
@@ -27,6 +26,7 @@ from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.crowd import Crowd
+from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.messages import decode_channel
 
 log = logging.getLogger("rbnb.client")
@@ -34,7 +34,6 @@ log = logging.getLogger("rbnb.client")
 # Refusals that someone can lift at the server, so the frames are kept.
 BLOCKING = (StorageFull, Denied, Damaged)
 
-_MAX_PING_SECONDS = 600
 _LARGE_BYTES = 128 << 10
 
 # The sources of one process share its interpreter, with each other and with the program.
@@ -62,7 +61,7 @@ class Uplink:
         self, endpoint: Endpoint, opening: pb.Open, outbox: Outbox, framer: Framer, *, patient: bool
     ) -> None:
         """Unless `patient`, a first connection that fails is final."""
-        self._connection = Connection(endpoint)
+        self._connection = Connection(endpoint, home=opening.source)
         self._open = opening
         self._open.session = secrets.token_hex(16)
         self._outbox = outbox
@@ -139,9 +138,9 @@ class Uplink:
         link, sent = self._connection, self._outbox.sent
         large = attempt.written and sum(batch.size for batch in sent) > _LARGE_BYTES
         if progress:
-            link.ping_seconds = transport.CLIENT_PING_SECONDS
+            link.ping_seconds = link.endpoint.ping_seconds
         elif large and monotonic() - attempt.began > link.ping_seconds:
-            link.ping_seconds = min(4 * link.ping_seconds, _MAX_PING_SECONDS)
+            link.ping_seconds = min(4 * link.ping_seconds, transport.MAX_PING_SECONDS)
 
     def _converse(self, attempt: _Attempt) -> None:
         with self._connection.stream("Write", self._requests(attempt)) as replies:

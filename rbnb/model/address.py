@@ -18,3 +18,9 @@ def split_address(address: object, default_port: int = DEFAULT_PORT) -> tuple[st
     if not found or found[1].isdigit() or int(found[2] or 0) > 65535:
         raise InvalidArgument(f"{address!r} is not an address such as '127.0.0.1:{default_port}'")
     return found[1], int(found[2] or default_port)
+
+
+def to_addresses(text: object) -> tuple[str, ...]:
+    """One `HOST:PORT` or, for a cluster, several with commas between them."""
+    parts = text.split(",") if isinstance(text, str) else [text]
+    return tuple(dict.fromkeys("{}:{}".format(*split_address(part)) for part in parts))

@@ -57,6 +57,10 @@ class Busy(Unavailable):
     """The server has too many calls. Users catch it as `Unavailable`."""
 
 
+class Unreachable(Unavailable):
+    """The server answers, but its peer or its cluster does not. Users catch it as `Unavailable`."""
+
+
 class Timeout(Unavailable, TimeoutError):
     """A blocking call ran out of its `timeout`."""
 

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from rbnb.client import exiting
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
-from rbnb.client.endpoint import HasAddress, TLSLike, resolve
 from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name
@@ -23,6 +22,7 @@ from rbnb.plugins.session import Session
 from rbnb.plugins.tasks import Handlers, log
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_CONCURRENCY
+from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
 
 # For handlers whose jobs are cancelled, and that have not noticed.
 _LAST_WAIT_SECONDS = 5.0
@@ -84,7 +84,8 @@ class Plugin:
         offer = _offer(handlers, concurrency, patience)
         endpoint, seconds = resolve(server, token, tls), to_timeout(timeout)
         # Fetches have a connection of their own, so that large ones hold up no job or cancel.
-        self._connection, self._fetching = Connection(endpoint), Connection(endpoint, _FETCHING)
+        self._connection = Connection(endpoint)
+        self._fetching = Connection(endpoint, _FETCHING, beside=self._connection)
         turns = threading.Semaphore(offer.concurrency)
         means = Means(self._fetching, turns, Allowance(to_size(max_bytes, "max_bytes")))
         self._hands = Hands()

@@ -19,6 +19,7 @@ from rbnb.store import query
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import Bulk, parse
 from rbnb.wire.census import has_more_fields
+from rbnb.wire.links import encoded
 
 T = TypeVar("T")
 
@@ -116,7 +117,7 @@ class Call:
     async def send(self, message: Message | bytes) -> None:
         """gRPC's flow control makes this wait for a slow client."""
         self.check_job()
-        data = message if isinstance(message, bytes) else message.SerializeToString()
+        data = encoded(message)
         self.pace.hold(len(data))
         try:
             await self._context.write(data)

@@ -5,21 +5,21 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2
+from grpc_health.v1 import health
 
 from rbnb.model.errors import Denied
 from rbnb.server.access import Access, Caller
 from rbnb.server.call import peer_of
+from rbnb.wire.choice import HEALTH_CHECK, NOT_SERVING, SERVING
 
-_HEALTH_CHECK = f"/{health.SERVICE_NAME}/Check"
 _HEALTH_WATCH = f"/{health.SERVICE_NAME}/Watch"
-_SERVING = health_pb2.HealthCheckResponse(status="SERVING").SerializeToString()
 
 
 class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     def __init__(self, access: Access, log: logging.Logger) -> None:
         self._access = access
         self._log = log
+        self.is_healthy: Callable[[], bool] = lambda: True
 
     def identify(self, metadata: Iterable[tuple[str, Any]] | None) -> Caller:
         return self._access.identify(dict(metadata or ()).get("authorization"))
@@ -27,13 +27,15 @@ class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any
     ) -> Any:
+        if details.method == HEALTH_CHECK and not self.is_healthy():
+            return _saying(NOT_SERVING)
         try:
             self.identify(details.invocation_metadata)
         except Denied as refusal:
-            if details.method == _HEALTH_CHECK:
-                return grpc.stream_stream_rpc_method_handler(_say_serving)
+            if details.method == HEALTH_CHECK:
+                return _saying(SERVING)
             return self._refusing(str(refusal))
-        # A watch would keep its message for as long as it likes, and the answer never changes.
+        # A watch would keep its message for as long as it likes.
         return None if details.method == _HEALTH_WATCH else await continuation(details)
 
     def _refusing(self, text: str) -> Any:
@@ -46,6 +48,10 @@ class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return grpc.stream_stream_rpc_method_handler(refuse)
 
 
-async def _say_serving(requests: Any, context: Any) -> None:
+def _saying(answer: bytes) -> Any:
     """A supervisor's health check has no token, so its message, which may be huge, stays unread."""
-    await context.write(_SERVING)
+
+    async def say(requests: Any, context: Any) -> None:
+        await context.write(answer)
+
+    return grpc.stream_stream_rpc_method_handler(say)

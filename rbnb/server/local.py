@@ -14,10 +14,11 @@ from rbnb.model.errors import Unavailable
 from rbnb.server.access import Caller
 from rbnb.server.service import RingsService
 from rbnb.server.traffic import Pace
+from rbnb.wire.links import encoded
 
 
 class LocalClient:
-    """`peer` is its `HOST:PORT`."""
+    """A `Link`. `peer` is its `HOST:PORT`."""
 
     def __init__(self, service: RingsService, caller: Caller, peer: str) -> None:
         self.service = service
@@ -26,6 +27,9 @@ class LocalClient:
         self.settles = False  # as for a `Call`
         self._client = peer.rpartition(":")[0], caller.name
         self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
+
+    def call(self, method: str, first: Message) -> "LocalCall":
+        return LocalCall(self, method, first)
 
     def counted(self) -> AbstractContextManager[None]:
         """Count a wait for the client, before its call, as a call."""
@@ -50,8 +54,7 @@ class LocalCall:
         self._task.add_done_callback(lambda _: self._replies.put_nowait(None))
 
     def send(self, message: Message | bytes) -> None:
-        data = message if isinstance(message, bytes) else message.SerializeToString()
-        self._requests.put_nowait(data)
+        self._requests.put_nowait(encoded(message))
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self

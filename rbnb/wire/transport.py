@@ -27,13 +27,18 @@ METHODS = {
 # Pings find a dead link. A client does so before `close` would give up on it. The server is in no
 # hurry, and on a thin link the answer to its ping queues behind the data.
 CLIENT_PING_SECONDS = 15
-_SERVER_PING_SECONDS = 600
+CLUSTER_PING_SECONDS = 3  # with another server to turn to
+MAX_PING_SECONDS = _SERVER_PING_SECONDS = 600
+
+
+def path_of(method: str) -> str:
+    return f"/{METHODS[method].containing_service.full_name}/{method}"
 
 
 def _options(ping_seconds: int) -> list[tuple[str, int]]:
     return [
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-        ("grpc.keepalive_time_ms", 10_000),
+        ("grpc.keepalive_time_ms", 1000 * min(ping_seconds, 10)),
         ("grpc.keepalive_timeout_ms", 1000 * ping_seconds),
         ("grpc.http2.ping_timeout_ms", 1000 * ping_seconds),
         ("grpc.http2.max_pings_without_data", 0),
@@ -72,8 +77,8 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.ABORTED: errors.Error,
 }
 
-# Marks UNAVAILABLE as the server's own word, and not a lost link.
-_BUSY = ("rbnb-busy", "1")
+# These mark UNAVAILABLE as the server's own word, and not a lost link.
+_OWN_WORDS = {"rbnb-busy": errors.Busy, "rbnb-unreachable": errors.Unreachable}
 _PLUGIN = "rbnb-plugin"
 # The metadata with which a worker reads in the name of a job's sender.
 JOB = "rbnb-job"
@@ -102,7 +107,7 @@ _MAX_STATUS_TEXT = 600
 def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str, str]]]:
     """Its code, its text and its trailing metadata."""
     code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
-    trailers = [_BUSY] * isinstance(error, errors.Busy)
+    trailers = [(key, "1") for key, kind in _OWN_WORDS.items() if isinstance(error, kind)]
     if isinstance(error, errors.NoResponse | errors.PluginError):
         trailers = [(_PLUGIN, pb.Failure.Kind.Name(kind_of(error)))]
         if code != grpc.StatusCode.NOT_FOUND:
@@ -113,8 +118,8 @@ def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str
 def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error:
     code, text = failure.code(), failure.details() or ""
     trailers = dict(failure.trailing_metadata() or ())
-    if _BUSY in trailers.items():
-        return errors.Busy(text)
+    for key in _OWN_WORDS.keys() & trailers.keys():
+        return _OWN_WORDS[key](text)
     if _PLUGIN in trailers:
         kinds: dict[str, Any] = dict(pb.Failure.Kind.items())
         return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, reading=True)

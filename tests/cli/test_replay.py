@@ -13,11 +13,11 @@ import pytest
 
 import rbnb
 from rbnb.client import restaging
-from rbnb.client.endpoint import resolve
 from rbnb.client.reading import Reading, replay_window
 from rbnb.model.patterns import Selection
 from rbnb.model.series import timing_of
 from rbnb.model.timing import Timing
+from rbnb.wire.endpoint import resolve
 from tests.oracle import contents, nanoseconds
 from tests.processes import RBNB, environment, until
 

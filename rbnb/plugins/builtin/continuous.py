@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import rbnb
 from rbnb.bridge.graph import writable_channel
-from rbnb.client.endpoint import HasAddress
 from rbnb.model.patterns import Pattern
 from rbnb.model.series import cut, timing_of
 from rbnb.model.times import MIN_TIME, as_datetime64, to_time
@@ -16,6 +15,7 @@ from rbnb.plugins.builtin.leading import lead_in
 from rbnb.plugins.builtin.pace import is_near
 from rbnb.plugins.builtin.transform import Flow, Transform
 from rbnb.plugins.options import Options
+from rbnb.wire.endpoint import HasAddress
 
 _LOOK_SECONDS = 0.2
 

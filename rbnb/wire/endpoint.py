@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from rbnb.model.address import DEFAULT_ADDRESS, split_address
+from rbnb.model.address import DEFAULT_ADDRESS, to_addresses
 from rbnb.model.errors import InvalidArgument
+from rbnb.wire import transport
 from rbnb.wire.tls import TLS, channel_credentials
 
 TLSLike: TypeAlias = bool | str | os.PathLike[str] | TLS | None
@@ -21,9 +22,18 @@ class HasAddress(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    address: str
+    addresses: tuple[str, ...]  # of one server, or of several in one cluster
     token: str = field(repr=False)
     credentials: Any  # None without TLS
+
+    @property
+    def address(self) -> str:
+        return ",".join(self.addresses)
+
+    @property
+    def ping_seconds(self) -> int:
+        alone = len(self.addresses) == 1
+        return transport.CLIENT_PING_SECONDS if alone else transport.CLUSTER_PING_SECONDS
 
     @property
     def metadata(self) -> list[tuple[str, str]]:
@@ -39,17 +49,16 @@ def resolve(
     if not isinstance(token, str) or not _TOKEN.fullmatch(token.strip()):
         raise InvalidArgument("a token is one line of ASCII with no spaces, and this one is not")
     files = _tls(tls)
-    return Endpoint(_address(server), token.strip(), files and channel_credentials(files))
+    return Endpoint(_addresses(server), token.strip(), files and channel_credentials(files))
 
 
-def _address(server: str | HasAddress | None) -> str:
+def _addresses(server: str | HasAddress | None) -> tuple[str, ...]:
     if server is None:
         try:
-            return _address(os.environ.get("RBNB_SERVER") or DEFAULT_ADDRESS)
+            return _addresses(os.environ.get("RBNB_SERVER") or DEFAULT_ADDRESS)
         except InvalidArgument as error:
             raise InvalidArgument(f"$RBNB_SERVER: {error}") from None
-    host, port = split_address(getattr(server, "address", server))
-    return f"{host}:{port}"
+    return to_addresses(getattr(server, "address", server))
 
 
 def _tls(tls: TLSLike) -> TLS | None:

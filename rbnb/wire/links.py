@@ -1,0 +1,138 @@
+"""Calls that an event loop makes to a server, with their messages as bytes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from typing import Any, Protocol
+
+import grpc
+from google.protobuf.message import Message
+
+from rbnb.model.errors import Busy, Unavailable, Unreachable
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
+from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.transport import METHODS, client_options, path_of, to_error
+
+
+class Exchange(Protocol):
+    """One call. Its owner bounds what it sends, by awaiting the replies."""
+
+    def send(self, message: Message | bytes) -> None: ...
+
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
+
+    async def __anext__(self) -> bytes: ...
+
+
+class Link(Protocol):
+    def call(self, method: str, first: Message) -> AbstractAsyncContextManager[Exchange]:
+        """Leaving it cancels the call."""
+
+
+async def replies_of(link: Link, method: str, request: Message) -> list[Any]:
+    kind = getattr(pb, METHODS[method].output_type.name)
+    async with link.call(method, request) as exchange:
+        return [kind.FromString(data) async for data in exchange]
+
+
+async def next_reply(exchange: Exchange) -> bytes:
+    """For a call that should go on."""
+    if (data := await anext(exchange, None)) is None:
+        raise Unavailable("the server ended the call")
+    return data
+
+
+def encoded(message: Message | bytes) -> bytes:
+    return message if isinstance(message, bytes) else message.SerializeToString()
+
+
+class Remote:
+    """A link over gRPC. All of a process's must be on one event loop."""
+
+    def __init__(
+        self, endpoint: Endpoint, *, compress: bool = False, ping_seconds: int | None = None
+    ) -> None:
+        self.endpoint = endpoint
+        self._compression = grpc.Compression.Gzip if compress else None
+        self._options = client_options(ping_seconds or endpoint.ping_seconds)
+        self._choice = Choice(endpoint.addresses)
+        self._channels: dict[str, Any] = {}
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].close()
+
+    @asynccontextmanager
+    async def call(self, method: str, first: Message) -> AsyncIterator[Exchange]:
+        address = await self._choose()
+        requests = asyncio.Queue[bytes | None]()
+
+        async def sent() -> AsyncIterator[bytes]:
+            while (request := await requests.get()) is not None:
+                yield request
+
+        start = self._channel(address).stream_stream(path_of(method))
+        call = start(sent(), metadata=self.endpoint.metadata, compression=self._compression)
+        try:
+            async with aclosing(self._replies(call, address)) as replies:
+                exchange = _Call(requests, replies)
+                exchange.send(first)
+                yield exchange
+        finally:
+            call.cancel()
+            requests.put_nowait(None)  # or gRPC's sender waits on, if the server ended the call
+
+    async def _replies(self, call: Any, address: str) -> Any:
+        try:
+            while (data := await call.read()) is not grpc.aio.EOF:
+                yield data
+        except grpc.aio.AioRpcError as failure:
+            error = to_error(failure, self.endpoint.address, tls=bool(self.endpoint.credentials))
+            if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
+                self._choice.note(address, healthy=False)
+                # A new channel tries at once, where this one would back off. Its calls end it.
+                self._channels.pop(address, None)
+            raise error from None
+
+    async def _choose(self) -> str:
+        order = self._choice.order("")
+        for address in order:
+            if self._choice.is_trusted(address):
+                return address
+            check = self._channel(address).unary_unary(HEALTH_CHECK)
+            try:
+                healthy = await check(b"", timeout=HEALTH_SECONDS) == SERVING
+            except grpc.aio.AioRpcError:
+                healthy = False
+            self._choice.note(address, healthy=healthy)
+            if healthy:
+                return address
+        return order[0]
+
+    def _channel(self, address: str) -> Any:
+        if address not in self._channels:
+            target, credentials = f"dns:///{address}", self.endpoint.credentials
+            self._channels[address] = (
+                grpc.aio.secure_channel(target, credentials, self._options)
+                if credentials
+                else grpc.aio.insecure_channel(target, self._options)
+            )
+        return self._channels[address]
+
+
+class _Call:
+    def __init__(
+        self, requests: asyncio.Queue[bytes | None], replies: AsyncIterator[bytes]
+    ) -> None:
+        self._requests = requests
+        self._replies = replies
+
+    def send(self, message: Message | bytes) -> None:
+        self._requests.put_nowait(encoded(message))
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        return await anext(self._replies)

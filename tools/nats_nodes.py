@@ -1,0 +1,89 @@
+"""A cluster of `nats-server` processes with JetStream, on free loopback ports."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from tools.children import Stuck, until
+
+# Debian puts it where only root's PATH looks.
+PROGRAM = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+
+
+class Node:
+    def __init__(self, folder: Path, ports: list[int], routes: list[int], jetstream: bool) -> None:
+        self.name = folder.name
+        self.port, route, self._monitor = ports
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self._folder = folder
+        self._options = [
+            *("--name", self.name, "--addr", "127.0.0.1"),
+            *("--port", str(self.port), "--http_port", str(self._monitor)),
+            *(("--jetstream", "--store_dir", str(folder)) if jetstream else ()),
+        ]
+        if len(routes) > 1:
+            self._options += [
+                *("--cluster_name", "local", "--cluster", f"nats://127.0.0.1:{route}"),
+                *("--routes", ",".join(f"nats://127.0.0.1:{each}" for each in routes)),
+            ]
+        self.start()
+
+    def start(self) -> None:
+        if not PROGRAM:
+            raise Stuck("nats-server is missing: install it, as with `apt install nats-server`")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._folder.with_suffix(".log").open("ab") as log:
+            self.process = subprocess.Popen([PROGRAM, *self._options], stdout=log, stderr=log)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def report(self, page: str) -> dict[str, Any]:
+        """A page of its monitoring, which is empty unless all is well."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"http://127.0.0.1:{self._monitor}/{page}", timeout=5) as answer:
+                return dict(json.load(answer))
+        except OSError:
+            return {}
+
+
+class Nodes:
+    """They are started at once, and `wait` until they have chosen a leader."""
+
+    def __init__(self, folder: Path, count: int = 3, *, jetstream: bool = True) -> None:
+        with ExitStack() as held:
+            sockets = (socket.create_server(("127.0.0.1", 0)) for _ in range(3 * count))
+            free = [held.enter_context(each).getsockname()[1] for each in sockets]
+        self.nodes = [
+            Node(folder / f"nats-{n + 1}", free[3 * n : 3 * n + 3], free[1::3], jetstream)
+            for n in range(count)
+        ]
+        self.urls = ",".join(node.url for node in self.nodes)
+
+    def wait(self) -> None:
+        until(lambda: all(node.report("healthz") for node in self.nodes), "NATS to be ready")
+
+    def leaders(self) -> dict[str, Node]:
+        """For each stream that has one."""
+        return {
+            stream["name"]: node
+            for node in self.nodes
+            for account in node.report("jsz?streams=true").get("account_details", ())
+            for stream in account.get("stream_detail", ())
+            if stream.get("cluster", {}).get("leader") == node.name
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for node in self.nodes:
+            node.kill()
