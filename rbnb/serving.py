@@ -18,6 +18,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 import rbnb
+from rbnb.mirror.resident import Resident
 from rbnb.model.address import split_address
 from rbnb.model.errors import Unavailable
 from rbnb.model.limits import to_size
@@ -175,14 +176,14 @@ class Server:
         self._recorder = Recorder(self._hub, self._journal, self._service.reporter)
         await self._recorder.start()
         await self._grpc.start()
+        self._mirrors = [Resident(mirror, self._service) for mirror in config.mirrors]
         return int(port)
 
     async def _stop(self) -> None:
+        await asyncio.gather(*(mirror.stop() for mirror in self._mirrors))
         # No grace: streams never end by themselves, and clients resend what has no ack.
         await self._grpc.stop(None)
-        for call in self._service.calls:
-            call.cancel()
-        await asyncio.gather(*self._service.calls, return_exceptions=True)
+        await self._service.close()
         self._journal.log.info("rbnb stopped")
         await self._recorder.stop()
 

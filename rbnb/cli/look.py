@@ -26,7 +26,7 @@ def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint
     """List channels, with what the ring holds of each."""
     from rbnb.model.info import fields_of
 
-    texts = options.patterns(patterns or ["**"])
+    texts = ["**"] if patterns in ((), ("**",)) else options.patterns(patterns)
     with rbnb.Sink(server) as sink:
         found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
         check_exact_names(sink, patterns)

@@ -34,12 +34,17 @@ def status(as_json: bool, server: Endpoint) -> None:
         f" room for {size(found.room_bytes)} more\n"
         f"Caches: {size(found.cache_bytes)} of {size(found.memory_bytes)}"
     )
+    for link in found.links:
+        click.echo(printable(f"Link:   {link}"))
     for problem in found.problems:
         click.echo(printable(f"Problem: {problem}"))
     click.echo()
     header = ["RING", "FRAMES", "SIZE", "KEEPS", "FRAMES/S", "RATE"]
     print_table(header, [_ring_row(ring) for ring in found.rings])
     click.echo()
+    if copies := [ring for ring in found.rings if ring.HasField("mark")]:
+        print_table(["COPY", "OF", "MIRROR", "LAG", "LOST"], [_copy_row(ring) for ring in copies])
+        click.echo()
     if found.clients:
         header = ["CLIENT", "ADDRESS", "TOKEN", "FOR", "SOURCES", "LAG"]
         print_table(header, [_client_row(client) for client in found.clients])
@@ -57,12 +62,23 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
     return [ring.name, f"{ring.frames:,}", format_size(ring.sample_bytes), keeps, *rates]
 
 
+def _copy_row(ring: pb.RingStatus) -> list[str]:
+    mark = ring.mark
+    lag = _lag(mark.behind, mark.lag) if ring.mirrored else "unknown"
+    lost = counted(mark.lost, "frame") if mark.lost else "none"
+    if mark.breaks:
+        lost = f"{counted(mark.lost, 'frame')}, and the end of {counted(mark.breaks, 'ring')}"
+    return [ring.name, mark.source, "connected" if ring.mirrored else "away", lag, lost]
+
+
+def _lag(frames: int, lag: int) -> str:
+    return f"{counted(frames, 'frame')}, {_span(lag / 1e9)}" if frames else "none"
+
+
 def _client_row(client: pb.ClientStatus) -> list[str]:
     more = client.source_count - 3
     sources = ", ".join(client.sources[:3]) + (f" and {more:,} more" if more > 0 else "")
-    lag = "-" if client.role == "source" else "none"
-    if client.lag_frames:
-        lag = f"{counted(client.lag_frames, 'frame')}, {_span(client.lag / 1e9)}"
+    lag = "-" if client.role == "source" else _lag(client.lag_frames, client.lag)
     since = _since(client.since)
     return [client.role, client.address, client.token_name or "-", since, sources or "-", lag]
 
@@ -92,6 +108,14 @@ def _fields(found: pb.Status) -> dict[str, Any]:
         **plain(found, "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes"),
         "problems": list(found.problems),
         "rings": [plain(ring, "name", "frames", "sample_bytes", *rates) for ring in found.rings],
+        "links": list(found.links),
+        "mirrors": [
+            {"ring": ring.name, "connected": ring.mirrored}
+            | plain(ring.mark, "source", "lost", "breaks")
+            | {"lag_frames": ring.mark.behind, "lag": ring.mark.lag / 1e9}
+            for ring in found.rings
+            if ring.HasField("mark")
+        ],
         "clients": [
             plain(client, "role", "address", "token_name", "source_count", "lag_frames")
             | {"sources": list(client.sources), "since": format_time(client.since)}

@@ -9,7 +9,7 @@ from rbnb.client.connection import Connection
 from rbnb.client.lines import Lines
 from rbnb.client.payloads import decode_payload, encode_payload
 from rbnb.model.errors import Error, InvalidArgument, Silence, Timeout
-from rbnb.model.names import context_name, pattern_text
+from rbnb.model.names import call_target, routed_context
 from rbnb.model.times import FOREVER, SECOND, to_duration
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import error_of, malformed
@@ -19,8 +19,7 @@ _GRACE_SECONDS = 2.0
 
 
 def call(lines: Lines, target: str, payload: Any, timeout: object) -> Any:
-    is_address = isinstance(target, str) and target.startswith(".")
-    request = _request((pattern_text if is_address else context_name)(target), payload, timeout)
+    request = _request(call_target(target), payload, timeout)
     with _as_silence():
         reply = lines.exchange(request.SerializeToString(), _seconds(request))
     answer = _answer(reply)
@@ -30,7 +29,7 @@ def call(lines: Lines, target: str, payload: Any, timeout: object) -> Any:
 
 
 def call_all(connection: Connection, context: str, payload: Any, timeout: object) -> dict[str, Any]:
-    request = _request(context_name(context), payload, timeout)
+    request = _request(routed_context(context), payload, timeout)
     with _as_silence(), connection.stream("CallAll", request, _seconds(request)) as replies:
         answers = {reply.worker: _answer(reply) for reply in replies}
     if "" in answers:

@@ -37,23 +37,35 @@ def monitoring(channels: Patterns, max_lag: object) -> pb.MonitorStart:
 
 
 def source_listing(patterns: Patterns) -> pb.ListSourcesRequest:
-    texts = [text if "/" in text else f"{text}/**" for text in Selection(patterns).texts]
+    texts = [text if "/" in text else f"{text}/**" for text in _widened(patterns, "**").texts]
     return pb.ListSourcesRequest(patterns=texts)
 
 
 def channel_listing(patterns: Patterns) -> pb.ListChannelsRequest:
     texts = [
         f"{each.text}/**" if each.exact and "/" not in each.text else each.text
-        for each in Selection(patterns).patterns
+        for each in _widened(patterns, "**").patterns
     ]
     return pb.ListChannelsRequest(patterns=texts)
+
+
+def service_listing(patterns: Patterns) -> pb.ListServicesRequest:
+    return pb.ListServicesRequest(patterns=_widened(patterns, "*").texts)
+
+
+def _widened(patterns: Patterns, everything: str) -> Selection:
+    """A listing of everything also shows what lies behind routes."""
+    selection = Selection(patterns)
+    if everything not in selection.texts:
+        return selection
+    return Selection([*selection.texts, f"*:{everything}"])
 
 
 def _live_patterns(channels: Patterns) -> list[str]:
     """A stream waits for channels that do not exist yet, so refuse what could never exist."""
     texts = Selection(channels).texts
     for text in texts:
-        if "/" not in text and text not in ("**", "..."):
+        if "/" not in text and text.rpartition(":")[2] not in ("**", "..."):
             raise InvalidArgument(
                 f"{text!r} can match no channel, since those are named 'source/name';"
                 f" did you mean '{text}/**'?"

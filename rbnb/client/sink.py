@@ -15,7 +15,14 @@ from rbnb.client.downlink import Downlink
 from rbnb.client.feed import Feed, LiveFeed
 from rbnb.client.inbox import FreshInbox, Inbox
 from rbnb.client.lines import Lines
-from rbnb.client.openings import Patterns, channel_listing, monitoring, source_listing, subscription
+from rbnb.client.openings import (
+    Patterns,
+    channel_listing,
+    monitoring,
+    service_listing,
+    source_listing,
+    subscription,
+)
 from rbnb.client.position import Places
 from rbnb.client.reading import Reading, replay_window
 from rbnb.client.replay import ReplayFeed, to_speed
@@ -311,7 +318,7 @@ class Sink:
         self, pattern: Patterns = "*", *, timeout: DurationLike | None = None
     ) -> list[ServiceInfo]:
         """The contexts that have a worker, by name, with their options and their load."""
-        request = pb.ListServicesRequest(patterns=Selection(pattern).texts)
+        request = service_listing(pattern)
         with self._connection.read("ListServices", request, to_timeout(timeout)) as replies:
             return [decode_service_info(reply) for reply in replies]
 

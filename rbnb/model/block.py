@@ -118,6 +118,18 @@ class Block:
         ]
         return self.first + min(frames, default=self.count)
 
+    def compacted(self) -> "Block":
+        """Without its empty frames."""
+        filled = self.filled_frames()
+        if len(filled) == self.count:
+            return self
+        places = np.array(filled, np.int64)
+        tracks = []
+        for track in self.tracks:
+            frames = places.searchsorted(as_array(track.layout.frames))
+            tracks.append(track._replace(layout=Layout(frames, track.layout.bounds)))
+        return Block(self.first, len(places), tracks)
+
     def renumbered(self, first: int) -> "Block":
         return self if first == self.first else Block(first, self.count, self.tracks)
 

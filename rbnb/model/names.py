@@ -64,6 +64,18 @@ def context_name(text: object) -> str:
     return name
 
 
+def routed_context(text: object) -> str:
+    """A context, which may be behind routes, as in "field:rig.valve"."""
+    *routes, last = text.split(":") if isinstance(text, str) else [text]
+    return ":".join([*map(source_name, routes), context_name(last)])
+
+
+def call_target(text: object) -> str:
+    """As `routed_context`, or a worker's address."""
+    is_address = isinstance(text, str) and text.rpartition(":")[2].startswith(".")
+    return pattern_text(text) if is_address else routed_context(text)
+
+
 @lru_cache(maxsize=1 << 14, typed=True)
 def channel_name(text: object) -> str:
     """Return a channel's name within its source in NFC, or say why it is illegal."""

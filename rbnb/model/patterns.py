@@ -7,7 +7,7 @@ takes time bounded by the product of the two lengths.
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import pattern_text
@@ -52,6 +52,16 @@ class Pattern:
         if self._levels[0] in _ANY_LEVELS:
             return self._guard
         return self._guard + _level_expression(self._levels[0]) if self._levels[1:] else _NOTHING
+
+    def within(self, source: str) -> list[str]:
+        """Patterns that match what this one does in a source that it reaches, and nothing else."""
+        levels = ["**" if level in _ANY_LEVELS else level for level in self._levels]
+        levels = [each for each, after in pairwise([*levels, ""]) if not each == after == "**"]
+        rests = [levels[1:]]
+        if levels[0] == "**":  # it may stand for no level, so that the next is the source's
+            next_matches = levels[2:] and re.match(_level_expression(levels[1]), f"{source}/")
+            rests = [levels, levels[2:]] if next_matches else [levels]
+        return ["/".join([source, *rest]) for rest in rests]
 
     @property
     def _guard(self) -> str:
@@ -99,6 +109,14 @@ class Selection:
         """Whether some channel of this source could match."""
         found = source in self._named or self._wild_source(f"{source}/")
         return bool(found) and self.visible(source)
+
+    def within(self, source: str) -> list[str]:
+        """Patterns for just what it matches in this source."""
+        found = [f"{source}/{name}" for name in self._named.get(source, ())]
+        for rank in self._wild_ranks:
+            if re.match(self.patterns[rank].source_expression(), f"{source}/"):
+                found += self.patterns[rank].within(source)
+        return [f"{source}/**"] if f"{source}/**" in found else list(dict.fromkeys(found))
 
     def candidates(self, source: str, names: Collection[str]) -> Collection[str]:
         """Of the names in a source that it reaches, those that are worth trying."""

@@ -33,16 +33,20 @@ class Caller:
 
     def __init__(self, name: str, rights: Mapping[Right, Sequence[str]]) -> None:
         self.name = name  # empty on a server with no tokens
+        self.rights = rights
         admin = rights.get("admin", ())
         self.oversees_all = not {"*", "**"}.isdisjoint(admin)
-        self._sources = {
-            right: _sources([*rights.get(right, ()), *(() if right in _ON_CONTEXTS else admin)])
+        held = {
+            right: [*rights.get(right, ()), *(() if right in _ON_CONTEXTS else admin)]
             for right in RIGHTS
         }
+        self._sources = {right: _sources(patterns) for right, patterns in held.items()}
+        self._routes = {right: _routes(patterns) for right, patterns in held.items()}
 
     def may(self, right: Right, source: str) -> bool:
-        sources = self._sources[right]
-        return sources is not None and sources.reaches(source)
+        name, routed, _ = source.partition(":")
+        allowed = (self._routes if routed else self._sources)[right]
+        return allowed is not None and allowed.reaches(name)
 
     def may_read(self, source: str) -> bool:
         return self.may("read", source)
@@ -95,6 +99,19 @@ def _sources(patterns: Sequence[str]) -> Selection | None:
         if "/" in pattern:
             source = source_of(pattern)
             raise InvalidArgument(f"rights are on whole sources: write {source!r}, not {pattern!r}")
-        if ":" in pattern:
-            raise InvalidArgument(f"{pattern!r} can match nothing, since no source holds ':'")
-    return Selection([f"{pattern}/**" for pattern in patterns]) if patterns else None
+    own = [f"{pattern}/**" for pattern in patterns if ":" not in pattern]
+    return Selection(own) if own else None
+
+
+def _routes(patterns: Sequence[str]) -> Selection | None:
+    """Only a peer knows what lies behind a computed name, so a route is granted as a whole."""
+    names = []
+    for pattern in patterns:
+        name, routed, rest = pattern.partition(":")
+        if routed and (rest != "*" or not name):
+            raise InvalidArgument(
+                f"rights are on whole routes: write '{name or '*'}:*', not {pattern!r}"
+            )
+        if routed or pattern in ("*", "**"):
+            names.append(f"{name}/**")
+    return Selection(names) if names else None

@@ -6,6 +6,7 @@ it already holds.
 
 import time
 from collections import Counter
+from copy import copy
 from typing import NamedTuple
 
 from rbnb.model.block import Block
@@ -14,6 +15,7 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
 from rbnb.model.times import MAX_AHEAD
 from rbnb.model.timing import too_far_ahead
+from rbnb.server.origins import checked_mark
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block
 from rbnb.wire.bulk import Bulk
@@ -24,13 +26,16 @@ class Append(NamedTuple):
     sequence: int
     block: Block | None  # numbered by its session
     channels: list[tuple[str, Channel]]
+    mark: pb.Mark | None
 
 
 def admit(append: pb.Append, bulk: Bulk) -> Append:
     check_channel_count(len(append.channels))
     channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
+    # A copy, which does not keep the whole message alive.
+    mark = copy(checked_mark(append.mark)) if append.HasField("mark") else None
     if not append.HasField("block"):
-        return Append(append.sequence, None, channels)
+        return Append(append.sequence, None, channels, mark)
     if append.block.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     if append.sequence >= 2**63:
@@ -51,7 +56,7 @@ def admit(append: pb.Append, bulk: Bulk) -> Append:
         track.timing.check(track.names[0])
         if track.timing.last > latest and not append.allow_future:
             raise too_far_ahead(track.names[0], track.timing.last)
-    return Append(append.sequence, block, channels)
+    return Append(append.sequence, block, channels, mark)
 
 
 def _checked_name(name: str) -> str:

@@ -54,6 +54,8 @@ class Call:
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
         self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
         self.settles = False  # whether filters are to start before its window
+        self.relayed = False  # it is this server's part of a call to the cluster
+        self.depth = 0  # how many plugins on other servers wait for it, one for the other
         self._opened = False
         self._context = context
         self._request = request
@@ -64,7 +66,7 @@ class Call:
 
     @property
     def sender(self) -> Sender:
-        return self.job.sender if self.job else Sender(self.caller, self.peer)
+        return self.job.sender if self.job else Sender(self.caller, self.peer, self.depth)
 
     @property
     def deadline(self) -> float:
@@ -88,6 +90,11 @@ class Call:
             # One of many reads holds as small a share of its input as of its answer.
             scale = min(read.part_bytes / query.MAX_SHARE, 1)
         self.pace = Pace(self._outflow, self.client, scale, waits=False)
+
+    def compress(self) -> None:
+        """Before its first reply."""
+        if not self.local:
+            self._context.set_compression(grpc.Compression.Gzip)
 
     def check_job(self) -> None:
         """A sender's rights end with its job."""

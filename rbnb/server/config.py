@@ -13,7 +13,10 @@ from rbnb.formats.settings import Table, near_keys, read_text, to_path
 from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
+from rbnb.server import link_config
 from rbnb.server.access import RIGHTS, Caller, Grant
+from rbnb.server.link_config import ClusterConfig, MirrorConfig, plain_name
+from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.tls import TLS
 
 LOG_LEVELS = ("info", "warning", "error")
@@ -21,11 +24,12 @@ LOG_LEVELS = ("info", "warning", "error")
 KEYS = {
     "": (
         *("data", "listen", "http", "http_hosts", "memory", "max_disk", "log_level", "no_auth"),
-        *("tls", "tokens", "limits"),
+        *("tls", "tokens", "limits", "mirrors", "routes", "cluster"),
     ),
     "tls": ("certificate", "key", "client_ca"),
     "limits": ("streams", "streams_per_client"),
     "tokens.NAME": ("hash", *RIGHTS),
+    **link_config.KEYS,
 }
 _MIN_SIZE = 100_000  # a bare number below this was meant in a larger unit
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
@@ -45,6 +49,9 @@ class Config:
     grants: tuple[Grant, ...] = ()
     streams: int = 4_000
     streams_per_client: int = 1_000
+    mirrors: tuple[MirrorConfig, ...] = ()
+    routes: tuple[tuple[str, Endpoint], ...] = ()
+    cluster: ClusterConfig = ClusterConfig()  # noqa: RUF009 (it is a tuple)
 
     def __post_init__(self) -> None:
         if self.no_auth and self.grants:
@@ -87,6 +94,9 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
         "no_auth": top.get("no_auth", bool),
         "grants": _grants(_table(tokens, "tokens", tokens), tokens),
         **{key: limits.get(key, int, _positive) for key in KEYS["limits"]},
+        "mirrors": link_config.read_mirrors(top, folder, _table),
+        "routes": link_config.read_routes(top, folder, _table),
+        "cluster": link_config.read_cluster(top, folder, _table),
     }
     if (given := top.get("tls", dict)) is not None:
         tls = _table(given, "tls", KEYS["tls"])
@@ -103,9 +113,7 @@ def http_address(text: str) -> str:
 
 
 def token_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise InvalidArgument(f"a token's name has up to 64 letters, digits, - and _, not {name!r}")
-    return name
+    return plain_name(name, "a token's name")
 
 
 def _grants(tokens: Table, names: Collection[str]) -> tuple[Grant, ...]:

@@ -62,6 +62,7 @@ class _Sent(NamedTuple):
 
 class Follower(Watcher):
     role: str
+    gather_seconds = 0.0  # the least pause after a small reply
 
     def __init__(self, hub: Hub, selection: Selection, pace: Pace) -> None:
         super().__init__(selection)
@@ -80,15 +81,20 @@ class Follower(Watcher):
         return int(DELIVERY_BYTES * self.pace.scale)
 
     async def send(self, call: Call, reply: Reply, longest_pause: float = math.inf) -> None:
-        message = reply.encode()
+        message = await self.encode(reply)
         small = len(message) < min(LARGE_BYTES, self.step // 4)
         self._pressed.clear()
         await call.send(message)
         del message
-        if small and (pause := min(self.hub.sinks.pause(self), longest_pause)):
+        if small and (
+            pause := min(max(self.hub.sinks.pause(self), self.gather_seconds), longest_pause)
+        ):
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._pressed.wait()
+
+    async def encode(self, reply: Reply) -> bytes:
+        return reply.encode()
 
     def unread(self, ring: Ring) -> range:
         """The frames that the ring holds and the sink has yet to take."""
@@ -112,7 +118,8 @@ class Follower(Watcher):
         for cursor in cursors:
             if len(cursor.ring_id) > _MAX_RING_ID:
                 raise InvalidArgument(f"a ring id has at most {_MAX_RING_ID} characters")
-            if self.reaches(source_name(cursor.source)):
+            # A position may come from a stream that also followed sources behind routes.
+            if ":" not in cursor.source and self.reaches(source_name(cursor.source)):
                 self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
 
     def started(self) -> Reply:
@@ -187,10 +194,13 @@ class Follower(Watcher):
                 sent = _Sent((cursor.ring_id, block.first), time.monotonic())
                 self._unconfirmed.setdefault(source, sent)
             if cursor.unsent:
-                delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
-                cursor.unsent.clear()
+                self.describe(cursor, delivery)
         cursor.frame, cursor.replaced = block.end, False
         return delivery
+
+    def describe(self, cursor: Cursor, delivery: pb.Delivery) -> None:
+        delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
+        cursor.unsent.clear()
 
     def deliver_read(
         self, source: str, read: Encoded | DamagedFrames, reply: Reply

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import time
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rbnb.model.errors import Error, SourceBusy, Unavailable
 from rbnb.store.ring import Ring
+from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 
 
@@ -20,20 +23,42 @@ class WriterState(NamedTuple):
     revision: int = 0  # grows with every commit, so that no two states are equal
     closed: bool = True
     ring_id: str = ""  # at its last append; a ring that was restored has a new one
+    mirror: str = ""  # a `Mark` in base64, if the ring is a mirror's copy
+
+    @property
+    def mark(self) -> pb.Mark | None:
+        return pb.Mark.FromString(b64decode(self.mirror)) if self.mirror else None
 
     @classmethod
     def decode(cls, data: bytes) -> "WriterState":
         return cls(**json.loads(data)) if data else cls()
 
     def encode(self) -> bytes:
-        return json.dumps(self._asdict()).encode()
+        fields = self._asdict()
+        if not self.mirror:
+            del fields["mirror"]
+        return json.dumps(fields).encode()
 
-    def appended(self, sequence: int, ring_id: str) -> "WriterState":
-        return WriterState(self.session, sequence, self.revision + 1, False, ring_id)
+    def appended(self, sequence: int, ring_id: str, mark: pb.Mark | None) -> "WriterState":
+        mirror = b64encode(mark.SerializeToString()).decode() if mark else ""
+        return WriterState(self.session, sequence, self.revision + 1, False, ring_id, mirror)
 
     def opened_by(self, session: str) -> "WriterState":
         sequence = self.sequence if session == self.session else None
-        return WriterState(session, sequence, self.revision + 1, False, self.ring_id)
+        return WriterState(session, sequence, self.revision + 1, False, self.ring_id, self.mirror)
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What opening does to a writer state. It is plain data, so that a cluster can log it."""
+
+    session: str
+    after: str  # the session that had the ring when the lease was given
+    closed: bool
+
+    def __call__(self, old: bytes) -> bytes:
+        state = WriterState.decode(old).opened_by(self.session)
+        return state._replace(closed=self.closed).encode()
 
 
 class Lease:
@@ -71,24 +96,21 @@ class Leases:
             if now >= holder.expires:
                 break
             if now >= deadline:
-                where = f"at {holder.peer}" if holder.peer else "that may still reconnect"
-                raise SourceBusy(
-                    f"source {source!r} has another writer, {where}:"
-                    " close that one, or pass takeover=True"
-                )
+                raise busy(source, holder.peer)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._released.wait(), min(holder.expires, deadline) - now)
         return self.take(source, session, peer)
 
     def take(self, source: str, session: str, peer: str) -> Lease:
-        if holder := self._leases.get(source):
-            holder.displaced.set_result(
-                Unavailable("this session has a newer connection")
-                if holder.session == session
-                else taken_over(source)
-            )
+        self.displace(source, session)
         self._leases[source] = lease = Lease(session, peer)
         return lease
+
+    def displace(self, source: str, session: str) -> None:
+        if holder := self._leases.pop(source, None):
+            holder.displaced.set_result(
+                reconnected() if holder.session == session else taken_over(source)
+            )
 
     def resume(self, ring: Ring, session: str, peer: str) -> Lease:
         """For a session that has written this ring before. One that was displaced stays out."""
@@ -107,3 +129,14 @@ class Leases:
 
 def taken_over(source: str) -> SourceBusy:
     return SourceBusy(f"source {source!r} was taken over by another writer")
+
+
+def reconnected() -> Unavailable:
+    return Unavailable("this session has a newer connection")
+
+
+def busy(source: str, peer: str | None) -> SourceBusy:
+    where = f"at {peer}" if peer else "that may still reconnect"
+    return SourceBusy(
+        f"source {source!r} has another writer, {where}: close that one, or pass takeover=True"
+    )

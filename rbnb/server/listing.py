@@ -17,6 +17,7 @@ from rbnb.server.call import Call
 from rbnb.server.following import Follower
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
+from rbnb.server.origins import mark_of
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
@@ -43,6 +44,7 @@ class Listings:
         width = len(ring.catalog.channels) if ring else 0
         if info := await self._hub.read(partial(_describe_source, name), width):
             info.writer = self._leases.peer(name) or ""
+            info.lineage.extend([*(mark_of(ring) or pb.Mark()).lineage, self._hub.store.id])
             followers = (each for each in self._hub.watchers if isinstance(each, Follower))
             info.sink_count = sum(follower.reaches(name) for follower in followers)
         return info

@@ -6,25 +6,31 @@ They take the same way as gRPC's: the same rules, limits, pacing and log.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Unavailable
 from rbnb.server.access import Caller
-from rbnb.server.service import RingsService
+from rbnb.server.bus.crew import Job
 from rbnb.server.traffic import Pace
 from rbnb.wire.links import encoded
+
+if TYPE_CHECKING:
+    from rbnb.server.service import RingsService
 
 
 class LocalClient:
     """A `Link`. `peer` is its `HOST:PORT`."""
 
-    def __init__(self, service: RingsService, caller: Caller, peer: str) -> None:
+    def __init__(self, service: "RingsService", caller: Caller, peer: str) -> None:
         self.service = service
         self.caller = caller
         self.peer = peer
-        self.settles = False  # as for a `Call`
+        # These are as for a `Call`.
+        self.settles = self.relayed = False
+        self.job: Job | None = None
+        self.depth = 0
         self._client = peer.rpartition(":")[0], caller.name
         self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
 
@@ -49,7 +55,9 @@ class LocalCall:
         self._holding = False
         self.send(first)
         call = client.service.new_call(method, self, client.caller, scale, local=True)
-        call.settles = client.settles
+        if client.job:
+            call.act_for(client.job)
+        call.settles, call.relayed, call.depth = client.settles, client.relayed, client.depth
         self._task = asyncio.create_task(client.service.attempt(method, call))
         self._task.add_done_callback(lambda _: self._replies.put_nowait(None))
 

@@ -110,19 +110,25 @@ async def _request_computed(
     query, computed = await _step(call, begin, width)
     async with readers_of(board, call, computed) as readers:
         channels = [*_stored_channels(query), *map(_computed_channel, readers)]
-        replies = _headers(sorted(channels, key=lambda each: plan.rank(each.channel.name)))
+        channels.sort(key=lambda each: plan.rank(each.channel.name))
         merger = Merger([Strand(read_stored), *map(Strand.of, readers)])
-        while True:
-            await call.pace.room()
-            chunk = await merger.next_chunk()
-            with call.pace.holding(
-                query.nbytes + merger.nbytes + sum(each.nbytes for each in chunk)
-            ):
-                for reply in _with_chunk(replies, chunk):
-                    await call.send(reply)
-            if merger.finished:
-                return
-            replies = [[]]
+        await send_merged(call, channels, merger, lambda: query.nbytes)
+
+
+async def send_merged(
+    call: Call, channels: list[pb.WindowChannel], merger: Merger, ahead: Callable[[], int] = int
+) -> None:
+    """`ahead` tells the size of what else has been read for it."""
+    replies = _headers(channels)
+    while True:
+        await call.pace.room()
+        chunk = await merger.next_chunk()
+        with call.pace.holding(ahead() + merger.nbytes + sum(each.nbytes for each in chunk)):
+            for reply in _with_chunk(replies, chunk):
+                await call.send(reply)
+        if merger.finished:
+            return
+        replies = [[]]
 
 
 async def _awaited_window(call: Call, message: pb.WindowRequest, plan: Plan) -> Window:

@@ -8,7 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.names import context_name, source_name, writable_source_name
+from rbnb.model.names import (
+    call_target,
+    context_name,
+    routed_context,
+    source_name,
+    writable_source_name,
+)
 from rbnb.model.patterns import Selection
 from rbnb.server.access import Caller
 from rbnb.wire import rbnb_pb2 as pb
@@ -47,12 +53,14 @@ def _status(caller: Caller, request: pb.StatusRequest) -> Selection:
 
 
 def _call_all(caller: Caller, request: pb.CallRequest) -> str:
-    return caller.require("call", context_name(request.context))
+    return caller.require("call", routed_context(request.context))
 
 
-def call_target(caller: Caller, request: pb.CallRequest) -> str:
+def judge_call(caller: Caller, request: pb.CallRequest) -> str:
     """Only the bus knows which context is behind an address, so it asks for the right then."""
-    return request.context if request.context.startswith(".") else _call_all(caller, request)
+    if request.context.startswith("."):
+        return request.context
+    return caller.require("call", call_target(request.context))
 
 
 def _serve(caller: Caller, request: pb.ServeRequest) -> str:
@@ -85,7 +93,7 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "ClearRing": _admin,
     "DeleteRing": _admin,
     "GetStatus": _status,
-    "Call": call_target,
+    "Call": judge_call,
     "CallAll": _call_all,
     "ListServices": _services,
     "Serve": _serve,

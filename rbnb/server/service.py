@@ -6,7 +6,7 @@ two streams of bytes, and no message is read or parsed before its call has been 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -25,7 +25,11 @@ from rbnb.server.gate import Gate
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.listing import Listings
+from rbnb.server.local import LocalClient
 from rbnb.server.managing import Manager
+from rbnb.server.routing import listings, streams, windows
+from rbnb.server.routing.peer import Peer
+from rbnb.server.routing.router import Router
 from rbnb.server.rules import RULES
 from rbnb.server.status import Reporter
 from rbnb.server.traffic import Outflow, Slots, Turns
@@ -36,6 +40,17 @@ SERVICES = [service.full_name for service in pb.DESCRIPTOR.services_by_name.valu
 
 # The call, its first message, and what its rule made of that.
 _Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
+
+# For calls that other servers answer too. The third argument is their legs.
+_RELAYS: dict[str, _Handler] = {
+    "Subscribe": streams.subscribe,
+    "Monitor": streams.monitor,
+    "Request": windows.request,
+    "Overview": windows.overview,
+    "ListSources": listings.sources,
+    "ListChannels": listings.channels,
+    "ListServices": listings.services,
+}
 
 _STREAMS = ("Write", "Subscribe", "Monitor", "Serve")
 # A call keeps its first message, so it counts once more for each this many bytes of that.
@@ -53,27 +68,48 @@ class RingsService:
         self.other_calls = Slots("other calls", config.streams, config.streams_per_client)
         self.calls: dict[asyncio.Task[Any], Call] = {}
         self.reporter = Reporter(hub, self.calls.values(), self.outflow)
-        leases = Leases(hub.rings)
-        self.board = board = Board(hub, leases)
-        listings = Listings(hub, leases, board)
-        manager = Manager(hub, leases, listings)
+        peers = [Peer(name, endpoint, hub.log) for name, endpoint in config.routes]
+        self.reporter.conditions.append(lambda: [peer.condition for peer in peers])
+        leases, board, router = self._organize(peers)
+        self.board, self.router = board, router
+        own = Listings(hub, leases, board)
+        manager = Manager(hub, leases, own)
         self._handlers: dict[str, _Handler] = {
             "Write": partial(writing.write, leases, board),
             "Subscribe": subscribing.subscribe,
             "Monitor": monitoring.monitor,
             "Request": partial(requesting.request, board),
             "Overview": partial(requesting.overview, board),
-            "ListSources": listings.sources,
-            "ListChannels": listings.channels,
+            "ListSources": own.sources,
+            "ListChannels": own.channels,
             "ResizeRing": manager.resize,
             "ClearRing": manager.clear,
             "DeleteRing": manager.delete,
             "GetStatus": self.reporter.report,
-            "Call": partial(calling.call_each, board),
-            "CallAll": partial(calling.call_all, board),
+            "Call": partial(calling.call_each, board, router),
+            "CallAll": partial(calling.call_all, board, router),
             "ListServices": partial(calling.services, board),
             "Serve": partial(working.serve, board),
         }
+
+    async def close(self) -> None:
+        """No new call may come."""
+        for call in self.calls:
+            call.cancel()
+        await asyncio.gather(*self.calls, return_exceptions=True)
+        for peer in self.router.peers.values():
+            await peer.close()
+
+    def client_for(self, call: Call) -> LocalClient:
+        """For this server's own part of a call."""
+        client = LocalClient(self, call.caller, call.peer)
+        client.job, client.settles = call.job, call.settles
+        return client
+
+    def _organize(self, peers: list[Peer]) -> tuple[Leases, Board, Router]:
+        """Those that know who writes, who computes, and who else to ask."""
+        leases = Leases(self.hub.rings)
+        return leases, Board(self.hub, leases), Router(peers, self.client_for)
 
     def grpc_handlers(self) -> list[Any]:
         methods: dict[str, dict[str, Any]] = {service: {} for service in SERVICES}
@@ -140,8 +176,15 @@ class RingsService:
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
-            if isinstance(opening[1], Selection):
-                self.hub.check_cost(opening[1])
-                if name in ("Subscribe", "Monitor"):
-                    self.board.check_followed(opening[1])
-            await self._handlers[name](call, *opening)
+            await self._handle(name, call, *opening)
+
+    async def _handle(self, name: str, call: Call, first: Any, subject: str | Selection) -> None:
+        if isinstance(subject, Selection):
+            self.hub.check_cost(subject)
+            if name in ("Subscribe", "Monitor"):
+                self.board.check_followed(subject)
+            if name in _RELAYS and (legs := await self.router.split(name, call, subject)):
+                with call.job.lending() if call.job else nullcontext():
+                    return await _RELAYS[name](call, first, legs)
+        async with self.router.attending(name, call, first, subject):
+            await self._handlers[name](call, first, subject)

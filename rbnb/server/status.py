@@ -2,22 +2,22 @@
 
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import rbnb
-from rbnb.model.errors import Damaged
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
 from rbnb.server.call import Call
 from rbnb.server.following import Follower
 from rbnb.server.hub import Hub
+from rbnb.server.origins import mark_of
+from rbnb.server.subscribing import wait_of
 from rbnb.server.traffic import Outflow
 from rbnb.store.budget import cached_bytes
 from rbnb.store.ring import Ring
 from rbnb.store.store import Snapshot
-from rbnb.store.stored import MILLISECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_limits
 
@@ -48,11 +48,19 @@ class _Reading(NamedTuple):
         return (now[0] - then[0]) / seconds, (now[1] - then[1]) / seconds
 
 
+class Condition(NamedTuple):
+    """Of a mirror, a route or the cluster."""
+
+    text: str
+    well: bool
+
+
 class Reporter:
     def __init__(self, hub: Hub, calls: Collection[Call], outflow: Outflow) -> None:
         self._hub = hub
         self._calls = calls
         self._outflow = outflow
+        self.conditions: list[Callable[[], Iterable[Condition]]] = []
         self._started = time.time_ns()
         self._readings = deque([self._read()], _RATE_READINGS)
 
@@ -94,8 +102,12 @@ class Reporter:
         )
         if call.caller.oversees_all:
             status.problems.extend(store.unopened.values())
+            for text, well in (each for ask in self.conditions for each in ask()):
+                (status.links if well else status.problems).append(text)
+        written = {each.subject for each in self._calls if isinstance(each.subject, str)}
         for name in sorted(filter(selection.reaches, hub.rings)):
             ring = hub.rings[name]
+            mark = mark_of(ring)
             frames, nbytes = now.rates_since(self._readings[0], ring)
             status.rings.add(
                 name=name,
@@ -104,6 +116,8 @@ class Reporter:
                 sample_bytes=ring.sample_bytes,
                 frames_per_second=frames,
                 bytes_per_second=nbytes,
+                mark=mark,
+                mirrored=bool(mark) and name in written,
             )
         for other in [each for each in self._calls if each.subject]:
             client = await self._describe(other, selection)
@@ -136,12 +150,5 @@ class Reporter:
 
 
 def _longest_wait(frames: dict[str, int], snapshot: Snapshot) -> int:
-    earliest = now = time.time_ns()
-    for name, frame in frames.items():
-        ring = snapshot.rings.get(name)
-        if ring and (held := max(frame, ring.first)) < ring.end:
-            try:
-                earliest = min(earliest, snapshot.view(name).arrival(held) * MILLISECOND)
-            except Damaged:
-                continue  # the sink will be told when it gets there
-    return now - earliest
+    held = (name for name in frames if name in snapshot.rings)
+    return max((wait_of(frames[name], snapshot.view(name)) for name in held), default=0)

@@ -2,21 +2,30 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
+from time import time_ns
 
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import Damaged, InvalidArgument
 from rbnb.model.patterns import Selection
 from rbnb.server.call import Call
 from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.following import Cursor, Follower
+from rbnb.server.thrift import GATHER_SECONDS, Thrift
 from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring import Ring
 from rbnb.store.store import Snapshot
+from rbnb.store.stored import MILLISECOND
 from rbnb.store.view import ChannelView, View
 from rbnb.wire import rbnb_pb2 as pb
 
 
 async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selection) -> None:
-    call.subject = subscriber = _Subscriber(call.hub, selection, call.pace)
+    if request.HasField("mirror"):
+        subscriber: _Subscriber = _MirrorSubscriber(call, selection, request.mirror)
+    else:
+        subscriber = _Subscriber(call.hub, selection, call.pace)
+    call.subject = subscriber
     with call.hub.watching(subscriber):
         await call.send((await subscriber.start(request)).encode())
         listening = asyncio.create_task(subscriber.listen(call))
@@ -79,9 +88,10 @@ class _Subscriber(Follower):
 
     async def _advance(self, source: str, reply: Reply) -> int:
         found = await self.catch_up(source, reply)
-        if found is None:
-            return 0
-        ring, cursor = found
+        return 0 if found is None else await self._deliver_next(*found, reply)
+
+    async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: Reply) -> int:
+        source = ring.name
         names, known = cursor.matching, cursor.known
 
         def read(view: View) -> Encoded | DamagedFrames | None:
@@ -103,6 +113,59 @@ class _Subscriber(Follower):
         if cursor.frame < ring.end:
             self.revisit(source)
         return size
+
+
+class _MirrorSubscriber(_Subscriber):
+    role = "mirror"
+    gather_seconds = GATHER_SECONDS
+
+    def __init__(self, call: Call, selection: Selection, wishes: pb.Mirroring) -> None:
+        super().__init__(call.hub, selection, call.pace)
+        self._excepted = frozenset(wishes.except_sources)
+        self._thrift = Thrift(call.hub, wishes)
+        if wishes.compress:
+            call.compress()
+
+    @property
+    def step(self) -> int:
+        return self._thrift.step(super().step)
+
+    def reaches(self, source: str) -> bool:
+        return super().reaches(source) and source not in self._excepted
+
+    async def encode(self, reply: Reply) -> bytes:
+        await self._thrift.spend(message := reply.encode())
+        return message
+
+    async def next_reply(self) -> Reply:
+        await self._thrift.rest()
+        return await super().next_reply()
+
+    async def _advance(self, source: str, reply: Reply) -> int:
+        size, cursor = await super()._advance(source, reply), self.cursors.get(source)
+        ring = self.hub.rings.get(source)
+        if not (cursor and ring and ring.id == cursor.ring_id):
+            return size
+        if cursor.unsent:
+            self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
+        if cursor.frame < ring.end and reply.deliveries:
+            last = reply.deliveries[-1][0]
+            if last.source == source:
+                last.behind = ring.end - cursor.frame
+                waited = await self.hub.read_ring(
+                    ring, cursor.frame, partial(wait_of, cursor.frame)
+                )
+                last.waited = waited or 0
+        return size
+
+
+def wait_of(frame: int, view: View) -> int:
+    """How long ago this frame arrived or, if it is gone, the oldest after it."""
+    ring = view.ring
+    with suppress(Damaged):  # the sink will be told when it gets there
+        if (held := max(frame, ring.first)) < ring.end:
+            return max(time_ns() - view.arrival(held) * MILLISECOND, 0)
+    return 0
 
 
 def _seek(

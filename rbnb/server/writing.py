@@ -12,7 +12,8 @@ from rbnb.server.acks import Acks, Handed
 from rbnb.server.admission import Append, admit
 from rbnb.server.bus.board import Board
 from rbnb.server.call import Call
-from rbnb.server.leases import Lease, Leases, WriterState
+from rbnb.server.leases import Claim, Lease, Leases, WriterState
+from rbnb.server.origins import check_opening, may_take_over
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
@@ -28,18 +29,23 @@ async def write(
     wish = decode_wish(request.open.limits)
     # A local session lasts for one HTTP request, and a line for each would drown the log.
     say = call.hub.log.debug if call.local else call.hub.log.info
-    ring = call.hub.rings.get(source)
+    ring, mirrors = call.hub.rings.get(source), request.open.HasField("mirror")
+    resuming = ring is not None and ring.id == request.open.ring_id
+    if mirrors or not resuming:
+        check_opening(request.open, source, ring, call.hub.store.id)
     lease = await _claim(leases, source, ring, request.open, call.peer)
-    if resuming := ring is not None and ring.id == request.open.ring_id:
+    if resuming:
         wish = Wish()  # or a reconnect would undo a resize
     del ring
-    session, refused = _Session(call, source, lease), False
+    session, refused = _Session(call, source, lease, mirrors), False
     try:
         try:
             board.check_source(source)  # with the lease, which keeps a later plugin off the name
+            if mirrors or not resuming:  # once more, since it may have waited for the lease
+                check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
             await session.open(wish)
         except BaseException:
-            if not resuming:  # it has nothing to come back for
+            if mirrors or not resuming:  # it has nothing to come back for
                 leases.release(source, lease)
             raise
         call.subject = source
@@ -65,9 +71,9 @@ async def _claim(
     session = request.session
     if not 0 < len(session.encode()) <= _MAX_SESSION_BYTES:
         raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
-    if ring is not None and ring.id == request.ring_id:
+    if ring is not None and ring.id == request.ring_id and not request.HasField("mirror"):
         return leases.resume(ring, session, peer)
-    if request.takeover:
+    if may_take_over(request, ring):
         return leases.take(source, session, peer)
     wait = request.wait / SECOND if request.HasField("wait") else transport.LEASE_SECONDS
     return await leases.acquire(source, session, peer, min(wait, transport.LEASE_SECONDS))
@@ -76,7 +82,8 @@ async def _claim(
 class _Session:
     """One task reads appends and hands them to the store, while another sends the acks."""
 
-    def __init__(self, call: Call, source: str, lease: Lease) -> None:
+    def __init__(self, call: Call, source: str, lease: Lease, mirrors: bool) -> None:
+        self._mirrors = mirrors
         self._call = call
         self._hub = call.hub
         self._source = source
@@ -87,11 +94,10 @@ class _Session:
         self._stored_state = b""
 
     async def open(self, wish: Wish) -> None:
-        def claimed(old: bytes) -> bytes:
-            return self._encoded(WriterState.decode(old).opened_by(self._lease.session))
-
         before = self._hub.rings.get(self._source)
-        ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claimed))
+        holder = WriterState.decode(before.writer if before else b"").session
+        claim = Claim(self._lease.session, holder, closed=self._call.local)
+        ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claim))
         assert ring is not None
         self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
         self._stored_state = ring.writer
@@ -102,6 +108,7 @@ class _Session:
             last_times=ring.catalog.last_times(),
             server_time=time.time_ns(),
             warnings=before.limits.grown(wish)[1] if before else (),
+            mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
         )
         del ring, before
         await self._call.send(pb.WriteReply(opened=opened))
@@ -137,7 +144,11 @@ class _Session:
             await self._acks.end(error)
 
     def _append(self, append: Append) -> Handed:
-        first, block, channels = append
+        first, block, channels, mark = append
+        if self._mirrors != bool(mark):
+            raise InvalidFrame("each append of a mirror needs a mark, and no other can have one")
+        if mark:
+            self._note_loss(self._state.mark or pb.Mark(), mark)
         sequence = first if self._state.sequence is None else self._state.sequence
         if first > sequence:
             if self._state.ring_id == self._ring_id:
@@ -152,12 +163,21 @@ class _Session:
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
         store, expected = self._hub.store, self._stored_state
-        self._state = self._state.appended(sequence, self._ring_id)
+        mark = mark or (None if block else self._state.mark)
+        self._state = self._state.appended(sequence, self._ring_id, mark)
         self._stored_state = writer = self._encoded(self._state)
         if not channels and block and store.append_now(self._source, block, expected, writer):
             return Handed(None, sequence, 0)
         done = store.append(self._source, block, channels, expected=expected, writer=writer)
         return Handed(self._hub.refusal_of(done), sequence, self._call.last_size)
+
+    def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
+        if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
+            self._hub.log.warning(  # a mirror of this server's own says so itself
+                "the mirror's copy %r lacks %s frames so far, which were gone at the origin",
+                self._source,
+                f"{mark.lost:,}" + " or more" * bool(mark.breaks),
+            )
 
     async def _answer(self) -> bool:
         outcome, displaced = await self._acks.send(), self._lease.displaced

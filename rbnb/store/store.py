@@ -26,6 +26,7 @@ from rbnb.model.names import not_found
 from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget, cached_bytes
 from rbnb.store.commit import Commit, Prepared
+from rbnb.store.identity import OF_CLUSTER, new_server_id, read_id, write_id
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import SEAL_BYTES, Ring, new_ring_id
@@ -80,6 +81,7 @@ class Store:
         self.refused: dict[str, str] = {}  # for each ring whose frames find no room, why
         try:
             self._load()
+            self.id = self._identify(folder)
             self._archive.read_ahead()
         except BaseException:
             self._archive.close()
@@ -242,6 +244,17 @@ class Store:
         done.set_running_or_notify_cancel()  # once queued, it happens, even if its caller leaves
         self._changes.put(_Change(name, apply, done, reserve))
         return done
+
+    def _identify(self, folder: Path) -> str:
+        if (found := read_id(folder)).startswith(OF_CLUSTER):
+            self._log.warning("%s held a cluster's copies, which are now this server's own", folder)
+        elif found:
+            return found
+        try:
+            write_id(folder, fresh := new_server_id())
+        except OSError as error:  # a server must start on a full disk, to be given room
+            self._log.warning("mirrors will not know this server after a restart: %s", error)
+        return fresh
 
     def _load(self) -> None:
         while True:

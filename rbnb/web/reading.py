@@ -11,14 +11,13 @@ from urllib.parse import quote
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import create_model
 
-from rbnb.client.openings import channel_listing, source_listing
+from rbnb.client.openings import channel_listing, service_listing, source_listing
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, fields_of
 from rbnb.model.times import to_timeout
 from rbnb.web.arguments import Listing, Reading
 from rbnb.web.downloads import MEDIA_TYPES, download
 from rbnb.web.streaming import Parts, Streamed
 from rbnb.web.visitors import Identified
-from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import decode_service_info
 from rbnb.wire.messages import decode_channel_info, decode_source_info
 
@@ -72,7 +71,7 @@ async def channels(visitor: Identified, given: Annotated[Listing, Query()]) -> R
 @router.get("/services", responses=_listing_of(ServiceInfo, "Service"))
 async def services(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
     """The plugins, with their options and their workers, as `rbnb services --json` prints them."""
-    replies = visitor.replies("ListServices", pb.ListServicesRequest(patterns=given.pattern))
+    replies = visitor.replies("ListServices", service_listing(given.pattern))
     return Streamed(_listed(replies, decode_service_info), visitor.reception)
 
 

@@ -50,12 +50,10 @@ def encoded(message: Message | bytes) -> bytes:
 class Remote:
     """A link over gRPC. All of a process's must be on one event loop."""
 
-    def __init__(
-        self, endpoint: Endpoint, *, compress: bool = False, ping_seconds: int | None = None
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, *, compress: bool = False) -> None:
         self.endpoint = endpoint
         self._compression = grpc.Compression.Gzip if compress else None
-        self._options = client_options(ping_seconds or endpoint.ping_seconds)
+        self.ping_seconds = endpoint.ping_seconds  # for the next channel
         self._choice = Choice(endpoint.addresses)
         self._channels: dict[str, Any] = {}
 
@@ -113,10 +111,11 @@ class Remote:
     def _channel(self, address: str) -> Any:
         if address not in self._channels:
             target, credentials = f"dns:///{address}", self.endpoint.credentials
+            options = client_options(self.ping_seconds)
             self._channels[address] = (
-                grpc.aio.secure_channel(target, credentials, self._options)
+                grpc.aio.secure_channel(target, credentials, options)
                 if credentials
-                else grpc.aio.insecure_channel(target, self._options)
+                else grpc.aio.insecure_channel(target, options)
             )
         return self._channels[address]
 

@@ -68,7 +68,7 @@ MISTAKES = {
     f'tokens.a = {{hash = "{HASH}", read = true}}': "tokens.a.read: it must be a list",
     f'tokens.a = {{hash = "{HASH}", read = ["lab/x"]}}': "write 'lab', not 'lab/x'",
     f'tokens."" = {{hash = "{HASH}"}}': "a token's name has",
-    f'tokens.a = {{hash = "{HASH}", read = "a:b"}}': "can match nothing",
+    f'tokens.a = {{hash = "{HASH}", read = "a:b"}}': "whole routes: write 'a:*'",
     f'tokens.a.hash = "{HASH}"': "tokens.a has no right",
     f'no_auth = true\ntokens.a = {{hash = "{HASH}", read = "*"}}': "no_auth contradicts",
     "memory = 512": 'memory: 512 would be bytes: add a unit, as in "512MiB"',

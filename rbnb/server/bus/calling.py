@@ -11,21 +11,34 @@ from rbnb.model.times import SECOND
 from rbnb.server.bus.board import Board
 from rbnb.server.bus.crew import Crew, Job, Worker
 from rbnb.server.call import Call
-from rbnb.server.rules import call_target
+from rbnb.server.routing import calls
+from rbnb.server.routing.router import Router
+from rbnb.server.rules import judge_call
 from rbnb.server.tasks import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_LATER_CALL_BYTES, encode_failure
 
 
-async def call_each(board: Board, call: Call, request: pb.CallRequest, target: str) -> None:
-    await call.send(await _call_one(board, call, request, target))
+async def call_each(
+    board: Board, router: Router, call: Call, request: pb.CallRequest, target: str
+) -> None:
+    async def answer(request: pb.CallRequest, target: str) -> pb.CallReply:
+        if leg := await router.callee(call, target):
+            return await calls.call_one(leg, request, target)
+        return await _call_one(board, call, request, target)
+
+    await call.send(await answer(request, target))
     while later := await call.read(lambda later, _: later):
         if call.last_size > MAX_LATER_CALL_BYTES:
             raise InvalidArgument(f"only a first request can pass {MAX_LATER_CALL_BYTES:,} bytes")
-        await call.send(await _call_one(board, call, later, call_target(call.caller, later)))
+        await call.send(await answer(later, judge_call(call.caller, later)))
 
 
-async def call_all(board: Board, call: Call, request: pb.CallRequest, context: str) -> None:
+async def call_all(
+    board: Board, router: Router, call: Call, request: pb.CallRequest, context: str
+) -> None:
+    if legs := await router.callees(call, context):
+        return await calls.call_all(call, legs, request, context)
     crew, turn = board.crew(context), asyncio.Lock()
 
     async def ask(worker: Worker) -> None:

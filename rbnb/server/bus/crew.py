@@ -35,13 +35,14 @@ _numbers = count(1)
 class Sender(NamedTuple):
     caller: Caller
     peer: str
+    depth: int = 0  # as for its call
 
 
 class Worker:
     def __init__(self, address: str, offer: pb.Offer, sender: Sender) -> None:
         self.address = address
         self.offer = offer
-        self.caller, self.peer = sender
+        self.caller, self.peer = sender.caller, sender.peer
         self.held: dict[int, Job] = {}
         self.running: set[Job] = set()
         self.answered = 0
@@ -80,7 +81,7 @@ class Crew:
             return [job.worker] if job.worker in self.workers else []
         suited = [worker for worker in self.workers if worker.suits(job)]
         # What a leaving worker holds may need it once more, further down the chain.
-        return [each for each in suited if not each.leaving] or (suited if job.parent else [])
+        return [each for each in suited if not each.leaving] or (suited if job.is_nested else [])
 
     def submit(self, job: "Job") -> None:
         if self._place(job):
@@ -88,7 +89,7 @@ class Crew:
         if not job.begun and len(self.waiting) >= MAX_WAITING:
             text = f"{MAX_WAITING} jobs wait for {self.context!r} already: add workers"
             job.settle(NoResponse(text, "busy"))
-        elif job.parent:
+        elif job.is_nested:
             self.waiting.appendleft(job)  # it holds up another worker
         else:
             self.waiting.append(job)
@@ -139,7 +140,7 @@ class Crew:
         """Returns whether it need not wait."""
         if not (workers := self.candidates(job)):
             job.settle(self.absence(job.is_read, job.worker))
-        elif free := [worker for worker in workers if worker.has_place(or_lent=bool(job.parent))]:
+        elif free := [worker for worker in workers if worker.has_place(or_lent=job.is_nested)]:
             job.begin(min(free, key=lambda worker: worker.load))
         else:
             return False
@@ -176,6 +177,7 @@ class Job:
         self.is_read = isinstance(task, pb.Read)
         self.sender = sender
         self.parent = parent  # the job that has asked for this read
+        self.is_nested = bool(parent or sender.depth)
         self.worker = worker  # once it is bound to one
         self.is_addressed = worker is not None
         self.begun = self.closed = False
@@ -251,7 +253,7 @@ class Job:
         if self.begun:
             message = pb.ServeReply(more=self.id)
         else:
-            caller, peer = self.sender
+            caller, peer, _ = self.sender
             message = pb.ServeReply()
             job = message.job
             job.id, job.ticket, job.token_name, job.peer = self.id, self.ticket, caller.name, peer

@@ -1,0 +1,123 @@
+"""`rbnb mirror`."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rbnb.cli import options
+from rbnb.cli.feeding import stop_signals
+from rbnb.model.moments import moment
+
+if TYPE_CHECKING:
+    from rbnb.model.mirroring import Orders
+    from rbnb.wire.endpoint import Endpoint
+
+
+def _side(side: str, which: str) -> Callable[[options.F], options.F]:
+    def decorate(command: options.F) -> options.F:
+        variable = f"RBNB_{side.upper()}_TOKEN"
+        for option in (
+            click.option(
+                f"--{side}-tls",
+                metavar="FILE|on|off",
+                help="Encrypt this side, as other commands' --tls does.  [default: $RBNB_TLS]",
+            ),
+            click.option(
+                f"--{side}-token",
+                metavar="TOKEN",
+                help=f"Prefer ${variable}, which `ps` does not show.",
+            ),
+            click.option(
+                f"--{side}", f"{side}_address", metavar="HOST:PORT", required=True, help=which
+            ),
+        ):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
+@_side("from", "The origin.")
+@_side("to", "The destination.")
+@click.option("--prefix", default="", help="Put this before each source's name, as site1-.")
+@click.option(
+    "--start",
+    type=moment,
+    default="oldest",
+    metavar="oldest|now|TIME",
+    help="Where a new mirror begins. After that it goes on where it was.  [default: oldest]",
+)
+@click.option("--append", is_flag=True, help="Add to rings that hold other data.")
+@click.option("--compress", is_flag=True, help="Compress with gzip, for a thin link.")
+@click.option("--bandwidth", metavar="RATE", help="At most so much a second, as 20kB or 64kbit.")
+@options.ring_sizes
+def mirror(
+    patterns: tuple[str, ...],
+    prefix: str,
+    start: Any,
+    append: bool,
+    compress: bool,
+    bandwidth: str | None,
+    **rest: Any,
+) -> None:
+    """Copy sources from one server to another as they grow, each frame once, until Ctrl-C.
+
+    The sizes are those of the rings at the destination.
+    """
+    import asyncio
+
+    from rbnb.model import mirroring
+    from rbnb.model.limits import UNLIMITED, Wish
+
+    origin, destination = _endpoint("from", rest), _endpoint("to", rest)
+    if origin.addresses == destination.addresses:
+        raise click.ClickException("a loop of mirrors: --from and --to are the same server")
+    orders = mirroring.Orders(
+        mirroring.to_selection(patterns),
+        mirroring.to_prefix(prefix),
+        mirroring.to_start(start),
+        Wish.parse(**rest),
+        compress,
+        UNLIMITED if bandwidth is None else mirroring.to_bandwidth(bandwidth),
+        append,
+    )
+    asyncio.run(_run(orders, origin, destination, stop_signals()))
+
+
+def _endpoint(side: str, given: dict[str, Any]) -> Endpoint:
+    """$RBNB_TOKEN is not used, since it would hand one server's token to the other."""
+    from rbnb.wire.endpoint import resolve
+
+    address, token, tls = (given.pop(f"{side}_{key}") for key in ("address", "token", "tls"))
+    return resolve(address, token or os.environ.get(f"RBNB_{side.upper()}_TOKEN", ""), tls)
+
+
+async def _run(
+    orders: Orders, origin: Endpoint, destination: Endpoint, stopped: Callable[[], bool]
+) -> None:
+    import asyncio
+
+    from rbnb.mirror.log import Log
+    from rbnb.mirror.mirror import Mirror
+    from rbnb.wire.links import Remote
+
+    def announce() -> None:
+        names = ", ".join(orders.selection.texts)
+        click.echo(f"Mirroring {names} from {origin.address} to {destination.address}")
+
+    links = Remote(origin), Remote(destination, compress=orders.compress)
+    log = Log(logging.getLogger("rbnb.mirror"))
+    task = asyncio.create_task(Mirror(orders, *links, log, strict=True).run(announce))
+    while not (stopped() or task.done()):
+        await asyncio.wait([task], timeout=0.1)
+    task.cancel()
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()

@@ -1,0 +1,163 @@
+"""One source's Write call at the destination.
+
+Each append has a mark, which says how far the origin's ring is copied with it. The destination
+commits the two together, so there is nothing to resend: a new call learns where to go on.
+"""
+
+import secrets
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rbnb.mirror.log import Log
+from rbnb.model.block import Block
+from rbnb.model.channel import MAX_BLOCK_FRAMES
+from rbnb.model.errors import InvalidArgument, Unavailable
+from rbnb.model.mirroring import Orders, digest_of
+from rbnb.model.names import writable_source_name
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_block, encode_block
+from rbnb.wire.bulk import Bulk, Parts, field
+from rbnb.wire.links import Exchange
+from rbnb.wire.messages import encode_limits
+
+
+def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
+    if not info.lineage:
+        raise InvalidArgument("the origin's rbnb is too old to be mirrored")
+    return pb.Open(
+        source=writable_source_name(orders.prefix + info.name),
+        session=secrets.token_hex(16),
+        limits=encode_limits(orders.wish),
+        wait=0,
+        append=orders.append,
+        mirror=pb.Mark(
+            mirror=orders.id,
+            source=info.name,
+            lineage=info.lineage,
+            ring_id=info.ring_id,
+            channels=digest_of(sorted(orders.selection.within(info.name))),
+        ),
+    )
+
+
+class _Sent(NamedTuple):
+    first: int  # the origin's frame at which the copy stood before it
+    nbytes: int
+    has_frames: bool
+    news: list[str]  # said only once it is stored, so that no loss is counted twice
+
+
+class Copy:
+    """`mark` is as it will be once all that was sent is stored."""
+
+    def __init__(self, call: Exchange, opening: pb.Open, opened: pb.Opened) -> None:
+        if not opened.HasField("mark"):
+            raise InvalidArgument("the destination's rbnb is too old to take a mirror")
+        self.ring_id = opened.ring_id
+        self.mark, found = opening.mirror, opened.mark
+        self.resumes = found.ring_id == self.mark.ring_id  # or else it needs `begin`
+        self.had_begun = found.mirror == self.mark.mirror
+        self.has_copied = False
+        self.waiting_bytes = 0
+        self._call = call
+        self._sequence = 0
+        self._sent = deque[_Sent]()
+        self._news: list[str] = []
+        self._closing = False
+        self._replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
+        if self.resumes or self._replaces:
+            self.mark.lost, self.mark.breaks = found.lost, found.breaks
+        if self.resumes:
+            self.mark.next_frame = found.next_frame
+            if found.HasField("not_before"):
+                self.mark.not_before = found.not_before
+
+    @property
+    def stored_until(self) -> int:
+        return self._sent[0].first if self._sent else self.mark.next_frame
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Its first frames go alone: gRPC may report a refusal amid writes as a lost link."""
+        return self._sequence > 0 and not self.has_copied
+
+    def begin(self, frame: int, start: str | int) -> None:
+        """Store the start at once, so that a restart before the first frame misses none."""
+        self.mark.next_frame = frame
+        if isinstance(start, int):
+            self.mark.not_before = start
+        if self._replaces:
+            self._break()
+        self._send(frame, pb.Append())
+
+    def take(self, delivery: pb.Delivery, bulk: Bulk) -> None:
+        mark, before = self.mark, self.mark.next_frame
+        news = bool(delivery.channels or delivery.lost or delivery.ring_changed or mark.behind)
+        if delivery.ring_changed and self.resumes:  # under its id: its data folder was put back
+            self._break()
+        if lost := delivery.lost:
+            mark.lost += lost
+            cause = delivery.damage or "the origin's ring dropped them before they were copied"
+            self._news.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
+        mark.behind, mark.lag = delivery.behind, delivery.waited
+        head = pb.Append(channels=delivery.channels)
+        for block in self._blocks(delivery, bulk):
+            mark.next_frame = block.end
+            self._send(before, head, block.compacted())
+            head, before, news = pb.Append(), block.end, False
+        mark.next_frame = delivery.next_frame
+        if news:
+            self._send(before, head)
+
+    def beat(self) -> None:
+        if not (self._sent or self._closing):
+            self._call.send(pb.WriteRequest())
+
+    def close(self) -> None:
+        self._closing = True
+        self._call.send(pb.WriteRequest(close=pb.Close()))
+
+    async def listen(self, log: Log, acked: Callable[[], object]) -> None:
+        """Returns once it is closed."""
+        async for _ in self._call:
+            sent = self._sent.popleft()
+            self.has_copied |= sent.has_frames
+            self.waiting_bytes -= sent.nbytes
+            for line in sent.news:
+                log.warning("%s", line)
+            acked()
+        if not self._closing:
+            raise Unavailable("the destination ended the call")
+
+    def _break(self) -> None:
+        self.mark.breaks += 1
+        self._news.append(
+            f"ring {self.mark.source!r} was replaced at the origin: whatever the old one had taken"
+            " in since it was last copied is lost, and the copy goes on with the new one"
+        )
+
+    def _blocks(self, delivery: pb.Delivery, bulk: Bulk) -> Iterator[Block]:
+        if not delivery.HasField("block"):
+            return
+        block = decode_block(delivery.block, delivery.first_frame, bulk)
+        if self.mark.HasField("not_before"):
+            block = block.slice(block.first_frame_from(self.mark.not_before))
+            if block.tracks:
+                self.mark.ClearField("not_before")
+        for first in range(block.first, block.end, MAX_BLOCK_FRAMES):
+            if (part := block.slice(first, first + MAX_BLOCK_FRAMES)).tracks:
+                yield part
+
+    def _send(self, first: int, append: pb.Append, block: Block | None = None) -> None:
+        append.sequence, append.allow_future = self._sequence, True  # the origin has judged that
+        append.mark.CopyFrom(self.mark)
+        parts: Parts = [append.SerializeToString()]
+        if block:
+            parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
+            self._sequence += block.count
+        message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
+        self._sent.append(_Sent(first, len(message), bool(block), self._news))
+        self._news = []
+        self.waiting_bytes += len(message)
+        self._call.send(message)

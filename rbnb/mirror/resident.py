@@ -1,0 +1,55 @@
+"""A mirror from a server's config, which runs in that server and needs no token for it."""
+
+import asyncio
+from collections.abc import Iterator
+
+from rbnb.mirror.log import Log
+from rbnb.mirror.mirror import Mirror
+from rbnb.server.access import Caller
+from rbnb.server.link_config import MirrorConfig
+from rbnb.server.local import LocalClient
+from rbnb.server.service import RingsService
+from rbnb.server.status import Condition
+from rbnb.wire.links import Link, Remote
+
+
+class Resident:
+    """It runs from the moment that it is made."""
+
+    def __init__(self, config: MirrorConfig, service: RingsService) -> None:
+        self._config = config
+        self._hub = service.hub
+        caller = Caller(f"mirrors.{config.name}", {"read": ["*", "_*"], "write": ["*"]})
+        here: Link = LocalClient(service, caller, f"mirror:{config.name}")
+        there: Link = Remote(config.endpoint, compress=config.pushes and config.orders.compress)
+        links = (here, there) if config.pushes else (there, here)
+        log = Log(service.hub.log, f"mirror {config.name!r}: ")
+        self._mirror = Mirror(config.orders, *links, log, strict=False)
+        self._task = asyncio.create_task(self._mirror.run())
+        service.reporter.conditions.append(self._conditions)
+
+    async def stop(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    def _conditions(self) -> Iterator[Condition]:
+        config, mirror = self._config, self._mirror
+        way = "to" if config.pushes else "from"
+        title = f"mirror {config.name!r} {way} {config.endpoint.address}"
+        if mirror.outage:
+            behind = (
+                f", {self._waiting():,} frames behind" if config.pushes and mirror.stored else ""
+            )
+            yield Condition(f"{title} is down{behind}: {mirror.outage}", well=False)
+        else:
+            yield Condition(f"{title} is running", well=True)
+        for refusal in mirror.refusals:
+            yield Condition(f"{title}: {refusal}", well=False)
+
+    def _waiting(self) -> int:
+        stored, count = self._mirror.stored, 0
+        for source, ring in self._hub.rings.items():
+            if self._config.orders.selection.reaches(source):
+                ring_id, frame = stored.get(source, ("", 0))
+                count += ring.end - (frame if ring_id == ring.id else 0)
+        return count

@@ -1,0 +1,75 @@
+"""What a mirror is told to do, on the command line or in a server's config."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.limits import UNLIMITED, Wish, to_size
+from rbnb.model.names import source_of, writable_source_name
+from rbnb.model.patterns import Selection
+from rbnb.model.times import to_time
+
+MIN_BANDWIDTH = 100
+
+_IN_BITS = re.compile(r"(.*?)(?:bit(?:/s)?|bps)")
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    selection: Selection
+    prefix: str = ""
+    start: str | int = "oldest"  # or "now", or a time
+    wish: Wish = Wish()  # noqa: RUF009 (it is frozen)
+    compress: bool = False
+    bandwidth: int = UNLIMITED  # bytes a second
+    append: bool = False  # to rings that hold other data
+
+    @property
+    def id(self) -> str:
+        """The same for each run of one mirror."""
+        return digest_of([self.prefix, *sorted(self.selection.texts)])
+
+
+def digest_of(texts: list[str]) -> str:
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
+
+
+def to_selection(patterns: object) -> Selection:
+    """A source's name stands for all its channels."""
+    texts = Selection(patterns).texts  # type: ignore[arg-type]
+    for text in texts:
+        if ":" in source_of(text):
+            raise InvalidArgument(f"{text!r} is behind a route: mirror it from its own server")
+    return Selection(text if "/" in text else f"{text}/**" for text in texts)
+
+
+def to_prefix(text: str) -> str:
+    try:
+        return writable_source_name(f"{text}x")[:-1]
+    except InvalidArgument:
+        raise InvalidArgument(
+            f"no source's name can start with {text!r}: give a prefix such as 'site1-'"
+        ) from None
+
+
+def to_start(value: object) -> str | int:
+    return value if isinstance(value, str) and value in ("oldest", "now") else to_time(value)
+
+
+def to_bandwidth(value: object) -> int:
+    """Bytes a second, from such text as '20kB' or '64kbit/s'."""
+    text = str(value).strip()
+    bits = _IN_BITS.fullmatch(text)
+    size = bits[1] if bits else text.removesuffix("/s")
+    if not bits and size.endswith("b"):
+        raise InvalidArgument(
+            f"bandwidth {text!r} could be bits or bytes: write '{size}it' or '{size[:-1]}B'"
+        )
+    try:
+        rate = to_size(size, "bandwidth")
+    except InvalidArgument:
+        raise InvalidArgument(f"{text!r} is not a bandwidth such as '20kB' or '64kbit'") from None
+    if (rate := rate // 8 if bits else rate) < MIN_BANDWIDTH:
+        raise InvalidArgument(f"bandwidth {text!r} is under {MIN_BANDWIDTH} bytes a second")
+    return rate

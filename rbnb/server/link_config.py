@@ -1,0 +1,165 @@
+"""The tables of a server's config that name other machines: mirrors, routes and its cluster."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import urlsplit
+
+from rbnb.formats.settings import Table, read_text, to_path
+from rbnb.model.address import split_address, to_addresses
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.limits import Wish
+from rbnb.model.mirroring import Orders, to_bandwidth, to_prefix, to_selection, to_start
+from rbnb.model.patterns import Selection
+from rbnb.wire.endpoint import Endpoint, resolve
+from rbnb.wire.tls import TLS
+
+_PROOF = ("token", "token_file", "tls", "certificate", "key")
+_SIZES = ("cache", "archive", "max_bytes", "max_age")
+KEYS = {
+    "mirrors.NAME": (
+        *("patterns", "from", "to", "prefix", "start", "append", "compress", "bandwidth"),
+        *_SIZES,
+        *_PROOF,
+    ),
+    "routes.NAME": ("address", *_PROOF),
+    "cluster": ("nats", "replicas", "name", "keep", "tls", "certificate", "key"),
+}
+MAX_REPLICAS = 5  # JetStream's own limit
+_NATS_PORT = 4222
+
+_NewTable: TypeAlias = Callable[[Mapping[str, Any], str, Collection[str]], Table]
+
+
+class MirrorConfig(NamedTuple):
+    name: str
+    orders: Orders
+    endpoint: Endpoint
+    pushes: bool
+
+
+class ClusterConfig(NamedTuple):
+    nats: tuple[str, ...] = ()  # URLs, which may hold a password
+    replicas: int = 3
+    name: str = "rbnb"
+    keep: Selection | None = None
+    tls: TLS | None = None
+
+
+def plain_name(name: str, what: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise InvalidArgument(f"{what} has up to 64 letters, digits, - and _, not {name!r}")
+    return name
+
+
+def to_nats_urls(text: str) -> tuple[str, ...]:
+    urls = []
+    for part in map(str.strip, text.split(",")):
+        scheme, _, rest = part.rpartition("://")
+        login, at, address = rest.rstrip("/").rpartition("@")
+        try:
+            host, port = split_address(address if scheme in ("", "nats", "tls") else "", _NATS_PORT)
+        except InvalidArgument:
+            shown = f"{scheme}://{address}" if scheme else address
+            raise InvalidArgument(f"{shown!r} is not such as 'nats://127.0.0.1:4222'") from None
+        urls.append(f"{scheme or 'nats'}://{login}{at}{host}:{port}")
+    return tuple(urls)
+
+
+def shown_urls(urls: Collection[str]) -> str:
+    """Without their passwords."""
+    return ",".join(urlsplit(url).netloc.rpartition("@")[2] for url in urls)
+
+
+def to_replicas(count: int) -> int:
+    if not 1 <= count <= MAX_REPLICAS:
+        raise InvalidArgument(f"a ring can have from 1 to {MAX_REPLICAS} replicas, not {count}")
+    return count
+
+
+def read_mirrors(top: Table, folder: Path, new: _NewTable) -> tuple[MirrorConfig, ...]:
+    mirrors = []
+    for name, table in _tables(top, "mirrors", new):
+        sides = [side for side in ("from", "to") if table.get(side, str) is not None]
+        if len(sides) != 1:
+            raise InvalidArgument(f"mirrors.{name} needs either `to`, to push, or `from`, to pull")
+        try:
+            wish = Wish.parse(*(table.get(key, object) for key in _SIZES))
+        except InvalidArgument as error:
+            raise InvalidArgument(f"mirrors.{name}: {error}") from None
+        given = {
+            "prefix": table.get("prefix", str, to_prefix),
+            "start": table.get("start", object, _start),
+            "compress": table.get("compress", bool),
+            "bandwidth": table.get("bandwidth", object, to_bandwidth),
+            "append": table.get("append", bool),
+        }
+        orders = Orders(
+            table.require("patterns", object, to_selection),
+            wish=wish,
+            **{key: value for key, value in given.items() if value is not None},
+        )
+        mirrors.append(
+            MirrorConfig(name, orders, _endpoint(table, sides[0], folder), "to" in sides)
+        )
+    return tuple(mirrors)
+
+
+def read_routes(top: Table, folder: Path, new: _NewTable) -> tuple[tuple[str, Endpoint], ...]:
+    routes = []
+    for name, table in _tables(top, "routes", new):
+        if name.startswith("_"):
+            raise InvalidArgument(f"routes.{name}: names that start with '_' are the server's")
+        routes.append((name, _endpoint(table, "address", folder)))
+    return tuple(routes)
+
+
+def read_cluster(top: Table, folder: Path, new: _NewTable) -> ClusterConfig:
+    values = top.get("cluster", dict)
+    table = new(values or {}, "cluster", KEYS["cluster"])
+    given = {
+        "nats": (table.require if values is not None else table.get)("nats", str, to_nats_urls),
+        "replicas": table.get("replicas", int, to_replicas),
+        "name": table.get("name", str, lambda name: plain_name(name, "a cluster's name")),
+        "keep": table.get("keep", object, to_selection),
+        "tls": _tls(table, folder),
+    }
+    return ClusterConfig(**{key: value for key, value in given.items() if value is not None})
+
+
+def _tables(top: Table, kind: str, new: _NewTable) -> Iterator[tuple[str, Table]]:
+    values = top.get(kind, dict) or {}
+    for name, value in values.items():
+        if not isinstance(value, dict):
+            raise InvalidArgument(f"{kind}.{name} must be a table, under [{kind}.NAME]")
+        plain_name(name, f"the name of a table in {kind}")
+        yield name, new(value, f"{kind}.{name}", KEYS[f"{kind}.NAME"])
+
+
+def _start(value: object) -> str | int:
+    if isinstance(value, datetime) and value.tzinfo is None:
+        value = value.isoformat()  # refused like any text with no zone
+    return to_start(value)
+
+
+def _endpoint(table: Table, key: str, folder: Path) -> Endpoint:
+    """It takes nothing from the environment, which is for this machine's own server."""
+    address = ",".join(table.require(key, str, to_addresses))
+    in_file = table.get("token_file", str, lambda text: read_text(to_path(text, folder), "token"))
+    if in_file is not None and table.get("token", str) is not None:
+        raise InvalidArgument(f"give a token or a token_file for {address}, not both")
+    return resolve(address, in_file or table.get("token", str) or "", _tls(table, folder) or False)
+
+
+def _tls(table: Table, folder: Path) -> TLS | None:
+    def path(text: str) -> Path:
+        return to_path(text, folder)
+
+    certificate, key = (table.get(each, str, path) for each in ("certificate", "key"))
+    given = table.get("tls", object)
+    if given in (False, "off") or (given is None and not (certificate or key)):
+        return None
+    public = given is None or given is True or given == "on"
+    return TLS(None if public else table.get("tls", str, path), certificate, key)

@@ -1,0 +1,98 @@
+"""The server at the other end of a route. Its errors name the route."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+from google.protobuf.message import Message
+
+from rbnb.model.errors import Denied, Error, Unavailable, Unreachable
+from rbnb.server.status import Condition
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.links import Exchange, Remote, replies_of
+
+PATIENCE_SECONDS = 5.0
+_SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 10.0, 1.0
+_NOTHING = pb.ListServicesRequest(patterns=["_"])  # no context can have this name
+
+
+class Peer:
+    """A `Link`. It is watched, so that a listing need not wait for a peer that is down."""
+
+    def __init__(self, name: str, endpoint: Endpoint, log: logging.Logger) -> None:
+        self.name = name
+        self.outage = ""
+        self._remote = Remote(endpoint)
+        self._log = log
+        self._doubted = asyncio.Event()
+        self._task = asyncio.create_task(self._watch())
+
+    @property
+    def condition(self) -> Condition:
+        well = f"route {self.name!r} to {self._remote.endpoint.address} is up"
+        return Condition(self.outage or well, not self.outage)
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        await self._remote.close()
+
+    @asynccontextmanager
+    async def call(self, method: str, first: Message) -> AsyncIterator[Exchange]:
+        async with self._remote.call(method, first) as exchange:
+            yield _Explained(self, exchange)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            if type(error) is Unavailable:  # its other kinds are the peer's own word
+                self._doubted.set()
+                cause = str(error).partition(": start one")[0]
+                raise Unreachable(f"route {self.name!r} is down: {cause}") from None
+            text = str(error)
+            if isinstance(error, Denied):  # its advice would be for the caller's own token
+                text = f"the route's own token was refused: {text.partition(': give one')[0]}"
+            error.args = (f"behind route {self.name!r}: {text}",)
+            raise
+
+    async def _watch(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await replies_of(self, "ListServices", _NOTHING)
+                outage = ""
+            except Error as error:
+                outage = str(error)
+            except TimeoutError:
+                outage = f"route {self.name!r} is down: its server does not answer in time"
+            if outage != self.outage:
+                self._log.warning("%s", outage or f"route {self.name!r} is up again")
+            self.outage = outage
+            self._doubted.clear()
+            await asyncio.sleep(_SECONDS_WHILE_DOWN)
+            if not outage:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._doubted.wait(), _SECONDS_WHILE_UP)
+
+
+class _Explained:
+    def __init__(self, peer: Peer, exchange: Exchange) -> None:
+        self._peer = peer
+        self._exchange = exchange
+
+    def send(self, message: Message | bytes) -> None:
+        self._exchange.send(message)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        with self._peer.explaining():
+            data = await anext(self._exchange, None)
+        if data is None:
+            raise StopAsyncIteration
+        return data

@@ -1,0 +1,144 @@
+"""A Subscribe or a Monitor over several servers.
+
+A peer that goes away holds up only its own names: its part starts again by itself, from its
+cursors. If the stream has no other part, it ends instead, and so its client knows.
+"""
+
+import asyncio
+from time import monotonic_ns
+from typing import TypeAlias
+
+from rbnb.model.errors import Unreachable
+from rbnb.server.call import Call
+from rbnb.server.routing.legs import Leg
+from rbnb.server.tasks import until_either
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.links import Exchange, next_reply
+
+_Start: TypeAlias = pb.SubscribeRequest | pb.MonitorStart
+
+_RETRY_SECONDS = 0.5
+
+
+async def subscribe(call: Call, request: pb.SubscribeRequest, legs: list[Leg]) -> None:
+    await _Stream(call, request, legs).run()
+
+
+async def monitor(call: Call, request: pb.MonitorRequest, legs: list[Leg]) -> None:
+    await _Stream(call, request.start, legs).run()
+
+
+class _Stream:
+    def __init__(self, call: Call, start: _Start, legs: list[Leg]) -> None:
+        self.monitors = isinstance(start, pb.MonitorStart)
+        self.is_split = len(legs) > 1
+        self.wanted = asyncio.Event()  # the client may be sent a reply
+        self._call = call
+        self._parts = [_Part(self, leg, start) for leg in legs]
+        self._turn = asyncio.Lock()
+        self._asked = 0  # when a monitor's last credit came
+
+    async def run(self) -> None:
+        await until_either(self._lead(), *(part.run() for part in self._parts))
+
+    async def send(self, reply: pb.StreamReply, since: int) -> None:
+        """`since` is when the reply left its server."""
+        async with self._turn:
+            await self.wanted.wait()
+            if self.monitors:
+                self.wanted.clear()
+                now = monotonic_ns()
+                reply.held, reply.credit_lasts = now - self._asked, False
+                for delivery in reply.deliveries:
+                    delivery.waited += max(now - since, 0)
+            await self._call.send(reply)
+
+    async def _lead(self) -> None:
+        head = pb.StreamReply(started=pb.Position())
+        for part in self._parts:
+            head.MergeFrom(await part.first)
+        await self._call.send(head)
+        del head
+        if not self.monitors:
+            self.wanted.set()
+        while await self._call.read(lambda message, _: True):  # a credit, or a backlog
+            self._asked = monotonic_ns()
+            self.wanted.set()
+        if not self.monitors:
+            await asyncio.Event().wait()
+
+
+class _Part:
+    def __init__(self, stream: _Stream, leg: Leg, start: _Start) -> None:
+        self.first = asyncio.Future[pb.StreamReply]()
+        self._stream = stream
+        self._leg = leg
+        self._start = leg.own(start)
+        # By that server's names. None until it is known where this part starts.
+        self._cursors: dict[str, pb.Cursor] | None = None
+        if start.HasField("after"):
+            mine = (each for each in start.after.cursors if each.source.startswith(leg.prefix))
+            self._cursors = {}
+            for cursor in mine:
+                self._move(
+                    cursor.source.removeprefix(leg.prefix), cursor.ring_id, cursor.next_frame
+                )
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._follow()
+            except Unreachable:
+                if self._cursors is None or not self._stream.is_split:
+                    raise
+                if not self.first.done():
+                    known = pb.Position(cursors=self._cursors.values())
+                    self.first.set_result(self._renamed(pb.StreamReply(started=known)))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        start = self._start
+        if self._cursors is not None:
+            start.after.CopyFrom(pb.Position(cursors=self._cursors.values()))
+        if isinstance(start, pb.MonitorStart):
+            call = self._leg.link.call("Monitor", pb.MonitorRequest(start=start))
+        else:
+            call = self._leg.link.call("Subscribe", start)
+        async with call as exchange:
+            reply = await self._next(exchange)
+            if not self.first.done():
+                self.first.set_result(reply)
+            elif reply.deliveries:
+                await self._stream.send(pb.StreamReply(deliveries=reply.deliveries), monotonic_ns())
+            while True:
+                await self._stream.wanted.wait()
+                asked = monotonic_ns()
+                if self._stream.monitors:
+                    exchange.send(pb.MonitorRequest(credit=pb.Credit()))
+                reply = await self._next(exchange)
+                await self._stream.send(reply, asked + reply.held)
+
+    async def _next(self, exchange: Exchange) -> pb.StreamReply:
+        reply = pb.StreamReply.FromString(await next_reply(exchange))
+        if self._cursors is None:
+            self._cursors = {}
+            for cursor in reply.started.cursors:
+                self._move(cursor.source, cursor.ring_id, cursor.next_frame)
+        for delivery in reply.deliveries:
+            self._move(delivery.source, delivery.ring_id, delivery.next_frame)
+        return self._renamed(reply)
+
+    def _move(self, source: str, ring_id: str, frame: int) -> None:
+        assert self._cursors is not None
+        self._cursors[source] = pb.Cursor(source=source, ring_id=ring_id, next_frame=frame)
+        if not ring_id:
+            del self._cursors[source]
+
+    def _renamed(self, reply: pb.StreamReply) -> pb.StreamReply:
+        prefix = self._leg.prefix
+        for cursor in reply.started.cursors:
+            cursor.source = prefix + cursor.source
+        for delivery in reply.deliveries:
+            delivery.source = prefix + delivery.source
+        reply.truncated[:] = [prefix + name for name in reply.truncated]
+        return reply
