@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import functools
+import logging
 import os
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 import rbnb
+from rbnb import cluster
 from rbnb.mirror.resident import Resident
 from rbnb.model.address import split_address
 from rbnb.model.errors import Unavailable
@@ -64,6 +66,11 @@ class Server:
         `HOST:PORT` for the plot page and HTTP, which need the extra `web`. By default "off".
     no_auth : bool
         Allow listening beyond loopback with no tokens, so that anyone can do anything.
+    cluster : str, optional
+        Be one server of the cluster on this NATS, as "nats://HOST:PORT,…". It needs the extra
+        `cluster`.
+    replicas : int, optional
+        How many nodes of NATS hold each ring. By default 3.
 
     Attributes
     ----------
@@ -84,6 +91,8 @@ class Server:
         config: ConfigLike = None,
         no_auth: bool = False,
         http: str | None = None,
+        cluster: str | None = None,
+        replicas: int | None = None,
     ) -> None:
         settings = read_config(config)
         settings = replace(
@@ -91,6 +100,7 @@ class Server:
             memory=settings.memory if memory is None else to_size(memory, "memory"),
             max_disk=settings.max_disk if max_disk is None else to_size(max_disk, "max_disk"),
             no_auth=no_auth or settings.no_auth,
+            cluster=settings.cluster.overridden(cluster, replicas),
         )
         host, port = split_address((settings.listen or "127.0.0.1:0") if listen is None else listen)
         http = http_address((settings.http or "off") if http is None else http)
@@ -104,13 +114,15 @@ class Server:
             if data is None:
                 data = undo.enter_context(tempfile.TemporaryDirectory(prefix="rbnb-"))
             self.data = Path(data).expanduser().absolute()
-            store = Store(self.data, settings.memory, settings.max_disk, self._journal.log)
+            store, make_service = _open_store(self.data, settings, self._journal.log)
             undo.callback(store.close)
             # gRPC would not say why it cannot bind, except in a log line of its own on stderr.
             listen_on(host, port).close()
             for warning in filter(None, exposures):
                 self._journal.log.warning("%s", warning)
-            port = _run(self._start(store, settings, f"{host}:{port}", credentials))
+            undo.callback(lambda: _run(store.leave()))
+            _run(store.join())
+            port = _run(self._start(store, make_service, settings, f"{host}:{port}", credentials))
             undo.callback(self._hub.close)
             undo.callback(lambda: _run(self._stop()))
             self.url = self._start_http(*site, port, settings, undo) if site else None
@@ -146,7 +158,14 @@ class Server:
         undo.callback(lambda: _run(site.stop()))
         return f"http{'s' * bool(config.tls)}://{_EVERYWHERE.get(host, host)}:{site.port}/"
 
-    async def _start(self, store: Store, config: Config, listen: str, credentials: Any) -> int:
+    async def _start(
+        self,
+        store: Store,
+        make_service: type[RingsService],
+        config: Config,
+        listen: str,
+        credentials: Any,
+    ) -> int:
         log = self._journal.log
         gate = Gate(Access(config.grants), log)
         self._grpc = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[gate])
@@ -158,7 +177,8 @@ class Server:
         except RuntimeError:
             raise Unavailable(f"cannot listen on {listen}: the port is busy") from None
         self._hub = Hub(store, log)
-        self._service = RingsService(self._hub, gate, config)
+        self._service = make_service(self._hub, gate, config)
+        await self._service.start()
         self._grpc.add_generic_rpc_handlers(self._service.grpc_handlers())
         checks = health.aio.HealthServicer()
         for name in SERVICES:
@@ -186,6 +206,19 @@ class Server:
         await self._service.close()
         self._journal.log.info("rbnb stopped")
         await self._recorder.stop()
+
+
+def _open_store(
+    data: Path, config: Config, log: logging.Logger
+) -> tuple[Store, type[RingsService]]:
+    """With the services that go with it."""
+    if not config.cluster.nats:
+        return Store(data, config.memory, config.max_disk, log), RingsService
+    cluster.require_extra()
+    from rbnb.cluster.service import ClusterService
+    from rbnb.cluster.store import ClusterStore
+
+    return ClusterStore(data, config.memory, config.max_disk, log, config.cluster), ClusterService
 
 
 _loop_lock = threading.Lock()

@@ -1,4 +1,5 @@
 import os
+import secrets
 import signal
 import socket
 
@@ -8,6 +9,8 @@ from hypothesis import HealthCheck, settings
 import rbnb
 from rbnb.store import ring
 from rbnb.wire import transport
+from tests.processes import need
+from tools import nats_nodes
 from tools.relay import Relay
 
 pytest_plugins = ["tests.commands"]
@@ -66,6 +69,42 @@ class Restartable:
     def restart(self):
         self.stop()
         self.start()
+
+
+class Pair(Restartable):
+    """Two servers of a new cluster, which stop and start together. This stands for the first."""
+
+    def __init__(self, folder, nats, replicas, **options):
+        self.cluster = {"nats": nats.urls, "name": secrets.token_hex(4), "replicas": replicas}
+        options["config"] = {"cluster": self.cluster} | options.get("config", {})
+        self.other = Restartable(folder / "other", **options)
+        self._options, self.data, self.address = options, folder / "data", "127.0.0.1:0"
+        super().start()
+
+    def start(self):
+        super().start()
+        self.other.start()
+
+    def stop(self):
+        super().stop()
+        self.other.stop()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--replicas",
+        type=int,
+        default=1,
+        help="for the clients' tests on a cluster; with 3, each ring takes half a second to elect",
+    )
+
+
+@pytest.fixture(scope="session")
+def nats(tmp_path_factory):
+    need(nats_nodes.PROGRAM or "nats-server")
+    with nats_nodes.Nodes(tmp_path_factory.mktemp("nats")) as nodes:
+        nodes.wait()
+        yield nodes
 
 
 @pytest.fixture

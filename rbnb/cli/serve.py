@@ -46,6 +46,12 @@ _http = click.option(
 @click.option("--memory", metavar="SIZE", help="The budget for all caches.  [default: 512MiB]")
 @click.option("--max-disk", metavar="SIZE", help="Refuse frames once the archive holds this much.")
 @click.option(
+    "--cluster",
+    metavar="nats://HOST:PORT[,…]",
+    help="Be one server of the cluster whose rings are in this NATS JetStream.",
+)
+@click.option("--replicas", type=int, help="How many nodes of NATS hold each ring.  [default: 3]")
+@click.option(
     "--log-level",
     type=click.Choice(["info", "warning", "error"], case_sensitive=False),
     help="What to log to stderr.  [default: warning]",

@@ -118,6 +118,9 @@ class Selection:
                 found += self.patterns[rank].within(source)
         return [f"{source}/**"] if f"{source}/**" in found else list(dict.fromkeys(found))
 
+    def narrowed(self, sources: Collection[str]) -> "Selection":
+        return Selection(self.texts, lambda source: source in sources and self.visible(source))
+
     def candidates(self, source: str, names: Collection[str]) -> Collection[str]:
         """Of the names in a source that it reaches, those that are worth trying."""
         if self._wild_source(f"{source}/"):

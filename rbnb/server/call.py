@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -55,6 +55,7 @@ class Call:
         self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
         self.settles = False  # whether filters are to start before its window
         self.relayed = False  # it is this server's part of a call to the cluster
+        self.only: Collection[str] | None = None  # the sources in that part
         self.depth = 0  # how many plugins on other servers wait for it, one for the other
         self._opened = False
         self._context = context

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 
 from rbnb.model.patterns import Selection
 from rbnb.server.deliveries import Shared
+from rbnb.store.changes import Rings
 from rbnb.store.ring import Ring
-from rbnb.store.store import Rings, Snapshot, Store
+from rbnb.store.store import Snapshot, Store
 from rbnb.store.view import View
 from rbnb.store.workers import Workers
 from rbnb.wire.crowd import Crowd

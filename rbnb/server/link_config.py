@@ -47,6 +47,12 @@ class ClusterConfig(NamedTuple):
     keep: Selection | None = None
     tls: TLS | None = None
 
+    def overridden(self, nats: str | None, replicas: int | None) -> "ClusterConfig":
+        config = self if nats is None else self._replace(nats=to_nats_urls(nats))
+        if replicas is not None and not config.nats:
+            raise InvalidArgument("only a cluster has replicas: name its NATS with --cluster")
+        return config if replicas is None else config._replace(replicas=to_replicas(replicas))
+
 
 def plain_name(name: str, what: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
@@ -55,6 +61,8 @@ def plain_name(name: str, what: str) -> str:
 
 
 def to_nats_urls(text: str) -> tuple[str, ...]:
+    if not isinstance(text, str):
+        raise InvalidArgument("give the nodes of NATS as one text, with commas between them")
     urls = []
     for part in map(str.strip, text.split(",")):
         scheme, _, rest = part.rpartition("://")
@@ -74,7 +82,7 @@ def shown_urls(urls: Collection[str]) -> str:
 
 
 def to_replicas(count: int) -> int:
-    if not 1 <= count <= MAX_REPLICAS:
+    if type(count) is not int or not 1 <= count <= MAX_REPLICAS:
         raise InvalidArgument(f"a ring can have from 1 to {MAX_REPLICAS} replicas, not {count}")
     return count
 

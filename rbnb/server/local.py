@@ -4,7 +4,7 @@ They take the same way as gRPC's: the same rules, limits, pacing and log.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self
 
@@ -31,6 +31,7 @@ class LocalClient:
         self.settles = self.relayed = False
         self.job: Job | None = None
         self.depth = 0
+        self.only: Collection[str] | None = None
         self._client = peer.rpartition(":")[0], caller.name
         self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
 
@@ -48,7 +49,9 @@ class LocalCall:
     `scale`, up to 1, makes the replies smaller.
     """
 
-    def __init__(self, client: LocalClient, method: str, first: Message, scale: float = 1) -> None:
+    def __init__(
+        self, client: LocalClient, method: str, first: Message | bytes, scale: float = 1
+    ) -> None:
         self._peer = client.peer
         self._requests = asyncio.Queue[bytes]()  # bounded by its owner, who awaits the replies
         self._replies = asyncio.Queue[bytes | None]()
@@ -58,6 +61,7 @@ class LocalCall:
         if client.job:
             call.act_for(client.job)
         call.settles, call.relayed, call.depth = client.settles, client.relayed, client.depth
+        call.only = client.only
         self._task = asyncio.create_task(client.service.attempt(method, call))
         self._task.add_done_callback(lambda _: self._replies.put_nowait(None))
 

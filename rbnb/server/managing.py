@@ -35,7 +35,7 @@ class Manager:
     async def delete(self, call: Call, request: pb.DeleteRingRequest, name: str) -> None:
         before = self._existing(call, name)
         if peer := self._leases.peer(name):
-            raise SourceBusy(f"source {name!r} has a writer, at {peer}: stop it first")
+            raise still_written(name, peer)
         self._leases.release(name)
         await asyncio.wrap_future(self._hub.store.delete(name))
         self._note(call, before, "deleted")
@@ -57,3 +57,7 @@ class Manager:
         if (info := await self._listings.source(name)) is None:
             raise not_found("source", name, ())
         await call.send(info)
+
+
+def still_written(name: str, peer: str) -> SourceBusy:
+    return SourceBusy(f"source {name!r} has a writer, at {peer}: stop it first")

@@ -52,7 +52,7 @@ _RELAYS: dict[str, _Handler] = {
     "ListServices": listings.services,
 }
 
-_STREAMS = ("Write", "Subscribe", "Monitor", "Serve")
+STREAMS = ("Write", "Subscribe", "Monitor", "Serve")
 # A call keeps its first message, so it counts once more for each this many bytes of that.
 _SLOT_BYTES = 64 << 10
 
@@ -91,6 +91,9 @@ class RingsService:
             "ListServices": partial(calling.services, board),
             "Serve": partial(working.serve, board),
         }
+
+    async def start(self) -> None:
+        """Before the first call."""
 
     async def close(self) -> None:
         """No new call may come."""
@@ -167,7 +170,7 @@ class RingsService:
         return None
 
     async def _run(self, name: str, call: Call) -> None:
-        slots = self._streams if name in _STREAMS else self.other_calls
+        slots = self._streams if name in STREAMS else self.other_calls
         with ExitStack() as taken:
             taken.enter_context(slots.taking(call.client, 1))
             async with self._turns.taking(call.peer):
@@ -180,6 +183,8 @@ class RingsService:
 
     async def _handle(self, name: str, call: Call, first: Any, subject: str | Selection) -> None:
         if isinstance(subject, Selection):
+            if call.only is not None:
+                subject = subject.narrowed(call.only)
             self.hub.check_cost(subject)
             if name in ("Subscribe", "Monitor"):
                 self.board.check_followed(subject)

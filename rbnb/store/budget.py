@@ -20,10 +20,8 @@ class Budget:
         if is_servers_own(ring.name):
             return
         before = rings.get(ring.name)
-        if before is None and sum(1 for _ in _counted(rings)) >= MAX_SOURCES:
-            raise InvalidArgument(
-                f"a server can have {MAX_SOURCES:,} sources: delete one to add {ring.name!r}"
-            )
+        if before is None:
+            self.check_count(ring.name, sum(1 for _ in _counted(rings)))
         if (
             added := len(ring.catalog.channels) - len(before.catalog.channels if before else ())
         ) > 0:
@@ -35,6 +33,12 @@ class Budget:
         pinned = before.footprint if before and not before.archived else 0
         if not ring.archived and ring.footprint > pinned:
             self.check_memory(ring.name, ring.footprint, rings)
+
+    def check_count(self, name: str, others: int) -> None:
+        if others >= MAX_SOURCES:
+            raise InvalidArgument(
+                f"a server can have {MAX_SOURCES:,} sources: delete one to add {name!r}"
+            )
 
     def check_memory(self, name: str, footprint: int, rings: Mapping[str, Ring]) -> None:
         others = (ring for ring in _counted(rings) if not ring.archived and ring.name != name)

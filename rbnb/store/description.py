@@ -85,6 +85,7 @@ def read_description(transaction: lmdb.Transaction, number: int) -> Description:
             {name: Dropped(*span) for name, span in saved["dropped"].items()},
         ),
         cache=Cache(head["end"]),
+        place=head.get("place", 0),
         **{name: head[name] for name in _PLAIN_FIELDS},
     )
     return Description(ring, head["tail"], saved["end"], head["latest"])
@@ -113,4 +114,4 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         "latest": max([each.last_time for each in catalog.extents.values()], default=MIN_TIME),
         "writer": ring.writer.hex(),
     }
-    yield keys.head(ring.number), head
+    yield keys.head(ring.number), head | ({"place": ring.place} if ring.place else {})

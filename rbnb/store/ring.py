@@ -65,6 +65,7 @@ class Ring(NamedTuple):
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
     summaries: MemoryRecords = MemoryRecords()  # if it has no archive
+    place: int = 0  # in a cluster, that of the last entry of its log that counted
     oldest: Outline | None = None  # the last one read from disk, since each append needs it again
 
     @property

@@ -8,10 +8,9 @@ been acknowledged, or is about to be. While it is idle, `append_now` may stand i
 import logging
 import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from time import thread_time, time_ns
 from typing import NamedTuple, TypeAlias
@@ -20,34 +19,31 @@ import lmdb
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Damaged, Error, Overrun, SourceBusy, StorageFull
-from rbnb.model.limits import UNLIMITED, Limits, Wish
-from rbnb.model.names import not_found
+from rbnb.model.errors import Damaged, Error, Overrun, StorageFull
+from rbnb.model.limits import UNLIMITED, Wish
 from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget, cached_bytes
-from rbnb.store.commit import Commit, Prepared
+from rbnb.store.changes import Changes, Rings, existing
+from rbnb.store.commit import Commit
 from rbnb.store.identity import OF_CLUSTER, new_server_id, read_id, write_id
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
-from rbnb.store.ring import SEAL_BYTES, Ring, new_ring_id
+from rbnb.store.ring import Ring, new_ring_id
 from rbnb.store.space import Space
 from rbnb.store.view import ChannelView, View
-from rbnb.store.workers import Workers
 
-Rings: TypeAlias = Mapping[str, Ring]
+Change: TypeAlias = Callable[[Rings, Commit], Ring | None]  # None removes the ring
 Listener: TypeAlias = Callable[[Rings, set[str]], None]
 
 # How much of the reserve on disk a change may use up. Opening a source needs a little, since a
 # writer that cannot reconnect would never learn that there is room again.
 _FOR_FRAMES, _FOR_BOOKKEEPING, _FOR_DELETING = 0.0, 0.5, 1.0
-# At most what the archive adds to a frame, and takes for a channel's description.
-_FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
 _QUICK_BYTES = 16 << 10
 
 
-class _Change(NamedTuple):
+class _Waiting(NamedTuple):
     name: str
-    apply: Callable[[Rings, Commit], Ring | None]  # None removes the ring
+    apply: Change
     done: Future[Ring | None]
     reserve: float
 
@@ -94,16 +90,22 @@ class Store:
         self.writer_seconds = 0.0  # of CPU, so far
         self._cached_bytes = cached_bytes(self.rings)
         # Bounded by its callers: each stream has only a few changes under way.
-        self._changes: queue.SimpleQueue[_Change | None] = queue.SimpleQueue()
-        self._preparer = Workers("rbnb-preparer", 1)
+        self._waiting: queue.SimpleQueue[_Waiting | None] = queue.SimpleQueue()
+        self.changes = Changes(self.space, self.budget, self.unopened)
         self._thread = threading.Thread(target=self._write, name="rbnb-writer", daemon=True)
         self._thread.start()
 
+    async def join(self) -> None:
+        """On the server's event loop, before it serves. This store needs nobody else."""
+
+    async def leave(self) -> None:
+        """Likewise, before `close`."""
+
     def close(self) -> None:
         """Finish the changes that are waiting. No snapshot may be open."""
-        self._changes.put(None)
+        self._waiting.put(None)
         self._thread.join()
-        self._preparer.close()
+        self.changes.close()
         self._archive.close()
 
     @contextmanager
@@ -122,17 +124,7 @@ class Store:
 
     def open(self, name: str, wish: Wish, writer: Callable[[bytes], bytes]) -> Future[Ring | None]:
         """Create a ring or grow it, and replace its writer state by a function of the old one."""
-
-        def apply(rings: Rings, commit: Commit) -> Ring:
-            if ring := rings.get(name):
-                ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
-            else:
-                numbers = [0, *self.unopened, *(other.number for other in rings.values())]
-                ring = Ring(name, max(numbers) + 1, Limits.new(wish), new_ring_id())
-                if ring.archived:
-                    self.space.claim(0)
-            return ring._replace(writer=writer(ring.writer))
-
+        apply = self.changes.opening(name, wish, writer, new_ring_id())
         return self._submit(name, apply, _FOR_BOOKKEEPING)
 
     def append(
@@ -148,28 +140,8 @@ class Store:
 
         This fences a displaced writer, and stops whatever was queued behind a refused append.
         """
-        now, prepared = time_ns(), None
-        # The writer spends half its time waiting for the disk, and this can be done meanwhile.
-        if (
-            block
-            and block.nbytes >= SEAL_BYTES
-            and (ring := self.rings.get(name))
-            and ring.archived
-        ):
-            prepared = self._preparer.submit(partial(Prepared.of, block))
-
-        def apply(rings: Rings, commit: Commit) -> Ring:
-            ring = _existing(rings, name)
-            if ring.writer != expected:
-                raise SourceBusy(f"source {name!r} was taken over by another writer")
-            if ring.archived and (block or channels):
-                size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
-                size += size // 16  # for its summaries
-                self.space.claim(size + _CHANNEL_OVERHEAD * len(channels))
-            if block and prepared:
-                commit.expect(block, prepared)
-            return ring.appended(block, channels, writer, now, commit)
-
+        states, like = (expected, writer), self.rings.get(name)
+        apply = self.changes.appending(name, block, channels, states, time_ns(), like)
         return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
 
     def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
@@ -201,48 +173,34 @@ class Store:
         return True
 
     def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
-        def apply(rings: Rings, commit: Commit) -> Ring:
-            ring = _existing(rings, name)
-            return self._resized(ring, ring.limits.resized(wish), rings, commit)
-
-        return self._submit(name, apply, _FOR_DELETING)
+        return self._submit(name, self.changes.resizing(name, wish), _FOR_DELETING)
 
     def clear(self, name: str) -> Future[Ring | None]:
-        def apply(rings: Rings, commit: Commit) -> Ring:
-            return _existing(rings, name).cleared(commit)
-
-        return self._submit(name, apply, _FOR_DELETING)
+        return self._submit(name, self.changes.clearing(name), _FOR_DELETING)
 
     def delete(self, name: str) -> Future[Ring | None]:
         def apply(rings: Rings, commit: Commit) -> None:
-            _existing(rings, name)
+            existing(rings, name)
 
         return self._submit(name, apply, _FOR_DELETING)
+
+    def apply(self, name: str, apply: Change, *, frees: bool) -> Future[Ring | None]:
+        """Any change of one ring. One that `frees` room may use the reserve on disk."""
+        return self._submit(name, apply, _FOR_DELETING if frees else _FOR_FRAMES)
 
     def _age(self, name: str) -> None:
         """Frames expire as newer ones are stored, so a ring that is refused would never shrink."""
 
         def apply(rings: Rings, commit: Commit) -> Ring:
-            return _existing(rings, name).aged(time_ns(), commit)
+            return existing(rings, name).aged(time_ns(), commit)
 
         if name in self.rings and self.rings[name].limits.max_age != UNLIMITED:
             self._submit(name, apply, _FOR_DELETING)
 
-    def _resized(self, ring: Ring, limits: Limits, rings: Rings, commit: Commit) -> Ring:
-        if ring.archived and not limits.archive:  # refuse before it is all loaded
-            held = ring.end - ring.first
-            share = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
-            self.budget.check_memory(ring.name, min(share, limits.max_bytes) // 2, rings)
-        elif limits.archive and not ring.archived:
-            self.space.claim(ring.cache.footprint)
-        return ring.resized(limits, commit)
-
-    def _submit(
-        self, name: str, apply: Callable[[Rings, Commit], Ring | None], reserve: float
-    ) -> Future[Ring | None]:
+    def _submit(self, name: str, apply: Change, reserve: float) -> Future[Ring | None]:
         done: Future[Ring | None] = Future()
         done.set_running_or_notify_cancel()  # once queued, it happens, even if its caller leaves
-        self._changes.put(_Change(name, apply, done, reserve))
+        self._waiting.put(_Waiting(name, apply, done, reserve))
         return done
 
     def _identify(self, folder: Path) -> str:
@@ -282,9 +240,9 @@ class Store:
 
     def _write(self) -> None:
         while True:
-            waiting = [self._changes.get()]
-            while not self._changes.empty():
-                waiting.append(self._changes.get())
+            waiting = [self._waiting.get()]
+            while not self._waiting.empty():
+                waiting.append(self._waiting.get())
             if changes := [change for change in waiting if change]:
                 with self._changing:
                     self._run(changes)
@@ -293,7 +251,7 @@ class Store:
                 return
             del waiting, changes  # or an idle server would keep its last blocks
 
-    def _run(self, changes: list[_Change]) -> None:
+    def _run(self, changes: list[_Waiting]) -> None:
         commit = Commit(self._archive)
         rings = dict(self.rings)
         try:
@@ -324,7 +282,7 @@ class Store:
             self.listener(rings, names)
             self._published.notify_all()
 
-    def _finish(self, change: _Change, outcome: Ring | Error | None) -> None:
+    def _finish(self, change: _Waiting, outcome: Ring | Error | None) -> None:
         name = change.name
         if isinstance(outcome, Error):
             if isinstance(outcome, StorageFull) and change.reserve == _FOR_FRAMES:
@@ -336,7 +294,7 @@ class Store:
             self.refused = {other: why for other, why in self.refused.items() if other != name}
         change.done.set_result(outcome)
 
-    def _retry(self, changes: list[_Change], error: Exception) -> None:
+    def _retry(self, changes: list[_Waiting], error: Exception) -> None:
         if len(changes) > 1:  # so that a change fails only for a reason of its own
             for change in changes:
                 self._run([change])
@@ -349,7 +307,7 @@ class Store:
             self._finish(change, (no_room and self.space.scattered()) or failure)
 
     def _apply(
-        self, change: _Change, rings: dict[str, Ring], commit: Commit
+        self, change: _Waiting, rings: dict[str, Ring], commit: Commit
     ) -> Ring | Error | None:
         before, writes = rings.get(change.name), commit.writes
         try:
@@ -365,7 +323,7 @@ class Store:
         if ring:
             rings[change.name] = ring
         else:
-            del rings[change.name]
+            rings.pop(change.name, None)
         return ring
 
     def _explain(self, error: Exception) -> Error:
@@ -375,9 +333,3 @@ class Store:
             return error
         self._log.error("a change to the store failed", exc_info=error)
         return Error("the server failed to store the change; see its log")
-
-
-def _existing(rings: Rings, name: str) -> Ring:
-    if name not in rings:
-        raise not_found("source", name, ())  # which others exist is not for every caller to know
-    return rings[name]

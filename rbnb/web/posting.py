@@ -65,6 +65,7 @@ async def write(
         body = await _body(visitor, request, held)
         async with visitor.reception.turns.setdefault(source, asyncio.Lock()):
             # Before opening, which may create the ring, grow it, or displace an absent writer.
+            await visitor.service.router.refresh(source)
             ring = visitor.service.hub.rings.get(source)
             work = partial(to_append, body, source, ring and ring.catalog, given.allow_future)
             append, frames, warnings = await visitor.work(work, light=len(body) <= _LIGHT_BYTES)

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,6 +38,16 @@ def server_credentials(tls: TLS) -> Any:
     """With a `ca`, every client must show a certificate from it."""
     ca, certificate, key = _read(tls)
     return grpc.ssl_server_credentials([(key, certificate)], ca, require_client_auth=bool(ca))
+
+
+def client_context(tls: TLS) -> ssl.SSLContext:
+    """For a link that is not gRPC's."""
+    _read(tls)
+    ca, certificate, key = (each and Path(each).expanduser() for each in astuple(tls))
+    context = ssl.create_default_context(cafile=ca)
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    return context
 
 
 def _read(tls: TLS) -> list[bytes | None]:

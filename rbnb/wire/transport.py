@@ -1,5 +1,6 @@
 """What both ends of a gRPC link agree on: its options, and which status is which error."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import grpc
@@ -115,21 +116,28 @@ def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str
     return code, str(error)[:_MAX_STATUS_TEXT], trailers
 
 
-def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error:
-    code, text = failure.code(), failure.details() or ""
-    trailers = dict(failure.trailing_metadata() or ())
+def error_of_status(
+    code: grpc.StatusCode, text: str, trailers: Mapping[str, str]
+) -> errors.Error | None:
+    """None if it is no word of the server's, but a broken link, which has several codes."""
     for key in _OWN_WORDS.keys() & trailers.keys():
         return _OWN_WORDS[key](text)
     if _PLUGIN in trailers:
         kinds: dict[str, Any] = dict(pb.Failure.Kind.items())
         return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, reading=True)
+    kind = _ERRORS.get(code, errors.Unavailable)
+    return None if kind is errors.Unavailable else kind(text)
+
+
+def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error:
+    code, text = failure.code(), failure.details() or ""
+    if error := error_of_status(code, text, dict(failure.trailing_metadata() or ())):
+        return error
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return errors.Timeout(f"the rbnb server at {address} did not answer in time")
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return errors.Unavailable(f"the server at {address} does not speak the protocol rbnb.v1")
-    # gRPC reports a broken link under several codes, and in words that help no user.
-    kind = _ERRORS.get(code, errors.Unavailable)
-    return kind(_unreachable(text.lower(), address, tls) if kind is errors.Unavailable else text)
+    return errors.Unavailable(_unreachable(text.lower(), address, tls))  # gRPC's words help no user
 
 
 def _unreachable(details: str, address: str, tls: bool) -> str:

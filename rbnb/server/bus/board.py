@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from collections.abc import Callable
 
 from rbnb.model.errors import Denied, InvalidArgument, SourceBusy
 from rbnb.model.patterns import Selection
@@ -20,6 +21,7 @@ class Board:
         self.crews: dict[str, Crew] = {}  # each has a worker
         self.workers: dict[str, Worker] = {}  # by address
         self.former: dict[str, None] = {}  # plugins that computed channels, the latest last
+        self.on_change: Callable[[], object] = lambda: None  # a worker has joined or gone
         self._hub = hub
         self._leases = leases
 
@@ -33,17 +35,17 @@ class Board:
         context = offer.context
         # A source that is just opening has its lease, and no ring yet.
         if offer.computes and (context in self._hub.rings or self._leases.peer(context)):
-            raise InvalidArgument(
-                f"plugin {context!r} would hide the source of that name: give it another"
-            )
+            raise hiding(context)
         worker = Worker(f".{self.id}.{secrets.token_hex(6)}", offer, sender)
         self.workers[worker.address] = worker
         self.crews.setdefault(context, Crew(context)).add(worker)
+        self.on_change()
         return worker
 
     def remove(self, worker: Worker, how: str) -> None:
         context = worker.offer.context
         del self.workers[worker.address]
+        self.on_change()
         self.crews[context].remove(worker, how)
         if not self.crews[context].workers:
             del self.crews[context]
@@ -75,3 +77,9 @@ class Board:
                 if job and job.is_wanted and hmac.compare_digest(job.ticket, ticket):
                     return job
         raise Denied(JOB_ENDED)
+
+
+def hiding(context: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"plugin {context!r} would hide the source of that name: give it another"
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
@@ -42,8 +43,11 @@ class Router:
         """Where all the workers of a context are. None, if only here."""
         return [leg] if (leg := await Router.callee(self, call, context)) else []
 
+    async def refresh(self, source: str) -> None:
+        """After this, the store has the present state of the ring."""
+
     def attending(
-        self, method: str, call: Call, first: object, subject: str | Selection
+        self, method: str, call: Call, first: Any, subject: str | Selection
     ) -> AbstractAsyncContextManager[object]:
         """Within this, the store has the present state of all rings that the call concerns."""
         return nullcontext()

@@ -1,0 +1,119 @@
+"""The entries of a ring's log, and what each does to the ring.
+
+An entry is void, on every server alike, if the ring refuses it. That is the fence: an append names
+the writer state that it follows, so those of a paused or cut-off server fit nowhere. A refusal that
+depends on the server, as for a full disk, is not one of these. It stops that server's copy.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceBusy, Unreachable
+from rbnb.model.limits import Wish
+from rbnb.model.times import SECOND
+from rbnb.server.leases import Claim, WriterState, busy, taken_over
+from rbnb.store.changes import Apply, Changes, Rings, existing
+from rbnb.store.commit import Commit
+from rbnb.store.ring import Ring
+from rbnb.store.stored import MILLISECOND
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_block, encode_block
+from rbnb.wire.bulk import field, parse
+from rbnb.wire.messages import decode_channel, encode_channel
+
+VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
+
+# A resize or a clear that was held up must not take the frames that have come since.
+_LATE = 60 * SECOND
+
+
+class Entry(NamedTuple):
+    head: dict[str, Any]
+    block: Block | None = None
+    channels: Sequence[tuple[str, Channel]] = ()
+
+    @property
+    def kind(self) -> str:
+        return str(self.head["kind"])
+
+    def encode(self) -> bytes:
+        described = pb.Append(channels=[encode_channel(*item) for item in self.channels])
+        block = field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(self.block)) if self.block else []
+        head = json.dumps(self.head).encode()
+        return b"".join([head, b"\n", described.SerializeToString(), *block])
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Entry":
+        head, _, rest = data.partition(b"\n")
+        append, bulk = parse(pb.Append, rest)
+        return cls(
+            json.loads(head),
+            decode_block(append.block, 0, bulk) if append.HasField("block") else None,
+            [(each.name, decode_channel(each)) for each in append.channels],
+        )
+
+
+def opening(wish: Wish, claim: Claim) -> Entry:
+    return Entry({"kind": "open", "wish": wish.given(), "claim": asdict(claim)})
+
+
+def appending(
+    block: Block | None,
+    channels: Sequence[tuple[str, Channel]],
+    expected: bytes,
+    writer: bytes,
+    now: int,
+) -> Entry:
+    head = {"kind": "append", "after": expected.decode(), "writer": writer.decode(), "now": now}
+    return Entry(head, block, channels)
+
+
+def resizing(wish: Wish, now: int) -> Entry:
+    return Entry({"kind": "resize", "wish": wish.given(), "now": now})
+
+
+def clearing(now: int) -> Entry:
+    return Entry({"kind": "clear", "now": now})
+
+
+def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Ring | None) -> Apply:
+    head = entry.head
+    match entry.kind:
+        case "append":
+            states = head["after"].encode(), head["writer"].encode()
+            apply = changes.appending(name, entry.block, entry.channels, states, head["now"], like)
+        case "open":
+            apply = changes.opening(name, Wish(**head["wish"]), Claim(**head["claim"]), ring_id)
+        case "resize":
+            apply = changes.resizing(name, Wish(**head["wish"]))
+        case "clear":
+            apply = changes.clearing(name)
+        case unknown:
+            raise Damaged(f"the log of ring {name!r} has an entry {unknown!r} of a later release")
+
+    def checked(rings: Rings, commit: Commit) -> Ring:
+        if refusal := _fence(entry, name, rings):
+            raise refusal
+        return apply(rings, commit)
+
+    return checked
+
+
+def _fence(entry: Entry, name: str, rings: Rings) -> Error | None:
+    head, state = entry.head, rings[name].writer if name in rings else b""
+    if entry.kind == "append":
+        if state == head["after"].encode():
+            return None
+        if WriterState.decode(state).session != WriterState.decode(head["writer"]).session:
+            return taken_over(name)
+        return Unreachable(f"an earlier append to {name!r} was lost, or it has a newer connection")
+    if entry.kind == "open":
+        expected = WriterState.decode(state).session in map(head["claim"].get, ("after", "session"))
+        return None if expected else busy(name, "another server")
+    if existing(rings, name).arrival * MILLISECOND > head["now"] + _LATE:
+        return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
+    return None

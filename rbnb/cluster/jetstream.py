@@ -1,0 +1,223 @@
+"""The connection to NATS, whose failures come out as rbnb errors."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from time import monotonic
+from typing import Any, TypeVar
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+from rbnb.model.errors import InvalidArgument, StorageFull, Unavailable, Unreachable
+from rbnb.server.link_config import ClusterConfig, shown_urls
+from rbnb.wire.tls import client_context
+
+T = TypeVar("T")
+
+# Long enough for JetStream to choose a new leader.
+PATIENCE_SECONDS = 20.0
+ANSWER_SECONDS = 1.0
+_CONNECT_SECONDS = 3.0
+_RETRY_SECONDS = 0.1
+
+# JetStream's codes of errors.
+NO_MESSAGE, NO_STREAM = 10037, 10059
+_NOT_ENABLED = (10039, 10076)
+_TOO_FEW_NODES = (10005, 10074)
+_NO_ROOM = (10002, 10023, 10027, 10028, 10047)
+
+
+class Refusal(Unreachable):
+    """JetStream's answer is an error. Most pass once it has a leader again."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Unheard(Unreachable):
+    """Nobody listens to the subject."""
+
+
+class JetStream:
+    def __init__(self, config: ClusterConfig, log: logging.Logger) -> None:
+        self.name = config.name
+        self.replicas = config.replicas
+        self.title = f"NATS at {shown_urls(config.nats)}"
+        self.log = log
+        self._config = config
+        self._client = Client()
+        self._numbers = count()
+        self._asked: dict[str, asyncio.Future[Msg | None]] = {}
+        self._fault: Exception | None = None
+        self._joined = False
+        # These bound what is on its way, so that NATS neither drops this client nor answers late.
+        self.large_writes = asyncio.Semaphore(32)
+        self.readers = asyncio.Semaphore(4)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client.is_connected
+
+    @property
+    def part_bytes(self) -> int:
+        """What one message may carry, with room for its head, and to come back in base64."""
+        return min(self._client.max_payload * 5 // 8, 640 << 10)
+
+    async def connect(self) -> None:
+        config = self._config
+        tls = client_context(config.tls) if config.tls else None
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS + len(config.nats)):
+                await self._client.connect(
+                    [*config.nats],
+                    name=f"rbnb {config.name}",
+                    tls=tls,
+                    no_echo=True,
+                    connect_timeout=1,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=0.2,  # type: ignore[arg-type]
+                    ping_interval=2,
+                    error_cb=self._on_error,
+                    disconnected_cb=self._on_loss,
+                    reconnected_cb=self._on_return,
+                )
+        except (TimeoutError, NatsError, OSError) as error:
+            fault = self._fault or error
+            cause = getattr(fault, "strerror", None) or str(fault) or "it does not answer"
+            raise Unavailable(f"cannot reach {self.title}: {cause}") from None
+        self._inbox = self._client.new_inbox()
+        await self._client.subscribe(f"{self._inbox}.*", cb=self._on_answer)
+        self._joined = True
+        try:
+            await self.patiently(self._check_enabled)
+        except Unreachable as error:
+            raise Unavailable(str(error)) from None
+
+    async def close(self) -> None:
+        self._joined = False
+        with suppress(NatsError, OSError, TimeoutError):
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self._client.close()
+
+    async def tell(self, subject: str, data: bytes) -> None:
+        """It may be lost."""
+        if self.is_connected:
+            with suppress(NatsError):
+                await self._client.publish(subject, data)
+
+    @asynccontextmanager
+    async def listening(
+        self, subject: str, hear: Callable[[Msg], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        try:
+            subscription = await self._client.subscribe(subject, cb=hear)
+        except NatsError:
+            raise self._lost() from None
+        try:
+            yield
+        finally:
+            with suppress(NatsError):
+                await subscription.unsubscribe()
+
+    async def send(self, subject: str, data: bytes) -> asyncio.Future[Msg | None]:
+        """Messages leave in the order of these calls. Give the result to `answer`, or cancel it."""
+        if not self.is_connected:  # or it would be kept, and sent long after its caller gave up
+            raise self._lost()
+        inbox = f"{self._inbox}.{next(self._numbers)}"
+        self._asked[inbox] = asked = asyncio.Future[Msg | None]()
+        asked.add_done_callback(lambda _: self._asked.pop(inbox))
+        try:
+            await self._client.publish(subject, data, reply=inbox)
+        except BaseException as error:
+            asked.cancel()
+            if isinstance(error, NatsError | OSError):
+                raise self._lost() from None
+            raise
+        return asked
+
+    async def answer(self, asked: asyncio.Future[Msg | None], seconds: float) -> bytes:
+        try:
+            async with asyncio.timeout(seconds):
+                message = await asked
+        except TimeoutError:
+            raise Unreachable(f"{self.title} does not answer: it may have no quorum") from None
+        if message is None:
+            raise self._lost()
+        if not message.data and (message.headers or {}).get("Status") == "503":
+            raise Unheard(f"{self.title} has no leader for it: it may have no quorum")
+        return message.data
+
+    async def ask(self, subject: str, data: bytes, seconds: float) -> bytes:
+        return await self.answer(await self.send(subject, data), seconds)
+
+    async def api(self, path: str, seconds: float = ANSWER_SECONDS, **body: object) -> Any:
+        data = json.dumps(body).encode() if body else b""
+        return self.checked(await self.ask(f"$JS.API.{path}", data, seconds))
+
+    def checked(self, answer: bytes) -> Any:
+        fields = json.loads(answer)
+        if not (error := fields.get("error")):
+            return fields
+        code, text = error.get("err_code", 0), error.get("description", "")
+        if code in _NOT_ENABLED:
+            raise self._without_jetstream()
+        if code in _NO_ROOM or "exceeded" in text or "no space" in text:
+            raise StorageFull(f"JetStream has no room: {text}")
+        if code in _TOO_FEW_NODES:
+            raise Refusal(
+                f"{self.title} has too few nodes up, or with room, for {self.replicas} replicas"
+                f" ({text}): start more, or ask for fewer with --replicas",
+                code,
+            )
+        raise Refusal(f"{self.title} says: {text}", code)
+
+    async def patiently(self, work: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
+        """For what is safe to repeat."""
+        began = monotonic()
+        while True:
+            try:
+                return await work()
+            except Unreachable as error:
+                # A node that has just started may not yet know of the others, or of a new stream.
+                settled = isinstance(error, Refusal) and error.code in (*_TOO_FEW_NODES, NO_STREAM)
+                limit = _CONNECT_SECONDS if settled else seconds or PATIENCE_SECONDS
+                if monotonic() > began + limit:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _check_enabled(self) -> None:
+        try:
+            await self.api("INFO")
+        except Unheard:
+            raise self._without_jetstream() from None
+
+    def _without_jetstream(self) -> InvalidArgument:
+        return InvalidArgument(f"{self.title} has no JetStream: start it with --jetstream")
+
+    def _lost(self) -> Unreachable:
+        return Unreachable(f"this server has lost its link to {self.title}")
+
+    async def _on_answer(self, message: Msg) -> None:
+        if (asked := self._asked.get(message.subject)) and not asked.done():
+            asked.set_result(message)
+
+    async def _on_error(self, error: Exception) -> None:
+        self._fault = error
+        if self._joined and self.is_connected:
+            self.log.warning("%s: %s", self.title, error)
+
+    async def _on_loss(self) -> None:
+        if self._joined:
+            self.log.warning("%s", self._lost())
+        for asked in [*self._asked.values()]:
+            if not asked.done():
+                asked.set_result(None)
+
+    async def _on_return(self) -> None:
+        self.log.warning("this server has its link to %s again", self.title)

@@ -1,0 +1,65 @@
+"""One writer for a ring across the cluster. A lease makes others wait, but the log fences."""
+
+import asyncio
+from time import monotonic
+
+from rbnb.cluster.members import Copy, Members
+from rbnb.cluster.store import ClusterStore
+from rbnb.server.leases import Lease, Leases, WriterState, busy
+from rbnb.wire import transport
+
+_ASK_SECONDS = 0.1
+
+
+class ClusterLeases(Leases):
+    def __init__(self, store: ClusterStore, members: Members) -> None:
+        super().__init__({})
+        self._store = store
+        self._members = members
+        # Writer states that are not closed and whose server has gone, and when each was found so.
+        self._orphans: dict[str, tuple[bytes, float]] = {}
+        store.on_opened = self.displace
+
+    def copy_of(self, source: str, sinks: int) -> Copy | None:
+        ring, lease = self._store.rings.get(source), self._leases.get(source)
+        if ring is None:
+            return None
+        if lease is None:
+            return Copy(ring.place, sinks, "", "", 0)
+        return Copy(ring.place, sinks, lease.session, lease.peer or "", monotonic() - lease.heard)
+
+    async def acquire(self, source: str, session: str, peer: str, wait: float) -> Lease:
+        deadline = None
+        while holder := await self._elsewhere(source, session):
+            (where, heard), now = holder, monotonic()
+            deadline = deadline or now + wait  # from after an orphan is found, so as to outlast it
+            if now >= heard + transport.LEASE_SECONDS:
+                break
+            if now >= deadline:
+                raise busy(source, where)
+            await asyncio.sleep(min(_ASK_SECONDS, deadline - now))
+        self._orphans.pop(source, None)
+        left = wait if deadline is None else max(deadline - monotonic(), 0)
+        return await super().acquire(source, session, peer, left)
+
+    async def _elsewhere(self, source: str, session: str) -> tuple[str, float] | None:
+        """Where another session is connected that has no lease here, and when it was last heard."""
+        ring = self._store.rings.get(source)
+        state = WriterState.decode(ring.writer if ring else b"")
+        if not ring or state.session == session or source in self._leases:
+            return None
+        copies = (await self._members.roll([source]))[source].values()
+        # A session over HTTP is stored as closed all along.
+        held = [
+            each
+            for each in copies
+            if each.session == state.session and (each.peer or not state.closed)
+        ]
+        if held:
+            newest = min(held, key=lambda copy: copy.silent)
+            return newest.peer, monotonic() - newest.silent
+        if state.closed:
+            return None
+        if self._orphans.get(source, (b"", 0))[0] != ring.writer:
+            self._orphans[source] = ring.writer, monotonic()
+        return "", self._orphans[source][1]

@@ -1,0 +1,217 @@
+"""One stream of JetStream, as a log of entries of any size.
+
+An entry is cut into messages, and counts only if those follow each other in the stream. A place
+in the log is the number of a message, and an entry's is that of its last.
+"""
+
+import asyncio
+import json
+import secrets
+import struct
+from base64 import b64decode
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
+
+from nats.aio.msg import Msg
+
+from rbnb.cluster.jetstream import NO_MESSAGE, NO_STREAM, JetStream, Refusal
+from rbnb.model.errors import Damaged, Error, Unreachable
+
+VERSION = 1
+ACK_SECONDS = 4.0
+POLL_SECONDS = 2.0
+
+_HEAD = struct.Struct("<BQHH")  # the version, the entry's tag, this part's index, and their count
+_LARGE_BYTES = 32 << 10
+_READ_AHEAD = 16
+_CREATE_SECONDS = 3.0
+
+
+class Part(NamedTuple):
+    tag: int
+    number: int
+    of: int
+    data: bytes
+
+
+class Purged(Unreachable):
+    """The log does not hold the message that was to be read."""
+
+
+def new_tag() -> int:
+    return secrets.randbits(64)
+
+
+def joined(before: tuple[Part, ...], part: Part) -> tuple[tuple[Part, ...], bytes | None]:
+    """The parts of an entry that is under way after this one, and the entry that it ends."""
+    follows = before and (before[-1].tag, before[-1].number + 1) == (part.tag, part.number)
+    parts = (*before, part) if follows else (part,) if part.number == 0 else ()
+    if len(parts) < part.of:
+        return parts, None
+    return (), b"".join(each.data for each in parts)
+
+
+class Log:
+    def __init__(self, nats: JetStream, key: str) -> None:
+        self.stream = f"{nats.name}-{key}"
+        self._nats = nats
+        self._subject = f"{nats.name}.log.{key}"
+        self._hints = f"{nats.name}.hint.{key}"
+        self._sending = asyncio.Lock()
+
+    async def create(self, description: str) -> None:
+        await self._nats.api(
+            f"STREAM.CREATE.{self.stream}",
+            _CREATE_SECONDS,
+            name=self.stream,
+            description=description,
+            subjects=[f"{self._subject}.*"],
+            storage="file",
+            num_replicas=self._nats.replicas,
+        )
+
+    async def delete(self) -> None:
+        try:
+            await self._nats.api(f"STREAM.DELETE.{self.stream}", _CREATE_SECONDS)
+        except Refusal as refusal:
+            if refusal.code != NO_STREAM:
+                raise
+
+    async def info(self) -> Any:
+        info = await self._nats.api(f"STREAM.INFO.{self.stream}")
+        if info["config"]["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
+            raise Unreachable(f"{self._nats.title} has no quorum for {self.stream}")
+        return info
+
+    async def end(self) -> int:
+        return int((await self.info())["state"]["last_seq"])
+
+    async def purge(self, place: int) -> None:
+        """Up to and with this place."""
+        await self._nats.api(f"STREAM.PURGE.{self.stream}", ACK_SECONDS, seq=place + 1)
+
+    async def append(self, tag: int, data: bytes, kind: str = "entry", seconds: float = 0) -> range:
+        """The places of its parts, once they are replicated. If this fails, they still may be.
+
+        Entries go out in the order of the calls, without waiting for each other's answers.
+        """
+        nats, size, view = self._nats, self._nats.part_bytes, memoryview(data)
+        count, answers = -(-len(data) // size), list[asyncio.Task[int]]()
+        try:
+            async with self._sending:
+                for number in range(count):
+                    part = view[number * size : (number + 1) * size]
+                    subject = f"{self._subject}.{kind if number == count - 1 else 'entry'}"
+                    message = _HEAD.pack(VERSION, tag, number, count) + part
+                    answers.append(await self._publish(subject, message, seconds or ACK_SECONDS))
+                    if answers[0].done():
+                        answers[0].result()  # or each part of a large entry would wait in vain
+            places = [await answer for answer in answers]
+        finally:
+            for answer in answers:
+                _drop(answer)
+        await nats.tell(self._hints, b"%d" % places[-1])
+        if places != [*range(places[0], places[0] + count)]:
+            raise Unreachable(f"another server wrote to {self.stream} at the same moment")
+        return range(places[0], places[-1] + 1)
+
+    async def read(self, first: int, last: int) -> AsyncGenerator[Part]:
+        """Raises `Purged` at the first message that is not there."""
+        nats, path, ahead = self._nats, f"$JS.API.STREAM.MSG.GET.{self.stream}", deque[Any]()
+        try:
+            for place in range(first, last + 1):
+                while len(ahead) < min(_READ_AHEAD, last + 1 - place):
+                    ahead.append(await nats.send(path, b'{"seq":%d}' % (place + len(ahead))))
+                yield self._part(await nats.answer(ahead.popleft(), ACK_SECONDS))[1]
+        finally:
+            for asked in ahead:
+                asked.cancel()
+
+    async def find(self, kind: str, first: int) -> tuple[int, bytes] | None:
+        """The first whole entry of this kind from a place on, with its own place."""
+        path = f"$JS.API.STREAM.MSG.GET.{self.stream}"
+        while True:
+            query = json.dumps({"seq": first, "next_by_subj": f"{self._subject}.{kind}"}).encode()
+            try:
+                place, last = self._part(await self._nats.ask(path, query, ACK_SECONDS))
+            except Purged:
+                return None
+            parts: tuple[Part, ...] = ()
+            with suppress(Purged):
+                async for part in self.read(max(place - last.number, 1), place - 1):
+                    parts, _ = joined(parts, part)
+                if (data := joined(parts, last)[1]) is not None:
+                    return place, data
+            first = place + 1
+
+    async def follow(
+        self, reach: Callable[[int], Awaitable[None]], failed: Callable[[Error | None], None]
+    ) -> NoReturn:
+        """Call `reach` with the log's end whenever that moves. Writers tell of it, mostly."""
+        hinted, heard = 0, asyncio.Event()
+
+        async def hear(message: Msg) -> None:
+            nonlocal hinted
+            hinted = max(hinted, int(message.data))
+            heard.set()
+
+        async with self._nats.listening(self._hints, hear):
+            while True:
+                was_told = heard.is_set()
+                heard.clear()
+                try:
+                    await reach(hinted if was_told else await self.end())
+                    failed(None)
+                except Error as error:
+                    failed(error)
+                    await asyncio.sleep(POLL_SECONDS / 4)
+                    continue
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await heard.wait()
+
+    async def _publish(self, subject: str, message: bytes, seconds: float) -> asyncio.Task[int]:
+        nats, large = self._nats, len(message) > _LARGE_BYTES
+
+        async def place() -> int:
+            return int(nats.checked(await nats.answer(asked, seconds))["seq"])
+
+        def ended(_: object) -> None:
+            asked.cancel()
+            if large:
+                nats.large_writes.release()
+
+        if large:
+            await nats.large_writes.acquire()
+        try:
+            asked = await nats.send(subject, message)
+        except BaseException:
+            if large:
+                nats.large_writes.release()
+            raise
+        answer = asyncio.create_task(place())
+        answer.add_done_callback(ended)
+        return answer
+
+    def _part(self, answer: bytes) -> tuple[int, Part]:
+        try:
+            message = self._nats.checked(answer)["message"]
+        except Refusal as refusal:
+            if refusal.code == NO_MESSAGE:
+                raise Purged(f"a message is missing from the stream {self.stream}") from None
+            raise
+        data = b64decode(message.get("data", ""))
+        if len(data) < _HEAD.size or data[0] != VERSION:
+            raise Damaged(
+                f"message {message['seq']} of the stream {self.stream} has the format"
+                f" {data[0] if data else 'of nothing'}, and this release reads {VERSION}"
+            )
+        _, tag, number, count = _HEAD.unpack_from(data)
+        return message["seq"], Part(tag, number, count, data[_HEAD.size :])
+
+
+def _drop(task: asyncio.Task[Any]) -> None:
+    if not task.cancel() and not task.cancelled():
+        task.exception()  # or asyncio would log that nobody has asked

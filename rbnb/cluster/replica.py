@@ -1,0 +1,203 @@
+"""One ring's copy on this server: its log's entries, applied in order.
+
+Writing is appending to the log, and then applying that up to one's own entry. So an entry is
+acknowledged only when it is replicated, and is known to count. Nothing is retried: after any doubt
+the client opens again, which voids whatever is still on its way, and resends what is not there.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from rbnb.cluster import bases
+from rbnb.cluster.entries import VOIDING, Entry, change_of
+from rbnb.cluster.log import Log, Part, Purged, joined, new_tag
+from rbnb.model.errors import Damaged, Error, Unavailable, Unreachable
+from rbnb.store.changes import Rings
+from rbnb.store.commit import Commit
+from rbnb.store.ring import Ring
+from rbnb.store.store import Change
+
+if TYPE_CHECKING:
+    from rbnb.cluster.store import ClusterStore
+
+_BATCH_BYTES = 8 << 20
+_BATCH_ENTRIES = 500
+
+
+class Deleted(Unavailable):
+    """Its writer may open the ring again, and so create another."""
+
+
+class _Logged(NamedTuple):
+    tag: int
+    place: int
+    entry: Entry
+    nbytes: int
+
+
+class Replica:
+    def __init__(self, store: "ClusterStore", name: str, ring_id: str, place: int) -> None:
+        self.name = name
+        self.id = ring_id
+        self.place = place
+        self.trouble: Error | None = None  # why it does not follow its log
+        self._store = store
+        self._log = Log(store.nats, ring_id)
+        self._trimmer = bases.Trimmer(self._log, store, name, ring_id)
+        self._end = self.place  # of the log, as far as is known
+        self._parts: tuple[Part, ...] = ()  # up to `place`, of an entry that goes on
+        self._own: dict[int, _Logged] = {}  # by their first places, so they need not be read back
+        self._verdicts: dict[int, Ring | Error] = {}  # for the tags that someone waits for
+        self._step: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
+        self._followers = 0
+        self._dropped = False
+
+    async def refresh(self) -> None:
+        """Reach all that was acknowledged before this call, through whichever server."""
+        await self._catch_up(await self._store.nats.patiently(self._log.end))
+
+    async def write(self, entry: Entry, seconds: float = 0) -> Ring:
+        """Returns the ring as the entry left it. Entries keep the order of these calls."""
+        tag, data, places = new_tag(), entry.encode(), range(1)
+        nbytes, before = len(data), self.place
+        self._verdicts[tag] = Unreachable(f"ring {self.name!r} changed at another server meanwhile")
+        try:
+            places = await self._log.append(tag, data, seconds=seconds)
+            del data
+            if places[0] <= before:
+                raise Damaged(
+                    f"JetStream has lost entries of ring {self.name!r} that this server still has:"
+                    " see the manual's page on clusters"
+                )
+            self._own[places[0]] = _Logged(tag, places[-1], entry, nbytes)
+            await self._catch_up(places[-1])
+            verdict = self._verdicts[tag]
+        finally:
+            del self._verdicts[tag]
+            self._own.pop(places[0], None)
+        if isinstance(verdict, Error):
+            raise verdict
+        self._trimmer.note(entry, nbytes)
+        return verdict
+
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        self._followers += 1
+        if not self._following:
+            self._following = self._store.spawn(self._log.follow(self._reach, self._note))
+        try:
+            yield
+        finally:
+            self._followers -= 1
+            if not self._followers:
+                self._stop_following()
+
+    def drop(self) -> None:
+        """Its ring is deleted. It will change the store no more."""
+        self._dropped = True
+        self._stop_following()
+
+    def _stop_following(self) -> None:
+        if self._following:
+            self._following.cancel()
+        self._following = self.trouble = None
+
+    def _note(self, error: Error | None) -> None:
+        if error and str(error) != str(self.trouble):
+            self._store.nats.log.warning("the copy of ring %r waits: %s", self.name, error)
+        self.trouble = error
+
+    async def _catch_up(self, end: int) -> None:
+        """A long way may take any time, as long as each step comes."""
+
+        async def step() -> None:
+            await self._reach(min(end, self.place + 1))
+
+        self._end = max(self._end, end)
+        while self.place < end:
+            await self._store.nats.patiently(step)
+
+    async def _reach(self, end: int) -> None:
+        self._end = max(self._end, end)
+        while self.place < end:
+            if self._step is None or self._step.done():
+                self._step = self._store.spawn(self._advance())
+            await asyncio.shield(self._step)  # it must end with `place` where the store is
+
+    async def _advance(self) -> None:
+        batch = [*self._own_batch()]
+        place, parts = (batch[-1].place if batch else self.place), tuple[Part, ...]()
+        if not batch:
+            async with self._store.nats.readers:
+                try:
+                    batch, place, parts = await self._read_batch()
+                except Purged:
+                    return await self._restart()
+        if batch:
+            await self._apply(batch)
+        self.place, self._parts = place, parts
+
+    def _own_batch(self) -> Iterator[_Logged]:
+        place, size = self.place, 0
+        while (logged := self._own.get(place + 1)) and size < _BATCH_BYTES:
+            yield logged
+            place, size = logged.place, size + logged.nbytes
+            if logged.entry.kind != "append":
+                return
+
+    async def _read_batch(self) -> tuple[list[_Logged], int, tuple[Part, ...]]:
+        batch, place, parts, size = list[_Logged](), self.place, self._parts, 0
+        last = min([self._end, *(first - 1 for first in self._own if first > place + 1)])
+        async with aclosing(self._log.read(place + 1, last)) as messages:
+            async for part in messages:
+                place, size = place + 1, size + len(part.data)
+                parts, data = joined(parts, part)
+                if data is not None and (entry := Entry.decode(data)).kind != bases.KIND:
+                    batch.append(_Logged(part.tag, place, entry, len(data)))
+                    if entry.kind != "append":
+                        break
+                if size >= _BATCH_BYTES or len(batch) >= _BATCH_ENTRIES:
+                    break
+        return batch, place, parts
+
+    async def _restart(self) -> None:
+        base = await bases.first_base(self._log, self.place)
+        await self._submit(bases.restarting(base, self.name, self.id, self._store.changes), True)
+        self.place, self._parts = base.head["place"], ()
+
+    async def _apply(self, batch: list[_Logged]) -> None:
+        """All of it or none. Only its last entry can be other than an append."""
+        name, changes, like = self.name, self._store.changes, self._store.rings.get(self.name)
+        steps = [(each, change_of(each.entry, name, self.id, changes, like)) for each in batch]
+        verdicts: dict[int, Ring | Error] = {}
+
+        def apply(rings: Rings, commit: Commit) -> Ring | None:
+            if name in rings and rings[name].id != self.id:
+                raise Deleted(f"this server has yet to drop its copy of an earlier ring {name!r}")
+            rings = dict(rings)
+            for logged, step in steps:
+                try:
+                    rings[name] = verdict = step(rings, commit)._replace(place=logged.place)
+                except VOIDING as refusal:
+                    verdicts[logged.tag] = refusal.with_traceback(None)
+                else:
+                    if logged.tag in self._verdicts or logged is batch[-1]:
+                        verdicts[logged.tag] = verdict
+            return rings.get(name)
+
+        last = batch[-1]
+        await self._submit(apply, last.entry.kind != "append" and len(batch) == 1)
+        opened = last.entry.kind == "open" and isinstance(verdicts[last.tag], Ring)
+        if opened and last.tag not in self._verdicts:
+            self._store.on_opened(name, last.entry.head["claim"]["session"])
+        self._verdicts.update(
+            (tag, each) for tag, each in verdicts.items() if tag in self._verdicts
+        )
+
+    async def _submit(self, apply: Change, frees: bool) -> None:
+        if self._dropped:
+            raise Deleted(f"ring {self.name!r} was deleted")
+        await asyncio.wrap_future(self._store.apply(self.name, apply, frees=frees))

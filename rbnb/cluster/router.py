@@ -1,0 +1,187 @@
+"""Which of a cluster's servers answers what.
+
+Frames are read here, from this server's copies. A plugin is asked where its workers are, and a ring
+is described where it is copied already, so that a listing copies nothing.
+"""
+
+import random
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import Any
+
+from rbnb.cluster.members import Copy, Members
+from rbnb.cluster.store import ClusterStore
+from rbnb.cluster.tunnel import Ends, Tunnel
+from rbnb.model.errors import InvalidArgument, Unreachable
+from rbnb.model.names import is_servers_own
+from rbnb.model.patterns import Selection
+from rbnb.server.bus.board import Board
+from rbnb.server.bus.plan import MAX_CHAIN, Plan
+from rbnb.server.call import Call
+from rbnb.server.local import LocalClient
+from rbnb.server.routing.legs import Leg
+from rbnb.server.routing.peer import Peer
+from rbnb.server.routing.router import Router
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.links import Link
+
+_LISTINGS = ("ListSources", "ListChannels")
+_COMPUTING = ("Request", "Overview", "ListChannels")
+
+
+class ClusterRouter(Router):
+    def __init__(
+        self,
+        peers: list[Peer],
+        here: Callable[[Call], LocalClient],
+        store: ClusterStore,
+        board: Board,
+        ends: Ends,
+    ) -> None:
+        super().__init__(peers, here)
+        self._client_for = here
+        self._store = store
+        self._board = board
+        self._ends = ends
+        self._members: Members = ends.members
+
+    async def split(self, method: str, call: Call, selection: Selection) -> list[Leg]:
+        if call.relayed:
+            return []
+        if legs := await super().split(method, call, selection):
+            return legs
+        texts = {text: rank for rank, text in enumerate(selection.texts)}
+        if method == "ListServices":
+            await self._members.roll()
+            everyone = [self._members.id, *self._members.others]
+            return [Leg(self._link(each, call), patterns=texts) for each in everyone]
+        if concerns_only_own(selection):
+            return []
+        computed = await self._computed(call, selection) if method in _COMPUTING else {}
+        for leg in computed.values():
+            texts = {text: rank for text, rank in texts.items() if text not in leg.patterns}
+        homes: dict[str, Any] = {self._members.id: None} if texts else {}
+        if texts and method in _LISTINGS:
+            homes = await self._homes(Selection(texts, selection.visible))
+        if {*computed, *homes} <= {self._members.id}:
+            return []
+        stored = (Leg(self._link(each, call, only), patterns=texts) for each, only in homes.items())
+        return [*computed.values(), *stored]
+
+    async def callee(self, call: Call, target: str) -> Leg | None:
+        if call.relayed or ":" in target:
+            return None if call.relayed else await super().callee(call, target)
+        if target.startswith("."):
+            member = target.split(".")[1]
+            if member != self._members.id and member not in self._members.others:
+                return None
+        elif self._takes_calls(target):
+            return None
+        else:
+            await self._members.roll()
+            if not (takers := self._takers(target)):
+                return None
+            member = random.choice(takers)
+        return None if member == self._members.id else Leg(self._link(member, call))
+
+    async def callees(self, call: Call, context: str) -> list[Leg]:
+        if call.relayed or ":" in context:
+            return [] if call.relayed else await super().callees(call, context)
+        await self._members.roll()
+        takers = self._takers(context)
+        return [Leg(self._link(each, call)) for each in takers and [self._members.id, *takers]]
+
+    async def refresh(self, source: str) -> None:
+        await self._store.refresh(source.__eq__)
+
+    @asynccontextmanager
+    async def attending(
+        self, method: str, call: Call, first: Any, subject: str | Selection
+    ) -> AsyncIterator[None]:
+        if isinstance(subject, str):
+            reaches: Callable[[str], bool] = subject.__eq__
+            concerned = method in ("Write", "ResizeRing", "ClearRing") and not is_servers_own(
+                subject
+            )
+        else:
+            selection = (
+                Plan(self._board, call.hub, subject).inputs if method in _COMPUTING else subject
+            )
+            reaches = selection.reaches
+            concerned = method not in ("ListServices", "GetStatus") and not concerns_only_own(
+                selection
+            )
+        window = first.window if method == "Overview" else first
+        waits = isinstance(window, pb.WindowRequest) and window.wait > 0
+        if concerned:
+            await self._store.refresh(reaches)
+        if concerned and (waits or method in ("Write", "Subscribe", "Monitor")):
+            self._check_position(first.start if method == "Monitor" else first, reaches)
+            with self._store.following(reaches):
+                yield
+        else:
+            yield
+
+    def _check_position(self, request: Any, reaches: Callable[[str], bool]) -> None:
+        """A new leader may take a moment to know its log's end. That is no replaced ring."""
+        if isinstance(request, pb.SubscribeRequest | pb.MonitorStart):
+            for cursor in request.after.cursors:
+                source, ring = cursor.source, self._store.rings.get(cursor.source)
+                same = self._store.directory.ids.get(source) == cursor.ring_id and reaches(source)
+                if same and cursor.next_frame > (ring.end if ring else 0):
+                    raise Unreachable(f"ring {source!r} has yet to reach this position")
+
+    def _link(self, member: str, call: Call, only: Collection[str] | None = None) -> Link:
+        if member != self._members.id:
+            return Tunnel(self._ends, member, call, only)
+        client = self._client_for(call)
+        client.relayed, client.only = True, only
+        return client
+
+    def _takes_calls(self, context: str) -> bool:
+        workers = self._board.crew(context).workers
+        return any(worker.offer.takes_calls and not worker.leaving for worker in workers)
+
+    def _takers(self, context: str) -> list[str]:
+        return [key for key, each in self._members.others.items() if context in each.takes_calls]
+
+    async def _computed(self, call: Call, selection: Selection) -> dict[str, Leg]:
+        """By server. A plugin's own server comes first."""
+        firsts = {pattern.source for pattern in selection.patterns}
+        if firsts - {None} - self._store.directory.ids.keys():
+            await self._members.roll()
+        legs: dict[str, Leg] = {}
+        for rank, pattern in enumerate(selection.patterns):
+            if pattern.source is None or not self._board.computes(pattern.source):
+                continue
+            others = [
+                key for key, each in self._members.others.items() if pattern.source in each.computes
+            ]
+            is_here = self._board.crew(pattern.source).computes or not others
+            member = self._members.id if is_here else random.choice(others)
+            if call.sender.depth >= MAX_CHAIN:
+                raise InvalidArgument(f"a chain can have {MAX_CHAIN} plugins: this may be a loop")
+            legs.setdefault(member, Leg(self._link(member, call))).patterns[pattern.text] = rank
+        return legs
+
+    async def _homes(self, selection: Selection) -> dict[str, set[str]]:
+        """For each server, the rings that it is to describe."""
+        me, directory = self._members.id, self._store.directory
+        await directory.refresh()
+        names = [*filter(selection.reaches, directory.ids)]
+        homes = {me: set(filter(is_servers_own, self._store.rings))}
+
+        def merit(item: tuple[str, Copy]) -> tuple[bool, bool, int, bool]:
+            member, copy = item
+            return bool(copy.peer), bool(copy.sinks), copy.place, member == me
+
+        for name, copies in (await self._members.roll(names)).items():
+            if own := self._members.copy_of(name):
+                copies[me] = own
+            homes.setdefault(max(copies.items(), key=merit)[0] if copies else me, set()).add(name)
+        return homes
+
+
+def concerns_only_own(selection: Selection) -> bool:
+    """So `_log` can be read while NATS is away."""
+    return all(map(is_servers_own, selection.texts))

@@ -1,0 +1,158 @@
+"""The services of a server that is one of a cluster."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from time import monotonic
+from typing import Any, NoReturn
+
+from rbnb.cluster.jetstream import PATIENCE_SECONDS
+from rbnb.cluster.leases import ClusterLeases
+from rbnb.cluster.members import Copy, Members
+from rbnb.cluster.router import ClusterRouter, concerns_only_own
+from rbnb.cluster.store import ClusterStore
+from rbnb.cluster.tunnel import Ends
+from rbnb.model.errors import Unreachable
+from rbnb.model.names import is_servers_own, not_found
+from rbnb.model.patterns import Selection
+from rbnb.server.bus.board import Board, hiding
+from rbnb.server.call import Call
+from rbnb.server.config import Config
+from rbnb.server.following import Follower
+from rbnb.server.gate import Gate
+from rbnb.server.hub import Hub
+from rbnb.server.leases import Leases
+from rbnb.server.local import LocalClient
+from rbnb.server.managing import still_written
+from rbnb.server.routing.peer import Peer
+from rbnb.server.routing.router import Router
+from rbnb.server.service import STREAMS, RingsService
+from rbnb.server.status import Condition
+from rbnb.server.tasks import until_either
+from rbnb.wire import rbnb_pb2 as pb
+
+# NATS's client finds another node within this.
+_UNLINKED_SECONDS = 3.0
+_WATCH_SECONDS = 0.25
+
+
+class _ClusterBoard(Board):
+    """It knows the plugins of the other servers too, as far as names go."""
+
+    members: Members
+
+    def computes(self, name: str | None) -> bool:
+        elsewhere = (name in each.computes for each in self.members.others.values())
+        return super().computes(name) or any(elsewhere)
+
+    def contexts(self) -> tuple[list[str], list[str]]:
+        offers = [worker.offer for worker in self.workers.values() if not worker.leaving]
+        return (
+            [*{offer.context for offer in offers if offer.computes}],
+            [*{offer.context for offer in offers if offer.takes_calls}],
+        )
+
+
+class ClusterService(RingsService):
+    """Its store has joined. `start` it before the first call."""
+
+    def __init__(self, hub: Hub, gate: Gate, config: Config) -> None:
+        assert isinstance(hub.store, ClusterStore)
+        self._store = hub.store
+        self._keep = config.cluster.keep
+        self._kept = ExitStack()
+        self._cut_off = asyncio.Event()
+        super().__init__(hub, gate, config)
+        self.reporter.conditions.append(self._conditions)
+        gate.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off.is_set()
+
+    async def start(self) -> None:
+        for work in (self._members.run(), self._ends.run(), self._watch()):
+            self._store.spawn(work)
+        if self._keep:
+            self._kept.enter_context(self._store.following(self._keep.reaches))
+        await self._members.present.wait()
+
+    async def close(self) -> None:
+        await super().close()
+        self._kept.close()
+        await self._store.leave()
+
+    def _organize(self, peers: list[Peer]) -> tuple[Leases, Board, Router]:
+        store, hub = self._store, self.hub
+
+        def copy_of(source: str) -> Copy | None:
+            followers = (each for each in hub.watchers if isinstance(each, Follower))
+            return leases.copy_of(source, sum(each.reaches(source) for each in followers))
+
+        self._members = members = Members(store.nats, lambda: board.contexts(), copy_of)
+        leases = ClusterLeases(store, members)
+        board = _ClusterBoard(hub, leases)
+        board.id, board.members, board.on_change = members.id, members, members.changed.set
+        self._ends = Ends(members, store.nats.part_bytes, partial(LocalClient, self), store.spawn)
+        return leases, board, ClusterRouter(peers, self.client_for, store, board, self._ends)
+
+    async def _handle(self, name: str, call: Call, first: Any, subject: str | Selection) -> None:
+        if name == "DeleteRing" and isinstance(subject, str) and not is_servers_own(subject):
+            return await self._delete(call, subject)
+        if name not in STREAMS or (isinstance(subject, Selection) and concerns_only_own(subject)):
+            return await super()._handle(name, call, first, subject)
+        if name == "Serve" and first.offer.computes:
+            await self._store.directory.refresh()
+            if subject in self._store.directory.ids:
+                raise hiding(str(subject))
+        elif name == "Write" and subject not in self._store.directory.ids:
+            await self._members.roll()  # a plugin may have just taken the name
+        await until_either(super()._handle(name, call, first, subject), self._fail_if_cut_off())
+
+    async def _delete(self, call: Call, name: str) -> None:
+        """As on one server, but without copying the ring first."""
+        directory = self._store.directory
+        await directory.refresh()
+        if name not in directory.ids:
+            raise not_found("source", name, filter(call.caller.may_read, directory.ids))
+        copies = [self._members.copy_of(name), *(await self._members.roll([name]))[name].values()]
+        if peer := next((copy.peer for copy in copies if copy and copy.peer), None):
+            raise still_written(name, peer)
+        await asyncio.wrap_future(self._store.delete(name))
+        self.hub.log.info("ring %r was deleted by %s", name, call)
+        await call.send(pb.DeleteRingReply())
+
+    async def _fail_if_cut_off(self) -> NoReturn:
+        """A stream would wait in silence, where its client may have another server to turn to."""
+        await self._cut_off.wait()
+        raise Unreachable(self._outage())
+
+    def _outage(self) -> str:
+        nats = self._store.nats
+        if nats.is_connected:
+            return f"{nats.title} has no quorum"
+        return f"this server has lost its link to {nats.title}"
+
+    async def _watch(self) -> NoReturn:
+        store, linked = self._store, monotonic()
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            now = monotonic()
+            linked = now if store.nats.is_connected else linked
+            if now > min(linked + _UNLINKED_SECONDS, store.directory.heard + PATIENCE_SECONDS):
+                self._cut_off.set()
+            else:
+                self._cut_off.clear()
+
+    def _conditions(self) -> Iterator[Condition]:
+        store = self._store
+        if self._cut_off.is_set():
+            yield Condition(self._outage(), well=False)
+        else:
+            copies = sum(name in store.rings for name in store.directory.ids)
+            yield Condition(
+                f"cluster {store.nats.name!r} on {store.nats.title}, with {store.nats.replicas}"
+                f" replicas and {len(self._members.others) + 1} servers; this one has copies of"
+                f" {copies:,} of its {len(store.directory.ids):,} rings",
+                well=True,
+            )
+        for name, replica in store.replicas.items():
+            if replica.trouble:
+                yield Condition(f"the copy of ring {name!r} waits: {replica.trouble}", well=False)

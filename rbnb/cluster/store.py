@@ -1,0 +1,303 @@
+"""A store whose rings are copies of the cluster's. The server's own sources stay its own.
+
+Its changes are called on the event loop, where it also talks to NATS.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from time import time_ns
+from typing import Any, TypeVar
+
+from rbnb.cluster import entries
+from rbnb.cluster.directory import Directory
+from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
+from rbnb.cluster.replica import Deleted, Replica
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
+from rbnb.model.limits import Limits, Wish
+from rbnb.model.names import is_servers_own
+from rbnb.server.leases import Claim
+from rbnb.server.link_config import ClusterConfig
+from rbnb.server.tasks import until_all
+from rbnb.store.changes import bytes_on_disk, existing
+from rbnb.store.identity import OF_CLUSTER, read_id, write_id
+from rbnb.store.ring import Ring
+from rbnb.store.store import Store
+from rbnb.store.view import View
+from rbnb.store.workers import Workers
+
+T = TypeVar("T")
+
+_AT_ONCE = 16  # rings that one call refreshes
+_SPARE_BYTES = 256 << 10
+
+
+class ClusterStore(Store):
+    """It is of no use until it has joined."""
+
+    def __init__(
+        self, folder: Path, memory: int, max_disk: int, log: logging.Logger, config: ClusterConfig
+    ) -> None:
+        super().__init__(folder, memory, max_disk, log)
+        self.nats = JetStream(config, log)
+        self.directory = Directory(self.nats)
+        self.replicas: dict[str, Replica] = {}
+        # Called with a ring's name and a session, when that has opened it at another server.
+        self.on_opened: Callable[[str, str], object] = lambda name, session: None
+        self._folder = folder
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._attendants: set[Callable[[str], None]] = set()
+        self._dropping: dict[str, asyncio.Future[Any]] = {}  # the copies of deleted rings
+        self._looker = Workers("rbnb-reader", 1)
+        self._unapplied: dict[str, int] = {}  # the bytes that are on their way to each ring
+
+    async def join(self) -> None:
+        copies = [name for name in self.rings if not is_servers_own(name)]
+        if copies and not self.id.startswith(OF_CLUSTER):
+            raise self._foreign(copies, "of its own")
+        await self.nats.connect()
+        await self.directory.open()
+        if self.id != self.directory.cluster_id:
+            if copies:
+                raise self._foreign(copies, "of another cluster, or of one that NATS has lost")
+            self.id = self.directory.cluster_id
+            write_id(self._folder, self.id)
+        for name in copies:
+            if self.rings[name].id != self.directory.ids.get(name):
+                await asyncio.wrap_future(super().delete(name))
+        self.directory.on_change = self._on_change
+        self.spawn(self.directory.follow())
+
+    async def leave(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+        await self.nats.close()
+
+    def close(self) -> None:
+        self._looker.close()
+        super().close()
+
+    async def look(self, name: str, work: Callable[[View], T]) -> T:
+        def run() -> T:
+            with self.snapshot() as snapshot:
+                return work(snapshot.view(existing(snapshot.rings, name).name))
+
+        return await asyncio.wrap_future(self._looker.submit(run))
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that ends at the latest with the store. Its failure is for those who await it."""
+
+        def ended(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            failure = None if task.cancelled() else task.exception()
+            if failure and not isinstance(failure, Error):
+                self._log.error("the cluster's store failed", exc_info=failure)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
+        return task
+
+    async def refresh(self, reaches: Callable[[str], bool]) -> None:
+        """Copy all that has been acknowledged so far, of the rings that a call reaches."""
+
+        async def work() -> None:
+            for name in names:
+                await self._refresh(name)
+
+        await self.directory.refresh()
+        names = iter(reached := [*filter(reaches, self.directory.ids)])
+        await until_all(*(work() for _ in reached[:_AT_ONCE]))
+        if gone := [each for name, each in self._dropping.items() if reaches(name)]:
+            await asyncio.wait(gone)
+
+    @contextmanager
+    def following(self, reaches: Callable[[str], bool]) -> Iterator[None]:
+        """Keep copying these rings, also those that are created meanwhile."""
+        followed: dict[str, ExitStack] = {}
+
+        def attend(name: str) -> None:
+            if name in followed:
+                followed.pop(name).close()
+            if name in self.directory.ids and reaches(name):
+                followed.setdefault(name, ExitStack()).enter_context(self._replica(name).followed())
+
+        self._attendants.add(attend)
+        try:
+            for name in [*self.directory.ids]:
+                attend(name)
+            yield
+        finally:
+            self._attendants.remove(attend)
+            for stack in followed.values():
+                stack.close()
+
+    def open(self, name: str, wish: Wish, writer: Callable[[bytes], bytes]) -> Future[Ring | None]:
+        if is_servers_own(name):
+            return super().open(name, wish, writer)
+        assert isinstance(writer, Claim)
+
+        async def work() -> Ring:
+            if name not in self.directory.ids:
+                self.budget.check_count(name, len(self.directory.ids))
+            ring = self.rings.get(name)
+            limits = ring.limits.grown(wish)[0] if ring else Limits.new(wish)
+            if limits.archive and not (ring and ring.archived):
+                self._check_disk(ring.cache.footprint if ring else 0)
+            await self.directory.create(name)
+            write = partial(self._write_entry, name, entries.opening(wish, writer), ANSWER_SECONDS)
+            return await self.nats.patiently(write)
+
+        return self._promise(work())
+
+    def append(
+        self,
+        name: str,
+        block: Block | None,
+        channels: Sequence[tuple[str, Channel]],
+        *,
+        expected: bytes,
+        writer: bytes,
+    ) -> Future[Ring | None]:
+        if is_servers_own(name):
+            return super().append(name, block, channels, expected=expected, writer=writer)
+        entry = entries.appending(block, channels, expected, writer, time_ns())
+
+        async def work() -> Ring:
+            size = bytes_on_disk(block, len(channels))
+            if size and name in self.rings:
+                self._check_room(self.rings[name], size)
+            self._unapplied[name] = self._unapplied.get(name, 0) + size
+            try:
+                return await self._write_entry(name, entry)
+            finally:
+                if left := self._unapplied.pop(name, 0) - size:
+                    self._unapplied[name] = left
+
+        return self._promise(work())
+
+    def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
+        return False
+
+    def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
+        if is_servers_own(name):
+            return super().resize(name, wish)
+
+        async def work() -> Ring:
+            ring = existing(self.rings, name)
+            limits = ring.limits.resized(wish)
+            self.changes.check_memory(ring, limits, self.rings, 2)
+            if limits.archive and not ring.archived:
+                self._check_disk(ring.cache.footprint)
+            return await self._write_entry(name, entries.resizing(wish, time_ns()))
+
+        return self._promise(work())
+
+    def clear(self, name: str) -> Future[Ring | None]:
+        if is_servers_own(name):
+            return super().clear(name)
+        return self._promise(self._write_entry(name, entries.clearing(time_ns())))
+
+    def delete(self, name: str) -> Future[Ring | None]:
+        if is_servers_own(name):
+            return super().delete(name)
+
+        async def work() -> None:
+            if ring_id := self.directory.ids.get(name):
+                await self.directory.delete(name, ring_id)
+            if dropping := self._dropping.get(name):
+                await asyncio.wait([dropping])
+
+        return self._promise(work())
+
+    def _identify(self, folder: Path) -> str:
+        return read_id(folder)
+
+    def _age(self, name: str) -> None:
+        """Only the log may change a copy."""
+        if is_servers_own(name):
+            super()._age(name)
+
+    def _foreign(self, names: list[str], whose: str) -> InvalidArgument:
+        return InvalidArgument(
+            f"{self._folder} holds rings {whose}, such as {names[0]!r}: give the cluster's server"
+            " an empty folder, serve this one by itself, and copy its rings with `rbnb mirror`"
+        )
+
+    def _promise(self, work: Coroutine[Any, Any, Ring | None]) -> Future[Ring | None]:
+        done: Future[Ring | None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def ended(task: asyncio.Task[Ring | None]) -> None:
+            if (
+                failure := Unavailable("the server is stopping")
+                if task.cancelled()
+                else task.exception()
+            ):
+                done.set_exception(failure)
+            else:
+                done.set_result(task.result())
+
+        self.spawn(work).add_done_callback(ended)
+        return done
+
+    async def _write_entry(self, name: str, entry: entries.Entry, seconds: float = 0) -> Ring:
+        if name not in self.directory.ids:
+            raise Deleted(f"ring {name!r} was deleted")
+        return await self._replica(name).write(entry, seconds)
+
+    def _replica(self, name: str) -> Replica:
+        if name not in self.replicas:
+            ring_id, ring = self.directory.ids[name], self.rings.get(name)
+            place = ring.place if ring and ring.id == ring_id else 0
+            self.replicas[name] = Replica(self, name, ring_id, place)
+        return self.replicas[name]
+
+    async def _refresh(self, name: str) -> None:
+        while name in self.directory.ids:
+            replica = self._replica(name)
+            try:
+                return await replica.refresh()
+            except (Deleted, Unreachable) as error:
+                if isinstance(error, Refusal) and error.code == NO_STREAM:
+                    await self.directory.refresh()
+                    if self.replicas.get(name) is replica:
+                        raise Damaged(f"JetStream has lost the log of ring {name!r}") from None
+                elif self.replicas.get(name) is replica:
+                    raise
+
+    def _on_change(self, name: str) -> None:
+        if name not in self.directory.ids:
+            if replica := self.replicas.pop(name, None):
+                replica.drop()
+            self.on_opened(name, "")  # no lease outlives its ring
+            # The store takes changes in order, so this comes before any of a new ring's.
+            dropping = asyncio.wrap_future(self.apply(name, lambda rings, commit: None, frees=True))
+            self._dropping[name] = dropping
+            dropping.add_done_callback(lambda _: self._dropping.pop(name, None))
+        for attend in self._attendants:
+            attend(name)
+
+    def _check_room(self, ring: Ring, nbytes: int) -> None:
+        """Before the log has it: a copy that cannot take an entry cannot take those after it."""
+        try:
+            if ring.archived:
+                self._check_disk(nbytes)
+            else:
+                footprint = ring.footprint + self._unapplied.get(ring.name, 0) + nbytes * 3 // 2
+                self.budget.check_memory(ring.name, footprint + 4096, self.rings)
+        except StorageFull as refusal:
+            self.refused = {**self.refused, ring.name: str(refusal)}
+            raise
+
+    def _check_disk(self, nbytes: int) -> None:
+        usage = self.space.usage()
+        if usage.room < 2 * (nbytes + sum(self._unapplied.values())) + _SPARE_BYTES:
+            raise StorageFull(f"the archive takes no more frames, since {usage.limit}")

@@ -1,0 +1,204 @@
+"""Calls from one of a cluster's servers to another, through NATS, so they need no other way.
+
+A call has one request and any number of replies. The caller asks for each piece of each reply, so
+nothing queues, and a message that is lost ends the call. Whoever can use the cluster's subjects has
+all its data anyway, so a call simply says what rights it has.
+"""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from time import monotonic
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from rbnb.cluster.members import Members
+from rbnb.model.errors import Error, Unavailable, Unreachable
+from rbnb.server.access import Caller
+from rbnb.server.call import Call
+from rbnb.server.local import LocalCall, LocalClient
+from rbnb.wire.links import Exchange
+from rbnb.wire.transport import error_of_status, to_status
+
+_POLL_SECONDS = 1.0
+_ANSWER_SECONDS = 10.0
+_FORSAKEN_SECONDS = 30.0
+
+# The first byte of each answer.
+_MORE, _LAST, _WAIT, _END, _FAILED = b"m", b"l", b"w", b"e", b"x"
+
+
+class Tunnel:
+    """A `Link` to another server, for one client's call. `only` is as for a `Call`."""
+
+    def __init__(
+        self, ends: "Ends", member: str, call: Call, only: Collection[str] | None = None
+    ) -> None:
+        self._ends = ends
+        self._member = member
+        self._terms = {
+            "name": call.caller.name,
+            "rights": call.caller.rights,
+            "peer": call.sender.peer,
+            "settles": call.settles,
+            "depth": call.sender.depth + bool(call.job),
+            "only": None if only is None else [*only],
+        }
+
+    @asynccontextmanager
+    async def call(self, method: str, first: Message) -> AsyncIterator[Exchange]:
+        passage = _Passage(self._ends, self._member)
+        terms = json.dumps(self._terms | {"method": method}).encode()
+        keeping = asyncio.create_task(passage.keep())
+        try:
+            await passage.put(terms + b"\n" + first.SerializeToString())
+            yield passage
+        finally:
+            keeping.cancel()
+            if not passage.ended:
+                self._ends.spawn(passage.ask("close"))
+
+
+class _Passage:
+    def __init__(self, ends: "Ends", member: str) -> None:
+        self.ended = False
+        self._ends = ends
+        self._member = member
+        self._id = secrets.token_hex(8)
+
+    async def ask(self, op: str, body: bytes = b"") -> bytes:
+        head = {"op": op, "call": self._id}
+        return await self._ends.members.ask(self._member, head, body, _ANSWER_SECONDS)
+
+    async def put(self, request: bytes) -> None:
+        size = self._ends.part_bytes
+        *pieces, self._rest = (request[at : at + size] for at in range(0, len(request), size))
+        for piece in pieces:
+            await self.ask("put", piece)
+
+    async def keep(self) -> None:
+        """While its own client is slow to read on."""
+        with suppress(Unreachable):
+            while True:
+                await asyncio.sleep(_FORSAKEN_SECONDS / 4)
+                await self.ask("put")
+
+    def send(self, message: Message | bytes) -> None:
+        raise Error("a call to another server of the cluster has only one request")
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        pieces = []
+        while not self.ended:
+            rest, self._rest = self._rest, b""
+            answer = await self.ask("start" if rest else "next", rest)
+            kind, body = answer[:1], answer[1:]
+            self.ended = kind in (_END, _FAILED)
+            if kind == _FAILED:
+                code, text, trailers = json.loads(body)
+                raise error_of_status(grpc.StatusCode[code], text, dict(trailers)) or Unreachable(
+                    text
+                )
+            pieces.append(body)
+            if kind == _LAST:
+                return b"".join(pieces)
+        raise StopAsyncIteration
+
+
+class _End:
+    def __init__(self) -> None:
+        self.request = bytearray()
+        self.answers = asyncio.Queue[bytes](1)
+        self.asked = monotonic()
+        self.task: asyncio.Task[None] | None = None
+
+
+class Ends:
+    """This server's side of the calls that others make to it."""
+
+    def __init__(
+        self,
+        members: Members,
+        part_bytes: int,
+        client: Callable[[Caller, str], LocalClient],
+        spawn: Callable[[Any], asyncio.Task[Any]],
+    ) -> None:
+        self.members = members
+        self.part_bytes = part_bytes
+        self.spawn = spawn
+        self._client = client
+        self._ends: dict[str, _End] = {}
+        ops = {"put": self._put, "start": self._start, "next": self._next, "close": self._close}
+        members.answerers |= ops
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_FORSAKEN_SECONDS / 4)
+            for key, end in [*self._ends.items()]:
+                if monotonic() > end.asked + _FORSAKEN_SECONDS:
+                    self._drop(key)
+
+    async def _put(self, head: dict[str, Any], body: bytes) -> bytes:
+        if (
+            end := self._ends.setdefault(head["call"], _End())
+            if body
+            else self._ends.get(head["call"])
+        ):
+            end.request += body
+            end.asked = monotonic()
+        return _WAIT
+
+    async def _start(self, head: dict[str, Any], body: bytes) -> bytes:
+        await self._put(head, body)
+        end = self._ends[head["call"]]
+        end.task = self.spawn(self._serve(end))
+        return await self._next(head, b"")
+
+    async def _next(self, head: dict[str, Any], body: bytes) -> bytes:
+        if not (end := self._ends.get(head["call"])):
+            return _failure(Unavailable("another server of the cluster has given the call up"))
+        end.asked = monotonic()
+        try:
+            async with asyncio.timeout(_POLL_SECONDS):
+                answer = await end.answers.get()
+        except TimeoutError:
+            return _WAIT
+        if answer[:1] in (_END, _FAILED):
+            self._drop(head["call"])
+        return answer
+
+    async def _close(self, head: dict[str, Any], body: bytes) -> bytes:
+        self._drop(head["call"])
+        return _END
+
+    def _drop(self, key: str) -> None:
+        if (end := self._ends.pop(key, None)) and end.task:
+            end.task.cancel()
+
+    async def _serve(self, end: _End) -> None:
+        text, _, request = bytes(end.request).partition(b"\n")
+        end.request.clear()
+        terms, size = json.loads(text), self.part_bytes
+        client = self._client(Caller(terms["name"], terms["rights"]), terms["peer"])
+        client.relayed, client.settles, client.depth = True, terms["settles"], terms["depth"]
+        client.only = None if terms["only"] is None else frozenset(terms["only"])
+        try:
+            async with LocalCall(client, terms["method"], request) as call:
+                async for reply in call:
+                    for at in range(0, len(reply) or 1, size):
+                        kind = _MORE if at + size < len(reply) else _LAST
+                        await end.answers.put(kind + reply[at : at + size])
+            await end.answers.put(_END)
+        except Error as error:
+            await end.answers.put(_failure(error))
+
+
+def _failure(error: Error) -> bytes:
+    code, text, trailers = to_status(error)
+    return _FAILED + json.dumps([code.name, text, trailers]).encode()

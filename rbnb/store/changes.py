@@ -1,0 +1,113 @@
+"""What each kind of change does to a ring. The functions made here run in the writer's thread."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.errors import SourceBusy
+from rbnb.model.limits import Limits, Wish
+from rbnb.model.names import not_found
+from rbnb.store.budget import Budget
+from rbnb.store.commit import Commit, Prepared
+from rbnb.store.ring import SEAL_BYTES, Ring
+from rbnb.store.space import Space
+from rbnb.store.workers import Workers
+
+Rings: TypeAlias = Mapping[str, Ring]
+Apply: TypeAlias = Callable[[Rings, Commit], Ring]
+
+# At most what the archive adds to a frame, and takes for a channel's description.
+_FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
+
+
+class Changes:
+    """`taken` are the numbers of the rings on disk that cannot be opened."""
+
+    def __init__(self, space: Space, budget: Budget, taken: Collection[int]) -> None:
+        self._space = space
+        self._budget = budget
+        self._taken = taken
+        self._preparer = Workers("rbnb-preparer", 1)
+
+    def close(self) -> None:
+        self._preparer.close()
+
+    def opening(
+        self, name: str, wish: Wish, writer: Callable[[bytes], bytes], new_id: str
+    ) -> Apply:
+        def apply(rings: Rings, commit: Commit) -> Ring:
+            if ring := rings.get(name):
+                ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
+            else:
+                ring = Ring(name, self.free_number(rings), Limits.new(wish), new_id)
+                if ring.archived:
+                    self._space.claim(0)
+            return ring._replace(writer=writer(ring.writer))
+
+        return apply
+
+    def appending(
+        self,
+        name: str,
+        block: Block | None,
+        channels: Sequence[tuple[str, Channel]],
+        states: tuple[bytes, bytes],
+        now: int,
+        like: Ring | None,
+    ) -> Apply:
+        """`states` are the writer's before and after. `like` is the ring as it was lately."""
+        (expected, writer), prepared = states, None
+        # The writer spends half its time waiting for the disk, and this can be done meanwhile.
+        if block and block.nbytes >= SEAL_BYTES and like and like.archived:
+            prepared = self._preparer.submit(partial(Prepared.of, block))
+
+        def apply(rings: Rings, commit: Commit) -> Ring:
+            ring = existing(rings, name)
+            if ring.writer != expected:
+                raise SourceBusy(f"source {name!r} was taken over by another writer")
+            if ring.archived and (block or channels):
+                self._space.claim(bytes_on_disk(block, len(channels)))
+            if block and prepared:
+                commit.expect(block, prepared)
+            return ring.appended(block, channels, writer, now, commit)
+
+        return apply
+
+    def resizing(self, name: str, wish: Wish) -> Apply:
+        def apply(rings: Rings, commit: Commit) -> Ring:
+            ring = existing(rings, name)
+            return self._resized(ring, ring.limits.resized(wish), rings, commit)
+
+        return apply
+
+    def clearing(self, name: str) -> Apply:
+        return lambda rings, commit: existing(rings, name).cleared(commit)
+
+    def free_number(self, rings: Rings) -> int:
+        return max([0, *self._taken, *(ring.number for ring in rings.values())]) + 1
+
+    def check_memory(self, ring: Ring, limits: Limits, rings: Rings, share: float) -> None:
+        """Before a ring leaves the archive: refuse unless this share of it would fit in memory."""
+        if ring.archived and not limits.archive:
+            held = ring.end - ring.first
+            kept = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
+            self._budget.check_memory(ring.name, int(min(kept, limits.max_bytes) * share), rings)
+
+    def _resized(self, ring: Ring, limits: Limits, rings: Rings, commit: Commit) -> Ring:
+        self.check_memory(ring, limits, rings, 0.5)  # before it is all loaded
+        if limits.archive and not ring.archived:
+            self._space.claim(ring.cache.footprint)
+        return ring.resized(limits, commit)
+
+
+def bytes_on_disk(block: Block | None, channel_count: int) -> int:
+    size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
+    return size + size // 16 + _CHANNEL_OVERHEAD * channel_count  # a sixteenth for its summaries
+
+
+def existing(rings: Rings, name: str) -> Ring:
+    if name not in rings:
+        raise not_found("source", name, ())  # which others exist is not for every caller to know
+    return rings[name]
