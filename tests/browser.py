@@ -10,6 +10,16 @@ from tests.processes import need, until
 
 expect.set_options(timeout=30_000)
 
+# Each context gets a window, whose toolbar and address list are web pages too, even when headless.
+# They cost a quarter of the CPU. The flag replaces Playwright's own, so its features follow ours.
+_UNWANTED = """
+    InitialWebUI PreloadTopChromeWebUI WebUIOmniboxAimPopup WebUIOmniboxFullPopup WebUIOmniboxPopup
+    WebUIReloadButton SpareRendererForSitePerProcess
+    AimEnabled AvoidCorsURLLoaderRestartOnRedirect AvoidUnnecessaryBeforeUnloadCheckSync
+    DestroyProfileOnBrowserClose HttpsFirstBalancedModeAutoEnable HttpsUpgrades LensOverlay
+    MediaRouter NetworkTimeServiceQuerying OptimizationHints PaintHolding PreconnectToSearch
+    SuppressFullscreenFromUnfocusedView TcpPortRandomizationWin ThirdPartyStoragePartitioning
+"""
 _VIEW = "Bokeh.index.roots.find((each) => each.frame && panel.contains(each.el))"
 # What a panel has handed to Bokeh, by the kind of glyph. NaN, which lifts the pen, becomes null.
 _DRAWN = """panel => {
@@ -32,7 +42,11 @@ _TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimatio
 def chromium():
     need("chromium")
     with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
+        flags = [
+            "--disable-gpu",
+            "--disable-quic",
+            "--disable-features=" + ",".join(_UNWANTED.split()),
+        ]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         yield browser
         browser.close()
