@@ -15,6 +15,6 @@ kernel's page cache alone, so a run says nothing about a loss of power.
 | --- | --- |
 | What is written | `rings`, `frames`, `journal` |
 | The child processes | `source`, `sink`, `resizer`; `server` with its `traps` and `plants` |
-| The run | `plan`, `rig`, `storm`, `audit` |
+| The run | `plan`, `rig`, `forks`, `storm`, `audit` |
 | The verdict | `evidence`, `ledger`, `sightings`, `retention`, `verdict` |
 """

@@ -10,6 +10,7 @@ import rbnb
 from tools.children import PATIENCE_SECONDS, Child, Stuck
 from tools.crash import journal
 from tools.crash.evidence import SERVER, Evidence
+from tools.crash.forks import Fork
 from tools.crash.plan import CLIENTS, RESIZER, RESUMING, SINKS
 from tools.crash.rings import RINGS
 from tools.relay import Relay
@@ -124,7 +125,7 @@ class Rig:
         return self._spawn(SERVER, "tools.crash.server", self._folder / "data", self._plant)
 
     def _spawn(self, role: str, *arguments: object) -> Child:
-        child = Child(self._folder / f"{role}-{self._launches[role]}", *arguments)
+        child = Fork(self._folder / f"{role}-{self._launches[role]}", *arguments)
         self._launches[role] += 1
         self._cleanup.callback(child.kill)
         return child

@@ -1,0 +1,75 @@
+"""Children that are forked from a process which has done their imports, and nothing else.
+
+A run starts dozens, and each would spend longer on importing than on its work. No gRPC channel or
+server exists before a fork, and each child is a process of its own, to be killed like any other.
+"""
+
+import multiprocessing
+import os
+import runpy
+import sys
+import threading
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tools.children import Child
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["rbnb.cli", "rbnb.serving", "rbnb.client.sink", "rbnb.client.source", __name__]
+)
+# A status can be read only once. The relays' threads ask for it too, and so does every start.
+_LOCK = threading.RLock()
+
+
+class Fork(Child):
+    def __init__(self, stem: Path, module: object, *arguments: object) -> None:
+        self.name = stem.name
+        self.log = stem.with_suffix(".log")
+        self._output = stem.with_suffix(".out")
+        self._offset = 0
+        for path in (self._output, self.log):
+            path.write_bytes(b"")
+        words = [str(each) for each in (module, *arguments)]
+        self.process = _Process(words, self._output, self.log)  # type: ignore[assignment]
+
+
+class _Process:
+    """As much of `subprocess.Popen` as a `Child` uses."""
+
+    def __init__(self, words: list[str], output: Path, log: Path) -> None:
+        # numpy would start a thread for each core, and a process with threads should not fork.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        theirs, ours = _CONTEXT.Pipe(duplex=False)
+        self.returncode: int | None = None
+        with _LOCK, theirs, ours:
+            self._process = _CONTEXT.Process(target=_run, args=(words, theirs, output, log))
+            self._process.start()
+            self.stdin = os.fdopen(os.dup(ours.fileno()), "wb", buffering=0)
+
+    def poll(self) -> int | None:
+        with _LOCK:
+            if self.returncode is None and self._process.exitcode is not None:
+                self.returncode = self._process.exitcode
+                self._process.close()  # or a long run would use up its descriptors
+            return self.returncode
+
+    def kill(self) -> None:
+        with _LOCK:
+            if self.poll() is None:
+                self._process.kill()
+
+    def wait(self) -> None:
+        with _LOCK:
+            if self.poll() is None:
+                self._process.join()
+                self.poll()
+
+
+def _run(words: list[str], orders: Connection, output: Path, log: Path) -> None:
+    """In the child: what `python -m` would do."""
+    with orders, output.open("wb") as out, log.open("wb") as errors:
+        for number, descriptor in enumerate([orders.fileno(), out.fileno(), errors.fileno()]):
+            os.dup2(descriptor, number)
+    sys.argv[:] = words
+    runpy.run_module(words[0], run_name="__main__", alter_sys=True)
