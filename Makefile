@@ -10,10 +10,11 @@ demo: $(READY)
 	@$(BIN)/rbnb demo $(ARGS)
 
 # Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
-# They often wait for a process or the disk, so it takes three at a time to keep two cores busy.
+# They often wait for a process or a timer, so it takes four at a time to keep two cores busy.
 test: $(READY)
 	@$(BIN)/python -m compileall -q rbnb tools
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder \
+		-p tests.economy -o tmp_path_retention_policy=failed $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

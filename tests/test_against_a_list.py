@@ -48,10 +48,10 @@ def moment(time):
 
 
 class RingMachine(RuleBasedStateMachine):
-    def __init__(self, cache, archived):
+    def __init__(self, parent, cache, archived):
         super().__init__()
         self.cache, self.archived = cache, archived
-        self.folder = tempfile.TemporaryDirectory()
+        self.folder = tempfile.TemporaryDirectory(dir=parent)
         self.server = Restartable(self.folder.name)
         self.sink = rbnb.Sink(self.server)
         self.source = None
@@ -223,7 +223,7 @@ class RingMachine(RuleBasedStateMachine):
     [(None, False), (1000, True), (0, True), (6, True)],
     ids=["memory", "cache", "archive", "both"],
 )
-def test_a_ring_equals_a_list(small_blocks, monkeypatch, cache, archived):
+def test_a_ring_equals_a_list(small_blocks, monkeypatch, tmp_path, cache, archived):
     monkeypatch.setattr(query, "MAX_SHARE", 64)
     # With all four channels, a sample of `pair` is too large to be read ahead.
     monkeypatch.setattr(parts, "PART_BYTES", 300)
@@ -231,4 +231,4 @@ def test_a_ring_equals_a_list(small_blocks, monkeypatch, cache, archived):
     monkeypatch.setattr(query, "INSTANT_BYTES", 60)
     monkeypatch.setattr(query, "MIN_SHARE", 1)
     quick = settings(max_examples=settings().max_examples // 6, stateful_step_count=25)
-    run_state_machine_as_test(lambda: RingMachine(cache, archived), settings=quick)
+    run_state_machine_as_test(lambda: RingMachine(tmp_path, cache, archived), settings=quick)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -30,8 +31,9 @@ def crash(folder, *arguments):
     )
 
 
-def test_the_server_keeps_its_promises_when_killed_at_every_moment(tmp_path):
-    result = crash(tmp_path, "--kills", "10", "--seed", "1")
+def test_the_server_keeps_its_promises_when_killed_at_every_moment():
+    # Not in `tmp_path`, which may be in memory. On a disk, a commit lasts long enough to be hit.
+    result = crash(tempfile.gettempdir(), "--kills", "10", "--seed", "1")
     assert result.returncode == 0, result.stdout
     assert "server kills: 10 " in result.stdout
     assert [moment for moment in Moment if f" {moment}" not in result.stdout] == []

@@ -1,0 +1,33 @@
+"""A plugin for `make test`, which saves time that no test needs to spend.
+
+`tmp_path` lies in memory where there is room. The suite writes gigabytes and syncs after every
+commit, and no test can tell whether a sync reached a disk. `--basetemp` chooses another place.
+"""
+
+import gc
+import os
+import shutil
+
+_MEMORY = "/dev/shm"
+_ROOM = 4 << 30
+
+# The collector would go through all modules and all collected tests, again and again.
+gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_configure():
+    if _is_usable(_MEMORY):
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", _MEMORY)
+
+
+def _is_usable(folder):
+    """A container's is often small, or refuses to run the programs that tests write."""
+    return (
+        os.access(folder, os.W_OK)
+        and shutil.disk_usage(folder).free >= _ROOM
+        and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+    )
