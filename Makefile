@@ -3,11 +3,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint bench stubs clean
+.PHONY: demo cluster test lint bench stubs clean
 
 demo: $(READY)
 	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
 	@$(BIN)/rbnb demo $(ARGS)
+
+cluster: $(READY)
+	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
+	@$(BIN)/python -m tools.cluster $(ARGS)
 
 # Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
 # They often wait for a process or a timer, so it takes four at a time to keep two cores busy.

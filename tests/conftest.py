@@ -24,7 +24,10 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_SLOWEST = ("tests/tools/", "tests/test_against_a_list.py", "tests/web/page/", "tests/plugins/")
+_SLOWEST = (
+    *("tests/tools/", "tests/test_against_a_list.py", "tests/client/test_source.py"),
+    *("tests/cluster/", "tests/mirror/", "tests/web/page/", "tests/plugins/"),
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -55,6 +58,7 @@ class Restartable:
         self.data = data
         self._options = options
         self.address = "127.0.0.1:0"
+        self.for_sinks = self
         self.start()
 
     def start(self):
@@ -77,7 +81,7 @@ class Pair(Restartable):
     def __init__(self, folder, nats, replicas, **options):
         self.cluster = {"nats": nats.urls, "name": secrets.token_hex(4), "replicas": replicas}
         options["config"] = {"cluster": self.cluster} | options.get("config", {})
-        self.other = Restartable(folder / "other", **options)
+        self.other = self.for_sinks = Restartable(folder / "other", **options)
         self._options, self.data, self.address = options, folder / "data", "127.0.0.1:0"
         super().start()
 

@@ -21,6 +21,7 @@ class Relay:
         self._sockets: set[socket.socket] = set()
         self._silent: set[socket.socket] = set()
         self._refusing = False
+        self.carried = 0  # bytes, both ways
         # While one of these is clear, what travels in its direction is held.
         self.requests = threading.Event()
         self.replies = threading.Event()
@@ -85,6 +86,7 @@ class Relay:
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 gate.wait()
+                self.carried += len(data)
                 if source not in self._silent:
                     target.sendall(data)
         # Also the source: its sender may be blocked, now that no one reads from it.

@@ -5,6 +5,7 @@ The reader asks for batches ahead and takes them by callback, since `fetch` is m
 
 import asyncio
 from contextlib import contextmanager
+from itertools import islice
 
 import nats
 import numpy as np
@@ -52,6 +53,24 @@ class Writer(_Client):
                 await self._nats.publish("b", array.tobytes())
             else:
                 await self._stream.publish("b", array.tobytes())
+
+
+class ReplicatedWriter:
+    """JetStream at its best with three replicas: messages of 512 KiB, with 16 under way."""
+
+    def __init__(self, port):
+        self._url = f"nats://127.0.0.1:{port}"
+
+    async def open(self):
+        self._nats = await nats.connect(self._url, ping_interval=3600)
+        self._stream = self._nats.jetstream(timeout=60, publish_async_max_pending=16)
+        await self._stream.add_stream(name="raw", subjects=["raw"], num_replicas=3)
+
+    async def bulk(self, first, count):
+        arrays, acks = frames.numbered(SIGNAL, first, count), []
+        while message := b"".join(array.tobytes() for array in islice(arrays, 8)):
+            acks.append(await self._stream.publish_async("raw", message))
+        assert len({ack.seq for ack in await asyncio.gather(*acks)}) == count // 8
 
 
 class Reader(_Client):

@@ -91,9 +91,9 @@ class Reader:
     def ages(self, count):
         return [frames.age(next(self._stream)["bench/x"].values[0], each) for each in range(count)]
 
-    def replay(self, count):
+    def replay(self, count, kind="bulk"):
         with self._sink.subscribe("bench/x", start="oldest") as stream:
-            _check(stream.batches(), SIGNAL, 0, count)
+            _check(stream.batches(), SIGNAL if kind == "bulk" else SMALL, 0, count)
 
     def request_all(self, count):
         _check(self._sink.request_chunks("bench/x", last=math.inf), SIGNAL, 0, count)

@@ -26,11 +26,14 @@ if TYPE_CHECKING:
     from rbnb.cluster.store import ClusterStore
 
 KIND = "base"
-# A base is due once the log has grown by this much, and by an eighth.
 MIN_BYTES = 1 << 20
 PERIOD_SECONDS = 1.0
-_GROWTH = 8
 _MESSAGE_OVERHEAD = 64
+
+
+def growth_for_a_base(log_bytes: int, base_bytes: int) -> int:
+    """So a log holds at most about an eighth more than its ring needs, and as much in bases."""
+    return max(MIN_BYTES, log_bytes // 8, 8 * base_bytes)
 
 
 def base_of(view: View) -> Entry:
@@ -149,7 +152,7 @@ class Trimmer:
             self._is_known = False
             await self._log.append(new_tag(), data, KIND)
             held = (await self._log.info())["state"]["bytes"]
-            self._due_at = self._due_at and max(MIN_BYTES, held // _GROWTH, len(data) * _GROWTH)
+            self._due_at = self._due_at and growth_for_a_base(held, len(data))
         place = 0
         while (mark := await self._next_base()) and mark.end <= ring.first:
             place, self._searched, self._next = max(place, mark.place), mark.at, None

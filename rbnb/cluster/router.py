@@ -91,6 +91,11 @@ class ClusterRouter(Router):
         takers = self._takers(context)
         return [Leg(self._link(each, call)) for each in takers and [self._members.id, *takers]]
 
+    async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
+        shared = [name for name in sources if not is_servers_own(name)]
+        copies = await self._members.roll(shared) if shared else {}
+        return {name: sum(copy.sinks for copy in each.values()) for name, each in copies.items()}
+
     async def refresh(self, source: str) -> None:
         await self._store.refresh(source.__eq__)
 

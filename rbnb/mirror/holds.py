@@ -6,7 +6,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from rbnb.mirror.log import Log
-from rbnb.model.errors import Error, InvalidFrame, SourceBusy
+from rbnb.model.errors import Error, InvalidArgument, SourceBusy
 
 FIRST_SECONDS = 1.0
 _MAX_SECONDS = 120.0
@@ -35,11 +35,13 @@ class Holds:
     def is_waiting(self, source: str) -> bool:
         return source in self._holds and monotonic() < self._holds[source].until
 
-    def add(self, source: str, error: Error) -> None:
+    def add(self, source: str, error: Error, *, had_opened: bool) -> None:
         reason, before = f"{source!r} is not copied: {error}", self._holds.get(source)
         if isinstance(error, SourceBusy):
             reason = reason.partition(": close")[0]  # its advice is for Python
-        elif isinstance(error, InvalidFrame):
+            if had_opened:
+                self.displaced.add(source)
+        elif had_opened and isinstance(error, InvalidArgument):  # its types or times do not fit
             reason += "; choose another prefix, or clear or delete the copy"
         if not before or before.reason != reason:
             self._log.error("%s", reason)

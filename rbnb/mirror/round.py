@@ -9,7 +9,7 @@ from typing import NoReturn
 from rbnb.mirror.copy import Copy, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import Log
-from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, SourceBusy, Unavailable
+from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
 from rbnb.model.mirroring import Orders
 from rbnb.model.names import source_of
@@ -201,9 +201,7 @@ class Round:
             lost_link = isinstance(error, Unavailable) and not isinstance(error, Busy)
             if lost_link or (lasting and memory.strict):
                 raise
-            if copy and isinstance(error, SourceBusy):
-                memory.holds.displaced.add(source)
-            memory.holds.add(source, error)
+            memory.holds.add(source, error, had_opened=bool(copy))
             self._held.add(source)
             if copy or self._following:  # its frames are not to cross the link for nothing
                 self._end()

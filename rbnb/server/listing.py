@@ -18,6 +18,7 @@ from rbnb.server.following import Follower
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.origins import mark_of
+from rbnb.server.routing.router import Router
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.store import Snapshot
 from rbnb.store.view import ChannelView
@@ -28,14 +29,18 @@ _CHANNELS_PER_STEP = 100
 
 
 class Listings:
-    def __init__(self, hub: Hub, leases: Leases, board: Board) -> None:
+    def __init__(self, hub: Hub, leases: Leases, board: Board, router: Router) -> None:
+        self._router = router
         self._hub = hub
         self._board = board
         self._leases = leases
 
     async def sources(self, call: Call, request: object, selection: Selection) -> None:
-        for name in sorted(filter(selection.reaches, self._hub.rings)):
+        names = sorted(filter(selection.reaches, self._hub.rings))
+        elsewhere = await self._router.sinks_elsewhere(names)
+        for name in names:
             if info := await self.source(name):
+                info.sink_count += elsewhere.get(name, 0)
                 await call.send(info)
 
     async def source(self, name: str) -> pb.SourceInfo | None:

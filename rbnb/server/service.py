@@ -72,7 +72,7 @@ class RingsService:
         self.reporter.conditions.append(lambda: [peer.condition for peer in peers])
         leases, board, router = self._organize(peers)
         self.board, self.router = board, router
-        own = Listings(hub, leases, board)
+        own = Listings(hub, leases, board, router)
         manager = Manager(hub, leases, own)
         self._handlers: dict[str, _Handler] = {
             "Write": partial(writing.write, leases, board),

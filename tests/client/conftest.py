@@ -18,5 +18,5 @@ def server(request, tmp_path):
 
 @pytest.fixture
 def sink(server):
-    with rbnb.Sink(getattr(server, "other", server)) as sink:
+    with rbnb.Sink(server.for_sinks) as sink:
         yield sink

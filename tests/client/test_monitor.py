@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 
 import rbnb
 from rbnb.client import inbox
@@ -120,6 +121,7 @@ def test_frames_of_other_channels_are_no_skip(source, sink):
     assert shown(stream.get()) == (20, 0, {"lab/rare": [1]})
 
 
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # a cluster does not lose it
 def test_it_follows_a_ring_that_is_replaced(server, sink):
     stream = sink.monitor("*/x")
     for number in range(2):

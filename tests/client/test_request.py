@@ -124,7 +124,7 @@ def test_a_window_of_a_run_has_the_times_of_the_whole(source, sink):
 def test_wait_lets_the_window_fill(server, source, sink):
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(sink.request, "lab/x", start=0, duration=4, wait=1000)
-        until(lambda: server._server._hub.watchers)
+        until(lambda: server.for_sinks._server._hub.watchers)
         for first in (0, 2):
             source.flush({"x": [first, first + 1]}, rate=1, time=first)
             source.sync()

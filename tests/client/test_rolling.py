@@ -111,7 +111,7 @@ def test_a_lasting_failure_is_raised(server, sink):
     rolling = sink.rolling("lab/x")
     server.stop()
     config = tokens(someone={"read": ["*"]})
-    with rbnb.Server(listen=server.address, config=config), pytest.raises(rbnb.Denied):
+    with rbnb.Server(listen=server.for_sinks.address, config=config), pytest.raises(rbnb.Denied):
         until(lambda: rolling.snapshot() is None)
 
 

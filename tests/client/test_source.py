@@ -146,6 +146,7 @@ def test_batches_follow_the_speed_of_the_link(monkeypatch):
     assert last_batch_size() == 16 << 10
 
 
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # a cluster does not lose it
 def test_a_memory_ring_is_made_again_after_a_restart(server, sink):
     with rbnb.Source("lab", server, archive=0, cache=5) as first:
         first.flush({"x": 0})
@@ -250,6 +251,7 @@ def test_every_close_that_waited_reports_the_frames_that_were_given_up(offline):
     source.close()
 
 
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # it takes 25 s, all in the client
 def test_a_link_that_has_gone_silent_is_replaced_before_close_gives_up(relay, sink):
     with rbnb.Source("lab", relay) as source:
         relay.go_silent()

@@ -165,7 +165,11 @@ def test_skip_reports_a_loss_in_the_next_frame_even_after_a_resume(server, sink)
         assert [(f.frames[0], f.skipped) for f in itertools.islice(each, 2)] == [(10, 10), (11, 0)]
 
 
-@pytest.mark.parametrize("how", ["deleted", "lost with the server's memory"])
+@pytest.mark.parametrize(
+    ("server", "how"),
+    [("alone", "deleted"), ("cluster", "deleted"), ("alone", "lost with the server's memory")],
+    indirect=["server"],
+)
 def test_a_replaced_ring_is_one_overrun_of_unknown_size(server, sink, how):
     stream = sink.subscribe("lab/x")
     write(server, range(3), archive=0)

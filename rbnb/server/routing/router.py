@@ -43,6 +43,10 @@ class Router:
         """Where all the workers of a context are. None, if only here."""
         return [leg] if (leg := await Router.callee(self, call, context)) else []
 
+    async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
+        """How many streams follow these rings of this server through others."""
+        return {}
+
     async def refresh(self, source: str) -> None:
         """After this, the store has the present state of the ring."""
 

@@ -1,0 +1,206 @@
+"""Each server's copies, and the logs that they are made from."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb import serving
+from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
+from rbnb.cluster import bases
+from rbnb.cluster.log import Log, Part, joined
+from rbnb.model.info import fields_of
+from rbnb.model.limits import Wish
+from rbnb.store.checking import check_archive
+from tests.conftest import Restartable
+from tests.mirror.running import held, write
+from tests.processes import until
+
+
+def copies(server):
+    return [ring.name for ring in get_status(server).rings if not ring.name.startswith("_")]
+
+
+def log_of(server, name="lab"):
+    store = server._server._hub.store
+    return Log(store.nats, store.directory.ids[name])
+
+
+def log_state(server):
+    return serving._run(log_of(server).info())["state"]
+
+
+def everything(server):
+    with rbnb.Sink(server) as sink:
+        window = sink.request("lab/**", last=math.inf)
+        listed = [fields_of(each) for each in (*sink.sources(), *sink.channels())]
+    return listed, {
+        name: (each.values.tolist(), each.times.tolist(), each.truncated)
+        for name, each in window.items()
+    }
+
+
+@pytest.fixture
+def eager_purges(monkeypatch):
+    monkeypatch.setattr(bases, "MIN_BYTES", 1)
+    monkeypatch.setattr(bases, "PERIOD_SECONDS", 0.01)
+    monkeypatch.setattr(bases, "growth_for_a_base", lambda *sizes: 1)
+
+
+def test_a_server_copies_only_what_it_is_asked_for_and_a_listing_is_no_asking(server, sink):
+    for name in ("lab", "rig"):
+        write(server, range(3), name)
+    assert [(info.name, info.frames) for info in sink.sources()] == [
+        ("lab", range(3)),
+        ("rig", range(3)),
+    ]
+    assert [info.name for info in sink.channels("*/x")] == ["lab/x", "rig/x"]
+    assert copies(server.other) == []
+    assert held(server.other) == [0, 1, 2]
+    assert copies(server.other) == ["lab"]
+
+
+def test_rings_to_keep_are_copied_unasked(server, tmp_path):
+    with rbnb.Server(config={"cluster": server.cluster | {"keep": "l*"}}) as standby:
+        for name in ("rig", "lab"):
+            write(server, range(3), name)
+        until(
+            lambda: [ring.frames for ring in get_status(standby).rings if ring.name == "lab"] == [3]
+        )
+        assert copies(standby) == ["lab"]
+
+
+@pytest.mark.parametrize(
+    "limits", [{"archive": 7}, {"archive": 0, "cache": 7}, {"max_bytes": 300}], ids=str
+)
+def test_a_purged_log_gives_the_same_ring_to_an_old_copy_and_an_empty_folder(
+    server, limits, eager_purges, small_blocks
+):
+    with rbnb.Source("lab", server, **limits) as source:
+        source.register("x", unit="V")
+        source.flush({"early": "gone"}, time=1)
+        source.sync()
+        everything(server.other)
+        for number in range(2, 10**6):
+            source.flush({"x": number, "wave": np.arange(3.0)}, time=number)
+            source.sync()
+            if number > 30 and log_state(server)["first_seq"] > 10:
+                break
+    expected = everything(server)
+    assert expected[1]["lab/early"] == ([], [], True)
+    assert everything(server.other) == expected
+    with rbnb.Server(config={"cluster": server.cluster}) as empty:
+        assert everything(empty) == expected
+        with pytest.raises(rbnb.InvalidFrame), rbnb.Source("lab", empty) as source:
+            source.flush({"early": "before"}, time=0)
+    server.restart()
+    assert everything(server.other) == expected
+    server.stop()
+    assert not check_archive(server.other.data).problems
+
+
+def test_a_subscriber_learns_what_a_purge_has_cost_it(server, sink, eager_purges):
+    write(server, range(2), archive=3)
+    with sink.subscribe("lab/x", start="oldest") as stream:
+        stream.get(), stream.get()
+        position = stream.position
+    write(server, range(2, 10))
+    clear_ring(server, "lab")
+    until(lambda: log_state(server)["messages"] <= 2)
+    write(server, [10])
+    frame = sink.subscribe("lab/x", after=position, on_overrun="skip").get(timeout=30)
+    assert (frame.skipped, frame.frames) == (8, range(10, 11))
+
+
+def test_a_frame_of_many_messages(server, sink):
+    values = np.arange(1 << 20)
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": values}, rate=1000, time=0)
+    np.testing.assert_array_equal(sink.request("lab/x", last=math.inf)["lab/x"].values, values)
+
+
+@pytest.mark.parametrize(
+    ("parts", "entries"),
+    [
+        ("a0/2 a1/2 b0/1", [b"aa", b"b"]),
+        ("a0/2 b0/1 a1/2", [b"b"]),
+        ("a0/3 a2/3 b0/2 b1/2", [b"bb"]),
+        ("a0/2 b0/2 a1/2 b1/2", []),
+        ("a1/2 a0/2 a1/2 a1/2", [b"aa"]),
+    ],
+)
+def test_an_entry_counts_only_if_its_parts_follow_each_other(parts, entries):
+    under_way, found = (), []
+    for tag, number, _, count in parts.split():
+        under_way, data = joined(under_way, Part(ord(tag), int(number), int(count), tag.encode()))
+        found += [data] if data else []
+    assert found == entries
+
+
+def test_any_server_resizes_clears_and_deletes(server, sink, nats):
+    write(server, range(5))
+    resize_ring(server.other, "lab", Wish(archive=3))
+    assert held(server) == [2, 3, 4]
+    clear_ring(server, "lab")
+    assert held(server.other) == []
+    with rbnb.Source("lab", server), pytest.raises(rbnb.SourceBusy, match="has a writer"):
+        delete_ring(server.other, "lab")
+    log = log_of(server)
+    server.other.stop()
+    delete_ring(server, "lab")
+    with pytest.raises(rbnb.Unavailable, match="stream not found"):
+        serving._run(log.info())
+    write(server, [1])
+    server.other.start()
+    assert held(server.other) == [1]
+
+
+def test_a_ring_in_memory_outlasts_the_servers(server):
+    write(server, range(3), archive=0)
+    server.restart()
+    assert held(server.other) == [0, 1, 2]
+
+
+def test_a_full_server_refuses_frames_before_the_log_has_them(server):
+    with rbnb.Server(max_disk="2MB", config={"cluster": server.cluster}) as small:
+        source = rbnb.Source("lab", small)
+        source.flush({"x": 0}, time=0)
+        source.sync()
+        source.flush({"x": 1, "ballast": bytes(2 << 20)}, time=1)
+        with pytest.raises(rbnb.StorageFull, match="max_disk"):
+            source.close(timeout=0.5)
+        clear_ring(small, "lab")
+    assert held(server) == []
+
+
+def test_a_log_that_someone_else_has_cut_is_not_served_as_whole(server, sink):
+    write(server, range(3))
+    serving._run(log_of(server).purge(1))
+    with pytest.raises(rbnb.Damaged, match="has lost its start"):
+        sink.request("lab/x")
+    assert held(server) == [0, 1, 2]
+
+
+def test_a_folder_with_other_rings_is_refused_and_kept(server, tmp_path):
+    alone = Restartable(tmp_path / "alone")
+    write(alone, range(3))
+    alone.stop()
+    with pytest.raises(rbnb.InvalidArgument, match="holds rings of its own, such as 'lab'"):
+        rbnb.Server(alone.data, config={"cluster": server.cluster})
+    write(server, range(4))
+    server.stop()
+    with pytest.raises(rbnb.InvalidArgument, match="holds rings of another cluster"):
+        rbnb.Server(
+            server.data,
+            config={"cluster": server.cluster | {"name": f"not-{server.cluster['name']}"}},
+        )
+    for folder, count in ((alone.data, 3), (server.data, 4)):
+        with rbnb.Server(folder) as opened:
+            assert held(opened) == [*range(count)]
+    with pytest.raises(rbnb.InvalidArgument, match="of its own"):  # they may have changed
+        server.start()
+    shutil.rmtree(server.data)
+    server.start()
+    assert held(server) == [*range(4)]

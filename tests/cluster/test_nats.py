@@ -1,0 +1,129 @@
+"""A NATS that is not there, or not as it should be."""
+
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import rbnb
+from rbnb.client.admin import get_status
+from rbnb.cluster import jetstream, service
+from tests.conftest import Pair
+from tests.mirror.running import held, write
+from tests.processes import run, until
+from tools.children import ROOT
+from tools.nats_nodes import Nodes
+from tools.relay import Relay
+
+
+@pytest.fixture(autouse=True)
+def impatient(nats, monkeypatch):
+    monkeypatch.setattr(jetstream, "_CONNECT_SECONDS", 0.5)
+
+
+def test_an_unreachable_nats_is_named_without_its_password(nowhere, tmp_path):
+    with pytest.raises(rbnb.Unavailable, match=f"cannot reach NATS at {nowhere}: ") as caught:
+        rbnb.Server(tmp_path, cluster=f"nats://me:hunter2@{nowhere}")
+    assert "hunter2" not in str(caught.value)
+    rbnb.Server(tmp_path).close()
+
+
+@pytest.mark.parametrize(
+    ("with_jetstream", "message"), [(False, "has no JetStream"), (True, "too few nodes")]
+)
+def test_one_node(tmp_path, with_jetstream, message):
+    with Nodes(tmp_path, 1, jetstream=with_jetstream) as nodes:
+        nodes.wait()
+        with pytest.raises(rbnb.Error, match=message):
+            rbnb.Server(cluster=nodes.urls)
+
+
+def test_too_few_nodes_for_the_replicas(nats):
+    with pytest.raises(rbnb.Unavailable, match=r"too few nodes up, or with room, for 5 replicas"):
+        rbnb.Server(config={"cluster": {"nats": nats.urls, "name": "five"}}, replicas=5)
+
+
+def test_the_servers_of_a_cluster_agree_on_its_replicas(server):
+    with pytest.raises(rbnb.InvalidArgument, match="replicas, not 2: give --replicas"):
+        rbnb.Server(config={"cluster": server.cluster}, replicas=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cluster": "http://x"}, "not such as 'nats://"),
+        ({"cluster": ""}, "not such as 'nats://"),
+        ({"cluster": "x", "replicas": 0}, "from 1 to 5 replicas"),
+        ({"replicas": 3}, "only a cluster has replicas"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(rbnb.InvalidArgument, match=message):
+        rbnb.Server(**options)
+
+
+def test_one_server_never_imports_nats(nowhere):
+    program = "import rbnb, sys; rbnb.Server().close(); assert 'nats' not in sys.modules"
+    assert run([sys.executable, "-c", program], nowhere).returncode == 0
+
+
+def test_clients_leave_a_server_that_is_cut_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "_UNLINKED_SECONDS", 0.1)
+    with Nodes(tmp_path, 1) as nodes:
+        nodes.wait()
+        nodes.address = nodes.urls.removeprefix("nats://")
+        with (
+            Relay(nodes) as relay,
+            rbnb.Server(cluster=relay.address, replicas=1) as first,
+            rbnb.Server(cluster=nodes.urls, replicas=1) as second,
+            rbnb.Sink(f"{first.address},{second.address}") as sink,
+        ):
+            streams = [sink.subscribe([f"{name}/x", "lab/x"]) for name in "abcdefgh"]
+            relay.cut(refuse=True)
+            write(second, [1])
+            assert [stream.get(timeout=30)["lab/x"].values[0] for stream in streams] == [1] * 8
+            until(lambda: "has lost its link to NATS" in "".join(get_status(first).problems))
+            with rbnb.Sink(first) as own:
+                assert len(own.request("_metrics/sinks")) == 1
+
+
+def test_without_a_quorum_writes_wait(tmp_path):
+    with Nodes(tmp_path) as nodes:
+        nodes.wait()
+        server = Pair(tmp_path, nodes, 3)
+        try:
+            with rbnb.Source("lab", server) as source:
+                source.flush({"x": 0}, time=0)
+                source.sync()
+                leader = nodes.leaders()[
+                    f"{server.cluster['name']}-{server._server._hub.rings['lab'].id}"
+                ]
+                followers = [node for node in nodes.nodes if node is not leader]
+                for node in followers:
+                    node.kill()
+                source.flush({"x": 1}, time=1)
+                with pytest.raises(rbnb.Timeout):
+                    source.sync(timeout=1)
+                assert source.pending == 1
+                followers[0].start()
+                source.sync(timeout=90)
+            assert held(server.other) == [0, 1]
+        finally:
+            server.stop()
+
+
+def test_the_cluster_to_try():
+    command = [sys.executable, "-m", "tools.cluster"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as tool:
+        try:
+            export = next(line for line in tool.stdout if "RBNB_SERVER=" in line)
+            first, second = export.strip().partition("=")[2].split(",")
+            children = psutil.Process(tool.pid).children()
+            write(first, [1])
+            assert held(second) == [1]
+            assert "3 replicas and 2 servers" in get_status(first).links[0]
+        finally:
+            tool.terminate()
+    assert (tool.returncode, len(children)) == (0, 5)
+    assert not any(child.is_running() for child in children)

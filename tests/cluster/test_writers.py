@@ -1,0 +1,172 @@
+"""One writer for a ring, whichever servers the sources come through."""
+
+import asyncio
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rbnb
+from rbnb import serving
+from rbnb.client.admin import get_status
+from rbnb.cluster import entries
+from rbnb.cluster.log import Log, new_tag
+from rbnb.model.limits import Wish
+from rbnb.model.times import SECOND
+from rbnb.server.leases import Claim
+from rbnb.wire.choice import Choice
+from tests.cluster.test_copies import log_of
+from tests.conftest import Restartable
+from tests.mirror.running import Mirrors, arrives, held, write
+from tests.processes import until
+from tests.web.requests import Client
+
+
+def both(server):
+    return f"{server.address},{server.other.address}"
+
+
+def test_another_server_knows_of_the_writer(server, sink):
+    with rbnb.Source("lab", server) as source:
+        assert sink.sources()[0].writer.startswith("127.0.0.1:")
+        with pytest.raises(rbnb.SourceBusy, match=r"another writer, at 127\.0\.0\.1:"):
+            rbnb.Source("lab", server.other, timeout=0.5)
+        source.flush({"x": 0}, time=0)
+    write(server.other, [1])
+    write(server, [2])
+    assert held(server.other) == [0, 1, 2]
+
+
+def test_a_takeover_at_another_server_displaces_the_writer(server):
+    first = rbnb.Source("lab", server)
+    first.flush({"x": 0}, time=0)
+    first.sync()
+    write(server.other, [1], takeover=True)
+    with pytest.raises(rbnb.SourceBusy, match="taken over"):
+        first.flush({"x": 2}, time=2)
+        first.close()
+    assert held(server) == [0, 1]
+
+
+def test_the_lease_of_a_lost_server_ends(server, short_lease):
+    first = rbnb.Source("lab", server)
+    Restartable.stop(server)
+    write(server.other, [1])
+    Restartable.start(server)
+    with pytest.raises(rbnb.SourceBusy):
+        first.flush({"x": 2}, time=2)
+        first.close()
+    assert held(server) == [1]
+
+
+def test_of_two_that_create_a_ring_at_once_one_writes(server):
+    def opened(where):
+        try:
+            return rbnb.Source(name, where, timeout=0.8)
+        except rbnb.SourceBusy:
+            return None
+
+    for name in "ab":
+        with ThreadPoolExecutor() as pool:
+            (winner,) = filter(None, [*pool.map(opened, (server, server.other))])
+        with winner:
+            winner.flush({"x": 1}, time=1)
+        assert held(server, f"{name}/x") == held(server.other, f"{name}/x") == [1]
+
+
+def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
+    late, append = [], Log.append
+
+    async def recorded(log, tag, data, *arguments, **options):
+        late.append(data)
+        return await append(log, tag, data, *arguments, **options)
+
+    write(server, [], "lab")
+    with monkeypatch.context() as patch:
+        patch.setattr(Log, "append", recorded)
+        with rbnb.Source("lab", server) as source:
+            for _ in range(3):
+                source.flush({"x": 0}, time=0)
+                source.sync()
+    with rbnb.Source("lab", server.other) as source:
+        source.flush({"x": 0}, time=0)
+        source.sync()
+        late += [
+            entries.clearing(0).encode(),
+            entries.resizing(Wish(archive=1), 100 * SECOND).encode(),
+            entries.opening(Wish(), Claim("new", after="long gone", closed=False)).encode(),
+        ]
+        for data in late:
+            serving._run(log_of(server).append(new_tag(), data))
+        source.flush({"x": 1}, time=1)
+    assert held(server) == held(server.other) == [0, 0, 0, 0, 1]
+
+
+def test_an_append_that_is_lost_on_its_way_voids_those_behind_it(server, monkeypatch):
+    append, sent = Log.append, []
+
+    async def lossy(log, tag, data, *arguments, **options):
+        sent.append(tag)
+        if len(sent) == 1:
+            while len(sent) < 2:
+                await asyncio.sleep(0.001)
+            raise rbnb.Unavailable("lost")
+        return await append(log, tag, data, *arguments, **options)
+
+    with rbnb.Source("lab", server) as source:
+        monkeypatch.setattr(Log, "append", lossy)
+        source.flush({"x": 0, "ballast": bytes(1 << 20)}, time=0)
+        until(lambda: sent)
+        source.flush({"x": 1, "ballast": bytes(1 << 20)}, time=1)
+    assert held(server.other) == [0, 1]
+
+
+def test_clients_fail_over_with_their_positions(server):
+    with rbnb.Sink(both(server)) as sink, rbnb.Source("lab", both(server)) as source:
+        stream, seen = sink.subscribe("lab/x"), []
+        for number in range(3):
+            source.flush({"x": number}, time=number)
+            source.sync()
+            seen += stream.get(timeout=30)["lab/x"].values.tolist()
+            assert sink.request("lab/x")["lab/x"].values.tolist() == [number]
+            if number == 0:
+                Restartable.stop(server)
+            elif number == 1:
+                server.other.stop()
+                Restartable.start(server)
+        assert seen == [0, 1, 2] and stream.get(timeout=0.05) is None
+
+
+def test_a_first_call_passes_over_a_server_that_is_down(server, nowhere, cli):
+    for addresses in (f"{nowhere},{server.address}", f"{server.address}, {nowhere}"):
+        for name in "abc":
+            write(addresses, [1], name)
+        assert len(cli("ls", server=addresses).lines) == 4
+        assert get_status(addresses).links[0].startswith("cluster ")
+
+
+def test_sources_spread_over_the_servers_whatever_the_order_of_their_addresses():
+    addresses = [f"server-{number}:3333" for number in range(3)]
+    homes = [Choice(addresses).order(f"buoy-{number}")[0] for number in range(300)]
+    assert homes == [Choice(addresses[::-1]).order(f"buoy-{number}")[0] for number in range(300)]
+    assert min(Counter(homes)[address] for address in addresses) > 75
+
+
+def test_a_mirror_into_a_cluster_goes_on_through_another_server(server):
+    with rbnb.Server() as field:
+        write(field, range(2))
+        mirror = Mirrors(field, both(server))
+        mirror()
+        arrives(server.other, range(2))
+        Restartable.stop(server)
+        write(field, [2])
+        arrives(server.other, range(3))
+        mirror.stop()
+
+
+def test_a_post_gets_the_types_of_a_ring_that_its_server_has_not_seen(server, sink):
+    with rbnb.Source("lab", server) as source:
+        source.register("x", dtype="int16")
+    with rbnb.Server(http="127.0.0.1:0", config={"cluster": server.cluster}) as third:
+        assert Client(third.url).post("/api/data/lab", {"x": 3}).status == 200
+    assert sink.request("lab/x")["lab/x"].values.tolist() == [3]
