@@ -54,6 +54,14 @@ class Node:
         except OSError:
             return {}
 
+    def streams(self) -> dict[str, Any]:
+        """What it says of each stream that it holds, by name."""
+        return {
+            stream["name"]: stream
+            for account in self.report("jsz?streams=true").get("account_details", ())
+            for stream in account.get("stream_detail", ())
+        }
+
 
 class Nodes:
     """They are started at once, and `wait` until they have chosen a leader."""
@@ -74,10 +82,9 @@ class Nodes:
     def leaders(self) -> dict[str, Node]:
         """For each stream that has one."""
         return {
-            stream["name"]: node
+            name: node
             for node in self.nodes
-            for account in node.report("jsz?streams=true").get("account_details", ())
-            for stream in account.get("stream_detail", ())
+            for name, stream in node.streams().items()
             if stream.get("cluster", {}).get("leader") == node.name
         }
 

@@ -8,6 +8,8 @@ Every process keeps a journal, and from those the harness checks that:
 - every subscriber saw each frame once, or was told what it lost;
 - no sink saw a frame that later vanished.
 
+`--setup mirror` and `--setup cluster` do the like for those, and their packages say what they add.
+
 The seed fixes the plan and the data, but not how the processes interleave. SIGKILL leaves the
 kernel's page cache alone, so a run says nothing about a loss of power.
 
@@ -15,6 +17,6 @@ kernel's page cache alone, so a run says nothing about a loss of power.
 | --- | --- |
 | What is written | `rings`, `frames`, `journal` |
 | The child processes | `source`, `sink`, `resizer`; `server` with its `traps` and `plants` |
-| The run | `plan`, `rig`, `forks`, `storm`, `audit` |
-| The verdict | `evidence`, `ledger`, `sightings`, `retention`, `verdict` |
+| The run | `crew`, `host`, `forks`, `audit`; for one server `plan`, `rig`, `storm` |
+| The verdict | `evidence`, `ledger`, `sightings`, `retention`, `tally`; for one server `verdict` |
 """

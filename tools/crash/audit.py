@@ -9,20 +9,22 @@ from tools.crash.frames import Samples, digest, received, sighting
 from tools.crash.journal import Listed
 
 
-def audit(address: str, evidence: Evidence) -> None:
+def audit(address: str, evidence: Evidence, role: str = AUDIT) -> None:
     with rbnb.Sink(address) as sink:
         for info in sink.sources(timeout=PATIENCE_SECONDS):
-            evidence.add(AUDIT, Listed(info.name, info.frames.start, info.frames.stop))
+            evidence.add(role, Listed(info.name, info.frames.start, info.frames.stop))
             if info.frames:
-                _compare(sink, info.name, _follow(sink, info, evidence), evidence)
+                _compare(sink, info.name, _follow(sink, info, evidence, role), evidence)
 
 
-def _follow(sink: rbnb.Sink, info: rbnb.SourceInfo, evidence: Evidence) -> dict[str, Samples]:
+def _follow(
+    sink: rbnb.Sink, info: rbnb.SourceInfo, evidence: Evidence, role: str
+) -> dict[str, Samples]:
     pieces: dict[str, list[Samples]] = {}
     with sink.subscribe(f"{info.name}/**", start="oldest") as stream:
         while frame := stream.get(PATIENCE_SECONDS):
             seen = sighting(frame)
-            evidence.add(AUDIT, seen)
+            evidence.add(role, seen)
             for name, samples in received(frame).items():
                 pieces.setdefault(name, []).append(samples)
             if seen.frame >= info.frames[-1]:

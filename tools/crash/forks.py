@@ -7,8 +7,10 @@ server exists before a fork, and each child is a process of its own, to be kille
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -54,10 +56,13 @@ class _Process:
                 self._process.close()  # or a long run would use up its descriptors
             return self.returncode
 
+    def send_signal(self, number: int) -> None:
+        with _LOCK, suppress(ProcessLookupError):
+            if self.poll() is None and self._process.pid:
+                os.kill(self._process.pid, number)
+
     def kill(self) -> None:
-        with _LOCK:
-            if self.poll() is None:
-                self._process.kill()
+        self.send_signal(signal.SIGKILL)
 
     def wait(self) -> None:
         with _LOCK:

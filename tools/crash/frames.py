@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 import rbnb
 from tools.crash.journal import Seen
-from tools.crash.rings import RINGS
+from tools.crash.rings import SHAPES
 
 _RATE = 44_100
 _WAVE_EVERY = 4
 _EPOCH = 10**18
 _INCARNATION_NS = 3_600 * 10**9
 _FRAME_NS = 100_000
+_LUMP_BYTES = 1 << 20
 
 
 class Samples(NamedTuple):
@@ -28,7 +29,7 @@ class Samples(NamedTuple):
 
 
 def content(ring: str, incarnation: int, number: int) -> dict[str, Samples]:
-    shape = RINGS[ring]
+    shape = SHAPES[ring]
     noise = hashlib.shake_128(f"{ring} {incarnation} {number}".encode())
     dice = noise.digest(8)
     start = _EPOCH + incarnation * _INCARNATION_NS
@@ -40,8 +41,9 @@ def content(ring: str, incarnation: int, number: int) -> dict[str, Samples]:
     }
     if dice[4] < 64:
         values["note"] = f"{number}°" * (dice[5] % 40)
-    if dice[6] < 128:
-        size = int(shape.blob_bytes * (dice[7] / 255) ** 2)
+    lump = is_lump(ring, number)
+    if lump or dice[6] < 128:
+        size = _LUMP_BYTES + 4_000 * dice[7] if lump else shape.blob_bytes * dice[7] ** 2 // 255**2
         values["blob"] = (noise.digest(251) * (size // 251 + 1))[:size]
     frame = {
         name: Samples(np.array([value], float if isinstance(value, float) else object), times)
@@ -52,6 +54,11 @@ def content(ring: str, incarnation: int, number: int) -> dict[str, Samples]:
         wave = np.frombuffer(noise.digest(2 * len(places)), "int16")
         frame["wave"] = Samples(wave, (start + places * 10**9 // _RATE).astype("M8[ns]"))
     return frame
+
+
+def is_lump(ring: str, number: int) -> bool:
+    every = SHAPES[ring].lump_every
+    return bool(every) and number % every == 0
 
 
 def _wave_start(number: int) -> int:

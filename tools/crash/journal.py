@@ -20,6 +20,12 @@ class Progress(NamedTuple):
     acknowledged: int
 
 
+class Answered(NamedTuple):
+    """A source has found its ring opened, or more of its frames acknowledged."""
+
+    time: float  # by the monotonic clock, which all processes share
+
+
 class Seen(NamedTuple):
     ring: str
     frame: int
@@ -68,12 +74,23 @@ class Resizing(NamedTuple):
 
 
 class Trapped(NamedTuple):
-    """The server is about to kill itself."""
+    """The server is about to kill or to pause itself."""
 
     moment: str
 
 
-Record: TypeAlias = Opened | Progress | Seen | Lost | Joined | Listed | Resized | Resizing | Trapped
+class Fenced(NamedTuple):
+    """A cluster's server has found an append in a log to be stale."""
+
+    ring: str
+    stamp: int  # the same on every server
+
+
+Record: TypeAlias = (
+    (Opened | Progress | Answered)
+    | (Seen | Lost | Joined | Listed | Resized)
+    | (Resizing | Trapped | Fenced)
+)
 
 _KINDS = {kind.__name__: kind for kind in get_args(Record)}
 

@@ -48,7 +48,7 @@ _VICTIMS: dict[Trouble, Sequence[str]] = {
     Trouble.STALL: CLIENTS,
     Trouble.LOST_REPLIES: CLIENTS,
 }
-_LINK_TROUBLES = [Trouble.CUT, Trouble.STALL, Trouble.LOST_REPLIES]
+LINK_TROUBLES = [Trouble.CUT, Trouble.STALL, Trouble.LOST_REPLIES]
 
 
 class Blow(NamedTuple):
@@ -70,12 +70,12 @@ class Round(NamedTuple):
 def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
     """However few the kills, a plan has every trouble. With enough, it has every moment too."""
     dice = random.Random(seed)
-    troubles = _dealt(dice, [*Trouble, Trouble.SOURCE_KILL, *_LINK_TROUBLES])
-    victims = {trouble: _dealt(dice, names) for trouble, names in _VICTIMS.items()}
+    troubles = dealt(dice, [*Trouble, Trouble.SOURCE_KILL, *LINK_TROUBLES])
+    victims = {trouble: dealt(dice, names) for trouble, names in _VICTIMS.items()}
     deck = [*moments, *(moment for moment in moments if moment is Moment.RANDOM)]
-    chosen = list(islice(_dealt(dice, deck), kills))
+    chosen = list(islice(dealt(dice, deck), kills))
     serving = sum(moment is not Moment.START for moment in chosen)
-    each = max(3, math.ceil((len(Trouble) + 1 + len(_LINK_TROUBLES)) / max(serving, 1)))
+    each = max(3, math.ceil((len(Trouble) + 1 + len(LINK_TROUBLES)) / max(serving, 1)))
     plan = []
     for moment in chosen:
         if moment is Moment.START:
@@ -90,7 +90,7 @@ def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
     return plan
 
 
-def _dealt(dice: random.Random, deck: Sequence[T]) -> Iterator[T]:
+def dealt(dice: random.Random, deck: Sequence[T]) -> Iterator[T]:
     """In random order, but all of them before any comes again."""
     while True:
         yield from dice.sample(deck, len(deck))

@@ -14,7 +14,7 @@ from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
 from rbnb.store.store import Store
 from tools.crash.hooks import Hook, around
-from tools.crash.rings import RINGS
+from tools.crash.rings import RINGS, TIMELESS
 
 
 def early_ack() -> None:
@@ -65,9 +65,42 @@ def greedy_resize() -> None:
         return method(ring, limits, *args, **kwargs)
 
 
+def late_mark() -> None:
+    """A destination commits a mirror's frames, and only then their mark."""
+
+    @around(Store, "append")
+    def append(
+        method: Hook, store: Store, name: str, *args: Any, expected: bytes, writer: bytes
+    ) -> Any:
+        old, new = WriterState.decode(expected), WriterState.decode(writer)
+        # Any other ring would refuse the frames that come again, and so stop its copy.
+        if name == TIMELESS and old.mirror:
+            between = new._replace(mirror=old.mirror).encode()
+            method(store, name, *args, expected=expected, writer=between).exception()
+            args, expected = (None, ()), between
+        return method(store, name, *args, expected=expected, writer=writer)
+
+
+def open_fence() -> None:
+    """A cluster stores the frames of an append that follows an old writer state."""
+    from rbnb.cluster import replica  # it needs an extra
+
+    @around(replica, "change_of")
+    def change_of(method: Hook, entry: Any, name: str, *args: Any) -> Any:
+        def apply(rings: Any, commit: Commit) -> Any:
+            state = rings[name].writer.decode()
+            stale = entry.head["after"] != state
+            head = entry.head | {"after": state, "writer": state} if stale else entry.head
+            return method(entry._replace(head=head), name, *args)(rings, commit)
+
+        return apply if entry.block else method(entry, name, *args)
+
+
 PLANTS = {
     "early-ack": early_ack,
     "forgotten-sequence": forgotten_sequence,
     "hidden-loss": hidden_loss,
     "greedy-resize": greedy_resize,
 }
+MIRROR_PLANTS = {"late-mark": late_mark}
+CLUSTER_PLANTS = {"open-fence": open_fence}

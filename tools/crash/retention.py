@@ -11,7 +11,7 @@ from itertools import groupby
 from tools.crash.evidence import AUDIT, SERVER, Evidence
 from tools.crash.journal import Listed, Resized, Resizing
 from tools.crash.plan import RESIZER
-from tools.crash.rings import RESIZED, RINGS
+from tools.crash.rings import RESIZED, SHAPES
 
 
 def check_retention(evidence: Evidence) -> Iterator[str]:
@@ -42,8 +42,8 @@ def _resizes(evidence: Evidence) -> list[Resizing]:
 
 def _expectations(evidence: Evidence) -> Iterator[tuple[Listed, int, bool]]:
     """Each listing, the frame at which it must start, and whether a shrink has just set that."""
-    limits = {ring: shape.archive for ring, shape in RINGS.items()}
-    firsts = dict.fromkeys(RINGS, 0)
+    limits = {ring: shape.archive for ring, shape in SHAPES.items()}
+    firsts = dict.fromkeys(SHAPES, 0)
     resizes, shrunk_at = iter(_resizes(evidence)), None
 
     def trim(ring: str, end: int) -> int:

@@ -13,27 +13,29 @@ from pathlib import Path
 from rbnb import cli
 from rbnb.store import ring
 from tools.children import orders, serve_arguments
-from tools.crash.plan import Moment
-from tools.crash.plants import PLANTS
+from tools.crash.plants import MIRROR_PLANTS, PLANTS
 from tools.crash.traps import Traps
 
 
 def main(data: str, plant: str = "") -> None:
-    ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 24 << 10, 0, 4
     if plant:  # first, so that the traps see a planted fault as the server's own doing
-        PLANTS[plant]()
-    traps, incoming = Traps(), orders()
+        (PLANTS | MIRROR_PLANTS)[plant]()
+    serve(data, Traps())
+
+
+def serve(data: str, traps: Traps, *options: str) -> None:
+    ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 24 << 10, 0, 4
+    incoming = orders()
     import_module("rbnb.serving")
     next(incoming)
     threading.Thread(target=_obey, args=(incoming, traps), daemon=True).start()
-    sys.argv[1:] = serve_arguments(Path(data))
+    sys.argv[1:] = [*serve_arguments(Path(data)), *options]
     cli.main()
 
 
 def _obey(incoming: Iterator[str], traps: Traps) -> None:
     for order in incoming:
-        moment, spared = order.split()
-        traps.arm(Moment(moment), int(spared))
+        traps.arm(*order.split())
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from functools import cache
 from tools.crash.frames import content, digest
 from tools.crash.journal import Joined, Listed, Lost, Record, Seen
 from tools.crash.ledger import Ledger
-from tools.crash.rings import RINGS
+from tools.crash.rings import SHAPES
 
 
 def check_frames(
@@ -71,7 +71,7 @@ def check_order(
                     yield f"a loss was hidden: {sink} was told of {skipped}, not {gap}, {before}"
                 elif gap < skipped:
                     yield f"a loss was overstated: {sink} missed {gap}, not {skipped}, {before}"
-                elif skipped and not skips and RINGS[ring].archive == "all":
+                elif skipped and not skips and SHAPES[ring].archive == "all":
                     yield f"a loss was needless: {sink} lost {skipped} {before}"
                 due[ring] = frame + 1
     for ring, end in ends.items():

@@ -1,4 +1,4 @@
-"""A sink of every ring: `python -m tools.crash.sink ADDRESS ROLE POSITION`."""
+"""A sink of every ring: `python -m tools.crash.sink ADDRESS ROLE POSITION RING...`."""
 
 import sys
 from collections.abc import Callable
@@ -10,20 +10,20 @@ from tools.crash.frames import sighting
 from tools.crash.journal import Joined, Lost
 from tools.crash.patience import held, patiently
 from tools.crash.plan import MONITOR, RESUMING, SLOW, WILDCARD
-from tools.crash.rings import RINGS, WRAPPING
+from tools.crash.rings import WRAPPING
 
 
-def main(address: str, role: str, position: str) -> None:
+def main(address: str, role: str, position: str, *rings: str) -> None:
     hurry, sink = stop_order(), rbnb.Sink(address)
     if role == MONITOR:
         stream = patiently(lambda: sink.monitor("**", max_lag=0.05))
-        journal.write(Joined({ring: held(sink, ring).stop for ring in RINGS}))
+        journal.write(Joined({ring: held(sink, ring).stop for ring in rings}))
     elif role == WILDCARD:
         stream = patiently(lambda: sink.subscribe("**", after=position, on_overrun="skip"))
     else:
         if role == SLOW:  # it is late too, so that even the shortest run has an overrun
             until(lambda: hurry.wait(0.1) or held(sink, WRAPPING).start, "the ring to wrap")
-        patterns = [f"{ring}/**" for ring in RINGS]
+        patterns = [f"{ring}/**" for ring in rings]
         stream = patiently(lambda: sink.subscribe(patterns, after=position))
     saved: Callable[[], str] = (lambda: stream.position) if role == RESUMING else str
     while True:

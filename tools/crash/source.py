@@ -2,11 +2,12 @@
 
 import random
 import sys
+import time
 
 import rbnb
 from tools.children import stop_order, until
 from tools.crash import frames, journal
-from tools.crash.journal import Opened, Progress
+from tools.crash.journal import Answered, Opened, Progress
 from tools.crash.patience import held
 
 
@@ -15,9 +16,11 @@ def main(address: str, seed: str, ring: str, incarnation: int) -> None:
     # It gives no limits, which would undo a resize.
     source = rbnb.Source(ring, address, takeover=True, wait=False)
     until(lambda: source.connected, "the ring to open")
+    opened = Answered(time.monotonic())
     with rbnb.Sink(address) as sink:
         journal.write(Opened(incarnation, held(sink, ring).stop))
-    flushed = acknowledged = 0
+    journal.write(opened)
+    flushed = acknowledged = timed = 0
     try:
         while not stop.wait(dice.uniform(0, 0.08)):
             burst = dice.choice([1, 1, 1, 2, 5, 15])
@@ -33,6 +36,9 @@ def main(address: str, seed: str, ring: str, incarnation: int) -> None:
                 source.sync()
                 acknowledged = flushed
                 journal.write(Progress(flushed, acknowledged))
+            if acknowledged > timed:
+                timed = acknowledged
+                journal.write(Answered(time.monotonic()))
         source.close()
     except rbnb.Error as error:
         if error.unacknowledged:

@@ -34,11 +34,11 @@ class Traps:
         around(Commit, "finish")(self._finish)
         around(Commit, "abort")(self._abort)
 
-    def arm(self, moment: Moment, spared: int) -> None:
+    def arm(self, moment: str, spared: str, /) -> None:
         """Die at this moment, once it has come `spared` times."""
-        self._spared, self._armed = spared, moment
-        if moment is Moment.IN_COMMIT:
-            threading.Thread(target=self._ambush, args=(spared,), daemon=True).start()
+        self._spared, self._armed = int(spared), Moment(moment)
+        if self._armed is Moment.IN_COMMIT:
+            threading.Thread(target=self._ambush, args=(int(spared),), daemon=True).start()
 
     def _reach(self, moment: Moment) -> None:
         if moment is self._armed:
