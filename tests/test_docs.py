@@ -162,6 +162,15 @@ def test_the_config_examples_are_valid_and_every_key_is_explained():
     assert [name for name in names if not re.search(rf"`[^` ]*\b{name}\b[^` ]*`", page)] == []
 
 
+@pytest.mark.parametrize("table", ["mirrors.NAME", "routes.NAME", "cluster"])
+def test_the_examples_of_links_are_valid_and_every_key_is_explained(table):
+    kind = table.partition(".")[0]
+    (text,) = examples(f"docs/{kind}.md", "toml")
+    assert getattr(parse_config(text, ROOT), kind) != getattr(parse_config("", ROOT), kind)
+    page = prose(ROOT / f"docs/{kind}.md")
+    assert [key for key in KEYS[table] if f"`{key}`" not in page] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_relative_links_resolve(page):
     for link in links(page):

@@ -58,7 +58,7 @@ class Source:
     ----------
     name : str
     server : str or Server, optional
-        By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, several with commas.
     token : str, optional
         For a server that has tokens. By default `$RBNB_TOKEN`.
     tls : bool, path or TLS, optional

@@ -47,7 +47,7 @@ class Plugin:
         have no effects: if a worker dies, another repeats its read. Generators take turns at each
         `yield`, so they must share no state.
     server : str or Server, optional
-        By default `$RBNB_SERVER`, or else 127.0.0.1:3333.
+        By default `$RBNB_SERVER`, or else 127.0.0.1:3333. For a cluster, several with commas.
     on_call : function, optional
         Answers `Sink.call`. It takes a `Call`, and returns a JSON value, bytes or a `ChannelMap`.
     concurrency : int

@@ -136,7 +136,8 @@ def _hint(key: str, keys: Collection[str]) -> str:
     # In TOML a key below a table's heading belongs to it, which is easily missed.
     if key in KEYS[""]:
         return "move it above the first [table]"
-    if home := next((table for table, known in KEYS.items() if key in known), None):
+    homes = (table for table in KEYS if table not in link_config.KEYS and key in KEYS[table])
+    if home := next(homes, None):
         return f"it belongs under [{home}]"
     return near_keys(key, keys)
 
