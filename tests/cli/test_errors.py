@@ -86,6 +86,6 @@ def test_help_lists_the_commands_without_importing_numpy_or_grpc(nowhere):
     assert not imported & {"numpy", "grpc"}
     commands = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
     assert " ".join(commands) == (
-        "archive bridge call demo devices export import ls mqtt play plugin push record replay"
-        " ring run serve services status tail token"
+        "archive bridge call demo devices export import ls mirror mqtt play plugin push record"
+        " replay ring run serve services status tail token"
     )

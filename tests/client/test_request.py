@@ -1,5 +1,6 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -157,6 +158,8 @@ def test_a_request_that_is_overtaken_fails_and_leaves_no_hole(server, large, sin
     large.close()
     chunks, seen = sink.request_chunks("lab/x", last=INF), 0
     remove(server, "lab")
+    with suppress(rbnb.NotFound):
+        sink.request("lab/x")  # so that a copy in a cluster has caught up
     with pytest.raises(rbnb.Overrun, match="'lab/x'"):
         for chunk in chunks:
             assert chunk["lab/x"].values[0] == seen

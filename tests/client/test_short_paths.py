@@ -122,6 +122,7 @@ def test_a_series_that_is_kept_keeps_no_other_channels_samples(source, sink):
     for _ in range(10):
         source.flush({"image": bytes(1 << 20), "temp": 1.0})
     source.close()
+    sink.request("lab/temp")  # so that a cluster has made its copy, which is in this process too
     tracemalloc.start()
     try:
         with sink.subscribe("lab/*", start="oldest") as stream:
