@@ -11,12 +11,20 @@ import struct
 from base64 import b64decode
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from time import monotonic
 from typing import Any, NamedTuple, NoReturn
 
 from nats.aio.msg import Msg
 
-from rbnb.cluster.jetstream import NO_MESSAGE, NO_STREAM, JetStream, Refusal
+from rbnb.cluster.jetstream import (
+    ANSWER_SECONDS,
+    NO_MESSAGE,
+    NO_STREAM,
+    PATIENCE_SECONDS,
+    JetStream,
+    Refusal,
+)
 from rbnb.model.errors import Damaged, Error, Unreachable
 
 VERSION = 1
@@ -60,6 +68,7 @@ class Log:
         self._subject = f"{nats.name}.log.{key}"
         self._hints = f"{nats.name}.hint.{key}"
         self._sending = asyncio.Lock()
+        self._direct_from = 0.0
 
     async def create(self, description: str) -> None:
         await self._nats.api(
@@ -70,6 +79,7 @@ class Log:
             subjects=[f"{self._subject}.*"],
             storage="file",
             num_replicas=self._nats.replicas,
+            allow_direct=True,
         )
 
     async def delete(self) -> None:
@@ -119,15 +129,21 @@ class Log:
 
     async def read(self, first: int, last: int) -> AsyncGenerator[Part]:
         """Raises `Purged` at the first message that is not there."""
-        nats, path, ahead = self._nats, f"$JS.API.STREAM.MSG.GET.{self.stream}", deque[Any]()
-        try:
-            for place in range(first, last + 1):
-                while len(ahead) < min(_READ_AHEAD, last + 1 - place):
-                    ahead.append(await nats.send(path, b'{"seq":%d}' % (place + len(ahead))))
-                yield self._part(await nats.answer(ahead.popleft(), ACK_SECONDS))[1]
-        finally:
-            for asked in ahead:
-                asked.cancel()
+        if last - first >= _READ_AHEAD and monotonic() > self._direct_from:
+            # Any replica answers these, and without JSON, which takes most of the leader's time.
+            # One that is behind has no message, and one that is frozen has no answer.
+            try:
+                async with aclosing(self._get("DIRECT", first, last, ANSWER_SECONDS)) as messages:
+                    async for message in messages:
+                        if not message:
+                            break
+                        yield self._unpacked(first, message)
+                        first += 1
+            except Unreachable:
+                self._direct_from = monotonic() + PATIENCE_SECONDS
+        async with aclosing(self._get("STREAM.MSG", first, last, ACK_SECONDS)) as answers:
+            async for answer in answers:
+                yield self._part(answer)[1]
 
     async def find(self, kind: str, first: int) -> tuple[int, bytes] | None:
         """The first whole entry of this kind from a place on, with its own place."""
@@ -172,6 +188,17 @@ class Log:
                     async with asyncio.timeout(POLL_SECONDS):
                         await heard.wait()
 
+    async def _get(self, api: str, first: int, last: int, seconds: float) -> AsyncGenerator[bytes]:
+        nats, path, ahead = self._nats, f"$JS.API.{api}.GET.{self.stream}", deque[Any]()
+        try:
+            for place in range(first, last + 1):
+                while len(ahead) < min(_READ_AHEAD, last + 1 - place):
+                    ahead.append(await nats.send(path, b'{"seq":%d}' % (place + len(ahead))))
+                yield await nats.answer(ahead.popleft(), seconds)
+        finally:
+            for asked in ahead:
+                asked.cancel()
+
     async def _publish(self, subject: str, message: bytes, seconds: float) -> asyncio.Task[int]:
         nats, large = self._nats, len(message) > _LARGE_BYTES
 
@@ -202,14 +229,16 @@ class Log:
             if refusal.code == NO_MESSAGE:
                 raise Purged(f"a message is missing from the stream {self.stream}") from None
             raise
-        data = b64decode(message.get("data", ""))
+        return message["seq"], self._unpacked(message["seq"], b64decode(message.get("data", "")))
+
+    def _unpacked(self, place: int, data: bytes) -> Part:
         if len(data) < _HEAD.size or data[0] != VERSION:
             raise Damaged(
-                f"message {message['seq']} of the stream {self.stream} has the format"
+                f"message {place} of the stream {self.stream} has the format"
                 f" {data[0] if data else 'of nothing'}, and this release reads {VERSION}"
             )
         _, tag, number, count = _HEAD.unpack_from(data)
-        return message["seq"], Part(tag, number, count, data[_HEAD.size :])
+        return Part(tag, number, count, data[_HEAD.size :])
 
 
 def _drop(task: asyncio.Task[Any]) -> None:

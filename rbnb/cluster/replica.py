@@ -6,8 +6,11 @@ the client opens again, which voids whatever is still on its way, and resends wh
 """
 
 import asyncio
+import math
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbnb.cluster import bases
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES = 8 << 20
 _BATCH_ENTRIES = 500
+_ELECTION_SECONDS = 1.0  # NATS takes longer than this to come back from a loss of its majority
 
 
 class Deleted(Unavailable):
@@ -37,11 +41,19 @@ class _Logged(NamedTuple):
     nbytes: int
 
 
+class _Reached(NamedTuple):
+    place: int
+    tag: int
+    parts: tuple[Part, ...]
+
+
 class Replica:
-    def __init__(self, store: "ClusterStore", name: str, ring_id: str, place: int) -> None:
+    def __init__(self, store: "ClusterStore", name: str, ring_id: str) -> None:
+        ring = store.rings.get(name)
         self.name = name
         self.id = ring_id
-        self.place = place
+        self.place, self._tag = (ring.place, ring.tag) if ring and ring.id == ring_id else (0, 0)
+        self._moved = -math.inf
         self.trouble: Error | None = None  # why it does not follow its log
         self._store = store
         self._log = Log(store.nats, ring_id)
@@ -57,7 +69,12 @@ class Replica:
 
     async def refresh(self) -> None:
         """Reach all that was acknowledged before this call, through whichever server."""
-        await self._catch_up(await self._store.nats.patiently(self._log.end))
+        place, ask = self.place, partial(self._store.nats.patiently, self._log.end)
+        if (end := await ask()) < place:
+            await asyncio.sleep(_ELECTION_SECONDS)  # a new leader may have yet to apply its log
+            if (end := await ask()) < place:
+                raise self._cut_short()
+        await self._catch_up(end)
 
     async def write(self, entry: Entry, seconds: float = 0) -> Ring:
         """Returns the ring as the entry left it. Entries keep the order of these calls."""
@@ -68,10 +85,7 @@ class Replica:
             places = await self._log.append(tag, data, seconds=seconds)
             del data
             if places[0] <= before:
-                raise Damaged(
-                    f"JetStream has lost entries of ring {self.name!r} that this server still has:"
-                    " see the manual's page on clusters"
-                )
+                raise self._cut_short()
             self._own[places[0]] = _Logged(tag, places[-1], entry, nbytes)
             await self._catch_up(places[-1])
             verdict = self._verdicts[tag]
@@ -129,16 +143,35 @@ class Replica:
 
     async def _advance(self) -> None:
         batch = [*self._own_batch()]
-        place, parts = (batch[-1].place if batch else self.place), tuple[Part, ...]()
-        if not batch:
+        goes_on = batch and batch[0].entry.kind == "append"
+        if not goes_on and monotonic() > self._moved + _ELECTION_SECONDS:
+            await self._check_place()
+        if batch:
+            reached = _Reached(batch[-1].place, batch[-1].tag, ())
+        else:
             async with self._store.nats.readers:
                 try:
-                    batch, place, parts = await self._read_batch()
+                    batch, reached = await self._read_batch()
                 except Purged:
                     return await self._restart()
         if batch:
             await self._apply(batch)
-        self.place, self._parts = place, parts
+        self.place, self._tag, self._parts = reached
+        self._moved = monotonic()
+
+    async def _check_place(self) -> None:
+        """A log that has lost its end, as to a loss of power, gives those places out again."""
+        if self._tag:
+            with suppress(Purged):
+                async for part in self._log.read(self.place, self.place):
+                    if part.tag != self._tag:
+                        raise self._cut_short()
+
+    def _cut_short(self) -> Damaged:
+        return Damaged(
+            f"JetStream has lost entries of ring {self.name!r} that this server still has:"
+            " see the manual's page on clusters"
+        )
 
     def _own_batch(self) -> Iterator[_Logged]:
         place, size = self.place, 0
@@ -148,7 +181,7 @@ class Replica:
             if logged.entry.kind != "append":
                 return
 
-    async def _read_batch(self) -> tuple[list[_Logged], int, tuple[Part, ...]]:
+    async def _read_batch(self) -> tuple[list[_Logged], _Reached]:
         batch, place, parts, size = list[_Logged](), self.place, self._parts, 0
         last = min([self._end, *(first - 1 for first in self._own if first > place + 1)])
         async with aclosing(self._log.read(place + 1, last)) as messages:
@@ -161,12 +194,12 @@ class Replica:
                         break
                 if size >= _BATCH_BYTES or len(batch) >= _BATCH_ENTRIES:
                     break
-        return batch, place, parts
+        return batch, _Reached(place, part.tag, parts)
 
     async def _restart(self) -> None:
         base = await bases.first_base(self._log, self.place)
         await self._submit(bases.restarting(base, self.name, self.id, self._store.changes), True)
-        self.place, self._parts = base.head["place"], ()
+        self.place, self._tag, self._parts = base.head["place"], 0, ()
 
     async def _apply(self, batch: list[_Logged]) -> None:
         """All of it or none. Only its last entry can be other than an append."""
@@ -180,7 +213,8 @@ class Replica:
             rings = dict(rings)
             for logged, step in steps:
                 try:
-                    rings[name] = verdict = step(rings, commit)._replace(place=logged.place)
+                    ring = step(rings, commit)
+                    rings[name] = verdict = ring._replace(place=logged.place, tag=logged.tag)
                 except VOIDING as refusal:
                     verdicts[logged.tag] = refusal.with_traceback(None)
                 else:

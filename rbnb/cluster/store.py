@@ -255,9 +255,7 @@ class ClusterStore(Store):
 
     def _replica(self, name: str) -> Replica:
         if name not in self.replicas:
-            ring_id, ring = self.directory.ids[name], self.rings.get(name)
-            place = ring.place if ring and ring.id == ring_id else 0
-            self.replicas[name] = Replica(self, name, ring_id, place)
+            self.replicas[name] = Replica(self, name, self.directory.ids[name])
         return self.replicas[name]
 
     async def _refresh(self, name: str) -> None:

@@ -86,6 +86,7 @@ def read_description(transaction: lmdb.Transaction, number: int) -> Description:
         ),
         cache=Cache(head["end"]),
         place=head.get("place", 0),
+        tag=head.get("tag", 0),
         **{name: head[name] for name in _PLAIN_FIELDS},
     )
     return Description(ring, head["tail"], saved["end"], head["latest"])
@@ -114,4 +115,7 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         "latest": max([each.last_time for each in catalog.extents.values()], default=MIN_TIME),
         "writer": ring.writer.hex(),
     }
-    yield keys.head(ring.number), head | ({"place": ring.place} if ring.place else {})
+    yield (
+        keys.head(ring.number),
+        head | ({"place": ring.place, "tag": ring.tag} if ring.place else {}),
+    )

@@ -66,6 +66,7 @@ class Ring(NamedTuple):
     cache: Cache = Cache(0)
     summaries: MemoryRecords = MemoryRecords()  # if it has no archive
     place: int = 0  # in a cluster, that of the last entry of its log that counted
+    tag: int = 0  # and that entry's tag, if it is known
     oldest: Outline | None = None  # the last one read from disk, since each append needs it again
 
     @property

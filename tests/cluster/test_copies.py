@@ -1,5 +1,7 @@
 """Each server's copies, and the logs that they are made from."""
 
+import asyncio
+import json
 import math
 import shutil
 
@@ -10,6 +12,7 @@ import rbnb
 from rbnb import serving
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.cluster import bases
+from rbnb.cluster.jetstream import JetStream
 from rbnb.cluster.log import Log, Part, joined
 from rbnb.model.info import fields_of
 from rbnb.model.limits import Wish
@@ -181,6 +184,25 @@ def test_a_log_that_someone_else_has_cut_is_not_served_as_whole(server, sink):
     with pytest.raises(rbnb.Damaged, match="has lost its start"):
         sink.request("lab/x")
     assert held(server) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("replica", ["behind", "frozen"])
+def test_a_copy_is_whole_though_a_replica_does_not_serve_it(server, monkeypatch, replica):
+    send, failed = JetStream.send, []
+
+    async def fail_from_the_ninth(self, subject, data):
+        if ".DIRECT." not in subject or json.loads(data)["seq"] < 9:
+            return await send(self, subject, data)
+        failed.append(data)
+        return asyncio.Future() if replica == "frozen" else await send(self, subject, b'{"seq":99}')
+
+    monkeypatch.setattr(JetStream, "send", fail_from_the_ninth)
+    with rbnb.Source("lab", server) as source:
+        for number in range(20):
+            source.flush({"x": number}, time=number)
+            source.sync()
+    assert held(server.other) == [*range(20)]
+    assert failed
 
 
 def test_a_folder_with_other_rings_is_refused_and_kept(server, tmp_path):

@@ -1,5 +1,6 @@
 """A NATS that is not there, or not as it should be."""
 
+import shutil
 import subprocess
 import sys
 
@@ -86,6 +87,32 @@ def test_clients_leave_a_server_that_is_cut_off(tmp_path, monkeypatch):
             until(lambda: "has lost its link to NATS" in "".join(get_status(first).problems))
             with rbnb.Sink(first) as own:
                 assert len(own.request("_metrics/sinks")) == 1
+
+
+def test_a_log_that_has_lost_its_end_is_noticed_also_once_it_has_grown_again(tmp_path):
+    with Nodes(tmp_path, 1) as nodes:
+        nodes.wait()
+        (node,), server = nodes.nodes, Pair(tmp_path, nodes, 1)
+        try:
+            write(server, range(3))
+            shutil.copytree(tmp_path / node.name, tmp_path / "synced")
+            write(server, range(3, 6))
+            server.stop()
+            node.kill()
+            shutil.rmtree(tmp_path / node.name)
+            (tmp_path / "synced").rename(tmp_path / node.name)
+            node.start()
+            nodes.wait()
+            server.start()
+            for first in (10, 20):
+                with pytest.raises(rbnb.Damaged, match="has lost entries of ring 'lab'"):
+                    held(server)
+                write(server.other, [first])
+                write(server.other, [first + 1])
+        finally:
+            server.stop()
+    with rbnb.Server(server.data) as alone:
+        assert held(alone) == [*range(6)]
 
 
 def test_without_a_quorum_writes_wait(tmp_path):
