@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import urllib.request
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +18,9 @@ PROGRAM = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/us
 
 
 class Node:
-    def __init__(self, folder: Path, ports: list[int], routes: list[int], jetstream: bool) -> None:
+    def __init__(
+        self, folder: Path, ports: list[int], routes: list[int], options: Sequence[str]
+    ) -> None:
         self.name = folder.name
         self.port, route, self._monitor = ports
         self.url = f"nats://127.0.0.1:{self.port}"
@@ -25,7 +28,8 @@ class Node:
         self._options = [
             *("--name", self.name, "--addr", "127.0.0.1"),
             *("--port", str(self.port), "--http_port", str(self._monitor)),
-            *(("--jetstream", "--store_dir", str(folder)) if jetstream else ()),
+            *(("--store_dir", str(folder)) if "--jetstream" in options else ()),
+            *options,
         ]
         if len(routes) > 1:
             self._options += [
@@ -66,12 +70,14 @@ class Node:
 class Nodes:
     """They are started at once, and `wait` until they have chosen a leader."""
 
-    def __init__(self, folder: Path, count: int = 3, *, jetstream: bool = True) -> None:
+    def __init__(
+        self, folder: Path, count: int = 3, options: Sequence[str] = ("--jetstream",)
+    ) -> None:
         with ExitStack() as held:
             sockets = (socket.create_server(("127.0.0.1", 0)) for _ in range(3 * count))
             free = [held.enter_context(each).getsockname()[1] for each in sockets]
         self.nodes = [
-            Node(folder / f"nats-{n + 1}", free[3 * n : 3 * n + 3], free[1::3], jetstream)
+            Node(folder / f"nats-{n + 1}", free[3 * n : 3 * n + 3], free[1::3], options)
             for n in range(count)
         ]
         self.urls = ",".join(node.url for node in self.nodes)

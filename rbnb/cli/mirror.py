@@ -107,12 +107,19 @@ async def _run(
     from rbnb.mirror.log import Log
     from rbnb.mirror.mirror import Mirror
     from rbnb.wire.links import Remote
+    from rbnb.wire.transport import Advice
 
     def announce() -> None:
         names = ", ".join(orders.selection.texts)
         click.echo(f"Mirroring {names} from {origin.address} to {destination.address}")
 
-    links = Remote(origin), Remote(destination, compress=orders.compress)
+    def advice(side: str) -> Advice:
+        return Advice(f"--{side}-token or $RBNB_{side.upper()}_TOKEN", f"--{side}-tls")
+
+    links = (
+        Remote(origin, advice("from")),
+        Remote(destination, advice("to"), compress=orders.compress),
+    )
     log = Log(logging.getLogger("rbnb.mirror"))
     task = asyncio.create_task(Mirror(orders, *links, log, strict=True).run(announce))
     while not (stopped() or task.done()):

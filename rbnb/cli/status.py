@@ -21,15 +21,30 @@ if TYPE_CHECKING:
 @options.server
 def status(as_json: bool, server: Endpoint) -> None:
     """Show the disk, the rings and their rates, who is connected, and how far sinks lag."""
+    from dataclasses import replace
+
     from rbnb.client.admin import get_status
+    from rbnb.model.errors import Unavailable
+
+    if as_json:
+        print_json(_fields(get_status(server)), indent=2)
+        return
+    failure, gap = None, ""
+    for address in server.addresses:  # each of a cluster's servers knows only its own clients
+        try:
+            _show(get_status(replace(server, addresses=(address,))), gap, address)
+            gap = "\n"
+        except Unavailable as error:
+            failure = error
+    if failure:
+        raise failure
+
+
+def _show(found: pb.Status, gap: str, address: str) -> None:
     from rbnb.model.limits import format_size as size
 
-    found = get_status(server)
-    if as_json:
-        print_json(_fields(found), indent=2)
-        return
     click.echo(
-        f"rbnb {found.version} at {server.address}, up for {_since(found.started)}\n"
+        f"{gap}rbnb {found.version} at {address}, up for {_since(found.started)}\n"
         f"Disk:   {size(found.used_bytes)} used in a file of {size(found.file_bytes)};"
         f" room for {size(found.room_bytes)} more\n"
         f"Caches: {size(found.cache_bytes)} of {size(found.memory_bytes)}"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
-from typing import NoReturn
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
@@ -27,15 +27,19 @@ class Directory:
     def __init__(self, nats: JetStream) -> None:
         self.cluster_id = ""
         self.ids: dict[str, str] = {}  # of the rings, by name
+        self.deleted: dict[str, int] = {}  # their ends by their ids, as far as they were known
         self.on_change: Callable[[str], object] = lambda name: None
         self.heard = monotonic()  # when JetStream last had a quorum for it
         self._nats = nats
-        self._log = Log(nats, _KEY)
-        self._place = 0
-        self._deleted: set[str] = set()
+        self._log = Log(nats, _KEY, "the list of rings")
+        self._place = self._tag = 0
         self._reading = asyncio.Lock()
         self._creating = WeakValueDictionary[str, asyncio.Lock]()
         self._unlisted: dict[str, str] = {}  # ids of streams that may have been made, by name
+
+    @property
+    def absent_nodes(self) -> list[str]:
+        return self._log.absent
 
     async def open(self) -> None:
         nats = self._nats
@@ -50,10 +54,7 @@ class Directory:
             await self._add(cluster=OF_CLUSTER + new_server_id())
 
     async def refresh(self) -> None:
-        async def attempt() -> None:
-            await self._reach(await self._log.end())
-
-        await self._nats.patiently(attempt)
+        await self._nats.patiently(partial(self._reach, None))
 
     async def follow(self) -> NoReturn:
         await self._sweep()
@@ -63,7 +64,7 @@ class Directory:
         async with self._creating.setdefault(name, asyncio.Lock()):
             if name in self.ids:
                 return
-            if self._unlisted.get(name) in self._deleted:
+            if self._unlisted.get(name) in self.deleted:
                 del self._unlisted[name]
             ring_id = self._unlisted.setdefault(name, new_ring_id())
             log = Log(self._nats, ring_id)
@@ -73,8 +74,8 @@ class Directory:
             if self.ids.get(name) != ring_id:
                 await self._delete_stream(ring_id)
 
-    async def delete(self, name: str, ring_id: str) -> None:
-        await self._add(delete=name, id=ring_id)
+    async def delete(self, name: str, ring_id: str, end: int) -> None:
+        await self._add(delete=name, id=ring_id, end=end)
         await self._delete_stream(ring_id)
 
     async def _info(self) -> dict[str, dict[str, int]]:
@@ -86,33 +87,40 @@ class Directory:
         await self._log.create("the names of rbnb's rings")
         return dict(await self._log.info())
 
-    async def _add(self, **entry: str) -> None:
+    async def _add(self, **entry: object) -> None:
         """An entry changes nothing the second time, so it is safe to repeat."""
 
         async def attempt() -> None:
-            data = json.dumps(entry).encode()
-            await self._reach((await self._log.append(new_tag(), data, seconds=ANSWER_SECONDS))[-1])
+            data, before = json.dumps(entry).encode(), self._place
+            (place,) = await self._log.append(new_tag(), data, seconds=ANSWER_SECONDS)
+            if place <= before:
+                raise self._log.cut_short()
+            await self._reach(place)
 
         await self._nats.patiently(attempt)
 
-    async def _reach(self, end: int) -> None:
-        async with self._reading, aclosing(self._log.read(self._place + 1, end)) as parts:
-            async for part in parts:
-                self._apply(json.loads(part.data))
-                self._place += 1
+    async def _reach(self, end: int | None) -> None:
+        end = end or await self._log.end_from(self._place)
+        async with self._reading:
+            if 0 < self._place < end:
+                await self._log.check(self._place, self._tag)
+            async with aclosing(self._log.read(self._place + 1, end)) as parts:
+                async for part in parts:
+                    self._apply(json.loads(part.data))
+                    self._place, self._tag = self._place + 1, part.tag
         self.heard = monotonic()
 
-    def _apply(self, entry: dict[str, str]) -> None:
+    def _apply(self, entry: dict[str, Any]) -> None:
         if "cluster" in entry:
             self.cluster_id = self.cluster_id or entry["cluster"]
         elif name := entry.get("create"):
             if name in self.ids and self.ids[name] != entry["id"]:
-                self._deleted.add(entry["id"])
-            elif name not in self.ids and entry["id"] not in self._deleted:
+                self.deleted.setdefault(entry["id"], 0)
+            elif name not in self.ids and entry["id"] not in self.deleted:
                 self.ids[name] = entry["id"]
                 self.on_change(name)
         elif self.ids.get(name := entry["delete"]) == entry["id"]:
-            self._deleted.add(self.ids.pop(name))
+            self.deleted[self.ids.pop(name)] = entry["end"]
             self.on_change(name)
 
     async def _delete_stream(self, ring_id: str) -> None:
@@ -127,5 +135,6 @@ class Directory:
                 names += page
                 if len(page) < _NAMES_PER_PAGE:
                     break
-        for ring_id in self._deleted & {name.removeprefix(f"{self._nats.name}-") for name in names}:
+        keys = {name.removeprefix(f"{self._nats.name}-") for name in names}
+        for ring_id in keys & self.deleted.keys():
             await self._delete_stream(ring_id)

@@ -80,6 +80,10 @@ def clearing(now: int) -> Entry:
     return Entry({"kind": "clear", "now": now})
 
 
+def aging(now: int) -> Entry:
+    return Entry({"kind": "age", "now": now})
+
+
 def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Ring | None) -> Apply:
     head = entry.head
     match entry.kind:
@@ -92,6 +96,8 @@ def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Rin
             apply = changes.resizing(name, Wish(**head["wish"]))
         case "clear":
             apply = changes.clearing(name)
+        case "age":
+            apply = changes.aging(name, head["now"])
         case unknown:
             raise Damaged(f"the log of ring {name!r} has an entry {unknown!r} of a later release")
 

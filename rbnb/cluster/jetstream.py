@@ -6,15 +6,17 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from ssl import SSLContext
 from time import monotonic
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
 from rbnb.model.errors import InvalidArgument, StorageFull, Unavailable, Unreachable
-from rbnb.server.link_config import ClusterConfig, shown_urls
+from rbnb.server.link_config import ClusterConfig, split_url
 from rbnb.wire.tls import client_context
 
 T = TypeVar("T")
@@ -27,6 +29,7 @@ _RETRY_SECONDS = 0.1
 
 # JetStream's codes of errors.
 NO_MESSAGE, NO_STREAM = 10037, 10059
+_NO_LEADER = 10008
 _NOT_ENABLED = (10039, 10076)
 _TOO_FEW_NODES = (10005, 10074)
 _NO_ROOM = (10002, 10023, 10027, 10028, 10047)
@@ -48,9 +51,10 @@ class JetStream:
     def __init__(self, config: ClusterConfig, log: logging.Logger) -> None:
         self.name = config.name
         self.replicas = config.replicas
-        self.title = f"NATS at {shown_urls(config.nats)}"
+        self._urls = [*map(split_url, config.nats)]
+        self.title = f"NATS at {','.join(address for _, _, address in self._urls)}"
         self.log = log
-        self._config = config
+        self._tls = config.tls
         self._client = Client()
         self._numbers = count()
         self._asked: dict[str, asyncio.Future[Msg | None]] = {}
@@ -70,27 +74,19 @@ class JetStream:
         return min(self._client.max_payload * 5 // 8, 640 << 10)
 
     async def connect(self) -> None:
-        config = self._config
-        tls = client_context(config.tls) if config.tls else None
+        tls = client_context(self._tls) if self._tls else None
+        connecting = asyncio.create_task(self._dial(tls))
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS + len(config.nats)):
-                await self._client.connect(
-                    [*config.nats],
-                    name=f"rbnb {config.name}",
-                    tls=tls,
-                    no_echo=True,
-                    connect_timeout=1,
-                    max_reconnect_attempts=-1,
-                    reconnect_time_wait=0.2,  # type: ignore[arg-type]
-                    ping_interval=2,
-                    error_cb=self._on_error,
-                    disconnected_cb=self._on_loss,
-                    reconnected_cb=self._on_return,
-                )
-        except (TimeoutError, NatsError, OSError) as error:
-            fault = self._fault or error
-            cause = getattr(fault, "strerror", None) or str(fault) or "it does not answer"
-            raise Unavailable(f"cannot reach {self.title}: {cause}") from None
+            await asyncio.wait([connecting], timeout=_CONNECT_SECONDS + len(self._urls))
+        finally:
+            while connecting.cancel():  # an attempt that fails just then swallows it
+                await asyncio.wait([connecting], timeout=_RETRY_SECONDS)
+        if connecting.cancelled() or connecting.exception():
+            fault = self._fault or (None if connecting.cancelled() else connecting.exception())
+            cause = getattr(fault, "strerror", None) or str(fault or "") or "it does not answer"
+            if isinstance(fault, ConnectionResetError):
+                cause = "it hangs up, as it does for a wrong login or client certificate"
+            raise Unavailable(f"cannot reach {self.title}: {cause}")
         self._inbox = self._client.new_inbox()
         await self._client.subscribe(f"{self._inbox}.*", cb=self._on_answer)
         self._joined = True
@@ -150,7 +146,7 @@ class JetStream:
         if message is None:
             raise self._lost()
         if not message.data and (message.headers or {}).get("Status") == "503":
-            raise Unheard(f"{self.title} has no leader for it: it may have no quorum")
+            raise Unheard(f"{self.title} has no leader: it may have no quorum")
         return message.data
 
     async def ask(self, subject: str, data: bytes, seconds: float) -> bytes:
@@ -175,6 +171,8 @@ class JetStream:
                 f" ({text}): start more, or ask for fewer with --replicas",
                 code,
             )
+        if code == _NO_LEADER:
+            text += "; it has no quorum unless most of its nodes are up"
         raise Refusal(f"{self.title} says: {text}", code)
 
     async def patiently(self, work: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
@@ -190,6 +188,23 @@ class JetStream:
                 if monotonic() > began + limit:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _dial(self, tls: SSLContext | None) -> None:
+        """It never gives up."""
+        await self._client.connect(
+            [f"{scheme}://{address}" for scheme, _, address in self._urls],
+            **_proof(self._urls[0][1]),
+            name=f"rbnb {self.name}",
+            tls=tls,
+            no_echo=True,
+            connect_timeout=1,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.2,  # type: ignore[arg-type]
+            ping_interval=2,
+            error_cb=self._on_error,
+            disconnected_cb=self._on_loss,
+            reconnected_cb=self._on_return,
+        )
 
     async def _check_enabled(self) -> None:
         try:
@@ -208,7 +223,9 @@ class JetStream:
             asked.set_result(message)
 
     async def _on_error(self, error: Exception) -> None:
-        self._fault = error
+        # One node's refusal says more than that another is down, or that it has hung up.
+        if not self._fault or isinstance(self._fault, ConnectionError | TimeoutError):
+            self._fault = error
         if self._joined and self.is_connected:
             self.log.warning("%s: %s", self.title, error)
 
@@ -221,3 +238,8 @@ class JetStream:
 
     async def _on_return(self) -> None:
         self.log.warning("this server has its link to %s again", self.title)
+
+
+def _proof(login: str) -> dict[str, Any]:
+    user, colon, password = map(unquote, login.partition(":"))
+    return {"user": user, "password": password} if colon else {"token": user or None}

@@ -25,8 +25,10 @@ class ClusterLeases(Leases):
         if ring is None:
             return None
         if lease is None:
-            return Copy(ring.place, sinks, "", "", 0)
-        return Copy(ring.place, sinks, lease.session, lease.peer or "", monotonic() - lease.heard)
+            return Copy(ring.place, ring.end, sinks, "", "", 0)
+        return Copy(
+            ring.place, ring.end, sinks, lease.session, lease.peer or "", monotonic() - lease.heard
+        )
 
     async def acquire(self, source: str, session: str, peer: str, wait: float) -> Lease:
         deadline = None
@@ -44,11 +46,12 @@ class ClusterLeases(Leases):
 
     async def _elsewhere(self, source: str, session: str) -> tuple[str, float] | None:
         """Where another session is connected that has no lease here, and when it was last heard."""
-        ring = self._store.rings.get(source)
-        state = WriterState.decode(ring.writer if ring else b"")
+        ring, state = self._store.rings.get(source), self._state(source)
         if not ring or state.session == session or source in self._leases:
             return None
         copies = (await self._members.roll([source]))[source].values()
+        if self._state(source).session != state.session:  # the claim will name the one by then
+            return await self._elsewhere(source, session)
         # A session over HTTP is stored as closed all along.
         held = [
             each
@@ -63,3 +66,7 @@ class ClusterLeases(Leases):
         if self._orphans.get(source, (b"", 0))[0] != ring.writer:
             self._orphans[source] = ring.writer, monotonic()
         return "", self._orphans[source][1]
+
+    def _state(self, source: str) -> WriterState:
+        ring = self._store.rings.get(source)
+        return WriterState.decode(ring.writer if ring else b"")

@@ -26,15 +26,18 @@ from rbnb.cluster.jetstream import (
     Refusal,
 )
 from rbnb.model.errors import Damaged, Error, Unreachable
+from rbnb.model.times import SECOND
 
 VERSION = 1
 ACK_SECONDS = 4.0
 POLL_SECONDS = 2.0
+ELECTION_SECONDS = 1.0  # NATS takes longer than this to come back from a loss of its majority
 
 _HEAD = struct.Struct("<BQHH")  # the version, the entry's tag, this part's index, and their count
 _LARGE_BYTES = 32 << 10
 _READ_AHEAD = 16
 _CREATE_SECONDS = 3.0
+_ABSENT_AFTER = 5 * SECOND
 
 
 class Part(NamedTuple):
@@ -62,8 +65,10 @@ def joined(before: tuple[Part, ...], part: Part) -> tuple[tuple[Part, ...], byte
 
 
 class Log:
-    def __init__(self, nats: JetStream, key: str) -> None:
+    def __init__(self, nats: JetStream, key: str, title: str = "") -> None:
         self.stream = f"{nats.name}-{key}"
+        self.absent: list[str] = []  # nodes that should hold it, as of the last `info`
+        self._title = title or self.stream
         self._nats = nats
         self._subject = f"{nats.name}.log.{key}"
         self._hints = f"{nats.name}.hint.{key}"
@@ -92,11 +97,34 @@ class Log:
     async def info(self) -> Any:
         info = await self._nats.api(f"STREAM.INFO.{self.stream}")
         if info["config"]["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
-            raise Unreachable(f"{self._nats.title} has no quorum for {self.stream}")
+            raise Unreachable(f"{self._nats.title} has no quorum for {self._title}")
+        replicas = info.get("cluster", {}).get("replicas", ())
+        self.absent = [each["name"] for each in replicas if _is_absent(each)]
         return info
 
     async def end(self) -> int:
         return int((await self.info())["state"]["last_seq"])
+
+    async def end_from(self, place: int) -> int:
+        """Its end, for one who has read up to this place."""
+        if (end := await self.end()) < place:
+            await asyncio.sleep(ELECTION_SECONDS)  # a new leader may have yet to apply its log
+            if (end := await self.end()) < place:
+                raise self.cut_short()
+        return end
+
+    async def check(self, place: int, tag: int) -> None:
+        """A log that has lost its end, as to a loss of power, gives those places out again."""
+        with suppress(Purged):
+            async for part in self.read(place, place):
+                if part.tag != tag:
+                    raise self.cut_short()
+
+    def cut_short(self) -> Damaged:
+        return Damaged(
+            f"JetStream has lost entries of {self._title} that this server still has:"
+            " see the manual's page on clusters"
+        )
 
     async def purge(self, place: int) -> None:
         """Up to and with this place."""
@@ -163,9 +191,9 @@ class Log:
             first = place + 1
 
     async def follow(
-        self, reach: Callable[[int], Awaitable[None]], failed: Callable[[Error | None], None]
+        self, reach: Callable[[int | None], Awaitable[None]], failed: Callable[[Error | None], None]
     ) -> NoReturn:
-        """Call `reach` with the log's end whenever that moves. Writers tell of it, mostly."""
+        """Call `reach` with the log's end when a writer tells of it, and now and then with None."""
         hinted, heard = 0, asyncio.Event()
 
         async def hear(message: Msg) -> None:
@@ -178,7 +206,7 @@ class Log:
                 was_told = heard.is_set()
                 heard.clear()
                 try:
-                    await reach(hinted if was_told else await self.end())
+                    await reach(hinted if was_told else None)
                     failed(None)
                 except Error as error:
                     failed(error)
@@ -239,6 +267,11 @@ class Log:
             )
         _, tag, number, count = _HEAD.unpack_from(data)
         return Part(tag, number, count, data[_HEAD.size :])
+
+
+def _is_absent(replica: dict[str, Any]) -> bool:
+    silent = not replica.get("current") and not 0 < replica.get("active", 0) < _ABSENT_AFTER
+    return bool(replica.get("offline")) or silent
 
 
 def _drop(task: asyncio.Task[Any]) -> None:

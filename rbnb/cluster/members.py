@@ -29,6 +29,7 @@ class Copy(NamedTuple):
     """What a server has of a ring."""
 
     place: int
+    end: int
     sinks: int
     session: str  # that has a lease there
     peer: str  # its address, while it is connected

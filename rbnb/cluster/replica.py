@@ -8,15 +8,17 @@ the client opens again, which voids whatever is still on its way, and resends wh
 import asyncio
 import math
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbnb.cluster import bases
 from rbnb.cluster.entries import VOIDING, Entry, change_of
-from rbnb.cluster.log import Log, Part, Purged, joined, new_tag
-from rbnb.model.errors import Damaged, Error, Unavailable, Unreachable
+from rbnb.cluster.jetstream import PATIENCE_SECONDS
+from rbnb.cluster.log import ELECTION_SECONDS, Log, Part, Purged, joined, new_tag
+from rbnb.model.errors import Error, Unavailable, Unreachable
+from rbnb.server.leases import WriterState
 from rbnb.store.changes import Rings
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
@@ -27,7 +29,6 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES = 8 << 20
 _BATCH_ENTRIES = 500
-_ELECTION_SECONDS = 1.0  # NATS takes longer than this to come back from a loss of its majority
 
 
 class Deleted(Unavailable):
@@ -55,8 +56,9 @@ class Replica:
         self.place, self._tag = (ring.place, ring.tag) if ring and ring.id == ring_id else (0, 0)
         self._moved = -math.inf
         self.trouble: Error | None = None  # why it does not follow its log
+        self._well = 0.0  # when that began
         self._store = store
-        self._log = Log(store.nats, ring_id)
+        self._log = Log(store.nats, ring_id, f"ring {name!r}")
         self._trimmer = bases.Trimmer(self._log, store, name, ring_id)
         self._end = self.place  # of the log, as far as is known
         self._parts: tuple[Part, ...] = ()  # up to `place`, of an entry that goes on
@@ -69,12 +71,8 @@ class Replica:
 
     async def refresh(self) -> None:
         """Reach all that was acknowledged before this call, through whichever server."""
-        place, ask = self.place, partial(self._store.nats.patiently, self._log.end)
-        if (end := await ask()) < place:
-            await asyncio.sleep(_ELECTION_SECONDS)  # a new leader may have yet to apply its log
-            if (end := await ask()) < place:
-                raise self._cut_short()
-        await self._catch_up(end)
+        end = partial(self._log.end_from, self.place)
+        await self._catch_up(await self._store.nats.patiently(end))
 
     async def write(self, entry: Entry, seconds: float = 0) -> Ring:
         """Returns the ring as the entry left it. Entries keep the order of these calls."""
@@ -85,7 +83,7 @@ class Replica:
             places = await self._log.append(tag, data, seconds=seconds)
             del data
             if places[0] <= before:
-                raise self._cut_short()
+                raise self._log.cut_short()
             self._own[places[0]] = _Logged(tag, places[-1], entry, nbytes)
             await self._catch_up(places[-1])
             verdict = self._verdicts[tag]
@@ -122,7 +120,17 @@ class Replica:
     def _note(self, error: Error | None) -> None:
         if error and str(error) != str(self.trouble):
             self._store.nats.log.warning("the copy of ring %r waits: %s", self.name, error)
+        if not self.trouble:
+            self._well = monotonic()
         self.trouble = error
+
+    @property
+    def stall(self) -> Error | None:
+        """The trouble, unless an election may yet end it."""
+        if not isinstance(self.trouble, Unavailable):
+            return self.trouble
+        is_lasting = monotonic() > self._well + PATIENCE_SECONDS
+        return Unreachable(str(self.trouble)) if is_lasting else None
 
     async def _catch_up(self, end: int) -> None:
         """A long way may take any time, as long as each step comes."""
@@ -134,7 +142,8 @@ class Replica:
         while self.place < end:
             await self._store.nats.patiently(step)
 
-    async def _reach(self, end: int) -> None:
+    async def _reach(self, end: int | None) -> None:
+        end = end or await self._log.end_from(self.place)
         self._end = max(self._end, end)
         while self.place < end:
             if self._step is None or self._step.done():
@@ -144,8 +153,8 @@ class Replica:
     async def _advance(self) -> None:
         batch = [*self._own_batch()]
         goes_on = batch and batch[0].entry.kind == "append"
-        if not goes_on and monotonic() > self._moved + _ELECTION_SECONDS:
-            await self._check_place()
+        if self._tag and not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
+            await self._log.check(self.place, self._tag)
         if batch:
             reached = _Reached(batch[-1].place, batch[-1].tag, ())
         else:
@@ -158,20 +167,6 @@ class Replica:
             await self._apply(batch)
         self.place, self._tag, self._parts = reached
         self._moved = monotonic()
-
-    async def _check_place(self) -> None:
-        """A log that has lost its end, as to a loss of power, gives those places out again."""
-        if self._tag:
-            with suppress(Purged):
-                async for part in self._log.read(self.place, self.place):
-                    if part.tag != self._tag:
-                        raise self._cut_short()
-
-    def _cut_short(self) -> Damaged:
-        return Damaged(
-            f"JetStream has lost entries of ring {self.name!r} that this server still has:"
-            " see the manual's page on clusters"
-        )
 
     def _own_batch(self) -> Iterator[_Logged]:
         place, size = self.place, 0
@@ -200,6 +195,8 @@ class Replica:
         base = await bases.first_base(self._log, self.place)
         await self._submit(bases.restarting(base, self.name, self.id, self._store.changes), True)
         self.place, self._tag, self._parts = base.head["place"], 0, ()
+        # It has skipped entries, and any of them may have opened the ring.
+        self._store.on_opened(self.name, WriterState.decode(base.head["writer"]).session)
 
     async def _apply(self, batch: list[_Logged]) -> None:
         """All of it or none. Only its last entry can be other than an append."""

@@ -13,7 +13,7 @@ from rbnb.cluster.members import Copy, Members
 from rbnb.cluster.router import ClusterRouter, concerns_only_own
 from rbnb.cluster.store import ClusterStore
 from rbnb.cluster.tunnel import Ends
-from rbnb.model.errors import Unreachable
+from rbnb.model.errors import Error, Unreachable
 from rbnb.model.names import is_servers_own, not_found
 from rbnb.model.patterns import Selection
 from rbnb.server.bus.board import Board, hiding
@@ -62,10 +62,12 @@ class ClusterService(RingsService):
         self._store = hub.store
         self._keep = config.cluster.keep
         self._kept = ExitStack()
-        self._cut_off = asyncio.Event()
+        self._cut_off = False
+        self._stalls: dict[str, Error] = {}
+        self._troubled = asyncio.Event()  # it pulses while there is either
         super().__init__(hub, gate, config)
         self.reporter.conditions.append(self._conditions)
-        gate.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off.is_set()
+        gate.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off
 
     async def start(self) -> None:
         for work in (self._members.run(), self._ends.run(), self._watch()):
@@ -82,10 +84,17 @@ class ClusterService(RingsService):
     def _organize(self, peers: list[Peer]) -> tuple[Leases, Board, Router]:
         store, hub = self._store, self.hub
 
-        def copy_of(source: str) -> Copy | None:
-            followers = (each for each in hub.watchers if isinstance(each, Follower))
-            return leases.copy_of(source, sum(each.reaches(source) for each in followers))
+        def followers() -> Iterator[Follower]:
+            return (each for each in hub.watchers if isinstance(each, Follower))
 
+        def copy_of(source: str) -> Copy | None:
+            return leases.copy_of(source, sum(each.reaches(source) for each in followers()))
+
+        def on_deleted(source: str, ring_id: str, end: int) -> None:
+            for follower in followers():
+                follower.learn_end(source, ring_id, end)
+
+        store.on_deleted = on_deleted
         self._members = members = Members(store.nats, lambda: board.contexts(), copy_of)
         leases = ClusterLeases(store, members)
         board = _ClusterBoard(hub, leases)
@@ -104,7 +113,9 @@ class ClusterService(RingsService):
                 raise hiding(str(subject))
         elif name == "Write" and subject not in self._store.directory.ids:
             await self._members.roll()  # a plugin may have just taken the name
-        await until_either(super()._handle(name, call, first, subject), self._fail_if_cut_off())
+        await until_either(
+            super()._handle(name, call, first, subject), self._fail_if_stuck(subject)
+        )
 
     async def _delete(self, call: Call, name: str) -> None:
         """As on one server, but without copying the ring first."""
@@ -115,14 +126,20 @@ class ClusterService(RingsService):
         copies = [self._members.copy_of(name), *(await self._members.roll([name]))[name].values()]
         if peer := next((copy.peer for copy in copies if copy and copy.peer), None):
             raise still_written(name, peer)
-        await asyncio.wrap_future(self._store.delete(name))
+        end = max((copy.end for copy in copies if copy), default=0)
+        await asyncio.wrap_future(self._store.delete(name, end))
         self.hub.log.info("ring %r was deleted by %s", name, call)
         await call.send(pb.DeleteRingReply())
 
-    async def _fail_if_cut_off(self) -> NoReturn:
+    async def _fail_if_stuck(self, subject: str | Selection) -> NoReturn:
         """A stream would wait in silence, where its client may have another server to turn to."""
-        await self._cut_off.wait()
-        raise Unreachable(self._outage())
+        while True:
+            await self._troubled.wait()
+            if self._cut_off:
+                raise Unreachable(self._outage())
+            for name, stall in self._stalls.items():
+                if isinstance(subject, Selection) and subject.reaches(name):
+                    raise stall.with_traceback(None)
 
     def _outage(self) -> str:
         nats = self._store.nats
@@ -136,23 +153,29 @@ class ClusterService(RingsService):
             await asyncio.sleep(_WATCH_SECONDS)
             now = monotonic()
             linked = now if store.nats.is_connected else linked
-            if now > min(linked + _UNLINKED_SECONDS, store.directory.heard + PATIENCE_SECONDS):
-                self._cut_off.set()
-            else:
-                self._cut_off.clear()
+            limit = min(linked + _UNLINKED_SECONDS, store.directory.heard + PATIENCE_SECONDS)
+            self._cut_off = now > limit
+            self._stalls = {
+                name: stall for name, each in store.replicas.items() if (stall := each.stall)
+            }
+            if self._cut_off or self._stalls:
+                self._troubled.set()
+                self._troubled.clear()
 
     def _conditions(self) -> Iterator[Condition]:
         store = self._store
-        if self._cut_off.is_set():
+        if self._cut_off:
             yield Condition(self._outage(), well=False)
         else:
             copies = sum(name in store.rings for name in store.directory.ids)
             yield Condition(
-                f"cluster {store.nats.name!r} on {store.nats.title}, with {store.nats.replicas}"
-                f" replicas and {len(self._members.others) + 1} servers; this one has copies of"
-                f" {copies:,} of its {len(store.directory.ids):,} rings",
+                f"cluster {store.nats.name!r} on {store.nats.title};"
+                f" replicas: {store.nats.replicas}, servers: {len(self._members.others) + 1},"
+                f" rings: {len(store.directory.ids):,}, copied here: {copies:,}",
                 well=True,
             )
+            for node in store.directory.absent_nodes:
+                yield Condition(f"node {node!r} of NATS is down or far behind", well=False)
         for name, replica in store.replicas.items():
             if replica.trouble:
                 yield Condition(f"the copy of ring {name!r} waits: {replica.trouble}", well=False)

@@ -20,7 +20,7 @@ from rbnb.cluster.replica import Deleted, Replica
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
-from rbnb.model.limits import Limits, Wish
+from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import is_servers_own
 from rbnb.server.leases import Claim
 from rbnb.server.link_config import ClusterConfig
@@ -50,6 +50,8 @@ class ClusterStore(Store):
         self.replicas: dict[str, Replica] = {}
         # Called with a ring's name and a session, when that has opened it at another server.
         self.on_opened: Callable[[str, str], object] = lambda name, session: None
+        # Called with a ring's name, id and end, before its copy is dropped.
+        self.on_deleted: Callable[[str, str, int], object] = lambda name, ring_id, end: None
         self._folder = folder
         self._tasks: set[asyncio.Task[Any]] = set()
         self._attendants: set[Callable[[str], None]] = set()
@@ -68,9 +70,12 @@ class ClusterStore(Store):
                 raise self._foreign(copies, "of another cluster, or of one that NATS has lost")
             self.id = self.directory.cluster_id
             write_id(self._folder, self.id)
-        for name in copies:
-            if self.rings[name].id != self.directory.ids.get(name):
-                await asyncio.wrap_future(super().delete(name))
+        gone = [name for name in copies if self.rings[name].id != self.directory.ids.get(name)]
+        if lost := [name for name in gone if self.rings[name].id not in self.directory.deleted]:
+            raise self._foreign(lost, "that NATS has lost")
+        for name in gone:
+            self._log.info("ring %r was deleted at another server", name)
+            await asyncio.wrap_future(super().delete(name))
         self.directory.on_change = self._on_change
         self.spawn(self.directory.follow())
 
@@ -172,8 +177,10 @@ class ClusterStore(Store):
 
         async def work() -> Ring:
             size = bytes_on_disk(block, len(channels))
-            if size and name in self.rings:
-                self._check_room(self.rings[name], size)
+            if size and (ring := self.rings.get(name)):
+                names = {*dict(channels), *(block.places if block else ())}
+                self.budget.check_channels(len(names.difference(ring.catalog.channels)), self.rings)
+                self._check_room(ring, size)
             self._unapplied[name] = self._unapplied.get(name, 0) + size
             try:
                 return await self._write_entry(name, entry)
@@ -205,13 +212,14 @@ class ClusterStore(Store):
             return super().clear(name)
         return self._promise(self._write_entry(name, entries.clearing(time_ns())))
 
-    def delete(self, name: str) -> Future[Ring | None]:
+    def delete(self, name: str, end: int = 0) -> Future[Ring | None]:
+        """`end` is the ring's, so that a server whose copy lags can tell its sinks their loss."""
         if is_servers_own(name):
             return super().delete(name)
 
         async def work() -> None:
             if ring_id := self.directory.ids.get(name):
-                await self.directory.delete(name, ring_id)
+                await self.directory.delete(name, ring_id, end)
             if dropping := self._dropping.get(name):
                 await asyncio.wait([dropping])
 
@@ -275,6 +283,7 @@ class ClusterStore(Store):
         if name not in self.directory.ids:
             if replica := self.replicas.pop(name, None):
                 replica.drop()
+                self.on_deleted(name, replica.id, self.directory.deleted[replica.id])
             self.on_opened(name, "")  # no lease outlives its ring
             # The store takes changes in order, so this comes before any of a new ring's.
             dropping = asyncio.wrap_future(self.apply(name, lambda rings, commit: None, frees=True))
@@ -293,6 +302,8 @@ class ClusterStore(Store):
                 self.budget.check_memory(ring.name, footprint + 4096, self.rings)
         except StorageFull as refusal:
             self.refused = {**self.refused, ring.name: str(refusal)}
+            if ring.limits.max_age != UNLIMITED:
+                self.spawn(self._write_entry(ring.name, entries.aging(time_ns())))
             raise
 
     def _check_disk(self, nbytes: int) -> None:

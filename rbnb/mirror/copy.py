@@ -15,6 +15,7 @@ from rbnb.model.channel import MAX_BLOCK_FRAMES
 from rbnb.model.errors import InvalidArgument, Unavailable
 from rbnb.model.mirroring import Orders, digest_of
 from rbnb.model.names import writable_source_name
+from rbnb.model.times import format_time
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.bulk import Bulk, Parts, field
@@ -57,8 +58,9 @@ class Copy:
         self.ring_id = opened.ring_id
         self.mark, found = opening.mirror, opened.mark
         self.resumes = found.ring_id == self.mark.ring_id  # or else it needs `begin`
-        self.had_begun = found.mirror == self.mark.mirror
+        self.had_begun = opened.mirror_known
         self.has_copied = False
+        self.remarks = [f"ring {opening.source!r}: {each}" for each in opened.warnings]
         self.waiting_bytes = 0
         self._call = call
         self._sequence = 0
@@ -69,9 +71,13 @@ class Copy:
         if self.resumes or self._replaces:
             self.mark.lost, self.mark.breaks = found.lost, found.breaks
         if self.resumes:
-            self.mark.next_frame = found.next_frame
+            self.mark.next_frame, self.mark.as_of = found.next_frame, found.as_of
             if found.HasField("not_before"):
                 self.mark.not_before = found.not_before
+                self.remarks.append(
+                    f"{found.source!r} is copied only from {format_time(found.not_before)} on,"
+                    " as at the mirror's first run"
+                )
 
     @property
     def stored_until(self) -> int:
@@ -82,11 +88,11 @@ class Copy:
         """Its first frames go alone: gRPC may report a refusal amid writes as a lost link."""
         return self._sequence > 0 and not self.has_copied
 
-    def begin(self, frame: int, start: str | int) -> None:
+    def begin(self, frame: int, not_before: int | None = None) -> None:
         """Store the start at once, so that a restart before the first frame misses none."""
         self.mark.next_frame = frame
-        if isinstance(start, int):
-            self.mark.not_before = start
+        if not_before is not None:
+            self.mark.not_before = not_before
         if self._replaces:
             self._break()
         self._send(frame, pb.Append())
@@ -101,6 +107,7 @@ class Copy:
             cause = delivery.damage or "the origin's ring dropped them before they were copied"
             self._news.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
         mark.behind, mark.lag = delivery.behind, delivery.waited
+        mark.as_of = delivery.as_of or mark.as_of
         head = pb.Append(channels=delivery.channels)
         for block in self._blocks(delivery, bulk):
             mark.next_frame = block.end

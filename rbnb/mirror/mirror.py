@@ -77,8 +77,7 @@ class Mirror:
     def _complain(self, error: Exception) -> None:
         if not isinstance(error, Error):
             self._log.error("the mirror failed", exc_info=error)
-        outage = str(error).partition(": start one")[0]  # its advice is for other commands
-        if outage != self.outage:
+        if (outage := str(error)) != self.outage:
             self._log.warning("the mirror waits, and tries again: %s", outage)
         self.outage, self._has_complained = outage, True
 

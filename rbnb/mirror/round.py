@@ -1,7 +1,7 @@
 """A mirror's work from one survey of both servers until a link fails or a source must try again."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NoReturn
@@ -9,14 +9,14 @@ from typing import NoReturn
 from rbnb.mirror.copy import Copy, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import Log
+from rbnb.mirror.origin import Origin
 from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
 from rbnb.model.mirroring import Orders
-from rbnb.model.names import source_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.bulk import Bulk, parse
-from rbnb.wire.links import Exchange, Link, next_reply, replies_of
+from rbnb.wire.links import Exchange, Link, next_reply
 
 _MAX_WAITING_BYTES = 32 << 20
 _REPORT_SECONDS = 1.0
@@ -30,7 +30,10 @@ class Memory:
     holds: Holds
     # Until the first round is in force, a refusal that will not pass by itself ends the mirror.
     strict: bool
-    begun: bool = False  # so a source without a copy is a new one, and is copied from its start
+    # The rings that the start applies to, by id, each with its frame at the first look. Any other
+    # is new since, and is copied whole.
+    starts: dict[str, int] | None = None
+    begun: bool = False
     copies: dict[str, Copy] = field(default_factory=dict)  # by the origin's names
 
 
@@ -39,7 +42,7 @@ class Round:
         self, orders: Orders, origin: Link, destination: Link, memory: Memory, log: Log
     ) -> None:
         self._orders = orders
-        self._origin = origin
+        self._origin = Origin(origin, orders.selection, log)
         self._destination = destination
         self._memory = memory
         self._log = log
@@ -50,12 +53,12 @@ class Round:
         self._acked = asyncio.Event()
         self._following = False
         self._over = asyncio.Future[BaseException | None]()
-        self._was_behind = False
+        self._behind: list[tuple[Copy, int]] = []  # at the survey, each with its frame then
 
     @property
     def is_stuck(self) -> bool:
-        """There were frames to copy, and none got through."""
-        return self._was_behind and not any(copy.has_copied for copy in self._copies.values())
+        """A source had frames to copy, and none of them has got through."""
+        return any(copy.stored_until <= frame for copy, frame in self._behind)
 
     async def run(self, in_force: Callable[[], object]) -> None:
         """Returns when another round is due."""
@@ -93,8 +96,9 @@ class Round:
         request.mirror.except_sources.extend(self._held)
         request.mirror.compress = orders.compress
         request.mirror.bandwidth = orders.bandwidth % UNLIMITED
+        request.mirror.as_of.update({name: copy.mark.as_of for name, copy in self._copies.items()})
         self._following = True
-        async with self._origin.call("Subscribe", request) as subscription:
+        async with self._origin.link.call("Subscribe", request) as subscription:
             data = await next_reply(subscription)
             in_force()
             self._tasks.append(asyncio.create_task(self._report(subscription)))
@@ -107,52 +111,39 @@ class Round:
     async def _survey(self) -> pb.Position:
         """Open each source's copy, and find where to go on with it."""
         memory, start = self._memory, self._orders.start
-        rings = await self._list(self._orders.selection.texts)
+        rings = await self._origin.rings(self._orders.selection.texts)
         self._forget_all_but({info.name for info in rings})
-        await asyncio.gather(*map(self._open, await self._with_channels(rings)))
-        begun = memory.begun or any(copy.had_begun for copy in self._copies.values())
-        fresh = [name for name, copy in self._copies.items() if not copy.resumes]
-        found = await self._seek(start, fresh) if isinstance(start, int) and fresh else {}
+        if memory.starts is None:  # before the destination is tried, which may be away for long
+            memory.starts = {
+                info.ring_id: info.next_frame if start == "now" else info.first_frame
+                for info in rings
+            }
+            await self._origin.warn_of_idle_patterns(rings)
+        await asyncio.gather(*map(self._open, await self._origin.with_channels(rings)))
+        if not memory.begun and any(copy.had_begun for copy in self._copies.values()):
+            memory.starts = {}
+            if start != "oldest":
+                self._log.warning("it has run before, so it goes on from there, not from its start")
+        memory.begun, starts = True, memory.starts
+        time = start if isinstance(start, int) else None
+        fresh = [
+            name
+            for name, copy in self._copies.items()
+            if not copy.resumes and copy.mark.ring_id in starts
+        ]
+        found = await self._origin.seek(time, fresh) if time is not None and fresh else {}
         position = pb.Position()
         for info in rings:
             # So far, a source with no copy has had none of the channels.
             frame, copy = info.next_frame, self._copies.get(info.name)
-            if copy and not copy.resumes:
-                whole = 0 if begun else info.first_frame
-                first = frame if start == "now" and not begun else whole
-                copy.begin(found.get(info.ring_id, first), start)
-            if copy:
-                frame = copy.mark.next_frame
-                self._was_behind |= frame < info.next_frame
+            if copy and info.name in fresh:
+                copy.begin(found.get(info.ring_id, starts[info.ring_id]), time)
+            elif copy and not copy.resumes:
+                copy.begin(0)
+            if copy and (frame := copy.mark.next_frame) < info.next_frame:
+                self._behind.append((copy, frame))
             position.cursors.add(source=info.name, ring_id=info.ring_id, next_frame=frame)
-        memory.begun = True
         return position
-
-    async def _list(self, patterns: Sequence[str]) -> list[pb.SourceInfo]:
-        request = pb.ListSourcesRequest(patterns=patterns)
-        return await replies_of(self._origin, "ListSources", request)
-
-    async def _with_channels(self, rings: list[pb.SourceInfo]) -> list[pb.SourceInfo]:
-        """Those in which any channel matches. A listing of channels is dear on a thin link."""
-        selection = self._orders.selection
-        if all(selection.within(info.name) == [f"{info.name}/**"] for info in rings):
-            return rings
-        request = pb.ListChannelsRequest(patterns=selection.texts)
-        listed = await replies_of(self._origin, "ListChannels", request)
-        sources = {source_of(info.channel.name) for info in listed}
-        return [info for info in rings if info.name in sources]
-
-    async def _seek(self, time: int, sources: list[str]) -> dict[str, int]:
-        """For each ring's id, its first frame that reaches this time."""
-        patterns = [each for name in sources for each in self._orders.selection.within(name)]
-        request = pb.SubscribeRequest(
-            patterns=patterns, time=time, mirror=pb.Mirroring(bandwidth=1)
-        )
-        async with self._origin.call("Subscribe", request) as subscription:
-            reply = pb.StreamReply.FromString(await next_reply(subscription))
-        for name in reply.truncated:
-            self._log.warning("the origin has dropped some of %r since the start time", name)
-        return {cursor.ring_id: cursor.next_frame for cursor in reply.started.cursors}
 
     def _forget_all_but(self, sources: set[str]) -> None:
         self._memory.holds.keep_only(sources)
@@ -192,7 +183,11 @@ class Round:
             opening.ring_id = memory.copies[source].ring_id if source in memory.copies else ""
             async with self._destination.call("Write", pb.WriteRequest(open=opening)) as call:
                 opened = pb.WriteReply.FromString(await next_reply(call)).opened
-                self._copies[source] = memory.copies[source] = copy = Copy(call, opening, opened)
+                copy = Copy(call, opening, opened)
+                if source not in memory.copies:
+                    for line in copy.remarks:
+                        self._log.warning("%s", line)
+                self._copies[source] = memory.copies[source] = copy
                 memory.holds.displaced.discard(source)
                 settled.set()
                 await copy.listen(self._log, acked)
@@ -222,21 +217,27 @@ class Round:
 
     async def _add(self, delivery: pb.Delivery) -> Copy:
         """A source that is new, or has its first matching channel."""
-        found = await self._list([f"{delivery.source}/**"])
+        found = await self._origin.rings([f"{delivery.source}/**"])
         copy = await self._open(found[0]) if found else None
         if copy is None or copy.resumes or copy.mark.ring_id != delivery.ring_id:
             self._start_over()
-        copy.begin(delivery.first_frame - delivery.lost, self._orders.start)
+        copy.begin(delivery.first_frame - delivery.lost)
         return copy
 
     def _start_over(self) -> NoReturn:
         self._end()
         raise asyncio.CancelledError
 
+    @property
+    def _may_retry(self) -> bool:
+        """Not at the cost of the others: on a thin link, one delivery can outlast any hold."""
+        is_due = monotonic() >= self._memory.holds.next_try(self._held)
+        return self._following and is_due and not self.is_stuck
+
     async def _tend(self) -> None:
         """Keep the leases, and end the round when a source on hold may try again."""
         beaten = monotonic()
-        while not (self._following and monotonic() >= self._memory.holds.next_try(self._held)):
+        while not self._may_retry:
             await asyncio.sleep(transport.LEASE_SECONDS / 20)
             if monotonic() > beaten + transport.LEASE_SECONDS / 3:
                 beaten = monotonic()

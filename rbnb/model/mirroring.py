@@ -54,7 +54,12 @@ def to_prefix(text: str) -> str:
 
 
 def to_start(value: object) -> str | int:
-    return value if isinstance(value, str) and value in ("oldest", "now") else to_time(value)
+    if isinstance(value, str) and value in ("oldest", "now"):
+        return value
+    try:
+        return to_time(value)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"a start is 'oldest', 'now' or a time, and {error}") from None
 
 
 def to_bandwidth(value: object) -> int:

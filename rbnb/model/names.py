@@ -27,7 +27,8 @@ def _checked(text: object, what: str, max_bytes: int, forbidden: str) -> str:
         raise InvalidArgument(f"{what} {text!r} holds the control character {found[0]!r}")
     for character in forbidden:
         if character in text:
-            raise InvalidArgument(f"{what} {text!r} may not hold {character!r}")
+            hint = ", which marks a route" if character == ":" else ""
+            raise InvalidArgument(f"{what} {text!r} may not hold {character!r}{hint}")
     if "" in text.split("/"):
         raise InvalidArgument(f"{what} {text!r} " + ("has an empty level" if text else "is empty"))
     if forbidden and "..." in text.split("/"):

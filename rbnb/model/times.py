@@ -127,7 +127,7 @@ def from_datetime(moment: datetime) -> int:
 
 def split_iso(text: str) -> tuple[datetime, int]:
     """ISO 8601 text as a datetime of whole seconds, and the nanoseconds that it cannot hold."""
-    text = text.strip().upper()
+    given, text = text, text.strip().upper()
     found = _FRACTION.search(text)
     digits = found[1].rstrip("0") if found else ""
     if len(digits) > 9:
@@ -139,7 +139,7 @@ def split_iso(text: str) -> tuple[datetime, int]:
         moment = datetime.fromisoformat(whole)
     except ValueError:
         raise InvalidArgument(
-            f"{text!r} is not an ISO 8601 time, such as '2025-03-01T12:00:00Z'"
+            f"{given!r} is not an ISO 8601 time, such as '2025-03-01T12:00:00Z'"
         ) from None
     return moment, int(digits.ljust(9, "0"))
 

@@ -138,12 +138,21 @@ class Follower(Watcher):
     def notice(self, source: str, ring: Ring | None) -> None:
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
-            cursor.seen_end, cursor.seen = ring.end, ring.catalog.channels
+            cursor.seen_end, cursor.seen = (
+                max(ring.end, cursor.seen_end or 0),
+                ring.catalog.channels,
+            )
             if _is_much(ring.end - cursor.frame, ring):
                 self._pressed.set()
         else:
             self._pressed.set()
         self.revisit(source)
+
+    def learn_end(self, source: str, ring_id: str, end: int) -> None:
+        """Of a ring that is deleted while it has frames that never came to this server."""
+        cursor = self.cursors.get(source)
+        if cursor and cursor.ring_id == ring_id and cursor.seen_end is not None:
+            cursor.seen_end = max(cursor.seen_end, end)
 
     async def catch_up(self, source: str, reply: Reply) -> tuple[Ring, Cursor] | None:
         """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
-from urllib.parse import urlsplit
 
 from rbnb.formats.settings import Table, read_text, to_path
 from rbnb.model.address import split_address, to_addresses
@@ -63,22 +62,26 @@ def plain_name(name: str, what: str) -> str:
 def to_nats_urls(text: str) -> tuple[str, ...]:
     if not isinstance(text, str):
         raise InvalidArgument("give the nodes of NATS as one text, with commas between them")
-    urls = []
-    for part in map(str.strip, text.split(",")):
-        scheme, _, rest = part.rpartition("://")
+    urls, parts = [], [*map(str.strip, text.split(","))]
+    if "@" in text and "@" not in parts[0]:  # so no part of a password is taken for a host
+        raise InvalidArgument("put NATS's login in its first URL, with %2C for a comma in it")
+    for part in parts:
+        scheme, _, rest = part.partition("://") if "://" in part else ("", "", part)
         login, at, address = rest.rstrip("/").rpartition("@")
         try:
             host, port = split_address(address if scheme in ("", "nats", "tls") else "", _NATS_PORT)
         except InvalidArgument:
-            shown = f"{scheme}://{address}" if scheme else address
+            shown = f"{scheme}://{address}" if scheme and not at else address
             raise InvalidArgument(f"{shown!r} is not such as 'nats://127.0.0.1:4222'") from None
         urls.append(f"{scheme or 'nats'}://{login}{at}{host}:{port}")
     return tuple(urls)
 
 
-def shown_urls(urls: Collection[str]) -> str:
-    """Without their passwords."""
-    return ",".join(urlsplit(url).netloc.rpartition("@")[2] for url in urls)
+def split_url(url: str) -> tuple[str, str, str]:
+    """Its scheme, its login and its address. A password may hold anything but a comma."""
+    scheme, _, rest = url.partition("://")
+    login, _, address = rest.rpartition("@")
+    return scheme, login, address
 
 
 def to_replicas(count: int) -> int:

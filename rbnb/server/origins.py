@@ -1,5 +1,8 @@
 """Who may write a ring that is a mirror's copy, and which rings a mirror may write."""
 
+from collections.abc import Mapping
+from itertools import chain
+
 from rbnb.model.errors import InvalidArgument, SourceBusy
 from rbnb.server.leases import WriterState
 from rbnb.store.ring import Ring
@@ -48,6 +51,15 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
             f"ring {source!r} is a copy of other channels of {mark.source!r}:"
             " choose a prefix, or let the mirror append to it"
         )
+
+
+def is_known(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
+    """Whether this mirror has copied any ring. Mostly the one that it opens tells."""
+    asked, candidates = request.mirror, chain([rings.get(request.source)], rings.values())
+    return any(
+        (mark.mirror, mark.lineage[-1:]) == (asked.mirror, asked.lineage[-1:])
+        for mark in filter(None, map(mark_of, candidates))
+    )
 
 
 def may_take_over(request: pb.Open, ring: Ring | None) -> bool:

@@ -60,7 +60,7 @@ _SLOT_BYTES = 64 << 10
 class RingsService:
     def __init__(self, hub: Hub, gate: Gate, config: Config) -> None:
         self.hub = hub
-        self._gate = gate
+        self.gate = gate
         self.outflow = Outflow()
         self._turns = Turns()
         # Counted apart, so that `rbnb status` can still show who has all the streams.
@@ -129,7 +129,7 @@ class RingsService:
     def _method(self, name: str) -> Any:
         async def serve(requests: Any, context: Any) -> None:
             metadata = context.invocation_metadata()
-            call = self.new_call(name, context, self._gate.identify(metadata))
+            call = self.new_call(name, context, self.gate.identify(metadata))
             ticket = dict(metadata or ()).get(JOB) if name == "Request" else None
             if failure := await self.attempt(name, call, ticket):
                 code, text, trailers = to_status(failure)

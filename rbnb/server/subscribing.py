@@ -1,6 +1,7 @@
 """The Subscribe call: every frame, as fast as the sink takes them."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
@@ -62,6 +63,7 @@ class _Subscriber(Follower):
         kind, truncated = request.WhichOneof("start"), list[str]()
         if kind == "after":
             self.resume(request.after.cursors)
+            await self._check_cursors()
         elif kind in ("time", "last"):
             if request.last < 0:
                 raise InvalidArgument("last cannot be negative")
@@ -79,6 +81,9 @@ class _Subscriber(Follower):
         reply = self.started()
         reply.head.truncated.extend(truncated[:10])
         return reply
+
+    async def _check_cursors(self) -> None:
+        """Before the stream goes on from them."""
 
     async def next_reply(self) -> Reply:
         reply, size = Reply(), 0
@@ -122,6 +127,7 @@ class _MirrorSubscriber(_Subscriber):
     def __init__(self, call: Call, selection: Selection, wishes: pb.Mirroring) -> None:
         super().__init__(call.hub, selection, call.pace)
         self._excepted = frozenset(wishes.except_sources)
+        self._as_of = dict(wishes.as_of)
         self._thrift = Thrift(call.hub, wishes)
         if wishes.compress:
             call.compress()
@@ -141,6 +147,14 @@ class _MirrorSubscriber(_Subscriber):
         await self._thrift.rest()
         return await super().next_reply()
 
+    async def _check_cursors(self) -> None:
+        for source, cursor in self.cursors.items():
+            ring, as_of = self.hub.rings.get(source), self._as_of.get(source)
+            if ring and as_of and ring.id == cursor.ring_id:
+                fork = await self.hub.read_ring(ring, 0, partial(_fork, cursor.frame, as_of))
+                if fork is not None and fork < cursor.frame:
+                    cursor.frame, cursor.replaced = fork, True
+
     async def _advance(self, source: str, reply: Reply) -> int:
         size, cursor = await super()._advance(source, reply), self.cursors.get(source)
         ring = self.hub.rings.get(source)
@@ -148,15 +162,21 @@ class _MirrorSubscriber(_Subscriber):
             return size
         if cursor.unsent:
             self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
-        if cursor.frame < ring.end and reply.deliveries:
-            last = reply.deliveries[-1][0]
-            if last.source == source:
-                last.behind = ring.end - cursor.frame
-                waited = await self.hub.read_ring(
-                    ring, cursor.frame, partial(wait_of, cursor.frame)
-                )
-                last.waited = waited or 0
+        if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
+            last.as_of, last.behind = ring.arrival, ring.end - cursor.frame
+            if last.behind:
+                wait = partial(wait_of, cursor.frame)
+                last.waited = await self.hub.read_ring(ring, cursor.frame, wait) or 0
         return size
+
+
+def _fork(frame: int, as_of: int, view: View) -> int:
+    """Up to which frame the ring is the one that a mirror has read up to `frame`, by `as_of`."""
+    first, end = view.ring.first, min(frame, view.ring.end)
+    with suppress(Damaged):
+        if first < end and view.arrival(end - 1) > as_of:
+            return bisect_right(range(end), as_of, first, key=view.arrival)
+    return end
 
 
 def wait_of(frame: int, view: View) -> int:

@@ -13,7 +13,7 @@ from rbnb.server.admission import Append, admit
 from rbnb.server.bus.board import Board
 from rbnb.server.call import Call
 from rbnb.server.leases import Claim, Lease, Leases, WriterState
-from rbnb.server.origins import check_opening, may_take_over
+from rbnb.server.origins import check_opening, is_known, may_take_over
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
@@ -43,7 +43,7 @@ async def write(
             board.check_source(source)  # with the lease, which keeps a later plugin off the name
             if mirrors or not resuming:  # once more, since it may have waited for the lease
                 check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
-            await session.open(wish)
+            await session.open(wish, mirrors and is_known(request.open, call.hub.rings))
         except BaseException:
             if mirrors or not resuming:  # it has nothing to come back for
                 leases.release(source, lease)
@@ -93,7 +93,7 @@ class _Session:
         self._state = WriterState()  # as it will be once all that was handed over is committed
         self._stored_state = b""
 
-    async def open(self, wish: Wish) -> None:
+    async def open(self, wish: Wish, mirror_known: bool) -> None:
         before = self._hub.rings.get(self._source)
         holder = WriterState.decode(before.writer if before else b"").session
         claim = Claim(self._lease.session, holder, closed=self._call.local)
@@ -109,6 +109,7 @@ class _Session:
             server_time=time.time_ns(),
             warnings=before.limits.grown(wish)[1] if before else (),
             mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
+            mirror_known=mirror_known,
         )
         del ring, before
         await self._call.send(pb.WriteReply(opened=opened))

@@ -22,14 +22,8 @@ class Budget:
         before = rings.get(ring.name)
         if before is None:
             self.check_count(ring.name, sum(1 for _ in _counted(rings)))
-        if (
-            added := len(ring.catalog.channels) - len(before.catalog.channels if before else ())
-        ) > 0:
-            held = sum(len(each.catalog.channels) for each in _counted(rings))
-            if held + added > MAX_CHANNELS_IN_ALL:
-                raise InvalidFrame(
-                    f"a server can have {MAX_CHANNELS_IN_ALL:,} channels in all, and has {held:,}"
-                )
+        had = len(before.catalog.channels) if before else 0
+        self.check_channels(len(ring.catalog.channels) - had, rings)
         pinned = before.footprint if before and not before.archived else 0
         if not ring.archived and ring.footprint > pinned:
             self.check_memory(ring.name, ring.footprint, rings)
@@ -39,6 +33,14 @@ class Budget:
             raise InvalidArgument(
                 f"a server can have {MAX_SOURCES:,} sources: delete one to add {name!r}"
             )
+
+    def check_channels(self, added: int, rings: Mapping[str, Ring]) -> None:
+        if added > 0:
+            held = sum(len(each.catalog.channels) for each in _counted(rings))
+            if held + added > MAX_CHANNELS_IN_ALL:
+                raise InvalidFrame(
+                    f"a server can have {MAX_CHANNELS_IN_ALL:,} channels in all, and has {held:,}"
+                )
 
     def check_memory(self, name: str, footprint: int, rings: Mapping[str, Ring]) -> None:
         others = (ring for ring in _counted(rings) if not ring.archived and ring.name != name)

@@ -85,6 +85,9 @@ class Changes:
     def clearing(self, name: str) -> Apply:
         return lambda rings, commit: existing(rings, name).cleared(commit)
 
+    def aging(self, name: str, now: int) -> Apply:
+        return lambda rings, commit: existing(rings, name).aged(now, commit)
+
     def free_number(self, rings: Rings) -> int:
         return max([0, *self._taken, *(ring.number for ring in rings.values())]) + 1
 

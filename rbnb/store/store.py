@@ -190,12 +190,8 @@ class Store:
 
     def _age(self, name: str) -> None:
         """Frames expire as newer ones are stored, so a ring that is refused would never shrink."""
-
-        def apply(rings: Rings, commit: Commit) -> Ring:
-            return existing(rings, name).aged(time_ns(), commit)
-
         if name in self.rings and self.rings[name].limits.max_age != UNLIMITED:
-            self._submit(name, apply, _FOR_DELETING)
+            self._submit(name, self.changes.aging(name, time_ns()), _FOR_DELETING)
 
     def _submit(self, name: str, apply: Change, reserve: float) -> Future[Ring | None]:
         done: Future[Ring | None] = Future()

@@ -5,7 +5,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
 import rbnb
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import InvalidArgument, Unavailable
 from rbnb.web import errors, metrics, plotting, posting, reading, sockets
 from rbnb.web.page_files import add_page
 from rbnb.web.visitors import Identified, Reception
@@ -43,8 +43,10 @@ async def ticket(visitor: Identified, request: Request) -> Ticket:
     return Ticket(ticket=visitor.reception.ticket_for(visitor.caller))
 
 
-async def healthz() -> dict[str, str]:
-    """Whether the server answers. It needs no token."""
+async def healthz(request: Request) -> dict[str, str]:
+    """Whether the server can take calls. It needs no token."""
+    if not request.app.state.reception.service.gate.is_healthy():
+        raise Unavailable("this server is cut off from its cluster")
     return {"status": "ok"}
 
 

@@ -8,11 +8,19 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.message import Message
 
-from rbnb.model.errors import Busy, Unavailable, Unreachable
+from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.endpoint import Endpoint
-from rbnb.wire.transport import METHODS, client_options, path_of, to_error
+from rbnb.wire.transport import (
+    FOR_CLIENTS,
+    FOR_TABLES,
+    METHODS,
+    Advice,
+    client_options,
+    path_of,
+    to_error,
+)
 
 
 class Exchange(Protocol):
@@ -50,8 +58,11 @@ def encoded(message: Message | bytes) -> bytes:
 class Remote:
     """A link over gRPC. All of a process's must be on one event loop."""
 
-    def __init__(self, endpoint: Endpoint, *, compress: bool = False) -> None:
+    def __init__(
+        self, endpoint: Endpoint, advice: Advice = FOR_TABLES, *, compress: bool = False
+    ) -> None:
         self.endpoint = endpoint
+        self._advice = advice
         self._compression = grpc.Compression.Gzip if compress else None
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
         self._choice = Choice(endpoint.addresses)
@@ -70,13 +81,16 @@ class Remote:
             while (request := await requests.get()) is not None:
                 yield request
 
-        start = self._channel(address).stream_stream(path_of(method))
-        call = start(sent(), metadata=self.endpoint.metadata, compression=self._compression)
+        channel, path = self._channel(address), path_of(method)
+        options = {"metadata": self.endpoint.metadata, "compression": self._compression}
+        if METHODS[method].client_streaming:
+            requests.put_nowait(encoded(first))
+            call = channel.stream_stream(path)(sent(), **options)
+        else:  # a refusal that overtakes a streamed request would come out as a lost link
+            call = channel.unary_stream(path)(encoded(first), **options)
         try:
             async with aclosing(self._replies(call, address)) as replies:
-                exchange = _Call(requests, replies)
-                exchange.send(first)
-                yield exchange
+                yield _Call(requests, replies)
         finally:
             call.cancel()
             requests.put_nowait(None)  # or gRPC's sender waits on, if the server ended the call
@@ -86,7 +100,11 @@ class Remote:
             while (data := await call.read()) is not grpc.aio.EOF:
                 yield data
         except grpc.aio.AioRpcError as failure:
-            error = to_error(failure, self.endpoint.address, tls=bool(self.endpoint.credentials))
+            every, tls = self.endpoint.address, bool(self.endpoint.credentials)
+            error = to_error(failure, every, tls=tls, advice=self._advice)
+            if isinstance(error, Denied):  # its words are for a client, which has only one server
+                text = str(error).replace(FOR_CLIENTS.token, self._advice.token)
+                error = Denied(f"{address} refuses the link: {text}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
                 self._choice.note(address, healthy=False)
                 # A new channel tries at once, where this one would back off. Its calls end it.

@@ -150,7 +150,7 @@ class Open(_message.Message):
     def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "behind", "lag")
+    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "behind", "lag", "as_of")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
@@ -162,6 +162,7 @@ class Mark(_message.Message):
     BREAKS_FIELD_NUMBER: _ClassVar[int]
     BEHIND_FIELD_NUMBER: _ClassVar[int]
     LAG_FIELD_NUMBER: _ClassVar[int]
+    AS_OF_FIELD_NUMBER: _ClassVar[int]
     source: str
     lineage: _containers.RepeatedScalarFieldContainer[str]
     ring_id: str
@@ -173,7 +174,8 @@ class Mark(_message.Message):
     breaks: int
     behind: int
     lag: int
-    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., behind: _Optional[int] = ..., lag: _Optional[int] = ...) -> None: ...
+    as_of: int
+    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., behind: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
 
 class Append(_message.Message):
     __slots__ = ("sequence", "block", "channels", "allow_future", "mark")
@@ -202,7 +204,7 @@ class WriteReply(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark")
+    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known")
     class LastTimesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -217,6 +219,7 @@ class Opened(_message.Message):
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
+    MIRROR_KNOWN_FIELD_NUMBER: _ClassVar[int]
     ring_id: str
     limits: Limits
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
@@ -224,7 +227,8 @@ class Opened(_message.Message):
     server_time: int
     warnings: _containers.RepeatedScalarFieldContainer[str]
     mark: Mark
-    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ...) -> None: ...
+    mirror_known: bool
+    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ...) -> None: ...
 
 class Ack(_message.Message):
     __slots__ = ("sequence", "pause", "server_time")
@@ -271,14 +275,23 @@ class SubscribeRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ..., oldest: bool = ..., time: _Optional[int] = ..., last: _Optional[int] = ..., after: _Optional[_Union[Position, _Mapping]] = ..., backlog: _Optional[_Union[Position, _Mapping]] = ..., mirror: _Optional[_Union[Mirroring, _Mapping]] = ...) -> None: ...
 
 class Mirroring(_message.Message):
-    __slots__ = ("except_sources", "compress", "bandwidth")
+    __slots__ = ("except_sources", "compress", "bandwidth", "as_of")
+    class AsOfEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     EXCEPT_SOURCES_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     BANDWIDTH_FIELD_NUMBER: _ClassVar[int]
+    AS_OF_FIELD_NUMBER: _ClassVar[int]
     except_sources: _containers.RepeatedScalarFieldContainer[str]
     compress: bool
     bandwidth: int
-    def __init__(self, except_sources: _Optional[_Iterable[str]] = ..., compress: bool = ..., bandwidth: _Optional[int] = ...) -> None: ...
+    as_of: _containers.ScalarMap[str, int]
+    def __init__(self, except_sources: _Optional[_Iterable[str]] = ..., compress: bool = ..., bandwidth: _Optional[int] = ..., as_of: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class MonitorRequest(_message.Message):
     __slots__ = ("start", "credit")
@@ -319,7 +332,7 @@ class StreamReply(_message.Message):
     def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ..., credit_lasts: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "behind")
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "behind", "as_of")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -331,6 +344,7 @@ class Delivery(_message.Message):
     WAITED_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     BEHIND_FIELD_NUMBER: _ClassVar[int]
+    AS_OF_FIELD_NUMBER: _ClassVar[int]
     source: str
     ring_id: str
     first_frame: int
@@ -342,7 +356,8 @@ class Delivery(_message.Message):
     waited: int
     damage: str
     behind: int
-    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., behind: _Optional[int] = ...) -> None: ...
+    as_of: int
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., behind: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
 
 class WindowRequest(_message.Message):
     __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait")

@@ -1,7 +1,7 @@
 """What both ends of a gRPC link agree on: its options, and which status is which error."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -87,7 +87,7 @@ JOB = "rbnb-job"
 # What gRPC says of a handshake that failed, and what a user can do about it.
 _TLS_FAILURES = {
     "certificate_verify_failed": "its certificate has expired, or is not from an authority that"
-    " this client trusts: name the authority's file with --tls, tls= or $RBNB_TLS",
+    " this client trusts: name the authority's file with {tls}",
     "verification check failed": "its certificate is not for that name or address",
     "not in peer certificate": "its certificate is not for that name or address",
     "wrong_version_number": "it does not use TLS",
@@ -129,7 +129,25 @@ def error_of_status(
     return None if kind is errors.Unavailable else kind(text)
 
 
-def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error:
+class Advice(NamedTuple):
+    """How the user of a link gives its settings."""
+
+    token: str
+    tls: str
+    elsewhere: str = ""  # what to do if no server answers
+
+
+FOR_CLIENTS = Advice(
+    "--token, token= or $RBNB_TOKEN",
+    "--tls, tls= or $RBNB_TLS",
+    ": start one with `rbnb serve`, or name another with --server, server= or $RBNB_SERVER",
+)
+FOR_TABLES = Advice("`token` in its table", "`tls` in its table")
+
+
+def to_error(
+    failure: grpc.RpcError, address: str, *, tls: bool, advice: Advice = FOR_CLIENTS
+) -> errors.Error:
     code, text = failure.code(), failure.details() or ""
     if error := error_of_status(code, text, dict(failure.trailing_metadata() or ())):
         return error
@@ -137,21 +155,19 @@ def to_error(failure: grpc.RpcError, address: str, *, tls: bool) -> errors.Error
         return errors.Timeout(f"the rbnb server at {address} did not answer in time")
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return errors.Unavailable(f"the server at {address} does not speak the protocol rbnb.v1")
-    return errors.Unavailable(_unreachable(text.lower(), address, tls))  # gRPC's words help no user
+    # gRPC's own words help no user.
+    return errors.Unavailable(_unreachable(text.lower(), address, tls, advice))
 
 
-def _unreachable(details: str, address: str, tls: bool) -> str:
+def _unreachable(details: str, address: str, tls: bool, advice: Advice) -> str:
     for sign, cause in _TLS_FAILURES.items():
         if sign in details:
-            return f"TLS to the server at {address} failed, since {cause}"
+            return f"TLS to the server at {address} failed, since {cause.format(tls=advice.tls)}"
     # A server that wants TLS, or a certificate, just hangs up.
     if "failed to connect" in details and any(sign in details for sign in _HUNG_UP):
         return f"the server at {address} hung up; it may need " + (
             "a client certificate from its authority, or may not use TLS"
             if tls
-            else "TLS: give --tls, tls= or $RBNB_TLS"
+            else f"TLS: give {advice.tls}"
         )
-    return (
-        f"no rbnb server answers at {address}: start one with `rbnb serve`,"
-        " or name another with --server, server= or $RBNB_SERVER"
-    )
+    return f"no rbnb server answers at {address}{advice.elsewhere}"

@@ -1,9 +1,11 @@
 """Each server's copies, and the logs that they are made from."""
 
 import asyncio
+import itertools
 import json
 import math
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +18,12 @@ from rbnb.cluster.jetstream import JetStream
 from rbnb.cluster.log import Log, Part, joined
 from rbnb.model.info import fields_of
 from rbnb.model.limits import Wish
+from rbnb.store import budget
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
 from tests.mirror.running import held, write
 from tests.processes import until
+from tools.relay import Relay
 
 
 def copies(server):
@@ -176,6 +180,64 @@ def test_a_full_server_refuses_frames_before_the_log_has_them(server):
             source.close(timeout=0.5)
         clear_ring(small, "lab")
     assert held(server) == []
+
+
+def test_a_full_ring_still_ages(server):
+    server._server._hub.store.budget.memory = 2 << 20
+    source = rbnb.Source("lab", server, archive=0, max_age="1s")
+    with pytest.warns(rbnb.DataWarning, match="queues its frames"), source:
+        for number in range(4):
+            source.flush({"x": bytes(500_000)}, time=number)
+            until(lambda: not source.pending)
+
+
+def test_too_many_channels_are_refused_before_the_log_has_them(server, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_CHANNELS_IN_ALL", 1)
+    write(server, [0])
+    with pytest.raises(rbnb.InvalidFrame, match="in all"), rbnb.Source("lab", server) as source:
+        source.flush({"y": 1})
+    assert held(server.other) == [0]
+
+
+def test_a_server_that_has_skipped_to_a_base_knows_the_writer(server, eager_purges, short_lease):
+    with Relay(target := SimpleNamespace(address=server.other.address)) as relay:
+        source = rbnb.Source("lab", relay, archive=1)
+        target.address = server.address
+        relay.cut()
+        numbers = itertools.count()
+
+        def purged():
+            source.flush({"x": next(numbers)})
+            source.sync()
+            return log_state(server)["first_seq"] > 5
+
+        until(purged)
+        with source, pytest.raises(rbnb.SourceBusy, match="another writer, at 127"):
+            rbnb.Source("lab", server.other, timeout=1.2)
+
+
+def test_a_stream_ends_if_its_server_has_no_room_for_the_copy(server, sink):
+    server.other._server._hub.store.budget.memory = 1 << 20
+    write(server, [0], archive=0)
+    with sink.subscribe("lab/*") as stream:
+        with rbnb.Source("lab", server) as source:
+            source.flush({"y": bytes(2 << 20)})
+        with pytest.raises(rbnb.StorageFull):
+            stream.get(timeout=30)
+
+
+def test_a_subscriber_learns_what_a_delete_has_cost_it_though_the_copy_lagged(server, sink):
+    write(server, [0])
+    with sink.subscribe("lab/x") as stream:
+        serving._run(stop_following(server.other))
+        write(server, range(1, 4))
+        delete_ring(server, "lab")
+        with pytest.raises(rbnb.Overrun, match="3 frames"):
+            stream.get(timeout=30)
+
+
+async def stop_following(server):
+    server._server._hub.store.replicas["lab"]._stop_following()
 
 
 def test_a_log_that_someone_else_has_cut_is_not_served_as_whole(server, sink):

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from rbnb.cluster import jetstream, service
 from tests.conftest import Pair
 from tests.mirror.running import held, write
 from tests.processes import run, until
+from tests.web.requests import Client
 from tools.children import ROOT
 from tools.nats_nodes import Nodes
 from tools.relay import Relay
@@ -25,16 +27,36 @@ def impatient(nats, monkeypatch):
 
 def test_an_unreachable_nats_is_named_without_its_password(nowhere, tmp_path):
     with pytest.raises(rbnb.Unavailable, match=f"cannot reach NATS at {nowhere}: ") as caught:
-        rbnb.Server(tmp_path, cluster=f"nats://me:hunter2@{nowhere}")
+        rbnb.Server(tmp_path, cluster=f"nats://me:hunter2/#@{nowhere}")
     assert "hunter2" not in str(caught.value)
     rbnb.Server(tmp_path).close()
 
 
+def test_a_password_and_tls(tmp_path, pem):
+    certificate, key = pem / "server.pem", pem / "server.key"
+    options = ["--jetstream", "--user", "me", "--pass", "a/b#c@d,e"]
+    with Nodes(
+        tmp_path, 1, [*options, "--tls", "--tlscert", certificate, "--tlskey", key]
+    ) as nodes:
+        nodes.wait()
+
+        def join(password, **more):
+            url = nodes.urls.replace("//", f"//me:{password}@")
+            return rbnb.Server(config={"cluster": {"nats": url, "replicas": 1, **more}})
+
+        with join("a/b#c@d%2Ce", tls=str(pem / "ca.pem")) as server:
+            write(server, range(3))
+        with pytest.raises(rbnb.Unavailable, match=r"Authorization|wrong login"):
+            join("a", tls=str(pem / "ca.pem"))
+        with pytest.raises(rbnb.Unavailable, match="certificate"):
+            join("a/b#c@d%2Ce")
+
+
 @pytest.mark.parametrize(
-    ("with_jetstream", "message"), [(False, "has no JetStream"), (True, "too few nodes")]
+    ("options", "message"), [([], "has no JetStream"), (["--jetstream"], "too few nodes")]
 )
-def test_one_node(tmp_path, with_jetstream, message):
-    with Nodes(tmp_path, 1, jetstream=with_jetstream) as nodes:
+def test_one_node(tmp_path, options, message):
+    with Nodes(tmp_path, 1, options) as nodes:
         nodes.wait()
         with pytest.raises(rbnb.Error, match=message):
             rbnb.Server(cluster=nodes.urls)
@@ -54,6 +76,7 @@ def test_the_servers_of_a_cluster_agree_on_its_replicas(server):
     ("options", "message"),
     [
         ({"cluster": "http://x"}, "not such as 'nats://"),
+        ({"cluster": "nats://me:12,34@x"}, "^put NATS's login in its first URL"),
         ({"cluster": ""}, "not such as 'nats://"),
         ({"cluster": "x", "replicas": 0}, "from 1 to 5 replicas"),
         ({"replicas": 3}, "only a cluster has replicas"),
@@ -76,7 +99,7 @@ def test_clients_leave_a_server_that_is_cut_off(tmp_path, monkeypatch):
         nodes.address = nodes.urls.removeprefix("nats://")
         with (
             Relay(nodes) as relay,
-            rbnb.Server(cluster=relay.address, replicas=1) as first,
+            rbnb.Server(cluster=relay.address, replicas=1, http="127.0.0.1:0") as first,
             rbnb.Server(cluster=nodes.urls, replicas=1) as second,
             rbnb.Sink(f"{first.address},{second.address}") as sink,
         ):
@@ -85,34 +108,56 @@ def test_clients_leave_a_server_that_is_cut_off(tmp_path, monkeypatch):
             write(second, [1])
             assert [stream.get(timeout=30)["lab/x"].values[0] for stream in streams] == [1] * 8
             until(lambda: "has lost its link to NATS" in "".join(get_status(first).problems))
+            assert Client(first.url).get("/healthz").status == 503
             with rbnb.Sink(first) as own:
                 assert len(own.request("_metrics/sinks")) == 1
 
 
-def test_a_log_that_has_lost_its_end_is_noticed_also_once_it_has_grown_again(tmp_path):
+@pytest.fixture
+def lone(tmp_path):
+    """A pair on one node. What is written within `unsynced`, the node loses."""
+
+    @contextmanager
+    def unsynced():
+        shutil.copytree(tmp_path / node.name, tmp_path / "synced")
+        yield
+        server.stop()
+        node.kill()
+        shutil.rmtree(tmp_path / node.name)
+        (tmp_path / "synced").rename(tmp_path / node.name)
+        node.start()
+        nodes.wait()
+
     with Nodes(tmp_path, 1) as nodes:
         nodes.wait()
         (node,), server = nodes.nodes, Pair(tmp_path, nodes, 1)
-        try:
-            write(server, range(3))
-            shutil.copytree(tmp_path / node.name, tmp_path / "synced")
-            write(server, range(3, 6))
-            server.stop()
-            node.kill()
-            shutil.rmtree(tmp_path / node.name)
-            (tmp_path / "synced").rename(tmp_path / node.name)
-            node.start()
-            nodes.wait()
-            server.start()
-            for first in (10, 20):
-                with pytest.raises(rbnb.Damaged, match="has lost entries of ring 'lab'"):
-                    held(server)
-                write(server.other, [first])
-                write(server.other, [first + 1])
-        finally:
-            server.stop()
-    with rbnb.Server(server.data) as alone:
+        server.unsynced = unsynced
+        yield server
+        server.stop()
+
+
+def test_a_log_that_has_lost_its_end_is_noticed_also_once_it_has_grown_again(lone):
+    write(lone, range(3))
+    with lone.unsynced():
+        write(lone, range(3, 6))
+    lone.start()
+    for first in (10, 20):
+        with pytest.raises(rbnb.Damaged, match="has lost entries of ring 'lab'"):
+            write(lone, [first])
+        write(lone.other, [first])
+        write(lone.other, [first + 1])
+    lone.stop()
+    with rbnb.Server(lone.data) as alone:
         assert held(alone) == [*range(6)]
+
+
+def test_a_ring_that_nats_has_lost_is_not_taken_for_a_deleted_one(lone):
+    with lone.unsynced():
+        write(lone, range(3))
+    with pytest.raises(rbnb.InvalidArgument, match="rings that NATS has lost, such as 'lab'"):
+        lone.start()
+    with rbnb.Server(lone.data) as alone:
+        assert held(alone) == [0, 1, 2]
 
 
 def test_without_a_quorum_writes_wait(tmp_path):
@@ -136,6 +181,8 @@ def test_without_a_quorum_writes_wait(tmp_path):
                 followers[0].start()
                 source.sync(timeout=90)
             assert held(server.other) == [0, 1]
+            problem = f"node {followers[1].name!r} of NATS is down or far behind"
+            until(lambda: get_status(server).problems == [problem])
         finally:
             server.stop()
 
@@ -149,7 +196,7 @@ def test_the_cluster_to_try():
             children = psutil.Process(tool.pid).children()
             write(first, [1])
             assert held(second) == [1]
-            assert "3 replicas and 2 servers" in get_status(first).links[0]
+            assert "replicas: 3, servers: 2" in get_status(first).links[0]
         finally:
             tool.terminate()
     assert (tool.returncode, len(children)) == (0, 5)

@@ -11,6 +11,7 @@ from rbnb import serving
 from rbnb.client.admin import get_status
 from rbnb.cluster import entries
 from rbnb.cluster.log import Log, new_tag
+from rbnb.cluster.members import Members
 from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim
@@ -72,6 +73,25 @@ def test_of_two_that_create_a_ring_at_once_one_writes(server):
         with winner:
             winner.flush({"x": 1}, time=1)
         assert held(server, f"{name}/x") == held(server.other, f"{name}/x") == [1]
+
+
+def test_a_source_that_opens_during_a_slow_roll_call_keeps_its_ring(server, monkeypatch):
+    write(server, [0])
+    roll, quick = Members.roll, []
+
+    async def slowly(self, names=()):
+        copies = await roll(self, names)
+        monkeypatch.undo()
+        quick.append(await asyncio.to_thread(rbnb.Source, "lab", server))
+        await server.other._server._hub.store.refresh("lab".__eq__)
+        return copies
+
+    with monkeypatch.context() as monkeypatch:
+        monkeypatch.setattr(Members, "roll", slowly)
+        with pytest.raises(rbnb.SourceBusy):
+            rbnb.Source("lab", server.other, timeout=1)
+    with quick[0] as source:
+        source.flush({"x": 1}, time=1)
 
 
 def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
@@ -143,6 +163,12 @@ def test_a_first_call_passes_over_a_server_that_is_down(server, nowhere, cli):
             write(addresses, [1], name)
         assert len(cli("ls", server=addresses).lines) == 4
         assert get_status(addresses).links[0].startswith("cluster ")
+
+
+def test_the_status_is_of_each_server(server, nowhere, cli):
+    result = cli("status", server=f"{nowhere},{both(server)}")
+    assert all(f" at {each.address}, up for" in result.out for each in (server, server.other))
+    assert result.status and f"no rbnb server answers at {nowhere}" in result.err
 
 
 def test_sources_spread_over_the_servers_whatever_the_order_of_their_addresses():

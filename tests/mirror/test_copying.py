@@ -1,12 +1,13 @@
 """What a mirror copies, and from where."""
 
 import math
+import shutil
 
 import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, resize_ring
+from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.mirror import copy
 from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
@@ -114,6 +115,55 @@ def test_the_start_holds_only_for_the_first_run(server, home, mirror, start, fir
     arrives(home, range(first, 8))
     arrives(home, range(6, 8), "new/x")
     assert mark(home).lost == 0
+
+
+@pytest.mark.parametrize("start", ["oldest", "now", 100 * SECOND])
+def test_a_later_run_takes_a_new_source_whole_though_the_first_is_gone(server, home, mirror, start):
+    write(server, [100], "run1")
+    mirror(start=start)
+    write(server, [101], "run1")
+    until(lambda: 101 in held(home, "run1/x"))
+    mirror.stop()
+    delete_ring(server, "run1")
+    write(server, range(8), "run2", archive=5)
+    mirror(start=start)
+    arrives(home, range(3, 8), "run2/x")
+    assert mark(home, "run2").lost == 3
+    write(server, range(3), "run3")
+    arrives(home, range(3), "run3/x")
+
+
+def test_now_is_not_put_off_by_a_destination_that_is_away(server, home):
+    write(server, [0])
+    home.stop()
+    table = {"patterns": ["lab"], "to": home.address, "start": "now"}
+    server.stop()
+    with rbnb.Server(server.data, config={"mirrors": {"home": table}}) as field:
+        until(lambda: "no rbnb server answers" in str(get_status(field)))
+        write(field, range(1, 4))
+        home.start()
+        arrives(home, range(1, 4))
+
+
+@pytest.mark.parametrize("count", [0, 2, 8])
+def test_a_folder_that_is_put_back_is_copied_from_where_it_differs(server, home, mirror, count):
+    write(server, range(3))
+    server.stop()
+    shutil.copytree(server.data, image := server.data.with_name("image"))
+    server.start()
+    write(server, range(3, 8))
+    mirror()
+    arrives(home, range(8))
+    mirror.stop()
+    server.stop()
+    shutil.rmtree(server.data)
+    image.rename(server.data)
+    server.start()
+    write(server, range(100, 100 + count))
+    mirror()
+    write(server, [200])
+    arrives(home, [*range(8), *range(100, 100 + count), 200])
+    assert (mark(home).lost, mark(home).breaks) == (0, 1)
 
 
 def test_a_start_that_lies_ahead_is_waited_for(server, home, mirror):

@@ -1,5 +1,6 @@
 """Thin links, tokens, the status, the command, and mirrors in a server's config."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -9,11 +10,16 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import get_status
+from rbnb.mirror import holds
+from rbnb.mirror.round import Round
+from rbnb.model.limits import Wish
 from rbnb.model.mirroring import to_bandwidth
+from rbnb.model.times import SECOND
 from rbnb.server import thrift
+from rbnb.wire import transport
 from tests.conftest import Restartable
 from tests.mirror.running import arrives, held, mark, write
-from tests.processes import RBNB, environment, until
+from tests.processes import RBNB, environment, run, until
 from tests.tokens import secret, tokens
 from tools.relay import Relay
 
@@ -49,6 +55,43 @@ def test_a_cap_holds_frames_back_and_both_servers_show_the_lag(server, home, mir
     assert mark(home).behind == 0
 
 
+def test_a_refused_source_waits_for_a_delivery_that_is_on_its_way(
+    server, home, mirror, monkeypatch
+):
+    monkeypatch.setattr(holds, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(transport, "LEASE_SECONDS", 1.0)
+    take = Round._take
+
+    async def slowly(*arguments):
+        await asyncio.sleep(0.3)
+        await take(*arguments)
+
+    monkeypatch.setattr(Round, "_take", slowly)
+    write(home, [0], "other")
+    running = mirror()
+    write(server, [1], "other")
+    until(lambda: running.refusals)
+    write(server, range(3))
+    arrives(home, range(3))
+
+
+def test_a_mirror_says_what_it_will_not_do(server, home, mirror, caplog):
+    write(server, range(3), "buoy-2")
+    patterns = ["bouy-2", "buoy-2/xx", "buoy-2/x"]
+    mirror(patterns, start=9 * SECOND)
+    until(lambda: mark(home, "buoy-2").ring_id)
+    mirror.stop()
+    mirror(patterns, start="now", wish=Wish.parse(None, 3, None, None))
+    for said in (
+        "no source 'bouy-2'; did you mean 'buoy-2'?",
+        "no channel 'buoy-2/xx'; did you mean 'buoy-2/x'?",
+        "it has run before",
+        "only from 1970-01-01T00:00:09",
+        "ring 'buoy-2': ",
+    ):
+        assert said in caplog.text
+
+
 def test_a_cap_counts_compressed_bytes(server, home, mirror, monkeypatch):
     monkeypatch.setattr(thrift, "_MIN_STEP", 1 << 20)
     write_zeros(server, 200)
@@ -72,6 +115,7 @@ def test_bandwidths(text, rate):
         (["--bandwidth", "5"], "under 100 bytes a second"),
         (["--prefix", "site:"], "no source's name can start with 'site:'"),
         (["--start", "2026-01-01T00:00"], "zone"),
+        (["--start", "yesterday"], "'oldest', 'now' or a time, and 'yesterday' is not"),
         (["field:lab"], "behind a route"),
         (["_log"], "names that start with '_' are the server's"),
     ],
@@ -84,6 +128,20 @@ def test_bad_options(server, home, cli, options, message):
         assert result.returncode == 1 and message in result.stderr
     else:
         assert message in cli(*arguments[len(RBNB) :], server=None).error
+
+
+def test_each_side_has_its_own_tls_and_the_command_names_its_own_options(pem, nowhere):
+    files = {"certificate": pem / "server.pem", "key": pem / "server.key"}
+    with (
+        rbnb.Server() as field,
+        rbnb.Server(config=tokens(w={"write": "*"}) | {"tls": files}) as home,
+    ):
+        write(field, range(3))
+        command = [*RBNB, "mirror", "lab", "--from", field.address, "--to", home.address]
+        result = run([*command, "--to-tls", pem / "ca.pem"], nowhere)
+    assert result.returncode == 1
+    assert f"{home.address} refuses the link" in result.stderr
+    assert "give one with --to-token or $RBNB_TO_TOKEN" in result.stderr
 
 
 def test_the_command_has_a_token_for_each_side_and_waits_for_its_servers(tmp_path, nowhere):

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from google.protobuf.message import Message
 
-from rbnb.model.errors import Denied, Error, Unavailable, Unreachable
+from rbnb.model.errors import Error, Unavailable, Unreachable
 from rbnb.server.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
@@ -51,12 +51,8 @@ class Peer:
         except Error as error:
             if type(error) is Unavailable:  # its other kinds are the peer's own word
                 self._doubted.set()
-                cause = str(error).partition(": start one")[0]
-                raise Unreachable(f"route {self.name!r} is down: {cause}") from None
-            text = str(error)
-            if isinstance(error, Denied):  # its advice would be for the caller's own token
-                text = f"the route's own token was refused: {text.partition(': give one')[0]}"
-            error.args = (f"behind route {self.name!r}: {text}",)
+                raise Unreachable(f"route {self.name!r} is down: {error}") from None
+            error.args = (f"behind route {self.name!r}: {error}",)
             raise
 
     async def _watch(self) -> None:

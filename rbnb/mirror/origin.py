@@ -1,0 +1,55 @@
+"""What a mirror asks its origin before it follows it."""
+
+from collections.abc import Sequence
+
+from rbnb.mirror.log import Log
+from rbnb.model.names import not_found, source_of
+from rbnb.model.patterns import Selection
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.links import Link, next_reply, replies_of
+
+
+class Origin:
+    def __init__(self, link: Link, selection: Selection, log: Log) -> None:
+        self.link = link
+        self._selection = selection
+        self._log = log
+
+    async def rings(self, patterns: Sequence[str]) -> list[pb.SourceInfo]:
+        return await replies_of(self.link, "ListSources", pb.ListSourcesRequest(patterns=patterns))
+
+    async def with_channels(self, rings: list[pb.SourceInfo]) -> list[pb.SourceInfo]:
+        """Those in which any channel matches. A listing of channels is dear on a thin link."""
+        if all(self._selection.within(info.name) == [f"{info.name}/**"] for info in rings):
+            return rings
+        sources = {*map(source_of, await self._channels(self._selection.texts))}
+        return [info for info in rings if info.name in sources]
+
+    async def warn_of_idle_patterns(self, rings: list[pb.SourceInfo]) -> None:
+        """Such a pattern may be for a source to come, or it may be mistyped."""
+        for text in self._selection.texts:
+            reaches = Selection(text).reaches
+            if not any(reaches(info.name) for info in rings):
+                known = [info.name for info in await self.rings(["*/**"])]
+                absent = not_found("source", source_of(text), known)
+            elif text != f"{source_of(text)}/**" and not await self._channels([text]):
+                absent = not_found("channel", text, await self._channels([f"{source_of(text)}/**"]))
+            else:
+                continue
+            self._log.warning("so far, the origin has %s", absent)
+
+    async def seek(self, time: int, sources: list[str]) -> dict[str, int]:
+        """For each ring's id, its first frame that reaches this time."""
+        patterns = [each for name in sources for each in self._selection.within(name)]
+        request = pb.SubscribeRequest(
+            patterns=patterns, time=time, mirror=pb.Mirroring(bandwidth=1)
+        )
+        async with self.link.call("Subscribe", request) as subscription:
+            reply = pb.StreamReply.FromString(await next_reply(subscription))
+        for name in reply.truncated:
+            self._log.warning("the origin has dropped some of %r since the start time", name)
+        return {cursor.ring_id: cursor.next_frame for cursor in reply.started.cursors}
+
+    async def _channels(self, patterns: Sequence[str]) -> list[str]:
+        request = pb.ListChannelsRequest(patterns=patterns)
+        return [info.channel.name for info in await replies_of(self.link, "ListChannels", request)]
