@@ -16,7 +16,7 @@ from rbnb.wire.bulk import parse
 from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.links import encoded
-from rbnb.wire.transport import METHODS, client_options, path_of, to_error
+from rbnb.wire.transport import FOR_CLIENTS, METHODS, OF_MANY, client_options, path_of, to_error
 
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 1.0
@@ -210,7 +210,10 @@ class Connection:
     def _explain(self, channel: "_Channel", failure: grpc.RpcError) -> Error:
         if self.closed:
             return self._closed()
-        error = to_error(failure, self.address, tls=bool(self.endpoint.credentials))
+        tls, alone = bool(self.endpoint.credentials), len(self.endpoint.addresses) == 1
+        error = to_error(
+            failure, channel.address, tls=tls, advice=FOR_CLIENTS if alone else OF_MANY
+        )
         if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
             self._choice.note(channel.address, healthy=False)
             if not isinstance(error, Busy):

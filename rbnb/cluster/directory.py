@@ -54,7 +54,10 @@ class Directory:
             await self._add(cluster=OF_CLUSTER + new_server_id())
 
     async def refresh(self) -> None:
-        await self._nats.patiently(partial(self._reach, None))
+        try:
+            await self._nats.patiently(partial(self._reach, None))
+        except Refusal as refusal:
+            raise self._log.cut_short() if refusal.code == NO_STREAM else refusal from None
 
     async def follow(self) -> NoReturn:
         await self._sweep()

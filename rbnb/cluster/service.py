@@ -107,6 +107,8 @@ class ClusterService(RingsService):
             return await self._delete(call, subject)
         if name not in STREAMS or (isinstance(subject, Selection) and concerns_only_own(subject)):
             return await super()._handle(name, call, first, subject)
+        if name == "Serve" and self._cut_off:  # the others would not hear of it
+            raise Unreachable(self._outage())
         if name == "Serve" and first.offer.computes:
             await self._store.directory.refresh()
             if subject in self._store.directory.ids:

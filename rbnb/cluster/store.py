@@ -184,6 +184,9 @@ class ClusterStore(Store):
             self._unapplied[name] = self._unapplied.get(name, 0) + size
             try:
                 return await self._write_entry(name, entry)
+            except StorageFull as refusal:
+                self.refused = {**self.refused, name: str(refusal)}
+                raise
             finally:
                 if left := self._unapplied.pop(name, 0) - size:
                     self._unapplied[name] = left
@@ -236,7 +239,7 @@ class ClusterStore(Store):
     def _foreign(self, names: list[str], whose: str) -> InvalidArgument:
         return InvalidArgument(
             f"{self._folder} holds rings {whose}, such as {names[0]!r}: give the cluster's server"
-            " an empty folder, serve this one by itself, and copy its rings with `rbnb mirror`"
+            " an empty folder, serve this one without --cluster, and copy with `rbnb mirror`"
         )
 
     def _promise(self, work: Coroutine[Any, Any, Ring | None]) -> Future[Ring | None]:

@@ -1,5 +1,6 @@
 """The sources that the destination has refused. Each waits for a while, and the others go on."""
 
+import logging
 import math
 from collections.abc import Collection
 from time import monotonic
@@ -16,6 +17,7 @@ class _Hold(NamedTuple):
     reason: str
     seconds: float
     until: float
+    stands_by: bool
 
 
 class Holds:
@@ -25,8 +27,9 @@ class Holds:
         self.displaced: set[str] = set()  # by another mirror, for which this one now stands by
 
     @property
-    def reasons(self) -> list[str]:
-        return [hold.reason for hold in self._holds.values()]
+    def reasons(self) -> dict[str, bool]:
+        """For each, whether it is only that another mirror does the work."""
+        return {hold.reason: hold.stands_by for hold in self._holds.values()}
 
     def next_try(self, sources: Collection[str]) -> float:
         """On the monotonic clock."""
@@ -43,10 +46,12 @@ class Holds:
                 self.displaced.add(source)
         elif had_opened and isinstance(error, InvalidArgument):  # its types or times do not fit
             reason += "; choose another prefix, or clear or delete the copy"
+        if stands_by := isinstance(error, SourceBusy) and source in self.displaced:
+            reason = f"the copy of {source!r} has another writer, so this mirror stands by"
         if not before or before.reason != reason:
-            self._log.error("%s", reason)
+            self._log.log(logging.WARNING if stands_by else logging.ERROR, "%s", reason)
         seconds = min(2 * before.seconds, _MAX_SECONDS) if before else FIRST_SECONDS
-        self._holds[source] = _Hold(reason, seconds, monotonic() + seconds)
+        self._holds[source] = _Hold(reason, seconds, monotonic() + seconds, stands_by)
 
     def lift(self, source: str) -> None:
         self._holds.pop(source, None)

@@ -30,7 +30,8 @@ class Mirror:
         self._has_complained = False
 
     @property
-    def refusals(self) -> list[str]:
+    def refusals(self) -> Mapping[str, bool]:
+        """As `Holds.reasons`."""
         return self._memory.holds.reasons
 
     @property

@@ -43,8 +43,8 @@ class Resident:
             yield Condition(f"{title} is down{behind}: {mirror.outage}", well=False)
         else:
             yield Condition(f"{title} is running", well=True)
-        for refusal in mirror.refusals:
-            yield Condition(f"{title}: {refusal}", well=False)
+        for refusal, stands_by in mirror.refusals.items():
+            yield Condition(f"{title}: {refusal}", well=stands_by)
 
     def _waiting(self) -> int:
         stored, count = self._mirror.stored, 0

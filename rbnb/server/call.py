@@ -1,5 +1,6 @@
 """One call under way: who makes it, and its messages in and out."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Collection
@@ -58,6 +59,7 @@ class Call:
         self.only: Collection[str] | None = None  # the sources in that part
         self.depth = 0  # how many plugins on other servers wait for it, one for the other
         self._opened = False
+        self._first_reply: asyncio.Task[None] | None = None
         self._context = context
         self._request = request
         self._outflow = outflow
@@ -128,12 +130,24 @@ class Call:
         data = encoded(message)
         self.pace.hold(len(data))
         try:
-            await self._context.write(data)
+            if self._first_reply or self.local:
+                await self._context.write(data)
+            else:
+                self._first_reply = asyncio.create_task(self._context.write(data))
+                self._first_reply.add_done_callback(
+                    lambda done: done.cancelled() or done.exception()
+                )
+                await asyncio.shield(self._first_reply)
         finally:
             self.pace.free(len(data))
         self._outflow.sent_bytes += len(data)
         if self.job:
             self.job.progress()
+
+    async def settle(self) -> None:
+        """Before its status. gRPC sends none if a first reply was cancelled, and the call hangs."""
+        if self._first_reply and not self._first_reply.done():
+            await asyncio.wait([self._first_reply])
 
     def _parse(self, data: bytes) -> tuple[Message, Bulk]:
         try:

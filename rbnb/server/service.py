@@ -136,6 +136,7 @@ class RingsService:
                 context.set_code(code)
                 context.set_details(text)
                 context.set_trailing_metadata(trailers)
+            await call.settle()
 
         return grpc.stream_stream_rpc_method_handler(serve)
 

@@ -175,9 +175,12 @@ class _Session:
     def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
         if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
             self._hub.log.warning(  # a mirror of this server's own says so itself
-                "the mirror's copy %r lacks %s frames so far, which were gone at the origin",
+                "the mirror's copy %r lacks %s so far, which were gone at the origin",
                 self._source,
-                f"{mark.lost:,}" + " or more" * bool(mark.breaks),
+                " and ".join(
+                    [f"{mark.lost:,} frames"] * bool(mark.lost)
+                    + ["the last frames of a replaced ring"] * bool(mark.breaks)
+                ),
             )
 
     async def _answer(self) -> bool:

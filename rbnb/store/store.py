@@ -19,13 +19,13 @@ import lmdb
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.errors import Damaged, Error, Overrun, StorageFull
+from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
 from rbnb.model.limits import UNLIMITED, Wish
 from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget, cached_bytes
 from rbnb.store.changes import Changes, Rings, existing
 from rbnb.store.commit import Commit
-from rbnb.store.identity import OF_CLUSTER, new_server_id, read_id, write_id
+from rbnb.store.identity import IDENTITY, OF_CLUSTER, new_server_id, read_id, write_id
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf
 from rbnb.store.ring import Ring, new_ring_id
@@ -201,8 +201,11 @@ class Store:
 
     def _identify(self, folder: Path) -> str:
         if (found := read_id(folder)).startswith(OF_CLUSTER):
-            self._log.warning("%s held a cluster's copies, which are now this server's own", folder)
-        elif found:
+            raise InvalidArgument(  # or it would serve old data, and take frames that fail over
+                f"{folder} holds a cluster's copies: give --cluster, or delete {folder / IDENTITY}"
+                " to take them out of the cluster for good"
+            )
+        if found:
             return found
         try:
             write_id(folder, fresh := new_server_id())

@@ -142,6 +142,7 @@ FOR_CLIENTS = Advice(
     "--tls, tls= or $RBNB_TLS",
     ": start one with `rbnb serve`, or name another with --server, server= or $RBNB_SERVER",
 )
+OF_MANY = FOR_CLIENTS._replace(elsewhere=", one of the addresses given")
 FOR_TABLES = Advice("`token` in its table", "`tls` in its table")
 
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import rbnb
+from rbnb import serving
 from rbnb.client.admin import get_status
 from rbnb.cluster import jetstream, service
 from tests.conftest import Pair
@@ -147,8 +148,16 @@ def test_a_log_that_has_lost_its_end_is_noticed_also_once_it_has_grown_again(lon
         write(lone.other, [first])
         write(lone.other, [first + 1])
     lone.stop()
+    (lone.data / "server-id").unlink()
     with rbnb.Server(lone.data) as alone:
         assert held(alone) == [*range(6)]
+
+
+def test_a_nats_that_was_wiped_under_a_server(server):
+    write(server, range(3))
+    serving._run(server._server._hub.store.directory._log.delete())
+    with pytest.raises(rbnb.Damaged, match="has lost entries of the list of rings"):
+        held(server)
 
 
 def test_a_ring_that_nats_has_lost_is_not_taken_for_a_deleted_one(lone):
@@ -156,6 +165,7 @@ def test_a_ring_that_nats_has_lost_is_not_taken_for_a_deleted_one(lone):
         write(lone, range(3))
     with pytest.raises(rbnb.InvalidArgument, match="rings that NATS has lost, such as 'lab'"):
         lone.start()
+    (lone.data / "server-id").unlink()
     with rbnb.Server(lone.data) as alone:
         assert held(alone) == [0, 1, 2]
 

@@ -94,7 +94,7 @@ def test_of_two_alike_one_stands_by(server, home, mirror):
     first = mirror()
     arrives(home, range(3))
     mirror()
-    until(lambda: first.refusals)
+    assert [*until(lambda: first.refusals).values()] == [True]
     write(server, range(3, 6))
     arrives(home, range(6))
 
