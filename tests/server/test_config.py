@@ -89,7 +89,7 @@ MISTAKES = {
     '[routes.a]\naddress = "x"\ntoken_file = "none"': "routes.a.token_file: cannot read",
     '[routes.a]\naddress = "x"\ntls = "none.pem"': "none.pem for TLS",
     "[cluster]": "cluster.nats is missing",
-    '[cluster]\nnats = "http://me:s3cret@x"': "cluster.nats: 'http://x' is not such as",
+    '[cluster]\nnats = "http://me:s3cret@x"': "cluster.nats: 'x' is not such as",
     '[cluster]\nnats = "x"\nname = "a.b"': "a cluster's name has",
     "\ndata = rings": "line 2",
 }

@@ -99,7 +99,7 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
         ({"y": 2**53 + 1}, "channel 'y': dtype float64 cannot hold"),
         ({"y": "\ud800"}, "channel 'y': text is not valid Unicode"),
         (b'{"y": 1e400}', "channel 'y': 1e400 is too large"),
-        (b'{"time": 1e-999999999, "y": 1}', "'1E-999999999' is not"),
+        (b'{"time": 1e-999999999, "y": 1}', "'1e-999999999' is not"),
         (b'{"time": 1.%se9, "y": 1}' % (b"7" * 70), "a time can have 64 characters"),
         ({"a*": 1}, "channel name 'a*' may not hold '*'"),
     ]:

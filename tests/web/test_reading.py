@@ -255,7 +255,7 @@ def test_a_bad_argument_is_named(web, source):
     source.flush({"temp": 1})
     source.sync()
     for query, words in {
-        "start=yesterday": "start: 'YESTERDAY' is not an ISO 8601 time",
+        "start=yesterday": "start: 'yesterday' is not an ISO 8601 time",
         "start=2025-03-01T12:00:00": "start: time '2025-03-01T12:00:00' has no zone",
         "end=1740830400000": "end: time 1740830400000 is outside",
         "last=-1": "last: the value '-1' is negative",
