@@ -29,15 +29,15 @@ def status(as_json: bool, server: Endpoint) -> None:
     if as_json:
         print_json(_fields(get_status(server)), indent=2)
         return
-    failure, gap = None, ""
+    failures, gap = list[Unavailable](), ""
     for address in server.addresses:  # each of a cluster's servers knows only its own clients
         try:
             _show(get_status(replace(server, addresses=(address,))), gap, address)
             gap = "\n"
         except Unavailable as error:
-            failure = error
-    if failure:
-        raise failure
+            failures.append(error)
+    if failures:
+        raise type(failures[0])("; ".join(map(str, failures)))
 
 
 def _show(found: pb.Status, gap: str, address: str) -> None:

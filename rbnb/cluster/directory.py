@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
 from rbnb.cluster.log import Log, new_tag
-from rbnb.model.errors import Error, InvalidArgument, Unreachable
+from rbnb.model.errors import Damaged, Error, InvalidArgument, Unreachable
 from rbnb.store.identity import OF_CLUSTER, new_server_id
 from rbnb.store.ring import new_ring_id
 
@@ -29,6 +29,7 @@ class Directory:
         self.ids: dict[str, str] = {}  # of the rings, by name
         self.deleted: dict[str, int] = {}  # their ends by their ids, as far as they were known
         self.on_change: Callable[[str], object] = lambda name: None
+        self.damage = ""
         self.heard = monotonic()  # when JetStream last had a quorum for it
         self._nats = nats
         self._log = Log(nats, _KEY, "the list of rings")
@@ -57,11 +58,11 @@ class Directory:
         try:
             await self._nats.patiently(partial(self._reach, None))
         except Refusal as refusal:
-            raise self._log.cut_short() if refusal.code == NO_STREAM else refusal from None
+            raise self._explained(refusal) from None
 
     async def follow(self) -> NoReturn:
         await self._sweep()
-        await self._log.follow(self._reach, lambda error: None)
+        await self._log.follow(self._reach, self._note)
 
     async def create(self, name: str) -> None:
         async with self._creating.setdefault(name, asyncio.Lock()):
@@ -80,6 +81,14 @@ class Directory:
     async def delete(self, name: str, ring_id: str, end: int) -> None:
         await self._add(delete=name, id=ring_id, end=end)
         await self._delete_stream(ring_id)
+
+    def _note(self, error: Error | None) -> None:
+        explained = error and self._explained(error)
+        self.damage = str(explained) if isinstance(explained, Damaged) else ""
+
+    def _explained(self, error: Error) -> Error:
+        is_gone = isinstance(error, Refusal) and error.code == NO_STREAM
+        return self._log.cut_short() if is_gone else error
 
     async def _info(self) -> dict[str, dict[str, int]]:
         try:
@@ -103,9 +112,9 @@ class Directory:
         await self._nats.patiently(attempt)
 
     async def _reach(self, end: int | None) -> None:
-        end = end or await self._log.end_from(self._place)
+        end = end or await self._log.end_from(self._place, self._tag)
         async with self._reading:
-            if 0 < self._place < end:
+            if self._place < end:
                 await self._log.check(self._place, self._tag)
             async with aclosing(self._log.read(self._place + 1, end)) as parts:
                 async for part in parts:

@@ -54,6 +54,7 @@ class JetStream:
         self._urls = [*map(split_url, config.nats)]
         self.title = f"NATS at {','.join(address for _, _, address in self._urls)}"
         self.log = log
+        self.connections = 1  # so far
         self._tls = config.tls
         self._client = Client()
         self._numbers = count()
@@ -237,6 +238,7 @@ class JetStream:
                 asked.set_result(None)
 
     async def _on_return(self) -> None:
+        self.connections += 1
         self.log.warning("this server has its link to %s again", self.title)
 
 

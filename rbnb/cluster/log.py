@@ -74,6 +74,7 @@ class Log:
         self._hints = f"{nats.name}.hint.{key}"
         self._sending = asyncio.Lock()
         self._direct_from = 0.0
+        self._checked_at = 0
 
     async def create(self, description: str) -> None:
         await self._nats.api(
@@ -105,16 +106,21 @@ class Log:
     async def end(self) -> int:
         return int((await self.info())["state"]["last_seq"])
 
-    async def end_from(self, place: int) -> int:
-        """Its end, for one who has read up to this place."""
+    async def end_from(self, place: int, tag: int) -> int:
+        """Its end, for one who has read up to this place, and found this tag there."""
         if (end := await self.end()) < place:
             await asyncio.sleep(ELECTION_SECONDS)  # a new leader may have yet to apply its log
             if (end := await self.end()) < place:
                 raise self.cut_short()
+        if self._checked_at != (connection := self._nats.connections):
+            await self.check(place, tag)
+            self._checked_at = connection
         return end
 
     async def check(self, place: int, tag: int) -> None:
         """A log that has lost its end, as to a loss of power, gives those places out again."""
+        if not tag:
+            return
         with suppress(Purged):
             async for part in self.read(place, place):
                 if part.tag != tag:

@@ -71,7 +71,7 @@ class Replica:
 
     async def refresh(self) -> None:
         """Reach all that was acknowledged before this call, through whichever server."""
-        end = partial(self._log.end_from, self.place)
+        end = partial(self._log.end_from, self.place, self._tag)
         await self._catch_up(await self._store.nats.patiently(end))
 
     async def write(self, entry: Entry, seconds: float = 0) -> Ring:
@@ -143,7 +143,7 @@ class Replica:
             await self._store.nats.patiently(step)
 
     async def _reach(self, end: int | None) -> None:
-        end = end or await self._log.end_from(self.place)
+        end = end or await self._log.end_from(self.place, self._tag)
         self._end = max(self._end, end)
         while self.place < end:
             if self._step is None or self._step.done():
@@ -153,7 +153,7 @@ class Replica:
     async def _advance(self) -> None:
         batch = [*self._own_batch()]
         goes_on = batch and batch[0].entry.kind == "append"
-        if self._tag and not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
+        if not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
             await self._log.check(self.place, self._tag)
         if batch:
             reached = _Reached(batch[-1].place, batch[-1].tag, ())
@@ -166,7 +166,7 @@ class Replica:
         if batch:
             await self._apply(batch)
         self.place, self._tag, self._parts = reached
-        self._moved = monotonic()
+        self._moved, self.trouble = monotonic(), None
 
     def _own_batch(self) -> Iterator[_Logged]:
         place, size = self.place, 0

@@ -146,7 +146,7 @@ class ClusterService(RingsService):
     def _outage(self) -> str:
         nats = self._store.nats
         if nats.is_connected:
-            return f"{nats.title} has no quorum"
+            return self._store.directory.damage or f"{nats.title} has no quorum"
         return f"this server has lost its link to {nats.title}"
 
     async def _watch(self) -> NoReturn:

@@ -68,6 +68,7 @@ class Copy:
         self._news: list[str] = []
         self._closing = False
         self._replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
+        self.follows_others = bool(opened.last_times) and not (self.resumes or self._replaces)
         if self.resumes or self._replaces:
             self.mark.lost, self.mark.breaks = found.lost, found.breaks
         if self.resumes:

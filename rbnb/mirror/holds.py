@@ -11,6 +11,7 @@ from rbnb.model.errors import Error, InvalidArgument, SourceBusy
 
 FIRST_SECONDS = 1.0
 _MAX_SECONDS = 120.0
+_STANDBY_SECONDS = 10.0
 
 
 class _Hold(NamedTuple):
@@ -51,6 +52,7 @@ class Holds:
         if not before or before.reason != reason:
             self._log.log(logging.WARNING if stands_by else logging.ERROR, "%s", reason)
         seconds = min(2 * before.seconds, _MAX_SECONDS) if before else FIRST_SECONDS
+        seconds = min(seconds, _STANDBY_SECONDS) if stands_by else seconds
         self._holds[source] = _Hold(reason, seconds, monotonic() + seconds, stands_by)
 
     def lift(self, source: str) -> None:

@@ -30,8 +30,7 @@ class Origin:
         for text in self._selection.texts:
             reaches = Selection(text).reaches
             if not any(reaches(info.name) for info in rings):
-                known = [info.name for info in await self.rings(["*/**"])]
-                absent = not_found("source", source_of(text), known)
+                absent = not_found("source", source_of(text), ())
             elif text != f"{source_of(text)}/**" and not await self._channels([text]):
                 absent = not_found("channel", text, await self._channels([f"{source_of(text)}/**"]))
             else:

@@ -33,7 +33,7 @@ class Memory:
     # The rings that the start applies to, by id, each with its frame at the first look. Any other
     # is new since, and is copied whole.
     starts: dict[str, int] | None = None
-    begun: bool = False
+    is_rerun: bool | None = None  # then they apply only where a copy is to follow other data
     copies: dict[str, Copy] = field(default_factory=dict)  # by the origin's names
 
 
@@ -120,30 +120,38 @@ class Round:
             }
             await self._origin.warn_of_idle_patterns(rings)
         await asyncio.gather(*map(self._open, await self._origin.with_channels(rings)))
-        if not memory.begun and any(copy.had_begun for copy in self._copies.values()):
-            memory.starts = {}
-            if start != "oldest":
-                self._log.warning("it has run before, so it goes on from there, not from its start")
-        memory.begun, starts = True, memory.starts
-        time = start if isinstance(start, int) else None
-        fresh = [
-            name
-            for name, copy in self._copies.items()
-            if not copy.resumes and copy.mark.ring_id in starts
-        ]
-        found = await self._origin.seek(time, fresh) if time is not None and fresh else {}
+        if memory.is_rerun is None:
+            memory.is_rerun = any(copy.had_begun for copy in self._copies.values())
+            if memory.is_rerun and start != "oldest":
+                self._log.warning("it has run before, so each copy goes on from where it is")
+        await self._begin(rings, memory.starts)
         position = pb.Position()
         for info in rings:
             # So far, a source with no copy has had none of the channels.
             frame, copy = info.next_frame, self._copies.get(info.name)
-            if copy and info.name in fresh:
-                copy.begin(found.get(info.ring_id, starts[info.ring_id]), time)
-            elif copy and not copy.resumes:
-                copy.begin(0)
             if copy and (frame := copy.mark.next_frame) < info.next_frame:
                 self._behind.append((copy, frame))
             position.cursors.add(source=info.name, ring_id=info.ring_id, next_frame=frame)
         return position
+
+    async def _begin(self, rings: list[pb.SourceInfo], starts: dict[str, int]) -> None:
+        """Give each copy that is new its first frame."""
+        start, late = self._orders.start, list[pb.SourceInfo]()
+        for info in rings:
+            if (copy := self._copies.get(info.name)) and not copy.resumes:
+                if info.ring_id in starts and (copy.follows_others or not self._memory.is_rerun):
+                    late.append(info)
+                else:
+                    copy.begin(0)
+        time = start if isinstance(start, int) else None
+        if late and time is not None:
+            starts = starts | await self._origin.seek(time, [info.name for info in late])
+        for info in late:
+            self._copies[info.name].begin(starts[info.ring_id], time)
+            if (left_out := starts[info.ring_id] - info.first_frame) > 0:
+                self._log.warning(
+                    "its start leaves out %s frames of %r", f"{left_out:,}", info.name
+                )
 
     def _forget_all_but(self, sources: set[str]) -> None:
         self._memory.holds.keep_only(sources)

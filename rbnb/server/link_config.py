@@ -63,7 +63,8 @@ def to_nats_urls(text: str) -> tuple[str, ...]:
     if not isinstance(text, str):
         raise InvalidArgument("give the nodes of NATS as one text, with commas between them")
     urls, parts = [], [*map(str.strip, text.split(","))]
-    if "@" in text and "@" not in parts[0]:  # so no part of a password is taken for a host
+    logins = [split_url(part if "://" in part else f"://{part}")[1] for part in parts]
+    if {*logins} - {"", logins[0]}:  # so no part of a password is taken for a host
         raise InvalidArgument("put NATS's login in its first URL, with %2C for a comma in it")
     for part in parts:
         scheme, _, rest = part.partition("://") if "://" in part else ("", "", part)

@@ -20,7 +20,8 @@ def checked_mark(mark: pb.Mark) -> pb.Mark:
 
 
 def mark_of(ring: Ring | None) -> pb.Mark | None:
-    return ring and WriterState.decode(ring.writer).mark
+    may_have_one = ring and b'"mirror"' in ring.writer  # a mirror asks this of every ring
+    return WriterState.decode(ring.writer).mark if ring and may_have_one else None
 
 
 def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: str) -> None:

@@ -202,8 +202,8 @@ class Store:
     def _identify(self, folder: Path) -> str:
         if (found := read_id(folder)).startswith(OF_CLUSTER):
             raise InvalidArgument(  # or it would serve old data, and take frames that fail over
-                f"{folder} holds a cluster's copies: give --cluster, or delete {folder / IDENTITY}"
-                " to take them out of the cluster for good"
+                f"{folder} is a cluster's: give --cluster, or delete {folder / IDENTITY}"
+                " to take it out of the cluster for good"
             )
         if found:
             return found

@@ -280,7 +280,7 @@ def test_a_folder_with_other_rings_is_refused_and_kept(server, tmp_path):
             server.data,
             config={"cluster": server.cluster | {"name": f"not-{server.cluster['name']}"}},
         )
-    with pytest.raises(rbnb.InvalidArgument, match="holds a cluster's copies: give --cluster"):
+    with pytest.raises(rbnb.InvalidArgument, match="is a cluster's: give --cluster"):
         rbnb.Server(server.data)
     (server.data / "server-id").unlink()
     for folder, count in ((alone.data, 3), (server.data, 4)):

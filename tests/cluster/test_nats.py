@@ -12,7 +12,7 @@ import rbnb
 from rbnb import serving
 from rbnb.client.admin import get_status
 from rbnb.cluster import jetstream, service
-from tests.conftest import Pair
+from tests.conftest import Pair, Restartable
 from tests.mirror.running import held, write
 from tests.processes import run, until
 from tests.web.requests import Client
@@ -78,6 +78,7 @@ def test_the_servers_of_a_cluster_agree_on_its_replicas(server):
     [
         ({"cluster": "http://x"}, "not such as 'nats://"),
         ({"cluster": "nats://me:12,34@x"}, "^put NATS's login in its first URL"),
+        ({"cluster": "nats://me:a@127.0.0.1,b@x"}, "^put NATS's login in its first URL"),
         ({"cluster": ""}, "not such as 'nats://"),
         ({"cluster": "x", "replicas": 0}, "from 1 to 5 replicas"),
         ({"replicas": 3}, "only a cluster has replicas"),
@@ -140,17 +141,27 @@ def lone(tmp_path):
 def test_a_log_that_has_lost_its_end_is_noticed_also_once_it_has_grown_again(lone):
     write(lone, range(3))
     with lone.unsynced():
-        write(lone, range(3, 6))
-    lone.start()
+        write(lone, [3])
+    lone.other.start()
+    write(lone.other, [9])  # as many entries as were lost
+    Restartable.start(lone)
     for first in (10, 20):
         with pytest.raises(rbnb.Damaged, match="has lost entries of ring 'lab'"):
-            write(lone, [first])
+            held(lone)
         write(lone.other, [first])
-        write(lone.other, [first + 1])
     lone.stop()
     (lone.data / "server-id").unlink()
     with rbnb.Server(lone.data) as alone:
-        assert held(alone) == [*range(6)]
+        assert held(alone) == [*range(4)]
+
+
+def test_a_log_that_is_shorter_than_its_copy_takes_no_writer(lone):
+    write(lone, range(3))
+    with lone.unsynced():
+        write(lone, [3])
+    lone.start()
+    with pytest.raises(rbnb.Damaged, match="has lost entries of ring 'lab'"):
+        write(lone, [4])
 
 
 def test_a_nats_that_was_wiped_under_a_server(server):

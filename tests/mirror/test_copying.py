@@ -166,6 +166,17 @@ def test_a_folder_that_is_put_back_is_copied_from_where_it_differs(server, home,
     assert (mark(home).lost, mark(home).breaks) == (0, 1)
 
 
+def test_a_later_run_can_append_from_a_time(server, home, mirror):
+    write(server, [0], "first")
+    mirror()
+    arrives(home, [0], "first/x")
+    mirror.stop()
+    write(home, range(3))
+    write(server, range(6))
+    mirror(append=True, start=3 * SECOND)
+    arrives(home, range(6))
+
+
 def test_a_start_that_lies_ahead_is_waited_for(server, home, mirror):
     write(server, range(2))
     mirror(start=5 * SECOND)

@@ -83,7 +83,8 @@ def test_a_mirror_says_what_it_will_not_do(server, home, mirror, caplog):
     mirror.stop()
     mirror(patterns, start="now", wish=Wish.parse(None, 3, None, None))
     for said in (
-        "no source 'bouy-2'; did you mean 'buoy-2'?",
+        "no source 'bouy-2'",
+        "its start leaves out 3 frames of 'buoy-2'",
         "no channel 'buoy-2/xx'; did you mean 'buoy-2/x'?",
         "it has run before",
         "only from 1970-01-01T00:00:09",
