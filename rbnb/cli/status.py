@@ -79,11 +79,11 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
 
 def _copy_row(ring: pb.RingStatus) -> list[str]:
     mark = ring.mark
-    lag = _lag(mark.behind, mark.lag) if ring.mirrored else "unknown"
+    lag = _lag(mark.lag_frames, mark.lag) if ring.mirror_connected else "unknown"
     lost = counted(mark.lost, "frame") if mark.lost else "none"
     if mark.breaks:
         lost = f"{counted(mark.lost, 'frame')}, and the end of {counted(mark.breaks, 'ring')}"
-    return [ring.name, mark.source, "connected" if ring.mirrored else "away", lag, lost]
+    return [ring.name, mark.source, "connected" if ring.mirror_connected else "away", lag, lost]
 
 
 def _lag(frames: int, lag: int) -> str:
@@ -125,9 +125,9 @@ def _fields(found: pb.Status) -> dict[str, Any]:
         "rings": [plain(ring, "name", "frames", "sample_bytes", *rates) for ring in found.rings],
         "links": list(found.links),
         "mirrors": [
-            {"ring": ring.name, "connected": ring.mirrored}
-            | plain(ring.mark, "source", "lost", "breaks")
-            | {"lag_frames": ring.mark.behind, "lag": ring.mark.lag / 1e9}
+            {"ring": ring.name, "connected": ring.mirror_connected}
+            | plain(ring.mark, "source", "lost", "breaks", "lag_frames")
+            | {"lag": ring.mark.lag / 1e9}
             for ring in found.rings
             if ring.HasField("mark")
         ],

@@ -100,14 +100,14 @@ class Copy:
 
     def take(self, delivery: pb.Delivery, bulk: Bulk) -> None:
         mark, before = self.mark, self.mark.next_frame
-        news = bool(delivery.channels or delivery.lost or delivery.ring_changed or mark.behind)
+        news = bool(delivery.channels or delivery.lost or delivery.ring_changed or mark.lag_frames)
         if delivery.ring_changed and self.resumes:  # under its id: its data folder was put back
             self._break()
         if lost := delivery.lost:
             mark.lost += lost
             cause = delivery.damage or "the origin's ring dropped them before they were copied"
             self._news.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
-        mark.behind, mark.lag = delivery.behind, delivery.waited
+        mark.lag_frames, mark.lag = delivery.lag_frames, delivery.waited
         mark.as_of = delivery.as_of or mark.as_of
         head = pb.Append(channels=delivery.channels)
         for block in self._blocks(delivery, bulk):

@@ -117,7 +117,7 @@ class Reporter:
                 frames_per_second=frames,
                 bytes_per_second=nbytes,
                 mark=mark,
-                mirrored=bool(mark) and name in written,
+                mirror_connected=bool(mark) and name in written,
             )
         for other in [each for each in self._calls if each.subject]:
             client = await self._describe(other, selection)

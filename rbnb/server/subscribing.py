@@ -163,8 +163,8 @@ class _MirrorSubscriber(_Subscriber):
         if cursor.unsent:
             self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
         if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
-            last.as_of, last.behind = ring.arrival, ring.end - cursor.frame
-            if last.behind:
+            last.as_of, last.lag_frames = ring.arrival * MILLISECOND, ring.end - cursor.frame
+            if last.lag_frames:
                 wait = partial(wait_of, cursor.frame)
                 last.waited = await self.hub.read_ring(ring, cursor.frame, wait) or 0
         return size
@@ -172,10 +172,10 @@ class _MirrorSubscriber(_Subscriber):
 
 def _fork(frame: int, as_of: int, view: View) -> int:
     """Up to which frame the ring is the one that a mirror has read up to `frame`, by `as_of`."""
-    first, end = view.ring.first, min(frame, view.ring.end)
+    first, end, arrival = view.ring.first, min(frame, view.ring.end), as_of // MILLISECOND
     with suppress(Damaged):
-        if first < end and view.arrival(end - 1) > as_of:
-            return bisect_right(range(end), as_of, first, key=view.arrival)
+        if first < end and view.arrival(end - 1) > arrival:
+            return bisect_right(range(end), arrival, first, key=view.arrival)
     return end
 
 

@@ -150,7 +150,7 @@ class Open(_message.Message):
     def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "behind", "lag", "as_of")
+    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
@@ -160,7 +160,7 @@ class Mark(_message.Message):
     NOT_BEFORE_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     BREAKS_FIELD_NUMBER: _ClassVar[int]
-    BEHIND_FIELD_NUMBER: _ClassVar[int]
+    LAG_FRAMES_FIELD_NUMBER: _ClassVar[int]
     LAG_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
     source: str
@@ -172,10 +172,10 @@ class Mark(_message.Message):
     not_before: int
     lost: int
     breaks: int
-    behind: int
+    lag_frames: int
     lag: int
     as_of: int
-    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., behind: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
+    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
 
 class Append(_message.Message):
     __slots__ = ("sequence", "block", "channels", "allow_future", "mark")
@@ -332,7 +332,7 @@ class StreamReply(_message.Message):
     def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ..., credit_lasts: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "behind", "as_of")
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -343,7 +343,7 @@ class Delivery(_message.Message):
     RING_CHANGED_FIELD_NUMBER: _ClassVar[int]
     WAITED_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
-    BEHIND_FIELD_NUMBER: _ClassVar[int]
+    LAG_FRAMES_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
     source: str
     ring_id: str
@@ -355,9 +355,9 @@ class Delivery(_message.Message):
     ring_changed: bool
     waited: int
     damage: str
-    behind: int
+    lag_frames: int
     as_of: int
-    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., behind: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
 
 class WindowRequest(_message.Message):
     __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait")
@@ -550,7 +550,7 @@ class Status(_message.Message):
     def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RingStatus(_message.Message):
-    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirrored")
+    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
@@ -558,7 +558,7 @@ class RingStatus(_message.Message):
     FRAMES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
-    MIRRORED_FIELD_NUMBER: _ClassVar[int]
+    MIRROR_CONNECTED_FIELD_NUMBER: _ClassVar[int]
     name: str
     limits: Limits
     frames: int
@@ -566,8 +566,8 @@ class RingStatus(_message.Message):
     frames_per_second: float
     bytes_per_second: float
     mark: Mark
-    mirrored: bool
-    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirrored: bool = ...) -> None: ...
+    mirror_connected: bool
+    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ...) -> None: ...
 
 class ClientStatus(_message.Message):
     __slots__ = ("role", "address", "token_name", "since", "sources", "source_count", "lag_frames", "lag")

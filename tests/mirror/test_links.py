@@ -52,7 +52,7 @@ def test_a_cap_holds_frames_back_and_both_servers_show_the_lag(server, home, mir
     mirror.stop()
     mirror()
     arrives(home, range(200))
-    assert mark(home).behind == 0
+    assert mark(home).lag_frames == 0
 
 
 def test_a_refused_source_waits_for_a_delivery_that_is_on_its_way(
