@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from rbnb.model.names import with_channels
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_DATA = Path("rbnb-data")
@@ -92,7 +94,7 @@ def zone(text: str) -> tzinfo | None:
 
 def patterns(texts: Sequence[str]) -> list[str]:
     """On the command line, a source's name stands for all its channels."""
-    return [text if "/" in text else f"{text}/**" for text in texts]
+    return [*map(with_channels, texts)]
 
 
 def pairs(option: str, texts: tuple[str, ...]) -> list[tuple[str, str]]:

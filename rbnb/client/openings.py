@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from rbnb.client.position import Places, encode_position, parse_position
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import with_channels
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_duration, to_time
 from rbnb.wire import rbnb_pb2 as pb
@@ -37,8 +38,7 @@ def monitoring(channels: Patterns, max_lag: object) -> pb.MonitorStart:
 
 
 def source_listing(patterns: Patterns) -> pb.ListSourcesRequest:
-    texts = [text if "/" in text else f"{text}/**" for text in _widened(patterns, "**").texts]
-    return pb.ListSourcesRequest(patterns=texts)
+    return pb.ListSourcesRequest(patterns=map(with_channels, _widened(patterns, "**").texts))
 
 
 def channel_listing(patterns: Patterns) -> pb.ListChannelsRequest:

@@ -134,13 +134,12 @@ class Uplink:
         self._connection.close()
 
     def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
-        """A ping queues behind a large frame, so a thin link can look dead. Allow it longer."""
         link, sent = self._connection, self._outbox.sent
         large = attempt.written and sum(batch.size for batch in sent) > _LARGE_BYTES
         if progress:
             link.ping_seconds = link.endpoint.ping_seconds
         elif large and monotonic() - attempt.began > link.ping_seconds:
-            link.ping_seconds = min(4 * link.ping_seconds, transport.MAX_PING_SECONDS)
+            link.ping_seconds = transport.longer_ping(link.ping_seconds)
 
     def _converse(self, attempt: _Attempt) -> None:
         with self._connection.stream("Write", self._requests(attempt)) as replies:

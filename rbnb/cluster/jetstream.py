@@ -176,7 +176,7 @@ class JetStream:
             text += "; it has no quorum unless most of its nodes are up"
         raise Refusal(f"{self.title} says: {text}", code)
 
-    async def patiently(self, work: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
+    async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
         """For what is safe to repeat."""
         began = monotonic()
         while True:
@@ -185,7 +185,7 @@ class JetStream:
             except Unreachable as error:
                 # A node that has just started may not yet know of the others, or of a new stream.
                 settled = isinstance(error, Refusal) and error.code in (*_TOO_FEW_NODES, NO_STREAM)
-                limit = _CONNECT_SECONDS if settled else seconds or PATIENCE_SECONDS
+                limit = _CONNECT_SECONDS if settled else PATIENCE_SECONDS
                 if monotonic() > began + limit:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)

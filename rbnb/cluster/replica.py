@@ -56,7 +56,7 @@ class Replica:
         self.place, self._tag = (ring.place, ring.tag) if ring and ring.id == ring_id else (0, 0)
         self._moved = -math.inf
         self.trouble: Error | None = None  # why it does not follow its log
-        self._well = 0.0  # when that began
+        self._troubled_since = 0.0
         self._store = store
         self._log = Log(store.nats, ring_id, f"ring {name!r}")
         self._trimmer = bases.Trimmer(self._log, store, name, ring_id)
@@ -121,7 +121,7 @@ class Replica:
         if error and str(error) != str(self.trouble):
             self._store.nats.log.warning("the copy of ring %r waits: %s", self.name, error)
         if not self.trouble:
-            self._well = monotonic()
+            self._troubled_since = monotonic()
         self.trouble = error
 
     @property
@@ -129,7 +129,7 @@ class Replica:
         """The trouble, unless an election may yet end it."""
         if not isinstance(self.trouble, Unavailable):
             return self.trouble
-        is_lasting = monotonic() > self._well + PATIENCE_SECONDS
+        is_lasting = monotonic() > self._troubled_since + PATIENCE_SECONDS
         return Unreachable(str(self.trouble)) if is_lasting else None
 
     async def _catch_up(self, end: int) -> None:

@@ -19,7 +19,7 @@ from rbnb.model.patterns import Selection
 from rbnb.server.bus.board import Board, hiding
 from rbnb.server.call import Call
 from rbnb.server.config import Config
-from rbnb.server.following import Follower
+from rbnb.server.following import followers_of
 from rbnb.server.gate import Gate
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
@@ -84,14 +84,11 @@ class ClusterService(RingsService):
     def _organize(self, peers: list[Peer]) -> tuple[Leases, Board, Router]:
         store, hub = self._store, self.hub
 
-        def followers() -> Iterator[Follower]:
-            return (each for each in hub.watchers if isinstance(each, Follower))
-
         def copy_of(source: str) -> Copy | None:
-            return leases.copy_of(source, sum(each.reaches(source) for each in followers()))
+            return leases.copy_of(source, len(followers_of(hub, source)))
 
         def on_deleted(source: str, ring_id: str, end: int) -> None:
-            for follower in followers():
+            for follower in followers_of(hub, source):
                 follower.learn_end(source, ring_id, end)
 
         store.on_deleted = on_deleted

@@ -177,19 +177,17 @@ class ClusterStore(Store):
 
         async def work() -> Ring:
             size = bytes_on_disk(block, len(channels))
-            if size and (ring := self.rings.get(name)):
-                names = {*dict(channels), *(block.places if block else ())}
-                self.budget.check_channels(len(names.difference(ring.catalog.channels)), self.rings)
-                self._check_room(ring, size)
-            self._unapplied[name] = self._unapplied.get(name, 0) + size
             try:
-                return await self._write_entry(name, entry)
+                if size and (ring := self.rings.get(name)):
+                    added = {*dict(channels), *(block.places if block else ())}
+                    added = added.difference(ring.catalog.channels)
+                    self.budget.check_channels(len(added), self.rings)
+                    self._check_room(ring, size)
+                with self._on_its_way(name, size):
+                    return await self._write_entry(name, entry)
             except StorageFull as refusal:
                 self.refused = {**self.refused, name: str(refusal)}
                 raise
-            finally:
-                if left := self._unapplied.pop(name, 0) - size:
-                    self._unapplied[name] = left
 
         return self._promise(work())
 
@@ -247,11 +245,9 @@ class ClusterStore(Store):
         done.set_running_or_notify_cancel()
 
         def ended(task: asyncio.Task[Ring | None]) -> None:
-            if (
-                failure := Unavailable("the server is stopping")
-                if task.cancelled()
-                else task.exception()
-            ):
+            if task.cancelled():
+                done.set_exception(Unavailable("the server is stopping"))
+            elif failure := task.exception():
                 done.set_exception(failure)
             else:
                 done.set_result(task.result())
@@ -295,6 +291,15 @@ class ClusterStore(Store):
         for attend in self._attendants:
             attend(name)
 
+    @contextmanager
+    def _on_its_way(self, name: str, nbytes: int) -> Iterator[None]:
+        self._unapplied[name] = self._unapplied.get(name, 0) + nbytes
+        try:
+            yield
+        finally:
+            if left := self._unapplied.pop(name, 0) - nbytes:
+                self._unapplied[name] = left
+
     def _check_room(self, ring: Ring, nbytes: int) -> None:
         """Before the log has it: a copy that cannot take an entry cannot take those after it."""
         try:
@@ -303,8 +308,7 @@ class ClusterStore(Store):
             else:
                 footprint = ring.footprint + self._unapplied.get(ring.name, 0) + nbytes * 3 // 2
                 self.budget.check_memory(ring.name, footprint + 4096, self.rings)
-        except StorageFull as refusal:
-            self.refused = {**self.refused, ring.name: str(refusal)}
+        except StorageFull:
             if ring.limits.max_age != UNLIMITED:
                 self.spawn(self._write_entry(ring.name, entries.aging(time_ns())))
             raise

@@ -102,9 +102,8 @@ class _Passage:
             self.ended = kind in (_END, _FAILED)
             if kind == _FAILED:
                 code, text, trailers = json.loads(body)
-                raise error_of_status(grpc.StatusCode[code], text, dict(trailers)) or Unreachable(
-                    text
-                )
+                error = error_of_status(grpc.StatusCode[code], text, dict(trailers))
+                raise error or Unreachable(text)
             pieces.append(body)
             if kind == _LAST:
                 return b"".join(pieces)
@@ -145,11 +144,9 @@ class Ends:
                     self._drop(key)
 
     async def _put(self, head: dict[str, Any], body: bytes) -> bytes:
-        if (
-            end := self._ends.setdefault(head["call"], _End())
-            if body
-            else self._ends.get(head["call"])
-        ):
+        if body:  # an empty one only keeps a call alive
+            self._ends.setdefault(head["call"], _End())
+        if end := self._ends.get(head["call"]):
             end.request += body
             end.asked = monotonic()
         return _WAIT

@@ -7,6 +7,7 @@ commits the two together, so there is nothing to resend: a new call learns where
 import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rbnb.mirror.log import Log
@@ -49,10 +50,19 @@ class _Sent(NamedTuple):
     news: list[str]  # said only once it is stored, so that no loss is counted twice
 
 
+@dataclass(slots=True)
+class Waiting:
+    """What all of a round's copies have sent that is not yet stored."""
+
+    nbytes: int = 0
+
+
 class Copy:
     """`mark` is as it will be once all that was sent is stored."""
 
-    def __init__(self, call: Exchange, opening: pb.Open, opened: pb.Opened) -> None:
+    def __init__(
+        self, call: Exchange, opening: pb.Open, opened: pb.Opened, waiting: Waiting
+    ) -> None:
         if not opened.HasField("mark"):
             raise InvalidArgument("the destination's rbnb is too old to take a mirror")
         self.ring_id = opened.ring_id
@@ -61,7 +71,7 @@ class Copy:
         self.had_begun = opened.mirror_known
         self.has_copied = False
         self.remarks = [f"ring {opening.source!r}: {each}" for each in opened.warnings]
-        self.waiting_bytes = 0
+        self._waiting = waiting
         self._call = call
         self._sequence = 0
         self._sent = deque[_Sent]()
@@ -83,6 +93,10 @@ class Copy:
     @property
     def stored_until(self) -> int:
         return self._sent[0].first if self._sent else self.mark.next_frame
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._sent)
 
     @property
     def is_on_trial(self) -> bool:
@@ -131,7 +145,7 @@ class Copy:
         async for _ in self._call:
             sent = self._sent.popleft()
             self.has_copied |= sent.has_frames
-            self.waiting_bytes -= sent.nbytes
+            self._waiting.nbytes -= sent.nbytes
             for line in sent.news:
                 log.warning("%s", line)
             acked()
@@ -167,5 +181,5 @@ class Copy:
         message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
         self._sent.append(_Sent(first, len(message), bool(block), self._news))
         self._news = []
-        self.waiting_bytes += len(message)
+        self._waiting.nbytes += len(message)
         self._call.send(message)

@@ -83,9 +83,8 @@ class Mirror:
         self.outage, self._has_complained = outage, True
 
     def _adjust_pings(self, stuck_seconds: float) -> None:
-        """A ping queues behind a large frame, so a thin link can look dead. Allow it longer."""
         for link in self._remotes:
             if not stuck_seconds:
                 link.ping_seconds = link.endpoint.ping_seconds
             elif stuck_seconds > link.ping_seconds:
-                link.ping_seconds = min(4 * link.ping_seconds, transport.MAX_PING_SECONDS)
+                link.ping_seconds = transport.longer_ping(link.ping_seconds)

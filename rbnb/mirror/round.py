@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import NoReturn
 
-from rbnb.mirror.copy import Copy, opening_for
+from rbnb.mirror.copy import Copy, Waiting, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import Log
 from rbnb.mirror.origin import Origin
@@ -50,6 +50,7 @@ class Round:
         self._held: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._writers: list[asyncio.Task[None]] = []
+        self._waiting = Waiting()
         self._acked = asyncio.Event()
         self._following = False
         self._over = asyncio.Future[BaseException | None]()
@@ -191,7 +192,7 @@ class Round:
             opening.ring_id = memory.copies[source].ring_id if source in memory.copies else ""
             async with self._destination.call("Write", pb.WriteRequest(open=opening)) as call:
                 opened = pb.WriteReply.FromString(await next_reply(call)).opened
-                copy = Copy(call, opening, opened)
+                copy = Copy(call, opening, opened, self._waiting)
                 if source not in memory.copies:
                     for line in copy.remarks:
                         self._log.warning("%s", line)
@@ -217,8 +218,7 @@ class Round:
             return
         if copy.mark.ring_id != delivery.ring_id:
             self._start_over()
-        copies = self._copies.values()
-        while copy.is_on_trial or sum(each.waiting_bytes for each in copies) > _MAX_WAITING_BYTES:
+        while copy.is_on_trial or self._waiting.nbytes > _MAX_WAITING_BYTES:
             self._acked.clear()
             await self._acked.wait()
         copy.take(delivery, bulk)
@@ -260,7 +260,7 @@ class Round:
             copies = self._copies.values()
             if (state := [(copy.stored_until, copy.mark.next_frame) for copy in copies]) != told:
                 told, request = state, pb.SubscribeRequest(backlog=pb.Position())
-                for copy in filter(lambda copy: copy.waiting_bytes, copies):
+                for copy in filter(lambda copy: copy.is_waiting, copies):
                     source, ring_id = copy.mark.source, copy.mark.ring_id
                     request.backlog.cursors.add(
                         source=source, ring_id=ring_id, next_frame=copy.stored_until

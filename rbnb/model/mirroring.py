@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, Wish, to_size
-from rbnb.model.names import source_of, writable_source_name
+from rbnb.model.names import source_of, with_channels, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
 
@@ -41,7 +41,7 @@ def to_selection(patterns: object) -> Selection:
     for text in texts:
         if ":" in source_of(text):
             raise InvalidArgument(f"{text!r} is behind a route: mirror it from its own server")
-    return Selection(text if "/" in text else f"{text}/**" for text in texts)
+    return Selection(map(with_channels, texts))
 
 
 def to_prefix(text: str) -> str:

@@ -46,6 +46,11 @@ def source_of(name: str) -> str:
     return name.partition("/")[0]
 
 
+def with_channels(text: str) -> str:
+    """Where a source's name, or a pattern of those, stands for all its channels."""
+    return text if "/" in text else f"{text}/**"
+
+
 def is_servers_own(source: str) -> bool:
     return source.startswith("_")
 

@@ -240,6 +240,10 @@ class Follower(Watcher):
         return encoded
 
 
+def followers_of(hub: Hub, source: str) -> list[Follower]:
+    return [each for each in hub.watchers if isinstance(each, Follower) and each.reaches(source)]
+
+
 def _is_much(frames: int, ring: Ring) -> bool:
     """Whether so many of its frames are too many to leave waiting."""
     limits, nbytes = ring.limits, frames * ring.sample_bytes // max(ring.end - ring.first, 1)

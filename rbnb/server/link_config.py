@@ -62,26 +62,24 @@ def plain_name(name: str, what: str) -> str:
 def to_nats_urls(text: str) -> tuple[str, ...]:
     if not isinstance(text, str):
         raise InvalidArgument("give the nodes of NATS as one text, with commas between them")
-    urls, parts = [], [*map(str.strip, text.split(","))]
-    logins = [split_url(part if "://" in part else f"://{part}")[1] for part in parts]
+    urls, parts = [], [split_url(part.strip()) for part in text.split(",")]
+    logins = [login for _, login, _ in parts]
     if {*logins} - {"", logins[0]}:  # so no part of a password is taken for a host
         raise InvalidArgument("put NATS's login in its first URL, with %2C for a comma in it")
-    for part in parts:
-        scheme, _, rest = part.partition("://") if "://" in part else ("", "", part)
-        login, at, address = rest.rstrip("/").rpartition("@")
+    for scheme, login, address in parts:
         try:
             host, port = split_address(address if scheme in ("", "nats", "tls") else "", _NATS_PORT)
         except InvalidArgument:
-            shown = f"{scheme}://{address}" if scheme and not at else address
+            shown = f"{scheme}://{address}" if scheme and not login else address
             raise InvalidArgument(f"{shown!r} is not such as 'nats://127.0.0.1:4222'") from None
-        urls.append(f"{scheme or 'nats'}://{login}{at}{host}:{port}")
+        urls.append(f"{scheme or 'nats'}://{login}@{host}:{port}")
     return tuple(urls)
 
 
 def split_url(url: str) -> tuple[str, str, str]:
     """Its scheme, its login and its address. A password may hold anything but a comma."""
-    scheme, _, rest = url.partition("://")
-    login, _, address = rest.rpartition("@")
+    scheme, _, rest = url.partition("://") if "://" in url else ("", "", url)
+    login, _, address = rest.rstrip("/").rpartition("@")
     return scheme, login, address
 
 

@@ -14,7 +14,7 @@ from rbnb.server.bus.board import Board
 from rbnb.server.bus.plan import Plan
 from rbnb.server.bus.probing import computed_channels
 from rbnb.server.call import Call
-from rbnb.server.following import Follower
+from rbnb.server.following import followers_of
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.origins import mark_of
@@ -50,8 +50,7 @@ class Listings:
         if info := await self._hub.read(partial(_describe_source, name), width):
             info.writer = self._leases.peer(name) or ""
             info.lineage.extend([*(mark_of(ring) or pb.Mark()).lineage, self._hub.store.id])
-            followers = (each for each in self._hub.watchers if isinstance(each, Follower))
-            info.sink_count = sum(follower.reaches(name) for follower in followers)
+            info.sink_count = len(followers_of(self._hub, name))
         return info
 
     async def channels(self, call: Call, request: object, selection: Selection) -> None:

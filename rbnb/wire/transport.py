@@ -29,7 +29,12 @@ METHODS = {
 # hurry, and on a thin link the answer to its ping queues behind the data.
 CLIENT_PING_SECONDS = 15
 CLUSTER_PING_SECONDS = 3  # with another server to turn to
-MAX_PING_SECONDS = _SERVER_PING_SECONDS = 600
+_SERVER_PING_SECONDS = 600
+
+
+def longer_ping(seconds: int) -> int:
+    """A ping queues behind a large frame, so a thin link can look dead. Allow it longer."""
+    return min(4 * seconds, _SERVER_PING_SECONDS)
 
 
 def path_of(method: str) -> str:
