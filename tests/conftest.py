@@ -112,15 +112,27 @@ def nats(tmp_path_factory):
 
 
 @pytest.fixture
-def server(tmp_path):
+def server(alone_server):
+    return alone_server
+
+
+@pytest.fixture
+def alone_server(tmp_path):
     server = Restartable(tmp_path / "data")
     yield server
     server.stop()
 
 
 @pytest.fixture
+def cluster_server(tmp_path, nats, request):
+    pair = Pair(tmp_path, nats, request.config.option.replicas)
+    yield pair
+    pair.stop()
+
+
+@pytest.fixture
 def sink(server):
-    with rbnb.Sink(server) as sink:
+    with rbnb.Sink(server.for_sinks) as sink:
         yield sink
 
 

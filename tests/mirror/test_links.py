@@ -17,6 +17,7 @@ from rbnb.model.mirroring import to_bandwidth
 from rbnb.model.times import SECOND
 from rbnb.server import thrift
 from rbnb.wire import transport
+from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.mirror.running import arrives, held, mark, write
 from tests.processes import RBNB, environment, run, until
@@ -131,7 +132,7 @@ def test_bad_options(server, home, cli, options, message):
         assert message in cli(*arguments[len(RBNB) :], server=None).error
 
 
-def test_each_side_has_its_own_tls_and_the_command_names_its_own_options(pem, nowhere):
+def test_a_refusal_names_the_side_and_the_commands_own_option(pem, nowhere):
     files = {"certificate": pem / "server.pem", "key": pem / "server.key"}
     with (
         rbnb.Server() as field,
@@ -143,6 +144,19 @@ def test_each_side_has_its_own_tls_and_the_command_names_its_own_options(pem, no
     assert result.returncode == 1
     assert f"{home.address} refuses the link" in result.stderr
     assert "give one with --to-token or $RBNB_TO_TOKEN" in result.stderr
+
+
+def test_a_mirror_copies_between_servers_with_different_authorities(pem, mirror):
+    def serve(name):
+        files = {"certificate": pem / f"{name}.pem", "key": pem / f"{name}.key"}
+        return rbnb.Server(config={"tls": files})
+
+    with serve("alone") as field, serve("server") as home:
+        ends = resolve(field, tls=pem / "alone.pem"), resolve(home, tls=pem / "ca.pem")
+        write(ends[0], range(3))
+        mirror(ends=ends)
+        arrives(ends[1], range(3))
+        mirror.stop()
 
 
 def test_the_command_has_a_token_for_each_side_and_waits_for_its_servers(tmp_path, nowhere):
