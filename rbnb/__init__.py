@@ -28,11 +28,13 @@ from rbnb.model.errors import (
 if TYPE_CHECKING:
     from rbnb.bridge.taskbus.helper import TaskbusModule, TaskbusPacket
     from rbnb.client.channel_map import ChannelMap
+    from rbnb.client.jobs import Jobs
     from rbnb.client.rolling import Rolling
     from rbnb.client.sink import Sink
     from rbnb.client.source import Source
     from rbnb.client.stream import Stream
     from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, WorkerInfo
+    from rbnb.model.jobs import AgentInfo, JobInfo
     from rbnb.model.overview import Overview
     from rbnb.model.series import Series
     from rbnb.model.timing import Run
@@ -45,6 +47,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "TLS",
+    "AgentInfo",
     "Call",
     "ChannelInfo",
     "ChannelMap",
@@ -55,6 +58,8 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "InvalidFrame",
+    "JobInfo",
+    "Jobs",
     "NoResponse",
     "NotFound",
     "Overrun",
@@ -84,9 +89,12 @@ __all__ = [
 
 # Loaded on first use, so that `rbnb --help` needs neither numpy nor gRPC, and a client no LMDB.
 _HOMES = {
+    "AgentInfo": "rbnb.model.jobs",
     "Call": "rbnb.plugins.jobs",
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
+    "JobInfo": "rbnb.model.jobs",
+    "Jobs": "rbnb.client.jobs",
     "Overview": "rbnb.model.overview",
     "Plugin": "rbnb.plugins.plugin",
     "Request": "rbnb.plugins.jobs",

@@ -20,6 +20,7 @@ from grpc_reflection.v1alpha import reflection
 
 import rbnb
 from rbnb import cluster
+from rbnb.jobs.service import JobsService
 from rbnb.mirror.resident import Resident
 from rbnb.model.address import split_address
 from rbnb.model.errors import Unavailable
@@ -195,15 +196,19 @@ class Server:
         )
         self._recorder = Recorder(self._hub, self._journal, self._service.reporter)
         await self._recorder.start()
+        self._jobs = JobsService(self._service, config.jobs)
+        await self._jobs.start()
         await self._grpc.start()
         self._mirrors = [Resident(mirror, self._service) for mirror in config.mirrors]
         return int(port)
 
     async def _stop(self) -> None:
         await asyncio.gather(*(mirror.stop() for mirror in self._mirrors))
+        await self._jobs.halt()
         # No grace: streams never end by themselves, and clients resend what has no ack.
         await self._grpc.stop(None)
         await self._service.close()
+        await self._jobs.close()
         self._journal.log.info("rbnb stopped")
         await self._recorder.stop()
 

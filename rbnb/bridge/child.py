@@ -51,7 +51,14 @@ def explain(status: int) -> str:
 class Child:
     """It has a session of its own, so that Ctrl-C reaches only us, and we end it in good order."""
 
-    def __init__(self, program: Program, *, stdin: int | None, stdout: int | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        *,
+        stdin: int | None,
+        stdout: int | None,
+        stderr: int = subprocess.PIPE,
+    ) -> None:
         # Descendants that leave the session are known by this.
         self._mark = f"RBNB_CHILD_{secrets.token_hex(8)}"
         try:
@@ -59,7 +66,7 @@ class Child:
                 program.argv,
                 stdin=stdin,
                 stdout=stdout,
-                stderr=subprocess.PIPE,
+                stderr=stderr,
                 cwd=program.folder,
                 env={**os.environ, **program.environment, self._mark: "1"},
                 start_new_session=True,

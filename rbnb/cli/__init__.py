@@ -12,11 +12,13 @@ import click
 
 import rbnb
 from rbnb.cli import (
+    agent,
     archive,
     bridge,
     calling,
     exporting,
     importing,
+    jobs,
     look,
     mirror,
     mqtt,
@@ -57,6 +59,8 @@ for command in (
     plugin.plugin,
     calling.services,
     calling.call,
+    jobs.jobs,
+    agent.agent,
     mirror.mirror,
     status.status,
     ring.ring,

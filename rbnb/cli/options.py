@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -79,17 +79,10 @@ def frames(text: str) -> int | str:
         return text
 
 
-def zone(text: str) -> tzinfo | None:
-    from zoneinfo import ZoneInfo
+def zone(text: str) -> tzinfo:
+    from rbnb.model.zones import to_zone
 
-    try:
-        if text.startswith(("+", "-")) or text in ("Z", "UTC"):
-            return datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo
-        return ZoneInfo(text)
-    except (KeyError, OSError, ValueError):
-        raise click.BadParameter(
-            f"{text!r} is not a zone such as Europe/Berlin or +01:00"
-        ) from None
+    return to_zone(text)
 
 
 def patterns(texts: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from rbnb.cli.output import note
 
 @click.group()
 def token() -> None:
-    """Make tokens, which give rights on sources and contexts."""
+    """Make tokens, which give rights on sources, contexts and tasks."""
 
 
 @token.command()
@@ -27,6 +27,8 @@ def token() -> None:
 )
 @click.option("--serve", multiple=True, metavar="CONTEXTS", help="Contexts that it may serve.")
 @click.option("--call", multiple=True, metavar="CONTEXTS", help="Contexts that it may call.")
+@click.option("--submit", multiple=True, metavar="TASKS", help="Tasks for which it may add jobs.")
+@click.option("--agent", multiple=True, metavar="TASKS", help="Tasks that it may run as an agent.")
 @options.config
 def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     """Print a new token, and add its hash to the config file.
@@ -40,7 +42,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
 
     if not any(rights.values()):
         raise click.UsageError(
-            "give the token a right: --read, --write or --admin, or --serve or --call"
+            f"give the token a right: {', '.join(f'--{each}' for each in RIGHTS)}"
         )
     secret = new_token()
     # JSON's strings and lists are TOML's too.

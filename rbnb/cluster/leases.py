@@ -1,6 +1,7 @@
 """One writer for a ring across the cluster. A lease makes others wait, but the log fences."""
 
 import asyncio
+from collections.abc import Collection
 from time import monotonic
 
 from rbnb.cluster.members import Copy, Members
@@ -29,6 +30,14 @@ class ClusterLeases(Leases):
         return Copy(
             ring.place, ring.end, sinks, lease.session, lease.peer or "", monotonic() - lease.heard
         )
+
+    async def connected(self, sources: Collection[str]) -> set[str]:
+        found = await super().connected(sources)
+        if others := [name for name in sources if name not in found]:
+            for name, copies in (await self._members.roll(others)).items():
+                if any(c.peer and c.silent < transport.LEASE_SECONDS for c in copies.values()):
+                    found.add(name)
+        return found
 
     async def acquire(self, source: str, session: str, peer: str, wait: float) -> Lease:
         deadline = None

@@ -102,7 +102,8 @@ class ClusterService(RingsService):
     async def _handle(self, name: str, call: Call, first: Any, subject: str | Selection) -> None:
         if name == "DeleteRing" and isinstance(subject, str) and not is_servers_own(subject):
             return await self._delete(call, subject)
-        if name not in STREAMS or (isinstance(subject, Selection) and concerns_only_own(subject)):
+        is_own = concerns_only_own(subject) if isinstance(subject, Selection) else not subject
+        if name not in STREAMS or is_own:
             return await super()._handle(name, call, first, subject)
         if name == "Serve" and self._cut_off:  # the others would not hear of it
             raise Unreachable(self._outage())

@@ -2,9 +2,10 @@
 
 import difflib
 import os
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from rbnb.model.errors import InvalidArgument
 
@@ -43,6 +44,21 @@ def to_path(text: str, folder: Path) -> Path:
     return folder / os.path.expanduser(text)  # noqa: PTH111 (`Path` raises for no such user)
 
 
+def plain_name(name: str, what: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise InvalidArgument(f"{what} has up to 64 letters, digits, - and _, not {name!r}")
+    return name
+
+
+def whole(least: int, most: int) -> Callable[[int], int]:
+    def parse(number: int) -> int:
+        if not least <= number <= most:
+            raise InvalidArgument(f"{number} is not from {least} to {most:,}")
+        return number
+
+    return parse
+
+
 class Table:
     def __init__(
         self,
@@ -75,3 +91,21 @@ class Table:
         if (value := self.get(key, kind, parse)) is None:
             raise InvalidArgument(f"{self._prefix}{key} is missing")
         return value
+
+    def given(self, **readers: tuple[Any, ...]) -> dict[str, Any]:
+        """Those of these keys that it has, each read by `get` with these arguments."""
+        values = {key: self.get(key, *reader) for key, reader in readers.items()}
+        return {key: value for key, value in values.items() if value is not None}
+
+
+NewTable: TypeAlias = Callable[[Mapping[str, Any], str, Collection[str]], Table]
+
+
+def named_tables(
+    top: Table, kind: str, keys: Collection[str], new: NewTable = Table
+) -> Iterator[tuple[str, Table]]:
+    for name, value in (top.get(kind, dict) or {}).items():
+        if not isinstance(value, dict):
+            raise InvalidArgument(f"{kind}.{name} must be a table, under [{kind}.NAME]")
+        plain_name(name, f"the name of a table in {kind}")
+        yield name, new(value, f"{kind}.{name}", keys)

@@ -22,7 +22,7 @@ class InvalidFrame(InvalidArgument):
 
 
 class NotFound(Error, KeyError):
-    """No source or channel has this exact name."""
+    """No source or channel has this exact name, or no job this id."""
 
     __str__ = Error.__str__  # KeyError would print the message in quotes
 
@@ -66,7 +66,7 @@ class Timeout(Unavailable, TimeoutError):
 
 
 class Denied(Error):
-    """The token is missing or unknown, or lacks the right for this source or context."""
+    """The token is missing or unknown, or lacks the right for this source, context or task."""
 
 
 class StorageFull(Error):

@@ -7,16 +7,21 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 
-Right: TypeAlias = Literal["read", "write", "admin", "serve", "call"]
-RIGHTS: tuple[Right, ...] = ("read", "write", "admin", "serve", "call")
-# These are on contexts, and `admin` does not imply them: a call may open a valve.
-_ON_CONTEXTS = ("serve", "call")
+Right: TypeAlias = Literal["read", "write", "admin", "serve", "call", "submit", "agent"]
+RIGHTS: tuple[Right, ...] = get_args(Right)
+# These are not on sources, and `admin` does not imply them: a call or a job may open a valve.
+_ON_OTHERS: dict[Right, str] = {
+    "serve": "context",
+    "call": "context",
+    "submit": "task",
+    "agent": "task",
+}
 
 
 def new_token() -> str:
@@ -37,7 +42,7 @@ class Caller:
         admin = rights.get("admin", ())
         self.oversees_all = not {"*", "**"}.isdisjoint(admin)
         held = {
-            right: [*rights.get(right, ()), *(() if right in _ON_CONTEXTS else admin)]
+            right: [*rights.get(right, ()), *(() if right in _ON_OTHERS else admin)]
             for right in RIGHTS
         }
         self._sources = {right: _sources(patterns) for right, patterns in held.items()}
@@ -54,7 +59,7 @@ class Caller:
     def require(self, right: Right, source: str) -> str:
         """The refusal is the same whether or not the source exists."""
         if not self.may(right, source):
-            what = "context" if right in _ON_CONTEXTS else "source"
+            what = _ON_OTHERS.get(right, "source")
             raise Denied(f"token {self.name!r} has no {right} right on {what} {source!r}")
         return source
 
@@ -65,6 +70,15 @@ class Caller:
             if source is not None:
                 self.require("read", source)
         return selection
+
+    def require_all(self, patterns: Iterable[str]) -> None:
+        """For what another will read in its name, and whose wildcards would pass over nothing."""
+        held = {*self.rights.get("read", ()), *self.rights.get("admin", ())}
+        for pattern in self.selection(patterns).patterns:
+            sources = source_of(pattern.text)
+            covering = {sources, "_*"} if sources.startswith("_") else {sources, "*", "**"}
+            if pattern.source is None and not held & covering:
+                raise Denied(f"token {self.name!r} has no read right on all of {sources!r}")
 
 
 class Grant(NamedTuple):
@@ -77,7 +91,7 @@ class Access:
 
     def __init__(self, grants: Sequence[Grant]) -> None:
         self._grants = grants
-        self._anyone = Caller("", {"admin": ["*", "_*"], "serve": ["*"], "call": ["*"]})
+        self._anyone = Caller("", {"admin": ["*", "_*"], **{right: ["*"] for right in _ON_OTHERS}})
 
     def identify(self, authorization: str | None) -> Caller:
         """`authorization` is the header of that name, in gRPC as in HTTP."""

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rbnb.formats.settings import Table, near_keys, read_text, to_path
+from rbnb.formats.settings import Table, near_keys, plain_name, read_text, to_path
 from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
-from rbnb.server import link_config
+from rbnb.server import job_config, link_config
 from rbnb.server.access import RIGHTS, Caller, Grant
-from rbnb.server.link_config import ClusterConfig, MirrorConfig, plain_name
+from rbnb.server.job_config import JobsConfig
+from rbnb.server.link_config import ClusterConfig, MirrorConfig
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.tls import TLS
 
@@ -24,12 +25,13 @@ LOG_LEVELS = ("info", "warning", "error")
 KEYS = {
     "": (
         *("data", "listen", "http", "http_hosts", "memory", "max_disk", "log_level", "no_auth"),
-        *("tls", "tokens", "limits", "mirrors", "routes", "cluster"),
+        *("tls", "tokens", "limits", "mirrors", "routes", "cluster", "jobs", "triggers"),
     ),
     "tls": ("certificate", "key", "client_ca"),
     "limits": ("streams", "streams_per_client"),
     "tokens.NAME": ("hash", *RIGHTS),
     **link_config.KEYS,
+    **job_config.KEYS,
 }
 _MIN_SIZE = 100_000  # a bare number below this was meant in a larger unit
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
@@ -52,6 +54,7 @@ class Config:
     mirrors: tuple[MirrorConfig, ...] = ()
     routes: tuple[tuple[str, Endpoint], ...] = ()
     cluster: ClusterConfig = ClusterConfig()  # noqa: RUF009 (it is a tuple)
+    jobs: JobsConfig = JobsConfig()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if self.no_auth and self.grants:
@@ -97,6 +100,7 @@ def _config(values: Mapping[str, Any], folder: Path) -> Config:
         "mirrors": link_config.read_mirrors(top, folder, _table),
         "routes": link_config.read_routes(top, folder, _table),
         "cluster": link_config.read_cluster(top, folder, _table),
+        "jobs": job_config.read_jobs(top, _table),
     }
     if (given := top.get("tls", dict)) is not None:
         tls = _table(given, "tls", KEYS["tls"])
@@ -125,9 +129,7 @@ def _grants(tokens: Table, names: Collection[str]) -> tuple[Grant, ...]:
             raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
         rights = {right: token.get(right, object, _patterns) or [] for right in RIGHTS}
         if not any(rights.values()):
-            raise InvalidArgument(
-                f"tokens.{name} has no right: give it read, write or admin, or serve or call"
-            )
+            raise InvalidArgument(f"tokens.{name} has no right: give it one of {', '.join(RIGHTS)}")
         grants[digest] = Grant(digest, Caller(name, rights))
     return tuple(grants.values())
 
@@ -136,7 +138,7 @@ def _hint(key: str, keys: Collection[str]) -> str:
     # In TOML a key below a table's heading belongs to it, which is easily missed.
     if key in KEYS[""]:
         return "move it above the first [table]"
-    homes = (table for table in KEYS if table not in link_config.KEYS and key in KEYS[table])
+    homes = (table for table in ("tls", "limits", "tokens.NAME") if key in KEYS[table])
     if home := next(homes, None):
         return f"it belongs under [{home}]"
     return near_keys(key, keys)

@@ -142,7 +142,7 @@ class Follower(Watcher):
                 max(ring.end, cursor.seen_end or 0),
                 ring.catalog.channels,
             )
-            if _is_much(ring.end - cursor.frame, ring):
+            if is_much(ring.end - cursor.frame, ring):
                 self._pressed.set()
         else:
             self._pressed.set()
@@ -244,7 +244,7 @@ def followers_of(hub: Hub, source: str) -> list[Follower]:
     return [each for each in hub.watchers if isinstance(each, Follower) and each.reaches(source)]
 
 
-def _is_much(frames: int, ring: Ring) -> bool:
+def is_much(frames: int, ring: Ring) -> bool:
     """Whether so many of its frames are too many to leave waiting."""
     limits, nbytes = ring.limits, frames * ring.sample_bytes // max(ring.end - ring.first, 1)
     return (

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -87,6 +87,12 @@ class Leases:
     def peer(self, source: str) -> str | None:
         lease = self._leases.get(source)
         return lease.peer if lease else None
+
+    async def connected(self, sources: Collection[str]) -> set[str]:
+        """Those whose writer has a link, and has been heard on it lately."""
+        leases = ((name, self._leases.get(name)) for name in sources)
+        now = time.monotonic()
+        return {name for name, lease in leases if lease and lease.peer and now < lease.expires}
 
     async def acquire(self, source: str, session: str, peer: str, wait: float) -> Lease:
         """Wait up to `wait` seconds for another session's lease to end."""

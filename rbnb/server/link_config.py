@@ -1,12 +1,10 @@
 """The tables of a server's config that name other machines: mirrors, routes and its cluster."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from rbnb.formats.settings import Table, read_text, to_path
+from rbnb.formats.settings import NewTable, Table, named_tables, plain_name, read_text, to_path
 from rbnb.model.address import split_address, to_addresses
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import Wish
@@ -29,8 +27,6 @@ KEYS = {
 MAX_REPLICAS = 5  # JetStream's own limit
 _NATS_PORT = 4222
 
-_NewTable: TypeAlias = Callable[[Mapping[str, Any], str, Collection[str]], Table]
-
 
 class MirrorConfig(NamedTuple):
     name: str
@@ -51,12 +47,6 @@ class ClusterConfig(NamedTuple):
         if replicas is not None and not config.nats:
             raise InvalidArgument("only a cluster has replicas: name its NATS with --cluster")
         return config if replicas is None else config._replace(replicas=to_replicas(replicas))
-
-
-def plain_name(name: str, what: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise InvalidArgument(f"{what} has up to 64 letters, digits, - and _, not {name!r}")
-    return name
 
 
 def to_nats_urls(text: str) -> tuple[str, ...]:
@@ -89,9 +79,9 @@ def to_replicas(count: int) -> int:
     return count
 
 
-def read_mirrors(top: Table, folder: Path, new: _NewTable) -> tuple[MirrorConfig, ...]:
+def read_mirrors(top: Table, folder: Path, new: NewTable) -> tuple[MirrorConfig, ...]:
     mirrors = []
-    for name, table in _tables(top, "mirrors", new):
+    for name, table in named_tables(top, "mirrors", KEYS["mirrors.NAME"], new):
         sides = [side for side in ("from", "to") if table.get(side, str) is not None]
         if len(sides) != 1:
             raise InvalidArgument(f"mirrors.{name} needs either `to`, to push, or `from`, to pull")
@@ -117,16 +107,16 @@ def read_mirrors(top: Table, folder: Path, new: _NewTable) -> tuple[MirrorConfig
     return tuple(mirrors)
 
 
-def read_routes(top: Table, folder: Path, new: _NewTable) -> tuple[tuple[str, Endpoint], ...]:
+def read_routes(top: Table, folder: Path, new: NewTable) -> tuple[tuple[str, Endpoint], ...]:
     routes = []
-    for name, table in _tables(top, "routes", new):
+    for name, table in named_tables(top, "routes", KEYS["routes.NAME"], new):
         if name.startswith("_"):
             raise InvalidArgument(f"routes.{name}: names that start with '_' are the server's")
         routes.append((name, _endpoint(table, "address", folder)))
     return tuple(routes)
 
 
-def read_cluster(top: Table, folder: Path, new: _NewTable) -> ClusterConfig:
+def read_cluster(top: Table, folder: Path, new: NewTable) -> ClusterConfig:
     values = top.get("cluster", dict)
     table = new(values or {}, "cluster", KEYS["cluster"])
     given = {
@@ -137,15 +127,6 @@ def read_cluster(top: Table, folder: Path, new: _NewTable) -> ClusterConfig:
         "tls": _tls(table, folder),
     }
     return ClusterConfig(**{key: value for key, value in given.items() if value is not None})
-
-
-def _tables(top: Table, kind: str, new: _NewTable) -> Iterator[tuple[str, Table]]:
-    values = top.get(kind, dict) or {}
-    for name, value in values.items():
-        if not isinstance(value, dict):
-            raise InvalidArgument(f"{kind}.{name} must be a table, under [{kind}.NAME]")
-        plain_name(name, f"the name of a table in {kind}")
-        yield name, new(value, f"{kind}.{name}", KEYS[f"{kind}.NAME"])
 
 
 def _start(value: object) -> str | int:

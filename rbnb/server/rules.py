@@ -7,7 +7,8 @@ learns of what the call is about, and an RPC with no rule is not served.
 from collections.abc import Callable
 from typing import Any
 
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import Denied, InvalidArgument
+from rbnb.model.jobs import check_order_size, task_name
 from rbnb.model.names import (
     call_target,
     context_name,
@@ -81,6 +82,27 @@ def _services(caller: Caller, request: pb.ListServicesRequest) -> Selection:
     return Selection([f"{pattern}/*" for pattern in request.patterns or ["*"]], visible)
 
 
+def _add_job(caller: Caller, request: pb.JobOrder) -> str:
+    task = caller.require("submit", task_name(request.task))
+    check_order_size(request.ByteSize())
+    if request.channels:
+        caller.require_all(request.channels)
+    return task
+
+
+def _on_jobs(caller: Caller, request: Any) -> str:
+    """Only the queue knows which tasks such a call concerns, so it asks for the rights then."""
+    return ""
+
+
+def _run_jobs(caller: Caller, request: pb.AgentRequest) -> str:
+    if not request.HasField("offer"):
+        raise InvalidArgument("a RunJobs call must start with `offer`")
+    if not caller.rights.get("agent"):
+        raise Denied(f"token {caller.name!r} has no agent right")
+    return ""
+
+
 RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "Write": _write,
     "Subscribe": _read,
@@ -97,4 +119,13 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "CallAll": _call_all,
     "ListServices": _services,
     "Serve": _serve,
+    "AddJob": _add_job,
+    "ListJobs": _on_jobs,
+    "WatchJob": _on_jobs,
+    "CancelJob": _on_jobs,
+    "RetryJob": _on_jobs,
+    "RemoveJob": _on_jobs,
+    "ListAgents": _on_jobs,
+    "ReloadAgents": _on_jobs,
+    "RunJobs": _run_jobs,
 }

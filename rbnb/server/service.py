@@ -39,10 +39,10 @@ from rbnb.wire.transport import JOB, METHODS, to_status
 SERVICES = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
 
 # The call, its first message, and what its rule made of that.
-_Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
+Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
 
 # For calls that other servers answer too. The third argument is their legs.
-_RELAYS: dict[str, _Handler] = {
+_RELAYS: dict[str, Handler] = {
     "Subscribe": streams.subscribe,
     "Monitor": streams.monitor,
     "Request": windows.request,
@@ -52,7 +52,7 @@ _RELAYS: dict[str, _Handler] = {
     "ListServices": listings.services,
 }
 
-STREAMS = ("Write", "Subscribe", "Monitor", "Serve")
+STREAMS = ("Write", "Subscribe", "Monitor", "Serve", "WatchJob", "RunJobs")
 # A call keeps its first message, so it counts once more for each this many bytes of that.
 _SLOT_BYTES = 64 << 10
 
@@ -71,10 +71,10 @@ class RingsService:
         peers = [Peer(name, endpoint, hub.log) for name, endpoint in config.routes]
         self.reporter.conditions.append(lambda: [peer.condition for peer in peers])
         leases, board, router = self._organize(peers)
-        self.board, self.router = board, router
+        self.leases, self.board, self.router = leases, board, router
         own = Listings(hub, leases, board, router)
         manager = Manager(hub, leases, own)
-        self._handlers: dict[str, _Handler] = {
+        self.handlers: dict[str, Handler] = {
             "Write": partial(writing.write, leases, board),
             "Subscribe": subscribing.subscribe,
             "Monitor": monitoring.monitor,
@@ -156,7 +156,7 @@ class RingsService:
                 return Denied(JOB_ENDED)
             # A reader's slip is its own affair, but nobody may be watching a writer.
             refused = isinstance(error, Busy | Denied | StorageFull) and ticket is None
-            if refused or name in ("Write", "Serve"):
+            if refused or name in ("Write", "Serve", "RunJobs"):
                 what = f"source {call.subject!r}" if isinstance(call.subject, str) else name
                 log.warning("refused %s from %s: %s", what, call.client[0], error)
             return error
@@ -193,4 +193,4 @@ class RingsService:
                 with call.job.lending() if call.job else nullcontext():
                     return await _RELAYS[name](call, first, legs)
         async with self.router.attending(name, call, first, subject):
-            await self._handlers[name](call, first, subject)
+            await self.handlers[name](call, first, subject)

@@ -49,7 +49,7 @@ class _Reading(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """Of a mirror, a route or the cluster."""
+    """Of a mirror, a route, the cluster, a trigger or the jobs."""
 
     text: str
     well: bool

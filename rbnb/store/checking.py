@@ -11,13 +11,20 @@ from rbnb.store import copies, keys
 from rbnb.store.archive import open_beside
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.description import Description, read_description, ring_numbers
-from rbnb.store.reader import ArchiveRecords, ArchiveShelf
+from rbnb.store.reader import ArchiveRecords, ArchiveShelf, scan
 from rbnb.store.ring import Ring
 from rbnb.store.stored import Stored
 from rbnb.store.tree import Tree
 
 # How much is read in one transaction, since the server's file grows while one is open.
 STEP_BYTES = 64 << 20
+
+_QUEUE = {
+    keys.JOBS: "job {job}",
+    keys.LAST_JOB: "the id of the last job",
+    keys.OUTPUTS: "the output of job {job}",
+    keys.TRIGGERS: "the place of a trigger",
+}
 
 
 @dataclass(slots=True)
@@ -42,9 +49,29 @@ def check_archive(folder: Path, progress: Callable[[int], object] = lambda n: No
                     with environment.begin(buffers=True) as transaction:
                         ring.step(transaction)
                     progress(findings.nbytes - before)
+            with environment.begin(buffers=True) as transaction:
+                _check_queue(transaction, findings)
         except lmdb.Error as error:
             findings.problems.append(f"the structure of the archive is damaged: {error}")
     return findings
+
+
+def _check_queue(transaction: lmdb.Transaction, findings: Findings) -> None:
+    for kind, what in _QUEUE.items():
+        for key, _ in scan(transaction, kind):
+            name = what.format(job=keys.job_id(key))
+            _check_copies(transaction, bytes(key), name, findings)
+
+
+def _check_copies(transaction: lmdb.Transaction, key: bytes, what: str, findings: Findings) -> None:
+    value = transaction.get(key) or b""
+    try:
+        copies.payload_of(key, value)
+    except ChecksumError:
+        findings.problems.append(f"{what} is damaged")
+    else:
+        if not copies.agree(value):
+            findings.problems.append(f"{what} has one damaged copy, and one sound")
 
 
 class _RingCheck:
@@ -98,7 +125,8 @@ class _RingCheck:
             self._findings.rings += 1
             channels = (keys.channel(number, place) for place in ring.catalog.numbers.values())
             for key in (keys.head(number), keys.extents(number), *channels):
-                self._check_copies(transaction, key, f"ring {ring.name!r}: its description")
+                what = f"ring {ring.name!r}: its description"
+                _check_copies(transaction, key, what, self._findings)
         return description if ring.id == self._original.id else None
 
     def _check_entries(self, transaction: lmdb.Transaction, ring: Ring, stored: Stored) -> None:
@@ -109,7 +137,7 @@ class _RingCheck:
                     ring.number, ring.catalog.numbers[name], track.last_time, stored.end
                 )
                 what = f"ring {ring.name!r}: the index of channel {name!r} for {frames}"
-                self._check_copies(transaction, key, what)
+                _check_copies(transaction, key, what, self._findings)
 
     def _check_summaries(self, transaction: lmdb.Transaction, ring: Ring, first: int) -> None:
         tree, below = Tree(ArchiveRecords(transaction), ring.number), keys.TIERS
@@ -122,13 +150,3 @@ class _RingCheck:
                     f"ring {ring.name!r}: a summary from frame {first} is damaged, which only"
                     " slows overviews; `rbnb archive rebuild` mends it"
                 )
-
-    def _check_copies(self, transaction: lmdb.Transaction, key: bytes, what: str) -> None:
-        value = transaction.get(key) or b""
-        try:
-            copies.payload_of(key, value)
-        except ChecksumError:
-            self._findings.problems.append(f"{what} is damaged")
-        else:
-            if not copies.agree(value):
-                self._findings.problems.append(f"{what} has one damaged copy, and one sound")

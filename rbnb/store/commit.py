@@ -1,6 +1,6 @@
 """One synced transaction, which holds the changes of any number of rings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -110,6 +110,14 @@ class Commit:
         """Write what describes a ring, as far as it differs from the `saved` one."""
         for key, value in changed_records(ring, None if ring.name in self._erased else saved):
             self.put(key, copies.doubled_json(key, value))
+
+    def keep(self, records: Mapping[bytes, bytes | None]) -> None:
+        """In order. None deletes every key that starts so."""
+        for key, payload in records.items():
+            if payload is None:
+                self._sweep([key])
+            else:
+                self.put(key, copies.doubled(key, payload))
 
     def key_from(self, key: bytes) -> bytes:
         return ArchiveRecords(self.transaction).key_from(key)

@@ -7,6 +7,8 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 VERSION = b"version"
 RESTORED = b"restored"
 HEADS, EXTENTS = b"H", b"E"
+# These belong to no ring.
+JOBS, LAST_JOB, OUTPUTS, TRIGGERS = b"J", b"N", b"O", b"T"
 
 _RING = struct.Struct(">cI")
 _CHANNEL = struct.Struct(">cII")
@@ -14,6 +16,8 @@ _BLOCK = struct.Struct(">cIQ")
 _PART = struct.Struct(">cIQI")
 _ENTRY = struct.Struct(">cIIQQ")
 _SUMMARY = struct.Struct(">cIQBQ")
+_JOB = struct.Struct(">cQ")
+_OUTPUT = struct.Struct(">cQII")
 
 TIERS = 256
 
@@ -90,3 +94,34 @@ def prefixes(ring: int) -> list[bytes]:
 def first_frame(key: bytes | memoryview) -> int:
     """Of the block that has a part with this key."""
     return int.from_bytes(key[_RING.size : _BLOCK.size], "big")
+
+
+def job(job_id: int) -> bytes:
+    return _JOB.pack(JOBS, job_id)
+
+
+def job_id(key: bytes | memoryview) -> int:
+    """Of the key of a job, or of its output."""
+    return int.from_bytes(key[1 : _JOB.size], "big")
+
+
+def outputs(job_id: int, attempt: int | None = None) -> bytes:
+    return _JOB.pack(OUTPUTS, job_id) + (b"" if attempt is None else attempt.to_bytes(4, "big"))
+
+
+def output(job_id: int, attempt: int, number: int) -> bytes:
+    return _OUTPUT.pack(OUTPUTS, job_id, attempt, number)
+
+
+def output_place(key: bytes) -> tuple[int, int]:
+    """The attempt and the number."""
+    return _OUTPUT.unpack(key)[2:]
+
+
+def trigger(name: str, source: str | None = None) -> bytes:
+    """With no source, the start of all the trigger's keys. No key starts another."""
+    return TRIGGERS + (f"{name}\0" if source is None else f"{name}\0{source}\0").encode()
+
+
+def trigger_source(key: bytes) -> str:
+    return key.split(b"\0")[1].decode()

@@ -8,9 +8,9 @@ been acknowledged, or is about to be. While it is idle, `append_now` may stand i
 import logging
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from time import thread_time, time_ns
 from typing import NamedTuple, TypeAlias
@@ -21,13 +21,15 @@ from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
 from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.store import copies
 from rbnb.store.archive import Archive
 from rbnb.store.budget import Budget, cached_bytes
 from rbnb.store.changes import Changes, Rings, existing
 from rbnb.store.commit import Commit
+from rbnb.store.damage import ChecksumError
 from rbnb.store.identity import IDENTITY, OF_CLUSTER, new_server_id, read_id, write_id
 from rbnb.store.loading import load_rings
-from rbnb.store.reader import ArchiveRecords, ArchiveShelf
+from rbnb.store.reader import ArchiveRecords, ArchiveShelf, scan
 from rbnb.store.ring import Ring, new_ring_id
 from rbnb.store.space import Space
 from rbnb.store.view import ChannelView, View
@@ -66,6 +68,14 @@ class Snapshot:
             raise Overrun(f"ring {source!r} was deleted while '{source}/{name}' was read")
         return self.view(source).channel(name)
 
+    def kept(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes | None]]:
+        """The records of `Store.keep`, from the key `start` on. One that is damaged is None."""
+        for key, value in scan(self._transaction, prefix, start):
+            try:
+                yield bytes(key), copies.payload_of(key, value)
+            except ChecksumError:
+                yield bytes(key), None
+
 
 class Store:
     def __init__(self, folder: Path, memory: int, max_disk: int, log: logging.Logger) -> None:
@@ -100,6 +110,13 @@ class Store:
 
     async def leave(self) -> None:
         """Likewise, before `close`."""
+
+    async def refresh(self, reaches: Callable[[str], bool]) -> None:
+        """Bring these rings up to date, if other servers write them too."""
+
+    def following(self, reaches: Callable[[str], bool]) -> AbstractContextManager[None]:
+        """And keep them so."""
+        return nullcontext()
 
     def close(self) -> None:
         """Finish the changes that are waiting. No snapshot may be open."""
@@ -171,6 +188,19 @@ class Store:
         finally:
             self._changing.release()
         return True
+
+    def keep(
+        self, records: Mapping[bytes, bytes | None], name: str, block: Block | None
+    ) -> Future[Ring | None]:
+        """Change records that belong to no ring, and in the same commit add to the server's own."""
+
+        def apply(rings: Rings, commit: Commit) -> Ring | None:
+            ring = append(rings, commit) if append else rings.get(name)
+            commit.keep(records)
+            return ring
+
+        append = block and self.changes.appending(name, block, (), (b"", b""), time_ns(), None)
+        return self._submit(name, apply, _FOR_FRAMES if block else _FOR_BOOKKEEPING)
 
     def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
         return self._submit(name, self.changes.resizing(name, wish), _FOR_DELETING)

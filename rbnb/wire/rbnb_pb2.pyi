@@ -803,3 +803,271 @@ class Part(_message.Message):
     truncated: bool
     continues: bool
     def __init__(self, channel: _Optional[_Union[Channel, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., truncated: bool = ..., continues: bool = ...) -> None: ...
+
+class JobOrder(_message.Message):
+    __slots__ = ("task", "metadata", "channels", "start", "end")
+    class MetadataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    metadata: _containers.ScalarMap[str, str]
+    channels: _containers.RepeatedScalarFieldContainer[str]
+    start: int
+    end: int
+    def __init__(self, task: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., channels: _Optional[_Iterable[str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
+
+class JobId(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    def __init__(self, id: _Optional[int] = ...) -> None: ...
+
+class JobInfo(_message.Message):
+    __slots__ = ("id", "order", "state", "reason", "submitter", "trigger", "created", "started", "finished", "attempts", "agent", "exit_status", "history")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_FIELD_NUMBER: _ClassVar[int]
+    TRIGGER_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    order: JobOrder
+    state: str
+    reason: str
+    submitter: str
+    trigger: str
+    created: int
+    started: int
+    finished: int
+    attempts: int
+    agent: str
+    exit_status: int
+    history: _containers.RepeatedCompositeFieldContainer[JobChange]
+    def __init__(self, id: _Optional[int] = ..., order: _Optional[_Union[JobOrder, _Mapping]] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., submitter: _Optional[str] = ..., trigger: _Optional[str] = ..., created: _Optional[int] = ..., started: _Optional[int] = ..., finished: _Optional[int] = ..., attempts: _Optional[int] = ..., agent: _Optional[str] = ..., exit_status: _Optional[int] = ..., history: _Optional[_Iterable[_Union[JobChange, _Mapping]]] = ...) -> None: ...
+
+class JobChange(_message.Message):
+    __slots__ = ("time", "state", "reason")
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    time: int
+    state: str
+    reason: str
+    def __init__(self, time: _Optional[int] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ("states", "task", "limit")
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    states: _containers.RepeatedScalarFieldContainer[str]
+    task: str
+    limit: int
+    def __init__(self, states: _Optional[_Iterable[str]] = ..., task: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class ListJobsReply(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[JobInfo]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[JobInfo, _Mapping]]] = ...) -> None: ...
+
+class WatchJobRequest(_message.Message):
+    __slots__ = ("id", "follow", "output", "attempt", "number")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    follow: bool
+    output: bool
+    attempt: int
+    number: int
+    def __init__(self, id: _Optional[int] = ..., follow: bool = ..., output: bool = ..., attempt: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
+
+class WatchJobReply(_message.Message):
+    __slots__ = ("job", "output")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    job: JobInfo
+    output: JobOutput
+    def __init__(self, job: _Optional[_Union[JobInfo, _Mapping]] = ..., output: _Optional[_Union[JobOutput, _Mapping]] = ...) -> None: ...
+
+class JobOutput(_message.Message):
+    __slots__ = ("attempt", "number", "text")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    number: int
+    text: str
+    def __init__(self, attempt: _Optional[int] = ..., number: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+
+class AgentsRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class AgentInfo(_message.Message):
+    __slots__ = ("offer", "peer", "online", "heard", "free_resources", "jobs")
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    ONLINE_FIELD_NUMBER: _ClassVar[int]
+    HEARD_FIELD_NUMBER: _ClassVar[int]
+    FREE_RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    offer: AgentOffer
+    peer: str
+    online: bool
+    heard: int
+    free_resources: int
+    jobs: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, offer: _Optional[_Union[AgentOffer, _Mapping]] = ..., peer: _Optional[str] = ..., online: bool = ..., heard: _Optional[int] = ..., free_resources: _Optional[int] = ..., jobs: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class AgentRequest(_message.Message):
+    __slots__ = ("offer", "output", "outcome")
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    offer: AgentOffer
+    output: AttemptOutput
+    outcome: AttemptOutcome
+    def __init__(self, offer: _Optional[_Union[AgentOffer, _Mapping]] = ..., output: _Optional[_Union[AttemptOutput, _Mapping]] = ..., outcome: _Optional[_Union[AttemptOutcome, _Mapping]] = ...) -> None: ...
+
+class AgentOffer(_message.Message):
+    __slots__ = ("id", "name", "resources", "schedule", "off_schedule", "leaving", "tasks", "held", "reloaded", "problem")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    OFF_SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    RELOADED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    resources: int
+    schedule: str
+    off_schedule: bool
+    leaving: bool
+    tasks: _containers.RepeatedCompositeFieldContainer[TaskOffer]
+    held: _containers.RepeatedCompositeFieldContainer[Attempt]
+    reloaded: int
+    problem: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., resources: _Optional[int] = ..., schedule: _Optional[str] = ..., off_schedule: bool = ..., leaving: bool = ..., tasks: _Optional[_Iterable[_Union[TaskOffer, _Mapping]]] = ..., held: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., reloaded: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class TaskOffer(_message.Message):
+    __slots__ = ("name", "resources", "max_instances", "schedule", "off_schedule", "retries", "backoff")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    MAX_INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    OFF_SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    BACKOFF_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    resources: int
+    max_instances: int
+    schedule: str
+    off_schedule: bool
+    retries: int
+    backoff: int
+    def __init__(self, name: _Optional[str] = ..., resources: _Optional[int] = ..., max_instances: _Optional[int] = ..., schedule: _Optional[str] = ..., off_schedule: bool = ..., retries: _Optional[int] = ..., backoff: _Optional[int] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("key", "job", "task", "resources")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    job: int
+    task: str
+    resources: int
+    def __init__(self, key: _Optional[str] = ..., job: _Optional[int] = ..., task: _Optional[str] = ..., resources: _Optional[int] = ...) -> None: ...
+
+class AttemptOutput(_message.Message):
+    __slots__ = ("key", "number", "text")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    number: int
+    text: str
+    def __init__(self, key: _Optional[str] = ..., number: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+
+class AttemptOutcome(_message.Message):
+    __slots__ = ("key", "kind", "reason", "exit_status")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_FAILED: _ClassVar[AttemptOutcome.Kind]
+        KIND_HOPELESS: _ClassVar[AttemptOutcome.Kind]
+        KIND_COMPLETED: _ClassVar[AttemptOutcome.Kind]
+        KIND_SKIPPED: _ClassVar[AttemptOutcome.Kind]
+        KIND_RETURNED: _ClassVar[AttemptOutcome.Kind]
+        KIND_INTERRUPTED: _ClassVar[AttemptOutcome.Kind]
+    KIND_FAILED: AttemptOutcome.Kind
+    KIND_HOPELESS: AttemptOutcome.Kind
+    KIND_COMPLETED: AttemptOutcome.Kind
+    KIND_SKIPPED: AttemptOutcome.Kind
+    KIND_RETURNED: AttemptOutcome.Kind
+    KIND_INTERRUPTED: AttemptOutcome.Kind
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    kind: AttemptOutcome.Kind
+    reason: str
+    exit_status: int
+    def __init__(self, key: _Optional[str] = ..., kind: _Optional[_Union[AttemptOutcome.Kind, str]] = ..., reason: _Optional[str] = ..., exit_status: _Optional[int] = ...) -> None: ...
+
+class AgentReply(_message.Message):
+    __slots__ = ("welcome", "assignment", "stop", "settled", "reload")
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    RELOAD_FIELD_NUMBER: _ClassVar[int]
+    welcome: int
+    assignment: Assignment
+    stop: str
+    settled: str
+    reload: int
+    def __init__(self, welcome: _Optional[int] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., stop: _Optional[str] = ..., settled: _Optional[str] = ..., reload: _Optional[int] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("attempt", "job", "ring_ids")
+    class RingIdsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RING_IDS_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    job: JobInfo
+    ring_ids: _containers.ScalarMap[str, str]
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., job: _Optional[_Union[JobInfo, _Mapping]] = ..., ring_ids: _Optional[_Mapping[str, str]] = ...) -> None: ...

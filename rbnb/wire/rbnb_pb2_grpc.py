@@ -764,3 +764,433 @@ class Bus(object):
             timeout,
             metadata,
             _registered_method=True)
+
+
+class JobsStub(object):
+    """A queue of jobs, which agents run. A job names a task, and only an agent knows what that is.
+    Each server has a queue of its own, also in a cluster. Every change is synced before its reply.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.AddJob = channel.unary_unary(
+                '/rbnb.v1.Jobs/AddJob',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobOrder.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+                _registered_method=True)
+        self.ListJobs = channel.unary_stream(
+                '/rbnb.v1.Jobs/ListJobs',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ListJobsReply.FromString,
+                _registered_method=True)
+        self.WatchJob = channel.unary_stream(
+                '/rbnb.v1.Jobs/WatchJob',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.WatchJobRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.WatchJobReply.FromString,
+                _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/rbnb.v1.Jobs/CancelJob',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobId.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+                _registered_method=True)
+        self.RetryJob = channel.unary_unary(
+                '/rbnb.v1.Jobs/RetryJob',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobId.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+                _registered_method=True)
+        self.RemoveJob = channel.unary_unary(
+                '/rbnb.v1.Jobs/RemoveJob',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobId.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+                _registered_method=True)
+        self.ListAgents = channel.unary_stream(
+                '/rbnb.v1.Jobs/ListAgents',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.AgentsRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.AgentInfo.FromString,
+                _registered_method=True)
+        self.ReloadAgents = channel.unary_stream(
+                '/rbnb.v1.Jobs/ReloadAgents',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.AgentsRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.AgentInfo.FromString,
+                _registered_method=True)
+        self.RunJobs = channel.stream_stream(
+                '/rbnb.v1.Jobs/RunJobs',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.AgentRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.AgentReply.FromString,
+                _registered_method=True)
+
+
+class JobsServicer(object):
+    """A queue of jobs, which agents run. A job names a task, and only an agent knows what that is.
+    Each server has a queue of its own, also in a cluster. Every change is synced before its reply.
+    """
+
+    def AddJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """The jobs that the caller may see, by rising id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Refused for a job that has finished.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryJob(self, request, context):
+        """Puts a job back, and ends any pause before its next attempt. Refused while it runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveJob(self, request, context):
+        """Removes it with its output. Refused while it runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAgents(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReloadAgents(self, request, context):
+        """Has online agents reread their files, and lists them afterwards.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunJobs(self, request_iterator, context):
+        """Be an agent. Send `offer`, and wait for `welcome`. Give each `assignment` one `outcome`, even if
+        it is stopped meanwhile. You hold an attempt until it is `settled`. After a lost link, name
+        those that you hold in the first `offer`, and send their output and outcomes again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_JobsServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'AddJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddJob,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobOrder.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ListJobsRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.ListJobsReply.SerializeToString,
+            ),
+            'WatchJob': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchJob,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.WatchJobRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.WatchJobReply.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobId.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.SerializeToString,
+            ),
+            'RetryJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryJob,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobId.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.SerializeToString,
+            ),
+            'RemoveJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveJob,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.JobId.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.JobInfo.SerializeToString,
+            ),
+            'ListAgents': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListAgents,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.AgentsRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.AgentInfo.SerializeToString,
+            ),
+            'ReloadAgents': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReloadAgents,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.AgentsRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.AgentInfo.SerializeToString,
+            ),
+            'RunJobs': grpc.stream_stream_rpc_method_handler(
+                    servicer.RunJobs,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.AgentRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.AgentReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'rbnb.v1.Jobs', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('rbnb.v1.Jobs', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Jobs(object):
+    """A queue of jobs, which agents run. A job names a task, and only an agent knows what that is.
+    Each server has a queue of its own, also in a cluster. Every change is synced before its reply.
+    """
+
+    @staticmethod
+    def AddJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Jobs/AddJob',
+            rbnb_dot_wire_dot_rbnb__pb2.JobOrder.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Jobs/ListJobs',
+            rbnb_dot_wire_dot_rbnb__pb2.ListJobsRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.ListJobsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Jobs/WatchJob',
+            rbnb_dot_wire_dot_rbnb__pb2.WatchJobRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.WatchJobReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Jobs/CancelJob',
+            rbnb_dot_wire_dot_rbnb__pb2.JobId.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Jobs/RetryJob',
+            rbnb_dot_wire_dot_rbnb__pb2.JobId.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Jobs/RemoveJob',
+            rbnb_dot_wire_dot_rbnb__pb2.JobId.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.JobInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAgents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Jobs/ListAgents',
+            rbnb_dot_wire_dot_rbnb__pb2.AgentsRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.AgentInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReloadAgents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbnb.v1.Jobs/ReloadAgents',
+            rbnb_dot_wire_dot_rbnb__pb2.AgentsRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.AgentInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunJobs(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rbnb.v1.Jobs/RunJobs',
+            rbnb_dot_wire_dot_rbnb__pb2.AgentRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.AgentReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

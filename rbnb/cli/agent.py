@@ -1,0 +1,64 @@
+"""`rbnb agent`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rbnb.cli import options
+from rbnb.cli.feeding import stop_signals
+from rbnb.cli.output import printable
+
+if TYPE_CHECKING:
+    from rbnb.wire.endpoint import Endpoint
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@options.server
+def agent(file: Path, server: Endpoint) -> None:
+    """Run the server's jobs for the tasks in a TOML file, until Ctrl-C or SIGTERM.
+
+    It then ends the jobs that it runs, and hands them back. SIGHUP makes it reread the file.
+    """
+    if sys.platform == "win32":
+        raise click.ClickException("this needs POSIX pipes and signals: on Windows, use WSL")
+    from rbnb.jobs.agent.agent import Agent
+    from rbnb.jobs.agent.attempt import PREFIX
+
+    for name in [name for name in os.environ if name.startswith(PREFIX)]:
+        del os.environ[name]  # a job may have started this agent
+    stopped, hangups = stop_signals(), list[int]()
+    signal.signal(signal.SIGHUP, lambda number, frame: hangups.append(number))
+    with closing(Agent(file, server, _credentials(server), _say)) as running:
+        while not (stopped() or running.failure):
+            if hangups:
+                hangups.clear()
+                running.reload()
+            time.sleep(0.05)
+    if running.failure:
+        raise running.failure
+
+
+def _credentials(server: Endpoint) -> dict[str, str]:
+    """For its jobs, which run in another folder."""
+    names = ("RBNB_TLS", "RBNB_TLS_CERTIFICATE", "RBNB_TLS_KEY")
+    files = {name: os.environ.get(name) for name in names}
+    files["RBNB_TLS"] = click.get_current_context().params["tls"] or files["RBNB_TLS"]
+    return {"RBNB_TOKEN": server.token} | {
+        name: text if text in ("on", "off") else str(Path(text).expanduser().absolute())
+        for name, text in files.items()
+        if text
+    }
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # it outlives its terminal
+        click.echo(printable(text))

@@ -1,0 +1,240 @@
+"""`rbnb jobs`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.moments import moment
+
+if TYPE_CHECKING:
+    from rbnb.wire.endpoint import Endpoint
+
+_ID = click.IntRange(1, 2**63 - 1)
+_SUCCESSES = ("completed", "skipped")
+
+_one = click.argument("job_id", type=_ID, metavar="ID")
+_state = click.option("--state", "states", multiple=True, help="Only jobs in this state.")
+_task = click.option("--task", help="Only jobs of this task.")
+
+
+@click.group()
+def jobs() -> None:
+    """Add jobs for agents to run, and look after them."""
+
+
+@jobs.command()
+@click.argument("task")
+@click.argument("metadata", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option(
+    "--channels", "--channel", multiple=True, metavar="PATTERN", help="Give it once for each."
+)
+@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
+@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
+@click.option("--duration", metavar="DURATION", help="Its length, with one of those.")
+@click.option("--last", metavar="DURATION", help="The window of this length that ends now.")
+@click.option(
+    "--wait", is_flag=True, help="Until it has finished, and fail if it has not succeeded."
+)
+@options.server
+def add(
+    task: str,
+    metadata: tuple[str, ...],
+    channels: tuple[str, ...],
+    last: str | None,
+    wait: bool,
+    server: Endpoint,
+    **window: Any,
+) -> None:
+    """Add a job for a task that an agent's file names, and print its id."""
+    pairs = options.pairs("metadata", metadata)
+    if len(dict(pairs)) < len(pairs):
+        raise click.UsageError("a metadata key is given twice")
+    if last is not None:
+        from datetime import UTC, datetime
+
+        if any(value is not None for value in window.values()):
+            raise click.UsageError("--last does not go with --start, --end or --duration")
+        window = {"end": datetime.now(UTC), "duration": last}
+    with rbnb.Jobs(server) as queue:
+        job = queue.add(task, dict(pairs), channels=options.patterns(channels), **window)
+        click.echo(job.id)
+        if job.state == "waiting" and (wait or sys.stderr.isatty()):
+            note(f"Job {job.id} waits: {job.reason}.")
+        if wait:
+            _check_success(queue.wait(job))
+
+
+@jobs.command()
+@_state
+@_task
+@click.option("-n", "--limit", type=click.IntRange(1), help="Only so many of the newest.")
+@options.as_json
+@options.server
+def ls(
+    states: tuple[str, ...], task: str | None, limit: int | None, as_json: bool, server: Endpoint
+) -> None:
+    """List the jobs, oldest first, and what holds them up."""
+    with rbnb.Jobs(server) as queue:
+        found = queue.list(state=states, task=task, limit=limit)
+    if as_json:
+        print_json([*map(_plain, found)], indent=2)
+    elif found:
+        rows = [
+            [str(j.id), j.task, j.state, _clock(j.history[-1]["time"]), j.reason] for j in found
+        ]
+        print_table(["ID", "TASK", "STATE", "SINCE", "REASON"], rows)
+    else:
+        note("There are no such jobs." if states or task else "There are no jobs.")
+
+
+@jobs.command()
+@_one
+@options.as_json
+@options.server
+def show(job_id: int, as_json: bool, server: Endpoint) -> None:
+    """Print all about one job."""
+    with rbnb.Jobs(server) as queue:
+        job = queue.get(job_id)
+    fields = _plain(job)
+    if as_json:
+        print_json(fields, indent=2)
+        return
+    fields["metadata"] = [f"{key}={value}" for key, value in job.metadata.items()]
+    fields["history"] = [
+        f"{_clock(each['time'])}  {each['state']:9}  {each['reason']}" for each in job.history
+    ]
+    for name, value in fields.items():
+        label = name.replace("_", " ").capitalize() + ":"
+        for line in value if isinstance(value, list) else [value] * (value not in (None, "")):
+            click.echo(printable(f"{label:13}{line}".rstrip()))
+            label = ""
+
+
+@jobs.command()
+@_one
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job has finished.")
+@options.server
+def log(job_id: int, follow: bool, server: Endpoint) -> None:
+    """Print what a job has written to stdout and stderr."""
+    with rbnb.Jobs(server) as queue:
+        for text in queue.follow(job_id) if follow else [queue.log(job_id)]:
+            # A terminal gets no escape sequence, and a file gets all as it was.
+            click.echo(_for_terminal(text) if sys.stdout.isatty() else text, nl=False, color=True)
+
+
+def _for_each(
+    name: str, summary: str, change: Callable[[rbnb.Jobs, int], object], done: str
+) -> None:
+    @jobs.command(name, help=summary)
+    @click.argument("ids", nargs=-1, type=_ID, metavar="[ID]...")
+    @click.option("--state", "states", multiple=True, help="Instead, all jobs in this state.")
+    @click.option("--task", help="With --state: only those of this task.")
+    @options.server
+    def command(
+        ids: tuple[int, ...], states: tuple[str, ...], task: str | None, server: Endpoint
+    ) -> None:
+        if bool(ids) == bool(states) or (task and ids):
+            raise click.UsageError("give the ids of jobs, or else --state")
+        refused = False
+        with rbnb.Jobs(server) as queue:
+            for job_id in ids or [job.id for job in queue.list(state=states, task=task)]:
+                try:
+                    change(queue, job_id)
+                    click.echo(f"Job {job_id} {done}.")
+                except (rbnb.InvalidArgument, rbnb.NotFound, rbnb.Denied) as error:
+                    note(f"rbnb: {error}")
+                    refused = True
+        sys.exit(int(refused))
+
+
+_for_each(
+    "cancel",
+    "Cancel jobs. One that runs has all its processes ended.",
+    lambda queue, job: queue.cancel(job),
+    "is cancelled",
+)
+_for_each(
+    "retry",
+    "Run finished jobs again, or end the pause before their next attempt.",
+    lambda queue, job: queue.retry(job),
+    "is back in the queue",
+)
+_for_each(
+    "rm",
+    "Remove jobs that do not run, with their output.",
+    lambda queue, job: queue.remove(job),
+    "is removed",
+)
+
+
+@jobs.command()
+@options.as_json
+@options.server
+def agents(as_json: bool, server: Endpoint) -> None:
+    """List the agents, and what they offer."""
+    with rbnb.Jobs(server) as queue:
+        found = queue.agents()
+    if as_json:
+        print_json([*map(_plain, found)], indent=2)
+    elif found:
+        _print_agents(found)
+    else:
+        note("There are no agents: `rbnb agent FILE` starts one.")
+
+
+@jobs.command()
+@click.argument("agent", required=False)
+@options.server
+def reload(agent: str | None, server: Endpoint) -> None:
+    """Have an agent, or all of them, reread its file."""
+    with rbnb.Jobs(server) as queue:
+        found = queue.reload(agent)
+    _print_agents(found)
+    sys.exit(int(any(each.problem for each in found)))
+
+
+def _print_agents(found: Sequence[rbnb.AgentInfo]) -> None:
+    def state(agent: rbnb.AgentInfo) -> str:
+        if not agent.online:
+            return f"offline since {_clock(agent.heard)}"
+        return "online" if agent.within_schedule else "online, outside its schedule"
+
+    def words(items: Iterable[object]) -> str:
+        return " ".join(map(str, items)) or "-"
+
+    rows = [
+        [a.name, state(a), f"{a.free_resources}/{a.resources}", words(a.jobs), words(a.tasks)]
+        for a in found
+    ]
+    print_table(["AGENT", "STATE", "FREE", "JOBS", "TASKS"], rows)
+    for agent in found:
+        if agent.problem:
+            note(f"rbnb: agent {agent.name!r}: {agent.problem}")
+
+
+def _check_success(job: rbnb.JobInfo) -> None:
+    if job.state not in _SUCCESSES:
+        has = "has failed" if job.state == "failed" else "did not finish"
+        raise click.ClickException(f"job {job.id} {has}: {job.reason}")
+    note(": ".join(filter(None, [f"Job {job.id} is {job.state}", job.reason])) + ".")
+
+
+def _plain(info: rbnb.JobInfo | rbnb.AgentInfo) -> dict[str, Any]:
+    from rbnb.model.jobs import as_json
+
+    return as_json(info)
+
+
+def _clock(time: Any) -> str:
+    return f"{time.astype('M8[s]')}Z"
+
+
+def _for_terminal(text: str) -> str:
+    return "".join(each if each in "\n\r\t" else printable(each) for each in text)

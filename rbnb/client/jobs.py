@@ -1,0 +1,212 @@
+"""The client of a server's queue of jobs."""
+
+import math
+import numbers
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
+
+from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection
+from rbnb.client.openings import Patterns
+from rbnb.model.errors import InvalidArgument, Timeout, Unavailable
+from rbnb.model.jobs import (
+    AgentInfo,
+    JobInfo,
+    check_order_size,
+    check_state,
+    task_name,
+    to_metadata,
+)
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME, DurationLike, TimeLike, to_timeout
+from rbnb.model.window import Window
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import Endpoint, HasAddress, TLSLike, resolve
+from rbnb.wire.jobs import decode_agent, decode_job, log_of
+
+_JobInfos: TypeAlias = list[JobInfo]  # within the class, `list` is a method
+_AgentInfos: TypeAlias = list[AgentInfo]
+
+
+def connect_to_queue(endpoint: Endpoint) -> Connection:
+    """Each server of a cluster has its own, so a list of them must always mean the same one."""
+    return Connection(replace(endpoint, addresses=endpoint.addresses[:1]))
+
+
+class Jobs:
+    """Adds jobs to a server's queue, and looks after them.
+
+    It connects on first use, and is thread-safe. A job is named by its id or by its `JobInfo`.
+
+    Parameters
+    ----------
+    server, token, tls
+        As for a `Sink`. Of several servers, the first has the queue.
+    """
+
+    def __init__(
+        self,
+        server: str | HasAddress | None = None,
+        *,
+        token: str | None = None,
+        tls: TLSLike = None,
+    ) -> None:
+        self._connection = connect_to_queue(resolve(server, token, tls))
+
+    def add(
+        self,
+        task: str,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        channels: Patterns | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
+        duration: DurationLike | None = None,
+    ) -> JobInfo:
+        """Add a job. It is on the server's disk when this returns.
+
+        Parameters
+        ----------
+        task : str
+            What an agent's file calls it.
+        metadata : mapping, optional
+            Text or numbers. The command gets each as `RBNB_JOB_META_<KEY>`.
+        channels : str or iterable of str, optional
+            Names or patterns.
+        start, end, duration : optional
+            Two of them give the window. If it ends in the future, the job waits for it.
+        """
+        if not isinstance(metadata, Mapping | None):
+            raise InvalidArgument("metadata must be a mapping, such as {'run': '7'}")
+        order = pb.JobOrder(
+            task=task_name(task),
+            metadata=to_metadata(metadata or {}),
+            channels=() if channels in (None, (), []) else Selection(channels).texts,
+        )
+        if any(each is not None for each in (start, end, duration)):
+            order.start, order.end = _window(start, end, duration)
+        check_order_size(order.ByteSize())
+        return decode_job(self._connection.unary("AddJob", order))
+
+    def list(
+        self,
+        *,
+        state: str | Iterable[str] | None = None,
+        task: str | None = None,
+        limit: int | None = None,
+    ) -> _JobInfos:
+        """The jobs, oldest first. With a `limit`, only so many of the newest."""
+        request = pb.ListJobsRequest(
+            states=map(check_state, [state] if isinstance(state, str) else state or ()),
+            task=None if task is None else task_name(task),
+            limit=None if limit is None else _number(limit, "limit", 2**32),
+        )
+        with self._connection.read("ListJobs", request) as replies:
+            return [decode_job(job) for reply in replies for job in reply.jobs]
+
+    def get(self, job: int | JobInfo) -> JobInfo:
+        """The job as it is now."""
+        *_, last = self._watch(pb.WatchJobRequest(id=_id(job)))
+        return decode_job(last.job)
+
+    def wait(self, job: int | JobInfo, timeout: DurationLike | None = None) -> JobInfo:
+        """The job once it has finished, in whichever state. This outlasts a server's restart."""
+        try:
+            request = pb.WatchJobRequest(id=_id(job), follow=True)
+            *_, last = self._watch(request, seconds := to_timeout(timeout))
+        except Timeout:
+            raise Timeout(f"job {_id(job)} has not finished within {seconds:g} s") from None
+        return decode_job(last.job)
+
+    def log(self, job: int | JobInfo) -> str:
+        """What its last three attempts have written so far, to stdout and stderr."""
+        return "".join(self._log(job, follow=False))
+
+    def follow(self, job: int | JobInfo) -> Iterator[str]:
+        """The same text in pieces, as it is written, until the job has finished."""
+        return self._log(job, follow=True)
+
+    def cancel(self, job: int | JobInfo) -> JobInfo:
+        """If it runs, its agent ends all its processes."""
+        return self._change("CancelJob", job)
+
+    def retry(self, job: int | JobInfo) -> JobInfo:
+        """Run a finished job again, or end the pause before a job's next attempt."""
+        return self._change("RetryJob", job)
+
+    def remove(self, job: int | JobInfo) -> None:
+        """With its output. A job that runs must be cancelled first."""
+        self._change("RemoveJob", job)
+
+    def agents(self) -> _AgentInfos:
+        """Those that are online, or have been within a day."""
+        with self._connection.read("ListAgents", pb.AgentsRequest()) as replies:
+            return [*map(decode_agent, replies)]
+
+    def reload(self, agent: str | None = None) -> _AgentInfos:
+        """Have this agent, or all, reread its file. One that fails to has a `problem`."""
+        with self._connection.read("ReloadAgents", pb.AgentsRequest(name=agent)) as replies:
+            return [*map(decode_agent, replies)]
+
+    def close(self) -> None:
+        """End any call that is under way. The jobs go on."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Jobs at {self._connection.address}>"
+
+    def _change(self, method: str, job: int | JobInfo) -> JobInfo:
+        return decode_job(self._connection.unary(method, pb.JobId(id=_id(job))))
+
+    def _log(self, job: int | JobInfo, *, follow: bool) -> Iterator[str]:
+        replies = self._watch(pb.WatchJobRequest(id=_id(job), follow=follow, output=True))
+        return log_of(reply.output for reply in replies if reply.HasField("output"))
+
+    def _watch(
+        self, request: pb.WatchJobRequest, seconds: float = math.inf
+    ) -> Iterator[pb.WatchJobReply]:
+        deadline, pause = time.monotonic() + seconds, None
+        while True:
+            try:
+                left = max(deadline - time.monotonic(), 0)
+                with self._connection.read("WatchJob", request, left) as replies:
+                    for reply in replies:
+                        if reply.HasField("output"):
+                            request.attempt = reply.output.attempt
+                            request.number = reply.output.number + 1
+                        pause = FIRST_RETRY_SECONDS
+                        yield reply
+                return
+            except Unavailable as error:
+                if isinstance(error, Timeout) or pause is None or not request.follow:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, MAX_RETRY_SECONDS)
+
+
+def _id(job: int | JobInfo) -> int:
+    return job.id if isinstance(job, JobInfo) else _number(job, "a job's id", 2**63)
+
+
+def _number(value: object, what: str, bound: int) -> int:
+    if not isinstance(value, numbers.Integral) or not 0 < int(value) < bound:
+        raise InvalidArgument(f"{what} is a whole number from 1 on, not {value!r}")
+    return int(value)
+
+
+def _window(start: object, end: object, duration: object) -> tuple[int, int]:
+    if [start is None, end is None, duration is None].count(True) > 1:
+        raise InvalidArgument("a job's window needs two of start, end and duration")
+    window = Window.parse(start=start, end=end, duration=duration)
+    assert window.start is not None
+    stop = window.start + window.duration if window.end is None else window.end
+    if window.start == MIN_TIME or stop > MAX_TIME:
+        raise InvalidArgument("a job's window cannot be endless")
+    return window.start, stop

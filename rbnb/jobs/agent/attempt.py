@@ -1,0 +1,181 @@
+"""One attempt at a job, in a thread of its own: the pretest, and then the task's program."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+from rbnb.bridge import pipes
+from rbnb.bridge.child import Child, explain, located
+from rbnb.bridge.graph import Program
+from rbnb.jobs.agent.config import Task
+from rbnb.jobs.agent.guardian import GRACE_SECONDS, Guardian
+from rbnb.jobs.agent.transcript import Transcript
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.jobs import HOPELESS_STATUS, to_metadata
+from rbnb.model.patterns import Selection
+from rbnb.model.times import format_time
+from rbnb.wire import rbnb_pb2 as pb
+
+PREFIX = "RBNB_JOB_"
+_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.002, 0.1
+
+_Kind = pb.AttemptOutcome
+_log = logging.getLogger("rbnb.agent")
+
+
+class Setting(NamedTuple):
+    """What all of an agent's attempts share."""
+
+    environment: Mapping[str, str]
+    guardian: Guardian
+    on_end: Callable[["Attempt"], object]
+
+
+class _EndedError(Exception):
+    def __init__(self, kind: int, reason: str) -> None:
+        self.kind = kind
+        self.reason = reason
+
+
+class Attempt:
+    def __init__(self, assignment: pb.Assignment, setting: Setting) -> None:
+        self.assignment = assignment
+        self.transcript = Transcript()
+        self.outcome: pb.AttemptOutcome | None = None  # set once the transcript is whole
+        self._setting = setting
+        self._stopping = threading.Event()
+        self._why_stopped = ""
+        self._status: int | None = None
+
+    def start(self, task: Task, folder: Path) -> None:
+        threading.Thread(
+            target=self._run, args=(task, folder), name="rbnb-job", daemon=True
+        ).start()
+
+    def refuse(self, reason: str) -> None:
+        self._end(_Kind.KIND_INTERRUPTED, reason)
+
+    def stop(self, reason: str) -> None:
+        self._why_stopped = reason
+        self._stopping.set()
+
+    def _run(self, task: Task, folder: Path) -> None:
+        try:
+            self._end(*self._work(task, folder))
+        except _EndedError as ended:
+            self._end(ended.kind, ended.reason)
+        except (InvalidArgument, OSError) as error:
+            self._end(_Kind.KIND_FAILED, str(error))
+        except Exception as error:  # with no outcome, the job would run for ever
+            _log.exception("job %d could not be run", self.assignment.job.id)
+            self._end(_Kind.KIND_FAILED, f"the agent failed with {error!r}")
+
+    def _end(self, kind: int, reason: str) -> None:
+        self.transcript.close()
+        self.outcome = pb.AttemptOutcome(
+            key=self.assignment.attempt.key,
+            kind=kind,  # type: ignore[arg-type]
+            reason=reason.encode(errors="backslashreplace").decode(),
+            exit_status=self._status,
+        )
+        self._setting.on_end(self)
+
+    def _work(self, task: Task, folder: Path) -> tuple[int, str]:
+        environment = {**self._setting.environment, **variables_of(self.assignment.job)}
+        deadline = monotonic() + task.timeout
+
+        def run(argv: tuple[str, ...], stdin: int = subprocess.DEVNULL) -> int:
+            self._status = None
+            return self._execute(located(Program(argv, folder, environment)), stdin, deadline, task)
+
+        if task.pretest and (status := run(task.pretest)):
+            if status == 1:
+                return _Kind.KIND_RETURNED, self._with_last_words("its pretest said not yet")
+            if status == 2:
+                return _Kind.KIND_SKIPPED, self._with_last_words("its pretest said to skip it")
+            ending = f"its pretest ended with {explain(status)}"
+            return _Kind.KIND_FAILED, self._with_last_words(ending)
+        if task.command:
+            status = run(task.command)
+        else:
+            with tempfile.TemporaryFile() as given:
+                given.write(self.assignment.SerializeToString())
+                given.seek(0)
+                status = run(_own_program(task), given.fileno())
+        if task.output and status in (0, 1, HOPELESS_STATUS):  # it ends by saying what happened
+            kinds = {0: _Kind.KIND_COMPLETED, HOPELESS_STATUS: _Kind.KIND_HOPELESS}
+            return kinds.get(status, _Kind.KIND_FAILED), self.transcript.last_line
+        if status:
+            return _Kind.KIND_FAILED, self._with_last_words(explain(status))
+        return _Kind.KIND_COMPLETED, ""
+
+    def _with_last_words(self, reason: str) -> str:
+        return ": ".join(filter(None, [reason, self.transcript.last_line]))
+
+    def _execute(self, program: Program, stdin: int, deadline: float, task: Task) -> int:
+        """Nothing that it has started is left afterwards."""
+        if self._stopping.is_set():
+            raise _EndedError(_Kind.KIND_INTERRUPTED, self._why_stopped)
+        child = Child(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        over, hurry = threading.Event(), threading.Event()
+        reader = threading.Thread(target=self._read, args=(child.stdout, over), daemon=True)
+        with self._setting.guardian.guarding(child.pid), child:
+            reader.start()
+            pause = _FIRST_LOOK_SECONDS
+            while (status := child.status) is None and monotonic() < deadline:
+                if self._stopping.wait(pause):
+                    break
+                pause = min(1.2 * pause, _LAST_LOOK_SECONDS)
+            if status is None or child.family():
+                child.force(GRACE_SECONDS, hurry)
+        over.set()
+        reader.join()
+        self._status = child.status
+        # A signal for the agent's whole service may have reached the program first.
+        if status != 0 and self._stopping.is_set():
+            raise _EndedError(_Kind.KIND_INTERRUPTED, self._why_stopped)
+        if status is None:
+            raise _EndedError(_Kind.KIND_FAILED, f"it passed its timeout of {task.timeout:g} s")
+        return status
+
+    def _read(self, pipe: int, over: threading.Event) -> None:
+        """What has escaped the job's end may go on writing, so it reads only what a pipe holds."""
+        left = 2
+        with closing(pipes.contents(pipe, over)) as contents:
+            for data in contents:
+                self.transcript.write(data)
+                if not (left := left - over.is_set()):
+                    return
+
+
+def variables_of(job: pb.JobInfo) -> dict[str, str]:
+    """Checked again here, so that not even the server can set any other variable."""
+    order = job.order
+    values = {
+        "ID": str(job.id),
+        "TASK": order.task,
+        "ATTEMPT": str(job.attempts),
+        "CHANNELS": "\n".join(Selection(order.channels).texts if order.channels else ()),
+        "START": format_time(order.start) if order.HasField("start") else "",
+        "END": format_time(order.end) if order.HasField("end") else "",
+        **{f"META_{key.upper()}": value for key, value in to_metadata(order.metadata).items()},
+    }
+    return {PREFIX + name: value for name, value in values.items()}
+
+
+def _own_program(task: Task) -> tuple[str, ...]:
+    """With -P, no file in the task's folder can stand in for one of our modules."""
+    python = (os.fspath(sys.executable), "-P", "-m")
+    if task.function:
+        return (*python, "rbnb.jobs.agent.function", task.function)
+    options = {name: getattr(task, name) for name in ("output", "units", "gaps", "salvage")}
+    return (*python, "rbnb.jobs.agent.export", json.dumps(options))

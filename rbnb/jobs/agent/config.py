@@ -1,0 +1,162 @@
+"""An agent's file, which is the only place for commands."""
+
+import math
+import socket
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rbnb.formats.cron import Cron
+from rbnb.formats.settings import Table, named_tables, near_keys, read_text, whole
+from rbnb.jobs.agent.file_names import check_template
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.jobs import MAX_ATTEMPTS_HELD, MAX_RETRIES, MAX_TASKS, task_name
+from rbnb.model.times import DAY, SECOND, to_duration, to_timeout
+from rbnb.model.zones import to_zone
+
+DEFAULT_OUTPUT = "exports/{trigger}_{start}.parquet"
+
+_KINDS = ("command", "function", "output")
+_OF_EXPORTS = ("units", "gaps", "salvage")
+_TOP_KEYS = ("name", "resources", "schedule", "timezone", "tasks")
+_TASK_KEYS = (
+    *_KINDS,
+    *("pretest", "resources", "max_instances", "schedule", "timeout", "retries", "backoff"),
+    *_OF_EXPORTS,
+)
+_MAX_RESOURCES = 10**9
+_MAX_NAME_BYTES = 64
+
+
+class Task(NamedTuple):
+    """It has one of `command`, `function` and `output`, which makes it an export."""
+
+    command: tuple[str, ...] = ()
+    function: str = ""
+    output: str = ""
+    pretest: tuple[str, ...] = ()
+    resources: int = 0
+    max_instances: int = 1
+    schedule: Cron | None = None
+    timeout: float = math.inf
+    retries: int = 2
+    backoff: int = 2 * SECOND
+    units: bool = False
+    gaps: str | None = None
+    salvage: bool = False
+
+
+class AgentConfig(NamedTuple):
+    folder: Path
+    name: str
+    tasks: Mapping[str, Task]
+    resources: int = 100
+    schedule: Cron | None = None
+
+
+def read_agent_config(path: Path) -> AgentConfig:
+    text = read_text(path, "agent's file")
+    try:
+        return _config(tomllib.loads(text), path.absolute().parent)
+    except (InvalidArgument, tomllib.TOMLDecodeError) as error:
+        raise InvalidArgument(f"{path}: {error}") from None
+
+
+def _config(values: Mapping[str, Any], folder: Path) -> AgentConfig:
+    top = Table(values, "", _TOP_KEYS, _hint)
+    zone = top.get("timezone", str, to_zone)
+
+    def schedule(line: str) -> Cron:
+        return Cron.parse(line, zone)
+
+    tables = named_tables(top, "tasks", _TASK_KEYS, partial(Table, hint=_hint))
+    tasks = {task_name(name): _task(name, table, schedule) for name, table in tables}
+    if not 0 < len(tasks) <= MAX_TASKS:
+        raise InvalidArgument(
+            f"it needs from 1 to {MAX_TASKS} tasks, each under [tasks.NAME] with its `command`"
+        )
+    return AgentConfig(
+        folder,
+        top.get("name", str, _name) or socket.gethostname()[:_MAX_NAME_BYTES] or "agent",
+        tasks,
+        **top.given(resources=(int, whole(0, _MAX_RESOURCES)), schedule=(str, schedule)),
+    )
+
+
+def _task(name: str, table: Table, schedule: Callable[[str], Cron]) -> Task:
+    given = table.given(
+        **dict.fromkeys(("command", "pretest"), (object, _words)),
+        function=(str, _function),
+        output=(str, check_template),
+        resources=(int, whole(0, _MAX_RESOURCES)),
+        max_instances=(int, whole(0, MAX_ATTEMPTS_HELD)),
+        schedule=(str, schedule),
+        timeout=(object, _timeout),
+        retries=(int, whole(0, MAX_RETRIES)),
+        backoff=(object, _backoff),
+        units=(bool,),
+        gaps=(str, _gaps),
+        salvage=(bool,),
+    )
+    kinds = [kind for kind in _KINDS if kind in given]
+    if not kinds and name == "export":
+        given["output"] = DEFAULT_OUTPUT
+    elif len(kinds) != 1:
+        raise InvalidArgument(
+            f"tasks.{name} needs exactly one of `command`, `function` and, for an export, `output`"
+        )
+    if "output" not in given and (stray := [key for key in _OF_EXPORTS if key in given]):
+        raise InvalidArgument(f"tasks.{name}.{stray[0]} is for an export, which has an `output`")
+    if given.get("resources"):  # then those limit it
+        given.setdefault("max_instances", MAX_ATTEMPTS_HELD)
+    return Task(**given)
+
+
+def _hint(key: str, keys: Collection[str]) -> str:
+    # In TOML a key below a table's heading belongs to it, which is easily missed.
+    if key in _TOP_KEYS:
+        return "move it above the first [table]"
+    return "it belongs under [tasks.NAME]" if key in _TASK_KEYS else near_keys(key, keys)
+
+
+def _name(text: str) -> str:
+    if not (0 < len(text.encode()) <= _MAX_NAME_BYTES and text.isprintable()):
+        raise InvalidArgument(f"it must be printable text of 1 to {_MAX_NAME_BYTES} bytes")
+    return text
+
+
+def _words(value: object) -> tuple[str, ...]:
+    if not (isinstance(value, list) and value and all(isinstance(each, str) for each in value)):
+        is_function = isinstance(value, str) and ":" in value and " " not in value
+        raise InvalidArgument(
+            f'for a Python function, write function = "{value}"'
+            if is_function
+            else 'no shell runs it, so give a list of words in quotes, as ["python", "work.py"]'
+        )
+    return tuple(value)
+
+
+def _function(text: str) -> str:
+    if not (all(text.rpartition(":")) and text.isprintable()):
+        raise InvalidArgument(f"{text!r} is not MODULE:FUNCTION or FILE.py:FUNCTION")
+    return text
+
+
+def _timeout(value: object) -> float:
+    if not (seconds := to_timeout(value, "the value")):
+        raise InvalidArgument("it must be more than 0: leave it out for no limit")
+    return seconds
+
+
+def _backoff(value: object) -> int:
+    if (length := to_duration(value, "the value")) > DAY:
+        raise InvalidArgument(f"{value!r} is over a day")
+    return length
+
+
+def _gaps(text: str) -> str:
+    if text not in ("close", "fill", "refuse"):
+        raise InvalidArgument(f"{text!r} is not one of close, fill, refuse")
+    return text

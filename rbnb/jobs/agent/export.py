@@ -1,0 +1,149 @@
+"""The program of the built-in export. Its job comes on stdin, and its last line is the reason.
+
+A file appears only once it is whole and synced, and never takes the place of another.
+"""
+
+import fcntl
+import filecmp
+import json
+import math
+import os
+import secrets
+import shutil
+import signal
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import rbnb
+from rbnb.formats.saving import Style, expiry_in, save
+from rbnb.jobs.agent.file_names import path_for
+from rbnb.model.errors import Error, InvalidArgument, NotFound, Overrun
+from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
+from rbnb.model.names import source_of
+from rbnb.model.patterns import Pattern
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.jobs import decode_job
+
+_SALVAGE = "With salvage = true in the agent's file, a retry writes what is left"
+
+
+def export(
+    job: JobInfo, ring_ids: Mapping[str, str], output: str, *, salvage: bool, **style: Any
+) -> str:
+    if not job.channels:
+        raise InvalidArgument(
+            "an export needs channels: give --channels, or the trigger `channels`"
+        )
+    path, window = path_for(output, job), _window(job)
+    with rbnb.Sink() as sink:
+        with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
+            chunks = sink.request_chunks(job.channels, **window)
+            first = next(chunks)
+        losses = [] if job.start is None else [expiry_in(first), _replaced(sink, job, ring_ids)]
+        if (loss := next(filter(None, losses), None)) and not salvage:
+            raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
+        if not first:
+            raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
+        sizes: list[int] = []
+        kind = "folder" if output.endswith("/") else path.suffix[1:]
+        path = _write(_counted(chain([first], chunks), sizes), path, Style(kind, **style), job.id)
+    short = job.metadata.get("incomplete") if job.trigger else None
+    remarks = [loss, short and f"{short} had not reached the end of the window"]
+    if absent := {Pattern(each).source for each in job.channels} - {None, *map(source_of, first)}:
+        remarks.append(f"no channel of {', '.join(sorted(map(repr, absent)))} matches")
+    return "; ".join([f"wrote {sum(sizes):,} samples to {path}", *filter(None, remarks)])
+
+
+def _window(job: JobInfo) -> dict[str, Any]:
+    if job.start is None:
+        return {"reference": "oldest", "duration": math.inf}
+    return {"start": job.start, "end": job.end}
+
+
+def _replaced(sink: rbnb.Sink, job: JobInfo, ring_ids: Mapping[str, str]) -> str | None:
+    """A new ring knows nothing of what the old one had. A restored one reaches back far enough."""
+    assert job.start is not None
+    rings = {each.name: each for each in sink.sources([*ring_ids])} if ring_ids else {}
+    for name, ring_id in sorted(ring_ids.items()):
+        ring = rings.get(name)
+        reaches_back = ring and ring.oldest is not None and ring.oldest <= job.start
+        if not (ring and (ring.ring_id == ring_id or reaches_back)):
+            return f"ring {name!r} was deleted, or lost in a restart, with part of the window"
+    return None
+
+
+def _counted(chunks: Iterable[rbnb.ChannelMap], sizes: list[int]) -> Iterator[rbnb.ChannelMap]:
+    for chunk in chunks:
+        sizes.append(sum(map(len, chunk.values())))
+        yield chunk
+
+
+def _write(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:
+    """An earlier attempt may have left the same file. One that differs keeps its name."""
+    scratch = path.parent / f".rbnb-{secrets.token_hex(4)}.partial"
+    scratch.mkdir(parents=True)
+    try:
+        # Under a name that no pattern for the finished files matches.
+        save(chunks, whole := scratch / "export", style)
+        for each in whole.iterdir() if whole.is_dir() else ():
+            _sync(each)
+        marks = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
+        names = (path.with_name(path.stem + mark + path.suffix) for mark in marks)
+        final = next(name for name in names if _claim(whole, name))
+    finally:
+        shutil.rmtree(scratch)
+    for folder in final.absolute().parents:  # any of them may be new
+        _sync(folder)
+    return final
+
+
+def _claim(whole: Path, path: Path) -> bool:
+    """Jobs that end together look for a free name in turn."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        if os.path.lexists(path):
+            return _is_same(whole, path)
+        whole.rename(path)
+        return True
+    finally:
+        os.close(folder)
+
+
+def _is_same(ours: Path, theirs: Path) -> bool:
+    if ours.is_dir():
+        return theirs.is_dir() and all(
+            _is_same(each, theirs / each.name) for each in ours.iterdir()
+        )
+    return theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
+
+
+def _sync(path: Path) -> None:
+    with suppress(PermissionError):  # a folder above ours need not be readable
+        file = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(file)
+        finally:
+            os.close(file)
+
+
+def main(options: str) -> None:
+    assignment = pb.Assignment.FromString(sys.stdin.buffer.read())
+    # As an exception, SIGTERM lets the unfinished file be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}")
+    try:
+        print(export(decode_job(assignment.job), assignment.ring_ids, **json.loads(options)))
+    except (Error, OSError) as error:
+        print(error)
+        sys.exit(HOPELESS_STATUS if isinstance(error, InvalidArgument | Overrun) else 1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

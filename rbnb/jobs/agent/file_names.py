@@ -1,0 +1,58 @@
+"""Where an export goes. Only ids, times and checked names fill a path, and never metadata."""
+
+import re
+from pathlib import Path
+from string import Formatter
+
+import numpy as np
+
+from rbnb.formats.settings import plain_name, to_path
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.jobs import JobInfo, task_name
+from rbnb.model.times import format_time
+
+_TIMES = ("start", "end")
+_FIELDS = (*_TIMES, "id", "task", "trigger")
+_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet", ".npz", ".wav", ".flac", "/")
+
+
+def check_template(template: str) -> str:
+    to_path(template, Path())
+    try:
+        fields = [each[1:] for each in Formatter().parse(template) if each[1] is not None]
+    except ValueError as error:
+        raise InvalidArgument(f"{template!r} has a stray brace: {error}") from None
+    for name, style, conversion in fields:
+        if name not in _FIELDS or conversion or (style and (name not in _TIMES or "{" in style)):
+            raise InvalidArgument(
+                f"{template!r} can hold only {', '.join(f'{{{each}}}' for each in _FIELDS)},"
+                " and times such as {start:%Y/%m}"
+            )
+    if not {name for name, _, _ in fields} & {*_TIMES, "id"}:
+        raise InvalidArgument(f"{template!r} needs {{start}} or {{id}}, to differ for each job")
+    if not template.lower().endswith(_SUFFIXES):
+        raise InvalidArgument(f"{template!r} must end in one of {' '.join(_SUFFIXES)}")
+    return template
+
+
+def path_for(template: str, job: JobInfo) -> Path:
+    filled = template.format(
+        id=job.id,
+        task=task_name(job.task),
+        trigger=plain_name(job.trigger or "manual", "a trigger's name"),
+        start=_Time(job.created if job.start is None else job.start),
+        end=_Time(job.created if job.end is None else job.end),
+    )
+    return to_path(filled, Path())
+
+
+class _Time:
+    """In UTC, and by default with no character that a file system refuses."""
+
+    def __init__(self, time: np.datetime64) -> None:
+        self._time = time
+
+    def __format__(self, style: str) -> str:
+        if style:
+            return format(self._time.astype("M8[us]").item(), style)
+        return re.sub("[-:]", "", format_time(self._time))

@@ -1,0 +1,30 @@
+"""The program of a task that is a Python function. Its job comes on stdin."""
+
+import asyncio
+import inspect
+import signal
+import sys
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.plugins.loading import imported
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.jobs import decode_job
+
+
+def main(name: str) -> None:
+    job = decode_job(pb.Assignment.FromString(sys.stdin.buffer.read()).job)
+    # As an exception, SIGTERM lets the function's `with` and `finally` do their work.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        function = imported(name)
+    except InvalidArgument as error:
+        sys.exit(str(error))
+    result = function(job) if inspect.signature(function).parameters else function()
+    if inspect.iscoroutine(result):
+        asyncio.run(result)
+    elif inspect.isgenerator(result):
+        sys.exit(f"{name} yields, so calling it has done nothing")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

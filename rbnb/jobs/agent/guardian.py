@@ -1,0 +1,67 @@
+"""Ends an agent's jobs if the agent is killed, so that none runs on beside its replacement.
+
+This file is also the guardian's program, which needs only the standard library.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+GRACE_SECONDS = 5.0
+
+
+class Guardian:
+    def __init__(self) -> None:
+        reading, self._pipe = os.pipe()
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", __file__],
+            stdin=reading,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        os.close(reading)
+
+    @contextmanager
+    def guarding(self, group: int) -> Iterator[None]:
+        self._tell(group)
+        try:
+            yield
+        finally:
+            self._tell(-group)
+
+    def close(self) -> None:
+        os.close(self._pipe)
+        self._process.wait()
+
+    def _tell(self, number: int) -> None:
+        with suppress(BrokenPipeError):  # jobs matter more than their guardian
+            os.write(self._pipe, b"%d\n" % number)
+
+
+def _still_there(groups: set[int], number: int) -> set[int]:
+    found = set()
+    for group in groups:
+        with suppress(OSError):
+            os.killpg(group, number)
+            found.add(group)
+    return found
+
+
+def _guard() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # as systemd sends to all; the pipe's end ends it
+    groups: set[int] = set()
+    for number in map(int, sys.stdin):
+        (groups.add if number > 0 else groups.discard)(abs(number))
+    groups, deadline = _still_there(groups, signal.SIGTERM), time.monotonic() + GRACE_SECONDS
+    while (groups := _still_there(groups, 0)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    _still_there(groups, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _guard()

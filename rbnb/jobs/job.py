@@ -1,0 +1,97 @@
+"""One job, as the server keeps it."""
+
+import json
+from dataclasses import dataclass, field
+
+from rbnb.wire import rbnb_pb2 as pb
+
+ATTEMPTS_WITH_OUTPUT = 3
+_HISTORY = 10
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Job:
+    """Its fields are its record in the archive, so none may be renamed. Times are nanoseconds."""
+
+    id: int = 0
+    task: str
+    metadata: dict[str, str]
+    channels: list[str]
+    start: int | None = None
+    end: int | None = None
+    submitter: str = ""
+    trigger: str = ""
+    created: int = 0
+
+    state: str = "waiting"
+    reason: str = ""
+    finished: int | None = None
+    history: list[tuple[int, str, str]] = field(default_factory=list)
+
+    # While it waits for its window: when that should be complete, how long to wait beyond that for
+    # a channel that stands still, and a channel of events, of which no more is expected.
+    due: int | None = None
+    patience: int = 0
+    sparse: str = ""
+    ring_ids: dict[str, str] = field(default_factory=dict)
+
+    # Of its last attempt. The key is empty once that has an outcome.
+    attempts: int = 0
+    key: str = ""
+    agent: str = ""
+    agent_id: str = ""
+    started: int | None = None
+    exit_status: int | None = None
+    retries: int = 0
+    backoff: int = 0
+    pieces: int = 0
+    output_bytes: list[int] = field(default_factory=list)  # of each attempt whose output is kept
+
+    # Since it was added, or retried by hand.
+    failures: int = 0
+    returns: int = 0
+    losses: int = 0
+    not_before: int = 0
+
+    @classmethod
+    def decode(cls, record: bytes) -> "Job":
+        return cls(**json.loads(record))
+
+    def encode(self) -> bytes:
+        return json.dumps({name: getattr(self, name) for name in self.__slots__}).encode()
+
+    @property
+    def order_bytes(self) -> int:
+        """About, and the same all its life."""
+        given = (each for each in self.metadata.items() if each[0] != "incomplete")
+        return sum(map(len, self.channels)) + sum(len(key) + len(value) for key, value in given)
+
+    def become(self, state: str, reason: str, now: int) -> None:
+        self.state, self.reason = state, reason
+        self.history = [*self.history[1 - _HISTORY :], (now, state, reason)]
+
+    def describe(self, obstacle: str = "") -> pb.JobInfo:
+        return pb.JobInfo(
+            id=self.id,
+            order=pb.JobOrder(
+                task=self.task,
+                metadata=self.metadata,
+                channels=self.channels,
+                start=self.start,
+                end=self.end,
+            ),
+            state=self.state,
+            reason="; ".join(filter(None, [self.reason, obstacle])),
+            submitter=self.submitter,
+            trigger=self.trigger,
+            created=self.created,
+            started=self.started,
+            finished=self.finished,
+            attempts=self.attempts,
+            agent=self.agent,
+            exit_status=self.exit_status,
+            history=[
+                pb.JobChange(time=time, state=state, reason=reason)
+                for time, state, reason in self.history
+            ],
+        )

@@ -1,0 +1,232 @@
+"""The service `Jobs`, and the life of a server's queue and triggers."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, NoReturn
+
+from rbnb.jobs import feed
+from rbnb.jobs.attending import Attendance
+from rbnb.jobs.book import Book
+from rbnb.jobs.job import Job
+from rbnb.jobs.queue import Queue
+from rbnb.jobs.roster import Agent, Roster
+from rbnb.jobs.triggers import Means, make_trigger
+from rbnb.jobs.windows import Windows
+from rbnb.model.errors import Denied, InvalidArgument, NotFound, Timeout
+from rbnb.model.jobs import FINISHED, check_state, to_metadata
+from rbnb.model.names import not_found
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
+from rbnb.server.access import Caller
+from rbnb.server.call import Call
+from rbnb.server.job_config import PATIENCE, JobsConfig
+from rbnb.server.service import RingsService
+from rbnb.server.status import Condition
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.jobs import HEARTBEATS_IN_TIMEOUT
+
+_JOBS_IN_A_REPLY = 100
+_RELOAD_SECONDS = 10.0
+_RESTART_SECONDS = 5.0
+
+
+class JobsService:
+    def __init__(self, service: RingsService, config: JobsConfig) -> None:
+        self._hub = hub = service.hub
+        self._config = config
+        self._heartbeat = config.agent_timeout // HEARTBEATS_IN_TIMEOUT
+        self._book, self._roster = Book(hub), Roster()
+        self._windows = Windows(hub, service.gate.is_healthy)
+        self._queue = Queue(self._book, self._roster, self._windows, config, hub.log)
+        means = Means(service, self._book, self._queue, self._windows)
+        self._triggers = [make_trigger(each, means) for each in config.triggers]
+        service.reporter.conditions.append(self._conditions)
+        service.handlers.update(
+            AddJob=self._add,
+            ListJobs=self._list,
+            WatchJob=self._watch,
+            CancelJob=partial(self._change, self._queue.cancel),
+            RetryJob=partial(self._change, self._queue.retry),
+            RemoveJob=partial(self._change, lambda job, by: self._queue.remove(job)),
+            ListAgents=self._list_agents,
+            ReloadAgents=self._reload,
+            RunJobs=self._attend,
+        )
+
+    async def start(self) -> None:
+        """Before the first call."""
+        await self._book.open()
+        self._queue.restore()
+        for trigger in self._triggers:
+            await trigger.open()
+        await self._book.saved()
+        works = [self._keep_house, self._windows.run, *(each.run for each in self._triggers)]
+        self._tasks = [asyncio.create_task(self._keep_up(work)) for work in works]
+
+    async def halt(self) -> None:
+        """Before the connections end, which is no source's leaving and no agent's loss."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        for trigger in self._triggers:
+            trigger.close()
+
+    async def close(self) -> None:
+        """After the last call."""
+        self._queue.close()
+        await self._book.close()
+
+    async def _keep_up(self, work: Callable[[], Coroutine[Any, Any, NoReturn]]) -> NoReturn:
+        while True:
+            try:
+                await work()
+            except Exception:
+                self._hub.log.exception("the work on jobs and triggers failed, and starts again")
+                await asyncio.sleep(_RESTART_SECONDS)
+
+    async def _keep_house(self) -> NoReturn:
+        period = min(self._heartbeat / SECOND, 1.0)
+        while True:
+            await asyncio.sleep(period)
+            for agent in list(self._roster):
+                agent.silence += period
+                is_late = agent.silence * SECOND > self._config.agent_timeout
+                if is_late and (agent.online or agent.held):
+                    agent.online = False
+                    agent.changed.set()
+                    self._queue.give_up(agent)
+            self._roster.forget()
+            self._queue.prune()
+
+    def _conditions(self) -> Iterator[Condition]:
+        problems = [*self._book.damage, *self._queue.problems()]
+        if self._book.refusal:
+            problems.append(f"the jobs cannot be saved, and wait: {self._book.refusal}")
+        for trigger in self._triggers:
+            problems += [f"{trigger}: {problem}" for problem in trigger.problems()]
+        return (Condition(problem, well=False) for problem in problems)
+
+    async def _add(self, call: Call, order: pb.JobOrder, task: str) -> None:
+        job = Job(
+            task=task,
+            metadata=to_metadata(order.metadata),
+            channels=Selection(order.channels).texts if order.channels else [],
+            submitter=call.caller.name,
+        )
+        if order.HasField("start") or order.HasField("end"):
+            both = order.HasField("start") and order.HasField("end")
+            if not (both and MIN_TIME < order.start <= order.end <= MAX_TIME):
+                raise InvalidArgument("a job's window needs a start, and an end that is no earlier")
+            job.start, job.end = order.start, order.end
+            job.ring_ids = self._windows.ring_ids(job.channels, order.start)
+            if order.end > time.time_ns():
+                job.due, job.patience = order.end, PATIENCE
+        self._queue.check_room()
+        self._queue.add(job)
+        info = self._queue.describe(job)
+        if refusal := await self._book.saved():  # then no agent has heard of it
+            if job.state not in FINISHED:
+                self._queue.cancel(job, "the server")
+            if job.id in self._book.jobs:
+                self._queue.remove(job)
+            raise refusal.with_traceback(None)
+        await call.send(info)
+
+    async def _list(self, call: Call, request: pb.ListJobsRequest, _: str) -> None:
+        states, sees = set(map(check_state, request.states)), cache(partial(_sees, call.caller))
+
+        def is_wanted(job: Job) -> bool:
+            has_state = not states or job.state in states
+            return has_state and request.task in ("", job.task) and sees(job.task)
+
+        jobs = [*filter(is_wanted, self._book.jobs.values())][-request.limit :]
+        for first in range(0, len(jobs), _JOBS_IN_A_REPLY):
+            part, obstacle = jobs[first : first + _JOBS_IN_A_REPLY], cache(self._roster.obstacle)
+            kept = (job for job in part if job.id in self._book.jobs and is_wanted(job))
+            reply = pb.ListJobsReply(jobs=[self._queue.describe(job, obstacle) for job in kept])
+            await self._book.saved()
+            await call.send(reply)
+
+    async def _watch(self, call: Call, request: pb.WatchJobRequest, _: str) -> None:
+        job, last = self._find(call, request.id), None
+        attempt, number = request.attempt, request.number
+        with self._book.watching(job) as changed:
+            while job.state in FINISHED or job.id in self._book.jobs:
+                changed.clear()
+                info = self._queue.describe(job)
+                await (self._book.until_saved() if request.follow else self._book.saved())
+                while request.output and (pieces := await self._book.output(job, attempt, number)):
+                    for piece in pieces:
+                        await call.send(pb.WatchJobReply(output=piece))
+                    attempt, number = pieces[-1].attempt, pieces[-1].number + 1
+                if info != last:
+                    await call.send(pb.WatchJobReply(job=(last := info)))
+                if info.state in FINISHED or not request.follow:
+                    return
+                await changed.wait()
+        raise NotFound(f"job {job.id} was removed")
+
+    async def _change(
+        self, change: Callable[[Job, str], None], call: Call, request: pb.JobId, _: str
+    ) -> None:
+        job = self._find(call, request.id)
+        call.caller.require("submit", job.task)
+        change(job, f"token {call.caller.name!r}" if call.caller.name else call.client[0])
+        info = self._queue.describe(job) if job.id in self._book.jobs else job.describe()
+        if refusal := await self._book.saved():
+            raise type(refusal)(f"the change is made, but a restart would undo it: {refusal}")
+        await call.send(info)
+
+    def _find(self, call: Call, job_id: int) -> Job:
+        job = self._book.jobs.get(job_id)
+        if job is None or not _sees(call.caller, job.task):
+            raise NotFound(f"there is no job {job_id}")
+        return job
+
+    async def _list_agents(self, call: Call, request: pb.AgentsRequest, _: str) -> None:
+        for agent in self._agents(call, request.name):
+            await call.send(agent.describe(partial(_sees, call.caller)))
+
+    async def _reload(self, call: Call, request: pb.AgentsRequest, _: str) -> None:
+        known = self._agents(call, request.name)
+        if not (online := [agent for agent in known if agent.online]):
+            if request.name and not known:
+                names = (agent.offer.name for agent in self._agents(call, ""))
+                raise not_found("agent", request.name, names)
+            raise NotFound(f"{known[0]} is offline" if request.name else "no agent is online")
+        may = partial(call.caller.may, "agent")
+        if not (agents := [agent for agent in online if any(map(may, agent.tasks))]):
+            raise Denied(f"token {call.caller.name!r} has no agent right on these agents' tasks")
+        asked = {}
+        for agent in agents:
+            asked[agent] = agent.reloads = max(agent.reloads, agent.offer.reloaded) + 1
+            agent.changed.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RELOAD_SECONDS):
+                for agent, number in asked.items():
+                    while agent.online and agent.offer.reloaded < number:
+                        agent.answered.clear()
+                        await agent.answered.wait()
+        for agent, number in asked.items():
+            if agent.offer.reloaded < number:
+                raise Timeout(f"{agent} has not answered")
+            await call.send(agent.describe(partial(_sees, call.caller)))
+
+    def _agents(self, call: Call, name: str) -> list[Agent]:
+        def is_visible(agent: Agent) -> bool:
+            tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
+            return call.caller.may_read(feed.SOURCE) or any(_sees(call.caller, t) for t in tasks)
+
+        named = (agent for agent in self._roster if name in ("", agent.offer.name))
+        return sorted(filter(is_visible, named), key=lambda agent: agent.offer.name)
+
+    async def _attend(self, call: Call, request: pb.AgentRequest, _: str) -> None:
+        attendance = Attendance(call, request.offer, self._book, self._queue, self._roster)
+        await attendance.run(self._heartbeat)
+
+
+def _sees(caller: Caller, task: str) -> bool:
+    return caller.may("submit", task) or caller.may("agent", task) or caller.may_read(feed.SOURCE)

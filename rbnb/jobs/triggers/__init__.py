@@ -1,0 +1,23 @@
+"""What adds jobs by itself: the clock, samples, silence, and sources that come and go."""
+
+from rbnb.jobs.triggers.cron import CronTrigger
+from rbnb.jobs.triggers.samples import SampleTrigger
+from rbnb.jobs.triggers.sessions import SessionTrigger
+from rbnb.jobs.triggers.silence import SilenceTrigger
+from rbnb.jobs.triggers.trigger import Means, Trigger
+from rbnb.server.job_config import TriggerConfig
+
+__all__ = ["Means", "make_trigger"]
+
+_KINDS: dict[str, type[Trigger]] = {
+    "cron": CronTrigger,
+    "threshold": SampleTrigger,
+    "sample": SampleTrigger,
+    "silence": SilenceTrigger,
+    "connect": SessionTrigger,
+    "leave": SessionTrigger,
+}
+
+
+def make_trigger(config: TriggerConfig, means: Means) -> Trigger:
+    return _KINDS[config.kind](config, means)

@@ -1,0 +1,62 @@
+"""A job at each moment of a cron line. Each window starts where the last one ended."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+from rbnb.jobs.triggers.trigger import Trigger
+from rbnb.model.patterns import Selection
+from rbnb.model.times import SECOND, format_time
+
+# After a downtime with more moments than this, one job has all the rest in its window.
+MAX_CAUGHT_UP = 1000
+_LOOK_SECONDS = 1.0  # the clock may be set meanwhile
+_CLOCK_SLACK = 60 * SECOND
+_PLACE = ""
+
+
+class CronTrigger(Trigger):
+    @property
+    def _last(self) -> int:
+        return int(self.places[_PLACE]["last"])
+
+    async def open(self) -> None:
+        await super().open()
+        assert self.config.cron is not None
+        self._cron, self._channels = self.config.cron, self.config.channels or ()
+        if self._channels:  # so that it knows their rings
+            self.held.enter_context(self.hub.store.following(Selection(self._channels).reaches))
+        if _PLACE not in self.places:
+            last = self._cron.last_until(time.time_ns())
+            self._advance(last, last)
+
+    async def run(self) -> NoReturn:
+        in_a_row = 0
+        while True:
+            await self.room()
+            last, now = self._last, time.time_ns()
+            moment = next(self._cron.after(last))
+            if moment > now:
+                in_a_row = 0
+                await asyncio.sleep(min((moment - now) / SECOND, _LOOK_SECONDS))
+                continue
+            if (in_a_row := in_a_row + 1) >= MAX_CAUGHT_UP:
+                moment = max(self._cron.last_until(now), moment)
+            earlier = self.places[_PLACE]["ring_ids"]
+            self.fire(moment, (last, moment), self._channels, {}, due=moment, ring_ids=earlier)
+            self._advance(last, moment)
+            await asyncio.sleep(0)
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if self._last > time.time_ns() + _CLOCK_SLACK:
+            yield (
+                f"the clock has gone back, and its windows reach to {format_time(self._last)}."
+                " It waits for that; under a new name it starts anew"
+            )
+
+    def _advance(self, start: int, moment: int) -> None:
+        """Rings that are in use now may be replaced before the next window ends."""
+        ring_ids = self.means.windows.ring_ids(self._channels, start)
+        self.remember(_PLACE, last=moment, ring_ids=ring_ids)

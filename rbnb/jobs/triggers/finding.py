@@ -1,0 +1,112 @@
+"""The samples of a block that are events, found with no step in Python for each."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbnb.model.block import Block, Track
+from rbnb.model.column import Column, Numbers
+from rbnb.model.layout import as_array
+from rbnb.model.times import Int64s
+
+_MAX_VALUE_CHARACTERS = 1000
+_MAX_ELEMENTS = 32
+_STRIDE = 4096
+
+
+class Levels(NamedTuple):
+    below: float
+    above: float
+
+
+class Found(NamedTuple):
+    """In the order of frames, times and names, which is the same however a ring is read."""
+
+    block: Block
+    names: list[str]
+    channels: Int64s  # places in `names`
+    samples: Int64s  # places in the channel's column
+    times: Int64s
+    beyond: frozenset[str]  # the channels that are beyond a level at the block's end
+
+    def next_free(self, index: int, last: int | None, holdoff: int) -> int:
+        """The first from this one on that is not held off by an event at the time `last`."""
+        while last is not None and holdoff and index < len(self.times):
+            times = self.times[index : index + _STRIDE]
+            # Also backwards, for a channel that lags behind another, or a ring that starts over.
+            if (free := (times >= last + holdoff) | (times <= last - holdoff)).any():
+                return index + int(free.argmax())
+            index += len(times)
+        return index
+
+    def name(self, index: int) -> str:
+        return self.names[self.channels.item(index)]
+
+    def value(self, index: int) -> str | None:
+        """As text for an environment variable. A blob or a large array has none."""
+        _, column, row = self.block.places[self.name(index)]
+        sample = self.samples.item(index)
+        if isinstance(column, Numbers):
+            elements = column.array[row, sample].ravel()
+            return " ".join(map(str, elements)) if len(elements) <= _MAX_ELEMENTS else None
+        if column.type.dtype == "blob":
+            return None
+        text = str(column.values(row, sample, sample + 1)[0][:_MAX_VALUE_CHARACTERS])
+        return text.replace("\0", "\ufffd")
+
+
+def find(block: Block, levels: Levels | None, beyond: frozenset[str]) -> Found:
+    """With no levels, every sample. Otherwise those that are beyond, after one that was not."""
+    hits: dict[str, tuple[Int64s, Int64s, Int64s]] = {}
+    now_beyond = set(beyond)
+    for track in block.tracks:
+        times = None
+        for name, samples in _hits(track, levels, now_beyond):
+            times = track.timing.to_array() if times is None else times
+            frames, bounds = map(as_array, track.layout)
+            hits[name] = frames[bounds.searchsorted(samples, "right") - 1], times[samples], samples
+    names, nothing = sorted(hits), np.empty(0, np.int64)
+    if not names:
+        return Found(block, names, nothing, nothing, nothing, frozenset(now_beyond))
+    frames, times, samples = map(np.concatenate, zip(*map(hits.__getitem__, names), strict=True))
+    channels = np.arange(len(names)).repeat([len(hits[name][0]) for name in names])
+    order = np.lexsort((times, frames))
+    return Found(block, names, channels[order], samples[order], times[order], frozenset(now_beyond))
+
+
+def _hits(track: Track, levels: Levels | None, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:
+    for column in track.columns:
+        if levels is None:
+            yield from ((name, np.arange(len(column))) for name in column.names)
+        else:
+            yield from _crossings(column, levels, beyond)
+
+
+def _crossings(column: Column, levels: Levels, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:
+    assert isinstance(column, Numbers)
+    array: NDArray[Any] = np.abs(column.array) if column.array.dtype.kind == "c" else column.array
+    low, high = _as_stored(levels, array.dtype)
+    # The usual case, in one pass for each level. A NaN fails it.
+    if (levels.above == np.inf or array.max() <= high) and (
+        levels.below == -np.inf or array.min() >= low
+    ):
+        beyond.difference_update(column.names)
+        return
+    for name, values in zip(column.names, array.reshape(*array.shape[:2], -1), strict=True):
+        outside = ((values > high) | (values < low)).any(axis=1)
+        # A reading that is missing says nothing, so it neither ends an event nor starts one.
+        known = np.flatnonzero(outside | (values == values).all(axis=1))
+        states = np.concatenate([[name in beyond], outside[known]])
+        (beyond.add if states[-1] else beyond.discard)(name)
+        if len(rising := known[states[1:] & ~states[:-1]]):
+            yield name, rising
+
+
+def _as_stored(levels: Levels, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """So that a float32 that prints as 0.1 is not above 0.1."""
+    if dtype.kind != "f":
+        return levels
+    with np.errstate(over="ignore"):
+        return dtype.type(levels.below), dtype.type(levels.above)

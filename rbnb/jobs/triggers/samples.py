@@ -1,0 +1,213 @@
+"""Jobs for the samples that cross a threshold, or for all of a channel's.
+
+It reads rings behind their writers, like a sink, so it slows none, and after a restart it goes on
+from its place. Any place is right that has no event between it and the last job, so places are
+saved with each job, and otherwise only now and then.
+"""
+
+import asyncio
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+from rbnb.jobs.triggers.finding import Found, Levels, find
+from rbnb.jobs.triggers.trigger import EventTrigger, Means
+from rbnb.model.channel import STRING_DTYPES
+from rbnb.model.errors import Damaged
+from rbnb.server.following import is_much
+from rbnb.server.hub import Watcher
+from rbnb.server.job_config import TriggerConfig
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring import Ring
+from rbnb.store.stored import MILLISECOND
+from rbnb.store.view import View
+
+_STEP_BYTES = 1 << 20
+_GATHER_SECONDS = 0.05
+_SAVE_SECONDS = 5.0
+_JOBS_AT_ONCE = 100
+
+
+@dataclass(slots=True)
+class _Place:
+    ring_id: str
+    frame: int
+    arrival: int  # no frame from there on has arrived earlier, in milliseconds
+    passed: int = 0  # how many of the samples that `find` finds from there on are dealt with
+    beyond: frozenset[str] = frozenset()  # as it was there
+    last_event: int | None = None
+    saved: float = -math.inf  # when, on the monotonic clock
+
+
+class _Pressure(Watcher):
+    """Small frames are left to gather, unless the ring could drop them meanwhile."""
+
+    places: dict[str, _Place]
+    pressed: asyncio.Event
+
+    def notice(self, source: str, ring: Ring | None) -> None:
+        place = self.places.get(source)
+        if not (ring and place) or is_much(ring.end - place.frame, ring):
+            self.pressed.set()
+        self.revisit(source)
+
+
+class SampleTrigger(EventTrigger):
+    def __init__(self, config: TriggerConfig, means: Means) -> None:
+        super().__init__(config, means)
+        self._places: dict[str, _Place] = {}
+        self._pressed = asyncio.Event()
+        self.watcher = pressure = _Pressure(self.selection)
+        pressure.places, pressure.pressed = self._places, self._pressed
+        self._levels = None
+        if config.kind == "threshold":
+            below = -math.inf if config.below is None else config.below
+            self._levels = Levels(below, math.inf if config.above is None else config.above)
+
+    async def open(self) -> None:
+        await super().open()
+        for source, kept in self.places.items():
+            self._places[source] = _Place(**{**kept, "beyond": frozenset(kept["beyond"])})
+        for ring in self.reached_rings():
+            await self._place_in(ring)
+
+    async def run(self) -> NoReturn:
+        for source in {*self._places, *(ring.name for ring in self.reached_rings())}:
+            self.watcher.revisit(source)
+        while True:
+            await self.watcher.changed.wait()
+            self._pressed.clear()
+            sources = list(iter(self.watcher.next_changed, None))
+            is_behind = [await self._step(source) for source in sources]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if any(is_behind) else _GATHER_SECONDS):
+                    await self._pressed.wait()
+            await asyncio.sleep(0)
+
+    def close(self) -> None:
+        super().close()
+        for source in self._places:
+            self._save(source)
+
+    def usable(self, ring: Ring, names: Collection[str]) -> Collection[str]:
+        channels = ring.catalog.channels
+        return [n for n in names if not (self._levels and channels[n].dtype in STRING_DTYPES)]
+
+    async def _step(self, source: str) -> bool:
+        """Returns whether there is more to read at once."""
+        ring = self.hub.rings.get(source)
+        if ring is None:
+            self._places.pop(source, None)
+            self.forget(source)
+            return False
+        place, names = await self._place_in(ring), await self.watched(ring)
+        if place is None or place.frame >= ring.end:
+            return False
+        try:
+            read = await self.hub.read_ring(
+                ring, place.frame, partial(self._read, ring, place, names)
+            )
+        except DamagedFrames as damage:
+            self.report_loss(f"it may have missed events: {damage}")
+            place.frame, place.passed = max(damage.end, place.frame + 1), 0
+        else:
+            if read:
+                await self._take(ring, place, *read)
+        if more := place.frame < ring.end:
+            self.watcher.revisit(source)
+        return more
+
+    def _read(
+        self, ring: Ring, place: _Place, names: frozenset[str], view: View
+    ) -> tuple[Found | None, bool, int, int]:
+        """What is found, whether samples were missed, and the next frame with its arrival."""
+        first = max(place.frame, view.ring.first)
+        missed = first > place.frame and any(
+            view.channel(name).has_dropped_from(place.frame) for name in names
+        )
+        extents = ring.catalog.extents
+        if first >= ring.end:
+            return None, missed, ring.end, place.arrival
+        if not any(name in extents and extents[name].last_frame >= first for name in names):
+            return None, missed, ring.end, ring.arrival
+        block = view.read(first, ring.end, _STEP_BYTES, names)
+        return (
+            find(block, self._levels, place.beyond),
+            missed,
+            block.end,
+            view.arrival(block.end - 1),
+        )
+
+    async def _take(
+        self, ring: Ring, place: _Place, found: Found | None, missed: bool, end: int, arrival: int
+    ) -> None:
+        source = ring.name
+        if missed:
+            first = found.block.first if found else end
+            self.report_loss(
+                f"it may have missed events in {first - place.frame:,} frames of {source!r},"
+                " which the ring dropped before they were read"
+            )
+            place.frame, place.passed = first, 0
+        made = 0
+        while found and (index := self._next_in(found, place)) < len(found.times):
+            if not self.has_room or (made := made + 1) % _JOBS_AT_ONCE == 0:
+                await self.means.book.until_saved()
+                await self.room()
+            moment, name = found.times.item(index), f"{source}/{found.name(index)}"
+            value = found.value(index)
+            facts = {"channel": name} | ({} if value is None else {"value": value})
+            self.fire_event(source, moment, facts, sparse="" if self._levels else name)
+            place.passed, place.last_event = index + 1, moment
+            self._save(source)
+        if found:
+            place.passed, place.beyond = max(place.passed - len(found.times), 0), found.beyond
+        place.frame, place.arrival = end, arrival
+        if made or missed or (ring.archived and time.monotonic() > place.saved + _SAVE_SECONDS):
+            self._save(source)
+
+    def _next_in(self, found: Found, place: _Place) -> int:
+        return found.next_free(place.passed, place.last_event, self.config.holdoff)
+
+    async def _place_in(self, ring: Ring) -> _Place | None:
+        """In a ring that is new to it, it passes over what is older than the trigger's last look.
+
+        That is nothing in a ring that was just made, and all that it knows in a restored one.
+        """
+        old = self._places.get(ring.name)
+        if old and old.ring_id == ring.id and old.frame <= ring.end:
+            return old
+        since = old.arrival + 1 if old else self.since // MILLISECOND
+        if since > time.time_ns() // MILLISECOND + 1:  # the clock has gone back
+            since = 0
+        frame: int | None = ring.end
+        if ring.arrival >= since:
+            frame = await self.hub.read_ring(ring, ring.first, partial(_first_since, since))
+        if frame is None:
+            return None
+        place = self._places[ring.name] = _Place(ring.id, min(frame, ring.end), since - 1)
+        if old and frame:
+            place.beyond, place.last_event = old.beyond, old.last_event
+        self._save(ring.name)
+        return place
+
+    def _save(self, source: str) -> None:
+        place = self._places[source]
+        place.saved = time.monotonic()
+        kept = ("ring_id", "frame", "arrival", "passed", "last_event")
+        values = {name: getattr(place, name) for name in kept}
+        self.remember(source, **values, beyond=sorted(place.beyond))
+
+
+def _first_since(arrival: int, view: View) -> int:
+    """0 if even its oldest frame is that new, since those that it has dropped may have been too."""
+    frames = range(view.ring.first, view.ring.end)
+    with suppress(Damaged):  # reading from the start will come to that, and say so
+        if older := bisect_left(frames, arrival, key=view.arrival):
+            return frames.start + older
+    return 0

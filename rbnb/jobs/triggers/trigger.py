@@ -1,0 +1,187 @@
+"""What all triggers share: their places, and the making of jobs.
+
+One event makes one job, because a trigger calls `fire` and `remember` with no wait between them,
+and the book then stores both or neither. With no room in the queue it waits, and keeps its place.
+"""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple, NoReturn
+
+from rbnb.jobs.book import Book
+from rbnb.jobs.job import Job
+from rbnb.jobs.queue import Queue
+from rbnb.jobs.windows import Windows
+from rbnb.model.names import source_of
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
+from rbnb.server.hub import Watcher
+from rbnb.server.job_config import EVENT_SOURCE, TriggerConfig
+from rbnb.server.service import RingsService
+from rbnb.store import keys
+from rbnb.store.ring import Ring
+
+_ROOM_SECONDS = 0.2
+_HEADER = "/"  # which no source is called
+
+
+class Means(NamedTuple):
+    service: RingsService
+    book: Book
+    queue: Queue
+    windows: Windows
+
+
+class Trigger(ABC):
+    def __init__(self, config: TriggerConfig, means: Means) -> None:
+        self.config = config
+        self.means = means
+        self.hub = means.service.hub
+        self.places: dict[str, dict[str, Any]] = {}  # by source, as they were last remembered
+        self.since = time.time_ns()  # when it began to watch what it now does
+        self.is_new = True
+        self.held = ExitStack()
+        self._loss = ""
+
+    def __str__(self) -> str:
+        return f"trigger {self.config.name!r}"
+
+    async def open(self) -> None:
+        """Before the server takes frames."""
+        name, book = self.config.name, self.means.book
+        kept = await book.kept(keys.trigger(name))
+        places = {keys.trigger_source(key): place for key, place in kept.items()}
+        if None in places.values():
+            self.report_loss("its place is damaged in the archive, so it starts anew")
+        header, watch = places.pop(_HEADER, None) or {}, sorted(self.config.watch)
+        if header.get("kind") != self.config.kind or None in places.values():
+            header, places = {}, {}
+            book.keep(keys.trigger(name), None)
+        self.places, self.is_new = places, header.get("watch") != watch
+        if self.is_new:
+            self.remember(_HEADER, kind=self.config.kind, watch=watch, since=self.since)
+            del self.places[_HEADER]
+        else:
+            self.since = header["since"]
+
+    @abstractmethod
+    async def run(self) -> NoReturn: ...
+
+    def close(self) -> None:
+        self.held.close()
+
+    def problems(self) -> Iterator[str]:
+        if lack := self.means.queue.lack_of_room(self.config.name):
+            yield f"it waits for room, since {lack}"
+        if self._loss:
+            yield self._loss
+
+    def report_loss(self, text: str) -> None:
+        self._loss = text
+        self.hub.log.error("%s: %s", self, text)
+
+    def remember(self, source: str, /, **place: Any) -> None:
+        self.places[source] = place
+        self.means.book.keep(keys.trigger(self.config.name, source), place)
+
+    def forget(self, source: str) -> None:
+        if self.places.pop(source, None) is not None:
+            self.means.book.keep(keys.trigger(self.config.name, source), None)
+
+    @property
+    def has_room(self) -> bool:
+        return not self.means.queue.lack_of_room(self.config.name)
+
+    async def room(self) -> None:
+        while not self.has_room:
+            await asyncio.sleep(_ROOM_SECONDS)
+
+    def fire(
+        self,
+        moment: int,
+        window: tuple[int, int],
+        channels: Collection[str],
+        facts: Mapping[str, str],
+        *,
+        due: int,
+        sparse: str = "",
+        ring_ids: Mapping[str, str] | None = None,
+    ) -> None:
+        config, (start, end) = self.config, window
+        start, end = max(start, MIN_TIME + 1), min(end, MAX_TIME)
+        ring_ids = {**self.means.windows.ring_ids([*channels], start), **(ring_ids or {})}
+        told = {**config.metadata, "trigger": config.name, "time": format_time(moment), **facts}
+        for task in config.tasks:
+            job = Job(task=task, metadata=dict(told), channels=[*channels], start=start, end=end)
+            job.trigger, job.ring_ids = config.name, ring_ids
+            job.due, job.patience, job.sparse = due, config.patience, sparse
+            self.means.queue.add(job)
+
+
+class EventTrigger(Trigger):
+    needs_channels = True
+
+    def __init__(self, config: TriggerConfig, means: Means) -> None:
+        super().__init__(config, means)
+        self.selection = Selection(config.watch)
+        self.watcher = Watcher(self.selection)
+        self._matched: dict[str, tuple[object, frozenset[str]]] = {}
+
+    async def open(self) -> None:
+        await super().open()
+        for source in [*self.places]:
+            if not self.selection.reaches(source):
+                self.forget(source)
+        self.held.enter_context(self.hub.store.following(self.selection.reaches))
+        self.held.enter_context(self.hub.watching(self.watcher))
+
+    def forget(self, source: str) -> None:
+        super().forget(source)
+        self._matched.pop(source, None)
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if self.needs_channels and not any(names for _, names in self._matched.values()):
+            yield f"there is nothing to watch in {', '.join(self.config.watch)[:200]}"
+
+    def reached_rings(self) -> list[Ring]:
+        return [ring for name, ring in self.hub.rings.items() if self.watcher.reaches(name)]
+
+    async def watched(self, ring: Ring) -> frozenset[str]:
+        """The names of its channels that can have an event."""
+        channels = ring.catalog.channels
+        if self._matched.get(ring.name, (None,))[0] is not channels:
+            names = await self.hub.matching(self.selection, ring.name, channels)
+            self._matched[ring.name] = channels, frozenset(self.usable(ring, names))
+        return self._matched[ring.name][1]
+
+    def usable(self, ring: Ring, names: Collection[str]) -> Collection[str]:
+        return names
+
+    def fire_event(
+        self,
+        source: str,
+        moment: int,
+        facts: Mapping[str, str],
+        *,
+        span: tuple[int, int] | None = None,
+        sparse: str = "",
+    ) -> None:
+        """The window is around the `span`, or else the moment. Each is within it."""
+        config, (first, last) = self.config, span or (moment, moment)
+        channels = [
+            source + each.removeprefix(EVENT_SOURCE) if source_of(each) == EVENT_SOURCE else each
+            for each in config.channels or self.selection.within(source)
+        ]
+        self.fire(
+            moment,
+            (first - config.before, last + max(config.after, 1)),
+            channels,
+            {"source": source, **facts},
+            # By our clock, since the data's may be another.
+            due=time.time_ns() + config.after,
+            sparse=sparse,
+        )

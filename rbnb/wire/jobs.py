@@ -1,0 +1,78 @@
+"""Jobs and agents, from their messages."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rbnb.model.jobs import AgentInfo, JobInfo
+from rbnb.model.times import as_datetime64
+from rbnb.wire import rbnb_pb2 as pb
+
+HEARTBEATS_IN_TIMEOUT = 5
+
+
+def decode_job(message: pb.JobInfo) -> JobInfo:
+    order = message.order
+    return JobInfo(
+        id=message.id,
+        task=order.task,
+        state=message.state,
+        reason=message.reason,
+        metadata=dict(sorted(order.metadata.items())),
+        channels=tuple(order.channels),
+        start=_time(order, "start"),
+        end=_time(order, "end"),
+        submitter=message.submitter or None,
+        trigger=message.trigger or None,
+        created=as_datetime64(message.created),
+        started=_time(message, "started"),
+        finished=_time(message, "finished"),
+        attempts=message.attempts,
+        agent=message.agent or None,
+        exit_status=message.exit_status if message.HasField("exit_status") else None,
+        history=tuple(
+            {"time": as_datetime64(each.time), "state": each.state, "reason": each.reason}
+            for each in message.history
+        ),
+    )
+
+
+def decode_agent(message: pb.AgentInfo) -> AgentInfo:
+    offer = message.offer
+    return AgentInfo(
+        name=offer.name,
+        peer=message.peer,
+        online=message.online,
+        heard=as_datetime64(message.heard),
+        resources=offer.resources,
+        free_resources=message.free_resources,
+        schedule=offer.schedule or None,
+        within_schedule=not offer.off_schedule,
+        tasks={
+            task.name: {
+                "resources": task.resources,
+                "max_instances": task.max_instances,
+                "schedule": task.schedule or None,
+                "within_schedule": not task.off_schedule,
+            }
+            for task in offer.tasks
+        },
+        jobs=tuple(message.jobs),
+        problem=offer.problem or None,
+    )
+
+
+def log_of(outputs: Iterable[pb.JobOutput]) -> Iterator[str]:
+    """Their texts, with a line where a later attempt begins."""
+    attempt, line_open = 1, False
+    for output in outputs:
+        if output.attempt != attempt:
+            attempt = output.attempt
+            yield "\n" * line_open + f"[attempt {attempt}]\n"
+        yield output.text
+        line_open = not output.text.endswith("\n")
+
+
+def _time(message: Any, name: str) -> np.datetime64 | None:
+    return as_datetime64(getattr(message, name)) if message.HasField(name) else None
