@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import takewhile
 
 from cronsim import CronSim, CronSimError
 
@@ -39,7 +40,9 @@ class Cron:
 
     def last_until(self, time: int) -> int:
         backwards = CronSim(self.line, self._local(time + SECOND), reverse=True)
-        return next((each for each in map(from_datetime, backwards) if each <= time), time)
+        found = next((each for each in map(from_datetime, backwards) if each <= time), time)
+        # Going back from an hour that the clock shows twice, it passes over the first of them.
+        return max(takewhile(time.__ge__, self.after(found)), default=found)
 
     def covers(self, time: int) -> bool:
         """Whether it names the minute that the zone's clock shows at this time."""

@@ -7,7 +7,7 @@ from typing import NoReturn
 from rbnb.jobs.book import Book
 from rbnb.jobs.queue import Queue
 from rbnb.jobs.roster import Roster
-from rbnb.model.errors import InvalidArgument, Unavailable
+from rbnb.model.errors import InvalidArgument, Unreachable
 from rbnb.model.jobs import MAX_ATTEMPTS_HELD, MAX_RETRIES, MAX_TASKS, task_name
 from rbnb.model.times import DAY
 from rbnb.server.call import Call
@@ -82,9 +82,12 @@ class Attendance:
                 if self._is_current and not self._is_withdrawn(reply):
                     await self._call.send(reply)
             await self._changed.wait()
-        raise Unavailable(f"{agent} was silent for too long, or has a newer connection")
+        raise Unreachable(f"{agent} was silent for too long, or has a newer connection")
 
     def _is_withdrawn(self, reply: pb.AgentReply) -> bool:
+        """A job that is cancelled before its agent has heard of it is never started."""
+        if reply.HasField("stop"):
+            return reply.stop not in self._agent.held
         if not reply.HasField("assignment") or self._queue.counting(reply.assignment.attempt):
             return False
         self._agent.held.pop(reply.assignment.attempt.key, None)

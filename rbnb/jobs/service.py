@@ -62,9 +62,10 @@ class JobsService:
         self._queue.restore()
         for trigger in self._triggers:
             await trigger.open()
-        await self._book.saved()
         works = [self._keep_house, self._windows.run, *(each.run for each in self._triggers)]
         self._tasks = [asyncio.create_task(self._keep_up(work)) for work in works]
+        await asyncio.sleep(0)  # in which the triggers begin
+        await self._book.saved()
 
     async def halt(self) -> None:
         """Before the connections end, which is no source's leaving and no agent's loss."""

@@ -26,6 +26,7 @@ _TASK_KEYS = (
     *("pretest", "resources", "max_instances", "schedule", "timeout", "retries", "backoff"),
     *_OF_EXPORTS,
 )
+KEYS = {"": _TOP_KEYS, "tasks.NAME": _TASK_KEYS}
 _MAX_RESOURCES = 10**9
 _MAX_NAME_BYTES = 64
 

@@ -56,7 +56,8 @@ def export(
     remarks = [loss, short and f"{short} had not reached the end of the window"]
     if absent := {Pattern(each).source for each in job.channels} - {None, *map(source_of, first)}:
         remarks.append(f"no channel of {', '.join(sorted(map(repr, absent)))} matches")
-    return "; ".join([f"wrote {sum(sizes):,} samples to {path}", *filter(None, remarks)])
+    written = f"{sum(sizes):,} sample{'s' * (sum(sizes) != 1)}"
+    return "; ".join([f"wrote {written} to {path}", *filter(None, remarks)])
 
 
 def _window(job: JobInfo) -> dict[str, Any]:

@@ -21,8 +21,7 @@ class CronTrigger(Trigger):
     def _last(self) -> int:
         return int(self.places[_PLACE]["last"])
 
-    async def open(self) -> None:
-        await super().open()
+    async def begin(self) -> None:
         assert self.config.cron is not None
         self._cron, self._channels = self.config.cron, self.config.channels or ()
         if self._channels:  # so that it knows their rings
@@ -31,7 +30,7 @@ class CronTrigger(Trigger):
             last = self._cron.last_until(time.time_ns())
             self._advance(last, last)
 
-    async def run(self) -> NoReturn:
+    async def work(self) -> NoReturn:
         in_a_row = 0
         while True:
             await self.room()

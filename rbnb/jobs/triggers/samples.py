@@ -69,14 +69,12 @@ class SampleTrigger(EventTrigger):
             below = -math.inf if config.below is None else config.below
             self._levels = Levels(below, math.inf if config.above is None else config.above)
 
-    async def open(self) -> None:
-        await super().open()
+    async def begin(self) -> None:
+        await super().begin()
         for source, kept in self.places.items():
             self._places[source] = _Place(**{**kept, "beyond": frozenset(kept["beyond"])})
-        for ring in self.reached_rings():
-            await self._place_in(ring)
 
-    async def run(self) -> NoReturn:
+    async def work(self) -> NoReturn:
         for source in {*self._places, *(ring.name for ring in self.reached_rings())}:
             self.watcher.revisit(source)
         while True:

@@ -76,8 +76,8 @@ class SessionTrigger(EventTrigger):
         self.watcher = self._doorman = _Doorman(self)
         self._absences = Counter[str]()  # in looks
 
-    async def open(self) -> None:
-        await super().open()
+    async def begin(self) -> None:
+        await super().begin()
         doorman = self._doorman
         doorman.sessions = {name: at["session"] for name, at in self.places.items() if at["there"]}
         for ring in self.reached_rings():
@@ -91,7 +91,7 @@ class SessionTrigger(EventTrigger):
             else:
                 doorman.notice(ring.name, ring)
 
-    async def run(self) -> NoReturn:
+    async def work(self) -> NoReturn:
         doorman, period = self._doorman, transport.LEASE_SECONDS / _LOOKS_IN_LEASE
         next_look = time.monotonic() + period
         while True:

@@ -22,7 +22,7 @@ class SilenceTrigger(EventTrigger):
         # By ring id and channel: its last frame, and when that was first seen.
         self._heard: dict[str, dict[str, tuple[int, int]]] = {}
 
-    async def run(self) -> NoReturn:
+    async def work(self) -> NoReturn:
         while True:
             rings = self.reached_rings()
             self._heard = {ring.id: self._heard.get(ring.id, {}) for ring in rings}

@@ -15,6 +15,7 @@ from rbnb.jobs.book import Book
 from rbnb.jobs.job import Job
 from rbnb.jobs.queue import Queue
 from rbnb.jobs.windows import Windows
+from rbnb.model.errors import Error, Unavailable
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
@@ -24,7 +25,7 @@ from rbnb.server.service import RingsService
 from rbnb.store import keys
 from rbnb.store.ring import Ring
 
-_ROOM_SECONDS = 0.2
+_PAUSE_SECONDS = 0.2
 _HEADER = "/"  # which no source is called
 
 
@@ -44,13 +45,13 @@ class Trigger(ABC):
         self.since = time.time_ns()  # when it began to watch what it now does
         self.is_new = True
         self.held = ExitStack()
+        self._has_begun = False
         self._loss = ""
 
     def __str__(self) -> str:
         return f"trigger {self.config.name!r}"
 
     async def open(self) -> None:
-        """Before the server takes frames."""
         name, book = self.config.name, self.means.book
         kept = await book.kept(keys.trigger(name))
         places = {keys.trigger_source(key): place for key, place in kept.items()}
@@ -61,14 +62,24 @@ class Trigger(ABC):
             header, places = {}, {}
             book.keep(keys.trigger(name), None)
         self.places, self.is_new = places, header.get("watch") != watch
-        if self.is_new:
-            self.remember(_HEADER, kind=self.config.kind, watch=watch, since=self.since)
-            del self.places[_HEADER]
-        else:
+        if not self.is_new:
             self.since = header["since"]
 
+    async def run(self) -> NoReturn:
+        if not self._has_begun:
+            await self.begin()
+            self._has_begun, config = True, self.config
+            if self.is_new:
+                header = {"kind": config.kind, "watch": sorted(config.watch), "since": self.since}
+                self.means.book.keep(keys.trigger(config.name, _HEADER), header)
+        await self.work()
+
     @abstractmethod
-    async def run(self) -> NoReturn: ...
+    async def begin(self) -> None:
+        """It waits for nothing, except in a cluster."""
+
+    @abstractmethod
+    async def work(self) -> NoReturn: ...
 
     def close(self) -> None:
         self.held.close()
@@ -97,7 +108,7 @@ class Trigger(ABC):
 
     async def room(self) -> None:
         while not self.has_room:
-            await asyncio.sleep(_ROOM_SECONDS)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     def fire(
         self,
@@ -130,8 +141,16 @@ class EventTrigger(Trigger):
         self.watcher = Watcher(self.selection)
         self._matched: dict[str, tuple[object, frozenset[str]]] = {}
 
-    async def open(self) -> None:
-        await super().open()
+    async def begin(self) -> None:
+        while self.is_new:  # or in a cluster the past would seem to happen now, as it is copied
+            try:
+                await self.hub.store.refresh(self.selection.reaches)
+                break
+            except Unavailable:
+                await asyncio.sleep(_PAUSE_SECONDS)
+            except Error as error:  # one ring's damage must not stop it for all
+                self.report_loss(f"it may take past events for new ones: {error}")
+                break
         for source in [*self.places]:
             if not self.selection.reaches(source):
                 self.forget(source)
