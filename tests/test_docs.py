@@ -1,8 +1,10 @@
 """The examples in the README and in docs/ work, and their links lead somewhere."""
 
+import os
 import re
 import shlex
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import grpc
@@ -12,10 +14,13 @@ from google.protobuf import text_format
 
 import rbnb
 from rbnb.bridge import pipeline
+from rbnb.jobs.agent.agent import Agent
+from rbnb.jobs.agent.config import KEYS as AGENT_KEYS
 from rbnb.server.config import KEYS, parse_config
 from rbnb.server.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
-from tests.processes import RBNB, need, run
+from rbnb.wire.endpoint import resolve
+from tests.processes import RBNB, need, run, until
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -100,6 +105,39 @@ def test_the_api_page_runs_as_one_program(server, tmp_path):
 
 def test_the_plugin_page_runs_as_one_program(server, tmp_path):
     assert output_of("\n".join(examples("docs/plugins.md", "python")), server, tmp_path) == []
+
+
+def test_both_examples_of_jobs_work(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    hourly, saver, shock, big = examples("docs/jobs.md", "toml")
+    analysis, by_hand = examples("docs/jobs.md", "python")
+    trial = shlex.split(examples("docs/jobs.md", "sh")[0].splitlines()[-1], comments=True)
+    for name, text in {"rbnb.toml": hourly + shock, "1": saver, "2": big}.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "analyse.py").write_text(analysis)
+    with ExitStack() as stack:
+        server = stack.enter_context(rbnb.Server(config=tmp_path / "rbnb.toml"))
+        for name in "12":
+            stack.enter_context(closing(Agent(tmp_path / name, resolve(server), {}, print)))
+        with rbnb.Source("lab", server) as lab, rbnb.Source("rig", server) as rig:
+            lab.flush({"temp": 21.5})
+            rig.flush({"accel": -3.0 * (np.arange(1000) == 500)}, time=1_740_830_400, rate=10)
+        jobs = stack.enter_context(rbnb.Jobs(server))
+        analysed = jobs.wait(until(lambda: jobs.list(task="analyse"))[0])
+        assert jobs.log(analysed) == "rig/accel peaked at 3.0 in 600 samples\n"
+        assert "wrote 1 sample to" in run([*RBNB, *trial[1:]], server.address).stderr
+        assert output_of(by_hand, server, tmp_path)[0].startswith("completed wrote 1,000 samples")
+    assert (tmp_path / "exports/2025-03/shock_20250301T120030Z.parquet").is_file()
+
+
+def test_the_triggers_are_valid_and_every_key_of_jobs_is_explained():
+    assert len(parse_config(*examples("docs/triggers.md", "toml"), ROOT).jobs.triggers) == 4
+    for page, keys in {
+        "triggers": KEYS["triggers.NAME"],
+        "jobs": {*KEYS["jobs"], *AGENT_KEYS[""], *AGENT_KEYS["tasks.NAME"]} - {"tasks"},
+    }.items():
+        text = prose(ROOT / f"docs/{page}.md")
+        assert [key for key in keys if not re.search(f"`{key}[` ]", text)] == []
 
 
 def test_the_api_page_has_every_public_name():

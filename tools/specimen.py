@@ -1,6 +1,6 @@
 """Write a small archive with every sample type and kind of timing: `python -m tools.specimen DIR`.
 
-Beside it goes `contents.json`, which lists what was sent. Only the rings' ids are read back.
+Beside it goes `contents.json`, which lists what was sent. Only ids and jobs are read back.
 Every later release must open the specimens in tests/promises/archives.
 """
 
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,24 @@ import numpy as np
 
 import rbnb
 from rbnb.client.admin import clear_ring
+from rbnb.jobs.agent.agent import Agent
+from rbnb.model.jobs import as_json
 from rbnb.store import copying, parts, ring
 from rbnb.store.archive import DATA
+from rbnb.wire.endpoint import resolve
 
 T0 = 1_740_830_400 * 10**9
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "float32", "float64", "complex64", "complex128"]
 METADATA = {"unit": "°C", "description": "Δ", "mime": "text/plain", "attributes": {"k": [1, None]}}
+CONFIG = {
+    "jobs": {"max_age": "inf"},
+    "triggers": {
+        "yearly": {"cron": "0 0 1 1 *", "task": "later"},
+        "each": {"on": "sample", "watch": "types/int8", "task": "event"},
+        "gone": {"on": "leave", "watch": "types", "task": "event"},
+    },
+}
 
 # A channel's name, its samples, and a list of times or a run's anchor, rate and first index.
 _Put = tuple[str, Any, list[int] | tuple[int, Fraction, int]]
@@ -114,10 +126,21 @@ def _fill(server: rbnb.Server) -> dict[str, Any]:
     return {"rings": rings, "metadata": METADATA, "arrivals": arrivals, "samples": sent}
 
 
+def _run_jobs(server: rbnb.Server, folder: Path) -> dict[str, Any]:
+    (file := folder / "agent.toml").write_text('name = "one"\n[tasks.say]\ncommand = ["echo", "é"]')
+    with rbnb.Jobs(server) as jobs:
+        with closing(Agent(file, resolve(server), {}, lambda text: None)):
+            said = jobs.wait(jobs.add("say", {"k": "ü"}, channels="types/*", start=1, end=2))
+        jobs.cancel(jobs.add("never"))
+        jobs.remove(jobs.add("never"))
+        listed = [as_json(job) for job in jobs.list()]
+    return {"config": CONFIG, "jobs": listed, "logs": {said.id: "é\n"}}
+
+
 def write_specimen(target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        with rbnb.Server(folder) as server:
-            contents = _fill(server)
+        with rbnb.Server(folder, config=CONFIG) as server:
+            contents = _fill(server) | _run_jobs(server, Path(folder))
         copying.compact(Path(folder), lambda nbytes: None)
         target.mkdir(parents=True)
         (target / f"{DATA}.gz").write_bytes(gzip.compress(Path(folder, DATA).read_bytes(), mtime=0))

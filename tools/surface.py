@@ -15,6 +15,9 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 import rbnb
 from rbnb.bridge import pipeline
 from rbnb.cli import cli
+from rbnb.jobs.agent import config as agent_config
+from rbnb.jobs.agent.attempt import variables_of
+from rbnb.jobs.feed import Entry
 from rbnb.server.config import KEYS
 from rbnb.server.status import METRIC_UNITS
 from rbnb.web.app import make_app
@@ -23,6 +26,7 @@ from rbnb.wire import rbnb_pb2
 
 _MADE_BY_USERS = (
     "ChannelMap",
+    "Jobs",
     "NoResponse",
     "Plugin",
     "Server",
@@ -85,6 +89,10 @@ def _settings() -> Iterator[str]:
         yield from (f"config {table}{'.' * bool(table)}{key}" for key in keys)
     for kind, keys in pipeline.KEYS.items():
         yield from (f"pipeline {kind} {key}" for key in keys)
+    for table, keys in agent_config.KEYS.items():
+        yield from (f"agent {table}{'.' * bool(table)}{key}" for key in keys)
+    yield from (f"job variable {name}" for name in variables_of(rbnb_pb2.JobInfo()))
+    yield from (f"channel _jobs/{name}" for name in Entry._fields)
     yield from (f"channel _metrics/{name}" for name in METRIC_UNITS)
     for path in Path(rbnb.__file__).parent.rglob("*.py"):
         names = re.findall(r'environ\.get\("(RBNB_\w+)"', path.read_text("utf-8"))

@@ -12,6 +12,9 @@ NEEDING_A_SERVER = [
     "import table.csv --source lab",
     "call rig",
     "services",
+    "jobs add work",
+    "jobs ls",
+    "jobs log 1 --follow",
     "plugin command rig -- true",
     "ring resize lab --archive 5",
     "ring clear lab --yes",
@@ -86,6 +89,7 @@ def test_help_lists_the_commands_without_importing_numpy_or_grpc(nowhere):
     assert not imported & {"numpy", "grpc"}
     commands = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
     assert " ".join(commands) == (
-        "archive bridge call demo devices export import ls mirror mqtt play plugin push record"
+        "agent archive bridge call demo devices export import jobs ls mirror mqtt play plugin push"
+        " record"
         " replay ring run serve services status tail token"
     )

@@ -11,11 +11,13 @@ import pytest
 
 import rbnb
 from rbnb.model.channel import NUMBER_DTYPES, STRING_DTYPES
+from rbnb.model.jobs import as_json
 from rbnb.store.archive import FORMAT_VERSION
 from rbnb.store.checking import check_archive
 from tests.buckets import check_overview
 from tests.conftest import Restartable
 from tests.oracle import nanoseconds
+from tests.processes import until
 from tests.store.archives import records
 from tools.specimen import sample_bytes, write_specimen
 
@@ -36,9 +38,9 @@ def contents(specimen):
 
 
 @pytest.fixture
-def server(specimen, tmp_path):
+def server(specimen, contents, tmp_path):
     (tmp_path / "data.mdb").write_bytes(gzip.decompress((specimen / "data.mdb.gz").read_bytes()))
-    server = Restartable(tmp_path)
+    server = Restartable(tmp_path, config=contents.get("config"))
     yield server
     server.stop()
 
@@ -126,3 +128,23 @@ def test_sources_go_on_writing(contents, server, sink):
     assert sink.request("types/int8", last=math.inf)["types/int8"].values.tolist() == [*before, 7]
     server.stop()
     assert check_archive(server.data).problems == []
+
+
+@pytest.mark.parametrize("specimen", ["v1-jobs", "written now"], indirect=True)
+def test_jobs_keep_their_states_and_output_and_triggers_their_places(contents, server):
+    def stored(job):
+        return {**job, "reason": None} if job["state"] == "waiting" else job
+
+    def made_since(jobs):
+        return [job for job in jobs.list(task="event") if job.id > kept[-1]["id"]]
+
+    with rbnb.Jobs(server) as jobs:
+        kept = [stored(as_json(job)) for job in jobs.list() if job.task != "later"]
+        assert kept == [stored(job) for job in contents["jobs"]]
+        assert {job: jobs.log(int(job)) for job in contents["logs"]} == contents["logs"]
+        with rbnb.Source("types", server) as source:
+            source.flush({"int8": 7})
+        until(lambda: len(made_since(jobs)) >= 2)
+        new = made_since(jobs)
+    assert sorted(job.trigger for job in new) == ["each", "gone"]
+    assert new[0].id > kept[-1]["id"] + 1  # that of a removed job

@@ -57,7 +57,9 @@ CALLS = {
     ),
     "ListServices": ("call", pb.ListServicesRequest()),
 }
-RPCS = list(METHODS)
+# Their rights are on tasks, and tests/jobs/test_rights.py has their cases.
+OF_JOBS = {method.name for method in pb.DESCRIPTOR.services_by_name["Jobs"].methods}
+RPCS = list(CALLS)
 
 
 @pytest.fixture
@@ -79,7 +81,7 @@ def attempt(channel, rpc, header):
     """The call's status, and the bytes of its first reply."""
     metadata = [] if header is None else [("authorization", header)]
     requests = queue.SimpleQueue()
-    requests.put(CALLS[rpc][1].SerializeToString())
+    requests.put(b"" if rpc in OF_JOBS else CALLS[rpc][1].SerializeToString())
     start = channel.stream_stream(f"/{METHODS[rpc].containing_service.full_name}/{rpc}")
     call = start(iter(requests.get, None), metadata=metadata)
     try:
@@ -98,7 +100,7 @@ def is_untouched(server):
 
 
 def test_every_rpc_has_a_rule_and_a_case_here():
-    assert set(RPCS) == set(rules.RULES) == set(CALLS)
+    assert set(METHODS) == set(rules.RULES) == set(CALLS) | OF_JOBS
 
 
 def test_an_rpc_with_no_rule_is_not_served(server, channel, monkeypatch):
@@ -107,7 +109,7 @@ def test_an_rpc_with_no_rule_is_not_served(server, channel, monkeypatch):
     assert attempt(channel, "ClearRing", f"Bearer {secret('root')}") == (Code.UNIMPLEMENTED, b"")
 
 
-@pytest.mark.parametrize("rpc", RPCS)
+@pytest.mark.parametrize("rpc", METHODS)
 def test_a_call_without_a_known_token_is_refused(server, channel, rpc):
     good = secret("root")
     wrong = ["wrong", good[:-1], good.upper(), hash_token(good), "root", ""]

@@ -15,6 +15,6 @@ def test_it_still_ends_with_its_error(server, sink):
         sending.cancel()
         raise rbnb.Overrun("amid the reply")
 
-    server._server._service._handlers["ListSources"] = handle
+    server._server._service.handlers["ListSources"] = handle
     with pytest.raises(rbnb.Overrun, match="amid the reply"):
         sink.sources()

@@ -1,0 +1,31 @@
+"""Each server has a queue of its own, and its triggers see every ring."""
+
+from contextlib import closing
+
+import rbnb
+from tests.conftest import Restartable
+from tests.jobs.puppet import Puppet
+from tests.processes import until
+
+
+def test_triggers_on_one_server_see_what_is_written_through_another(cluster_server, tmp_path):
+    triggers = {
+        "spike": {"on": "threshold", "watch": "lab/x", "above": 1, "after": 2, "task": "work"},
+        "gone": {"on": "leave", "watch": "lab", "task": "work"},
+    }
+    with rbnb.Source("lab", cluster_server) as source:
+        source.flush({"x": [9, 0]}, time=0, rate=1)
+        source.sync()
+        config = {"cluster": cluster_server.cluster, "triggers": triggers}
+        third = Restartable(tmp_path / "third", config=config)
+        with closing(third._server), rbnb.Jobs(third) as jobs, closing(Puppet(third)) as agent:
+            source.flush({"x": [0, 9]}, rate=1)
+            assert "its window is not complete" in until(jobs.list)[0].reason
+            source.flush({"x": [0]}, rate=1)
+            assert jobs.get(agent.run()).metadata["time"] == "1970-01-01T00:00:03Z"
+            source.close()
+            assert jobs.get(agent.run()).trigger == "gone"
+            with rbnb.Jobs(f"{third.address},{cluster_server.address}") as first:
+                assert len(first.list()) == 2
+    with rbnb.Jobs(cluster_server) as other:
+        assert other.list() == []

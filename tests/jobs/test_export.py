@@ -1,0 +1,131 @@
+"""The built-in export."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import rbnb
+from rbnb.client import admin
+from rbnb.jobs.agent.export import export
+from rbnb.model.errors import Overrun
+from rbnb.wire.endpoint import resolve
+from tests.jobs.conftest import agent_file
+from tests.processes import until
+
+RATE = 1000
+
+
+def files(folder):
+    return sorted(str(each.relative_to(folder)) for each in folder.rglob("*") if each.is_file())
+
+
+def fill(server, name="lab", first=0, **ring):
+    with rbnb.Source(name, server, **ring) as source:
+        for second in range(first, first + 10):
+            source.flush({"x": second}, time=second)
+
+
+@pytest.fixture
+def here(server, folder, monkeypatch):
+    """Exports a job in this process."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("RBNB_SERVER", server.address)
+    return lambda job, output: export(job, {}, output, salvage=False)
+
+
+def test_a_spike_in_a_live_channel_leaves_a_file_with_exactly_its_window(
+    server, jobs, agent, folder
+):
+    server.trigger(
+        "shock", "export", on="threshold", watch="rig/accel", above=2, before=0.2, after=0.3
+    )
+    agent(export={})
+    signal = np.arange(1000) / 1000
+    signal[437] = 2.5
+    began = np.datetime64(datetime.now(UTC).replace(tzinfo=None, microsecond=0), "ns")
+    with rbnb.Source("rig", server) as source:
+        source.flush({"accel": signal[:100]}, rate=RATE, time=began)
+        for first in range(100, 1000, 100):
+            source.flush({"accel": signal[first : first + 100]}, rate=RATE)
+            if first == 600:
+                assert "its window is not complete" in until(jobs.list)[0].reason
+        job = jobs.wait(1)
+    (file,) = (folder / "exports").iterdir()
+    assert (job.state, job.reason) == ("completed", f"wrote 500 samples to exports/{file.name}")
+    assert file.name == f"shock_{began.astype('M8[s]').item():%Y%m%dT%H%M%S}.237Z.parquet"
+    table = pyarrow.parquet.read_table(file)
+    assert table["rig/accel"].to_pylist() == signal[237:737].tolist()
+    assert (table["time"].to_numpy() == began + np.arange(237, 737).astype("m8[ms]")).all()
+
+
+def test_an_expired_window_fails_with_no_file_until_it_is_salvaged(server, jobs, agent, folder):
+    fill(server, archive=5)
+    agent(export={"output": "{id}.csv"})
+    job = jobs.wait(jobs.add("export", channels="lab/x", start=4, end=8))
+    assert (job.state, job.attempts, files(folder)) == ("failed", 1, ["agent.toml"])
+    assert job.reason.startswith("no file is written, since part of the window has expired")
+    assert server.problems() == ["1 job has failed: see `rbnb jobs ls --state failed`"]
+    agent_file(folder, {"export": {"output": "{id}.csv", "salvage": True}})
+    jobs.reload()
+    job = jobs.wait(jobs.retry(job))
+    assert job.reason.startswith("wrote 3 samples to 1.csv; part of the window has expired")
+
+
+@pytest.mark.parametrize("is_made_anew", [False, True])
+def test_a_ring_that_is_gone_with_its_window_fails_too(server, jobs, agent, folder, is_made_anew):
+    fill(server, archive=0)
+    fill(server, "other")
+    job = jobs.add("export", channels="*/x", start=4, end=15)
+    server.restart()
+    if is_made_anew:
+        fill(server, first=10)
+    agent(export={})
+    assert "ring 'lab' was deleted, or lost in a restart" in jobs.wait(job).reason
+    assert files(folder) == ["agent.toml"]
+
+
+def test_a_cleared_ring_fails_too(server, jobs, here):
+    fill(server)
+    admin.clear_ring(resolve(server), "lab")
+    with pytest.raises(Overrun, match="has expired"):
+        here(jobs.add("export", channels="lab/x", start=4, end=8), "{id}.csv")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet", ".npz", ".wav", ".flac", "/"])
+def test_a_second_attempt_leaves_one_file(server, jobs, here, folder, suffix):
+    with rbnb.Source("lab", server) as source:
+        values = [b"a", b"b"] if suffix == "/" else np.arange(99, dtype="int16")
+        source.flush({"x": values}, rate=8000, time=86400)
+    job = jobs.add("export", channels="lab/x", start=86400, duration=1)
+    said = [here(job, "{start:%Y/%m}/{task}-{trigger}-{end}" + suffix) for _ in range(2)]
+    name = f"export-manual-19700102T000001Z{suffix.strip('/')}"
+    assert said == [f"wrote {len(values)} samples to 1970/01/{name}"] * 2
+    assert [each.name for each in (folder / "1970/01").iterdir()] == [name]
+
+
+def test_a_file_with_other_content_is_never_replaced(server, jobs, here, folder):
+    fill(server)
+    for end in (5, 6):
+        here(jobs.add("export", channels="lab/x", start=4, end=end), "{start:%S}.csv")
+    lines = [len((folder / name).read_text().splitlines()) for name in files(folder)]
+    assert (files(folder), lines) == (["04.csv", "04.job2.csv"], [2, 3])
+
+
+def test_a_failure_in_mid_file_leaves_nothing(server, jobs, here, folder):
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": "not sound"})
+    with pytest.raises(rbnb.InvalidArgument):
+        here(jobs.add("export", channels="lab/x"), "{id}.wav")
+    assert list(folder.iterdir()) == []
+
+
+def test_it_says_what_is_missing(server, jobs, here):
+    fill(server)
+    with pytest.raises(rbnb.InvalidArgument, match="an export needs channels"):
+        here(jobs.add("export"), "{id}.csv")
+    with pytest.raises(rbnb.NotFound, match=r"no channel matches 'lob/\*'"):
+        here(jobs.add("export", channels="lob/*"), "{id}.csv")
+    said = here(jobs.add("export", channels=["lab/*", "lob/*"]), "{id}.csv")
+    assert said == "wrote 10 samples to 3.csv; no channel of 'lob' matches"
