@@ -24,8 +24,10 @@ class Attendance:
         self, call: Call, offer: pb.AgentOffer, book: Book, queue: Queue, roster: Roster
     ) -> None:
         _check(offer)
-        for each in offer.held or offer.tasks:  # one that is at work stays, with what it may do
-            call.caller.require("agent", each.task if isinstance(each, pb.Attempt) else each.name)
+        for attempt in offer.held:
+            call.caller.require("agent", attempt.task)
+        for task in offer.tasks if offer.strict else ():
+            call.caller.require("agent", task.name)
         self._call = call
         self._book = book
         self._queue = queue

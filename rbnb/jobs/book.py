@@ -146,7 +146,11 @@ class Book:
             self._dirty.clear()
             records, entries, self._records, self._entries = self._records, self._entries, {}, []
             self._latest, self._next = self._next, asyncio.Future()
-            self.refusal = await self._save(records, entries)
+            try:
+                self.refusal = await self._save(records, entries)
+            except Exception:  # every call waits for this task
+                self._hub.log.exception("saving the jobs failed")
+                self.refusal = Error("the server failed to store the change; see its log")
             self._latest.set_result(self.refusal)
             if self.refusal:
                 self._hub.log.warning("the jobs cannot be saved, and wait: %s", self.refusal)

@@ -3,10 +3,13 @@
 import json
 from dataclasses import dataclass, field
 
+from rbnb.model.times import SECOND
+from rbnb.server.job_config import PATIENCE
 from rbnb.wire import rbnb_pb2 as pb
 
 ATTEMPTS_WITH_OUTPUT = 3
 _HISTORY = 10
+_SHORT_PATIENCE = 2 * SECOND
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -28,11 +31,10 @@ class Job:
     finished: int | None = None
     history: list[tuple[int, str, str]] = field(default_factory=list)
 
-    # While it waits for its window: when that should be complete, how long to wait beyond that for
-    # a channel that stands still, and a channel of events, of which no more is expected.
-    due: int | None = None
-    patience: int = 0
-    sparse: str = ""
+    due: int | None = None  # while it waits for its window, when that should be complete
+    patience: int | None = None  # beyond that. None if no samples are expected.
+    sparse: str = ""  # a channel of events, for which it has no patience
+    incomplete: list[str] = field(default_factory=list)
     ring_ids: dict[str, str] = field(default_factory=dict)
 
     # Of its last attempt. The key is empty once that has an outcome.
@@ -63,8 +65,13 @@ class Job:
     @property
     def order_bytes(self) -> int:
         """About, and the same all its life."""
-        given = (each for each in self.metadata.items() if each[0] != "incomplete")
-        return sum(map(len, self.channels)) + sum(len(key) + len(value) for key, value in given)
+        return sum(map(len, (*self.channels, *self.metadata, *self.metadata.values())))
+
+    def await_window(self, now: int) -> None:
+        """For one that is added or retried by hand, and so is not to wait long for the past."""
+        if self.end is not None and (self.channels or self.end > now):
+            self.due, self.incomplete = self.end, []
+            self.patience = PATIENCE if self.end > now else _SHORT_PATIENCE
 
     def become(self, state: str, reason: str, now: int) -> None:
         self.state, self.reason = state, reason
@@ -82,6 +89,7 @@ class Job:
             ),
             state=self.state,
             reason="; ".join(filter(None, [self.reason, obstacle])),
+            incomplete=self.incomplete,
             submitter=self.submitter,
             trigger=self.trigger,
             created=self.created,

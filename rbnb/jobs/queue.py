@@ -9,8 +9,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections import Counter, OrderedDict
+from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
 from rbnb.jobs.book import Book
 from rbnb.jobs.job import Job
@@ -32,6 +34,7 @@ _LONGEST_BACKOFF = HOUR
 _SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
 
 _Kind = pb.AttemptOutcome
+_id_of = attrgetter("id")
 
 
 class Queue:
@@ -42,7 +45,7 @@ class Queue:
         self._roster = roster
         self._windows = windows
         self._log = log
-        self._lines: dict[str, OrderedDict[Job, None]] = {}  # by task; none is empty
+        self._lines: dict[str, list[Job]] = {}  # by task, in the order of ids; none is empty
         self._timers: dict[Job, asyncio.TimerHandle] = {}
         # Apart, so that no flood of successes pushes out a failure before anyone has seen it.
         self._failed, self._others = Shelf(config), Shelf(config)
@@ -97,6 +100,9 @@ class Queue:
         if job.state in FINISHED:
             self.check_room()
             job.key = ""
+            self._windows.latecomers.forget(job)
+            if job.due is None and job.patience is not None:
+                job.await_window(time.time_ns())
         job.failures = job.returns = job.losses = job.not_before = 0
         self._move(job, "waiting", f"it was retried by {by}")
         self.dispatch()
@@ -104,6 +110,7 @@ class Queue:
     def remove(self, job: Job) -> None:
         self._refuse_if_running(job)
         self._leave(job)
+        self._windows.latecomers.forget(job)
         self._book.drop(job)
 
     def prune(self) -> None:
@@ -201,7 +208,7 @@ class Queue:
         for agent_id, agent in self._roster.agents.items():
             for task in agent.tasks if agent.online else ():
                 if task in self._lines and not agent.obstacle(task):
-                    yield next(iter(self._lines[task])), agent_id
+                    yield self._lines[task][0], agent_id
 
     def _assign(self, job: Job, agent_id: str) -> None:
         agent = self._roster.agents[agent_id]
@@ -283,8 +290,9 @@ class Queue:
             self._windows.discard(job)
         elif timer := self._timers.pop(job, None):
             timer.cancel()
-        elif job in (line := self._lines.get(job.task, ())):
-            del line[job]  # type: ignore[union-attr]
+        elif job.state != "running":
+            line = self._lines[job.task]
+            del line[bisect_left(line, job.id, key=_id_of)]
             if not line:
                 del self._lines[job.task]
 
@@ -294,8 +302,4 @@ class Queue:
         self.dispatch()
 
     def _line_up(self, job: Job) -> None:
-        """One that comes back goes to the front, since its data is the nearest to expiry."""
-        line = self._lines.setdefault(job.task, OrderedDict())
-        line[job] = None
-        if job.attempts and job.state == "waiting":
-            line.move_to_end(job, last=False)
+        insort(self._lines.setdefault(job.task, []), job, key=_id_of)

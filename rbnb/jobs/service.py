@@ -22,7 +22,7 @@ from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
 from rbnb.server.access import Caller
 from rbnb.server.call import Call
-from rbnb.server.job_config import PATIENCE, JobsConfig
+from rbnb.server.job_config import JobsConfig
 from rbnb.server.service import RingsService
 from rbnb.server.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
@@ -78,6 +78,7 @@ class JobsService:
     async def close(self) -> None:
         """After the last call."""
         self._queue.close()
+        self._windows.close()
         await self._book.close()
 
     async def _keep_up(self, work: Callable[[], Coroutine[Any, Any, NoReturn]]) -> NoReturn:
@@ -101,9 +102,11 @@ class JobsService:
                     self._queue.give_up(agent)
             self._roster.forget()
             self._queue.prune()
+            await self._windows.latecomers.look()
 
     def _conditions(self) -> Iterator[Condition]:
         problems = [*self._book.damage, *self._queue.problems()]
+        problems += [*self._windows.problems(), *self._windows.latecomers.problems()]
         if self._book.refusal:
             problems.append(f"the jobs cannot be saved, and wait: {self._book.refusal}")
         for trigger in self._triggers:
@@ -123,17 +126,20 @@ class JobsService:
                 raise InvalidArgument("a job's window needs a start, and an end that is no earlier")
             job.start, job.end = order.start, order.end
             job.ring_ids = self._windows.ring_ids(job.channels, order.start)
-            if order.end > time.time_ns():
-                job.due, job.patience = order.end, PATIENCE
+            job.await_window(time.time_ns())
         self._queue.check_room()
         self._queue.add(job)
-        info = self._queue.describe(job)
+        info, has_to_wait = self._queue.describe(job), job.due is not None
         if refusal := await self._book.saved():  # then no agent has heard of it
             if job.state not in FINISHED:
                 self._queue.cancel(job, "the server")
             if job.id in self._book.jobs:
                 self._queue.remove(job)
             raise refusal.with_traceback(None)
+        if has_to_wait:
+            await self._windows.look_at(job)
+            info = self._queue.describe(job) if job.id in self._book.jobs else info
+            await self._book.saved()
         await call.send(info)
 
     async def _list(self, call: Call, request: pb.ListJobsRequest, _: str) -> None:

@@ -88,6 +88,8 @@ class JobInfo:
         Names or patterns.
     start, end : numpy.datetime64 or None
         Its window, `[start, end)`.
+    incomplete : tuple of str
+        The sources that had not reached the window's end when the job went ahead.
     submitter, trigger : str or None
         The name of the token, or of the trigger, that added it.
     created, started, finished : numpy.datetime64 or None
@@ -104,6 +106,7 @@ class JobInfo:
     channels: tuple[str, ...]
     start: np.datetime64 | None
     end: np.datetime64 | None
+    incomplete: tuple[str, ...]
     submitter: str | None
     trigger: str | None
     created: np.datetime64

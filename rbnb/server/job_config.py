@@ -18,7 +18,7 @@ from rbnb.model.zones import to_zone
 PATIENCE = 60 * SECOND
 EVENT_SOURCE = "{source}"
 # The metadata that a trigger gives by itself.
-OWN_KEYS = ("trigger", "time", "source", "channel", "value", "incomplete")
+OWN_KEYS = ("trigger", "time", "source", "channel", "value")
 
 _COMMON = ("task", "channels", "metadata", "patience")
 _OF_EVENTS = ("on", "watch", "before", "after")
@@ -43,7 +43,7 @@ class TriggerConfig(NamedTuple):
     name: str
     kind: str
     tasks: tuple[str, ...]
-    patience: int
+    patience: int | None
     channels: tuple[str, ...] | None = None
     metadata: Mapping[str, str] = MappingProxyType({})
     cron: Cron | None = None
@@ -105,7 +105,7 @@ def _trigger(name: str, table: Table) -> TriggerConfig:
         given.setdefault("holdoff", given.get("after", 0))
     # Nothing more is expected of a channel that is silent, or of a source that has left.
     expects = kind in ("cron", "threshold", "sample") or (kind == "connect" and given.get("after"))
-    given.setdefault("patience", PATIENCE if expects else 0)
+    given.setdefault("patience", PATIENCE if expects else None)
     config = TriggerConfig(name, kind, table.require("task", object, _tasks), **given)
     texts = [*(config.channels or config.watch), *config.metadata, *config.metadata.values()]
     try:
@@ -147,8 +147,9 @@ def _watched(value: object, kind: str) -> tuple[str, ...]:
             raise InvalidArgument(f"{text!r} is behind a route: watch it there, or mirror it")
         if kind in ("connect", "leave") and "/" in text:
             raise InvalidArgument(f"it is a source that can {kind}: write {source_of(text)!r}")
-    if (selection := Selection(map(with_channels, texts))).reaches("_jobs"):
-        raise InvalidArgument("it may not reach _jobs, where each job would cause the next")
+    selection = Selection(map(with_channels, texts))
+    if own := next(filter(selection.reaches, ("_jobs", "_log")), None):
+        raise InvalidArgument(f"it may not reach {own}, where one job could cause the next")
     return tuple(selection.texts)
 
 

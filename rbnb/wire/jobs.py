@@ -23,6 +23,7 @@ def decode_job(message: pb.JobInfo) -> JobInfo:
         channels=tuple(order.channels),
         start=_time(order, "start"),
         end=_time(order, "end"),
+        incomplete=tuple(message.incomplete),
         submitter=message.submitter or None,
         trigger=message.trigger or None,
         created=as_datetime64(message.created),

@@ -832,7 +832,7 @@ class JobId(_message.Message):
     def __init__(self, id: _Optional[int] = ...) -> None: ...
 
 class JobInfo(_message.Message):
-    __slots__ = ("id", "order", "state", "reason", "submitter", "trigger", "created", "started", "finished", "attempts", "agent", "exit_status", "history")
+    __slots__ = ("id", "order", "state", "reason", "submitter", "trigger", "created", "started", "finished", "attempts", "agent", "exit_status", "history", "incomplete")
     ID_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -846,6 +846,7 @@ class JobInfo(_message.Message):
     AGENT_FIELD_NUMBER: _ClassVar[int]
     EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
     id: int
     order: JobOrder
     state: str
@@ -859,7 +860,8 @@ class JobInfo(_message.Message):
     agent: str
     exit_status: int
     history: _containers.RepeatedCompositeFieldContainer[JobChange]
-    def __init__(self, id: _Optional[int] = ..., order: _Optional[_Union[JobOrder, _Mapping]] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., submitter: _Optional[str] = ..., trigger: _Optional[str] = ..., created: _Optional[int] = ..., started: _Optional[int] = ..., finished: _Optional[int] = ..., attempts: _Optional[int] = ..., agent: _Optional[str] = ..., exit_status: _Optional[int] = ..., history: _Optional[_Iterable[_Union[JobChange, _Mapping]]] = ...) -> None: ...
+    incomplete: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[int] = ..., order: _Optional[_Union[JobOrder, _Mapping]] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., submitter: _Optional[str] = ..., trigger: _Optional[str] = ..., created: _Optional[int] = ..., started: _Optional[int] = ..., finished: _Optional[int] = ..., attempts: _Optional[int] = ..., agent: _Optional[str] = ..., exit_status: _Optional[int] = ..., history: _Optional[_Iterable[_Union[JobChange, _Mapping]]] = ..., incomplete: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class JobChange(_message.Message):
     __slots__ = ("time", "state", "reason")
@@ -952,7 +954,7 @@ class AgentRequest(_message.Message):
     def __init__(self, offer: _Optional[_Union[AgentOffer, _Mapping]] = ..., output: _Optional[_Union[AttemptOutput, _Mapping]] = ..., outcome: _Optional[_Union[AttemptOutcome, _Mapping]] = ...) -> None: ...
 
 class AgentOffer(_message.Message):
-    __slots__ = ("id", "name", "resources", "schedule", "off_schedule", "leaving", "tasks", "held", "reloaded", "problem")
+    __slots__ = ("id", "name", "resources", "schedule", "off_schedule", "leaving", "tasks", "held", "reloaded", "problem", "strict")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
@@ -963,6 +965,7 @@ class AgentOffer(_message.Message):
     HELD_FIELD_NUMBER: _ClassVar[int]
     RELOADED_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     resources: int
@@ -973,7 +976,8 @@ class AgentOffer(_message.Message):
     held: _containers.RepeatedCompositeFieldContainer[Attempt]
     reloaded: int
     problem: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., resources: _Optional[int] = ..., schedule: _Optional[str] = ..., off_schedule: bool = ..., leaving: bool = ..., tasks: _Optional[_Iterable[_Union[TaskOffer, _Mapping]]] = ..., held: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., reloaded: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    strict: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., resources: _Optional[int] = ..., schedule: _Optional[str] = ..., off_schedule: bool = ..., leaving: bool = ..., tasks: _Optional[_Iterable[_Union[TaskOffer, _Mapping]]] = ..., held: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., reloaded: _Optional[int] = ..., problem: _Optional[str] = ..., strict: bool = ...) -> None: ...
 
 class TaskOffer(_message.Message):
     __slots__ = ("name", "resources", "max_instances", "schedule", "off_schedule", "retries", "backoff")

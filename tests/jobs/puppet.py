@@ -24,7 +24,7 @@ class Puppet:
 
     def __init__(self, server, *tasks, name="puppet", token=None, **fields):
         self.offer = pb.AgentOffer(
-            id=secrets.token_hex(8), name=name, tasks=tasks or [task()], **fields
+            id=secrets.token_hex(8), name=name, tasks=tasks or [task()], strict=True, **fields
         )
         self.held = {}
         self.beating = True

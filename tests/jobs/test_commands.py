@@ -9,14 +9,15 @@ from tests.jobs.conftest import reaches, sh
 WORK = {"command": sh(r'printf "\033[2J$RBNB_JOB_META_SAY\n"; exit $RBNB_JOB_META_STATUS')}
 
 
-def test_a_job_from_start_to_removal(cli, agent):
+def test_a_job_from_start_to_removal(cli, agent, source):
     assert cli("jobs", "ls") == (0, "", "There are no jobs.\n")
     assert cli("jobs", "ls", "--json").out == "[]\n"
     added = cli("jobs", "add", "work", "say=a=b", "status=0", "--channels", "lab", "--last", "1h")
     assert added == (0, "1\n", "")
     header, row = cli("jobs", "ls").lines
     assert header.split() == ["ID", "TASK", "STATE", "SINCE", "REASON"]
-    assert row.startswith("1   work  waiting  20") and row.endswith("offers task 'work'")
+    assert row.startswith("1   work  waiting  20") and "is not complete until 'lab/**'" in row
+    source.flush({"x": 1})
     agent(work=WORK, top={"name": "big"})
     assert cli("jobs", "log", 1, "--follow").out == "\x1b[2Ja=b\n"
     (job,) = json.loads(cli("jobs", "ls", "--json").out)

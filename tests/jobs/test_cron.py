@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rbnb
 from rbnb.formats.cron import Cron
 from rbnb.jobs.triggers import cron
 from rbnb.model.times import HOUR, SECOND, format_time, to_time
@@ -125,3 +126,14 @@ def test_a_schedule_covers_whole_minutes_of_its_zone():
         "2026-07-01T05:00Z",
     ]
     assert [night.covers(to_time(each)) for each in moments] == [False, True, True, False]
+
+
+def test_a_job_knows_the_rings_that_had_samples_in_its_window_and_no_others(server, clock, puppet):
+    clock.set("2026-01-01T00:10Z")
+    server.trigger(cron="0 * * * *", channels="*", patience=0)
+    for name, moment in {"ended": "2025-12-31T23:59Z", "lost": "2026-01-01T00:05Z"}.items():
+        with rbnb.Source(name, server, archive=0) as source:
+            source.flush({"x": 0}, time=moment)
+    server.restart()
+    clock.set("2026-01-01T01:00Z")
+    assert list(puppet().expect("assignment").ring_ids) == ["lost"]

@@ -127,5 +127,27 @@ def test_it_says_what_is_missing(server, jobs, here):
         here(jobs.add("export"), "{id}.csv")
     with pytest.raises(rbnb.NotFound, match=r"no channel matches 'lob/\*'"):
         here(jobs.add("export", channels="lob/*"), "{id}.csv")
-    said = here(jobs.add("export", channels=["lab/*", "lob/*"]), "{id}.csv")
-    assert said == "wrote 10 samples to 3.csv; no channel of 'lob' matches"
+    said = here(jobs.add("export", channels=["lab/*", "lab/gyro*"]), "{id}.csv")
+    assert said == "wrote 10 samples to 3.csv; no channel matches 'lab/gyro*'"
+    assert here(jobs.add("export", channels="lab/x", start=-5, end=5), "{id}.csv").endswith(
+        "; the ring of 'lab' begins within the window"
+    )
+
+
+def test_a_session_that_its_ring_could_not_hold_fails(server, jobs, agent):
+    server.trigger(task="export", on="leave", watch="lab")
+    agent(export={})
+    fill(server, archive=5)
+    assert "has expired" in jobs.wait(until(jobs.list)[0]).reason
+
+
+def test_a_file_says_when_a_source_was_behind_and_a_retry_looks_again(server, jobs, agent):
+    agent(export={"output": "{id}.csv"})
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": [0]}, time=0, rate=1)
+        source.sync()
+        job = jobs.wait(jobs.add("export", channels="lab/x", start=0, end=3))
+        assert job.reason == "wrote 1 sample to 1.csv; 'lab' had not reached the end of the window"
+        source.flush({"x": [1, 2]}, rate=1)
+        source.sync()
+        assert jobs.wait(jobs.retry(job)).reason == "wrote 3 samples to 1.job1.csv"

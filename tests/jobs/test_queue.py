@@ -1,6 +1,7 @@
 """States, retries, output and pruning, with an agent that does as the test says."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ def test_a_job_is_kept_as_it_was_given(server, jobs):
     added = jobs.add("work", {"Run": 7, "note": "é\n$x"}, channels="lab/*", start=5, duration="1s")
     server.restart()
     job = jobs.get(added.id)
-    assert job == added
+    assert replace(job, reason=added.reason) == added
     assert (job.id, job.task, job.state, job.channels) == (1, "work", "waiting", ("lab/*",))
     assert job.metadata == {"Run": "7", "note": "é\n$x"}
     assert (job.start, job.end) == (np.datetime64(5, "s"), np.datetime64(6, "s"))
@@ -354,3 +355,11 @@ def test_a_bad_offer_is_refused(jobs, puppet, tasks, fields, message):
     with pytest.raises(rbnb.InvalidArgument, match=message):
         puppet(*tasks, **fields)
     assert jobs.agents() == []
+
+
+def test_retried_jobs_run_oldest_first(jobs, puppet):
+    added = [jobs.cancel(jobs.add("work")).id for _ in range(3)]
+    for job in (2, 3, 1):
+        jobs.retry(job)
+    agent = puppet()
+    assert [agent.run() for _ in added] == added

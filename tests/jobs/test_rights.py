@@ -68,7 +68,10 @@ def test_jobs_and_agents_are_seen_only_with_a_right_on_their_task_or_on_the_sour
 def test_a_later_offer_gains_no_task(server, puppet):
     agent = puppet(task("other"), token=secret("other"))
     agent.offer.tasks.append(task())
+    agent.offer.strict = False
     agent.send(offer=agent.offer)
+    agent.disconnect()
+    agent.connect()
     with jobs_of(server, "all") as jobs:
         jobs.add("other")
         agent.run()

@@ -55,6 +55,7 @@ def test_a_command_runs_in_the_files_folder_with_the_jobs_variables(server, jobs
         "CHANNELS": "a b/c,d\ne/*",
         "START": "1970-01-01T00:00:01.500Z",
         "END": "1970-01-01T00:00:03Z",
+        "INCOMPLETE": "",
         "META_RUN": nasty,
         "META_PATH": "x",
     }
@@ -188,3 +189,10 @@ def test_a_bad_file_changes_nothing_and_a_running_job_keeps_its_task(jobs, agent
     assert [jobs.log(jobs.wait(job)) for job in (old, jobs.add("work"))] == ["old\n", "new\n"]
     with pytest.raises(rbnb.NotFound, match="no agent 'nobody'"):
         jobs.reload("nobody")
+
+
+def test_a_program_that_cannot_even_be_looked_for_costs_only_its_jobs(jobs, agent, folder):
+    agent(work={"command": ["true"]})
+    agent_file(folder, {"work": {"command": ["x" * 5000], **ONCE}})
+    jobs.reload()
+    assert "File name too long" in jobs.wait(jobs.add("work")).reason

@@ -1,6 +1,5 @@
 """Events make jobs. A last, known event shows that no job is still to come."""
 
-import time
 
 import numpy as np
 import pytest
@@ -128,45 +127,14 @@ def test_each_line_of_a_detector_makes_a_job_around_its_own_time(server, jobs, p
     assert jobs.get(3).state == "waiting"
     push(server, [0.0], 12, channel="mic")
     assert agent.run() == 3
-    assert "incomplete" not in jobs.get(3).metadata
+    assert not jobs.get(3).incomplete
 
 
-def test_no_more_is_expected_of_the_channel_of_events_itself(server, jobs, puppet):
-    server.trigger(on="sample", watch="lab/x", after=0.1)
-    with rbnb.Source("lab", server) as source:
-        source.flush({"x": 1})
-        assert "incomplete" not in jobs.get(puppet().run()).metadata
-
-
-def test_a_job_goes_ahead_when_a_source_stands_still_and_says_so(server, jobs, puppet, caplog):
-    server.trigger(on="threshold", watch="lab/x", above=1, after=0.1, patience=0.2, channels="**")
-    with rbnb.Source("ended", server) as ended:
-        ended.flush({"x": 0}, time=1)
-    with rbnb.Source("lab", server) as lab, rbnb.Source("still", server) as still:
-        still.flush({"x": 0}, time=1)
-        still.sync()
-        lab.flush({"slow": 0}, time=1)
-        lab.flush({"x": [9, 0]}, times=[5, 6])
-        assert jobs.get(puppet().run()).metadata["incomplete"] == "still"
-    assert "after 0.2 s of waiting for still to reach the end of its window" in caplog.text
-
-
-@pytest.mark.parametrize("catches_up", [True, False])
-def test_a_source_that_is_behind_is_waited_for_only_while_it_gains(
-    server, jobs, puppet, catches_up
-):
-    server.trigger(on="sample", watch="lab/x", patience=1, channels="late/x")
-    puppet()
-    with rbnb.Source("late", server) as late:
-        push(server, [0], 1500)
-        began = time.monotonic()
-
-        def has_started():
-            late.flush({"x": 0}, time=(time.monotonic() - began) * (1000 if catches_up else 1))
-            return [job for job in jobs.list() if job.started]
-
-        (job,) = until(has_started)
-    assert ("incomplete" in job.metadata) != catches_up
+def test_a_crossing_that_comes_late_is_held_off_only_within_a_window(server, jobs):
+    server.trigger(on="threshold", watch="lab", above=1, before=2, after=40)
+    for channel, second in {"x": 50, "y": 48, "z": 20}.items():
+        push(server, [9], second, channel=channel)
+    assert seconds(made(jobs, 2)) == [50, 20]
 
 
 def test_a_new_trigger_passes_over_the_past_and_an_old_one_catches_up(server, jobs):
@@ -292,3 +260,14 @@ def test_a_source_leaves_when_its_link_stays_down(server, jobs, short_lease, doo
         relay.cut()
         source.flush({"x": 0})
     assert visits(jobs, 4) == {"connect": ["lab"] * 2, "leave": ["lab"] * 2}
+
+
+def test_sessions_that_wait_for_room_outlast_a_restart(server, jobs, puppet, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_OF_A_TRIGGER", 1)
+    server.trigger(on="leave", watch="lab")
+    for second in range(3):
+        push(server, [0], second)
+    made(jobs, 1)
+    server.restart()
+    agent = puppet()
+    assert [(jobs.get(agent.run()).start - EPOCH) / SECOND for _ in range(3)] == [0, 1, 2]

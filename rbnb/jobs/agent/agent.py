@@ -101,7 +101,7 @@ class Agent:
             try:
                 for argv in filter(None, (task.pretest, task.command)):
                     located(Program(argv, config.folder, self._setting.environment))
-            except InvalidArgument as error:
+            except (InvalidArgument, OSError) as error:
                 _log.warning("warning: tasks.%s cannot run: %s", name, error)
             if task.resources > config.resources:
                 _log.warning("warning: tasks.%s needs more resources than the agent has", name)
@@ -120,6 +120,8 @@ class Agent:
                     return
                 if told != (told := type(error).__name__):
                     _log.warning("the agent keeps trying to connect: %s", error)
+            except Exception:  # it would stay alive, and offline
+                _log.exception("the agent's link failed, and starts again")
             time.sleep(pause)
             pause = min(2 * pause, MAX_RETRY_SECONDS)
 
@@ -240,6 +242,7 @@ class Agent:
             name=config.name,
             resources=config.resources,
             leaving=self._leaving,
+            strict=not self._has_been_in,  # later, a bad reload must not lock it out
             tasks=tasks,
             reloaded=reloaded,
             problem=self._problem.encode(errors="backslashreplace").decode(),

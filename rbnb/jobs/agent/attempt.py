@@ -167,6 +167,7 @@ def variables_of(job: pb.JobInfo) -> dict[str, str]:
         "CHANNELS": "\n".join(Selection(order.channels).texts if order.channels else ()),
         "START": format_time(order.start) if order.HasField("start") else "",
         "END": format_time(order.end) if order.HasField("end") else "",
+        "INCOMPLETE": "\n".join(job.incomplete),
         **{f"META_{key.upper()}": value for key, value in to_metadata(order.metadata).items()},
     }
     return {PREFIX + name: value for name, value in values.items()}

@@ -8,12 +8,13 @@ import filecmp
 import json
 import math
 import os
+import re
 import secrets
 import shutil
 import signal
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
@@ -44,20 +45,43 @@ def export(
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(job.channels, **window)
             first = next(chunks)
-        losses = [] if job.start is None else [expiry_in(first), _replaced(sink, job, ring_ids)]
-        if (loss := next(filter(None, losses), None)) and not salvage:
+        names = [] if job.start is None else [*{*ring_ids, *map(source_of, first)}]
+        rings = {each.name: each for each in sink.sources(names)} if names else {}
+        loss = (expiry_in(first) or _replaced(rings, job, ring_ids)) if names else None
+        if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
             raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
         sizes: list[int] = []
         kind = "folder" if output.endswith("/") else path.suffix[1:]
         path = _write(_counted(chain([first], chunks), sizes), path, Style(kind, **style), job.id)
-    short = job.metadata.get("incomplete") if job.trigger else None
-    remarks = [loss, short and f"{short} had not reached the end of the window"]
-    if absent := {Pattern(each).source for each in job.channels} - {None, *map(source_of, first)}:
-        remarks.append(f"no channel of {', '.join(sorted(map(repr, absent)))} matches")
-    written = f"{sum(sizes):,} sample{'s' * (sum(sizes) != 1)}"
-    return "; ".join([f"wrote {written} to {path}", *filter(None, remarks)])
+    written = f"wrote {sum(sizes):,} sample{'s' * (sum(sizes) != 1)} to {path}"
+    return "; ".join(filter(None, [written, loss, *_remarks(job, rings, first)]))
+
+
+def _remarks(
+    job: JobInfo, rings: Mapping[str, rbnb.SourceInfo], channels: Collection[str]
+) -> Iterator[str]:
+    """Why the file may hold less than one would think."""
+    if job.incomplete:
+        yield f"{_listed(job.incomplete)} had not reached the end of the window"
+    if new := [name for name, ring in rings.items() if _begins_within(ring, job)]:
+        yield f"the ring of {_listed(new)} begins within the window"
+    expressions = {each: re.compile(Pattern(each).name_expression()) for each in job.channels}
+    if absent := [
+        text for text, each in expressions.items() if not any(each.match(f"{n}/") for n in channels)
+    ]:
+        yield f"no channel matches {_listed(absent)}"
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)[:3])) + " and others" * (len(names) > 3)
+
+
+def _begins_within(ring: rbnb.SourceInfo, job: JobInfo) -> bool:
+    """An earlier ring of its name may have had more."""
+    assert job.start is not None
+    return not ring.frames.start and ring.oldest is not None and bool(ring.oldest > job.start)
 
 
 def _window(job: JobInfo) -> dict[str, Any]:
@@ -66,10 +90,11 @@ def _window(job: JobInfo) -> dict[str, Any]:
     return {"start": job.start, "end": job.end}
 
 
-def _replaced(sink: rbnb.Sink, job: JobInfo, ring_ids: Mapping[str, str]) -> str | None:
+def _replaced(
+    rings: Mapping[str, rbnb.SourceInfo], job: JobInfo, ring_ids: Mapping[str, str]
+) -> str | None:
     """A new ring knows nothing of what the old one had. A restored one reaches back far enough."""
     assert job.start is not None
-    rings = {each.name: each for each in sink.sources([*ring_ids])} if ring_ids else {}
     for name, ring_id in sorted(ring_ids.items()):
         ring = rings.get(name)
         reaches_back = ring and ring.oldest is not None and ring.oldest <= job.start

@@ -27,12 +27,12 @@ class CronTrigger(Trigger):
         if self._channels:  # so that it knows their rings
             self.held.enter_context(self.hub.store.following(Selection(self._channels).reaches))
         if _PLACE not in self.places:
-            last = self._cron.last_until(time.time_ns())
-            self._advance(last, last)
+            self.remember(_PLACE, last=self._cron.last_until(time.time_ns()), ring_ids={})
 
     async def work(self) -> NoReturn:
         in_a_row = 0
         while True:
+            self._note_rings()
             await self.room()
             last, now = self._last, time.time_ns()
             moment = next(self._cron.after(last))
@@ -44,7 +44,7 @@ class CronTrigger(Trigger):
                 moment = max(self._cron.last_until(now), moment)
             earlier = self.places[_PLACE]["ring_ids"]
             self.fire(moment, (last, moment), self._channels, {}, due=moment, ring_ids=earlier)
-            self._advance(last, moment)
+            self.remember(_PLACE, last=moment, ring_ids={})
             await asyncio.sleep(0)
 
     def problems(self) -> Iterator[str]:
@@ -55,7 +55,12 @@ class CronTrigger(Trigger):
                 " It waits for that; under a new name it starts anew"
             )
 
-    def _advance(self, start: int, moment: int) -> None:
-        """Rings that are in use now may be replaced before the next window ends."""
-        ring_ids = self.means.windows.ring_ids(self._channels, start)
-        self.remember(_PLACE, last=moment, ring_ids=ring_ids)
+    def close(self) -> None:
+        self._note_rings()
+        super().close()
+
+    def _note_rings(self) -> None:
+        """Those with samples in the next window, since they may be gone when it ends."""
+        known = self.places[_PLACE]["ring_ids"]
+        if (ring_ids := self.means.windows.ring_ids(self._channels, self._last) | known) != known:
+            self.remember(_PLACE, last=self._last, ring_ids=ring_ids)

@@ -31,18 +31,21 @@ class Found(NamedTuple):
     times: Int64s
     beyond: frozenset[str]  # the channels that are beyond a level at the block's end
 
-    def next_free(self, index: int, last: int | None, holdoff: int) -> int:
+    def next_free(self, index: int, last: int | None, holdoff: int, before: int) -> int:
         """The first from this one on that is not held off by an event at the time `last`."""
         while last is not None and holdoff and index < len(self.times):
             times = self.times[index : index + _STRIDE]
-            # Also backwards, for a channel that lags behind another, or a ring that starts over.
-            if (free := (times >= last + holdoff) | (times <= last - holdoff)).any():
+            # A channel that lags behind another is held off only within that event's window.
+            if (free := (times >= last + holdoff) | (times < last - min(holdoff, before))).any():
                 return index + int(free.argmax())
             index += len(times)
         return index
 
     def name(self, index: int) -> str:
         return self.names[self.channels.item(index)]
+
+    def has_rate(self, index: int) -> bool:
+        return self.block.places[self.name(index)][0].timing.rate is not None
 
     def value(self, index: int) -> str | None:
         """As text for an environment variable. A blob or a large array has none."""

@@ -160,7 +160,8 @@ class SampleTrigger(EventTrigger):
             moment, name = found.times.item(index), f"{source}/{found.name(index)}"
             value = found.value(index)
             facts = {"channel": name} | ({} if value is None else {"value": value})
-            self.fire_event(source, moment, facts, sparse="" if self._levels else name)
+            is_sparse = not (self._levels or found.has_rate(index))
+            self.fire_event(source, moment, facts, sparse=name * is_sparse)
             place.passed, place.last_event = index + 1, moment
             self._save(source)
         if found:
@@ -170,7 +171,8 @@ class SampleTrigger(EventTrigger):
             self._save(source)
 
     def _next_in(self, found: Found, place: _Place) -> int:
-        return found.next_free(place.passed, place.last_event, self.config.holdoff)
+        config = self.config
+        return found.next_free(place.passed, place.last_event, config.holdoff, config.before)
 
     async def _place_in(self, ring: Ring) -> _Place | None:
         """In a ring that is new to it, it passes over what is older than the trigger's last look.

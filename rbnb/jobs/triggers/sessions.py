@@ -26,11 +26,17 @@ _MAX_WAITING = 10_000
 
 
 class _Change(NamedTuple):
+    number: int
     source: str
     session: str  # empty if none is there
     time: int
     ring_id: str = ""
     frame: int = 0  # the ring's end
+
+    @property
+    def key(self) -> str:
+        """Of its place, in which it outlasts a restart while it waits."""
+        return f"/{self.number}"
 
 
 class _Doorman(Watcher):
@@ -59,10 +65,15 @@ class _Doorman(Watcher):
             self._trigger.report_loss(f"it has missed events, since {_MAX_WAITING:,} were waiting")
             return
         where = (ring.id, ring.end) if ring else ()
-        self.changes.append(_Change(source, session, time.time_ns(), *where))
-        self.sessions[source] = session
-        if not session:
-            del self.sessions[source]
+        number = self.changes[-1].number + 1 if self.changes else 0
+        self.enqueue(change := _Change(number, source, session, time.time_ns(), *where))
+        self._trigger.remember(change.key, change=change)
+
+    def enqueue(self, change: _Change) -> None:
+        self.changes.append(change)
+        self.sessions[change.source] = change.session
+        if not change.session:
+            del self.sessions[change.source]
         self.changed.set()
 
 
@@ -79,7 +90,10 @@ class SessionTrigger(EventTrigger):
     async def begin(self) -> None:
         await super().begin()
         doorman = self._doorman
-        doorman.sessions = {name: at["session"] for name, at in self.places.items() if at["there"]}
+        places = self.places.items()
+        doorman.sessions = {name: at["session"] for name, at in places if at.get("there")}
+        for change in sorted(_Change(*at["change"]) for _, at in places if "change" in at):
+            doorman.enqueue(change)
         for ring in self.reached_rings():
             place = self.places.get(ring.name)
             session = WriterState.decode(ring.writer).session
@@ -99,7 +113,7 @@ class SessionTrigger(EventTrigger):
                 await asyncio.wait_for(doorman.changed.wait(), next_look - time.monotonic())
             while doorman.changes:
                 await self._deal_with(doorman.changes[0])
-                doorman.changes.popleft()
+                self.forget(doorman.changes.popleft().key)
             doorman.changed.clear()
             if time.monotonic() >= next_look:
                 await self._look_for_absences()
@@ -113,11 +127,12 @@ class SessionTrigger(EventTrigger):
             times = [place["time"], change.time]
             with suppress(Error):  # damage is for the job's own read to tell
                 times += await self.hub.read(work, self.hub.width(self.selection))
-            self.fire_event(source, change.time, {}, span=(min(times), max(times)))
+            span, ring_ids = (min(times), max(times)), {source: place["ring_id"]}
+            self.fire_event(source, change.time, {}, span=span, ring_ids=ring_ids)
         if change.session:
             if self.config.kind == "connect":
                 self.fire_event(source, change.time, {})
-            _, session, moment, ring_id, frame = change
+            _, _, session, moment, ring_id, frame = change
             self.remember(
                 source, there=True, session=session, time=moment, ring_id=ring_id, frame=frame
             )
@@ -151,7 +166,10 @@ def _span(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int
     first = frame if ring.id == ring_id else 0
     for name, extent in ring.catalog.extents.items():
         if extent.last_frame >= first:
+            channel = view.channel(name)
             times.append(extent.last_time)
-            if piece := next(view.channel(name).pieces(MIN_TIME, first), None):
+            if channel.drops and channel.has_dropped_from(first):  # so that an export says so
+                times.append(max(channel.drops.last_time, MIN_TIME + 1))
+            if piece := next(channel.pieces(MIN_TIME, first), None):
                 times.append(piece.tracks[0].timing.first)
     return times

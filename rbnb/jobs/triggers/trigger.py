@@ -26,7 +26,7 @@ from rbnb.store import keys
 from rbnb.store.ring import Ring
 
 _PAUSE_SECONDS = 0.2
-_HEADER = "/"  # which no source is called
+_HEADER = "/"  # no source has that in its name
 
 
 class Means(NamedTuple):
@@ -152,7 +152,7 @@ class EventTrigger(Trigger):
                 self.report_loss(f"it may take past events for new ones: {error}")
                 break
         for source in [*self.places]:
-            if not self.selection.reaches(source):
+            if "/" not in source and not self.selection.reaches(source):
                 self.forget(source)
         self.held.enter_context(self.hub.store.following(self.selection.reaches))
         self.held.enter_context(self.hub.watching(self.watcher))
@@ -188,6 +188,7 @@ class EventTrigger(Trigger):
         *,
         span: tuple[int, int] | None = None,
         sparse: str = "",
+        ring_ids: Mapping[str, str] | None = None,
     ) -> None:
         """The window is around the `span`, or else the moment. Each is within it."""
         config, (first, last) = self.config, span or (moment, moment)
@@ -203,4 +204,5 @@ class EventTrigger(Trigger):
             # By our clock, since the data's may be another.
             due=time.time_ns() + config.after,
             sparse=sparse,
+            ring_ids=ring_ids,
         )

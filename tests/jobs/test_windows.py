@@ -1,0 +1,87 @@
+"""How long a job waits for its channels, and what is said if they do not come."""
+
+import time
+
+import pytest
+
+import rbnb
+from rbnb.jobs import windows
+from tests.jobs.test_triggers import made, push
+from tests.processes import until
+
+
+@pytest.mark.parametrize("rate", [None, 100])
+def test_more_is_expected_of_the_channel_of_events_only_if_it_has_a_rate(
+    server, jobs, puppet, rate
+):
+    server.trigger(on="sample", watch="lab/x", after=0.1, patience=0.1 if rate else 60)
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": [1]}, rate=rate)
+        assert jobs.get(puppet().run()).incomplete == (("lab",) if rate else ())
+
+
+@pytest.mark.parametrize("patience", [0, 0.2])
+def test_a_job_goes_ahead_when_a_source_stands_still_and_says_so(
+    server, jobs, puppet, caplog, patience
+):
+    server.trigger(
+        on="threshold", watch="lab/x", above=1, after=0.1, patience=patience, channels="**"
+    )
+    push(server, [0], 1, "ended")
+    with rbnb.Source("lab", server) as lab, rbnb.Source("still", server) as still:
+        still.flush({"x": 0}, time=1)
+        still.sync()
+        lab.flush({"slow": 0}, time=1)
+        lab.flush({"x": [9, 0]}, times=[5, 6])
+        assert jobs.get(puppet().run()).incomplete == ("still",)
+    assert "job 1 goes ahead, though 'still' had not reached the end of its window" in caplog.text
+
+
+@pytest.mark.parametrize(("end", "incomplete"), [(1500, ()), (1_700_000_000, ("late",))])
+def test_a_source_that_is_behind_is_waited_for_if_it_could_get_there(
+    server, jobs, puppet, monkeypatch, end, incomplete
+):
+    monkeypatch.setattr(windows, "_OVERDUE", 0)
+    server.trigger(on="sample", watch="lab/x", patience=0.7, channels="late/x")
+    puppet()
+    with rbnb.Source("late", server) as late:
+        push(server, [0], end)
+        began, problems = time.monotonic(), set()
+
+        def has_started():
+            late.flush({"x": 0}, time=(time.monotonic() - began) * 1000)
+            problems.update(server.problems())
+            return [job for job in jobs.list() if job.started]
+
+        (job,) = until(has_started)
+    assert job.incomplete == incomplete
+    assert incomplete or any(each.startswith("job 1 is overdue, and its") for each in problems)
+
+
+def test_samples_that_come_after_their_job_are_a_problem_until_it_is_retried(server, jobs, puppet):
+    server.configure(
+        jobs={"agent_timeout": 0.5},
+        triggers={
+            "t": {"task": "work", "on": "sample", "watch": "lab/x", "before": 5}
+            | {"channels": ["logger", "slow"], "patience": 0}
+        },
+    )
+    for name in ("logger", "slow"):
+        push(server, [0], 0, name)
+    push(server, [0], 10)
+    made(jobs, 1)
+    job = (agent := puppet()).run()
+    push(server, [0], 11, "slow")
+    push(server, [0] * 9, 1, "logger")
+    assert until(server.problems) == [
+        "trigger 't': samples of 'logger' from 1970-01-01T00:00:05Z on have come too late for its"
+        " jobs up to 1: retry those"
+    ]
+    jobs.retry(job)
+    assert (agent.run(), server.problems()) == (job, [])
+
+
+def test_a_job_by_hand_starts_at_once_if_its_window_is_whole(server, jobs, puppet):
+    push(server, [0] * 10, 0)
+    puppet()
+    assert jobs.add("work", channels="lab/x", start=0, end=10).state == "running"
