@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 import rbnb
 from rbnb.model.errors import InvalidArgument, Unavailable
-from rbnb.web import errors, metrics, plotting, posting, reading, sockets
+from rbnb.web import errors, jobs, metrics, plotting, posting, reading, sockets
 from rbnb.web.page_files import add_page
 from rbnb.web.visitors import Identified, Reception
 
@@ -63,7 +63,7 @@ def make_app(reception: Reception) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.reception = reception
-    for router in (reading.router, posting.router, _tickets, metrics.router):
+    for router in (reading.router, posting.router, jobs.router, _tickets, metrics.router):
         app.include_router(
             router,
             dependencies=[Depends(_Bearer(scheme_name="token"))],
@@ -71,6 +71,7 @@ def make_app(reception: Reception) -> FastAPI:
         )
     app.include_router(sockets.router)
     app.include_router(plotting.router, include_in_schema=False)
+    app.include_router(jobs.page_router, include_in_schema=False)
     app.add_api_route("/healthz", healthz)
     app.add_api_route("/healthz", healthz, methods=["HEAD"], include_in_schema=False)
     add_page(app)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.jobs import STATES, check_state, task_name
 from rbnb.model.limits import Wish
 from rbnb.model.moments import moment
 from rbnb.model.overview import MAX_POINTS
@@ -90,6 +91,16 @@ class Writing(Arguments):
 
     def wish(self) -> Wish:
         return Wish.parse(self.cache, self.archive, self.max_bytes, self.max_age)
+
+
+class JobListing(Arguments):
+    state: list[Annotated[str, AfterValidator(check_state)]] = Field(
+        [], description=f"Only jobs in these states: any of {', '.join(STATES)}."
+    )
+    task: Annotated[str, AfterValidator(task_name)] | None = Field(
+        None, description="Only jobs of this task."
+    )
+    limit: int | None = Field(None, ge=1, lt=2**32, description="Only so many of the newest.")
 
 
 class Subscribing(Arguments):

@@ -1,6 +1,5 @@
 """The routes that list and read."""
 
-import json
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -16,14 +15,13 @@ from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, fields_of
 from rbnb.model.times import to_timeout
 from rbnb.web.arguments import Listing, Reading
 from rbnb.web.downloads import MEDIA_TYPES, download
-from rbnb.web.streaming import Parts, Streamed
+from rbnb.web.streaming import Parts, Streamed, json_list
 from rbnb.web.visitors import Identified
 from rbnb.wire.bus import decode_service_info
 from rbnb.wire.messages import decode_channel_info, decode_source_info
 
 router = APIRouter(prefix="/api")
 
-_LISTED_AT_ONCE = 100
 _ROW = {
     "type": "object",
     "properties": {"time": {"type": "string", "format": "date-time"}},
@@ -96,17 +94,8 @@ async def read(
     return await read_several(visitor, given)
 
 
-async def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> Parts:
-    async with aclosing(replies):
-        first = await anext(replies, None)
-        yield {"Content-Type": MEDIA_TYPES["json"]}
-        texts = ["[", "" if first is None else json.dumps(fields_of(decode(first)))]
-        async for reply in replies:
-            texts.append(",\n" + json.dumps(fields_of(decode(reply))))
-            if len(texts) >= _LISTED_AT_ONCE:
-                yield "".join(texts).encode()
-                texts = []
-        yield "".join([*texts, "]\n"]).encode()
+def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> Parts:
+    return json_list(replies, lambda reply: [fields_of(decode(reply))])
 
 
 async def _named(parts: Parts, name: str) -> Parts:

@@ -1,10 +1,11 @@
 """Answers that are sent as they are made, and end when their client does."""
 
 import asyncio
+import json
 import math
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -15,6 +16,8 @@ from rbnb.web.visitors import Reception
 
 # Headers first, and then the body in parts. What fails before the headers gets its own status.
 Parts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
+
+_LISTED_AT_ONCE = 100
 
 
 class Streamed(Response):
@@ -54,3 +57,20 @@ class Streamed(Response):
                 self._reception.cut(scope["client"])
                 await asyncio.Future()  # until the server has seen it hang up
         await send({"type": "http.response.body"})
+
+
+async def json_list(replies: AsyncGenerator[Any], items: Callable[[Any], Iterable[Any]]) -> Parts:
+    """One list of the items of all the replies."""
+    async with aclosing(replies):
+        reply = await anext(replies, None)
+        yield {"Content-Type": "application/json"}
+        texts, comma = ["["], ""
+        while reply is not None:
+            for item in items(reply):
+                texts.append(comma + json.dumps(item))
+                comma = ",\n"
+            if len(texts) >= _LISTED_AT_ONCE:
+                yield "".join(texts).encode()
+                texts = []
+            reply = await anext(replies, None)
+        yield "".join([*texts, "]\n"]).encode()

@@ -138,7 +138,7 @@ async def _visitor(connection: HTTPConnection) -> Visitor:
         raise
     # The framework would take the last, which may not be what was meant.
     for name, count in Counter(name for name, _ in connection.query_params.multi_items()).items():
-        if count > 1 and name not in ("channel", "pattern"):
+        if count > 1 and name not in ("channel", "pattern", "state"):
             raise InvalidArgument(f"{name} is given twice")
     return Visitor(reception, caller, f"{host}:{port}")
 

@@ -1,5 +1,8 @@
 import pytest
 
+import rbnb
+from rbnb.jobs.agent.agent import Agent
+from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.web.requests import Client
 
@@ -19,3 +22,24 @@ def server(tmp_path, config):
 @pytest.fixture
 def web(server):
     return Client(server.url)
+
+
+@pytest.fixture
+def queue(server):
+    with rbnb.Jobs(server) as queue:
+        yield queue
+
+
+@pytest.fixture
+def start_agent(server, tmp_path):
+    """It takes the text of the agent's file, which is agent.toml in `tmp_path`."""
+    agents = []
+
+    def start_agent(text, token=None):
+        (path := tmp_path / "agent.toml").write_text(text)
+        agents.append(Agent(path, resolve(server.address, token), {}, print))
+        return agents[-1]
+
+    yield start_agent
+    for agent in agents:
+        agent.close()

@@ -18,6 +18,7 @@ with_tokens = pytest.mark.parametrize("config", [TOKENS], ids=[""])
 
 READS = ["/api/sources", "/api/channels", "/api/data/lab/x", "/api/data?channel=lab/x", "/metrics"]
 READS += ["/api/services", "/page/about", "/page/trace?channel=lab/x&start=0&end=9&points=9"]
+READS += ["/api/jobs", "/api/agents"]
 SOCKETS = ["/api/subscribe?channel=lab/x", "/api/monitor?channel=lab/x", "/page/live"]
 
 
@@ -53,7 +54,8 @@ def test_every_route_with_data_needs_a_known_token(web, holder):
     assert [handshake(holder("reader"), path) for path in SOCKETS] == [101] * 3
     assert {web.get(path).status for path in ("/", "/healthz", "/openapi.json")} == {200}
     described = set(web.get("/openapi.json").json["paths"]) - {"/healthz", "/api/ticket"}
-    assert len(described) == 7, "a new route belongs in READS"
+    described = {path for path in described if not path.startswith("/api/jobs/")}  # in test_jobs
+    assert len(described) == 9, "a new route belongs in READS"
 
 
 @with_tokens
