@@ -46,6 +46,7 @@ export class Controls {
       zone: () => (view.zone = view.zone === "utc" ? "local" : "utc"),
       download: () => download(link, view, catalog, byId("format").value),
       menu: () => showSide(byId("side").hidden),
+      "jobs-open": () => (view.jobs = "all"),
       theme: switchTheme,
       help: () => byId("keys").showModal(),
       "keys-close": () => byId("keys").close(),
@@ -69,6 +70,7 @@ export class Controls {
         a: "all",
         u: "zone",
         d: "download",
+        j: "jobs-open",
         "?": "help",
       },
       ArrowLeft: () => view.pan(-0.1),
@@ -143,7 +145,8 @@ export class Controls {
 
   #press(event, action) {
     const { target } = event;
-    if (event.ctrlKey || event.metaKey || event.altKey || target.closest("dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (document.querySelector("dialog[open]")) return; // even with the focus nowhere
     if (event.key === "Escape") target.blur();
     const own = KEYS_OF.some(
       ([selector, keys]) => target.matches(selector) && keys.test(event.key),

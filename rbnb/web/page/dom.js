@@ -24,6 +24,21 @@ export function arrange(parent, children) {
   }
 }
 
+const kept = new WeakMap();
+
+/** Gives the parent a child for each item, and returns them. A key that stays keeps its child. */
+export function list(parent, items, build, keyOf = JSON.stringify) {
+  const [old, children] = [kept.get(parent), new Map()];
+  for (const item of items) {
+    let key = `${keyOf(item)}`;
+    while (children.has(key)) key += "'";
+    children.set(key, old?.get(key) ?? build(item));
+  }
+  kept.set(parent, children);
+  arrange(parent, [...children.values()]);
+  return [...children.values()];
+}
+
 export function styled(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 }

@@ -33,9 +33,13 @@ export class Link {
     return between(time, this.now) < RECENT;
   }
 
-  /** It waits out a lost link and a missing token. `read` takes the body, and `signal` gives up. */
-  async fetch(path, query = {}, { read = (response) => response.json(), signal, ...options } = {}) {
+  /**
+   * It waits out a lost link and a missing token. `read` takes the body, and `signal` gives up.
+   * With `once` a lost link is a refusal, since a change must be made neither twice nor much later.
+   */
+  async fetch(path, query = {}, { read = (body) => body.json(), signal, once, ...options } = {}) {
     for (;;) {
+      if (once && this.lost) throw new Refusal("the server does not answer, so nothing was sent");
       await this.#waiting;
       const headers = this.#token ? { Authorization: `Bearer ${this.#token}` } : {};
       // A slow answer is no lost link, for as long as the server answers at all.
@@ -50,13 +54,14 @@ export class Link {
         this.#noteClock(response);
         if (response.ok) return await read(response);
         if (response.status === 401) this.#wait(() => this.#askForToken());
-        else if (response.status >= 502 && !response.headers.has("Rbnb-Plugin"))
+        else if (response.status >= 502 && !once && !response.headers.has("Rbnb-Plugin"))
           this.#wait(() => this.#reconnect());
         else
           throw new Refusal((await response.json().catch(() => ({}))).error ?? response.statusText);
       } catch (error) {
         if (error instanceof Refusal || signal?.aborted) throw error;
         this.#wait(() => this.#reconnect());
+        if (once) throw new Refusal("the server did not answer, so it may or may not be done");
       } finally {
         clearInterval(watch);
       }

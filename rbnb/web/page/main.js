@@ -9,6 +9,7 @@ import { Cursor } from "./cursor.js";
 import { byId, write } from "./dom.js";
 import { Feed } from "./feed.js";
 import { listenForGestures } from "./gestures.js";
+import { Jobs } from "./jobs/dialog.js";
 import { Link } from "./link.js";
 import { narrow, showSide, theme } from "./looks.js";
 import { Motion } from "./motion.js";
@@ -32,6 +33,7 @@ const actions = new Actions(link, view, catalog, cursor);
 const stack = new Stack(feed, cursor, colours, actions);
 const tree = new Tree(actions, colours, computed);
 const controls = new Controls(stack, actions);
+const jobs = new Jobs(link, view, catalog);
 const last = { address: "", addressed: 0, marked: "" };
 
 function openAddress() {
@@ -82,12 +84,15 @@ function frame(now) {
   stack.update();
   feed.update(stack.pixels);
   controls.update();
+  jobs.update();
   const marks = JSON.stringify([view.plots, view.selected, theme()]);
   if (marks !== last.marked) {
     last.marked = marks;
     tree.update();
     document.title = view.plots.length ? `${view.channels.join(", ")} – rbnb` : "rbnb";
   }
+  // Written a second time, a pushed address could undo the browser's Back.
+  if (view.address === location.hash) last.address = view.address;
   if (now - last.addressed >= ADDRESS_PERIOD_MS[view.mode] && view.address !== last.address) {
     [last.address, last.addressed] = [view.address, now];
     history.replaceState(null, "", view.address);

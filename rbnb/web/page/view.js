@@ -14,6 +14,8 @@ import {
 } from "./times.js";
 
 export const MAX_CHANNELS = 64;
+export const FINISHED = ["skipped", "completed", "failed", "cancelled"];
+export const JOB_FILTERS = ["all", "waiting", "running", "returned", ...FINISHED];
 const MIN_SPAN = 20;
 const MAX_SPAN = 200 * 365 * 86400 * SECOND;
 const DEFAULT_SPAN = 30 * SECOND;
@@ -32,6 +34,8 @@ export class View {
   speed = 1;
   zone = "utc";
   position = null; // while playing, where the end would be if loading took no time
+  jobs = null; // while the jobs are shown, one of JOB_FILTERS
+  job = null; // the id of the chosen one
 
   get start() {
     return bounded(later(this.end, -this.span));
@@ -95,6 +99,8 @@ export class View {
     if (this.mode !== "live") parts.push(`end=${iso(this.end)}`);
     if (this.speed !== 1) parts.push(`speed=${this.speed}`);
     if (this.zone !== "utc") parts.push(`zone=${this.zone}`);
+    if (this.jobs) parts.push(`jobs=${this.jobs}`);
+    if (this.job) parts.push(`job=${this.job}`);
     return `#${parts.join("&")}`;
   }
 
@@ -125,6 +131,9 @@ export class View {
       [this.end, this.mode] = [parseTime(value), "paused"];
     else if (key === "speed" && value > 0 && value <= 1e6) this.speed = Number(value);
     else if (key === "zone" && ["utc", "local"].includes(value)) this.zone = value;
+    else if (key === "jobs" && JOB_FILTERS.includes(value || "all")) this.jobs = value || "all";
+    else if (key === "job" && /^[1-9]\d{0,14}$/.test(value))
+      [this.jobs, this.job] = [this.jobs ?? "all", Number(value)];
     else return false;
     return true;
   }

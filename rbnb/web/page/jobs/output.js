@@ -1,0 +1,49 @@
+// The end of a job's output. Text is only added, so that a selection survives.
+
+import { byId, write } from "../dom.js";
+
+const MAX_CHARACTERS = 100_000;
+
+export class Output {
+  /** The piece to ask for. */
+  next;
+  #cut;
+
+  clear() {
+    [this.next, this.#cut] = [{ attempt: 1, number: 0 }, false];
+    byId("job-output").replaceChildren();
+  }
+
+  add(pieces) {
+    const box = byId("job-output");
+    let text = "";
+    for (const [attempt, number, piece] of pieces) {
+      if (attempt !== this.next.attempt) {
+        const last = (text || box.lastChild?.data)?.at(-1) ?? "\n";
+        text += `${last === "\n" ? "" : "\n"}[attempt ${attempt}]\n`;
+      }
+      text += piece;
+      this.next = { attempt, number: number + 1 };
+    }
+    if (text) this.#append(box, text);
+    byId("job-log").hidden = !box.firstChild;
+    const note = this.#cut ? "Only its end is shown." : "";
+    write(byId("job-output-note"), box.firstChild ? note : "None");
+  }
+
+  #append(box, text) {
+    const following = box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+    box.append(text.slice(-MAX_CHARACTERS));
+    // Someone who has scrolled back keeps their place, for as long as that stays cheap.
+    let excess = box.textContent.length - MAX_CHARACTERS * (following ? 1 : 5);
+    this.#cut ||= excess > 0 || text.length > MAX_CHARACTERS;
+    while (excess > 0) {
+      const first = box.firstChild;
+      const count = Math.min(excess, first.length);
+      first.deleteData(0, count);
+      if (!first.length) first.remove();
+      excess -= count;
+    }
+    if (following) box.scrollTop = box.scrollHeight;
+  }
+}
