@@ -1,6 +1,5 @@
 """Events make jobs. A last, known event shows that no job is still to come."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given
