@@ -7,6 +7,7 @@ commit, and no test can tell whether a sync reached a disk. `--basetemp` chooses
 import gc
 import os
 import shutil
+from contextlib import suppress
 
 _MEMORY = "/dev/shm"
 _ROOM = 4 << 30
@@ -22,6 +23,19 @@ def pytest_collection_finish():
 def pytest_configure():
     if _is_usable(_MEMORY):
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", _MEMORY)
+    # For NATS, whose many nodes would each collect garbage and look for work on every core.
+    os.environ.setdefault("GOGC", "400")
+    os.environ.setdefault("GOMAXPROCS", "1")
+    _switch_less()
+
+
+def _switch_less():
+    """A thread that wakes waits for its turn. It would often take a core only to wait for the GIL.
+
+    Threads and processes inherit this. Only Linux has it, and a sandbox may refuse it.
+    """
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _is_usable(folder):
