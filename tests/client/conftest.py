@@ -1,4 +1,7 @@
-"""Each test that has a server runs twice: on one, and on a cluster with its sink on another."""
+"""Each test that has a server runs twice: on one, and on a cluster with its sink on another.
+
+A test of what the client decides by itself asks for "alone" only.
+"""
 
 import pytest
 

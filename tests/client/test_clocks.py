@@ -184,6 +184,7 @@ def test_a_monotonic_clock_that_drifts_follows_the_server_and_never_goes_back(mo
         assert abs(before - T0 - elapsed) < 20 * MS
 
 
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client refuses it
 def test_an_unknown_clock_is_refused(server):
     with pytest.raises(ValueError, match="'gps' is not 'local' or 'server'"):
         rbnb.Source("lab", server, clock="gps")

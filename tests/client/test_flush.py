@@ -100,6 +100,7 @@ def test_python_values(source, stored, dtype, values, stored_as, expected):
     ],
     ids=lambda value: value if isinstance(value, str) and " " in value else "",
 )
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client refuses it
 def test_a_refused_value_changes_nothing(source, stored, good, bad, cause):
     for second in (1, 2):
         source.flush({"other": 0.0, "x": good}, time=second)
@@ -152,6 +153,7 @@ def test_a_refused_value_changes_nothing(source, stored, good, bad, cause):
         (pd.DataFrame({"x": [1.0]}), {}, "needs a DatetimeIndex"),
     ],
 )
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client refuses it
 def test_a_refused_frame_changes_nothing(source, stored, data, options, cause):
     source.flush({"x": 0.0}, time=5)
     with pytest.raises(rbnb.InvalidFrame, match=cause):
@@ -240,6 +242,7 @@ def test_allow_future(server, source, stored):
         (dict(pd.DataFrame({"a": [1, 2], "b": [3, 4]}, pd.to_datetime([5, 6], unit="s"))), {}),
     ],
 )
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client converts them
 def test_blocks_and_tables(source, stored, data, options):
     source.flush(data, **options)
     assert contents(stored()) == {"a": [(5 * S, 1), (6 * S, 2)], "b": [(5 * S, 3), (6 * S, 4)]}

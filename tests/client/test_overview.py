@@ -200,6 +200,7 @@ def test_it_can_wait_for_its_window(source, sink):
 
 
 @pytest.mark.parametrize("points", [0, -1, 100_001, 2.5, "many", True, None])
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client refuses them
 def test_bad_points_are_refused(sink, points):
     with pytest.raises(rbnb.InvalidArgument, match=r"points .* from 1 to 100,000"):
         sink.overview("lab/x", last=1, points=points)

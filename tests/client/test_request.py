@@ -64,6 +64,7 @@ def test_windows(server, sink, window, x, y):
         ({"duration": -1}, "duration -1 is negative"),
     ],
 )
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client refuses them
 def test_windows_that_make_no_sense(sink, window, cause):
     with pytest.raises(ValueError, match=cause):
         sink.request("lab/x", **window)

@@ -84,6 +84,7 @@ def test_a_buffer_may_be_filled_again_at_once(source, sink):
         ({"x": 0.0, "y": 0.0}, {"x": 2**53 + 1, "y": 1.0}, True),
     ],
 )
+@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client picks the path
 def test_a_frame_that_only_looks_like_the_last(source, sink, usual, odd, refused):
     for _ in range(3):
         source.flush(usual)
