@@ -25,14 +25,19 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOWEST = (
-    *("tests/tools/", "tests/test_against_a_list.py", "tests/client/test_source.py"),
-    *("tests/cluster/", "tests/mirror/", "tests/web/page/", "tests/plugins/"),
+    *("tests/tools/test_crash_beyond.py", "tests/test_against_a_list.py", "tests/web/page/"),
+    *("tests/client/test_source.py", "tests/plugins/", "tests/tools/", "tests/cluster/"),
+    *("tests/test_node_clients.py", "tests/devices/", "tests/bridge/", "tests/cli/"),
+    *("tests/client/", "tests/store/", "tests/mirror/"),
 )
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files start first, so that no core is left to finish one of them alone."""
-    items.sort(key=lambda item: not item.nodeid.startswith(_SLOWEST))
+    """The slowest files start first, so that no core is left to finish one of them alone.
+
+    Those that mostly wait take turns with those that compute.
+    """
+    items.sort(key=lambda item: [not item.nodeid.startswith(each) for each in _SLOWEST])
 
 
 @pytest.fixture
