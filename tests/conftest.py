@@ -2,6 +2,9 @@ import os
 import secrets
 import signal
 import socket
+import sys
+import weakref
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -74,6 +77,19 @@ class Restartable:
 
     def stop(self):
         self._server.close()
+        if sys.platform == "linux":
+            self._keep_port()
+
+    def _keep_port(self):
+        """Or another test's server could be given it, and with it this one's waiting clients.
+
+        A server that names the port can still listen on it.
+        """
+        held = socket.socket()
+        weakref.finalize(self, held.close)
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with suppress(OSError):  # the test has put another server there
+            held.bind(("127.0.0.1", int(self.address.rpartition(":")[2])))
 
     def restart(self):
         self.stop()
