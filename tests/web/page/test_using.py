@@ -4,6 +4,7 @@ import csv
 import io
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import PIL.Image
@@ -159,7 +160,8 @@ def test_the_demo_on_a_phone_in_both_themes(server, new_tab):
     phone = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
     tab = new_tab(color_scheme="dark", **phone).open(server.url)
     page = tab.page
-    kinds = [tab.drawn(name)[0]["kind"] for name in ("mic", "spectrum", "wind", "event")]
+    names = ("mic", "spectrum", "wind", "event")
+    kinds = [until(partial(tab.drawn, name))[0]["kind"] for name in names]
     assert kinds == ["Band", "Image", "Line", "Segment"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#bar").bounding_box()["height"] < 100
