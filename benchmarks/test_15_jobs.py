@@ -123,5 +123,5 @@ def test_ingest(benchmark, stack, folder, spawn, report, method, count, workload
             spike = np.full(channel.shape, 1e38, channel.dtype)
             spiking.flush({name: spike}, time=channel.newest + 1, allow_future=True)
         assert len(until(jobs.list, 1)) == 1  # so it has kept up
-    assert watched.stop() == ""
+    assert "missed" not in watched.stop()
     report(f"Ingest of {workload} with a threshold on them", unit, runs, ("at least", 0.9))

@@ -72,7 +72,10 @@ class Child:
                 start_new_session=True,
             )
         except OSError as error:
-            raise InvalidArgument(f"cannot run {program.argv[0]}: {error.strerror}") from None
+            name, cause = program.argv[0], error.strerror
+            if isinstance(error, FileNotFoundError) and os.sep in name and Path(name).is_file():
+                cause = "its #! line names no program, as when the file has Windows line ends"
+            raise InvalidArgument(f"cannot run {name}: {cause}") from None
         self.pid = process.pid
         self._family: set[psutil.Process] = set()
         # Whoever uses one of these closes it. One that is not a pipe of ours is -1.

@@ -47,7 +47,6 @@ def add(
     task: str,
     metadata: tuple[str, ...],
     channels: tuple[str, ...],
-    last: str | None,
     wait: bool,
     server: Endpoint,
     **window: Any,
@@ -56,14 +55,8 @@ def add(
     pairs = options.pairs("metadata", metadata)
     if len(dict(pairs)) < len(pairs):
         raise click.UsageError("a metadata key is given twice")
-    if last is not None:
-        from datetime import UTC, datetime
-
-        if any(value is not None for value in window.values()):
-            raise click.UsageError("--last does not go with --start, --end or --duration")
-        window = {"end": datetime.now(UTC), "duration": last}
     with rbnb.Jobs(server) as queue:
-        job = queue.add(task, dict(pairs), channels=options.patterns(channels), **window)
+        job = queue.add(task, dict(pairs), channels=channels, **window)
         click.echo(job.id)
         if job.state == "waiting" and (wait or sys.stderr.isatty()):
             note(f"Job {job.id} waits: {job.reason}.")
@@ -144,7 +137,9 @@ def _for_each(
             raise click.UsageError("give the ids of jobs, or else --state")
         refused = False
         with rbnb.Jobs(server) as queue:
-            for job_id in ids or [job.id for job in queue.list(state=states, task=task)]:
+            if not (chosen := ids or [job.id for job in queue.list(state=states, task=task)]):
+                note("There are no such jobs.")
+            for job_id in chosen:
                 try:
                     change(queue, job_id)
                     click.echo(f"Job {job_id} {done}.")

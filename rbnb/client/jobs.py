@@ -18,8 +18,9 @@ from rbnb.model.jobs import (
     task_name,
     to_metadata,
 )
+from rbnb.model.names import with_channels
 from rbnb.model.patterns import Selection
-from rbnb.model.times import MAX_TIME, MIN_TIME, DurationLike, TimeLike, to_timeout
+from rbnb.model.times import MAX_TIME, MIN_TIME, DurationLike, TimeLike, as_datetime64, to_timeout
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint, HasAddress, TLSLike, resolve
@@ -63,6 +64,7 @@ class Jobs:
         start: TimeLike | None = None,
         end: TimeLike | None = None,
         duration: DurationLike | None = None,
+        last: DurationLike | None = None,
     ) -> JobInfo:
         """Add a job. It is on the server's disk when this returns.
 
@@ -73,16 +75,23 @@ class Jobs:
         metadata : mapping, optional
             Text or numbers. The command gets each as `RBNB_JOB_META_<KEY>`.
         channels : str or iterable of str, optional
-            Names or patterns.
+            Names or patterns. A source's name stands for all its channels.
         start, end, duration : optional
-            Two of them give the window. If it ends in the future, the job waits for it.
+            Two of them give the window. The job waits for its channels to reach the end.
+        last : duration, optional
+            Instead, the window of this length that ends now.
         """
         if not isinstance(metadata, Mapping | None):
             raise InvalidArgument("metadata must be a mapping, such as {'run': '7'}")
+        if last is not None:
+            if any(each is not None for each in (start, end, duration)):
+                raise InvalidArgument("last cannot be combined with start, end or duration")
+            end, duration = as_datetime64(time.time_ns()), last
+        texts = Selection(channels).texts if channels else []
         order = pb.JobOrder(
             task=task_name(task),
             metadata=to_metadata(metadata or {}),
-            channels=() if channels in (None, (), []) else Selection(channels).texts,
+            channels=[each if each == "**" else with_channels(each) for each in texts],
         )
         if any(each is not None for each in (start, end, duration)):
             order.start, order.end = _window(start, end, duration)

@@ -1,5 +1,6 @@
 """Cron lines, as moments for a trigger and as open minutes for an agent."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -23,11 +24,15 @@ class Cron:
         """With `seconds`, a sixth field may come first."""
         fields = line.split()
         if len(fields) not in (5, 5 + seconds):
-            raise InvalidArgument(f"{line!r} needs five fields, not {len(fields)}: {_FIELDS}")
+            raise InvalidArgument(
+                f"{line!r} needs five fields, not {len(fields)}: {_FIELDS}, as in '0 * * * *'"
+            )
         try:
             next(CronSim(line, datetime.now(UTC)))
         except CronSimError as error:
-            raise InvalidArgument(f"{line!r} has a {str(error).lower()} field") from None
+            wraps = any(int(a) > int(b) for a, b in re.findall(r"(\d\d?)-(\d\d?)", line))
+            hint = "; a range cannot wrap, so write it as two, such as 22-23,0-6" * wraps
+            raise InvalidArgument(f"{line!r} has a {str(error).lower()} field{hint}") from None
         except StopIteration:
             raise InvalidArgument(f"{line!r} names no day that exists") from None
         return cls(" ".join(fields), zone)

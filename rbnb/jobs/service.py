@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NoReturn
 
-from rbnb.jobs import feed
 from rbnb.jobs.attending import Attendance
 from rbnb.jobs.book import Book
 from rbnb.jobs.job import Job
@@ -225,7 +224,7 @@ class JobsService:
     def _agents(self, call: Call, name: str) -> list[Agent]:
         def is_visible(agent: Agent) -> bool:
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
-            return call.caller.may_read(feed.SOURCE) or any(_sees(call.caller, t) for t in tasks)
+            return call.caller.sees_all_jobs or any(_sees(call.caller, t) for t in tasks)
 
         named = (agent for agent in self._roster if name in ("", agent.offer.name))
         return sorted(filter(is_visible, named), key=lambda agent: agent.offer.name)
@@ -236,4 +235,4 @@ class JobsService:
 
 
 def _sees(caller: Caller, task: str) -> bool:
-    return caller.may("submit", task) or caller.may("agent", task) or caller.may_read(feed.SOURCE)
+    return caller.may("submit", task) or caller.may("agent", task) or caller.sees_all_jobs

@@ -190,8 +190,8 @@ class Windows:
             last = (job.end or 0) - 1
             short = (each for each in sources if group.open_sources.get(each, last) < last)
             job.incomplete = sorted(short)[:_MAX_INCOMPLETE]
-        if job.incomplete:
-            self._hub.log.warning(
+        if job.incomplete:  # as every slow sensor is; it is a loss only if samples do come late
+            self._hub.log.info(
                 "job %d goes ahead, though %s had not reached the end of its window",
                 job.id,
                 ", ".join(map(repr, job.incomplete)),

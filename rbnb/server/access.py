@@ -56,6 +56,10 @@ class Caller:
     def may_read(self, source: str) -> bool:
         return self.may("read", source)
 
+    @property
+    def sees_all_jobs(self) -> bool:
+        return self.oversees_all or self.may_read("_jobs")
+
     def require(self, right: Right, source: str) -> str:
         """The refusal is the same whether or not the source exists."""
         if not self.may(right, source):

@@ -92,6 +92,10 @@ def _add_job(caller: Caller, request: pb.JobOrder) -> str:
 
 def _on_jobs(caller: Caller, request: Any) -> str:
     """Only the queue knows which tasks such a call concerns, so it asks for the rights then."""
+    if not (caller.sees_all_jobs or caller.rights.get("submit") or caller.rights.get("agent")):
+        raise Denied(
+            f"token {caller.name!r} sees no jobs: that takes submit, agent, or read on _jobs"
+        )
     return ""
 
 

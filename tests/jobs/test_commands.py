@@ -54,7 +54,7 @@ def test_several_jobs_are_changed_at_once(cli, jobs):
     [
         ("jobs add work run", "metadata takes NAME=VALUE, not 'run'"),
         ("jobs add work a=1 a=2", "a metadata key is given twice"),
-        ("jobs add work --last 1h --end 5", "--last does not go with"),
+        ("jobs add work --last 1h --end 5", "last cannot be combined"),
         ("jobs add work --start 5", "needs two of start, end and duration"),
         ("jobs add ./work.sh", "Its command belongs in an agent's file"),
         ("jobs ls --state done", "state 'done' is not one of waiting, running"),

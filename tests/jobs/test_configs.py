@@ -36,6 +36,7 @@ def test_a_task_needs_only_its_command(tmp_path, encoding):
         ('[tasks."a b"]', "not 'a b'"),
         (WORK + 'schedule = "* 0-25 * * *"', "tasks.work.schedule: '* 0-25 * * *' has a bad hour"),
         ('schedule = "* * *"\n' + WORK, "schedule: '* * *' needs five fields, not 3"),
+        (WORK + 'schedule = "* 22-6 * * *"', "a range cannot wrap"),
         ('timezone = "Mars"\n' + WORK, "timezone: 'Mars' is not a zone"),
         (WORK + 'timeout = "soon"', "tasks.work.timeout: "),
         (WORK + "timeout = 0", "tasks.work.timeout: it must be more than 0"),

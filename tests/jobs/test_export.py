@@ -121,14 +121,17 @@ def test_a_failure_in_mid_file_leaves_nothing(server, jobs, here, folder):
     assert list(folder.iterdir()) == []
 
 
-def test_it_says_what_is_missing(server, jobs, here):
+def test_it_says_what_is_missing(server, jobs, here, folder):
     fill(server)
+    (folder / "file").touch()
+    with pytest.raises(OSError, match="cannot write to the folder file: Not a directory"):
+        here(jobs.add("export", channels="lab"), "file/{id}.csv")
     with pytest.raises(rbnb.InvalidArgument, match="an export needs channels"):
         here(jobs.add("export"), "{id}.csv")
     with pytest.raises(rbnb.NotFound, match=r"no channel matches 'lob/\*'"):
         here(jobs.add("export", channels="lob/*"), "{id}.csv")
     said = here(jobs.add("export", channels=["lab/*", "lab/gyro*"]), "{id}.csv")
-    assert said == "wrote 10 samples to 3.csv; no channel matches 'lab/gyro*'"
+    assert said == "wrote 10 samples to 4.csv; no channel matches 'lab/gyro*'"
     assert here(jobs.add("export", channels="lab/x", start=-5, end=5), "{id}.csv").endswith(
         "; the ring of 'lab' begins within the window"
     )
@@ -150,4 +153,6 @@ def test_a_file_says_when_a_source_was_behind_and_a_retry_looks_again(server, jo
         assert job.reason == "wrote 1 sample to 1.csv; 'lab' had not reached the end of the window"
         source.flush({"x": [1, 2]}, rate=1)
         source.sync()
-        assert jobs.wait(jobs.retry(job)).reason == "wrote 3 samples to 1.job1.csv"
+        job = jobs.wait(jobs.retry(job))
+    assert job.reason.startswith("wrote 3 samples to 1.job1.csv, beside 1.csv, which differs")
+    assert not job.incomplete

@@ -15,6 +15,7 @@ CONFIG = tokens(
     submit={"submit": ["work"], "read": ["lab"]},
     agent={"agent": ["work", "export"], "read": ["lab"]},
     other={"submit": ["other"], "agent": ["other"]},
+    reader={"read": ["*"]},
     all={"submit": ["*"], "admin": ["*"]},
 )
 
@@ -63,6 +64,8 @@ def test_jobs_and_agents_are_seen_only_with_a_right_on_their_task_or_on_the_sour
     assert seen == {"root": (1, [["work", "export"]]), "submit": (1, [["work"]]), "other": (0, [])}
     with jobs_of(server, "other") as jobs, pytest.raises(rbnb.NotFound, match="there is no job 1"):
         jobs.log(1)
+    with jobs_of(server, "reader") as jobs, pytest.raises(rbnb.Denied, match="sees no jobs"):
+        jobs.list()
 
 
 def test_a_later_offer_gains_no_task(server, puppet):

@@ -196,3 +196,16 @@ def test_a_program_that_cannot_even_be_looked_for_costs_only_its_jobs(jobs, agen
     agent_file(folder, {"work": {"command": ["x" * 5000], **ONCE}})
     jobs.reload()
     assert "File name too long" in jobs.wait(jobs.add("work")).reason
+
+
+def test_a_mistyped_pretest_fails_its_jobs_and_skips_none(jobs, agent, folder, caplog):
+    (folder / "crlf.sh").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (folder / "crlf.sh").chmod(0o755)
+    agent(
+        typo={"pretest": [sys.executable, "alredy.py"], "command": ["true"], **ONCE},
+        crlf={"pretest": ["./crlf.sh"], "command": ["true"], **ONCE},
+    )
+    typo, crlf = (jobs.wait(jobs.add(name)) for name in ("typo", "crlf"))
+    assert (typo.state, typo.reason) == ("failed", f"there is no script {folder}/alredy.py")
+    assert "tasks.typo cannot run" in caplog.text
+    assert "its #! line names no program" in crlf.reason

@@ -195,8 +195,12 @@ def test_frames_that_a_trigger_has_missed_are_told_of(server, jobs):
 
 
 def test_a_trigger_with_nothing_to_watch_is_a_problem(server):
-    server.trigger(on="threshold", watch="lab/x", above=1)
-    assert server.problems() == ["trigger 'event': there is nothing to watch in lab/x"]
+    server.trigger(on="threshold", watch="lab/x", above=1, channels=["{source}/y", "garden"])
+    assert server.problems() == [
+        "trigger 'event': its `channels` name 'garden', and there is no such source",
+        "trigger 'event': there is nothing to watch in lab/x",
+    ]
+    push(server, [0], 0, "garden")
     push(server, [0], 0)
     until(lambda: not server.problems())
 

@@ -24,6 +24,7 @@ def test_more_is_expected_of_the_channel_of_events_only_if_it_has_a_rate(
 def test_a_job_goes_ahead_when_a_source_stands_still_and_says_so(
     server, jobs, puppet, caplog, patience
 ):
+    caplog.set_level("INFO", "rbnb.server")
     server.trigger(
         on="threshold", watch="lab/x", above=1, after=0.1, patience=patience, channels="**"
     )

@@ -78,7 +78,8 @@ def test_rights_are_those_of_grpc_and_another_site_has_none(web, server):
     with rbnb.Jobs(server, token=secret("root")) as queue:
         queue.add("theirs")
         queue.add("mine")
-    assert [ids(each) for each in (own, watcher, stranger)] == [[2], [1, 2], []]
+    assert [ids(each) for each in (own, watcher)] == [[2], [1, 2]]
+    assert stranger.get("/api/jobs").status == 403
     for client, read, change in ((web, 401, 401), (own, 404, 404), (watcher, 200, 403)):
         assert {client.get(path).status for path in READS} == {read}
         assert {client.post(path).status for path in CHANGES} == {change}

@@ -13,12 +13,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from rbnb.bridge.child import located
-from rbnb.bridge.graph import Program
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS
 from rbnb.client.jobs import connect_to_queue
 from rbnb.formats.cron import Cron
-from rbnb.jobs.agent.attempt import Attempt, Setting
+from rbnb.jobs.agent.attempt import Attempt, Setting, program_of
 from rbnb.jobs.agent.config import AgentConfig, read_agent_config
 from rbnb.jobs.agent.guardian import Guardian
 from rbnb.model.errors import Closed, Error, InvalidArgument, Unavailable
@@ -100,7 +98,7 @@ class Agent:
         for name, task in config.tasks.items():
             try:
                 for argv in filter(None, (task.pretest, task.command)):
-                    located(Program(argv, config.folder, self._setting.environment))
+                    program_of(argv, config.folder, self._setting.environment)
             except (InvalidArgument, OSError) as error:
                 _log.warning("warning: tasks.%s cannot run: %s", name, error)
             if task.resources > config.resources:

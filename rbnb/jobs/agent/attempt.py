@@ -95,7 +95,7 @@ class Attempt:
 
         def run(argv: tuple[str, ...], stdin: int = subprocess.DEVNULL) -> int:
             self._status = None
-            return self._execute(located(Program(argv, folder, environment)), stdin, deadline, task)
+            return self._execute(program_of(argv, folder, environment), stdin, deadline, task)
 
         if task.pretest and (status := run(task.pretest)):
             if status == 1:
@@ -155,6 +155,15 @@ class Attempt:
                 self.transcript.write(data)
                 if not (left := left - over.is_set()):
                     return
+
+
+def program_of(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
+    """Python exits with 2 if it finds no script, and from a pretest that would skip every job."""
+    program = located(Program(argv, folder, environment))
+    script = argv[1] if Path(argv[0]).name.startswith("python") and argv[1:] else ""
+    if script.endswith(".py") and not (folder / script).is_file():
+        raise InvalidArgument(f"there is no script {folder / script}")
+    return program
 
 
 def variables_of(job: pb.JobInfo) -> dict[str, str]:

@@ -54,8 +54,12 @@ def export(
             raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
         sizes: list[int] = []
         kind = "folder" if output.endswith("/") else path.suffix[1:]
-        path = _write(_counted(chain([first], chunks), sizes), path, Style(kind, **style), job.id)
-    written = f"wrote {sum(sizes):,} sample{'s' * (sum(sizes) != 1)} to {path}"
+        final = _write(_counted(chain([first], chunks), sizes), path, Style(kind, **style), job.id)
+    written = f"wrote {sum(sizes):,} sample{'s' * (sum(sizes) != 1)} to {final}"
+    if final != path:
+        written += (
+            f", beside {path.name}, which differs: delete that if it is this job's earlier try"
+        )
     return "; ".join(filter(None, [written, loss, *_remarks(job, rings, first)]))
 
 
@@ -112,7 +116,10 @@ def _counted(chunks: Iterable[rbnb.ChannelMap], sizes: list[int]) -> Iterator[rb
 def _write(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:
     """An earlier attempt may have left the same file. One that differs keeps its name."""
     scratch = path.parent / f".rbnb-{secrets.token_hex(4)}.partial"
-    scratch.mkdir(parents=True)
+    try:
+        scratch.mkdir(parents=True)
+    except OSError as error:
+        raise OSError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
     try:
         # Under a name that no pattern for the finished files matches.
         save(chunks, whole := scratch / "export", style)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from rbnb.jobs.triggers.trigger import Trigger
-from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND, format_time
 
 # After a downtime with more moments than this, one job has all the rest in its window.
@@ -24,8 +23,6 @@ class CronTrigger(Trigger):
     async def begin(self) -> None:
         assert self.config.cron is not None
         self._cron, self._channels = self.config.cron, self.config.channels or ()
-        if self._channels:  # so that it knows their rings
-            self.held.enter_context(self.hub.store.following(Selection(self._channels).reaches))
         if _PLACE not in self.places:
             self.remember(_PLACE, last=self._cron.last_until(time.time_ns()), ring_ids={})
 

@@ -17,7 +17,7 @@ from rbnb.jobs.queue import Queue
 from rbnb.jobs.windows import Windows
 from rbnb.model.errors import Error, Unavailable
 from rbnb.model.names import source_of
-from rbnb.model.patterns import Selection
+from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 from rbnb.server.hub import Watcher
 from rbnb.server.job_config import EVENT_SOURCE, TriggerConfig
@@ -69,6 +69,10 @@ class Trigger(ABC):
         if not self._has_begun:
             await self.begin()
             self._has_begun, config = True, self.config
+            if config.channels:  # so that in a cluster it knows their rings
+                self.held.enter_context(
+                    self.hub.store.following(Selection(config.channels).reaches)
+                )
             if self.is_new:
                 header = {"kind": config.kind, "watch": sorted(config.watch), "since": self.since}
                 self.means.book.keep(keys.trigger(config.name, _HEADER), header)
@@ -89,6 +93,10 @@ class Trigger(ABC):
             yield f"it waits for room, since {lack}"
         if self._loss:
             yield self._loss
+        named = {Pattern(each).source for each in self.config.channels or ()} - {EVENT_SOURCE}
+        for source in sorted(filter(None, named - self.hub.rings.keys()))[:3]:
+            if ":" not in source and not self.means.service.board.computes(source):
+                yield f"its `channels` name {source!r}, and there is no such source"
 
     def report_loss(self, text: str) -> None:
         self._loss = text
