@@ -95,17 +95,20 @@ def test_turnover(benchmark, queue, report):
 
 
 @pytest.mark.parametrize(
-    ("method", "count", "workload", "unit", "scale"),
+    ("method", "count", "limits", "workload"),
     [
-        ("small", 500_000, "small frames", "frames/s", 1),
-        ("bulk", 4096, "frames of 64 KiB", "MB/s", BULK_BYTES / 1e6),
+        ("small", 500_000, None, "small frames"),
+        ("bulk", 4096, None, "frames of 64 KiB"),
+        ("bulk", 8192, {"archive": 0, "cache": 4096}, "those into memory"),
     ],
 )
-def test_ingest(benchmark, stack, folder, spawn, report, method, count, workload, unit, scale):
+def test_ingest(benchmark, stack, folder, spawn, report, method, count, limits, workload):
+    unit, scale = ("MB/s", BULK_BYTES / 1e6) if method == "bulk" else ("frames/s", 1)
+
     def ingest(config):
         (file := folder() / "rbnb.toml").write_text(config)
         server = stack.enter_context(ServerProcess(folder(), "--config", str(file)))
-        writer, firsts = spawn(ours.Writer, server.address), itertools.count(step=count)
+        writer, firsts = spawn(ours.Writer, server.address, limits), itertools.count(step=count)
 
         def run():
             began = time.perf_counter()
