@@ -24,6 +24,7 @@ _VIEW = "Bokeh.index.roots.find((each) => each.frame && panel.contains(each.el))
 # What a panel has handed to Bokeh, by the kind of glyph. NaN, which lifts the pen, becomes null.
 _DRAWN = """panel => {
     const plain = (column) => Array.from(column, (each) => (Number.isNaN(each) ? null : each));
+    if (!VIEW) return [];  // between two figures
     return VIEW.model.renderers.filter((each) => each.visible).flatMap((each) => {
         if (!each.glyph) return each.stretches?.map((part) => ({ kind: "Band", ...part })) ?? [];
         const { x, y, image } = each.data_source.data;

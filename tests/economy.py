@@ -7,7 +7,6 @@ commit, and no test can tell whether a sync reached a disk. `--basetemp` chooses
 import gc
 import os
 import shutil
-from contextlib import suppress
 
 _MEMORY = "/dev/shm"
 _ROOM = 4 << 30
@@ -26,16 +25,6 @@ def pytest_configure():
     # For NATS, whose many nodes would each collect garbage and look for work on every core.
     os.environ.setdefault("GOGC", "400")
     os.environ.setdefault("GOMAXPROCS", "1")
-    _switch_less()
-
-
-def _switch_less():
-    """A thread that wakes waits for its turn. It would often take a core only to wait for the GIL.
-
-    Threads and processes inherit this. Only Linux has it, and a sandbox may refuse it.
-    """
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _is_usable(folder):

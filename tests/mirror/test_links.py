@@ -47,8 +47,7 @@ def test_a_cap_holds_frames_back_and_both_servers_show_the_lag(server, home, mir
     assert copy.pop("lag") > 0
     expected = {"ring": "lab", "source": "lab", "connected": True, "lag_frames": 199}
     assert copy == expected | {"lost": 0, "breaks": 0}
-    (client,) = get_status(server).clients
-    assert (client.role, client.lag_frames) == ("mirror", 199)
+    until(lambda: [(c.role, c.lag_frames) for c in get_status(server).clients] == [("mirror", 199)])
     assert held(home) == [0]
     mirror.stop()
     mirror()

@@ -146,7 +146,7 @@ def test_a_refused_post_neither_grows_the_ring_nor_displaces_an_absent_writer(
     web, server, sink, relay, short_lease
 ):
     with rbnb.Source("lab", relay, archive=5, cache=5) as source:
-        leases = server._server._service._handlers["Write"].args[0]
+        leases = server._server._service.leases
         relay.stall()
         source.flush({"x": 1})
         until(lambda: time.monotonic() > leases._leases["lab"].expires)
