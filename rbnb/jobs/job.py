@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from rbnb.model.names import source_of
 from rbnb.model.times import SECOND
 from rbnb.server.job_config import PATIENCE
 from rbnb.wire import rbnb_pb2 as pb
@@ -32,8 +33,9 @@ class Job:
     history: list[tuple[int, str, str]] = field(default_factory=list)
 
     due: int | None = None  # while it waits for its window, when that should be complete
-    patience: int | None = None  # beyond that. None if no samples are expected.
-    sparse: str = ""  # a channel of events, for which it has no patience
+    patience: int = 0  # beyond that
+    sparse: str = ""  # a channel or a source of which no more is expected
+    late: str = ""  # a source whose samples have come since its last attempt began
     incomplete: list[str] = field(default_factory=list)
     ring_ids: dict[str, str] = field(default_factory=dict)
 
@@ -67,17 +69,27 @@ class Job:
         """About, and the same all its life."""
         return sum(map(len, (*self.channels, *self.metadata, *self.metadata.values())))
 
-    def await_window(self, now: int) -> None:
+    @property
+    def has_read(self) -> bool:
+        """Its window, and will not again by itself."""
+        return self.state in ("running", "completed")
+
+    def await_window(self, due: int, now: int) -> None:
         """For one that is added or retried by hand, and so is not to wait long for the past."""
-        if self.end is not None and (self.channels or self.end > now):
-            self.due, self.incomplete = self.end, []
-            self.patience = PATIENCE if self.end > now else _SHORT_PATIENCE
+        if self.channels or due > now:
+            self.due, self.incomplete = due, []
+            self.patience = PATIENCE if due > now else _SHORT_PATIENCE
+
+    def expects(self, channel: str) -> bool:
+        return self.sparse not in (channel, source_of(channel))
 
     def become(self, state: str, reason: str, now: int) -> None:
         self.state, self.reason = state, reason
         self.history = [*self.history[1 - _HISTORY :], (now, state, reason)]
 
     def describe(self, obstacle: str = "") -> pb.JobInfo:
+        is_late = self.late and self.has_read
+        late = f"samples of {self.late!r} have come too late for it" if is_late else ""
         return pb.JobInfo(
             id=self.id,
             order=pb.JobOrder(
@@ -88,7 +100,7 @@ class Job:
                 end=self.end,
             ),
             state=self.state,
-            reason="; ".join(filter(None, [self.reason, obstacle])),
+            reason="; ".join(filter(None, [self.reason, obstacle, late])),
             incomplete=self.incomplete,
             submitter=self.submitter,
             trigger=self.trigger,

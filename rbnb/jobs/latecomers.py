@@ -1,72 +1,88 @@
-"""Tells of samples that arrive within a window after its trigger's job has gone ahead."""
+"""Notices samples that arrive within a job's window after the job has started."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
 
 from rbnb.jobs.job import Job
 from rbnb.model.errors import Error
 from rbnb.model.names import source_of
-from rbnb.model.times import MIN_TIME, format_time
+from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Hub
 from rbnb.store.store import Snapshot
 
+# Pairs of a job and a channel. A channel that has ended for good adds one with each job.
 _MAX_EXPECTED = 100_000
-
-
-class _Shortfall(NamedTuple):
-    """The times at which a channel had no samples yet, for jobs up to this one."""
-
-    start: int
-    end: int
-    job: Job
+_READ_AT_ONCE = 1000
 
 
 class Latecomers:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._shortfalls: dict[tuple[str, str], _Shortfall] = {}  # by trigger and channel
-        self._told: dict[str, tuple[Job, str]] = {}  # the last of each trigger
+        # By channel and job: the time from which its samples were still to come.
+        self._starts: dict[str, dict[Job, int]] = {}
+        self._channels: dict[Job, set[str]] = {}  # the oldest first
+        self._count = 0
+        self._looked_until: dict[str, int] = {}
 
-    def expect(self, job: Job, untils: Mapping[str, int]) -> None:
-        """For the channels that had come only so far."""
-        assert job.start is not None
-        assert job.end is not None
-        for name, until in untils.items() if job.trigger else ():
-            start, old = max(until + 1, job.start), self._shortfalls.get((job.trigger, name))
-            if old and old.start <= start <= old.end:
-                start = old.start
-            if old or len(self._shortfalls) < _MAX_EXPECTED:
-                self._shortfalls[job.trigger, name] = _Shortfall(start, job.end, job)
+    def expect(self, job: Job, untils: Iterable[tuple[str, int]]) -> None:
+        """For the channels that have come only so far."""
+        self.forget(job)
+        for name, until in untils:
+            self._starts.setdefault(name, {})[job] = max(until + 1, job.start or 0)
+            self._channels.setdefault(job, set()).add(name)
+            self._count += 1
+        while self._count > _MAX_EXPECTED:
+            self.forget(next(iter(self._channels)))
+
+    def begin_attempt(self, job: Job) -> None:
+        """What has come meanwhile is in time."""
+        names = self._channels.get(job, set())
+        sources = set(map(source_of, names))
+        for name in list(names):
+            self._starts[name][job] = start = max(self._starts[name][job], self._newest(name) + 1)
+            if start >= (job.end or 0):
+                self._drop(job, name)
+        arrived = sources - set(map(source_of, names))
+        job.incomplete = [source for source in job.incomplete if source not in arrived]
 
     def forget(self, job: Job) -> None:
-        if self._told.get(job.trigger, (None,))[0] is job:
-            del self._told[job.trigger]
+        for name in list(self._channels.get(job, ())):
+            self._drop(job, name)
 
-    def problems(self) -> Iterator[str]:
-        return (text for _, text in self._told.values())
-
-    async def look(self) -> None:
-        come = [
-            each for each in self._shortfalls.items() if self._newest(each[0][1]) >= each[1].start
-        ]
-        if not come:
-            return
-        for key, _ in come:
-            del self._shortfalls[key]
+    async def look(self) -> list[tuple[Job, str]]:
+        """The jobs that are newly found to lack samples, each with their source."""
+        due: list[tuple[Job, str, int]] = []
+        for name, starts in self._starts.items():
+            if (newest := self._newest(name)) != self._looked_until.get(name):
+                come = ((job, name, at) for job, at in starts.items() if at <= newest)
+                due += islice((each for each in come if each[0].has_read), _READ_AT_ONCE - len(due))
+                if len(due) == _READ_AT_ONCE:
+                    break
+                self._looked_until[name] = newest
+        attempts = [job.attempts for job, _, _ in due]
+        for job, name, _ in due:
+            self._drop(job, name)
         with suppress(Error):  # damage is for a job's own read to tell
-            starts = [(name, shortfall.start) for (_, name), shortfall in come]
-            firsts = await self._hub.read(partial(_firsts, starts), len(starts))
-            for ((trigger, name), (_, end, job)), first in zip(come, firsts, strict=True):
-                if first is not None and first < end:
-                    text = (
-                        f"trigger {trigger!r}: samples of {source_of(name)!r} from"
-                        f" {format_time(first)} on have come too late for its jobs up to {job.id}:"
-                        " retry those"
-                    )
-                    self._told[trigger] = job, text
-                    self._hub.log.warning("%s", text)
+            lacks = await self._hub.read(partial(_lacks, due), len(due)) if due else []
+            found = zip(due, attempts, lacks, strict=True)
+            return [
+                (job, source_of(name))
+                for (job, name, _), attempt, is_lacking in found
+                if is_lacking and job.attempts == attempt
+            ]
+        return []
+
+    def _drop(self, job: Job, name: str) -> None:
+        self._count -= 1
+        self._channels[job].remove(name)
+        if not self._channels[job]:
+            del self._channels[job]
+        del self._starts[name][job]
+        if not self._starts[name]:
+            del self._starts[name]
+            self._looked_until.pop(name, None)
 
     def _newest(self, name: str) -> int:
         source, _, channel = name.partition("/")
@@ -74,10 +90,12 @@ class Latecomers:
         return extent.last_time if extent else MIN_TIME
 
 
-def _firsts(starts: list[tuple[str, int]], snapshot: Snapshot) -> list[int | None]:
-    def first(name: str, start: int) -> int | None:
+def _lacks(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:
+    def has_samples(job: Job, name: str, start: int) -> bool:
         source, _, channel = name.partition("/")
-        is_there = source in snapshot.rings and channel in snapshot.rings[source].catalog.channels
-        return snapshot.view(source).channel(channel).first_from(start) if is_there else None
+        if source not in snapshot.rings or channel not in snapshot.rings[source].catalog.channels:
+            return False
+        first = snapshot.view(source).channel(channel).first_from(start)
+        return first is not None and first < (job.end or 0)
 
-    return [first(*each) for each in starts]
+    return [has_samples(*each) for each in due]

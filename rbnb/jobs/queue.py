@@ -51,7 +51,8 @@ class Queue:
         self._failed, self._others = Shelf(config), Shelf(config)
         self._unfinished = Counter[str]()  # by trigger
         self._unfinished_bytes = 0
-        windows.on_complete = self._release
+        self._lacking: set[Job] = set()  # samples that came late
+        windows.on_complete, windows.on_change = self._release, book.put
 
     def restore(self) -> None:
         """Take up the jobs in the book. A running one waits for its agent to come back."""
@@ -100,9 +101,8 @@ class Queue:
         if job.state in FINISHED:
             self.check_room()
             job.key = ""
-            self._windows.latecomers.forget(job)
-            if job.due is None and job.patience is not None:
-                job.await_window(time.time_ns())
+            if job.due is None and job.end is not None:
+                job.await_window(min(job.end, now := time.time_ns()), now)
         job.failures = job.returns = job.losses = job.not_before = 0
         self._move(job, "waiting", f"it was retried by {by}")
         self.dispatch()
@@ -110,13 +110,19 @@ class Queue:
     def remove(self, job: Job) -> None:
         self._refuse_if_running(job)
         self._leave(job)
-        self._windows.latecomers.forget(job)
-        self._book.drop(job)
+        self._drop(job)
 
     def prune(self) -> None:
         for shelf in (self._failed, self._others):
             for job in shelf.expired(time.time_ns()):
-                self._book.drop(job)
+                self._drop(job)
+
+    def note_late_samples(self, job: Job, source: str) -> None:
+        if job.has_read and not job.late and job.id in self._book.jobs:
+            job.late = source
+            self._lacking.add(job)
+            self._book.put(job)
+            self._log.warning("samples of %r have come too late for job %d", source, job.id)
 
     def describe(self, job: Job, of_task: Callable[[str], str] | None = None) -> pb.JobInfo:
         if job.state == "running":
@@ -135,6 +141,9 @@ class Queue:
         if count := len(self._failed):
             have = "job has" if count == 1 else "jobs have"
             yield f"{count:,} {have} failed: see `rbnb jobs ls --state failed`"
+        if ids := sorted(map(_id_of, self._lacking)):
+            some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
+            yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
         offered = {task for agent in self._roster if agent.online for task in agent.tasks}
         if orphans := sorted(self._lines.keys() - offered):
             names = ", ".join(map(repr, orphans[:5])) + " and others" * (len(orphans) > 5)
@@ -217,6 +226,8 @@ class Queue:
         job.key, job.agent, job.agent_id = secrets.token_hex(16), agent.offer.name, agent_id
         job.started, job.exit_status = time.time_ns(), None
         job.retries, job.backoff = task.retries, task.backoff
+        job.late = ""
+        self._windows.latecomers.begin_attempt(job)
         self._book.begin_output(job)
         self._move(job, "running", f"attempt {job.attempts} is on {agent}")
         attempt = pb.Attempt(key=job.key, job=job.id, task=job.task, resources=task.resources)
@@ -249,6 +260,11 @@ class Queue:
         self._line_up(job)
         self.dispatch()
 
+    def _drop(self, job: Job) -> None:
+        self._lacking.discard(job)
+        self._windows.latecomers.forget(job)
+        self._book.drop(job)
+
     def _refuse_if_running(self, job: Job) -> None:
         if job.state == "running":
             raise InvalidArgument(f"job {job.id} is running: cancel it first")
@@ -264,6 +280,7 @@ class Queue:
             self._log.warning("job %d (%s) has failed: %s", job.id, job.task, reason)
 
     def _enter(self, job: Job) -> None:
+        (self._lacking.add if job.late and job.has_read else self._lacking.discard)(job)
         if job.state in FINISHED:
             (self._failed if job.state == "failed" else self._others).add(job)
             return

@@ -40,7 +40,7 @@ class JobsService:
         self._book, self._roster = Book(hub), Roster()
         self._windows = Windows(hub, service.gate.is_healthy)
         self._queue = Queue(self._book, self._roster, self._windows, config, hub.log)
-        means = Means(service, self._book, self._queue, self._windows)
+        means = Means(service, self._book, self._queue)
         self._triggers = [make_trigger(each, means) for each in config.triggers]
         service.reporter.conditions.append(self._conditions)
         service.handlers.update(
@@ -101,11 +101,11 @@ class JobsService:
                     self._queue.give_up(agent)
             self._roster.forget()
             self._queue.prune()
-            await self._windows.latecomers.look()
+            for job, source in await self._windows.latecomers.look():
+                self._queue.note_late_samples(job, source)
 
     def _conditions(self) -> Iterator[Condition]:
-        problems = [*self._book.damage, *self._queue.problems()]
-        problems += [*self._windows.problems(), *self._windows.latecomers.problems()]
+        problems = [*self._book.damage, *self._queue.problems(), *self._windows.problems()]
         if self._book.refusal:
             problems.append(f"the jobs cannot be saved, and wait: {self._book.refusal}")
         for trigger in self._triggers:
@@ -124,8 +124,7 @@ class JobsService:
             if not (both and MIN_TIME < order.start <= order.end <= MAX_TIME):
                 raise InvalidArgument("a job's window needs a start, and an end that is no earlier")
             job.start, job.end = order.start, order.end
-            job.ring_ids = self._windows.ring_ids(job.channels, order.start)
-            job.await_window(time.time_ns())
+            job.await_window(order.end, time.time_ns())
         self._queue.check_room()
         self._queue.add(job)
         info, has_to_wait = self._queue.describe(job), job.due is not None

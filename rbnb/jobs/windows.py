@@ -1,7 +1,7 @@
 """Holds jobs until their channels have reached the ends of their windows.
 
-A channel that is behind is waited for while it moves, as when a source sends its backlog, and could
-get there within a day. So one sensor with a wrong date cannot hold an export until the rings have
+A channel that is behind is waited for while it moves, as when a source sends its backlog, unless it
+is hopelessly far off. So one sensor with a wrong date cannot hold an export until the rings have
 dropped the rest. Any other is given up after the job's patience.
 """
 
@@ -10,7 +10,7 @@ import time
 from bisect import insort
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple, NoReturn
@@ -49,6 +49,13 @@ class _Reach(NamedTuple):
         return self.moved if end - self.until <= self.pace * DAY else 0
 
 
+class _Source(NamedTuple):
+    ring_id: str
+    newest: int  # of the group's channels
+    until: int  # of all its channels, the furthest
+    closed: bool
+
+
 class _Group:
     """The jobs with the same channels, by the ends of their windows."""
 
@@ -57,7 +64,7 @@ class _Group:
         self.jobs: list[Job] = []
         # By channel, and by pattern if that matches nothing here, as one behind a route does not.
         self.reaches: dict[str, _Reach] = {}
-        self.open_sources: dict[str, int] = {}  # how far the furthest channel of each has come
+        self.sources: dict[str, _Source] = {}
         self.following = ExitStack()
 
     def behind(self, job: Job) -> Iterator[tuple[str, _Reach]]:
@@ -68,6 +75,7 @@ class _Group:
 class Windows:
     def __init__(self, hub: Hub, is_linked: Callable[[], bool]) -> None:
         self.on_complete: Callable[[Job], None] = lambda job: None
+        self.on_change: Callable[[Job], None] = lambda job: None
         self.latecomers = Latecomers(hub)
         self._hub = hub
         self._is_linked = is_linked
@@ -82,7 +90,7 @@ class Windows:
 
     def add(self, job: Job) -> None:
         if (channels := tuple(job.channels)) not in self._groups:
-            self._groups[channels] = group = _Group(_selection(channels) if channels else None)
+            self._groups[channels] = group = _Group(Selection(channels) if channels else None)
             if group.selection:
                 group.following.enter_context(self._hub.store.following(group.selection.reaches))
         group = self._group_of[job] = self._groups[channels]
@@ -105,19 +113,6 @@ class Windows:
         firsts = (group.jobs[0] for group in self._groups.values())
         late = (job for job in firsts if now > self._given_up_at(job) + _OVERDUE)
         return (f"job {job.id} is overdue, and {self.obstacle(job)}" for job in islice(late, 3))
-
-    def ring_ids(self, channels: Sequence[str], start: int) -> dict[str, str]:
-        """Of the rings that have samples from this time on."""
-        if not channels:
-            return {}
-        reaches = _selection(tuple(channels)).reaches
-        found = (
-            (name, ring.id)
-            for name, ring in self._hub.rings.items()
-            if reaches(name)
-            and any(each.last_time >= start for each in ring.catalog.extents.values())
-        )
-        return dict(islice(found, _MAX_RING_IDS))
 
     async def run(self) -> NoReturn:
         while True:
@@ -145,6 +140,7 @@ class Windows:
         for job in jobs:
             if self._group_of.get(job) is not group:
                 continue
+            self._note_rings(group, job)
             if self._is_ready(group, job):
                 self._complete(group, job)
                 await asyncio.sleep(0)
@@ -154,7 +150,7 @@ class Windows:
     async def _measure(self, group: _Group, selection: Selection) -> None:
         work = partial(_survey, selection, group.jobs[-1].end or 0)
         try:
-            found, group.open_sources = await self._hub.read(work, self._hub.width(selection))
+            found, group.sources = await self._hub.read(work, self._hub.width(selection))
         except Error as error:  # the job's own read will tell its submitter
             self._hub.log.warning("a job's window cannot be watched: %s", error)
             found = dict.fromkeys(selection.texts, _Reach(MIN_TIME, 0))
@@ -163,33 +159,34 @@ class Windows:
             name: known.get(name, reach).advanced(reach.until, now) for name, reach in found.items()
         }
 
+    def _note_rings(self, group: _Group, job: Job) -> None:
+        """Those with samples for it, since they may be gone when it runs."""
+        sources, start = group.sources.items(), job.start or 0
+        found = {name: each.ring_id for name, each in sources if each.newest >= start}
+        if (ring_ids := more_ring_ids(job.ring_ids, found)) != job.ring_ids:
+            job.ring_ids = ring_ids
+            self.on_change(job)
+
     def _given_up_at(self, job: Job, hope: int = 0) -> int:
-        assert job.due is not None
-        if job.patience is None:
-            return job.due
-        return max(job.due, self._listening_since, hope) + job.patience
+        return max(job.due or 0, self._listening_since, hope) + job.patience
 
     def _is_ready(self, group: _Group, job: Job) -> bool:
-        now, due = time.time_ns(), job.due or 0
+        now, due, end = time.time_ns(), job.due or 0, job.end or 0
         if not group.selection:
             return now >= due
         return all(
-            now
-            >= (
-                due if name == job.sparse else self._given_up_at(job, reach.last_hope(job.end or 0))
-            )
+            now >= (self._given_up_at(job, reach.last_hope(end)) if job.expects(name) else due)
             for name, reach in group.behind(job)
         )
 
     def _complete(self, group: _Group, job: Job) -> None:
-        if job.patience is not None:
-            behind = {name: reach.until for name, reach in group.behind(job)}
-            self.latecomers.expect(job, behind)
-            # A slow channel is no loss if its source has gone on.
-            sources = {source_of(name) for name in behind if name != job.sparse}
-            last = (job.end or 0) - 1
-            short = (each for each in sources if group.open_sources.get(each, last) < last)
-            job.incomplete = sorted(short)[:_MAX_INCOMPLETE]
+        # What a source sends after it has left belongs to its next session.
+        behind = {n: each.until for n, each in group.behind(job) if source_of(n) != job.sparse}
+        self.latecomers.expect(job, behind.items())
+        # A slow channel is no loss if its source has gone on.
+        names, last = set(map(source_of, filter(job.expects, behind))), (job.end or 0) - 1
+        short = (n for n, each in group.sources.items() if not each.closed and each.until < last)
+        job.incomplete = sorted(names.intersection(short))[:_MAX_INCOMPLETE]
         if job.incomplete:  # as every slow sensor is; it is a loss only if samples do come late
             self._hub.log.info(
                 "job %d goes ahead, though %s had not reached the end of its window",
@@ -201,34 +198,32 @@ class Windows:
         self.on_complete(job)
 
 
-@lru_cache(256)
-def _selection(channels: tuple[str, ...]) -> Selection:
-    return Selection(channels)
+def more_ring_ids(known: Mapping[str, str], found: Mapping[str, str]) -> dict[str, str]:
+    """A source keeps the first id that was seen."""
+    return dict(islice({**known, **found, **known}.items(), _MAX_RING_IDS))
 
 
 def _survey(
     selection: Selection, end: int, snapshot: Snapshot
-) -> tuple[Mapping[str, _Reach], dict[str, int]]:
+) -> tuple[Mapping[str, _Reach], dict[str, _Source]]:
     """What `_Group` keeps, as if each channel had moved with its ring's last frame."""
     views = query.select_channels(snapshot, selection)
-    rings = {view.ring.name: view.ring for view in views.values()}
-    open_sources = {
-        name: max(ring.catalog.last_times().values(), default=MIN_TIME)
-        for name, ring in rings.items()
-        if not WriterState.decode(ring.writer).closed
-    }
-    reaches = {}
+    reaches, sources = {}, dict[str, _Source]()
     for name, view in views.items():
-        newest = view.extent.last_time if view.extent else MIN_TIME
+        ring, newest = view.ring, view.extent.last_time if view.extent else MIN_TIME
         until = newest if newest >= end else query.whole_until(view) or newest
-        reaches[name] = _Reach(until, view.ring.arrival * MILLISECOND)
-        if (source := view.ring.name) in open_sources:
-            open_sources[source] = max(open_sources[source], until)
+        reaches[name] = _Reach(until, ring.arrival * MILLISECOND)
+        if (source := sources.get(ring.name)) is None:
+            furthest = max(ring.catalog.last_times().values(), default=MIN_TIME)
+            source = _Source(ring.id, newest, furthest, WriterState.decode(ring.writer).closed)
+        sources[ring.name] = source._replace(
+            newest=max(source.newest, newest), until=max(source.until, until)
+        )
     for pattern in selection.patterns:
         if pattern.source is None:
             matches = bool(views)
         else:
-            matches = pattern.text in views if pattern.exact else pattern.source in rings
+            matches = pattern.text in views if pattern.exact else pattern.source in sources
         if not matches:
             reaches[pattern.text] = _Reach(MIN_TIME, 0)
-    return reaches, open_sources
+    return reaches, sources

@@ -43,7 +43,7 @@ class TriggerConfig(NamedTuple):
     name: str
     kind: str
     tasks: tuple[str, ...]
-    patience: int | None
+    patience: int = PATIENCE
     channels: tuple[str, ...] | None = None
     metadata: Mapping[str, str] = MappingProxyType({})
     cron: Cron | None = None
@@ -103,9 +103,6 @@ def _trigger(name: str, table: Table) -> TriggerConfig:
     if kind == "threshold":
         _check_levels(name, given)
         given.setdefault("holdoff", given.get("after", 0))
-    # Nothing more is expected of a channel that is silent, or of a source that has left.
-    expects = kind in ("cron", "threshold", "sample") or (kind == "connect" and given.get("after"))
-    given.setdefault("patience", PATIENCE if expects else None)
     config = TriggerConfig(name, kind, table.require("task", object, _tasks), **given)
     texts = [*(config.channels or config.watch), *config.metadata, *config.metadata.values()]
     try:

@@ -130,7 +130,9 @@ def test_a_schedule_covers_whole_minutes_of_its_zone():
 
 def test_a_job_knows_the_rings_that_had_samples_in_its_window_and_no_others(server, clock, puppet):
     clock.set("2026-01-01T00:10Z")
-    server.trigger(cron="0 * * * *", channels="*", patience=0)
+    server.trigger(cron="0 * * * *", channels="*/x", patience=0)
+    with rbnb.Source("other", server) as source:
+        source.flush({"y": 0}, time="2026-01-01T00:05Z")
     for name, moment in {"ended": "2025-12-31T23:59Z", "lost": "2026-01-01T00:05Z"}.items():
         with rbnb.Source(name, server, archive=0) as source:
             source.flush({"x": 0}, time=moment)

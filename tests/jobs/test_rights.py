@@ -100,14 +100,15 @@ def test_an_agent_without_its_right_says_so_and_ends(server, folder):
 def test_jobs_get_their_agents_token_and_certificate(server, folder, pem):
     server.configure(**CONFIG, tls={"certificate": pem / "server.pem", "key": pem / "server.key"})
     access = {"token": secret("all"), "tls": pem / "ca.pem"}
-    with rbnb.Source("lab", server, **access) as source:
-        source.flush({"x": 1})
+    for name in ("lab", "vault"):
+        with rbnb.Source(name, server, **access) as source:
+            source.flush({"x": 1}, time=5)
     flags = ["--token", secret("agent"), "--tls", "ca.pem"]
     command = [*RBNB, "agent", agent_file(folder, {"export": {"output": "{id}.csv"}}), *flags]
     with subprocess.Popen(command, cwd=pem, env=environment(server.address)) as process:
         try:
             with rbnb.Jobs(server, **access) as jobs:
-                job = jobs.wait(jobs.add("export", channels="lab/x"), 60)
+                job = jobs.wait(jobs.add("export", channels="*/x", start=5, end=6), 60)
         finally:
             process.terminate()
-    assert job.reason == "wrote 1 sample to 1.csv"
+    assert job.reason == "wrote 1 sample to 1.csv; the agent's token may not read 'vault'"

@@ -59,27 +59,50 @@ def test_a_source_that_is_behind_is_waited_for_if_it_could_get_there(
     assert incomplete or any(each.startswith("job 1 is overdue, and its") for each in problems)
 
 
-def test_samples_that_come_after_their_job_are_a_problem_until_it_is_retried(server, jobs, puppet):
-    server.configure(
-        jobs={"agent_timeout": 0.5},
-        triggers={
-            "t": {"task": "work", "on": "sample", "watch": "lab/x", "before": 5}
-            | {"channels": ["logger", "slow"], "patience": 0}
-        },
-    )
+def test_each_job_that_late_samples_miss_is_a_problem_until_it_is_dealt_with(server, jobs, puppet):
+    trigger = {"task": "work", "on": "sample", "watch": "lab/x", "before": 5, "patience": 0}
+    trigger["channels"] = ["logger", "slow"]
+    server.configure(jobs={"agent_timeout": 0.5}, triggers={"t": trigger})
     for name in ("logger", "slow"):
         push(server, [0], 0, name)
-    push(server, [0], 10)
-    made(jobs, 1)
-    job = (agent := puppet()).run()
-    push(server, [0], 11, "slow")
-    push(server, [0] * 9, 1, "logger")
-    assert until(server.problems) == [
-        "trigger 't': samples of 'logger' from 1970-01-01T00:00:05Z on have come too late for its"
-        " jobs up to 1: retry those"
-    ]
-    jobs.retry(job)
-    assert (agent.run(), server.problems()) == (job, [])
+    for second in (10, 30, 50, 70):
+        push(server, [0], second)
+    made(jobs, 4)
+    agent = puppet()
+    assert [agent.run() for _ in range(4)] == [1, 2, 3, 4]
+    push(server, [0], 99, "slow")
+    with rbnb.Source("logger", server) as logger:
+        logger.flush({"x": [0, 0, 0]}, times=[7, 27, 67])
+    problem = "samples have come too late for some jobs: `rbnb jobs retry {}`".format
+    assert until(server.problems) == [problem("1 2 4")]
+    assert jobs.get(1).reason == "samples of 'logger' have come too late for it"
+    server.restart()
+    jobs.remove(4)
+    agent.connect()
+    jobs.retry(2)
+    assert (agent.run(), server.problems(), jobs.get(2).reason) == (2, [problem(1)], "")
+
+
+def test_samples_that_come_before_a_job_starts_are_in_time(server, jobs, puppet):
+    server.trigger(on="leave", watch="lab", channels="rig", patience=0)
+    with rbnb.Source("rig", server) as rig:
+        rig.flush({"x": 0}, time=1)
+        rig.sync()
+        push(server, [0], 0)
+        until(lambda: [job.incomplete for job in jobs.list()] == [("rig",)])
+        rig.flush({"x": 0}, time=2)
+        rig.flush({"x": 0})
+    assignment = puppet().expect("assignment")
+    assert (list(assignment.job.incomplete), list(assignment.ring_ids)) == ([], ["rig"])
+
+
+def test_a_job_by_hand_learns_of_the_rings_that_join_its_window(server, jobs, puppet):
+    job = jobs.add("work", channels=["a/x", "*/x"], start=0, end=time.time() + 1800)
+    push(server, [0], 1, "other", channel="y")
+    push(server, [0], 1, "a")
+    with rbnb.Source("a", server) as source:
+        source.flush({"x": 0}, time=job.end)
+    assert list(puppet().expect("assignment").ring_ids) == ["a"]
 
 
 def test_a_job_by_hand_starts_at_once_if_its_window_is_whole(server, jobs, puppet):

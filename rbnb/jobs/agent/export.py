@@ -23,7 +23,7 @@ from typing import Any
 import rbnb
 from rbnb.formats.saving import Style, expiry_in, save
 from rbnb.jobs.agent.file_names import path_for
-from rbnb.model.errors import Error, InvalidArgument, NotFound, Overrun
+from rbnb.model.errors import Denied, Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern
@@ -45,9 +45,10 @@ def export(
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(job.channels, **window)
             first = next(chunks)
-        names = [] if job.start is None else [*{*ring_ids, *map(source_of, first)}]
-        rings = {each.name: each for each in sink.sources(names)} if names else {}
-        loss = (expiry_in(first) or _replaced(rings, job, ring_ids)) if names else None
+        names = [] if job.start is None else {*ring_ids, *map(source_of, first)}
+        rings, hidden = _rings(sink, names)
+        kept = {name: ring_id for name, ring_id in ring_ids.items() if name not in hidden}
+        loss = (expiry_in(first) or _replaced(rings, job, kept)) if names else None
         if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
@@ -60,7 +61,19 @@ def export(
         written += (
             f", beside {path.name}, which differs: delete that if it is this job's earlier try"
         )
-    return "; ".join(filter(None, [written, loss, *_remarks(job, rings, first)]))
+    denied = f"the agent's token may not read {_listed(hidden)}" * bool(hidden)
+    return "; ".join(filter(None, [written, loss, denied, *_remarks(job, rings, first)]))
+
+
+def _rings(sink: rbnb.Sink, names: Iterable[str]) -> tuple[dict[str, rbnb.SourceInfo], list[str]]:
+    """With the names that a wildcard passes over, for lack of the right."""
+    rings, hidden = dict[str, rbnb.SourceInfo](), []
+    for name in names:
+        try:
+            rings |= {each.name: each for each in sink.sources(name)}
+        except Denied:
+            hidden.append(name)
+    return rings, hidden
 
 
 def _remarks(

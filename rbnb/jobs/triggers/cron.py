@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from rbnb.jobs.triggers.trigger import Trigger
+from rbnb.jobs.windows import more_ring_ids
+from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND, format_time
 
 # After a downtime with more moments than this, one job has all the rest in its window.
@@ -23,6 +25,7 @@ class CronTrigger(Trigger):
     async def begin(self) -> None:
         assert self.config.cron is not None
         self._cron, self._channels = self.config.cron, self.config.channels or ()
+        self._selection = Selection(self._channels) if self._channels else None
         if _PLACE not in self.places:
             self.remember(_PLACE, last=self._cron.last_until(time.time_ns()), ring_ids={})
 
@@ -58,6 +61,11 @@ class CronTrigger(Trigger):
 
     def _note_rings(self) -> None:
         """Those with samples in the next window, since they may be gone when it ends."""
-        known = self.places[_PLACE]["ring_ids"]
-        if (ring_ids := self.means.windows.ring_ids(self._channels, self._last) | known) != known:
-            self.remember(_PLACE, last=self._last, ring_ids=ring_ids)
+        known, last, found = self.places[_PLACE]["ring_ids"], self._last, {}
+        for name, ring in self.hub.rings.items():
+            if self._selection and name not in known and self._selection.reaches(name):
+                fresh = [each for each, time in ring.catalog.last_times().items() if time >= last]
+                if self._selection.ranks(name, fresh):
+                    found[name] = ring.id
+        if (ring_ids := more_ring_ids(known, found)) != known:
+            self.remember(_PLACE, last=last, ring_ids=ring_ids)

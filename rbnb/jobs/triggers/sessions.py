@@ -127,11 +127,11 @@ class SessionTrigger(EventTrigger):
             times = [place["time"], change.time]
             with suppress(Error):  # damage is for the job's own read to tell
                 times += await self.hub.read(work, self.hub.width(self.selection))
-            span, ring_ids = (min(times), max(times)), {source: place["ring_id"]}
-            self.fire_event(source, change.time, {}, span=span, ring_ids=ring_ids)
+            span, ring_id = (min(times), max(times)), place["ring_id"]
+            self.fire_event(source, change.time, {}, span=span, sparse=source, ring_id=ring_id)
         if change.session:
             if self.config.kind == "connect":
-                self.fire_event(source, change.time, {})
+                self.fire_event(source, change.time, {}, sparse="" if self.config.after else source)
             _, _, session, moment, ring_id, frame = change
             self.remember(
                 source, there=True, session=session, time=moment, ring_id=ring_id, frame=frame

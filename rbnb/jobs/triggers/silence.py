@@ -48,5 +48,5 @@ class SilenceTrigger(EventTrigger):
         if silent and self.has_room:
             names = "\n".join(f"{ring.name}/{name}" for name in silent[:_NAMES_TOLD])
             last = max(extents[name].last_time for name in silent)
-            self.fire_event(ring.name, last, {"channel": names})
+            self.fire_event(ring.name, last, {"channel": names}, sparse=ring.name)
             self.remember(ring.name, told=told | {name: [*extents[name][1:]] for name in silent})

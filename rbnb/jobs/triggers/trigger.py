@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, NoReturn
 from rbnb.jobs.book import Book
 from rbnb.jobs.job import Job
 from rbnb.jobs.queue import Queue
-from rbnb.jobs.windows import Windows
 from rbnb.model.errors import Error, Unavailable
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
@@ -33,7 +32,6 @@ class Means(NamedTuple):
     service: RingsService
     book: Book
     queue: Queue
-    windows: Windows
 
 
 class Trigger(ABC):
@@ -131,11 +129,10 @@ class Trigger(ABC):
     ) -> None:
         config, (start, end) = self.config, window
         start, end = max(start, MIN_TIME + 1), min(end, MAX_TIME)
-        ring_ids = {**self.means.windows.ring_ids([*channels], start), **(ring_ids or {})}
         told = {**config.metadata, "trigger": config.name, "time": format_time(moment), **facts}
         for task in config.tasks:
             job = Job(task=task, metadata=dict(told), channels=[*channels], start=start, end=end)
-            job.trigger, job.ring_ids = config.name, ring_ids
+            job.trigger, job.ring_ids = config.name, dict(ring_ids or {})
             job.due, job.patience, job.sparse = due, config.patience, sparse
             self.means.queue.add(job)
 
@@ -196,7 +193,7 @@ class EventTrigger(Trigger):
         *,
         span: tuple[int, int] | None = None,
         sparse: str = "",
-        ring_ids: Mapping[str, str] | None = None,
+        ring_id: str = "",
     ) -> None:
         """The window is around the `span`, or else the moment. Each is within it."""
         config, (first, last) = self.config, span or (moment, moment)
@@ -212,5 +209,5 @@ class EventTrigger(Trigger):
             # By our clock, since the data's may be another.
             due=time.time_ns() + config.after,
             sparse=sparse,
-            ring_ids=ring_ids,
+            ring_ids={source: ring_id} if ring_id and Selection(channels).reaches(source) else {},
         )

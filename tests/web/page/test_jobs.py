@@ -141,3 +141,17 @@ def test_a_refusal_and_a_lost_server_are_told(server, tab):
     page.clock.fast_forward(2000)
     expect(page.locator("#jobs-trouble")).to_be_hidden()
     tab.forgive("status of 40", "status of 503", "net::ERR_")
+
+
+def test_a_short_window_is_shown_and_a_terminals_codes_are_not(
+    server, source, queue, start_agent, tab
+):
+    start_agent(r"""tasks.bar.command = ['printf', '\033[31m10%%\r50%%\033[0m']""")
+    source.flush({"x": 0}, time=0)
+    source.sync()
+    job = queue.add("bar", channels="lab/x", start=0, end=9)
+    tab.page.goto(f"{server.url}#jobs=all&job={job.id}")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("lab had not reached its end")
+    output = tab.page.get_by_role("group", name="Output")
+    expect(output).to_contain_text("50%")
+    assert output.text_content() == "10%\n50%"

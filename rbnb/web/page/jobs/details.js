@@ -108,6 +108,7 @@ function facts(job, zone) {
     Channels: job.channels.join("\n"),
     Window: start && `${start} to\n${end}`,
     Length: start && lengthText(between(parseTime(job.start), parseTime(job.end))),
+    Incomplete: job.incomplete.map((name) => `${name} had not reached its end`).join("\n"),
     Added: time(job.created) + (by ? `, by ${by}` : ""),
     Started: job.started && `${time(job.started)}, on ${job.agent}`,
     Finished: time(job.finished),

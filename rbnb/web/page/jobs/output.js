@@ -3,6 +3,7 @@
 import { byId, write } from "../dom.js";
 
 const MAX_CHARACTERS = 100_000;
+const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 export class Output {
   /** The piece to ask for. */
@@ -22,7 +23,7 @@ export class Output {
         const last = (text || box.lastChild?.data)?.at(-1) ?? "\n";
         text += `${last === "\n" ? "" : "\n"}[attempt ${attempt}]\n`;
       }
-      text += piece;
+      text += piece.replaceAll(TERMINAL_CODES, "").replaceAll(/\r\n?/g, "\n");
       this.next = { attempt, number: number + 1 };
     }
     if (text) this.#append(box, text);
