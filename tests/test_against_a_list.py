@@ -230,5 +230,5 @@ def test_a_ring_equals_a_list(small_blocks, monkeypatch, tmp_path, cache, archiv
     monkeypatch.setattr(query, "CHUNK_BYTES", 60)
     monkeypatch.setattr(query, "INSTANT_BYTES", 60)
     monkeypatch.setattr(query, "MIN_SHARE", 1)
-    quick = settings(max_examples=settings().max_examples // 10, stateful_step_count=25)
+    quick = settings(max_examples=settings().max_examples // 6, stateful_step_count=25)
     run_state_machine_as_test(lambda: RingMachine(tmp_path, cache, archived), settings=quick)

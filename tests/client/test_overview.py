@@ -91,7 +91,7 @@ def random_window(rng, times, span):
 
 
 @pytest.mark.filterwarnings("ignore::rbnb.DataWarning")
-@settings(max_examples=settings().max_examples // 10)
+@settings(max_examples=settings().max_examples // 6)
 @given(
     names=st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4, unique=True),
     limits=st.sampled_from(
