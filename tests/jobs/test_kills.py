@@ -15,7 +15,8 @@ from tests.processes import RBNB, ServerProcess, environment, until
 # Each start and each end is a line in `runs`. An attempt ends once its own file is there.
 WORK = {
     "command": sh(
-        "me=$RBNB_JOB_ID.$RBNB_JOB_ATTEMPT; echo $$ >> pids; echo start $me | tee -a runs;"
+        "me=$RBNB_JOB_ID.$RBNB_JOB_ATTEMPT; setsid sleep 300 & echo $$ $! >> pids;"
+        " echo start $me | tee -a runs;"
         " until [ -e go$me ]; do sleep 0.02; done; echo end $me | tee -a runs; exit $(cat go$me)"
     ),
     "retries": 0,

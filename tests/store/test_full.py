@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,10 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
+from rbnb.jobs.agent.agent import Agent
 from rbnb.model.limits import Wish
 from rbnb.store import archive, parts, store
+from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.processes import until
 
@@ -205,3 +207,14 @@ def test_a_server_cannot_start_on_a_disk_with_no_room(small_disk):
     take_every_byte(small_disk / "theirs")
     with pytest.raises(rbnb.StorageFull, match="its disk is full"):
         rbnb.Server(small_disk)
+
+
+def test_an_export_can_still_save_the_data(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    (folder / "agent.toml").write_text('tasks.export.output = "{id}.npz"')
+    with rbnb.Source("lab", server) as source, rbnb.Jobs(server) as jobs:
+        fill(source)
+        with closing(Agent(folder / "agent.toml", resolve(server), {}, print)):
+            job = jobs.wait(jobs.add("export", channels="lab"), 60)
+        resize_ring(server, "lab", Wish(archive=5))
+    assert (job.state, (folder / "1.npz").is_file()) == ("completed", True)

@@ -49,13 +49,15 @@ class Agent:
         self._connection = connect_to_queue(server)
         # Last, so that `python` and `rbnb` are ours unless the user has others.
         search = [*os.get_exec_path(), str(Path(sys.executable).parent)]
+        guardian = Guardian()
         environment = {
+            guardian.mark: "1",
             "PYTHONUNBUFFERED": "1",
             "PATH": os.pathsep.join(search),
             "RBNB_SERVER": server.address,
             **environment,
         }
-        self._setting = Setting(environment, Guardian(), self._ended)
+        self._setting = Setting(environment, guardian, self._ended)
         self._attempts: dict[str, Attempt] = {}  # by key, until the server has their outcomes
         self._state = threading.Condition()  # guards those, and `_leaving`
         self._leaving = self._has_been_in = False

@@ -100,6 +100,7 @@ def test_a_long_list_on_a_phone_and_a_plot_of_a_window(server, source, queue, ne
     expect(tab.panel("lab/y")).to_be_visible()
     page.go_back()
     tab.address("jobs=waiting&job=101")
+    expect(rows(tab)).to_have_count(100)
     tab.button("Back to the list").click()
     expect(rows(tab).first).to_be_focused()
 
