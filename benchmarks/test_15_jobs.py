@@ -97,8 +97,8 @@ def test_turnover(benchmark, queue, report):
 @pytest.mark.parametrize(
     ("method", "count", "limits", "workload"),
     [
-        ("small", 500_000, None, "small frames"),
-        ("bulk", 4096, None, "frames of 64 KiB"),
+        ("small", 200_000, None, "small frames"),
+        ("bulk", 2048, None, "frames of 64 KiB"),
         ("bulk", 8192, {"archive": 0, "cache": 4096}, "those into memory"),
     ],
 )
@@ -118,7 +118,7 @@ def test_ingest(benchmark, stack, folder, spawn, report, method, count, limits, 
         return server, run
 
     (watched, watched_run), (_, plain_run) = ingest(TRIGGER), ingest("")
-    runs = alternate(benchmark, {"rbnb": watched_run, "no trigger": plain_run}, 11)
+    runs = alternate(benchmark, {"rbnb": watched_run, "no trigger": plain_run}, 31)
     with rbnb.Sink(watched) as sink, rbnb.Jobs(watched) as jobs:
         (channel, *_) = sink.channels("**")
         source, _, name = channel.name.partition("/")

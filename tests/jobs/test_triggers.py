@@ -274,3 +274,13 @@ def test_sessions_that_wait_for_room_outlast_a_restart(server, jobs, puppet, mon
     server.restart()
     agent = puppet()
     assert [(jobs.get(agent.run()).start - EPOCH) / SECOND for _ in range(3)] == [0, 1, 2]
+
+
+def test_a_crossing_is_found_in_a_large_frame_that_has_left_the_cache(server, jobs):
+    server.trigger(on="threshold", watch="lab/x", above=1)
+    server.configure()
+    push(server, 2.5 * (np.arange(100_000) == 77_777), 0, cache=1)
+    push(server, np.zeros(100_000), 100_000)
+    server.trigger(on="threshold", watch="lab/x", above=1)
+    (job,) = made(jobs, 1)
+    assert (seconds([job]), job.metadata["value"]) == ([77_777], "2.5")

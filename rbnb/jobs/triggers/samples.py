@@ -13,10 +13,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from rbnb.jobs.triggers.finding import Found, Levels, find
 from rbnb.jobs.triggers.trigger import EventTrigger, Means
+from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import Damaged
 from rbnb.server.following import is_much
@@ -28,6 +29,7 @@ from rbnb.store.stored import MILLISECOND
 from rbnb.store.view import View
 
 _STEP_BYTES = 1 << 20
+_LIGHT_BYTES = 256 << 10
 _GATHER_SECONDS = 0.05
 _SAVE_SECONDS = 5.0
 _JOBS_AT_ONCE = 100
@@ -42,6 +44,12 @@ class _Place:
     beyond: frozenset[str] = frozenset()  # as it was there
     last_event: int | None = None
     saved: float = -math.inf  # when, on the monotonic clock
+
+
+class _Read(NamedTuple):
+    block: Block
+    missed: bool  # whether the ring has dropped watched samples before it
+    arrival: int  # of its last frame
 
 
 class _Pressure(Watcher):
@@ -115,45 +123,37 @@ class SampleTrigger(EventTrigger):
             place.frame, place.passed = max(damage.end, place.frame + 1), 0
         else:
             if read:
-                await self._take(ring, place, *read)
+                await self._take(ring, place, read)
         if more := place.frame < ring.end:
             self.watcher.revisit(source)
         return more
 
-    def _read(
-        self, ring: Ring, place: _Place, names: frozenset[str], view: View
-    ) -> tuple[Found | None, bool, int, int]:
-        """What is found, whether samples were missed, and the next frame with its arrival."""
+    def _read(self, ring: Ring, place: _Place, names: frozenset[str], view: View) -> _Read:
         first = max(place.frame, view.ring.first)
         missed = first > place.frame and any(
             view.channel(name).has_dropped_from(place.frame) for name in names
         )
         extents = ring.catalog.extents
         if first >= ring.end:
-            return None, missed, ring.end, place.arrival
+            return _Read(Block(ring.end, 0, ()), missed, place.arrival)
         if not any(name in extents and extents[name].last_frame >= first for name in names):
-            return None, missed, ring.end, ring.arrival
+            return _Read(Block(first, ring.end - first, ()), missed, ring.arrival)
         block = view.read(first, ring.end, _STEP_BYTES, names)
-        return (
-            find(block, self._levels, place.beyond),
-            missed,
-            block.end,
-            view.arrival(block.end - 1),
-        )
+        return _Read(block, missed, view.arrival(block.end - 1))
 
-    async def _take(
-        self, ring: Ring, place: _Place, found: Found | None, missed: bool, end: int, arrival: int
-    ) -> None:
-        source = ring.name
+    async def _take(self, ring: Ring, place: _Place, read: _Read) -> None:
+        source, (block, missed, arrival) = ring.name, read
+        search = partial(find, block, self._levels, place.beyond)
+        # A pass over much memory would hold up the writer's next append.
+        found = await self.hub.decode(search) if block.nbytes > _LIGHT_BYTES else search()
         if missed:
-            first = found.block.first if found else end
             self.report_loss(
-                f"it may have missed events in {first - place.frame:,} frames of {source!r},"
+                f"it may have missed events in {block.first - place.frame:,} frames of {source!r},"
                 " which the ring dropped before they were read"
             )
-            place.frame, place.passed = first, 0
+            place.frame, place.passed = block.first, 0
         made = 0
-        while found and (index := self._next_in(found, place)) < len(found.times):
+        while (index := self._next_in(found, place)) < len(found.times):
             if not self.has_room or (made := made + 1) % _JOBS_AT_ONCE == 0:
                 await self.means.book.until_saved()
                 await self.room()
@@ -164,9 +164,8 @@ class SampleTrigger(EventTrigger):
             self.fire_event(source, moment, facts, sparse=name * is_sparse)
             place.passed, place.last_event = index + 1, moment
             self._save(source)
-        if found:
-            place.passed, place.beyond = max(place.passed - len(found.times), 0), found.beyond
-        place.frame, place.arrival = end, arrival
+        place.passed, place.beyond = max(place.passed - len(found.times), 0), found.beyond
+        place.frame, place.arrival = block.end, arrival
         if made or missed or (ring.archived and time.monotonic() > place.saved + _SAVE_SECONDS):
             self._save(source)
 
