@@ -20,8 +20,6 @@ _ID = click.IntRange(1, 2**63 - 1)
 _SUCCESSES = ("completed", "skipped")
 
 _one = click.argument("job_id", type=_ID, metavar="ID")
-_state = click.option("--state", "states", multiple=True, help="Only jobs in this state.")
-_task = click.option("--task", help="Only jobs of this task.")
 
 
 @click.group()
@@ -65,8 +63,8 @@ def add(
 
 
 @jobs.command()
-@_state
-@_task
+@click.option("--state", "states", multiple=True, help="Only jobs in this state.")
+@click.option("--task", help="Only jobs of this task.")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Only so many of the newest.")
 @options.as_json
 @options.server

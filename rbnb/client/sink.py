@@ -31,6 +31,7 @@ from rbnb.client.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
 from rbnb.model.limits import to_size
+from rbnb.model.names import a_few
 from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DurationLike, TimeLike, to_duration, to_timeout
@@ -404,6 +405,5 @@ class Sink:
 
 def warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:
     if names:
-        shown = ", ".join(map(repr, names[:3])) + (" and others" if len(names) > 3 else "")
-        text = f"part of the window has expired: the ring has dropped samples of {shown}"
+        text = f"part of the window has expired: the ring has dropped samples of {a_few(names)}"
         warnings.warn(text, DataWarning, stacklevel=stacklevel)

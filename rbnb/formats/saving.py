@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 from rbnb.formats.csv_writer import write_csv
 from rbnb.formats.json_rows import write_json_lines
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import a_few
 from rbnb.model.series import Series, channel_of, timing_of
 
 Chunks = Iterable[Mapping[str, Series]]
@@ -81,8 +82,7 @@ def write(chunks: Chunks, file: BinaryIO, style: Style, scratch: Path | None = N
 def expiry_in(chunk: Mapping[str, Series]) -> str | None:
     """What to tell the user, if the ring has dropped samples from the chunk's window."""
     if names := [name for name, series in chunk.items() if series.truncated]:
-        shown = ", ".join(map(repr, names[:3])) + (" and others" if len(names) > 3 else "")
-        return f"part of the window has expired: the export lacks samples of {shown}"
+        return f"part of the window has expired: the export lacks samples of {a_few(names)}"
     return None
 
 

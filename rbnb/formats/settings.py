@@ -34,6 +34,17 @@ def near_keys(key: str, keys: Collection[str]) -> str:
     return f"the keys here are {', '.join(keys)}"
 
 
+def misplaced_keys(homes: Mapping[str, Collection[str]], key: str, keys: Collection[str]) -> str:
+    """In TOML a key below a table's heading belongs to it, which is easily missed.
+
+    `homes` has the keys of some tables, and under "" those of the top.
+    """
+    for table, known in homes.items():
+        if key in known:
+            return f"it belongs under [{table}]" if table else "move it above the first [table]"
+    return near_keys(key, keys)
+
+
 def to_path(text: str, folder: Path) -> Path:
     if not text.isprintable():
         raise InvalidArgument(

@@ -8,13 +8,19 @@ from rbnb.jobs.book import Book
 from rbnb.jobs.queue import Queue
 from rbnb.jobs.roster import Roster
 from rbnb.model.errors import InvalidArgument, Unreachable
-from rbnb.model.jobs import MAX_ATTEMPTS_HELD, MAX_RETRIES, MAX_TASKS, task_name
+from rbnb.model.jobs import (
+    MAX_ATTEMPTS_HELD,
+    MAX_LABEL_BYTES,
+    MAX_RETRIES,
+    MAX_TASKS,
+    is_label,
+    task_name,
+)
 from rbnb.model.times import DAY
 from rbnb.server.call import Call
 from rbnb.server.tasks import until_either
 from rbnb.wire import rbnb_pb2 as pb
 
-_MAX_NAME_BYTES = 64
 _MAX_OFFER_BYTES = 512 << 10
 _MAX_REASON = 500
 
@@ -121,9 +127,9 @@ class Attendance:
 
 def _check(offer: pb.AgentOffer) -> None:
     names = (offer.id, offer.name, *(each.key for each in offer.held))
-    if not all(0 < len(each.encode()) <= _MAX_NAME_BYTES and each.isprintable() for each in names):
+    if not all(map(is_label, names)):
         raise InvalidArgument(
-            f"an agent's id, name and keys are printable text of 1 to {_MAX_NAME_BYTES} bytes"
+            f"an agent's id, name and keys are printable text of 1 to {MAX_LABEL_BYTES} bytes"
         )
     too_many = len(offer.tasks) > MAX_TASKS or len(offer.held) > MAX_ATTEMPTS_HELD
     if too_many or offer.ByteSize() > _MAX_OFFER_BYTES:

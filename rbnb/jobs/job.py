@@ -74,6 +74,10 @@ class Job:
         """Its window, and will not again by itself."""
         return self.state in ("running", "completed")
 
+    @property
+    def lacks_samples(self) -> bool:
+        return bool(self.late) and self.has_read
+
     def await_window(self, due: int, now: int) -> None:
         """For one that is added or retried by hand, and so is not to wait long for the past."""
         if self.channels or due > now:
@@ -88,8 +92,7 @@ class Job:
         self.history = [*self.history[1 - _HISTORY :], (now, state, reason)]
 
     def describe(self, obstacle: str = "") -> pb.JobInfo:
-        is_late = self.late and self.has_read
-        late = f"samples of {self.late!r} have come too late for it" if is_late else ""
+        late = f"samples of {self.late!r} have come too late for it" if self.lacks_samples else ""
         return pb.JobInfo(
             id=self.id,
             order=pb.JobOrder(

@@ -21,6 +21,7 @@ from rbnb.jobs.shelf import Shelf
 from rbnb.jobs.windows import Windows
 from rbnb.model.errors import InvalidArgument, StorageFull
 from rbnb.model.jobs import FINISHED, MAX_OUTPUT_BYTES, PENDING, output_cost
+from rbnb.model.names import a_few
 from rbnb.model.times import HOUR, SECOND, format_time
 from rbnb.server.job_config import JobsConfig
 from rbnb.wire import rbnb_pb2 as pb
@@ -146,8 +147,7 @@ class Queue:
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
         offered = {task for agent in self._roster if agent.online for task in agent.tasks}
         if orphans := sorted(self._lines.keys() - offered):
-            names = ", ".join(map(repr, orphans[:5])) + " and others" * (len(orphans) > 5)
-            yield f"jobs wait, and no agent that is online offers their task: {names}"
+            yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
 
     # For agents.
 
@@ -280,7 +280,7 @@ class Queue:
             self._log.warning("job %d (%s) has failed: %s", job.id, job.task, reason)
 
     def _enter(self, job: Job) -> None:
-        (self._lacking.add if job.late and job.has_read else self._lacking.discard)(job)
+        (self._lacking.add if job.lacks_samples else self._lacking.discard)(job)
         if job.state in FINISHED:
             (self._failed if job.state == "failed" else self._others).add(job)
             return

@@ -19,6 +19,7 @@ MAX_OUTPUT_BYTES = 1 << 20  # of one attempt
 MAX_RETRIES = 100
 HOPELESS_STATUS = 3  # of the built-in export, when another attempt would fail too
 # For one agent.
+MAX_LABEL_BYTES = 64
 MAX_TASKS = 200
 MAX_ATTEMPTS_HELD = 1_000
 
@@ -34,6 +35,11 @@ def task_name(name: object) -> str:
             f" digit, unlike {repr(name)[:80]}. Its command belongs in an agent's file"
         )
     return name
+
+
+def is_label(text: str) -> bool:
+    """As an agent's name, its id and the keys of its attempts must be."""
+    return 0 < len(text.encode()) <= MAX_LABEL_BYTES and text.isprintable()
 
 
 def to_metadata(given: Mapping[str, Any]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -90,6 +90,11 @@ def channel_name(text: object) -> str:
 
 def pattern_text(text: object) -> str:
     return _checked(text, "pattern", MAX_PATTERN_BYTES, "")
+
+
+def a_few(names: Sequence[str], most: int = 3) -> str:
+    """The first ones, quoted, for a message."""
+    return ", ".join(map(repr, names[:most])) + " and others" * (len(names) > most)
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> NotFound:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rbnb.formats.settings import Table, near_keys, plain_name, read_text, to_path
+from rbnb.formats.settings import Table, misplaced_keys, plain_name, read_text, to_path
 from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
@@ -134,17 +134,8 @@ def _grants(tokens: Table, names: Collection[str]) -> tuple[Grant, ...]:
     return tuple(grants.values())
 
 
-def _hint(key: str, keys: Collection[str]) -> str:
-    # In TOML a key below a table's heading belongs to it, which is easily missed.
-    if key in KEYS[""]:
-        return "move it above the first [table]"
-    homes = (table for table in ("tls", "limits", "tokens.NAME") if key in KEYS[table])
-    if home := next(homes, None):
-        return f"it belongs under [{home}]"
-    return near_keys(key, keys)
-
-
-_table = partial(Table, hint=_hint)
+_HOMES = {table: KEYS[table] for table in ("", "tls", "limits", "tokens.NAME")}
+_table = partial(Table, hint=partial(misplaced_keys, _HOMES))
 
 
 def _hosts(names: list[Any]) -> tuple[str, ...]:

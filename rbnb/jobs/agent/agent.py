@@ -10,7 +10,8 @@ import secrets
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS
@@ -110,8 +111,11 @@ class Agent:
         pause, told = FIRST_RETRY_SECONDS, ""
         while True:
             try:
-                for _ in self._converse():
-                    pause, told = FIRST_RETRY_SECONDS, ""
+                with self._linked() as replies:
+                    for reply in replies:
+                        if reply.HasField("welcome"):
+                            pause, told = FIRST_RETRY_SECONDS, ""
+                        self._take(reply)
             except Closed:
                 return
             except Error as error:
@@ -125,15 +129,12 @@ class Agent:
             time.sleep(pause)
             pause = min(2 * pause, MAX_RETRY_SECONDS)
 
-    def _converse(self) -> Iterator[None]:
-        """One connection. It yields once it is in."""
+    @contextmanager
+    def _linked(self) -> Iterator[Iterable[pb.AgentReply]]:
         self._link = link = threading.Event()
         try:
             with self._connection.stream("RunJobs", self._messages(link)) as replies:
-                for reply in replies:
-                    if reply.HasField("welcome"):
-                        yield
-                    self._take(reply)
+                yield replies
         finally:
             self._link = None
             link.set()
@@ -193,7 +194,8 @@ class Agent:
             link.clear()
             with self._state:
                 attempts = dict(self._attempts)
-            # After that, so that a job that is handed back is not given to us again.
+            # Outcomes are read before the offer, which is sent first. So the server knows that
+            # we are leaving before it gets a job back, and does not give it to us again.
             outcomes = {key: attempt.outcome for key, attempt in attempts.items()}
             if stamp != (stamp := self._stamp()):
                 yield pb.AgentRequest(offer=self._offer())

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import subprocess
 import sys
 import tempfile
@@ -184,7 +183,7 @@ def variables_of(job: pb.JobInfo) -> dict[str, str]:
 
 def _own_program(task: Task) -> tuple[str, ...]:
     """With -P, no file in the task's folder can stand in for one of our modules."""
-    python = (os.fspath(sys.executable), "-P", "-m")
+    python = (sys.executable, "-P", "-m")
     if task.function:
         return (*python, "rbnb.jobs.agent.function", task.function)
     options = {name: getattr(task, name) for name in ("output", "units", "gaps", "salvage")}

@@ -3,16 +3,23 @@
 import math
 import socket
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rbnb.formats.cron import Cron
-from rbnb.formats.settings import Table, named_tables, near_keys, read_text, whole
+from rbnb.formats.settings import Table, misplaced_keys, named_tables, read_text, whole
 from rbnb.jobs.agent.file_names import check_template
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.jobs import MAX_ATTEMPTS_HELD, MAX_RETRIES, MAX_TASKS, task_name
+from rbnb.model.jobs import (
+    MAX_ATTEMPTS_HELD,
+    MAX_LABEL_BYTES,
+    MAX_RETRIES,
+    MAX_TASKS,
+    is_label,
+    task_name,
+)
 from rbnb.model.times import DAY, SECOND, to_duration, to_timeout
 from rbnb.model.zones import to_zone
 
@@ -28,7 +35,8 @@ _TASK_KEYS = (
 )
 KEYS = {"": _TOP_KEYS, "tasks.NAME": _TASK_KEYS}
 _MAX_RESOURCES = 10**9
-_MAX_NAME_BYTES = 64
+
+_table = partial(Table, hint=partial(misplaced_keys, KEYS))
 
 
 class Task(NamedTuple):
@@ -66,13 +74,13 @@ def read_agent_config(path: Path) -> AgentConfig:
 
 
 def _config(values: Mapping[str, Any], folder: Path) -> AgentConfig:
-    top = Table(values, "", _TOP_KEYS, _hint)
+    top = _table(values, "", _TOP_KEYS)
     zone = top.get("timezone", str, to_zone)
 
     def schedule(line: str) -> Cron:
         return Cron.parse(line, zone)
 
-    tables = named_tables(top, "tasks", _TASK_KEYS, partial(Table, hint=_hint))
+    tables = named_tables(top, "tasks", _TASK_KEYS, _table)
     tasks = {task_name(name): _task(name, table, schedule) for name, table in tables}
     if not 0 < len(tasks) <= MAX_TASKS:
         raise InvalidArgument(
@@ -80,7 +88,7 @@ def _config(values: Mapping[str, Any], folder: Path) -> AgentConfig:
         )
     return AgentConfig(
         folder,
-        top.get("name", str, _name) or socket.gethostname()[:_MAX_NAME_BYTES] or "agent",
+        top.get("name", str, _name) or socket.gethostname()[:MAX_LABEL_BYTES] or "agent",
         tasks,
         **top.given(resources=(int, whole(0, _MAX_RESOURCES)), schedule=(str, schedule)),
     )
@@ -115,16 +123,9 @@ def _task(name: str, table: Table, schedule: Callable[[str], Cron]) -> Task:
     return Task(**given)
 
 
-def _hint(key: str, keys: Collection[str]) -> str:
-    # In TOML a key below a table's heading belongs to it, which is easily missed.
-    if key in _TOP_KEYS:
-        return "move it above the first [table]"
-    return "it belongs under [tasks.NAME]" if key in _TASK_KEYS else near_keys(key, keys)
-
-
 def _name(text: str) -> str:
-    if not (0 < len(text.encode()) <= _MAX_NAME_BYTES and text.isprintable()):
-        raise InvalidArgument(f"it must be printable text of 1 to {_MAX_NAME_BYTES} bytes")
+    if not is_label(text):
+        raise InvalidArgument(f"it must be printable text of 1 to {MAX_LABEL_BYTES} bytes")
     return text
 
 

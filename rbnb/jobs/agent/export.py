@@ -25,7 +25,7 @@ from rbnb.formats.saving import Style, expiry_in, save
 from rbnb.jobs.agent.file_names import path_for
 from rbnb.model.errors import Denied, Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
-from rbnb.model.names import source_of
+from rbnb.model.names import a_few, source_of
 from rbnb.model.patterns import Pattern
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_job
@@ -61,7 +61,7 @@ def export(
         written += (
             f", beside {path.name}, which differs: delete that if it is this job's earlier try"
         )
-    denied = f"the agent's token may not read {_listed(hidden)}" * bool(hidden)
+    denied = f"the agent's token may not read {a_few(sorted(hidden))}" * bool(hidden)
     return "; ".join(filter(None, [written, loss, denied, *_remarks(job, rings, first)]))
 
 
@@ -81,18 +81,14 @@ def _remarks(
 ) -> Iterator[str]:
     """Why the file may hold less than one would think."""
     if job.incomplete:
-        yield f"{_listed(job.incomplete)} had not reached the end of the window"
+        yield f"{a_few(job.incomplete)} had not reached the end of the window"
     if new := [name for name, ring in rings.items() if _begins_within(ring, job)]:
-        yield f"the ring of {_listed(new)} begins within the window"
+        yield f"the ring of {a_few(sorted(new))} begins within the window"
     expressions = {each: re.compile(Pattern(each).name_expression()) for each in job.channels}
     if absent := [
         text for text, each in expressions.items() if not any(each.match(f"{n}/") for n in channels)
     ]:
-        yield f"no channel matches {_listed(absent)}"
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(map(repr, sorted(names)[:3])) + " and others" * (len(names) > 3)
+        yield f"no channel matches {a_few(sorted(absent))}"
 
 
 def _begins_within(ring: rbnb.SourceInfo, job: JobInfo) -> bool:

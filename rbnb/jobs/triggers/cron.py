@@ -61,9 +61,11 @@ class CronTrigger(Trigger):
 
     def _note_rings(self) -> None:
         """Those with samples in the next window, since they may be gone when it ends."""
+        if self._selection is None:
+            return
         known, last, found = self.places[_PLACE]["ring_ids"], self._last, {}
         for name, ring in self.hub.rings.items():
-            if self._selection and name not in known and self._selection.reaches(name):
+            if name not in known and self._selection.reaches(name):
                 fresh = [each for each, time in ring.catalog.last_times().items() if time >= last]
                 if self._selection.ranks(name, fresh):
                     found[name] = ring.id

@@ -1,7 +1,7 @@
 """Jobs for the samples that cross a threshold, or for all of a channel's.
 
-It reads rings behind their writers, like a sink, so it slows none, and after a restart it goes on
-from its place. Any place is right that has no event between it and the last job, so places are
+It reads rings behind their writers, like a sink, so none waits for it, and after a restart it goes
+on from its place. Any place is right that has no event between it and the last job, so places are
 saved with each job, and otherwise only now and then.
 """
 
@@ -9,7 +9,7 @@ import asyncio
 import math
 import time
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ from rbnb.jobs.triggers.trigger import EventTrigger, Means
 from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import Damaged
+from rbnb.model.patterns import Selection
 from rbnb.server.following import is_much
 from rbnb.server.hub import Watcher
 from rbnb.server.job_config import TriggerConfig
@@ -55,11 +56,13 @@ class _Read(NamedTuple):
 class _Pressure(Watcher):
     """Small frames are left to gather, unless the ring could drop them meanwhile."""
 
-    places: dict[str, _Place]
-    pressed: asyncio.Event
+    def __init__(self, selection: Selection, places: Mapping[str, _Place]) -> None:
+        super().__init__(selection)
+        self.pressed = asyncio.Event()
+        self._places = places
 
     def notice(self, source: str, ring: Ring | None) -> None:
-        place = self.places.get(source)
+        place = self._places.get(source)
         if not (ring and place) or is_much(ring.end - place.frame, ring):
             self.pressed.set()
         self.revisit(source)
@@ -69,9 +72,8 @@ class SampleTrigger(EventTrigger):
     def __init__(self, config: TriggerConfig, means: Means) -> None:
         super().__init__(config, means)
         self._places: dict[str, _Place] = {}
-        self._pressed = asyncio.Event()
-        self.watcher = pressure = _Pressure(self.selection)
-        pressure.places, pressure.pressed = self._places, self._pressed
+        self.watcher = pressure = _Pressure(self.selection, self._places)
+        self._pressed = pressure.pressed
         self._levels = None
         if config.kind == "threshold":
             below = -math.inf if config.below is None else config.below
