@@ -38,7 +38,7 @@ def save(chunks: Chunks, destination: str | os.PathLike[str], style: Style) -> N
     """
     given, rest = os.fspath(destination), iter(chunks)
     first = [next(rest)]
-    style = _settled(style._replace(format=style.format or _format_for(given, first[0])))
+    style = settled(style._replace(format=style.format or _format_for(given, first[0])))
     chunks = chain(map(list.pop, [first]), rest)
     path = Path(given)
     if style.format == "folder":
@@ -56,7 +56,7 @@ def save(chunks: Chunks, destination: str | os.PathLike[str], style: Style) -> N
 
 def write(chunks: Chunks, file: BinaryIO, style: Style, scratch: Path | None = None) -> None:
     """To a stream, which need not seek. What must wait on disk meanwhile does so in `scratch`."""
-    style = _settled(style)
+    style = settled(style)
     if style.format == "csv":
         write_csv(chunks, file, units=style.units, escape=style.escape)
     elif style.format == "jsonl":
@@ -131,7 +131,8 @@ def _format_for(name: str, chunk: Mapping[str, Series]) -> str:
     return suffix
 
 
-def _settled(style: Style) -> Style:
+def settled(style: Style) -> Style:
+    """With its format's one name. Options that do not suit that format are refused."""
     kind = str(style.format).lower()
     kind = _ALIASES.get(kind, kind)
     if kind not in (*_FILE_FORMATS, "folder"):
@@ -142,6 +143,8 @@ def _settled(style: Style) -> Style:
         raise InvalidArgument(
             f"gaps={style.gaps} is for wav and flac: {kind} keeps every time, and so every gap"
         )
+    if style.gaps not in (None, "close", "fill", "refuse"):
+        raise InvalidArgument(f"gaps is {style.gaps!r}, and should be 'close', 'fill' or 'refuse'")
     return style._replace(format=kind)
 
 

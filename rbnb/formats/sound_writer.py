@@ -20,8 +20,6 @@ from rbnb.model.series import Series, timing_of
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, time_in
 
-GAPS = ("close", "fill", "refuse")
-
 _MAX_FILLING_BYTES = 4 << 30  # so that two takes a year apart do not fill the disk
 _FILLING_VALUES = 1 << 18  # at a time
 _TAG_LETTERS = 480  # libsndfile passes over a tag of 2 KiB
@@ -38,8 +36,6 @@ def write_sound(
     chunks: Iterable[Mapping[str, Series]], path: Path, kind: str, gaps: str | None = None
 ) -> None:
     """`kind` is "wav" or "flac". With no `gaps`, they are closed up with a warning."""
-    if gaps not in (None, *GAPS):
-        raise InvalidArgument(f"gaps is {gaps!r}, and should be 'close', 'fill' or 'refuse'")
     sound, writer = _parts_for(kind)
     chunks = map(divided, chunks) if kind == "wav" else chunks
     taken = ((chunk, values) for chunk in chunks if (values := sound.take(chunk)) is not None)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.formats import flac, sound_reader, wav
+from rbnb.formats.saving import Style, save
 from rbnb.formats.sound_reader import SoundRecording
-from rbnb.formats.sound_writer import write_sound
 from rbnb.model.channel import Channel
 from rbnb.model.series import Series, channel_of, cut, timing_of
 from rbnb.model.timing import Run, Timing, time_in
@@ -43,7 +43,7 @@ def export(tmp_path):
             {each.name: cut(each, at, min(at + step, len(each))) for each in series}
             for at in range(0, len(series[0]), step)
         )
-        write_sound(chunks, path := tmp_path / "out.partial", kind, gaps)
+        save(chunks, path := tmp_path / "out.partial", Style(kind, gaps=gaps))
         return path.replace(path.with_suffix(f".{kind}"))
 
     return to_file

@@ -49,6 +49,10 @@ def test_a_task_needs_only_its_command(tmp_path, encoding):
         ('[tasks.e]\noutput = "{id}{source}.csv"', "can hold only {start}, {end}, {id}"),
         ('[tasks.e]\noutput = "{id.real}.csv"', "can hold only"),
         ('[tasks.e]\noutput = "{id.csv"', "has a stray brace"),
+        ('[tasks.export]\ngaps = "fill"', "tasks.export: gaps=fill is for wav and flac"),
+        ('[tasks.e]\noutput = "{id}/"\ngaps = "fill"', "tasks.e: gaps=fill is for wav and flac"),
+        ('[tasks.e]\noutput = "{id}.wav"\ngaps = "skip"', "tasks.e: gaps is 'skip', and should"),
+        ('[tasks.e]\noutput = "{id}.NDJSON"\nunits = true', "tasks.e: a row of units is for csv"),
     ],
 )
 def test_a_bad_file_of_an_agent(tmp_path, text, message):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rbnb.formats.cron import Cron
 from rbnb.formats.settings import Table, misplaced_keys, named_tables, read_text, whole
-from rbnb.jobs.agent.file_names import check_template
+from rbnb.jobs.agent.file_names import check_template, style_for
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import (
     MAX_ATTEMPTS_HELD,
@@ -106,7 +106,7 @@ def _task(name: str, table: Table, schedule: Callable[[str], Cron]) -> Task:
         retries=(int, whole(0, MAX_RETRIES)),
         backoff=(object, _backoff),
         units=(bool,),
-        gaps=(str, _gaps),
+        gaps=(str,),
         salvage=(bool,),
     )
     kinds = [kind for kind in _KINDS if kind in given]
@@ -120,7 +120,12 @@ def _task(name: str, table: Table, schedule: Callable[[str], Cron]) -> Task:
         raise InvalidArgument(f"tasks.{name}.{stray[0]} is for an export, which has an `output`")
     if given.get("resources"):  # then those limit it
         given.setdefault("max_instances", MAX_ATTEMPTS_HELD)
-    return Task(**given)
+    if (task := Task(**given)).output:
+        try:  # now, and not in each job while the ring drops its window
+            style_for(task.output, units=task.units, gaps=task.gaps)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"tasks.{name}: {error}") from None
+    return task
 
 
 def _name(text: str) -> str:
@@ -156,9 +161,3 @@ def _backoff(value: object) -> int:
     if (length := to_duration(value, "the value")) > DAY:
         raise InvalidArgument(f"{value!r} is over a day")
     return length
-
-
-def _gaps(text: str) -> str:
-    if text not in ("close", "fill", "refuse"):
-        raise InvalidArgument(f"{text!r} is not one of close, fill, refuse")
-    return text

@@ -22,7 +22,7 @@ from typing import Any
 
 import rbnb
 from rbnb.formats.saving import Style, expiry_in, save
-from rbnb.jobs.agent.file_names import path_for
+from rbnb.jobs.agent.file_names import path_for, style_for
 from rbnb.model.errors import Denied, Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
 from rbnb.model.names import a_few, source_of
@@ -34,13 +34,13 @@ _SALVAGE = "With salvage = true in the agent's file, a retry writes what is left
 
 
 def export(
-    job: JobInfo, ring_ids: Mapping[str, str], output: str, *, salvage: bool, **style: Any
+    job: JobInfo, ring_ids: Mapping[str, str], output: str, *, salvage: bool, **options: Any
 ) -> str:
     if not job.channels:
         raise InvalidArgument(
             "an export needs channels: give --channels, or the trigger `channels`"
         )
-    path, window = path_for(output, job), _window(job)
+    path, style, window = path_for(output, job), style_for(output, **options), _window(job)
     with rbnb.Sink() as sink:
         with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
             chunks = sink.request_chunks(job.channels, **window)
@@ -54,8 +54,7 @@ def export(
         if not first:
             raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
         sizes: list[int] = []
-        kind = "folder" if output.endswith("/") else path.suffix[1:]
-        final = _write(_counted(chain([first], chunks), sizes), path, Style(kind, **style), job.id)
+        final = _write(_counted(chain([first], chunks), sizes), path, style, job.id)
     written = f"wrote {sum(sizes):,} sample{'s' * (sum(sizes) != 1)} to {final}"
     if final != path:
         written += (

@@ -6,6 +6,7 @@ from string import Formatter
 
 import numpy as np
 
+from rbnb.formats.saving import Style, settled
 from rbnb.formats.settings import plain_name, to_path
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import JobInfo, task_name
@@ -33,6 +34,11 @@ def check_template(template: str) -> str:
     if not template.lower().endswith(_SUFFIXES):
         raise InvalidArgument(f"{template!r} must end in one of {' '.join(_SUFFIXES)}")
     return template
+
+
+def style_for(template: str, *, units: bool = False, gaps: str | None = None) -> Style:
+    kind = "folder" if template.endswith("/") else Path(template).suffix[1:]
+    return settled(Style(kind, units, gaps))
 
 
 def path_for(template: str, job: JobInfo) -> Path:
