@@ -45,6 +45,9 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
     try:
         partial.mkdir()
         _fill(partial, chunks)
+        for each in partial.iterdir():  # the ring may drop them once this returns
+            with each.open("ab") as file:
+                os.fsync(file.fileno())
         if existing:
             _move_in(partial, path)
         else:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import rbnb
@@ -32,6 +34,19 @@ def test_each_blob_is_a_file_and_the_index_is_in_time_order(window, tmp_path):
     ]
     assert len(files(tmp_path)) == 6
     assert files(tmp_path)["cam_19700101T000003.000000000Z_001.jpg"] == JPEG + b"2"
+
+
+def test_every_file_is_synced_before_the_folder_appears(window, tmp_path, monkeypatch):
+    def fsync(file, real=os.fsync):
+        assert not out.exists()
+        synced.add((os.fstat(file).st_ino, os.fstat(file).st_size))
+        real(file)
+
+    out, synced = tmp_path / "out", set()
+    monkeypatch.setattr(os, "fsync", fsync)
+    window(cam=([1, 2], [JPEG, JPEG])).save(out)
+    assert synced == {(each.stat().st_ino, each.stat().st_size) for each in out.iterdir()}
+    assert len(synced) == 4
 
 
 def test_names_that_a_file_system_would_confuse_or_refuse(window, tmp_path):

@@ -131,15 +131,13 @@ def _write(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: 
     try:
         # Under a name that no pattern for the finished files matches.
         save(chunks, whole := scratch / "export", style)
-        for each in whole.iterdir() if whole.is_dir() else ():
-            _sync(each)
         marks = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
         names = (path.with_name(path.stem + mark + path.suffix) for mark in marks)
         final = next(name for name in names if _claim(whole, name))
     finally:
         shutil.rmtree(scratch)
-    for folder in final.absolute().parents:  # any of them may be new
-        _sync(folder)
+    for each in (final, *final.absolute().parents):  # any of them may be a new folder
+        _sync(each)
     return final
 
 
