@@ -123,6 +123,9 @@ def _proto() -> Iterator[str]:
     for outer in file.message_type:
         for message in (outer, *outer.nested_type):
             yield f"proto {message.name}"
+            for enum in message.enum_type:
+                title = f"proto {message.name}.{enum.name}"
+                yield from (f"{title}.{each.name} = {each.number}" for each in enum.value)
             for field in message.field:
                 kind = field.type_name or FieldDescriptorProto.Type.Name(field.type)[5:].lower()
                 if field.label == field.LABEL_REPEATED:

@@ -30,9 +30,7 @@ def jobs() -> None:
 @jobs.command()
 @click.argument("task")
 @click.argument("metadata", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option(
-    "--channels", "--channel", multiple=True, metavar="PATTERN", help="Give it once for each."
-)
+@click.option("--channels", multiple=True, metavar="PATTERN", help="Give it once for each.")
 @click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
 @click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
 @click.option("--duration", metavar="DURATION", help="Its length, with one of those.")
