@@ -7,7 +7,6 @@ of every channel. So the arrays gather in files of their own first.
 import json
 import re
 import shutil
-import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -166,8 +165,7 @@ class _Gathered:
 def _member(
     archive: zipfile.ZipFile, key: str, dtype: np.dtype[Any], *shape: int
 ) -> Iterator[IO[bytes]]:
-    # A zip file's dates start in 1980, and a machine with no clock of its own in 1970.
-    info = zipfile.ZipInfo(f"{key}.npy", max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
+    info = zipfile.ZipInfo(f"{key}.npy")  # with no date, so that the same data is the same file
     with archive.open(info, "w", force_zip64=True) as member:
         member.write(npy_header(dtype, *shape))
         yield member
