@@ -31,6 +31,8 @@ MAX_UNFINISHED_BYTES = 128 << 20
 MAX_OF_A_TRIGGER = 10_000
 # A job that takes its agent down, as by using up its memory, must not go round for ever.
 MAX_LOSSES = 5
+# About an hour's worth. A pretest that crashes exits with 1 too, while the ring drops the window.
+MANY_RETURNS = 20
 _LONGEST_BACKOFF = HOUR
 _SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
 
@@ -53,6 +55,7 @@ class Queue:
         self._unfinished = Counter[str]()  # by trigger
         self._unfinished_bytes = 0
         self._lacking: set[Job] = set()  # samples that came late
+        self._put_off: set[Job] = set()  # unfinished, with many returns
         windows.on_complete, windows.on_change = self._release, book.put
 
     def restore(self) -> None:
@@ -140,8 +143,12 @@ class Queue:
 
     def problems(self) -> Iterator[str]:
         if count := len(self._failed):
-            have = "job has" if count == 1 else "jobs have"
-            yield f"{count:,} {have} failed: see `rbnb jobs ls --state failed`"
+            yield f"{_jobs_have(count)} failed: see `rbnb jobs ls --state failed`"
+        if count := len(self._put_off):
+            yield (
+                f"{_jobs_have(count)} been returned {MANY_RETURNS} times or more:"
+                " see `rbnb jobs ls --state returned`"
+            )
         if ids := sorted(map(_id_of, self._lacking)):
             some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
@@ -286,6 +293,8 @@ class Queue:
             return
         self._unfinished[job.trigger] += 1
         self._unfinished_bytes += job.order_bytes
+        if job.returns >= MANY_RETURNS:
+            self._put_off.add(job)
         if job.state == "running":
             return
         if job.due is not None:
@@ -303,6 +312,7 @@ class Queue:
             return
         self._unfinished[job.trigger] -= 1
         self._unfinished_bytes -= job.order_bytes
+        self._put_off.discard(job)
         if job.due is not None:
             self._windows.discard(job)
         elif timer := self._timers.pop(job, None):
@@ -320,3 +330,7 @@ class Queue:
 
     def _line_up(self, job: Job) -> None:
         insort(self._lines.setdefault(job.task, []), job, key=_id_of)
+
+
+def _jobs_have(count: int) -> str:
+    return "1 job has" if count == 1 else f"{count:,} jobs have"

@@ -89,6 +89,18 @@ def test_a_returned_job_uses_no_retry_and_goes_to_another_agent(jobs, puppet):
     assert states(jobs.get(job)) == ["waiting", "running", "returned", "running", "completed"]
 
 
+def test_a_job_that_is_returned_again_and_again_is_a_problem(server, jobs, puppet, monkeypatch):
+    monkeypatch.setattr(queue, "MANY_RETURNS", 2)
+    agent, _ = puppet(), jobs.add("work")
+    problem = "1 job has been returned 2 times or more: see `rbnb jobs ls --state returned`"
+    for problems in ([], [], [problem]):
+        attempt = agent.take()
+        assert server.problems() == problems
+        agent.end(attempt, Kind.KIND_RETURNED)
+    agent.run()
+    assert server.problems() == []
+
+
 def test_a_cancelled_job_keeps_its_place_on_the_agent_until_it_has_ended(jobs, puppet):
     agent, first, second = puppet(), jobs.add("work"), jobs.add("work")
     attempt = agent.take()

@@ -115,6 +115,13 @@ def test_a_task_can_be_a_function(jobs, agent, folder):
     assert "cannot load mine:shoe: AttributeError" in typo.reason
 
 
+@pytest.mark.parametrize("start", ["def", "async def"])
+def test_a_function_that_yields_has_not_done_its_job(jobs, agent, folder, start):
+    (folder / "mine.py").write_text(f"{start} work():\n    yield\n")
+    agent(work={"function": "mine:work", **ONCE})
+    assert "mine:work yields" in jobs.wait(jobs.add("work")).reason
+
+
 def test_a_timeout_ends_all_its_processes(jobs, agent, folder, short_grace):
     agent(work={"command": FAMILY, "timeout": "500ms", **ONCE})
     job = jobs.wait(jobs.add("work"))
@@ -209,3 +216,20 @@ def test_a_mistyped_pretest_fails_its_jobs_and_skips_none(jobs, agent, folder, c
     assert (typo.state, typo.reason) == ("failed", f"there is no script {folder}/alredy.py")
     assert "tasks.typo cannot run" in caplog.text
     assert "its #! line names no program" in crlf.reason
+
+
+@pytest.mark.parametrize(
+    ("pretest", "state"),
+    [
+        (["python", "-u", "gone.py"], "failed"),
+        (["sh", "gone.sh"], "failed"),
+        (["/bin/sh", "-e", "gone.sh"], "failed"),
+        (["sh", "-ec", "true gone.sh"], "completed"),
+        (["python", "-c", "pass # gone.py"], "completed"),
+        (["test", "gone.py"], "completed"),
+    ],
+)
+def test_a_missing_script_is_not_taken_for_the_pretests_answer(jobs, agent, pretest, state):
+    agent(work={"pretest": pretest, "command": ["true"], **ONCE})
+    job = jobs.wait(jobs.add("work"))
+    assert (job.state, "there is no script" in job.reason) == (state, state == "failed")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,9 @@ from rbnb.wire import rbnb_pb2 as pb
 
 PREFIX = "RBNB_JOB_"
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.002, 0.1
+_INTERPRETER = re.compile(r"python.*|sh|dash|perl|Rscript|julia|node|ruby")
+_SCRIPT = re.compile(r"\.(py|sh|pl|[Rr]|jl|[cm]?js|rb)$")
+_CODE_FOLLOWS = re.compile(r"-\w*[cm]")
 
 _Kind = pb.AttemptOutcome
 _log = logging.getLogger("rbnb.agent")
@@ -157,11 +161,13 @@ class Attempt:
 
 
 def program_of(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
-    """Python exits with 2 if it finds no script, and from a pretest that would skip every job."""
+    """An interpreter that finds no script exits with 1 or 2, as if a pretest had answered."""
     program = located(Program(argv, folder, environment))
-    script = argv[1] if Path(argv[0]).name.startswith("python") and argv[1:] else ""
-    if script.endswith(".py") and not (folder / script).is_file():
-        raise InvalidArgument(f"there is no script {folder / script}")
+    for word in argv[1:] if _INTERPRETER.fullmatch(Path(argv[0]).name) else ():
+        if not word.startswith("-") and _SCRIPT.search(word) and not (folder / word).is_file():
+            raise InvalidArgument(f"there is no script {folder / word}")
+        if not word.startswith("-") or _CODE_FOLLOWS.fullmatch(word):
+            break
     return program
 
 

@@ -22,7 +22,7 @@ def main(name: str) -> None:
     result = function(job) if inspect.signature(function).parameters else function()
     if inspect.iscoroutine(result):
         asyncio.run(result)
-    elif inspect.isgenerator(result):
+    elif inspect.isgenerator(result) or inspect.isasyncgen(result):
         sys.exit(f"{name} yields, so calling it has done nothing")
 
 
