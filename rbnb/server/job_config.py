@@ -134,6 +134,9 @@ def _channels(value: object, kind: str) -> tuple[str, ...]:
     texts = Selection(map(with_channels, _texts(value))).texts
     if kind == "cron" and EVENT_SOURCE in map(source_of, texts):
         raise InvalidArgument(f"only an event has a {EVENT_SOURCE}")
+    for text in texts:
+        if EVENT_SOURCE in text.removeprefix(f"{EVENT_SOURCE}/"):
+            raise InvalidArgument(f"{text!r} can have {EVENT_SOURCE} only as a whole source's name")
     return tuple(texts)
 
 

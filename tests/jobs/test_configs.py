@@ -78,6 +78,8 @@ def test_a_bad_file_of_an_agent(tmp_path, text, message):
         (EVENT + 'on = "threshold"\nabove = 1\nbelow = 2', "every value is above 1 or below 2"),
         (EVENT + 'on = "sample"\nbefore = "-1s"', "triggers.t.before: "),
         (EVENT + 'on = "sample"\nmetadata = {Time = "x"}', "a trigger sets 'Time' itself"),
+        (EVENT + 'on = "sample"\nchannels = ["{source}-cam"]', "only as a whole source's name"),
+        (EVENT + 'on = "sample"\nchannels = ["cam/{source}"]', "only as a whole source's name"),
         (EVENT + 'on = "silence"', "triggers.t.for is missing"),
         (EVENT + 'on = "leave"', "it is a source that can leave: write 'lab'"),
         (CRON + 'on = "sample"\nwatch = "_*"', "one job could cause the next"),
