@@ -1,6 +1,8 @@
 """The built-in export."""
 
+import time
 from datetime import UTC, datetime
+from itertools import count
 
 import numpy as np
 import pyarrow.parquet
@@ -86,6 +88,66 @@ def test_a_ring_that_is_gone_with_its_window_fails_too(server, jobs, agent, fold
     assert files(folder) == ["agent.toml"]
 
 
+@pytest.mark.parametrize(
+    ("channels", "state"),
+    [(["lab"], "failed"), (["lab/mean", "lab/y"], "failed"), (["lab/mean"], "completed")],
+)
+def test_a_new_ring_stands_in_only_if_each_channel_reaches_back(
+    server, jobs, agent, channels, state
+):
+    with rbnb.Source("lab", server, archive=0) as source:
+        source.flush({"x": range(10), "y": range(10), "mean": range(10)}, time=0, rate=1)
+    job = jobs.add("export", channels=channels, start=4, end=8)
+    server.restart()
+    with rbnb.Source("lab", server) as source:
+        source.flush({"mean": range(10)}, time=0, rate=1)
+        source.flush({"x": range(4)}, time=6, rate=1)
+    agent(export={})
+    job = jobs.wait(job)
+    assert (job.state, "lost in a restart" in job.reason) == (state, state == "failed")
+
+
+@pytest.mark.parametrize("is_a_restart", [False, True])
+def test_an_event_whose_window_reaches_into_a_lost_ring_fails(server, jobs, agent, is_a_restart):
+    server.trigger(task="export", on="sample", watch="lab", before="10min", patience=0)
+    with rbnb.Source("lab", server, archive=0) as source:
+        source.flush({"x": 1})
+    first = until(jobs.list)[0]
+    jobs.cancel(first)
+    if is_a_restart:
+        server.restart()
+    else:
+        admin.delete_ring(resolve(server), "lab")
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": 2})
+        source.flush({"y": 3}, time=first.end + np.timedelta64(20, "m"))
+    agent(export={})
+    until(lambda: len(jobs.list()) == 3)
+    assert "ring 'lab' was deleted, or lost in a restart" in jobs.wait(2).reason
+    assert jobs.wait(3).state == "completed"
+
+
+def test_a_ring_that_was_lost_long_before_is_no_loss_whatever_the_datas_clock(server, jobs, agent):
+    server.trigger(task="export", on="threshold", watch="lab/x", above=12, before=0.1, patience=0)
+    fill(server)
+    until(lambda: not server.problems())
+    admin.delete_ring(resolve(server), "lab")
+    until(server.problems)  # that it has nothing to watch
+    later = time.time() + 0.1
+    until(lambda: time.time() > later)
+    fill(server, first=13)
+    agent(export={})
+    assert jobs.wait(until(jobs.list)[0]).state == "completed"
+
+
+def test_a_channel_that_was_never_written_costs_no_other(server, jobs, here):
+    fill(server)
+    said = here(jobs.add("export", channels=["lab/z", "lab/x", "cam/y"]), "{id}.csv")
+    assert said == "wrote 10 samples to 1.csv; no channel matches 'cam/y', 'lab/z'"
+    with pytest.raises(rbnb.NotFound, match="no channel 'lab/xx'; did you mean 'lab/x'"):
+        here(jobs.add("export", channels="lab/xx"), "{id}.csv")
+
+
 def test_a_cleared_ring_fails_too(server, jobs, here):
     fill(server)
     admin.clear_ring(resolve(server), "lab")
@@ -94,7 +156,9 @@ def test_a_cleared_ring_fails_too(server, jobs, here):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet", ".npz", ".wav", ".flac", "/"])
-def test_a_second_attempt_leaves_one_file(server, jobs, here, folder, suffix):
+def test_a_second_attempt_leaves_one_file(server, jobs, here, folder, suffix, monkeypatch):
+    hours = count(400_000)
+    monkeypatch.setattr(time, "localtime", lambda *_: time.gmtime(3600 * next(hours)))
     with rbnb.Source("lab", server) as source:
         values = [b"a", b"b"] if suffix == "/" else np.arange(99, dtype="int16")
         source.flush({"x": values}, rate=8000, time=86400)

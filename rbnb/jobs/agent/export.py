@@ -1,28 +1,19 @@
-"""The program of the built-in export. Its job comes on stdin, and its last line is the reason.
+"""The built-in export's program. Its job comes on stdin, and its last line is the reason."""
 
-A file appears only once it is whole and synced, and never takes the place of another.
-"""
-
-import fcntl
-import filecmp
 import json
 import math
-import os
 import re
-import secrets
-import shutil
 import signal
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import chain, count
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import rbnb
-from rbnb.formats.saving import Style, expiry_in, save
+from rbnb.formats.saving import expiry_in
 from rbnb.jobs.agent.file_names import path_for, style_for
+from rbnb.jobs.agent.placing import place
 from rbnb.model.errors import Denied, Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
 from rbnb.model.names import a_few, source_of
@@ -42,19 +33,22 @@ def export(
         )
     path, style, window = path_for(output, job), style_for(output, **options), _window(job)
     with rbnb.Sink() as sink:
-        with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
-            chunks = sink.request_chunks(job.channels, **window)
-            first = next(chunks)
+        try:
+            first, chunks = _request(sink, job.channels, window)
+        except NotFound:  # a name that was never written must not cost the other channels
+            if not (present := [each for each in job.channels if _has(sink, each, window)]):
+                raise
+            first, chunks = _request(sink, present, window)
         names = [] if job.start is None else {*ring_ids, *map(source_of, first)}
         rings, hidden = _rings(sink, names)
         kept = {name: ring_id for name, ring_id in ring_ids.items() if name not in hidden}
-        loss = (expiry_in(first) or _replaced(rings, job, kept)) if names else None
+        loss = (expiry_in(first) or _replaced(sink, rings, job, kept, first)) if names else None
         if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
             raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
         sizes: list[int] = []
-        final = _write(_counted(chain([first], chunks), sizes), path, style, job.id)
+        final = place(_counted(chain([first], chunks), sizes), path, style, job.id)
     written = f"wrote {sum(sizes):,} sample{'s' * (sum(sizes) != 1)} to {final}"
     if final != path:
         written += (
@@ -62,6 +56,24 @@ def export(
         )
     denied = f"the agent's token may not read {a_few(sorted(hidden))}" * bool(hidden)
     return "; ".join(filter(None, [written, loss, denied, *_remarks(job, rings, first)]))
+
+
+def _request(
+    sink: rbnb.Sink, channels: Sequence[str], window: Mapping[str, Any]
+) -> tuple[rbnb.ChannelMap, Iterator[rbnb.ChannelMap]]:
+    """The first chunk, and the rest."""
+    with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
+        chunks = sink.request_chunks(channels, **window)
+        return next(chunks), chunks
+
+
+def _has(sink: rbnb.Sink, channel: str, window: Mapping[str, Any]) -> bool:
+    """By a request, since a listing need not have what a plugin computes."""
+    try:
+        _request(sink, [channel], window)
+    except NotFound:
+        return False
+    return True
 
 
 def _rings(sink: rbnb.Sink, names: Iterable[str]) -> tuple[dict[str, rbnb.SourceInfo], list[str]]:
@@ -103,14 +115,24 @@ def _window(job: JobInfo) -> dict[str, Any]:
 
 
 def _replaced(
-    rings: Mapping[str, rbnb.SourceInfo], job: JobInfo, ring_ids: Mapping[str, str]
+    sink: rbnb.Sink,
+    rings: Mapping[str, rbnb.SourceInfo],
+    job: JobInfo,
+    ring_ids: Mapping[str, str],
+    found: Iterable[str],
 ) -> str | None:
     """A new ring knows nothing of what the old one had. A restored one reaches back far enough."""
-    assert job.start is not None
+    channels = {*found, *(each for each in job.channels if Pattern(each).exact)}
+
+    def reaches_back(source: str) -> bool:
+        assert job.start is not None
+        listed = sink.channels(source)
+        early = {c.name for c in listed if c.oldest is not None and c.oldest <= job.start}
+        wanted = {each for each in channels if source_of(each) == source}
+        return bool(wanted) and wanted <= early
+
     for name, ring_id in sorted(ring_ids.items()):
-        ring = rings.get(name)
-        reaches_back = ring and ring.oldest is not None and ring.oldest <= job.start
-        if not (ring and (ring.ring_id == ring_id or reaches_back)):
+        if not (name in rings and (rings[name].ring_id == ring_id or reaches_back(name))):
             return f"ring {name!r} was deleted, or lost in a restart, with part of the window"
     return None
 
@@ -119,57 +141,6 @@ def _counted(chunks: Iterable[rbnb.ChannelMap], sizes: list[int]) -> Iterator[rb
     for chunk in chunks:
         sizes.append(sum(map(len, chunk.values())))
         yield chunk
-
-
-def _write(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:
-    """An earlier attempt may have left the same file. One that differs keeps its name."""
-    scratch = path.parent / f".rbnb-{secrets.token_hex(4)}.partial"
-    try:
-        scratch.mkdir(parents=True)
-    except OSError as error:
-        raise OSError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
-    try:
-        # Under a name that no pattern for the finished files matches.
-        save(chunks, whole := scratch / "export", style)
-        marks = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
-        names = (path.with_name(path.stem + mark + path.suffix) for mark in marks)
-        final = next(name for name in names if _claim(whole, name))
-    finally:
-        shutil.rmtree(scratch)
-    for each in (final, *final.absolute().parents):  # any of them may be a new folder
-        _sync(each)
-    return final
-
-
-def _claim(whole: Path, path: Path) -> bool:
-    """Jobs that end together look for a free name in turn."""
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        if os.path.lexists(path):
-            return _is_same(whole, path)
-        whole.rename(path)
-        return True
-    finally:
-        os.close(folder)
-
-
-def _is_same(ours: Path, theirs: Path) -> bool:
-    if ours.is_dir():
-        return theirs.is_dir() and all(
-            _is_same(each, theirs / each.name) for each in ours.iterdir()
-        )
-    return theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
-
-
-def _sync(path: Path) -> None:
-    with suppress(PermissionError):  # a folder above ours need not be readable
-        file = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(file)
-        finally:
-            os.close(file)
 
 
 def main(options: str) -> None:
