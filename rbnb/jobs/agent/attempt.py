@@ -163,12 +163,21 @@ class Attempt:
 def program_of(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
     """An interpreter that finds no script exits with 1 or 2, as if a pretest had answered."""
     program = located(Program(argv, folder, environment))
-    for word in argv[1:] if _INTERPRETER.fullmatch(Path(argv[0]).name) else ():
-        if not word.startswith("-") and _SCRIPT.search(word) and not (folder / word).is_file():
-            raise InvalidArgument(f"there is no script {folder / word}")
-        if not word.startswith("-") or _CODE_FOLLOWS.fullmatch(word):
-            break
+    if (script := _script_in(argv)) and not (folder / script).is_file():
+        raise InvalidArgument(f"there is no script {folder / script}")
     return program
+
+
+def _script_in(argv: tuple[str, ...]) -> str | None:
+    """The first word after an interpreter's options, if that is a script's name."""
+    if not _INTERPRETER.fullmatch(Path(argv[0]).name):
+        return None
+    for word in argv[1:]:
+        if _CODE_FOLLOWS.fullmatch(word):
+            return None
+        if not word.startswith("-"):
+            return word if _SCRIPT.search(word) else None
+    return None
 
 
 def variables_of(job: pb.JobInfo) -> dict[str, str]:

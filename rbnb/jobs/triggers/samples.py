@@ -13,10 +13,10 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple, NoReturn
 
 from rbnb.jobs.triggers.finding import Found, Levels, find
+from rbnb.jobs.triggers.lost import LostRings
 from rbnb.jobs.triggers.trigger import EventTrigger, Means
 from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES
@@ -73,7 +73,7 @@ class SampleTrigger(EventTrigger):
     def __init__(self, config: TriggerConfig, means: Means) -> None:
         super().__init__(config, means)
         self._places: dict[str, _Place] = {}
-        self._lost: dict[str, tuple[str, int]] = {}  # by source: a ring's id, and when it was gone
+        self._lost = LostRings(config.before + config.patience)
         self.watcher = pressure = _Pressure(self.selection, self._places)
         self._pressed = pressure.pressed
         self._levels = None
@@ -113,7 +113,7 @@ class SampleTrigger(EventTrigger):
         ring = self.hub.rings.get(source)
         if ring is None:
             if old := self._places.pop(source, None):
-                self._note_loss(source, old)
+                self._lost.add(source, old.ring_id)
             self.forget(source)
             return False
         place, names = await self._place_in(ring), await self.watched(ring)
@@ -166,7 +166,7 @@ class SampleTrigger(EventTrigger):
             value = found.value(index)
             facts = {"channel": name} | ({} if value is None else {"value": value})
             is_sparse = not (self._levels or found.has_rate(index))
-            lost = self._lost_with(source, moment - self.config.before)
+            lost = self._lost.reaching(source, moment - self.config.before)
             self.fire_event(source, moment, facts, sparse=name * is_sparse, ring_id=lost)
             place.passed, place.last_event = index + 1, moment
             self._save(source)
@@ -174,21 +174,6 @@ class SampleTrigger(EventTrigger):
         place.frame, place.arrival = block.end, arrival
         if made or missed or (ring.archived and time.monotonic() > place.saved + _SAVE_SECONDS):
             self._save(source)
-
-    def _note_loss(self, source: str, place: _Place) -> None:
-        self._lost.pop(source, None)  # so that the oldest stay first
-        for name in list(takewhile(lambda n: not self._is_recent(self._lost[n][1]), self._lost)):
-            del self._lost[name]
-        self._lost[source] = place.ring_id, time.time_ns()
-
-    def _lost_with(self, source: str, start: int) -> str:
-        """The id of the source's earlier ring, if that may have had samples from this time on."""
-        ring_id, gone = self._lost.get(source, ("", 0))
-        return ring_id if start < gone and self._is_recent(gone) else ""
-
-    def _is_recent(self, gone: int) -> bool:
-        """By our clock, since the data's may be far behind it for good."""
-        return time.time_ns() < gone + self.config.before + self.config.patience
 
     def _next_in(self, found: Found, place: _Place) -> int:
         config = self.config
@@ -214,7 +199,7 @@ class SampleTrigger(EventTrigger):
         if old and frame:
             place.beyond, place.last_event = old.beyond, old.last_event
         elif old:
-            self._note_loss(ring.name, old)
+            self._lost.add(ring.name, old.ring_id)
         self._save(ring.name)
         return place
 
