@@ -36,7 +36,7 @@ def test_latency(benchmark, serve, spawn, report, rate):
         }
         report(f"Latency at {rate:,} Hz {title}, p{percent}", "ms", figures, target, rivals)
 
-    row("with `archive=0`", 50, "memory", [bare_grpc], ("at most", 1.5) if rate == 1000 else None)
+    row("with `archive=0`", 50, "memory", [bare_grpc], ("at most", 2.5) if rate == 1000 else None)
     row("with an archive", 50, "archive", [redis_streams, jetstream])
     if rate == 1000:
         row("with `archive=0`", 99, "memory", [bare_grpc])

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from rbnb.client.jobs import Jobs
     from rbnb.client.rolling import Rolling
     from rbnb.client.sink import Sink
-    from rbnb.client.source import Source
+    from rbnb.client.source.source import Source
     from rbnb.client.stream import Stream
     from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, WorkerInfo
     from rbnb.model.jobs import AgentInfo, JobInfo
@@ -105,7 +105,7 @@ _HOMES = {
     "Server": "rbnb.serving",
     "ServiceInfo": "rbnb.model.info",
     "Sink": "rbnb.client.sink",
-    "Source": "rbnb.client.source",
+    "Source": "rbnb.client.source.source",
     "SourceInfo": "rbnb.model.info",
     "Stream": "rbnb.client.stream",
     "TLS": "rbnb.wire.tls",

@@ -5,18 +5,21 @@ The reader asks for batches ahead and takes them by callback, since `fetch` is m
 
 import asyncio
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, starmap
 
 import nats
 import numpy as np
 from nats.js.api import AckPolicy, StorageType
 
 from benchmarks import frames
+from benchmarks.forms import FORMS
 from benchmarks.frames import SIGNAL, SMALL
 from benchmarks.systems.programs import running
 
 NAME = "NATS"
 DURABILITY = "file storage, synced every two minutes"
+
+_BYTES = np.ndarray.tobytes
 
 
 @contextmanager
@@ -39,20 +42,24 @@ class _Client:
 
 class Writer(_Client):
     async def small(self, first, count):
-        await self._publish(frames.numbered(SMALL, first, count), count, 2000)
+        await self._publish(map(_BYTES, frames.numbered(SMALL, first, count)), count, 2000)
+
+    async def form(self, name, first, count):
+        form = FORMS[name]
+        await self._publish(starmap(form.to_bytes, form.frames(first, count)), count, 2000)
 
     async def bulk(self, first, count):
-        await self._publish(frames.numbered(SIGNAL, first, count), count, 32)
+        await self._publish(map(_BYTES, frames.numbered(SIGNAL, first, count)), count, 32)
 
     async def paced(self, count, rate):
-        await self._publish(frames.stamped(count, rate), count, 1)
+        await self._publish(map(_BYTES, frames.stamped(count, rate)), count, 1)
 
-    async def _publish(self, arrays, count, batch):
-        for number, array in enumerate(arrays, 1):
+    async def _publish(self, payloads, count, batch):
+        for number, payload in enumerate(payloads, 1):
             if number % batch and number < count:
-                await self._nats.publish("b", array.tobytes())
+                await self._nats.publish("b", payload)
             else:
-                await self._stream.publish("b", array.tobytes())
+                await self._stream.publish("b", payload)
 
 
 class ReplicatedWriter:

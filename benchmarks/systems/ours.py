@@ -8,6 +8,7 @@ import numpy as np
 
 import rbnb
 from benchmarks import frames
+from benchmarks.forms import FORMS
 from benchmarks.frames import SIGNAL, SMALL
 from tests.processes import ServerProcess
 
@@ -46,6 +47,12 @@ class Writer:
     def bulk(self, first, count):
         for frame in frames.numbered(SIGNAL, first, count):
             self._source.flush({"x": frame}, rate=RATE, allow_future=True)
+        self._source.sync()
+
+    def form(self, name, first, count):
+        flush = self._source.flush
+        for data, options in FORMS[name].frames(first, count):
+            flush(data, **options)
         self._source.sync()
 
     def paced(self, count, rate):
@@ -90,6 +97,12 @@ class Reader:
 
     def ages(self, count):
         return [frames.age(next(self._stream)["bench/x"].values[0], each) for each in range(count)]
+
+    def held(self):
+        """The ring's frames, and the numbers in them."""
+        channels = self._sink.channels("bench")
+        numbers = sum(info.samples * math.prod(info.shape) for info in channels)
+        return len(self._sink.sources("bench")[0].frames), numbers
 
     def replay(self, count, kind="bulk"):
         with self._sink.subscribe("bench/x", start="oldest") as stream:

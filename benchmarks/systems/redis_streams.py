@@ -8,6 +8,7 @@ import numpy as np
 import redis
 
 from benchmarks import frames
+from benchmarks.forms import FORMS
 from benchmarks.frames import SIGNAL, SMALL
 from benchmarks.systems.programs import running
 
@@ -39,6 +40,10 @@ class Writer:
 
     def bulk(self, first, count):
         self._add((("*", each.tobytes()) for each in frames.numbered(SIGNAL, first, count)), 16)
+
+    def form(self, name, first, count):
+        form = FORMS[name]
+        self._add((("*", form.to_bytes(*each)) for each in form.frames(first, count)), 1000)
 
     def paced(self, count, rate):
         for frame in frames.stamped(count, rate):

@@ -1,15 +1,18 @@
 """Open sources and plugins are closed when their process ends, and are no use in a forked child."""
 
 import atexit
+import io
 import logging
 import os
 import sys
 import threading
-from typing import Protocol
+from typing import Any, Protocol, TextIO
 
 from rbnb.model.errors import Error
 
 log = logging.getLogger("rbnb.client")
+
+_GAVE_UP_STATUS = 120
 
 
 class Closable(Protocol):
@@ -23,8 +26,8 @@ _open: dict[Closable, None] = {}
 def close_at_exit(source: Closable) -> None:
     _open[source] = None
     # Registered anew, so that it runs before an embedded server that was made in between stops.
-    atexit.unregister(_close_all)
-    atexit.register(_close_all)
+    atexit.unregister(_close_at_exit)
+    atexit.register(_close_at_exit)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and len(_open) == 1:
         from multiprocessing.util import Finalize
@@ -36,12 +39,44 @@ def forget(source: Closable) -> None:
     _open.pop(source, None)
 
 
-def _close_all() -> None:
+def _close_all() -> bool:
+    """Returns whether frames were given up."""
+    gave_up = False
     for source in list(_open):
         try:
             source.close()
         except Error as error:
             log.error("%s", error)
+            gave_up |= error.unacknowledged > 0
+        except KeyboardInterrupt:  # while it waited for the server
+            gave_up = True
+    return gave_up
+
+
+def _close_at_exit() -> None:
+    if _close_all():
+        sys.stderr = _FailingAtExit(sys.stderr)
+
+
+class _FailingAtExit:
+    """A stream that fails its last flush, for which Python exits with the status 120.
+
+    An exit handler has no other way to change the status, short of `os._exit`. That would skip the
+    program's other handlers, and leave its open files unwritten.
+    """
+
+    closed = False
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self) -> None:
+        self._stream.flush()
+        if sys._getframe().f_back is None:  # the caller is the interpreter itself
+            raise OSError("frames were given up")
 
 
 def _close_last() -> None:
@@ -54,7 +89,10 @@ def _close_last() -> None:
             if thread.is_alive() and not thread.daemon and thread.name != "rbnb-exit"
         ]:
             others[0].join()
-        _close_all()
+        if _close_all():  # such a child is about to end by `os._exit` anyway
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(_GAVE_UP_STATUS)
 
     if _open:
         threading.Thread(target=wait_and_close, name="rbnb-exit", daemon=False).start()

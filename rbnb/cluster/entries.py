@@ -114,7 +114,7 @@ def _fence(entry: Entry, name: str, rings: Rings) -> Error | None:
     if entry.kind == "append":
         if state == head["after"].encode():
             return None
-        if WriterState.decode(state).session != WriterState.decode(head["writer"]).session:
+        if not WriterState.decode(state).may_return(WriterState.decode(head["writer"]).session):
             return taken_over(name)
         return Unreachable(f"an earlier append to {name!r} was lost, or it has a newer connection")
     if entry.kind == "open":

@@ -18,7 +18,7 @@ from rbnb.cluster.entries import VOIDING, Entry, change_of
 from rbnb.cluster.jetstream import PATIENCE_SECONDS
 from rbnb.cluster.log import ELECTION_SECONDS, Log, Part, Purged, joined, new_tag
 from rbnb.model.errors import Error, Unavailable, Unreachable
-from rbnb.server.leases import WriterState
+from rbnb.server.leases import Claim, WriterState
 from rbnb.store.changes import Rings
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
@@ -196,7 +196,7 @@ class Replica:
         await self._submit(bases.restarting(base, self.name, self.id, self._store.changes), True)
         self.place, self._tag, self._parts = base.head["place"], 0, ()
         # It has skipped entries, and any of them may have opened the ring.
-        self._store.on_opened(self.name, WriterState.decode(base.head["writer"]).session)
+        self._store.on_opened(self.name, WriterState.decode(base.head["writer"]).session, False)
 
     async def _apply(self, batch: list[_Logged]) -> None:
         """All of it or none. Only its last entry can be other than an append."""
@@ -223,7 +223,8 @@ class Replica:
         await self._submit(apply, last.entry.kind != "append" and len(batch) == 1)
         opened = last.entry.kind == "open" and isinstance(verdicts[last.tag], Ring)
         if opened and last.tag not in self._verdicts:
-            self._store.on_opened(name, last.entry.head["claim"]["session"])
+            claim = Claim(**last.entry.head["claim"])
+            self._store.on_opened(name, claim.session, claim.takeover)
         self._verdicts.update(
             (tag, each) for tag, each in verdicts.items() if tag in self._verdicts
         )

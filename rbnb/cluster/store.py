@@ -48,8 +48,8 @@ class ClusterStore(Store):
         self.nats = JetStream(config, log)
         self.directory = Directory(self.nats)
         self.replicas: dict[str, Replica] = {}
-        # Called with a ring's name and a session, when that has opened it at another server.
-        self.on_opened: Callable[[str, str], object] = lambda name, session: None
+        # Called when a session has opened a ring at another server, and told if it took it over.
+        self.on_opened: Callable[[str, str, bool], object] = lambda name, session, takeover: None
         # Called with a ring's name, id and end, before its copy is dropped.
         self.on_deleted: Callable[[str, str, int], object] = lambda name, ring_id, end: None
         self._folder = folder
@@ -283,7 +283,7 @@ class ClusterStore(Store):
             if replica := self.replicas.pop(name, None):
                 replica.drop()
                 self.on_deleted(name, replica.id, self.directory.deleted[replica.id])
-            self.on_opened(name, "")  # no lease outlives its ring
+            self.on_opened(name, "", True)  # no lease outlives its ring
             # The store takes changes in order, so this comes before any of a new ring's.
             dropping = asyncio.wrap_future(self.apply(name, lambda rings, commit: None, frees=True))
             self._dropping[name] = dropping

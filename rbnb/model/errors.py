@@ -1,5 +1,11 @@
 """Everything that rbnb raises or warns with. Each message names the cause and the value."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rbnb.client.channel_map import ChannelMap
+
 
 class Error(Exception):
     """The base of every rbnb error.
@@ -8,9 +14,12 @@ class Error(Exception):
     ----------
     unacknowledged : int
         When a source gives up on frames, how many the server had not acknowledged.
+    frames : sequence of ChannelMap
+        Those frames, with their times. Each can be saved, or flushed again.
     """
 
     unacknowledged: int = 0
+    frames: "Sequence[ChannelMap]" = ()
 
 
 class InvalidArgument(Error, ValueError):

@@ -228,9 +228,7 @@ class Timing:
         for segment in self.segments:
             first, final = time_in(segment, 0), time_in(segment, len(segment) - 1)
             if first < MIN_TIME or final > MAX_TIME:
-                raise InvalidFrame(
-                    f"channel {channel!r}: a time is NaT, or outside the years 1678 to 2261"
-                )
+                raise out_of_range(channel)
             if first < last:
                 raise going_back(channel, first, last)
             if not isinstance(segment, Run) and len(segment) > 1:
@@ -239,6 +237,10 @@ class Timing:
                     index = int(back.argmax())
                     raise going_back(channel, int(segment[index + 1]), int(segment[index]))
             last = final
+
+
+def out_of_range(channel: str) -> InvalidFrame:
+    return InvalidFrame(f"channel {channel!r}: a time is NaT, or outside the years 1678 to 2261")
 
 
 def going_back(channel: str, time: int, last: int) -> InvalidFrame:
@@ -255,12 +257,14 @@ def too_far_ahead(channel: str, time: int) -> InvalidFrame:
 
 
 def _is_gap(before: Segment, after: Segment) -> bool:
-    """Samples are missing from a run, or a new one starts over a period from where it ended."""
+    """Samples are missing from a run, or the step to the next is one and a half periods or more."""
     if not (isinstance(before, Run) and isinstance(after, Run)):
         return False
     if (before._anchor, before.rate) == (after._anchor, after.rate):
         return after.first > before.first + before.count
-    return abs(time_in(after, 0) - time_in(before, before.count)) * before.rate > SECOND
+    step, rate = time_in(after, 0) - time_in(before, before.count - 1), before.rate
+    # Times are rounded down to the nanosecond, and the period is too.
+    return step >= max(3 * SECOND * rate.denominator // (2 * rate.numerator), 2)
 
 
 def _continues(run: Run, following: Run) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rbnb.model.times import SECOND
 from rbnb.server.call import Call
+from rbnb.system.clocks import is_synchronised
 from rbnb.wire import rbnb_pb2 as pb
 
 _MAX_WAITING = 8
@@ -18,6 +19,7 @@ class Handed(NamedTuple):
     refusal: asyncio.Future[BaseException | None] | None  # None if it is stored already
     sequence: int
     size: int
+    defer_ack: bool
 
 
 class Acks:
@@ -29,9 +31,16 @@ class Acks:
         self._waiting = asyncio.Queue[Handed | BaseException | bool](_MAX_WAITING)
         self._waiting_bytes = 0
         self._room = asyncio.Event()
+        self._unanswered = 0  # appends that were added, and that `send` is not through with
+        # The appends that are stored and have deferred their ack, and the sequence of the last.
+        self._deferred = self._sequence = 0
 
     async def add(self, handed: Handed) -> None:
         """Returns once there is room for another."""
+        if handed.defer_ack and not (handed.refusal or self._unanswered):
+            self._deferred, self._sequence = self._deferred + 1, handed.sequence
+            return  # without waking the other task
+        self._unanswered += 1
         self._waiting_bytes += handed.size
         await self._waiting.put(handed)
         while self._waiting_bytes > _MAX_WAITING_BYTES:
@@ -45,10 +54,25 @@ class Acks:
         """Until the end or a refusal, which it returns. All that was stored then has its ack."""
         while isinstance(item := await self._waiting.get(), Handed):
             if item.refusal and (refusal := await item.refusal):
-                return refusal
+                item = refusal
+                break
             self._waiting_bytes -= item.size
             self._room.set()
-            pause = int(self._call.hub.sources.pause(self) * SECOND)
-            ack = pb.Ack(sequence=item.sequence, pause=pause, server_time=time.time_ns())
-            await self._call.send(pb.WriteReply(ack=ack))
+            self._deferred, self._sequence = self._deferred + 1, item.sequence
+            if not item.defer_ack:
+                await self._acknowledge()
+            self._unanswered -= 1
+        if self._deferred:
+            await self._acknowledge()
         return item
+
+    async def _acknowledge(self) -> None:
+        covered, self._deferred = self._deferred, 0
+        ack = pb.Ack(
+            sequence=self._sequence,
+            deferred=covered - 1,
+            pause=int(self._call.hub.sources.pause(self) * SECOND),
+            server_time=time.time_ns(),
+            unsynchronised=is_synchronised() is False,
+        )
+        await self._call.send(pb.WriteReply(ack=ack))

@@ -4,7 +4,6 @@ Decoding has checked that the bytes fit their counts. The ring checks types and 
 it already holds.
 """
 
-import time
 from collections import Counter
 from copy import copy
 from typing import NamedTuple
@@ -13,8 +12,6 @@ from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES, Channel, check_channel_count, check_frame_size
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
-from rbnb.model.times import MAX_AHEAD
-from rbnb.model.timing import too_far_ahead
 from rbnb.server.origins import checked_mark
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block
@@ -27,6 +24,8 @@ class Append(NamedTuple):
     block: Block | None  # numbered by its session
     channels: list[tuple[str, Channel]]
     mark: pb.Mark | None
+    allow_future: bool
+    defer_ack: bool
 
 
 def admit(append: pb.Append, bulk: Bulk) -> Append:
@@ -34,12 +33,15 @@ def admit(append: pb.Append, bulk: Bulk) -> Append:
     channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
     # A copy, which does not keep the whole message alive.
     mark = copy(checked_mark(append.mark)) if append.HasField("mark") else None
-    if not append.HasField("block"):
-        return Append(append.sequence, None, channels, mark)
-    if append.block.frame_count > MAX_BLOCK_FRAMES:
-        raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     if append.sequence >= 2**63:
         raise InvalidFrame(f"a sequence number cannot be {append.sequence}")
+    block = _checked_block(append, bulk) if append.HasField("block") else None
+    return Append(append.sequence, block, channels, mark, append.allow_future, append.defer_ack)
+
+
+def _checked_block(append: pb.Append, bulk: Bulk) -> Block:
+    if append.block.frame_count > MAX_BLOCK_FRAMES:
+        raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     check_channel_count(
         sum(len(column.channels) for track in append.block.tracks for column in track.columns)
     )
@@ -51,12 +53,9 @@ def admit(append: pb.Append, bulk: Bulk) -> Append:
     if len(block.filled_frames()) < block.count:
         raise InvalidFrame(f"a block of {block.count} frames has a frame with no sample")
     check_frame_size(block.sample_bytes)
-    latest = time.time_ns() + MAX_AHEAD
     for track in block.tracks:
         track.timing.check(track.names[0])
-        if track.timing.last > latest and not append.allow_future:
-            raise too_far_ahead(track.names[0], track.timing.last)
-    return Append(append.sequence, block, channels, mark)
+    return block
 
 
 def _checked_name(name: str) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from rbnb.model.clocks import Disagreement
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.server.access import Caller
@@ -53,6 +54,7 @@ class Call:
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
+        self.clocks: Disagreement | None = None  # as its source has reported
         self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
         self.settles = False  # whether filters are to start before its window
         self.relayed = False  # it is this server's part of a call to the cluster

@@ -7,12 +7,24 @@ from base64 import b64decode, b64encode
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
-from rbnb.model.errors import Error, SourceBusy, Unavailable
+from rbnb.model.errors import Busy, Error, SourceBusy, Unavailable
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
+
+# How many displaced sessions a ring remembers.
+MAX_DISPLACED = 8
+
+
+class Displaced(NamedTuple):
+    """A session that lost its ring before it had closed, and may still have frames to resend."""
+
+    session: str
+    sequence: int | None
+    taken_over: bool
 
 
 class WriterState(NamedTuple):
@@ -24,6 +36,7 @@ class WriterState(NamedTuple):
     closed: bool = True
     ring_id: str = ""  # at its last append; a ring that was restored has a new one
     mirror: str = ""  # a `Mark` in base64, if the ring is a mirror's copy
+    displaced: tuple[Displaced, ...] = ()  # oldest first
 
     @property
     def mark(self) -> pb.Mark | None:
@@ -31,21 +44,51 @@ class WriterState(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "WriterState":
-        return cls(**json.loads(data)) if data else cls()
+        fields = json.loads(data) if data else {}
+        displaced = tuple(Displaced(*each) for each in fields.pop("displaced", ()))
+        return cls(**fields, displaced=displaced)
 
     def encode(self) -> bytes:
-        fields = self._asdict()
-        if not self.mirror:
-            del fields["mirror"]
-        return json.dumps(fields).encode()
+        """A cluster's logs compare these bytes, so a released state must always give the same."""
+        before, after = _unchanging_json(self.session, *self[3:])
+        sequence = "null" if self.sequence is None else self.sequence
+        return f'{before}, "sequence": {sequence}, "revision": {self.revision}, {after}'.encode()
+
+    def may_return(self, session: str) -> bool:
+        """Whether a session that has written this ring can go on where it was."""
+        returning = (each.session for each in self.displaced if not each.taken_over)
+        return session == self.session or session in returning
 
     def appended(self, sequence: int, ring_id: str, mark: pb.Mark | None) -> "WriterState":
         mirror = b64encode(mark.SerializeToString()).decode() if mark else ""
-        return WriterState(self.session, sequence, self.revision + 1, False, ring_id, mirror)
+        revision = self.revision + 1
+        return WriterState(self.session, sequence, revision, False, ring_id, mirror, self.displaced)
 
-    def opened_by(self, session: str) -> "WriterState":
-        sequence = self.sequence if session == self.session else None
-        return WriterState(session, sequence, self.revision + 1, False, self.ring_id, self.mirror)
+    def opened_by(self, claim: "Claim") -> "WriterState":
+        known = [*self.displaced, Displaced(self.session, self.sequence, False)]
+        sequence = next((each.sequence for each in known if each.session == claim.session), None)
+        others = [
+            each._replace(taken_over=each.taken_over or claim.takeover)
+            for each in (self.displaced if self.closed else known)
+            if each.session != claim.session
+        ]
+        return self._replace(
+            session=claim.session,
+            sequence=sequence,
+            revision=self.revision + 1,
+            closed=claim.closed,
+            displaced=tuple(others[max(len(others) - claim.remembers, 0) :]),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _unchanging_json(
+    session: str, closed: bool, ring_id: str, mirror: str, displaced: tuple[Displaced, ...]
+) -> tuple[str, str]:
+    """The text of a state before and after the two numbers that each append changes."""
+    optional = {"mirror": mirror, "displaced": displaced}
+    rest = {"closed": closed, "ring_id": ring_id} | {k: v for k, v in optional.items() if v}
+    return json.dumps({"session": session})[:-1], json.dumps(rest)[1:]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,17 +98,21 @@ class Claim:
     session: str
     after: str  # the session that had the ring when the lease was given
     closed: bool
+    takeover: bool = False
+    # How many displaced sessions to keep. A claim that was logged without this kept none, and the
+    # appends after it in the log name the state that it made.
+    remembers: int = 0
 
     def __call__(self, old: bytes) -> bytes:
-        state = WriterState.decode(old).opened_by(self.session)
-        return state._replace(closed=self.closed).encode()
+        return WriterState.decode(old).opened_by(self).encode()
 
 
 class Lease:
     """A session's claim. It outlasts a lost link, so that the session can come back and resend."""
 
-    def __init__(self, session: str, peer: str | None) -> None:
+    def __init__(self, session: str, peer: str | None, *, takeover: bool = False) -> None:
         self.session = session
+        self.takeover = takeover
         self.peer = peer  # None while it is not connected
         self.heard = time.monotonic()
         self.displaced: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
@@ -107,23 +154,25 @@ class Leases:
                 await asyncio.wait_for(self._released.wait(), min(holder.expires, deadline) - now)
         return self.take(source, session, peer)
 
-    def take(self, source: str, session: str, peer: str) -> Lease:
-        self.displace(source, session)
-        self._leases[source] = lease = Lease(session, peer)
+    def take(self, source: str, session: str, peer: str, *, takeover: bool = False) -> Lease:
+        self.displace(source, session, takeover)
+        self._leases[source] = lease = Lease(session, peer, takeover=takeover)
         return lease
 
-    def displace(self, source: str, session: str) -> None:
+    def displace(self, source: str, session: str, takeover: bool) -> None:
+        """End the call that has the lease. Unless it is taken over, its client may try again."""
         if holder := self._leases.pop(source, None):
-            holder.displaced.set_result(
-                reconnected() if holder.session == session else taken_over(source)
-            )
+            if holder.session == session:
+                holder.displaced.set_result(Unavailable("this session has a newer connection"))
+            else:
+                holder.displaced.set_result((taken_over if takeover else displaced)(source))
 
-    def resume(self, ring: Ring, session: str, peer: str) -> Lease:
-        """For a session that has written this ring before. One that was displaced stays out."""
+    def check_return(self, ring: Ring, session: str) -> None:
+        """For a session that has written this ring before. One that was taken over stays out."""
         holder = self._leases.get(ring.name)
-        if session != (holder or WriterState.decode(ring.writer)).session:
+        ousted = holder and holder.takeover and holder.session != session
+        if ousted or not WriterState.decode(ring.writer).may_return(session):
             raise taken_over(ring.name)
-        return self.take(ring.name, session, peer)
 
     def release(self, source: str, lease: Lease | None = None) -> None:
         """End this lease or, with none given, whichever the source has."""
@@ -137,8 +186,8 @@ def taken_over(source: str) -> SourceBusy:
     return SourceBusy(f"source {source!r} was taken over by another writer")
 
 
-def reconnected() -> Unavailable:
-    return Unavailable("this session has a newer connection")
+def displaced(source: str) -> Busy:
+    return Busy(f"source {source!r} has another writer for now; this one goes on after it")
 
 
 def busy(source: str, peer: str | None) -> SourceBusy:

@@ -19,6 +19,7 @@ from rbnb.store.budget import cached_bytes
 from rbnb.store.ring import Ring
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.clocks import clock_fields
 from rbnb.wire.messages import encode_limits
 
 METRIC_UNITS = {
@@ -89,6 +90,7 @@ class Reporter:
         status = pb.Status(
             version=rbnb.__version__,
             started=self._started,
+            **clock_fields(hub.read_clock()),
             file_bytes=usage.file,
             used_bytes=usage.used,
             room_bytes=usage.room,
@@ -99,6 +101,11 @@ class Reporter:
                 for name, why in store.refused.items()
                 if selection.reaches(name)
             ],
+        )
+        status.problems.extend(
+            each.clocks.describe(each.subject)
+            for each in self._calls
+            if each.clocks and each.subject and selection.reaches(each.subject)
         )
         if call.caller.oversees_all:
             status.problems.extend(store.unopened.values())

@@ -5,19 +5,31 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, StorageFull
+from rbnb.model.block import Block
+from rbnb.model.clocks import Disagreement
+from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, SourceBusy, StorageFull
 from rbnb.model.limits import Wish
-from rbnb.model.times import SECOND
+from rbnb.model.times import MAX_AHEAD, SECOND
+from rbnb.model.timing import too_far_ahead
 from rbnb.server.acks import Acks, Handed
 from rbnb.server.admission import Append, admit
 from rbnb.server.bus.board import Board
 from rbnb.server.call import Call
-from rbnb.server.leases import Claim, Lease, Leases, WriterState
+from rbnb.server.leases import (
+    MAX_DISPLACED,
+    Claim,
+    Lease,
+    Leases,
+    WriterState,
+    displaced,
+    taken_over,
+)
 from rbnb.server.origins import check_opening, is_known, may_take_over
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.bulk import Bulk
+from rbnb.wire.clocks import clock_fields, decode_disagreement
 from rbnb.wire.messages import decode_wish, encode_channel, encode_limits
 
 _MAX_SESSION_BYTES = 64
@@ -37,15 +49,15 @@ async def write(
     if resuming:
         wish = Wish()  # or a reconnect would undo a resize
     del ring
-    session, refused = _Session(call, source, lease, mirrors), False
+    session, refused = _Session(call, source, lease, request.open), False
     try:
         try:
             board.check_source(source)  # with the lease, which keeps a later plugin off the name
             if mirrors or not resuming:  # once more, since it may have waited for the lease
                 check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
             await session.open(wish, mirrors and is_known(request.open, call.hub.rings))
-        except BaseException:
-            if mirrors or not resuming:  # it has nothing to come back for
+        except BaseException as error:
+            if mirrors or not resuming or isinstance(error, SourceBusy):  # it will not come back
                 leases.release(source, lease)
             raise
         call.subject = source
@@ -71,19 +83,26 @@ async def _claim(
     session = request.session
     if not 0 < len(session.encode()) <= _MAX_SESSION_BYTES:
         raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
-    if ring is not None and ring.id == request.ring_id and not request.HasField("mirror"):
-        return leases.resume(ring, session, peer)
-    if may_take_over(request, ring):
-        return leases.take(source, session, peer)
     wait = request.wait / SECOND if request.HasField("wait") else transport.LEASE_SECONDS
-    return await leases.acquire(source, session, peer, min(wait, transport.LEASE_SECONDS))
+    wait = min(wait, transport.LEASE_SECONDS)
+    if ring is not None and ring.id == request.ring_id and not request.HasField("mirror"):
+        leases.check_return(ring, session)
+    elif may_take_over(request, ring):
+        return leases.take(source, session, peer, takeover=True)
+    try:
+        return await leases.acquire(source, session, peer, wait)
+    except SourceBusy:
+        if request.ring_id and not request.HasField("mirror"):  # it has frames to come back with
+            raise displaced(source) from None
+        raise
 
 
 class _Session:
     """One task reads appends and hands them to the store, while another sends the acks."""
 
-    def __init__(self, call: Call, source: str, lease: Lease, mirrors: bool) -> None:
-        self._mirrors = mirrors
+    def __init__(self, call: Call, source: str, lease: Lease, opening: pb.Open) -> None:
+        self._opening = opening
+        self._mirrors = opening.HasField("mirror")
         self._call = call
         self._hub = call.hub
         self._source = source
@@ -95,8 +114,12 @@ class _Session:
 
     async def open(self, wish: Wish, mirror_known: bool) -> None:
         before = self._hub.rings.get(self._source)
-        holder = WriterState.decode(before.writer if before else b"").session
-        claim = Claim(self._lease.session, holder, closed=self._call.local)
+        state, lease = WriterState.decode(before.writer if before else b""), self._lease
+        returns = before and before.id == self._opening.ring_id and not self._mirrors
+        if returns and not state.may_return(lease.session):  # since it began to wait for the lease
+            raise taken_over(self._source)
+        remembers = 0 if self._mirrors else MAX_DISPLACED  # nobody else may go on in a copy
+        claim = Claim(lease.session, state.session, self._call.local, lease.takeover, remembers)
         ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claim))
         assert ring is not None
         self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
@@ -106,7 +129,8 @@ class _Session:
             limits=encode_limits(ring.limits),
             channels=[encode_channel(*item) for item in ring.catalog.channels.items()],
             last_times=ring.catalog.last_times(),
-            server_time=time.time_ns(),
+            sequence=self._state.sequence,
+            **clock_fields(self._hub.read_clock()),
             warnings=before.limits.grown(wish)[1] if before else (),
             mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
             mirror_known=mirror_known,
@@ -139,38 +163,63 @@ class _Session:
                     handed = self._append(message)
                     del message
                     await self._acks.add(handed)
+                elif isinstance(message, pb.ClockReport):
+                    self._note_clocks(decode_disagreement(message))
                 await asyncio.sleep(0)  # sinks that the append has woken come before the next read
             await self._acks.end(message is not None)
         except Exception as error:
             await self._acks.end(error)
 
     def _append(self, append: Append) -> Handed:
-        first, block, channels, mark = append
+        first, block, channels, mark, allow_future, defer_ack = append
+        if block and not allow_future:
+            self._check_not_ahead(block)
         if self._mirrors != bool(mark):
             raise InvalidFrame("each append of a mirror needs a mark, and no other can have one")
         if mark:
             self._note_loss(self._state.mark or pb.Mark(), mark)
         sequence = first if self._state.sequence is None else self._state.sequence
         if first > sequence:
-            if self._state.ring_id == self._ring_id:
+            if self._state.ring_id != self._ring_id:
+                self._hub.log.warning(
+                    "ring %r was restored without %d frames that its source had sent",
+                    self._source,
+                    first - sequence,
+                )
+            elif not self._opening.skips:
                 raise InvalidFrame(f"an append starts at frame {first}, not at {sequence}")
-            self._hub.log.warning(
-                "ring %r was restored without %d frames that its source had sent",
-                self._source,
-                first - sequence,
-            )
             sequence = first
         if block is not None:  # leave out what a resend repeats
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
+        if sequence == self._state.sequence and not (channels or mark):
+            return Handed(None, sequence, 0, defer_ack)  # it changes nothing
         store, expected = self._hub.store, self._stored_state
         mark = mark or (None if block else self._state.mark)
         self._state = self._state.appended(sequence, self._ring_id, mark)
         self._stored_state = writer = self._encoded(self._state)
         if not channels and block and store.append_now(self._source, block, expected, writer):
-            return Handed(None, sequence, 0)
+            return Handed(None, sequence, 0, defer_ack)
         done = store.append(self._source, block, channels, expected=expected, writer=writer)
-        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size)
+        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
+
+    def _check_not_ahead(self, block: Block) -> None:
+        latest = time.time_ns() + MAX_AHEAD
+        for track in block.tracks:
+            if track.timing.last > latest:
+                reported = self._call.clocks and self._call.clocks.server_unset
+                if reported or self._hub.read_clock().is_unset:
+                    return
+                raise too_far_ahead(track.names[0], track.timing.last)
+
+    def _note_clocks(self, found: Disagreement | None) -> None:
+        if found:
+            self._hub.log.warning("%s", found.describe(self._source))
+        elif self._call.clocks:
+            self._hub.log.info(
+                "the clock of source %r agrees with the server's again", self._source
+            )
+        self._call.clocks = found
 
     def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
         if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
@@ -201,8 +250,10 @@ class _Session:
         return (state._replace(closed=True) if self._call.local else state).encode()
 
 
-def _digest(request: pb.WriteRequest, bulk: Bulk) -> Append | str:
+def _digest(request: pb.WriteRequest, bulk: Bulk) -> Append | pb.ClockReport | str:
     kind = request.WhichOneof("kind") or "heartbeat"
     if kind == "open":
         raise InvalidArgument("a Write call can have only one `open`")
+    if kind == "clock":
+        return request.clock
     return admit(request.append, bulk) if kind == "append" else kind

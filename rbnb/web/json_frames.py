@@ -7,20 +7,22 @@ import base64
 import json
 import math
 import re
-import time
 from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from rbnb.client.framer import Framer
-from rbnb.client.rows import Queued, pack
+from rbnb.client.source.arguments import to_parts
+from rbnb.client.source.builder import Builder
+from rbnb.client.source.clock import Clock
+from rbnb.client.source.frames import Frame, to_block
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.moments import moment
 from rbnb.model.names import channel_name
 from rbnb.model.times import as_datetime64, to_time
 from rbnb.server.call import MAX_FIELDS
-from rbnb.store.catalog import Catalog
+from rbnb.store.ring import Ring
+from rbnb.store.stored import MILLISECOND
 from rbnb.web.errors import TooLarge
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
@@ -36,26 +38,29 @@ class _Fraction(str):
 
 
 def to_append(
-    body: bytes, source: str, catalog: Catalog | None, allow_future: bool
+    body: bytes, source: str, ring: Ring | None, clock: Clock, now: int, allow_future: bool
 ) -> tuple[bytes, int, list[str]]:
-    """A `WriteRequest`, how many frames it has, and warnings. `catalog` is None for a new ring."""
-    objects, now, warnings = _objects(body), time.time_ns(), list[str]()
-    framer = Framer(source, warnings.append)
-    framer.adopt(catalog.channels if catalog else {}, catalog.last_times() if catalog else {}, now)
-    frames: list[Queued] = []
+    """A `WriteRequest`, how many frames it has, and warnings. `ring` is None if it is new."""
+    objects, warnings = _objects(body), list[str]()
+    builder = Builder(source, clock, warnings.append)
+    if ring:
+        builder.adopt(ring.catalog.channels, ring.catalog.last_times(), ring.arrival * MILLISECOND)
+    frames: list[Frame] = []
     for number, each in enumerate(objects):
         try:
             stamp, values = _time(each.pop("time", None)), {}
             for name, given in each.items():
-                if (value := _value(name, given, framer.channel(channel_name(name)))) is not None:
+                channel = builder.channels.get(channel_name(name))
+                if (value := _value(name, given, channel)) is not None:
                     values[name] = value
-            if values and (frame := framer.row(values, stamp, now, allow_future)):
-                frames.append(frame)
+            if values:
+                frame = to_parts(values, (stamp, None, None, False), None, 0)
+                frames.append(builder.build(frame, now, allow_future)[0])
         except InvalidArgument as error:
             place = f"item {number} of the list: " if len(objects) > 1 else ""
             raise InvalidFrame(f"{place}{error}") from None
-    append = [pb.Append(allow_future=framer.vouches).SerializeToString()]
-    block = encode_block(pack(frames, len(frames))) if frames else []
+    append = [pb.Append(allow_future=allow_future).SerializeToString()]
+    block = encode_block(to_block(frames, None)) if frames else []
     parts = field(
         pb.WriteRequest.APPEND_FIELD_NUMBER, *append, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)
     )
@@ -98,7 +103,7 @@ def _time(given: Any) -> Any:
 
 
 def _value(name: str, value: Any, channel: Channel, depth: int = 0) -> Any:
-    """None is no sample. What fits no rule is left for the framer to judge."""
+    """None is no sample. What fits no rule is left for the builder to judge."""
     dtype = channel.dtype or ""
     if isinstance(value, list):
         if depth == MAX_DIMENSIONS:

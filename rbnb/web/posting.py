@@ -67,7 +67,8 @@ async def write(
             # Before opening, which may create the ring, grow it, or displace an absent writer.
             await visitor.service.router.refresh(source)
             ring = visitor.service.hub.rings.get(source)
-            work = partial(to_append, body, source, ring and ring.catalog, given.allow_future)
+            clock, now = visitor.reception.clock, visitor.reception.now()
+            work = partial(to_append, body, source, ring, clock, now, given.allow_future)
             append, frames, warnings = await visitor.work(work, light=len(body) <= _LIGHT_BYTES)
             if frames:
                 warnings += await _store(visitor, opening, append)

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,7 @@ from starlette.requests import HTTPConnection
 
 from rbnb.client.answer import Gatherer
 from rbnb.client.channel_map import ChannelMap
+from rbnb.client.source.clock import Clock
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.overview import Overview
@@ -23,6 +25,7 @@ from rbnb.server.access import Access, Caller, Grant
 from rbnb.server.local import LocalCall, LocalClient
 from rbnb.server.service import RingsService
 from rbnb.store.workers import Workers
+from rbnb.system.clocks import steady_ns
 from rbnb.web.errors import TooLarge, Unidentified
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import parse
@@ -49,11 +52,20 @@ class Reception:
         # Python does this work, so more threads would only take more turns from the event loop.
         self.worker = Workers("rbnb-web", 1)
         self.connections: Collection[Any] = ()  # uvicorn's
+        self.clock = Clock("local", partial(self.log.warning, "HTTP: %s"))  # stamps what is posted
         self._access = Access(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
 
     def close(self) -> None:
         self.worker.close()
+
+    def now(self) -> int:
+        """The stamp for a post, by the server's clock."""
+        asked, reading = steady_ns(), self.service.hub.read_clock()
+        self.clock.hear(reading, asked, steady_ns())
+        if not self.clock.settled:
+            self.clock.settle(0)
+        return self.clock.now()
 
     def cut(self, client: tuple[str, int] | None = None) -> None:
         """Reset a connection, or all. To HTTP/1.0, a plain close would be the end of a download."""

@@ -120,17 +120,19 @@ class Limits(_message.Message):
     def __init__(self, cache: _Optional[int] = ..., archive: _Optional[int] = ..., max_bytes: _Optional[int] = ..., max_age: _Optional[int] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ("open", "append", "close")
+    __slots__ = ("open", "append", "close", "clock")
     OPEN_FIELD_NUMBER: _ClassVar[int]
     APPEND_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
     open: Open
     append: Append
     close: Close
-    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ...) -> None: ...
+    clock: ClockReport
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., clock: _Optional[_Union[ClockReport, _Mapping]] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append")
+    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -139,6 +141,7 @@ class Open(_message.Message):
     WAIT_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     APPEND_FIELD_NUMBER: _ClassVar[int]
+    SKIPS_FIELD_NUMBER: _ClassVar[int]
     source: str
     session: str
     limits: Limits
@@ -147,7 +150,8 @@ class Open(_message.Message):
     wait: int
     mirror: Mark
     append: bool
-    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ...) -> None: ...
+    skips: bool
+    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ...) -> None: ...
 
 class Mark(_message.Message):
     __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of")
@@ -178,18 +182,30 @@ class Mark(_message.Message):
     def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
 
 class Append(_message.Message):
-    __slots__ = ("sequence", "block", "channels", "allow_future", "mark")
+    __slots__ = ("sequence", "block", "channels", "allow_future", "mark", "defer_ack")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FUTURE_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
+    DEFER_ACK_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     block: Block
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
     allow_future: bool
     mark: Mark
-    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., mark: _Optional[_Union[Mark, _Mapping]] = ...) -> None: ...
+    defer_ack: bool
+    def __init__(self, sequence: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., allow_future: bool = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., defer_ack: bool = ...) -> None: ...
+
+class ClockReport(_message.Message):
+    __slots__ = ("ahead", "server_unset", "stamps_by_server")
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    SERVER_UNSET_FIELD_NUMBER: _ClassVar[int]
+    STAMPS_BY_SERVER_FIELD_NUMBER: _ClassVar[int]
+    ahead: int
+    server_unset: bool
+    stamps_by_server: bool
+    def __init__(self, ahead: _Optional[int] = ..., server_unset: bool = ..., stamps_by_server: bool = ...) -> None: ...
 
 class Close(_message.Message):
     __slots__ = ()
@@ -204,7 +220,7 @@ class WriteReply(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known")
+    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised")
     class LastTimesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -220,6 +236,9 @@ class Opened(_message.Message):
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     MIRROR_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    LATEST_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
+    UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
     ring_id: str
     limits: Limits
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
@@ -228,17 +247,24 @@ class Opened(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     mark: Mark
     mirror_known: bool
-    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ...) -> None: ...
+    sequence: int
+    latest_arrival: int
+    unsynchronised: bool
+    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "pause", "server_time")
+    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "deferred")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PAUSE_FIELD_NUMBER: _ClassVar[int]
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
+    UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
+    DEFERRED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     pause: int
     server_time: int
-    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ...) -> None: ...
+    unsynchronised: bool
+    deferred: int
+    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., deferred: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")
@@ -524,7 +550,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems", "links")
+    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems", "links", "server_time", "latest_arrival", "unsynchronised")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -536,6 +562,9 @@ class Status(_message.Message):
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
+    SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
+    LATEST_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
+    UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
     version: str
     started: int
     file_bytes: int
@@ -547,7 +576,10 @@ class Status(_message.Message):
     clients: _containers.RepeatedCompositeFieldContainer[ClientStatus]
     problems: _containers.RepeatedScalarFieldContainer[str]
     links: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ...) -> None: ...
+    server_time: int
+    latest_arrival: int
+    unsynchronised: bool
+    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ..., server_time: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ...) -> None: ...
 
 class RingStatus(_message.Message):
     __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected")

@@ -96,8 +96,9 @@ class RingsServicer(object):
 
     def Write(self, request_iterator, context):
         """Writes one source. Send `open` and wait for `opened`. Then send any number of `append`; each
-        gets one `ack`, in order. You need not wait for that before you send the next. End with
-        `close`. A refusal ends the call: nothing of the refused append, or after it, is stored.
+        gets one `ack`, in order, unless it has `defer_ack`. You need not wait for that before you
+        send the next. End with `close`. A refusal ends the call: nothing of the refused append, or
+        after it, is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

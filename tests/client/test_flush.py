@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import rbnb
-from rbnb.client import framer
+from rbnb.client.source import clock as framer
 from rbnb.model.channel import NUMBER_DTYPES
 from tests.oracle import contents, nanoseconds
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import appends, outbox
-from rbnb.client import source as source_module
+from rbnb.client.source import outbox
+from rbnb.client.source import source as source_module
 from rbnb.client.admin import clear_ring
 from tests.processes import ServerProcess, environment, run, until
 
@@ -116,8 +116,8 @@ def test_a_refusal_reaches_every_thread_that_waits_in_sync(server, source):
     with rbnb.Source("lab", server, wait=False) as late, ThreadPoolExecutor() as pool:
         late.flush({"x": "text"})
         calls = [pool.submit(late.sync, timeout=30) for _ in range(2)]
-        failures = until(lambda: all(call.running() for call in calls) and late._link.failures)
-        until(lambda: late._link.failures > failures + 2)
+        failures = until(lambda: all(call.running() for call in calls) and late._protocol.failures)
+        until(lambda: late._protocol.failures > failures + 2)
         server.start()
         assert [type(call.exception()) for call in calls] == [rbnb.InvalidFrame] * 2
 
@@ -179,8 +179,8 @@ def test_a_full_queue_blocks(server, sink, offline):
     with offline() as source, ThreadPoolExecutor() as pool:
         count = fill(source, rbnb.Timeout, timeout=0.01)
         blocked = pool.submit(source.flush, {"x": count})
-        failures = until(lambda: blocked.running() and source._link.failures)
-        until(lambda: source._link.failures > failures + 1)
+        failures = until(lambda: blocked.running() and source._protocol.failures)
+        until(lambda: source._protocol.failures > failures + 1)
         waiting = np.datetime64(time.time_ns(), "ns")
         server.start()
         blocked.result()

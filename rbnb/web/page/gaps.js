@@ -12,7 +12,7 @@ const MAX_STEPS_JUDGED = 100;
 export function markGaps(cells, rate, pixel) {
   const step = (at) => cells[at]?.first - cells[at - 1]?.last;
   const longest = rate
-    ? Math.max((1.9 * SECOND) / rate, pixel / 2)
+    ? Math.max((1.5 * SECOND) / rate, pixel / 2)
     : Math.max(4 * usualStep(cells, step), 3 * pixel);
   // A stretch at a slower pace is no row of gaps.
   const isRegular = (at) =>

@@ -4,25 +4,23 @@
   least lag over a stretch of flushes is the drift.
 - A lag below 0 is certain, since no sample comes from the future. One above 0 may be a backlog,
   and counts only if it is steady, and the source's own queue has not held the program up.
-- A step is under one period, so time never goes back, and no gap appears.
+- A step is under half a period, so time never goes back, and no gap appears.
 """
 
 from typing import NamedTuple
 
 from rbnb.model.channel import MAX_RUNS
+from rbnb.model.clocks import SLEW
 from rbnb.model.times import SECOND
 from rbnb.model.timing import Run, time_in
-
-# Times are stretched or squeezed by at most one part in this many.
-SLEW = 20
 
 _TOLERANCE = 2_000_000
 _SHORTEST_STRETCH = 2 * SECOND
 _LONGEST_STRETCH = 30 * SECOND
 _FLUSHES_IN_STRETCH = 8
 # Each step costs a run, so those in one frame are this far apart, by whichever is less.
-_SAMPLES_APART = 1000
-_STEPS_A_SECOND = 100
+_SAMPLES_APART = 500
+_STEPS_A_SECOND = 200
 
 
 class Drift(NamedTuple):
@@ -49,7 +47,7 @@ def track(run: Run, drift: Drift, now: int, held_up: int) -> Tracked:
     length = now - drift.since
     enough = _SHORTEST_STRETCH if drift.flushes >= _FLUSHES_IN_STRETCH else _LONGEST_STRETCH
     if 0 <= length < enough:
-        return Tracked(*_step(run, drift._replace(flushes=drift.flushes + 1, least=least)))
+        return Tracked(*_step(run, Drift(drift.since, drift.flushes + 1, least, *drift[3:])))
     steady = abs(least - drift.least_before) * SLEW <= length and held_up < drift.since
     owed = least if abs(least) > _TOLERANCE and (steady or least < 0) else 0
     far = max(SECOND, SECOND // run.rate, length // SLEW)
@@ -62,9 +60,9 @@ def _step(run: Run, drift: Drift) -> tuple[list[Run], Drift]:
     if not drift.owed:
         return [run], drift
     period = SECOND / run.rate
-    largest = int(period * 9 / 10)
+    largest = int(period * 9 / 20)
     apart = min(_SAMPLES_APART, max(int(run.rate / _STEPS_A_SECOND), 1))
-    most = min(max(run.count // apart, 1), MAX_RUNS // 100)
+    most = min(max(run.count // apart, 1), MAX_RUNS // 50)
     total = min(abs(drift.owed), int(run.count * period / SLEW), most * largest)
     if not total:
         return [run], drift

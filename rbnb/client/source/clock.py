@@ -1,0 +1,159 @@
+"""The clock that stamps a source's samples.
+
+- It follows this machine's wall clock or the server's, by the rule in `rbnb.model.clocks`.
+- The server's time is kept as an offset from the steady clock, so a step of the wall clock is
+  judged at once, also while the server is away.
+- Until it is settled, it counts on by the steady clock from the wall's time at its start. Such
+  stamps are provisional, and are shifted later.
+- It does not follow a step back of under a minute. It runs a little slow until it has met the
+  other clock, so that stamps keep their order and nearly their spacing.
+"""
+
+from collections.abc import Callable
+from time import time_ns
+from typing import Literal, TypeAlias
+
+from rbnb.model.clocks import SLEW, TOLERANCE, Disagreement, ServerClock, rough_duration
+from rbnb.model.times import MAX_TIME, SECOND
+from rbnb.system.clocks import is_synchronised, steady_ns
+
+Choice: TypeAlias = Literal["auto", "local", "server"]
+
+# For this long after the clocks were compared, a reading of the wall clock alone will do.
+_VALID_FOR = SECOND // 100
+# Clocks that disagree must come this much inside the tolerance to agree again.
+_HYSTERESIS = SECOND
+# A stamp that is off by less than this is not worth a warning.
+NOTABLE = SECOND // 10
+_READING_ERROR = SECOND // 1000
+
+
+def wall_offset() -> int:
+    """The wall clock less the steady one. A thread switch can only add to a reading."""
+    return min(-steady_ns() + time_ns() for _ in range(3))
+
+
+class Clock:
+    """Not thread-safe. `on_disagreement` is called when the clocks begin or cease to disagree."""
+
+    def __init__(
+        self,
+        choice: Choice,
+        warn: Callable[[str], object],
+        on_disagreement: Callable[[Disagreement | None], object] = lambda found: None,
+    ) -> None:
+        self.choice = choice
+        self.settled = False
+        self.disagreement: Disagreement | None = None
+        self.horizon = MAX_TIME  # the latest time that a sample may have, as of the last reading
+        self.provisional_offset = wall_offset()
+        self._warn = warn
+        self._on_disagreement = on_disagreement
+        self._server: ServerClock | None = None  # its last reading
+        self._server_offset = 0
+        # The last reading of the wall clock, what made a stamp of it, and until when that holds.
+        self._wall = self._correction = self._valid_until = 0
+        # The stamp and the steady clock when the clocks were last compared.
+        self._compared: tuple[int, int] | None = None
+        self._slewing = False
+        self._steady_offset = self.provisional_offset
+
+    def now(self) -> int:
+        wall = time_ns()
+        if self._wall <= wall < self._valid_until:
+            self._wall = wall
+            return wall + self._correction
+        return self._compare()
+
+    def at(self, steady: int) -> int:
+        """The stamp for a moment in the recent past."""
+        self.now()
+        return steady + self._steady_offset
+
+    def date(self) -> int | None:
+        """The time as it is best known, which a provisional stamp is not. None if it is unknown."""
+        if self.settled or self.choice == "local":
+            return self.now()
+        if self._server is None:
+            return time_ns() if self.choice == "auto" else None
+        return steady_ns() + self.true_offset()
+
+    def true_offset(self) -> int:
+        """From the steady clock to the one that is believed. The server must have been heard."""
+        own, steady = wall_offset(), steady_ns()
+        return self._judge(own + steady, steady)[0] - steady
+
+    def true_horizon(self) -> int:
+        """As `horizon`, also while stamps are still provisional."""
+        return self._judge(time_ns(), steady_ns())[1]
+
+    def hear(self, server: ServerClock, asked: int, answered: int) -> None:
+        """The server has read its clock between these two moments of the steady clock."""
+        least, most = server.time - answered, server.time - asked
+        if self._server is None:
+            self._server_offset = least
+        else:
+            # An answer that was slow says little, so the offset moves only as far as it must.
+            self._server_offset = min(max(self._server_offset, least), most)
+            # What the server has said before counts against it too, should its clock go back.
+            seen = max(server.latest_arrival, self._server.latest_arrival, self._server.time)
+            server = ServerClock(server.time, seen, server.unsynchronised)
+        self._server = server
+        self._valid_until = 0
+        self._judge(time_ns(), steady_ns())
+
+    def settle(self, shift: int) -> None:
+        """Provisional stamps have been moved by `shift`, and later ones follow them."""
+        self._compare()
+        assert self._compared
+        stamp, steady = self._compared
+        self._compared = stamp + shift, steady
+        self._correction += shift
+        self.settled, self._slewing = True, True
+        self._compare()
+
+    def _compare(self) -> int:
+        steady, wall = steady_ns(), time_ns()
+        if self.settled:
+            stamp, self.horizon = self._judge(wall, steady)
+        else:
+            stamp = wall if self.choice == "local" else steady + self.provisional_offset
+        lead = 0
+        if self._compared:
+            last, then = self._compared
+            slowest = last + (steady - then) * (SLEW - 1) // SLEW
+            lead = max(slowest, self._wall + self._correction) - stamp
+        if slewing := 0 < lead <= TOLERANCE:
+            stamp += lead
+            if lead > NOTABLE and not self._slewing:
+                self._warn(
+                    f"the clock has gone back by {rough_duration(lead)};"
+                    " stamps keep their spacing, and draw near it"
+                )
+        self._slewing = slewing and (self._slewing or lead > NOTABLE)
+        self._wall, self._correction = wall, stamp - wall
+        self._valid_until = 0 if slewing else wall + _VALID_FOR
+        self._compared = stamp, steady_ns()
+        # Left alone, it would tremble with each reading, and close moments would change places.
+        if abs(stamp - steady - self._steady_offset) > _READING_ERROR:
+            self._steady_offset = stamp - steady
+        return stamp
+
+    def _judge(self, wall: int, steady: int) -> tuple[int, int]:
+        """The time by the chosen clock, and the latest that a sample may have."""
+        assert self._server
+        _, latest_arrival, unsynchronised = self._server
+        server = ServerClock(steady + self._server_offset, latest_arrival, unsynchronised)
+        ahead, before, found = wall - server.time, self.disagreement, None
+        by_server, horizon = self.choice == "server", server.horizon
+        if abs(ahead) >= TOLERANCE - (_HYSTERESIS if before else 0):
+            unset = server.is_worse_than(wall, is_synchronised())
+            if unset or not by_server:  # or else the user has said that this clock is wrong
+                by_server = by_server or (self.choice == "auto" and not unset)
+                found = Disagreement(ahead, unset, by_server)
+            if unset:
+                horizon = server._replace(time=wall).horizon
+        if (found and found[1:]) != (before and before[1:]):
+            self.disagreement = found
+            self._on_disagreement(found)
+        return server.time if by_server else wall, horizon

@@ -1,0 +1,141 @@
+"""What a source has to tell its user: warnings, and the frames that it has given up."""
+
+import logging
+import sys
+import warnings
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, overload
+
+from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.source.screening import Refusal
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame
+from rbnb.model.series import Series
+
+log = logging.getLogger("rbnb.client")
+
+_MAX_WARNINGS = 100
+_BLOCK_OVERHEAD = 2048
+
+
+class Reports:
+    """Any thread adds to them, and the user's thread takes them. `attention` says there are any."""
+
+    def __init__(self, source: str, channel_of: Callable[[str], Channel], limit: int) -> None:
+        """`limit` bounds the bytes of refused frames that are kept to be handed back."""
+        self.attention = False
+        self.warnings: list[str] = []
+        self.failure: Error | None = None  # the source has ended with this
+        self.last_refusal: Error | None = None  # stays once it has been taken
+        self._source = source
+        self._channel_of = channel_of
+        self._limit = limit
+        self._first: Error | None = None  # of the refusals that have yet to be raised
+        self._count = self._size = 0
+        self._blocks: list[Block] = []
+
+    def warn(self, text: str) -> None:
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.append(text)
+        self.attention = True
+
+    def emit_warnings(self) -> None:
+        """In the user's thread. They point at the line that has called the source."""
+        while self.warnings:
+            level, frame = 1, sys._getframe()
+            while frame.f_back and frame.f_globals.get("__package__") == __package__:
+                level, frame = level + 1, frame.f_back
+            warnings.warn(self.warnings.pop(0), DataWarning, stacklevel=level)
+
+    def refuse(self, refusal: Refusal) -> None:
+        """A refusal of metadata has an empty block."""
+        block, cause = refusal
+        what = "a frame" if block.count else "a change to a channel"
+        self._note(InvalidFrame(f"the server refused {what}: {cause}"), block.count)
+        self._size += block.nbytes + _BLOCK_OVERHEAD
+        if block.count and (self._size <= self._limit or not self._blocks):
+            self._blocks.append(block)
+
+    def lose(self, count: int, cause: str) -> None:
+        self._note(Damaged(f"frames are lost, since {cause}"), count)
+
+    def take_refusal(self) -> Error | None:
+        """One error for all the frames that were given up since the last."""
+        if self._first is None:
+            return None
+        self.last_refusal = self._taken(self._first, 0, [])
+        return self.last_refusal
+
+    def giving_up(self, error: Error, count: int, blocks: list[Block]) -> Error:
+        """The error for a source's end, which takes in the refusals that were not raised yet."""
+        if self._first:
+            error = type(error)(f"{error}; before that, {self._first}")
+        return self._taken(error, count, blocks)
+
+    def counted(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
+        """A copy of an error that also says how many frames it concerns, and hands these back."""
+        frames = "1 frame was" if count == 1 else f"{count:,} frames were"
+        counted = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
+        counted.unacknowledged = count
+        counted.frames = _Frames(self._source, blocks, self._channel_of) if blocks else ()
+        return counted
+
+    def _note(self, error: Error, count: int) -> None:
+        """A program may never call `sync`, so the log tells of the first and of every tenfold."""
+        if self._first is None or len(str(self._count + count)) > len(str(self._count)):
+            total = f"; {self._count + count:,} frames so far" * (self._count + count > 1)
+            log.error("source %r goes on, but %s%s", self._source, error, total)
+        self._first = self._first or error
+        self._count += count
+
+    def _taken(self, error: Error, count: int, blocks: list[Block]) -> Error:
+        counted = self.counted(error, self._count + count, self._blocks + blocks)
+        self._first, self._count, self._size, self._blocks = None, 0, 0, []
+        return counted
+
+
+class _Frames(Sequence[ChannelMap]):
+    """There may be a million, so each is made only when it is asked for."""
+
+    def __init__(
+        self, source: str, blocks: Sequence[Block], channel_of: Callable[[str], Channel]
+    ) -> None:
+        self._source = source
+        self._blocks = blocks
+        self._starts = [0, *accumulate(block.count for block in blocks)]
+        self._channels = {name: channel_of(name) for block in blocks for name in block.places}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> ChannelMap: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[ChannelMap]: ...
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[each] for each in place]
+        number = bisect_right(self._starts, place) - 1
+        frame = self._blocks[number].first + place - self._starts[number]
+        block = self._blocks[number].slice(frame, frame + 1)
+        return received(as_series(self._source, block, self._channels), self._source)
+
+    def __reduce__(self) -> tuple[type, tuple[list[ChannelMap]]]:
+        return list, ([*self],)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} frames of {self._source!r}>"
+
+
+def as_series(source: str, block: Block, channels: Mapping[str, Channel]) -> dict[str, Series]:
+    """By full name. A channel has the type of its samples, which may not be the ring's."""
+    series = {}
+    for name, (track, column, row) in block.places.items():
+        channel = channels.get(name, Channel()).retyped(column.type)
+        values = column.values(row, 0, len(column))
+        series[f"{source}/{name}"] = Series(f"{source}/{name}", channel, track.timing, values)
+    return series

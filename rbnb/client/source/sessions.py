@@ -1,0 +1,104 @@
+"""A session's frames, and the settling of stamps that were made before it was first opened.
+
+A source has a session of its own. With a spool it first finishes those of earlier runs, each under
+its own id and numbering, so that the server knows what it has already stored.
+"""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rbnb.client.source.clock import NOTABLE, Clock, wall_offset
+from rbnb.model.channel import Channel
+from rbnb.model.clocks import RELEASED, TOLERANCE, rough_duration
+from rbnb.model.times import MIN_TIME, SECOND, format_time
+from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
+
+
+@dataclass(slots=True)
+class Timescale:
+    """What is known of the clock that made a session's provisional stamps."""
+
+    boot: str
+    offset: int | None  # a stamp less the steady clock; None if the stamps are the wall clock's
+    began: int
+    # As they were last noted: a stamp, the wall clock less that, and the system's word on it.
+    latest: int = MIN_TIME
+    wall_error: int = 0
+    synchronised: bool = False
+
+    @classmethod
+    def of(cls, clock: Clock) -> "Timescale":
+        offset = None if clock.choice == "local" else clock.provisional_offset
+        return cls(boot_id(), offset, clock.now())
+
+    def note(self, clock: Clock) -> None:
+        self.latest, self.synchronised = clock.now(), bool(is_synchronised())
+        self.wall_error = 0 if self.offset is None else wall_offset() - self.offset
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    timescale: Timescale
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    registered: dict[str, Channel] = field(default_factory=dict)
+    first_stamps: dict[str, int] = field(default_factory=dict)  # provisional, for each channel
+    shift: int | None = None  # from provisional stamps to true times, once it is settled
+
+
+def find_shift(
+    sessions: Sequence[Session],
+    clock: Clock,
+    last_times: Mapping[str, int],
+    warn: Callable[[str], object],
+) -> int:
+    """For the first of these sessions, which has just been opened. The last is this source's."""
+    session, scale = sessions[0], sessions[0].timescale
+    # Below this, some stamp would come before the ring's last time in its channel.
+    clashes = (last_times[n] + 1 - at for n, at in session.first_stamps.items() if n in last_times)
+    least = max(clashes, default=None)
+    exact = _exact_shift(session, sessions[-1], clock)
+    if exact is None:
+        return _guessed_shift(sessions, clock, least, warn) if session.first_stamps else 0
+    if least is None or not 0 < least - exact <= TOLERANCE:
+        return exact
+    if least - exact > NOTABLE:
+        warn(
+            f"the frames from {format_time(scale.began + exact)} on are stamped"
+            f" {rough_duration(least - exact)} late, to follow the last samples in their ring"
+        )
+    return least
+
+
+def _exact_shift(session: Session, own: Session, clock: Clock) -> int | None:
+    """None if the steady clock has started again since the stamps were made."""
+    scale = session.timescale
+    if session.shift is not None or scale.offset is None:
+        return session.shift or 0
+    same_boot = session is own or (scale.boot and scale.boot == own.timescale.boot)
+    return clock.true_offset() - scale.offset if same_boot else None
+
+
+def _guessed_shift(
+    sessions: Sequence[Session], clock: Clock, least: int | None, warn: Callable[[str], object]
+) -> int:
+    """Only the wall clock of that time is left to go by, and the order of the runs."""
+    scale, own = sessions[0].timescale, sessions[-1]
+    end = steady_ns() + clock.true_offset()  # it ended before the next run began
+    for later in reversed(sessions[1:]):
+        exact, its = _exact_shift(later, own, clock), later.timescale
+        end = end - (its.latest - its.began) if exact is None else min(end, its.began + exact)
+    most = end - scale.latest
+    shift, error = scale.wall_error, clock.true_offset() - wall_offset()
+    # If the wall clock has run on since then, it was as wrong as it is today.
+    if not scale.synchronised and steady_ns() + wall_offset() > scale.latest + shift:
+        shift += error
+    guess = shift if scale.began + shift > RELEASED and shift <= most + SECOND else most
+    guess = guess if least is None else max(guess, least)
+    if abs(guess - scale.wall_error) > NOTABLE:
+        warn(
+            "the spool has frames that were stamped before this machine was restarted, by a clock"
+            " that was wrong; they keep their spacing, but that they begin at"
+            f" {format_time(min(sessions[0].first_stamps.values()) + guess)} is a guess"
+        )
+    return guess

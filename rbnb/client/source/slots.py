@@ -1,0 +1,164 @@
+"""A channel's values, as the bytes that are queued.
+
+`rbnb.model.samples.to_column` has the rules, and names what is wrong. The converters here give the
+same bytes more quickly for the usual Python types, and leave every doubt to it.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES, STRING_DTYPES, Channel, SampleType
+from rbnb.model.column import Numbers
+from rbnb.model.samples import EXACT_IN_FLOAT64, to_column
+
+# Samples of numbers are their bytes in a row. Samples of text or blobs are a list of their bytes.
+Chunk: TypeAlias = Any
+Converter: TypeAlias = Callable[[Any], Chunk]
+
+_STRUCT_CODES = dict(zip(NUMBER_DTYPES, "?bhiqBHIQefd", strict=False))  # complex has none
+
+
+class Slot:
+    """A channel of one type. `one[type(value)](value)` converts one sample, and `many` several."""
+
+    __slots__ = ("group", "is_string", "is_typed", "kind", "many", "name", "one", "width")
+
+    def __init__(self, name: str, kind: SampleType | None, group: Any) -> None:
+        """With no `kind`, the channel has had no sample yet, and this slot takes none."""
+        self.name = name
+        self.is_typed = kind is not None
+        self.kind = kind = kind or SampleType("float64")
+        self.group = group  # the builder's: where the channel has got in time
+        self.is_string = kind.dtype in STRING_DTYPES
+        self.width = 1 if self.is_string else kind.nbytes  # the length of a chunk of one sample
+        self.one = _Converters(partial(_for_one, name, kind))
+        self.many = _Converters(partial(_for_many, name, kind))
+
+
+class _Converters(dict[type, Converter]):
+    def __init__(self, make: Callable[[type], Converter]) -> None:
+        self._make = make
+
+    def __missing__(self, given: type) -> Converter:
+        converter = self[given] = self._make(given)
+        return converter
+
+
+def struct_code(kind: SampleType, given: type) -> str | None:
+    """The code by which `struct` packs any value of this Python type exactly, if there is one."""
+    if kind.shape or kind.dtype not in _STRUCT_CODES:
+        return None
+    natural = (given, kind.dtype) in ((float, "float64"), (bool, "bool"))
+    return _STRUCT_CODES[kind.dtype] if natural or given is NUMBER_DTYPES[kind.dtype].type else None
+
+
+def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
+    column = to_column(name, value, Channel(*kind), many=many)
+    if column is None:
+        return b""
+    if isinstance(column, Numbers):
+        return column.array.tobytes()
+    return [column.data[start:stop] for start, stop in pairwise(column.bounds.tolist())]
+
+
+def _for_one(name: str, kind: SampleType, given: type) -> Converter:
+    checked = partial(_checked, name, kind, False)
+    if (given, kind.dtype) == (str, "text"):
+        return partial(_encoded, checked)
+    if (given, kind.dtype) == (bytes, "blob"):
+        return lambda blob: [blob]
+    if code := struct_code(kind, given):
+        return struct.Struct(f"<{code}").pack
+    if kind.dtype in STRING_DTYPES:
+        return checked
+    if given is np.ndarray:
+        return _for_arrays(kind, checked, 0)
+    if given in (list, tuple) and len(kind.shape) == 1:
+        return _for_lists(kind, checked, kind.shape[0])
+    if not kind.shape and (limits := _packable(kind.dtype).get(given)):
+        pack, (low, high) = struct.Struct(f"<{_STRUCT_CODES[kind.dtype]}").pack, limits
+        return lambda value: pack(value) if low <= value <= high else checked(value)
+    return checked
+
+
+def _for_many(name: str, kind: SampleType, given: type) -> Converter:
+    checked = partial(_checked, name, kind, True)
+    if kind.dtype in STRING_DTYPES:
+        return checked
+    if given is np.ndarray:
+        return _for_arrays(kind, checked, 1)
+    return _for_lists(kind, checked, None) if given in (list, tuple) and not kind.shape else checked
+
+
+def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
+    """`axes` is how many come before those of a sample."""
+    dtype, shape = NUMBER_DTYPES[kind.dtype], kind.shape
+    dimensions, longest = axes + len(shape), MAX_FRAME_BYTES // dtype.itemsize
+
+    def convert(array: np.ndarray) -> Chunk:
+        fits = array.ndim == dimensions and array.shape[axes:] == shape and array.size <= longest
+        converted = cast(array, dtype) if fits else None
+        return checked(array) if converted is None else converted.tobytes()
+
+    return convert
+
+
+def cast(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
+    """The array as this type, if it is plain that no value is harmed."""
+    given = array.dtype
+    if given == dtype:  # a true bool may be another byte than 1
+        return array.view(np.uint8) != 0 if given.kind == "b" else array
+    if given.kind not in "iuf" or dtype.kind not in "iuf" or given.itemsize > 8:
+        return None
+    if given.itemsize < dtype.itemsize and np.can_cast(given, dtype):
+        return array.astype(dtype)
+    limits = _packable(dtype).get(float if given.kind == "f" else int)
+    if limits and array.size and limits[0] <= array.min().item() <= array.max().item() <= limits[1]:
+        return array.astype(dtype)
+    return None
+
+
+def _for_lists(kind: SampleType, checked: Converter, length: int | None) -> Converter:
+    """For a flat list, of this length if one is given."""
+    code, packable = _STRUCT_CODES.get(kind.dtype), _packable(kind.dtype)
+    natural = {each for each in (float, bool, np.float64) if struct_code(SampleType(kind[0]), each)}
+
+    def convert(values: Sequence[Any]) -> Chunk:
+        count = len(values)
+        if not count or length not in (None, count):
+            return checked(values)
+        others = set(map(type, values)) - natural
+        if not others <= packable.keys():
+            return checked(values)
+        for low, high in map(packable.__getitem__, others):
+            if not low <= min(values) <= max(values) <= high:
+                return checked(values)
+        return struct.pack(f"<{count}{code}", *values)
+
+    return convert
+
+
+@cache
+def _packable(dtype: str | np.dtype[Any]) -> dict[type, tuple[float, float]]:
+    """For each type of value that this dtype can take, the range in which `struct` may pack it."""
+    kind = np.dtype(dtype).kind
+    if kind in "iu":
+        return {int: (np.iinfo(dtype).min, np.iinfo(dtype).max)}
+    if kind != "f":
+        return {}
+    info = np.finfo(dtype)
+    exact = min(2 ** (info.nmant + 1), EXACT_IN_FLOAT64)
+    floats = float(info.min), float(info.max)
+    return {int: (-exact, exact), float: floats, np.float64: floats}
+
+
+def _encoded(checked: Converter, text: str) -> Chunk:
+    try:
+        return [text.encode()]
+    except UnicodeEncodeError:
+        return checked(text)

@@ -1,0 +1,260 @@
+"""The thread that moves batches between a source's outbox and its spool.
+
+It writes only when a frame has gone without its ack for half a second, and then writes all that
+has none. So it writes nothing while acks keep up.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import takewhile
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from rbnb.client.source.clock import Clock
+from rbnb.client.source.outbox import Batch, Outbox
+from rbnb.client.source.reports import Reports, as_series
+from rbnb.client.source.screening import Refusal
+from rbnb.client.source.sessions import Session
+from rbnb.client.source.spool import Row, Spool, to_batch, to_row
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Error
+
+log = logging.getLogger("rbnb.client")
+
+LOOK_SECONDS = 0.15
+PATIENCE_SECONDS = 0.5
+_MAX_READY = 256  # batches that are kept in memory to be sent next
+
+
+class Spooler:
+    def __init__(
+        self,
+        folder: Path,
+        source: str,
+        capacity: int,
+        parts: tuple[Outbox, Clock, Reports],
+    ) -> None:
+        """What earlier runs have left becomes the start of the outbox."""
+        self._outbox, self._clock, self._reports = outbox, _, _ = parts
+        self._source = source
+        self._capacity = capacity
+        self._spool = Spool(folder, source)
+        self.folder = folder
+        self.failure: Error | None = None  # why the last write failed
+        self._busy = threading.RLock()
+        self._woken = threading.Event()
+        self._is_pressed = self._closed = False
+        self._tentative: set[Batch] = set()  # written before the verdict on their times
+        self._refusals: list[Refusal] = []
+        self._refused_bytes = sum(each.stat().st_size for each in folder.glob("refused-*.npz"))
+        self._has_rows = False
+        try:
+            backlogs = self._spool.backlogs()
+        except BaseException:
+            self._spool.close()
+            raise
+        self.sessions = [*(each.session for each in backlogs), outbox.session]
+        # What the spool has of the sessions that it knows.
+        self._notes = {each.session: self._notes_on(each.session) for each in backlogs}
+        for session, frames, size, last_id in backlogs:
+            outbox.recover(session, frames, size, last_id)
+            self._has_rows = True
+        outbox.use_spool(self._room)
+
+    def start(self, on_read: Callable[[], object]) -> None:
+        """`on_read` is called under the lock, when batches have come back from the spool."""
+        self._on_read = on_read
+        self.wake()
+        threading.Thread(target=self._run, name="rbnb-spool", daemon=True).start()
+
+    @property
+    def lags(self) -> bool:
+        """Whether it has yet to take enough frames to make a difference to memory."""
+        outbox = self._outbox
+        return outbox.size - sum(b.size for b in outbox.batches if b.spooled) >= outbox.limit // 4
+
+    def wake(self, *, pressed: bool = False) -> None:
+        """If `pressed`, it writes at once, since memory is full."""
+        self._is_pressed |= pressed
+        self._woken.set()
+
+    def keep(self, refusal: Refusal) -> None:
+        """Frames that their ring will not take go to a file, before the spool forgets them."""
+        self._refusals.append(refusal)
+        self.wake()
+
+    def commit(self, *, everything: bool = False) -> None:
+        """Bring the spool up to date. Call this without the lock."""
+        with self._busy:
+            if self._closed:
+                return
+            try:
+                self._write(everything)
+            except Error as error:
+                self._fail(error)
+
+    def close(self) -> None:
+        """Write all that has no ack. `failure` then says if that failed."""
+        with self._busy:
+            self.commit(everything=True)
+            if not self._closed:
+                self._closed = True
+                self._spool.close()
+        self.wake()
+
+    @property
+    def _room(self) -> int:
+        return self._capacity - min(self._refused_bytes, self._capacity // 2)
+
+    def _run(self) -> None:
+        while not self._closed:
+            self._woken.wait(LOOK_SECONDS)
+            self._woken.clear()
+            with self._busy:
+                try:
+                    if not self._closed:
+                        self._read()
+                    self.commit()
+                except Error as error:
+                    self._fail(error)
+                except Exception as error:
+                    log.exception("the spool %s failed", self.folder)
+                    self._fail(Error(f"the spool failed: {error!r}"))
+
+    def _fail(self, error: Error) -> None:
+        with self._outbox.lock:
+            if self.failure is None:
+                self._reports.warn(
+                    f"source {self._source!r} keeps new frames only in memory: {error}"
+                )
+            self.failure = error
+            self._outbox.use_spool(None)
+            self._outbox.changed.notify_all()
+
+    def _write(self, everything: bool) -> None:
+        outbox = self._outbox
+        with outbox.lock:
+            batches = self._due(everything)
+            held = {each for each in batches if each.is_held}
+            obsolete, refusals = [*outbox.obsolete], self._refusals
+            self._refusals = []
+            notes = self._changed_notes(bool(batches))
+            is_empty = not (
+                batches or outbox.spill.frames or any(b.spooled for b in outbox.batches)
+            )
+        for refusal in refusals:
+            self._set_aside(refusal)
+        sizes: list[int] = []
+
+        def row_of(batch: Batch) -> Row:
+            sizes.append(len((row := to_row(batch)).data))
+            return row
+
+        if batches or obsolete or notes:
+            changed = {key: note for own in notes.values() for key, note in own.items()}
+            self._spool.write(map(row_of, batches), obsolete, self._spelled(changed))
+        with outbox.lock:
+            del outbox.obsolete[: len(obsolete)]
+            for session, own in notes.items():
+                self._notes.setdefault(session, {}).update(own)
+            if batches:
+                self._note_written(batches, sizes, held)
+        self._has_rows |= bool(batches)
+        if is_empty and self._has_rows:
+            self._spool.shrink()
+            self._has_rows, self._notes = False, {}
+
+    def _due(self, everything: bool) -> list[Batch]:
+        outbox = self._outbox
+        self._tentative = {each for each in self._tentative if not each.gone}
+        decided = [each for each in self._tentative if not each.is_held]
+        oldest = outbox.born if outbox.frames else None
+        for batch in takewhile(lambda each: not each.spooled, reversed(outbox.batches)):
+            oldest = batch.born
+        is_late = oldest is not None and monotonic() - oldest >= PATIENCE_SECONDS
+        if not (is_late or everything or self._is_pressed or decided):
+            return []
+        self._is_pressed = False
+        outbox.seal()
+        return [*decided, *(each for each in outbox.batches if not each.spooled)]
+
+    def _note_written(self, batches: list[Batch], sizes: list[int], held: set[Batch]) -> None:
+        outbox = self._outbox
+        self._tentative = self._tentative.difference(batches) | held
+        for batch, size in zip(batches, sizes, strict=True):
+            outbox.note_spooled(batch, None if batch in held else size)
+        outbox.spill_out(_MAX_READY, lambda each: each.spooled and each not in self._tentative)
+        self.failure = None
+        outbox.use_spool(self._room)
+        outbox.changed.notify_all()
+
+    def _notes_on(self, session: Session) -> dict[tuple[str, str], Any]:
+        return self._spool.notes_on(session) | {(session.id, "channels"): dict(session.registered)}
+
+    def _changed_notes(self, writing: bool) -> dict[Session, dict[tuple[str, str], Any]]:
+        """Of the sessions that are in the spool, or are about to be."""
+        own = self._outbox.session
+        if writing and own.shift is None:
+            own.timescale.note(self._clock)
+        changed = {}
+        for session in {*self._notes, *[own] * writing}:
+            known = self._notes.get(session, {})
+            notes = self._notes_on(session).items()
+            if new := {key: note for key, note in notes if known.get(key) != note}:
+                changed[session] = new
+        return changed
+
+    @staticmethod
+    def _spelled(notes: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
+        return {
+            key: {name: asdict(each) for name, each in note.items()}
+            if key[1] == "channels"
+            else note
+            for key, note in notes.items()
+        }
+
+    def _read(self) -> None:
+        outbox = self._outbox
+        with outbox.lock:
+            count, size = outbox.ready()
+            if not outbox.spill.frames or count > _MAX_READY // 2 or size > outbox.limit // 8:
+                return
+            after, until = outbox.spill.after, outbox.spill_end
+        sessions = {each.id: each for each in (*self._notes, outbox.session)}
+        rows = self._spool.read(after, _MAX_READY - count, outbox.limit // 4 - size)
+        batches = [to_batch(row, sessions[row.session]) for row in rows if row.id < until]
+        with outbox.lock:
+            for batch, is_sound in batches:
+                outbox.spill_in(batch)
+                if not is_sound:
+                    outbox.discard(batch)
+                    self._reports.lose(
+                        batch.end - batch.first, f"the spool {self.folder} is damaged"
+                    )
+            outbox.changed.notify_all()
+            self._on_read()
+
+    def _set_aside(self, refusal: Refusal) -> None:
+        from rbnb.formats.saving import Style, save
+
+        block, own = refusal.block, self._outbox.session
+        if self._refused_bytes + block.nbytes > self._capacity // 2:
+            log.error("the spool %s has no room for %d refused frames", self.folder, block.count)
+            return
+        number = len([*self.folder.glob(f"refused-{own.id[:8]}-*.npz")]) + 1
+        path = self.folder / f"refused-{own.id[:8]}-{number}.npz"
+        channels: dict[str, Channel] = {}
+        for session in self.sessions:
+            channels |= session.registered
+        try:
+            save([as_series(self._source, block, channels)], path, Style("npz"))
+        except (Error, OSError) as error:
+            log.error("cannot keep %d refused frames in %s: %s", block.count, path, error)
+        else:
+            log.warning("source %r keeps %d refused frames in %s", self._source, block.count, path)
+            with suppress(OSError):
+                self._refused_bytes += path.stat().st_size

@@ -1,0 +1,1 @@
+"""What rbnb asks of the operating system."""

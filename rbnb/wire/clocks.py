@@ -1,0 +1,36 @@
+"""What a server and a source tell each other of their clocks, to and from the proto."""
+
+from typing import Any
+
+from rbnb.model.clocks import Disagreement, ServerClock
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.wire import rbnb_pb2 as pb
+
+
+def clock_fields(clock: ServerClock) -> dict[str, Any]:
+    """As keywords for an `Opened` or a `Status`."""
+    return {
+        "server_time": clock.time,
+        "latest_arrival": clock.latest_arrival,
+        "unsynchronised": clock.unsynchronised,
+    }
+
+
+def decode_clock(message: pb.Opened | pb.Status) -> ServerClock:
+    return ServerClock(message.server_time, message.latest_arrival, message.unsynchronised)
+
+
+def encode_disagreement(found: Disagreement | None) -> pb.ClockReport:
+    if found is None:
+        return pb.ClockReport()
+    return pb.ClockReport(
+        ahead=min(max(found.ahead, MIN_TIME), MAX_TIME),
+        server_unset=found.server_unset,
+        stamps_by_server=found.stamps_by_server,
+    )
+
+
+def decode_disagreement(report: pb.ClockReport) -> Disagreement | None:
+    if not report.ahead:
+        return None
+    return Disagreement(report.ahead, report.server_unset, report.stamps_by_server)
