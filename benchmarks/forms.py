@@ -14,7 +14,7 @@ import numpy as np
 
 NAMES = [f"ai{number:02}" for number in range(32)]
 _T0 = 1_700_000_000
-_RATE = 10**6  # so high that a run which the clock anchors cannot get an hour ahead
+_RATE = 48_000
 
 _dice = random.Random(0)
 _SUBSETS = [

@@ -63,7 +63,7 @@ def test_small_frames_one_by_one(benchmark, pipeline, report):
 @pytest.mark.parametrize("name", FORMS)
 def test_forms_of_flush(benchmark, serve, spawn, report, name):
     """With no sink."""
-    count, addresses = 36_000, {each: serve(each) for each in SYSTEMS}
+    count, addresses = 72_000, {each: serve(each) for each in SYSTEMS}
 
     def contender(system):
         writer, firsts = spawn(system.Writer, addresses[system]), itertools.count(step=count)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas
 
 _REPR_LINES = 20
+_UNCHANGING = frozenset([type(None), bool, int, float, complex, str, bytes])
 
 
 class Put(NamedTuple):
@@ -252,6 +253,10 @@ def stamped(frame: Mapping[str, Series], now: int) -> dict[str, Series]:
 
 def _copied(value: Any) -> Any:
     """A driver may fill the same buffer again before the flush."""
+    if type(value) in _UNCHANGING:
+        return value
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
     if isinstance(value, list | tuple):
         return [each if isinstance(each, float | int | str) else _copied(each) for each in value]
     if isinstance(value, memoryview):

@@ -47,8 +47,10 @@ _FRACTION = re.compile(r"(?:(?<=\d\d:\d\d:\d\d)|(?<=T\d{6}))[.,](\d+)")
 
 def to_time(value: object) -> int:
     """Nanoseconds since the epoch, for any accepted form of a time."""
-    if type(value) is float or type(value) is int:  # first, since a source may give one each frame
-        time = _from_seconds(value)
+    if type(value) is float and math.isfinite(value):  # first: a source may give one each frame
+        time = from_float(value)
+    elif type(value) is int:
+        time = value * SECOND
     elif isinstance(value, np.datetime64):
         nanoseconds = value.item() if value.dtype == _NANOSECONDS else None  # and None for NaT
         time = (
@@ -180,16 +182,19 @@ def _from_text(text: str) -> int:
 
 
 def _from_seconds(value: Any) -> int:
-    plain = type(value) is float  # the tests for abstract types are slow
-    if not plain and isinstance(value, (int, numbers.Integral)):
+    if isinstance(value, numbers.Integral):
         return int(value) * SECOND
     if not math.isfinite(value):
         raise InvalidArgument(f"{value!r} is not a time")
-    if not plain and isinstance(value, Decimal | Fraction):
+    if isinstance(value, Decimal | Fraction):
         return round(Fraction(value) * SECOND)
+    return from_float(float(value))
+
+
+def from_float(seconds: float) -> int:
+    """Nanoseconds, for a finite number of seconds."""
     # Today a float resolves 238 ns. When it is the float of a whole microsecond, that is what
     # was meant: t0 + 0.2 must not land just after the sample at t0 + 0.2.
-    seconds = float(value)
     whole = math.floor(seconds)
     micro = round((seconds - whole) * 1e6)
     exact = whole + micro / 1e6 == seconds
@@ -197,7 +202,7 @@ def _from_seconds(value: Any) -> int:
 
 
 def _from_seconds_array(seconds: NDArray[np.float64]) -> Int64s:
-    """The rule of `_from_seconds`, for many."""
+    """The rule of `from_float`, for many."""
     wild = ~(np.abs(seconds) < MAX_TIME // SECOND)
     if wild.any():
         value = seconds[wild][0].item()

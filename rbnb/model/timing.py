@@ -19,6 +19,7 @@ from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s, as_datetime64, format_time
 
 MAX_RATE_TERM = 2**53
+_FEW_FOR_A_SEGMENT = 4  # so many times are quicker to look up in Python than with numpy
 
 
 def to_rate(value: Any) -> Fraction:
@@ -38,7 +39,7 @@ def plain_rate(rate: Fraction | float) -> float:
     return int(rate) if rate == int(rate) else float(rate)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, slots=True, repr=False, init=False)
 class Run:
     """Samples at a steady rate: sample `i` is at `anchor + floor(i * 10**9 / rate)` nanoseconds.
 
@@ -57,6 +58,13 @@ class Run:
     first: int
     count: int
 
+    def __init__(self, _anchor: int, rate: Fraction, first: int, count: int) -> None:
+        # A frozen class's own way takes twice as long, and each flush may begin a run.
+        _set_anchor(self, _anchor)
+        _set_rate(self, rate)
+        _set_first(self, first)
+        _set_count(self, count)
+
     @property
     def anchor(self) -> np.datetime64:
         return as_datetime64(self._anchor)
@@ -71,6 +79,10 @@ class Run:
         )
 
 
+_set_anchor, _set_rate, _set_first, _set_count = (
+    vars(Run)[name].__set__ for name in ("_anchor", "rate", "first", "count")
+)
+
 Segment: TypeAlias = Run | Int64s
 
 
@@ -81,9 +93,8 @@ def anchor_of(run: Run) -> int:
 def time_in(segment: Segment, index: int) -> int:
     """The time of a segment's sample. A run also answers for the indices beyond its end."""
     if isinstance(segment, Run):
-        rate = segment.rate
-        ticks = (segment.first + index) * SECOND * rate.denominator
-        return segment._anchor + ticks // rate.numerator
+        samples, seconds = segment.rate.as_integer_ratio()
+        return segment._anchor + (segment.first + index) * SECOND * seconds // samples
     return segment.item(index)
 
 
@@ -187,6 +198,8 @@ class Timing:
 
     def counts_before(self, times: Int64s) -> Int64s:
         """As `count_before`, for rising times."""
+        if len(times) < _FEW_FOR_A_SEGMENT * len(self.segments):
+            return self._counts_before_few(times.tolist())
         counts, low = np.full(len(times), self.count), 0
         for start, segment in zip(self._starts, self.segments, strict=False):
             if low == len(times):
@@ -198,6 +211,15 @@ class Timing:
                 counts[inner:high] = start + _counts_before(segment, times[inner:high])
                 low = high
         return counts
+
+    def _counts_before_few(self, times: list[int]) -> Int64s:
+        counts, segments, place = [], self.segments, 0
+        for time in times:
+            # The samples before it end in the last segment that begins before it.
+            while place + 1 < len(segments) and time_in(segments[place + 1], 0) < time:
+                place += 1
+            counts.append(self._starts[place] + _count_before(segments[place], time))
+        return np.array(counts, np.int64)
 
     def slice(self, start: int, stop: int) -> "Timing":
         if start == 0 and stop == self.count:

@@ -20,7 +20,7 @@ from rbnb.server.traffic import Outflow, Pace
 from rbnb.store import query
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bulk import Bulk, parse
-from rbnb.wire.census import has_more_fields
+from rbnb.wire.census import has_more_fields, may_have_more_fields
 from rbnb.wire.links import encoded
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Call:
             raise InvalidArgument(f"a call's first message can have {format_size(MAX_FIRST_BYTES)}")
         self._opened = True
         self.last_size, descriptor = len(data), self._request.DESCRIPTOR
-        if len(data) <= _LIGHT_BYTES or not has_more_fields(data, descriptor, _LIGHT_FIELDS):
+        if len(data) <= _LIGHT_BYTES or not may_have_more_fields(data, descriptor, _LIGHT_FIELDS):
             return digest(*self._parse(data))
 
         def heavy() -> T:

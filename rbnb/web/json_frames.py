@@ -11,10 +11,9 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from rbnb.client.source.arguments import to_parts
+from rbnb.client.source.assembly import to_block
 from rbnb.client.source.builder import Builder
 from rbnb.client.source.clock import Clock
-from rbnb.client.source.frames import Frame, to_block
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.moments import moment
@@ -45,7 +44,7 @@ def to_append(
     builder = Builder(source, clock, warnings.append)
     if ring:
         builder.adopt(ring.catalog.channels, ring.catalog.last_times(), ring.arrival * MILLISECOND)
-    frames: list[Frame] = []
+    frames = []
     for number, each in enumerate(objects):
         try:
             stamp, values = _time(each.pop("time", None)), {}
@@ -54,13 +53,13 @@ def to_append(
                 if (value := _value(name, given, channel)) is not None:
                     values[name] = value
             if values:
-                frame = to_parts(values, (stamp, None, None, False), None, 0)
-                frames.append(builder.build(frame, now, allow_future)[0])
+                when = stamp, None, None, False
+                frames.append(builder.build(values, when, None, 0, now, allow_future)[0])
         except InvalidArgument as error:
             place = f"item {number} of the list: " if len(objects) > 1 else ""
             raise InvalidFrame(f"{place}{error}") from None
     append = [pb.Append(allow_future=allow_future).SerializeToString()]
-    block = encode_block(to_block(frames, None)) if frames else []
+    block = encode_block(to_block(frames, None, builder.channels.slots)) if frames else []
     parts = field(
         pb.WriteRequest.APPEND_FIELD_NUMBER, *append, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)
     )

@@ -22,8 +22,6 @@ _TIMING, _COLUMNS = pb.Track.TIMING_FIELD_NUMBER, pb.Track.COLUMNS_FIELD_NUMBER
 _TIMES = pb.Segment.TIMES_FIELD_NUMBER
 _DATA, _LENGTHS = pb.Column.DATA_FIELD_NUMBER, pb.Column.LENGTHS_FIELD_NUMBER
 
-_to_rate = lru_cache(maxsize=256)(Fraction)
-
 
 def encode_block(block: Block) -> Parts:
     """A `Block` message. Its parts are views of the block's samples."""
@@ -33,8 +31,7 @@ def encode_block(block: Block) -> Parts:
         track: Parts = [_samples_per_frame(each)] if each else []
         if frames or counts:
             track.append(pb.Track(frames=frames, sample_counts=counts or None).SerializeToString())
-        for segment in timing.segments:
-            track += field(_TIMING, *_encode_segment(segment))
+        track += _encode_timing(_TIMING, timing)
         for column in columns:
             track += field(_COLUMNS, *_encode_column(column))
         parts += field(_TRACKS, *track)
@@ -62,9 +59,7 @@ def decode_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
 
 def encode_piece(timing: Timing, column: Column) -> Parts:
     parts = field(pb.Piece.COLUMN_FIELD_NUMBER, *_encode_column(column))
-    for segment in timing.segments:
-        parts += field(pb.Piece.TIMING_FIELD_NUMBER, *_encode_segment(segment))
-    return parts
+    return parts + _encode_timing(pb.Piece.TIMING_FIELD_NUMBER, timing)
 
 
 def decode_piece(message: pb.Piece, bulk: Bulk) -> tuple[Timing, Column]:
@@ -82,17 +77,29 @@ def _samples_per_frame(count: int) -> bytes:
     return pb.Track(samples_per_frame=count).SerializeToString()
 
 
-def _encode_segment(segment: Segment) -> Parts:
-    if not isinstance(segment, Run):
-        return field(_TIMES, bytes_of(segment.astype("<i8", copy=False)))
-    run = pb.Run(
-        anchor=anchor_of(segment),
-        rate_numerator=segment.rate.numerator,
-        rate_denominator=segment.rate.denominator,
-        first=segment.first,
-        count=segment.count,
-    )
-    return field(pb.Segment.RUN_FIELD_NUMBER, run.SerializeToString())
+def _encode_timing(number: int, timing: Timing) -> Parts:
+    """The repeated field of this number."""
+    parts: Parts = []
+    anchored, rest, before = pb.Run(), b"", None
+    for segment in timing.segments:
+        if not isinstance(segment, Run):
+            parts += field(number, *field(_TIMES, bytes_of(segment.astype("<i8", copy=False))))
+            continue
+        # Runs that each flush begins anew differ only in their anchors.
+        if (fields := (segment.rate, segment.first, segment.count)) != before:
+            before, (samples, seconds) = fields, segment.rate.as_integer_ratio()
+            rest = pb.Run(
+                rate_numerator=samples, rate_denominator=seconds, first=fields[1], count=fields[2]
+            ).SerializeToString()
+        anchored.anchor = anchor_of(segment)
+        run = anchored.SerializeToString() + rest
+        parts.append(_run_headers(number, len(run)) + run)
+    return parts
+
+
+@lru_cache(maxsize=256)
+def _run_headers(number: int, size: int) -> bytes:
+    return b"".join(field(number, *field(pb.Segment.RUN_FIELD_NUMBER, bytes(size))))[:-size]
 
 
 def _decode_timing(messages: Iterable[pb.Segment]) -> Timing:
@@ -106,12 +113,17 @@ def _decode_segment(message: pb.Segment) -> Segment:
             raise InvalidFrame(f"{len(times)} bytes of times are not one or more int64")
         return np.frombuffer(times, "<i8")
     run = message.run
-    terms = run.rate_numerator, run.rate_denominator
-    if min(terms) < 1 or max(terms) > MAX_RATE_TERM:
-        raise InvalidFrame(f"a run cannot have the rate {terms[0]}/{terms[1]}")
-    if not run.count or run.first + run.count > _MAX_RUN_INDEX:
-        raise InvalidFrame(f"a run cannot have {run.count} samples from index {run.first}")
-    return Run(run.anchor, _to_rate(*terms), run.first, run.count)
+    first, count = run.first, run.count
+    if not count or first + count > _MAX_RUN_INDEX:
+        raise InvalidFrame(f"a run cannot have {count} samples from index {first}")
+    return Run(run.anchor, _checked_rate(run.rate_numerator, run.rate_denominator), first, count)
+
+
+@lru_cache(maxsize=256)
+def _checked_rate(numerator: int, denominator: int) -> Fraction:
+    if not (0 < numerator <= MAX_RATE_TERM and 0 < denominator <= MAX_RATE_TERM):
+        raise InvalidFrame(f"a run cannot have the rate {numerator}/{denominator}")
+    return Fraction(numerator, denominator)
 
 
 def _encode_column(column: Column) -> list[Buffer]:

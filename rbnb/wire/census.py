@@ -9,10 +9,22 @@ from rbnb.model.errors import InvalidArgument
 
 VARINT, LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
+_SMALL_BYTES = 64
 
 
 def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
     """Its time is bounded by the limit."""
+    return may_have_more_fields(data, descriptor, limit) and _counts_more(
+        data, descriptor, limit, 0
+    )
+
+
+def may_have_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
+    """Several times as quick, since it takes each byte of a small message for a field."""
+    return len(data) > limit and _counts_more(data, descriptor, limit, _SMALL_BYTES)
+
+
+def _counts_more(data: bytes, descriptor: Any, limit: int, small_bytes: int) -> bool:
     pending, count = [(0, len(data), descriptor)], 0
     try:
         while pending:
@@ -26,10 +38,10 @@ def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
                 elif tag & 7 == LENGTH:
                     size, at = read_varint(data, at)
                     field = fields.get(tag >> 3)
-                    if field and field.message_type:
+                    if field and field.message_type and size > small_bytes:
                         pending.append((at, min(at + size, end), field.message_type))
                     elif field and field.type not in (field.TYPE_BYTES, field.TYPE_STRING):
-                        count += size  # packed numbers
+                        count += size  # packed numbers, or a small message
                     at += size
                 else:
                     at += _FIXED_BYTES.get(tag & 7, 0)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import rbnb
+from rbnb.client.admin import clear_ring
 from rbnb.client.source import outbox
 from rbnb.client.source import source as source_module
-from rbnb.client.admin import clear_ring
 from tests.processes import ServerProcess, environment, run, until
 
 

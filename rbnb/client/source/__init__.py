@@ -4,9 +4,10 @@
 | --- | --- |
 | The calls that users make | `source`, with `arguments` for the forms of `flush` |
 | Check a frame, and copy it | `builder`, with `channels`, `groups`, `slots` and `rows` |
-| Give it its times | `clock` and `stamping`, with `pauses` and `tracking` for runs |
-| Queue it | `outbox`, whose batches hold `frames`; `spool` and `spooler` keep them on disk |
+| Give it its times | `clock`, `stamping` and `standings`, with `pauses` and `tracking` for runs |
+| Queue it | `outbox`, of `frames`; `spool` and `spooler` keep them on disk |
 | Send it | `protocol`, with `sessions`, `pacing`, `screening` and `appends`, run by `uplink` |
+| Make a block of a batch | `assembly` |
 | Say what went wrong | `reports` |
 
 Only `uplink`, `spool` and `spooler` do I/O. One lock, the outbox's, guards all state.

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rbnb.client.channel_map import ChannelMap, Put, is_dated, puts_of
+from rbnb.client.source.channels import check_once_each
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.samples import as_array
 from rbnb.model.series import Series, timing_of
@@ -14,7 +15,7 @@ from rbnb.model.timing import Run, Timing, to_rate
 
 # `time`, `times`, `rate` and `gap`, as `flush` takes them. For a Series, `times` is its `Timing`.
 When: TypeAlias = tuple[Any, Any, Any, bool]
-# Channel names, their values, and when. The values are a list with one for each channel, or a 2-D
+# Channel names, their values, and when. The values are a tuple with one for each channel, or a 2-D
 # array with a column for each.
 Part: TypeAlias = tuple[tuple[Any, ...], Any, When]
 
@@ -27,13 +28,11 @@ _PLAIN = frozenset(
 def to_parts(data: Any, when: When, channels: Sequence[str] | None, axis: int) -> list[Part]:
     if channels is not None:
         names, values = _from_block(data, channels, axis, when)
-        if type(values) is np.ndarray or _PLAIN.issuperset(map(type, values)):
+        if type(values) is not tuple or _PLAIN.issuperset(map(type, values)):
             return [(names, values, when)]
         puts = [*map(Put, names, values)]
     elif axis != 0:
         raise InvalidFrame("axis= goes with a 2-D block and channels=")
-    elif type(data) is dict and _PLAIN.issuperset(map(type, values := [*data.values()])):
-        return [(tuple(data), values, when)]
     elif isinstance(data, ChannelMap):
         puts = puts_of(data)
     elif isinstance(data, Mapping):
@@ -63,8 +62,9 @@ def _from_puts(puts: list[Put], shared: Put) -> list[Part]:
             when = _with_index(Put(put.name, put.value, *when), put.value)[2:]
         names, values, _ = parts.setdefault(_key_of(when), ([], [], when))
         names.append(put.name)
-        values.append(put.value)
-    return [(tuple(names), values, when) for names, values, when in parts.values()]
+        values.append(_without_index(put.name, put.value))
+    check_once_each([put.name for put in puts])
+    return [(tuple(names), tuple(values), when) for names, values, when in parts.values()]
 
 
 def _key_of(when: When) -> object:
@@ -96,10 +96,19 @@ def _from_table(data: Any, shared: Put) -> Part:
         raise InvalidFrame("for a DataFrame, time= goes with rate=")
     table = data.to_frame() if data.ndim == 1 else data
     when = _with_index(shared, table)[2:]
+    check_once_each(table.columns.tolist())
     dtypes = set(table.dtypes)
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biufc":
         return tuple(table.columns.tolist()), table.to_numpy(), when
-    return tuple(table.columns.tolist()), [column for _, column in table.items()], when
+    return (
+        tuple(table.columns.tolist()),
+        tuple([_without_index(*each) for each in table.items()]),
+        when,
+    )
+
+
+def _without_index(name: Any, value: Any) -> Any:
+    return as_array(str(name), value) if hasattr(value, "iloc") else value
 
 
 def _with_index(put: Put, value: Any) -> Put:
@@ -132,14 +141,17 @@ def _from_block(
     ):
         raise InvalidFrame("channels= needs the names in order, and a set has none")
     names = (channels,) if isinstance(channels, str) else tuple(channels)
-    by_channel = isinstance(data, list | tuple) and (
-        axis in (1, -1) if many else not any(isinstance(each, list | tuple) for each in data)
+    check_once_each(names)
+    by_channel = (
+        not is_array
+        and isinstance(data, list | tuple)
+        and (axis in (1, -1) if many else not any(isinstance(each, list | tuple) for each in data))
     )
     values: Any
     if by_channel:  # left as it is, since each channel may have a type of its own
-        values, count = list(data), len(data)
-    elif many and axis in (0, -2) and _is_list_of_rows(data, len(names)):
-        values, count = [*zip(*data, strict=True)], len(names)
+        values, count = tuple(data), len(data)
+    elif not is_array and many and axis in (0, -2) and _is_list_of_rows(data, len(names)):
+        values, count = tuple(zip(*data, strict=True)), len(names)
     else:
         array = data if is_array else as_array(str(names[0]) if names else "", data)
         values = _in_columns(array, len(names), axis, many)

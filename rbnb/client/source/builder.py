@@ -5,42 +5,46 @@ times are placed by the stamper. Only when all parts have passed does any state 
 that is refused leaves no trace.
 """
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rbnb.client.source.arguments import Part, When
+from rbnb.client.channel_map import ChannelMap, note_flush
+from rbnb.client.source.arguments import Part, When, to_parts
 from rbnb.client.source.channels import Channels, check_once_each
-from rbnb.client.source.clock import NOTABLE, Clock
-from rbnb.client.source.frames import Piece, measure
+from rbnb.client.source.clock import Clock
+from rbnb.client.source.frames import (
+    PIECE_OVERHEAD,
+    RUN_OVERHEAD,
+    SURELY_SMALL,
+    Frame,
+    Piece,
+    check_limits,
+)
 from rbnb.client.source.groups import Group
-from rbnb.client.source.pauses import Doubt, OpenRun
+from rbnb.client.source.pauses import Doubt
 from rbnb.client.source.rows import RowPacker
-from rbnb.client.source.slots import Slot
+from rbnb.client.source.slots import BringsTimes
 from rbnb.client.source.stamping import (
-    Lead,
     Placement,
     Progress,
     Stamper,
-    State,
     given_run,
     given_times,
     goes_on,
-    rate_of,
 )
+from rbnb.client.source.standings import Standings
 from rbnb.model.channel import Channel
 from rbnb.model.clocks import Arrival
 from rbnb.model.errors import InvalidArgument, InvalidFrame
-from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, SECOND, format_time, to_time, to_times
+from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
 from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
 
-# A part that has passed: its group, its piece of the frame unless it has no sample, where it is
-# placed in time, and whether the clock has placed it.
-_Placed: TypeAlias = tuple[Group, Piece | None, Placement, bool]
-
-_LAST = attrgetter("last")
+# A part that has passed: its group, its piece of the frame unless it has no sample, the size of
+# that in the queue, and where it is placed in time.
+_Placed: TypeAlias = tuple[Group, Piece | None, int, Placement]
 
 
 class Builder:
@@ -52,43 +56,64 @@ class Builder:
         self.channels = Channels()
         self.stamper = Stamper(source, clock, warn, track_clock=track_clock)
         self.packer: RowPacker | None = None  # for the dict that was last repeated
-        self.doubts: list[Doubt] = []  # about runs of the last frame
+        self.doubts: list[Doubt] = []  # about runs of frames that have yet to be queued
         # Until the clock is settled, for each channel of the last frame: its first time there if
         # that is a stamp, and None if it was given.
-        self.stamps: dict[str, int | None] = {}
+        self.stamps: dict[str, int | None] | None = None
         self._clock = clock
-        self._groups: dict[tuple[Any, ...], Group] = {}  # those that are intact, by their keys
+        self._standings = Standings()
 
-    def build(self, parts: list[Part], now: int, allow_future: bool) -> tuple[list[Piece], int]:
-        """The frame, and its size in the queue. It has no piece if it has no sample."""
+    def build(
+        self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
+    ) -> tuple[Frame | None, int]:
+        """The frame, or None if it has no sample, and its size in the queue."""
+        if type(when[0]) is Arrival:
+            now, when = self._clock.at(when[0].steady), (None, *when[1:])
+        elif type(when[1]) is Arrival:
+            now = self._clock.at(when[1].steady)
         placed: list[_Placed] = []
+        is_dict, is_map = type(data) is dict, False
         try:
-            for keys, values, when in parts:
-                if type(when[1]) is Timing:
-                    values = self.channels.stage_series(keys, values)
-                if keys:
-                    self._place(keys, values, when, now, allow_future, placed)
-            if len(placed) > 1:
-                check_once_each(slot for each in placed for slot in each[0].slots)
-            pieces = [piece for _, piece, _, _ in placed if piece]
-            size = measure(pieces)
-            if self.channels.staged:
-                self.channels.commit()
-        except BaseException:
+            if not is_dict or channels is not None or axis or not data:
+                if is_map := type(data) is not np.ndarray and isinstance(data, ChannelMap):
+                    note_flush(data, done=False)
+                self._place_all(to_parts(data, when, channels, axis), now, allow_future, placed)
+            else:
+                try:
+                    self._place(tuple(data), tuple(data.values()), when, now, allow_future, placed)
+                except BringsTimes:
+                    self.channels.roll_back()
+                    self._place_all(to_parts(data, when, None, 0), now, allow_future, placed)
+            frame: Frame | None
+            if len(placed) == 1 and placed[0][2] < SURELY_SMALL and not self.channels.staged:
+                _, frame, size, _ = placed[0]
+            else:
+                frame, size = self._join(placed)
+        except BaseException as error:
             self.channels.roll_back()
+            if isinstance(error, InvalidArgument):
+                raise InvalidFrame(str(error)) from None
+            if isinstance(error, TypeError | ValueError):
+                raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
             raise
-        self._accept(placed, allow_future)
+        for group, _, _, placement in placed:
+            _, _, group.last, state, group.stamped = placement
+            group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
+            if not group.intact:
+                self._standings.keep(group, self.channels.slots)
+            elif state is None and when[1] is None and is_dict and self._clock.settled:
+                self.packer = group.packer_for(data) or self.packer
+            if state is not None and type(state) is Progress and state.run.doubt:
+                self.doubts.append(state.run.doubt)
         if not self._clock.settled:
             self.stamps = {
-                slot.name: placement[1] if stamped else None
-                for group, piece, placement, stamped in placed
-                for slot in (group.slots if piece else ())
+                name: first if stamped else None
+                for group, piece, _, (_, first, _, _, stamped) in placed
+                for name in (group.names if piece else ())
             }
-        elif len(placed) == 1 and placed[0][0].takes_rows:
-            _, values, (_, times, _, _) = parts[0]
-            if times is None and type(values) is list:
-                self.packer = placed[0][0].packer_for(values) or self.packer
-        return pieces, size
+        if is_map:
+            note_flush(data, done=True)
+        return frame, size
 
     def adopt(
         self,
@@ -100,33 +125,22 @@ class Builder:
 
         `written` is when the ring was last written, if that is known by this clock.
         """
-        for group in self._all_groups():
-            group.note_verdict()
-            if group.last > self._clock.horizon and not group.allow_future:  # it will be refused
-                group.last, group.state = MIN_TIME, None
-        for slot in self.channels.adopt(channels):
-            self._break(slot.group)
-        overtaken: dict[int, Group] = {}
-        for name, last in last_times.items():
-            slot = self.channels.slots[name]
-            if last > slot.group.last:
-                self._break(slot.group)
-                slot.group = overtaken.setdefault(last, Group())
-                slot.group.last = last
-                slot.group.state = None if written is None else Lead(last, written)
+        retyped = self.channels.adopt(channels)
+        self._standings.adopt(last_times, written, retyped, self._clock.horizon)
 
     def shift(self, by: int) -> None:
-        """Provisional stamps have been moved. Queued frames keep the runs that they refer to."""
-        moved: dict[OpenRun, OpenRun] = {}
-        for group in (each for each in self._all_groups() if each.stamped):
-            group.end_run()
-            group.last += by
-            if type(state := group.state) is Progress:
-                run = moved.setdefault(state.run, OpenRun(state.run.anchor + by, state.run.rate))
-                drift = state.drift and state.drift._replace(since=state.drift.since + by)
-                group.state = state._replace(run=run, drift=drift)
-            else:
-                group.state = None
+        """The clock is settled, and provisional stamps have been moved."""
+        self._standings.shift(by)
+        self.stamps = None
+
+    def _place_all(
+        self, parts: list[Part], now: int, allow_future: bool, placed: list[_Placed]
+    ) -> None:
+        for keys, values, when in parts:
+            if type(when[1]) is Timing:
+                values = self.channels.stage_series(keys, values)
+            if keys:
+                self._place(keys, values, when, now, allow_future, placed)
 
     def _place(
         self,
@@ -138,120 +152,126 @@ class Builder:
         placed: list[_Placed],
     ) -> None:
         """Convert a part, and find its times. Channels that cannot share those are divided."""
-        many = when[1] is not None or when[2] is not None
-        group = self._groups.get(keys) or Group(keys, self.channels.find(keys, values, many))
-        slots = group.slots
-        sorts: Sequence[Hashable] | None = None
-        layout: Any = slots
+        many = when[2] is not None or when[1] is not None
+        group = self._standings.intact.get(keys) or self.channels.new_group(keys, values, many)
+        layout: Any = group.names
         data: Any
-        if type(values) is np.ndarray and (data := group.as_records(values)):
-            layout, count = group.packing, len(values)
+        if type(values) is not tuple and (data := group.as_records(values)):
+            layout, size, count = group.packing, len(data), len(values)
         elif many:
-            columns = values.T if type(values) is np.ndarray else values
-            data = [s.many[type(v)](v) for s, v in zip(slots, columns, strict=False)]
-            counts = [len(chunk) // s.width for s, chunk in zip(slots, data, strict=False)]
-            sorts = None if counts.count(count := counts[0]) == len(counts) else counts
+            data, size, count = group.convert_many(values if type(values) is tuple else values.T)
+            if count < 0:
+                counts = group.counts_in(data)
+                return self._divide(keys, values, counts, when, now, allow_future, placed)
         else:
-            row = values[0] if type(values) is np.ndarray else values
-            data, count = [s.one[type(v)](v) for s, v in zip(slots, row, strict=False)], 1
-        name, before = slots[0].name, group
+            (data, size), count = (
+                group.convert_one(values if type(values) is tuple else (*values[0],)),
+                1,
+            )
+        name, before = group.names[0], group
         try:
-            if not (group.intact or sorts):
-                before, sorts = _common_past(slots, when, count, now)
-            if sorts:
-                pass
-            elif count:
-                placement, stamped = self._times(name, before, when, count, now)
-            else:
-                placement, stamped = _after_nothing(name, before, when), before.stamped
+            placement = None
+            if not group.intact:
+                bound = self._standings.bound_for(group) if count and when[2] is None else None
+                if bound and (bound.last <= now or when[0] is not None):
+                    placement = self._times(name, before := bound, when, count, now)
+                if placement is None or placement[1] < before.last:
+                    placement = None
+                    before, sorts = self._standings.common_past(group, when, count, now)
+                    if sorts:
+                        return self._divide(keys, values, sorts, when, now, allow_future, placed)
+            placement = placement or self._times(name, before, when, count, now)
         except InvalidFrame:
             raise
         except InvalidArgument as error:
             raise InvalidFrame(f"channel {name!r}: {error}") from None
-        if sorts:
-            for part in _divided(keys, values, sorts):
-                self._place(*part, when, now, allow_future, placed)
-            return
-        times, first, last, _ = placement
-        if first < before.last and first < self._obstacle(before.last, now):
-            raise going_back(max(slots, key=lambda slot: slot.group.last).name, first, before.last)
-        if first < MIN_TIME or last > MAX_TIME:
-            raise out_of_range(name)
-        latest = last if count else first if first != before.last else MIN_TIME
-        if latest > self._clock.horizon and not allow_future:
-            raise self._too_far_ahead(name, latest, before, stamped)
-        placed.append((group, (layout, data, count, times) if count else None, placement, stamped))
+        times, first, last, _, _ = placement
+        if first < before.last or last > self._clock.horizon or not count:
+            self._check_times(group.names, before, placement, now, allow_future)
+        if type(times) is Timing:
+            size += times.nbytes + RUN_OVERHEAD * len(times.segments)
+        elif type(times) is not tuple:
+            size += 8 * count
+        piece = (layout, data, count, times) if count else None
+        return placed.append((group, piece, size + PIECE_OVERHEAD, placement))
 
-    def _times(
-        self, name: str, before: Group, when: When, count: int, now: int
-    ) -> tuple[Placement, bool]:
-        """Also says whether the clock gave them."""
+    def _divide(
+        self, keys: tuple[Any, ...], values: Any, sorts: Sequence[Hashable], when: When, *more: Any
+    ) -> None:
+        """Place the channels of each sort as a part of their own."""
+        places: dict[Hashable, list[int]] = {}
+        for place, sort in enumerate(sorts):
+            places.setdefault(sort, []).append(place)
+        for own in places.values():
+            share = tuple([values[at] for at in own]) if type(values) is tuple else values[:, own]
+            self._place(tuple([keys[at] for at in own]), share, when, *more)
+
+    def _times(self, name: str, before: Group, when: When, count: int, now: int) -> Placement:
         time, times, rate, gap = when
         state: Any = before.state
         if times is not None and (time is not None or rate is not None):
             raise InvalidArgument("times= cannot be combined with time= or rate=")
+        if not count:
+            return _after_nothing(name, before, when)
         if rate is not None:
-            rate = rate_of(rate)
             if time is None and not gap and goes_on(state, rate):
-                return self.stamper.continued(name, state, count, now), state.lag is not None
+                return self.stamper.continued(name, state, count, now)
         elif gap:
             raise InvalidArgument("gap=True goes with rate=")
-        if state is not None:
+        if before.stamped and state is not None:
             before.end_run()
         if time is not None:
             if rate is not None:
-                return given_run(time, rate, count), False
+                return given_run(time, rate, count)
             time = to_time(time)
-            return (time, time, time, None), False
+            return time, time, time, None, False
         if times is not None and type(times) is not Arrival:
-            return given_times(name, times, count), False
+            return given_times(name, times, count, before.last)
         last = before.last if before.last <= now else self._obstacle(before.last, now)
         if rate is not None:
-            return self.stamper.new_run(name, last, count, rate, now, gap=gap), True
-        return self.stamper.stamp(name, last, state, now), True
+            return self.stamper.new_run(name, last, count, rate, now, gap=gap)
+        return self.stamper.stamp(name, last, state, now)
+
+    def _check_times(
+        self,
+        names: Sequence[str],
+        before: Group,
+        placement: Placement,
+        now: int,
+        allow_future: bool,
+    ) -> None:
+        times, first, last, _, stamped = placement
+        if first < before.last and first < self._obstacle(before.last, now):
+            name = max(names, key=self._standings.last_of)
+            raise going_back(name, first, before.last)
+        if first < MIN_TIME or last > MAX_TIME:
+            raise out_of_range(names[0])
+        if times is None:  # it has no sample, and `first` is where the next ones are to begin
+            last = MIN_TIME if first == before.last else first
+        if last <= self._clock.horizon or allow_future:
+            return
+        if stamped and before.last > self._clock.horizon:
+            raise InvalidFrame(
+                f"channel {names[0]!r}: its last sample, at {format_time(before.last)}, is over an"
+                " hour ahead of the server, and new ones cannot come before it; use another"
+                " channel, clear the ring, or pass allow_future=True to go on from there"
+            )
+        raise too_far_ahead(names[0], last)
 
     def _obstacle(self, last: int, now: int) -> int:
         """A time that the server may yet refuse must not cost the frames after it too."""
         return MIN_TIME if last > now + MAX_AHEAD and not self._clock.settled else last
 
-    def _too_far_ahead(self, name: str, time: int, before: Group, stamped: bool) -> InvalidFrame:
-        if stamped and before.last > self._clock.horizon:
-            return InvalidFrame(
-                f"channel {name!r}: its last sample, at {format_time(before.last)}, is over an hour"
-                " ahead of the server, and new ones cannot come before it; use another channel,"
-                " clear the ring, or pass allow_future=True to go on from there"
-            )
-        return too_far_ahead(name, time)
-
-    def _accept(self, placed: list[_Placed], allow_future: bool) -> None:
-        self.doubts = []
-        for group, piece, (_, _, last, state), stamped in placed:
-            group.takes_rows = group.intact and state is None
-            if not group.intact:
-                self._keep(group)
-            group.last, group.state, group.stamped = last, state, stamped
-            group.allow_future = allow_future or (piece is None and last > self._clock.horizon)
-            if type(state) is Progress and state.run.doubt:
-                self.doubts.append(state.run.doubt)
-
-    def _keep(self, group: Group) -> None:
-        group.intact = True
-        for slot in group.slots:
-            if slot.group.intact:
-                self._break(slot.group)
-            slot.group = group
-            if not slot.is_typed:  # its first samples will give it another slot
-                group.intact = False
-        if group.intact:
-            self._groups[group.keys] = group
-
-    def _break(self, group: Group) -> None:
-        group.intact = group.takes_rows = False
-        if self._groups.get(group.keys) is group:
-            del self._groups[group.keys]
-
-    def _all_groups(self) -> set[Group]:
-        return {slot.group for slot in self.channels.slots.values()}
+    def _join(self, placed: list[_Placed]) -> tuple[Frame | None, int]:
+        """Check what concerns the frame as a whole, and commit its new channels."""
+        pieces = [piece for _, piece, _, _ in placed if piece]
+        size = sum([size for _, piece, size, _ in placed if piece])
+        check_once_each([name for each in placed for name in each[0].names])
+        if size >= SURELY_SMALL:
+            check_limits(pieces, ChainMap(*(each[0].slots for each in placed)))
+        if self.channels.staged:
+            self.channels.commit()
+        return pieces[0] if len(pieces) == 1 else pieces or None, size
 
 
 def _after_nothing(name: str, before: Group, when: When) -> Placement:
@@ -259,56 +279,10 @@ def _after_nothing(name: str, before: Group, when: When) -> Placement:
     time, times, rate, gap = when
     if times is not None and not isinstance(times, Timing | Arrival) and len(to_times(times)):
         raise InvalidFrame(f"channel {name!r} has no samples, but {len(times)} times")
-    state: State = before.state
-    if rate is not None and time is not None:
+    is_anchored = rate is not None and time is not None
+    if is_anchored or gap:
         before.end_run()
-        state, anchor, _, _ = given_run(time, rate_of(rate), 0)  # type: ignore[assignment]
-        return 0, anchor, before.last, state
-    if gap:
-        before.end_run()
-    return 0, before.last, before.last, None if gap else state
-
-
-def _common_past(
-    slots: Sequence[Slot], when: When, count: int, now: int
-) -> tuple[Group, list[Hashable] | None]:
-    """For channels that were last in other groups: the one that can stand for them all.
-
-    If they need different times, it also gives a sort for each channel, by which to divide them.
-    """
-    groups = {slot.group for slot in slots}
-    time, times, rate, gap = when
-    automatic = time is None and (times is None or type(times) is Arrival)
-    earliest = now
-    if rate is not None and automatic:
-        rate = rate_of(rate)
-        earliest -= count * SECOND // rate + NOTABLE
-    sorts: dict[Group, Hashable] = {}
-    for group in groups:
-        if not count:
-            sorts[group] = group.last, group.state
-        elif group.state is not None and automatic and not gap and goes_on(group.state, rate):
-            sorts[group] = group.state
-        else:
-            if group.state is not None:
-                group.end_run()
-            if group.last > earliest and automatic:
-                sorts[group] = group.last
-    alike = not sorts or len({sorts.get(group) for group in groups}) == 1
-    return max(groups, key=_LAST), None if alike else [sorts.get(slot.group) for slot in slots]
-
-
-def _divided(
-    keys: tuple[Any, ...], values: Any, sorts: Sequence[Hashable]
-) -> list[tuple[tuple[Any, ...], Any]]:
-    places: dict[Hashable, list[int]] = {}
-    for place, sort in enumerate(sorts):
-        places.setdefault(sort, []).append(place)
-    is_table = type(values) is np.ndarray
-    return [
-        (
-            tuple([keys[at] for at in own]),
-            values[:, own] if is_table else [values[at] for at in own],
-        )
-        for own in places.values()
-    ]
+    if is_anchored:
+        _, anchor, _, progress, _ = given_run(time, rate, 0)
+        return None, anchor, before.last, progress, False
+    return None, before.last, before.last, None if gap else before.state, before.stamped

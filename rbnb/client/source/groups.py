@@ -1,72 +1,120 @@
-"""Channels that were last flushed together, and so stand at the same place in time."""
+"""Channels that are flushed together: their values as they are queued, and their place in time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from rbnb.client.source.frames import RecordFormat
+from rbnb.client.source.frames import CHUNK_OVERHEAD, RecordFormat
 from rbnb.client.source.rows import RowPacker, make_packer
-from rbnb.client.source.slots import Slot, cast
+from rbnb.client.source.slots import Chunk, Slot, cast
 from rbnb.client.source.stamping import Progress, State
 from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES
-from rbnb.model.times import MIN_TIME
 
 _MAX_PACKED_CHANNELS = 1000
 
 
 class Group:
-    """Their time is checked and kept once, however many they are.
+    """Its time is checked and kept once, however many its channels are.
 
-    A group is `intact` until one of its channels is flushed in another group. It then stays as it
-    is, and still tells where its other channels stand.
+    Only an `intact` group is used again. That ends when one of its channels is flushed in another
+    group. It then stays as it is, and still tells where its other channels stand.
     """
 
-    # These are in the class so that a group, which a frame may need anew, is quick to make.
-    intact = False
-    last = MIN_TIME
-    state: State = None
-    # Of its last frame: whether the clock gave its times, and whether they might be far ahead.
-    stamped = allow_future = False
-    takes_rows = False  # its next frame may bypass the builder, unless it is too early
-    packing: RecordFormat | None = None  # for 2-D arrays
-    _packer: RowPacker | None = None
-    _types: list[type] | None = None  # of the values in its last frame
+    __slots__ = (
+        *("keys", "names", "natives", "slots", "intact", "earlier", "packing", "_packer", "_types"),
+        *("last", "state", "stamped", "allow_future", "takes_rows"),
+    )
 
-    def __init__(self, keys: tuple[Any, ...] = (), slots: Sequence[Slot] = ()) -> None:
-        self.keys = keys  # the channels' names, as the user gave them
+    # Set when its frame is accepted: where it then stands, whether the clock gave the frame's times,
+    # whether they might be far ahead, and whether the next frame may bypass the builder.
+    last: int
+    state: State
+    stamped: bool
+    allow_future: bool
+    takes_rows: bool
+
+    def __init__(
+        self,
+        keys: tuple[Any, ...],
+        names: tuple[str, ...],
+        natives: list[type | None],
+        slots: dict[str, Slot],
+    ) -> None:
+        """`keys` are the names as the user gave them. `natives` are as in their slots."""
+        self.keys = keys
+        self.names = names
+        self.natives = natives
         self.slots = slots
+        self.intact = False
+        self.earlier: Collection[Group] = ()  # until it is kept, those that its channels were in
+        self.packing: RecordFormat | None = None  # for 2-D arrays
+        self._packer: RowPacker | None = None
+        self._types: list[type] | None = None  # of the values in its last frame
 
     def end_run(self) -> None:
         """No further flush will tell about its run, so any verdict is due. That may move `last`."""
-        if type(state := self.state) is Progress and state.run.doubt:
-            state.run.doubt.decide(paused=True)
-        self.note_verdict()
+        if type(state := self.state) is Progress and state.lag is not None:
+            if state.run.doubt:
+                state.run.doubt.decide(paused=True)
+            self.note_verdict()
 
     def note_verdict(self) -> None:
         if type(state := self.state) is Progress and state.lag is not None:
             self.last = state.run.time_of(state.end - 1)
 
+    def convert_one(self, values: tuple[Any, ...]) -> tuple[tuple[Chunk, ...], int]:
+        """One sample for each channel. Also returns their size in the queue."""
+        natives, size = self.natives, CHUNK_OVERHEAD * len(values)
+        if [*map(type, values)] == natives:
+            return values, size
+        chunks, slots, names = [*values], self.slots, self.names
+        for place, value in enumerate(values):
+            if type(value) is not natives[place]:
+                chunks[place] = chunk = slots[names[place]].one[type(value)](value)
+                size += len(chunk) if type(chunk) is bytes else 0
+        return tuple(chunks), size
+
+    def convert_many(self, values: Any) -> tuple[tuple[Chunk, ...], int, int]:
+        """Also returns their size, and how many samples each channel has, or -1 if that differs."""
+        chunks: list[Chunk] = []
+        size = count = 0
+        for value in values:
+            slot = self.slots[self.names[len(chunks)]]
+            chunk = slot.many[type(value)](value)
+            own = len(chunk) // slot.width
+            count = own if own == count or not chunks else -1
+            size += CHUNK_OVERHEAD + len(chunk)
+            if slot.is_string:
+                size += CHUNK_OVERHEAD * own + sum(map(len, chunk))
+            chunks.append(chunk)
+        return tuple(chunks), size, count
+
+    def counts_in(self, chunks: tuple[Chunk, ...]) -> list[int]:
+        return [
+            len(c) // self.slots[name].width for name, c in zip(self.names, chunks, strict=True)
+        ]
+
     def as_records(self, table: np.ndarray) -> bytes | None:
         """A 2-D array in the format `packing`. None if each column must be converted by itself."""
-        kind = self.slots[0].kind
         if self.packing is None:
-            if kind.shape or any(
-                s.kind != kind or s.is_string or not s.is_typed for s in self.slots
-            ):
+            slots = [*map(self.slots.__getitem__, self.names)]
+            if any(slot.kind != slots[0].kind or slot.native is None for slot in slots):
                 return None
-            self.packing = RecordFormat(self.slots, timed=False)
-        if not 0 < table.size * self.slots[0].width <= MAX_FRAME_BYTES:
+            self.packing = RecordFormat(slots, timed=False)
+        if not 0 < len(table) * self.packing.dtype.itemsize <= MAX_FRAME_BYTES:
             return None
-        converted = cast(table, NUMBER_DTYPES[kind.dtype])
+        converted = cast(table, NUMBER_DTYPES[self.packing.slots[0].kind.dtype])
         return None if converted is None else converted.tobytes()
 
-    def packer_for(self, values: list[Any]) -> RowPacker | None:
+    def packer_for(self, data: dict[Any, Any]) -> RowPacker | None:
         """There is one once values of the same types have come twice in a row."""
-        types, before = [*map(type, values)], self._types
+        types, before = [*map(type, data.values())], self._types
         self._types = types
-        if types == before and not (self._packer and self._packer.types == types):
-            if len(types) > _MAX_PACKED_CHANNELS or any(slot.is_string for slot in self.slots):
+        is_new = not (self._packer and self._packer.types == types)
+        if types == before and is_new and len(types) == len(self.names):
+            slots = [*map(self.slots.__getitem__, self.names)]
+            if len(slots) > _MAX_PACKED_CHANNELS or any(slot.is_string for slot in slots):
                 return None
-            self._packer = make_packer(self, self.keys, self.slots, types)
+            self._packer = make_packer(self, self.keys, slots, types)
         return self._packer

@@ -10,15 +10,18 @@
 import threading
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import attrgetter
 from time import monotonic
 
-from rbnb.client.source.frames import Frame, RecordFormat, measure, record_as_piece, to_block
+from rbnb.client.source.assembly import to_block
+from rbnb.client.source.channels import Channels
+from rbnb.client.source.frames import PIECE_OVERHEAD, Frame, RecordFormat, record_as_piece
 from rbnb.client.source.pauses import Doubt
 from rbnb.client.source.sessions import Session
+from rbnb.client.source.slots import Slot
 from rbnb.model.block import Block
 
 MAX_BATCH_BYTES = 2 << 20
@@ -26,6 +29,7 @@ BATCH_OVERHEAD = 512
 _PARTS = 16  # a batch is at most about one part in so many of the queue
 
 _ID = attrgetter("id")
+_NOTHING = Block(0, 0, ())
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +41,7 @@ class Batch:
     first: int
     end: int
     size: int
-    content: Block | tuple[list[Frame], RecordFormat | None]
+    content: Block | tuple[list[Frame], RecordFormat | None, Mapping[str, Slot]]
     allow_future: bool = False
     provisional: frozenset[str] = frozenset()  # the channels whose stamps have yet to be shifted
     doubts: tuple[Doubt, ...] = ()
@@ -73,7 +77,8 @@ class Spill:
 
 
 class Outbox:
-    def __init__(self, limit: int, session: Session) -> None:
+    def __init__(self, limit: int, session: Session, channels: Channels) -> None:
+        self._channels = channels
         self.lock = threading.RLock()  # so that a signal handler may flush or close
         self.changed = threading.Condition(self.lock)
         self.session = session  # of new frames
@@ -131,15 +136,16 @@ class Outbox:
         frame: Frame,
         size: int,
         allow_future: bool = False,
-        doubts: Iterable[Doubt] = (),
+        doubts: list[Doubt] | None = None,
         stamps: Mapping[str, int | None] | None = None,
     ) -> None:
-        """`stamps` is for a frame from before the clock is settled, as the builder gives it."""
+        """`doubts` and `stamps` are the builder's. The doubts are taken out of their list."""
         if size >= self._batch_bytes:  # the largest frame must travel alone
             self.seal()
-        if doubts and (new := [each for each in doubts if each not in self.doubts]):
-            self.seal()  # the frames before it need not wait for the verdict
-            self.doubts += new
+        while doubts:
+            if (doubt := doubts.pop()) not in self.doubts:
+                self.seal()  # the frames before it need not wait for the verdict
+                self.doubts.append(doubt)
         if stamps:
             self._note_stamps(stamps, allow_future)
         if not self.frames:
@@ -155,8 +161,7 @@ class Outbox:
             self.size += packing.size
             self.frames.append(record)
         else:
-            pieces = [record_as_piece(record, packing)]
-            self.add(pieces, measure(pieces))
+            self.add(record_as_piece(record, packing), len(record) + PIECE_OVERHEAD)
 
     def open_doubts(self) -> list[Doubt]:
         self.doubts = [each for each in self.doubts if each.pause is None]
@@ -164,7 +169,7 @@ class Outbox:
 
     def seal(self) -> None:
         if frames := self.frames:
-            batch = Batch(0, self.session, 0, 0, 0, (frames, None), born=self.born)
+            batch = Batch(0, self.session, 0, 0, 0, _NOTHING, born=self.born)
             if self._stamped:
                 batch.provisional = frozenset(name for name, yes in self._stamped.items() if yes)
             if self.doubts:
@@ -173,7 +178,8 @@ class Outbox:
             if frames is not self.frames:  # a signal handler has sealed them meanwhile
                 return
             # Ctrl-C and signal handlers strike only at calls, so there is none until the last line.
-            batch.content, batch.allow_future = (frames, self.packing), self.allow_future
+            batch.content = frames, self.packing, self._channels.slots
+            batch.allow_future = self.allow_future
             batch.id = self.last_id = self.last_id + 1
             batch.first, batch.size = self._number, self.size - self._sealed_size
             batch.end = self._number = self._number + count
@@ -181,6 +187,16 @@ class Outbox:
             self._sealed_size, self.seal_at = self.size, self.size + self._batch_bytes
             self.frames, self.packing, self.allow_future, self._stamped = [], None, False, {}
             self.batches.append(batch)
+
+    def seal_full(self) -> None:
+        """In the thread that flushes, which also makes the block.
+
+        numpy often lets go of the interpreter, and beside a busy program the sender would each time
+        wait 5 ms to get it back.
+        """
+        self.seal()
+        if self.batches and not self.batches[-1].doubts:
+            self.batches[-1].block()
 
     def unsent(self, first_id: int, session: Session) -> Iterator[Batch]:
         """This session's batches from that id on, as far as they can be sent now."""

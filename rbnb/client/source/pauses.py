@@ -7,25 +7,38 @@ were taken. After a stall the next flushes catch up, and after a pause they do n
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
+from typing import Any
 
 from rbnb.model.clocks import SLEW
 from rbnb.model.times import SECOND
+from rbnb.model.timing import to_rate
 
 # The lag must fall within this long, beyond the length of a flush, to count as catching up.
 _PATIENCE = 2 * SECOND
 
 
+@lru_cache(maxsize=256, typed=True)
+def exact_rate(given: Any) -> tuple[Fraction, int, int]:
+    """Also gives the period in nanoseconds, as a numerator and a denominator."""
+    rate = to_rate(given)
+    return rate, SECOND * rate.denominator, rate.numerator
+
+
 class OpenRun:
     """Queued frames refer to it, so a verdict that moves its anchor moves them all."""
 
-    __slots__ = ("_denominator", "_ticks", "anchor", "doubt", "rate")
+    __slots__ = ("_denominator", "_ticks", "anchor", "doubt", "given_rate", "rate")
 
-    def __init__(self, anchor: int, rate: Fraction) -> None:
+    def __init__(self, anchor: int, rate: Any) -> None:
+        """`rate` is as the user gave it, who will mostly give the very same object again."""
         self.anchor = anchor
-        self.rate = rate
+        self.given_rate = rate
+        self.rate, self._ticks, self._denominator = exact_rate(rate)
         self.doubt: Doubt | None = None  # while its anchor may still move
-        self._denominator, seconds = rate.as_integer_ratio()
-        self._ticks = seconds * SECOND
+
+    def moved(self, by: int) -> "OpenRun":
+        return OpenRun(self.anchor + by, self.given_rate)
 
     def time_of(self, index: int) -> int:
         return self.anchor + index * self._ticks // self._denominator

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbnb.client.source.frames import RecordFormat
-from rbnb.client.source.slots import Slot, struct_code
+from rbnb.client.source.slots import STRUCT_CODES, Slot, struct_code
 from rbnb.model.channel import NUMBER_DTYPES
 
 
@@ -40,18 +40,17 @@ def make_packer(
         names |= {f"key{at}": keys[places[slot]], f"type{at}": given}
         gets.append(f"v{at} = data[key{at}]")
         tests.append(f"type(v{at}) is type{at}")
-        code = struct_code(kind, given)
+        names[f"convert{at}"] = slot.one[given]
+        code = None if kind.shape else STRUCT_CODES.get(kind.dtype)
         codes += code or f"{slot.width}s"
-        if code:
+        if struct_code(kind, given):
             values.append(f"v{at}")
         elif given is np.ndarray and kind.shape and kind.dtype != "bool":
             names |= {f"shape{at}": kind.shape, f"dtype{at}": NUMBER_DTYPES[kind.dtype]}
-            names[f"convert{at}"] = slot.one[given]
             fits = f"v{at}.shape == shape{at} and v{at}.dtype == dtype{at}"
             values.append(f"v{at}.tobytes() if {fits} else convert{at}(v{at})")
-        else:
-            names[f"convert{at}"] = slot.one[given]
-            values.append(f"convert{at}(v{at})")
+        else:  # a complex number has no code, and is converted to one of numpy's
+            values.append(f"convert{at}(v{at})" + ("" if code or kind.shape else ".tobytes()"))
     names["pack"] = struct.Struct(codes).pack
     exec(_compiled("; ".join(gets), " and ".join(tests), ", ".join(values)), names)
     return RowPacker(names.pop("row"), packing, types)

@@ -15,27 +15,40 @@ import numpy as np
 from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES, STRING_DTYPES, Channel, SampleType
 from rbnb.model.column import Numbers
 from rbnb.model.samples import EXACT_IN_FLOAT64, to_column
+from rbnb.model.series import Series
 
-# Samples of numbers are their bytes in a row. Samples of text or blobs are a list of their bytes.
+# One number stays a Python object, which cannot change. Other numbers are their bytes in a row.
+# One text or blob is its bytes, and several are a list of those.
 Chunk: TypeAlias = Any
 Converter: TypeAlias = Callable[[Any], Chunk]
 
-_STRUCT_CODES = dict(zip(NUMBER_DTYPES, "?bhiqBHIQefd", strict=False))  # complex has none
+STRUCT_CODES = dict(zip(NUMBER_DTYPES, "?bhiqBHIQefd", strict=False))  # complex has none
+_NATIVES = {"float64": float, "bool": bool, "complex128": complex}
+
+
+class BringsTimes(Exception):
+    """A value has times of its own, so it cannot share those of the other channels."""
+
+
+def check_brings_no_times(given: type) -> None:
+    if given is Series or hasattr(given, "iloc"):
+        raise BringsTimes
 
 
 class Slot:
     """A channel of one type. `one[type(value)](value)` converts one sample, and `many` several."""
 
-    __slots__ = ("group", "is_string", "is_typed", "kind", "many", "name", "one", "width")
+    __slots__ = ("is_string", "kind", "many", "name", "native", "one", "width")
 
-    def __init__(self, name: str, kind: SampleType | None, group: Any) -> None:
-        """With no `kind`, the channel has had no sample yet, and this slot takes none."""
+    def __init__(self, name: str, kind: SampleType) -> None:
         self.name = name
-        self.is_typed = kind is not None
-        self.kind = kind = kind or SampleType("float64")
-        self.group = group  # the builder's: where the channel has got in time
+        self.kind = kind
         self.is_string = kind.dtype in STRING_DTYPES
-        self.width = 1 if self.is_string else kind.nbytes  # the length of a chunk of one sample
+        self.width = 1 if self.is_string else kind.nbytes  # of one sample, in a chunk of several
+        # If a sample is one number: the type of value that can be queued just as it is.
+        self.native: type | None = None
+        if not (self.is_string or kind.shape):
+            self.native = _NATIVES.get(kind.dtype) or NUMBER_DTYPES[kind.dtype].type
         self.one = _Converters(partial(_for_one, name, kind))
         self.many = _Converters(partial(_for_many, name, kind))
 
@@ -45,16 +58,17 @@ class _Converters(dict[type, Converter]):
         self._make = make
 
     def __missing__(self, given: type) -> Converter:
+        check_brings_no_times(given)
         converter = self[given] = self._make(given)
         return converter
 
 
 def struct_code(kind: SampleType, given: type) -> str | None:
     """The code by which `struct` packs any value of this Python type exactly, if there is one."""
-    if kind.shape or kind.dtype not in _STRUCT_CODES:
+    if kind.shape or kind.dtype not in STRUCT_CODES:
         return None
     natural = (given, kind.dtype) in ((float, "float64"), (bool, "bool"))
-    return _STRUCT_CODES[kind.dtype] if natural or given is NUMBER_DTYPES[kind.dtype].type else None
+    return STRUCT_CODES[kind.dtype] if natural or given is NUMBER_DTYPES[kind.dtype].type else None
 
 
 def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
@@ -62,8 +76,9 @@ def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
     if column is None:
         return b""
     if isinstance(column, Numbers):
-        return column.array.tobytes()
-    return [column.data[start:stop] for start, stop in pairwise(column.bounds.tolist())]
+        return column.array.tobytes() if many or kind.shape else column.array[0, 0]
+    strings = [column.data[start:stop] for start, stop in pairwise(column.bounds.tolist())]
+    return strings if many else strings[0]
 
 
 def _for_one(name: str, kind: SampleType, given: type) -> Converter:
@@ -71,18 +86,18 @@ def _for_one(name: str, kind: SampleType, given: type) -> Converter:
     if (given, kind.dtype) == (str, "text"):
         return partial(_encoded, checked)
     if (given, kind.dtype) == (bytes, "blob"):
-        return lambda blob: [blob]
-    if code := struct_code(kind, given):
-        return struct.Struct(f"<{code}").pack
+        return _same
+    if struct_code(kind, given):
+        return _same
     if kind.dtype in STRING_DTYPES:
         return checked
-    if given is np.ndarray:
+    if given is np.ndarray and kind.shape:
         return _for_arrays(kind, checked, 0)
     if given in (list, tuple) and len(kind.shape) == 1:
         return _for_lists(kind, checked, kind.shape[0])
     if not kind.shape and (limits := _packable(kind.dtype).get(given)):
-        pack, (low, high) = struct.Struct(f"<{_STRUCT_CODES[kind.dtype]}").pack, limits
-        return lambda value: pack(value) if low <= value <= high else checked(value)
+        low, high = limits
+        return lambda value: value if low <= value <= high else checked(value)
     return checked
 
 
@@ -98,11 +113,17 @@ def _for_many(name: str, kind: SampleType, given: type) -> Converter:
 def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
     """`axes` is how many come before those of a sample."""
     dtype, shape = NUMBER_DTYPES[kind.dtype], kind.shape
+    as_stored = None if kind.dtype == "bool" else np.dtype(dtype.str)  # numpy's own, if it has one
     dimensions, longest = axes + len(shape), MAX_FRAME_BYTES // dtype.itemsize
 
     def convert(array: np.ndarray) -> Chunk:
-        fits = array.ndim == dimensions and array.shape[axes:] == shape and array.size <= longest
-        converted = cast(array, dtype) if fits else None
+        if (
+            array.ndim != dimensions
+            or array.size > longest
+            or (shape and array.shape[axes:] != shape)
+        ):
+            return checked(array)
+        converted = array if array.dtype is as_stored else cast(array, dtype)
         return checked(array) if converted is None else converted.tobytes()
 
     return convert
@@ -125,7 +146,7 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
 
 def _for_lists(kind: SampleType, checked: Converter, length: int | None) -> Converter:
     """For a flat list, of this length if one is given."""
-    code, packable = _STRUCT_CODES.get(kind.dtype), _packable(kind.dtype)
+    code, packable = STRUCT_CODES.get(kind.dtype), _packable(kind.dtype)
     natural = {each for each in (float, bool, np.float64) if struct_code(SampleType(kind[0]), each)}
 
     def convert(values: Sequence[Any]) -> Chunk:
@@ -157,8 +178,12 @@ def _packable(dtype: str | np.dtype[Any]) -> dict[type, tuple[float, float]]:
     return {int: (-exact, exact), float: floats, np.float64: floats}
 
 
+def _same(value: Any) -> Chunk:
+    return value
+
+
 def _encoded(checked: Converter, text: str) -> Chunk:
     try:
-        return [text.encode()]
+        return text.encode()
     except UnicodeEncodeError:
         return checked(text)

@@ -16,7 +16,6 @@ import numpy as np
 from rbnb.client import exiting
 from rbnb.client.channel_map import ChannelMap, note_flush
 from rbnb.client.connection import wait_until
-from rbnb.client.source.arguments import When, to_parts
 from rbnb.client.source.builder import Builder
 from rbnb.client.source.clock import Clock
 from rbnb.client.source.outbox import Outbox
@@ -150,7 +149,7 @@ class Source:
         )
         self._builder = builder = Builder(name, self._clock, reports.warn, track_clock=track_clock)
         session = Session(Timescale.of(self._clock), registered=builder.channels.registered)
-        self._outbox = outbox = Outbox(limit, session)
+        self._outbox = outbox = Outbox(limit, session, builder.channels)
         self._spooler = spooler = None
         if spool is not None:
             folder = Path(spool).expanduser().absolute()
@@ -269,13 +268,13 @@ class Source:
         timeout : duration, optional
             How long to wait for room in a full queue.
         """
-        outbox = self._outbox
+        outbox, builder = self._outbox, self._builder
         with outbox.lock:
             now = self._clock.now()
             if self._reports.attention or outbox.size >= outbox.room:
                 now = self._attend_to_flush(data, now, timeout)
             # A repeated dict takes so little time that each further call here would show.
-            packer, record = self._builder.packer, None
+            packer, record = builder.packer, None
             if packer and rate is None and times is None and channels is None and not (gap or axis):
                 try:
                     stamp = now if time is None else self._time_of(time)
@@ -283,14 +282,17 @@ class Source:
                 except (TypeError, ValueError):  # the builder will say what is wrong
                     pass
             if packer is None or record is None:
-                self._add(data, (time, times, rate, gap), channels, axis, now, allow_future)
+                when, allow_future = (time, times, rate, gap), allow_future or self._allow_future
+                frame, size = builder.build(data, when, channels, axis, now, allow_future)
+                if frame is not None:
+                    outbox.add(frame, size, allow_future, builder.doubts, builder.stamps)
             elif packer.packing is outbox.packing:
                 outbox.size += outbox.packing.size
                 outbox.frames.append(record)
             else:
                 outbox.add_record(record, packer.packing)
             if outbox.size >= outbox.seal_at:
-                outbox.seal()
+                outbox.seal_full()
             if outbox.size >= self._protocol.wake_at_size:
                 self._link.wake()
             if self._reports.attention:
@@ -368,30 +370,6 @@ class Source:
 
     def _time_of(self, time: Any) -> int:
         return self._clock.at(time.steady) if type(time) is Arrival else to_time(time)
-
-    def _add(
-        self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
-    ) -> None:
-        builder, allow_future = self._builder, allow_future or self._allow_future
-        if type(when[0]) is Arrival:
-            now, when = self._clock.at(when[0].steady), (None, *when[1:])
-        elif type(when[1]) is Arrival:
-            now = self._clock.at(when[1].steady)
-        if is_map := type(data) is not dict and isinstance(data, ChannelMap):
-            note_flush(data, done=False)
-        try:
-            pieces, size = builder.build(to_parts(data, when, channels, axis), now, allow_future)
-        except InvalidArgument as error:
-            raise InvalidFrame(str(error)) from None
-        except (TypeError, ValueError) as error:
-            raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
-        if pieces:
-            stamps = None if self._clock.settled else builder.stamps
-            self._outbox.add(pieces, size, allow_future, builder.doubts, stamps)
-        if builder.channels.unsent:
-            self._link.wake()
-        if is_map:
-            note_flush(data, done=True)
 
     def _attend_to_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
         """Returns the time of the call, by the clock as it is after any wait for room."""

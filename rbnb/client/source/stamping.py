@@ -5,24 +5,25 @@ only if the whole frame is accepted.
 """
 
 import logging
-from collections.abc import Callable, Hashable
-from fractions import Fraction
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import partial
+from math import isnan
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rbnb.client.source.clock import NOTABLE, Clock
-from rbnb.client.source.pauses import Doubt, OpenRun
+from rbnb.client.source.pauses import Doubt, OpenRun, exact_rate
 from rbnb.client.source.tracking import Drift, track
 from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, to_time, to_times
-from rbnb.model.timing import Run, Timing, anchor_of, to_rate
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
+from rbnb.model.timing import Run, Timing, anchor_of
 
 log = logging.getLogger("rbnb.client")
 
 _LEAST_STEP = 1000
+_FLOAT_ERROR = 10_000  # more than any time loses as a float
 _FEW_TIMES = 100  # these are quicker to check in Python than with numpy
 _SECONDS, _NANOSECONDS = np.dtype("float64"), np.dtype("M8[ns]")
 _MAX_SECONDS = MAX_TIME // SECOND
@@ -45,10 +46,16 @@ class Lead(NamedTuple):
 
 
 State: TypeAlias = Progress | Lead | None
-# One time for all samples, the end of a run, an array of seconds or of nanoseconds, or any others.
-Times: TypeAlias = int | Progress | np.ndarray | Timing
-# The samples' times, the first and the last of those, and the state of their channels afterwards.
-Placement: TypeAlias = tuple[Times, int, int, State]
+# One time for all samples, seconds or nanoseconds for each, a stretch of a run, or any others. That
+# stretch is the anchor, or the run if that may still move, then its rate and the index of its end.
+Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
+# The samples' times, or None if there are no samples. Then the first and the last of those times,
+# the state of their channels afterwards, and whether the clock has placed them. It will do if
+# `first` is merely no later than the first time, so long as it is not before the channels' last.
+Placement: TypeAlias = tuple[Any, int, int, State, bool]
+
+# As `Progress(*fields)`, which takes a tenth of a small frame's time.
+_progress = partial(tuple.__new__, Progress)
 
 
 class Stamper:
@@ -67,16 +74,16 @@ class Stamper:
     def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
         """Behind a channel that is ahead of the clock, stamps keep their spacing and draw near."""
         if now >= last:
-            return now, now, now, None
+            return now, now, now, None, True
         if type(state) is Lead and state.last == last and now >= state.now:
             stamp = last + (now - state.now) * (SLEW - 1) // SLEW
         else:
             stamp = last + _LEAST_STEP
         self._warn_of_lead(name, last, stamp - now, stamp)
-        return stamp, stamp, stamp, Lead(stamp, now)
+        return stamp, stamp, stamp, Lead(stamp, now), True
 
     def new_run(
-        self, name: str, last: int, count: int, rate: Fraction, now: int, *, gap: bool
+        self, name: str, last: int, count: int, rate: Any, now: int, *, gap: bool
     ) -> Placement:
         """It ends now, unless it would then begin too early for its channel."""
         run = OpenRun(0, rate)
@@ -88,7 +95,7 @@ class Stamper:
         if early:
             self._warn_of_lead(name, last, run.anchor - anchor - period, end)
         progress = Progress(run, count, now - end, Drift(now) if self._tracks_clock else None)
-        return progress, run.anchor, end, progress
+        return (run.anchor, rate, count), run.anchor, end, progress, True
 
     def continued(self, name: str, before: Progress, count: int, now: int) -> Placement:
         """The result has a run of its own, with a `Doubt`, if this flush has fallen behind."""
@@ -96,25 +103,30 @@ class Stamper:
         end = start + count
         last = run.time_of(end - 1)
         if usual is None:
-            progress = Progress(run, end)
-            return progress, run.time_of(start), last, progress
-        lag, usual, doubt = now - last, max(usual, 0), run.doubt
-        if doubt and lag - usual > run.tolerance:  # once more, before the verdict on the last time
+            progress = _progress((run, end, None, None))
+            return (run.anchor, run.given_rate, end), last, last, progress, False
+        if run.doubt or now - last - (usual if usual > 0 else 0) > SECOND:
+            return self._in_doubt(name, before, count, now)
+        progress = _progress((run, end, now - last, drift))
+        if drift:
+            return self._tracked(name, progress, count, now)
+        return (run.anchor, run.given_rate, end), last, last, progress, True
+
+    def _in_doubt(self, name: str, before: Progress, count: int, now: int) -> Placement:
+        run, start, usual, drift = before
+        end, usual = start + count, max(usual or 0, 0)
+        lag = now - run.time_of(end - 1)
+        if (doubt := run.doubt) and lag - usual > run.tolerance:  # again, before the verdict
             doubt.decide(paused=not doubt.is_catching_up(now))
             usual = doubt.usual_lag if doubt.pause == 0 else 0
         elif doubt:
             doubt.observe(lag, now)
-        if doubt:
-            last = run.time_of(end - 1)
-            lag, drift = now - last, drift and Drift(now)
-        if lag - usual > SECOND and lag - usual > run.tolerance:
-            run = OpenRun(run.anchor, run.rate)
-            length = last - run.time_of(start - 1)
+        last = run.time_of(end - 1)
+        if (lag := now - last) - usual > run.tolerance:
+            length, run = last - run.time_of(start - 1), run.moved(0)
             Doubt(run, usual, lag, now, length, partial(self._tell_of_pause, name))
-        elif drift and not doubt:
-            return self._tracked(name, Progress(run, end, lag, drift), count, now)
-        progress = Progress(run, end, lag, drift)
-        return progress, run.time_of(start), last, progress
+        progress = Progress(run, end, lag, drift and Drift(now))
+        return (run if run.doubt else run.anchor, run.given_rate, end), last, last, progress, True
 
     def _tracked(self, name: str, plain: Progress, count: int, now: int) -> Placement:
         run, end, _, drift = plain
@@ -124,11 +136,11 @@ class Stamper:
         if leap:
             self._tell_of_leap(name, leap)
         if runs[0] is whole:
-            progress = Progress(run, end, plain.lag, drift)
-            return progress, run.time_of(end - count), run.time_of(end - 1), progress
-        timing, run = Timing(runs), OpenRun(anchor_of(runs[-1]), run.rate)
+            progress, last = _progress((run, end, plain.lag, drift)), run.time_of(end - 1)
+            return (run.anchor, run.given_rate, end), last, last, progress, True
+        timing, run = Timing(runs), run.moved(anchor_of(runs[-1]) - run.anchor)
         last = timing.last
-        return timing, timing.first, last, Progress(run, runs[-1].count, now - last, drift)
+        return timing, timing.first, last, Progress(run, runs[-1].count, now - last, drift), True
 
     def _tell_of_pause(self, name: str, length: int) -> None:
         """A gap speaks for itself, so only a source that was to track the clock warns."""
@@ -156,57 +168,47 @@ class Stamper:
             )
 
 
-def given_run(anchor: Any, rate: Fraction, count: int) -> Placement:
+def given_run(anchor: Any, rate: Any, count: int) -> Placement:
     run = OpenRun(to_time(anchor), rate)
-    progress = Progress(run, count)
-    return progress, run.anchor, run.time_of(max(count - 1, 0)), progress
+    progress = _progress((run, count, None, None))
+    return (run.anchor, rate, count), run.anchor, run.time_of(count - 1), progress, False
 
 
-def given_times(name: str, given: Any, count: int) -> Placement:
+def given_times(name: str, given: Any, count: int, after: int) -> Placement:
     """Seconds stay as they are, to be converted once for a whole batch."""
-    if type(given) is Timing:
-        given.check(name)
-        return given, given.first, given.last, None
-    if type(given) is list and set(map(type, given)) == {float}:
-        times = np.array(given)
-    elif type(given) is np.ndarray and given.ndim == 1 and given.dtype == _SECONDS:
+    if type(given) is np.ndarray and given.dtype is _SECONDS and given.ndim == 1:
         times = given.copy()
-    elif type(given) is np.ndarray and given.ndim == 1 and given.dtype == _NANOSECONDS:
+    elif type(given) is np.ndarray and given.dtype == _NANOSECONDS and given.ndim == 1:
         times = given.astype(np.int64)
+    elif type(given) is list and set(map(type, given)) == {float}:
+        times = np.array(given)
+    elif type(given) is Timing:
+        given.check(name)
+        return given, given.first, given.last, None, False
     else:
         times = to_times(given)
-    if len(times) == count and (ends := _ends_if_in_order(times)):
-        return times, *ends, None
-    timing = Timing([to_times(given)])  # these say what is wrong
+    if len(times) != count:
+        is_sound = False
+    elif count <= _FEW_TIMES:
+        listed = times.tolist()
+        first, last = listed[0], listed[-1]
+        is_sound = listed == sorted(listed) and not isnan(sum(listed))
+    else:
+        first, last = times.item(0), times.item(-1)
+        is_sound = bool((times[1:] >= times[:-1]).all())
+    if is_sound and type(first) is float and first > -_MAX_SECONDS and last < _MAX_SECONDS:
+        is_clear = first * 1e9 > after + _FLOAT_ERROR
+        return times, after if is_clear else from_float(first), from_float(last), None, False
+    if is_sound and type(first) is int and first >= MIN_TIME:
+        return times, first, last, None, False
+    timing = Timing([to_times(given)])  # this and its check say what is wrong
     if timing.count != count:
         raise InvalidArgument(f"{count} samples, but {timing.count} times")
-    return given_times(name, timing, count)
+    return given_times(name, timing, count, after)
 
 
-def _ends_if_in_order(times: np.ndarray) -> tuple[int, int] | None:
-    """None if they go back, or if any is NaN, NaT or out of range."""
-    if len(times) <= _FEW_TIMES:
-        listed = times.tolist()
-        first, last, total = listed[0], listed[-1], sum(listed)
-        if listed != sorted(listed) or total != total:
-            return None
-    elif (times[1:] >= times[:-1]).all():
-        first, last = times.item(0), times.item(-1)
-    else:
-        return None
-    if type(first) is int:
-        return (first, last) if first >= MIN_TIME and last <= MAX_TIME else None
-    return (to_time(first), to_time(last)) if -_MAX_SECONDS < first <= last < _MAX_SECONDS else None
-
-
-def goes_on(state: State, rate: Fraction | None) -> bool:
-    """Whether a flush at this rate continues a run."""
-    return type(state) is Progress and (state.run.rate is rate or state.run.rate == rate)
-
-
-_known_rate = lru_cache(maxsize=256, typed=True)(to_rate)
-
-
-def rate_of(given: Any) -> Fraction:
-    """As `to_rate`, but the same object for the same rate, which is quick to compare."""
-    return _known_rate(given) if isinstance(given, int | float | Hashable) else to_rate(given)
+def goes_on(state: State, rate: Any) -> bool:
+    """Whether a flush with this `rate=` continues a run."""
+    if type(state) is not Progress or rate is None:
+        return False
+    return rate is state.run.given_rate or exact_rate(rate)[0] == state.run.rate
