@@ -1,5 +1,6 @@
 """A stream's replies as parcels, and the place in each ring that they have reached."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from rbnb.client.parcel import Parcel
@@ -8,7 +9,7 @@ from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.blocks import decode_block
+from rbnb.wire.blocks import Decoder
 from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_channel
 
@@ -19,6 +20,7 @@ class Unpacker:
         self.truncated: list[str] = []
         self.fetched = dict(after)
         self._request = request
+        self._decoders = defaultdict[str, Decoder](Decoder)
         self._channels: dict[str, Mapping[str, Channel]] = {}
 
     def parcels(self, reply: pb.StreamReply, bulk: Bulk, sent: float = 0.0) -> list[Parcel]:
@@ -42,7 +44,7 @@ class Unpacker:
             changed = {each.name: decode_channel(each) for each in delivery.channels}
             self._channels[source] = {**self._channels.get(source, {}), **changed}
         if delivery.HasField("block"):
-            block = decode_block(delivery.block, delivery.first_frame, bulk)
+            block = self._decoders[source](delivery.block, delivery.first_frame, bulk)
         else:
             block = Block(end, 0, ())
         not_before = self.fetched[source].not_before if source in self.fetched else None
@@ -53,6 +55,7 @@ class Unpacker:
             self.fetched[source] = Place(delivery.ring_id, end, not_before)
         else:
             self.fetched.pop(source, None)
+            self._decoders.pop(source, None)
         lost = None if delivery.ring_changed else delivery.lost
         parcel = Parcel(source, delivery.ring_id, block, self._channels.get(source, {}), lost)
         parcel.not_before, parcel.damage = not_before, delivery.damage

@@ -29,13 +29,6 @@ class Track(NamedTuple):
             return self.columns[0].names
         return tuple(name for column in self.columns for name in column.names)
 
-    @property
-    def nbytes(self) -> int:
-        size = self.layout.nbytes + self.timing.nbytes
-        for column in self.columns:
-            size += column.nbytes + (column.bounds.nbytes if isinstance(column, Strings) else 0)
-        return size
-
     def is_even(self, frame_count: int) -> bool:
         """Whether it has the same bytes in each frame of its block."""
         frames, bounds = self.layout
@@ -52,14 +45,17 @@ class Track(NamedTuple):
 class Block:
     """The frames `first` up to `end`. Its tracks count them from 0."""
 
-    __slots__ = ("_nbytes", "_places", "count", "end", "first", "tracks")
+    __slots__ = ("_places", "_sizes", "count", "end", "first", "tracks")
 
-    def __init__(self, first: int, count: int, tracks: Iterable[Track]) -> None:
+    def __init__(
+        self, first: int, count: int, tracks: Iterable[Track], sizes: tuple[int, int] | None = None
+    ) -> None:
+        """`sizes` are its `nbytes` and `sample_bytes`, if those are known."""
         self.first = first
         self.count = count
         self.end = first + count
         self.tracks = tuple(tracks)
-        self._nbytes: int | None = None
+        self._sizes = sizes
         self._places: dict[str, tuple[Track, Column, int]] | None = None
 
     @property
@@ -77,13 +73,21 @@ class Block:
     @property
     def nbytes(self) -> int:
         """The size of its arrays: samples, times and layouts."""
-        if self._nbytes is None:
-            self._nbytes = sum([track.nbytes for track in self.tracks])
-        return self._nbytes
+        return (self._sizes or self._measure())[0]
 
     @property
     def sample_bytes(self) -> int:
-        return sum([column.nbytes for track in self.tracks for column in track.columns])
+        return (self._sizes or self._measure())[1]
+
+    def _measure(self) -> tuple[int, int]:
+        samples = others = 0
+        for layout, timing, columns in self.tracks:
+            others += layout.nbytes + timing.nbytes
+            for column in columns:
+                samples += column.nbytes
+                others += column.bounds.nbytes if isinstance(column, Strings) else 0
+        self._sizes = samples + others, samples
+        return self._sizes
 
     def frame_sizes(self) -> Int64s:
         """The bytes of samples in each frame."""
@@ -131,7 +135,7 @@ class Block:
         return Block(self.first, len(places), tracks)
 
     def renumbered(self, first: int) -> "Block":
-        return self if first == self.first else Block(first, self.count, self.tracks)
+        return self if first == self.first else Block(first, self.count, self.tracks, self._sizes)
 
     def slice(self, first: int, end: int | None = None) -> "Block":
         """A view of those of its frames that lie from `first` up to `end`."""

@@ -168,12 +168,13 @@ class Timing:
 
     @property
     def first(self) -> int:
-        return time_in(self.segments[0], 0)
+        segment = self.segments[0]
+        return time_in(segment, 0) if isinstance(segment, Run) else segment.item(0)
 
     @property
     def last(self) -> int:
         segment = self.segments[-1]
-        return time_in(segment, len(segment) - 1)
+        return time_in(segment, segment.count - 1) if isinstance(segment, Run) else segment.item(-1)
 
     @property
     def nbytes(self) -> int:

@@ -14,7 +14,7 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
 from rbnb.server.origins import checked_mark
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.blocks import decode_block
+from rbnb.wire.blocks import Decoder, decode_block
 from rbnb.wire.bulk import Bulk
 from rbnb.wire.messages import decode_channel
 
@@ -28,24 +28,38 @@ class Append(NamedTuple):
     defer_ack: bool
 
 
-def admit(append: pb.Append, bulk: Bulk) -> Append:
-    check_channel_count(len(append.channels))
-    channels = [(_checked_name(each.name), decode_channel(each)) for each in append.channels]
-    # A copy, which does not keep the whole message alive.
-    mark = copy(checked_mark(append.mark)) if append.HasField("mark") else None
-    if append.sequence >= 2**63:
-        raise InvalidFrame(f"a sequence number cannot be {append.sequence}")
-    block = _checked_block(append, bulk) if append.HasField("block") else None
-    return Append(append.sequence, block, channels, mark, append.allow_future, append.defer_ack)
+class Admission:
+    """For one call's appends."""
+
+    def __init__(self) -> None:
+        self._decode = Decoder(_checked_block)
+
+    def __call__(self, append: pb.Append, bulk: Bulk) -> Append:
+        channels, block, sequence = [], None, append.sequence
+        if append.channels:
+            check_channel_count(len(append.channels))
+            channels = [
+                (_checked_name(each.name), decode_channel(each)) for each in append.channels
+            ]
+        # A copy, which does not keep the whole message alive.
+        mark = copy(checked_mark(append.mark)) if append.HasField("mark") else None
+        if sequence >= 2**63:
+            raise InvalidFrame(f"a sequence number cannot be {sequence}")
+        if append.HasField("block"):
+            block = self._decode(append.block, sequence, bulk)
+            for _, timing, columns in block.tracks:
+                timing.check(columns[0].names[0])
+        return Append(sequence, block, channels, mark, append.allow_future, append.defer_ack)
 
 
-def _checked_block(append: pb.Append, bulk: Bulk) -> Block:
-    if append.block.frame_count > MAX_BLOCK_FRAMES:
+def _checked_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
+    """All but its times."""
+    if message.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     check_channel_count(
-        sum(len(column.channels) for track in append.block.tracks for column in track.columns)
+        sum(len(column.channels) for track in message.tracks for column in track.columns)
     )
-    block = decode_block(append.block, append.sequence, bulk)
+    block = decode_block(message, first, bulk)
     names = [name for track in block.tracks for name in track.names]
     if len(set(map(_checked_name, names))) < len(names):
         twice = Counter(names).most_common(1)[0][0]
@@ -53,8 +67,6 @@ def _checked_block(append: pb.Append, bulk: Bulk) -> Block:
     if len(block.filled_frames()) < block.count:
         raise InvalidFrame(f"a block of {block.count} frames has a frame with no sample")
     check_frame_size(block.sample_bytes)
-    for track in block.tracks:
-        track.timing.check(track.names[0])
     return block
 
 

@@ -69,7 +69,8 @@ class Follower(Watcher):
         self.hub = hub
         self.cursors: dict[str, Cursor] = {}
         self.pace = pace
-        self._pressed = asyncio.Event()  # enough has gathered to end a pause
+        self._pressed = asyncio.Event()  # clear during a pause, until enough has gathered
+        self._pressed.set()
         # Where the sink says that it is, in the rings of which it has frames waiting.
         self._backlog: Mapping[str, tuple[str, int]] | None = None
         # In each ring, the first frame that was delivered since it said so, and when.
@@ -82,13 +83,14 @@ class Follower(Watcher):
 
     async def send(self, call: Call, reply: Reply, longest_pause: float = math.inf) -> None:
         message = await self.encode(reply)
-        small = len(message) < min(LARGE_BYTES, self.step // 4)
-        self._pressed.clear()
+        pause = 0.0
+        if len(message) < min(LARGE_BYTES, self.step // 4):
+            pause = min(max(self.hub.sinks.pause(self), self.gather_seconds), longest_pause)
+        if pause:
+            self._pressed.clear()
         await call.send(message)
         del message
-        if small and (
-            pause := min(max(self.hub.sinks.pause(self), self.gather_seconds), longest_pause)
-        ):
+        if pause:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._pressed.wait()
@@ -142,7 +144,7 @@ class Follower(Watcher):
                 max(ring.end, cursor.seen_end or 0),
                 ring.catalog.channels,
             )
-            if is_much(ring.end - cursor.frame, ring):
+            if not self._pressed.is_set() and is_much(ring.end - cursor.frame, ring):
                 self._pressed.set()
         else:
             self._pressed.set()

@@ -12,7 +12,7 @@ from rbnb.model.limits import Wish
 from rbnb.model.times import MAX_AHEAD, SECOND
 from rbnb.model.timing import too_far_ahead
 from rbnb.server.acks import Acks, Handed
-from rbnb.server.admission import Append, admit
+from rbnb.server.admission import Admission, Append
 from rbnb.server.bus.board import Board
 from rbnb.server.call import Call
 from rbnb.server.leases import (
@@ -109,6 +109,7 @@ class _Session:
         self._lease = lease
         self._ring_id = ""
         self._acks = Acks(call)
+        self._admit = Admission()
         self._state = WriterState()  # as it will be once all that was handed over is committed
         self._stored_state = b""
 
@@ -157,7 +158,7 @@ class _Session:
 
     async def _read(self) -> None:
         try:
-            while (message := await self._call.read(_digest)) not in (None, "close"):
+            while (message := await self._call.read(self._digest)) not in (None, "close"):
                 self._lease.heard = time.monotonic()
                 if isinstance(message, Append):
                     handed = self._append(message)
@@ -249,11 +250,10 @@ class _Session:
         """A local session cannot outlive the server, so it is stored as closed all along."""
         return (state._replace(closed=True) if self._call.local else state).encode()
 
-
-def _digest(request: pb.WriteRequest, bulk: Bulk) -> Append | pb.ClockReport | str:
-    kind = request.WhichOneof("kind") or "heartbeat"
-    if kind == "open":
-        raise InvalidArgument("a Write call can have only one `open`")
-    if kind == "clock":
-        return request.clock
-    return admit(request.append, bulk) if kind == "append" else kind
+    def _digest(self, request: pb.WriteRequest, bulk: Bulk) -> Append | pb.ClockReport | str:
+        kind = request.WhichOneof("kind") or "heartbeat"
+        if kind == "append":
+            return self._admit(request.append, bulk)
+        if kind == "open":
+            raise InvalidArgument("a Write call can have only one `open`")
+        return request.clock if kind == "clock" else kind

@@ -38,6 +38,14 @@ class View:
         """
         blocks: list[Block] = []
         size, whole = 0, len(names) == len(self.ring.catalog.channels)
+        tail = self.ring.cache.tail
+        if (
+            whole
+            and tail
+            and (tail[-1].first, tail[-1].end) == (first, end)
+            and tail[-1].nbytes < max_bytes
+        ):
+            return tail[-1].block  # as for every sink that keeps up
         try:
             for block in self._blocks(first, names):
                 block = block.slice(first, end)

@@ -1,6 +1,6 @@
 """Blocks and pieces, to and from the proto. Decoding trusts no count and no length."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from fractions import Fraction
 from functools import lru_cache
 
@@ -13,9 +13,12 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.layout import Layout
 from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, anchor_of
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bulk import Bulk, Parts, field
+from rbnb.wire.bulk import Bulk, Parts, as_it_is, field
+from rbnb.wire.templates import Template, shape_of
 
 _MAX_RUN_INDEX = 2**62
+_MAX_TEMPLATES = 2048
+_templates: dict[Hashable, Template | None] = {}
 
 _TRACKS = pb.Block.TRACKS_FIELD_NUMBER
 _TIMING, _COLUMNS = pb.Track.TIMING_FIELD_NUMBER, pb.Track.COLUMNS_FIELD_NUMBER
@@ -24,7 +27,40 @@ _DATA, _LENGTHS = pb.Column.DATA_FIELD_NUMBER, pb.Column.LENGTHS_FIELD_NUMBER
 
 
 def encode_block(block: Block) -> Parts:
-    """A `Block` message. Its parts are views of the block's samples."""
+    """A `Block` message. Its parts may be views of the block's samples."""
+    template = _template_for(block)
+    return template.encode(block) if template else _encode_fields(block)
+
+
+class Decoder:
+    """For one source's blocks. One of the same shape as the last does not go to `decode`."""
+
+    def __init__(self, decode: Callable[[pb.Block, int, Bulk], Block] | None = None) -> None:
+        self._decode = decode or decode_block
+        self._template: Template | None = None
+
+    def __call__(self, message: pb.Block, first: int, bulk: Bulk) -> Block:
+        template = self._template if bulk is as_it_is else None
+        if template and (block := template.decode(message.SerializeToString(), first)):
+            return block
+        block = self._decode(message, first, bulk)
+        self._template = _template_for(block)
+        return block
+
+
+def _template_for(block: Block) -> Template | None:
+    """There is one from the second block of a shape on."""
+    if (shape := shape_of(block)) is None:
+        return None
+    if template := _templates.get(shape):
+        return template
+    if len(_templates) >= _MAX_TEMPLATES:
+        _templates.clear()
+    template = _templates[shape] = Template(block, _encode_fields) if shape in _templates else None
+    return template
+
+
+def _encode_fields(block: Block) -> Parts:
     parts: Parts = [_frame_count(block.count)]
     for layout, timing, columns in block.tracks:
         frames, each, counts = layout.to_bytes(block.count)

@@ -20,7 +20,7 @@ from rbnb.system.clocks import is_synchronised, steady_ns
 Choice: TypeAlias = Literal["auto", "local", "server"]
 
 # For this long after the clocks were compared, a reading of the wall clock alone will do.
-_VALID_FOR = SECOND // 100
+_VALID_FOR = SECOND // 20
 # Clocks that disagree must come this much inside the tolerance to agree again.
 _HYSTERESIS = SECOND
 # A stamp that is off by less than this is not worth a warning.

@@ -26,7 +26,7 @@ class Group:
         *("last", "state", "stamped", "allow_future", "takes_rows"),
     )
 
-    # Set when its frame is accepted: where it then stands, whether the clock gave the frame's times,
+    # Set when a frame is accepted: where it then stands, whether the clock gave the frame's times,
     # whether they might be far ahead, and whether the next frame may bypass the builder.
     last: int
     state: State
