@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from rbnb.bridge.payloads import BLOBS, Payload
 from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.limits import Wish
+from rbnb.model.limits import Wish, to_size
 from rbnb.model.names import channel_name, source_of, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_duration, to_time, to_timeout
@@ -107,6 +107,9 @@ class Module:
     stderr: str | None = None
     server: Server | None = None  # None is the graph's
     ring: Mapping[str, Any] = field(default_factory=dict)
+    spool: Path | None = None  # each ring that it writes has a folder in there
+    spool_bytes: Any = "1GiB"
+    allow_future: bool = False
     window: Window | None = None
     max_lag: Any = 0.25
     # The bytes of a plain program.
@@ -146,6 +149,7 @@ class Module:
             raise InvalidArgument(f"nice {self.nice} is not from -20 to 19")
         if not self.max_restarts >= 0:
             raise InvalidArgument("max_restarts cannot be negative")
+        to_size(self.spool_bytes, "spool_bytes")
         Wish.parse(*map(self.ring.get, RING_KEYS))
         self._check_wiring()
         self._check_timing()

@@ -45,7 +45,10 @@ class Runner:
         with ExitStack() as undo:
             for node in self._nodes:
                 undo.callback(node.close)
-                node.writer.open()
+                patterns = (
+                    p for each in self._nodes for pin in each.module.inputs for p in pin.channels
+                )
+                node.writer.open(is_read=any(map(node.module.feeds, patterns)))
             for node in self._nodes:
                 node.follow(self._nodes)
             undo.pop_all()

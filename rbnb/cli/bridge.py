@@ -138,6 +138,7 @@ def bridge() -> None:
 )
 @_bytes
 @_life
+@running.writing
 @options.ring_sizes
 @_command
 @_runs
@@ -170,6 +171,7 @@ def sink(**given: Any) -> Module:
 @_bytes
 @_timing
 @_life
+@running.writing
 @options.ring_sizes
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @_runs
@@ -201,6 +203,7 @@ def filter_(**given: Any) -> Module:
 @_timing
 @click.option("--timed-by", metavar="PIN", help="The input that times it.  [default: the busiest]")
 @_life
+@running.writing
 @options.ring_sizes
 @_runs
 def module(

@@ -5,17 +5,20 @@ from __future__ import annotations
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 import rbnb
-from rbnb.cli.options import F, zone
+from rbnb.cli.options import F, clock, zone
 from rbnb.cli.output import counted
 
 if TYPE_CHECKING:
     from rbnb.devices.readings.intake import Intake
     from rbnb.wire.endpoint import Endpoint
+
+_PROBE_SECONDS = 2
 
 
 def timing(command: F) -> F:
@@ -28,13 +31,7 @@ def timing(command: F) -> F:
             help="The field that has the time.  [default: one named like time or timestamp]",
         ),
         click.option("--timezone", "zone", type=zone, metavar="ZONE", help="For dates with none."),
-        click.option(
-            "--clock",
-            type=click.Choice(["local", "server"]),
-            default="local",
-            show_default=True,
-            help="Whose clock stamps what has no time of its own.",
-        ),
+        clock,
     ]
     for option in reversed(options):
         command = option(command)
@@ -55,6 +52,17 @@ def stop_signals() -> Callable[[], bool]:
     if hangup and signal.getsignal(hangup) != signal.SIG_IGN:  # as under `nohup`
         signal.signal(hangup, on_signal)
     return lambda: bool(received)
+
+
+def can_ask(server: Endpoint, spool: Path | None) -> bool:
+    """Whether to ask the server what the ring holds. With a spool, a command starts without it."""
+    if spool is None:
+        return True
+    with suppress(rbnb.Unavailable):
+        with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
+            sink.sources("_log", timeout=_PROBE_SECONDS)
+        return True
+    return False
 
 
 def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo]:

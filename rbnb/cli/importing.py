@@ -77,7 +77,7 @@ def _encoding(text: str) -> str:
     help="Only these columns. With no header, the names of all.",
 )
 @click.option("--skip-bad-rows", is_flag=True, help="Count rows that cannot be read, and go on.")
-@click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
+@options.allow_future
 @options.ring_sizes
 @options.server
 def import_(
@@ -91,6 +91,7 @@ def import_(
     **table: Any,
 ) -> None:
     """Store tables, sound files or exports in a ring. A folder stands for its files."""
+    from rbnb.client.admin import TrueClock
     from rbnb.formats.tables.hints import Hints
     from rbnb.importer.job import Job
     from rbnb.model.limits import Wish
@@ -108,11 +109,18 @@ def import_(
     connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with rbnb.Sink(server) if name else nullcontext() as sink:
-        job = Job(name, hints, allow_future, sink, progress)
+        clock = TrueClock(server).read if name else _own_clock
+        job = Job(name, hints, allow_future, sink, progress, clock)
         if follow:
             _follow(job, paths, wish, connect)
         else:
             _once(job, _files(paths), wish, None if dry_run else connect)
+
+
+def _own_clock() -> tuple[int, int]:
+    from rbnb.model.times import MAX_AHEAD
+
+    return time.time_ns(), time.time_ns() + MAX_AHEAD
 
 
 def _files(paths: Sequence[Path]) -> list[Path]:

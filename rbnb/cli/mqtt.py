@@ -6,7 +6,8 @@ import sys
 from contextlib import suppress
 from datetime import tzinfo
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -59,6 +60,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
     help="Names the session.  [default: made of the source's and this machine's names]",
 )
 @feeding.timing
+@options.spool
 @options.ring_sizes
 @options.server
 def mqtt(
@@ -66,7 +68,7 @@ def mqtt(
     source: str,
     time_field: str | None,
     zone: tzinfo | None,
-    clock: Literal["local", "server"],
+    spool: Path | None,
     server: Endpoint,
     **others: Any,
 ) -> None:
@@ -79,13 +81,16 @@ def mqtt(
     from rbnb.devices.readings.intake import LOST, Intake
     from rbnb.devices.readings.tally import Tally
 
-    ring = {name: others.pop(name) for name in ("cache", "archive", "max_bytes", "max_age")}
+    own = "cache", "archive", "max_bytes", "max_age", "clock", "spool_bytes"
+    settings = {name: others.pop(name) for name in own}
     broker, topics, tally = to_broker(source, **others), checked_filters(filters), Tally(note)
-    writer = rbnb.Source(source, server, clock=clock, **ring)
+    writer = rbnb.Source(source, server, spool=spool, wait=spool is None, **settings)
     try:
         stopped = feeding.stop_signals()
-        intake = Intake(writer, feeding.channels_of(writer.name, server), tally, stopped)
-        newest = _newest(writer.name, server)
+        is_behind, asks = writer.pending > 0, feeding.can_ask(server, spool)
+        channels = feeding.channels_of(writer.name, server) if asks else []
+        intake = Intake(writer, channels, tally, stopped)
+        newest = _newest(writer.name, server) if asks and not is_behind else None
         Recorder(intake, tally, topics, newest, time_field, zone).run(broker, stopped)
     except BaseException:
         with suppress(rbnb.Error):  # the broker still has what is queued here

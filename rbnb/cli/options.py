@@ -22,6 +22,14 @@ data = click.option(
 config = click.option(
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="The server's TOML file."
 )
+clock = click.option(
+    "--clock",
+    type=click.Choice(["auto", "local", "server"]),
+    default="auto",
+    help="Whose clock stamps samples. auto is this machine's, unless the server's differs by a"
+    " minute or more.  [default: auto]",
+)
+allow_future = click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -64,6 +72,20 @@ def ring_sizes(command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def spool(command: F) -> F:
+    """Gives the command `spool` and `spool_bytes`, as `Source` takes them."""
+    folder = click.option(
+        "--spool",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Keep on disk what the server has yet to acknowledge, also for the next run.",
+    )
+    size = click.option(
+        "--spool-bytes", default="1GiB", metavar="SIZE", help="At most this much.  [default: 1GiB]"
+    )
+    return folder(size(command))
 
 
 def default_data(config: Path | None) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from datetime import tzinfo
 from fractions import Fraction
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
@@ -67,7 +68,8 @@ def _encoding(name: str) -> str:
 @feeding.timing
 @click.option("--rate", type=_rate, metavar="HZ", help="Lines a second: time them by counting.")
 @click.option("--start", type=moment, metavar="TIME", help="With --rate, the first line's time.")
-@click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
+@options.allow_future
+@options.spool
 @options.ring_sizes
 @options.server
 def push(
@@ -79,11 +81,11 @@ def push(
     encoding: str,
     time_field: str | None,
     zone: tzinfo | None,
-    clock: Literal["local", "server"],
+    spool: Path | None,
     rate: Fraction | None,
     start: Any,
     server: Endpoint,
-    **ring: Any,
+    **settings: Any,
 ) -> None:
     """Store lines of CSV, JSON or name:value pairs, from stdin or a serial port."""
     from rbnb.devices.lines.counting import Counting
@@ -112,12 +114,13 @@ def push(
         serial = stack.enter_context(closing(Port(port, baud))) if port else None
         # A pipe can wait for room in the queue. A port would overflow, with nobody counting.
         on_full: Literal["drop", "block"] = "drop" if port else "block"
-        writer = stack.enter_context(
-            rbnb.Source(source, server, on_full=on_full, track_clock=True, clock=clock, **ring)
-        )
-        first_frame = feeding.frames_of(writer.name, server).stop
+        settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
+        writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
+        asks = feeding.can_ask(server, spool)
+        first_frame = feeding.frames_of(writer.name, server).stop if asks else 0
         stopped = feeding.stop_signals()
-        intake = Intake(writer, feeding.channels_of(writer.name, server), tally, stopped)
+        channels = feeding.channels_of(writer.name, server) if asks else []
+        intake = Intake(writer, channels, tally, stopped)
         if serial:
             arrivals, live = serial.arrivals(tally, stopped), True
             advice = f"; a wrong --baud is the usual cause, and it is {baud}"
@@ -135,11 +138,12 @@ def push(
         )
         pusher = Pusher(intake, tally, Finder(kind, columns), timing, encoding, advice)
         pusher.run(arrivals)
+        intake.finish()
     if writer.dropped:
         tally.counts["frames of those dropped while the server was away"] = writer.dropped
     if tally.counts or intake.stored:
         tally.sum_up(feeding.stored(intake, "line"))
-    if (held := feeding.frames_of(writer.name, server)).start > first_frame:
+    if asks and (held := feeding.frames_of(writer.name, server)).start > first_frame:
         tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
     if not intake.stored:
         raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import signal
-import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -90,7 +89,7 @@ def replay(
             first_frame = frames_of(source.name, server).stop
             names = _names_within(source.name, reading.spans)
             if not keep_times:
-                place = _placing(sink, reading, source.name, names.values(), speed)
+                place = _placing(sink, reading, source, names.values(), speed)
                 if speed < math.inf:  # the new times carry the speed
                     scale, speed = to_rate(speed), 1
         feed = ReplayFeed(Restaging(reading, place, scale, loop=loop), speed)
@@ -154,18 +153,19 @@ def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
 
 
 def _placing(
-    sink: rbnb.Sink, reading: Reading, target: str, names: Collection[str], speed: float
+    sink: rbnb.Sink, reading: Reading, source: rbnb.Source, names: Collection[str], speed: float
 ) -> Callable[[int], int]:
     """The first sample lands now or, if unpaced, the last. It never lands before the ring's end."""
     from rbnb.model.times import MIN_TIME, format_time, to_time
 
+    target = source.name
     wanted = {f"{target}/{name}" for name in names}
     ends = [info.newest for info in sink.channels(target) if info.name in wanted]
     taken = max((to_time(end) for end in ends if end is not None), default=MIN_TIME)
-    if taken > time.time_ns():
+    if taken > to_time(source.now()):
         note(f"{target} has samples up to {format_time(taken)}, so the replay's go on from there.")
     end = max(span.high for span in reading.spans.values())
-    return lambda first: max(time.time_ns() - (end - first) * (speed == math.inf), taken + 1)
+    return lambda first: max(to_time(source.now()) - (end - first) * (speed == math.inf), taken + 1)
 
 
 def _end_on_signals(stream: rbnb.Stream) -> list[int]:

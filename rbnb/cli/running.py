@@ -34,6 +34,11 @@ record = click.option(
 )
 
 
+def writing(command: options.F) -> options.F:
+    """Gives the command `spool`, `spool_bytes` and `allow_future`."""
+    return options.spool(options.allow_future(command))
+
+
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--check", is_flag=True, help="Validate it and print its graph, and start nothing.")
@@ -50,6 +55,7 @@ record = click.option(
 @click.option("--fail-fast", is_flag=True, help="Stop all modules when one fails.")
 @grace
 @record
+@writing
 @click.option(
     "--data",
     type=click.Path(path_type=Path),
@@ -77,6 +83,8 @@ def run(
     embedded = click.get_current_context().params["server"] is None
     if not embedded and (data or listen):
         raise click.UsageError("--data and --listen are for the embedded server, not with --server")
+    if embedded and loading["spool"]:
+        raise click.UsageError("--spool is for a server that can be away, so it goes with --server")
     modules = _load(file, check, **loading)
     if check:
         return
@@ -128,17 +136,16 @@ def _load(
     places: tuple[Path, ...],
     skip_missing: bool,
     no_commands: bool,
-    grace: str | None,
-    record: Path | None,
-    **ring: Any,
+    **settings: Any,
 ) -> list[Module]:
+    from rbnb.bridge.graph import RING_KEYS
     from rbnb.bridge.outline import outline
     from rbnb.bridge.pipeline import load_pipeline
     from rbnb.bridge.runner import with_programs
     from rbnb.bridge.taskbus.library import Library
     from rbnb.bridge.taskbus.project import load_project
 
-    settings: dict[str, Any] = {"ring": ring, "record": record, "grace": grace}
+    settings["ring"] = {key: settings.pop(key) for key in RING_KEYS}
     settings = {key: value for key, value in settings.items() if value is not None}
     lacking: list[str] = []
     if file.suffix.lower() == ".tbj":

@@ -7,7 +7,6 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 import rbnb
-from rbnb.cli import options
+from rbnb.cli import feeding, options
 from rbnb.cli.look import check_exact_names
 from rbnb.cli.output import counted, note, print_json, print_table, printable
 from rbnb.model.moments import moment
@@ -80,18 +79,14 @@ def devices(as_json: bool) -> None:
     default=True,
     help="Keep times near the clock, though the card drifts.  [default: on]",
 )
-@click.option(
-    "--clock",
-    type=click.Choice(["local", "server"]),
-    default="local",
-    help="Whose clock gives the times.  [default: local]",
-)
+@options.clock
 @click.option(
     "--queue-bytes",
     default="256MiB",
     metavar="SIZE",
     help="Memory for sound while the server is away.  [default: 256MiB]",
 )
+@options.spool
 @options.ring_sizes
 @options.server
 def record(
@@ -101,6 +96,7 @@ def record(
     channels: int,
     dtype: Literal["int16", "int24", "int32", "float32"],
     duration: str | None,
+    spool: Path | None,
     server: Endpoint,
     **settings: Any,
 ) -> None:
@@ -125,15 +121,17 @@ def record(
         raise click.UsageError(f"--duration {duration} is less than one sample")
     with ExitStack() as stack:
         with rbnb.Sink(server) as sink:
-            check_channel(sink, channel, form, _say)
+            if asks := feeding.can_ask(server, spool):
+                check_channel(sink, channel, form, _say)
             capture = stack.enter_context(Capture(card, cards, form, _say))
-            source = stack.enter_context(rbnb.Source(ring, server, on_full="raise", **settings))
-            if (kept := seconds_kept(sink, ring, form)) < seconds:
+            settings |= {"on_full": "raise", "spool": spool, "wait": spool is None}
+            source = stack.enter_context(rbnb.Source(ring, server, **settings))
+            if asks and (kept := seconds_kept(sink, ring, form)) < seconds:
                 _say(
                     f"ring {ring!r} keeps only the newest {_rough(kept)} of this sound;"
                     " --archive, --max-bytes and --max-age set its limits"
                 )
-        recorder, stopped = Recorder(capture, source, name, _say, wanted), _stop_signals()
+        recorder, stopped = Recorder(capture, source, name, _say, wanted), feeding.stop_signals()
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
         recorder.run(stopped)
     for line in _summary(recorder, channel, form.rate):
@@ -215,21 +213,6 @@ def _rough(seconds: float) -> str:
 def _say(text: str) -> None:
     with suppress(OSError):  # a terminal that has gone must not end a recording
         note(f"rbnb: {text}")
-
-
-def _stop_signals() -> Callable[[], bool]:
-    """The first only takes note, so that all is stored. Another Ctrl-C gives up on the server."""
-    received: list[int] = []
-
-    def on_signal(number: int, frame: object) -> None:
-        received.append(number)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):
-            signal.signal(number, on_signal)
-    return lambda: bool(received)
 
 
 def _hush_drivers() -> None:

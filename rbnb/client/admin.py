@@ -3,10 +3,14 @@
 from typing import Any
 
 from rbnb.client.connection import Connection
+from rbnb.client.source.clock import Clock
+from rbnb.model.clocks import TOLERANCE
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import Wish
 from rbnb.model.names import source_name
+from rbnb.system.clocks import steady_ns
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.clocks import decode_clock
 from rbnb.wire.endpoint import HasAddress, resolve
 from rbnb.wire.messages import decode_source_info, encode_limits
 
@@ -27,6 +31,22 @@ def delete_ring(server: str | HasAddress | None, source: str) -> None:
 def get_status(server: str | HasAddress | None) -> pb.Status:
     status: pb.Status = _call(server, "GetStatus", pb.StatusRequest())
     return status
+
+
+class TrueClock:
+    """The clock that a source would stamp by, for a command that must know before it opens one."""
+
+    def __init__(self, server: str | HasAddress | None) -> None:
+        self._server = server
+        self._clock = Clock("auto", lambda warning: None)  # the source will warn
+        self._stale_at = steady_ns()
+
+    def read(self) -> tuple[int, int]:
+        """The time, and the latest that a sample may have."""
+        if (asked := steady_ns()) >= self._stale_at:
+            self._clock.hear(decode_clock(get_status(self._server)), asked, steady_ns())
+            self._stale_at = asked + TOLERANCE
+        return self._clock.true_offset() + steady_ns(), self._clock.true_horizon()
 
 
 def _call(server: str | HasAddress | None, method: str, request: Any) -> Any:

@@ -14,7 +14,7 @@ from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.recording import TableRecording
 from rbnb.importer.files import files_in, is_text
 from rbnb.importer.job import Job, naming
-from rbnb.importer.plan import Plan, fitted, placed
+from rbnb.importer.plan import Plan, fitted
 from rbnb.model.errors import InvalidArgument
 
 
@@ -111,7 +111,7 @@ class Follower:
         job, (was, self._growing) = self._job, (self._growing, None)
         assert job.sink
         if was and was[0] == path and path in self._stored and not finished and was[1].grow():
-            added, seen = placed(was[1], job.hints.start, job.allow_future), self._stored[path]
+            added, seen = job.place(was[1]), self._stored[path]
             last = added.survey.last_time if added.survey.filled else seen.last_time
             plan = fitted(added, job.sink, job.source, all_new=True)
             return plan, _Seen(state, seen.first_time, last)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import rbnb
-from rbnb.formats.recording import NoRows
+from rbnb.formats.recording import NoRows, Recording
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.agreement import check_agreement
 from rbnb.importer.files import open_recording
 from rbnb.importer.plan import Plan, channels_in, fitted, placed
 from rbnb.importer.survey import Survey
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import MAX_TIME
 
 # Takes a description, a total and a unit, and gives something with the method `update`.
 Progress = Callable[[str, int, str], AbstractContextManager[Any]]
@@ -28,6 +29,7 @@ class Job:
     allow_future: bool
     sink: rbnb.Sink | None
     progress: Progress
+    clock: Callable[[], tuple[int, int]]  # the time, and the latest that the server takes
 
     def read(self, path: Path) -> Plan:
         """All of the file."""
@@ -35,7 +37,11 @@ class Job:
         types = {name: each.dtype for name, each in known.items()}
         with self.progress("Checking", path.stat().st_size, "B") as bar:
             recording = open_recording(path, self.source, self.hints, bar.update, types)
-        return placed(recording, self.hints.start, self.allow_future)
+        return self.place(recording)
+
+    def place(self, recording: Recording) -> Plan:
+        now, horizon = self.clock()
+        return placed(recording, self.hints.start, now, MAX_TIME if self.allow_future else horizon)
 
     def fit(self, plan: Plan) -> Plan:
         return fitted(plan, self.sink, self.source) if self.sink else plan

@@ -1,6 +1,5 @@
 """What an import would store. Making a plan refuses what the ring would refuse halfway through."""
 
-import time
 from dataclasses import dataclass, field, replace
 
 import rbnb
@@ -10,7 +9,7 @@ from rbnb.importer.survey import Selection, Survey
 from rbnb.model.channel import Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, Wish, format_size
-from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_duration, to_time
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time, to_duration, to_time
 
 _OWN_SOURCE = "import the file into a source of its own, with another --source"
 
@@ -26,20 +25,23 @@ class Plan:
         return [*self.selection.recording.notes, *self.notes]
 
 
-def placed(recording: Recording, start: int | None, allow_future: bool) -> Plan:
-    """The whole of a recording, with time 0 at `start` or, if it has dates, its first sample."""
+def placed(recording: Recording, start: int | None, now: int, horizon: int) -> Plan:
+    """The whole of a recording, with time 0 at `start` or, if it has dates, its first sample.
+
+    No sample may be later than `horizon`.
+    """
     survey, notes = Survey.of(Selection(recording)), []
     if start is not None:
         shift = start - survey.first_time * recording.dated
     elif recording.dated:
         shift = 0
     else:
-        shift = time.time_ns() - survey.last_time
+        shift = now - survey.last_time
         notes.append("The file has no absolute time, so it ends now; --start sets one.")
     survey = survey.moved(shift)
     if survey.first_time < MIN_TIME or survey.last_time > MAX_TIME:
         raise InvalidArgument("the file would reach outside the years 1678 to 2261")
-    if survey.last_time > time.time_ns() + MAX_AHEAD and not allow_future:
+    if survey.last_time > horizon:
         raise InvalidArgument(
             f"the file would end over an hour ahead, at {format_time(survey.last_time)};"
             " if its times are local, give --timezone, or else pass --allow-future"

@@ -27,6 +27,7 @@ class Reports:
     def __init__(self, source: str, channel_of: Callable[[str], Channel], limit: int) -> None:
         """`limit` bounds the bytes of refused frames that are kept to be handed back."""
         self.attention = False
+        self.refused = 0  # frames in all
         self.warnings: list[str] = []
         self.failure: Error | None = None  # the source has ended with this
         self.last_refusal: Error | None = None  # stays once it has been taken
@@ -90,6 +91,7 @@ class Reports:
             log.error("source %r goes on, but %s%s", self._source, error, total)
         self._first = self._first or error
         self._count += count
+        self.refused += count
 
     def _taken(self, error: Error, count: int, blocks: list[Block]) -> Error:
         counted = self.counted(error, self._count + count, self._blocks + blocks)

@@ -193,6 +193,11 @@ class Source:
         """How many frames `on_full="drop"` has dropped."""
         return self._outbox.dropped
 
+    @property
+    def refused(self) -> int:
+        """How many frames the server has refused. `sync` or `close` hands them back."""
+        return self._reports.refused
+
     def now(self) -> np.datetime64:
         """The time by the clock that stamps samples."""
         with self._outbox.lock:
@@ -298,22 +303,27 @@ class Source:
             if self._reports.attention:
                 self._attend_after_flush()
 
-    def sync(self, timeout: DurationLike | None = None) -> None:
+    def sync(self, timeout: DurationLike | None = None, *, or_spooled: bool = False) -> None:
         """Return once every frame flushed so far is acknowledged, so on disk if it is archived.
 
         If the server has refused any since the last call, it then raises `InvalidFrame` with them.
+        With `or_spooled`, it will also do if the frames are in the spool.
         """
         outbox, protocol, reports = self._outbox, self._protocol, self._reports
         with outbox.lock:
             self._attend()
+            or_spooled = or_spooled and self._spooler is not None
             # Frames that other threads flush meanwhile are not waited for.
             goal, failures, raised = protocol.hurry(), protocol.failures, reports.last_refusal
 
             def done() -> bool:
-                return outbox.oldest_id > goal and protocol.is_described
+                if or_spooled and outbox.oldest_id <= goal:
+                    return all(each.spooled for each in outbox.batches if each.id <= goal)
+                return outbox.oldest_id > goal and (protocol.is_described or or_spooled)
 
             def blocked() -> bool:
-                return protocol.failures > failures and isinstance(protocol.obstacle, BLOCKING)
+                is_new = protocol.failures > failures and not or_spooled
+                return is_new and isinstance(protocol.obstacle, BLOCKING)
 
             self._link.hurry()
             self._wait(lambda: done() or blocked(), to_timeout(timeout))

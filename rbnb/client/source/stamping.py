@@ -164,7 +164,8 @@ class Stamper:
             self._warned = True
             self._warn(
                 f"by the clock, new samples of '{self._source}/{name}' would come before its last"
-                f" one, at {format_time(last)}; their times go on from there"
+                f" one, at {format_time(last)}; they go on from there,"
+                f" {lead / SECOND:,.1f} s ahead of the clock"
             )
 
 

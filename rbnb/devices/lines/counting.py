@@ -10,9 +10,10 @@ from rbnb.devices.readings.fields import Fields, Unreadable
 from rbnb.devices.readings.intake import Intake
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.channel import Channel
+from rbnb.model.clocks import Arrival
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.series import Series
-from rbnb.model.times import SECOND, as_datetime64, format_time
+from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, anchor_of, time_in
 
 _MAX_GATHERED_BYTES = 16 << 20
@@ -33,7 +34,7 @@ class Counting:
         self._start = start
         self._live = live if start is None else False
         self._run: Run | None = None  # the samples of the last flush, counted from the first
-        self._began = 0  # when the first row arrived
+        self._began = self._arrived = 0  # when the first row arrived, and the last
         self._fillers: dict[str, Any] = {}  # for each channel, what stands for no sample
         self._row_bytes = _ROW_BYTES
         self._rows: list[dict[str, Any]] = []
@@ -51,7 +52,7 @@ class Counting:
             except InvalidFrame as error:
                 self._intake.keep_unfit(name, value, arrival, str(error))
         self._intake.stored += bool(row)
-        self._began = self._began or arrival
+        self._began, self._arrived = self._began or arrival, arrival
         self._append(row)
 
     def skip(self) -> None:
@@ -59,6 +60,7 @@ class Counting:
             self._tally.remark(
                 "NaN", "a skipped line counts as one sample of NaN, so the next keep their times"
             )
+            self._arrived = self._intake.now()
             self._append({})
 
     def interrupt(self) -> None:
@@ -80,7 +82,7 @@ class Counting:
         self.flush()
         if self._run and self._live is False and self._start is None:
             last = time_in(self._run, self._run.count - 1)
-            if last > self._intake.now() + _SLACK:
+            if last > self._intake.date_of(self._intake.now()) + _SLACK:
                 self._tally.tell(
                     f"the samples reach into the future, to {format_time(last)};"
                     " --start says when the first was taken"
@@ -102,10 +104,10 @@ class Counting:
         try:
             self._send(frame, len(rows))
         except Unreadable as error:
-            if self._start is not None:
-                raise InvalidFrame(f"{error}; give a later --start") from None
-            self._live = True
-            self._intake.flush(frame, rate=self._rate, gap=True)
+            advice = "--start says when the first line was taken"
+            if self._start is not None and "goes back" in str(error):
+                advice = "give a later --start"
+            raise InvalidFrame(f"{error}; {advice}") from None
         self._gap, self._silence, self._flushed = False, 0, self._intake.now()
 
     def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
@@ -116,17 +118,20 @@ class Counting:
             run = self._run = Run(self._anchor(count), rate, 0, count)
         if self._live is False:
             timing = Timing([run])
-            series = {name: Series(name, Channel(), timing, each) for name, each in frame.items()}
-            flush(series, allow_future=self._start is None)
-        elif last:
-            flush(frame, rate=rate, gap=self._gap)
-        else:
-            flush(frame, rate=rate, time=as_datetime64(anchor_of(run)))
+            try:
+                return flush(
+                    {name: Series(name, Channel(), timing, v) for name, v in frame.items()}
+                )
+            except Unreadable:
+                if self._start is not None:
+                    raise
+                self._live = True  # lines that came at a device's pace have gone before
+        return flush(frame, rate=rate, gap=self._gap, time=Arrival(self._arrived))
 
     def _anchor(self, count: int) -> int:
         if self._start is not None:
             return self._start
-        anchor = self._began - self._span(count - 1)
+        anchor = self._intake.date_of(self._arrived) - self._span(count - 1)
         return max(anchor, self._intake.newest(self._fillers) + self._span(1))
 
     def _notice_silence(self, count: int) -> None:

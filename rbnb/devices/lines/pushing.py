@@ -93,7 +93,8 @@ class Pusher:
         if self._counting:
             self._counting.add(fields, line.arrival)
         elif self._stamps:
-            self._intake.store(fields, line.arrival, self._stamps.take(fields, line.arrival))
+            time = self._stamps.take(fields, self._intake.date_of(line.arrival))
+            self._intake.store(fields, line.arrival, time)
 
     def _meet(self, table: Table, line: Line) -> None:
         names = ", ".join(table.names[:10]) + ", …" * (len(table.names) > 10)

@@ -1,4 +1,4 @@
-"""Messages as readings. Each is acknowledged only after the ring has it."""
+"""Messages as readings. Each is acknowledged only after the ring has it, or the spool."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
@@ -109,7 +109,7 @@ class Recorder:
             self._tally.count("messages with no value", f"{message.topic} sent no value")
             return
         given = dict(fields)
-        time = topic.stamps.take(fields, message.arrival, f"{topic.name}/")
+        time = topic.stamps.take(fields, self._intake.date_of(message.arrival), f"{topic.name}/")
         if not fields:  # the time is all that it says
             fields, time = given, None
         if not (message.retained and before is None and self._is_held(fields, time)):
@@ -157,7 +157,7 @@ class Recorder:
         deadline = monotonic() + GOODBYE_SECONDS
         while True:
             try:
-                return self._intake.source.sync(LOOK_SECONDS)
+                return self._intake.sync()
             except (rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged) as error:
                 if not stopped():
                     deadline = monotonic() + GOODBYE_SECONDS

@@ -4,12 +4,14 @@ What a channel cannot take is kept as text in `CHANNEL/unfit`, stamped on arriva
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 import rbnb
+from rbnb.devices.dates import Dates
 from rbnb.devices.readings.fields import (
     EXCUSES,
     Fields,
@@ -21,13 +23,16 @@ from rbnb.devices.readings.fields import (
 )
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.channel import MAX_CHANNELS
+from rbnb.model.clocks import Arrival
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
+from rbnb.system.clocks import steady_ns
 
 LOOK_SECONDS = 0.2
 UNFIT = "unfit values"
 LOST = "values lost"
 
+_AWAY = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
 
@@ -52,9 +57,12 @@ class Intake:
         self._stopped = stopped
         self._classes: dict[str, type | None] = {}  # of the values that need no fitting
         self._last_stamp = MIN_TIME
+        self._refused = 0  # frames that were taken back from the source
+        self.date_of = Dates(source).of
 
     def now(self) -> int:
-        return to_time(self.source.now())
+        """By the steady clock, as all arrivals are. The source turns those into stamps."""
+        return steady_ns()
 
     def newest(self, names: Iterable[str]) -> int:
         """The last time that the ring had for any of these channels, when it was opened."""
@@ -80,6 +88,26 @@ class Intake:
         self.stored += bool(frame)
         if not plain:
             self.learn(frame)
+        if self.source.refused != self._refused:
+            with suppress(*_AWAY):
+                self.sync()
+
+    def finish(self) -> None:
+        """Before the source is closed, and could no longer take what the server refuses."""
+        while self.source.connected and not self._stopped():
+            with suppress(rbnb.Timeout):
+                with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
+                    self.sync()
+                return
+
+    def sync(self) -> None:
+        """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
+        while True:
+            try:
+                return self.source.sync(LOOK_SECONDS, or_spooled=True)
+            except rbnb.InvalidFrame as error:
+                self._refused = self.source.refused
+                self._take_back(error)
 
     def fitted(self, fields: Fields, arrival: int) -> dict[str, Any]:
         """The values as their channels take them, less those that are unfit."""
@@ -156,8 +184,6 @@ class Intake:
                 if self._stopped():
                     raise
             except rbnb.InvalidFrame as error:
-                if error.unacknowledged:  # the server has refused earlier frames
-                    raise
                 raise Unreadable(str(error).partition("; ")[0]) from None
 
     def _in_unit(self, name: str, value: Quantity) -> float:
@@ -169,12 +195,17 @@ class Intake:
         return float(value)
 
     def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
-        try:
-            self.flush(frame, time=as_datetime64(arrival if time is None else time))
-        except Unreadable:
-            if time is not None:
-                raise
-            self.flush(frame)  # which holds its time, if the clock is behind a channel's last
+        self.flush(frame, time=Arrival(arrival) if time is None else as_datetime64(time))
+
+    def _take_back(self, error: rbnb.InvalidFrame) -> None:
+        """These passed while the server was away, or had another writer. Each value is tried alone."""
+        if lost := error.unacknowledged - len(error.frames):
+            self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
+        for frame in error.frames:
+            for name, series in frame.items():
+                for value, time in zip(series.values, series.times, strict=True):
+                    value = value.item() if isinstance(value, np.float64 | np.bool_) else value
+                    self._put_alone(name.partition("/")[2], value, self.now(), to_time(time))
 
     def _put_alone(self, name: str, value: Any, arrival: int, time: int | None) -> bool:
         try:

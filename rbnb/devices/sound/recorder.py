@@ -1,19 +1,22 @@
 """Stores what a sound input delivers as runs, with a gap wherever samples were lost."""
 
 import math
-from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable
 from time import monotonic, sleep
+from typing import Any
 
 import numpy as np
 
 import rbnb
+from rbnb.devices.dates import Dates
 from rbnb.devices.sound.capture import Capture, Form
 from rbnb.devices.sound.continuity import Continuity, Piece
 from rbnb.devices.sound.levels import Meter, to_unit_scale
 from rbnb.model.channel import SampleType
-from rbnb.model.times import MAX_TIME, SECOND, as_datetime64, format_time, to_time
+from rbnb.model.clocks import Arrival
+from rbnb.model.times import SECOND, format_time
+from rbnb.system.clocks import steady_ns
 
 _POLL_SECONDS = 0.1
 _GAPS_TOLD_A_MINUTE = 10
@@ -78,6 +81,7 @@ class Recorder:
         self._resume_at = math.inf  # frames pending
         self._told: deque[float] = deque(maxlen=_GAPS_TOLD_A_MINUTE)
         self._hushed = False
+        self._date_of = Dates(source).of
         attributes = {**self._form.attributes, "device": capture.card.name}
         source.register(name, dtype=self._form.dtype, shape=self._form.shape, attributes=attributes)
 
@@ -134,17 +138,14 @@ class Recorder:
             self.meter.take(to_unit_scale(values, self._form.attributes))
 
     def _flush(self, values: np.ndarray, start: float) -> None:
-        if self._end is not None and not self._cause:
-            self._source.flush({self._name: values}, rate=self._form.rate)
+        """The source is told when the samples came, so a delay of this thread moves nothing."""
+        rate, begins = self._form.rate, self._end is None or bool(self._cause)
+        first = steady_ns() - round((monotonic() - start) * SECOND)
+        arrival: Any = Arrival(first + round((len(values) - 1) / rate * SECOND))
+        self._source.flush({self._name: values}, rate=rate, time=arrival, gap=begins)
+        if not begins:
             return
-        by_clock = to_time(self._source.now()) - round((monotonic() - start) * SECOND)
-        time = self._after_last_sample(by_clock, values[:0])
-        self._start_run(values, time)
-        when = format_time(time // 10**6 * 10**6)
-        if (ahead := (time - by_clock) / SECOND) > 0.5:
-            self._tell(
-                f"the channel's times are {ahead:,.1f} s ahead of the clock, and go on there"
-            )
+        when = format_time(self._date_of(first) // 10**6 * 10**6)
         if self._end is None:
             self.began = when
         else:
@@ -152,28 +153,6 @@ class Recorder:
             self.gaps[self._cause] += 1
             self.lost_seconds += lost
             self._tell(f"a gap of {lost:,.2f} s, since {self._cause}; recording resumes at {when}")
-
-    def _after_last_sample(self, time: int, nothing: np.ndarray) -> int:
-        """This time, or else the first that leaves a gap. Only the source knows where it is."""
-        margin = math.ceil(3 * SECOND / self._form.rate)
-
-        def is_free(time: int) -> bool:
-            try:
-                self._start_run(nothing, time - margin)
-            except rbnb.InvalidFrame as error:
-                if error.unacknowledged:  # the server's refusal of earlier frames
-                    raise
-                return False
-            return True
-
-        later = range(time, MAX_TIME, margin)
-        return time if is_free(time) else later[bisect_left(later, True, key=is_free)]
-
-    def _start_run(self, values: np.ndarray, time: int) -> None:
-        # Its times are the clock's, which a source never refuses as too far ahead.
-        self._source.flush(
-            {self._name: values}, rate=self._form.rate, time=as_datetime64(time), allow_future=True
-        )
 
     def _tell(self, text: str) -> None:
         if len(self._told) < _GAPS_TOLD_A_MINUTE or monotonic() - self._told[0] > 60:
