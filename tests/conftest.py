@@ -16,7 +16,7 @@ from tests.processes import need
 from tools import nats_nodes
 from tools.relay import Relay
 
-pytest_plugins = ["tests.certificates", "tests.commands"]
+pytest_plugins = ["tests.certificates", "tests.clocks", "tests.commands"]
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)

@@ -155,6 +155,7 @@ def test_the_protocol_example_is_what_a_server_says(server, sink):
         for _ in ("sent", "resent"):
             _, reply = stub.Write(iter([opening, append]), timeout=30)
             reply.ack.ClearField("server_time")
+            reply.ack.ClearField("unsynchronised")
             assert reply == ack
         assert list(stub.Request(request, timeout=30)) == [answer]
     assert sink.sources("lab")[0].frames == range(2)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from rbnb.cli.output import progress
+from rbnb.client.admin import TrueClock
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.following import Follower
 from rbnb.importer.job import Job
@@ -71,10 +72,11 @@ def test_a_bad_row_ends_it_with_the_cause(server, sink, tmp_path):
 
 
 @pytest.fixture
-def poll(sink, source, tmp_path):
+def poll(server, sink, source, tmp_path):
     """One look at a folder, so that each state of its files is seen."""
     (tmp_path / "card").mkdir()
-    follower = Follower(Job("lab", Hints(), False, sink, progress), [tmp_path / "card"])
+    job = Job("lab", Hints(), False, sink, progress, TrueClock(server).read)
+    follower = Follower(job, [tmp_path / "card"])
 
     def turn():
         for plan in follower.plans():

@@ -1,190 +1,305 @@
-"""`track_clock` and `clock="server"`, against simulated clocks."""
+"""Which clock stamps a sample, when the source's and the server's are wrong in turn."""
 
 import math
 import random
-import time
 import warnings
-from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import framer, server_clock
-from rbnb.client.server_clock import ServerClock
-from rbnb.client.tracking import Drift, track
-from rbnb.model.timing import Run, Timing, anchor_of, time_in
+from rbnb.client.admin import get_status
+from rbnb.client.source.clock import Clock
+from rbnb.model.clocks import ServerClock
+from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
 from tests.oracle import nanoseconds
-
-S, MS = 10**9, 10**6
-T0 = 1_700_000_000 * S
-HOUR = 3600 * S
-
-
-class Host:
-    """This machine's wall clock, as the client sees it."""
-
-    def __init__(self, monkeypatch):
-        self.now = T0
-        monkeypatch.setattr(framer, "time_ns", lambda: self.now)
+from tests.processes import until
 
 
 @pytest.fixture
-def host(monkeypatch):
-    return Host(monkeypatch)
+def server(clocks, alone_server):
+    return alone_server
 
 
-def tracked(rate, count, moments, held_up=lambda now: 0):
-    """The timing of flushes at these moments, and the lag of each."""
-    runs = [Run(moments[0] - int((count - 1) * S / rate), Fraction(rate), 0, count)]
-    drift, lags = Drift(moments[0]), []
-    for now in moments[1:]:
-        last = runs[-1]
-        run = Run(anchor_of(last), last.rate, last.first + last.count, count)
-        more, drift, _ = track(run, drift, now, held_up(now))
-        runs += more
-        lags.append(now - time_in(runs[-1], runs[-1].count - 1))
-    timing = Timing.join([Timing(runs)])
-    timing.check("x")
-    assert timing.count == count * len(moments)
-    return timing, np.array(lags)
+@pytest.fixture
+def warned():
+    """Gives the texts of the warnings so far."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield lambda: [str(each.message) for each in caught]
 
 
-def stored(sink, name):
+def stored(sink, name="lab/x"):
     return sink.request(name, last=math.inf)[name]
 
 
-@pytest.mark.parametrize("ppm", [-100, 100])
-def test_a_device_that_drifts_stays_near_the_clock_for_a_day(server, sink, host, ppm):
-    truth = T0 + (np.arange(86_400 * 5) * (S / 5) * (1 + ppm / 1e6)).astype(np.int64)
-    with rbnb.Source("lab", server, track_clock=True) as lab:
-        for block in truth.reshape(-1, 300):
-            host.now = int(block[-1])
-            lab.flush({"x": np.zeros(300, np.int8), "y": np.ones(300)}, rate=5)
-    series = stored(sink, "lab/x")
-    times = series.times.view(np.int64)
-    assert np.abs(times - truth).max() < 20 * MS
-    assert np.diff(times).min() > 0
-    assert (series.gaps, series.rate) == ([], 5)
-    assert np.array_equal(stored(sink, "lab/y").times, series.times)
+def logged(sink):
+    found = sink.request("_log/**", last=math.inf).values()
+    return "\n".join(text for each in found if each.dtype == "text" for text in each.values)
 
 
-@pytest.mark.parametrize("sign", [-1, 1])
+def flush_each_second(source, clocks, count):
+    """Returns the true times."""
+    truth = []
+    for _ in range(count):
+        truth.append(clocks.tick())
+        source.flush({"x": 1.0})
+    return truth
+
+
+@pytest.mark.parametrize("error", [0, 59 * S, -59 * S])
+def test_clocks_that_agree_leave_the_stamps_to_the_source(server, sink, clocks, warned, error):
+    clocks.source_error = error
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 3)
+    assert nanoseconds(stored(sink)) == [each + error for each in truth]
+    assert warned() == []
+
+
 @pytest.mark.parametrize(
-    ("rate", "count", "flushes", "ppm"),
+    ("error", "words"),
     [
-        (48_000, 1024, 12_000, 100),
-        (48_000, 48_000, 400, 100),
-        (1_000_000, 1_000_000, 40, 100),
-        (1000, 1000, 100, 1000),
-        (1, 1, 2000, 100),
-        (Fraction(1, 60), 1, 100, 100),
+        (YEAR, "365 days ahead of"),
+        (61 * S, "61.0 s ahead of"),
+        (-5 * MINUTE, "5 min behind"),
+        (-T0, "21,991 days behind"),
     ],
 )
-def test_any_rate_is_followed_through_late_flushes(rate, count, flushes, ppm, sign):
-    late = random.Random(1)
-    truth = [T0 + int(each * count * S / rate * (1 + sign * ppm / 1e6)) for each in range(flushes)]
-    delays = [late.randrange(5 * MS) for _ in truth]
-    timing, lags = tracked(rate, count, [a + b for a, b in zip(truth, delays, strict=True)])
-    assert np.abs(lags - delays[1:]).max() < 20 * MS
-    assert len(timing.segments) > 1 and timing.gaps() == []
+def test_a_source_with_a_wrong_clock_takes_the_servers_and_says_so(
+    server, sink, clocks, warned, error, words
+):
+    clocks.source_error = error
+    text = (
+        f"the clock of source 'lab' is {words} the server's;"
+        " its samples are stamped by the server's clock"
+    )
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 3)
+        lab.flush({"mic": [0, 0]}, rate=1)
+        assert lab.now() == np.datetime64(clocks.now, "ns")
+        lab.sync()
+        assert get_status(server).problems == [text]
+    assert nanoseconds(stored(sink)) == truth
+    assert nanoseconds(stored(sink, "lab/mic")) == truth[-2:]
+    assert warned() == [text]
+    until(lambda: text in logged(sink))
 
 
-def test_a_backlog_moves_nothing():
-    """Nothing is flushed for a minute, and then at twice the device's pace until it is even."""
-    due = [T0 + each * S // 10 for each in range(3000)]
-    moments = due[:100] + [max(each, T0 + 65 * S + (each - T0) // 2) for each in due[100:]]
-    timing, lags = tracked(100, 10, moments)
-    assert lags.max() > 59 * S
-    assert len(timing.segments) == 1
+@pytest.mark.parametrize("error", [YEAR, -YEAR])
+@pytest.mark.parametrize("away", [False, True])
+def test_one_stamp_from_a_wrong_clock_spoils_nothing(server, sink, clocks, warned, error, away):
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 5)
+        if away:
+            server.stop()
+        clocks.source_error = error
+        truth += flush_each_second(lab, clocks, 1)
+        clocks.source_error = 0
+        truth += flush_each_second(lab, clocks, 5)
+        if away:
+            server.start()
+        lab.sync()
+        assert get_status(server).problems == []
+    with rbnb.Source("lab", server) as another:
+        truth += flush_each_second(another, clocks, 2)
+    assert nanoseconds(stored(sink)) == truth
+    assert len(warned()) == 1
 
 
-def test_a_lag_from_a_full_queue_moves_nothing():
-    slowed = [T0 + each * 102 * MS for each in range(3000)]
-    assert len(tracked(100, 10, slowed, held_up=lambda now: now)[0].segments) == 1
-    assert len(tracked(100, 10, slowed)[0].segments) > 1
+@pytest.mark.parametrize("evidence", ["before this code", "behind its archive", "unsynchronised"])
+def test_a_server_whose_clock_is_unset_is_not_believed(server, sink, clocks, warned, evidence):
+    if evidence == "behind its archive":
+        with rbnb.Source("earlier", server) as earlier:
+            earlier.flush({"x": 1.0})
+    clocks.server_error = -T0 + DAY if evidence == "before this code" else -2 * DAY
+    clocks.server_synchronised = evidence != "unsynchronised"
+    server.restart()
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 3)
+        with pytest.raises(rbnb.InvalidFrame, match="over an hour ahead"):
+            lab.flush({"x": 1.0}, time=np.datetime64(clocks.now + 2 * HOUR, "ns"))
+        lab.sync()
+        (problem,) = get_status(server).problems
+    assert nanoseconds(stored(sink)) == truth
+    assert "seems to be unset; its samples are stamped by the source's clock" in problem
+    assert warned() == [problem]
 
 
-def across_a_step(server, sink, host, step, seconds):
-    with (
-        warnings.catch_warnings(record=True, action="always") as caught,
-        rbnb.Source("lab", server, track_clock=True) as lab,
-    ):
-        for each in range(seconds * 4):
-            host.now = T0 + each * S // 4 + (step if each >= 40 else 0)
-            lab.flush({"x": np.zeros(25), "y": np.zeros(25)}, rate=100)
-    series = stored(sink, "lab/x")
-    assert len(series) == seconds * 100 and np.diff(nanoseconds(series)).min() > 0
-    [warning] = caught
-    assert warning.filename == __file__
-    return series, str(warning.message)
+def test_of_two_unsynchronised_clocks_the_servers_is_believed(server, sink, clocks, warned):
+    clocks.source_error, clocks.source_synchronised, clocks.server_synchronised = DAY, False, False
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 2)
+    assert nanoseconds(stored(sink)) == truth
 
 
-def test_a_clock_that_is_set_forward_leaves_one_gap(server, sink, host):
-    series, warning = across_a_step(server, sink, host, HOUR, 30)
-    assert "3,600.0 s behind the clock" in warning
-    assert len(series.gaps) == 1
-    assert abs(nanoseconds(series)[-1] - host.now) < 20 * MS
+def test_a_server_that_is_set_back_while_it_is_connected_is_not_followed(
+    server, sink, clocks, warned
+):
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 2)
+        lab.sync()
+        clocks.server_error = -YEAR
+        for _ in range(3):
+            truth += flush_each_second(lab, clocks, 1)
+            lab.sync()
+    assert nanoseconds(stored(sink)) == truth
 
 
-def test_a_clock_that_is_set_back_is_met_again_with_no_gap(server, sink, host):
-    series, warning = across_a_step(server, sink, host, -5 * S, 150)
-    assert "5.0 s ahead of the clock" in warning
-    assert series.gaps == []
-    assert abs(nanoseconds(series)[-1] - host.now) < 20 * MS
-
-
-def test_the_servers_clock_stamps_whatever_the_hosts_says(server, sink, host):
-    before = time.time_ns()
-    with rbnb.Source("lab", server, clock="server") as lab:
-        for host.now in (0, 4 * 10**18, T0):
+def test_the_local_clock_is_kept_if_it_is_asked_for(server, sink, clocks, warned):
+    clocks.source_error = -DAY
+    with rbnb.Source("lab", server, clock="local") as lab:
+        truth = flush_each_second(lab, clocks, 2)
+        clocks.source_error = YEAR
+        clocks.tick()
+        with pytest.raises(rbnb.InvalidFrame, match="over an hour ahead"):
             lab.flush({"x": 1.0})
+    assert nanoseconds(stored(sink)) == [each - DAY for each in truth]
+    assert "stamped by the source's clock" in warned()[0]
+
+
+def test_the_servers_clock_is_kept_if_it_is_asked_for(server, sink, clocks, warned):
+    truth = []
+    with rbnb.Source("lab", server, clock="server") as lab:
+        for clocks.source_error in (5 * S, -T0, YEAR):
+            truth += flush_each_second(lab, clocks, 1)
             lab.sync()
         lab.flush({"given": 1.0}, time=lab.now())
-    for name in ("lab/x", "lab/given"):
-        assert all(before <= each <= time.time_ns() for each in nanoseconds(stored(sink, name)))
+    assert nanoseconds(stored(sink)) == truth
+    assert nanoseconds(stored(sink, "lab/given")) == truth[-1:]
+    assert warned() == []
 
 
-def test_frames_from_before_the_first_connection_get_the_servers_time(server, sink, host):
+def test_an_unknown_clock_is_refused(server):
+    with pytest.raises(ValueError, match="'gps' is not 'auto', 'local' or 'server'"):
+        rbnb.Source("lab", server, clock="gps")
+
+
+@pytest.mark.parametrize("choice", ["auto", "server"])
+@pytest.mark.parametrize("errors", [(0, 0), (-T0, -T0), (-T0, 0), (YEAR, 0), (-30 * S, 0)])
+def test_frames_from_before_the_first_connection_get_their_true_times(
+    server, sink, clocks, warned, choice, errors
+):
     server.stop()
-    before = time.time_ns()
-    with rbnb.Source("lab", server, clock="server", wait=False, track_clock=True) as lab:
+    truth = []
+    clocks.source_error = errors[0]
+    with rbnb.Source("lab", server, clock=choice, wait=False) as lab:
 
         def flush():
-            for value in range(3):
-                lab.flush({"x": value})
-                lab.flush({"mic": [0.0]}, rate=1000)
+            for _ in range(3):
+                truth.append(clocks.tick())
+                lab.flush({"x": 1.0})
+                lab.flush({"mic": [0.0]}, rate=1)
 
         flush()
         lab.flush({"given": 1.0}, time=5)
-        with pytest.raises(rbnb.Unavailable, match="yet to learn the server's time"):
-            lab.now()
-        offline = time.time_ns()
+        clocks.source_error = errors[1]
+        flush()
         server.start()
         lab.sync()
         flush()
-    x, mic = nanoseconds(stored(sink, "lab/x")), stored(sink, "lab/mic")
-    # A stamp is early by the time that the server's reply took, which has no bound.
-    assert before - 60 * S < x[0] <= x[2] <= offline and x[2] < x[3] <= time.time_ns()
-    assert x[0] <= nanoseconds(mic)[0] <= x[1]
-    assert (len(mic), len(mic.runs)) == (6, 1)
+    mic = stored(sink, "lab/mic")
+    assert nanoseconds(stored(sink)) == nanoseconds(mic) == truth
+    assert len(mic.runs) == 1
     assert nanoseconds(stored(sink, "lab/given")) == [5 * S]
 
 
+def test_the_servers_time_is_unknown_before_the_first_connection(nowhere):
+    with rbnb.Source("lab", nowhere, clock="server", wait=False) as lab:
+        with pytest.raises(rbnb.Unavailable, match="yet to learn the server's time"):
+            lab.now()
+
+
+@pytest.mark.parametrize("is_set", [False, True])
+@pytest.mark.parametrize("behind", [59 * S, MINUTE, 61 * S])
+def test_an_offline_frame_by_a_slow_clock_costs_no_other(
+    server, sink, clocks, warned, behind, is_set
+):
+    with rbnb.Source("lab", server) as before:
+        before.flush({"x": -1.0})
+    server.stop()
+    clocks.source_error = -behind
+    with rbnb.Source("lab", server, wait=False) as lab:
+        for number in range(50_001):
+            clocks.tick(MS // 10)
+            lab.flush({"x": float(number)})
+            clocks.source_error = 0 if is_set else -behind
+        server.start()
+    series = stored(sink)
+    assert series.values.tolist() == list(range(-1, 50_001))
+    assert np.abs(np.array(nanoseconds(series)) - T0 - np.arange(50_002) * MS // 10).max() < MS
+
+
+@pytest.mark.parametrize("step", [2 * S, 50 * S])
+def test_after_a_small_step_back_stamps_keep_their_spacing_and_draw_near(
+    server, sink, clocks, warned, step
+):
+    clocks.source_error = step
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 5)
+        clocks.source_error = 0
+        truth += flush_each_second(lab, clocks, 1100)
+    times = nanoseconds(stored(sink))
+    assert 0.95 * S <= np.diff(times).min() <= np.diff(times).max() <= S
+    assert times[-50:] == truth[-50:]
+    (warning,) = warned()
+    assert "keep their spacing" in warning
+
+
+def test_stamps_behind_another_writers_keep_their_spacing(server, sink, clocks, warned):
+    clocks.source_error = 30 * S
+    with rbnb.Source("lab", server) as fast:
+        fast.flush({"x": 1.0})
+    clocks.source_error = 0
+    with rbnb.Source("lab", server) as lab:
+        truth = flush_each_second(lab, clocks, 700)
+    times = nanoseconds(stored(sink))[1:]
+    assert set(np.diff(times[:500])) == {0.95 * S}
+    assert times[-50:] == truth[-50:]
+    assert len(warned()) == 1
+
+
+def test_a_run_that_gets_an_hour_ahead_is_refused(server, sink, clocks):
+    hour = np.zeros(3600)
+    with rbnb.Source("lab", server) as lab:
+        for _ in range(2):  # the first ends now
+            lab.flush({"x": hour}, rate=1)
+        for _ in range(22):
+            with pytest.raises(rbnb.InvalidFrame, match="over an hour ahead .* allow_future"):
+                lab.flush({"x": hour}, rate=1)
+        lab.flush({"x": hour}, rate=1, allow_future=True)
+    assert nanoseconds(stored(sink))[-1] == T0 + 2 * HOUR
+
+
+def test_the_server_refuses_a_run_that_got_ahead_offline(server, sink, clocks):
+    server.stop()
+    with rbnb.Source("lab", server, wait=False) as lab:
+        for _ in range(24):
+            lab.flush({"x": np.zeros(3600)}, rate=1)
+        lab.flush({"y": 1.0})
+        server.start()
+        with pytest.raises(rbnb.InvalidFrame, match="over an hour ahead") as caught:
+            lab.sync()
+    assert len(caught.value.frames) == 22
+    assert nanoseconds(stored(sink))[-1] == T0 + HOUR
+    assert nanoseconds(stored(sink, "lab/y")) == [T0]
+
+
+def test_a_stamp_is_refused_behind_a_sample_from_the_far_future(server, sink, clocks):
+    with rbnb.Source("lab", server) as lab:
+        lab.flush({"x": 1.0}, time=np.datetime64(T0 + YEAR, "ns"), allow_future=True)
+        with pytest.raises(rbnb.InvalidFrame, match="its last sample, at .* is over an hour"):
+            lab.flush({"x": 2.0})
+        lab.flush({"y": 2.0})
+    assert nanoseconds(stored(sink, "lab/y")) == [T0]
+
+
 @pytest.mark.parametrize("ppm", [-100, 100])
-def test_a_monotonic_clock_that_drifts_follows_the_server_and_never_goes_back(monkeypatch, ppm):
-    elapsed, late = 0, random.Random(2)
-    monkeypatch.setattr(server_clock, "monotonic_ns", lambda: int(elapsed * (1 + ppm / 1e6)))
-    clock = ServerClock()
-    clock.hear(T0)
+def test_a_steady_clock_that_drifts_follows_the_server_and_never_goes_back(clocks, ppm):
+    late, clock = random.Random(2), Clock("server", pytest.fail)
+    clock.hear(ServerClock(T0), clocks.steady(), clocks.steady())
+    clock.settle(0)
     for elapsed in range(S, 24 * HOUR, 5 * S):
-        before = clock.now()
-        clock.hear(T0 + elapsed - late.randrange(10 * MS))
+        clocks.now = T0 + int(elapsed * (1 + ppm / 1e6))
+        before, asked = clock.now(), clocks.steady() - 10 * MS
+        clock.hear(ServerClock(T0 + elapsed - late.randrange(10 * MS)), asked, clocks.steady())
         assert before <= clock.now()
         assert abs(before - T0 - elapsed) < 20 * MS
-
-
-@pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client refuses it
-def test_an_unknown_clock_is_refused(server):
-    with pytest.raises(ValueError, match="'gps' is not 'local' or 'server'"):
-        rbnb.Source("lab", server, clock="gps")

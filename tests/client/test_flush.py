@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import rbnb
-from rbnb.client.source import clock as framer
 from rbnb.model.channel import NUMBER_DTYPES
+from rbnb.model.series import cut
 from tests.oracle import contents, nanoseconds
 
 S = 10**9
@@ -213,16 +213,6 @@ def test_an_empty_read_is_no_frame_and_no_gap(source, sink, stored):
     assert sink.sources()[0].frames == range(2)
 
 
-def test_a_clock_that_steps_back_is_held_with_one_warning(server, sink, monkeypatch):
-    clock = [0]
-    monkeypatch.setattr(framer, "time_ns", lambda: clock[0])
-    with pytest.warns(rbnb.DataWarning, match="held") as caught, rbnb.Source("lab", server) as lab:
-        for clock[0] in (5, 6, 3, 4, 7):
-            lab.flush({"x": 0})
-    assert len(caught) == 1
-    assert nanoseconds(sink.request("lab/x", last=math.inf)["lab/x"]) == [5, 6, 6, 6, 7]
-
-
 def test_allow_future(server, source, stored):
     source.flush({"x": 1.0}, time=4e9, allow_future=True)
     assert contents(stored()) == {"x": [(4 * 10**18, 1.0)]}
@@ -350,6 +340,15 @@ def test_a_refused_map_can_be_corrected(source, stored):
     frame.put("b", [2])
     source.flush(frame, rate=9, time=2)
     assert contents(stored()) == {"a": [(S, 1)], "b": [(2 * S, 2)]}
+
+
+def test_a_dict_of_series_may_be_repeated(server, source, stored):
+    for second in range(5):
+        source.flush({"a": second}, time=second)
+    series = stored()["lab/a"]
+    for second in range(5):
+        source.flush({"b": cut(series, second, second + 1)})
+    assert contents(stored())["b"] == contents(stored())["a"]
 
 
 def test_put_copies_a_series(source, stored):

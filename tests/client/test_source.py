@@ -72,78 +72,11 @@ def test_starting_offline(server, sink):
     assert (values(sink), sink.channels()[0].unit) == ([1, 2], "V")
 
 
-@pytest.mark.parametrize(
-    ("frame", "stamp", "cause"),
-    [
-        ({"x": "a"}, 6, "dtype float64, not text"),
-        ({"x": 1}, 4, "goes back"),
-        ({"x": 1}, 4e9, "ahead"),
-    ],
-)
-def test_a_later_refusal_is_raised_with_its_count(server, source, sink, frame, stamp, cause):
-    source.flush({"x": 0}, time=5)
-    source.close()
-    server.stop()
-    with rbnb.Source("lab", server, wait=False) as offline:
-        offline.flush(frame, time=stamp)
-        offline.flush({"y": 1})
-        server.start()
-        with pytest.raises(rbnb.InvalidFrame, match=f"{cause}.*2 frames were not") as caught:
-            offline.sync()
-        assert caught.value.unacknowledged == 2
-        offline.flush({"x": 2}, time=7)
-    assert values(sink) == [0, 2]
-
-
-def test_frames_from_offline_take_the_types_that_the_ring_has(server, source, sink):
-    source.flush({"x": np.int16(0), "y": np.float32(0)})
-    source.close()
-    server.stop()
-    with rbnb.Source("lab", server, wait=False) as late:
-        for number in range(1, 5000):
-            late.flush({"x": number, "y": 0.1, "new": 0.1})
-        server.start()
-        until(lambda: late.connected)
-        late.flush({"x": 5000, "y": 0.1, "new": 0.1})
-    assert values(sink) == list(range(5001))
-    assert [info.dtype for info in sink.channels()] == ["float64", "int16", "float32"]
-
-
-def test_a_refusal_reaches_every_thread_that_waits_in_sync(server, source):
-    source.flush({"x": 0})
-    source.close()
-    server.stop()
-    with rbnb.Source("lab", server, wait=False) as late, ThreadPoolExecutor() as pool:
-        late.flush({"x": "text"})
-        calls = [pool.submit(late.sync, timeout=30) for _ in range(2)]
-        failures = until(lambda: all(call.running() for call in calls) and late._protocol.failures)
-        until(lambda: late._protocol.failures > failures + 2)
-        server.start()
-        assert [type(call.exception()) for call in calls] == [rbnb.InvalidFrame] * 2
-
-
 def test_a_fault_in_packing_is_raised_and_not_retried_for_ever(source, monkeypatch):
-    monkeypatch.setattr(appends, "pack", lambda *_: 1 / 0)
+    monkeypatch.setattr(outbox, "to_block", lambda *_: 1 / 0)
     source.flush({"x": 1})
     with pytest.raises(rbnb.Error, match=r"ZeroDivisionError.*1 frame was not"):
         source.sync()
-
-
-def test_batches_follow_the_speed_of_the_link(monkeypatch):
-    box = outbox.Outbox(64 << 20)
-
-    def last_batch_size():
-        for _ in range(10):
-            while box.size < 4 << 20:
-                box.add((1024, None, b"", "a block"))
-            box.send_frames(allow_future=False)
-            size = box.sent[0].size
-            box.acknowledge()
-        return size
-
-    assert last_batch_size() == 2 << 20
-    monkeypatch.setattr(outbox, "monotonic", lambda: time.monotonic() + 10)
-    assert last_batch_size() == 16 << 10
 
 
 @pytest.mark.parametrize("server", ["alone"], indirect=True)  # a cluster does not lose it
@@ -352,29 +285,6 @@ def test_a_closed_source_frees_its_ring_at_once(server, source):
         with rbnb.Source("lab", server, timeout=5) as again:
             assert again.connected
         server.restart()
-
-
-def test_takeover_displaces_the_first_writer(server, source, sink):
-    with rbnb.Source("lab", server, takeover=True) as second:
-        second.flush({"x": 2})
-        with pytest.raises(rbnb.SourceBusy, match="taken over"):
-            source.flush({"x": 1})
-            source.sync()
-    assert values(sink) == [2]
-
-
-def test_a_session_displaced_while_away_never_resends(short_lease, server, relay, sink):
-    first = rbnb.Source("lab", relay)
-    relay.cut(refuse=True)
-    until(lambda: not first.connected)
-    first.flush({"x": 1})
-    with rbnb.Source("lab", server) as second:  # waits out the lease
-        second.flush({"x": 2})
-    server.restart()
-    relay.cut()
-    with pytest.raises(rbnb.SourceBusy, match="1 frame was not acknowledged"):
-        first.close()
-    assert values(sink) == [2]
 
 
 def test_a_session_keeps_its_lease_over_a_restart(server, relay):

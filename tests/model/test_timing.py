@@ -44,8 +44,8 @@ def test_one_missing_sample_of_a_run_is_a_gap():
     assert Timing([Run(0, Fraction(10), 0, 10), Run(0, Fraction(10), 11, 5)]).gaps() == [10]
 
 
-@pytest.mark.parametrize(("late", "gaps"), [(0, []), (10**8, []), (10**8 + 1, [10])])
-def test_a_gap_is_over_one_period(late, gaps):
+@pytest.mark.parametrize(("late", "gaps"), [(0, []), (10**8 // 2 - 1, []), (10**8 // 2, [10])])
+def test_a_gap_is_a_step_of_one_and_a_half_periods(late, gaps):
     runs = [Run(0, Fraction(10), 0, 10), Run(10**9 + late, Fraction(10), 0, 5)]
     assert Timing(runs).gaps() == gaps
 

@@ -140,7 +140,7 @@ def test_samples_with_their_own_times_get_a_rate_and_gaps(source, ask):
 @given(
     case=st.sampled_from(CASES[:7] + CASES[9:]),
     cuts=st.lists(st.integers(0, 700), max_size=12),
-    steps=st.lists(st.tuples(st.integers(1, 699), st.sampled_from([-0.9, 0.9])), max_size=4),
+    steps=st.lists(st.tuples(st.integers(1, 699), st.sampled_from([-0.45, 0.45])), max_size=4),
     in_runs=st.booleans(),
 )
 def test_neither_pieces_nor_a_tracked_clock_change_the_values(case, cuts, steps, in_runs):

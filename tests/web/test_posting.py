@@ -112,7 +112,9 @@ def test_a_bad_body_is_named_and_stores_nothing(web, sink):
     assert "may not hold '/'" in web.post("/api/data/lab/x", {"x": 1}).refusal(400)
     assert [(each.name, each.frames) for each in sink.sources()] == [("lab", range(1))]
     assert web.post("/api/data/lab?allow_future=true", {"time": 9e9, "x": 2}).status == 200
-    assert "held there" in web.post("/api/data/lab", {"x": 3}).json["warnings"][0]
+    assert "its last sample, at 2255" in web.post("/api/data/lab", {"x": 3}).refusal(400)
+    assert web.post("/api/data/lab", {"time": time.time() + 600, "y": 2}).status == 200
+    assert "go on from there" in web.post("/api/data/lab", {"y": 3}).json["warnings"][0]
 
 
 def test_a_body_past_the_limit_is_refused_without_being_read(web, monkeypatch):

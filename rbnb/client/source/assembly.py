@@ -137,22 +137,21 @@ def _unpack_records(keys: list[Any], data: list[Any]) -> None:
 
 
 def _columns(slots: list[Slot], chunks: list[Sequence[Chunk]]) -> tuple[Column, ...]:
-    """`chunks` has those of each slot."""
-    kinds: dict[SampleType, tuple[list[str], list[Chunk]]] = {}
+    """`chunks` has those of each slot. A new ring lists its channels in the order given here."""
+    stacks: dict[SampleType | Slot, tuple[list[str], list[Chunk]]] = {}
+    for slot, own in zip(slots, chunks, strict=True):
+        names, flat = stacks.setdefault(slot if slot.is_string else slot.kind, ([], []))
+        names.append(slot.name)
+        flat += own
     columns: list[Column] = []
-    for place, slot in enumerate(slots):
-        own = chunks[place]
-        if slot.is_string:
-            if list in map(type, own):
-                own = [*chain.from_iterable(c if type(c) is list else [c] for c in own)]
-            columns.append(Strings.of(slot.name, slot.kind, own))
+    for key, (names, flat) in stacks.items():
+        if isinstance(key, Slot):
+            if list in map(type, flat):
+                flat = [*chain.from_iterable(c if type(c) is list else [c] for c in flat)]
+            columns.append(Strings.of(key.name, key.kind, flat))
         else:
-            names, flat = kinds.setdefault(slot.kind, ([], []))
-            names.append(slot.name)
-            flat += own
-    for kind, (names, flat) in kinds.items():
-        array = _numbers(flat, NUMBER_DTYPES[kind.dtype]).reshape(len(names), -1, *kind.shape)
-        columns.append(Numbers(tuple(names), kind, array))
+            array = _numbers(flat, NUMBER_DTYPES[key.dtype]).reshape(len(names), -1, *key.shape)
+            columns.append(Numbers(tuple(names), key, array))
     return tuple(columns)
 
 

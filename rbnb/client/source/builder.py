@@ -82,6 +82,7 @@ class Builder:
                 try:
                     self._place(tuple(data), tuple(data.values()), when, now, allow_future, placed)
                 except BringsTimes:
+                    is_dict = False  # of plain values
                     self.channels.roll_back()
                     self._place_all(to_parts(data, when, None, 0), now, allow_future, placed)
             frame: Frame | None

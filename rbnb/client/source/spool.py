@@ -155,7 +155,7 @@ class Spool:
         database.executescript("BEGIN EXCLUSIVE; ROLLBACK;")
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-            database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; {_TABLES}")
+            database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; VACUUM; {_TABLES}")
         elif version != VERSION:
             raise Damaged(f"{self.folder / FILE_NAME} is not a spool that this release can read")
 

@@ -198,7 +198,7 @@ class Intake:
         self.flush(frame, time=Arrival(arrival) if time is None else as_datetime64(time))
 
     def _take_back(self, error: rbnb.InvalidFrame) -> None:
-        """These passed while the server was away, or had another writer. Each value is tried alone."""
+        """These were flushed while the server was away. Each value is tried again by itself."""
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
         for frame in error.frames:

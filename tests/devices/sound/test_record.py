@@ -137,7 +137,7 @@ def test_without_a_server_nothing_is_lost_until_the_queue_is_full(record, server
         mic.deliver(1)
 
     # The script's clock is far behind, which tracking would notice on a slow machine.
-    result, series = record(script, options=["--queue-bytes", "48kB", "--no-track-clock"])
+    result, series = record(script, options=["--queue-bytes", "40kB", "--no-track-clock"])
     (gap,) = series.gaps
     assert gap >= RATE and series.values[:gap].tolist() == [*range(gap)]
     assert_timed_by_their_numbers(series)

@@ -1,0 +1,49 @@
+"""The fixture `clocks`: a simulated true time, and the clocks of a source and a server by it."""
+
+import time
+
+import pytest
+
+from rbnb.client.source import clock, sessions, source, uplink
+from rbnb.server import acks, hub
+from rbnb.store import store
+
+S, MS = 10**9, 10**6
+MINUTE, HOUR, DAY = 60 * S, 3600 * S, 86_400 * S
+YEAR = 365 * DAY
+T0 = 1_900_000_000 * S
+
+
+class Clocks:
+    """Time stands still until a test moves `now`. An error is that clock less the true time."""
+
+    def __init__(self, monkeypatch):
+        self.now = T0
+        self.source_error = self.server_error = 0
+        self.source_synchronised = self.server_synchronised = True
+        self._booted = T0 - HOUR
+        monkeypatch.setattr(clock, "time_ns", lambda: self.now + self.source_error)
+        for module in (time, store):
+            monkeypatch.setattr(module, "time_ns", lambda: self.now + self.server_error)
+        monkeypatch.setattr(sessions, "boot_id", lambda: str(self._booted))
+        for module in (clock, sessions, source, uplink):
+            monkeypatch.setattr(module, "steady_ns", self.steady)
+        for module in (clock, sessions):
+            monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)
+        for module in (acks, hub):
+            monkeypatch.setattr(module, "is_synchronised", lambda: self.server_synchronised)
+
+    def steady(self):
+        return self.now - self._booted
+
+    def tick(self, length=S):
+        self.now += length
+        return self.now
+
+    def reboot_source(self):
+        self._booted = self.now - S
+
+
+@pytest.fixture
+def clocks(monkeypatch):
+    return Clocks(monkeypatch)
