@@ -203,9 +203,9 @@ def test_frames_from_before_the_first_connection_get_their_true_times(
 
 
 def test_the_servers_time_is_unknown_before_the_first_connection(nowhere):
-    with rbnb.Source("lab", nowhere, clock="server", wait=False) as lab:
-        with pytest.raises(rbnb.Unavailable, match="yet to learn the server's time"):
-            lab.now()
+    lab = rbnb.Source("lab", nowhere, clock="server", wait=False)
+    with lab, pytest.raises(rbnb.Unavailable, match="yet to learn the server's time"):
+        lab.now()
 
 
 @pytest.mark.parametrize("is_set", [False, True])
@@ -263,7 +263,7 @@ def test_a_run_that_gets_an_hour_ahead_is_refused(server, sink, clocks):
         for _ in range(2):  # the first ends now
             lab.flush({"x": hour}, rate=1)
         for _ in range(22):
-            with pytest.raises(rbnb.InvalidFrame, match="over an hour ahead .* allow_future"):
+            with pytest.raises(rbnb.InvalidFrame, match=r"over an hour ahead .* allow_future"):
                 lab.flush({"x": hour}, rate=1)
         lab.flush({"x": hour}, rate=1, allow_future=True)
     assert nanoseconds(stored(sink))[-1] == T0 + 2 * HOUR
@@ -286,7 +286,7 @@ def test_the_server_refuses_a_run_that_got_ahead_offline(server, sink, clocks):
 def test_a_stamp_is_refused_behind_a_sample_from_the_far_future(server, sink, clocks):
     with rbnb.Source("lab", server) as lab:
         lab.flush({"x": 1.0}, time=np.datetime64(T0 + YEAR, "ns"), allow_future=True)
-        with pytest.raises(rbnb.InvalidFrame, match="its last sample, at .* is over an hour"):
+        with pytest.raises(rbnb.InvalidFrame, match=r"its last sample, at .* is over an hour"):
             lab.flush({"x": 2.0})
         lab.flush({"y": 2.0})
     assert nanoseconds(stored(sink, "lab/y")) == [T0]

@@ -12,7 +12,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.client.source import outbox
+from rbnb.client.source import outbox, pacing
 from rbnb.client.source import source as source_module
 from tests.processes import ServerProcess, environment, run, until
 
@@ -59,6 +59,36 @@ def test_each_frame_is_stored_once_across_kills(tmp_path):
                     server.start()
                     until(lambda: source.connected)
         assert values(sink) == list(range(30_000))
+
+
+@pytest.mark.parametrize("archive", [0, 10_000])
+def test_steady_frames_share_acks_and_are_stored_once_across_a_cut(
+    relay, sink, archive, monkeypatch
+):
+    monkeypatch.setattr(pacing, "DEFER_SECONDS", 60)
+    with rbnb.Source("lab", relay, archive=archive, cache=10_000) as source:
+        for number in range(5000):
+            source.flush({"x": number})
+            until(lambda: frames(sink) > number)  # noqa: B023
+            if len(source._protocol._in_flight) > 3:
+                break
+        assert source.pending > 3
+        relay.cut()
+        source.flush({"x": number + 1})
+    assert values(sink) == list(range(number + 2))
+
+
+def test_a_deferred_ack_is_asked_for_when_no_frame_follows(source, monkeypatch):
+    monkeypatch.setattr(pacing, "DEFER_SECONDS", 60)  # for choosing to defer, not for asking
+
+    def defers():
+        source.flush({"x": 1})
+        until(lambda: not source.pending or source._protocol._pacer.deferred_since)
+        time.sleep(0.01)  # a steady pace, slower than the acks
+        return source._protocol._pacer.deferred_since
+
+    until(defers)
+    until(lambda: not source.pending)
 
 
 def test_starting_offline(server, sink):

@@ -39,7 +39,7 @@ def describe(**fields):
     return pb.WriteRequest(append=pb.Append(sequence=2, channels=[pb.Channel(**fields)]))
 
 
-def write(channel, *requests, source="lab"):
-    opening = pb.WriteRequest(open=pb.Open(source=source, session="one"))
+def write(channel, *requests, source="lab", **options):
+    opening = pb.WriteRequest(open=pb.Open(source=source, session="one", **options))
     replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter([opening, *requests]))
     return [reply.ack.sequence for reply in replies if reply.HasField("ack")]

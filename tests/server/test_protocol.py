@@ -9,6 +9,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import rbnb_pb2_grpc
+from tests.clocks import DAY
 from tests.oracle import contents
 from tests.server.appends import append, column, describe, packed, run, strings, times, write
 
@@ -21,6 +22,44 @@ def test_a_resend_that_overlaps_is_stored_once(channel, sink):
     assert write(channel, append(0), pb.WriteRequest()) == [2]
     assert write(channel, append(0), append(1), append(3)) == [2, 3, 5]
     assert stored(sink) == {"x": [(10, 1), (20, 2), (30, 2), (40, 1), (50, 2)]}
+
+
+def test_a_session_that_skips_may_leave_numbers_out(channel, sink):
+    assert write(channel, append(0), append(5), skips=True) == [2, 7]
+    assert write(channel, append(0), append(5), skips=True) == [7, 7]
+    assert stored(sink) == {"x": [(10, 1), (20, 2), (60, 1), (70, 2)]}
+
+
+def deferring(request):
+    request.append.defer_ack = True
+    return request
+
+
+@pytest.mark.parametrize("archive", [0, 100])
+def test_one_ack_serves_the_appends_that_deferred_theirs(channel, sink, archive):
+    requests = [
+        each if each.append.sequence == 4 else deferring(each)
+        for each in map(append, range(0, 10, 2))
+    ]
+    assert write(channel, *requests, limits=pb.Limits(archive=archive)) == [6, 10]
+    assert len(stored(sink)["x"]) == 10
+
+
+def test_deferred_acks_come_before_a_refusal(channel):
+    opening = pb.WriteRequest(open=pb.Open(source="lab", session="one"))
+    requests = [deferring(append(0)), deferring(append(2)), append(4, timing=times(5, 6))]
+    replies = rbnb_pb2_grpc.RingsStub(channel).Write(iter([opening, *requests]))
+    _, reply = next(replies), next(replies)
+    assert (reply.ack.sequence, reply.ack.deferred) == (4, 1)
+    with pytest.raises(grpc.RpcError, match="goes back"):
+        next(replies)
+
+
+@pytest.mark.parametrize("evidence", ["its own", "the source's"])
+def test_a_server_with_an_unset_clock_refuses_nothing_as_ahead(channel, clocks, evidence):
+    clocks.server_error = -clocks.now if evidence == "its own" else -DAY
+    report = pb.WriteRequest(clock=pb.ClockReport(ahead=DAY, server_unset=evidence != "its own"))
+    assert write(channel, report, append(0, timing=times(clocks.now, clocks.now))) == [2]
 
 
 BAD_APPENDS = {

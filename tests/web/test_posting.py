@@ -157,6 +157,17 @@ def test_a_refused_post_neither_grows_the_ring_nor_displaces_an_absent_writer(
     assert (sink.sources("lab")[0].archive, everything(sink, "lab/x").values.tolist()) == (5, [1])
 
 
+def test_a_post_costs_an_absent_writer_nothing(web, server, sink, relay, short_lease):
+    with rbnb.Source("lab", relay) as source:
+        relay.cut(refuse=True)
+        for number in range(20_000):
+            source.flush({"x": number})
+        until(lambda: web.post("/api/data/lab", {"note": "checked"}).status == 200)
+        relay.cut()
+    assert everything(sink, "lab/x").values.tolist() == list(range(20_000))
+    assert everything(sink, "lab/note").values.tolist() == ["checked"]
+
+
 @pytest.mark.parametrize("config", [{"limits": {"streams_per_client": 1}}], ids=[""])
 def test_a_body_that_stalls_gives_up_its_place(web, monkeypatch):
     monkeypatch.setattr(posting, "PATIENCE_SECONDS", 0.2)

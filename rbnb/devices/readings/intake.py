@@ -105,7 +105,9 @@ class Intake:
         while True:
             try:
                 return self.source.sync(LOOK_SECONDS, or_spooled=True)
-            except rbnb.InvalidFrame as error:
+            except (rbnb.InvalidFrame, rbnb.Damaged) as error:
+                if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
+                    raise  # of the ring, and not of the spool
                 self._refused = self.source.refused
                 self._take_back(error)
 
@@ -197,7 +199,7 @@ class Intake:
     def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
         self.flush(frame, time=Arrival(arrival) if time is None else as_datetime64(time))
 
-    def _take_back(self, error: rbnb.InvalidFrame) -> None:
+    def _take_back(self, error: rbnb.Error) -> None:
         """These were flushed while the server was away. Each value is tried again by itself."""
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")

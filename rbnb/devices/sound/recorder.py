@@ -91,7 +91,7 @@ class Recorder:
         return self._cause
 
     def run(self, stopped: Callable[[], bool]) -> None:
-        """Until it has the wanted samples and the server has them too, or `stopped`."""
+        """Until it has the wanted samples, or `stopped`."""
         capture, continuity = self._capture, Continuity(self._form.rate)
         capture.start()
         while self.samples < self._wanted and not stopped():
@@ -105,9 +105,8 @@ class Recorder:
         self._store(continuity.finish())
         if capture.away and self.samples < self._wanted:
             self._cause = self._cause or "the device was away"
-        self._await_server(stopped)
 
-    def _await_server(self, stopped: Callable[[], bool]) -> None:
+    def await_server(self, stopped: Callable[[], bool]) -> None:
         """`Source.close` would give up after a while, and nobody may be there to record again."""
         told = False
         while self._source.pending and not stopped():

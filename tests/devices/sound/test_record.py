@@ -213,3 +213,16 @@ def test_what_cannot_work_is_refused_before_recording(cli, audio, source, sink, 
     assert message in cli("record", *options.split()).error
     assert [(info.name, info.samples) for info in sink.channels()] == [("lab/mic", 0)]
     assert len(sink.sources()) == 1
+
+
+def test_a_spool_keeps_a_recording_that_its_server_never_saw(
+    cli, audio, record, server, monkeypatch
+):
+    server.stop()
+    audio.scripts.append(lambda mic: mic.deliver(2))
+    result = cli("record", "--to", "lab/mic", "--duration", 2, "--spool", "spool")
+    assert result.status == 0, result.err
+    server.start()
+    _, series = record(lambda mic: mic.deliver(1), options=["--spool", "spool"], duration=1)
+    assert series.values.tolist() == [*range(2 * RATE), *range(RATE)]
+    assert series.gaps == [2 * RATE]
