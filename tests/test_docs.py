@@ -23,7 +23,7 @@ from rbnb.wire.endpoint import resolve
 from tests.processes import RBNB, need, run, until
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -45,9 +45,9 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def output_of(code, server, folder):
+def output_of(code, server, folder, may_log=""):
     result = run([sys.executable, "-c", code], server.address, cwd=folder)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, re.sub(may_log, "", result.stderr)) == (0, "")
     return result.stdout.splitlines()
 
 
@@ -98,9 +98,19 @@ def test_the_module_example_repeats(cli, source, sink):
 
 
 def test_the_api_page_runs_as_one_program(server, tmp_path):
-    output_of("\n".join(examples("docs/python.md", "python")), server, tmp_path)
+    refusal = "source 'rig' goes on, but the server refused a frame: .*\n"
+    output_of("\n".join(examples("docs/python.md", "python")), server, tmp_path, refusal)
     rows = (tmp_path / "event.csv").read_text().splitlines()
     assert rows[1] == "2025-03-01T12:00:00.000000000Z,1.0,1.0,21.5"
+
+
+def test_the_spool_example_keeps_its_frame_for_the_next_run(server, sink, tmp_path):
+    (program,) = examples("docs/spool.md", "python")
+    server.stop()
+    assert run([sys.executable, "-c", program], server.address, cwd=tmp_path).returncode == 0
+    server.start()
+    output_of(program, server, tmp_path)
+    assert sink.request("buoy/wave", last="inf")["buoy/wave"].values.tolist() == [1.2, 1.2]
 
 
 def test_the_plugin_page_runs_as_one_program(server, tmp_path):

@@ -223,6 +223,8 @@ def test_a_spool_keeps_a_recording_that_its_server_never_saw(
     result = cli("record", "--to", "lab/mic", "--duration", 2, "--spool", "spool")
     assert result.status == 0, result.err
     server.start()
+    audio.inputs[0].miss(1)
     _, series = record(lambda mic: mic.deliver(1), options=["--spool", "spool"], duration=1)
-    assert series.values.tolist() == [*range(2 * RATE), *range(RATE)]
+    assert np.array_equal(series.values, [*range(2 * RATE), *range(3 * RATE, 4 * RATE)])
     assert series.gaps == [2 * RATE]
+    assert_timed_by_their_numbers(series)

@@ -1,0 +1,24 @@
+"""A spool that an earlier release has left is still sent, whole."""
+
+import math
+import shutil
+from pathlib import Path
+
+import rbnb
+from tests.oracle import contents
+
+S = 10**9
+STAMPED = 1_798_000_000 * S  # by a synchronised clock, in a run that never connected
+
+
+def test_version_1(clocks, server, sink, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "spools/v1", tmp_path / "spool")
+    with rbnb.Source("lab", server, spool=folder) as source:
+        source.sync()
+    window = sink.request("lab/*", last=math.inf)
+    assert contents(window) == {
+        "temp": [(STAMPED, 290.5)],
+        "door": [(STAMPED, "open")],
+        "mic": [(5 * S, 0), (5 * S + S // 2, 1), (6 * S, 2)],
+    }
+    assert (window["lab/temp"].unit, window["lab/temp"].attributes) == ("K", {"gain": 2})
