@@ -1,6 +1,7 @@
 """The crash harness passes the real server, and fails one with a planted fault."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ import pytest
 
 from tools.children import ROOT
 from tools.crash.plan import Moment, Trouble, make_plan
-from tools.crash.plants import PLANTS
+from tools.crash.plants import PLANTS, SOURCE_PLANTS
 
 # For each plant, the moment of the kills that bring it out, and what the harness must say.
 CATCHES = {
@@ -18,6 +19,18 @@ CATCHES = {
     "hidden-loss": ("random", "a loss was hidden"),
     "greedy-resize": ("random", "a ring dropped too much"),
 }
+# Each plant in the sources harms one ring, so those of different rings share a run.
+SOURCE_CATCHES = [
+    {
+        "hollow-spool": "spooled frames were lost: .* 'spooled'",
+        "held-clock": "stamps piled up or went back: .* 'stepping'",
+    },
+    {
+        "renamed-session": "frames were stored twice.* 'spooled'",
+        "late-spool": "frames were not on disk within a second: .* 'roaming'",
+        "trusted-clock": "a stamp is not the true time: .* 'stepping'",
+    },
+]
 
 
 def crash(folder, *arguments):
@@ -45,6 +58,18 @@ def test_a_planted_fault_is_caught_and_named(tmp_path, plant):
     result = crash(tmp_path, "--kills", "2", "--moments", moment, "--plant", plant)
     assert result.returncode == 1, result.stdout
     assert f"FAULT: {message}" in result.stdout
+
+
+@pytest.mark.parametrize("catches", SOURCE_CATCHES, ids=",".join)
+def test_faults_planted_in_the_sources_are_caught_and_named(tmp_path, catches):
+    result = crash(tmp_path, "--kills", "1", "--moments", "random", "--plant", ",".join(catches))
+    assert result.returncode == 1, result.stdout
+    for message in catches.values():
+        assert re.search(f"FAULT: {message}", result.stdout), result.stdout
+
+
+def test_every_plant_in_the_sources_is_tried():
+    assert {plant for catches in SOURCE_CATCHES for plant in catches} == SOURCE_PLANTS.keys()
 
 
 def test_the_seed_fixes_the_plan():

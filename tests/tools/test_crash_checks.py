@@ -2,14 +2,30 @@
 
 import pytest
 
+from rbnb.client.source.spool import Spool
+from rbnb.model.times import SECOND
+from tools.crash.clocks import BEHIND
+from tools.crash.deadline import Deadline
 from tools.crash.evidence import SERVER, Evidence
 from tools.crash.frames import content, digest
-from tools.crash.journal import Joined, Listed, Lost, Opened, Progress, Resized, Resizing, Seen
+from tools.crash.journal import (
+    Joined,
+    Listed,
+    Lost,
+    Opened,
+    Progress,
+    Resized,
+    Resizing,
+    Seen,
+    Stamped,
+    Started,
+)
 from tools.crash.ledger import Ledger
 from tools.crash.plan import RESIZER, Moment, make_plan
 from tools.crash.retention import check_retention
-from tools.crash.rings import KEPT, RESIZED, RINGS, WRAPPING
+from tools.crash.rings import KEPT, RESIZED, RINGS, ROAMING, SPOOLED, WRAPPING
 from tools.crash.sightings import check_frames, check_order
+from tools.crash.stamps import check_stamps
 from tools.crash.verdict import Verdict
 
 # The first writer was killed with three of its five frames stored, and the second stored two.
@@ -110,3 +126,66 @@ def test_a_run_in_which_nothing_happened_fails():
     faults = "\n".join(Verdict(Evidence(), make_plan(1, 10, list(Moment))).faults())
     for lacking in ("merge kills", "stalls", "ack in 'kept'", "frame that monitor saw", "overrun"):
         assert lacking in faults
+    for lacking in ("synced with no ack", "a second old", "reboots", "'stepping'", "at 1970"):
+        assert lacking in faults
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (0, ["acknowledged frames were lost"]),
+        (1, ["spooled frames were lost"]),
+        (2, ["frames were not on disk within a second"]),
+        (3, []),
+        (5, ["frames were stored twice"]),
+    ],
+)
+def test_a_spool_brings_what_was_synced_or_due_across_a_kill(stored, expected):
+    journal = [Started(0, 0), Progress(4, 1, spooled=2, due=3), Started(1, 0), Progress(1, 1)]
+    audit = [*(seen(n, 0, n, ring=SPOOLED) for n in range(stored)), seen(stored, 1, ring=SPOOLED)]
+    assert kinds(Ledger(SPOOLED, journal, stored + 1, audit).faults()) == expected
+
+
+def test_time_at_the_disk_is_not_held_against_a_spool(monkeypatch):
+    for name in ("read", "write", "shrink"):
+        monkeypatch.setattr(Spool, name, lambda spool: deadline.note_pause(5, flushed=3))
+    deadline = Deadline()
+    Spool.write(None)
+    deadline.note_pause(0.75, flushed=4)
+    assert deadline.due == 0
+    deadline.note_pause(0.5, flushed=5)
+    assert deadline.due == 4
+
+
+def stamp_faults(stamps, setting="right", *, reboot=False):
+    """Of frames that were flushed at 100 s, 101 s and so on, and sent by the next incarnation."""
+    times = [(100 + number) * SECOND for number in range(len(stamps))]
+    truths = [Stamped(number, at, at, setting, True) for number, at in enumerate(times)]
+    journal = [Started(0, 0), *truths, Started(1, int(reboot)), Progress(1, 1)]
+    audit = [
+        seen(number, 0, number, ring=ROAMING)._replace(stamps={"level": int(stamp * SECOND)})
+        for number, stamp in enumerate(stamps)
+    ]
+    return kinds(check_stamps(Ledger(ROAMING, journal, len(audit), audit), audit))
+
+
+@pytest.mark.parametrize(
+    ("stamps", "setting", "expected"),
+    [
+        ([100, 101], "a year ahead", []),
+        ([100, 281], "minutes ahead", ["a stamp is not the true time"]),
+        ([95, 96], BEHIND, []),
+        ([95, 101], "right", ["a stamp is not the true time"]),
+        ([100, 100.95], BEHIND, []),
+        ([100, 100.001], BEHIND, ["stamps lost their spacing"]),
+        ([100, 100], BEHIND, ["stamps piled up or went back", "stamps lost their spacing"]),
+        ([100, 96], BEHIND, ["stamps piled up or went back", "stamps lost their spacing"]),
+    ],
+)
+def test_stamps_are_true_and_keep_their_spacing(stamps, setting, expected):
+    assert stamp_faults(stamps, setting) == expected
+
+
+def test_a_reboot_before_the_first_connection_excuses_only_the_time():
+    assert stamp_faults([50, 51], reboot=True) == []
+    assert stamp_faults([50, 50.1], reboot=True) == ["stamps lost their spacing"]

@@ -17,7 +17,7 @@ from tools.crash.mirror import plan as mirror_plan
 from tools.crash.mirror.storm import MirrorStorm
 from tools.crash.mirror.verdict import MirrorVerdict
 from tools.crash.plan import Moment, make_plan
-from tools.crash.plants import CLUSTER_PLANTS, MIRROR_PLANTS, PLANTS
+from tools.crash.plants import CLUSTER_PLANTS, MIRROR_PLANTS, PLANTS, SOURCE_PLANTS
 from tools.crash.rig import Rig
 from tools.crash.storm import Storm
 from tools.crash.tally import Tally
@@ -47,7 +47,11 @@ def _cluster(options: argparse.Namespace, folder: Path, evidence: Evidence) -> T
 
 
 _RUNS = {"server": _server, "mirror": _mirror, "cluster": _cluster}
-_PLANTS = {"server": PLANTS, "mirror": MIRROR_PLANTS, "cluster": CLUSTER_PLANTS}
+_PLANTS: dict[str, Collection[str]] = {
+    "server": [*PLANTS, *SOURCE_PLANTS],
+    "mirror": MIRROR_PLANTS,
+    "cluster": CLUSTER_PLANTS,
+}
 _BLOWS: dict[str, list[str]] = {
     "server": [],
     "mirror": [*mirror_plan.Kind],
@@ -77,7 +81,11 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--setup", choices=_RUNS, default="server")
     parser.add_argument("--kills", type=int, default=10, help="or pauses; 10 has every kind")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--plant", default="", help=f"a fault for it to catch: {listed(_PLANTS)}")
+    parser.add_argument(
+        "--plant",
+        default="",
+        help=f"a fault for it to catch: {listed(_PLANTS)}; join those for sources with commas",
+    )
     parser.add_argument(
         "--moments",
         nargs="+",
@@ -91,7 +99,8 @@ def _parse() -> argparse.Namespace:
     setup = options.setup
     if options.kills < 1:
         parser.error("--kills must be 1 or more")
-    if options.plant and options.plant not in _PLANTS[setup]:
+    in_sources = setup == "server" and {*options.plant.split(",")} <= SOURCE_PLANTS.keys()
+    if options.plant and options.plant not in _PLANTS[setup] and not in_sources:
         parser.error(f"--plant takes {listed(_PLANTS)}")
     if not {*(options.blows or ())} <= {*_BLOWS[setup]}:
         parser.error(f"--blows takes {listed(_BLOWS)}")

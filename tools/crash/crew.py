@@ -35,6 +35,7 @@ class Crew:
         self.cleanup = ExitStack()
         self.clients: dict[str, Child] = {}
         self.working: set[str] = set()  # the clients whose present process has written a record
+        self.boots: dict[str, int] = {}  # when the machine of a source last seemed to start
         self._hosts: list[Host] = []
         self._commands: dict[str, Callable[[], Sequence[object]]] = {}
         self._launches = Counter[str]()
@@ -60,9 +61,16 @@ class Crew:
     def add_client(self, role: str, *command: object) -> None:
         self._commands[role] = lambda: command
 
-    def add_source(self, ring: str, address: str) -> None:
+    def add_source(self, ring: str, address: str, plants: str = "") -> None:
         command = "tools.crash.source", address, self.seed, ring
-        self._commands[ring] = lambda: (*command, self._launches[ring])
+        spool = self.folder / f"{ring}-spool"
+        self._commands[ring] = lambda: (
+            *command,
+            self._launches[ring],
+            spool,
+            self.boots.get(ring, 0),
+            plants,
+        )
 
     def add_sink(self, role: str, address: str) -> None:
         def command() -> Sequence[object]:

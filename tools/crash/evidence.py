@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tools.crash.journal import Listed, Lost, Opened, Progress, Record, Seen
+from tools.crash.journal import Listed, Lost, Opened, Progress, Record, Seen, Started
 from tools.crash.plan import Trouble
 
 SERVER, AUDIT = "server", "audit"
@@ -21,6 +21,8 @@ class Evidence:
     flushed: Counter[str] = field(default_factory=Counter)  # and of those that it has sent
     # For each reader and ring, the end of the frames that it was shown.
     shown: Counter[tuple[str, str]] = field(default_factory=Counter)
+    progress: dict[str, Progress] = field(default_factory=dict)  # of each ring's last source
+    outages: int = 0
     position: str = ""  # the last that a sink has saved
     _first: dict[str, int] = field(default_factory=dict)
 
@@ -29,7 +31,11 @@ class Evidence:
         match record:
             case Opened(first=first):
                 self._first[role] = first
+            case Started():  # the ring's end is unknown, but is no less than this
+                self._first[role] = self.acknowledged[role]
+                self.progress[role] = Progress(0, 0)
             case Progress(flushed=flushed, acknowledged=count):
+                self.progress[role] = record
                 self.flushed[role] = self._first[role] + flushed
                 if count:
                     self.acknowledged[role] = self._first[role] + count

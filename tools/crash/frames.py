@@ -1,6 +1,7 @@
 """Frames whose every value and time follows from their ring, incarnation and number.
 
-An incarnation is one process of a source. It numbers its frames from 0.
+An incarnation is one process of a source. It numbers its frames from 0. Where the source stamps
+them, their times count as 0 here, and `stamps` checks the real ones.
 """
 
 import hashlib
@@ -32,7 +33,7 @@ def content(ring: str, incarnation: int, number: int) -> dict[str, Samples]:
     shape = SHAPES[ring]
     noise = hashlib.shake_128(f"{ring} {incarnation} {number}".encode())
     dice = noise.digest(8)
-    start = _EPOCH + incarnation * _INCARNATION_NS
+    start = 0 if shape.stamped else _EPOCH + incarnation * _INCARNATION_NS
     times = np.array([start + number * _FRAME_NS * shape.clocked], "M8[ns]")
     values: dict[str, Any] = {
         "incarnation": float(incarnation),
@@ -71,7 +72,7 @@ def flush(source: rbnb.Source, incarnation: int, number: int) -> None:
     frame = content(source.name, incarnation, number)
     wave = frame.pop("wave", None)
     values = {name: samples.values.item() for name, samples in frame.items()}
-    time = frame["number"].times[0]
+    time = None if SHAPES[source.name].stamped else frame["number"].times[0]
     if wave is None:
         source.flush(values, time=time)
         return
@@ -101,7 +102,12 @@ def digest(frame: Mapping[str, Samples]) -> int:
 
 def sighting(frame: rbnb.ChannelMap, position: str = "") -> Seen:
     assert frame.source and frame.frames
-    samples = received(frame)
+    samples, stamps = received(frame), None
+    if SHAPES[frame.source].stamped:
+        stamps = {name: int(each.times.view("int64")[0]) for name, each in samples.items()}
+        samples = {
+            name: Samples(values, np.zeros_like(times)) for name, (values, times) in samples.items()
+        }
     incarnation, number = (
         int(samples[name].values[0]) if name in samples else None
         for name in ("incarnation", "number")
@@ -115,4 +121,5 @@ def sighting(frame: rbnb.ChannelMap, position: str = "") -> Seen:
         " ".join(sorted(samples)),
         digest(samples),
         position,
+        stamps,
     )

@@ -13,11 +13,30 @@ class Opened(NamedTuple):
     first: int  # the ring's end, which no earlier writer can move any more
 
 
+class Started(NamedTuple):
+    """A spooled source is about to flush, whether or not it can reach its ring."""
+
+    incarnation: int
+    boot: int  # the same for as long as its machine is not started again
+
+
 class Progress(NamedTuple):
     """Whenever the source is killed, it has flushed no more and had no fewer acknowledged."""
 
     flushed: int
     acknowledged: int
+    spooled: int = 0  # a sync has said that so many are acknowledged or in the spool
+    due: int = 0  # and so many have had their second to get there
+
+
+class Stamped(NamedTuple):
+    """A source has flushed a frame with no time, between these two true times."""
+
+    number: int
+    before: int
+    after: int
+    setting: str  # of its wall clock
+    settled: bool  # it is known to have reached the server before
 
 
 class Answered(NamedTuple):
@@ -36,6 +55,7 @@ class Seen(NamedTuple):
     channels: str
     digest: int
     position: str = ""
+    stamps: dict[str, int] | None = None  # for each channel, if the source gave no times
 
 
 class Lost(NamedTuple):
@@ -87,7 +107,7 @@ class Fenced(NamedTuple):
 
 
 Record: TypeAlias = (
-    (Opened | Progress | Answered)
+    (Opened | Started | Progress | Stamped | Answered)
     | (Seen | Lost | Joined | Listed | Resized)
     | (Resizing | Trapped | Fenced)
 )

@@ -2,13 +2,17 @@
 
 An incarnation's frames are stored from its number 0 on, with no hole, and the next incarnation
 starts where they end. So the ring's end at each opening fixes the place of every frame.
+
+A spooled source flushes before it has its ring, and first sends what earlier ones have left. Its
+ring keeps all, so there an incarnation starts after as many frames as the audit found of those.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from tools.crash.journal import Opened, Progress, Record
+from tools.crash.journal import Opened, Progress, Record, Seen, Stamped, Started
 
 
 @dataclass(slots=True)
@@ -20,18 +24,33 @@ class Stint:
     stored: int = 0
     flushed: int = 0
     acknowledged: int = 0
+    spooled: int = 0
+    due: int = 0
+    boot: int = 0
+    stamped: list[Stamped] = field(default_factory=list)
 
 
 class Ledger:
-    def __init__(self, ring: str, journal: list[Record], end: int) -> None:
+    def __init__(
+        self, ring: str, journal: list[Record], end: int, audit: Iterable[Record] = ()
+    ) -> None:
         self.ring = ring
         self.end = end
         self.stints: list[Stint] = []
+        found = Counter(
+            each.incarnation or 0 for each in audit if isinstance(each, Seen) and each.ring == ring
+        )
         for record in journal:
             if isinstance(record, Opened):
                 self.stints.append(Stint(*record))
+            elif isinstance(record, Started):
+                first = sum(count for each, count in found.items() if each < record.incarnation)
+                self.stints.append(Stint(record.incarnation, first, boot=record.boot))
             elif isinstance(record, Progress):
-                self.stints[-1].flushed, self.stints[-1].acknowledged = record
+                stint = self.stints[-1]
+                stint.flushed, stint.acknowledged, stint.spooled, stint.due = record
+            elif isinstance(record, Stamped):
+                self.stints[-1].stamped.append(record)
         self._firsts = [stint.first for stint in self.stints]
         for stint, after in zip(self.stints, [*self._firsts[1:], end], strict=False):
             stint.stored = after - stint.first
@@ -62,6 +81,16 @@ class Ledger:
                 yield (
                     f"acknowledged frames were lost: {who} had {stint.acknowledged} acknowledged,"
                     f" and {stint.stored} were stored"
+                )
+            elif stint.stored < stint.spooled:
+                yield (
+                    f"spooled frames were lost: {who} had {stint.spooled} synced,"
+                    f" and {stint.stored} were stored"
+                )
+            elif stint.stored < stint.due:
+                yield (
+                    f"frames were not on disk within a second: {who} had flushed {stint.due}"
+                    f" a second before its end, and {stint.stored} were stored"
                 )
             if stint.stored > stint.flushed:
                 yield (

@@ -4,10 +4,10 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from itertools import islice
+from itertools import cycle, islice
 from typing import NamedTuple, TypeVar
 
-from tools.crash.rings import RINGS
+from tools.crash.rings import KEPT, RINGS, WITH_SPOOL
 
 T = TypeVar("T")
 
@@ -51,6 +51,19 @@ _VICTIMS: dict[Trouble, Sequence[str]] = {
 LINK_TROUBLES = [Trouble.CUT, Trouble.STALL, Trouble.LOST_REPLIES]
 
 
+class Outage(StrEnum):
+    """The spooled sources are killed while cut off, and again while the server is down.
+
+    One of the two kills is a reboot. At the second, they have never reached a server.
+    """
+
+    EARLY_REBOOT = "early reboot"
+    LATE_REBOOT = "late reboot"
+
+
+_OUTAGE_EVERY = 5  # rounds in which the server serves
+
+
 class Blow(NamedTuple):
     pause: float  # before it
     trouble: Trouble
@@ -65,6 +78,7 @@ class Round(NamedTuple):
     pause: float
     moment: Moment
     spared: int  # how often a trap lets its moment pass
+    outage: Outage | None = None
 
 
 def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
@@ -76,6 +90,7 @@ def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
     chosen = list(islice(dealt(dice, deck), kills))
     serving = sum(moment is not Moment.START for moment in chosen)
     each = max(3, math.ceil((len(Trouble) + 1 + len(LINK_TROUBLES)) / max(serving, 1)))
+    outages = cycle([each for kind in Outage for each in (kind, *[None] * (_OUTAGE_EVERY - 1))])
     plan = []
     for moment in chosen:
         if moment is Moment.START:
@@ -85,8 +100,11 @@ def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
             Blow(dice.uniform(0, 0.3), trouble, next(victims[trouble]), dice.uniform(0.05, 1))
             for trouble in islice(troubles, each)
         ]
+        if outage := next(outages):  # a blow to a link that is cut off would mend it
+            blows = [b._replace(victim=KEPT) if b.victim in WITH_SPOOL else b for b in blows]
         rare = moment in (Moment.RESIZE, Moment.AFTER_RESIZE)
-        plan.append(Round(blows, dice.uniform(0, 0.4), moment, 0 if rare else dice.randrange(6)))
+        pause, spared = dice.uniform(0, 0.4), 0 if rare else dice.randrange(6)
+        plan.append(Round(blows, pause, moment, spared, outage))
     return plan
 
 

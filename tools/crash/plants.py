@@ -1,20 +1,25 @@
-"""Faults to plant in the server, to show that the harness catches them.
+"""Faults to plant in the server or in the sources, to show that the harness catches them.
 
 They touch only the run's rings, and none of those that the server keeps for itself.
 """
 
+import os
 import time
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+from rbnb.client.source import clock, spooler
+from rbnb.client.source.protocol import Protocol
+from rbnb.client.source.spool import Spool
+from rbnb.model.times import HOUR
 from rbnb.server.following import Follower
 from rbnb.server.leases import WriterState
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
 from rbnb.store.store import Store
 from tools.crash.hooks import Hook, around
-from tools.crash.rings import RINGS, TIMELESS
+from tools.crash.rings import RINGS, ROAMING, SPOOLED, STEPPING, TIMELESS
 
 
 def early_ack() -> None:
@@ -96,11 +101,56 @@ def open_fence() -> None:
         return apply if entry.block else method(entry, name, *args)
 
 
+def hollow_spool(ring: str) -> None:
+    """A spool says that it has written frames, and has not."""
+
+    @around(Spool, "write")
+    def write(method: Hook, spool: Spool, rows: Any, *args: Any) -> None:
+        method(spool, [row for row in rows if ring != SPOOLED], *args)
+
+
+def late_spool(ring: str) -> None:
+    """A spool waits for an ack for longer than it may."""
+    if ring == ROAMING:
+        spooler.PATIENCE_SECONDS = 2.5
+
+
+def renamed_session(ring: str) -> None:
+    """What an earlier run has left is sent under a new name, so the server cannot know it again."""
+
+    @around(Protocol, "opening")
+    def opening(method: Hook, *args: Any) -> Any:
+        request = method(*args)
+        if ring == SPOOLED:  # any other ring would refuse the frames that come again
+            request.open.session = f"{os.getpid()}-{request.open.session}"
+        return request
+
+
+def trusted_clock(ring: str) -> None:
+    """A clock that is minutes off is taken to agree with the server's."""
+    if ring == STEPPING:
+        vars(clock)["TOLERANCE"] = HOUR
+
+
+def held_clock(ring: str) -> None:
+    """After a step back, stamps stand still until the clock has caught up."""
+    if ring == STEPPING:
+        vars(clock)["SLEW"] = 1
+
+
 PLANTS = {
     "early-ack": early_ack,
     "forgotten-sequence": forgotten_sequence,
     "hidden-loss": hidden_loss,
     "greedy-resize": greedy_resize,
+}
+# Each is called in every source, with the name of its ring, and harms only one of them.
+SOURCE_PLANTS = {
+    "hollow-spool": hollow_spool,
+    "late-spool": late_spool,
+    "renamed-session": renamed_session,
+    "trusted-clock": trusted_clock,
+    "held-clock": held_clock,
 }
 MIRROR_PLANTS = {"late-mark": late_mark}
 CLUSTER_PLANTS = {"open-fence": open_fence}

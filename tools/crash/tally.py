@@ -24,7 +24,8 @@ class Tally(ABC):
             if isinstance(each, Listed)
         }
         self._ledgers = {
-            ring: Ledger(ring, self._journal(ring), held.stop) for ring, held in self._held.items()
+            ring: Ledger(ring, self._journal(ring), held.stop, self._journal(AUDIT))
+            for ring, held in self._held.items()
         }
         self._seen, self._missed = Counter[str](), Counter[str]()
         for sink in sinks:
