@@ -80,4 +80,5 @@ def frames_of(source: str, server: Endpoint) -> range:
 
 def stored(intake: Intake, noun: str) -> str:
     channels = counted(len(intake.written), "channel")
-    return f"stored {counted(intake.stored, noun)} in {channels} of {intake.source.name}"
+    verb = "stored or spooled" if intake.source.pending else "stored"
+    return f"{verb} {counted(intake.stored, noun)} in {channels} of {intake.source.name}"

@@ -116,7 +116,7 @@ def push(
         on_full: Literal["drop", "block"] = "drop" if port else "block"
         settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
         writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
-        asks = feeding.can_ask(server, spool)
+        has_backlog, asks = writer.pending > 0, feeding.can_ask(server, spool)
         first_frame = feeding.frames_of(writer.name, server).stop if asks else 0
         stopped = feeding.stop_signals()
         channels = feeding.channels_of(writer.name, server) if asks else []
@@ -145,7 +145,7 @@ def push(
         tally.sum_up(feeding.stored(intake, "line"))
     if asks and (held := feeding.frames_of(writer.name, server)).start > first_frame:
         tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
-    if not intake.stored:
+    if not (intake.stored or (has_backlog and not tally.counts)):
         raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")
     if writer.dropped or tally.counts[LOST]:
         sys.exit(1)

@@ -21,13 +21,14 @@ class Closable(Protocol):
 
 
 _open: dict[Closable, None] = {}
+_gave_up = threading.Event()  # frames, while the process was ending
 
 
 def close_at_exit(source: Closable) -> None:
     _open[source] = None
     # Registered anew, so that it runs before an embedded server that was made in between stops.
-    atexit.unregister(_close_at_exit)
-    atexit.register(_close_at_exit)
+    atexit.unregister(_close_all)
+    atexit.register(_close_all)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and len(_open) == 1:
         from multiprocessing.util import Finalize
@@ -39,22 +40,26 @@ def forget(source: Closable) -> None:
     _open.pop(source, None)
 
 
-def _close_all() -> bool:
-    """Returns whether frames were given up."""
-    gave_up = False
+def note(error: Error) -> None:
+    """`close` has failed. In an exit handler, also the program's own, that would go unnoticed."""
+    if error.unacknowledged and not threading.main_thread().is_alive():
+        _gave_up.set()
+
+
+def _close_all() -> None:
     for source in list(_open):
         try:
             source.close()
         except Error as error:
             log.error("%s", error)
-            gave_up |= error.unacknowledged > 0
+            note(error)
         except KeyboardInterrupt:  # while it waited for the server
-            gave_up = True
-    return gave_up
+            _gave_up.set()
 
 
-def _close_at_exit() -> None:
-    if _close_all():
+@atexit.register  # early, so that it runs after the program's own handlers
+def _set_status() -> None:
+    if _gave_up.is_set():
         sys.stderr = _FailingAtExit(sys.stderr)
 
 
@@ -89,7 +94,8 @@ def _close_last() -> None:
             if thread.is_alive() and not thread.daemon and thread.name != "rbnb-exit"
         ]:
             others[0].join()
-        if _close_all():  # such a child is about to end by `os._exit` anyway
+        _close_all()
+        if _gave_up.is_set():  # such a child is about to end by `os._exit` anyway
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
             os._exit(_GAVE_UP_STATUS)

@@ -11,7 +11,7 @@ from tests.clocks import YEAR, S
 from tests.devices.mqtt.mosquitto import Mosquitto
 from tests.devices.running import Running, stored
 from tests.oracle import nanoseconds
-from tests.processes import run, until
+from tests.processes import RBNB, run, until
 
 NUMBERS = "1\n2\n3\n"
 PRINTING = [sys.executable, "-c", f"print({NUMBERS!r}, end='')"]
@@ -84,6 +84,20 @@ def test_the_next_run_sends_what_was_spooled(server, sink, tmp_path, command):
     )
     assert_stored_between(sink, before, after)
     assert stored(sink) == {"x": [1, 2, 3], "y": [1, 2, 3]}
+
+
+def test_a_file_at_a_rate_ends_at_the_true_time_and_push_alone_sends_it(server, sink, tmp_path):
+    (tmp_path / "lines").write_text(NUMBERS)
+    words = [*COMMANDS["push at a rate"], "--spool", tmp_path / "spool"]
+    server.stop()
+    before = time.time_ns()
+    with (tmp_path / "lines").open() as lines:
+        result = run([*with_clock_off_by(YEAR), *words], server.address, input=None, stdin=lines)
+    after = time.time_ns()
+    assert "stored or spooled 3 lines" in result.stderr
+    server.start()
+    assert run([*RBNB, *words], server.address).returncode == 0
+    assert_stored_between(sink, before, after)
 
 
 def test_push_keeps_as_text_what_the_ring_refuses_later(server, source, sink, tmp_path):

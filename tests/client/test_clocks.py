@@ -228,6 +228,52 @@ def test_an_offline_frame_by_a_slow_clock_costs_no_other(
     assert np.abs(np.array(nanoseconds(series)) - T0 - np.arange(50_002) * MS // 10).max() < MS
 
 
+def test_offline_a_channel_that_is_ahead_holds_no_other(server, sink, clocks, warned):
+    with rbnb.Source("lab", server) as before:
+        before.flush({"ahead": 0.0}, time=np.datetime64(T0 + 40 * S, "ns"))
+    server.stop()
+    truth = []
+    with rbnb.Source("lab", server, wait=False) as lab:
+        for number in range(6):
+            if number == 3:
+                server.start()
+                lab.sync()
+            truth.append(clocks.tick())
+            lab.flush({"x": 1.0, "ahead": 1.0})
+            lab.flush({"mic": [0.0]}, rate=1)
+    assert nanoseconds(stored(sink)) == nanoseconds(stored(sink, "lab/mic")) == truth
+    assert len(stored(sink, "lab/ahead")) == 7
+    assert "'ahead' from" in warned()[0] and "39.0 s late" in warned()[0]
+
+
+def test_offline_stamps_keep_their_times_if_another_writer_came_between(
+    server, relay, sink, clocks
+):
+    relay.cut(refuse=True)
+    with rbnb.Source("lab", relay, wait=False) as lab:
+        truth = flush_each_second(lab, clocks, 2)
+        with rbnb.Source("lab", server) as other:
+            truth += flush_each_second(other, clocks, 1)
+        truth += flush_each_second(lab, clocks, 3)
+        relay.cut()
+        with pytest.raises(rbnb.InvalidFrame, match="goes back") as caught:
+            lab.sync()
+    assert [nanoseconds(each["lab/x"])[0] for each in caught.value.frames] == truth[:2]
+    assert nanoseconds(stored(sink)) == truth[2:]
+
+
+def test_offline_a_true_time_does_not_push_the_stamps_of_a_slow_clock(server, sink, clocks, warned):
+    server.stop()
+    clocks.source_error = -30 * MINUTE
+    with rbnb.Source("lab", server, wait=False) as lab:
+        lab.flush({"x": 1.0}, time=np.datetime64(T0, "ns"))
+        truth = flush_each_second(lab, clocks, 3)
+        server.start()
+        lab.sync()
+        truth += flush_each_second(lab, clocks, 3)
+    assert nanoseconds(stored(sink)) == [T0, *truth]
+
+
 @pytest.mark.parametrize("step", [2 * S, 50 * S])
 def test_after_a_small_step_back_stamps_keep_their_spacing_and_draw_near(
     server, sink, clocks, warned, step

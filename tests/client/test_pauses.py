@@ -1,6 +1,7 @@
 """A run that falls behind the clock has paused, which leaves a gap, or stalled, which does not."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -97,6 +98,119 @@ def test_pauses_in_quick_succession_each_leave_their_gap(server, sink, clocks):
             card.read(count)
             card.pause(10 * S)
     assert gaps(sink) == ([3, 4, 6], 7)
+
+
+@pytest.mark.parametrize("stall", [1500 * MS, 5 * S])
+def test_two_stalls_in_a_row_move_nothing(server, sink, clocks, stall):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        card.read(5)
+        clocks.tick(stall)
+        card.read(1, takes=0)
+        clocks.tick(1500 * MS)
+        card.read(200, takes=LENGTH // 2)
+    assert gaps(sink) == ([], 206)
+
+
+@pytest.mark.parametrize("pieces", [1, 2, 5])
+def test_bursts_that_are_flushed_in_pieces_each_get_their_time(server, sink, clocks, pieces):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        card.read(1)
+        for _ in range(8):
+            card.pause(1500 * MS)
+            clocks.tick(pieces * LENGTH)
+            card.read(pieces, takes=0)
+        until(lambda: lab.pending <= 6 * pieces)
+    assert gaps(sink) == ([*range(1, 8 * pieces + 1, pieces)], 8 * pieces + 1)
+
+
+@pytest.mark.parametrize("verdict", ["sync", "time"])
+def test_a_pause_just_after_a_verdict_is_noticed_too(server, sink, clocks, verdict):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        card.read(1)
+        for pause in (30 * S, 20 * S, 10 * S):
+            card.pause(pause)
+            card.read(1)
+            if verdict == "sync":
+                lab.sync()
+            else:
+                card.pause(3 * S)
+                with lab._outbox.lock:
+                    lab._link.wake()  # it sleeps by the real clock
+                until(lambda: not lab.pending)
+    assert gaps(sink) == ([1, 2, 3], 4)
+
+
+def away_for(length, server, clocks, lab, call):
+    """The call waits in the source, until the server is back after so long."""
+    server.stop()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(call)
+        until(lambda: len(lab._outbox.changed._waiters))
+        clocks.tick(length)
+        server.start()
+        waiting.result()
+
+
+@pytest.mark.parametrize("queue_bytes", [20_000, 200_000])
+def test_a_wait_for_room_is_no_pause(server, sink, clocks, queue_bytes):
+    with rbnb.Source("lab", server, queue_bytes=queue_bytes) as lab:
+        card = Card(lab, clocks)
+        away_for(17 * S, server, clocks, lab, lambda: card.read(500, takes=LENGTH // 5))
+    assert gaps(sink) == ([], 500)
+
+
+@pytest.mark.parametrize("is_buffered", [True, False])
+def test_a_wait_in_sync_is_no_pause_if_the_run_then_catches_up(server, sink, clocks, is_buffered):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        card.read(5)
+        away_for(5 * S, server, clocks, lab, lambda: (card.read(1), lab.sync()))
+        if not is_buffered:
+            card.pause(0)
+        for _ in range(100):
+            card.read(1, takes=LENGTH // 5)
+            lab.sync()
+    if is_buffered:
+        assert gaps(sink) == ([], 106)
+    else:  # each sync needs its frame at once, so the gap is late by the grace of an excuse
+        series = sink.request("lab/x", last=math.inf)["lab/x"]
+        assert (series.gaps, nanoseconds(series)[-1]) == ([9 * COUNT], clocks.now)
+
+
+def test_a_run_that_a_sync_has_moved_too_far_draws_near_again(server, sink, clocks):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        card.read(5)
+        clocks.tick(2 * S)
+        card.read(1, takes=0)
+        lab.sync()
+        with pytest.warns(rbnb.DataWarning, match="1.9 s ahead of the clock"):
+            card.read(600, takes=0)
+    series = sink.request("lab/x", last=math.inf)["lab/x"]
+    assert len(series.gaps) == 1 and abs(nanoseconds(series)[-1] - clocks.now) < 20 * MS
+
+
+def test_a_slow_sensor_that_misses_a_reading_has_a_gap_soon(server, sink, clocks):
+    with rbnb.Source("lab", server) as lab:
+        for name, period in (("second", S), ("minute", 60 * S)):
+            for step in (period, period, 2 * period - MS):
+                clocks.tick(step)
+                lab.flush({name: [0.0]}, rate=S / period)
+            clocks.tick(2500 * MS)
+            until(lambda: not lab.pending)
+    assert [each.gaps for each in sink.request("lab/*", last=math.inf).values()] == [[2], [2]]
+
+
+def test_short_pauses_that_add_up_are_logged(server, clocks, caplog):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        for _ in range(20):
+            card.read(1)
+            card.pause(800 * MS)
+    assert caplog.text.count("has slipped 5.6 s behind the clock") == caplog.text.count("slip") == 1
 
 
 def test_a_sync_brings_the_verdict(server, sink, clocks):

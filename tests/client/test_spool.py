@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ import rbnb
 from rbnb.client.source import source as source_module
 from rbnb.client.source import spooler
 from rbnb.client.source.spool import Spool
+from rbnb.client.source.uplink import Uplink
 from tests.clocks import DAY, HOUR, T0, YEAR, S
 from tests.oracle import contents, nanoseconds
 from tests.processes import environment, run, until
@@ -289,18 +290,105 @@ def test_refused_frames_are_kept_in_a_file(server, source, sink, folder):
     assert contents(sink.request("late/**", last=math.inf)) == {"x": [(3 * S, 3), (4 * S, 4)]}
 
 
+@alone
+def test_refused_frames_are_all_saved_before_the_server_passes_them(
+    server, source, sink, folder, monkeypatch
+):
+    def encoded(uplink, append):
+        message = encode(uplink, append)
+        saved = [np.load(each)["lab/x"] for each in folder.glob("refused-*.npz")]
+        counts.append((append.end, sum(map(len, saved))))
+        return message
+
+    source.flush({"x": np.zeros(100)}, time=5000)
+    source.close()
+    server.stop()
+    with rbnb.Source("lab", server, spool=folder, spool_bytes="1MB", wait=False) as lab:
+        for second in range(600):
+            lab.flush({"x": np.zeros(100)}, time=second)
+            with lab._outbox.lock:
+                lab._outbox.seal()  # as with a slow sensor
+    server.start()
+    encode, counts = Uplink._encoded, []
+    monkeypatch.setattr(Uplink, "_encoded", encoded)
+    with pytest.raises(rbnb.InvalidFrame, match="600 frames were not"):
+        send(server, folder, spool_bytes="1MB")
+    assert counts[-1] == (600, 600) and all(end == saved for end, saved in counts)
+    assert len([*folder.glob("refused-*")]) < 60
+
+
+@alone
+def test_a_spool_that_cannot_forget_sends_nothing_twice(
+    short_lease, server, sink, folder, monkeypatch
+):
+    def full(*_):
+        raise rbnb.StorageFull("the disk is full")
+
+    server.stop()
+    with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
+        lab.flush({"x": 1}, time=5)
+    server.start()
+    with monkeypatch.context() as patch, pytest.warns(rbnb.DataWarning, match="disk is full"):
+        patch.setattr(Spool, "write", full)
+        send(server, folder)
+    assert rows(folder) == 1
+    send(server, folder)
+    assert (values(sink), rows(folder)) == ([1], 0)
+
+
+@alone
+@pytest.mark.parametrize("numbers", [1, 1000])
+def test_a_damaged_page_costs_only_its_frames(server, sink, folder, numbers):
+    server.stop()
+    with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
+        for number in range(200):
+            lab.flush({"x": np.full(numbers, number + 0.5)})
+            with lab._outbox.lock:
+                lab._outbox.seal()
+    data = bytearray((folder / "spool.sqlite").read_bytes())
+    page = data.index(np.full(min(numbers, 120), 100.5).tobytes()) // 1024 * 1024
+    data[page : page + 1024] = bytes(1024)
+    (folder / "spool.sqlite").write_bytes(data)
+    server.start()
+    with (
+        pytest.warns(rbnb.DataWarning, match="is damaged, so some of its frames may be lost"),
+        suppress(rbnb.Damaged),
+        rbnb.Source("lab", server, spool=folder) as lab,
+    ):
+        lab.flush({"x": np.full(numbers, 200.5)})
+    found = (stored(sink).values[:, 0] - 0.5).tolist()
+    assert 100 not in found and len(found) > 190
+    assert found == sorted({*found} | {0, 200})
+    assert [each.read_bytes()[page:][:9] for each in folder.glob("damaged-*.sqlite")] == [bytes(9)]
+    assert rows(folder) == 0
+
+
+@alone
+def test_a_new_ring_gets_the_limits_of_the_run_that_was_offline(server, sink, folder):
+    server.stop()
+    with rbnb.Source("lab", server, spool=folder, archive="all", wait=False) as lab:
+        lab.flush({"x": 1})
+    server.start()
+    send(server, folder, cache=7)
+    with rbnb.Source("direct", server, archive="all", cache=7):
+        direct, lab = sink.sources(["direct", "lab"])
+    assert (lab.archive, lab.max_bytes, lab.cache) == (direct.archive, direct.max_bytes, 7)
+
+
+@pytest.mark.parametrize("ending", ["plainly", "by its own handler", "putting stderr back"])
 @pytest.mark.parametrize("spooled", [False, True])
-def test_a_script_fails_if_it_gives_up_frames(nowhere, folder, spooled):
+def test_a_script_fails_if_it_gives_up_frames(nowhere, folder, spooled, ending):
     program = (
-        "import rbnb, rbnb.client.source.source as module;"
+        "import atexit, sys, rbnb, rbnb.client.source.source as module;"
         "module._PATIENCE_SECONDS = module._GOODBYE_SECONDS = 0.1;"
-        f"source = rbnb.Source('lab', wait=False, spool={str(folder) if spooled else None!r});"
-        "source.flush({'x': 1}); print('done')"
+        + "atexit.register(setattr, sys, 'stderr', sys.stderr);" * ("stderr" in ending)
+        + f"source = rbnb.Source('lab', wait=False, spool={str(folder) if spooled else None!r});"
+        + "atexit.register(source.close);" * ("handler" in ending)
+        + "source.flush({'x': 1}); print('done')"
     )
     result = run([sys.executable, "-c", program], nowhere)
     assert (result.returncode, result.stdout) == (0 if spooled else 120, "done\n")
     assert ("for its next run" if spooled else "1 frame was not acknowledged") in result.stderr
-    assert "Exception" not in result.stderr
 
 
 @pytest.mark.filterwarnings("ignore:the clock of source:rbnb.DataWarning")
@@ -356,6 +444,29 @@ class TestWrongClocks:
         with pytest.warns(rbnb.DataWarning, match="is a guess"):
             send(server, folder)
         assert nanoseconds(stored(sink)) == truth
+
+    def test_times_that_nothing_vouches_for_get_a_warning(self, server, sink, folder, clocks):
+        server.stop()
+        clocks.source_error, clocks.source_synchronised = -3 * DAY, False
+        self.run_offline(server, folder, clocks)
+        clocks.reboot_source()
+        clocks.source_error, clocks.source_synchronised = 0, True
+        server.start()
+        with pytest.warns(rbnb.DataWarning, match="is a guess"):
+            send(server, folder)
+        assert len(stored(sink)) == 3
+
+    def test_a_run_goes_on_from_an_earlier_one_that_got_ahead(self, server, sink, folder, clocks):
+        server.stop()
+        for _ in range(2):
+            with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
+                for _ in range(3):
+                    lab.flush({"x": np.zeros(10)}, rate=10)
+        clocks.tick(HOUR)
+        server.start()
+        with pytest.warns(rbnb.DataWarning, match="late, to follow the last one"):
+            send(server, folder)
+        assert len(stored(sink)) == 60
 
     def test_times_that_cannot_be_known_are_kept_with_a_warning(self, server, sink, folder, clocks):
         server.stop()

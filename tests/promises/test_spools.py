@@ -22,3 +22,4 @@ def test_version_1(clocks, server, sink, tmp_path):
         "mic": [(5 * S, 0), (5 * S + S // 2, 1), (6 * S, 2)],
     }
     assert (window["lab/temp"].unit, window["lab/temp"].attributes) == ("K", {"gain": 2})
+    assert sink.sources("lab")[0].archive == 5000

@@ -5,10 +5,10 @@
 | The calls that users make | `source`, with `arguments` for the forms of `flush` |
 | Check a frame, and copy it | `builder`, with `channels`, `groups`, `slots` and `rows` |
 | Give it its times | `clock`, `stamping` and `standings`, with `pauses` and `tracking` for runs |
-| Queue it | `outbox`, of `frames`; `spool` and `spooler` keep them on disk |
+| Queue it | `outbox`, of `frames`; `spooler` keeps them in a `spool`, with `salvage` |
 | Send it | `protocol`, with `sessions`, `pacing`, `screening` and `appends`, run by `uplink` |
 | Make a block of a batch | `assembly` |
-| Say what went wrong | `reports` |
+| Say what went wrong | `reports`; `refused` saves such frames beside a spool |
 
-Only `uplink`, `spool` and `spooler` do I/O. One lock, the outbox's, guards all state.
+Only `uplink`, `spool`, `spooler` and `refused` do I/O. One lock, the outbox's, guards all state.
 """

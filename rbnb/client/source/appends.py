@@ -66,5 +66,7 @@ class Append:
 def settled_block(batch: Batch, first: int, end: int) -> Block:
     """These frames of a batch, with their true times if those are known."""
     block = batch.block().slice(first - batch.first, end - batch.first)
-    shift = batch.session.shift
-    return shifted(block, batch.provisional, shift) if shift and batch.provisional else block
+    shift, leads = batch.session.shift, batch.session.leads
+    if shift is None or not batch.provisional:
+        return block
+    return shifted(block, {name: shift + leads.get(name, 0) for name in batch.provisional})

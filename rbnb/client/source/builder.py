@@ -37,7 +37,7 @@ from rbnb.client.source.stamping import (
 )
 from rbnb.client.source.standings import Standings
 from rbnb.model.channel import Channel
-from rbnb.model.clocks import Arrival
+from rbnb.model.clocks import TOLERANCE, Arrival
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
 from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
@@ -128,6 +128,9 @@ class Builder:
         """
         retyped = self.channels.adopt(channels)
         self._standings.adopt(last_times, written, retyped, self._clock.horizon)
+
+    def last_of(self, name: str) -> int:
+        return self._standings.last_of(name)
 
     def shift(self, by: int) -> None:
         """The clock is settled, and provisional stamps have been moved."""
@@ -228,7 +231,7 @@ class Builder:
             return time, time, time, None, False
         if times is not None and type(times) is not Arrival:
             return given_times(name, times, count, before.last)
-        last = before.last if before.last <= now else self._obstacle(before.last, now)
+        last = before.last if before.last <= now else self._obstacle(before, now, True)
         if rate is not None:
             return self.stamper.new_run(name, last, count, rate, now, gap=gap)
         return self.stamper.stamp(name, last, state, now)
@@ -242,7 +245,7 @@ class Builder:
         allow_future: bool,
     ) -> None:
         times, first, last, _, stamped = placement
-        if first < before.last and first < self._obstacle(before.last, now):
+        if first < before.last and first < self._obstacle(before, now, stamped):
             name = max(names, key=self._standings.last_of)
             raise going_back(name, first, before.last)
         if first < MIN_TIME or last > MAX_TIME:
@@ -257,11 +260,25 @@ class Builder:
                 " hour ahead of the server, and new ones cannot come before it; use another"
                 " channel, clear the ring, or pass allow_future=True to go on from there"
             )
+        if stamped and type(placement[3]) is Progress:
+            raise InvalidFrame(
+                f"channel {names[0]!r}: its run would reach {format_time(last)}, over an hour ahead"
+                " of the server; give samples that come faster than their rate a start with time=,"
+                " or pass allow_future=True"
+            )
         raise too_far_ahead(names[0], last)
 
-    def _obstacle(self, last: int, now: int) -> int:
-        """A time that the server may yet refuse must not cost the frames after it too."""
-        return MIN_TIME if last > now + MAX_AHEAD and not self._clock.settled else last
+    def _obstacle(self, before: Group, now: int, stamped: bool) -> int:
+        """The time that new samples must follow, unless the first connection will show otherwise.
+
+        One that the server may yet refuse must not cost the frames after it too. And a given time
+        that is well ahead of a provisional stamp may just show that the clock is slow.
+        """
+        if self._clock.settled:
+            return before.last
+        is_mixed = stamped and not before.stamped and self._clock.choice != "local"
+        is_far = before.last > now + (TOLERANCE if is_mixed else MAX_AHEAD)
+        return MIN_TIME if is_far else before.last
 
     def _join(self, placed: list[_Placed]) -> tuple[Frame | None, int]:
         """Check what concerns the frame as a whole, and commit its new channels."""

@@ -83,6 +83,10 @@ class Clock:
         own, steady = wall_offset(), steady_ns()
         return self._judge(own + steady, steady)[0] - steady
 
+    def server_lead(self) -> int:
+        """The server's clock less the one that is believed."""
+        return self._server_offset - self.true_offset()
+
     def true_horizon(self) -> int:
         """As `horizon`, also while stamps are still provisional."""
         return self._judge(time_ns(), steady_ns())[1]

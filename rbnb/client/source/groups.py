@@ -56,7 +56,7 @@ class Group:
         """No further flush will tell about its run, so any verdict is due. That may move `last`."""
         if type(state := self.state) is Progress and state.lag is not None:
             if state.run.doubt:
-                state.run.doubt.decide(paused=True)
+                state.run.doubt.conclude()
             self.note_verdict()
 
     def note_verdict(self) -> None:

@@ -53,7 +53,7 @@ class Batch:
     @property
     def is_held(self) -> bool:
         """Its times depend on a verdict that is still to come."""
-        return any(doubt.pause is None for doubt in self.doubts)
+        return any(doubt.is_open for doubt in self.doubts)
 
     def block(self) -> Block:
         """Numbered from 0. It may be made without the lock, and by two threads at once."""
@@ -164,8 +164,15 @@ class Outbox:
             self.add(record_as_piece(record, packing), len(record) + PIECE_OVERHEAD)
 
     def open_doubts(self) -> list[Doubt]:
-        self.doubts = [each for each in self.doubts if each.pause is None]
+        self.doubts = [each for each in self.doubts if each.is_open]
         return self.doubts
+
+    def limit_doubts(self, now: int) -> None:
+        """The queue is full. Frames that wait for a verdict may take only half of it."""
+        if self.open_doubts():
+            free = sum([each.size for each in takewhile(lambda b: not b.is_held, self.batches)])
+            for doubt in self.doubts if 2 * free <= self.size else ():
+                doubt.give_way(now)
 
     def seal(self) -> None:
         if frames := self.frames:
@@ -304,6 +311,12 @@ class Outbox:
         self.batches.insert(bisect_left(self.batches, batch.id, key=_ID), batch)
         self.spill.after = batch.id
         self._move(batch, -1)
+
+    def forget_spill(self) -> int:
+        """The spool has lost it. Returns how many frames that was."""
+        count, self.spill = self.spill.frames, Spill()
+        self._resize(0)
+        return count
 
     def _note_stamps(self, stamps: Mapping[str, int | None], allow_future: bool) -> None:
         """A batch is settled and screened as a whole, so its frames must be alike in this."""

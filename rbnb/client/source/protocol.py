@@ -18,9 +18,9 @@ from rbnb.client.source.builder import Builder
 from rbnb.client.source.clock import Clock
 from rbnb.client.source.outbox import Batch, Outbox
 from rbnb.client.source.pacing import DEFER_SECONDS, Pacer
-from rbnb.client.source.reports import Reports
+from rbnb.client.source.reports import Reports, frames_text
 from rbnb.client.source.screening import Refusal, Screen
-from rbnb.client.source.sessions import Session, find_shift
+from rbnb.client.source.sessions import Session, settle
 from rbnb.model.block import Block
 from rbnb.model.clocks import Disagreement, ServerClock
 from rbnb.model.errors import (
@@ -67,7 +67,8 @@ class Protocol:
         self._outbox, self._builder, self._clock, self._reports = parts
         self._patient = patient
         self._pacer = Pacer(self._outbox.limit)
-        self.on_refusal: Callable[[Refusal], object] = lambda refusal: None
+        # For a frame that was found by halving. Screening leaves its own in the append.
+        self.on_refusal: Callable[[list[Refusal], Append], object] = lambda *_: None
         self.keeps_frames = False  # when it fails for good, since they have a spool
         self.ever_opened = self.connected = self.finishing = self.ended = False
         self.progress = 0  # counts what has brought the queue nearer to its end
@@ -77,6 +78,7 @@ class Protocol:
         # While there is nothing to send: at which size of the outbox, or when, there may be.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
         self._reported: Disagreement | None = None  # to the server, in this call
+        self._first_times: dict[str, int] = {}  # the ring's last, before any session sent to it
         self._awaited = 0  # someone waits for the batch with this id
         self._begin_session()
 
@@ -100,7 +102,7 @@ class Protocol:
     def hurry(self) -> int:
         """Someone waits for the frames so far. Returns the id of the last batch that has them."""
         for doubt in self._outbox.open_doubts():
-            doubt.decide(paused=True)
+            doubt.conclude()
         self._outbox.seal()
         self._awaited = self._outbox.last_id
         return self._awaited
@@ -182,10 +184,10 @@ class Protocol:
         """The error with the frames that will not be sent now."""
         count = self._outbox.pending
         if self.keeps_frames:
-            kept = f"{error}; its {count:,} frames stay in the spool" if count else str(error)
+            kept = f"{error}; the spool keeps its {frames_text(count)}" if count else str(error)
             return self._reports.giving_up(type(error)(kept), 0, [])
         for doubt in self._outbox.open_doubts():
-            doubt.decide(paused=True)
+            doubt.conclude()
         blocks = []
         for batch in self._outbox.abandon():
             with suppress(Exception):  # the failure may be that it cannot be made
@@ -196,6 +198,8 @@ class Protocol:
     def _begin_session(self) -> None:
         session = self._sessions[0]
         self._open.session, self._open.ring_id = session.id, ""
+        # The first of them may create the ring, which must then hold the frames of all.
+        self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
         own = self._builder.channels.unsent
         self._unsent = own if len(self._sessions) == 1 else dict(session.registered)
         self._in_flight: deque[Append] = deque()
@@ -212,14 +216,17 @@ class Protocol:
         self._note_ring(opened)
         outbox.seal()
         is_own = len(self._sessions) == 1
+        last_times = dict(opened.last_times)
+        if not self.ever_opened:
+            self._first_times = dict(last_times)
         if session.shift is None:
-            session.shift = find_shift(self._sessions, clock, opened.last_times, self._reports.warn)
+            sent = {name for name, at in last_times.items() if at != self._first_times.get(name)}
+            settle(self._sessions, clock, last_times, sent, self._reports.warn)
             self.spool_must_commit = True
             if is_own:
-                self._builder.shift(session.shift)
-                clock.settle(session.shift)
+                last_times |= self._follow_settled(session)
         channels = {each.name: decode_channel(each) for each in opened.channels}
-        self._builder.adopt(channels, opened.last_times if is_own else {})
+        self._builder.adopt(channels, last_times if is_own else {})
         self._screen = Screen(channels, opened.last_times, clock.true_horizon())
         self._last_old_id = outbox.last_id
 
@@ -241,6 +248,15 @@ class Protocol:
         self.ever_opened = self.connected = True
         if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
             self.obstacle = None
+
+    def _follow_settled(self, session: Session) -> dict[str, int]:
+        """New stamps go on from the provisional ones. Returns where channels with a lead stand."""
+        assert session.shift is not None
+        for doubt in self._outbox.open_doubts():
+            doubt.give_way(self._clock.now())
+        self._builder.shift(session.shift)
+        self._clock.settle(session.shift)
+        return {name: self._builder.last_of(name) + lead for name, lead in session.leads.items()}
 
     def _note_ring(self, opened: pb.Opened) -> None:
         source = self._open.source
@@ -283,11 +299,7 @@ class Protocol:
     def _complete(self, append: Append) -> None:
         self.progress += 1
         for refusal in append.refusals:
-            self._refuse(refusal)
-
-    def _refuse(self, refusal: Refusal) -> None:
-        self._reports.refuse(refusal)
-        self.on_refusal(refusal)
+            self._reports.refuse(refusal)
 
     def _resend_channels(self, append: Append) -> None:
         registered = self._sessions[0].registered
@@ -310,7 +322,9 @@ class Protocol:
                 self._sessions[0].registered.pop(name, None)
             self._reports.refuse(Refusal(Block(0, 0, ()), cause))
         else:
-            self._refuse(Refusal(settled_block(*self._in_flight.popleft().spans[0]), cause))
+            refusal = Refusal(settled_block(*self._in_flight.popleft().spans[0]), cause)
+            self._reports.refuse(refusal)
+            self.on_refusal([refusal], append)
             self._finished, self._search = append.end, None
             self._outbox.acknowledge(self._sessions[0], self._finished)
         return True
@@ -323,7 +337,8 @@ class Protocol:
     def _review_doubts(self, now: float) -> None:
         stamp = self._clock.now()
         for doubt in self._outbox.open_doubts():
-            doubt.review(stamp)
+            doubt.review(stamp, self._builder.stamper.waits.for_room)
+        for doubt in self._outbox.open_doubts():
             self.wake_at_time = min(self.wake_at_time, now + (doubt.deadline - stamp) / SECOND)
 
     def _next_append(self, now: float, urgent: bool) -> Append | None:

@@ -78,7 +78,7 @@ class Reports:
 
     def counted(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
         """A copy of an error that also says how many frames it concerns, and hands these back."""
-        frames = "1 frame was" if count == 1 else f"{count:,} frames were"
+        frames = frames_text(count) + (" was" if count == 1 else " were")
         counted = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
         counted.unacknowledged = count
         counted.frames = _Frames(self._source, blocks, self._channel_of) if blocks else ()
@@ -131,6 +131,10 @@ class _Frames(Sequence[ChannelMap]):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} frames of {self._source!r}>"
+
+
+def frames_text(count: int) -> str:
+    return "1 frame" if count == 1 else f"{count:,} frames"
 
 
 def as_series(source: str, block: Block, channels: Mapping[str, Channel]) -> dict[str, Series]:

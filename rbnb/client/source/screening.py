@@ -5,7 +5,7 @@ been offline, or another writer may have had the ring since. The server refuses 
 so the frames that it would refuse are taken out here, and cost only themselves.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
@@ -129,10 +129,10 @@ class Screen:
         return Block(block.first, block.count, tracks)
 
 
-def shifted(block: Block, names: Collection[str], shift: int) -> Block:
-    """With the times of these channels moved. A track has only such channels, or none."""
+def shifted(block: Block, shifts: Mapping[str, int]) -> Block:
+    """With the times of these channels moved, each by its own shift."""
 
-    def moved(timing: Timing) -> Timing:
+    def moved(timing: Timing, shift: int) -> Timing:
         return Timing(
             Run(anchor_of(each) + shift, each.rate, each.first, each.count)
             if isinstance(each, Run)
@@ -140,8 +140,12 @@ def shifted(block: Block, names: Collection[str], shift: int) -> Block:
             for each in timing.segments
         )
 
+    alike: dict[int, set[str]] = {}
+    for name in block.places:
+        alike.setdefault(shifts.get(name, 0), set()).add(name)
     tracks = [
-        track._replace(timing=moved(track.timing)) if track.names[0] in names else track
-        for track in block.tracks
+        track._replace(timing=moved(track.timing, shift))
+        for shift, names in alike.items()
+        for track in block.select(names).tracks
     ]
     return Block(block.first, block.count, tracks)

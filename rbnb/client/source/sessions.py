@@ -5,12 +5,12 @@ its own id and numbering, so that the server knows what it has already stored.
 """
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rbnb.client.source.clock import NOTABLE, Clock, wall_offset
 from rbnb.model.channel import Channel
-from rbnb.model.clocks import RELEASED, TOLERANCE, rough_duration
+from rbnb.model.clocks import RELEASED, rough_duration
 from rbnb.model.times import MIN_TIME, SECOND, format_time
 from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
 
@@ -25,7 +25,7 @@ class Timescale:
     # As they were last noted: a stamp, the wall clock less that, and the system's word on it.
     latest: int = MIN_TIME
     wall_error: int = 0
-    synchronised: bool = False
+    synchronised: bool | None = None
 
     @classmethod
     def of(cls, clock: Clock) -> "Timescale":
@@ -33,7 +33,7 @@ class Timescale:
         return cls(boot_id(), offset, clock.now())
 
     def note(self, clock: Clock) -> None:
-        self.latest, self.synchronised = clock.now(), bool(is_synchronised())
+        self.latest, self.synchronised = clock.now(), is_synchronised()
         self.wall_error = 0 if self.offset is None else wall_offset() - self.offset
 
 
@@ -44,30 +44,46 @@ class Session:
     registered: dict[str, Channel] = field(default_factory=dict)
     first_stamps: dict[str, int] = field(default_factory=dict)  # provisional, for each channel
     shift: int | None = None  # from provisional stamps to true times, once it is settled
+    # What is added to that for channels whose ring has later samples.
+    leads: dict[str, int] = field(default_factory=dict)
+    limits: bytes = b""  # the `Limits` message with which it opens its ring
 
 
-def find_shift(
+def settle(
     sessions: Sequence[Session],
     clock: Clock,
     last_times: Mapping[str, int],
+    sent: Collection[str],
     warn: Callable[[str], object],
-) -> int:
-    """For the first of these sessions, which has just been opened. The last is this source's."""
-    session, scale = sessions[0], sessions[0].timescale
-    # Below this, some stamp would come before the ring's last time in its channel.
-    clashes = (last_times[n] + 1 - at for n, at in session.first_stamps.items() if n in last_times)
-    least = max(clashes, default=None)
-    exact = _exact_shift(session, sessions[-1], clock)
-    if exact is None:
-        return _guessed_shift(sessions, clock, least, warn) if session.first_stamps else 0
-    if least is None or not 0 < least - exact <= TOLERANCE:
-        return exact
-    if least - exact > NOTABLE:
+) -> None:
+    """The first of these sessions, which has just been opened. The last is this source's.
+
+    `sent` are the channels that earlier sessions of the spool have just added to.
+    """
+    session, stamps = sessions[0], sessions[0].first_stamps
+    # For each channel, the least shift with which its stamps follow the ring's last time in it.
+    least = {name: last_times[name] + 1 - at for name, at in stamps.items() if name in last_times}
+    shift = _exact_shift(session, sessions[-1], clock)
+    if shift is None:
+        floor = max(least.values(), default=None)
+        shift = _guessed_shift(sessions, clock, floor, warn) if stamps else 0
+    # Stamps go on from a sample that is in their way, as they would have online. But if another
+    # writer has stored it since they began, they keep their true times, and are refused.
+    began = session.timescale.began + shift + max(clock.server_lead(), 0) + NOTABLE
+    now, horizon = steady_ns() + clock.true_offset(), clock.true_horizon()
+    leads = {
+        name: each - shift
+        for name, each in least.items()
+        if each > shift
+        and (name in sent or not began < last_times[name] <= now)
+        and last_times[name] <= horizon
+    }
+    session.shift, session.leads = shift, leads
+    if leads and leads[name := max(leads, key=leads.__getitem__)] > NOTABLE:
         warn(
-            f"the frames from {format_time(scale.began + exact)} on are stamped"
-            f" {rough_duration(least - exact)} late, to follow the last samples in their ring"
+            f"the samples of {name!r} from {format_time(stamps[name] + shift)} on are stamped"
+            f" {rough_duration(leads[name])} late, to follow the last one in their ring"
         )
-    return least
 
 
 def _exact_shift(session: Session, own: Session, clock: Clock) -> int | None:
@@ -94,11 +110,11 @@ def _guessed_shift(
     if not scale.synchronised and steady_ns() + wall_offset() > scale.latest + shift:
         shift += error
     guess = shift if scale.began + shift > RELEASED and shift <= most + SECOND else most
-    guess = guess if least is None else max(guess, least)
-    if abs(guess - scale.wall_error) > NOTABLE:
+    guess = guess if least is None or scale.synchronised else max(guess, least)
+    if abs(guess - scale.wall_error) > NOTABLE or scale.synchronised is False:
         warn(
             "the spool has frames that were stamped before this machine was restarted, by a clock"
-            " that was wrong; they keep their spacing, but that they begin at"
+            " that was wrong or unsynchronised; they keep their spacing, but that they begin at"
             f" {format_time(min(sessions[0].first_stamps.values()) + guess)} is a guess"
         )
     return guess

@@ -20,7 +20,7 @@ from rbnb.client.source.builder import Builder
 from rbnb.client.source.clock import Clock
 from rbnb.client.source.outbox import Outbox
 from rbnb.client.source.protocol import BLOCKING, Protocol
-from rbnb.client.source.reports import Reports
+from rbnb.client.source.reports import Reports, frames_text
 from rbnb.client.source.sessions import Session, Timescale
 from rbnb.client.source.spooler import Spooler
 from rbnb.client.source.uplink import Uplink
@@ -38,7 +38,15 @@ from rbnb.model.errors import (
 from rbnb.model.limits import Wish, format_size, to_size
 from rbnb.model.names import channel_name, writable_source_name
 from rbnb.model.samples import to_dtype
-from rbnb.model.times import SECOND, DurationLike, TimeLike, as_datetime64, to_time, to_timeout
+from rbnb.model.times import (
+    MAX_TIME,
+    SECOND,
+    DurationLike,
+    TimeLike,
+    as_datetime64,
+    to_time,
+    to_timeout,
+)
 from rbnb.system.clocks import steady_ns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
@@ -149,6 +157,7 @@ class Source:
         )
         self._builder = builder = Builder(name, self._clock, reports.warn, track_clock=track_clock)
         session = Session(Timescale.of(self._clock), registered=builder.channels.registered)
+        session.limits = opening.limits.SerializeToString()
         self._outbox = outbox = Outbox(limit, session, builder.channels)
         self._spooler = spooler = None
         if spool is not None:
@@ -364,9 +373,12 @@ class Source:
             with outbox.lock:
                 self._outcome.append(error := self._last_error())
                 outbox.changed.notify_all()
-        if error:
-            raise error
-        return self._reports.emit_warnings()
+        try:
+            return self._reports.emit_warnings()
+        finally:
+            if error:  # also if a warning was made an error
+                exiting.note(error)
+                raise error
 
     def __enter__(self) -> Self:
         return self
@@ -387,9 +399,15 @@ class Source:
             note_flush(data, done=False)
         called, was_settled = steady_ns(), self._clock.settled
         self._attend()
+        if self._outbox.size >= self._outbox.room:
+            self._outbox.limit_doubts(self._clock.now())
         if not self._has_room():
-            self._make_room(timeout)
-            self._builder.stamper.held_up = self._clock.now()
+            waits = self._builder.stamper.waits
+            waits.for_room = MAX_TIME
+            try:
+                self._make_room(timeout)
+            finally:
+                waits.for_room = self._clock.now()
         return now if self._clock.settled == was_settled else self._clock.at(called)
 
     def _attend_after_flush(self) -> None:
@@ -413,13 +431,16 @@ class Source:
         self._link.wake()  # to tell the server
 
     def _wait(self, ready: Callable[[], bool], seconds: float) -> bool:
-        deadline, changed = monotonic() + seconds, self._outbox.changed
-        while True:
-            left = deadline - monotonic()
-            woken = wait_until(changed, lambda: self._reports.attention or ready(), left)
-            self._attend()
-            if ready() or not woken:
-                return ready()
+        began, deadline, changed = steady_ns(), monotonic() + seconds, self._outbox.changed
+        try:
+            while True:
+                left = deadline - monotonic()
+                woken = wait_until(changed, lambda: self._reports.attention or ready(), left)
+                self._attend()
+                if ready() or not woken:
+                    return ready()
+        finally:
+            self._builder.stamper.waits.add(steady_ns() - began, self._clock.now())
 
     def _has_room(self) -> bool:
         outbox, spooler = self._outbox, self._spooler
@@ -429,8 +450,6 @@ class Source:
 
     def _make_room(self, timeout: DurationLike | None) -> None:
         outbox, spooler, dropped = self._outbox, self._spooler, self._outbox.dropped
-        for doubt in outbox.open_doubts():  # the frames that wait for a verdict must go now
-            doubt.decide(paused=not doubt.is_catching_up(self._clock.now()))
         outbox.seal()
         self._link.wake()
 
@@ -491,12 +510,9 @@ class Source:
         if reports.failure:
             return None if self._failure_raised else reports.failure
         if spooler and (count := self._outbox.pending):
-            log.warning(
-                "source %r leaves %d frames in %s for its next run",
-                self._name,
-                count,
-                spooler.folder,
-            )
+            cause = protocol.obstacle or "the server is slow, or the ring has another writer"
+            left = f"{frames_text(count)} in {spooler.folder}"
+            log.warning("source %r leaves %s for its next run: %s", self._name, left, cause)
         elif not protocol.is_drained:
             return protocol.give_up(self._stuck("close"))
         return reports.take_refusal()

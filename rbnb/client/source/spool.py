@@ -1,16 +1,19 @@
 """A source's unacknowledged batches on local disk, in SQLite. docs/format.md describes the file."""
 
 import json
+import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict
+from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from zlib_ng.zlib_ng import crc32
 
 from rbnb.client.source.outbox import BATCH_OVERHEAD, Batch
+from rbnb.client.source.salvage import copy_readable
 from rbnb.client.source.sessions import Session, Timescale
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
@@ -18,6 +21,8 @@ from rbnb.model.errors import Damaged, InvalidArgument, SourceBusy, StorageFull
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.bulk import parse
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 FILE_NAME = "spool.sqlite"
 VERSION = 1
@@ -50,79 +55,84 @@ class Backlog(NamedTuple):
     last_id: int
 
 
+def _salvaging(method: F) -> F:
+    """If SQLite finds the file damaged, the method runs again on a copy of what can be read."""
+
+    @wraps(method)
+    def run(spool: "Spool", *arguments: Any) -> Any:
+        with spool._explained():
+            try:
+                return method(spool, *arguments)
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+            spool._salvage()
+            return method(spool, *arguments)
+
+    return cast(F, run)
+
+
 class Spool:
     """One thread at a time may use it. Each change is synced before its method returns."""
 
-    def __init__(self, folder: Path, source: str) -> None:
+    def __init__(self, folder: Path, source: str, warn: Callable[[str], object]) -> None:
         self.folder = folder
         self._source = source
+        self._warn = warn
         with self._explained():
             folder.mkdir(parents=True, exist_ok=True)
-            self._database = database = sqlite3.connect(
-                folder / FILE_NAME, timeout=0, isolation_level=None, check_same_thread=False
-            )
-        try:
-            with self._explained():
-                # The lock stays until the process ends, however it does. Small pages waste little
-                # room on small batches, and an undo journal does not write a large one twice.
-                database.executescript(
-                    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 1024;"
-                    "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;"
-                    "PRAGMA secure_delete = OFF;"
-                )
-                self._check_version()
-        except BaseException:
-            database.close()
-            raise
+            self._database = _connect(folder / FILE_NAME)
 
     def close(self) -> None:
         self._database.close()
 
+    @_salvaging
     def backlogs(self) -> list[Backlog]:
-        """Oldest first."""
-        with self._explained():
-            totals = self._database.execute(
-                "SELECT session, sum(end - first), sum(length(data) + ?), max(id) FROM batches"
-                " GROUP BY session ORDER BY max(id)",
-                [BATCH_OVERHEAD],
-            ).fetchall()
-            return [Backlog(self._read_session(name), *rest) for name, *rest in totals]
+        """Oldest first. SQLite's own grouping would copy all the samples."""
+        totals: dict[str, tuple[int, int, int]] = {}
+        query = "SELECT id, session, end - first, length(data) FROM batches ORDER BY id"
+        for last_id, name, count, length in self._database.execute(query):
+            frames, size, _ = totals.get(name, (0, 0, 0))
+            totals[name] = frames + count, size + length + BATCH_OVERHEAD, last_id
+        return [Backlog(self._read_session(name), *rest) for name, rest in totals.items()]
 
+    @_salvaging
     def read(self, after: int, most: int, nbytes: int) -> list[Row]:
         """The next rows after this id: at least one, and not far beyond `nbytes`."""
-        rows = []
-        with self._explained():
-            query = "SELECT * FROM batches WHERE id > ? ORDER BY id LIMIT ?"
-            cursor = self._database.execute(query, (after, most))
+        rows, query = [], "SELECT * FROM batches WHERE id > ? ORDER BY id LIMIT ?"
+        with closing(self._database.execute(query, (after, most))) as cursor:
             for fields in cursor:
                 rows.append(row := Row(*fields))
                 if (nbytes := nbytes - len(row.data) - BATCH_OVERHEAD) <= 0:
                     break
-            cursor.close()
         return rows
 
+    @_salvaging
     def write(
-        self, rows: Iterable[Row], obsolete: Sequence[int], notes: Mapping[tuple[str, str], Any]
+        self, rows: Sequence[Row], obsolete: Sequence[int], notes: Mapping[tuple[str, str], Any]
     ) -> None:
         """All of it or none. A row replaces any with its id."""
         database = self._database
-        with self._explained(), database:
+        with database:
             database.execute("BEGIN")
             database.executemany("DELETE FROM batches WHERE id = ?", zip(obsolete))
             database.executemany("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", rows)
-            texts = [(*key, json.dumps(note)) for key, note in notes.items()]
+            texts = [(*key, json.dumps(note, default=asdict)) for key, note in notes.items()]
             database.executemany("REPLACE INTO notes VALUES (?, ?, ?)", texts)
 
+    @_salvaging
     def shrink(self) -> None:
         """It holds no batch, so give its room back to the disk."""
-        with self._explained():
-            self._database.executescript("DELETE FROM notes; PRAGMA incremental_vacuum;")
+        self._database.executescript("DELETE FROM notes; PRAGMA incremental_vacuum;")
 
     def notes_on(self, session: Session) -> dict[tuple[str, str], Any]:
         """A copy of what a later run needs to know of a session, by how often it changes."""
         return {
             (session.id, "clock"): {"shift": session.shift, **asdict(session.timescale)},
+            (session.id, "leads"): session.leads,
             (session.id, "first_stamps"): dict(session.first_stamps),
+            (session.id, "channels"): dict(session.registered),
+            (session.id, "limits"): session.limits.hex(),
             (session.id, "source"): self._source,
         }
 
@@ -138,9 +148,14 @@ class Spool:
                 for each, fields in notes["channels"].items()
             }
             session = Session(
-                Timescale(**notes["clock"]), name, channels, notes["first_stamps"], shift
+                Timescale(**notes["clock"]),
+                name,
+                channels,
+                notes["first_stamps"],
+                shift,
+                notes["leads"],
             )
-            source = notes["source"]
+            session.limits, source = bytes.fromhex(notes["limits"]), notes["source"]
         except (AttributeError, KeyError, TypeError, ValueError):
             raise sqlite3.DatabaseError("the notes on a session are unreadable") from None
         if source != self._source:
@@ -150,14 +165,23 @@ class Spool:
             )
         return session
 
-    def _check_version(self) -> None:
-        database = self._database
-        database.executescript("BEGIN EXCLUSIVE; ROLLBACK;")
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-            database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; VACUUM; {_TABLES}")
-        elif version != VERSION:
-            raise Damaged(f"{self.folder / FILE_NAME} is not a spool that this release can read")
+    def _salvage(self) -> None:
+        path, fresh = self.folder / FILE_NAME, self.folder / "salvaged.sqlite"
+        kept = self.folder / f"damaged-{secrets.token_hex(4)}.sqlite"
+        fresh.unlink(missing_ok=True)
+        with closing(_connect(fresh)) as copy:
+            copy_readable(self._database, copy)
+        fresh.with_name(f"{fresh.name}-journal").unlink(missing_ok=True)
+        self._database.close()
+        try:
+            path.rename(kept)
+            fresh.rename(path)
+        finally:
+            self._database = _connect(path)
+        self._warn(
+            f"the spool {self.folder} is damaged, so some of its frames may be lost;"
+            f" it goes on with those that can be read, and the old file is now {kept.name}"
+        )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -179,6 +203,27 @@ class Spool:
             raise Damaged(
                 f"the spool {self.folder} is damaged: {error}; move it away to start a new one"
             ) from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        # The lock stays until the process ends, however it does. Small pages waste little room on
+        # small batches, and an undo journal does not write a large one twice.
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 1024;"
+            "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;"
+            "PRAGMA secure_delete = OFF; BEGIN EXCLUSIVE; ROLLBACK;"
+        )
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; VACUUM; {_TABLES}")
+        elif version != VERSION:
+            raise Damaged(f"{path} is not a spool that this release can read")
+    except BaseException:
+        database.close()
+        raise
+    return database
 
 
 def to_row(batch: Batch) -> Row:

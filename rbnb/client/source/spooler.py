@@ -6,21 +6,20 @@ has none. So it writes nothing while acks keep up.
 
 import logging
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from rbnb.client.source.appends import Append
 from rbnb.client.source.clock import Clock
 from rbnb.client.source.outbox import Batch, Outbox
-from rbnb.client.source.reports import Reports, as_series
+from rbnb.client.source.refused import RefusedFiles
+from rbnb.client.source.reports import Reports
 from rbnb.client.source.screening import Refusal
 from rbnb.client.source.sessions import Session
-from rbnb.client.source.spool import Row, Spool, to_batch, to_row
-from rbnb.model.channel import Channel
+from rbnb.client.source.spool import Spool, to_batch, to_row
 from rbnb.model.errors import Error
 
 log = logging.getLogger("rbnb.client")
@@ -42,15 +41,14 @@ class Spooler:
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
         self._source = source
         self._capacity = capacity
-        self._spool = Spool(folder, source)
+        self._spool = Spool(folder, source, self._reports.warn)
         self.folder = folder
         self.failure: Error | None = None  # why the last write failed
         self._busy = threading.RLock()
         self._woken = threading.Event()
         self._is_pressed = self._closed = False
         self._tentative: set[Batch] = set()  # written before the verdict on their times
-        self._refusals: list[Refusal] = []
-        self._refused_bytes = sum(each.stat().st_size for each in folder.glob("refused-*.npz"))
+        self._refused = RefusedFiles(folder, source)
         self._has_rows = False
         try:
             backlogs = self._spool.backlogs()
@@ -59,7 +57,7 @@ class Spooler:
             raise
         self.sessions = [*(each.session for each in backlogs), outbox.session]
         # What the spool has of the sessions that it knows.
-        self._notes = {each.session: self._notes_on(each.session) for each in backlogs}
+        self._notes = {each.session: self._spool.notes_on(each.session) for each in backlogs}
         for session, frames, size, last_id in backlogs:
             outbox.recover(session, frames, size, last_id)
             self._has_rows = True
@@ -82,20 +80,23 @@ class Spooler:
         self._is_pressed |= pressed
         self._woken.set()
 
-    def keep(self, refusal: Refusal) -> None:
-        """Frames that their ring will not take go to a file, before the spool forgets them."""
-        self._refusals.append(refusal)
-        self.wake()
+    def keep(self, refusals: Sequence[Refusal], append: Append) -> None:
+        """Save them before the server hears of any later frame, and so of their end."""
+        batch, first, _ = append.spans[0]
+        blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
+        self._refused.save(blocks, label, dict(batch.session.registered))
 
-    def commit(self, *, everything: bool = False) -> None:
-        """Bring the spool up to date. Call this without the lock."""
+    def commit(self, *, everything: bool = False) -> bool:
+        """Bring the spool up to date, and say whether it is. Call this without the lock."""
         with self._busy:
             if self._closed:
-                return
+                return False
             try:
                 self._write(everything)
             except Error as error:
                 self._fail(error)
+                return False
+            return True
 
     def close(self) -> None:
         """Write all that has no ack. `failure` then says if that failed."""
@@ -108,7 +109,7 @@ class Spooler:
 
     @property
     def _room(self) -> int:
-        return self._capacity - min(self._refused_bytes, self._capacity // 2)
+        return self._capacity - min(self._refused.nbytes, self._capacity // 2)
 
     def _run(self) -> None:
         while not self._closed:
@@ -140,29 +141,21 @@ class Spooler:
         with outbox.lock:
             batches = self._due(everything)
             held = {each for each in batches if each.is_held}
-            obsolete, refusals = [*outbox.obsolete], self._refusals
-            self._refusals = []
+            obsolete = [*outbox.obsolete]
             notes = self._changed_notes(bool(batches))
             is_empty = not (
                 batches or outbox.spill.frames or any(b.spooled for b in outbox.batches)
             )
-        for refusal in refusals:
-            self._set_aside(refusal)
-        sizes: list[int] = []
-
-        def row_of(batch: Batch) -> Row:
-            sizes.append(len((row := to_row(batch)).data))
-            return row
-
+        rows = [*map(to_row, batches)]
         if batches or obsolete or notes:
             changed = {key: note for own in notes.values() for key, note in own.items()}
-            self._spool.write(map(row_of, batches), obsolete, self._spelled(changed))
+            self._spool.write(rows, obsolete, changed)
         with outbox.lock:
             del outbox.obsolete[: len(obsolete)]
             for session, own in notes.items():
                 self._notes.setdefault(session, {}).update(own)
             if batches:
-                self._note_written(batches, sizes, held)
+                self._note_written(batches, [len(row.data) for row in rows], held)
         self._has_rows |= bool(batches)
         if is_empty and self._has_rows:
             self._spool.shrink()
@@ -192,9 +185,6 @@ class Spooler:
         outbox.use_spool(self._room)
         outbox.changed.notify_all()
 
-    def _notes_on(self, session: Session) -> dict[tuple[str, str], Any]:
-        return self._spool.notes_on(session) | {(session.id, "channels"): dict(session.registered)}
-
     def _changed_notes(self, writing: bool) -> dict[Session, dict[tuple[str, str], Any]]:
         """Of the sessions that are in the spool, or are about to be."""
         own = self._outbox.session
@@ -203,19 +193,10 @@ class Spooler:
         changed = {}
         for session in {*self._notes, *[own] * writing}:
             known = self._notes.get(session, {})
-            notes = self._notes_on(session).items()
+            notes = self._spool.notes_on(session).items()
             if new := {key: note for key, note in notes if known.get(key) != note}:
                 changed[session] = new
         return changed
-
-    @staticmethod
-    def _spelled(notes: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
-        return {
-            key: {name: asdict(each) for name, each in note.items()}
-            if key[1] == "channels"
-            else note
-            for key, note in notes.items()
-        }
 
     def _read(self) -> None:
         outbox = self._outbox
@@ -228,6 +209,8 @@ class Spooler:
         rows = self._spool.read(after, _MAX_READY - count, outbox.limit // 4 - size)
         batches = [to_batch(row, sessions[row.session]) for row in rows if row.id < until]
         with outbox.lock:
+            if not batches:
+                self._reports.lose(outbox.forget_spill(), f"the spool {self.folder} is damaged")
             for batch, is_sound in batches:
                 outbox.spill_in(batch)
                 if not is_sound:
@@ -237,24 +220,3 @@ class Spooler:
                     )
             outbox.changed.notify_all()
             self._on_read()
-
-    def _set_aside(self, refusal: Refusal) -> None:
-        from rbnb.formats.saving import Style, save
-
-        block, own = refusal.block, self._outbox.session
-        if self._refused_bytes + block.nbytes > self._capacity // 2:
-            log.error("the spool %s has no room for %d refused frames", self.folder, block.count)
-            return
-        number = len([*self.folder.glob(f"refused-{own.id[:8]}-*.npz")]) + 1
-        path = self.folder / f"refused-{own.id[:8]}-{number}.npz"
-        channels: dict[str, Channel] = {}
-        for session in self.sessions:
-            channels |= session.registered
-        try:
-            save([as_series(self._source, block, channels)], path, Style("npz"))
-        except (Error, OSError) as error:
-            log.error("cannot keep %d refused frames in %s: %s", block.count, path, error)
-        else:
-            log.warning("source %r keeps %d refused frames in %s", self._source, block.count, path)
-            with suppress(OSError):
-                self._refused_bytes += path.stat().st_size

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rbnb.client.source.clock import NOTABLE, Clock
-from rbnb.client.source.pauses import Doubt, OpenRun, exact_rate
+from rbnb.client.source.pauses import LEAST_JUMP, Flush, OpenRun, Waits, exact_rate, follow
 from rbnb.client.source.tracking import Drift, track
 from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
@@ -23,6 +23,7 @@ from rbnb.model.timing import Run, Timing, anchor_of
 log = logging.getLogger("rbnb.client")
 
 _LEAST_STEP = 1000
+_FAR_BEHIND = 5 * SECOND
 _FLOAT_ERROR = 10_000  # more than any time loses as a float
 _FEW_TIMES = 100  # these are quicker to check in Python than with numpy
 _SECONDS, _NANOSECONDS = np.dtype("float64"), np.dtype("M8[ns]")
@@ -68,8 +69,8 @@ class Stamper:
         self._clock = clock
         self._warn = warn
         self._tracks_clock = track_clock
-        self.held_up = MIN_TIME  # when a flush last had to wait for room
-        self._warned = False
+        self.waits = Waits()
+        self._warned = self._told_of_lag = False
 
     def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
         """Behind a channel that is ahead of the clock, stamps keep their spacing and draw near."""
@@ -105,34 +106,42 @@ class Stamper:
         if usual is None:
             progress = _progress((run, end, None, None))
             return (run.anchor, run.given_rate, end), last, last, progress, False
-        if run.doubt or now - last - (usual if usual > 0 else 0) > SECOND:
-            return self._in_doubt(name, before, count, now)
-        progress = _progress((run, end, now - last, drift))
+        lag = now - last
+        if run.doubt or lag - (usual if usual > 0 else 0) > LEAST_JUMP:
+            flush = Flush(now, lag, last - run.time_of(start - 1))
+            return self._in_doubt(name, before, end, flush)
+        if (lag > _FAR_BEHIND or (run.has_paused and lag < -SECOND // 2)) and not drift:
+            drift = self._astray(name, lag, now)
+        progress = _progress((run, end, lag, drift))
         if drift:
             return self._tracked(name, progress, count, now)
         return (run.anchor, run.given_rate, end), last, last, progress, True
 
-    def _in_doubt(self, name: str, before: Progress, count: int, now: int) -> Placement:
-        run, start, usual, drift = before
-        end, usual = start + count, max(usual or 0, 0)
-        lag = now - run.time_of(end - 1)
-        if (doubt := run.doubt) and lag - usual > run.tolerance:  # again, before the verdict
-            doubt.decide(paused=not doubt.is_catching_up(now))
-            usual = doubt.usual_lag if doubt.pause == 0 else 0
-        elif doubt:
-            doubt.observe(lag, now)
+    def _in_doubt(self, name: str, before: Progress, end: int, flush: Flush) -> Placement:
+        on_pause = partial(self._tell_of_pause, name)
+        run = follow(before.run, flush, before.lag or 0, self.waits, on_pause)
         last = run.time_of(end - 1)
-        if (lag := now - last) - usual > run.tolerance:
-            length, run = last - run.time_of(start - 1), run.moved(0)
-            Doubt(run, usual, lag, now, length, partial(self._tell_of_pause, name))
-        progress = Progress(run, end, lag, drift and Drift(now))
+        progress = Progress(run, end, flush.now - last, before.drift and Drift(flush.now))
         return (run if run.doubt else run.anchor, run.given_rate, end), last, last, progress, True
+
+    def _astray(self, name: str, lag: int, now: int) -> Drift | None:
+        """A run that is ahead after a pause was only stalled, so it tracks the clock from now."""
+        if lag > 0 and not self._told_of_lag:
+            self._told_of_lag = True
+            log.warning(
+                "'%s/%s' has slipped %.1f s behind the clock, by drift or by pauses of under a"
+                " second; track_clock=True keeps a run near it, and gap=True starts a new one",
+                self._source,
+                name,
+                lag / SECOND,
+            )
+        return None if lag > 0 else Drift(now)
 
     def _tracked(self, name: str, plain: Progress, count: int, now: int) -> Placement:
         run, end, _, drift = plain
         assert drift
         whole = Run(run.anchor, run.rate, end - count, count)
-        runs, drift, leap = track(whole, drift, now, self.held_up)
+        runs, drift, leap = track(whole, drift, now, self.waits.for_room)
         if leap:
             self._tell_of_leap(name, leap)
         if runs[0] is whole:

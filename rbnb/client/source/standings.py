@@ -118,13 +118,14 @@ class Standings:
         self._find_newest()
 
     def shift(self, by: int) -> None:
-        """Provisional stamps have been moved."""
+        """Provisional stamps have been moved. No doubt about their runs is open."""
         moved: dict[OpenRun, OpenRun] = {}
         for group in (each for each in self._all() if each.stamped):
-            group.end_run()
+            group.note_verdict()
             group.last += by
             if type(state := group.state) is Progress:
                 run = moved.setdefault(state.run, state.run.moved(by))
+                run.doubt = state.run.doubt and state.run.doubt.shifted(by)
                 drift = state.drift and state.drift._replace(since=state.drift.since + by)
                 group.state = state._replace(run=run, drift=drift)
             else:

@@ -150,9 +150,15 @@ class Uplink:
             yield opening
         try:
             while request := self._next_request(attempt):
-                yield request.encode() if isinstance(request, Append) else request
+                yield self._encoded(request) if isinstance(request, Append) else request
         except Exception as fault:  # gRPC would pass it off as a lost link
             attempt.fault = fault
+
+    def _encoded(self, append: Append) -> bytes:
+        message = append.encode()
+        if append.refusals and self._spooler:
+            self._spooler.keep(append.refusals, append)
+        return message
 
     def _next_request(self, attempt: _Attempt) -> Append | pb.WriteRequest | None:
         """Waits for it. None is the end of the call."""
@@ -166,8 +172,8 @@ class Uplink:
                 must_commit, protocol.spool_must_commit = protocol.spool_must_commit, False
                 if protocol.replies_due and not attempt.reply_due.is_set():
                     attempt.reply_due.set()
-            if spooler and must_commit:
-                spooler.commit()
+            if spooler and must_commit and not spooler.commit() and protocol.has_closed:
+                return None  # left open, the ring remembers what the spool would send again
             if spooler and self._outbox.spill.frames:
                 spooler.wake()
             if request is not None:

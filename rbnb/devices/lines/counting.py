@@ -39,8 +39,6 @@ class Counting:
         self._row_bytes = _ROW_BYTES
         self._rows: list[dict[str, Any]] = []
         self._text_bytes = 0
-        self._flushed = 0  # when
-        self._silence = 0  # how long nothing has come since then
         self._gap = False
 
     def add(self, fields: Fields, arrival: int) -> None:
@@ -69,10 +67,6 @@ class Counting:
             self.flush()
             self._gap = True
 
-    def pause(self) -> None:
-        self.flush()
-        self._silence = self._intake.now() - self._flushed
-
     def offer(self) -> None:
         """A file is gathered, so that it can end now and not start now."""
         if not self._is_hasty():
@@ -100,7 +94,6 @@ class Counting:
             )
             for name, filler in self._fillers.items()
         }
-        self._notice_silence(len(rows))
         try:
             self._send(frame, len(rows))
         except Unreadable as error:
@@ -108,10 +101,12 @@ class Counting:
             if self._start is not None and "goes back" in str(error):
                 advice = "give a later --start"
             raise InvalidFrame(f"{error}; {advice}") from None
-        self._gap, self._silence, self._flushed = False, 0, self._intake.now()
+        self._gap = False
 
     def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
         flush, rate, last = self._intake.flush, self._rate, self._run
+        if not (last or self._start is not None or self._intake.source.connected):
+            self._live = True  # the date may be wrong, and only the source's stamps are corrected
         if last:
             run = self._run = Run(anchor_of(last), rate, last.first + last.count, count)
         else:
@@ -133,14 +128,6 @@ class Counting:
             return self._start
         anchor = self._intake.date_of(self._arrived) - self._span(count - 1)
         return max(anchor, self._intake.newest(self._fillers) + self._span(1))
-
-    def _notice_silence(self, count: int) -> None:
-        """Lines that were only held up on their way come all together, and fill it."""
-        missed = self._silence - self._span(count)
-        if self._run and self._live is not False and missed > max(SECOND, self._span(1) // 2):
-            if not self._gap:
-                self._tally.count("gaps", f"lines were missed for {missed / SECOND:,.1f} s")
-            self._gap = True
 
     def _is_hasty(self) -> bool:
         """Far more lines have come than a device at this rate could have sent."""

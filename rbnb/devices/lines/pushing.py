@@ -58,7 +58,7 @@ class Pusher:
                 if splitter.start == "busy port" and splitter.between_lines:
                     splitter.start = "quiet port"
                 if counting:
-                    counting.pause()
+                    counting.flush()
             else:
                 reader.take(splitter.end(now, cut=each is Event.CUT))
                 reader.settle(Wait.OVER)
