@@ -27,14 +27,15 @@ def draw(rows, path):
         axes.plot(target, place, "k|", markersize=18, label=None if place else "target")
         axes.annotate(f"{lead:.2f}", (1.01, place), xycoords=("axes fraction", "data"), va="center")
     names = [
-        f"{row.workload.replace('`', '')}\nagainst {' and '.join([*row.runs][1:])}" for row in rows
+        f"{row.workload.replace('`', '')}\nagainst {row.against or ' and '.join([*row.runs][1:])}"
+        for row in rows
     ]
     axes.set_yticks(range(len(rows)), names)
     axes.set_xscale("log")
     axes.set_xticks(ticks := [0.1, 0.25, 0.5, 1, 2, 4, 8], map(str, ticks))
     axes.minorticks_off()
     axes.axvline(1, color="grey", lw=1)
-    axes.set_xlabel("rbnb is this many times as fast as the best rival. Orange misses its target.")
+    axes.set_xlabel("rbnb is this many times as fast. Orange misses its target.")
     axes.invert_yaxis()
     axes.legend(loc="upper left", frameon=False)
     figure.savefig(path, metadata={"Date": None})

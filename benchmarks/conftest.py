@@ -39,9 +39,10 @@ def serve(stack, folder):
 def report(benchmark):
     """Adds a row to the table, and to pytest-benchmark's JSON."""
 
-    def add(workload, unit, runs, target=None, systems=()):
+    def add(workload, unit, runs, target=None, systems=(), against=""):
         runs = runs if isinstance(runs, dict) else {"rbnb": runs}
-        row = Row(workload, unit, runs, target, {each.NAME: each.DURABILITY for each in systems})
+        durability = {each.NAME: each.DURABILITY for each in systems}
+        row = Row(workload, unit, runs, target, durability, against)
         _ROWS.append(row)
         benchmark.extra_info.setdefault("rows", []).append(asdict(row))
 

@@ -17,10 +17,13 @@ class Row:
     # As in ("at least", 4). It bounds the ratio to the best rival or, with none, the figure.
     target: tuple[str, float] | None = None
     durability: dict[str, str] = field(default_factory=dict)
+    against: str = ""  # the rival that counts, if that is not simply the best one
 
     @property
     def result(self):
         ours, *rivals = map(statistics.median, self.runs.values())
+        if self.against:
+            return ours / statistics.median(self.runs[self.against])
         best = max if self.unit.endswith("/s") else min
         return ours / best(rivals) if rivals else ours
 
@@ -38,7 +41,7 @@ class Row:
             f"{self.workload}, {self.unit}",
             _spread(ours[1]),
             "; ".join(f"{name}: {_spread(figures)}" for name, figures in rivals),
-            f"{self.result:.2f}" if rivals else "",
+            f"{self.result:.2f}" + f" x {self.against}" * bool(self.against) if rivals else "",
             verdict,
         ]
 

@@ -79,7 +79,7 @@ def test_forms_of_flush(benchmark, serve, spawn, report, name):
     flushed = (ROUNDS + 1) * count
     held = spawn(ours.Reader, addresses[ours], "request").call("held")
     assert held == (flushed, round(flushed * FORMS[name].numbers))
-    report(FORMS[name].title, "frames/s", runs, ("at least", 1), SYSTEMS)
+    report(FORMS[name].title, "frames/s", runs, ("at least", 1), SYSTEMS, redis_streams.NAME)
 
 
 def test_bulk(benchmark, pipeline, folder, report):
@@ -95,7 +95,7 @@ def test_bulk(benchmark, pipeline, folder, report):
     contenders = {each.NAME: pipeline(each, "bulk", "bulk", 4096, megabytes) for each in SYSTEMS}
     runs = alternate(benchmark, contenders | {"disk": disk}, ROUNDS)
     synced = {ours.NAME: runs[ours.NAME], "a plain file, synced every 8 MiB": runs.pop("disk")}
-    report("Frames of 64 KiB", "MB/s", runs, ("at least", 1.2), SYSTEMS)
+    report("Frames of 64 KiB", "MB/s", runs, ("at least", 1.2), SYSTEMS, redis_streams.NAME)
     report("The same against the disk alone", "MB/s", synced)
 
 

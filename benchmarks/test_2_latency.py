@@ -1,6 +1,7 @@
-"""From handing a small frame over to having it as an array in the sink."""
+"""Small frames that travel alone: their time until they are arrays in the sink, and their cost."""
 
 import numpy as np
+import psutil
 import pytest
 
 from benchmarks.systems import bare_grpc, jetstream, ours, redis_streams
@@ -41,3 +42,38 @@ def test_latency(benchmark, serve, spawn, report, rate):
     if rate == 1000:
         row("with `archive=0`", 99, "memory", [bare_grpc])
         row("with an archive", 99, "archive", [redis_streams, jetstream])
+
+
+def test_cost_of_a_lone_frame(benchmark, serve, spawn, report):
+    rate, count = 200, 800
+
+    def pipeline(system, *writing):
+        before = {*psutil.Process().children()}
+        address = serve(system)
+        (server,) = (each for each in psutil.Process().children() if each not in before)
+        reader, writer = spawn(system.Reader, address), spawn(system.Writer, address, *writing)
+        processes = psutil.Process(writer.process.pid), server, psutil.Process(reader.process.pid)
+
+        def seconds():
+            return np.array([sum(each.cpu_times()[:2]) for each in processes])
+
+        def run():
+            began = seconds()
+            reader.start("ages", count)
+            writer.call("paced", count, rate)
+            reader.result()
+            return (seconds() - began) * 1000 / count
+
+        return run
+
+    contenders = {
+        "with `archive=0`": pipeline(ours, {"archive": 0, "cache": 10_000}),
+        "with an archive": pipeline(ours),
+        bare_grpc.NAME: pipeline(bare_grpc),
+    }
+    runs = {name: np.array(each) for name, each in alternate(benchmark, contenders, 7).items()}
+    bare = runs.pop(bare_grpc.NAME)
+    for ring, figures in runs.items():
+        for place, role in enumerate(["source", "server", "sink"]):
+            rivals = {ours.NAME: [*figures[:, place]], bare_grpc.NAME: [*bare[:, place]]}
+            report(f"CPU for a frame at {rate} Hz {ring}, in the {role}", "ms", rivals)
