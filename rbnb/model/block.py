@@ -110,8 +110,10 @@ class Block:
                 return range(self.count)
         if not self.tracks:
             return ()
-        frames = np.concatenate([as_array(track.layout.frames) for track in self.tracks])
-        return list(np.unique(frames).tolist())
+        filled = np.zeros(self.count, bool)
+        for track in self.tracks:
+            filled[as_array(track.layout.frames)] = True
+        return range(self.count) if filled.all() else np.flatnonzero(filled).tolist()
 
     def first_frame_from(self, time: int) -> int:
         """The first frame with a sample at or after this time, or `end`."""

@@ -105,7 +105,7 @@ def _sorted_by_channel(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterat
     names = map(numbers.__getitem__, chain.from_iterable(keys))
     channels = np.fromiter(names, np.intp, sum(lengths)).astype(np.uint16)  # which sorts quickly
     order = channels.argsort(kind="stable")
-    chunks = np.fromiter(chain.from_iterable(data), object, len(order))[order]
+    chunks = _as_array([*chain.from_iterable(data)], {slots[name].kind for name in numbers})[order]
     places = np.arange(len(keys)).repeat(lengths)[order]
     bounds = bounds_of(np.bincount(channels)).tolist()
     together: dict[bytes, tuple[Any, list[Slot], list[Any]]] = {}
@@ -113,9 +113,20 @@ def _sorted_by_channel(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterat
         own = places[start:stop]
         _, its_slots, its_chunks = together.setdefault(own.tobytes(), (own, [], []))
         its_slots.append(slots[name])
-        its_chunks.append(chunks[start:stop].tolist())
+        its_chunks.append(chunks[start:stop])
     for own, its_slots, its_chunks in together.values():
-        yield own, _columns(its_slots, its_chunks)
+        if chunks.dtype.hasobject:
+            yield own, _columns(its_slots, [each.tolist() for each in its_chunks])
+        else:
+            stacked = tuple([slot.name for slot in its_slots]), its_slots[0].kind
+            yield own, (Numbers(*stacked, np.array(its_chunks)),)
+
+
+def _as_array(chunks: list[Chunk], kinds: set[SampleType]) -> np.ndarray:
+    """Of numbers, if each chunk is one of the same type. Those are quicker to sort than objects."""
+    dtype = NUMBER_DTYPES.get(kinds.pop().dtype) if len(kinds) == 1 else None
+    are_numbers = dtype is not None and bytes not in set(map(type, chunks))
+    return np.fromiter(chunks, dtype if are_numbers else object, len(chunks))
 
 
 def _unpack_records(keys: list[Any], data: list[Any]) -> None:

@@ -61,7 +61,7 @@ class Builder:
         # that is a stamp, and None if it was given.
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
-        self._standings = Standings()
+        self._standings = Standings(self.channels)
 
     def build(
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
@@ -101,7 +101,7 @@ class Builder:
             _, _, group.last, state, group.stamped = placement
             group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
             if not group.intact:
-                self._standings.keep(group, self.channels.slots)
+                self._standings.keep(group)
             elif state is None and when[1] is None and is_dict and self._clock.settled:
                 self.packer = group.packer_for(data) or self.packer
             if state is not None and type(state) is Progress and state.run.doubt:

@@ -35,6 +35,9 @@ class Channels:
         self._known: dict[str, Channel] = {}
         self._natives: dict[str, type | None] = {}  # of the slots
 
+    def __len__(self) -> int:
+        return len(self._known)
+
     def get(self, name: str) -> Channel:
         return self._known.get(name, _UNKNOWN)
 

@@ -12,6 +12,7 @@ from rbnb.client.source.stamping import Progress, State
 from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES
 
 _MAX_PACKED_CHANNELS = 1000
+_REALS = frozenset([float, int, np.float64])
 
 
 class Group:
@@ -66,8 +67,14 @@ class Group:
     def convert_one(self, values: tuple[Any, ...]) -> tuple[tuple[Chunk, ...], int]:
         """One sample for each channel. Also returns their size in the queue."""
         natives, size = self.natives, CHUNK_OVERHEAD * len(values)
-        if [*map(type, values)] == natives:
+        if (types := [*map(type, values)]) == natives:
             return values, size
+        if _REALS.issuperset(types) and natives.count(float) == len(natives):
+            try:
+                if (floats := tuple(map(float, values))) == values:  # so no integer was rounded
+                    return floats, size
+            except OverflowError:  # its slot will say so
+                pass
         chunks, slots, names = [*values], self.slots, self.names
         for place, value in enumerate(values):
             if type(value) is not natives[place]:

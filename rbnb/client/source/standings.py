@@ -5,12 +5,13 @@ Where each frame has another few channels, it is mostly enough to know that the 
 all others. So new groups wait in a list, and are filed under their channels only when it is not.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
 from rbnb.client.source.arguments import When
+from rbnb.client.source.channels import Channels
 from rbnb.client.source.clock import NOTABLE
 from rbnb.client.source.groups import Group
 from rbnb.client.source.pauses import OpenRun, exact_rate
@@ -32,7 +33,8 @@ _UNWRITTEN = _standing_at(MIN_TIME)
 
 
 class Standings:
-    def __init__(self) -> None:
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
         self.intact: dict[tuple[Any, ...], Group] = {}  # by their keys
         self._in_intact: set[str] = set()
         self._group_of: dict[str, Group] = {}
@@ -77,8 +79,8 @@ class Standings:
         divided = [*map(sorts.__getitem__, each_ones)] if len({*sorts.values()}) > 1 else None
         return max(sorts, key=attrgetter("last")), divided
 
-    def keep(self, group: Group, typed: Collection[str]) -> None:
-        """A new group's frame is accepted. Channels that are not `typed` have no true slot yet."""
+    def keep(self, group: Group) -> None:
+        """A new group's frame is accepted. It can become intact only if its channels have types."""
         self._unfiled.append(group)
         if len(self._unfiled) > _MAX_UNFILED:
             self._file()
@@ -86,7 +88,7 @@ class Standings:
             group.earlier = ()
             self.break_up(earlier)
             is_repeat = len(earlier) == 1 and next(iter(earlier)).keys == group.keys
-            if is_repeat and all(map(typed.__contains__, group.names)):
+            if is_repeat and all(map(self._channels.slots.__contains__, group.names)):
                 self.intact[group.keys], group.intact = group, True
                 self._in_intact.update(group.names)
                 return
@@ -145,6 +147,8 @@ class Standings:
                 if not filed.issuperset(group.names):
                     self._group_of.update(zip({*group.names} - filed, repeat(group)))
                     filed.update(group.names)
+                    if len(filed) == len(self._channels):
+                        break
         self._unfiled.clear()
 
     def _find_newest(self) -> None:
