@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rbnb.client.source import clock, sessions, source, uplink
+from rbnb.client.source import clock, sessions, source, uplink, waiting
 from rbnb.server import acks, hub
 from rbnb.store import store
 
@@ -26,7 +26,7 @@ class Clocks:
         for module in (time, store):
             monkeypatch.setattr(module, "time_ns", lambda: self.now + self.server_error)
         monkeypatch.setattr(sessions, "boot_id", lambda: str(self._booted))
-        for module in (clock, sessions, source, uplink):
+        for module in (clock, sessions, source, uplink, waiting):
             monkeypatch.setattr(module, "steady_ns", self.steady)
         for module in (clock, sessions):
             monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)

@@ -242,7 +242,7 @@ def test_offline_a_channel_that_is_ahead_holds_no_other(server, sink, clocks, wa
             lab.flush({"x": 1.0, "ahead": 1.0})
             lab.flush({"mic": [0.0]}, rate=1)
     assert nanoseconds(stored(sink)) == nanoseconds(stored(sink, "lab/mic")) == truth
-    assert len(stored(sink, "lab/ahead")) == 7
+    assert np.diff(nanoseconds(stored(sink, "lab/ahead"))[1:]).tolist() == [S, S] + [0.95 * S] * 3
     assert "'ahead' from" in warned()[0] and "39.0 s late" in warned()[0]
 
 

@@ -96,7 +96,7 @@ def unconnected(nowhere):
         source._link.stop()
         source._clock.hear(ServerClock(source._clock.now()), *[steady_ns()] * 2)
         source._clock.settle(0)
-        source._builder.shift(0)
+        source._builder.shift(0, {})
         return source
 
     return make
@@ -148,7 +148,7 @@ LISTS = st.one_of(
 )
 ARRAYS = st.builds(
     lambda numbers, dtype: np.array(numbers).astype(dtype),
-    st.lists(st.sampled_from([0, 1, -1, 0.5, 70_000, 2**53 + 1]), min_size=2, max_size=2),
+    st.lists(st.sampled_from([0, 1, -1, 0.5, 70_000, 2**24 + 1]), min_size=2, max_size=2),
     st.sampled_from(["f8", "f4", "i8", "i4", ">i4", "?", "c16"]),
 )
 

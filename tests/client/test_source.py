@@ -12,8 +12,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.client.source import outbox, pacing
-from rbnb.client.source import source as source_module
+from rbnb.client.source import closing, outbox, pacing
 from tests.processes import ServerProcess, environment, run, until
 
 
@@ -180,7 +179,7 @@ def test_a_full_queue_drops_the_oldest_and_leaves_a_gap(server, sink):
 
 
 def test_sync_times_out_and_close_gives_up_with_a_count(offline, monkeypatch):
-    monkeypatch.setattr(source_module, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(closing, "_PATIENCE_SECONDS", 0.1)
     source = offline()
     source.flush({"x": 1})
     with pytest.raises(TimeoutError, match="1 frame was not acknowledged"):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.source import source as source_module
+from rbnb.client.source import closing as source_closing
 from rbnb.client.source import spooler
 from rbnb.client.source.spool import Spool
 from rbnb.client.source.uplink import Uplink
@@ -24,7 +24,7 @@ alone = pytest.mark.parametrize("server", ["alone"], indirect=True)  # the clien
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(source_module, "_GOODBYE_SECONDS", 0.2)
+    monkeypatch.setattr(source_closing, "_GOODBYE_SECONDS", 0.2)
     return tmp_path / "spool"
 
 
@@ -379,7 +379,7 @@ def test_a_new_ring_gets_the_limits_of_the_run_that_was_offline(server, sink, fo
 @pytest.mark.parametrize("spooled", [False, True])
 def test_a_script_fails_if_it_gives_up_frames(nowhere, folder, spooled, ending):
     program = (
-        "import atexit, sys, rbnb, rbnb.client.source.source as module;"
+        "import atexit, sys, rbnb, rbnb.client.source.closing as module;"
         "module._PATIENCE_SECONDS = module._GOODBYE_SECONDS = 0.1;"
         + "atexit.register(setattr, sys, 'stderr', sys.stderr);" * ("stderr" in ending)
         + f"source = rbnb.Source('lab', wait=False, spool={str(folder) if spooled else None!r});"

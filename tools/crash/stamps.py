@@ -41,9 +41,15 @@ def check_stamps(ledger: Ledger, audit: list[Record]) -> Iterator[str]:
             mark, then = marks.setdefault(key, (stamp, truth.after))
             if (passed := truth.before - then) >= _STRETCH:
                 marks[key] = stamp, truth.after
-                if stamp - mark < passed // 2:
+                if stamp - mark < passed // 2 and not _is_exact(stamp, truth):
                     moved = f"{(stamp - mark) / SECOND:.3f} s in {passed / SECOND:.3f} s"
                     yield f"stamps lost their spacing: up to {what}, they advanced {moved}"
+
+
+def _is_exact(stamp: int, truth: Stamped) -> bool:
+    """Stamps that were ahead take a shorter step when the clock passes them."""
+    lags = 0, ERRORS[BEHIND]
+    return any(truth.before - _STRETCH // 5 <= stamp - lag <= truth.after for lag in lags)
 
 
 def _excess(stamp: int, truth: Stamped) -> int:

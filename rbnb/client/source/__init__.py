@@ -2,7 +2,7 @@
 
 | Step | Modules |
 | --- | --- |
-| The calls that users make | `source`, with `arguments` for the forms of `flush` |
+| The calls that users make | `source`, with `arguments` of `flush`, `waiting` and `closing` |
 | Check a frame, and copy it | `builder`, with `channels`, `groups`, `slots` and `rows` |
 | Give it its times | `clock`, `stamping` and `standings`, with `pauses` and `tracking` for runs |
 | Queue it | `outbox`, of `frames`; `spooler` keeps them in a `spool`, with `salvage` |

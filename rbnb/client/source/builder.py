@@ -129,12 +129,9 @@ class Builder:
         retyped = self.channels.adopt(channels)
         self._standings.adopt(last_times, written, retyped, self._clock.horizon)
 
-    def last_of(self, name: str) -> int:
-        return self._standings.last_of(name)
-
-    def shift(self, by: int) -> None:
+    def shift(self, by: int, leads: Mapping[str, int]) -> None:
         """The clock is settled, and provisional stamps have been moved."""
-        self._standings.shift(by)
+        self._standings.shift(by, leads)
         self.stamps = None
 
     def _place_all(

@@ -218,13 +218,13 @@ class Protocol:
         is_own = len(self._sessions) == 1
         last_times = dict(opened.last_times)
         if not self.ever_opened:
-            self._first_times = dict(last_times)
+            self._first_times = last_times
         if session.shift is None:
             sent = {name for name, at in last_times.items() if at != self._first_times.get(name)}
             settle(self._sessions, clock, last_times, sent, self._reports.warn)
             self.spool_must_commit = True
             if is_own:
-                last_times |= self._follow_settled(session)
+                self._follow_settled(session)
         channels = {each.name: decode_channel(each) for each in opened.channels}
         self._builder.adopt(channels, last_times if is_own else {})
         self._screen = Screen(channels, opened.last_times, clock.true_horizon())
@@ -249,14 +249,13 @@ class Protocol:
         if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
             self.obstacle = None
 
-    def _follow_settled(self, session: Session) -> dict[str, int]:
-        """New stamps go on from the provisional ones. Returns where channels with a lead stand."""
+    def _follow_settled(self, session: Session) -> None:
+        """New stamps go on from the provisional ones."""
         assert session.shift is not None
         for doubt in self._outbox.open_doubts():
             doubt.give_way(self._clock.now())
-        self._builder.shift(session.shift)
+        self._builder.shift(session.shift, session.leads)
         self._clock.settle(session.shift)
-        return {name: self._builder.last_of(name) + lead for name, lead in session.leads.items()}
 
     def _note_ring(self, opened: pb.Opened) -> None:
         source = self._open.source

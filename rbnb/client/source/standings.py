@@ -119,8 +119,8 @@ class Standings:
         self._group_of.update({name: groups[last_times[name]] for name in overtaken})
         self._find_newest()
 
-    def shift(self, by: int) -> None:
-        """Provisional stamps have been moved. No doubt about their runs is open."""
+    def shift(self, by: int, leads: Mapping[str, int]) -> None:
+        """Provisional stamps have been moved, some by a lead too. No doubt about them is open."""
         moved: dict[OpenRun, OpenRun] = {}
         for group in (each for each in self._all() if each.stamped):
             group.note_verdict()
@@ -132,6 +132,10 @@ class Standings:
                 group.state = state._replace(run=run, drift=drift)
             else:
                 group.state = None
+        for name, lead in leads.items():
+            self.break_up([group := self._group_of[name]])
+            last = group.last + lead * group.stamped
+            self._group_of[name] = _standing_at(last, Lead(last, group.last))
         self._find_newest()
 
     def _all(self) -> set[Group]:

@@ -97,14 +97,14 @@ class Intake:
         while self.source.connected and not self._stopped():
             with suppress(rbnb.Timeout):
                 with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
-                    self.sync()
+                    self.sync(or_spooled=False)
                 return
 
-    def sync(self) -> None:
+    def sync(self, *, or_spooled: bool = True) -> None:
         """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
         while True:
             try:
-                return self.source.sync(LOOK_SECONDS, or_spooled=True)
+                return self.source.sync(LOOK_SECONDS, or_spooled=or_spooled)
             except (rbnb.InvalidFrame, rbnb.Damaged) as error:
                 if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
                     raise  # of the ring, and not of the spool

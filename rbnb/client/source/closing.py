@@ -1,0 +1,125 @@
+"""A source's end: it sends what it can, and then says what is left and where."""
+
+import logging
+import math
+import threading
+from time import monotonic
+
+from rbnb.client import exiting
+from rbnb.client.connection import wait_until
+from rbnb.client.source.reports import frames_text
+from rbnb.client.source.waiting import Waiter
+from rbnb.model.errors import Error
+from rbnb.model.times import DurationLike, to_timeout
+
+log = logging.getLogger("rbnb.client")
+
+_PATIENCE_SECONDS = 30.0
+_GOODBYE_SECONDS = 2.0
+
+
+class Closer:
+    """Call its methods without the lock."""
+
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+        self._name, self._outbox, self._protocol = waiter.name, waiter.outbox, waiter.protocol
+        self._reports, self._spooler = waiter.reports, waiter.spooler
+        self._outcome: list[Error | None] = []  # of the first call to `close`, once it is through
+
+    def close(self, timeout: DurationLike | None = None) -> None:
+        outbox, protocol, waiter = self._outbox, self._protocol, self._waiter
+        seconds = to_timeout(timeout)
+        with outbox.lock:
+            if waiter.closed:
+                return self._join(seconds)
+            waiter.closed, self._reports.attention, protocol.finishing = "is closed", True, True
+            protocol.hurry()
+            waiter.link.hurry()
+            outbox.changed.notify_all()
+        error = None
+        try:
+            with outbox.lock:
+                self._drain(seconds, _PATIENCE_SECONDS if timeout is None else math.inf)
+                if protocol.is_drained:
+                    wait_until(outbox.changed, lambda: protocol.ended, _GOODBYE_SECONDS)
+        except KeyboardInterrupt:
+            if outbox.pending and not self._spooler:
+                log.error("source %r gives up %d unacknowledged frames", self._name, outbox.pending)
+            raise
+        finally:
+            self.stop()
+            exiting.forget(self)
+            with outbox.lock:
+                self._outcome.append(error := self._last_error())
+                outbox.changed.notify_all()
+        try:
+            return self._reports.emit_warnings()
+        finally:
+            if error:  # also if a warning was made an error
+                exiting.note(error)
+                raise error
+
+    def stop(self) -> None:
+        """End its threads at once."""
+        self._waiter.link.stop()
+        if self._spooler:
+            self._spooler.close()
+
+    def _disown(self) -> None:
+        """A forked child has the queue but not its threads, and the lock may be held for ever."""
+        self._outbox.lock = threading.RLock()
+        self._outbox.changed = threading.Condition(self._outbox.lock)
+        self._waiter.closed = "belongs to the parent process; open your own"
+        self._reports.attention = True
+        self._outcome.append(None)
+
+    def _drain(self, seconds: float, patience: float) -> None:
+        outbox, protocol = self._outbox, self._protocol
+        deadline = monotonic() + seconds
+
+        def progress_within(limit: float) -> bool:
+            before = protocol.progress
+            limit = min(limit, deadline - monotonic())
+            return wait_until(
+                outbox.changed, lambda: protocol.progress != before or protocol.ended, limit
+            )
+
+        while not (protocol.is_drained or protocol.ended):
+            if progress_within(min(_GOODBYE_SECONDS, patience)):
+                continue
+            is_away = protocol.obstacle or not protocol.connected
+            if self._spooler and is_away and not self._spooler.failure and patience < math.inf:
+                return
+            if monotonic() < deadline:
+                log.warning("source %r waits to send %d frames", self._name, outbox.pending)
+            if not progress_within(patience - _GOODBYE_SECONDS):
+                return
+
+    def _last_error(self) -> Error | None:
+        """What `close` has to raise."""
+        protocol, reports, spooler = self._protocol, self._reports, self._spooler
+        if spooler and spooler.failure and self._outbox.pending:
+            protocol.keeps_frames = False
+            return protocol.give_up(spooler.failure)
+        if reports.failure:
+            return None if self._waiter.has_raised_failure else reports.failure
+        if spooler and (count := self._outbox.pending):
+            cause = protocol.obstacle or "the server is slow, or the ring has another writer"
+            left = f"{frames_text(count)} in {spooler.folder}"
+            log.warning("source %r leaves %s for its next run: %s", self._name, left, cause)
+        elif not protocol.is_drained:
+            return protocol.give_up(self._waiter.stuck("close"))
+        return reports.take_refusal()
+
+    def _join(self, seconds: float) -> None:
+        """If another thread is still sending the queue, this one must not report success."""
+        if self._outcome:
+            return
+        self._drain(seconds, _PATIENCE_SECONDS)
+        if self._protocol.is_drained and not self._protocol.ended:
+            return
+        if not wait_until(self._outbox.changed, lambda: self._outcome, _GOODBYE_SECONDS):
+            raise self._reports.counted(self._waiter.stuck("close"), self._outbox.pending)
+        if error := self._outcome[0]:
+            raise error

@@ -1,0 +1,142 @@
+"""Where a program waits for its source: for the ring to open, for room, and for acknowledgements.
+
+All methods are called in the program's threads, under the outbox's lock. Whatever has gone wrong in
+the background is raised or warned of here.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from rbnb.client.connection import wait_until
+from rbnb.client.source.clock import Clock
+from rbnb.client.source.outbox import Outbox
+from rbnb.client.source.pauses import Waits
+from rbnb.client.source.protocol import BLOCKING, Protocol
+from rbnb.client.source.reports import Reports
+from rbnb.client.source.spooler import Spooler
+from rbnb.client.source.uplink import Uplink
+from rbnb.model.errors import Closed, Error, QueueFull, Timeout
+from rbnb.model.limits import format_size
+from rbnb.model.times import MAX_TIME, DurationLike, to_timeout
+from rbnb.system.clocks import steady_ns
+
+log = logging.getLogger("rbnb.client")
+
+_NOT_QUEUED = "flush this frame again, or else pass gap=True with the next of a run"
+
+
+@dataclass(slots=True)
+class Waiter:
+    name: str
+    address: str
+    outbox: Outbox
+    protocol: Protocol
+    link: Uplink
+    spooler: Spooler | None
+    reports: Reports
+    clock: Clock
+    waits: Waits
+    closed: str = ""  # or why the source takes no more
+    has_raised_failure: bool = False
+
+    def attend(self) -> None:
+        """Raise or warn of what has happened since the last call."""
+        if self.closed:
+            raise Closed(f"source {self.name!r} {self.closed}")
+        if failure := self.reports.failure:
+            self.has_raised_failure = True
+            raise failure.with_traceback(None)
+        self.reports.attention = False
+        self.reports.emit_warnings()
+
+    def until_open(self, seconds: float) -> None:
+        if not self._until(lambda: self.protocol.ever_opened, seconds):
+            raise Timeout(f"the rbnb server at {self.address} did not answer in time")
+
+    def until_room(self, on_full: str, timeout: DurationLike | None) -> None:
+        """For a flush that finds the queue at its size."""
+        self.outbox.limit_doubts(self.clock.now())
+        if not self._has_room():
+            self.waits.for_room = MAX_TIME
+            try:
+                self._make_room(on_full, to_timeout(timeout))
+            finally:
+                self.waits.for_room = self.clock.now()
+
+    def until_synced(self, seconds: float, *, or_spooled: bool) -> None:
+        outbox, protocol, reports = self.outbox, self.protocol, self.reports
+        self.attend()
+        or_spooled = or_spooled and self.spooler is not None
+        # Frames that other threads flush meanwhile are not waited for.
+        goal, failures, raised = protocol.hurry(), protocol.failures, reports.last_refusal
+
+        def done() -> bool:
+            if or_spooled and outbox.oldest_id <= goal:
+                return all(each.spooled for each in outbox.batches if each.id <= goal)
+            return outbox.oldest_id > goal and (protocol.is_described or or_spooled)
+
+        def blocked() -> bool:
+            is_new = protocol.failures > failures and not or_spooled
+            return is_new and isinstance(protocol.obstacle, BLOCKING)
+
+        self.link.hurry()
+        self._until(lambda: done() or blocked(), seconds)
+        if not done():
+            raise reports.counted(self.stuck("sync"), outbox.pending)
+        reports.take_refusal()
+        if reports.last_refusal and reports.last_refusal is not raised:  # in any thread
+            raise reports.last_refusal
+
+    def stuck(self, call: str) -> Error:
+        """The error for a call that has waited in vain."""
+        obstacle = self.protocol.obstacle
+        cause = obstacle or f"the server at {self.address} does not answer"
+        kind = type(obstacle) if isinstance(obstacle, BLOCKING) else Timeout
+        return kind(f"source {self.name!r} could not {call}: {cause}")
+
+    def _until(self, ready: Callable[[], bool], seconds: float) -> bool:
+        began, deadline, changed = steady_ns(), monotonic() + seconds, self.outbox.changed
+        try:
+            while True:
+                left = deadline - monotonic()
+                woken = wait_until(changed, lambda: self.reports.attention or ready(), left)
+                self.attend()
+                if ready() or not woken:
+                    return ready()
+        finally:
+            self.waits.add(steady_ns() - began, self.clock.now())
+
+    def _has_room(self) -> bool:
+        outbox, spooler = self.outbox, self.spooler
+        if outbox.size < outbox.room:
+            return True
+        return bool(spooler and not (outbox.is_full or spooler.lags))
+
+    def _make_room(self, on_full: str, seconds: float) -> None:
+        outbox, protocol, spooler = self.outbox, self.protocol, self.spooler
+        dropped = outbox.dropped
+        outbox.seal()
+        self.link.wake()
+
+        def is_settled() -> bool:
+            """Waiting for the spool is no case for `on_full`."""
+            while on_full == "drop" and outbox.is_full and outbox.drop_oldest():
+                pass
+            if spooler and not self._has_room():
+                spooler.wake(pressed=bool(protocol.obstacle or not protocol.connected))
+            if outbox.is_full and on_full == "drop":
+                return not (spooler and outbox.spill.frames and not spooler.failure)
+            return self._has_room() or (outbox.is_full and on_full == "raise")
+
+        what = "spool" if spooler and not spooler.failure else "queue"
+        if not self._until(is_settled, seconds):
+            raise Timeout(f"source {self.name!r}: its {what} stayed full; {_NOT_QUEUED}")
+        if on_full == "raise" and outbox.is_full:
+            raise QueueFull(
+                f"source {self.name!r}: its {what} of {format_size(outbox.capacity)} is full,"
+                f" with {outbox.pending:,} frames; {_NOT_QUEUED}"
+            )
+        if dropped == 0 < outbox.dropped:
+            log.warning("source %r drops its oldest frames, since its %s is full", self.name, what)
