@@ -263,7 +263,7 @@ def test_with_a_full_disk_frames_wait_in_memory(server, sink, folder, monkeypatc
     monkeypatch.setattr(Spool, "write", full)
     lab = rbnb.Source("lab", server, spool=folder, wait=False)
     lab.flush({"x": 0})
-    until(lambda: lab._spooler.failure)
+    until(lambda: lab._waiter.spooler.failure)
     with pytest.warns(rbnb.DataWarning, match="only in memory: the disk is full"):
         lab.flush({"x": 1})
     with pytest.raises(rbnb.StorageFull, match="2 frames were not") as caught:
@@ -486,8 +486,8 @@ class TestWrongClocks:
             for pause in (S, S, 30 * S):
                 clocks.tick(pause)
                 lab.flush({"x": [0.0]}, rate=1)
-            until(lambda: lab._spooler._tentative)
-            with lab._spooler._busy:  # as a kill would leave it
+            until(lambda: lab._waiter.spooler._tentative)
+            with lab._waiter.spooler._busy:  # as a kill would leave it
                 (copy := folder / "copy").mkdir()
                 (copy / "spool.sqlite").write_bytes((folder / "spool.sqlite").read_bytes())
         server.start()

@@ -41,7 +41,7 @@ def check_stamps(ledger: Ledger, audit: list[Record]) -> Iterator[str]:
             mark, then = marks.setdefault(key, (stamp, truth.after))
             if (passed := truth.before - then) >= _STRETCH:
                 marks[key] = stamp, truth.after
-                if stamp - mark < passed // 2 and not _is_exact(stamp, truth):
+                if stamp - mark < passed // 2 and not (stamp > mark and _is_exact(stamp, truth)):
                     moved = f"{(stamp - mark) / SECOND:.3f} s in {passed / SECOND:.3f} s"
                     yield f"stamps lost their spacing: up to {what}, they advanced {moved}"
 
