@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rbnb.model.times import DAY, HOUR, MAX_AHEAD, MAX_TIME, SECOND, to_time
+from rbnb.model.times import DAY, HOUR, MAX_AHEAD, MAX_TIME, SECOND, format_time, to_time
 
 # Clocks that are closer than this agree. A smaller step back is made up for gradually.
 TOLERANCE = 60 * SECOND
@@ -64,6 +64,10 @@ class Disagreement(NamedTuple):
             f"the clock of source {source!r} is {rough_duration(abs(self.ahead))} {side} the"
             f" server's{unset}; its samples are stamped by the {whose}'s clock"
         )
+
+
+def unset_warning(stamp: int) -> str:
+    return f"no clock is set, so samples are stamped {format_time(stamp // SECOND * SECOND)} and on"
 
 
 def rough_duration(length: int) -> str:

@@ -26,6 +26,7 @@ from rbnb.server.leases import (
 )
 from rbnb.server.origins import check_opening, is_known, may_take_over
 from rbnb.store.ring import Ring
+from rbnb.store.stored import MILLISECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.bulk import Bulk
@@ -131,6 +132,7 @@ class _Session:
             channels=[encode_channel(*item) for item in ring.catalog.channels.items()],
             last_times=ring.catalog.last_times(),
             sequence=self._state.sequence,
+            arrival=ring.arrival * MILLISECOND,
             **clock_fields(self._hub.read_clock()),
             warnings=before.limits.grown(wish)[1] if before else (),
             mark=(self._state.mark or pb.Mark()) if self._mirrors else None,

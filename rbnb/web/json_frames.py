@@ -15,6 +15,7 @@ from rbnb.client.source.assembly import to_block
 from rbnb.client.source.builder import Builder
 from rbnb.client.source.clock import Clock
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
+from rbnb.model.clocks import RELEASED, unset_warning
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.moments import moment
 from rbnb.model.names import channel_name
@@ -52,6 +53,8 @@ def to_append(
                 channel = builder.channels.get(channel_name(name))
                 if (value := _value(name, given, channel)) is not None:
                     values[name] = value
+            if values and stamp is None and now < RELEASED and not warnings:
+                warnings.append(unset_warning(now))
             if values:
                 when = stamp, None, None, False
                 frames.append(builder.build(values, when, None, 0, now, allow_future)[0])

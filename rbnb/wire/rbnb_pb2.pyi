@@ -220,7 +220,7 @@ class WriteReply(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised")
+    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised", "arrival")
     class LastTimesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -239,6 +239,7 @@ class Opened(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     LATEST_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
+    ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     ring_id: str
     limits: Limits
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
@@ -250,7 +251,8 @@ class Opened(_message.Message):
     sequence: int
     latest_arrival: int
     unsynchronised: bool
-    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ...) -> None: ...
+    arrival: int
+    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., arrival: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
     __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "deferred")

@@ -262,6 +262,29 @@ def test_offline_stamps_keep_their_times_if_another_writer_came_between(
     assert nanoseconds(stored(sink)) == truth[2:]
 
 
+def test_offline_a_run_goes_on_from_its_own_last_that_was_ahead(server, sink, clocks, warned):
+    with rbnb.Source("lab", server) as before:
+        for _ in range(9):
+            before.flush({"x": [0.0]}, rate=1)
+    server.stop()
+    clocks.tick()
+    with rbnb.Source("lab", server, wait=False) as lab:
+        for _ in range(30):
+            clocks.tick()
+            lab.flush({"x": [1.0]}, rate=1)
+        server.start()
+    assert len(stored(sink)) == 39 and "6.0 s late" in warned()[0]
+
+
+def test_two_clocks_that_are_both_unset_get_a_warning(server, sink, clocks, warned):
+    clocks.source_error = clocks.server_error = -T0
+    with rbnb.Server() as fresh, rbnb.Source("lab", fresh) as lab:
+        lab.flush({"x": 1.0})
+    assert warned() == [
+        "source 'lab': no clock is set, so samples are stamped 1970-01-01T00:00:00Z and on"
+    ]
+
+
 def test_offline_a_true_time_does_not_push_the_stamps_of_a_slow_clock(server, sink, clocks, warned):
     server.stop()
     clocks.source_error = -30 * MINUTE

@@ -145,13 +145,17 @@ def test_a_pause_just_after_a_verdict_is_noticed_too(server, sink, clocks, verdi
 
 def away_for(length, server, clocks, lab, call):
     """The call waits in the source, until the server is back after so long."""
-    server.stop()
-    with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(call)
+
+    def come_back():
         until(lambda: len(lab._outbox.changed._waiters))
         clocks.tick(length)
         server.start()
-        waiting.result()
+
+    server.stop()
+    with ThreadPoolExecutor() as pool:
+        back = pool.submit(come_back)
+        call()
+        back.result()
 
 
 @pytest.mark.parametrize("queue_bytes", [20_000, 200_000])
@@ -252,6 +256,35 @@ def test_a_pause_before_the_first_connection(server, sink, clocks):
         until(lambda: lab.connected)
         card.read(5)
     assert gaps(sink) == ([5, 55], 61)
+
+
+@pytest.mark.parametrize("is_pause", [False, True])
+def test_the_first_connection_forces_no_verdict(server, sink, clocks, is_pause):
+    server.stop()
+    clocks.source_error = -T0
+    with pytest.warns(rbnb.DataWarning), rbnb.Source("lab", server, wait=False) as lab:
+        card = Card(lab, clocks)
+        card.read(5)
+        (card.pause if is_pause else clocks.tick)(5 * S)
+        card.read(1, takes=0)
+        server.start()
+        until(lambda: lab.connected)
+        card.read(100, takes=0)
+    assert gaps(sink) == ([5] * is_pause, 106)
+
+
+def test_another_threads_wait_excuses_no_pause(server, sink, clocks):
+    with rbnb.Source("lab", server) as lab:
+        card = Card(lab, clocks)
+        card.read(5)
+        with ThreadPoolExecutor() as pool:
+            other = pool.submit(
+                away_for, 30 * S, server, clocks, lab, lambda: (lab.flush({"z": 0}), lab.sync())
+            )
+            other.result()
+        card.pause(0)
+        card.read(1)
+    assert gaps(sink) == ([5], 6)
 
 
 def test_a_queue_that_fills_up_before_the_verdict_loses_nothing(server, sink, clocks):

@@ -13,6 +13,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring
 from rbnb.client.source import closing, outbox, pacing
+from rbnb.wire import rbnb_pb2
 from tests.processes import ServerProcess, environment, run, until
 
 
@@ -27,6 +28,14 @@ def frames(sink):
 def test_a_missing_server_says_how_to_start_one(nowhere):
     with pytest.raises(rbnb.Unavailable, match=f"{nowhere}: start one with `rbnb serve`"):
         rbnb.Source("lab", nowhere)
+
+
+@pytest.mark.parametrize("server", ["alone"], indirect=True)
+def test_a_server_of_an_earlier_release_is_named_as_the_cause(server, monkeypatch):
+    opened = rbnb_pb2.Opened
+    monkeypatch.setattr(rbnb_pb2, "Opened", lambda arrival, **fields: opened(**fields))
+    with pytest.raises(rbnb.Unavailable, match="earlier release than this client: upgrade it"):
+        rbnb.Source("lab", server)
 
 
 def test_the_address_comes_from_the_environment(server, sink, monkeypatch):

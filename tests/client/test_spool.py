@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -351,8 +351,7 @@ def test_a_damaged_page_costs_only_its_frames(server, sink, folder, numbers):
     (folder / "spool.sqlite").write_bytes(data)
     server.start()
     with (
-        pytest.warns(rbnb.DataWarning, match="is damaged, so some of its frames may be lost"),
-        suppress(rbnb.Damaged),
+        pytest.raises(rbnb.Damaged, match="is damaged, so some of its frames may be lost"),
         rbnb.Source("lab", server, spool=folder) as lab,
     ):
         lab.flush({"x": np.full(numbers, 200.5)})
@@ -480,16 +479,39 @@ class TestWrongClocks:
         times = nanoseconds(stored(sink))
         assert np.diff(times).tolist() == [S, S] and truth[-1] <= times[-1] <= clocks.now
 
-    def test_a_pause_that_awaits_its_verdict_is_spooled_as_one(self, server, sink, folder, clocks):
+    def test_another_writers_note_moves_no_other_channel(self, server, sink, folder, clocks):
+        server.stop()
+        clocks.source_synchronised = False
+        with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
+            lab.flush({"note": "start"})
+            clocks.tick()
+            lab.flush({"x": 1.0})
+        clocks.tick(HOUR)
+        server.start()
+        with rbnb.Source("lab", server) as other:
+            other.flush({"note": "checked"})
+        clocks.tick(DAY)
+        clocks.reboot_source()
+        with pytest.warns(rbnb.DataWarning, match="guess"), pytest.raises(rbnb.InvalidFrame):
+            send(server, folder)
+        assert nanoseconds(stored(sink)) == [T0 + S]
+
+    @pytest.mark.parametrize(("at_once", "late"), [(1, 29), (26, 4)])
+    def test_a_run_that_awaits_its_verdict_is_spooled_by_its_least_lag(
+        self, server, sink, folder, clocks, at_once, late
+    ):
         server.stop()
         with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-            for pause in (S, S, 30 * S):
+            keeper = lab._waiter.spooler
+            for pause in (S, S, 30 * S, *[0] * (at_once - 1)):
                 clocks.tick(pause)
                 lab.flush({"x": [0.0]}, rate=1)
-            until(lambda: lab._waiter.spooler._tentative)
-            with lab._waiter.spooler._busy:  # as a kill would leave it
+                keeper.commit(everything=True)
+            with keeper._busy:  # as a kill would leave it
                 (copy := folder / "copy").mkdir()
                 (copy / "spool.sqlite").write_bytes((folder / "spool.sqlite").read_bytes())
         server.start()
         send(server, copy)
-        assert nanoseconds(stored(sink)) == [T0 + S, T0 + 2 * S, T0 + 32 * S]
+        seconds = [(each - T0) / S for each in nanoseconds(stored(sink))]
+        assert seconds == [1, 2, *range(int(seconds[2]), int(seconds[2]) + at_once)]
+        assert late <= seconds[2] - 3 <= late * 1.25

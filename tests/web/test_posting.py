@@ -191,3 +191,9 @@ def test_half_a_body_stores_nothing(web, server, sink):
     connection.close()
     until(lambda: not calls.total)
     assert sink.sources() == []
+
+
+def test_a_stamp_by_an_unset_clock_gets_a_warning(web, clocks):
+    clocks.server_error = clocks.source_error = -clocks.now
+    (warning,) = web.post("/api/data/lab", [{"x": 1}, {"x": 2}]).json["warnings"]
+    assert warning.startswith("no clock is set, so samples are stamped 1970")

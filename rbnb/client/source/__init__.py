@@ -6,7 +6,8 @@
 | Check a frame, and copy it | `builder`, with `channels`, `groups`, `slots` and `rows` |
 | Give it its times | `clock`, `stamping` and `standings`, with `pauses` and `tracking` for runs |
 | Queue it | `outbox`, of `frames`; `spooler` keeps them in a `spool`, with `salvage` |
-| Send it | `protocol`, with `sessions`, `pacing`, `screening` and `appends`, run by `uplink` |
+| Send it | `protocol`, with `sessions`, `pacing`, `screening` and `appends` |
+| Carry it | `uplink`, whose threads sleep on a `bell` |
 | Make a block of a batch | `assembly` |
 | Say what went wrong | `reports`; `refused` saves such frames beside a spool |
 

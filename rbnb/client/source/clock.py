@@ -13,7 +13,15 @@ from collections.abc import Callable
 from time import time_ns
 from typing import Literal, TypeAlias
 
-from rbnb.model.clocks import SLEW, TOLERANCE, Disagreement, ServerClock, rough_duration
+from rbnb.model.clocks import (
+    RELEASED,
+    SLEW,
+    TOLERANCE,
+    Disagreement,
+    ServerClock,
+    rough_duration,
+    unset_warning,
+)
 from rbnb.model.times import MAX_TIME, SECOND
 from rbnb.system.clocks import is_synchronised, steady_ns
 
@@ -114,7 +122,8 @@ class Clock:
         self._compared = stamp + shift, steady
         self._correction += shift
         self.settled, self._slewing = True, True
-        self._compare()
+        if (stamp := self._compare()) < RELEASED and not self.disagreement:
+            self._warn(unset_warning(stamp))
 
     def _compare(self) -> int:
         steady, wall = steady_ns(), time_ns()

@@ -17,9 +17,9 @@ Its frames are then released as they are, and the next flush takes the doubt up 
 safer error: a run can still be moved forward later, but never back.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable
-from copy import copy
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -86,7 +86,12 @@ class Waits:
 
     def __init__(self) -> None:
         self.for_room = MIN_TIME  # when a flush last waited for it; the far future while one does
-        self._recent: deque[tuple[int, int]] = deque(maxlen=16)
+        self._of_thread = threading.local()  # one that waits holds up no other
+
+    @property
+    def _recent(self) -> deque[tuple[int, int]]:
+        spans: deque[tuple[int, int]] = vars(self._of_thread).setdefault("spans", deque(maxlen=16))
+        return spans
 
     def add(self, length: int, end: int) -> None:
         start, recent = end - length, self._recent
@@ -150,7 +155,8 @@ class Doubt:
         earlier: "Doubt | None",
         on_pause: Callable[[int], object],
     ) -> None:
-        self.run = run
+        self._runs = [run]
+        self._is_shifted = False
         self.is_open, self.is_released = True, False
         self.usual_lag = usual_lag
         self.least_lag = self.last_lag = flush.lag
@@ -177,7 +183,7 @@ class Doubt:
         return max(each._reviewed[0] + each._patience for each in (first, *first._later))
 
     def is_over_at(self, lag: int) -> bool:
-        return lag <= self.usual_lag + self.run.tolerance // 2
+        return lag <= self.usual_lag + self._runs[0].tolerance // 2
 
     def observe(self, flush: Flush, excused_until: int, held_up: int) -> None:
         self._last_flush, self.last_lag, self.excused_until = flush.now, flush.lag, excused_until
@@ -208,12 +214,23 @@ class Doubt:
             self.excused_until = self._last_flush + _GRACE
         self.conclude()
 
-    def shifted(self, by: int) -> "Doubt":
-        """A copy of one that has its verdict, for a clock that has been moved."""
-        doubt = copy(self)
-        doubt._last_flush += by
-        doubt.excused_until += by
-        return doubt
+    def guess_again(self) -> bool:
+        """Returns whether its frames must be spooled anew, which is worth only a large change."""
+        guess = max(self.least_lag, self._earlier.guess if self._earlier else 0)
+        if is_lower := 5 * guess < 4 * self.guess:
+            self.guess = guess
+        return is_lower
+
+    def go_on_in(self, run: OpenRun, shift: int) -> None:
+        """The clock has been settled by a shift, and later samples belong to this moved run."""
+        run.doubt = self
+        self._runs.append(run)
+        for each in self._chain():
+            if not each._is_shifted:
+                each._is_shifted = True
+                each._last_flush += shift
+                each.excused_until += shift
+                each._reviewed = each._reviewed[0] + shift, each._reviewed[1]
 
     def _chain(self) -> "list[Doubt]":
         """The open doubts before it, and itself."""
@@ -239,8 +256,9 @@ class Doubt:
     def _decide(self, pause: int) -> None:
         self.is_open, moving = False, [self] * bool(pause)
         for each in moving:
-            each.run.anchor += pause
-            each.run.has_paused, each.usual_lag = True, 0
+            for run in each._runs:
+                run.anchor, run.has_paused = run.anchor + pause, True
+            each.usual_lag = 0
             each.least_lag -= pause
             each.last_lag -= pause
             each.guess -= pause

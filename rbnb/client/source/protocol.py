@@ -20,7 +20,7 @@ from rbnb.client.source.outbox import Batch, Outbox
 from rbnb.client.source.pacing import DEFER_SECONDS, Pacer
 from rbnb.client.source.reports import Reports, frames_text
 from rbnb.client.source.screening import Refusal, Screen
-from rbnb.client.source.sessions import Session, settle
+from rbnb.client.source.sessions import Found, Session, settle
 from rbnb.model.block import Block
 from rbnb.model.clocks import Disagreement, ServerClock
 from rbnb.model.errors import (
@@ -78,7 +78,7 @@ class Protocol:
         # While there is nothing to send: at which size of the outbox, or when, there may be.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
         self._reported: Disagreement | None = None  # to the server, in this call
-        self._first_times: dict[str, int] = {}  # the ring's last, before any session sent to it
+        self._found: Found | None = None
         self._awaited = 0  # someone waits for the batch with this id
         self._begin_session()
 
@@ -211,20 +211,20 @@ class Protocol:
 
     def _opened(self, opened: pb.Opened, now: float) -> None:
         session, outbox, clock = self._sessions[0], self._outbox, self._clock
+        if not opened.HasField("arrival"):  # it would refuse all frames after one that is given up
+            raise Unavailable("the server is of an earlier release than this client: upgrade it")
         self._server = decode_clock(opened)
         clock.hear(self._server, int(self._asked * SECOND), int(now * SECOND))
         self._note_ring(opened)
         outbox.seal()
-        is_own = len(self._sessions) == 1
-        last_times = dict(opened.last_times)
-        if not self.ever_opened:
-            self._first_times = last_times
+        is_own, last_times = len(self._sessions) == 1, dict(opened.last_times)
+        self._found = self._found or Found(last_times, opened.arrival)
         if session.shift is None:
-            sent = {name for name, at in last_times.items() if at != self._first_times.get(name)}
-            settle(self._sessions, clock, last_times, sent, self._reports.warn)
+            shift = settle(self._sessions, clock, last_times, self._found, self._reports.warn)
             self.spool_must_commit = True
             if is_own:
-                self._follow_settled(session)
+                self._builder.shift(shift, session.leads)
+                clock.settle(shift)
         channels = {each.name: decode_channel(each) for each in opened.channels}
         self._builder.adopt(channels, last_times if is_own else {})
         self._screen = Screen(channels, opened.last_times, clock.true_horizon())
@@ -248,14 +248,6 @@ class Protocol:
         self.ever_opened = self.connected = True
         if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
             self.obstacle = None
-
-    def _follow_settled(self, session: Session) -> None:
-        """New stamps go on from the provisional ones."""
-        assert session.shift is not None
-        for doubt in self._outbox.open_doubts():
-            doubt.give_way(self._clock.now())
-        self._builder.shift(session.shift, session.leads)
-        self._clock.settle(session.shift)
 
     def _note_ring(self, opened: pb.Opened) -> None:
         source = self._open.source

@@ -60,8 +60,9 @@ class Reports:
         if block.count and (self._size <= self._limit or not self._blocks):
             self._blocks.append(block)
 
-    def lose(self, count: int, cause: str) -> None:
-        self._note(Damaged(f"frames are lost, since {cause}"), count)
+    def lose(self, count: int, text: str) -> None:
+        """To damage in the spool. `count` is 0 if that is unknown."""
+        self._note(Damaged(text), count)
 
     def take_refusal(self) -> Error | None:
         """One error for all the frames that were given up since the last."""

@@ -5,8 +5,9 @@ its own id and numbering, so that the server knows what it has already stored.
 """
 
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rbnb.client.source.clock import NOTABLE, Clock, wall_offset
 from rbnb.model.channel import Channel
@@ -49,41 +50,45 @@ class Session:
     limits: bytes = b""  # the `Limits` message with which it opens its ring
 
 
+class Found(NamedTuple):
+    """The ring as a source first found it, before any of its sessions had sent a frame."""
+
+    last_times: Mapping[str, int]
+    arrival: int  # of its newest frame
+
+
 def settle(
     sessions: Sequence[Session],
     clock: Clock,
     last_times: Mapping[str, int],
-    sent: Collection[str],
+    found: Found,
     warn: Callable[[str], object],
-) -> None:
-    """The first of these sessions, which has just been opened. The last is this source's.
-
-    `sent` are the channels that earlier sessions of the spool have just added to.
-    """
+) -> int:
+    """Find the shift of the first session, which has just been opened. The last is the source's."""
     session, stamps = sessions[0], sessions[0].first_stamps
     # For each channel, the least shift with which its stamps follow the ring's last time in it.
     least = {name: last_times[name] + 1 - at for name, at in stamps.items() if name in last_times}
     shift = _exact_shift(session, sessions[-1], clock)
-    if shift is None:
-        floor = max(least.values(), default=None)
+    if shift is None:  # then a clash in all of its channels shows that the clock was slow
+        floor = min(least.values(), default=None) if len(least) == len(stamps) else None
         shift = _guessed_shift(sessions, clock, floor, warn) if stamps else 0
-    # Stamps go on from a sample that is in their way, as they would have online. But if another
-    # writer has stored it since they began, they keep their true times, and are refused.
     began = session.timescale.began + shift + max(clock.server_lead(), 0) + NOTABLE
     now, horizon = steady_ns() + clock.true_offset(), clock.true_horizon()
-    leads = {
-        name: each - shift
-        for name, each in least.items()
-        if each > shift
-        and (name in sent or not began < last_times[name] <= now)
-        and last_times[name] <= horizon
-    }
+
+    def must_follow(name: str) -> bool:
+        """As stamps would online, unless another writer has rightly come between."""
+        last = last_times[name]
+        is_newer = found.arrival > began and found.last_times.get(name) == last
+        return last <= horizon and not (is_newer and began < last <= now)
+
+    leads = {name: by - shift for name, by in least.items() if by > shift and must_follow(name)}
     session.shift, session.leads = shift, leads
     if leads and leads[name := max(leads, key=leads.__getitem__)] > NOTABLE:
         warn(
             f"the samples of {name!r} from {format_time(stamps[name] + shift)} on are stamped"
             f" {rough_duration(leads[name])} late, to follow the last one in their ring"
         )
+    return shift
 
 
 def _exact_shift(session: Session, own: Session, clock: Clock) -> int | None:
@@ -110,7 +115,8 @@ def _guessed_shift(
     if not scale.synchronised and steady_ns() + wall_offset() > scale.latest + shift:
         shift += error
     guess = shift if scale.began + shift > RELEASED and shift <= most + SECOND else most
-    guess = guess if least is None or scale.synchronised else max(guess, least)
+    if least is not None and least <= most and not scale.synchronised:
+        guess = max(guess, least)
     if abs(guess - scale.wall_error) > NOTABLE or scale.synchronised is False:
         warn(
             "the spool has frames that were stamped before this machine was restarted, by a clock"

@@ -75,10 +75,10 @@ def _salvaging(method: F) -> F:
 class Spool:
     """One thread at a time may use it. Each change is synced before its method returns."""
 
-    def __init__(self, folder: Path, source: str, warn: Callable[[str], object]) -> None:
+    def __init__(self, folder: Path, source: str, on_damage: Callable[[str], object]) -> None:
         self.folder = folder
         self._source = source
-        self._warn = warn
+        self._on_damage = on_damage
         with self._explained():
             folder.mkdir(parents=True, exist_ok=True)
             self._database = _connect(folder / FILE_NAME)
@@ -178,7 +178,7 @@ class Spool:
             fresh.rename(path)
         finally:
             self._database = _connect(path)
-        self._warn(
+        self._on_damage(
             f"the spool {self.folder} is damaged, so some of its frames may be lost;"
             f" it goes on with those that can be read, and the old file is now {kept.name}"
         )

@@ -13,6 +13,7 @@ from time import monotonic
 from typing import Any
 
 from rbnb.client.source.appends import Append
+from rbnb.client.source.bell import Bell
 from rbnb.client.source.clock import Clock
 from rbnb.client.source.outbox import Batch, Outbox
 from rbnb.client.source.refused import RefusedFiles
@@ -41,11 +42,11 @@ class Spooler:
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
         self._source = source
         self._capacity = capacity
-        self._spool = Spool(folder, source, self._reports.warn)
+        self._spool = Spool(folder, source, self._note_damage)
         self.folder = folder
         self.failure: Error | None = None  # why the last write failed
         self._busy = threading.RLock()
-        self._woken = threading.Event()
+        self._bell = Bell()
         self._is_pressed = self._closed = False
         self._tentative: set[Batch] = set()  # written before the verdict on their times
         self._refused = RefusedFiles(folder, source)
@@ -78,7 +79,7 @@ class Spooler:
     def wake(self, *, pressed: bool = False) -> None:
         """If `pressed`, it writes at once, since memory is full."""
         self._is_pressed |= pressed
-        self._woken.set()
+        self._bell.ring()
 
     def keep(self, refusals: Sequence[Refusal], append: Append) -> None:
         """Save them before the server hears of any later frame, and so of their end."""
@@ -113,8 +114,7 @@ class Spooler:
 
     def _run(self) -> None:
         while not self._closed:
-            self._woken.wait(LOOK_SECONDS)
-            self._woken.clear()
+            self._bell.wait(LOOK_SECONDS)
             with self._busy:
                 try:
                     if not self._closed:
@@ -135,6 +135,10 @@ class Spooler:
             self.failure = error
             self._outbox.use_spool(None)
             self._outbox.changed.notify_all()
+
+    def _note_damage(self, text: str) -> None:
+        with self._outbox.lock:
+            self._reports.lose(0, text)
 
     def _write(self, everything: bool) -> None:
         outbox = self._outbox
@@ -164,16 +168,17 @@ class Spooler:
     def _due(self, everything: bool) -> list[Batch]:
         outbox = self._outbox
         self._tentative = {each for each in self._tentative if not each.gone}
-        decided = [each for each in self._tentative if not each.is_held]
+        has_new_guess = [doubt for doubt in outbox.open_doubts() if doubt.guess_again()]
+        changed = [each for each in self._tentative if has_new_guess or not each.is_held]
         oldest = outbox.born if outbox.frames else None
         for batch in takewhile(lambda each: not each.spooled, reversed(outbox.batches)):
             oldest = batch.born
         is_late = oldest is not None and monotonic() - oldest >= PATIENCE_SECONDS
-        if not (is_late or everything or self._is_pressed or decided):
+        if not (is_late or everything or self._is_pressed or changed):
             return []
         self._is_pressed = False
         outbox.seal()
-        return [*decided, *(each for each in outbox.batches if not each.spooled)]
+        return [*changed, *(each for each in outbox.batches if not each.spooled)]
 
     def _note_written(self, batches: list[Batch], sizes: list[int], held: set[Batch]) -> None:
         outbox = self._outbox
@@ -208,15 +213,14 @@ class Spooler:
         sessions = {each.id: each for each in (*self._notes, outbox.session)}
         rows = self._spool.read(after, _MAX_READY - count, outbox.limit // 4 - size)
         batches = [to_batch(row, sessions[row.session]) for row in rows if row.id < until]
+        damage = f"frames are lost, since the spool {self.folder} is damaged"
         with outbox.lock:
             if not batches:
-                self._reports.lose(outbox.forget_spill(), f"the spool {self.folder} is damaged")
+                self._reports.lose(outbox.forget_spill(), damage)
             for batch, is_sound in batches:
                 outbox.spill_in(batch)
                 if not is_sound:
                     outbox.discard(batch)
-                    self._reports.lose(
-                        batch.end - batch.first, f"the spool {self.folder} is damaged"
-                    )
+                    self._reports.lose(batch.end - batch.first, damage)
             outbox.changed.notify_all()
             self._on_read()

@@ -120,20 +120,22 @@ class Standings:
         self._find_newest()
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """Provisional stamps have been moved, some by a lead too. No doubt about them is open."""
+        """Provisional stamps have been moved, some by a lead too."""
         moved: dict[OpenRun, OpenRun] = {}
         for group in (each for each in self._all() if each.stamped):
             group.note_verdict()
             group.last += by
             if type(state := group.state) is Progress:
                 run = moved.setdefault(state.run, state.run.moved(by))
-                run.doubt = state.run.doubt and state.run.doubt.shifted(by)
+                if state.run.doubt and not run.doubt:
+                    state.run.doubt.go_on_in(run, by)
                 drift = state.drift and state.drift._replace(since=state.drift.since + by)
                 group.state = state._replace(run=run, drift=drift)
             else:
                 group.state = None
         for name, lead in leads.items():
             self.break_up([group := self._group_of[name]])
+            group.end_run()
             last = group.last + lead * group.stamped
             self._group_of[name] = _standing_at(last, Lead(last, group.last))
         self._find_newest()

@@ -1,14 +1,13 @@
 """The threads that carry the protocol's messages, across lost links and restarts."""
 
 import logging
-import queue
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection
 from rbnb.client.source.appends import Append
+from rbnb.client.source.bell import Bell
 from rbnb.client.source.outbox import Outbox
 from rbnb.client.source.protocol import NEVER, Protocol
 from rbnb.client.source.spooler import Spooler
@@ -35,8 +34,7 @@ class _Attempt:
     began: float = field(default_factory=_now)
     over: bool = False
     fault: Exception | None = None
-    # The sender sleeps on this, which is quicker than a condition and safe in a signal handler.
-    bell: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
+    bell: Bell = field(default_factory=Bell)  # the sender sleeps on it
     asleep: bool = False
     # Waiting in gRPC for a reply wakes a thread ten times a second, so it waits here until then.
     reply_due: threading.Event = field(default_factory=threading.Event)
@@ -57,7 +55,7 @@ class Uplink:
         self._outbox = outbox
         self._spooler = spooler
         self._attempt = _Attempt()
-        self._retry = threading.Event()
+        self._retry = Bell()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="rbnb-source", daemon=True).start()
@@ -67,12 +65,12 @@ class Uplink:
         self._protocol.wake_at_size, attempt = NEVER, self._attempt
         if attempt.asleep:
             attempt.asleep = False
-            attempt.bell.put(None)
+            attempt.bell.ring()
 
     def hurry(self) -> None:
         """Someone waits, so do not wait to retry."""
         self.wake()
-        self._retry.set()
+        self._retry.ring()
 
     def stop(self) -> None:
         """End at once. Call this without the lock."""
@@ -95,7 +93,7 @@ class Uplink:
                     break
                 self._adjust_pings(attempt, protocol.progress != progress)
                 at_once = protocol.call_ended(failure)
-                self._retry.clear()
+                self._retry.wait(0)  # what rang during the call needs no new one
                 self._outbox.changed.notify_all()
             moved = protocol.progress != progress
             delay = FIRST_RETRY_SECONDS if moved else min(2 * delay, MAX_RETRY_SECONDS)
@@ -178,5 +176,4 @@ class Uplink:
                 spooler.wake()
             if request is not None:
                 return request
-            with suppress(queue.Empty):
-                attempt.bell.get(timeout=max(seconds, 0.001))
+            attempt.bell.wait(max(seconds, 0.001))
