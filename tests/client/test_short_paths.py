@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rbnb
+from rbnb.model.channel import MAX_FRAME_BYTES
 from tests.oracle import nanoseconds
 from tests.processes import until
 
@@ -56,6 +57,42 @@ def test_frames_that_go_on_with_a_run(server, sink):
         results[kind] = refusals, stored(sink, kind.__name__)
     assert results[dict] == results[General]
     assert sum(map(bool, results[dict][0])) == 7
+
+
+def test_repeated_dicts_with_text_and_blobs(server, sink):
+    class General(dict):
+        pass
+
+    usual = {"note": "é", "raw": b"ab", "n": 1, "z": 1j, "xy": np.arange(2.0), "on": [True, False]}
+    changes = [
+        {"note": ""},
+        {"note": "\udc80"},
+        {"note": b"ab"},
+        {"raw": b""},
+        {"raw": bytearray(b"cd")},
+        {"raw": bytes(20 << 20)},
+        {"raw": bytes(MAX_FRAME_BYTES)},
+        {"n": 2**53 + 1},
+        {"xy": np.ones(2, np.int8)},
+        {"xy": np.ones(3)},
+    ]
+    frames = [each for change in changes for each in (usual, usual, usual, usual | change)]
+    results = {}
+    for kind in (dict, General):
+        with rbnb.Source(kind.__name__, server) as source:
+            refusals = [outcome(source, kind(data), time=at) for at, data in enumerate(frames)]
+            refusals += [outcome(source, kind(usual), time=at) for at in (50, 51, 52, 51)]
+        results[kind] = refusals, stored(sink, kind.__name__)
+    assert results[dict] == results[General]
+    assert [at for at, why in enumerate(results[dict][0]) if why] == [7, 11, 27, 31, 39, 43]
+
+
+def test_repeated_blobs_fill_the_queue(server, sink):
+    blobs = rbnb.Source("blobs", server, queue_bytes="1MiB", on_full="raise")
+    with blobs, blobs._outbox.lock, pytest.raises(rbnb.QueueFull):  # the lock holds the sender
+        for _ in range(12):
+            blobs.flush({"x": bytes(100_000)})
+    assert len(sink.request("blobs/x", last=math.inf)["blobs/x"].times) == 11
 
 
 def test_a_buffer_may_be_filled_again_at_once(source, sink):

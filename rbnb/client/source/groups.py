@@ -119,9 +119,7 @@ class Group:
         types, before = [*map(type, data.values())], self._types
         self._types = types
         is_new = not (self._packer and self._packer.types == types)
-        if types == before and is_new and len(types) == len(self.names):
+        if types == before and is_new and len(types) == len(self.names) <= _MAX_PACKED_CHANNELS:
             slots = [*map(self.slots.__getitem__, self.names)]
-            if len(slots) > _MAX_PACKED_CHANNELS or any(slot.is_string for slot in slots):
-                return None
             self._packer = make_packer(self, self.keys, slots, types)
         return self._packer

@@ -274,23 +274,25 @@ class Source:
             if self._reports.attention or outbox.size >= outbox.room:
                 now = self._attend_to_flush(data, now, timeout)
             # A repeated dict takes so little time that each further call here would show.
-            packer, record = builder.packer, None
+            packer, row = builder.packer, None
             if packer and rate is None and times is None and channels is None and not (gap or axis):
                 try:
                     stamp = now if time is None else self._time_of(time)
-                    record = packer.pack(data, stamp) if stamp <= self._clock.horizon else None
+                    row = packer.pack(data, stamp) if stamp <= self._clock.horizon else None
                 except (TypeError, ValueError):  # the builder will say what is wrong
                     pass
-            if packer is None or record is None:
+            if packer is None or row is None:
                 when, allow_future = (time, times, rate, gap), allow_future or self._allow_future
                 frame, size = builder.build(data, when, channels, axis, now, allow_future)
                 if frame is not None:
                     outbox.add(frame, size, allow_future, builder.doubts, builder.stamps)
-            elif packer.packing is outbox.packing:
-                outbox.size += outbox.packing.size
-                outbox.frames.append(record)
+            elif (packing := packer.packing) is None:
+                outbox.add(*row)
+            elif packing is outbox.packing:
+                outbox.size += packing.size
+                outbox.frames.append(row)
             else:
-                outbox.add_record(record, packer.packing)
+                outbox.add_record(row, packing)
             if outbox.size >= outbox.seal_at:
                 outbox.seal_full()
             if outbox.size >= self._protocol.wake_at_size:
