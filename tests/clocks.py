@@ -7,6 +7,7 @@ import pytest
 from rbnb.client.source import clock, sessions, source, uplink, waiting
 from rbnb.server import acks, hub
 from rbnb.store import store
+from rbnb.wire.crowd import Crowd
 
 S, MS = 10**9, 10**6
 MINUTE, HOUR, DAY = 60 * S, 3600 * S, 86_400 * S
@@ -32,6 +33,8 @@ class Clocks:
             monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)
         for module in (acks, hub):
             monkeypatch.setattr(module, "is_synchronised", lambda: self.server_synchronised)
+        # The sources of earlier tests count as a crowd, whose pause would never end by this clock.
+        monkeypatch.setattr(Crowd, "pause", lambda self, stream: 0)
 
     def steady(self):
         return self.now - self._booted

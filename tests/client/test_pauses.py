@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from tests.clocks import MS, T0, S
+from tests.clocks import MINUTE, MS, T0, S
 from tests.oracle import nanoseconds
 from tests.processes import until
 
@@ -285,6 +285,45 @@ def test_another_threads_wait_excuses_no_pause(server, sink, clocks):
         card.pause(0)
         card.read(1)
     assert gaps(sink) == ([5], 6)
+
+
+@pytest.mark.parametrize("has_flushed", [False, True])
+def test_a_wait_in_a_pool_on_behalf_of_the_run_is_no_pause(server, sink, clocks, has_flushed):
+    with rbnb.Source("lab", server) as lab, ThreadPoolExecutor(1) as pool:
+        card = Card(lab, clocks)
+        if has_flushed:
+            pool.submit(card.read, 5).result()
+        else:
+            card.read(5)
+        away_for(5 * S, server, clocks, lab, lambda: (card.read(1), pool.submit(lab.sync).result()))
+        for _ in range(100):
+            card.read(1, takes=LENGTH // 5)
+            pool.submit(lab.sync).result()
+    assert gaps(sink) == ([], 106)
+
+
+@pytest.mark.parametrize("error", [-10 * MINUTE, 10 * MINUTE])
+def test_a_wait_for_room_before_the_first_connection_delays_no_later_verdict(
+    server, sink, clocks, error
+):
+    server.stop()
+    clocks.source_error = error
+    with (
+        pytest.warns(rbnb.DataWarning),
+        rbnb.Source("lab", server, wait=False, queue_bytes=200_000) as lab,
+    ):
+        card = Card(lab, clocks)
+        with pytest.raises(rbnb.Timeout):
+            for _ in range(1000):
+                lab.flush({"z": np.zeros(1000)}, timeout=0)
+        server.start()
+        lab.sync()
+        card.read(5)
+        card.pause(30 * S)
+        card.read(2)
+        clocks.tick(3 * S)
+        until(lambda: not lab.pending)
+    assert gaps(sink) == ([5], 7)
 
 
 def test_a_queue_that_fills_up_before_the_verdict_loses_nothing(server, sink, clocks):

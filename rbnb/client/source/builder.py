@@ -61,6 +61,7 @@ class Builder:
         # that is a stamp, and None if it was given.
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
+        self._thread = self.stamper.holdups.thread
         self._standings = Standings(self.channels)
 
     def build(
@@ -100,6 +101,7 @@ class Builder:
         for group, _, _, placement in placed:
             _, _, group.last, state, group.stamped = placement
             group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
+            self._thread.channels.add(group.names[0])
             if not group.intact:
                 self._standings.keep(group)
             elif state is None and when[1] is None and is_dict and self._clock.settled:

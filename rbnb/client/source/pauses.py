@@ -17,13 +17,12 @@ Its frames are then released as they are, and the next flush takes the doubt up 
 safer error: a run can still be moved forward later, but never back.
 """
 
-import threading
-from collections import deque
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from rbnb.client.source.holdups import Holdups
 from rbnb.model.clocks import SLEW
 from rbnb.model.times import MIN_TIME, SECOND
 from rbnb.model.timing import to_rate
@@ -34,7 +33,6 @@ LEAST_JUMP = SECOND * 19 // 20
 _PATIENCE = 2 * SECOND
 # An excuse outlasts a hiccup of this length, or of one flush.
 _GRACE = SECOND // 4
-_SHORTEST_WAIT = SECOND // 1000
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -81,45 +79,23 @@ class OpenRun:
         return self.anchor + doubt.guess if doubt and doubt.is_open else self.anchor
 
 
-class Waits:
-    """When the source has held its program up, by the clock that stamps."""
-
-    def __init__(self) -> None:
-        self.for_room = MIN_TIME  # when a flush last waited for it; the far future while one does
-        self._of_thread = threading.local()  # one that waits holds up no other
-
-    @property
-    def _recent(self) -> deque[tuple[int, int]]:
-        spans: deque[tuple[int, int]] = vars(self._of_thread).setdefault("spans", deque(maxlen=16))
-        return spans
-
-    def add(self, length: int, end: int) -> None:
-        start, recent = end - length, self._recent
-        if length >= _SHORTEST_WAIT:
-            if recent and recent[-1][0] <= start < recent[-1][1] + 10 * _SHORTEST_WAIT:
-                start = recent.pop()[0]  # a call that has timed out is made again at once
-            recent.append((start, end))
-
-    def between(self, start: int, end: int) -> int:
-        return sum([max(min(until, end) - max(since, start), 0) for since, until in self._recent])
-
-
 class Flush(NamedTuple):
+    channel: str
     now: int
     lag: int
     length: int  # how long its samples last
 
 
 def follow(
-    run: OpenRun, flush: Flush, last_lag: int, waits: Waits, on_pause: Callable[[int], object]
+    run: OpenRun, flush: Flush, last_lag: int, holdups: Holdups, on_pause: Callable[[int], object]
 ) -> OpenRun:
     """The run for the samples of a flush that may be behind. Any doubt that it has is open."""
-    now, lag, length = flush
+    channel, now, lag, length = flush
     doubt = run.doubt
     last_lag = doubt.last_lag if doubt else last_lag
     has_jumped = lag - max(last_lag, 0) > run.tolerance
     rise, excused_until = lag - last_lag, MIN_TIME
-    was_held_up = waits.between(now - rise - length, now) >= max(length, rise // 2)
+    was_held_up = holdups.between(channel, now - rise - length, now) >= max(length, rise // 2)
     if has_jumped and was_held_up:
         excused_until = now + max(length, _GRACE)
     elif doubt and doubt.is_excused and not has_jumped:
@@ -128,7 +104,7 @@ def follow(
 
     usual_lag = max(last_lag, 0)
     if doubt and doubt.is_open and not has_jumped:
-        doubt.observe(flush, excused_until, waits.for_room)
+        doubt.observe(flush, excused_until, holdups.for_room)
         return run if doubt.is_open else run.moved(0)
     if doubt and (doubt.is_open or doubt.is_released):
         usual_lag, has_jumped = doubt.usual_lag, not doubt.is_over_at(lag)

@@ -328,7 +328,7 @@ class Protocol:
     def _review_doubts(self, now: float) -> None:
         stamp = self._clock.now()
         for doubt in self._outbox.open_doubts():
-            doubt.review(stamp, self._builder.stamper.waits.for_room)
+            doubt.review(stamp, self._builder.stamper.holdups.for_room)
         for doubt in self._outbox.open_doubts():
             self.wake_at_time = min(self.wake_at_time, now + (doubt.deadline - stamp) / SECOND)
 

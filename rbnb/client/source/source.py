@@ -152,9 +152,9 @@ class Source:
         if spooler:
             protocol.keeps_frames, protocol.on_refusal = True, spooler.keep
         self._link = link = Uplink(endpoint, name, protocol, outbox, spooler)
-        waits = builder.stamper.waits
+        holdups = builder.stamper.holdups
         self._waiter = Waiter(
-            name, self._address, outbox, protocol, link, spooler, reports, self._clock, waits
+            name, self._address, outbox, protocol, link, spooler, reports, self._clock, holdups
         )
         self._closer = Closer(self._waiter)
         try:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rbnb.client.source.clock import NOTABLE, Clock
-from rbnb.client.source.pauses import LEAST_JUMP, Flush, OpenRun, Waits, exact_rate, follow
+from rbnb.client.source.holdups import Holdups
+from rbnb.client.source.pauses import LEAST_JUMP, Flush, OpenRun, exact_rate, follow
 from rbnb.client.source.tracking import Drift, track
 from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
@@ -69,7 +70,7 @@ class Stamper:
         self._clock = clock
         self._warn = warn
         self._tracks_clock = track_clock
-        self.waits = Waits()
+        self.holdups = Holdups(clock)
         self._warned = self._told_of_lag = False
 
     def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
@@ -108,8 +109,8 @@ class Stamper:
             return (run.anchor, run.given_rate, end), last, last, progress, False
         lag = now - last
         if run.doubt or lag - (usual if usual > 0 else 0) > LEAST_JUMP:
-            flush = Flush(now, lag, last - run.time_of(start - 1))
-            return self._in_doubt(name, before, end, flush)
+            flush = Flush(name, now, lag, last - run.time_of(start - 1))
+            return self._in_doubt(before, end, flush)
         if (lag > _FAR_BEHIND or (run.has_paused and lag < -SECOND // 2)) and not drift:
             drift = self._astray(name, lag, now)
         progress = _progress((run, end, lag, drift))
@@ -117,9 +118,9 @@ class Stamper:
             return self._tracked(name, progress, count, now)
         return (run.anchor, run.given_rate, end), last, last, progress, True
 
-    def _in_doubt(self, name: str, before: Progress, end: int, flush: Flush) -> Placement:
-        on_pause = partial(self._tell_of_pause, name)
-        run = follow(before.run, flush, before.lag or 0, self.waits, on_pause)
+    def _in_doubt(self, before: Progress, end: int, flush: Flush) -> Placement:
+        on_pause = partial(self._tell_of_pause, flush.channel)
+        run = follow(before.run, flush, before.lag or 0, self.holdups, on_pause)
         last = run.time_of(end - 1)
         progress = Progress(run, end, flush.now - last, before.drift and Drift(flush.now))
         return (run if run.doubt else run.anchor, run.given_rate, end), last, last, progress, True
@@ -141,7 +142,7 @@ class Stamper:
         run, end, _, drift = plain
         assert drift
         whole = Run(run.anchor, run.rate, end - count, count)
-        runs, drift, leap = track(whole, drift, now, self.waits.for_room)
+        runs, drift, leap = track(whole, drift, now, self.holdups.for_room)
         if leap:
             self._tell_of_leap(name, leap)
         if runs[0] is whole:

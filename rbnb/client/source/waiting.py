@@ -11,15 +11,15 @@ from time import monotonic
 
 from rbnb.client.connection import wait_until
 from rbnb.client.source.clock import Clock
+from rbnb.client.source.holdups import Holdups
 from rbnb.client.source.outbox import Outbox
-from rbnb.client.source.pauses import Waits
 from rbnb.client.source.protocol import BLOCKING, Protocol
 from rbnb.client.source.reports import Reports
 from rbnb.client.source.spooler import Spooler
 from rbnb.client.source.uplink import Uplink
 from rbnb.model.errors import Closed, Error, QueueFull, Timeout
 from rbnb.model.limits import format_size
-from rbnb.model.times import MAX_TIME, DurationLike, to_timeout
+from rbnb.model.times import DurationLike, to_timeout
 from rbnb.system.clocks import steady_ns
 
 log = logging.getLogger("rbnb.client")
@@ -37,7 +37,7 @@ class Waiter:
     spooler: Spooler | None
     reports: Reports
     clock: Clock
-    waits: Waits
+    holdups: Holdups
     closed: str = ""  # or why the source takes no more
     has_raised_failure: bool = False
 
@@ -59,11 +59,11 @@ class Waiter:
         """For a flush that finds the queue at its size."""
         self.outbox.limit_doubts(self.clock.now())
         if not self._has_room():
-            self.waits.for_room = MAX_TIME
+            self.holdups.begin_wait_for_room()
             try:
                 self._make_room(on_full, to_timeout(timeout))
             finally:
-                self.waits.for_room = self.clock.now()
+                self.holdups.end_wait_for_room(steady_ns())
 
     def until_synced(self, seconds: float, *, or_spooled: bool) -> None:
         outbox, protocol, reports = self.outbox, self.protocol, self.reports
@@ -106,7 +106,7 @@ class Waiter:
                 if ready() or not woken:
                     return ready()
         finally:
-            self.waits.add(steady_ns() - began, self.clock.now())
+            self.holdups.add(began, steady_ns())
 
     def _has_room(self) -> bool:
         outbox, spooler = self.outbox, self.spooler
