@@ -8,7 +8,7 @@ Every process keeps a journal, and from those the harness checks that:
 - every subscriber saw each frame once, or was told what it lost;
 - no sink saw a frame that later vanished;
 - a spool brings across a kill every frame that was synced to it, or was a second old;
-- a source whose wall clock steps gives true times, which keep their order and spacing.
+- a source whose wall clock steps gives true times, which keep their order and do not bunch up.
 
 `--setup mirror` and `--setup cluster` do the like for those, and their packages say what they add.
 

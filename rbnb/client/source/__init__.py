@@ -4,7 +4,7 @@
 | --- | --- |
 | The calls that users make | `source`, with `arguments` of `flush`, `waiting` and `closing` |
 | Check a frame, and copy it | `builder`, with `channels`, `groups`, `slots` and `rows` |
-| Give it its times | `clock`, `stamping` and `standings`, with `pauses` and `tracking` for runs |
+| Give it its times | `clock`, `stamping`, `standings`; for runs, `pauses`, `holdups`, `tracking` |
 | Queue it | `outbox`, of `frames`; `spooler` keeps them in a `spool`, with `salvage` |
 | Send it | `protocol`, with `sessions`, `pacing`, `screening` and `appends` |
 | Carry it | `uplink`, whose threads sleep on a `bell` |
