@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rbnb.cli import options
-from rbnb.cli.output import counted, printable, progress
+from rbnb.cli.output import printable, progress
+from rbnb.model.counts import counted
 
 if TYPE_CHECKING:
     from rbnb.store.checking import Findings

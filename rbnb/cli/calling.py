@@ -11,7 +11,8 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.look import channel_fields
-from rbnb.cli.output import counted, note, print_json, print_table, printable
+from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.counts import counted
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

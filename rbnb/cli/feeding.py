@@ -12,7 +12,7 @@ import click
 
 import rbnb
 from rbnb.cli.options import F, clock, zone
-from rbnb.cli.output import counted
+from rbnb.model.counts import counted
 
 if TYPE_CHECKING:
     from rbnb.devices.readings.intake import Intake

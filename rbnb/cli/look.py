@@ -10,7 +10,8 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.output import counted, note, print_json, print_table, printable
+from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.counts import counted
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:

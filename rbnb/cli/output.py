@@ -21,10 +21,6 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -15,7 +15,8 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.feeding import stop_signals
-from rbnb.cli.output import counted, note, printable
+from rbnb.cli.output import note, printable
+from rbnb.model.counts import counted
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:

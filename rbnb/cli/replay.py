@@ -14,7 +14,8 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.feeding import frames_of
 from rbnb.cli.look import check_exact_names, print_frame
-from rbnb.cli.output import counted, note, printable
+from rbnb.cli.output import note, printable
+from rbnb.model.counts import counted
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:

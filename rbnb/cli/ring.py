@@ -9,7 +9,7 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.look import describe_limits
-from rbnb.cli.output import counted
+from rbnb.model.counts import counted
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

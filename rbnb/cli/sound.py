@@ -17,7 +17,8 @@ import click
 import rbnb
 from rbnb.cli import feeding, options
 from rbnb.cli.look import check_exact_names
-from rbnb.cli.output import counted, note, print_json, print_table, printable
+from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.counts import counted
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rbnb.model.cells import COUNT, MAX, MIN, SUM, Cells, numbers_in, spaced
 from rbnb.model.channel import Channel
+from rbnb.model.counts import counted
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import FOREVER, MIN_TIME, format_duration, format_time
 
@@ -120,7 +121,7 @@ class Overview:
         return len(self.count)
 
     def __repr__(self) -> str:
-        text = f"{len(self):,} bucket{'s' * (len(self) != 1)}"
+        text = counted(len(self), "bucket")
         if len(self):
             width = format_duration(min(self._width, FOREVER))
             text += f" of {width} from {format_time(self._start)}"

@@ -7,8 +7,8 @@ from time import monotonic
 
 from rbnb.client import exiting
 from rbnb.client.connection import wait_until
-from rbnb.client.source.reports import frames_text
 from rbnb.client.source.waiting import Waiter
+from rbnb.model.counts import counted
 from rbnb.model.errors import Error
 from rbnb.model.times import DurationLike, to_timeout
 
@@ -106,7 +106,7 @@ class Closer:
             return None if self._waiter.has_raised_failure else reports.failure
         if spooler and (count := self._outbox.pending):
             cause = protocol.obstacle or "the server is slow, or the ring has another writer"
-            left = f"{frames_text(count)} in {spooler.folder}"
+            left = f"{counted(count, 'frame')} in {spooler.folder}"
             log.warning("source %r leaves %s for its next run: %s", self._name, left, cause)
         elif not protocol.is_drained:
             return protocol.give_up(self._waiter.stuck("close"))
@@ -120,6 +120,6 @@ class Closer:
         if self._protocol.is_drained and not self._protocol.ended:
             return
         if not wait_until(self._outbox.changed, lambda: self._outcome, _GOODBYE_SECONDS):
-            raise self._reports.counted(self._waiter.stuck("close"), self._outbox.pending)
+            raise self._reports.with_frames(self._waiter.stuck("close"), self._outbox.pending)
         if error := self._outcome[0]:
             raise error

@@ -18,11 +18,12 @@ from rbnb.client.source.builder import Builder
 from rbnb.client.source.clock import Clock
 from rbnb.client.source.outbox import Batch, Outbox
 from rbnb.client.source.pacing import DEFER_SECONDS, Pacer
-from rbnb.client.source.reports import Reports, frames_text
+from rbnb.client.source.reports import Reports
 from rbnb.client.source.screening import Refusal, Screen
 from rbnb.client.source.sessions import Found, Session, settle
 from rbnb.model.block import Block
 from rbnb.model.clocks import Disagreement, ServerClock
+from rbnb.model.counts import counted
 from rbnb.model.errors import (
     Damaged,
     Denied,
@@ -184,8 +185,8 @@ class Protocol:
         """The error with the frames that will not be sent now."""
         count = self._outbox.pending
         if self.keeps_frames:
-            kept = f"{error}; the spool keeps its {frames_text(count)}" if count else str(error)
-            return self._reports.giving_up(type(error)(kept), 0, [])
+            kept = f"; the spool keeps its {counted(count, 'frame')}" if count else ""
+            return self._reports.giving_up(type(error)(f"{error}{kept}"), 0, [])
         for doubt in self._outbox.open_doubts():
             doubt.conclude()
         blocks = []

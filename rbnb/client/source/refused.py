@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from rbnb.client.source.reports import as_series, frames_text
+from rbnb.client.source.reports import as_series
 from rbnb.model.block import Block, merge
 from rbnb.model.channel import Channel
+from rbnb.model.counts import counted
 from rbnb.model.errors import Error, InvalidFrame
 
 log = logging.getLogger("rbnb.client")
@@ -25,7 +26,7 @@ class RefusedFiles:
 
         for number, block in enumerate(_in_order(blocks)):
             path = self._folder / f"refused-{label}{f'-{number}' * bool(number)}.npz"
-            count = frames_text(block.count)
+            count = counted(block.count, "frame")
             try:
                 save([as_series(self._source, block, channels)], path, Style("npz"))
                 self.nbytes += path.stat().st_size

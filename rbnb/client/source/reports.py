@@ -12,6 +12,7 @@ from rbnb.client.channel_map import ChannelMap, received
 from rbnb.client.source.screening import Refusal
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
+from rbnb.model.counts import counted
 from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame
 from rbnb.model.series import Series
 
@@ -77,13 +78,13 @@ class Reports:
             error = type(error)(f"{error}; before that, {self._first}")
         return self._taken(error, count, blocks)
 
-    def counted(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
+    def with_frames(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
         """A copy of an error that also says how many frames it concerns, and hands these back."""
-        frames = frames_text(count) + (" was" if count == 1 else " were")
-        counted = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
-        counted.unacknowledged = count
-        counted.frames = _Frames(self._source, blocks, self._channel_of) if blocks else ()
-        return counted
+        frames = counted(count, "frame") + (" was" if count == 1 else " were")
+        copy = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
+        copy.unacknowledged = count
+        copy.frames = _Frames(self._source, blocks, self._channel_of) if blocks else ()
+        return copy
 
     def _note(self, error: Error, count: int) -> None:
         """A program may never call `sync`, so the log tells of the first and of every tenfold."""
@@ -95,9 +96,9 @@ class Reports:
         self.refused += count
 
     def _taken(self, error: Error, count: int, blocks: list[Block]) -> Error:
-        counted = self.counted(error, self._count + count, self._blocks + blocks)
+        copy = self.with_frames(error, self._count + count, self._blocks + blocks)
         self._first, self._count, self._size, self._blocks = None, 0, 0, []
-        return counted
+        return copy
 
 
 class _Frames(Sequence[ChannelMap]):
@@ -132,10 +133,6 @@ class _Frames(Sequence[ChannelMap]):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} frames of {self._source!r}>"
-
-
-def frames_text(count: int) -> str:
-    return "1 frame" if count == 1 else f"{count:,} frames"
 
 
 def as_series(source: str, block: Block, channels: Mapping[str, Channel]) -> dict[str, Series]:

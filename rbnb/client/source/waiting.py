@@ -84,7 +84,7 @@ class Waiter:
         self.link.hurry()
         self._until(lambda: done() or blocked(), seconds)
         if not done():
-            raise reports.counted(self.stuck("sync"), outbox.pending)
+            raise reports.with_frames(self.stuck("sync"), outbox.pending)
         reports.take_refusal()
         if reports.last_refusal and reports.last_refusal is not raised:  # in any thread
             raise reports.last_refusal

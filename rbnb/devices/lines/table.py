@@ -18,6 +18,7 @@ from rbnb.devices.readings.fields import (
 )
 from rbnb.devices.readings.stamps import DATE, is_time_name
 from rbnb.devices.readings.tally import quoted
+from rbnb.model.counts import counted
 
 SEPARATORS = ";\t, "
 REPEATED = "it repeats the header"
@@ -70,9 +71,7 @@ class Table:
         ):
             return None
         if len(cells) != len(kinds):
-            raise Unreadable(
-                f"it has {len(cells):,} column{'s' * (len(cells) != 1)}, not {len(kinds):,}"
-            )
+            raise Unreadable(f"it has {counted(len(cells), 'column')}, not {len(kinds):,}")
         learnt = {}
         for (name, kind), cell in zip(kinds.items(), cells, strict=True):
             value = cell.strip() if kind == "text" else cell_value(cell, self.separator)

@@ -14,6 +14,7 @@ import rbnb
 from rbnb.formats.saving import expiry_in
 from rbnb.jobs.agent.file_names import path_for, style_for
 from rbnb.jobs.agent.placing import place
+from rbnb.model.counts import counted
 from rbnb.model.errors import Denied, Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
 from rbnb.model.names import a_few, source_of
@@ -49,7 +50,7 @@ def export(
             raise NotFound(f"no channel matches {' or '.join(map(repr, job.channels[:3]))}")
         sizes: list[int] = []
         final = place(_counted(chain([first], chunks), sizes), path, style, job.id)
-    written = f"wrote {sum(sizes):,} sample{'s' * (sum(sizes) != 1)} to {final}"
+    written = f"wrote {counted(sum(sizes), 'sample')} to {final}"
     if final != path:
         written += (
             f", beside {path.name}, which differs: delete that if it is this job's earlier try"
