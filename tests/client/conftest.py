@@ -5,7 +5,16 @@ A test of what the client decides by itself asks for "alone" only.
 
 import pytest
 
+from rbnb.client.source import closing
+
 
 @pytest.fixture(params=["alone", "cluster"])
 def server(request):
     return request.getfixturevalue(f"{request.param}_server")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """For a spool. `close` soon leaves a server that is away."""
+    monkeypatch.setattr(closing, "_GOODBYE_SECONDS", 0.2)
+    return tmp_path / "spool"

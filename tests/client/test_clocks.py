@@ -11,6 +11,7 @@ import rbnb
 from rbnb.client.admin import get_status
 from rbnb.client.source.clock import Clock
 from rbnb.model.clocks import ServerClock
+from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
 from tests.oracle import nanoseconds
 from tests.processes import until
@@ -26,10 +27,6 @@ def warned():
     """Gives the texts of the warnings so far."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         yield lambda: [str(each.message) for each in caught]
-
-
-def stored(sink, name="lab/x"):
-    return sink.request(name, last=math.inf)[name]
 
 
 def logged(sink):

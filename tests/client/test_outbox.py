@@ -147,8 +147,10 @@ LISTS = st.one_of(
     *(st.lists(each, min_size=2, max_size=2) for each in (NUMBERS, *NUMBERS.element_strategies))
 )
 ARRAYS = st.builds(
-    lambda numbers, dtype: np.array(numbers).astype(dtype),
-    st.lists(st.sampled_from([0, 1, -1, 0.5, 70_000, 2**24 + 1]), min_size=2, max_size=2),
+    np.errstate(invalid="ignore")(lambda numbers, dtype: np.array(numbers).astype(dtype)),
+    st.lists(
+        st.sampled_from([0, 1, -1, 0.5, 70_000, 2**24 + 1, 2**53 + 1]), min_size=2, max_size=2
+    ),
     st.sampled_from(["f8", "f4", "i8", "i4", ">i4", "?", "c16"]),
 )
 

@@ -9,14 +9,11 @@ import pytest
 
 import rbnb
 from rbnb.model.channel import MAX_CHANNELS
+from tests.client.stored import values
 from tests.oracle import contents
 from tests.processes import until
 
 S = 10**9
-
-
-def values(sink, name="lab/x"):
-    return sink.request(name, last=math.inf)[name].values.tolist()
 
 
 @pytest.fixture

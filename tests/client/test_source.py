@@ -14,11 +14,8 @@ import rbnb
 from rbnb.client.admin import clear_ring
 from rbnb.client.source import closing, outbox, pacing
 from rbnb.wire import rbnb_pb2
+from tests.client.stored import values
 from tests.processes import ServerProcess, environment, run, until
-
-
-def values(sink, name="lab/x"):
-    return sink.request(name, last=math.inf)[name].values.tolist()
 
 
 def frames(sink):

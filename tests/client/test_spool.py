@@ -1,51 +1,21 @@
-"""A source's spool, across kills of either side, reboots, and a full or damaged file."""
+"""A source's spool, across kills of either side, when it is full, and when frames are refused."""
 
 import math
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.source import closing as source_closing
 from rbnb.client.source import spooler
-from rbnb.client.source.spool import Spool
 from rbnb.client.source.uplink import Uplink
-from tests.clocks import DAY, HOUR, T0, YEAR, S
-from tests.oracle import contents, nanoseconds
+from tests.client.spools import alone, rows, send
+from tests.client.stored import stored, values
+from tests.clocks import S
+from tests.oracle import contents
 from tests.processes import environment, run, until
-
-alone = pytest.mark.parametrize("server", ["alone"], indirect=True)  # the client decides it
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(source_closing, "_GOODBYE_SECONDS", 0.2)
-    return tmp_path / "spool"
-
-
-def stored(sink, name="lab/x"):
-    return sink.request(name, last=math.inf)[name]
-
-
-def values(sink, name="lab/x"):
-    return stored(sink, name).values.tolist()
-
-
-def send(server, folder, **options):
-    """A run that flushes nothing of its own."""
-    with rbnb.Source("lab", server, spool=folder, **options) as lab:
-        lab.sync()
-
-
-def rows(folder):
-    with closing(sqlite3.connect(folder / "spool.sqlite")) as database:
-        return database.execute("SELECT count(*) FROM batches").fetchone()[0]
-
 
 WRITER = """
 import rbnb, sys, time
@@ -138,19 +108,6 @@ def test_a_spool_with_another_sources_frames_is_refused(nowhere, folder):
     assert rows(folder) == 1
 
 
-@pytest.mark.parametrize(
-    ("content", "error", "cause"),
-    [(None, rbnb.InvalidArgument, "cannot use"), (b"notes\n" * 999, rbnb.Damaged, "move it away")],
-)
-def test_what_is_no_spool_is_refused_and_left_as_it_is(nowhere, folder, content, error, cause):
-    path = folder / "spool.sqlite" if content else folder
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(content or b"")
-    with pytest.raises(error, match=cause):
-        rbnb.Source("lab", nowhere, spool=folder, wait=False)
-    assert path.read_bytes() == (content or b"")
-
-
 @alone
 def test_nothing_is_written_while_acks_keep_up(server, sink, folder, monkeypatch):
     monkeypatch.setattr(spooler, "PATIENCE_SECONDS", 60)  # so no ack is late on a busy machine
@@ -240,38 +197,6 @@ def test_a_full_spool(server, sink, folder, on_full, queue_bytes):
 
 
 @alone
-def test_a_damaged_batch_costs_only_itself(server, sink, folder):
-    server.stop()
-    with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-        for number in range(3):
-            lab.flush({"x": number})
-            lab.sync(or_spooled=True)
-    with closing(sqlite3.connect(folder / "spool.sqlite")) as database, database:
-        database.execute("UPDATE batches SET data = zeroblob(length(data)) WHERE first = 1")
-    server.start()
-    with pytest.raises(rbnb.Damaged, match=r"spool .* is damaged \(1 frame was not"):
-        send(server, folder)
-    assert values(sink) == [0, 2]
-
-
-@alone
-def test_with_a_full_disk_frames_wait_in_memory(server, sink, folder, monkeypatch):
-    def full(*_):
-        raise rbnb.StorageFull("the disk is full")
-
-    server.stop()
-    monkeypatch.setattr(Spool, "write", full)
-    lab = rbnb.Source("lab", server, spool=folder, wait=False)
-    lab.flush({"x": 0})
-    until(lambda: lab._waiter.spooler.failure)
-    with pytest.warns(rbnb.DataWarning, match="only in memory: the disk is full"):
-        lab.flush({"x": 1})
-    with pytest.raises(rbnb.StorageFull, match="2 frames were not") as caught:
-        lab.close(timeout=0)
-    assert [each["lab/x"].values[0] for each in caught.value.frames] == [0, 1]
-
-
-@alone
 def test_refused_frames_are_kept_in_a_file(server, source, sink, folder):
     source.flush({"x": 0}, time=5)
     source.close()
@@ -318,51 +243,6 @@ def test_refused_frames_are_all_saved_before_the_server_passes_them(
 
 
 @alone
-def test_a_spool_that_cannot_forget_sends_nothing_twice(
-    short_lease, server, sink, folder, monkeypatch
-):
-    def full(*_):
-        raise rbnb.StorageFull("the disk is full")
-
-    server.stop()
-    with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-        lab.flush({"x": 1}, time=5)
-    server.start()
-    with monkeypatch.context() as patch, pytest.warns(rbnb.DataWarning, match="disk is full"):
-        patch.setattr(Spool, "write", full)
-        send(server, folder)
-    assert rows(folder) == 1
-    send(server, folder)
-    assert (values(sink), rows(folder)) == ([1], 0)
-
-
-@alone
-@pytest.mark.parametrize("numbers", [1, 1000])
-def test_a_damaged_page_costs_only_its_frames(server, sink, folder, numbers):
-    server.stop()
-    with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-        for number in range(200):
-            lab.flush({"x": np.full(numbers, number + 0.5)})
-            with lab._outbox.lock:
-                lab._outbox.seal()
-    data = bytearray((folder / "spool.sqlite").read_bytes())
-    page = data.index(np.full(min(numbers, 120), 100.5).tobytes()) // 1024 * 1024
-    data[page : page + 1024] = bytes(1024)
-    (folder / "spool.sqlite").write_bytes(data)
-    server.start()
-    with (
-        pytest.raises(rbnb.Damaged, match="is damaged, so some of its frames may be lost"),
-        rbnb.Source("lab", server, spool=folder) as lab,
-    ):
-        lab.flush({"x": np.full(numbers, 200.5)})
-    found = (stored(sink).values[:, 0] - 0.5).tolist()
-    assert 100 not in found and len(found) > 190
-    assert found == sorted({*found} | {0, 200})
-    assert [each.read_bytes()[page:][:9] for each in folder.glob("damaged-*.sqlite")] == [bytes(9)]
-    assert rows(folder) == 0
-
-
-@alone
 def test_a_new_ring_gets_the_limits_of_the_run_that_was_offline(server, sink, folder):
     server.stop()
     with rbnb.Source("lab", server, spool=folder, archive="all", wait=False) as lab:
@@ -388,130 +268,3 @@ def test_a_script_fails_if_it_gives_up_frames(nowhere, folder, spooled, ending):
     result = run([sys.executable, "-c", program], nowhere)
     assert (result.returncode, result.stdout) == (0 if spooled else 120, "done\n")
     assert ("for its next run" if spooled else "1 frame was not acknowledged") in result.stderr
-
-
-@pytest.mark.filterwarnings("ignore:the clock of source:rbnb.DataWarning")
-class TestWrongClocks:
-    @pytest.fixture
-    def server(self, clocks, alone_server):
-        return alone_server
-
-    def run_offline(self, server, folder, clocks, *, connects_first=False):
-        """Returns the true times."""
-        truth = []
-        with rbnb.Source("lab", server, spool=folder, wait=connects_first) as lab:
-            if connects_first:
-                server.stop()
-            for _ in range(3):
-                truth.append(clocks.tick())
-                lab.flush({"x": 1.0})
-        clocks.tick(HOUR)
-        return truth
-
-    @pytest.mark.parametrize("error", [0, -T0, YEAR])
-    def test_within_one_boot_times_are_exact(self, server, sink, folder, clocks, error):
-        server.stop()
-        clocks.source_error = error
-        truth = self.run_offline(server, folder, clocks)
-        clocks.source_error = 0
-        truth += self.run_offline(server, folder, clocks)
-        server.start()
-        send(server, folder)
-        assert nanoseconds(stored(sink)) == truth
-
-    @pytest.mark.parametrize(("error", "connects_first"), [(0, False), (-T0, True), (YEAR, True)])
-    def test_times_that_were_true_stay_so_after_a_boot_in_1970(
-        self, server, sink, folder, clocks, error, connects_first
-    ):
-        if not connects_first:
-            server.stop()
-        clocks.source_error = error
-        truth = self.run_offline(server, folder, clocks, connects_first=connects_first)
-        clocks.reboot_source()
-        clocks.source_error, clocks.source_synchronised = -clocks.now, False
-        truth += self.run_offline(server, folder, clocks)
-        server.start()
-        send(server, folder)
-        assert nanoseconds(stored(sink)) == truth
-
-    def test_a_clock_that_is_as_wrong_after_a_boot_is_corrected(self, server, sink, folder, clocks):
-        server.stop()
-        clocks.source_error, clocks.source_synchronised = -3 * DAY, False
-        truth = self.run_offline(server, folder, clocks)
-        clocks.reboot_source()
-        server.start()
-        with pytest.warns(rbnb.DataWarning, match="is a guess"):
-            send(server, folder)
-        assert nanoseconds(stored(sink)) == truth
-
-    def test_times_that_nothing_vouches_for_get_a_warning(self, server, sink, folder, clocks):
-        server.stop()
-        clocks.source_error, clocks.source_synchronised = -3 * DAY, False
-        self.run_offline(server, folder, clocks)
-        clocks.reboot_source()
-        clocks.source_error, clocks.source_synchronised = 0, True
-        server.start()
-        with pytest.warns(rbnb.DataWarning, match="is a guess"):
-            send(server, folder)
-        assert len(stored(sink)) == 3
-
-    def test_a_run_goes_on_from_an_earlier_one_that_got_ahead(self, server, sink, folder, clocks):
-        server.stop()
-        for _ in range(2):
-            with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-                for _ in range(3):
-                    lab.flush({"x": np.zeros(10)}, rate=10)
-        clocks.tick(HOUR)
-        server.start()
-        with pytest.warns(rbnb.DataWarning, match="late, to follow the last one"):
-            send(server, folder)
-        assert len(stored(sink)) == 60
-
-    def test_times_that_cannot_be_known_are_kept_with_a_warning(self, server, sink, folder, clocks):
-        server.stop()
-        clocks.source_error, clocks.source_synchronised = -clocks.now, False
-        truth = self.run_offline(server, folder, clocks)
-        clocks.reboot_source()
-        clocks.source_error = -clocks.now
-        server.start()
-        with pytest.warns(rbnb.DataWarning, match="is a guess"):
-            send(server, folder)
-        times = nanoseconds(stored(sink))
-        assert np.diff(times).tolist() == [S, S] and truth[-1] <= times[-1] <= clocks.now
-
-    def test_another_writers_note_moves_no_other_channel(self, server, sink, folder, clocks):
-        server.stop()
-        clocks.source_synchronised = False
-        with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-            lab.flush({"note": "start"})
-            clocks.tick()
-            lab.flush({"x": 1.0})
-        clocks.tick(HOUR)
-        server.start()
-        with rbnb.Source("lab", server) as other:
-            other.flush({"note": "checked"})
-        clocks.tick(DAY)
-        clocks.reboot_source()
-        with pytest.warns(rbnb.DataWarning, match="guess"), pytest.raises(rbnb.InvalidFrame):
-            send(server, folder)
-        assert nanoseconds(stored(sink)) == [T0 + S]
-
-    @pytest.mark.parametrize(("at_once", "late"), [(1, 29), (26, 4)])
-    def test_a_run_that_awaits_its_verdict_is_spooled_by_its_least_lag(
-        self, server, sink, folder, clocks, at_once, late
-    ):
-        server.stop()
-        with rbnb.Source("lab", server, spool=folder, wait=False) as lab:
-            keeper = lab._waiter.spooler
-            for pause in (S, S, 30 * S, *[0] * (at_once - 1)):
-                clocks.tick(pause)
-                lab.flush({"x": [0.0]}, rate=1)
-                keeper.commit(everything=True)
-            with keeper._busy:  # as a kill would leave it
-                (copy := folder / "copy").mkdir()
-                (copy / "spool.sqlite").write_bytes((folder / "spool.sqlite").read_bytes())
-        server.start()
-        send(server, copy)
-        seconds = [(each - T0) / S for each in nanoseconds(stored(sink))]
-        assert seconds == [1, 2, *range(int(seconds[2]), int(seconds[2]) + at_once)]
-        assert late <= seconds[2] - 3 <= late * 1.25

@@ -1,6 +1,5 @@
 """`track_clock`, against simulated clocks."""
 
-import math
 import random
 import warnings
 from fractions import Fraction
@@ -11,6 +10,7 @@ import pytest
 import rbnb
 from rbnb.client.source.tracking import Drift, track
 from rbnb.model.timing import Run, Timing, anchor_of, time_in
+from tests.client.stored import stored
 from tests.clocks import MS, T0, S
 from tests.oracle import nanoseconds
 
@@ -35,10 +35,6 @@ def tracked(rate, count, moments, held_up=lambda now: 0):
     timing.check("x")
     assert timing.count == count * len(moments)
     return timing, np.array(lags)
-
-
-def stored(sink, name):
-    return sink.request(name, last=math.inf)[name]
 
 
 @pytest.mark.parametrize("ppm", [-100, 100])

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import rbnb
+from tests.clocks import S
 from tests.oracle import contents
 
-S = 10**9
 STAMPED = 1_798_000_000 * S  # by a synchronised clock, in a run that never connected
 
 
