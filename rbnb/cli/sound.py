@@ -135,7 +135,7 @@ def record(
         recorder, stopped = Recorder(capture, source, name, _say, wanted), feeding.stop_signals()
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
         recorder.run(stopped)
-        if spool is None:  # or else the next run sends what is left
+        if spool is None:  # with a spool, the next run sends what is left
             recorder.await_server(stopped)
     for line in _summary(recorder, channel, form.rate):
         click.echo(printable(line))

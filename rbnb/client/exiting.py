@@ -21,7 +21,7 @@ class Closable(Protocol):
 
 
 _open: dict[Closable, None] = {}
-_gave_up = threading.Event()  # frames, while the process was ending
+_gave_up = threading.Event()  # frames were given up while the process was ending
 
 
 def close_at_exit(source: Closable) -> None:

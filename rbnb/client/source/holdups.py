@@ -61,8 +61,8 @@ class Holdups:
 
     def between(self, channel: str, start: int, end: int) -> int:
         """For how long between two stamps this thread's flush of the channel may have been held."""
-        offset, total = self._clock.at(0), 0
-        start, end = start - offset, end - offset
+        offset = self._clock.at(0)  # from the steady clock to stamps
+        start, end, total = start - offset, end - offset, 0
         for since, until, channels in reversed(self._waits):
             if until <= start:
                 break

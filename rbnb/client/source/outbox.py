@@ -171,8 +171,9 @@ class Outbox:
         """The queue is full. Frames that wait for a verdict may take only half of it."""
         if self.open_doubts():
             free = sum([each.size for each in takewhile(lambda b: not b.is_held, self.batches)])
-            for doubt in self.doubts if 2 * free <= self.size else ():
-                doubt.give_way(now)
+            if 2 * free <= self.size:
+                for doubt in self.doubts:
+                    doubt.give_way(now)
 
     def seal(self) -> None:
         if frames := self.frames:

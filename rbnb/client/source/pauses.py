@@ -133,15 +133,17 @@ class Doubt:
     ) -> None:
         self._runs = [run]
         self._is_shifted = False
-        self.is_open, self.is_released = True, False
+        self.is_open = True
+        self.is_released = False  # its frames went unmoved, and the next flush takes it up again
         self.usual_lag = usual_lag
         self.least_lag = self.last_lag = flush.lag
         self.excused_until = excused_until
         self._last_flush = flush.now
+        # The pause by which its frames are moved in the spool, until the verdict.
         self.guess: int = max(0 if self.is_excused else flush.lag, earlier.guess if earlier else 0)
         # A slow sensor that is a whole period late would have had its next sample ready too.
         self._patience = _PATIENCE + flush.length - min(run.period, flush.lag - usual_lag)
-        self._reviewed = flush.now, flush.lag
+        self._reviewed = flush.now, flush.lag  # the clock and the least lag at the last review
         self._on_pause = on_pause
         self._earlier = earlier
         self._later: list[Doubt] = []
@@ -230,8 +232,20 @@ class Doubt:
         return (lag - self.least_lag) * SLEW > max(now - then, SECOND)
 
     def _decide(self, pause: int) -> None:
-        self.is_open, moving = False, [self] * bool(pause)
-        for each in moving:
+        """A pause of 0 is a stall."""
+        self.is_open = False
+        if pause:
+            self._move(pause)
+        while self._later:
+            self._later.pop()._earlier = None
+        if pause:
+            self._on_pause(pause)
+
+    def _move(self, pause: int) -> None:
+        """Its runs and those of all later doubts go forward, so their lags get less."""
+        moving = [self]
+        while moving:
+            each = moving.pop()
             for run in each._runs:
                 run.anchor, run.has_paused = run.anchor + pause, True
             each.usual_lag = 0
@@ -240,7 +254,3 @@ class Doubt:
             each.guess -= pause
             each._reviewed = each._reviewed[0], each._reviewed[1] - pause
             moving += each._later
-        while self._later:
-            self._later.pop()._earlier = None
-        if pause:
-            self._on_pause(pause)

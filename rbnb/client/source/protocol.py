@@ -68,7 +68,7 @@ class Protocol:
         self._outbox, self._builder, self._clock, self._reports = parts
         self._patient = patient
         self._pacer = Pacer(self._outbox.limit)
-        # For a frame that was found by halving. Screening leaves its own in the append.
+        # Called for a frame that the server has refused. Screening puts its refusals in the append.
         self.on_refusal: Callable[[list[Refusal], Append], object] = lambda *_: None
         self.keeps_frames = False  # when it fails for good, since they have a spool
         self.ever_opened = self.connected = self.finishing = self.ended = False

@@ -25,7 +25,8 @@ class RefusedFiles:
         from rbnb.formats.saving import Style, save
 
         for number, block in enumerate(_in_order(blocks)):
-            path = self._folder / f"refused-{label}{f'-{number}' * bool(number)}.npz"
+            part = f"-{number}" if number else ""
+            path = self._folder / f"refused-{label}{part}.npz"
             count = counted(block.count, "frame")
             try:
                 save([as_series(self._source, block, channels)], path, Style("npz"))

@@ -62,7 +62,7 @@ class Reports:
             self._blocks.append(block)
 
     def lose(self, count: int, text: str) -> None:
-        """To damage in the spool. `count` is 0 if that is unknown."""
+        """Frames are lost to damage in the spool. `count` is 0 if their number is unknown."""
         self._note(Damaged(text), count)
 
     def take_refusal(self) -> Error | None:

@@ -69,7 +69,7 @@ def settle(
     # For each channel, the least shift with which its stamps follow the ring's last time in it.
     least = {name: last_times[name] + 1 - at for name, at in stamps.items() if name in last_times}
     shift = _exact_shift(session, sessions[-1], clock)
-    if shift is None:  # then a clash in all of its channels shows that the clock was slow
+    if shift is None:  # if each of its channels would go back in time, the clock was slow
         floor = min(least.values(), default=None) if len(least) == len(stamps) else None
         shift = _guessed_shift(sessions, clock, floor, warn) if stamps else 0
     began = session.timescale.began + shift + max(clock.server_lead(), 0) + NOTABLE

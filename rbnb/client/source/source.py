@@ -23,22 +23,11 @@ from rbnb.client.source.uplink import Uplink
 from rbnb.client.source.waiting import Waiter
 from rbnb.model.channel import Channel, to_attributes
 from rbnb.model.clocks import Arrival, Disagreement
-from rbnb.model.errors import (
-    InvalidArgument,
-    InvalidFrame,
-    Unavailable,
-)
+from rbnb.model.errors import InvalidArgument, InvalidFrame, Unavailable
 from rbnb.model.limits import Wish, to_size
 from rbnb.model.names import channel_name, writable_source_name
 from rbnb.model.samples import to_dtype
-from rbnb.model.times import (
-    SECOND,
-    DurationLike,
-    TimeLike,
-    as_datetime64,
-    to_time,
-    to_timeout,
-)
+from rbnb.model.times import SECOND, DurationLike, TimeLike, as_datetime64, to_time, to_timeout
 from rbnb.system.clocks import steady_ns
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve

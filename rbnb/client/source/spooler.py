@@ -82,7 +82,7 @@ class Spooler:
         self._bell.ring()
 
     def keep(self, refusals: Sequence[Refusal], append: Append) -> None:
-        """Save them before the server hears of any later frame, and so of their end."""
+        """Save refused frames before a later append lets the server pass over them."""
         batch, first, _ = append.spans[0]
         blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
         self._refused.save(blocks, label, dict(batch.session.registered))

@@ -93,7 +93,7 @@ class Uplink:
                     break
                 self._adjust_pings(attempt, protocol.progress != progress)
                 at_once = protocol.call_ended(failure)
-                self._retry.wait(0)  # what rang during the call needs no new one
+                self._retry.wait(0)  # a ring during the call must not cut the next delay short
                 self._outbox.changed.notify_all()
             moved = protocol.progress != progress
             delay = FIRST_RETRY_SECONDS if moved else min(2 * delay, MAX_RETRY_SECONDS)
@@ -171,7 +171,9 @@ class Uplink:
                 if protocol.replies_due and not attempt.reply_due.is_set():
                     attempt.reply_due.set()
             if spooler and must_commit and not spooler.commit() and protocol.has_closed:
-                return None  # left open, the ring remembers what the spool would send again
+                # The spool will send these frames again. The ring knows them for repeats only
+                # while their session has not closed.
+                return None
             if spooler and self._outbox.spill.frames:
                 spooler.wake()
             if request is not None:
