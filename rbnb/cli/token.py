@@ -17,7 +17,9 @@ def token() -> None:
 
 @token.command()
 @click.argument("name")
-@click.option("--read", multiple=True, metavar="SOURCES", help="Sources that it may read.")
+@click.option(
+    "--read", multiple=True, metavar="SOURCES", help="Sources that it may read, with their jobs."
+)
 @click.option("--write", multiple=True, metavar="SOURCES", help="Sources that it may write.")
 @click.option(
     "--admin",
@@ -34,7 +36,8 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     """Print a new token, and add its hash to the config file.
 
     NAME says whose it is, in the log and the status. Each right takes a name or a pattern such as
-    'buoy-*', and can be repeated. '*' leaves out the server's own sources, '_*'.
+    'buoy-*', and can be repeated. '*' leaves out the server's own sources, '_*'. To add or run a
+    job, a token must also be able to read the job's channels.
     """
     from rbnb.formats.settings import read_text
     from rbnb.server.access import RIGHTS, hash_token, new_token

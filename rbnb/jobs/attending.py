@@ -41,6 +41,7 @@ class Attendance:
         agent.changed.set()  # an earlier connection ends
         agent.changed = self._changed = asyncio.Event()
         agent.online, agent.peer, agent.outbox = True, call.peer, []
+        agent.caller = call.caller
         self._hear()
         self._take_offer(offer)
         queue.rejoin(offer.id, offer.held)

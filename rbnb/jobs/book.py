@@ -14,6 +14,7 @@ from typing import Any
 
 from rbnb.jobs import feed
 from rbnb.jobs.job import ATTEMPTS_WITH_OUTPUT, Job
+from rbnb.jobs.rights import Rights
 from rbnb.model.errors import Error
 from rbnb.server.hub import Hub
 from rbnb.store import keys
@@ -25,11 +26,12 @@ _PIECES_AT_ONCE = 256
 
 
 class Book:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, rights: Rights) -> None:
         self.jobs: dict[int, Job] = {}  # by rising id
         self.damage: list[str] = []
         self.refusal: Error | None = None  # of the last commit
         self._hub = hub
+        self._rights = rights
         self._last_id = 0
         # What waits for the next commit, in order. The queue's own limits bound it.
         self._records: dict[bytes, Job | bytes | None] = {}
@@ -61,7 +63,8 @@ class Book:
 
     def announce(self, job: Job) -> None:
         """As `put`, when its state has changed."""
-        self._entries.append(feed.Entry(job.id, job.task, job.state, job.reason))
+        reason = job.reason if self._rights.suits_feed(job) else ""
+        self._entries.append(feed.Entry(job.id, job.task, job.state, reason))
         self.put(job)
 
     def drop(self, job: Job) -> None:
@@ -78,7 +81,8 @@ class Book:
 
     def add_output(self, job: Job, text: str, cost: int) -> None:
         self._write(keys.output(job.id, job.attempts, job.pieces), text.encode())
-        self._entries.append(feed.Entry(job.id, job.task, output=text))
+        if self._rights.suits_feed(job):
+            self._entries.append(feed.Entry(job.id, job.task, output=text))
         job.pieces += 1
         job.output_bytes[-1] += cost
         self.put(job)

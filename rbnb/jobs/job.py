@@ -26,6 +26,7 @@ class Job:
     submitter: str = ""
     trigger: str = ""
     created: int = 0
+    plugins: list[str] = field(default_factory=list)  # known to compute some of its channels
 
     state: str = "waiting"
     reason: str = ""

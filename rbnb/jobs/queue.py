@@ -1,7 +1,7 @@
 """Every change of a job's state.
 
 - A job that is `waiting` or `returned` is in exactly one place: with the `Windows`, on a timer, or
-  in its task's line. Only the head of a line is ever looked at, so long lines cost nothing.
+  in its task's line. An agent takes the first that its token may read, so long lines cost nothing.
 - An attempt counts while the job is `running` and has its key. Any other outcome is ignored.
 """
 
@@ -9,13 +9,15 @@ import asyncio
 import logging
 import secrets
 import time
-from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import filterfalse
 
 from rbnb.jobs.book import Book
 from rbnb.jobs.job import Job
+from rbnb.jobs.line import Line
+from rbnb.jobs.rights import Rights
 from rbnb.jobs.roster import Agent, Roster
 from rbnb.jobs.shelf import Shelf
 from rbnb.jobs.windows import Windows
@@ -37,18 +39,24 @@ _LONGEST_BACKOFF = HOUR
 _SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
 
 _Kind = pb.AttemptOutcome
-_id_of = attrgetter("id")
 
 
 class Queue:
     def __init__(
-        self, book: Book, roster: Roster, windows: Windows, config: JobsConfig, log: logging.Logger
+        self,
+        book: Book,
+        roster: Roster,
+        windows: Windows,
+        rights: Rights,
+        config: JobsConfig,
+        log: logging.Logger,
     ) -> None:
         self._book = book
         self._roster = roster
         self._windows = windows
+        self._rights = rights
         self._log = log
-        self._lines: dict[str, list[Job]] = {}  # by task, in the order of ids; none is empty
+        self._lines: dict[str, Line] = {}  # by task; none is empty
         self._timers: dict[Job, asyncio.TimerHandle] = {}
         # Apart, so that no flood of successes pushes out a failure before anyone has seen it.
         self._failed, self._others = Shelf(config), Shelf(config)
@@ -128,7 +136,7 @@ class Queue:
             self._book.put(job)
             self._log.warning("samples of %r have come too late for job %d", source, job.id)
 
-    def describe(self, job: Job, of_task: Callable[[str], str] | None = None) -> pb.JobInfo:
+    def describe(self, job: Job) -> pb.JobInfo:
         if job.state == "running":
             agent = self._roster.agents.get(job.agent_id)
             return job.describe("" if agent and agent.online else "its agent is out of touch")
@@ -139,7 +147,7 @@ class Queue:
         if job in self._timers:
             when = format_time(job.not_before - job.not_before % SECOND)
             return job.describe(f"its next attempt is at {when}")
-        return job.describe((of_task or self._roster.obstacle)(job.task))
+        return job.describe(self._roster.obstacle(job.task, partial(self._rights.may_run, job=job)))
 
     def problems(self) -> Iterator[str]:
         if count := len(self._failed):
@@ -149,12 +157,20 @@ class Queue:
                 f"{_jobs_have(count)} been returned {MANY_RETURNS} times or more:"
                 " see `rbnb jobs ls --state returned`"
             )
-        if ids := sorted(map(_id_of, self._lacking)):
+        if ids := sorted(job.id for job in self._lacking):
             some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
         offered = {task for agent in self._roster if agent.online for task in agent.tasks}
         if orphans := sorted(self._lines.keys() - offered):
             yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
+        for task in sorted(self._lines.keys() & offered):
+            job = self._lines[task].jobs[0]
+            callers = {each.caller for each in self._roster if each.online and task in each.tasks}
+            if not any(self._rights.may_run(caller, job) for caller in callers):
+                yield (
+                    f"jobs of task {task!r} wait, since no agent that is online has a token that"
+                    f" may read their channels: see `rbnb jobs show {job.id}`"
+                )
 
     # For agents.
 
@@ -210,7 +226,12 @@ class Queue:
         if job := self.counting(attempt):
             job.key = ""
             job.exit_status = outcome.exit_status if outcome.HasField("exit_status") else None
-            self._conclude(job, outcome.kind, outcome.reason)
+            reason = outcome.reason
+            # The job cannot say this itself, since its agent is not told of those sources.
+            if hidden := sorted(filterfalse(agent.caller.may_read, job.ring_ids)):
+                remark = f"the agent's token may not read {a_few(hidden)}"
+                reason = "; ".join(filter(None, [reason, remark]))
+            self._conclude(job, outcome.kind, reason)
         elif outcome.kind != _Kind.KIND_INTERRUPTED:
             self._log.info("a late result of job %d from %s is ignored", attempt.job, agent)
         agent.send(pb.AgentReply(settled=outcome.key))
@@ -223,8 +244,9 @@ class Queue:
     def _choices(self) -> Iterator[tuple[Job, str]]:
         for agent_id, agent in self._roster.agents.items():
             for task in agent.tasks if agent.online else ():
-                if task in self._lines and not agent.obstacle(task):
-                    yield self._lines[task][0], agent_id
+                line = self._lines.get(task)
+                if line and not agent.obstacle(task) and (job := line.first_for(agent.caller)):
+                    yield job, agent_id
 
     def _assign(self, job: Job, agent_id: str) -> None:
         agent = self._roster.agents[agent_id]
@@ -239,7 +261,12 @@ class Queue:
         self._move(job, "running", f"attempt {job.attempts} is on {agent}")
         attempt = pb.Attempt(key=job.key, job=job.id, task=job.task, resources=task.resources)
         agent.held[job.key] = attempt
-        assignment = pb.Assignment(attempt=attempt, job=job.describe(), ring_ids=job.ring_ids)
+        info, may_read = job.describe(), agent.caller.may_read
+        if not self._rights.sees(agent.caller, job):  # its wildcards reach beyond the agent's right
+            info.incomplete[:] = filter(may_read, job.incomplete)
+            del info.history[:-1]  # earlier attempts may have read more
+        ring_ids = {name: ring_id for name, ring_id in job.ring_ids.items() if may_read(name)}
+        assignment = pb.Assignment(attempt=attempt, job=info, ring_ids=ring_ids)
         agent.send(pb.AgentReply(assignment=assignment))
 
     def _conclude(self, job: Job, kind: int, reason: str) -> None:
@@ -284,7 +311,10 @@ class Queue:
         self._book.announce(job)
         self._enter(job)
         if state == "failed":
-            self._log.warning("job %d (%s) has failed: %s", job.id, job.task, reason)
+            # The reason quotes its output, which is not for every reader of the log.
+            self._log.warning(
+                "job %d (%s) has failed: see `rbnb jobs show %d`", job.id, job.task, job.id
+            )
 
     def _enter(self, job: Job) -> None:
         (self._lacking.add if job.lacks_samples else self._lacking.discard)(job)
@@ -319,8 +349,8 @@ class Queue:
             timer.cancel()
         elif job.state != "running":
             line = self._lines[job.task]
-            del line[bisect_left(line, job.id, key=_id_of)]
-            if not line:
+            line.remove(job)
+            if not line.jobs:
                 del self._lines[job.task]
 
     def _end_pause(self, job: Job) -> None:
@@ -329,7 +359,7 @@ class Queue:
         self.dispatch()
 
     def _line_up(self, job: Job) -> None:
-        insort(self._lines.setdefault(job.task, []), job, key=_id_of)
+        self._lines.setdefault(job.task, Line(self._rights.may_run)).add(job)
 
 
 def _jobs_have(count: int) -> str:

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from rbnb.model.jobs import MAX_ATTEMPTS_HELD
 from rbnb.model.times import DAY
+from rbnb.server.access import Caller
 from rbnb.wire import rbnb_pb2 as pb
 
 _MAX_OFFLINE = 1000
@@ -19,6 +20,7 @@ class Agent:
         self.offer = pb.AgentOffer(name=name)  # without its id, tasks and attempts
         self.tasks: dict[str, pb.TaskOffer] = {}
         self.peer = ""
+        self.caller = Caller("", {})  # of its last connection
         self.online = False
         self.heard = time.time_ns()
         # Counted in the server's own steps, so that a server that stood still blames no agent.
@@ -62,17 +64,17 @@ class Agent:
             return f"{self} runs {MAX_ATTEMPTS_HELD:,} jobs, which is the limit"
         return ""
 
-    def describe(self, sees: Callable[[str], bool]) -> pb.AgentInfo:
-        """With only the tasks that the caller sees, and their jobs."""
+    def describe(self, tasks: Collection[str], jobs: Collection[int]) -> pb.AgentInfo:
+        """With only these of its tasks and jobs."""
         info = pb.AgentInfo(
             offer=self.offer,
             peer=self.peer,
             online=self.online,
             heard=self.heard,
             free_resources=self.free,
-            jobs=sorted(each.job for each in self.held.values() if sees(each.task)),
+            jobs=sorted(jobs),
         )
-        info.offer.tasks.extend(task for name, task in self.tasks.items() if sees(name))
+        info.offer.tasks.extend(task for name, task in self.tasks.items() if name in tasks)
         return info
 
 
@@ -98,11 +100,13 @@ class Roster:
             if agent.offer.name in (name, *online) or agent.heard < oldest or newer >= _MAX_OFFLINE:
                 del self.agents[key]
 
-    def obstacle(self, task: str) -> str:
+    def obstacle(self, task: str, may_run: Callable[[Caller], bool]) -> str:
         """What keeps every agent from taking a job of this task."""
         offering = sorted((each for each in self if task in each.tasks), key=lambda a: not a.online)
         if not offering:
             return f"no agent that is online offers task {task!r}"
+        if not (offering := [each for each in offering if may_run(each.caller)]):
+            return f"no agent that offers task {task!r} has a token that may read its channels"
         reasons = [agent.obstacle(task) for agent in offering[:_OBSTACLES_SHOWN]]
         more = len(offering) - len(reasons)
         return "; ".join([*filter(None, reasons), *[f"{more} more cannot take it"] * bool(more)])

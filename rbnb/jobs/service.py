@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, NoReturn
 
 from rbnb.jobs.attending import Attendance
 from rbnb.jobs.book import Book
 from rbnb.jobs.job import Job
 from rbnb.jobs.queue import Queue
+from rbnb.jobs.rights import Rights
 from rbnb.jobs.roster import Agent, Roster
 from rbnb.jobs.triggers import Means, make_trigger
 from rbnb.jobs.windows import Windows
@@ -37,9 +38,10 @@ class JobsService:
         self._hub = hub = service.hub
         self._config = config
         self._heartbeat = config.agent_timeout // HEARTBEATS_IN_TIMEOUT
-        self._book, self._roster = Book(hub), Roster()
+        self._rights = rights = Rights(partial(_is_plugin, service))
+        self._book, self._roster = Book(hub, rights), Roster()
         self._windows = Windows(hub, service.gate.is_healthy)
-        self._queue = Queue(self._book, self._roster, self._windows, config, hub.log)
+        self._queue = Queue(self._book, self._roster, self._windows, rights, config, hub.log)
         means = Means(service, self._book, self._queue)
         self._triggers = [make_trigger(each, means) for each in config.triggers]
         service.reporter.conditions.append(self._conditions)
@@ -119,6 +121,7 @@ class JobsService:
             channels=Selection(order.channels).texts if order.channels else [],
             submitter=call.caller.name,
         )
+        self._rights.require(call.caller, job)
         if order.HasField("start") or order.HasField("end"):
             both = order.HasField("start") and order.HasField("end")
             if not (both and MIN_TIME < order.start <= order.end <= MAX_TIME):
@@ -141,17 +144,20 @@ class JobsService:
         await call.send(info)
 
     async def _list(self, call: Call, request: pb.ListJobsRequest, _: str) -> None:
-        states, sees = set(map(check_state, request.states)), cache(partial(_sees, call.caller))
+        states, sees = (
+            set(map(check_state, request.states)),
+            partial(self._rights.sees, call.caller),
+        )
 
         def is_wanted(job: Job) -> bool:
             has_state = not states or job.state in states
-            return has_state and request.task in ("", job.task) and sees(job.task)
+            return has_state and request.task in ("", job.task) and sees(job)
 
         jobs = [*filter(is_wanted, self._book.jobs.values())][-request.limit :]
         for first in range(0, len(jobs), _JOBS_IN_A_REPLY):
-            part, obstacle = jobs[first : first + _JOBS_IN_A_REPLY], cache(self._roster.obstacle)
+            part = jobs[first : first + _JOBS_IN_A_REPLY]
             kept = (job for job in part if job.id in self._book.jobs and is_wanted(job))
-            reply = pb.ListJobsReply(jobs=[self._queue.describe(job, obstacle) for job in kept])
+            reply = pb.ListJobsReply(jobs=[self._queue.describe(job) for job in kept])
             await self._book.saved()
             await call.send(reply)
 
@@ -164,10 +170,12 @@ class JobsService:
                 info = self._queue.describe(job)
                 await (self._book.until_saved() if request.follow else self._book.saved())
                 while request.output and (pieces := await self._book.output(job, attempt, number)):
+                    self._check_seen(call, job)  # again, since its plugin may have come only now
                     for piece in pieces:
                         await call.send(pb.WatchJobReply(output=piece))
                     attempt, number = pieces[-1].attempt, pieces[-1].number + 1
                 if info != last:
+                    self._check_seen(call, job)
                     await call.send(pb.WatchJobReply(job=(last := info)))
                 if info.state in FINISHED or not request.follow:
                     return
@@ -186,14 +194,18 @@ class JobsService:
         await call.send(info)
 
     def _find(self, call: Call, job_id: int) -> Job:
-        job = self._book.jobs.get(job_id)
-        if job is None or not _sees(call.caller, job.task):
-            raise NotFound(f"there is no job {job_id}")
+        if (job := self._book.jobs.get(job_id)) is None:
+            raise _no_job(job_id)
+        self._check_seen(call, job)
         return job
+
+    def _check_seen(self, call: Call, job: Job) -> None:
+        if not self._rights.sees(call.caller, job):
+            raise _no_job(job.id)
 
     async def _list_agents(self, call: Call, request: pb.AgentsRequest, _: str) -> None:
         for agent in self._agents(call, request.name):
-            await call.send(agent.describe(partial(_sees, call.caller)))
+            await call.send(self._describe(call.caller, agent))
 
     async def _reload(self, call: Call, request: pb.AgentsRequest, _: str) -> None:
         known = self._agents(call, request.name)
@@ -218,20 +230,37 @@ class JobsService:
         for agent, number in asked.items():
             if agent.offer.reloaded < number:
                 raise Timeout(f"{agent} has not answered")
-            await call.send(agent.describe(partial(_sees, call.caller)))
+            await call.send(self._describe(call.caller, agent))
 
     def _agents(self, call: Call, name: str) -> list[Agent]:
         def is_visible(agent: Agent) -> bool:
+            caller = call.caller
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
-            return call.caller.sees_all_jobs or any(_sees(call.caller, t) for t in tasks)
+            by_task = caller.watches_queue or any(map(caller.sees_task, tasks))
+            return by_task or bool(self._seen_on(caller, agent))
 
         named = (agent for agent in self._roster if name in ("", agent.offer.name))
         return sorted(filter(is_visible, named), key=lambda agent: agent.offer.name)
+
+    def _describe(self, caller: Caller, agent: Agent) -> pb.AgentInfo:
+        jobs = self._seen_on(caller, agent)
+        tasks = {*filter(caller.sees_task, agent.tasks), *(job.task for job in jobs)}
+        return agent.describe(tasks, [job.id for job in jobs])
+
+    def _seen_on(self, caller: Caller, agent: Agent) -> list[Job]:
+        held = (self._book.jobs.get(each.job) for each in agent.held.values())
+        return [job for job in held if job and self._rights.sees(caller, job)]
 
     async def _attend(self, call: Call, request: pb.AgentRequest, _: str) -> None:
         attendance = Attendance(call, request.offer, self._book, self._queue, self._roster)
         await attendance.run(self._heartbeat)
 
 
-def _sees(caller: Caller, task: str) -> bool:
-    return caller.may("submit", task) or caller.may("agent", task) or caller.sees_all_jobs
+def _is_plugin(service: RingsService, name: str) -> bool:
+    board = service.board
+    return board.computes(name) or (name in board.former and name not in service.hub.rings)
+
+
+def _no_job(job_id: int) -> NotFound:
+    """The same for one that is hidden as for one that does not exist."""
+    return NotFound(f"there is no job {job_id}")

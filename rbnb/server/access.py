@@ -7,10 +7,12 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from rbnb.model.errors import Denied, InvalidArgument
-from rbnb.model.names import source_of
+from rbnb.model.names import is_servers_own, pattern_text, source_of
 from rbnb.model.patterns import Selection
 
 Right: TypeAlias = Literal["read", "write", "admin", "serve", "call", "submit", "agent"]
@@ -22,6 +24,8 @@ _ON_OTHERS: dict[Right, str] = {
     "submit": "task",
     "agent": "task",
 }
+# It holds the output of the jobs on every source, so reading it takes the right to read them all.
+_JOBS = "_jobs"
 
 
 def new_token() -> str:
@@ -47,8 +51,15 @@ class Caller:
         }
         self._sources = {right: _sources(patterns) for right, patterns in held.items()}
         self._routes = {right: _routes(patterns) for right, patterns in held.items()}
+        self._readable = [_as_glob(pattern_text(pattern)) for pattern in held["read"]]
+        # A listing of jobs asks this of the same few sources many times.
+        self.may_read_all = lru_cache(maxsize=1 << 14)(self._may_read_all)
+        self._is_kept_from_jobs = not self._covers("*")
+        self.watches_queue = self.oversees_all or self._covers(_JOBS)
 
     def may(self, right: Right, source: str) -> bool:
+        if source == _JOBS and right == "read" and self._is_kept_from_jobs:
+            return False
         name, routed, _ = source.partition(":")
         allowed = (self._routes if routed else self._sources)[right]
         return allowed is not None and allowed.reaches(name)
@@ -56,15 +67,18 @@ class Caller:
     def may_read(self, source: str) -> bool:
         return self.may("read", source)
 
-    @property
-    def sees_all_jobs(self) -> bool:
-        return self.oversees_all or self.may_read("_jobs")
+    def sees_task(self, task: str) -> bool:
+        """Whether it sees the task's agents, and those of its jobs that have no channels."""
+        return self.watches_queue or self.may("submit", task) or self.may("agent", task)
 
     def require(self, right: Right, source: str) -> str:
         """The refusal is the same whether or not the source exists."""
         if not self.may(right, source):
             what = _ON_OTHERS.get(right, "source")
-            raise Denied(f"token {self.name!r} has no {right} right on {what} {source!r}")
+            refusal = f"token {self.name!r} has no {right} right on {what} {source!r}"
+            if (right, source) == ("read", _JOBS):
+                refusal += ", which holds the output of all jobs and so takes read on '*' too"
+            raise Denied(refusal)
         return source
 
     def selection(self, patterns: Iterable[str]) -> Selection:
@@ -75,14 +89,23 @@ class Caller:
                 self.require("read", source)
         return selection
 
-    def require_all(self, patterns: Iterable[str]) -> None:
-        """For what another will read in its name, and whose wildcards would pass over nothing."""
-        held = {*self.rights.get("read", ()), *self.rights.get("admin", ())}
-        for pattern in self.selection(patterns).patterns:
-            sources = source_of(pattern.text)
-            covering = {sources, "_*"} if sources.startswith("_") else {sources, "*", "**"}
-            if pattern.source is None and not held & covering:
-                raise Denied(f"token {self.name!r} has no read right on all of {sources!r}")
+    def _may_read_all(self, sources: str) -> bool:
+        """Whether it may read every source that a name or a pattern matches, now or in future."""
+        reaches_jobs = is_servers_own(sources) and fnmatchcase(_JOBS, _as_glob(sources))
+        if reaches_jobs and self._is_kept_from_jobs:
+            return False
+        route, routed, _ = sources.partition(":")
+        return self._covers(f"{route}:*" if routed else "*" if sources == "..." else sources)
+
+    def _covers(self, sources: str) -> bool:
+        """Whether one of its rights to read includes this name or pattern."""
+        is_own, is_routed = is_servers_own(sources), ":" in sources
+        return any(
+            fnmatchcase(sources, glob)
+            for glob in self._readable
+            if is_servers_own(glob) == is_own
+            and (glob in ("*", "**") or (":" in glob) == is_routed)
+        )
 
 
 class Grant(NamedTuple):
@@ -110,6 +133,15 @@ class Access:
         if not found:
             raise Denied("this server does not know the token; it learns new ones when it starts")
         return found[0]
+
+
+def _as_glob(pattern: str) -> str:
+    """For `fnmatch`, to match the patterns of sources that a right includes.
+
+    The `*` of a right stands for any text, also one with wildcards. Its `?` stands for one
+    character, which a `?` is too, and a `*` is not.
+    """
+    return "*" if pattern == "..." else pattern.replace("[", "[[]").replace("?", "[!*]")
 
 
 def _sources(patterns: Sequence[str]) -> Selection | None:

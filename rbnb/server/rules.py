@@ -83,19 +83,16 @@ def _services(caller: Caller, request: pb.ListServicesRequest) -> Selection:
 
 
 def _add_job(caller: Caller, request: pb.JobOrder) -> str:
+    """Only the queue knows which sources are behind its channels, so it asks for those."""
     task = caller.require("submit", task_name(request.task))
     check_order_size(request.ByteSize())
-    if request.channels:
-        caller.require_all(request.channels)
     return task
 
 
 def _on_jobs(caller: Caller, request: Any) -> str:
-    """Only the queue knows which tasks such a call concerns, so it asks for the rights then."""
-    if not (caller.sees_all_jobs or caller.rights.get("submit") or caller.rights.get("agent")):
-        raise Denied(
-            f"token {caller.name!r} sees no jobs: that takes submit, agent, or read on _jobs"
-        )
+    """Only the queue knows what such a call concerns, so it asks for the rights then."""
+    if not any(map(caller.rights.get, ("read", "admin", "submit", "agent"))):
+        raise Denied(f"token {caller.name!r} sees no jobs: that takes read, submit or agent")
     return ""
 
 

@@ -16,6 +16,7 @@ CONFIG = tokens(
     agent={"agent": ["work", "export"], "read": ["lab"]},
     other={"submit": ["other"], "agent": ["other"]},
     reader={"read": ["*"]},
+    writer={"write": ["*"]},
     all={"submit": ["*"], "admin": ["*"]},
 )
 
@@ -53,7 +54,7 @@ def test_only_the_agent_right_runs_jobs_and_reloads(server, puppet, name):
         jobs.reload()
 
 
-def test_jobs_and_agents_are_seen_only_with_a_right_on_their_task_or_on_the_source(server, puppet):
+def test_agents_and_jobs_with_no_channels_are_seen_by_a_right_on_their_task(server, puppet):
     puppet(task(), task("export"), token=secret("agent"))
     with jobs_of(server, "all") as jobs:
         jobs.add("work")
@@ -64,7 +65,9 @@ def test_jobs_and_agents_are_seen_only_with_a_right_on_their_task_or_on_the_sour
     assert seen == {"root": (1, [["work", "export"]]), "submit": (1, [["work"]]), "other": (0, [])}
     with jobs_of(server, "other") as jobs, pytest.raises(rbnb.NotFound, match="there is no job 1"):
         jobs.log(1)
-    with jobs_of(server, "reader") as jobs, pytest.raises(rbnb.Denied, match="sees no jobs"):
+    with jobs_of(server, "reader") as jobs:
+        assert jobs.list() == jobs.agents() == []
+    with jobs_of(server, "writer") as jobs, pytest.raises(rbnb.Denied, match="sees no jobs"):
         jobs.list()
 
 

@@ -20,10 +20,12 @@ backoff = 0
 command = ["sleep", "60"]
 """
 TOKENS = tokens(
-    root={"submit": "*"},
+    root={"submit": "*", "read": "*"},
     own={"submit": "mine"},
     watcher={"read": "_jobs"},
-    stranger={"admin": "lab"},
+    stranger={"write": "lab"},
+    rig={"submit": "*", "read": "rig"},
+    vault={"read": "vault"},
 )
 READS = ["/api/jobs/1", "/api/jobs/1/log", "/page/jobs/1"]
 CHANGES = ["/api/jobs/1/cancel", "/api/jobs/1/retry"]
@@ -74,7 +76,7 @@ def test_a_job_is_read_cancelled_and_retried(web, queue, start_agent):
 
 @pytest.mark.parametrize("config", [TOKENS], ids=[""])
 def test_rights_are_those_of_grpc_and_another_site_has_none(web, server):
-    root, own, watcher, stranger = (Client(server.url, secret(name)) for name in TOKENS["tokens"])
+    root, own, watcher, stranger, *_ = (Client(server.url, secret(n)) for n in TOKENS["tokens"])
     with rbnb.Jobs(server, token=secret("root")) as queue:
         queue.add("theirs")
         queue.add("mine")
@@ -87,3 +89,16 @@ def test_rights_are_those_of_grpc_and_another_site_has_none(web, server):
         assert {root.post(path, **headers).status for path in CHANGES} == {403}
     assert len(root.get("/api/jobs/1").json["history"]) == 1
     assert own.post("/api/jobs/2/cancel").json["reason"] == "it was cancelled by token 'own'"
+
+
+@pytest.mark.parametrize("config", [TOKENS], ids=[""])
+def test_a_job_takes_the_right_to_read_its_channels(server):
+    rig, vault = (Client(server.url, secret(name)) for name in ("rig", "vault"))
+    with rbnb.Jobs(server, token=secret("root")) as queue:
+        queue.add("work", channels="vault/x")
+        queue.add("work", channels="rig/x")
+    assert [ids(rig), ids(vault), ids(vault, "limit=1")] == [[2], [1], [1]]
+    for client, read, change in ((rig, 404, 404), (vault, 200, 403)):
+        assert {client.get(path).status for path in READS} == {read}
+        assert {client.post(path).status for path in CHANGES} == {change}
+    assert vault.get("/api/agents").json == []

@@ -15,7 +15,7 @@ from rbnb.formats.saving import expiry_in
 from rbnb.jobs.agent.file_names import path_for, style_for
 from rbnb.jobs.agent.placing import place
 from rbnb.model.counts import counted
-from rbnb.model.errors import Denied, Error, InvalidArgument, NotFound, Overrun
+from rbnb.model.errors import Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
 from rbnb.model.names import a_few, source_of
 from rbnb.model.patterns import Pattern
@@ -41,9 +41,8 @@ def export(
                 raise
             first, chunks = _request(sink, present, window)
         names = [] if job.start is None else {*ring_ids, *map(source_of, first)}
-        rings, hidden = _rings(sink, names)
-        kept = {name: ring_id for name, ring_id in ring_ids.items() if name not in hidden}
-        loss = (expiry_in(first) or _replaced(sink, rings, job, kept, first)) if names else None
+        rings = {each.name: each for name in names for each in sink.sources(name)}
+        loss = (expiry_in(first) or _replaced(sink, rings, job, ring_ids, first)) if names else None
         if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
@@ -55,8 +54,7 @@ def export(
         written += (
             f", beside {path.name}, which differs: delete that if it is this job's earlier try"
         )
-    denied = f"the agent's token may not read {a_few(sorted(hidden))}" * bool(hidden)
-    return "; ".join(filter(None, [written, loss, denied, *_remarks(job, rings, first)]))
+    return "; ".join(filter(None, [written, loss, *_remarks(job, rings, first)]))
 
 
 def _request(
@@ -75,17 +73,6 @@ def _has(sink: rbnb.Sink, channel: str, window: Mapping[str, Any]) -> bool:
     except NotFound:
         return False
     return True
-
-
-def _rings(sink: rbnb.Sink, names: Iterable[str]) -> tuple[dict[str, rbnb.SourceInfo], list[str]]:
-    """With the names that a wildcard passes over, for lack of the right."""
-    rings, hidden = dict[str, rbnb.SourceInfo](), []
-    for name in names:
-        try:
-            rings |= {each.name: each for each in sink.sources(name)}
-        except Denied:
-            hidden.append(name)
-    return rings, hidden
 
 
 def _remarks(
