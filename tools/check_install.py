@@ -1,7 +1,8 @@
 """Install rbnb as a user would, with no extras and away from the checkout, and try it out.
 
-First a wheel of the working tree, which must serve, import, export and bridge. Then the last
-commit, from a git URL.
+First a wheel of the working tree, which must serve, push, record, tail, export and bridge without
+the libraries for files, and name their extra where it needs them. Then the last commit, from a git
+URL, with that extra.
 """
 
 import os
@@ -13,9 +14,11 @@ import tempfile
 import threading
 import venv
 import wave
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from ctypes.util import find_library
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
@@ -28,6 +31,17 @@ TABLE = [
     "2025-03-01T12:00:00.000000001Z,-0.1,",
     "2025-03-01T12:00:02.500000000Z,,fermée",
 ]
+SOURCE_AND_SINK = """
+import rbnb
+with rbnb.Source("lab") as source:
+    source.flush({"n": range(20_000)}, rate=1000)
+with rbnb.Sink() as sink:
+    print(sink.request("lab/n", last="1h")["lab/n"].values.sum())
+"""
+INSTALLED = """
+from importlib.util import find_spec
+print(*filter(find_spec, ["pyarrow", "soundfile"]))
+"""
 TO_PANDAS = """
 import rbnb
 with rbnb.Sink() as sink:
@@ -49,17 +63,26 @@ class Installation:
         for name in ("PYTHONPATH", "RBNB_SERVER"):
             self._environment.pop(name, None)
 
-    def run(self, program: str, *arguments: str | Path, timeout: float = PATIENCE_SECONDS) -> str:
-        result = subprocess.run(
+    def run(self, program: str, *arguments: str | Path, **options: Any) -> str:
+        return self._run(program, arguments, check=True, **options).stdout
+
+    def error_of(self, *arguments: str) -> str:
+        """What `rbnb` says as it fails, or nothing if it succeeds."""
+        result = self._run("rbnb", arguments, stderr=subprocess.PIPE)
+        return result.stderr if result.returncode else ""
+
+    def _run(
+        self, program: str, arguments: Sequence[str | Path], **options: Any
+    ) -> subprocess.CompletedProcess[str]:
+        options.setdefault("timeout", PATIENCE_SECONDS)
+        return subprocess.run(
             [self._programs / program, *arguments],
             cwd=self.folder,
-            env=self._environment,
+            env=self._environment | options.pop("variables", {}),
             stdout=subprocess.PIPE,
             encoding="utf-8",
-            timeout=timeout,
-            check=True,
+            **options,
         )
-        return result.stdout
 
     def pip(self, *arguments: str | Path) -> None:
         self.run("python", *PIP, *arguments, timeout=INSTALL_SECONDS)
@@ -106,13 +129,66 @@ def check_package(installed: Installation) -> None:
     require({"index.html", "style.css", "lines.js"} <= page, "it has the plot page")
 
 
-def import_files(installed: Installation) -> None:
+def store_data(installed: Installation) -> None:
     with wave.open(str(installed.folder / "in.wav"), "wb") as file:
         file.setparams((2, 2, 44_100, 0, "NONE", ""))
         file.writeframes(random.Random(0).randbytes(4 * 100_000))
     (installed.folder / "in.csv").write_text("\n".join(TABLE), encoding="utf-8")
     installed.run("rbnb", "import", "in.wav", "--source", "sound")
-    installed.run("rbnb", "import", "in.csv", "--source", "table")
+    rows = [TABLE[0].replace("table/", ""), *TABLE[1:], ""]
+    installed.run("rbnb", "push", "--source", "table", input="\n".join(rows))
+
+
+def check_clients(installed: Installation) -> None:
+    total = installed.run("python", "-c", SOURCE_AND_SINK)
+    require(float(total) == sum(range(20_000)), "a Sink reads what a Source wrote")
+    tail = installed.run("rbnb", "tail", "table/temp", "--from", "oldest", "-n", "1")
+    require("21.5" in tail, "`rbnb tail` shows what `rbnb push` stored")
+    # For a column this long, pyarrow would write the numbers if it were there.
+    rows = installed.run("rbnb", "export", "lab").splitlines()[1:]
+    require([float(row.split(",")[1]) for row in rows] == [*range(20_000)], "a long CSV is right")
+    installed.run("rbnb", "export", "table", "-o", "out.npz")
+    installed.run("rbnb", "import", "out.npz", "--source", "npz")
+    check_copy(installed, "npz", "table")
+
+
+def check_missing_extras(installed: Installation) -> None:
+    found = installed.run("python", "-c", INSTALLED).split()
+    require(not found, "it has neither pyarrow nor soundfile")
+    for command in (
+        "import in.csv --source csv",
+        "import in.csv --source csv --follow",
+        "export table -o out.parquet",
+        "export sound -o out.flac",
+    ):
+        error = installed.error_of(*command.split())
+        require("pip install '.[files]'" in error, f"`rbnb {command}` names the extra it needs")
+    message = installed.run("python", "-c", TO_PANDAS)
+    require("extra 'pandas'" in message, "to_pandas names the extra that it needs")
+
+
+def check_recording(installed: Installation) -> None:
+    """From ALSA's null device, which a file in the home folder makes the default input."""
+    (installed.folder / ".asoundrc").write_text("pcm.!default { type null }")
+    command = "record", "--to", "room/mic", "--device", "default", "--rate", "8000"
+    installed.run("rbnb", *command, "--duration", "0.5", variables={"HOME": str(installed.folder)})
+    installed.run("rbnb", "export", "room", "-o", "room.wav", "--gaps", "close")
+    with wave.open(str(installed.folder / "room.wav"), "rb") as file:
+        require(file.getnframes() == 4000, "`rbnb record` needs only the extra 'audio'")
+
+
+def check_files(installed: Installation) -> None:
+    installed.run("rbnb", "import", "in.csv", "--source", "csv")
+    check_copy(installed, "csv", "table")
+    for kind, origin in (("parquet", "table"), ("flac", "sound")):
+        installed.run("rbnb", "export", origin, "-o", f"out.{kind}")
+        installed.run("rbnb", "import", f"out.{kind}", "--source", kind)
+        check_copy(installed, kind, origin)
+
+
+def check_copy(installed: Installation, copy: str, origin: str) -> None:
+    ours, theirs = (installed.run("rbnb", "export", each).splitlines() for each in (copy, origin))
+    require(ours[1:] == theirs[1:], f"a file of {copy} is imported with the same samples")
 
 
 def check_exports(installed: Installation) -> None:
@@ -148,19 +224,25 @@ def main() -> None:
         installed.pip("install", "--only-binary", ":all:", wheel)  # so it needs no compiler
         check_package(installed)
         with installed.serving():
-            import_files(installed)
+            store_data(installed)
             check_exports(installed)
+            check_clients(installed)
+            check_missing_extras(installed)
             if os.name == "posix":
                 check_bridge(installed)
-            message = installed.run("python", "-c", TO_PANDAS)
-            require("extra 'pandas'" in message, "to_pandas names the extra that it needs")
+            if sys.platform == "linux" and (find_library("portaudio") or "CI" in os.environ):
+                installed.pip("install", "--only-binary", ":all:", f"{wheel}[audio]")
+                check_recording(installed)
 
-        print("From a git URL, with the same data folder:", flush=True)
+        print("From a git URL, with the extra for files and the same data folder:", flush=True)
         installed.pip("uninstall", "--yes", "rbnb")
-        installed.pip("install", f"git+{ROOT.as_uri()}")
+        # An older pip takes extras only with a URL that has a host.
+        url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
+        installed.pip("install", f"rbnb[files] @ {url}")
         check_package(installed)
         with installed.serving():
             check_exports(installed)
+            check_files(installed)
 
 
 if __name__ == "__main__":

@@ -11,19 +11,14 @@ from fractions import Fraction
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from rbnb.formats.metadata import metadata_of
 from rbnb.formats.table import Part, in_pieces, in_stretches
 from rbnb.model.column import bounds_of
-from rbnb.model.errors import Error
 from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run
-
-try:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-except ImportError:
-    raise Error("Parquet needs pyarrow, which is not installed: choose .npz or .csv") from None
 
 # A row group is held whole until it is written, and the footer grows by each column of each group.
 _GROUP_BYTES = 32 << 20

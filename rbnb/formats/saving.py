@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from rbnb.formats.csv_writer import write_csv
 from rbnb.formats.json_rows import write_json_lines
+from rbnb.formats.libraries import require_pyarrow, require_soundfile
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import a_few
 from rbnb.model.series import Series, channel_of, timing_of
@@ -108,7 +109,7 @@ def _replace(chunks: Chunks, given: Path, style: Style) -> None:
 
 
 def _write_sound(chunks: Chunks, path: Path, style: Style) -> None:
-    from rbnb.formats.sound_writer import write_sound  # it loads libsndfile
+    from rbnb.formats.sound_writer import write_sound
 
     assert style.format is not None
     write_sound(chunks, path, style.format, style.gaps)
@@ -132,7 +133,7 @@ def _format_for(name: str, chunk: Mapping[str, Series]) -> str:
 
 
 def settled(style: Style) -> Style:
-    """With its format's one name. Options that do not suit that format are refused."""
+    """With its format's one name. Unsuitable options, or a missing library, are refused."""
     kind = str(style.format).lower()
     kind = _ALIASES.get(kind, kind)
     if kind not in (*_FILE_FORMATS, "folder"):
@@ -145,6 +146,10 @@ def settled(style: Style) -> Style:
         )
     if style.gaps not in (None, "close", "fill", "refuse"):
         raise InvalidArgument(f"gaps is {style.gaps!r}, and should be 'close', 'fill' or 'refuse'")
+    if kind == "parquet":
+        require_pyarrow("Parquet")
+    elif kind == "flac":
+        require_soundfile("FLAC")
     return style._replace(format=kind)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from rbnb.formats.libraries import require_pyarrow
 from rbnb.formats.recording import Recording
 from rbnb.formats.tables.hints import Hints
 from rbnb.model.errors import InvalidArgument
@@ -47,20 +48,16 @@ def open_recording(
     progress: Callable[[int], object],
     types: Mapping[str, str | None] | None = None,
 ) -> Recording:
-    """Each reader is imported only when needed, since their libraries are slow to load."""
+    """Each reader is imported only when needed, since their libraries are optional and slow."""
     suffix = path.suffix.lower()
     if not (path.is_file() or path.is_dir()):
         raise InvalidArgument(f"{path} is not a plain file; `rbnb push` reads a pipe")
     if suffix in _SPREADSHEETS:
         raise InvalidArgument(f"{path} is a spreadsheet: save it as 'CSV UTF-8'")
     if not (path.is_dir() or suffix in (*_SOUND, ".npz")):
-        try:
-            from rbnb.formats.tables.recording import TableRecording
-        except ModuleNotFoundError as error:
-            raise InvalidArgument(
-                f"reading a table needs {error.name}, which this machine lacks:"
-                " import from another, or use `rbnb push`"
-            ) from None
+        require_pyarrow("importing a table")
+        from rbnb.formats.tables.recording import TableRecording
+
         return TableRecording(path, source, hints, progress, types)
     if replace(hints, start=None, follow=False) != Hints():
         raise InvalidArgument("--time, --rate and the other options for tables are for CSV files")

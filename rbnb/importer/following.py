@@ -4,18 +4,22 @@ A last line with no end may be half a row. It is stored only once its file is *f
 file begins where it ends. No file is held open, since on Windows the logger could not rename it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rbnb.formats.recording import NoRows
-from rbnb.formats.tables.recording import TableRecording
 from rbnb.importer.files import files_in, is_text
 from rbnb.importer.job import Job, naming
 from rbnb.importer.plan import Plan, fitted
 from rbnb.model.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from rbnb.formats.tables.recording import TableRecording
 
 
 class _State(NamedTuple):
@@ -24,7 +28,7 @@ class _State(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, path: Path) -> "_State":
+    def of(cls, path: Path) -> _State:
         status = path.stat()
         return cls(status.st_ino, status.st_mtime_ns, status.st_size)
 
@@ -62,8 +66,7 @@ class Follower:
                 if was and was.last_time < seen.first_time and path not in renamed:
                     plan = replace(plan, notes=[*plan.notes, _replaced(path)])
                 yield plan
-                recording = plan.selection.recording
-                assert isinstance(recording, TableRecording)
+                recording = cast("TableRecording", plan.selection.recording)
                 self._stored[path], self._growing = seen, None if finished else (path, recording)
         self._stored = {
             path: seen

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.formats import flac, sound_reader, wav
+from rbnb.formats import flac_blocks, sound_reader, wav
 from rbnb.formats.saving import Style, save
 from rbnb.formats.sound_reader import SoundRecording
 from rbnb.model.channel import Channel
@@ -116,8 +116,8 @@ def test_any_runs_come_back_however_they_are_cut(export, steps, kind, gaps, step
 
 @BOTH
 def test_steps_that_track_the_clock_are_no_gaps(export, monkeypatch, kind):
-    monkeypatch.setattr(flac, "_PART_BYTES", 1000)
-    monkeypatch.setattr(flac, "_MOVE_BYTES", 777)
+    monkeypatch.setattr(flac_blocks, "_PART_BYTES", 1000)
+    monkeypatch.setattr(flac_blocks, "_MOVE_BYTES", 777)
     series = sound(noise("s16", 6000), [(-17_001 * n, 3 * n, 3) for n in range(2000)])
     path = export(kind, series, gaps="refuse", step=1000)
     assert_comes_back(path, series)
