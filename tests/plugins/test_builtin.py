@@ -31,13 +31,18 @@ def filtered(x, rate, lowpass=None, highpass=None, order=4):
     else:
         kind = "highpass" if highpass else "lowpass"
         sos = signal.butter(order, highpass or lowpass or rate / 10, kind, fs=rate, output="sos")
-    start = np.multiply.outer(signal.sosfilt_zi(sos), x[0])
-    return np.arange(len(x)) / rate, signal.sosfilt(sos, x, axis=0, zi=start)[0]
+    return np.arange(len(x)) / rate, signal.sosfilt(sos, x - x[0], axis=0) + x[0] * (not highpass)
 
 
 def resampled(x, given, rate):
     ratio = Fraction(str(rate)) / given
-    y = signal.resample_poly(x, ratio.numerator, ratio.denominator, padtype="edge")
+    y = x
+    if ratio != 1:  # divided by what scipy makes of a constant, so that a level stays as it is
+        y, gain = (
+            signal.resample_poly(each, ratio.numerator, ratio.denominator, padtype="edge")
+            for each in (x, np.ones_like(x))
+        )
+        y /= gain
     return np.arange(len(y)) / rate, y
 
 
@@ -205,6 +210,40 @@ def test_resampling_does_not_alias(source, ask):
     made = ask("resample/rate=100/lab/x", **WHOLE)
     assert made.rate == 100
     assert np.abs(made.values - np.sin(2 * np.pi * 7 * seconds(made)))[20:-20].max() < 0.01
+
+
+def through(plugin, values, **options):
+    timing = Timing([Run(0, Fraction(RATE), 0, len(values))])
+    flow = Flow(builtin.transform_of(plugin)(**options), "x")
+    made = [*flow.feed(Series("x", Channel("float64", ()), timing, values)), *flow.finish()]
+    return np.concatenate([each.values for each in made])
+
+
+@pytest.mark.parametrize("rate", [441, 999, 1500, 2500])
+def test_resampling_leaves_no_ripple_on_a_level_even_if_that_drifts(rate):
+    def pressure(count, rate):
+        return 1013.25 - 40 * np.sin(np.arange(count) / rate / 20)
+
+    assert np.abs(through("resample", np.full(999, 1013.25), rate=rate) - 1013.25).max() < 1e-9
+    made = through("resample", pressure(30 * RATE, RATE), rate=rate)
+    assert np.abs(made - pressure(len(made), rate))[50:-50].max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("options", "level"),
+    [
+        ({"lowpass": 2e-4}, 1013.25),
+        ({"highpass": 2e-4}, 0),
+        ({"highpass": 2e-4, "lowpass": 1e-3}, 0),
+    ],
+)
+def test_a_filter_with_a_low_cutoff_keeps_or_removes_a_level_exactly(options, level):
+    assert np.abs(through("filter", np.full(10**6, 1013.25), **options) - level).max() < 1e-9
+
+
+def test_a_level_does_not_leak_into_a_spectrum():
+    small = NOISE[:5000] * 1e-5
+    np.testing.assert_allclose(through("spectrum", small + 1013), through("spectrum", small), 1e-6)
 
 
 def test_a_chain_is_one_after_the_other(source, ask):

@@ -48,19 +48,28 @@ class Filter(Transform):
 
 
 class _Pass:
+    """The first sample's level is taken off, and put back unless the filter is to remove it.
+
+    So the filter starts settled. And the rounding of its coefficients, which at a low cutoff
+    changes its gain, does not touch the level.
+    """
+
     growth = 1.0
     keeps = 1
 
-    def __init__(self, sections: np.ndarray, steady: np.ndarray) -> None:
+    def __init__(self, sections: np.ndarray, passes_level: bool) -> None:
         self._sections = sections
-        self._steady = steady
-        self._state: np.ndarray | None = None
+        self._passes_level = passes_level
+        self._level = self._state = np.zeros(0)
 
     def feed(self, timing: Timing, values: np.ndarray) -> Output:
-        if self._state is None:  # from rest, a pressure of 1013 hPa would first have to rise from 0
-            self._state = np.multiply.outer(self._steady, values[0])
-        filtered, self._state = signal.sosfilt(self._sections, values, axis=0, zi=self._state)
-        return timing, filtered
+        if not self._level.size:
+            self._level = values[:1].copy()
+            self._state = np.zeros((len(self._sections), 2, *values.shape[1:]), values.dtype)
+        filtered, self._state = signal.sosfilt(
+            self._sections, values - self._level, axis=0, zi=self._state
+        )
+        return timing, filtered + self._level if self._passes_level else filtered
 
     def finish(self) -> None:
         return None
@@ -69,8 +78,8 @@ class _Pass:
 @lru_cache(maxsize=64)
 def _design(
     rate: float, lowpass: float | None, highpass: float | None, order: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Its sections, and their state after a long time at 1."""
+) -> tuple[np.ndarray, bool]:
+    """Its sections, and whether it passes a constant."""
     if lowpass is None and highpass is None:
         lowpass = rate / 10
     cutoffs = {"highpass": highpass, "lowpass": lowpass}
@@ -83,4 +92,4 @@ def _design(
             )
     kind, edges = ("bandpass", [*given.values()]) if len(given) > 1 else given.popitem()
     sections = signal.butter(order, edges, kind, fs=rate, output="sos")
-    return sections, signal.sosfilt_zi(sections)
+    return sections, kind == "lowpass"

@@ -78,9 +78,7 @@ class _Pass:
             return None
         made = given = np.concatenate(self._parts)
         if up != down:
-            made = signal.resample_poly(
-                given, up, down, window=_taps(max(up, down)), padtype="edge"
-            )
+            made = signal.resample_poly(given, up, down, window=_taps(up, down), padtype="edge")
         first = done - self._start * up // down
         needed = max((done + count) * down // up - self._reach, 0) // down * down
         self._parts, self._start = [given[needed - self._start :]], needed
@@ -93,9 +91,18 @@ def _reach(ratio: Fraction) -> int:
 
 
 @lru_cache(maxsize=4)
-def _taps(factor: int) -> np.ndarray:
-    """Those that `resample_poly` would design anew for each part."""
+def _taps(up: int, down: int) -> np.ndarray:
+    """Those that `resample_poly` would design, scaled so that they pass a level unchanged.
+
+    An output is made with every `up`-th tap. The sums of these sets differ by about 0.1%, which
+    would be a ripple of 1 hPa on an air pressure. Giving each set the same sum takes the local
+    level off and puts it back. Unlike one level for the whole window, that follows a drift, and
+    does not depend on where the window starts.
+    """
+    factor = max(up, down)
     taps: np.ndarray = signal.firwin(
         2 * _HALF_TAPS * factor + 1, 1 / factor, window=("kaiser", 5.0)
     )
+    phases = np.arange(len(taps)) % up
+    taps /= up * np.bincount(phases, taps)[phases]
     return taps
