@@ -1,4 +1,8 @@
-"""Series as a NumPy file of records: the field `time`, and one for each channel."""
+"""Series as a NumPy file of records: the field `time`, and one for each channel.
+
+`numpy.load` refuses a header of over 10,000 bytes, which some hundred names fill. With that many,
+channels of one type are the columns of one field, and a second array in the file has their names.
+"""
 
 import struct
 from collections.abc import Mapping
@@ -10,6 +14,9 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series
 
 _ALIGNMENT = 64
+_MAX_HEADER_BYTES = 10_000
+_MOST_RECORDS = 2**63
+_TIME = "time", "<M8[ns]"
 
 
 def check_records(chunk: Mapping[str, Series]) -> None:
@@ -24,21 +31,66 @@ def check_records(chunk: Mapping[str, Series]) -> None:
             )
 
 
-def to_records(chunk: Mapping[str, Series]) -> np.ndarray:
-    check_records(chunk)
-    series = list(chunk.values())
-    fields = [(name, each.values.dtype, each.values.shape[1:]) for name, each in chunk.items()]
-    records = np.empty(len(series[0]) if series else 0, [("time", "<M8[ns]"), *fields])
-    for name, each in chunk.items():
-        records["time"], records[name] = each.times, each.values
-    return records
+class Records:
+    """The layout for the channels of a chunk. It does not depend on the number of their samples."""
+
+    def __init__(self, chunk: Mapping[str, Series]) -> None:
+        types = {name: (each.values.dtype, each.values.shape[1:]) for name, each in chunk.items()}
+        self.dtype = np.dtype([_TIME, *((name, *kind) for name, kind in types.items())])
+        self._places: dict[str, tuple[str, int]] = {}  # a field and a column, if they share fields
+        if _is_loadable(self.dtype):
+            return
+        alike: dict[tuple[np.dtype[Any], tuple[int, ...]], list[str]] = {}
+        for name, kind in types.items():
+            alike.setdefault(kind, []).append(name)
+        fields = []
+        for number, ((dtype, shape), names) in enumerate(alike.items(), 1):
+            field = "values" if number == 1 else f"values{number}"
+            fields.append((field, dtype, (len(names), *shape)))
+            self._places |= {name: (field, column) for column, name in enumerate(names)}
+        self.dtype = np.dtype([_TIME, *fields])
+        if not _is_loadable(self.dtype):
+            raise InvalidArgument(
+                f"these channels have {len(fields):,} types and shapes, which is more than"
+                " numpy.load takes from one npy file: ask for fewer channels"
+            )
+
+    def encoded(self, chunk: Mapping[str, Series]) -> bytes:
+        check_records(chunk)
+        records = np.empty(min(map(len, chunk.values()), default=0), self.dtype)
+        for name, each in chunk.items():
+            field, column = self._places.get(name, (name, ...))
+            records["time"], records[field][:, column] = each.times, each.values
+        return records.tobytes()
+
+    def trailer(self) -> bytes:
+        """What follows the records: where each channel is, unless it has a field of its name."""
+        if not self._places:
+            return b""
+        width = max(map(len, self._places))
+        dtype = np.dtype([("channel", f"<U{width}"), ("field", "<U9"), ("column", "<i4")])
+        table = np.array([(name, *place) for name, place in self._places.items()], dtype)
+        return npy_header(dtype, len(table)) + table.tobytes()
 
 
 def npy_header(dtype: np.dtype[Any], *shape: int) -> bytes:
     """Version 1 has names in Latin-1, and version 3 in UTF-8. With escapes, 1 serves for all."""
     descr = dtype.descr if dtype.names else dtype.str
-    text = ascii({"descr": descr, "fortran_order": False, "shape": shape})
+    # Some readers of plain arrays look for numpy's own spacing, so only the fields go without it.
+    text = f"{{'descr': {_compact(descr)}, 'fortran_order': False, 'shape': {shape}}}"
     version, length = (1, "H") if len(text) < 2**16 - _ALIGNMENT else (2, "I")
     start = struct.Struct(f"<6sBB{length}")
     text += " " * (-(start.size + len(text) + 1) % _ALIGNMENT) + "\n"
     return start.pack(b"\x93NUMPY", version, 0, len(text)) + text.encode()
+
+
+def _compact(descr: Any) -> str:
+    if isinstance(descr, list):
+        return f"[{','.join(map(_compact, descr))}]"
+    if isinstance(descr, tuple):
+        return f"({','.join(map(_compact, descr))}{',' * (len(descr) == 1)})"
+    return ascii(descr)
+
+
+def _is_loadable(dtype: np.dtype[Any]) -> bool:
+    return len(npy_header(dtype, _MOST_RECORDS)) <= _MAX_HEADER_BYTES

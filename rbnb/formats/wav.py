@@ -89,7 +89,8 @@ class Audio(WavSound):
     def header(self) -> bytes:
         """For all that it has taken."""
         self.require_samples()
-        body = b"WAVE" + chunk(b"fmt ", _format(self.name, self.form)) + head(b"data", self.nbytes)
+        count = self.nbytes // (self.form.columns * self.form.width)
+        body = b"WAVE" + _format(self.name, self.form, count) + head(b"data", self.nbytes)
         return head(b"RIFF", len(body) + self.nbytes + self.nbytes % 2) + body
 
     def encoded(self, values: np.ndarray) -> bytes:
@@ -107,12 +108,13 @@ class WavWriter:
                 f" and programs open at most {_MAX_COLUMNS:,}; use Parquet or NPZ"
             )
         self._form = form
-        self._format = _format(name, form)
+        self._name = name
         texts = [chunk(_TAGS[tag], text.encode() + b"\0") for tag, text in tags.items()]
         self._tags = chunk(b"LIST", b"".join([b"INFO", *texts]))
         self._nbytes = 0
+        header = self._header(0)  # may refuse the form, and must then leave no file open
         self._file = path.open("wb")
-        self._file.write(self._header(0))
+        self._file.write(header)
 
     def write(self, values: np.ndarray) -> None:
         self._nbytes += self._file.write(self._form.packed(values))
@@ -139,10 +141,7 @@ class WavWriter:
             whole = data = count = UNKNOWN_SIZE
         else:
             kind, sizes = b"RIFF", chunk(b"JUNK", bytes(28))
-        form = chunk(b"fmt ", self._format)
-        if self._form.dtype.startswith("float"):  # all but PCM have a longer format, and a count
-            form = chunk(b"fmt ", self._format + bytes(2))
-            form += chunk(b"fact", struct.pack("<I", count))
+        form = _format(self._name, self._form, count)
         return head(kind, whole) + b"WAVE" + sizes + form + self._tags + head(b"data", data)
 
 
@@ -154,12 +153,19 @@ def chunk(name: bytes, body: bytes, order: str = "<") -> bytes:
     return head(name, len(body), order) + body + bytes(len(body) % 2)
 
 
-def _format(name: str, form: Form) -> bytes:
-    """Never the extensible one, which Python 3.11's `wave` cannot read."""
+def _format(name: str, form: Form, count: int) -> bytes:
+    """The chunks that describe so many samples.
+
+    The format is never the extensible one, which Python 3.11's `wave` cannot read.
+    """
     tag, row = FLOAT if form.dtype.startswith("float") else PCM, form.width * form.columns
     try:
-        return struct.pack(
+        body = struct.pack(
             "<HHIIHH", tag, form.columns, form.rate, form.rate * row, row, 8 * form.width
         )
     except struct.error:
         raise InvalidArgument(f"WAV cannot hold the rate and shape of {name!r}") from None
+    if tag == PCM:
+        return chunk(b"fmt ", body)
+    # Every other format has the size of its extension, and a count of the samples.
+    return chunk(b"fmt ", body + bytes(2)) + chunk(b"fact", struct.pack("<I", count))

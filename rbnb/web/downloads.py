@@ -7,7 +7,7 @@ from functools import partial
 
 from rbnb.formats.csv_writer import csv_header, csv_rows
 from rbnb.formats.json_rows import json_rows
-from rbnb.formats.npy import check_records, npy_header, to_records
+from rbnb.formats.npy import Records, check_records, npy_header
 from rbnb.formats.overview_table import OverviewTable
 from rbnb.formats.wav import Audio, divided
 from rbnb.model.errors import InvalidArgument
@@ -102,13 +102,15 @@ def _check_npy(chunk: Chunk) -> None:
 
 async def _npy(window: Rereader) -> Parts:
     first = await window.survey(_check_npy)
-    dtype = to_records(first).dtype
-    header = npy_header(dtype, window.count)
+    records = Records(first)
+    header, trailer = npy_header(records.dtype, window.count), records.trailer()
+    length = len(header) + window.count * records.dtype.itemsize + len(trailer)
     async with window.again() as chunks:
-        yield _headers("npy", _is_truncated(first), len(header) + window.count * dtype.itemsize)
+        yield _headers("npy", _is_truncated(first), length)
         yield header
         async for chunk in chunks:
-            yield to_records(chunk).tobytes()
+            yield records.encoded(chunk)
+    yield trailer
 
 
 async def _wav(window: Rereader, close_gaps: bool) -> Parts:

@@ -6,6 +6,7 @@ import http.client
 import io
 import json
 import math
+import struct
 import wave
 
 import numpy as np
@@ -151,6 +152,32 @@ def test_npy_has_times_and_types(web, source, sink, small_steps):
     assert np.load(io.BytesIO(web.get("/api/data/lab/x?end=5&format=npy").content)).shape == (0,)
 
 
+def test_numpy_loads_an_npy_of_300_channels_by_their_names(web, source):
+    values = {f"sensor, ({n})": n + np.arange(3.0) for n in range(300)}
+    source.flush(values, rate=1, time=T0)
+    source.sync()
+    records = np.load(io.BytesIO(web.get("/api/data/lab/*?last=inf&format=npy").content))
+    assert all((records[f"lab/{name}"] == each).all() for name, each in values.items())
+
+
+def test_channels_whose_names_overfill_the_npy_header_share_fields(web, source, small_steps):
+    values = {f"rack/thermocouple_{n}": n + np.arange(9.0) for n in range(500)}
+    values |= {"xy": np.arange(18, dtype="i2").reshape(9, 2), "温度": -np.arange(9.0)}
+    source.flush(values, rate=1, time=T0)
+    source.sync()
+    reply = web.get("/api/data/lab/**?last=inf&format=npy")
+    file = io.BytesIO(reply.content)
+    records, places = np.load(file), np.load(file)
+    assert file.tell() == len(reply.content) == int(reply.headers["Content-Length"])
+    assert records["values"].shape == (9, 501) and len(places) == len(values)
+    for name, field, column in places:
+        np.testing.assert_array_equal(records[field][:, column], values[name[4:]], strict=True)
+
+    source.flush({f"shapes/{n}": np.zeros(n, "u1") for n in range(1, 500)})
+    source.sync()
+    assert "499 types and shapes" in web.get("/api/data/lab/shapes/*?format=npy").refusal(400)
+
+
 def test_npy_read_twice_has_each_sample_once_where_times_repeat(
     web, source, small_steps, monkeypatch
 ):
@@ -185,6 +212,8 @@ def test_wav_is_the_file_that_save_writes(web, source, sink, tmp_path, small_ste
     if dtype[0] != "f":
         with wave.open(io.BytesIO(body)) as file:
             assert file.getparams()[:4] == (3, bits // 8, 8000, 3003)
+    else:  # its format has 18 bytes, and a count of the samples follows
+        assert struct.unpack_from("<4sI18x4sII", body, 12) == (b"fmt ", 18, b"fact", 4, 3003)
 
 
 def test_what_a_format_cannot_hold_is_refused_before_its_first_byte(web, source, small_steps):
