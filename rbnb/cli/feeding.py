@@ -65,11 +65,11 @@ def can_ask(server: Endpoint, spool: Path | None) -> bool:
     return False
 
 
-def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo]:
-    """Nothing for a token that only writes."""
+def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo] | None:
+    """None for a token that only writes."""
     with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
         return sink.channels(f"{source}/**")
-    return []
+    return None
 
 
 def frames_of(source: str, server: Endpoint) -> range:

@@ -90,7 +90,7 @@ def push(
     """Store lines of CSV, JSON or name:value pairs, from stdin or a serial port."""
     from rbnb.devices.lines.counting import Counting
     from rbnb.devices.lines.finding import Finder
-    from rbnb.devices.lines.inputs import Event, Port, from_file, is_plain_file
+    from rbnb.devices.lines.inputs import SHARED, Event, Port, from_file, is_plain_file
     from rbnb.devices.lines.pushing import Pusher
     from rbnb.devices.readings.intake import LOST, Intake
     from rbnb.devices.readings.stamps import Stamps
@@ -119,7 +119,7 @@ def push(
         has_backlog, asks = writer.pending > 0, feeding.can_ask(server, spool)
         first_frame = feeding.frames_of(writer.name, server).stop if asks else 0
         stopped = feeding.stop_signals()
-        channels = feeding.channels_of(writer.name, server) if asks else []
+        channels = feeding.channels_of(writer.name, server) if asks else None
         intake = Intake(writer, channels, tally, stopped)
         if serial:
             arrivals, live = serial.arrivals(tally, stopped), True
@@ -147,5 +147,5 @@ def push(
         tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
     if not (intake.stored or (has_backlog and not tally.counts)):
         raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")
-    if writer.dropped or tally.counts[LOST]:
+    if writer.dropped or tally.counts[LOST] or tally.counts[SHARED]:
         sys.exit(1)

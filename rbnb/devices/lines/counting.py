@@ -9,7 +9,7 @@ import numpy as np
 from rbnb.devices.readings.fields import Fields, Unreadable
 from rbnb.devices.readings.intake import Intake
 from rbnb.devices.readings.tally import Tally
-from rbnb.model.channel import Channel
+from rbnb.model.channel import Channel, SampleType
 from rbnb.model.clocks import Arrival
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.series import Series
@@ -36,6 +36,7 @@ class Counting:
         self._run: Run | None = None  # the samples of the last flush, counted from the first
         self._began = self._arrived = 0  # when the first row arrived, and the last
         self._fillers: dict[str, Any] = {}  # for each channel, what stands for no sample
+        self._new: dict[str, SampleType] = {}  # registered since the last flush
         self._row_bytes = _ROW_BYTES
         self._rows: list[dict[str, Any]] = []
         self._text_bytes = 0
@@ -83,6 +84,7 @@ class Counting:
                 )
 
     def flush(self) -> None:
+        self._leave_out_refused()
         if not (self._rows and self._fillers):
             return
         if self._live is None and self._is_hasty():
@@ -102,6 +104,22 @@ class Counting:
                 advice = "give a later --start"
             raise InvalidFrame(f"{error}; {advice}") from None
         self._gap = False
+
+    def _leave_out_refused(self) -> None:
+        """A channel that the server has no room for would have every frame refused."""
+        intake = self._intake
+        intake.attend()
+        if self._new:
+            intake.confirm_channels(self._new)
+            self._new = {}
+        if not intake.room.refusals:
+            return
+        refused = [name for name in self._fillers if name not in intake.room]
+        for name in refused:
+            del self._fillers[name]
+        for row in self._rows if refused else ():
+            for name in filter(row.__contains__, refused):
+                intake.keep_unfit(name, row.pop(name), self._arrived, intake.room.limit)
 
     def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
         flush, rate, last = self._intake.flush, self._rate, self._run
@@ -155,6 +173,8 @@ class Counting:
         dtype = "text" if isinstance(value, str) else dtype if "float" in dtype else "float64"
         if name not in self._fillers or np.shape(filler) != np.shape(self._fillers[name]):
             self._intake.source.register(name, dtype=dtype, shape=np.shape(value))
+            if name not in self._intake.dtypes:
+                self._new[name] = SampleType(dtype, np.shape(value))
             self._intake.learn({name: value})
             self._fillers[name] = filler
             self._row_bytes += 8 * np.size(value)

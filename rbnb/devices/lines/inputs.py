@@ -7,14 +7,17 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from enum import Enum, auto
 
 import serial
 from serial.tools.list_ports import comports
 
+from rbnb.devices.lines.readers import other_readers
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.errors import InvalidArgument, Unavailable
+
+SHARED = "other readers of the port"
+WATCH_SECONDS = 5.0
 
 _LOOK_SECONDS = 0.05
 _RETRY_SECONDS = 0.2
@@ -67,14 +70,18 @@ class Port:
     def __init__(self, name: str, baud: int) -> None:
         self._name = name
         self._baud = baud
+        self._closed = threading.Event()
         try:
             self._port = self._open()
+        except Unavailable:
+            raise
         except ValueError as error:
             raise InvalidArgument(f"serial port {name}: {error}") from None
         except OSError as error:
             raise Unavailable(_why_not(name, error)) from None
 
     def arrivals(self, tally: Tally, stopped: Callable[[], bool]) -> Iterator[bytes | Event]:
+        threading.Thread(target=self._watch, args=[tally], name="rbnb-port", daemon=True).start()
         while not stopped():
             yield Event.OPENED
             try:
@@ -89,23 +96,44 @@ class Port:
                 )
             yield Event.CUT
             lost = time.monotonic()
-            if self._reopen(stopped):
+            if self._reopen(tally, stopped):
                 tally.count(
                     "reopenings", f"reopened {self._name} after {time.monotonic() - lost:,.1f} s"
                 )
 
     def close(self) -> None:
+        self._closed.set()
         self._port.close()
 
     def _open(self) -> serial.Serial:
-        # Two readers of one port would each get some of its bytes.
+        # Two readers of one port would each get some of its bytes. Look before opening it, since
+        # that changes its speed and discards what the other has yet to read.
+        if readers := other_readers(self._name):
+            raise Unavailable(
+                f"serial port {self._name} is in use by another program, {', '.join(readers)},"
+                " and each would get only part of the bytes"
+            )
         return serial.Serial(self._name, self._baud, timeout=_LOOK_SECONDS, exclusive=True)
 
-    def _reopen(self, stopped: Callable[[], bool]) -> bool:
+    def _watch(self, tally: Tally) -> None:
+        """A program that comes later cannot be kept out without also barring those that write."""
+        known = set[str]()
+        while not self._closed.wait(WATCH_SECONDS):
+            readers = set(other_readers(self._name)) if self._port.is_open else known
+            for reader in readers - known:
+                tally.count(SHARED, f"{reader} reads {self._name} too, and takes part of its bytes")
+            known = readers
+
+    def _reopen(self, tally: Tally, stopped: Callable[[], bool]) -> bool:
         while not stopped():
             time.sleep(_RETRY_SECONDS)
-            with suppress(Exception):  # a port that is half there fails in each driver's own way
+            try:
                 self._port = self._open()
+            except Unavailable as error:
+                tally.remark(str(error), f"{error}; waiting for it to let go")
+            except Exception:  # a port that is half there fails in each driver's own way
+                continue
+            else:
                 return True
         return False
 

@@ -87,8 +87,12 @@ def spelled(value: Value) -> str:
         return str(value)
     if isinstance(value, Quantity):
         return f"{spelled(float(value))} {value.unit}"
-    if isinstance(value, np.ndarray):
-        return json.dumps(value.tolist())
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return json.dumps(value)
+    if isinstance(value, bytes):
+        return repr(value)
     return repr(value).removesuffix(".0").lower()
 
 

@@ -1,9 +1,10 @@
 """Readings as frames of one source. No value or time stops the flow, and none is dropped.
 
-What a channel cannot take is kept as text in `CHANNEL/unfit`, stamped on arrival.
+What a channel cannot take is kept as text in `CHANNEL/unfit`, stamped on arrival. Where no more
+channels can be made, it is kept in the source's one channel `unfit`, after its name.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -21,8 +22,9 @@ from rbnb.devices.readings.fields import (
     spelled,
     to_value,
 )
+from rbnb.devices.readings.room import SHARED_UNFIT, Room
 from rbnb.devices.readings.tally import Tally, quoted
-from rbnb.model.channel import MAX_CHANNELS
+from rbnb.model.channel import SampleType
 from rbnb.model.clocks import Arrival
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
@@ -32,6 +34,7 @@ LOOK_SECONDS = 0.2
 UNFIT = "unfit values"
 LOST = "values lost"
 
+_PATIENT_LOOKS = 5
 _AWAY = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
@@ -41,15 +44,16 @@ class Intake:
     def __init__(
         self,
         source: rbnb.Source,
-        channels: Iterable[rbnb.ChannelInfo],
+        channels: Iterable[rbnb.ChannelInfo] | None,
         tally: Tally,
         stopped: Callable[[], bool],
     ) -> None:
-        """`channels` are the ring's, as far as the token may list them."""
+        """`channels` are the ring's, or None if they cannot be listed."""
         self.source = source
         self.stored = 0  # readings of which a value reached its own channel
         self.written: set[str] = set()  # those channels
-        self._infos = {each.name.partition("/")[2]: each for each in channels}
+        self._infos = {each.name.partition("/")[2]: each for each in channels or ()}
+        self.room = Room(None if channels is None else self._infos)
         self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
         self.texts: set[str] = set()  # known to be of text, whatever their first value is
         self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
@@ -58,11 +62,19 @@ class Intake:
         self._classes: dict[str, type | None] = {}  # of the values that need no fitting
         self._last_stamp = MIN_TIME
         self._refused = 0  # frames that were taken back from the source
+        # The channels of queued frames that make a new one, which the server may have no room for.
+        self._unconfirmed: set[str] = set()
         self.date_of = Dates(source).of
 
     def now(self) -> int:
         """By the steady clock, as all arrivals are. The source turns those into stamps."""
         return steady_ns()
+
+    def attribute(self, key: str) -> dict[str, Any]:
+        """Its value in each channel that had one when the ring was opened."""
+        return {
+            name: value for name, each in self._infos.items() if (value := each.attributes.get(key))
+        }
 
     def newest(self, names: Iterable[str]) -> int:
         """The last time that the ring had for any of these channels, when it was opened."""
@@ -70,11 +82,14 @@ class Intake:
         return max((to_time(time) for time in times if time is not None), default=MIN_TIME)
 
     def store(self, fields: Fields, arrival: int, time: int | None = None) -> None:
+        if self._unconfirmed and not self._unconfirmed.isdisjoint(fields):
+            # A refused frame is put again, which is too late once a later one is in its channels.
+            self._confirm()
         # Readings that arrive together get times of their own, so each stays a row in a table.
         arrival = self._last_stamp = max(arrival, self._last_stamp + 1)
         classes = self._classes
         plain = all(type(value) is classes.get(name) for name, value in fields.items())
-        frame = fields if plain else self.fitted(fields, arrival)
+        frame = fields if plain else self.fitted(fields, arrival, time)
         if not frame:
             return
         try:
@@ -87,42 +102,58 @@ class Intake:
             }
         self.stored += bool(frame)
         if not plain:
+            if not frame.keys() <= self.dtypes.keys():
+                self._unconfirmed.update(frame)
             self.learn(frame)
+        self.attend()
+
+    def attend(self) -> None:
+        """Take back what the server has refused, if anything."""
         if self.source.refused != self._refused:
             with suppress(*_AWAY):
                 self.sync()
 
     def finish(self) -> None:
         """Before the source is closed, and could no longer take what the server refuses."""
-        while self.source.connected and not self._stopped():
-            with suppress(rbnb.Timeout):
-                with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
-                    self.sync(or_spooled=False)
-                return
+        while not self._settle(or_spooled=False) and self.source.connected and not self._stopped():
+            pass
+
+    def confirm_channels(self, types: Mapping[str, SampleType]) -> None:
+        """Find out which of these newly registered channels the server has refused."""
+        before = self.room.refusals
+        self._confirm()
+        for name, (dtype, shape) in types.items() if self.room.refusals > before else ():
+            # The refusal does not name the channel, so each is registered again by itself.
+            before = self.room.refusals
+            self.source.register(name, dtype=dtype, shape=shape)
+            self._settle()
+            if self.room.refusals > before:
+                self._forget(name)
 
     def sync(self, *, or_spooled: bool = True) -> None:
         """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
         while True:
             try:
-                return self.source.sync(LOOK_SECONDS, or_spooled=or_spooled)
+                self.source.sync(LOOK_SECONDS, or_spooled=or_spooled)
+                return self._unconfirmed.clear()
             except (rbnb.InvalidFrame, rbnb.Damaged) as error:
                 if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
                     raise  # of the ring, and not of the spool
                 self._refused = self.source.refused
                 self._take_back(error)
 
-    def fitted(self, fields: Fields, arrival: int) -> dict[str, Any]:
+    def fitted(self, fields: Fields, arrival: int, time: int | None = None) -> dict[str, Any]:
         """The values as their channels take them, less those that are unfit."""
         frame = {}
-        room = MAX_CHANNELS - 1 - len(self.dtypes)  # the last is for `unfit`
         for name, value in fields.items():
             try:
-                if name not in self.dtypes and (room := room - 1) < 0:
-                    raise Unreadable(f"a source can have {MAX_CHANNELS:,} channels")
                 if (fit := self.fit(name, value)) is not None:
+                    self.room.claim(name)
                     frame[name] = fit
             except Unreadable as error:
-                self.keep_unfit(name, value, arrival, str(error))
+                # With no channel of its own, nothing else would tell the reading's time.
+                own_time = None if name in self.room else time
+                self.keep_unfit(name, value, arrival, str(error), own_time)
         return frame
 
     def fit(self, name: str, value: Any) -> Any:
@@ -159,23 +190,30 @@ class Intake:
             self._classes[name] = None if isinstance(value, np.ndarray) else _AS_IT_IS.get(dtype)
             self.written.add(name)
 
-    def keep_unfit(self, name: str, value: Any, arrival: int, why: str, label: str = "") -> None:
+    def keep_unfit(
+        self, name: str, value: Any, arrival: int, why: str, time: int | None = None
+    ) -> None:
+        """`time` is the reading's own, which is then written before the value."""
+        text = spelled(value).encode(errors="backslashreplace").decode()
+        text = text if time is None else f"{format_time(time)} {text}"
         binary = isinstance(value, bytes)
-        place = legal_name(f"{name}/unfit" + "/bytes" * binary)
-        if place not in self.dtypes and len(self.dtypes) >= MAX_CHANNELS - 1:
-            place, label, binary = "unfit", f"{name} {label}", False
-        if not binary:
-            value = (label + spelled(value)).encode(errors="backslashreplace").decode()
-        try:
-            self._put({place: value}, arrival, None)
-        except Unreadable as error:
-            also = f", and {error}" * (str(error) != why)
-            self._tally.count(LOST, f"a value of {name} is lost: {why}{also}")
+        own = legal_name(f"{name}/unfit" + "/bytes" * binary)
+        places = [(own, value if binary else text), (SHARED_UNFIT, f"{name} {text}")]
+        if self.room.refusals and own not in self.room:
+            del places[0]  # it would be refused too
+        for place, kept in places:
+            try:
+                self.room.claim(place)
+                self._put({place: kept}, arrival, None)
+            except Unreadable as error:
+                also = f", and {error}" * (str(error) != why)
+                continue
+            if place not in self.dtypes:
+                self.dtypes[place] = _DTYPES[type(kept)]
+                self.source.register(place, attributes={"unfit": True})
+            self._tally.count(UNFIT, f"{why}; the value is kept in {self.source.name}/{place}")
             return
-        if place not in self.dtypes:
-            self.dtypes[place] = "blob" if binary else "text"
-            self.source.register(place, attributes={"unfit": True})
-        self._tally.count(UNFIT, f"{why}; the value is kept in {self.source.name}/{place}")
+        self._tally.count(LOST, f"a value of {name} is lost: {why}{also}")
 
     def flush(self, frame: Any, **timing: Any) -> None:
         """Waits for room until told to stop. Raises `Unreadable` if this frame is refused."""
@@ -191,7 +229,11 @@ class Intake:
     def _in_unit(self, name: str, value: Quantity) -> float:
         """A channel keeps its first unit, so that volts never pass for millivolts."""
         if name not in self._units:
-            self.source.register(name, unit=value.unit)
+            self.room.claim(name)
+            try:
+                self.source.register(name, unit=value.unit)
+            except rbnb.InvalidFrame as error:
+                raise Unreadable(str(error)) from None
         if (unit := self._units.setdefault(name, value.unit)) != value.unit:
             raise Unreadable(f"{name} is in {unit}, and got {quoted(spelled(value))}")
         return float(value)
@@ -199,21 +241,59 @@ class Intake:
     def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
         self.flush(frame, time=Arrival(arrival) if time is None else as_datetime64(time))
 
+    def _confirm(self) -> None:
+        if self.source.connected:
+            self._settle()
+        self._unconfirmed.clear()
+
+    def _settle(self, *, or_spooled: bool = True) -> bool:
+        """Sync for as long as frames get on. Returns false if it has given up.
+
+        Each refusal ends the source's call, so being disconnected does not show that it is stuck.
+        """
+        looks, pending = 0, self.source.pending
+        while looks < _PATIENT_LOOKS:
+            with suppress(rbnb.Timeout):
+                with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
+                    self.sync(or_spooled=or_spooled)
+                return True
+            looks = looks + 1 if self.source.pending == pending else 0
+            pending = self.source.pending
+        return False
+
     def _take_back(self, error: rbnb.Error) -> None:
-        """These were flushed while the server was away. Each value is tried again by itself."""
+        """The values of a refused frame are tried again one by one. One refused alone is unfit."""
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
+        why = str(error).partition(" (")[0]
+        no_room = self.room.note_refusal(why)
         for frame in error.frames:
-            for name, series in frame.items():
-                for value, time in zip(series.values, series.times, strict=True):
+            for full_name, series in frame.items():
+                name = full_name.partition("/")[2]
+                if len(frame) == 1 and no_room:
+                    self._forget(name)
+                for value, time in zip(series.values, map(to_time, series.times), strict=True):
                     value = value.item() if isinstance(value, np.float64 | np.bool_) else value
-                    self._put_alone(name.partition("/")[2], value, self.now(), to_time(time))
+                    if len(frame) > 1:
+                        self._put_alone(name, value, self.now(), time)
+                    elif name == SHARED_UNFIT:
+                        self._tally.count(LOST, f"{quoted(spelled(value))} is lost: {why}")
+                    else:
+                        self.keep_unfit(name, value, self.now(), why, time)
 
     def _put_alone(self, name: str, value: Any, arrival: int, time: int | None) -> bool:
         try:
             self._put({name: value}, arrival, time)
         except Unreadable as error:
-            label = "" if time is None else f"{format_time(time)} "
-            self.keep_unfit(name, value, arrival, str(error), label)
+            if self.room.note_refusal(str(error)):
+                self._forget(name)
+            self.keep_unfit(name, value, arrival, str(error), time)
             return False
         return True
+
+    def _forget(self, name: str) -> None:
+        """The ring has had no room for this channel."""
+        self.room.deny(name)
+        self.written.discard(name)
+        self.dtypes.pop(name, None)
+        self._classes.pop(name, None)

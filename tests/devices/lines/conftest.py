@@ -1,10 +1,13 @@
 import math
+import sys
 from itertools import count
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
 import rbnb
+from rbnb.cli import push as command
 from rbnb.cli.feeding import channels_of
 from rbnb.devices.lines.counting import Counting
 from rbnb.devices.lines.finding import Finder
@@ -60,3 +63,14 @@ def push(shared_server):
         return Pushed(series, dict(tally.counts), "\n".join(said))
 
     return push
+
+
+@pytest.fixture
+def push_file(cli, tmp_path, monkeypatch):
+    def push_file(data, *arguments):
+        (tmp_path / "lines").write_bytes(data)
+        with (tmp_path / "lines").open() as file:
+            monkeypatch.setattr(command, "sys", SimpleNamespace(stdin=file, exit=sys.exit))
+            return cli("push", "--source", "lab", *arguments)
+
+    return push_file

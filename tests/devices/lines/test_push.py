@@ -1,16 +1,20 @@
 """The command, on stdin and on a pseudo-terminal."""
 
 import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 
 import rbnb
 from rbnb.cli import push as command
+from rbnb.devices.lines import inputs
+from rbnb.devices.lines.readers import other_readers
+from rbnb.devices.readings.tally import Tally
 from tests.devices.running import Running, stored
 from tests.processes import RBNB, run, until
 
@@ -23,16 +27,16 @@ class Board:
         self.plug()
 
     def plug(self):
-        self._end, port = os.openpty()
+        self.end, port = os.openpty()
         self.path.symlink_to(os.ttyname(port))
         os.close(port)
 
     def unplug(self):
         self.path.unlink()
-        os.close(self._end)
+        os.close(self.end)
 
     def send(self, data):
-        os.write(self._end, data)
+        os.write(self.end, data)
 
 
 @pytest.fixture
@@ -43,17 +47,6 @@ def board(tmp_path):
     yield board
     if board.path.is_symlink():
         board.unplug()
-
-
-@pytest.fixture
-def push_file(cli, tmp_path, monkeypatch):
-    def push_file(data, *arguments):
-        (tmp_path / "lines").write_bytes(data)
-        with (tmp_path / "lines").open() as file:
-            monkeypatch.setattr(command, "sys", SimpleNamespace(stdin=file, exit=sys.exit))
-            return cli("push", "--source", "lab", *arguments)
-
-    return push_file
 
 
 def test_a_pipe(server, sink):
@@ -83,6 +76,50 @@ def test_a_port_outlives_its_cable_and_the_server(cli, board, server, sink, tmp_
         assert push.stop() == 0
     assert stored(sink) == {"n": [1, 2, 4, 5], "half": [0.5, 1, 2, 2.5]}
     assert push.said.endswith("losses of the port: 1; lines skipped: 2; reopenings: 1\n")
+
+
+@contextmanager
+def program(code, *arguments):
+    """Runs until the block ends. It gives its process, and the line that it prints when ready."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux tells who has a port open")
+    line = [sys.executable, "-c", f"import os, sys; {code}; input()", *arguments]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            yield child, child.stdout.readline().strip()
+        finally:
+            child.kill()
+
+
+READER = "import serial; port = serial.Serial(sys.argv[1], 300); print(flush=True)"
+
+
+def test_a_port_that_is_read_with_no_lock_is_refused_and_left_as_it_is(cli, board):
+    import termios
+
+    with program(READER, board.path) as (reader, _):
+        error = cli("push", "--source", "lab", "--serial", board.path).error
+        assert "in use by another program" in error and f"(process {reader.pid})" in error
+        assert termios.tcgetattr(board.end)[4] == termios.B300
+
+
+def test_neither_a_writer_nor_the_maker_of_a_virtual_port_is_a_reader():
+    maker = "end, port = os.openpty(); print(os.ttyname(port), flush=True)"
+    writer = "os.open(sys.argv[1], os.O_WRONLY | os.O_NOCTTY); print(flush=True)"
+    with program(maker) as (_, port), program(writer, port):
+        assert other_readers(port) == []
+        with program(READER, port):
+            assert len(other_readers(port)) == 1
+
+
+def test_a_reader_that_comes_later_is_reported(board, monkeypatch):
+    monkeypatch.setattr(inputs, "WATCH_SECONDS", 0.01)
+    tally = Tally((said := []).append)
+    with closing(inputs.Port(str(board.path), 9600)) as port:
+        next(port.arrivals(tally, lambda: False))
+        with program(READER, board.path) as (reader, _):
+            until(lambda: said)
+    assert f"(process {reader.pid}) reads" in said[0] and tally.counts == {inputs.SHARED: 1}
 
 
 def test_an_open_pipe_is_stored_as_it_comes_and_a_signal_keeps_no_half_line(server, sink, tmp_path):

@@ -1,0 +1,72 @@
+"""No value is lost where a source or its server can have no more channels."""
+
+import json
+import math
+
+import pytest
+
+import rbnb
+from rbnb.cli import feeding
+from rbnb.model.channel import MAX_CHANNELS
+from rbnb.store import budget
+from tests.devices.running import stored
+
+
+def lines(*readings):
+    return "".join(json.dumps(each) + "\n" for each in readings).encode()
+
+
+def values(sink, name):
+    window = sink.request(f"lab/{name}", reference="oldest", duration=math.inf)
+    return window[f"lab/{name}"].values.tolist()
+
+
+@pytest.fixture(params=["listed", "unlisted"])
+def listing(request, monkeypatch):
+    """A token that only writes cannot list the ring's channels."""
+    if request.param == "unlisted":
+        monkeypatch.setattr(feeding, "channels_of", lambda *_: None)
+
+
+def test_a_line_past_the_limit_keeps_all_its_values_and_so_do_later_ones(push_file, sink):
+    wide = {f"c{n}": n for n in range(MAX_CHANNELS + 2)}
+    later = {"time": "2201-03-01T12:00:00Z", "c0": 7, "late": "Ä"}
+    result = push_file(lines(wide, later, {"c1": "ovf"}), "--allow-future")
+    assert result.status == 0 and "lost" not in result.err
+    assert values(sink, "c0") == [0, 7] and values(sink, "c9998") == [9998]
+    assert values(sink, "unfit") == [
+        "c9999 9999",
+        "c10000 10000",
+        "c10001 10001",
+        "late 2201-03-01T12:00:00Z Ä",
+        "c1 ovf",
+    ]
+
+
+def test_channels_with_no_type_or_only_a_unit_count_too(push_file, server, sink):
+    with rbnb.Source("lab", server) as source:
+        for number in range(MAX_CHANNELS - 2):
+            source.register(f"c{number}", unit="V")
+    assert push_file(b"a: 1 V, b: 2 V\na: 3 V, b: 4 V\n").status == 0
+    assert (values(sink, "a"), values(sink, "unfit")) == ([1, 3], ["b 2 V", "b 4 V"])
+
+
+@pytest.fixture
+def nearly_full_server(server, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_CHANNELS_IN_ALL", 3)
+    with rbnb.Source("lab", server) as source:
+        source.register("old", dtype="float64", shape=())
+        source.register("other", dtype="float64", shape=())
+        source.register("unfit", dtype="text", shape=())
+
+
+@pytest.mark.usefixtures("nearly_full_server", "listing")
+@pytest.mark.parametrize("timing", [[], ["--rate", 100]])
+def test_the_servers_limit_costs_no_value(push_file, sink, timing):
+    result = push_file(lines(*({"old": n, "new": -n} for n in (1, 2, 3)), {"other": 4}), *timing)
+    kept = stored(sink)
+    assert result.status == 0 and "a server can have 3 channels in all" in result.err
+    assert (kept["old"][:3], kept["other"][-1]) == ([1, 2, 3], 4)
+    assert [(text.split()[0], text.split()[-1]) for text in kept["unfit"]] == [
+        ("new", f"-{n}") for n in (1, 2, 3)
+    ]
