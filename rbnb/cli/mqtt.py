@@ -88,7 +88,7 @@ def mqtt(
     try:
         stopped = feeding.stop_signals()
         is_behind, asks = writer.pending > 0, feeding.can_ask(server, spool)
-        channels = feeding.channels_of(writer.name, server) if asks else []
+        channels = feeding.channels_of(writer.name, server) if asks else None
         intake = Intake(writer, channels, tally, stopped)
         newest = _newest(writer.name, server) if asks and not is_behind else None
         Recorder(intake, tally, topics, newest, time_field, zone).run(broker, stopped)

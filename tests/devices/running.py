@@ -44,3 +44,7 @@ class Running:
 def stored(sink, source="lab"):
     window = sink.request(f"{source}/**", reference="oldest", duration=math.inf)
     return {name.partition("/")[2]: each.values.tolist() for name, each in window.items()}
+
+
+def heard(said, text):
+    return sum(text in line for line in said)

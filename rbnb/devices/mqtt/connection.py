@@ -18,7 +18,6 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
-from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from rbnb.devices.mqtt.broker import Broker
 from rbnb.devices.readings.tally import Tally
@@ -43,6 +42,9 @@ class Link:
     over: threading.Event = field(default_factory=threading.Event)
     accepted: bool = False
     resumed: bool = False  # the broker still had the session
+    is_first: bool = False  # no earlier link of this run has subscribed
+    began: float = field(default_factory=monotonic)
+    live: int = 0  # how many of its messages so far were no retained copies
     refusal: ReasonCode | None = None
     reason: str = ""  # why it ended
     filters: dict[int, str] = field(default_factory=dict)  # by packet id, until granted
@@ -55,16 +57,12 @@ class Connection:
         filters: Sequence[str],
         tally: Tally,
         receive: Callable[[Link, paho.MQTTMessage], None],
-        *,
-        retained_again: bool,
     ) -> None:
-        """`retained_again` asks for retained messages even where the session has had them."""
         self.failure: Error | None = None
         self._broker = broker
         self._filters = filters
         self._tally = tally
         self._receive = receive
-        self._retained_again = retained_again
         self._protocol = paho.MQTTv5
         self._ever_subscribed = False
         self._link: Link | None = None
@@ -118,7 +116,7 @@ class Connection:
             reconnect_on_failure=False,
             manual_ack=True,
         )
-        client.user_data_set(link := Link(client))
+        client.user_data_set(link := Link(client, is_first=not self._ever_subscribed))
         if broker.user is not None:
             client.username_pw_set(broker.user, broker.password)
         if broker.tls:
@@ -179,8 +177,7 @@ class Connection:
                 asked = _properties(PacketTypes.SUBSCRIBE)
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
-                options = SubscribeOptions(qos=1, retainHandling=int(not self._retained_again))
-                _, packet = client.subscribe(each, options=options, properties=asked)
+                _, packet = client.subscribe(each, qos=1, properties=asked)
             else:
                 _, packet = client.subscribe(each, qos=1)
             link.filters[packet or 0] = each

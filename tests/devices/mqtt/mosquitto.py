@@ -49,6 +49,10 @@ class Mosquitto:
         self._process.terminate()
         self._process.wait(30)
 
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
     def publish(self, *messages, qos=1, retain=False):
         """Each is a topic and a payload. The broker has handled them all when this returns."""
         client = paho.Client(paho.CallbackAPIVersion.VERSION2)
@@ -63,5 +67,4 @@ class Mosquitto:
         return self
 
     def __exit__(self, *exception):
-        self._process.kill()
-        self._process.wait()
+        self.kill()

@@ -1,63 +1,21 @@
 """Recording from a real broker, while either side comes and goes."""
 
+import json
 import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import rbnb
-from rbnb.cli import mqtt as command
 from rbnb.devices.mqtt import connection, inbox, recording
+from rbnb.model.channel import MAX_CHANNELS
 from tests.devices.mqtt.mosquitto import Mosquitto
 from tests.devices.mqtt.old_broker import OldBroker
-from tests.devices.running import Running, stored
+from tests.devices.running import Running, heard, stored
 from tests.processes import ServerProcess, need, until
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path) as broker:
-        yield broker
-
-
-@pytest.fixture
-def record(server, monkeypatch):
-    """Runs the command in a thread, and gives what it says."""
-    monkeypatch.setattr(connection, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(recording, "LOOK_SECONDS", 0.02)
-
-    @contextmanager
-    def record(broker, *arguments, topic="#", status=0):
-        said, stop = [], threading.Event()
-        monkeypatch.setattr(command, "note", said.append)
-        monkeypatch.setattr(command.feeding, "stop_signals", lambda: stop.is_set)
-        words = ["--broker", broker.address, "--topic", topic, "--source", "lab", *arguments]
-
-        def main():
-            try:
-                command.mqtt.main([*words, "--server", server.address], standalone_mode=False)
-            except SystemExit as ended:
-                return ended.code
-            return 0
-
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(main)
-            try:
-                until(lambda: running.done() or heard(said, "subscribed to"))
-                yield said
-            finally:
-                stop.set()
-            assert running.result() == status
-
-    return record
-
-
-def heard(said, text):
-    return sum(text in line for line in said)
 
 
 def numbers(start, stop):
@@ -250,6 +208,21 @@ def test_a_retained_message_is_stored_once_and_a_repeated_value_each_time(broker
             broker.publish(("same", "1"), ("same", "1"))
             until(lambda run=run: broker.acknowledged == 3 * run)
     assert stored(sink) == {"kept/v": [7], "same": [1] * 4}
+
+
+def test_topics_past_the_limit_of_channels_are_kept_in_unfit(broker, record, sink):
+    wide = json.dumps({f"c{number}": number for number in range(MAX_CHANNELS + 1)})
+    with record(broker):
+        broker.publish(("node", wide), ("late", "1"), ("camera", b"\xffAB"), ("node", '{"c0": 5}'))
+        until(lambda: broker.acknowledged == 4)
+    window = sink.request(["lab/unfit", "lab/node/c0"], last="1h")
+    assert window["lab/node/c0"].values.tolist() == [0, 5]
+    assert window["lab/unfit"].values.tolist() == [
+        "node/c9999 9999",
+        "node/c10000 10000",
+        "late 1",
+        r"camera b'\xffAB'",
+    ]
 
 
 def test_filters_that_overlap_store_once_and_old_ones_nothing(broker, record, sink):
