@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
 import serial
-from serial.tools.list_ports import comports
 
 from rbnb.devices.lines.readers import other_readers
 from rbnb.devices.readings.tally import Tally
@@ -143,6 +142,8 @@ def _why_not(name: str, error: OSError) -> str:
         return f"serial port {name} is in use by another program, such as a serial monitor"
     if error.errno == errno.EACCES:
         return f"you may not open serial port {name}; on Linux, join the group that owns it"
+    from serial.tools.list_ports import comports  # on Windows, it loads more system libraries
+
     ports = [
         port.device + f" ({port.description})" * (port.description != "n/a")
         for port in sorted(comports())
