@@ -1,7 +1,6 @@
 """A pipeline's TOML file as a graph. Paths in it are relative to the file."""
 
 import os
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,7 @@ from rbnb.bridge.graph import (
 )
 from rbnb.bridge.payloads import BLOBS, Payload, parse_rate, parse_type
 from rbnb.bridge.taskbus.wiring import wired
-from rbnb.formats.settings import Table, near_keys, read_text, to_path
+from rbnb.formats.settings import Table, near_keys, parse_toml, read_text, to_path
 from rbnb.model.address import to_addresses
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found, source_of, writable_source_name
@@ -56,7 +55,7 @@ def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
     """`defaults` are settings for the modules that have none of their own."""
     text = read_text(file, "pipeline")
     try:
-        top = Table(tomllib.loads(text), "", ["modules"], _hint)
+        top = Table(parse_toml(text), "", ["modules"], _hint)
         tables = top.get("modules", dict)
         if not tables:
             raise InvalidArgument("it has no [modules.NAME]")
@@ -66,7 +65,7 @@ def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
         ]
         modules = [_with_patterns_resolved(each, modules) for each in modules]
         _check_wires(modules)
-    except (tomllib.TOMLDecodeError, InvalidArgument) as error:
+    except InvalidArgument as error:
         raise InvalidArgument(f"{file}: {error}") from None
     return modules
 

@@ -68,7 +68,7 @@ def recorded_program(folder: Path) -> tuple[Program, bool]:
             argv, where = tuple(map(str, details["command"])), Path(details["folder"])
             program = Program(argv, where if where.is_dir() else None, {**details["environment"]})
             return program, bool(details["taskbus"])
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, RecursionError, TypeError) as error:
             raise InvalidArgument(f"{path} is broken: {error!r}") from None
     with (path := folder / STDERR).open("rb") as file:
         count = file.readline(16).strip()

@@ -40,7 +40,7 @@ def parse_position(text: object) -> Places:
             raise ValueError
         places = {source: Place(*place) for source, place in json.loads(plain).items()}
         encode_position(places)
-    except (AttributeError, TypeError, ValueError, zlib.error):
+    except (AttributeError, RecursionError, TypeError, ValueError, zlib.error):
         raise InvalidArgument(f"{str(text)[:40]!r} is not a stream's position") from None
     return places
 

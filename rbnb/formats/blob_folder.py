@@ -216,7 +216,7 @@ class FolderRecording:
         path = self._path / _CHANNELS
         try:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
-        except (TypeError, ValueError) as error:
+        except (RecursionError, TypeError, ValueError) as error:
             raise InvalidArgument(f"{path} is not as an export writes it: {error}") from None
 
     def _samples(self) -> Iterator[tuple[int, str, Path, int]]:

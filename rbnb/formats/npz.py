@@ -2,6 +2,8 @@
 
 import json
 import math
+import sys
+import tokenize
 import zipfile
 import zlib
 from collections import deque
@@ -9,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -28,6 +30,7 @@ from rbnb.model.timing import Run, Segment, Timing, cut_segment, to_rate
 _MIN_SHARE = 4 << 10
 _RUNS_AT_ONCE = 64
 _MAX_METADATA_BYTES = 512 << 20
+_MAX_HEADER_BYTES = 1 << 16
 
 
 class NpzRecording:
@@ -87,10 +90,12 @@ class _Array:
         if not _has(archive, key):
             raise InvalidArgument(f"it lacks the array {key!r}")
         self._key = key
-        self._file = file = archive.open(f"{key}.npy")
-        old = npy.read_magic(file) == (1, 0)
-        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
-        self.shape, by_column, self.dtype = header
+        member = archive.getinfo(f"{key}.npy")
+        # Python unpacks the other methods with no bound on the size.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InvalidArgument(f"{key!r} is not compressed as numpy does it, by deflate")
+        self._file = archive.open(member)
+        self.shape, by_column, self.dtype = _header(self._file, key)
         if self.dtype.hasobject:
             raise InvalidArgument(f"{key!r} holds pickled objects, which are not safe to load")
         if by_column:
@@ -99,6 +104,8 @@ class _Array:
             )
         self.left = self.shape[0] if self.shape else 1
         self.row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
+        if self.left * self.row_bytes > member.file_size:
+            raise InvalidArgument(f"the array {key!r} is cut off")
 
     def read(self, count: int) -> np.ndarray:
         """Up to so many rows."""
@@ -106,8 +113,27 @@ class _Array:
         data = self._file.read(count * self.row_bytes)
         if len(data) < count * self.row_bytes:
             raise InvalidArgument(f"the array {self._key!r} is cut off")
+        if self.dtype.kind == "U":
+            characters = np.frombuffer(data, f"{self.dtype.byteorder}u4")
+            if characters.max(initial=0) > sys.maxunicode:
+                raise InvalidArgument(f"the text in {self._key!r} is not Unicode")
         self.left -= count
         return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
+
+def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether it is stored by column, and the dtype. numpy checks little of these."""
+    broken = InvalidArgument(f"the header of the array {key!r} is damaged")
+    old = npy.read_magic(file) == (1, 0)
+    if not old and int.from_bytes(file.peek(4)[:4], "little") > _MAX_HEADER_BYTES:  # type: ignore[attr-defined]
+        raise broken
+    try:
+        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+    except (LookupError, MemoryError, RecursionError, SyntaxError, TypeError, tokenize.TokenError):
+        raise broken from None
+    if not all(type(size) is int and 0 <= size < 1 << 63 for size in header[0]):
+        raise InvalidArgument(f"the array {key!r} cannot have the shape {header[0]}")
+    return header
 
 
 class _Cursor:
@@ -121,16 +147,19 @@ class _Cursor:
         self._offsets = None
         self._offset = self._done = 0
         dtype = {"U": "text", "S": "blob"}.get(values.dtype.kind) or to_dtype(name, values.dtype)
-        if dtype == "uint8" and about.get("dtype") in STRING_DTYPES:
+        if dtype == "uint8" and str(about.get("dtype")) in STRING_DTYPES:
             dtype, self._offsets = about["dtype"], _Array(archive, f"{key}.offsets")
             if self._offsets.dtype != "<i8" or self._offsets.read(1).tolist() != [0]:
                 raise InvalidArgument(f"the offsets of {key!r} are not int64, from 0")
         if times.dtype.kind != "M" or len(times.shape) != 1:
             raise InvalidArgument(f"the times of {key!r} are not a list of datetime64")
+        if self._offsets and len(values.shape) != 1:
+            raise InvalidArgument(f"the bytes of {key!r} are not a list")
         if not values.shape or (self._offsets or values).left != times.left:
             raise InvalidArgument(
                 f"{key!r} does not have one sample for each of {times.left:,} times"
             )
+        check_frame_size(values.row_bytes)  # before a huge text is unpacked
         self._channel = described(name, dtype, values.shape[1:], about)
         self._runs = _Array(archive, f"{key}.runs") if _has(archive, f"{key}.runs") else None
         self._next_runs: deque[tuple[int, Run]] = deque()
@@ -201,8 +230,9 @@ class _Cursor:
         return Timing(filter(len, [*segments, times[done:]]))
 
     def _next_run(self) -> tuple[int, Run] | None:
-        if not self._next_runs and self._runs and self._runs.dtype == RUNS:
-            for index, count, anchor, first, *terms in self._runs.read(_RUNS_AT_ONCE).tolist():
+        runs = self._runs
+        if not self._next_runs and runs and runs.dtype == RUNS and len(runs.shape) == 1:
+            for index, count, anchor, first, *terms in runs.read(_RUNS_AT_ONCE).tolist():
                 if anchor is not None and min(terms) > 0:
                     run = Run(anchor, to_rate(Fraction(*terms)), first, count)
                     self._next_runs.append((index, run))

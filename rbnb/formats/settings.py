@@ -3,11 +3,13 @@
 import difflib
 import os
 import re
+import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
 _KINDS = {
     str: "text in quotes",
@@ -16,6 +18,11 @@ _KINDS = {
     dict: "a table",
     list: "a list in brackets",
 }
+# The parser's memory grows with the square of the parts of a key, so this is looked for first.
+_DEEP_KEY = re.compile(
+    rf"""^[ \t\[]*+(?:(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""",
+    re.MULTILINE,
+)
 
 
 def read_text(path: Path, what: str) -> str:
@@ -25,6 +32,21 @@ def read_text(path: Path, what: str) -> str:
         raise InvalidArgument(f"cannot read the {what} {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InvalidArgument(f"{path} is not UTF-8, as TOML must be: save it so") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    too_deep = InvalidArgument(f"it is nested over {MAX_DEPTH} levels deep")
+    if _DEEP_KEY.search(text):
+        raise too_deep
+    try:
+        values = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:  # also for a number of thousands of digits
+        raise InvalidArgument(str(error)) from None
+    if is_too_deep(values):
+        raise too_deep
+    return values
 
 
 def near_keys(key: str, keys: Collection[str]) -> str:

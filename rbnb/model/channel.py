@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbnb.model.errors import InvalidFrame
+from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
 MAX_CHANNELS = 10_000
 MAX_FRAME_BYTES = 64 << 20
@@ -86,6 +87,7 @@ class Channel:
             check_type(name, SampleType("uint8", self.shape))
         texts = [each for each in (self.unit, self.description, self.mime) if each is not None]
         try:
+            _check_depth(self.attributes)
             attributes = json.dumps(self.attributes, ensure_ascii=False, allow_nan=False)
             size = len("".join([*texts, attributes]).encode())
         except (TypeError, ValueError) as error:
@@ -102,7 +104,13 @@ class Channel:
 
 def to_attributes(given: Mapping[str, Any] | None) -> dict[str, Any]:
     """A copy, with numpy's values as Python's. Raises `TypeError` or `ValueError` for others."""
-    return dict(json.loads(json.dumps(dict(given or {}), default=_as_json)))
+    _check_depth(attributes := dict(given or {}))
+    return dict(json.loads(json.dumps(attributes, default=_as_json)))
+
+
+def _check_depth(attributes: Mapping[str, Any]) -> None:
+    if is_too_deep(attributes):
+        raise ValueError(f"attributes can be nested {MAX_DEPTH} levels deep")
 
 
 def _as_json(value: Any) -> Any:

@@ -2,14 +2,13 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rbnb.formats.settings import Table, misplaced_keys, plain_name, read_text, to_path
+from rbnb.formats.settings import Table, misplaced_keys, parse_toml, plain_name, read_text, to_path
 from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
@@ -76,8 +75,8 @@ def read_config(config: ConfigLike) -> Config:
 def parse_config(text: str, path: Path) -> Config:
     """Paths in it are relative to the file."""
     try:
-        return _config(tomllib.loads(text), path.parent)
-    except (tomllib.TOMLDecodeError, InvalidArgument) as error:
+        return _config(parse_toml(text), path.parent)
+    except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
 
 

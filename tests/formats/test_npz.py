@@ -1,3 +1,4 @@
+import io
 import json
 import zipfile
 
@@ -119,6 +120,7 @@ def test_another_programs_file_needs_one_array_of_times(path):
         ({"t": TIMES[::-1], "x": [1, 2, 3]}, "time goes back"),
         ({"t": TIMES, "x": [None] * 3}, "pickled objects"),
         ({"t": TIMES, "x": np.ones((2, 3)).T}, "stored by column"),
+        ({"t": TIMES, "x": np.full(3, -1, "i4").view("U1")}, "is not Unicode"),
         ({"t": TIMES, "x*": [1, 2, 3]}, "may not hold '\\*'"),
     ],
 )
@@ -134,6 +136,8 @@ def test_a_file_of_unclear_meaning_is_refused(path, arrays, message):
         ({"raw.times": None}, "lacks the array 'raw.times'"),
         ({"raw.offsets": [0, 9]}, "do not fit its bytes"),
         ({"metadata": '{"rbnb": 2}'}, "has version 2"),
+        ({"metadata": '{"rbnb": ' + "[" * 100_000}, "cannot be read as an NPZ file"),
+        ({"raw": np.zeros((2, 2), "u1")}, "the bytes of 'raw' are not a list"),
     ],
 )
 def test_an_export_that_was_spoilt_is_refused(window, path, changes, message):
@@ -151,3 +155,46 @@ def test_a_damaged_file_is_refused(window, path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(rbnb.Error, match="cannot be read as an NPZ file"):
         read(path)
+
+
+def npy_of(shape, descr="'<f8'"):
+    header = f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}".encode()
+    return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + bytes(100)
+
+
+def save_beside_times(path, member, compression=zipfile.ZIP_DEFLATED):
+    np.save(times := io.BytesIO(), TIMES)
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        archive.writestr("t.npy", times.getvalue())
+        archive.writestr("x.npy", member)
+
+
+@pytest.mark.parametrize(
+    ("member", "message"),
+    [
+        (npy_of((3, -1)), r"cannot have the shape \(3, -1\)"),
+        (npy_of((3, -2, -2)), "cannot have the shape"),
+        (npy_of((3, True)), "cannot have the shape"),
+        (npy_of((3, 0, 10**30)), "cannot have the shape"),
+        (npy_of((3, 10**6)), "is cut off"),
+        (npy_of("(3,"), "header of the array 'x' is damaged"),
+        (npy_of("{[]: 1}"), "header of the array 'x' is damaged"),
+        (npy_of((3,), "()"), "header of the array 'x' is damaged"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\x7f", "header of the array 'x' is damaged"),
+    ],
+    ids=range(9),
+)
+def test_a_header_that_no_array_can_have_is_refused(path, member, message):
+    save_beside_times(path, member)
+    with pytest.raises(rbnb.InvalidArgument, match=message):
+        read(path)
+
+
+def test_what_would_unpack_without_a_bound_is_refused_unread(path, monkeypatch):
+    save_beside_times(path, npy_of((3,)), zipfile.ZIP_BZIP2)
+    with pytest.raises(rbnb.InvalidArgument, match="not compressed as numpy does it"):
+        NpzRecording(path)
+    monkeypatch.setattr("rbnb.model.channel.MAX_FRAME_BYTES", 1 << 20)
+    np.savez_compressed(path, t=TIMES, x=np.zeros(3, "S2000000"))
+    with pytest.raises(rbnb.InvalidArgument, match="over the limit"):
+        NpzRecording(path)

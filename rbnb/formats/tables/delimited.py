@@ -27,6 +27,8 @@ from rbnb.model.channel import check_channel_count
 _EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
 _HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
 _NUMBER = re.compile(r"[+-]?[\d.,]")
+_DECIMAL = re.compile(r"[+-]?\d+(?:[.,](\d*))?")
+_MIN_ROWS_OF_A_FORM = 5
 _PIECE_CELLS = 1 << 19
 _PIECE_CHARACTERS = 4 << 20
 
@@ -116,7 +118,7 @@ class DelimitedTable:
                 continue
             self._line = before + reader.line_num
             short = len(cells) < count and not layout.short_rows
-            if last and filled_cells(cells) and self._is_cut(cells, short):
+            if last and filled_cells(cells) and self._is_cut(cells, short, number):
                 self._strays.cut_off(number)
             elif short or any(map(str.strip, cells[count:])) or not cells:
                 cause = f"the header names {count} columns, but this row has {len(cells)}"
@@ -137,10 +139,21 @@ class DelimitedTable:
             raise BadLine(self._line + 1, "a quote opens here, and never closes")
         return True
 
-    def _is_cut(self, cells: list[str], short: bool) -> bool:
+    def _is_cut(self, cells: list[str], short: bool, line: int) -> bool:
         usual = min(self._width, len(self.headings))
         half = cells[-1].endswith(HALF_A_CHARACTER) or _HALF_A_NUMBER.fullmatch(cells[-1].strip())
-        return short or len(cells) < usual or bool(half)
+        return short or len(cells) < usual or bool(half) or self._lacks_decimals(cells, line)
+
+    def _lacks_decimals(self, cells: list[str], line: int) -> bool:
+        """Whether its last number has fewer decimals than the first rows are all padded to."""
+        above = [row.cells for row in self._layout.rows if row.number < line]
+        column = [row[-1] for row in above if len(row) == len(cells)] + cells[-1:]
+        *numbers, last = (_DECIMAL.fullmatch(cell.strip()) for cell in column)
+        decimals = [each[1] or "" for each in numbers if each]
+        if not last or len(decimals) < _MIN_ROWS_OF_A_FORM:
+            return False
+        padded = len({*map(len, decimals)}) == 1 and any(each.endswith("0") for each in decimals)
+        return padded and len(last[1] or "") < len(decimals[0])
 
 
 def _titles(layout: Layout) -> list[str]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,15 @@ from rbnb.formats.tables.strays import Strays
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
 from rbnb.formats.tables.text_file import TextFile, lines_in
 from rbnb.formats.tables.values import MISSING, ValueColumn
-from rbnb.model.channel import MAX_DIMENSIONS, Channel, check_channel_count
+from rbnb.model.channel import MAX_CHANNELS, MAX_DIMENSIONS, Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import Int64s
 
 # Numbers that JSON or JavaScript cannot hold, and that an export therefore puts in quotes.
 _QUOTED_NUMBER = re.compile(r"-?(?:Infinity|[1-9]\d{15,19})")
 _NULL = "NaN"
+_MAX_CELLS = 4 << 20  # of the rows that are handed on together, in which even a gap takes room
+_MAX_PREFIX = 1000  # each field of an object repeats the names above it
 
 
 class _Bare(str):
@@ -107,7 +110,7 @@ class JsonTable:
             raise NoRows("it has no rows")
         objects = (line for line in head if line.lstrip().startswith("{"))
         try:
-            first = dict(_fields(_decode(next(objects).rstrip().rstrip(","))))
+            first = dict(_fields_of(next(objects).rstrip().rstrip(",")))
         except (StopIteration, ValueError, RecursionError):
             raise InvalidArgument(
                 "it is not JSON Lines, with one whole object on each line"
@@ -140,14 +143,12 @@ class JsonTable:
 
     def _rows(self, lines: list[str], *, last: bool) -> Iterator[Rows]:
         numbers: list[int] = []
-        found: dict[int, list[tuple[int, Any]]] = {
-            place: [] for place in range(len(self.first_row))
-        }
+        found: dict[int, list[tuple[int, Any]]] = {}
         for self._line, line in enumerate(lines, self._line + 1):  # noqa: B020
             if (text := line.strip().rstrip(",")) in ("", "[", "]"):
                 continue
             try:
-                fields = list(_fields(_decode(text)))
+                fields = _fields_of(text)
             except (ValueError, AttributeError, RecursionError) as error:
                 if last and text.startswith("{"):
                     self._strays.cut_off(self._line)
@@ -158,6 +159,15 @@ class JsonTable:
             for name, value in fields:
                 found.setdefault(self._place(name), []).append((len(numbers), value))
             numbers.append(self._line)
+            if len(numbers) * (len(found) + len(self.first_row)) > _MAX_CELLS:
+                yield from self._joined(numbers, found)
+                numbers, found = [], {}
+        yield from self._joined(numbers, found)
+
+    def _joined(
+        self, numbers: list[int], found: dict[int, list[tuple[int, Any]]]
+    ) -> Iterator[Rows]:
+        found = {place: [] for place in range(len(self.first_row))} | found
         yield Rows(np.empty(0, np.int64), {})  # the new headings get their columns
         cells = {place: self._cells(place, each, numbers) for place, each in found.items()}
         yield Rows(np.array(numbers, np.int64), cells)
@@ -174,7 +184,14 @@ class JsonTable:
         return pa.array(cells, pa.string())
 
 
+def _fields_of(line: str) -> list[tuple[str, Any]]:
+    """Of too many fields, only enough to be refused."""
+    return list(islice(_fields(_decode(line)), MAX_CHANNELS + 2))
+
+
 def _fields(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if len(prefix) > _MAX_PREFIX:
+        raise ValueError
     for name, value in row.items():
         if type(value) is dict:
             yield from _fields(value, f"{prefix}{name}/")

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from rbnb.formats.recording import NoRows, short_names
+from rbnb.formats.tables.parquet_batches import Batches, open_parquet
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
 from rbnb.formats.tables.values import marked_numbers, samples_of, unmarked
 from rbnb.model.channel import NUMBER_DTYPES, Channel
@@ -20,7 +20,6 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import Int64s
 from rbnb.model.timing import to_rate
 
-_CHUNK_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = 16 << 20
 
 
@@ -34,7 +33,8 @@ class ParquetTable:
         self._path, self._progress = path, progress
         self.titles: list[str] = []
         self.notes: list[str] = []
-        with self._open() as file:
+        with open_parquet(path) as file:
+            self._counts = [*map(Batches(path, file).rows_in, range(file.num_row_groups))]
             first = next(file.iter_batches(1), None)
             self._fields = pa.Table.from_batches([], file.schema_arrow).flatten().schema
         if first is None:
@@ -53,13 +53,9 @@ class ParquetTable:
 
     def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
         done, size = 0, self._path.stat().st_size
-        with self._open() as file:
-            for group in range(file.num_row_groups):
+        with open_parquet(self._path) as file:
+            for group, count in enumerate(self._counts):
                 about = file.metadata.row_group(group)
-                row_bytes = max(
-                    about.total_byte_size / max(about.num_rows, 1), 8 * len(self._fields)
-                )
-                count = math.ceil(_CHUNK_BYTES * min(max(len(self._fields) / 16, 1), 8) / row_bytes)
                 for batch in file.iter_batches(count, [group], use_threads=False):
                     # Repeated values take far more room here than in the file.
                     step = math.ceil(len(batch) / math.ceil(batch.nbytes / _MAX_CHUNK_BYTES or 1))
@@ -68,9 +64,6 @@ class ParquetTable:
                         lines = np.arange(done + 1, (done := done + len(part)) + 1)
                         yield Rows(lines, dict(enumerate(_columns(part))))
                 self._progress(size * about.num_rows // file.metadata.num_rows)
-
-    def _open(self) -> Any:
-        return pyarrow.parquet.ParquetFile(self._path, buffer_size=1 << 16, pre_buffer=False)
 
 
 class TypedColumn:
@@ -136,8 +129,10 @@ def _columns(batch: pa.RecordBatch) -> list[pa.Array]:
 
 def _dtype_of(kind: pa.DataType) -> str | None:
     types = pa.types
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return str(np.dtype(kind.to_pandas_dtype()).name)
+    if types.is_integer(kind) or types.is_boolean(kind):
+        return str(kind)
+    if types.is_floating(kind):
+        return f"float{kind.bit_width}"
     if types.is_decimal(kind) or types.is_null(kind):
         return "float64"
     if types.is_nested(kind):
@@ -152,7 +147,12 @@ def _description(field: pa.Field) -> dict[str, Any]:
         described = json.loads((field.metadata or {}).get(b"rbnb", b"{}"))
         if described.get("rate"):
             described["rate"] = to_rate(Fraction(described["rate"]))
-    except (AttributeError, ValueError, ZeroDivisionError):
+        if any(type(size) is not int for size in described.get("shape") or ()):
+            raise TypeError
+        for key, kind in {"dtype": str, "attributes": dict}.items():
+            if not isinstance(described.get(key, kind()), kind):
+                raise TypeError
+    except (ArithmeticError, AttributeError, RecursionError, TypeError, ValueError):
         raise InvalidArgument(f"the metadata of column {field.name!r} is damaged") from None
     return dict(described)
 

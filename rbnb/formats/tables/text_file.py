@@ -42,11 +42,15 @@ class TextFile:
     def head(self) -> list[str]:
         """The first lines, with their ends."""
         lines: list[str] = []
-        with self._open() as (file, raw):
-            while len(lines) < _HEAD_LINES and (len(lines) < 10 or raw.tell() < _HEAD_CHARACTERS):
+        size = 0  # in characters, since the file may be compressed
+        with self._open() as (file, _):
+            while len(lines) < _HEAD_LINES and size < (
+                MAX_LINE if len(lines) < 10 else _HEAD_CHARACTERS
+            ):
                 if not (line := _line_of(file)):
                     break
                 lines.append(line)
+                size += len(line)
         if lines and lines[0].count("\0") * 3 > len(lines[0]):
             raise UnicodeError
         return lines

@@ -2,14 +2,13 @@
 
 import math
 import socket
-import tomllib
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rbnb.formats.cron import Cron
-from rbnb.formats.settings import Table, misplaced_keys, named_tables, read_text, whole
+from rbnb.formats.settings import Table, misplaced_keys, named_tables, parse_toml, read_text, whole
 from rbnb.jobs.agent.file_names import check_template, style_for
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import (
@@ -68,8 +67,8 @@ class AgentConfig(NamedTuple):
 def read_agent_config(path: Path) -> AgentConfig:
     text = read_text(path, "agent's file")
     try:
-        return _config(tomllib.loads(text), path.absolute().parent)
-    except (InvalidArgument, tomllib.TOMLDecodeError) as error:
+        return _config(parse_toml(text), path.absolute().parent)
+    except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
 
 

@@ -171,3 +171,21 @@ def test_what_is_left_out_or_changed_is_stated(read, text, note):
 def test_a_file_that_cannot_be_read_rightly_is_refused(read, text, hints, message):
     with pytest.raises(InvalidArgument, match=message):
         read(text, **hints)
+
+
+@pytest.mark.parametrize(
+    ("above", "last", "whole"),
+    [
+        ("21.50", "2", False),
+        ("21.50", "21.", False),
+        ("21.50", "21.7", False),
+        ("21.50", "9.75", True),
+        ("21.55", "21.7", True),  # nothing shows that its writer pads with zeros
+        ("21.5", "21.7", True),
+    ],
+)
+def test_a_last_number_that_lacks_its_columns_decimals_is_cut_off(read, above, last, whole):
+    cells = ["21.25", "21.38", above, "21.61", "21.72", last]
+    table = read("time,a\n" + "\n".join(f"{n},{cell}" for n, cell in enumerate(cells)))
+    assert table.values["a"] == [*map(float, cells if whole else cells[:-1])]
+    assert ("line, 7, is cut off" in table.notes) != whole

@@ -1,0 +1,98 @@
+"""How many rows of a Parquet file to decode at a time.
+
+Its size on disk says little. Dictionaries, run lengths and compression can each make a few
+kilobytes into gigabytes, so the decoded size is worked out first, from the footer.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.limits import format_size
+
+_BATCH_BYTES = 1 << 20  # for up to 16 columns, and up to eight times as much for more
+_MAX_BATCH_BYTES = 32 << 20  # if every row should have the longest text of its column
+# What cannot be decoded in parts may be as large as a row group of an export, or else must be in
+# proportion to the file.
+MAX_WHOLE_BYTES = 100 << 20
+_MAX_RATIO = 1000
+
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT96": 12}
+_NARROW_WIDTHS = {"INT_8": 1, "UINT_8": 1, "INT_16": 2, "UINT_16": 2}
+
+
+def open_parquet(path: Path, **options: Any) -> Any:
+    return pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, **options)
+
+
+class Batches:
+    def __init__(self, path: Path, file: Any) -> None:
+        self._path, self._metadata = path, file.metadata
+        self._leaves = list(file.schema)
+        self._padding = sum(_padding(field.type) for field in file.schema_arrow)
+
+    def rows_in(self, group: int) -> int:
+        """For a batch of this row group. It refuses one that cannot be read in little memory."""
+        about = self._metadata.row_group(group)
+        rows = max(about.num_rows, 1)
+        chunks = [about.column(place) for place in range(about.num_columns)]
+        packed = sum(each.total_compressed_size for each in chunks)
+        allowed = max(MAX_WHOLE_BYTES, _MAX_RATIO * packed)
+        # A page is unpacked whole, and the footer does not say how many pages a column has.
+        whole = pages = sum(each.total_uncompressed_size for each in chunks)
+        _check(whole, allowed, group)
+        usual, longest, deltas = self._padding, 0, 0
+        for place, (leaf, chunk) in enumerate(zip(self._leaves, chunks, strict=True)):
+            text = self._longest_in_dictionary(group, place, chunk)
+            decoded = chunk.num_values * (_width(leaf) + text * bool(leaf.max_repetition_level))
+            usual += decoded // rows
+            longest += text
+            if chunk.num_values % rows:  # its arrays differ in length, so one row may have it all
+                whole += decoded
+            if "DELTA_BYTE_ARRAY" in chunk.encodings:  # each value may repeat the one before
+                deltas += chunk.total_uncompressed_size
+        _check(max(whole, usual), allowed, group)
+        wanted = _BATCH_BYTES * min(max(len(chunks) / 16, 1), 8)
+        count = wanted / max(pages / rows, usual, 8 * len(chunks), 1)
+        return math.ceil(min(count, _MAX_BATCH_BYTES / (longest or 1), allowed / (deltas or 1)))
+
+    def _longest_in_dictionary(self, group: int, place: int, chunk: Any) -> int:
+        """At least the bytes of the longest text or blob that the rows of a column can repeat."""
+        if chunk.physical_type != "BYTE_ARRAY" or "DICTIONARY" not in "".join(chunk.encodings):
+            return 0
+        if chunk.total_uncompressed_size * chunk.num_values <= _BATCH_BYTES:
+            return int(chunk.total_uncompressed_size)
+        with open_parquet(self._path, metadata=self._metadata, read_dictionary=[place]) as file:
+            cells = next(file.reader.iter_batches(1, [group], [place], False)).column(0)
+        while pa.types.is_nested(cells.type):
+            cells = cells.field(0) if pa.types.is_struct(cells.type) else cells.values
+        if not pa.types.is_dictionary(cells.type) or not len(cells.dictionary):
+            return int(chunk.total_uncompressed_size)
+        return int(pc.max(pc.binary_length(cells.dictionary)).as_py())
+
+
+def _check(nbytes: int, allowed: int, group: int) -> None:
+    if nbytes > allowed:
+        raise InvalidArgument(
+            f"row group {group + 1} unpacks to {format_size(nbytes)} at once, over {_MAX_RATIO:,}"
+            " times its size in the file: write it with smaller row groups, or smaller values"
+        )
+
+
+def _width(leaf: Any) -> int:
+    if leaf.physical_type == "FIXED_LEN_BYTE_ARRAY":
+        return int(leaf.length)
+    return _NARROW_WIDTHS.get(leaf.converted_type) or _WIDTHS.get(leaf.physical_type, 8)
+
+
+def _padding(kind: pa.DataType, count: int = 1) -> int:
+    """The bytes that a null takes among lists of a fixed size, though the file holds none."""
+    count *= getattr(kind, "list_size", 1)
+    if kind.num_fields:
+        return sum(_padding(kind.field(at).type, count) for at in range(kind.num_fields))
+    return 0 if count == 1 else count * (kind.byte_width if pa.types.is_integer(kind) else 8)
