@@ -23,20 +23,19 @@ from rbnb import cluster
 from rbnb.jobs.service import JobsService
 from rbnb.mirror.resident import Resident
 from rbnb.model.address import split_address
-from rbnb.model.errors import Unavailable
 from rbnb.model.limits import to_size
 from rbnb.server.access import Access
 from rbnb.server.config import Config, ConfigLike, http_address, read_config
 from rbnb.server.gate import Gate
 from rbnb.server.hub import Hub
 from rbnb.server.journal import Journal
-from rbnb.server.listening import check_exposure, listen_on
+from rbnb.server.listening import bind_grpc, check_exposure, grpc_connection_limit, listen_on
 from rbnb.server.recorder import Recorder
 from rbnb.server.service import SERVICES, RingsService
 from rbnb.store.store import Store
 from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials
-from rbnb.wire.transport import SERVER_OPTIONS
+from rbnb.wire.transport import server_options
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -123,7 +122,7 @@ class Server:
                 self._journal.log.warning("%s", warning)
             undo.callback(lambda: _run(store.leave()))
             _run(store.join())
-            port = _run(self._start(store, make_service, settings, f"{host}:{port}", credentials))
+            port = _run(self._start(store, make_service, settings, host, port, credentials))
             undo.callback(self._hub.close)
             undo.callback(lambda: _run(self._stop()))
             self.url = self._start_http(*site, port, settings, undo) if site else None
@@ -164,19 +163,15 @@ class Server:
         store: Store,
         make_service: type[RingsService],
         config: Config,
-        listen: str,
+        host: str,
+        port: int,
         credentials: Any,
     ) -> int:
         log = self._journal.log
         gate = Gate(Access(config.grants), log)
-        self._grpc = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[gate])
-        try:
-            if credentials:
-                port = self._grpc.add_secure_port(listen, credentials)
-            else:
-                port = self._grpc.add_insecure_port(listen)
-        except RuntimeError:
-            raise Unavailable(f"cannot listen on {listen}: the port is busy") from None
+        options = server_options(grpc_connection_limit())
+        self._grpc = grpc.aio.server(options=options, interceptors=[gate])
+        port = bind_grpc(self._grpc, host, port, credentials)
         self._hub = Hub(store, log)
         self._service = make_service(self._hub, gate, config)
         await self._service.start()
@@ -200,7 +195,7 @@ class Server:
         await self._jobs.start()
         await self._grpc.start()
         self._mirrors = [Resident(mirror, self._service) for mirror in config.mirrors]
-        return int(port)
+        return port
 
     async def _stop(self) -> None:
         await asyncio.gather(*(mirror.stop() for mirror in self._mirrors))

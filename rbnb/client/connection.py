@@ -16,6 +16,7 @@ from rbnb.wire.bulk import parse
 from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.links import encoded
+from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import FOR_CLIENTS, METHODS, OF_MANY, client_options, path_of, to_error
 
 FIRST_RETRY_SECONDS = 0.05
@@ -111,7 +112,8 @@ class Connection:
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
         self._choice = Choice(endpoint.addresses)
         self._chosen = endpoint.addresses[0]  # for the last call
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()  # notified when a lookup ends, and by `close`
+        self._resolver = Resolver()
         self._channels: dict[str, _Channel] = {}  # by address, once a call needs one
 
     def stream(
@@ -123,12 +125,14 @@ class Connection:
         metadata: Sequence[tuple[str, str]] = (),
         begun: Callable[[Callable[[], object]], object] | None = None,
         home: str = "",
+        start_by: float = math.inf,
     ) -> Replies:
         """Start a call that streams its replies, and wait for the first.
 
-        Before that wait, `begun` is given the means to cancel the call.
+        Before that wait, `begun` is given the means to cancel the call. `start_by` is a deadline on
+        the monotonic clock for finding the server, and unlike `timeout` does not end the call.
         """
-        call, explain = self._start(method, request, timeout, metadata, home, unary=False)
+        call, explain = self._start(method, request, timeout, metadata, home, start_by, unary=False)
         try:
             if begun:
                 begun(call.cancel)
@@ -148,7 +152,7 @@ class Connection:
         return self.stream(method, request, timeout - (time.monotonic() - began), **more)
 
     def unary(self, method: str, request: Any) -> Any:
-        call, explain = self._start(method, request, math.inf, (), "", unary=True)
+        call, explain = self._start(method, request, math.inf, (), "", math.inf, unary=True)
         try:
             return call.result()
         except grpc.RpcError as failure:
@@ -157,6 +161,7 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             self.closed, channels = True, [*self._channels.values()]
+            self._lock.notify_all()
         for channel in channels:
             self._drop(channel)
 
@@ -167,13 +172,15 @@ class Connection:
         timeout: float,
         metadata: Sequence[tuple[str, str]],
         home: str,
+        start_by: float,
         *,
         unary: bool,
     ) -> tuple[Any, _Explain]:
         deadline = time.monotonic() + timeout
-        self._chosen = address = self._choose(home or self._home, deadline)
+        start_by = min(start_by, deadline)
+        self._chosen = address = self._choose(home or self._home, start_by)
         with self._lock:
-            channel = self._channel(address)
+            channel = self._channel(address, start_by)
             start = channel.method(method)
             limit = None if timeout > 1e9 else max(deadline - time.monotonic(), 0)
             call = (start.future if unary else start)(
@@ -189,23 +196,42 @@ class Connection:
         for address in order:
             if self._choice.is_trusted(address):
                 return address
-            seconds = max(min(HEALTH_SECONDS, deadline - time.monotonic()), 0)
-            with self._lock:
-                check = self._channel(address).grpc.unary_unary(HEALTH_CHECK)
-                answer = check.future(b"", timeout=seconds)
-            healthy = not answer.cancelled() and not answer.exception()
-            self._choice.note(address, healthy=healthy and answer.result() == SERVING)
+            self._choice.note(address, healthy=self._is_healthy(address, deadline))
             if self._choice.is_trusted(address):
                 return address
         return order[0]
 
-    def _channel(self, address: str) -> "_Channel":
+    def _is_healthy(self, address: str, deadline: float) -> bool:
+        with self._lock:
+            try:
+                channel = self._channel(address, min(time.monotonic() + HEALTH_SECONDS, deadline))
+            except Unavailable:
+                return False
+            seconds = max(min(HEALTH_SECONDS, deadline - time.monotonic()), 0)
+            answer = channel.grpc.unary_unary(HEALTH_CHECK).future(b"", timeout=seconds)
+        if answer.code() == grpc.StatusCode.UNAVAILABLE:
+            self._drop(channel)
+        return bool(answer.code() == grpc.StatusCode.OK and answer.result() == SERVING)
+
+    def _channel(self, address: str, deadline: float) -> "_Channel":
+        """The caller holds the lock, which is released while a name is looked up."""
+        if not self.closed and address not in self._channels:
+            lookup = self._resolver.target_of(address)
+            lookup.add_done_callback(lambda _: self._notify())
+            left = deadline - time.monotonic()
+            if not wait_until(self._lock, lambda: lookup.done() or self.closed, left):
+                raise Timeout(f"the name in {address} did not resolve in time")
+            if not self.closed and address not in self._channels:
+                options = [*client_options(address, self.ping_seconds), *self._options]
+                credentials = self.endpoint.credentials
+                self._channels[address] = _Channel(address, lookup.result(), credentials, options)
         if self.closed:
             raise self._closed()
-        if address not in self._channels:
-            options = [*client_options(self.ping_seconds), *self._options]
-            self._channels[address] = _Channel(address, self.endpoint.credentials, options)
         return self._channels[address]
+
+    def _notify(self) -> None:
+        with self._lock:
+            self._lock.notify_all()
 
     def _explain(self, channel: "_Channel", failure: grpc.RpcError) -> Error:
         if self.closed:
@@ -225,6 +251,7 @@ class Connection:
             if channel is not self._channels.get(channel.address):
                 return
             del self._channels[channel.address]
+            self._resolver.forget(channel.address)
         channel.grpc.close()
 
     def _closed(self) -> Closed:
@@ -232,8 +259,10 @@ class Connection:
 
 
 class _Channel:
-    def __init__(self, address: str, credentials: Any, options: Sequence[tuple[str, int]]) -> None:
-        self.address, target = address, f"dns:///{address}"
+    def __init__(
+        self, address: str, target: str, credentials: Any, options: Sequence[tuple[str, int | str]]
+    ) -> None:
+        self.address = address
         if credentials:
             self.grpc = grpc.secure_channel(target, credentials, options)
         else:

@@ -73,7 +73,9 @@ class _Line:
         self._requests.put(request)
         try:
             if self._replies is None:
-                self._replies = connection.stream("Call", self._messages(), begun=self._begun)
+                self._replies = connection.stream(
+                    "Call", self._messages(), begun=self._begun, start_by=deadline
+                )
                 self._incoming = iter(self._replies)
             reply = _next(self._incoming)
         except BaseException as error:

@@ -17,7 +17,7 @@ from nats.errors import Error as NatsError
 
 from rbnb.model.errors import InvalidArgument, StorageFull, Unavailable, Unreachable
 from rbnb.server.link_config import ClusterConfig, split_url
-from rbnb.wire.tls import client_context
+from rbnb.wire.tls import TLS, client_context
 
 T = TypeVar("T")
 
@@ -55,7 +55,8 @@ class JetStream:
         self.title = f"NATS at {','.join(address for _, _, address in self._urls)}"
         self.log = log
         self.connections = 1  # so far
-        self._tls = config.tls
+        asks_for_tls = any(scheme == "tls" for scheme, _, _ in self._urls)
+        self._tls = config.tls or (TLS() if asks_for_tls else None)
         self._client = Client()
         self._numbers = count()
         self._asked: dict[str, asyncio.Future[Msg | None]] = {}

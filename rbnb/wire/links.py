@@ -12,6 +12,7 @@ from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import (
     FOR_CLIENTS,
     FOR_TABLES,
@@ -66,6 +67,7 @@ class Remote:
         self._compression = grpc.Compression.Gzip if compress else None
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
         self._choice = Choice(endpoint.addresses)
+        self._resolver = Resolver()
         self._channels: dict[str, Any] = {}
 
     async def close(self) -> None:
@@ -81,7 +83,11 @@ class Remote:
             while (request := await requests.get()) is not None:
                 yield request
 
-        channel, path = self._channel(address), path_of(method)
+        try:
+            channel, path = await self._channel(address), path_of(method)
+        except Unavailable as error:
+            yield _Unresolved(error)
+            return
         options = {"metadata": self.endpoint.metadata, "compression": self._compression}
         if METHODS[method].client_streaming:
             requests.put_nowait(encoded(first))
@@ -107,8 +113,7 @@ class Remote:
                 error = Denied(f"{address} refuses the link: {text}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
                 self._choice.note(address, healthy=False)
-                # A new channel tries at once, where this one would back off. Its calls end it.
-                self._channels.pop(address, None)
+                self._drop(address)
             raise error from None
 
     async def _choose(self) -> str:
@@ -116,26 +121,58 @@ class Remote:
         for address in order:
             if self._choice.is_trusted(address):
                 return address
-            check = self._channel(address).unary_unary(HEALTH_CHECK)
-            try:
-                healthy = await check(b"", timeout=HEALTH_SECONDS) == SERVING
-            except grpc.aio.AioRpcError:
-                healthy = False
+            healthy = await self._is_healthy(address)
             self._choice.note(address, healthy=healthy)
             if healthy:
                 return address
         return order[0]
 
-    def _channel(self, address: str) -> Any:
-        if address not in self._channels:
-            target, credentials = f"dns:///{address}", self.endpoint.credentials
-            options = client_options(self.ping_seconds)
+    async def _is_healthy(self, address: str) -> bool:
+        try:
+            channel = await asyncio.wait_for(self._channel(address), HEALTH_SECONDS)
+            check = channel.unary_unary(HEALTH_CHECK)
+            return bool(await check(b"", timeout=HEALTH_SECONDS) == SERVING)
+        except (Unavailable, TimeoutError):
+            return False
+        except grpc.aio.AioRpcError as failure:
+            if failure.code() == grpc.StatusCode.UNAVAILABLE:
+                self._drop(address)
+            return False
+
+    def _drop(self, address: str) -> None:
+        """A new channel tries at once, where this one would back off. Its calls end it."""
+        self._channels.pop(address, None)
+        self._resolver.forget(address)
+
+    async def _channel(self, address: str) -> Any:
+        if address in self._channels:
+            return self._channels[address]
+        target = await asyncio.wrap_future(self._resolver.target_of(address))
+        if address not in self._channels:  # another call may have made it meanwhile
+            credentials = self.endpoint.credentials
+            options = client_options(address, self.ping_seconds)
             self._channels[address] = (
                 grpc.aio.secure_channel(target, credentials, options)
                 if credentials
                 else grpc.aio.insecure_channel(target, options)
             )
         return self._channels[address]
+
+
+class _Unresolved:
+    """A call to a name that does not resolve. As any broken link, it fails when it is read."""
+
+    def __init__(self, error: Unavailable) -> None:
+        self._error = error
+
+    def send(self, message: Message | bytes) -> None:
+        pass
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        raise self._error
 
 
 class _Call:

@@ -1,6 +1,8 @@
 """Certificates, from PEM files to gRPC's credentials."""
 
+import base64
 import os
+import re
 import ssl
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -9,6 +11,20 @@ from typing import Any, NoReturn
 import grpc
 
 from rbnb.model.errors import InvalidArgument
+
+# The kinds of key that gRPC can use, each as the DER that names it in a certificate. With another,
+# its handshakes fail and it does not say why. An authority only signs, so it may have a few more.
+_OWN_KEYS = {
+    "RSA": "06092a864886f70d010101",
+    "P-256": "06072a8648ce3d020106082a8648ce3d030107",
+    "P-384": "06072a8648ce3d020106052b81040022",
+}
+_AUTHORITY_KEYS = _OWN_KEYS | {
+    "P-224": "06072a8648ce3d020106052b81040021",
+    "P-521": "06072a8648ce3d020106052b81040023",
+    "Ed25519": "302a300506032b6570",
+}
+_CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----([^-]*)-----END")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +46,13 @@ class TLS:
 
 
 def channel_credentials(tls: TLS) -> Any:
-    ca, certificate, key = _read(tls)
+    ca, certificate, key = _read_for_grpc(tls)
     return grpc.ssl_channel_credentials(ca, key, certificate)
 
 
 def server_credentials(tls: TLS) -> Any:
     """With a `ca`, every client must show a certificate from it."""
-    ca, certificate, key = _read(tls)
+    ca, certificate, key = _read_for_grpc(tls)
     return grpc.ssl_server_credentials([(key, certificate)], ca, require_client_auth=bool(ca))
 
 
@@ -45,9 +61,37 @@ def client_context(tls: TLS) -> ssl.SSLContext:
     _read(tls)
     ca, certificate, key = (each and Path(each).expanduser() for each in astuple(tls))
     context = ssl.create_default_context(cafile=ca)
+    # From Python 3.13 on, the default refuses an authority as `openssl req -x509` makes it, for
+    # lack of a key usage. gRPC accepts it. The chain, the dates and the name are still checked.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if certificate:
         context.load_cert_chain(certificate, key)
     return context
+
+
+def _read_for_grpc(tls: TLS) -> list[bytes | None]:
+    ca, certificate, _ = contents = _read(tls)
+    if certificate:
+        own, *issuers = _certificates_in(certificate)
+        _check_key(f"the key of {tls.certificate}", [own], _OWN_KEYS)
+        for issuer in issuers:
+            _check_key(f"the key of an authority in {tls.certificate}", [issuer], _AUTHORITY_KEYS)
+    if ca:
+        _check_key(f"the key of the authority {tls.ca}", _certificates_in(ca), _AUTHORITY_KEYS)
+    return contents
+
+
+def _certificates_in(pem: bytes) -> list[bytes]:
+    return [base64.b64decode(text) for text in _CERTIFICATE.findall(pem)]
+
+
+def _check_key(what: str, certificates: list[bytes], kinds: dict[str, str]) -> None:
+    """One usable certificate is enough, since a bundle may hold others that are never needed."""
+    if not any(bytes.fromhex(mark) in each for mark in kinds.values() for each in certificates):
+        raise InvalidArgument(
+            f"gRPC cannot use {what}, which is none of {', '.join(kinds)}:"
+            " make a new one, as with `openssl req -newkey rsa:3072`"
+        )
 
 
 def _read(tls: TLS) -> list[bytes | None]:
@@ -75,6 +119,10 @@ def _read(tls: TLS) -> list[bytes | None]:
     if certificate and key:
         try:
             context.load_cert_chain(certificate, key, encrypted)
-        except ssl.SSLError:
+        except ssl.SSLError as error:
+            if str(error.reason).endswith(("_TOO_SMALL", "_TOO_WEAK")):
+                raise InvalidArgument(
+                    f"{certificate} has a key or a signature that is too weak for TLS"
+                ) from None
             raise InvalidArgument(f"{key} is not the PEM key of {certificate}") from None
     return contents

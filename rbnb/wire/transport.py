@@ -30,6 +30,8 @@ METHODS = {
 CLIENT_PING_SECONDS = 15
 CLUSTER_PING_SECONDS = 3  # with another server to turn to
 _SERVER_PING_SECONDS = 600
+# A gRPC client gives up on a handshake after as long.
+HANDSHAKE_SECONDS = 20
 
 
 def longer_ping(seconds: int) -> int:
@@ -51,16 +53,22 @@ def _options(ping_seconds: int) -> list[tuple[str, int]]:
     ]
 
 
-SERVER_OPTIONS = [
-    *_options(_SERVER_PING_SECONDS),
-    ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
-    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
-]
+def server_options(connections: int) -> list[tuple[str, int]]:
+    return [
+        *_options(_SERVER_PING_SECONDS),
+        ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+        ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+        ("grpc.max_allowed_incoming_connections", connections),
+        ("grpc.server_handshake_timeout_ms", 1000 * HANDSHAKE_SECONDS),
+        # Or a client that vanished between two calls would keep its connection for ever.
+        ("grpc.keepalive_permit_without_calls", 1),
+    ]
 
 
-def client_options(ping_seconds: int) -> list[tuple[str, int]]:
+def client_options(address: str, ping_seconds: int) -> list[tuple[str, int | str]]:
     return [
         *_options(ping_seconds),
+        ("grpc.default_authority", address),  # the name that the server's certificate must have
         ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback
         ("grpc.enable_retries", 0),
         ("grpc.initial_reconnect_backoff_ms", 100),
@@ -171,9 +179,11 @@ def _unreachable(details: str, address: str, tls: bool, advice: Advice) -> str:
             return f"TLS to the server at {address} failed, since {cause.format(tls=advice.tls)}"
     # A server that wants TLS, or a certificate, just hangs up.
     if "failed to connect" in details and any(sign in details for sign in _HUNG_UP):
-        return f"the server at {address} hung up; it may need " + (
+        need = (
             "a client certificate from its authority, or may not use TLS"
             if tls
             else f"TLS: give {advice.tls}"
         )
+        unless = "unless it has too many connections"
+        return f"the server at {address} hung up; {unless}, it may need {need}"
     return f"no rbnb server answers at {address}{advice.elsewhere}"

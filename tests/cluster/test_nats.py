@@ -33,7 +33,7 @@ def test_an_unreachable_nats_is_named_without_its_password(nowhere, tmp_path):
     rbnb.Server(tmp_path).close()
 
 
-def test_a_password_and_tls(tmp_path, pem):
+def test_a_password_and_tls(tmp_path, pem, strict_python, monkeypatch):
     certificate, key = pem / "server.pem", pem / "server.key"
     options = ["--jetstream", "--user", "me", "--pass", "a/b#c@d,e"]
     with Nodes(
@@ -51,6 +51,9 @@ def test_a_password_and_tls(tmp_path, pem):
             join("a", tls=str(pem / "ca.pem"))
         with pytest.raises(rbnb.Unavailable, match="certificate"):
             join("a/b#c@d%2Ce")
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem / "ca.pem"))  # as if the system trusted it
+        url = nodes.urls.replace("nats://", "tls://me:a/b#c@d%2Ce@")
+        rbnb.Server(cluster=url, replicas=1).close()
 
 
 @pytest.mark.parametrize(

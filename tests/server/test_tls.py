@@ -86,6 +86,11 @@ def test_commands_take_tls_from_a_config_file_and_the_environment(pem, tmp_path,
         ("server.key", "server.pem", r"server\.key is not a certificate"),
         ("server.pem", "client.key", r"client\.key is not the PEM key of"),
         ("locked.pem", "locked.key", "has a passphrase"),
+        ("weak.pem", "weak.key", r"weak\.pem has a key or a signature that is too weak"),
+        *(
+            (f"{kind}.pem", f"{kind}.key", f"gRPC cannot use the key of .*{kind}.* none of RSA")
+            for kind in ("ed25519", "ed448", "P-521", "secp256k1", "rsa-pss")
+        ),
     ],
 )
 def test_a_wrong_file_is_named_at_once(pem, nowhere, certificate, key, cause):
@@ -95,6 +100,34 @@ def test_a_wrong_file_is_named_at_once(pem, nowhere, certificate, key, cause):
         rbnb.Sink(nowhere, tls=rbnb.TLS(None, pem / certificate, pem / key))
 
 
+@pytest.mark.parametrize(
+    ("name", "authority"),
+    [("rsa", "rsa"), ("P-384", "P-384"), ("by-ed25519", "ed25519"), ("by-P-521", "P-521")],
+)
+def test_the_keys_that_are_accepted_work_at_both_ends(pem, name, authority):
+    ca = pem / f"{authority}.pem"
+    with serve(pem, name, client_ca=ca) as server:
+        round_trip(server, tls=rbnb.TLS(ca, pem / f"{name}.pem", pem / f"{name}.key"))
+
+
+@pytest.mark.parametrize("kind", ["ed448", "secp256k1", "rsa-pss"])
+def test_an_authority_that_grpc_cannot_check_is_named_at_once(pem, nowhere, tmp_path, kind):
+    def joined(*names):
+        path = tmp_path / "joined.pem"
+        path.write_text("".join((pem / f"{name}.pem").read_text() for name in names))
+        return path
+
+    ca = pem / f"{kind}.pem"
+    with pytest.raises(rbnb.InvalidArgument, match=f"the key of the authority .*{kind}"):
+        serve(pem, client_ca=ca)
+    with pytest.raises(rbnb.InvalidArgument, match=f"the key of the authority .*{kind}"):
+        rbnb.Sink(nowhere, tls=ca)
+    with pytest.raises(rbnb.InvalidArgument, match=r"an authority in .*joined\.pem"):
+        serve(pem, f"by-{kind}", certificate=joined(f"by-{kind}", kind))
+    with serve(pem) as server:
+        round_trip(server, tls=joined(kind, "ca"))
+
+
 def test_http_has_the_same_certificates(pem):
     files = {"certificate": pem / "server.pem", "key": pem / "server.key"}
     with rbnb.Server(
@@ -102,6 +135,7 @@ def test_http_has_the_same_certificates(pem):
     ) as server:
         assert server.url.startswith("https://127.0.0.1:")
         context = ssl.create_default_context(cafile=pem / "ca.pem")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the authority is home-made
         for client in (
             Client(server.url.replace("https", "http")),
             Client(server.url, tls=context),

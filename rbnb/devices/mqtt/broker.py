@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from rbnb.model.address import split_address
 from rbnb.model.errors import InvalidArgument
@@ -79,12 +80,17 @@ def _check_text(what: str, text: str) -> None:
 
 
 def _context(trust: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
+    def encrypted() -> NoReturn:
+        raise InvalidArgument(f"{key or certificate} has a passphrase, which rbnb cannot use")
+
     file = trust
     try:
         context = ssl.create_default_context(cafile=None if trust == "on" else trust)
         if file := certificate:
-            context.load_cert_chain(file, key)
+            context.load_cert_chain(file, key, encrypted)
     except OSError as error:
         why = "it is not the PEM that TLS needs" if isinstance(error, ssl.SSLError) else None
         raise InvalidArgument(f"cannot use {file}: {why or error.strerror}") from None
+    # From Python 3.13 on, the default refuses an authority as `openssl req -x509` makes it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
