@@ -5,8 +5,7 @@ import time
 import pytest
 
 from rbnb.client.source import clock, sessions, source, uplink, waiting
-from rbnb.server import acks, hub
-from rbnb.store import store
+from rbnb.system import clocks as system
 from rbnb.wire.crowd import Crowd
 
 S, MS = 10**9, 10**6
@@ -22,17 +21,17 @@ class Clocks:
         self.now = T0
         self.source_error = self.server_error = 0
         self.source_synchronised = self.server_synchronised = True
-        self._booted = T0 - HOUR
+        self._booted = self._server_booted = T0 - HOUR
         monkeypatch.setattr(clock, "time_ns", lambda: self.now + self.source_error)
-        for module in (time, store):
-            monkeypatch.setattr(module, "time_ns", lambda: self.now + self.server_error)
+        monkeypatch.setattr(time, "time_ns", lambda: self.now + self.server_error)
+        monkeypatch.setattr(system, "steady_ns", lambda: self.now - self._server_booted)
+        monkeypatch.setattr(system, "_boot_or_process", lambda: str(self._server_booted))
         monkeypatch.setattr(sessions, "boot_id", lambda: str(self._booted))
         for module in (clock, sessions, source, uplink, waiting):
             monkeypatch.setattr(module, "steady_ns", self.steady)
         for module in (clock, sessions):
             monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)
-        for module in (acks, hub):
-            monkeypatch.setattr(module, "is_synchronised", lambda: self.server_synchronised)
+        monkeypatch.setattr(system, "is_synchronised", lambda: self.server_synchronised)
         # The sources of earlier tests count as a crowd, whose pause would never end by this clock.
         monkeypatch.setattr(Crowd, "pause", lambda self, stream: 0)
 
@@ -45,6 +44,9 @@ class Clocks:
 
     def reboot_source(self):
         self._booted = self.now - S
+
+    def reboot_server(self):
+        self._server_booted = self.now - S
 
 
 @pytest.fixture

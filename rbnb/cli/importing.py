@@ -92,7 +92,7 @@ def import_(
     **table: Any,
 ) -> None:
     """Store tables, sound files or exports in a ring. A folder stands for its files."""
-    from rbnb.client.admin import TrueClock
+    from rbnb.client.admin import TrueClock, get_status
     from rbnb.formats.tables.hints import Hints
     from rbnb.importer.job import Job
     from rbnb.model.limits import Wish
@@ -111,7 +111,15 @@ def import_(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with rbnb.Sink(server) if name else nullcontext() as sink:
         clock = TrueClock(server).read if name else _own_clock
-        job = Job(name, hints, allow_future, sink, progress, clock)
+        job = Job(
+            name,
+            hints,
+            allow_future,
+            sink,
+            progress,
+            clock,
+            lambda: get_status(server).default_max_bytes,
+        )
         if follow:
             _follow(job, paths, wish, connect)
         else:
@@ -152,7 +160,7 @@ def _once(
         survey, notes = batch.survey, [*notes_on_files(batch.notes)]
         plans = batch.plans(job)
     if job.sink:
-        check_room(survey, job.sink, job.source, wish)
+        check_room(survey, job.sink, job.source, wish, job.default_bytes)
     if not survey.filled:
         notes.append("There is nothing new to store.")
     elif connect:
@@ -185,7 +193,7 @@ def _follow(
         while True:
             try:
                 for plan in follower.plans():
-                    check_room(plan.survey, job.sink, job.source, wish)
+                    check_room(plan.survey, job.sink, job.source, wish, job.default_bytes)
                     writer = writer or connect()
                     notes = [*plan.all_notes, *_store(job, plan, writer)]
                     if not total.contents:

@@ -12,6 +12,7 @@ from rbnb.cli.look import describe_limits
 from rbnb.model.counts import counted
 
 if TYPE_CHECKING:
+    from rbnb.model.limits import Wish
     from rbnb.wire.endpoint import Endpoint
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
@@ -25,9 +26,10 @@ def ring() -> None:
 @ring.command()
 @click.argument("source")
 @options.ring_sizes
+@_yes
 @options.server
-def resize(source: str, server: Endpoint, **sizes: Any) -> None:
-    """Set a ring's limits. Frames that no longer fit are dropped."""
+def resize(source: str, yes: bool, server: Endpoint, **sizes: Any) -> None:
+    """Set a ring's limits. If frames would no longer fit, it asks before it drops them."""
     from rbnb.client.admin import resize_ring
     from rbnb.model.limits import Wish
 
@@ -35,6 +37,8 @@ def resize(source: str, server: Endpoint, **sizes: Any) -> None:
     if not wish.given():
         raise click.UsageError("give --cache, --archive, --max-bytes or --max-age")
     before = _find(server, source)
+    if not yes and (loss := _loss_by_resizing(server, before, wish)):
+        _confirm(f"Resize ring {before.name!r}, and {loss}?", before.name)
     after = resize_ring(server, source, wish)
     click.echo(
         f"Ring {after.name!r} keeps {describe_limits(after)}. It holds"
@@ -79,12 +83,33 @@ def _find(server: Endpoint, source: str) -> rbnb.SourceInfo:
         raise not_found("source", name, [info.name for info in sink.sources()])
 
 
+def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, wish: Wish) -> str:
+    """In words. Empty if it costs no frame."""
+    from rbnb.client.admin import preview_resize
+    from rbnb.model.times import format_time
+
+    preview, losses = preview_resize(server, info.name, wish), []
+    if preview.frames:
+        held = counted(max(len(info.frames), preview.frames + 1), "frame")
+        until = f", up to {format_time(preview.until)}" if preview.HasField("until") else ""
+        losses.append(f"lose the oldest {preview.frames:,} of its {held}{until}")
+    if wish.archive == 0 and info.archive != 0 and info.frames:
+        losses.append("lose all its frames when the server stops")
+    return ", and ".join(losses)
+
+
 def _confirmed(verb: str, server: Endpoint, source: str, yes: bool) -> str:
     info = _find(server, source)
-    question = f"{verb} ring {info.name!r}, and lose its {counted(len(info.frames), 'frame')}?"
+    if not yes:
+        frames = counted(len(info.frames), "frame")
+        _confirm(f"{verb} ring {info.name!r}, and lose its {frames}?", info.name)
+    return info.name
+
+
+def _confirm(question: str, name: str) -> None:
     try:
-        if yes or click.confirm(question):
-            return info.name
+        if click.confirm(question):
+            return
     except click.Abort:
         click.echo()
-    raise click.ClickException(f"ring {info.name!r} is unchanged; answer yes, or pass --yes")
+    raise click.ClickException(f"ring {name!r} is unchanged; answer yes, or pass --yes")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,7 @@ def _show(found: pb.Status, gap: str, address: str) -> None:
     click.echo(
         f"{gap}rbnb {found.version} at {address}, up for {_since(found.started)}\n"
         f"Disk:   {size(found.used_bytes)} used in a file of {size(found.file_bytes)};"
-        f" room for {size(found.room_bytes)} more\n"
+        f" room for {size(found.room_bytes)} more{_full(found)}\n"
         f"Caches: {size(found.cache_bytes)} of {size(found.memory_bytes)}"
     )
     for link in found.links:
@@ -55,7 +56,7 @@ def _show(found: pb.Status, gap: str, address: str) -> None:
     for problem in found.problems:
         click.echo(printable(f"Problem: {problem}"))
     click.echo()
-    header = ["RING", "FRAMES", "SIZE", "KEEPS", "FRAMES/S", "RATE"]
+    header = ["RING", "FRAMES", "SIZE", "KEEPS", "HOLDS", "FRAMES/S", "RATE"]
     print_table(header, [_ring_row(ring) for ring in found.rings])
     click.echo()
     if copies := [ring for ring in found.rings if ring.HasField("mark")]:
@@ -75,7 +76,19 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
 
     keeps = describe_limits(decode_source_info(pb.SourceInfo(limits=ring.limits)))
     rates = [f"{ring.frames_per_second:,.1f}", f"{format_size(round(ring.bytes_per_second))}/s"]
-    return [ring.name, f"{ring.frames:,}", format_size(ring.sample_bytes), keeps, *rates]
+    holds = "-"
+    if ring.HasField("holds"):
+        holds = "all" if math.isinf(ring.holds) else _span(ring.holds)
+    size = format_size(ring.sample_bytes + ring.time_bytes)
+    return [ring.name, f"{ring.frames:,}", size, keeps, holds, *rates]
+
+
+def _full(found: pb.Status) -> str:
+    if not found.room_bytes:
+        return ""
+    if found.HasField("full_in"):
+        return f", which is full in {_span(found.full_in)} at these rates"
+    return ", which does not fill at these rates and limits"
 
 
 def _copy_row(ring: pb.RingStatus) -> list[str]:
@@ -104,7 +117,7 @@ def _since(moment: int) -> str:
 
 
 def _span(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+    for unit, length in (("years", 365.25 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{seconds:.1f} s"
@@ -122,8 +135,13 @@ def _fields(found: pb.Status) -> dict[str, Any]:
         "version": found.version,
         "started": format_time(found.started),
         **plain(found, "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes"),
+        "full_in": found.full_in if found.HasField("full_in") else None,
         "problems": list(found.problems),
-        "rings": [plain(ring, "name", "frames", "sample_bytes", *rates) for ring in found.rings],
+        "rings": [
+            plain(ring, "name", "frames", "sample_bytes", "time_bytes", *rates)
+            | {"holds": ring.holds if ring.HasField("holds") and ring.holds < math.inf else None}
+            for ring in found.rings
+        ],
         "links": list(found.links),
         "mirrors": [
             {"ring": ring.name, "connected": ring.mirror_connected}

@@ -20,6 +20,12 @@ def resize_ring(server: str | HasAddress | None, source: str, wish: Wish) -> Sou
     return decode_source_info(_call(server, "ResizeRing", request))
 
 
+def preview_resize(server: str | HasAddress | None, source: str, wish: Wish) -> pb.ResizePreview:
+    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(wish))
+    preview: pb.ResizePreview = _call(server, "PreviewResize", request)
+    return preview
+
+
 def clear_ring(server: str | HasAddress | None, source: str) -> None:
     _call(server, "ClearRing", pb.ClearRingRequest(source=source_name(source)))
 

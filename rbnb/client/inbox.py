@@ -185,6 +185,8 @@ class FreshInbox(Inbox):
         return self._nbytes - self._kept_bytes < AHEAD_BYTES
 
     def put(self, parcel: Parcel) -> None:
+        if not self._parcels:  # it concerns only frames that wait, and rings come and go
+            self._newest.clear()
         newest = self._newest.setdefault((parcel.source, parcel.ring_id), {})
         for track in parcel.block.tracks:
             last = parcel.block.first + int(track.layout.frames[-1])

@@ -68,6 +68,7 @@ class Recent:
         self._stamps = _Tail(np.empty(0, np.int64))
         self._segments = deque[Run | int]()  # a number stands for so many of the stamps
         self._timing: Timing | None = None
+        self._last_time = 0
 
     def __len__(self) -> int:
         return len(self._values)
@@ -86,13 +87,17 @@ class Recent:
         return Series(self._name, self._channel, self._timing, self._values.view(), self.truncated)
 
     def extend(self, series: Series) -> None:
-        self._channel = channel_of(series)
+        before, self._channel = self._channel, channel_of(series)
         if not len(series):
             return
+        timing = timing_of(series)
+        if len(self) and (timing.first < self._last_time or self._channel.type != before.type):
+            self.clear()  # its ring was cleared or replaced, and has started over
+        self._last_time = timing.last
         if not len(self):  # its first sample may be what fixes a channel's type
             self._values = _Tail(series.values)
         self._values.extend(series.values)
-        self._timing, timing = None, timing_of(series)
+        self._timing = None
         for segment in timing.segments:
             self._add(segment)
         held = len(self)

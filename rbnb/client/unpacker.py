@@ -56,6 +56,7 @@ class Unpacker:
         else:
             self.fetched.pop(source, None)
             self._decoders.pop(source, None)
+            self._channels.pop(source, None)
         lost = None if delivery.ring_changed else delivery.lost
         parcel = Parcel(source, delivery.ring_id, block, self._channels.get(source, {}), lost)
         parcel.not_before, parcel.damage = not_before, delivery.damage

@@ -15,11 +15,13 @@ from rbnb.cluster.log import Log, Purged, new_tag
 from rbnb.model.errors import Damaged, Error, NotFound
 from rbnb.model.limits import Limits
 from rbnb.model.times import MIN_TIME
+from rbnb.store.ageing import RingClock
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog, Dropped, Extent
-from rbnb.store.changes import Apply, Changes, Rings
+from rbnb.store.changes import Apply, Changes
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
+from rbnb.store.rings import Rings
 from rbnb.store.view import View
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ def base_of(view: View) -> Entry:
         "kind": KIND,
         "place": ring.place,
         "end": ring.end,
-        "arrival": ring.arrival,
+        **ring.clock.to_record(),
         "limits": asdict(ring.limits),
         "writer": ring.writer.decode(),
         "lasts": {name: extent[1:] for name, extent in ring.catalog.extents.items()},
@@ -75,13 +77,13 @@ def restarting(base: Entry, name: str, ring_id: str, changes: Changes) -> Apply:
         return Ring(
             name,
             before.number if before else changes.free_number(rings),
-            Limits(**head["limits"] | {"defaults": tuple(head["limits"]["defaults"])}),
+            Limits.from_record(head["limits"]),
             ring_id,
             floor=end,
             first=end,
             end=end,
             received_bytes=before.received_bytes if before else 0,
-            arrival=head["arrival"],
+            clock=RingClock.from_record(head),
             writer=head["writer"].encode(),
             catalog=catalog,
             cache=Cache(end),

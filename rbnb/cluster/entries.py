@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceBusy, Unreachable
-from rbnb.model.limits import Wish
+from rbnb.model.limits import Limits, Wish
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim, WriterState, busy, taken_over
-from rbnb.store.changes import Apply, Changes, Rings, existing
+from rbnb.store.changes import Apply, Changes, existing
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
-from rbnb.store.stored import MILLISECOND
+from rbnb.store.rings import Rings
+from rbnb.system.clocks import ClockReading
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.bulk import field, parse
@@ -29,6 +30,8 @@ VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
 
 # A resize or a clear that was held up must not take the frames that have come since.
 _LATE = 60 * SECOND
+# An opening that names no `default_bytes` gave these limits to a ring with no size.
+_FIRST_UNSIZED = Limits(archive=1_000_000, max_bytes=4 << 30, defaults=("archive", "max_bytes"))
 
 
 class Entry(NamedTuple):
@@ -57,8 +60,9 @@ class Entry(NamedTuple):
         )
 
 
-def opening(wish: Wish, claim: Claim) -> Entry:
-    return Entry({"kind": "open", "wish": wish.given(), "claim": asdict(claim)})
+def opening(wish: Wish, claim: Claim, default_bytes: int) -> Entry:
+    head = {"wish": wish.given(), "claim": asdict(claim), "default_bytes": default_bytes}
+    return Entry({"kind": "open", **head})
 
 
 def appending(
@@ -66,10 +70,10 @@ def appending(
     channels: Sequence[tuple[str, Channel]],
     expected: bytes,
     writer: bytes,
-    now: int,
+    now: ClockReading,
 ) -> Entry:
-    head = {"kind": "append", "after": expected.decode(), "writer": writer.decode(), "now": now}
-    return Entry(head, block, channels)
+    head = {"kind": "append", "after": expected.decode(), "writer": writer.decode()}
+    return Entry(head | _clock_fields(now), block, channels)
 
 
 def resizing(wish: Wish, now: int) -> Entry:
@@ -80,24 +84,35 @@ def clearing(now: int) -> Entry:
     return Entry({"kind": "clear", "now": now})
 
 
-def aging(now: int) -> Entry:
-    return Entry({"kind": "age", "now": now})
+def aging(now: ClockReading) -> Entry:
+    return Entry({"kind": "age", **_clock_fields(now)})
+
+
+def _clock_fields(now: ClockReading) -> dict[str, Any]:
+    return {"now": now.wall, "clock": now[1:]}
+
+
+def _clock_of(head: dict[str, Any]) -> ClockReading:
+    wall = head["now"]
+    return ClockReading(wall, *head["clock"]) if "clock" in head else ClockReading.of_wall(wall)
 
 
 def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Ring | None) -> Apply:
     head = entry.head
     match entry.kind:
         case "append":
-            states = head["after"].encode(), head["writer"].encode()
-            apply = changes.appending(name, entry.block, entry.channels, states, head["now"], like)
+            states, now = (head["after"].encode(), head["writer"].encode()), _clock_of(head)
+            apply = changes.appending(name, entry.block, entry.channels, states, now, like)
         case "open":
-            apply = changes.opening(name, Wish(**head["wish"]), Claim(**head["claim"]), ring_id)
+            wish, size = Wish(**head["wish"]), head.get("default_bytes")
+            unsized = Limits.unsized(size) if size else _FIRST_UNSIZED
+            apply = changes.opening(name, wish, Claim(**head["claim"]), ring_id, unsized)
         case "resize":
             apply = changes.resizing(name, Wish(**head["wish"]))
         case "clear":
             apply = changes.clearing(name)
         case "age":
-            apply = changes.aging(name, head["now"])
+            apply = changes.aging(name, _clock_of(head))
         case unknown:
             raise Damaged(f"the log of ring {name!r} has an entry {unknown!r} of a later release")
 
@@ -120,6 +135,6 @@ def _fence(entry: Entry, name: str, rings: Rings) -> Error | None:
     if entry.kind == "open":
         expected = WriterState.decode(state).session in map(head["claim"].get, ("after", "session"))
         return None if expected else busy(name, "another server")
-    if existing(rings, name).arrival * MILLISECOND > head["now"] + _LATE:
+    if existing(rings, name).clock.last.wall > head["now"] + _LATE:
         return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
     return None

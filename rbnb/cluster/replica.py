@@ -19,9 +19,9 @@ from rbnb.cluster.jetstream import PATIENCE_SECONDS
 from rbnb.cluster.log import ELECTION_SECONDS, Log, Part, Purged, joined, new_tag
 from rbnb.model.errors import Error, Unavailable, Unreachable
 from rbnb.server.leases import Claim, WriterState
-from rbnb.store.changes import Rings
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
+from rbnb.store.rings import Rings
 from rbnb.store.store import Change
 
 if TYPE_CHECKING:
@@ -207,11 +207,11 @@ class Replica:
         def apply(rings: Rings, commit: Commit) -> Ring | None:
             if name in rings and rings[name].id != self.id:
                 raise Deleted(f"this server has yet to drop its copy of an earlier ring {name!r}")
-            rings = dict(rings)
+            rings = rings.copy()
             for logged, step in steps:
                 try:
                     ring = step(rings, commit)
-                    rings[name] = verdict = ring._replace(place=logged.place, tag=logged.tag)
+                    rings.put(name, verdict := ring._replace(place=logged.place, tag=logged.tag))
                 except VOIDING as refusal:
                     verdicts[logged.tag] = refusal.with_traceback(None)
                 else:

@@ -26,6 +26,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Link
 
 _LISTINGS = ("ListSources", "ListChannels")
+_ON_ONE_RING = ("Write", "ResizeRing", "PreviewResize", "ClearRing")
 _COMPUTING = ("Request", "Overview", "ListChannels")
 
 
@@ -105,9 +106,7 @@ class ClusterRouter(Router):
     ) -> AsyncIterator[None]:
         if isinstance(subject, str):
             reaches: Callable[[str], bool] = subject.__eq__
-            concerned = method in ("Write", "ResizeRing", "ClearRing") and not is_servers_own(
-                subject
-            )
+            concerned = method in _ON_ONE_RING and not is_servers_own(subject)
         else:
             selection = (
                 Plan(self._board, call.hub, subject).inputs if method in _COMPUTING else subject

@@ -31,6 +31,7 @@ from rbnb.store.ring import Ring
 from rbnb.store.store import Store
 from rbnb.store.view import View
 from rbnb.store.workers import Workers
+from rbnb.system.clocks import read_clocks
 
 T = TypeVar("T")
 
@@ -157,7 +158,8 @@ class ClusterStore(Store):
             if limits.archive and not (ring and ring.archived):
                 self._check_disk(ring.cache.footprint if ring else 0)
             await self.directory.create(name)
-            write = partial(self._write_entry, name, entries.opening(wish, writer), ANSWER_SECONDS)
+            entry = entries.opening(wish, writer, self.space.default_max_bytes())
+            write = partial(self._write_entry, name, entry, ANSWER_SECONDS)
             return await self.nats.patiently(write)
 
         return self._promise(work())
@@ -173,7 +175,7 @@ class ClusterStore(Store):
     ) -> Future[Ring | None]:
         if is_servers_own(name):
             return super().append(name, block, channels, expected=expected, writer=writer)
-        entry = entries.appending(block, channels, expected, writer, time_ns())
+        entry = entries.appending(block, channels, expected, writer, read_clocks())
 
         async def work() -> Ring:
             size = bytes_on_disk(block, len(channels))
@@ -182,7 +184,7 @@ class ClusterStore(Store):
                     added = {*dict(channels), *(block.places if block else ())}
                     added = added.difference(ring.catalog.channels)
                     self.budget.check_channels(len(added), self.rings)
-                    self._check_room(ring, size)
+                    self._check_room(ring, size, wraps=bool(block and ring.wraps(block)))
                 with self._on_its_way(name, size):
                     return await self._write_entry(name, entry)
             except StorageFull as refusal:
@@ -300,20 +302,21 @@ class ClusterStore(Store):
             if left := self._unapplied.pop(name, 0) - nbytes:
                 self._unapplied[name] = left
 
-    def _check_room(self, ring: Ring, nbytes: int) -> None:
+    def _check_room(self, ring: Ring, nbytes: int, *, wraps: bool) -> None:
         """Before the log has it: a copy that cannot take an entry cannot take those after it."""
         try:
             if ring.archived:
-                self._check_disk(nbytes)
+                self._check_disk(nbytes, wraps=wraps)
             else:
                 footprint = ring.footprint + self._unapplied.get(ring.name, 0) + nbytes * 3 // 2
                 self.budget.check_memory(ring.name, footprint + 4096, self.rings)
         except StorageFull:
             if ring.limits.max_age != UNLIMITED:
-                self.spawn(self._write_entry(ring.name, entries.aging(time_ns())))
+                self.spawn(self._write_entry(ring.name, entries.aging(read_clocks())))
             raise
 
-    def _check_disk(self, nbytes: int) -> None:
+    def _check_disk(self, nbytes: int, *, wraps: bool = False) -> None:
         usage = self.space.usage()
-        if usage.room < 2 * (nbytes + sum(self._unapplied.values())) + _SPARE_BYTES:
+        needed = 2 * (nbytes + sum(self._unapplied.values())) + _SPARE_BYTES
+        if usage.room < needed and not (wraps and usage.can_wrap):
             raise StorageFull(f"the archive takes no more frames, since {usage.limit}")

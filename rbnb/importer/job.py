@@ -30,6 +30,7 @@ class Job:
     sink: rbnb.Sink | None
     progress: Progress
     clock: Callable[[], tuple[int, int]]  # the time, and the latest that the server takes
+    default_bytes: Callable[[], int]  # the size that the server gives a new ring with none
 
     def read(self, path: Path) -> Plan:
         """All of the file."""

@@ -1,5 +1,6 @@
 """What an import would store. Making a plan refuses what the ring would refuse halfway through."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import rbnb
@@ -142,13 +143,19 @@ def _rows(rows: Rows) -> str:
     )
 
 
-def check_room(survey: Survey, sink: rbnb.Sink, source: str, wish: Wish) -> None:
-    rings = sink.sources(source)
-    limits = _limits_of(rings[0]).grown(wish)[0] if rings else Limits.new(wish)
+def check_room(
+    survey: Survey, sink: rbnb.Sink, source: str, wish: Wish, default_bytes: Callable[[], int]
+) -> None:
+    """`default_bytes` asks the server what a new ring with no size would get."""
+    if rings := sink.sources(source):
+        limits = _limits_of(rings[0]).grown(wish)[0]
+    else:
+        limits = Limits.new(wish, Limits.unsized(default_bytes()))
+    size = survey.nbytes + (survey.time_bytes if limits.counts_times else 0)
     if survey.frames > limits.frames:
         short = f"keep only {limits.frames:,} of {survey.frames:,} frames"
-    elif survey.frames > 1 and survey.nbytes > limits.max_bytes:
-        short = f"keep only {format_size(limits.max_bytes)} of {format_size(survey.nbytes)}"
+    elif survey.frames > 1 and size > limits.max_bytes:
+        short = f"keep only {format_size(limits.max_bytes)} of {format_size(size)}"
     else:
         return
     raise InvalidArgument(f"ring {source!r} is too small, and would {short}: give --archive all")
@@ -160,4 +167,5 @@ def _limits_of(ring: rbnb.SourceInfo) -> Limits:
         UNLIMITED if ring.archive == "all" else ring.archive,
         ring.max_bytes or UNLIMITED,
         UNLIMITED if ring.max_age is None else to_duration(ring.max_age),
+        counts_times=ring.counts_times,
     )

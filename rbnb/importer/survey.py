@@ -49,6 +49,7 @@ class Survey:
     contents: dict[str, Content] = field(default_factory=dict)
     frames: int = 0
     nbytes: int = 0
+    time_bytes: int = 0
 
     @classmethod
     def of(cls, selection: Selection) -> "Survey":
@@ -58,6 +59,10 @@ class Survey:
             check_frame_size(size)
             survey.frames += any(map(len, frame.values()))
             survey.nbytes += size
+            timings = (timing_of(series) for series in frame.values() if len(series))
+            # Channels with the same times share them.
+            shared = {(each.count, each.first, each.last): each.nbytes for each in timings}
+            survey.time_bytes += sum(shared.values())
         return survey
 
     @property
@@ -85,6 +90,7 @@ class Survey:
         """Add another file's, which must have the same types."""
         self.frames += later.frames
         self.nbytes += later.nbytes
+        self.time_bytes += later.time_bytes
         for name, added in later.contents.items():
             content = self.contents.get(name)
             if content is None or not content.samples:

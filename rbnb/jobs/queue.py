@@ -10,7 +10,7 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import filterfalse
 
@@ -66,10 +66,13 @@ class Queue:
         self._put_off: set[Job] = set()  # unfinished, with many returns
         windows.on_complete, windows.on_change = self._release, book.put
 
-    def restore(self) -> None:
-        """Take up the jobs in the book. A running one waits for its agent to come back."""
+    def restore(self, age_of: Callable[[int], int]) -> None:
+        """Take up the jobs in the book. A running one waits for its agent to come back.
+
+        `age_of` says how long ago the server's clock showed a time.
+        """
         for job in sorted(self._book.jobs.values(), key=lambda job: job.finished or 0):
-            self._enter(job)
+            self._enter(job, age_of(job.finished) if job.finished else 0)
             if job.state == "running":
                 held = self._roster.enter(job.agent_id, job.agent).held
                 held[job.key] = pb.Attempt(key=job.key, job=job.id, task=job.task)
@@ -126,7 +129,7 @@ class Queue:
 
     def prune(self) -> None:
         for shelf in (self._failed, self._others):
-            for job in shelf.expired(time.time_ns()):
+            for job in shelf.expired():
                 self._drop(job)
 
     def note_late_samples(self, job: Job, source: str) -> None:
@@ -316,10 +319,11 @@ class Queue:
                 "job %d (%s) has failed: see `rbnb jobs show %d`", job.id, job.task, job.id
             )
 
-    def _enter(self, job: Job) -> None:
+    def _enter(self, job: Job, age: int = 0) -> None:
+        """`age` is how long ago it finished, if it has."""
         (self._lacking.add if job.lacks_samples else self._lacking.discard)(job)
         if job.state in FINISHED:
-            (self._failed if job.state == "failed" else self._others).add(job)
+            (self._failed if job.state == "failed" else self._others).add(job, age)
             return
         self._unfinished[job.trigger] += 1
         self._unfinished_bytes += job.order_bytes

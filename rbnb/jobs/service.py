@@ -60,7 +60,7 @@ class JobsService:
     async def start(self) -> None:
         """Before the first call."""
         await self._book.open()
-        self._queue.restore()
+        self._queue.restore(self._hub.clock.age_of)
         for trigger in self._triggers:
             await trigger.open()
         works = [self._keep_house, self._windows.run, *(each.run for each in self._triggers)]

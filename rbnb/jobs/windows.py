@@ -17,6 +17,7 @@ from typing import NamedTuple, NoReturn
 
 from rbnb.jobs.job import Job
 from rbnb.jobs.latecomers import Latecomers
+from rbnb.model.clocks import TOLERANCE
 from rbnb.model.errors import Error
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
@@ -25,7 +26,7 @@ from rbnb.server.hub import Hub
 from rbnb.server.leases import WriterState
 from rbnb.store import query
 from rbnb.store.store import Snapshot
-from rbnb.store.stored import MILLISECOND
+from rbnb.system.clocks import read_clocks
 
 _LOOK_SECONDS = 0.1
 _IDLE_PER_BUSY = 20  # so that many channels take a small share of the server
@@ -45,8 +46,10 @@ class _Reach(NamedTuple):
             return self
         return _Reach(until, now, max((until - self.until) / max(now - self.moved, 1), 1))
 
-    def last_hope(self, end: int) -> int:
-        return self.moved if end - self.until <= self.pace * DAY else 0
+    def last_hope(self, end: int, now: int) -> int:
+        """A move that is dated ahead is from before the clock was set back."""
+        is_near = end - self.until <= self.pace * DAY
+        return self.moved if is_near and self.moved <= now + TOLERANCE else 0
 
 
 class _Source(NamedTuple):
@@ -83,6 +86,7 @@ class Windows:
         self._group_of: dict[Job, _Group] = {}
         self._added = asyncio.Event()
         self._listening_since = time.time_ns()
+        self._clocks = read_clocks()
 
     def close(self) -> None:
         for group in self._groups.values():
@@ -133,9 +137,16 @@ class Windows:
         if group := self._group_of.get(job):
             await self._look(group, [job])
 
+    def _follow_clock(self) -> None:
+        """When the clock is set, every job's patience begins again."""
+        before, self._clocks = self._clocks, read_clocks()
+        if self._clocks.step_since(before):
+            self._listening_since = self._clocks.wall
+
     async def _look(self, group: _Group, jobs: Sequence[Job]) -> None:
         if group.selection and group.jobs:
             await self._measure(group, group.selection)
+        self._follow_clock()
         in_vain = 0
         for job in jobs:
             if self._group_of.get(job) is not group:
@@ -171,11 +182,15 @@ class Windows:
         return max(job.due or 0, self._listening_since, hope) + job.patience
 
     def _is_ready(self, group: _Group, job: Job) -> bool:
-        now, due, end = time.time_ns(), job.due or 0, job.end or 0
+        now = self._clocks.wall
+        if (ahead := job.created - now) > TOLERANCE and job.due:
+            # It was added by a clock that has since been set back, and must not wait for that.
+            job.created, job.due = now, job.due - ahead
+        due, end = job.due or 0, job.end or 0
         if not group.selection:
             return now >= due
         return all(
-            now >= (self._given_up_at(job, reach.last_hope(end)) if job.expects(name) else due)
+            now >= (self._given_up_at(job, reach.last_hope(end, now)) if job.expects(name) else due)
             for name, reach in group.behind(job)
         )
 
@@ -212,7 +227,7 @@ def _survey(
     for name, view in views.items():
         ring, newest = view.ring, view.extent.last_time if view.extent else MIN_TIME
         until = newest if newest >= end else query.whole_until(view) or newest
-        reaches[name] = _Reach(until, ring.arrival * MILLISECOND)
+        reaches[name] = _Reach(until, ring.clock.last.wall)
         if (source := sources.get(ring.name)) is None:
             furthest = max(ring.catalog.last_times().values(), default=MIN_TIME)
             source = _Source(ring.id, newest, furthest, WriterState.decode(ring.writer).closed)

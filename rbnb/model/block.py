@@ -162,12 +162,6 @@ class Block:
                 tracks.append(track if len(kept) == len(track.names) else track.select(kept))
         return Block(self.first, self.count, tracks)
 
-    def channel(self, name: str) -> "Block":
-        """The same frames with one channel that it holds, found without visiting the others."""
-        track, column, row = self.places[name]
-        only = Track(track.layout, track.timing, (column.pick(row, name),))
-        return Block(self.first, self.count, [only])
-
 
 def merge(blocks: Sequence[Block]) -> Block:
     """One block of several, whose frame numbers rise. Frames between them come out empty."""

@@ -28,6 +28,7 @@ class ServerClock(NamedTuple):
     time: int
     latest_arrival: int = 0  # of any frame that the server has stored
     unsynchronised: bool = False  # by its system's word
+    stepped: int = 0  # how far it has been set forward, other than by a new time service
 
     @property
     def is_unset(self) -> bool:
@@ -41,7 +42,11 @@ class ServerClock(NamedTuple):
 
     def is_worse_than(self, time: int, synchronised: bool | None) -> bool:
         """Whether the evidence is for another clock, which shows `time` and disagrees with it."""
-        outranked = self.unsynchronised and bool(synchronised)
+        # The two agreed until this one was set, and no time service speaks for it alone.
+        left = abs(self.time - self.stepped - time) < TOLERANCE <= abs(self.stepped)
+        outranked = (self.unsynchronised and bool(synchronised)) or (
+            left and (self.unsynchronised or synchronised is not False)
+        )
         return (*self._evidence(time), outranked) > (*self._evidence(self.time), False)
 
     def _evidence(self, time: int) -> tuple[bool, bool]:

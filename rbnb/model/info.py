@@ -25,6 +25,8 @@ class SourceInfo:
         The times of the ring's samples, if it has any.
     cache, archive, max_bytes, max_age
         The ring's limits, with `max_age` in seconds. None is no limit.
+    counts_times : bool
+        Whether `max_bytes` counts the samples' times too, as the default one does.
     writer : str or None
         The network address of the connected source.
     sinks : int
@@ -42,6 +44,7 @@ class SourceInfo:
     archive: int | Literal["all"]
     max_bytes: int | None
     max_age: float | None
+    counts_times: bool = False
     writer: str | None
     sinks: int
 

@@ -5,14 +5,15 @@ import numbers
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import FOREVER, format_duration, to_duration
 
 UNLIMITED = FOREVER
 DEFAULT_CACHE = 1_000
-DEFAULT_ARCHIVE = 1_000_000
-DEFAULT_MAX_BYTES = 4 << 30
+# A ring that is given no size gets a part of the free disk, between these two sizes.
+DEFAULT_MAX_BYTES, _LEAST_DEFAULT_BYTES, _PARTS_OF_DISK = 4 << 30, 1 << 20, 8
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -86,6 +87,8 @@ class Limits:
     max_age: int = UNLIMITED
     # The names of the limits that no user chose, until each first drops data and is warned of.
     defaults: tuple[str, ...] = ()
+    # Whether `max_bytes` counts the samples' times too. Only the default one does.
+    counts_times: bool = False
 
     def __post_init__(self) -> None:
         if min(self.cache, self.archive, self.max_age) < 0 or self.max_bytes < 1:
@@ -94,11 +97,19 @@ class Limits:
             raise InvalidArgument("a ring with archive=0 and cache=0 could hold no frame")
 
     @classmethod
-    def new(cls, wish: Wish) -> "Limits":
-        if wish.given().keys() - {"cache"}:
-            return cls().resized(wish)
-        defaults = cls(DEFAULT_CACHE, DEFAULT_ARCHIVE, DEFAULT_MAX_BYTES)
-        return replace(defaults, defaults=("archive", "max_bytes")).resized(wish)
+    def unsized(cls, max_bytes: int = DEFAULT_MAX_BYTES) -> "Limits":
+        return cls(max_bytes=max_bytes, defaults=("max_bytes",), counts_times=True)
+
+    @classmethod
+    def new(cls, wish: Wish, unsized: "Limits | None" = None) -> "Limits":
+        """The ring gets the limits `unsized` if the wish gives it no size."""
+        is_sized = wish.given().keys() - {"cache"}
+        return (cls() if is_sized else unsized or cls.unsized()).resized(wish)
+
+    @classmethod
+    def from_record(cls, fields: dict[str, Any]) -> "Limits":
+        """The inverse of `asdict`, by way of JSON."""
+        return replace(cls(**fields), defaults=tuple(fields["defaults"]))
 
     @property
     def frames(self) -> int:
@@ -110,7 +121,10 @@ class Limits:
         if wish.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
             given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
         return replace(
-            self, **given, defaults=tuple(name for name in self.defaults if name not in given)
+            self,
+            **given,
+            defaults=tuple(name for name in self.defaults if name not in given),
+            counts_times=self.counts_times and "max_bytes" not in given,
         )
 
     def grown(self, wish: Wish) -> tuple["Limits", list[str]]:
@@ -132,6 +146,11 @@ class Limits:
             if name not in kept or value != getattr(self, name)
         }
         return self.resized(Wish(**changes)), notes
+
+
+def default_max_bytes(free: int) -> int:
+    """For a new ring that is given no size, where so many bytes are free."""
+    return min(max(free // _PARTS_OF_DISK, _LEAST_DEFAULT_BYTES), DEFAULT_MAX_BYTES)
 
 
 def _show(name: str, value: int) -> str:

@@ -1,12 +1,10 @@
 """The acks of one Write call: in order, and each only once the store has its append."""
 
 import asyncio
-import time
 from typing import NamedTuple
 
 from rbnb.model.times import SECOND
 from rbnb.server.call import Call
-from rbnb.system.clocks import is_synchronised
 from rbnb.wire import rbnb_pb2 as pb
 
 _MAX_WAITING = 8
@@ -68,11 +66,13 @@ class Acks:
 
     async def _acknowledge(self) -> None:
         covered, self._deferred = self._deferred, 0
+        clock = self._call.hub.clock.read()
         ack = pb.Ack(
             sequence=self._sequence,
             deferred=covered - 1,
             pause=int(self._call.hub.sources.pause(self) * SECOND),
-            server_time=time.time_ns(),
-            unsynchronised=is_synchronised() is False,
+            server_time=clock.time,
+            unsynchronised=clock.unsynchronised,
+            stepped=clock.stepped,
         )
         await self._call.send(pb.WriteReply(ack=ack))

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from rbnb.model.channel import Channel
@@ -63,11 +64,13 @@ class _Sent(NamedTuple):
 class Follower(Watcher):
     role: str
     gather_seconds = 0.0  # the least pause after a small reply
+    remembers_deleted = 16  # of so many deleted rings it keeps the cursors
 
     def __init__(self, hub: Hub, selection: Selection, pace: Pace) -> None:
         super().__init__(selection)
         self.hub = hub
         self.cursors: dict[str, Cursor] = {}
+        self._deleted: dict[str, None] = {}  # the names of those, oldest first
         self.pace = pace
         self._pressed = asyncio.Event()  # clear during a pause, until enough has gathered
         self._pressed.set()
@@ -168,7 +171,10 @@ class Follower(Watcher):
                 reply.deliveries.append((pb.Delivery(source=source, ring_changed=True), []))
             elif cursor and cursor.concerned and cursor.seen_end and cursor.frame < cursor.seen_end:
                 self.deliver(source, Encoded.nothing(cursor.seen_end), reply)
+            if source in self.cursors:
+                self._note_deleted(source, reply)
             return None
+        self._deleted.pop(source, None)
         # A cursor past the end comes from another history of this ring, such as a lost backup.
         if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
             cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
@@ -179,6 +185,20 @@ class Follower(Watcher):
             self.revisit(source)
             return None
         return (ring, cursor) if cursor.frame < ring.end else None
+
+    def _note_deleted(self, source: str, reply: Reply) -> None:
+        """Its cursor stays for a while, so that the sink is told if a new ring takes the name."""
+        cursor = self.cursors[source]
+        cursor.seen = cursor.known = {}
+        cursor.unsent = {}
+        cursor.matching = frozenset(islice(cursor.matching, 1))  # enough for `concerned`
+        self._deleted[source] = None
+        if len(self._deleted) > self.remembers_deleted:
+            del self._deleted[oldest := next(iter(self._deleted))]
+            if oldest not in self.hub.rings:
+                del self.cursors[oldest]
+                self._unconfirmed.pop(oldest, None)
+                reply.deliveries.append((pb.Delivery(source=oldest), []))
 
     async def _match(self, source: str, cursor: Cursor) -> None:
         channels, known = cursor.seen, cursor.known

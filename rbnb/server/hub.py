@@ -11,16 +11,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from rbnb.model.clocks import ServerClock
 from rbnb.model.patterns import Selection
+from rbnb.server.clock import ClockWatch
 from rbnb.server.deliveries import Shared
-from rbnb.store.changes import Rings
 from rbnb.store.ring import Ring
+from rbnb.store.rings import Rings
 from rbnb.store.store import Snapshot, Store
-from rbnb.store.stored import MILLISECOND
 from rbnb.store.view import View
 from rbnb.store.workers import Workers
-from rbnb.system.clocks import is_synchronised
 from rbnb.wire.crowd import Crowd
 
 T = TypeVar("T")
@@ -71,6 +69,7 @@ class Hub:
         self.store = store
         self.log = log
         self.rings = store.rings
+        self.clock = ClockWatch(store, log)
         self.shared = Shared()
         self.sources = Crowd(self._work)
         self.sinks = Crowd(self._work)
@@ -115,10 +114,6 @@ class Hub:
 
     async def decode(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoding.submit(work))
-
-    def read_clock(self) -> ServerClock:
-        latest = max([ring.arrival for ring in self.rings.values()], default=0) * MILLISECOND
-        return ServerClock(time.time_ns(), latest, is_synchronised() is False)
 
     def check_cost(self, selection: Selection) -> None:
         if selection.has_wildcards:

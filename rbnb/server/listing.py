@@ -3,7 +3,7 @@
 Damage does not hide a ring: its times then come from the index, or are left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rbnb.model.errors import Damaged
@@ -21,7 +21,7 @@ from rbnb.server.origins import mark_of
 from rbnb.server.routing.router import Router
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.store import Snapshot
-from rbnb.store.view import ChannelView
+from rbnb.store.view import ChannelView, View
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_channel, encode_limits
 
@@ -38,20 +38,27 @@ class Listings:
     async def sources(self, call: Call, request: object, selection: Selection) -> None:
         names = sorted(filter(selection.reaches, self._hub.rings))
         elsewhere = await self._router.sinks_elsewhere(names)
-        for name in names:
-            if info := await self.source(name):
-                info.sink_count += elsewhere.get(name, 0)
+        for some in self._steps(names):
+            for info in await self.describe(some):
+                info.sink_count += elsewhere.get(info.name, 0)
                 await call.send(info)
 
-    async def source(self, name: str) -> pb.SourceInfo | None:
-        """None if it has been deleted."""
-        ring = self._hub.rings.get(name)
-        width = len(ring.catalog.channels) if ring else 0
-        if info := await self._hub.read(partial(_describe_source, name), width):
-            info.writer = self._leases.peer(name) or ""
-            info.lineage.extend([*(mark_of(ring) or pb.Mark()).lineage, self._hub.store.id])
-            info.sink_count = len(followers_of(self._hub, name))
-        return info
+    async def describe(self, names: Sequence[str]) -> list[pb.SourceInfo]:
+        """Of those sources that have not been deleted meanwhile."""
+
+        def work(snapshot: Snapshot) -> list[pb.SourceInfo]:
+            return [
+                _describe_source(snapshot.view(each)) for each in names if each in snapshot.rings
+            ]
+
+        hub = self._hub
+        infos = await hub.read(work, sum(map(self._width, names)))
+        for info in infos:
+            mark = mark_of(hub.rings.get(info.name)) or pb.Mark()
+            info.writer = self._leases.peer(info.name) or ""
+            info.lineage.extend([*mark.lineage, hub.store.id])
+            info.sink_count = len(followers_of(hub, info.name))
+        return infos
 
     async def channels(self, call: Call, request: object, selection: Selection) -> None:
         """In the order of their full names."""
@@ -62,29 +69,47 @@ class Listings:
         )
         if plan.computes:
             computed = await computed_channels(self._board, call, plan, _describe_channel)
-        for source in sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/"):
-            while computed and computed[0].channel.name < f"{source}/":
-                await call.send(computed.pop(0))
-            channels = hub.rings[source].catalog.channels if source in hub.rings else {}
-            names = sorted(await hub.matching(selection, source, channels))
-            for start in range(0, len(names), _CHANNELS_PER_STEP):
-                some = names[start : start + _CHANNELS_PER_STEP]
-                for info in await hub.read(partial(_describe_channels, source, some), len(some)):
+        sources = sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/")
+        for some in self._steps(sources):
+            wanted = []
+            for source in some:
+                channels = hub.rings[source].catalog.channels if source in hub.rings else {}
+                names = sorted(await hub.matching(selection, source, channels))
+                wanted += [(source, name) for name in names]
+            for start in range(0, len(wanted), _CHANNELS_PER_STEP):
+                part = wanted[start : start + _CHANNELS_PER_STEP]
+                for info in await hub.read(partial(_describe_channels, part), len(part)):
+                    while computed and computed[0].channel.name < info.channel.name:
+                        await call.send(computed.pop(0))
                     await call.send(info)
         for info in computed:
             await call.send(info)
 
+    def _steps(self, sources: Sequence[str]) -> Iterator[list[str]]:
+        """Groups of sources with about as many channels as one read should take."""
+        group, width = list[str](), 0
+        for source in sources:
+            if group and width + self._width(source) > _CHANNELS_PER_STEP:
+                yield group
+                group, width = [], 0
+            group.append(source)
+            width += self._width(source)
+        if group:
+            yield group
 
-def _describe_source(name: str, snapshot: Snapshot) -> pb.SourceInfo | None:
-    if name not in snapshot.rings:
-        return None
-    view = snapshot.view(name)
+    def _width(self, source: str) -> int:
+        ring = self._hub.rings.get(source)
+        return max(len(ring.catalog.channels), 1) if ring else 1
+
+
+def _describe_source(view: View) -> pb.SourceInfo:
     ring = view.ring
     channels = [each for each in map(view.channel, ring.catalog.channels) if each.holds_samples]
     return pb.SourceInfo(
-        name=name,
+        name=ring.name,
         ring_id=ring.id,
         limits=encode_limits(ring.limits),
+        counts_times=ring.limits.counts_times,
         first_frame=ring.first,
         next_frame=ring.end,
         sample_bytes=ring.sample_bytes,
@@ -95,13 +120,14 @@ def _describe_source(name: str, snapshot: Snapshot) -> pb.SourceInfo | None:
 
 
 def _describe_channels(
-    source: str, names: Sequence[str], snapshot: Snapshot
+    wanted: Sequence[tuple[str, str]], snapshot: Snapshot
 ) -> list[pb.ChannelInfo]:
-    if source not in snapshot.rings:
-        return []
-    view = snapshot.view(source)
-    held = (view.channel(name) for name in names if name in view.ring.catalog.channels)
-    return [_describe_channel(each) for each in held]
+    """Of those that still exist. Each is given by its source and its name there."""
+    return [
+        _describe_channel(snapshot.view(source).channel(name))
+        for source, name in wanted
+        if source in snapshot.rings and name in snapshot.rings[source].catalog.channels
+    ]
 
 
 def _describe_channel(view: ChannelView) -> pb.ChannelInfo:

@@ -1,14 +1,19 @@
 """The calls that resize, clear and delete rings. Each leaves a line in the log."""
 
 import asyncio
+from contextlib import suppress
+from functools import partial
 
-from rbnb.model.errors import SourceBusy
+from rbnb.model.errors import Damaged, SourceBusy
+from rbnb.model.limits import Wish
 from rbnb.model.names import not_found
 from rbnb.server.call import Call
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.listing import Listings
+from rbnb.store.changes import existing
 from rbnb.store.ring import Ring
+from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_wish
 
@@ -25,6 +30,11 @@ class Manager:
         limits = ", ".join(f"{limit} {value}" for limit, value in wish.given().items())
         self._note(call, before, f"resized to {limits}")
         await self._answer(call, name)
+
+    async def preview_resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
+        width = len(self._existing(call, name).catalog.channels)
+        work = partial(_preview, name, decode_wish(request.limits))
+        await call.send(await self._hub.read(work, width))
 
     async def clear(self, call: Call, request: pb.ClearRingRequest, name: str) -> None:
         before = self._existing(call, name)
@@ -54,9 +64,20 @@ class Manager:
         )
 
     async def _answer(self, call: Call, name: str) -> None:
-        if (info := await self._listings.source(name)) is None:
+        if not (infos := await self._listings.describe([name])):
             raise not_found("source", name, ())
-        await call.send(info)
+        await call.send(infos[0])
+
+
+def _preview(name: str, wish: Wish, snapshot: Snapshot) -> pb.ResizePreview:
+    ring = existing(snapshot.rings, name)
+    first = ring.first_kept(ring.limits.resized(wish), snapshot.outlines(name))
+    preview = pb.ResizePreview(frames=first - ring.first)
+    if preview.frames:
+        with suppress(Damaged):
+            last = snapshot.view(name).read(first - 1, first, 1, frozenset(ring.catalog.channels))
+            preview.until = max(track.timing.last for track in last.tracks)
+    return preview
 
 
 def still_written(name: str, peer: str) -> SourceBusy:

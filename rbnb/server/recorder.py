@@ -9,21 +9,42 @@ import numpy as np
 
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import Channel, SampleType
+from rbnb.model.clocks import RELEASED, TOLERANCE, rough_duration
 from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.errors import Error
 from rbnb.model.layout import Layout
 from rbnb.model.limits import Wish
+from rbnb.model.times import DAY, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.server.hub import Hub
 from rbnb.server.journal import Journal
 from rbnb.server.status import METRIC_UNITS, Reporter
 
 PERIOD_SECONDS = 1.0
+OWN_SOURCES = ("_log", "_metrics", "_jobs")
 
 _LOG = Wish(cache=100, archive=100_000, max_bytes=16 << 20)
 # In memory, so that an idle server never wakes its disk.
 _METRICS = Wish(cache=3600, archive=0)
 _TEXT = SampleType("text")
+
+
+class _MovingBack:
+    """For a ring's blocks in order: the times after `now` become earlier by `lead`."""
+
+    def __init__(self, now: int, lead: int) -> None:
+        self._now = now
+        self._lead = lead
+        self._floor = MIN_TIME  # the latest time that stays, which the moved ones must follow
+
+    def __call__(self, block: Block) -> Block:
+        tracks = []
+        for track in block.tracks:
+            times = track.timing.to_array()
+            self._floor = int(times[times <= self._now].max(initial=self._floor))
+            moved = np.where(times > self._now, np.maximum(times - self._lead, self._floor), times)
+            tracks.append(track._replace(timing=Timing([moved])))
+        return Block(block.first, block.count, tracks)
 
 
 class Recorder:
@@ -51,11 +72,29 @@ class Recorder:
             await self._record()
 
     async def _record(self) -> None:
-        for write in (self._write_log, self._write_metrics):
+        for write in (self._redate, self._write_log, self._write_metrics):
             try:
                 await write()
             except (Error, OSError) as error:  # lines wait, for as long as the disk is full
                 self._hub.log.warning("the server cannot write a source of its own: %s", error)
+
+    async def _redate(self) -> None:
+        """Move back what a wrong clock has dated ahead, since no new line could be earlier."""
+        clock, store = self._hub.clock.read(), self._hub.store
+        if clock.time < RELEASED:
+            return
+        # If it may be the clock that is wrong now, a short while is better waited out.
+        tolerance = DAY if clock.is_unset else TOLERANCE
+        for name in OWN_SOURCES:
+            times = store.rings[name].catalog.last_times() if name in store.rings else {}
+            if (lead := max(times.values(), default=0) - clock.time) > tolerance:
+                await asyncio.wrap_future(store.rewrite(name, _MovingBack(clock.time, lead)))
+                self._hub.log.warning(
+                    "the newest frames of %r were dated ahead of the clock, and have been moved"
+                    " back by up to %s",
+                    name,
+                    rough_duration(lead),
+                )
 
     async def _write_log(self) -> None:
         if lines := self._journal.waiting():
@@ -91,6 +130,11 @@ class Recorder:
         latest = (
             max((each.last_time for each in catalog.extents.values()), default=0) if catalog else 0
         )
-        timing = Timing([np.maximum.accumulate(np.array([latest, *times], np.int64))[1:]])
+        until_now = np.minimum(np.array(times, np.int64), time.time_ns())
+        timing = Timing([np.maximum.accumulate(np.maximum(until_now, latest))])
         block = Block(0, len(times), [Track(Layout.even(len(times), 1), timing, tuple(columns))])
-        await asyncio.wrap_future(store.append(name, block, channels, expected=b"", writer=b""))
+        if name == "_log":
+            done = store.keep(self._hub.clock.records(), name, block)
+        else:
+            done = store.append(name, block, channels, expected=b"", writer=b"")
+        await asyncio.wrap_future(done)

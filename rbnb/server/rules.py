@@ -113,6 +113,7 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "ListSources": _list,
     "ListChannels": _list,
     "ResizeRing": _admin,
+    "PreviewResize": _admin,
     "ClearRing": _admin,
     "DeleteRing": _admin,
     "GetStatus": _status,

@@ -83,6 +83,7 @@ class RingsService:
             "ListSources": own.sources,
             "ListChannels": own.channels,
             "ResizeRing": manager.resize,
+            "PreviewResize": manager.preview_resize,
             "ClearRing": manager.clear,
             "DeleteRing": manager.delete,
             "GetStatus": self.reporter.report,

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,9 +15,10 @@ from rbnb.server.hub import Hub
 from rbnb.server.origins import mark_of
 from rbnb.server.subscribing import wait_of
 from rbnb.server.traffic import Outflow
-from rbnb.store.budget import cached_bytes
+from rbnb.store.forecast import Forecast, forecast, seconds_until_full
 from rbnb.store.ring import Ring
 from rbnb.store.store import Snapshot
+from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.clocks import clock_fields
 from rbnb.wire.messages import encode_limits
@@ -36,6 +37,7 @@ METRIC_UNITS = {
 
 _RATE_READINGS = 5
 _SOURCES_SHOWN = 10
+_RINGS_PER_STEP = 100
 
 
 class _Reading(NamedTuple):
@@ -62,7 +64,7 @@ class Reporter:
         self._calls = calls
         self._outflow = outflow
         self.conditions: list[Callable[[], Iterable[Condition]]] = []
-        self._started = time.time_ns()
+        self._started = read_clocks().steady
         self._readings = deque([self._read()], _RATE_READINGS)
 
     def measure(self) -> dict[str, float]:
@@ -79,22 +81,26 @@ class Reporter:
             "sources": sum(isinstance(call.subject, str) for call in self._calls),
             "sinks": sum(isinstance(call.subject, Follower) for call in self._calls),
             "rings_refused": sum(not is_servers_own(name) for name in hub.store.refused),
-            "cache": cached_bytes(hub.rings),
+            "cache": hub.rings.cached_bytes,
             "archive": usage.used,
             "room": usage.room,
         }
 
     async def report(self, call: Call, request: object, selection: Selection) -> None:
-        hub, store, now = self._hub, self._hub.store, self._read()
+        hub, store, now, rings = self._hub, self._hub.store, self._read(), self._hub.rings
+        rates = {name: now.rates_since(self._readings[0], ring) for name, ring in rings.items()}
+        forecasts = await self._forecasts(rates)
         usage = store.space.usage()
         status = pb.Status(
             version=rbnb.__version__,
-            started=self._started,
-            **clock_fields(hub.read_clock()),
+            started=time.time_ns() - (read_clocks().steady - self._started),
+            **clock_fields(hub.clock.read()),
             file_bytes=usage.file,
             used_bytes=usage.used,
             room_bytes=usage.room,
-            cache_bytes=cached_bytes(hub.rings),
+            full_in=seconds_until_full(usage.room, forecasts.values()),
+            default_max_bytes=store.space.default_max_bytes(),
+            cache_bytes=hub.rings.cached_bytes,
             memory_bytes=store.budget.memory,
             problems=[
                 f"ring {name!r} had frames refused: {why}"
@@ -108,19 +114,20 @@ class Reporter:
             if each.clocks and each.subject and selection.reaches(each.subject)
         )
         if call.caller.oversees_all:
-            status.problems.extend(store.unopened.values())
+            status.problems.extend([*store.unopened.values(), *store.space.problems()])
             for text, well in (each for ask in self.conditions for each in ask()):
                 (status.links if well else status.problems).append(text)
         written = {each.subject for each in self._calls if isinstance(each.subject, str)}
-        for name in sorted(filter(selection.reaches, hub.rings)):
-            ring = hub.rings[name]
+        for name in sorted(filter(selection.reaches, rings)):
+            ring, (frames, nbytes) = rings[name], rates[name]
             mark = mark_of(ring)
-            frames, nbytes = now.rates_since(self._readings[0], ring)
             status.rings.add(
                 name=name,
                 limits=encode_limits(ring.limits),
                 frames=ring.end - ring.first,
                 sample_bytes=ring.sample_bytes,
+                time_bytes=ring.time_bytes,
+                holds=forecasts.get(name, Forecast()).holds,
                 frames_per_second=frames,
                 bytes_per_second=nbytes,
                 mark=mark,
@@ -131,6 +138,23 @@ class Reporter:
             if client.sources or call.caller.oversees_all or other.caller is call.caller:
                 status.clients.append(client)
         await call.send(status)
+
+    async def _forecasts(self, rates: Mapping[str, tuple[float, float]]) -> dict[str, Forecast]:
+        def work(names: Sequence[str], snapshot: Snapshot) -> dict[str, Forecast]:
+            now, rings = read_clocks(), snapshot.rings
+            return {
+                name: forecast(rings[name], oldest, now, rates[name][0])
+                for name in names
+                if name in rings
+                and (oldest := next(snapshot.outlines(name), None))
+                and oldest.tracks
+            }
+
+        names, found = list(rates), dict[str, Forecast]()
+        for start in range(0, len(names), _RINGS_PER_STEP):
+            some = names[start : start + _RINGS_PER_STEP]
+            found |= await self._hub.read(partial(work, some), len(some))
+        return found
 
     async def _describe(self, call: Call, selection: Selection) -> pb.ClientStatus:
         """Only as far as the selection reaches."""

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
-from time import time_ns
 
 from rbnb.model.errors import Damaged, InvalidArgument
 from rbnb.model.patterns import Selection
@@ -13,11 +12,13 @@ from rbnb.server.call import Call
 from rbnb.server.deliveries import Encoded, Reply
 from rbnb.server.following import Cursor, Follower
 from rbnb.server.thrift import GATHER_SECONDS, Thrift
+from rbnb.store.budget import MAX_SOURCES
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
 from rbnb.store.store import Snapshot
 from rbnb.store.stored import MILLISECOND
 from rbnb.store.view import ChannelView, View
+from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
 
 
@@ -123,6 +124,7 @@ class _Subscriber(Follower):
 class _MirrorSubscriber(_Subscriber):
     role = "mirror"
     gather_seconds = GATHER_SECONDS
+    remembers_deleted = MAX_SOURCES  # each has a copy, which goes on with a new ring of its name
 
     def __init__(self, call: Call, selection: Selection, wishes: pb.Mirroring) -> None:
         super().__init__(call.hub, selection, call.pace)
@@ -163,7 +165,7 @@ class _MirrorSubscriber(_Subscriber):
         if cursor.unsent:
             self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
         if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
-            last.as_of, last.lag_frames = ring.arrival * MILLISECOND, ring.end - cursor.frame
+            last.as_of, last.lag_frames = ring.clock.arrival * MILLISECOND, ring.end - cursor.frame
             if last.lag_frames:
                 wait = partial(wait_of, cursor.frame)
                 last.waited = await self.hub.read_ring(ring, cursor.frame, wait) or 0
@@ -184,7 +186,7 @@ def wait_of(frame: int, view: View) -> int:
     ring = view.ring
     with suppress(Damaged):  # the sink will be told when it gets there
         if (held := max(frame, ring.first)) < ring.end:
-            return max(time_ns() - view.arrival(held) * MILLISECOND, 0)
+            return ring.age(view.arrival(held), read_clocks())
     return 0
 
 

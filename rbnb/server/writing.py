@@ -26,7 +26,6 @@ from rbnb.server.leases import (
 )
 from rbnb.server.origins import check_opening, is_known, may_take_over
 from rbnb.store.ring import Ring
-from rbnb.store.stored import MILLISECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.bulk import Bulk
@@ -132,8 +131,8 @@ class _Session:
             channels=[encode_channel(*item) for item in ring.catalog.channels.items()],
             last_times=ring.catalog.last_times(),
             sequence=self._state.sequence,
-            arrival=ring.arrival * MILLISECOND,
-            **clock_fields(self._hub.read_clock()),
+            arrival=ring.clock.last.wall,
+            **clock_fields(self._hub.clock.read()),
             warnings=before.limits.grown(wish)[1] if before else (),
             mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
             mirror_known=mirror_known,
@@ -211,7 +210,7 @@ class _Session:
         for track in block.tracks:
             if track.timing.last > latest:
                 reported = self._call.clocks and self._call.clocks.server_unset
-                if reported or self._hub.read_clock().is_unset:
+                if reported or self._hub.clock.read().is_unset:
                     return
                 raise too_far_ahead(track.names[0], track.timing.last)
 

@@ -57,6 +57,18 @@ class Cache:
     def __iter__(self) -> Iterator[Stored]:
         return chain(self.sealed, self.tail)
 
+    @classmethod
+    def of(cls, end: int, blocks: Iterable[Stored], *, sealed: bool) -> "Cache":
+        """Of blocks that come from the archive."""
+        held: list[Stored] = []
+        for each in blocks:
+            held.append(Stored(each.block, each.arrivals, held[-1] if held else None))
+        return cls(end, tuple(held)) if sealed else cls(end, (), tuple(held))
+
+    def last_before(self, keep: int) -> Stored | None:
+        """The last block, if only the first `keep` of the tail are counted."""
+        return self.tail[keep - 1] if keep else self.sealed[-1] if self.sealed else None
+
     def with_tail(self, keep: int, stored: Stored) -> "Cache":
         """`stored` takes the place of all but the first `keep` blocks of the tail."""
         footprint = self.footprint - _footprint(self.tail[keep:]) + stored.footprint
@@ -88,31 +100,26 @@ class Cache:
     def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         blocks = self._holding(name)
         start = bisect_left(
-            blocks, (time, frame + 1), key=lambda block: (_last_time(block, name), block.end)
+            blocks, (time, frame + 1), key=lambda stored: (stored.timing(name).last, stored.end)
         )
-        pieces = (block.channel(name) for block in blocks[start:])
+        pieces = (stored.channel(name) for stored in blocks[start:])
         return takewhile(lambda piece: piece.tracks[0].timing.first <= until, pieces)
 
     def piece_until(self, name: str, time: int) -> Block | None:
         blocks = self._holding(name)
-        count = bisect_right(blocks, time, key=lambda block: _last_time(block, name))
+        count = bisect_right(blocks, time, key=lambda stored: stored.timing(name).last)
         return blocks[count - 1].channel(name) if count else None
 
     def first_time(self, name: str) -> int | None:
-        places = (stored.block.places.get(name) for stored in self)
-        return next((place[0].timing.first for place in places if place), None)
+        return next((stored.timing(name).first for stored in self._holding(name)), None)
 
     def arrival(self, frame: int) -> int:
         stored = next(self.stored_from(frame))
         return int(stored.arrivals[frame - stored.first])
 
-    def _holding(self, name: str) -> list[Block]:
-        return [stored.block for stored in self if name in stored.block.places]
+    def _holding(self, name: str) -> list[Stored]:
+        return [stored for stored in self if name in stored.places.by_name]
 
 
 def _footprint(blocks: Iterable[Stored]) -> int:
     return sum(map(attrgetter("footprint"), blocks))
-
-
-def _last_time(block: Block, name: str) -> int:
-    return block.places[name][0].timing.last

@@ -1,6 +1,6 @@
 """What each kind of change does to a ring. The functions made here run in the writer's thread."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -12,10 +12,11 @@ from rbnb.model.names import not_found
 from rbnb.store.budget import Budget
 from rbnb.store.commit import Commit, Prepared
 from rbnb.store.ring import SEAL_BYTES, Ring
+from rbnb.store.rings import Rings
 from rbnb.store.space import Space
 from rbnb.store.workers import Workers
+from rbnb.system.clocks import ClockReading
 
-Rings: TypeAlias = Mapping[str, Ring]
 Apply: TypeAlias = Callable[[Rings, Commit], Ring]
 
 # At most what the archive adds to a frame, and takes for a channel's description.
@@ -35,13 +36,15 @@ class Changes:
         self._preparer.close()
 
     def opening(
-        self, name: str, wish: Wish, writer: Callable[[bytes], bytes], new_id: str
+        self, name: str, wish: Wish, writer: Callable[[bytes], bytes], new_id: str, unsized: Limits
     ) -> Apply:
+        """A new ring gets the id `new_id`, and the limits `unsized` if it is given no size."""
+
         def apply(rings: Rings, commit: Commit) -> Ring:
             if ring := rings.get(name):
                 ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
             else:
-                ring = Ring(name, self.free_number(rings), Limits.new(wish), new_id)
+                ring = Ring(name, self.free_number(rings), Limits.new(wish, unsized), new_id)
                 if ring.archived:
                     self._space.claim(0)
             return ring._replace(writer=writer(ring.writer))
@@ -54,7 +57,7 @@ class Changes:
         block: Block | None,
         channels: Sequence[tuple[str, Channel]],
         states: tuple[bytes, bytes],
-        now: int,
+        now: ClockReading,
         like: Ring | None,
     ) -> Apply:
         """`states` are the writer's before and after. `like` is the ring as it was lately."""
@@ -68,7 +71,8 @@ class Changes:
             if ring.writer != expected:
                 raise SourceBusy(f"source {name!r} was taken over by another writer")
             if ring.archived and (block or channels):
-                self._space.claim(bytes_on_disk(block, len(channels)))
+                wrapping = block.count if block and ring.wraps(block) else 0
+                self._space.claim(bytes_on_disk(block, len(channels)), wrapping_frames=wrapping)
             if block and prepared:
                 commit.expect(block, prepared)
             return ring.appended(block, channels, writer, now, commit)
@@ -85,11 +89,11 @@ class Changes:
     def clearing(self, name: str) -> Apply:
         return lambda rings, commit: existing(rings, name).cleared(commit)
 
-    def aging(self, name: str, now: int) -> Apply:
+    def aging(self, name: str, now: ClockReading) -> Apply:
         return lambda rings, commit: existing(rings, name).aged(now, commit)
 
     def free_number(self, rings: Rings) -> int:
-        return max([0, *self._taken, *(ring.number for ring in rings.values())]) + 1
+        return max([rings.highest_number, *self._taken]) + 1
 
     def check_memory(self, ring: Ring, limits: Limits, rings: Rings, share: float) -> None:
         """Before a ring leaves the archive: refuse unless this share of it would fit in memory."""

@@ -8,7 +8,7 @@ import lmdb
 
 from rbnb.model.errors import Damaged
 from rbnb.store import copies, keys
-from rbnb.store.archive import open_beside
+from rbnb.store.archive import begin_beside, open_beside
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.description import Description, read_description, ring_numbers
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf, scan
@@ -40,16 +40,16 @@ def check_archive(folder: Path, progress: Callable[[int], object] = lambda n: No
     findings = Findings()
     with open_beside(folder) as environment:
         try:
-            with environment.begin(buffers=True) as transaction:
+            with begin_beside(environment) as transaction:
                 numbers = ring_numbers(transaction)
             for number in numbers:
                 ring = _RingCheck(number, findings)
                 while not ring.done:
                     before = findings.nbytes
-                    with environment.begin(buffers=True) as transaction:
+                    with begin_beside(environment) as transaction:
                         ring.step(transaction)
                     progress(findings.nbytes - before)
-            with environment.begin(buffers=True) as transaction:
+            with begin_beside(environment) as transaction:
                 _check_queue(transaction, findings)
         except lmdb.Error as error:
             findings.problems.append(f"the structure of the archive is damaged: {error}")

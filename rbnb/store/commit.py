@@ -47,7 +47,7 @@ class Commit:
     @property
     def transaction(self) -> lmdb.Transaction:
         if self._open is None:
-            self._open = self._archive.begin(write=True)
+            self._open = self._archive.writing()
         return self._open
 
     def expect(self, block: Block, prepared: Future[Prepared]) -> None:
@@ -138,6 +138,7 @@ class Commit:
         if self._open is not None:
             transaction, self._open = self._open, None
             transaction.commit()
+            self._archive.measure()
 
     def abort(self) -> None:
         if self._open is not None:

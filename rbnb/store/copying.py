@@ -2,16 +2,19 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import lmdb
 
 from rbnb.model.errors import Damaged, InvalidArgument, StorageFull, Unavailable
 from rbnb.model.limits import format_size
-from rbnb.store import copies, keys
+from rbnb.store import copier, copies, keys
 from rbnb.store.archive import (
     DATA,
     READERS,
@@ -26,6 +29,10 @@ from rbnb.store.checking import Findings, check_archive
 _Progress = Callable[[int], object]
 
 _SCRATCH = "rbnb-unfinished-"
+_MARK_BYTES = 1 << 20
+# A copy that writes nothing for this long has stalled.
+STALL_SECONDS = 60.0
+_LOOK_SECONDS = 0.1
 
 
 def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
@@ -37,10 +44,12 @@ def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
         not target.is_dir() or any(not each.name.startswith(_SCRATCH) for each in target.iterdir())
     ):
         raise InvalidArgument(f"{target} exists: a backup needs a new or empty folder")
-    with open_beside(folder) as environment, _scratch(target) as scratch:
-        _copy(environment, scratch)
+    open_beside(folder).close()  # refuses a folder with no archive before the target is made
+    with _scratch(target) as scratch:
+        _copy(folder, scratch)
+        map_bytes = (scratch / DATA).stat().st_size + _MARK_BYTES
         try:
-            with open_environment(scratch, readonly=False) as copy, copy.begin(write=True) as mark:
+            with open_environment(scratch, map_bytes) as copy, copy.begin(write=True) as mark:
                 mark.put(keys.RESTORED, copies.doubled(keys.RESTORED, b""))
         except lmdb.Error as error:
             raise StorageFull(f"cannot write the copy; is its disk full? {error}") from None
@@ -59,8 +68,7 @@ def compact(folder: Path, progress: _Progress) -> tuple[int, int]:
     try:
         before = (folder / DATA).stat().st_size
         with _scratch(folder) as scratch:
-            with open_environment(folder, readonly=True) as environment:
-                _copy(environment, scratch)
+            _copy(folder, scratch)
             problems = check_archive(scratch, progress).problems
             if problems and problems != check_archive(folder).problems:
                 raise Damaged(f"the copy is damaged, so the archive stays as it was: {problems[0]}")
@@ -80,21 +88,55 @@ def _scratch(folder: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _copy(environment: lmdb.Environment, scratch: Path) -> None:
-    needed, free = used_bytes(environment), shutil.disk_usage(scratch).free
+def _copy(folder: Path, scratch: Path) -> None:
+    """The copy is one reading transaction, and a server's file grows for as long as that is open.
+
+    So it runs in a process of its own. That goes on if this one is suspended, and can be ended.
+    """
+    with open_environment(folder) as environment:
+        needed, free = used_bytes(environment), shutil.disk_usage(scratch).free
     if needed > free:
         raise StorageFull(
             f"the copy needs {format_size(needed)}, but {scratch.parent} has {format_size(free)}"
         )
-    try:
-        environment.copy(str(scratch), compact=True)
-    except lmdb.Error as error:
-        if error.code > 0:
-            raise StorageFull(f"cannot copy to {scratch.parent}: {error.reason}") from None
-        raise Damaged(
-            f"the structure of the archive is damaged ({error.reason}): to keep it as it is,"
-            f" stop the server and copy {DATA} by hand"
-        ) from None
+    command = [sys.executable, "-P", copier.__file__, str(folder), str(scratch)]
+    pipes = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipes, stdout=pipes, start_new_session=True) as child:
+        try:
+            _watch(child, folder, scratch)
+        finally:
+            child.kill()
+        assert child.stdout
+        code, _, reason = child.stdout.read().decode().strip().partition(" ")
+    if not child.returncode:
+        return
+    if not code:
+        raise Unavailable(f"the process that copies has ended with status {child.returncode}")
+    if int(code) > 0:  # LMDB's own codes are negative, and the system's positive
+        raise StorageFull(f"cannot copy to {scratch.parent}: {reason}")
+    raise Damaged(
+        f"the structure of the archive is damaged ({reason}): to keep it as it is,"
+        f" stop the server and copy {DATA} by hand"
+    )
+
+
+def _watch(child: subprocess.Popen[bytes], folder: Path, scratch: Path) -> None:
+    """Wait for the copy, but give up before it costs the server its room."""
+    start, allowed = (folder / DATA).stat().st_size, shutil.disk_usage(folder).free // 2
+    written, moved = 0, time.monotonic()
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_LOOK_SECONDS)
+            return
+        growth = (folder / DATA).stat().st_size - start
+        if (size := sum(each.stat().st_size for each in scratch.iterdir())) > written:
+            written, moved = size, time.monotonic()
+        stalled = time.monotonic() > moved + STALL_SECONDS
+        if growth > allowed or (growth and stalled):
+            raise StorageFull(
+                f"the copy to {scratch.parent} {'has stalled' if stalled else 'is too slow'}, and"
+                f" was given up: the server's file has grown by {format_size(growth)} meanwhile"
+            )
 
 
 def _install(copy: Path, path: Path, like: Path) -> None:

@@ -12,14 +12,16 @@ from rbnb.model.errors import Damaged
 from rbnb.model.limits import Limits
 from rbnb.model.times import MIN_TIME
 from rbnb.store import copies, keys
+from rbnb.store.ageing import RingClock
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog, Dropped, Extent
 from rbnb.store.damage import ChecksumError
 from rbnb.store.reader import ArchiveShelf, scan
 from rbnb.store.ring import Ring
-from rbnb.store.stored import reaches
+from rbnb.store.stored import counted_bytes, reaches
 
-_PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes", "arrival")
+_PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes")
+_LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 
 class Description(NamedTuple):
@@ -27,14 +29,19 @@ class Description(NamedTuple):
     tail_first: int
     counted_end: int  # its catalog counts the frames up to here
     latest: int  # no sample of it is later
+    counts_empty: bool  # whether its `sample_bytes` has a byte for each empty sample in its tail
 
     def with_tail(self, transaction: lmdb.Transaction) -> Ring:
         """The ring, ready for use. This reads only its tail, so it is quick at any size."""
         ring, catalog = self.ring, self.ring.catalog
-        tail = tuple(ArchiveShelf(transaction, ring).stored(self.tail_first, ring.end))
-        for stored in tail:
+        tail = ArchiveShelf(transaction, ring).stored(self.tail_first, ring.end)
+        cache, sample_bytes = Cache.of(ring.end, tail, sealed=False), ring.sample_bytes
+        for stored in cache:
             catalog = catalog.extended(reaches(stored.block.slice(self.counted_end)))
-        return ring._replace(catalog=catalog, cache=Cache(ring.end, (), tail))
+            if not self.counts_empty:
+                held = stored.block.slice(ring.first)
+                sample_bytes += counted_bytes(held) - held.sample_bytes
+        return ring._replace(catalog=catalog, cache=cache, sample_bytes=sample_bytes)
 
 
 def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
@@ -76,7 +83,9 @@ def read_description(transaction: lmdb.Transaction, number: int) -> Description:
         channels[name] = Channel(shape=None if shape is None else tuple(shape), **fields)
     ring = Ring(
         number=number,
-        limits=Limits(**head["limits"] | {"defaults": tuple(head["limits"]["defaults"])}),
+        limits=Limits.from_record(head["limits"] | {"counts_times": "counts_times" in head}),
+        clock=RingClock.from_record(head),
+        sealed_time_bytes=head.get("time_bytes", 0),
         writer=bytes.fromhex(head["writer"]),
         catalog=Catalog(
             channels,
@@ -89,7 +98,7 @@ def read_description(transaction: lmdb.Transaction, number: int) -> Description:
         tag=head.get("tag", 0),
         **{name: head[name] for name in _PLAIN_FIELDS},
     )
-    return Description(ring, head["tail"], saved["end"], head["latest"])
+    return Description(ring, head["tail"], saved["end"], head["latest"], "time_bytes" in head)
 
 
 def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, object]]:
@@ -109,7 +118,10 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         extents = {"end": ring.end, "extents": {**catalog.extents}, "dropped": {**catalog.dropped}}
         yield keys.extents(ring.number), extents
     head = {name: getattr(ring, name) for name in _PLAIN_FIELDS} | {
-        "limits": {name: getattr(limits, name) for name in limits.__slots__},
+        "limits": {name: getattr(limits, name) for name in _LIMITS},
+        **({"counts_times": True} if limits.counts_times else {}),
+        **ring.clock.to_record(),
+        "time_bytes": ring.sealed_time_bytes,
         "channels": len(catalog.channels),
         "tail": ring.tail_first,
         "latest": max([each.last_time for each in catalog.extents.values()], default=MIN_TIME),

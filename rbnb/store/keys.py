@@ -5,6 +5,7 @@ import struct
 from rbnb.model.times import MAX_TIME, MIN_TIME
 
 VERSION = b"version"
+CLOCK = b"K"
 RESTORED = b"restored"
 HEADS, EXTENTS = b"H", b"E"
 # These belong to no ring.

@@ -75,6 +75,7 @@ def _salvaged(description: Description, commit: Commit, log: logging.Logger) -> 
         try:
             outline = shelf.outline(part.first)
             tracks = outline.tracks
+            ring = ring._replace(sealed_time_bytes=ring.sealed_time_bytes + outline.time_bytes)
             sample_bytes += outline.bytes_between(max(part.first, ring.first), part.end)
         except DamagedFrames:
             tracks = _possible_tracks(catalog, part.end, parts[place:], description.latest)

@@ -95,7 +95,7 @@ class ArchiveShelf:
         each, rest = divmod(max(total - ring.expired_bytes, 0), end - ring.first)
         sizes = np.full(end - ring.floor, each, np.int64)
         sizes[-1] += rest
-        arrivals = np.full_like(sizes, ring.arrival)
+        arrivals = np.full_like(sizes, ring.clock.arrival)
         return Outline(ring.floor, arrivals, sizes, [entry.reach for entry in entries])
 
     def start_of(self, frame: int) -> int:

@@ -53,7 +53,12 @@ class Packed:
         steps = outline.arrivals.astype("<i8")
         steps[1:] -= outline.arrivals[:-1]
         plain = _described(
-            {"first": block.first, "count": block.count, "tracks": tracks},
+            {
+                "first": block.first,
+                "count": block.count,
+                "tracks": tracks,
+                "time_bytes": outline.time_bytes,
+            },
             steps.tobytes(),
             outline.sizes.astype("<u4").tobytes(),
         )
@@ -153,7 +158,7 @@ def _unpack_head(record: Record, first: int) -> tuple[Outline, list[dict[str, An
         Reach(tuple(name for names, _, _ in track["columns"] for name in names), *track["reach"])
         for track in head["tracks"]
     ]
-    return Outline(first, arrivals, sizes, tracks), head["tracks"]
+    return Outline(first, arrivals, sizes, tracks, head.get("time_bytes", 0)), head["tracks"]
 
 
 def _pack_timing(track: Track, frame_count: int) -> bytes:

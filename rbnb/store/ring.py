@@ -8,7 +8,7 @@
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple, Protocol
@@ -18,11 +18,13 @@ import numpy as np
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.limits import UNLIMITED, Limits, format_size
+from rbnb.store.ageing import RingClock
 from rbnb.store.cache import Cache
 from rbnb.store.catalog import Catalog
-from rbnb.store.stored import MILLISECOND, Outline, Stored, reaches
+from rbnb.store.stored import Outline, Stored, counted_bytes, reaches
 from rbnb.store.summary import summarize
 from rbnb.store.tree import GrowingTree, MemoryRecords
+from rbnb.system.clocks import ClockReading
 
 # The tail is merged into one final block at this size. A wide source gets more, since each channel
 # of a sealed block costs an index entry.
@@ -59,8 +61,10 @@ class Ring(NamedTuple):
     end: int = 0
     sample_bytes: int = 0
     expired_bytes: int = 0  # of the samples from `floor` up to `first`
+    sealed_time_bytes: int = 0  # what its sealed blocks take besides their samples
     received_bytes: int = 0  # of samples, since the server started
-    arrival: int = 0  # of the newest frame, in milliseconds
+    has_wrapped: bool = False  # since the server started, and since it was resized or cleared
+    clock: RingClock = RingClock()
     writer: bytes = b""  # opaque, and committed with the frames
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
@@ -81,12 +85,36 @@ class Ring(NamedTuple):
     def tail_first(self) -> int:
         return self.cache.tail[0].first if self.cache.tail else self.end
 
+    @property
+    def time_bytes(self) -> int:
+        """What its blocks take besides their samples, mostly for their times."""
+        return self.sealed_time_bytes + sum([stored.time_bytes for stored in self.cache.tail])
+
+    @property
+    def limited_bytes(self) -> int:
+        """Its size, as `max_bytes` counts it."""
+        return self.sample_bytes + (self.time_bytes if self.limits.counts_times else 0)
+
+    def wraps(self, block: Block) -> bool:
+        """Whether it is at a limit, and so drops about as much as it is given."""
+        limits = self.limits
+        size = block.nbytes if limits.counts_times else block.sample_bytes
+        return (
+            self.has_wrapped
+            or self.end - self.first >= limits.frames
+            or self.limited_bytes + min(size, self.sample_bytes) > limits.max_bytes
+        )
+
+    def age(self, arrival: int, now: ClockReading) -> int:
+        """How many nanoseconds ago a frame of it arrived."""
+        return self.clock.advanced(now, self.limits.max_age).age_of(arrival)
+
     def appended(
         self,
         block: Block | None,
         channels: Sequence[tuple[str, Channel]],
         writer: bytes,
-        now: int,
+        now: ClockReading,
         disk: Disk,
     ) -> "Ring":
         """Every refusal comes before the first write to the disk."""
@@ -94,35 +122,50 @@ class Ring(NamedTuple):
         if block is None:
             return self._replace(catalog=catalog, writer=writer)
         block = block.renumbered(self.end)
-        size = block.sample_bytes
+        size = counted_bytes(block)
         ring = self._replace(
             catalog=catalog.typed(block).extended(reaches(block)),
             end=block.end,
             sample_bytes=self.sample_bytes + size,
             received_bytes=self.received_bytes + size,
-            arrival=max(self.arrival, now // MILLISECOND),
+            clock=self.clock.advanced(now, self.limits.max_age),
             writer=writer,
         )
-        stored = Stored(block, np.array([ring.arrival], np.int64).repeat(block.count))
+        arrivals = np.array([ring.clock.arrival], np.int64).repeat(block.count)
+        stored = Stored(block, arrivals, self.cache.last_before(len(self.cache.tail)))
         return ring._shelved(stored, disk)._trimmed(disk)
 
-    def aged(self, now: int, disk: Disk) -> "Ring":
+    def aged(self, now: ClockReading, disk: Disk) -> "Ring":
         """Without the frames that one arriving now would push out by their age."""
-        ring = self._replace(arrival=max(self.arrival, now // MILLISECOND))._trimmed(disk)
-        return ring._replace(arrival=self.arrival) if ring.first > self.first else self
+        ring = self._replace(clock=self.clock.advanced(now, self.limits.max_age))._trimmed(disk)
+        return ring._replace(clock=self.clock) if ring.first > self.first else self
 
     def resized(self, limits: Limits, disk: Disk) -> "Ring":
         if self.archived and not limits.archive:
             # Trim first, so that only what stays is loaded. The store erases the rest.
             ring = self.resized(replace(limits, archive=limits.cache), disk)
-            sealed = tuple(disk.stored_from(ring, ring.floor))
-            return ring._replace(limits=limits, cache=Cache(ring.end, sealed))._summarized(sealed)
+            cache = Cache.of(ring.end, disk.stored_from(ring, ring.floor), sealed=True)
+            ring = ring._replace(limits=limits, cache=cache, sealed_time_bytes=0)
+            return ring._with_sealed(cache.sealed)
         ring = self._replace(limits=limits)
         if limits.archive and not self.archived:
             for stored in ring.cache:
                 disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
             ring = ring._replace(summaries=MemoryRecords())
-        return ring._trimmed(disk)
+        return ring._trimmed(disk)._replace(has_wrapped=False)
+
+    def first_kept(self, limits: Limits, outlines: Iterable[Outline]) -> int:
+        """The first frame that these limits would leave, given the outlines of all its blocks."""
+        ring = self._replace(limits=limits)
+        excess = ring.limited_bytes - limits.max_bytes
+        for outline in outlines:
+            first = ring._first_kept_of(outline, excess)
+            if first < outline.end:
+                return first
+            excess -= outline.bytes_between(ring.first, first)
+            excess -= outline.time_bytes if limits.counts_times else 0
+            ring = ring._replace(first=first)
+        return ring.first
 
     def cleared(self, disk: Disk) -> "Ring":
         ring = self
@@ -130,44 +173,71 @@ class Ring(NamedTuple):
             ring = ring._without(ring._oldest_outline(disk), disk)
         if self.archived:  # whatever damage has hidden
             disk.erase_frames(self)
-        return ring._replace(first=ring.end, sample_bytes=0, catalog=ring.catalog.restarted())
+        return ring._replace(
+            first=ring.end,
+            sample_bytes=0,
+            sealed_time_bytes=0,
+            has_wrapped=False,
+            catalog=ring.catalog.restarted(),
+        )
+
+    def rewritten(self, change: Callable[[Block], Block], disk: Disk) -> "Ring":
+        """With each block changed. Its frames keep their numbers and arrivals.
+
+        The whole ring passes through memory, and no sink learns of the change.
+        """
+        blocks = list(disk.stored_from(self, self.floor) if self.archived else self.cache)
+        ring = self.cleared(disk)._replace(
+            floor=self.first, first=self.first, cache=Cache(self.first)
+        )
+        ring = ring._replace(catalog=ring.catalog._replace(dropped=self.catalog.dropped))
+        for stored in blocks:
+            block = change(stored.block.slice(self.first))
+            ring = ring._replace(
+                catalog=ring.catalog.extended(reaches(block)),
+                end=block.end,
+                sample_bytes=ring.sample_bytes + counted_bytes(block),
+            )._shelved(Stored(block, stored.arrivals[-block.count :]), disk)
+        return ring._trimmed(disk)
 
     def evicted(self, disk: Disk) -> "Ring":
         """Give memory back: the cached blocks or, if there are none, the tail."""
-        cache = self.cache
-        if cache.tail and not cache.sealed:
-            cache = cache.with_sealed(self._rewritten(cache.tail, None, disk, sealed=True))
-        return self._replace(cache=cache.since(self.end, keep_tail=True))
+        ring = self._sealed(None, disk) if self.cache.tail and not self.cache.sealed else self
+        return ring._replace(cache=ring.cache.since(self.end, keep_tail=True))
 
     def _shelved(self, stored: Stored, disk: Disk) -> "Ring":
         """Add a block, merging small ones so that slow data ends up packed like bulk data."""
-        cache, tail = self.cache, self.cache.tail
+        ring, tail = self, self.cache.tail
         wide = min(SEAL_BYTES_PER_CHANNEL * len(self.catalog.channels), MAX_SEAL_BYTES)
         seal_bytes = max(SEAL_BYTES, wide)
         if tail and stored.nbytes >= seal_bytes:  # not worth copying
-            cache, tail = cache.with_sealed(self._rewritten(tail, None, disk, sealed=True)), ()
+            ring, tail = ring._sealed(None, disk), ()
         if stored.nbytes + sum(map(attrgetter("nbytes"), tail)) >= seal_bytes:
-            cache = cache.with_sealed(self._rewritten(tail, stored, disk, sealed=True))
-        else:
-            keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
-            merged = self._rewritten(tail[keep:], stored, disk, sealed=False)
-            cache = cache.with_tail(keep, merged)
-        return self._replace(cache=cache)._summarized(cache.sealed[len(self.cache.sealed) :])
+            return ring._sealed(stored, disk)
+        keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
+        merged = ring._merged(keep, stored, disk, sealed=False)
+        return ring._replace(cache=ring.cache.with_tail(keep, merged))
 
-    def _summarized(self, sealed: Sequence[Stored]) -> "Ring":
-        """The disk summarizes the blocks that it is given, and a ring in memory its own."""
-        if self.archived or not sealed:
-            return self
-        summaries = MemoryRecords(self.summaries)
-        for stored in sealed:
-            groups = summarize(stored.block).numbered(self.catalog.numbers)
-            GrowingTree(summaries, self.number).add(stored.block, groups)
-        return self._replace(summaries=summaries)
+    def _sealed(self, new: Stored | None, disk: Disk) -> "Ring":
+        """With its tail and a new block merged into a final one."""
+        merged = self._merged(0, new, disk, sealed=True)
+        return self._replace(cache=self.cache.with_sealed(merged))._with_sealed([merged])
 
-    def _rewritten(
-        self, old: Sequence[Stored], new: Stored | None, disk: Disk, *, sealed: bool
-    ) -> Stored:
-        merged = Stored.merge([*old, new] if new else old)
+    def _with_sealed(self, sealed: Sequence[Stored]) -> "Ring":
+        """Count in blocks that are now sealed. The disk summarizes those of an archived ring."""
+        time_bytes = self.sealed_time_bytes + sum([stored.time_bytes for stored in sealed])
+        summaries = self.summaries
+        if not self.archived:
+            summaries = MemoryRecords(summaries)
+            for stored in sealed:
+                groups = summarize(stored.block).numbered(self.catalog.numbers)
+                GrowingTree(summaries, self.number).add(stored.block, groups)
+        return self._replace(summaries=summaries, sealed_time_bytes=time_bytes)
+
+    def _merged(self, keep: int, new: Stored | None, disk: Disk, *, sealed: bool) -> Stored:
+        """One block in place of a new one and of all but the first `keep` of the tail."""
+        old = self.cache.tail[keep:]
+        merged = Stored.merge([*old, new] if new else old, self.cache.last_before(keep))
         if self.archived:
             for stored in old:
                 disk.delete_block(self, stored.first)
@@ -177,22 +247,20 @@ class Ring(NamedTuple):
     def _trimmed(self, disk: Disk) -> "Ring":
         ring, limits = self, self.limits
         while ring.first < ring.end:
-            by_count = ring.end - limits.frames
-            excess = ring.sample_bytes - limits.max_bytes
-            if by_count <= ring.first and excess <= 0 and limits.max_age == UNLIMITED:
+            too_many = ring.end - ring.first > limits.frames
+            excess = ring.limited_bytes - limits.max_bytes
+            if not too_many and excess <= 0 and limits.max_age == UNLIMITED:
                 break
             oldest = ring._oldest_outline(disk)
-            by_size = oldest.end_that_frees(ring.first, excess) if excess > 0 else 0
-            aged = limits.max_age != UNLIMITED
-            by_age = oldest.first_since(ring.arrival - limits.max_age // MILLISECOND) if aged else 0
-            first = min(max(ring.first, by_count, by_size, by_age), oldest.end, ring.end - 1)
+            first = ring._first_kept_of(oldest, excess)
             if first > ring.first and ring.limits.defaults:
-                ring = ring._warned(disk, archive=by_count > ring.first, max_bytes=excess > 0)
+                ring = ring._warned(disk, archive=too_many, max_bytes=excess > 0)
             freed = oldest.bytes_between(ring.first, first)
             ring = ring._replace(
                 first=first,
                 sample_bytes=max(ring.sample_bytes - freed, 0),  # damage can blur the count
                 expired_bytes=ring.expired_bytes + freed,
+                has_wrapped=ring.has_wrapped or first > ring.first,
                 oldest=oldest if oldest.first < ring.cache.first else None,
             )
             if first < oldest.end:
@@ -201,16 +269,25 @@ class Ring(NamedTuple):
         cache = ring.cache.since(ring.end - limits.cache, keep_tail=True)
         return ring if cache is ring.cache else ring._replace(cache=cache)
 
+    def _first_kept_of(self, oldest: Outline, excess: int) -> int:
+        """The first frame of its oldest block that the limits leave, or that block's end."""
+        limits, first = self.limits, max(self.first, self.end - self.limits.frames)
+        if excess > 0:
+            first = max(first, oldest.end_that_frees(self.first, excess))
+        if limits.max_age != UNLIMITED:
+            first = max(first, oldest.first_since(self.clock.arrival_before(limits.max_age)))
+        return min(first, oldest.end, self.end - 1)
+
     def _oldest_outline(self, disk: Disk) -> Outline:
         if self.floor >= self.cache.first:
             return next(iter(self.cache)).outline
         return self.oldest or disk.oldest_outline(self)
 
     def _without(self, oldest: Outline, disk: Disk) -> "Ring":
-        summaries = self.summaries
+        summaries, is_sealed = self.summaries, oldest.first < self.tail_first
         if self.archived:
             disk.delete_block(self, oldest.first)
-            if oldest.first < self.tail_first:
+            if is_sealed:
                 disk.delete_index(self, oldest)
         elif summaries.nbytes:
             summaries = MemoryRecords(summaries)
@@ -220,6 +297,7 @@ class Ring(NamedTuple):
             floor=oldest.end,
             first=max(self.first, oldest.end),
             expired_bytes=0,
+            sealed_time_bytes=max(self.sealed_time_bytes - oldest.time_bytes * is_sealed, 0),
             catalog=self.catalog.without(oldest.tracks),
             cache=self.cache.since(oldest.end, keep_tail=False),
             oldest=None,

@@ -2,6 +2,9 @@
 
 LMDB needs new pages even to delete. So frames never get the last of the disk or of the map, and a
 file of ballast holds some room back against other programs, to be given up when nothing else works.
+
+A ring that wraps frees as much as it takes, but LMDB uses freed pages again only two commits later.
+So rings that grow must leave a margin, and rings that wrap may use it.
 """
 
 import os
@@ -10,11 +13,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rbnb.model.errors import StorageFull
-from rbnb.model.limits import format_size
-from rbnb.store.archive import RESERVE, Archive
+from rbnb.model.limits import default_max_bytes, format_size
+from rbnb.store.archive import RESERVE, Archive, Reader
 
-# Left to other programs, or a fiftieth of a small disk.
-_MARGIN = 64 << 20
+# Left to other programs and to rings that wrap, or a fiftieth of a small disk.
+_MARGIN, _MARGIN_SHARE = 64 << 20, 50
+# So many of the largest frames of a wrapping ring can be in use or waiting to be used again.
+_FRAMES_IN_TURN = 3
 # Deleting lists each freed page in 8 bytes, so it needs 1/512 of what it frees.
 _RESERVE_BYTES, _RESERVE_SHARE = 1 << 20, 256
 _RESERVE_STEP = 4 << 20
@@ -22,6 +27,8 @@ _RELEASE_STEP = 128 << 10
 # What a commit rewrites besides its block, and how much is written between two measurements.
 _OVERHEAD = 32 << 10
 _MAX_CREDIT = 16 << 20
+# A reader that has made the file grow by this much is worth a person's attention.
+_NOTABLE_GROWTH = 64 << 20
 
 
 class Usage(NamedTuple):
@@ -30,10 +37,11 @@ class Usage(NamedTuple):
     free: int  # on its disk
     room: int  # for more frames
     limit: str  # what ends that room
+    can_wrap: bool  # whether the margin is still there
 
 
 class Space:
-    """`usage` is for any thread, and the rest for the writer's."""
+    """The first three methods are for any thread, and the rest for the writer's."""
 
     def __init__(self, archive: Archive, max_disk: int) -> None:
         self._archive = archive
@@ -43,41 +51,72 @@ class Space:
         self._uncommitted = 0
         self._failed = 0  # what the last commit that failed had claimed
         self._scattered = 0  # free in the file, but in pieces too small for that
+        self._wrapping_frame = 0  # the size of the largest frame that a wrapping ring has had
+        # The oldest reader in another process, and the file's size when it was first seen.
+        self._oldest_reader: tuple[Reader, int] | None = None
+        self.uses_margin = False  # whether the open commit has claimed some of it
 
     def usage(self) -> Usage:
         return self._usage(self._scattered)
 
-    def scattered(self) -> StorageFull | None:
+    def default_max_bytes(self) -> int:
+        """For a ring that is created now with no size."""
+        usage = self.usage()
+        free = usage.free + usage.file - usage.used
+        return default_max_bytes(min(free, self._max_disk, self._archive.capacity))
+
+    def problems(self) -> list[str]:
+        reader, growth = self._stalled_reader()
+        if reader is None or growth < _NOTABLE_GROWTH:
+            return []
+        return [f"the archive's file has grown by {format_size(growth)}, since {_blame(reader)}"]
+
+    def watch_readers(self) -> None:
+        """LMDB cannot use freed pages again while an older reading transaction is open."""
+        reader, known = self._archive.oldest_foreign_reader(), self._oldest_reader
+        if reader != (known and known[0]):
+            self._oldest_reader = reader and (reader, self._archive.file_bytes)
+
+    def unusable_pages(self) -> StorageFull | None:
         """Why a commit found no room although its claim had, if LMDB's free pages are the cause.
 
         A block needs adjacent pages, and only trying tells whether there are any.
         """
+        self.watch_readers()
         usage = self._usage(0)
         if not usage.free < self._failed < usage.file - usage.used:
             return None
+        if self._oldest_reader:
+            return _refusal(f"its disk is full, and {_blame(self._oldest_reader[0])}")
         self._scattered = usage.file - usage.used
-        return StorageFull(
-            f"the archive takes no more frames, since its disk is full, and the"
-            f" {format_size(self._scattered)} that are free in its file lie in too small pieces:"
-            " free some of the disk, clear a ring, or compact the archive"
+        return _refusal(
+            f"its disk is full, and the {format_size(self._scattered)} that are free in its file"
+            " lie in too small pieces: free some of the disk, clear a ring, or compact the archive"
         )
 
-    def claim(self, nbytes: int) -> None:
-        """Refuse frames of this size unless they fit."""
+    def claim(self, nbytes: int, *, wrapping_frames: int = 0) -> None:
+        """Refuse data of this size unless it fits.
+
+        If it is for a ring that wraps, `wrapping_frames` says how many frames it has.
+        """
+        if wrapping_frames:
+            self._wrapping_frame = max(self._wrapping_frame, nbytes // wrapping_frames)
         nbytes += _OVERHEAD
         if nbytes > self._credit:
-            self._archive.forget_dead_readers()
+            self.watch_readers()
             self.top_up()
             usage = self._usage(0)
             self._credit = min(usage.room - self._uncommitted, max(nbytes, _MAX_CREDIT))
             if nbytes > self._credit:
-                raise StorageFull(f"the archive takes no more frames, since {usage.limit}")
+                if not (wrapping_frames and usage.can_wrap):
+                    raise _refusal(usage.limit)
+                self.uses_margin = True
         self._credit -= nbytes
         self._uncommitted += nbytes
 
     def settle(self, *, failed: bool) -> None:
         """A commit has ended."""
-        claimed, self._uncommitted = self._uncommitted, 0
+        claimed, self._uncommitted, self.uses_margin = self._uncommitted, 0, False
         if failed:
             self._credit, self._failed = 0, claimed
         elif claimed and claimed >= self._failed:
@@ -99,16 +138,27 @@ class Space:
     def _usage(self, scattered: int) -> Usage:
         archive = self._archive
         disk, used, file = shutil.disk_usage(archive.folder), archive.used_bytes, archive.file_bytes
-        outside = max(disk.free - min(_MARGIN, disk.total // 50), 0)
-        room, limit = min(
-            (
-                max(file - used - scattered, 0) + outside - self._missing_reserve(),
-                "its disk is full",
-            ),
-            (self._max_disk - used, f"it has reached max_disk, {format_size(self._max_disk)}"),
-            (archive.map_bytes * 3 // 4 - used, "its memory map is full"),
+        reusable, full = max(file - used - scattered, 0), "its disk is full"
+        reader, growth = self._stalled_reader()
+        if reader and growth:  # the file would not have grown if its free pages could be used
+            reusable, full = 0, f"its disk is full, and {_blame(reader)}"
+        turnover = _FRAMES_IN_TURN * self._wrapping_frame
+        margin = max(min(_MARGIN, disk.total // _MARGIN_SHARE), turnover)
+        on_disk = reusable + disk.free - margin - self._missing_reserve()
+        stated, stated_limit = min(
+            (self._max_disk, f"it has reached max_disk, {format_size(self._max_disk)}"),
+            (archive.capacity, "its memory map is full"),
         )
-        return Usage(file, used, disk.free, max(room, 0), limit)
+        room, limit = min((on_disk, full), (stated - used, stated_limit))
+        # Whether the disk itself has room for a wrapping ring shows when the commit is tried.
+        overdraft = max(min(_MARGIN, stated // _MARGIN_SHARE), turnover)
+        can_wrap = used < stated + overdraft and not growth
+        return Usage(file, used, disk.free, max(room, 0), limit, can_wrap)
+
+    def _stalled_reader(self) -> tuple[Reader | None, int]:
+        """The oldest reader in another process, and how much the file has grown in its time."""
+        reader, size = self._oldest_reader or (None, 0)
+        return reader, self._archive.file_bytes - size if reader else 0
 
     def _missing_reserve(self) -> int:
         return max(self._wanted_reserve() - self._reserve_bytes(), 0)
@@ -121,3 +171,14 @@ class Space:
             return self._reserve.stat().st_size
         except FileNotFoundError:
             return 0
+
+
+def _blame(reader: Reader) -> str:
+    return (
+        f"process {reader.pid} has been reading it for too long, as a stalled backup does, which"
+        " keeps its free pages from being used again: end that process"
+    )
+
+
+def _refusal(cause: str) -> StorageFull:
+    return StorageFull(f"the archive takes no more frames, since {cause}")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from time import thread_time, time_ns
+from time import thread_time
 from typing import NamedTuple, TypeAlias
 
 import lmdb
@@ -20,26 +20,29 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
-from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.store import copies
 from rbnb.store.archive import Archive
-from rbnb.store.budget import Budget, cached_bytes
-from rbnb.store.changes import Changes, Rings, existing
+from rbnb.store.budget import Budget
+from rbnb.store.changes import Changes, existing
 from rbnb.store.commit import Commit
-from rbnb.store.damage import ChecksumError
+from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.identity import IDENTITY, OF_CLUSTER, new_server_id, read_id, write_id
 from rbnb.store.loading import load_rings
 from rbnb.store.reader import ArchiveRecords, ArchiveShelf, scan
 from rbnb.store.ring import Ring, new_ring_id
+from rbnb.store.rings import Rings
 from rbnb.store.space import Space
+from rbnb.store.stored import Outline
 from rbnb.store.view import ChannelView, View
+from rbnb.system.clocks import read_clocks
 
 Change: TypeAlias = Callable[[Rings, Commit], Ring | None]  # None removes the ring
 Listener: TypeAlias = Callable[[Rings, set[str]], None]
 
 # How much of the reserve on disk a change may use up. Opening a source needs a little, since a
 # writer that cannot reconnect would never learn that there is room again.
-_FOR_FRAMES, _FOR_BOOKKEEPING, _FOR_DELETING = 0.0, 0.5, 1.0
+_FOR_FRAMES, _FOR_WRAPPING, _FOR_BOOKKEEPING, _FOR_DELETING = 0.0, 0.4, 0.5, 1.0
 _QUICK_BYTES = 16 << 10
 
 
@@ -60,6 +63,21 @@ class Snapshot:
     def view(self, name: str) -> View:
         ring = self.rings[name]
         return View(ring, ArchiveShelf(self._transaction, ring), ArchiveRecords(self._transaction))
+
+    def outlines(self, name: str) -> Iterator[Outline]:
+        """Of all blocks of a ring, oldest first. A damaged one gets a stand-in."""
+        ring = self.rings[name]
+        shelf, first = ArchiveShelf(self._transaction, ring), ring.floor
+        while first < ring.cache.first:
+            try:
+                outline = shelf.outline(first)
+            except DamagedFrames as damage:
+                start = max(first, ring.first)
+                rest = ring._replace(floor=first, first=start) if start > ring.first else ring
+                outline = ArchiveShelf(self._transaction, rest).stand_in(damage.end)
+            yield outline
+            first = outline.end
+        yield from (stored.outline for stored in ring.cache)
 
     def channel_again(self, source: str, ring_id: str, name: str) -> ChannelView:
         """A channel that was being read in an earlier snapshot."""
@@ -98,7 +116,6 @@ class Store:
         self._published = threading.Condition()
         self._changing = threading.Lock()
         self.writer_seconds = 0.0  # of CPU, so far
-        self._cached_bytes = cached_bytes(self.rings)
         # Bounded by its callers: each stream has only a few changes under way.
         self._waiting: queue.SimpleQueue[_Waiting | None] = queue.SimpleQueue()
         self.changes = Changes(self.space, self.budget, self.unopened)
@@ -141,7 +158,8 @@ class Store:
 
     def open(self, name: str, wish: Wish, writer: Callable[[bytes], bytes]) -> Future[Ring | None]:
         """Create a ring or grow it, and replace its writer state by a function of the old one."""
-        apply = self.changes.opening(name, wish, writer, new_ring_id())
+        unsized = Limits.unsized(self.space.default_max_bytes())
+        apply = self.changes.opening(name, wish, writer, new_ring_id(), unsized)
         return self._submit(name, apply, _FOR_BOOKKEEPING)
 
     def append(
@@ -158,7 +176,7 @@ class Store:
         This fences a displaced writer, and stops whatever was queued behind a refused append.
         """
         states, like = (expected, writer), self.rings.get(name)
-        apply = self.changes.appending(name, block, channels, states, time_ns(), like)
+        apply = self.changes.appending(name, block, channels, states, read_clocks(), like)
         return self._submit(name, apply, _FOR_FRAMES if block or channels else _FOR_BOOKKEEPING)
 
     def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
@@ -172,17 +190,20 @@ class Store:
             before = self.rings.get(name)
             if before is None or before.archived or before.writer != expected:
                 return False
-            ring = before.appended(block, (), writer, time_ns(), commit := Commit(self._archive))
-            cached = self._cached_bytes + ring.footprint - before.footprint
+            ring = before.appended(
+                block, (), writer, read_clocks(), commit := Commit(self._archive)
+            )
+            rings = self.rings.copy()
+            rings.put(name, ring)
             new_channels = ring.catalog.channels is not before.catalog.channels
             if (
-                cached > self.budget.memory
+                rings.cached_bytes > self.budget.memory
                 or new_channels
                 or commit.warnings
                 or name in self.refused
             ):
                 return False
-            self._publish({**self.rings, name: ring}, {name}, cached, self._commit_number)
+            self._publish(rings, {name}, self._commit_number)
         except Error:
             return False
         finally:
@@ -199,7 +220,7 @@ class Store:
             commit.keep(records)
             return ring
 
-        append = block and self.changes.appending(name, block, (), (b"", b""), time_ns(), None)
+        append = block and self.changes.appending(name, block, (), (b"", b""), read_clocks(), None)
         return self._submit(name, apply, _FOR_FRAMES if block else _FOR_BOOKKEEPING)
 
     def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
@@ -207,6 +228,12 @@ class Store:
 
     def clear(self, name: str) -> Future[Ring | None]:
         return self._submit(name, self.changes.clearing(name), _FOR_DELETING)
+
+    def rewrite(self, name: str, change: Callable[[Block], Block]) -> Future[Ring | None]:
+        """Change every block of one of the server's own rings."""
+        return self._submit(
+            name, lambda rings, commit: existing(rings, name).rewritten(change, commit), _FOR_FRAMES
+        )
 
     def delete(self, name: str) -> Future[Ring | None]:
         def apply(rings: Rings, commit: Commit) -> None:
@@ -221,7 +248,7 @@ class Store:
     def _age(self, name: str) -> None:
         """Frames expire as newer ones are stored, so a ring that is refused would never shrink."""
         if name in self.rings and self.rings[name].limits.max_age != UNLIMITED:
-            self._submit(name, self.changes.aging(name, time_ns()), _FOR_DELETING)
+            self._submit(name, self.changes.aging(name, read_clocks()), _FOR_DELETING)
 
     def _submit(self, name: str, apply: Change, reserve: float) -> Future[Ring | None]:
         done: Future[Ring | None] = Future()
@@ -251,10 +278,11 @@ class Store:
                 commit.finish()
             except lmdb.Error as error:
                 failure = self._archive.explain(error)
-                if not (isinstance(failure, StorageFull) and self.space.release(_FOR_DELETING)):
+                commit.abort()
+                if not self._make_room(error, _FOR_DELETING):
                     raise failure from None
             else:
-                self.rings: Rings = rings
+                self.rings = Rings(rings)
                 return
             finally:
                 commit.abort()
@@ -262,7 +290,7 @@ class Store:
     @contextmanager
     def _reading(self) -> Iterator[lmdb.Transaction]:
         try:
-            with self._archive.begin() as transaction:
+            with self._archive.reading() as transaction:
                 yield transaction
         except lmdb.Error as error:
             raise Damaged(f"cannot read the archive in {self._archive.folder}: {error}") from None
@@ -282,11 +310,10 @@ class Store:
 
     def _run(self, changes: list[_Waiting]) -> None:
         commit = Commit(self._archive)
-        rings = dict(self.rings)
+        rings = self.rings.copy()
         try:
             outcomes = [self._apply(change, rings, commit) for change in changes]
-            evicted, cached = self.budget.evict(rings, commit)
-            names = {change.name for change in changes} | evicted
+            names = {change.name for change in changes} | self.budget.evict(rings, commit)
             for name in names:
                 ring, saved = rings.get(name), self.rings.get(name)
                 if ring is not saved and ring and ring.archived:
@@ -294,19 +321,20 @@ class Store:
             commit.finish()
         except Exception as error:
             commit.abort()
+            wraps = self.space.uses_margin
             self.space.settle(failed=True)
-            self._retry(changes, error)
+            self._retry(changes, error, wraps=wraps)
             return
         self.space.settle(failed=False)
         for warning in commit.warnings:
             self._log.warning("%s", warning)
-        self._publish(rings, names, cached, self._archive.last_commit)
+        self._publish(rings, names, self._archive.last_commit)
         for change, outcome in zip(changes, outcomes, strict=True):
             self._finish(change, outcome)
 
-    def _publish(self, rings: Rings, names: set[str], cached: int, number: int) -> None:
+    def _publish(self, rings: Rings, names: set[str], number: int) -> None:
         with self._published:
-            self.rings, self._cached_bytes, self._commit_number = rings, cached, number
+            self.rings, self._commit_number = rings, number
             # Within the lock, so that the listener knows of a commit before any snapshot does.
             self.listener(rings, names)
             self._published.notify_all()
@@ -323,21 +351,25 @@ class Store:
             self.refused = {other: why for other, why in self.refused.items() if other != name}
         change.done.set_result(outcome)
 
-    def _retry(self, changes: list[_Waiting], error: Exception) -> None:
+    def _retry(self, changes: list[_Waiting], error: Exception, *, wraps: bool) -> None:
         if len(changes) > 1:  # so that a change fails only for a reason of its own
             for change in changes:
                 self._run([change])
             return
         failure, (change,) = self._explain(error), changes
         no_room = isinstance(error, lmdb.Error) and isinstance(failure, StorageFull)
-        if no_room and self.space.release(change.reserve):
+        if no_room and self._make_room(error, _FOR_WRAPPING if wraps else change.reserve):
             self._run(changes)
         else:
-            self._finish(change, (no_room and self.space.scattered()) or failure)
+            self._finish(change, (no_room and self.space.unusable_pages()) or failure)
 
-    def _apply(
-        self, change: _Waiting, rings: dict[str, Ring], commit: Commit
-    ) -> Ring | Error | None:
+    def _make_room(self, error: Exception, reserve: float) -> bool:
+        """After a commit has failed. Returns whether it is worth trying again."""
+        if isinstance(error, lmdb.MapFullError):
+            return self._archive.grow_map()
+        return isinstance(self._explain(error), StorageFull) and self.space.release(reserve)
+
+    def _apply(self, change: _Waiting, rings: Rings, commit: Commit) -> Ring | Error | None:
         before, writes = rings.get(change.name), commit.writes
         try:
             ring = change.apply(rings, commit)
@@ -349,10 +381,7 @@ class Store:
             return refusal
         if before and before.archived and not (ring and ring.archived):
             commit.erase(before)
-        if ring:
-            rings[change.name] = ring
-        else:
-            rings.pop(change.name, None)
+        rings.put(change.name, ring)
         return ring
 
     def _explain(self, error: Exception) -> Error:

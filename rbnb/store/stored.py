@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rbnb.model.block import Block, merge
-from rbnb.model.column import bounds_of
+from rbnb.model.block import Block, Track, merge
+from rbnb.model.column import Numbers, Strings, bounds_of
+from rbnb.model.layout import as_array
 from rbnb.model.times import Int64s
+from rbnb.model.timing import Timing
 
 MILLISECOND = 10**6
 
-# Roughly what a block's Python objects take. It keeps many tiny blocks within the budget too.
-_OVERHEAD = 1024
+# Roughly what Python's objects take in a cached block: for each track with its first column, for
+# each further column, and for each further name with its entry in `Places`.
+_TRACK_BYTES, _COLUMN_BYTES, _NAME_BYTES = 1024, 512, 200
+
+_Names: TypeAlias = list[list[tuple[str, ...]]]  # of a block, by track and by column
 
 
 class Reach(NamedTuple):
@@ -42,7 +48,11 @@ def reaches(block: Block) -> list[Reach]:
 class Outline:
     """All that a ring must know to drop a block's frames, without reading its samples."""
 
-    def __init__(self, first: int, arrivals: Int64s, sizes: Int64s, tracks: list[Reach]) -> None:
+    def __init__(
+        self, first: int, arrivals: Int64s, sizes: Int64s, tracks: list[Reach], time_bytes: int = 0
+    ) -> None:
+        """`time_bytes` is what the block takes besides its samples, mostly for their times."""
+        self.time_bytes = time_bytes
         self.first = first
         self.end = first + len(arrivals)
         self.arrivals = arrivals
@@ -71,25 +81,98 @@ class Outline:
         return self.first + int(self.arrivals.searchsorted(arrival))
 
 
-class Stored:
-    """A block, and when each of its frames arrived, in milliseconds since the epoch."""
+class Places:
+    """Where each channel lies in a block. Blocks with the same channels share one of these."""
 
-    def __init__(self, block: Block, arrivals: Int64s) -> None:
+    def __init__(self, names: _Names) -> None:
+        self.names = names
+
+    @cached_property
+    def by_name(self) -> dict[str, tuple[int, int, int]]:
+        """The numbers of each channel's track, of its column there, and of its row in that."""
+        return {
+            name: (track, column, row)
+            for track, columns in enumerate(self.names)
+            for column, names in enumerate(columns)
+            for row, name in enumerate(names)
+        }
+
+
+class Stored:
+    """A block, and the arrival of each of its frames.
+
+    If the block `after` which it is cached has the same channels, the two share their names.
+    """
+
+    def __init__(self, block: Block, arrivals: Int64s, after: "Stored | None" = None) -> None:
+        names = [[column.names for column in track.columns] for track in block.tracks]
+        objects = _TRACK_BYTES * len(names) + _COLUMN_BYTES * (sum(map(len, names)) - len(names))
+        if after and names and after.places.names == names:
+            self.places: Places = after.places
+            if names[0][0] is not self.places.names[0][0]:  # small blocks come shared from the wire
+                block = _renamed(block, self.places.names)
+        else:
+            self.places = Places(names)
+            every = [name for columns in names for column in columns for name in column]
+            objects += _NAME_BYTES * (len(every) - 1) + sum(map(len, every[1:]))
         self.block = block
         self.arrivals = arrivals
         self.first = block.first
         self.end = block.end
         self.nbytes = block.nbytes + arrivals.nbytes
+        self.time_bytes = block.nbytes - block.sample_bytes
         # Its outline keeps one more number for each frame.
-        self.footprint = self.nbytes + arrivals.nbytes + _OVERHEAD * len(block.tracks)
+        self.footprint = self.nbytes + arrivals.nbytes + objects
 
     @classmethod
-    def merge(cls, parts: Sequence["Stored"]) -> "Stored":
+    def merge(cls, parts: Sequence["Stored"], after: "Stored | None") -> "Stored":
         if len(parts) == 1:
             return parts[0]
         arrivals = np.concatenate([part.arrivals for part in parts])
-        return cls(merge([part.block for part in parts]), arrivals)
+        return cls(merge([part.block for part in parts]), arrivals, after)
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(self.first, self.arrivals, self.block.frame_sizes(), reaches(self.block))
+        block = self.block
+        sizes = block.frame_sizes()
+        for track, empty in _empty_samples(block):
+            bounds = as_array(track.layout.bounds)
+            sizes[as_array(track.layout.frames)] += np.diff(bounds_of(empty)[bounds])
+        return Outline(self.first, self.arrivals, sizes, reaches(block), self.time_bytes)
+
+    def timing(self, name: str) -> Timing:
+        return self.block.tracks[self.places.by_name[name][0]].timing
+
+    def channel(self, name: str) -> Block:
+        """Its frames with one channel that it holds, found without visiting the others."""
+        number, column, row = self.places.by_name[name]
+        layout, timing, columns = self.block.tracks[number]
+        only = Track(layout, timing, (columns[column].pick(row, name),))
+        return Block(self.first, self.block.count, [only])
+
+
+def counted_bytes(block: Block) -> int:
+    """The size of its samples for a ring's limit, where an empty text or blob counts as a byte."""
+    return block.sample_bytes + sum([int(empty.sum()) for _, empty in _empty_samples(block)])
+
+
+def _empty_samples(block: Block) -> list[tuple[Track, NDArray[np.bool_]]]:
+    """For each column of texts or blobs its track, and which of its samples are empty."""
+    return [
+        (track, column.bounds[1:] == column.bounds[:-1])
+        for track in block.tracks
+        for column in track.columns
+        if type(column) is Strings
+    ]
+
+
+def _renamed(block: Block, names: _Names) -> Block:
+    """With these objects in place of its own, equal names."""
+    tracks = []
+    for track, theirs in zip(block.tracks, names, strict=True):
+        columns = tuple(
+            Numbers(same, column.type, column.array) if type(column) is Numbers else column
+            for column, same in zip(track.columns, theirs, strict=True)
+        )
+        tracks.append(Track(track.layout, track.timing, columns))
+    return Block(block.first, block.count, tracks, (block.nbytes, block.sample_bytes))

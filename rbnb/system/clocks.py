@@ -1,12 +1,17 @@
 """The system's clocks: a steady one that nobody can set, and how far the wall clock is trusted."""
 
 import os
+import secrets
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
+
+# The wall clock has stepped if it has moved by this many nanoseconds against the steady one.
+_LEAST_STEP = 10**9
 
 _TIME_ERROR = 5  # what `adjtimex` returns while no time service disciplines the clock
 _TIMEX_BYTES = 512  # more than `struct timex` takes on any machine
@@ -19,6 +24,34 @@ elif sys.platform == "darwin":
     steady_ns = partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
 else:
     steady_ns = time.monotonic_ns
+
+
+class ClockReading(NamedTuple):
+    """Both clocks at one moment. Two readings of one `boot` tell the true time between them."""
+
+    wall: int
+    steady: int
+    boot: str
+    synchronised: bool | None
+
+    @classmethod
+    def of_wall(cls, wall: int) -> "ClockReading":
+        """For a time that was stored alone. Between such readings, the wall clock is believed."""
+        return cls(wall, wall, "", False)
+
+    def step_since(self, earlier: "ClockReading") -> int:
+        """How far the wall clock has been set forward since an earlier reading of the same boot."""
+        step = (self.wall - earlier.wall) - (self.steady - earlier.steady)
+        return step if abs(step) >= _LEAST_STEP else 0
+
+
+def read_clocks() -> ClockReading:
+    return ClockReading(time.time_ns(), steady_ns(), _boot_or_process(), is_synchronised())
+
+
+@cache
+def _boot_or_process() -> str:
+    return boot_id()[:13] or secrets.token_hex(6)  # it goes into every commit, so it is kept short
 
 
 def boot_id() -> str:

@@ -22,7 +22,6 @@ from rbnb.model.names import channel_name
 from rbnb.model.times import as_datetime64, to_time
 from rbnb.server.call import MAX_FIELDS
 from rbnb.store.ring import Ring
-from rbnb.store.stored import MILLISECOND
 from rbnb.web.errors import TooLarge
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
@@ -44,7 +43,7 @@ def to_append(
     objects, warnings = _objects(body), list[str]()
     builder = Builder(source, clock, warnings.append)
     if ring:
-        builder.adopt(ring.catalog.channels, ring.catalog.last_times(), ring.arrival * MILLISECOND)
+        builder.adopt(ring.catalog.channels, ring.catalog.last_times(), ring.clock.last.wall)
     frames = []
     for number, each in enumerate(objects):
         try:

@@ -61,7 +61,7 @@ class Reception:
 
     def now(self) -> int:
         """The stamp for a post, by the server's clock."""
-        asked, reading = steady_ns(), self.service.hub.read_clock()
+        asked, reading = steady_ns(), self.service.hub.clock.read()
         self.clock.hear(reading, asked, steady_ns())
         if not self.clock.settled:
             self.clock.settle(0)

@@ -13,11 +13,14 @@ def clock_fields(clock: ServerClock) -> dict[str, Any]:
         "server_time": clock.time,
         "latest_arrival": clock.latest_arrival,
         "unsynchronised": clock.unsynchronised,
+        "stepped": clock.stepped,
     }
 
 
 def decode_clock(message: pb.Opened | pb.Status) -> ServerClock:
-    return ServerClock(message.server_time, message.latest_arrival, message.unsynchronised)
+    return ServerClock(
+        message.server_time, message.latest_arrival, message.unsynchronised, message.stepped
+    )
 
 
 def encode_disagreement(found: Disagreement | None) -> pb.ClockReport:

@@ -102,6 +102,7 @@ def decode_source_info(message: pb.SourceInfo) -> SourceInfo:
         archive="all" if limits.archive == UNLIMITED else limits.archive,
         max_bytes=None if limits.max_bytes == UNLIMITED else limits.max_bytes,
         max_age=None if limits.max_age == UNLIMITED else limits.max_age / SECOND,
+        counts_times=message.counts_times,
         writer=message.writer or None,
         sinks=message.sink_count,
     )

@@ -220,7 +220,7 @@ class WriteReply(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised", "arrival")
+    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised", "stepped", "arrival")
     class LastTimesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -239,6 +239,7 @@ class Opened(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     LATEST_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
+    STEPPED_FIELD_NUMBER: _ClassVar[int]
     ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     ring_id: str
     limits: Limits
@@ -251,22 +252,25 @@ class Opened(_message.Message):
     sequence: int
     latest_arrival: int
     unsynchronised: bool
+    stepped: int
     arrival: int
-    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., arrival: _Optional[int] = ...) -> None: ...
+    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., arrival: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "deferred")
+    __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "stepped", "deferred")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PAUSE_FIELD_NUMBER: _ClassVar[int]
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
+    STEPPED_FIELD_NUMBER: _ClassVar[int]
     DEFERRED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     pause: int
     server_time: int
     unsynchronised: bool
+    stepped: int
     deferred: int
-    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., deferred: _Optional[int] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., pause: _Optional[int] = ..., server_time: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., deferred: _Optional[int] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("source", "ring_id", "next_frame")
@@ -474,7 +478,7 @@ class ListSourcesRequest(_message.Message):
     def __init__(self, patterns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SourceInfo(_message.Message):
-    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count", "lineage")
+    __slots__ = ("name", "ring_id", "limits", "first_frame", "next_frame", "sample_bytes", "channel_count", "oldest", "newest", "writer", "sink_count", "lineage", "counts_times")
     NAME_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -487,6 +491,7 @@ class SourceInfo(_message.Message):
     WRITER_FIELD_NUMBER: _ClassVar[int]
     SINK_COUNT_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_TIMES_FIELD_NUMBER: _ClassVar[int]
     name: str
     ring_id: str
     limits: Limits
@@ -499,7 +504,8 @@ class SourceInfo(_message.Message):
     writer: str
     sink_count: int
     lineage: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ..., lineage: _Optional[_Iterable[str]] = ...) -> None: ...
+    counts_times: bool
+    def __init__(self, name: _Optional[str] = ..., ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., channel_count: _Optional[int] = ..., oldest: _Optional[int] = ..., newest: _Optional[int] = ..., writer: _Optional[str] = ..., sink_count: _Optional[int] = ..., lineage: _Optional[_Iterable[str]] = ..., counts_times: bool = ...) -> None: ...
 
 class ListChannelsRequest(_message.Message):
     __slots__ = ("patterns",)
@@ -531,6 +537,14 @@ class ResizeRingRequest(_message.Message):
     limits: Limits
     def __init__(self, source: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
+class ResizePreview(_message.Message):
+    __slots__ = ("frames", "until")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    frames: int
+    until: int
+    def __init__(self, frames: _Optional[int] = ..., until: _Optional[int] = ...) -> None: ...
+
 class ClearRingRequest(_message.Message):
     __slots__ = ("source",)
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -552,7 +566,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems", "links", "server_time", "latest_arrival", "unsynchronised")
+    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems", "links", "server_time", "latest_arrival", "unsynchronised", "stepped", "full_in", "default_max_bytes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -567,6 +581,9 @@ class Status(_message.Message):
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     LATEST_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
+    STEPPED_FIELD_NUMBER: _ClassVar[int]
+    FULL_IN_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     version: str
     started: int
     file_bytes: int
@@ -581,10 +598,13 @@ class Status(_message.Message):
     server_time: int
     latest_arrival: int
     unsynchronised: bool
-    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ..., server_time: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ...) -> None: ...
+    stepped: int
+    full_in: float
+    default_max_bytes: int
+    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ..., server_time: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., full_in: _Optional[float] = ..., default_max_bytes: _Optional[int] = ...) -> None: ...
 
 class RingStatus(_message.Message):
-    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected")
+    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected", "holds", "time_bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
@@ -593,6 +613,8 @@ class RingStatus(_message.Message):
     BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     MIRROR_CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
+    TIME_BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     limits: Limits
     frames: int
@@ -601,7 +623,9 @@ class RingStatus(_message.Message):
     bytes_per_second: float
     mark: Mark
     mirror_connected: bool
-    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ...) -> None: ...
+    holds: float
+    time_bytes: int
+    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ..., holds: _Optional[float] = ..., time_bytes: _Optional[int] = ...) -> None: ...
 
 class ClientStatus(_message.Message):
     __slots__ = ("role", "address", "token_name", "since", "sources", "source_count", "lag_frames", "lag")

@@ -74,6 +74,11 @@ class RingsStub(object):
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ResizeRingRequest.SerializeToString,
                 response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.FromString,
                 _registered_method=True)
+        self.PreviewResize = channel.unary_unary(
+                '/rbnb.v1.Rings/PreviewResize',
+                request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ResizeRingRequest.SerializeToString,
+                response_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ResizePreview.FromString,
+                _registered_method=True)
         self.ClearRing = channel.unary_unary(
                 '/rbnb.v1.Rings/ClearRing',
                 request_serializer=rbnb_dot_wire_dot_rbnb__pb2.ClearRingRequest.SerializeToString,
@@ -155,6 +160,13 @@ class RingsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PreviewResize(self, request, context):
+        """What that would drop now. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ClearRing(self, request, context):
         """Drops every frame. The ring keeps its id, its numbering, its limits and its channels.
         """
@@ -218,6 +230,11 @@ def add_RingsServicer_to_server(servicer, server):
                     servicer.ResizeRing,
                     request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ResizeRingRequest.FromString,
                     response_serializer=rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.SerializeToString,
+            ),
+            'PreviewResize': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewResize,
+                    request_deserializer=rbnb_dot_wire_dot_rbnb__pb2.ResizeRingRequest.FromString,
+                    response_serializer=rbnb_dot_wire_dot_rbnb__pb2.ResizePreview.SerializeToString,
             ),
             'ClearRing': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearRing,
@@ -451,6 +468,33 @@ class Rings(object):
             '/rbnb.v1.Rings/ResizeRing',
             rbnb_dot_wire_dot_rbnb__pb2.ResizeRingRequest.SerializeToString,
             rbnb_dot_wire_dot_rbnb__pb2.SourceInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PreviewResize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbnb.v1.Rings/PreviewResize',
+            rbnb_dot_wire_dot_rbnb__pb2.ResizeRingRequest.SerializeToString,
+            rbnb_dot_wire_dot_rbnb__pb2.ResizePreview.FromString,
             options,
             channel_credentials,
             insecure,

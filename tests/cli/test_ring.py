@@ -15,7 +15,7 @@ def held(sink):
 
 
 def test_resize_keeps_the_newest_frames(cli, sink):
-    assert cli("ring", "resize", "lab", "--archive", 2).lines == [
+    assert cli("ring", "resize", "lab", "--archive", 2, "--yes").lines == [
         "Ring 'lab' keeps 2 frames, 4 GiB. It holds 2 frames, and has dropped 3."
     ]
     assert held(sink) == [3, 4]
@@ -25,8 +25,8 @@ def test_resize_keeps_the_newest_frames(cli, sink):
     ("sizes", "keeps"),
     [
         ("--archive all", "all"),
-        ("--max-bytes 2MiB --max-age 24h", "1,000,000 frames, 2 MiB, 1d"),
-        ("--max-bytes inf", "1,000,000 frames"),
+        ("--max-bytes 2MiB --max-age 24h", "2 MiB, 1d"),
+        ("--max-bytes inf", "all"),
     ],
 )
 def test_resize_says_what_the_ring_keeps(cli, sizes, keeps):

@@ -13,6 +13,7 @@ import rbnb
 from rbnb.formats.cron import Cron
 from rbnb.jobs.triggers import cron
 from rbnb.model.times import HOUR, SECOND, format_time, to_time
+from rbnb.system.clocks import ClockReading
 from tests.processes import until
 
 CHANGES = {
@@ -27,15 +28,23 @@ def clock(monkeypatch):
     """The triggers' own."""
 
     class Clock:
-        now = 0
+        now = ClockReading(0, 0, "first", False)
+        readings = 0
 
-        def set(self, text):
-            self.now = to_time(text)
-
-        def time_ns(self):
+        def read(self):
+            self.readings += 1
             return self.now
 
-    monkeypatch.setattr(cron, "time", clock := Clock())
+        def set(self, text):
+            """Time passes until the clock shows this."""
+            wall, steady, boot, _ = self.now
+            self.now = ClockReading(to_time(text), steady + to_time(text) - wall, boot, False)
+
+        def step(self, text, **more):
+            self.now = self.now._replace(wall=to_time(text), **more)
+
+    clock = Clock()
+    monkeypatch.setattr(cron, "read_clocks", clock.read)
     monkeypatch.setattr(cron, "_LOOK_SECONDS", 0.01)
     return clock
 
@@ -80,20 +89,90 @@ def test_windows_tile_across_downtime_and_daylight_saving(
     assert [length for _, length in windows(jobs, len(hours))] == hours
 
 
-def test_windows_tile_when_the_line_changes_or_the_clock_goes_back(server, jobs, clock):
+def test_windows_tile_when_the_line_changes(server, jobs, clock):
     clock.set("2026-01-01T00:10Z")
     server.trigger(cron="0 * * * *")
     clock.set("2026-01-01T01:00Z")
     windows(jobs, 1)
-    clock.set("2025-12-31T00:00Z")
     server.trigger(cron="30 * * * *")
-    assert "the clock has gone back" in server.problems()[-1]
     clock.set("2026-01-01T02:40Z")
     assert windows(jobs, 3) == [
         ("2026-01-01T00:00:00Z", 1),
         ("2026-01-01T01:00:00Z", 0.5),
         ("2026-01-01T01:30:00Z", 1),
     ]
+
+
+def spans(jobs, count):
+    found = until(lambda: len(found := jobs.list()) >= count and found)
+    return [f"{format_time(job.start)[:13]} {format_time(job.end)[:13]}" for job in found]
+
+
+def hourly(server, clock, start):
+    """Returns a function that waits until the trigger has seen the clock as it is now."""
+    clock.set(start)
+    server.trigger(cron="0 * * * *")
+
+    def seen():
+        for _ in range(2):
+            before = clock.readings
+            until(lambda before=before: clock.readings > before)
+
+    return seen
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_clock_that_is_ahead_for_a_moment_changes_no_job(server, jobs, clock, restart):
+    seen = hourly(server, clock, "2030-01-01T00:10Z")
+    for wall in ("2031-01-01T00:10Z", "2030-01-01T00:10Z"):
+        clock.step(wall)
+        if restart:
+            server.restart()
+        seen()
+    assert jobs.list() == []
+    clock.set("2030-01-01T02:00Z")
+    assert spans(jobs, 2) == ["2030-01-01T00 2030-01-01T01", "2030-01-01T01 2030-01-01T02"]
+
+
+def test_after_a_step_forward_one_job_has_all_that_was_passed_over(server, jobs, clock):
+    seen = hourly(server, clock, "1970-01-01T00:10Z")
+    clock.step("2030-01-01T00:40Z")
+    seen()
+    clock.set("2030-01-01T01:29Z")
+    seen()
+    assert jobs.list() == []
+    clock.set("2030-01-01T01:30Z")  # 50 minutes have passed, as the first job had to wait
+    spans(jobs, 1)
+    clock.set("2030-01-01T02:00Z")
+    assert spans(jobs, 2) == ["1970-01-01T00 2030-01-01T01", "2030-01-01T01 2030-01-01T02"]
+
+
+def test_the_windows_of_a_time_with_a_wrong_clock_are_made_up_for(server, jobs, clock):
+    seen = hourly(server, clock, "2030-01-01T00:10Z")
+    clock.step("2031-01-01T00:10Z")
+    seen()
+    clock.set("2031-01-01T01:10Z")
+    spans(jobs, 1)
+    clock.step("2030-01-01T01:10Z")
+    assert spans(jobs, 2) == ["2030-01-01T00 2031-01-01T01", "2030-01-01T00 2030-01-01T01"]
+
+
+def test_a_boot_in_1970_leaves_no_window_out(server, jobs, clock):
+    seen = hourly(server, clock, "2030-01-01T00:10Z")
+    server.stop()
+    clock.step("1970-01-01T00:00:30Z", boot="second", steady=0)
+    server.start()
+    seen()
+    clock.step("2030-01-01T02:10Z")
+    assert spans(jobs, 2) == ["2030-01-01T00 2030-01-01T01", "2030-01-01T01 2030-01-01T02"]
+
+
+def test_after_a_step_back_it_goes_on_by_the_new_time(server, jobs, clock):
+    seen = hourly(server, clock, "2031-01-01T00:10Z")
+    clock.step("2030-01-01T00:10Z")
+    seen()
+    clock.set("2030-01-01T01:00Z")
+    assert spans(jobs, 1) == ["2030-01-01T00 2030-01-01T01"]
 
 
 def test_a_very_long_downtime_ends_in_one_long_window(server, jobs, clock, monkeypatch):

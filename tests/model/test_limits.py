@@ -18,8 +18,8 @@ def numbers(limits):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, (1000, 10**6, 4 << 30, ALL)),
-        ({"cache": 5}, (5, 10**6, 4 << 30, ALL)),
+        ({}, (1000, ALL, 4 << 30, ALL)),
+        ({"cache": 5}, (5, ALL, 4 << 30, ALL)),
         ({"max_age": "24h"}, (1000, ALL, ALL, DAY)),
         ({"archive": 10}, (1000, 10, ALL, ALL)),
         ({"archive": "all"}, (1000, ALL, ALL, ALL)),

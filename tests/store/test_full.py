@@ -4,7 +4,6 @@ import math
 import os
 import subprocess
 import sys
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.jobs.agent.agent import Agent
 from rbnb.model.limits import Wish
-from rbnb.store import archive, parts, store
+from rbnb.store import memory_map, parts
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.processes import until
@@ -48,10 +47,14 @@ def server(request, tmp_path, monkeypatch):
     cause = request.getfixturevalue("cause") if "cause" in request.fixturenames else "disk is full"
     folder = request.getfixturevalue("small_disk") if cause == "disk is full" else tmp_path
     if cause == "map is full":
-        monkeypatch.setattr(archive, "map_size", lambda folder: SIZE)
+        monkeypatch.setattr(memory_map, "MAX_BYTES", SIZE)
     server = Restartable(folder / "data", max_disk=SIZE if cause == "reached max_disk" else None)
     yield server
     server.stop()
+
+
+def keeping_all(name, server):
+    return rbnb.Source(name, server, archive="all")
 
 
 def frame(number):
@@ -63,7 +66,7 @@ def numbers(sink, name):
 
 
 def write(server, name, count):
-    with rbnb.Source(name, server) as source:
+    with keeping_all(name, server) as source:
         for number in range(count):
             source.flush(frame(number))
 
@@ -92,7 +95,7 @@ def take_every_byte(path):
 )
 def test_frames_wait_until_there_is_room(cause, server, sink, make_room):
     write(server, "old", 40)
-    with rbnb.Source("lab", server) as source:
+    with keeping_all("lab", server) as source:
         count, refusal = fill(source)
         assert cause in str(refusal) and refusal.unacknowledged == 1
         assert count > 20
@@ -111,7 +114,7 @@ def test_frames_wait_until_there_is_room(cause, server, sink, make_room):
 
 def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
     count, sizes = 0, []
-    with rbnb.Source("lab", server) as source:
+    with keeping_all("lab", server) as source:
         for _ in range(6):
             first, (count, _) = count, fill(source, count)
             sizes.append(count - first)
@@ -124,8 +127,8 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
     assert max(sizes[-2:]) > 0.5 * sizes[0]
 
 
-def test_a_full_ring_goes_on_once_its_frames_are_too_old(cause, server, sink, monkeypatch):
-    with rbnb.Source("lab", server, max_age="1h") as source, rbnb.Source("other", server) as other:
+def test_a_full_ring_goes_on_once_its_frames_are_too_old(clocks, cause, server, sink):
+    with rbnb.Source("lab", server, max_age="1h") as source, keeping_all("other", server) as other:
         for number in range(60):
             source.flush(frame(number))
         source.sync()
@@ -135,13 +138,13 @@ def test_a_full_ring_goes_on_once_its_frames_are_too_old(cause, server, sink, mo
         with pytest.raises(rbnb.StorageFull):
             source.sync()
         assert numbers(sink, "lab") == list(range(60))
-        monkeypatch.setattr(store, "time_ns", lambda: time.time_ns() + 2 * 3600 * 10**9)
+        clocks.tick(2 * 3600 * 10**9)
         until(lambda: not source.pending and not other.pending)
     assert numbers(sink, "lab") == [60] * 10
 
 
 def scatter(server):
-    with rbnb.Source("a", server) as a, rbnb.Source("b", server) as b:
+    with keeping_all("a", server) as a, keeping_all("b", server) as b:
         for source in [a, b] * 20:
             source.flush({"x": np.zeros(40_000)})
             source.sync()
@@ -151,7 +154,7 @@ def scatter(server):
 
 def test_a_large_frame_fits_where_small_ones_were(server, sink):
     scatter(server)
-    with rbnb.Source("camera", server) as source:
+    with keeping_all("camera", server) as source:
         source.flush({"x": np.ones(600_000)})
     assert numbers(sink, "camera") == [1]
 
@@ -159,7 +162,7 @@ def test_a_large_frame_fits_where_small_ones_were(server, sink):
 def test_free_pages_in_too_small_pieces_are_no_room(server, sink, monkeypatch):
     monkeypatch.setattr(parts, "PART_BYTES", SIZE)
     scatter(server)
-    with rbnb.Source("camera", server) as source:
+    with keeping_all("camera", server) as source:
         source.flush({"x": np.ones(600_000)})
         with pytest.raises(rbnb.StorageFull, match=r"disk is full.*too small pieces"):
             source.sync()
@@ -173,7 +176,7 @@ def test_free_pages_in_too_small_pieces_are_no_room(server, sink, monkeypatch):
 @pytest.mark.parametrize("restart", [False, True])
 def test_deleting_works_when_another_program_has_taken_the_last_byte(server, sink, restart):
     write(server, "old", 60)
-    with rbnb.Source("lab", server) as source:
+    with keeping_all("lab", server) as source:
         take_every_byte(server.data.parent / "theirs")
         count, _ = fill(source)
         if restart:
@@ -186,7 +189,7 @@ def test_deleting_works_when_another_program_has_taken_the_last_byte(server, sin
 
 
 def test_writing_resumes_when_another_program_frees_its_space(server, sink):
-    with rbnb.Source("lab", server) as source:
+    with keeping_all("lab", server) as source:
         take_every_byte(server.data.parent / "theirs")
         count, _ = fill(source)
         with rbnb.Source("live", server, archive=0) as in_memory:
@@ -212,7 +215,7 @@ def test_a_server_cannot_start_on_a_disk_with_no_room(small_disk):
 def test_an_export_can_still_save_the_data(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("elsewhere")
     (folder / "agent.toml").write_text('tasks.export.output = "{id}.npz"')
-    with rbnb.Source("lab", server) as source, rbnb.Jobs(server) as jobs:
+    with keeping_all("lab", server) as source, rbnb.Jobs(server) as jobs:
         fill(source)
         with closing(Agent(folder / "agent.toml", resolve(server), {}, print)):
             job = jobs.wait(jobs.add("export", channels="lab"), 60)

@@ -10,8 +10,8 @@ import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import Wish
-from rbnb.store import keys, store
-from rbnb.store.budget import cached_bytes
+from rbnb.store import keys
+from tests.clocks import HOUR, T0
 from tests.store.archives import LAB, records, values, write
 
 
@@ -30,9 +30,9 @@ def test_max_bytes_never_drops_the_newest_frame(server, sink):
             assert (values(sink)[-1], len(values(sink))) == (blob, kept)
 
 
-def test_max_age_goes_by_arrival_back_from_the_newest(server, sink, small_blocks, monkeypatch):
+def test_max_age_goes_by_arrival_back_from_the_newest(clocks, server, sink, small_blocks):
     def arrive(hour, numbers):
-        monkeypatch.setattr(store, "time_ns", lambda: hour * 3600 * 10**9)
+        clocks.now = T0 + hour * HOUR
         write(server, numbers, max_age="2h")
         server.restart()
         return values(sink)
@@ -40,12 +40,11 @@ def test_max_age_goes_by_arrival_back_from_the_newest(server, sink, small_blocks
     assert arrive(1, range(20)) == list(range(20))
     assert arrive(3, range(20, 25)) == list(range(25))
     assert arrive(4, [25]) == list(range(20, 26))
-    assert arrive(0, [26]) == list(range(20, 27))  # a clock that steps back drops nothing
-    assert arrive(99, [27]) == [27]
+    assert arrive(99, [26]) == [26]
 
 
 def test_the_server_warns_once_when_a_default_limit_drops_data(server, monkeypatch, caplog):
-    monkeypatch.setattr(limits, "DEFAULT_ARCHIVE", 5)
+    monkeypatch.setattr(limits, "DEFAULT_MAX_BYTES", 80)
     write(server, range(9), "chosen", archive=5)
     write(server, range(2))
     clear_ring(server, "lab")
@@ -53,7 +52,7 @@ def test_the_server_warns_once_when_a_default_limit_drops_data(server, monkeypat
     server.restart()
     write(server, [9])
     (record,) = [each for each in caplog.records if each.levelno == logging.WARNING]
-    assert "ring 'lab' has reached its default limit of 5 frames" in record.getMessage()
+    assert "ring 'lab' has reached its default limit of 80 B" in record.getMessage()
 
 
 def test_opening_again_grows_a_ring_and_never_shrinks_it(server, sink):
@@ -100,7 +99,9 @@ def test_the_archive_keeps_nothing_that_is_gone(server, small_blocks):
     resize_ring(server, "in memory", Wish(archive=0))
     server.stop()
     found = [
-        key for key in records(server) if not key.startswith((keys.VERSION, *keys.prefixes(1)))
+        key
+        for key in records(server)
+        if not key.startswith((keys.VERSION, keys.CLOCK, *keys.prefixes(1)))
     ]
     assert all(key.startswith(tuple(keys.prefixes(LAB))) for key in found)
     assert len(found) < 15
@@ -121,6 +122,6 @@ def test_all_caches_stay_within_the_budget():
                 for number in range(20):
                     source.flush({"x": np.full(3000, number)})
                     source.sync()
-                    assert cached_bytes(server._hub.rings) <= 10**6
+                    assert server._hub.rings.cached_bytes <= 10**6
         window = sink.request("*/x", last=math.inf)
         assert [series.values[:, 0].tolist() for series in window.values()] == [[*range(20)]] * 8

@@ -108,8 +108,9 @@ class Clock:
             # An answer that was slow says little, so the offset moves only as far as it must.
             self._server_offset = min(max(self._server_offset, least), most)
             # What the server has said before counts against it too, should its clock go back.
-            seen = max(server.latest_arrival, self._server.latest_arrival, self._server.time)
-            server = ServerClock(server.time, seen, server.unsynchronised)
+            said = self._server.time - max(self._server.stepped, 0)
+            seen = max(server.latest_arrival, self._server.latest_arrival, said)
+            server = server._replace(latest_arrival=seen)
         self._server = server
         self._valid_until = 0
         self._judge(time_ns(), steady_ns())
@@ -155,8 +156,7 @@ class Clock:
     def _judge(self, wall: int, steady: int) -> tuple[int, int]:
         """The time by the chosen clock, and the latest that a sample may have."""
         assert self._server
-        _, latest_arrival, unsynchronised = self._server
-        server = ServerClock(steady + self._server_offset, latest_arrival, unsynchronised)
+        server = ServerClock(steady + self._server_offset, *self._server[1:])
         ahead, before, found = wall - server.time, self.disagreement, None
         by_server, horizon = self.choice == "server", server.horizon
         if abs(ahead) >= TOLERANCE - (_HYSTERESIS if before else 0):

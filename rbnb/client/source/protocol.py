@@ -282,7 +282,8 @@ class Protocol:
         self._outbox.acknowledge(self._sessions[0], self._finished)
         if not last.defer_ack:
             self._pacer.acknowledge(size, last.size, now - last.sent)
-        server = ServerClock(ack.server_time, self._server.latest_arrival, ack.unsynchronised)
+        seen = self._server.latest_arrival
+        server = ServerClock(ack.server_time, seen, ack.unsynchronised, ack.stepped)
         self._clock.hear(server, int(last.sent * SECOND), int(now * SECOND))
         self.obstacle, self._pause = None, ack.pause / SECOND
         if self._search and last.spans and last.end >= self._search[1]:

@@ -1,23 +1,38 @@
-"""A job at each moment of a cron line. Each window starts where the last one ended."""
+"""A job at each moment of a cron line. Each window starts where the last one ended.
+
+When the clock is set, the trigger goes on by the new time, and owes no job for time that never
+passed. It remembers the spans of time that it has worked through, so that it can go on where it
+left off if the clock comes back.
+"""
 
 import asyncio
-import time
-from collections.abc import Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rbnb.jobs.triggers.trigger import Trigger
 from rbnb.jobs.windows import more_ring_ids
+from rbnb.model.clocks import RELEASED, TOLERANCE
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND, format_time
+from rbnb.system.clocks import ClockReading, read_clocks
 
 # After a downtime with more moments than this, one job has all the rest in its window.
 MAX_CAUGHT_UP = 1000
 _LOOK_SECONDS = 1.0  # the clock may be set meanwhile
-_CLOCK_SLACK = 60 * SECOND
+_MAX_SPANS = 8
 _PLACE = ""
 
 
 class CronTrigger(Trigger):
+    """Its place has these fields, of which an early one has only the first two.
+
+    - `last`: where the next window starts.
+    - `ring_ids`: of the rings that have had samples in that window.
+    - `clock`: the `ClockReading` at which the present span began.
+    - `spans`: for each earlier span, its first time and the end of its last window.
+    - `skip_at`: after a step forward, when the next job is due by the steady clock. That job has
+      all the time in its window that the clock has passed over.
+    """
+
     @property
     def _last(self) -> int:
         return int(self.places[_PLACE]["last"])
@@ -27,37 +42,62 @@ class CronTrigger(Trigger):
         self._cron, self._channels = self.config.cron, self.config.channels or ()
         self._selection = Selection(self._channels) if self._channels else None
         if _PLACE not in self.places:
-            self.remember(_PLACE, last=self._cron.last_until(time.time_ns()), ring_ids={})
+            now = read_clocks()
+            self.remember(_PLACE, last=self._cron.last_until(now.wall), ring_ids={}, clock=now)
 
     async def work(self) -> NoReturn:
         in_a_row = 0
         while True:
             self._note_rings()
             await self.room()
-            last, now = self._last, time.time_ns()
+            self._follow_clock(now := read_clocks())
+            last, skip_at = self._last, self.places[_PLACE].get("skip_at")
             moment = next(self._cron.after(last))
-            if moment > now:
+            if (wait := max(moment - now.wall, (skip_at or 0) - now.steady)) > 0:
                 in_a_row = 0
-                await asyncio.sleep(min((moment - now) / SECOND, _LOOK_SECONDS))
+                await asyncio.sleep(min(wait / SECOND, _LOOK_SECONDS))
                 continue
-            if (in_a_row := in_a_row + 1) >= MAX_CAUGHT_UP:
-                moment = max(self._cron.last_until(now), moment)
+            if (in_a_row := in_a_row + 1) >= MAX_CAUGHT_UP or skip_at is not None:
+                moment = max(self._cron.last_until(now.wall), moment)
             earlier = self.places[_PLACE]["ring_ids"]
             self.fire(moment, (last, moment), self._channels, {}, due=moment, ring_ids=earlier)
-            self.remember(_PLACE, last=moment, ring_ids={})
+            self._update(last=moment, ring_ids={}, skip_at=None)
             await asyncio.sleep(0)
-
-    def problems(self) -> Iterator[str]:
-        yield from super().problems()
-        if self._last > time.time_ns() + _CLOCK_SLACK:
-            yield (
-                f"the clock has gone back, and its windows reach to {format_time(self._last)}."
-                " It waits for that; under a new name it starts anew"
-            )
 
     def close(self) -> None:
         self._note_rings()
         super().close()
+
+    def _follow_clock(self, now: ClockReading) -> None:
+        """Begin a new span if the clock has been set, or may have been in a reboot."""
+        place, last = self.places[_PLACE], self._last
+        began = ClockReading(*place.get("clock", ClockReading.of_wall(0)))
+        step = now.step_since(began) if began.boot == now.boot else 0
+        if began.boot == now.boot and abs(step) <= TOLERANCE:
+            return
+        spans = [*place.get("spans", []), [min(began.wall, last), last]][-_MAX_SPANS:]
+        start, skip_at, is_skipping = last, None, place.get("skip_at") is not None
+        if step > 0 or last > now.wall + TOLERANCE:
+            start = self._start_after_step(spans, now.wall)
+        if start == last and step > 0:
+            skip_at = now.steady + next(self._cron.after(last)) - (now.wall - step)
+        elif start == last and not step and (is_skipping or last < RELEASED <= now.wall):
+            skip_at = 0
+        elif start != last:
+            self.hub.log.warning(
+                "the clock has been set, so %s goes on from %s", self, format_time(start)
+            )
+        self._update(last=start, clock=now, spans=spans, skip_at=skip_at)
+
+    def _start_after_step(self, spans: list[list[int]], now: int) -> int:
+        """The end of the last span before now. Time that is within a span is done again."""
+        ends = [end for _, end in spans if end <= now]
+        if not ends or any(first <= now < end for first, end in spans):
+            return self._cron.last_until(now)
+        return max(ends)
+
+    def _update(self, **fields: Any) -> None:
+        self.remember(_PLACE, **self.places[_PLACE] | fields)
 
     def _note_rings(self) -> None:
         """Those with samples in the next window, since they may be gone when it ends."""
@@ -70,4 +110,4 @@ class CronTrigger(Trigger):
                 if self._selection.ranks(name, fresh):
                     found[name] = ring.id
         if (ring_ids := more_ring_ids(known, found)) != known:
-            self.remember(_PLACE, last=last, ring_ids=ring_ids)
+            self._update(ring_ids=ring_ids)

@@ -76,6 +76,8 @@ def find(block: Block, levels: Levels | None, beyond: frozenset[str]) -> Found:
     frames, times, samples = map(np.concatenate, zip(*map(hits.__getitem__, names), strict=True))
     channels = np.arange(len(names)).repeat([len(hits[name][0]) for name in names])
     order = np.lexsort((times, frames))
+    # A block of its own, or the `places` that it makes would stay in the ring's cache.
+    block = Block(block.first, block.count, block.tracks)
     return Found(block, names, channels[order], samples[order], times[order], frozenset(now_beyond))
 
 

@@ -27,7 +27,6 @@ from rbnb.server.hub import Watcher
 from rbnb.server.job_config import TriggerConfig
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring import Ring
-from rbnb.store.stored import MILLISECOND
 from rbnb.store.view import View
 
 _STEP_BYTES = 1 << 20
@@ -142,7 +141,7 @@ class SampleTrigger(EventTrigger):
         if first >= ring.end:
             return _Read(Block(ring.end, 0, ()), missed, place.arrival)
         if not any(name in extents and extents[name].last_frame >= first for name in names):
-            return _Read(Block(first, ring.end - first, ()), missed, ring.arrival)
+            return _Read(Block(first, ring.end - first, ()), missed, ring.clock.arrival)
         block = view.read(first, ring.end, _STEP_BYTES, names)
         return _Read(block, missed, view.arrival(block.end - 1))
 
@@ -187,11 +186,11 @@ class SampleTrigger(EventTrigger):
         old = self._places.get(ring.name)
         if old and old.ring_id == ring.id and old.frame <= ring.end:
             return old
-        since = old.arrival + 1 if old else self.since // MILLISECOND
-        if since > time.time_ns() // MILLISECOND + 1:  # the clock has gone back
+        since = old.arrival + 1 if old else ring.clock.arrival_at(self.since)
+        if since > ring.clock.arrival_at(time.time_ns()) + 1:  # the clock has gone back
             since = 0
         frame: int | None = ring.end
-        if ring.arrival >= since:
+        if ring.clock.arrival >= since:
             frame = await self.hub.read_ring(ring, ring.first, partial(_first_since, since))
         if frame is None:
             return None

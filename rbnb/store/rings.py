@@ -1,0 +1,54 @@
+"""All the rings of a server by name, with totals that no commit has to count again."""
+
+from collections.abc import Mapping
+
+from rbnb.model.names import is_servers_own
+from rbnb.store.ring import Ring
+
+
+class Rings(dict[str, Ring]):
+    """It is changed only by `put`, and not at all once the store has published it.
+
+    The totals leave out the server's own rings.
+    """
+
+    __slots__ = ("cached_bytes", "channel_count", "highest_number", "pinned_bytes", "source_count")
+
+    def __init__(self, rings: Mapping[str, Ring]) -> None:
+        super().__init__()
+        self.source_count = self.channel_count = 0
+        self.cached_bytes = 0  # in all caches
+        self.pinned_bytes = 0  # in those of rings with no archive, which cannot give them up
+        self.highest_number = 0  # that any ring has had
+        for name, ring in rings.items():
+            self.put(name, ring)
+
+    def copy(self) -> "Rings":
+        other = Rings.__new__(Rings)
+        other.update(self)
+        other.source_count, other.channel_count = self.source_count, self.channel_count
+        other.cached_bytes, other.pinned_bytes = self.cached_bytes, self.pinned_bytes
+        other.highest_number = self.highest_number
+        return other
+
+    def put(self, name: str, ring: Ring | None) -> None:
+        """None removes the ring."""
+        before = self.get(name)
+        if ring:
+            self[name] = ring
+            self.highest_number = max(self.highest_number, ring.number)
+        elif before:
+            del self[name]
+        if not is_servers_own(name):
+            if before:
+                self._count(before, -1)
+            if ring:
+                self._count(ring, 1)
+
+    def _count(self, ring: Ring, sign: int) -> None:
+        footprint = sign * ring.footprint
+        self.source_count += sign
+        self.channel_count += sign * len(ring.catalog.channels)
+        self.cached_bytes += footprint
+        if not ring.archived:
+            self.pinned_bytes += footprint
