@@ -25,6 +25,7 @@ from rbnb.model.names import channel_name
 from rbnb.model.series import Series, channel_of
 from rbnb.model.times import MIN_TIME, to_time
 from rbnb.model.timing import Timing
+from rbnb.system.folders import sync_folder
 
 _INDEX = "index.csv"
 _CHANNELS = "channels.json"
@@ -52,6 +53,8 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
             _move_in(partial, path)
         else:
             partial.rename(path)
+            sync_folder(path.parent)
+        sync_folder(path)
     except OSError as error:
         if error.errno is None:
             raise

@@ -15,6 +15,7 @@ from rbnb.formats.libraries import require_pyarrow, require_soundfile
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import a_few
 from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.system.folders import sync_folder
 
 Chunks = Iterable[Mapping[str, Series]]
 
@@ -91,7 +92,9 @@ def _replace(chunks: Chunks, given: Path, style: Style) -> None:
     path = Path(os.path.realpath(given))  # a link stays one
     partial = path.with_name(f".rbnb-{secrets.token_hex(4)}.partial")
     try:
-        partial.touch(exist_ok=False)
+        # It takes the older file's place, so it must be no more widely readable than that was.
+        mode = path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666
+        partial.touch(mode, exist_ok=False)
         if style.format in _SOUND_FORMATS:
             _write_sound(chunks, partial, style)
         else:
@@ -100,6 +103,7 @@ def _replace(chunks: Chunks, given: Path, style: Style) -> None:
         with partial.open("ab") as file:  # the ring, or an older file, may go once this returns
             os.fsync(file.fileno())
         partial.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         if error.errno is None:
             raise

@@ -1,4 +1,5 @@
 import os
+import stat
 
 import pytest
 
@@ -38,8 +39,9 @@ def test_each_blob_is_a_file_and_the_index_is_in_time_order(window, tmp_path):
 
 def test_every_file_is_synced_before_the_folder_appears(window, tmp_path, monkeypatch):
     def fsync(file, real=os.fsync):
-        assert not out.exists()
-        synced.add((os.fstat(file).st_ino, os.fstat(file).st_size))
+        if stat.S_ISREG((status := os.fstat(file)).st_mode):
+            assert not out.exists()
+            synced.add((status.st_ino, status.st_size))
         real(file)
 
     out, synced = tmp_path / "out", set()

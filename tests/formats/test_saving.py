@@ -1,10 +1,12 @@
 import csv
+import os
 
 import numpy as np
 import pytest
 import soundfile
 
 import rbnb
+from tests.processes import WINDOWS
 
 PCM = np.array([1, -2, 3], np.int16)
 
@@ -89,3 +91,28 @@ def test_a_missing_folder_is_reported_under_the_given_name(tmp_path):
     with pytest.raises(FileNotFoundError) as caught:
         sound(a=PCM).save(tmp_path / "missing" / "out.wav")
     assert caught.value.filename == str(tmp_path / "missing" / "out.wav")
+
+
+@pytest.mark.skipif(WINDOWS, reason="its files have no such modes")
+@pytest.mark.parametrize("name", ["out.csv", "out.wav"])
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path, name):
+    (path := tmp_path / name).touch(0o600)
+    channels = rbnb.ChannelMap()
+    channels.put("mic", np.zeros(10, np.int16), rate=8000, time=0)
+    channels.save(path)
+    assert path.stat().st_size and path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(WINDOWS, reason="it cannot sync a folder")
+@pytest.mark.parametrize(("name", "last"), [("out.npz", "out.npz"), ("out/", "out/index.csv")])
+def test_the_name_of_an_export_is_synced_too(window, tmp_path, monkeypatch, name, last):
+    synced, fsync = set(), os.fsync
+
+    def record(file):
+        fsync(file)
+        if (tmp_path / last).exists():
+            synced.add(os.fstat(file).st_ino)
+
+    monkeypatch.setattr(os, "fsync", record)
+    window(cam=([1], [b"picture"])).save(f"{tmp_path}/{name}")
+    assert {tmp_path.stat().st_ino, (tmp_path / last).parent.stat().st_ino} <= synced

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import rbnb
 from rbnb.formats.saving import Style, save
+from rbnb.system.folders import sync_folder
 
 
 def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:
@@ -29,8 +30,8 @@ def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: i
         final = next(name for name in names if _claim(whole, name))
     finally:
         shutil.rmtree(scratch)
-    for each in (final, *final.absolute().parents):  # any of them may be a new folder
-        _sync(each)
+    for each in final.absolute().parents:  # any of them may be a new folder
+        sync_folder(each)
     return final
 
 
@@ -54,12 +55,3 @@ def _is_same(ours: Path, theirs: Path) -> bool:
             _is_same(each, theirs / each.name) for each in ours.iterdir()
         )
     return theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
-
-
-def _sync(path: Path) -> None:
-    with suppress(PermissionError):  # a folder above ours need not be readable
-        file = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(file)
-        finally:
-            os.close(file)
