@@ -93,7 +93,7 @@ class Simulation:
         return reading
 
     def _tone(self) -> np.ndarray:
-        indices = np.arange(_SOUND_FRAME) + self._frames * _SOUND_FRAME
+        indices = np.arange(_SOUND_FRAME, dtype=np.int64) + self._frames * _SOUND_FRAME
         seconds = indices / _SOUND_RATE
         phase = 2 * np.pi * 440 * seconds + 1200 * np.sin(seconds)
         loudness = 4500 + 2500 * np.sin(0.6 * seconds)

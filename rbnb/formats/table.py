@@ -36,7 +36,7 @@ def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
     moments = moments[np.append(True, moments[1:] != moments[:-1])]
     places = [moments.searchsorted(each) for each in times]
     repeats = [np.arange(len(each)) - each.searchsorted(each) for each in places]
-    rows_at = np.ones(len(moments), np.int64)
+    rows_at = np.ones(len(moments), np.intp)  # on 32 bits, `repeat` refuses counts in int64
     for place, repeat in zip(places, repeats, strict=True):
         np.maximum.at(rows_at, place[repeat > 0], repeat[repeat > 0] + 1)
     first_row = bounds_of(rows_at)

@@ -67,7 +67,7 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
     edges = spaced(origin + (first + 1) * width, width, last - first)
     bounds = np.concatenate([[0], timing.counts_before(edges), [timing.count]])
     filled = np.flatnonzero(bounds[1:] > bounds[:-1])
-    keys, starts = filled + first, bounds[filled]
+    keys, starts = filled.astype(np.int64) + first, bounds[filled]
     if isinstance(column, Strings):
         stats = np.full((1, 4, len(keys), 1), np.nan)
         stats[0, COUNT, :, 0] = bounds[filled + 1] - starts
@@ -100,16 +100,17 @@ def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[n
 
 
 def _reduce(part: NDArray[Any], starts: Int64s, out: NDArray[np.float64]) -> None:
+    places = starts.astype(np.intp, copy=False)  # on 32 bits, `reduceat` refuses int64
     if part.dtype.kind == "c":
         part = np.where(np.isnan(part), np.nan, np.abs(part))
-    out[:, MIN] = np.minimum.reduceat(part, starts, axis=1)
+    out[:, MIN] = np.minimum.reduceat(part, places, axis=1)
     if part.dtype.kind == "f" and np.isnan(out[:, MIN]).any():
         # As plain NaN, since `fmin` may pass on a signalling one.
         part = np.where(missing := np.isnan(part), np.nan, part)
-        out[:, MIN] = np.fmin.reduceat(part, starts, axis=1)
-        out[:, MAX] = np.fmax.reduceat(part, starts, axis=1)
-        out[:, COUNT] -= np.add.reduceat(missing, starts, axis=1, dtype=np.int64)
+        out[:, MIN] = np.fmin.reduceat(part, places, axis=1)
+        out[:, MAX] = np.fmax.reduceat(part, places, axis=1)
+        out[:, COUNT] -= np.add.reduceat(missing, places, axis=1, dtype=np.int64)
         part[missing] = 0
     else:
-        out[:, MAX] = np.maximum.reduceat(part, starts, axis=1)
-    out[:, SUM] = np.add.reduceat(part.astype(np.float64, copy=False), starts, axis=1)
+        out[:, MAX] = np.maximum.reduceat(part, places, axis=1)
+    out[:, SUM] = np.add.reduceat(part.astype(np.float64, copy=False), places, axis=1)

@@ -201,7 +201,7 @@ class Timing:
         """As `count_before`, for rising times."""
         if len(times) < _FEW_FOR_A_SEGMENT * len(self.segments):
             return self._counts_before_few(times.tolist())
-        counts, low = np.full(len(times), self.count), 0
+        counts, low = np.full(len(times), self.count, np.int64), 0
         for start, segment in zip(self._starts, self.segments, strict=False):
             if low == len(times):
                 break

@@ -62,8 +62,8 @@ def test_frames_are_one_run_from_zero_and_the_same_each_time(tmp_path):
     for _ in range(2):
         series = [frame["audio"] for frame in recording.frames()]
         assert len(series) == 4 and series[0].attributes == {"bits": 24}
-        times = np.concatenate([each.times for each in series]).astype(int)
-        same(times, np.arange(100_000) * 10**9 // 44_100)
+        times = np.concatenate([each.times for each in series]).astype(np.int64)
+        same(times, np.arange(100_000, dtype=np.int64) * 10**9 // 44_100)
         assert {run.rate for each in series for run in each.runs} == {Fraction(44_100)}
 
 

@@ -136,7 +136,7 @@ class DatedTimes:
         if not len(clocks):
             return clocks
         steps = np.diff(clocks, prepend=self._last if len(self._last) else clocks[0])
-        days = self._midnights + np.cumsum((steps > -DAY) & (steps < -18 * HOUR))
+        days = self._midnights + np.cumsum((steps > -DAY) & (steps < -18 * HOUR), dtype=np.int64)
         self._midnights, self._last = int(days[-1]), clocks[-1:]
         return np.asarray(clocks + days * DAY)
 

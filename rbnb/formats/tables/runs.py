@@ -48,7 +48,7 @@ class RunFinder:
         """Sample i is `(phase + i * top) // bottom` after the first, so each bounds the phase."""
         top, bottom = self._period.numerator, self._period.denominator
         whole, rest = divmod(top, bottom)
-        index = np.arange(len(times))
+        index = np.arange(len(times), dtype=np.int64)
         least = (times - times[0] - index * whole) * bottom - index * rest
         low, high = np.maximum.accumulate(least), np.minimum.accumulate(least) + bottom
         count = int(np.count_nonzero(low < high))

@@ -59,7 +59,7 @@ class Clock:
 
     def _between(self, times: np.ndarray, place: Fraction, count: int) -> np.ndarray:
         top, bottom = self._step.numerator * place.denominator, self._step.denominator
-        places = place.numerator * bottom + top * np.arange(count)
+        places = place.numerator * bottom + top * np.arange(count, dtype=np.int64)
         whole, rest = np.divmod(places, place.denominator * bottom)
         steps = np.append(np.diff(times), int(self._period))
         shares = rest / (place.denominator * bottom)
