@@ -15,25 +15,26 @@ class UnavailableFormat(InvalidArgument, ImportError):
 
 
 def require_pyarrow(feature: str) -> None:
-    if not find_spec("pyarrow"):
-        raise _missing(
-            feature,
-            "pyarrow, which has no build for a 32-bit Python: run the command on a 64-bit machine",
-        )
+    _require("pyarrow", feature, "it has no build for 32 bits, so use a 64-bit Python")
 
 
 def require_soundfile(feature: str) -> None:
     try:
-        import_module("soundfile")
-    except ImportError:
-        raise _missing(feature, "soundfile: run pip install soundfile") from None
+        _require("soundfile", feature, "run pip install soundfile")
     except OSError:  # soundfile's wheels include libsndfile only for the common machines
         raise UnavailableFormat(
             f"{feature} needs the libsndfile library: on Debian, run apt install libsndfile1"
         ) from None
 
 
-def _missing(feature: str, on_32_bits: str) -> UnavailableFormat:
-    if _IS_32_BIT:
-        return UnavailableFormat(f"{feature} needs {on_32_bits}")
-    return UnavailableFormat(str(MissingExtra(feature, "files")))
+def _require(library: str, feature: str, advice_on_32_bits: str) -> None:
+    try:
+        import_module(library)
+    except ImportError as error:
+        if find_spec(library):  # as when pip has paired a new pyarrow with an old NumPy
+            text = f"{feature} needs {library}, which is installed but does not load: {error}"
+        elif _IS_32_BIT:
+            text = f"{feature} needs {library}: {advice_on_32_bits}"
+        else:
+            text = str(MissingExtra(feature, "files"))
+        raise UnavailableFormat(text) from None

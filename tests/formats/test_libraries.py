@@ -66,15 +66,22 @@ def test_an_agent_refuses_a_format_before_any_job_could_fail_of_it(tmp_path):
 
 def test_a_32_bit_python_is_not_told_to_build_pyarrow(monkeypatch, window, tmp_path):
     monkeypatch.setattr(libraries, "_IS_32_BIT", True)
-    with pytest.raises(ImportError, match="no build for a 32-bit Python"):
+    with pytest.raises(ImportError, match="no build for 32 bits"):
         window(temp=([1], [1])).save(tmp_path / "out.parquet")
     with pytest.raises(ImportError, match="run pip install soundfile"):
         window(temp=([1], [1])).save(tmp_path / "out.flac")
 
 
-def test_soundfile_without_its_c_library(monkeypatch, window, tmp_path):
-    (tmp_path / "soundfile.py").write_text("raise OSError('cannot load library libsndfile.so')")
-    monkeypatch.delitem(sys.modules, "soundfile")
+@pytest.mark.parametrize(
+    ("library", "error", "name", "message"),
+    [
+        ("soundfile", "OSError('no libsndfile.so')", "out.flac", "apt install libsndfile1"),
+        ("pyarrow", "ImportError('NumPy is old')", "out.parquet", "does not load: NumPy is old"),
+    ],
+)
+def test_a_library_that_does_not_load(monkeypatch, window, tmp_path, library, error, name, message):
+    (tmp_path / f"{library}.py").write_text(f"raise {error}")
+    monkeypatch.delitem(sys.modules, library)
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(ImportError, match="apt install libsndfile1"):
-        window(temp=([1], [1])).save(tmp_path / "out.flac")
+    with pytest.raises(rbnb.InvalidArgument, match=message):
+        window(temp=([1], [1])).save(tmp_path / name)
