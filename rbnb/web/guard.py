@@ -7,6 +7,7 @@ then that name is the `Host`.
 import ipaddress
 import socket
 from collections.abc import Collection
+from email.utils import formatdate
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -48,6 +49,7 @@ class Guard:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
+                headers["Date"] = formatdate(usegmt=True)
                 headers.setdefault("Cache-Control", "no-cache")
             await send(message)
 

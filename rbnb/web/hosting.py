@@ -9,14 +9,21 @@ from typing import Any
 import uvicorn
 
 from rbnb.server.config import Config
+from rbnb.server.listening import http_connection_limit
 from rbnb.server.service import RingsService
 from rbnb.web.app import make_app
+from rbnb.web.connections import Connections
 from rbnb.web.guard import Guard, hosts_of
 from rbnb.web.visitors import Reception
 
 _MAX_SOCKET_MESSAGE = 256 << 10
 # As for gRPC: on a thin link, the answer to a ping queues behind the data.
 _PING_SECONDS, _PONG_SECONDS = 20, 600
+
+
+class _Settings(uvicorn.Config):
+    def configure_logging(self) -> None:
+        """uvicorn's loggers are global, and a program that embeds the server may be using them."""
 
 
 class Site:
@@ -30,14 +37,12 @@ class Site:
     ) -> None:
         self.port: int = listener.getsockname()[1]
         self._listener = listener
-        self._reception = Reception(service, config.grants, grpc_port)
-        settings = uvicorn.Config(
+        self._connections = Connections(http_connection_limit(), service.hub.log)
+        self._reception = Reception(service, config.grants, grpc_port, self._connections.cut)
+        self._settings = _Settings(
             Guard(make_app(self._reception), hosts_of(host, config)),
             lifespan="off",
-            log_config=None,
-            access_log=False,
             proxy_headers=False,  # or a client could pick the host that its limits go by
-            server_header=False,
             ws="websockets-sansio",
             ws_max_size=_MAX_SOCKET_MESSAGE,
             ws_ping_interval=_PING_SECONDS,
@@ -45,25 +50,17 @@ class Site:
             ws_per_message_deflate=False,
             **_tls(config),
         )
-        settings.load()
-        self._server = uvicorn.Server(settings)
-        self._reception.connections = self._server.server_state.connections
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # so dead links are freed
+        self._settings.load()
 
     async def start(self) -> None:
-        self._serving = asyncio.create_task(self._server.serve([self._listener]))
-        while not (self._server.started or self._serving.done()):
-            await asyncio.sleep(0)
-        if self._serving.done():
-            self._serving.result()
+        accept = self._connections.accept(self._listener, self._settings)
+        self._accepting = asyncio.create_task(accept)
 
     async def stop(self) -> None:
         """No grace, as for gRPC: downloads and streams may never end by themselves."""
-        self._serving.cancel()
-        for server in self._server.servers:
-            server.close()
-        self._reception.cut()
-        await asyncio.wait([self._serving, *self._server.server_state.tasks])
+        self._accepting.cancel()
+        self._connections.cut()
+        await asyncio.wait([self._accepting, *self._connections.state.tasks])
 
     def close(self) -> None:
         self._reception.close()

@@ -2,12 +2,9 @@
 
 import asyncio
 import secrets
-import socket
-import struct
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, TypeVar
 from weakref import WeakValueDictionary
@@ -44,14 +41,20 @@ CHUNK_SCALE = 1 / 16
 class Reception:
     """What all requests share."""
 
-    def __init__(self, service: RingsService, grants: Sequence[Grant], grpc_port: int) -> None:
+    def __init__(
+        self,
+        service: RingsService,
+        grants: Sequence[Grant],
+        grpc_port: int,
+        cut: Callable[[tuple[str, int]], None],
+    ) -> None:
         self.grpc_port = grpc_port
         self.service = service
         self.log = service.hub.log
         self.turns = WeakValueDictionary[str, asyncio.Lock]()  # at writing, for each source
         # Python does this work, so more threads would only take more turns from the event loop.
         self.worker = Workers("rbnb-web", 1)
-        self.connections: Collection[Any] = ()  # uvicorn's
+        self.cut = cut  # resets the connection of a client
         self.clock = Clock("local", partial(self.log.warning, "HTTP: %s"))  # stamps what is posted
         self._access = Access(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
@@ -66,14 +69,6 @@ class Reception:
         if not self.clock.settled:
             self.clock.settle(0)
         return self.clock.now()
-
-    def cut(self, client: tuple[str, int] | None = None) -> None:
-        """Reset a connection, or all. To HTTP/1.0, a plain close would be the end of a download."""
-        for connection in [each for each in self.connections if client in (None, each.client)]:
-            with suppress(AttributeError, OSError):  # it has closed meanwhile
-                raw = connection.transport.get_extra_info("socket")
-                raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            connection.transport.abort()
 
     def ticket_for(self, caller: Caller) -> str:
         if len(self._tickets) >= _MAX_TICKETS:
@@ -148,6 +143,7 @@ async def _visitor(connection: HTTPConnection) -> Visitor:
     except Unidentified:
         reception.log.warning("refused an HTTP request from %s with no valid token", host)
         raise
+    connection.state.connection.become_busy()
     # The framework would take the last, which may not be what was meant.
     for name, count in Counter(name for name, _ in connection.query_params.multi_items()).items():
         if count > 1 and name not in ("channel", "pattern", "state"):
