@@ -7,6 +7,7 @@ channels can be made, it is kept in the source's one channel `unfit`, after its 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ LOOK_SECONDS = 0.2
 UNFIT = "unfit values"
 LOST = "values lost"
 
-_PATIENT_LOOKS = 5
+_PATIENCE_SECONDS, _GLANCE_SECONDS = 1.0, 0.01
+# A refusal costs the source several calls, so few frames at a time may risk one.
+_MAX_UNCONFIRMED = 16
 _AWAY = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
@@ -82,8 +85,8 @@ class Intake:
         return max((to_time(time) for time in times if time is not None), default=MIN_TIME)
 
     def store(self, fields: Fields, arrival: int, time: int | None = None) -> None:
-        if self._unconfirmed and not self._unconfirmed.isdisjoint(fields):
-            # A refused frame is put again, which is too late once a later one is in its channels.
+        # A refused frame is put again, which is too late once a later one is in its channels.
+        if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
             self._confirm()
         # Readings that arrive together get times of their own, so each stays a row in a table.
         arrival = self._last_stamp = max(arrival, self._last_stamp + 1)
@@ -122,19 +125,21 @@ class Intake:
         """Find out which of these newly registered channels the server has refused."""
         before = self.room.refusals
         self._confirm()
-        for name, (dtype, shape) in types.items() if self.room.refusals > before else ():
-            # The refusal does not name the channel, so each is registered again by itself.
+        if self.room.refusals == before:
+            return
+        # A refusal does not name its channel, so each is registered again by itself.
+        for name, (dtype, shape) in types.items():
             before = self.room.refusals
             self.source.register(name, dtype=dtype, shape=shape)
             self._settle()
             if self.room.refusals > before:
                 self._forget(name)
 
-    def sync(self, *, or_spooled: bool = True) -> None:
+    def sync(self, *, or_spooled: bool = True, seconds: float = LOOK_SECONDS) -> None:
         """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
         while True:
             try:
-                self.source.sync(LOOK_SECONDS, or_spooled=or_spooled)
+                self.source.sync(seconds, or_spooled=or_spooled)
                 return self._unconfirmed.clear()
             except (rbnb.InvalidFrame, rbnb.Damaged) as error:
                 if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
@@ -144,7 +149,7 @@ class Intake:
 
     def fitted(self, fields: Fields, arrival: int, time: int | None = None) -> dict[str, Any]:
         """The values as their channels take them, less those that are unfit."""
-        frame = {}
+        frame, self._last_stamp = {}, max(arrival, self._last_stamp)
         for name, value in fields.items():
             try:
                 if (fit := self.fit(name, value)) is not None:
@@ -247,18 +252,18 @@ class Intake:
         self._unconfirmed.clear()
 
     def _settle(self, *, or_spooled: bool = True) -> bool:
-        """Sync for as long as frames get on. Returns false if it has given up.
+        """Sync for as long as the source gets on. Returns false if it has given up.
 
-        Each refusal ends the source's call, so being disconnected does not show that it is stuck.
+        Each refusal ends the source's call, so connecting anew counts as getting on too.
         """
-        looks, pending = 0, self.source.pending
-        while looks < _PATIENT_LOOKS:
+        state, moved = None, monotonic()
+        while monotonic() - moved < _PATIENCE_SECONDS:
             with suppress(rbnb.Timeout):
                 with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
-                    self.sync(or_spooled=or_spooled)
+                    self.sync(or_spooled=or_spooled, seconds=_GLANCE_SECONDS)
                 return True
-            looks = looks + 1 if self.source.pending == pending else 0
-            pending = self.source.pending
+            if state != (state := (self.source.pending, self.source.connected)):
+                moved = monotonic()
         return False
 
     def _take_back(self, error: rbnb.Error) -> None:
@@ -267,6 +272,8 @@ class Intake:
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
         why = str(error).partition(" (")[0]
         no_room = self.room.note_refusal(why)
+        # Not now if that can be helped, since readings that wait their turn have arrived earlier.
+        arrival = self._last_stamp = self._last_stamp if self._last_stamp > MIN_TIME else self.now()
         for frame in error.frames:
             for full_name, series in frame.items():
                 name = full_name.partition("/")[2]
@@ -275,11 +282,11 @@ class Intake:
                 for value, time in zip(series.values, map(to_time, series.times), strict=True):
                     value = value.item() if isinstance(value, np.float64 | np.bool_) else value
                     if len(frame) > 1:
-                        self._put_alone(name, value, self.now(), time)
+                        self._put_alone(name, value, arrival, time)
                     elif name == SHARED_UNFIT:
                         self._tally.count(LOST, f"{quoted(spelled(value))} is lost: {why}")
                     else:
-                        self.keep_unfit(name, value, self.now(), why, time)
+                        self.keep_unfit(name, value, arrival, why, time)
 
     def _put_alone(self, name: str, value: Any, arrival: int, time: int | None) -> bool:
         try:

@@ -7,9 +7,16 @@ import pytest
 
 import rbnb
 from rbnb.cli import feeding
-from rbnb.model.channel import MAX_CHANNELS
 from rbnb.store import budget
 from tests.devices.running import stored
+
+LIMIT = 30
+
+
+@pytest.fixture(autouse=True)
+def low_limit(monkeypatch):
+    monkeypatch.setattr("rbnb.model.channel.MAX_CHANNELS", LIMIT)
+    monkeypatch.setattr("rbnb.devices.readings.room.MAX_CHANNELS", LIMIT)
 
 
 def lines(*readings):
@@ -29,15 +36,15 @@ def listing(request, monkeypatch):
 
 
 def test_a_line_past_the_limit_keeps_all_its_values_and_so_do_later_ones(push_file, sink):
-    wide = {f"c{n}": n for n in range(MAX_CHANNELS + 2)}
+    wide = {f"c{n}": n for n in range(LIMIT + 2)}
     later = {"time": "2201-03-01T12:00:00Z", "c0": 7, "late": "Ä"}
     result = push_file(lines(wide, later, {"c1": "ovf"}), "--allow-future")
     assert result.status == 0 and "lost" not in result.err
-    assert values(sink, "c0") == [0, 7] and values(sink, "c9998") == [9998]
+    assert values(sink, "c0") == [0, 7] and values(sink, "c28") == [28]
     assert values(sink, "unfit") == [
-        "c9999 9999",
-        "c10000 10000",
-        "c10001 10001",
+        "c29 29",
+        "c30 30",
+        "c31 31",
         "late 2201-03-01T12:00:00Z Ä",
         "c1 ovf",
     ]
@@ -45,7 +52,7 @@ def test_a_line_past_the_limit_keeps_all_its_values_and_so_do_later_ones(push_fi
 
 def test_channels_with_no_type_or_only_a_unit_count_too(push_file, server, sink):
     with rbnb.Source("lab", server) as source:
-        for number in range(MAX_CHANNELS - 2):
+        for number in range(LIMIT - 2):
             source.register(f"c{number}", unit="V")
     assert push_file(b"a: 1 V, b: 2 V\na: 3 V, b: 4 V\n").status == 0
     assert (values(sink, "a"), values(sink, "unfit")) == ([1, 3], ["b 2 V", "b 4 V"])

@@ -225,6 +225,20 @@ def test_topics_past_the_limit_of_channels_are_kept_in_unfit(broker, record, sin
     ]
 
 
+def test_a_burst_of_topics_past_the_servers_limit_is_kept_in_unfit(
+    broker, record, server, sink, monkeypatch
+):
+    monkeypatch.setattr("rbnb.store.budget.MAX_CHANNELS_IN_ALL", 2)
+    with rbnb.Source("lab", server) as source:
+        source.register("unfit", dtype="text", shape=())
+    with record(broker):
+        broker.publish(*((f"t{number % 40}", number) for number in range(120)))
+        until(lambda: broker.acknowledged == 120)
+    kept = stored(sink)
+    assert kept.keys() == {"t0", "unfit"} and kept["t0"] == [0, 40, 80]
+    assert [int(text.split()[-1]) for text in kept["unfit"]] == [n for n in range(120) if n % 40]
+
+
 def test_filters_that_overlap_store_once_and_old_ones_nothing(broker, record, sink):
     with record(broker, topic="old"):
         pass
