@@ -153,7 +153,7 @@ def test_npy_has_times_and_types(web, source, sink, small_steps):
 
 
 def test_numpy_loads_an_npy_of_300_channels_by_their_names(web, source):
-    values = {f"sensor, ({n})": n + np.arange(3.0) for n in range(300)}
+    values = {f"thermocouple, {n:03}": n + np.arange(3.0) for n in range(300)}
     source.flush(values, rate=1, time=T0)
     source.sync()
     records = np.load(io.BytesIO(web.get("/api/data/lab/*?last=inf&format=npy").content))
