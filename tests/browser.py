@@ -1,9 +1,13 @@
 """Chromium under Playwright, and the plot page as tests and benchmarks look at it."""
 
+import io
 import re
 import shutil
 from contextlib import contextmanager
 
+import numpy as np
+import PIL.Image
+import PIL.ImageColor
 from playwright.sync_api import expect, sync_playwright
 
 from tests.processes import need, until
@@ -34,8 +38,11 @@ _DRAWN = """panel => {
 }""".replace("VIEW", _VIEW)
 _FRAME = """panel => {
     const [{ x, y }, { bbox }] = [VIEW.el.getBoundingClientRect(), VIEW.frame];
-    return [x + bbox.x, bbox.width, y + bbox.y + bbox.height / 2];
+    const { start, end } = VIEW.model.y_range;
+    const box = { x: x + bbox.x, y: y + bbox.y, width: bbox.width, height: bbox.height };
+    return [box, end, start];
 }""".replace("VIEW", _VIEW)
+_COLOUR = "value => value.parentNode.firstChild.style.getPropertyValue('--colour')"
 _TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
@@ -95,13 +102,36 @@ class Tab:
     def value(self, label):
         return self.page.get_by_role("status", name=label, exact=True)
 
+    def expect_live(self, label, pattern):
+        """Wait for this value. It may have its age by then, if the test's machine is slow."""
+        expect(self.value(label)).to_have_text(re.compile(f"^{pattern}(, .+ ago)?$"))
+
     def drawn(self, name):
         return self.panel(name).evaluate(_DRAWN)
 
+    def painted(self, name):
+        """From a screenshot: for each column of a channel's frame, the values that have its colour.
+
+        They are measured by the value axis, and are NaN in the pixels of any other colour.
+        """
+        box, top, bottom = self.panel(name).evaluate(_FRAME)
+        colour = PIL.ImageColor.getrgb(self.value(name).evaluate(_COLOUR))
+        image = PIL.Image.open(io.BytesIO(self.page.screenshot(clip=box, scale="css")))
+        # A thin line is blended with the white behind it, so only the hue is compared.
+        inks, ink = 255.0 - np.asarray(image.convert("RGB")), 255.0 - np.array(colour)
+        shares = inks @ ink / (ink @ ink)
+        others = np.linalg.norm(inks - shares[..., np.newaxis] * ink, axis=2)
+        values = top + (bottom - top) * (np.arange(image.height) + 0.5) / image.height
+        return np.where((shares > 0.3) & (others < 20), values[:, np.newaxis], np.nan).T
+
+    def frame(self, name):
+        """The box in the page that a panel's window fills."""
+        return self.panel(name).evaluate(_FRAME)[0]
+
     def point(self, name, place):
         """Where a place in the window, from 0 to 1, is in a panel."""
-        left, width, middle = self.panel(name).evaluate(_FRAME)
-        return left + place * width, middle
+        box = self.frame(name)
+        return box["x"] + place * box["width"], box["y"] + box["height"] / 2
 
     def address(self, *parts):
         """Wait until the address has these, and return it."""

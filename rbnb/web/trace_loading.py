@@ -72,6 +72,8 @@ async def _summarised(visitor: Visitor, given: TraceWindow) -> Loaded:
         return Loaded(buckets._replace(events=await _events(visitor, given, buckets)), channel)
     most = given.points * (1 if traces.is_waterfall(channel) else _SAMPLES_PER_POINT)
     if channel.dtype == "blob" or buckets.arrays["count"].sum() > most:
+        if "level" in buckets.arrays:
+            buckets = await _with_levels(visitor, given, buckets)
         return Loaded(buckets, channel)
     parts: list[Series] = []
     async with aclosing(visitor.chunks(request.window)) as chunks:
@@ -87,6 +89,24 @@ async def _summarised(visitor: Visitor, given: TraceWindow) -> Loaded:
     timing, values = Timing.join(map(timing_of, parts)), [each.values for each in parts]
     series = Series(overview.name, channel_of(parts[0]), timing, np.concatenate(values))
     return Loaded(traces.of_series(series)._replace(truncated=overview.truncated), channel)
+
+
+async def _with_levels(visitor: Visitor, given: TraceWindow, buckets: Trace) -> Trace:
+    """A bool's buckets, with its level before them and wherever an empty bucket follows one."""
+    name, levels = given.channel, buckets.arrays["level"]
+    before_a_pause = np.append(buckets.first[1:] - 1 > buckets.last[:-1], True)
+    for index in np.flatnonzero(before_a_pause & np.isnan(levels).any(axis=1)):
+        end = min(int(buckets.last[index]) + 1, given.end)
+        for series in await _neighbours(visitor, name, pb.REFERENCE_PREVIOUS, end, 1):
+            levels[index] = series.values[-1].ravel()
+    before = await _neighbours(visitor, name, pb.REFERENCE_PREVIOUS, given.start, 1)
+    after = await _neighbours(visitor, name, pb.REFERENCE_NEXT, given.end - 1, 1)
+    # The outer buckets may reach beyond the window, and so past these neighbours.
+    inside = buckets._replace(
+        first=np.maximum(buckets.first, given.start), last=np.minimum(buckets.last, given.end - 1)
+    )
+    parts = [*map(traces.of_series, before), inside, *map(traces.of_series, after)]
+    return traces.chained(parts)._replace(truncated=buckets.truncated)
 
 
 async def _scanned(visitor: Visitor, given: TraceWindow) -> Loaded | None:

@@ -2,6 +2,9 @@
 
 A trace is a row of cells, each with the times of its first and last sample, how many it has, and
 their minimum and maximum. A sample is a cell of one. An array has a lane for each of its numbers.
+
+A bool's cell also has the `level` that it ends with. Where a waterfall's numbers share lanes,
+`peak` says which number of a lane has its maximum.
 """
 
 import json
@@ -46,6 +49,9 @@ def of_overview(overview: Overview) -> Trace:
     filled = counts.any(axis=1)
     first = overview.times.view(np.int64)[filled]
     arrays = _arrays(channel, counts.max(axis=1)[filled], low[filled], high[filled])
+    if channel.dtype == "bool" and not is_waterfall(channel):
+        # A bucket with both values does not say which came last.
+        arrays["level"] = np.where(low == high, high, np.nan)[filled]
     return Trace(overview.name, first, first + (width - 1), arrays, truncated=overview.truncated)
 
 
@@ -56,10 +62,12 @@ def of_series(series: Series, width: int = 0) -> Trace:
         series = cut(series, timing.count_before(timing.last - MAX_POINTS * width), timing.count)
     channel, times = channel_of(series), series.times.view(np.int64)
     starts, ends = _cells(times, width)
-    low = high = _numbers(series.values).reshape(-1, numbers_in(channel.type))
+    low = high = numbers = _numbers(series.values).reshape(-1, numbers_in(channel.type))
     if len(starts) < len(times):
         low, high = np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
     arrays = _arrays(channel, ends - starts, low, high)
+    if channel.dtype == "bool" and not is_waterfall(channel):
+        arrays["level"] = numbers[ends - 1].astype(np.float64)
     if channel.dtype in ("int64", "uint64") and not (width or is_waterfall(channel)):
         arrays["exact"] = series.values
     if series.runs and sum(map(len, series.runs)) == len(series):  # so its gaps are known
@@ -69,13 +77,25 @@ def of_series(series: Series, width: int = 0) -> Trace:
 
 def joined(parts: Sequence[Trace], width: int) -> Trace:
     """Consecutive parts of a waterfall, in cells of this width."""
-    first = np.concatenate([part.first for part in parts])
-    last = np.concatenate([part.last for part in parts])
-    count = np.concatenate([part.arrays["count"] for part in parts])
-    high = np.concatenate([part.arrays["max"] for part in parts])
+    whole = chained(parts)
+    first, last, count, high = whole.first, whole.last, whole.arrays["count"], whole.arrays["max"]
     starts, ends = _cells(first, width)
     arrays = {"count": np.add.reduceat(count, starts), "max": np.fmax.reduceat(high, starts)}
+    if "peak" in whole.arrays:
+        is_highest = high == np.repeat(arrays["max"], ends - starts, axis=0)
+        arrays["peak"] = np.maximum.reduceat(whole.arrays["peak"] * is_highest, starts)
     return Trace(parts[0].name, first[starts], last[ends - 1], arrays)
+
+
+def chained(parts: Sequence[Trace]) -> Trace:
+    """The cells of consecutive traces, with the arrays that all of them have."""
+    names = [name for name in parts[0].arrays if all(name in part.arrays for part in parts)]
+    return Trace(
+        parts[0].name,
+        np.concatenate([part.first for part in parts]),
+        np.concatenate([part.last for part in parts]),
+        {name: np.concatenate([part.arrays[name] for part in parts]) for name in names},
+    )
 
 
 def events_of(series: Series) -> list[tuple[str, str]]:
@@ -127,6 +147,16 @@ def _arrays(
     arrays = {"count": counts.astype(np.float64)}
     if not is_waterfall(channel):
         return arrays | {"min": low.astype(np.float64), "max": high.astype(np.float64)}
-    lanes = np.arange(0, high.shape[1], -(-high.shape[1] // MAX_LANES))
     dtype = np.float64 if channel.dtype in ("float64", "complex128") else np.float32
-    return arrays | {"max": np.fmax.reduceat(high, lanes, axis=1).astype(dtype)}
+    cells, numbers = high.shape
+    shared = -(-numbers // MAX_LANES)
+    if shared == 1:
+        return arrays | {"max": high.astype(dtype)}
+    lanes = np.arange(0, numbers, shared)
+    padded = np.full((cells, len(lanes) * shared), -np.inf, dtype)
+    np.fmax(high, dtype(-np.inf), out=padded[:, :numbers])  # argmax would choose NaN
+    peaks = padded.reshape(cells, len(lanes), shared).argmax(axis=2)
+    return arrays | {
+        "max": np.fmax.reduceat(high, lanes, axis=1).astype(dtype),
+        "peak": peaks.astype(np.min_scalar_type(shared)),
+    }

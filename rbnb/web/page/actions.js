@@ -41,6 +41,11 @@ export class Actions {
     this.cursor.point(this.view.placeOf(time));
   }
 
+  showEvent(name, event) {
+    this.view.showAround(event.time);
+    this.cursor.choose({ name, event, time: event.time });
+  }
+
   /** A recording that is seen to its end plays from its start, in a window that leaves it room. */
   playOrPause() {
     const { view } = this;

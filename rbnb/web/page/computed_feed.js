@@ -82,7 +82,7 @@ export class ComputedFeed extends EventTarget {
     const window = windowOf(this.view, [channel], points, channel.epoch);
     const { mode, span, end } = window;
     if (mode === "playing") return window;
-    if (mode === "paused") return { ...window, filled: channel.newest < end && channel.newest };
+    if (mode === "paused") return { ...window, filled: channel.newest <= end && channel.newest };
     const ahead = Math.min(span, SECOND); // for what has come since the input was listed
     return {
       ...window,

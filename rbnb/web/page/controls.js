@@ -5,7 +5,7 @@ import { download } from "./download.js";
 import { showSide, switchTheme } from "./looks.js";
 import { complain } from "./notice.js";
 import { clamp } from "./numbers.js";
-import { MILLISECOND, SECOND, between, later, lengthText, parseTime } from "./times.js";
+import { MILLISECOND, SECOND, between, later, lengthText, parseTimeNear } from "./times.js";
 
 const SPEEDS = [0.001, 0.01, 0.1, 0.25, 0.5, 1, 2, 5, 10, 60, 600, 3600];
 const SPANS = [1, 10, 100]
@@ -112,6 +112,7 @@ export class Controls {
     }
     const extent = this.catalog.extent(view.channels);
     if (extent) this.#place(extent);
+    write(byId("state"), this.#stateText(extent));
   }
 
   #place({ oldest, newest }) {
@@ -120,11 +121,16 @@ export class Controls {
     const place = view.mode === "live" || room <= 0 ? 1 : between(oldest, view.start) / room;
     const value = `${Math.round(clamp(place, 0, 1) * byId("scrub").max)}`;
     if (byId("scrub").value !== value) byId("scrub").value = value;
-    const age = between(newest, this.actions.link.now);
-    const live =
-      age > Math.max(5 * SECOND, view.span / 2) ? `no data for ${lengthText(age, 2)}` : "live";
-    const words = { live, paused: "paused", playing: `playing at ${view.speed}×` };
-    write(byId("state"), this.actions.link.lost ? "no link" : words[view.mode]);
+  }
+
+  #stateText(extent) {
+    const { view, actions } = this;
+    if (actions.link.lost) return "no link";
+    if (view.mode !== "live")
+      return view.mode === "paused" ? "paused" : `playing at ${view.speed}×`;
+    if (!extent) return "no data";
+    const age = between(extent.newest, actions.link.now);
+    return age > Math.max(5 * SECOND, view.span / 2) ? `no data for ${lengthText(age, 2)}` : "live";
   }
 
   #scrub(place) {
@@ -136,7 +142,7 @@ export class Controls {
   }
 
   #goTo(input) {
-    const time = parseTime(input.value, this.view.zone, this.view.end);
+    const time = parseTimeNear(input.value, this.view, this.actions.link.now);
     if (time === null)
       return complain(`“${input.value}” is not a time such as 14:30 or 2025-03-01 14:30:05.25.`);
     this.actions.showTime(time);

@@ -3,10 +3,10 @@
 import { make } from "./dom.js";
 import { Refusal } from "./link.js";
 import { complain } from "./notice.js";
-import { iso } from "./times.js";
+import { after, iso } from "./times.js";
 
 export async function download(link, view, catalog, format) {
-  const window = { start: iso(view.start), end: iso(view.end), format };
+  const window = { start: iso(view.start), end: iso(after(view.end)), format };
   // A trial, since a browser does not show why a download is refused.
   const read = async (response) => {
     await response.body.cancel();

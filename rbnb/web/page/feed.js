@@ -119,7 +119,8 @@ export class Feed {
     const window = windowOf(this.view, this.#channels, this.#points, this.#identity);
     const { mode, span, channels, points, end } = window;
     // A paused window may still fill.
-    if (mode === "paused") window.key += channels.map(({ newest }) => (newest < end ? newest : ""));
+    if (mode === "paused")
+      window.key += channels.map(({ newest }) => (newest <= end ? newest : ""));
     if (mode !== "live") return window;
     const edge = this.edge?.time;
     const ahead = this.#newest.some(({ time }) => time > edge); // which the monitor does not help

@@ -43,7 +43,7 @@ export class Figure {
   #view;
   #grid;
   #valueTicker;
-  #changed = false; // a property, so Bokeh will paint by itself
+  #changed = false; // a glyph or the range, which Bokeh takes in only after this frame
 
   constructor(borders = {}) {
     this.plot = new Bokeh.Plot({
@@ -68,6 +68,11 @@ export class Figure {
   /** Of its frame, in pixels. */
   get height() {
     return this.#view?.frame.bbox.height || 100;
+  }
+
+  /** The room to the left of its frame. Bokeh widens that for long labels. */
+  get gutter() {
+    return this.#view?.frame.bbox.left ?? 0;
   }
 
   /** How high in its frame a place in the page is, from 0 to 1. */
@@ -130,16 +135,19 @@ export class Figure {
   }
 
   async show() {
-    const holder = make("div");
+    const holder = make("div", { inert: true }); // or a tap would give Bokeh the focus, and an outline
     this.element.append(holder);
     this.#view = await Bokeh.Plotting.show(this.plot, holder);
   }
 
   repaint() {
     if (this.#grid) this.#grid.places = this.ticks.map((tick) => tick.place);
-    // Bokeh's own way waits for a later frame, and measures every label first.
-    if (!this.#changed && this.#view) {
-      this.#view.invalidate_painters(...this.plot.renderers.slice(0, 1)); // or else the time axis
+    const painters = this.plot.renderers.slice(0, 1); // with none, all are painted
+    // Bokeh ignores columns that equal the former ones, so a paint must be asked for.
+    if (this.#changed) this.#view?.request_paint(...painters);
+    else if (this.#view) {
+      // A request waits for a later frame, and measures every label first.
+      this.#view.invalidate_painters(...painters);
       this.#view.paint();
     }
     this.#changed = false;

@@ -1,29 +1,72 @@
 // Where samples are missing.
 //
 // Of samples in runs, the server says so. Between buckets of a run, one missing sample is a gap.
-// With explicit times nothing says what is missing, so it takes four times the usual step, which
-// readings at random times exceed once in 250.
+// With explicit times nothing says what is missing, so the steps between samples are judged:
+// - If they are multiples of one period, as a logger's are, one missing sample is a gap.
+// - Otherwise it takes four times the usual step, which random times exceed once in 250.
+// - A bool that is logged on change has no gaps, since its level holds until the next sample.
 
 import { SECOND } from "./times.js";
 
 const MAX_STEPS_JUDGED = 100;
+const LEAST_STEPS_JUDGED = 4;
+const JITTER = 0.1; // of a period
+
+export const isSample = (cell) => cell.first === cell.last;
+
+/** Whether these cells are those of a bool whose samples mostly differ from the ones before. */
+export function isLoggedOnChange(cells, rate) {
+  if (rate || !cells[0]?.level) return false;
+  let [steps, repeats] = [-1, 0];
+  cells.forEach(({ count, min, max }, at) => {
+    const isAlways = (values) =>
+      values?.every((each, lane) => each === min[lane] && each === max[lane]);
+    steps += count;
+    if (isAlways(max)) repeats += count - 1 + Boolean(isAlways(cells[at - 1]?.level));
+  });
+  return repeats <= steps / 2;
+}
 
 /** Sets `broken` on each cell that has a gap before it. Returns the longest step that is none. */
 export function markGaps(cells, rate, pixel) {
   const step = (at) => cells[at]?.first - cells[at - 1]?.last;
-  const longest = rate
-    ? Math.max((1.5 * SECOND) / rate, pixel / 2)
+  const period = rate ? SECOND / rate : periodOf(cells, step);
+  const longest = period
+    ? Math.max(1.5 * period, pixel / 2)
     : Math.max(4 * usualStep(cells, step), 3 * pixel);
-  // A stretch at a slower pace is no row of gaps.
-  const isRegular = (at) =>
-    cells[at].count === 1 &&
-    [-2, -1, 1, 2].filter((off) => step(at + off) >= step(at) / 2).length >= 2;
+  const isExcused = period ? (at) => keepsPace(step, at, period) : (at) => isAmongLong(step, at);
   for (let at = 1; at < cells.length; at++) {
     const cell = cells[at];
     if (cell.gap !== null) cell.broken = cell.gap && step(at) > pixel / 2;
-    else cell.broken = step(at) > longest && (Boolean(rate) || !isRegular(at));
+    else cell.broken = step(at) > longest && !(!rate && cell.count === 1 && isExcused(at));
   }
   return longest;
+}
+
+/** Whether a long step only ends at a late sample, or is one of three at a slower pace. */
+function keepsPace(step, at, period) {
+  if (step(at) + step(at + 1) < 2.5 * period) return true;
+  const isAlike = (off) => Math.abs(step(at + off) / step(at) - 1) <= 2 * JITTER;
+  return [-2, -1, 0].some((first) => [first, first + 1, first + 2].every(isAlike));
+}
+
+/** A stretch at a slower pace is no row of gaps. */
+function isAmongLong(step, at) {
+  return [-2, -1, 1, 2].filter((off) => step(at + off) >= step(at) / 2).length >= 2;
+}
+
+/** The step that nearly all steps between samples are multiples of, or 0 if there is none. */
+function periodOf(cells, step) {
+  const all = [];
+  for (let at = 1; at < cells.length; at++)
+    if (isSample(cells[at - 1]) && isSample(cells[at]) && step(at) > 0) all.push(step(at));
+  if (all.length < Math.max(LEAST_STEPS_JUDGED, cells.length / 4)) return 0;
+  const steps = new Float64Array(all).sort();
+  const period = steps[Math.floor(steps.length / 4)];
+  const share = (isMeant) => all.filter((each) => isMeant(each / period)).length / all.length;
+  const single = share((periods) => Math.abs(periods - 1) <= JITTER);
+  const whole = share((periods) => Math.abs(periods - (Math.round(periods) || 1)) <= JITTER);
+  return single >= 1 / 3 && whole >= 0.8 ? period : 0;
 }
 
 /** The upper quartile of the steps between samples. Those within a cell count as none. */

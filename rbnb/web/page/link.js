@@ -16,6 +16,7 @@ export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resol
 export class Link {
   outages = 0; // that are over
   #token = sessionStorage.getItem("token");
+  #served = false; // the page holds something that the server gave for this token
   #skew = 0;
   #waiting = null; // for the server or for a token
 
@@ -52,6 +53,7 @@ export class Link {
           ...options,
         });
         this.#noteClock(response);
+        this.#served ||= response.ok;
         if (response.ok) return await read(response);
         if (response.status === 401) this.#wait(() => this.#askForToken());
         else if (response.status >= 502 && !once && !response.headers.has("Rbnb-Plugin"))
@@ -89,6 +91,9 @@ export class Link {
   }
 
   async #askForToken() {
+    // The next token may have other rights, so nothing of this one's may stay. The address has the
+    // view, and the fresh page asks for a token.
+    if (this.#served) return new Promise(() => location.reload());
     const dialog = byId("login");
     const text = this.#token
       ? "The server does not know that token."

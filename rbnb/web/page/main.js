@@ -85,7 +85,9 @@ function frame(now) {
   feed.update(stack.pixels);
   controls.update();
   jobs.update();
-  const marks = JSON.stringify([view.plots, view.selected, theme()]);
+  // With no link there are no listings, at which the tree would bring its ages up to date.
+  const second = link.lost && Math.floor(now / 1000);
+  const marks = JSON.stringify([view.plots, view.selected, theme(), second]);
   if (marks !== last.marked) {
     last.marked = marks;
     tree.update();

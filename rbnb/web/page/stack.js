@@ -25,6 +25,7 @@ export class Stack {
   #axis = null;
   #style = "";
   #gutter = gutter();
+  #plotted = ""; // the plots that the gutter may have been widened for
   #showing = 0; // figures that Bokeh is still building
   #drawn = null; // what the plots were last drawn from
   #read = { stale: false, at: 0, moves: 0 };
@@ -51,11 +52,14 @@ export class Stack {
   /** Once for each frame of the screen. It does only what has changed. */
   update() {
     const { view, catalog, feed, cursor, pixel } = this;
+    this.#align();
     this.#arrange();
     if (!this.#panels.size) return;
     const scene = { view, catalog, pixel, feed, traces: feed.traces };
     const versions = [...feed.traces.values()].reduce((sum, trace) => sum + trace.version, 0);
     const state = [view.span, view.zone, view.mode, feed.traces, versions, catalog.sources];
+    // Ages go on growing while nothing comes, as when the link is lost.
+    state.push(view.mode === "live" && feed.link.lost && Math.floor(performance.now() / 1000));
     const leastMove = view.mode === "paused" ? 1 : LEAST_MOVE_PIXELS * pixel;
     if (
       !this.#drawn?.state.every((each, index) => each === state[index]) ||
@@ -72,6 +76,18 @@ export class Stack {
       this.#readOut(scene, cursor.resolve(pixel));
     }
     byId("plots").ariaBusy = `${!catalog.settled || !feed.settled || this.#showing > 0}`;
+  }
+
+  /** Long labels push a frame aside. The others and the time axis must then move with it. */
+  #align() {
+    const { style } = document.documentElement;
+    const widest = Math.max(...[...this.#panels.values()].map((panel) => panel.figure.gutter));
+    const plotted = `${this.view.channels}`;
+    if (plotted !== this.#plotted) style.removeProperty("--gutter");
+    else if (widest > this.#gutter) style.setProperty("--gutter", `${Math.ceil(widest)}px`);
+    else return;
+    this.#plotted = plotted;
+    this.#measure();
   }
 
   #arrange() {
@@ -164,8 +180,8 @@ export class Stack {
     for (const panel of this.#panels.values()) panel.read(scene, at);
     byId("cursor").hidden = !at;
     if (!at) return;
-    const [{ time, cell }, { zone }] = [at, this.view];
-    const precision = cell
+    const [{ time, name }, { zone }] = [at, this.view];
+    const precision = name
       ? [1, 1e3, 1e6, 1e9].findLast((step) => time % BigInt(step) === 0n)
       : scene.pixel;
     const place = this.view.placeOf(time);

@@ -17,6 +17,8 @@ export const between = (earlier, time) => Number(time - earlier);
 export const latest = (a, b) => (a > b ? a : b);
 export const earliest = (a, b) => (a < b ? a : b);
 export const bounded = (time) => latest(-MAX_TIME, earliest(time, MAX_TIME));
+/** The end to request for a window that shows this time too. The server leaves out a window's end. */
+export const after = (time) => bounded(time + 1n);
 export const past = (time, step) => ((time % step) + step) % step;
 
 export function offsetAt(time, zone) {
@@ -73,6 +75,19 @@ export function parseTime(text, zone = "utc", near = 0n) {
   const exists = new Date(`${date}T00:00Z`).getUTCDate() === Number(date.slice(8));
   if (Number.isNaN(whole) || !exists) return null;
   return bounded(BigInt(whole) * 1000000n + BigInt(decimals.padEnd(9, "0")));
+}
+
+/**
+ * As `parseTime`. Text with no date is on that day of the window which brings it closest to the
+ * middle, or on the day before if that time is still to come.
+ */
+export function parseTimeNear(text, { start, end, zone }, now) {
+  const middle = (start + end) / 2n;
+  const times = [end, middle, start].map((near) => parseTime(text, zone, near));
+  if (times[0] === null) return null;
+  const distance = (time) => Math.abs(between(middle, time));
+  const time = times.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+  return time > latest(end, now) ? parseTime(text, zone, later(time, -DAY)) : time;
 }
 
 /** Rounded, for people. */

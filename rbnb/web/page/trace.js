@@ -1,22 +1,25 @@
 // One channel's cells in a window, as traces.py makes them.
 
-import { markGaps } from "./gaps.js";
+import { isLoggedOnChange, markGaps } from "./gaps.js";
 import { between, later } from "./times.js";
 
 // As in traces.py.
 export const MAX_EVENTS = 200;
 export const MAX_LINES = 16;
 export const MAX_POINTS = 2000;
+export const MAX_TEXT = 1000;
 
 const ARRAYS = {
   float64: Float64Array,
   float32: Float32Array,
   int64: BigInt64Array,
   uint64: BigUint64Array,
+  uint32: Uint32Array,
+  uint16: Uint16Array,
+  uint8: Uint8Array,
 };
 const CELLS_BEFORE = 8; // kept from before the window, to tell a gap from a step
-
-export const isSample = (cell) => cell.first === cell.last;
+const GAP_REACH = 1 / 8; // of a gap, at each end, where the sample beside it is still read
 
 export function unpack(buffer) {
   let at = 8 + new DataView(buffer).getUint32(0, true);
@@ -33,7 +36,7 @@ export function unpack(buffer) {
   return { ...head, traces };
 }
 
-function cellsOf({ first, last, count, min, max, exact, gap }) {
+function cellsOf({ first, last, count, min, max, exact, level, peak, gap }) {
   const lanes = max.length / count.length;
   const of = (array, index) => array?.slice(index * lanes, (index + 1) * lanes);
   // For a few numbers, plain arrays are quicker.
@@ -45,6 +48,8 @@ function cellsOf({ first, last, count, min, max, exact, gap }) {
     min: of(min, index),
     max: of(max, index),
     exact: of(exact, index),
+    level: of(level, index),
+    peak: of(peak, index),
     gap: gap && index ? gap[index] > 0 : null, // before it, if the server knows
     broken: false,
   }));
@@ -53,6 +58,7 @@ function cellsOf({ first, last, count, min, max, exact, gap }) {
 export class Trace {
   version = 0;
   longestStep = 0;
+  holds = false; // each level lasts until the next sample, however late that is
   #lastLoaded; // the time of the last event that it began with
 
   /** The cells' times are lengths since `origin`. */
@@ -70,7 +76,9 @@ export class Trace {
   }
 
   markGaps(channel, pixel) {
-    this.longestStep = markGaps(this.cells, channel.rate, pixel);
+    this.holds = isLoggedOnChange(this.cells, channel.rate);
+    if (this.holds) for (const cell of this.cells) cell.broken = false;
+    this.longestStep = this.holds ? 0 : markGaps(this.cells, channel.rate, pixel);
   }
 
   /** Goes on with a later trace, which may repeat its end. Cells within `width` become one. */
@@ -122,29 +130,62 @@ export class Trace {
     return low;
   }
 
-  /** The cells that touch this stretch of time, and `margin` more on each side. */
+  /** The cells that touch this stretch of time, with both its ends, and `margin` more on each side. */
   within(start, end, margin = 0) {
     return this.cells.slice(
       Math.max(this.indexAt(start) - margin, 0),
-      this.#countBefore(end) + margin,
+      this.#countUpTo(end) + margin,
     );
   }
 
   around(time, reach) {
-    return this.within(later(time, -reach), later(time, reach + 1));
+    return this.within(later(time, -reach), later(time, reach));
   }
 
-  /** The last cell that begins before this time. */
-  lastBefore(time) {
-    return this.cells[this.#countBefore(time) - 1];
+  /** The last cell that has begun by this time, and the next one. */
+  beside(time) {
+    const count = this.#countUpTo(time);
+    return [this.cells[count - 1], this.cells[count]];
+  }
+
+  /** The length of the gap that this time is in, or 0. Before and after all cells, it is endless. */
+  gapAt(time) {
+    const [cell, next] = this.beside(time);
+    if (between(this.origin, time) <= cell?.last) return 0;
+    return cell && next ? next.broken * (next.first - cell.last) : Infinity;
+  }
+
+  /** Less than `reach` in a short gap, or the samples beside that would be read all through it. */
+  reachAt(time, reach) {
+    return Math.min(reach, GAP_REACH * this.gapAt(time) || reach);
   }
 
   /** The cell that holds at this time: the last one, unless a gap has begun. */
-  at(time, reach) {
-    const count = this.#countBefore(time + 1n);
-    const [cell, next] = [this.cells[count - 1], this.cells[count]];
+  at(time) {
+    const [cell, next] = this.beside(time);
     const since = between(this.origin, time) - cell?.last;
-    return since <= reach || (next ? !next.broken : since <= this.longestStep) ? cell : undefined;
+    const lasts = this.holds || since <= 0 || (next ? !next.broken : since <= this.longestStep);
+    return lasts ? cell : undefined;
+  }
+
+  /** In a waterfall, a cell lasts until the next or, before a gap, for one more step. */
+  stripeEnd(index) {
+    const [before, cell, next] = [-1, 0, 1].map((off) => this.cells[index + off]);
+    if (next && !next.broken) return next.first;
+    return cell.last + (before && !cell.broken ? cell.first - before.last : 0);
+  }
+
+  /** The cell of a waterfall that is painted at this time, or else one within reach. */
+  stripeAt(time, reach) {
+    const index = this.#countUpTo(time) - 1;
+    if (index >= 0 && between(this.origin, time) < this.stripeEnd(index)) return this.cells[index];
+    const { cell, distance } = this.nearest(time);
+    return distance <= this.reachAt(time, reach) ? cell : undefined;
+  }
+
+  /** Whether its events are all that there are from this time on. */
+  listsFrom(time) {
+    return this.events.length < MAX_EVENTS || time > this.events[0].time;
   }
 
   /** The cell that is closest to this time, and how far it is. */
@@ -158,25 +199,36 @@ export class Trace {
       : { cell: after, distance: Math.max(ahead, 0) };
   }
 
-  #countBefore(time) {
-    const index = this.indexAt(time);
-    return index + (this.cells[index]?.first < between(this.origin, time));
+  #countUpTo(time) {
+    const length = between(this.origin, time);
+    let count = this.indexAt(time);
+    while (this.cells[count]?.first <= length) count++;
+    return count;
   }
 
   /** Copies, with their times counted from another origin. */
   #cellsSince(origin) {
     const shift = between(origin, this.origin);
-    return this.cells.map(({ first, last, count, min, max, exact, gap }) => ({
+    return this.cells.map(({ first, last, count, min, max, exact, level, peak, gap }) => ({
       first: first + shift,
       last: last + shift,
       count,
       min: min?.slice(),
       max: max.slice(),
       exact,
+      level,
+      peak: peak?.slice(),
       gap,
       broken: false,
     }));
   }
+}
+
+/** Of these events, the one that is closest to this time, if any is within reach. */
+export function nearestEvent(events, time, reach) {
+  const distance = (event) => Math.abs(between(time, event.time));
+  const near = events.filter((event) => distance(event) <= reach);
+  return near.reduce((a, b) => (distance(b) <= distance(a) ? b : a), near[0]);
 }
 
 function isRepeat(cell, before) {
@@ -185,13 +237,17 @@ function isRepeat(cell, before) {
 }
 
 function absorb(cell, other) {
-  const { min, max } = cell;
+  const { min, max, peak } = cell;
   for (let lane = 0; lane < max.length; lane++) {
-    if (other.max[lane] > max[lane] || Number.isNaN(max[lane])) max[lane] = other.max[lane];
+    if (other.max[lane] > max[lane] || Number.isNaN(max[lane])) {
+      max[lane] = other.max[lane];
+      if (peak) peak[lane] = other.peak[lane];
+    }
     if (min && (other.min[lane] < min[lane] || Number.isNaN(min[lane])))
       min[lane] = other.min[lane];
   }
   cell.last = Math.max(cell.last, other.last);
   cell.count += other.count;
   cell.exact = undefined;
+  cell.level = other.level;
 }

@@ -133,7 +133,8 @@ export class Tree {
     const inviting = this.catalog.small && !name.startsWith("_") && !source.computes;
     branch.element.open = searching || (this.#opened.get(name) ?? (inUse || inviting));
     const { title, extent } = source.computes ? pluginTexts(source) : sourceTexts(source);
-    branch.summary.classList.toggle("connected", source.computes || source.writer !== null);
+    const connected = Boolean(source.computes) || source.writer !== null;
+    branch.summary.classList.toggle("connected", connected && !this.link.lost);
     branch.summary.title = title;
     write(branch.extent, extent);
     return branch;
@@ -143,6 +144,7 @@ export class Tree {
     const row = this.#rows.get(channel.name) ?? this.#newRow(channel.name);
     const type = `${channel.dtype ?? "no type yet"}${channel.shape?.length ? `[${channel.shape}]` : ""}`;
     row.channel = channel;
+    row.value.classList.toggle("numbers", channel.kind === "lines");
     if (channel.computed) {
       const known = channel.dtype ? [type, rateText(channel.rate)] : [];
       row.pick.title = [channel.name, channel.description].filter(Boolean).join("\n");

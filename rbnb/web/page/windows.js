@@ -1,6 +1,6 @@
 // The window of time that a trace is loaded for, and its loading.
 
-import { MAX_TIME, SECOND, between, bounded, later } from "./times.js";
+import { MAX_TIME, SECOND, after, between, bounded, later } from "./times.js";
 import { Trace, unpack } from "./trace.js";
 
 const SECONDS_AHEAD = 2; // of play
@@ -36,7 +36,7 @@ export function suits(loaded, wanted) {
 /** The `trace`, and as `found` what its samples say of the channel. `fetch` is like a link's. */
 export async function fetchTrace(fetch, { name, kind, numbers }, { start, end, shown, points }) {
   if (kind === "waterfall") points = Math.ceil(points / 2);
-  const query = { channel: name, start, end, shown, points, numbers };
+  const query = { channel: name, start, end: after(end), shown: after(shown), points, numbers };
   const read = async (response) => unpack(await response.arrayBuffer());
   const { traces, found } = await fetch("page/trace", query, { read });
   return { trace: traces[0] ?? new Trace(name), found };

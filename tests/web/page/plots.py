@@ -1,14 +1,23 @@
 """Windows to open the page at, and what it has drawn there."""
 
+import io
+
 import numpy as np
+import PIL.Image
 
 START = np.datetime64("2025-03-01T12:00:00", "ns")
 SECONDS = 1_740_830_400
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 
 
 def at(seconds, span):
     """The part of an address for a window that starts so long after START."""
     return f"span={span}s&end={START + np.timedelta64(round((seconds + span) * 1e9), 'ns')}Z"
+
+
+def picture(kind, size):
+    PIL.Image.new("RGB", size).save(file := io.BytesIO(), kind)
+    return file.getvalue()
 
 
 def of_kind(drawn, kind):

@@ -1,14 +1,12 @@
 """What the page draws and reads out for a window."""
 
-import io
 import re
 
 import numpy as np
-import PIL.Image
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.page.plots import SECONDS, START, at, of_kind
+from tests.web.page.plots import SECONDS, START, at, of_kind, picture
 
 
 def test_gaps_and_nan_break_lines_and_bands_at_any_zoom(server, source, tab):
@@ -93,7 +91,7 @@ def test_a_large_array_keeps_its_place_in_time(server, source, tab):
     assert rows / len(shades) == pytest.approx(0.5, abs=0.01)
     assert np.isnan(shades[:, shades.shape[1] // 2 + 3 :]).all()
     tab.page.mouse.move(*tab.point("lab/line", 20.5 / 80))
-    expect(tab.value("lab/line")).to_have_text("1 at 14986 … 15044")
+    expect(tab.value("lab/line")).to_have_text("1 at 15000")
 
 
 def test_ticks_follow_the_clocks_and_the_calendar(server, new_tab):
@@ -115,11 +113,6 @@ def test_ticks_follow_the_clocks_and_the_calendar(server, new_tab):
     ]
     months = page.evaluate(ticks, ["2024-11-15T00:00Z", 365])
     assert [label for _, label in months] == ["2025-01", "2025-04", "2025-07", "2025-10"]
-
-
-def picture(kind, size):
-    PIL.Image.new("RGB", size).save(file := io.BytesIO(), kind)
-    return file.getvalue()
 
 
 def test_each_kind_of_channel_has_its_kind_of_plot(server, source, tab):
@@ -144,7 +137,7 @@ def test_each_kind_of_channel_has_its_kind_of_plot(server, source, tab):
     rows = np.array(waterfall["image"], float).reshape(waterfall["shape"])[:, 100]
     assert rows.max() == 1  # the top of the colour scale
     assert rows.argmax() / len(rows) == pytest.approx(701 / 2048, abs=0.02)
-    expect(tab.value("lab/fft")).to_have_text("peak 9 dB at 1400 … 1406 Hz")
+    expect(tab.value("lab/fft")).to_have_text("peak 9 dB at 1402 Hz ±1")
     events = tab.panel("lab/log").get_by_role("listitem")
     expect(events).to_have_text([f"12:00:0{n}.000event {n}" for n in reversed(range(10))])
     image = tab.panel("lab/cam").get_by_role("img")

@@ -21,10 +21,10 @@ def test_the_plots_follow_a_ring_that_wraps_is_cleared_or_replaced(server, web, 
     tab.open(f"{server.url}#plot=lab/x&plot=wild/x&span=60s")
     for number in range(1, 6):
         web.post("/api/data/lab", {"x": number})
-        expect(tab.value("lab/x")).to_have_text(str(number))
+        tab.expect_live("lab/x", str(number))
     clear_ring(server, "wild")
     web.post("/api/data/wild", {"x": 7})
-    expect(tab.value("wild/x")).to_have_text("7")
+    tab.expect_live("wild/x", "7")
     tab.button("Pause").click()
     tab.settle()
     assert (shown("lab/x")[0], shown("lab/x")[-1]) == (0, 5)  # though the ring holds only three
@@ -108,7 +108,7 @@ def test_events_are_listed_while_playing(server, source, tab):
     source.flush({"log": [str(number) for number in range(20_000)]}, rate=100, time=START)
     source.sync()
     tab.open(f"{server.url}#plot=lab/log&{at(0, 10)}&speed=5")
-    expect(tab.value("lab/log")).to_have_text("200 of 1,000 events")
+    expect(tab.value("lab/log")).to_have_text("200 of 1,001 events")
     tab.button("Play").click()
     newest = tab.panel("lab/log").locator("li span").first
     until(lambda: int(newest.inner_text()) > 1500)

@@ -1,11 +1,14 @@
 """Tokens and users' text in the page."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import rbnb
 from tests.tokens import secret, tokens
+from tests.web.page.plots import START, at
 
 
 def test_users_text_stays_text(server, source, tab):
@@ -20,7 +23,7 @@ def test_users_text_stays_text(server, source, tab):
         tab.button(f"lab/{name}").click()
     tab.address("plot=lab/fft")
     page.reload()
-    expect(tab.value(f"lab/{markup}")).to_have_text(f"1 {markup}")
+    tab.expect_live(f"lab/{markup}", re.escape(f"1 {markup}"))
     expect(tab.panel("lab/log").get_by_role("listitem")).to_contain_text(markup)
     expect(tab.value("lab/fft")).to_contain_text(markup)
     page.goto(f"{server.url}#<img src=x>&plot=lab/%ZZ&span=soon&plot=lab/later")
@@ -42,7 +45,7 @@ def test_a_token_is_asked_for_and_serves_live_plots_and_downloads(server, tab):
         tab.button("Connect").click()
         tab.settle()
         source.flush({"x": 2})
-        expect(tab.value("lab/x")).to_have_text("2")
+        tab.expect_live("lab/x", "2")
     page.select_option("#format", "wav")
     tab.button("Download").click()
     expect(page.locator("#notice")).to_contain_text("'lab/x' has no one rate")
@@ -52,3 +55,32 @@ def test_a_token_is_asked_for_and_serves_live_plots_and_downloads(server, tab):
     assert np.load(download.value.path())["lab/x"].tolist() == [1, 2]
     assert secret("desk") not in page.url + download.value.url
     tab.forgive("status of 401", "status of 400")
+
+
+@pytest.mark.parametrize("heir", ["new", "old"], ids=["another token", "fewer rights"])
+def test_nothing_stays_that_only_the_former_rights_allowed(server, config, tab, heir):
+    config.update(tokens(old={"admin": "*", "submit": "*"}))
+    server.restart()
+    with rbnb.Source("vault", server, token=secret("old")) as source:
+        source.flush({"log": "classified event"}, time=START)
+    with rbnb.Jobs(server, token=secret("old")) as queue:
+        queue.add("classified", {"note": "classified"}, channels="vault/log")
+    page = tab.page
+
+    def connect(name):
+        page.get_by_label("Token", exact=True).fill(secret(name))
+        tab.button("Connect").click()
+
+    page.goto(f"{server.url}#plot=vault/log&{at(-1, 2)}&job=1")
+    connect("old")
+    for part in ("#jobs-list", "#job-metadata", "#stack", "#tree"):
+        expect(page.locator(part)).to_contain_text("classified")
+    config.update(tokens(**{heir: {"read": "lab"}}))
+    server.restart()
+    if heir == "new":
+        expect(page.locator("#login")).to_contain_text("does not know that token")
+        assert "classified" not in page.locator("body").text_content()
+        connect("new")
+    expect(page.locator("#job-trouble")).to_have_text("There is no job 1.")
+    expect(page.locator("body")).not_to_contain_text("classified", use_inner_text=True)
+    tab.forgive("status of 40", "status of 503", "net::ERR_")

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 import rbnb
 from rbnb.cli.simulation import Simulation
 from tests.processes import until
-from tests.web.page.plots import START, at, highest, of_kind
+from tests.web.page.plots import PHONE, START, at, highest, of_kind
 
 LINK_DOWN = ("net::ERR_", "WebSocket connection to")
 
@@ -157,8 +157,7 @@ def test_the_keyboard_pans_plays_and_reads_in_either_zone(server, source, new_ta
 def test_the_demo_on_a_phone_in_both_themes(server, new_tab):
     with Simulation(server):
         pass
-    phone = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
-    tab = new_tab(color_scheme="dark", **phone).open(server.url)
+    tab = new_tab(color_scheme="dark", **PHONE).open(server.url)
     page = tab.page
     names = ("mic", "spectrum", "wind", "event")
     kinds = [until(partial(tab.drawn, name))[0]["kind"] for name in names]

@@ -15,6 +15,11 @@ export function showAgents(agents, zone, now) {
   }
 }
 
+export function clearAgents() {
+  byId("agents-none").hidden = true;
+  list(byId("agents-list"), []);
+}
+
 function row({ name }) {
   const part = (className) => make("span", { className });
   return make("li", {}, make("b", {}, name), ...["state", "room", "tasks", "problem"].map(part));

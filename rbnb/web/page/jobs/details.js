@@ -10,7 +10,10 @@ import { Poll } from "./poll.js";
 import { exactTimeText, sentence, showState, timeText } from "./words.js";
 
 export class Details {
-  #poll = new Poll((id, options) => this.#refresh(id, options));
+  #poll = new Poll(
+    (id, options) => this.#refresh(id, options),
+    () => this.#begin(this.#id),
+  );
   #output = new Output();
   #id = null;
   #job = null; // once it is loaded

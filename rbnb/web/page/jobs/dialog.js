@@ -2,7 +2,7 @@
 
 import { byId, make, write } from "../dom.js";
 import { JOB_FILTERS } from "../view.js";
-import { showAgents } from "./agents.js";
+import { clearAgents, showAgents } from "./agents.js";
 import { Details } from "./details.js";
 import { Poll } from "./poll.js";
 import { MAX_ROWS, Rows } from "./rows.js";
@@ -11,7 +11,10 @@ import { sentence } from "./words.js";
 const LOST = "The link to the server is lost, so this may be out of date. Trying again…";
 
 export class Jobs {
-  #poll = new Poll((filter, options) => this.#refresh(filter, options));
+  #poll = new Poll(
+    (filter, options) => this.#refresh(filter, options),
+    () => this.#clear(),
+  );
   #rows;
   #details;
   #shown = { jobs: null, job: null };
@@ -41,9 +44,17 @@ export class Jobs {
     write(byId("jobs-trouble"), this.link.lost ? LOST : sentence(this.#poll.refusal));
   }
 
+  #clear() {
+    this.#rows.clear();
+    clearAgents();
+  }
+
   #open(filter) {
     this.#rows.clear();
-    if (!filter) return byId("jobs").close();
+    if (!filter) {
+      clearAgents();
+      return byId("jobs").close();
+    }
     byId("jobs-filter").value = filter;
     if (!byId("jobs").open) byId("jobs").showModal();
   }

@@ -7,13 +7,17 @@ const PERIOD_MS = 1000;
 export class Poll {
   refusal = ""; // of the last answer
   #ask;
+  #clear;
   #subject = null;
   #due = 0;
   #abort = new AbortController();
 
-  /** `ask` takes the subject, and the options for `link.fetch`. */
-  constructor(ask) {
-    this.#ask = ask;
+  /**
+   * `ask` takes the subject, and the options for `link.fetch`. After a refusal, `clear` removes
+   * what earlier answers have shown.
+   */
+  constructor(ask, clear) {
+    [this.#ask, this.#clear] = [ask, clear];
   }
 
   /** Once for each frame of the screen. With a subject of null, it rests. */
@@ -42,6 +46,7 @@ export class Poll {
       if (signal.aborted) return;
       if (!(error instanceof Refusal)) throw error;
       this.refusal = error.message;
+      this.#clear();
     } finally {
       if (!signal.aborted) this.#due = performance.now() + PERIOD_MS;
     }

@@ -1,20 +1,21 @@
 // What the numbers of a waterfall stand for. A channel's attributes describe only its last axis, so
 // an array of several axes, such as the spectrum of stereo, is a stack of rows with the same bins.
 
-import { indexText, rounded, withUnit } from "../numbers.js";
+import { digitsFor, indexText, rounded, withUnit } from "../numbers.js";
 
 const MAX_TICKS = 4;
 
 export class Bins {
   #outer; // the shape of the stack
+  #plain; // the axis is only the index
 
   constructor({ attributes, shape, numbers }) {
     const { bin_start: start, bin_width: width, bin_unit: unit } = attributes;
     this.start = Number.isFinite(start) ? start : 0;
     this.width = Number.isFinite(width) && width > 0 ? width : 1;
     this.unit = typeof unit === "string" ? unit : "";
-    const plain = this.start === 0 && this.width === 1 && !this.unit;
-    this.count = plain ? numbers : shape.at(-1); // in a row
+    this.#plain = this.start === 0 && this.width === 1 && !this.unit;
+    this.count = this.#plain ? numbers : shape.at(-1); // in a row
     this.rows = numbers / this.count;
     this.#outer = shape.slice(0, -1);
   }
@@ -32,14 +33,13 @@ export class Bins {
     return ticks;
   }
 
-  /** Of the numbers from `first` to `last`, which are counted through all rows. */
-  text(first, last) {
-    const rowOf = (place) => Math.floor(place / this.count);
-    const textOf = (place) => {
-      const named = this.rows > 1 && (place === first || rowOf(place) !== rowOf(first));
-      const row = named ? `[${indexText(rowOf(place), this.#outer)}] ` : "";
-      return row + rounded(this.start + this.width * (place % this.count));
-    };
-    return withUnit([...new Set([first, last])].map(textOf).join(" … "), this.unit);
+  /** Of one number, counted through all rows. Its bin stands for half a width to each side. */
+  text(place) {
+    const { start, width, count, rows, unit } = this;
+    if (this.#plain) return `${place}`;
+    const row = rows > 1 ? `[${indexText(Math.floor(place / count), this.#outer)}] ` : "";
+    const middle = start + width * (place % count);
+    const digits = digitsFor(middle, width / 100);
+    return `${row}${withUnit(rounded(middle, digits), unit)} ±${rounded(width / 2, 3)}`;
   }
 }

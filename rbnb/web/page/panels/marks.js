@@ -1,11 +1,15 @@
 // A strip with a mark for each sample, above whatever shows samples that are no numbers.
 
+import { Refusal } from "../link.js";
 import { between } from "../times.js";
 import { Panel } from "./panel.js";
 
 export class Marks extends Panel {
   count = 0; // of samples in the window
   #set;
+  #wanted = null;
+  #done = null; // the key of the last look-up
+  #busy = false;
 
   constructor(kind, channel, actions, colours) {
     super(kind, [channel], actions);
@@ -26,5 +30,26 @@ export class Marks extends Panel {
     const shift = trace ? between(view.start, trace.origin) : 0;
     this.#set({ x: cells.map((cell) => Math.max((shift + cell.first) / view.span, 0)) });
     this.count = cells.reduce((sum, cell) => sum + cell.count, 0);
+  }
+
+  /**
+   * Runs `work`, which asks the server, unless it was last run for this key. One runs at a time,
+   * and of those that come meanwhile only the last, so a moving cursor piles nothing up.
+   */
+  async lookUp(key, work, refused) {
+    this.#wanted = { key, work, refused };
+    if (this.#busy) return;
+    this.#busy = true;
+    while (this.#done !== this.#wanted.key) {
+      const wanted = this.#wanted;
+      try {
+        await wanted.work();
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        wanted.refused(error.message);
+      }
+      this.#done = wanted.key;
+    }
+    this.#busy = false;
   }
 }

@@ -5,7 +5,7 @@ import { Figure } from "../figure.js";
 import { clockText, dateText } from "../times.js";
 
 export const NOTHING = "–";
-const MAX_RESERVED = 20; // characters
+const MAX_RESERVED = 28; // characters
 
 /**
  * A kind of panel has `draw(scene)`, and `read(scene, at)` for its readout, where `at` is the
@@ -33,7 +33,10 @@ export class Panel {
     this.#jump.onclick = () => actions.showAll(names);
   }
 
-  /** Returns a function that shows its value. Only an entry with a `channel` can be removed. */
+  /**
+   * Returns a function that shows its value, and that value's age if it is from another moment.
+   * Only an entry with a `channel` can be removed.
+   */
   addEntry(label, colour, channel = null) {
     const onclick = () => this.actions.view.remove(channel);
     const swatch = channel
@@ -55,8 +58,10 @@ export class Panel {
       ),
     );
     let longest = 0;
-    return (text) => {
+    return (reading, age) => {
+      const text = age ? `${reading}, ${age}` : reading;
       write(value, text);
+      value.classList.toggle("aged", Boolean(age));
       // It never shrinks, or the legend would jump about as values change.
       longest = Math.max(longest, Math.min(text.length, MAX_RESERVED));
       value.style.minWidth = `${longest}ch`;
@@ -70,9 +75,7 @@ export class Panel {
     const shows = (name) => traces.get(name)?.within(view.start, view.end).length;
     const extent = catalog.extent(this.names);
     const elsewhere =
-      extent &&
-      !this.names.some(shows) &&
-      (extent.newest < view.start || extent.oldest >= view.end);
+      extent && !this.names.some(shows) && (extent.newest < view.start || extent.oldest > view.end);
     const lags =
       view.mode === "live" &&
       this.names.every((name) => catalog.channels.get(name)?.computed) &&

@@ -1,9 +1,9 @@
 // Blobs: the last one at the cursor, or else at the window's end, as a picture if it is one.
 
+import { REACH_PIXELS } from "../cursor.js";
 import { make } from "../dom.js";
-import { Refusal } from "../link.js";
 import { sizeText } from "../numbers.js";
-import { MILLISECOND, clockText, dateText, iso, parseTime } from "../times.js";
+import { MILLISECOND, clockText, dateText, earliest, iso, parseTime } from "../times.js";
 import { Marks } from "./marks.js";
 import { NOTHING } from "./panel.js";
 
@@ -12,9 +12,6 @@ const TYPES = { iVBORw0KGg: "image/png", "/9j/": "image/jpeg" };
 
 export class Picture extends Marks {
   #image = make("img", { hidden: true });
-  #wanted = null;
-  #shown = null;
-  #busy = false;
 
   constructor([channel], actions, colours) {
     super("picture", channel, actions, colours);
@@ -22,38 +19,34 @@ export class Picture extends Marks {
     this.element.append(this.#image);
   }
 
-  read({ view, traces, catalog }, at) {
-    const until = at?.time ?? view.end - 1n;
-    const trace = traces.get(this.names[0]);
-    const cell = trace?.lastBefore(until + 1n);
+  read({ view, traces, catalog, pixel }, at) {
+    const [name] = this.names;
+    const trace = traces.get(name);
+    if (!trace) return;
+    let until = at?.time ?? view.end;
+    // The pointer may be on a mark, and yet a little before the time of that picture.
+    const near = at?.over?.names[0] === name && trace.nearest(until);
+    if (near && near.distance <= REACH_PIXELS * pixel)
+      until = earliest(trace.timeOf(near.cell.last), view.end);
+    const [cell] = trace.beside(until);
     // Another cell or count means another blob. Within a cell, or with none, any other time may.
     let mark = view.mode === "live" || until;
     if (cell && trace.timeOf(cell.last) <= until) mark = trace.timeOf(cell.last);
     else if (cell && at) mark = until;
-    const epoch = catalog.channels.get(this.names[0])?.epoch;
-    this.#wanted = { key: `${view.zone} ${epoch} ${mark} ${cell?.count}`, until, zone: view.zone };
-    if (trace && !this.#busy) this.#catchUp();
+    const key = `${view.zone} ${catalog.channels.get(name)?.epoch} ${mark} ${cell?.count}`;
+    const refused = (message) => {
+      this.#image.hidden = true;
+      this.show(message);
+    };
+    this.lookUp(key, () => this.#load(until, view.zone), refused);
   }
 
-  async #catchUp() {
-    this.#busy = true;
-    while (this.#shown !== this.#wanted.key) {
-      const { key, until, zone } = this.#wanted;
-      try {
-        const [row] = await this.actions.link.fetch("api/data", {
-          channel: this.names[0],
-          start: iso(until),
-        });
-        const time = row && parseTime(row.time);
-        const when = row && `${dateText(time, zone)} ${clockText(time, zone, MILLISECOND)}`;
-        await this.#present(row?.[this.names[0]], when);
-      } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        this.show(error.message);
-      }
-      this.#shown = key;
-    }
-    this.#busy = false;
+  async #load(until, zone) {
+    const [channel] = this.names;
+    const [row] = await this.actions.link.fetch("api/data", { channel, start: iso(until) });
+    const time = row && parseTime(row.time);
+    const when = row && `${dateText(time, zone)} ${clockText(time, zone, MILLISECOND)}`;
+    await this.#present(row?.[channel], when);
   }
 
   async #present(base64, when) {

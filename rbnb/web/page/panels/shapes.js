@@ -1,8 +1,9 @@
 // One lane of a trace as what is drawn of it: bands, a line and dots. In a line, NaN lifts the pen.
+// `held` is a bool's level after its newest change, and `bounds` are values that the axis must have.
 
+import { isSample } from "../gaps.js";
 import { clamp } from "../numbers.js";
 import { between } from "../times.js";
-import { isSample } from "../trace.js";
 
 const DOTS_FROM_PIXELS = 7; // between samples
 const SPECK_PIXELS = 4; // a stretch that is narrower might not show without dots
@@ -10,8 +11,10 @@ const OVERHANG = 0.05; // of the window, on each side
 
 const add = (shape, x, y) => shape.x.push(x) && shape.y.push(y);
 
-export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
-  const shapes = { band: [], line: { x: [], y: [] }, dots: { x: [], y: [] } };
+export function shapesOf({ view, traces, catalog, feed, pixel }, name, lane) {
+  const stepped = catalog.channels.get(name)?.dtype === "bool";
+  const [line, dots, held] = [0, 1, 2].map(() => ({ x: [], y: [] }));
+  const shapes = { band: [], line, dots, held, bounds: stepped ? [0, 1] : [] };
   const trace = traces.get(name);
   if (!trace) return shapes;
   const cells = trace.within(view.start, view.end, 1);
@@ -19,9 +22,9 @@ export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
   const place = (cell) => (shift + (cell.first + cell.last) / 2) / view.span;
   const inside = (margin) => (cell) => Math.abs(place(cell) - 0.5) <= 0.5 + margin;
   const banded =
+    !stepped &&
     cells.reduce((sum, cell) => sum + cell.count, 0) > 1.5 * cells.length &&
     !cells.every(isSample);
-  const stepped = catalog.channels.get(name)?.dtype === "bool";
 
   for (const stretch of stretchesOf(cells, lane)) {
     const width = (stretch.at(-1).first - stretch[0].first) / pixel;
@@ -33,10 +36,15 @@ export function shapesOf({ view, traces, catalog, pixel }, name, lane) {
           add(shapes.dots, place(cell), cell.max[lane]);
       }
     }
-    if (!banded) addLine(shapes.line, stretch, place, lane, stepped);
+    if (!banded) (stepped ? addSteps : addLine)(shapes.line, stretch, place, lane);
     const seen = banded ? stretch.filter(inside(OVERHANG)) : [];
     const [low, high] = [seen.map((cell) => cell.min[lane]), seen.map((cell) => cell.max[lane])];
     if (seen.length) shapes.band.push({ places: seen.map(place), low, high });
+  }
+  const last = cells.at(-1);
+  if (trace.holds && last && last === trace.cells.at(-1)) {
+    const ends = [Math.max(place(last), 0), Math.min(view.placeOf(feed.link.now), 1)];
+    if (ends[0] < ends[1]) for (const x of ends) add(held, x, last.level[lane]);
   }
   return shapes;
 }
@@ -49,12 +57,21 @@ function addExtremes(dots, cells, place, lane) {
   if (low.min[lane] !== high.max[lane]) add(dots, place(low), low.min[lane]);
 }
 
-function addLine(line, stretch, place, lane, stepped) {
+function addSteps(line, stretch, place, lane) {
+  stretch.forEach((cell, index) => {
+    const x = clamp(place(cell), -OVERHANG, 1 + OVERHANG);
+    if (index) add(line, x, stretch[index - 1].level[lane]);
+    if (cell.min[lane] !== cell.max[lane]) for (const y of [0, 1]) add(line, x, y);
+    add(line, x, cell.level[lane]);
+  });
+  add(line, NaN, NaN);
+}
+
+function addLine(line, stretch, place, lane) {
   stretch.forEach((cell, index) => {
     const x = clamp(place(cell), -OVERHANG, 1 + OVERHANG);
     const inner = stretch[x < 0 ? index + 1 : index - 1];
-    if (stepped && index) add(line, x, stretch[index - 1].max[lane]);
-    if (stepped || x === place(cell)) {
+    if (x === place(cell)) {
       add(line, x, cell.max[lane]);
       if (cell.min[lane] !== cell.max[lane]) add(line, x, cell.min[lane]);
     } else if (inner) {

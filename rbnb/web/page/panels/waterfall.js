@@ -4,6 +4,7 @@ import { REACH_PIXELS } from "../cursor.js";
 import { make, write } from "../dom.js";
 import { clamp, rounded, withUnit } from "../numbers.js";
 import { between } from "../times.js";
+import { lastOf } from "./ages.js";
 import { Bins } from "./bins.js";
 import { NOTHING, Panel } from "./panel.js";
 
@@ -71,11 +72,9 @@ export class Waterfall extends Panel {
     const column = (length) => Math.floor(((shift + length) / view.span) * columns);
     const image = new Float32Array(rows * columns).fill(NaN);
     const shades = new Float32Array(lanes);
+    const skipped = trace.cells.indexOf(cells[0]);
     cells.forEach((cell, index) => {
-      // A sample lasts until the next or, before a gap, for a short step.
-      const [before, next] = [cells[index - 1], cells[index + 1]];
-      const lasts = before && !cell.broken ? cell.first - before.last : 0;
-      const until = next && !next.broken ? next.first : cell.last + lasts;
+      const until = trace.stripeEnd(skipped + index);
       const [from, to] = [column(cell.first), Math.max(column(until), column(cell.first) + 1)];
       cell.max.forEach((value, lane) => {
         shades[lane] = clamp((measure(value) - floor) / height, 0, 1);
@@ -96,10 +95,11 @@ export class Waterfall extends Panel {
   }
 
   /** The highest value at the pointer if that is on this panel, and else of all. */
-  read({ view, traces, catalog, pixel }, at) {
-    const [name] = this.names;
-    const trace = traces.get(name);
-    const cell = at ? trace?.at(at.time, REACH_PIXELS * pixel) : trace?.lastBefore(view.end);
+  read(scene, at) {
+    const [[name], { traces, catalog, pixel }] = [this.names, scene];
+    const { cell, age } = at
+      ? { cell: traces.get(name)?.stripeAt(at.time, REACH_PIXELS * pixel) }
+      : lastOf(scene, name);
     if (!cell) return this.#show(NOTHING);
     const [values, height] = [cell.max, at?.over?.names[0] === name ? at.over.height : undefined];
     const grouped = Math.ceil(this.#numbers / values.length);
@@ -113,10 +113,10 @@ export class Waterfall extends Panel {
       if (values[next] > values[lane] || Number.isNaN(values[lane])) lane = next;
 
     const value = withUnit(rounded(values[lane], 4), catalog.channels.get(name)?.unit);
-    if (values[lane] === -Infinity) return this.#show(value); // silence has no peak
-    const last = Math.min((lane + 1) * grouped, this.#numbers) - 1;
-    const where = this.#bins.text(lane * grouped, last);
-    this.#show(`${height === undefined ? "peak " : ""}${value} at ${where}`);
+    // Silence has no peak, and nor has a sample that is all NaN.
+    if (!(values[lane] > -Infinity)) return this.#show(value, age);
+    const where = this.#bins.text(lane * grouped + (cell.peak?.[lane] ?? 0));
+    this.#show(`${height === undefined ? "peak " : ""}${value} at ${where}`, age);
   }
 }
 
