@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo cluster test lint bench stubs clean
+.PHONY: demo cluster test test-wine lint bench stubs clean
 
 demo: $(READY)
 	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
@@ -19,6 +19,10 @@ test: $(READY)
 	@$(BIN)/python -m compileall -q rbnb tools
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder \
 		-p tests.economy -o tmp_path_retention_policy=failed $(ARGS)
+
+# The client and the commands with a Windows Python. It needs wine and micromamba, so CI leaves it out.
+test-wine: $(READY)
+	$(BIN)/python -m tools.wine $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -36,7 +40,7 @@ stubs: $(READY)
 	$(BIN)/python tools/stubs.py
 
 clean:
-	rm -rf .venv .venv-stubs
+	rm -rf .venv .venv-stubs .wine
 
 # The pip that comes with Python resolves slowly, so it is upgraded first.
 $(READY): pyproject.toml

@@ -1,8 +1,10 @@
 """Real rbnb processes on loopback, and waiting for what they do."""
 
+import ctypes
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -11,6 +13,7 @@ import psutil
 import pytest
 
 RBNB = [sys.executable, "-m", "rbnb"]
+WINDOWS = sys.platform == "win32"
 
 
 def until(condition, timeout=30):
@@ -26,6 +29,17 @@ def need(program):
     if not shutil.which(program):
         assert not os.environ.get("CI"), f"{program} is missing"
         pytest.skip(f"it needs {program}")
+
+
+def terminate(process):
+    """Ask it to end: by SIGTERM, or on Windows by Ctrl-Break, since `terminate` kills there."""
+    if not WINDOWS:
+        process.terminate()
+        return
+    # A console delivers Ctrl-Break by starting this thread in the process. Wine's console cannot.
+    start, deliver = ctypes.windll.kernel32.CreateRemoteThread, ctypes.windll.kernelbase.CtrlRoutine
+    handle, event = ctypes.c_void_p(process._handle), ctypes.c_void_p(signal.CTRL_BREAK_EVENT)
+    assert start(handle, None, None, deliver, event, 0, None), ctypes.WinError()
 
 
 def environment(address):
@@ -75,7 +89,7 @@ class ServerProcess:
 
     def stop(self):
         """End it as a service manager would, and return what it wrote to stderr."""
-        self.process.terminate()
+        terminate(self.process)
         return self.process.communicate(timeout=30)[1]
 
     def kill(self):

@@ -42,12 +42,6 @@ def located(program: Program) -> Program:
     return program._replace(argv=(str(path), *arguments))
 
 
-def explain(status: int) -> str:
-    if status >= 0:
-        return f"exit status {status}"
-    return f"signal {-status} ({signal.strsignal(-status)})"
-
-
 class Child:
     """It has a session of its own, so that Ctrl-C reaches only us, and we end it in good order."""
 

@@ -7,7 +7,6 @@ from time import monotonic
 
 import rbnb
 from rbnb.bridge.bus import Bus, Member
-from rbnb.bridge.child import explain
 from rbnb.bridge.encoders import PacketEncoder, PlainEncoder
 from rbnb.bridge.followers import Follower, LiveFollower, WindowFollower
 from rbnb.bridge.graph import Input, Module, Server
@@ -15,6 +14,7 @@ from rbnb.bridge.inlet import Inlet
 from rbnb.bridge.process import Outcome, Parts, Process
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.writer import Writer
+from rbnb.system.processes import explain
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
 # A process that has run this long starts the count of restarts anew.

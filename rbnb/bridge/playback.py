@@ -13,11 +13,12 @@ from time import monotonic
 from typing import IO, NamedTuple
 
 from rbnb.bridge import pipes
-from rbnb.bridge.child import Child, explain, located
+from rbnb.bridge.child import Child, located
 from rbnb.bridge.error_text import LOG_RATE, ErrorText
 from rbnb.bridge.recording import STDIN, STDOUT, find_recording, recorded_program
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.taskbus import packets
+from rbnb.system.processes import explain
 
 REPLAYED = "stdout.dat.debug"
 

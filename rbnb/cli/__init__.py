@@ -33,6 +33,7 @@ from rbnb.cli import (
     token,
 )
 from rbnb.cli.output import note
+from rbnb.system.processes import treat_break_as_sigterm
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -78,8 +79,9 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="rbnb: %(message)s")
     warnings.showwarning = lambda message, *where, **more: note(f"rbnb: warning: {message}")
+    treat_break_as_sigterm()
     try:
-        sys.exit(cli.main(prog_name="rbnb", standalone_mode=False))
+        sys.exit(cli.main(_arguments(), prog_name="rbnb", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -98,6 +100,13 @@ def main() -> NoReturn:
         if os.environ.get("RBNB_DEBUG"):
             raise
         _fail(f"{error!r}; this is a fault in rbnb, and RBNB_DEBUG=1 shows where")
+
+
+def _arguments() -> list[str]:
+    """On Windows, click would replace a pattern of channels with the files that it matches."""
+    if sys.platform == "win32":  # whose shells leave `~` to the program
+        return [*map(os.path.expanduser, sys.argv[1:])]
+    return sys.argv[1:]
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

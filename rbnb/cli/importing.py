@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from fractions import Fraction
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,9 +47,20 @@ def _encoding(text: str) -> str:
     return text
 
 
+def _paths(context: click.Context, argument: click.Parameter, names: Sequence[str]) -> list[Path]:
+    if sys.platform == "win32":  # whose shells leave wildcards to the program
+        names = [found for name in names for found in _matches(name)]
+    return [Path(str(click.Path(exists=True)(name, argument, context))) for name in names]
+
+
+def _matches(name: str) -> list[str]:
+    """Only `*` and `?` are wildcards, since a name on Windows may hold brackets."""
+    return sorted(glob(name.replace("[", "[[]"), recursive=True)) or [name]  # noqa: PTH207
+
+
 @click.command("import")
 @click.argument(
-    "paths", nargs=-1, required=True, metavar="FILE...", type=click.Path(True, path_type=Path)
+    "paths", nargs=-1, required=True, metavar="FILE...", type=click.Path(), callback=_paths
 )
 @click.option("--source", metavar="NAME", help="The source to write. Only --dry-run needs none.")
 @click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
@@ -82,7 +95,7 @@ def _encoding(text: str) -> str:
 @options.ring_sizes
 @options.server
 def import_(
-    paths: tuple[Path, ...],
+    paths: list[Path],
     source: str | None,
     dry_run: bool,
     follow: bool,

@@ -139,7 +139,7 @@ def _run_on_demand(
     work = partial(_work, list(zip(names, handlers, strict=True)), settings, given, serving, calls)
     announce = partial(_announce, names, resolve(*given).address)
     if workers is None:
-        work(announce)
+        work(announce, lambda: False)
         return
     stopped = stop_signals()
     with Pool(work, workers) as pool:
@@ -155,9 +155,9 @@ def _work(
     serving: dict[str, Any],
     calls: bool,
     ready: Callable[[], object],
+    dismissed: Callable[[], bool],
 ) -> None:
     from rbnb.plugins.loading import load
-    from rbnb.plugins.pool import is_orphan
     from rbnb.wire.endpoint import resolve
 
     logging.basicConfig(format="rbnb: %(message)s")
@@ -168,7 +168,7 @@ def _work(
             serving["on_call" if calls else "handler"] = function
             plugins.enter_context(rbnb.Plugin(name, server=resolve(*server), **serving))
         ready()
-        _wait_until(lambda: stopped() or is_orphan())
+        _wait_until(lambda: stopped() or dismissed())
 
 
 def _run_continuously(

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import rbnb
-from rbnb.bridge.child import Child, explain, located
+from rbnb.bridge.child import Child, located
 from rbnb.bridge.graph import Program
 from rbnb.formats.saving import Style, write
+from rbnb.system.processes import explain
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 
 _LOOK_SECONDS = 0.02

@@ -1,16 +1,17 @@
 """Workers in processes of their own, started again when they die."""
 
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Self
 
-from rbnb.bridge.child import explain
 from rbnb.model.errors import Error
+from rbnb.system.processes import explain, treat_break_as_sigterm
 
-# It serves until it is told to stop, and calls its argument once it is on the bus.
-Work = Callable[[Callable[[], object]], object]
+# It calls its first argument once it is on the bus, and serves until its second returns True.
+Work = Callable[[Callable[[], object], Callable[[], bool]], object]
 
 _LOOK_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
@@ -22,9 +23,18 @@ class _Member:
         context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
         self.began = time.monotonic()
         self._news, theirs = context.Pipe(duplex=False)
-        self.process = context.Process(target=_main, args=(work, theirs))
+        # Nothing is sent on this pipe. The worker stops when it closes, as it also does if we die.
+        lifeline, self._lifeline = context.Pipe(duplex=False)
+        self.process = context.Process(target=_main, args=(work, theirs, lifeline))
         self.process.start()
         theirs.close()
+        lifeline.close()
+
+    def dismiss(self) -> None:
+        self._lifeline.close()
+        # The signal also ends a worker that is still loading. On Windows it would kill a busy one.
+        if sys.platform != "win32":
+            self.process.terminate()
 
     @property
     def has_news(self) -> bool:
@@ -78,7 +88,7 @@ class Pool:
         """Each finishes what it holds, unless Ctrl-C cuts that short."""
         try:
             for member in self._members:
-                member.process.terminate()
+                member.dismiss()
             for member in self._members:
                 member.process.join()
         finally:
@@ -86,14 +96,10 @@ class Pool:
                 member.process.kill()
 
 
-def is_orphan() -> bool:
-    parent = multiprocessing.parent_process()
-    return parent is not None and not parent.is_alive()
-
-
-def _main(work: Work, news: Connection) -> None:
+def _main(work: Work, news: Connection, lifeline: Connection) -> None:
+    treat_break_as_sigterm()
     try:
-        work(lambda: news.send(""))
+        work(lambda: news.send(""), lambda: bool(wait([lifeline], 0)))
     except Error as error:
         news.send(str(error))
         raise SystemExit(_REFUSED) from None

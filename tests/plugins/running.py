@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from tests.processes import RBNB, environment
+from tests.processes import RBNB, environment, terminate
 
 HANDLERS = Path(__file__).with_name("handlers.py")
 
@@ -26,7 +26,7 @@ class PluginProcess(subprocess.Popen):
 
     def stop(self):
         """Its status and its stderr."""
-        self.terminate()
+        terminate(self)
         said = self.communicate(timeout=60)[1]
         return self.returncode, said
 

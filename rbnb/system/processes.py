@@ -1,0 +1,16 @@
+"""How a process is asked to end, and how it has ended, on every system."""
+
+import signal
+import sys
+
+
+def explain(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    return f"signal {-status} ({signal.strsignal(-status)})"
+
+
+def treat_break_as_sigterm() -> None:
+    """Windows cannot send SIGTERM. A program there stops another by sending it Ctrl-Break."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, lambda number, frame: signal.raise_signal(signal.SIGTERM))

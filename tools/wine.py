@@ -1,0 +1,110 @@
+"""Run a selection of the tests with a Windows Python, under Wine: `make test-wine`.
+
+It needs `wine` and `micromamba`. The first run fills the folder .wine with conda-forge's Python for
+Windows, the Windows wheels of rbnb's dependencies, and a Wine prefix. Arguments go to pytest, and
+replace the selection if they name tests. Wine is not Windows, so a pass is evidence and not proof.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER = ROOT / ".wine"
+PYTHON = FOLDER / "python" / "python.exe"
+PYTHON_VERSION = "3.11"
+EXTRAS = ("files", "pandas", "scipy")  # not `web`: pydantic needs a DLL that Wine 8 lacks
+MORE_PACKAGES = (
+    "colorama",  # click and pytest need it on Windows, but pip reads their markers for this system
+    *("hypothesis", "pytest", "pytest-timeout"),
+)
+WINDOWS = {"sys_platform": "win32", "platform_system": "Windows", "platform_machine": "AMD64"}
+ENVIRONMENT = {
+    **os.environ,
+    "WINEPREFIX": str(FOLDER / "prefix"),
+    "WINEDEBUG": "-all",
+    # Microsoft's C library, which comes with this Python: Wine's own ignores Ctrl-Break and is
+    # too little for NumPy. And no offers to download Mono and Gecko, nor entries in menus.
+    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe=",
+    "PYTHONPATH": f"Z:{ROOT}",
+    "OPENBLAS_NUM_THREADS": "1",
+    "CI": "",  # tests that need a program for Linux are skipped
+}
+SELECTION = ("tests/cli/test_windows.py",)
+
+
+def requirements() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = (each for extra in EXTRAS for each in project["optional-dependencies"][extra])
+    return [
+        f"{each.name}{each.specifier}"
+        for each in map(Requirement, [*project["dependencies"], *extras, *MORE_PACKAGES])
+        if not each.marker or each.marker.evaluate(WINDOWS)
+    ]
+
+
+def set_up() -> None:
+    """Start anew if the requirements have changed, or an earlier attempt did not finish."""
+    wanted, stamp = requirements(), FOLDER / "installed.txt"
+    description = "\n".join([PYTHON_VERSION, *wanted])
+    if stamp.exists() and stamp.read_text() == description:
+        return
+    if not shutil.which("micromamba"):
+        sys.exit("test-wine needs micromamba, to fetch a Python for Windows")
+    print(f"Setting up {FOLDER}, which takes a few minutes.", flush=True)
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    conda = "micromamba create --yes --quiet --platform win-64 --override-channels -c conda-forge"
+    subprocess.run(
+        [*conda.split(), "--prefix", PYTHON.parent, f"python={PYTHON_VERSION}"],
+        # micromamba would put pip in a folder `lib`, which Wine confuses with Python's `Lib`.
+        env={**os.environ, "MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"},
+        check=True,
+    )
+    pip = (
+        "-m pip install --quiet --no-compile --no-warn-conflicts --only-binary :all:"
+        f" --platform win_amd64 --python-version {PYTHON_VERSION} --target"
+    )
+    packages = PYTHON.parent / "Lib" / "site-packages"
+    subprocess.run([sys.executable, *pip.split(), packages, *wanted], check=True)
+    if in_wine("winecfg", "-v", "win10"):  # by default it claims to be a Windows too old for gRPC
+        sys.exit("test-wine: Wine could not set up its prefix")
+    stamp.write_text(description)
+
+
+def in_wine(*command: str | Path) -> int:
+    """Through pipes, since Python cannot start there with a Linux file as a standard stream."""
+    with subprocess.Popen(
+        ["wine", *command],
+        cwd=ROOT,
+        env=ENVIRONMENT,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as process:
+        assert process.stdin and process.stdout
+        process.stdin.close()
+        while output := os.read(process.stdout.fileno(), 1 << 16):
+            sys.stdout.buffer.write(output)
+            sys.stdout.flush()
+    return process.returncode
+
+
+def main(arguments: list[str]) -> int:
+    if not shutil.which("wine"):
+        sys.exit("test-wine needs Wine: on Debian, run apt install wine wine64")
+    set_up()
+    if not any(each.startswith("tests") for each in arguments):
+        arguments = [*SELECTION, *arguments]
+    return in_wine(PYTHON, "-m", "pytest", "-p", "no:cacheprovider", *arguments)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"test-wine: {error}")
