@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import chain
 
 from rbnb.model.names import source_of
 from rbnb.model.times import SECOND
@@ -67,8 +68,9 @@ class Job:
 
     @property
     def order_bytes(self) -> int:
-        """About, and the same all its life."""
-        return sum(map(len, (*self.channels, *self.metadata, *self.metadata.values())))
+        """About. It grows while the job waits for its window, and learns of rings."""
+        texts = (self.channels, self.metadata, self.metadata.values(), self.ring_ids)
+        return sum(map(len, chain(*texts, self.ring_ids.values())))
 
     @property
     def has_read(self) -> bool:

@@ -1,5 +1,6 @@
 """Notices samples that arrive within a job's window after the job has started."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -7,7 +8,9 @@ from itertools import islice
 
 from rbnb.jobs.job import Job
 from rbnb.model.errors import Error
+from rbnb.model.jobs import PENDING
 from rbnb.model.names import source_of
+from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Hub
 from rbnb.store.store import Snapshot
@@ -35,6 +38,42 @@ class Latecomers:
             self._count += 1
         while self._count > _MAX_EXPECTED:
             self.forget(next(iter(self._channels)))
+
+    async def recall(self, jobs: Iterable[Job]) -> None:
+        """After a restart: go on expecting the channels that have still not come far enough."""
+        ahead = [
+            job
+            for job in jobs
+            if job.channels and job.end is not None and job.due is None and not job.late
+            if job.has_read or job.state in PENDING
+        ]
+        if not ahead:
+            return
+        known = set(self._hub.rings)
+        try:  # a cluster's copy may be behind, and what it caught up on would pass for late
+            await self._hub.store.refresh(known.__contains__)
+        except Error:
+            return
+        groups: dict[tuple[str, ...], list[tuple[int, str]]] = {}
+        found, room = [], _MAX_EXPECTED
+        for job in reversed(ahead):
+            if (key := tuple(job.channels)) not in groups:
+                groups[key] = self._by_newest(Selection(key), known)
+            behind = groups[key][: bisect_left(groups[key], ((job.end or 0) - 1,))]
+            if (room := room - len(behind)) < 0:
+                break
+            found.append((job, [(n, at) for at, n in behind if source_of(n) != job.sparse]))
+        for job, untils in reversed(found):
+            self.expect(job, untils)
+
+    def _by_newest(self, selection: Selection, sources: set[str]) -> list[tuple[int, str]]:
+        names, rings = [], self._hub.rings
+        named = {pattern.source for pattern in selection.patterns}
+        for source in filter(selection.reaches, sources if None in named else sources & named):
+            with suppress(Error):  # patterns that cost too much to match fail in the job's own read
+                channels = rings[source].catalog.channels if source in rings else {}
+                names += [f"{source}/{name}" for name in selection.ranks(source, channels)]
+        return sorted((self._newest(name), name) for name in names)
 
     def begin_attempt(self, job: Job) -> None:
         """What has come meanwhile is in time."""

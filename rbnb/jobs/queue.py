@@ -62,9 +62,11 @@ class Queue:
         self._failed, self._others = Shelf(config), Shelf(config)
         self._unfinished = Counter[str]()  # by trigger
         self._unfinished_bytes = 0
+        self._sizes: dict[Job, int] = {}  # what each unfinished job has added to that
         self._lacking: set[Job] = set()  # samples that came late
         self._put_off: set[Job] = set()  # unfinished, with many returns
-        windows.on_complete, windows.on_change = self._release, book.put
+        windows.on_complete, windows.on_change = self._release, self._note_growth
+        windows.has_room = lambda: self._unfinished_bytes < MAX_UNFINISHED_BYTES
 
     def restore(self, age_of: Callable[[int], int]) -> None:
         """Take up the jobs in the book. A running one waits for its agent to come back.
@@ -297,6 +299,15 @@ class Queue:
         self._line_up(job)
         self.dispatch()
 
+    def _note_growth(self, job: Job) -> None:
+        self._count_bytes(job)
+        self._book.put(job)
+
+    def _count_bytes(self, job: Job) -> None:
+        size = job.order_bytes
+        self._unfinished_bytes += size - self._sizes.get(job, 0)
+        self._sizes[job] = size
+
     def _drop(self, job: Job) -> None:
         self._lacking.discard(job)
         self._windows.latecomers.forget(job)
@@ -326,7 +337,7 @@ class Queue:
             (self._failed if job.state == "failed" else self._others).add(job, age)
             return
         self._unfinished[job.trigger] += 1
-        self._unfinished_bytes += job.order_bytes
+        self._count_bytes(job)
         if job.returns >= MANY_RETURNS:
             self._put_off.add(job)
         if job.state == "running":
@@ -345,7 +356,7 @@ class Queue:
             self._others.discard(job)
             return
         self._unfinished[job.trigger] -= 1
-        self._unfinished_bytes -= job.order_bytes
+        self._unfinished_bytes -= self._sizes.pop(job)
         self._put_off.discard(job)
         if job.due is not None:
             self._windows.discard(job)

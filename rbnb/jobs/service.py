@@ -91,6 +91,7 @@ class JobsService:
                 await asyncio.sleep(_RESTART_SECONDS)
 
     async def _keep_house(self) -> NoReturn:
+        await self._windows.latecomers.recall(self._book.jobs.values())
         period = min(self._heartbeat / SECOND, 1.0)
         while True:
             await asyncio.sleep(period)

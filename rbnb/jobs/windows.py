@@ -25,6 +25,7 @@ from rbnb.model.times import DAY, MIN_TIME, SECOND, format_time
 from rbnb.server.hub import Hub
 from rbnb.server.leases import WriterState
 from rbnb.store import query
+from rbnb.store.budget import MAX_SOURCES
 from rbnb.store.store import Snapshot
 from rbnb.system.clocks import read_clocks
 
@@ -32,7 +33,7 @@ _LOOK_SECONDS = 0.1
 _IDLE_PER_BUSY = 20  # so that many channels take a small share of the server
 _TRIED_IN_VAIN = 100  # later windows are hardly nearer
 _OVERDUE = 60 * SECOND
-_MAX_RING_IDS = 100
+_RING_IDS_IN_A_FULL_QUEUE = 100
 _MAX_INCOMPLETE = 10
 
 
@@ -79,6 +80,7 @@ class Windows:
     def __init__(self, hub: Hub, is_linked: Callable[[], bool]) -> None:
         self.on_complete: Callable[[Job], None] = lambda job: None
         self.on_change: Callable[[Job], None] = lambda job: None
+        self.has_room: Callable[[], bool] = lambda: True  # for jobs to grow
         self.latecomers = Latecomers(hub)
         self._hub = hub
         self._is_linked = is_linked
@@ -174,7 +176,8 @@ class Windows:
         """Those with samples for it, since they may be gone when it runs."""
         sources, start = group.sources.items(), job.start or 0
         found = {name: each.ring_id for name, each in sources if each.newest >= start}
-        if (ring_ids := more_ring_ids(job.ring_ids, found)) != job.ring_ids:
+        most = MAX_SOURCES if self.has_room() else max(len(job.ring_ids), _RING_IDS_IN_A_FULL_QUEUE)
+        if (ring_ids := more_ring_ids(job.ring_ids, found, most)) != job.ring_ids:
             job.ring_ids = ring_ids
             self.on_change(job)
 
@@ -213,9 +216,11 @@ class Windows:
         self.on_complete(job)
 
 
-def more_ring_ids(known: Mapping[str, str], found: Mapping[str, str]) -> dict[str, str]:
+def more_ring_ids(
+    known: Mapping[str, str], found: Mapping[str, str], most: int = MAX_SOURCES
+) -> dict[str, str]:
     """A source keeps the first id that was seen."""
-    return dict(islice({**known, **found, **known}.items(), _MAX_RING_IDS))
+    return dict(islice({**known, **found, **known}.items(), most))
 
 
 def _survey(

@@ -881,7 +881,7 @@ class JobsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListJobs(self, request, context):
-        """The jobs that the caller may see, by rising id.
+        """The jobs that the caller may see, by rising id: those whose channels it may read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

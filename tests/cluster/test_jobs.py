@@ -2,10 +2,13 @@
 
 from contextlib import closing
 
+import pytest
+
 import rbnb
 from tests.conftest import Restartable
 from tests.jobs.puppet import Puppet
 from tests.processes import until
+from tests.tokens import secret, tokens
 
 
 def test_triggers_on_one_server_see_what_is_written_through_another(cluster_server, tmp_path):
@@ -29,3 +32,18 @@ def test_triggers_on_one_server_see_what_is_written_through_another(cluster_serv
                 assert len(first.list()) == 2
     with rbnb.Jobs(cluster_server) as other:
         assert other.list() == []
+
+
+def test_a_job_takes_the_right_on_the_input_of_another_servers_plugin(cluster_server, tmp_path):
+    rights = tokens(rig={"read": ["rig", "double"], "submit": ["work"]})
+    config = {"cluster": cluster_server.cluster, **rights}
+    with (
+        rbnb.Plugin("double", lambda request: None, server=cluster_server),
+        rbnb.Server(tmp_path / "third", config=config) as third,
+        rbnb.Jobs(third, token=secret("rig")) as jobs,
+    ):
+        with rbnb.Sink(third, token=secret("rig")) as sink:
+            until(sink.services)
+        with pytest.raises(rbnb.Denied, match="no read right on source 'vault'"):
+            jobs.add("work", channels="double/vault/x")
+        assert jobs.add("work", channels="double/rig/x").id == 1

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import rbnb
-from rbnb.jobs import windows
+from rbnb.jobs import queue, windows
 from tests.jobs.test_triggers import made, push
 from tests.processes import until
 
@@ -109,3 +109,35 @@ def test_a_job_by_hand_starts_at_once_if_its_window_is_whole(server, jobs, puppe
     push(server, [0] * 10, 0)
     puppet()
     assert jobs.add("work", channels="lab/x", start=0, end=10).state == "running"
+
+
+def test_late_samples_are_noticed_after_a_restart_too(server, jobs, puppet):
+    trigger = {"task": "work", "on": "sample", "watch": "lab/x", "before": 5, "patience": 0}
+    server.configure(jobs={"agent_timeout": 0.5}, triggers={"t": trigger | {"channels": "logger"}})
+    push(server, [0], 7, "logger")
+    for second in (10, 30):
+        push(server, [0], second)
+    made(jobs, 2)
+    agent = puppet()
+    assert [agent.run(), agent.run()] == [1, 2]
+    server.restart()
+    push(server, [0], 27, "logger")
+    assert until(server.problems) == [
+        "samples have come too late for some jobs: `rbnb jobs retry 2`"
+    ]
+
+
+def test_a_job_knows_the_rings_of_all_its_sources_and_the_queue_counts_them(
+    server, jobs, puppet, monkeypatch
+):
+    names = [f"s{number}" for number in range(101)]
+    for name in names:
+        with rbnb.Source(name, server, archive=0) as source:
+            source.flush({"x": 0}, time=1)
+    monkeypatch.setattr(queue, "MAX_UNFINISHED_BYTES", 1000)
+    jobs.add("work", channels="*/x", start=0, end=1)
+    with pytest.raises(rbnb.StorageFull):
+        jobs.add("work")
+    assert set(puppet().expect("assignment").ring_ids) == set(names)
+    jobs.cancel(1)
+    assert jobs.add("work").id == 2
