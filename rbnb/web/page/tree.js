@@ -31,6 +31,8 @@ export class Tree {
       if (!this.#stale) queueMicrotask(() => this.#stale && this.update());
       this.#stale = true;
     });
+    // While it was hidden, its values have grown old.
+    new ResizeObserver(() => this.#fetchValues()).observe(byId("side"));
     byId("side").onscrollend = () => this.#fetchValues();
     byId("search").oninput = () => {
       if (!catalog.complete) catalog.hurry();
