@@ -17,8 +17,10 @@ from rbnb.model.names import (
     writable_source_name,
 )
 from rbnb.model.patterns import Selection
-from rbnb.server.access import Caller
+from rbnb.server.access import Caller, Right
 from rbnb.wire import rbnb_pb2 as pb
+
+_SEEING_JOBS: tuple[Right, ...] = ("read", "admin", "submit", "agent")
 
 
 def _write(caller: Caller, request: pb.WriteRequest) -> str:
@@ -91,7 +93,7 @@ def _add_job(caller: Caller, request: pb.JobOrder) -> str:
 
 def _on_jobs(caller: Caller, request: Any) -> str:
     """Only the queue knows what such a call concerns, so it asks for the rights then."""
-    if not any(map(caller.rights.get, ("read", "admin", "submit", "agent"))):
+    if not any(map(caller.rights.get, _SEEING_JOBS)):
         raise Denied(f"token {caller.name!r} sees no jobs: that takes read, submit or agent")
     return ""
 
