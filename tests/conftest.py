@@ -133,8 +133,9 @@ def nats(tmp_path_factory):
 
 
 @pytest.fixture
-def server(alone_server):
-    return alone_server
+def server(request):
+    """A test can ask for a cluster, by giving this the indirect parameter "cluster"."""
+    return request.getfixturevalue(f"{getattr(request, 'param', 'alone')}_server")
 
 
 @pytest.fixture

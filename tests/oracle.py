@@ -20,7 +20,7 @@ def contents(channel_map):
 
 def size_of(frame):
     def size(value):
-        return len(value.encode()) if isinstance(value, str) else np.size(value) * 8
+        return max(len(value.encode()), 1) if isinstance(value, str) else np.size(value) * 8
 
     return sum(size(value) for samples in frame.values() for _, value in samples)
 

@@ -42,6 +42,7 @@ class Disk(Protocol):
     def put_block(self, ring: "Ring", stored: Stored, *, sealed: bool) -> None: ...
     def delete_block(self, ring: "Ring", first: int) -> None: ...
     def delete_index(self, ring: "Ring", outline: Outline) -> None: ...
+    def erase(self, ring: "Ring") -> None: ...
     def erase_frames(self, ring: "Ring") -> None: ...
     def oldest_outline(self, ring: "Ring") -> Outline: ...
     def stored_from(self, ring: "Ring", first: int) -> Iterator[Stored]: ...
@@ -187,10 +188,18 @@ class Ring(NamedTuple):
         The whole ring passes through memory, and no sink learns of the change.
         """
         blocks = list(disk.stored_from(self, self.floor) if self.archived else self.cache)
-        ring = self.cleared(disk)._replace(
-            floor=self.first, first=self.first, cache=Cache(self.first)
+        if self.archived:
+            disk.erase(self)
+        ring = self._replace(
+            floor=self.first,
+            sample_bytes=0,
+            expired_bytes=0,
+            sealed_time_bytes=0,
+            catalog=self.catalog.restarted(),
+            cache=Cache(self.first),
+            summaries=MemoryRecords(),
+            oldest=None,
         )
-        ring = ring._replace(catalog=ring.catalog._replace(dropped=self.catalog.dropped))
         for stored in blocks:
             block = change(stored.block.slice(self.first))
             ring = ring._replace(

@@ -2,6 +2,8 @@
 
 import math
 import os
+import signal
+import subprocess
 import threading
 
 import numpy as np
@@ -9,10 +11,10 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.store import keys
+from rbnb.store import copying, keys
 from rbnb.store.checking import check_archive
 from rbnb.store.copying import compact
-from tests.processes import RBNB, run, until
+from tests.processes import RBNB, ServerProcess, run, until
 from tests.store.archives import LAB, flip, values, write
 
 
@@ -50,6 +52,27 @@ def test_a_backup_of_a_busy_server_is_one_moment(server, archive, tmp_path, smal
         frames = sink.sources()[0].frames
         assert len(frames) == 50 and frames.stop >= before
         assert (values(sink), values(sink, "lab/y")) == ([*frames], [-each for each in frames])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it stops a process with a signal")
+def test_a_backup_that_stalls_is_given_up_when_the_file_grows(tmp_path, monkeypatch):
+    def stalling(*arguments, **options):
+        (child := popen(*arguments, **options)).send_signal(signal.SIGSTOP)
+        writing.start()
+        return child
+
+    def record():
+        with rbnb.Source("lab", server) as source:
+            source.flush({"x": np.zeros(500_000)})
+
+    popen, writing = subprocess.Popen, threading.Thread(target=record)
+    monkeypatch.setattr(copying, "STALL_SECONDS", 0.2)
+    with ServerProcess(tmp_path / "data") as server, monkeypatch.context() as patch:
+        patch.setattr(subprocess, "Popen", stalling)
+        with pytest.raises(rbnb.StorageFull, match="has stalled, and was given up"):
+            copying.back_up(tmp_path / "data", tmp_path / "backup", lambda nbytes: None)
+        writing.join()
+    assert [*(tmp_path / "backup").iterdir()] == []
 
 
 def test_after_a_restore_clients_go_on_and_learn_of_the_gap(server, sink, archive, tmp_path):

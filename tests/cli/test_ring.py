@@ -7,7 +7,7 @@ import rbnb
 def five_frames(server):
     with rbnb.Source("lab", server) as source:
         for number in range(5):
-            source.flush({"n": number})
+            source.flush({"n": number}, time=number)
 
 
 def held(sink):
@@ -31,6 +31,24 @@ def test_resize_keeps_the_newest_frames(cli, sink):
 )
 def test_resize_says_what_the_ring_keeps(cli, sizes, keeps):
     assert f"keeps {keeps}. It holds 5 frames" in cli("ring", "resize", "lab", *sizes.split()).out
+
+
+@pytest.mark.parametrize(
+    ("sizes", "question"),
+    [
+        ("--max-bytes 10", "lose the oldest 4 of its 5 frames, up to 1970-01-01T00:00:03Z?"),
+        ("--archive 3", "lose the oldest 2 of its 5 frames, up to 1970-01-01T00:00:01Z?"),
+        ("--archive 0", "lose all its frames when the server stops?"),
+    ],
+)
+def test_resize_says_what_would_go_and_asks(cli, sink, sizes, question):
+    (before,) = sink.sources()
+    result = cli("ring", "resize", "lab", *sizes.split(), answer="")
+    assert f"Resize ring 'lab', and {question}" in result.out
+    assert result.error == "ring 'lab' is unchanged; answer yes, or pass --yes"
+    assert sink.sources() == [before]
+    assert cli("ring", "resize", "lab", *sizes.split(), answer="y\n").status == 0
+    assert sink.sources() != [before]
 
 
 @pytest.mark.parametrize("verb", ["clear", "delete"])

@@ -1,10 +1,12 @@
 import json
+import math
 
 import numpy as np
 import pytest
 
 import rbnb
 from rbnb.server import following
+from rbnb.store import forecast, space
 from tests.processes import until
 
 
@@ -30,6 +32,47 @@ def test_rings_disk_and_rates(status, server, source):
     assert ring["frames_per_second"] > 0
     assert 800_000 < found["used_bytes"] <= found["file_bytes"]
     assert found["file_bytes"] == (server.data / "data.mdb").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("sizes", "holds", "shown"),
+    [
+        ({"archive": 360_000}, 3600, "60 min"),
+        ({"max_bytes": 8 * 100 * 86_400 * 3}, 3 * 86_400, "3 days"),
+        ({"max_age": "5h", "max_bytes": "1GB"}, 5 * 3600, "5 h"),
+        ({"archive": "all"}, None, "all"),
+        ({}, (4 << 30) / 1600, "31 days"),
+    ],
+    ids=str,
+)
+def test_how_much_time_a_ring_will_hold(cli, status, server, monkeypatch, sizes, holds, shown):
+    monkeypatch.setattr(space, "default_max_bytes", lambda free: 4 << 30)
+    with rbnb.Source("lab", server, **sizes) as source:
+        for number in range(200):
+            source.flush({"x": 1.0}, time=1000 + number / 100)
+    assert status()["rings"][-1]["holds"] == pytest.approx(holds, rel=1e-3)
+    assert any(line.startswith("lab") and f"  {shown}  " in line for line in cli("status").lines)
+
+
+@pytest.mark.parametrize(("archive", "fills"), [("all", True), (100, False)])
+def test_when_the_disk_will_be_full(clocks, cli, monkeypatch, archive, fills):
+    monkeypatch.setattr(forecast, "_FEW_A_SECOND", math.inf)  # the rate of late is by a real clock
+
+    def ask(*options):
+        return cli("status", *options, server=server.address).out
+
+    with rbnb.Server(max_disk="100MB") as server:
+        with rbnb.Source("lab", server, archive=archive) as source:
+            for _ in range(20):
+                clocks.tick(60 * 10**9)
+                source.flush({"x": np.zeros(7_500)})  # so 1,000 bytes a second
+                source.sync()
+        found = json.loads(ask("--json"))
+        seconds = found["room_bytes"] / 1000 if fills else None
+        assert found["full_in"] == pytest.approx(seconds, rel=0.01)
+        assert ("which is full in 27 h" if fills else "which does not fill") in ask()
+        clocks.tick(3600 * 10**9)
+        assert json.loads(ask("--json"))["full_in"] is None
 
 
 def test_a_subscribers_lag_counts_what_it_has_fetched_and_not_used(cli, status, sink, source):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.admin import delete_ring
+from rbnb.client.admin import clear_ring, delete_ring
 from rbnb.client.recent import Recent
 from rbnb.client.rolling import Roller
 from rbnb.model.channel import Channel
@@ -164,3 +164,11 @@ def test_a_channel_is_trimmed_like_a_list_and_old_views_stay(pieces, length):
         assert len(recent._values._array) <= 2 * len(recent)
     for view, expected in views:
         assert samples_of(view) == expected
+
+
+def test_a_ring_that_is_cleared_and_starts_over_earlier_is_not_mixed_with_its_past(server, sink):
+    write(server, range(5, 9))
+    with sink.rolling("lab/x", last=math.inf) as rolling:
+        clear_ring(server, "lab")
+        write(server, range(2))
+        until(lambda: rolling.snapshot()["lab/x"].values.tolist() == [0, 1])

@@ -9,6 +9,8 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring
+from rbnb.client.position import parse_position
+from rbnb.server.following import Follower
 from tests.oracle import contents
 from tests.processes import until
 
@@ -180,6 +182,25 @@ def test_a_replaced_ring_is_one_overrun_of_unknown_size(server, sink, how):
         stream.get()
     assert (caught.value.lost, caught.value.source) == (None, "lab")
     assert take(stream, 2) == [5, 6]
+
+
+@pytest.mark.parametrize("mode", ["subscribe", "monitor"])
+def test_a_stream_keeps_only_the_last_few_rings_that_are_deleted(server, sink, monkeypatch, mode):
+    monkeypatch.setattr(Follower, "remembers_deleted", 2)
+    stream = getattr(sink, mode)("*/x")
+    for name in "abcdef":
+        write(server, [1], name)
+        assert take(stream, 1, f"{name}/x") == [1]
+        delete_ring(server, name)
+    (follower,) = (
+        each for each in server.for_sinks._server._hub.watchers if isinstance(each, Follower)
+    )
+    until(lambda: sorted(follower.cursors) == ["e", "f"])
+    assert not any(cursor.seen or cursor.known for cursor in follower.cursors.values())
+    write(server, [2], "a")
+    assert take(stream, 1, "a/x") == [2]
+    if mode == "subscribe":
+        assert sorted(parse_position(stream.position)) == ["a", "e", "f"]
 
 
 def test_frames_of_other_channels_cannot_overtake_a_rare_one(server, sink):

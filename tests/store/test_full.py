@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -141,6 +142,56 @@ def test_a_full_ring_goes_on_once_its_frames_are_too_old(clocks, cause, server, 
         clocks.tick(2 * 3600 * 10**9)
         until(lambda: not source.pending and not other.pending)
     assert numbers(sink, "lab") == [60] * 10
+
+
+@pytest.mark.parametrize(
+    "limit", [{"archive": 20}, {"max_bytes": "3MB"}, {"max_age": "20s"}], ids=str
+)
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_ring_at_its_limit_goes_on_wrapping(clocks, cause, server, sink, limit, restart):
+    def wrap(source, numbers):
+        for number in numbers:
+            clocks.tick()
+            source.flush(frame(number))
+            source.sync()
+
+    with rbnb.Source("lab", server, **limit) as source:
+        wrap(source, range(30))
+        held, other = len(numbers(sink, "lab")), keeping_all("other", server)
+        fill(other)
+        if cause == "disk is full":
+            take_every_byte(server.data.parent / "theirs")
+        if restart:
+            server.restart()
+        wrap(source, range(30, 130))
+        with suppress(rbnb.StorageFull):
+            other.close(timeout=0)
+    assert numbers(sink, "lab") == [*range(130 - held, 130)]
+
+
+def test_rings_with_no_size_leave_a_small_disk_room(server, sink):
+    for name in "ab":
+        with rbnb.Source(name, server) as source:
+            for number in range(150):
+                source.flush(frame(number))
+                source.sync()
+    a, b = sink.sources()
+    assert SIZE / 10 < b.max_bytes < a.max_bytes <= SIZE / 8
+    assert a.frames.stop == b.frames.stop == 150 and get_status(server).room_bytes > SIZE / 2
+
+
+def test_a_reader_that_stalls_is_named_and_gets_no_more_than_the_room(server, sink):
+    script = "import lmdb, sys; t = lmdb.open(sys.argv[1], readonly=True).begin(); print(); input()"
+    command = [sys.executable, "-uc", script, server.data]
+    with rbnb.Source("lab", server, archive=5) as source:
+        with subprocess.Popen(command, stdin=-1, stdout=-1) as reader:
+            reader.stdout.readline()
+            count, refusal = fill(source)
+            assert f"process {reader.pid} has been reading it for too long" in str(refusal)
+            assert shutil.disk_usage(server.data).free > 0
+            reader.kill()
+        until(lambda: not source.pending)
+    assert numbers(sink, "lab") == [*range(count - 5, count)]
 
 
 def scatter(server):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.admin import clear_ring, delete_ring, resize_ring
+from rbnb.client.admin import clear_ring, delete_ring, preview_resize, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import Wish
 from rbnb.store import keys
@@ -41,6 +41,25 @@ def test_max_age_goes_by_arrival_back_from_the_newest(clocks, server, sink, smal
     assert arrive(3, range(20, 25)) == list(range(25))
     assert arrive(4, [25]) == list(range(20, 26))
     assert arrive(99, [26]) == [26]
+
+
+@pytest.mark.parametrize("server", ["alone", "cluster"], indirect=True)
+@pytest.mark.parametrize("sizes", [{"cache": 3}, {"archive": 0}], ids=str)
+def test_a_preview_tells_what_a_resize_drops(clocks, server, sink, small_blocks, sizes):
+    for first in range(0, 100, 20):
+        clocks.tick(HOUR)
+        write(server, range(first, first + 20), every=3, **sizes)
+    wishes = [
+        Wish(max_age=9 * HOUR),
+        Wish(max_bytes=700),
+        Wish(max_age=2 * HOUR),
+        Wish(max_bytes=1),
+    ]
+    for wish, first in zip(wishes, (0, 13, 40, 99), strict=True):
+        before, preview = values(sink), preview_resize(server, "lab", wish)
+        assert (values(sink), preview.frames) == (before, first - before[0])
+        assert preview.until == max(first - 1, 0) * 10**9
+        assert resize_ring(server, "lab", wish).frames.start == first
 
 
 def test_the_server_warns_once_when_a_default_limit_drops_data(server, monkeypatch, caplog):
