@@ -18,7 +18,7 @@ from rbnb.cluster.directory import Directory
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
 from rbnb.cluster.replica import Deleted, Replica
 from rbnb.model.block import Block
-from rbnb.model.channel import Channel
+from rbnb.model.channel import SHARED_UNFIT, Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
 from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import is_servers_own
@@ -182,7 +182,7 @@ class ClusterStore(Store):
             try:
                 if size and (ring := self.rings.get(name)):
                     added = {*dict(channels), *(block.places if block else ())}
-                    added = added.difference(ring.catalog.channels)
+                    added = added.difference(ring.catalog.channels, [SHARED_UNFIT])
                     self.budget.check_channels(len(added), self.rings)
                     self._check_room(ring, size, wraps=bool(block and ring.wraps(block)))
                 with self._on_its_way(name, size):

@@ -7,7 +7,7 @@ import rbnb
 from rbnb.formats.recording import Recording
 from rbnb.importer.overlap import Overlap, Rows, find_overlap
 from rbnb.importer.survey import Selection, Survey
-from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, Wish, format_size
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time, to_duration, to_time
@@ -66,7 +66,7 @@ def channels_in(sink: rbnb.Sink, source: str) -> dict[str, rbnb.ChannelInfo]:
 
 
 def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
-    check_channel_count(len(known.keys() | survey.contents.keys()))
+    check_channel_count(len({*known, *survey.contents} - {SHARED_UNFIT}))
     for name, content in survey.contents.items():
         if info := known.get(name):
             try:

@@ -12,6 +12,8 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
 MAX_CHANNELS = 10_000
+# Takes the readings that no limit leaves a channel for, so every source may have it beyond them.
+SHARED_UNFIT = "unfit"
 MAX_FRAME_BYTES = 64 << 20
 MAX_BLOCK_FRAMES = 1 << 18
 MAX_RUNS = 100_000
@@ -144,6 +146,6 @@ def check_frame_size(nbytes: int) -> None:
         )
 
 
-def check_channel_count(count: int) -> None:
-    if count > MAX_CHANNELS:
+def check_channel_count(count: int, *, with_unfit: bool = False) -> None:
+    if count - with_unfit > MAX_CHANNELS:
         raise InvalidFrame(f"a source can have {MAX_CHANNELS:,} channels, not {count:,}")

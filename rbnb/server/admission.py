@@ -37,7 +37,7 @@ class Admission:
     def __call__(self, append: pb.Append, bulk: Bulk) -> Append:
         channels, block, sequence = [], None, append.sequence
         if append.channels:
-            check_channel_count(len(append.channels))
+            check_channel_count(len(append.channels), with_unfit=True)  # the ring counts exactly
             channels = [
                 (_checked_name(each.name), decode_channel(each)) for each in append.channels
             ]
@@ -57,7 +57,8 @@ def _checked_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
     if message.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     check_channel_count(
-        sum(len(column.channels) for track in message.tracks for column in track.columns)
+        sum(len(column.channels) for track in message.tracks for column in track.columns),
+        with_unfit=True,
     )
     block = decode_block(message, first, bulk)
     names = [name for track in block.tracks for name in track.names]

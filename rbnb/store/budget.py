@@ -2,6 +2,7 @@
 
 import heapq
 
+from rbnb.model.channel import SHARED_UNFIT
 from rbnb.model.errors import InvalidArgument, InvalidFrame, StorageFull
 from rbnb.model.limits import format_size
 from rbnb.model.names import is_servers_own
@@ -26,8 +27,8 @@ class Budget:
         before = rings.get(ring.name)
         if before is None:
             self.check_count(ring.name, rings.source_count)
-        had = len(before.catalog.channels) if before else 0
-        self.check_channels(len(ring.catalog.channels) - had, rings)
+        had = _limited_channels(before) if before else 0
+        self.check_channels(_limited_channels(ring) - had, rings)
         if not ring.archived and ring.footprint > _pinned(before):
             self.check_memory(ring.name, ring.footprint, rings)
 
@@ -73,6 +74,10 @@ class Budget:
 
 def _is_counted(ring: Ring) -> bool:
     return ring.footprint > 0 and not is_servers_own(ring.name)
+
+
+def _limited_channels(ring: Ring) -> int:
+    return len(ring.catalog.channels) - (SHARED_UNFIT in ring.catalog.channels)
 
 
 def _pinned(ring: Ring | None) -> int:

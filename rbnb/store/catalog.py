@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rbnb.model.block import Block
-from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import going_back
 from rbnb.store.stored import Reach
@@ -49,7 +49,7 @@ class Catalog(NamedTuple):
         if not changed:
             return self
         channels = {**self.channels, **changed}
-        check_channel_count(len(channels))
+        check_channel_count(len(channels), with_unfit=SHARED_UNFIT in channels)
         numbers = {name: number for number, name in enumerate(channels)}
         return self._replace(channels=channels, numbers=numbers)
 

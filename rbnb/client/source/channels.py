@@ -10,7 +10,7 @@ import numpy as np
 
 from rbnb.client.source.groups import Group
 from rbnb.client.source.slots import Slot, check_brings_no_times
-from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
 from rbnb.model.samples import to_column
@@ -80,7 +80,10 @@ class Channels:
         return tuple([each.values for each in series])
 
     def commit(self) -> None:
-        check_channel_count(len(self._known) + sum(name not in self._known for name in self.staged))
+        check_channel_count(
+            len(self._known) + sum(name not in self._known for name in self.staged),
+            with_unfit=SHARED_UNFIT in self._known or SHARED_UNFIT in self.staged,
+        )
         for name, channel in self.staged.items():
             self._set(name, channel)
         for name, change in self._staged_changes.items():

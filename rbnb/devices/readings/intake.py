@@ -23,9 +23,9 @@ from rbnb.devices.readings.fields import (
     spelled,
     to_value,
 )
-from rbnb.devices.readings.room import SHARED_UNFIT, Room
+from rbnb.devices.readings.room import Room
 from rbnb.devices.readings.tally import Tally, quoted
-from rbnb.model.channel import SampleType
+from rbnb.model.channel import SHARED_UNFIT, SampleType
 from rbnb.model.clocks import Arrival
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time

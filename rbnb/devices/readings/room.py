@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterable
 
 from rbnb.devices.readings.fields import Unreadable
-from rbnb.model.channel import MAX_CHANNELS
-
-# Takes the values that can have no channel of their own.
-SHARED_UNFIT = "unfit"
+from rbnb.model.channel import MAX_CHANNELS, SHARED_UNFIT
 
 _LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
 

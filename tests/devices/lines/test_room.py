@@ -58,21 +58,28 @@ def test_channels_with_no_type_or_only_a_unit_count_too(push_file, server, sink)
     assert (values(sink, "a"), values(sink, "unfit")) == ([1, 3], ["b 2 V", "b 4 V"])
 
 
+@pytest.mark.usefixtures("listing")
+def test_a_ring_that_is_full_already_still_gets_unfit(push_file, server, sink):
+    with rbnb.Source("lab", server) as source:
+        source.flush({f"c{number}": 0.0 for number in range(LIMIT)})
+    assert push_file(lines({"c0": 1, "new": 2}, {"c0": 3, "c1": "ovf"})).status == 0
+    assert (values(sink, "c0"), values(sink, "unfit")) == ([0, 1, 3], ["new 2", "c1 ovf"])
+
+
 @pytest.fixture
-def nearly_full_server(server, monkeypatch):
-    monkeypatch.setattr(budget, "MAX_CHANNELS_IN_ALL", 3)
+def full_server(server, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_CHANNELS_IN_ALL", 2)
     with rbnb.Source("lab", server) as source:
         source.register("old", dtype="float64", shape=())
         source.register("other", dtype="float64", shape=())
-        source.register("unfit", dtype="text", shape=())
 
 
-@pytest.mark.usefixtures("nearly_full_server", "listing")
+@pytest.mark.usefixtures("full_server", "listing")
 @pytest.mark.parametrize("timing", [[], ["--rate", 100]])
 def test_the_servers_limit_costs_no_value(push_file, sink, timing):
     result = push_file(lines(*({"old": n, "new": -n} for n in (1, 2, 3)), {"other": 4}), *timing)
     kept = stored(sink)
-    assert result.status == 0 and "a server can have 3 channels in all" in result.err
+    assert result.status == 0 and "a server can have 2 channels in all" in result.err
     assert (kept["old"][:3], kept["other"][-1]) == ([1, 2, 3], 4)
     assert [(text.split()[0], text.split()[-1]) for text in kept["unfit"]] == [
         ("new", f"-{n}") for n in (1, 2, 3)
