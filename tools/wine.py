@@ -1,8 +1,8 @@
 """Run a selection of the tests with a Windows Python, under Wine: `make test-wine`.
 
-It needs `wine` and `micromamba`. The first run fills the folder .wine with conda-forge's Python for
-Windows, the Windows wheels of rbnb's dependencies, and a Wine prefix. Arguments go to pytest, and
-replace the selection if they name tests. Wine is not Windows, so a pass is evidence and not proof.
+It needs `wine`, `micromamba`, `ip` and user namespaces. The first run fills the folder .wine with
+conda-forge's Python for Windows, the Windows wheels of rbnb's dependencies, and a Wine prefix.
+Arguments go to pytest, and replace the selection if they name tests.
 """
 
 import os
@@ -28,14 +28,32 @@ ENVIRONMENT = {
     **os.environ,
     "WINEPREFIX": str(FOLDER / "prefix"),
     "WINEDEBUG": "-all",
-    # Microsoft's C library, which comes with this Python: Wine's own ignores Ctrl-Break and is
-    # too little for NumPy. And no offers to download Mono and Gecko, nor entries in menus.
+    # Use Microsoft's C library, which comes with this Python: Wine's ignores Ctrl-Break, and lacks
+    # functions that NumPy calls. Do not offer to download Mono and Gecko, or add entries to menus.
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe=",
     "PYTHONPATH": f"Z:{ROOT}",
     "OPENBLAS_NUM_THREADS": "1",
     "CI": "",  # tests that need a program for Linux are skipped
 }
-SELECTION = ("tests/cli/test_windows.py",)
+# When a socket's buffer is full, Wine reports a partial send, at which gRPC aborts the process. So
+# Wine gets a network of its own, with only loopback, whose buffers hold any test's messages.
+OWN_NETWORK = (
+    *("unshare", "--map-current-user", "--keep-caps", "--net", "sh", "-c"),
+    "PATH=$PATH:/usr/sbin && ip link set lo up"
+    f" && echo {1 << 28} {1 << 28} {1 << 28} > /proc/sys/net/ipv4/tcp_wmem"
+    ' && "$@"; status=$?; wineserver --wait; exit $status',
+    "sh",
+)
+SELECTION = (
+    "tests/cli/test_windows.py",
+    *("tests/client/test_flush.py", "tests/client/test_request.py"),
+    *("tests/client/test_subscribe.py", "tests/client/test_spool.py"),
+    *("tests/cli/test_look.py", "tests/cli/test_archive.py", "tests/store/test_map.py"),
+    "tests/devices/lines/test_forms.py",
+    *("tests/cli/test_import.py", "tests/cli/test_follow.py", "tests/cli/test_export.py"),
+    *("tests/cli/test_csv_files.py", "tests/cli/test_wav_files.py", "tests/formats"),
+    "tests/plugins/test_calls.py",
+)
 
 
 def requirements() -> list[str]:
@@ -79,7 +97,7 @@ def set_up() -> None:
 def in_wine(*command: str | Path) -> int:
     """Through pipes, since Python cannot start there with a Linux file as a standard stream."""
     with subprocess.Popen(
-        ["wine", *command],
+        [*OWN_NETWORK, "wine", *command],
         cwd=ROOT,
         env=ENVIRONMENT,
         stdin=subprocess.PIPE,
@@ -96,7 +114,7 @@ def in_wine(*command: str | Path) -> int:
 
 def main(arguments: list[str]) -> int:
     if not shutil.which("wine"):
-        sys.exit("test-wine needs Wine: on Debian, run apt install wine wine64")
+        sys.exit("test-wine needs Wine: on Debian, run apt install wine wine64 iproute2")
     set_up()
     if not any(each.startswith("tests") for each in arguments):
         arguments = [*SELECTION, *arguments]

@@ -8,7 +8,8 @@ import re
 import secrets
 import shutil
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -143,22 +144,24 @@ def _check_free(folder: Path, names: Iterable[str]) -> None:
 
 def _move_in(partial: Path, folder: Path) -> None:
     """The index comes last, so a folder that has one is whole."""
+    with ExitStack() as readers:  # on Windows, an index that is still open cannot be removed
 
-    def names() -> Iterator[str]:
-        return chain((file for _, _, _, file in _rows(partial)), [_CHANNELS])
+        def names() -> Iterator[str]:
+            rows = readers.enter_context(closing(_rows(partial)))
+            return chain((file for _, _, _, file in rows), [_CHANNELS])
 
-    _check_free(folder, chain(names(), [_INDEX]))
-    try:
-        for name in chain(names(), [_INDEX]):
-            (partial / name).rename(folder / name)
-    finally:
-        if (partial / _INDEX).exists():
-            for name in names():
-                if not (partial / name).exists():
-                    (folder / name).unlink(missing_ok=True)
+        _check_free(folder, chain(names(), [_INDEX]))
+        try:
+            for name in chain(names(), [_INDEX]):
+                (partial / name).rename(folder / name)
+        finally:
+            if (partial / _INDEX).exists():
+                for name in names():
+                    if not (partial / name).exists():
+                        (folder / name).unlink(missing_ok=True)
 
 
-def _rows(folder: Path) -> Iterator[tuple[int, str, str, str]]:
+def _rows(folder: Path) -> Generator[tuple[int, str, str, str], None, None]:
     """The line, the time, the channel and the file of each sample."""
     with (folder / _INDEX).open(encoding="utf-8-sig", newline="") as index:
         reader = csv.DictReader(index, restval="")

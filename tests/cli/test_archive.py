@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -132,7 +133,8 @@ def test_compact_returns_free_space_and_keeps_all_else(server, sink, archive):
     file.chmod(0o640)
     assert file.stat().st_size > 8 << 20
     assert archive("compact")[0] == 0
-    assert (file.stat().st_size < 1 << 20, file.stat().st_mode & 0o777) == (True, 0o640)
+    assert file.stat().st_size < 1 << 20
+    assert file.stat().st_mode & 0o777 == 0o640 or sys.platform == "win32"
     server.start()
     assert sink.sources() == before
     write(server, [100])
@@ -163,6 +165,7 @@ def test_what_a_killed_copy_left_is_cleared_away(server, archive, tmp_path):
         assert (archive(*command)[0], left.exists()) == (0, False)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no root")
 def test_root_leaves_the_files_to_the_owner_of_the_archive(server, tmp_path, monkeypatch):
     server.stop()
     owner, given = (server.data / "data.mdb").stat(), []

@@ -13,7 +13,7 @@ import soundfile
 import rbnb
 from rbnb.formats import csv_writer
 from rbnb.model.channel import NUMBER_DTYPES
-from tests.processes import RBNB, environment, until
+from tests.processes import RBNB, environment, terminate, until
 
 NOON = np.datetime64("2025-03-01T12:00:00", "ns")
 TICKS = NOON + np.array([0, 1, 1, 10**9 + 7], "m8[ns]")
@@ -193,7 +193,7 @@ def test_a_ring_that_overtakes_the_export_leaves_no_file(cli, server, monkeypatc
     def overtake(*arguments):
         source.flush({"cam": b""})
         source.sync()
-        assert cli("ring", "resize", "lab", "--archive", 1, "--cache", 1).status == 0
+        assert cli("ring", "resize", "lab", "--archive", 1, "--cache", 1, "--yes").status == 0
         return header(*arguments)
 
     with rbnb.Source("lab", server) as source:
@@ -212,7 +212,7 @@ def test_an_export_that_is_stopped_leaves_the_old_file(cli, server, source):
     command = [*RBNB, "export", "lab", "-o", "out.csv"]
     with subprocess.Popen(command, env=environment(server.address)) as process:
         until(lambda: len(left_over()) > 1)
-        process.terminate()
+        terminate(process)
     assert (process.returncode, left_over()) == (143, ["out.csv"])
     assert Path("out.csv").read_text() == "old"
 
@@ -220,7 +220,7 @@ def test_an_export_that_is_stopped_leaves_the_old_file(cli, server, source):
 def test_a_refusal_names_its_cause_and_writes_nothing(cli, mic):
     for line, message in {
         "lab -o out.xlsx": "cannot tell a format from 'out.xlsx'",
-        "lab -o gone/out.npz": "gone/out.npz: No such file or directory",
+        "lab -o gone/out.npz": f"{Path('gone/out.npz')}: No such file or directory",
         "lab -o out/": "'lab/mic' holds int16, and a folder only blobs",
         "lab -o out/ --format csv": "out/ is a folder",
         "lab --format folder": "give -o DIR/",

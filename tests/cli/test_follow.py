@@ -10,7 +10,7 @@ from rbnb.formats.tables.hints import Hints
 from rbnb.importer.following import Follower
 from rbnb.importer.job import Job
 from rbnb.importer.storing import store
-from tests.processes import RBNB, environment, until
+from tests.processes import RBNB, environment, terminate, until
 
 EPOCH = 1_740_830_400
 
@@ -56,7 +56,7 @@ def test_a_file_is_followed_through_half_rows_a_restart_and_a_rotation(server, s
         log.rename(tmp_path / "log.old")
         log.write_text("time,a\n" + rows(14))
         until(lambda: held(sink) == [0, 12, 13, 14])
-        process.terminate()
+        terminate(process)
         assert "the same command goes on" in process.communicate(timeout=30)[0]
         assert process.returncode == 0
 
@@ -75,7 +75,7 @@ def test_a_bad_row_ends_it_with_the_cause(server, sink, tmp_path):
 def poll(server, sink, source, tmp_path):
     """One look at a folder, so that each state of its files is seen."""
     (tmp_path / "card").mkdir()
-    job = Job("lab", Hints(), False, sink, progress, TrueClock(server).read)
+    job = Job("lab", Hints(), False, sink, progress, TrueClock(server).read, lambda: 1 << 30)
     follower = Follower(job, [tmp_path / "card"])
 
     def turn():

@@ -1,5 +1,6 @@
 """An import into a ring that has some of the file, and an import of several files."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +174,7 @@ def test_a_folder_is_stored_in_the_order_of_its_times(bring, sink):
 def test_one_bad_file_among_several_stores_nothing(bring, sink):
     write("card/1.csv", range(3))
     write("card/2.csv", [5, 6, 4, 7])
-    assert bring("card").error.startswith("card/2.csv, line 4: time goes back")
+    assert bring("card").error.startswith(f"card{os.sep}2.csv, line 4: time goes back")
     assert sink.sources() == []
 
 
@@ -182,7 +183,8 @@ def test_files_that_differ_where_they_meet_store_nothing(bring, sink, seconds, o
     write("card/1.csv", [0, 2, 4])
     write("card/2.csv", seconds, lambda second: second + offset)
     error = bring("card").error
-    assert "card/2.csv" in error and "card/1.csv" in error and "source of its own" in error
+    assert f"card{os.sep}2.csv" in error and f"card{os.sep}1.csv" in error
+    assert "source of its own" in error
     assert sink.sources() == []
 
 

@@ -70,7 +70,7 @@ def write_at_random(source, rng, names, frames, now):
             source.flush(frame, rate=rate, time=T0 + now)
             now += math.ceil(count * 10**9 / rate)
         else:
-            offsets = now + np.cumsum(rng.choice([0, 1, 10**5, 10**6], count))
+            offsets = now + np.cumsum(rng.choice([0, 1, 10**5, 10**6], count), dtype=np.int64)
             source.flush(frame, times=T0 + offsets)
             now = int(offsets[-1])
         if rng.random() < 0.7:

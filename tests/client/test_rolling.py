@@ -150,12 +150,12 @@ def test_a_channel_is_trimmed_like_a_list_and_old_views_stay(pieces, length):
     for kind, pause, count in pieces:
         start = (samples[-1][0] if samples else 0) + pause
         if kind == "stamps":
-            run, segment = None, start + np.arange(count) // 2
+            run, segment = None, start + np.arange(count, dtype=np.int64) // 2
         elif kind == "more" and run:
             segment = run = Run(run._anchor, run.rate, run.first + run.count, count)
         else:
             segment = run = Run(start, to_rate(4e8), 0, count)
-        values = len(samples) + np.arange(count)
+        values = len(samples) + np.arange(count, dtype=np.int64)
         series = rbnb.Series("a/x", Channel("int64", ()), Timing([segment]), values)
         samples += samples_of(series)
         recent = recent or Recent(series, length)

@@ -182,7 +182,8 @@ def test_a_full_spool(server, sink, folder, on_full, queue_bytes):
     with rbnb.Source("lab", server, spool=folder, wait=False, **options) as lab:
         for count in range(3000):
             try:
-                lab.flush({"x": np.full(100, count)}, timeout=1 if on_full == "block" else None)
+                frame = {"x": np.full(100, count, np.int64)}
+                lab.flush(frame, timeout=1 if on_full == "block" else None)
             except (rbnb.Timeout, rbnb.QueueFull) as error:
                 assert type(error) is {"block": rbnb.Timeout, "raise": rbnb.QueueFull}[on_full]
                 assert "its spool" in str(error)

@@ -153,7 +153,7 @@ def test_neither_pieces_nor_a_tracked_clock_change_the_values(case, cuts, steps,
     for start, stop in pairwise(bounds):
         shift += int(dict(steps).get(start, 0) * 10**6)
         runs.append(Run(start * 10**6 + shift, Fraction(RATE), 0, stop - start))
-    timing = Timing(runs) if in_runs else Timing([np.arange(700) * 10**6])
+    timing = Timing(runs) if in_runs else Timing([np.arange(700, dtype=np.int64) * 10**6])
     series = Series("lab/x", Channel("float64", ()), timing, NOISE[:700])
     flow, edges = Flow(builtin.transform_of(plugin)(**options), "lab/x"), [0, *sorted(cuts), 700]
     parts = [cut(series, start, stop) for start, stop in pairwise(edges)]
