@@ -31,7 +31,7 @@ def test_a_finished_job_is_pruned_by_its_true_age(clocks, server, jobs, puppet, 
 def test_a_job_from_a_clock_that_was_ahead_does_not_wait_for_that_time(
     clocks, server, jobs, puppet
 ):
-    clocks.server_error = YEAR
+    clocks.server_error = clocks.source_error = YEAR
     server.trigger(on="sample", watch="lab/x", after="1min")
     push(server, [0], 1)
     until(jobs.list)

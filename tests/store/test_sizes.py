@@ -95,11 +95,10 @@ def test_a_ring_of_the_first_release_keeps_its_limits(server, sink):
 
 
 def test_an_import_that_the_default_would_cut_is_refused(cli, server, tmp_path, small_default):
-    rows = "".join(f"{1_700_000_000 + number * number},1.5\n" for number in range(300))
-    (tmp_path / "table.csv").write_text(f"time,x\n{rows}")
-    assert (
-        "keep only 3.9 KiB of 4.7 KiB" in cli("import", tmp_path / "table.csv", "--source=a").error
-    )
+    for name, numbers in {"a.csv": range(150), "b.csv": range(150, 300)}.items():
+        rows = "".join(f"{1_700_000_000 + number * number},1.5\n" for number in numbers)
+        (tmp_path / name).write_text(f"time,x\n{rows}")
+    assert "keep only 3.9 KiB of 4.7 KiB" in cli("import", "a.csv", "b.csv", "--source=a").error
 
 
 @pytest.mark.parametrize("form", ["same", "changing", "texts"])
