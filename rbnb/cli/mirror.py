@@ -69,7 +69,7 @@ def mirror(
 ) -> None:
     """Copy sources from one server to another as they grow, each frame once, until Ctrl-C.
 
-    The sizes are those of the rings at the destination.
+    The sizes are those of the copies. With none, each copy takes those of its origin.
     """
     import asyncio
 

@@ -7,13 +7,16 @@ commits the two together, so there is nothing to resend: a new call learns where
 import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import lt
 from typing import NamedTuple
 
 from rbnb.mirror.log import Log
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
+from rbnb.model.counts import counted
 from rbnb.model.errors import InvalidArgument, Unavailable
+from rbnb.model.limits import UNLIMITED, Wish
 from rbnb.model.mirroring import Orders, digest_of
 from rbnb.model.names import writable_source_name
 from rbnb.model.times import format_time
@@ -21,16 +24,19 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.bulk import Bulk, Parts, field
 from rbnb.wire.links import Exchange
-from rbnb.wire.messages import encode_limits
+from rbnb.wire.messages import decode_wish, encode_limits
+
+_SIZES = ("archive", "max_bytes", "max_age")
 
 
 def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
     if not info.lineage:
         raise InvalidArgument("the origin's rbnb is too old to be mirrored")
-    return pb.Open(
+    inherited = orders.inherited(decode_wish(info.limits))
+    opening = pb.Open(
         source=writable_source_name(orders.prefix + info.name),
         session=secrets.token_hex(16),
-        limits=encode_limits(orders.wish),
+        limits=encode_limits(replace(inherited or Wish(), **orders.wish.given())),
         wait=0,
         append=orders.append,
         mirror=pb.Mark(
@@ -39,8 +45,12 @@ def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
             lineage=info.lineage,
             ring_id=info.ring_id,
             channels=digest_of(sorted(orders.selection.within(info.name))),
+            limits=encode_limits(inherited) if inherited else None,
         ),
     )
+    if inherited and inherited.max_bytes and info.counts_times:
+        opening.limits.counts_times = True  # or the same limit would let it take far more disk
+    return opening
 
 
 class _Sent(NamedTuple):
@@ -61,7 +71,12 @@ class Copy:
     """`mark` is as it will be once all that was sent is stored."""
 
     def __init__(
-        self, call: Exchange, opening: pb.Open, opened: pb.Opened, waiting: Waiting
+        self,
+        call: Exchange,
+        origin: pb.SourceInfo,
+        opening: pb.Open,
+        opened: pb.Opened,
+        waiting: Waiting,
     ) -> None:
         if not opened.HasField("mark"):
             raise InvalidArgument("the destination's rbnb is too old to take a mirror")
@@ -89,6 +104,35 @@ class Copy:
                     f"{found.source!r} is copied only from {format_time(found.not_before)} on,"
                     " as at the mirror's first run"
                 )
+        if self.mark.limits.archive:
+            self._compare(origin, opening.source, opened)
+
+    def _compare(self, origin: pb.SourceInfo, name: str, opened: pb.Opened) -> None:
+        """Say where the ring differs from an origin whose limits it was to take."""
+        here, there = ([getattr(each.limits, size) for size in _SIZES] for each in (opened, origin))
+        if any(map(lt, here, there)):
+            self.remarks.append(f"ring {name!r} has limits of its own, below those of its origin")
+            return
+        if min(here) == UNLIMITED > min(there):
+            self.remarks.append(
+                f"ring {name!r} has no limit, unlike its origin, since a mirror never lowers one:"
+                " set one with `rbnb ring resize`"
+            )
+        if self.resumes and not opened.mark.HasField("limits"):  # until now it may have kept less
+            copied = opened.mark.next_frame - origin.first_frame
+            lacking = copied - (opened.next_frame - opened.first_frame)
+            if (dropped := min(opened.first_frame, lacking)) > 0:
+                self.mark.lost += dropped
+                self._news.append(
+                    f"the copy of {origin.name!r} has dropped {counted(dropped, 'frame')} under its"
+                    f" former limits. To get all that the origin holds, stop the mirror, delete"
+                    f" ring {name!r} at the destination and start it again"
+                )
+
+    def is_outgrown(self, inherited: Wish | None) -> bool:
+        """Whether the origin has raised any limit since this call was opened."""
+        limits = inherited.given() if inherited else {}
+        return any(value > getattr(self.mark.limits, name) for name, value in limits.items())
 
     @property
     def stored_until(self) -> int:
@@ -133,7 +177,7 @@ class Copy:
             self._send(before, head)
 
     def beat(self) -> None:
-        if not (self._sent or self._closing):
+        if not self._closing:
             self._call.send(pb.WriteRequest())
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """What a mirror asks its origin before it follows it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rbnb.mirror.log import Log
 from rbnb.model.names import not_found, source_of
@@ -37,12 +37,13 @@ class Origin:
                 continue
             self._log.warning("so far, the origin has %s", absent)
 
-    async def seek(self, time: int, sources: list[str]) -> dict[str, int]:
-        """For each ring's id, its first frame that reaches this time."""
-        patterns = [each for name in sources for each in self._selection.within(name)]
-        request = pb.SubscribeRequest(
-            patterns=patterns, time=time, mirror=pb.Mirroring(bandwidth=1)
-        )
+    async def seek(self, time: int, others: Collection[str]) -> dict[str, int]:
+        """For each ring's id, its first frame that reaches this time.
+
+        It names the sources to leave out, since a call cannot have a pattern for each of the rest.
+        """
+        wishes = pb.Mirroring(except_sources=others, bandwidth=1)
+        request = pb.SubscribeRequest(patterns=self._selection.texts, time=time, mirror=wishes)
         async with self.link.call("Subscribe", request) as subscription:
             reply = pb.StreamReply.FromString(await next_reply(subscription))
         for name in reply.truncated:

@@ -1,6 +1,7 @@
 """A mirror's work from one survey of both servers until a link fails or a source must try again."""
 
 import asyncio
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -17,10 +18,15 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.bulk import Bulk, parse
 from rbnb.wire.links import Exchange, Link, next_reply
+from rbnb.wire.messages import decode_wish
 
 _MAX_WAITING_BYTES = 32 << 20
 _REPORT_SECONDS = 1.0
 _CLOSE_SECONDS = 2.0
+# One heartbeat renews all leases on its connection. A few go out, in case there are several.
+_BEATS = 32
+# A call counts as one of its host's streams until the destination has read that it is a mirror's.
+_OPENING_AT_ONCE = 128
 
 
 @dataclass(slots=True)
@@ -35,6 +41,7 @@ class Memory:
     starts: dict[str, int] | None = None
     is_rerun: bool | None = None  # then they apply only where a copy is to follow other data
     copies: dict[str, Copy] = field(default_factory=dict)  # by the origin's names
+    opening_at_once: int = _OPENING_AT_ONCE  # fewer once the destination has had no room for them
 
 
 class Round:
@@ -50,6 +57,8 @@ class Round:
         self._held: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._writers: list[asyncio.Task[None]] = []
+        self._at_once = memory.opening_at_once
+        self._opening = asyncio.Semaphore(self._at_once)
         self._waiting = Waiting()
         self._acked = asyncio.Event()
         self._following = False
@@ -146,7 +155,8 @@ class Round:
                     copy.begin(0)
         time = start if isinstance(start, int) else None
         if late and time is not None:
-            starts = starts | await self._origin.seek(time, [info.name for info in late])
+            others = {info.name for info in rings} - {info.name for info in late}
+            starts = starts | await self._origin.seek(time, others)
         for info in late:
             self._copies[info.name].begin(starts[info.ring_id], time)
             if (left_out := starts[info.ring_id] - info.first_frame) > 0:
@@ -170,10 +180,12 @@ class Round:
             self._held.add(info.name)
             return None
         settled = asyncio.Event()
-        self._writers.append(writer := asyncio.create_task(self._write(info, settled)))
-        writer.add_done_callback(self._on_failure)
-        writer.add_done_callback(lambda _: settled.set())
-        await settled.wait()
+        async with self._opening:
+            if not self._over.done():
+                self._writers.append(writer := asyncio.create_task(self._write(info, settled)))
+                writer.add_done_callback(self._on_failure)
+                writer.add_done_callback(lambda _: settled.set())
+                await settled.wait()
         if self._over.done():
             self._start_over()
         return self._copies.get(info.name)
@@ -188,11 +200,12 @@ class Round:
 
         try:
             opening = opening_for(info, self._orders)
+            opening.asked_before = bool(self._copies)  # the answer takes a look at every ring
             opening.takeover = source not in memory.holds.displaced
             opening.ring_id = memory.copies[source].ring_id if source in memory.copies else ""
             async with self._destination.call("Write", pb.WriteRequest(open=opening)) as call:
                 opened = pb.WriteReply.FromString(await next_reply(call)).opened
-                copy = Copy(call, opening, opened, self._waiting)
+                copy = Copy(call, info, opening, opened, self._waiting)
                 if source not in memory.copies:
                     for line in copy.remarks:
                         self._log.warning("%s", line)
@@ -205,6 +218,8 @@ class Round:
             lost_link = isinstance(error, Unavailable) and not isinstance(error, Busy)
             if lost_link or (lasting and memory.strict):
                 raise
+            if isinstance(error, Busy) and not copy:
+                memory.opening_at_once = max(self._at_once // 8, 1)
             memory.holds.add(source, error, had_opened=bool(copy))
             self._held.add(source)
             if copy or self._following:  # its frames are not to cross the link for nothing
@@ -218,6 +233,9 @@ class Round:
             return
         if copy.mark.ring_id != delivery.ring_id:
             self._start_over()
+        limits = delivery.HasField("limits") and decode_wish(delivery.limits)
+        if limits and copy.is_outgrown(self._orders.inherited(limits)):
+            self._start_over()  # only opening a ring raises its limits, and these frames need that
         while copy.is_on_trial or self._waiting.nbytes > _MAX_WAITING_BYTES:
             self._acked.clear()
             await self._acked.wait()
@@ -249,7 +267,8 @@ class Round:
             await asyncio.sleep(transport.LEASE_SECONDS / 20)
             if monotonic() > beaten + transport.LEASE_SECONDS / 3:
                 beaten = monotonic()
-                for copy in self._copies.values():
+                idle = [copy for copy in self._copies.values() if not copy.is_waiting]
+                for copy in random.sample(idle, min(len(idle), _BEATS)):
                     copy.beat()
         self._end()
 

@@ -61,6 +61,7 @@ class Wish:
     archive: int | None = None
     max_bytes: int | None = None
     max_age: int | None = None
+    counts_times: bool | None = None  # for a mirror's copy of a ring whose `max_bytes` does
 
     @classmethod
     def parse(cls, cache: object, archive: object, max_bytes: object, max_age: object) -> "Wish":
@@ -74,7 +75,7 @@ class Wish:
         Limits.new(wish)  # refuses limits that contradict each other
         return wish
 
-    def given(self) -> dict[str, int]:
+    def given(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in self.__slots__}
         return {name: value for name, value in given.items() if value is not None}
 
@@ -120,11 +121,12 @@ class Limits:
         given = wish.given()
         if wish.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
             given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
+        counts_times = given.pop("counts_times", self.counts_times and "max_bytes" not in given)
         return replace(
             self,
             **given,
             defaults=tuple(name for name in self.defaults if name not in given),
-            counts_times=self.counts_times and "max_bytes" not in given,
+            counts_times=bool(counts_times),
         )
 
     def grown(self, wish: Wish) -> tuple["Limits", list[str]]:
@@ -140,7 +142,7 @@ class Limits:
             f"{name} stays {_show(name, floor)}, not {_show(name, given[name])}"
             for name, floor in kept.items()
         ]
-        changes = {
+        changes: dict[str, Any] = {
             name: value
             for name, value in (given | kept).items()
             if name not in kept or value != getattr(self, name)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, Wish, to_size
@@ -29,6 +29,17 @@ class Orders:
     def id(self) -> str:
         """The same for each run of one mirror."""
         return digest_of([self.prefix, *sorted(self.selection.texts)])
+
+    def inherited(self, origin: Wish) -> Wish | None:
+        """The limits that a copy takes from its origin. None if the mirror has sizes of its own.
+
+        As for any ring, one size stands for all but the cache: the others then limit nothing.
+        """
+        if self.wish.given().keys() - {"cache"}:
+            return None
+        if origin.archive == 0:  # a copy must outlast a restart, so it is an unsized ring on disk
+            return Wish()
+        return origin if self.wish.cache is None else replace(origin, cache=None)
 
 
 def digest_of(texts: list[str]) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from rbnb.model.errors import Busy, Error, SourceBusy, Unavailable
 from rbnb.store.ring import Ring
@@ -107,6 +108,13 @@ class Claim:
         return WriterState.decode(old).opened_by(self).encode()
 
 
+@dataclass
+class Pulse:
+    """When a writer was last heard, on the monotonic clock."""
+
+    heard: float
+
+
 class Lease:
     """A session's claim. It outlasts a lost link, so that the session can come back and resend."""
 
@@ -114,8 +122,15 @@ class Lease:
         self.session = session
         self.takeover = takeover
         self.peer = peer  # None while it is not connected
-        self.heard = time.monotonic()
+        self.pulse = Pulse(time.monotonic())
         self.displaced: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
+
+    @property
+    def heard(self) -> float:
+        return self.pulse.heard
+
+    def disconnect(self) -> None:
+        self.peer, self.pulse = None, Pulse(self.heard)
 
     @property
     def expires(self) -> float:
@@ -130,6 +145,12 @@ class Leases:
             name: Lease(state.session, None) for name, state in states.items() if not state.closed
         }
         self._released = asyncio.Event()
+        self._pulses = WeakValueDictionary[tuple[str | None, str], Pulse]()
+
+    def share_pulse(self, lease: Lease, mirror: str) -> None:
+        """From now on, any message of this mirror on the same connection renews the lease."""
+        lease.pulse = self._pulses.setdefault((lease.peer, mirror), lease.pulse)
+        lease.pulse.heard = time.monotonic()
 
     def peer(self, source: str) -> str | None:
         lease = self._leases.get(source)

@@ -1,14 +1,18 @@
-"""Who may write a ring that is a mirror's copy, and which rings a mirror may write."""
+"""Who may write a mirror's copy, which rings a mirror may write, and which limits it may raise."""
 
 from collections.abc import Mapping
 from itertools import chain
 
 from rbnb.model.errors import InvalidArgument, SourceBusy
+from rbnb.model.limits import Wish
 from rbnb.server.leases import WriterState
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import decode_wish
 
 MAX_MARK_BYTES = 2 << 10
+# What a copy was given before copies took their origins' limits. Stored copies may still have them.
+FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
 
 
 def checked_mark(mark: pb.Mark) -> pb.Mark:
@@ -54,9 +58,40 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
         )
 
 
+def wish_of(request: pb.Open, ring: Ring | None) -> Wish:
+    """The limits that an opening asks of a ring as it is now."""
+    wish = decode_wish(request.limits)
+    if ring is None:
+        return wish
+    inherited = decode_wish(request.mirror.limits).given()
+    given = {name: value for name, value in wish.given().items() if name not in inherited}
+    counts_times = given.pop("counts_times", False)  # beginning to count them could drop frames
+    if ring.id == request.ring_id:  # or a reconnect would undo a resize
+        given = {}
+    raised = {
+        name: value
+        for name, value in inherited.items()
+        if value > getattr(ring.limits, name) and _follows_origin(ring, name)
+    }
+    if raised and ring.archived:
+        # The others are spelt out, since an unlimited `archive` alone would lift them too.
+        given = {name: getattr(ring.limits, name) for name in inherited} | raised | given
+        given["counts_times"] = counts_times and ring.limits.counts_times
+    return Wish(**given)
+
+
+def _follows_origin(ring: Ring, limit: str) -> bool:
+    """It does unless someone has set it lower than the origin's was."""
+    mark, value = mark_of(ring), getattr(ring.limits, limit)
+    if mark and mark.HasField("limits"):
+        return bool(value >= getattr(mark.limits, limit))
+    return limit in ring.limits.defaults or (bool(mark) and value == FORMER_DEFAULTS.get(limit))
+
+
 def is_known(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
     """Whether this mirror has copied any ring. Mostly the one that it opens tells."""
-    asked, candidates = request.mirror, chain([rings.get(request.source)], rings.values())
+    others = () if request.asked_before else rings.values()
+    asked, candidates = request.mirror, chain([rings.get(request.source)], others)
     return any(
         (mark.mirror, mark.lineage[-1:]) == (asked.mirror, asked.lineage[-1:])
         for mark in filter(None, map(mark_of, candidates))

@@ -33,6 +33,7 @@ from rbnb.server.routing.router import Router
 from rbnb.server.rules import RULES
 from rbnb.server.status import Reporter
 from rbnb.server.traffic import Outflow, Slots, Turns
+from rbnb.store.budget import MAX_SOURCES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import JOB, METHODS, to_status
 
@@ -65,6 +66,9 @@ class RingsService:
         self._turns = Turns()
         # Counted apart, so that `rbnb status` can still show who has all the streams.
         self._streams = Slots("streams", config.streams, config.streams_per_client)
+        # A mirror writes each copy in a call of its own, so these count apart. A lost link may
+        # leave as many behind until their successors displace them.
+        self._copies = Slots("copies", 2 * MAX_SOURCES, 2 * MAX_SOURCES)
         self.other_calls = Slots("other calls", config.streams, config.streams_per_client)
         self.calls: dict[asyncio.Task[Any], Call] = {}
         self.reporter = Reporter(hub, self.calls.values(), self.outflow)
@@ -180,6 +184,9 @@ class RingsService:
             call.check_job()
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
+            if name == "Write" and opening[0].open.HasField("mirror"):
+                taken.close()
+                taken.enter_context(self._copies.taking(call.client, 1))
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
             await self._handle(name, call, *opening)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from rbnb.model.errors import Damaged, InvalidArgument
+from rbnb.model.limits import Limits
 from rbnb.model.patterns import Selection
 from rbnb.server.call import Call
 from rbnb.server.deliveries import Encoded, Reply
@@ -20,6 +21,7 @@ from rbnb.store.stored import MILLISECOND
 from rbnb.store.view import ChannelView, View
 from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_limits
 
 
 async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selection) -> None:
@@ -130,6 +132,7 @@ class _MirrorSubscriber(_Subscriber):
         super().__init__(call.hub, selection, call.pace)
         self._excepted = frozenset(wishes.except_sources)
         self._as_of = dict(wishes.as_of)
+        self._limits: dict[str, Limits] = {}  # by source, as the mirror was last told
         self._thrift = Thrift(call.hub, wishes)
         if wishes.compress:
             call.compress()
@@ -158,12 +161,18 @@ class _MirrorSubscriber(_Subscriber):
                     cursor.frame, cursor.replaced = fork, True
 
     async def _advance(self, source: str, reply: Reply) -> int:
+        before = len(reply.deliveries)
         size, cursor = await super()._advance(source, reply), self.cursors.get(source)
         ring = self.hub.rings.get(source)
         if not (cursor and ring and ring.id == cursor.ring_id):
             return size
-        if cursor.unsent:
+        told = self._limits.get(source)
+        if cursor.unsent or told not in (None, ring.limits):
             self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
+        if told != ring.limits and len(reply.deliveries) > before:
+            # With the first delivery, since the copy must grow before it takes those frames.
+            reply.deliveries[before][0].limits.CopyFrom(encode_limits(ring.limits))
+            self._limits[source] = ring.limits
         if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
             last.as_of, last.lag_frames = ring.clock.arrival * MILLISECOND, ring.end - cursor.frame
             if last.lag_frames:

@@ -24,13 +24,13 @@ from rbnb.server.leases import (
     displaced,
     taken_over,
 )
-from rbnb.server.origins import check_opening, is_known, may_take_over
+from rbnb.server.origins import check_opening, is_known, may_take_over, wish_of
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.bulk import Bulk
 from rbnb.wire.clocks import clock_fields, decode_disagreement
-from rbnb.wire.messages import decode_wish, encode_channel, encode_limits
+from rbnb.wire.messages import encode_channel, encode_limits
 
 _MAX_SESSION_BYTES = 64
 
@@ -38,16 +38,16 @@ _MAX_SESSION_BYTES = 64
 async def write(
     leases: Leases, board: Board, call: Call, request: pb.WriteRequest, source: str
 ) -> None:
-    wish = decode_wish(request.open.limits)
     # A local session lasts for one HTTP request, and a line for each would drown the log.
     say = call.hub.log.debug if call.local else call.hub.log.info
     ring, mirrors = call.hub.rings.get(source), request.open.HasField("mirror")
     resuming = ring is not None and ring.id == request.open.ring_id
     if mirrors or not resuming:
         check_opening(request.open, source, ring, call.hub.store.id)
+    wish = wish_of(request.open, ring)
     lease = await _claim(leases, source, ring, request.open, call.peer)
-    if resuming:
-        wish = Wish()  # or a reconnect would undo a resize
+    if mirrors:
+        leases.share_pulse(lease, request.open.mirror.mirror)
     del ring
     session, refused = _Session(call, source, lease, request.open), False
     try:
@@ -70,7 +70,7 @@ async def write(
         refused = True  # the service logs why
         raise
     finally:
-        lease.peer = None
+        lease.disconnect()
         if call.local:
             leases.release(source, lease)
         if call.subject and not refused:
@@ -136,6 +136,8 @@ class _Session:
             warnings=before.limits.grown(wish)[1] if before else (),
             mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
             mirror_known=mirror_known,
+            first_frame=ring.first,
+            next_frame=ring.end,
         )
         del ring, before
         await self._call.send(pb.WriteReply(opened=opened))
@@ -160,7 +162,7 @@ class _Session:
     async def _read(self) -> None:
         try:
             while (message := await self._call.read(self._digest)) not in (None, "close"):
-                self._lease.heard = time.monotonic()
+                self._lease.pulse.heard = time.monotonic()
                 if isinstance(message, Append):
                     handed = self._append(message)
                     del message
@@ -226,7 +228,7 @@ class _Session:
     def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
         if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
             self._hub.log.warning(  # a mirror of this server's own says so itself
-                "the mirror's copy %r lacks %s so far, which were gone at the origin",
+                "the mirror's copy %r lacks %s so far",
                 self._source,
                 " and ".join(
                     [f"{mark.lost:,} frames"] * bool(mark.lost)

@@ -108,16 +108,18 @@ class Shape(_message.Message):
     def __init__(self, sizes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("cache", "archive", "max_bytes", "max_age")
+    __slots__ = ("cache", "archive", "max_bytes", "max_age", "counts_times")
     CACHE_FIELD_NUMBER: _ClassVar[int]
     ARCHIVE_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_AGE_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_TIMES_FIELD_NUMBER: _ClassVar[int]
     cache: int
     archive: int
     max_bytes: int
     max_age: int
-    def __init__(self, cache: _Optional[int] = ..., archive: _Optional[int] = ..., max_bytes: _Optional[int] = ..., max_age: _Optional[int] = ...) -> None: ...
+    counts_times: bool
+    def __init__(self, cache: _Optional[int] = ..., archive: _Optional[int] = ..., max_bytes: _Optional[int] = ..., max_age: _Optional[int] = ..., counts_times: bool = ...) -> None: ...
 
 class WriteRequest(_message.Message):
     __slots__ = ("open", "append", "close", "clock")
@@ -132,7 +134,7 @@ class WriteRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., clock: _Optional[_Union[ClockReport, _Mapping]] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips")
+    __slots__ = ("source", "session", "limits", "takeover", "ring_id", "wait", "mirror", "append", "skips", "asked_before")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
@@ -142,6 +144,7 @@ class Open(_message.Message):
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     APPEND_FIELD_NUMBER: _ClassVar[int]
     SKIPS_FIELD_NUMBER: _ClassVar[int]
+    ASKED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     source: str
     session: str
     limits: Limits
@@ -151,10 +154,11 @@ class Open(_message.Message):
     mirror: Mark
     append: bool
     skips: bool
-    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ...) -> None: ...
+    asked_before: bool
+    def __init__(self, source: _Optional[str] = ..., session: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., takeover: bool = ..., ring_id: _Optional[str] = ..., wait: _Optional[int] = ..., mirror: _Optional[_Union[Mark, _Mapping]] = ..., append: bool = ..., skips: bool = ..., asked_before: bool = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of")
+    __slots__ = ("source", "lineage", "ring_id", "channels", "mirror", "next_frame", "not_before", "lost", "breaks", "lag_frames", "lag", "as_of", "limits")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +171,7 @@ class Mark(_message.Message):
     LAG_FRAMES_FIELD_NUMBER: _ClassVar[int]
     LAG_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
     source: str
     lineage: _containers.RepeatedScalarFieldContainer[str]
     ring_id: str
@@ -179,7 +184,8 @@ class Mark(_message.Message):
     lag_frames: int
     lag: int
     as_of: int
-    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
+    limits: Limits
+    def __init__(self, source: _Optional[str] = ..., lineage: _Optional[_Iterable[str]] = ..., ring_id: _Optional[str] = ..., channels: _Optional[str] = ..., mirror: _Optional[str] = ..., next_frame: _Optional[int] = ..., not_before: _Optional[int] = ..., lost: _Optional[int] = ..., breaks: _Optional[int] = ..., lag_frames: _Optional[int] = ..., lag: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
 class Append(_message.Message):
     __slots__ = ("sequence", "block", "channels", "allow_future", "mark", "defer_ack")
@@ -220,7 +226,7 @@ class WriteReply(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised", "stepped", "arrival")
+    __slots__ = ("ring_id", "limits", "channels", "last_times", "server_time", "warnings", "mark", "mirror_known", "sequence", "latest_arrival", "unsynchronised", "stepped", "arrival", "first_frame", "next_frame")
     class LastTimesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -241,6 +247,8 @@ class Opened(_message.Message):
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
     STEPPED_FIELD_NUMBER: _ClassVar[int]
     ARRIVAL_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FRAME_FIELD_NUMBER: _ClassVar[int]
     ring_id: str
     limits: Limits
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
@@ -254,7 +262,9 @@ class Opened(_message.Message):
     unsynchronised: bool
     stepped: int
     arrival: int
-    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., arrival: _Optional[int] = ...) -> None: ...
+    first_frame: int
+    next_frame: int
+    def __init__(self, ring_id: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., last_times: _Optional[_Mapping[str, int]] = ..., server_time: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_known: bool = ..., sequence: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., arrival: _Optional[int] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
     __slots__ = ("sequence", "pause", "server_time", "unsynchronised", "stepped", "deferred")
@@ -364,7 +374,7 @@ class StreamReply(_message.Message):
     def __init__(self, started: _Optional[_Union[Position, _Mapping]] = ..., truncated: _Optional[_Iterable[str]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., held: _Optional[int] = ..., credit_lasts: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of")
+    __slots__ = ("source", "ring_id", "first_frame", "next_frame", "block", "channels", "lost", "ring_changed", "waited", "damage", "lag_frames", "as_of", "limits")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RING_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -377,6 +387,7 @@ class Delivery(_message.Message):
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     LAG_FRAMES_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
     source: str
     ring_id: str
     first_frame: int
@@ -389,7 +400,8 @@ class Delivery(_message.Message):
     damage: str
     lag_frames: int
     as_of: int
-    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ...) -> None: ...
+    limits: Limits
+    def __init__(self, source: _Optional[str] = ..., ring_id: _Optional[str] = ..., first_frame: _Optional[int] = ..., next_frame: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., lost: _Optional[int] = ..., ring_changed: bool = ..., waited: _Optional[int] = ..., damage: _Optional[str] = ..., lag_frames: _Optional[int] = ..., as_of: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
 class WindowRequest(_message.Message):
     __slots__ = ("patterns", "reference", "start", "duration", "offset", "end", "wait")

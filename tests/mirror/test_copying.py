@@ -105,7 +105,7 @@ def test_more_frames_than_fit_in_one_append(server, home, mirror, monkeypatch):
 @pytest.mark.parametrize(("start", "first"), [("oldest", 2), ("now", 6), (4 * SECOND, 4)])
 def test_the_start_holds_only_for_the_first_run(server, home, mirror, start, first):
     write(server, range(6), archive=4)
-    mirror(start=start)
+    mirror(start=start, wish=Wish(archive=100))
     until(lambda: mark(home).ring_id)
     arrives(home, range(first, 6))
     mirror.stop()
@@ -206,7 +206,7 @@ def test_each_frame_arrives_once_across_restarts_and_lost_acks(server, home, mir
 def test_what_the_origin_dropped_meanwhile_is_counted(server, home, mirror, cli, caplog):
     write(server, range(3), archive=4)
     for last in (2, 12, 19):
-        mirror()
+        mirror(wish=Wish(archive=100))
         until(lambda last=last: held(home)[-1:] == [last])
         mirror.stop()
         write(server, range(last + 1, {2: 13, 12: 20, 19: 20}[last]))

@@ -1,0 +1,209 @@
+"""How much a copy keeps, and how many sources a mirror takes."""
+
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb.client.admin import resize_ring
+from rbnb.mirror import copy
+from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.server import origins, subscribing
+from rbnb.store import space
+from rbnb.wire import transport
+from tests.mirror.running import arrives, held, mark, write
+from tests.processes import until
+
+
+def limits(server, name="lab"):
+    with rbnb.Sink(server) as sink:
+        [info] = until(lambda: [each for each in sink.sources() if each.name == name])
+    return info.cache, info.archive, info.max_bytes, info.max_age
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {},
+        {"archive": "all"},
+        {"archive": 5, "cache": 2},
+        {"max_age": "30d"},
+        {"archive": "all", "max_bytes": "1TB"},
+    ],
+    ids=str,
+)
+def test_a_copy_takes_the_origins_limits(server, home, mirror, sizes):
+    write(server, [0], **sizes)
+    mirror()
+    write(server, [0], "later", **sizes)
+    assert limits(home) == limits(home, "later") == limits(server)
+
+
+@pytest.mark.parametrize(
+    ("wish", "expected"),
+    [
+        (Wish(cache=7), (7, 5, 1000, None)),
+        (Wish(archive=50), (1000, 50, None, None)),
+        (Wish(max_bytes=9000), (1000, "all", 9000, None)),
+    ],
+)
+def test_any_size_but_the_cache_stands_for_all_of_the_origins(server, home, mirror, wish, expected):
+    write(server, [0], cache=2, archive=5, max_bytes=1000)
+    mirror(wish=wish)
+    assert limits(home) == expected
+
+
+def test_the_copy_of_an_unsized_ring_counts_its_times_too(server, home, mirror, monkeypatch):
+    monkeypatch.setattr(space.Space, "default_max_bytes", lambda self: 1 << 20)
+    with rbnb.Source("lab", server) as source:
+        source.flush({"x": [True] * 50_000}, times=np.arange(50_000) ** 2 / 1e6)
+        source.sync()
+        mirror()
+        for second in range(1, 8):
+            source.flush({"x": [True] * 50_000}, times=np.arange(50_000) ** 2 / 1e6 + second * 3000)
+            source.sync()
+            until(lambda second=second: mark(home).next_frame > second)
+    with rbnb.Sink(server) as field, rbnb.Sink(home) as sink:
+        assert sink.sources()[0].frames == field.sources()[0].frames != range(8)
+
+
+def test_the_copy_of_a_ring_in_memory_is_on_disk(server, home, mirror):
+    write(server, range(3), archive=0, cache=3)
+    mirror()
+    arrives(home, range(3))
+    write(server, range(3, 6))
+    arrives(home, range(6))
+    mirror.stop()
+    home.restart()
+    assert held(home) == [*range(6)]
+
+
+@pytest.mark.parametrize("way", ["to", "from"])
+def test_so_does_a_mirror_in_a_config(server, way):
+    config = {"mirrors": {"it": {"patterns": ["lab"], way: server.address}}}
+    with rbnb.Server(config=config) as other:
+        origin, destination = (other, server) if way == "to" else (server, other)
+        write(origin, [0], archive="all")
+        assert limits(destination)[1:] == ("all", None, None)
+
+
+def test_a_later_run_raises_the_limits_and_never_lowers_them(server, home, mirror):
+    write(server, range(3), archive=3)
+    for archive, end in ((3, 3), (9, 6), (2, 8)):
+        resize_ring(server, "lab", Wish(archive=archive))
+        mirror()
+        write(server, range(int(held(server)[-1]) + 1, end))
+        arrives(home, range(end))
+        mirror.stop()
+    assert limits(home)[1] == 9
+
+
+def test_a_start_time_takes_more_sources_than_a_call_could_name(server, home, mirror):
+    names = [f"{number:0250}" for number in range(34)]
+    for name in names:
+        write(server, range(2), name)
+    mirror(start=10**9)
+    arrives(home, [1], f"{names[-1]}/x")
+
+
+def test_a_running_mirror_follows_a_resize(server, home, mirror, monkeypatch):
+    # So that the resize and the frames after it travel in one reply.
+    monkeypatch.setattr(subscribing._MirrorSubscriber, "gather_seconds", 1.0)
+    write(server, range(3), archive=3, max_bytes=5000)
+    mirror()
+    arrives(home, range(3))
+    resize_ring(server, "lab", Wish(archive=UNLIMITED, max_bytes=5000))
+    write(server, range(3, 9))
+    arrives(home, range(9))
+    assert limits(home) == limits(server)
+    resize_ring(server, "lab", Wish(archive=2, max_bytes=7000))  # and no frame follows
+    until(lambda: limits(home)[1:] == ("all", 7000, None))
+    assert held(home) == [*range(9)]
+
+
+@pytest.mark.parametrize("how", ["resize", "earlier run", "made beforehand"])
+def test_a_copy_keeps_limits_of_its_own(server, home, mirror, caplog, how):
+    write(server, range(2), archive=10)
+    if how == "made beforehand":
+        write(home, [], archive=3)
+    mirror(wish=Wish(archive=3) if how == "earlier run" else Wish())
+    arrives(home, range(2))
+    if how == "resize":
+        resize_ring(home, "lab", Wish(archive=3))
+    for last in (4, 6):
+        mirror.stop()
+        resize_ring(server, "lab", Wish(archive=10 * last))
+        mirror()
+        write(server, range(int(held(server)[-1]) + 1, last + 1))
+        arrives(home, range(last - 2, last + 1))
+    assert "ring 'lab' has limits of its own, below those of its origin" in caplog.text
+    assert mark(home).lost == 0
+
+
+def test_an_unsized_ring_that_was_made_beforehand_has_none_of_its_own(server, home, mirror):
+    write(home, [])
+    write(server, [0], archive="all")
+    mirror()
+    assert limits(home) == limits(server)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "lost"), [({"archive": "all"}, 3), ({"archive": 5}, 1), ({"max_age": "1d"}, 3)]
+)
+def test_a_copy_with_the_former_defaults_stops_losing_and_tells_what_it_lost(
+    server, home, mirror, monkeypatch, caplog, sizes, lost
+):
+    former = Wish(archive=4, max_bytes=4 << 30)
+    monkeypatch.setattr(origins, "FORMER_DEFAULTS", former.given())
+    write(server, range(4), **sizes)
+    mirror(wish=former)
+    arrives(home, range(4))
+    write(server, range(4, 7))
+    arrives(home, range(3, 7))
+    for last in (7, 8):
+        mirror.stop()
+        mirror()
+        write(server, [last])
+        arrives(home, range(3, last + 1)[-5 if sizes == {"archive": 5} else 0 :])
+        assert mark(home).lost == lost
+    assert f"the copy of 'lab' has dropped {lost} frame" in caplog.text
+    assert ("has no limit, unlike its origin" in caplog.text) == ("max_age" in sizes)
+
+
+@pytest.mark.parametrize("way", ["to", "from"])
+def test_its_copies_take_none_of_its_hosts_streams(mirror, way):
+    tight = {"limits": {"streams": 12, "streams_per_client": 6}}
+    with rbnb.Server(config=tight) as origin:
+        for number in range(20):
+            write(origin, [number], f"s{number}")
+        pull = {"mirrors": {"it": {"patterns": ["*"], "from": origin.address}}}
+        with rbnb.Server(config=tight | (pull if way == "from" else {})) as destination:
+            if way == "to":
+                mirror(ends=(origin, destination))
+            for number in range(20):
+                arrives(destination, [number], f"s{number}/x")
+            write(destination, [0], "other")
+            write(origin, [0], "new")
+            arrives(destination, [0], "new/x")
+            mirror.stop()
+
+
+def test_one_heartbeat_keeps_the_leases_of_all_copies(server, home, mirror, monkeypatch):
+    monkeypatch.setattr(transport, "LEASE_SECONDS", 1.0)
+    for name in ("lab", "other"):
+        write(server, [0], name)
+    beats, beat = [], copy.Copy.beat
+
+    def only_for_other(self):
+        if self.mark.source == "other":
+            beats.append(beat(self))
+
+    monkeypatch.setattr(copy.Copy, "beat", only_for_other)
+    mirror()
+    arrives(home, [0])
+    seen = len(beats)
+    until(lambda: len(beats) > seen + 4)  # longer than a lease
+    with rbnb.Server() as third:
+        write(third, [1])
+        [refusal] = mirror(append=True, ends=(third, home)).refusals
+        mirror.stop()
+    assert "'lab' has another writer" in refusal
