@@ -154,22 +154,25 @@ class Queue:
             return job.describe(f"its next attempt is at {when}")
         return job.describe(self._roster.obstacle(job.task, partial(self._rights.may_run, job=job)))
 
-    def problems(self) -> Iterator[str]:
-        if count := len(self._failed):
+    def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
+        """Of the jobs that the caller sees."""
+        if count := sum(map(sees, self._failed)):
             yield f"{_jobs_have(count)} failed: see `rbnb jobs ls --state failed`"
-        if count := len(self._put_off):
+        if count := sum(map(sees, self._put_off)):
             yield (
                 f"{_jobs_have(count)} been returned {MANY_RETURNS} times or more:"
                 " see `rbnb jobs ls --state returned`"
             )
-        if ids := sorted(job.id for job in self._lacking):
+        if ids := sorted(job.id for job in self._lacking if sees(job)):
             some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
         offered = {task for agent in self._roster if agent.online for task in agent.tasks}
-        if orphans := sorted(self._lines.keys() - offered):
+        seen = ((task, next(filter(sees, line.jobs), None)) for task, line in self._lines.items())
+        firsts = {task: job for task, job in seen if job}
+        if orphans := sorted(firsts.keys() - offered):
             yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
-        for task in sorted(self._lines.keys() & offered):
-            job = self._lines[task].jobs[0]
+        for task in sorted(firsts.keys() & offered):
+            job = firsts[task]
             callers = {each.caller for each in self._roster if each.online and task in each.tasks}
             if not any(self._rights.may_run(caller, job) for caller in callers):
                 yield (

@@ -45,6 +45,7 @@ class JobsService:
         means = Means(service, self._book, self._queue)
         self._triggers = [make_trigger(each, means) for each in config.triggers]
         service.reporter.conditions.append(self._conditions)
+        service.reporter.problems.append(self._problems)
         service.handlers.update(
             AddJob=self._add,
             ListJobs=self._list,
@@ -107,8 +108,12 @@ class JobsService:
             for job, source in await self._windows.latecomers.look():
                 self._queue.note_late_samples(job, source)
 
+    def _problems(self, caller: Caller) -> list[str]:
+        sees = partial(self._rights.sees, caller)
+        return [*self._queue.problems(sees), *self._windows.problems(sees)]
+
     def _conditions(self) -> Iterator[Condition]:
-        problems = [*self._book.damage, *self._queue.problems(), *self._windows.problems()]
+        problems = [*self._book.damage]
         if self._book.refusal:
             problems.append(f"the jobs cannot be saved, and wait: {self._book.refusal}")
         for trigger in self._triggers:

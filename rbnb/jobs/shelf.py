@@ -25,6 +25,9 @@ class Shelf:
     def __len__(self) -> int:
         return len(self._jobs)
 
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._jobs)
+
     def add(self, job: Job, age: int = 0) -> None:
         """`age` is how long ago it finished."""
         size = job.order_bytes + sum(job.output_bytes)

@@ -114,9 +114,9 @@ class Windows:
         until = f"{name!r} reaches" if name else "it is"
         return f"its window is not complete until {until} {format_time(job.end or 0)}"
 
-    def problems(self) -> Iterator[str]:
+    def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
         now = time.time_ns()
-        firsts = (group.jobs[0] for group in self._groups.values())
+        firsts = filter(sees, (group.jobs[0] for group in self._groups.values()))
         late = (job for job in firsts if now > self._given_up_at(job) + _OVERDUE)
         return (f"job {job.id} is overdue, and {self.obstacle(job)}" for job in islice(late, 3))
 

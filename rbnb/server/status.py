@@ -9,6 +9,7 @@ from typing import NamedTuple
 import rbnb
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
+from rbnb.server.access import Caller
 from rbnb.server.call import Call
 from rbnb.server.following import Follower
 from rbnb.server.hub import Hub
@@ -64,6 +65,8 @@ class Reporter:
         self._calls = calls
         self._outflow = outflow
         self.conditions: list[Callable[[], Iterable[Condition]]] = []
+        # For what each caller sees its own part of.
+        self.problems: list[Callable[[Caller], Iterable[str]]] = []
         self._started = read_clocks().steady
         self._readings = deque([self._read()], _RATE_READINGS)
 
@@ -113,6 +116,7 @@ class Reporter:
             for each in self._calls
             if each.clocks and each.subject and selection.reaches(each.subject)
         )
+        status.problems.extend(each for ask in self.problems for each in ask(call.caller))
         if call.caller.oversees_all:
             status.problems.extend([*store.unopened.values(), *store.space.problems()])
             for text, well in (each for ask in self.conditions for each in ask()):

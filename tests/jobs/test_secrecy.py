@@ -6,7 +6,9 @@ from contextlib import ExitStack
 import pytest
 
 import rbnb
+from rbnb.client.admin import get_status
 from rbnb.server.access import Caller
+from rbnb.wire.endpoint import resolve
 from tests.jobs.conftest import Configurable
 from tests.jobs.puppet import Kind, task
 from tests.processes import RBNB, run, until
@@ -70,6 +72,15 @@ def test_the_right_to_read_its_channels_is_needed_and_is_enough(server, jobs_of,
     command = [*RBNB, "jobs", "retry", "--state", "failed", "--token", secret("rig")]
     run(command, server.address)
     assert root.get(1).attempts == 1 and root.get(1).state == "failed"
+
+
+def test_the_status_tells_each_token_of_the_jobs_that_it_sees(server, jobs_of, puppet):
+    jobs_of("root").add("work", channels="vault/x")
+    fail(puppet(token=secret("root")), "1234")
+    jobs_of("root").add("orphan", channels="rig/x")
+    rig, vault = (list(get_status(resolve(server, secret(n))).problems) for n in ("rig", "vault"))
+    assert rig == ["jobs wait, and no agent that is online offers their task: 'orphan'"]
+    assert vault == ["1 job has failed: see `rbnb jobs ls --state failed`"]
 
 
 def test_agents_are_listed_with_only_the_jobs_that_one_sees(jobs_of, puppet):
