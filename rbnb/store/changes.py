@@ -71,8 +71,10 @@ class Changes:
             if ring.writer != expected:
                 raise SourceBusy(f"source {name!r} was taken over by another writer")
             if ring.archived and (block or channels):
-                wrapping = block.count if block and ring.wraps(block) else 0
-                self._space.claim(bytes_on_disk(block, len(channels)), wrapping_frames=wrapping)
+                size, each = bytes_on_disk(block, len(channels)), 0
+                if block and ring.wraps(block):
+                    each = size // block.count + min(ring.seal_bytes, ring.sample_bytes)
+                self._space.claim(size, wrapping_block=each)
             if block and prepared:
                 commit.expect(block, prepared)
             return ring.appended(block, channels, writer, now, commit)

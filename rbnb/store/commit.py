@@ -36,8 +36,9 @@ class Prepared(NamedTuple):
 class Commit:
     """A `Disk`. It opens its transaction on first use, so rings in memory never wait for a sync."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, *, small_parts: bool = False) -> None:
         self._archive = archive
+        self._part_bytes = parts.SMALL_PART_BYTES if small_parts else parts.PART_BYTES
         self._open: lmdb.Transaction | None = None
         self._erased: set[str] = set()
         self.writes = 0
@@ -59,7 +60,7 @@ class Commit:
         block, expected = stored.block, self._expected
         ready = expected[1].result() if expected and expected[0].tracks is block.tracks else None
         packed = record.Packed(stored, ready.body if ready else record.Body(block))
-        for key, part in parts.cut(ring.number, stored.first, packed.sections()):
+        for key, part in parts.cut(ring.number, stored.first, packed.sections(), self._part_bytes):
             self.put(key, part)
         if sealed:
             self.put_entries(ring, packed.entries())

@@ -85,6 +85,7 @@ def read_description(transaction: lmdb.Transaction, number: int) -> Description:
         number=number,
         limits=Limits.from_record(head["limits"] | {"counts_times": "counts_times" in head}),
         clock=RingClock.from_record(head),
+        has_wrapped=head.get("wrapped", False),
         sealed_time_bytes=head.get("time_bytes", 0),
         writer=bytes.fromhex(head["writer"]),
         catalog=Catalog(
@@ -121,6 +122,7 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         "limits": {name: getattr(limits, name) for name in _LIMITS},
         **({"counts_times": True} if limits.counts_times else {}),
         **ring.clock.to_record(),
+        "wrapped": ring.has_wrapped,
         "time_bytes": ring.sealed_time_bytes,
         "channels": len(catalog.channels),
         "tail": ring.tail_first,

@@ -14,17 +14,21 @@ from rbnb.store import keys
 
 # With LMDB's header, a whole number of pages.
 PART_BYTES = (128 << 10) - 16
+# One page, which fits wherever the file has any room. It is slower to read.
+SMALL_PART_BYTES = (4 << 10) - 16
 
 
-def cut(ring: int, first: int, sections: Iterable[Buffer]) -> Iterator[tuple[bytes, Buffer]]:
+def cut(
+    ring: int, first: int, sections: Iterable[Buffer], size: int
+) -> Iterator[tuple[bytes, Buffer]]:
     """The keys and values of a record. Only a part that spans several sections is copied."""
-    gathered, room, number = list[Buffer](), PART_BYTES, 0
+    gathered, room, number = list[Buffer](), size, 0
     for section in sections:
         while len(section) >= room:
             view = memoryview(section)
             part = b"".join([*gathered, view[:room]]) if gathered else view[:room]
             yield keys.part(ring, first, number), part
-            section, gathered, room, number = view[room:], [], PART_BYTES, number + 1
+            section, gathered, room, number = view[room:], [], size, number + 1
         if section:
             gathered.append(section)
             room -= len(section)

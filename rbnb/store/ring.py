@@ -64,7 +64,7 @@ class Ring(NamedTuple):
     expired_bytes: int = 0  # of the samples from `floor` up to `first`
     sealed_time_bytes: int = 0  # what its sealed blocks take besides their samples
     received_bytes: int = 0  # of samples, since the server started
-    has_wrapped: bool = False  # since the server started, and since it was resized or cleared
+    has_wrapped: bool = False  # a limit has dropped frames since it was last resized or cleared
     clock: RingClock = RingClock()
     writer: bytes = b""  # opaque, and committed with the frames
     catalog: Catalog = Catalog()
@@ -85,6 +85,11 @@ class Ring(NamedTuple):
     @property
     def tail_first(self) -> int:
         return self.cache.tail[0].first if self.cache.tail else self.end
+
+    @property
+    def seal_bytes(self) -> int:
+        wide = min(SEAL_BYTES_PER_CHANNEL * len(self.catalog.channels), MAX_SEAL_BYTES)
+        return max(SEAL_BYTES, wide)
 
     @property
     def time_bytes(self) -> int:
@@ -216,9 +221,7 @@ class Ring(NamedTuple):
 
     def _shelved(self, stored: Stored, disk: Disk) -> "Ring":
         """Add a block, merging small ones so that slow data ends up packed like bulk data."""
-        ring, tail = self, self.cache.tail
-        wide = min(SEAL_BYTES_PER_CHANNEL * len(self.catalog.channels), MAX_SEAL_BYTES)
-        seal_bytes = max(SEAL_BYTES, wide)
+        ring, tail, seal_bytes = self, self.cache.tail, self.seal_bytes
         if tail and stored.nbytes >= seal_bytes:  # not worth copying
             ring, tail = ring._sealed(None, disk), ()
         if stored.nbytes + sum(map(attrgetter("nbytes"), tail)) >= seal_bytes:

@@ -3,8 +3,8 @@
 LMDB needs new pages even to delete. So frames never get the last of the disk or of the map, and a
 file of ballast holds some room back against other programs, to be given up when nothing else works.
 
-A ring that wraps frees as much as it takes, but LMDB uses freed pages again only two commits later.
-So rings that grow must leave a margin, and rings that wrap may use it.
+A ring that wraps frees as much as it takes, but only after it has written a block. So rings that
+grow must leave a margin, which those that wrap may use, and the ballast has room for such blocks.
 """
 
 import os
@@ -18,8 +18,8 @@ from rbnb.store.archive import RESERVE, Archive, Reader
 
 # Left to other programs and to rings that wrap, or a fiftieth of a small disk.
 _MARGIN, _MARGIN_SHARE = 64 << 20, 50
-# So many of the largest frames of a wrapping ring can be in use or waiting to be used again.
-_FRAMES_IN_TURN = 3
+# A wrapping ring can be this many blocks above its usual size: a new one, and the tail before it.
+_BLOCKS_IN_TURN = 2
 # Deleting lists each freed page in 8 bytes, so it needs 1/512 of what it frees.
 _RESERVE_BYTES, _RESERVE_SHARE = 1 << 20, 256
 _RESERVE_STEP = 4 << 20
@@ -51,10 +51,10 @@ class Space:
         self._uncommitted = 0
         self._failed = 0  # what the last commit that failed had claimed
         self._scattered = 0  # free in the file, but in pieces too small for that
-        self._wrapping_frame = 0  # the size of the largest frame that a wrapping ring has had
+        self._turnover = 0  # the most room that a wrapping ring has needed
         # The oldest reader in another process, and the file's size when it was first seen.
         self._oldest_reader: tuple[Reader, int] | None = None
-        self.uses_margin = False  # whether the open commit has claimed some of it
+        self.is_wrapping = False  # whether the open commit has frames for a ring that wraps
 
     def usage(self) -> Usage:
         return self._usage(self._scattered)
@@ -94,37 +94,41 @@ class Space:
             " lie in too small pieces: free some of the disk, clear a ring, or compact the archive"
         )
 
-    def claim(self, nbytes: int, *, wrapping_frames: int = 0) -> None:
+    def claim(self, nbytes: int, *, wrapping_block: int = 0) -> None:
         """Refuse data of this size unless it fits.
 
-        If it is for a ring that wraps, `wrapping_frames` says how many frames it has.
+        If it is for a ring that wraps, `wrapping_block` is the size of that ring's blocks.
         """
-        if wrapping_frames:
-            self._wrapping_frame = max(self._wrapping_frame, nbytes // wrapping_frames)
+        if wrapping_block:
+            self.is_wrapping = True
+            self._turnover = max(self._turnover, _BLOCKS_IN_TURN * wrapping_block)
         nbytes += _OVERHEAD
         if nbytes > self._credit:
             self.watch_readers()
-            self.top_up()
             usage = self._usage(0)
+            if usage.room or not wrapping_block:  # or it would take back what was just released
+                self.top_up()
             self._credit = min(usage.room - self._uncommitted, max(nbytes, _MAX_CREDIT))
-            if nbytes > self._credit:
-                if not (wrapping_frames and usage.can_wrap):
-                    raise _refusal(usage.limit)
-                self.uses_margin = True
+            if nbytes > self._credit and not (wrapping_block and usage.can_wrap):
+                raise _refusal(usage.limit)
         self._credit -= nbytes
         self._uncommitted += nbytes
 
     def settle(self, *, failed: bool) -> None:
         """A commit has ended."""
-        claimed, self._uncommitted, self.uses_margin = self._uncommitted, 0, False
+        claimed, self._uncommitted, self.is_wrapping = self._uncommitted, 0, False
         if failed:
             self._credit, self._failed = 0, claimed
         elif claimed and claimed >= self._failed:
             self._scattered = 0
 
     def release(self, share: float) -> bool:
-        """Give up some of this share of the reserve. Returns whether any was left."""
-        held, kept = self._reserve_bytes(), int(self._wanted_reserve() * (1 - share))
+        """Give up some of the reserve, but at most this share of what deleting needs.
+
+        Returns whether any was left.
+        """
+        held = self._reserve_bytes()
+        kept = int(self._deleting_reserve() * (1 - share)) if share else held
         if held > kept:
             os.truncate(self._reserve, max(held - max(_RELEASE_STEP, held // 8), kept))
         return held > kept
@@ -142,8 +146,7 @@ class Space:
         reader, growth = self._stalled_reader()
         if reader and growth:  # the file would not have grown if its free pages could be used
             reusable, full = 0, f"its disk is full, and {_blame(reader)}"
-        turnover = _FRAMES_IN_TURN * self._wrapping_frame
-        margin = max(min(_MARGIN, disk.total // _MARGIN_SHARE), turnover)
+        margin = min(_MARGIN, disk.total // _MARGIN_SHARE)
         on_disk = reusable + disk.free - margin - self._missing_reserve()
         stated, stated_limit = min(
             (self._max_disk, f"it has reached max_disk, {format_size(self._max_disk)}"),
@@ -151,7 +154,7 @@ class Space:
         )
         room, limit = min((on_disk, full), (stated - used, stated_limit))
         # Whether the disk itself has room for a wrapping ring shows when the commit is tried.
-        overdraft = max(min(_MARGIN, stated // _MARGIN_SHARE), turnover)
+        overdraft = max(min(_MARGIN, stated // _MARGIN_SHARE), self._turnover)
         can_wrap = used < stated + overdraft and not growth
         return Usage(file, used, disk.free, max(room, 0), limit, can_wrap)
 
@@ -161,9 +164,9 @@ class Space:
         return reader, self._archive.file_bytes - size if reader else 0
 
     def _missing_reserve(self) -> int:
-        return max(self._wanted_reserve() - self._reserve_bytes(), 0)
+        return max(self._deleting_reserve() + self._turnover - self._reserve_bytes(), 0)
 
-    def _wanted_reserve(self) -> int:
+    def _deleting_reserve(self) -> int:
         return _RESERVE_BYTES + self._archive.file_bytes // _RESERVE_SHARE
 
     def _reserve_bytes(self) -> int:

@@ -10,7 +10,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from time import thread_time
 from typing import NamedTuple, TypeAlias
@@ -21,8 +21,8 @@ from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
 from rbnb.model.limits import UNLIMITED, Limits, Wish
-from rbnb.store import copies
-from rbnb.store.archive import Archive
+from rbnb.store import copies, keys
+from rbnb.store.archive import FORMAT_VERSION, Archive
 from rbnb.store.budget import Budget
 from rbnb.store.changes import Changes, existing
 from rbnb.store.commit import Commit
@@ -308,8 +308,8 @@ class Store:
                 return
             del waiting, changes  # or an idle server would keep its last blocks
 
-    def _run(self, changes: list[_Waiting]) -> None:
-        commit = Commit(self._archive)
+    def _run(self, changes: list[_Waiting], *, small_parts: bool = False) -> None:
+        commit = Commit(self._archive, small_parts=small_parts)
         rings = self.rings.copy()
         try:
             outcomes = [self._apply(change, rings, commit) for change in changes]
@@ -321,9 +321,9 @@ class Store:
             commit.finish()
         except Exception as error:
             commit.abort()
-            wraps = self.space.uses_margin
+            wraps = self.space.is_wrapping
             self.space.settle(failed=True)
-            self._retry(changes, error, wraps=wraps)
+            self._retry(changes, error, wraps=wraps, small_parts=small_parts)
             return
         self.space.settle(failed=False)
         for warning in commit.warnings:
@@ -351,17 +351,32 @@ class Store:
             self.refused = {other: why for other, why in self.refused.items() if other != name}
         change.done.set_result(outcome)
 
-    def _retry(self, changes: list[_Waiting], error: Exception, *, wraps: bool) -> None:
+    def _retry(
+        self, changes: list[_Waiting], error: Exception, *, wraps: bool, small_parts: bool
+    ) -> None:
         if len(changes) > 1:  # so that a change fails only for a reason of its own
             for change in changes:
                 self._run([change])
             return
         failure, (change,) = self._explain(error), changes
         no_room = isinstance(error, lmdb.Error) and isinstance(failure, StorageFull)
-        if no_room and self._make_room(error, _FOR_WRAPPING if wraps else change.reserve):
-            self._run(changes)
+        if no_room and wraps and not (small_parts or isinstance(error, lmdb.MapFullError)):
+            self._recycle()
+            self._run(changes, small_parts=True)  # these fit however scattered the free pages are
+        elif no_room and self._make_room(error, _FOR_WRAPPING if wraps else change.reserve):
+            self._run(changes, small_parts=small_parts)
         else:
             self._finish(change, (no_room and self.space.unusable_pages()) or failure)
+
+    def _recycle(self) -> None:
+        """LMDB uses freed pages again only two commits later, so make two that change nothing."""
+        for _ in range(2):
+            commit = Commit(self._archive)
+            with suppress(lmdb.Error):
+                commit.put(keys.VERSION, FORMAT_VERSION)
+                commit.finish()
+            commit.abort()
+        self._publish(self.rings, set(), self._archive.last_commit)
 
     def _make_room(self, error: Exception, reserve: float) -> bool:
         """After a commit has failed. Returns whether it is worth trying again."""

@@ -113,7 +113,7 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
         late += [
             entries.clearing(0).encode(),
             entries.resizing(Wish(archive=1), 100 * SECOND).encode(),
-            entries.opening(Wish(), Claim("new", after="long gone", closed=False)).encode(),
+            entries.opening(Wish(), Claim("new", after="long gone", closed=False), 1).encode(),
         ]
         for data in late:
             serving._run(log_of(server).append(new_tag(), data))

@@ -15,7 +15,9 @@ import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.jobs.agent.agent import Agent
 from rbnb.model.limits import Wish
-from rbnb.store import memory_map, parts
+from rbnb.model.times import HOUR, SECOND
+from rbnb.store import memory_map, parts, store
+from rbnb.system.clocks import read_clocks
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.processes import until
@@ -52,6 +54,19 @@ def server(request, tmp_path, monkeypatch):
     server = Restartable(folder / "data", max_disk=SIZE if cause == "reached max_disk" else None)
     yield server
     server.stop()
+
+
+@pytest.fixture
+def let_pass(monkeypatch):
+    """Moves the store's clocks on. Those by which sources retry keep running."""
+    passed = []
+
+    def read():
+        now = read_clocks()
+        return now._replace(wall=now.wall + sum(passed), steady=now.steady + sum(passed))
+
+    monkeypatch.setattr(store, "read_clocks", read)
+    return passed.append
 
 
 def keeping_all(name, server):
@@ -128,7 +143,7 @@ def test_a_ring_can_be_filled_and_cleared_again_and_again(cause, server, sink):
     assert max(sizes[-2:]) > 0.5 * sizes[0]
 
 
-def test_a_full_ring_goes_on_once_its_frames_are_too_old(clocks, cause, server, sink):
+def test_a_full_ring_goes_on_once_its_frames_are_too_old(let_pass, cause, server, sink):
     with rbnb.Source("lab", server, max_age="1h") as source, keeping_all("other", server) as other:
         for number in range(60):
             source.flush(frame(number))
@@ -139,7 +154,7 @@ def test_a_full_ring_goes_on_once_its_frames_are_too_old(clocks, cause, server, 
         with pytest.raises(rbnb.StorageFull):
             source.sync()
         assert numbers(sink, "lab") == list(range(60))
-        clocks.tick(2 * 3600 * 10**9)
+        let_pass(2 * HOUR)
         until(lambda: not source.pending and not other.pending)
     assert numbers(sink, "lab") == [60] * 10
 
@@ -148,10 +163,10 @@ def test_a_full_ring_goes_on_once_its_frames_are_too_old(clocks, cause, server, 
     "limit", [{"archive": 20}, {"max_bytes": "3MB"}, {"max_age": "20s"}], ids=str
 )
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_ring_at_its_limit_goes_on_wrapping(clocks, cause, server, sink, limit, restart):
+def test_a_ring_at_its_limit_goes_on_wrapping(let_pass, cause, server, sink, limit, restart):
     def wrap(source, numbers):
         for number in numbers:
-            clocks.tick()
+            let_pass(SECOND)
             source.flush(frame(number))
             source.sync()
 

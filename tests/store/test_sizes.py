@@ -105,7 +105,11 @@ def test_an_import_that_the_default_would_cut_is_refused(cli, server, tmp_path, 
 def test_the_budget_counts_what_wide_frames_take(server, form):
     def held():
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], server._server._hub.rings.cached_bytes
+        servers = [
+            tracemalloc.Filter(True, f"*/rbnb/{part}/*") for part in ("model", "store", "wire")
+        ]
+        traces = tracemalloc.take_snapshot().filter_traces(servers).traces
+        return sum(each.size for each in traces), server._server._hub.rings.cached_bytes
 
     def flush(numbers):
         with rbnb.Source("lab", server) as source, rbnb.Sink(server) as sink:

@@ -27,7 +27,7 @@ class Traps:
         # What the open commit holds.
         self._written: set[str] = set()
         self._resized = False
-        around(Ring, "_rewritten")(self._rewritten)
+        around(Ring, "_merged")(self._merged)
         around(Ring, "_without")(self._without)
         around(Ring, "resized")(self._resize)
         around(Commit, "put_block")(self._put_block)
@@ -55,10 +55,10 @@ class Traps:
             if self._committing:
                 self._reach(Moment.IN_COMMIT)
 
-    def _rewritten(self, method: Hook, ring: Ring, old: Any, *args: Any, **kwargs: Any) -> Any:
-        self._merging = ring.name in RINGS and len(old) > 1
+    def _merged(self, method: Hook, ring: Ring, keep: int, *args: Any, **kwargs: Any) -> Any:
+        self._merging = ring.name in RINGS and len(ring.cache.tail) - keep > 1
         try:
-            return method(ring, old, *args, **kwargs)
+            return method(ring, keep, *args, **kwargs)
         finally:
             self._merging = False
 
