@@ -47,7 +47,7 @@ OWN_NETWORK = (
 SELECTION = (
     "tests/cli/test_windows.py",
     *("tests/client/test_flush.py", "tests/client/test_request.py"),
-    *("tests/client/test_subscribe.py", "tests/client/test_spool.py"),
+    "tests/client/test_subscribe.py",
     *("tests/cli/test_look.py", "tests/cli/test_archive.py", "tests/store/test_map.py"),
     "tests/devices/lines/test_forms.py",
     *("tests/cli/test_import.py", "tests/cli/test_follow.py", "tests/cli/test_export.py"),

@@ -85,6 +85,14 @@ def test_a_push_from_an_open_pipe_stops_cleanly(server, sink):
 
 
 @only_on_windows
+def test_a_spool_keeps_frames_for_the_next_run(server, sink, nowhere, tmp_path):
+    for address, value in ((nowhere, 1), (server.address, 2)):
+        with rbnb.Source("lab", address, spool=tmp_path / "spool", wait=False) as source:
+            source.flush({"temp": value})
+    assert sink.request("lab/temp", **WHOLE)["lab/temp"].values.tolist() == [1, 2]
+
+
+@only_on_windows
 def test_binary_formats_pass_through_stdout_unchanged(server, source, sink, tmp_path):
     samples = np.arange(2**15, dtype=np.int16)  # among whose bytes are line ends and Ctrl-Z
     source.flush({"audio": samples}, rate=8000)
