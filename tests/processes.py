@@ -33,13 +33,24 @@ def need(program):
 
 def terminate(process):
     """Ask it to end: by SIGTERM, or on Windows by Ctrl-Break, since `terminate` kills there."""
-    if not WINDOWS:
+    if WINDOWS:
+        _press(process, signal.CTRL_BREAK_EVENT)
+    else:
         process.terminate()
-        return
-    # A console delivers Ctrl-Break by starting this thread in the process. Wine's console cannot.
+
+
+def interrupt(process):
+    if WINDOWS:
+        _press(process, signal.CTRL_C_EVENT)
+    else:
+        process.send_signal(signal.SIGINT)
+
+
+def _press(process, keys):
+    """A Windows console delivers them by starting this thread in the process. Wine's does not."""
     start, deliver = ctypes.windll.kernel32.CreateRemoteThread, ctypes.windll.kernelbase.CtrlRoutine
-    handle, event = ctypes.c_void_p(process._handle), ctypes.c_void_p(signal.CTRL_BREAK_EVENT)
-    assert start(handle, None, None, deliver, event, 0, None), ctypes.WinError()
+    handle = ctypes.c_void_p(process._handle)
+    assert start(handle, None, None, deliver, ctypes.c_void_p(keys), 0, None), ctypes.WinError()
 
 
 def environment(address):

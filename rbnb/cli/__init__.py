@@ -1,9 +1,11 @@
 """The command `rbnb`. Commands import what they need as they run, so that `--help` is quick."""
 
+import errno
 import io
 import logging
 import os
 import re
+import stat
 import sys
 import warnings
 from typing import NoReturn
@@ -95,6 +97,9 @@ def main() -> NoReturn:
     except rbnb.Error as error:
         _fail(str(error))
     except OSError as error:
+        if _is_broken_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail too
+            sys.exit(1)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except Exception as error:
         if os.environ.get("RBNB_DEBUG"):
@@ -107,6 +112,12 @@ def _arguments() -> list[str]:
     if sys.platform == "win32":  # whose shells leave `~` to the program
         return [*map(os.path.expanduser, sys.argv[1:])]
     return sys.argv[1:]
+
+
+def _is_broken_pipe(error: OSError) -> bool:
+    """click ends quietly when the reader of stdout has left, but Windows calls that EINVAL."""
+    is_einval = (sys.platform, error.errno, error.filename) == ("win32", errno.EINVAL, None)
+    return is_einval and stat.S_ISFIFO(os.fstat(1).st_mode)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -1,11 +1,10 @@
 import json
-import signal
 import subprocess
 
 import numpy as np
 import pytest
 
-from tests.processes import RBNB, environment, until
+from tests.processes import RBNB, environment, interrupt, until
 
 NOON = "2025-03-01T12:00:00Z"
 STAMP = "2025-03-01T12:00:00.000000000Z"
@@ -122,7 +121,7 @@ def test_a_terminal_that_lacks_a_script_gets_escapes(server, source):
 def test_tail_follows_live_until_ctrl_c(tail, lab):
     lab.flush({"temp": 23.0})
     assert tail.stdout.readline().endswith("lab/temp  23.0 °C\n")
-    tail.send_signal(signal.SIGINT)
+    interrupt(tail)
     assert tail.wait(30) == 130
     assert tail.stderr.read().strip() == ""
 

@@ -1,7 +1,6 @@
 """Every call gets one answer, or the reason why it has none."""
 
 import re
-import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +15,7 @@ from rbnb.plugins import tasks
 from rbnb.server.bus import crew
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 from tests.plugins.handlers import Gate, double, echo
-from tests.processes import environment, until
+from tests.processes import environment, interrupt, until
 
 
 def reason_for(call, *arguments, **options):
@@ -232,7 +231,7 @@ with rbnb.Sink() as sink:
     command = [sys.executable, "-c", program]
     with subprocess.Popen(command, env=environment(server.address), **pipes) as caller:
         until(lambda: gate.jobs)
-        caller.send_signal(signal.SIGINT)
+        interrupt(caller)
         until(lambda: gate.jobs[0].cancelled)
         assert caller.communicate("still here\n")[0] == "still here\n"
 
