@@ -130,7 +130,8 @@ def push(
             live = False if is_plain_file(sys.stdin.fileno()) else None
             advice = "; it takes CSV, JSON Lines and name:value pairs with numbers in them"
             if sys.stdin.isatty():
-                tally.tell("reading lines from the terminal, until Ctrl-D; --serial reads a port")
+                end = "Ctrl-Z" if sys.platform == "win32" else "Ctrl-D"
+                tally.tell(f"reading lines from the terminal, until {end}; --serial reads a port")
         timing = (
             Counting(intake, tally, rate, begin, live=live)
             if rate

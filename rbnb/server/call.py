@@ -154,7 +154,7 @@ class Call:
     def _parse(self, data: bytes) -> tuple[Message, Bulk]:
         try:
             return parse(self._request, data)
-        except DecodeError:
+        except (DecodeError, UnicodeDecodeError):  # protobuf in pure Python raises the latter
             raise InvalidArgument(f"the message is not a valid {self._request.__name__}") from None
 
 
