@@ -50,6 +50,7 @@ class Clock:
             self._rule, self._guessing = guess, guess == "order"
         elif module.timing == "auto":
             self._rule = "clock"  # what precedes all input has no cause
+        self._is_plain = not module.taskbus
         self._every = (module.every or Fraction(1)).as_integer_ratio()
         self._count = 0  # of the items that `next` has timed, or the samples that `place` has
         self._frames = 0  # that `place` has timed
@@ -62,6 +63,11 @@ class Clock:
         """Of the input, if an output of one sample for each is to be a run like it."""
         ledger, alike = self._ledger, self._rule == "order" and self._every == (1, 1)
         return ledger.stretches[0].rate if alike and ledger and ledger.has_rate else None
+
+    @property
+    def is_guessing(self) -> bool:
+        """It takes the program to give one output for each input, which no one has promised."""
+        return self._guessing
 
     @property
     def is_behind(self) -> bool:
@@ -91,9 +97,9 @@ class Clock:
             self._give_up("more" if item >= ledger.count else "far fewer")
         return self._latest(ledger)
 
-    def skip(self) -> None:
-        """Pass over an item that could not be stored."""
-        self._count, self._stretch = self._count + 1, None
+    def skip(self, count: int = 1) -> None:
+        """Pass over items that were left out, or could not be stored."""
+        self._count, self._stretch = self._count + count, None
 
     def of_item(self, item: int) -> int | None:
         return self._ledger.time_of(item) if self._ledger else None
@@ -156,8 +162,24 @@ class Clock:
                 "its `rate`" if self._stretch else "`every` or `timing`",
             )
 
+    def disprove(self, why: str) -> None:
+        """The guess was wrong, so some stored times are too. It goes on with `latest`."""
+        self._report.fault(
+            "wrong guesses",
+            f"{self._title} {why}, so its times may be wrong: give `every` or `timing`",
+        )
+        self._rule, self._guessing = "latest", False
+
     def end(self) -> None:
         """The process has had all its input, and has ended well."""
+        ledger = self._ledger
+        if self._guessing and self._is_plain and ledger and not self._stretch:
+            if ledger.count != self._count:
+                self.disprove(
+                    f"is timed as one output for each input, but has {self._count:,}"
+                    f" for {ledger.count:,}"
+                )
+            return
         self.settle()
         if self._own_rate:
             own, fed, slack = self._durations()
@@ -196,7 +218,8 @@ class Clock:
         return ledger.time_of(max(read - 1, 0))
 
     def _give_up(self, how: str) -> None:
-        self._report.warn(
+        tell = self._report.fault if self._guessing and self._is_plain else self._report.warn
+        tell(
             f"timing of {self._title}",
             f"{self._title} has {how} outputs than were expected of its inputs, so its first"
             f" {self._count:,} times may be wrong. It now takes the time of the latest input that"

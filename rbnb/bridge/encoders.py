@@ -38,7 +38,13 @@ class PlainEncoder:
         self._order = BYTE_ORDERS[module.byte_order]
         self._lines = module.lines
         self._timed = bool(module.outputs)
+        self._guesses = module.timing == "auto" and not module.every
         self.first: Payload | None = None  # the type of the first input
+
+    @property
+    def feeds_lines(self) -> bool:
+        dtype = self.first.dtype if self.first else "blob"
+        return dtype == "text" or (self._lines and dtype != "blob")
 
     def patterns(self, channels: Iterable[str]) -> list[str]:
         return list(channels)
@@ -68,6 +74,9 @@ class PlainEncoder:
         else:
             ledger.has_rate = False
             ledger.add(np.asarray(marks).tolist(), portion.ends_from(offset), size)
+        if self._guesses and self.feeds_lines:
+            data, bounds = bytes(portion.data), pairwise([0, *portion.ends_from(0)])
+            ledger.add_lines(data[start:end] for start, end in bounds)
         ledgers[PLAIN] = ledger
 
     def _bytes(self, dtype: str, values: np.ndarray) -> tuple[bytes, Sequence[int]]:

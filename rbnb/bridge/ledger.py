@@ -8,7 +8,7 @@ import math
 import threading
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
@@ -46,6 +46,9 @@ class Ledger:
         # For each entry: its first item, where it ends in the process's stdin, and its time.
         self._firsts, self._ends, self._times = array("q"), array("q"), array("q")
         self._runs: dict[int, tuple[Run, float]] = {}  # by first item, with a sample's bytes
+        # Where items are lines: a hash of each line, and the item that it is or is part of.
+        self._lines, self._line_items = array("q"), array("q")
+        self._forgotten_lines = 0
 
     @property
     def seconds(self) -> Fraction:
@@ -73,6 +76,30 @@ class Ledger:
             self._runs[self._firsts[-1]] = whole, nbytes / run.count
             self.count += run.count
             self.nbytes += nbytes
+
+    def add_lines(self, items: Iterable[bytes]) -> None:
+        """The bytes of the items that were added last, each of which ends with a newline."""
+        texts = [each.decode(errors="backslashreplace").split("\n")[:-1] for each in items]
+        with self._lock:
+            if len(self._lines) > MAX_ENTRIES:
+                self._forgotten_lines += len(self._lines) // 2
+                for column in (self._lines, self._line_items):
+                    del column[: len(column) // 2]
+            for item, lines in enumerate(texts, self.count - len(texts)):
+                for line in lines:
+                    self._lines.append(hash(line.removesuffix("\r")))
+                    self._line_items.append(item)
+
+    def find_line(self, text: str, start: int, stop: int | None = None) -> tuple[int, int] | None:
+        """The number of the first such line in that range of lines, and its item."""
+        with self._lock:
+            first = self._forgotten_lines
+            end = len(self._lines) if stop is None else max(stop - first, 0)
+            try:
+                at = self._lines.index(hash(text), max(start - first, 0), end)
+            except ValueError:
+                return None
+            return first + at, self._line_items[at]
 
     def add_course(self, run: Run) -> None:
         """Note only how time goes on in the input."""

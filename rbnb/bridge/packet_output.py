@@ -83,6 +83,9 @@ class PacketOutput:
             return Debt.SURE
         return Debt.LIKELY if any(clock.is_behind for clock in clocks) else Debt.NONE
 
+    def pause(self) -> None:
+        """Packets are stored as they come, so none waits for this."""
+
     def idle(self) -> None:
         for stream in self._streams.values():
             stream.clock.settle()

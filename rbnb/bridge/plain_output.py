@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from rbnb.bridge.clocks import Account, Clock
+from rbnb.bridge.copies import Copies, Line
 from rbnb.bridge.graph import BYTE_ORDERS, Module
+from rbnb.bridge.ledger import PLAIN
 from rbnb.bridge.payloads import Payload
 from rbnb.bridge.report import Report
 from rbnb.bridge.writer import Writer
@@ -31,6 +33,7 @@ class PlainOutput:
         account: Account,
         report: Report,
         first_input: Callable[[], Payload | None],
+        is_bounded: Callable[[], bool],
     ) -> None:
         (output,) = module.outputs
         assert output.channel
@@ -39,6 +42,8 @@ class PlainOutput:
         self._account = account
         self._report = report
         self._first_input = first_input
+        self._is_bounded = is_bounded
+        self._copies: Copies | None = None  # while each line of output has been one of input
         self._outlet = writer.outlet(output.channel)
         self._outlet.gap = self._outlet.last_frame >= 0
         self._payload = output.payload
@@ -51,18 +56,25 @@ class PlainOutput:
         """Returns whether it held samples."""
         clock = self._clock = self._clock or self._begin()
         clock.renew()
-        if self._payload.dtype == "text":
-            for line in self._lines(data):
-                self._put_line(line, clock)
-        elif self._module.lines and self._payload.dtype != "blob":
-            self._put_lines_of_numbers(self._lines(data), clock)
+        if self._copies:
+            self._match(self._copies, self._lines(data), clock)
+        elif self._writes_lines:
+            self._put_lines(self._lines(data), clock)
         else:
             self._put_raw(data, clock)
-        clock.judge(self._held)
+        if not self._copies:
+            clock.judge(self._held)
         return True
 
+    def pause(self) -> None:
+        """It has written nothing for a moment."""
+        if self._copies and self._clock:
+            self._put_copies(self._copies.overdue(is_live=not self._is_bounded()), self._clock)
+
     def idle(self) -> None:
-        if self._clock and not self._clock.rate:  # programs for sound hold a block back
+        if self._copies:
+            self._copies.settle()
+        elif self._clock and not self._clock.rate:  # programs for sound hold a block back
             self._clock.settle(self._held)
 
     def end(self, *, cut_short: bool) -> None:
@@ -70,13 +82,22 @@ class PlainOutput:
             return
         if self._line:
             self.take(b"\n")
+        if self._copies:
+            self._put_copies(self._copies.conclude(), self._clock)
         self._put_raw(b"", self._clock, last=True)
         if self._rest:
             size = self._payload.sample.itemsize
             why = f"its output ends after {len(self._rest)} of a sample's {size} bytes"
             self._writer.keep_unfit(self._outlet.channel, bytes(self._rest), why)
-        if not cut_short:
+        if self._copies and not cut_short:
+            self._copies.settle()
+        elif not cut_short:
             self._clock.end()
+
+    @property
+    def _writes_lines(self) -> bool:
+        dtype = self._payload.dtype
+        return dtype == "text" or (self._module.lines and dtype != "blob")
 
     @property
     def _held(self) -> int:
@@ -101,7 +122,44 @@ class PlainOutput:
         else:
             in_order = "blob" not in (payload.dtype, given and given.dtype)
         title, rule = self._outlet.channel, "order" if in_order else "latest"
-        return Clock(module, self._account, self._report, title, 0, rule)
+        clock = Clock(module, self._account, self._report, title, 0, rule)
+        if clock.is_guessing and fed_lines and self._writes_lines and not payload.rate:
+            self._copies = Copies(self._account.ledgers[PLAIN], self._doubt_copies)
+        return clock
+
+    def _doubt_copies(self) -> None:
+        self._report.warn(
+            "equal lines",
+            f"{self._outlet.channel} has only some of several equal lines of its input, and gives"
+            " them the times of the first; `every` or `timing` gives another rule",
+        )
+
+    def _match(self, copies: Copies, texts: list[str], clock: Clock) -> None:
+        self._put_copies(copies.take(texts), clock)
+        if not copies.is_over:
+            self.pause()
+            return
+        self._copies = None
+        if copies.picks:
+            clock.disprove("lacks some lines of its input, and has others that are not from there")
+
+    def _put_copies(self, lines: list[Line], clock: Clock) -> None:
+        texts = list[str]()
+        for text, left_out in lines:
+            if left_out:
+                self._put_lines(texts, clock)
+                self._put_raw(b"", clock, last=True)  # samples that wait for a full frame
+                clock.skip(left_out)
+                texts = []
+            texts.append(text)
+        self._put_lines(texts, clock)
+
+    def _put_lines(self, lines: list[str], clock: Clock) -> None:
+        if self._payload.dtype == "text":
+            for line in lines:
+                self._put_line(line, clock)
+        else:
+            self._put_lines_of_numbers(lines, clock)
 
     def _lines(self, data: bytes) -> list[str]:
         *lines, self._line = (self._line + data).split(b"\n")

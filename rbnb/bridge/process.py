@@ -149,7 +149,9 @@ class Process:
                 record = partial(self._record, recording.STDOUT) if self._recorder else None
                 self._output = PacketOutput(*shared, parts.on_command, record)
             else:
-                self._output = PlainOutput(*shared, lambda: parts.encoder.first)
+                self._output = PlainOutput(
+                    *shared, lambda: parts.encoder.first, parts.bounded.is_set
+                )
             self._readers.append(parts.spawn(partial(self._read_output, stdout, self._output)))
 
     def _new_feeder(self, pipe: pipes.Pipe) -> Feeder:
@@ -220,6 +222,8 @@ class Process:
         with closing(pipes.contents(file, self._over, note_reading)) as contents:
             for data in contents:
                 if not data:
+                    with self._watchdog.storing():
+                        output.pause()
                     if self.quiet_for > STALL_SECONDS:
                         output.idle()
                     continue

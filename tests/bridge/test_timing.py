@@ -73,7 +73,59 @@ def test_lines_answer_lines(bridge, source, sink):
 
 def test_a_guess_that_proves_wrong_is_owned_up_to(bridge, source):
     fill(source, "x", "abc")
-    assert "has 1 for 3, so its times may be wrong" in bridge(FILTER, "grep", "c").err
+    result = bridge(FILTER, "grep", "-n", "c")
+    assert result.status == 1 and "has 1 for 3, so its times may be wrong" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "lines", "times"),
+    [
+        (["grep", "[bc]"], "bcb", [2, 3, 5]),
+        (["grep", "a"], "aaa", [0, 1, 4]),
+        (["tr", "abcd", "bcde"], "bbcdbce", [0, 1, 2, 3, 4, 5, 6]),  # at first they look picked
+    ],
+)
+def test_lines_that_are_picked_keep_their_times(bridge, source, sink, command, lines, times):
+    fill(source, "x", "aabcabd")
+    assert bridge(FILTER, *command) == (0, "", "")
+    assert (values(sink, "out/y"), seconds(sink, "out/y")) == (list(lines), times)
+
+
+def test_one_of_several_equal_lines_takes_the_time_of_the_first(bridge, source, sink):
+    fill(source, "x", "aabba")
+    result = bridge(FILTER, "uniq")
+    assert result.status == 0 and "only some of several equal lines" in result.err
+    assert seconds(sink, "out/y") == [0, 2, 4]
+
+
+def test_the_lines_of_one_text_share_its_time(bridge, source, sink):
+    fill(source, "x", ["a\nb", "c", "d\ne"])
+    assert bridge(FILTER, "grep", "-v", "d") == (0, "", "")
+    assert (values(sink, "out/y"), seconds(sink, "out/y")) == (list("abce"), [0, 0, 1, 2])
+
+
+def test_a_program_that_picks_lines_and_then_adds_one_has_failed(start, source, sink):
+    fill(source, "x", "ab")
+    process = start(f"bridge {FILTER} --follow", "sed", "-u", "/a/d; s/c/x/")
+    until(lambda: sink.channels("out/y") and values(sink, "out/y") == ["b"])
+    source.flush({"x": "c"}, time=T0 + 9)
+    until(lambda: values(sink, "out/y") == ["b", "x"])
+    process.terminate()
+    assert b"has others that are not from there" in process.communicate()[1]
+    assert (process.returncode, seconds(sink, "out/y")) == (1, [1, 9])
+
+
+@pytest.mark.parametrize(
+    ("code", "numbers", "times"),
+    [
+        ("$1 % 10 > 7", [8, 9, 18, 19, 28, 29], [0.8, 0.9, 1.8, 1.9, 100.8, 100.9]),
+        ("{ print $1 + 1 }", [*range(1, 31)], [n / 10 + 98 * (n >= 20) for n in range(30)]),
+    ],
+)
+def test_numbers_that_are_picked_keep_their_times(bridge, broken_run, sink, code, numbers, times):
+    assert bridge(f"{FILTER} --lines --frame-size 4", "awk", code) == (0, "", "")
+    assert values(sink, "out/y") == numbers
+    assert seconds(sink, "out/y") == pytest.approx(times)
 
 
 def test_a_summary_takes_the_latest_time_or_the_clock(bridge, broken_run, sink):
@@ -162,12 +214,13 @@ def test_a_heading_waits_for_the_first_input(start, source, sink):
     assert seconds(sink, "out/y") == [0, 1]
 
 
-def test_a_live_filter_that_has_left_one_out_says_so_when_it_is_stopped(start, source, sink):
+def test_a_live_filter_that_leaves_one_out_keeps_the_times(start, source, sink):
     fill(source, "x", "abc")
     process = start(f"bridge {FILTER} --follow", "grep", "--line-buffered", "-v", "b")
     until(lambda: sink.channels("out/y") and values(sink, "out/y") == ["a", "c"])
     process.terminate()
-    assert b"has 2 for 3, so its times may be wrong" in process.communicate()[1]
+    assert b"may be wrong" not in process.communicate()[1]
+    assert seconds(sink, "out/y") == [0, 2]
 
 
 def test_samples_that_wait_for_a_full_frame_keep_their_times(bridge, source, sink):
