@@ -76,7 +76,9 @@ def mqtt(
     if not find_spec("paho"):
         raise MissingExtra("`rbnb mqtt`", "mqtt")
     from rbnb.devices.mqtt.broker import checked_filters, to_broker
+    from rbnb.devices.mqtt.claim import claimed
     from rbnb.devices.mqtt.inbox import DROPPED
+    from rbnb.devices.mqtt.receipts import Receipts
     from rbnb.devices.mqtt.recording import Recorder
     from rbnb.devices.readings.intake import LOST, Intake
     from rbnb.devices.readings.tally import Tally
@@ -91,7 +93,10 @@ def mqtt(
         channels = feeding.channels_of(writer.name, server) if asks else None
         intake = Intake(writer, channels, tally, stopped)
         newest = _newest(writer.name, server) if asks and not is_behind else None
-        Recorder(intake, tally, topics, newest, time_field, zone).run(broker, stopped)
+        next_frame = None if newest is None else _next_frame(writer.name, server)
+        receipts = Receipts(intake, next_frame, is_current=spool is None or newest is not None)
+        with claimed(broker):
+            Recorder(intake, tally, topics, newest, receipts, time_field, zone).run(broker, stopped)
     except BaseException:
         with suppress(rbnb.Error):  # the broker still has what is queued here
             writer.close(timeout=0.5)
@@ -100,6 +105,12 @@ def mqtt(
     tally.sum_up(feeding.stored(intake, "message"))
     if tally.counts[DROPPED] or tally.counts[LOST]:
         sys.exit(1)
+
+
+def _next_frame(source: str, server: Endpoint) -> int | None:
+    with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
+        return next((each.frames.stop for each in sink.sources(source)), None)
+    return None
 
 
 def _newest(source: str, server: Endpoint) -> dict[str, Any] | None:

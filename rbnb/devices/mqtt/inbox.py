@@ -31,6 +31,7 @@ class Message:
     arrival: int
     retained: bool
     subscriptions: frozenset[int]
+    redelivered: bool = False  # the broker has sent it before, to this run or an earlier one
     repeat: bool = False  # it is on its way to the ring already
 
     @property
@@ -60,6 +61,7 @@ class Inbox:
             self._now(),
             given.retain,
             frozenset(getattr(given.properties, "SubscriptionIdentifier", ())),
+            bool(given.dup),
         )
         with self._changed:
             if link is not self._link and not link.resumed:

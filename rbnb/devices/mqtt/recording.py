@@ -17,6 +17,7 @@ from rbnb.devices.mqtt.broker import Broker
 from rbnb.devices.mqtt.connection import Connection, Link
 from rbnb.devices.mqtt.inbox import DROPPED, Inbox, Message
 from rbnb.devices.mqtt.lookout import Lookout
+from rbnb.devices.mqtt.receipts import Receipts
 from rbnb.devices.mqtt.retained import Retention, Verdict, digest_of
 from rbnb.devices.readings.fields import (
     Fields,
@@ -65,6 +66,7 @@ class Recorder:
         tally: Tally,
         filters: Sequence[str],
         newest: Mapping[str, Any] | None,
+        receipts: Receipts,
         time_field: str | None = None,
         zone: tzinfo | None = None,
     ) -> None:
@@ -73,6 +75,7 @@ class Recorder:
         self._tally = tally
         self._filters = filters
         self._newest = newest
+        self._receipts = receipts
         self._new_stamps = partial(Stamps, tally, time_field, zone, lenient=True)
         self._topics: dict[str, _Topic] = {}
         self._changed: dict[str, Link] = {}  # the topics to ask about, and their last links
@@ -93,8 +96,10 @@ class Recorder:
                 if ending := stopped() or connection.failure is not None:
                     inbox.close()
                 if batch := inbox.take(0 if ending else LOOK_SECONDS):
+                    self._receipts.expect(batch)
                     for message in batch:
                         self.store(message)
+                        self._receipts.write()
                     self._sync(stopped)
                     inbox.acknowledge(batch)
                 elif ending:
@@ -137,7 +142,11 @@ class Recorder:
             if topic.retention.is_unsure:
                 self._changed[message.topic] = message.link
         if verdict is Verdict.DOUBTFUL:
-            self._set_aside(topic, message)
+            why = f"the retained message of {message.topic} may be an old one"
+            self._set_aside(topic, message, why)
+        elif verdict is Verdict.NEW and fields and self._receipts.may_be_stored(message, fields):
+            why = f"the last run may have stored this message of {message.topic} already"
+            self._set_aside(topic, message, why)
         elif verdict is Verdict.NEW and fields:
             self._intake.store(fields, message.arrival, time)
         elif verdict is Verdict.NEW:
@@ -178,8 +187,7 @@ class Recorder:
         )
         return Verdict.DOUBTFUL if is_blind and verdict is Verdict.NEW else verdict
 
-    def _set_aside(self, topic: _Topic, message: Message) -> None:
-        why = f"the retained message of {message.topic} may be an old one"
+    def _set_aside(self, topic: _Topic, message: Message, why: str) -> None:
         self._intake.keep_unfit(
             topic.name, to_text(message.payload) or message.payload, message.arrival, why
         )

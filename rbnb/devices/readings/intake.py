@@ -55,6 +55,7 @@ class Intake:
         self.source = source
         self.stored = 0  # readings of which a value reached its own channel
         self.written: set[str] = set()  # those channels
+        self.flushed = 0  # frames
         self._infos = {each.name.partition("/")[2]: each for each in channels or ()}
         self.room = Room(None if channels is None else self._infos)
         self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
@@ -224,7 +225,9 @@ class Intake:
         """Waits for room until told to stop. Raises `Unreadable` if this frame is refused."""
         while True:
             try:
-                return self.source.flush(frame, timeout=LOOK_SECONDS, **timing)
+                self.source.flush(frame, timeout=LOOK_SECONDS, **timing)
+                self.flushed += 1
+                return
             except rbnb.Timeout:
                 if self._stopped():
                     raise

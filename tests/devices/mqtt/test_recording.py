@@ -114,8 +114,80 @@ def test_no_message_is_lost_if_server_and_command_are_killed(
     assert before == [*range(len(before))] and len(before) >= acknowledged
     with record(broker, "--client-id", "logger"):
         until(lambda: broker.acknowledged >= 810)
-    # Only what was stored and not acknowledged comes twice.
-    assert stored(sink)["n"] == [*before, *range(acknowledged, 810)]
+    after = stored(sink)
+    aside = [*map(int, after.get("n/unfit", []))]
+    assert after["n"] == [*range(810)] and aside == before[acknowledged:]
+
+
+@pytest.mark.parametrize("can_list", [True, False])
+def test_what_was_stored_and_not_acknowledged_is_no_second_reading(
+    broker, record, sink, monkeypatch, can_list
+):
+    """The broker and the ring are left as by a kill just before the acknowledgements."""
+    if not can_list:
+        monkeypatch.setattr("rbnb.cli.feeding.channels_of", lambda *_: None)
+        monkeypatch.setattr("rbnb.cli.mqtt._newest", lambda *_: None)
+    with monkeypatch.context() as patch, record(broker):
+        patch.setattr(inbox.Inbox, "acknowledge", lambda *_: None)
+        broker.publish(("door", "open"), ("door", "shut"))
+        until(lambda: stored(sink) == {"door": ["open", "shut"]})
+    broker.publish(("door", "shut"))
+    with record(broker) as said:
+        until(lambda: broker.acknowledged == 3)
+    assert stored(sink) == {"door": ["open", "shut", "shut"], "door/unfit": ["open", "shut"]}
+    assert heard(said, "may have stored this message of door")
+
+
+def test_a_run_that_dies_within_a_batch_leaves_each_reading_once(broker, record, sink, monkeypatch):
+    store, take = recording.Recorder.store, inbox.Inbox.take
+
+    def take_all_four(self, timeout):
+        until(lambda: len(self.waiting) == 4)
+        return take(self, timeout)
+
+    def store_two(self, message):
+        if message.packet > 2:
+            until(lambda: stored(sink) == {"pulse": [1, 1]})
+            raise MemoryError
+        store(self, message)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(inbox.Inbox, "take", take_all_four)
+        patch.setattr(recording.Recorder, "store", store_two)
+        with pytest.raises(MemoryError), record(broker):
+            broker.publish(*[("pulse", "1")] * 4)
+    with record(broker):
+        until(lambda: broker.acknowledged == 4)
+    assert stored(sink) == {"pulse": [1] * 4, "pulse/unfit": ["1"] * 2}
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_redelivery_that_was_never_stored_is_a_reading_though_its_value_repeats(
+    broker, record, server, sink, tmp_path
+):
+    arguments = ["mqtt", "--broker", broker.address, "--topic", "#", "--source", "lab"]
+    with Running(tmp_path, server.address, *arguments) as killed:
+        killed.wait_for("subscribed to")
+        broker.publish(*[("pulse", "1")] * 3)
+        until(lambda: broker.acknowledged == 3)
+        server.stop()
+        broker.publish(*[("pulse", "1")] * 3)
+        until(lambda: broker.log.count("Sending PUBLISH to") == 6)
+    server.start()
+    with record(broker):
+        until(lambda: broker.acknowledged == 6)
+    assert broker.log.count("(d1, q1") == 3 and stored(sink) == {"pulse": [1] * 6}
+
+
+def test_a_second_command_may_not_share_a_session(broker, record, sink, tmp_path):
+    words = ["mqtt", "--broker", f"localhost:{broker.port}", "--topic", "#", "--source", "lab"]
+    with record(broker) as said, rbnb.Server(tmp_path / "other", listen="127.0.0.1:0") as other:
+        with Running(tmp_path, other.address, *words) as second:
+            second.wait_for("give this one a --client-id of its own")
+            assert second.process.wait(30) == 1
+        broker.publish(*numbers(0, 3))
+        until(lambda: broker.acknowledged == 3)
+    assert stored(sink) == {"n": [0, 1, 2]} and not heard(said, "lost the broker")
 
 
 def test_a_burst_waits_here_and_not_in_the_short_queue_of_the_broker(
