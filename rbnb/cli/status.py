@@ -84,7 +84,7 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
 
 
 def _full(found: pb.Status) -> str:
-    if not found.room_bytes:
+    if not (found.room_bytes and found.default_max_bytes):  # an older server makes no forecast
         return ""
     if found.HasField("full_in"):
         return f", which is full in {_span(found.full_in)} at these rates"

@@ -76,12 +76,12 @@ def appending(
     return Entry(head | _clock_fields(now), block, channels)
 
 
-def resizing(wish: Wish, now: int) -> Entry:
-    return Entry({"kind": "resize", "wish": wish.given(), "now": now})
+def resizing(wish: Wish, now: ClockReading) -> Entry:
+    return Entry({"kind": "resize", "wish": wish.given(), **_clock_fields(now)})
 
 
-def clearing(now: int) -> Entry:
-    return Entry({"kind": "clear", "now": now})
+def clearing(now: ClockReading) -> Entry:
+    return Entry({"kind": "clear", **_clock_fields(now)})
 
 
 def aging(now: ClockReading) -> Entry:
@@ -135,6 +135,8 @@ def _fence(entry: Entry, name: str, rings: Rings) -> Error | None:
     if entry.kind == "open":
         expected = WriterState.decode(state).session in map(head["claim"].get, ("after", "session"))
         return None if expected else busy(name, "another server")
-    if existing(rings, name).clock.last.wall > head["now"] + _LATE:
+    newest, called = existing(rings, name).clock.last, _clock_of(head)
+    same_boot = newest.boot == called.boot
+    if (newest.steady - called.steady if same_boot else newest.wall - called.wall) > _LATE:
         return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
     return None

@@ -10,7 +10,6 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from time import time_ns
 from typing import Any, TypeVar
 
 from rbnb.cluster import entries
@@ -25,9 +24,10 @@ from rbnb.model.names import is_servers_own
 from rbnb.server.leases import Claim
 from rbnb.server.link_config import ClusterConfig
 from rbnb.server.tasks import until_all
-from rbnb.store.changes import bytes_on_disk, existing
+from rbnb.store.changes import bytes_on_disk, existing, wrapping_of
 from rbnb.store.identity import OF_CLUSTER, read_id, write_id
 from rbnb.store.ring import Ring
+from rbnb.store.space import Wrapping
 from rbnb.store.store import Store
 from rbnb.store.view import View
 from rbnb.store.workers import Workers
@@ -184,7 +184,9 @@ class ClusterStore(Store):
                     added = {*dict(channels), *(block.places if block else ())}
                     added = added.difference(ring.catalog.channels, [SHARED_UNFIT])
                     self.budget.check_channels(len(added), self.rings)
-                    self._check_room(ring, size, wraps=bool(block and ring.wraps(block)))
+                    self._check_room(
+                        ring, size, wrapping=wrapping_of(ring, block) if block else None
+                    )
                 with self._on_its_way(name, size):
                     return await self._write_entry(name, entry)
             except StorageFull as refusal:
@@ -206,14 +208,14 @@ class ClusterStore(Store):
             self.changes.check_memory(ring, limits, self.rings, 2)
             if limits.archive and not ring.archived:
                 self._check_disk(ring.cache.footprint)
-            return await self._write_entry(name, entries.resizing(wish, time_ns()))
+            return await self._write_entry(name, entries.resizing(wish, read_clocks()))
 
         return self._promise(work())
 
     def clear(self, name: str) -> Future[Ring | None]:
         if is_servers_own(name):
             return super().clear(name)
-        return self._promise(self._write_entry(name, entries.clearing(time_ns())))
+        return self._promise(self._write_entry(name, entries.clearing(read_clocks())))
 
     def delete(self, name: str, end: int = 0) -> Future[Ring | None]:
         """`end` is the ring's, so that a server whose copy lags can tell its sinks their loss."""
@@ -302,11 +304,11 @@ class ClusterStore(Store):
             if left := self._unapplied.pop(name, 0) - nbytes:
                 self._unapplied[name] = left
 
-    def _check_room(self, ring: Ring, nbytes: int, *, wraps: bool) -> None:
+    def _check_room(self, ring: Ring, nbytes: int, *, wrapping: Wrapping | None) -> None:
         """Before the log has it: a copy that cannot take an entry cannot take those after it."""
         try:
             if ring.archived:
-                self._check_disk(nbytes, wraps=wraps)
+                self._check_disk(nbytes, wrapping)
             else:
                 footprint = ring.footprint + self._unapplied.get(ring.name, 0) + nbytes * 3 // 2
                 self.budget.check_memory(ring.name, footprint + 4096, self.rings)
@@ -315,8 +317,8 @@ class ClusterStore(Store):
                 self.spawn(self._write_entry(ring.name, entries.aging(read_clocks())))
             raise
 
-    def _check_disk(self, nbytes: int, *, wraps: bool = False) -> None:
+    def _check_disk(self, nbytes: int, wrapping: Wrapping | None = None) -> None:
         usage = self.space.usage()
         needed = 2 * (nbytes + sum(self._unapplied.values())) + _SPARE_BYTES
-        if usage.room < needed and not (wraps and usage.can_wrap):
+        if usage.room < needed and not self.space.lets_wrap(wrapping, usage):
             raise StorageFull(f"the archive takes no more frames, since {usage.limit}")

@@ -1,16 +1,44 @@
-"""The server's wall clock: when it is set, and what speaks against it."""
+"""The server's wall clock: when it is set, and what speaks against it.
+
+A step may be a mistake. So after one, and for as long as the clock is behind a time that it has
+shown before, it is in doubt. The doubt ends when the clock comes back, when a time service sets it,
+or when it has lasted a week. The archive keeps all this across restarts.
+"""
 
 import json
 import logging
+from typing import NamedTuple
 
 from rbnb.model.clocks import RELEASED, TOLERANCE, ServerClock, rough_duration
 from rbnb.model.times import DAY
 from rbnb.store import keys
+from rbnb.store.ageing import MAX_UNCONFIRMED
 from rbnb.store.store import Store
 from rbnb.system.clocks import ClockReading, read_clocks
 
-# A clock that has run this long behind the latest time seen is taken for a corrected one.
 BELIEVED_AFTER = 7 * DAY
+
+
+class _Evidence(NamedTuple):
+    read: ClockReading
+    latest: int = 0  # the latest time that the clock has shown, leaving out steps that are in doubt
+    stepped: int = 0  # the sum of those steps
+    doubted: int = 0  # for how long the server has run with the clock in doubt
+
+    def advanced(self, now: ClockReading) -> "_Evidence":
+        before, latest, stepped, doubted = self
+        if now.boot == before.boot:
+            step, doubted = now.step_since(before), doubted + now.steady - before.steady
+        else:  # a long downtime that no time service confirms may be a step too
+            downtime, stepped = now.wall - before.wall, 0
+            step = downtime if downtime > MAX_UNCONFIRMED and not now.synchronised else 0
+        # A step away from a clock that was never set is no mistake.
+        stepped = stepped + step if now.wall - step >= RELEASED else 0
+        if step or (abs(stepped) < TOLERANCE and now.wall >= latest - TOLERANCE):
+            doubted = 0
+        if (now.synchronised and before.synchronised is False) or doubted > BELIEVED_AFTER:
+            return _Evidence(now, now.wall)
+        return _Evidence(now, max(latest, now.wall - max(stepped, 0)), stepped, doubted)
 
 
 class ClockWatch:
@@ -19,45 +47,41 @@ class ClockWatch:
     def __init__(self, store: Store, log: logging.Logger) -> None:
         self._log = log
         self._log_ring = store.rings.get("_log")  # as the server found it
-        self._last = read_clocks()
-        self._stepped = 0  # the sum of the steps since the clock was last known to be right
-        self._latest = _latest_time_seen(store)
-        self._reached = self._last.steady  # when the clock was last level with that
+        self._evidence = _kept_evidence(store) or _Evidence(read_clocks())
+
+    @property
+    def doubted(self) -> int:
+        """For how long the clock has been in doubt, as of the last reading."""
+        return self._evidence.doubted
 
     def read(self) -> ServerClock:
-        before, now = self._last, read_clocks()
-        self._last = now
-        if step := now.step_since(before):
+        before, now = self._evidence.read, read_clocks()
+        if now.boot == before.boot and (step := now.step_since(before)):
             way = "forward" if step > 0 else "back"
             self._log.warning("the clock was set %s by %s", way, rough_duration(abs(step)))
-            self._stepped = self._stepped + step if now.wall - step >= RELEASED else 0
-        if now.wall >= self._latest - TOLERANCE:
-            self._reached = now.steady
-        is_newly_kept = now.synchronised and before.synchronised is False
-        if is_newly_kept or now.steady - self._reached > BELIEVED_AFTER:
-            self._stepped, self._latest = 0, now.wall
-        # A step forward may be a mistake, and then must not count against the corrected clock.
-        self._latest = max(self._latest, now.wall - max(self._stepped, 0))
-        return ServerClock(now.wall, self._latest, now.synchronised is False, self._stepped)
+        self._evidence = evidence = self._evidence.advanced(now)
+        return ServerClock(now.wall, evidence.latest, now.synchronised is False, evidence.stepped)
 
     def records(self) -> dict[bytes, bytes]:
         """What the archive is to keep of it for the next start."""
-        return {keys.CLOCK: json.dumps({"latest": self._latest, "read": self._last}).encode()}
+        return {keys.CLOCK: json.dumps(self._evidence._asdict()).encode()}
 
     def age_of(self, time: int) -> int:
         """How long ago the clock showed a time before the server started, less any steps."""
-        if (ring := self._log_ring) is None:
-            return max(read_clocks().wall - time, 0)
-        return ring.age(ring.clock.arrival_at(time), read_clocks())
+        now, ring = read_clocks(), self._log_ring
+        if time < RELEASED <= now.wall:  # the clock was unset, so nobody knows
+            return 0
+        return ring.age(ring.clock.arrival_at(time), now) if ring else max(now.wall - time, 0)
 
 
-def _latest_time_seen(store: Store) -> int:
-    """As it was last kept, and then counted on to the archive's last frame."""
+def _kept_evidence(store: Store) -> _Evidence | None:
+    """It is kept with the lines of the log, so frames may have arrived since."""
     with store.snapshot() as snapshot:
         record = dict(snapshot.kept(keys.CLOCK)).get(keys.CLOCK)
     if not record:
-        return 0
-    kept = json.loads(record)
-    then, frames = ClockReading(*kept["read"]), (ring.clock.last for ring in store.rings.values())
-    since = max((each.steady - then.steady for each in frames if each.boot == then.boot), default=0)
-    return int(kept["latest"]) + max(since, 0)
+        return None
+    fields = json.loads(record)
+    kept = _Evidence(ClockReading(*fields.pop("read")), **fields)
+    arrivals = (ring.clock.last for ring in store.rings.values())
+    readings = [kept.read, *(each for each in arrivals if each.boot == kept.read.boot)]
+    return kept.advanced(max(readings, key=lambda reading: reading.steady))

@@ -14,7 +14,7 @@ from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.errors import Error
 from rbnb.model.layout import Layout
 from rbnb.model.limits import Wish
-from rbnb.model.times import DAY, MIN_TIME
+from rbnb.model.times import DAY, HOUR, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.server.hub import Hub
 from rbnb.server.journal import Journal
@@ -26,6 +26,7 @@ OWN_SOURCES = ("_log", "_metrics", "_jobs")
 _LOG = Wish(cache=100, archive=100_000, max_bytes=16 << 20)
 # In memory, so that an idle server never wakes its disk.
 _METRICS = Wish(cache=3600, archive=0)
+_GRACE = HOUR
 _TEXT = SampleType("text")
 
 
@@ -81,9 +82,10 @@ class Recorder:
     async def _redate(self) -> None:
         """Move back what a wrong clock has dated ahead, since no new line could be earlier."""
         clock, store = self._hub.clock.read(), self._hub.store
-        if clock.time < RELEASED:
+        # If it may be the clock that is wrong now, it gets some time to come back, and a small
+        # lead is left for it to catch up with.
+        if clock.time < RELEASED or (clock.is_unset and self._hub.clock.doubted < _GRACE):
             return
-        # If it may be the clock that is wrong now, a short while is better waited out.
         tolerance = DAY if clock.is_unset else TOLERANCE
         for name in OWN_SOURCES:
             times = store.rings[name].catalog.last_times() if name in store.rings else {}

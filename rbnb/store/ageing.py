@@ -15,7 +15,7 @@ from rbnb.store.stored import MILLISECOND
 from rbnb.system.clocks import ClockReading
 
 # A downtime that nothing confirms is believed up to this part of `max_age`, and up to a week.
-_UNCONFIRMED_PARTS, _MAX_UNCONFIRMED = 10, 7 * DAY
+_UNCONFIRMED_PARTS, MAX_UNCONFIRMED = 10, 7 * DAY
 _MAX_JUMPS = 32
 
 
@@ -37,13 +37,15 @@ class RingClock(NamedTuple):
     def advanced(self, now: ClockReading, max_age: int) -> "RingClock":
         """With a frame that arrives now."""
         last, lead, jumps = self.last, self.lead, self.jumps
+        if not now.boot:  # the wall clock alone is known, and it counts only as it goes forward
+            now = ClockReading.of_wall(max(now.wall, last.wall))
         passed = now.wall - last.wall
         if not self.arrival:
             step = 0
         elif now.boot == last.boot:
             step = now.step_since(last)
         else:
-            doubtful = passed > min(max_age // _UNCONFIRMED_PARTS, _MAX_UNCONFIRMED)
+            doubtful = passed > min(max_age // _UNCONFIRMED_PARTS, MAX_UNCONFIRMED)
             confirmed = now.synchronised and last.synchronised
             step = passed if passed < 0 or (doubtful and not confirmed) else 0
         if step and (lead := lead - step) < 0:

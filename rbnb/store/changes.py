@@ -13,7 +13,7 @@ from rbnb.store.budget import Budget
 from rbnb.store.commit import Commit, Prepared
 from rbnb.store.ring import SEAL_BYTES, Ring
 from rbnb.store.rings import Rings
-from rbnb.store.space import Space
+from rbnb.store.space import Space, Wrapping
 from rbnb.store.workers import Workers
 from rbnb.system.clocks import ClockReading
 
@@ -71,10 +71,8 @@ class Changes:
             if ring.writer != expected:
                 raise SourceBusy(f"source {name!r} was taken over by another writer")
             if ring.archived and (block or channels):
-                size, each = bytes_on_disk(block, len(channels)), 0
-                if block and ring.wraps(block):
-                    each = size // block.count + min(ring.seal_bytes, ring.sample_bytes)
-                self._space.claim(size, wrapping_block=each)
+                wrapping = wrapping_of(ring, block) if block else None
+                self._space.claim(bytes_on_disk(block, len(channels)), wrapping)
             if block and prepared:
                 commit.expect(block, prepared)
             return ring.appended(block, channels, writer, now, commit)
@@ -114,6 +112,15 @@ class Changes:
 def bytes_on_disk(block: Block | None, channel_count: int) -> int:
     size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
     return size + size // 16 + _CHANNEL_OVERHEAD * channel_count  # a sixteenth for its summaries
+
+
+def wrapping_of(ring: Ring, block: Block) -> Wrapping | None:
+    """None unless the ring is at a limit with this block."""
+    if not ring.wraps(block):
+        return None
+    size = ring.sample_bytes + ring.sealed_time_bytes
+    frame = min(bytes_on_disk(block, 0) // block.count, size)
+    return Wrapping(ring.id, size, frame + min(ring.seal_bytes, size))
 
 
 def existing(rings: Rings, name: str) -> Ring:

@@ -58,7 +58,9 @@ class Commit:
     def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
         block, expected = stored.block, self._expected
-        ready = expected[1].result() if expected and expected[0].tracks is block.tracks else None
+        ready = None
+        if expected and expected[0].tracks[0].timing is block.tracks[0].timing:  # it is not merged
+            ready = expected[1].result()
         packed = record.Packed(stored, ready.body if ready else record.Body(block))
         for key, part in parts.cut(ring.number, stored.first, packed.sections(), self._part_bytes):
             self.put(key, part)

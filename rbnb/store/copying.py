@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -123,14 +124,24 @@ def _copy(folder: Path, scratch: Path) -> None:
 def _watch(child: subprocess.Popen[bytes], folder: Path, scratch: Path) -> None:
     """Wait for the copy, but give up before it costs the server its room."""
     start, allowed = (folder / DATA).stat().st_size, shutil.disk_usage(folder).free // 2
-    written, moved = 0, time.monotonic()
+    moved = time.monotonic()
+
+    def note_progress() -> None:
+        nonlocal moved
+        written = 0
+        while child.returncode is None:
+            with suppress(OSError):
+                if (size := (scratch / DATA).stat().st_size) > written:
+                    written, moved = size, time.monotonic()
+            time.sleep(_LOOK_SECONDS)
+
+    # In a thread, since a look at a target that has stalled may never return.
+    threading.Thread(target=note_progress, daemon=True).start()
     while True:
         with suppress(subprocess.TimeoutExpired):
             child.wait(_LOOK_SECONDS)
             return
         growth = (folder / DATA).stat().st_size - start
-        if (size := sum(each.stat().st_size for each in scratch.iterdir())) > written:
-            written, moved = size, time.monotonic()
         stalled = time.monotonic() > moved + STALL_SECONDS
         if growth > allowed or (growth and stalled):
             raise StorageFull(

@@ -27,6 +27,8 @@ _RELEASE_STEP = 128 << 10
 # What a commit rewrites besides its block, and how much is written between two measurements.
 _OVERHEAD = 32 << 10
 _MAX_CREDIT = 16 << 20
+# With this much room, the disk is no longer full.
+_AMPLE_BYTES = 1 << 20
 # A reader that has made the file grow by this much is worth a person's attention.
 _NOTABLE_GROWTH = 64 << 20
 
@@ -37,11 +39,19 @@ class Usage(NamedTuple):
     free: int  # on its disk
     room: int  # for more frames
     limit: str  # what ends that room
-    can_wrap: bool  # whether the margin is still there
+    can_wrap: bool  # False if a stated limit is well passed, or freed pages stay unused
+
+
+class Wrapping(NamedTuple):
+    """A ring that is at a limit."""
+
+    ring_id: str
+    ring_bytes: int
+    block_bytes: int  # about the size of each of its blocks
 
 
 class Space:
-    """The first three methods are for any thread, and the rest for the writer's."""
+    """The first four methods are for any thread, and the rest for the writer's."""
 
     def __init__(self, archive: Archive, max_disk: int) -> None:
         self._archive = archive
@@ -52,6 +62,7 @@ class Space:
         self._failed = 0  # what the last commit that failed had claimed
         self._scattered = 0  # free in the file, but in pieces too small for that
         self._turnover = 0  # the most room that a wrapping ring has needed
+        self._sizes_when_full: dict[str, int] = {}  # of the rings that wrap, by their ids
         # The oldest reader in another process, and the file's size when it was first seen.
         self._oldest_reader: tuple[Reader, int] | None = None
         self.is_wrapping = False  # whether the open commit has frames for a ring that wraps
@@ -64,6 +75,17 @@ class Space:
         usage = self.usage()
         free = usage.free + usage.file - usage.used
         return default_max_bytes(min(free, self._max_disk, self._archive.capacity))
+
+    def lets_wrap(self, wrapping: Wrapping | None, usage: Usage) -> bool:
+        """Whether a ring may have frames for which there is no room.
+
+        It may unless it has grown since room ran out, as one does whose frames are larger or come
+        faster than those that it drops.
+        """
+        if not (wrapping and usage.can_wrap):
+            return False
+        then = self._sizes_when_full.setdefault(wrapping.ring_id, wrapping.ring_bytes)
+        return wrapping.ring_bytes <= then + _BLOCKS_IN_TURN * wrapping.block_bytes
 
     def problems(self) -> list[str]:
         reader, growth = self._stalled_reader()
@@ -94,28 +116,29 @@ class Space:
             " lie in too small pieces: free some of the disk, clear a ring, or compact the archive"
         )
 
-    def claim(self, nbytes: int, *, wrapping_block: int = 0) -> None:
-        """Refuse data of this size unless it fits.
-
-        If it is for a ring that wraps, `wrapping_block` is the size of that ring's blocks.
-        """
-        if wrapping_block:
+    def claim(self, nbytes: int, wrapping: Wrapping | None = None) -> None:
+        """Refuse data of this size unless it fits, or is for a ring that wraps."""
+        if wrapping:
             self.is_wrapping = True
-            self._turnover = max(self._turnover, _BLOCKS_IN_TURN * wrapping_block)
+            self._turnover = max(self._turnover, _BLOCKS_IN_TURN * wrapping.block_bytes)
         nbytes += _OVERHEAD
         if nbytes > self._credit:
             self.watch_readers()
             usage = self._usage(0)
-            if usage.room or not wrapping_block:  # or it would take back what was just released
+            if usage.room or not wrapping:  # or it would take back what was just released
                 self.top_up()
+            if usage.room > _AMPLE_BYTES + 4 * nbytes:
+                self._sizes_when_full = {}
             self._credit = min(usage.room - self._uncommitted, max(nbytes, _MAX_CREDIT))
-            if nbytes > self._credit and not (wrapping_block and usage.can_wrap):
+            if nbytes > self._credit and not self.lets_wrap(wrapping, usage):
                 raise _refusal(usage.limit)
         self._credit -= nbytes
         self._uncommitted += nbytes
 
     def settle(self, *, failed: bool) -> None:
         """A commit has ended."""
+        if self._oldest_reader:
+            self.watch_readers()
         claimed, self._uncommitted, self.is_wrapping = self._uncommitted, 0, False
         if failed:
             self._credit, self._failed = 0, claimed

@@ -376,7 +376,7 @@ class Store:
                 commit.put(keys.VERSION, FORMAT_VERSION)
                 commit.finish()
             commit.abort()
-        self._publish(self.rings, set(), self._archive.last_commit)
+            self._publish(self.rings, set(), self._archive.last_commit)
 
     def _make_room(self, error: Exception, reserve: float) -> bool:
         """After a commit has failed. Returns whether it is worth trying again."""

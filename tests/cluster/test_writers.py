@@ -15,6 +15,7 @@ from rbnb.cluster.members import Members
 from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim
+from rbnb.system.clocks import ClockReading
 from rbnb.wire.choice import Choice
 from tests.cluster.test_copies import log_of
 from tests.conftest import Restartable
@@ -111,8 +112,8 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
         source.flush({"x": 0}, time=0)
         source.sync()
         late += [
-            entries.clearing(0).encode(),
-            entries.resizing(Wish(archive=1), 100 * SECOND).encode(),
+            entries.clearing(ClockReading.of_wall(0)).encode(),
+            entries.resizing(Wish(archive=1), ClockReading.of_wall(100 * SECOND)).encode(),
             entries.opening(Wish(), Claim("new", after="long gone", closed=False), 1).encode(),
         ]
         for data in late:

@@ -167,6 +167,26 @@ def test_a_boot_in_1970_leaves_no_window_out(server, jobs, clock):
     assert spans(jobs, 2) == ["2030-01-01T00 2030-01-01T01", "2030-01-01T01 2030-01-01T02"]
 
 
+def test_a_reboot_into_next_year_runs_no_job_ahead(server, jobs, clock):
+    seen = hourly(server, clock, "2030-01-01T00:10Z")
+    server.stop()
+    clock.step("2031-01-01T00:20Z", boot="second", steady=0)
+    server.start()
+    seen()
+    assert jobs.list() == []
+    clock.step("2030-01-01T01:20Z")
+    assert spans(jobs, 1) == ["2030-01-01T00 2030-01-01T01"]
+
+
+def test_jobs_that_were_due_before_a_step_keep_their_own_windows(server, jobs, clock):
+    hourly(server, clock, "2030-01-01T00:10Z")
+    server.stop()
+    clock.set("2030-01-01T02:10Z")
+    clock.step("2030-01-01T02:15Z")
+    server.start()
+    assert spans(jobs, 2) == ["2030-01-01T00 2030-01-01T01", "2030-01-01T01 2030-01-01T02"]
+
+
 def test_after_a_step_back_it_goes_on_by_the_new_time(server, jobs, clock):
     seen = hourly(server, clock, "2031-01-01T00:10Z")
     clock.step("2030-01-01T00:10Z")

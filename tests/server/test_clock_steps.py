@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.admin import get_status
+from rbnb.client.admin import clear_ring, get_status
+from rbnb.cluster import entries
 from rbnb.server import clock as server_clock
 from rbnb.server import recorder
 from rbnb.store import copies, keys
@@ -162,7 +163,7 @@ def test_the_log_comes_back_with_the_clock(server, sink, clocks, small_blocks, l
     assert check_archive(server.data).problems == []
 
 
-@pytest.mark.parametrize("error", [DAY - T0, -HOUR])
+@pytest.mark.parametrize("error", [DAY - T0, -HOUR, -10 * DAY])
 def test_a_clock_that_falls_behind_leaves_the_log_its_dates(server, sink, clocks, error):
     write(server, [0])
     before = until(lambda: "closed" in log_of(sink)[-1][1] and log_of(sink))
@@ -170,6 +171,53 @@ def test_a_clock_that_falls_behind_leaves_the_log_its_dates(server, sink, clocks
     until(lambda: "the clock was set back" in log_of(sink)[-1][1])
     server.restart()
     assert log_of(sink)[: len(before)] == before
+
+
+@pytest.mark.parametrize("reboot", [False, True])
+def test_a_run_with_the_clock_ahead_leaves_no_trace_in_the_next(server, sink, clocks, reboot):
+    clocks.server_synchronised = False
+    for error in (YEAR, 0):
+        server.stop()
+        clocks.server_error = error
+        if reboot:
+            clocks.tick(MINUTE)
+            clocks.reboot_server()
+        server.start()
+    until(lambda: log_of(sink)[-1][0] == clocks.now)
+    assert get_status(server).latest_arrival == clocks.now
+
+
+def test_the_log_follows_a_clock_that_stays_far_behind(server, sink, clocks):
+    clocks.server_error = -YEAR
+    get_status(server)
+    clocks.tick(HOUR)
+    until(lambda: log_of(sink)[-1][0] == clocks.now - YEAR)
+
+
+@pytest.mark.parametrize("server", ["cluster"], indirect=True)
+def test_a_cluster_log_from_the_first_release_means_what_it_did(server, sink, clocks, monkeypatch):
+    """Such a log has the wall clock alone, and the server that reads it has no copy yet."""
+    with monkeypatch.context() as patch:
+        patch.setattr(entries, "_clock_fields", lambda now: {"now": now.wall})
+        for clocks.server_error, numbers in ((YEAR, [0]), (0, [1])):
+            arrive(server, clocks, S, numbers)
+        with pytest.raises(rbnb.Unavailable, match="check the clocks"):
+            clear_ring(server, "lab")
+    arrive(server, clocks, DAY, [2])
+    assert values(sink) == [0, 1, 2]
+    arrive(server, clocks, 30 * DAY + S, [3])
+    assert values(sink) == [3]
+
+
+@pytest.mark.parametrize("server", ["cluster"], indirect=True)
+def test_a_cluster_clears_a_ring_whose_last_frame_came_while_the_clock_was_ahead(
+    server, sink, clocks
+):
+    clocks.server_error = YEAR
+    write(server, [0])
+    clocks.server_error = 0
+    clear_ring(server, "lab")
+    assert values(sink) == []
 
 
 @pytest.mark.parametrize("error", [YEAR, 2 * MINUTE])

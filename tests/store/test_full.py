@@ -184,6 +184,29 @@ def test_a_ring_at_its_limit_goes_on_wrapping(let_pass, cause, server, sink, lim
     assert numbers(sink, "lab") == [*range(130 - held, 130)]
 
 
+@pytest.mark.parametrize("limit", [{"archive": 200}, {"max_age": "1h"}], ids=str)
+def test_a_ring_at_its_limit_that_grows_leaves_room_for_those_that_wrap(
+    let_pass, server, sink, limit
+):
+    with rbnb.Source("lab", server, archive=3) as lab:
+        for number in range(5):
+            lab.flush(frame(number))
+        with rbnb.Source("growing", server, **limit) as growing:
+            for _ in range(2):
+                for _ in range(150):
+                    growing.flush({"small": 0})
+                growing.sync()
+                let_pass(2 * HOUR)
+            fill(growing)
+            assert shutil.disk_usage(server.data).free > 0
+            for number in range(5, 50):
+                lab.flush(frame(number))
+                lab.sync()
+            clear_ring(server, "growing")
+            until(lambda: not growing.pending)
+    assert numbers(sink, "lab") == [47, 48, 49]
+
+
 def test_rings_with_no_size_leave_a_small_disk_room(server, sink):
     for name in "ab":
         with rbnb.Source(name, server) as source:

@@ -10,7 +10,7 @@ import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, preview_resize, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import Wish
-from rbnb.store import keys
+from rbnb.store import commit, keys
 from tests.clocks import HOUR, T0
 from tests.store.archives import LAB, records, values, write
 
@@ -144,3 +144,13 @@ def test_all_caches_stay_within_the_budget():
                     assert server._hub.rings.cached_bytes <= 10**6
         window = sink.request("*/x", last=math.inf)
         assert [series.values[:, 0].tolist() for series in window.values()] == [[*range(20)]] * 8
+
+
+def test_a_large_block_is_summarized_once(server, monkeypatch):
+    summarized, summarize = [], commit.summarize
+    monkeypatch.setattr(commit, "summarize", lambda block: summarized.append(1) or summarize(block))
+    with rbnb.Source("lab", server) as source:
+        for _ in range(5):
+            source.flush({"x": np.zeros(50_000), "y": np.zeros(50_000)})
+            source.sync()
+    assert len(summarized) == 5

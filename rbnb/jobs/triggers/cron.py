@@ -13,6 +13,7 @@ from rbnb.jobs.windows import more_ring_ids
 from rbnb.model.clocks import RELEASED, TOLERANCE
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND, format_time
+from rbnb.store.ageing import MAX_UNCONFIRMED
 from rbnb.system.clocks import ClockReading, read_clocks
 
 # After a downtime with more moments than this, one job has all the rest in its window.
@@ -50,7 +51,7 @@ class CronTrigger(Trigger):
         while True:
             self._note_rings()
             await self.room()
-            self._follow_clock(now := read_clocks())
+            now = self._follow_clock(read_clocks())
             last, skip_at = self._last, self.places[_PLACE].get("skip_at")
             moment = next(self._cron.after(last))
             if (wait := max(moment - now.wall, (skip_at or 0) - now.steady)) > 0:
@@ -68,26 +69,37 @@ class CronTrigger(Trigger):
         self._note_rings()
         super().close()
 
-    def _follow_clock(self, now: ClockReading) -> None:
-        """Begin a new span if the clock has been set, or may have been in a reboot."""
+    def _follow_clock(self, now: ClockReading) -> ClockReading:
+        """Begin a new span if the clock has been set, or may have been in a reboot.
+
+        Returns the reading to go by.
+        """
         place, last = self.places[_PLACE], self._last
         began = ClockReading(*place.get("clock", ClockReading.of_wall(0)))
-        step = now.step_since(began) if began.boot == now.boot else 0
-        if began.boot == now.boot and abs(step) <= TOLERANCE:
-            return
+        moment, skip_at = next(self._cron.after(last)), place.get("skip_at")
+        if began.boot == now.boot:
+            if abs(step := now.step_since(began)) <= TOLERANCE:
+                return now
+            if step > 0 and moment <= now.wall - step and skip_at is None:
+                return now._replace(wall=now.wall - step)  # first the jobs that were due before it
+        else:
+            # A long downtime counts as a step, unless a time service says that it has passed.
+            is_long = now.wall - moment > MAX_UNCONFIRMED
+            is_confirmed = now.synchronised and last >= RELEASED
+            step = now.wall - last if is_long and not is_confirmed else 0
         spans = [*place.get("spans", []), [min(began.wall, last), last]][-_MAX_SPANS:]
-        start, skip_at, is_skipping = last, None, place.get("skip_at") is not None
-        if step > 0 or last > now.wall + TOLERANCE:
-            start = self._start_after_step(spans, now.wall)
-        if start == last and step > 0:
-            skip_at = now.steady + next(self._cron.after(last)) - (now.wall - step)
-        elif start == last and not step and (is_skipping or last < RELEASED <= now.wall):
-            skip_at = 0
-        elif start != last:
+        start = (
+            self._start_after_step(spans, now.wall) if step or last > now.wall + TOLERANCE else last
+        )
+        if start != last:
             self.hub.log.warning(
                 "the clock has been set, so %s goes on from %s", self, format_time(start)
             )
+        # After a step forward to a time that it has not seen, the job comes when it would have.
+        is_skipping = start == last and step > 0
+        skip_at = now.steady + moment - (now.wall - step) if is_skipping else None
         self._update(last=start, clock=now, spans=spans, skip_at=skip_at)
+        return now
 
     def _start_after_step(self, spans: list[list[int]], now: int) -> int:
         """The end of the last span before now. Time that is within a span is done again."""
