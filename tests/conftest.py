@@ -10,7 +10,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rbnb
-from rbnb.store import ring
+from rbnb.model.limits import DEFAULT_MAX_BYTES
+from rbnb.store import ring, space
 from rbnb.wire import transport
 from tests.processes import need
 from tools import nats_nodes
@@ -170,6 +171,12 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(ring, "SEAL_BYTES", 200)
     monkeypatch.setattr(ring, "SEAL_BYTES_PER_CHANNEL", 0)
     monkeypatch.setattr(ring, "MAX_TAIL_BLOCKS", 3)
+
+
+@pytest.fixture
+def large_disk(monkeypatch):
+    """A ring with no size gets 4 GiB, however much of this machine's disk is free."""
+    monkeypatch.setattr(space, "default_max_bytes", lambda free: DEFAULT_MAX_BYTES)
 
 
 @pytest.fixture

@@ -158,7 +158,7 @@ class Ring(NamedTuple):
             for stored in ring.cache:
                 disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
             ring = ring._replace(summaries=MemoryRecords())
-        return ring._trimmed(disk)._replace(has_wrapped=False)
+        return ring._trimmed(disk)._replace(has_wrapped=self.has_wrapped and limits == self.limits)
 
     def first_kept(self, limits: Limits, outlines: Iterable[Outline]) -> int:
         """The first frame that these limits would leave, given the outlines of all its blocks."""

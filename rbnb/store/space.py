@@ -79,13 +79,13 @@ class Space:
     def lets_wrap(self, wrapping: Wrapping | None, usage: Usage) -> bool:
         """Whether a ring may have frames for which there is no room.
 
-        It may unless it has grown since room ran out, as one does whose frames are larger or come
-        faster than those that it drops.
+        It may unless it has grown by a block since room ran out. A ring at a limit grows if its
+        new frames are larger, or come faster, than those that it drops.
         """
         if not (wrapping and usage.can_wrap):
             return False
         then = self._sizes_when_full.setdefault(wrapping.ring_id, wrapping.ring_bytes)
-        return wrapping.ring_bytes <= then + _BLOCKS_IN_TURN * wrapping.block_bytes
+        return wrapping.ring_bytes <= then + wrapping.block_bytes
 
     def problems(self) -> list[str]:
         reader, growth = self._stalled_reader()
@@ -129,7 +129,9 @@ class Space:
                 self.top_up()
             if usage.room > _AMPLE_BYTES + 4 * nbytes:
                 self._sizes_when_full = {}
-            self._credit = min(usage.room - self._uncommitted, max(nbytes, _MAX_CREDIT))
+            # The file can grow faster than the claims, so the nearer the end, the sooner it looks.
+            credit = max(nbytes, min(usage.room // 4, _MAX_CREDIT))
+            self._credit = min(usage.room - self._uncommitted, credit)
             if nbytes > self._credit and not self.lets_wrap(wrapping, usage):
                 raise _refusal(usage.limit)
         self._credit -= nbytes

@@ -4,7 +4,6 @@ import subprocess
 import numpy as np
 import pytest
 
-from rbnb.model.limits import format_size
 from tests.processes import RBNB, environment, interrupt, until
 
 NOON = "2025-03-01T12:00:00Z"
@@ -55,8 +54,8 @@ def test_ls_takes_patterns_and_names_of_sources(cli, lab, pattern, names):
     assert [each["name"] for each in json.loads(cli("ls", pattern, "--json").out)] == names
 
 
-def test_ls_shows_rings(cli, lab, sink):
-    assert f"  {format_size(sink.sources()[0].max_bytes)}  " in cli("ls", "--sources").lines[1]
+def test_ls_shows_rings(large_disk, cli, lab):
+    assert "  4 GiB  " in cli("ls", "--sources").lines[1]
     [ring] = json.loads(cli("ls", "--sources", "--json").out)
     assert (ring["name"], ring["frames"], ring["oldest"]) == ("lab", 3, NOON)
 

@@ -4,7 +4,7 @@ import rbnb
 
 
 @pytest.fixture(autouse=True)
-def five_frames(server):
+def five_frames(server, large_disk):
     with rbnb.Source("lab", server) as source:
         for number in range(5):
             source.flush({"n": number}, time=number)

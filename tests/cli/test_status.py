@@ -6,7 +6,7 @@ import pytest
 
 import rbnb
 from rbnb.server import following
-from rbnb.store import forecast, space
+from rbnb.store import forecast
 from tests.processes import until
 
 
@@ -45,12 +45,11 @@ def test_rings_disk_and_rates(status, server, source):
     ],
     ids=str,
 )
-def test_how_much_time_a_ring_will_hold(cli, status, server, monkeypatch, sizes, holds, shown):
-    monkeypatch.setattr(space, "default_max_bytes", lambda free: 4 << 30)
+def test_how_much_time_a_ring_will_hold(cli, status, server, large_disk, sizes, holds, shown):
     with rbnb.Source("lab", server, **sizes) as source:
         for number in range(200):
             source.flush({"x": 1.0}, time=1000 + number / 100)
-    assert status()["rings"][-1]["holds"] == pytest.approx(holds, rel=1e-3)
+    assert status()["rings"][-1]["holds"] == (holds and pytest.approx(holds, rel=1e-3))
     assert any(line.startswith("lab") and f"  {shown}  " in line for line in cli("status").lines)
 
 
@@ -69,7 +68,7 @@ def test_when_the_disk_will_be_full(clocks, cli, monkeypatch, archive, fills):
                 source.sync()
         found = json.loads(ask("--json"))
         seconds = found["room_bytes"] / 1000 if fills else None
-        assert found["full_in"] == pytest.approx(seconds, rel=0.01)
+        assert found["full_in"] == (seconds and pytest.approx(seconds, rel=0.01))
         assert ("which is full in 27 h" if fills else "which does not fill") in ask()
         clocks.tick(3600 * 10**9)
         assert json.loads(ask("--json"))["full_in"] is None

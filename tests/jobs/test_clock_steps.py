@@ -32,7 +32,7 @@ def test_a_job_from_a_clock_that_was_ahead_does_not_wait_for_that_time(
     clocks, server, jobs, puppet
 ):
     clocks.server_error = clocks.source_error = YEAR
-    server.trigger(on="sample", watch="lab/x", after="1min")
+    server.trigger(on="sample", watch="lab/x", after="1min", patience=0)
     push(server, [0], 1)
     until(jobs.list)
     clocks.server_error = 0

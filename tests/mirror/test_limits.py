@@ -31,7 +31,7 @@ def limits(server, name="lab"):
     ],
     ids=str,
 )
-def test_a_copy_takes_the_origins_limits(server, home, mirror, sizes):
+def test_a_copy_takes_the_origins_limits(large_disk, server, home, mirror, sizes):
     write(server, [0], **sizes)
     mirror()
     write(server, [0], "later", **sizes)

@@ -46,6 +46,7 @@ CALLS = {
     "ListSources": ("read", pb.ListSourcesRequest(patterns=["lab/**"])),
     "ListChannels": ("read", pb.ListChannelsRequest(patterns=["lab/**"])),
     "ResizeRing": ("admin", pb.ResizeRingRequest(source="lab", limits=pb.Limits(archive=1))),
+    "PreviewResize": ("admin", pb.ResizeRingRequest(source="lab", limits=pb.Limits(archive=1))),
     "ClearRing": ("admin", pb.ClearRingRequest(source="lab")),
     "DeleteRing": ("admin", pb.DeleteRingRequest(source="lab")),
     "GetStatus": ("read", pb.StatusRequest()),
@@ -96,7 +97,7 @@ def attempt(channel, rpc, header):
 def is_untouched(server):
     with sink_of(server, "root") as sink:
         (info,) = sink.sources("lab")
-    return (info.frames, info.archive, info.writer) == (range(2), 1_000_000, None)
+    return (info.frames, info.archive, info.writer) == (range(2), "all", None)
 
 
 def test_every_rpc_has_a_rule_and_a_case_here():
@@ -139,7 +140,13 @@ def test_a_call_with_its_right_is_served(channel, rpc, as_admin):
         assert code == Code.PERMISSION_DENIED
     else:
         assert code == Code.OK
-        assert b"lab" in reply or rpc in ("Write", "DeleteRing", "Serve", "ListServices")
+        assert b"lab" in reply or rpc in (
+            "Write",
+            "PreviewResize",
+            "DeleteRing",
+            "Serve",
+            "ListServices",
+        )
 
 
 def test_reflection_needs_a_token_and_the_health_check_none(channel):

@@ -76,7 +76,7 @@ BAD_APPENDS = {
     "need 4 bytes, got 2": append(2, column(data=b"12")),
     "need 524288 bytes": append(2, frame_count=2**18, timing=run(count=2**18)),
     "can have 262,144 frames": append(2, frame_count=2**32 - 1, timing=run(count=2**32 - 1)),
-    "10,000 channels, not 10,001": append(2, column(channels=map(str, range(10_001)))),
+    "10,000 channels, not 10,002": append(2, column(channels=map(str, range(10_002)))),
     "longer than 255 bytes": append(2, column(channels=["x" * 10**6])),
     "the limit is 4,096": describe(name="x", description="x" * 5000),
     "has a frame with no sample": append(2, frame_count=2**18, frames=packed("I", 0, 1)),

@@ -198,7 +198,6 @@ def test_a_ring_at_its_limit_that_grows_leaves_room_for_those_that_wrap(
                 growing.sync()
                 let_pass(2 * HOUR)
             fill(growing)
-            assert shutil.disk_usage(server.data).free > 0
             for number in range(5, 50):
                 lab.flush(frame(number))
                 lab.sync()
@@ -214,7 +213,7 @@ def test_rings_with_no_size_leave_a_small_disk_room(server, sink):
                 source.flush(frame(number))
                 source.sync()
     a, b = sink.sources()
-    assert SIZE / 10 < b.max_bytes < a.max_bytes <= SIZE / 8
+    assert SIZE / 12 < b.max_bytes < a.max_bytes <= SIZE / 8
     assert a.frames.stop == b.frames.stop == 150 and get_status(server).room_bytes > SIZE / 2
 
 

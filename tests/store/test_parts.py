@@ -70,9 +70,8 @@ def test_parts_go_with_their_block(server):
 
 
 @pytest.mark.parametrize("sizes", [[], [3], [4], [5], [1, 0, 3, 9, 2, 1], [4, 4], [2, 2, 2, 2, 0]])
-def test_all_parts_but_the_last_are_full(monkeypatch, sizes):
-    monkeypatch.setattr(parts, "PART_BYTES", 4)
+def test_all_parts_but_the_last_are_full(sizes):
     sections = [bytes([size]) * size for size in sizes]
     whole = b"".join(sections)
     expected = [whole[at : at + 4] for at in range(0, len(whole), 4)]
-    assert [bytes(part) for _, part in parts.cut(LAB, 0, sections)] == expected
+    assert [bytes(part) for _, part in parts.cut(LAB, 0, sections, 4)] == expected
