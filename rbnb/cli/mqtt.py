@@ -94,7 +94,7 @@ def mqtt(
         intake = Intake(writer, channels, tally, stopped)
         newest = _newest(writer.name, server) if asks and not is_behind else None
         next_frame = None if newest is None else _next_frame(writer.name, server)
-        receipts = Receipts(intake, next_frame, is_current=spool is None or newest is not None)
+        receipts = Receipts(intake, next_frame, is_current=newest is not None)
         with claimed(broker):
             Recorder(intake, tally, topics, newest, receipts, time_field, zone).run(broker, stopped)
     except BaseException:

@@ -18,6 +18,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from rbnb.devices.mqtt.broker import Broker
 from rbnb.devices.readings.tally import Tally
@@ -42,9 +43,7 @@ class Link:
     over: threading.Event = field(default_factory=threading.Event)
     accepted: bool = False
     resumed: bool = False  # the broker still had the session
-    is_first: bool = False  # no earlier link of this run has subscribed
-    began: float = field(default_factory=monotonic)
-    live: int = 0  # how many of its messages so far were no retained copies
+    unknown_past: bool = False  # earlier runs had the session, and their readings cannot be read
     refusal: ReasonCode | None = None
     reason: str = ""  # why it ended
     filters: dict[int, str] = field(default_factory=dict)  # by packet id, until granted
@@ -57,12 +56,16 @@ class Connection:
         filters: Sequence[str],
         tally: Tally,
         receive: Callable[[Link, paho.MQTTMessage], None],
+        *,
+        knows_ring: bool,
     ) -> None:
+        """`knows_ring` says that retained messages can be compared with the ring's values."""
         self.failure: Error | None = None
         self._broker = broker
         self._filters = filters
         self._tally = tally
         self._receive = receive
+        self._unknown_past = False if knows_ring else None  # the first link then decides
         self._protocol = paho.MQTTv5
         self._ever_subscribed = False
         self._link: Link | None = None
@@ -116,7 +119,7 @@ class Connection:
             reconnect_on_failure=False,
             manual_ack=True,
         )
-        client.user_data_set(link := Link(client, is_first=not self._ever_subscribed))
+        client.user_data_set(link := Link(client))
         if broker.user is not None:
             client.username_pw_set(broker.user, broker.password)
         if broker.tls:
@@ -166,6 +169,9 @@ class Connection:
         link.answered.set()
         if reason.is_failure:
             return
+        if self._unknown_past is None:
+            self._unknown_past = link.resumed
+        link.unknown_past = self._unknown_past
         if self._ever_subscribed and not link.resumed:
             self._tally.count(
                 "sessions lost",
@@ -177,7 +183,9 @@ class Connection:
                 asked = _properties(PacketTypes.SUBSCRIBE)
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
-                _, packet = client.subscribe(each, qos=1, properties=asked)
+                # With 1, retained messages come only for a filter that is new to the session.
+                options = SubscribeOptions(qos=1, retainHandling=int(link.unknown_past))
+                _, packet = client.subscribe(each, options=options, properties=asked)
             else:
                 _, packet = client.subscribe(each, qos=1)
             link.filters[packet or 0] = each

@@ -39,9 +39,9 @@ class Receipts:
         """
         self._intake = intake
         self._next_frame = next_frame
-        notes = intake.attribute(_ATTRIBUTE) or _notes_at_opening(intake.source)
+        notes = intake.attribute(_ATTRIBUTE)
         self._channel = next(iter(notes), None)
-        self._others = [*notes][1:]  # from runs that began without the server
+        self._others = [*notes][1:]  # from runs that could not read the ring
         text = " ".join(map(str, notes.values()))
         self._ids = deque[int](maxlen=_MAX_IDS)
         for first, last in _RANGE.findall(text):
@@ -94,13 +94,6 @@ class Receipts:
         # A blank text may have made no frame.
         self._frames_left -= any(not isinstance(v, str) or v.strip() for v in fields.values())
         return self._frames_left >= 0
-
-
-def _notes_at_opening(source: rbnb.Source) -> dict[str, object]:
-    """A token that only writes cannot list channels, but its source is told of them."""
-    channels = source._builder.channels
-    notes = {name: channels.get(name).attributes.get(_ATTRIBUTE) for name in [*channels.slots]}
-    return {name: note for name, note in notes.items() if note}
 
 
 def _spelled(ids: Iterable[int]) -> str:

@@ -1,11 +1,8 @@
 """Messages as readings. Each is acknowledged only after the ring has it, or the spool."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import tzinfo
 from functools import partial
-from itertools import islice
 from time import monotonic, sleep
 from typing import Any
 
@@ -14,9 +11,8 @@ from paho.mqtt.client import topic_matches_sub
 
 import rbnb
 from rbnb.devices.mqtt.broker import Broker
-from rbnb.devices.mqtt.connection import Connection, Link
+from rbnb.devices.mqtt.connection import Connection
 from rbnb.devices.mqtt.inbox import DROPPED, Inbox, Message
-from rbnb.devices.mqtt.lookout import Lookout
 from rbnb.devices.mqtt.receipts import Receipts
 from rbnb.devices.mqtt.retained import Retention, Verdict, digest_of
 from rbnb.devices.readings.fields import (
@@ -24,39 +20,26 @@ from rbnb.devices.readings.fields import (
     Unreadable,
     json_fields,
     legal_name,
-    spelled,
     to_text,
     to_value,
 )
-from rbnb.devices.readings.intake import LOOK_SECONDS, Intake
+from rbnb.devices.readings.intake import LOOK_SECONDS, Intake, unfit_place
 from rbnb.devices.readings.stamps import Stamps
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.channel import MAX_CHANNELS
 
 GOODBYE_SECONDS = 3.0
 
-# The least time between two questions on a topic that has a retained message, and on any other.
-ASK_SECONDS = 1.0, 60.0
-
 _MAX_JSON_BYTES = 4 << 20
-_TOPICS_PER_QUESTION = 100
-# By then, a new link is taken to have brought its retained messages.
-_SETTLING_SECONDS = 10.0
-_LAST_QUESTIONS_SECONDS = 1.0
-# Tells the next run of an outdated retained message, by the digests of its topic and payload.
-_OUTDATED = "mqtt_outdated"
 
 
 class _Topic:
-    def __init__(self, topic: str, wanted: bool, stamps: Stamps, retention: Retention) -> None:
-        self.key = digest_of(topic.encode())
+    def __init__(self, topic: str, wanted: bool, stamps: Stamps) -> None:
         self.name = legal_name(topic)
         self.wanted = wanted
         self.stamps = stamps
-        self.retention = retention
+        self.retention = Retention()
         self.subscriptions = frozenset[int]()  # that have brought its last live message
-        self.channel: str | None = None  # one that it has written to
-        self.asked = -math.inf  # when the lookout last asked about it
 
 
 class Recorder:
@@ -78,18 +61,12 @@ class Recorder:
         self._receipts = receipts
         self._new_stamps = partial(Stamps, tally, time_field, zone, lenient=True)
         self._topics: dict[str, _Topic] = {}
-        self._changed: dict[str, Link] = {}  # the topics to ask about, and their last links
-        # By the topic's key: the channel that has the attribute, and the payload's digest.
-        self._outdated = {
-            key: (channel, digest)
-            for channel, text in intake.attribute(_OUTDATED).items()
-            for key, _, digest in [str(text).partition(":")]
-        }
 
     def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
         inbox = Inbox(self._intake.now, self._tally)
-        connection = Connection(broker, self._filters, self._tally, inbox.put)
-        lookout = Lookout(broker)
+        connection = Connection(
+            broker, self._filters, self._tally, inbox.put, knows_ring=self._newest is not None
+        )
         batch: list[Message] = []
         try:
             while True:
@@ -104,10 +81,7 @@ class Recorder:
                     inbox.acknowledge(batch)
                 elif ending:
                     break
-                self._consult(lookout)
-            self._consult_last(lookout)
         finally:
-            lookout.close()
             inbox.close()
             for message in (*batch, *inbox.waiting):
                 if message.packet is None:
@@ -118,7 +92,6 @@ class Recorder:
 
     def store(self, message: Message) -> None:
         topic, digest = self._topic(message), digest_of(message.payload)
-        message.link.live += not message.retained
         if message.repeat:
             return
         if not topic.wanted:
@@ -134,13 +107,7 @@ class Recorder:
         time = topic.stamps.take(fields, self._intake.date_of(message.arrival), f"{topic.name}/")
         if not fields:  # the time is all that it says
             fields, time = given, None
-        verdict = Verdict.NEW
-        if message.retained:
-            verdict = self._judge(topic, message, digest, fields, time)
-        else:
-            topic.retention.note_live(digest)
-            if topic.retention.is_unsure:
-                self._changed[message.topic] = message.link
+        verdict = self._judge(topic, message, digest, fields, time)
         if verdict is Verdict.DOUBTFUL:
             why = f"the retained message of {message.topic} may be an old one"
             self._set_aside(topic, message, why)
@@ -151,23 +118,18 @@ class Recorder:
             self._intake.store(fields, message.arrival, time)
         elif verdict is Verdict.NEW:
             self._tally.count("messages with no value", f"{message.topic} sent no value")
-        topic.channel = topic.channel or next(filter(self._intake.dtypes.get, fields), None)
-        if message.retained:
-            self._remember(topic)
 
     def _topic(self, message: Message) -> _Topic:
         name = message.topic
         if not (topic := self._topics.pop(name, None)):
             if len(self._topics) >= 2 * MAX_CHANNELS:
-                del self._topics[oldest := next(iter(self._topics))]
-                self._changed.pop(oldest, None)
+                del self._topics[next(iter(self._topics))]
             wanted = any(topic_matches_sub(_unshared(each), name) for each in self._filters)
-            _, outdated = self._outdated.get(digest_of(name.encode()), ("", None))
-            topic = _Topic(name, wanted, self._new_stamps(), Retention(message.link, outdated))
+            topic = _Topic(name, wanted, self._new_stamps())
         self._topics[name] = topic
         return topic
 
-    def _is_copy(self, topic: _Topic, message: Message, digest: str) -> bool:
+    def _is_copy(self, topic: _Topic, message: Message, digest: bytes) -> bool:
         """A broker may send a live message once for each filter that matches, but not twice."""
         ids, before = message.subscriptions, topic.subscriptions
         is_copy = bool(digest == topic.retention.last and ids and before and not ids & before)
@@ -175,69 +137,28 @@ class Recorder:
         return is_copy
 
     def _judge(
-        self, topic: _Topic, message: Message, digest: str, fields: Fields, time: int | None
+        self, topic: _Topic, message: Message, digest: bytes, fields: Fields, time: int | None
     ) -> Verdict:
-        retention, link = topic.retention, message.link
+        retention = topic.retention
+        has_past = message.link.unknown_past or any(name in self._intake.dtypes for name in fields)
+        if not message.retained:
+            retention.note_live(message, digest, has_past=has_past)
+            return Verdict.NEW
         topic.subscriptions = frozenset()
-        has_past = time is None and any(name in self._intake.dtypes for name in fields)
-        # A run that cannot read the ring does not know what the session's earlier runs have stored.
-        is_blind = self._newest is None and link.resumed and link.is_first
-        verdict = retention.judge(
-            message, digest, is_held=self._is_held(fields, time), has_past=has_past
+        if time is not None:
+            is_held = time <= self._intake.newest(fields)
+        else:  # the ring's values are those from before this run
+            is_first = not (retention.last or retention.aside)
+            is_held = is_first and self._is_held(topic, message, fields)
+        is_dated = time is not None and self._newest is not None
+        return retention.judge(
+            message, digest, is_held=is_held, has_past=has_past, is_dated=is_dated
         )
-        return Verdict.DOUBTFUL if is_blind and verdict is Verdict.NEW else verdict
 
     def _set_aside(self, topic: _Topic, message: Message, why: str) -> None:
         self._intake.keep_unfit(
             topic.name, to_text(message.payload) or message.payload, message.arrival, why
         )
-
-    def _consult(self, lookout: Lookout, *, last: bool = False) -> None:
-        """Take its answers, and ask about the topics that have changed since."""
-        while lookout.answers:
-            name, digest = lookout.answers.popleft()
-            if topic := self._topics.get(name):
-                topic.retention.note_answer(digest)
-                self._remember(topic)
-        if not (self._changed and lookout.is_ready()):
-            return
-        now, due = monotonic(), []
-        for name, link in [*islice(self._changed.items(), _TOPICS_PER_QUESTION)]:
-            del self._changed[name]
-            topic = self._topics[name]
-            if link.over.is_set():  # the answer might be news, which the next link is to bring
-                continue
-            is_settled = topic.retention.settled is link or now - link.began > _SETTLING_SECONDS
-            pause = ASK_SECONDS[topic.retention.kept is None]
-            if last or (is_settled and now - topic.asked >= pause):
-                topic.asked = now
-                topic.retention.note_question()
-                due.append(name)
-            else:
-                self._changed[name] = link
-        if due:
-            lookout.ask(due)
-
-    def _consult_last(self, lookout: Lookout) -> None:
-        deadline = monotonic() + _LAST_QUESTIONS_SECONDS
-        while (self._changed or not lookout.idle.is_set()) and monotonic() < deadline:
-            self._consult(lookout, last=True)
-            sleep(0.005)
-        self._consult(lookout)
-
-    def _remember(self, topic: _Topic) -> None:
-        """The next run needs to be told only of a retained message that is not the newest."""
-        digest = topic.retention.kept if topic.retention.is_outdated else None
-        channel, before = self._outdated.get(topic.key, (topic.channel, None))
-        if digest == before or channel is None or channel not in self._intake.room:
-            return
-        with suppress(rbnb.InvalidFrame):  # its metadata is full
-            text = f"{topic.key}:{digest}" if digest else ""
-            self._intake.source.register(channel, attributes={_OUTDATED: text})
-        if digest:
-            self._outdated[topic.key] = channel, digest
-        else:
-            del self._outdated[topic.key]
 
     def _fields(self, name: str, payload: bytes) -> Fields:
         dtype = self._intake.dtypes.get(name)
@@ -251,21 +172,27 @@ class Recorder:
         value = to_value(text)
         return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
 
-    def _is_held(self, fields: Fields, time: int | None) -> bool:
-        """Whether an earlier run has stored this retained message."""
+    def _is_held(self, topic: _Topic, message: Message, fields: Fields) -> bool:
+        """Whether this retained message is the last that an earlier run has stored or set aside."""
+        if self._ends_unfit(topic.name, to_text(message.payload) or message.payload, fields):
+            return True
         newest = self._newest or {}
-        if time is not None:
-            return time <= self._intake.newest(fields)
         for name, value in fields.items():
             try:
                 fit = self._intake.fit(name, value)
             except Unreadable:
                 fit = value
-            if fit is None or newest.get(legal_name(f"{name}/unfit")) == spelled(value):
+            if fit is None or self._ends_unfit(name, value, [name]):
                 continue
             if name not in newest or not _same(newest[name], fit):
                 return False
         return True
+
+    def _ends_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
+        """Whether the ring had this as the last unfit value, and no later one in the channels."""
+        place, kept = unfit_place(name, value)
+        is_last = _same((self._newest or {}).get(place), kept)
+        return is_last and self._intake.newest([place]) >= self._intake.newest(channels)
 
     def _sync(self, stopped: Callable[[], bool]) -> None:
         """A full disk or a lost server is waited out, and the source says so."""

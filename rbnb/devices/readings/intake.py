@@ -38,9 +38,21 @@ LOST = "values lost"
 _PATIENCE_SECONDS, _GLANCE_SECONDS = 1.0, 0.01
 # A refusal costs the source several calls, so few frames at a time may risk one.
 _MAX_UNCONFIRMED = 16
+_MAX_WAITS_SKIPPED = 64
 _AWAY = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
+
+
+def unfit_place(name: str, value: Any) -> tuple[str, str | bytes]:
+    """The channel that keeps this value if it is unfit, and the form that it has there."""
+    if isinstance(value, bytes):
+        return legal_name(f"{name}/unfit/bytes"), value
+    return legal_name(f"{name}/unfit"), _text_of(value)
+
+
+def _text_of(value: Any) -> str:
+    return spelled(value).encode(errors="backslashreplace").decode()
 
 
 class Intake:
@@ -68,6 +80,7 @@ class Intake:
         self._refused = 0  # frames that were taken back from the source
         # The channels of queued frames that make a new one, which the server may have no room for.
         self._unconfirmed: set[str] = set()
+        self._waits = self._waits_skipped = 0  # for such frames: in all, and since the last
         self.date_of = Dates(source).of
 
     def now(self) -> int:
@@ -88,7 +101,13 @@ class Intake:
     def store(self, fields: Fields, arrival: int, time: int | None = None) -> None:
         # A refused frame is put again, which is too late once a later one is in its channels.
         if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
-            self._confirm()
+            # Where line after line adds a channel, ever more share a wait, until one is refused.
+            # Values that are then put again too late are kept as unfit.
+            if self.room.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
+                self._confirm()
+                self._waits, self._waits_skipped = self._waits + 1, 0
+            else:
+                self._waits_skipped += 1
         # Readings that arrive together get times of their own, so each stays a row in a table.
         arrival = self._last_stamp = max(arrival, self._last_stamp + 1)
         classes = self._classes
@@ -200,11 +219,9 @@ class Intake:
         self, name: str, value: Any, arrival: int, why: str, time: int | None = None
     ) -> None:
         """`time` is the reading's own, which is then written before the value."""
-        text = spelled(value).encode(errors="backslashreplace").decode()
-        text = text if time is None else f"{format_time(time)} {text}"
-        binary = isinstance(value, bytes)
-        own = legal_name(f"{name}/unfit" + "/bytes" * binary)
-        places = [(own, value if binary else text), (SHARED_UNFIT, f"{name} {text}")]
+        text = _text_of(value) if time is None else f"{format_time(time)} {_text_of(value)}"
+        own, kept = unfit_place(name, value if isinstance(value, bytes) else text)
+        places = [(own, kept), (SHARED_UNFIT, f"{name} {text}")]
         if self.room.refusals and own not in self.room:
             del places[0]  # it would be refused too
         for place, kept in places:

@@ -7,6 +7,7 @@ import pytest
 
 import rbnb
 from rbnb.cli import feeding
+from rbnb.devices.readings.intake import Intake
 from rbnb.store import budget
 from tests.devices.running import stored
 
@@ -64,6 +65,31 @@ def test_a_ring_that_is_full_already_still_gets_unfit(push_file, server, sink):
         source.flush({f"c{number}": 0.0 for number in range(LIMIT)})
     assert push_file(lines({"c0": 1, "new": 2}, {"c0": 3, "c1": "ovf"})).status == 0
     assert (values(sink, "c0"), values(sink, "unfit")) == ([0, 1, 3], ["new 2", "c1 ovf"])
+
+
+@pytest.fixture
+def roomy(monkeypatch):
+    monkeypatch.setattr("rbnb.model.channel.MAX_CHANNELS", 1000)
+    monkeypatch.setattr("rbnb.devices.readings.room.MAX_CHANNELS", 1000)
+
+
+@pytest.mark.usefixtures("roomy")
+def test_lines_that_each_add_a_channel_share_their_waits(push_file, sink, monkeypatch):
+    waits, confirm = [], Intake._confirm
+    monkeypatch.setattr(Intake, "_confirm", lambda self: waits.append(confirm(self)))
+    assert push_file(lines(*({f"c{n}": n, "all": n} for n in range(300)))).status == 0
+    assert values(sink, "all") == [*range(300)] and len(waits) < 30
+
+
+@pytest.mark.usefixtures("roomy", "listing")
+def test_a_refusal_among_lines_that_share_a_wait_costs_no_value(push_file, sink, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_CHANNELS_IN_ALL", 40)
+    readings = [{"all": n} | ({f"c{n}": n} if n % 3 else {}) for n in range(90)]
+    assert push_file(lines(*readings)).status == 0
+    kept = stored(sink)
+    found = [(text.split()[0], float(text.split()[-1])) for text in kept.pop("unfit")]
+    found += [(name, value) for name, each in kept.items() for value in each]
+    assert sorted(found) == sorted(pair for each in readings for pair in each.items())
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """A retained message is a reading only if it is news, over both versions of MQTT."""
 
+import re
 import threading
 from contextlib import contextmanager, nullcontext
 
 import pytest
 
 from rbnb.cli import mqtt as command
-from rbnb.devices.mqtt import connection, recording
-from rbnb.devices.mqtt.retained import Retention
+from rbnb.devices.mqtt import connection
 from tests.devices.mqtt.old_broker import OldBroker
 from tests.devices.running import heard, stored
 from tests.processes import until
@@ -18,15 +18,9 @@ class Door:
 
     def __init__(self, broker, sink, monkeypatch):
         self._broker, self._sink, self._marks = broker, sink, 0
-        self._answers = []
         self._may_connect = threading.Event()
         self._may_connect.set()
-        note_answer, converse = Retention.note_answer, connection.Connection._converse
-        monkeypatch.setattr(recording, "ASK_SECONDS", (0, 0))
-        monkeypatch.setattr(recording, "_SETTLING_SECONDS", 0.5)
-        monkeypatch.setattr(
-            Retention, "note_answer", lambda *given: self._answers.append(note_answer(*given))
-        )
+        converse = connection.Connection._converse
         monkeypatch.setattr(
             connection.Connection,
             "_converse",
@@ -37,10 +31,9 @@ class Door:
         self._broker.publish(("door", payload), retain=retain, qos=qos)
 
     def say(self, payload, **how):
-        """Publish, and wait until the command has heard what the broker then retains."""
-        answers = len(self._answers)
+        """Publish, and wait until it is stored."""
         self.publish(payload, **how)
-        until(lambda: len(self._answers) > answers)
+        self.readings()
 
     def readings(self):
         """Those of the door, once all that the broker has sent so far is stored."""
@@ -73,56 +66,91 @@ def front(request, broker):
 
 
 @pytest.mark.parametrize("qos", [0, 1])
-def test_a_retained_value_that_a_live_one_has_followed_is_not_stored_again(
-    door, front, record, qos
+@pytest.mark.parametrize("before_run", [True, False])
+def test_a_retained_value_that_a_live_one_has_followed_is_set_aside_once(
+    door, front, record, qos, before_run
 ):
-    door.publish("open", retain=True, qos=qos)
+    expected = {"door": ["open", "closed"], "door/unfit": ["open"]}
+    if before_run:
+        door.publish("open", retain=True, qos=qos)
     with record(front) as said:
+        if not before_run:
+            door.say("open", retain=True, qos=qos)
         door.say("closed", qos=qos)
-        with door.restart_of_broker(said):
-            pass
-        assert door.readings() == {"door": ["open", "closed"]}
+        for _ in range(2):
+            with door.restart_of_broker(said):
+                pass
+            assert door.readings() == expected
+    assert "unfit values: 1" in said[-1]
     with record(front):
-        assert door.readings() == {"door": ["open", "closed"]}
-    door.publish("ajar", retain=True, qos=qos)
-    with record(front):
-        assert door.readings() == {"door": ["open", "closed", "ajar"]}
-    door.publish("open", retain=True, qos=qos)
-    with record(front):
-        assert door.readings() == {"door": ["open", "closed", "ajar", "open"]}
+        assert door.readings() == expected
 
 
-def test_a_retained_value_that_changes_back_during_an_outage_is_stored(door, front, record):
+@pytest.mark.parametrize("form", ["{}", '{{"is": "{}"}}'])
+def test_a_retained_value_that_may_have_come_back_is_set_aside_after_each_change(
+    door, broker, record, form
+):
+    opened = form.format("open")
+    door.publish(opened, retain=True)
+    with record(broker):
+        door.say(form.format("closed"))
+    for times in 1, 2:
+        door.publish(opened, retain=True)
+        with record(broker) as said:
+            assert door.readings()["door/unfit"] == [opened] * times
+        assert "unfit values: 1" in said[-1]
+        with record(broker):
+            assert door.readings()["door/unfit"] == [opened] * times
+            door.say(form.format("closed"))
+
+
+def test_a_retained_value_that_changes_during_an_outage_is_kept(door, front, record):
     with record(front) as said:
         door.say("open", retain=True)
-        door.say("closed", retain=True)
+        with door.restart_of_broker(said):
+            door.publish("closed", retain=True)
+        assert door.readings() == {"door": ["open", "closed"]}
         with door.restart_of_broker(said):
             door.publish("open", retain=True)
-        assert door.readings() == {"door": ["open", "closed", "open"]}
-    door.publish("closed", retain=True)
+        assert door.readings() == {"door": ["open", "closed"], "door/unfit": ["open"]}
+    door.publish("ajar", retain=True, qos=1)
     with record(front):
-        assert door.readings() == {"door": ["open", "closed", "open", "closed"]}
+        assert door.readings() == {"door": ["open", "closed", "ajar"], "door/unfit": ["open"]}
 
 
-def test_a_run_that_is_stopped_at_once_still_tells_the_next(door, front, record, monkeypatch):
-    monkeypatch.setattr(recording, "ASK_SECONDS", (3600, 3600))
-    monkeypatch.setattr(recording, "_LAST_QUESTIONS_SECONDS", 30)
-    with record(front):
-        door.say("ajar", retain=True)
-        door.publish("open", retain=True)
-        door.publish("closed")
-        door.readings()
-    with record(front):
-        assert door.readings() == {"door": ["ajar", "open", "closed"]}
+def test_a_retained_value_is_no_reading_after_those_that_the_session_kept(door, broker, record):
+    with record(broker) as said:
+        door.say("open", retain=True)
+        with door.restart_of_broker(said):
+            door.publish("ajar", retain=True)
+            door.publish("closed", qos=1)
+        assert door.readings() == {"door": ["open", "closed"], "door/unfit": ["ajar"]}
 
 
-def test_a_retained_value_is_not_stored_after_those_that_the_session_kept(door, front, record):
-    door.publish("open", retain=True, qos=1)
-    with record(front):
-        door.readings()
-    door.publish("closed", qos=1)
-    with record(front):
-        assert door.readings() == {"door": ["open", "closed"]}
+def test_a_retained_message_with_its_own_time_is_never_in_doubt(door, broker, record):
+    def reading(number):
+        return f'{{"ts": {1740830400 + number}, "v": {number}}}'
+
+    door.publish(reading(1), retain=True)
+    with record(broker) as said:
+        door.say(reading(2))
+        with door.restart_of_broker(said):
+            pass
+        assert door.readings() == {"door/v": [1, 2]}
+    door.publish(reading(3), retain=True)
+    with record(broker):
+        assert door.readings() == {"door/v": [1, 2, 3]}
+
+
+def test_one_connection_is_enough(broker, record, sink):
+    """Some brokers end a login's first connection when it makes a second."""
+    with record(broker):
+        for number in range(1, 4):
+            broker.publish(("n", number), retain=True)
+            until(lambda number=number: broker.acknowledged == number)
+    clients = re.findall(r"New client connected from \S+ as (\S+)", broker.log)
+    assert sum(each.startswith("rbnb") for each in clients) == 1
+    assert stored(sink) == {"n": [1, 2, 3]}
 
 
 def test_a_value_that_may_be_old_or_new_is_set_aside(door, record, broker):
@@ -150,12 +178,20 @@ def test_a_broker_that_crashes_brings_back_no_old_reading(door, record, broker):
         assert door.readings()["door"] == ["open", "closed", "ajar"]
 
 
-def test_a_run_that_cannot_read_the_ring_neither_repeats_nor_drops(
-    door, front, record, monkeypatch
+def test_a_run_that_cannot_read_the_ring_asks_for_no_old_messages(
+    door, broker, record, monkeypatch
 ):
     monkeypatch.setattr(command, "_newest", lambda *_: None)
+    monkeypatch.setattr(command.feeding, "channels_of", lambda *_: None)
     door.publish("open", retain=True)
-    for _ in range(2):
-        with record(front):
-            readings = door.readings()
-    assert readings == {"door": ["open"], "door/unfit": ["open"]}
+    with record(broker) as said:
+        door.readings()
+        with door.restart_of_broker(said):
+            door.publish("closed", retain=True)
+        door.readings()
+    with record(broker) as said:
+        with door.restart_of_broker(said):
+            pass
+        assert door.readings() == {"door": ["open", "closed"]}
+    with OldBroker(broker) as old, record(old):  # which sends them unasked
+        assert door.readings() == {"door": ["open", "closed"], "door/unfit": ["closed"]}
