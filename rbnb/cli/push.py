@@ -56,6 +56,9 @@ def _encoding(name: str) -> str:
     help=f"The port's speed.  [default: {_BAUD}]",
 )
 @click.option(
+    "--share-port", is_flag=True, help="Let programs that only send commands have the port open."
+)
+@click.option(
     "--format",
     "kind",
     type=click.Choice(["csv", "json", "plotter"]),
@@ -76,6 +79,7 @@ def push(
     source: str,
     port: str | None,
     baud: int | None,
+    share_port: bool,
     kind: str | None,
     columns: list[str] | None,
     encoding: str,
@@ -99,6 +103,7 @@ def push(
 
     for wrong, why in [
         (baud and not port, "--baud goes with --serial"),
+        (share_port and not port, "--share-port goes with --serial"),
         (not (port or sys.stdin), "stdin is closed, and there is no --serial"),
         (columns and kind not in (None, "csv"), "--columns is for CSV"),
         (start is not None and not rate, "--start goes with --rate"),
@@ -111,7 +116,7 @@ def push(
     arrivals: Iterable[bytes | Event]
     live: bool | None
     with ExitStack() as stack:
-        serial = stack.enter_context(closing(Port(port, baud))) if port else None
+        serial = stack.enter_context(closing(Port(port, baud, shared=share_port))) if port else None
         # A pipe can wait for room in the queue. A port would overflow, with nobody counting.
         on_full: Literal["drop", "block"] = "drop" if port else "block"
         settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}

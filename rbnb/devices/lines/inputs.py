@@ -15,13 +15,14 @@ from rbnb.devices.lines.readers import other_readers
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.errors import InvalidArgument, Unavailable
 
-SHARED = "other readers of the port"
+SHARED = "other programs on the port"
 WATCH_SECONDS = 5.0
 
 _LOOK_SECONDS = 0.05
 _RETRY_SECONDS = 0.2
 _READ_BYTES = 1 << 18
 _READS_AHEAD = 16
+_RISK = "may take part of its bytes; if it only writes, give --share-port"
 
 
 class Event(Enum):
@@ -66,7 +67,9 @@ def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | Event]
 
 
 class Port:
-    def __init__(self, name: str, baud: int) -> None:
+    def __init__(self, name: str, baud: int, *, shared: bool = False) -> None:
+        """If it is `shared`, other programs that have it open are trusted not to read it."""
+        self._shared = shared
         self._name = name
         self._baud = baud
         self._closed = threading.Event()
@@ -107,20 +110,23 @@ class Port:
     def _open(self) -> serial.Serial:
         # Two readers of one port would each get some of its bytes. Look before opening it, since
         # that changes its speed and discards what the other has yet to read.
-        if readers := other_readers(self._name):
+        if readers := self._other_readers():
             raise Unavailable(
                 f"serial port {self._name} is in use by another program, {', '.join(readers)},"
-                " and each would get only part of the bytes"
+                f" which {_RISK}"
             )
         return serial.Serial(self._name, self._baud, timeout=_LOOK_SECONDS, exclusive=True)
+
+    def _other_readers(self) -> list[str]:
+        return [] if self._shared else other_readers(self._name)
 
     def _watch(self, tally: Tally) -> None:
         """A program that comes later cannot be kept out without also barring those that write."""
         known = set[str]()
         while not self._closed.wait(WATCH_SECONDS):
-            readers = set(other_readers(self._name)) if self._port.is_open else known
+            readers = set(self._other_readers()) if self._port.is_open else known
             for reader in readers - known:
-                tally.count(SHARED, f"{reader} reads {self._name} too, and takes part of its bytes")
+                tally.count(SHARED, f"{reader} has opened {self._name} too, and {_RISK}")
             known = readers
 
     def _reopen(self, tally: Tally, stopped: Callable[[], bool]) -> bool:

@@ -1,4 +1,4 @@
-"""Which other programs have a serial port open for reading.
+"""Which other programs have a serial port open for reading. Whether they read it is not known.
 
 A lock keeps out only the programs that ask for it, and `cat` or a plain pyserial script does not.
 Linux lists every open file in /proc, though only root may see those of other users. Elsewhere this

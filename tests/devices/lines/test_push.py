@@ -119,7 +119,19 @@ def test_a_reader_that_comes_later_is_reported(board, monkeypatch):
         next(port.arrivals(tally, lambda: False))
         with program(READER, board.path) as (reader, _):
             until(lambda: said)
-    assert f"(process {reader.pid}) reads" in said[0] and tally.counts == {inputs.SHARED: 1}
+    assert f"(process {reader.pid}) has opened" in said[0] and tally.counts == {inputs.SHARED: 1}
+    assert "may take" in said[0] and "--share-port" in said[0]
+
+
+def test_a_port_can_be_shared_with_a_script_that_sends_commands(cli, board, server, sink, tmp_path):
+    arguments = ["push", "--source", "lab", "--serial", board.path]
+    with program(READER, board.path):
+        assert "give --share-port" in cli(*arguments).error
+        with Running(tmp_path, server.address, *arguments, "--share-port") as push:
+            push.wait_for("at 9600 baud")
+            board.send(b"\r\nv:1\r\nv:2\r\n")
+            until(lambda: stored(sink) == {"v": [1, 2]})
+            assert push.stop() == 0
 
 
 def test_an_open_pipe_is_stored_as_it_comes_and_a_signal_keeps_no_half_line(server, sink, tmp_path):
