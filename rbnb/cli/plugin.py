@@ -192,6 +192,8 @@ def _run_continuously(
         click.echo(printable(f"Writing {target} from {origin}{waiting}."))
         continuous.run(stopped)
     click.echo(printable(f"Wrote {counted(continuous.written, 'sample')} to {target}."))
+    if continuous.was_overrun:
+        raise click.ClickException(f"{target} has gaps, since samples of {origin} were lost")
 
 
 def _announce(names: Sequence[str], address: str, more: str = "") -> None:

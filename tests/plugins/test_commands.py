@@ -257,6 +257,24 @@ def test_a_built_in_runs_into_a_ring_and_goes_on_after_a_restart(
     assert live.gaps == [] and sink.sources("live")[0].max_age == 3600
 
 
+def test_a_continuous_run_that_is_overrun_goes_on_and_ends_with_status_1(server, sink):
+    arguments = ["run", "filter", "--from", "lab/x", "--to", "live/y", "--start", "oldest"]
+    with rbnb.Source("lab", server, cache=2, archive=0) as source:
+        source.flush({"x": np.ones(1000)}, rate=1000, time=0)
+        source.sync()
+        with PluginProcess(server, *arguments) as process:
+            process.started()
+            until(lambda: newest_second(sink) > 0.5)
+            psutil.Process(process.pid).suspend()
+            for _ in range(40):  # more than the connection can hold
+                source.flush({"x": np.ones(100_000)}, rate=1000)
+            source.sync()
+            psutil.Process(process.pid).resume()
+            until(lambda: newest_second(sink) > 4000)
+            status, said = process.stop()
+    assert status == 1 and "before they were read" in said and "live/y has gaps" in said
+
+
 def continuously(server, name, settings, sink, reaching, said):
     arguments = (name, settings, "lab/x", "live/y", server, "oldest", {}, said.append)
     with Continuous(*arguments) as continuous:

@@ -51,6 +51,7 @@ class Continuous:
         options.check_complete(values := options.parse(settings))
         transform = transform_of(name)(**values)
         self.written = 0
+        self.was_overrun = False
         self._warn = warn
         self._flow = Flow(transform, self._origin, lambda text: warn(f"{text}, and are left out"))
         self._bin_width: Any = None  # that of the spectra which the target has
@@ -80,6 +81,7 @@ class Continuous:
             if (frame := self._stream.get(_LOOK_SECONDS)) is None:
                 continue
             if frame.skipped != 0:
+                self.was_overrun = True
                 count = "some" if frame.skipped is None else f"{frame.skipped:,}"
                 self._warn(f"{frame.source!r} dropped {count} frames before they were read")
             for given in frame.values():
