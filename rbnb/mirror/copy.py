@@ -8,7 +8,6 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from operator import lt
 from typing import NamedTuple
 
 from rbnb.mirror.log import Log
@@ -20,13 +19,12 @@ from rbnb.model.limits import UNLIMITED, Wish
 from rbnb.model.mirroring import Orders, digest_of
 from rbnb.model.names import writable_source_name
 from rbnb.model.times import format_time
+from rbnb.server.origins import FORMER_DEFAULTS, SIZES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.bulk import Bulk, Parts, field
 from rbnb.wire.links import Exchange
 from rbnb.wire.messages import decode_wish, encode_limits
-
-_SIZES = ("archive", "max_bytes", "max_age")
 
 
 def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
@@ -109,11 +107,17 @@ class Copy:
 
     def _compare(self, origin: pb.SourceInfo, name: str, opened: pb.Opened) -> None:
         """Say where the ring differs from an origin whose limits it was to take."""
-        here, there = ([getattr(each.limits, size) for size in _SIZES] for each in (opened, origin))
-        if any(map(lt, here, there)):
-            self.remarks.append(f"ring {name!r} has limits of its own, below those of its origin")
-            return
-        if min(here) == UNLIMITED > min(there):
+        here, there = (
+            {size: getattr(each.limits, size) for size in SIZES} for each in (opened, origin)
+        )
+        if below := {size: here[size] for size in SIZES if here[size] < there[size]}:
+            self.remarks.append(
+                f"ring {name!r} keeps its own {' and '.join(below)}, below its origin's, so it may"
+                " drop frames that the origin holds: `rbnb ring resize` raises a limit"
+            )
+            if not below.items() <= FORMER_DEFAULTS.items():  # what a user chose is no loss
+                return
+        if min(here.values()) == UNLIMITED > min(there.values()):
             self.remarks.append(
                 f"ring {name!r} has no limit, unlike its origin, since a mirror never lowers one:"
                 " set one with `rbnb ring resize`"

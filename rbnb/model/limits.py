@@ -122,12 +122,13 @@ class Limits:
         if wish.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
             given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
         counts_times = given.pop("counts_times", self.counts_times and "max_bytes" not in given)
-        return replace(
-            self,
-            **given,
-            defaults=tuple(name for name in self.defaults if name not in given),
-            counts_times=bool(counts_times),
-        )
+        defaults = tuple(name for name in self.defaults if name not in given)
+        if wish.counts_times:  # a copy of an unsized ring, whose size no user chose either
+            defaults = ("max_bytes",)
+        elif wish.counts_times is not None:  # a mirror repeats the limits that it leaves alone
+            same = {name for name, value in given.items() if value == getattr(self, name)}
+            defaults = tuple(name for name in self.defaults if name in same or name not in given)
+        return replace(self, **given, defaults=defaults, counts_times=bool(counts_times))
 
     def grown(self, wish: Wish) -> tuple["Limits", list[str]]:
         """Apply what cannot cost a frame. Also returns, as text, each limit that was not."""

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from itertools import chain
 
 from rbnb.model.errors import InvalidArgument, SourceBusy
-from rbnb.model.limits import Wish
+from rbnb.model.limits import UNLIMITED, Wish
 from rbnb.server.leases import WriterState
 from rbnb.store.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_wish
 
 MAX_MARK_BYTES = 2 << 10
+SIZES = ("archive", "max_bytes", "max_age")
 # What a copy was given before copies took their origins' limits. Stored copies may still have them.
 FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
 
@@ -73,11 +74,27 @@ def wish_of(request: pb.Open, ring: Ring | None) -> Wish:
         for name, value in inherited.items()
         if value > getattr(ring.limits, name) and _follows_origin(ring, name)
     }
+    present = {name: getattr(ring.limits, name) for name in inherited}
+    if not _is_bounded_like(present | raised, inherited):  # then no limit of its own is removed
+        raised = {name: value for name, value in raised.items() if value < UNLIMITED}
     if raised and ring.archived:
         # The others are spelt out, since an unlimited `archive` alone would lift them too.
-        given = {name: getattr(ring.limits, name) for name in inherited} | raised | given
+        given = present | raised | given
         given["counts_times"] = counts_times and ring.limits.counts_times
     return Wish(**given)
+
+
+def _is_bounded_like(copy: Mapping[str, int], origin: Mapping[str, int]) -> bool:
+    """Whether a limit that the origin has also bounds the copy, or the origin has none.
+
+    Any limit of bytes protects the disk. One of frames or age does so only if it is no higher than
+    the origin's, since nobody knows what the further frames would take.
+    """
+    limited = [name for name in SIZES if origin.get(name, UNLIMITED) < UNLIMITED]
+    return not limited or any(
+        copy[name] < UNLIMITED if name == "max_bytes" else copy[name] <= origin[name]
+        for name in limited
+    )
 
 
 def _follows_origin(ring: Ring, limit: str) -> bool:

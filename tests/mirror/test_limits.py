@@ -6,8 +6,9 @@ import pytest
 import rbnb
 from rbnb.client.admin import resize_ring
 from rbnb.mirror import copy
-from rbnb.model.limits import UNLIMITED, Wish
-from rbnb.server import origins, subscribing
+from rbnb.model.limits import UNLIMITED, Limits, Wish
+from rbnb.server import subscribing
+from rbnb.server.origins import FORMER_DEFAULTS
 from rbnb.store import space
 from rbnb.wire import transport
 from tests.mirror.running import arrives, held, mark, write
@@ -135,7 +136,7 @@ def test_a_copy_keeps_limits_of_its_own(server, home, mirror, caplog, how):
         mirror()
         write(server, range(int(held(server)[-1]) + 1, last + 1))
         arrives(home, range(last - 2, last + 1))
-    assert "ring 'lab' has limits of its own, below those of its origin" in caplog.text
+    assert "ring 'lab' keeps its own archive, below its origin's" in caplog.text
     assert mark(home).lost == 0
 
 
@@ -147,13 +148,13 @@ def test_an_unsized_ring_that_was_made_beforehand_has_none_of_its_own(server, ho
 
 
 @pytest.mark.parametrize(
-    ("sizes", "lost"), [({"archive": "all"}, 3), ({"archive": 5}, 1), ({"max_age": "1d"}, 3)]
+    ("sizes", "lost"), [({"archive": "all"}, 3), ({"archive": 5}, 1), ({"max_bytes": "1GB"}, 3)]
 )
 def test_a_copy_with_the_former_defaults_stops_losing_and_tells_what_it_lost(
     server, home, mirror, monkeypatch, caplog, sizes, lost
 ):
     former = Wish(archive=4, max_bytes=4 << 30)
-    monkeypatch.setattr(origins, "FORMER_DEFAULTS", former.given())
+    monkeypatch.setitem(FORMER_DEFAULTS, "archive", 4)
     write(server, range(4), **sizes)
     mirror(wish=former)
     arrives(home, range(4))
@@ -166,7 +167,70 @@ def test_a_copy_with_the_former_defaults_stops_losing_and_tells_what_it_lost(
         arrives(home, range(3, last + 1)[-5 if sizes == {"archive": 5} else 0 :])
         assert mark(home).lost == lost
     assert f"the copy of 'lab' has dropped {lost} frame" in caplog.text
-    assert ("has no limit, unlike its origin" in caplog.text) == ("max_age" in sizes)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected", "kept"),
+    [
+        ({"archive": 1000}, (1_000_000, 4 << 30, None), "max_bytes"),
+        ({"max_age": "1h"}, (1_000_000, 4 << 30, None), "archive and max_bytes"),
+        ({"archive": 2_000_000}, (2_000_000, None, None), None),
+        ({"max_bytes": "1GB"}, ("all", 4 << 30, None), None),
+        ({"archive": "all"}, ("all", None, None), None),
+    ],
+    ids=str,
+)
+def test_a_former_default_goes_only_if_the_origins_limits_bound_the_copy(
+    server, home, mirror, caplog, sizes, expected, kept
+):
+    write(server, [0], **sizes)
+    mirror(wish=Wish(**FORMER_DEFAULTS))
+    arrives(home, [0])
+    for last in (1, 2):
+        mirror.stop()
+        mirror()
+        write(server, [last])
+        arrives(home, range(last + 1))
+        assert limits(home)[1:] == expected
+    assert (f"keeps its own {kept}, below" if kept else "") in caplog.text
+    assert ("keeps its own" in caplog.text) == bool(kept)
+
+
+def test_a_copy_that_keeps_a_former_default_tells_what_it_lost(server, home, mirror, monkeypatch):
+    monkeypatch.setitem(FORMER_DEFAULTS, "archive", 4)
+    write(server, range(7), max_age="1d")
+    mirror(wish=Wish(**FORMER_DEFAULTS))
+    arrives(home, range(3, 7))
+    mirror.stop()
+    mirror()
+    write(server, [7])
+    arrives(home, range(4, 8))
+    assert mark(home).lost == 3
+
+
+def test_a_copy_with_no_limit_is_reported(server, home, mirror, caplog):
+    write(home, [], archive="all")
+    write(server, [0], max_age="1d")
+    mirror()
+    until(lambda: "has no limit, unlike its origin" in caplog.text)
+
+
+def test_the_copy_of_an_unsized_ring_warns_at_its_first_drop(
+    server, home, mirror, monkeypatch, caplog
+):
+    monkeypatch.setattr(space.Space, "default_max_bytes", lambda self: 80)
+    write(server, [0])
+    mirror(prefix="home-")
+    for value in range(1, 15):
+        write(server, [value])
+        until(lambda value=value: held(home, "home-lab/x")[-1:] == [value])
+    assert caplog.text.count("ring 'home-lab' has reached its default limit of 80 B") == 1
+
+
+def test_a_default_that_a_mirror_leaves_alone_is_still_warned_of():
+    former = Limits(**FORMER_DEFAULTS, defaults=tuple(FORMER_DEFAULTS))
+    raised, _ = former.grown(Wish(archive=UNLIMITED, max_bytes=4 << 30, counts_times=False))
+    assert raised.defaults == ("max_bytes",)
 
 
 @pytest.mark.parametrize("way", ["to", "from"])
