@@ -21,7 +21,7 @@ from rbnb.formats.tables.regular import Marks, Splitter
 from rbnb.formats.tables.strays import Strays, filled_cells
 from rbnb.formats.tables.table import BadLine, Rows
 from rbnb.formats.tables.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
-from rbnb.formats.tables.values import ValueColumn
+from rbnb.formats.tables.values import ValueColumn, is_missing_mark
 from rbnb.model.channel import check_channel_count
 
 _EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
@@ -29,6 +29,7 @@ _HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
 _NUMBER = re.compile(r"[+-]?[\d.,]")
 _DECIMAL = re.compile(r"[+-]?\d+(?:[.,](\d*))?")
 _MIN_ROWS_OF_A_FORM = 5
+_MIN_PADDED_DECIMALS = 2  # many writers give 3.0 for a whole number, and pad nothing
 _PIECE_CELLS = 1 << 19
 _PIECE_CHARACTERS = 4 << 20
 
@@ -118,8 +119,10 @@ class DelimitedTable:
                 continue
             self._line = before + reader.line_num
             short = len(cells) < count and not layout.short_rows
-            if last and filled_cells(cells) and self._is_cut(cells, short, number):
+            if last and filled_cells(cells) and self._is_cut(cells, short):
                 self._strays.cut_off(number)
+            elif last and filled_cells(cells) and self._lacks_decimals(cells, number):
+                self._strays.cut_off(number, f"{cells[-1].strip()} has fewer decimals than above")
             elif short or any(map(str.strip, cells[count:])) or not cells:
                 cause = f"the header names {count} columns, but this row has {len(cells)}"
                 self._strays.add(number, cells, cause)
@@ -139,10 +142,10 @@ class DelimitedTable:
             raise BadLine(self._line + 1, "a quote opens here, and never closes")
         return True
 
-    def _is_cut(self, cells: list[str], short: bool, line: int) -> bool:
+    def _is_cut(self, cells: list[str], short: bool) -> bool:
         usual = min(self._width, len(self.headings))
         half = cells[-1].endswith(HALF_A_CHARACTER) or _HALF_A_NUMBER.fullmatch(cells[-1].strip())
-        return short or len(cells) < usual or bool(half) or self._lacks_decimals(cells, line)
+        return short or len(cells) < usual or bool(half)
 
     def _lacks_decimals(self, cells: list[str], line: int) -> bool:
         """Whether its last number has fewer decimals than the first rows are all padded to."""
@@ -152,8 +155,12 @@ class DelimitedTable:
         decimals = [each[1] or "" for each in numbers if each]
         if not last or len(decimals) < _MIN_ROWS_OF_A_FORM:
             return False
-        padded = len({*map(len, decimals)}) == 1 and any(each.endswith("0") for each in decimals)
-        return padded and len(last[1] or "") < len(decimals[0])
+        marks = [mark for each in self.headings[len(cells) - 1 :][:1] for mark in each.missing]
+        if is_missing_mark(last[0], [*marks, *self._hints.missing]):
+            return False
+        width = len(decimals[0])
+        padded = {*map(len, decimals)} == {width} and any(each.endswith("0") for each in decimals)
+        return padded and width >= _MIN_PADDED_DECIMALS and len(last[1] or "") < width
 
 
 def _titles(layout: Layout) -> list[str]:

@@ -33,7 +33,7 @@ class Strays:
         self._new_header: BadLine | None = None
         self._skipped = self._repeated = 0
         self._first_skipped: BadLine | None = None
-        self._cut_off = 0
+        self._cut_off = ""  # the note on it
 
     def add(self, line: int, cells: Sequence[str], cause: str, time: str = "") -> None:
         """A line that starts with a digit, or whose `time` does, was meant as a row."""
@@ -60,8 +60,15 @@ class Strays:
         filled = filled_cells(cells)
         return not filled or filled in self.headers or _is_comment(filled)
 
-    def cut_off(self, line: int) -> None:
-        self._cut_off = line
+    def cut_off(self, line: int, sign: str = "") -> None:
+        """With a `sign`, the line is only suspected of it."""
+        verdict = "is cut off, and is left out."
+        if sign:
+            verdict = (
+                f"seems cut off, and is left out: it has no line end, and {sign}."
+                " If it is whole, add a line end."
+            )
+        self._cut_off = f"The last line, {line}, {verdict}"
 
     def row_at(self, line: int) -> None:
         """What lies above a good row is no footer."""
@@ -88,7 +95,7 @@ class Strays:
             first = min(self._footer, key=lambda each: each.line)
             notes.append(f"The footer, from line {first.line} on, is left out: {first}.")
         if self._cut_off:
-            notes.append(f"The last line, {self._cut_off}, is cut off, and is left out.")
+            notes.append(self._cut_off)
         return notes
 
     def _is_other_header(self, cells: tuple[str, ...]) -> bool:

@@ -235,6 +235,11 @@ def marked_numbers(missing: Sequence[str]) -> list[float]:
     return numbers
 
 
+def is_missing_mark(number: str, missing: Sequence[str]) -> bool:
+    """Whether it is one of these marks, or one that loggers often use."""
+    return marked_numbers([number])[0] in (*_USUAL_MARKS, *_HIGH_MARKS, *marked_numbers(missing))
+
+
 def unmarked(samples: Samples, marks: Sequence[float]) -> Samples:
     if not marks:
         return samples

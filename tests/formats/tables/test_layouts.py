@@ -180,6 +180,7 @@ def test_a_file_that_cannot_be_read_rightly_is_refused(read, text, hints, messag
         ("21.50", "21.", False),
         ("21.50", "21.7", False),
         ("21.50", "9.75", True),
+        ("21.50", "-9999", True),
         ("21.55", "21.7", True),  # nothing shows that its writer pads with zeros
         ("21.5", "21.7", True),
     ],
@@ -188,4 +189,18 @@ def test_a_last_number_that_lacks_its_columns_decimals_is_cut_off(read, above, l
     cells = ["21.25", "21.38", above, "21.61", "21.72", last]
     table = read("time,a\n" + "\n".join(f"{n},{cell}" for n, cell in enumerate(cells)))
     assert table.values["a"] == [*map(float, cells if whole else cells[:-1])]
-    assert ("line, 7, is cut off" in table.notes) != whole
+    assert ("line, 7, seems cut off" in table.notes) != whole
+
+
+@pytest.mark.parametrize("last", ["0", "-9999"])
+def test_one_decimal_is_no_sign_of_padding(read, last):
+    cells = ["0.0", "0.2", "1.5", "0.0", "3.0", "0.4", last]
+    table = read("time,a\n" + "\n".join(f"{n},{cell}" for n, cell in enumerate(cells)))
+    assert table.values["a"] == [*map(float, cells)]
+    assert "check that it is whole" in table.notes
+
+
+def test_a_last_row_may_end_with_the_users_mark(read):
+    rows = [f"{n},{n},1.50" for n in range(6)]
+    table = read("\n".join(["time,a,b", *rows, "6,6,-200"]), missing=("-200",))
+    assert table.values["a"] == [*range(7)]
