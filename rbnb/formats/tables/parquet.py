@@ -1,7 +1,6 @@
 """A Parquet file. Its columns keep their types, and those of an export their metadata too."""
 
 import json
-import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -12,15 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbnb.formats.recording import NoRows, short_names
-from rbnb.formats.tables.parquet_batches import Batches, open_parquet
+from rbnb.formats.tables.parquet_batches import Batches, joined, open_parquet, slices_of
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
 from rbnb.formats.tables.values import marked_numbers, samples_of, unmarked
 from rbnb.model.channel import NUMBER_DTYPES, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import Int64s
 from rbnb.model.timing import to_rate
-
-_MAX_CHUNK_BYTES = 16 << 20
 
 
 class ParquetTable:
@@ -56,13 +53,11 @@ class ParquetTable:
         with open_parquet(self._path) as file:
             for group, count in enumerate(self._counts):
                 about = file.metadata.row_group(group)
-                for batch in file.iter_batches(count, [group], use_threads=False):
-                    # Repeated values take far more room here than in the file.
-                    step = math.ceil(len(batch) / math.ceil(batch.nbytes / _MAX_CHUNK_BYTES or 1))
-                    for start in range(0, len(batch), step):
-                        part = batch.slice(start, step)
-                        lines = np.arange(done + 1, (done := done + len(part)) + 1)
-                        yield Rows(lines, dict(enumerate(_columns(part))))
+                batches = file.iter_batches(count, [group], use_threads=False)
+                parts = (_columns(part) for batch in batches for part in slices_of(batch))
+                for columns in joined(parts):
+                    lines = np.arange(done + 1, (done := done + len(columns[0])) + 1)
+                    yield Rows(lines, dict(enumerate(columns)))
                 self._progress(size * about.num_rows // file.metadata.num_rows)
 
 

@@ -2,12 +2,17 @@
 
 Its size on disk says little. Dictionaries, run lengths and compression can each make a few
 kilobytes into gigabytes, so the decoded size is worked out first, from the footer.
+
+The footer does not say which rows have a long text, so one such text makes all batches of its row
+group small. They are joined again once their real sizes are known.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -21,6 +26,9 @@ _MAX_BATCH_BYTES = 32 << 20  # if every row should have the longest text of its 
 # proportion to the file.
 MAX_WHOLE_BYTES = 100 << 20
 _MAX_RATIO = 1000
+_MAX_SLICE_BYTES = 16 << 20
+_JOINED_ROWS = 4096
+_MAX_JOINED_ARRAYS = 10_000  # each takes some hundred bytes, however short it is
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT96": 12}
 _NARROW_WIDTHS = {"INT_8": 1, "UINT_8": 1, "INT_16": 2, "UINT_16": 2}
@@ -35,6 +43,7 @@ class Batches:
         self._path, self._metadata = path, file.metadata
         self._leaves = list(file.schema)
         self._padding = sum(_padding(field.type) for field in file.schema_arrow)
+        self._categories = {each.name for each in file.schema_arrow if _is_category(each.type)}
 
     def rows_in(self, group: int) -> int:
         """For a batch of this row group. It refuses one that cannot be read in little memory."""
@@ -65,6 +74,8 @@ class Batches:
         """At least the bytes of the longest text or blob that the rows of a column can repeat."""
         if chunk.physical_type != "BYTE_ARRAY" or "DICTIONARY" not in "".join(chunk.encodings):
             return 0
+        if chunk.path_in_schema in self._categories:  # they stay codes until `slices_of` has run
+            return 0
         if chunk.total_uncompressed_size * chunk.num_values <= _BATCH_BYTES:
             return int(chunk.total_uncompressed_size)
         with open_parquet(self._path, metadata=self._metadata, read_dictionary=[place]) as file:
@@ -74,6 +85,44 @@ class Batches:
         if not pa.types.is_dictionary(cells.type) or not len(cells.dictionary):
             return int(chunk.total_uncompressed_size)
         return int(pc.max(pc.binary_length(cells.dictionary)).as_py())
+
+
+def slices_of(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Each is small, also once its categories are replaced by their texts."""
+    categories = [each for each in batch.columns if _is_category(each.type)]
+    if not categories and batch.get_total_buffer_size() <= _MAX_SLICE_BYTES:
+        yield batch
+        return
+    sizes = np.full(len(batch), batch.nbytes / len(batch))
+    for each in categories:
+        sizes += pc.binary_length(each.dictionary).take(each.indices).fill_null(0).to_numpy()
+    starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _MAX_SLICE_BYTES, prepend=-1))
+    for start, end in zip(starts, [*starts[1:], len(batch)], strict=True):
+        yield batch.slice(start, end - start)
+
+
+def joined(parts: Iterable[list[pa.Array]]) -> Iterator[list[pa.Array]]:
+    """Joins small runs of rows, given as columns, since each costs the importer much time."""
+    held: list[list[pa.Array]] = []
+    rows = nbytes = 0
+    for columns in parts:
+        held.append(columns)
+        rows += len(columns[0])
+        nbytes += sum(each.get_total_buffer_size() for each in columns)
+        arrays = len(held) * len(columns)
+        if rows >= _JOINED_ROWS or nbytes >= _BATCH_BYTES or arrays >= _MAX_JOINED_ARRAYS:
+            yield _concatenated(held)
+            held, rows, nbytes = [], 0, 0
+    if held:
+        yield _concatenated(held)
+
+
+def _concatenated(parts: list[list[pa.Array]]) -> list[pa.Array]:
+    return parts[0] if len(parts) == 1 else [*map(pa.concat_arrays, zip(*parts, strict=True))]
+
+
+def _is_category(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and str(kind.value_type).endswith(("string", "binary"))
 
 
 def _check(nbytes: int, allowed: int, group: int) -> None:

@@ -22,6 +22,7 @@ LIMIT = 2 << 20
 def small_limits(monkeypatch):
     monkeypatch.setattr(parquet_batches, "MAX_WHOLE_BYTES", LIMIT)
     monkeypatch.setattr(parquet_batches, "_MAX_BATCH_BYTES", LIMIT)
+    monkeypatch.setattr(parquet_batches, "_MAX_SLICE_BYTES", LIMIT)
 
 
 def written(folder, column, metadata=None, **options):
@@ -60,18 +61,35 @@ LARGE = {
 def test_parquet_is_decoded_in_small_batches(tmp_path, monkeypatch, make, options):
     path, sizes = written(tmp_path, column := make(), **options), []
     assert path.stat().st_size < 20_000
-    iter_batches = pq.ParquetFile.iter_batches
+    iter_batches, decode = pq.ParquetFile.iter_batches, parquet._columns
 
     def measured(*arguments, **options):
         for batch in iter_batches(*arguments, **options):
-            sizes.append(sum(each.nbytes for each in parquet._columns(batch)))
+            sizes.append(batch.nbytes)
             yield batch
 
+    def decoded(batch):
+        sizes.append(sum(each.nbytes for each in decode(batch)))
+        return decode(batch)
+
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", measured)
+    monkeypatch.setattr(parquet, "_columns", decoded)
+    for rows in parquet.ParquetTable(path, lambda count: None).chunks():
+        sizes.append(sum(each.nbytes for each in rows.cells.values()))
     values = [series.values for frame in recording(path).frames() for series in frame.values()]
     assert sum(map(len, values)) in (ROWS, len(column) - 1)
     assert len(values[-1][-1]) in (len(TEXT), 12_500)
     assert max(sizes) < 2 * LIMIT
+
+
+@pytest.mark.parametrize("kind", ["plain", "categories", "deltas"])
+def test_one_long_text_does_not_cut_the_other_rows_into_small_chunks(tmp_path, kind):
+    texts = ["x" * 200_000 if row == 5 else str(row % 7) for row in range(10_000)]
+    column = pa.array(texts).dictionary_encode() if kind == "categories" else pa.array(texts)
+    path = written(tmp_path, column, **(DELTAS if kind == "deltas" else {}))
+    chunks = [*parquet.ParquetTable(path, lambda count: None).chunks()]
+    assert len(chunks) < 10
+    assert [text for each in chunks for text in each.cells[1].to_pylist()] == texts
 
 
 WHOLE = {
