@@ -2,7 +2,7 @@
 //
 // Of samples in runs, the server says so. Between buckets of a run, one missing sample is a gap.
 // With explicit times nothing says what is missing, so the steps between samples are judged:
-// - If they are multiples of one period, as a logger's are, one missing sample is a gap.
+// - If most are of one length, as a logger's are, one missing sample is a gap.
 // - Otherwise it takes four times the usual step, which random times exceed once in 250.
 // - A bool that is logged on change has no gaps, since its level holds until the next sample.
 
@@ -11,6 +11,9 @@ import { SECOND } from "./times.js";
 const MAX_STEPS_JUDGED = 100;
 const LEAST_STEPS_JUDGED = 4;
 const JITTER = 0.1; // of a period
+const MAX_ODD_STEPS = 0.2; // the share of steps that may be other than one period
+const MAX_ECHOES = 2; // repeats of a change that was sent more than once
+const ECHO_REACH = 0.1; // of the step to or from that change
 
 export const isSample = (cell) => cell.first === cell.last;
 
@@ -18,13 +21,30 @@ export const isSample = (cell) => cell.first === cell.last;
 export function isLoggedOnChange(cells, rate) {
   if (rate || !cells[0]?.level) return false;
   let [steps, repeats] = [-1, 0];
+  for (const { from, to, count, again } of levelsOf(cells)) {
+    const [first, last] = [cells[from].first, cells[to].last];
+    const beside = Math.max(first - cells[from - 1]?.last || 0, cells[to + 1]?.first - last || 0);
+    const echoes = again <= MAX_ECHOES && last - first <= ECHO_REACH * beside ? again : 0;
+    steps += count - echoes;
+    repeats += again - echoes;
+  }
+  return repeats <= steps / 2;
+}
+
+/** The stretches of cells from one change to the next, and how many samples repeat in each. */
+function levelsOf(cells) {
+  const levels = [];
   cells.forEach(({ count, min, max }, at) => {
     const isAlways = (values) =>
       values?.every((each, lane) => each === min[lane] && each === max[lane]);
-    steps += count;
-    if (isAlways(max)) repeats += count - 1 + Boolean(isAlways(cells[at - 1]?.level));
+    const goesOn = Boolean(isAlways(cells[at - 1]?.level));
+    if (!goesOn) levels.push({ from: at, to: at, count: 0, again: 0 });
+    const level = levels.at(-1);
+    level.to = at;
+    level.count += count;
+    if (isAlways(max)) level.again += count - 1 + goesOn;
   });
-  return repeats <= steps / 2;
+  return levels;
 }
 
 /** Sets `broken` on each cell that has a gap before it. Returns the longest step that is none. */
@@ -55,18 +75,17 @@ function isAmongLong(step, at) {
   return [-2, -1, 1, 2].filter((off) => step(at + off) >= step(at) / 2).length >= 2;
 }
 
-/** The step that nearly all steps between samples are multiples of, or 0 if there is none. */
+/** The length that most steps between samples have, or 0 if there is none. */
 function periodOf(cells, step) {
   const all = [];
   for (let at = 1; at < cells.length; at++)
     if (isSample(cells[at - 1]) && isSample(cells[at]) && step(at) > 0) all.push(step(at));
   if (all.length < Math.max(LEAST_STEPS_JUDGED, cells.length / 4)) return 0;
   const steps = new Float64Array(all).sort();
-  const period = steps[Math.floor(steps.length / 4)];
-  const share = (isMeant) => all.filter((each) => isMeant(each / period)).length / all.length;
-  const single = share((periods) => Math.abs(periods - 1) <= JITTER);
-  const whole = share((periods) => Math.abs(periods - (Math.round(periods) || 1)) <= JITTER);
-  return single >= 1 / 3 && whole >= 0.8 ? period : 0;
+  const period = steps[Math.floor(steps.length / 2)];
+  const odd = all.filter((each) => Math.abs(each / period - 1) > JITTER).length;
+  // Close up there are few steps, and the gap that is looked at must not outweigh them.
+  return odd <= Math.max(1, MAX_ODD_STEPS * all.length) ? period : 0;
 }
 
 /** The upper quartile of the steps between samples. Those within a cell count as none. */

@@ -105,7 +105,7 @@ def test_rows_that_a_logger_lacks_are_blank_and_read_as_nothing(server, source, 
         return not np.isnan(painted[int(len(painted) * second / span)]).all()
 
     assert [is_painted("direction", each) for each in (18, 21, 24, 40)] == [1, 0, 1, 0]
-    assert [is_painted("wave", each) for each in (18.5, 21.5)] == [1, 0]
+    assert [is_painted("wave", each) for each in (18.5, 21.5)] == [1, 1]  # its usual pattern
     for name in ("direction", "speed"):
         for second in (20, 21, 22, 40):
             page.mouse.move(*tab.point(f"lab/{name}", second / span))
@@ -113,7 +113,6 @@ def test_rows_that_a_logger_lacks_are_blank_and_read_as_nothing(server, source, 
                 re.compile(f":({second}|{second - 1}\\.)")
             )
             expect(tab.value("lab/direction")).to_have_text("\N{EN DASH}")
-            expect(tab.value("lab/wave")).to_have_text("\N{EN DASH}")
     expect(tab.value("lab/hourly")).to_have_text("2, 4 s earlier")
     page.mouse.move(*tab.point("lab/direction", 19 / span))
     expect(tab.value("lab/direction")).to_have_text("2")
@@ -146,6 +145,47 @@ def test_a_bool_that_is_logged_on_change_keeps_its_level(server, source, tab, bo
     dashes = np.fmax.reduce(tab.painted("lab/door"), axis=1)
     assert np.isclose(dashes, 1, atol=0.1).mean() > 0.7
     expect(tab.value("lab/door")).to_have_text("true, 3.3 min earlier")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.cumsum([0, *[5, 15] * 50]),
+        np.cumsum([0, *[10, 10, 20, 10, 30, 10, 10, 20, 10, 40] * 6]),
+        np.array([0, 60, 120, 240, 480, 540, 720, 900]),
+    ],
+    ids=["in pairs", "polled and sent on change", "by hand"],
+)
+def test_uneven_steps_on_a_grid_are_no_gaps(server, source, tab, times):
+    source.flush({"x": np.full(len(times), 2.5)}, times=SECONDS + times)
+    source.sync()
+    tab.open(f"{server.url}#plot=lab/x&{at(0, 900)}")
+    assert wrong_columns(tab, "lab/x", 0, 900, constant(2.5)) == []
+
+
+def test_three_missing_rows_are_a_gap_at_any_zoom(server, source, tab):
+    rows = np.r_[-300:1, 4:300]
+    source.flush({"x": np.full(len(rows), 2.5)}, times=SECONDS + 600 * rows)
+    source.sync()
+    for span in (60, 2400, 3600, 7200, 86_400):
+        tab.open(f"{server.url}#plot=lab/x&{at(1200 - span / 2, span)}")
+        painted = tab.painted("lab/x")
+        assert np.isnan(painted[len(painted) // 2]).all(), span
+
+
+def test_a_bool_whose_changes_are_sent_twice_keeps_its_level(server, source, tab):
+    times = np.array([-10, -9, 300, 301, 500, 501, 900, 901])
+    values = np.arange(8) // 2 % 2 == 0
+    source.flush({"pump": values}, times=SECONDS + times)
+    source.flush({"polled": np.arange(20) < 10}, times=SECONDS + np.r_[0:10, 800:810])
+    source.sync()
+
+    def level(seconds):
+        return values[times.searchsorted(seconds) - 1].astype(float)
+
+    tab.open(f"{server.url}#plot=lab/pump&plot=lab/polled&{at(0, 890)}")
+    assert wrong_columns(tab, "lab/pump", 0, 890, level) == []
+    assert np.isnan(tab.painted("lab/polled")[100:500]).all()  # an outage is no level
 
 
 def test_a_live_bool_keeps_the_level_that_a_pulse_ends_with(server, source, tab):
