@@ -50,8 +50,7 @@ def test_every_route_with_data_needs_a_known_token(web, holder):
         for path in ("/api/data/lab", "/api/ticket"):
             assert client.post(path, {"x": 2}).headers["WWW-Authenticate"] == "Bearer"
         assert [handshake(client, path) for path in SOCKETS] == [401] * 3
-    refused = [path for path in READS if holder("reader").get(path).status != 200]
-    assert refused == ["/api/jobs", "/api/agents"]  # these take a right on jobs
+    assert [path for path in READS if holder("reader").get(path).status != 200] == []
     assert [handshake(holder("reader"), path) for path in SOCKETS] == [101] * 3
     assert {web.get(path).status for path in ("/", "/healthz", "/openapi.json")} == {200}
     described = set(web.get("/openapi.json").json["paths"]) - {"/healthz", "/api/ticket"}
