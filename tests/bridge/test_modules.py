@@ -158,7 +158,7 @@ def test_a_module_that_never_exits_is_not_waited_for(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b'{"f": {\n "parameters": {},\n}}', "f.json: line 3, column 1"),
+        (b'{"f": {\n "parameters": {}\n]}', "f.json: line 3, column 1"),
         ('{"f":\n{"name": "点"}}'.encode("gbk"), "f.json: line 2 is not UTF-8"),
         (b'{"f": {"parameters": [1]}}', "f.json: f.parameters is not an object"),
         (b"", "f.json holds no JSON object"),

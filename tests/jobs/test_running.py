@@ -202,7 +202,9 @@ def test_a_program_that_cannot_even_be_looked_for_costs_only_its_jobs(jobs, agen
     agent(work={"command": ["true"]})
     agent_file(folder, {"work": {"command": ["x" * 5000], **ONCE}})
     jobs.reload()
-    assert "File name too long" in jobs.wait(jobs.add("work")).reason
+    # From Python 3.14 on, such a name is simply no file.
+    cause = "there is no program" if sys.version_info >= (3, 14) else "File name too long"
+    assert cause in jobs.wait(jobs.add("work")).reason
 
 
 def test_a_mistyped_pretest_fails_its_jobs_and_skips_none(jobs, agent, folder, caplog):
