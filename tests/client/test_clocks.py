@@ -369,3 +369,11 @@ def test_a_steady_clock_that_drifts_follows_the_server_and_never_goes_back(clock
         clock.hear(ServerClock(T0 + elapsed - late.randrange(10 * MS)), asked, clocks.steady())
         assert before <= clock.now()
         assert abs(before - T0 - elapsed) < 20 * MS
+
+
+def test_a_step_back_between_two_quick_stamps_keeps_them_apart(clocks):
+    clock, stamps = Clock("local", lambda warning: None), []
+    for pause, clocks.source_error in [(S, 0), (40 * MS, 0), (MS, -5 * S)]:
+        clocks.tick(pause)
+        stamps.append(clock.now())
+    assert np.diff(stamps).tolist() == [40 * MS, 95 * MS // 100]

@@ -135,8 +135,10 @@ class Clock:
         lead = 0
         if self._compared:
             last, then = self._compared
-            slowest = last + (steady - then) * (SLEW - 1) // SLEW
-            lead = max(slowest, self._wall + self._correction) - stamp
+            # Stamps since that comparison have come from the wall clock alone.
+            latest = max(last, self._wall + self._correction)
+            since = max(steady - then - (latest - last), 0)
+            lead = latest + since * (SLEW - 1) // SLEW - stamp
         if slewing := 0 < lead <= TOLERANCE:
             stamp += lead
             if lead > NOTABLE and not self._slewing:
