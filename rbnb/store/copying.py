@@ -26,6 +26,7 @@ from rbnb.store.archive import (
     used_bytes,
 )
 from rbnb.store.checking import Findings, check_archive
+from rbnb.system.folders import sync_folder
 
 _Progress = Callable[[int], object]
 
@@ -156,9 +157,4 @@ def _install(copy: Path, path: Path, like: Path) -> None:
     with copy.open("r+b") as file:
         os.fsync(file.fileno())
     copy.replace(path)
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    sync_folder(path.parent)
