@@ -43,8 +43,7 @@ class PlainEncoder:
 
     @property
     def feeds_lines(self) -> bool:
-        dtype = self.first.dtype if self.first else "blob"
-        return dtype == "text" or (self._lines and dtype != "blob")
+        return self.first is not None and self.first.is_lines(self._lines)
 
     def patterns(self, channels: Iterable[str]) -> list[str]:
         return list(channels)

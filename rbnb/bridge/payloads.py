@@ -34,6 +34,10 @@ class Payload:
         rate = f"@{plain_rate(self.rate)}" if self.rate else ""
         return f"{'>' * (self.order == '>')}{kind}{rate}"
 
+    def is_lines(self, numbers_as_lines: bool) -> bool:
+        """Text always travels as lines, blobs never do, and numbers do if the program says so."""
+        return self.dtype == "text" or (numbers_as_lines and self.dtype != "blob")
+
     @property
     def sample(self) -> np.dtype[Any]:
         """Of numbers, as they lie in the program's bytes."""

@@ -96,8 +96,7 @@ class PlainOutput:
 
     @property
     def _writes_lines(self) -> bool:
-        dtype = self._payload.dtype
-        return dtype == "text" or (self._module.lines and dtype != "blob")
+        return self._payload.is_lines(self._module.lines)
 
     @property
     def _held(self) -> int:
@@ -116,9 +115,9 @@ class PlainOutput:
             payload = replace(payload, order=payload.order or BYTE_ORDERS[module.byte_order])
         self._payload = payload
         # Blobs are cut by chance. Lines answer lines, and numbers answer numbers.
-        fed_lines = given and (given.dtype == "text" or (module.lines and given.dtype != "blob"))
+        fed_lines = given is not None and given.is_lines(module.lines)
         if payload.dtype == "text":
-            in_order = bool(fed_lines)
+            in_order = fed_lines
         else:
             in_order = "blob" not in (payload.dtype, given and given.dtype)
         title, rule = self._outlet.channel, "order" if in_order else "latest"
