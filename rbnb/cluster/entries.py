@@ -16,6 +16,7 @@ from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceB
 from rbnb.model.limits import Limits, Wish
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim, WriterState, busy, taken_over
+from rbnb.server.origins import FORMER_DEFAULTS
 from rbnb.store.changes import Apply, Changes, existing
 from rbnb.store.commit import Commit
 from rbnb.store.ring import Ring
@@ -31,7 +32,11 @@ VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
 # A resize or a clear that was held up must not take the frames that have come since.
 _LATE = 60 * SECOND
 # An opening that names no `default_bytes` gave these limits to a ring with no size.
-_FIRST_UNSIZED = Limits(archive=1_000_000, max_bytes=4 << 30, defaults=("archive", "max_bytes"))
+_FIRST_UNSIZED = Limits(
+    archive=FORMER_DEFAULTS["archive"],
+    max_bytes=FORMER_DEFAULTS["max_bytes"],
+    defaults=tuple(FORMER_DEFAULTS),
+)
 
 
 class Entry(NamedTuple):

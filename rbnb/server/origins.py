@@ -12,7 +12,7 @@ from rbnb.wire.messages import decode_wish
 
 MAX_MARK_BYTES = 2 << 10
 SIZES = ("archive", "max_bytes", "max_age")
-# What a copy was given before copies took their origins' limits. Stored copies may still have them.
+# The limits that a ring with no size once had. Stored copies and cluster logs still rely on them.
 FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
 
 
