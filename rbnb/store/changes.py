@@ -36,15 +36,23 @@ class Changes:
         self._preparer.close()
 
     def opening(
-        self, name: str, wish: Wish, writer: Callable[[bytes], bytes], new_id: str, unsized: Limits
+        self,
+        name: str,
+        wish: Wish,
+        writer: Callable[[bytes], bytes],
+        new_id: str,
+        unsized: Limits | None = None,
     ) -> Apply:
-        """A new ring gets the id `new_id`, and the limits `unsized` if it is given no size."""
+        """A new ring gets the id `new_id`. If it is given no size, it gets the limits `unsized`,
+        or else those that suit this server's disk.
+        """
 
         def apply(rings: Rings, commit: Commit) -> Ring:
             if ring := rings.get(name):
                 ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
             else:
-                ring = Ring(name, self.free_number(rings), Limits.new(wish, unsized), new_id)
+                defaults = unsized or Limits.unsized(self._space.default_max_bytes())
+                ring = Ring(name, self.free_number(rings), Limits.new(wish, defaults), new_id)
                 if ring.archived:
                     self._space.claim(0)
             return ring._replace(writer=writer(ring.writer))

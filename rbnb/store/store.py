@@ -20,7 +20,7 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
-from rbnb.model.limits import UNLIMITED, Limits, Wish
+from rbnb.model.limits import UNLIMITED, Wish
 from rbnb.store import copies, keys
 from rbnb.store.archive import FORMAT_VERSION, Archive
 from rbnb.store.budget import Budget
@@ -158,8 +158,7 @@ class Store:
 
     def open(self, name: str, wish: Wish, writer: Callable[[bytes], bytes]) -> Future[Ring | None]:
         """Create a ring or grow it, and replace its writer state by a function of the old one."""
-        unsized = Limits.unsized(self.space.default_max_bytes())
-        apply = self.changes.opening(name, wish, writer, new_ring_id(), unsized)
+        apply = self.changes.opening(name, wish, writer, new_ring_id())
         return self._submit(name, apply, _FOR_BOOKKEEPING)
 
     def append(
