@@ -111,7 +111,8 @@ class Cache:
         return blocks[count - 1].channel(name) if count else None
 
     def first_time(self, name: str) -> int | None:
-        return next((stored.timing(name).first for stored in self._holding(name)), None)
+        holding = (stored for stored in self if name in stored.places.by_name)
+        return next((stored.timing(name).first for stored in holding), None)
 
     def arrival(self, frame: int) -> int:
         stored = next(self.stored_from(frame))
