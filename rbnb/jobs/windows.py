@@ -154,6 +154,7 @@ class Windows:
             if self._group_of.get(job) is not group:
                 continue
             self._note_rings(group, job)
+            self._follow_step_back(job)
             if self._is_ready(group, job):
                 self._complete(group, job)
                 await asyncio.sleep(0)
@@ -184,12 +185,14 @@ class Windows:
     def _given_up_at(self, job: Job, hope: int = 0) -> int:
         return max(job.due or 0, self._listening_since, hope) + job.patience
 
-    def _is_ready(self, group: _Group, job: Job) -> bool:
+    def _follow_step_back(self, job: Job) -> None:
+        """A job that was added before the clock was set back must not wait for it to catch up."""
         now = self._clocks.wall
         if (ahead := job.created - now) > TOLERANCE and job.due:
-            # It was added by a clock that has since been set back, and must not wait for that.
             job.created, job.due = now, job.due - ahead
-        due, end = job.due or 0, job.end or 0
+
+    def _is_ready(self, group: _Group, job: Job) -> bool:
+        now, due, end = self._clocks.wall, job.due or 0, job.end or 0
         if not group.selection:
             return now >= due
         return all(
