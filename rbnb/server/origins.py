@@ -75,8 +75,12 @@ def wish_of(request: pb.Open, ring: Ring | None) -> Wish:
         if value > getattr(ring.limits, name) and _follows_origin(ring, name)
     }
     present = {name: getattr(ring.limits, name) for name in inherited}
-    if not _is_bounded_like(present | raised, inherited):  # then no limit of its own is removed
-        raised = {name: value for name, value in raised.items() if value < UNLIMITED}
+    if not _is_bounded_like(present | raised, inherited):
+        # It needs a limit of its own. One of bytes is enough, and otherwise it keeps them all.
+        kept = ("max_bytes",) if present["max_bytes"] < UNLIMITED else SIZES
+        raised = {
+            name: value for name, value in raised.items() if value < UNLIMITED or name not in kept
+        }
     if raised and ring.archived:
         # The others are spelt out, since an unlimited `archive` alone would lift them too.
         given = present | raised | given

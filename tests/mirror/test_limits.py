@@ -173,14 +173,14 @@ def test_a_copy_with_the_former_defaults_stops_losing_and_tells_what_it_lost(
     ("sizes", "expected", "kept"),
     [
         ({"archive": 1000}, (1_000_000, 4 << 30, None), "max_bytes"),
-        ({"max_age": "1h"}, (1_000_000, 4 << 30, None), "archive and max_bytes"),
+        ({"max_age": "1h"}, ("all", 4 << 30, None), "max_bytes"),
         ({"archive": 2_000_000}, (2_000_000, None, None), None),
         ({"max_bytes": "1GB"}, ("all", 4 << 30, None), None),
         ({"archive": "all"}, ("all", None, None), None),
     ],
     ids=str,
 )
-def test_a_former_default_goes_only_if_the_origins_limits_bound_the_copy(
+def test_a_former_default_goes_only_if_another_limit_bounds_the_copy(
     server, home, mirror, caplog, sizes, expected, kept
 ):
     write(server, [0], **sizes)
@@ -204,7 +204,7 @@ def test_a_copy_that_keeps_a_former_default_tells_what_it_lost(server, home, mir
     mirror.stop()
     mirror()
     write(server, [7])
-    arrives(home, range(4, 8))
+    arrives(home, range(3, 8))
     assert mark(home).lost == 3
 
 
