@@ -77,8 +77,8 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
     keeps = describe_limits(decode_source_info(pb.SourceInfo(limits=ring.limits)))
     rates = [f"{ring.frames_per_second:,.1f}", f"{format_size(round(ring.bytes_per_second))}/s"]
     holds = "-"
-    if ring.HasField("holds"):
-        holds = "all" if math.isinf(ring.holds) else _span(ring.holds)
+    if ring.HasField("holds_seconds"):
+        holds = "all" if math.isinf(ring.holds_seconds) else _span(ring.holds_seconds)
     size = format_size(ring.sample_bytes + ring.time_bytes)
     return [ring.name, f"{ring.frames:,}", size, keeps, holds, *rates]
 
@@ -86,8 +86,8 @@ def _ring_row(ring: pb.RingStatus) -> list[str]:
 def _full(found: pb.Status) -> str:
     if not (found.room_bytes and found.default_max_bytes):  # an older server makes no forecast
         return ""
-    if found.HasField("full_in"):
-        return f", which is full in {_span(found.full_in)} at these rates"
+    if found.HasField("seconds_until_full"):
+        return f", which is full in {_span(found.seconds_until_full)} at these rates"
     return ", which does not fill at these rates and limits"
 
 
@@ -123,6 +123,12 @@ def _span(seconds: float) -> str:
     return f"{seconds:.1f} s"
 
 
+def _forecast(message: Any, name: str) -> float | None:
+    """None if the server makes none, or if it is infinite, which JSON cannot say."""
+    seconds: float = getattr(message, name)
+    return seconds if message.HasField(name) and seconds < math.inf else None
+
+
 def _fields(found: pb.Status) -> dict[str, Any]:
     """As the proto names them, but with times as text and the lag in seconds."""
     from rbnb.model.times import format_time
@@ -135,11 +141,11 @@ def _fields(found: pb.Status) -> dict[str, Any]:
         "version": found.version,
         "started": format_time(found.started),
         **plain(found, "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes"),
-        "full_in": found.full_in if found.HasField("full_in") else None,
+        "seconds_until_full": _forecast(found, "seconds_until_full"),
         "problems": list(found.problems),
         "rings": [
             plain(ring, "name", "frames", "sample_bytes", "time_bytes", *rates)
-            | {"holds": ring.holds if ring.HasField("holds") and ring.holds < math.inf else None}
+            | {"holds_seconds": _forecast(ring, "holds_seconds")}
             for ring in found.rings
         ],
         "links": list(found.links),

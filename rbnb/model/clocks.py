@@ -26,7 +26,7 @@ class ServerClock(NamedTuple):
     """A reading of the server's clock, with the evidence for and against it."""
 
     time: int
-    latest_arrival: int = 0  # of any frame that the server has stored
+    latest_arrival: int = 0  # the latest time that its clock has shown, leaving out `stepped`
     unsynchronised: bool = False  # by its system's word
     stepped: int = 0  # how far it has been set forward, other than by a new time service
 

@@ -578,7 +578,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems", "links", "server_time", "latest_arrival", "unsynchronised", "stepped", "full_in", "default_max_bytes")
+    __slots__ = ("version", "started", "file_bytes", "used_bytes", "room_bytes", "cache_bytes", "memory_bytes", "rings", "clients", "problems", "links", "server_time", "latest_arrival", "unsynchronised", "stepped", "seconds_until_full", "default_max_bytes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -594,7 +594,7 @@ class Status(_message.Message):
     LATEST_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     UNSYNCHRONISED_FIELD_NUMBER: _ClassVar[int]
     STEPPED_FIELD_NUMBER: _ClassVar[int]
-    FULL_IN_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_UNTIL_FULL_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     version: str
     started: int
@@ -611,12 +611,12 @@ class Status(_message.Message):
     latest_arrival: int
     unsynchronised: bool
     stepped: int
-    full_in: float
+    seconds_until_full: float
     default_max_bytes: int
-    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ..., server_time: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., full_in: _Optional[float] = ..., default_max_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., started: _Optional[int] = ..., file_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., room_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., rings: _Optional[_Iterable[_Union[RingStatus, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[ClientStatus, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[str]] = ..., server_time: _Optional[int] = ..., latest_arrival: _Optional[int] = ..., unsynchronised: bool = ..., stepped: _Optional[int] = ..., seconds_until_full: _Optional[float] = ..., default_max_bytes: _Optional[int] = ...) -> None: ...
 
 class RingStatus(_message.Message):
-    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected", "holds", "time_bytes")
+    __slots__ = ("name", "limits", "frames", "sample_bytes", "frames_per_second", "bytes_per_second", "mark", "mirror_connected", "holds_seconds", "time_bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
@@ -625,7 +625,7 @@ class RingStatus(_message.Message):
     BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     MIRROR_CONNECTED_FIELD_NUMBER: _ClassVar[int]
-    HOLDS_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_SECONDS_FIELD_NUMBER: _ClassVar[int]
     TIME_BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     limits: Limits
@@ -635,9 +635,9 @@ class RingStatus(_message.Message):
     bytes_per_second: float
     mark: Mark
     mirror_connected: bool
-    holds: float
+    holds_seconds: float
     time_bytes: int
-    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ..., holds: _Optional[float] = ..., time_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., frames: _Optional[int] = ..., sample_bytes: _Optional[int] = ..., frames_per_second: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., mirror_connected: bool = ..., holds_seconds: _Optional[float] = ..., time_bytes: _Optional[int] = ...) -> None: ...
 
 class ClientStatus(_message.Message):
     __slots__ = ("role", "address", "token_name", "since", "sources", "source_count", "lag_frames", "lag")

@@ -49,7 +49,7 @@ def test_how_much_time_a_ring_will_hold(cli, status, server, large_disk, sizes, 
     with rbnb.Source("lab", server, **sizes) as source:
         for number in range(200):
             source.flush({"x": 1.0}, time=1000 + number / 100)
-    assert status()["rings"][-1]["holds"] == (holds and pytest.approx(holds, rel=1e-3))
+    assert status()["rings"][-1]["holds_seconds"] == (holds and pytest.approx(holds, rel=1e-3))
     assert any(line.startswith("lab") and f"  {shown}  " in line for line in cli("status").lines)
 
 
@@ -68,10 +68,10 @@ def test_when_the_disk_will_be_full(clocks, cli, monkeypatch, archive, fills):
                 source.sync()
         found = json.loads(ask("--json"))
         seconds = found["room_bytes"] / 1000 if fills else None
-        assert found["full_in"] == (seconds and pytest.approx(seconds, rel=0.01))
+        assert found["seconds_until_full"] == (seconds and pytest.approx(seconds, rel=0.01))
         assert ("which is full in 27 h" if fills else "which does not fill") in ask()
         clocks.tick(3600 * 10**9)
-        assert json.loads(ask("--json"))["full_in"] is None
+        assert json.loads(ask("--json"))["seconds_until_full"] is None
 
 
 def test_a_subscribers_lag_counts_what_it_has_fetched_and_not_used(cli, status, sink, source):

@@ -39,8 +39,8 @@ class Source:
 
     All methods are thread-safe. Limits that are not given stay as the ring has them, and none is
     applied if it would shrink the ring. A new ring has only the limits that are given; with none
-    of `archive`, `max_bytes` and `max_age`, it keeps 4 GiB, or an eighth of the server's free
-    disk if that is less.
+    of `archive`, `max_bytes` and `max_age`, it keeps 4 GiB of samples and times, or an eighth of
+    the server's free disk if that is less.
 
     Parameters
     ----------
