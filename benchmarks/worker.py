@@ -6,7 +6,7 @@ import traceback
 
 import uvloop
 
-import rbnb.wire.bulk  # noqa: F401 (it spares the process page faults, so every system gets it)
+import rbnb.wire.zero_copy  # noqa: F401 (it spares the process page faults, so every system gets it)
 
 
 class Worker:

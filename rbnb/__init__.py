@@ -29,16 +29,16 @@ if TYPE_CHECKING:
     from rbnb.bridge.taskbus.helper import TaskbusModule, TaskbusPacket
     from rbnb.client.channel_map import ChannelMap
     from rbnb.client.jobs import Jobs
-    from rbnb.client.rolling import Rolling
     from rbnb.client.sink import Sink
     from rbnb.client.source.source import Source
-    from rbnb.client.stream import Stream
+    from rbnb.client.stream.rolling import Rolling
+    from rbnb.client.stream.stream import Stream
     from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, WorkerInfo
     from rbnb.model.jobs import AgentInfo, JobInfo
     from rbnb.model.overview import Overview
     from rbnb.model.series import Series
     from rbnb.model.timing import Run
-    from rbnb.plugins.jobs import Call, Request, Sender
+    from rbnb.plugins.handler_api import Call, Request, Sender
     from rbnb.plugins.plugin import Plugin
     from rbnb.serving import Server
     from rbnb.wire.tls import TLS
@@ -90,24 +90,24 @@ __all__ = [
 # Loaded on first use, so that `rbnb --help` needs neither numpy nor gRPC, and a client no LMDB.
 _HOMES = {
     "AgentInfo": "rbnb.model.jobs",
-    "Call": "rbnb.plugins.jobs",
+    "Call": "rbnb.plugins.handler_api",
     "ChannelInfo": "rbnb.model.info",
     "ChannelMap": "rbnb.client.channel_map",
     "JobInfo": "rbnb.model.jobs",
     "Jobs": "rbnb.client.jobs",
     "Overview": "rbnb.model.overview",
     "Plugin": "rbnb.plugins.plugin",
-    "Request": "rbnb.plugins.jobs",
-    "Rolling": "rbnb.client.rolling",
+    "Request": "rbnb.plugins.handler_api",
+    "Rolling": "rbnb.client.stream.rolling",
     "Run": "rbnb.model.timing",
-    "Sender": "rbnb.plugins.jobs",
+    "Sender": "rbnb.plugins.handler_api",
     "Series": "rbnb.model.series",
     "Server": "rbnb.serving",
     "ServiceInfo": "rbnb.model.info",
     "Sink": "rbnb.client.sink",
     "Source": "rbnb.client.source.source",
     "SourceInfo": "rbnb.model.info",
-    "Stream": "rbnb.client.stream",
+    "Stream": "rbnb.client.stream.stream",
     "TLS": "rbnb.wire.tls",
     "TaskbusModule": "rbnb.bridge.taskbus.helper",
     "TaskbusPacket": "rbnb.bridge.taskbus.helper",

@@ -20,18 +20,23 @@ from grpc_reflection.v1alpha import reflection
 
 import rbnb
 from rbnb import cluster
+from rbnb.config.server import Config, ConfigLike, http_address, read_config
 from rbnb.jobs.service import JobsService
 from rbnb.mirror.resident import Resident
 from rbnb.model.address import split_address
 from rbnb.model.limits import to_size
-from rbnb.server.access import Access
-from rbnb.server.config import Config, ConfigLike, http_address, read_config
-from rbnb.server.gate import Gate
+from rbnb.server.auth.access import Access
+from rbnb.server.auth.interceptor import Gate
 from rbnb.server.hub import Hub
-from rbnb.server.journal import Journal
-from rbnb.server.listening import bind_grpc, check_exposure, grpc_connection_limit, listen_on
-from rbnb.server.recorder import Recorder
+from rbnb.server.rpc.listen_address import (
+    bind_grpc,
+    check_exposure,
+    grpc_connection_limit,
+    listen_on,
+)
 from rbnb.server.service import SERVICES, RingsService
+from rbnb.server.telemetry.log_buffer import Journal
+from rbnb.server.telemetry.own_sources import Recorder
 from rbnb.store.store import Store
 from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials

@@ -4,9 +4,11 @@ import time
 
 import pytest
 
-from rbnb.client.source import clock, sessions, source, uplink, waiting
+from rbnb.client.source import source, waiting
+from rbnb.client.source.sender import sessions, uplink
+from rbnb.client.source.timing import clock
 from rbnb.system import clocks as system
-from rbnb.wire.crowd import Crowd
+from rbnb.wire.batching import Crowd
 
 S, MS = 10**9, 10**6
 MINUTE, HOUR, DAY = 60 * S, 3600 * S, 86_400 * S

@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, settings
 
 import rbnb
 from rbnb.model.limits import DEFAULT_MAX_BYTES
-from rbnb.store import ring, space
+from rbnb.store.archive import disk_space
+from rbnb.store.ring import ring
 from rbnb.wire import transport
 from tests.processes import need
 from tools import nats_nodes
@@ -176,7 +177,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture
 def large_disk(monkeypatch):
     """A ring with no size gets 4 GiB, however much of this machine's disk is free."""
-    monkeypatch.setattr(space, "default_max_bytes", lambda free: DEFAULT_MAX_BYTES)
+    monkeypatch.setattr(disk_space, "default_max_bytes", lambda free: DEFAULT_MAX_BYTES)
 
 
 @pytest.fixture

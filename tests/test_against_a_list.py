@@ -21,7 +21,8 @@ from hypothesis.stateful import (
 import rbnb
 from rbnb.client.admin import clear_ring, resize_ring
 from rbnb.model.limits import Wish
-from rbnb.store import parts, query
+from rbnb.store.archive import record_parts
+from rbnb.store.query import request as query
 from tests.conftest import Restartable
 from tests.oracle import ListRing, contents, nanoseconds, size_of
 
@@ -226,7 +227,7 @@ class RingMachine(RuleBasedStateMachine):
 def test_a_ring_equals_a_list(small_blocks, monkeypatch, tmp_path, cache, archived):
     monkeypatch.setattr(query, "MAX_SHARE", 64)
     # With all four channels, a sample of `pair` is too large to be read ahead.
-    monkeypatch.setattr(parts, "PART_BYTES", 300)
+    monkeypatch.setattr(record_parts, "PART_BYTES", 300)
     monkeypatch.setattr(query, "CHUNK_BYTES", 60)
     monkeypatch.setattr(query, "INSTANT_BYTES", 60)
     monkeypatch.setattr(query, "MIN_SHARE", 1)

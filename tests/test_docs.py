@@ -13,11 +13,11 @@ import pytest
 from google.protobuf import text_format
 
 import rbnb
-from rbnb.bridge import pipeline
+from rbnb.bridge.graph import pipeline_file
+from rbnb.config.server import KEYS, parse_config
 from rbnb.jobs.agent.agent import Agent
 from rbnb.jobs.agent.config import KEYS as AGENT_KEYS
-from rbnb.server.config import KEYS, parse_config
-from rbnb.server.status import METRIC_UNITS
+from rbnb.server.telemetry.status import METRIC_UNITS
 from rbnb.wire import rbnb_pb2, rbnb_pb2_grpc
 from rbnb.wire.endpoint import resolve
 from tests.processes import RBNB, need, run, until
@@ -83,9 +83,11 @@ def test_the_curl_examples(nowhere):
 def test_the_pipeline_example_is_valid_and_every_key_is_explained(tmp_path):
     (tmp_path / "pipeline.toml").write_text(*examples("docs/pipelines.md", "toml"))
     (tmp_path / "spectrum.py").symlink_to(ROOT / "clients/tone_to_spectrum/spectrum.py")
-    assert len(pipeline.load_pipeline(tmp_path / "pipeline.toml", {"ring": {}})) == 3
+    assert len(pipeline_file.load_pipeline(tmp_path / "pipeline.toml", {"ring": {}})) == 3
     page = prose(ROOT / "docs/pipelines.md")
-    assert [key for keys in pipeline.KEYS.values() for key in keys if f"`{key}`" not in page] == []
+    assert [
+        key for keys in pipeline_file.KEYS.values() for key in keys if f"`{key}`" not in page
+    ] == []
 
 
 def test_the_module_example_repeats(cli, source, sink):
@@ -174,7 +176,7 @@ def test_the_protocol_example_is_what_a_server_says(server, sink):
 
 
 def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks, monkeypatch):
-    monkeypatch.setattr("rbnb.store.parts.PART_BYTES", 200)
+    monkeypatch.setattr("rbnb.store.archive.record_parts.PART_BYTES", 200)
     expected = []
     with rbnb.Source("lab", server, archive=15) as source:
         for number in range(20):

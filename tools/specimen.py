@@ -21,8 +21,10 @@ import rbnb
 from rbnb.client.admin import clear_ring
 from rbnb.jobs.agent.agent import Agent
 from rbnb.model.jobs import as_json
-from rbnb.store import copying, parts, ring
-from rbnb.store.archive import DATA
+from rbnb.store.archive import record_parts
+from rbnb.store.archive.environment import DATA
+from rbnb.store.maintenance import backup
+from rbnb.store.ring import ring
 from rbnb.wire.endpoint import resolve
 
 T0 = 1_740_830_400 * 10**9
@@ -141,7 +143,7 @@ def write_specimen(target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with rbnb.Server(folder, config=CONFIG) as server:
             contents = _fill(server) | _run_jobs(server, Path(folder))
-        copying.compact(Path(folder), lambda nbytes: None)
+        backup.compact(Path(folder), lambda nbytes: None)
         target.mkdir(parents=True)
         (target / f"{DATA}.gz").write_bytes(gzip.compress(Path(folder, DATA).read_bytes(), mtime=0))
     text = json.dumps(contents).replace('{"channel"', '\n{"channel"').replace(" \n", "\n")
@@ -151,5 +153,5 @@ def write_specimen(target: Path) -> None:
 if __name__ == "__main__":
     # Small enough for rings to have deleted blocks, sealed ones and a tail, in parts.
     ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 600, 0, 3
-    parts.PART_BYTES = 500
+    record_parts.PART_BYTES = 500
     write_specimen(Path(sys.argv[1]))

@@ -13,15 +13,15 @@ import click
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 import rbnb
-from rbnb.bridge import pipeline
+from rbnb.bridge.graph import pipeline_file
 from rbnb.cli import cli
+from rbnb.config.server import KEYS
 from rbnb.jobs.agent import config as agent_config
 from rbnb.jobs.agent.attempt import variables_of
-from rbnb.jobs.feed import Entry
-from rbnb.server.config import KEYS
-from rbnb.server.status import METRIC_UNITS
+from rbnb.jobs.queue.event_frames import Entry
+from rbnb.server.telemetry.status import METRIC_UNITS
 from rbnb.web.app import make_app
-from rbnb.web.arguments import Monitoring, Subscribing
+from rbnb.web.routes.arguments import Monitoring, Subscribing
 from rbnb.wire import rbnb_pb2
 
 _MADE_BY_USERS = (
@@ -87,7 +87,7 @@ def _command(path: str, command: click.Command) -> Iterator[str]:
 def _settings() -> Iterator[str]:
     for table, keys in KEYS.items():
         yield from (f"config {table}{'.' * bool(table)}{key}" for key in keys)
-    for kind, keys in pipeline.KEYS.items():
+    for kind, keys in pipeline_file.KEYS.items():
         yield from (f"pipeline {kind} {key}" for key in keys)
     for table, keys in agent_config.KEYS.items():
         yield from (f"agent {table}{'.' * bool(table)}{key}" for key in keys)

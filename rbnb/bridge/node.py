@@ -6,14 +6,14 @@ from functools import partial
 from time import monotonic
 
 import rbnb
-from rbnb.bridge.bus import Bus, Member
-from rbnb.bridge.encoders import PacketEncoder, PlainEncoder
-from rbnb.bridge.followers import Follower, LiveFollower, WindowFollower
-from rbnb.bridge.graph import Input, Module, Server
-from rbnb.bridge.inlet import Inlet
+from rbnb.bridge.graph.spec import Input, Module, Server
+from rbnb.bridge.input.encoders import PacketEncoder, PlainEncoder
+from rbnb.bridge.input.followers import Follower, LiveFollower, WindowFollower
+from rbnb.bridge.input.stdin_queue import Inlet
+from rbnb.bridge.output.ring_writer import Writer
 from rbnb.bridge.process import Outcome, Parts, Process
 from rbnb.bridge.report import Report, Say
-from rbnb.bridge.writer import Writer
+from rbnb.bridge.taskbus.command_bus import Bus, Member
 from rbnb.system.processes import explain
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0

@@ -12,12 +12,12 @@ from pathlib import Path
 from time import monotonic
 from typing import IO, NamedTuple
 
-from rbnb.bridge import pipes
-from rbnb.bridge.child import Child, located
-from rbnb.bridge.error_text import LOG_RATE, ErrorText
+from rbnb.bridge.output.stderr_lines import LOG_RATE, ErrorText
 from rbnb.bridge.recording import STDIN, STDOUT, find_recording, recorded_program
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.taskbus import packets
+from rbnb.system import pipes
+from rbnb.system.child_process import Child, located
 from rbnb.system.processes import explain
 
 REPLAYED = "stdout.dat.debug"

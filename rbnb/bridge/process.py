@@ -11,19 +11,21 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.bridge import error_text, pipes, recording
-from rbnb.bridge.child import Child
-from rbnb.bridge.clocks import Account
-from rbnb.bridge.encoders import Encoder
-from rbnb.bridge.graph import Module
-from rbnb.bridge.inlet import Feeder, Inlet
-from rbnb.bridge.packet_output import PacketOutput
-from rbnb.bridge.plain_output import PlainOutput
+from rbnb.bridge import recording
+from rbnb.bridge.graph.spec import Module
+from rbnb.bridge.input.encoders import Encoder
+from rbnb.bridge.input.stdin_queue import Feeder, Inlet
+from rbnb.bridge.output import stderr_lines
+from rbnb.bridge.output.packets import PacketOutput
+from rbnb.bridge.output.plain import PlainOutput
+from rbnb.bridge.output.ring_writer import Writer
+from rbnb.bridge.output.timestamps import Account
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus.packets import QUIT
 from rbnb.bridge.watchdog import STALL_SECONDS, Debt, Watchdog
-from rbnb.bridge.writer import Writer
 from rbnb.model.errors import Error
+from rbnb.system import pipes
+from rbnb.system.child_process import Child
 
 _TICK_SECONDS = 0.05
 _LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
@@ -259,11 +261,11 @@ class Process:
                 self._errors.take(data)
         self._errors.take(b"")
 
-    def _error_text(self) -> error_text.ErrorText:
+    def _error_text(self) -> stderr_lines.ErrorText:
         if channel := self._module.stderr:
             outlet = self._parts.writer.outlet(channel)
-            return error_text.ErrorText(outlet.put, error_text.CHANNEL_RATE)
-        return error_text.ErrorText(self._report.relay, error_text.LOG_RATE)
+            return stderr_lines.ErrorText(outlet.put, stderr_lines.CHANNEL_RATE)
+        return stderr_lines.ErrorText(self._report.relay, stderr_lines.LOG_RATE)
 
     def _record(self, name: str, data: bytes | memoryview) -> None:
         if self._recorder:

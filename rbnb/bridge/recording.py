@@ -9,8 +9,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from rbnb.bridge.graph import Program
 from rbnb.model.errors import InvalidArgument
+from rbnb.system.child_process import Program
 
 STDIN, STDOUT, STDERR, DETAILS = "stdin.dat", "stdout.dat", "stderr.txt", "rbnb.json"
 

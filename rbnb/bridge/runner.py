@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import rbnb
-from rbnb.bridge.bus import Bus
-from rbnb.bridge.child import located
-from rbnb.bridge.graph import Module, Server
+from rbnb.bridge.graph.spec import Module, Server
 from rbnb.bridge.node import Node
 from rbnb.bridge.report import Say
+from rbnb.bridge.taskbus.command_bus import Bus
+from rbnb.system.child_process import located
 
 _TICK_SECONDS = 0.05
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from time import monotonic
 
-from rbnb.bridge.graph import Module
-from rbnb.bridge.inlet import Feeder
+from rbnb.bridge.graph.spec import Module
+from rbnb.bridge.input.stdin_queue import Feeder
 from rbnb.bridge.report import Report
 
 STALL_SECONDS = 5.0

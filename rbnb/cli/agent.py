@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rbnb.cli import options
-from rbnb.cli.feeding import stop_signals
 from rbnb.cli.output import printable
+from rbnb.cli.source_options import stop_signals
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

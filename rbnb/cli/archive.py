@@ -9,7 +9,7 @@ import click
 
 from rbnb.cli import options
 from rbnb.cli.output import printable, progress
-from rbnb.model.counts import counted
+from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.store.checking import Findings
@@ -42,7 +42,7 @@ def backup(target: Path, data: Path | None, config: Path | None) -> None:
 
     The copy is a data folder: to restore it, serve it.
     """
-    from rbnb.store.copying import back_up
+    from rbnb.store.maintenance.backup import back_up
 
     with progress("Checking the copy", None, "B") as bar:
         findings = back_up(_folder(data, config), target, bar.update)
@@ -58,10 +58,11 @@ def backup(target: Path, data: Path | None, config: Path | None) -> None:
 def compact(data: Path | None, config: Path | None, drop_unopened: bool) -> None:
     """Give the archive's free space back to the disk. Stop the server first."""
     from rbnb.model.limits import format_size
-    from rbnb.store import copying, loading
+    from rbnb.store.archive import loader
+    from rbnb.store.maintenance import backup as copying
 
     folder = _folder(data, config)
-    for damage in loading.drop_unopened(folder) if drop_unopened else ():
+    for damage in loader.drop_unopened(folder) if drop_unopened else ():
         click.echo(printable(f"Erased {damage}."))
     with progress("Checking the copy", None, "B") as bar:
         before, after = map(format_size, copying.compact(folder, bar.update))
@@ -73,7 +74,7 @@ def compact(data: Path | None, config: Path | None, drop_unopened: bool) -> None
 @options.config
 def rebuild(data: Path | None, config: Path | None) -> None:
     """Make the summaries behind overviews again, from the samples. Stop the server first."""
-    from rbnb.store.rebuilding import rebuild_summaries
+    from rbnb.store.maintenance.rebuild import rebuild_summaries
 
     folder = _folder(data, config)
     with progress("Summarizing", None, "B") as bar:
@@ -82,7 +83,7 @@ def rebuild(data: Path | None, config: Path | None) -> None:
 
 
 def _folder(data: Path | None, config: Path | None) -> Path:
-    from rbnb.server.config import read_config
+    from rbnb.config.server import read_config
 
     return data or read_config(config).data or options.default_data(config)
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rbnb.cli import options, running
+from rbnb.cli import options, run
 from rbnb.cli.output import note, print_json, print_table, printable
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.bridge.graph import Module
+    from rbnb.bridge.graph.spec import Module
 
 Maker = Callable[..., "Module"]
 
@@ -96,8 +96,8 @@ _life = _together(
         "--restart", type=click.Choice(["never", "on-failure", "always"]), help="[default: never]"
     ),
     click.option("--max-restarts", type=float, metavar="COUNT", help="In a row.  [default: 10]"),
-    running.grace,
-    running.record,
+    run.grace,
+    run.record,
 )
 _command = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 
@@ -108,9 +108,9 @@ def _runs(make: Maker) -> Callable[..., None]:
     @options.server
     @functools.wraps(make)
     def command(server: Any, **given: Any) -> None:
-        running.prepare()
-        from rbnb.bridge.graph import RING_KEYS, WINDOW_KEYS, Server, Window
-        from rbnb.bridge.payloads import parse_rate
+        run.prepare()
+        from rbnb.bridge.graph.payload_types import parse_rate
+        from rbnb.bridge.graph.spec import RING_KEYS, WINDOW_KEYS, Server, Window
 
         given["ring"] = {key: given.pop(key, None) for key in RING_KEYS}
         if "follow" in given:
@@ -118,7 +118,7 @@ def _runs(make: Maker) -> Callable[..., None]:
         if given.get("every"):
             given["every"] = parse_rate(given["every"], "every")
         module = make(**{key: value for key, value in given.items() if value is not None})
-        sys.exit(running.run_modules([module], Server(server)))
+        sys.exit(run.run_modules([module], Server(server)))
 
     return command
 
@@ -138,7 +138,7 @@ def bridge() -> None:
 )
 @_bytes
 @_life
-@running.writing
+@run.writing
 @options.ring_sizes
 @_command
 @_runs
@@ -171,7 +171,7 @@ def sink(**given: Any) -> Module:
 @_bytes
 @_timing
 @_life
-@running.writing
+@run.writing
 @options.ring_sizes
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @_runs
@@ -203,7 +203,7 @@ def filter_(**given: Any) -> Module:
 @_timing
 @click.option("--timed-by", metavar="PIN", help="The input that times it.  [default: the busiest]")
 @_life
-@running.writing
+@run.writing
 @options.ring_sizes
 @_runs
 def module(
@@ -216,8 +216,8 @@ def module(
     **given: Any,
 ) -> Module:
     """Run a Taskbus module. A frame is a packet."""
-    from rbnb.bridge.graph import Input, Output
-    from rbnb.bridge.payloads import BLOBS, parse_type
+    from rbnb.bridge.graph.payload_types import BLOBS, parse_type
+    from rbnb.bridge.graph.spec import Input, Output
     from rbnb.bridge.taskbus.wiring import wired
 
     def output(pin: str, text: str) -> Output:
@@ -239,7 +239,7 @@ def module(
 @options.as_json
 def describe(executable: str, as_json: bool) -> None:
     """List a Taskbus module's functions, parameters and pins. EXE may be its descriptor too."""
-    running.prepare()
+    run.prepare()
     from rbnb.bridge.taskbus.descriptors import to_text
     from rbnb.bridge.taskbus.wiring import find, functions_of, no_descriptor
 
@@ -279,7 +279,7 @@ def describe(executable: str, as_json: bool) -> None:
 )
 def playback(folder: Path, program: str | None, patience: str) -> None:
     """Run a recorded program alone on its input, and compare its output. It needs no server."""
-    running.prepare()
+    run.prepare()
     from rbnb.bridge.playback import play_back
     from rbnb.model.times import to_timeout
 
@@ -299,8 +299,9 @@ def _plain(
     rate: str | None = None,
     **settings: Any,
 ) -> Module:
-    from rbnb.bridge.graph import Input, Module, Output, Program
-    from rbnb.bridge.payloads import parse_rate, parse_shape, parse_type
+    from rbnb.bridge.graph.payload_types import parse_rate, parse_shape, parse_type
+    from rbnb.bridge.graph.spec import Input, Module, Output
+    from rbnb.system.child_process import Program
 
     payload = parse_type(dtype)
     if shape is not None:

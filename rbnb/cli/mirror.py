@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rbnb.cli import options
-from rbnb.cli.feeding import stop_signals
+from rbnb.cli.source_options import stop_signals
 from rbnb.model.moments import moment
 
 if TYPE_CHECKING:
-    from rbnb.model.mirroring import Orders
+    from rbnb.config.mirror_spec import Orders
     from rbnb.wire.endpoint import Endpoint
 
 
@@ -73,19 +73,19 @@ def mirror(
     """
     import asyncio
 
-    from rbnb.model import mirroring
+    from rbnb.config import mirror_spec
     from rbnb.model.limits import UNLIMITED, Wish
 
     origin, destination = _endpoint("from", rest), _endpoint("to", rest)
     if origin.addresses == destination.addresses:
         raise click.ClickException("a loop of mirrors: --from and --to are the same server")
-    orders = mirroring.Orders(
-        mirroring.to_selection(patterns),
-        mirroring.to_prefix(prefix),
-        mirroring.to_start(start),
+    orders = mirror_spec.Orders(
+        mirror_spec.to_selection(patterns),
+        mirror_spec.to_prefix(prefix),
+        mirror_spec.to_start(start),
         Wish.parse(**rest),
         compress,
-        UNLIMITED if bandwidth is None else mirroring.to_bandwidth(bandwidth),
+        UNLIMITED if bandwidth is None else mirror_spec.to_bandwidth(bandwidth),
         append,
     )
     asyncio.run(_run(orders, origin, destination, stop_signals()))

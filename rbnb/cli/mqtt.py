@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import rbnb
-from rbnb.cli import feeding, options
+from rbnb.cli import options, source_options
 from rbnb.cli.output import note
 from rbnb.model.errors import MissingExtra
 
@@ -59,7 +59,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
     metavar="ID",
     help="Names the session.  [default: made of the source's and this machine's names]",
 )
-@feeding.timing
+@source_options.timing
 @options.spool
 @options.ring_sizes
 @options.server
@@ -88,9 +88,9 @@ def mqtt(
     broker, topics, tally = to_broker(source, **others), checked_filters(filters), Tally(note)
     writer = rbnb.Source(source, server, spool=spool, wait=spool is None, **settings)
     try:
-        stopped = feeding.stop_signals()
-        is_behind, asks = writer.pending > 0, feeding.can_ask(server, spool)
-        channels = feeding.channels_of(writer.name, server) if asks else None
+        stopped = source_options.stop_signals()
+        is_behind, asks = writer.pending > 0, source_options.can_ask(server, spool)
+        channels = source_options.channels_of(writer.name, server) if asks else None
         intake = Intake(writer, channels, tally, stopped)
         newest = _newest(writer.name, server) if asks and not is_behind else None
         next_frame = None if newest is None else _next_frame(writer.name, server)
@@ -102,7 +102,7 @@ def mqtt(
             writer.close(timeout=0.5)
         raise
     writer.close()
-    tally.sum_up(feeding.stored(intake, "message"))
+    tally.sum_up(source_options.stored(intake, "message"))
     if tally.counts[DROPPED] or tally.counts[LOST]:
         sys.exit(1)
 

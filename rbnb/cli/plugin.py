@@ -14,10 +14,10 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.feeding import stop_signals
 from rbnb.cli.output import note, printable
-from rbnb.model.counts import counted
+from rbnb.cli.source_options import stop_signals
 from rbnb.model.moments import moment
+from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 import rbnb
-from rbnb.cli import feeding, options
+from rbnb.cli import options, source_options
 from rbnb.cli.output import note
 from rbnb.model.moments import moment
 
@@ -68,7 +68,7 @@ def _encoding(name: str) -> str:
     "--columns", type=_columns, metavar="A,B,…", help="CSV: names.  [default: header, or col1,…]"
 )
 @click.option("--encoding", type=_encoding, default="utf-8", metavar="NAME", show_default=True)
-@feeding.timing
+@source_options.timing
 @click.option("--rate", type=_rate, metavar="HZ", help="Lines a second: time them by counting.")
 @click.option("--start", type=moment, metavar="TIME", help="With --rate, the first line's time.")
 @options.allow_future
@@ -121,10 +121,10 @@ def push(
         on_full: Literal["drop", "block"] = "drop" if port else "block"
         settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
         writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
-        has_backlog, asks = writer.pending > 0, feeding.can_ask(server, spool)
-        first_frame = feeding.frames_of(writer.name, server).stop if asks else 0
-        stopped = feeding.stop_signals()
-        channels = feeding.channels_of(writer.name, server) if asks else None
+        has_backlog, asks = writer.pending > 0, source_options.can_ask(server, spool)
+        first_frame = source_options.frames_of(writer.name, server).stop if asks else 0
+        stopped = source_options.stop_signals()
+        channels = source_options.channels_of(writer.name, server) if asks else None
         intake = Intake(writer, channels, tally, stopped)
         if serial:
             arrivals, live = serial.arrivals(tally, stopped), True
@@ -148,8 +148,8 @@ def push(
     if writer.dropped:
         tally.counts["frames of those dropped while the server was away"] = writer.dropped
     if tally.counts or intake.stored:
-        tally.sum_up(feeding.stored(intake, "line"))
-    if asks and (held := feeding.frames_of(writer.name, server)).start > first_frame:
+        tally.sum_up(source_options.stored(intake, "line"))
+    if asks and (held := source_options.frames_of(writer.name, server)).start > first_frame:
         tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
     if not (intake.stored or (has_backlog and not tally.counts)):
         raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")

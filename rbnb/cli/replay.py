@@ -12,14 +12,14 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.feeding import frames_of
 from rbnb.cli.look import check_exact_names, print_frame
 from rbnb.cli.output import note, printable
-from rbnb.model.counts import counted
+from rbnb.cli.source_options import frames_of
 from rbnb.model.moments import moment
+from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
-    from rbnb.client.reading import Reading
+    from rbnb.client.resumable_request import Reading
     from rbnb.wire.endpoint import Endpoint
 
 # A batch of several channels that is larger goes into a frame for each.
@@ -58,9 +58,9 @@ def replay(
     """Play the past at its own pace. With no window, all that the rings hold."""
     from fractions import Fraction
 
-    from rbnb.client.reading import Reading, replay_window
-    from rbnb.client.replay import ReplayFeed, to_speed
-    from rbnb.client.restaging import Restaging
+    from rbnb.client.replay.replay import ReplayFeed, to_speed
+    from rbnb.client.replay.retiming import Restaging
+    from rbnb.client.resumable_request import Reading, replay_window
     from rbnb.client.sink import warn_of_expiry
     from rbnb.model.patterns import Selection
     from rbnb.model.timing import to_rate
@@ -126,7 +126,7 @@ def _check_target(
     keep_times: bool,
     as_json: bool,
 ) -> None:
-    from rbnb.client.restaging import SPEEDS
+    from rbnb.client.replay.retiming import SPEEDS
     from rbnb.model.names import writable_source_name
 
     if is_read(writable_source_name(target)):
@@ -185,7 +185,7 @@ def _end_on_signals(stream: rbnb.Stream) -> list[int]:
 
 
 def _write(source: rbnb.Source, frame: dict[str, rbnb.Series]) -> None:
-    from rbnb.client.answer import size_of
+    from rbnb.client.request_answer import size_of
 
     if size_of(frame.values()) <= _FRAME_BYTES:
         source.flush(frame)

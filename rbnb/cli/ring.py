@@ -9,7 +9,7 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.look import describe_limits
-from rbnb.model.counts import counted
+from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.model.limits import Wish

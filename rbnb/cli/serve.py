@@ -65,7 +65,7 @@ def serve(
     **rest: Any,
 ) -> None:
     """Run the server, until Ctrl-C or SIGTERM. Options override the config file."""
-    from rbnb.server.config import read_config
+    from rbnb.config.server import read_config
 
     stopped, settings = _stop_signals(), read_config(config)
     _prepare(log_level or settings.log_level)
@@ -89,7 +89,7 @@ def serve(
 @_no_auth
 def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool) -> None:
     """Run a server with live example sources, and the built-in plugins."""
-    from rbnb.cli.simulation import Simulation
+    from rbnb.cli.demo_sources import Simulation
 
     stopped = _stop_signals()
     _prepare("warning")
@@ -142,7 +142,7 @@ def _prepare(log_level: str) -> None:
 
 def _choose_http(given: str | None, listen: str) -> tuple[str, str]:
     """The address, and what to say of it. Only one that was asked for can keep a server down."""
-    from rbnb.server.listening import listen_on
+    from rbnb.server.rpc.listen_address import listen_on
     from rbnb.web import require_extra
 
     if given:

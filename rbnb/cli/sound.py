@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 import rbnb
-from rbnb.cli import feeding, options
+from rbnb.cli import options, source_options
 from rbnb.cli.look import check_exact_names
 from rbnb.cli.output import note, print_json, print_table, printable
-from rbnb.model.counts import counted
 from rbnb.model.moments import moment
+from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.devices.sound.recorder import Recorder
@@ -102,7 +102,7 @@ def record(
     **settings: Any,
 ) -> None:
     """Record a sound input into a channel, until Ctrl-C or SIGTERM."""
-    from rbnb.bridge.graph import writable_channel
+    from rbnb.bridge.graph.spec import writable_channel
     from rbnb.devices.sound.capture import Capture, Form
     from rbnb.devices.sound.cards import choose, list_cards
     from rbnb.devices.sound.recorder import Recorder, check_channel, seconds_kept
@@ -122,7 +122,7 @@ def record(
         raise click.UsageError(f"--duration {duration} is less than one sample")
     with ExitStack() as stack:
         with rbnb.Sink(server) as sink:
-            if asks := feeding.can_ask(server, spool):
+            if asks := source_options.can_ask(server, spool):
                 check_channel(sink, channel, form, _say)
             capture = stack.enter_context(Capture(card, cards, form, _say))
             settings |= {"on_full": "raise", "spool": spool, "wait": spool is None}
@@ -132,7 +132,10 @@ def record(
                     f"ring {ring!r} keeps only the newest {_rough(kept)} of this sound;"
                     " --archive, --max-bytes and --max-age set its limits"
                 )
-        recorder, stopped = Recorder(capture, source, name, _say, wanted), feeding.stop_signals()
+        recorder, stopped = (
+            Recorder(capture, source, name, _say, wanted),
+            source_options.stop_signals(),
+        )
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
         recorder.run(stopped)
         if spool is None:  # with a spool, the next run sends what is left

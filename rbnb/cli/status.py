@@ -11,7 +11,7 @@ import click
 from rbnb.cli import options
 from rbnb.cli.look import describe_limits
 from rbnb.cli.output import print_json, print_table, printable
-from rbnb.model.counts import counted
+from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.wire import rbnb_pb2 as pb

@@ -39,9 +39,10 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     'buoy-*', and can be repeated. '*' leaves out the server's own sources, '_*'. To add or run a
     job, a token must also be able to read the job's channels.
     """
-    from rbnb.formats.settings import read_text
-    from rbnb.server.access import RIGHTS, hash_token, new_token
-    from rbnb.server.config import parse_config, token_name
+    from rbnb.config.server import parse_config, token_name
+    from rbnb.config.toml import read_text
+    from rbnb.model.rights import RIGHTS
+    from rbnb.server.auth.access import hash_token, new_token
 
     if not any(rights.values()):
         raise click.UsageError(

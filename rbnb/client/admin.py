@@ -3,7 +3,7 @@
 from typing import Any
 
 from rbnb.client.connection import Connection
-from rbnb.client.source.clock import Clock
+from rbnb.client.source.timing.clock import Clock
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import Wish

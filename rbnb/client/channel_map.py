@@ -11,7 +11,7 @@ import numpy as np
 
 from rbnb.model.channel import Channel
 from rbnb.model.errors import DataWarning, InvalidArgument, InvalidFrame
-from rbnb.model.layout import as_array
+from rbnb.model.frame_layout import as_array
 from rbnb.model.names import channel_name, not_found
 from rbnb.model.samples import to_column
 from rbnb.model.series import Series, describe, empty_series, timing_of
@@ -134,7 +134,7 @@ class ChannelMap(Mapping[str, Series]):
             A channel whose times make the rows; the others show their latest value at each.
             By default there is a row for every time of any channel.
         """
-        from rbnb.formats.dataframe import to_dataframe
+        from rbnb.formats.tables.export.dataframe import to_dataframe
 
         return to_dataframe(self, layout, None if on is None else self[on])
 
@@ -162,7 +162,7 @@ class ChannelMap(Mapping[str, Series]):
         gaps : "close", "fill" or "refuse", optional
             For WAV and FLAC, which cannot show gaps. By default they are closed, with a warning.
         """
-        from rbnb.formats.saving import Style, expiry_in, save
+        from rbnb.formats.save import Style, expiry_in, save
 
         series = dict(self)
         for put in self._puts.values():  # rows are paired by time, and no flush has checked these

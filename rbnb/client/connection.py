@@ -12,12 +12,12 @@ import grpc
 from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable, Unreachable
 from rbnb.model.names import source_of
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bulk import parse
-from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.links import encoded
 from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import FOR_CLIENTS, METHODS, OF_MANY, client_options, path_of, to_error
+from rbnb.wire.zero_copy import parse
 
 FIRST_RETRY_SECONDS = 0.05
 MAX_RETRY_SECONDS = 1.0

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection
-from rbnb.client.openings import Patterns
+from rbnb.client.opening_messages import Patterns
 from rbnb.model.errors import InvalidArgument, Timeout, Unavailable
 from rbnb.model.jobs import (
     AgentInfo,

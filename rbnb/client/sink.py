@@ -7,15 +7,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
-from rbnb.client import calls
-from rbnb.client.answer import Answer, explaining_a_cut
+from rbnb.client.calls import calls
+from rbnb.client.calls.call_streams import Lines
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection, home_of
-from rbnb.client.downlink import Downlink
-from rbnb.client.feed import Feed, LiveFeed
-from rbnb.client.inbox import FreshInbox, Inbox
-from rbnb.client.lines import Lines
-from rbnb.client.openings import (
+from rbnb.client.opening_messages import (
     Patterns,
     channel_listing,
     monitoring,
@@ -23,11 +19,15 @@ from rbnb.client.openings import (
     source_listing,
     subscription,
 )
-from rbnb.client.position import Places
-from rbnb.client.reading import Reading, replay_window
-from rbnb.client.replay import ReplayFeed, to_speed
-from rbnb.client.rolling import Roller, Rolling
-from rbnb.client.stream import Stream
+from rbnb.client.replay.replay import ReplayFeed, to_speed
+from rbnb.client.request_answer import Answer, explaining_a_cut
+from rbnb.client.resumable_request import Reading, replay_window
+from rbnb.client.stream.downlink import Downlink
+from rbnb.client.stream.fetcher import Feed, LiveFeed
+from rbnb.client.stream.inbox import FreshInbox, Inbox
+from rbnb.client.stream.position import Places
+from rbnb.client.stream.rolling import Roller, Rolling
+from rbnb.client.stream.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
 from rbnb.model.limits import to_size

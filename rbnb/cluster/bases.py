@@ -15,14 +15,14 @@ from rbnb.cluster.log import Log, Purged, new_tag
 from rbnb.model.errors import Damaged, Error, NotFound
 from rbnb.model.limits import Limits
 from rbnb.model.times import MIN_TIME
-from rbnb.store.ageing import RingClock
-from rbnb.store.cache import Cache
-from rbnb.store.catalog import Catalog, Dropped, Extent
+from rbnb.store.archive.commit import Commit
 from rbnb.store.changes import Apply, Changes
-from rbnb.store.commit import Commit
-from rbnb.store.ring import Ring
+from rbnb.store.ring.arrival_clock import RingClock
+from rbnb.store.ring.cache import Cache
+from rbnb.store.ring.catalog import Catalog, Dropped, Extent
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.view import View
 from rbnb.store.rings import Rings
-from rbnb.store.view import View
 
 if TYPE_CHECKING:
     from rbnb.cluster.store import ClusterStore

@@ -16,8 +16,8 @@ from weakref import WeakValueDictionary
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
 from rbnb.cluster.log import Log, new_tag
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Unreachable
-from rbnb.store.identity import OF_CLUSTER, new_server_id
-from rbnb.store.ring import new_ring_id
+from rbnb.store.archive.folder_id import OF_CLUSTER, new_server_id
+from rbnb.store.ring.ring import new_ring_id
 
 _KEY = "rings"
 _NAMES_PER_PAGE = 1024

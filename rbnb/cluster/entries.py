@@ -16,16 +16,16 @@ from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceB
 from rbnb.model.limits import Limits, Wish
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim, WriterState, busy, taken_over
-from rbnb.server.origins import FORMER_DEFAULTS
+from rbnb.server.mirroring.origins import FORMER_DEFAULTS
+from rbnb.store.archive.commit import Commit
 from rbnb.store.changes import Apply, Changes, existing
-from rbnb.store.commit import Commit
-from rbnb.store.ring import Ring
+from rbnb.store.ring.ring import Ring
 from rbnb.store.rings import Rings
 from rbnb.system.clocks import ClockReading
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
-from rbnb.wire.bulk import field, parse
 from rbnb.wire.messages import decode_channel, encode_channel
+from rbnb.wire.zero_copy import field, parse
 
 VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
 

@@ -15,8 +15,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from rbnb.config.links import ClusterConfig, split_url
 from rbnb.model.errors import InvalidArgument, StorageFull, Unavailable, Unreachable
-from rbnb.server.link_config import ClusterConfig, split_url
 from rbnb.wire.tls import TLS, client_context
 
 T = TypeVar("T")

@@ -19,8 +19,8 @@ from rbnb.cluster.jetstream import PATIENCE_SECONDS
 from rbnb.cluster.log import ELECTION_SECONDS, Log, Part, Purged, joined, new_tag
 from rbnb.model.errors import Error, Unavailable, Unreachable
 from rbnb.server.leases import Claim, WriterState
-from rbnb.store.commit import Commit
-from rbnb.store.ring import Ring
+from rbnb.store.archive.commit import Commit
+from rbnb.store.ring.ring import Ring
 from rbnb.store.rings import Rings
 from rbnb.store.store import Change
 

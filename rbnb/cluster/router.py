@@ -15,13 +15,13 @@ from rbnb.cluster.tunnel import Ends, Tunnel
 from rbnb.model.errors import InvalidArgument, Unreachable
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
-from rbnb.server.bus.board import Board
-from rbnb.server.bus.plan import MAX_CHAIN, Plan
-from rbnb.server.call import Call
-from rbnb.server.local import LocalClient
-from rbnb.server.routing.legs import Leg
+from rbnb.server.bus.registry import Board
+from rbnb.server.bus.request_plan import MAX_CHAIN, Plan
 from rbnb.server.routing.peer import Peer
 from rbnb.server.routing.router import Router
+from rbnb.server.routing.subcalls import Leg
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.in_process import LocalClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Link
 

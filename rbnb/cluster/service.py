@@ -13,23 +13,23 @@ from rbnb.cluster.members import Copy, Members
 from rbnb.cluster.router import ClusterRouter, concerns_only_own
 from rbnb.cluster.store import ClusterStore
 from rbnb.cluster.tunnel import Ends
+from rbnb.config.server import Config
 from rbnb.model.errors import Error, Unreachable
 from rbnb.model.names import is_servers_own, not_found
 from rbnb.model.patterns import Selection
-from rbnb.server.bus.board import Board, hiding
-from rbnb.server.call import Call
-from rbnb.server.config import Config
-from rbnb.server.following import followers_of
-from rbnb.server.gate import Gate
+from rbnb.server.auth.interceptor import Gate
+from rbnb.server.bus.registry import Board, hiding
+from rbnb.server.handlers.follower import followers_of
+from rbnb.server.handlers.ring_admin import still_written
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
-from rbnb.server.local import LocalClient
-from rbnb.server.managing import still_written
 from rbnb.server.routing.peer import Peer
 from rbnb.server.routing.router import Router
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.in_process import LocalClient
 from rbnb.server.service import STREAMS, RingsService
-from rbnb.server.status import Condition
-from rbnb.server.tasks import until_either
+from rbnb.server.telemetry.status import Condition
+from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 
 # NATS's client finds another node within this.

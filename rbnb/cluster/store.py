@@ -16,22 +16,22 @@ from rbnb.cluster import entries
 from rbnb.cluster.directory import Directory
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
 from rbnb.cluster.replica import Deleted, Replica
+from rbnb.config.links import ClusterConfig
 from rbnb.model.block import Block
 from rbnb.model.channel import SHARED_UNFIT, Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
 from rbnb.model.limits import UNLIMITED, Limits, Wish
 from rbnb.model.names import is_servers_own
 from rbnb.server.leases import Claim
-from rbnb.server.link_config import ClusterConfig
-from rbnb.server.tasks import until_all
+from rbnb.store.archive.disk_space import Wrapping
+from rbnb.store.archive.folder_id import OF_CLUSTER, read_id, write_id
 from rbnb.store.changes import bytes_on_disk, existing, wrapping_of
-from rbnb.store.identity import OF_CLUSTER, read_id, write_id
-from rbnb.store.ring import Ring
-from rbnb.store.space import Wrapping
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.view import View
 from rbnb.store.store import Store
-from rbnb.store.view import View
-from rbnb.store.workers import Workers
 from rbnb.system.clocks import read_clocks
+from rbnb.system.coroutines import until_all
+from rbnb.system.thread_pool import Workers
 
 T = TypeVar("T")
 

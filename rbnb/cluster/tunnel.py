@@ -18,9 +18,9 @@ from google.protobuf.message import Message
 
 from rbnb.cluster.members import Members
 from rbnb.model.errors import Error, Unavailable, Unreachable
-from rbnb.server.access import Caller
-from rbnb.server.call import Call
-from rbnb.server.local import LocalCall, LocalClient
+from rbnb.model.rights import Caller
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.wire.links import Exchange
 from rbnb.wire.transport import error_of_status, to_status
 

@@ -16,17 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from rbnb.formats.cells import unguard
-from rbnb.formats.csv_writer import csv_line
 from rbnb.formats.metadata import described, metadata_of
 from rbnb.formats.recording import FRAME_BYTES, short_names
+from rbnb.formats.tables.export.csv_writer import csv_line
+from rbnb.formats.tables.formula_escape import unguard
 from rbnb.model.channel import MAX_FRAME_BYTES, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import channel_name
 from rbnb.model.series import Series, channel_of
 from rbnb.model.times import MIN_TIME, to_time
 from rbnb.model.timing import Timing
-from rbnb.system.folders import sync_folder
+from rbnb.system.atomic_files import sync_folder
 
 _INDEX = "index.csv"
 _CHANNELS = "channels.json"

@@ -66,9 +66,9 @@ def open_recording(
 
         return FolderRecording(path)
     if suffix == ".npz":
-        from rbnb.formats.npz import NpzRecording
+        from rbnb.formats.arrays.npz_reader import NpzRecording
 
         return NpzRecording(path)
-    from rbnb.formats.sound_reader import SoundRecording
+    from rbnb.formats.sound.reader import SoundRecording
 
     return SoundRecording(path)

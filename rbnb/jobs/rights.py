@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from rbnb.jobs.job import Job
+from rbnb.jobs.queue.job import Job
 from rbnb.model.errors import Denied
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Pattern
-from rbnb.server.access import Caller
+from rbnb.model.rights import Caller
 
 _OPTION = re.compile(r"\w+=")
 

@@ -7,24 +7,24 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from rbnb.jobs.attending import Attendance
-from rbnb.jobs.book import Book
-from rbnb.jobs.job import Job
-from rbnb.jobs.queue import Queue
+from rbnb.config.jobs import JobsConfig
+from rbnb.jobs.agent_session import Attendance
+from rbnb.jobs.queue.job import Job
+from rbnb.jobs.queue.queue import Queue
+from rbnb.jobs.queue.readiness import Windows
+from rbnb.jobs.queue.repository import Book
+from rbnb.jobs.queue.roster import Agent, Roster
 from rbnb.jobs.rights import Rights
-from rbnb.jobs.roster import Agent, Roster
 from rbnb.jobs.triggers import Means, make_trigger
-from rbnb.jobs.windows import Windows
 from rbnb.model.errors import Denied, InvalidArgument, NotFound, Timeout
 from rbnb.model.jobs import FINISHED, check_state, to_metadata
 from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
+from rbnb.model.rights import Caller
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
-from rbnb.server.access import Caller
-from rbnb.server.call import Call
-from rbnb.server.job_config import JobsConfig
+from rbnb.server.rpc.call import Call
 from rbnb.server.service import RingsService
-from rbnb.server.status import Condition
+from rbnb.server.telemetry.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import HEARTBEATS_IN_TIMEOUT
 

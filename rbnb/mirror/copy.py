@@ -10,21 +10,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rbnb.config.mirror_spec import Orders, digest_of
 from rbnb.mirror.log import Log
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
-from rbnb.model.counts import counted
 from rbnb.model.errors import InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED, Wish
-from rbnb.model.mirroring import Orders, digest_of
 from rbnb.model.names import writable_source_name
+from rbnb.model.plurals import counted
 from rbnb.model.times import format_time
-from rbnb.server.origins import FORMER_DEFAULTS, SIZES
+from rbnb.server.mirroring.origins import FORMER_DEFAULTS, SIZES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
-from rbnb.wire.bulk import Bulk, Parts, field
 from rbnb.wire.links import Exchange
 from rbnb.wire.messages import decode_wish, encode_limits
+from rbnb.wire.zero_copy import Bulk, Parts, field
 
 
 def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:

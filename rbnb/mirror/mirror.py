@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Mapping
 from time import monotonic
 
+from rbnb.config.mirror_spec import Orders
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import Log
 from rbnb.mirror.round import Memory, Round
 from rbnb.model.errors import Error, Unavailable
-from rbnb.model.mirroring import Orders
 from rbnb.wire import transport
 from rbnb.wire.links import Link, Remote
 

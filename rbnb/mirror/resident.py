@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterator
 
+from rbnb.config.links import MirrorConfig
 from rbnb.mirror.log import Log
 from rbnb.mirror.mirror import Mirror
-from rbnb.server.access import Caller
-from rbnb.server.link_config import MirrorConfig
-from rbnb.server.local import LocalClient
+from rbnb.model.rights import Caller
+from rbnb.server.rpc.in_process import LocalClient
 from rbnb.server.service import RingsService
-from rbnb.server.status import Condition
+from rbnb.server.telemetry.status import Condition
 from rbnb.wire.links import Link, Remote
 
 

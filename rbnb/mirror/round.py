@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import NoReturn
 
+from rbnb.config.mirror_spec import Orders
 from rbnb.mirror.copy import Copy, Waiting, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import Log
 from rbnb.mirror.origin import Origin
 from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
-from rbnb.model.mirroring import Orders
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.bulk import Bulk, parse
 from rbnb.wire.links import Exchange, Link, next_reply
 from rbnb.wire.messages import decode_wish
+from rbnb.wire.zero_copy import Bulk, parse
 
 _MAX_WAITING_BYTES = 32 << 20
 _REPORT_SECONDS = 1.0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbnb.model.column import Column, Strings, join_columns, stack_columns
-from rbnb.model.layout import Layout, as_array
+from rbnb.model.frame_layout import Layout, as_array
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
 

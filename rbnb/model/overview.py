@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rbnb.model.cells import COUNT, MAX, MIN, SUM, Cells, numbers_in, spaced
 from rbnb.model.channel import Channel
-from rbnb.model.counts import counted
 from rbnb.model.errors import InvalidArgument
+from rbnb.model.plurals import counted
+from rbnb.model.summary_cells import COUNT, MAX, MIN, SUM, Cells, numbers_in, spaced
 from rbnb.model.times import FOREVER, MIN_TIME, format_duration, format_time
 
 MAX_POINTS = 100_000

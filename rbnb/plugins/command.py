@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import rbnb
-from rbnb.bridge.child import Child, located
-from rbnb.bridge.graph import Program
-from rbnb.formats.saving import Style, write
+from rbnb.formats.save import Style, write
+from rbnb.system.child_process import Child, Program, located
 from rbnb.system.processes import explain
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 

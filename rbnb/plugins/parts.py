@@ -16,12 +16,12 @@ from rbnb.model.samples import as_array, to_column
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import to_times
 from rbnb.model.timing import Timing
-from rbnb.plugins.jobs import Request, findings_of
+from rbnb.plugins.handler_api import Request, findings_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
-from rbnb.wire.bulk import Parts, field
 from rbnb.wire.bus import malformed
 from rbnb.wire.messages import encode_channel
+from rbnb.wire.zero_copy import Parts, field
 
 # A part that is this old leaves at the next yield, however small it is.
 _GATHERING_SECONDS = 0.5

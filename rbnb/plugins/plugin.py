@@ -8,15 +8,15 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
-from rbnb.client import exiting
+from rbnb.client import exit_hooks
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
 from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name
 from rbnb.model.times import FOREVER, DurationLike, to_duration, to_timeout
 from rbnb.plugins.allowance import Allowance
-from rbnb.plugins.hands import Hands
-from rbnb.plugins.jobs import Call, Means
+from rbnb.plugins.handler_api import Call, Means
+from rbnb.plugins.handler_threads import Hands
 from rbnb.plugins.options import Options, parameters_of
 from rbnb.plugins.session import Session
 from rbnb.plugins.tasks import Handlers, log
@@ -104,7 +104,7 @@ class Plugin:
         except BaseException:
             self._cut()
             raise
-        exiting.close_at_exit(self)
+        exit_hooks.close_at_exit(self)
 
     @property
     def name(self) -> str:
@@ -136,7 +136,7 @@ class Plugin:
             finished = not connected or self._wait(lambda: self._ended, seconds)
         finally:
             self._cut()
-            exiting.forget(self)
+            exit_hooks.forget(self)
         self._wait(lambda: self._ended, _LAST_WAIT_SECONDS)
         self._hands.finish(_LAST_WAIT_SECONDS * finished)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from rbnb.client.connection import Connection
-from rbnb.plugins.hands import Hands
-from rbnb.plugins.jobs import Means, cancel
+from rbnb.plugins.handler_api import Means, cancel
+from rbnb.plugins.handler_threads import Hands
 from rbnb.plugins.tasks import Handlers, Task
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport

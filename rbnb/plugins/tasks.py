@@ -5,14 +5,14 @@ from collections.abc import Callable
 from traceback import format_exception_only
 from typing import Any, NamedTuple
 
-from rbnb.client.payloads import decode_payload, encode_payload
+from rbnb.client.calls.payloads import decode_payload, encode_payload
 from rbnb.model.errors import Busy, Closed, Error, InvalidArgument, NoResponse, PluginError
-from rbnb.plugins.jobs import Call, Means, Request
+from rbnb.plugins.handler_api import Call, Means, Request
 from rbnb.plugins.options import Options
 from rbnb.plugins.parts import Cutter
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bulk import Parts, field
 from rbnb.wire.bus import PASSED_ON, declines, encode_failure, malformed
+from rbnb.wire.zero_copy import Parts, field
 
 log = logging.getLogger("rbnb.plugin")
 

@@ -12,14 +12,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rbnb.model.patterns import Selection
-from rbnb.server.clock import ClockWatch
-from rbnb.server.deliveries import Shared
-from rbnb.store.ring import Ring
+from rbnb.server.clock_watch import ClockWatch
+from rbnb.server.handlers.deliveries import Shared
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.view import View
 from rbnb.store.rings import Rings
 from rbnb.store.store import Snapshot, Store
-from rbnb.store.view import View
-from rbnb.store.workers import Workers
-from rbnb.wire.crowd import Crowd
+from rbnb.system.thread_pool import Workers
+from rbnb.wire.batching import Crowd
 
 T = TypeVar("T")
 

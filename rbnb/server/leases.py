@@ -12,7 +12,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from rbnb.model.errors import Busy, Error, SourceBusy, Unavailable
-from rbnb.store.ring import Ring
+from rbnb.store.ring.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 

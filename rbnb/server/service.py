@@ -12,27 +12,29 @@ from typing import Any, TypeAlias
 
 import grpc
 
+from rbnb.config.server import Config
 from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
 from rbnb.model.patterns import Selection
-from rbnb.server import monitoring, requesting, subscribing, writing
-from rbnb.server.access import Caller
-from rbnb.server.bus import calling, working
-from rbnb.server.bus.board import Board
-from rbnb.server.bus.crew import JOB_ENDED
-from rbnb.server.call import Call
-from rbnb.server.config import Config
-from rbnb.server.gate import Gate
+from rbnb.model.rights import Caller
+from rbnb.server.auth.interceptor import Gate
+from rbnb.server.auth.rules import RULES
+from rbnb.server.bus import call_handlers, worker_session
+from rbnb.server.bus.registry import Board
+from rbnb.server.bus.scheduler import JOB_ENDED
+from rbnb.server.handlers import monitor, subscribe, write
+from rbnb.server.handlers import request as requesting
+from rbnb.server.handlers.listings import Listings
+from rbnb.server.handlers.ring_admin import Manager
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
-from rbnb.server.listing import Listings
-from rbnb.server.local import LocalClient
-from rbnb.server.managing import Manager
-from rbnb.server.routing import listings, streams, windows
+from rbnb.server.routing import listings, streams
+from rbnb.server.routing import requests as windows
 from rbnb.server.routing.peer import Peer
 from rbnb.server.routing.router import Router
-from rbnb.server.rules import RULES
-from rbnb.server.status import Reporter
-from rbnb.server.traffic import Outflow, Slots, Turns
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.in_process import LocalClient
+from rbnb.server.rpc.quotas import Outflow, Slots, Turns
+from rbnb.server.telemetry.status import Reporter
 from rbnb.store.budget import MAX_SOURCES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import JOB, METHODS, to_status
@@ -79,9 +81,9 @@ class RingsService:
         own = Listings(hub, leases, board, router)
         manager = Manager(hub, leases, own)
         self.handlers: dict[str, Handler] = {
-            "Write": partial(writing.write, leases, board),
-            "Subscribe": subscribing.subscribe,
-            "Monitor": monitoring.monitor,
+            "Write": partial(write.write, leases, board),
+            "Subscribe": subscribe.subscribe,
+            "Monitor": monitor.monitor,
             "Request": partial(requesting.request, board),
             "Overview": partial(requesting.overview, board),
             "ListSources": own.sources,
@@ -91,10 +93,10 @@ class RingsService:
             "ClearRing": manager.clear,
             "DeleteRing": manager.delete,
             "GetStatus": self.reporter.report,
-            "Call": partial(calling.call_each, board, router),
-            "CallAll": partial(calling.call_all, board, router),
-            "ListServices": partial(calling.services, board),
-            "Serve": partial(working.serve, board),
+            "Call": partial(call_handlers.call_each, board, router),
+            "CallAll": partial(call_handlers.call_all, board, router),
+            "ListServices": partial(call_handlers.services, board),
+            "Serve": partial(worker_session.serve, board),
         }
 
     async def start(self) -> None:

@@ -6,7 +6,7 @@ from rbnb.model.channel import SHARED_UNFIT
 from rbnb.model.errors import InvalidArgument, InvalidFrame, StorageFull
 from rbnb.model.limits import format_size
 from rbnb.model.names import is_servers_own
-from rbnb.store.ring import Disk, Ring
+from rbnb.store.ring.ring import Disk, Ring
 from rbnb.store.rings import Rings
 
 MAX_SOURCES = 10_000

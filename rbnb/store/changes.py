@@ -9,13 +9,13 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import SourceBusy
 from rbnb.model.limits import Limits, Wish
 from rbnb.model.names import not_found
+from rbnb.store.archive.commit import Commit, Prepared
+from rbnb.store.archive.disk_space import Space, Wrapping
 from rbnb.store.budget import Budget
-from rbnb.store.commit import Commit, Prepared
-from rbnb.store.ring import SEAL_BYTES, Ring
+from rbnb.store.ring.ring import SEAL_BYTES, Ring
 from rbnb.store.rings import Rings
-from rbnb.store.space import Space, Wrapping
-from rbnb.store.workers import Workers
 from rbnb.system.clocks import ClockReading
+from rbnb.system.thread_pool import Workers
 
 Apply: TypeAlias = Callable[[Rings, Commit], Ring]
 

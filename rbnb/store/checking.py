@@ -7,14 +7,14 @@ from pathlib import Path
 import lmdb
 
 from rbnb.model.errors import Damaged
-from rbnb.store import copies, keys
-from rbnb.store.archive import begin_beside, open_beside
+from rbnb.store.archive import doubled, keys
+from rbnb.store.archive.block_reader import ArchiveRecords, ArchiveShelf, scan
+from rbnb.store.archive.environment import begin_beside, open_beside
+from rbnb.store.archive.ring_records import Description, read_description, ring_numbers
 from rbnb.store.damage import ChecksumError, DamagedFrames
-from rbnb.store.description import Description, read_description, ring_numbers
-from rbnb.store.reader import ArchiveRecords, ArchiveShelf, scan
-from rbnb.store.ring import Ring
-from rbnb.store.stored import Stored
-from rbnb.store.tree import Tree
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.stored_block import Stored
+from rbnb.store.summary.tree import Tree
 
 # How much is read in one transaction, since the server's file grows while one is open.
 STEP_BYTES = 64 << 20
@@ -66,11 +66,11 @@ def _check_queue(transaction: lmdb.Transaction, findings: Findings) -> None:
 def _check_copies(transaction: lmdb.Transaction, key: bytes, what: str, findings: Findings) -> None:
     value = transaction.get(key) or b""
     try:
-        copies.payload_of(key, value)
+        doubled.payload_of(key, value)
     except ChecksumError:
         findings.problems.append(f"{what} is damaged")
     else:
-        if not copies.agree(value):
+        if not doubled.agree(value):
             findings.problems.append(f"{what} has one damaged copy, and one sound")
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rbnb.model.limits import UNLIMITED
 from rbnb.model.times import SECOND
-from rbnb.store.ring import Ring
-from rbnb.store.stored import Outline
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.stored_block import Outline
 from rbnb.system.clocks import ClockReading
 
 # A ring has stopped if it has had no frame for so many of its usual intervals.

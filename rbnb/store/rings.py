@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rbnb.model.names import is_servers_own
-from rbnb.store.ring import Ring
+from rbnb.store.ring.ring import Ring
 
 
 class Rings(dict[str, Ring]):

@@ -21,20 +21,20 @@ from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
 from rbnb.model.limits import UNLIMITED, Wish
-from rbnb.store import copies, keys
-from rbnb.store.archive import FORMAT_VERSION, Archive
+from rbnb.store.archive import FORMAT_VERSION, doubled, keys
+from rbnb.store.archive.block_reader import ArchiveRecords, ArchiveShelf, scan
+from rbnb.store.archive.commit import Commit
+from rbnb.store.archive.disk_space import Space
+from rbnb.store.archive.environment import Archive
+from rbnb.store.archive.folder_id import IDENTITY, OF_CLUSTER, new_server_id, read_id, write_id
+from rbnb.store.archive.loader import load_rings
 from rbnb.store.budget import Budget
 from rbnb.store.changes import Changes, existing
-from rbnb.store.commit import Commit
 from rbnb.store.damage import ChecksumError, DamagedFrames
-from rbnb.store.identity import IDENTITY, OF_CLUSTER, new_server_id, read_id, write_id
-from rbnb.store.loading import load_rings
-from rbnb.store.reader import ArchiveRecords, ArchiveShelf, scan
-from rbnb.store.ring import Ring, new_ring_id
+from rbnb.store.ring.ring import Ring, new_ring_id
+from rbnb.store.ring.stored_block import Outline
+from rbnb.store.ring.view import ChannelView, View
 from rbnb.store.rings import Rings
-from rbnb.store.space import Space
-from rbnb.store.stored import Outline
-from rbnb.store.view import ChannelView, View
 from rbnb.system.clocks import read_clocks
 
 Change: TypeAlias = Callable[[Rings, Commit], Ring | None]  # None removes the ring
@@ -90,7 +90,7 @@ class Snapshot:
         """The records of `Store.keep`, from the key `start` on. One that is damaged is None."""
         for key, value in scan(self._transaction, prefix, start):
             try:
-                yield bytes(key), copies.payload_of(key, value)
+                yield bytes(key), doubled.payload_of(key, value)
             except ChecksumError:
                 yield bytes(key), None
 

@@ -6,8 +6,9 @@ from pydantic import BaseModel
 
 import rbnb
 from rbnb.model.errors import InvalidArgument, Unavailable
-from rbnb.web import errors, jobs, metrics, plotting, posting, reading, sockets
-from rbnb.web.page_files import add_page
+from rbnb.web import errors
+from rbnb.web.routes import jobs, metrics, plots, read, websockets, write
+from rbnb.web.routes.page_files import add_page
 from rbnb.web.visitors import Identified, Reception
 
 _DESCRIPTION = """Read and write the rings of a time-series server.
@@ -63,14 +64,14 @@ def make_app(reception: Reception) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.reception = reception
-    for router in (reading.router, posting.router, jobs.router, _tickets, metrics.router):
+    for router in (read.router, write.router, jobs.router, _tickets, metrics.router):
         app.include_router(
             router,
             dependencies=[Depends(_Bearer(scheme_name="token"))],
             responses={"4XX": {"model": Refusal, "description": "The text names the cause."}},
         )
-    app.include_router(sockets.router)
-    app.include_router(plotting.router, include_in_schema=False)
+    app.include_router(websockets.router)
+    app.include_router(plots.router, include_in_schema=False)
     app.include_router(jobs.page_router, include_in_schema=False)
     app.add_api_route("/healthz", healthz)
     app.add_api_route("/healthz", healthz, methods=["HEAD"], include_in_schema=False)

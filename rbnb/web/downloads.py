@@ -5,16 +5,16 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 
-from rbnb.formats.csv_writer import csv_header, csv_rows
-from rbnb.formats.json_rows import json_rows
-from rbnb.formats.npy import Records, check_records, npy_header
-from rbnb.formats.overview_table import OverviewTable
-from rbnb.formats.wav import Audio, divided
+from rbnb.formats.arrays.npy import Records, check_records, npy_header
+from rbnb.formats.sound.wav import Audio, divided
+from rbnb.formats.tables.export.csv_writer import csv_header, csv_rows
+from rbnb.formats.tables.export.json_writer import json_rows
+from rbnb.formats.tables.export.overview_table import OverviewTable
 from rbnb.model.errors import InvalidArgument
-from rbnb.store.query import INSTANT_BYTES
-from rbnb.web.arguments import Reading
+from rbnb.store.query.request import INSTANT_BYTES
 from rbnb.web.errors import TooLarge
 from rbnb.web.rereading import Chunk, Rereader
+from rbnb.web.routes.arguments import Reading
 from rbnb.web.streaming import Parts
 from rbnb.web.visitors import Visitor
 from rbnb.wire import rbnb_pb2 as pb

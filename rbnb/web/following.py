@@ -9,15 +9,15 @@ from typing import Any
 from fastapi import WebSocket, WebSocketDisconnect
 
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.inbox import Inbox
-from rbnb.client.position import Places, format_position
-from rbnb.client.unpacker import Unpacker
+from rbnb.client.stream.inbox import Inbox
+from rbnb.client.stream.position import Places, format_position
+from rbnb.client.stream.unpacker import Unpacker
 from rbnb.model.errors import Error
-from rbnb.server.local import LocalCall, LocalClient
-from rbnb.server.tasks import until_either
+from rbnb.server.rpc.in_process import LocalCall, LocalClient
+from rbnb.system.coroutines import until_either
 from rbnb.web.errors import status_of
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bulk import parse
+from rbnb.wire.zero_copy import parse
 
 _CREDIT = pb.MonitorRequest(credit=pb.Credit())
 

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rbnb.server.config import Config
-from rbnb.server.listening import is_loopback
+from rbnb.config.server import Config
+from rbnb.server.rpc.listen_address import is_loopback
 from rbnb.web.errors import refusal
 
 # BokehJS styles its own elements.

@@ -8,8 +8,8 @@ from typing import Any
 
 import uvicorn
 
-from rbnb.server.config import Config
-from rbnb.server.listening import http_connection_limit
+from rbnb.config.server import Config
+from rbnb.server.rpc.listen_address import http_connection_limit
 from rbnb.server.service import RingsService
 from rbnb.web.app import make_app
 from rbnb.web.connections import Connections

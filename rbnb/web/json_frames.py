@@ -11,21 +11,21 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from rbnb.client.source.assembly import to_block
-from rbnb.client.source.builder import Builder
-from rbnb.client.source.clock import Clock
+from rbnb.client.source.frames.assembly import to_block
+from rbnb.client.source.frames.builder import Builder
+from rbnb.client.source.timing.clock import Clock
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.clocks import RELEASED, unset_warning
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.moments import moment
 from rbnb.model.names import channel_name
 from rbnb.model.times import as_datetime64, to_time
-from rbnb.server.call import MAX_FIELDS
-from rbnb.store.ring import Ring
+from rbnb.server.rpc.call import MAX_FIELDS
+from rbnb.store.ring.ring import Ring
 from rbnb.web.errors import TooLarge
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
-from rbnb.wire.bulk import field
+from rbnb.wire.zero_copy import field
 
 _FLOATS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")

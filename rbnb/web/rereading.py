@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import TypeAlias
 
-from rbnb.client.answer import Gatherer
+from rbnb.client.request_answer import Gatherer
 from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME

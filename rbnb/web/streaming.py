@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from rbnb.model.errors import Error, Timeout
-from rbnb.server.tasks import until_either
+from rbnb.system.coroutines import until_either
 from rbnb.web.visitors import Reception
 
 # Headers first, and then the body in parts. What fails before the headers gets its own status.

@@ -15,9 +15,9 @@ from rbnb.model.patterns import Pattern
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Timing
-from rbnb.store.summary import MAX_SUMMARIZED_NUMBERS
+from rbnb.store.summary.summary import MAX_SUMMARIZED_NUMBERS
 from rbnb.web import traces
-from rbnb.web.arguments import Arguments
+from rbnb.web.routes.arguments import Arguments
 from rbnb.web.traces import Trace
 from rbnb.web.visitors import MAX_OVERVIEW_NUMBERS, Visitor
 from rbnb.wire import rbnb_pb2 as pb

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbnb.model.cells import numbers_in
 from rbnb.model.channel import Channel
 from rbnb.model.overview import Overview, parts_of
 from rbnb.model.series import Series, channel_of, cut, timing_of
+from rbnb.model.summary_cells import numbers_in
 from rbnb.model.times import Int64s
 
 MAX_LINES = 16  # an array of more numbers is a waterfall

@@ -12,22 +12,23 @@ from weakref import WeakValueDictionary
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from rbnb.client.answer import Gatherer
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.source.clock import Clock
+from rbnb.client.request_answer import Gatherer
+from rbnb.client.source.timing.clock import Clock
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.overview import Overview
-from rbnb.server.access import Access, Caller, Grant
-from rbnb.server.local import LocalCall, LocalClient
+from rbnb.model.rights import Caller, Grant
+from rbnb.server.auth.access import Access
+from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.server.service import RingsService
-from rbnb.store.workers import Workers
 from rbnb.system.clocks import steady_ns
+from rbnb.system.thread_pool import Workers
 from rbnb.web.errors import TooLarge, Unidentified
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bulk import parse
 from rbnb.wire.overviews import decode_overviews
 from rbnb.wire.transport import METHODS
+from rbnb.wire.zero_copy import parse
 
 T = TypeVar("T")
 

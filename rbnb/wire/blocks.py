@@ -10,11 +10,11 @@ from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType, check_type
 from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
 from rbnb.model.errors import InvalidFrame
-from rbnb.model.layout import Layout
+from rbnb.model.frame_layout import Layout
 from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, anchor_of
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.bulk import Bulk, Parts, as_it_is, field
 from rbnb.wire.templates import Template, shape_of
+from rbnb.wire.zero_copy import Bulk, Parts, as_it_is, field
 
 _MAX_RUN_INDEX = 2**62
 _MAX_TEMPLATES = 2048

@@ -10,8 +10,8 @@ from google.protobuf.message import Message
 
 from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.choice import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import (
     FOR_CLIENTS,

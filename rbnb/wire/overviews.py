@@ -5,8 +5,8 @@ from itertools import groupby
 
 import numpy as np
 
-from rbnb.model.cells import numbers_in
 from rbnb.model.overview import Overview, parts_of
+from rbnb.model.summary_cells import numbers_in
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_channel, encode_channel
 

@@ -12,7 +12,7 @@ import numpy as np
 from rbnb.model.block import Block, Track
 from rbnb.model.column import Buffer, Numbers
 from rbnb.model.timing import Timing
-from rbnb.wire.bulk import Parts
+from rbnb.wire.zero_copy import Parts
 
 MAX_BYTES = 4 << 10  # of a block's arrays
 _MAX_NAMES = 64

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.bridge import packet_output, writer
+from rbnb.bridge.output import packets as packet_output
+from rbnb.bridge.output import ring_writer
 from rbnb.bridge.taskbus.packets import Unpacker, pack
 from tests.bridge.programs import KEEP, T0, fill, module, program, values
 from tests.tokens import secret, tokens
@@ -105,7 +106,7 @@ def test_a_module_that_owes_answers_gets_longer_and_then_has_failed(bridge, sour
 
 
 def test_a_packet_too_large_for_a_frame_with_its_times(bridge, sink, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_FRAME_BYTES", 27)
+    monkeypatch.setattr(ring_writer, "MAX_FRAME_BYTES", 27)
     path = module("large", "send('out', bytes(range(7)))", [])
     assert bridge(f"module {path} --out out=a/b:uint8") == (0, "", "")
     assert (values(sink, "a/b"), sink.sources("a")[0].frames) == ([*range(7)], range(3))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.bridge import encoders
+from rbnb.bridge.input import encoders
 from rbnb.bridge.taskbus import descriptors
 from tests.bridge.programs import ECHO, T0, fill, held, module, program, seconds, values
 

@@ -12,9 +12,10 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.store import copying, keys
+from rbnb.store.archive import keys
 from rbnb.store.checking import check_archive
-from rbnb.store.copying import compact
+from rbnb.store.maintenance import backup
+from rbnb.store.maintenance.backup import compact
 from tests.processes import RBNB, ServerProcess, run, until
 from tests.store.archives import LAB, flip, values, write
 
@@ -67,11 +68,11 @@ def test_a_backup_that_stalls_is_given_up_when_the_file_grows(tmp_path, monkeypa
             source.flush({"x": np.zeros(500_000)})
 
     popen, writing = subprocess.Popen, threading.Thread(target=record)
-    monkeypatch.setattr(copying, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(backup, "STALL_SECONDS", 0.2)
     with ServerProcess(tmp_path / "data") as server, monkeypatch.context() as patch:
         patch.setattr(subprocess, "Popen", stalling)
         with pytest.raises(rbnb.StorageFull, match="has stalled, and was given up"):
-            copying.back_up(tmp_path / "data", tmp_path / "backup", lambda nbytes: None)
+            backup.back_up(tmp_path / "data", tmp_path / "backup", lambda nbytes: None)
         writing.join()
     assert [*(tmp_path / "backup").iterdir()] == []
 

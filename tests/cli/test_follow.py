@@ -7,8 +7,8 @@ import pytest
 from rbnb.cli.output import progress
 from rbnb.client.admin import TrueClock
 from rbnb.formats.tables.hints import Hints
-from rbnb.importer.following import Follower
-from rbnb.importer.job import Job
+from rbnb.importer.file_import import Job
+from rbnb.importer.growing_files import Follower
 from rbnb.importer.storing import store
 from tests.processes import RBNB, environment, terminate, until
 

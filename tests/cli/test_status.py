@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.server import following
+from rbnb.server.handlers import follower as following
 from rbnb.store import forecast
 from tests.processes import until
 

@@ -26,7 +26,13 @@ WHOLE = {"reference": "oldest", "duration": math.inf}
 only_on_windows = pytest.mark.skipif(not WINDOWS, reason="make test-wine runs it")
 
 # Bridges, agents and `plugin command` say that they need POSIX before they import these.
-NEED_POSIX = ("rbnb.bridge.", "rbnb.jobs.agent.", "rbnb.plugins.command")
+NEED_POSIX = (
+    "rbnb.bridge.",
+    "rbnb.jobs.agent.",
+    "rbnb.plugins.command",
+    "rbnb.system.child_process",
+    "rbnb.system.pipes",
+)
 IMPORT_ALL_ELSE = f"""
 import pkgutil, sys
 import filelock, psutil, serial.tools.list_ports, uvloop  # on Windows, they take other ways
@@ -110,7 +116,7 @@ def as_on_windows(monkeypatch):
     """For the command line's own modules and click, which look at the system as they run."""
     if not WINDOWS:
         monkeypatch.setattr(rbnb.cli, "sys", Faked(sys, platform="win32"))
-        monkeypatch.setattr(rbnb.cli.importing, "sys", Faked(sys, platform="win32"))
+        monkeypatch.setattr(rbnb.cli.import_, "sys", Faked(sys, platform="win32"))
         monkeypatch.setattr(click.core, "os", Faked(os, name="nt"))
 
 

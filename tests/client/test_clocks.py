@@ -9,7 +9,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import get_status
-from rbnb.client.source.clock import Clock
+from rbnb.client.source.timing.clock import Clock
 from rbnb.model.clocks import ServerClock
 from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import inbox
+from rbnb.client.stream import inbox
 from tests.processes import until
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.source import outbox
-from rbnb.client.source.appends import Append
-from rbnb.client.source.pacing import Pacer
-from rbnb.client.source.slots import Slot
+from rbnb.client.source.frames.slots import Slot
+from rbnb.client.source.sender import outbox
+from rbnb.client.source.sender.appends import Append
+from rbnb.client.source.sender.send_policy import Pacer
 from rbnb.model.channel import NUMBER_DTYPES, Channel, SampleType
 from rbnb.model.clocks import ServerClock
 from rbnb.model.errors import InvalidFrame

@@ -14,7 +14,8 @@ import rbnb
 from rbnb.client.admin import clear_ring, resize_ring
 from rbnb.model.limits import Wish
 from rbnb.model.window import REFERENCES
-from rbnb.store import overview_query, summary
+from rbnb.store.query import overview
+from rbnb.store.summary import summary
 from tests.buckets import check_overview
 
 T0 = np.datetime64("2025-03-01T12:00:00", "ns")
@@ -40,12 +41,12 @@ def small_summaries(small_blocks, monkeypatch):
     monkeypatch.setattr(summary, "FLOOR_BYTES", 100)
     monkeypatch.setattr(summary, "FULL_CELLS", 6)
     monkeypatch.setattr(summary, "MAX_SUMMARIZED_NUMBERS", 6)
-    monkeypatch.setattr("rbnb.store.tree._MAX_SHARE", 0.3)
-    monkeypatch.setattr("rbnb.model.cells._STRETCH", 32)
-    monkeypatch.setattr("rbnb.model.cells._LANES", 3)
-    monkeypatch.setattr("rbnb.store.bucket_reader._BATCH_BYTES", 300)
-    monkeypatch.setattr("rbnb.store.bucket_reader._FOLD_BYTES", 300)
-    monkeypatch.setattr(overview_query, "STEP_BYTES", 500_000)
+    monkeypatch.setattr("rbnb.store.summary.tree._MAX_SHARE", 0.3)
+    monkeypatch.setattr("rbnb.model.summary_cells._STRETCH", 32)
+    monkeypatch.setattr("rbnb.model.summary_cells._LANES", 3)
+    monkeypatch.setattr("rbnb.store.query.bucket_reader._BATCH_BYTES", 300)
+    monkeypatch.setattr("rbnb.store.query.bucket_reader._FOLD_BYTES", 300)
+    monkeypatch.setattr(overview, "STEP_BYTES", 500_000)
 
 
 def samples(rng, name, count):

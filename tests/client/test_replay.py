@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import reading, replay
+from rbnb.client import resumable_request
 from rbnb.client.admin import clear_ring, delete_ring
-from rbnb.server.traffic import Pace
-from rbnb.store import query
+from rbnb.client.replay import replay
+from rbnb.server.rpc.quotas import Pace
+from rbnb.store.query import request
 from tests.oracle import nanoseconds, samples_of
 from tests.processes import until
 
@@ -23,8 +24,8 @@ INF = math.inf
 @pytest.fixture
 def small_steps(monkeypatch):
     """Small chunks, and a call that is given up as soon as one of them waits."""
-    monkeypatch.setattr(query, "MAX_SHARE", 1024)
-    monkeypatch.setattr(reading, "AHEAD_BYTES", 2)
+    monkeypatch.setattr(request, "MAX_SHARE", 1024)
+    monkeypatch.setattr(resumable_request, "AHEAD_BYTES", 2)
     monkeypatch.setattr(replay, "HOLD_SECONDS", 0)
 
 
@@ -177,7 +178,7 @@ def test_a_paused_replay_holds_nothing_and_outlasts_a_restart(
 ):
     with rbnb.Source("lab", server) as source:
         source.flush({"x": np.arange(3 << 20, dtype="int32")}, rate=10**8, time=0)
-    monkeypatch.setattr(query, "MAX_SHARE", 1 << 20)
+    monkeypatch.setattr(request, "MAX_SHARE", 1 << 20)
     held, hold, free = [], Pace.hold, Pace.free
     monkeypatch.setattr(Pace, "hold", lambda pace, size: (held.append(size), hold(pace, size)))
     monkeypatch.setattr(Pace, "free", lambda pace, size: (held.append(-size), free(pace, size)))

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring
-from rbnb.client.recent import Recent
-from rbnb.client.rolling import Roller
+from rbnb.client.stream.rolling import Roller
+from rbnb.client.stream.rolling_buffer import Recent
 from rbnb.model.channel import Channel
 from rbnb.model.timing import Run, Timing, to_rate
 from tests.oracle import contents, samples_of

@@ -12,7 +12,8 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.client.source import closing, outbox, pacing
+from rbnb.client.source import closing
+from rbnb.client.source.sender import outbox, send_policy
 from rbnb.wire import rbnb_pb2
 from tests.client.stored import values
 from tests.processes import ServerProcess, environment, run, until
@@ -70,7 +71,7 @@ def test_each_frame_is_stored_once_across_kills(tmp_path):
 def test_steady_frames_share_acks_and_are_stored_once_across_a_cut(
     relay, sink, archive, monkeypatch
 ):
-    monkeypatch.setattr(pacing, "DEFER_SECONDS", 60)
+    monkeypatch.setattr(send_policy, "DEFER_SECONDS", 60)
     with rbnb.Source("lab", relay, archive=archive, cache=10_000) as source:
         for number in range(5000):
             source.flush({"x": number})
@@ -84,7 +85,7 @@ def test_steady_frames_share_acks_and_are_stored_once_across_a_cut(
 
 
 def test_a_deferred_ack_is_asked_for_when_no_frame_follows(source, monkeypatch):
-    monkeypatch.setattr(pacing, "DEFER_SECONDS", 60)  # for choosing to defer, not for asking
+    monkeypatch.setattr(send_policy, "DEFER_SECONDS", 60)  # for choosing to defer, not for asking
 
     def defers():
         source.flush({"x": 1})

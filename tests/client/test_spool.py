@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.source import spooler
-from rbnb.client.source.uplink import Uplink
+from rbnb.client.source.sender.uplink import Uplink
+from rbnb.client.source.spool import spooler
 from tests.client.spools import alone, rows, send
 from tests.client.stored import stored, values
 from tests.clocks import S

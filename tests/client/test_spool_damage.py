@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.source.spool import Spool
+from rbnb.client.source.spool.database import Spool
 from tests.client.spools import alone, rows, send
 from tests.client.stored import stored, values
 from tests.processes import until

@@ -9,8 +9,8 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring
-from rbnb.client.position import parse_position
-from rbnb.server.following import Follower
+from rbnb.client.stream.position import parse_position
+from rbnb.server.handlers.follower import Follower
 from tests.oracle import contents
 from tests.processes import until
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.source.tracking import Drift, track
+from rbnb.client.source.timing.drift import Drift, track
 from rbnb.model.timing import Run, Timing, anchor_of, time_in
 from tests.client.stored import stored
 from tests.clocks import MS, T0, S

@@ -16,7 +16,7 @@ from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim
 from rbnb.system.clocks import ClockReading
-from rbnb.wire.choice import Choice
+from rbnb.wire.failover import Choice
 from tests.cluster.test_copies import log_of
 from tests.conftest import Restartable
 from tests.mirror.running import Mirrors, arrives, held, write

@@ -5,7 +5,7 @@ import pytest
 
 import rbnb
 from rbnb.formats.blob_folder import FolderRecording
-from rbnb.formats.saving import Style, save
+from rbnb.formats.save import Style, save
 
 JPEG = b"\xff\xd8\xff\xe0"
 HEADER = "time,channel,file\n"

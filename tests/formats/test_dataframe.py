@@ -91,6 +91,6 @@ def test_bad_arguments_are_named(window):
 
 def test_without_pandas_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    monkeypatch.delitem(sys.modules, "rbnb.formats.dataframe", raising=False)
+    monkeypatch.delitem(sys.modules, "rbnb.formats.tables.export.dataframe", raising=False)
     with pytest.raises(ImportError, match="extra 'pandas'"):
         rbnb.ChannelMap().to_pandas()

@@ -23,7 +23,7 @@ def no_extra(monkeypatch):
 def test_the_modules_for_other_formats_import_neither_library():
     program = (
         "import sys; sys.modules.update(pyarrow=None, soundfile=None);"
-        "import rbnb.cli, rbnb.serving, rbnb.importer.following;"
+        "import rbnb.cli, rbnb.serving, rbnb.importer.growing_files;"
         "from rbnb.formats import blob_folder, npz, saving, sound_reader, sound_writer"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.formats import npz
-from rbnb.formats.npz import NpzRecording
-from rbnb.formats.saving import Style, save
+from rbnb.formats.arrays import npz_reader
+from rbnb.formats.arrays.npz_reader import NpzRecording
+from rbnb.formats.save import Style, save
 from rbnb.model.series import cut, timing_of
 from rbnb.model.timing import Timing
 
@@ -98,8 +98,8 @@ def test_small_frames_give_every_sample_once(tmp_path, seconds):
     channels.put("mic", np.arange(25), rate=3, time=0)
     channels.save(path := tmp_path / "out.npz")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(npz, "FRAME_BYTES", 100)
-        patch.setattr(npz, "_MIN_SHARE", 20)
+        patch.setattr(npz_reader, "FRAME_BYTES", 100)
+        patch.setattr(npz_reader, "_MIN_SHARE", 20)
         assert read(path) == contents(channels)
         parts = [timing_of(each["mic"]) for each in NpzRecording(path).frames() if "mic" in each]
     assert len(parts) > 1 and len(Timing.join(parts).segments) == 1

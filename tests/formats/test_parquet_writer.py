@@ -3,8 +3,8 @@ import pandas
 import pyarrow.parquet as pq
 
 import rbnb
-from rbnb.formats import parquet_writer
-from rbnb.formats.saving import Style, save
+from rbnb.formats.save import Style, save
+from rbnb.formats.tables.export import parquet_writer
 
 
 def test_no_sample_is_null_and_nan_is_a_sample(window, tmp_path):

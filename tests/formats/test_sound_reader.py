@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 import rbnb
-from rbnb.formats.sound_reader import SoundRecording
+from rbnb.formats.sound.reader import SoundRecording
 from tests.processes import need
 from tests.sounds import TYPES, chunks_for, noise, riff, verbatim_flac, write_wav
 

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.formats import flac_blocks, sound_reader, wav
-from rbnb.formats.saving import Style, save
-from rbnb.formats.sound_reader import SoundRecording
+from rbnb.formats.save import Style, save
+from rbnb.formats.sound import flac_blocks, reader, wav
+from rbnb.formats.sound.reader import SoundRecording
 from rbnb.model.channel import Channel
 from rbnb.model.series import Series, channel_of, cut, timing_of
 from rbnb.model.timing import Run, Timing, time_in
@@ -107,8 +107,8 @@ def test_any_runs_come_back_however_they_are_cut(export, steps, kind, gaps, step
         index += count
     series = sound(noise("s16", sum(count for *_, count in runs)), runs, 44_100)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sound_reader, "FRAME_BYTES", frame)
-        patch.setattr(sound_reader, "MAX_RUNS", 2)
+        patch.setattr(reader, "FRAME_BYTES", frame)
+        patch.setattr(reader, "MAX_RUNS", 2)
         path = export(kind, series, gaps=gaps, step=step)
         assert_comes_back(path, series)
         assert all(len(each["audio"].runs) <= 2 for each in SoundRecording(path).frames())

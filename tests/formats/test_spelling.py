@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rbnb.formats.spelling import beside, joined, spell_numbers, spell_times
+from rbnb.formats.tables.export.cell_text import beside, joined, spell_numbers, spell_times
 
 
 def texts(cells):

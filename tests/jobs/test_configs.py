@@ -5,8 +5,8 @@ import re
 import pytest
 
 import rbnb
+from rbnb.config.server import parse_config
 from rbnb.jobs.agent.config import Task, read_agent_config
-from rbnb.server.config import parse_config
 
 WORK = '[tasks.work]\ncommand = ["true"]\n'
 EVENT = '[triggers.t]\ntask = "work"\nwatch = "lab/x"\n'

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.formats.cron import Cron
+from rbnb.config.cron import Cron
 from rbnb.jobs.triggers import cron
 from rbnb.model.times import HOUR, SECOND, format_time, to_time
 from rbnb.system.clocks import ClockReading

@@ -7,7 +7,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import get_status
-from rbnb.server.access import Caller
+from rbnb.model.rights import Caller
 from rbnb.wire.endpoint import resolve
 from tests.jobs.conftest import Configurable
 from tests.jobs.puppet import Kind, task

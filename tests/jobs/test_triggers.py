@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.client import admin
-from rbnb.jobs import queue
+from rbnb.jobs.queue import queue
 from rbnb.jobs.triggers.finding import Levels, find
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType
 from rbnb.model.column import Numbers
-from rbnb.model.layout import Layout
+from rbnb.model.frame_layout import Layout
 from rbnb.model.timing import Timing
 from rbnb.wire.endpoint import resolve
 from tests.processes import RBNB, run, until

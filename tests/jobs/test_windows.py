@@ -5,7 +5,7 @@ import time
 import pytest
 
 import rbnb
-from rbnb.jobs import queue, windows
+from rbnb.jobs.queue import queue, readiness
 from tests.jobs.test_triggers import made, push
 from tests.processes import until
 
@@ -42,7 +42,7 @@ def test_a_job_goes_ahead_when_a_source_stands_still_and_says_so(
 def test_a_source_that_is_behind_is_waited_for_if_it_could_get_there(
     server, jobs, puppet, monkeypatch, end, incomplete
 ):
-    monkeypatch.setattr(windows, "_OVERDUE", 0)
+    monkeypatch.setattr(readiness, "_OVERDUE", 0)
     server.trigger(on="sample", watch="lab/x", patience=0.7, channels="late/x")
     puppet()
     with rbnb.Source("late", server) as late:

@@ -7,9 +7,9 @@ import math
 import rbnb
 from rbnb import serving
 from rbnb.client.admin import get_status
+from rbnb.config.mirror_spec import Orders, to_selection
 from rbnb.mirror.log import Log
 from rbnb.mirror.mirror import Mirror
-from rbnb.model.mirroring import Orders, to_selection
 from rbnb.wire.endpoint import resolve
 from rbnb.wire.links import Remote
 from tests.processes import until

@@ -11,7 +11,7 @@ from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.mirror import copy
 from rbnb.model.limits import Wish
 from rbnb.model.times import SECOND
-from rbnb.server import admission
+from rbnb.server.handlers import append_checks
 from tests.mirror.running import arrives, held, mark, write
 from tests.processes import until
 from tools.relay import Relay
@@ -95,7 +95,7 @@ def test_only_matching_channels_and_their_sources_are_copied(server, home, mirro
 
 def test_more_frames_than_fit_in_one_append(server, home, mirror, monkeypatch):
     monkeypatch.setattr(copy, "MAX_BLOCK_FRAMES", 4)
-    monkeypatch.setattr(admission, "MAX_BLOCK_FRAMES", 4)
+    monkeypatch.setattr(append_checks, "MAX_BLOCK_FRAMES", 4)
     for first in range(0, 12, 3):
         write(server, range(first, first + 3))
     mirror()

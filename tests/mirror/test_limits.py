@@ -7,9 +7,9 @@ import rbnb
 from rbnb.client.admin import resize_ring
 from rbnb.mirror import copy
 from rbnb.model.limits import UNLIMITED, Limits, Wish
-from rbnb.server import subscribing
-from rbnb.server.origins import FORMER_DEFAULTS
-from rbnb.store import space
+from rbnb.server.handlers import subscribe
+from rbnb.server.mirroring.origins import FORMER_DEFAULTS
+from rbnb.store.archive import disk_space
 from rbnb.wire import transport
 from tests.mirror.running import arrives, held, mark, write
 from tests.processes import until
@@ -54,7 +54,7 @@ def test_any_size_but_the_cache_stands_for_all_of_the_origins(server, home, mirr
 
 
 def test_the_copy_of_an_unsized_ring_counts_its_times_too(server, home, mirror, monkeypatch):
-    monkeypatch.setattr(space.Space, "default_max_bytes", lambda self: 1 << 20)
+    monkeypatch.setattr(disk_space.Space, "default_max_bytes", lambda self: 1 << 20)
     with rbnb.Source("lab", server) as source:
         source.flush({"x": [True] * 50_000}, times=np.arange(50_000) ** 2 / 1e6)
         source.sync()
@@ -108,7 +108,7 @@ def test_a_start_time_takes_more_sources_than_a_call_could_name(server, home, mi
 
 def test_a_running_mirror_follows_a_resize(server, home, mirror, monkeypatch):
     # So that the resize and the frames after it travel in one reply.
-    monkeypatch.setattr(subscribing._MirrorSubscriber, "gather_seconds", 1.0)
+    monkeypatch.setattr(subscribe._MirrorSubscriber, "gather_seconds", 1.0)
     write(server, range(3), archive=3, max_bytes=5000)
     mirror()
     arrives(home, range(3))
@@ -218,7 +218,7 @@ def test_a_copy_with_no_limit_is_reported(server, home, mirror, caplog):
 def test_the_copy_of_an_unsized_ring_warns_at_its_first_drop(
     server, home, mirror, monkeypatch, caplog
 ):
-    monkeypatch.setattr(space.Space, "default_max_bytes", lambda self: 80)
+    monkeypatch.setattr(disk_space.Space, "default_max_bytes", lambda self: 80)
     write(server, [0])
     mirror(prefix="home-")
     for value in range(1, 15):

@@ -10,12 +10,12 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import get_status
+from rbnb.config.mirror_spec import to_bandwidth
 from rbnb.mirror import holds
 from rbnb.mirror.round import Round
 from rbnb.model.limits import Wish
-from rbnb.model.mirroring import to_bandwidth
 from rbnb.model.times import SECOND
-from rbnb.server import thrift
+from rbnb.server.mirroring import bandwidth
 from rbnb.wire import transport
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
@@ -94,7 +94,7 @@ def test_a_mirror_says_what_it_will_not_do(server, home, mirror, caplog):
 
 
 def test_a_cap_counts_compressed_bytes(server, home, mirror, monkeypatch):
-    monkeypatch.setattr(thrift, "_MIN_STEP", 1 << 20)
+    monkeypatch.setattr(bandwidth, "_MIN_STEP", 1 << 20)
     write_zeros(server, 200)
     mirror(bandwidth=10_000, compress=True)  # unpacked, they would take 160 s
     arrives(home, range(200))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.server.bus import reading
+from rbnb.server.bus import computed_reader
 from tests.plugins.handlers import double
 
 
@@ -39,6 +39,6 @@ def doubled(lab, serve):
 @pytest.fixture
 def small_parts(monkeypatch):
     """Chunks of 8 KiB from the ring, and parts of 4 KiB from a worker."""
-    monkeypatch.setattr("rbnb.store.query.MAX_SHARE", 8 << 10)
-    monkeypatch.setattr(reading, "MAX_SHARE", 0)
-    monkeypatch.setattr(reading, "_MIN_PART_BYTES", 4 << 10)
+    monkeypatch.setattr("rbnb.store.query.request.MAX_SHARE", 8 << 10)
+    monkeypatch.setattr(computed_reader, "MAX_SHARE", 0)
+    monkeypatch.setattr(computed_reader, "_MIN_PART_BYTES", 4 << 10)

@@ -89,7 +89,9 @@ def check(made_times, made_values, plugin, options, stretches, rate=RATE):
 
 @pytest.fixture
 def ask(serve, sink, monkeypatch):
-    monkeypatch.setattr("rbnb.store.query.MAX_SHARE", 10_000)  # so the input comes in many pieces
+    monkeypatch.setattr(
+        "rbnb.store.query.request.MAX_SHARE", 10_000
+    )  # so the input comes in many pieces
     for name in builtin.NAMES:
         serve(name, builtin.handler_of(name))
     return lambda name, **window: sink.request(name, **window)[name]

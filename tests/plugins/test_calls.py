@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import calls, lines
+from rbnb.client.calls import call_streams, calls
 from rbnb.plugins import tasks
-from rbnb.server.bus import crew
+from rbnb.server.bus import scheduler
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 from tests.plugins.handlers import Gate, double, echo
 from tests.processes import environment, interrupt, until
@@ -162,7 +162,7 @@ def test_silence_is_no_response_and_cancels_the_work(serve, sink):
 
 
 def test_a_requests_own_timeout_is_no_response_too(serve, sink, monkeypatch):
-    monkeypatch.setattr("rbnb.server.call._MOST_NOTICE_SECONDS", 1)
+    monkeypatch.setattr("rbnb.server.rpc.call._MOST_NOTICE_SECONDS", 1)
     serve("rig", gate := Gate(None), patience=None)
     assert reason_for(sink.request, "rig/x", timeout=4)[0] == "timeout"
     until(lambda: gate.jobs[0].cancelled)
@@ -194,7 +194,7 @@ def test_a_call_that_times_out_in_the_queue_never_runs(serve, sink, threads):
 
 
 def test_the_queue_is_bounded_and_in_order(serve, sink, threads, monkeypatch):
-    monkeypatch.setattr(crew, "MAX_WAITING", 3)
+    monkeypatch.setattr(scheduler, "MAX_WAITING", 3)
     serve("rig", on_call=(gate := Gate()))
     for number in range(4):
         threads.submit(sink.call, "rig", number)
@@ -256,7 +256,7 @@ def test_a_silent_server_is_no_response_too(serve, relay, monkeypatch, warm):
 
 
 def test_an_idle_sink_keeps_no_thread_for_its_calls(serve, sink, threads, monkeypatch):
-    monkeypatch.setattr(lines, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(call_streams, "IDLE_SECONDS", 0.2)
     serve("echo", on_call=echo)
     before = set(threading.enumerate())
     assert [sink.call("echo", number) for number in range(20)] == [*range(20)]

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import rbnb
-from rbnb.server import traffic
-from rbnb.server.bus import plan
+from rbnb.server.bus import request_plan
+from rbnb.server.rpc import quotas
 from tests.buckets import check_overview
 from tests.plugins.handlers import double, scale
 from tests.processes import until
@@ -122,7 +122,7 @@ def test_reads_together_hold_no_more_than_one_may(lab, serve, sink, small_parts)
 def test_fetches_that_take_too_much_room_are_refused_and_do_not_deadlock(
     source, serve, sink, monkeypatch
 ):
-    monkeypatch.setattr(traffic, "MAX_WAITING_PER_CLIENT", 4 << 20)
+    monkeypatch.setattr(quotas, "MAX_WAITING_PER_CLIENT", 4 << 20)
     for second in range(8):
         source.flush({name: np.zeros(3 << 20, "int8") for name in "abc"}, time=second)
     source.sync()
@@ -306,7 +306,7 @@ def test_wildcards_pass_over_what_is_declined(lab, serve, sink):
 
 
 def test_too_many_channels_are_refused(doubled, sink, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_COMPUTED", 1)
+    monkeypatch.setattr(request_plan, "MAX_COMPUTED", 1)
     for names in ("double/lab/*", ["double/a", "double/b"]):
         with pytest.raises(rbnb.InvalidArgument, match="can have 1 computed channels"):
             sink.request(names)

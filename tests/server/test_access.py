@@ -12,10 +12,10 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import rbnb
 from rbnb.client import admin
-from rbnb.server import rules
-from rbnb.server.access import Access, hash_token
-from rbnb.server.config import read_config
-from rbnb.server.listening import check_exposure
+from rbnb.config.server import read_config
+from rbnb.server.auth import rules
+from rbnb.server.auth.access import Access, hash_token
+from rbnb.server.rpc.listen_address import check_exposure
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import resolve
 from rbnb.wire.transport import METHODS

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import rbnb
 from rbnb.client.admin import clear_ring, get_status
 from rbnb.cluster import entries
-from rbnb.server import clock as server_clock
-from rbnb.server import recorder
-from rbnb.store import copies, keys
-from rbnb.store.ageing import RingClock
+from rbnb.server import clock_watch as server_clock
+from rbnb.server.telemetry import own_sources
+from rbnb.store.archive import doubled, keys
 from rbnb.store.checking import check_archive
+from rbnb.store.ring.arrival_clock import RingClock
 from rbnb.system.clocks import ClockReading
 from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the clock of source:rbnb.DataWar
 
 @pytest.fixture
 def server(request, clocks, monkeypatch):
-    monkeypatch.setattr(recorder, "PERIOD_SECONDS", 0.01)
+    monkeypatch.setattr(own_sources, "PERIOD_SECONDS", 0.01)
     return request.getfixturevalue(f"{getattr(request, 'param', 'alone')}_server")
 
 
@@ -102,10 +102,10 @@ def test_a_downtime_counts_if_the_clock_can_be_believed(
 def as_first_released(server, *numbers):
     """Take from a stopped server's archive what the first release did not write."""
     for key in map(keys.head, numbers):
-        head = copies.json_of(key, records(server)[key])
+        head = doubled.json_of(key, records(server)[key])
         del head["clock"], head["time_bytes"]
-        overwrite(server, key, copies.doubled_json(key, head))
-    overwrite(server, keys.CLOCK, copies.doubled(keys.CLOCK, b""))
+        overwrite(server, key, doubled.doubled_json(key, head))
+    overwrite(server, keys.CLOCK, doubled.doubled(keys.CLOCK, b""))
 
 
 def log_of(sink):

@@ -6,7 +6,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import get_status
-from rbnb.server.config import read_config
+from rbnb.config.server import read_config
 from tests.processes import RBNB, ServerProcess, run
 
 HASH = "sha256:" + "0" * 64

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.client import admin
-from rbnb.server.admission import Admission
-from rbnb.wire import bulk
+from rbnb.server.handlers.append_checks import Admission
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import zero_copy
 from rbnb.wire.blocks import decode_block, encode_block
-from rbnb.wire.census import has_more_fields
+from rbnb.wire.field_count import has_more_fields
 from tests.oracle import nanoseconds
 from tests.server.appends import column, packed, run, strings, times, write
 
@@ -141,7 +141,7 @@ def parsed(data):
 def decoded(data):
     try:
         has_more_fields(data, pb.Append.DESCRIPTOR, 1000)
-        return parsed(data) and Admission()(*bulk.parse(pb.Append, data)).block
+        return parsed(data) and Admission()(*zero_copy.parse(pb.Append, data)).block
     except rbnb.InvalidArgument:
         return None
 
@@ -158,14 +158,14 @@ def test_the_decoder_refuses_a_block_or_keeps_its_meaning(seed):
         if (block := decoded(data)) is not None:
             again = pb.Block.FromString(b"".join(encode_block(block)))
             assert claimed(again) == claimed(parsed(data).block)
-            assert decode_block(again, 0, bulk.as_it_is).count == block.count
+            assert decode_block(again, 0, zero_copy.as_it_is).count == block.count
 
 
 def test_samples_that_bypass_protobuf_mean_what_it_says(monkeypatch):
     def outcome(data):
         try:
-            message, samples = bulk.parse(pb.Append, data)
-            lifted.append(samples is not bulk.as_it_is)
+            message, samples = zero_copy.parse(pb.Append, data)
+            lifted.append(samples is not zero_copy.as_it_is)
             block = Admission()(message, samples).block
         except (DecodeError, rbnb.InvalidArgument) as error:
             return str(error)
@@ -175,9 +175,9 @@ def test_samples_that_bypass_protobuf_mean_what_it_says(monkeypatch):
     messages = [broken(dice) + dice.choice([b"", b"", broken(dice)]) for _ in range(1500)]
     expected = [outcome(data) for data in messages]
     assert not any(lifted)
-    monkeypatch.setattr(bulk, "_MIN_BYTES", 1)
-    monkeypatch.setattr(bulk, "_BYTES_PER_FIELD", 1)
-    monkeypatch.setattr(bulk, "_MIN_SHARE", 0)
+    monkeypatch.setattr(zero_copy, "_MIN_BYTES", 1)
+    monkeypatch.setattr(zero_copy, "_BYTES_PER_FIELD", 1)
+    monkeypatch.setattr(zero_copy, "_MIN_SHARE", 0)
     assert [outcome(data) for data in messages] == expected
     assert sum(lifted) > 500
 

@@ -12,8 +12,9 @@ import pytest
 import rbnb
 from rbnb.client import admin
 from rbnb.model.patterns import Selection
-from rbnb.server import call, traffic
-from rbnb.store import budget, query
+from rbnb.server.rpc import call, quotas
+from rbnb.store import budget
+from rbnb.store.query import request
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import rbnb_pb2_grpc
 from tests.processes import until
@@ -74,7 +75,7 @@ def test_sources_and_their_channels_are_limited(server, sink, monkeypatch):
 
 
 def test_a_request_for_too_many_channels_is_refused(sink, source, monkeypatch):
-    monkeypatch.setattr(query, "MAX_REQUEST_CHANNELS", 2)
+    monkeypatch.setattr(request, "MAX_REQUEST_CHANNELS", 2)
     source.flush({"x": 1, "y": 2, "z": 3})
     source.sync()
     with pytest.raises(rbnb.InvalidArgument, match="2 channels"):
@@ -144,7 +145,7 @@ def test_a_stream_that_is_slow_to_match_holds_up_no_writer(sink, source, monkeyp
 
 
 def test_huge_first_messages_are_read_in_turn_and_refused(channel, monkeypatch):
-    monkeypatch.setattr(traffic, "_TURN_SECONDS", 60)
+    monkeypatch.setattr(quotas, "_TURN_SECONDS", 60)
     reading, at_once, read = set(), [], call.Call.read
 
     async def counted(self, digest):
@@ -187,8 +188,8 @@ def test_a_message_over_the_limit_is_refused(channel):
 
 
 def test_stalled_readers_hold_up_no_other_client(monkeypatch):
-    monkeypatch.setattr(traffic, "PRESSURE_BYTES", 1 << 20)
-    monkeypatch.setattr(traffic, "MAX_WAITING_PER_CLIENT", 4 << 20)
+    monkeypatch.setattr(quotas, "PRESSURE_BYTES", 1 << 20)
+    monkeypatch.setattr(quotas, "MAX_WAITING_PER_CLIENT", 4 << 20)
     frames, stalled = 200, [("authorization", f"Bearer {secret('one')}")]
     with ExitStack() as stack:
         server = stack.enter_context(rbnb.Server(config=TWO))
@@ -206,7 +207,7 @@ def test_stalled_readers_hold_up_no_other_client(monkeypatch):
         calls = [stub.Request(window, metadata=stalled) for _ in range(20)]
         calls += [stub.Subscribe(iter([everything]), metadata=stalled) for _ in range(20)]
         waiting = server._service.outflow.waiting
-        until(lambda: waiting.total > traffic.MAX_WAITING_PER_CLIENT)
+        until(lambda: waiting.total > quotas.MAX_WAITING_PER_CLIENT)
 
         source.flush({"x": np.full(20_000, frames)})
         source.sync(timeout=60)

@@ -9,14 +9,14 @@ import pytest
 import rbnb
 from rbnb.client import admin
 from rbnb.model.limits import Wish
-from rbnb.server import journal, recorder
+from rbnb.server.telemetry import log_buffer, own_sources
 from rbnb.store import budget
 from tests.processes import RBNB, run, until
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(recorder, "PERIOD_SECONDS", 0.05)
+    monkeypatch.setattr(own_sources, "PERIOD_SECONDS", 0.05)
 
 
 def lines(sink):
@@ -94,10 +94,10 @@ def test_a_resize_holds_and_a_deleted_one_comes_back(server, sink):
 
 
 def test_a_flood_of_lines_is_bounded_and_counted():
-    log = journal.Journal()
-    for number in range(journal.MAX_WAITING + 25):
+    log = log_buffer.Journal()
+    for number in range(log_buffer.MAX_WAITING + 25):
         log.log.info("line %d", number)
         log.log.info("line %d", number)
-    assert len(log.waiting()) == journal.MAX_WAITING
-    log.stored(journal.MAX_WAITING)
+    assert len(log.waiting()) == log_buffer.MAX_WAITING
+    log.stored(log_buffer.MAX_WAITING)
     assert [line.message for line in log.waiting()] == ["25 lines found no room in this log"]

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 import rbnb
-from rbnb.wire import crowd, rbnb_pb2_grpc
+from rbnb.wire import batching, rbnb_pb2_grpc
 from rbnb.wire import rbnb_pb2 as pb
 from tests.processes import until
 from tests.server.appends import append, column
@@ -44,8 +44,8 @@ def test_a_credit_lasts_for_its_bytes(channel, source):
 
 def test_a_crowd_pauses_while_the_process_is_busy_and_a_few_streams_never(monkeypatch):
     now = work = 0.0
-    monkeypatch.setattr(crowd, "monotonic", lambda: now)
-    streams = crowd.Crowd(lambda: work)
+    monkeypatch.setattr(batching, "monotonic", lambda: now)
+    streams = batching.Crowd(lambda: work)
 
     many = [object() for _ in range(300)]
 
@@ -60,7 +60,7 @@ def test_a_crowd_pauses_while_the_process_is_busy_and_a_few_streams_never(monkey
     assert 0.6 < pause_after(2, busy=0.9) <= 1
     assert pause_after(10, busy=0.1) == 0
     assert pause_after(2, busy=0.9) > 0
-    assert pause_after(5, busy=0.9, active=crowd.FEW_STREAMS) == 0
+    assert pause_after(5, busy=0.9, active=batching.FEW_STREAMS) == 0
 
 
 def test_a_source_that_is_told_to_pause_still_sends_what_is_waited_for(server, sink, monkeypatch):
@@ -80,7 +80,7 @@ def test_a_source_that_is_told_to_pause_still_sends_what_is_waited_for(server, s
 @pytest.mark.parametrize("limits", [{"archive": 0, "cache": 80}, {"max_bytes": 640}])
 def test_pauses_never_let_a_small_ring_overtake_a_sink(server, sink, monkeypatch, limits):
     monkeypatch.setattr("rbnb.wire.transport.LEASE_SECONDS", 3000)
-    monkeypatch.setattr(crowd.Crowd, "pause", lambda self, stream: 600)
+    monkeypatch.setattr(batching.Crowd, "pause", lambda self, stream: 600)
     with rbnb.Source("lab", server, **limits) as source, sink.subscribe("lab/x") as stream:
         for number in range(200):
             source.flush({"x": number})

@@ -11,7 +11,8 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status
-from rbnb.store import checking, keys
+from rbnb.store import checking
+from rbnb.store.archive import keys
 from rbnb.store.checking import check_archive
 from tests.store.archives import LAB, flip, overwrite, records, values, write
 

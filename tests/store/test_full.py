@@ -16,7 +16,8 @@ from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.jobs.agent.agent import Agent
 from rbnb.model.limits import Wish
 from rbnb.model.times import HOUR, SECOND
-from rbnb.store import memory_map, parts, store
+from rbnb.store import store
+from rbnb.store.archive import memory_map, record_parts
 from rbnb.system.clocks import read_clocks
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
@@ -248,7 +249,7 @@ def test_a_large_frame_fits_where_small_ones_were(server, sink):
 
 
 def test_free_pages_in_too_small_pieces_are_no_room(server, sink, monkeypatch):
-    monkeypatch.setattr(parts, "PART_BYTES", SIZE)
+    monkeypatch.setattr(record_parts, "PART_BYTES", SIZE)
     scatter(server)
     with keeping_all("camera", server) as source:
         source.flush({"x": np.ones(600_000)})

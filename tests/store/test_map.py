@@ -9,7 +9,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import delete_ring, get_status
-from rbnb.store import memory_map
+from rbnb.store.archive import memory_map
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
 from tests.processes import RBNB, ServerProcess, run, until
@@ -49,7 +49,7 @@ def test_one_frame_can_be_many_times_the_map(server, sink):
 
 
 def test_a_check_goes_on_though_the_server_outgrows_its_map(tmp_path, monkeypatch):
-    monkeypatch.setattr("rbnb.store.archive._READER_HEADROOM", 0)
+    monkeypatch.setattr("rbnb.store.archive.environment._READER_HEADROOM", 0)
     with ServerProcess(tmp_path) as server:
         write(server, [0])
         findings = check_archive(tmp_path, lambda nbytes: write(server, range(5)))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.store import keys, parts, reader
+from rbnb.store.archive import block_reader, keys, record_parts
 from rbnb.store.checking import check_archive
 from tests.store.archives import LAB, flip, records
 
@@ -48,7 +48,7 @@ def test_a_channel_needs_only_its_own_parts(server, sink, harm):
 
 @pytest.mark.parametrize("harm", ["another channel", "its index"])
 def test_a_subscriber_of_few_channels_reads_only_those(server, sink, monkeypatch, harm):
-    monkeypatch.setattr(reader, "_FEW", 4)
+    monkeypatch.setattr(block_reader, "_FEW", 4)
     write(server, 3)
     if harm == "another channel":
         flip(server, keys.part(LAB, 1, 3), 0)
@@ -74,4 +74,4 @@ def test_all_parts_but_the_last_are_full(sizes):
     sections = [bytes([size]) * size for size in sizes]
     whole = b"".join(sections)
     expected = [whole[at : at + 4] for at in range(0, len(whole), 4)]
-    assert [bytes(part) for _, part in parts.cut(LAB, 0, sections, 4)] == expected
+    assert [bytes(part) for _, part in record_parts.cut(LAB, 0, sections, 4)] == expected

@@ -10,7 +10,7 @@ import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, preview_resize, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import Wish
-from rbnb.store import commit, keys
+from rbnb.store.archive import commit, keys
 from tests.clocks import HOUR, T0
 from tests.store.archives import LAB, records, values, write
 

@@ -11,7 +11,7 @@ import rbnb
 from rbnb.client.admin import get_status, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import Wish, default_max_bytes
-from rbnb.store import copies, keys
+from rbnb.store.archive import doubled, keys
 from tests.store.archives import LAB, overwrite, records, values, write
 
 
@@ -79,10 +79,10 @@ def test_a_ring_of_the_first_release_keeps_its_limits(server, sink):
         for number in range(20):
             source.flush({"x": ""}, time=number)
     server.stop()
-    head = copies.json_of(key := keys.head(LAB), records(server)[key])
+    head = doubled.json_of(key := keys.head(LAB), records(server)[key])
     del head["time_bytes"], head["clock"]
     head["limits"] |= {"archive": 10**6, "max_bytes": 25, "defaults": ["archive", "max_bytes"]}
-    overwrite(server, key, copies.doubled_json(key, head | {"sample_bytes": 0}))
+    overwrite(server, key, doubled.doubled_json(key, head | {"sample_bytes": 0}))
     for _ in range(2):
         server.restart()
         write(server, [])

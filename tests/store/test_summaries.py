@@ -11,10 +11,12 @@ from rbnb.client.admin import clear_ring, delete_ring, resize_ring
 from rbnb.model.limits import Wish
 from rbnb.model.patterns import Selection
 from rbnb.model.window import Window
-from rbnb.store import bucket_reader, index, keys, ring
+from rbnb.store.archive import keys, time_index
 from rbnb.store.checking import check_archive
-from rbnb.store.overview_query import OverviewQuery
-from rbnb.store.query import select_channels, spans_of
+from rbnb.store.query import bucket_reader
+from rbnb.store.query.overview import OverviewQuery
+from rbnb.store.query.request import select_channels, spans_of
+from rbnb.store.ring import ring
 from tests.buckets import check_overview
 from tests.processes import RBNB, run
 from tests.store.archives import LAB, flip, records
@@ -75,8 +77,8 @@ def test_samples_are_read_only_at_the_edges(server, sink, samples_read, limits):
 def test_the_index_is_not_scanned(server, sink, monkeypatch, points):
     monkeypatch.setattr(bucket_reader, "_BATCH_BYTES", 1)
     write(server, range(64), cache=1)
-    visits, entry = [], index.Index._entry
-    monkeypatch.setattr(index.Index, "_entry", lambda *own: visits.append(1) or entry(*own))
+    visits, entry = [], time_index.Index._entry
+    monkeypatch.setattr(time_index.Index, "_entry", lambda *own: visits.append(1) or entry(*own))
     assert sink.overview("lab/x", last=63.4567, offset=0.3, points=points)["lab/x"].count.any()
     assert len(visits) < (20 if points == 50 else 4 * 64)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rbnb.client.source.spool import Spool
+from rbnb.client.source.spool.database import Spool
 from rbnb.model.times import SECOND
 from tools.crash.clocks import BEHIND
 from tools.crash.deadline import Deadline

@@ -15,7 +15,7 @@ import pytest
 
 import rbnb
 from rbnb import serving
-from rbnb.server.listening import listen_on
+from rbnb.server.rpc.listen_address import listen_on
 from rbnb.web import connections, hosting
 from rbnb.wire import transport
 from tests import processes

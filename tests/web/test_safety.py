@@ -6,7 +6,7 @@ import pytest
 from websockets import InvalidStatus
 
 import rbnb
-from rbnb.server.config import read_config
+from rbnb.config.server import read_config
 from rbnb.web import visitors
 from rbnb.web.guard import hosts_of
 from tests.processes import until

@@ -9,9 +9,9 @@ import rbnb
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import NUMBER_DTYPES, SampleType
 from rbnb.model.column import Numbers
-from rbnb.model.layout import Layout
+from rbnb.model.frame_layout import Layout
 from rbnb.model.timing import Timing
-from rbnb.wire import blocks, bulk
+from rbnb.wire import blocks, zero_copy
 from rbnb.wire import rbnb_pb2 as pb
 
 KINDS = st.builds(SampleType, st.sampled_from([*NUMBER_DTYPES]), st.sampled_from([(), (2,)]))
@@ -38,7 +38,7 @@ def by_fields(block):
 
 def outcome(decode, data):
     try:
-        message, samples = bulk.parse(pb.Block, data)
+        message, samples = zero_copy.parse(pb.Block, data)
         block = decode(message, 7, samples)
     except (DecodeError, rbnb.InvalidArgument) as error:
         return type(error)

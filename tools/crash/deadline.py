@@ -8,7 +8,7 @@ through it has no excuse.
 from collections import deque
 from typing import Any
 
-from rbnb.client.source.spool import Spool
+from rbnb.client.source.spool.database import Spool
 from tools.crash.hooks import Hook, around
 
 _PROMISED_SECONDS = 1.0

@@ -9,14 +9,15 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from rbnb.client.source import clock, spooler
-from rbnb.client.source.protocol import Protocol
-from rbnb.client.source.spool import Spool
+from rbnb.client.source.sender.protocol import Protocol
+from rbnb.client.source.spool import spooler
+from rbnb.client.source.spool.database import Spool
+from rbnb.client.source.timing import clock
 from rbnb.model.times import HOUR
-from rbnb.server.following import Follower
+from rbnb.server.handlers.follower import Follower
 from rbnb.server.leases import WriterState
-from rbnb.store.commit import Commit
-from rbnb.store.ring import Ring
+from rbnb.store.archive.commit import Commit
+from rbnb.store.ring.ring import Ring
 from rbnb.store.store import Store
 from tools.crash.hooks import Hook, around
 from tools.crash.rings import RINGS, ROAMING, SPOOLED, STEPPING, TIMELESS

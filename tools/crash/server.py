@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from rbnb import cli
-from rbnb.store import ring
+from rbnb.store.ring import ring
 from tools.children import orders, serve_arguments
 from tools.crash.plants import MIRROR_PLANTS, PLANTS
 from tools.crash.traps import Traps

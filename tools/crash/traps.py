@@ -7,8 +7,8 @@ import threading
 import time
 from typing import Any
 
-from rbnb.store.commit import Commit
-from rbnb.store.ring import Ring
+from rbnb.store.archive.commit import Commit
+from rbnb.store.ring.ring import Ring
 from tools.crash import journal
 from tools.crash.hooks import Hook, around
 from tools.crash.journal import Resizing, Trapped

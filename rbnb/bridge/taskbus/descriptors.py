@@ -10,10 +10,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from rbnb.bridge.child import Child, located
-from rbnb.bridge.graph import Program
 from rbnb.bridge.taskbus.programs import beside
 from rbnb.model.errors import InvalidArgument
+from rbnb.system.child_process import Child, Program, located
 
 INFORMATION_SECONDS = 10.0
 MAX_JSON_BYTES = 16 << 20

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from rbnb.bridge.graph import Program
 from rbnb.bridge.taskbus import descriptors
 from rbnb.bridge.taskbus.programs import beside, saved_path, script_program
 from rbnb.model.errors import InvalidArgument
+from rbnb.system.child_process import Program
 
 DEFAULT_LIST = "default_mods.text"
 

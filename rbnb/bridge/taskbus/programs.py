@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from rbnb.bridge.graph import Program
 from rbnb.model.errors import InvalidArgument
+from rbnb.system.child_process import Program
 
 _ESCAPE = re.compile(r'\\(x[0-9a-fA-F]{1,4}|.)|"')
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}

@@ -10,11 +10,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rbnb.bridge.graph import Input, Module, Output, Program
+from rbnb.bridge.graph.spec import Input, Module, Output
 from rbnb.bridge.taskbus import descriptors
 from rbnb.bridge.taskbus.descriptors import Function
 from rbnb.bridge.taskbus.library import Library
 from rbnb.model.errors import InvalidArgument
+from rbnb.system.child_process import Program
 
 MAX_MODULES = 1000
 _MAX_DEPTH = 50

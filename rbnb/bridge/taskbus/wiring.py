@@ -8,13 +8,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rbnb.bridge.graph import Input, Module, Output, Program
-from rbnb.bridge.payloads import Payload
+from rbnb.bridge.graph.payload_types import Payload
+from rbnb.bridge.graph.spec import Input, Module, Output
 from rbnb.bridge.taskbus import descriptors
 from rbnb.bridge.taskbus.descriptors import Function
 from rbnb.bridge.taskbus.packets import CONTROL
 from rbnb.bridge.taskbus.programs import script_program
 from rbnb.model.errors import InvalidArgument
+from rbnb.system.child_process import Program
 
 _MAX_INSTANCE = 2**31 - 1
 

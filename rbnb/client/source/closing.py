@@ -5,11 +5,11 @@ import math
 import threading
 from time import monotonic
 
-from rbnb.client import exiting
+from rbnb.client import exit_hooks
 from rbnb.client.connection import wait_until
 from rbnb.client.source.waiting import Waiter
-from rbnb.model.counts import counted
 from rbnb.model.errors import Error
+from rbnb.model.plurals import counted
 from rbnb.model.times import DurationLike, to_timeout
 
 log = logging.getLogger("rbnb.client")
@@ -49,7 +49,7 @@ class Closer:
             raise
         finally:
             self.stop()
-            exiting.forget(self)
+            exit_hooks.forget(self)
             with outbox.lock:
                 self._outcome.append(error := self._last_error())
                 outbox.changed.notify_all()
@@ -57,7 +57,7 @@ class Closer:
             return self._reports.emit_warnings()
         finally:
             if error:  # also if a warning was made an error
-                exiting.note(error)
+                exit_hooks.note(error)
                 raise error
 
     def stop(self) -> None:

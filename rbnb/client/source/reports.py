@@ -9,11 +9,11 @@ from itertools import accumulate
 from typing import Any, overload
 
 from rbnb.client.channel_map import ChannelMap, received
-from rbnb.client.source.screening import Refusal
+from rbnb.client.source.sender.queue_check import Refusal
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
-from rbnb.model.counts import counted
 from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame
+from rbnb.model.plurals import counted
 from rbnb.model.series import Series
 
 log = logging.getLogger("rbnb.client")

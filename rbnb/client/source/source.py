@@ -9,17 +9,17 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from rbnb.client import exiting
+from rbnb.client import exit_hooks
 from rbnb.client.channel_map import ChannelMap, note_flush
-from rbnb.client.source.builder import Builder
-from rbnb.client.source.clock import Clock
 from rbnb.client.source.closing import Closer
-from rbnb.client.source.outbox import Outbox
-from rbnb.client.source.protocol import Protocol
+from rbnb.client.source.frames.builder import Builder
 from rbnb.client.source.reports import Reports
-from rbnb.client.source.sessions import Session, Timescale
-from rbnb.client.source.spooler import Spooler
-from rbnb.client.source.uplink import Uplink
+from rbnb.client.source.sender.outbox import Outbox
+from rbnb.client.source.sender.protocol import Protocol
+from rbnb.client.source.sender.sessions import Session, Timescale
+from rbnb.client.source.sender.uplink import Uplink
+from rbnb.client.source.spool.spooler import Spooler
+from rbnb.client.source.timing.clock import Clock
 from rbnb.client.source.waiting import Waiter
 from rbnb.model.channel import Channel, to_attributes
 from rbnb.model.clocks import Arrival, Disagreement
@@ -157,7 +157,7 @@ class Source:
         except BaseException:
             self._closer.stop()
             raise
-        exiting.close_at_exit(self._closer)
+        exit_hooks.close_at_exit(self._closer)
 
     @property
     def name(self) -> str:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from time import monotonic
 
 from rbnb.client.connection import wait_until
-from rbnb.client.source.clock import Clock
-from rbnb.client.source.holdups import Holdups
-from rbnb.client.source.outbox import Outbox
-from rbnb.client.source.protocol import BLOCKING, Protocol
 from rbnb.client.source.reports import Reports
-from rbnb.client.source.spooler import Spooler
-from rbnb.client.source.uplink import Uplink
+from rbnb.client.source.sender.outbox import Outbox
+from rbnb.client.source.sender.protocol import BLOCKING, Protocol
+from rbnb.client.source.sender.uplink import Uplink
+from rbnb.client.source.spool.spooler import Spooler
+from rbnb.client.source.timing.clock import Clock
+from rbnb.client.source.timing.holdups import Holdups
 from rbnb.model.errors import Closed, Error, QueueFull, Timeout
 from rbnb.model.limits import format_size
 from rbnb.model.times import DurationLike, to_timeout

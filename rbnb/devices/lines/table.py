@@ -18,7 +18,7 @@ from rbnb.devices.readings.fields import (
 )
 from rbnb.devices.readings.stamps import DATE, is_time_name
 from rbnb.devices.readings.tally import quoted
-from rbnb.model.counts import counted
+from rbnb.model.plurals import counted
 
 SEPARATORS = ";\t, "
 REPEATED = "it repeats the header"

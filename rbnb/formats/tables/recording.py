@@ -18,18 +18,18 @@ import pyarrow as pa
 
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.channel_names import name_for
-from rbnb.formats.tables.delimited import DelimitedTable
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.json_lines import JsonTable
+from rbnb.formats.tables.number_format import settle_marks
 from rbnb.formats.tables.parquet import ParquetTable
-from rbnb.formats.tables.row_clock import RowClock
-from rbnb.formats.tables.runs import RunFinder
-from rbnb.formats.tables.spelling import settle_marks
-from rbnb.formats.tables.spool import Parsed, Spool
-from rbnb.formats.tables.strays import Strays
+from rbnb.formats.tables.row_buffer import Parsed, Spool
 from rbnb.formats.tables.table import BadLine, Column, Rows, Table, places_of
-from rbnb.formats.tables.text_file import TextFile
-from rbnb.formats.tables.timeline import Timeline
+from rbnb.formats.tables.text.delimited import DelimitedTable
+from rbnb.formats.tables.text.json_lines import JsonTable
+from rbnb.formats.tables.text.stray_lines import Strays
+from rbnb.formats.tables.text.text_file import TextFile
+from rbnb.formats.tables.times.row_times import RowClock
+from rbnb.formats.tables.times.run_finder import RunFinder
+from rbnb.formats.tables.times.timeline import Timeline
 from rbnb.formats.tables.values import ValueColumn, likely_marks
 from rbnb.model.channel import Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbnb.formats.cells import unguard
-from rbnb.formats.tables.spelling import FOREIGN, NUMBER, Spelling, bad_number
+from rbnb.formats.tables.formula_escape import unguard
+from rbnb.formats.tables.number_format import FOREIGN, NUMBER, Spelling, bad_number
 from rbnb.formats.tables.table import BadLine, Samples, flags
 from rbnb.model.channel import Channel
 from rbnb.model.samples import EXACT_IN_FLOAT64

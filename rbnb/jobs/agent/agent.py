@@ -16,7 +16,7 @@ from pathlib import Path
 
 from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS
 from rbnb.client.jobs import connect_to_queue
-from rbnb.formats.cron import Cron
+from rbnb.config.cron import Cron
 from rbnb.jobs.agent.attempt import Attempt, Setting, program_of
 from rbnb.jobs.agent.config import AgentConfig, read_agent_config
 from rbnb.jobs.agent.guardian import Guardian

@@ -13,9 +13,6 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.bridge import pipes
-from rbnb.bridge.child import Child, located
-from rbnb.bridge.graph import Program
 from rbnb.jobs.agent.config import Task
 from rbnb.jobs.agent.guardian import GRACE_SECONDS, Guardian
 from rbnb.jobs.agent.transcript import Transcript
@@ -23,6 +20,8 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import HOPELESS_STATUS, to_metadata
 from rbnb.model.patterns import Selection
 from rbnb.model.times import format_time
+from rbnb.system import pipes
+from rbnb.system.child_process import Child, Program, located
 from rbnb.system.processes import explain
 from rbnb.wire import rbnb_pb2 as pb
 

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rbnb.formats.cron import Cron
-from rbnb.formats.settings import Table, misplaced_keys, named_tables, parse_toml, read_text, whole
+from rbnb.config.cron import Cron
+from rbnb.config.toml import Table, misplaced_keys, named_tables, parse_toml, read_text, whole
 from rbnb.jobs.agent.file_names import check_template, style_for
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import (

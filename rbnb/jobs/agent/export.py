@@ -11,14 +11,14 @@ from itertools import chain
 from typing import Any
 
 import rbnb
-from rbnb.formats.saving import expiry_in
+from rbnb.formats.save import expiry_in
 from rbnb.jobs.agent.file_names import path_for, style_for
 from rbnb.jobs.agent.placing import place
-from rbnb.model.counts import counted
 from rbnb.model.errors import Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
 from rbnb.model.names import a_few, source_of
 from rbnb.model.patterns import Pattern
+from rbnb.model.plurals import counted
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_job
 

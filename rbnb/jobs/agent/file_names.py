@@ -6,8 +6,8 @@ from string import Formatter
 
 import numpy as np
 
-from rbnb.formats.saving import Style, settled
-from rbnb.formats.settings import plain_name, to_path
+from rbnb.config.toml import plain_name, to_path
+from rbnb.formats.save import Style, settled
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import JobInfo, task_name
 from rbnb.model.times import format_time

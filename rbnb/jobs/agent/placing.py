@@ -11,8 +11,8 @@ from itertools import chain, count
 from pathlib import Path
 
 import rbnb
-from rbnb.formats.saving import Style, save
-from rbnb.system.folders import sync_folder
+from rbnb.formats.save import Style, save
+from rbnb.system.atomic_files import sync_folder
 
 
 def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:

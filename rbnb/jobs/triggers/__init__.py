@@ -1,11 +1,11 @@
 """What adds jobs by itself: the clock, samples, silence, and sources that come and go."""
 
+from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.cron import CronTrigger
 from rbnb.jobs.triggers.samples import SampleTrigger
 from rbnb.jobs.triggers.sessions import SessionTrigger
 from rbnb.jobs.triggers.silence import SilenceTrigger
 from rbnb.jobs.triggers.trigger import Means, Trigger
-from rbnb.server.job_config import TriggerConfig
 
 __all__ = ["Means", "make_trigger"]
 

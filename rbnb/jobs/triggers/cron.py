@@ -8,12 +8,12 @@ left off if the clock comes back.
 import asyncio
 from typing import Any, NoReturn
 
+from rbnb.jobs.queue.readiness import more_ring_ids
 from rbnb.jobs.triggers.trigger import Trigger
-from rbnb.jobs.windows import more_ring_ids
 from rbnb.model.clocks import RELEASED, TOLERANCE
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND, format_time
-from rbnb.store.ageing import MAX_UNCONFIRMED
+from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
 from rbnb.system.clocks import ClockReading, read_clocks
 
 # After a downtime with more moments than this, one job has all the rest in its window.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rbnb.model.block import Block, Track
 from rbnb.model.column import Column, Numbers
-from rbnb.model.layout import as_array
+from rbnb.model.frame_layout import as_array
 from rbnb.model.times import Int64s
 
 _MAX_VALUE_CHARACTERS = 1000

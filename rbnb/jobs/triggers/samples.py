@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, NoReturn
 
+from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.finding import Found, Levels, find
 from rbnb.jobs.triggers.lost import LostRings
 from rbnb.jobs.triggers.trigger import EventTrigger, Means
@@ -22,12 +23,11 @@ from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
-from rbnb.server.following import is_much
+from rbnb.server.handlers.follower import is_much
 from rbnb.server.hub import Watcher
-from rbnb.server.job_config import TriggerConfig
 from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring import Ring
-from rbnb.store.view import View
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.view import View
 
 _STEP_BYTES = 1 << 20
 _LIGHT_BYTES = 256 << 10

@@ -11,13 +11,13 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, NoReturn
 
+from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.trigger import EventTrigger, Means
 from rbnb.model.errors import Error
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Watcher
-from rbnb.server.job_config import TriggerConfig
 from rbnb.server.leases import WriterState
-from rbnb.store.ring import Ring
+from rbnb.store.ring.ring import Ring
 from rbnb.store.store import Snapshot
 from rbnb.wire import transport
 

@@ -3,10 +3,10 @@
 import asyncio
 from typing import NoReturn
 
+from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.trigger import EventTrigger, Means
 from rbnb.model.times import SECOND
-from rbnb.server.job_config import TriggerConfig
-from rbnb.store.ring import Ring
+from rbnb.store.ring.ring import Ring
 
 _LOOKS = 10
 _NAMES_TOLD = 20

@@ -11,18 +11,18 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple, NoReturn
 
-from rbnb.jobs.book import Book
-from rbnb.jobs.job import Job
-from rbnb.jobs.queue import Queue
+from rbnb.config.jobs import EVENT_SOURCE, TriggerConfig
+from rbnb.jobs.queue.job import Job
+from rbnb.jobs.queue.queue import Queue
+from rbnb.jobs.queue.repository import Book
 from rbnb.model.errors import Error, Unavailable
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 from rbnb.server.hub import Watcher
-from rbnb.server.job_config import EVENT_SOURCE, TriggerConfig
 from rbnb.server.service import RingsService
-from rbnb.store import keys
-from rbnb.store.ring import Ring
+from rbnb.store.archive import keys
+from rbnb.store.ring.ring import Ring
 
 _PAUSE_SECONDS = 0.2
 _HEADER = "/"  # no source has that in its name

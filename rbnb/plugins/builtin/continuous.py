@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import rbnb
-from rbnb.bridge.graph import writable_channel
+from rbnb.bridge.graph.spec import writable_channel
 from rbnb.model.patterns import Pattern
 from rbnb.model.series import cut, timing_of
 from rbnb.model.times import MIN_TIME, as_datetime64, to_time

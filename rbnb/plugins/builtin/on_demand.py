@@ -9,7 +9,7 @@ from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.plugins.builtin.leading import lead_in
 from rbnb.plugins.builtin.transform import Flow, Transform
-from rbnb.plugins.jobs import Request, must_settle
+from rbnb.plugins.handler_api import Request, must_settle
 
 
 def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from rbnb.formats.wav import divisor_for
+from rbnb.formats.sound.wav import divisor_for
 from rbnb.model.channel import Channel, SampleType
 from rbnb.model.series import Series, channel_of, empty_series
 from rbnb.model.times import MIN_TIME

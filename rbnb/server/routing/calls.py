@@ -2,9 +2,9 @@
 
 import asyncio
 
-from rbnb.server.call import Call
-from rbnb.server.routing.legs import Leg
-from rbnb.server.tasks import until_all
+from rbnb.server.routing.subcalls import Leg
+from rbnb.server.rpc.call import Call
+from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import next_reply
 

@@ -8,10 +8,10 @@ from typing import Any
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Error
-from rbnb.server.call import Call
-from rbnb.server.routing.legs import Leg
 from rbnb.server.routing.peer import PATIENCE_SECONDS, Peer
-from rbnb.server.tasks import until_all
+from rbnb.server.routing.subcalls import Leg
+from rbnb.server.rpc.call import Call
+from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import replies_of
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Error, Unavailable, Unreachable
-from rbnb.server.status import Condition
+from rbnb.server.telemetry.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.links import Exchange, Remote, replies_of

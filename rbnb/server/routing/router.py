@@ -6,9 +6,9 @@ from typing import Any
 
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
-from rbnb.server.call import Call
-from rbnb.server.routing.legs import Leg
 from rbnb.server.routing.peer import Peer
+from rbnb.server.routing.subcalls import Leg
+from rbnb.server.rpc.call import Call
 from rbnb.wire.links import Link
 
 

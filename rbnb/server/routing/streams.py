@@ -9,9 +9,9 @@ from time import monotonic_ns
 from typing import TypeAlias
 
 from rbnb.model.errors import Unreachable
-from rbnb.server.call import Call
-from rbnb.server.routing.legs import Leg
-from rbnb.server.tasks import until_either
+from rbnb.server.routing.subcalls import Leg
+from rbnb.server.rpc.call import Call
+from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Exchange, next_reply
 

@@ -8,7 +8,7 @@ import pytest
 
 import rbnb
 from rbnb.cli import push as command
-from rbnb.cli.feeding import channels_of
+from rbnb.cli.source_options import channels_of
 from rbnb.devices.lines.counting import Counting
 from rbnb.devices.lines.finding import Finder
 from rbnb.devices.lines.pushing import Pusher

@@ -3,7 +3,7 @@ import pytest
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.recording import TableRecording
-from rbnb.formats.tables.text_file import TextFile
+from rbnb.formats.tables.text.text_file import TextFile
 
 
 class Read:
@@ -28,7 +28,7 @@ class Read:
 def read(request, tmp_path, monkeypatch):
     """Where the pieces of a file end, and where they wait, must make no difference."""
     if request.param == "by line":
-        monkeypatch.setattr("rbnb.formats.tables.spool._IN_MEMORY", 0)
+        monkeypatch.setattr("rbnb.formats.tables.row_buffer._IN_MEMORY", 0)
         pieces = TextFile.pieces
         monkeypatch.setattr(
             TextFile, "pieces", lambda file, size, *more, **how: pieces(file, 1, *more, **how)

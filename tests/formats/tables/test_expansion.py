@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import rbnb
-from rbnb.formats.tables import json_lines, parquet, parquet_batches
+from rbnb.formats.tables import parquet, parquet_batches
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.recording import TableRecording
-from rbnb.formats.tables.text_file import TextFile
+from rbnb.formats.tables.text import json_lines
+from rbnb.formats.tables.text.text_file import TextFile
 
 ROWS, TEXT = 200, "x" * 100_000  # 20 MB
 LIMIT = 2 << 20

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 import rbnb
-from rbnb.cli.simulation import Simulation
+from rbnb.cli.demo_sources import Simulation
 from tests.processes import until
 from tests.web.page.plots import PHONE, START, at, highest, of_kind
 

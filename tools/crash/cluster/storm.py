@@ -8,7 +8,7 @@ from pathlib import Path
 
 import rbnb
 from rbnb.client.admin import get_status
-from rbnb.server.link_config import ClusterConfig
+from rbnb.config.links import ClusterConfig
 from tools.children import PATIENCE_SECONDS
 from tools.crash.audit import audit
 from tools.crash.cluster.plan import (

@@ -1,0 +1,1 @@
+"""From rings to a program's stdin."""

@@ -1,0 +1,1 @@
+"""From a program's stdout and stderr to rings."""

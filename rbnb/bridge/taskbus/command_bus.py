@@ -1,0 +1,46 @@
+"""Taskbus's command bus: what one module says reaches the others that it is addressed to."""
+
+from dataclasses import dataclass
+
+from rbnb.bridge.graph.spec import Module
+from rbnb.bridge.input.stdin_queue import MAX_COMMAND_BYTES, MAX_COMMANDS, Inlet
+from rbnb.bridge.report import Report
+from rbnb.bridge.taskbus.packets import command_fields, pack_command
+
+
+@dataclass(eq=False)
+class Member:
+    module: Module
+    inlet: Inlet
+    report: Report
+    name: str | None = None  # the `source` of its first command
+
+
+class Bus:
+    def __init__(self) -> None:
+        self.members: list[Member] = []
+
+    def route(self, sender: Member, text: str) -> None:
+        if len(text) > MAX_COMMAND_BYTES:
+            sender.report.fault(
+                "long commands", f"a command of over {MAX_COMMAND_BYTES >> 10} KiB is dropped"
+            )
+            return
+        fields = command_fields(text)
+        if "source" not in fields or "destin" not in fields:
+            sender.report.warn(
+                "command",
+                f"the command {text[:80]!r} lacks a source or a destin, so no one gets it",
+            )
+            return
+        sender.name = sender.name or fields["source"]
+        packet, names = pack_command(fields), {each.strip() for each in fields["destin"].split(",")}
+        for member in self.members:
+            module = member.module
+            listens = member is not sender and module.commands and module.bus == sender.module.bus
+            if not (listens and names & {"all", member.name}) or member.inlet.ended:
+                continue
+            if not member.inlet.put_command(packet) and module.inputs:
+                member.report.warn(
+                    "commands", f"over {MAX_COMMANDS} commands wait for it; the oldest are dropped"
+                )

@@ -1,0 +1,143 @@
+"""`rbnb services` and `rbnb call`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.look import channel_fields
+from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.model.plurals import counted
+
+if TYPE_CHECKING:
+    from rbnb.wire.endpoint import Endpoint
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
+@click.option("--workers", is_flag=True, help="List each worker, with its address.")
+@options.as_json
+@options.server
+def services(patterns: tuple[str, ...], workers: bool, as_json: bool, server: Endpoint) -> None:
+    """List the plugins, with their options and their load."""
+    from rbnb.model.info import fields_of
+
+    with rbnb.Sink(server) as sink:
+        found = sink.services(patterns or "*")
+    if as_json:
+        print_json([fields_of(info) for info in found], indent=2)
+    elif not found:
+        whose = " that this token may use" * bool(server.token)
+        note("Nothing matches." if patterns else f"The server has no plugin{whose}.")
+    elif workers:
+        rows = [[info.context, *_worker_row(each)] for info in found for each in info.workers]
+        print_table(["CONTEXT", "ADDRESS", "FROM", "RUNNING", "ANSWERED", "STATE"], rows)
+    else:
+        header = ["CONTEXT", "SERVES", "WORKERS", "RUNNING", "WAITING", "OPTIONS", "DESCRIPTION"]
+        print_table(header, [_service_row(info) for info in found])
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("context")
+@click.argument("payload", required=False)
+@click.option(
+    "--file", type=click.File("rb"), metavar="FILE|-", help="Send its bytes as the payload."
+)
+@click.option("--all", "everyone", is_flag=True, help="Ask every worker, and print a JSON object.")
+@click.option("--timeout", metavar="DURATION", default="30s", show_default=True, help="Or inf.")
+@options.server
+def call(
+    context: str,
+    payload: str | None,
+    file: BinaryIO | None,
+    everyone: bool,
+    timeout: str,
+    server: Endpoint,
+) -> None:
+    """Send a message to a plugin, and print its answer.
+
+    CONTEXT may be one worker's address. PAYLOAD is JSON, or else plain text. An answer is printed
+    as JSON, except that bytes come as they are, and channels as CSV.
+    """
+    from rbnb.wire.bus import MAX_PAYLOAD_BYTES
+
+    if file and payload is not None:
+        raise click.UsageError("give either PAYLOAD or --file")
+    message = file.read(MAX_PAYLOAD_BYTES + 1) if file else _parsed(payload)
+    with rbnb.Sink(server) as sink:
+        if everyone:
+            _print_all(sink.call_all(context, message, timeout=timeout))
+        else:
+            _print(sink.call(context, message, timeout=timeout))
+
+
+def _parsed(text: str | None) -> Any:
+    """A slip in JSON, or in an option, must not reach a rig as text."""
+    if text is None:
+        return None
+    try:
+        return json.loads(text, parse_constant=int)  # which refuses NaN, as JSON does
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[", '"')):
+            raise click.UsageError(f"PAYLOAD looks like JSON, and is not: {error}") from None
+    if text.startswith("-"):
+        raise click.UsageError(f"No such option: {text}")
+    return text
+
+
+def _print(answer: Any) -> None:
+    from rbnb.formats.save import Style, write
+
+    on_screen = sys.stdout.isatty()
+    if isinstance(answer, rbnb.ChannelMap):
+        write([answer], sys.stdout.buffer, Style("csv", escape=printable if on_screen else str))
+    elif not isinstance(answer, bytes):
+        print_json(answer)
+    elif on_screen:
+        lines = answer.decode(errors="backslashreplace").splitlines()
+        click.echo("\n".join(printable(line.expandtabs()) for line in lines))
+    else:
+        sys.stdout.buffer.write(answer)
+    sys.stdout.flush()
+
+
+def _print_all(answers: dict[str, Any]) -> None:
+    def fields(answer: Any) -> dict[str, Any]:
+        if isinstance(answer, rbnb.Error):
+            return {"error": str(answer)}
+        if isinstance(answer, rbnb.ChannelMap):
+            return {"channels": channel_fields(answer)}
+        return {"bytes" if isinstance(answer, bytes) else "answer": answer}
+
+    print_json({address: fields(answer) for address, answer in answers.items()}, indent=2)
+    if failed := sum(isinstance(answer, rbnb.Error) for answer in answers.values()):
+        raise click.ClickException(f"{failed} of {counted(len(answers), 'worker')} did not answer")
+
+
+def _service_row(info: rbnb.ServiceInfo) -> list[str]:
+    kinds = ["channels"] * info.computes + ["calls"] * info.takes_calls
+    places = sum(each.concurrency for each in info.workers)
+    return [
+        *(info.context, ", ".join(kinds), str(len(info.workers))),
+        *(f"{sum(each.running for each in info.workers)} of {places}", str(info.waiting)),
+        " ".join(f"{name}={_default(option)}" for name, option in info.options.items()) or "-",
+        info.description,
+    ]
+
+
+def _default(option: Any) -> str:
+    """In capitals, the type of an option that has none."""
+    default = option.get("default")
+    if default is None:
+        return option["type"].upper() if "default" not in option else f"[{option['type'].upper()}]"
+    return default if isinstance(default, str) else json.dumps(default)
+
+
+def _worker_row(worker: rbnb.WorkerInfo) -> list[str]:
+    load = [f"{worker.running} of {worker.concurrency}", f"{worker.answered:,}"]
+    return [worker.address, worker.peer, *load, "leaving" if worker.leaving else "serving"]

@@ -1,0 +1,133 @@
+"""`rbnb export`."""
+
+from __future__ import annotations
+
+import math
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.look import check_exact_names
+from rbnb.cli.output import note, printable, progress
+from rbnb.model.moments import moment
+from rbnb.model.plurals import counted
+
+if TYPE_CHECKING:
+    from rbnb.wire.endpoint import Endpoint
+
+_FORMATS = ("csv", "jsonl", "ndjson", "parquet", "npz", "wav", "flac", "folder")
+_GAPS = ("close", "fill", "refuse")
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
+@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
+@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
+@click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h.")
+@click.option("--last", metavar="DURATION", help="This long, back from each channel's newest.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(allow_dash=True, readable=False),
+    default="-",
+    help="A .csv, .jsonl, .parquet, .npz, .wav or .flac file, or DIR/ for a file for each blob."
+    "  [default: stdout]",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="For stdout, or a name that does not tell.  [default: by the suffix; csv on stdout]",
+)
+@click.option("--units", is_flag=True, help="CSV: add a row of units below the names.")
+@click.option(
+    "--gaps",
+    type=click.Choice(_GAPS),
+    help="WAV and FLAC, which cannot show gaps.  [default: close, with a warning]",
+)
+@options.server
+def export(
+    patterns: tuple[str, ...],
+    output: str,
+    kind: str | None,
+    units: bool,
+    gaps: str | None,
+    server: Endpoint,
+    **window: Any,
+) -> None:
+    """Write a window of channels to a file. With no window, all that the ring holds."""
+    from rbnb.formats.save import Style, save, write
+
+    given = {name for name, value in window.items() if value is not None}
+    if given <= {"start"}:
+        window["duration"] = math.inf
+    if given <= {"duration"}:
+        window["reference"] = "oldest"
+    texts = options.patterns(patterns)
+    to_stdout = output in ("-", "/dev/stdout")
+    on_screen = to_stdout and sys.stdout.isatty()
+    if on_screen and kind not in (None, "csv", "jsonl", "ndjson"):
+        raise click.UsageError(f"{kind} is not for a terminal: give -o, or redirect the output")
+    style = Style(kind or ("csv" if to_stdout else None), units, gaps)
+    # As an exception, SIGTERM lets the unfinished file be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    with rbnb.Sink(server) as sink:
+        check_exact_names(sink, [each for each in patterns if "/" not in each])
+        # The sink warns of expiry only for a window with a start, and the tally does for any.
+        with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):
+            chunks = sink.request_chunks(texts, **window)
+        first = [next(chunks)]
+        if not (channels := list(first[0])):
+            raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
+        total = None if given else _count_samples(sink, texts, channels)
+        with progress("Exporting", total, hidden=on_screen) as bar:
+            tally = _Tally(chain(map(list.pop, [first]), chunks), bar.update)
+            if to_stdout:
+                style = style._replace(escape=printable if on_screen else str)
+                write(tally, sys.stdout.buffer, style)
+                sys.stdout.flush()
+            else:
+                save(tally, output, style)
+    if not to_stdout:
+        what = f"{counted(tally.samples, 'sample')} of {counted(len(channels), 'channel')}"
+        click.echo(printable(f"Wrote {what} to {output}."))
+    elif not tally.samples:
+        note("The window has no samples.")
+
+
+def _count_samples(sink: rbnb.Sink, patterns: list[str], channels: list[str]) -> int | None:
+    """Of a computed channel, that is not known beforehand."""
+    from rbnb.model.names import source_of
+
+    stored = {info.name for info in sink.sources(patterns)}
+    if all(source_of(name) in stored for name in channels):
+        return sum(info.samples for info in sink.channels(patterns))
+    return None
+
+
+class _Tally:
+    """Passes chunks on, counts them for the progress bar and the summary, and tells of expiry."""
+
+    def __init__(self, chunks: Iterable[rbnb.ChannelMap], report: Callable[[int], object]) -> None:
+        self._chunks = chunks
+        self._report = report
+        self.samples = 0
+
+    def __iter__(self) -> Iterator[rbnb.ChannelMap]:
+        from rbnb.formats.save import expiry_in
+
+        for number, chunk in enumerate(self._chunks):
+            # At once, since a reader may leave early, and expiry may be why a format is refused.
+            if number == 0 and (expiry := expiry_in(chunk)):
+                note(f"rbnb: warning: {expiry}")
+            yield chunk
+            count = sum(map(len, chunk.values()))
+            self.samples += count
+            self._report(count)

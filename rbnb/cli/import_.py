@@ -1,0 +1,245 @@
+"""`rbnb import`."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from fractions import Fraction
+from functools import partial
+from glob import glob
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.output import note, printable, progress
+from rbnb.model.moments import moment
+from rbnb.model.plurals import counted
+
+if TYPE_CHECKING:
+    from rbnb.importer.file_import import Job
+    from rbnb.importer.plan import Plan
+    from rbnb.model.limits import Wish
+    from rbnb.wire.endpoint import Endpoint
+
+POLL_SECONDS = 0.5
+
+
+def _rate(text: str) -> Fraction:
+    from rbnb.model.timing import to_rate
+
+    try:
+        return to_rate(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise click.BadParameter(f"{text!r} is not an encoding such as cp1252 or utf-16") from None
+    return text
+
+
+def _paths(context: click.Context, argument: click.Parameter, names: Sequence[str]) -> list[Path]:
+    if sys.platform == "win32":  # whose shells leave wildcards to the program
+        names = [found for name in names for found in _matches(name)]
+    return [Path(str(click.Path(exists=True)(name, argument, context))) for name in names]
+
+
+def _matches(name: str) -> list[str]:
+    """Only `*` and `?` are wildcards, since a name on Windows may hold brackets."""
+    return sorted(glob(name.replace("[", "[[]"), recursive=True)) or [name]  # noqa: PTH207
+
+
+@click.command("import")
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="FILE...", type=click.Path(), callback=_paths
+)
+@click.option("--source", metavar="NAME", help="The source to write. Only --dry-run needs none.")
+@click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
+@click.option("--follow", is_flag=True, help="Keep adding new rows, until Ctrl-C.")
+@click.option(
+    "--start",
+    type=moment,
+    metavar="TIME",
+    help="When a file with no absolute time starts.  [default: so that it ends now]",
+)
+@click.option("--time", multiple=True, metavar="COLUMN", help="The time's column, or columns.")
+@click.option(
+    "--time-format",
+    metavar="FORMAT",
+    help="dmy, mdy, ymd, a form like '%d/%m/%Y %H:%M', a unit like ms, or excel.",
+)
+@click.option("--timezone", type=options.zone, metavar="ZONE", help="For times with none.")
+@click.option("--rate", type=_rate, metavar="HZ", help="Rows a second, if it has no times.")
+@click.option(
+    "--header-row", type=click.IntRange(0), metavar="LINE", help="The line of names; 0 if none."
+)
+@click.option("--missing", multiple=True, metavar="MARK", help="Stands for no value. Repeatable.")
+@click.option("--encoding", type=_encoding, metavar="NAME", help="As cp1252.  [default: UTF-8]")
+@click.option(
+    "--columns",
+    multiple=True,
+    metavar="A,B",
+    help="Only these columns. With no header, the names of all.",
+)
+@click.option("--skip-bad-rows", is_flag=True, help="Count rows that cannot be read, and go on.")
+@options.allow_future
+@options.ring_sizes
+@options.server
+def import_(
+    paths: list[Path],
+    source: str | None,
+    dry_run: bool,
+    follow: bool,
+    start: Any,
+    allow_future: bool,
+    server: Endpoint,
+    **table: Any,
+) -> None:
+    """Store tables, sound files or exports in a ring. A folder stands for its files."""
+    from rbnb.client.admin import TrueClock, get_status
+    from rbnb.formats.tables.hints import Hints
+    from rbnb.importer.file_import import Job
+    from rbnb.model.limits import Wish
+    from rbnb.model.names import writable_source_name
+    from rbnb.model.times import to_time
+
+    if source is None and not dry_run:
+        raise click.UsageError("Missing option '--source'")
+    if follow and dry_run:
+        raise click.UsageError("give --follow or --dry-run, not both")
+    name = "" if source is None else writable_source_name(source)
+    sizes = {key: table.pop(key) for key in ("cache", "archive", "max_bytes", "max_age")}
+    wish = Wish.parse(**sizes)
+    hints = Hints(start=None if start is None else to_time(start), **table)
+    connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with rbnb.Sink(server) if name else nullcontext() as sink:
+        clock = TrueClock(server).read if name else _own_clock
+        job = Job(
+            name,
+            hints,
+            allow_future,
+            sink,
+            progress,
+            clock,
+            lambda: get_status(server).default_max_bytes,
+        )
+        if follow:
+            _follow(job, paths, wish, connect)
+        else:
+            _once(job, _files(paths), wish, None if dry_run else connect)
+
+
+def _own_clock() -> tuple[int, int]:
+    from rbnb.model.times import MAX_AHEAD
+
+    return time.time_ns(), time.time_ns() + MAX_AHEAD
+
+
+def _files(paths: Sequence[Path]) -> list[Path]:
+    from rbnb.importer.files import files_in, others_in
+
+    for others in filter(None, map(others_in, paths)):
+        names = ", ".join(each.name for each in others[:5]) + ", ..." * (len(others) > 5)
+        note(f"rbnb: warning: left out of {others[0].parent}, as no table or sound file: {names}")
+    if files := [*dict.fromkeys(file for path in paths for file in files_in(path))]:
+        return files
+    raise click.ClickException(f"{paths[0]} holds no table and no sound file")
+
+
+def _once(
+    job: Job, files: list[Path], wish: Wish, connect: Callable[[], rbnb.Source] | None
+) -> None:
+    from rbnb.importer.file_import import Batch
+    from rbnb.importer.plan import check_room
+    from rbnb.importer.summary import channel_lines, notes_on_files
+    from rbnb.importer.survey import Survey
+
+    if len(files) == 1:
+        plan = job.fit(job.read(files[0]))
+        survey, notes = plan.survey, plan.all_notes
+        plans: Iterable[Plan] = [plan]
+    else:
+        batch = Batch.check(job, files)
+        survey, notes = batch.survey, [*notes_on_files(batch.notes)]
+        plans = batch.plans(job)
+    if job.sink:
+        check_room(survey, job.sink, job.source, wish, job.default_bytes)
+    if not survey.filled:
+        notes.append("There is nothing new to store.")
+    elif connect:
+        survey = Survey()
+        with connect() as writer:
+            for plan in plans:
+                notes += [
+                    each
+                    for each in _store(job, plan, writer)
+                    if len(files) == 1 or each not in notes
+                ]
+                survey.extend(plan.survey)
+    else:
+        notes.append("This was a dry run, so nothing is stored.")
+    _say([*channel_lines(survey, job.source, values=not connect), *notes])
+
+
+def _follow(
+    job: Job, paths: Sequence[Path], wish: Wish, connect: Callable[[], rbnb.Source]
+) -> None:
+    from rbnb.importer.growing_files import Follower
+    from rbnb.importer.plan import check_room
+    from rbnb.importer.summary import channel_lines, gist
+    from rbnb.importer.survey import Survey
+
+    assert job.sink
+    follower, total, told = Follower(job, paths), Survey(), set[str]()
+    writer: rbnb.Source | None = None  # a refused file leaves no ring
+    try:
+        while True:
+            try:
+                for plan in follower.plans():
+                    check_room(plan.survey, job.sink, job.source, wish, job.default_bytes)
+                    writer = writer or connect()
+                    notes = [*plan.all_notes, *_store(job, plan, writer)]
+                    if not total.contents:
+                        _say(channel_lines(plan.survey, job.source))
+                    total.extend(plan.survey)
+                    _say(each for each in notes if gist(each) not in told)
+                    told.update(map(gist, notes))
+            except rbnb.Unavailable as error:
+                if writer is None:
+                    raise
+                note(f"rbnb: {error}; trying again")
+            time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        samples = sum(each.samples for each in total.contents.values())
+        _say([f"Stored {counted(samples, 'sample')}; the same command goes on from there."])
+    finally:
+        if writer:
+            writer.close()
+
+
+def _store(job: Job, plan: Plan, writer: rbnb.Source) -> list[str]:
+    from rbnb.importer.storing import store
+
+    assert job.sink
+    samples = sum(each.samples for each in plan.survey.contents.values())
+    try:
+        with progress("Importing", samples) as bar:
+            return store(plan, writer, job.sink, bar.update)
+    except KeyboardInterrupt:
+        note(f"rbnb: interrupted, so ring {job.source!r} may hold only the start of the file")
+        raise
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(printable(line))

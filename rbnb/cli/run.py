@@ -1,0 +1,169 @@
+"""`rbnb run`, and the running of modules that `rbnb bridge` shares."""
+
+from __future__ import annotations
+
+import gc
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.output import note, printable
+
+if TYPE_CHECKING:
+    from rbnb.bridge.graph.spec import Module, Server
+    from rbnb.wire.endpoint import Endpoint
+
+# Packets make many tuples and no cycles. By default, looking for those takes a fifth of the time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+grace = click.option(
+    "--grace", metavar="DURATION", help="The wait before each signal that ends it.  [default: 2s]"
+)
+record = click.option(
+    "--record",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep each run's command line, stdin, stdout and stderr, for `bridge playback`.",
+)
+
+
+def writing(command: options.F) -> options.F:
+    """Gives the command `spool`, `spool_bytes` and `allow_future`."""
+    return options.spool(options.allow_future(command))
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--check", is_flag=True, help="Validate it and print its graph, and start nothing.")
+@click.option(
+    "--modules",
+    "places",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A folder or a list of a project's modules.  [default: the project's folder]",
+)
+@click.option("--skip-missing", is_flag=True, help="Run a project without the modules it lacks.")
+@click.option("--no-commands", is_flag=True, help="Pass no commands between a project's modules.")
+@click.option("--fail-fast", is_flag=True, help="Stop all modules when one fails.")
+@grace
+@record
+@writing
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    help="The embedded server's folder.  [default: a temporary one]",
+)
+@click.option("--listen", metavar="HOST:PORT", help="Its address.  [default: a free local port]")
+@options.ring_sizes
+@options.server
+def run(
+    file: Path,
+    check: bool,
+    fail_fast: bool,
+    data: Path | None,
+    listen: str | None,
+    server: Endpoint,
+    **loading: Any,
+) -> None:
+    """Run a pipeline (.toml) or a Taskbus project (.tbj).
+
+    It starts an embedded server, unless --server names one. $RBNB_SERVER does not.
+    """
+    prepare()
+    from rbnb.bridge.graph.spec import Server
+
+    embedded = click.get_current_context().params["server"] is None
+    if not embedded and (data or listen):
+        raise click.UsageError("--data and --listen are for the embedded server, not with --server")
+    if embedded and loading["spool"]:
+        raise click.UsageError("--spool is for a server that can be away, so it goes with --server")
+    modules = _load(file, check, **loading)
+    if check:
+        return
+    with ExitStack() as stack:
+        where = Server(server)
+        if embedded:
+            own = stack.enter_context(rbnb.Server(data, listen=listen))
+            where = Server(own.address, token="", tls=False)
+            kept = f"in {own.data}" if data else "only until it ends; --data DIR keeps it"
+            click.echo(f"rbnb is serving at {own.address} with its data {kept}")
+        keeps_data = bool(data) or not embedded or any(module.server for module in modules)
+        status = run_modules(modules, where, fail_fast=fail_fast, keeps_data=keeps_data)
+    sys.exit(status)
+
+
+def prepare() -> None:
+    if sys.platform == "win32":
+        raise click.ClickException("bridges need POSIX pipes and signals: on Windows, use WSL")
+    # As an exception, a signal also ends the program that is being asked or played back.
+    _on_ending_signals(lambda number, frame: sys.exit(128 + number))
+
+
+def run_modules(modules: Sequence[Module], server: Server, **policy: bool) -> int:
+    """Returns the exit status."""
+    from rbnb.bridge.runner import Runner
+
+    runner, received = Runner(modules, server, note, **policy), list[int]()
+    runner.open()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+    def on_signal(number: int, frame: object) -> None:
+        received.append(number)
+        runner.interrupt()
+
+    signal.signal(signal.SIGINT, on_signal)
+    _on_ending_signals(on_signal)
+    return runner.run() or (128 + received[0] if received else 0)
+
+
+def _on_ending_signals(handler: Callable[[int, Any], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
+            signal.signal(number, handler)
+
+
+def _load(
+    file: Path,
+    check: bool,
+    places: tuple[Path, ...],
+    skip_missing: bool,
+    no_commands: bool,
+    **settings: Any,
+) -> list[Module]:
+    from rbnb.bridge.graph.as_text import outline
+    from rbnb.bridge.graph.pipeline_file import load_pipeline
+    from rbnb.bridge.graph.spec import RING_KEYS
+    from rbnb.bridge.runner import with_programs
+    from rbnb.bridge.taskbus.library import Library
+    from rbnb.bridge.taskbus.project import load_project
+
+    settings["ring"] = {key: settings.pop(key) for key in RING_KEYS}
+    settings = {key: value for key, value in settings.items() if value is not None}
+    lacking: list[str] = []
+    if file.suffix.lower() == ".tbj":
+        library = Library(places or [file.parent])
+        modules, lacking = load_project(
+            file, library, skip_lacking=skip_missing, commands=not no_commands, **settings
+        )
+        for trouble in library.troubles if lacking else ():
+            note(f"rbnb: {trouble}")
+    elif places or skip_missing or no_commands:
+        raise click.UsageError("--modules, --skip-missing and --no-commands are for .tbj projects")
+    else:
+        modules = load_pipeline(file, settings)
+    if check:
+        click.echo("\n".join(map(printable, outline(modules))))
+    if lacking:
+        text = f"{file} lacks modules: {', '.join(lacking)}"
+        if not skip_missing:
+            raise click.ClickException(f"{text} (--modules DIR says where they are)")
+        note(f"rbnb: {text}; going on without them")
+    return with_programs(modules)

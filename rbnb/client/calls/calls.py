@@ -1,0 +1,65 @@
+"""Messages to workers, and what comes back."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rbnb.client.calls.call_streams import Lines
+from rbnb.client.calls.payloads import decode_payload, encode_payload
+from rbnb.client.connection import Connection
+from rbnb.model.errors import Error, InvalidArgument, Silence, Timeout
+from rbnb.model.names import call_target, routed_context
+from rbnb.model.times import FOREVER, SECOND, to_duration
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import error_of, malformed
+
+# The server keeps the timeout, since it knows why no answer came. This is for its word to arrive.
+_GRACE_SECONDS = 2.0
+
+
+def call(lines: Lines, target: str, payload: Any, timeout: object) -> Any:
+    request = _request(call_target(target), payload, timeout)
+    with _as_silence():
+        reply = lines.exchange(request.SerializeToString(), _seconds(request))
+    answer = _answer(reply)
+    if isinstance(answer, Error):
+        raise answer
+    return answer
+
+
+def call_all(connection: Connection, context: str, payload: Any, timeout: object) -> dict[str, Any]:
+    request = _request(routed_context(context), payload, timeout)
+    with _as_silence(), connection.stream("CallAll", request, _seconds(request)) as replies:
+        answers = {reply.worker: _answer(reply) for reply in replies}
+    if "" in answers:
+        raise answers[""]
+    return answers
+
+
+def _request(target: str, payload: Any, timeout: object) -> pb.CallRequest:
+    length = FOREVER if timeout is None else to_duration(timeout, "timeout")
+    if not length:
+        raise InvalidArgument("a call needs a timeout above 0, or None for no limit")
+    return pb.CallRequest(context=target, payload=encode_payload(payload), timeout=length % FOREVER)
+
+
+def _seconds(request: pb.CallRequest) -> float:
+    return request.timeout / SECOND + _GRACE_SECONDS if request.timeout else math.inf
+
+
+def _answer(reply: pb.CallReply) -> Any:
+    if reply.HasField("failure"):
+        return error_of(reply.failure.kind, reply.failure.text, reading=False)
+    try:
+        return decode_payload(reply.payload)
+    except InvalidArgument as fault:
+        return malformed(reply.worker, fault)
+
+
+@contextmanager
+def _as_silence() -> Iterator[None]:
+    try:
+        yield
+    except Timeout as error:
+        raise Silence(str(error)) from None

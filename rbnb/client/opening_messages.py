@@ -1,0 +1,73 @@
+"""The arguments of streams and listings, as the first message of their call."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from rbnb.client.stream.position import Places, encode_position, parse_position
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import with_channels
+from rbnb.model.patterns import Selection
+from rbnb.model.times import to_duration, to_time
+from rbnb.wire import rbnb_pb2 as pb
+
+Patterns: TypeAlias = str | Iterable[str]
+
+
+def subscription(
+    channels: Patterns, start: object, last: object, after: str | None
+) -> tuple[pb.SubscribeRequest, Places]:
+    """Also gives the places in `after`."""
+    if sum(each is not None for each in (start, last, after)) > 1:
+        raise InvalidArgument("give only one of start, last and after")
+    request = pb.SubscribeRequest(patterns=_live_patterns(channels))
+    places = {} if after is None else parse_position(after)
+    if after is not None:
+        request.after.CopyFrom(encode_position(places))
+    elif last is not None:
+        request.last = to_duration(last, "last")
+    elif isinstance(start, str) and start in ("now", "oldest"):
+        request.oldest = start == "oldest"
+    elif start is not None:
+        request.time = to_time(start)
+    return request, places
+
+
+def monitoring(channels: Patterns, max_lag: object) -> pb.MonitorStart:
+    patterns = _live_patterns(channels)
+    return pb.MonitorStart(patterns=patterns, max_lag=to_duration(max_lag, "max_lag"))
+
+
+def source_listing(patterns: Patterns) -> pb.ListSourcesRequest:
+    return pb.ListSourcesRequest(patterns=map(with_channels, _widened(patterns, "**").texts))
+
+
+def channel_listing(patterns: Patterns) -> pb.ListChannelsRequest:
+    texts = [
+        f"{each.text}/**" if each.exact and "/" not in each.text else each.text
+        for each in _widened(patterns, "**").patterns
+    ]
+    return pb.ListChannelsRequest(patterns=texts)
+
+
+def service_listing(patterns: Patterns) -> pb.ListServicesRequest:
+    return pb.ListServicesRequest(patterns=_widened(patterns, "*").texts)
+
+
+def _widened(patterns: Patterns, everything: str) -> Selection:
+    """A listing of everything also shows what lies behind routes."""
+    selection = Selection(patterns)
+    if everything not in selection.texts:
+        return selection
+    return Selection([*selection.texts, f"*:{everything}"])
+
+
+def _live_patterns(channels: Patterns) -> list[str]:
+    """A stream waits for channels that do not exist yet, so refuse what could never exist."""
+    texts = Selection(channels).texts
+    for text in texts:
+        if "/" not in text and text.rpartition(":")[2] not in ("**", "..."):
+            raise InvalidArgument(
+                f"{text!r} can match no channel, since those are named 'source/name';"
+                f" did you mean '{text}/**'?"
+            )
+    return texts

@@ -1,0 +1,1 @@
+"""Playing a window of the past at its original pace."""

@@ -1,0 +1,215 @@
+"""A replay: chunks of the past, handed on in small frames as each falls due.
+
+A sample is due by its distance from the first one, counted from the first read, so lateness never
+adds up. A frame is due with its last sample, so no sample is early.
+"""
+
+import heapq
+import math
+import numbers
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from time import monotonic
+from typing import Protocol
+
+from rbnb.client import resumable_request
+from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.connection import Connection, wait_until
+from rbnb.client.request_answer import size_of
+from rbnb.client.resumable_request import Chunk
+from rbnb.client.stream.fetcher import Feed
+from rbnb.model.errors import Closed, InvalidArgument
+from rbnb.model.names import source_of
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import MAX_TIME, SECOND, format_time
+
+SLICE = SECOND // 100
+# A call that has waited this long for the reader is given up, which frees the server's memory.
+HOLD_SECONDS = 1.0
+
+
+def to_speed(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise InvalidArgument(f"speed {value!r} is not a number above 0, such as 0.5, 10 or inf")
+    return float(value)
+
+
+class Reel(Protocol):
+    """Where the chunks come from."""
+
+    connection: Connection
+    patterns: list[str]
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        """Those after the last one that it gave."""
+
+
+class _Lane:
+    """One channel of a chunk, of which `place` samples are handed on."""
+
+    __slots__ = ("place", "series", "source", "timing")
+
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self.source = source_of(series.name)
+        self.timing = timing_of(series)
+        self.place = 0
+
+    def take(self, stop: int) -> Series:
+        series, start, self.place = self.series, self.place, stop
+        values = series.values[start:stop].copy()  # or it would keep the chunk alive
+        channel = channel_of(series)
+        return Series(series.name, channel, self.timing, values, series.truncated, (start, stop))
+
+
+class _Slicer:
+    """Cuts one chunk into frames. A frame costs by its own channels, however many there are."""
+
+    def __init__(self, chunk: Chunk, width: int) -> None:
+        self._width = width
+        self._lanes = [_Lane(series) for series in chunk.values()]
+        # The next time, the source and the number of each lane that is not in the plan.
+        self._heap: list[tuple[int, str, int]] = []
+        # The next frame: up to which sample of which lanes, and its first and last time.
+        self.plan: dict[int, int] = {}
+        self.first = self.last = 0
+        self._go_on(range(len(self._lanes)))
+
+    def frame(self) -> ChannelMap:
+        plan, lanes = self.plan, self._lanes
+        series = {lanes[at].series.name: lanes[at].take(plan[at]) for at in sorted(plan)}
+        sources = {lanes[at].source for at in plan}
+        self._go_on(plan)
+        return received(series, sources.pop() if len(sources) == 1 else None)
+
+    def widen(self, end: int) -> None:
+        """Put all samples before this time into the next frame."""
+        while self._heap and self._heap[0][0] < end:
+            self.plan[heapq.heappop(self._heap)[2]] = 0
+        self.plan = {at: self._lanes[at].timing.count_before(end) for at in self.plan}
+        self.last = max(self._lanes[at].timing.at(stop - 1) for at, stop in self.plan.items())
+
+    def _go_on(self, used: Iterable[int]) -> None:
+        heap, lanes, self.plan = self._heap, self._lanes, {}
+        for at in used:
+            if (lane := lanes[at]).place < lane.timing.count:
+                heapq.heappush(heap, (lane.timing.at(lane.place), lane.source, at))
+        if not heap:
+            return
+        self.first = self.last = heap[0][0]
+        instant, end, dense = heap[0][:2], self.first + self._width, False
+        while heap and heap[0][:2] == instant:
+            at = heapq.heappop(heap)[2]
+            timing, stop = lanes[at].timing, lanes[at].place + 1
+            self.plan[at] = stop
+            dense = dense or (stop < timing.count and timing.at(stop) < end)
+        if dense:
+            self.widen(end)
+
+
+class PacedInbox:
+    """Like any inbox it has no lock and no thread."""
+
+    def __init__(self, speed: float) -> None:
+        self.skipped = 0
+        self.ready: Iterator[ChannelMap] = iter(())
+        self.reached: int | None = None  # the time of the last sample that was handed on
+        self.head: _Slicer | None = None
+        self._speed = speed
+        self._width = max(int(SLICE * min(speed, 1)), 1)
+        self._chunks = deque[tuple[Chunk, int]]()
+        self._nbytes = 0  # of those behind the head
+        self._origin: tuple[float, int] | None = None  # the first read, and the first sample's time
+
+    @property
+    def drained_enough(self) -> bool:
+        return self._nbytes < resumable_request.AHEAD_BYTES // 2
+
+    def has_room(self) -> bool:
+        return self._nbytes < resumable_request.AHEAD_BYTES
+
+    def put(self, chunk: Chunk) -> None:
+        if chunk:
+            self._chunks.append((chunk, size := size_of(chunk.values())))
+            self._nbytes += size
+            self._advance()
+
+    def until_due(self) -> float:
+        if self.head is None:
+            return math.inf
+        self._origin = began, first = self._origin or (monotonic(), self.head.first)
+        return max((self.head.last - first) / SECOND / self._speed - (monotonic() - began), 0)
+
+    def frame(self) -> ChannelMap | None:
+        if self.head is None or self.until_due():
+            return None
+        self.reached, frame = self.head.last, self.head.frame()
+        self._advance()
+        return frame
+
+    def batch(self) -> ChannelMap | None:
+        """All that is due, up to the end of its chunk."""
+        if self.head and not self.until_due():
+            assert self._origin
+            began, first = self._origin
+            played = min(2 * MAX_TIME, (monotonic() - began) * SECOND * self._speed)
+            self.head.widen(max(first + int(played), self.head.last) + 1)
+        return self.frame()
+
+    def _advance(self) -> None:
+        if not (self.head and self.head.plan):
+            self.head = None
+            if self._chunks:
+                chunk, size = self._chunks.popleft()
+                self.head, self._nbytes = _Slicer(chunk, self._width), self._nbytes - size
+
+
+class ReplayFeed(Feed):
+    inbox: PacedInbox
+
+    def __init__(self, reel: Reel, speed: float) -> None:
+        super().__init__(reel.patterns, reel.connection)
+        self.inbox = PacedInbox(speed)
+        self._reel = reel
+        self._fetched_all = False
+
+    @property
+    def position(self) -> str:
+        """No sample before this time is still to come."""
+        head, reached = self.inbox.head, self.inbox.reached
+        if head:
+            return format_time(head.first)
+        return format_time((reached or 0) + self._fetched_all)
+
+    def _until_due(self) -> float:
+        return self.inbox.until_due()
+
+    def _raise_at_end(self) -> None:
+        """All that was fetched is handed on first. Nothing can follow a failure, so it closes."""
+        if self.inbox.head is None and (self._failure or self._fetched_all):
+            failure = self._failure or Closed(f"the stream {self.title} has ended")
+            self.close()
+            raise failure.with_traceback(None)
+
+    def _fetch(self) -> None:
+        while not self._fill():
+            with self.changed:
+                wait_until(self.changed, self._has_room, math.inf)
+        with self.changed:
+            self._started = self._fetched_all = True
+            self._wake()
+
+    def _fill(self) -> bool:
+        """False if the reader is too slow to keep the call open for."""
+        with closing(self._reel.chunks()) as chunks:
+            for chunk in chunks:
+                with self.changed:
+                    if self.closed:
+                        break
+                    self._started = self.connected = True
+                    self.inbox.put(chunk)
+                    self._wake()
+                    if not wait_until(self.changed, self._has_room, HOLD_SECONDS):
+                        return False
+        return True

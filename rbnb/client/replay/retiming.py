@@ -1,0 +1,165 @@
+"""A window's samples on a new time line: moved, scaled by a speed, and repeated in laps.
+
+A sample at `time` in lap `n` lands at `base + (time - first + n * period) / speed`, where `first`
+is the window's first time. Each is worked out afresh, so rounding never adds up.
+"""
+
+import math
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.client.request_answer import size_of
+from rbnb.client.resumable_request import AHEAD_BYTES, Chunk, Reading
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s
+from rbnb.model.timing import Run, Timing, anchor_of, time_in, to_rate
+
+# Within these, and with a denominator to 10**6, scaling a time needs no more than 63 bits.
+SPEEDS = (1e-6, 1e6)
+# For the sake of a seamless signal, other channels may reach this far into the next lap.
+_OVERLAP = SECOND // 4
+
+
+class _Extent(NamedTuple):
+    """Of one channel in a lap."""
+
+    first: int
+    last: int
+    samples: int
+    runs: tuple[Run | None, Run | None]  # of its first and its last sample
+
+
+@dataclass(slots=True)
+class _Track:
+    """Where a channel's last sample has landed."""
+
+    time: int = MIN_TIME
+    lap: int = 0
+    run: Run | None = None
+    original: Run | None = None  # of that run
+
+
+class Restaging:
+    """`place` is given the window's first time, and says where that is to land."""
+
+    def __init__(
+        self, reading: Reading, place: Callable[[int], int], speed: Fraction, *, loop: bool
+    ) -> None:
+        self.connection = reading.connection
+        self.patterns = reading.patterns
+        self._reading = reading
+        self._place = place
+        self._speed = speed
+        self._loop = loop
+        self._ends: tuple[int, int] | None = None  # `first` and `base`
+        self._lap, self._period = 0, Fraction(0)
+        self._extents: dict[str, _Extent] = {}
+        self._tracks: dict[str, _Track] = {}
+        # A window that is small enough is read just once, and may then expire.
+        self._kept: list[Chunk] = []
+        self._room, self._played = AHEAD_BYTES * loop, 0
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        while True:
+            if self._lap and self._room > 0:
+                while self._played < len(self._kept):
+                    self._played += 1
+                    yield self._moved(self._kept[self._played - 1])
+            else:
+                with closing(self._reading.chunks()) as chunks:
+                    for chunk in chunks:
+                        if chunk and not self._lap:
+                            self._measure(chunk)
+                        yield self._moved(chunk)
+            if not (self._loop and self._extents):
+                return
+            self._period = self._period or _period(list(self._extents.values()))
+            self._lap, self._played = self._lap + 1, 0
+            self._reading.rewind()
+
+    def _measure(self, chunk: Chunk) -> None:
+        for name, series in chunk.items():
+            timing = timing_of(series)
+            head, tail = (
+                each if isinstance(each, Run) else None
+                for each in (timing.segments[0], timing.segments[-1])
+            )
+            first, _, count, (head, _) = self._extents.get(name, (timing.first, 0, 0, (head, None)))
+            self._extents[name] = _Extent(first, timing.last, count + timing.count, (head, tail))
+        if self._ends is None:
+            first = min(extent.first for extent in self._extents.values())
+            self._ends = first, self._place(first)
+        self._room -= size_of(chunk.values())
+        self._kept = [*self._kept, chunk] if self._room > 0 else []
+
+    def _moved(self, chunk: Chunk) -> Chunk:
+        moved = {}
+        for name, series in chunk.items():
+            track, timing = self._tracks.setdefault(name, _Track()), timing_of(series)
+            if self._landing(timing.last) > MAX_TIME:
+                raise InvalidArgument(f"the replay of {name!r} would go past the year 2261")
+            segments = [
+                self._run(each, track) if isinstance(each, Run) else self._stamps(each, track)
+                for each in timing.segments
+            ]
+            moved[name] = Series(name, channel_of(series), Timing(segments), series.values)
+        return moved
+
+    def _landing(self, time: int) -> int:
+        assert self._ends
+        first, base = self._ends
+        return base + self._lap * self._period // self._speed + (time - first) // self._speed
+
+    def _stamps(self, times: Int64s, track: _Track) -> Int64s:
+        assert self._ends
+        first, (top, bottom) = self._ends[0], self._speed.as_integer_ratio()
+        whole, rest = np.divmod(times - first, top)
+        moved = self._landing(first) + whole * bottom + rest * bottom // top
+        moved = np.maximum(moved, track.time)  # rounding must not take time back
+        track.time, track.lap, track.run = int(moved[-1]), self._lap, None
+        return np.asarray(moved, np.int64)
+
+    def _run(self, run: Run, track: _Track) -> Run:
+        """The pieces of one run stay one run, with its gaps, and so does a seamless loop."""
+        rate, start = to_rate(run.rate * self._speed), self._landing(time_in(run, 0))
+        before, original, skip = track.run, track.original, -1
+        if before and original and before.rate == rate:
+            if track.lap < self._lap:
+                near = abs(time_in(before, before.count) - start) <= 3 + 3 / self._speed
+                skip = 0 if near else -1
+            elif anchor_of(original) == anchor_of(run):
+                skip = run.first - original.first - original.count
+        if before and skip >= 0:
+            moved = Run(anchor_of(before), rate, before.first + before.count + skip, run.count)
+        else:
+            first = run.first if self._speed == 1 else 0  # an old anchor, scaled, could overflow
+            offset = time_in(Run(0, rate, first, 1), 0)
+            moved = Run(max(start, track.time) - offset, rate, first, run.count)
+        track.time, track.lap = time_in(moved, moved.count - 1), self._lap
+        track.run, track.original = moved, run
+        return moved
+
+
+def _period(extents: list[_Extent]) -> Fraction:
+    """The length of a lap: if it can be, just that of the fastest signal."""
+    whole = max(each.last for each in extents) - min(each.first for each in extents)
+    fastest = max(extents, key=lambda each: each.runs[1].rate if each.runs[1] else 0)
+    head, tail = fastest.runs
+    if tail is None:
+        steps = [(each.last - each.first) // max(each.samples - 1, 1) for each in extents]
+        return Fraction(whole + min(filter(None, steps), default=SECOND))
+    length = _exact(tail, tail.count) - (_exact(head, 0) if head else fastest.first)
+    longest = max(each.last - each.first for each in extents)
+    if length >= max(longest, whole - _OVERLAP):
+        return length
+    return whole + Fraction(math.ceil(SECOND / tail.rate))
+
+
+def _exact(run: Run, index: int) -> Fraction:
+    return anchor_of(run) + (run.first + index) * SECOND / run.rate

@@ -1,0 +1,121 @@
+"""The replies to a request, as chunks or put together."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.connection import Replies
+from rbnb.model.channel import Channel
+from rbnb.model.column import Column, Numbers
+from rbnb.model.errors import Busy, Timeout, Unavailable, Unreachable
+from rbnb.model.series import Series, empty_series, timing_of
+from rbnb.model.timing import Timing
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_piece
+from rbnb.wire.messages import decode_channel
+from rbnb.wire.zero_copy import Bulk
+
+# What Python's objects take, so that many small ones are bounded too.
+_OBJECT_BYTES, _SERIES_BYTES = 64, 512
+
+Pieces = dict[str, list[tuple[Timing, Column]]]
+
+
+class Gatherer:
+    """Takes replies one by one, and gives the pieces of each chunk."""
+
+    def __init__(self) -> None:
+        self._channels: dict[str, tuple[Channel, bool]] = {}
+        self._pieces: Pieces = {}
+        self.computed: dict[str, tuple[int, int]] = {}  # the start and the end of each one's window
+
+    @property
+    def truncated(self) -> list[str]:
+        return [name for name, (_, truncated) in self._channels.items() if truncated]
+
+    def add(self, reply: pb.WindowReply, bulk: Bulk) -> Pieces | None:
+        """None while the chunk goes on."""
+        for each in reply.channels:
+            self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
+            if each.HasField("start"):
+                self.computed[each.channel.name] = each.start, each.end
+        for piece in reply.pieces:
+            timing, column = decode_piece(piece, bulk)
+            self._pieces.setdefault(column.names[0], []).append((timing, column))
+        if reply.continues:
+            return None
+        pieces, self._pieces = self._pieces, {}
+        return pieces
+
+    def joined(self, pieces: Pieces) -> ChannelMap:
+        series = {}
+        for name, (channel, truncated) in self._channels.items():
+            if parts := pieces.pop(name, None):
+                values = np.concatenate([_values(column) for _, column in parts])
+                timing = Timing.join(timing for timing, _ in parts)
+                series[name] = Series(name, channel, timing, values, truncated)
+            else:
+                series[name] = empty_series(name, channel, truncated)
+        return received(series)
+
+
+class Answer:
+    """Reads the first chunk at once, so that the window is fixed and errors are raised.
+
+    It is in no cycle of references, so dropping it cancels its call there and then.
+    """
+
+    def __init__(self, replies: Replies) -> None:
+        self._gatherer = Gatherer()
+        self._rest = _read(self._gatherer, replies)
+        self._first = [next(self._rest)]
+        self.truncated = self._gatherer.truncated
+
+    def chunks(self) -> Iterator[ChannelMap]:
+        yield self._gatherer.joined(self._first.pop())
+        for pieces in filter(None, self._rest):
+            yield self._gatherer.joined(pieces)
+
+    def whole(self, check: Callable[[Pieces], object] = lambda pieces: None) -> ChannelMap:
+        """`check` sees each chunk, and may give up by raising."""
+        gathered = self._first.pop()
+        check(gathered)
+        for pieces in self._rest:
+            check(pieces)
+            for name, parts in pieces.items():
+                gathered.setdefault(name, []).extend(parts)
+        return self._gatherer.joined(gathered)
+
+
+def _read(gatherer: Gatherer, replies: Replies) -> Iterator[Pieces]:
+    with replies, explaining_a_cut():
+        for reply, bulk in replies:
+            if (pieces := gatherer.add(reply, bulk)) is not None:
+                yield pieces
+
+
+@contextmanager
+def explaining_a_cut() -> Iterator[None]:
+    try:
+        yield
+    except (Timeout, Busy, Unreachable):
+        raise
+    except Unavailable:
+        raise Unavailable("the link to the server was lost before the answer was whole") from None
+
+
+def bytes_in(values: np.ndarray) -> int:
+    if values.dtype != object:
+        return values.nbytes
+    return sum(map(len, values)) + _OBJECT_BYTES * len(values)
+
+
+def size_of(series: Iterable[Series]) -> int:
+    """About the memory that they take."""
+    return sum(bytes_in(each.values) + timing_of(each).nbytes + _SERIES_BYTES for each in series)
+
+
+def _values(column: Column) -> np.ndarray:
+    return column.array[0] if isinstance(column, Numbers) else column.values(0, 0, len(column))

@@ -1,0 +1,213 @@
+"""A window that is read over any number of calls, each going on where the last one ended.
+
+The server keeps a chunk in memory for as long as a request is open, and forgets the request when it
+restarts. So the bounds of each channel are fixed here, from a listing, and a call can be given up
+at any chunk. Chunks go forward in time across channels, so the place to go on from is one time,
+with a count for each channel of the samples that have just that time and are read.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Generator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from rbnb.client.connection import Connection, home_of
+from rbnb.client.request_answer import Answer, size_of
+from rbnb.model.errors import InvalidArgument, NotFound, Overrun
+from rbnb.model.names import not_found, source_of
+from rbnb.model.patterns import Selection
+from rbnb.model.series import Series, cut, timing_of
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.window import Span, Window
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.endpoint import Endpoint
+from rbnb.wire.messages import encode_window
+
+# No series is empty, and none has a sample earlier than one of the chunk before.
+Chunk: TypeAlias = dict[str, Series]
+
+# A replay stops fetching at this size.
+AHEAD_BYTES = 16 << 20
+
+_REFERENCES = ("absolute", "newest", "oldest", "aligned")
+
+
+def replay_window(
+    start: object, end: object, duration: object, last: object, reference: str | None
+) -> Window:
+    """As for a request, except that a window with no length given has no end."""
+    if reference not in (None, *_REFERENCES):
+        raise InvalidArgument(f"reference {reference!r} is not one of {', '.join(_REFERENCES)}")
+    if end is None and last is None:
+        duration = math.inf if duration is None else duration
+        reference = reference or ("oldest" if start is None else None)
+    window = Window.parse(start=start, end=end, duration=duration, last=last, reference=reference)
+    if window.end is None and not window.duration:
+        raise InvalidArgument("a replay needs a window that is longer than 0")
+    return window
+
+
+class _Held(NamedTuple):
+    """What a listing says of a channel's times. A `History`, for windows of some length."""
+
+    oldest: int
+    newest: int
+    dropped: None = None
+
+    def first_from(self, time: int) -> int:
+        return self.oldest
+
+    def last_until(self, time: int) -> int:
+        return self.newest
+
+
+class Reading:
+    """For one thread at a time. `survey` comes first, and `chunks` calls it if need be."""
+
+    def __init__(self, endpoint: Endpoint, selection: Selection, window: Window) -> None:
+        self.connection = Connection(endpoint, home=home_of(selection.texts))
+        self.patterns = selection.texts
+        self.spans: dict[str, Span] = {}  # of the channels that may have samples in the window
+        self.truncated: set[str] = set()
+        self._selection = selection
+        self._window = window
+        self._rings: dict[str, pb.SourceInfo] | None = None  # as they were at first
+        self._held: dict[str, _Held] = {}
+        self._asked: set[str] | None = None
+        self._repeats = Counter[str]()  # samples at the seam that this call has yet to give again
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._seam, self._at_seam = MIN_TIME, Counter[str]()
+
+    def survey(self) -> None:
+        """Fix the channels and their bounds."""
+        self._rings = self._list_rings()
+        listed = self._list_channels(self.patterns)
+        for pattern in self._selection.patterns:
+            if pattern.exact and pattern.text not in listed:
+                raise not_found("channel", pattern.text, self._list_channels(["**"]))
+        self._held = {name: held for name, held in listed.items() if held}
+        newest = max((held.newest for held in self._held.values()), default=None)
+        for name, held in self._held.items():
+            span = self._window.span(held, newest)
+            # One call serves all channels from their oldest, before a full ring can move on.
+            low = (
+                MIN_TIME
+                if self._window.reference == "oldest" and span.high == MAX_TIME
+                else span.low
+            )
+            if max(low, held.oldest) <= (high := min(span.high, held.newest)):
+                self.spans[name] = Span(low, high)
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        """The rest of the window. Closing this ends its call."""
+        if self._rings is None:
+            self.survey()
+        # What a ring drops before the reading has first had to wait was never part of the window.
+        prompt = AHEAD_BYTES if self._asked is None else 0
+        while (leg := self._next_leg()) or self._asked is None:
+            low, high = _bounds(leg, self._seam)
+            if self._asked is None and self._window.start is not None:
+                patterns, window = self.patterns, self._window  # to learn of all that has expired
+            elif leg:
+                patterns, window = list(leg), Window("absolute", low, end=high + 1)
+            else:
+                return
+            try:
+                replies = self.connection.read(
+                    "Request", encode_window(window, patterns, 0), math.inf
+                )
+            except NotFound as error:
+                raise Overrun(f"a ring was deleted or lost during its replay: {error}") from None
+            self._repeats = self._at_seam.copy()
+            with replies:
+                answer = Answer(replies)
+                self._admit(leg, answer.truncated, prompt > 0)
+                for whole in answer.chunks():
+                    chunk = self._unread(leg, whole)
+                    prompt -= size_of(chunk.values())
+                    yield chunk
+            self._seam, self._at_seam = high + 1, Counter()
+
+    def _next_leg(self) -> dict[str, Span]:
+        """The channels for the next call. Those whose windows lie apart are read apart."""
+        left = {name: span for name, span in self.spans.items() if span.high >= self._seam}
+        high = _bounds(left, self._seam)[1]
+        return {name: span for name, span in left.items() if span.low <= high}
+
+    def _admit(self, leg: Mapping[str, Span], truncated: list[str], prompt: bool) -> None:
+        """Raise unless a call that has just begun can give all that is left of these channels."""
+        asked = self._asked or set()
+        new = {name for name in truncated if prompt and name not in asked}
+        self.truncated.update(filter(self._lacks_start, new))
+        if not prompt or asked:
+            self._check(leg, [name for name in truncated if name not in new])
+        self._asked = asked.union(leg)
+
+    def _lacks_start(self, name: str) -> bool:
+        if self._window.reference in ("absolute", "oldest"):
+            return self._window.reference == "absolute"
+        return self._held[name].oldest > self.spans[name].low
+
+    def _check(self, leg: Mapping[str, Span], suspects: list[str]) -> None:
+        assert self._rings is not None
+        then, now = self._rings, self._list_rings()
+        for source in {source_of(name) for name in leg} & then.keys():
+            if source not in now or now[source].ring_id != then[source].ring_id:
+                raise Overrun(f"ring {source!r} was replaced during its replay", None, source)
+        listed = self._list_channels(suspects) if suspects else {}
+        for name in suspects:
+            # Samples that were gone from the first, or that lie before its window, are no loss.
+            source, held = source_of(name), listed.get(name)
+            first = then[source].first_frame if source in then else 0
+            moved = source not in now or now[source].first_frame != first
+            if moved and not (held and held.oldest < leg[name].low):
+                text = f"the ring dropped samples of {name!r} before the replay had read them"
+                raise Overrun(text, None, source)
+
+    def _unread(self, leg: Mapping[str, Span], whole: Mapping[str, Series]) -> Chunk:
+        """Cut a chunk to the channels' bounds and to what is new, and move the seam past it."""
+        chunk = {}
+        for name, series in whole.items():
+            if name in leg and len(series):
+                timing, (low, high, *_) = timing_of(series), leg[name]
+                start = timing.count_before(max(low, self._seam))
+                repeated = min(self._repeats[name], timing.count_before(self._seam + 1) - start)
+                self._repeats[name] -= max(repeated, 0)
+                start += max(repeated, 0)
+                if start < (stop := timing.count_before(high + 1)):
+                    chunk[name] = series = cut(series, start, stop)
+                    series.truncated = name in self.truncated
+        timings = {name: timing_of(series) for name, series in chunk.items()}
+        if (seam := max((each.last for each in timings.values()), default=MIN_TIME)) > self._seam:
+            self._seam, self._at_seam, self._repeats = seam, Counter(), Counter()
+        for name, timing in timings.items():
+            self._at_seam[name] += timing.count - timing.count_before(self._seam)
+        return chunk
+
+    def _list_rings(self) -> dict[str, pb.SourceInfo]:
+        request = pb.ListSourcesRequest(patterns=self.patterns)
+        with self.connection.read("ListSources", request, math.inf) as replies:
+            return {info.name: info for info in replies}
+
+    def _list_channels(self, patterns: list[str]) -> dict[str, _Held | None]:
+        request = pb.ListChannelsRequest(patterns=patterns)
+        with self.connection.read("ListChannels", request, math.inf) as replies:
+            listed = list(replies)
+        if computed := next((info.channel.name for info in listed if info.computed), None):
+            # It would be computed anew by each call, and its parts would not fit together.
+            raise InvalidArgument(f"{computed!r} is computed: request it, or replay its input")
+        return {info.channel.name: _held(info) for info in listed}
+
+
+def _held(info: pb.ChannelInfo) -> _Held | None:
+    if not info.HasField("newest"):
+        return None
+    return _Held(info.oldest if info.HasField("oldest") else MIN_TIME, info.newest)  # or damaged
+
+
+def _bounds(spans: Mapping[str, Span], seam: int) -> tuple[int, int]:
+    """From the first time that is wanted, to the end of the windows that are open then."""
+    low = max(min((span.low for span in spans.values()), default=seam), seam)
+    return low, max((span.high for span in spans.values() if span.low <= low), default=MAX_TIME)

@@ -1,0 +1,216 @@
+"""Makes the one block of a batch of queued frames.
+
+Pieces with the same channels become a track. If a channel is in pieces of several kinds, as when
+each frame has another few, all samples are sorted by channel first.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby
+from operator import attrgetter, countOf, itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rbnb.client.source.frames.queued import Piece, RecordFormat, record_as_piece
+from rbnb.client.source.frames.slots import Chunk, Slot
+from rbnb.client.source.timing.pauses import exact_rate
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import NUMBER_DTYPES, SampleType
+from rbnb.model.column import Column, Numbers, Strings, bounds_of
+from rbnb.model.frame_layout import Indices, Layout
+from rbnb.model.times import to_times
+from rbnb.model.timing import Run, Segment, Timing
+
+# The places of the pieces that some channels are in, and the samples of those channels.
+_Found: TypeAlias = tuple[Any, tuple[Column, ...]]
+
+_NAMES, _DATA, _COUNT, _TIMES = map(itemgetter, range(4))
+
+
+def to_block(frames: list[Any], packing: RecordFormat | None, slots: Mapping[str, Slot]) -> Block:
+    """`packing` is the format of the frames that are bare records."""
+    count = len(frames)
+    if packing and countOf(map(type, frames), bytes) == count:
+        records = np.frombuffer(b"".join(frames), packing.dtype)
+        timing = Timing([records["time"]])
+        return Block(0, count, [Track(Layout.even(count, 1), timing, packing.columns(records))])
+    pieces, frame_of = frames, None
+    if packing:
+        pieces = [record_as_piece(f, packing) if type(f) is bytes else f for f in frames]
+    if list in map(type, pieces):
+        nested = [each if type(each) is list else [each] for each in pieces]
+        pieces = [*chain.from_iterable(nested)]
+        frame_of = np.arange(count).repeat([*map(len, nested)])
+    times, counts = [*map(_TIMES, pieces)], [*map(_COUNT, pieces)]
+    found = [*_by_channels(pieces, slots)]
+    # With many tracks, it pays to pick their times out with numpy.
+    are_stamps = len(found) > 1 and countOf(map(type, times), int) == sum(counts)
+    stamps, tracks = np.array(times, np.int64) if are_stamps else None, []
+    for places, columns in found:
+        holding: Indices = range(count)
+        if len(places) < count:
+            holding = np.asarray(places) if frame_of is None else frame_of[places]
+        if stamps is not None:
+            layout, timing = Layout(holding, range(len(places) + 1)), Timing([stamps[places]])
+        elif len(places) == len(pieces):
+            layout, timing = _layout(holding, counts), Timing(_segments(times, counts))
+        else:
+            own = [counts[each] for each in places]
+            layout = _layout(holding, own)
+            timing = Timing(_segments([times[each] for each in places], own))
+        tracks.append(Track(layout, timing, columns))
+    return Block(0, count, tracks)
+
+
+def _layout(frames: Indices, counts: list[int]) -> Layout:
+    if counts.count(each := counts[0]) == len(counts):
+        return Layout(frames, range(0, each * len(counts) + 1, each))
+    return Layout(frames, bounds_of(counts))
+
+
+def _by_channels(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Found]:
+    kinds: dict[Any, Any] = {}
+    keys = [*map(_NAMES, pieces)]
+    if keys.count(keys[0]) == len(keys):
+        kinds[keys[0]] = range(len(keys))
+    else:
+        seen: set[str] = set()
+        for place, key in enumerate(keys):
+            if key not in kinds:
+                names = key.names if isinstance(key, RecordFormat) else key
+                if not seen.isdisjoint(names):
+                    yield from _sorted_by_channel(pieces, slots)
+                    return
+                seen.update(names)
+                kinds[key] = []
+            kinds[key].append(place)
+    for key, places in kinds.items():
+        data = [*map(_DATA, pieces if len(kinds) == 1 else map(pieces.__getitem__, places))]
+        if isinstance(key, RecordFormat):
+            yield places, key.columns(np.frombuffer(b"".join(data), key.dtype))
+        else:
+            flat, width = [*chain.from_iterable(data)], len(key)
+            chunks: list[Sequence[Chunk]] = [flat[place::width] for place in range(width)]
+            yield places, _columns([*map(slots.__getitem__, key)], chunks)
+
+
+def _sorted_by_channel(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Found]:
+    keys, data = [*map(_NAMES, pieces)], [*map(_DATA, pieces)]
+    if RecordFormat in map(type, keys):
+        _unpack_records(keys, data)
+    numbers = defaultdict[str, int](itertools.count().__next__)  # from 0, as the names turn up
+    lengths = [*map(len, keys)]
+    names = map(numbers.__getitem__, chain.from_iterable(keys))
+    channels = np.fromiter(names, np.intp, sum(lengths)).astype(np.uint16)  # which sorts quickly
+    order = channels.argsort(kind="stable")
+    chunks = _as_array([*chain.from_iterable(data)], {slots[name].kind for name in numbers})[order]
+    places = np.arange(len(keys)).repeat(lengths)[order]
+    bounds = bounds_of(np.bincount(channels)).tolist()
+    together: dict[bytes, tuple[Any, list[Slot], list[Any]]] = {}
+    for name, start, stop in zip(numbers, bounds, bounds[1:], strict=False):
+        own = places[start:stop]
+        _, its_slots, its_chunks = together.setdefault(own.tobytes(), (own, [], []))
+        its_slots.append(slots[name])
+        its_chunks.append(chunks[start:stop])
+    for own, its_slots, its_chunks in together.values():
+        if chunks.dtype.hasobject:
+            yield own, _columns(its_slots, [each.tolist() for each in its_chunks])
+        else:
+            stacked = tuple([slot.name for slot in its_slots]), its_slots[0].kind
+            yield own, (Numbers(*stacked, np.array(its_chunks)),)
+
+
+def _as_array(chunks: list[Chunk], kinds: set[SampleType]) -> np.ndarray:
+    """Of numbers, if each chunk is one of the same type. Those are quicker to sort than objects."""
+    dtype = NUMBER_DTYPES.get(kinds.pop().dtype) if len(kinds) == 1 else None
+    are_numbers = dtype is not None and bytes not in set(map(type, chunks))
+    return np.fromiter(chunks, dtype if are_numbers else object, len(chunks))
+
+
+def _unpack_records(keys: list[Any], data: list[Any]) -> None:
+    """Give the pieces that are records a name and a chunk for each channel, as the others have."""
+    packed: dict[RecordFormat, list[int]] = {}
+    for place, key in enumerate(keys):
+        if isinstance(key, RecordFormat):
+            packed.setdefault(key, []).append(place)
+    for packing, places in packed.items():
+        parts = [data[place] for place in places]
+        columns = packing.columns(np.frombuffer(b"".join(parts), packing.dtype))
+        bounds = bounds_of([*map(len, parts)]) // packing.dtype.itemsize
+        by_channel = []
+        for slot, row in zip(packing.slots, chain(*(each.array for each in columns)), strict=True):
+            cuts = (bounds * slot.width).tolist()
+            by_channel.append(map(row.tobytes().__getitem__, map(slice, cuts, cuts[1:])))
+        for place, chunks in zip(places, zip(*by_channel, strict=True), strict=True):
+            keys[place], data[place] = packing.names, chunks
+
+
+def _columns(slots: list[Slot], chunks: list[Sequence[Chunk]]) -> tuple[Column, ...]:
+    """`chunks` has those of each slot. A new ring lists its channels in the order given here."""
+    stacks: dict[SampleType | Slot, tuple[list[str], list[Chunk]]] = {}
+    for slot, own in zip(slots, chunks, strict=True):
+        names, flat = stacks.setdefault(slot if slot.is_string else slot.kind, ([], []))
+        names.append(slot.name)
+        flat += own
+    columns: list[Column] = []
+    for key, (names, flat) in stacks.items():
+        if isinstance(key, Slot):
+            if list in map(type, flat):
+                flat = [*chain.from_iterable(c if type(c) is list else [c] for c in flat)]
+            columns.append(Strings.of(key.name, key.kind, flat))
+        else:
+            array = _numbers(flat, NUMBER_DTYPES[key.dtype]).reshape(len(names), -1, *key.shape)
+            columns.append(Numbers(tuple(names), key, array))
+    return tuple(columns)
+
+
+def _numbers(chunks: list[Chunk], dtype: np.dtype[Any]) -> np.ndarray:
+    packed = countOf(map(type, chunks), bytes)
+    if not packed:
+        return np.fromiter(chunks, dtype, len(chunks))
+    if packed < len(chunks):
+        loose = np.fromiter((c for c in chunks if type(c) is not bytes), dtype).tobytes()
+        cuts = range(0, len(loose) + 1, dtype.itemsize)
+        singles = map(loose.__getitem__, map(slice, cuts, cuts[1:]))
+        chunks = [chunk if type(chunk) is bytes else next(singles) for chunk in chunks]
+    return np.frombuffer(b"".join(chunks), dtype)
+
+
+def _segments(times: list[Any], counts: list[int]) -> Sequence[Segment]:
+    """The times of consecutive pieces, in as few segments as they allow."""
+    parts: list[Sequence[Segment]] = []
+    start = 0
+    for kind, same in groupby(map(type, times)):
+        stop = start + len([*same])
+        own, own_counts, start = times[start:stop], counts[start:stop], stop
+        if kind is int:
+            stamps = np.array(own, np.int64)
+            parts.append([stamps if sum(own_counts) == len(own) else stamps.repeat(own_counts)])
+        elif kind is tuple:
+            parts.append(_runs(own, own_counts))
+        elif kind is Timing:
+            parts.append(Timing.join(own).segments)
+        else:
+            for dtype, arrays in groupby(own, attrgetter("dtype")):
+                joined = np.concatenate([*arrays])
+                parts.append([to_times(joined) if dtype.kind == "f" else joined])
+    return parts[0] if len(parts) == 1 else Timing.join(map(Timing, parts)).segments
+
+
+def _runs(stretches: list[tuple[Any, Any, int]], counts: list[int]) -> list[Run]:
+    """Stretches that go on from each other become one run."""
+    runs = []
+    anchor, rate, reached = stretches[0]
+    first, exact = reached - counts[0], exact_rate(rate)[0]
+    following = zip([*stretches[1:], (None, rate, 0)], [*counts[1:], 0], strict=True)
+    for (its_anchor, its_rate, end), count in following:
+        if its_anchor != anchor or end - count != reached or its_rate != rate:
+            time = anchor if type(anchor) is int else anchor.likely_anchor
+            runs.append(Run(time, exact, first, reached - first))
+            if its_rate is not rate:
+                rate, exact = its_rate, exact_rate(its_rate)[0]
+            anchor, first = its_anchor, end - count
+        reached = end
+    return runs

@@ -1,0 +1,305 @@
+"""Checks each frame, and copies it into the form in which it is queued. There is no I/O here.
+
+Every form of `flush` comes as parts. A part's values are converted by its channels' slots, and its
+times are placed by the stamper. Only when all parts have passed does any state change, so a frame
+that is refused leaves no trace.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rbnb.client.channel_map import ChannelMap, note_flush
+from rbnb.client.source.frames.arguments import Part, When, to_parts
+from rbnb.client.source.frames.channels import Channels, check_once_each
+from rbnb.client.source.frames.groups import Group
+from rbnb.client.source.frames.queued import (
+    PIECE_OVERHEAD,
+    RUN_OVERHEAD,
+    SURELY_SMALL,
+    Frame,
+    Piece,
+    check_limits,
+)
+from rbnb.client.source.frames.rows import RowPacker
+from rbnb.client.source.frames.slots import BringsTimes
+from rbnb.client.source.timing.channel_times import Standings
+from rbnb.client.source.timing.clock import Clock
+from rbnb.client.source.timing.pauses import Doubt
+from rbnb.client.source.timing.stamper import (
+    Placement,
+    Progress,
+    Stamper,
+    given_run,
+    given_times,
+    goes_on,
+)
+from rbnb.model.channel import Channel
+from rbnb.model.clocks import TOLERANCE, Arrival
+from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
+from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
+
+# A part that has passed: its group, its piece of the frame unless it has no sample, the size of
+# that in the queue, and where it is placed in time.
+_Placed: TypeAlias = tuple[Group, Piece | None, int, Placement]
+
+
+class Builder:
+    """Not thread-safe: a source calls it under its lock."""
+
+    def __init__(
+        self, source: str, clock: Clock, warn: Callable[[str], object], *, track_clock: bool = False
+    ) -> None:
+        self.channels = Channels()
+        self.stamper = Stamper(source, clock, warn, track_clock=track_clock)
+        self.packer: RowPacker | None = None  # for the dict that was last repeated
+        self.doubts: list[Doubt] = []  # about runs of frames that have yet to be queued
+        # Until the clock is settled, for each channel of the last frame: its first time there if
+        # that is a stamp, and None if it was given.
+        self.stamps: dict[str, int | None] | None = None
+        self._clock = clock
+        self._thread = self.stamper.holdups.thread
+        self._standings = Standings(self.channels)
+
+    def build(
+        self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
+    ) -> tuple[Frame | None, int]:
+        """The frame, or None if it has no sample, and its size in the queue."""
+        if type(when[0]) is Arrival:
+            now, when = self._clock.at(when[0].steady), (None, *when[1:])
+        elif type(when[1]) is Arrival:
+            now = self._clock.at(when[1].steady)
+        placed: list[_Placed] = []
+        is_dict, is_map = type(data) is dict, False
+        try:
+            if not is_dict or channels is not None or axis or not data:
+                if is_map := type(data) is not np.ndarray and isinstance(data, ChannelMap):
+                    note_flush(data, done=False)
+                self._place_all(to_parts(data, when, channels, axis), now, allow_future, placed)
+            else:
+                try:
+                    self._place(tuple(data), tuple(data.values()), when, now, allow_future, placed)
+                except BringsTimes:
+                    is_dict = False  # of plain values
+                    self.channels.roll_back()
+                    self._place_all(to_parts(data, when, None, 0), now, allow_future, placed)
+            frame: Frame | None
+            if len(placed) == 1 and placed[0][2] < SURELY_SMALL and not self.channels.staged:
+                _, frame, size, _ = placed[0]
+            else:
+                frame, size = self._join(placed)
+        except BaseException as error:
+            self.channels.roll_back()
+            if isinstance(error, InvalidArgument):
+                raise InvalidFrame(str(error)) from None
+            if isinstance(error, TypeError | ValueError):
+                raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
+            raise
+        for group, _, _, placement in placed:
+            _, _, group.last, state, group.stamped = placement
+            group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
+            self._thread.channels.add(group.names[0])
+            if not group.intact:
+                self._standings.keep(group)
+            elif state is None and when[1] is None and is_dict and self._clock.settled:
+                self.packer = group.packer_for(data) or self.packer
+            if state is not None and type(state) is Progress and state.run.doubt:
+                self.doubts.append(state.run.doubt)
+        if not self._clock.settled:
+            self.stamps = {
+                name: first if stamped else None
+                for group, piece, _, (_, first, _, _, stamped) in placed
+                for name in (group.names if piece else ())
+            }
+        if is_map:
+            note_flush(data, done=True)
+        return frame, size
+
+    def adopt(
+        self,
+        channels: Mapping[str, Channel],
+        last_times: Mapping[str, int],
+        written: int | None = None,
+    ) -> None:
+        """Learn what the ring holds. Queued frames that contradict it are left to screening.
+
+        `written` is when the ring was last written, if that is known by this clock.
+        """
+        retyped = self.channels.adopt(channels)
+        self._standings.adopt(last_times, written, retyped, self._clock.horizon)
+
+    def shift(self, by: int, leads: Mapping[str, int]) -> None:
+        """The clock is settled, and provisional stamps have been moved."""
+        self._standings.shift(by, leads)
+        self.stamps = None
+
+    def _place_all(
+        self, parts: list[Part], now: int, allow_future: bool, placed: list[_Placed]
+    ) -> None:
+        for keys, values, when in parts:
+            if type(when[1]) is Timing:
+                values = self.channels.stage_series(keys, values)
+            if keys:
+                self._place(keys, values, when, now, allow_future, placed)
+
+    def _place(
+        self,
+        keys: tuple[Any, ...],
+        values: Any,
+        when: When,
+        now: int,
+        allow_future: bool,
+        placed: list[_Placed],
+    ) -> None:
+        """Convert a part, and find its times. Channels that cannot share those are divided."""
+        many = when[2] is not None or when[1] is not None
+        group = self._standings.intact.get(keys) or self.channels.new_group(keys, values, many)
+        layout: Any = group.names
+        data: Any
+        if type(values) is not tuple and (data := group.as_records(values)):
+            layout, size, count = group.packing, len(data), len(values)
+        elif many:
+            data, size, count = group.convert_many(values if type(values) is tuple else values.T)
+            if count < 0:
+                counts = group.counts_in(data)
+                return self._divide(keys, values, counts, when, now, allow_future, placed)
+        else:
+            (data, size), count = (
+                group.convert_one(values if type(values) is tuple else (*values[0],)),
+                1,
+            )
+        name, before = group.names[0], group
+        try:
+            placement = None
+            if not group.intact:
+                bound = self._standings.bound_for(group) if count and when[2] is None else None
+                if bound and (bound.last <= now or when[0] is not None):
+                    placement = self._times(name, before := bound, when, count, now)
+                if placement is None or placement[1] < before.last:
+                    placement = None
+                    before, sorts = self._standings.common_past(group, when, count, now)
+                    if sorts:
+                        return self._divide(keys, values, sorts, when, now, allow_future, placed)
+            placement = placement or self._times(name, before, when, count, now)
+        except InvalidFrame:
+            raise
+        except InvalidArgument as error:
+            raise InvalidFrame(f"channel {name!r}: {error}") from None
+        times, first, last, _, _ = placement
+        if first < before.last or last > self._clock.horizon or not count:
+            self._check_times(group.names, before, placement, now, allow_future)
+        if type(times) is Timing:
+            size += times.nbytes + RUN_OVERHEAD * len(times.segments)
+        elif type(times) is not tuple:
+            size += 8 * count
+        piece = (layout, data, count, times) if count else None
+        return placed.append((group, piece, size + PIECE_OVERHEAD, placement))
+
+    def _divide(
+        self, keys: tuple[Any, ...], values: Any, sorts: Sequence[Hashable], when: When, *more: Any
+    ) -> None:
+        """Place the channels of each sort as a part of their own."""
+        places: dict[Hashable, list[int]] = {}
+        for place, sort in enumerate(sorts):
+            places.setdefault(sort, []).append(place)
+        for own in places.values():
+            share = tuple([values[at] for at in own]) if type(values) is tuple else values[:, own]
+            self._place(tuple([keys[at] for at in own]), share, when, *more)
+
+    def _times(self, name: str, before: Group, when: When, count: int, now: int) -> Placement:
+        time, times, rate, gap = when
+        state: Any = before.state
+        if times is not None and (time is not None or rate is not None):
+            raise InvalidArgument("times= cannot be combined with time= or rate=")
+        if not count:
+            return _after_nothing(name, before, when)
+        if rate is not None:
+            if time is None and not gap and goes_on(state, rate):
+                return self.stamper.continued(name, state, count, now)
+        elif gap:
+            raise InvalidArgument("gap=True goes with rate=")
+        if before.stamped and state is not None:
+            before.end_run()
+        if time is not None:
+            if rate is not None:
+                return given_run(time, rate, count)
+            time = to_time(time)
+            return time, time, time, None, False
+        if times is not None and type(times) is not Arrival:
+            return given_times(name, times, count, before.last)
+        last = before.last if before.last <= now else self._obstacle(before, now, True)
+        if rate is not None:
+            return self.stamper.new_run(name, last, count, rate, now, gap=gap)
+        return self.stamper.stamp(name, last, state, now)
+
+    def _check_times(
+        self,
+        names: Sequence[str],
+        before: Group,
+        placement: Placement,
+        now: int,
+        allow_future: bool,
+    ) -> None:
+        times, first, last, _, stamped = placement
+        if first < before.last and first < self._obstacle(before, now, stamped):
+            name = max(names, key=self._standings.last_of)
+            raise going_back(name, first, before.last)
+        if first < MIN_TIME or last > MAX_TIME:
+            raise out_of_range(names[0])
+        if times is None:  # it has no sample, and `first` is where the next ones are to begin
+            last = MIN_TIME if first == before.last else first
+        if last <= self._clock.horizon or allow_future:
+            return
+        if stamped and before.last > self._clock.horizon:
+            raise InvalidFrame(
+                f"channel {names[0]!r}: its last sample, at {format_time(before.last)}, is over an"
+                " hour ahead of the server, and new ones cannot come before it; use another"
+                " channel, clear the ring, or pass allow_future=True to go on from there"
+            )
+        if stamped and type(placement[3]) is Progress:
+            raise InvalidFrame(
+                f"channel {names[0]!r}: its run would reach {format_time(last)}, over an hour ahead"
+                " of the server; give samples that come faster than their rate a start with time=,"
+                " or pass allow_future=True"
+            )
+        raise too_far_ahead(names[0], last)
+
+    def _obstacle(self, before: Group, now: int, stamped: bool) -> int:
+        """The time that new samples must follow, unless the first connection will show otherwise.
+
+        One that the server may yet refuse must not cost the frames after it too. And a given time
+        that is well ahead of a provisional stamp may just show that the clock is slow.
+        """
+        if self._clock.settled:
+            return before.last
+        is_mixed = stamped and not before.stamped and self._clock.choice != "local"
+        is_far = before.last > now + (TOLERANCE if is_mixed else MAX_AHEAD)
+        return MIN_TIME if is_far else before.last
+
+    def _join(self, placed: list[_Placed]) -> tuple[Frame | None, int]:
+        """Check what concerns the frame as a whole, and commit its new channels."""
+        pieces = [piece for _, piece, _, _ in placed if piece]
+        size = sum([size for _, piece, size, _ in placed if piece])
+        check_once_each([name for each in placed for name in each[0].names])
+        if size >= SURELY_SMALL:
+            check_limits(pieces, ChainMap(*(each[0].slots for each in placed)))
+        if self.channels.staged:
+            self.channels.commit()
+        return pieces[0] if len(pieces) == 1 else pieces or None, size
+
+
+def _after_nothing(name: str, before: Group, when: When) -> Placement:
+    """A flush with no samples, as when a driver had none, still says where the next belong."""
+    time, times, rate, gap = when
+    if times is not None and not isinstance(times, Timing | Arrival) and len(to_times(times)):
+        raise InvalidFrame(f"channel {name!r} has no samples, but {len(times)} times")
+    is_anchored = rate is not None and time is not None
+    if is_anchored or gap:
+        before.end_run()
+    if is_anchored:
+        _, anchor, _, progress, _ = given_run(time, rate, 0)
+        return None, anchor, before.last, progress, False
+    return None, before.last, before.last, None if gap else before.state, before.stamped

@@ -1,0 +1,135 @@
+"""What a source knows of its channels, and what it has yet to tell the server of them."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rbnb.client.source.frames.groups import Group
+from rbnb.client.source.frames.slots import Slot, check_brings_no_times
+from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.names import channel_name
+from rbnb.model.samples import to_column
+from rbnb.model.series import Series, channel_of
+
+_UNKNOWN = Channel()
+_METADATA = "unit", "description", "mime"
+
+
+class Channels:
+    """What a frame would change is staged, and committed only if the frame is accepted."""
+
+    def __init__(self) -> None:
+        # Of the channels that have a type. Queued frames refer to this very dict, so no slot in it
+        # is ever replaced.
+        self.slots: dict[str, Slot] = {}
+        # Changes that the server has yet to be told, and all that it was ever to be told.
+        self.unsent: dict[str, Channel] = {}
+        self.registered: dict[str, Channel] = {}
+        self.staged: dict[str, Channel] = {}
+        self._staged_changes: dict[str, Channel] = {}
+        self._known: dict[str, Channel] = {}
+        self._natives: dict[str, type | None] = {}  # of the slots
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def get(self, name: str) -> Channel:
+        return self._known.get(name, _UNKNOWN)
+
+    def register(self, name: str, change: Channel) -> None:
+        try:
+            self._stage_change(name, change)
+            self.commit()
+        finally:
+            self.roll_back()
+
+    def new_group(self, keys: tuple[Any, ...], values: Any, many: bool) -> Group:
+        """The first samples of a channel fix its type."""
+        try:
+            return Group(keys, keys, [*map(self._natives.__getitem__, keys)], self.slots)
+        except KeyError:
+            names = tuple(map(channel_name, keys))
+        check_once_each(names)
+        slots = {}
+        for place, name in enumerate(names):
+            if type(values) is np.ndarray:
+                value = values[:, place] if many else values[0, place]
+            else:
+                value = values[place]
+            slots[name] = self.slots.get(name) or self._first_slot(name, value, many)
+        return Group(keys, names, [slot.native for slot in slots.values()], slots)
+
+    def stage_series(self, keys: tuple[Any, ...], series: Sequence[Series]) -> tuple[Any, ...]:
+        """Takes on their metadata, and returns their values."""
+        for name, each in zip(map(channel_name, keys), series, strict=True):
+            change, known = channel_of(each), self.get(name)
+            # With samples, its type is left out: they may be converted like any others.
+            fields = _METADATA if len(each) else ("dtype", "shape", *_METADATA)
+            is_known = change.attributes.items() <= known.attributes.items() and all(
+                getattr(change, field) in (None, getattr(known, field)) for field in fields
+            )
+            if not is_known:
+                self._stage_change(
+                    name, replace(change, dtype=None, shape=None) if len(each) else change
+                )
+        return tuple([each.values for each in series])
+
+    def commit(self) -> None:
+        check_channel_count(
+            len(self._known) + sum(name not in self._known for name in self.staged),
+            with_unfit=SHARED_UNFIT in self._known or SHARED_UNFIT in self.staged,
+        )
+        for name, channel in self.staged.items():
+            self._set(name, channel)
+        for name, change in self._staged_changes.items():
+            for told in (self.unsent, self.registered):
+                told[name] = told.get(name, _UNKNOWN).updated(name, change)
+        self.roll_back()
+
+    def roll_back(self) -> None:
+        self.staged, self._staged_changes = {}, {}
+
+    def adopt(self, channels: Mapping[str, Channel]) -> list[str]:
+        """The ring's types prevail. Returns the channels whose types were guessed otherwise."""
+        retyped, self.slots = [], dict(self.slots)
+        for name, channel in channels.items():
+            if own := self._known.get(name):
+                change = own if channel.dtype is None else replace(own, dtype=None)
+                change = change if channel.shape is None else replace(change, shape=None)
+                with suppress(InvalidFrame):  # the server will refuse the change too, and say why
+                    channel = channel.updated(name, change)
+            if name in self.slots and not channel.has_type(self.slots[name].kind):
+                del self.slots[name], self._natives[name]
+                retyped.append(name)
+            self._set(name, channel)
+        return retyped
+
+    def _set(self, name: str, channel: Channel) -> None:
+        self._known[name] = channel
+        if name not in self.slots and channel.dtype is not None and channel.shape is not None:
+            self.slots[name] = slot = Slot(name, channel.type)
+            self._natives[name] = slot.native
+
+    def _stage_change(self, name: str, change: Channel) -> None:
+        self.staged[name] = self.get(name).updated(name, change)
+        self._staged_changes[name] = change
+
+    def _first_slot(self, name: str, value: Any, many: bool) -> Slot:
+        """If there is no sample yet, any type will do for this frame."""
+        check_brings_no_times(type(value))
+        channel = self.staged.get(name) or self.get(name)
+        if (column := to_column(name, value, channel, many=many)) is not None:
+            channel = channel.updated(name, Channel(*column.type))
+        self.staged[name] = channel
+        return Slot(name, channel.type)
+
+
+def check_once_each(names: Collection[str]) -> None:
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        raise InvalidFrame(f"channel {twice!r} is given twice in one frame")

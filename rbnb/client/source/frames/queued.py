@@ -1,0 +1,95 @@
+"""Frames as they wait in the queue.
+
+A frame has one or more pieces, and a piece has the samples of channels that share their times.
+These are plain bytes and tuples, which the garbage collector soon leaves alone. Blocks are made of
+them once for a batch, and not for each frame.
+
+A frame is queued by a single append, so Ctrl-C can never leave half of one.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rbnb.client.source.frames.slots import Slot
+from rbnb.client.source.timing.stamper import Times
+from rbnb.model.channel import MAX_RUNS, NUMBER_DTYPES, SampleType, check_frame_size
+from rbnb.model.column import Numbers
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.timing import Timing
+
+# What Python's objects take, so that `queue_bytes` bounds real memory.
+RECORD_OVERHEAD = 64
+PIECE_OVERHEAD = 320
+CHUNK_OVERHEAD = 48
+RUN_OVERHEAD = 160
+# A frame that takes less than this in the queue is within every limit.
+SURELY_SMALL = MAX_RUNS * RUN_OVERHEAD
+# A frame of samples alone may use the whole limit. Times and lengths beyond this count too.
+_FREE_BYTES = 1 << 20
+
+
+class RecordFormat:
+    """Samples of several channels, packed as one record for each time: the rows of a 2-D array.
+
+    With `timed`, each record starts with its time. Channels of one type lie side by side.
+    """
+
+    def __init__(self, slots: Sequence[Slot], *, timed: bool) -> None:
+        kinds: dict[SampleType, list[Slot]] = {}
+        for slot in slots:
+            kinds.setdefault(slot.kind, []).append(slot)
+        self.slots = [*chain(*kinds.values())]
+        self.names = tuple(slot.name for slot in self.slots)
+        self._names = {kind: tuple(each.name for each in same) for kind, same in kinds.items()}
+        fields: list[Any] = [("time", "<i8")] * timed
+        for kind, names in self._names.items():
+            fields.append((str(kind), NUMBER_DTYPES[kind.dtype], (len(names), *kind.shape)))
+        self.dtype = np.dtype(fields)
+        self.size = self.dtype.itemsize + RECORD_OVERHEAD  # of a record in the queue
+        self._fields = [
+            *zip(self._names.items(), (each[0] for each in fields[timed:]), strict=True)
+        ]
+
+    def columns(self, records: np.ndarray) -> tuple[Numbers, ...]:
+        return tuple(
+            [
+                Numbers(names, kind, records[key].swapaxes(0, 1))
+                for (kind, names), key in self._fields
+            ]
+        )
+
+
+# Its channels, their samples, how many each has, and their times. The samples are a chunk for each
+# name, or else the records of a format.
+Piece: TypeAlias = tuple[tuple[str, ...] | RecordFormat, Any, int, Times]
+# Bare bytes are one timed record, in the format that their batch has for those.
+Frame: TypeAlias = bytes | Piece | list[Piece]
+
+
+def record_as_piece(record: bytes, packing: RecordFormat) -> Piece:
+    return packing, record, 1, int.from_bytes(record[:8], "little", signed=True)
+
+
+def check_limits(pieces: Sequence[Piece], slots: Mapping[str, Slot]) -> None:
+    """Refuse a frame that is too large."""
+    samples = others = runs = 0
+    for names, data, count, times in pieces:
+        if isinstance(names, RecordFormat):
+            samples += len(data)
+        for name, chunk in () if isinstance(names, RecordFormat) else zip(names, data, strict=True):
+            if slots[name].is_string:
+                samples += sum(map(len, chunk)) if type(chunk) is list else len(chunk)
+                others += 8 * count
+            else:
+                samples += slots[name].width * count
+        if type(times) is Timing:
+            runs += len(times.segments)
+            others += times.nbytes
+        elif type(times) is not tuple:
+            others += 8 * count
+    if runs > MAX_RUNS:
+        raise InvalidFrame(f"a frame can have {MAX_RUNS:,} runs; flush it in parts")
+    check_frame_size(samples + others * (others > _FREE_BYTES))

@@ -1,0 +1,98 @@
+"""The row: the queued form of a dict of single samples that has the same keys as the last.
+
+Such a frame takes so little time that a loop over its channels would double it. So a function is
+generated for each set of keys and types. No user's text is in its source.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbnb.client.source.frames.queued import (
+    CHUNK_OVERHEAD,
+    PIECE_OVERHEAD,
+    SURELY_SMALL,
+    RecordFormat,
+)
+from rbnb.client.source.frames.slots import STRUCT_CODES, Slot, struct_code
+from rbnb.model.channel import NUMBER_DTYPES
+
+
+class RowPacker(NamedTuple):
+    """`pack(data, time)` gives the row, and moves the group's `last` to that time.
+
+    It gives None for any other frame, and once the group no longer `takes_rows`. A row is a record
+    in the format `packing`. Text and blobs fit no format, so with those it is a piece and its size.
+    """
+
+    pack: Callable[[Any, int], Any]
+    packing: RecordFormat | None
+    types: list[type]
+
+
+def make_packer(
+    group: Any, keys: Sequence[Any], slots: Sequence[Slot], types: list[type]
+) -> RowPacker:
+    names: dict[str, Any] = {"group": group}
+    gets, tests, values = [], [f"len(data) == {len(slots)}"], {}
+    for at, (key, slot, given) in enumerate(zip(keys, slots, types, strict=True)):
+        kind = slot.kind
+        names |= {f"key{at}": key, f"type{at}": given, f"convert{at}": slot.one[given]}
+        gets.append(f"v{at} = data[key{at}]")
+        tests.append(f"type(v{at}) is type{at}")
+        values[slot] = f"v{at}" if struct_code(kind, given) else f"convert{at}(v{at})"
+        if given is np.ndarray and kind.shape and kind.dtype != "bool":
+            names |= {f"shape{at}": kind.shape, f"dtype{at}": NUMBER_DTYPES[kind.dtype]}
+            fits = f"v{at}.shape == shape{at} and v{at}.dtype == dtype{at}"
+            values[slot] = f"v{at}.tobytes() if {fits} else {values[slot]}"
+    if any(slot.is_string for slot in slots):
+        packing, make = None, _as_piece(values)
+    else:
+        packing = RecordFormat(slots, timed=True)
+        names["pack"], make = _as_record(packing, values)
+    exec(_compiled("; ".join(gets), " and ".join(tests), make), names)
+    return RowPacker(names.pop("row"), packing, types)
+
+
+def _as_record(
+    packing: RecordFormat, values: dict[Slot, str]
+) -> tuple[Callable[..., bytes], tuple[str, ...]]:
+    """The function `pack`, and the statement that calls it. `values` has each slot's expression."""
+    codes, arguments = "<q", []
+    for slot in packing.slots:
+        code = None if slot.kind.shape else STRUCT_CODES.get(slot.kind.dtype)
+        codes += code or f"{slot.width}s"
+        # A complex number has no code, and is converted to one of numpy's.
+        arguments.append(values[slot] + ("" if code or slot.kind.shape else ".tobytes()"))
+    return struct.Struct(codes).pack, (f"made = pack(time, {', '.join(arguments)})",)
+
+
+def _as_piece(values: dict[Slot, str]) -> tuple[str, ...]:
+    """A frame that may be too large is left to the builder, which knows the limits."""
+    overhead = PIECE_OVERHEAD + 8 + CHUNK_OVERHEAD * len(values)
+    lengths = [f"len(chunks[{at}])" for at, slot in enumerate(values) if slot.native is None]
+    return (
+        f"chunks = ({', '.join(values.values())},)",
+        f"size = sum(({', '.join(lengths)},), {overhead})",
+        f"if size >= {SURELY_SMALL}: return None",
+        "made = (group.names, chunks, 1, time), size",
+    )
+
+
+@lru_cache(maxsize=256)
+def _compiled(gets: str, tests: str, make: tuple[str, ...]) -> CodeType:
+    lines = (
+        "def row(data, time):",
+        "    if type(data) is not dict or time < group.last or not group.takes_rows: return None",
+        f"    try: {gets}",
+        "    except KeyError: return None",
+        f"    if {tests}:",
+        *(f"        {statement}" for statement in make),
+        "        group.last = time",
+        "        return made",
+    )
+    return compile("\n".join(lines), "<row>", "exec")

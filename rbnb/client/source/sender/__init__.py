@@ -1,0 +1,1 @@
+"""Queueing frames, sending them, and resending them until the server acknowledges them."""

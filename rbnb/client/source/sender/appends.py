@@ -1,0 +1,72 @@
+"""One append on its way to the server: which frames it has, and the bytes of its message."""
+
+from dataclasses import dataclass, field
+
+from rbnb.client.source.sender.outbox import Batch
+from rbnb.client.source.sender.queue_check import Refusal, Screen, shifted
+from rbnb.model.block import Block, merge
+from rbnb.model.channel import Channel
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import encode_block
+from rbnb.wire.messages import encode_channel
+from rbnb.wire.zero_copy import Parts
+from rbnb.wire.zero_copy import field as message_field
+
+
+@dataclass(slots=True, eq=False)
+class Append:
+    """It has frames, changes to channels, or neither if it only asks for an ack.
+
+    Its frames are numbered so that they end at `end`, whichever were left out. The server stores an
+    append whole, so its count tells a later connection just which appends it has.
+    """
+
+    end: int
+    sent: float  # on the monotonic clock
+    # For each batch, the numbers from which and up to which it has frames here.
+    spans: list[tuple[Batch, int, int]] = field(default_factory=list)
+    size: int = 0
+    channels: dict[str, Channel] = field(default_factory=dict)
+    screen: Screen | None = None  # for frames that were flushed before this connection
+    defer_ack: bool = False
+    refusals: list[Refusal] = field(default_factory=list)  # to be reported with its ack
+
+    @property
+    def count(self) -> int:
+        return sum([end - first for _, first, end in self.spans])
+
+    def encode(self) -> bytes:
+        """A `WriteRequest`. This is the heavy part of sending, and needs no lock."""
+        blocks: list[Block] = []
+        allow_future = False
+        for batch, first, end in self.spans:
+            block = settled_block(batch, first, end)
+            allow_future |= batch.allow_future
+            if self.screen is None:
+                blocks.append(block)
+                continue
+            kept, refusal = self.screen.sift(block, batch.allow_future)
+            blocks += kept
+            if refusal:
+                self.refusals.append(refusal)
+        count = 0
+        for place, block in enumerate(blocks):
+            blocks[place], count = block.renumbered(count), count + block.count
+        head = pb.Append(
+            sequence=self.end - count, allow_future=allow_future, defer_ack=self.defer_ack
+        )
+        if self.channels:
+            head.channels.extend(encode_channel(*item) for item in self.channels.items())
+        parts: Parts = [head.SerializeToString()]
+        if blocks:
+            parts += message_field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(merge(blocks)))
+        return b"".join(message_field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
+
+
+def settled_block(batch: Batch, first: int, end: int) -> Block:
+    """These frames of a batch, with their true times if those are known."""
+    block = batch.block().slice(first - batch.first, end - batch.first)
+    shift, leads = batch.session.shift, batch.session.leads
+    if shift is None or not batch.provisional:
+        return block
+    return shifted(block, {name: shift + leads.get(name, 0) for name in batch.provisional})

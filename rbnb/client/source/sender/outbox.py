@@ -1,0 +1,360 @@
+"""A source's frames, from `flush` until the server acknowledges them. There is no I/O here.
+
+- New frames gather in `frames`, which is sealed as a batch when it is large, or is to be sent.
+- A frame's number in its session never changes. Frames that are given up leave a hole.
+- A batch stays until its ack. With a spool, those in the middle of a long queue are only on disk:
+  they are the `spill`.
+- Everything here happens under `lock`, which all the source's threads share.
+"""
+
+import threading
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import attrgetter
+from time import monotonic
+
+from rbnb.client.source.frames.assembly import to_block
+from rbnb.client.source.frames.channels import Channels
+from rbnb.client.source.frames.queued import PIECE_OVERHEAD, Frame, RecordFormat, record_as_piece
+from rbnb.client.source.frames.slots import Slot
+from rbnb.client.source.sender.sessions import Session
+from rbnb.client.source.timing.pauses import Doubt
+from rbnb.model.block import Block
+
+MAX_BATCH_BYTES = 2 << 20
+BATCH_OVERHEAD = 512
+_PARTS = 16  # a batch is at most about one part in so many of the queue
+
+_ID = attrgetter("id")
+_NOTHING = Block(0, 0, ())
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Consecutive frames of one session, from number `first` up to `end`."""
+
+    id: int  # rises through all sessions
+    session: Session
+    first: int
+    end: int
+    size: int
+    content: Block | tuple[list[Frame], RecordFormat | None, Mapping[str, Slot]]
+    allow_future: bool = False
+    provisional: frozenset[str] = frozenset()  # the channels whose stamps have yet to be shifted
+    doubts: tuple[Doubt, ...] = ()
+    born: float = 0.0  # on the monotonic clock
+    sent: bool = False  # so the server may have it
+    spooled: bool = False
+    gone: bool = False  # from the outbox
+
+    @property
+    def is_held(self) -> bool:
+        """Its times depend on a verdict that is still to come."""
+        return any(doubt.is_open for doubt in self.doubts)
+
+    def block(self) -> Block:
+        """Numbered from 0. It may be made without the lock, and by two threads at once."""
+        content, final = self.content, not (self.doubts and self.is_held)
+        if isinstance(content, Block):
+            return content
+        block = to_block(*content)
+        if final:
+            self.content = block
+        return block
+
+
+@dataclass(slots=True)
+class Spill:
+    """Batches that are in the spool alone. They come after `after`, and before all later ones."""
+
+    after: int = 0  # an id
+    frames: int = 0
+    size: int = 0
+    sessions: dict[Session, int] = field(default_factory=dict)  # how many frames are of each
+
+
+class Outbox:
+    def __init__(self, limit: int, session: Session, channels: Channels) -> None:
+        self._channels = channels
+        self.lock = threading.RLock()  # so that a signal handler may flush or close
+        self.changed = threading.Condition(self.lock)
+        self.session = session  # of new frames
+        self.batches: deque[Batch] = deque()
+        self.spill = Spill()
+        self.limit = limit  # for memory
+        self.capacity = limit  # for memory and the spool together
+        self.size = 0  # in memory
+        self.room = limit  # at this size, a flush must ask what to do
+        self.seal_at = self._batch_bytes = min(limit // _PARTS, MAX_BATCH_BYTES)
+        self.dropped = 0
+        self.last_id = 0
+        self.doubts: list[Doubt] = []  # any that may still be open
+        self.obsolete: list[int] = []  # the ids of batches that the spool can delete
+        # The open batch. Bare records in it have the format `packing`.
+        self.frames: list[Frame] = []
+        self.packing: RecordFormat | None = None
+        self.allow_future = False
+        self._stamped: dict[str, bool] = {}
+        self.born = 0.0  # when it got its first frame
+        self._sealed_size = 0
+        self._number = 0  # of its first frame
+        self._sealed_frames = 0
+        self._acknowledged = 0  # of the oldest batch, if that was sent in parts
+
+    @property
+    def pending(self) -> int:
+        return len(self.frames) + self._sealed_frames - self._acknowledged + self.spill.frames
+
+    @property
+    def is_full(self) -> bool:
+        """Otherwise any lack of room ends when the spool has taken some frames."""
+        return self.size + self.spill.size >= self.capacity
+
+    @property
+    def oldest_id(self) -> int:
+        """Of the batches that have yet to be acknowledged."""
+        sealed = self.batches[0].id if self.batches else self.last_id + 1
+        return min(sealed, self.spill.after + 1) if self.spill.frames else sealed
+
+    @property
+    def spill_end(self) -> int:
+        """The id that follows those of the spill."""
+        later = bisect_left(self.batches, self.spill.after + 1, key=_ID)
+        return self.batches[later].id if later < len(self.batches) else self.last_id + 1
+
+    def holds(self, session: Session) -> bool:
+        """Whether it has frames of this session, which must be the oldest that is left."""
+        if self.spill.sessions.get(session) or (self.frames and session is self.session):
+            return True
+        return bool(self.batches) and self.batches[0].session is session
+
+    def add(
+        self,
+        frame: Frame,
+        size: int,
+        allow_future: bool = False,
+        doubts: list[Doubt] | None = None,
+        stamps: Mapping[str, int | None] | None = None,
+    ) -> None:
+        """`doubts` and `stamps` are the builder's. The doubts are taken out of their list."""
+        if size >= self._batch_bytes:  # the largest frame must travel alone
+            self.seal()
+        while doubts:
+            if (doubt := doubts.pop()) not in self.doubts:
+                self.seal()  # the frames before it need not wait for the verdict
+                self.doubts.append(doubt)
+        if stamps:
+            self._note_stamps(stamps, allow_future)
+        if not self.frames:
+            self.born = monotonic()
+        self.allow_future |= allow_future
+        self.size += size
+        self.frames.append(frame)
+
+    def add_record(self, record: bytes, packing: RecordFormat) -> None:
+        if self.packing in (None, packing) and packing.size < self._batch_bytes:
+            self.born = self.born if self.frames else monotonic()
+            self.packing = packing
+            self.size += packing.size
+            self.frames.append(record)
+        else:
+            self.add(record_as_piece(record, packing), len(record) + PIECE_OVERHEAD)
+
+    def open_doubts(self) -> list[Doubt]:
+        self.doubts = [each for each in self.doubts if each.is_open]
+        return self.doubts
+
+    def limit_doubts(self, now: int) -> None:
+        """The queue is full. Frames that wait for a verdict may take only half of it."""
+        if self.open_doubts():
+            free = sum([each.size for each in takewhile(lambda b: not b.is_held, self.batches)])
+            if 2 * free <= self.size:
+                for doubt in self.doubts:
+                    doubt.give_way(now)
+
+    def seal(self) -> None:
+        if frames := self.frames:
+            batch = Batch(0, self.session, 0, 0, 0, _NOTHING, born=self.born)
+            if self._stamped:
+                batch.provisional = frozenset(name for name, yes in self._stamped.items() if yes)
+            if self.doubts:
+                batch.doubts = tuple(self.open_doubts())
+            count = len(frames)
+            if frames is not self.frames:  # a signal handler has sealed them meanwhile
+                return
+            # Ctrl-C and signal handlers strike only at calls, so there is none until the last line.
+            batch.content = frames, self.packing, self._channels.slots
+            batch.allow_future = self.allow_future
+            batch.id = self.last_id = self.last_id + 1
+            batch.first, batch.size = self._number, self.size - self._sealed_size
+            batch.end = self._number = self._number + count
+            self._sealed_frames += count
+            self._sealed_size, self.seal_at = self.size, self.size + self._batch_bytes
+            self.frames, self.packing, self.allow_future, self._stamped = [], None, False, {}
+            self.batches.append(batch)
+
+    def seal_full(self) -> None:
+        """In the thread that flushes, which also makes the block.
+
+        numpy often lets go of the interpreter, and beside a busy program the sender would each time
+        wait 5 ms to get it back.
+        """
+        self.seal()
+        if self.batches and not self.batches[-1].doubts:
+            self.batches[-1].block()
+
+    def unsent(self, first_id: int, session: Session) -> Iterator[Batch]:
+        """This session's batches from that id on, as far as they can be sent now."""
+        batches, spill = self.batches, self.spill
+        while True:
+            place = len(batches)
+            if place and batches[-1].id >= first_id:
+                place = bisect_left(batches, first_id, key=_ID)
+            elif self.frames and session is self.session and not (spill.frames or self.doubts):
+                self.seal()
+            else:
+                return
+            batch = batches[place]
+            is_next = batch.session is session and not (spill.frames and batch.id > spill.after)
+            if not is_next or (batch.doubts and batch.is_held):
+                return
+            yield batch
+            first_id = batch.id + 1
+
+    def acknowledge(self, session: Session, sequence: int) -> None:
+        """The server has dealt with this session's frames before `sequence`."""
+        batches = self.batches
+        while batches and batches[0].session is session and batches[0].first < sequence:
+            if self.spill.frames and batches[0].id > self.spill.after:
+                return
+            if batches[0].end > sequence:
+                self._acknowledged = sequence - batches[0].first
+                return
+            self._acknowledged = 0
+            self._remove(batches.popleft())
+
+    def drop_oldest(self) -> bool:
+        """Returns whether it could. What was sent may be stored already, so that stays."""
+        self.seal()
+        if batch := next(self._ready(), None):
+            self.dropped += batch.end - batch.first
+            self.discard(batch)
+        return batch is not None
+
+    def discard(self, batch: Batch) -> None:
+        self.batches.remove(batch)
+        self._remove(batch)
+
+    def abandon(self) -> list[Batch]:
+        """Forget every frame, and return those that were in memory. A spool keeps what it has."""
+        self.seal()
+        batches, self.batches, self.spill = [*self.batches], deque(), Spill()
+        if batches and self._acknowledged:
+            oldest = batches[0]
+            oldest.content = oldest.block().slice(self._acknowledged).renumbered(0)
+        self._sealed_frames = self._acknowledged = 0
+        self._resize(-self.size)
+        return batches
+
+    def use_spool(self, capacity: int | None) -> None:
+        """With None, the spool has failed and takes no more."""
+        if capacity is None:
+            self.capacity = min(self.limit + self.spill.size, self.capacity)
+        else:
+            self.capacity, self.limit = capacity, min(self.limit, capacity)
+            self._batch_bytes = min(self.limit // _PARTS, MAX_BATCH_BYTES)
+        self._resize(0)
+
+    def recover(self, session: Session, frames: int, size: int, last_id: int) -> None:
+        """Before the first flush: the spool has these from an earlier run."""
+        self.spill.frames += frames
+        self.spill.size += size
+        self.spill.sessions[session], self.last_id = frames, last_id
+
+    def note_spooled(self, batch: Batch, size: int | None) -> None:
+        """If its block is final, that takes `size` on disk, and about as much in memory."""
+        batch.spooled = True
+        if batch.gone:
+            self.obsolete.append(batch.id)
+        elif size is not None:
+            self._resize(size + BATCH_OVERHEAD - batch.size)
+            batch.size = size + BATCH_OVERHEAD
+
+    def ready(self) -> tuple[int, int]:
+        """The count and the size of the batches that are in memory to be sent next."""
+        sizes = [batch.size for batch in self._ready()]
+        return len(sizes), sum(sizes)
+
+    def spill_out(self, keep: int, is_safe: Callable[[Batch], bool]) -> None:
+        """Leave batches to the spool, apart from up to `keep` that are to be sent next."""
+        spill, after, size = self.spill, self.spill.after, 0
+        if not spill.frames:
+            for count, batch in enumerate(self._ready()):
+                if count >= keep or (size := size + batch.size) > self.limit // 4:
+                    after = batch.id - 1
+                    break
+            else:
+                return
+        batches = [*self.batches]
+        place = bisect_left(batches, after + 1, key=_ID)
+        leaving = [*takewhile(is_safe, batches[place:])]
+        spill.after = after
+        for batch in leaving:
+            self._move(batch, 1)
+        self.batches.clear()
+        self.batches += batches[:place] + batches[place + len(leaving) :]
+
+    def spill_in(self, batch: Batch) -> None:
+        """The oldest batch of the spill has been read."""
+        self.batches.insert(bisect_left(self.batches, batch.id, key=_ID), batch)
+        self.spill.after = batch.id
+        self._move(batch, -1)
+
+    def forget_spill(self) -> int:
+        """The spool has lost it. Returns how many frames that was."""
+        count, self.spill = self.spill.frames, Spill()
+        self._resize(0)
+        return count
+
+    def _note_stamps(self, stamps: Mapping[str, int | None], allow_future: bool) -> None:
+        """A batch is settled and screened as a whole, so its frames must be alike in this."""
+        stamped = {name: stamp is not None for name, stamp in stamps.items()}
+        if not stamped.items() <= self._stamped.items() or allow_future != self.allow_future:
+            changes = any(self._stamped.get(name, yes) != yes for name, yes in stamped.items())
+            if changes or allow_future != self.allow_future:
+                self.seal()
+            self._stamped |= stamped
+            for name, stamp in stamps.items():
+                if stamp is not None:
+                    self.session.first_stamps.setdefault(name, stamp)
+
+    def _ready(self) -> Iterator[Batch]:
+        """Those before any spill that were never sent."""
+        spill = self.spill
+        before = takewhile(lambda each: not spill.frames or each.id <= spill.after, self.batches)
+        return (batch for batch in before if not batch.sent)
+
+    def _move(self, batch: Batch, sign: int) -> None:
+        spill, count = self.spill, sign * (batch.end - batch.first)
+        spill.frames += count
+        spill.size += sign * batch.size
+        spill.sessions[batch.session] = spill.sessions.get(batch.session, 0) + count
+        self._sealed_frames -= count
+        self._resize(-sign * batch.size)
+
+    def _remove(self, batch: Batch) -> None:
+        batch.gone = True
+        if batch.spooled:
+            self.obsolete.append(batch.id)
+        self._sealed_frames -= batch.end - batch.first
+        self._resize(-batch.size)
+
+    def _resize(self, change: int) -> None:
+        """Of the sealed batches."""
+        self.size += change
+        self._sealed_size += change
+        self.seal_at = self._sealed_size + self._batch_bytes
+        self.room = min(self.limit, self.capacity - self.spill.size)

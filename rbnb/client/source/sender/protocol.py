@@ -1,0 +1,386 @@
+"""The source's side of the Write call, with no I/O: what to send next, and what each reply means.
+
+- `opened` says how far the session's frames are stored, so only the rest are sent again.
+- Frames from before a connection are screened against what `opened` says of the ring. If the server
+  still refuses an append, that is halved until the frame is found.
+- All methods are called under the outbox's lock.
+"""
+
+import logging
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from time import process_time
+
+from rbnb.client.source.frames.builder import Builder
+from rbnb.client.source.reports import Reports
+from rbnb.client.source.sender.appends import Append, settled_block
+from rbnb.client.source.sender.outbox import Batch, Outbox
+from rbnb.client.source.sender.queue_check import Refusal, Screen
+from rbnb.client.source.sender.send_policy import DEFER_SECONDS, Pacer
+from rbnb.client.source.sender.sessions import Found, Session, settle
+from rbnb.client.source.timing.clock import Clock
+from rbnb.model.block import Block
+from rbnb.model.clocks import Disagreement, ServerClock
+from rbnb.model.errors import (
+    Damaged,
+    Denied,
+    Error,
+    InvalidArgument,
+    SourceBusy,
+    StorageFull,
+    Unavailable,
+)
+from rbnb.model.plurals import counted
+from rbnb.model.times import SECOND
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import transport
+from rbnb.wire.batching import Crowd
+from rbnb.wire.clocks import decode_clock, encode_disagreement
+from rbnb.wire.messages import decode_channel
+
+log = logging.getLogger("rbnb.client")
+
+# Refusals that someone can lift at the server, so the frames are kept.
+BLOCKING = (StorageFull, Denied, Damaged)
+NEVER = sys.maxsize
+
+_CHANNELS_PER_APPEND = 500
+# The sources of one process share its interpreter, with each other and with the program.
+_CROWD = Crowd(process_time)
+
+
+class Protocol:
+    """Methods take the time as `now`, by the steady clock."""
+
+    def __init__(
+        self,
+        opening: pb.Open,
+        sessions: list[Session],
+        parts: tuple[Outbox, Builder, Clock, Reports],
+        *,
+        patient: bool,
+    ) -> None:
+        """The last of the `sessions` is this source's. Unless `patient`, it must open at once."""
+        self._open = opening
+        self._sessions = sessions
+        self._outbox, self._builder, self._clock, self._reports = parts
+        self._patient = patient
+        self._pacer = Pacer(self._outbox.limit)
+        # Called for a frame that the server has refused. Screening puts its refusals in the append.
+        self.on_refusal: Callable[[list[Refusal], Append], object] = lambda *_: None
+        self.keeps_frames = False  # when it fails for good, since they have a spool
+        self.ever_opened = self.connected = self.finishing = self.ended = False
+        self.progress = 0  # counts what has brought the queue nearer to its end
+        self.failures = 0
+        self.obstacle: Error | None = None  # why frames are not getting through, for now
+        self.spool_must_commit = False  # before the next request goes out
+        # While there is nothing to send: at which size of the outbox, or when, there may be.
+        self.wake_at_size, self.wake_at_time = NEVER, 0.0
+        self._reported: Disagreement | None = None  # to the server, in this call
+        self._found: Found | None = None
+        self._awaited = 0  # someone waits for the batch with this id
+        self._begin_session()
+
+    @property
+    def is_drained(self) -> bool:
+        return not (self._outbox.pending or self._in_flight or self._builder.channels.unsent)
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the server has every change to a channel."""
+        return not (self._builder.channels.unsent or any(a.channels for a in self._in_flight))
+
+    @property
+    def replies_due(self) -> bool:
+        return bool(self._pacer.awaited)
+
+    @property
+    def bytes_in_flight(self) -> int:
+        return self._pacer.in_flight
+
+    def hurry(self) -> int:
+        """Someone waits for the frames so far. Returns the id of the last batch that has them."""
+        for doubt in self._outbox.open_doubts():
+            doubt.conclude()
+        self._outbox.seal()
+        self._awaited = self._outbox.last_id
+        return self._awaited
+
+    def opening(self, now: float) -> pb.WriteRequest:
+        """The first message of a new call."""
+        self._asked, self.has_closed = now, False
+        return pb.WriteRequest(open=self._open)
+
+    def receive(self, reply: pb.WriteReply, now: float) -> bool:
+        """Returns whether there may be something to send now."""
+        if not reply.HasField("ack"):
+            self._opened(reply.opened, now)
+            return True
+        self._acknowledged(reply.ack, now)
+        is_idle = not (self._outbox.pending or self._unsent or self._pacer.awaited)
+        if self.finishing or len(self._sessions) > 1 or not is_idle:
+            return True
+        self.wake_at_size = 0
+        return False
+
+    def next_request(self, now: float) -> Append | pb.WriteRequest | None:
+        pacer, outbox = self._pacer, self._outbox
+        self.wake_at_size = NEVER
+        self.wake_at_time = pacer.last_sent + transport.LEASE_SECONDS / 5
+        if not self.connected:
+            self.wake_at_time = now + transport.LEASE_SECONDS / 5
+            return None
+        if self._clock.disagreement is not self._reported:
+            self._reported = self._clock.disagreement
+            return pb.WriteRequest(clock=encode_disagreement(self._reported))
+        if outbox.doubts:
+            self._review_doubts(now)
+        is_own = len(self._sessions) == 1
+        urgent = self.finishing or not is_own or self._awaited >= outbox.oldest_id
+        append = self._next_append(now, urgent)
+        if append is None and (since := pacer.deferred_since) is not None:
+            self.wake_at_time = min(self.wake_at_time, since + 2 * DEFER_SECONDS)
+            if urgent or now >= since + 2 * DEFER_SECONDS:
+                append = Append(self._cursor, now)
+        if append:
+            append.defer_ack = pacer.send(append, now, urgent=urgent)
+            self._in_flight.append(append)
+            return append
+        is_through = not (self._in_flight or self._unsent or outbox.holds(self._sessions[0]))
+        if is_through and (self.finishing or not is_own):
+            # The ring forgets a session that has closed, so the spool must forget it first.
+            self.has_closed = self.spool_must_commit = True
+            return pb.WriteRequest(close=pb.Close())
+        if now - pacer.last_sent >= transport.LEASE_SECONDS / 5:
+            pacer.last_sent = now
+            return pb.WriteRequest()
+        return None
+
+    def call_ended(self, error: Error) -> bool:
+        """Returns whether to call again at once."""
+        was_connected, self.connected, self.wake_at_size = self.connected, False, NEVER
+        self.failures += 1
+        if self.has_closed and len(self._sessions) > 1:
+            del self._sessions[0]
+            self._begin_session()
+            self.progress += 1
+            return True
+        if self.finishing and self.is_drained:
+            self.ended = True
+        elif was_connected and isinstance(error, InvalidArgument) and self._isolate(str(error)):
+            return True
+        elif self._is_temporary(error):
+            if type(error) is not type(self.obstacle):
+                text = f"source {self._open.source!r} queues its frames: {error}"
+                (self._reports.warn if isinstance(error, BLOCKING) else _log_warning)(text)
+            self.obstacle = error
+        else:
+            self.ended = self._reports.attention = True
+            self._reports.failure = self.give_up(error)
+        return False
+
+    def give_up(self, error: Error) -> Error:
+        """The error with the frames that will not be sent now."""
+        count = self._outbox.pending
+        if self.keeps_frames:
+            kept = f"; the spool keeps its {counted(count, 'frame')}" if count else ""
+            return self._reports.giving_up(type(error)(f"{error}{kept}"), 0, [])
+        for doubt in self._outbox.open_doubts():
+            doubt.conclude()
+        blocks = []
+        for batch in self._outbox.abandon():
+            with suppress(Exception):  # the failure may be that it cannot be made
+                blocks.append(settled_block(batch, batch.first, batch.end))
+        self._in_flight.clear()
+        return self._reports.giving_up(error, count, blocks)
+
+    def _begin_session(self) -> None:
+        session = self._sessions[0]
+        self._open.session, self._open.ring_id = session.id, ""
+        # The first of them may create the ring, which must then hold the frames of all.
+        self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
+        own = self._builder.channels.unsent
+        self._unsent = own if len(self._sessions) == 1 else dict(session.registered)
+        self._in_flight: deque[Append] = deque()
+        self._stored = 0  # the number before which the server has acknowledged every frame
+        self._finished = 0  # and that before which every frame is acknowledged or given up
+        self.has_closed = False  # this call has sent `close`
+        # While a refused append is searched: the most frames or channels in one, and its end.
+        self._search: tuple[int, int] | None = None
+
+    def _opened(self, opened: pb.Opened, now: float) -> None:
+        session, outbox, clock = self._sessions[0], self._outbox, self._clock
+        if not opened.HasField("arrival"):  # it would refuse all frames after one that is given up
+            raise Unavailable("the server is of an earlier release than this client: upgrade it")
+        self._server = decode_clock(opened)
+        clock.hear(self._server, int(self._asked * SECOND), int(now * SECOND))
+        self._note_ring(opened)
+        outbox.seal()
+        is_own, last_times = len(self._sessions) == 1, dict(opened.last_times)
+        self._found = self._found or Found(last_times, opened.arrival)
+        if session.shift is None:
+            shift = settle(self._sessions, clock, last_times, self._found, self._reports.warn)
+            self.spool_must_commit = True
+            if is_own:
+                self._builder.shift(shift, session.leads)
+                clock.settle(shift)
+        channels = {each.name: decode_channel(each) for each in opened.channels}
+        self._builder.adopt(channels, last_times if is_own else {})
+        self._screen = Screen(channels, opened.last_times, clock.true_horizon())
+        self._last_old_id = outbox.last_id
+
+        for append in self._in_flight:
+            if append.channels:
+                self._resend_channels(append)
+            elif append.end <= opened.sequence:  # only its ack was lost
+                self._complete(append)
+        self._in_flight.clear()
+        self._stored = opened.sequence
+        self._cursor = self._finished = max(self._finished, opened.sequence)
+        self._next_id = 0  # of the batch that the cursor is in
+        outbox.acknowledge(session, self._finished)
+        self._pacer.reset()
+        self._pacer.last_sent = now
+        self._pacer.fit_ring(opened.limits.archive or opened.limits.cache, opened.limits.max_bytes)
+        self._reported = None
+        self._pause = self._gather_until = 0.0
+        self.ever_opened = self.connected = True
+        if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
+            self.obstacle = None
+
+    def _note_ring(self, opened: pb.Opened) -> None:
+        source = self._open.source
+        if self._open.ring_id not in ("", opened.ring_id):
+            self._unsent.update(self._sessions[0].registered)
+            log.warning(
+                "source %r: its ring is gone, so it starts a new one, or goes on in a restored one",
+                source,
+            )
+        elif opened.sequence < self._stored:
+            self._reports.warn(
+                f"source {source!r}: its ring lacks {self._stored - opened.sequence:,} frames that"
+                " were acknowledged, as if an older copy of the server's folder was put back"
+            )
+        for note in () if self.ever_opened else opened.warnings:
+            self._reports.warn(
+                f"source {source!r}: {note}; opening a ring never shrinks it,"
+                " but `rbnb ring resize` does"
+            )
+        self._open.ring_id, self._open.takeover = opened.ring_id, False
+        self._open.ClearField("wait")
+        if opened.limits.archive == 0:  # such a ring is lost in a restart, and must be made again
+            self._open.limits.CopyFrom(opened.limits)
+
+    def _acknowledged(self, ack: pb.Ack, now: float) -> None:
+        size = 0
+        for _ in range(ack.deferred + 1):
+            self._complete(last := self._in_flight.popleft())
+            size += last.size
+        self._stored = self._finished = max(self._finished, last.end)
+        self._outbox.acknowledge(self._sessions[0], self._finished)
+        if not last.defer_ack:
+            self._pacer.acknowledge(size, last.size, now - last.sent)
+        seen = self._server.latest_arrival
+        server = ServerClock(ack.server_time, seen, ack.unsynchronised, ack.stepped)
+        self._clock.hear(server, int(last.sent * SECOND), int(now * SECOND))
+        self.obstacle, self._pause = None, ack.pause / SECOND
+        if self._search and last.spans and last.end >= self._search[1]:
+            self._search = None
+
+    def _complete(self, append: Append) -> None:
+        self.progress += 1
+        for refusal in append.refusals:
+            self._reports.refuse(refusal)
+
+    def _resend_channels(self, append: Append) -> None:
+        registered = self._sessions[0].registered
+        self._unsent.update(
+            {name: registered[name] for name in append.channels if name in registered}
+        )
+
+    def _isolate(self, cause: str) -> bool:
+        """The first append with no ack was refused. Returns whether the source can go on."""
+        append = self._in_flight[0] if self._in_flight else None
+        if append is None or not (count := append.count or len(append.channels)):
+            return False
+        self.progress += 1
+        if append.spans and not append.screen:
+            return True  # screening may tell which of its frames it was
+        if count > 1:
+            self._search = count // 2, append.end
+        elif append.channels:
+            for name in self._in_flight.popleft().channels:
+                self._sessions[0].registered.pop(name, None)
+            self._reports.refuse(Refusal(Block(0, 0, ()), cause))
+        else:
+            refusal = Refusal(settled_block(*self._in_flight.popleft().spans[0]), cause)
+            self._reports.refuse(refusal)
+            self.on_refusal([refusal], append)
+            self._finished, self._search = append.end, None
+            self._outbox.acknowledge(self._sessions[0], self._finished)
+        return True
+
+    def _is_temporary(self, error: Error) -> bool:
+        if isinstance(error, SourceBusy):  # another writer has come between two of its sessions
+            return self.ever_opened and not self._open.ring_id
+        return isinstance(error, (Unavailable, *BLOCKING)) and (self._patient or self.ever_opened)
+
+    def _review_doubts(self, now: float) -> None:
+        stamp = self._clock.now()
+        for doubt in self._outbox.open_doubts():
+            doubt.review(stamp, self._builder.stamper.holdups.for_room)
+        for doubt in self._outbox.open_doubts():
+            self.wake_at_time = min(self.wake_at_time, now + (doubt.deadline - stamp) / SECOND)
+
+    def _next_append(self, now: float, urgent: bool) -> Append | None:
+        outbox, pacer = self._outbox, self._pacer
+        needed = pacer.needed
+        if needed is None:
+            return None
+        if self._unsent:
+            names = [*self._unsent][: self._search[0] if self._search else _CHANNELS_PER_APPEND]
+            return Append(
+                self._cursor, now, channels={name: self._unsent.pop(name) for name in names}
+            )
+        if now < self._gather_until and not urgent:
+            needed = max(needed, pacer.worth_sending)
+            self.wake_at_time = min(self.wake_at_time, self._gather_until)
+        self.wake_at_size = needed + pacer.in_flight - outbox.spill.size if needed else 0
+        if outbox.size < self.wake_at_size:
+            return None
+        append = Append(self._cursor, now)
+        for batch in outbox.unsent(self._next_id, self._sessions[0]):
+            if not self._take(batch, append):
+                break
+        if not append.spans:
+            return None
+        self._gather_until = now + min(max(self._pause, _CROWD.pause(self)), 1)
+        return append
+
+    def _take(self, batch: Batch, append: Append) -> bool:
+        """Add what fits of a batch to an append. Returns whether more may follow."""
+        first, count = max(batch.first, self._cursor), batch.end - batch.first
+        if first >= batch.end:  # it was stored before the spool gave it back
+            self._next_id = batch.id + 1
+            self._outbox.acknowledge(batch.session, self._finished)
+            self.progress += 1
+            return True
+        room, is_old = self._pacer.append_bytes, batch.id <= self._last_old_id
+        if append.spans and (append.size + batch.size > room or is_old != bool(append.screen)):
+            return False
+        most = count if batch.size <= 2 * room else max(count * room // batch.size, 1)
+        if self._search and (most := min(most, self._search[0] - append.count)) < 1:
+            return False
+        end = min(first + most, batch.end)
+        append.spans.append((batch, first, end))
+        append.size += batch.size * (end - first) // count
+        append.screen = self._screen if is_old else None
+        append.end = self._cursor = end
+        batch.sent, self._next_id = True, batch.id + (end == batch.end)
+        return end == batch.end and append.size < room
+
+
+def _log_warning(text: str) -> None:
+    log.warning("%s", text)

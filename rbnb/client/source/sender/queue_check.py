@@ -1,0 +1,151 @@
+"""Checks queued frames against the ring as a new connection finds it.
+
+A frame was checked when it was flushed, but only against what the source knew then. It may have
+been offline, or another writer may have had the ring since. The server refuses a block as a whole,
+so the frames that it would refuse are taken out here, and cost only themselves.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.model.block import Block, Track, merge
+from rbnb.model.channel import STRING_DTYPES, Channel
+from rbnb.model.column import Column, stack_columns
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.frame_layout import as_array
+from rbnb.model.samples import to_column
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Run, Timing, anchor_of, going_back, too_far_ahead
+
+
+class Refusal(NamedTuple):
+    block: Block
+    cause: str  # of its first frame
+
+
+class Screen:
+    """Blocks must pass in the order in which they are sent."""
+
+    def __init__(
+        self, channels: Mapping[str, Channel], last_times: Mapping[str, int], horizon: int
+    ) -> None:
+        self._channels = channels
+        self._last = dict(last_times)
+        self._horizon = horizon
+
+    def sift(self, block: Block, allow_future: bool) -> tuple[list[Block], Refusal | None]:
+        """The stretches of frames that the ring takes, in its types, and the others."""
+        horizon = MAX_TIME if allow_future else self._horizon
+        if all(self._is_plainly_fit(track, horizon) for track in block.tracks):
+            for track in block.tracks:
+                self._last.update(dict.fromkeys(track.names, track.timing.last))
+            return [block], None
+        causes = self._unfit_values(block)
+        self._add_unfit_times(block, horizon, causes)
+        kept, refused, start = list[Block](), list[Block](), block.first
+        for is_bad, alike in groupby(range(block.count), causes.__contains__):
+            stretch = block.slice(start, start := start + len([*alike]))
+            (refused if is_bad else kept).append(stretch if is_bad else self._retyped(stretch))
+        return kept, Refusal(merge(refused).compacted(), causes[min(causes)]) if refused else None
+
+    def _is_plainly_fit(self, track: Track, horizon: int) -> bool:
+        try:
+            track.timing.check("")
+        except InvalidFrame:
+            return False
+        in_time = self._last_of(track) <= track.timing.first and track.timing.last <= horizon
+        return in_time and not any(self._other_types(column) for column in track.columns)
+
+    def _last_of(self, track: Track) -> int:
+        return max([self._last.get(name, MIN_TIME) for name in track.names])
+
+    def _other_types(self, column: Column) -> bool:
+        known = (self._channels.get(name) for name in column.names)
+        dtype, shape = column.type
+        return any(
+            each and (each.dtype not in (None, dtype) or each.shape not in (None, shape))
+            for each in known
+        )
+
+    def _unfit_values(self, block: Block) -> dict[int, str]:
+        """Why frames cannot be converted to the ring's types, by their place in the block."""
+        try:
+            self._retyped(block)
+        except InvalidFrame as error:
+            if block.count == 1:
+                return {0: str(error)}
+            half = block.count // 2
+            later = self._unfit_values(block.slice(block.first + half))
+            earlier = self._unfit_values(block.slice(block.first, block.first + half))
+            return earlier | {half + place: cause for place, cause in later.items()}
+        return {}
+
+    def _add_unfit_times(self, block: Block, horizon: int, causes: dict[int, str]) -> None:
+        """A frame that is refused moves no channel's last time, so they are judged in order."""
+        spans: list[list[tuple[int, int, int]]] = [[] for _ in range(block.count)]
+        for number, (layout, timing, _) in enumerate(block.tracks):
+            times, bounds = timing.to_array(), as_array(layout.bounds)
+            ends = times[bounds[:-1]].tolist(), times[bounds[1:] - 1].tolist()
+            for place, first, last in zip(as_array(layout.frames).tolist(), *ends, strict=True):
+                spans[place].append((number, first, last))
+        lasts, moved = [*map(self._last_of, block.tracks)], set()
+        for place, own in enumerate(spans):
+            for number, first, last in own if place not in causes else ():
+                if first < lasts[number]:
+                    name = max(
+                        block.tracks[number].names, key=lambda n: self._last.get(n, MIN_TIME)
+                    )
+                    causes[place] = str(going_back(name, first, lasts[number]))
+                elif last > horizon:
+                    causes[place] = str(too_far_ahead(block.tracks[number].names[0], last))
+            for number, _, last in own if place not in causes else ():
+                lasts[number] = last
+                moved.add(number)
+        for number in moved:
+            self._last.update(dict.fromkeys(block.tracks[number].names, lasts[number]))
+
+    def _retyped(self, block: Block) -> Block:
+        """Converted as `flush` would have, had it known the ring's types."""
+
+        def converted(column: Column) -> Iterator[Column]:
+            for row, name in enumerate(column.names):
+                alone = column.pick(row, name)
+                if self._other_types(alone):
+                    channel, values = self._channels[name], column.values(row, 0, len(column))
+                    if {channel.dtype, column.type.dtype} & {*STRING_DTYPES}:  # never converted
+                        channel.updated(name, Channel(*column.type))
+                    alone = to_column(name, values, channel, many=True) or alone
+                yield alone
+
+        tracks = [
+            track._replace(
+                columns=stack_columns([c for each in track.columns for c in converted(each)])
+            )
+            for track in block.tracks
+        ]
+        return Block(block.first, block.count, tracks)
+
+
+def shifted(block: Block, shifts: Mapping[str, int]) -> Block:
+    """With the times of these channels moved, each by its own shift."""
+
+    def moved(timing: Timing, shift: int) -> Timing:
+        return Timing(
+            Run(anchor_of(each) + shift, each.rate, each.first, each.count)
+            if isinstance(each, Run)
+            else each + np.int64(shift)
+            for each in timing.segments
+        )
+
+    alike: dict[int, set[str]] = {}
+    for name in block.places:
+        alike.setdefault(shifts.get(name, 0), set()).add(name)
+    tracks = [
+        track._replace(timing=moved(track.timing, shift))
+        for shift, names in alike.items()
+        for track in block.select(names).tracks
+    ]
+    return Block(block.first, block.count, tracks)

@@ -1,0 +1,126 @@
+"""A session's frames, and the settling of stamps that were made before it was first opened.
+
+A source has a session of its own. With a spool it first finishes those of earlier runs, each under
+its own id and numbering, so that the server knows what it has already stored.
+"""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rbnb.client.source.timing.clock import NOTABLE, Clock, wall_offset
+from rbnb.model.channel import Channel
+from rbnb.model.clocks import RELEASED, rough_duration
+from rbnb.model.times import MIN_TIME, SECOND, format_time
+from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
+
+
+@dataclass(slots=True)
+class Timescale:
+    """What is known of the clock that made a session's provisional stamps."""
+
+    boot: str
+    offset: int | None  # a stamp less the steady clock; None if the stamps are the wall clock's
+    began: int
+    # As they were last noted: a stamp, the wall clock less that, and the system's word on it.
+    latest: int = MIN_TIME
+    wall_error: int = 0
+    synchronised: bool | None = None
+
+    @classmethod
+    def of(cls, clock: Clock) -> "Timescale":
+        offset = None if clock.choice == "local" else clock.provisional_offset
+        return cls(boot_id(), offset, clock.now())
+
+    def note(self, clock: Clock) -> None:
+        self.latest, self.synchronised = clock.now(), is_synchronised()
+        self.wall_error = 0 if self.offset is None else wall_offset() - self.offset
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    timescale: Timescale
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    registered: dict[str, Channel] = field(default_factory=dict)
+    first_stamps: dict[str, int] = field(default_factory=dict)  # provisional, for each channel
+    shift: int | None = None  # from provisional stamps to true times, once it is settled
+    # What is added to that for channels whose ring has later samples.
+    leads: dict[str, int] = field(default_factory=dict)
+    limits: bytes = b""  # the `Limits` message with which it opens its ring
+
+
+class Found(NamedTuple):
+    """The ring as a source first found it, before any of its sessions had sent a frame."""
+
+    last_times: Mapping[str, int]
+    arrival: int  # of its newest frame
+
+
+def settle(
+    sessions: Sequence[Session],
+    clock: Clock,
+    last_times: Mapping[str, int],
+    found: Found,
+    warn: Callable[[str], object],
+) -> int:
+    """Find the shift of the first session, which has just been opened. The last is the source's."""
+    session, stamps = sessions[0], sessions[0].first_stamps
+    # For each channel, the least shift with which its stamps follow the ring's last time in it.
+    least = {name: last_times[name] + 1 - at for name, at in stamps.items() if name in last_times}
+    shift = _exact_shift(session, sessions[-1], clock)
+    if shift is None:  # if each of its channels would go back in time, the clock was slow
+        floor = min(least.values(), default=None) if len(least) == len(stamps) else None
+        shift = _guessed_shift(sessions, clock, floor, warn) if stamps else 0
+    began = session.timescale.began + shift + max(clock.server_lead(), 0) + NOTABLE
+    now, horizon = steady_ns() + clock.true_offset(), clock.true_horizon()
+
+    def must_follow(name: str) -> bool:
+        """As stamps would online, unless another writer has rightly come between."""
+        last = last_times[name]
+        is_newer = found.arrival > began and found.last_times.get(name) == last
+        return last <= horizon and not (is_newer and began < last <= now)
+
+    leads = {name: by - shift for name, by in least.items() if by > shift and must_follow(name)}
+    session.shift, session.leads = shift, leads
+    if leads and leads[name := max(leads, key=leads.__getitem__)] > NOTABLE:
+        warn(
+            f"the samples of {name!r} from {format_time(stamps[name] + shift)} on are stamped"
+            f" {rough_duration(leads[name])} late, to follow the last one in their ring"
+        )
+    return shift
+
+
+def _exact_shift(session: Session, own: Session, clock: Clock) -> int | None:
+    """None if the steady clock has started again since the stamps were made."""
+    scale = session.timescale
+    if session.shift is not None or scale.offset is None:
+        return session.shift or 0
+    same_boot = session is own or (scale.boot and scale.boot == own.timescale.boot)
+    return clock.true_offset() - scale.offset if same_boot else None
+
+
+def _guessed_shift(
+    sessions: Sequence[Session], clock: Clock, least: int | None, warn: Callable[[str], object]
+) -> int:
+    """Only the wall clock of that time is left to go by, and the order of the runs."""
+    scale, own = sessions[0].timescale, sessions[-1]
+    end = steady_ns() + clock.true_offset()  # it ended before the next run began
+    for later in reversed(sessions[1:]):
+        exact, its = _exact_shift(later, own, clock), later.timescale
+        end = end - (its.latest - its.began) if exact is None else min(end, its.began + exact)
+    most = end - scale.latest
+    shift, error = scale.wall_error, clock.true_offset() - wall_offset()
+    # If the wall clock has run on since then, it was as wrong as it is today.
+    if not scale.synchronised and steady_ns() + wall_offset() > scale.latest + shift:
+        shift += error
+    guess = shift if scale.began + shift > RELEASED and shift <= most + SECOND else most
+    if least is not None and least <= most and not scale.synchronised:
+        guess = max(guess, least)
+    if abs(guess - scale.wall_error) > NOTABLE or scale.synchronised is False:
+        warn(
+            "the spool has frames that were stamped before this machine was restarted, by a clock"
+            " that was wrong or unsynchronised; they keep their spacing, but that they begin at"
+            f" {format_time(min(sessions[0].first_stamps.values()) + guess)} is a guess"
+        )
+    return guess

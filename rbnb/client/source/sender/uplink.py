@@ -1,0 +1,181 @@
+"""The threads that carry the protocol's messages, across lost links and restarts."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection
+from rbnb.client.source.bell import Bell
+from rbnb.client.source.sender.appends import Append
+from rbnb.client.source.sender.outbox import Outbox
+from rbnb.client.source.sender.protocol import NEVER, Protocol
+from rbnb.client.source.spool.spooler import Spooler
+from rbnb.model.errors import Closed, Error, Unavailable
+from rbnb.model.times import SECOND
+from rbnb.system.clocks import steady_ns
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import transport
+from rbnb.wire.endpoint import Endpoint
+
+log = logging.getLogger("rbnb.client")
+
+_LARGE_BYTES = 128 << 10
+
+
+def _now() -> float:
+    return steady_ns() / SECOND
+
+
+@dataclass(slots=True)
+class _Attempt:
+    """One call. Its sender runs in a thread of gRPC's, and may outlive it for a moment."""
+
+    began: float = field(default_factory=_now)
+    over: bool = False
+    fault: Exception | None = None
+    bell: Bell = field(default_factory=Bell)  # the sender sleeps on it
+    asleep: bool = False
+    # Waiting in gRPC for a reply wakes a thread ten times a second, so it waits here until then.
+    reply_due: threading.Event = field(default_factory=threading.Event)
+
+
+class Uplink:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        source: str,
+        protocol: Protocol,
+        outbox: Outbox,
+        spooler: Spooler | None,
+    ) -> None:
+        self._connection = Connection(endpoint, home=source)
+        self._source = source
+        self._protocol = protocol
+        self._outbox = outbox
+        self._spooler = spooler
+        self._attempt = _Attempt()
+        self._retry = Bell()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="rbnb-source", daemon=True).start()
+
+    def wake(self) -> None:
+        """There may be something to send. Call this with the lock."""
+        self._protocol.wake_at_size, attempt = NEVER, self._attempt
+        if attempt.asleep:
+            attempt.asleep = False
+            attempt.bell.ring()
+
+    def hurry(self) -> None:
+        """Someone waits, so do not wait to retry."""
+        self.wake()
+        self._retry.ring()
+
+    def stop(self) -> None:
+        """End at once. Call this without the lock."""
+        with self._outbox.lock:
+            self._protocol.ended, self._protocol.connected = True, False
+            self.hurry()
+            self._outbox.changed.notify_all()
+        self._connection.close()
+
+    def _run(self) -> None:
+        protocol, delay = self._protocol, FIRST_RETRY_SECONDS
+        while not protocol.ended:
+            attempt, progress = self._attempt, protocol.progress
+            failure = self._converse(attempt)
+            with self._outbox.lock:
+                attempt.over = True
+                self.wake()
+                self._attempt = _Attempt()
+                if isinstance(failure, Closed) or protocol.ended:
+                    break
+                self._adjust_pings(attempt, protocol.progress != progress)
+                at_once = protocol.call_ended(failure)
+                self._retry.wait(0)  # a ring during the call must not cut the next delay short
+                self._outbox.changed.notify_all()
+            moved = protocol.progress != progress
+            delay = FIRST_RETRY_SECONDS if moved else min(2 * delay, MAX_RETRY_SECONDS)
+            if not (at_once or protocol.ended):
+                self._retry.wait(delay)
+            self._attempt.began = _now()
+        self._connection.close()
+
+    def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
+        link, protocol = self._connection, self._protocol
+        large = protocol.connected and protocol.bytes_in_flight > _LARGE_BYTES
+        if progress:
+            link.ping_seconds = link.endpoint.ping_seconds
+        elif large and _now() - attempt.began > link.ping_seconds:
+            link.ping_seconds = transport.longer_ping(link.ping_seconds)
+
+    def _converse(self, attempt: _Attempt) -> Error:
+        """Returns why the call has ended."""
+        try:
+            self._read_replies(attempt)
+            if attempt.fault:
+                raise attempt.fault
+        except Error as error:
+            return error
+        except Exception as error:
+            log.exception("source %r failed", self._source)
+            return Error(f"the source failed: {error!r}")
+        return Unavailable("the server ended the call")
+
+    def _read_replies(self, attempt: _Attempt) -> None:
+        protocol, outbox = self._protocol, self._outbox
+        with self._connection.stream("Write", self._requests(attempt)) as replies:
+            replies.on_end(attempt.reply_due.set)
+            for reply in replies:
+                now = _now()
+                with outbox.lock:
+                    if protocol.ended:
+                        return
+                    if protocol.receive(reply, now):
+                        self.wake()
+                    outbox.changed.notify_all()
+                    if not protocol.replies_due:
+                        attempt.reply_due.clear()
+                if not (attempt.reply_due.is_set() or replies.ended):
+                    attempt.reply_due.wait(transport.LEASE_SECONDS)
+
+    def _requests(self, attempt: _Attempt) -> Iterator[pb.WriteRequest | bytes]:
+        protocol, lock = self._protocol, self._outbox.lock
+        with lock:
+            opening = protocol.opening(_now()) if not attempt.over else None
+        if opening:
+            yield opening
+        try:
+            while request := self._next_request(attempt):
+                yield self._encoded(request) if isinstance(request, Append) else request
+        except Exception as fault:  # gRPC would pass it off as a lost link
+            attempt.fault = fault
+
+    def _encoded(self, append: Append) -> bytes:
+        message = append.encode()
+        if append.refusals and self._spooler:
+            self._spooler.keep(append.refusals, append)
+        return message
+
+    def _next_request(self, attempt: _Attempt) -> Append | pb.WriteRequest | None:
+        """Waits for it. None is the end of the call."""
+        protocol, spooler = self._protocol, self._spooler
+        while True:
+            with self._outbox.lock:
+                if attempt.over or protocol.ended or protocol.has_closed:
+                    return None
+                request = protocol.next_request(now := _now())
+                attempt.asleep, seconds = request is None, protocol.wake_at_time - now
+                must_commit, protocol.spool_must_commit = protocol.spool_must_commit, False
+                if protocol.replies_due and not attempt.reply_due.is_set():
+                    attempt.reply_due.set()
+            if spooler and must_commit and not spooler.commit() and protocol.has_closed:
+                # The spool will send these frames again. The ring knows them for repeats only
+                # while their session has not closed.
+                return None
+            if spooler and self._outbox.spill.frames:
+                spooler.wake()
+            if request is not None:
+                return request
+            attempt.bell.wait(max(seconds, 0.001))

@@ -1,0 +1,1 @@
+"""Keeping a source's unacknowledged frames on its local disk."""

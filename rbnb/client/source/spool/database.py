@@ -1,0 +1,249 @@
+"""A source's unacknowledged batches on local disk, in SQLite. docs/format.md describes the file."""
+
+import json
+import secrets
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from functools import wraps
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+from zlib_ng.zlib_ng import crc32
+
+from rbnb.client.source.sender.outbox import BATCH_OVERHEAD, Batch
+from rbnb.client.source.sender.sessions import Session, Timescale
+from rbnb.client.source.spool.salvage import copy_readable
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Damaged, InvalidArgument, SourceBusy, StorageFull
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import decode_block, encode_block
+from rbnb.wire.zero_copy import parse
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE_NAME = "spool.sqlite"
+VERSION = 1
+
+_TABLES = f"""
+BEGIN;
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, session TEXT, first INTEGER, end INTEGER, crc INTEGER, data BLOB);
+CREATE TABLE notes (session TEXT, topic TEXT, json TEXT, PRIMARY KEY (session, topic));
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+class Row(NamedTuple):
+    id: int
+    session: str
+    first: int
+    end: int
+    crc: int
+    data: bytes
+
+
+class Backlog(NamedTuple):
+    """What the spool has of one earlier session."""
+
+    session: Session
+    frames: int
+    size: int
+    last_id: int
+
+
+def _salvaging(method: F) -> F:
+    """If SQLite finds the file damaged, the method runs again on a copy of what can be read."""
+
+    @wraps(method)
+    def run(spool: "Spool", *arguments: Any) -> Any:
+        with spool._explained():
+            try:
+                return method(spool, *arguments)
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+            spool._salvage()
+            return method(spool, *arguments)
+
+    return cast(F, run)
+
+
+class Spool:
+    """One thread at a time may use it. Each change is synced before its method returns."""
+
+    def __init__(self, folder: Path, source: str, on_damage: Callable[[str], object]) -> None:
+        self.folder = folder
+        self._source = source
+        self._on_damage = on_damage
+        with self._explained():
+            folder.mkdir(parents=True, exist_ok=True)
+            self._database = _connect(folder / FILE_NAME)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @_salvaging
+    def backlogs(self) -> list[Backlog]:
+        """Oldest first. SQLite's own grouping would copy all the samples."""
+        totals: dict[str, tuple[int, int, int]] = {}
+        query = "SELECT id, session, end - first, length(data) FROM batches ORDER BY id"
+        for last_id, name, count, length in self._database.execute(query):
+            frames, size, _ = totals.get(name, (0, 0, 0))
+            totals[name] = frames + count, size + length + BATCH_OVERHEAD, last_id
+        return [Backlog(self._read_session(name), *rest) for name, rest in totals.items()]
+
+    @_salvaging
+    def read(self, after: int, most: int, nbytes: int) -> list[Row]:
+        """The next rows after this id: at least one, and not far beyond `nbytes`."""
+        rows, query = [], "SELECT * FROM batches WHERE id > ? ORDER BY id LIMIT ?"
+        with closing(self._database.execute(query, (after, most))) as cursor:
+            for fields in cursor:
+                rows.append(row := Row(*fields))
+                if (nbytes := nbytes - len(row.data) - BATCH_OVERHEAD) <= 0:
+                    break
+        return rows
+
+    @_salvaging
+    def write(
+        self, rows: Sequence[Row], obsolete: Sequence[int], notes: Mapping[tuple[str, str], Any]
+    ) -> None:
+        """All of it or none. A row replaces any with its id."""
+        database = self._database
+        with database:
+            database.execute("BEGIN")
+            database.executemany("DELETE FROM batches WHERE id = ?", zip(obsolete))
+            database.executemany("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?)", rows)
+            texts = [(*key, json.dumps(note, default=asdict)) for key, note in notes.items()]
+            database.executemany("REPLACE INTO notes VALUES (?, ?, ?)", texts)
+
+    @_salvaging
+    def shrink(self) -> None:
+        """It holds no batch, so give its room back to the disk."""
+        self._database.executescript("DELETE FROM notes; PRAGMA incremental_vacuum;")
+
+    def notes_on(self, session: Session) -> dict[tuple[str, str], Any]:
+        """A copy of what a later run needs to know of a session, by how often it changes."""
+        return {
+            (session.id, "clock"): {"shift": session.shift, **asdict(session.timescale)},
+            (session.id, "leads"): session.leads,
+            (session.id, "first_stamps"): dict(session.first_stamps),
+            (session.id, "channels"): dict(session.registered),
+            (session.id, "limits"): session.limits.hex(),
+            (session.id, "source"): self._source,
+        }
+
+    def _read_session(self, name: str) -> Session:
+        found = self._database.execute("SELECT topic, json FROM notes WHERE session = ?", [name])
+        try:
+            notes = {topic: json.loads(text) for topic, text in found}
+            shift = notes["clock"].pop("shift")
+            channels = {
+                each: Channel(
+                    **fields | {"shape": None if (s := fields["shape"]) is None else (*s,)}
+                )
+                for each, fields in notes["channels"].items()
+            }
+            session = Session(
+                Timescale(**notes["clock"]),
+                name,
+                channels,
+                notes["first_stamps"],
+                shift,
+                notes["leads"],
+            )
+            session.limits, source = bytes.fromhex(notes["limits"]), notes["source"]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise sqlite3.DatabaseError("the notes on a session are unreadable") from None
+        if source != self._source:
+            raise InvalidArgument(
+                f"the spool {self.folder} has frames of source {source!r}:"
+                f" give {self._source!r} a folder of its own"
+            )
+        return session
+
+    def _salvage(self) -> None:
+        path, fresh = self.folder / FILE_NAME, self.folder / "salvaged.sqlite"
+        kept = self.folder / f"damaged-{secrets.token_hex(4)}.sqlite"
+        fresh.unlink(missing_ok=True)
+        with closing(_connect(fresh)) as copy:
+            copy_readable(self._database, copy)
+        fresh.with_name(f"{fresh.name}-journal").unlink(missing_ok=True)
+        self._database.close()
+        try:
+            path.rename(kept)
+            fresh.rename(path)
+        finally:
+            self._database = _connect(path)
+        self._on_damage(
+            f"the spool {self.folder} is damaged, so some of its frames may be lost;"
+            f" it goes on with those that can be read, and the old file is now {kept.name}"
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InvalidArgument(
+                f"cannot use {self.folder} as a spool: {error.strerror}"
+            ) from None
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise SourceBusy(
+                    f"the spool {self.folder} is in use by another source, perhaps in another"
+                    " process: each needs a folder of its own"
+                ) from None
+            kind = StorageFull if error.sqlite_errorcode == sqlite3.SQLITE_FULL else InvalidArgument
+            raise kind(f"cannot use {self.folder} as a spool: {error}") from None
+        except sqlite3.DatabaseError as error:
+            raise Damaged(
+                f"the spool {self.folder} is damaged: {error}; move it away to start a new one"
+            ) from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        # The lock stays until the process ends, however it does. Small pages waste little room on
+        # small batches, and an undo journal does not write a large one twice.
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 1024;"
+            "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;"
+            "PRAGMA secure_delete = OFF; BEGIN EXCLUSIVE; ROLLBACK;"
+        )
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; VACUUM; {_TABLES}")
+        elif version != VERSION:
+            raise Damaged(f"{path} is not a spool that this release can read")
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def to_row(batch: Batch) -> Row:
+    head = {"allow_future": batch.allow_future, "provisional": sorted(batch.provisional)}
+    data = b"".join([json.dumps(head).encode(), b"\n", *encode_block(batch.block())])
+    return Row(batch.id, batch.session.id, batch.first, batch.end, _crc(batch, data), data)
+
+
+def to_batch(row: Row, session: Session) -> tuple[Batch, bool]:
+    """Also says whether the row is sound. If it is not, the batch has no samples."""
+    size = len(row.data) + BATCH_OVERHEAD
+    batch = Batch(row.id, session, row.first, row.end, size, Block(0, 0, ()), spooled=True)
+    if row.crc != _crc(batch, row.data):
+        return batch, False
+    text, _, message = row.data.partition(b"\n")
+    head, (block, bulk) = json.loads(text), parse(pb.Block, message)
+    batch.content = decode_block(block, 0, bulk)
+    batch.allow_future, batch.provisional = head["allow_future"], frozenset(head["provisional"])
+    return batch, True
+
+
+def _crc(batch: Batch, data: bytes) -> int:
+    return crc32(data, crc32(f"{batch.first} {batch.end}".encode()))

@@ -1,0 +1,226 @@
+"""The thread that moves batches between a source's outbox and its spool.
+
+It writes only when a frame has gone without its ack for half a second, and then writes all that
+has none. So it writes nothing while acks keep up.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from rbnb.client.source.bell import Bell
+from rbnb.client.source.reports import Reports
+from rbnb.client.source.sender.appends import Append
+from rbnb.client.source.sender.outbox import Batch, Outbox
+from rbnb.client.source.sender.queue_check import Refusal
+from rbnb.client.source.sender.sessions import Session
+from rbnb.client.source.spool.database import Spool, to_batch, to_row
+from rbnb.client.source.spool.refused_frames import RefusedFiles
+from rbnb.client.source.timing.clock import Clock
+from rbnb.model.errors import Error
+
+log = logging.getLogger("rbnb.client")
+
+LOOK_SECONDS = 0.15
+PATIENCE_SECONDS = 0.5
+_MAX_READY = 256  # batches that are kept in memory to be sent next
+
+
+class Spooler:
+    def __init__(
+        self,
+        folder: Path,
+        source: str,
+        capacity: int,
+        parts: tuple[Outbox, Clock, Reports],
+    ) -> None:
+        """What earlier runs have left becomes the start of the outbox."""
+        self._outbox, self._clock, self._reports = outbox, _, _ = parts
+        self._source = source
+        self._capacity = capacity
+        self._spool = Spool(folder, source, self._note_damage)
+        self.folder = folder
+        self.failure: Error | None = None  # why the last write failed
+        self._busy = threading.RLock()
+        self._bell = Bell()
+        self._is_pressed = self._closed = False
+        self._tentative: set[Batch] = set()  # written before the verdict on their times
+        self._refused = RefusedFiles(folder, source)
+        self._has_rows = False
+        try:
+            backlogs = self._spool.backlogs()
+        except BaseException:
+            self._spool.close()
+            raise
+        self.sessions = [*(each.session for each in backlogs), outbox.session]
+        # What the spool has of the sessions that it knows.
+        self._notes = {each.session: self._spool.notes_on(each.session) for each in backlogs}
+        for session, frames, size, last_id in backlogs:
+            outbox.recover(session, frames, size, last_id)
+            self._has_rows = True
+        outbox.use_spool(self._room)
+
+    def start(self, on_read: Callable[[], object]) -> None:
+        """`on_read` is called under the lock, when batches have come back from the spool."""
+        self._on_read = on_read
+        self.wake()
+        threading.Thread(target=self._run, name="rbnb-spool", daemon=True).start()
+
+    @property
+    def lags(self) -> bool:
+        """Whether it has yet to take enough frames to make a difference to memory."""
+        outbox = self._outbox
+        return outbox.size - sum(b.size for b in outbox.batches if b.spooled) >= outbox.limit // 4
+
+    def wake(self, *, pressed: bool = False) -> None:
+        """If `pressed`, it writes at once, since memory is full."""
+        self._is_pressed |= pressed
+        self._bell.ring()
+
+    def keep(self, refusals: Sequence[Refusal], append: Append) -> None:
+        """Save refused frames before a later append lets the server pass over them."""
+        batch, first, _ = append.spans[0]
+        blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
+        self._refused.save(blocks, label, dict(batch.session.registered))
+
+    def commit(self, *, everything: bool = False) -> bool:
+        """Bring the spool up to date, and say whether it is. Call this without the lock."""
+        with self._busy:
+            if self._closed:
+                return False
+            try:
+                self._write(everything)
+            except Error as error:
+                self._fail(error)
+                return False
+            return True
+
+    def close(self) -> None:
+        """Write all that has no ack. `failure` then says if that failed."""
+        with self._busy:
+            self.commit(everything=True)
+            if not self._closed:
+                self._closed = True
+                self._spool.close()
+        self.wake()
+
+    @property
+    def _room(self) -> int:
+        return self._capacity - min(self._refused.nbytes, self._capacity // 2)
+
+    def _run(self) -> None:
+        while not self._closed:
+            self._bell.wait(LOOK_SECONDS)
+            with self._busy:
+                try:
+                    if not self._closed:
+                        self._read()
+                    self.commit()
+                except Error as error:
+                    self._fail(error)
+                except Exception as error:
+                    log.exception("the spool %s failed", self.folder)
+                    self._fail(Error(f"the spool failed: {error!r}"))
+
+    def _fail(self, error: Error) -> None:
+        with self._outbox.lock:
+            if self.failure is None:
+                self._reports.warn(
+                    f"source {self._source!r} keeps new frames only in memory: {error}"
+                )
+            self.failure = error
+            self._outbox.use_spool(None)
+            self._outbox.changed.notify_all()
+
+    def _note_damage(self, text: str) -> None:
+        with self._outbox.lock:
+            self._reports.lose(0, text)
+
+    def _write(self, everything: bool) -> None:
+        outbox = self._outbox
+        with outbox.lock:
+            batches = self._due(everything)
+            held = {each for each in batches if each.is_held}
+            obsolete = [*outbox.obsolete]
+            notes = self._changed_notes(bool(batches))
+            is_empty = not (
+                batches or outbox.spill.frames or any(b.spooled for b in outbox.batches)
+            )
+        rows = [*map(to_row, batches)]
+        if batches or obsolete or notes:
+            changed = {key: note for own in notes.values() for key, note in own.items()}
+            self._spool.write(rows, obsolete, changed)
+        with outbox.lock:
+            del outbox.obsolete[: len(obsolete)]
+            for session, own in notes.items():
+                self._notes.setdefault(session, {}).update(own)
+            if batches:
+                self._note_written(batches, [len(row.data) for row in rows], held)
+        self._has_rows |= bool(batches)
+        if is_empty and self._has_rows:
+            self._spool.shrink()
+            self._has_rows, self._notes = False, {}
+
+    def _due(self, everything: bool) -> list[Batch]:
+        outbox = self._outbox
+        self._tentative = {each for each in self._tentative if not each.gone}
+        has_new_guess = [doubt for doubt in outbox.open_doubts() if doubt.guess_again()]
+        changed = [each for each in self._tentative if has_new_guess or not each.is_held]
+        oldest = outbox.born if outbox.frames else None
+        for batch in takewhile(lambda each: not each.spooled, reversed(outbox.batches)):
+            oldest = batch.born
+        is_late = oldest is not None and monotonic() - oldest >= PATIENCE_SECONDS
+        if not (is_late or everything or self._is_pressed or changed):
+            return []
+        self._is_pressed = False
+        outbox.seal()
+        return [*changed, *(each for each in outbox.batches if not each.spooled)]
+
+    def _note_written(self, batches: list[Batch], sizes: list[int], held: set[Batch]) -> None:
+        outbox = self._outbox
+        self._tentative = self._tentative.difference(batches) | held
+        for batch, size in zip(batches, sizes, strict=True):
+            outbox.note_spooled(batch, None if batch in held else size)
+        outbox.spill_out(_MAX_READY, lambda each: each.spooled and each not in self._tentative)
+        self.failure = None
+        outbox.use_spool(self._room)
+        outbox.changed.notify_all()
+
+    def _changed_notes(self, writing: bool) -> dict[Session, dict[tuple[str, str], Any]]:
+        """Of the sessions that are in the spool, or are about to be."""
+        own = self._outbox.session
+        if writing and own.shift is None:
+            own.timescale.note(self._clock)
+        changed = {}
+        for session in {*self._notes, *[own] * writing}:
+            known = self._notes.get(session, {})
+            notes = self._spool.notes_on(session).items()
+            if new := {key: note for key, note in notes if known.get(key) != note}:
+                changed[session] = new
+        return changed
+
+    def _read(self) -> None:
+        outbox = self._outbox
+        with outbox.lock:
+            count, size = outbox.ready()
+            if not outbox.spill.frames or count > _MAX_READY // 2 or size > outbox.limit // 8:
+                return
+            after, until = outbox.spill.after, outbox.spill_end
+        sessions = {each.id: each for each in (*self._notes, outbox.session)}
+        rows = self._spool.read(after, _MAX_READY - count, outbox.limit // 4 - size)
+        batches = [to_batch(row, sessions[row.session]) for row in rows if row.id < until]
+        damage = f"frames are lost, since the spool {self.folder} is damaged"
+        with outbox.lock:
+            if not batches:
+                self._reports.lose(outbox.forget_spill(), damage)
+            for batch, is_sound in batches:
+                outbox.spill_in(batch)
+                if not is_sound:
+                    outbox.discard(batch)
+                    self._reports.lose(batch.end - batch.first, damage)
+            outbox.changed.notify_all()
+            self._on_read()

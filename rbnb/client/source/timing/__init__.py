@@ -1,0 +1,1 @@
+"""Giving samples their times."""

@@ -1,0 +1,225 @@
+"""The times of a frame's samples: given ones are checked, and automatic ones are made.
+
+Nothing here changes a channel's state. Each method returns a `Placement`, which the builder keeps
+only if the whole frame is accepted.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from math import isnan
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rbnb.client.source.timing.clock import NOTABLE, Clock
+from rbnb.client.source.timing.drift import Drift, track
+from rbnb.client.source.timing.holdups import Holdups
+from rbnb.client.source.timing.pauses import LEAST_JUMP, Flush, OpenRun, exact_rate, follow
+from rbnb.model.clocks import SLEW
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
+from rbnb.model.timing import Run, Timing, anchor_of
+
+log = logging.getLogger("rbnb.client")
+
+_LEAST_STEP = 1000
+_FAR_BEHIND = 5 * SECOND
+_FLOAT_ERROR = 10_000  # more than any time loses as a float
+_FEW_TIMES = 100  # these are quicker to check in Python than with numpy
+_SECONDS, _NANOSECONDS = np.dtype("float64"), np.dtype("M8[ns]")
+_MAX_SECONDS = MAX_TIME // SECOND
+
+
+class Progress(NamedTuple):
+    """How far a channel has got in a run."""
+
+    run: OpenRun
+    end: int  # the index of its next sample
+    lag: int | None = None  # at its last flush. None if `time=` anchored it: it is never moved.
+    drift: Drift | None = None
+
+
+class Lead(NamedTuple):
+    """The stamp `last` was ahead of the clock, which showed `now`."""
+
+    last: int
+    now: int
+
+
+State: TypeAlias = Progress | Lead | None
+# One time for all samples, seconds or nanoseconds for each, a stretch of a run, or any others. That
+# stretch is the anchor, or the run if that may still move, then its rate and the index of its end.
+Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
+# The samples' times, or None if there are no samples. Then the first and the last of those times,
+# the state of their channels afterwards, and whether the clock has placed them. It will do if
+# `first` is merely no later than the first time, so long as it is not before the channels' last.
+Placement: TypeAlias = tuple[Any, int, int, State, bool]
+
+# As `Progress(*fields)`, which takes a tenth of a small frame's time.
+_progress = partial(tuple.__new__, Progress)
+
+
+class Stamper:
+    """Methods take a channel's name for messages, and the `last` time and `state` that it has."""
+
+    def __init__(
+        self, source: str, clock: Clock, warn: Callable[[str], object], *, track_clock: bool
+    ) -> None:
+        self._source = source
+        self._clock = clock
+        self._warn = warn
+        self._tracks_clock = track_clock
+        self.holdups = Holdups(clock)
+        self._warned = self._told_of_lag = False
+
+    def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
+        """Behind a channel that is ahead of the clock, stamps keep their spacing and draw near."""
+        if now >= last:
+            return now, now, now, None, True
+        if type(state) is Lead and state.last == last and now >= state.now:
+            stamp = last + (now - state.now) * (SLEW - 1) // SLEW
+        else:
+            stamp = last + _LEAST_STEP
+        self._warn_of_lead(name, last, stamp - now, stamp)
+        return stamp, stamp, stamp, Lead(stamp, now), True
+
+    def new_run(
+        self, name: str, last: int, count: int, rate: Any, now: int, *, gap: bool
+    ) -> Placement:
+        """It ends now, unless it would then begin too early for its channel."""
+        run = OpenRun(0, rate)
+        anchor, period = now - run.time_of(count - 1), run.period + 1
+        # A flush tells the time only roughly, and that must not close a gap that is known.
+        early = anchor < last + (min(2 * period, NOTABLE) if gap else 0)
+        run.anchor = last + period * (1 + gap) if early else anchor
+        end = run.time_of(count - 1)
+        if early:
+            self._warn_of_lead(name, last, run.anchor - anchor - period, end)
+        progress = Progress(run, count, now - end, Drift(now) if self._tracks_clock else None)
+        return (run.anchor, rate, count), run.anchor, end, progress, True
+
+    def continued(self, name: str, before: Progress, count: int, now: int) -> Placement:
+        """The result has a run of its own, with a `Doubt`, if this flush has fallen behind."""
+        run, start, usual, drift = before
+        end = start + count
+        last = run.time_of(end - 1)
+        if usual is None:
+            progress = _progress((run, end, None, None))
+            return (run.anchor, run.given_rate, end), last, last, progress, False
+        lag = now - last
+        if run.doubt or lag - (usual if usual > 0 else 0) > LEAST_JUMP:
+            flush = Flush(name, now, lag, last - run.time_of(start - 1))
+            return self._in_doubt(before, end, flush)
+        if (lag > _FAR_BEHIND or (run.has_paused and lag < -SECOND // 2)) and not drift:
+            drift = self._astray(name, lag, now)
+        progress = _progress((run, end, lag, drift))
+        if drift:
+            return self._tracked(name, progress, count, now)
+        return (run.anchor, run.given_rate, end), last, last, progress, True
+
+    def _in_doubt(self, before: Progress, end: int, flush: Flush) -> Placement:
+        on_pause = partial(self._tell_of_pause, flush.channel)
+        run = follow(before.run, flush, before.lag or 0, self.holdups, on_pause)
+        last = run.time_of(end - 1)
+        progress = Progress(run, end, flush.now - last, before.drift and Drift(flush.now))
+        return (run if run.doubt else run.anchor, run.given_rate, end), last, last, progress, True
+
+    def _astray(self, name: str, lag: int, now: int) -> Drift | None:
+        """A run that is ahead after a pause was only stalled, so it tracks the clock from now."""
+        if lag > 0 and not self._told_of_lag:
+            self._told_of_lag = True
+            log.warning(
+                "'%s/%s' has slipped %.1f s behind the clock, by drift or by pauses of under a"
+                " second; track_clock=True keeps a run near it, and gap=True starts a new one",
+                self._source,
+                name,
+                lag / SECOND,
+            )
+        return None if lag > 0 else Drift(now)
+
+    def _tracked(self, name: str, plain: Progress, count: int, now: int) -> Placement:
+        run, end, _, drift = plain
+        assert drift
+        whole = Run(run.anchor, run.rate, end - count, count)
+        runs, drift, leap = track(whole, drift, now, self.holdups.for_room)
+        if leap:
+            self._tell_of_leap(name, leap)
+        if runs[0] is whole:
+            progress, last = _progress((run, end, plain.lag, drift)), run.time_of(end - 1)
+            return (run.anchor, run.given_rate, end), last, last, progress, True
+        timing, run = Timing(runs), run.moved(anchor_of(runs[-1]) - run.anchor)
+        last = timing.last
+        return timing, timing.first, last, Progress(run, runs[-1].count, now - last, drift), True
+
+    def _tell_of_pause(self, name: str, length: int) -> None:
+        """A gap speaks for itself, so only a source that was to track the clock warns."""
+        (self._warn if self._tracks_clock else partial(log.warning, "%s"))(
+            f"'{self._source}/{name}' is {length / SECOND:,.1f} s behind the clock, which was set"
+            " or else samples were missed; its times jump to the clock, and leave a gap"
+        )
+
+    def _tell_of_leap(self, name: str, leap: int) -> None:
+        if leap > 0:
+            self._tell_of_pause(name, leap)
+        elif not self._warned:
+            self._warned = True
+            self._warn(
+                f"'{self._source}/{name}' is {-leap / SECOND:,.1f} s ahead of the clock;"
+                " its times draw near again in small steps"
+            )
+
+    def _warn_of_lead(self, name: str, last: int, lead: int, end: int) -> None:
+        if lead > NOTABLE and not self._warned and end <= self._clock.horizon:
+            self._warned = True
+            self._warn(
+                f"by the clock, new samples of '{self._source}/{name}' would come before its last"
+                f" one, at {format_time(last)}; they go on from there,"
+                f" {lead / SECOND:,.1f} s ahead of the clock"
+            )
+
+
+def given_run(anchor: Any, rate: Any, count: int) -> Placement:
+    run = OpenRun(to_time(anchor), rate)
+    progress = _progress((run, count, None, None))
+    return (run.anchor, rate, count), run.anchor, run.time_of(count - 1), progress, False
+
+
+def given_times(name: str, given: Any, count: int, after: int) -> Placement:
+    """Seconds stay as they are, to be converted once for a whole batch."""
+    if type(given) is np.ndarray and given.dtype is _SECONDS and given.ndim == 1:
+        times = given.copy()
+    elif type(given) is np.ndarray and given.dtype == _NANOSECONDS and given.ndim == 1:
+        times = given.astype(np.int64)
+    elif type(given) is list and set(map(type, given)) == {float}:
+        times = np.array(given)
+    elif type(given) is Timing:
+        given.check(name)
+        return given, given.first, given.last, None, False
+    else:
+        times = to_times(given)
+    if len(times) != count:
+        is_sound = False
+    elif count <= _FEW_TIMES:
+        listed = times.tolist()
+        first, last = listed[0], listed[-1]
+        is_sound = listed == sorted(listed) and not isnan(sum(listed))
+    else:
+        first, last = times.item(0), times.item(-1)
+        is_sound = bool((times[1:] >= times[:-1]).all())
+    if is_sound and type(first) is float and first > -_MAX_SECONDS and last < _MAX_SECONDS:
+        is_clear = first * 1e9 > after + _FLOAT_ERROR
+        return times, after if is_clear else from_float(first), from_float(last), None, False
+    if is_sound and type(first) is int and first >= MIN_TIME:
+        return times, first, last, None, False
+    timing = Timing([to_times(given)])  # this and its check say what is wrong
+    if timing.count != count:
+        raise InvalidArgument(f"{count} samples, but {timing.count} times")
+    return given_times(name, timing, count, after)
+
+
+def goes_on(state: State, rate: Any) -> bool:
+    """Whether a flush with this `rate=` continues a run."""
+    if type(state) is not Progress or rate is None:
+        return False
+    return rate is state.run.given_rate or exact_rate(rate)[0] == state.run.rate

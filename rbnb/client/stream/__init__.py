@@ -1,0 +1,1 @@
+"""The read path of subscriptions and monitors, from the connection to the user's loop."""

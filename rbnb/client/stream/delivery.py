@@ -1,0 +1,175 @@
+"""One delivery at the sink, and its frames as mappings that cost nothing until they are read."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbnb.client.channel_map import ChannelMap, received
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import Channel
+from rbnb.model.column import Column, Numbers
+from rbnb.model.frame_layout import Layout
+from rbnb.model.series import Series
+
+# What a parcel's Python objects take, so that many small ones are bounded too.
+_OVERHEAD = 2048
+
+
+# A channel's track, column and row, its numbers if it has any, and its samples in each frame if
+# that is the same in all.
+_Place: TypeAlias = tuple[Track, Column, int, Channel, NDArray[Any] | None, int]
+
+
+class _Places(dict[str, _Place]):
+    """By full name. Each is worked out when it is first asked for."""
+
+    def __init__(self, source: str, block: Block, channels: Mapping[str, Channel]) -> None:
+        self._parts = source, block, channels
+
+    def __missing__(self, full_name: object) -> _Place:
+        source, block, channels = self._parts
+        given, _, name = full_name.partition("/") if isinstance(full_name, str) else ("", "", "")
+        if given != source:
+            raise KeyError(full_name)
+        track, column, row = block.places[name]
+        frames, bounds = track.layout
+        each = bounds.step if isinstance(bounds, range) and len(frames) == block.count else 0
+        numbers = column.array[row] if isinstance(column, Numbers) else None
+        self[f"{source}/{name}"] = place = track, column, row, channels[name], numbers, each
+        return place
+
+
+class Parcel:
+    """Consecutive frames of one source. `lost` frames come just before them: None if unknown."""
+
+    def __init__(
+        self,
+        source: str,
+        ring_id: str,
+        block: Block,
+        channels: Mapping[str, Channel],
+        lost: int | None,
+        stale_at: float = 0.0,
+    ) -> None:
+        self.source = source
+        self.ring_id = ring_id
+        self.block = block
+        self.channels = channels
+        self.lost = lost
+        self.stale_at = stale_at  # for a monitor, on the monotonic clock
+        self.damage = ""  # why those frames are lost, if they failed their checksum
+        self.not_before: int | None = None
+        self.end = block.end  # beyond the block, if frames with no matching channel follow
+        self.nbytes = block.nbytes + _OVERHEAD
+        # The frames that hold a matching channel, and how many of them have been handed on.
+        self.frames = block.filled_frames()
+        self.handed = 0
+        self.places: dict[str, _Place] = _Places(source, block, channels)
+
+    def maps(self, stop: int) -> Iterator[ChannelMap]:
+        """Hands on its frames, until `stop` of them have been."""
+        source, frames, first = self.source, self.frames, self.block.first
+        places = range(self.handed, stop)
+        contents = self._lone_channel(places) or (
+            Frames(self, frames[place], frames[place] + 1) for place in places
+        )
+        for place, content in zip(places, contents, strict=True):
+            number = first + frames[place]
+            frame = received(content, source, range(number, number + 1), 0)
+            self.handed = place + 1
+            yield frame
+
+    def _lone_channel(self, places: range) -> Iterator[Mapping[str, Series]] | None:
+        """A frame of one channel is bound to be read, and putting that off would cost more."""
+        if len(self.block.places) != 1:
+            return None
+        name = f"{self.source}/{next(iter(self.block.places))}"
+        track, column, row, channel, numbers, each = self.places[name]
+        if not each:
+            return None
+        starts = range(places.start * each, places.stop * each, each)
+        values: Iterator[Any]
+        if numbers is None:
+            values = (column.values(row, start, start + each) for start in starts)
+        else:
+            split = numbers[starts.start : starts.stop].reshape(-1, each, *numbers.shape[1:])
+            values = map(np.ndarray.copy, split)
+        return (
+            {name: Series(name, channel, track.timing, own, False, (start, start + each))}
+            for start, own in zip(starts, values, strict=True)
+        )
+
+    def with_block(self, block: Block, lost: int | None = 0) -> "Parcel":
+        return Parcel(self.source, self.ring_id, block, self.channels, lost, self.stale_at)
+
+    @property
+    def rest(self) -> Block:
+        """The frames from the next one to hand on."""
+        if self.handed == len(self.frames):
+            return Block(self.block.end, 0, ())
+        return self.block.slice(self.block.first + self.frames[self.handed])
+
+
+class Frames(Mapping[str, Series]):
+    """The frames `start` up to `stop` of a parcel's block, counted from 0.
+
+    If the block is its `own`, its arrays go to the user as they are.
+    """
+
+    __slots__ = ("_made", "_own", "_parcel", "_start", "_stop")
+
+    def __init__(self, parcel: Parcel, start: int, stop: int, own: bool = False) -> None:
+        self._own = own
+        self._parcel = parcel
+        self._start = start
+        self._stop = stop
+        self._made: dict[str, Series] = {}
+
+    def __getitem__(self, name: str) -> Series:
+        if name in self._made:
+            return self._made[name]
+        track, column, row, channel, numbers, each = self._parcel.places[name]
+        start, stop = cut = (
+            (self._start * each, self._stop * each) if each else self._samples(track)
+        )
+        if start == stop:
+            raise KeyError(name)
+        if numbers is None:
+            values = column.values(row, start, stop)
+        else:
+            alone = self._own and len(column.names) == 1  # or it would keep the others alive
+            values = numbers if alone else numbers[start:stop].copy()
+        series = self._made[name] = Series(name, channel, track.timing, values, False, cut)
+        return series
+
+    def __contains__(self, name: object) -> bool:
+        try:
+            return self._holds(self._parcel.places[name][0])  # type: ignore[index]
+        except KeyError:
+            return False
+
+    def __iter__(self) -> Iterator[str]:
+        for track in filter(self._holds, self._parcel.block.tracks):
+            for name in track.names:
+                yield f"{self._parcel.source}/{name}"
+
+    def __len__(self) -> int:
+        return sum(len(track.names) for track in filter(self._holds, self._parcel.block.tracks))
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Series]]]:
+        return dict, (dict(self),)  # its own samples, not the whole parcel's
+
+    def layout(self, name: str) -> Layout:
+        return self._parcel.places[name][0].layout.slice(self._start, self._stop)[0]
+
+    def _holds(self, track: Track) -> bool:
+        start, stop = self._samples(track)
+        return start < stop
+
+    def _samples(self, track: Track) -> tuple[int, int]:
+        layout, start, stop = track.layout, self._start, self._stop
+        if len(layout.frames) < self._parcel.block.count:
+            start, stop = layout.place_of(start), layout.place_of(stop)
+        return int(layout.bounds[start]), int(layout.bounds[stop])

@@ -1,0 +1,226 @@
+"""The thread that fills a stream's inbox, and the waiting on both sides of it."""
+
+import asyncio
+import atexit
+import logging
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Protocol
+
+from rbnb.client.channel_map import ChannelMap
+from rbnb.client.connection import (
+    FIRST_RETRY_SECONDS,
+    MAX_RETRY_SECONDS,
+    Connection,
+    wait_once,
+    wait_until,
+)
+from rbnb.client.stream.downlink import Downlink
+from rbnb.client.stream.inbox import Inbox
+from rbnb.client.stream.position import Places, format_position
+from rbnb.model.errors import Closed, Error, Timeout, Unavailable
+
+log = logging.getLogger("rbnb.client")
+
+_Take = Callable[[], ChannelMap | None]
+
+
+class Supply(Protocol):
+    """What a stream needs of an inbox."""
+
+    skipped: int
+    ready: Iterator[ChannelMap]
+
+    @property
+    def drained_enough(self) -> bool: ...
+
+    def has_room(self) -> bool: ...
+
+    def frame(self) -> ChannelMap | None: ...
+
+    def batch(self) -> ChannelMap | None: ...
+
+
+class Feed(ABC):
+    """`changed` guards the inbox and every attribute."""
+
+    inbox: Supply
+
+    def __init__(self, patterns: Iterable[str], connection: Connection) -> None:
+        self.title = f"of {', '.join(map(repr, patterns))}"
+        self.lock = threading.RLock()  # quicker to take than the condition that wraps it
+        self.changed = threading.Condition(self.lock)
+        self.connected = False
+        self.closed = False
+        self._connection = connection
+        self._started = False
+        self._starved = False  # the thread waits for room in the inbox
+        self._failure: Error | None = None
+        self._wakers: set[Callable[[], object]] = set()
+
+    @property
+    @abstractmethod
+    def position(self) -> str: ...
+
+    @property
+    def state(self) -> str:
+        return "closed" if self.closed else "connected" if self.connected else "reconnecting"
+
+    def start(self, timeout: float) -> None:
+        """Return once the stream is in force."""
+        atexit.register(self.close)  # or it would outlive an embedded server, and complain
+        threading.Thread(target=self._run, name="rbnb-stream", daemon=True).start()
+        try:
+            with self.changed:
+                if not wait_until(self.changed, lambda: self._started or self._failure, timeout):
+                    address = self._connection.address
+                    raise Timeout(f"the rbnb server at {address} did not answer in time")
+                if self._failure and not self._started:
+                    raise self._failure
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self.changed:
+            self.closed, self.connected = True, False
+            self._wake()
+        self._connection.close()
+
+    def abandon(self) -> None:
+        """The collector may call this in any thread, even one that holds a lock of gRPC's."""
+        if not self.closed:
+            threading.Thread(target=self.close, name="rbnb-close", daemon=True).start()
+
+    def take(self, take: _Take, timeout: float) -> ChannelMap | None:
+        deadline = time.monotonic() + timeout
+        with self.changed:
+            while (result := self._try(take)) is None and (left := deadline - time.monotonic()) > 0:
+                wait_once(self.changed, min(left, self._until_due()))
+            return result
+
+    def next(self, take: _Take) -> ChannelMap:
+        try:
+            result = self.take(take, math.inf)
+        except Closed:
+            raise StopIteration from None
+        assert result is not None
+        return result
+
+    async def anext(self, take: _Take) -> ChannelMap:
+        """Safe to cancel: a frame is taken only in the step that returns it."""
+        await asyncio.sleep(0)  # a full inbox must not starve the loop's other tasks
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def waker() -> None:
+            with suppress(RuntimeError):  # its loop has closed
+                loop.call_soon_threadsafe(woken.set)
+
+        try:
+            while True:
+                with self.changed:
+                    if (result := self._try(take)) is not None:
+                        return result
+                    woken.clear()
+                    self._wakers.add(waker)
+                    due = self._until_due()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if due == math.inf else due):
+                        await woken.wait()
+        except Closed:
+            raise StopAsyncIteration from None
+        finally:
+            with self.changed:
+                self._wakers.discard(waker)
+
+    @abstractmethod
+    def _fetch(self) -> None:
+        """Fill the inbox over one connection. Returning means that there is no more."""
+
+    def _until_due(self) -> float:
+        """Seconds until the inbox has a frame to hand on, if nothing more arrives."""
+        return math.inf
+
+    def _raise_at_end(self) -> None:
+        """The inbox has just given nothing."""
+        if self._failure:
+            raise self._failure.with_traceback(None)
+
+    def _try(self, take: _Take) -> ChannelMap | None:
+        if self.closed:
+            raise Closed(f"the stream {self.title} is closed")
+        result = take()
+        if result is None:
+            self._raise_at_end()
+        if self._starved and self.inbox.drained_enough:
+            self._starved = False
+            self.changed.notify_all()
+        return result
+
+    def _wake(self) -> None:
+        self.changed.notify_all()
+        while self._wakers:
+            self._wakers.pop()()
+
+    def _has_room(self) -> bool:
+        self._starved = not (self.closed or self.inbox.has_room())
+        return not self._starved
+
+    def _run(self) -> None:
+        delay = FIRST_RETRY_SECONDS
+        while True:
+            try:
+                return self._fetch()
+            except Error as error:
+                failure = error
+            except Exception as error:
+                log.exception("the stream %s failed", self.title)
+                failure = Error(f"the stream failed: {error!r}")
+            with self.changed:
+                if not (isinstance(failure, Unavailable) and self._started):
+                    self._failure, self.connected = failure, False
+                    self._wake()
+                    return
+                if self.connected:
+                    log.warning("the stream %s has lost its server, and reconnects", self.title)
+                    self.connected, delay = False, FIRST_RETRY_SECONDS
+            time.sleep(delay)
+            delay = min(2 * delay, MAX_RETRY_SECONDS)
+
+
+class LiveFeed(Feed):
+    """Of a subscription or a monitor."""
+
+    inbox: Inbox
+
+    def __init__(self, patterns: Iterable[str], link: Downlink, inbox: Inbox) -> None:
+        super().__init__(patterns, link.connection)
+        self.inbox = inbox
+        self._link = link
+
+    @property
+    def position(self) -> str:
+        return format_position(self.inbox.position)
+
+    def _backlog(self) -> Places:
+        with self.changed:
+            return self.inbox.backlog
+
+    def _fetch(self) -> None:
+        for parcels in self._link.receive(self._backlog):
+            with self.changed:
+                if not self._started:
+                    self.inbox.begin(self._link.unpacker.start or {})
+                self._started, self.connected = True, not self.closed
+                for parcel in parcels:
+                    self.inbox.put(parcel)
+                self._wake()
+                # A monitor's inbox also gains room as its frames go stale, which no one signals.
+                while not self._has_room():
+                    self.changed.wait(0.02 if self.inbox.expires else None)
+        raise Unavailable("the server ended the call")

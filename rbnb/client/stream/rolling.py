@@ -1,0 +1,223 @@
+"""A window that follows the newest samples: a request, continued by a subscription.
+
+The subscription begins first, so the two overlap and nothing falls between them.
+"""
+
+import logging
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.stream.fetcher import LiveFeed
+from rbnb.client.stream.rolling_buffer import Recent
+from rbnb.model.errors import Closed, Error, Timeout
+from rbnb.model.info import SourceInfo
+from rbnb.model.limits import format_size
+from rbnb.model.names import source_of
+from rbnb.model.series import Series, cut, timing_of
+
+log = logging.getLogger("rbnb.client")
+
+# Frames gather for this long, since a batch costs by its channels and not by its frames.
+_REST_SECONDS = 0.005
+
+
+class _Window:
+    """The recent samples of many channels, within one size."""
+
+    def __init__(self, length: int, max_bytes: int) -> None:
+        self.channels: dict[str, Recent] = {}
+        self.cramped = False
+        self._length = length
+        self._max_bytes = max_bytes
+        self._nbytes = 0
+
+    def extend(self, chunk: Mapping[str, Series]) -> None:
+        for name, series in chunk.items():
+            if name not in self.channels:
+                self.channels[name] = Recent(series, self._length)
+            recent = self.channels[name]
+            before = recent.nbytes
+            recent.extend(series)
+            self._nbytes += recent.nbytes - before
+        if self._nbytes > self._max_bytes:
+            self._share_out()
+
+    def forget(self, source: str, *, replaced: bool) -> None:
+        """Frames of it were lost. As in the ring, what came before them goes too."""
+        for name in [name for name in self.channels if source_of(name) == source]:
+            self._nbytes -= self.channels[name].nbytes
+            self.channels[name].clear()
+            if replaced:
+                del self.channels[name]
+
+    def _share_out(self) -> None:
+        """Small channels keep all, and the others get equal parts of the rest."""
+        self.cramped, room = True, self._max_bytes
+        ranked = sorted(self.channels.values(), key=lambda recent: recent.nbytes)
+        for place, recent in enumerate(ranked):
+            recent.shorten(room // (len(ranked) - place))
+            room -= recent.nbytes
+        self._nbytes = self._max_bytes - room
+
+
+class Roller:
+    """Keeps the window current, in a thread. `lock` guards it, and is never held while waiting."""
+
+    def __init__(self, feed: LiveFeed, length: int, max_bytes: int) -> None:
+        self.feed = feed
+        self.lock = threading.Lock()
+        self.window = _Window(length, max_bytes)
+        self.replaced = False
+        self.failure: Error | None = None
+        self._sizes = length, max_bytes
+        self._warned = False
+
+    def fill(
+        self, history: Iterable[ChannelMap], rings: Callable[[], list[SourceInfo]], timeout: float
+    ) -> None:
+        """`history` was asked for after the feed began."""
+        past, live = _Window(*self._sizes), _Window(*self._sizes)
+        for chunk in history:
+            past.extend(chunk)
+        sources = {source_of(name) for name, recent in past.channels.items() if len(recent)}
+        goals = [ring for ring in rings() if ring.name in sources]
+        deadline = time.monotonic() + timeout
+        while not self._has_reached(goals):
+            if time.monotonic() > deadline:
+                raise Timeout(f"the rolling window {self.feed.title} did not fill in time")
+            # Progress through the frames of other channels gives no batch.
+            if (batch := self.feed.take(self.feed.inbox.batch, _REST_SECONDS)) is not None:
+                self._note_loss(batch, past, live)
+                live.extend(batch)
+        for name in [*{**past.channels, **live.channels}]:
+            old, new = (each.channels.pop(name, None) for each in (past, live))
+            if old is not None and not (new and new.truncated):
+                self.window.extend({name: _before(old.series(), new.series() if new else None)})
+            if new is not None:
+                self.window.extend({name: new.series()})
+        self.window.cramped |= past.cramped or live.cramped
+        self._warn_if_cramped()
+        threading.Thread(target=self._run, name="rbnb-rolling", daemon=True).start()
+
+    def _has_reached(self, goals: list[SourceInfo]) -> bool:
+        """After a loss, a source's history is given up anyway."""
+        with self.feed.changed:
+            places = self.feed.inbox.position
+            return all(
+                (place := places.get(ring.name))
+                and (place.ring_id != ring.ring_id or place.frame >= ring.frames.stop)
+                for ring in goals
+                if not self.feed.inbox.owes_a_loss(ring.name)
+            )
+
+    def _run(self) -> None:
+        feed = self.feed
+        try:
+            while True:
+                if (batch := feed.take(feed.inbox.batch, 0)) is None:
+                    time.sleep(_REST_SECONDS)
+                    batch = feed.take(feed.inbox.batch, math.inf)
+                assert batch is not None
+                with self.lock:
+                    self._note_loss(batch, self.window)
+                    self.window.extend(batch)
+                self._warn_if_cramped()
+        except Error as error:
+            self.failure = error
+        except Exception as error:
+            log.exception("the rolling window %s failed", feed.title)
+            self.failure = Error(f"the rolling window failed: {error!r}")
+
+    def _note_loss(self, batch: ChannelMap, *windows: _Window) -> None:
+        if batch.skipped != 0:
+            assert batch.source is not None
+            self.replaced |= batch.skipped is None
+            for window in windows:
+                window.forget(batch.source, replaced=batch.skipped is None)
+
+    def _warn_if_cramped(self) -> None:
+        if self.window.cramped and not self._warned:
+            self._warned = True
+            log.warning(
+                "the rolling window %s is cut short, since it needs more than max_bytes=%s",
+                self.feed.title,
+                format_size(self._sizes[1]),
+            )
+
+
+class Rolling:
+    """The newest samples of some channels, as `Sink.rolling` keeps them. It is thread-safe."""
+
+    def __init__(self, roller: Roller) -> None:
+        self._roller = roller
+        self._feed = roller.feed
+        weakref.finalize(self, roller.feed.abandon).atexit = False
+
+    @property
+    def connected(self) -> bool:
+        """While this is false, snapshots stand still. It reconnects and catches up by itself."""
+        return self._feed.connected
+
+    @property
+    def skipped(self) -> int:
+        """How many frames a ring has dropped before they were fetched, as far as that is known."""
+        return self._feed.inbox.skipped
+
+    def snapshot(self) -> ChannelMap:
+        """The window as it is now, without waiting for the server. Its arrays are read-only.
+
+        A series that lacks the start of its window is `truncated`. The map's `skipped` counts all
+        frames lost so far, or is None once a ring has been replaced. A failure that reconnecting
+        cannot mend, such as `Denied`, is raised.
+        """
+        roller = self._roller
+        if self._feed.closed:
+            raise Closed(f"the rolling window {self._feed.title} is closed")
+        if roller.failure:
+            raise roller.failure.with_traceback(None)
+        with roller.lock:
+            series = {name: recent.series() for name, recent in roller.window.channels.items()}
+            return received(series, skipped=None if roller.replaced else self.skipped)
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Rolling {self._feed.title}, {self._feed.state}>"
+
+
+def _before(past: Series, live: Series | None) -> Series:
+    """The part of the history that comes before the live samples, which reach at least as far."""
+    if not live:
+        return past
+    timing, first = timing_of(past), timing_of(live).first
+    start, stop = timing.count_before(first), timing.count_before(first + 1)
+    # Samples may share that time. Then only their values tell which of them both have.
+    most = min(stop - start, timing_of(live).count_before(first + 1))
+    shared = (
+        count
+        for count in range(most, 0, -1)
+        if _same(past.values[stop - count :][:1], live.values[:1])
+        and _same(past.values[stop - count : stop], live.values[:count])
+    )
+    return cut(past, 0, stop - next(shared, 0))
+
+
+def _same(some: NDArray[Any], others: NDArray[Any]) -> bool:
+    """NaN equals NaN."""
+    if some.dtype == object:
+        return bool(some.tolist() == others.tolist())
+    return some.tobytes() == others.tobytes()

@@ -1,0 +1,155 @@
+"""The newest samples of one channel, in arrays that are cheap to add to and to look at.
+
+What has been written to an array never changes, so a view of it is a snapshot.
+"""
+
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbnb.client.request_answer import bytes_in
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.model.times import FOREVER
+from rbnb.model.timing import Run, Segment, Timing
+
+_SEGMENT_BYTES = 256
+
+
+class _Tail:
+    """An array that grows at its end and shrinks at its start, in at most twice its size."""
+
+    def __init__(self, like: NDArray[Any]) -> None:
+        self.nbytes = 0
+        self._array = np.empty_like(like[:0])
+        self._start = self._stop = 0
+        self._dropped_bytes = 0
+
+    def __len__(self) -> int:
+        return self._stop - self._start
+
+    def view(self) -> NDArray[Any]:
+        view = self._array[self._start : self._stop]
+        view.flags.writeable = False
+        return view
+
+    def extend(self, values: NDArray[Any]) -> None:
+        if self._stop + len(values) > len(self._array):
+            self._move(len(self) + len(values))
+        self._array[self._stop : self._stop + len(values)] = values
+        self._stop += len(values)
+        self.nbytes += bytes_in(values)
+
+    def drop(self, count: int) -> None:
+        size = bytes_in(self._array[self._start : self._start + count])
+        self._start += count
+        self.nbytes -= size
+        self._dropped_bytes += size
+        if self._dropped_bytes > self.nbytes // 2:
+            self._move(len(self))
+
+    def _move(self, count: int) -> None:
+        held = self.view()
+        self._array = np.empty((count + count // 3, *held.shape[1:]), held.dtype)
+        self._array[: len(held)] = held
+        self._start, self._stop, self._dropped_bytes = 0, len(held), 0
+
+
+class Recent:
+    """Holds what `request(last=length)` would give."""
+
+    def __init__(self, like: Series, length: int) -> None:
+        self.truncated = like.truncated
+        self._name, self._channel = like.name, channel_of(like)
+        self._length = length
+        self._values = _Tail(like.values)
+        self._stamps = _Tail(np.empty(0, np.int64))
+        self._segments = deque[Run | int]()  # a number stands for so many of the stamps
+        self._timing: Timing | None = None
+        self._last_time = 0
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @property
+    def nbytes(self) -> int:
+        return self._values.nbytes + self._stamps.nbytes + _SEGMENT_BYTES * len(self._segments)
+
+    def series(self) -> Series:
+        if self._timing is None:
+            stamps, segments = self._stamps.view(), []
+            for each in self._segments:
+                segments.append(each if isinstance(each, Run) else stamps[:each])
+                stamps = stamps if isinstance(each, Run) else stamps[each:]
+            self._timing = Timing(segments)
+        return Series(self._name, self._channel, self._timing, self._values.view(), self.truncated)
+
+    def extend(self, series: Series) -> None:
+        before, self._channel = self._channel, channel_of(series)
+        if not len(series):
+            return
+        timing = timing_of(series)
+        if len(self) and (timing.first < self._last_time or self._channel.type != before.type):
+            self.clear()  # its ring was cleared or replaced, and has started over
+        self._last_time = timing.last
+        if not len(self):  # its first sample may be what fixes a channel's type
+            self._values = _Tail(series.values)
+        self._values.extend(series.values)
+        self._timing = None
+        for segment in timing.segments:
+            self._add(segment)
+        held = len(self)
+        if not self._length:
+            self._drop(held - 1)
+        elif self._length != FOREVER:
+            while count := self._front().count_before(timing.last - self._length + 1):
+                self._drop(count)
+        # What was missing lies before a sample that is now too old itself.
+        self.truncated = self.truncated and len(self) == held
+
+    def shorten(self, nbytes: int) -> None:
+        """Give up the oldest samples, down to about this size."""
+        while self.nbytes > nbytes:
+            self._drop(max(len(self) * (self.nbytes - nbytes) // self.nbytes // 2, 1))
+            self.truncated = True
+
+    def clear(self) -> None:
+        self._drop(len(self))
+        self.truncated = True
+
+    def _add(self, segment: Segment) -> None:
+        segments = self._segments
+        last = segments[-1] if segments else None
+        if not isinstance(segment, Run):
+            self._stamps.extend(segment)
+            if isinstance(last, int):
+                segments[-1] = last + len(segment)
+            else:
+                segments.append(len(segment))
+        elif isinstance(last, Run) and len(Timing.join([Timing([last, segment])]).segments) == 1:
+            segments[-1] = replace(last, count=last.count + segment.count)
+        else:
+            segments.append(segment)
+
+    def _front(self) -> Timing:
+        first = self._segments[0]
+        return Timing([first if isinstance(first, Run) else self._stamps.view()[:first]])
+
+    def _drop(self, count: int) -> None:
+        self._values.drop(count)
+        self._timing = None
+        while count:
+            first = self._segments.popleft()
+            size = first.count if isinstance(first, Run) else first
+            gone = min(count, size)
+            if not isinstance(first, Run):
+                self._stamps.drop(gone)
+            if gone < size:
+                self._segments.appendleft(
+                    replace(first, first=first.first + gone, count=size - gone)
+                    if isinstance(first, Run)
+                    else size - gone
+                )
+            count -= gone

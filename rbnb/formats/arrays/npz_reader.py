@@ -1,0 +1,275 @@
+"""NPZ files, read a little of each array at a time: exports, and others whose meaning is plain."""
+
+import json
+import math
+import sys
+import tokenize
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from rbnb.formats.arrays.npz_writer import RUNS, VERSION
+from rbnb.formats.metadata import described
+from rbnb.formats.recording import FRAME_BYTES, short_names
+from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES, check_frame_size
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import channel_name
+from rbnb.model.samples import to_dtype
+from rbnb.model.series import Series
+from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, to_times
+from rbnb.model.timing import Run, Segment, Timing, cut_segment, to_rate
+
+_MIN_SHARE = 4 << 10
+_RUNS_AT_ONCE = 64
+_MAX_METADATA_BYTES = 512 << 20
+_MAX_HEADER_BYTES = 1 << 16
+
+
+class NpzRecording:
+    """A `Recording`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.dated = True
+        self.notes: list[str] = []
+        with self._opened() as archive:
+            self._channels = _exported(archive) or _foreign(archive)
+            for name, about in list(self._channels.items()):
+                if not _Cursor(archive, name, about).nbytes:
+                    self.notes.append(f"Channel {name!r} has no samples.")
+                    del self._channels[name]
+            if not self._channels:
+                raise InvalidArgument("it has no samples")
+
+    def frames(self) -> Iterator[Mapping[str, Series]]:
+        with self._opened() as archive:
+            cursors = [_Cursor(archive, name, about) for name, about in self._channels.items()]
+            total = sum(each.nbytes for each in cursors)
+            for each in cursors:
+                each.share = max(FRAME_BYTES * each.nbytes // total, _MIN_SHARE)
+            while cursors:
+                # No channel may run ahead of the one whose share ends earliest.
+                horizon = min([each.horizon() for each in cursors])
+                frame: dict[str, Series] = {}
+                size = 0
+                for each in cursors:
+                    count, nbytes = each.due(horizon)
+                    if frame and size + nbytes > MAX_FRAME_BYTES // 2:
+                        yield frame
+                        frame, size = {}, 0
+                    if count:
+                        frame[each.name], size = each.take(count), size + nbytes
+                if frame:
+                    yield frame
+                cursors = [each for each in cursors if each.left]
+
+    @contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            # A zip file that opened the path itself would keep it open for its unfinished members.
+            with self._path.open("rb") as file, zipfile.ZipFile(file) as archive:
+                yield archive
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{self._path}: {error}") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise InvalidArgument(f"{self._path} cannot be read as an NPZ file: {error}") from None
+
+
+class _Array:
+    """A member of the file, read along its first axis."""
+
+    def __init__(self, archive: zipfile.ZipFile, key: str) -> None:
+        if not _has(archive, key):
+            raise InvalidArgument(f"it lacks the array {key!r}")
+        self._key = key
+        member = archive.getinfo(f"{key}.npy")
+        # Python unpacks the other methods with no bound on the size.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InvalidArgument(f"{key!r} is not compressed as numpy does it, by deflate")
+        self._file = archive.open(member)
+        self.shape, by_column, self.dtype = _header(self._file, key)
+        if self.dtype.hasobject:
+            raise InvalidArgument(f"{key!r} holds pickled objects, which are not safe to load")
+        if by_column:
+            raise InvalidArgument(
+                f"{key!r} is stored by column: save numpy.ascontiguousarray of it"
+            )
+        self.left = self.shape[0] if self.shape else 1
+        self.row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
+        if self.left * self.row_bytes > member.file_size:
+            raise InvalidArgument(f"the array {key!r} is cut off")
+
+    def read(self, count: int) -> np.ndarray:
+        """Up to so many rows."""
+        count = min(count, self.left)
+        data = self._file.read(count * self.row_bytes)
+        if len(data) < count * self.row_bytes:
+            raise InvalidArgument(f"the array {self._key!r} is cut off")
+        if self.dtype.kind == "U":
+            characters = np.frombuffer(data, f"{self.dtype.byteorder}u4")
+            if characters.max(initial=0) > sys.maxunicode:
+                raise InvalidArgument(f"the text in {self._key!r} is not Unicode")
+        self.left -= count
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
+
+def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether it is stored by column, and the dtype. numpy checks little of these."""
+    broken = InvalidArgument(f"the header of the array {key!r} is damaged")
+    old = npy.read_magic(file) == (1, 0)
+    if not old and int.from_bytes(file.peek(4)[:4], "little") > _MAX_HEADER_BYTES:  # type: ignore[attr-defined]
+        raise broken
+    try:
+        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+    except (LookupError, MemoryError, RecursionError, SyntaxError, TypeError, tokenize.TokenError):
+        raise broken from None
+    if not all(type(size) is int and 0 <= size < 1 << 63 for size in header[0]):
+        raise InvalidArgument(f"the array {key!r} cannot have the shape {header[0]}")
+    return header
+
+
+class _Cursor:
+    """One channel. It reads ahead in its times and sizes, and in its values only when asked."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str, about: dict[str, Any]) -> None:
+        key = about["key"]
+        self.name, self.share = channel_name(name), _MIN_SHARE
+        self._values = values = _Array(archive, key)
+        self._times = times = _Array(archive, about.get("times", f"{key}.times"))
+        self._offsets = None
+        self._offset = self._done = 0
+        dtype = {"U": "text", "S": "blob"}.get(values.dtype.kind) or to_dtype(name, values.dtype)
+        if dtype == "uint8" and str(about.get("dtype")) in STRING_DTYPES:
+            dtype, self._offsets = about["dtype"], _Array(archive, f"{key}.offsets")
+            if self._offsets.dtype != "<i8" or self._offsets.read(1).tolist() != [0]:
+                raise InvalidArgument(f"the offsets of {key!r} are not int64, from 0")
+        if times.dtype.kind != "M" or len(times.shape) != 1:
+            raise InvalidArgument(f"the times of {key!r} are not a list of datetime64")
+        if self._offsets and len(values.shape) != 1:
+            raise InvalidArgument(f"the bytes of {key!r} are not a list")
+        if not values.shape or (self._offsets or values).left != times.left:
+            raise InvalidArgument(
+                f"{key!r} does not have one sample for each of {times.left:,} times"
+            )
+        check_frame_size(values.row_bytes)  # before a huge text is unpacked
+        self._channel = described(name, dtype, values.shape[1:], about)
+        self._runs = _Array(archive, f"{key}.runs") if _has(archive, f"{key}.runs") else None
+        self._next_runs: deque[tuple[int, Run]] = deque()
+        self.left = times.left
+        self.nbytes = values.left * values.row_bytes + 8 * times.left
+        self._ahead = self._sizes = np.empty(0, np.int64)
+        self._last = MIN_TIME
+        self._within = 0  # how many of those ahead make up its share
+
+    def horizon(self) -> int:
+        """Up to where it can give everything in one frame."""
+        size = 8 + (0 if self._offsets else self._values.row_bytes)
+        if self._times.left and (wanted := self.share // size + 1 - len(self._ahead)):
+            self._read_ahead(wanted)
+        self._within = max(int((self._sizes + 8).cumsum().searchsorted(self.share, "right")), 1)
+        return MAX_TIME if self._within == self.left else int(self._ahead[self._within - 1])
+
+    def due(self, horizon: int) -> tuple[int, int]:
+        """How many samples, and their bytes."""
+        count = min(int(self._ahead.searchsorted(horizon, "right")), self._within)
+        return count, int(self._sizes[:count].sum()) + 8 * count
+
+    def take(self, count: int) -> Series:
+        if self._offsets:
+            ends = self._sizes[:count].cumsum().tolist()
+            check_frame_size(ends[-1])
+            data = self._values.read(ends[-1]).tobytes()
+            samples = [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+            text = self._channel.dtype == "text"
+            values = np.array([each.decode() for each in samples] if text else samples, object)
+        else:
+            values = self._values.read(count)
+            values = values.astype(object) if self._channel.dtype in STRING_DTYPES else values
+        timing = self._timing(self._ahead[:count])
+        self._ahead, self._sizes = self._ahead[count:], self._sizes[count:]
+        self._done, self.left = self._done + count, self.left - count
+        return Series(self.name, self._channel, timing, values)
+
+    def _read_ahead(self, count: int) -> None:
+        times = to_times(self._times.read(count))
+        Timing([np.append(self._last, times)]).check(self.name)
+        self._last = int(times[-1])
+        sizes = np.full(len(times), self._values.row_bytes)
+        if self._offsets:
+            ends = self._offsets.read(count)
+            sizes, self._offset = np.diff(ends, prepend=self._offset), int(ends[-1])
+            if sizes.min() < 0 or self._offset > self._values.shape[0]:
+                raise InvalidArgument(f"the offsets of {self.name!r} do not fit its bytes")
+        self._ahead, self._sizes = np.append(self._ahead, times), np.append(self._sizes, sizes)
+
+    def _timing(self, times: Int64s) -> Timing:
+        """The times rule, so runs count only where they agree: a user may have edited the times."""
+        segments: list[Segment] = []
+        done = 0
+        while (found := self._next_run()) and found[0] < self._done + len(times):
+            index, run = found[0] - self._done, found[1]
+            start, stop = max(index, done), min(index + run.count, len(times))
+            if start < stop:
+                part = Timing([cut_segment(run, start - index, stop - index)])
+                if (part.first, part.last) == (times[start], times[stop - 1]) and np.array_equal(
+                    part.to_array(), times[start:stop]
+                ):
+                    segments += [times[done:start], *part.segments]
+                    done = stop
+            if index + run.count > len(times):
+                break
+            self._next_runs.popleft()
+        return Timing(filter(len, [*segments, times[done:]]))
+
+    def _next_run(self) -> tuple[int, Run] | None:
+        runs = self._runs
+        if not self._next_runs and runs and runs.dtype == RUNS and len(runs.shape) == 1:
+            for index, count, anchor, first, *terms in runs.read(_RUNS_AT_ONCE).tolist():
+                if anchor is not None and min(terms) > 0:
+                    run = Run(anchor, to_rate(Fraction(*terms)), first, count)
+                    self._next_runs.append((index, run))
+        return self._next_runs[0] if self._next_runs else None
+
+
+def _has(archive: zipfile.ZipFile, key: str) -> bool:
+    return f"{key}.npy" in archive.NameToInfo
+
+
+def _exported(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | None:
+    """What an export says of each channel, or None if the file is not one."""
+    if not _has(archive, "metadata"):
+        return None
+    array = _Array(archive, "metadata")
+    if array.dtype.kind != "U" or array.shape or array.row_bytes > _MAX_METADATA_BYTES:
+        return None
+    text = array.read(1).item()
+    if not text.startswith('{"rbnb":'):
+        return None
+    about = json.loads(text)
+    if about["rbnb"] != VERSION:
+        raise InvalidArgument(f"its layout has version {about['rbnb']}, and this reads {VERSION}")
+    channels = about.get("channels")
+    if not isinstance(channels, dict) or not all(
+        isinstance(each, dict) and "key" in each for each in channels.values()
+    ):
+        raise InvalidArgument("its metadata is not as an export writes it")
+    return {short: channels[name] for name, short in short_names(channels).items()}
+
+
+def _foreign(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]]:
+    keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    dates = [key for key in keys if _has(archive, key) and _Array(archive, key).dtype.kind == "M"]
+    if len(dates) != 1:
+        raise InvalidArgument(
+            f"it is not an export of rbnb, and has {len(dates) or 'no'} arrays of datetime64:"
+            " save one such array of times, and arrays with a sample for each of them"
+        )
+    return {key: {"key": key, "times": dates[0]} for key in keys if key != dates[0]}

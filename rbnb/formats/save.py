@@ -1,0 +1,173 @@
+"""Series to a file of the format that its name asks for, or to a folder of blobs."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from rbnb.formats.libraries import require_pyarrow, require_soundfile
+from rbnb.formats.tables.export.csv_writer import write_csv
+from rbnb.formats.tables.export.json_writer import write_json_lines
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import a_few
+from rbnb.model.series import Series, channel_of, timing_of
+from rbnb.system.atomic_files import sync_folder
+
+Chunks = Iterable[Mapping[str, Series]]
+
+_SOUND_FORMATS = ("wav", "flac")
+_FILE_FORMATS = ("csv", "jsonl", "parquet", "npz", *_SOUND_FORMATS)
+_ALIASES = {"ndjson": "jsonl"}
+
+
+class Style(NamedTuple):
+    """With no `format`, the destination's name chooses one. `escape` is applied to text."""
+
+    format: str | None = None
+    units: bool = False
+    gaps: str | None = None
+    escape: Callable[[str], str] = str
+
+
+def save(chunks: Chunks, destination: str | os.PathLike[str], style: Style) -> None:
+    """The file appears only once it is whole, so a failure leaves no half of one.
+
+    There is at least one chunk. All have the same channels, and they go forward in time.
+    """
+    given, rest = os.fspath(destination), iter(chunks)
+    first = [next(rest)]
+    style = settled(style._replace(format=style.format or _format_for(given, first[0])))
+    chunks = chain(map(list.pop, [first]), rest)
+    path = Path(given)
+    if style.format == "folder":
+        from rbnb.formats.blob_folder import write_folder
+
+        write_folder(_stamped(chunks), path)
+    elif _names_a_folder(given):
+        raise InvalidArgument(f"{given} is a folder, and {style.format} is written to a file")
+    elif path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+        with path.open("wb") as file:
+            write(chunks, file, style)
+    else:
+        _replace(chunks, path, style)
+
+
+def write(chunks: Chunks, file: BinaryIO, style: Style, scratch: Path | None = None) -> None:
+    """To a stream, which need not seek. What must wait on disk meanwhile does so in `scratch`."""
+    style = settled(style)
+    if style.format == "csv":
+        write_csv(chunks, file, units=style.units, escape=style.escape)
+    elif style.format == "jsonl":
+        write_json_lines(_columns(chunks), file, escape=style.escape)
+    elif style.format == "parquet":
+        from rbnb.formats.tables.export.parquet_writer import write_parquet
+
+        write_parquet(_columns(chunks), file)
+    elif style.format == "folder":
+        raise InvalidArgument("a folder of blobs needs a name: give -o DIR/")
+    else:
+        with tempfile.TemporaryDirectory(".partial", ".rbnb-", scratch) as folder:
+            if style.format == "npz":
+                from rbnb.formats.arrays.npz_writer import write_npz
+
+                write_npz(_stamped(chunks), file, Path(folder))
+            else:
+                _write_sound(chunks, Path(folder, "sound"), style)
+                with Path(folder, "sound").open("rb") as sound:
+                    shutil.copyfileobj(sound, file)
+
+
+def expiry_in(chunk: Mapping[str, Series]) -> str | None:
+    """What to tell the user, if the ring has dropped samples from the chunk's window."""
+    if names := [name for name, series in chunk.items() if series.truncated]:
+        return f"part of the window has expired: the export lacks samples of {a_few(names)}"
+    return None
+
+
+def _replace(chunks: Chunks, given: Path, style: Style) -> None:
+    path = Path(os.path.realpath(given))  # a link stays one
+    partial = path.with_name(f".rbnb-{secrets.token_hex(4)}.partial")
+    try:
+        # It takes the older file's place, so it must be no more widely readable than that was.
+        mode = path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666
+        partial.touch(mode, exist_ok=False)
+        if style.format in _SOUND_FORMATS:
+            _write_sound(chunks, partial, style)
+        else:
+            with partial.open("wb") as file:
+                write(chunks, file, style, path.parent)
+        with partial.open("ab") as file:  # the ring, or an older file, may go once this returns
+            os.fsync(file.fileno())
+        partial.replace(path)
+        sync_folder(path.parent)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(given)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write_sound(chunks: Chunks, path: Path, style: Style) -> None:
+    from rbnb.formats.sound.writer import write_sound
+
+    assert style.format is not None
+    write_sound(chunks, path, style.format, style.gaps)
+
+
+def _names_a_folder(name: str) -> bool:
+    return name.endswith(("/", os.sep)) or (bool(name) and Path(name).is_dir())
+
+
+def _format_for(name: str, chunk: Mapping[str, Series]) -> str:
+    suffix = Path(name).suffix.lower()[1:]
+    dtypes = {channel_of(series).dtype for series in chunk.values()} - {None}
+    if _names_a_folder(name) or (name and not suffix and dtypes == {"blob"}):
+        return "folder"
+    if suffix not in (*_FILE_FORMATS, *_ALIASES):
+        raise InvalidArgument(
+            f"cannot tell a format from {Path(name).name!r}: end it in .csv or .wav,"
+            " in .jsonl, .parquet, .npz or .flac, or in / for a folder of blobs"
+        )
+    return suffix
+
+
+def settled(style: Style) -> Style:
+    """With its format's one name. Unsuitable options, or a missing library, are refused."""
+    kind = str(style.format).lower()
+    kind = _ALIASES.get(kind, kind)
+    if kind not in (*_FILE_FORMATS, "folder"):
+        raise InvalidArgument(f"format {kind!r} is not one of {', '.join(_FILE_FORMATS)}, folder")
+    if style.units and kind in ("jsonl", *_SOUND_FORMATS):
+        raise InvalidArgument(f"a row of units is for csv, and {kind} has none")
+    if style.gaps is not None and kind not in _SOUND_FORMATS:
+        raise InvalidArgument(
+            f"gaps={style.gaps} is for wav and flac: {kind} keeps every time, and so every gap"
+        )
+    if style.gaps not in (None, "close", "fill", "refuse"):
+        raise InvalidArgument(f"gaps is {style.gaps!r}, and should be 'close', 'fill' or 'refuse'")
+    if kind == "parquet":
+        require_pyarrow("Parquet")
+    elif kind == "flac":
+        require_soundfile("FLAC")
+    return style._replace(format=kind)
+
+
+def _stamped(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
+    """A map that was filled by `put` may lack times."""
+    for chunk in map(dict, chunks):
+        for name, series in chunk.items():
+            if timing_of(series).count != len(series):
+                raise InvalidArgument(f"{name!r} has no time for each sample: put it with times")
+        yield chunk
+
+
+def _columns(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
+    for chunk in _stamped(chunks):
+        if "time" in chunk:
+            raise InvalidArgument("a channel named 'time' would hide the column of times")
+        yield chunk

@@ -1,0 +1,128 @@
+"""FLAC and compressed WAV files, as libsndfile decodes them."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from rbnb.formats.sound import wav
+from rbnb.formats.sound.flac_blocks import FlacBlocks, copy_as_24_bits
+from rbnb.formats.sound.label import SOFTWARE
+from rbnb.formats.sound.samples import Form
+from rbnb.formats.sound.wav_chunks import WavChunks
+from rbnb.model.errors import InvalidArgument
+
+_EXACT_SUBTYPES = {
+    "PCM_U8": ("uint8", 1),
+    "PCM_S8": ("int8", 1),
+    "PCM_16": ("int16", 2),
+    "PCM_24": ("int32", 3),
+    "PCM_32": ("int32", 4),
+    "FLOAT": ("float32", 4),
+    "DOUBLE": ("float64", 8),
+}
+_RARE_FLAC = {12: ("int16", 2), 20: ("int32", 3), 32: ("int32", 4)}  # by bits
+_NO_COUNT = 2**63 - 1  # libsndfile's
+
+
+class SoundDecoder:
+    def __init__(self, path: Path, wav_chunks: WavChunks, flac_blocks: FlacBlocks) -> None:
+        self._path, self._wav, self._flac = path, wav_chunks, flac_blocks
+        self.notes: list[str] = []
+        with self._opened() as file:
+            dtype, width = _EXACT_SUBTYPES.get(file.subtype, ("int16", 2))
+            dtype, width = _RARE_FLAC.get(self._flac.bits, (dtype, width))
+            if file.subtype not in _EXACT_SUBTYPES:
+                self.notes.append(f"Its samples are {file.subtype_info}, and are decoded to int16.")
+            self.form = Form(file.samplerate, file.channels, dtype, width)
+            self.count: int | None = None if file.frames == _NO_COUNT else file.frames
+            self.exported: bool = file.software.partition(" ")[0] == SOFTWARE
+
+    def blocks(self, size: int) -> Iterator[np.ndarray]:
+        form, done, md5 = self.form, 0, hashlib.md5(usedforsecurity=False)
+        bits = self._flac.bits or 8 * form.width
+        with self._opened() as file:
+            while done != self.count:
+                try:
+                    block = _decode(file, min(size, file.frames - done), form, bits)
+                except soundfile.LibsndfileError as error:
+                    raise self._damaged(f"after {done:,} samples, {_cause(error)}") from None
+                if not len(block):
+                    break
+                done += len(block)
+                if self._flac.md5:
+                    md5.update(form.packed(block))
+                yield block
+            if file.format == "FLAC" and self.count not in (None, done):
+                raise self._damaged(f"it ends after {done:,} of its {self.count:,} samples")
+        if self._flac.md5 not in (b"", md5.digest()):
+            raise self._damaged("its samples do not match its MD5 checksum")
+
+    @contextmanager
+    def _opened(self) -> Iterator[soundfile.SoundFile]:
+        with ExitStack() as stack:
+            path = self._path
+            if self._wav.mended and self._wav.format:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "mended.wav"
+                self._copy_with_sizes(path)
+            elif self._flac.bits in _RARE_FLAC:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "as24.flac"
+                copy_as_24_bits(self._path, path)
+            try:
+                file = _Forward(path)
+            except soundfile.LibsndfileError as error:
+                raise self._unreadable(error) from None
+            with file:
+                yield file
+
+    def _copy_with_sizes(self, copy: Path) -> None:
+        order, size = self._wav.order, self._wav.nbytes
+        form = b"WAVE" + wav.chunk(b"fmt ", self._wav.format, order)
+        if (whole := len(form) + 8 + size) > wav.UNKNOWN_SIZE:
+            raise InvalidArgument(f"{self._path} is compressed, and over the 4 GiB that WAV holds")
+        with self._path.open("rb") as source, copy.open("wb") as file:
+            file.write(wav.head(b"RIFX" if order == ">" else b"RIFF", whole, order))
+            file.write(form + wav.head(b"data", size, order))
+            source.seek(self._wav.start)
+            shutil.copyfileobj(source, file)
+
+    def _unreadable(self, error: soundfile.LibsndfileError) -> InvalidArgument:
+        if (bits := self._flac.bits) in (8, 16, 24, *_RARE_FLAC):
+            return self._damaged(_cause(error))
+        if bits:
+            return InvalidArgument(
+                f"{self._path} is FLAC of {bits} bits, and only 8, 12, 16, 20, 24 and 32 can be"
+                " read: flac --decode turns it into WAV"
+            )
+        kind = "FLAC" if self._path.suffix.lower() == ".flac" else "WAV"
+        return InvalidArgument(f"{self._path} is not a {kind} file: {_cause(error)}")
+
+    def _damaged(self, cause: str) -> InvalidArgument:
+        rescue = "; flac --decode -F saves what it can" * bool(self._flac.bits)
+        return InvalidArgument(f"{self._path} is damaged or cut off: {cause}{rescue}")
+
+
+class _Forward(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Else soundfile seeks after each read, which fails in a FLAC file that has no count."""
+        return False
+
+
+def _decode(file: soundfile.SoundFile, count: int, form: Form, bits: int) -> np.ndarray:
+    read_as = "int16" if form.width == 1 else form.dtype
+    block: np.ndarray = file.read(count, read_as, always_2d=True)
+    # libsndfile scales narrow integers up to fill the type that it reads them into.
+    if spare := 8 * block.itemsize - bits:
+        block >>= spare
+    if form.dtype == "uint8":
+        block += 128
+    return block.astype(form.dtype, copy=False)
+
+
+def _cause(error: soundfile.LibsndfileError) -> str:
+    return str(error.error_string).removeprefix("Error : ").rstrip(".")

@@ -1,0 +1,85 @@
+"""Writing FLAC files, whose samples libsndfile codes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import soundfile
+
+from rbnb.formats.sound.flac_blocks import FlacBlocks, add_label
+from rbnb.formats.sound.samples import Form, Sound
+from rbnb.model.errors import Error, InvalidArgument
+from rbnb.model.series import Series
+
+_MAX_COLUMNS = 8
+_SUBTYPES = {1: "PCM_S8", 2: "PCM_16", 3: "PCM_24"}
+_ENCODINGS = {"int8": ("int8", 1), "uint8": ("int8", 1), "int16": ("int16", 2)}
+
+
+class FlacSound(Sound):
+    FORMAT = "FLAC"
+
+    def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
+        for each in series:
+            if "int" not in each.dtype:
+                other = "WAV" if each.dtype in ("float32", "float64") else "CSV"
+                raise InvalidArgument(
+                    f"{each.name!r} has dtype {each.dtype}, and FLAC holds only integers of up to"
+                    f" 24 bits: use {other}"
+                )
+        return _ENCODINGS.get(series[0].dtype, ("int32", 3))
+
+    def _stored(self, values: np.ndarray) -> np.ndarray:
+        if not self.form.holds(values):
+            other = "WAV" if values.dtype == np.int32 else "Parquet"
+            raise InvalidArgument(
+                f"{self.name!r} has values that need over 24 bits, which FLAC cannot hold:"
+                f" use {other}"
+            )
+        if values.dtype == np.uint8:
+            values = values ^ 0x80  # FLAC has only signed samples, so silence moves from 128 to 0
+        return values.astype(self.form.dtype, copy=False)
+
+
+class FlacWriter:
+    def __init__(self, path: Path, name: str, form: Form, tags: Mapping[str, str]) -> None:
+        if form.columns > _MAX_COLUMNS:
+            raise InvalidArgument(
+                f"{name!r} makes {form.columns:,} channels, and FLAC holds {_MAX_COLUMNS}: use WAV"
+            )
+        # Each frame's header repeats the rate in 16 bits, as hertz or as tens of them.
+        if form.rate > (65_535 if form.rate % 10 else 655_350):
+            raise InvalidArgument(f"FLAC cannot hold the rate {form.rate} of {name!r}: use WAV")
+        self._path, self._name = path, name
+        self._shift = 32 - 8 * form.width
+        self._count = 0
+        try:
+            self._file = soundfile.SoundFile(
+                path, "w", form.rate, form.columns, _SUBTYPES[form.width], format="FLAC"
+            )
+        except soundfile.LibsndfileError as error:
+            raise Error(f"cannot write {name!r} as FLAC: {error.error_string}") from None
+        for tag, text in tags.items():
+            setattr(self._file, tag, text)
+
+    def write(self, values: np.ndarray) -> None:
+        try:
+            self._file.write(values.astype(np.int32) << self._shift)
+        except (soundfile.LibsndfileError, AssertionError):  # the second is for a short write
+            raise self._unwritten() from None
+        self._count += len(values)
+
+    def finish(self, label: IO[bytes]) -> None:
+        self._file.close()
+        with self._path.open("r+b") as file:
+            # libsndfile does not report a failure to write the end, but the count then stays 0.
+            if FlacBlocks(file).count != self._count:
+                raise self._unwritten()
+            add_label(file, label)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _unwritten(self) -> Error:
+        return Error(f"cannot write all of {self._name!r} as FLAC: the disk may be full")

@@ -1,0 +1,150 @@
+"""The label of an exported sound file: its samples' times, and the channels that they came from.
+
+It is gzipped text: a line of JSON, and then a line for each run, in order. Other programs may
+copy it into a file whose samples they have changed, so it also says which samples it is for.
+"""
+
+import gzip
+import io
+import json
+import math
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from typing import IO, Any
+
+from rbnb.formats.sound.samples import Form
+from rbnb.model.channel import NUMBER_DTYPES, Channel
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.series import Series, channel_of
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Run, anchor_of, time_in
+
+SOFTWARE = "rbnb"
+
+_VERSION = 1
+_MAX_HEAD_BYTES = 32 << 20  # 1,024 channels with all the metadata that they can have, escaped
+_MAX_RUN_BYTES = 100
+
+
+class UnusableLabel(Exception):
+    """Says why, as the end of a sentence."""
+
+
+class LabelWriter:
+    """Runs wait in a temporary file, since there is no limit to their number."""
+
+    def __init__(self) -> None:
+        self._spool = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._runs = gzip.GzipFile("", "wb", 6, self._spool, mtime=0)
+
+    def add(self, filling: int, run: Run) -> None:
+        """A run, which follows so many samples of filling."""
+        self._runs.write(b"%d %d %d %d\n" % (filling, anchor_of(run), run.first, run.count))
+
+    def write(self, file: IO[bytes], series: Sequence[Series], form: Form, crc32: int) -> None:
+        channels = {each.name: _fields(channel_of(each)) for each in series}
+        head = {"version": _VERSION, "form": form._asdict(), "crc32": crc32, "channels": channels}
+        file.write(gzip.compress(json.dumps(head).encode() + b"\n", mtime=0))
+        self._runs.close()
+        self._spool.seek(0)
+        shutil.copyfileobj(self._spool, file)  # gzip reads on from one member into the next
+
+    def close(self) -> None:
+        self._runs.close()
+        self._spool.close()
+
+
+class Label:
+    """Checked in full when it is made."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self.count = self.filling = 0  # samples in the file, and those of them that fill gaps
+        try:
+            with self._open() as file:
+                head = json.loads(file.readline(_MAX_HEAD_BYTES))
+            if head["version"] != _VERSION:
+                raise UnusableLabel(f"they are in version {head['version']!r} of the format")
+            self.form, self.crc32 = Form(**head["form"]), head["crc32"]
+            channels = {name: _channel(name, each) for name, each in head["channels"].items()}
+            self.names, self.channel = list(channels), _as_one(channels)
+            if math.prod(self.channel.type.shape) != self.form.columns:
+                raise ValueError
+            self.first_time = self._check_runs()
+        except (
+            *(OSError, EOFError, zlib.error),
+            *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError),
+        ):
+            raise UnusableLabel("they are damaged") from None
+
+    def runs(self) -> Iterator[tuple[int, Run]]:
+        """Each with the number of samples of filling before it."""
+        rate = Fraction(self.form.rate)
+        with self._open() as file:
+            file.readline(_MAX_HEAD_BYTES)
+            while line := file.readline(_MAX_RUN_BYTES):
+                filling, anchor, first, count = map(int, line.split())
+                yield filling, Run(anchor, rate, first, count)
+
+    def _open(self) -> gzip.GzipFile:
+        return gzip.GzipFile(fileobj=io.BytesIO(self._content))
+
+    def _check_runs(self) -> int:
+        first, last = None, MIN_TIME
+        for filling, run in self.runs():
+            start, end = time_in(run, 0), time_in(run, run.count - 1)
+            if not (filling >= 0 and run.count > 0 and 0 <= run.first < 2**63 - run.count):
+                raise ValueError
+            if not (anchor_of(run) >= MIN_TIME and last <= start <= end <= MAX_TIME):
+                raise ValueError
+            first, last = start if first is None else first, end
+            self.count += filling + run.count
+            self.filling += filling
+        if first is None:
+            raise ValueError
+        return first
+
+
+def _fields(channel: Channel) -> dict[str, Any]:
+    fields = {name: getattr(channel, name) for name in ("unit", "description", "mime")}
+    return channel.type._asdict() | fields | {"attributes": dict(channel.attributes)}
+
+
+def _channel(name: str, fields: dict[str, Any]) -> Channel:
+    fields["shape"] = tuple(map(int, fields["shape"]))
+    channel = Channel().updated(name, Channel(**fields))
+    if channel.dtype not in NUMBER_DTYPES:
+        raise ValueError
+    return channel
+
+
+def _as_one(channels: dict[str, Channel]) -> Channel:
+    """Several channels keep what they share, and list the rest in the attribute `channels`."""
+    head, *others = channels.values()
+    if not others:
+        return head
+    shared = Channel(
+        head.dtype,
+        (sum(math.prod(each.type.shape) for each in channels.values()),),
+        head.unit if all(each.unit == head.unit for each in others) else None,
+        head.description if all(each.description == head.description for each in others) else None,
+        attributes={
+            key: value
+            for key, value in head.attributes.items()
+            if all(each.attributes.get(key) == value for each in others)
+        },
+    )
+    listed = [_entry(name, each) for name, each in channels.items()]
+    with suppress(InvalidFrame):  # if the list is more than a channel's metadata can hold
+        return shared.updated("", Channel(attributes={"channels": listed}))
+    return shared
+
+
+def _entry(name: str, channel: Channel) -> dict[str, Any]:
+    shape = list(channel.type.shape)
+    fields = {"shape": shape, "unit": channel.unit, "description": channel.description}
+    return {"name": name} | {key: value for key, value in fields.items() if value}

@@ -1,0 +1,119 @@
+"""Where things are in a WAV file: RIFF, RIFX, RF64 or Wave64.
+
+A recorder writes the sizes last. If it was cut off, or wrote to a pipe, they are wrong, and
+libsndfile would then drop samples without a word.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from rbnb.formats.sound.wav import LABEL_CHUNK, LABEL_LIST, UNKNOWN_SIZE
+
+_RIFF_KINDS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
+_PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # the sizes that sox and arecord give a pipe
+_TRAILERS = (b"ID3", b"TAG", b"LIST")
+_READ_BYTES = 1 << 14  # enough of any chunk that describes the samples
+
+
+class _Chunk(NamedTuple):
+    name: bytes
+    start: int
+    size: int
+    end: int  # with its padding
+
+
+class WavChunks:
+    """`format` is empty, or `start` is 0, if this is no such file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._length = file.seek(0, os.SEEK_END)
+        self.format = self.broadcast = self.tags = self.label = b""
+        self.start = self.nbytes = 0  # of the samples
+        self.mended = False  # there are more of them than the header says
+        self.notes: list[str] = []
+        self._whole = self._long_size = 0  # by the header, of the file and of RF64's samples
+
+        first = self._read(0, 40)
+        self.order = ">" if first.startswith(b"RIFX") else "<"
+        self._wave64 = first[:4] + first[24:28] == b"riffwave"
+        if not (self._wave64 or (first[:4] in _RIFF_KINDS and first[8:12] == b"WAVE")):
+            return
+        (whole,) = struct.unpack_from(self.order + "I", first, 16 if self._wave64 else 4)
+        self._whole = whole if self._wave64 else 8 + whole
+        for found in self._chunks(40 if self._wave64 else 12):
+            if found.name == b"data":
+                self._find_samples(found)
+                break
+            self._keep(found)
+
+    def _find_samples(self, data: _Chunk) -> None:
+        size = self._long_size if data.size == UNKNOWN_SIZE else data.size
+        rest = self._length - data.start
+        self.start, self.nbytes = data.start, min(size, rest)
+        if size > rest:
+            self.notes.append("The file is shorter than its header says, so it may be cut off.")
+            return
+        end = after = data.start + self._padded(size)
+        following = []
+        for found in self._chunks(after):
+            if found.start + found.size <= self._length:
+                following.append(found)
+                end = found.end
+        # Samples can look like the start of a chunk, but hardly like chunks that end where the file
+        # does, or where its header says so.
+        if end >= self._length or (following and end == self._padded(self._whole)):
+            for found in following:
+                self._keep(found)
+        elif size and self._read(after, 4).startswith(_TRAILERS):
+            pass
+        elif not size or size in _PLACEHOLDERS or rest - size >= 2**32 - 1:
+            self.nbytes, self.mended = rest, True
+            self.notes.append(
+                "Its header does not give its length, as when a recorder is cut off or writes to"
+                " a pipe, so it is read to its end."
+            )
+        else:
+            self.notes.append(
+                f"Its last {self._length - after:,} bytes lie past the length in its header, and"
+                " are left out. If they are samples, sox --ignore-length can mend the file."
+            )
+
+    def _keep(self, found: _Chunk) -> None:
+        body = self._read(found.start, min(found.size, _READ_BYTES))
+        if found.name == b"fmt ":
+            self.format = body
+        elif found.name == b"ds64":
+            self._whole = 8 + int.from_bytes(body[:8], "little")
+            self._long_size = int.from_bytes(body[8:16], "little")
+        elif found.name == b"bext":
+            self.broadcast = body
+        elif found.name == b"LIST" and body.startswith(b"INFO"):
+            self.tags += body
+        elif found.name == b"LIST" and body.startswith(LABEL_LIST + LABEL_CHUNK):
+            size = int.from_bytes(body[8:12], "little")
+            self.label = self._read(found.start + 12, min(size, found.size))
+
+    def _chunks(self, place: int) -> Iterator[_Chunk]:
+        # Wave64 names a chunk by a GUID that starts with the usual name, and counts its head.
+        head = struct.Struct("<4s12xQ" if self._wave64 else self.order + "4sI")
+        while place + head.size <= self._length:
+            name, size = head.unpack(self._read(place, head.size))
+            if self._wave64:
+                size = max(size - head.size, 0)
+            elif not all(32 <= letter < 127 for letter in name):
+                return
+            if not any(name):
+                return
+            start = place + head.size
+            place = start + self._padded(size)
+            yield _Chunk(name, start, size, place)
+
+    def _padded(self, size: int) -> int:
+        return size + -size % (8 if self._wave64 else 2)
+
+    def _read(self, place: int, size: int) -> bytes:
+        self._file.seek(place)
+        return self._file.read(size)

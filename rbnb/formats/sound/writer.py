@@ -1,0 +1,148 @@
+"""Series to a WAV or a FLAC file, with a label that gives an import their times again."""
+
+import tempfile
+import warnings
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import IO, Protocol
+
+import numpy as np
+
+from rbnb.formats.sound.label import SOFTWARE, LabelWriter
+from rbnb.formats.sound.samples import Form, Sound, silence
+from rbnb.formats.sound.wav import WavSound, WavWriter, divided
+from rbnb.model.errors import DataWarning, InvalidArgument
+from rbnb.model.limits import format_size
+from rbnb.model.series import Series, timing_of
+from rbnb.model.times import SECOND, format_time
+from rbnb.model.timing import Run, Timing, time_in
+
+_MAX_FILLING_BYTES = 4 << 30  # so that two takes a year apart do not fill the disk
+_FILLING_VALUES = 1 << 18  # at a time
+_TAG_LETTERS = 480  # libsndfile passes over a tag of 2 KiB
+
+
+class _Writer(Protocol):
+    def __init__(self, path: Path, name: str, form: Form, tags: Mapping[str, str]) -> None: ...
+    def write(self, values: np.ndarray) -> None: ...
+    def finish(self, label: IO[bytes]) -> None: ...
+    def close(self) -> None: ...
+
+
+def write_sound(
+    chunks: Iterable[Mapping[str, Series]], path: Path, kind: str, gaps: str | None = None
+) -> None:
+    """`kind` is "wav" or "flac". With no `gaps`, they are closed up with a warning."""
+    sound, writer = _parts_for(kind)
+    chunks = map(divided, chunks) if kind == "wav" else chunks
+    taken = ((chunk, values) for chunk in chunks if (values := sound.take(chunk)) is not None)
+    first = next(taken, None)
+    sound.require_samples()
+    assert first
+    series = list(first[0].values())
+    with (
+        closing(writer(path, sound.name, sound.form, _tags(series))) as file,
+        closing(LabelWriter()) as label,
+        tempfile.SpooledTemporaryFile(1 << 20) as finished,
+    ):
+        track = _Track(file, label, sound.form, fill=gaps == "fill")
+        for chunk, values in chain([first], taken):
+            if sound.gaps and gaps == "refuse":
+                raise InvalidArgument(
+                    f"{sound.name!r} has a gap that ends at {sound.first_gap}, which {sound.FORMAT}"
+                    " cannot show: choose another window or format, or --gaps fill or close"
+                )
+            track.add(timing_of(chunk[next(iter(chunk))]), values)
+        track.end_run()
+        label.write(finished, series, sound.form, track.crc32)
+        file.finish(finished)
+    if sound.gaps and gaps is None:
+        warnings.warn(
+            f"{sound.FORMAT} cannot show gaps, so they are closed up: {sound.gaps} in all, the"
+            f" first ending at {sound.first_gap}; an import restores them, and --gaps fill keeps"
+            " them for other programs",
+            DataWarning,
+            stacklevel=4,
+        )
+
+
+def _parts_for(kind: str) -> tuple[Sound, type[_Writer]]:
+    if kind == "wav":
+        return WavSound(), WavWriter
+    from rbnb.formats.sound.flac import FlacSound, FlacWriter  # it loads libsndfile
+
+    return FlacSound(), FlacWriter
+
+
+class _Track:
+    """Sends samples and filling to the file, and their runs to the label."""
+
+    def __init__(self, file: _Writer, label: LabelWriter, form: Form, fill: bool) -> None:
+        self._file, self._label, self._form, self._fill = file, label, form, fill
+        self._run: Run | None = None  # the newest, which the next chunk may continue
+        self._filling = 0  # before that run
+        self._filled_bytes = 0
+        self.crc32 = 0
+
+    def add(self, timing: Timing, values: np.ndarray) -> None:
+        written = place = 0
+        for run in timing.segments:
+            assert isinstance(run, Run)
+            pair = Timing.join([Timing([self._run] if self._run else []), Timing([run])])
+            if self._run and len(pair.segments) == 2:
+                self.end_run()
+                self._filling = _missing(self._run, run) if self._fill and pair.gaps() else 0
+                if self._filling:
+                    self._write(values[written:place])
+                    self._write_filling(self._filling, until=time_in(run, 0))
+                    written = place
+            newest = pair.segments[-1]
+            assert isinstance(newest, Run)
+            self._run = newest
+            place += run.count
+        self._write(values[written:])
+
+    def end_run(self) -> None:
+        assert self._run
+        self._label.add(self._filling, self._run)
+
+    def _write(self, values: np.ndarray) -> None:
+        if len(values):
+            self._file.write(values)
+            self.crc32 = zlib.crc32(values.data, self.crc32)
+
+    def _write_filling(self, count: int, until: int) -> None:
+        _, columns, dtype, width = self._form
+        self._filled_bytes += count * columns * width
+        if self._filled_bytes > _MAX_FILLING_BYTES:
+            raise InvalidArgument(
+                f"filling the gaps up to {format_time(until)} would take over"
+                f" {format_size(_MAX_FILLING_BYTES)}: choose a shorter window, or --gaps close"
+            )
+        block = np.full((min(count, _FILLING_VALUES // columns), columns), silence(dtype), dtype)
+        for done in range(0, count, len(block)):
+            self._write(block[: count - done])
+
+
+def _missing(before: Run, after: Run) -> int:
+    """How many samples fit in the gap between two runs, to the nearest."""
+    return max(round((time_in(after, 0) - time_in(before, before.count)) * after.rate / SECOND), 0)
+
+
+def _tags(series: Sequence[Series]) -> dict[str, str]:
+    """What other programs show."""
+    remarks = []
+    for each in series:
+        parts = [each.description, each.unit and f"unit: {each.unit}"]
+        if remark := ", ".join(filter(None, parts)):
+            remarks.append(f"{each.name}: {remark}" if len(series) > 1 else remark)
+    tags = {
+        "title": ", ".join(each.name for each in series),
+        "date": format_time(timing_of(series[0]).first),
+        "comment": "; ".join(remarks),
+        "software": SOFTWARE,
+    }
+    return {tag: text.replace("\0", " ")[:_TAG_LETTERS] for tag, text in tags.items() if text}

@@ -1,0 +1,1 @@
+"""Writing series as tables: CSV, JSON Lines, Parquet and pandas."""

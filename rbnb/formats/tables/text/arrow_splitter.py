@@ -1,0 +1,115 @@
+"""The quick way through delimited text: pyarrow, for a piece whose lines are rows of one width.
+
+Cells come as text, from which a column learns what it holds. Once it has nothing more to learn
+from how its numbers are spelled, pyarrow converts them at once.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from rbnb.formats.tables.text.layout import Layout
+from rbnb.formats.tables.values import MISSING
+
+# For a column's place, the decimal mark of its numbers, or "" if they are whole.
+Marks = Mapping[int, str]
+Columns = list[pa.Array] | None  # None for a piece that must be read line by line
+
+_THREADS = min(pa.cpu_count(), 3)
+_PATIENCE = 4  # pieces in a row that may have other cells where numbers were expected
+_NO_VALUE = sorted({spell(each) for each in MISSING for spell in (str, str.upper, str.title)})
+
+
+@dataclass(frozen=True, slots=True)
+class Splitter:
+    layout: Layout
+    width: int  # of a row, which may end in separators
+    keeps_marks: bool  # a row of NA must not look like an empty one
+
+    def split_all(
+        self, pieces: Iterable[str], marks: Callable[[], Marks]
+    ) -> Iterator[tuple[str, Columns]]:
+        """Threads work ahead, and a piece is split again if `marks` has changed meanwhile."""
+        ahead: deque[tuple[str, Marks, Future[Columns]]] = deque()
+        misses = 0
+
+        def take() -> tuple[str, Columns]:
+            nonlocal misses
+            text, asked, future = ahead.popleft()
+            columns = future.result()
+            if asked:
+                misses = misses + 1 if columns is None else 0
+                if columns is None or not asked.items() <= marks().items():
+                    columns = self.split(text, {})
+            return text, columns
+
+        with ThreadPoolExecutor(_THREADS, "rbnb-table") as pool:
+            for text in pieces:
+                asked = marks() if misses < _PATIENCE else {}
+                ahead.append((text, asked, pool.submit(self.split, text, asked)))
+                if len(ahead) > _THREADS + 1:
+                    yield take()
+            while ahead:
+                yield take()
+
+    def split(self, text: str, marks: Marks) -> Columns:
+        layout, quoted = self.layout, '"' in text
+        if quoted and (layout.padded or text.count('"') % 2):
+            return None
+        point = "," if "," in marks.values() else "."
+        # pyarrow would read 0x1F as a whole number.
+        whole = pa.string() if "x" in text or "X" in text else pa.int64()
+        by_mark = {point: pa.float64(), "": whole}
+        types = {str(at): by_mark.get(marks.get(at, "?"), pa.string()) for at in range(self.width)}
+        data = _squeezed(text.encode()) if layout.separator == " " else text.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=[*types]
+                ),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=types,
+                    decimal_point=point,
+                    null_values=[""] if self.keeps_marks else _NO_VALUE,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        count, columns = len(table), [*map(_cells, table.columns)]
+        named = len(layout.headings)
+        if any(each.null_count < count for each in columns[named:]) or (
+            quoted and count != data.count(b"\n" if text.endswith("\n") else b"\r")
+        ):
+            return None
+        return columns[:named]
+
+
+def _squeezed(data: bytes) -> bytes:
+    """Aligned columns, with one space between cells and none at the ends of lines."""
+    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    after_cell = np.append(False, _in_cell(codes[:-1]))
+    codes = codes[(codes != ord(" ")) | after_cell]
+    before_cell = np.append(_in_cell(codes[1:]), False)
+    return bytes(codes[(codes != ord(" ")) | before_cell].data)
+
+
+def _in_cell(codes: np.ndarray) -> np.ndarray:
+    return np.asarray((codes != ord(" ")) & (codes != ord("\n")) & (codes != ord("\r")))
+
+
+def _cells(column: pa.ChunkedArray) -> pa.Array:
+    """An empty cell is null."""
+    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if cells.type == pa.string() and not pc.min(lengths := pc.binary_length(cells)).as_py():
+        filled = lengths.cast(pa.bool_()).buffers()[1]
+        return pa.Array.from_buffers(cells.type, len(cells), [filled, *cells.buffers()[1:]])
+    return cells

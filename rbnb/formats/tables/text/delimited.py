@@ -1,0 +1,173 @@
+"""A table in text, with a separator between its cells.
+
+A piece that is not regular goes through the `csv` module, which is slower, and tells what is on
+each line.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.table import BadLine, Rows
+from rbnb.formats.tables.text.arrow_splitter import Marks, Splitter
+from rbnb.formats.tables.text.layout import Layout, find_layout
+from rbnb.formats.tables.text.line_kinds import split
+from rbnb.formats.tables.text.loggers import apply_logger
+from rbnb.formats.tables.text.stray_lines import Strays, filled_cells
+from rbnb.formats.tables.text.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
+from rbnb.formats.tables.values import ValueColumn, is_missing_mark
+from rbnb.model.channel import check_channel_count
+
+_EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
+_HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
+_NUMBER = re.compile(r"[+-]?[\d.,]")
+_DECIMAL = re.compile(r"[+-]?\d+(?:[.,](\d*))?")
+_MIN_ROWS_OF_A_FORM = 5
+_MIN_PADDED_DECIMALS = 2  # many writers give 3.0 for a whole number, and pad nothing
+_PIECE_CELLS = 1 << 19
+_PIECE_CHARACTERS = 4 << 20
+
+
+class DelimitedTable:
+    """A `Table`."""
+
+    def __init__(self, file: TextFile, hints: Hints, strays: Strays) -> None:
+        csv.field_size_limit(MAX_LINE)
+        self._file, self._hints, self._strays = file, hints, strays
+        self._layout = layout = find_layout(file.head(), hints)
+        check_channel_count(len(layout.headings) - 1)
+        apply_logger(layout)
+        self.headings, self.steady = layout.headings, layout.steady
+        self.has_header = layout.header is not None
+        self.points = layout.separator == ","
+        count = len(self.headings)
+        self.first_row = (layout.rows[0].cells + [""] * count)[:count]
+        self.titles = _titles(layout)
+        strays.expect([each.label for each in self.headings], [line.cells for line in layout.above])
+        usual = Counter(len(row.cells) for row in layout.rows).most_common(1)[0][0]
+        self._width = usual if layout.short_rows else max(usual, count)
+        self._columns: dict[int, ValueColumn] = {}
+        self._line = 0  # the last that has been read
+        self._waiting = ""  # lines that end inside quotes
+        self._endless = False
+
+    @property
+    def notes(self) -> list[str]:
+        doubt = f"The last line, {self._line}, has no line end: check that it is whole."
+        return self._layout.notes + [doubt] * self._endless
+
+    def has_only_grown(self) -> bool:
+        return self._file.has_only_grown()
+
+    def column(self, place: int, missing: Sequence[str]) -> ValueColumn:
+        exported = self.headings[0].label == "time" and _EXPORTED_TIME.fullmatch(self.first_row[0])
+        self._columns[place] = ValueColumn(missing, points=self.points, trim=not exported)
+        return self._columns[place]
+
+    def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
+        if not resume:
+            self._line, self._waiting = self._layout.skip, ""
+        splitter = Splitter(self._layout, self._width, keeps_marks=bool(self._hints.rate))
+        pieces = self._file.pieces(self._piece_size(), self._layout.skip, resume=resume)
+        for text, columns in splitter.split_all(pieces, self._marks):
+            if self._waiting:
+                text, self._waiting = self._waiting + text, ""
+                columns = splitter.split(text, {})
+            if columns is None:
+                yield self._line_by_line(text, last=False)
+            else:
+                first, self._line = self._line + 1, self._line + len(columns[0])
+                yield Rows(np.arange(first, self._line + 1), dict(enumerate(columns)))
+        if not self._hints.follow and (text := self._waiting + self._file.rest):
+            yield self._line_by_line(text, last=True)
+
+    def _piece_size(self) -> int:
+        """In characters. Cells take memory, and each column costs some Python for each piece."""
+        cells = [cell for row in self._layout.rows[:10] for cell in row.cells]
+        return min((sum(map(len, cells)) // len(cells) + 1) * _PIECE_CELLS, _PIECE_CHARACTERS)
+
+    def _marks(self) -> Marks:
+        """A column whose name is a number stays text, or a repeated header might not be known."""
+        return {
+            place: mark
+            for place, column in self._columns.items()
+            if (mark := column.settled_mark) is not None
+            and not _NUMBER.match(self.headings[place].label)
+        }
+
+    def _line_by_line(self, text: str, *, last: bool) -> Rows:
+        layout, count, before = self._layout, len(self.headings), self._line
+        # A card that lost its power may have zeros where its last block should be.
+        lines = lines_in(text.rstrip("\0\x1a") if last else text)
+        reader = split(lines, layout.separator, layout.padded, True)
+        numbers, rows = [], []
+        while self._line < before + len(lines):
+            number = self._line + 1
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                if "end of data" in str(error) and self._wait(lines[number - before - 1 :], last):
+                    break
+                self._line = before + reader.line_num
+                self._strays.add(number, [lines[number - before - 1]], f"bad quotes: {error}")
+                continue
+            self._line = before + reader.line_num
+            short = len(cells) < count and not layout.short_rows
+            if last and filled_cells(cells) and self._is_cut(cells, short):
+                self._strays.cut_off(number)
+            elif last and filled_cells(cells) and self._lacks_decimals(cells, number):
+                self._strays.cut_off(number, f"{cells[-1].strip()} has fewer decimals than above")
+            elif short or any(map(str.strip, cells[count:])) or not cells:
+                cause = f"the header names {count} columns, but this row has {len(cells)}"
+                self._strays.add(number, cells, cause)
+            else:
+                numbers.append(number)
+                rows.append(cells if len(cells) == count else (cells + [""] * count)[:count])
+        self._endless = last and bool(rows)
+        columns = (pa.array([cell or None for cell in each], pa.string()) for each in zip(*rows))  # noqa: B905
+        return Rows(np.array(numbers, np.int64), dict(enumerate(columns)))
+
+    def _wait(self, lines: list[str], last: bool) -> bool:
+        """These lines end inside quotes. Returns true."""
+        self._waiting = "".join(lines)
+        if last and len(lines) == 1:
+            self._strays.cut_off(self._line + 1)
+        elif last or len(self._waiting) > MAX_LINE:
+            raise BadLine(self._line + 1, "a quote opens here, and never closes")
+        return True
+
+    def _is_cut(self, cells: list[str], short: bool) -> bool:
+        usual = min(self._width, len(self.headings))
+        half = cells[-1].endswith(HALF_A_CHARACTER) or _HALF_A_NUMBER.fullmatch(cells[-1].strip())
+        return short or len(cells) < usual or bool(half)
+
+    def _lacks_decimals(self, cells: list[str], line: int) -> bool:
+        """Whether its last number has fewer decimals than the first rows are all padded to."""
+        above = [row.cells for row in self._layout.rows if row.number < line]
+        column = [row[-1] for row in above if len(row) == len(cells)] + cells[-1:]
+        *numbers, last = (_DECIMAL.fullmatch(cell.strip()) for cell in column)
+        decimals = [each[1] or "" for each in numbers if each]
+        if not last or len(decimals) < _MIN_ROWS_OF_A_FORM:
+            return False
+        marks = [mark for each in self.headings[len(cells) - 1 :][:1] for mark in each.missing]
+        if is_missing_mark(last[0], [*marks, *self._hints.missing]):
+            return False
+        width = len(decimals[0])
+        padded = {*map(len, decimals)} == {width} and any(each.endswith("0") for each in decimals)
+        return padded and width >= _MIN_PADDED_DECIMALS and len(last[1] or "") < width
+
+
+def _titles(layout: Layout) -> list[str]:
+    """The lines above the rows. Where they are a small table of their own, also its columns."""
+    titles = [" ".join(line.cells) for line in layout.above]
+    notes = [line for line in layout.above if layout.header and line.end < layout.header.number]
+    for names, values in pairwise(notes):
+        if names.width == values.width > 2:
+            titles += map(" ".join, zip(names.cells, values.cells, strict=False))
+    return titles

@@ -1,0 +1,226 @@
+"""Where the table is in a text file: its separator, its header, and its first row.
+
+The rows are found first, since they are the lines that look alike. The header lies above them.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from rbnb.formats.recording import NoRows
+from rbnb.formats.tables.formula_escape import unguard
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.table import BadLine, Heading
+from rbnb.formats.tables.text.line_kinds import (
+    Line,
+    has_values,
+    is_comment,
+    is_spoiled_row,
+    is_units,
+    is_units_of,
+    is_value,
+    may_be_units,
+    names_time,
+    split_lines,
+)
+from rbnb.formats.tables.times.time_columns import is_dated
+
+# Names and numbers often hold a comma, so of those that fit equally well it comes late.
+_SEPARATORS = "\t;,| "
+_TYPICAL_ROWS = 30
+
+
+@dataclass(slots=True)
+class Layout:
+    separator: str
+    padded: bool  # a space after a separator is no part of the next cell
+    skip: int  # the lines before the first row
+    above: list[Line]
+    header: Line | None
+    rows: list[Line]  # the first ones
+    headings: list[Heading] = field(default_factory=list)
+    short_rows: bool = False  # rows may leave out their last cells
+    steady: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def find_layout(head: list[str], hints: Hints) -> Layout:
+    head = [line.lstrip("\ufeff") for line in head]
+    layouts = [each for mark in _SEPARATORS if (each := _try(head, mark, hints))]
+    layout = max(layouts, key=_merit, default=None)
+    if layout is None or not layout.header:
+        plain = _plain(head, hints)
+        # The fault in its rows is clearer than that it has no header.
+        if layout is None or (plain.header and not _is_first_row(plain.header, layout)):
+            layout = plain
+    if not layout.rows:
+        raise NoRows("it needs a row of column names, and at least one of values")
+    layout.headings = _headings(layout, hints)
+    widths = [len(row.cells) for row in layout.rows[:-1]]
+    short = sum(each < len(layout.headings) for each in widths)
+    layout.short_rows = short > 1 and 2 * short >= len(widths)
+    return layout
+
+
+def _is_first_row(line: Line, layout: Layout) -> bool:
+    return line.number == layout.rows[0].number and is_value(layout.rows[0].cells[0])
+
+
+def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
+    if not any(separator in line for line in head):
+        return None
+    lines = split_lines(head, separator)
+    valued = [
+        line
+        for line in lines
+        if len(line.cells) > 1
+        and line.number > (hints.header_row or 0)
+        and has_values(line.cells)
+        and not is_comment(line)
+    ]
+    if not valued:
+        return None
+    last = valued[-_TYPICAL_ROWS:]
+    width = Counter(len(line.cells) for line in reversed(last[:-1] or last)).most_common(1)[0][0]
+    if len(last) > 1 and len(last[-1].cells) > width:  # only notes lie above a single row
+        width = width if len(last) > 5 else len(last[-1].cells)
+    typical = [line for line in last if len(line.cells) == width]
+    first = _first_row(valued, typical, lines)
+    above = [line for line in lines if line.number < first.number]
+    header = _header(above, typical, hints)
+    return _layout(head, separator, lines, header, first.number - 1, hints)
+
+
+def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Line:
+    """The first that has its time where most rows do, unless a header is still to come."""
+    columns = list(zip(*(line.cells for line in typical), strict=True))
+    dated = [2 * sum(map(is_dated, column)) > len(typical) for column in columns]
+    counts = [sum(map(is_value, column)) for column in columns]
+    key = dated.index(True) if any(dated) else counts.index(max(counts))
+    fits = is_dated if any(dated) else is_value
+    candidates = [line for line in valued if key < len(line.cells) and fits(line.cells[key])]
+    names = (line for line in lines if names_time(line) and line.width >= typical[-1].width)
+    if (header := next(names, None)) and header.number < candidates[-1].number:
+        before = [line for line in candidates if line.number < header.number]
+        if sum(line.width >= typical[-1].width for line in before) <= len(candidates) // 2:
+            return next(line for line in candidates if line.number > header.number)
+    return next((line for line in candidates if 2 * line.width > typical[-1].width), candidates[0])
+
+
+def _header(above: list[Line], typical: list[Line], hints: Hints) -> Line | None:
+    if hints.header_row is not None:
+        return next((line for line in above if line.number == hints.header_row), None)
+    least = min(line.width for line in typical)
+    wide = [line for line in above if line.width >= max(least, 2)][-8:]
+    timed = [line for line in wide if names_time(line)]
+    while (
+        len(timed) > 1
+        and (timed[-2], timed[-1]) in pairwise(wide)
+        and is_units_of(timed[-1], timed[-2])
+    ):
+        timed.pop()
+    # An oscilloscope has `Second,Volt` below `X,CH1`.
+    if timed and not (len(wide) > 1 and wide[-2].cells[0].lower() == "x" and is_units(wide[-1])):
+        return timed[-1]
+    if not wide and (names := _without_row_names(above, typical)):
+        return names
+    full = [line for line in wide if all(line.cells[1:least])]
+    full = [line for line in full if not is_comment(line)] or full[-1:]
+    while len(full) > 1 and not (
+        full[-2].end + 1 == full[-1].number
+        and (is_units(full[-1]) or (hints.rate and not has_values(full[-2].cells)))
+    ):
+        del full[-2]
+    return full[-2] if len(full) > 1 else next(iter(full), None)
+
+
+def _without_row_names(above: list[Line], typical: list[Line]) -> Line | None:
+    """R numbers the rows, and leaves that column out of the header."""
+    firsts = [line.cells[0] for line in typical]
+    if not (above and above[-1].width + 1 == typical[0].width and all(map(str.isdecimal, firsts))):
+        return None
+    counted = [int(each) - int(firsts[0]) for each in firsts] == [*range(len(firsts))]
+    named = counted and len(firsts) > 1 and names_time(above[-1]) and above[-1].width > 1
+    return above[-1]._replace(cells=["", *above[-1].cells]) if named else None
+
+
+def _plain(head: list[str], hints: Hints) -> Layout:
+    """A table of one column, or with no number in it: its first line names it."""
+    separator = max(",;\t", key="".join(head[: (hints.header_row or 1) + 1]).count)
+    lines = split_lines(head, separator)
+    filled = [line for line in lines if line.width and line.number >= (hints.header_row or 0)]
+    values = (at for at, line in enumerate(filled) if is_value(line.cells[0]))
+    first = next(values, len(filled))
+    named = [line for line in filled[:first] if not is_comment(line)] or filled[:first][-1:]
+    if hints.header_row == 0 or not named:
+        return _layout(head, separator, lines, None, filled[0].number - 1 if filled else 0, hints)
+    return _layout(head, separator, lines, named[0], named[0].end, hints)
+
+
+def _layout(
+    head: list[str], separator: str, lines: list[Line], header: Line | None, skip: int, hints: Hints
+) -> Layout:
+    if header and hints.rate:  # no time tells a row from a note, so a doubtful line is a row
+        below = [line for line in lines if line.number > header.end and line.width]
+        width = max((line.width for line in below[1:]), default=None)
+        units = below and is_units(below[0]) and not has_values(below[0].cells[:width])
+        skip = below[0].end if units else header.end
+    rows = [line for line in lines if line.number > skip and line.width and not is_comment(line)]
+    skip = rows[0].number - 1 if rows else skip
+    if header:
+        between = (line for line in lines if header.end < line.number <= skip)
+        wide = (line for line in between if len(line.cells) >= header.width)
+        skip = next((line.number - 1 for line in wide if is_spoiled_row(line)), skip)
+    sample = head[header.number - 1] if header else "".join(head[skip : skip + 1])
+    padded = separator == " " or f"{separator} " in "".join(sample.split('"')[::2])
+    above = [line for line in lines if line.number <= skip]
+    return Layout(separator, padded, skip, above, header, rows)
+
+
+def _merit(layout: Layout) -> tuple[bool, bool, float]:
+    cells = [cell for row in layout.rows[:_TYPICAL_ROWS] for cell in row.cells if cell]
+    share = sum(map(is_value, cells)) / max(len(cells), 1)
+    return layout.header is not None, layout.separator != " ", share
+
+
+def _headings(layout: Layout, hints: Hints) -> list[Heading]:
+    header, first = layout.header, layout.rows[0]
+    if header is None:
+        names = [name.strip() for text in hints.columns for name in text.split(",")]
+        if len(names) < first.width:
+            raise BadLine(
+                first.number,
+                f"this row has {first.width} values, and no row above names them all:"
+                " give their names with --columns, or the header's line with --header-row",
+            )
+        return [*map(Heading.of, names)]
+    headings = [Heading.of(unguard(each)) for each in _uncommented(header, layout.separator)]
+    below = [line for line in layout.above if line.number > header.end and line.width]
+    aligned = [each for each in below if len(each.cells) >= len(headings) or is_units(each)]
+    if aligned and (units := aligned[0]) and may_be_units(units):
+        layout.notes.append(f"Line {units.number} is read as units.")
+        below.remove(units)
+        for heading, cell in zip(headings, _uncommented(units, layout.separator), strict=False):
+            unit = unguard(re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell).strip())
+            heading.unit = unit if unit.strip("-") else heading.unit
+    for place, heading in enumerate(headings):
+        if not heading.name:  # a first column with no name numbers the rows
+            heading.wanted = place > 0 and any(
+                row.cells[place : place + 1] > [""] for row in layout.rows
+            )
+            if not heading.wanted:
+                layout.notes.append(f"Column {place + 1} has no name, and is left out.")
+    if any(line.width for line in layout.above if line.number < header.number):
+        layout.notes.insert(0, f"The header is line {header.number}; --header-row names another.")
+    if others := [str(line.number) for line in below if not is_comment(line)]:
+        layout.notes.append(f"Lines below the header that are no rows: {', '.join(others[:9])}.")
+    return headings
+
+
+def _uncommented(line: Line, separator: str) -> list[str]:
+    """A lone `#` names a column of row numbers, except where spaces separate."""
+    cells = line.cells[: line.width]
+    if cells and cells[0] == "#":
+        return cells[1:] if separator == " " else cells
+    return [cell.lstrip("# ") if at == 0 else cell for at, cell in enumerate(cells)]

@@ -1,0 +1,1 @@
+"""Finding the time columns of a table, and reading them."""

@@ -1,0 +1,177 @@
+"""A time column of numbers: since 1970, since the recording's start, or a spreadsheet's days."""
+
+import re
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.number_format import FINITE, Spelling
+from rbnb.formats.tables.table import BadLine, Heading, RowTimes, flags
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.times import MAX_TIME, SECOND, Int64s, to_duration
+
+UNITS = {
+    "ns": "ns|nanos(?:ec(?:ond)?s?)?",
+    "us": "[uµμ]s|[uµμ]sec|micros(?:ec(?:ond)?s?)?",
+    "ms": "ms|msecs?|millis(?:ec(?:ond)?s?)?",
+    "s": "%?s|sec(?:ond)?s?",
+    "min": "min(?:ute)?s?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+}
+SPREADSHEET = "excel"
+
+# Numbers below this, the year 1973, count from the recording's own start.
+_RELATIVE_BELOW = 10**8 * SECOND
+_SPREADSHEET_1970 = 25_569
+_SPREADSHEET_2000 = 36_526
+_MILLISECOND = 10**6
+# Below this, a float's own error is a small part of a nanosecond.
+_EXACT_IN_FLOAT = 2**46
+_FLOAT_DIGITS = 15
+_PACKED_DATE = re.compile(
+    r"(?:1[7-9]|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+    r"(?:(?:[01]\d|2[0-4])(?:[0-5]\d(?:[0-5]\d(?:\.\d+)?)?)?)?"
+)
+
+
+def unit_of(text: str | None) -> str | None:
+    named = (unit for unit, names in UNITS.items() if re.fullmatch(names, text or "", re.I))
+    return next(named, None)
+
+
+def stated_unit(heading: Heading) -> str | None:
+    """As in `time (ms)`, `time_ms`, `millis`, or a row of units."""
+    label = re.sub(r"(?i)^(?:time(?:stamp)?|epoch|t(?=[mun]s$))", "", heading.label)
+    words = [heading.unit or "", *reversed(re.findall(r"[^\W\d_]+", label))]
+    return next(filter(None, map(unit_of, words)), None)
+
+
+def is_packed_date(cell: str) -> bool:
+    """Like 20250301. With the hour it has the length of an epoch time, but lies far ahead."""
+    next_year = time.time() + 366 * 86_400
+    return bool(_PACKED_DATE.fullmatch(cell)) and (len(cell) != 10 or int(cell) > next_year)
+
+
+class CountedTimes:
+    """A `TimeReader`. The first number shows what they count from."""
+
+    stale = False
+
+    def __init__(self, heading: Heading, first: float, hints: Hints, points: bool) -> None:
+        self.spelling = Spelling(points)
+        self._hints = hints
+        self._notes: list[str] = []
+        self._rounded = False
+        self._spreadsheet = (hints.time_format or "").lower() == SPREADSHEET
+        name = unit_of(hints.time_format) or ("d" if self._spreadsheet else stated_unit(heading))
+        self._unit = to_duration(f"1{name or self._infer_unit(heading.label, abs(first))}")
+        self.dated = self._spreadsheet or abs(first) * self._unit >= _RELATIVE_BELOW
+        self.restart()
+
+    def restart(self) -> None:
+        self._last = np.empty(0, np.int64), np.empty(0)  # the last row's time, rounded and not
+
+    def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
+        plain = self.spelling.plain(cells)
+        try:
+            floats = plain.cast(pa.float64())
+        except pa.ArrowInvalid:
+            plain = pc.utf8_trim_whitespace(plain)
+            plain = pc.if_else(pc.match_substring_regex(plain, FINITE), plain, None)
+            floats = plain.cast(pa.float64())
+        numbers = floats.to_numpy(zero_copy_only=False) - _SPREADSHEET_1970 * self._spreadsheet
+        good = np.abs(numbers) < MAX_TIME // SECOND * SECOND / self._unit
+        if not good.all():
+            numbers, plain = np.where(good, numbers, 0), pc.if_else(pa.array(good), plain, "0")
+        self.spelling.observe(cells, lines)
+        times = self._nanoseconds(numbers, plain)
+        if self._rounded and not (self._hints.rate or self._spreadsheet):
+            self._check_steps(times[good], numbers[good] * self._unit, lines[good])
+        if good.any():
+            row = len(good) - 1 - int(good[::-1].argmax())
+            self._last = times[row : row + 1], numbers[row : row + 1] * self._unit
+        return RowTimes(times, np.full(len(times), not self._spreadsheet), good)
+
+    def cause(self, cell: str) -> str:
+        if re.match(FINITE, cell.replace(",", ".")):
+            return f"time {cell!r} is outside the years 1678 to 2261; --time-format sets its unit"
+        return f"time {cell!r} is not a number, as the first one is"
+
+    def settle(self) -> list[str]:
+        return self._notes + ["Times are rounded to the nanosecond."] * self._rounded
+
+    def _infer_unit(self, label: str, first: float) -> str:
+        today = _SPREADSHEET_1970 + time.time() / 86_400
+        recent = _SPREADSHEET_2000 <= first <= today + 366 and self._hints.start is None
+        if recent or (first < 10**8 and label.lower().startswith("date")):
+            raise InvalidArgument(
+                f"column {label!r} starts with {first:.12g}, which may be a spreadsheet's date or"
+                f" seconds: give --time-format {SPREADSHEET} or s, or write ISO 8601 dates"
+            )
+        unit = ("s", "ms", "us", "ns")[sum(first >= 10**power for power in (11, 14, 17))]
+        if unit != "s" or first < 10**8:
+            what = "seconds" if unit == "s" else f"{unit} since 1970"
+            self._notes.append(
+                f"Column {label!r} is read as {what}; --time-format sets a unit, such as ms."
+            )
+        return unit
+
+    def _nanoseconds(self, numbers: np.ndarray, plain: pa.Array) -> Int64s:
+        scaled = numbers * self._unit
+        if self._spreadsheet:  # its days resolve no finer
+            return np.asarray(np.rint(scaled / _MILLISECOND), np.int64) * _MILLISECOND
+        if self._unit > SECOND or np.abs(scaled).max() < _EXACT_IN_FLOAT:
+            whole = np.rint(scaled)
+            self._rounded |= bool((np.abs(scaled - whole) > 1e-6 + np.abs(whole) * 1e-15).any())
+            return np.asarray(whole, np.int64)
+        digits = len(str(self._unit)) - 1
+        # No two numbers of so few digits share a float, so one that gives this float is the cell's.
+        places = min(_FLOAT_DIGITS - len(str(int(np.abs(numbers).max()))), digits)
+        if places >= 0 and pc.max(pc.binary_length(plain)).as_py() <= _FLOAT_DIGITS:
+            whole = np.rint(numbers * 10**places)
+            if (whole / 10**places == numbers).all():
+                return np.asarray(whole.astype(np.int64) * 10 ** (digits - places))
+        try:
+            exact = plain.cast(pa.decimal128(38, digits))
+        except pa.ArrowInvalid:
+            finer = plain.cast(pa.decimal128(38, 18), safe=False)
+            exact, self._rounded = pc.round(finer, digits).cast(pa.decimal128(38, digits)), True
+        return np.frombuffer(exact.buffers()[1], np.int64)[::2][: len(exact)].copy()
+
+    def _check_steps(self, times: Int64s, scaled: np.ndarray, lines: Int64s) -> None:
+        times, scaled = np.append(self._last[0], times), np.append(self._last[1], scaled)
+        steps = np.abs(np.diff(scaled))
+        lost = (times[1:] == times[:-1]) & (steps > 1e-6 + np.abs(scaled[1:]) * 1e-14)
+        if lost.any():
+            rate = SECOND * len(steps) / abs(scaled[-1] - scaled[0] or 1)
+            raise BadLine(
+                lines[lost.argmax() - len(steps)],
+                f"the time steps by {steps[lost.argmax()]:.3g} ns, which is finer than a"
+                f" nanosecond, the finest that rbnb stores: if the rows are evenly spaced,"
+                f" --rate {rate:.9g} keeps that",
+            )
+
+
+class StampedTimes:
+    """A `TimeReader`, for a column whose type is a time."""
+
+    dated, stale = True, False
+
+    def restart(self) -> None:
+        pass
+
+    def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
+        scale = to_duration(f"1{cells.type.unit}")
+        counts = cells.cast(pa.int64()).fill_null(0).to_numpy()
+        good = flags(cells.is_valid()) & (np.abs(counts) <= MAX_TIME // scale)
+        return RowTimes(counts * scale, np.full(len(cells), bool(cells.type.tz)), good)
+
+    def cause(self, cell: str) -> str:
+        return f"time {cell!r} is outside the years 1678 to 2261"
+
+    def settle(self) -> list[str]:
+        return []

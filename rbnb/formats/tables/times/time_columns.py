@@ -1,0 +1,228 @@
+"""Which of a table's columns hold its time."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.table import Heading, places_of
+from rbnb.formats.tables.times.date_parser import DateParser
+from rbnb.formats.tables.times.numeric import unit_of
+from rbnb.model.errors import InvalidArgument
+
+_NAME = re.compile(
+    r"(?:date[ _]?time|time[ _]?stamp|_?time|date|epoch|(?:unix|elapsed)(?:[ _]?time)?|seconds"
+    r"|(?P<short>ts|t)(?![a-z]))"
+    r"(?:[ _,]*[(\[]?(?:ns|[uµ]s|ms|s|min|h|sec|seconds|utc)[)\]]?)?",
+    re.IGNORECASE,
+)
+# Only where no column has one of those names.
+_LOOSE_NAME = re.compile(
+    r"(?:[a-z]*[ _.-])?(?:time|timestamp|date|datetime|epoch|elapsed|zeit|datum|temps|tiempo)"
+    r"(?![a-z]).*|millis.*|micros.*|x_value|x-axis|sec(?:ond)?s?(?![a-z]).*",
+    re.IGNORECASE,
+)
+_PARTS = {
+    "%Y": "year|yyyy|yy|yr",
+    "%m": "month|mon|mo|mm",
+    "%j": "doy|jday|(?:day.of.year|julian.day)",
+    "%d": "day|dd|dy",
+    "%H%M": "hhmm|hour.?minute",
+    "%H": "hour|hh|hr",
+    "%M": "minute|min|mn|mm|mi",
+    "%S": "second|sec|ss",
+}
+_ZONE_NAME = re.compile(r"tz(?:_cd)?|time.?zone|zone", re.IGNORECASE)
+_CLOCK = re.compile(r"\d\d?(?:[:h]\d\d?|[.-]\d\d[.-]\d\d)(?![\d-]).*")
+_HALF = re.compile(r"[ap]\.?m\.?", re.IGNORECASE)
+_HALF_NAME = re.compile(r"|a\.?m[\W_]*p\.?m\.?|meridi[ae][mn]|period", re.IGNORECASE)
+_SMALL_HOUR = re.compile(r"(?:.*\s)?(?:0?\d|1[0-2])(?::\d\d){1,2}(?:[.,]\d+)?")
+_ONE_COLUMN = "give --rate for a single column, or separate several by commas, semicolons or tabs"
+
+
+class TimeColumns(NamedTuple):
+    places: list[int]  # whose cells, with spaces between them, are a row's time
+    forms: list[str]  # for each, if they are its numbered parts
+
+
+@cache
+def _usual_dates() -> DateParser:
+    return DateParser(None)
+
+
+def is_dated(cell: str) -> bool:
+    """Whether it is a date or a time of day, and no plain number."""
+    likely = re.search(r"\d[-/.: ].*\d|\d[A-Za-z]+\d", cell) and not re.fullmatch(r"\d*\.\d*", cell)
+    return bool(likely and _usual_dates().match(cell))
+
+
+def is_time_name(name: str) -> bool:
+    return bool(_LOOSE_NAME.fullmatch(name) or re.fullmatch(_PARTS["%Y"], name, re.IGNORECASE))
+
+
+def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints) -> TimeColumns:
+    """None at all for rows at a rate."""
+    labels = [each.label for each in headings]
+    if hints.time:
+        places = places_of(hints.time, headings)
+        if hints.time_format:
+            return TimeColumns(places, [])
+        chosen = [label if at in places else "" for at, label in enumerate(labels)]
+        parts = _parts(chosen, [cell if at in places else "" for at, cell in enumerate(row)])
+        return parts if sorted(parts.places) == sorted(places) else TimeColumns(places, [])
+    named = [
+        place
+        for place, found in enumerate(map(_NAME.fullmatch, labels))
+        # A lone T may be a temperature, so the shortest names count only in the first column.
+        if found and (place == 0 or not found["short"])
+    ]
+    loose = (
+        [] if hints.rate else [at for at, each in enumerate(labels) if _LOOSE_NAME.fullmatch(each)]
+    )
+    others = [] if hints.rate or named else [*loose, *range(len(labels))]
+    candidates = dict.fromkeys([*named, 0, *(loose if named else others)])
+    if (date := next((at for at in candidates if _has(row[at], "Yc")), None)) is not None:
+        return _with_date(date, labels, row, named)
+    if not hints.rate and (parts := _parts(labels, row)).places:
+        return parts
+    if len(named) > 1 and labels[named[0]].lower() == "date" and labels[named[1]].lower() == "time":
+        return TimeColumns(named[:2], [])
+    clocks = (at for at in others[: len(loose) + 1] if is_dated(row[at]))
+    by_unit = [0] * bool(others and labels[0].lower() == "x" and unit_of(headings[0].unit))
+    if places := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks, *by_unit][:1]:
+        return TimeColumns(places + _half_after(places, labels, row), [])
+    if not hints.rate:
+        advice = "choose one with --time, or give --rate" if len(labels) > 1 else _ONE_COLUMN
+        raise InvalidArgument(f"no column is named 'time', or holds dates: {advice}")
+    return TimeColumns([], [])
+
+
+def notes_on_choice(places: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
+    """Where the columns' names leave a doubt that they are the time."""
+    labels = [headings[at].label for at in places]
+    if len(places) > 1 and not all(map(_is_plain_part, labels)):
+        return [f"The time is made of {', '.join(map(repr, labels))}; --time names others."]
+    if len(places) != 1 or _NAME.fullmatch(labels[0]):
+        return []
+    rivals = [headings[at].label for at, cell in enumerate(row) if _has(cell, "Yc")]
+    others = [each for each in rivals if each != labels[0]]
+    return [
+        f"The time is {labels[0]!r}, not {each!r}; --time names another." for each in others[:1]
+    ]
+
+
+def _is_plain_part(label: str) -> bool:
+    part = label.lower() != "min" and any(_names(form, label) for form in _PARTS)
+    return part or is_time_name(label) or bool(_ZONE_NAME.fullmatch(label))
+
+
+def _has(cell: str, fields: str) -> bool:
+    found = _usual_dates().match(cell) if is_dated(cell) else None
+    return bool(found and any(map(found.groupdict().get, fields)))
+
+
+def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int]) -> TimeColumns:
+    """The column of dates, and those that add the time of day and the zone."""
+    places = [date]
+    if not _has(row[date], "H"):
+        near = [
+            *named,
+            date + 1,
+            date - 1,
+            *(at for at, each in enumerate(labels) if is_time_name(each)),
+        ]
+        near = [at for at in near if 0 <= at < len(row) and at != date]
+        if full := [at for at in near if _has(row[at], "Yc") and _has(row[at], "H")]:
+            places = full[:1]
+        elif clocks := [at for at in near if _CLOCK.fullmatch(row[at]) and not _has(row[at], "Y")]:
+            places += clocks[:1]
+        elif hours := [at for at in near if _is_hour(labels[at], row[at])]:
+            places += _from_the_hour(hours[0], labels)
+        elif others := [at for at in named if at != date]:
+            raise _unclear_part(labels[date], labels[others[0]])
+    places += _half_after(places, labels, row)
+    zones = [at for at, label in enumerate(labels) if _ZONE_NAME.fullmatch(label)]
+    if zones and is_dated(" ".join(row[at] for at in [*places, zones[0]])):
+        places.append(zones[0])
+    return TimeColumns(places, [])
+
+
+def _names(form: str, label: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{_PARTS[form]})s?", label, re.IGNORECASE))
+
+
+def _is_hour(label: str, cell: str) -> bool:
+    """HR is also a heart rate, or a humidity."""
+    if label.lower() == "hr":
+        return cell.isdecimal() and int(cell) <= 24
+    return bool(re.fullmatch(_PARTS["%H"], label, re.IGNORECASE))
+
+
+def _from_the_hour(hour: int, labels: list[str]) -> list[int]:
+    places = [hour]
+    for form, label in zip(("%M", "%S"), labels[hour + 1 :], strict=False):
+        if not _names(form, label):
+            break
+        places.append(places[-1] + 1)
+    _check_minute(places, labels)
+    return places
+
+
+def _check_minute(places: list[int], labels: list[str]) -> None:
+    names = [each.lower() for each in labels]
+    if "max" in names and names.count("min") == 1 and names.index("min") in places:
+        raise InvalidArgument(
+            f"column {labels[names.index('min')]!r} may be the minute or a minimum:"
+            " name the time's columns with --time, separated by commas"
+        )
+
+
+def _half_after(places: list[int], labels: list[str], row: Sequence[str]) -> list[int]:
+    """AM or PM, in a column of its own."""
+    last, after = places[-1], places[-1] + 1
+    if after == len(row) or not (
+        _HALF.fullmatch(row[after]) and _HALF_NAME.fullmatch(labels[after])
+    ):
+        return []
+    numbered = any(_names(form, labels[last]) for form in ("%H", "%M", "%S"))
+    return [after] * bool(_SMALL_HOUR.fullmatch(row[last]) or (numbered and len(places) > 1))
+
+
+def _unclear_part(date: str, other: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"the columns {date!r} and {other!r} may both be part of the"
+        " time: choose one with --time, or both with --time and a --time-format"
+    )
+
+
+def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
+    """Columns for the year, the month and so on. `MM` is the month, and a later `mm` the minute."""
+    found: dict[str, int] = {}
+    for place, label in enumerate(labels):
+        fits = (form for form in _PARTS if _names(form, label) and form not in found)
+        if (form := next(fits, None)) and (label.lower() != "hr" or _is_hour(label, row[place])):
+            found[form] = place
+    date = ["%Y", "%m", "%d"] if "%m" in found or "%j" not in found else ["%Y", "%j"]
+    if not found.keys() >= set(date[:2]):
+        return TimeColumns([], [])
+    forms = []
+    for form in [*date, *(["%H%M"] if "%H%M" in found else ["%H", "%M"]), "%S"]:
+        if form not in found:
+            break
+        forms.append(form)
+    places = [found[form] for form in forms]
+    _check_minute(places, labels)
+    if forms[1] == "%m" and row[places[1]].isalpha():
+        forms[1] = "%b"
+    if len(forms) == len(date):
+        timed = [at for at, each in enumerate(labels) if is_time_name(each) and at not in places]
+        if clocks := [at for at in timed if _CLOCK.fullmatch(row[at])]:
+            places += clocks[:1]
+        elif others := [at for at in timed if labels[at].lower() == "time"]:
+            # With fewer digits, it may be hours, or hours and minutes.
+            if not re.fullmatch(r"(?:[01]\d|2[0-4])[0-5]\d", row[others[0]]):
+                raise _unclear_part(",".join(labels[at] for at in places), labels[others[0]])
+            places, forms = [*places, others[0]], [*forms, "%H%M"]
+    half = _half_after(places, labels, row)
+    return TimeColumns(places + half, forms + ["%p"] * bool(half and "%H" in forms))

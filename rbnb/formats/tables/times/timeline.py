@@ -1,0 +1,102 @@
+"""Rows' times in order: as UTC, never going back, and at the rate if one is given."""
+
+from collections.abc import Callable
+from copy import copy
+from datetime import UTC, tzinfo
+from fractions import Fraction
+
+import numpy as np
+
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.table import BadLine
+from rbnb.formats.tables.times.zones import Localizer, zone_that_repeats
+from rbnb.model.times import HOUR, SECOND, Int64s
+from rbnb.model.timing import Run, Timing
+
+
+class Timeline:
+    """`cell_on` gives the text of the time on a line, for a message."""
+
+    def __init__(
+        self, zone: tzinfo | None, hints: Hints, timed: bool, cell_on: Callable[[int], str]
+    ) -> None:
+        self._zone, self._hints, self._timed, self._cell_on = zone, hints, timed, cell_on
+        self._localizer = Localizer(zone or UTC)
+        self._before = np.empty(0, np.int64)  # the last two times
+        self._start = self._count = self._repeats = 0
+        self._has_local_times = False
+
+    def fork(self) -> "Timeline":
+        """One that goes on from here, and leaves this one as it is."""
+        other = copy(self)
+        other._localizer = copy(self._localizer)
+        return other
+
+    def advance(self, stated: Int64s, zoned: np.ndarray, lines: Int64s) -> Timing:
+        times, local = stated, ~zoned
+        if local.any():
+            self._has_local_times = True
+            times = stated.copy()
+            times[local] = self._localizer.to_utc(stated[local], lines[local])
+        if self._hints.rate:
+            return self._at_rate(self._hints.rate, times, lines)
+        known = len(self._before)
+        joined = np.concatenate([self._before, times])
+        self._before = joined[-2:]
+        stalled = np.flatnonzero(joined[1:] <= joined[:-1]) + 1
+        stalled = stalled[stalled >= known]
+        for at in stalled[joined[stalled] < joined[stalled - 1]][:1]:
+            row, back = at - known, int(joined[at - 1]) - int(joined[at])
+            if local[row] and back <= HOUR and zone_that_repeats(stated[row], None, any_zone=True):
+                raise self._clocks_changed(stated[row], lines[row], "time goes back, to")
+            cell = self._cell_on(lines[row])
+            raise BadLine(lines[row], f"time goes back, to {cell!r}: sort the rows by time")
+        hourly = stalled[(stalled > 1) & (joined[stalled - 1] - joined[stalled - 2] == HOUR)]
+        for row in (hourly - known)[local[hourly - known] & (not self._hints.timezone)]:
+            # Where all rows repeat, as with several sensors, this is like any other.
+            alone = len(stalled) == len(hourly) < 3
+            if alone and zone_that_repeats(stated[row], None, any_zone=False):
+                raise self._clocks_changed(stated[row], lines[row], "the hour repeats, at")
+        self._repeats += len(stalled)
+        return Timing([times])
+
+    def finish(self) -> list[str]:
+        """Notes on all rows so far."""
+        self._localizer.finish()
+        notes = []
+        if self._has_local_times and not self._zone:
+            notes.append("Times with no zone are read as UTC; --timezone names another.")
+        elif self._has_local_times and self._zone != UTC and not self._hints.timezone:
+            notes.append(f"Times are {self._zone}, as the header says; --timezone names another.")
+        if self._repeats:
+            notes.append(f"Rows with the time of the row before are kept: {self._repeats:,}.")
+        if self._hints.rate and self._hints.rate > SECOND:
+            notes.append(
+                "The step is finer than a nanosecond, so samples share times; the --rate is kept."
+            )
+        return notes
+
+    def _at_rate(self, rate: Fraction, times: Int64s, lines: Int64s) -> Timing:
+        self._start = self._start if self._count else int(times[0])
+        timing = Timing([Run(self._start, rate, self._count, len(times))])
+        self._count += len(times)
+        if self._timed:
+            off = np.abs(timing.to_array() - times) > max(int(SECOND / rate / 2), 2)
+            if off.any():
+                line = lines[off.argmax()]
+                raise BadLine(
+                    line,
+                    f"the file has times, and {self._cell_on(line)!r} is out of step,"
+                    " so --rate cannot apply",
+                )
+        return timing
+
+    def _clocks_changed(self, local: int, line: int, what: str) -> BadLine:
+        offset = self._zone.utcoffset(None) if self._zone else None
+        zone = zone_that_repeats(local, offset, any_zone=True)
+        zone = zone or zone_that_repeats(local, None, any_zone=True)
+        return BadLine(
+            line,
+            f"{what} {self._cell_on(line)!r}, as when daylight saving ends and an hour is repeated:"
+            f" name the place whose clocks the logger followed, as in --timezone {zone}",
+        )

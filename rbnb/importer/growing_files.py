@@ -1,0 +1,134 @@
+"""Files that a logger is still writing.
+
+A last line with no end may be half a row. It is stored only once its file is *finished*: another
+file begins where it ends. No file is held open, since on Windows the logger could not rename it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from rbnb.formats.recording import NoRows
+from rbnb.importer.file_import import Job, naming
+from rbnb.importer.files import files_in, is_text
+from rbnb.importer.plan import Plan, fitted
+from rbnb.model.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from rbnb.formats.tables.recording import TableRecording
+
+
+class _State(NamedTuple):
+    inode: int
+    modified: int
+    size: int
+
+    @classmethod
+    def of(cls, path: Path) -> _State:
+        status = path.stat()
+        return cls(status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    state: _State
+    first_time: int
+    last_time: int
+    finished: bool = False
+
+
+class Follower:
+    def __init__(self, job: Job, paths: Sequence[Path]) -> None:
+        self._job, self._paths = job, paths
+        self._stored: dict[Path, _Seen] = {}
+        self._growing: tuple[Path, TableRecording] | None = None  # one, to bound the memory
+
+    def plans(self) -> Iterator[Plan]:
+        """For what has changed. A plan counts as stored once the next is asked for."""
+        states = self._states()
+        several, renamed = len(states) > 1, self._renamed(states)
+        states |= {path: _State.of(path) for path in renamed.values()}
+        spans = self._spans(states)
+        latest = max((first for first, _ in spans.values()), default=0)
+        for path in sorted(spans, key=spans.__getitem__):
+            first, last = spans[path]
+            finished = path in renamed.values() or (first < latest and last <= latest)
+            was = self._stored.get(path)
+            if was and (was.state, was.finished) == (states[path], finished):
+                continue
+            # A logger may be between removing a file, making the next, and its first row.
+            with naming(path), suppress(NoRows, FileNotFoundError):
+                plan, seen = self._plan(path, states[path], finished, several=several)
+                if was and was.last_time < seen.first_time and path not in renamed:
+                    plan = replace(plan, notes=[*plan.notes, _replaced(path)])
+                yield plan
+                recording = cast("TableRecording", plan.selection.recording)
+                self._stored[path], self._growing = seen, None if finished else (path, recording)
+        self._stored = {
+            path: seen
+            for path, seen in self._stored.items()
+            if path in states and states[path].inode == seen.state.inode
+        }
+
+    def _states(self) -> dict[Path, _State]:
+        states = {}
+        for path in (file for each in self._paths for file in files_in(each)):
+            if not is_text(path):
+                raise InvalidArgument(f"--follow is for tables in text, and {path} is none")
+            with suppress(FileNotFoundError):
+                states[path] = _State.of(path)
+        return states
+
+    def _renamed(self, states: dict[Path, _State]) -> dict[Path, Path]:
+        """The new names of rotated files, which may have had rows added just before."""
+        renamed = {}
+        for path, seen in self._stored.items():
+            if seen.finished or (path in states and states[path].inode == seen.state.inode):
+                continue
+            for other in filter(is_text, path.parent.glob("*")):
+                with suppress(FileNotFoundError):
+                    if other.stat().st_ino == seen.state.inode:
+                        renamed[path] = other
+        return renamed
+
+    def _spans(self, states: dict[Path, _State]) -> dict[Path, tuple[int, int]]:
+        """Each file's first and last time, as far as their order needs them."""
+        if len(states) == 1:
+            return dict.fromkeys(states, (0, 0))
+        spans = {}
+        for path, state in states.items():
+            seen = self._stored.get(path)
+            if seen and seen.state.inode == state.inode and seen.state.size <= state.size:
+                spans[path] = seen.first_time, seen.last_time
+                continue
+            with naming(path), suppress(NoRows, FileNotFoundError):
+                survey = self._job.with_hints(follow=True).read(path).survey
+                spans[path] = survey.first_time, survey.last_time
+        return spans
+
+    def _plan(self, path: Path, state: _State, finished: bool, several: bool) -> tuple[Plan, _Seen]:
+        job, (was, self._growing) = self._job, (self._growing, None)
+        assert job.sink
+        if was and was[0] == path and path in self._stored and not finished and was[1].grow():
+            added, seen = job.place(was[1]), self._stored[path]
+            last = added.survey.last_time if added.survey.filled else seen.last_time
+            plan = fitted(added, job.sink, job.source, all_new=True)
+            return plan, _Seen(state, seen.first_time, last)
+        whole = job.with_hints(follow=not finished).read(path)
+        if not whole.selection.recording.dated:
+            if several:
+                raise InvalidArgument("it has no dates, so follow it alone")
+            self._job = job.with_hints(start=whole.selection.shift)
+        survey = whole.survey
+        return job.fit(whole), _Seen(state, survey.first_time, survey.last_time, finished)
+
+
+def _replaced(path: Path) -> str:
+    return (
+        f"{path} has been begun anew, and its old rows are not beside it under another name:"
+        " any that were written in the last moment before that are not stored."
+    )

@@ -1,0 +1,1 @@
+"""The server's queue of jobs: their states, their storage, and which agent gets which."""

@@ -1,0 +1,51 @@
+"""The frames of the source `_jobs`: one for each change of state, and for each piece of output."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import SampleType
+from rbnb.model.column import Column, Numbers, Strings
+from rbnb.model.frame_layout import Layout
+from rbnb.model.limits import Wish
+from rbnb.model.timing import Timing
+from rbnb.store.ring.ring import Ring
+
+SOURCE = "_jobs"
+LIMITS = Wish(cache=100, archive=1_000_000, max_bytes=64 << 20)
+
+_GROUPS = (("state", "reason"), ("output",))
+
+
+class Entry(NamedTuple):
+    """It has a state with its reason, or output."""
+
+    id: int
+    task: str
+    state: str = ""
+    reason: str = ""
+    output: str = ""
+
+
+def block_of(entries: Sequence[Entry], ring: Ring) -> Block:
+    """No two frames have the same time, so that a table has a row for each."""
+    first = max([time.time_ns(), *(last + 1 for last in ring.catalog.last_times().values())])
+
+    def track(places: Sequence[int], *columns: Column) -> Track:
+        frames = np.array(places, np.int64)
+        return Track(Layout(frames, range(len(frames) + 1)), Timing([first + frames]), columns)
+
+    def texts(places: Sequence[int], name: str) -> Strings:
+        samples = [getattr(entries[place], name).encode() for place in places]
+        return Strings.of(name, SampleType("text"), samples)
+
+    everywhere = range(len(entries))
+    ids = Numbers(("id",), SampleType("int64"), np.array([[each.id for each in entries]], "<i8"))
+    tracks = [track(everywhere, ids, texts(everywhere, "task"))]
+    for names in _GROUPS:
+        if places := [place for place in everywhere if getattr(entries[place], names[0])]:
+            tracks.append(track(places, *(texts(places, name) for name in names)))
+    return Block(0, len(entries), tracks)

@@ -1,0 +1,140 @@
+"""Notices samples that arrive within a job's window after the job has started."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from rbnb.jobs.queue.job import Job
+from rbnb.model.errors import Error
+from rbnb.model.jobs import PENDING
+from rbnb.model.names import source_of
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MIN_TIME
+from rbnb.server.hub import Hub
+from rbnb.store.store import Snapshot
+
+# Pairs of a job and a channel. A channel that has ended for good adds one with each job.
+_MAX_EXPECTED = 100_000
+_READ_AT_ONCE = 1000
+
+
+class Latecomers:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        # By channel and job: the time from which its samples were still to come.
+        self._starts: dict[str, dict[Job, int]] = {}
+        self._channels: dict[Job, set[str]] = {}  # the oldest first
+        self._count = 0
+        self._looked_until: dict[str, int] = {}
+
+    def expect(self, job: Job, untils: Iterable[tuple[str, int]]) -> None:
+        """For the channels that have come only so far."""
+        self.forget(job)
+        for name, until in untils:
+            self._starts.setdefault(name, {})[job] = max(until + 1, job.start or 0)
+            self._channels.setdefault(job, set()).add(name)
+            self._count += 1
+        while self._count > _MAX_EXPECTED:
+            self.forget(next(iter(self._channels)))
+
+    async def recall(self, jobs: Iterable[Job]) -> None:
+        """After a restart: go on expecting the channels that have still not come far enough."""
+        ahead = [
+            job
+            for job in jobs
+            if job.channels and job.end is not None and job.due is None and not job.late
+            if job.has_read or job.state in PENDING
+        ]
+        if not ahead:
+            return
+        known = set(self._hub.rings)
+        try:  # a cluster's copy may be behind, and what it caught up on would pass for late
+            await self._hub.store.refresh(known.__contains__)
+        except Error:
+            return
+        groups: dict[tuple[str, ...], list[tuple[int, str]]] = {}
+        found, room = [], _MAX_EXPECTED
+        for job in reversed(ahead):
+            if (key := tuple(job.channels)) not in groups:
+                groups[key] = self._by_newest(Selection(key), known)
+            behind = groups[key][: bisect_left(groups[key], ((job.end or 0) - 1,))]
+            if (room := room - len(behind)) < 0:
+                break
+            found.append((job, [(n, at) for at, n in behind if source_of(n) != job.sparse]))
+        for job, untils in reversed(found):
+            self.expect(job, untils)
+
+    def _by_newest(self, selection: Selection, sources: set[str]) -> list[tuple[int, str]]:
+        names, rings = [], self._hub.rings
+        named = {pattern.source for pattern in selection.patterns}
+        for source in filter(selection.reaches, sources if None in named else sources & named):
+            with suppress(Error):  # patterns that cost too much to match fail in the job's own read
+                channels = rings[source].catalog.channels if source in rings else {}
+                names += [f"{source}/{name}" for name in selection.ranks(source, channels)]
+        return sorted((self._newest(name), name) for name in names)
+
+    def begin_attempt(self, job: Job) -> None:
+        """What has come meanwhile is in time."""
+        names = self._channels.get(job, set())
+        sources = set(map(source_of, names))
+        for name in list(names):
+            self._starts[name][job] = start = max(self._starts[name][job], self._newest(name) + 1)
+            if start >= (job.end or 0):
+                self._drop(job, name)
+        arrived = sources - set(map(source_of, names))
+        job.incomplete = [source for source in job.incomplete if source not in arrived]
+
+    def forget(self, job: Job) -> None:
+        for name in list(self._channels.get(job, ())):
+            self._drop(job, name)
+
+    async def look(self) -> list[tuple[Job, str]]:
+        """The jobs that are newly found to lack samples, each with their source."""
+        due: list[tuple[Job, str, int]] = []
+        for name, starts in self._starts.items():
+            if (newest := self._newest(name)) != self._looked_until.get(name):
+                come = ((job, name, at) for job, at in starts.items() if at <= newest)
+                due += islice((each for each in come if each[0].has_read), _READ_AT_ONCE - len(due))
+                if len(due) == _READ_AT_ONCE:
+                    break
+                self._looked_until[name] = newest
+        attempts = [job.attempts for job, _, _ in due]
+        for job, name, _ in due:
+            self._drop(job, name)
+        with suppress(Error):  # damage is for a job's own read to tell
+            lacks = await self._hub.read(partial(_lacks, due), len(due)) if due else []
+            found = zip(due, attempts, lacks, strict=True)
+            return [
+                (job, source_of(name))
+                for (job, name, _), attempt, is_lacking in found
+                if is_lacking and job.attempts == attempt
+            ]
+        return []
+
+    def _drop(self, job: Job, name: str) -> None:
+        self._count -= 1
+        self._channels[job].remove(name)
+        if not self._channels[job]:
+            del self._channels[job]
+        del self._starts[name][job]
+        if not self._starts[name]:
+            del self._starts[name]
+            self._looked_until.pop(name, None)
+
+    def _newest(self, name: str) -> int:
+        source, _, channel = name.partition("/")
+        extent = (ring := self._hub.rings.get(source)) and ring.catalog.extents.get(channel)
+        return extent.last_time if extent else MIN_TIME
+
+
+def _lacks(due: list[tuple[Job, str, int]], snapshot: Snapshot) -> list[bool]:
+    def has_samples(job: Job, name: str, start: int) -> bool:
+        source, _, channel = name.partition("/")
+        if source not in snapshot.rings or channel not in snapshot.rings[source].catalog.channels:
+            return False
+        first = snapshot.view(source).channel(channel).first_from(start)
+        return first is not None and first < (job.end or 0)
+
+    return [has_samples(*each) for each in due]

@@ -1,0 +1,384 @@
+"""Every change of a job's state.
+
+- A job that is `waiting` or `returned` is in exactly one place: with the `Windows`, on a timer, or
+  in its task's line. An agent takes the first that its token may read, so long lines cost nothing.
+- An attempt counts while the job is `running` and has its key. Any other outcome is ignored.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import filterfalse
+
+from rbnb.config.jobs import JobsConfig
+from rbnb.jobs.queue.job import Job
+from rbnb.jobs.queue.readiness import Windows
+from rbnb.jobs.queue.ready_jobs import Line
+from rbnb.jobs.queue.repository import Book
+from rbnb.jobs.queue.retention import Shelf
+from rbnb.jobs.queue.roster import Agent, Roster
+from rbnb.jobs.rights import Rights
+from rbnb.model.errors import InvalidArgument, StorageFull
+from rbnb.model.jobs import FINISHED, MAX_OUTPUT_BYTES, PENDING, output_cost
+from rbnb.model.names import a_few
+from rbnb.model.times import HOUR, SECOND, format_time
+from rbnb.wire import rbnb_pb2 as pb
+
+MAX_UNFINISHED = 100_000
+MAX_UNFINISHED_BYTES = 128 << 20
+MAX_OF_A_TRIGGER = 10_000
+# A job that takes its agent down, as by using up its memory, must not go round for ever.
+MAX_LOSSES = 5
+# About an hour's worth. A pretest that crashes exits with 1 too, while the ring drops the window.
+MANY_RETURNS = 20
+_LONGEST_BACKOFF = HOUR
+_SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
+
+_Kind = pb.AttemptOutcome
+
+
+class Queue:
+    def __init__(
+        self,
+        book: Book,
+        roster: Roster,
+        windows: Windows,
+        rights: Rights,
+        config: JobsConfig,
+        log: logging.Logger,
+    ) -> None:
+        self._book = book
+        self._roster = roster
+        self._windows = windows
+        self._rights = rights
+        self._log = log
+        self._lines: dict[str, Line] = {}  # by task; none is empty
+        self._timers: dict[Job, asyncio.TimerHandle] = {}
+        # Apart, so that no flood of successes pushes out a failure before anyone has seen it.
+        self._failed, self._others = Shelf(config), Shelf(config)
+        self._unfinished = Counter[str]()  # by trigger
+        self._unfinished_bytes = 0
+        self._sizes: dict[Job, int] = {}  # what each unfinished job has added to that
+        self._lacking: set[Job] = set()  # samples that came late
+        self._put_off: set[Job] = set()  # unfinished, with many returns
+        windows.on_complete, windows.on_change = self._release, self._note_growth
+        windows.has_room = lambda: self._unfinished_bytes < MAX_UNFINISHED_BYTES
+
+    def restore(self, age_of: Callable[[int], int]) -> None:
+        """Take up the jobs in the book. A running one waits for its agent to come back.
+
+        `age_of` says how long ago the server's clock showed a time.
+        """
+        for job in sorted(self._book.jobs.values(), key=lambda job: job.finished or 0):
+            self._enter(job, age_of(job.finished) if job.finished else 0)
+            if job.state == "running":
+                held = self._roster.enter(job.agent_id, job.agent).held
+                held[job.key] = pb.Attempt(key=job.key, job=job.id, task=job.task)
+
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+
+    # For submitters and triggers.
+
+    def lack_of_room(self, trigger: str = "") -> str:
+        if self._unfinished.total() >= MAX_UNFINISHED:
+            return f"the queue has {MAX_UNFINISHED:,} unfinished jobs, which is its limit"
+        if self._unfinished_bytes >= MAX_UNFINISHED_BYTES:
+            return f"the queue's unfinished jobs fill its {MAX_UNFINISHED_BYTES >> 20} MiB"
+        if trigger and self._unfinished[trigger] >= MAX_OF_A_TRIGGER:
+            return f"it has {MAX_OF_A_TRIGGER:,} unfinished jobs, which is the limit"
+        return ""
+
+    def check_room(self) -> None:
+        if lack := self.lack_of_room():
+            raise StorageFull(f"{lack}: cancel some, or start an agent")
+
+    def add(self, job: Job) -> None:
+        job.created = now = time.time_ns()
+        job.become("waiting", "", now)
+        self._book.add(job)
+        self._book.announce(job)
+        self._enter(job)
+        self.dispatch()
+
+    def cancel(self, job: Job, by: str) -> None:
+        if job.state in FINISHED:
+            raise InvalidArgument(f"job {job.id} has finished already: it is {job.state}")
+        if job.state == "running" and (agent := self._roster.agents.get(job.agent_id)):
+            agent.send(pb.AgentReply(stop=job.key))
+        self._move(job, "cancelled", f"it was cancelled by {by}")
+
+    def retry(self, job: Job, by: str) -> None:
+        self._refuse_if_running(job)
+        if job.state in FINISHED:
+            self.check_room()
+            job.key = ""
+            if job.due is None and job.end is not None:
+                job.await_window(min(job.end, now := time.time_ns()), now)
+        job.failures = job.returns = job.losses = job.not_before = 0
+        self._move(job, "waiting", f"it was retried by {by}")
+        self.dispatch()
+
+    def remove(self, job: Job) -> None:
+        self._refuse_if_running(job)
+        self._leave(job)
+        self._drop(job)
+
+    def prune(self) -> None:
+        for shelf in (self._failed, self._others):
+            for job in shelf.expired():
+                self._drop(job)
+
+    def note_late_samples(self, job: Job, source: str) -> None:
+        if job.has_read and not job.late and job.id in self._book.jobs:
+            job.late = source
+            self._lacking.add(job)
+            self._book.put(job)
+            self._log.warning("samples of %r have come too late for job %d", source, job.id)
+
+    def describe(self, job: Job) -> pb.JobInfo:
+        if job.state == "running":
+            agent = self._roster.agents.get(job.agent_id)
+            return job.describe("" if agent and agent.online else "its agent is out of touch")
+        if job.state in FINISHED:
+            return job.describe()
+        if job.due is not None:
+            return job.describe(self._windows.obstacle(job))
+        if job in self._timers:
+            when = format_time(job.not_before - job.not_before % SECOND)
+            return job.describe(f"its next attempt is at {when}")
+        return job.describe(self._roster.obstacle(job.task, partial(self._rights.may_run, job=job)))
+
+    def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
+        """Of the jobs that the caller sees."""
+        if count := sum(map(sees, self._failed)):
+            yield f"{_jobs_have(count)} failed: see `rbnb jobs ls --state failed`"
+        if count := sum(map(sees, self._put_off)):
+            yield (
+                f"{_jobs_have(count)} been returned {MANY_RETURNS} times or more:"
+                " see `rbnb jobs ls --state returned`"
+            )
+        if ids := sorted(job.id for job in self._lacking if sees(job)):
+            some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
+            yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
+        offered = {task for agent in self._roster if agent.online for task in agent.tasks}
+        seen = ((task, next(filter(sees, line.jobs), None)) for task, line in self._lines.items())
+        firsts = {task: job for task, job in seen if job}
+        if orphans := sorted(firsts.keys() - offered):
+            yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
+        for task in sorted(firsts.keys() & offered):
+            job = firsts[task]
+            callers = {each.caller for each in self._roster if each.online and task in each.tasks}
+            if not any(self._rights.may_run(caller, job) for caller in callers):
+                yield (
+                    f"jobs of task {task!r} wait, since no agent that is online has a token that"
+                    f" may read their channels: see `rbnb jobs show {job.id}`"
+                )
+
+    # For agents.
+
+    def dispatch(self) -> None:
+        """Oldest first, to the agent with the most room, and if it can be not to its last one."""
+
+        def rank(choice: tuple[Job, str]) -> tuple[int, ...]:
+            job, agent = choice[0], self._roster.agents[choice[1]]
+            return job.id, job.agent_id == choice[1], -agent.free, len(agent.held)
+
+        while self._lines and (choice := min(self._choices(), key=rank, default=None)):
+            self._assign(*choice)
+
+    def rejoin(self, agent_id: str, held: Sequence[pb.Attempt]) -> None:
+        """Compare what an agent holds with what the server thinks."""
+        agent = self._roster.agents[agent_id]
+        thought, agent.held = agent.held, {each.key: each for each in held}
+        for key, attempt in thought.items():
+            if key not in agent.held and (job := self.counting(attempt)):
+                job.key = ""
+                self._move(job, "waiting", f"it never reached {agent}")
+        for attempt in held:
+            job = self._job_of(attempt)
+            if job and job.state in PENDING:  # it was given up, and nobody else has taken it
+                job.losses = max(job.losses - 1, 0)
+                self._move(job, "running", f"{agent} is back, and still has it")
+            if not self.counting(attempt):
+                agent.send(pb.AgentReply(stop=attempt.key))
+
+    def give_up(self, agent: Agent) -> None:
+        held, agent.held = agent.held, {}
+        for job in filter(None, map(self.counting, held.values())):
+            job.losses += 1
+            if job.losses < MAX_LOSSES:
+                self._move(job, "waiting", f"{agent} was lost during attempt {job.attempts}")
+            else:
+                self._move(job, "failed", f"its agent was lost {MAX_LOSSES} times, lastly {agent}")
+        self.dispatch()
+
+    def counting(self, attempt: pb.Attempt) -> Job | None:
+        job = self._job_of(attempt)
+        return job if job and job.state == "running" else None
+
+    def take_output(self, attempt: pb.Attempt, output: pb.AttemptOutput) -> None:
+        """Also after a cancel, since a program's last words may matter."""
+        job, cost = self._job_of(attempt), output_cost(output.text)
+        is_next = job is not None and output.number == job.pieces
+        if job and is_next and output.text and job.output_bytes[-1] + cost <= MAX_OUTPUT_BYTES:
+            self._book.add_output(job, output.text, cost)
+
+    def take_outcome(self, agent: Agent, outcome: pb.AttemptOutcome) -> None:
+        attempt = agent.held.pop(outcome.key)
+        if job := self.counting(attempt):
+            job.key = ""
+            job.exit_status = outcome.exit_status if outcome.HasField("exit_status") else None
+            reason = outcome.reason
+            # The job cannot say this itself, since its agent is not told of those sources.
+            if hidden := sorted(filterfalse(agent.caller.may_read, job.ring_ids)):
+                remark = f"the agent's token may not read {a_few(hidden)}"
+                reason = "; ".join(filter(None, [reason, remark]))
+            self._conclude(job, outcome.kind, reason)
+        elif outcome.kind != _Kind.KIND_INTERRUPTED:
+            self._log.info("a late result of job %d from %s is ignored", attempt.job, agent)
+        agent.send(pb.AgentReply(settled=outcome.key))
+        self.dispatch()
+
+    def _job_of(self, attempt: pb.Attempt) -> Job | None:
+        job = self._book.jobs.get(attempt.job)
+        return job if job and (job.key, job.task) == (attempt.key, attempt.task) else None
+
+    def _choices(self) -> Iterator[tuple[Job, str]]:
+        for agent_id, agent in self._roster.agents.items():
+            for task in agent.tasks if agent.online else ():
+                line = self._lines.get(task)
+                if line and not agent.obstacle(task) and (job := line.first_for(agent.caller)):
+                    yield job, agent_id
+
+    def _assign(self, job: Job, agent_id: str) -> None:
+        agent = self._roster.agents[agent_id]
+        task = agent.tasks[job.task]
+        job.attempts += 1
+        job.key, job.agent, job.agent_id = secrets.token_hex(16), agent.offer.name, agent_id
+        job.started, job.exit_status = time.time_ns(), None
+        job.retries, job.backoff = task.retries, task.backoff
+        job.late = ""
+        self._windows.latecomers.begin_attempt(job)
+        self._book.begin_output(job)
+        self._move(job, "running", f"attempt {job.attempts} is on {agent}")
+        attempt = pb.Attempt(key=job.key, job=job.id, task=job.task, resources=task.resources)
+        agent.held[job.key] = attempt
+        info, may_read = job.describe(), agent.caller.may_read
+        if not self._rights.sees(agent.caller, job):  # its wildcards reach beyond the agent's right
+            info.incomplete[:] = filter(may_read, job.incomplete)
+            del info.history[:-1]  # earlier attempts may have read more
+        ring_ids = {name: ring_id for name, ring_id in job.ring_ids.items() if may_read(name)}
+        assignment = pb.Assignment(attempt=attempt, job=info, ring_ids=ring_ids)
+        agent.send(pb.AgentReply(assignment=assignment))
+
+    def _conclude(self, job: Job, kind: int, reason: str) -> None:
+        now = time.time_ns()
+        match kind:
+            case _Kind.KIND_COMPLETED:
+                self._move(job, "completed", reason)
+            case _Kind.KIND_SKIPPED:
+                self._move(job, "skipped", reason)
+            case _Kind.KIND_INTERRUPTED:
+                self._move(job, "waiting", reason)
+            case _Kind.KIND_RETURNED:
+                pause = max(job.backoff, _SHORTEST_RETURN) << min(job.returns, 16)
+                job.returns, job.not_before = job.returns + 1, now + min(pause, _LONGEST_RETURN)
+                self._move(job, "returned", reason)
+            case _Kind.KIND_FAILED if job.failures < job.retries:
+                pause = min(job.backoff << job.failures, max(job.backoff, _LONGEST_BACKOFF))
+                job.failures, job.not_before = job.failures + 1, now + pause
+                self._move(job, "waiting", f"attempt {job.attempts} failed: {reason}")
+            case _:
+                self._move(job, "failed", reason)
+
+    def _release(self, job: Job) -> None:
+        self._book.put(job)
+        self._line_up(job)
+        self.dispatch()
+
+    def _note_growth(self, job: Job) -> None:
+        self._count_bytes(job)
+        self._book.put(job)
+
+    def _count_bytes(self, job: Job) -> None:
+        size = job.order_bytes
+        self._unfinished_bytes += size - self._sizes.get(job, 0)
+        self._sizes[job] = size
+
+    def _drop(self, job: Job) -> None:
+        self._lacking.discard(job)
+        self._windows.latecomers.forget(job)
+        self._book.drop(job)
+
+    def _refuse_if_running(self, job: Job) -> None:
+        if job.state == "running":
+            raise InvalidArgument(f"job {job.id} is running: cancel it first")
+
+    def _move(self, job: Job, state: str, reason: str) -> None:
+        now = time.time_ns()
+        self._leave(job)
+        job.become(state, reason, now)
+        job.finished = now if state in FINISHED else None
+        self._book.announce(job)
+        self._enter(job)
+        if state == "failed":
+            # The reason quotes its output, which is not for every reader of the log.
+            self._log.warning(
+                "job %d (%s) has failed: see `rbnb jobs show %d`", job.id, job.task, job.id
+            )
+
+    def _enter(self, job: Job, age: int = 0) -> None:
+        """`age` is how long ago it finished, if it has."""
+        (self._lacking.add if job.lacks_samples else self._lacking.discard)(job)
+        if job.state in FINISHED:
+            (self._failed if job.state == "failed" else self._others).add(job, age)
+            return
+        self._unfinished[job.trigger] += 1
+        self._count_bytes(job)
+        if job.returns >= MANY_RETURNS:
+            self._put_off.add(job)
+        if job.state == "running":
+            return
+        if job.due is not None:
+            self._windows.add(job)
+        elif (pause := job.not_before - time.time_ns()) > 0:
+            loop = asyncio.get_running_loop()
+            self._timers[job] = loop.call_later(pause / SECOND, self._end_pause, job)
+        else:
+            self._line_up(job)
+
+    def _leave(self, job: Job) -> None:
+        if job.state in FINISHED:
+            self._failed.discard(job)
+            self._others.discard(job)
+            return
+        self._unfinished[job.trigger] -= 1
+        self._unfinished_bytes -= self._sizes.pop(job)
+        self._put_off.discard(job)
+        if job.due is not None:
+            self._windows.discard(job)
+        elif timer := self._timers.pop(job, None):
+            timer.cancel()
+        elif job.state != "running":
+            line = self._lines[job.task]
+            line.remove(job)
+            if not line.jobs:
+                del self._lines[job.task]
+
+    def _end_pause(self, job: Job) -> None:
+        del self._timers[job]
+        self._line_up(job)
+        self.dispatch()
+
+    def _line_up(self, job: Job) -> None:
+        self._lines.setdefault(job.task, Line(self._rights.may_run)).add(job)
+
+
+def _jobs_have(count: int) -> str:
+    return "1 job has" if count == 1 else f"{count:,} jobs have"

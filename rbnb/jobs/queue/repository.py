@@ -1,0 +1,197 @@
+"""The jobs, their output and the triggers' places, in memory and in the archive.
+
+- A change is made in memory, and saved a moment later. Whoever tells anyone of it waits for that.
+- All changes of one step of the event loop go into one commit, together with their frames of
+  `_jobs`. So a trigger's place and the jobs that it has made are stored both, or neither.
+"""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from rbnb.jobs.queue import event_frames
+from rbnb.jobs.queue.job import ATTEMPTS_WITH_OUTPUT, Job
+from rbnb.jobs.rights import Rights
+from rbnb.model.errors import Error
+from rbnb.server.hub import Hub
+from rbnb.store.archive import keys
+from rbnb.store.store import Snapshot
+from rbnb.wire import rbnb_pb2 as pb
+
+_RETRY_SECONDS = 1.0
+_PIECES_AT_ONCE = 256
+
+
+class Book:
+    def __init__(self, hub: Hub, rights: Rights) -> None:
+        self.jobs: dict[int, Job] = {}  # by rising id
+        self.damage: list[str] = []
+        self.refusal: Error | None = None  # of the last commit
+        self._hub = hub
+        self._rights = rights
+        self._last_id = 0
+        # What waits for the next commit, in order. The queue's own limits bound it.
+        self._records: dict[bytes, Job | bytes | None] = {}
+        self._entries: list[event_frames.Entry] = []
+        self._next = asyncio.Future[Error | None]()
+        self._latest: asyncio.Future[Error | None] | None = None
+        self._dirty = asyncio.Event()
+        self._watchers: dict[int, set[asyncio.Event]] = {}
+
+    async def open(self) -> None:
+        await self._hub.read(self._load, 1)
+        for damage in self.damage:
+            self._hub.log.error("%s", damage)
+        self._saver = asyncio.create_task(self._save_all())
+
+    async def close(self) -> None:
+        await self.saved()
+        self._saver.cancel()
+        await asyncio.wait([self._saver])
+
+    def add(self, job: Job) -> None:
+        job.id = self._last_id = self._last_id + 1
+        self.jobs[job.id] = job
+        self.keep(keys.LAST_JOB, job.id)
+
+    def put(self, job: Job) -> None:
+        self._write(keys.job(job.id), job)
+        self._notify(job)
+
+    def announce(self, job: Job) -> None:
+        """As `put`, when its state has changed."""
+        reason = job.reason if self._rights.suits_feed(job) else ""
+        self._entries.append(event_frames.Entry(job.id, job.task, job.state, reason))
+        self.put(job)
+
+    def drop(self, job: Job) -> None:
+        del self.jobs[job.id]
+        self._write(keys.job(job.id), None)
+        self._write(keys.outputs(job.id), None)
+        self._notify(job)
+
+    def begin_output(self, job: Job) -> None:
+        """For a new attempt."""
+        job.pieces, job.output_bytes = 0, [*job.output_bytes[1 - ATTEMPTS_WITH_OUTPUT :], 0]
+        if job.attempts > ATTEMPTS_WITH_OUTPUT:
+            self._write(keys.outputs(job.id, job.attempts - ATTEMPTS_WITH_OUTPUT), None)
+
+    def add_output(self, job: Job, text: str, cost: int) -> None:
+        self._write(keys.output(job.id, job.attempts, job.pieces), text.encode())
+        if self._rights.suits_feed(job):
+            self._entries.append(event_frames.Entry(job.id, job.task, output=text))
+        job.pieces += 1
+        job.output_bytes[-1] += cost
+        self.put(job)
+
+    async def output(self, job: Job, attempt: int, number: int) -> list[pb.JobOutput]:
+        """Some saved pieces, from this one on."""
+
+        def read(snapshot: Snapshot) -> list[pb.JobOutput]:
+            records = snapshot.kept(keys.outputs(job.id), keys.output(job.id, attempt, number))
+            return [_piece(*each) for each in islice(records, _PIECES_AT_ONCE)]
+
+        return await self._hub.read(read, 1)
+
+    def keep(self, key: bytes, value: Any) -> None:
+        """As JSON. None deletes every key that starts so."""
+        self._write(key, None if value is None else json.dumps(value).encode())
+
+    async def kept(self, prefix: bytes) -> dict[bytes, Any]:
+        """What was saved by `keep`. A damaged value is None."""
+        records = await self._hub.read(lambda snapshot: dict(snapshot.kept(prefix)), 1)
+        return {key: payload and json.loads(payload) for key, payload in records.items()}
+
+    async def saved(self) -> Error | None:
+        """Wait for one try at saving all changes so far. Those that are refused are tried again."""
+        commit = self._next if self._records else self._latest
+        return await asyncio.shield(commit) if commit else None
+
+    async def until_saved(self) -> None:
+        while await self.saved():
+            pass
+
+    @contextmanager
+    def watching(self, job: Job) -> Iterator[asyncio.Event]:
+        watchers = self._watchers.setdefault(job.id, set())
+        watchers.add(changed := asyncio.Event())
+        try:
+            yield changed
+        finally:
+            watchers.remove(changed)
+            if not watchers:
+                del self._watchers[job.id]
+
+    def _notify(self, job: Job) -> None:
+        for changed in self._watchers.get(job.id, ()):
+            changed.set()
+
+    def _write(self, key: bytes, value: Job | bytes | None) -> None:
+        self._records.pop(key, None)
+        self._records[key] = value
+        self._dirty.set()
+
+    def _load(self, snapshot: Snapshot) -> None:
+        for key, record in snapshot.kept(keys.JOBS):
+            self._last_id = keys.job_id(key)
+            if record is None:
+                self.damage.append(f"job {self._last_id} is damaged in the archive, and is lost")
+            else:
+                self.jobs[self._last_id] = Job.decode(record)
+        for _, record in snapshot.kept(keys.LAST_JOB):
+            self._last_id = max(self._last_id, int(record or 0))
+
+    async def _save_all(self) -> None:
+        while True:
+            await self._dirty.wait()
+            self._dirty.clear()
+            records, entries, self._records, self._entries = self._records, self._entries, {}, []
+            self._latest, self._next = self._next, asyncio.Future()
+            try:
+                self.refusal = await self._save(records, entries)
+            except Exception:  # every call waits for this task
+                self._hub.log.exception("saving the jobs failed")
+                self.refusal = Error("the server failed to store the change; see its log")
+            self._latest.set_result(self.refusal)
+            if self.refusal:
+                self._hub.log.warning("the jobs cannot be saved, and wait: %s", self.refusal)
+                newer, self._records = self._records, records
+                for key, value in newer.items():
+                    self._write(key, value)
+                self._dirty.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _save(
+        self, records: dict[bytes, Job | bytes | None], entries: list[event_frames.Entry]
+    ) -> Error | None:
+        hub, store = self._hub, self._hub.store
+        # Before any wait, since a job may change again.
+        payloads = {
+            key: each.encode() if isinstance(each, Job) else each for key, each in records.items()
+        }
+        if entries:
+            refusal = None
+            if event_frames.SOURCE not in store.rings:  # only then, so that a resize stays in force
+                refusal = await hub.refusal_of(
+                    store.open(event_frames.SOURCE, event_frames.LIMITS, lambda _: b"")
+                )
+            if ring := store.rings.get(event_frames.SOURCE):
+                block = event_frames.block_of(entries, ring)
+                if not (refusal := await hub.refusal_of(store.keep(payloads, ring.name, block))):
+                    return None
+            # A full archive takes no frames, and that is when an export matters most.
+            hub.log.warning(
+                "%s lacks some changes and output of jobs: %s", event_frames.SOURCE, refusal
+            )
+        refusal = await hub.refusal_of(store.keep(payloads, event_frames.SOURCE, None))
+        assert isinstance(refusal, Error | None)
+        return refusal
+
+
+def _piece(key: bytes, payload: bytes | None) -> pb.JobOutput:
+    attempt, number = keys.output_place(key)
+    text = "[this part of the output is damaged]\n" if payload is None else payload.decode()
+    return pb.JobOutput(attempt=attempt, number=number, text=text)

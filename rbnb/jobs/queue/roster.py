@@ -1,0 +1,112 @@
+"""The agents that a server knows, and the rules by which one may take a job."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from rbnb.model.jobs import MAX_ATTEMPTS_HELD
+from rbnb.model.rights import Caller
+from rbnb.model.times import DAY
+from rbnb.wire import rbnb_pb2 as pb
+
+_MAX_OFFLINE = 1000
+_OBSTACLES_SHOWN = 3
+
+
+class Agent:
+    """One run of `rbnb agent`, over any number of connections."""
+
+    def __init__(self, name: str) -> None:
+        self.offer = pb.AgentOffer(name=name)  # without its id, tasks and attempts
+        self.tasks: dict[str, pb.TaskOffer] = {}
+        self.peer = ""
+        self.caller = Caller("", {})  # of its last connection
+        self.online = False
+        self.heard = time.time_ns()
+        # Counted in the server's own steps, so that a server that stood still blames no agent.
+        self.silence = 0.0
+        # By key. One that no longer counts takes its resources until it has ended.
+        self.held: dict[str, pb.Attempt] = {}
+        # At most three replies for each attempt that it holds.
+        self.outbox: list[pb.AgentReply] = []
+        self.reloads = 0
+        self.changed = asyncio.Event()  # for its connection, which it also stands for
+        self.answered = asyncio.Event()
+
+    def __str__(self) -> str:
+        return f"agent {self.offer.name!r}"
+
+    @property
+    def free(self) -> int:
+        return max(self.offer.resources - sum(each.resources for each in self.held.values()), 0)
+
+    def send(self, reply: pb.AgentReply) -> None:
+        if self.online:
+            self.outbox.append(reply)
+            self.changed.set()
+
+    def obstacle(self, name: str) -> str:
+        """What keeps it from taking a job of this task, which it offers."""
+        offer, task = self.offer, self.tasks[name]
+        if not self.online or offer.leaving:
+            return f"{self} is offline"
+        if offer.off_schedule:
+            return f"{self} is outside its schedule, {offer.schedule!r}"
+        if task.off_schedule:
+            return f"the task is outside its schedule on {self}, {task.schedule!r}"
+        if task.resources > offer.resources:
+            return f"it needs {task.resources} resources, and {self} has only {offer.resources}"
+        if task.resources > (free := self.free):
+            return f"it needs {task.resources} resources, and {self} has {free} free"
+        if sum(each.task == name for each in self.held.values()) >= task.max_instances:
+            return f"{self} is at the task's max_instances, {task.max_instances}"
+        if len(self.held) >= MAX_ATTEMPTS_HELD:
+            return f"{self} runs {MAX_ATTEMPTS_HELD:,} jobs, which is the limit"
+        return ""
+
+    def describe(self, tasks: Collection[str], jobs: Collection[int]) -> pb.AgentInfo:
+        """With only these of its tasks and jobs."""
+        info = pb.AgentInfo(
+            offer=self.offer,
+            peer=self.peer,
+            online=self.online,
+            heard=self.heard,
+            free_resources=self.free,
+            jobs=sorted(jobs),
+        )
+        info.offer.tasks.extend(task for name, task in self.tasks.items() if name in tasks)
+        return info
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.agents: dict[str, Agent] = {}  # by id
+
+    def __iter__(self) -> Iterator[Agent]:
+        return iter(self.agents.values())
+
+    def enter(self, agent_id: str, name: str) -> Agent:
+        if agent_id not in self.agents:
+            self.forget(name)
+            self.agents[agent_id] = Agent(name)
+        return self.agents[agent_id]
+
+    def forget(self, name: str | None = None) -> None:
+        """Offline agents that hold nothing: old ones, and earlier runs under this name."""
+        idle = [key for key, each in self.agents.items() if not (each.online or each.held)]
+        online, oldest = {each.offer.name for each in self if each.online}, time.time_ns() - DAY
+        for newer, key in enumerate(reversed(idle)):
+            agent = self.agents[key]
+            if agent.offer.name in (name, *online) or agent.heard < oldest or newer >= _MAX_OFFLINE:
+                del self.agents[key]
+
+    def obstacle(self, task: str, may_run: Callable[[Caller], bool]) -> str:
+        """What keeps every agent from taking a job of this task."""
+        offering = sorted((each for each in self if task in each.tasks), key=lambda a: not a.online)
+        if not offering:
+            return f"no agent that is online offers task {task!r}"
+        if not (offering := [each for each in offering if may_run(each.caller)]):
+            return f"no agent that offers task {task!r} has a token that may read its channels"
+        reasons = [agent.obstacle(task) for agent in offering[:_OBSTACLES_SHOWN]]
+        more = len(offering) - len(reasons)
+        return "; ".join([*filter(None, reasons), *[f"{more} more cannot take it"] * bool(more)])

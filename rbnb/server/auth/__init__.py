@@ -1,0 +1,1 @@
+"""Tokens, and the right that each call needs."""

@@ -1,0 +1,62 @@
+"""What a listing says of computed channels. Each one's newest sample shows its type."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+from rbnb.model.errors import Error, NoResponse, NotFound, PluginError
+from rbnb.model.timing import Run
+from rbnb.server.bus.computed_reader import Reader, opened
+from rbnb.server.bus.registry import Board
+from rbnb.server.bus.request_plan import Computed, Plan
+from rbnb.server.rpc.call import Call
+from rbnb.store.ring.view import ChannelView
+from rbnb.store.store import Snapshot
+from rbnb.system.coroutines import until_all
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_channel
+
+
+async def computed_channels(
+    board: Board, call: Call, plan: Plan, describe: Callable[[ChannelView], pb.ChannelInfo]
+) -> list[pb.ChannelInfo]:
+    """By name. `describe` says what a listing would of a stored channel."""
+
+    def survey(snapshot: Snapshot) -> list[tuple[Computed, pb.ChannelInfo]]:
+        found = plan.newest(snapshot)
+        return [(each, describe(view) if view else pb.ChannelInfo()) for each, view in found]
+
+    async def probe(reader: Reader, info: pb.ChannelInfo) -> None:
+        newest = None
+        try:
+            with closing(reader):
+                await reader.begin()
+                newest = await reader.next()
+        except PluginError:
+            pass  # its handler may need more than one sample, so it is listed with no type
+        except Error as error:
+            declined = isinstance(error, NoResponse) and error.reason == "declined"
+            if declined if reader.wanted.optional else _is_missing(error):
+                return
+            raise
+        stored = info.HasField("channel")
+        info.channel.CopyFrom(encode_channel(reader.wanted.name, reader.channel))
+        info.computed = True
+        info.ClearField("rate")
+        if newest and isinstance(run := newest.timing.segments[0], Run):
+            info.rate = float(run.rate)
+        if newest and not stored:
+            info.sample_count, info.newest = 1, newest.timing.last
+        listed.append(info)
+
+    listed: list[pb.ChannelInfo] = []
+    found = await call.hub.read(survey, call.hub.width(plan.inputs))
+    readers = opened(board, call, [wanted for wanted, _ in found])
+    await until_all(
+        *(probe(reader, info) for reader, (_, info) in zip(readers, found, strict=True))
+    )
+    return sorted(listed, key=lambda info: info.channel.name)
+
+
+def _is_missing(error: Error) -> bool:
+    """A listing leaves out a name that does not exist, where a request raises."""
+    return isinstance(error, NotFound) and not isinstance(error, NoResponse)

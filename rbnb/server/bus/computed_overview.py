@@ -1,0 +1,51 @@
+"""The overview of a computed channel. It has no summaries, so every sample is reduced."""
+
+from functools import partial
+
+from rbnb.model.overview import Grid, Overview, check_size, to_overview
+from rbnb.model.summary_cells import Cells, to_cells
+from rbnb.server.bus.computed_reader import Reader
+from rbnb.server.hub import Hub
+from rbnb.store.query.span_reader import Piece
+
+_MAX_PARTS = 64
+_MAX_WIDTH = 2**64 - 1  # one such bucket holds all times
+
+
+async def overview_of(hub: Hub, reader: Reader, points: int, grid: Grid | None) -> Overview:
+    """`grid` is that of its input."""
+    wanted = reader.wanted
+    check_size(wanted.name, reader.channel, points)
+    buckets = _Buckets(grid, points)
+    while piece := await reader.next():
+        await hub.decode(partial(buckets.add, piece))
+    name, channel, truncated = wanted.name, reader.channel, reader.truncated
+    return await hub.decode(lambda: to_overview(name, channel, truncated, *buckets.result()))
+
+
+class _Buckets:
+    """They have the input's edges, and grow twice as wide whenever samples lie beyond the last."""
+
+    def __init__(self, expected: Grid | None, points: int) -> None:
+        self._expected = expected
+        self._points = points
+        self._grid = Grid()
+        self._parts: list[Cells] = []
+
+    def add(self, piece: Piece) -> None:
+        first, last = piece.timing.first, piece.timing.last
+        if not self._parts:
+            self._grid = Grid.over(first, last, self._points)
+            if self._expected and self._expected.start <= first:
+                self._grid = self._expected
+        start, width, count, _ = self._grid
+        while (last - start) // width >= self._points:
+            width, count = min(2 * width, _MAX_WIDTH), (count + 1) // 2
+            self._parts = [Cells(part.keys >> 1, part.stats) for part in self._parts]
+        self._grid = Grid(start, width, max(count, (last - start) // width + 1))
+        self._parts.append(to_cells(*piece, start, width))
+        if len(self._parts) > _MAX_PARTS:
+            self._parts = [Cells.join(self._parts)]
+
+    def result(self) -> tuple[Grid, Cells | None]:
+        return self._grid, Cells.join(self._parts) if self._parts else None

@@ -1,0 +1,1 @@
+"""What the server does for each call of the service `Rings`."""

@@ -1,0 +1,276 @@
+"""What Subscribe and Monitor share: a cursor in each ring, and deliveries made from it.
+
+A follower holds positions and no frames, so a slow one costs no memory and slows no source.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import source_name
+from rbnb.model.patterns import Selection
+from rbnb.model.times import SECOND
+from rbnb.server.handlers.deliveries import Encoded, Reply
+from rbnb.server.hub import Hub, Watcher
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.quotas import Pace
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.view import View
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.batching import LARGE_BYTES, MAX_PAUSE_SECONDS, RING_PARTS
+from rbnb.wire.messages import encode_channel
+
+DELIVERY_BYTES = 1 << 20
+_MAX_RING_ID = 64
+# A sink that reports its backlog does so within a second of a delivery, unless it is frozen.
+SILENT_SECONDS = 3.0
+
+
+@dataclass(slots=True)
+class Cursor:
+    ring_id: str
+    frame: int
+    # The ring's end when it was last seen by this call; None if it never was.
+    seen_end: int | None = None
+    # The sink has yet to learn that its old ring is gone.
+    replaced: bool = False
+    # The ring's channels when it was last seen. Matching them can take long, so it is left to the
+    # call's own task.
+    seen: Mapping[str, Channel] = field(default_factory=dict)
+    # The ring's channels when they were last matched, and those of them that match.
+    known: Mapping[str, Channel] = field(default_factory=dict)
+    matching: frozenset[str] = frozenset()
+    unsent: dict[str, Channel] = field(default_factory=dict)
+
+    @property
+    def concerned(self) -> bool:
+        """The ring has a matching channel, or may have had one."""
+        return self.seen_end is None or bool(self.matching)
+
+
+class _Sent(NamedTuple):
+    place: tuple[str, int]
+    when: float
+
+
+class Follower(Watcher):
+    role: str
+    gather_seconds = 0.0  # the least pause after a small reply
+    remembers_deleted = 16  # of so many deleted rings it keeps the cursors
+
+    def __init__(self, hub: Hub, selection: Selection, pace: Pace) -> None:
+        super().__init__(selection)
+        self.hub = hub
+        self.cursors: dict[str, Cursor] = {}
+        self._deleted: dict[str, None] = {}  # the names of those, oldest first
+        self.pace = pace
+        self._pressed = asyncio.Event()  # clear during a pause, until enough has gathered
+        self._pressed.set()
+        # Where the sink says that it is, in the rings of which it has frames waiting.
+        self._backlog: Mapping[str, tuple[str, int]] | None = None
+        # In each ring, the first frame that was delivered since it said so, and when.
+        self._unconfirmed: dict[str, _Sent] = {}
+
+    @property
+    def step(self) -> int:
+        """The size to aim at."""
+        return int(DELIVERY_BYTES * self.pace.scale)
+
+    async def send(self, call: Call, reply: Reply, longest_pause: float = math.inf) -> None:
+        message = await self.encode(reply)
+        pause = 0.0
+        if len(message) < min(LARGE_BYTES, self.step // 4):
+            pause = min(max(self.hub.sinks.pause(self), self.gather_seconds), longest_pause)
+        if pause:
+            self._pressed.clear()
+        await call.send(message)
+        del message
+        if pause:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._pressed.wait()
+
+    async def encode(self, reply: Reply) -> bytes:
+        return reply.encode()
+
+    def unread(self, ring: Ring) -> range:
+        """The frames that the ring holds and the sink has yet to take."""
+        cursor = self.cursors.get(ring.name)
+        if cursor is None or cursor.ring_id != ring.id:
+            return range(ring.first, ring.end)
+        place = (ring.id, cursor.frame)
+        sent = self._unconfirmed.get(ring.name)
+        if sent and time.monotonic() - sent.when > SILENT_SECONDS:
+            place = sent.place
+        ring_id, frame = (self._backlog or {}).get(ring.name, place)
+        return range(max(frame if ring_id == ring.id else 0, ring.first), ring.end)
+
+    def heard(self, backlog: Mapping[str, tuple[str, int]]) -> None:
+        self._backlog, self._unconfirmed = backlog, {}
+
+    def reached_rings(self) -> list[Ring]:
+        return [ring for name, ring in self.hub.rings.items() if self.reaches(name)]
+
+    def resume(self, cursors: Iterable[pb.Cursor]) -> None:
+        for cursor in cursors:
+            if len(cursor.ring_id) > _MAX_RING_ID:
+                raise InvalidArgument(f"a ring id has at most {_MAX_RING_ID} characters")
+            # A position may come from a stream that also followed sources behind routes.
+            if ":" not in cursor.source and self.reaches(source_name(cursor.source)):
+                self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
+
+    def started(self) -> Reply:
+        """The first reply. From here on, every ring with a cursor or a match is followed."""
+        reply = Reply()
+        reply.head.started.SetInParent()
+        for source, cursor in self.cursors.items():
+            reply.head.started.cursors.add(
+                source=source, ring_id=cursor.ring_id, next_frame=cursor.frame
+            )
+            self.revisit(source)
+        for ring in self.reached_rings():
+            self.notice(ring.name, ring)
+        return reply
+
+    def notice(self, source: str, ring: Ring | None) -> None:
+        cursor = self.cursors.get(source)
+        if ring and cursor and cursor.ring_id == ring.id:
+            cursor.seen_end, cursor.seen = (
+                max(ring.end, cursor.seen_end or 0),
+                ring.catalog.channels,
+            )
+            if not self._pressed.is_set() and is_much(ring.end - cursor.frame, ring):
+                self._pressed.set()
+        else:
+            self._pressed.set()
+        self.revisit(source)
+
+    def learn_end(self, source: str, ring_id: str, end: int) -> None:
+        """Of a ring that is deleted while it has frames that never came to this server."""
+        cursor = self.cursors.get(source)
+        if cursor and cursor.ring_id == ring_id and cursor.seen_end is not None:
+            cursor.seen_end = max(cursor.seen_end, end)
+
+    async def catch_up(self, source: str, reply: Reply) -> tuple[Ring, Cursor] | None:
+        """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
+        cursor = self.cursors.get(source)
+        while cursor and cursor.known is not cursor.seen:
+            await self._match(source, cursor)
+        ring = self.hub.rings.get(source)
+        if ring is None:
+            if cursor and cursor.seen_end is None:
+                del self.cursors[source]
+                reply.deliveries.append((pb.Delivery(source=source, ring_changed=True), []))
+            elif cursor and cursor.concerned and cursor.seen_end and cursor.frame < cursor.seen_end:
+                self.deliver(source, Encoded.nothing(cursor.seen_end), reply)
+            if source in self.cursors:
+                self._note_deleted(source, reply)
+            return None
+        self._deleted.pop(source, None)
+        # A cursor past the end comes from another history of this ring, such as a lost backup.
+        if cursor is None or cursor.ring_id != ring.id or cursor.frame > ring.end:
+            cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
+            self.cursors[source] = cursor
+            if cursor.replaced:
+                self.deliver(source, Encoded.nothing(ring.first), reply)
+            cursor.seen = ring.catalog.channels
+            self.revisit(source)
+            return None
+        return (ring, cursor) if cursor.frame < ring.end else None
+
+    def _note_deleted(self, source: str, reply: Reply) -> None:
+        """Its cursor stays for a while, so that the sink is told if a new ring takes the name."""
+        cursor = self.cursors[source]
+        cursor.seen = cursor.known = {}
+        cursor.unsent = {}
+        cursor.matching = frozenset(islice(cursor.matching, 1))  # enough for `concerned`
+        self._deleted[source] = None
+        if len(self._deleted) > self.remembers_deleted:
+            del self._deleted[oldest := next(iter(self._deleted))]
+            if oldest not in self.hub.rings:
+                del self.cursors[oldest]
+                self._unconfirmed.pop(oldest, None)
+                reply.deliveries.append((pb.Delivery(source=oldest), []))
+
+    async def _match(self, source: str, cursor: Cursor) -> None:
+        channels, known = cursor.seen, cursor.known
+        changed = {name: each for name, each in channels.items() if each is not known.get(name)}
+        found = await self.hub.matching(self.selection, source, changed)
+        changed = {name: changed[name] for name in found}
+        cursor.known, cursor.matching = channels, cursor.matching.union(changed)
+        cursor.unsent.update(changed)
+
+    def deliver(self, source: str, block: Encoded, reply: Reply) -> pb.Delivery:
+        """Add a block to the reply, and move past it. Frames before it count as lost."""
+        cursor = self.cursors[source]
+        delivery = pb.Delivery(
+            source=source,
+            ring_id=cursor.ring_id,
+            first_frame=block.first,
+            next_frame=block.end,
+            lost=0 if cursor.replaced else block.first - cursor.frame,
+            ring_changed=cursor.replaced,
+        )
+        reply.deliveries.append((delivery, block.parts))
+        if block.parts:
+            if self._backlog is not None:
+                sent = _Sent((cursor.ring_id, block.first), time.monotonic())
+                self._unconfirmed.setdefault(source, sent)
+            if cursor.unsent:
+                self.describe(cursor, delivery)
+        cursor.frame, cursor.replaced = block.end, False
+        return delivery
+
+    def describe(self, cursor: Cursor, delivery: pb.Delivery) -> None:
+        delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
+        cursor.unsent.clear()
+
+    def deliver_read(
+        self, source: str, read: Encoded | DamagedFrames, reply: Reply
+    ) -> tuple[pb.Delivery, int]:
+        """Deliver a block, or pass over damage and say so. Also returns about its size."""
+        if isinstance(read, Encoded):
+            return self.deliver(source, read, reply), read.nbytes
+        self.hub.log.error("%s", read)
+        end = max(read.end, self.cursors[source].frame + 1)
+        delivery = self.deliver(source, Encoded.nothing(end), reply)
+        delivery.damage = str(read)
+        return delivery, 0
+
+    def read(
+        self, view: View, first: int, end: int, names: frozenset[str]
+    ) -> Encoded | DamagedFrames:
+        key = view.ring.id, first, end, self.step, names
+        # Only the event loop reads without the archive.
+        shared = None if view.has_archive else self.hub.shared
+        if shared and (encoded := shared.get(key)):
+            return encoded
+        try:
+            encoded = Encoded.of(view.read(first, end, self.step, names))
+        except DamagedFrames as damage:
+            return damage
+        if shared:
+            shared.put(key, encoded)
+        return encoded
+
+
+def followers_of(hub: Hub, source: str) -> list[Follower]:
+    return [each for each in hub.watchers if isinstance(each, Follower) and each.reaches(source)]
+
+
+def is_much(frames: int, ring: Ring) -> bool:
+    """Whether so many of its frames are too many to leave waiting."""
+    limits, nbytes = ring.limits, frames * ring.sample_bytes // max(ring.end - ring.first, 1)
+    return (
+        frames * RING_PARTS >= limits.frames
+        or nbytes >= min(LARGE_BYTES, limits.max_bytes // RING_PARTS)
+        or limits.max_age < RING_PARTS * MAX_PAUSE_SECONDS * SECOND
+    )

@@ -1,0 +1,157 @@
+"""What the server says of its sources and channels, a little at a time.
+
+Damage does not hide a ring: its times then come from the index, or are left out.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rbnb.model.errors import Damaged
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MIN_TIME
+from rbnb.model.timing import Run
+from rbnb.server.bus.computed_listing import computed_channels
+from rbnb.server.bus.registry import Board
+from rbnb.server.bus.request_plan import Plan
+from rbnb.server.handlers.follower import followers_of
+from rbnb.server.hub import Hub
+from rbnb.server.leases import Leases
+from rbnb.server.mirroring.origins import mark_of
+from rbnb.server.routing.router import Router
+from rbnb.server.rpc.call import Call
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring.view import ChannelView, View
+from rbnb.store.store import Snapshot
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_channel, encode_limits
+
+_CHANNELS_PER_STEP = 100
+
+
+class Listings:
+    def __init__(self, hub: Hub, leases: Leases, board: Board, router: Router) -> None:
+        self._router = router
+        self._hub = hub
+        self._board = board
+        self._leases = leases
+
+    async def sources(self, call: Call, request: object, selection: Selection) -> None:
+        names = sorted(filter(selection.reaches, self._hub.rings))
+        elsewhere = await self._router.sinks_elsewhere(names)
+        for some in self._steps(names):
+            for info in await self.describe(some):
+                info.sink_count += elsewhere.get(info.name, 0)
+                await call.send(info)
+
+    async def describe(self, names: Sequence[str]) -> list[pb.SourceInfo]:
+        """Of those sources that have not been deleted meanwhile."""
+
+        def work(snapshot: Snapshot) -> list[pb.SourceInfo]:
+            return [
+                _describe_source(snapshot.view(each)) for each in names if each in snapshot.rings
+            ]
+
+        hub = self._hub
+        infos = await hub.read(work, sum(map(self._width, names)))
+        for info in infos:
+            mark = mark_of(hub.rings.get(info.name)) or pb.Mark()
+            info.writer = self._leases.peer(info.name) or ""
+            info.lineage.extend([*mark.lineage, hub.store.id])
+            info.sink_count = len(followers_of(hub, info.name))
+        return infos
+
+    async def channels(self, call: Call, request: object, selection: Selection) -> None:
+        """In the order of their full names."""
+        hub, plan, computed = (
+            self._hub,
+            Plan(self._board, self._hub, selection),
+            list[pb.ChannelInfo](),
+        )
+        if plan.computes:
+            computed = await computed_channels(self._board, call, plan, _describe_channel)
+        sources = sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/")
+        for some in self._steps(sources):
+            wanted = []
+            for source in some:
+                channels = hub.rings[source].catalog.channels if source in hub.rings else {}
+                names = sorted(await hub.matching(selection, source, channels))
+                wanted += [(source, name) for name in names]
+            for start in range(0, len(wanted), _CHANNELS_PER_STEP):
+                part = wanted[start : start + _CHANNELS_PER_STEP]
+                for info in await hub.read(partial(_describe_channels, part), len(part)):
+                    while computed and computed[0].channel.name < info.channel.name:
+                        await call.send(computed.pop(0))
+                    await call.send(info)
+        for info in computed:
+            await call.send(info)
+
+    def _steps(self, sources: Sequence[str]) -> Iterator[list[str]]:
+        """Groups of sources with about as many channels as one read should take."""
+        group, width = list[str](), 0
+        for source in sources:
+            if group and width + self._width(source) > _CHANNELS_PER_STEP:
+                yield group
+                group, width = [], 0
+            group.append(source)
+            width += self._width(source)
+        if group:
+            yield group
+
+    def _width(self, source: str) -> int:
+        ring = self._hub.rings.get(source)
+        return max(len(ring.catalog.channels), 1) if ring else 1
+
+
+def _describe_source(view: View) -> pb.SourceInfo:
+    ring = view.ring
+    channels = [each for each in map(view.channel, ring.catalog.channels) if each.holds_samples]
+    return pb.SourceInfo(
+        name=ring.name,
+        ring_id=ring.id,
+        limits=encode_limits(ring.limits),
+        counts_times=ring.limits.counts_times,
+        first_frame=ring.first,
+        next_frame=ring.end,
+        sample_bytes=ring.sample_bytes,
+        channel_count=len(ring.catalog.channels),
+        oldest=min((time for time in map(_oldest, channels) if time is not None), default=None),
+        newest=max((each.extent.last_time for each in channels if each.extent), default=None),
+    )
+
+
+def _describe_channels(
+    wanted: Sequence[tuple[str, str]], snapshot: Snapshot
+) -> list[pb.ChannelInfo]:
+    """Of those that still exist. Each is given by its source and its name there."""
+    return [
+        _describe_channel(snapshot.view(source).channel(name))
+        for source, name in wanted
+        if source in snapshot.rings and name in snapshot.rings[source].catalog.channels
+    ]
+
+
+def _describe_channel(view: ChannelView) -> pb.ChannelInfo:
+    return pb.ChannelInfo(
+        channel=encode_channel(f"{view.ring.name}/{view.name}", view.channel),
+        sample_count=max(view.samples, 0),
+        oldest=_oldest(view),
+        newest=view.newest if view.holds_samples else None,
+        rate=_rate(view),
+    )
+
+
+def _oldest(channel: ChannelView) -> int | None:
+    try:
+        return channel.first_from(MIN_TIME)
+    except Damaged as damage:
+        times = damage.times if isinstance(damage, DamagedFrames) else None
+        return times[0] if times and times[0] != MIN_TIME else None
+
+
+def _rate(channel: ChannelView) -> float | None:
+    try:
+        newest = channel.sample_until()
+    except Damaged:
+        return None
+    last = newest[0].timing.segments[-1] if newest else None
+    return float(last.rate) if isinstance(last, Run) else None

@@ -1,0 +1,181 @@
+"""The Monitor call: replies against credits, without the frames that have waited too long."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from rbnb.model.block import Block
+from rbnb.model.patterns import Selection
+from rbnb.model.times import SECOND
+from rbnb.server.handlers.deliveries import Encoded, Reply
+from rbnb.server.handlers.follower import Cursor, Follower
+from rbnb.server.hub import Hub
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.quotas import Pace
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.view import View
+from rbnb.wire import rbnb_pb2 as pb
+
+_STEPS_PER_REPLY = 4
+_MAX_COMMITS = 1024
+_ONE_AGE = SECOND // 20
+
+
+async def monitor(call: Call, request: pb.MonitorRequest, selection: Selection) -> None:
+    call.subject = follower = _Monitor(call.hub, selection, call.pace, request.start.max_lag)
+    with call.hub.watching(follower):
+        reply = follower.start(request.start)
+        await follower.fill(reply)
+        await call.send(reply.encode())
+        while (left := await call.read(lambda message, _: message.credit.bytes)) is not None:
+            asked, lasts = time.monotonic_ns(), True
+            while lasts:
+                reply = await follower.next_reply()
+                left -= reply.nbytes
+                reply.head.credit_lasts = lasts = left > 0
+                reply.head.held = time.monotonic_ns() - asked
+                await follower.send(call, reply, request.start.max_lag / SECOND / 4)
+
+
+@dataclass(slots=True)
+class _Backlog:
+    """How long a ring's undelivered frames have waited."""
+
+    ring_id: str
+    # Frames before this one are stale.
+    stale_end: int
+    # Frames before this one are older than the monitor: passing over them is no skip.
+    history_end: int = 0
+    # For each later commit the end of its frames, and when sinks could first see them.
+    commits: deque[tuple[int, int]] = field(default_factory=deque)
+
+    def add(self, end: int, now: int) -> None:
+        if end > (self.commits[-1][0] if self.commits else self.stale_end):
+            if len(self.commits) == _MAX_COMMITS:  # coarser ages, for a sink that is far behind
+                now = self.commits.pop()[1]
+            self.commits.append((end, now))
+
+    def expire(self, before: int) -> None:
+        while self.commits and self.commits[0][1] < before:
+            self.stale_end = self.commits.popleft()[0]
+
+
+class _Monitor(Follower):
+    role = "monitor"
+
+    def __init__(self, hub: Hub, selection: Selection, pace: Pace, max_lag: int) -> None:
+        super().__init__(hub, selection, pace)
+        self._max_lag = max_lag
+        self._backlogs: dict[str, _Backlog] = {}
+
+    def start(self, request: pb.MonitorStart) -> Reply:
+        resuming = request.HasField("after")
+        self.resume(request.after.cursors)
+        for ring in self.reached_rings():
+            self._backlogs[ring.name] = _Backlog(ring.id, ring.end, 0 if resuming else ring.end)
+            if not resuming:
+                self.cursors[ring.name] = Cursor(ring.id, ring.first)
+        return self.started()
+
+    def notice(self, source: str, ring: Ring | None) -> None:
+        super().notice(source, ring)
+        if ring is None:
+            self._backlogs.pop(source, None)
+            return
+        backlog = self._backlogs.get(source)
+        if backlog is None or backlog.ring_id != ring.id:
+            backlog = self._backlogs[source] = _Backlog(ring.id, 0)
+        now = time.monotonic_ns()
+        backlog.expire(now - self._max_lag)
+        backlog.add(ring.end, now)
+
+    async def next_reply(self) -> Reply:
+        reply = Reply()
+        while True:
+            await self.changed.wait()
+            await self.fill(reply)
+            if reply.deliveries:
+                return reply
+            await asyncio.sleep(0)
+
+    async def fill(self, reply: Reply) -> None:
+        await self.pace.room()
+        size, most = 0, _STEPS_PER_REPLY * self.step
+        while size < most and self.pace.has_room and (source := self.next_changed()):
+            if found := await self.catch_up(source, reply):
+                size += 256 + await self._advance(*found, reply)
+                if found[1].frame < found[0].end:
+                    self.revisit(source)
+
+    async def _advance(self, ring: Ring, cursor: Cursor, reply: Reply) -> int:
+        backlog, now = self._backlogs[ring.name], time.monotonic_ns()
+        backlog.expire(now - self._max_lag)
+        stale_end = max(backlog.stale_end, ring.first)
+        if cursor.frame < stale_end:
+            return await self._skip(ring, cursor, backlog, stale_end, reply)
+        while backlog.commits[0][0] <= cursor.frame:
+            backlog.stale_end = backlog.commits.popleft()[0]
+        # Commits of nearly the same age go as one, with the age of the first.
+        end, since = backlog.commits[0]
+        for later_end, later in backlog.commits:
+            if later - since > min(self._max_lag // 16, _ONE_AGE):
+                break
+            end = later_end
+        names = cursor.matching
+
+        def read(view: View) -> Encoded | DamagedFrames | None:
+            if not self.pace.has_room:
+                return None
+            if view.ring.first > cursor.frame:
+                return Encoded.nothing(min(view.ring.first, end))
+            return self.read(view, cursor.frame, end, names)
+
+        block = await self.hub.read_ring(ring, cursor.frame, read)
+        if block is None:
+            return 0
+        delivery, size = self.deliver_read(ring.name, block, reply)
+        delivery.waited = now - since
+        return size
+
+    async def _skip(
+        self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: Reply
+    ) -> int:
+        """Of the frames up to `end`, deliver only what is the newest of its channel."""
+        newest: dict[int, set[str]] = {}
+        missed = False
+        for name in cursor.matching:
+            last = ring.catalog.extents.get(name) or ring.catalog.dropped.get(name)
+            if last and last.last_frame >= cursor.frame:
+                missed = True
+                if ring.first <= last.last_frame < end:
+                    newest.setdefault(last.last_frame, set()).add(name)
+        if not missed:  # these frames hold only other channels
+            cursor.frame = end
+
+        def read(view: View) -> list[Encoded | DamagedFrames]:
+            blocks, size = list[Encoded | DamagedFrames](), 0
+            around: Block | DamagedFrames = Block(0, 0, ())
+            for frame in sorted(frame for frame in newest if frame >= view.ring.first):
+                if size >= _STEPS_PER_REPLY * self.step or not self.pace.has_room:
+                    return blocks
+                if frame >= around.end:
+                    try:
+                        around = view.read(frame, end, self.step, names)
+                    except DamagedFrames as damage:
+                        blocks.append(around := damage)
+                if isinstance(around, Block):
+                    only = around.select(newest[frame]).slice(frame, frame + 1)
+                    blocks.append(Encoded.of(only))
+                    size += 256 + only.nbytes
+            return [*blocks, Encoded.nothing(max(end, around.end))]
+
+        names, size = cursor.matching, 0
+        for block in await self.hub.read_ring(ring, min(newest, default=ring.end), read) or []:
+            cursor.frame = max(cursor.frame, min(block.first, backlog.history_end))
+            delivery, nbytes = self.deliver_read(ring.name, block, reply)
+            size += 256 + nbytes
+            if block.first >= backlog.history_end:
+                delivery.waited = self._max_lag
+        return size

@@ -1,0 +1,84 @@
+"""The calls that resize, clear and delete rings. Each leaves a line in the log."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from rbnb.model.errors import Damaged, SourceBusy
+from rbnb.model.limits import Wish
+from rbnb.model.names import not_found
+from rbnb.server.handlers.listings import Listings
+from rbnb.server.hub import Hub
+from rbnb.server.leases import Leases
+from rbnb.server.rpc.call import Call
+from rbnb.store.changes import existing
+from rbnb.store.ring.ring import Ring
+from rbnb.store.store import Snapshot
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import decode_wish
+
+
+class Manager:
+    def __init__(self, hub: Hub, leases: Leases, listings: Listings) -> None:
+        self._hub = hub
+        self._leases = leases
+        self._listings = listings
+
+    async def resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
+        wish, before = decode_wish(request.limits), self._existing(call, name)
+        await asyncio.wrap_future(self._hub.store.resize(name, wish))
+        limits = ", ".join(f"{limit} {value}" for limit, value in wish.given().items())
+        self._note(call, before, f"resized to {limits}")
+        await self._answer(call, name)
+
+    async def preview_resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
+        width = len(self._existing(call, name).catalog.channels)
+        work = partial(_preview, name, decode_wish(request.limits))
+        await call.send(await self._hub.read(work, width))
+
+    async def clear(self, call: Call, request: pb.ClearRingRequest, name: str) -> None:
+        before = self._existing(call, name)
+        await asyncio.wrap_future(self._hub.store.clear(name))
+        self._note(call, before, "cleared")
+        await self._answer(call, name)
+
+    async def delete(self, call: Call, request: pb.DeleteRingRequest, name: str) -> None:
+        before = self._existing(call, name)
+        if peer := self._leases.peer(name):
+            raise still_written(name, peer)
+        self._leases.release(name)
+        await asyncio.wrap_future(self._hub.store.delete(name))
+        self._note(call, before, "deleted")
+        await call.send(pb.DeleteRingReply())
+
+    def _existing(self, call: Call, name: str) -> Ring:
+        if name not in self._hub.rings:
+            raise not_found("source", name, filter(call.caller.may_read, self._hub.rings))
+        return self._hub.rings[name]
+
+    def _note(self, call: Call, before: Ring, action: str) -> None:
+        after = self._hub.rings.get(before.name)
+        dropped = (after.first if after else before.end) - before.first
+        self._hub.log.info(
+            "ring %r was %s by %s, and dropped %d frames", before.name, action, call, dropped
+        )
+
+    async def _answer(self, call: Call, name: str) -> None:
+        if not (infos := await self._listings.describe([name])):
+            raise not_found("source", name, ())
+        await call.send(infos[0])
+
+
+def _preview(name: str, wish: Wish, snapshot: Snapshot) -> pb.ResizePreview:
+    ring = existing(snapshot.rings, name)
+    first = ring.first_kept(ring.limits.resized(wish), snapshot.outlines(name))
+    preview = pb.ResizePreview(frames=first - ring.first)
+    if preview.frames:
+        with suppress(Damaged):
+            last = snapshot.view(name).read(first - 1, first, 1, frozenset(ring.catalog.channels))
+            preview.until = max(track.timing.last for track in last.tracks)
+    return preview
+
+
+def still_written(name: str, peer: str) -> SourceBusy:
+    return SourceBusy(f"source {name!r} has a writer, at {peer}: stop it first")

@@ -1,0 +1,226 @@
+"""The Subscribe call: every frame, as fast as the sink takes them."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+from rbnb.model.errors import Damaged, InvalidArgument
+from rbnb.model.limits import Limits
+from rbnb.model.patterns import Selection
+from rbnb.server.handlers.deliveries import Encoded, Reply
+from rbnb.server.handlers.follower import Cursor, Follower
+from rbnb.server.mirroring.bandwidth import GATHER_SECONDS, Thrift
+from rbnb.server.rpc.call import Call
+from rbnb.store.budget import MAX_SOURCES
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.stored_block import MILLISECOND
+from rbnb.store.ring.view import ChannelView, View
+from rbnb.store.store import Snapshot
+from rbnb.system.clocks import read_clocks
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_limits
+
+
+async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selection) -> None:
+    if request.HasField("mirror"):
+        subscriber: _Subscriber = _MirrorSubscriber(call, selection, request.mirror)
+    else:
+        subscriber = _Subscriber(call.hub, selection, call.pace)
+    call.subject = subscriber
+    with call.hub.watching(subscriber):
+        await call.send((await subscriber.start(request)).encode())
+        listening = asyncio.create_task(subscriber.listen(call))
+        try:
+            while True:
+                await subscriber.changed.wait()
+                await call.pace.room()
+                reply = await subscriber.next_reply()
+                if reply.deliveries:
+                    await subscriber.send(call, reply)
+        finally:
+            listening.cancel()
+            await asyncio.gather(listening, return_exceptions=True)
+
+
+class _Subscriber(Follower):
+    role = "subscriber"
+
+    async def listen(self, call: Call) -> None:
+        """A backlog serves only the status, so one that makes no sense just ends these."""
+
+        def places(request: pb.SubscribeRequest, _: object) -> dict[str, tuple[str, int]]:
+            known = ((each, self.cursors.get(each.source)) for each in request.backlog.cursors)
+            return {
+                each.source: (cursor.ring_id, each.next_frame)
+                for each, cursor in known
+                if cursor and cursor.ring_id == each.ring_id
+            }
+
+        while (backlog := await call.read(places)) is not None:
+            self.heard(backlog)
+
+    async def start(self, request: pb.SubscribeRequest) -> Reply:
+        kind, truncated = request.WhichOneof("start"), list[str]()
+        if kind == "after":
+            self.resume(request.after.cursors)
+            await self._check_cursors()
+        elif kind in ("time", "last"):
+            if request.last < 0:
+                raise InvalidArgument("last cannot be negative")
+            for ring in self.reached_rings():
+                names = await self.hub.matching(self.selection, ring.name, ring.catalog.channels)
+                seek = partial(_seek, ring.name, names, request)
+                if found := await self.hub.read(seek, len(names)):
+                    self.cursors[ring.name] = found[0]
+                    truncated += found[1]
+        else:
+            for ring in self.reached_rings():
+                self.cursors[ring.name] = Cursor(
+                    ring.id, ring.first if request.oldest else ring.end
+                )
+        reply = self.started()
+        reply.head.truncated.extend(truncated[:10])
+        return reply
+
+    async def _check_cursors(self) -> None:
+        """Before the stream goes on from them."""
+
+    async def next_reply(self) -> Reply:
+        reply, size = Reply(), 0
+        while size < self.step and self.pace.has_room and (source := self.next_changed()):
+            size += 256 + await self._advance(source, reply)
+        return reply
+
+    async def _advance(self, source: str, reply: Reply) -> int:
+        found = await self.catch_up(source, reply)
+        return 0 if found is None else await self._deliver_next(*found, reply)
+
+    async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: Reply) -> int:
+        source = ring.name
+        names, known = cursor.matching, cursor.known
+
+        def read(view: View) -> Encoded | DamagedFrames | None:
+            if not self.pace.has_room:
+                return None
+            if (
+                view.ring.first > cursor.frame
+                and view.ring.catalog.channels is known  # or a newer channel might match too
+                and not any(view.channel(name).has_dropped_from(cursor.frame) for name in names)
+            ):
+                cursor.frame = view.ring.first  # only frames of other channels are gone
+            first = max(cursor.frame, view.ring.first)
+            if first >= ring.end:
+                return Encoded.nothing(first)
+            return self.read(view, first, ring.end, names)
+
+        block = await self.hub.read_ring(ring, cursor.frame, read)
+        size = 0 if block is None else self.deliver_read(source, block, reply)[1]
+        if cursor.frame < ring.end:
+            self.revisit(source)
+        return size
+
+
+class _MirrorSubscriber(_Subscriber):
+    role = "mirror"
+    gather_seconds = GATHER_SECONDS
+    remembers_deleted = MAX_SOURCES  # each has a copy, which goes on with a new ring of its name
+
+    def __init__(self, call: Call, selection: Selection, wishes: pb.Mirroring) -> None:
+        super().__init__(call.hub, selection, call.pace)
+        self._excepted = frozenset(wishes.except_sources)
+        self._as_of = dict(wishes.as_of)
+        self._limits: dict[str, Limits] = {}  # by source, as the mirror was last told
+        self._thrift = Thrift(call.hub, wishes)
+        if wishes.compress:
+            call.compress()
+
+    @property
+    def step(self) -> int:
+        return self._thrift.step(super().step)
+
+    def reaches(self, source: str) -> bool:
+        return super().reaches(source) and source not in self._excepted
+
+    async def encode(self, reply: Reply) -> bytes:
+        await self._thrift.spend(message := reply.encode())
+        return message
+
+    async def next_reply(self) -> Reply:
+        await self._thrift.rest()
+        return await super().next_reply()
+
+    async def _check_cursors(self) -> None:
+        for source, cursor in self.cursors.items():
+            ring, as_of = self.hub.rings.get(source), self._as_of.get(source)
+            if ring and as_of and ring.id == cursor.ring_id:
+                fork = await self.hub.read_ring(ring, 0, partial(_fork, cursor.frame, as_of))
+                if fork is not None and fork < cursor.frame:
+                    cursor.frame, cursor.replaced = fork, True
+
+    async def _advance(self, source: str, reply: Reply) -> int:
+        before = len(reply.deliveries)
+        size, cursor = await super()._advance(source, reply), self.cursors.get(source)
+        ring = self.hub.rings.get(source)
+        if not (cursor and ring and ring.id == cursor.ring_id):
+            return size
+        told = self._limits.get(source)
+        if cursor.unsent or told not in (None, ring.limits):
+            self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
+        if told != ring.limits and len(reply.deliveries) > before:
+            # With the first delivery, since the copy must grow before it takes those frames.
+            reply.deliveries[before][0].limits.CopyFrom(encode_limits(ring.limits))
+            self._limits[source] = ring.limits
+        if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
+            last.as_of, last.lag_frames = ring.clock.arrival * MILLISECOND, ring.end - cursor.frame
+            if last.lag_frames:
+                wait = partial(wait_of, cursor.frame)
+                last.waited = await self.hub.read_ring(ring, cursor.frame, wait) or 0
+        return size
+
+
+def _fork(frame: int, as_of: int, view: View) -> int:
+    """Up to which frame the ring is the one that a mirror has read up to `frame`, by `as_of`."""
+    first, end, arrival = view.ring.first, min(frame, view.ring.end), as_of // MILLISECOND
+    with suppress(Damaged):
+        if first < end and view.arrival(end - 1) > arrival:
+            return bisect_right(range(end), arrival, first, key=view.arrival)
+    return end
+
+
+def wait_of(frame: int, view: View) -> int:
+    """How long ago this frame arrived or, if it is gone, the oldest after it."""
+    ring = view.ring
+    with suppress(Damaged):  # the sink will be told when it gets there
+        if (held := max(frame, ring.first)) < ring.end:
+            return ring.age(view.arrival(held), read_clocks())
+    return 0
+
+
+def _seek(
+    source: str, names: Collection[str], request: pb.SubscribeRequest, snapshot: Snapshot
+) -> tuple[Cursor, list[str]] | None:
+    """Where a ring reaches the start time, and the channels that it has dropped since."""
+    if source not in snapshot.rings:
+        return None
+    whole, time, truncated = snapshot.view(source), request.time, []
+    ring = whole.ring
+    views = [whole.channel(name) for name in names if name in ring.catalog.channels]
+    if request.HasField("last"):
+        newest = max((view.newest for view in views if view.newest is not None), default=0)
+        time = newest - max(request.last - 1, 0)
+    else:
+        late = (view for view in views if view.dropped and view.dropped[1] >= time)
+        truncated = [f"{source}/{view.name}" for view in late]
+    frame = min((_first_frame(view, time) for view in views), default=ring.end)
+    return Cursor(ring.id, frame), truncated
+
+
+def _first_frame(view: ChannelView, time: int) -> int:
+    try:
+        piece = next(view.pieces(time), None)
+    except DamagedFrames as damage:  # the stream will say so
+        return max(damage.first, view.ring.first)
+    return piece.first_frame_from(time) if piece else view.ring.end

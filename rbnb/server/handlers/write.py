@@ -1,0 +1,262 @@
+"""The Write call: one session's appends, each stored once and acknowledged in order."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from rbnb.model.block import Block
+from rbnb.model.clocks import Disagreement
+from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, SourceBusy, StorageFull
+from rbnb.model.limits import Wish
+from rbnb.model.times import MAX_AHEAD, SECOND
+from rbnb.model.timing import too_far_ahead
+from rbnb.server.bus.registry import Board
+from rbnb.server.handlers.append_checks import Admission, Append
+from rbnb.server.handlers.write_acks import Acks, Handed
+from rbnb.server.leases import (
+    MAX_DISPLACED,
+    Claim,
+    Lease,
+    Leases,
+    WriterState,
+    displaced,
+    taken_over,
+)
+from rbnb.server.mirroring.origins import check_opening, is_known, may_take_over, wish_of
+from rbnb.server.rpc.call import Call
+from rbnb.store.ring.ring import Ring
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import transport
+from rbnb.wire.clocks import clock_fields, decode_disagreement
+from rbnb.wire.messages import encode_channel, encode_limits
+from rbnb.wire.zero_copy import Bulk
+
+_MAX_SESSION_BYTES = 64
+
+
+async def write(
+    leases: Leases, board: Board, call: Call, request: pb.WriteRequest, source: str
+) -> None:
+    # A local session lasts for one HTTP request, and a line for each would drown the log.
+    say = call.hub.log.debug if call.local else call.hub.log.info
+    ring, mirrors = call.hub.rings.get(source), request.open.HasField("mirror")
+    resuming = ring is not None and ring.id == request.open.ring_id
+    if mirrors or not resuming:
+        check_opening(request.open, source, ring, call.hub.store.id)
+    wish = wish_of(request.open, ring)
+    lease = await _claim(leases, source, ring, request.open, call.peer)
+    if mirrors:
+        leases.share_pulse(lease, request.open.mirror.mirror)
+    del ring
+    session, refused = _Session(call, source, lease, request.open), False
+    try:
+        try:
+            board.check_source(source)  # with the lease, which keeps a later plugin off the name
+            if mirrors or not resuming:  # once more, since it may have waited for the lease
+                check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
+            await session.open(wish, mirrors and is_known(request.open, call.hub.rings))
+        except BaseException as error:
+            if mirrors or not resuming or isinstance(error, SourceBusy):  # it will not come back
+                leases.release(source, lease)
+            raise
+        call.subject = source
+        say("source %r connected from %s", source, call)
+        if await session.run():
+            leases.release(source, lease)
+            call.subject = None
+            say("source %r at %s closed", source, call.peer)
+    except Error:
+        refused = True  # the service logs why
+        raise
+    finally:
+        lease.disconnect()
+        if call.local:
+            leases.release(source, lease)
+        if call.subject and not refused:
+            say("source %r at %s left without closing", source, call.peer)
+
+
+async def _claim(
+    leases: Leases, source: str, ring: Ring | None, request: pb.Open, peer: str
+) -> Lease:
+    session = request.session
+    if not 0 < len(session.encode()) <= _MAX_SESSION_BYTES:
+        raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
+    wait = request.wait / SECOND if request.HasField("wait") else transport.LEASE_SECONDS
+    wait = min(wait, transport.LEASE_SECONDS)
+    if ring is not None and ring.id == request.ring_id and not request.HasField("mirror"):
+        leases.check_return(ring, session)
+    elif may_take_over(request, ring):
+        return leases.take(source, session, peer, takeover=True)
+    try:
+        return await leases.acquire(source, session, peer, wait)
+    except SourceBusy:
+        if request.ring_id and not request.HasField("mirror"):  # it has frames to come back with
+            raise displaced(source) from None
+        raise
+
+
+class _Session:
+    """One task reads appends and hands them to the store, while another sends the acks."""
+
+    def __init__(self, call: Call, source: str, lease: Lease, opening: pb.Open) -> None:
+        self._opening = opening
+        self._mirrors = opening.HasField("mirror")
+        self._call = call
+        self._hub = call.hub
+        self._source = source
+        self._lease = lease
+        self._ring_id = ""
+        self._acks = Acks(call)
+        self._admit = Admission()
+        self._state = WriterState()  # as it will be once all that was handed over is committed
+        self._stored_state = b""
+
+    async def open(self, wish: Wish, mirror_known: bool) -> None:
+        before = self._hub.rings.get(self._source)
+        state, lease = WriterState.decode(before.writer if before else b""), self._lease
+        returns = before and before.id == self._opening.ring_id and not self._mirrors
+        if returns and not state.may_return(lease.session):  # since it began to wait for the lease
+            raise taken_over(self._source)
+        remembers = 0 if self._mirrors else MAX_DISPLACED  # nobody else may go on in a copy
+        claim = Claim(lease.session, state.session, self._call.local, lease.takeover, remembers)
+        ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claim))
+        assert ring is not None
+        self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
+        self._stored_state = ring.writer
+        opened = pb.Opened(
+            ring_id=ring.id,
+            limits=encode_limits(ring.limits),
+            channels=[encode_channel(*item) for item in ring.catalog.channels.items()],
+            last_times=ring.catalog.last_times(),
+            sequence=self._state.sequence,
+            arrival=ring.clock.last.wall,
+            **clock_fields(self._hub.clock.read()),
+            warnings=before.limits.grown(wish)[1] if before else (),
+            mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
+            mirror_known=mirror_known,
+            first_frame=ring.first,
+            next_frame=ring.end,
+        )
+        del ring, before
+        await self._call.send(pb.WriteReply(opened=opened))
+
+    async def run(self) -> bool:
+        """Returns whether the client closed the session, and did not just go away."""
+        reading = asyncio.create_task(self._read())
+        answering = asyncio.create_task(self._answer())
+        displaced = self._lease.displaced
+        try:
+            either: list[asyncio.Future[Any]] = [answering, displaced]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not answering.done():
+                # Stop reading, but acknowledge what was stored: the client counts the rest as lost.
+                reading.cancel()
+                await self._acks.end(displaced.result())
+            return await answering
+        finally:
+            reading.cancel()
+            answering.cancel()
+
+    async def _read(self) -> None:
+        try:
+            while (message := await self._call.read(self._digest)) not in (None, "close"):
+                self._lease.pulse.heard = time.monotonic()
+                if isinstance(message, Append):
+                    handed = self._append(message)
+                    del message
+                    await self._acks.add(handed)
+                elif isinstance(message, pb.ClockReport):
+                    self._note_clocks(decode_disagreement(message))
+                await asyncio.sleep(0)  # sinks that the append has woken come before the next read
+            await self._acks.end(message is not None)
+        except Exception as error:
+            await self._acks.end(error)
+
+    def _append(self, append: Append) -> Handed:
+        first, block, channels, mark, allow_future, defer_ack = append
+        if block and not allow_future:
+            self._check_not_ahead(block)
+        if self._mirrors != bool(mark):
+            raise InvalidFrame("each append of a mirror needs a mark, and no other can have one")
+        if mark:
+            self._note_loss(self._state.mark or pb.Mark(), mark)
+        sequence = first if self._state.sequence is None else self._state.sequence
+        if first > sequence:
+            if self._state.ring_id != self._ring_id:
+                self._hub.log.warning(
+                    "ring %r was restored without %d frames that its source had sent",
+                    self._source,
+                    first - sequence,
+                )
+            elif not self._opening.skips:
+                raise InvalidFrame(f"an append starts at frame {first}, not at {sequence}")
+            sequence = first
+        if block is not None:  # leave out what a resend repeats
+            block = block.slice(sequence) if block.end > sequence else None
+        sequence = block.end if block else sequence
+        if sequence == self._state.sequence and not (channels or mark):
+            return Handed(None, sequence, 0, defer_ack)  # it changes nothing
+        store, expected = self._hub.store, self._stored_state
+        mark = mark or (None if block else self._state.mark)
+        self._state = self._state.appended(sequence, self._ring_id, mark)
+        self._stored_state = writer = self._encoded(self._state)
+        if not channels and block and store.append_now(self._source, block, expected, writer):
+            return Handed(None, sequence, 0, defer_ack)
+        done = store.append(self._source, block, channels, expected=expected, writer=writer)
+        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
+
+    def _check_not_ahead(self, block: Block) -> None:
+        latest = time.time_ns() + MAX_AHEAD
+        for track in block.tracks:
+            if track.timing.last > latest:
+                reported = self._call.clocks and self._call.clocks.server_unset
+                if reported or self._hub.clock.read().is_unset:
+                    return
+                raise too_far_ahead(track.names[0], track.timing.last)
+
+    def _note_clocks(self, found: Disagreement | None) -> None:
+        if found:
+            self._hub.log.warning("%s", found.describe(self._source))
+        elif self._call.clocks:
+            self._hub.log.info(
+                "the clock of source %r agrees with the server's again", self._source
+            )
+        self._call.clocks = found
+
+    def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
+        if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
+            self._hub.log.warning(  # a mirror of this server's own says so itself
+                "the mirror's copy %r lacks %s so far",
+                self._source,
+                " and ".join(
+                    [f"{mark.lost:,} frames"] * bool(mark.lost)
+                    + ["the last frames of a replaced ring"] * bool(mark.breaks)
+                ),
+            )
+
+    async def _answer(self) -> bool:
+        outcome, displaced = await self._acks.send(), self._lease.displaced
+        if isinstance(outcome, BaseException):
+            raise displaced.result() if displaced.done() else outcome
+        if outcome and not self._call.local:
+            closed = self._state._replace(closed=True).encode()
+            done = self._hub.store.append(
+                self._source, None, (), expected=self._stored_state, writer=closed
+            )
+            with suppress(StorageFull):  # then a restart makes the next writer wait out the lease
+                await asyncio.wrap_future(done)
+        return outcome
+
+    def _encoded(self, state: WriterState) -> bytes:
+        """A local session cannot outlive the server, so it is stored as closed all along."""
+        return (state._replace(closed=True) if self._call.local else state).encode()
+
+    def _digest(self, request: pb.WriteRequest, bulk: Bulk) -> Append | pb.ClockReport | str:
+        kind = request.WhichOneof("kind") or "heartbeat"
+        if kind == "append":
+            return self._admit(request.append, bulk)
+        if kind == "open":
+            raise InvalidArgument("a Write call can have only one `open`")
+        return request.clock if kind == "clock" else kind

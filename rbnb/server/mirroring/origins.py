@@ -1,0 +1,127 @@
+"""Who may write a mirror's copy, which rings a mirror may write, and which limits it may raise."""
+
+from collections.abc import Mapping
+from itertools import chain
+
+from rbnb.model.errors import InvalidArgument, SourceBusy
+from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.server.leases import WriterState
+from rbnb.store.ring.ring import Ring
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import decode_wish
+
+MAX_MARK_BYTES = 2 << 10
+SIZES = ("archive", "max_bytes", "max_age")
+# The limits that a ring with no size once had. Stored copies and cluster logs still rely on them.
+FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
+
+
+def checked_mark(mark: pb.Mark) -> pb.Mark:
+    if not (mark.source and mark.lineage) or mark.ByteSize() > MAX_MARK_BYTES:
+        raise InvalidArgument(
+            f"a mirror's mark needs a source and a lineage, in at most {MAX_MARK_BYTES:,} bytes"
+        )
+    return mark
+
+
+def mark_of(ring: Ring | None) -> pb.Mark | None:
+    may_have_one = ring and b'"mirror"' in ring.writer  # a mirror asks this of every ring
+    return WriterState.decode(ring.writer).mark if ring and may_have_one else None
+
+
+def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: str) -> None:
+    mark = mark_of(ring)
+    if not request.HasField("mirror"):
+        returning = ring and WriterState.decode(ring.writer).session == request.session
+        if mark and not (request.takeover or returning):
+            raise SourceBusy(
+                f"source {source!r} is a mirror's copy of {mark.source!r}:"
+                " close that mirror for good and pass takeover=True, or use another name"
+            )
+        return
+    origin = checked_mark(request.mirror)
+    if server_id in origin.lineage:
+        raise InvalidArgument(
+            f"a loop of mirrors: {origin.source!r} came from the server that it would go to;"
+            " leave it out of the pattern"
+        )
+    if ring is None or ring.first == ring.end or request.append:
+        return
+    if mark is None or (mark.source, mark.lineage[-1]) != (origin.source, origin.lineage[-1]):
+        raise InvalidArgument(
+            f"ring {source!r} already holds other data at the destination:"
+            " choose a prefix, or let the mirror append to it"
+        )
+    if mark.channels != origin.channels:
+        raise InvalidArgument(
+            f"ring {source!r} is a copy of other channels of {mark.source!r}:"
+            " choose a prefix, or let the mirror append to it"
+        )
+
+
+def wish_of(request: pb.Open, ring: Ring | None) -> Wish:
+    """The limits that an opening asks of a ring as it is now."""
+    wish = decode_wish(request.limits)
+    if ring is None:
+        return wish
+    inherited = decode_wish(request.mirror.limits).given()
+    given = {name: value for name, value in wish.given().items() if name not in inherited}
+    counts_times = given.pop("counts_times", False)  # beginning to count them could drop frames
+    if ring.id == request.ring_id:  # or a reconnect would undo a resize
+        given = {}
+    raised = {
+        name: value
+        for name, value in inherited.items()
+        if value > getattr(ring.limits, name) and _follows_origin(ring, name)
+    }
+    present = {name: getattr(ring.limits, name) for name in inherited}
+    if not _is_bounded_like(present | raised, inherited):
+        # It needs a limit of its own. One of bytes is enough, and otherwise it keeps them all.
+        kept = ("max_bytes",) if present["max_bytes"] < UNLIMITED else SIZES
+        raised = {
+            name: value for name, value in raised.items() if value < UNLIMITED or name not in kept
+        }
+    if raised and ring.archived:
+        # The others are spelt out, since an unlimited `archive` alone would lift them too.
+        given = present | raised | given
+        given["counts_times"] = counts_times and ring.limits.counts_times
+    return Wish(**given)
+
+
+def _is_bounded_like(copy: Mapping[str, int], origin: Mapping[str, int]) -> bool:
+    """Whether a limit that the origin has also bounds the copy, or the origin has none.
+
+    Any limit of bytes protects the disk. One of frames or age does so only if it is no higher than
+    the origin's, since nobody knows what the further frames would take.
+    """
+    limited = [name for name in SIZES if origin.get(name, UNLIMITED) < UNLIMITED]
+    return not limited or any(
+        copy[name] < UNLIMITED if name == "max_bytes" else copy[name] <= origin[name]
+        for name in limited
+    )
+
+
+def _follows_origin(ring: Ring, limit: str) -> bool:
+    """It does unless someone has set it lower than the origin's was."""
+    mark, value = mark_of(ring), getattr(ring.limits, limit)
+    if mark and mark.HasField("limits"):
+        return bool(value >= getattr(mark.limits, limit))
+    return limit in ring.limits.defaults or (bool(mark) and value == FORMER_DEFAULTS.get(limit))
+
+
+def is_known(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
+    """Whether this mirror has copied any ring. Mostly the one that it opens tells."""
+    others = () if request.asked_before else rings.values()
+    asked, candidates = request.mirror, chain([rings.get(request.source)], others)
+    return any(
+        (mark.mirror, mark.lineage[-1:]) == (asked.mirror, asked.lineage[-1:])
+        for mark in filter(None, map(mark_of, candidates))
+    )
+
+
+def may_take_over(request: pb.Open, ring: Ring | None) -> bool:
+    """A mirror displaces only another of the very same ring, such as itself before a restart."""
+    if not (request.takeover and request.HasField("mirror")):
+        return request.takeover
+    mark = mark_of(ring)
+    return mark is not None and mark.ring_id == request.mirror.ring_id

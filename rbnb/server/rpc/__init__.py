@@ -1,0 +1,1 @@
+"""What all calls share: sending and receiving, quotas, and calls from inside the process."""

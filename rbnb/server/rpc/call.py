@@ -1,0 +1,162 @@
+"""One call under way: who makes it, and its messages in and out."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from rbnb.model.clocks import Disagreement
+from rbnb.model.errors import Denied, InvalidArgument
+from rbnb.model.limits import format_size
+from rbnb.model.rights import Caller
+from rbnb.server.bus.scheduler import JOB_ENDED, Job, Sender
+from rbnb.server.hub import Hub
+from rbnb.server.rpc.quotas import Outflow, Pace
+from rbnb.store.query import request as query
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.field_count import has_more_fields, may_have_more_fields
+from rbnb.wire.links import encoded
+from rbnb.wire.zero_copy import Bulk, parse
+
+T = TypeVar("T")
+
+MAX_FIELDS = 1_000_000
+# The most and the longest patterns, with a position in every ring.
+MAX_FIRST_BYTES = 16 << 20
+# A message within either of these is dealt with at once, and any other in a thread.
+_LIGHT_BYTES = 64 << 10
+_LIGHT_FIELDS = 10_000
+_MOST_NOTICE_SECONDS = 0.25
+
+
+class Call:
+    def __init__(
+        self,
+        context: Any,
+        request: type[Message],
+        caller: Caller,
+        hub: Hub,
+        outflow: Outflow,
+        scale: float,
+        local: bool,
+    ) -> None:
+        self.caller = caller
+        self.hub = hub
+        self.peer = peer_of(context)
+        self.client = self.peer.rpartition(":")[0], caller.name
+        self.pace = Pace(outflow, self.client, scale)
+        self.local = local  # made in this process, so its client never reconnects
+        self.since = time.time_ns()
+        self.last_size = 0  # of the message that was read last
+        self.subject: Any = None  # the source that it writes or its `Follower`, for the status
+        self.clocks: Disagreement | None = None  # as its source has reported
+        self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
+        self.settles = False  # whether filters are to start before its window
+        self.relayed = False  # it is this server's part of a call to the cluster
+        self.only: Collection[str] | None = None  # the sources in that part
+        self.depth = 0  # how many plugins on other servers wait for it, one for the other
+        self._opened = False
+        self._first_reply: asyncio.Task[None] | None = None
+        self._context = context
+        self._request = request
+        self._outflow = outflow
+
+    def __str__(self) -> str:
+        return self.peer + (f" with token {self.caller.name!r}" if self.caller.name else "")
+
+    @property
+    def sender(self) -> Sender:
+        return self.job.sender if self.job else Sender(self.caller, self.peer, self.depth)
+
+    @property
+    def deadline(self) -> float:
+        """On the monotonic clock. It is a little before the client's, to leave time to say why."""
+        left: float | None = None if self.local else self._context.time_remaining()
+        if left is None:
+            return math.inf
+        return time.monotonic() + left - min(left / 5, _MOST_NOTICE_SECONDS)
+
+    def act_for(self, job: Job) -> None:
+        """Take on its sender's rights, and count against that sender and not the worker.
+
+        It counts apart from the sender's own calls, and never waits for room: those that take the
+        room may be waiting for this one.
+        """
+        self.job, self.caller = job, job.sender.caller
+        self.client = job.sender.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
+        scale = 1.0
+        if isinstance(read := job.task, pb.Read):
+            self.settles = read.single or read.settle
+            # One of many reads holds as small a share of its input as of its answer.
+            scale = min(read.part_bytes / query.MAX_SHARE, 1)
+        self.pace = Pace(self._outflow, self.client, scale, waits=False)
+
+    def compress(self) -> None:
+        """Before its first reply."""
+        if not self.local:
+            self._context.set_compression(grpc.Compression.Gzip)
+
+    def check_job(self) -> None:
+        """A sender's rights end with its job."""
+        if self.job and not self.job.is_wanted:
+            raise Denied(JOB_ENDED)
+
+    async def read(self, digest: Callable[[Any, Bulk], T]) -> T | None:
+        """What `digest` makes of the next message, or None at their end. It may run in a thread."""
+        data = await self._context.read()
+        if data is grpc.aio.EOF:
+            return None
+        if not self._opened and len(data) > MAX_FIRST_BYTES:
+            del data  # or the error would keep it
+            raise InvalidArgument(f"a call's first message can have {format_size(MAX_FIRST_BYTES)}")
+        self._opened = True
+        self.last_size, descriptor = len(data), self._request.DESCRIPTOR
+        if len(data) <= _LIGHT_BYTES or not may_have_more_fields(data, descriptor, _LIGHT_FIELDS):
+            return digest(*self._parse(data))
+
+        def heavy() -> T:
+            if has_more_fields(data, descriptor, MAX_FIELDS):
+                raise InvalidArgument(f"a message can have {MAX_FIELDS:,} fields")
+            return digest(*self._parse(data))
+
+        return await self.hub.decode(heavy)
+
+    async def send(self, message: Message | bytes) -> None:
+        """gRPC's flow control makes this wait for a slow client."""
+        self.check_job()
+        data = encoded(message)
+        self.pace.hold(len(data))
+        try:
+            if self._first_reply or self.local:
+                await self._context.write(data)
+            else:
+                self._first_reply = asyncio.create_task(self._context.write(data))
+                self._first_reply.add_done_callback(
+                    lambda done: done.cancelled() or done.exception()
+                )
+                await asyncio.shield(self._first_reply)
+        finally:
+            self.pace.free(len(data))
+        self._outflow.sent_bytes += len(data)
+        if self.job:
+            self.job.progress()
+
+    async def settle(self) -> None:
+        """Before its status. gRPC sends none if a first reply was cancelled, and the call hangs."""
+        if self._first_reply and not self._first_reply.done():
+            await asyncio.wait([self._first_reply])
+
+    def _parse(self, data: bytes) -> tuple[Message, Bulk]:
+        try:
+            return parse(self._request, data)
+        except (DecodeError, UnicodeDecodeError):  # protobuf in pure Python raises the latter
+            raise InvalidArgument(f"the message is not a valid {self._request.__name__}") from None
+
+
+def peer_of(context: Any) -> str:
+    return unquote(context.peer().partition(":")[2])

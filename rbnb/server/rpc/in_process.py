@@ -1,0 +1,102 @@
+"""Calls from inside the server's process, for clients that speak another protocol than gRPC.
+
+They take the same way as gRPC's: the same rules, limits, pacing and log.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Self
+
+from google.protobuf.message import Message
+
+from rbnb.model.errors import Unavailable
+from rbnb.model.rights import Caller
+from rbnb.server.bus.scheduler import Job
+from rbnb.server.rpc.quotas import Pace
+from rbnb.wire.links import encoded
+
+if TYPE_CHECKING:
+    from rbnb.server.service import RingsService
+
+
+class LocalClient:
+    """A `Link`. `peer` is its `HOST:PORT`."""
+
+    def __init__(self, service: "RingsService", caller: Caller, peer: str) -> None:
+        self.service = service
+        self.caller = caller
+        self.peer = peer
+        # These are as for a `Call`.
+        self.settles = self.relayed = False
+        self.job: Job | None = None
+        self.depth = 0
+        self.only: Collection[str] | None = None
+        self._client = peer.rpartition(":")[0], caller.name
+        self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
+
+    def call(self, method: str, first: Message) -> "LocalCall":
+        return LocalCall(self, method, first)
+
+    def counted(self) -> AbstractContextManager[None]:
+        """Count a wait for the client, before its call, as a call."""
+        return self.service.other_calls.taking(self._client, 1)
+
+
+class LocalCall:
+    """Stands in for gRPC's context. A reply counts as unread until the next one is asked for.
+
+    `scale`, up to 1, makes the replies smaller.
+    """
+
+    def __init__(
+        self, client: LocalClient, method: str, first: Message | bytes, scale: float = 1
+    ) -> None:
+        self._peer = client.peer
+        self._requests = asyncio.Queue[bytes]()  # bounded by its owner, who awaits the replies
+        self._replies = asyncio.Queue[bytes | None]()
+        self._holding = False
+        self.send(first)
+        call = client.service.new_call(method, self, client.caller, scale, local=True)
+        if client.job:
+            call.act_for(client.job)
+        call.settles, call.relayed, call.depth = client.settles, client.relayed, client.depth
+        call.only = client.only
+        self._task = asyncio.create_task(client.service.attempt(method, call))
+        self._task.add_done_callback(lambda _: self._replies.put_nowait(None))
+
+    def send(self, message: Message | bytes) -> None:
+        self._requests.put_nowait(encoded(message))
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._holding:
+            self._holding = False
+            self._replies.task_done()
+        if (reply := await self._replies.get()) is not None:
+            self._holding = True
+            return reply
+        if self._task.cancelled():
+            raise Unavailable("the server is stopping")
+        raise self._task.result() or StopAsyncIteration
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    # The server's side.
+
+    def peer(self) -> str:
+        return f"local:{self._peer}"
+
+    async def read(self) -> bytes:
+        return await self._requests.get()
+
+    async def write(self, data: bytes) -> None:
+        self._replies.put_nowait(data)
+        await self._replies.join()

@@ -1,0 +1,1 @@
+"""What the server reports of itself: its status, and its sources `_log` and `_metrics`."""

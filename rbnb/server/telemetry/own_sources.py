@@ -1,0 +1,142 @@
+"""Writes the server's own sources, `_log` and `_metrics`, once a second."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import Channel, SampleType
+from rbnb.model.clocks import RELEASED, TOLERANCE, rough_duration
+from rbnb.model.column import Column, Numbers, Strings
+from rbnb.model.errors import Error
+from rbnb.model.frame_layout import Layout
+from rbnb.model.limits import Wish
+from rbnb.model.times import DAY, HOUR, MIN_TIME
+from rbnb.model.timing import Timing
+from rbnb.server.hub import Hub
+from rbnb.server.telemetry.log_buffer import Journal
+from rbnb.server.telemetry.status import METRIC_UNITS, Reporter
+
+PERIOD_SECONDS = 1.0
+OWN_SOURCES = ("_log", "_metrics", "_jobs")
+
+_LOG = Wish(cache=100, archive=100_000, max_bytes=16 << 20)
+# In memory, so that an idle server never wakes its disk.
+_METRICS = Wish(cache=3600, archive=0)
+_GRACE = HOUR
+_TEXT = SampleType("text")
+
+
+class _MovingBack:
+    """For a ring's blocks in order: the times after `now` become earlier by `lead`."""
+
+    def __init__(self, now: int, lead: int) -> None:
+        self._now = now
+        self._lead = lead
+        self._floor = MIN_TIME  # the latest time that stays, which the moved ones must follow
+
+    def __call__(self, block: Block) -> Block:
+        tracks = []
+        for track in block.tracks:
+            times = track.timing.to_array()
+            self._floor = int(times[times <= self._now].max(initial=self._floor))
+            moved = np.where(times > self._now, np.maximum(times - self._lead, self._floor), times)
+            tracks.append(track._replace(timing=Timing([moved])))
+        return Block(block.first, block.count, tracks)
+
+
+class Recorder:
+    def __init__(self, hub: Hub, journal: Journal, reporter: Reporter) -> None:
+        self._hub = hub
+        self._journal = journal
+        self._reporter = reporter
+        self._stopping = asyncio.Event()
+
+    async def start(self) -> None:
+        await self._record()
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        """Returns once the last lines are stored."""
+        self._stopping.set()
+        await self._task
+
+    async def _run(self) -> None:
+        last = False
+        while not last:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), PERIOD_SECONDS)
+            last = self._stopping.is_set()
+            await self._record()
+
+    async def _record(self) -> None:
+        for write in (self._redate, self._write_log, self._write_metrics):
+            try:
+                await write()
+            except (Error, OSError) as error:  # lines wait, for as long as the disk is full
+                self._hub.log.warning("the server cannot write a source of its own: %s", error)
+
+    async def _redate(self) -> None:
+        """Move back what a wrong clock has dated ahead, since no new line could be earlier."""
+        clock, store = self._hub.clock.read(), self._hub.store
+        # If it may be the clock that is wrong now, it gets some time to come back, and a small
+        # lead is left for it to catch up with.
+        if clock.time < RELEASED or (clock.is_unset and self._hub.clock.doubted < _GRACE):
+            return
+        tolerance = DAY if clock.is_unset else TOLERANCE
+        for name in OWN_SOURCES:
+            times = store.rings[name].catalog.last_times() if name in store.rings else {}
+            if (lead := max(times.values(), default=0) - clock.time) > tolerance:
+                await asyncio.wrap_future(store.rewrite(name, _MovingBack(clock.time, lead)))
+                self._hub.log.warning(
+                    "the newest frames of %r were dated ahead of the clock, and have been moved"
+                    " back by up to %s",
+                    name,
+                    rough_duration(lead),
+                )
+
+    async def _write_log(self) -> None:
+        if lines := self._journal.waiting():
+            times, *texts = zip(*lines, strict=True)
+            columns = [
+                Strings.of(name, _TEXT, [each.encode(errors="backslashreplace") for each in values])
+                for name, values in zip(("level", "message"), texts, strict=True)
+            ]
+            await self._append("_log", _LOG, times, columns, {})
+            self._journal.stored(len(lines))
+
+    async def _write_metrics(self) -> None:
+        metrics = self._reporter.measure()
+        values = np.array([[value] for value in metrics.values()], "<f8")
+        column = Numbers(tuple(metrics), SampleType("float64"), values)
+        await self._append("_metrics", _METRICS, [time.time_ns()], [column], METRIC_UNITS)
+
+    async def _append(
+        self,
+        name: str,
+        wish: Wish,
+        times: Sequence[int],
+        columns: Sequence[Column],
+        units: Mapping[str, str | None],
+    ) -> None:
+        store = self._hub.store
+        if name not in store.rings:  # only then, so that a resize stays in force
+            await asyncio.wrap_future(store.open(name, wish, lambda state: b""))
+        catalog = store.rings[name].catalog if name in store.rings else None
+        known = catalog.channels if catalog else {}
+        channels = [(each, Channel(unit=unit)) for each, unit in units.items() if each not in known]
+        # The clock may step back, and a channel's time may not.
+        latest = (
+            max((each.last_time for each in catalog.extents.values()), default=0) if catalog else 0
+        )
+        until_now = np.minimum(np.array(times, np.int64), time.time_ns())
+        timing = Timing([np.maximum.accumulate(np.maximum(until_now, latest))])
+        block = Block(0, len(times), [Track(Layout.even(len(times), 1), timing, tuple(columns))])
+        if name == "_log":
+            done = store.keep(self._hub.clock.records(), name, block)
+        else:
+            done = store.append(name, block, channels, expected=b"", writer=b"")
+        await asyncio.wrap_future(done)

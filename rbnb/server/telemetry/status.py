@@ -1,0 +1,189 @@
+"""How the server is doing: for `rbnb status`, and as the samples of `_metrics`."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import rbnb
+from rbnb.model.names import is_servers_own
+from rbnb.model.patterns import Selection
+from rbnb.model.rights import Caller
+from rbnb.server.handlers.follower import Follower
+from rbnb.server.handlers.subscribe import wait_of
+from rbnb.server.hub import Hub
+from rbnb.server.mirroring.origins import mark_of
+from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.quotas import Outflow
+from rbnb.store.forecast import Forecast, forecast, seconds_until_full
+from rbnb.store.ring.ring import Ring
+from rbnb.store.store import Snapshot
+from rbnb.system.clocks import read_clocks
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.clocks import clock_fields
+from rbnb.wire.messages import encode_limits
+
+METRIC_UNITS = {
+    "frames_in": "1/s",
+    "bytes_in": "B/s",
+    "bytes_out": "B/s",
+    "sources": None,
+    "sinks": None,
+    "rings_refused": None,
+    "cache": "B",
+    "archive": "B",
+    "room": "B",
+}
+
+_RATE_READINGS = 5
+_SOURCES_SHOWN = 10
+_RINGS_PER_STEP = 100
+
+
+class _Reading(NamedTuple):
+    time: float
+    totals: dict[str, tuple[int, int]]  # by ring id: its frames and bytes so far
+    sent_bytes: int
+
+    def rates_since(self, earlier: "_Reading", ring: Ring) -> tuple[float, float]:
+        now, then = self.totals[ring.id], earlier.totals.get(ring.id, (0, 0))
+        seconds = max(self.time - earlier.time, 0.1)
+        return (now[0] - then[0]) / seconds, (now[1] - then[1]) / seconds
+
+
+class Condition(NamedTuple):
+    """Of a mirror, a route, the cluster, a trigger or the jobs."""
+
+    text: str
+    well: bool
+
+
+class Reporter:
+    def __init__(self, hub: Hub, calls: Collection[Call], outflow: Outflow) -> None:
+        self._hub = hub
+        self._calls = calls
+        self._outflow = outflow
+        self.conditions: list[Callable[[], Iterable[Condition]]] = []
+        # For what each caller sees its own part of.
+        self.problems: list[Callable[[Caller], Iterable[str]]] = []
+        self._started = read_clocks().steady
+        self._readings = deque([self._read()], _RATE_READINGS)
+
+    def measure(self) -> dict[str, float]:
+        """Rates are since the last call, which is about a second ago."""
+        hub, now, last = self._hub, self._read(), self._readings[-1]
+        self._readings.append(now)
+        theirs = [ring for name, ring in hub.rings.items() if not is_servers_own(name)]
+        rates = [now.rates_since(last, ring) for ring in theirs]
+        usage = hub.store.space.usage()
+        return {
+            "frames_in": sum(frames for frames, _ in rates),
+            "bytes_in": sum(nbytes for _, nbytes in rates),
+            "bytes_out": (now.sent_bytes - last.sent_bytes) / max(now.time - last.time, 0.1),
+            "sources": sum(isinstance(call.subject, str) for call in self._calls),
+            "sinks": sum(isinstance(call.subject, Follower) for call in self._calls),
+            "rings_refused": sum(not is_servers_own(name) for name in hub.store.refused),
+            "cache": hub.rings.cached_bytes,
+            "archive": usage.used,
+            "room": usage.room,
+        }
+
+    async def report(self, call: Call, request: object, selection: Selection) -> None:
+        hub, store, now, rings = self._hub, self._hub.store, self._read(), self._hub.rings
+        rates = {name: now.rates_since(self._readings[0], ring) for name, ring in rings.items()}
+        forecasts = await self._forecasts(rates)
+        usage = store.space.usage()
+        status = pb.Status(
+            version=rbnb.__version__,
+            started=time.time_ns() - (read_clocks().steady - self._started),
+            **clock_fields(hub.clock.read()),
+            file_bytes=usage.file,
+            used_bytes=usage.used,
+            room_bytes=usage.room,
+            seconds_until_full=seconds_until_full(usage.room, forecasts.values()),
+            default_max_bytes=store.space.default_max_bytes(),
+            cache_bytes=hub.rings.cached_bytes,
+            memory_bytes=store.budget.memory,
+            problems=[
+                f"ring {name!r} had frames refused: {why}"
+                for name, why in store.refused.items()
+                if selection.reaches(name)
+            ],
+        )
+        status.problems.extend(
+            each.clocks.describe(each.subject)
+            for each in self._calls
+            if each.clocks and each.subject and selection.reaches(each.subject)
+        )
+        status.problems.extend(each for ask in self.problems for each in ask(call.caller))
+        if call.caller.oversees_all:
+            status.problems.extend([*store.unopened.values(), *store.space.problems()])
+            for text, well in (each for ask in self.conditions for each in ask()):
+                (status.links if well else status.problems).append(text)
+        written = {each.subject for each in self._calls if isinstance(each.subject, str)}
+        for name in sorted(filter(selection.reaches, rings)):
+            ring, (frames, nbytes) = rings[name], rates[name]
+            mark = mark_of(ring)
+            status.rings.add(
+                name=name,
+                limits=encode_limits(ring.limits),
+                frames=ring.end - ring.first,
+                sample_bytes=ring.sample_bytes,
+                time_bytes=ring.time_bytes,
+                holds_seconds=forecasts.get(name, Forecast()).holds,
+                frames_per_second=frames,
+                bytes_per_second=nbytes,
+                mark=mark,
+                mirror_connected=bool(mark) and name in written,
+            )
+        for other in [each for each in self._calls if each.subject]:
+            client = await self._describe(other, selection)
+            if client.sources or call.caller.oversees_all or other.caller is call.caller:
+                status.clients.append(client)
+        await call.send(status)
+
+    async def _forecasts(self, rates: Mapping[str, tuple[float, float]]) -> dict[str, Forecast]:
+        def work(names: Sequence[str], snapshot: Snapshot) -> dict[str, Forecast]:
+            now, rings = read_clocks(), snapshot.rings
+            return {
+                name: forecast(rings[name], oldest, now, rates[name][0])
+                for name in names
+                if name in rings
+                and (oldest := next(snapshot.outlines(name), None))
+                and oldest.tracks
+            }
+
+        names, found = list(rates), dict[str, Forecast]()
+        for start in range(0, len(names), _RINGS_PER_STEP):
+            some = names[start : start + _RINGS_PER_STEP]
+            found |= await self._hub.read(partial(work, some), len(some))
+        return found
+
+    async def _describe(self, call: Call, selection: Selection) -> pb.ClientStatus:
+        """Only as far as the selection reaches."""
+        subject = call.subject
+        client = pb.ClientStatus(
+            role="source", address=call.peer, token_name=call.caller.name, since=call.since
+        )
+        if isinstance(subject, Follower):
+            rings = [ring for ring in subject.reached_rings() if selection.reaches(ring.name)]
+            unread = {ring.name: subject.unread(ring) for ring in rings}
+            names = sorted(unread, key=lambda name: (-len(unread[name]), name))
+            client.role, client.lag_frames = subject.role, sum(map(len, unread.values()))
+            firsts = {name: unread[name].start for name in names[:_SOURCES_SHOWN] if unread[name]}
+            client.lag = await self._hub.read(partial(_longest_wait, firsts), len(firsts))
+        else:
+            names = [subject] if subject and selection.reaches(subject) else []
+        client.sources.extend(names[:_SOURCES_SHOWN])
+        client.source_count = len(names)
+        return client
+
+    def _read(self) -> _Reading:
+        totals = {ring.id: (ring.end, ring.received_bytes) for ring in self._hub.rings.values()}
+        return _Reading(time.monotonic(), totals, self._outflow.sent_bytes)
+
+
+def _longest_wait(frames: dict[str, int], snapshot: Snapshot) -> int:
+    held = (name for name in frames if name in snapshot.rings)
+    return max((wait_of(frames[name], snapshot.view(name)) for name in held), default=0)

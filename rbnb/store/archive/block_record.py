@@ -1,0 +1,202 @@
+"""The bytes of a stored block. docs/format.md draws them.
+
+Everything read is checked against its CRC-32.
+"""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32, crc32_combine
+
+from rbnb.model.block import Block, Track
+from rbnb.model.channel import STRING_DTYPES, SampleType
+from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
+from rbnb.model.frame_layout import Layout
+from rbnb.model.timing import Run, Segment, Timing, anchor_of
+from rbnb.store.archive.doubled import to_json
+from rbnb.store.archive.record_parts import Record
+from rbnb.store.archive.time_index import Entry, Section
+from rbnb.store.damage import ChecksumError
+from rbnb.store.ring.stored_block import Outline, Reach, Stored
+
+_HEADER = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
+_U32 = struct.Struct("<I")
+
+
+class Body:
+    """For each track its sections, and their checksums. They do not depend on frame numbers."""
+
+    def __init__(self, block: Block) -> None:
+        self.tracks = [
+            [_pack_timing(track, block.count), *map(_pack_column, track.columns)]
+            for track in block.tracks
+        ]
+        self.sections = [section for sections in self.tracks for section in sections]
+        self.crcs = [*map(crc32, self.sections)]
+
+
+class Packed:
+    """A block laid out as a record."""
+
+    def __init__(self, stored: Stored, body: Body) -> None:
+        block, outline = stored.block, stored.outline
+        self._stored, self._sections, self._crcs = stored, body.sections, body.crcs
+        tracks = []
+        for track, reach, sections in zip(block.tracks, outline.tracks, body.tracks, strict=True):
+            columns = [[column.names, *column.type] for column in track.columns]
+            tracks.append({"reach": reach[1:], "columns": columns, "sizes": [*map(len, sections)]})
+        steps = outline.arrivals.astype("<i8")
+        steps[1:] -= outline.arrivals[:-1]
+        plain = _described(
+            {
+                "first": block.first,
+                "count": block.count,
+                "tracks": tracks,
+                "time_bytes": outline.time_bytes,
+            },
+            steps.tobytes(),
+            outline.sizes.astype("<u4").tobytes(),
+        )
+        packer = zlib.compressobj(1, wbits=11, memLevel=3)  # larger tables take long to clear
+        self._outline = packer.compress(plain) + packer.flush()
+
+    def sections(self) -> list[Buffer]:
+        """One after another, they are the record."""
+        body_crc = 0
+        for section, crc in zip(self._sections, self._crcs, strict=True):
+            body_crc = crc32_combine(body_crc, crc, len(section))
+        header = _HEADER.pack(len(self._outline), crc32(self._outline), body_crc)
+        return [header, self._outline, *self._sections]
+
+    def entries(self) -> Iterator[Entry]:
+        """For each channel, where its sections lie in the record."""
+        stored, sections = self._stored, zip(self._sections, self._crcs, strict=True)
+        offset = _HEADER.size + len(self._outline)
+        for track, reach in zip(stored.block.tracks, stored.outline.tracks, strict=True):
+            section, crc = next(sections)
+            timing = Section(offset, len(section), crc)
+            offset += len(section)
+            for column in track.columns:
+                section, crc = next(sections)
+                rows, size = memoryview(section), len(section) // len(column.names)
+                for row, name in enumerate(column.names):
+                    if len(column.names) > 1:
+                        crc = crc32(rows[row * size : (row + 1) * size])
+                    own, values = Reach((name,), *reach[1:]), Section(offset, size, crc)
+                    yield Entry(stored.first, stored.end, own, timing, values)
+                    offset += size
+
+
+def unpack_outline(record: Record, first: int) -> Outline:
+    return _unpack_head(record, first)[0]
+
+
+def unpack_stored(record: Record, first: int) -> Stored:
+    outline, tracks = _unpack_head(record, first)
+    outline_size, _, body_crc = _HEADER.unpack(record.read(0, _HEADER.size))
+    size = sum(sum(track["sizes"]) for track in tracks)
+    body = memoryview(_verified(record, _HEADER.size + outline_size, size, body_crc))
+    count, offset, unpacked = outline.end - outline.first, 0, []
+    for track in tracks:
+        sections = []
+        for size in track["sizes"]:
+            sections.append(body[offset : offset + size])
+            offset += size
+        layout, timing = _unpack_timing(sections[0], count)
+        columns = (
+            _unpack_column(tuple(names), SampleType(dtype, tuple(shape)), timing.count, section)
+            for (names, dtype, shape), section in zip(track["columns"], sections[1:], strict=True)
+        )
+        unpacked.append(Track(layout, timing, tuple(columns)))
+    return Stored(Block(outline.first, count, unpacked), outline.arrivals)
+
+
+def unpack_piece(record: Record, entry: Entry, kind: SampleType) -> Block:
+    """One channel, read without the others."""
+    count = entry.end - entry.first
+    layout, timing = _unpack_timing(_verified(record, *entry.timing), count)
+    column = _unpack_column(entry.reach.names, kind, timing.count, _verified(record, *entry.values))
+    return Block(entry.first, count, [Track(layout, timing, (column,))])
+
+
+def _verified(record: Record, offset: int, size: int, crc: int) -> bytes:
+    section = record.read(offset, size)
+    if len(section) != size or crc32(section) != crc:
+        raise ChecksumError
+    return section
+
+
+def _described(description: dict[str, Any], *arrays: Buffer) -> bytes:
+    text = to_json(description)
+    text += b" " * (-(_U32.size + len(text)) % 8)  # so that the first array is aligned
+    return b"".join([_U32.pack(len(text)), text, *arrays])
+
+
+def _description(section: Buffer) -> tuple[dict[str, Any], memoryview]:
+    end = _U32.size + _U32.unpack_from(section)[0]
+    return json.loads(bytes(section[_U32.size : end])), memoryview(section)[end:]
+
+
+def _unpack_head(record: Record, first: int) -> tuple[Outline, list[dict[str, Any]]]:
+    if len(header := record.read(0, _HEADER.size)) < _HEADER.size:
+        raise ChecksumError
+    size, crc, _ = _HEADER.unpack(header)
+    if not size:  # zeros would pass, since the CRC of nothing is 0
+        raise ChecksumError
+    head, arrays = _description(zlib.decompress(_verified(record, _HEADER.size, size, crc)))
+    if head["first"] != first:  # a sound record under a damaged key
+        raise ChecksumError
+    split = 8 * head["count"]
+    arrivals = np.cumsum(np.frombuffer(arrays[:split], "<i8"))
+    sizes = np.frombuffer(arrays[split:], "<u4").astype(np.int64)
+    tracks = [
+        Reach(tuple(name for names, _, _ in track["columns"] for name in names), *track["reach"])
+        for track in head["tracks"]
+    ]
+    return Outline(first, arrivals, sizes, tracks, head.get("time_bytes", 0)), head["tracks"]
+
+
+def _pack_timing(track: Track, frame_count: int) -> bytes:
+    frames, each, counts = track.layout.to_bytes(frame_count)
+    segments: list[object] = []
+    times = []
+    for segment in track.timing.segments:
+        if isinstance(segment, Run):
+            rate = segment.rate.as_integer_ratio()
+            segments.append([anchor_of(segment), *rate, segment.first, segment.count])
+        else:
+            segments.append(len(segment))
+            times.append(bytes_of(segment.astype("<i8", copy=False)))
+    description = {"segments": segments, "frames": len(frames) // 4, "each": each}
+    return _described(description, *times, frames, counts)
+
+
+def _unpack_timing(section: Buffer, frame_count: int) -> tuple[Layout, Timing]:
+    description, rest = _description(section)
+    segments: list[Segment] = []
+    for segment in description["segments"]:
+        if isinstance(segment, int):
+            segments.append(np.frombuffer(rest, "<i8", segment))
+            rest = rest[8 * segment :]
+        else:
+            anchor, numerator, denominator, first, count = segment
+            segments.append(Run(anchor, Fraction(numerator, denominator), first, count))
+    split = 4 * description["frames"]
+    layout = Layout.from_bytes(frame_count, rest[:split], description["each"], rest[split:])
+    return layout, Timing(segments)
+
+
+def _pack_column(column: Column) -> Buffer:
+    data, lengths = column.to_bytes()
+    return lengths + data if lengths else data
+
+
+def _unpack_column(names: tuple[str, ...], kind: SampleType, count: int, section: Buffer) -> Column:
+    split = 4 * count if kind.dtype in STRING_DTYPES else 0
+    view = memoryview(section)
+    return column_from_bytes(names, kind, count, view[split:], view[:split])

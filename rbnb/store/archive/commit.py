@@ -1,0 +1,173 @@
+"""One synced transaction, which holds the changes of any number of rings."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import lmdb
+
+from rbnb.model.block import Block
+from rbnb.model.column import Buffer
+from rbnb.store.archive import block_record, doubled, keys, record_parts
+from rbnb.store.archive.block_reader import ArchiveRecords, ArchiveShelf
+from rbnb.store.archive.environment import Archive, open_beside
+from rbnb.store.archive.ring_records import changed_records
+from rbnb.store.archive.time_index import Entry
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.stored_block import Outline, Stored
+from rbnb.store.summary.summary import Leaf, summarize
+from rbnb.store.summary.tree import GrowingTree
+
+
+class Prepared(NamedTuple):
+    """The part of storing a block that goes by its samples, and needs no transaction."""
+
+    body: block_record.Body
+    leaf: Leaf
+
+    @classmethod
+    def of(cls, block: Block) -> "Prepared":
+        return cls(block_record.Body(block), summarize(block))
+
+
+class Commit:
+    """A `Disk`. It opens its transaction on first use, so rings in memory never wait for a sync."""
+
+    def __init__(self, archive: Archive, *, small_parts: bool = False) -> None:
+        self._archive = archive
+        self._part_bytes = record_parts.SMALL_PART_BYTES if small_parts else record_parts.PART_BYTES
+        self._open: lmdb.Transaction | None = None
+        self._erased: set[str] = set()
+        self.writes = 0
+        self._expected: tuple[Block, Future[Prepared]] | None = None
+        self.warnings: list[str] = []  # for the log, once the commit has happened
+
+    @property
+    def transaction(self) -> lmdb.Transaction:
+        if self._open is None:
+            self._open = self._archive.writing()
+        return self._open
+
+    def expect(self, block: Block, prepared: Future[Prepared]) -> None:
+        """Another thread is preparing this block, in case its ring stores it unmerged."""
+        self._expected = block, prepared
+
+    def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
+        """Only sealed blocks are indexed: the tail is always read from memory."""
+        block, expected = stored.block, self._expected
+        ready = None
+        if expected and expected[0].tracks[0].timing is block.tracks[0].timing:  # it is not merged
+            ready = expected[1].result()
+        packed = block_record.Packed(stored, ready.body if ready else block_record.Body(block))
+        for key, part in record_parts.cut(
+            ring.number, stored.first, packed.sections(), self._part_bytes
+        ):
+            self.put(key, part)
+        if sealed:
+            self.put_entries(ring, packed.entries())
+            self.put_summary(ring, block, ready.leaf if ready else summarize(block))
+
+    def put_summary(self, ring: Ring, block: Block, leaf: Leaf) -> None:
+        GrowingTree(self, ring.number).add(block, leaf.numbered(ring.catalog.numbers))
+
+    def erase_summaries(self, ring: Ring) -> None:
+        self._sweep([keys.summaries(ring.number)])
+
+    def put_entries(self, ring: Ring, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.put(*entry.item(ring))
+
+    def delete_block(self, ring: Ring, first: int) -> None:
+        self._sweep([keys.block(ring.number, first)])
+
+    def delete_index(self, ring: Ring, outline: Outline) -> None:
+        for track in outline.tracks:
+            for name in track.names:
+                number = ring.catalog.numbers[name]
+                self.delete(keys.entry(ring.number, number, track.last_time, outline.end))
+        GrowingTree(self, ring.number).drop_before(outline.end)
+
+    def oldest_outline(self, ring: Ring) -> Outline:
+        shelf = ArchiveShelf(self.transaction, ring)
+        try:
+            return shelf.outline(ring.floor)
+        except DamagedFrames as damage:
+            self.warnings.append(f"{damage}, and next to be dropped")
+            return shelf.stand_in(damage.end)
+
+    def stored_from(self, ring: Ring, first: int) -> Iterator[Stored]:
+        return ArchiveShelf(self.transaction, ring).stored(first, ring.end)
+
+    def erase_frames(self, ring: Ring) -> None:
+        self._sweep(keys.frame_prefixes(ring.number))
+
+    def erase(self, ring: Ring) -> None:
+        self._erased.add(ring.name)
+        self.erase_number(ring.number)
+
+    def erase_number(self, number: int) -> None:
+        self._sweep(keys.prefixes(number))
+
+    def save(self, ring: Ring, saved: Ring | None) -> None:
+        """Write what describes a ring, as far as it differs from the `saved` one."""
+        for key, value in changed_records(ring, None if ring.name in self._erased else saved):
+            self.put(key, doubled.doubled_json(key, value))
+
+    def keep(self, records: Mapping[bytes, bytes | None]) -> None:
+        """In order. None deletes every key that starts so."""
+        for key, payload in records.items():
+            if payload is None:
+                self._sweep([key])
+            else:
+                self.put(key, doubled.doubled(key, payload))
+
+    def key_from(self, key: bytes) -> bytes:
+        return ArchiveRecords(self.transaction).key_from(key)
+
+    def get(self, key: bytes) -> Buffer:
+        return ArchiveRecords(self.transaction).get(key)
+
+    def put(self, key: bytes, value: Buffer) -> None:
+        self.writes += 1
+        self.transaction.put(key, value)
+
+    def delete(self, key: bytes) -> None:
+        self.writes += 1
+        self.transaction.delete(key)
+
+    def finish(self) -> None:
+        """Commit, and return when the disk has it."""
+        if self._open is not None:
+            transaction, self._open = self._open, None
+            transaction.commit()
+            self._archive.measure()
+
+    def abort(self) -> None:
+        if self._open is not None:
+            self._open.abort()
+            self._open = None
+
+    def _sweep(self, prefixes: list[bytes]) -> None:
+        self.writes += 1
+        cursor = self.transaction.cursor()
+        for prefix in prefixes:
+            cursor.set_range(prefix)
+            while cursor.key()[: len(prefix)] == prefix:
+                cursor.delete()
+
+
+@contextmanager
+def repairing(folder: Path) -> Iterator[Commit]:
+    """For changing an archive that no server has. What is not finished is undone."""
+    open_beside(folder).close()  # refuses a folder with no archive
+    with closing(Archive(folder)) as archive:
+        commit = Commit(archive)
+        try:
+            yield commit
+        except lmdb.Error as error:
+            raise archive.explain(error) from None
+        finally:
+            commit.abort()

@@ -1,0 +1,212 @@
+"""Room on the disk: frames are refused while there is still enough to delete some.
+
+LMDB needs new pages even to delete. So frames never get the last of the disk or of the map, and a
+file of ballast holds some room back against other programs, to be given up when nothing else works.
+
+A ring that wraps frees as much as it takes, but only after it has written a block. So rings that
+grow must leave a margin, which those that wrap may use, and the ballast has room for such blocks.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from typing import NamedTuple
+
+from rbnb.model.errors import StorageFull
+from rbnb.model.limits import default_max_bytes, format_size
+from rbnb.store.archive.environment import RESERVE, Archive, Reader
+
+# Left to other programs and to rings that wrap, or a fiftieth of a small disk.
+_MARGIN, _MARGIN_SHARE = 64 << 20, 50
+# A wrapping ring can be this many blocks above its usual size: a new one, and the tail before it.
+_BLOCKS_IN_TURN = 2
+# Deleting lists each freed page in 8 bytes, so it needs 1/512 of what it frees.
+_RESERVE_BYTES, _RESERVE_SHARE = 1 << 20, 256
+_RESERVE_STEP = 4 << 20
+_RELEASE_STEP = 128 << 10
+# What a commit rewrites besides its block, and how much is written between two measurements.
+_OVERHEAD = 32 << 10
+_MAX_CREDIT = 16 << 20
+# With this much room, the disk is no longer full.
+_AMPLE_BYTES = 1 << 20
+# A reader that has made the file grow by this much is worth a person's attention.
+_NOTABLE_GROWTH = 64 << 20
+
+
+class Usage(NamedTuple):
+    file: int
+    used: int  # by pages that hold data; the rest of the file is used again
+    free: int  # on its disk
+    room: int  # for more frames
+    limit: str  # what ends that room
+    can_wrap: bool  # False if a stated limit is well passed, or freed pages stay unused
+
+
+class Wrapping(NamedTuple):
+    """A ring that is at a limit."""
+
+    ring_id: str
+    ring_bytes: int
+    block_bytes: int  # about the size of each of its blocks
+
+
+class Space:
+    """The first four methods are for any thread, and the rest for the writer's."""
+
+    def __init__(self, archive: Archive, max_disk: int) -> None:
+        self._archive = archive
+        self._max_disk = max_disk
+        self._reserve = archive.folder / RESERVE
+        self._credit = 0
+        self._uncommitted = 0
+        self._failed = 0  # what the last commit that failed had claimed
+        self._scattered = 0  # free in the file, but in pieces too small for that
+        self._turnover = 0  # the most room that a wrapping ring has needed
+        self._sizes_when_full: dict[str, int] = {}  # of the rings that wrap, by their ids
+        # The oldest reader in another process, and the file's size when it was first seen.
+        self._oldest_reader: tuple[Reader, int] | None = None
+        self.is_wrapping = False  # whether the open commit has frames for a ring that wraps
+
+    def usage(self) -> Usage:
+        return self._usage(self._scattered)
+
+    def default_max_bytes(self) -> int:
+        """For a ring that is created now with no size."""
+        usage = self.usage()
+        free = usage.free + usage.file - usage.used
+        return default_max_bytes(min(free, self._max_disk, self._archive.capacity))
+
+    def lets_wrap(self, wrapping: Wrapping | None, usage: Usage) -> bool:
+        """Whether a ring may have frames for which there is no room.
+
+        It may unless it has grown by a block since room ran out. A ring at a limit grows if its
+        new frames are larger, or come faster, than those that it drops.
+        """
+        if not (wrapping and usage.can_wrap):
+            return False
+        then = self._sizes_when_full.setdefault(wrapping.ring_id, wrapping.ring_bytes)
+        return wrapping.ring_bytes <= then + wrapping.block_bytes
+
+    def problems(self) -> list[str]:
+        reader, growth = self._stalled_reader()
+        if reader is None or growth < _NOTABLE_GROWTH:
+            return []
+        return [f"the archive's file has grown by {format_size(growth)}, since {_blame(reader)}"]
+
+    def watch_readers(self) -> None:
+        """LMDB cannot use freed pages again while an older reading transaction is open."""
+        reader, known = self._archive.oldest_foreign_reader(), self._oldest_reader
+        if reader != (known and known[0]):
+            self._oldest_reader = reader and (reader, self._archive.file_bytes)
+
+    def unusable_pages(self) -> StorageFull | None:
+        """Why a commit found no room although its claim had, if LMDB's free pages are the cause.
+
+        A block needs adjacent pages, and only trying tells whether there are any.
+        """
+        self.watch_readers()
+        usage = self._usage(0)
+        if not usage.free < self._failed < usage.file - usage.used:
+            return None
+        if self._oldest_reader:
+            return _refusal(f"its disk is full, and {_blame(self._oldest_reader[0])}")
+        self._scattered = usage.file - usage.used
+        return _refusal(
+            f"its disk is full, and the {format_size(self._scattered)} that are free in its file"
+            " lie in too small pieces: free some of the disk, clear a ring, or compact the archive"
+        )
+
+    def claim(self, nbytes: int, wrapping: Wrapping | None = None) -> None:
+        """Refuse data of this size unless it fits, or is for a ring that wraps."""
+        if wrapping:
+            self.is_wrapping = True
+            self._turnover = max(self._turnover, _BLOCKS_IN_TURN * wrapping.block_bytes)
+        nbytes += _OVERHEAD
+        if nbytes > self._credit:
+            self.watch_readers()
+            usage = self._usage(0)
+            if usage.room or not wrapping:  # or it would take back what was just released
+                self.top_up()
+            if usage.room > _AMPLE_BYTES + 4 * nbytes:
+                self._sizes_when_full = {}
+            # The file can grow faster than the claims, so the nearer the end, the sooner it looks.
+            credit = max(nbytes, min(usage.room // 4, _MAX_CREDIT))
+            self._credit = min(usage.room - self._uncommitted, credit)
+            if nbytes > self._credit and not self.lets_wrap(wrapping, usage):
+                raise _refusal(usage.limit)
+        self._credit -= nbytes
+        self._uncommitted += nbytes
+
+    def settle(self, *, failed: bool) -> None:
+        """A commit has ended."""
+        if self._oldest_reader:
+            self.watch_readers()
+        claimed, self._uncommitted, self.is_wrapping = self._uncommitted, 0, False
+        if failed:
+            self._credit, self._failed = 0, claimed
+        elif claimed and claimed >= self._failed:
+            self._scattered = 0
+
+    def release(self, share: float) -> bool:
+        """Give up some of the reserve, but at most this share of what deleting needs.
+
+        Returns whether any was left.
+        """
+        held = self._reserve_bytes()
+        kept = int(self._deleting_reserve() * (1 - share)) if share else held
+        if held > kept:
+            os.truncate(self._reserve, max(held - max(_RELEASE_STEP, held // 8), kept))
+        return held > kept
+
+    def top_up(self) -> None:
+        free = shutil.disk_usage(self._archive.folder).free
+        if (nbytes := min(self._missing_reserve(), _RESERVE_STEP, free // 2)) > 0:
+            with suppress(OSError), self._reserve.open("ab") as file:
+                file.write(os.urandom(nbytes))  # zeros would take no room on a compressing disk
+
+    def _usage(self, scattered: int) -> Usage:
+        archive = self._archive
+        disk, used, file = shutil.disk_usage(archive.folder), archive.used_bytes, archive.file_bytes
+        reusable, full = max(file - used - scattered, 0), "its disk is full"
+        reader, growth = self._stalled_reader()
+        if reader and growth:  # the file would not have grown if its free pages could be used
+            reusable, full = 0, f"its disk is full, and {_blame(reader)}"
+        margin = min(_MARGIN, disk.total // _MARGIN_SHARE)
+        on_disk = reusable + disk.free - margin - self._missing_reserve()
+        stated, stated_limit = min(
+            (self._max_disk, f"it has reached max_disk, {format_size(self._max_disk)}"),
+            (archive.capacity, "its memory map is full"),
+        )
+        room, limit = min((on_disk, full), (stated - used, stated_limit))
+        # Whether the disk itself has room for a wrapping ring shows when the commit is tried.
+        overdraft = max(min(_MARGIN, stated // _MARGIN_SHARE), self._turnover)
+        can_wrap = used < stated + overdraft and not growth
+        return Usage(file, used, disk.free, max(room, 0), limit, can_wrap)
+
+    def _stalled_reader(self) -> tuple[Reader | None, int]:
+        """The oldest reader in another process, and how much the file has grown in its time."""
+        reader, size = self._oldest_reader or (None, 0)
+        return reader, self._archive.file_bytes - size if reader else 0
+
+    def _missing_reserve(self) -> int:
+        return max(self._deleting_reserve() + self._turnover - self._reserve_bytes(), 0)
+
+    def _deleting_reserve(self) -> int:
+        return _RESERVE_BYTES + self._archive.file_bytes // _RESERVE_SHARE
+
+    def _reserve_bytes(self) -> int:
+        try:
+            return self._reserve.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+
+def _blame(reader: Reader) -> str:
+    return (
+        f"process {reader.pid} has been reading it for too long, as a stalled backup does, which"
+        " keeps its free pages from being used again: end that process"
+    )
+
+
+def _refusal(cause: str) -> StorageFull:
+    return StorageFull(f"the archive takes no more frames, since {cause}")

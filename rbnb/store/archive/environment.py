@@ -1,0 +1,279 @@
+"""The LMDB environment of a data folder: its lock, its version and its transactions."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import lmdb
+
+from rbnb.model.errors import Damaged, Error, NotFound, StorageFull, Unavailable
+from rbnb.store.archive import FORMAT_VERSION, keys, memory_map
+
+DATA, READERS, LOCK, RESERVE = "data.mdb", "lock.mdb", "rbnb.lock", "reserve"
+
+# Another program can read only LMDB's older file format, and an environment variable could
+# otherwise choose the newer one.
+_LMDB_FORMAT = 0
+_MIN_FREE_BYTES = 64 << 10
+_READER_HEADROOM = 128 << 20
+
+
+class Reader(NamedTuple):
+    """An open reading transaction."""
+
+    commit: int  # the number of the commit that it sees
+    pid: int
+
+
+class Archive:
+    """A data folder, held against any other server.
+
+    `reading` and the sizes are for any thread, and the rest for the one that writes.
+    """
+
+    def __init__(self, folder: Path, *, readahead: bool = True) -> None:
+        self.folder = folder
+        self._readahead = readahead
+        self._map_lock = memory_map.MapLock()
+        self._map_bytes = memory_map.larger_size(inspect(folder), 0)
+        self._can_grow = True  # as far as the last attempt has shown
+        self._lock = lock_folder(folder)
+        try:
+            self._open(self._map_bytes)
+            try:
+                with self._environment.begin(write=True) as transaction:
+                    transaction.put(keys.VERSION, FORMAT_VERSION, overwrite=False)
+                self.measure()
+            except lmdb.Error as error:
+                self._environment.close()
+                raise self.explain(error) from None
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def read_ahead(self) -> None:
+        """From now on. No transaction may be open."""
+        self._environment.close()
+        self._readahead = True
+        self._open(self._map_bytes)
+
+    @contextmanager
+    def reading(self) -> Iterator[lmdb.Transaction]:
+        """Never keep it for long: the file grows meanwhile, and the map cannot."""
+        with self._map_lock.reading(), self._environment.begin(buffers=True) as transaction:
+            yield transaction
+
+    def writing(self) -> lmdb.Transaction:
+        # The map grows early, so that a failure to grow shows while there is room to delete.
+        if self.file_bytes > self._map_bytes - 2 * memory_map.deleting_room(self._map_bytes):
+            self.grow_map()
+        return self._environment.begin(write=True, buffers=True)
+
+    def measure(self) -> None:
+        """After each commit. Other threads read the results, since the map may be away."""
+        self.last_commit = int(self._environment.info()["last_txnid"])
+        self.used_bytes = used_bytes(self._environment)
+        self.file_bytes = _file_bytes(self._environment)
+
+    @property
+    def capacity(self) -> int:
+        """How much data the map will ever hold."""
+        largest = memory_map.MAX_BYTES if self._can_grow else self._map_bytes
+        return largest - memory_map.deleting_room(largest)
+
+    def grow_map(self) -> bool:
+        """Between commits. Returns whether the map has grown."""
+        before = self._map_bytes
+        if (size := memory_map.larger_size(before, before)) > before:
+            with self._map_lock.replacing():
+                # LMDB's own way to resize leaves it with no map at all if that fails.
+                self._environment.close()
+                try:
+                    self._open(size)
+                except Error:
+                    self._open(before)
+        self._can_grow = self._map_bytes > before
+        return self._can_grow
+
+    def oldest_foreign_reader(self) -> Reader | None:
+        """Of those in other processes, if it is old enough to hold up the use of free pages."""
+        self._environment.reader_check()  # forgets those whose processes were killed
+        rows = re.findall(r"(\d+) +\w+ +(\d+)$", self._environment.readers(), re.MULTILINE)
+        readers = (Reader(int(commit), int(pid)) for pid, commit in rows if int(pid) != os.getpid())
+        return min((each for each in readers if each.commit < self.last_commit), default=None)
+
+    def _open(self, map_bytes: int) -> None:
+        self._environment = open_environment(self.folder, map_bytes, readahead=self._readahead)
+        self._map_bytes = int(self._environment.info()["map_size"])
+
+    def explain(self, error: lmdb.Error) -> Error:
+        if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
+            return Damaged(f"the archive in {self.folder} is damaged: {error}")
+        if isinstance(error, lmdb.MapFullError):
+            return StorageFull("the archive cannot be written, since its memory map is full")
+        # A full disk may show as a plain input/output error.
+        if shutil.disk_usage(self.folder).free < _MIN_FREE_BYTES:
+            return StorageFull("the archive cannot be written, since its disk is full")
+        return StorageFull(f"the archive cannot be written; is its disk full or failing? {error}")
+
+    def close(self) -> None:
+        self._environment.close()
+        self._lock.release()
+
+
+def lock_folder(folder: Path) -> filelock.BaseFileLock:
+    """LMDB itself would let a second process write freely."""
+    lock = filelock.FileLock(folder / LOCK, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise _locked(folder) from None
+    except OSError as error:
+        raise Unavailable(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    share_owner(folder / LOCK, like=folder / DATA)
+    return lock
+
+
+def share_owner(path: Path, like: Path) -> None:
+    """What root makes in a data folder would otherwise keep the server's own user out."""
+    if os.name == "posix" and os.geteuid() == 0 and like.exists():
+        original = like.stat()
+        with suppress(OSError):  # a read-only disk, or one that knows no owners
+            os.chown(path, original.st_uid, original.st_gid, follow_symlinks=False)
+
+
+def open_environment(
+    folder: Path, map_bytes: int | None = None, *, lock: bool = True, readahead: bool = True
+) -> lmdb.Environment:
+    """For writing within a map of `map_bytes` or, without that, for reading the file as it is."""
+    free = shutil.disk_usage(folder).free
+    # LMDB maps its table of readers, and touching a page that the disk cannot hold is fatal.
+    if lock and free < _MIN_FREE_BYTES and not (folder / READERS).exists():
+        raise StorageFull(f"cannot open the archive in {folder}: its disk is full")
+    try:
+        environment = lmdb.open(
+            str(folder),
+            map_size=map_bytes or _reader_map_bytes(folder),
+            readonly=map_bytes is None,
+            lock=lock,
+            readahead=readahead,
+            lib_version=_LMDB_FORMAT,
+            mode=0o666,
+        )
+    except lmdb.Error as error:
+        if "already open" in str(error):
+            raise _locked(folder) from None
+        # LMDB's own codes are negative, and the system's, such as for a permission, positive.
+        kind = Unavailable if error.code > 0 else Damaged
+        files = (folder / DATA, folder / READERS)
+        barred = [each.name for each in files if each.exists() and not os.access(each, os.W_OK)]
+        hint = f"; this user cannot write {' or '.join(barred)}" if barred else ""
+        if isinstance(error, lmdb.MemoryError):
+            hint = "; this process has too little address space to map it"
+        elif isinstance(error, lmdb.InvalidError):
+            hint = "; an archive from a 32-bit Python opens only with one, and likewise for 64 bits"
+        raise kind(f"cannot open the archive in {folder}: {error.reason}{hint}") from None
+    if lock:
+        share_owner(folder / READERS, like=folder / DATA)
+    return environment
+
+
+def begin_beside(environment: lmdb.Environment) -> lmdb.Transaction:
+    """A reading transaction, in an archive that a server may have grown past this one's map."""
+    while True:
+        try:
+            return environment.begin(buffers=True)
+        except lmdb.MapResizedError:
+            environment.set_mapsize(_reader_map_bytes(Path(environment.path())))
+
+
+def _reader_map_bytes(folder: Path) -> int:
+    """Windows maps no more than the file, which there has the size of the server's map."""
+    size = (folder / DATA).stat().st_size
+    return size if sys.platform == "win32" else size + _READER_HEADROOM
+
+
+def _file_bytes(environment: lmdb.Environment) -> int:
+    """Up to its last page. The file's length does not tell that on Windows."""
+    return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+
+
+def used_bytes(environment: lmdb.Environment) -> int:
+    pages = environment.stat()
+    return pages["psize"] * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
+
+
+def open_beside(folder: Path) -> lmdb.Environment:
+    """For reading, whether or not a server has the folder."""
+    inspect(folder)
+    if not (folder / DATA).is_file() or not (folder / DATA).stat().st_size:
+        raise NotFound(f"there is no archive in {folder}: name the server's data folder")
+    return open_environment(folder)
+
+
+def inspect(folder: Path) -> int:
+    """Refuse what this release cannot read. A folder that is refused stays as it was.
+
+    Returns the size of the archive, up to its last page.
+    """
+    data = folder / DATA
+    if not data.is_file():
+        return 0
+    if not data.stat().st_size:
+        if (folder / READERS).exists() and not (folder / RESERVE).exists():
+            return 0  # a first start was killed before LMDB wrote anything
+        raise Damaged(f"{data} is empty: copy it again, or remove it to start a new archive")
+    with open_environment(folder, lock=False) as environment, ExitStack() as stack:
+        full_size, used = _file_bytes(environment), used_bytes(environment)
+        before = data.stat()
+        size = before.st_size
+        if size < used:
+            raise Damaged(f"the archive in {folder} is cut short: copy all of {DATA} again")
+        # LMDB leaves free pages at the end unwritten, so a short file may be whole or cut. Reading
+        # past its end would kill the process, while zeros fail like any other damage.
+        padded = False
+        if size < full_size:
+            with suppress(Unavailable):  # a server that has the folder has seen to this
+                stack.callback(lock_folder(folder).release)
+                if padded := data.stat().st_size == size:
+                    os.truncate(data, full_size)
+        try:
+            _check_version(environment, folder)
+        except Damaged:
+            if padded:
+                os.truncate(data, size)
+                with suppress(PermissionError):  # only its owner may
+                    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
+            raise
+    return full_size
+
+
+def _check_version(environment: lmdb.Environment, folder: Path) -> None:
+    try:
+        with begin_beside(environment) as transaction:
+            # It is the last key, which a search could miss if another key is damaged.
+            cursor = transaction.cursor()
+            is_last = cursor.last() and cursor.key() == keys.VERSION
+            found = cursor.value() if is_last else transaction.get(keys.VERSION)
+            version = None if found is None else bytes(found)
+    except lmdb.Error as error:
+        raise Damaged(f"the archive in {folder} is damaged: {error}") from None
+    if version is None and environment.stat()["entries"]:
+        raise Damaged(f"{folder} holds an LMDB database that is not an rbnb archive")
+    if version not in (None, FORMAT_VERSION):
+        raise Damaged(
+            f"the archive in {folder} has format version"
+            f" {version.decode(errors='replace')}, and this release reads only"
+            f" version {FORMAT_VERSION.decode()}: upgrade rbnb"
+        )
+
+
+def _locked(folder: Path) -> Unavailable:
+    return Unavailable(f"data folder {folder} is locked by another rbnb server")

@@ -1,0 +1,58 @@
+"""A block's record, stored in parts of one size.
+
+The LMDB binding touches every page of a value that it gets, so one channel of a whole record would
+cost as much as all of them. And LMDB needs adjacent pages for a value: with equal ones, what a
+deleted block frees always fits the next.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import lmdb
+
+from rbnb.model.column import Buffer
+from rbnb.store.archive import keys
+
+# With LMDB's header, a whole number of pages.
+PART_BYTES = (128 << 10) - 16
+# One page, which fits wherever the file has any room. It is slower to read.
+SMALL_PART_BYTES = (4 << 10) - 16
+
+
+def cut(
+    ring: int, first: int, sections: Iterable[Buffer], size: int
+) -> Iterator[tuple[bytes, Buffer]]:
+    """The keys and values of a record. Only a part that spans several sections is copied."""
+    gathered, room, number = list[Buffer](), size, 0
+    for section in sections:
+        while len(section) >= room:
+            view = memoryview(section)
+            part = b"".join([*gathered, view[:room]]) if gathered else view[:room]
+            yield keys.part(ring, first, number), part
+            section, gathered, room, number = view[room:], [], size, number + 1
+        if section:
+            gathered.append(section)
+            room -= len(section)
+    if gathered:
+        yield keys.part(ring, first, number), b"".join(gathered)
+
+
+class Record:
+    """Good within its transaction. A part that is missing just makes a read come up short."""
+
+    def __init__(self, transaction: lmdb.Transaction, ring: int, first: int) -> None:
+        self._get = transaction.get
+        self._place = ring, first
+        self._head: Buffer = transaction.get(keys.block(ring, first)) or b""
+
+    def read(self, offset: int, size: int) -> bytes:
+        """A copy, since LMDB's memory dies with the transaction."""
+        each, end = len(self._head), offset + size
+        if end <= each or not each:
+            return bytes(self._head[offset:end])
+        views = []
+        for number in range(offset // each, -(-end // each)):
+            part = self._get(keys.part(*self._place, number)) if number else self._head
+            if not part:
+                break
+            views.append(part[max(offset - number * each, 0) : end - number * each])
+        return b"".join(views)

@@ -1,0 +1,103 @@
+"""Where one channel lies in a ring's sealed blocks."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import lmdb
+
+from rbnb.model.channel import STRING_DTYPES, SampleType
+from rbnb.model.column import Buffer
+from rbnb.model.errors import Damaged
+from rbnb.store.archive import doubled, keys
+from rbnb.store.damage import ChecksumError
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.stored_block import Reach
+
+_PAYLOAD = struct.Struct("<QQqI3I3I")
+
+
+class Section(NamedTuple):
+    offset: int
+    size: int
+    checksum: int
+
+
+# No bytes have this checksum, so reading it always fails.
+LOST = Section(0, 0, 1)
+
+
+class Entry(NamedTuple):
+    """One channel of the block from `first` up to `end`."""
+
+    first: int
+    end: int
+    reach: Reach
+    timing: Section = LOST
+    values: Section = LOST
+
+    def item(self, ring: Ring) -> tuple[bytes, bytes]:
+        (name,), samples, first_time, last_time, last_frame = self.reach
+        key = keys.entry(ring.number, ring.catalog.numbers[name], last_time, self.end)
+        fields = self.first, last_frame, first_time, samples, *self.timing, *self.values
+        return key, doubled.doubled(key, _PAYLOAD.pack(*fields))
+
+    def sample_bytes(self, kind: SampleType) -> int:
+        lengths = 4 * self.reach.samples if kind.dtype in STRING_DTYPES else 0
+        return max(self.values.size - lengths, 0)
+
+
+class Index:
+    """A damaged key can lead a seek astray, so the entries on both sides of it are checked."""
+
+    def __init__(self, transaction: lmdb.Transaction, ring: Ring, name: str) -> None:
+        self._transaction = transaction
+        self._ring = ring
+        self._name = name
+        self._place = ring.number, ring.catalog.numbers[name]
+        self._prefix = keys.entries(*self._place)
+
+    def entries(self, time: int, frame: int) -> Iterator[Entry]:
+        """From the first block that reaches this time and this frame."""
+        cursor = self._seek(keys.entry(*self._place, time, frame + 1))
+        self._entry(*cursor.item())
+        while cursor.next() and (entry := self._entry(*cursor.item())):
+            if entry.end > frame:
+                yield entry
+
+    def last_until(self, time: int) -> Entry | None:
+        """The last block in which the channel ends at or before this time."""
+        cursor = self._seek(keys.entry(*self._place, time + 1, 0))
+        entry = self._entry(*cursor.item())
+        if cursor.next():
+            self._entry(*cursor.item())
+        return entry
+
+    def _seek(self, key: bytes) -> lmdb.Cursor:
+        """A cursor on the record before this key. There is always one on either side."""
+        cursor = self._transaction.cursor()
+        found = cursor.set_range(key) and bytes(cursor.key()) >= key
+        if not (found and cursor.prev() and bytes(cursor.key()) < key):
+            raise self._damaged("")
+        return cursor
+
+    def _entry(self, key: Buffer, value: Buffer) -> Entry | None:
+        """None for a record that is not of this channel."""
+        if len(key) != keys.ENTRY_BYTES:
+            return None
+        ours, (last_time, end) = key[: len(self._prefix)] == self._prefix, keys.entry_end(key)
+        try:
+            payload = doubled.payload_of(key, value)
+        except ChecksumError:
+            raise self._damaged(f" at frame {end - 1}" if ours else "") from None
+        if not ours:
+            return None
+        first, last_frame, first_time, samples, *places = _PAYLOAD.unpack(payload)
+        reach = Reach((self._name,), samples, first_time, last_time, last_frame)
+        return Entry(first, end, reach, Section(*places[:3]), Section(*places[3:]))
+
+    def _damaged(self, where: str) -> Damaged:
+        return Damaged(
+            f"ring {self._ring.name!r}: the index of channel {self._name!r} is damaged{where};"
+            " a subscription can still read its frames"
+        )

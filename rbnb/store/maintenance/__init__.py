@@ -1,0 +1,1 @@
+"""Backing up, compacting and rebuilding an archive, for `rbnb archive`."""

@@ -1,0 +1,1 @@
+"""Answering requests and overviews, in steps of bounded size."""

@@ -1,0 +1,164 @@
+"""One channel's part of an overview: from summaries where they fit, and else from its samples.
+
+A summary fits where its cells are no coarser than the grid's, and lie wholly in the window. What
+is left at the window's edges goes to the summaries below it, and in the end to the samples.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from rbnb.model.block import merge
+from rbnb.model.errors import Overrun
+from rbnb.model.overview import Grid
+from rbnb.model.summary_cells import Cells, to_cells
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.store.archive import keys
+from rbnb.store.damage import ChecksumError
+from rbnb.store.ring.view import ChannelView
+from rbnb.store.summary.summary import Row, Summary
+from rbnb.store.summary.tree import Node
+
+# Blocks are reduced together up to this size, and cells are folded into buckets at that.
+_BATCH_BYTES = 512 << 10
+_FOLD_BYTES = 4 << 20
+# About what it costs to visit a summary or a block, in bytes of samples.
+_VISIT_BYTES = 32 << 10
+
+
+class _Task(NamedTuple):
+    """The samples from time `low` to `high` in the frames `first` up to `end`."""
+
+    first: int
+    end: int
+    low: int
+    high: int
+    below: int = keys.TIERS  # a summary that starts at `first` must be under this tier
+
+    def starting(self, first: int, time: int = MIN_TIME) -> "_Task":
+        """The index seeks by time, so `low` must keep up with `first`, or it would be scanned."""
+        return _Task(first, self.end, max(self.low, time), self.high)
+
+
+class BucketReader:
+    """Works from the oldest sample on, in steps that may each have a snapshot of their own."""
+
+    def __init__(self, view: ChannelView, grid: Grid, low: int, high: int, end: int) -> None:
+        self._grid = grid
+        self._name = f"{view.ring.name}/{view.name}"
+        self._first = view.ring.first
+        self._parts: list[Cells] = []
+        self._part_bytes = self._folded_bytes = 0
+        task = _Task(view.ring.floor, end, low, high)
+        # A stack, with the oldest on top. Cells wait their turn in it, so that parts stay in order.
+        self._pending: list[_Task | Cells] = [task]
+        if view.dropped and view.dropped[1] >= low:
+            # The oldest block's summary has its expired samples too. None is after this time.
+            oldest = view.first_from(low)
+            self._pending.clear()
+            if oldest is not None and oldest <= high:
+                self._push(task._replace(high=oldest, below=0), task._replace(low=oldest + 1))
+
+    @property
+    def finished(self) -> bool:
+        return not self._pending
+
+    @property
+    def nbytes(self) -> int:
+        return self._part_bytes
+
+    def cells(self) -> Cells | None:
+        """Keyed by the numbers of their buckets."""
+        return Cells.join(self._parts) if self._parts else None
+
+    def advance(self, view: ChannelView, budget: int) -> int:
+        """Read about this many bytes. Returns how many it did."""
+        self._check_held(view)
+        spent = 0
+        while self._pending and spent < budget:
+            task = self._pending.pop()
+            if isinstance(task, Cells):
+                self._add(task)
+            else:
+                spent += _VISIT_BYTES + (self._visit if task.below else self._reduce)(view, task)
+        return spent
+
+    def _check_held(self, view: ChannelView) -> None:
+        tasks = [task for task in self._pending if isinstance(task, _Task)]
+        if tasks and view.has_dropped_from(max(tasks[-1].first, self._first)):
+            latest = view.dropped[1] if view.dropped else MAX_TIME
+            if latest >= tasks[-1].low:
+                raise Overrun(
+                    f"the ring dropped samples of {self._name!r} before the overview had read them"
+                )
+
+    def _push(self, *oldest_first: _Task | Cells) -> None:
+        for task in reversed(oldest_first):
+            if isinstance(task, Cells) or (task.first < task.end and task.low <= task.high):
+                self._pending.append(task)
+
+    def _visit(self, view: ChannelView, task: _Task) -> int:
+        node = view.tree.node_from(task.first, task.below)
+        while node and node.first == task.first:
+            if node.end <= task.end:
+                with suppress(ChecksumError):
+                    summary = view.tree.read(node)
+                    row = summary.row(view.ring.catalog.numbers[view.name])
+                    return self._use(node, summary, row, task)
+            node = view.tree.node_from(task.first, node.tier)
+        stop = min(node.first, task.end) if node else task.end
+        self._push(task._replace(end=stop, below=0), task.starting(stop))
+        return 0
+
+    def _use(self, node: Node, summary: Summary, row: Row | None, task: _Task) -> int:
+        low, high = task.low, task.high
+        rest = task.starting(node.end, row.last_time if row else low)
+        within = task._replace(end=node.end, below=node.tier)
+        if row is None or row.last_time < low:
+            self._push(rest)
+            return 0
+        if row.first_time > high:
+            return 0
+        level, later = row.level, [rest] if row.last_time <= high else []
+        if level > self._grid.level:
+            self._push(within, *later)
+            return 0
+        cells, before, after = summary.cells(row), list[_Task](), list[_Task]()
+        start, stop = 0, row.cells
+        if row.first_time < low:
+            start = int(cells.keys.searchsorted(key := -(-low >> level)))
+            before.append(within._replace(high=(key << level) - 1))
+        if row.last_time > high:
+            stop = int(cells.keys.searchsorted(key := (high + 1) >> level))
+            after.append(within._replace(low=key << level))
+        if start < stop:
+            buckets, stats = self._grid.placed(cells.slice(start, stop), level)
+            self._push(*before, Cells(buckets, stats.copy()), *after, *later)
+        else:
+            self._push(within, *later)
+        return cells.stats.nbytes
+
+    def _reduce(self, view: ChannelView, task: _Task) -> int:
+        pieces, size = [], 0
+        for whole in view.pieces(task.low, task.first, task.high):
+            if (piece := whole.slice(task.first, task.end)).tracks:
+                pieces.append(piece)
+                size += piece.nbytes
+            if whole.end >= task.end:
+                break
+            if size >= _BATCH_BYTES:
+                self._push(task.starting(whole.end, whole.tracks[0].timing.last)._replace(below=0))
+                break
+        if pieces:
+            _, timing, (column,) = merge(pieces).tracks[0]
+            start, stop = timing.count_before(task.low), timing.count_before(task.high + 1)
+            if start < stop:
+                samples = timing.slice(start, stop), column.slice(start, stop)
+                self._add(to_cells(*samples, self._grid.start, self._grid.width))
+        return size
+
+    def _add(self, cells: Cells) -> None:
+        self._parts.append(cells)
+        self._part_bytes += cells.stats.nbytes
+        if self._part_bytes > 2 * self._folded_bytes + _FOLD_BYTES:
+            self._parts = [Cells.join(self._parts)]
+            self._part_bytes = self._folded_bytes = self._parts[0].stats.nbytes

@@ -1,0 +1,128 @@
+"""An overview's answer, made in bounded steps. The first snapshot fixes windows and edges."""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import starmap
+from typing import NamedTuple
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Overrun
+from rbnb.model.overview import Grid, Overview, check_size, to_overview
+from rbnb.model.summary_cells import Cells, to_cells
+from rbnb.model.window import Span
+from rbnb.store.query.bucket_reader import BucketReader
+from rbnb.store.query.request import Spans
+from rbnb.store.ring.view import ChannelView
+from rbnb.store.store import Snapshot
+
+# What one step reads, and what it gives.
+STEP_BYTES = 32 << 20
+_ANSWER_BYTES = 2 << 20
+
+
+class _Plan(NamedTuple):
+    source: str
+    name: str
+    ring_id: str
+    channel: Channel
+    span: Span
+    first: int
+    end: int
+    grid: Grid
+
+
+class Reach(NamedTuple):
+    """The ends of a channel's window, and the part of that in which the ring has its samples."""
+
+    ends: tuple[int, int]
+    low: int
+    high: int
+
+
+class OverviewQuery:
+    """Channels with the same window share their edges, also with those that are read `beside`."""
+
+    def __init__(self, spans: Spans, points: int, beside: Iterable[Reach | None] = ()) -> None:
+        for name, (view, _) in spans.items():
+            check_size(name, view.channel, points)
+        covered: dict[tuple[int, int], tuple[int, int]] = {}
+        for ends, low, high in filter(None, [*starmap(reach_of, spans.values()), *beside]):
+            before = covered.get(ends, (low, high))
+            covered[ends] = min(low, before[0]), max(high, before[1])
+        self.grids = grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
+        self._plans = deque(
+            _Plan(
+                *(view.ring.name, view.name, view.ring.id, view.channel, span),
+                *(view.ring.first, view.extent.last_frame + 1 if view.extent else 0),
+                grids.get(span[:2], Grid()),
+            )
+            for view, span in spans.values()
+        )
+        self._reader: BucketReader | None = None
+        self._truncated = False
+
+    @property
+    def finished(self) -> bool:
+        return not self._plans
+
+    @property
+    def nbytes(self) -> int:
+        return self._reader.nbytes if self._reader else 0
+
+    def next_overviews(self, snapshot: Snapshot, scale: float) -> list[Overview]:
+        """Those that this step completes. `scale`, up to 1, makes it smaller."""
+        overviews, budget, room = list[Overview](), int(STEP_BYTES * scale), _ANSWER_BYTES * scale
+        # A channel is begun only with enough left to get well clear of the ring's oldest frames.
+        enough = budget // 2
+        while self._plans and budget > enough and room > 0:
+            plan = self._plans[0]
+            view = snapshot.channel_again(plan.source, plan.ring_id, plan.name)
+            span, grid, cells = plan.span, plan.grid, None
+            if self._reader is None:
+                # While others were read, the ring may have moved on. That is said, as for a window
+                # that had expired at the call.
+                self._truncated = span.truncated or _lost_since(view, plan)
+                if span.single:
+                    grid, cells = _one_sample(view, plan)
+                    budget -= 1 << 20
+                elif grid.buckets and view.holds_samples:
+                    self._reader = BucketReader(view, grid, span.low, span.high, plan.end)
+            if self._reader:
+                budget -= self._reader.advance(view, budget)
+                if not self._reader.finished:
+                    break
+                cells, self._reader = self._reader.cells(), None
+            name = f"{plan.source}/{plan.name}"
+            overviews.append(to_overview(name, plan.channel, self._truncated, grid, cells))
+            room -= 4 * overviews[-1].count.nbytes + (4 << 10)
+            self._plans.popleft()
+        return overviews
+
+
+def reach_of(view: ChannelView, span: Span) -> Reach | None:
+    if span.single or not view.holds_samples or view.newest is None or span.low > span.high:
+        return None
+    expired = view.dropped is not None and view.dropped[1] >= span.low
+    oldest = view.first_from(span.low) if expired else view.oldest_stored
+    if oldest is None:
+        return None
+    low, high = max(span.low, oldest), min(span.high, view.newest)
+    return Reach(span[:2], low, high) if low <= high else None
+
+
+def _lost_since(view: ChannelView, plan: _Plan) -> bool:
+    if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
+        return False
+    return not plan.span.single and (view.dropped is None or view.dropped[1] >= plan.span.low)
+
+
+def _one_sample(view: ChannelView, plan: _Plan) -> tuple[Grid, Cells | None]:
+    span = plan.span
+    if plan.end <= plan.first or span.low > span.high:
+        return Grid(), None
+    if sample := view.sample_within(span.low, span.high):
+        time = sample[0].first
+        return Grid(time, 1, 1), to_cells(*sample, time, 1)
+    if view.has_dropped_from(plan.first) and view.sample_until(span.high) is None:
+        raise Overrun(f"the ring dropped the sample of '{plan.source}/{plan.name}' meanwhile")
+    return Grid(), None

@@ -1,0 +1,138 @@
+"""A request's answer, read in bounded chunks that go forward in time across its channels.
+
+The bounds are fixed in one snapshot. Each later step takes a new one, so that no transaction stays
+open while a sink is slow, and checks that the ring has not dropped what is still to be read.
+"""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from rbnb.model.channel import Channel
+from rbnb.model.errors import InvalidArgument, NotFound
+from rbnb.model.names import not_found
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Run, time_in
+from rbnb.model.window import Span, Window
+from rbnb.store.query.span_reader import ENDLESS, Piece, Quota, SpanReader
+from rbnb.store.ring.view import ChannelView
+from rbnb.store.store import Snapshot
+
+# By full name.
+Spans: TypeAlias = dict[str, tuple[ChannelView, Span]]
+
+MAX_REQUEST_CHANNELS = 20_000
+
+# A chunk's bytes are shared out among its channels, within these bounds for each.
+CHUNK_BYTES = 16 << 20
+MIN_SHARE = 4 << 10
+MAX_SHARE = 2 << 20
+# However small the steps, large samples of one time stay in one chunk up to this, to make one row.
+INSTANT_BYTES = 16 << 20
+
+
+def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, ChannelView]:
+    """The matching channels by full name, in the order of the patterns and then of first use."""
+    found: list[tuple[int, ChannelView]] = []
+    for source in sorted(filter(selection.reaches, snapshot.rings)):
+        view = snapshot.view(source)
+        ranks = selection.ranks(source, view.ring.catalog.channels)
+        found += [(rank, view.channel(name)) for name, rank in ranks.items()]
+        if len(found) > MAX_REQUEST_CHANNELS:
+            raise InvalidArgument(
+                f"a request can have {MAX_REQUEST_CHANNELS:,} channels, and this matches more;"
+                " ask for them in parts"
+            )
+    found.sort(key=lambda ranked: ranked[0])
+    return {f"{view.ring.name}/{view.name}": view for _, view in found}
+
+
+def check_found(snapshot: Snapshot, selection: Selection, views: Mapping[str, ChannelView]) -> None:
+    """An exact name must exist."""
+    if missing := _missing(selection, views):
+        raise no_channel(snapshot, selection, missing)
+
+
+def no_channel(snapshot: Snapshot, selection: Selection, missing: str) -> NotFound:
+    rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
+    known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
+    return not_found("channel", missing, known)
+
+
+def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
+    """Each channel's part of the window."""
+    held = (view.newest for view in views.values() if view.holds_samples)
+    aligned_to = max((time for time in held if time is not None), default=None)
+    return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
+
+
+def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
+    """Whether every channel exists, and has reached the end of the window."""
+    views = select_channels(snapshot, selection)
+    if not views or _missing(selection, views):
+        return False
+    return all(_reached(view, window.due(view)) for view in views.values())
+
+
+def whole_until(view: ChannelView) -> int | None:
+    """The last time before its next sample can be: in a run, almost a period after its newest."""
+    if view.extent is None:
+        return None
+    found = view.sample_until()
+    last = found[0].timing.segments[-1] if found else None
+    following = time_in(last, last.count) if isinstance(last, Run) else MIN_TIME
+    return min(max(view.extent.last_time, following - 1), MAX_TIME)
+
+
+def _reached(view: ChannelView, time: int) -> bool:
+    if view.extent and view.extent.last_time >= time:
+        return True
+    return (until := whole_until(view)) is not None and until >= time
+
+
+def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | None:
+    exact = (pattern.text for pattern in selection.patterns if pattern.exact)
+    return next((name for name in exact if name not in views), None)
+
+
+class Query:
+    """`scale`, up to 1, makes a step smaller."""
+
+    def __init__(self, spans: Spans, scale: float) -> None:
+        quota = _quota(len(spans), scale)
+        self.chunk_bytes = 0  # of the last one
+        self._readers: list[SpanReader] = []
+        self.channels: list[tuple[str, Channel, bool]] = []
+        for name, (view, span) in spans.items():
+            self.channels.append((name, view.channel, span.truncated))
+            self._readers.append(SpanReader(view, span, quota))
+
+    @property
+    def finished(self) -> bool:
+        return all(reader.finished for reader in self._readers)
+
+    @property
+    def nbytes(self) -> int:
+        """What it has read ahead."""
+        return sum(reader.nbytes for reader in self._readers)
+
+    def next_chunk(self, snapshot: Snapshot, scale: float) -> list[Piece]:
+        quota = _quota(len(self.channels), scale)
+        for reader in self._readers:
+            reader.top_up(snapshot, quota)
+        self._readers = [reader for reader in self._readers if not reader.finished]
+        # No channel may run ahead of the one whose share ends earliest.
+        horizon = min((reader.horizon(quota) for reader in self._readers), default=ENDLESS)
+        pieces, unparked = [], 0
+        for reader in self._readers:
+            if unparked < INSTANT_BYTES:  # a parked sample is never earlier than the horizon
+                unparked += reader.unpark(snapshot, horizon, quota)
+            if piece := reader.take(horizon, quota):
+                pieces.append(piece)
+        self.chunk_bytes = sum(piece.nbytes for piece in pieces)
+        return pieces
+
+
+def _quota(channels: int, scale: float) -> Quota:
+    allowance = max(int(CHUNK_BYTES * scale) // max(channels, 1), MIN_SHARE)
+    return Quota(min(allowance, int(MAX_SHARE * scale)), allowance)

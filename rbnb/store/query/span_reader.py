@@ -1,0 +1,180 @@
+"""One channel's part of a request, read ahead by a bounded amount."""
+
+import sys
+from bisect import bisect_right
+from typing import NamedTuple
+
+from rbnb.model.column import Column, Numbers, fills_its_memory, join_columns
+from rbnb.model.errors import Overrun
+from rbnb.model.times import MAX_TIME
+from rbnb.model.timing import Timing
+from rbnb.model.window import Span
+from rbnb.store.ring.view import ChannelView
+from rbnb.store.store import Snapshot
+
+
+class Piece(NamedTuple):
+    timing: Timing
+    column: Column
+
+    def slice(self, start: int, stop: int) -> "Piece":
+        return Piece(self.timing.slice(start, stop), self.column.slice(start, stop))
+
+    def count_within(self, nbytes: int) -> int:
+        """How many samples, with their times, fit in about this size. At least one."""
+        column = self.column
+        if isinstance(column, Numbers):
+            count = nbytes // (column.type.nbytes + self.timing.nbytes // self.timing.count)
+        else:
+            count = min(bisect_right(column.bounds, nbytes) - 1, nbytes // 16)
+        return min(max(count, 1), self.timing.count)
+
+    @property
+    def nbytes(self) -> int:
+        return self.timing.nbytes + self.column.nbytes
+
+
+class Quota(NamedTuple):
+    """In bytes: what a channel gives to one chunk, and the most that it reads ahead at once."""
+
+    share: int
+    allowance: int
+
+
+class Horizon(NamedTuple):
+    """A chunk's end: after so many samples at this time, so that channels stay paired there."""
+
+    time: int
+    samples: int
+
+
+ENDLESS = Horizon(MAX_TIME, sys.maxsize)
+
+
+class SpanReader:
+    """A buffer of samples and, while any are unread, the place of the next.
+
+    A sample that is larger than the allowance is parked: only its time is kept, and it is read
+    again when its turn comes.
+    """
+
+    def __init__(self, view: ChannelView, span: Span, quota: Quota) -> None:
+        self._source, self._name, self._ring_id = view.ring.name, view.name, view.ring.id
+        self._full_name = f"{self._source}/{self._name}"
+        self._low, self._high, self._single = span.low, span.high, span.single
+        self._frame, self._skip = view.ring.first, 0  # `_skip` samples of that frame are read
+        self._end = view.extent.last_frame + 1 if view.extent else 0
+        self._buffer: Piece | None = None
+        self._parked: int | None = None
+        self._unread = view.holds_samples and span.low <= span.high
+        if self._unread:
+            self._read(view, quota)
+
+    @property
+    def finished(self) -> bool:
+        return not self._unread and self._buffer is None
+
+    @property
+    def nbytes(self) -> int:
+        return self._buffer.nbytes if self._buffer else 0
+
+    def top_up(self, snapshot: Snapshot, quota: Quota) -> None:
+        if self._unread and self._parked is None and self.nbytes < quota.share // 4:
+            self._read(self._view(snapshot), quota)
+
+    def horizon(self, quota: Quota) -> Horizon:
+        """Up to where it can give everything in one chunk."""
+        if self._buffer is None:
+            return ENDLESS if self._parked is None else Horizon(self._parked, 1)
+        timing, count = self._buffer.timing, self._buffer.count_within(quota.share)
+        if count == timing.count and not self._unread:
+            return ENDLESS
+        time = timing.at(count - 1)
+        return Horizon(time, count - timing.count_before(time))
+
+    def unpark(self, snapshot: Snapshot, horizon: Horizon, quota: Quota) -> int:
+        """Returns the bytes that it has read."""
+        if self._buffer is not None or self._parked is None or self._parked > horizon.time:
+            return 0
+        self._read(self._view(snapshot), quota)
+        return self.nbytes
+
+    def take(self, horizon: Horizon, quota: Quota) -> Piece | None:
+        buffer = self._buffer
+        if buffer is None:
+            return None
+        timing, total = buffer.timing, buffer.timing.count
+        count = buffer.count_within(quota.share)
+        if timing.at(count - 1) >= horizon.time:
+            before = timing.count_before(horizon.time)
+            count = min(count, before + horizon.samples, timing.count_before(horizon.time + 1))
+        self._buffer = buffer.slice(count, total) if count < total else None
+        return buffer.slice(0, count) if count else None
+
+    def _view(self, snapshot: Snapshot) -> ChannelView:
+        view = snapshot.channel_again(self._source, self._ring_id, self._name)
+        if view.has_dropped_from(self._frame):
+            raise Overrun(
+                f"the ring dropped samples of {self._full_name!r} before the request had read them"
+            )
+        return view
+
+    def _read(self, view: ChannelView, quota: Quota) -> None:
+        parts = [self._buffer] if self._buffer else []
+        due, self._parked, self._unread = self._parked is not None, None, False
+        if self._single:
+            parts += self._one(view, quota, due)
+        else:
+            parts += self._several(view, quota, due)
+        if parts:
+            columns = [part.column.pick(0, self._full_name) for part in parts]
+            # Joining copies, so that the buffer keeps no larger block alive.
+            alone = len(columns) == 1 and fills_its_memory(columns[0])
+            column = columns[0] if alone else join_columns(columns)
+            self._buffer = Piece(Timing.join(part.timing for part in parts), column)
+
+    def _one(self, view: ChannelView, quota: Quota, due: bool) -> list[Piece]:
+        found = view.sample_within(self._low, self._high)
+        if found is None:
+            if due:
+                raise Overrun(f"the ring dropped the sample of {self._full_name!r} meanwhile")
+            return []
+        piece = Piece(*found)
+        self._frame, self._high = MAX_TIME, piece.timing.first  # older frames may go meanwhile
+        return [piece] if due or not self._parks(piece, quota) else []
+
+    def _several(self, view: ChannelView, quota: Quota, due: bool) -> list[Piece]:
+        parts: list[Piece] = []
+        size = 0
+        for block in view.pieces(self._low, self._frame, self._high):
+            block = block.slice(self._frame, self._end)
+            if not block.tracks:
+                break
+            layout, timing, (column,) = block.tracks[0]
+            start = max(timing.count_before(self._low), self._skip)
+            stop = timing.count_before(self._high + 1)
+            if start >= stop:
+                break
+            piece = Piece(timing, column).slice(start, stop)
+            piece = piece.slice(0, piece.count_within(quota.allowance))
+            if (parts or not due) and self._parks(piece, quota):
+                break
+            parts.append(piece)
+            size += piece.nbytes
+            cut = start + piece.timing.count
+            self._frame, self._skip, self._low = block.end, 0, piece.timing.last
+            if cut < timing.count:
+                frame = layout.frame_of(cut)
+                self._frame = block.first + frame
+                self._skip = cut - int(layout.bounds[layout.place_of(frame)])
+            if cut == stop < timing.count or self._frame >= self._end:
+                break
+            if cut < stop or size >= quota.share // 2:
+                self._unread = True
+                break
+        return parts
+
+    def _parks(self, piece: Piece, quota: Quota) -> bool:
+        if piece.timing.count == 1 and piece.column.nbytes > quota.allowance:
+            self._parked, self._unread = piece.timing.first, True
+        return self._parked is not None

@@ -1,0 +1,126 @@
+"""The newest blocks of a ring, in memory."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, takewhile
+from operator import attrgetter
+from typing import Protocol
+
+from rbnb.model.block import Block
+from rbnb.store.ring.stored_block import Stored
+
+_end = attrgetter("end")
+
+
+class Shelf(Protocol):
+    """Blocks of one ring, found by frame number or by a channel's time: cache or archive.
+
+    Blocks come whole, with any frames that have already expired.
+    """
+
+    def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
+        """The block that holds this frame, and those after it, with at least these channels."""
+
+    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+        """A channel's part of each block, from the first that reaches this time and this frame.
+
+        It stops before a part that begins later than `until`, without reading it.
+        """
+
+    def piece_until(self, name: str, time: int) -> Block | None:
+        """A channel's part of the last block in which it ends at or before this time."""
+
+    def first_time(self, name: str) -> int | None:
+        """Of a channel's first sample."""
+
+    def arrival(self, frame: int) -> int:
+        """When a frame that it holds arrived, in milliseconds."""
+
+
+class Cache:
+    """A value. `sealed` blocks are final; those in the `tail` are small, and will be merged."""
+
+    __slots__ = ("first", "footprint", "sealed", "tail")
+
+    def __init__(
+        self,
+        end: int,
+        sealed: tuple[Stored, ...] = (),
+        tail: tuple[Stored, ...] = (),
+        footprint: int | None = None,
+    ) -> None:
+        self.sealed = sealed
+        self.tail = tail
+        self.first = (sealed or tail)[0].first if sealed or tail else end
+        self.footprint = _footprint(self) if footprint is None else footprint
+
+    def __iter__(self) -> Iterator[Stored]:
+        return chain(self.sealed, self.tail)
+
+    @classmethod
+    def of(cls, end: int, blocks: Iterable[Stored], *, sealed: bool) -> "Cache":
+        """Of blocks that come from the archive."""
+        held: list[Stored] = []
+        for each in blocks:
+            held.append(Stored(each.block, each.arrivals, held[-1] if held else None))
+        return cls(end, tuple(held)) if sealed else cls(end, (), tuple(held))
+
+    def last_before(self, keep: int) -> Stored | None:
+        """The last block, if only the first `keep` of the tail are counted."""
+        return self.tail[keep - 1] if keep else self.sealed[-1] if self.sealed else None
+
+    def with_tail(self, keep: int, stored: Stored) -> "Cache":
+        """`stored` takes the place of all but the first `keep` blocks of the tail."""
+        footprint = self.footprint - _footprint(self.tail[keep:]) + stored.footprint
+        return Cache(self.first, self.sealed, (*self.tail[:keep], stored), footprint)
+
+    def with_sealed(self, stored: Stored) -> "Cache":
+        """`stored` takes the place of the tail."""
+        footprint = self.footprint - _footprint(self.tail) + stored.footprint
+        return Cache(self.first, (*self.sealed, stored), (), footprint)
+
+    def since(self, frame: int, *, keep_tail: bool) -> "Cache":
+        """Without the blocks that end at or before this frame."""
+        gone = self.sealed[: bisect_right(self.sealed, frame, key=_end)]
+        lost = () if keep_tail else self.tail[: bisect_right(self.tail, frame, key=_end)]
+        if not gone and not lost:
+            return self
+        footprint = self.footprint - _footprint(gone + lost)
+        end = (lost or gone)[-1].end
+        return Cache(end, self.sealed[len(gone) :], self.tail[len(lost) :], footprint)
+
+    def stored_from(self, frame: int) -> Iterator[Stored]:
+        for part in (self.sealed, self.tail):
+            for place in range(bisect_right(part, frame, key=_end), len(part)):
+                yield part[place]
+
+    def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
+        return (stored.block for stored in self.stored_from(frame))
+
+    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+        blocks = self._holding(name)
+        start = bisect_left(
+            blocks, (time, frame + 1), key=lambda stored: (stored.timing(name).last, stored.end)
+        )
+        pieces = (stored.channel(name) for stored in blocks[start:])
+        return takewhile(lambda piece: piece.tracks[0].timing.first <= until, pieces)
+
+    def piece_until(self, name: str, time: int) -> Block | None:
+        blocks = self._holding(name)
+        count = bisect_right(blocks, time, key=lambda stored: stored.timing(name).last)
+        return blocks[count - 1].channel(name) if count else None
+
+    def first_time(self, name: str) -> int | None:
+        holding = (stored for stored in self if name in stored.places.by_name)
+        return next((stored.timing(name).first for stored in holding), None)
+
+    def arrival(self, frame: int) -> int:
+        stored = next(self.stored_from(frame))
+        return int(stored.arrivals[frame - stored.first])
+
+    def _holding(self, name: str) -> list[Stored]:
+        return [stored for stored in self if name in stored.places.by_name]
+
+
+def _footprint(blocks: Iterable[Stored]) -> int:
+    return sum(map(attrgetter("footprint"), blocks))

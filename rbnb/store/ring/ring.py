@@ -1,0 +1,339 @@
+"""A source's newest frames, and every way in which they change.
+
+- A `Ring` is a value. A change returns a new one and tells the `Disk` what to write, so readers
+  need no lock, and a commit that fails leaves nothing to undo.
+- Frame numbers only grow: `floor <= first <= end`. The ring holds exactly `first` up to `end`.
+  Blocks go only when all their frames have expired, so the oldest one starts at `floor`.
+- Every block of an archived ring is on disk. The newest are also in the cache; the tail always is.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rbnb.model.block import Block
+from rbnb.model.channel import Channel
+from rbnb.model.limits import UNLIMITED, Limits, format_size
+from rbnb.store.ring.arrival_clock import RingClock
+from rbnb.store.ring.cache import Cache
+from rbnb.store.ring.catalog import Catalog
+from rbnb.store.ring.stored_block import Outline, Stored, counted_bytes, reaches
+from rbnb.store.summary.summary import summarize
+from rbnb.store.summary.tree import GrowingTree, MemoryRecords
+from rbnb.system.clocks import ClockReading
+
+# The tail is merged into one final block at this size. A wide source gets more, since each channel
+# of a sealed block costs an index entry.
+SEAL_BYTES = 256 << 10
+SEAL_BYTES_PER_CHANNEL = 8 << 10
+MAX_SEAL_BYTES = 8 << 20
+MAX_TAIL_BLOCKS = 32
+
+
+class Disk(Protocol):
+    """The open transaction of the archive."""
+
+    warnings: list[str]
+
+    def put_block(self, ring: "Ring", stored: Stored, *, sealed: bool) -> None: ...
+    def delete_block(self, ring: "Ring", first: int) -> None: ...
+    def delete_index(self, ring: "Ring", outline: Outline) -> None: ...
+    def erase(self, ring: "Ring") -> None: ...
+    def erase_frames(self, ring: "Ring") -> None: ...
+    def oldest_outline(self, ring: "Ring") -> Outline: ...
+    def stored_from(self, ring: "Ring", first: int) -> Iterator[Stored]: ...
+
+
+def new_ring_id() -> str:
+    return secrets.token_hex(8)
+
+
+class Ring(NamedTuple):
+    name: str
+    number: int  # its prefix in the archive's keys
+    limits: Limits
+    id: str
+    floor: int = 0
+    first: int = 0
+    end: int = 0
+    sample_bytes: int = 0
+    expired_bytes: int = 0  # of the samples from `floor` up to `first`
+    sealed_time_bytes: int = 0  # what its sealed blocks take besides their samples
+    received_bytes: int = 0  # of samples, since the server started
+    has_wrapped: bool = False  # a limit has dropped frames since it was last resized or cleared
+    clock: RingClock = RingClock()
+    writer: bytes = b""  # opaque, and committed with the frames
+    catalog: Catalog = Catalog()
+    cache: Cache = Cache(0)
+    summaries: MemoryRecords = MemoryRecords()  # if it has no archive
+    place: int = 0  # in a cluster, that of the last entry of its log that counted
+    tag: int = 0  # and that entry's tag, if it is known
+    oldest: Outline | None = None  # the last one read from disk, since each append needs it again
+
+    @property
+    def archived(self) -> bool:
+        return self.limits.archive > 0
+
+    @property
+    def footprint(self) -> int:
+        return self.cache.footprint + self.summaries.nbytes
+
+    @property
+    def tail_first(self) -> int:
+        return self.cache.tail[0].first if self.cache.tail else self.end
+
+    @property
+    def seal_bytes(self) -> int:
+        wide = min(SEAL_BYTES_PER_CHANNEL * len(self.catalog.channels), MAX_SEAL_BYTES)
+        return max(SEAL_BYTES, wide)
+
+    @property
+    def time_bytes(self) -> int:
+        """What its blocks take besides their samples, mostly for their times."""
+        return self.sealed_time_bytes + sum([stored.time_bytes for stored in self.cache.tail])
+
+    @property
+    def limited_bytes(self) -> int:
+        """Its size, as `max_bytes` counts it."""
+        return self.sample_bytes + (self.time_bytes if self.limits.counts_times else 0)
+
+    def wraps(self, block: Block) -> bool:
+        """Whether it is at a limit, and so drops about as much as it is given."""
+        limits = self.limits
+        size = block.nbytes if limits.counts_times else block.sample_bytes
+        return (
+            self.has_wrapped
+            or self.end - self.first >= limits.frames
+            or self.limited_bytes + min(size, self.sample_bytes) > limits.max_bytes
+        )
+
+    def age(self, arrival: int, now: ClockReading) -> int:
+        """How many nanoseconds ago a frame of it arrived."""
+        return self.clock.advanced(now, self.limits.max_age).age_of(arrival)
+
+    def appended(
+        self,
+        block: Block | None,
+        channels: Sequence[tuple[str, Channel]],
+        writer: bytes,
+        now: ClockReading,
+        disk: Disk,
+    ) -> "Ring":
+        """Every refusal comes before the first write to the disk."""
+        catalog = self.catalog.described(channels) if channels else self.catalog
+        if block is None:
+            return self._replace(catalog=catalog, writer=writer)
+        block = block.renumbered(self.end)
+        size = counted_bytes(block)
+        ring = self._replace(
+            catalog=catalog.typed(block).extended(reaches(block)),
+            end=block.end,
+            sample_bytes=self.sample_bytes + size,
+            received_bytes=self.received_bytes + size,
+            clock=self.clock.advanced(now, self.limits.max_age),
+            writer=writer,
+        )
+        arrivals = np.array([ring.clock.arrival], np.int64).repeat(block.count)
+        stored = Stored(block, arrivals, self.cache.last_before(len(self.cache.tail)))
+        return ring._shelved(stored, disk)._trimmed(disk)
+
+    def aged(self, now: ClockReading, disk: Disk) -> "Ring":
+        """Without the frames that one arriving now would push out by their age."""
+        ring = self._replace(clock=self.clock.advanced(now, self.limits.max_age))._trimmed(disk)
+        return ring._replace(clock=self.clock) if ring.first > self.first else self
+
+    def resized(self, limits: Limits, disk: Disk) -> "Ring":
+        if self.archived and not limits.archive:
+            # Trim first, so that only what stays is loaded. The store erases the rest.
+            ring = self.resized(replace(limits, archive=limits.cache), disk)
+            cache = Cache.of(ring.end, disk.stored_from(ring, ring.floor), sealed=True)
+            ring = ring._replace(limits=limits, cache=cache, sealed_time_bytes=0)
+            return ring._with_sealed(cache.sealed)
+        ring = self._replace(limits=limits)
+        if limits.archive and not self.archived:
+            for stored in ring.cache:
+                disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
+            ring = ring._replace(summaries=MemoryRecords())
+        return ring._trimmed(disk)._replace(has_wrapped=self.has_wrapped and limits == self.limits)
+
+    def first_kept(self, limits: Limits, outlines: Iterable[Outline]) -> int:
+        """The first frame that these limits would leave, given the outlines of all its blocks."""
+        ring = self._replace(limits=limits)
+        excess = ring.limited_bytes - limits.max_bytes
+        for outline in outlines:
+            first = ring._first_kept_of(outline, excess)
+            if first < outline.end:
+                return first
+            excess -= outline.bytes_between(ring.first, first)
+            excess -= outline.time_bytes if limits.counts_times else 0
+            ring = ring._replace(first=first)
+        return ring.first
+
+    def cleared(self, disk: Disk) -> "Ring":
+        ring = self
+        while ring.floor < ring.end:
+            ring = ring._without(ring._oldest_outline(disk), disk)
+        if self.archived:  # whatever damage has hidden
+            disk.erase_frames(self)
+        return ring._replace(
+            first=ring.end,
+            sample_bytes=0,
+            sealed_time_bytes=0,
+            has_wrapped=False,
+            catalog=ring.catalog.restarted(),
+        )
+
+    def rewritten(self, change: Callable[[Block], Block], disk: Disk) -> "Ring":
+        """With each block changed. Its frames keep their numbers and arrivals.
+
+        The whole ring passes through memory, and no sink learns of the change.
+        """
+        blocks = list(disk.stored_from(self, self.floor) if self.archived else self.cache)
+        if self.archived:
+            disk.erase(self)
+        ring = self._replace(
+            floor=self.first,
+            sample_bytes=0,
+            expired_bytes=0,
+            sealed_time_bytes=0,
+            catalog=self.catalog.restarted(),
+            cache=Cache(self.first),
+            summaries=MemoryRecords(),
+            oldest=None,
+        )
+        for stored in blocks:
+            block = change(stored.block.slice(self.first))
+            ring = ring._replace(
+                catalog=ring.catalog.extended(reaches(block)),
+                end=block.end,
+                sample_bytes=ring.sample_bytes + counted_bytes(block),
+            )._shelved(Stored(block, stored.arrivals[-block.count :]), disk)
+        return ring._trimmed(disk)
+
+    def evicted(self, disk: Disk) -> "Ring":
+        """Give memory back: the cached blocks or, if there are none, the tail."""
+        ring = self._sealed(None, disk) if self.cache.tail and not self.cache.sealed else self
+        return ring._replace(cache=ring.cache.since(self.end, keep_tail=True))
+
+    def _shelved(self, stored: Stored, disk: Disk) -> "Ring":
+        """Add a block, merging small ones so that slow data ends up packed like bulk data."""
+        ring, tail, seal_bytes = self, self.cache.tail, self.seal_bytes
+        if tail and stored.nbytes >= seal_bytes:  # not worth copying
+            ring, tail = ring._sealed(None, disk), ()
+        if stored.nbytes + sum(map(attrgetter("nbytes"), tail)) >= seal_bytes:
+            return ring._sealed(stored, disk)
+        keep = len(tail) if len(tail) < MAX_TAIL_BLOCKS else _start_of_merge(tail)
+        merged = ring._merged(keep, stored, disk, sealed=False)
+        return ring._replace(cache=ring.cache.with_tail(keep, merged))
+
+    def _sealed(self, new: Stored | None, disk: Disk) -> "Ring":
+        """With its tail and a new block merged into a final one."""
+        merged = self._merged(0, new, disk, sealed=True)
+        return self._replace(cache=self.cache.with_sealed(merged))._with_sealed([merged])
+
+    def _with_sealed(self, sealed: Sequence[Stored]) -> "Ring":
+        """Count in blocks that are now sealed. The disk summarizes those of an archived ring."""
+        time_bytes = self.sealed_time_bytes + sum([stored.time_bytes for stored in sealed])
+        summaries = self.summaries
+        if not self.archived:
+            summaries = MemoryRecords(summaries)
+            for stored in sealed:
+                groups = summarize(stored.block).numbered(self.catalog.numbers)
+                GrowingTree(summaries, self.number).add(stored.block, groups)
+        return self._replace(summaries=summaries, sealed_time_bytes=time_bytes)
+
+    def _merged(self, keep: int, new: Stored | None, disk: Disk, *, sealed: bool) -> Stored:
+        """One block in place of a new one and of all but the first `keep` of the tail."""
+        old = self.cache.tail[keep:]
+        merged = Stored.merge([*old, new] if new else old, self.cache.last_before(keep))
+        if self.archived:
+            for stored in old:
+                disk.delete_block(self, stored.first)
+            disk.put_block(self, merged, sealed=sealed)
+        return merged
+
+    def _trimmed(self, disk: Disk) -> "Ring":
+        ring, limits = self, self.limits
+        while ring.first < ring.end:
+            too_many = ring.end - ring.first > limits.frames
+            excess = ring.limited_bytes - limits.max_bytes
+            if not too_many and excess <= 0 and limits.max_age == UNLIMITED:
+                break
+            oldest = ring._oldest_outline(disk)
+            first = ring._first_kept_of(oldest, excess)
+            if first > ring.first and ring.limits.defaults:
+                ring = ring._warned(disk, archive=too_many, max_bytes=excess > 0)
+            freed = oldest.bytes_between(ring.first, first)
+            ring = ring._replace(
+                first=first,
+                sample_bytes=max(ring.sample_bytes - freed, 0),  # damage can blur the count
+                expired_bytes=ring.expired_bytes + freed,
+                has_wrapped=ring.has_wrapped or first > ring.first,
+                oldest=oldest if oldest.first < ring.cache.first else None,
+            )
+            if first < oldest.end:
+                break
+            ring = ring._without(oldest, disk)
+        cache = ring.cache.since(ring.end - limits.cache, keep_tail=True)
+        return ring if cache is ring.cache else ring._replace(cache=cache)
+
+    def _first_kept_of(self, oldest: Outline, excess: int) -> int:
+        """The first frame of its oldest block that the limits leave, or that block's end."""
+        limits, first = self.limits, max(self.first, self.end - self.limits.frames)
+        if excess > 0:
+            first = max(first, oldest.end_that_frees(self.first, excess))
+        if limits.max_age != UNLIMITED:
+            first = max(first, oldest.first_since(self.clock.arrival_before(limits.max_age)))
+        return min(first, oldest.end, self.end - 1)
+
+    def _oldest_outline(self, disk: Disk) -> Outline:
+        if self.floor >= self.cache.first:
+            return next(iter(self.cache)).outline
+        return self.oldest or disk.oldest_outline(self)
+
+    def _without(self, oldest: Outline, disk: Disk) -> "Ring":
+        summaries, is_sealed = self.summaries, oldest.first < self.tail_first
+        if self.archived:
+            disk.delete_block(self, oldest.first)
+            if is_sealed:
+                disk.delete_index(self, oldest)
+        elif summaries.nbytes:
+            summaries = MemoryRecords(summaries)
+            GrowingTree(summaries, self.number).drop_before(oldest.end)
+        return self._replace(
+            summaries=summaries,
+            floor=oldest.end,
+            first=max(self.first, oldest.end),
+            expired_bytes=0,
+            sealed_time_bytes=max(self.sealed_time_bytes - oldest.time_bytes * is_sealed, 0),
+            catalog=self.catalog.without(oldest.tracks),
+            cache=self.cache.since(oldest.end, keep_tail=False),
+            oldest=None,
+        )
+
+    def _warned(self, disk: Disk, **reached: bool) -> "Ring":
+        """Warn of each default limit the first time that it drops frames."""
+        limits = self.limits
+        for name in filter(reached.get, limits.defaults):
+            frames, size = f"{limits.archive:,} frames", format_size(limits.max_bytes)
+            disk.warnings.append(
+                f"ring {self.name!r} has reached its default limit of"
+                f" {frames if name == 'archive' else size}, and now drops its oldest frames;"
+                " `rbnb ring resize` raises the limit"
+            )
+        silent = tuple(name for name in limits.defaults if not reached[name])
+        return self._replace(limits=replace(limits, defaults=silent))
+
+
+def _start_of_merge(tail: Sequence[Stored]) -> int:
+    """A block joins only what at least doubles it, so each frame is copied few times."""
+    start = len(tail) - max(MAX_TAIL_BLOCKS // 4, 1)
+    size = sum(stored.nbytes for stored in tail[start:])
+    while start > 0 and tail[start - 1].nbytes <= size:
+        start -= 1
+        size += tail[start].nbytes
+    return start

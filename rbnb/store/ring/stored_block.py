@@ -1,0 +1,178 @@
+"""A block as a ring holds it, and the outline that trimming works from."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbnb.model.block import Block, Track, merge
+from rbnb.model.column import Numbers, Strings, bounds_of
+from rbnb.model.frame_layout import as_array
+from rbnb.model.times import Int64s
+from rbnb.model.timing import Timing
+
+MILLISECOND = 10**6
+
+# Roughly what Python's objects take in a cached block: for each track with its first column, for
+# each further column, and for each further name with its entry in `Places`.
+_TRACK_BYTES, _COLUMN_BYTES, _NAME_BYTES = 1024, 512, 200
+
+_Names: TypeAlias = list[list[tuple[str, ...]]]  # of a block, by track and by column
+
+
+class Reach(NamedTuple):
+    """How far one track of a block reaches."""
+
+    names: tuple[str, ...]
+    samples: int
+    first_time: int
+    last_time: int
+    last_frame: int
+
+
+def reaches(block: Block) -> list[Reach]:
+    return [
+        Reach(
+            track.names,
+            track.timing.count,
+            track.timing.first,
+            track.timing.last,
+            block.first + int(track.layout.frames[-1]),
+        )
+        for track in block.tracks
+    ]
+
+
+class Outline:
+    """All that a ring must know to drop a block's frames, without reading its samples."""
+
+    def __init__(
+        self, first: int, arrivals: Int64s, sizes: Int64s, tracks: list[Reach], time_bytes: int = 0
+    ) -> None:
+        """`time_bytes` is what the block takes besides its samples, mostly for their times."""
+        self.time_bytes = time_bytes
+        self.first = first
+        self.end = first + len(arrivals)
+        self.arrivals = arrivals
+        self.sizes = sizes
+        self.tracks = tracks
+
+    @property
+    def times(self) -> tuple[int, int]:
+        """Of its first sample and its last."""
+        tracks = self.tracks
+        return min(each.first_time for each in tracks), max(each.last_time for each in tracks)
+
+    @cached_property
+    def _bytes_before(self) -> Int64s:
+        return bounds_of(self.sizes)
+
+    def bytes_between(self, first: int, end: int) -> int:
+        return int(self._bytes_before[end - self.first] - self._bytes_before[first - self.first])
+
+    def end_that_frees(self, first: int, nbytes: int) -> int:
+        """Dropping from `first` up to the result frees `nbytes`, or all that the block can."""
+        goal = int(self._bytes_before[first - self.first]) + nbytes
+        return min(self.first + int(self._bytes_before.searchsorted(goal)), self.end)
+
+    def first_since(self, arrival: int) -> int:
+        return self.first + int(self.arrivals.searchsorted(arrival))
+
+
+class Places:
+    """Where each channel lies in a block. Blocks with the same channels share one of these."""
+
+    def __init__(self, names: _Names) -> None:
+        self.names = names
+
+    @cached_property
+    def by_name(self) -> dict[str, tuple[int, int, int]]:
+        """The numbers of each channel's track, of its column there, and of its row in that."""
+        return {
+            name: (track, column, row)
+            for track, columns in enumerate(self.names)
+            for column, names in enumerate(columns)
+            for row, name in enumerate(names)
+        }
+
+
+class Stored:
+    """A block, and the arrival of each of its frames.
+
+    If the block `after` which it is cached has the same channels, the two share their names.
+    """
+
+    def __init__(self, block: Block, arrivals: Int64s, after: "Stored | None" = None) -> None:
+        names = [[column.names for column in track.columns] for track in block.tracks]
+        objects = _TRACK_BYTES * len(names) + _COLUMN_BYTES * (sum(map(len, names)) - len(names))
+        if after and names and after.places.names == names:
+            self.places: Places = after.places
+            if names[0][0] is not self.places.names[0][0]:  # small blocks come shared from the wire
+                block = _renamed(block, self.places.names)
+        else:
+            self.places = Places(names)
+            every = [name for columns in names for column in columns for name in column]
+            objects += _NAME_BYTES * (len(every) - 1) + sum(map(len, every[1:]))
+        self.block = block
+        self.arrivals = arrivals
+        self.first = block.first
+        self.end = block.end
+        self.nbytes = block.nbytes + arrivals.nbytes
+        self.time_bytes = block.nbytes - block.sample_bytes
+        # Its outline keeps one more number for each frame.
+        self.footprint = self.nbytes + arrivals.nbytes + objects
+
+    @classmethod
+    def merge(cls, parts: Sequence["Stored"], after: "Stored | None") -> "Stored":
+        if len(parts) == 1:
+            return parts[0]
+        arrivals = np.concatenate([part.arrivals for part in parts])
+        return cls(merge([part.block for part in parts]), arrivals, after)
+
+    @cached_property
+    def outline(self) -> Outline:
+        block = self.block
+        sizes = block.frame_sizes()
+        for track, empty in _empty_samples(block):
+            bounds = as_array(track.layout.bounds)
+            sizes[as_array(track.layout.frames)] += np.diff(bounds_of(empty)[bounds])
+        return Outline(self.first, self.arrivals, sizes, reaches(block), self.time_bytes)
+
+    def timing(self, name: str) -> Timing:
+        return self.block.tracks[self.places.by_name[name][0]].timing
+
+    def channel(self, name: str) -> Block:
+        """Its frames with one channel that it holds, found without visiting the others."""
+        number, column, row = self.places.by_name[name]
+        layout, timing, columns = self.block.tracks[number]
+        only = Track(layout, timing, (columns[column].pick(row, name),))
+        return Block(self.first, self.block.count, [only])
+
+
+def counted_bytes(block: Block) -> int:
+    """The size of its samples for a ring's limit, where an empty text or blob counts as a byte."""
+    return block.sample_bytes + sum([int(empty.sum()) for _, empty in _empty_samples(block)])
+
+
+def _empty_samples(block: Block) -> list[tuple[Track, NDArray[np.bool_]]]:
+    """For each column of texts or blobs its track, and which of its samples are empty."""
+    return [
+        (track, column.bounds[1:] == column.bounds[:-1])
+        for track in block.tracks
+        for column in track.columns
+        if type(column) is Strings
+    ]
+
+
+def _renamed(block: Block, names: _Names) -> Block:
+    """With these objects in place of its own, equal names."""
+    tracks = []
+    for track, theirs in zip(block.tracks, names, strict=True):
+        columns = tuple(
+            Numbers(same, column.type, column.array) if type(column) is Numbers else column
+            for column, same in zip(track.columns, theirs, strict=True)
+        )
+        tracks.append(Track(track.layout, track.timing, columns))
+    return Block(block.first, block.count, tracks, (block.nbytes, block.sample_bytes))

@@ -1,0 +1,189 @@
+"""One ring at one moment, read from the archive into the cache without a seam."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from rbnb.model.block import Block, Track, merge
+from rbnb.model.column import Column
+from rbnb.model.errors import Damaged
+from rbnb.model.times import MAX_TIME, MIN_TIME
+from rbnb.model.timing import Timing
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.ring.cache import Shelf
+from rbnb.store.ring.catalog import Dropped
+from rbnb.store.ring.ring import Ring
+from rbnb.store.ring.stored_block import Reach, reaches
+from rbnb.store.summary.tree import Records, Tree
+
+# Even a block with nothing of the wanted channels takes time to look at.
+_MIN_BLOCK_BYTES = 4 << 10
+
+
+class View:
+    """Shows only the frames that the ring holds. With no archive, it reaches only the cache."""
+
+    def __init__(
+        self, ring: Ring, archive: Shelf | None = None, records: Records | None = None
+    ) -> None:
+        self.ring = ring
+        self.has_archive = archive is not None
+        self._records = records if records and ring.archived else ring.summaries
+        on_disk = archive is not None and ring.floor < ring.cache.first
+        self._shelves: list[Shelf] = [archive, ring.cache] if archive and on_disk else [ring.cache]
+
+    def read(self, first: int, end: int, max_bytes: int, names: frozenset[str]) -> Block:
+        """These channels, out of about so many bytes of frames from `first`, which the ring holds.
+
+        It stops before damage, and raises only if the first frame is damaged.
+        """
+        blocks: list[Block] = []
+        size, whole = 0, len(names) == len(self.ring.catalog.channels)
+        tail = self.ring.cache.tail
+        if (
+            whole
+            and tail
+            and (tail[-1].first, tail[-1].end) == (first, end)
+            and tail[-1].nbytes < max_bytes
+        ):
+            return tail[-1].block  # as for every sink that keeps up
+        try:
+            for block in self._blocks(first, names):
+                block = block.slice(first, end)
+                if blocks and size + block.nbytes > max_bytes:
+                    break
+                part = _start_of(block, 3 * max_bytes)
+                blocks.append(part if whole else part.select(names))
+                size += max(block.nbytes, _MIN_BLOCK_BYTES)
+                if size >= max_bytes // 2 or block.end >= end:
+                    break
+        except DamagedFrames:
+            if not blocks:
+                raise
+        return merge(blocks)
+
+    def arrival(self, frame: int) -> int:
+        """When a frame that the ring holds arrived, in milliseconds."""
+        return self._shelves[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
+
+    def channel(self, name: str) -> "ChannelView":
+        return ChannelView(self.ring, self._shelves, Tree(self._records, self.ring.number), name)
+
+    def _blocks(self, first: int, names: frozenset[str]) -> Iterator[Block]:
+        for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:
+            yield from shelf.blocks(first, names)
+
+
+def _start_of(block: Block, max_bytes: int) -> Block:
+    while block.count > 1 and block.nbytes > max_bytes:
+        block = block.slice(block.first, block.first + block.count // 2)
+    return block
+
+
+class ChannelView:
+    """One channel of a view. A `History`, to which the window rules apply."""
+
+    def __init__(self, ring: Ring, shelves: list[Shelf], tree: Tree, name: str) -> None:
+        self.ring = ring
+        self.tree = tree
+        self.name = name
+        self.channel = ring.catalog.channels[name]
+        self.extent = ring.catalog.extents.get(name)
+        self._shelves = shelves
+
+    @property
+    def holds_samples(self) -> bool:
+        return self.extent is not None and self.extent.last_frame >= self.ring.first
+
+    @property
+    def samples(self) -> int:
+        if self.extent is None:
+            return 0
+        return self.extent.samples - (self._expired.samples if self._expired else 0)
+
+    @property
+    def newest(self) -> int | None:
+        last = self.extent or self.ring.catalog.dropped.get(self.name)
+        return None if last is None else last.last_time
+
+    @property
+    def oldest_stored(self) -> int | None:
+        """The time of its first sample in the ring's blocks, which may have expired."""
+        times = (shelf.first_time(self.name) for shelf in self._shelves)
+        return next((time for time in times if time is not None), None)
+
+    @property
+    def dropped(self) -> tuple[int, int] | None:
+        drops = self.drops
+        return drops[:2] if drops and drops.first_time <= drops.last_time else None
+
+    @cached_property
+    def drops(self) -> Dropped | None:
+        before = self.ring.catalog.dropped.get(self.name)
+        if self._expired is None:
+            return before
+        _, _, since, last_time, last_frame = self._expired
+        return Dropped(min(before.first_time, since) if before else since, last_time, last_frame)
+
+    def has_dropped_from(self, frame: int) -> bool:
+        """Whether the ring has dropped any of its samples in this frame or a later one."""
+        return self.ring.first > frame and self.drops is not None and self.drops.last_frame >= frame
+
+    def pieces(self, time: int, frame: int = 0, until: int = MAX_TIME) -> Iterator[Block]:
+        """The channel's frames from `frame` on, starting in the block that reaches `time`."""
+        frame = max(frame, self.ring.first)
+        for piece in self._whole_pieces(time, frame, until):
+            piece = piece.slice(frame)
+            if piece.tracks:
+                yield piece
+
+    def first_from(self, time: int) -> int | None:
+        for piece in self.pieces(time):
+            timing = piece.tracks[0].timing
+            return timing.at(timing.count_before(time))
+        return None
+
+    def last_until(self, time: int) -> int | None:
+        if self.extent and self.holds_samples and self.extent.last_time <= time:
+            return self.extent.last_time
+        found = self.sample_until(time)
+        return None if found is None else found[0].timing.at(found[1])
+
+    def sample_until(self, time: int = MAX_TIME) -> tuple[Track, int] | None:
+        """The last sample at or before this time, as a track and an index into it."""
+        for piece in self.pieces(time + 1, until=time):
+            if count := piece.tracks[0].timing.count_before(time + 1):
+                return piece.tracks[0], count - 1
+            break
+        for shelf in reversed(self._shelves):
+            if earlier := shelf.piece_until(self.name, time):
+                tracks = earlier.slice(self.ring.first).tracks
+                return (tracks[0], tracks[0].timing.count - 1) if tracks else None
+        return None
+
+    def sample_within(self, low: int, high: int) -> tuple[Timing, Column] | None:
+        """The last sample from one time to the other."""
+        found = self.sample_until(high)
+        if found is None or found[0].timing.at(found[1]) < low:
+            return None
+        (_, timing, (column,)), index = found
+        return timing.slice(index, index + 1), column.slice(index, index + 1)
+
+    def _whole_pieces(self, time: int, frame: int, until: int) -> Iterator[Block]:
+        for shelf in self._shelves:
+            yield from shelf.pieces(self.name, time, frame, until)
+
+    @cached_property
+    def _expired(self) -> Reach | None:
+        """The channel's samples that have expired, but are still in the ring's oldest block."""
+        ring = self.ring
+        if ring.floor == ring.first:
+            return None
+        try:
+            piece = next(self._whole_pieces(MIN_TIME, 0, MAX_TIME), None)
+        except Damaged as damage:  # a read that needs those frames will say so
+            known = damage if isinstance(damage, DamagedFrames) else None
+            if known and known.first >= ring.first:
+                return None
+            time = known.times[0] if known and known.times else MIN_TIME
+            return Reach((self.name,), 0, time, time, ring.first - 1)
+        return next(iter(reaches(piece.slice(0, ring.first))), None) if piece else None

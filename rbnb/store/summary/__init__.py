@@ -1,0 +1,1 @@
+"""The minima, maxima, sums and counts from which overviews are answered."""

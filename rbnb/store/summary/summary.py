@@ -1,0 +1,208 @@
+"""The summary of some frames: each channel's samples in cells, and the bytes that hold them.
+
+A cell of level L is `2**L` nanoseconds wide and starts at a multiple of that. So cells of different
+summaries line up, and a finer one never straddles a coarser. These bytes are no part of the format:
+a release that changes them changes `_LAYOUT`, and older ones then count as missing.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from rbnb.model.block import Block
+from rbnb.model.column import Buffer, Column
+from rbnb.model.summary_cells import Cells, numbers_in, to_cells
+from rbnb.store.damage import ChecksumError
+
+# With more in a sample, cells would slow writing, and serve only overviews of a few points.
+MAX_SUMMARIZED_NUMBERS = 5_000
+
+# A block's cells take up to this share of its samples' bytes, and at least the floor.
+SHARE = 20
+FLOOR_BYTES = 512
+# Up the tiers a summary grows until it has this many cells, or bytes.
+FULL_CELLS = 2048
+_FULL_BYTES = 4 << 20
+
+# Of channels that have no cells. It is too coarse for any overview, which then reads their samples.
+_NO_LEVEL = 99
+_ALLOWANCE_SHARE = 3
+
+_LAYOUT = 1
+_CHECKSUM = struct.Struct("<I")
+_HEADER = struct.Struct("<IQ")  # the number of rows, and the bytes of the samples
+
+
+class Row(NamedTuple):
+    """One channel in a summary's directory."""
+
+    channel: int
+    level: int
+    cells: int
+    numbers: int  # in a sample
+    sample_bytes: int
+    first_time: int
+    last_time: int
+    keys_at: int
+    stats_at: int
+    checksum: int
+
+
+class Group(NamedTuple):
+    """Channels whose samples have the same times and the same size."""
+
+    channels: Sequence[int]
+    sample_bytes: int  # of each
+    first_time: int
+    last_time: int
+    level: int
+    cells: Cells
+
+
+class Leaf(NamedTuple):
+    """The summary of a block, for a ring that may have yet to number its channels."""
+
+    groups: list[tuple[tuple[str, ...], Group]]
+
+    def numbered(self, numbers: Mapping[str, int]) -> list[Group]:
+        return [
+            group._replace(channels=[numbers[name] for name in names])
+            for names, group in self.groups
+        ]
+
+
+def summarize(block: Block) -> Leaf:
+    """A column needs two cells. Those for which that is much share an allowance, small first."""
+    groups, allowance = [], max(block.nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
+    columns = [(track.timing, column) for track in block.tracks for column in track.columns]
+    for timing, column in sorted(columns, key=lambda each: _cell_bytes(*_widths(each[1]))):
+        first, last, (channels, numbers) = timing.first, timing.last, _widths(column)
+        size, least = column.nbytes // channels, 2 * _cell_bytes(channels, numbers)
+        cost = least if least * SHARE > column.nbytes else 0
+        if cost <= allowance and numbers <= MAX_SUMMARIZED_NUMBERS:
+            allowance -= cost
+            level = _finest_level(first, last, _most_cells(0, size, channels, numbers))
+            cells = to_cells(timing, column, 0, 1 << level)
+        else:
+            level, cells = _NO_LEVEL, _no_cells(channels)
+        groups.append((column.names, Group((), size, first, last, level, cells)))
+    return Leaf(groups)
+
+
+def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:
+    """The summary of consecutive ones. Channels go on sharing a group if they did so in each."""
+    groups = [group for child in children for group in child]
+    places: dict[int, dict[int, int]] = {}
+    for place, group in enumerate(groups):
+        for row, channel in enumerate(group.channels):
+            places.setdefault(channel, {})[place] = row
+    together: dict[tuple[int, ...], list[int]] = {}
+    for channel, rows in places.items():
+        together.setdefault(tuple(rows), []).append(channel)
+
+    combined = []
+    for found, channels in together.items():
+        parts = [groups[place] for place in found]
+        first, last = parts[0].first_time, parts[-1].last_time
+        size = sum(part.sample_bytes for part in parts)
+        most = _most_cells(tier, size, len(channels), parts[0].cells.stats.shape[3])
+        level = max(_finest_level(first, last, most), *(part.level for part in parts))
+        if level == _NO_LEVEL:
+            combined.append(Group(channels, size, first, last, level, _no_cells(len(channels))))
+            continue
+        cells = [
+            Cells(
+                part.cells.keys >> (level - part.level),
+                part.cells.stats[[places[channel][place] for channel in channels]],
+            )
+            for place, part in zip(found, parts, strict=True)
+        ]
+        combined.append(Group(channels, size, first, last, level, Cells.join(cells)))
+    return combined
+
+
+def _widths(column: Column) -> tuple[int, int]:
+    return len(column.names), numbers_in(column.type)
+
+
+def _cell_bytes(channels: int, numbers: int) -> int:
+    return 8 + 32 * numbers * channels
+
+
+def _no_cells(channels: int) -> Cells:
+    return Cells(np.zeros(1, np.int64), np.empty((channels, 4, 1, 0)))
+
+
+def _most_cells(tier: int, sample_bytes: int, channels: int, numbers: int) -> int:
+    """A summary covers four times the samples of one below it, in at most twice the cells."""
+    cell_bytes = _cell_bytes(channels, numbers)
+    finest = max(sample_bytes * channels // SHARE, FLOOR_BYTES << 2 * tier) // cell_bytes
+    full = min(FULL_CELLS, _FULL_BYTES // cell_bytes)
+    return max(finest >> 2 * tier, min(finest >> tier, full), 2)
+
+
+def _finest_level(first: int, last: int, most: int) -> int:
+    level = max(((last - first) // most).bit_length() - 1, 0)
+    while (last >> level) - (first >> level) >= most:
+        level += 1
+    return level
+
+
+def pack_summary(key: bytes, sample_bytes: int, groups: Iterable[Group]) -> bytes:
+    """A directory with a row for each channel, in their order, and then the cells."""
+    rows, sections, at = [], list[Buffer](), 0
+    for channels, size, first, last, level, (keys, stats) in groups:
+        keys, stats = keys.astype("<i8"), np.ascontiguousarray(stats, "<f8")
+        sections += keys.data, stats.data
+        keys_at, keys_crc, at = at, crc32(keys.data), at + keys.nbytes
+        common = level, len(keys), stats.shape[3], size, first, last, keys_at
+        for channel, own in zip(channels, stats, strict=True):
+            rows.append((channel, *common, at, crc32(own.data, keys_crc)))
+            at += own.nbytes
+    head = _HEADER.pack(len(rows), sample_bytes) + np.array(sorted(rows), "<i8").tobytes()
+    return b"".join([_CHECKSUM.pack(crc32(head, crc32(key, _LAYOUT))), head, *sections])
+
+
+class Summary:
+    """A view of a stored one. What it returns lives only as long as the record."""
+
+    def __init__(self, key: bytes, record: Buffer) -> None:
+        view, start = memoryview(record), _CHECKSUM.size + _HEADER.size
+        if len(view) < start:
+            raise ChecksumError
+        count, self.sample_bytes = _HEADER.unpack_from(view, _CHECKSUM.size)
+        end = start + 8 * len(Row._fields) * count
+        head = view[_CHECKSUM.size : end]
+        if end > len(view) or _CHECKSUM.unpack_from(view)[0] != crc32(head, crc32(key, _LAYOUT)):
+            raise ChecksumError
+        self.nbytes = len(view)
+        self._rows = np.frombuffer(view[start:end], "<i8").reshape(count, len(Row._fields))
+        self._body = view[end:]
+
+    def row(self, channel: int) -> Row | None:
+        place = self._rows[:, 0].searchsorted(channel)
+        row = Row(*self._rows[place].tolist()) if place < len(self._rows) else None
+        return row if row and row.channel == channel else None
+
+    def cells(self, *rows: Row) -> Cells:
+        """Of channels that lie one after another in the same group."""
+        head, body = rows[0], self._body
+        keys, size = body[head.keys_at :][: 8 * head.cells], 32 * head.cells * head.numbers
+        keys_crc = crc32(keys)
+        if any(crc32(body[row.stats_at :][:size], keys_crc) != row.checksum for row in rows):
+            raise ChecksumError
+        stats = np.frombuffer(body[head.stats_at :][: size * len(rows)], "<f8")
+        return Cells(
+            np.frombuffer(keys, "<i8"), stats.reshape(len(rows), 4, head.cells, head.numbers)
+        )
+
+    def groups(self) -> Iterator[Group]:
+        in_place = sorted(map(Row._make, self._rows.tolist()), key=lambda row: row.stats_at)
+        for _, same in groupby(in_place, key=lambda row: row.keys_at):
+            head, *_ = rows = list(same)
+            reach = head.sample_bytes, head.first_time, head.last_time
+            yield Group([row.channel for row in rows], *reach, head.level, self.cells(*rows))

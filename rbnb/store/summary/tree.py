@@ -1,0 +1,161 @@
+"""A ring's summaries, as a tree over its frames: one for each sealed block, and one for each four.
+
+- A summary is keyed by its first frame and then by its tier, highest first. So one seek finds the
+  largest that starts at a frame, and the next key is its first child.
+- It goes when its first block does, so none outlives the samples that it is made from.
+- Any may be missing or damaged. That costs time and nothing else: an overview then reads samples.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from rbnb.model.block import Block
+from rbnb.model.column import Buffer
+from rbnb.store.archive import keys
+from rbnb.store.damage import ChecksumError
+from rbnb.store.summary import summary
+from rbnb.store.summary.summary import Group, Summary
+
+FAN_OUT = 4
+# A summary that is over this share of its samples stays only until it has a parent.
+_MAX_SHARE = 8
+
+
+class Records(Protocol):
+    def key_from(self, key: bytes) -> bytes:
+        """The first at or after this one, or an empty one."""
+
+    def get(self, key: bytes) -> Buffer: ...
+
+
+class WritableRecords(Records, Protocol):
+    def put(self, key: bytes, value: bytes) -> None: ...
+    def delete(self, key: bytes) -> None: ...
+
+
+class MemoryRecords:
+    """For a ring with no archive. A change is made to a copy, before that is shared."""
+
+    def __init__(self, original: "MemoryRecords | None" = None) -> None:
+        self._keys: list[bytes] = original._keys.copy() if original else []
+        self._values: dict[bytes, bytes] = original._values.copy() if original else {}
+        self.nbytes: int = original.nbytes if original else 0
+
+    def key_from(self, key: bytes) -> bytes:
+        place = bisect_left(self._keys, key)
+        return self._keys[place] if place < len(self._keys) else b""
+
+    def get(self, key: bytes) -> Buffer:
+        return self._values[key]
+
+    def put(self, key: bytes, value: bytes) -> None:
+        insort(self._keys, key)
+        self._values[key] = value
+        self.nbytes += len(value)
+
+    def delete(self, key: bytes) -> None:
+        self._keys.remove(key)
+        self.nbytes -= len(self._values.pop(key))
+
+
+class Node(NamedTuple):
+    """The place of a summary of the frames `first` up to `end`."""
+
+    key: bytes
+    first: int
+    tier: int
+    end: int
+
+
+class Tree:
+    def __init__(self, records: Records, ring: int) -> None:
+        self._records = records
+        self._ring = ring
+
+    def node_from(self, frame: int, below: int = keys.TIERS) -> Node | None:
+        """The largest under this tier that starts at the frame, or else the next after it."""
+        if not below:
+            return self.node_from(frame + 1)
+        sought = keys.summary(self._ring, frame, below - 1, 0)
+        key = self._records.key_from(sought)
+        place = keys.summary_place(self._ring, key) if key >= sought else None
+        node = Node(key, *place) if place else None
+        return node if node and node.first < node.end and node.tier < keys.TIERS - 1 else None
+
+    def roots(self) -> Iterator[Node]:
+        frame = 0
+        while node := self.node_from(frame):
+            yield node
+            frame = node.end
+
+    def read(self, node: Node) -> Summary:
+        return Summary(node.key, self._records.get(node.key))
+
+
+class GrowingTree(Tree):
+    _records: WritableRecords
+
+    def __init__(self, records: WritableRecords, ring: int) -> None:
+        super().__init__(records, ring)
+
+    def add(self, block: Block, groups: list[Group]) -> None:
+        """Add the summary of the newest sealed block, and then of whatever that completes."""
+        roots: list[Node] = []
+        for node in self.roots():
+            roots = [*roots, node] if roots and roots[-1].end == node.first else [node]
+        if roots and roots[-1].end != block.first:
+            roots = []
+        roots.append(self._put(block.first, 0, block.end, block.sample_bytes, groups))
+        while children := _family(roots, groups):
+            if not (sound := self._sound(children)):
+                return
+            tier = children[-1].tier + 1
+            groups = summary.combine((child for _, child in sound), tier)
+            sample_bytes = sum(each.sample_bytes for each, _ in sound)
+            shares = [each.sample_bytes / each.nbytes for each, _ in sound]
+            # The children's views end with the first write, so the parent is packed before it.
+            roots[-len(children) :] = [
+                self._put(children[0].first, tier, block.end, sample_bytes, groups)
+            ]
+            for child, share in zip(children, shares, strict=True):
+                if share < _MAX_SHARE:
+                    self._records.delete(child.key)
+
+    def drop_before(self, frame: int) -> None:
+        deleted = None  # a damaged key can be met, and yet not be found
+        while (node := self.node_from(0)) and node.first < frame and node != deleted:
+            self._records.delete(node.key)
+            deleted = node
+
+    def _put(
+        self, first: int, tier: int, end: int, sample_bytes: int, groups: Iterable[Group]
+    ) -> Node:
+        key = keys.summary(self._ring, first, tier, end)
+        self._records.put(key, summary.pack_summary(key, sample_bytes, groups))
+        return Node(key, first, tier, end)
+
+    def _sound(self, nodes: list[Node]) -> list[tuple[Summary, list[Group]]]:
+        """Empty if one is damaged. That one is deleted, and the tree grows on beyond the hole."""
+        found = []
+        for node in nodes:
+            try:
+                found.append((read := self.read(node), list(read.groups())))
+            except ChecksumError:
+                self._records.delete(node.key)
+                return []
+        return found
+
+
+def _family(roots: list[Node], newest: list[Group]) -> list[Node]:
+    """Those of the last roots that are due for a parent, if any are."""
+    tier, peers = roots[-1].tier, 0
+    for place in reversed(range(len(roots))):
+        if roots[place].tier > tier:
+            break
+        peers += roots[place].tier == tier
+        if peers == FAN_OUT:
+            return roots[place:]
+    # A huge block gets parents of its own, or each overview of it would read all its cells.
+    huge = any(len(group.cells.keys) > 2 * summary.FULL_CELLS for group in newest)
+    return roots[-1:] if huge else []

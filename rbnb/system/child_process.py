@@ -1,0 +1,157 @@
+"""A program's process, and all that it has started."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import IO, NamedTuple, Self
+
+import psutil
+
+from rbnb.model.errors import InvalidArgument
+from rbnb.system import pipes
+
+_LOOK_SECONDS = 0.02
+_KILL_SECONDS = 2.0
+
+
+class Program(NamedTuple):
+    argv: tuple[str, ...]
+    folder: Path | None = None  # to run it in
+    environment: Mapping[str, str] = {}  # on top of ours
+
+
+def located(program: Program) -> Program:
+    """With a command that can be run. A Python script that cannot gets our interpreter."""
+    name, *arguments = program.argv
+    if any("\0" in each for each in program.argv):
+        raise InvalidArgument(f"an argument of {name!r} holds a NUL character")
+    if program.folder and not program.folder.is_dir():
+        raise InvalidArgument(f"cannot run {name!r}: there is no folder {program.folder}")
+    path = ((program.folder or Path()) / name).absolute()
+    if name.endswith(".py") and path.is_file() and not os.access(path, os.X_OK):
+        return program._replace(argv=(sys.executable, str(path), *arguments))
+    if os.sep not in name and shutil.which(name, path=program.environment.get("PATH")):
+        return program
+    if not path.is_file():
+        shell = ". No shell runs it, so give each word apart" * (" " in name)
+        raise InvalidArgument(f"there is no program {name!r}{shell}")
+    if not os.access(path, os.X_OK):
+        raise InvalidArgument(f"{path} is not executable")
+    return program._replace(argv=(str(path), *arguments))
+
+
+class Child:
+    """It has a session of its own, so that Ctrl-C reaches only us, and we end it in good order."""
+
+    def __init__(
+        self,
+        program: Program,
+        *,
+        stdin: int | None,
+        stdout: int | None,
+        stderr: int = subprocess.PIPE,
+    ) -> None:
+        # Descendants that leave the session are known by this.
+        self._mark = f"RBNB_CHILD_{secrets.token_hex(8)}"
+        try:
+            self._process = process = subprocess.Popen(
+                program.argv,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=program.folder,
+                env={**os.environ, **program.environment, self._mark: "1"},
+                start_new_session=True,
+            )
+        except OSError as error:
+            name, cause = program.argv[0], error.strerror
+            if isinstance(error, FileNotFoundError) and os.sep in name and Path(name).is_file():
+                cause = "its #! line names no program, as when the file has Windows line ends"
+            raise InvalidArgument(f"cannot run {name}: {cause}") from None
+        self.pid = process.pid
+        self._family: set[psutil.Process] = set()
+        # Whoever uses one of these closes it. One that is not a pipe of ours is -1.
+        self.stdin, self.stdout, self.stderr = map(
+            _detached, (process.stdin, process.stdout, process.stderr)
+        )
+        for pipe in {self.stdin, self.stdout} - {-1}:
+            pipes.widen(pipe)
+        if self.stdin >= 0:
+            os.set_blocking(self.stdin, False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.status is None or self.family():
+            self.force(0, threading.Event())
+
+    @property
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    def renice(self, level: int) -> None:
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PGRP, self.pid, level)
+
+    def family(self) -> list[psutil.Process]:
+        """It and its descendants, as far as they still run."""
+        self._process.poll()
+        young, born = [], psutil.Process().create_time()  # anew, since it moves with the clock
+        for pid in psutil.pids():
+            with suppress(psutil.Error, ProcessLookupError, PermissionError):
+                process = psutil.Process(pid)
+                if process.create_time() >= born and process.status() != psutil.STATUS_ZOMBIE:
+                    young.append(process)
+                    if self._is_ours(process):
+                        self._family.add(process)
+        self._family.intersection_update(young)
+        return list(self._family)
+
+    def signal(self, number: int) -> None:
+        for process in self.family():
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+    def await_end(self, seconds: float, hurry: threading.Event) -> bool:
+        """Returns whether its whole family has ended."""
+        deadline = monotonic() + seconds
+        while self.status is None or self.family():
+            if monotonic() > deadline or hurry.wait(_LOOK_SECONDS):
+                return False
+        return True
+
+    def force(self, seconds: float, hurry: threading.Event) -> str:
+        """End what is left of it. Returns by what means."""
+        self.signal(signal.SIGTERM)
+        self.signal(signal.SIGCONT)
+        if self.await_end(seconds, hurry):
+            return "terminated"
+        deadline = monotonic() + _KILL_SECONDS
+        while monotonic() < deadline:
+            self.signal(signal.SIGKILL)  # again and again, since they may be forking
+            if self.await_end(0.1, threading.Event()):
+                break
+        return "killed"
+
+    def _is_ours(self, process: psutil.Process) -> bool:
+        return (
+            os.getsid(process.pid) == self.pid
+            or any(process.ppid() == each.pid for each in self._family)
+            or self._mark in process.environ()
+        )
+
+
+def _detached(file: IO[bytes] | None) -> int:
+    if file is None:
+        return -1
+    with file:
+        return os.dup(file.fileno())

@@ -1,0 +1,107 @@
+"""The routes that list and read."""
+
+import re
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import fields
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import create_model
+
+from rbnb.client.opening_messages import channel_listing, service_listing, source_listing
+from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, fields_of
+from rbnb.model.times import to_timeout
+from rbnb.web.downloads import MEDIA_TYPES, download
+from rbnb.web.routes.arguments import Listing, Reading
+from rbnb.web.streaming import Parts, Streamed, json_list
+from rbnb.web.visitors import Identified
+from rbnb.wire.bus import decode_service_info
+from rbnb.wire.messages import decode_channel_info, decode_source_info
+
+router = APIRouter(prefix="/api")
+
+_ROW = {
+    "type": "object",
+    "properties": {"time": {"type": "string", "format": "date-time"}},
+    "required": ["time"],
+    "additionalProperties": True,
+}
+_WINDOW: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "JSON is a list of rows, each with its `time` and its channels' values.",
+        "content": {kind.partition(";")[0]: {} for kind in MEDIA_TYPES.values()}
+        | {"application/json": {"schema": {"type": "array", "items": _ROW}}},
+        "headers": {
+            "Rbnb-Truncated": {
+                "description": "`true` if the ring has dropped samples from the window.",
+                "schema": {"type": "boolean"},
+            }
+        },
+    }
+}
+
+
+def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, Any]]:
+    """Describes what `fields_of` makes of such a dataclass."""
+    kinds = {each.name: each.type for each in fields(info)} | more
+    kinds |= dict.fromkeys(kinds.keys() & {"oldest", "newest"}, str | None)
+    required: dict[str, Any] = {field: (kind, ...) for field, kind in kinds.items()}
+    model = create_model(name, **required)
+    return {200: {"model": list[model]}}  # type: ignore[valid-type]
+
+
+@router.get("/sources", responses=_listing_of(SourceInfo, "Source", frames=int, first_frame=int))
+async def sources(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+    """The sources and their rings, as `rbnb ls --sources --json` prints them."""
+    replies = visitor.replies("ListSources", source_listing(given.pattern))
+    return Streamed(_listed(replies, decode_source_info), visitor.reception)
+
+
+@router.get("/channels", responses=_listing_of(ChannelInfo, "Channel"))
+async def channels(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+    """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
+    replies = visitor.replies("ListChannels", channel_listing(given.pattern))
+    return Streamed(_listed(replies, decode_channel_info), visitor.reception)
+
+
+@router.get("/services", responses=_listing_of(ServiceInfo, "Service"))
+async def services(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+    """The plugins, with their options and their workers, as `rbnb services --json` prints them."""
+    replies = visitor.replies("ListServices", service_listing(given.pattern))
+    return Streamed(_listed(replies, decode_service_info), visitor.reception)
+
+
+@router.get("/data", responses=_WINDOW)
+async def read_several(visitor: Identified, given: Annotated[Reading, Query()]) -> Response:
+    """As `/api/data/{channel}`, with every name or pattern given as `channel`."""
+    request = given.request()
+    name = re.sub(r"[\W_]+", "-", request.patterns[0]).strip("-")[:60] or "rbnb"
+    name += f"-and-{len(request.patterns) - 1}-more" * (len(request.patterns) > 1)
+    parts = _named(download(visitor, request, given), f"{name}.{given.format}")
+    return Streamed(parts, visitor.reception, to_timeout(given.timeout))
+
+
+@router.get("/data/{channel:path}", responses=_WINDOW)
+async def read(
+    visitor: Identified,
+    channel: Annotated[str, Path(description="A channel, as `source/name`, or a pattern.")],
+    given: Annotated[Reading, Query()],
+) -> Response:
+    """A window of time, or with `points` its overview. By default, the newest samples."""
+    given.channel = [channel, *given.channel]
+    return await read_several(visitor, given)
+
+
+def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> Parts:
+    return json_list(replies, lambda reply: [fields_of(decode(reply))])
+
+
+async def _named(parts: Parts, name: str) -> Parts:
+    how = "inline" if name.endswith(".json") else "attachment"
+    plain = name.encode("ascii", "replace").decode().replace("?", "_")
+    disposition = f"{how}; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"
+    async with aclosing(parts):
+        async for part in parts:
+            yield part if isinstance(part, bytes) else {**part, "Content-Disposition": disposition}

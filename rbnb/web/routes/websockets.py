@@ -1,0 +1,86 @@
+"""The WebSocket routes: Subscribe and Monitor, as messages of JSON rows."""
+
+import json
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Query, WebSocket
+
+from rbnb.client.channel_map import ChannelMap
+from rbnb.client.opening_messages import monitoring, subscription
+from rbnb.formats.tables.export.json_writer import json_rows
+from rbnb.model.errors import InvalidArgument
+from rbnb.web.downloads import CELLS_AT_ONCE, check_width, texts_of
+from rbnb.web.following import Following, Link
+from rbnb.web.routes.arguments import Monitoring, Subscribing
+from rbnb.web.visitors import CHUNK_SCALE, Identified, Visitor
+
+router = APIRouter(prefix="/api")
+
+
+@router.websocket("/subscribe")
+async def subscribe(
+    socket: WebSocket, visitor: Identified, given: Annotated[Subscribing, Query()]
+) -> None:
+    request, places = subscription(given.channel, given.start, given.last, given.after)
+    async with Following(visitor, request, places, CHUNK_SCALE) as following:
+        await _relay(socket, visitor, following, paced=False)
+
+
+@router.websocket("/monitor")
+async def monitor(
+    socket: WebSocket, visitor: Identified, given: Annotated[Monitoring, Query()]
+) -> None:
+    request = monitoring(given.channel, given.max_lag)
+    async with Following(visitor, request, {}, CHUNK_SCALE) as following:
+        await _relay(socket, visitor, following, given.paced)
+
+
+@router.get("/subscribe", include_in_schema=False)
+@router.get("/monitor", include_in_schema=False)
+async def not_upgraded() -> None:
+    raise InvalidArgument("this route is a WebSocket: open it with ws:// or wss://")
+
+
+async def _relay(socket: WebSocket, visitor: Visitor, following: Following, paced: bool) -> None:
+    """The handshake ends only once the stream is in force, so a refusal has its HTTP status."""
+    first, link = await following.fetch(), Link(socket)
+    resumable = not following.is_monitor
+
+    async def send() -> None:
+        start: dict[str, object] = {
+            "rows": [],
+            "position": following.position if resumable else None,
+        }
+        await socket.send_text(json.dumps(start | {"truncated": following.unpacker.truncated}))
+        batches, asked = first, False
+        while True:
+            for batch in batches:
+                check_width(batch)
+                # A position names every ring, so it is not repeated for each.
+                position = following.position if resumable and batch is batches[-1] else None
+                async with aclosing(texts_of(visitor, _messages(batch, position), batch)) as texts:
+                    async for text in texts:
+                        if paced and not asked:
+                            await link.heard()
+                        asked = False
+                        await socket.send_text(text)
+            if paced and not asked:  # before the fetch, so that what it gets is fresh
+                await link.heard()
+                asked = True
+            batches = await following.fetch()
+
+    await socket.accept()
+    await link.run(send())
+
+
+def _messages(batch: ChannelMap, position: str | None) -> Iterator[str]:
+    """A large batch takes several. Only the last has the position, which is after all of them."""
+    parts, skipped = json_rows(batch, CELLS_AT_ONCE), batch.skipped
+    rows = next(parts, None)
+    while rows is not None:
+        later = next(parts, None)
+        head = {"source": batch.source, "skipped": skipped, "position": None if later else position}
+        yield f'{json.dumps(head)[:-1]}, "rows": [{rows}]}}'
+        rows, skipped = later, 0

@@ -1,0 +1,105 @@
+"""The route that writes. A request is a whole session of a source: open, one append, close."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request
+from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
+
+from rbnb.model.errors import Busy, InvalidArgument, SourceBusy
+from rbnb.model.limits import format_size
+from rbnb.model.names import writable_source_name
+from rbnb.server.rpc.call import MAX_FIRST_BYTES
+from rbnb.server.rpc.in_process import LocalCall
+from rbnb.web.errors import TooLarge
+from rbnb.web.json_frames import to_append
+from rbnb.web.routes.arguments import Writing
+from rbnb.web.visitors import Identified, Visitor
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import encode_limits
+
+router = APIRouter(prefix="/api")
+
+MAX_BODY_BYTES = MAX_FIRST_BYTES
+PATIENCE_SECONDS = 30  # for the next part of a body, whose sender may have lost its power
+_LIGHT_BYTES = 4 << 10
+
+_FRAME = {
+    "type": "object",
+    "description": "Channel names to their values: numbers, bools, text or arrays of numbers.",
+    "properties": {
+        "time": {
+            "type": ["string", "number"],
+            "description": "ISO 8601 with a zone, or seconds since 1970. By default, now.",
+        }
+    },
+    "additionalProperties": True,
+    "examples": [{"temp": 21.5, "door": "open"}],
+}
+_FRAMES = {"oneOf": [_FRAME, {"type": "array", "items": _FRAME}]}
+_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _FRAMES}}}}
+
+
+class Stored(BaseModel):
+    frames: int = Field(description="How many were stored.")
+    warnings: list[str]
+
+
+@router.post("/data/{source:path}", openapi_extra=_BODY)
+async def write(
+    visitor: Identified,
+    request: Request,
+    source: Annotated[str, Path(description="Its ring is created if need be.")],
+    given: Annotated[Writing, Query()],
+) -> Stored:
+    """Store a frame or a list of them, all or none. It answers once they are acknowledged."""
+    source = visitor.caller.require("write", writable_source_name(source))
+    limits = encode_limits(given.wish())
+    opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
+    with visitor.counted(), ExitStack() as held:
+        body = await _body(visitor, request, held)
+        async with visitor.reception.turns.setdefault(source, asyncio.Lock()):
+            # Before opening, which may create the ring, grow it, or displace an absent writer.
+            await visitor.service.router.refresh(source)
+            ring = visitor.service.hub.rings.get(source)
+            clock, now = visitor.reception.clock, visitor.reception.now()
+            work = partial(to_append, body, source, ring, clock, now, given.allow_future)
+            append, frames, warnings = await visitor.work(work, light=len(body) <= _LIGHT_BYTES)
+            if frames:
+                warnings += await _store(visitor, opening, append)
+    return Stored(frames=frames, warnings=warnings)
+
+
+async def _body(visitor: Visitor, request: Request, held: ExitStack) -> bytes:
+    too_large = TooLarge(f"a body can have {format_size(MAX_BODY_BYTES)}: send it in parts")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body, parts = bytearray(), request.stream()
+    try:
+        while part := await asyncio.wait_for(anext(parts, b""), PATIENCE_SECONDS):
+            body += part
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+            if not visitor.pace.has_room:
+                raise Busy("this client has too much under way: let some of that end first")
+            held.enter_context(visitor.pace.holding(len(part)))
+    except (ClientDisconnect, TimeoutError):
+        raise InvalidArgument(f"the body stopped after {len(body):,} bytes") from None
+    return bytes(body)
+
+
+async def _store(visitor: Visitor, opening: pb.Open, append: bytes) -> Sequence[str]:
+    """Returns the server's warnings."""
+    async with LocalCall(visitor, "Write", pb.WriteRequest(open=opening)) as call:
+        try:
+            opened = pb.WriteReply.FromString(await anext(call)).opened
+        except SourceBusy as error:  # its advice is for Python
+            raise SourceBusy(str(error).partition(": close")[0]) from None
+        call.send(append)
+        await anext(call)
+    return opened.warnings
