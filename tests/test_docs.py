@@ -23,7 +23,7 @@ from rbnb.wire.endpoint import resolve
 from tests.processes import RBNB, need, run, until
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -70,21 +70,21 @@ def test_the_readme_bridges_programs(server):
 
 def test_the_curl_examples(nowhere):
     need("curl")
-    scripts = [examples("README.md", "sh")[-2], *examples("docs/http.md", "sh")]
+    scripts = [examples("README.md", "sh")[-2], *examples("docs/reference/http.md", "sh")]
     with rbnb.Server(http="127.0.0.1:0") as server:
         answers = [
             run([*shlex.split(line), "--fail", "--silent", "--noproxy", "*"], nowhere, check=True)
             for line in "".join(scripts).replace("http://127.0.0.1:3334/", server.url).splitlines()
         ]
     assert re.fullmatch(r"time,shed/temp\n20\S+Z,21.5\n", answers[1].stdout)
-    assert [answers[-1].stdout] == examples("docs/http.md", "json")
+    assert [answers[-1].stdout] == examples("docs/reference/http.md", "json")
 
 
 def test_the_pipeline_example_is_valid_and_every_key_is_explained(tmp_path):
-    (tmp_path / "pipeline.toml").write_text(*examples("docs/pipelines.md", "toml"))
+    (tmp_path / "pipeline.toml").write_text(*examples("docs/reference/pipelines.md", "toml"))
     (tmp_path / "spectrum.py").symlink_to(ROOT / "clients/tone_to_spectrum/spectrum.py")
     assert len(pipeline_file.load_pipeline(tmp_path / "pipeline.toml", {"ring": {}})) == 3
-    page = prose(ROOT / "docs/pipelines.md")
+    page = prose(ROOT / "docs/reference/pipelines.md")
     assert [
         key for keys in pipeline_file.KEYS.values() for key in keys if f"`{key}`" not in page
     ] == []
@@ -93,7 +93,7 @@ def test_the_pipeline_example_is_valid_and_every_key_is_explained(tmp_path):
 def test_the_module_example_repeats(cli, source, sink):
     source.flush({"x": b"ab"})
     source.sync()
-    Path("repeat.py").write_text(*examples("docs/taskbus.md", "python"))
+    Path("repeat.py").write_text(*examples("docs/reference/taskbus.md", "python"))
     pins = ["--in", "word=lab/x", "--out", "words=a/b", "--start", "oldest"]
     assert cli("bridge", "module", "repeat.py", "--set", "times=3", *pins) == (0, "", "")
     assert sink.request("a/b")["a/b"].values.tolist() == [b"ababab"]
@@ -101,13 +101,13 @@ def test_the_module_example_repeats(cli, source, sink):
 
 def test_the_api_page_runs_as_one_program(server, tmp_path):
     refusal = "source 'rig' goes on, but the server refused a frame: .*\n"
-    output_of("\n".join(examples("docs/python.md", "python")), server, tmp_path, refusal)
+    output_of("\n".join(examples("docs/reference/python.md", "python")), server, tmp_path, refusal)
     rows = (tmp_path / "event.csv").read_text().splitlines()
     assert rows[1] == "2025-03-01T12:00:00.000000000Z,1.0,1.0,21.5"
 
 
 def test_the_spool_example_keeps_its_frame_for_the_next_run(server, sink, tmp_path):
-    (program,) = examples("docs/spool.md", "python")
+    (program,) = examples("docs/reference/spool.md", "python")
     server.stop()
     assert run([sys.executable, "-c", program], server.address, cwd=tmp_path).returncode == 0
     server.start()
@@ -116,14 +116,17 @@ def test_the_spool_example_keeps_its_frame_for_the_next_run(server, sink, tmp_pa
 
 
 def test_the_plugin_page_runs_as_one_program(server, tmp_path):
-    assert output_of("\n".join(examples("docs/plugins.md", "python")), server, tmp_path) == []
+    assert (
+        output_of("\n".join(examples("docs/reference/plugins.md", "python")), server, tmp_path)
+        == []
+    )
 
 
 def test_both_examples_of_jobs_work(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    hourly, saver, shock, big = examples("docs/jobs.md", "toml")
-    analysis, by_hand = examples("docs/jobs.md", "python")
-    trial = shlex.split(examples("docs/jobs.md", "sh")[0].splitlines()[-1], comments=True)
+    hourly, saver, shock, big = examples("docs/reference/jobs.md", "toml")
+    analysis, by_hand = examples("docs/reference/jobs.md", "python")
+    trial = shlex.split(examples("docs/reference/jobs.md", "sh")[0].splitlines()[-1], comments=True)
     for name, text in {"rbnb.toml": hourly + shock, "1": saver, "2": big}.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "analyse.py").write_text(analysis)
@@ -143,24 +146,26 @@ def test_both_examples_of_jobs_work(tmp_path, monkeypatch):
 
 
 def test_the_triggers_are_valid_and_every_key_of_jobs_is_explained():
-    assert len(parse_config(*examples("docs/triggers.md", "toml"), ROOT).jobs.triggers) == 4
+    assert (
+        len(parse_config(*examples("docs/reference/triggers.md", "toml"), ROOT).jobs.triggers) == 4
+    )
     for page, keys in {
         "triggers": KEYS["triggers.NAME"],
         "jobs": {*KEYS["jobs"], *AGENT_KEYS[""], *AGENT_KEYS["tasks.NAME"]} - {"tasks"},
     }.items():
-        text = prose(ROOT / f"docs/{page}.md")
+        text = prose(ROOT / f"docs/reference/{page}.md")
         assert [key for key in keys if not re.search(f"`{key}[` ]", text)] == []
 
 
 def test_the_api_page_has_every_public_name():
-    page = prose(ROOT / "docs/python.md")
+    page = prose(ROOT / "docs/reference/python.md")
     assert [name for name in rbnb.__all__ if not re.search(rf"`(rbnb\.)?{name}`", page)] == []
 
 
 def test_the_protocol_example_is_what_a_server_says(server, sink):
     opening, append, ack, request, answer = (
         text_format.Parse(text, getattr(rbnb_pb2, text.split()[1])())
-        for text in examples("docs/protocol.md", "textproto")
+        for text in examples("docs/reference/protocol.md", "textproto")
     )
     with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
         stub = rbnb_pb2_grpc.RingsStub(channel)
@@ -196,7 +201,7 @@ def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks, mo
             source.sync()
     server.stop()
 
-    (code,) = examples("docs/format.md", "python")
+    (code,) = examples("docs/internals/format.md", "python")
     reader = {}
     exec(code, reader)
     held = [sample for sample in expected if sample[1] >= 5]
@@ -205,10 +210,12 @@ def test_the_reader_on_the_format_page_reads_an_archive(server, small_blocks, mo
 
 
 def test_the_config_examples_are_valid_and_every_key_is_explained():
-    tokens, tls = (parse_config(text, ROOT) for text in examples("docs/access.md", "toml"))
+    tokens, tls = (
+        parse_config(text, ROOT) for text in examples("docs/operations/access.md", "toml")
+    )
     assert tokens.grants[0].caller.may("write", "buoy-7")
     assert tls.tls.key.name == "server.key"
-    page = prose(ROOT / "docs/operations.md")
+    page = prose(ROOT / "docs/operations/server.md")
     names = [*KEYS[""], *KEYS["limits"], *METRIC_UNITS]
     assert [name for name in names if not re.search(rf"`[^` ]*\b{name}\b[^` ]*`", page)] == []
 
@@ -216,9 +223,9 @@ def test_the_config_examples_are_valid_and_every_key_is_explained():
 @pytest.mark.parametrize("table", ["mirrors.NAME", "routes.NAME", "cluster"])
 def test_the_examples_of_links_are_valid_and_every_key_is_explained(table):
     kind = table.partition(".")[0]
-    (text,) = examples(f"docs/{kind}.md", "toml")
+    (text,) = examples(f"docs/operations/{kind}.md", "toml")
     assert getattr(parse_config(text, ROOT), kind) != getattr(parse_config("", ROOT), kind)
-    page = prose(ROOT / f"docs/{kind}.md")
+    page = prose(ROOT / f"docs/operations/{kind}.md")
     assert [key for key in KEYS[table] if f"`{key}`" not in page] == []
 
 

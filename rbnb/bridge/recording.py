@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 STDIN, STDOUT, STDERR, DETAILS = "stdin.dat", "stdout.dat", "stderr.txt", "rbnb.json"
 

@@ -301,7 +301,7 @@ def _plain(
 ) -> Module:
     from rbnb.bridge.graph.payload_types import parse_rate, parse_shape, parse_type
     from rbnb.bridge.graph.spec import Input, Module, Output
-    from rbnb.system.child_process import Program
+    from rbnb.system.processes import Program
 
     payload = parse_type(dtype)
     if shape is not None:

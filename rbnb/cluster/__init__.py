@@ -1,4 +1,4 @@
-"""Several servers on one NATS JetStream, which holds each ring's log. `docs/cluster.md` has more.
+"""Several servers on one NATS JetStream, which holds each ring's log.
 
 JetStream gives the entries of a log one order, and nothing else is asked of it. Whether an entry
 counts follows from those before it, so every server that applies a log gets the same ring.

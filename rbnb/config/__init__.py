@@ -1,1 +1,1 @@
-"""Settings as users write them: the server's TOML file, and the parsing that all such files share."""
+"""The server's TOML file, and the parsing that all settings files share."""

@@ -12,8 +12,8 @@ from typing import Any
 
 import rbnb
 from rbnb.formats.save import Style, write
-from rbnb.system.child_process import Child, Program, located
-from rbnb.system.processes import explain
+from rbnb.system.child_process import Child, located
+from rbnb.system.processes import Program, explain
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 
 _LOOK_SECONDS = 0.02

@@ -7,25 +7,19 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import IO, NamedTuple, Self
+from typing import IO, Self
 
 import psutil
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.system import pipes
+from rbnb.system.processes import Program
 
 _LOOK_SECONDS = 0.02
 _KILL_SECONDS = 2.0
-
-
-class Program(NamedTuple):
-    argv: tuple[str, ...]
-    folder: Path | None = None  # to run it in
-    environment: Mapping[str, str] = {}  # on top of ours
 
 
 def located(program: Program) -> Program:

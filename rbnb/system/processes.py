@@ -2,6 +2,15 @@
 
 import signal
 import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Program(NamedTuple):
+    argv: tuple[str, ...]
+    folder: Path | None = None  # to run it in
+    environment: Mapping[str, str] = {}  # on top of ours
 
 
 def explain(status: int) -> str:

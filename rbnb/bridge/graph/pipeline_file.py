@@ -25,7 +25,7 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found, source_of, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 # Those that a `Module` takes as they are.
 _PASSED = {

@@ -13,7 +13,7 @@ from rbnb.model.limits import Wish, to_size
 from rbnb.model.names import channel_name, source_of, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_duration, to_time, to_timeout
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 RING_KEYS = ("cache", "archive", "max_bytes", "max_age")
 WINDOW_KEYS = ("start", "end", "last", "follow")
@@ -92,7 +92,7 @@ class Window:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Module:
-    """A program and its wiring. docs/bridges.md says what the settings mean."""
+    """A program and its wiring. docs/reference/bridges.md says what the settings mean."""
 
     name: str
     program: Program | None  # None is our own stdin or stdout

@@ -12,7 +12,8 @@ from typing import Any
 
 from rbnb.bridge.taskbus.programs import beside
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Child, Program, located
+from rbnb.system.child_process import Child, located
+from rbnb.system.processes import Program
 
 INFORMATION_SECONDS = 10.0
 MAX_JSON_BYTES = 16 << 20

@@ -9,7 +9,7 @@ from pathlib import Path
 from rbnb.bridge.taskbus import descriptors
 from rbnb.bridge.taskbus.programs import beside, saved_path, script_program
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 DEFAULT_LIST = "default_mods.text"
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 _ESCAPE = re.compile(r'\\(x[0-9a-fA-F]{1,4}|.)|"')
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}

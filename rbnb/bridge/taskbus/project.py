@@ -15,7 +15,7 @@ from rbnb.bridge.taskbus import descriptors
 from rbnb.bridge.taskbus.descriptors import Function
 from rbnb.bridge.taskbus.library import Library
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 MAX_MODULES = 1000
 _MAX_DEPTH = 50

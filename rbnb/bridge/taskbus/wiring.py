@@ -15,7 +15,7 @@ from rbnb.bridge.taskbus.descriptors import Function
 from rbnb.bridge.taskbus.packets import CONTROL
 from rbnb.bridge.taskbus.programs import script_program
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Program
+from rbnb.system.processes import Program
 
 _MAX_INSTANCE = 2**31 - 1
 

@@ -1,4 +1,6 @@
-"""Series as an NPZ file that `numpy.load` opens without pickles. docs/export.md has its keys.
+"""Series as an NPZ file that `numpy.load` opens without pickles.
+
+docs/reference/export.md has its keys.
 
 A zip file takes one array after another, each with its length in front, while chunks bring a little
 of every channel. So the arrays gather in files of their own first.

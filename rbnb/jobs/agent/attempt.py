@@ -21,8 +21,8 @@ from rbnb.model.jobs import HOPELESS_STATUS, to_metadata
 from rbnb.model.patterns import Selection
 from rbnb.model.times import format_time
 from rbnb.system import pipes
-from rbnb.system.child_process import Child, Program, located
-from rbnb.system.processes import explain
+from rbnb.system.child_process import Child, located
+from rbnb.system.processes import Program, explain
 from rbnb.wire import rbnb_pb2 as pb
 
 PREFIX = "RBNB_JOB_"

@@ -1,3 +1,3 @@
-"""The LMDB file of a data folder. docs/format.md describes its bytes."""
+"""The LMDB file of a data folder. docs/internals/format.md describes its bytes."""
 
 FORMAT_VERSION = b"1"

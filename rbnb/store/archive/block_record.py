@@ -1,4 +1,4 @@
-"""The bytes of a stored block. docs/format.md draws them.
+"""The bytes of a stored block. docs/internals/format.md draws them.
 
 Everything read is checked against its CRC-32.
 """

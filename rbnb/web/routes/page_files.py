@@ -12,7 +12,7 @@ from string import Template
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
-_PAGE = Path(__file__).parent / "page"
+_PAGE = Path(__file__).parents[1] / "page"
 _BOKEHJS = ("bokeh.min.js", "bokeh-api.min.js")
 # Not from `mimetypes`, which on Windows has what other programs have put in the registry.
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -1,4 +1,7 @@
-"""A source's unacknowledged batches on local disk, in SQLite. docs/format.md describes the file."""
+"""A source's unacknowledged batches on local disk, in SQLite.
+
+docs/internals/format.md describes the file.
+"""
 
 import json
 import secrets
