@@ -11,6 +11,7 @@ import grpc
 
 from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable, Unreachable
 from rbnb.model.names import source_of
+from rbnb.system.backoff import Backoff
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
@@ -18,9 +19,6 @@ from rbnb.wire.links import encoded
 from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import FOR_CLIENTS, METHODS, OF_MANY, client_options, path_of, to_error
 from rbnb.wire.zero_copy import parse
-
-FIRST_RETRY_SECONDS = 0.05
-MAX_RETRY_SECONDS = 1.0
 
 # Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock. Only the
 # main thread gets Ctrl-C, and hundreds of others that woke as often would keep a core busy.
@@ -30,6 +28,11 @@ _MAIN_SLICE, _OTHER_SLICE = 0.2, 60.0
 _WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
 
 _Explain = Callable[[grpc.RpcError], Error]
+
+
+def reconnect_backoff() -> Backoff:
+    """Return the delays that every client waits between its attempts to reach a server."""
+    return Backoff(0.05, 1.0)
 
 
 def wait_until(condition: threading.Condition, ready: Callable[[], object], seconds: float) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
-from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection
+from rbnb.client.connection import Connection, reconnect_backoff
 from rbnb.client.opening_messages import Patterns
 from rbnb.model.errors import InvalidArgument, Timeout, Unavailable
 from rbnb.model.jobs import (
@@ -181,7 +181,7 @@ class Jobs:
     def _watch(
         self, request: pb.WatchJobRequest, seconds: float = math.inf
     ) -> Iterator[pb.WatchJobReply]:
-        deadline, pause = time.monotonic() + seconds, None
+        deadline, backoff, has_answered = time.monotonic() + seconds, reconnect_backoff(), False
         while True:
             try:
                 left = max(deadline - time.monotonic(), 0)
@@ -190,14 +190,14 @@ class Jobs:
                         if reply.HasField("output"):
                             request.attempt = reply.output.attempt
                             request.number = reply.output.number + 1
-                        pause = FIRST_RETRY_SECONDS
+                        has_answered = True
+                        backoff.reset()
                         yield reply
                 return
             except Unavailable as error:
-                if isinstance(error, Timeout) or pause is None or not request.follow:
+                if isinstance(error, Timeout) or not (has_answered and request.follow):
                     raise
-            time.sleep(pause)
-            pause = min(2 * pause, MAX_RETRY_SECONDS)
+            time.sleep(backoff.next_delay())
 
 
 def _id(job: int | JobInfo) -> int:

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from rbnb.client import exit_hooks
-from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection, wait_until
+from rbnb.client.connection import Connection, reconnect_backoff, wait_until
 from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name
@@ -151,7 +151,7 @@ class Plugin:
         return f"<Plugin {self._name!r} at {self._connection.address}, {state}>"
 
     def _run(self) -> None:
-        delay = FIRST_RETRY_SECONDS
+        backoff = reconnect_backoff()
         while True:
             try:
                 self._session.run(self._connection, self._on_joining)
@@ -162,7 +162,9 @@ class Plugin:
                 log.exception("plugin %r failed", self._name)
                 failure = Error(f"the plugin failed: {error!r}")
             with self._changed:
-                delay = FIRST_RETRY_SECONDS if self._address else min(2 * delay, MAX_RETRY_SECONDS)
+                if self._address:
+                    backoff.reset()
+                delay = backoff.next_delay()
                 if self._joined and not self._closing and str(failure) != str(self._failure):
                     log.warning(
                         "plugin %r is off the bus, and tries again: %s", self._name, failure

@@ -12,13 +12,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.connection import (
-    FIRST_RETRY_SECONDS,
-    MAX_RETRY_SECONDS,
-    Connection,
-    wait_once,
-    wait_until,
-)
+from rbnb.client.connection import Connection, reconnect_backoff, wait_once, wait_until
 from rbnb.client.stream.downlink import Downlink
 from rbnb.client.stream.inbox import Inbox
 from rbnb.client.stream.position import Places, format_position
@@ -172,7 +166,7 @@ class Feed(ABC):
         return not self._starved
 
     def _run(self) -> None:
-        delay = FIRST_RETRY_SECONDS
+        backoff = reconnect_backoff()
         while True:
             try:
                 return self._fetch()
@@ -188,9 +182,9 @@ class Feed(ABC):
                     return
                 if self.connected:
                     log.warning("the stream %s has lost its server, and reconnects", self.title)
-                    self.connected, delay = False, FIRST_RETRY_SECONDS
-            time.sleep(delay)
-            delay = min(2 * delay, MAX_RETRY_SECONDS)
+                    self.connected = False
+                    backoff.reset()
+            time.sleep(backoff.next_delay())
 
 
 class LiveFeed(Feed):

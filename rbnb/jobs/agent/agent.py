@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS
+from rbnb.client.connection import reconnect_backoff
 from rbnb.client.jobs import connect_to_queue
 from rbnb.config.cron import Cron
 from rbnb.jobs.agent.attempt import Attempt, Setting, program_of
@@ -108,13 +108,14 @@ class Agent:
                 _log.warning("warning: tasks.%s needs more resources than the agent has", name)
 
     def _keep_linked(self) -> None:
-        pause, told = FIRST_RETRY_SECONDS, ""
+        backoff, told = reconnect_backoff(), ""
         while True:
             try:
                 with self._linked() as replies:
                     for reply in replies:
                         if reply.HasField("welcome"):
-                            pause, told = FIRST_RETRY_SECONDS, ""
+                            backoff.reset()
+                            told = ""
                         self._take(reply)
             except Closed:
                 return
@@ -126,8 +127,7 @@ class Agent:
                     _log.warning("the agent keeps trying to connect: %s", error)
             except Exception:  # it would stay alive, and offline
                 _log.exception("the agent's link failed, and starts again")
-            time.sleep(pause)
-            pause = min(2 * pause, MAX_RETRY_SECONDS)
+            time.sleep(backoff.next_delay())
 
     @contextmanager
     def _linked(self) -> Iterator[Iterable[pb.AgentReply]]:

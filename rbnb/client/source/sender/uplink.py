@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rbnb.client.connection import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, Connection
+from rbnb.client.connection import Connection, reconnect_backoff
 from rbnb.client.source.bell import Bell
 from rbnb.client.source.sender.appends import Append
 from rbnb.client.source.sender.outbox import Outbox
@@ -81,7 +81,8 @@ class Uplink:
         self._connection.close()
 
     def _run(self) -> None:
-        protocol, delay = self._protocol, FIRST_RETRY_SECONDS
+        protocol, backoff = self._protocol, reconnect_backoff()
+        backoff.next_delay()  # the shortest delay is only for a call that has made progress
         while not protocol.ended:
             attempt, progress = self._attempt, protocol.progress
             failure = self._converse(attempt)
@@ -95,8 +96,9 @@ class Uplink:
                 at_once = protocol.call_ended(failure)
                 self._retry.wait(0)  # a ring during the call must not cut the next delay short
                 self._outbox.changed.notify_all()
-            moved = protocol.progress != progress
-            delay = FIRST_RETRY_SECONDS if moved else min(2 * delay, MAX_RETRY_SECONDS)
+            if protocol.progress != progress:
+                backoff.reset()
+            delay = backoff.next_delay()
             if not (at_once or protocol.ended):
                 self._retry.wait(delay)
             self._attempt.began = _now()
