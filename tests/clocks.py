@@ -8,7 +8,7 @@ from rbnb.client.source import source, waiting
 from rbnb.client.source.sender import sessions, uplink
 from rbnb.client.source.timing import clock
 from rbnb.system import clocks as system
-from rbnb.wire.batching import Crowd
+from rbnb.wire.batching import StreamBatching
 
 S, MS = 10**9, 10**6
 MINUTE, HOUR, DAY = 60 * S, 3600 * S, 86_400 * S
@@ -35,7 +35,7 @@ class Clocks:
             monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)
         monkeypatch.setattr(system, "is_synchronised", lambda: self.server_synchronised)
         # The sources of earlier tests count as a crowd, whose pause would never end by this clock.
-        monkeypatch.setattr(Crowd, "pause", lambda self, stream: 0)
+        monkeypatch.setattr(StreamBatching, "pause", lambda self, stream: 0)
 
     def steady(self):
         return self.now - self._booted

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 
 import rbnb
 from rbnb.client.admin import clear_ring, resize_ring
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.store.archive import record_parts
 from rbnb.store.query import request as query
 from tests.conftest import Restartable
@@ -125,7 +125,7 @@ class RingMachine(RuleBasedStateMachine):
     @rule(count=st.integers(1, 40), max_bytes=st.sampled_from([math.inf, math.inf, 30, 500]))
     def resize(self, count, max_bytes):
         self.source.sync()
-        wish = Wish.parse(**self.limits(count), max_bytes=max_bytes, max_age=None)
+        wish = LimitsRequest.parse(**self.limits(count), max_bytes=max_bytes, max_age=None)
         resize_ring(self.server, "lab", wish)
         self.model.max_frames, self.model.max_bytes = count, max_bytes
         self.model.trim()
@@ -147,10 +147,10 @@ class RingMachine(RuleBasedStateMachine):
         if not self.archived:  # it survives only by way of the archive
             if not reopen:
                 self.source.sync()
-            resize_ring(self.server, "lab", Wish(archive=self.model.max_frames))
+            resize_ring(self.server, "lab", LimitsRequest(archive=self.model.max_frames))
         self.server.restart()
         if not self.archived:
-            resize_ring(self.server, "lab", Wish(archive=0))
+            resize_ring(self.server, "lab", LimitsRequest(archive=0))
         if reopen:
             self.source = rbnb.Source("lab", self.server)
             self.runs.clear()

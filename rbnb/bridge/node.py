@@ -14,7 +14,7 @@ from rbnb.bridge.output.ring_writer import Writer
 from rbnb.bridge.process import Outcome, Parts, Process
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.taskbus.command_bus import Bus, Member
-from rbnb.system.processes import explain
+from rbnb.system.processes import describe_exit
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
 # A process that has run this long starts the count of restarts anew.
@@ -166,7 +166,7 @@ class Node:
     def _tell_end(self, outcome: Outcome, more: str = "") -> None:
         how, lines = "failed" if outcome.status else "ended", outcome.last_lines
         lead = ". Its last lines on stderr:" * bool(lines)
-        self.report.tell(f"it {how} with {explain(outcome.status)}{more}{lead}", lines)
+        self.report.tell(f"it {how} with {describe_exit(outcome.status)}{more}{lead}", lines)
 
     def _spawn(self, work: Callable[[], object]) -> threading.Thread:
         thread = threading.Thread(

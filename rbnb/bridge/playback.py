@@ -17,8 +17,8 @@ from rbnb.bridge.recording import STDIN, STDOUT, find_recording, recorded_progra
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.taskbus import packets
 from rbnb.system import pipes
-from rbnb.system.child_process import Child, located
-from rbnb.system.processes import explain
+from rbnb.system.child_process import ChildProcess, resolve_program
+from rbnb.system.processes import describe_exit
 
 REPLAYED = "stdout.dat.debug"
 
@@ -48,7 +48,9 @@ def play_back(folder: Path, executable: str | None, patience: float, say: Say) -
         fed.seek(0)
         with (
             (folder / REPLAYED).open("w+b") as replayed,
-            Child(located(program), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child,
+            ChildProcess(
+                resolve_program(program), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            ) as child,
         ):
             size = (folder / STDOUT).stat().st_size
             status = _Replay(child, report, replayed, size, patience).run(fed, taskbus, source)
@@ -56,13 +58,13 @@ def play_back(folder: Path, executable: str | None, patience: float, say: Say) -
             old, new = (_items(file, taskbus, report) for file in (expected, replayed))
             text, same = (_compare_packets if taskbus else _compare_bytes)(old, new, source)
     if status:
-        return Verdict(f"{text} The program failed with {explain(status)}.", 1)
+        return Verdict(f"{text} The program failed with {describe_exit(status)}.", 1)
     return Verdict(text, 0 if same else 1)
 
 
 class _Replay:
     def __init__(
-        self, child: Child, report: Report, replayed: IO[bytes], size: int, patience: float
+        self, child: ChildProcess, report: Report, replayed: IO[bytes], size: int, patience: float
     ) -> None:
         self._child = child
         self._report = report
@@ -92,7 +94,7 @@ class _Replay:
             while self._goes_on(self._patience if self._given < self._size else _GRACE_SECONDS):
                 pass
         status = child.status if taskbus or not source else 0
-        child.force(_GRACE_SECONDS, self._over)
+        child.terminate(_GRACE_SECONDS, self._over)
         self._over.set()
         for thread in (feeder, *readers):
             thread.join()
@@ -121,14 +123,14 @@ class _Replay:
                 self._pipe.write(data, self._over)
 
     def _keep(self) -> None:
-        for data in pipes.contents(self._child.stdout, self._over):
+        for data in pipes.read_chunks(self._child.stdout, self._over):
             if self._given <= self._size + _SPARE_BYTES:
                 self._replayed.write(data)
                 self._given += len(data)
 
     def _relay(self) -> None:
         text = ErrorText(self._report.relay, LOG_RATE)
-        for data in chain(pipes.contents(self._child.stderr, self._over), [b""]):
+        for data in chain(pipes.read_chunks(self._child.stderr, self._over), [b""]):
             text.take(data)
 
 

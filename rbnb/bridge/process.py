@@ -25,7 +25,7 @@ from rbnb.bridge.taskbus.packets import QUIT
 from rbnb.bridge.watchdog import STALL_SECONDS, Debt, Watchdog
 from rbnb.model.errors import Error
 from rbnb.system import pipes
-from rbnb.system.child_process import Child
+from rbnb.system.child_process import ChildProcess
 
 _TICK_SECONDS = 0.05
 _LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
@@ -92,11 +92,11 @@ class Process:
                 self._output.end(cut_short=bool(status or forced or left_input or failed))
         return Outcome(status, forced, list(self._errors.last), left_input)
 
-    def _start(self, stack: ExitStack) -> Child:
+    def _start(self, stack: ExitStack) -> ChildProcess:
         module, program = self._module, self._module.program
         assert program
         unfed = None if module.shares_stdin else subprocess.DEVNULL
-        child = Child(
+        child = ChildProcess(
             program,
             stdin=subprocess.PIPE if module.taskbus or module.inputs else unfed,
             stdout=subprocess.PIPE if module.taskbus or module.outputs or module.record else None,
@@ -166,7 +166,7 @@ class Process:
             partial(self._record, recording.STDIN),
         )
 
-    def _watch(self, child: Child) -> bool:
+    def _watch(self, child: ChildProcess) -> bool:
         """Until it has exited. Returns whether that was by a signal of ours."""
         parts = self._parts
         while child.status is None:
@@ -181,7 +181,7 @@ class Process:
     def _debt(self) -> Debt:
         return self._output.debt if isinstance(self._output, PacketOutput) else Debt.NONE
 
-    def _halt(self, child: Child) -> bool:
+    def _halt(self, child: ChildProcess) -> bool:
         module = self._module
         self._parts.inlet.end(abandon=True)
         if unfed := self._feeder is None:
@@ -191,12 +191,12 @@ class Process:
         asking = "the quit message" if module.taskbus else "SIGINT" if unfed else "end of file"
         return self._force(child, f"it has not obeyed {asking}")
 
-    def _force(self, child: Child, why: str) -> bool:
-        means = child.force(self._module.grace, self._parts.hurry)
+    def _force(self, child: ChildProcess, why: str) -> bool:
+        means = child.terminate(self._module.grace, self._parts.hurry)
         self._report.tell(f"{why}, so it was {means}")
         return True
 
-    def _sweep(self, child: Child) -> None:
+    def _sweep(self, child: ChildProcess) -> None:
         grace = 0 if self._parts.halt.is_set() else self._module.grace
         if not child.await_end(grace, self._parts.halt):
             self._force(child, "it left something running")
@@ -221,7 +221,7 @@ class Process:
         def note_reading() -> None:
             account.read_before = pipe.read if pipe else 0
 
-        with closing(pipes.contents(file, self._over, note_reading)) as contents:
+        with closing(pipes.read_chunks(file, self._over, note_reading)) as contents:
             for data in contents:
                 if not data:
                     with self._watchdog.storing():
@@ -241,7 +241,7 @@ class Process:
 
     def _pass_output(self, file: int) -> None:
         """A sink's stdout is ours, and comes this way only to be recorded."""
-        with closing(pipes.contents(file, self._over)) as contents, suppress(BrokenPipeError):
+        with closing(pipes.read_chunks(file, self._over)) as contents, suppress(BrokenPipeError):
             for data in contents:
                 self._record(recording.STDOUT, data)
                 sys.stdout.buffer.write(data)
@@ -255,7 +255,7 @@ class Process:
                 pass
 
     def _read_errors(self, file: int) -> None:
-        with closing(pipes.contents(file, self._over)) as contents:
+        with closing(pipes.read_chunks(file, self._over)) as contents:
             for data in contents:
                 self._record(recording.STDERR, data)
                 self._errors.take(data)
@@ -271,7 +271,7 @@ class Process:
         if self._recorder:
             self._recorder.write(name, data)
 
-    def _renice(self, child: Child) -> None:
+    def _renice(self, child: ChildProcess) -> None:
         try:
             child.renice(self._module.nice)
         except PermissionError:

@@ -12,7 +12,7 @@ from rbnb.bridge.graph.spec import Module, Server
 from rbnb.bridge.node import Node
 from rbnb.bridge.report import Say
 from rbnb.bridge.taskbus.command_bus import Bus
-from rbnb.system.child_process import located
+from rbnb.system.child_process import resolve_program
 
 _TICK_SECONDS = 0.05
 
@@ -138,7 +138,9 @@ def with_programs(modules: Sequence[Module]) -> list[Module]:
     found, lacking = [], []
     for module in modules:
         try:
-            found.append(replace(module, program=module.program and located(module.program)))
+            found.append(
+                replace(module, program=module.program and resolve_program(module.program))
+            )
         except rbnb.InvalidArgument as error:
             lacking.append(f"{module.name}: {error}" if len(modules) > 1 else str(error))
     if lacking:

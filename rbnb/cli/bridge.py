@@ -13,7 +13,7 @@ import click
 
 from rbnb.cli import options, run
 from rbnb.cli.output import note, print_json, print_table, printable
-from rbnb.model.moments import moment
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.bridge.graph.spec import Module

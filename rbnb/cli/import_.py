@@ -18,13 +18,13 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import note, printable, progress
-from rbnb.model.moments import moment
 from rbnb.model.plurals import counted
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.importer.file_import import Job
     from rbnb.importer.plan import Plan
-    from rbnb.model.limits import Wish
+    from rbnb.model.limits import LimitsRequest
     from rbnb.wire.endpoint import Endpoint
 
 POLL_SECONDS = 0.5
@@ -108,7 +108,7 @@ def import_(
     from rbnb.client.admin import TrueClock, get_status
     from rbnb.formats.tables.hints import Hints
     from rbnb.importer.file_import import Job
-    from rbnb.model.limits import Wish
+    from rbnb.model.limits import LimitsRequest
     from rbnb.model.names import writable_source_name
     from rbnb.model.times import to_time
 
@@ -118,7 +118,7 @@ def import_(
         raise click.UsageError("give --follow or --dry-run, not both")
     name = "" if source is None else writable_source_name(source)
     sizes = {key: table.pop(key) for key in ("cache", "archive", "max_bytes", "max_age")}
-    wish = Wish.parse(**sizes)
+    wish = LimitsRequest.parse(**sizes)
     hints = Hints(start=None if start is None else to_time(start), **table)
     connect = partial(rbnb.Source, name, server, allow_future=allow_future, **sizes)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -157,7 +157,7 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _once(
-    job: Job, files: list[Path], wish: Wish, connect: Callable[[], rbnb.Source] | None
+    job: Job, files: list[Path], wish: LimitsRequest, connect: Callable[[], rbnb.Source] | None
 ) -> None:
     from rbnb.importer.file_import import Batch
     from rbnb.importer.plan import check_room
@@ -192,7 +192,7 @@ def _once(
 
 
 def _follow(
-    job: Job, paths: Sequence[Path], wish: Wish, connect: Callable[[], rbnb.Source]
+    job: Job, paths: Sequence[Path], wish: LimitsRequest, connect: Callable[[], rbnb.Source]
 ) -> None:
     from rbnb.importer.growing_files import Follower
     from rbnb.importer.plan import check_room

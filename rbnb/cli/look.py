@@ -11,8 +11,8 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import note, print_json, print_table, printable
-from rbnb.model.moments import moment
 from rbnb.model.plurals import counted
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

@@ -11,7 +11,7 @@ import click
 
 from rbnb.cli import options
 from rbnb.cli.source_options import stop_signals
-from rbnb.model.moments import moment
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.config.mirror_spec import Orders
@@ -74,7 +74,7 @@ def mirror(
     import asyncio
 
     from rbnb.config import mirror_spec
-    from rbnb.model.limits import UNLIMITED, Wish
+    from rbnb.model.limits import UNLIMITED, LimitsRequest
 
     origin, destination = _endpoint("from", rest), _endpoint("to", rest)
     if origin.addresses == destination.addresses:
@@ -83,7 +83,7 @@ def mirror(
         mirror_spec.to_selection(patterns),
         mirror_spec.to_prefix(prefix),
         mirror_spec.to_start(start),
-        Wish.parse(**rest),
+        LimitsRequest.parse(**rest),
         compress,
         UNLIMITED if bandwidth is None else mirror_spec.to_bandwidth(bandwidth),
         append,
@@ -107,14 +107,14 @@ async def _run(
     from rbnb.mirror.log import Log
     from rbnb.mirror.mirror import Mirror
     from rbnb.wire.links import Remote
-    from rbnb.wire.transport import Advice
+    from rbnb.wire.transport import SettingHints
 
     def announce() -> None:
         names = ", ".join(orders.selection.texts)
         click.echo(f"Mirroring {names} from {origin.address} to {destination.address}")
 
-    def advice(side: str) -> Advice:
-        return Advice(f"--{side}-token or $RBNB_{side.upper()}_TOKEN", f"--{side}-tls")
+    def advice(side: str) -> SettingHints:
+        return SettingHints(f"--{side}-token or $RBNB_{side.upper()}_TOKEN", f"--{side}-tls")
 
     links = (
         Remote(origin, advice("from")),

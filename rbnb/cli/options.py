@@ -102,7 +102,7 @@ def frames(text: str) -> int | str:
 
 
 def zone(text: str) -> tzinfo:
-    from rbnb.model.zones import to_zone
+    from rbnb.model.time_arguments import to_zone
 
     return to_zone(text)
 

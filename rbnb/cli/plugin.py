@@ -16,8 +16,8 @@ import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import note, printable
 from rbnb.cli.source_options import stop_signals
-from rbnb.model.moments import moment
 from rbnb.model.plurals import counted
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

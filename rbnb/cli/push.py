@@ -15,7 +15,7 @@ import click
 import rbnb
 from rbnb.cli import options, source_options
 from rbnb.cli.output import note
-from rbnb.model.moments import moment
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

@@ -15,8 +15,8 @@ from rbnb.cli import options
 from rbnb.cli.look import check_exact_names, print_frame
 from rbnb.cli.output import note, printable
 from rbnb.cli.source_options import frames_of
-from rbnb.model.moments import moment
 from rbnb.model.plurals import counted
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.client.resumable_request import Reading

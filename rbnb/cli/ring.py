@@ -12,7 +12,7 @@ from rbnb.cli.look import describe_limits
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
-    from rbnb.model.limits import Wish
+    from rbnb.model.limits import LimitsRequest
     from rbnb.wire.endpoint import Endpoint
 
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
@@ -31,9 +31,9 @@ def ring() -> None:
 def resize(source: str, yes: bool, server: Endpoint, **sizes: Any) -> None:
     """Set a ring's limits. If frames would no longer fit, it asks before it drops them."""
     from rbnb.client.admin import resize_ring
-    from rbnb.model.limits import Wish
+    from rbnb.model.limits import LimitsRequest
 
-    wish = Wish.parse(**sizes)
+    wish = LimitsRequest.parse(**sizes)
     if not wish.given():
         raise click.UsageError("give --cache, --archive, --max-bytes or --max-age")
     before = _find(server, source)
@@ -83,7 +83,7 @@ def _find(server: Endpoint, source: str) -> rbnb.SourceInfo:
         raise not_found("source", name, [info.name for info in sink.sources()])
 
 
-def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, wish: Wish) -> str:
+def _loss_by_resizing(server: Endpoint, info: rbnb.SourceInfo, wish: LimitsRequest) -> str:
     """In words. Empty if it costs no frame."""
     from rbnb.client.admin import preview_resize
     from rbnb.model.times import format_time

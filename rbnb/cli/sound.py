@@ -18,8 +18,8 @@ import rbnb
 from rbnb.cli import options, source_options
 from rbnb.cli.look import check_exact_names
 from rbnb.cli.output import note, print_json, print_table, printable
-from rbnb.model.moments import moment
 from rbnb.model.plurals import counted
+from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.devices.sound.recorder import Recorder

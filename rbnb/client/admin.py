@@ -6,7 +6,7 @@ from rbnb.client.connection import Connection
 from rbnb.client.source.timing.clock import Clock
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.info import SourceInfo
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.names import source_name
 from rbnb.system.clocks import steady_ns
 from rbnb.wire import rbnb_pb2 as pb
@@ -15,12 +15,14 @@ from rbnb.wire.endpoint import HasAddress, resolve
 from rbnb.wire.messages import decode_source_info, encode_limits
 
 
-def resize_ring(server: str | HasAddress | None, source: str, wish: Wish) -> SourceInfo:
+def resize_ring(server: str | HasAddress | None, source: str, wish: LimitsRequest) -> SourceInfo:
     request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(wish))
     return decode_source_info(_call(server, "ResizeRing", request))
 
 
-def preview_resize(server: str | HasAddress | None, source: str, wish: Wish) -> pb.ResizePreview:
+def preview_resize(
+    server: str | HasAddress | None, source: str, wish: LimitsRequest
+) -> pb.ResizePreview:
     request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(wish))
     preview: pb.ResizePreview = _call(server, "PreviewResize", request)
     return preview

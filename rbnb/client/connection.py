@@ -17,7 +17,14 @@ from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.links import encoded
 from rbnb.wire.resolver import Resolver
-from rbnb.wire.transport import FOR_CLIENTS, METHODS, OF_MANY, client_options, path_of, to_error
+from rbnb.wire.transport import (
+    CLIENT_HINTS,
+    CLUSTER_CLIENT_HINTS,
+    METHODS,
+    client_options,
+    path_of,
+    to_error,
+)
 from rbnb.wire.zero_copy import parse
 
 # Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock. Only the
@@ -241,7 +248,10 @@ class Connection:
             return self._closed()
         tls, alone = bool(self.endpoint.credentials), len(self.endpoint.addresses) == 1
         error = to_error(
-            failure, channel.address, tls=tls, advice=FOR_CLIENTS if alone else OF_MANY
+            failure,
+            channel.address,
+            tls=tls,
+            advice=CLIENT_HINTS if alone else CLUSTER_CLIENT_HINTS,
         )
         if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
             self._choice.note(channel.address, healthy=False)

@@ -15,7 +15,7 @@ from rbnb.model.timing import Timing
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_piece
 from rbnb.wire.messages import decode_channel
-from rbnb.wire.zero_copy import Bulk
+from rbnb.wire.zero_copy import SampleBytes
 
 # What Python's objects take, so that many small ones are bounded too.
 _OBJECT_BYTES, _SERIES_BYTES = 64, 512
@@ -35,7 +35,7 @@ class Gatherer:
     def truncated(self) -> list[str]:
         return [name for name, (_, truncated) in self._channels.items() if truncated]
 
-    def add(self, reply: pb.WindowReply, bulk: Bulk) -> Pieces | None:
+    def add(self, reply: pb.WindowReply, bulk: SampleBytes) -> Pieces | None:
         """None while the chunk goes on."""
         for each in reply.channels:
             self._channels[each.channel.name] = decode_channel(each.channel), each.truncated

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceBusy, Unreachable
-from rbnb.model.limits import Limits, Wish
+from rbnb.model.limits import Limits, LimitsRequest
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim, WriterState, busy, taken_over
 from rbnb.server.mirroring.origins import FORMER_DEFAULTS
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
         )
 
 
-def opening(wish: Wish, claim: Claim, default_bytes: int) -> Entry:
+def opening(wish: LimitsRequest, claim: Claim, default_bytes: int) -> Entry:
     head = {"wish": wish.given(), "claim": asdict(claim), "default_bytes": default_bytes}
     return Entry({"kind": "open", **head})
 
@@ -81,7 +81,7 @@ def appending(
     return Entry(head | _clock_fields(now), block, channels)
 
 
-def resizing(wish: Wish, now: ClockReading) -> Entry:
+def resizing(wish: LimitsRequest, now: ClockReading) -> Entry:
     return Entry({"kind": "resize", "wish": wish.given(), **_clock_fields(now)})
 
 
@@ -109,11 +109,11 @@ def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Rin
             states, now = (head["after"].encode(), head["writer"].encode()), _clock_of(head)
             apply = changes.appending(name, entry.block, entry.channels, states, now, like)
         case "open":
-            wish, size = Wish(**head["wish"]), head.get("default_bytes")
+            wish, size = LimitsRequest(**head["wish"]), head.get("default_bytes")
             unsized = Limits.unsized(size) if size else _FIRST_UNSIZED
             apply = changes.opening(name, wish, Claim(**head["claim"]), ring_id, unsized)
         case "resize":
-            apply = changes.resizing(name, Wish(**head["wish"]))
+            apply = changes.resizing(name, LimitsRequest(**head["wish"]))
         case "clear":
             apply = changes.clearing(name)
         case "age":

@@ -20,7 +20,7 @@ from rbnb.config.links import ClusterConfig
 from rbnb.model.block import Block
 from rbnb.model.channel import SHARED_UNFIT, Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
-from rbnb.model.limits import UNLIMITED, Limits, Wish
+from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
 from rbnb.model.names import is_servers_own
 from rbnb.server.leases import Claim
 from rbnb.store.archive.disk_space import Wrapping
@@ -31,7 +31,7 @@ from rbnb.store.ring.view import View
 from rbnb.store.store import Store
 from rbnb.system.clocks import read_clocks
 from rbnb.system.coroutines import until_all
-from rbnb.system.thread_pool import Workers
+from rbnb.system.thread_pool import ThreadPool
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class ClusterStore(Store):
         self._tasks: set[asyncio.Task[Any]] = set()
         self._attendants: set[Callable[[str], None]] = set()
         self._dropping: dict[str, asyncio.Future[Any]] = {}  # the copies of deleted rings
-        self._looker = Workers("rbnb-reader", 1)
+        self._looker = ThreadPool("rbnb-reader", 1)
         self._unapplied: dict[str, int] = {}  # the bytes that are on their way to each ring
 
     async def join(self) -> None:
@@ -145,7 +145,9 @@ class ClusterStore(Store):
             for stack in followed.values():
                 stack.close()
 
-    def open(self, name: str, wish: Wish, writer: Callable[[bytes], bytes]) -> Future[Ring | None]:
+    def open(
+        self, name: str, wish: LimitsRequest, writer: Callable[[bytes], bytes]
+    ) -> Future[Ring | None]:
         if is_servers_own(name):
             return super().open(name, wish, writer)
         assert isinstance(writer, Claim)
@@ -198,7 +200,7 @@ class ClusterStore(Store):
     def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
         return False
 
-    def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
+    def resize(self, name: str, wish: LimitsRequest) -> Future[Ring | None]:
         if is_servers_own(name):
             return super().resize(name, wish)
 

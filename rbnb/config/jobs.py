@@ -12,8 +12,8 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import check_order_size, task_name, to_metadata
 from rbnb.model.names import source_of, with_channels
 from rbnb.model.patterns import Selection
+from rbnb.model.time_arguments import to_zone
 from rbnb.model.times import DAY, FOREVER, SECOND, to_duration
-from rbnb.model.zones import to_zone
 
 PATIENCE = 60 * SECOND
 EVENT_SOURCE = "{source}"

@@ -8,7 +8,7 @@ from rbnb.config.mirror_spec import Orders, to_bandwidth, to_prefix, to_selectio
 from rbnb.config.toml import NewTable, Table, named_tables, plain_name, read_text, to_path
 from rbnb.model.address import split_address, to_addresses
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.patterns import Selection
 from rbnb.wire.endpoint import Endpoint, resolve
 from rbnb.wire.tls import TLS
@@ -86,7 +86,7 @@ def read_mirrors(top: Table, folder: Path, new: NewTable) -> tuple[MirrorConfig,
         if len(sides) != 1:
             raise InvalidArgument(f"mirrors.{name} needs either `to`, to push, or `from`, to pull")
         try:
-            wish = Wish.parse(*(table.get(key, object) for key in _SIZES))
+            wish = LimitsRequest.parse(*(table.get(key, object) for key in _SIZES))
         except InvalidArgument as error:
             raise InvalidArgument(f"mirrors.{name}: {error}") from None
         given = {

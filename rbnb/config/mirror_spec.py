@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.limits import UNLIMITED, Wish, to_size
+from rbnb.model.limits import UNLIMITED, LimitsRequest, to_size
 from rbnb.model.names import source_of, with_channels, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
@@ -20,7 +20,7 @@ class Orders:
     selection: Selection
     prefix: str = ""
     start: str | int = "oldest"  # or "now", or a time
-    wish: Wish = Wish()  # noqa: RUF009 (it is frozen)
+    wish: LimitsRequest = LimitsRequest()  # noqa: RUF009 (it is frozen)
     compress: bool = False
     bandwidth: int = UNLIMITED  # bytes a second
     append: bool = False  # to rings that hold other data
@@ -30,7 +30,7 @@ class Orders:
         """The same for each run of one mirror."""
         return digest_of([self.prefix, *sorted(self.selection.texts)])
 
-    def inherited(self, origin: Wish) -> Wish | None:
+    def inherited(self, origin: LimitsRequest) -> LimitsRequest | None:
         """The limits that a copy takes from its origin. None if the mirror has sizes of its own.
 
         As for any ring, one size stands for all but the cache: the others then limit nothing.
@@ -38,7 +38,7 @@ class Orders:
         if self.wish.given().keys() - {"cache"}:
             return None
         if origin.archive == 0:  # a copy must outlast a restart, so it is an unsized ring on disk
-            return Wish()
+            return LimitsRequest()
         return origin if self.wish.cache is None else replace(origin, cache=None)
 
 

@@ -9,7 +9,7 @@ from rbnb.importer.overlap import Overlap, Rows, find_overlap
 from rbnb.importer.survey import Selection, Survey
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument, InvalidFrame
-from rbnb.model.limits import UNLIMITED, Limits, Wish, format_size
+from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time, to_duration, to_time
 
 _OWN_SOURCE = "import the file into a source of its own, with another --source"
@@ -144,7 +144,11 @@ def _rows(rows: Rows) -> str:
 
 
 def check_room(
-    survey: Survey, sink: rbnb.Sink, source: str, wish: Wish, default_bytes: Callable[[], int]
+    survey: Survey,
+    sink: rbnb.Sink,
+    source: str,
+    wish: LimitsRequest,
+    default_bytes: Callable[[], int],
 ) -> None:
     """`default_bytes` asks the server what a new ring with no size would get."""
     if rings := sink.sources(source):

@@ -15,7 +15,7 @@ from rbnb.mirror.log import Log
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
 from rbnb.model.errors import InvalidArgument, Unavailable
-from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.model.names import writable_source_name
 from rbnb.model.plurals import counted
 from rbnb.model.times import format_time
@@ -23,18 +23,18 @@ from rbnb.server.mirroring.origins import FORMER_DEFAULTS, SIZES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.links import Exchange
-from rbnb.wire.messages import decode_wish, encode_limits
-from rbnb.wire.zero_copy import Bulk, Parts, field
+from rbnb.wire.messages import decode_limits_request, encode_limits
+from rbnb.wire.zero_copy import Parts, SampleBytes, field
 
 
 def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
     if not info.lineage:
         raise InvalidArgument("the origin's rbnb is too old to be mirrored")
-    inherited = orders.inherited(decode_wish(info.limits))
+    inherited = orders.inherited(decode_limits_request(info.limits))
     opening = pb.Open(
         source=writable_source_name(orders.prefix + info.name),
         session=secrets.token_hex(16),
-        limits=encode_limits(replace(inherited or Wish(), **orders.wish.given())),
+        limits=encode_limits(replace(inherited or LimitsRequest(), **orders.wish.given())),
         wait=0,
         append=orders.append,
         mirror=pb.Mark(
@@ -133,7 +133,7 @@ class Copy:
                     f" ring {name!r} at the destination and start it again"
                 )
 
-    def is_outgrown(self, inherited: Wish | None) -> bool:
+    def is_outgrown(self, inherited: LimitsRequest | None) -> bool:
         """Whether the origin has raised any limit since this call was opened."""
         limits = inherited.given() if inherited else {}
         return any(value > getattr(self.mark.limits, name) for name, value in limits.items())
@@ -160,7 +160,7 @@ class Copy:
             self._break()
         self._send(frame, pb.Append())
 
-    def take(self, delivery: pb.Delivery, bulk: Bulk) -> None:
+    def take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
         mark, before = self.mark, self.mark.next_frame
         news = bool(delivery.channels or delivery.lost or delivery.ring_changed or mark.lag_frames)
         if delivery.ring_changed and self.resumes:  # under its id: its data folder was put back
@@ -207,7 +207,7 @@ class Copy:
             " in since it was last copied is lost, and the copy goes on with the new one"
         )
 
-    def _blocks(self, delivery: pb.Delivery, bulk: Bulk) -> Iterator[Block]:
+    def _blocks(self, delivery: pb.Delivery, bulk: SampleBytes) -> Iterator[Block]:
         if not delivery.HasField("block"):
             return
         block = decode_block(delivery.block, delivery.first_frame, bulk)

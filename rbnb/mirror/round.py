@@ -17,8 +17,8 @@ from rbnb.model.limits import UNLIMITED
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.links import Exchange, Link, next_reply
-from rbnb.wire.messages import decode_wish
-from rbnb.wire.zero_copy import Bulk, parse
+from rbnb.wire.messages import decode_limits_request
+from rbnb.wire.zero_copy import SampleBytes, parse
 
 _MAX_WAITING_BYTES = 32 << 20
 _REPORT_SECONDS = 1.0
@@ -225,7 +225,7 @@ class Round:
             if copy or self._following:  # its frames are not to cross the link for nothing
                 self._end()
 
-    async def _take(self, delivery: pb.Delivery, bulk: Bulk) -> None:
+    async def _take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
         copy = self._copies.get(delivery.source)
         if copy is None and delivery.channels:
             copy = await self._add(delivery)
@@ -233,7 +233,7 @@ class Round:
             return
         if copy.mark.ring_id != delivery.ring_id:
             self._start_over()
-        limits = delivery.HasField("limits") and decode_wish(delivery.limits)
+        limits = delivery.HasField("limits") and decode_limits_request(delivery.limits)
         if limits and copy.is_outgrown(self._orders.inherited(limits)):
             self._start_over()  # only opening a ring raises its limits, and these frames need that
         while copy.is_on_trial or self._waiting.nbytes > _MAX_WAITING_BYTES:

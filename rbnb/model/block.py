@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbnb.model.column import Column, Strings, join_columns, stack_columns
-from rbnb.model.frame_layout import Layout, as_array
+from rbnb.model.frame_layout import FrameLayout, as_array
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
 
@@ -19,7 +19,7 @@ from rbnb.model.timing import Timing
 class Track(NamedTuple):
     """Channels that appear in the same frames with the same times, which are stored once."""
 
-    layout: Layout
+    layout: FrameLayout
     timing: Timing
     columns: tuple[Column, ...]
 
@@ -133,7 +133,7 @@ class Block:
         tracks = []
         for track in self.tracks:
             frames = places.searchsorted(as_array(track.layout.frames))
-            tracks.append(track._replace(layout=Layout(frames, track.layout.bounds)))
+            tracks.append(track._replace(layout=FrameLayout(frames, track.layout.bounds)))
         return Block(self.first, len(places), tracks)
 
     def renumbered(self, first: int) -> "Block":
@@ -197,7 +197,7 @@ def merge(blocks: Sequence[Block]) -> Block:
 def _join_tracks(parts: Sequence[tuple[int, Track]]) -> Track:
     columns = zip(*(track.columns for _, track in parts), strict=True)
     return Track(
-        Layout.join([(offset, track.layout) for offset, track in parts]),
+        FrameLayout.join([(offset, track.layout) for offset, track in parts]),
         Timing.join(track.timing for _, track in parts),
         tuple(join_columns(same) for same in columns),
     )

@@ -12,7 +12,7 @@ SLEW = 20
 RELEASED = to_time("2026-12-01T00:00:00Z")
 
 
-class Arrival(NamedTuple):
+class ArrivalTime(NamedTuple):
     """When samples reached a gateway, by the steady clock, for a flush that comes a little later.
 
     As `time` or `times`, it stands for no given time: the source stamps the samples as if they
@@ -54,7 +54,7 @@ class ServerClock(NamedTuple):
         return time >= RELEASED, time >= self.latest_arrival - TOLERANCE
 
 
-class Disagreement(NamedTuple):
+class ClockDisagreement(NamedTuple):
     """A source's clock is not within the tolerance of its server's."""
 
     ahead: int  # the source's clock less the server's

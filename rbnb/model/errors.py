@@ -118,7 +118,7 @@ class NoPlugin(NoResponse, NotFound):
         super().__init__(message, "no worker")
 
 
-class Silence(NoResponse, Timeout):
+class WorkerTimeout(NoResponse, Timeout):
     """No worker has answered in time. Users catch it as either."""
 
     def __init__(self, message: str) -> None:

@@ -14,18 +14,18 @@ from rbnb.model.times import Int64s
 Indices: TypeAlias = range | Int64s
 
 
-class Layout(NamedTuple):
+class FrameLayout(NamedTuple):
     """Frame `frames[i]` holds the samples `bounds[i]` up to `bounds[i + 1]`, at least one."""
 
     frames: Indices
     bounds: Indices
 
     @classmethod
-    def even(cls, frame_count: int, samples_each: int) -> "Layout":
+    def even(cls, frame_count: int, samples_each: int) -> "FrameLayout":
         return cls(range(frame_count), range(0, frame_count * samples_each + 1, samples_each))
 
     @classmethod
-    def join(cls, parts: Sequence[tuple[int, "Layout"]]) -> "Layout":
+    def join(cls, parts: Sequence[tuple[int, "FrameLayout"]]) -> "FrameLayout":
         """Chain layouts, each given with the number of its block's first frame."""
         if even := _join_even(parts):
             return even
@@ -39,7 +39,9 @@ class Layout(NamedTuple):
         return cls(frames, _chain([*starts, range(counts[-1], counts[-1] + 1)]))
 
     @classmethod
-    def from_bytes(cls, frame_count: int, frames: Buffer, each: int, counts: Buffer) -> "Layout":
+    def from_bytes(
+        cls, frame_count: int, frames: Buffer, each: int, counts: Buffer
+    ) -> "FrameLayout":
         """The inverse of `to_bytes`. Refuses what does not fit a block of `frame_count`."""
         if len(frames) % 4:
             raise InvalidFrame("a track's frames must be whole uint32")
@@ -82,15 +84,15 @@ class Layout(NamedTuple):
     def frame_of(self, sample: int) -> int:
         return int(self.frames[bisect_right(self.bounds, sample) - 1])
 
-    def slice(self, start: int, stop: int) -> tuple["Layout", int, int]:
+    def slice(self, start: int, stop: int) -> tuple["FrameLayout", int, int]:
         """The layout of the frames `start` up to `stop`, and which samples those hold."""
         low, high = self.place_of(start), self.place_of(stop)
         first, last = int(self.bounds[low]), int(self.bounds[high])
         frames = _shift(self.frames[low:high], -start)
-        return Layout(frames, _shift(self.bounds[low : high + 1], -first)), first, last
+        return FrameLayout(frames, _shift(self.bounds[low : high + 1], -first)), first, last
 
 
-def _join_even(parts: Sequence[tuple[int, Layout]]) -> Layout | None:
+def _join_even(parts: Sequence[tuple[int, FrameLayout]]) -> FrameLayout | None:
     """The usual case: from the first frame on, each has the same number of samples."""
     count, each = 0, 0
     for offset, (frames, bounds) in parts:
@@ -99,7 +101,7 @@ def _join_even(parts: Sequence[tuple[int, Layout]]) -> Layout | None:
         if offset != count or frames[-1] != len(frames) - 1 or each not in (0, bounds.step):
             return None
         count, each = count + len(frames), bounds.step
-    return Layout.even(count, each)
+    return FrameLayout.even(count, each)
 
 
 def as_array(indices: Indices) -> Int64s:

@@ -17,7 +17,7 @@ STATES = ("waiting", "running", "returned", *FINISHED)
 MAX_ORDER_BYTES = 16 << 10
 MAX_OUTPUT_BYTES = 1 << 20  # of one attempt
 MAX_RETRIES = 100
-HOPELESS_STATUS = 3  # of the built-in export, when another attempt would fail too
+PERMANENT_FAILURE_STATUS = 3  # of the built-in export, when another attempt would fail too
 # For one agent.
 MAX_LABEL_BYTES = 64
 MAX_TASKS = 200

@@ -54,7 +54,7 @@ def _to_frames(value: object, what: str) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class LimitsRequest:
     """The limits that a user gave. None was not given."""
 
     cache: int | None = None
@@ -64,7 +64,9 @@ class Wish:
     counts_times: bool | None = None  # for a mirror's copy of a ring whose `max_bytes` does
 
     @classmethod
-    def parse(cls, cache: object, archive: object, max_bytes: object, max_age: object) -> "Wish":
+    def parse(
+        cls, cache: object, archive: object, max_bytes: object, max_age: object
+    ) -> "LimitsRequest":
         archive = UNLIMITED if archive in ("all", math.inf) else archive
         wish = cls(
             None if cache is None else _to_frames(cache, "cache"),
@@ -102,7 +104,7 @@ class Limits:
         return cls(max_bytes=max_bytes, defaults=("max_bytes",), counts_times=True)
 
     @classmethod
-    def new(cls, wish: Wish, unsized: "Limits | None" = None) -> "Limits":
+    def new(cls, wish: LimitsRequest, unsized: "Limits | None" = None) -> "Limits":
         """The ring gets the limits `unsized` if the wish gives it no size."""
         is_sized = wish.given().keys() - {"cache"}
         return (cls() if is_sized else unsized or cls.unsized()).resized(wish)
@@ -117,7 +119,7 @@ class Limits:
         """How many frames the ring holds at most."""
         return self.archive or self.cache
 
-    def resized(self, wish: Wish) -> "Limits":
+    def resized(self, wish: LimitsRequest) -> "Limits":
         given = wish.given()
         if wish.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
             given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
@@ -130,7 +132,7 @@ class Limits:
             defaults = tuple(name for name in self.defaults if name in same or name not in given)
         return replace(self, **given, defaults=defaults, counts_times=bool(counts_times))
 
-    def grown(self, wish: Wish) -> tuple["Limits", list[str]]:
+    def grown(self, wish: LimitsRequest) -> tuple["Limits", list[str]]:
         """Apply what cannot cost a frame. Also returns, as text, each limit that was not."""
         floors = {"max_bytes": self.max_bytes, "max_age": self.max_age}
         if self.archive or wish.archive:
@@ -148,7 +150,7 @@ class Limits:
             for name, value in (given | kept).items()
             if name not in kept or value != getattr(self, name)
         }
-        return self.resized(Wish(**changes)), notes
+        return self.resized(LimitsRequest(**changes)), notes
 
 
 def default_max_bytes(free: int) -> int:

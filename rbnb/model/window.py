@@ -18,7 +18,7 @@ REFERENCES = ("newest", "absolute", "oldest", "aligned", "after", "modified", "n
 _BY_OFFSET = ("newest", "oldest", "aligned")
 
 
-class History(Protocol):
+class ChannelHistory(Protocol):
     """What the rules need to know of a channel."""
 
     @property
@@ -109,7 +109,7 @@ class Window:
             reference = "newest" if begin is None else "absolute"
         return cls(reference, begin, length, to_duration(offset, "offset"), stop)
 
-    def span(self, history: History, aligned_to: int | None = None) -> Span:
+    def span(self, history: ChannelHistory, aligned_to: int | None = None) -> Span:
         """`aligned_to` is the newest time of all requested channels."""
         if history.newest is None:
             return self._from_start() if self.reference == "absolute" else _NOTHING
@@ -122,7 +122,7 @@ class Window:
         reached = first <= span.high and last >= span.low
         return span._replace(truncated=span.truncated or reached)
 
-    def due(self, history: History, aligned_to: int | None = None) -> int:
+    def due(self, history: ChannelHistory, aligned_to: int | None = None) -> int:
         """Once a channel has reached this time, later samples add nothing to the window."""
         if self.reference in ("absolute", "oldest", "next"):
             span = self.span(history, aligned_to)
@@ -131,7 +131,7 @@ class Window:
             return MIN_TIME
         return self.start if self.reference == "previous" else self.start + 1
 
-    def _untruncated(self, history: History, newest: int, aligned_to: int | None) -> Span:
+    def _untruncated(self, history: ChannelHistory, newest: int, aligned_to: int | None) -> Span:
         start = MIN_TIME if self.start is None else self.start
         expired = history.dropped
         match self.reference:

@@ -12,8 +12,8 @@ from typing import Any
 
 import rbnb
 from rbnb.formats.save import Style, write
-from rbnb.system.child_process import Child, located
-from rbnb.system.processes import Program, explain
+from rbnb.system.child_process import ChildProcess, resolve_program
+from rbnb.system.processes import Program, describe_exit
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 
 _LOOK_SECONDS = 0.02
@@ -25,7 +25,7 @@ class Command:
     """`answer` is what its stdout becomes: "bytes", "text" or "json"."""
 
     def __init__(self, argv: Sequence[str], answer: str) -> None:
-        self._program = located(Program(tuple(argv)))
+        self._program = resolve_program(Program(tuple(argv)))
         self._name = Path(argv[0]).name
         self._answer = answer
         # Its arguments are not for every caller to see.
@@ -35,7 +35,7 @@ class Command:
         sender = {"RBNB_SENDER": call.sender.name, "RBNB_SENDER_PEER": call.sender.peer}
         program, given = self._program._replace(environment=sender), _to_stdin(call.payload)
         try:
-            child = Child(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            child = ChildProcess(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         except rbnb.InvalidArgument as error:  # no fault of the caller's
             raise rbnb.PluginError(str(error)) from None
         with child:
@@ -43,7 +43,7 @@ class Command:
         if child.status:
             said = " ".join(err.decode(errors="replace").split())
             raise rbnb.PluginError(
-                f"{self._name} ended with {explain(child.status)}" + f": {said}" * bool(said)
+                f"{self._name} ended with {describe_exit(child.status)}" + f": {said}" * bool(said)
             )
         try:
             if self._answer == "json":
@@ -53,7 +53,7 @@ class Command:
             text = f"the output of {self._name} is not {self._answer}: {error}"
             raise rbnb.PluginError(text) from None
 
-    def _converse(self, child: Child, given: bytes, call: rbnb.Call) -> tuple[bytes, bytes]:
+    def _converse(self, child: ChildProcess, given: bytes, call: rbnb.Call) -> tuple[bytes, bytes]:
         """Its stdout, and the end of its stderr. What it has started may hold those open."""
         rest, heard = memoryview(given), {child.stdout: bytearray(), child.stderr: bytearray()}
         with selectors.DefaultSelector() as pipes, ExitStack() as stack:

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Self
 
 from rbnb.model.errors import Error
-from rbnb.system.processes import explain, treat_break_as_sigterm
+from rbnb.system.processes import describe_exit, treat_break_as_sigterm
 
 # It calls its first argument once it is on the bus, and serves until its second returns True.
 Work = Callable[[Callable[[], object], Callable[[], bool]], object]
@@ -46,7 +46,7 @@ class _Member:
             return str(self._news.recv())
         except EOFError:
             self.process.join()
-            return f"a worker ended with {explain(self.process.exitcode or 0)} as it started"
+            return f"a worker ended with {describe_exit(self.process.exitcode or 0)} as it started"
 
 
 class Pool:
@@ -73,7 +73,9 @@ class Pool:
                 if status is None or time.monotonic() < member.began + _RESTART_SECONDS:
                     continue
                 why = member.complaint() if status == _REFUSED else ""
-                why = why or f"worker process {member.process.pid} ended with {explain(status)}"
+                why = (
+                    why or f"worker process {member.process.pid} ended with {describe_exit(status)}"
+                )
                 if stopped():  # Ctrl-C reaches the workers too
                     return
                 if why != said:

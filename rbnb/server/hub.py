@@ -18,8 +18,8 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.view import View
 from rbnb.store.rings import Rings
 from rbnb.store.store import Snapshot, Store
-from rbnb.system.thread_pool import Workers
-from rbnb.wire.batching import Crowd
+from rbnb.system.thread_pool import ThreadPool
+from rbnb.wire.batching import StreamBatching
 
 T = TypeVar("T")
 
@@ -71,12 +71,12 @@ class Hub:
         self.rings = store.rings
         self.clock = ClockWatch(store, log)
         self.shared = Shared()
-        self.sources = Crowd(self._work)
-        self.sinks = Crowd(self._work)
+        self.sources = StreamBatching(self._work)
+        self.sinks = StreamBatching(self._work)
         self.watchers: set[Watcher] = set()
         # Each kind of work has threads of its own, so that a heap of one holds up no other.
-        self._narrow, self._wide = Workers("rbnb-reader", 2), Workers("rbnb-reader", 1)
-        self._streaming, self._decoding = Workers("rbnb-reader", 2), Workers("rbnb-reader", 1)
+        self._narrow, self._wide = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
+        self._streaming, self._decoding = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         # Bounded like the store's changes, whose callers go on only after this loop has run.
@@ -149,7 +149,7 @@ class Hub:
 
         return await self._read(self._streaming, on_disk)
 
-    async def _read(self, readers: Workers, work: Callable[[Snapshot], T]) -> T:
+    async def _read(self, readers: ThreadPool, work: Callable[[Snapshot], T]) -> T:
         def run() -> T:
             with self.store.snapshot() as snapshot:
                 return work(snapshot)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import SourceBusy
-from rbnb.model.limits import Limits, Wish
+from rbnb.model.limits import Limits, LimitsRequest
 from rbnb.model.names import not_found
 from rbnb.store.archive.commit import Commit, Prepared
 from rbnb.store.archive.disk_space import Space, Wrapping
@@ -15,7 +15,7 @@ from rbnb.store.budget import Budget
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
 from rbnb.store.rings import Rings
 from rbnb.system.clocks import ClockReading
-from rbnb.system.thread_pool import Workers
+from rbnb.system.thread_pool import ThreadPool
 
 Apply: TypeAlias = Callable[[Rings, Commit], Ring]
 
@@ -30,7 +30,7 @@ class Changes:
         self._space = space
         self._budget = budget
         self._taken = taken
-        self._preparer = Workers("rbnb-preparer", 1)
+        self._preparer = ThreadPool("rbnb-preparer", 1)
 
     def close(self) -> None:
         self._preparer.close()
@@ -38,7 +38,7 @@ class Changes:
     def opening(
         self,
         name: str,
-        wish: Wish,
+        wish: LimitsRequest,
         writer: Callable[[bytes], bytes],
         new_id: str,
         unsized: Limits | None = None,
@@ -87,7 +87,7 @@ class Changes:
 
         return apply
 
-    def resizing(self, name: str, wish: Wish) -> Apply:
+    def resizing(self, name: str, wish: LimitsRequest) -> Apply:
         def apply(rings: Rings, commit: Commit) -> Ring:
             ring = existing(rings, name)
             return self._resized(ring, ring.limits.resized(wish), rings, commit)

@@ -20,7 +20,7 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
-from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.store.archive import FORMAT_VERSION, doubled, keys
 from rbnb.store.archive.block_reader import ArchiveRecords, ArchiveShelf, scan
 from rbnb.store.archive.commit import Commit
@@ -156,7 +156,9 @@ class Store:
                     yield Snapshot(rings, transaction)
                     return
 
-    def open(self, name: str, wish: Wish, writer: Callable[[bytes], bytes]) -> Future[Ring | None]:
+    def open(
+        self, name: str, wish: LimitsRequest, writer: Callable[[bytes], bytes]
+    ) -> Future[Ring | None]:
         """Create a ring or grow it, and replace its writer state by a function of the old one."""
         apply = self.changes.opening(name, wish, writer, new_ring_id())
         return self._submit(name, apply, _FOR_BOOKKEEPING)
@@ -222,7 +224,7 @@ class Store:
         append = block and self.changes.appending(name, block, (), (b"", b""), read_clocks(), None)
         return self._submit(name, apply, _FOR_FRAMES if block else _FOR_BOOKKEEPING)
 
-    def resize(self, name: str, wish: Wish) -> Future[Ring | None]:
+    def resize(self, name: str, wish: LimitsRequest) -> Future[Ring | None]:
         return self._submit(name, self.changes.resizing(name, wish), _FOR_DELETING)
 
     def clear(self, name: str) -> Future[Ring | None]:

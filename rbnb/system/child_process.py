@@ -22,7 +22,7 @@ _LOOK_SECONDS = 0.02
 _KILL_SECONDS = 2.0
 
 
-def located(program: Program) -> Program:
+def resolve_program(program: Program) -> Program:
     """With a command that can be run. A Python script that cannot gets our interpreter."""
     name, *arguments = program.argv
     if any("\0" in each for each in program.argv):
@@ -42,7 +42,7 @@ def located(program: Program) -> Program:
     return program._replace(argv=(str(path), *arguments))
 
 
-class Child:
+class ChildProcess:
     """It has a session of its own, so that Ctrl-C reaches only us, and we end it in good order."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Child:
                 cause = "its #! line names no program, as when the file has Windows line ends"
             raise InvalidArgument(f"cannot run {name}: {cause}") from None
         self.pid = process.pid
-        self._family: set[psutil.Process] = set()
+        self._tree: set[psutil.Process] = set()
         # Whoever uses one of these closes it. One that is not a pipe of ours is -1.
         self.stdin, self.stdout, self.stderr = map(
             _detached, (process.stdin, process.stdout, process.stderr)
@@ -85,8 +85,8 @@ class Child:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self.status is None or self.family():
-            self.force(0, threading.Event())
+        if self.status is None or self.process_tree():
+            self.terminate(0, threading.Event())
 
     @property
     def status(self) -> int | None:
@@ -96,7 +96,7 @@ class Child:
         with suppress(ProcessLookupError):
             os.setpriority(os.PRIO_PGRP, self.pid, level)
 
-    def family(self) -> list[psutil.Process]:
+    def process_tree(self) -> list[psutil.Process]:
         """It and its descendants, as far as they still run."""
         self._process.poll()
         young, born = [], psutil.Process().create_time()  # anew, since it moves with the clock
@@ -106,24 +106,24 @@ class Child:
                 if process.create_time() >= born and process.status() != psutil.STATUS_ZOMBIE:
                     young.append(process)
                     if self._is_ours(process):
-                        self._family.add(process)
-        self._family.intersection_update(young)
-        return list(self._family)
+                        self._tree.add(process)
+        self._tree.intersection_update(young)
+        return list(self._tree)
 
     def signal(self, number: int) -> None:
-        for process in self.family():
+        for process in self.process_tree():
             with suppress(psutil.Error):
                 process.send_signal(number)
 
     def await_end(self, seconds: float, hurry: threading.Event) -> bool:
         """Returns whether its whole family has ended."""
         deadline = monotonic() + seconds
-        while self.status is None or self.family():
+        while self.status is None or self.process_tree():
             if monotonic() > deadline or hurry.wait(_LOOK_SECONDS):
                 return False
         return True
 
-    def force(self, seconds: float, hurry: threading.Event) -> str:
+    def terminate(self, seconds: float, hurry: threading.Event) -> str:
         """End what is left of it. Returns by what means."""
         self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
@@ -139,7 +139,7 @@ class Child:
     def _is_ours(self, process: psutil.Process) -> bool:
         return (
             os.getsid(process.pid) == self.pid
-            or any(process.ppid() == each.pid for each in self._family)
+            or any(process.ppid() == each.pid for each in self._tree)
             or self._mark in process.environ()
         )
 

@@ -20,7 +20,7 @@ def widen(pipe: int) -> None:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
 
-def contents(
+def read_chunks(
     file: int, over: threading.Event, before_reading: Callable[[], object] = lambda: None
 ) -> Generator[bytes, None, None]:
     """What arrives, and nothing for each pause, until end of file or a pause after `over`.

@@ -13,7 +13,7 @@ class Program(NamedTuple):
     environment: Mapping[str, str] = {}  # on top of ours
 
 
-def explain(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exit status {status}"
     return f"signal {-status} ({signal.strsignal(-status)})"

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Workers:
+class ThreadPool:
     def __init__(self, name: str, threads: int) -> None:
         # Bounded by its callers: each call has only a few jobs under way.
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]

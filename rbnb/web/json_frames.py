@@ -17,8 +17,8 @@ from rbnb.client.source.timing.clock import Clock
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.clocks import RELEASED, unset_warning
 from rbnb.model.errors import InvalidArgument, InvalidFrame
-from rbnb.model.moments import moment
 from rbnb.model.names import channel_name
+from rbnb.model.time_arguments import moment
 from rbnb.model.times import as_datetime64, to_time
 from rbnb.server.rpc.call import MAX_FIELDS
 from rbnb.store.ring.ring import Ring

@@ -23,7 +23,7 @@ from rbnb.server.auth.access import Access
 from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.server.service import RingsService
 from rbnb.system.clocks import steady_ns
-from rbnb.system.thread_pool import Workers
+from rbnb.system.thread_pool import ThreadPool
 from rbnb.web.errors import TooLarge, Unidentified
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.overviews import decode_overviews
@@ -54,7 +54,7 @@ class Reception:
         self.log = service.hub.log
         self.turns = WeakValueDictionary[str, asyncio.Lock]()  # at writing, for each source
         # Python does this work, so more threads would only take more turns from the event loop.
-        self.worker = Workers("rbnb-web", 1)
+        self.worker = ThreadPool("rbnb-web", 1)
         self.cut = cut  # resets the connection of a client
         self.clock = Clock("local", partial(self.log.warning, "HTTP: %s"))  # stamps what is posted
         self._access = Access(grants)

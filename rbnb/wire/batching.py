@@ -23,7 +23,7 @@ _ACTIVE_SECONDS = 2.0
 _CALM = 0.04
 
 
-class Crowd:
+class StreamBatching:
     """`work` gives the seconds of CPU so far. It is read only for a pause, so never when idle."""
 
     def __init__(self, work: Callable[[], float]) -> None:

@@ -10,11 +10,11 @@ from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType, check_type
 from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
 from rbnb.model.errors import InvalidFrame
-from rbnb.model.frame_layout import Layout
+from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, anchor_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.templates import Template, shape_of
-from rbnb.wire.zero_copy import Bulk, Parts, as_it_is, field
+from rbnb.wire.zero_copy import Parts, SampleBytes, field, inline_samples
 
 _MAX_RUN_INDEX = 2**62
 _MAX_TEMPLATES = 2048
@@ -32,15 +32,15 @@ def encode_block(block: Block) -> Parts:
     return template.encode(block) if template else _encode_fields(block)
 
 
-class Decoder:
+class BlockDecoder:
     """For one source's blocks. One of the same shape as the last does not go to `decode`."""
 
-    def __init__(self, decode: Callable[[pb.Block, int, Bulk], Block] | None = None) -> None:
+    def __init__(self, decode: Callable[[pb.Block, int, SampleBytes], Block] | None = None) -> None:
         self._decode = decode or decode_block
         self._template: Template | None = None
 
-    def __call__(self, message: pb.Block, first: int, bulk: Bulk) -> Block:
-        template = self._template if bulk is as_it_is else None
+    def __call__(self, message: pb.Block, first: int, bulk: SampleBytes) -> Block:
+        template = self._template if bulk is inline_samples else None
         if template and (block := template.decode(message.SerializeToString(), first)):
             return block
         block = self._decode(message, first, bulk)
@@ -74,13 +74,13 @@ def _encode_fields(block: Block) -> Parts:
     return parts
 
 
-def decode_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
+def decode_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:
     count = message.frame_count
     if not count:
         raise InvalidFrame("a block needs at least one frame")
     tracks = []
     for track in message.tracks:
-        layout = Layout.from_bytes(
+        layout = FrameLayout.from_bytes(
             count, track.frames, track.samples_per_frame, track.sample_counts
         )
         timing = _decode_timing(track.timing)
@@ -98,7 +98,7 @@ def encode_piece(timing: Timing, column: Column) -> Parts:
     return parts + _encode_timing(pb.Piece.TIMING_FIELD_NUMBER, timing)
 
 
-def decode_piece(message: pb.Piece, bulk: Bulk) -> tuple[Timing, Column]:
+def decode_piece(message: pb.Piece, bulk: SampleBytes) -> tuple[Timing, Column]:
     timing = _decode_timing(message.timing)
     return timing, _decode_column(message.column, timing.count, bulk)
 
@@ -178,7 +178,7 @@ _known_head = lru_cache(maxsize=512)(_column_head)
 _sound_types: set[SampleType] = set()
 
 
-def _decode_column(message: pb.Column, count: int, bulk: Bulk) -> Column:
+def _decode_column(message: pb.Column, count: int, bulk: SampleBytes) -> Column:
     names = tuple(message.channels[:])
     if not names:
         raise InvalidFrame("a column needs at least one channel")

@@ -51,7 +51,7 @@ def error_of(kind: pb.Failure.Kind, text: str, *, reading: bool) -> errors.Error
         return PASSED_ON.get(kind, errors.PluginError)(text)
     error = errors.NoResponse(text, _REASONS[kind])
     if kind == pb.Failure.KIND_TIMEOUT:
-        error = errors.Silence(text)
+        error = errors.WorkerTimeout(text)
     elif kind == pb.Failure.KIND_NO_WORKER and reading:
         error = errors.NoPlugin(text)
     error._relayed = True

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rbnb.model.clocks import Disagreement, ServerClock
+from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.wire import rbnb_pb2 as pb
 
@@ -23,7 +23,7 @@ def decode_clock(message: pb.Opened | pb.Status) -> ServerClock:
     )
 
 
-def encode_disagreement(found: Disagreement | None) -> pb.ClockReport:
+def encode_disagreement(found: ClockDisagreement | None) -> pb.ClockReport:
     if found is None:
         return pb.ClockReport()
     return pb.ClockReport(
@@ -33,7 +33,7 @@ def encode_disagreement(found: Disagreement | None) -> pb.ClockReport:
     )
 
 
-def decode_disagreement(report: pb.ClockReport) -> Disagreement | None:
+def decode_disagreement(report: pb.ClockReport) -> ClockDisagreement | None:
     if not report.ahead:
         return None
-    return Disagreement(report.ahead, report.server_unset, report.stamps_by_server)
+    return ClockDisagreement(report.ahead, report.server_unset, report.stamps_by_server)

@@ -14,10 +14,10 @@ from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import (
-    FOR_CLIENTS,
-    FOR_TABLES,
+    CLIENT_HINTS,
+    CONFIG_TABLE_HINTS,
     METHODS,
-    Advice,
+    SettingHints,
     client_options,
     path_of,
     to_error,
@@ -60,7 +60,11 @@ class Remote:
     """A link over gRPC. All of a process's must be on one event loop."""
 
     def __init__(
-        self, endpoint: Endpoint, advice: Advice = FOR_TABLES, *, compress: bool = False
+        self,
+        endpoint: Endpoint,
+        advice: SettingHints = CONFIG_TABLE_HINTS,
+        *,
+        compress: bool = False,
     ) -> None:
         self.endpoint = endpoint
         self._advice = advice
@@ -109,7 +113,7 @@ class Remote:
             every, tls = self.endpoint.address, bool(self.endpoint.credentials)
             error = to_error(failure, every, tls=tls, advice=self._advice)
             if isinstance(error, Denied):  # its words are for a client, which has only one server
-                text = str(error).replace(FOR_CLIENTS.token, self._advice.token)
+                text = str(error).replace(CLIENT_HINTS.token, self._advice.token)
                 error = Denied(f"{address} refuses the link: {text}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
                 self._choice.note(address, healthy=False)

@@ -8,7 +8,7 @@ import numpy as np
 from rbnb.model.channel import MAX_METADATA_BYTES, Channel
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.info import ChannelInfo, SourceInfo
-from rbnb.model.limits import UNLIMITED, Limits, Wish
+from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
 from rbnb.model.times import SECOND, as_datetime64
 from rbnb.model.timing import plain_rate
 from rbnb.model.window import REFERENCES, Window
@@ -49,7 +49,7 @@ def decode_channel(message: pb.Channel) -> Channel:
     )
 
 
-def encode_limits(limits: Limits | Wish) -> pb.Limits:
+def encode_limits(limits: Limits | LimitsRequest) -> pb.Limits:
     return pb.Limits(
         cache=limits.cache,
         archive=limits.archive,
@@ -58,8 +58,8 @@ def encode_limits(limits: Limits | Wish) -> pb.Limits:
     )
 
 
-def decode_wish(message: pb.Limits) -> Wish:
-    wish = Wish(**{field.name: value for field, value in message.ListFields()})
+def decode_limits_request(message: pb.Limits) -> LimitsRequest:
+    wish = LimitsRequest(**{field.name: value for field, value in message.ListFields()})
     Limits.new(wish)  # refuses what no ring could have
     return wish
 

@@ -13,7 +13,7 @@ from rbnb.model.address import split_address
 from rbnb.model.errors import Unavailable
 
 
-def hosts_named(host: str, flags: int = 0) -> list[str]:
+def resolve_host(host: str, flags: int = 0) -> list[str]:
     """Its IP addresses, best first, with those of IPv6 in brackets. This can block for long."""
     try:
         found = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM, flags=flags)
@@ -54,12 +54,12 @@ def _start_lookup(host: str, port: int) -> Future[str]:
 
     def look_up() -> None:
         try:
-            lookup.set_result(_target(hosts_named(host), port))
+            lookup.set_result(_target(resolve_host(host), port))
         except Unavailable as error:
             lookup.set_exception(error)
 
     try:
-        lookup.set_result(_target(hosts_named(host, socket.AI_NUMERICHOST), port))
+        lookup.set_result(_target(resolve_host(host, socket.AI_NUMERICHOST), port))
     except Unavailable:  # it is a name, and a silent name server must not hold up the exit
         threading.Thread(target=look_up, name="rbnb-resolver", daemon=True).start()
     return lookup

@@ -142,7 +142,7 @@ def error_of_status(
     return None if kind is errors.Unavailable else kind(text)
 
 
-class Advice(NamedTuple):
+class SettingHints(NamedTuple):
     """How the user of a link gives its settings."""
 
     token: str
@@ -150,17 +150,17 @@ class Advice(NamedTuple):
     elsewhere: str = ""  # what to do if no server answers
 
 
-FOR_CLIENTS = Advice(
+CLIENT_HINTS = SettingHints(
     "--token, token= or $RBNB_TOKEN",
     "--tls, tls= or $RBNB_TLS",
     ": start one with `rbnb serve`, or name another with --server, server= or $RBNB_SERVER",
 )
-OF_MANY = FOR_CLIENTS._replace(elsewhere=", one of the addresses given")
-FOR_TABLES = Advice("`token` in its table", "`tls` in its table")
+CLUSTER_CLIENT_HINTS = CLIENT_HINTS._replace(elsewhere=", one of the addresses given")
+CONFIG_TABLE_HINTS = SettingHints("`token` in its table", "`tls` in its table")
 
 
 def to_error(
-    failure: grpc.RpcError, address: str, *, tls: bool, advice: Advice = FOR_CLIENTS
+    failure: grpc.RpcError, address: str, *, tls: bool, advice: SettingHints = CLIENT_HINTS
 ) -> errors.Error:
     code, text = failure.code(), failure.details() or ""
     if error := error_of_status(code, text, dict(failure.trailing_metadata() or ())):
@@ -173,7 +173,7 @@ def to_error(
     return errors.Unavailable(_unreachable(text.lower(), address, tls, advice))
 
 
-def _unreachable(details: str, address: str, tls: bool, advice: Advice) -> str:
+def _unreachable(details: str, address: str, tls: bool, advice: SettingHints) -> str:
     for sign, cause in _TLS_FAILURES.items():
         if sign in details:
             return f"TLS to the server at {address} failed, since {cause.format(tls=advice.tls)}"

@@ -18,7 +18,7 @@ from rbnb.wire.field_count import LENGTH, VARINT, read_varint
 # A message, or some of its fields. Joined with those of other fields, they are a message too.
 Parts: TypeAlias = list[Buffer]
 # What a parsed message's field of samples stands for.
-Bulk: TypeAlias = Callable[[bytes], Buffer]
+SampleBytes: TypeAlias = Callable[[bytes], Buffer]
 
 # Not the times: a series keeps those, and a view of them would keep the whole message.
 _SAMPLES = pb.Column.DESCRIPTOR.fields_by_name["data"]
@@ -48,11 +48,11 @@ def field(number: int, *parts: Buffer) -> Parts:
     return [_header(number, sum(map(len, parts))), *parts]
 
 
-def as_it_is(data: bytes) -> bytes:
+def inline_samples(data: bytes) -> bytes:
     return data
 
 
-def parse(kind: Any, data: bytes) -> tuple[Any, Bulk]:
+def parse(kind: Any, data: bytes) -> tuple[Any, SampleBytes]:
     """A message and, for its fields of samples, the way to their bytes."""
     if len(data) >= _MIN_BYTES:
         lifter = _Lifter(data)
@@ -63,7 +63,7 @@ def parse(kind: Any, data: bytes) -> tuple[Any, Bulk]:
         else:
             if lifter.lifted >= len(data) * _MIN_SHARE:
                 return kind.FromString(b"".join(rest)), lifter.view
-    return kind.FromString(data), as_it_is
+    return kind.FromString(data), inline_samples
 
 
 class _Unusual(Exception):

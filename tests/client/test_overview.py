@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.client.admin import clear_ring, resize_ring
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.window import REFERENCES
 from rbnb.store.query import overview
 from rbnb.store.summary import summary
@@ -114,7 +114,7 @@ def test_it_equals_the_request_reduced(server, sink, small_summaries, names, lim
             if between == "clear":
                 clear_ring(server, name)
             elif between:
-                resize_ring(server, name, Wish(**between))
+                resize_ring(server, name, LimitsRequest(**between))
 
 
 @pytest.mark.parametrize("limits", [{"archive": "all"}, {"archive": 0, "cache": 1000}])

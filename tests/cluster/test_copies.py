@@ -17,7 +17,7 @@ from rbnb.cluster import bases
 from rbnb.cluster.jetstream import JetStream
 from rbnb.cluster.log import Log, Part, joined
 from rbnb.model.info import fields_of
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.store import budget
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
@@ -148,7 +148,7 @@ def test_an_entry_counts_only_if_its_parts_follow_each_other(parts, entries):
 
 def test_any_server_resizes_clears_and_deletes(server, sink, nats):
     write(server, range(5))
-    resize_ring(server.other, "lab", Wish(archive=3))
+    resize_ring(server.other, "lab", LimitsRequest(archive=3))
     assert held(server) == [2, 3, 4]
     clear_ring(server, "lab")
     assert held(server.other) == []

@@ -12,7 +12,7 @@ from rbnb.client.admin import get_status
 from rbnb.cluster import entries
 from rbnb.cluster.log import Log, new_tag
 from rbnb.cluster.members import Members
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim
 from rbnb.system.clocks import ClockReading
@@ -113,8 +113,10 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
         source.sync()
         late += [
             entries.clearing(ClockReading.of_wall(0)).encode(),
-            entries.resizing(Wish(archive=1), ClockReading.of_wall(100 * SECOND)).encode(),
-            entries.opening(Wish(), Claim("new", after="long gone", closed=False), 1).encode(),
+            entries.resizing(LimitsRequest(archive=1), ClockReading.of_wall(100 * SECOND)).encode(),
+            entries.opening(
+                LimitsRequest(), Claim("new", after="long gone", closed=False), 1
+            ).encode(),
         ]
         for data in late:
             serving._run(log_of(server).append(new_tag(), data))

@@ -12,7 +12,7 @@ from rbnb.jobs.triggers.finding import Levels, find
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType
 from rbnb.model.column import Numbers
-from rbnb.model.frame_layout import Layout
+from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.timing import Timing
 from rbnb.wire.endpoint import resolve
 from tests.processes import RBNB, run, until
@@ -86,7 +86,9 @@ def test_crossings_are_those_of_a_plain_loop_however_frames_are_cut(data):
     found, beyond = [], frozenset()
     for start, stop in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
         column = Numbers(("x",), SampleType("float64", (2,)), np.array([samples[start:stop]]))
-        track = Track(Layout.even(stop - start, 1), Timing([np.arange(start, stop)]), (column,))
+        track = Track(
+            FrameLayout.even(stop - start, 1), Timing([np.arange(start, stop)]), (column,)
+        )
         *_, times, beyond = find(Block(0, stop - start, [track]), levels, beyond)
         found += times.tolist()
     assert found == expected

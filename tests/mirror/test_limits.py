@@ -6,7 +6,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import resize_ring
 from rbnb.mirror import copy
-from rbnb.model.limits import UNLIMITED, Limits, Wish
+from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
 from rbnb.server.handlers import subscribe
 from rbnb.server.mirroring.origins import FORMER_DEFAULTS
 from rbnb.store.archive import disk_space
@@ -42,9 +42,9 @@ def test_a_copy_takes_the_origins_limits(large_disk, server, home, mirror, sizes
 @pytest.mark.parametrize(
     ("wish", "expected"),
     [
-        (Wish(cache=7), (7, 5, 1000, None)),
-        (Wish(archive=50), (1000, 50, None, None)),
-        (Wish(max_bytes=9000), (1000, "all", 9000, None)),
+        (LimitsRequest(cache=7), (7, 5, 1000, None)),
+        (LimitsRequest(archive=50), (1000, 50, None, None)),
+        (LimitsRequest(max_bytes=9000), (1000, "all", 9000, None)),
     ],
 )
 def test_any_size_but_the_cache_stands_for_all_of_the_origins(server, home, mirror, wish, expected):
@@ -90,7 +90,7 @@ def test_so_does_a_mirror_in_a_config(server, way):
 def test_a_later_run_raises_the_limits_and_never_lowers_them(server, home, mirror):
     write(server, range(3), archive=3)
     for archive, end in ((3, 3), (9, 6), (2, 8)):
-        resize_ring(server, "lab", Wish(archive=archive))
+        resize_ring(server, "lab", LimitsRequest(archive=archive))
         mirror()
         write(server, range(int(held(server)[-1]) + 1, end))
         arrives(home, range(end))
@@ -112,11 +112,11 @@ def test_a_running_mirror_follows_a_resize(server, home, mirror, monkeypatch):
     write(server, range(3), archive=3, max_bytes=5000)
     mirror()
     arrives(home, range(3))
-    resize_ring(server, "lab", Wish(archive=UNLIMITED, max_bytes=5000))
+    resize_ring(server, "lab", LimitsRequest(archive=UNLIMITED, max_bytes=5000))
     write(server, range(3, 9))
     arrives(home, range(9))
     assert limits(home) == limits(server)
-    resize_ring(server, "lab", Wish(archive=2, max_bytes=7000))  # and no frame follows
+    resize_ring(server, "lab", LimitsRequest(archive=2, max_bytes=7000))  # and no frame follows
     until(lambda: limits(home)[1:] == ("all", 7000, None))
     assert held(home) == [*range(9)]
 
@@ -126,13 +126,13 @@ def test_a_copy_keeps_limits_of_its_own(server, home, mirror, caplog, how):
     write(server, range(2), archive=10)
     if how == "made beforehand":
         write(home, [], archive=3)
-    mirror(wish=Wish(archive=3) if how == "earlier run" else Wish())
+    mirror(wish=LimitsRequest(archive=3) if how == "earlier run" else LimitsRequest())
     arrives(home, range(2))
     if how == "resize":
-        resize_ring(home, "lab", Wish(archive=3))
+        resize_ring(home, "lab", LimitsRequest(archive=3))
     for last in (4, 6):
         mirror.stop()
-        resize_ring(server, "lab", Wish(archive=10 * last))
+        resize_ring(server, "lab", LimitsRequest(archive=10 * last))
         mirror()
         write(server, range(int(held(server)[-1]) + 1, last + 1))
         arrives(home, range(last - 2, last + 1))
@@ -153,7 +153,7 @@ def test_an_unsized_ring_that_was_made_beforehand_has_none_of_its_own(server, ho
 def test_a_copy_with_the_former_defaults_stops_losing_and_tells_what_it_lost(
     server, home, mirror, monkeypatch, caplog, sizes, lost
 ):
-    former = Wish(archive=4, max_bytes=4 << 30)
+    former = LimitsRequest(archive=4, max_bytes=4 << 30)
     monkeypatch.setitem(FORMER_DEFAULTS, "archive", 4)
     write(server, range(4), **sizes)
     mirror(wish=former)
@@ -184,7 +184,7 @@ def test_a_former_default_goes_only_if_another_limit_bounds_the_copy(
     server, home, mirror, caplog, sizes, expected, kept
 ):
     write(server, [0], **sizes)
-    mirror(wish=Wish(**FORMER_DEFAULTS))
+    mirror(wish=LimitsRequest(**FORMER_DEFAULTS))
     arrives(home, [0])
     for last in (1, 2):
         mirror.stop()
@@ -199,7 +199,7 @@ def test_a_former_default_goes_only_if_another_limit_bounds_the_copy(
 def test_a_copy_that_keeps_a_former_default_tells_what_it_lost(server, home, mirror, monkeypatch):
     monkeypatch.setitem(FORMER_DEFAULTS, "archive", 4)
     write(server, range(7), max_age="1d")
-    mirror(wish=Wish(**FORMER_DEFAULTS))
+    mirror(wish=LimitsRequest(**FORMER_DEFAULTS))
     arrives(home, range(3, 7))
     mirror.stop()
     mirror()
@@ -229,7 +229,9 @@ def test_the_copy_of_an_unsized_ring_warns_at_its_first_drop(
 
 def test_a_default_that_a_mirror_leaves_alone_is_still_warned_of():
     former = Limits(**FORMER_DEFAULTS, defaults=tuple(FORMER_DEFAULTS))
-    raised, _ = former.grown(Wish(archive=UNLIMITED, max_bytes=4 << 30, counts_times=False))
+    raised, _ = former.grown(
+        LimitsRequest(archive=UNLIMITED, max_bytes=4 << 30, counts_times=False)
+    )
     assert raised.defaults == ("max_bytes",)
 
 

@@ -2,13 +2,13 @@ import pytest
 
 from rbnb import InvalidArgument
 from rbnb.model.limits import UNLIMITED as ALL
-from rbnb.model.limits import Limits, Wish, to_size
+from rbnb.model.limits import Limits, LimitsRequest, to_size
 
 DAY = 86400 * 10**9
 
 
 def wish(cache=None, archive=None, max_bytes=None, max_age=None):
-    return Wish.parse(cache, archive, max_bytes, max_age)
+    return LimitsRequest.parse(cache, archive, max_bytes, max_age)
 
 
 def numbers(limits):

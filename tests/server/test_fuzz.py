@@ -158,14 +158,14 @@ def test_the_decoder_refuses_a_block_or_keeps_its_meaning(seed):
         if (block := decoded(data)) is not None:
             again = pb.Block.FromString(b"".join(encode_block(block)))
             assert claimed(again) == claimed(parsed(data).block)
-            assert decode_block(again, 0, zero_copy.as_it_is).count == block.count
+            assert decode_block(again, 0, zero_copy.inline_samples).count == block.count
 
 
 def test_samples_that_bypass_protobuf_mean_what_it_says(monkeypatch):
     def outcome(data):
         try:
             message, samples = zero_copy.parse(pb.Append, data)
-            lifted.append(samples is not zero_copy.as_it_is)
+            lifted.append(samples is not zero_copy.inline_samples)
             block = Admission()(message, samples).block
         except (DecodeError, rbnb.InvalidArgument) as error:
             return str(error)

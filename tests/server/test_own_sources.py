@@ -8,7 +8,7 @@ import pytest
 
 import rbnb
 from rbnb.client import admin
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.server.telemetry import log_buffer, own_sources
 from rbnb.store import budget
 from tests.processes import RBNB, run, until
@@ -86,7 +86,7 @@ def test_they_stay_out_of_wildcards_and_cannot_be_written(server, sink):
 
 
 def test_a_resize_holds_and_a_deleted_one_comes_back(server, sink):
-    admin.resize_ring(server, "_log", Wish(archive=7))
+    admin.resize_ring(server, "_log", LimitsRequest(archive=7))
     server.restart()
     assert sink.sources("_log")[0].archive == 7
     admin.delete_ring(server, "_log")

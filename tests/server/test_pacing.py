@@ -45,7 +45,7 @@ def test_a_credit_lasts_for_its_bytes(channel, source):
 def test_a_crowd_pauses_while_the_process_is_busy_and_a_few_streams_never(monkeypatch):
     now = work = 0.0
     monkeypatch.setattr(batching, "monotonic", lambda: now)
-    streams = batching.Crowd(lambda: work)
+    streams = batching.StreamBatching(lambda: work)
 
     many = [object() for _ in range(300)]
 
@@ -80,7 +80,7 @@ def test_a_source_that_is_told_to_pause_still_sends_what_is_waited_for(server, s
 @pytest.mark.parametrize("limits", [{"archive": 0, "cache": 80}, {"max_bytes": 640}])
 def test_pauses_never_let_a_small_ring_overtake_a_sink(server, sink, monkeypatch, limits):
     monkeypatch.setattr("rbnb.wire.transport.LEASE_SECONDS", 3000)
-    monkeypatch.setattr(batching.Crowd, "pause", lambda self, stream: 600)
+    monkeypatch.setattr(batching.StreamBatching, "pause", lambda self, stream: 600)
     with rbnb.Source("lab", server, **limits) as source, sink.subscribe("lab/x") as stream:
         for number in range(200):
             source.flush({"x": number})

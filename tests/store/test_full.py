@@ -14,7 +14,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.jobs.agent.agent import Agent
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import HOUR, SECOND
 from rbnb.store import store
 from rbnb.store.archive import memory_map, record_parts
@@ -107,7 +107,11 @@ def take_every_byte(path):
 
 @pytest.mark.parametrize(
     "make_room",
-    [clear_ring, delete_ring, lambda server, name: resize_ring(server, name, Wish(archive=1))],
+    [
+        clear_ring,
+        delete_ring,
+        lambda server, name: resize_ring(server, name, LimitsRequest(archive=1)),
+    ],
     ids=["clear", "delete", "resize"],
 )
 def test_frames_wait_until_there_is_room(cause, server, sink, make_room):
@@ -308,5 +312,5 @@ def test_an_export_can_still_save_the_data(server, tmp_path_factory):
         fill(source)
         with closing(Agent(folder / "agent.toml", resolve(server), {}, print)):
             job = jobs.wait(jobs.add("export", channels="lab"), 60)
-        resize_ring(server, "lab", Wish(archive=5))
+        resize_ring(server, "lab", LimitsRequest(archive=5))
     assert (job.state, (folder / "1.npz").is_file()) == ("completed", True)

@@ -9,7 +9,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, preview_resize, resize_ring
 from rbnb.model import limits
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.store.archive import commit, keys
 from tests.clocks import HOUR, T0
 from tests.store.archives import LAB, records, values, write
@@ -50,10 +50,10 @@ def test_a_preview_tells_what_a_resize_drops(clocks, server, sink, small_blocks,
         clocks.tick(HOUR)
         write(server, range(first, first + 20), every=3, **sizes)
     wishes = [
-        Wish(max_age=9 * HOUR),
-        Wish(max_bytes=700),
-        Wish(max_age=2 * HOUR),
-        Wish(max_bytes=1),
+        LimitsRequest(max_age=9 * HOUR),
+        LimitsRequest(max_bytes=700),
+        LimitsRequest(max_age=2 * HOUR),
+        LimitsRequest(max_bytes=1),
     ]
     for wish, first in zip(wishes, (0, 13, 40, 99), strict=True):
         before, preview = values(sink), preview_resize(server, "lab", wish)
@@ -85,7 +85,7 @@ def test_opening_again_grows_a_ring_and_never_shrinks_it(server, sink):
 
 def test_a_reconnect_does_not_undo_a_resize(server, sink):
     with rbnb.Source("lab", server, archive=9) as source:
-        resize_ring(server, "lab", Wish(archive=2))
+        resize_ring(server, "lab", LimitsRequest(archive=2))
         server.restart()
         source.flush({"x": 1})
     assert sink.sources()[0].archive == 2
@@ -115,7 +115,7 @@ def test_the_archive_keeps_nothing_that_is_gone(server, small_blocks):
     write(server, range(50), "deleted")
     write(server, range(50), "in memory")
     delete_ring(server, "deleted")
-    resize_ring(server, "in memory", Wish(archive=0))
+    resize_ring(server, "in memory", LimitsRequest(archive=0))
     server.stop()
     found = [
         key

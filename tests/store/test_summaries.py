@@ -8,7 +8,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, resize_ring
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.patterns import Selection
 from rbnb.model.window import Window
 from rbnb.store.archive import keys, time_index
@@ -66,7 +66,7 @@ def check(sink):
 @pytest.mark.parametrize("limits", [{"archive": 40, "cache": 1}, {"archive": 0, "cache": 40}])
 def test_samples_are_read_only_at_the_edges(server, sink, samples_read, limits):
     write(server, range(50), **limits)
-    for wish in (Wish(), Wish(archive=0, cache=40), Wish(archive=40)):
+    for wish in (LimitsRequest(), LimitsRequest(archive=0, cache=40), LimitsRequest(archive=40)):
         resize_ring(server, "lab", wish)
         samples_read.clear()
         check(sink)

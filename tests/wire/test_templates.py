@@ -9,7 +9,7 @@ import rbnb
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import NUMBER_DTYPES, SampleType
 from rbnb.model.column import Numbers
-from rbnb.model.frame_layout import Layout
+from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.timing import Timing
 from rbnb.wire import blocks, zero_copy
 from rbnb.wire import rbnb_pb2 as pb
@@ -29,7 +29,7 @@ def random_block(shape, seed):
         names = tuple(f"{len(columns)}/{row}" for row in range(width))
         columns.append(Numbers(names, kind, array.swapaxes(0, 1)))
     timing = Timing([np.sort(dice.integers(-(2**62), 2**62, frames * each))])
-    return Block(0, frames, [Track(Layout.even(frames, each), timing, tuple(columns))])
+    return Block(0, frames, [Track(FrameLayout.even(frames, each), timing, tuple(columns))])
 
 
 def by_fields(block):
@@ -48,7 +48,7 @@ def outcome(decode, data):
 @given(SHAPES, st.integers(0), st.integers(0, 255))
 def test_a_template_changes_no_result(shape, place, byte):
     slow = []
-    decode = blocks.Decoder(lambda *given: slow.append(0) or blocks.decode_block(*given))
+    decode = blocks.BlockDecoder(lambda *given: slow.append(0) or blocks.decode_block(*given))
     for seed in range(5):
         block = random_block(shape, seed)
         data = b"".join(blocks.encode_block(block))

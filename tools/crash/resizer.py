@@ -6,7 +6,7 @@ from functools import partial
 
 import rbnb
 from rbnb.client.admin import resize_ring
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from tools.children import stop_order
 from tools.crash import journal
 from tools.crash.journal import Listed, Resized
@@ -25,7 +25,7 @@ def main(address: str, seed: str) -> None:
             for info in infos:
                 journal.write(Listed(info.name, info.frames.start, info.frames.stop))
             archive = dice.choice([size for size in _SIZES if size != archive])
-            wish = Wish(cache=dice.choice([0, 1, 20, 500]), archive=archive)
+            wish = LimitsRequest(cache=dice.choice([0, 1, 20, 500]), archive=archive)
             info = patiently(partial(resize_ring, address, RESIZED, wish))
             journal.write(Resized(archive))
             journal.write(Listed(info.name, info.frames.start, info.frames.stop))

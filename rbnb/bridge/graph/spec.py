@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from rbnb.bridge.graph.payload_types import BLOBS, Payload
 from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.limits import Wish, to_size
+from rbnb.model.limits import LimitsRequest, to_size
 from rbnb.model.names import channel_name, source_of, writable_source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import to_duration, to_time, to_timeout
@@ -145,7 +145,7 @@ class Module:
         if not self.max_restarts >= 0:
             raise InvalidArgument("max_restarts cannot be negative")
         to_size(self.spool_bytes, "spool_bytes")
-        Wish.parse(*map(self.ring.get, RING_KEYS))
+        LimitsRequest.parse(*map(self.ring.get, RING_KEYS))
         self._check_wiring()
         self._check_timing()
 

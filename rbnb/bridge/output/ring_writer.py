@@ -15,7 +15,7 @@ from rbnb.bridge.graph.spec import Module, Server
 from rbnb.bridge.input.encoders import PATH, UNFIT
 from rbnb.bridge.report import Report
 from rbnb.model.channel import MAX_FRAME_BYTES
-from rbnb.model.clocks import Arrival
+from rbnb.model.clocks import ArrivalTime
 from rbnb.model.names import source_of
 from rbnb.model.times import MIN_TIME, SECOND, to_time
 from rbnb.model.timing import Run, anchor_of, time_in
@@ -106,7 +106,7 @@ class Outlet:
         return self._flush(values, times=np.array(held, "M8[ns]"))
 
     def put_at_once(self, values: np.ndarray, time: int | None) -> None:
-        held, arrival = None if time is None else self._held(time), Arrival(steady_ns())
+        held, arrival = None if time is None else self._held(time), ArrivalTime(steady_ns())
         most = max(MAX_FRAME_BYTES // (values[0].nbytes + 8), 1)  # their times count too
         for part in np.split(values, range(most, len(values), most)):
             self._flush(part, times=arrival if held is None else np.full(len(part), held, "M8[ns]"))

@@ -12,7 +12,7 @@ from typing import Any
 
 from rbnb.bridge.taskbus.programs import beside
 from rbnb.model.errors import InvalidArgument
-from rbnb.system.child_process import Child, located
+from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import Program
 
 INFORMATION_SECONDS = 10.0
@@ -96,10 +96,10 @@ def from_file(path: Path) -> dict[str, Function] | None:
 
 def from_program(program: Program) -> dict[str, Function] | None:
     """Its exit status means nothing: most give 255 on success."""
-    program, data = located(program), b""
+    program, data = resolve_program(program), b""
     asked = program._replace(argv=(*program.argv, "--information"))
     deadline = monotonic() + INFORMATION_SECONDS
-    with Child(asked, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    with ChildProcess(asked, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         files = [child.stdout, child.stderr]
         while child.stdout in files and len(data) <= MAX_JSON_BYTES and monotonic() < deadline:
             over = child.status is not None

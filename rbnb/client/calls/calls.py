@@ -8,7 +8,7 @@ from typing import Any
 from rbnb.client.calls.call_streams import Lines
 from rbnb.client.calls.payloads import decode_payload, encode_payload
 from rbnb.client.connection import Connection
-from rbnb.model.errors import Error, InvalidArgument, Silence, Timeout
+from rbnb.model.errors import Error, InvalidArgument, Timeout, WorkerTimeout
 from rbnb.model.names import call_target, routed_context
 from rbnb.model.times import FOREVER, SECOND, to_duration
 from rbnb.wire import rbnb_pb2 as pb
@@ -62,4 +62,4 @@ def _as_silence() -> Iterator[None]:
     try:
         yield
     except Timeout as error:
-        raise Silence(str(error)) from None
+        raise WorkerTimeout(str(error)) from None

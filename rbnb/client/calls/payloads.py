@@ -18,7 +18,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 from rbnb.wire.messages import encode_channel
-from rbnb.wire.zero_copy import as_it_is, field
+from rbnb.wire.zero_copy import field, inline_samples
 
 
 def encode_payload(value: Any) -> pb.Payload:
@@ -100,6 +100,6 @@ def _decode_map(data: bytes) -> ChannelMap:
     try:
         reply = pb.WindowReply.FromString(data)
         reply.continues = False
-        return gatherer.joined(gatherer.add(reply, as_it_is) or {})
+        return gatherer.joined(gatherer.add(reply, inline_samples) or {})
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise InvalidArgument(f"the payload is not a channel map: {error}") from None

@@ -22,9 +22,9 @@ from rbnb.client.source.spool.spooler import Spooler
 from rbnb.client.source.timing.clock import Clock
 from rbnb.client.source.waiting import Waiter
 from rbnb.model.channel import Channel, to_attributes
-from rbnb.model.clocks import Arrival, Disagreement
+from rbnb.model.clocks import ArrivalTime, ClockDisagreement
 from rbnb.model.errors import InvalidArgument, InvalidFrame, Unavailable
-from rbnb.model.limits import Wish, to_size
+from rbnb.model.limits import LimitsRequest, to_size
 from rbnb.model.names import channel_name, writable_source_name
 from rbnb.model.samples import to_dtype
 from rbnb.model.times import SECOND, DurationLike, TimeLike, as_datetime64, to_time, to_timeout
@@ -115,7 +115,7 @@ class Source:
         limit, capacity = to_size(queue_bytes, "queue_bytes"), to_size(spool_bytes, "spool_bytes")
         opening = pb.Open(
             source=name,
-            limits=encode_limits(Wish.parse(cache, archive, max_bytes, max_age)),
+            limits=encode_limits(LimitsRequest.parse(cache, archive, max_bytes, max_age)),
             takeover=takeover,
             skips=True,
             # The server gives up on a busy ring just before we would, and says why.
@@ -319,7 +319,7 @@ class Source:
         return f"<Source {self._name!r} at {self._address}, {state}, {self.pending} pending>"
 
     def _time_of(self, time: Any) -> int:
-        return self._clock.at(time.steady) if type(time) is Arrival else to_time(time)
+        return self._clock.at(time.steady) if type(time) is ArrivalTime else to_time(time)
 
     def _attend_to_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
         """Returns the time of the call, by the clock as it is after any wait for room."""
@@ -336,7 +336,7 @@ class Source:
             self._waiter.attend()
         self._reports.emit_warnings()
 
-    def _tell(self, found: Disagreement | None) -> None:
+    def _tell(self, found: ClockDisagreement | None) -> None:
         if found:
             self._reports.warn(found.describe(self._name))
         self._link.wake()  # to tell the server

@@ -10,7 +10,7 @@ from rbnb.client.channel_map import ChannelMap, received
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
-from rbnb.model.frame_layout import Layout
+from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.series import Series
 
 # What a parcel's Python objects take, so that many small ones are bounded too.
@@ -161,7 +161,7 @@ class Frames(Mapping[str, Series]):
     def __reduce__(self) -> tuple[type, tuple[dict[str, Series]]]:
         return dict, (dict(self),)  # its own samples, not the whole parcel's
 
-    def layout(self, name: str) -> Layout:
+    def layout(self, name: str) -> FrameLayout:
         return self._parcel.places[name][0].layout.slice(self._start, self._stop)[0]
 
     def _holds(self, track: Track) -> bool:

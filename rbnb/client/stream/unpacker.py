@@ -9,9 +9,9 @@ from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.blocks import Decoder
+from rbnb.wire.blocks import BlockDecoder
 from rbnb.wire.messages import decode_channel
-from rbnb.wire.zero_copy import Bulk
+from rbnb.wire.zero_copy import SampleBytes
 
 
 class Unpacker:
@@ -20,10 +20,10 @@ class Unpacker:
         self.truncated: list[str] = []
         self.fetched = dict(after)
         self._request = request
-        self._decoders = defaultdict[str, Decoder](Decoder)
+        self._decoders = defaultdict[str, BlockDecoder](BlockDecoder)
         self._channels: dict[str, Mapping[str, Channel]] = {}
 
-    def parcels(self, reply: pb.StreamReply, bulk: Bulk, sent: float = 0.0) -> list[Parcel]:
+    def parcels(self, reply: pb.StreamReply, bulk: SampleBytes, sent: float = 0.0) -> list[Parcel]:
         """`sent` is when a monitor's reply left the server, on the monotonic clock."""
         if self.start is None:
             self._started(reply)
@@ -37,7 +37,7 @@ class Unpacker:
             self.fetched.setdefault(cursor.source, place)
         self.start, self.truncated = dict(self.fetched), list(reply.truncated)
 
-    def _parcel(self, delivery: pb.Delivery, bulk: Bulk, sent: float) -> Parcel:
+    def _parcel(self, delivery: pb.Delivery, bulk: SampleBytes, sent: float) -> Parcel:
         source, end = delivery.source, delivery.next_frame
         if delivery.channels:
             # A new dict, since the frames that were received before keep the old metadata.

@@ -10,7 +10,7 @@ from rbnb.devices.readings.fields import Fields, Unreadable
 from rbnb.devices.readings.intake import Intake
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.channel import Channel, SampleType
-from rbnb.model.clocks import Arrival
+from rbnb.model.clocks import ArrivalTime
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.series import Series
 from rbnb.model.times import SECOND, format_time
@@ -139,7 +139,7 @@ class Counting:
                 if self._start is not None:
                     raise
                 self._live = True  # lines that came at a device's pace have gone before
-        return flush(frame, rate=rate, gap=self._gap, time=Arrival(self._arrived))
+        return flush(frame, rate=rate, gap=self._gap, time=ArrivalTime(self._arrived))
 
     def _anchor(self, count: int) -> int:
         if self._start is not None:

@@ -26,7 +26,7 @@ from rbnb.devices.readings.fields import (
 from rbnb.devices.readings.room import Room
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.channel import SHARED_UNFIT, SampleType
-from rbnb.model.clocks import Arrival
+from rbnb.model.clocks import ArrivalTime
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.system.clocks import steady_ns
@@ -264,7 +264,7 @@ class Intake:
         return float(value)
 
     def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
-        self.flush(frame, time=Arrival(arrival) if time is None else as_datetime64(time))
+        self.flush(frame, time=ArrivalTime(arrival) if time is None else as_datetime64(time))
 
     def _confirm(self) -> None:
         if self.source.connected:

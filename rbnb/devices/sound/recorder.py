@@ -14,7 +14,7 @@ from rbnb.devices.sound.capture import Capture, Form
 from rbnb.devices.sound.continuity import Continuity, Piece
 from rbnb.devices.sound.levels import Meter, to_unit_scale
 from rbnb.model.channel import SampleType
-from rbnb.model.clocks import Arrival
+from rbnb.model.clocks import ArrivalTime
 from rbnb.model.times import SECOND, format_time
 from rbnb.system.clocks import steady_ns
 
@@ -140,7 +140,7 @@ class Recorder:
         """The source is told when the samples came, so a delay of this thread moves nothing."""
         rate, begins = self._form.rate, self._end is None or bool(self._cause)
         first = steady_ns() - round((monotonic() - start) * SECOND)
-        arrival: Any = Arrival(first + round((len(values) - 1) / rate * SECOND))
+        arrival: Any = ArrivalTime(first + round((len(values) - 1) / rate * SECOND))
         self._source.flush({self._name: values}, rate=rate, time=arrival, gap=begins)
         if not begins:
             return

@@ -17,12 +17,12 @@ from rbnb.jobs.agent.config import Task
 from rbnb.jobs.agent.guardian import GRACE_SECONDS, Guardian
 from rbnb.jobs.agent.transcript import Transcript
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.jobs import HOPELESS_STATUS, to_metadata
+from rbnb.model.jobs import PERMANENT_FAILURE_STATUS, to_metadata
 from rbnb.model.patterns import Selection
 from rbnb.model.times import format_time
 from rbnb.system import pipes
-from rbnb.system.child_process import Child, located
-from rbnb.system.processes import Program, explain
+from rbnb.system.child_process import ChildProcess, resolve_program
+from rbnb.system.processes import Program, describe_exit
 from rbnb.wire import rbnb_pb2 as pb
 
 PREFIX = "RBNB_JOB_"
@@ -105,7 +105,7 @@ class Attempt:
                 return _Kind.KIND_RETURNED, self._with_last_words("its pretest said not yet")
             if status == 2:
                 return _Kind.KIND_SKIPPED, self._with_last_words("its pretest said to skip it")
-            ending = f"its pretest ended with {explain(status)}"
+            ending = f"its pretest ended with {describe_exit(status)}"
             return _Kind.KIND_FAILED, self._with_last_words(ending)
         if task.command:
             status = run(task.command)
@@ -114,11 +114,15 @@ class Attempt:
                 given.write(self.assignment.SerializeToString())
                 given.seek(0)
                 status = run(_own_program(task), given.fileno())
-        if task.output and status in (0, 1, HOPELESS_STATUS):  # it ends by saying what happened
-            kinds = {0: _Kind.KIND_COMPLETED, HOPELESS_STATUS: _Kind.KIND_HOPELESS}
+        if task.output and status in (
+            0,
+            1,
+            PERMANENT_FAILURE_STATUS,
+        ):  # it ends by saying what happened
+            kinds = {0: _Kind.KIND_COMPLETED, PERMANENT_FAILURE_STATUS: _Kind.KIND_HOPELESS}
             return kinds.get(status, _Kind.KIND_FAILED), self.transcript.last_line
         if status:
-            return _Kind.KIND_FAILED, self._with_last_words(explain(status))
+            return _Kind.KIND_FAILED, self._with_last_words(describe_exit(status))
         return _Kind.KIND_COMPLETED, ""
 
     def _with_last_words(self, reason: str) -> str:
@@ -128,7 +132,7 @@ class Attempt:
         """Nothing that it has started is left afterwards."""
         if self._stopping.is_set():
             raise _EndedError(_Kind.KIND_INTERRUPTED, self._why_stopped)
-        child = Child(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        child = ChildProcess(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         over, hurry = threading.Event(), threading.Event()
         reader = threading.Thread(target=self._read, args=(child.stdout, over), daemon=True)
         with self._setting.guardian.guarding(child.pid), child:
@@ -138,8 +142,8 @@ class Attempt:
                 if self._stopping.wait(pause):
                     break
                 pause = min(1.2 * pause, _LAST_LOOK_SECONDS)
-            if status is None or child.family():
-                child.force(GRACE_SECONDS, hurry)
+            if status is None or child.process_tree():
+                child.terminate(GRACE_SECONDS, hurry)
         over.set()
         reader.join()
         self._status = child.status
@@ -153,7 +157,7 @@ class Attempt:
     def _read(self, pipe: int, over: threading.Event) -> None:
         """What has escaped the job's end may go on writing, so it reads only what a pipe holds."""
         left = 2
-        with closing(pipes.contents(pipe, over)) as contents:
+        with closing(pipes.read_chunks(pipe, over)) as contents:
             for data in contents:
                 self.transcript.write(data)
                 if not (left := left - over.is_set()):
@@ -162,7 +166,7 @@ class Attempt:
 
 def program_of(argv: tuple[str, ...], folder: Path, environment: Mapping[str, str]) -> Program:
     """An interpreter that finds no script exits with 1 or 2, as if a pretest had answered."""
-    program = located(Program(argv, folder, environment))
+    program = resolve_program(Program(argv, folder, environment))
     if (script := _script_in(argv)) and not (folder / script).is_file():
         raise InvalidArgument(f"there is no script {folder / script}")
     return program

@@ -19,8 +19,8 @@ from rbnb.model.jobs import (
     is_label,
     task_name,
 )
+from rbnb.model.time_arguments import to_zone
 from rbnb.model.times import DAY, SECOND, to_duration, to_timeout
-from rbnb.model.zones import to_zone
 
 DEFAULT_OUTPUT = "exports/{trigger}_{start}.parquet"
 

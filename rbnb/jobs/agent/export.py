@@ -15,7 +15,7 @@ from rbnb.formats.save import expiry_in
 from rbnb.jobs.agent.file_names import path_for, style_for
 from rbnb.jobs.agent.placing import place
 from rbnb.model.errors import Error, InvalidArgument, NotFound, Overrun
-from rbnb.model.jobs import HOPELESS_STATUS, JobInfo
+from rbnb.model.jobs import PERMANENT_FAILURE_STATUS, JobInfo
 from rbnb.model.names import a_few, source_of
 from rbnb.model.patterns import Pattern
 from rbnb.model.plurals import counted
@@ -140,7 +140,7 @@ def main(options: str) -> None:
         print(export(decode_job(assignment.job), assignment.ring_ids, **json.loads(options)))
     except (Error, OSError) as error:
         print(error)
-        sys.exit(HOPELESS_STATUS if isinstance(error, InvalidArgument | Overrun) else 1)
+        sys.exit(PERMANENT_FAILURE_STATUS if isinstance(error, InvalidArgument | Overrun) else 1)
 
 
 if __name__ == "__main__":

@@ -9,13 +9,13 @@ import numpy as np
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType
 from rbnb.model.column import Column, Numbers, Strings
-from rbnb.model.frame_layout import Layout
-from rbnb.model.limits import Wish
+from rbnb.model.frame_layout import FrameLayout
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.timing import Timing
 from rbnb.store.ring.ring import Ring
 
 SOURCE = "_jobs"
-LIMITS = Wish(cache=100, archive=1_000_000, max_bytes=64 << 20)
+LIMITS = LimitsRequest(cache=100, archive=1_000_000, max_bytes=64 << 20)
 
 _GROUPS = (("state", "reason"), ("output",))
 
@@ -36,7 +36,7 @@ def block_of(entries: Sequence[Entry], ring: Ring) -> Block:
 
     def track(places: Sequence[int], *columns: Column) -> Track:
         frames = np.array(places, np.int64)
-        return Track(Layout(frames, range(len(frames) + 1)), Timing([first + frames]), columns)
+        return Track(FrameLayout(frames, range(len(frames) + 1)), Timing([first + frames]), columns)
 
     def texts(places: Sequence[int], name: str) -> Strings:
         samples = [getattr(entries[place], name).encode() for place in places]

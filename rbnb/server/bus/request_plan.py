@@ -13,7 +13,7 @@ from rbnb.model.errors import InvalidArgument, NoPlugin, NotFound
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
-from rbnb.model.window import History, Span, Window
+from rbnb.model.window import ChannelHistory, Span, Window
 from rbnb.server.bus.registry import Board
 from rbnb.server.hub import Hub
 from rbnb.store.query.overview import Reach, reach_of
@@ -185,7 +185,7 @@ def _route(board: Board, text: str, selection: Selection) -> _Route:
 def _computed(
     name: str, route: _Route, window: Window, view: ChannelView | None, span: Span | None
 ) -> Computed:
-    history: History = view or _Present(time.time_ns())
+    history: ChannelHistory = view or _Present(time.time_ns())
     span = span or window.span(history)
     reach = reach_of(view, span) if view else None
     to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
@@ -209,7 +209,7 @@ def _computed(
     return Computed(context, read, span, to_newest and not view, reach, optional)
 
 
-def _bounds(history: History, span: Span, until: int | None) -> tuple[int, int, bool]:
+def _bounds(history: ChannelHistory, span: Span, until: int | None) -> tuple[int, int, bool]:
     """An open end becomes that of the history. Also gives whether one sample is wanted."""
     newest = time.time_ns() if history.newest is None else history.newest
     nothing = newest, newest, False

@@ -21,7 +21,7 @@ from itertools import count
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.model.errors import Error, NoPlugin, NoResponse, Silence
+from rbnb.model.errors import Error, NoPlugin, NoResponse, WorkerTimeout
 from rbnb.model.rights import Caller
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
@@ -299,8 +299,8 @@ class Job:
             if left < math.inf:
                 self._timer = asyncio.get_running_loop().call_later(min(left, 3600), self._watch)
         elif running:
-            self.settle(Silence(f"{self.worker} did not answer {within}"))
+            self.settle(WorkerTimeout(f"{self.worker} did not answer {within}"))
         else:
             # Here and now, since its sender is told that no worker has had it.
             self.crew.withdraw(self)
-            self.settle(Silence(f"no worker of {self.crew.context!r} became free {within}"))
+            self.settle(WorkerTimeout(f"no worker of {self.crew.context!r} became free {within}"))

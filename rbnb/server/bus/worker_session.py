@@ -16,7 +16,7 @@ from rbnb.wire import transport
 from rbnb.wire.blocks import decode_piece
 from rbnb.wire.bus import MAX_CONCURRENCY, MAX_PART_BYTES, decode_options, error_of, malformed
 from rbnb.wire.messages import decode_channel
-from rbnb.wire.zero_copy import Bulk
+from rbnb.wire.zero_copy import SampleBytes
 
 _MAX_OFFER_BYTES = 16 << 10
 # A leaving worker waits this long for a sink to read on. Then the read goes to another.
@@ -110,7 +110,9 @@ class _Link:
         return result.payload
 
 
-def _digest(request: pb.ServeRequest, bulk: Bulk) -> tuple[pb.ServeRequest, Part | Error | None]:
+def _digest(
+    request: pb.ServeRequest, bulk: SampleBytes
+) -> tuple[pb.ServeRequest, Part | Error | None]:
     if request.HasField("offer"):
         raise InvalidArgument("a Serve call can have only one `offer`")
     try:
@@ -120,7 +122,7 @@ def _digest(request: pb.ServeRequest, bulk: Bulk) -> tuple[pb.ServeRequest, Part
         return request, fault
 
 
-def _decode_part(part: pb.Part, bulk: Bulk) -> Part:
+def _decode_part(part: pb.Part, bulk: SampleBytes) -> Part:
     channel = piece = None
     if part.HasField("channel"):
         channel = Channel().updated(part.channel.name[:600], decode_channel(part.channel))

@@ -14,9 +14,9 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
 from rbnb.server.mirroring.origins import checked_mark
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.blocks import Decoder, decode_block
+from rbnb.wire.blocks import BlockDecoder, decode_block
 from rbnb.wire.messages import decode_channel
-from rbnb.wire.zero_copy import Bulk
+from rbnb.wire.zero_copy import SampleBytes
 
 
 class Append(NamedTuple):
@@ -32,9 +32,9 @@ class Admission:
     """For one call's appends."""
 
     def __init__(self) -> None:
-        self._decode = Decoder(_checked_block)
+        self._decode = BlockDecoder(_checked_block)
 
-    def __call__(self, append: pb.Append, bulk: Bulk) -> Append:
+    def __call__(self, append: pb.Append, bulk: SampleBytes) -> Append:
         channels, block, sequence = [], None, append.sequence
         if append.channels:
             check_channel_count(len(append.channels), with_unfit=True)  # the ring counts exactly
@@ -52,7 +52,7 @@ class Admission:
         return Append(sequence, block, channels, mark, append.allow_future, append.defer_ack)
 
 
-def _checked_block(message: pb.Block, first: int, bulk: Bulk) -> Block:
+def _checked_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:
     """All but its times."""
     if message.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")

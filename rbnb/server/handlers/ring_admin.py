@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from rbnb.model.errors import Damaged, SourceBusy
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.names import not_found
 from rbnb.server.handlers.listings import Listings
 from rbnb.server.hub import Hub
@@ -15,7 +15,7 @@ from rbnb.store.changes import existing
 from rbnb.store.ring.ring import Ring
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.messages import decode_wish
+from rbnb.wire.messages import decode_limits_request
 
 
 class Manager:
@@ -25,7 +25,7 @@ class Manager:
         self._listings = listings
 
     async def resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
-        wish, before = decode_wish(request.limits), self._existing(call, name)
+        wish, before = decode_limits_request(request.limits), self._existing(call, name)
         await asyncio.wrap_future(self._hub.store.resize(name, wish))
         limits = ", ".join(f"{limit} {value}" for limit, value in wish.given().items())
         self._note(call, before, f"resized to {limits}")
@@ -33,7 +33,7 @@ class Manager:
 
     async def preview_resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
         width = len(self._existing(call, name).catalog.channels)
-        work = partial(_preview, name, decode_wish(request.limits))
+        work = partial(_preview, name, decode_limits_request(request.limits))
         await call.send(await self._hub.read(work, width))
 
     async def clear(self, call: Call, request: pb.ClearRingRequest, name: str) -> None:
@@ -69,7 +69,7 @@ class Manager:
         await call.send(infos[0])
 
 
-def _preview(name: str, wish: Wish, snapshot: Snapshot) -> pb.ResizePreview:
+def _preview(name: str, wish: LimitsRequest, snapshot: Snapshot) -> pb.ResizePreview:
     ring = existing(snapshot.rings, name)
     first = ring.first_kept(ring.limits.resized(wish), snapshot.outlines(name))
     preview = pb.ResizePreview(frames=first - ring.first)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from rbnb.model.block import Block
-from rbnb.model.clocks import Disagreement
+from rbnb.model.clocks import ClockDisagreement
 from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, SourceBusy, StorageFull
-from rbnb.model.limits import Wish
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import MAX_AHEAD, SECOND
 from rbnb.model.timing import too_far_ahead
 from rbnb.server.bus.registry import Board
@@ -30,7 +30,7 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.clocks import clock_fields, decode_disagreement
 from rbnb.wire.messages import encode_channel, encode_limits
-from rbnb.wire.zero_copy import Bulk
+from rbnb.wire.zero_copy import SampleBytes
 
 _MAX_SESSION_BYTES = 64
 
@@ -113,7 +113,7 @@ class _Session:
         self._state = WriterState()  # as it will be once all that was handed over is committed
         self._stored_state = b""
 
-    async def open(self, wish: Wish, mirror_known: bool) -> None:
+    async def open(self, wish: LimitsRequest, mirror_known: bool) -> None:
         before = self._hub.rings.get(self._source)
         state, lease = WriterState.decode(before.writer if before else b""), self._lease
         returns = before and before.id == self._opening.ring_id and not self._mirrors
@@ -216,7 +216,7 @@ class _Session:
                     return
                 raise too_far_ahead(track.names[0], track.timing.last)
 
-    def _note_clocks(self, found: Disagreement | None) -> None:
+    def _note_clocks(self, found: ClockDisagreement | None) -> None:
         if found:
             self._hub.log.warning("%s", found.describe(self._source))
         elif self._call.clocks:
@@ -253,7 +253,7 @@ class _Session:
         """A local session cannot outlive the server, so it is stored as closed all along."""
         return (state._replace(closed=True) if self._call.local else state).encode()
 
-    def _digest(self, request: pb.WriteRequest, bulk: Bulk) -> Append | pb.ClockReport | str:
+    def _digest(self, request: pb.WriteRequest, bulk: SampleBytes) -> Append | pb.ClockReport | str:
         kind = request.WhichOneof("kind") or "heartbeat"
         if kind == "append":
             return self._admit(request.append, bulk)

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from itertools import chain
 
 from rbnb.model.errors import InvalidArgument, SourceBusy
-from rbnb.model.limits import UNLIMITED, Wish
+from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.server.leases import WriterState
 from rbnb.store.ring.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.messages import decode_wish
+from rbnb.wire.messages import decode_limits_request
 
 MAX_MARK_BYTES = 2 << 10
 SIZES = ("archive", "max_bytes", "max_age")
@@ -59,12 +59,12 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
         )
 
 
-def wish_of(request: pb.Open, ring: Ring | None) -> Wish:
+def wish_of(request: pb.Open, ring: Ring | None) -> LimitsRequest:
     """The limits that an opening asks of a ring as it is now."""
-    wish = decode_wish(request.limits)
+    wish = decode_limits_request(request.limits)
     if ring is None:
         return wish
-    inherited = decode_wish(request.mirror.limits).given()
+    inherited = decode_limits_request(request.mirror.limits).given()
     given = {name: value for name, value in wish.given().items() if name not in inherited}
     counts_times = given.pop("counts_times", False)  # beginning to count them could drop frames
     if ring.id == request.ring_id:  # or a reconnect would undo a resize
@@ -85,7 +85,7 @@ def wish_of(request: pb.Open, ring: Ring | None) -> Wish:
         # The others are spelt out, since an unlimited `archive` alone would lift them too.
         given = present | raised | given
         given["counts_times"] = counts_times and ring.limits.counts_times
-    return Wish(**given)
+    return LimitsRequest(**given)
 
 
 def _is_bounded_like(copy: Mapping[str, int], origin: Mapping[str, int]) -> bool:

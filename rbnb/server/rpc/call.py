@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from rbnb.model.clocks import Disagreement
+from rbnb.model.clocks import ClockDisagreement
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.model.rights import Caller
@@ -21,7 +21,7 @@ from rbnb.store.query import request as query
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.field_count import has_more_fields, may_have_more_fields
 from rbnb.wire.links import encoded
-from rbnb.wire.zero_copy import Bulk, parse
+from rbnb.wire.zero_copy import SampleBytes, parse
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Call:
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
-        self.clocks: Disagreement | None = None  # as its source has reported
+        self.clocks: ClockDisagreement | None = None  # as its source has reported
         self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
         self.settles = False  # whether filters are to start before its window
         self.relayed = False  # it is this server's part of a call to the cluster
@@ -106,7 +106,7 @@ class Call:
         if self.job and not self.job.is_wanted:
             raise Denied(JOB_ENDED)
 
-    async def read(self, digest: Callable[[Any, Bulk], T]) -> T | None:
+    async def read(self, digest: Callable[[Any, SampleBytes], T]) -> T | None:
         """What `digest` makes of the next message, or None at their end. It may run in a thread."""
         data = await self._context.read()
         if data is grpc.aio.EOF:
@@ -151,7 +151,7 @@ class Call:
         if self._first_reply and not self._first_reply.done():
             await asyncio.wait([self._first_reply])
 
-    def _parse(self, data: bytes) -> tuple[Message, Bulk]:
+    def _parse(self, data: bytes) -> tuple[Message, SampleBytes]:
         try:
             return parse(self._request, data)
         except (DecodeError, UnicodeDecodeError):  # protobuf in pure Python raises the latter

@@ -9,13 +9,13 @@ from typing import Any
 
 from rbnb.config.server import Config
 from rbnb.model.errors import InvalidArgument, Unavailable
-from rbnb.wire.resolver import hosts_named
+from rbnb.wire.resolver import resolve_host
 
 _MAX_OPEN_FILES = 1 << 20
 
 
 def is_loopback(host: str) -> bool:
-    return all(ipaddress.ip_address(each.strip("[]")).is_loopback for each in hosts_named(host))
+    return all(ipaddress.ip_address(each.strip("[]")).is_loopback for each in resolve_host(host))
 
 
 def http_connection_limit() -> int:
@@ -61,7 +61,7 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 def bind_grpc(server: Any, host: str, port: int, credentials: Any) -> int:
     """Bind a gRPC server to the addresses that the system has for a host, and return the port."""
-    first, *others = hosts_named(host)
+    first, *others = resolve_host(host)
 
     def bind(ip: str, port: int) -> int:
         if credentials:

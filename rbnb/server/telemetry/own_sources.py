@@ -12,8 +12,8 @@ from rbnb.model.channel import Channel, SampleType
 from rbnb.model.clocks import RELEASED, TOLERANCE, rough_duration
 from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.errors import Error
-from rbnb.model.frame_layout import Layout
-from rbnb.model.limits import Wish
+from rbnb.model.frame_layout import FrameLayout
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import DAY, HOUR, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.server.hub import Hub
@@ -23,9 +23,9 @@ from rbnb.server.telemetry.status import METRIC_UNITS, Reporter
 PERIOD_SECONDS = 1.0
 OWN_SOURCES = ("_log", "_metrics", "_jobs")
 
-_LOG = Wish(cache=100, archive=100_000, max_bytes=16 << 20)
+_LOG = LimitsRequest(cache=100, archive=100_000, max_bytes=16 << 20)
 # In memory, so that an idle server never wakes its disk.
-_METRICS = Wish(cache=3600, archive=0)
+_METRICS = LimitsRequest(cache=3600, archive=0)
 _GRACE = HOUR
 _TEXT = SampleType("text")
 
@@ -117,7 +117,7 @@ class Recorder:
     async def _append(
         self,
         name: str,
-        wish: Wish,
+        wish: LimitsRequest,
         times: Sequence[int],
         columns: Sequence[Column],
         units: Mapping[str, str | None],
@@ -134,7 +134,9 @@ class Recorder:
         )
         until_now = np.minimum(np.array(times, np.int64), time.time_ns())
         timing = Timing([np.maximum.accumulate(np.maximum(until_now, latest))])
-        block = Block(0, len(times), [Track(Layout.even(len(times), 1), timing, tuple(columns))])
+        block = Block(
+            0, len(times), [Track(FrameLayout.even(len(times), 1), timing, tuple(columns))]
+        )
         if name == "_log":
             done = store.keep(self._hub.clock.records(), name, block)
         else:

@@ -16,7 +16,7 @@ from zlib_ng.zlib_ng import crc32, crc32_combine
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import STRING_DTYPES, SampleType
 from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
-from rbnb.model.frame_layout import Layout
+from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.timing import Run, Segment, Timing, anchor_of
 from rbnb.store.archive.doubled import to_json
 from rbnb.store.archive.record_parts import Record
@@ -176,7 +176,7 @@ def _pack_timing(track: Track, frame_count: int) -> bytes:
     return _described(description, *times, frames, counts)
 
 
-def _unpack_timing(section: Buffer, frame_count: int) -> tuple[Layout, Timing]:
+def _unpack_timing(section: Buffer, frame_count: int) -> tuple[FrameLayout, Timing]:
     description, rest = _description(section)
     segments: list[Segment] = []
     for segment in description["segments"]:
@@ -187,7 +187,7 @@ def _unpack_timing(section: Buffer, frame_count: int) -> tuple[Layout, Timing]:
             anchor, numerator, denominator, first, count = segment
             segments.append(Run(anchor, Fraction(numerator, denominator), first, count))
     split = 4 * description["frames"]
-    layout = Layout.from_bytes(frame_count, rest[:split], description["each"], rest[split:])
+    layout = FrameLayout.from_bytes(frame_count, rest[:split], description["each"], rest[split:])
     return layout, Timing(segments)
 
 

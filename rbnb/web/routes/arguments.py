@@ -7,10 +7,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import STATES, check_state, task_name
-from rbnb.model.limits import Wish
-from rbnb.model.moments import moment
+from rbnb.model.limits import LimitsRequest
 from rbnb.model.overview import MAX_POINTS
 from rbnb.model.patterns import Selection
+from rbnb.model.time_arguments import moment
 from rbnb.model.times import as_datetime64, to_duration, to_time
 from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
@@ -89,8 +89,8 @@ class Writing(Arguments):
     max_age: Duration | None = Field(None, description="How long to keep frames, such as `24h`.")
     allow_future: bool = Field(False, description="Accept times over an hour ahead.")
 
-    def wish(self) -> Wish:
-        return Wish.parse(self.cache, self.archive, self.max_bytes, self.max_age)
+    def wish(self) -> LimitsRequest:
+        return LimitsRequest.parse(self.cache, self.archive, self.max_bytes, self.max_age)
 
 
 class JobListing(Arguments):

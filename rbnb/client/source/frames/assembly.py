@@ -19,7 +19,7 @@ from rbnb.client.source.timing.pauses import exact_rate
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import NUMBER_DTYPES, SampleType
 from rbnb.model.column import Column, Numbers, Strings, bounds_of
-from rbnb.model.frame_layout import Indices, Layout
+from rbnb.model.frame_layout import FrameLayout, Indices
 from rbnb.model.times import to_times
 from rbnb.model.timing import Run, Segment, Timing
 
@@ -35,7 +35,9 @@ def to_block(frames: list[Any], packing: RecordFormat | None, slots: Mapping[str
     if packing and countOf(map(type, frames), bytes) == count:
         records = np.frombuffer(b"".join(frames), packing.dtype)
         timing = Timing([records["time"]])
-        return Block(0, count, [Track(Layout.even(count, 1), timing, packing.columns(records))])
+        return Block(
+            0, count, [Track(FrameLayout.even(count, 1), timing, packing.columns(records))]
+        )
     pieces, frame_of = frames, None
     if packing:
         pieces = [record_as_piece(f, packing) if type(f) is bytes else f for f in frames]
@@ -53,7 +55,7 @@ def to_block(frames: list[Any], packing: RecordFormat | None, slots: Mapping[str
         if len(places) < count:
             holding = np.asarray(places) if frame_of is None else frame_of[places]
         if stamps is not None:
-            layout, timing = Layout(holding, range(len(places) + 1)), Timing([stamps[places]])
+            layout, timing = FrameLayout(holding, range(len(places) + 1)), Timing([stamps[places]])
         elif len(places) == len(pieces):
             layout, timing = _layout(holding, counts), Timing(_segments(times, counts))
         else:
@@ -64,10 +66,10 @@ def to_block(frames: list[Any], packing: RecordFormat | None, slots: Mapping[str
     return Block(0, count, tracks)
 
 
-def _layout(frames: Indices, counts: list[int]) -> Layout:
+def _layout(frames: Indices, counts: list[int]) -> FrameLayout:
     if counts.count(each := counts[0]) == len(counts):
-        return Layout(frames, range(0, each * len(counts) + 1, each))
-    return Layout(frames, bounds_of(counts))
+        return FrameLayout(frames, range(0, each * len(counts) + 1, each))
+    return FrameLayout(frames, bounds_of(counts))
 
 
 def _by_channels(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Found]:

@@ -37,7 +37,7 @@ from rbnb.client.source.timing.stamper import (
     goes_on,
 )
 from rbnb.model.channel import Channel
-from rbnb.model.clocks import TOLERANCE, Arrival
+from rbnb.model.clocks import TOLERANCE, ArrivalTime
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
 from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
@@ -68,9 +68,9 @@ class Builder:
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
     ) -> tuple[Frame | None, int]:
         """The frame, or None if it has no sample, and its size in the queue."""
-        if type(when[0]) is Arrival:
+        if type(when[0]) is ArrivalTime:
             now, when = self._clock.at(when[0].steady), (None, *when[1:])
-        elif type(when[1]) is Arrival:
+        elif type(when[1]) is ArrivalTime:
             now = self._clock.at(when[1].steady)
         placed: list[_Placed] = []
         is_dict, is_map = type(data) is dict, False
@@ -228,7 +228,7 @@ class Builder:
                 return given_run(time, rate, count)
             time = to_time(time)
             return time, time, time, None, False
-        if times is not None and type(times) is not Arrival:
+        if times is not None and type(times) is not ArrivalTime:
             return given_times(name, times, count, before.last)
         last = before.last if before.last <= now else self._obstacle(before, now, True)
         if rate is not None:
@@ -294,7 +294,7 @@ class Builder:
 def _after_nothing(name: str, before: Group, when: When) -> Placement:
     """A flush with no samples, as when a driver had none, still says where the next belong."""
     time, times, rate, gap = when
-    if times is not None and not isinstance(times, Timing | Arrival) and len(to_times(times)):
+    if times is not None and not isinstance(times, Timing | ArrivalTime) and len(to_times(times)):
         raise InvalidFrame(f"channel {name!r} has no samples, but {len(times)} times")
     is_anchored = rate is not None and time is not None
     if is_anchored or gap:

@@ -22,7 +22,7 @@ from rbnb.client.source.sender.send_policy import DEFER_SECONDS, Pacer
 from rbnb.client.source.sender.sessions import Found, Session, settle
 from rbnb.client.source.timing.clock import Clock
 from rbnb.model.block import Block
-from rbnb.model.clocks import Disagreement, ServerClock
+from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.errors import (
     Damaged,
     Denied,
@@ -36,7 +36,7 @@ from rbnb.model.plurals import counted
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.batching import Crowd
+from rbnb.wire.batching import StreamBatching
 from rbnb.wire.clocks import decode_clock, encode_disagreement
 from rbnb.wire.messages import decode_channel
 
@@ -48,7 +48,7 @@ NEVER = sys.maxsize
 
 _CHANNELS_PER_APPEND = 500
 # The sources of one process share its interpreter, with each other and with the program.
-_CROWD = Crowd(process_time)
+_CROWD = StreamBatching(process_time)
 
 
 class Protocol:
@@ -78,7 +78,7 @@ class Protocol:
         self.spool_must_commit = False  # before the next request goes out
         # While there is nothing to send: at which size of the outbox, or when, there may be.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
-        self._reported: Disagreement | None = None  # to the server, in this call
+        self._reported: ClockDisagreement | None = None  # to the server, in this call
         self._found: Found | None = None
         self._awaited = 0  # someone waits for the batch with this id
         self._begin_session()

@@ -16,7 +16,7 @@ from rbnb.client.source.frames.groups import Group
 from rbnb.client.source.timing.clock import NOTABLE
 from rbnb.client.source.timing.pauses import OpenRun, exact_rate
 from rbnb.client.source.timing.stamper import Lead, Progress, State, goes_on
-from rbnb.model.clocks import Arrival
+from rbnb.model.clocks import ArrivalTime
 from rbnb.model.times import MIN_TIME
 
 _MAX_UNFILED = 256
@@ -63,7 +63,7 @@ class Standings:
         sorts: dict[Group, Hashable] = dict.fromkeys(each_ones)
         group.earlier = sorts
         time, times, rate, gap = when
-        automatic, earliest = time is None and (times is None or type(times) is Arrival), now
+        automatic, earliest = time is None and (times is None or type(times) is ArrivalTime), now
         if rate is not None and automatic:
             _, period, denominator = exact_rate(rate)
             earliest -= count * period // denominator + NOTABLE

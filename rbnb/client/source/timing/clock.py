@@ -17,7 +17,7 @@ from rbnb.model.clocks import (
     RELEASED,
     SLEW,
     TOLERANCE,
-    Disagreement,
+    ClockDisagreement,
     ServerClock,
     rough_duration,
     unset_warning,
@@ -48,11 +48,11 @@ class Clock:
         self,
         choice: Choice,
         warn: Callable[[str], object],
-        on_disagreement: Callable[[Disagreement | None], object] = lambda found: None,
+        on_disagreement: Callable[[ClockDisagreement | None], object] = lambda found: None,
     ) -> None:
         self.choice = choice
         self.settled = False
-        self.disagreement: Disagreement | None = None
+        self.disagreement: ClockDisagreement | None = None
         self.horizon = MAX_TIME  # the latest time that a sample may have, as of the last reading
         self.provisional_offset = wall_offset()
         self._warn = warn
@@ -165,7 +165,7 @@ class Clock:
             unset = server.is_worse_than(wall, is_synchronised())
             if unset or not by_server:  # or else the user has said that this clock is wrong
                 by_server = by_server or (self.choice == "auto" and not unset)
-                found = Disagreement(ahead, unset, by_server)
+                found = ClockDisagreement(ahead, unset, by_server)
             if unset:
                 horizon = server._replace(time=wall).horizon
         if (found and found[1:]) != (before and before[1:]):
