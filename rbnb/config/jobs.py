@@ -114,7 +114,7 @@ def _trigger(name: str, table: Table) -> TriggerConfig:
 
 def _event(text: str) -> str:
     if text not in _EVENTS:
-        hint = near_keys(text, _EVENTS).replace("the keys here", "the events")
+        hint = near_keys(text, _EVENTS, "the events")
         raise InvalidArgument(f"{text!r} is no event; {hint}")
     return text
 

@@ -49,11 +49,11 @@ def parse_toml(text: str) -> dict[str, Any]:
     return values
 
 
-def near_keys(key: str, keys: Collection[str]) -> str:
+def near_keys(key: str, keys: Collection[str], what: str = "the keys here") -> str:
     begun = [each for each in keys if each.startswith(key.lower())]
     if near := difflib.get_close_matches(key.lower(), keys) or begun:
         return f"did you mean {' or '.join(map(repr, near))}?"
-    return f"the keys here are {', '.join(keys)}"
+    return f"{what} are {', '.join(keys)}"
 
 
 def misplaced_keys(homes: Mapping[str, Collection[str]], key: str, keys: Collection[str]) -> str:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from rbnb.mirror.log import Log
-from rbnb.model.errors import Error, InvalidArgument, SourceBusy
+from rbnb.model.errors import Error, InvalidArgument, SourceBusy, cause_of
 
 FIRST_SECONDS = 1.0
 _MAX_SECONDS = 120.0
@@ -42,7 +42,7 @@ class Holds:
     def add(self, source: str, error: Error, *, had_opened: bool) -> None:
         reason, before = f"{source!r} is not copied: {error}", self._holds.get(source)
         if isinstance(error, SourceBusy):
-            reason = reason.partition(": close")[0]  # its advice is for Python
+            reason = f"{source!r} is not copied: {cause_of(error)}"  # its advice is for Python
             if had_opened:
                 self.displaced.add(source)
         elif had_opened and isinstance(error, InvalidArgument):  # its types or times do not fit

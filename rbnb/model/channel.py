@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbnb.model.errors import InvalidFrame
+from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
 MAX_CHANNELS = 10_000
@@ -140,10 +140,8 @@ def check_type(name: str, kind: SampleType) -> None:
 
 def check_frame_size(nbytes: int) -> None:
     if nbytes > MAX_FRAME_BYTES:
-        raise InvalidFrame(
-            f"a frame of {nbytes:,} bytes is over the limit of {MAX_FRAME_BYTES >> 20} MiB;"
-            " flush it in parts"
-        )
+        cause = f"a frame of {nbytes:,} bytes is over the limit of {MAX_FRAME_BYTES >> 20} MiB"
+        raise with_hint(InvalidFrame(cause), "; flush it in parts")
 
 
 def check_channel_count(count: int, *, with_unfit: bool = False) -> None:

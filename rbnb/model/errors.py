@@ -1,7 +1,7 @@
 """Everything that rbnb raises or warns with. Each message names the cause and the value."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rbnb.client.channel_map import ChannelMap
@@ -20,6 +20,31 @@ class Error(Exception):
 
     unacknowledged: int = 0
     frames: "Sequence[ChannelMap]" = ()
+    _hint = ""  # the end of the message that is advice: see `with_hint`
+
+
+_E = TypeVar("_E", bound=Error)
+
+
+def with_hint(error: _E, hint: str) -> _E:
+    """Append advice to a new error's message, and return the error.
+
+    The hint includes its separator, as in "; flush it in parts". Advice that suits a Python
+    caller may be useless on the command line or over HTTP, so code that reports the error there
+    takes `cause_of(error)` and adds its own.
+    """
+    error.args, error._hint = (f"{error}{hint}",), hint
+    return error
+
+
+def cause_of(error: Error) -> str:
+    """Return the error's message without its hint."""
+    return str(error).removesuffix(error._hint)
+
+
+def hint_of(error: Error) -> str:
+    """Return the advice at the end of the error's message, or "" if it has none."""
+    return error._hint
 
 
 class InvalidArgument(Error, ValueError):

@@ -15,7 +15,7 @@ from rbnb.model.channel import (
     check_type,
 )
 from rbnb.model.column import Column, Numbers, Strings
-from rbnb.model.errors import InvalidFrame
+from rbnb.model.errors import InvalidFrame, with_hint
 
 EXACT_IN_FLOAT64 = 2**53
 _BLOBS = (bytes, bytearray, memoryview)
@@ -66,7 +66,8 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if isinstance(value, _BLOBS):
         return np.array(bytes(value), dtype=object)
     if hasattr(value, "recordmask") and np.ma.is_masked(value):  # numpy.ma is slow to import
-        raise InvalidFrame(f"channel {name!r}: a masked value has no number; use .filled(nan)")
+        masked = InvalidFrame(f"channel {name!r}: a masked value has no number")
+        raise with_hint(masked, "; use .filled(nan)")
     if (
         hasattr(value, "isna")
         and value.ndim == 1

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import InvalidArgument, with_hint
 
 Int64s: TypeAlias = NDArray[np.int64]
 TimeLike: TypeAlias = datetime | np.datetime64 | str | float
@@ -248,4 +248,4 @@ def _not_a_time(value: object, where: NDArray[np.bool_]) -> InvalidArgument:
 
 def _out_of_range(value: object) -> InvalidArgument:
     hint = "; a plain number means seconds since 1970" if _is_number(value) else ""
-    return InvalidArgument(f"time {value} is outside the years 1678 to 2261{hint}")
+    return with_hint(InvalidArgument(f"time {value} is outside the years 1678 to 2261"), hint)

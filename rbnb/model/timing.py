@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.errors import InvalidArgument, InvalidFrame, with_hint
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s, as_datetime64, format_time
 
 MAX_RATE_TERM = 2**53
@@ -273,10 +273,8 @@ def going_back(channel: str, time: int, last: int) -> InvalidFrame:
 
 
 def too_far_ahead(channel: str, time: int) -> InvalidFrame:
-    return InvalidFrame(
-        f"channel {channel!r}: time {format_time(time)} is over an hour ahead of the server;"
-        " pass allow_future=True if that is meant"
-    )
+    cause = f"channel {channel!r}: time {format_time(time)} is over an hour ahead of the server"
+    return with_hint(InvalidFrame(cause), "; pass allow_future=True if that is meant")
 
 
 def _is_gap(before: Segment, after: Segment) -> bool:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from rbnb.model.errors import Busy, Error, SourceBusy, Unavailable
+from rbnb.model.errors import Busy, Error, SourceBusy, Unavailable, with_hint
 from rbnb.store.ring.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
@@ -213,6 +213,5 @@ def displaced(source: str) -> Busy:
 
 def busy(source: str, peer: str | None) -> SourceBusy:
     where = f"at {peer}" if peer else "that may still reconnect"
-    return SourceBusy(
-        f"source {source!r} has another writer, {where}: close that one, or pass takeover=True"
-    )
+    error = SourceBusy(f"source {source!r} has another writer, {where}")
+    return with_hint(error, ": close that one, or pass takeover=True")

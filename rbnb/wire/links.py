@@ -1,27 +1,34 @@
 """Calls that an event loop makes to a server, with their messages as bytes."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from typing import Any, Protocol
-
-import grpc
+from contextlib import AbstractAsyncContextManager
+from contextlib import aclosing
+from contextlib import asynccontextmanager
 from google.protobuf.message import Message
-
-from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable
+from rbnb.model.errors import Busy
+from rbnb.model.errors import Denied
+from rbnb.model.errors import Unavailable
+from rbnb.model.errors import Unreachable
+from rbnb.model.errors import cause_of
+from rbnb.model.errors import hint_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
-from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
+from rbnb.wire.failover import Choice
+from rbnb.wire.failover import HEALTH_CHECK
+from rbnb.wire.failover import HEALTH_SECONDS
+from rbnb.wire.failover import SERVING
 from rbnb.wire.resolver import Resolver
-from rbnb.wire.transport import (
-    CLIENT_HINTS,
-    CONFIG_TABLE_HINTS,
-    METHODS,
-    SettingHints,
-    client_options,
-    path_of,
-    to_error,
-)
+from rbnb.wire.transport import CLIENT_HINTS
+from rbnb.wire.transport import CONFIG_TABLE_HINTS
+from rbnb.wire.transport import METHODS
+from rbnb.wire.transport import SettingHints
+from rbnb.wire.transport import client_options
+from rbnb.wire.transport import path_of
+from rbnb.wire.transport import to_error
+from typing import Any
+from typing import Protocol
+import asyncio
+import grpc
 
 
 class Exchange(Protocol):
@@ -112,9 +119,9 @@ class Remote:
         except grpc.aio.AioRpcError as failure:
             every, tls = self.endpoint.address, bool(self.endpoint.credentials)
             error = to_error(failure, every, tls=tls, advice=self._advice)
-            if isinstance(error, Denied):  # its words are for a client, which has only one server
-                text = str(error).replace(CLIENT_HINTS.token, self._advice.token)
-                error = Denied(f"{address} refuses the link: {text}")
+            if isinstance(error, Denied):  # its only hint is how a client gives a token
+                hint = f": give one with {self._advice.token}" if hint_of(error) else ""
+                error = Denied(f"{address} refuses the link: {cause_of(error)}{hint}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
                 self._choice.note(address, healthy=False)
                 self._drop(address)

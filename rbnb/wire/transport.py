@@ -94,6 +94,8 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
 # These mark UNAVAILABLE as the server's own word, and not a lost link.
 _OWN_WORDS = {"rbnb-busy": errors.Busy, "rbnb-unreachable": errors.Unreachable}
 _PLUGIN = "rbnb-plugin"
+# The trailer that says at which character of a status's text the error's hint begins.
+_HINT_AT = "rbnb-hint-at"
 # The metadata with which a worker reads in the name of a job's sender.
 JOB = "rbnb-job"
 
@@ -126,6 +128,8 @@ def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str
         trailers = [(_PLUGIN, pb.Failure.Kind.Name(kind_of(error)))]
         if code != grpc.StatusCode.NOT_FOUND:
             code = grpc.StatusCode.FAILED_PRECONDITION
+    if errors.hint_of(error):
+        trailers.append((_HINT_AT, str(len(errors.cause_of(error)))))
     return code, str(error)[:_MAX_STATUS_TEXT], trailers
 
 
@@ -139,7 +143,11 @@ def error_of_status(
         kinds: dict[str, Any] = dict(pb.Failure.Kind.items())
         return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, reading=True)
     kind = _ERRORS.get(code, errors.Unavailable)
-    return None if kind is errors.Unavailable else kind(text)
+    if kind is errors.Unavailable:
+        return None
+    at = trailers.get(_HINT_AT, "")
+    split = int(at) if at.isdecimal() else len(text)
+    return errors.with_hint(kind(text[:split]), text[split:])
 
 
 class SettingHints(NamedTuple):

@@ -27,6 +27,7 @@ from rbnb.devices.readings.room import Room
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.channel import SHARED_UNFIT, SampleType
 from rbnb.model.clocks import ArrivalTime
+from rbnb.model.errors import cause_of
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.system.clocks import steady_ns
@@ -249,7 +250,7 @@ class Intake:
                 if self._stopped():
                     raise
             except rbnb.InvalidFrame as error:
-                raise Unreadable(str(error).partition("; ")[0]) from None
+                raise Unreadable(cause_of(error)) from None  # its hint is for Python
 
     def _in_unit(self, name: str, value: Quantity) -> float:
         """A channel keeps its first unit, so that volts never pass for millivolts."""

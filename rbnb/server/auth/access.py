@@ -8,7 +8,7 @@ import hmac
 import secrets
 from collections.abc import Sequence
 
-from rbnb.model.errors import Denied
+from rbnb.model.errors import Denied, with_hint
 from rbnb.model.rights import NOT_ON_SOURCES, Caller, Grant
 
 
@@ -36,7 +36,8 @@ class Access:
             return self._anyone
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer" or not token:
-            raise Denied("this server needs a token: give one with --token, token= or $RBNB_TOKEN")
+            hint = ": give one with --token, token= or $RBNB_TOKEN"
+            raise with_hint(Denied("this server needs a token"), hint)
         presented = hash_token(token)
         # Every hash is compared in full, so the time says nothing of how near a guess was.
         found = [each.caller for each in self._grants if hmac.compare_digest(each.hash, presented)]

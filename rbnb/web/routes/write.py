@@ -11,7 +11,7 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from rbnb.model.errors import Busy, InvalidArgument, SourceBusy
+from rbnb.model.errors import Busy, InvalidArgument, SourceBusy, cause_of
 from rbnb.model.limits import format_size
 from rbnb.model.names import writable_source_name
 from rbnb.server.rpc.call import MAX_FIRST_BYTES
@@ -99,7 +99,7 @@ async def _store(visitor: Visitor, opening: pb.Open, append: bytes) -> Sequence[
         try:
             opened = pb.WriteReply.FromString(await anext(call)).opened
         except SourceBusy as error:  # its advice is for Python
-            raise SourceBusy(str(error).partition(": close")[0]) from None
+            raise SourceBusy(cause_of(error)) from None
         call.send(append)
         await anext(call)
     return opened.warnings

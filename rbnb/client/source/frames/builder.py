@@ -38,7 +38,7 @@ from rbnb.client.source.timing.stamper import (
 )
 from rbnb.model.channel import Channel
 from rbnb.model.clocks import TOLERANCE, ArrivalTime
-from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.errors import InvalidArgument, InvalidFrame, cause_of, hint_of, with_hint
 from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
 from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
 
@@ -94,7 +94,7 @@ class Builder:
         except BaseException as error:
             self.channels.roll_back()
             if isinstance(error, InvalidArgument):
-                raise InvalidFrame(str(error)) from None
+                raise with_hint(InvalidFrame(cause_of(error)), hint_of(error)) from None
             if isinstance(error, TypeError | ValueError):
                 raise InvalidFrame(f"cannot make a frame of these arguments: {error}") from error
             raise
@@ -187,7 +187,8 @@ class Builder:
         except InvalidFrame:
             raise
         except InvalidArgument as error:
-            raise InvalidFrame(f"channel {name!r}: {error}") from None
+            cause = f"channel {name!r}: {cause_of(error)}"
+            raise with_hint(InvalidFrame(cause), hint_of(error)) from None
         times, first, last, _, _ = placement
         if first < before.last or last > self._clock.horizon or not count:
             self._check_times(group.names, before, placement, now, allow_future)
@@ -254,17 +255,19 @@ class Builder:
         if last <= self._clock.horizon or allow_future:
             return
         if stamped and before.last > self._clock.horizon:
-            raise InvalidFrame(
+            cause = (
                 f"channel {names[0]!r}: its last sample, at {format_time(before.last)}, is over an"
-                " hour ahead of the server, and new ones cannot come before it; use another"
-                " channel, clear the ring, or pass allow_future=True to go on from there"
+                " hour ahead of the server, and new ones cannot come before it"
             )
+            hint = "use another channel, clear the ring, or pass allow_future=True"
+            raise with_hint(InvalidFrame(cause), f"; {hint} to go on from there")
         if stamped and type(placement[3]) is Progress:
-            raise InvalidFrame(
+            cause = (
                 f"channel {names[0]!r}: its run would reach {format_time(last)}, over an hour ahead"
-                " of the server; give samples that come faster than their rate a start with time=,"
-                " or pass allow_future=True"
+                " of the server"
             )
+            hint = "give samples that come faster than their rate a start with time="
+            raise with_hint(InvalidFrame(cause), f"; {hint}, or pass allow_future=True")
         raise too_far_ahead(names[0], last)
 
     def _obstacle(self, before: Group, now: int, stamped: bool) -> int:

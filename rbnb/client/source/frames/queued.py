@@ -17,7 +17,7 @@ from rbnb.client.source.frames.slots import Slot
 from rbnb.client.source.timing.stamper import Times
 from rbnb.model.channel import MAX_RUNS, NUMBER_DTYPES, SampleType, check_frame_size
 from rbnb.model.column import Numbers
-from rbnb.model.errors import InvalidFrame
+from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.timing import Timing
 
 # What Python's objects take, so that `queue_bytes` bounds real memory.
@@ -91,5 +91,5 @@ def check_limits(pieces: Sequence[Piece], slots: Mapping[str, Slot]) -> None:
         elif type(times) is not tuple:
             others += 8 * count
     if runs > MAX_RUNS:
-        raise InvalidFrame(f"a frame can have {MAX_RUNS:,} runs; flush it in parts")
+        raise with_hint(InvalidFrame(f"a frame can have {MAX_RUNS:,} runs"), "; flush it in parts")
     check_frame_size(samples + others * (others > _FREE_BYTES))
