@@ -1,34 +1,26 @@
 """Calls that an event loop makes to a server, with their messages as bytes."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
-from contextlib import aclosing
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from typing import Any, Protocol
+
+import grpc
 from google.protobuf.message import Message
-from rbnb.model.errors import Busy
-from rbnb.model.errors import Denied
-from rbnb.model.errors import Unavailable
-from rbnb.model.errors import Unreachable
-from rbnb.model.errors import cause_of
-from rbnb.model.errors import hint_of
+
+from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable, cause_of, hint_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
-from rbnb.wire.failover import Choice
-from rbnb.wire.failover import HEALTH_CHECK
-from rbnb.wire.failover import HEALTH_SECONDS
-from rbnb.wire.failover import SERVING
+from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
 from rbnb.wire.resolver import Resolver
-from rbnb.wire.transport import CLIENT_HINTS
-from rbnb.wire.transport import CONFIG_TABLE_HINTS
-from rbnb.wire.transport import METHODS
-from rbnb.wire.transport import SettingHints
-from rbnb.wire.transport import client_options
-from rbnb.wire.transport import path_of
-from rbnb.wire.transport import to_error
-from typing import Any
-from typing import Protocol
-import asyncio
-import grpc
+from rbnb.wire.transport import (
+    CONFIG_TABLE_HINTS,
+    METHODS,
+    SettingHints,
+    client_options,
+    path_of,
+    to_error,
+)
 
 
 class Exchange(Protocol):
