@@ -5,8 +5,6 @@ import json
 import mimetypes
 import os
 import re
-import secrets
-import shutil
 import unicodedata
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -26,7 +24,7 @@ from rbnb.model.names import channel_name
 from rbnb.model.series import Series, channel_of
 from rbnb.model.times import MIN_TIME, to_time
 from rbnb.model.timing import Timing
-from rbnb.system.atomic_files import sync_folder
+from rbnb.system.atomic_files import move_into_place, partial_path, sync_content, sync_folder
 
 _INDEX = "index.csv"
 _CHANNELS = "channels.json"
@@ -43,25 +41,15 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
     if not existing and os.path.lexists(path):
         raise InvalidArgument(f"{path} is a file, and blobs go to a folder")
     _check_free(path, [_INDEX, _CHANNELS])
-    partial = (path if existing else path.parent) / f".rbnb-{secrets.token_hex(4)}.partial"
-    try:
+    with partial_path(path if existing else path.parent, path) as partial:
         partial.mkdir()
         _fill(partial, chunks)
-        for each in partial.iterdir():  # the ring may drop them once this returns
-            with each.open("ab") as file:
-                os.fsync(file.fileno())
         if existing:
+            sync_content(partial)
             _move_in(partial, path)
+            sync_folder(path)
         else:
-            partial.rename(path)
-            sync_folder(path.parent)
-        sync_folder(path)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None  # the name that was given
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+            move_into_place(partial, path)
 
 
 def _fill(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:

@@ -1,7 +1,6 @@
 """Series to a file of the format that its name asks for, or to a folder of blobs."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +14,7 @@ from rbnb.formats.tables.export.json_writer import write_json_lines
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import a_few
 from rbnb.model.series import Series, channel_of, timing_of
-from rbnb.system.atomic_files import sync_folder
+from rbnb.system.atomic_files import move_into_place, partial_path
 
 Chunks = Iterable[Mapping[str, Series]]
 
@@ -90,8 +89,7 @@ def expiry_in(chunk: Mapping[str, Series]) -> str | None:
 
 def _replace(chunks: Chunks, given: Path, style: Style) -> None:
     path = Path(os.path.realpath(given))  # a link stays one
-    partial = path.with_name(f".rbnb-{secrets.token_hex(4)}.partial")
-    try:
+    with partial_path(path.parent, given) as partial:
         # It takes the older file's place, so it must be no more widely readable than that was.
         mode = path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666
         partial.touch(mode, exist_ok=False)
@@ -100,16 +98,7 @@ def _replace(chunks: Chunks, given: Path, style: Style) -> None:
         else:
             with partial.open("wb") as file:
                 write(chunks, file, style, path.parent)
-        with partial.open("ab") as file:  # the ring, or an older file, may go once this returns
-            os.fsync(file.fileno())
-        partial.replace(path)
-        sync_folder(path.parent)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(given)) from None
-    finally:
-        partial.unlink(missing_ok=True)
+        move_into_place(partial, path)  # the ring, or an older file, may go once this returns
 
 
 def _write_sound(chunks: Chunks, path: Path, style: Style) -> None:

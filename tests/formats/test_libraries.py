@@ -24,7 +24,8 @@ def test_the_modules_for_other_formats_import_neither_library():
     program = (
         "import sys; sys.modules.update(pyarrow=None, soundfile=None);"
         "import rbnb.cli, rbnb.serving, rbnb.importer.growing_files;"
-        "from rbnb.formats import blob_folder, npz, saving, sound_reader, sound_writer"
+        "import rbnb.formats.blob_folder, rbnb.formats.arrays.npz_reader, rbnb.formats.save;"
+        "import rbnb.formats.sound.reader, rbnb.formats.sound.writer"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -3,8 +3,6 @@
 import fcntl
 import filecmp
 import os
-import secrets
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, count
@@ -12,24 +10,21 @@ from pathlib import Path
 
 import rbnb
 from rbnb.formats.save import Style, save
-from rbnb.system.atomic_files import sync_folder
+from rbnb.system.atomic_files import partial_path, sync_folder
 
 
 def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:
     """An earlier attempt may have left the same file. One that differs keeps its name."""
-    scratch = path.parent / f".rbnb-{secrets.token_hex(4)}.partial"
-    try:
-        scratch.mkdir(parents=True)
-    except OSError as error:
-        raise OSError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
-    try:
+    with partial_path(path.parent, path) as scratch:
+        try:
+            scratch.mkdir(parents=True)
+        except OSError as error:
+            raise OSError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
         # Under a name that no pattern for the finished files matches.
         save(chunks, whole := scratch / "export", style)
         marks = chain(["", f".job{job_id}"], (f".job{job_id}-{number}" for number in count(2)))
         names = (path.with_name(path.stem + mark + path.suffix) for mark in marks)
         final = next(name for name in names if _claim(whole, name))
-    finally:
-        shutil.rmtree(scratch)
     for each in final.absolute().parents:  # any of them may be a new folder
         sync_folder(each)
     return final

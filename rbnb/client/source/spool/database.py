@@ -21,6 +21,7 @@ from rbnb.client.source.spool.salvage import copy_readable
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, InvalidArgument, SourceBusy, StorageFull
+from rbnb.system.atomic_files import move_into_place
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.zero_copy import parse
@@ -178,7 +179,7 @@ class Spool:
         self._database.close()
         try:
             path.rename(kept)
-            fresh.rename(path)
+            move_into_place(fresh, path)
         finally:
             self._database = _connect(path)
         self._on_damage(
