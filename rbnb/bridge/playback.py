@@ -12,7 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import IO, NamedTuple
 
-from rbnb.bridge.output.stderr_lines import LOG_RATE, ErrorText
+from rbnb.bridge.output.stderr_lines import LOG_RATE, StderrLines
 from rbnb.bridge.recording import STDIN, STDOUT, find_recording, recorded_program
 from rbnb.bridge.report import Report, Say
 from rbnb.bridge.taskbus import packets
@@ -28,12 +28,12 @@ _GRACE_SECONDS = 2.0
 _SPARE_BYTES = 1 << 20
 
 
-class Verdict(NamedTuple):
+class PlaybackResult(NamedTuple):
     text: str
     status: int
 
 
-def play_back(folder: Path, executable: str | None, patience: float, say: Say) -> Verdict:
+def play_back(folder: Path, executable: str | None, patience: float, say: Say) -> PlaybackResult:
     folder = find_recording(folder)
     program, taskbus = recorded_program(folder)
     if executable:
@@ -58,8 +58,8 @@ def play_back(folder: Path, executable: str | None, patience: float, say: Say) -
             old, new = (_items(file, taskbus, report) for file in (expected, replayed))
             text, same = (_compare_packets if taskbus else _compare_bytes)(old, new, source)
     if status:
-        return Verdict(f"{text} The program failed with {describe_exit(status)}.", 1)
-    return Verdict(text, 0 if same else 1)
+        return PlaybackResult(f"{text} The program failed with {describe_exit(status)}.", 1)
+    return PlaybackResult(text, 0 if same else 1)
 
 
 class _Replay:
@@ -129,14 +129,16 @@ class _Replay:
                 self._given += len(data)
 
     def _relay(self) -> None:
-        text = ErrorText(self._report.relay, LOG_RATE)
+        text = StderrLines(self._report.relay, LOG_RATE)
         for data in chain(pipes.read_chunks(self._child.stderr, self._over), [b""]):
             text.take(data)
 
 
 def _items(file: IO[bytes], taskbus: bool, report: Report) -> Iterator[tuple[int, int, bytes]]:
     """Packets without the commands, which hold heartbeats. Plain bytes come in equal pieces."""
-    unpacker = packets.Unpacker(lambda text: report.fault("bad packets", f"{file.name}: {text}"))
+    unpacker = packets.PacketParser(
+        lambda text: report.fault("bad packets", f"{file.name}: {text}")
+    )
     while data := file.read(pipes.PIPE_BYTES):
         if taskbus:
             yield from (each for each in unpacker.feed(data) if each[0] != packets.CONTROL)

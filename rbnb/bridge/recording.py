@@ -17,7 +17,7 @@ STDIN, STDOUT, STDERR, DETAILS = "stdin.dat", "stdout.dat", "stderr.txt", "rbnb.
 _MAX_ARGUMENTS = 100_000
 
 
-class Recorder:
+class ProcessRecorder:
     """Each write is flushed, so that the files are whole after any crash."""
 
     def __init__(self, parent: Path, pid: int, program: Program, *, taskbus: bool) -> None:

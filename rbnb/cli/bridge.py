@@ -110,15 +110,16 @@ def _runs(make: Maker) -> Callable[..., None]:
     def command(server: Any, **given: Any) -> None:
         run.prepare()
         from rbnb.bridge.graph.payload_types import parse_rate
-        from rbnb.bridge.graph.spec import RING_KEYS, WINDOW_KEYS, Server, Window
+        from rbnb.bridge.graph.spec import RING_KEYS, ServerSpec, parse_window
 
         given["ring"] = {key: given.pop(key, None) for key in RING_KEYS}
         if "follow" in given:
-            given["window"] = Window.parse({key: given.pop(key) for key in WINDOW_KEYS})
+            given["window"] = parse_window(given)
+            del given["start"], given["end"], given["last"]
         if given.get("every"):
             given["every"] = parse_rate(given["every"], "every")
         module = make(**{key: value for key, value in given.items() if value is not None})
-        sys.exit(run.run_modules([module], Server(server)))
+        sys.exit(run.run_modules([module], ServerSpec(server)))
 
     return command
 
@@ -218,13 +219,13 @@ def module(
     """Run a Taskbus module. A frame is a packet."""
     from rbnb.bridge.graph.payload_types import BLOBS, parse_type
     from rbnb.bridge.graph.spec import Input, Output
-    from rbnb.bridge.taskbus.wiring import wired
+    from rbnb.bridge.graph.taskbus_module import build_taskbus_module
 
     def output(pin: str, text: str) -> Output:
         channel, colon, kind = text.rpartition(":")
         return Output(channel, parse_type(kind), pin) if colon else Output(text, BLOBS, pin)
 
-    return wired(
+    return build_taskbus_module(
         executable,
         function=function,
         values=dict(options.pairs("--set", values)),
@@ -240,12 +241,12 @@ def module(
 def describe(executable: str, as_json: bool) -> None:
     """List a Taskbus module's functions, parameters and pins. EXE may be its descriptor too."""
     run.prepare()
+    from rbnb.bridge.graph.taskbus_module import find_program, functions_of, no_descriptor_message
     from rbnb.bridge.taskbus.descriptors import to_text
-    from rbnb.bridge.taskbus.wiring import find, functions_of, no_descriptor
 
-    functions = functions_of(*find(executable))
+    functions = functions_of(*find_program(executable))
     if functions is None:
-        raise click.ClickException(no_descriptor(executable))
+        raise click.ClickException(no_descriptor_message(executable))
     sections = {
         name: {"parameters": each.parameters, "inputs": each.inputs, "outputs": each.outputs}
         for name, each in functions.items()

@@ -129,8 +129,8 @@ def _run_on_demand(
     workers: int | None,
     **serving: Any,
 ) -> None:
-    from rbnb.plugins.loading import default_name
-    from rbnb.plugins.pool import Pool
+    from rbnb.plugins.loader import default_name
+    from rbnb.plugins.worker_pool import WorkerPool
     from rbnb.wire.endpoint import resolve
 
     # As they were given, since the credentials of TLS cannot pass to another process.
@@ -142,7 +142,7 @@ def _run_on_demand(
         work(announce, lambda: False)
         return
     stopped = stop_signals()
-    with Pool(work, workers) as pool:
+    with WorkerPool(work, workers) as pool:
         if pool.await_start(stopped):
             announce(f", in {counted(workers, 'worker')}")
             pool.keep_up(stopped, lambda text: note(f"rbnb: {text}"))
@@ -157,12 +157,12 @@ def _work(
     ready: Callable[[], object],
     dismissed: Callable[[], bool],
 ) -> None:
-    from rbnb.plugins.loading import load
+    from rbnb.plugins.loader import load_handler
     from rbnb.wire.endpoint import resolve
 
     logging.basicConfig(format="rbnb: %(message)s")
     with ExitStack() as plugins:
-        loaded = [(name, load(handler, settings)) for name, handler in handlers]
+        loaded = [(name, load_handler(handler, settings)) for name, handler in handlers]
         stopped = stop_signals()
         for name, function in loaded:
             serving["on_call" if calls else "handler"] = function
@@ -180,14 +180,16 @@ def _run_continuously(
     start: object,
     **ring: Any,
 ) -> None:
-    from rbnb.plugins.builtin.continuous import Continuous
+    from rbnb.plugins.builtin.continuous import ContinuousTransform
 
     stopped = stop_signals()
 
     def warn(text: str) -> None:
         note(f"rbnb: warning: {text}")
 
-    with Continuous(name, settings, origin, target, server, start, ring, warn) as continuous:
+    with ContinuousTransform(
+        name, settings, origin, target, server, start, ring, warn
+    ) as continuous:
         waiting = "" if continuous.has_input else ", once that exists"
         click.echo(printable(f"Writing {target} from {origin}{waiting}."))
         continuous.run(stopped)

@@ -17,7 +17,7 @@ from rbnb.cli import options
 from rbnb.cli.output import note, printable
 
 if TYPE_CHECKING:
-    from rbnb.bridge.graph.spec import Module, Server
+    from rbnb.bridge.graph.spec import Module, ServerSpec
     from rbnb.wire.endpoint import Endpoint
 
 # Packets make many tuples and no cycles. By default, looking for those takes a fifth of the time.
@@ -78,7 +78,7 @@ def run(
     It starts an embedded server, unless --server names one. $RBNB_SERVER does not.
     """
     prepare()
-    from rbnb.bridge.graph.spec import Server
+    from rbnb.bridge.graph.spec import ServerSpec
 
     embedded = click.get_current_context().params["server"] is None
     if not embedded and (data or listen):
@@ -89,10 +89,10 @@ def run(
     if check:
         return
     with ExitStack() as stack:
-        where = Server(server)
+        where = ServerSpec(server)
         if embedded:
             own = stack.enter_context(rbnb.Server(data, listen=listen))
-            where = Server(own.address, token="", tls=False)
+            where = ServerSpec(own.address, token="", tls=False)
             kept = f"in {own.data}" if data else "only until it ends; --data DIR keeps it"
             click.echo(f"rbnb is serving at {own.address} with its data {kept}")
         keeps_data = bool(data) or not embedded or any(module.server for module in modules)
@@ -107,9 +107,9 @@ def prepare() -> None:
     _on_ending_signals(lambda number, frame: sys.exit(128 + number))
 
 
-def run_modules(modules: Sequence[Module], server: Server, **policy: bool) -> int:
+def run_modules(modules: Sequence[Module], server: ServerSpec, **policy: bool) -> int:
     """Returns the exit status."""
-    from rbnb.bridge.runner import Runner
+    from rbnb.bridge.runtime.runner import Runner
 
     runner, received = Runner(modules, server, note, **policy), list[int]()
     runner.open()
@@ -138,12 +138,11 @@ def _load(
     no_commands: bool,
     **settings: Any,
 ) -> list[Module]:
-    from rbnb.bridge.graph.as_text import outline
     from rbnb.bridge.graph.pipeline_file import load_pipeline
-    from rbnb.bridge.graph.spec import RING_KEYS
-    from rbnb.bridge.runner import with_programs
+    from rbnb.bridge.graph.spec import RING_KEYS, outline
+    from rbnb.bridge.graph.taskbus_project import load_project
+    from rbnb.bridge.runtime.runner import with_located_programs
     from rbnb.bridge.taskbus.library import Library
-    from rbnb.bridge.taskbus.project import load_project
 
     settings["ring"] = {key: settings.pop(key) for key in RING_KEYS}
     settings = {key: value for key, value in settings.items() if value is not None}
@@ -166,4 +165,4 @@ def _load(
         if not skip_missing:
             raise click.ClickException(f"{text} (--modules DIR says where they are)")
         note(f"rbnb: {text}; going on without them")
-    return with_programs(modules)
+    return with_located_programs(modules)

@@ -102,10 +102,10 @@ def record(
     **settings: Any,
 ) -> None:
     """Record a sound input into a channel, until Ctrl-C or SIGTERM."""
-    from rbnb.bridge.graph.spec import writable_channel
     from rbnb.devices.sound.capture import Capture, Form
     from rbnb.devices.sound.cards import choose, list_cards
     from rbnb.devices.sound.recorder import Recorder, check_channel, seconds_kept
+    from rbnb.model.names import writable_channel
     from rbnb.model.times import to_timeout
 
     channel = writable_channel(to)

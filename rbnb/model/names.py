@@ -88,6 +88,14 @@ def channel_name(text: object) -> str:
     return _checked(text, "channel name", MAX_NAME_BYTES, "*?")
 
 
+def writable_channel(text: str) -> str:
+    """Return a full name, source/name, in NFC, or say why a client cannot write to it."""
+    source, slash, name = text.partition("/")
+    if not slash:
+        raise InvalidArgument(f"{text!r} is no channel, since those are named source/name")
+    return f"{writable_source_name(source)}/{channel_name(name)}"
+
+
 def pattern_text(text: object) -> str:
     return _checked(text, "pattern", MAX_PATTERN_BYTES, "")
 

@@ -122,6 +122,17 @@ class Window:
         reached = first <= span.high and last >= span.low
         return span._replace(truncated=span.truncated or reached)
 
+    def first_time(self, newest: int | None) -> int | None:
+        """Return where an "absolute" or "newest" window begins, given a channel's newest time.
+
+        This is for a client, which has no history to ask. It is None for a "newest" window of a
+        channel that has no samples.
+        """
+        if self.start is not None or newest is None:
+            return self.start
+        span = self._backward(newest - self.offset)
+        return max(span.high if span.single else span.low, MIN_TIME)
+
     def due(self, history: ChannelHistory, aligned_to: int | None = None) -> int:
         """Once a channel has reached this time, later samples add nothing to the window."""
         if self.reference in ("absolute", "oldest", "next"):

@@ -12,13 +12,13 @@ import numpy as np
 from rbnb.client.connection import Connection
 from rbnb.client.request_answer import Answer, Pieces
 from rbnb.model.channel import Channel, to_attributes
-from rbnb.model.errors import Closed
+from rbnb.model.errors import Busy, Closed, InvalidArgument
+from rbnb.model.limits import format_size
 from rbnb.model.patterns import Pattern
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import DurationLike, as_datetime64, to_timeout
 from rbnb.model.timing import Timing
 from rbnb.model.window import Window
-from rbnb.plugins.allowance import Allowance
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_window
 from rbnb.wire.transport import JOB
@@ -42,17 +42,46 @@ class Sender:
     peer: str
 
 
-class Means(NamedTuple):
+class FetchBudget:
+    """A job counts with its latest fetch until it ends, since its answer is about as large."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._held: dict[object, int] = {}
+        self._lock = threading.Lock()
+
+    def hold(self, job: object, nbytes: int, name: str) -> None:
+        most, advice = format_size(self._max_bytes), "or let its handler use fetch_chunks()"
+        if nbytes > self._max_bytes:
+            raise InvalidArgument(
+                f"this window of {name!r} has over {most}, the most that the plugin fetches at"
+                f" once: ask for less, {advice}"
+            )
+        with self._lock:
+            self._held[job] = nbytes
+            if sum(self._held.values()) > self._max_bytes:
+                del self._held[job]
+                raise Busy(
+                    f"with {name!r}, the plugin's reads would hold over {most}, its max_bytes: try"
+                    f" again when others are done, ask for fewer channels at once, {advice}"
+                )
+
+    def release(self, job: object) -> None:
+        with self._lock:
+            self._held.pop(job, None)
+
+
+class PluginResources(NamedTuple):
     """What the jobs of one plugin share."""
 
     connection: Connection
     # Held while a handler runs, but not while it waits in a fetch, which may need this plugin.
     turns: threading.Semaphore
-    allowance: Allowance
+    allowance: FetchBudget
 
 
 @dataclass(slots=True)
-class Findings:
+class AnswerMetadata:
     """What a handler's work has shown of its answer."""
 
     registered: Channel = field(default_factory=Channel)
@@ -60,14 +89,14 @@ class Findings:
     timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=4))  # of its last fetches
 
 
-class _Job:
-    def __init__(self, job: pb.Job, means: Means) -> None:
+class _WorkItemBase:
+    def __init__(self, job: pb.Job, means: PluginResources) -> None:
         self.sender = Sender(job.token_name, job.peer)
         self._ticket = job.ticket
         self._means = means
         self._given_up = threading.Event()
         self._fetches: set[Callable[[], object]] = set()  # each cancels one
-        self._findings = Findings()
+        self._findings = AnswerMetadata()
 
     @property
     def cancelled(self) -> bool:
@@ -152,7 +181,7 @@ class _Job:
         return series
 
 
-class Call(_Job):
+class Call(_WorkItemBase):
     """A message from `Sink.call`, as a plugin's `on_call` gets it.
 
     Attributes
@@ -161,7 +190,7 @@ class Call(_Job):
     sender : Sender
     """
 
-    def __init__(self, job: pb.Job, means: Means) -> None:
+    def __init__(self, job: pb.Job, means: PluginResources) -> None:
         super().__init__(job, means)
         self.payload: Any = None  # decoded in the handler's thread
 
@@ -169,7 +198,7 @@ class Call(_Job):
         return f"<Call from {self.sender.peer}>"
 
 
-class Request(_Job):
+class Request(_WorkItemBase):
     """A window of a computed channel, as a plugin's handler gets it.
 
     Attributes
@@ -185,7 +214,7 @@ class Request(_Job):
     sender : Sender
     """
 
-    def __init__(self, job: pb.Job, means: Means) -> None:
+    def __init__(self, job: pb.Job, means: PluginResources) -> None:
         super().__init__(job, means)
         read = job.read
         self.channel = read.channel
@@ -224,7 +253,7 @@ def cancel(job: Call | Request) -> None:
         stop()
 
 
-def findings_of(request: Request) -> Findings:
+def metadata_of(request: Request) -> AnswerMetadata:
     return request._findings
 
 

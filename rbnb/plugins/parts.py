@@ -16,7 +16,7 @@ from rbnb.model.samples import as_array, to_column
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import to_times
 from rbnb.model.timing import Timing
-from rbnb.plugins.handler_api import Request, findings_of
+from rbnb.plugins.handler_api import Request, metadata_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece
 from rbnb.wire.bus import malformed
@@ -29,12 +29,12 @@ _GATHERING_SECONDS = 0.5
 _RUN_BYTES, _TIME_BYTES = 40, 8
 
 
-class Cutter:
+class PartEncoder:
     """The handler's generator, if `answer` is one, runs only within `next_part`."""
 
     def __init__(self, request: Request, answer: object, part_bytes: int) -> None:
         self._request = request
-        self._findings = findings_of(request)
+        self._findings = metadata_of(request)
         self._name = request.channel
         self._part_bytes = part_bytes
         self._items: Iterator[Any] = answer if isinstance(answer, Iterator) else iter([answer])

@@ -14,12 +14,10 @@ from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name
 from rbnb.model.times import FOREVER, DurationLike, to_duration, to_timeout
-from rbnb.plugins.allowance import Allowance
-from rbnb.plugins.handler_api import Call, Means
-from rbnb.plugins.handler_threads import Hands
+from rbnb.plugins.handler_api import Call, FetchBudget, PluginResources
+from rbnb.plugins.invocation import Handlers, log
 from rbnb.plugins.options import Options, parameters_of
-from rbnb.plugins.session import Session
-from rbnb.plugins.tasks import Handlers, log
+from rbnb.plugins.session import HandlerThreads, PluginSession
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_CONCURRENCY
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
@@ -87,9 +85,9 @@ class Plugin:
         self._connection = Connection(endpoint)
         self._fetching = Connection(endpoint, _FETCHING, beside=self._connection)
         turns = threading.Semaphore(offer.concurrency)
-        means = Means(self._fetching, turns, Allowance(to_size(max_bytes, "max_bytes")))
-        self._hands = Hands()
-        self._new_session = partial(Session, offer, handlers, means, self._hands)
+        means = PluginResources(self._fetching, turns, FetchBudget(to_size(max_bytes, "max_bytes")))
+        self._hands = HandlerThreads()
+        self._new_session = partial(PluginSession, offer, handlers, means, self._hands)
         self._session = self._new_session()
         self._changed = threading.Condition()
         self._address: str | None = None

@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from rbnb.client.connection import Connection
-from rbnb.plugins.handler_api import Means, cancel
-from rbnb.plugins.handler_threads import Hands
-from rbnb.plugins.tasks import Handlers, Task
+from rbnb.client.connection import Connection, wait_until
+from rbnb.plugins.handler_api import PluginResources, cancel
+from rbnb.plugins.invocation import Handlers, Invocation
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 
@@ -17,16 +16,58 @@ _HEARTBEAT = b""
 _HEARTBEATS_IN_SILENCE = 10
 
 
-class Session:
-    def __init__(self, offer: pb.Offer, handlers: Handlers, means: Means, hands: Hands) -> None:
+class HandlerThreads:
+    def __init__(self) -> None:
+        self._work = queue.SimpleQueue[Callable[[], Callable[[], object]] | None]()
+        self._changed = threading.Condition(threading.Lock())
+        self._threads: list[threading.Thread] = []
+        self._busy = 0
+
+    @property
+    def include_this_thread(self) -> bool:
+        return threading.current_thread() in self._threads
+
+    def give(self, work: Callable[[], Callable[[], object]]) -> None:
+        """What `work` returns is called once its thread counts as free.
+
+        So work that this brings in finds that thread, and a lone handler keeps to one.
+        """
+        with self._changed:
+            self._busy += 1
+            if self._busy > len(self._threads):
+                self._threads.append(threading.Thread(None, self._run, "rbnb-handler", daemon=True))
+                self._threads[-1].start()
+        self._work.put(work)
+
+    def finish(self, seconds: float) -> None:
+        """Wait this long for the work that is under way. Each thread ends after its own."""
+        with self._changed:
+            for _ in self._threads:
+                self._work.put(None)
+            wait_until(self._changed, lambda: not self._busy, seconds)
+
+    def _run(self) -> None:
+        while work := self._work.get():
+            then = work()
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()
+            then()
+            del work, then  # or an idle thread would keep its last answer
+
+
+class PluginSession:
+    def __init__(
+        self, offer: pb.Offer, handlers: Handlers, means: PluginResources, hands: HandlerThreads
+    ) -> None:
         self._handlers = handlers
         self._means = means
         self._hands = hands
         # Bounded, since the server asks for each result.
         self._outbox = queue.SimpleQueue[pb.ServeRequest | bytes | None]()
         self._outbox.put(pb.ServeRequest(offer=offer))
-        self._tasks: dict[int, Task] = {}
-        self._to_close = deque[Task]()
+        self._tasks: dict[int, Invocation] = {}
+        self._to_close = deque[Invocation]()
         self._lock = threading.Lock()
 
     def run(self, connection: Connection, joined: Callable[[str], object]) -> None:
@@ -36,7 +77,9 @@ class Session:
                 for reply in replies:
                     match reply.WhichOneof("kind"):
                         case "job":
-                            self._tasks[reply.job.id] = Task(reply.job, self._handlers, self._means)
+                            self._tasks[reply.job.id] = Invocation(
+                                reply.job, self._handlers, self._means
+                            )
                             self._begin_step(reply.job.id)
                         case "more":
                             self._begin_step(reply.more)
@@ -67,7 +110,7 @@ class Session:
         task.running = True
         self._hands.give(partial(self._step, task))
 
-    def _step(self, task: Task) -> Callable[[], object]:
+    def _step(self, task: Invocation) -> Callable[[], object]:
         result, continues = task.step()
         with self._lock:
             task.running = False

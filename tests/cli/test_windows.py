@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rbnb.cli
-from tests.plugins.running import HANDLERS, PluginProcess
+from tests.plugins.plugin_process import HANDLERS, PluginProcess
 from tests.processes import (
     RBNB,
     WINDOWS,

@@ -11,7 +11,7 @@ import pytest
 
 import rbnb
 from rbnb.client.calls import call_streams, calls
-from rbnb.plugins import tasks
+from rbnb.plugins import invocation
 from rbnb.server.bus import scheduler
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 from tests.plugins.handlers import Gate, double, echo
@@ -109,7 +109,9 @@ def test_a_read_never_reaches_a_handler_of_calls(lab, serve, sink):
 
 def test_a_worker_outlives_whatever_its_handler_does(lab, serve, sink, monkeypatch):
     logged = []
-    monkeypatch.setattr(tasks.log, "error", lambda *text, exc_info: logged.append(type(exc_info)))
+    monkeypatch.setattr(
+        invocation.log, "error", lambda *text, exc_info: logged.append(type(exc_info))
+    )
 
     def moody(job):
         mood = job.payload if isinstance(job, rbnb.Call) else job.input

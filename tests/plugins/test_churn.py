@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 
 import rbnb
-from tests.plugins.running import HANDLERS, PluginProcess
+from tests.plugins.plugin_process import HANDLERS, PluginProcess
 from tests.processes import until
 
 ROUNDS = ("kill", "stop", "kill")

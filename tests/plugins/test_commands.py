@@ -15,10 +15,10 @@ import soundfile
 
 import rbnb
 from rbnb.plugins import builtin
-from rbnb.plugins.builtin.continuous import Continuous
+from rbnb.plugins.builtin.continuous import ContinuousTransform
 from rbnb.plugins.command import Command
 from tests.plugins.handlers import double, echo, scale
-from tests.plugins.running import HANDLERS, PluginProcess
+from tests.plugins.plugin_process import HANDLERS, PluginProcess
 from tests.processes import ServerProcess, until
 
 WHOLE = {"reference": "oldest", "duration": math.inf}
@@ -277,7 +277,7 @@ def test_a_continuous_run_that_is_overrun_goes_on_and_ends_with_status_1(server,
 
 def continuously(server, name, settings, sink, reaching, said):
     arguments = (name, settings, "lab/x", "live/y", server, "oldest", {}, said.append)
-    with Continuous(*arguments) as continuous:
+    with ContinuousTransform(*arguments) as continuous:
         continuous.run(lambda: newest_second(sink) >= reaching)
 
 

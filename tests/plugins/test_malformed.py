@@ -10,7 +10,7 @@ import pytest
 import rbnb
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import rbnb_pb2_grpc
-from tests.plugins.raw import RawWorker
+from tests.plugins.raw_worker import RawWorker
 
 UNTIMED = rbnb.ChannelMap()
 UNTIMED.put("x", [1, 2], rate=5)

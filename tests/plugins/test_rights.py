@@ -11,7 +11,7 @@ import rbnb
 from rbnb.wire import rbnb_pb2 as pb
 from tests.conftest import Restartable
 from tests.plugins.handlers import double, echo
-from tests.plugins.raw import RawWorker
+from tests.plugins.raw_worker import RawWorker
 from tests.processes import until
 from tests.tokens import secret, tokens
 

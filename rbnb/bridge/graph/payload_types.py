@@ -16,7 +16,7 @@ _SHAPE = re.compile(r"\s*(\d{1,9}\s*([,x]\s*\d{1,9}\s*)*)?")
 
 
 @dataclass(frozen=True, slots=True)
-class Payload:
+class PayloadType:
     """What is None is left open: a filter then takes it from its input."""
 
     dtype: str | None = None
@@ -45,15 +45,15 @@ class Payload:
         return np.dtype((number, self.shape or ()))
 
 
-BLOBS = Payload("blob")
+BLOBS = PayloadType("blob")
 
 
-def parse_type(text: str) -> Payload:
+def parse_type(text: str) -> PayloadType:
     found = _TYPE.fullmatch(text.strip())
     if not found:
         raise InvalidArgument(f"type {text!r} is not like float64[512], int16[2]@48000 or text")
     order, name, shape, rate = found.groups()
-    return Payload(
+    return PayloadType(
         _dtype(name) if name else None,
         None if shape is None else parse_shape(shape),
         None if rate is None else parse_rate(rate),

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rbnb.bridge.graph.payload_types import BLOBS, Payload, parse_rate, parse_type
+from rbnb.bridge.graph.payload_types import BLOBS, PayloadType, parse_rate, parse_type
 from rbnb.bridge.graph.spec import (
     RING_KEYS,
     Input,
     Module,
     Output,
-    Server,
-    Window,
+    ServerSpec,
     matches,
+    parse_window,
     producer_of,
 )
-from rbnb.bridge.taskbus.wiring import wired
+from rbnb.bridge.graph.taskbus_module import build_taskbus_module
 from rbnb.config.toml import Table, near_keys, parse_toml, read_text, to_path
 from rbnb.model.address import to_addresses
 from rbnb.model.errors import InvalidArgument
@@ -89,8 +89,8 @@ def _module(name: str, values: Any, number: int, home: Path, defaults: Mapping[s
             "every": table.get("every", object, lambda value: parse_rate(str(value), "it")),
         }
         if "from" in values or "module" in values:
-            table.get("follow", bool)
-            settings["window"] = Window.parse(values)
+            settings["follow"] = table.get("follow", bool)
+            settings["window"] = parse_window(values)
         elif values.keys() & {"end", "last", "follow", "monitor"}:
             raise InvalidArgument("end, last, follow and monitor need `from`")
         else:
@@ -113,7 +113,7 @@ def _plain_module(name: str, table: Table, program: Program, settings: dict[str,
     outputs = []
     if payload or to or not channels:
         outputs.append(
-            Output(f"{name}/{to or 'out'}", payload or (Payload() if channels else BLOBS))
+            Output(f"{name}/{to or 'out'}", payload or (PayloadType() if channels else BLOBS))
         )
     fresh = _monitored(table, channels)
     inputs = [Input((channel,), channel in fresh) for channel in channels]
@@ -143,7 +143,7 @@ def _taskbus_module(
     settings |= {key: table.get(key, kind) for key, kind in kinds.items()}
     settings["commands_to"] = table.get("commands_to", str, lambda channel: f"{name}/{channel}")
     instance = table.get("instance", int)
-    return wired(
+    return build_taskbus_module(
         table.require("module", str, str),
         folder=folder,
         environment=environment,
@@ -168,7 +168,7 @@ def _monitored(table: Table, inputs: Collection[str]) -> Collection[str]:
     return table.get("monitor", object, chosen) or ()
 
 
-def _server(table: Table, home: Path) -> Server | None:
+def _server(table: Table, home: Path) -> ServerSpec | None:
     def token(variable: str) -> str:
         if variable not in os.environ:
             raise InvalidArgument(f"${variable} is not set")
@@ -178,8 +178,8 @@ def _server(table: Table, home: Path) -> Server | None:
         return value if isinstance(value, bool) else to_path(str(value), home)
 
     address = table.get("server", str, lambda text: ",".join(to_addresses(text)))
-    server = Server(address, table.get("token_env", str, token), table.get("tls", object, tls))
-    if address is None and server != Server(None):
+    server = ServerSpec(address, table.get("token_env", str, token), table.get("tls", object, tls))
+    if address is None and server != ServerSpec(None):
         raise InvalidArgument("token_env and tls go with server")
     return server if address else None
 

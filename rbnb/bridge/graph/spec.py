@@ -1,28 +1,29 @@
 """What is to be run: modules, and the channels that join them. Checked, and with no I/O."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from rbnb.bridge.graph.payload_types import BLOBS, Payload
+from rbnb.bridge.graph.payload_types import BLOBS, PayloadType
 from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import LimitsRequest, to_size
-from rbnb.model.names import channel_name, source_of, writable_source_name
+from rbnb.model.names import source_of, writable_channel
 from rbnb.model.patterns import Selection
-from rbnb.model.times import to_duration, to_time, to_timeout
+from rbnb.model.times import FOREVER, MIN_TIME, to_time, to_timeout
+from rbnb.model.window import Window
 from rbnb.system.processes import Program
 
 RING_KEYS = ("cache", "archive", "max_bytes", "max_age")
-WINDOW_KEYS = ("start", "end", "last", "follow")
 RESTARTS = ("never", "on-failure", "always")
 TIMINGS = ("auto", "order", "latest", "count", "clock")
 BYTE_ORDERS: Mapping[str, Literal["<", ">"]] = {"little": "<", "big": ">"}
 
 
-class Server(NamedTuple):
+class ServerSpec(NamedTuple):
     """As `rbnb.Sink` and `rbnb.Source` take it."""
 
     server: Any
@@ -52,42 +53,13 @@ class Output:
     """With no channel, the pin has a subject, and its packets are not wanted."""
 
     channel: str | None
-    payload: Payload = BLOBS
+    payload: PayloadType = BLOBS
     pin: str = ""
     subject: int = 0
 
     def __post_init__(self) -> None:
         if self.channel is not None:
             object.__setattr__(self, "channel", writable_channel(self.channel))
-
-
-@dataclass(frozen=True, slots=True)
-class Window:
-    """The past that a module is fed. Unless it is to `follow` on, its input then ends."""
-
-    start: int | None = None  # None is the oldest
-    end: int | None = None
-    last: int | None = None
-    follow: bool = False
-
-    @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> "Window | None":
-        start, end, last, follow = map(given.get, WINDOW_KEYS)
-        if start is None and end is None and last is None:
-            return None
-        if last is not None and (start is not None or end is not None):
-            raise InvalidArgument("last cannot be combined with start or end")
-        if follow and end is not None:
-            raise InvalidArgument("follow cannot be combined with end")
-        window = cls(
-            None if start in (None, "oldest") else to_time(start),
-            None if end is None else to_time(end),
-            None if last is None else to_duration(last, "last"),
-            bool(follow),
-        )
-        if window.start is not None and window.end is not None and window.end < window.start:
-            raise InvalidArgument(f"end {end} is before start {start}")
-        return window
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,12 +72,13 @@ class Module:
     inputs: tuple[Input, ...] = ()
     outputs: tuple[Output, ...] = ()
     stderr: str | None = None
-    server: Server | None = None  # None is the graph's
+    server: ServerSpec | None = None  # None is the graph's
     ring: Mapping[str, Any] = field(default_factory=dict)
     spool: Path | None = None  # each ring that it writes has a folder in there
     spool_bytes: Any = "1GiB"
     allow_future: bool = False
     window: Window | None = None
+    follow: bool = False
     max_lag: Any = 0.25
     # The bytes of a plain program.
     byte_order: str = "little"
@@ -205,11 +178,22 @@ class Module:
             raise InvalidArgument(f"timed_by {self.timed_by!r} is not a connected input pin")
 
 
-def writable_channel(text: str) -> str:
-    source, slash, name = text.partition("/")
-    if not slash:
-        raise InvalidArgument(f"{text!r} is no channel, since those are named source/name")
-    return f"{writable_source_name(source)}/{channel_name(name)}"
+def parse_window(given: Mapping[str, Any]) -> Window | None:
+    """Return the window that the options in `given` describe, or None for live input.
+
+    Unlike in a request, a start with no end runs to the newest sample, and may be "oldest".
+    """
+    start, end, last, follow = map(given.get, ("start", "end", "last", "follow"))
+    if start is None and end is None:
+        return None if last is None else Window.parse(last=last)
+    if last is not None:
+        raise InvalidArgument("last cannot be combined with start or end")
+    if follow and end is not None:
+        raise InvalidArgument("follow cannot be combined with end")
+    first = MIN_TIME if start in (None, "oldest") else to_time(start)
+    if end is None:
+        return Window("absolute", first, FOREVER)
+    return Window("absolute", first, end=to_time(end))
 
 
 def matches(selection: Selection, channel: str) -> bool:
@@ -219,3 +203,30 @@ def matches(selection: Selection, channel: str) -> bool:
 
 def producer_of(pattern: str, modules: Sequence[Module]) -> Module | None:
     return next((module for module in modules if module.feeds(pattern)), None)
+
+
+def outline(modules: Sequence[Module]) -> Iterator[str]:
+    for module in modules:
+        notes = [f"on {module.server.server}"] if module.server else []
+        notes += [f"nice {module.nice}"] * bool(module.nice)
+        notes += [f"restart {module.restart}"] * (module.restart != "never")
+        yield module.name + _remark(notes)
+        argv = module.program.argv if module.program else ("",)
+        yield f"  runs {shlex.join(argv)}" if argv[0] else "  is missing"
+        for pin in module.inputs:
+            for channel in pin.channels:
+                outside = producer_of(channel, modules) is None
+                notes = ["skips ahead"] * pin.monitor + ["from outside"] * outside
+                yield f"  {_title(pin, 'stdin')} <- {channel}{_remark(notes)}"
+        for out in module.outputs:
+            yield f"  {_title(out, 'stdout')} -> {out.channel} ({out.payload})"
+        if module.stderr:
+            yield f"  stderr -> {module.stderr}"
+
+
+def _title(pin: Input | Output, plain: str) -> str:
+    return pin.pin or ("commands" if pin.subject else plain)
+
+
+def _remark(notes: list[str]) -> str:
+    return f" ({', '.join(notes)})" if notes else ""

@@ -8,20 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import rbnb
-from rbnb.bridge.graph.payload_types import Payload
+from rbnb.bridge.graph.payload_types import PayloadType
 from rbnb.bridge.graph.spec import BYTE_ORDERS, Input, Module, matches
-from rbnb.bridge.input.fed_times import PLAIN, Lane, Ledger
-from rbnb.bridge.input.portions import Cut, Portion
+from rbnb.bridge.input.chunks import SeriesSlice, StdinChunk
+from rbnb.bridge.output.ring_writer import PATH_ATTRIBUTE
 from rbnb.bridge.taskbus.packets import CONTROL, HEADER, MAGIC
+from rbnb.bridge.timing.input_log import PLAIN_INPUT, InputKey, InputLog
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.column import Buffer, bytes_of
 from rbnb.model.patterns import Selection
 from rbnb.model.timing import Run
-
-# The attribute by which a channel keeps its packets' path.
-PATH = "taskbus_path"
-# That of a channel of bytes which did not fit their type. No pattern feeds those to a program.
-UNFIT = "unfit"
 
 # The most in one portion. Text and packets take far more memory than the samples that they hold.
 _RAW_NUMBERS, _ITEMS = 1 << 18, 1 << 12
@@ -39,7 +35,7 @@ class PlainEncoder:
         self._lines = module.lines
         self._timed = bool(module.outputs)
         self._guesses = module.timing == "auto" and not module.every
-        self.first: Payload | None = None  # the type of the first input
+        self.first: PayloadType | None = None  # the type of the first input
 
     @property
     def feeds_lines(self) -> bool:
@@ -48,26 +44,26 @@ class PlainEncoder:
     def patterns(self, channels: Iterable[str]) -> list[str]:
         return list(channels)
 
-    def encode(self, cuts: Sequence[Cut], pins: Pins) -> Iterator[Portion]:
+    def encode(self, cuts: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
         for cut in cuts:
             values, dtype = cut.series.values, cut.series.dtype
-            self.first = self.first or Payload(dtype, values.shape[1:])
+            self.first = self.first or PayloadType(dtype, values.shape[1:])
             raw = not (self._lines or dtype in STRING_DTYPES)
             step = max((_RAW_NUMBERS if raw else _ITEMS) * len(values) // values.size, 1)
             end = cut.bounds.item(-1)
             for start in range(cut.bounds.item(0), end, step):
                 stop = min(start + step, end)
                 if not self._timed:
-                    yield Portion(*self._bytes(dtype, values[start:stop]))
+                    yield StdinChunk(*self._bytes(dtype, values[start:stop]))
                     continue
                 at = start
                 for segment in cut.timing.slice(start, stop).segments:
-                    yield Portion(*self._bytes(dtype, values[at : at + len(segment)]), segment)
+                    yield StdinChunk(*self._bytes(dtype, values[at : at + len(segment)]), segment)
                     at += len(segment)
 
-    def enter(self, portion: Portion, offset: int, ledgers: dict[Lane, Ledger]) -> None:
+    def enter(self, portion: StdinChunk, offset: int, ledgers: dict[InputKey, InputLog]) -> None:
         size, marks = len(portion.data), portion.marks
-        ledger = ledgers.get(PLAIN) or Ledger()
+        ledger = ledgers.get(PLAIN_INPUT) or InputLog()
         if isinstance(marks, Run):
             ledger.add_samples(marks, offset + size, size)
         else:
@@ -76,7 +72,7 @@ class PlainEncoder:
         if self._guesses and self.feeds_lines:
             data, bounds = bytes(portion.data), pairwise([0, *portion.ends_from(0)])
             ledger.add_lines(data[start:end] for start, end in bounds)
-        ledgers[PLAIN] = ledger
+        ledgers[PLAIN_INPUT] = ledger
 
     def _bytes(self, dtype: str, values: np.ndarray) -> tuple[bytes, Sequence[int]]:
         if dtype == "blob":
@@ -101,28 +97,28 @@ class PacketEncoder:
 
     def __init__(self, module: Module) -> None:
         self._timed = any(each.channel for each in module.outputs)
-        self._routes: dict[tuple[str, Pins], list[tuple[int, Lane]]] = {}
+        self._routes: dict[tuple[str, Pins], list[tuple[int, InputKey]]] = {}
         self._paths: dict[str, dict[str, int]] = {}  # for each pin, of the channels that have none
 
     def patterns(self, channels: Iterable[str]) -> list[str]:
         return [each for channel in channels for each in (channel, f"{channel}/*")]
 
-    def encode(self, cuts: Sequence[Cut], pins: Pins) -> Iterator[Portion]:
+    def encode(self, cuts: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
         for group in _in_groups(cuts):
             packets = [each for cut in group for each in self._packets(cut, pins)]
             if packets:
                 packets.sort(key=itemgetter(0))
                 ends = [*accumulate([HEADER.size + len(each[2]) for each in packets])]
                 data = b"".join(chain.from_iterable(map(itemgetter(1, 2), packets)))
-                yield Portion(data, ends, [each[3] for each in packets] if self._timed else None)
+                yield StdinChunk(data, ends, [each[3] for each in packets] if self._timed else None)
 
-    def enter(self, portion: Portion, offset: int, ledgers: dict[Lane, Ledger]) -> None:
+    def enter(self, portion: StdinChunk, offset: int, ledgers: dict[InputKey, InputLog]) -> None:
         assert isinstance(portion.marks, list)
         ends, done = portion.ends_from(offset), 0
         for lane, group in groupby(portion.marks, itemgetter(0)):
             _, times, runs, sizes = zip(*group, strict=True)
             if lane is not None:
-                ledger = ledgers.get(lane) or Ledger()
+                ledger = ledgers.get(lane) or InputLog()
                 for run in chain.from_iterable(runs):
                     ledger.add_course(run)
                 ledger.has_rate &= all(runs)
@@ -130,7 +126,7 @@ class PacketEncoder:
                 ledgers[lane] = ledger
             done += len(times)
 
-    def _packets(self, cut: Cut, pins: Pins) -> Iterator[tuple[int, bytes, Buffer, Any]]:
+    def _packets(self, cut: SeriesSlice, pins: Pins) -> Iterator[tuple[int, bytes, Buffer, Any]]:
         """Each one's frame, header, payload and mark."""
         key = cut.series.name, pins
         if key not in self._routes:
@@ -146,9 +142,9 @@ class PacketEncoder:
                 marks = zip(repeat(None if control else lane), *timing, sizes, strict=False)
             yield from zip(cut.numbers.tolist(), headers, own, marks, strict=False)
 
-    def _route(self, series: rbnb.Series, pins: Pins) -> list[tuple[int, Lane]]:
-        name, routes = series.name, list[tuple[int, Lane]]()
-        path: Any = series.attributes.get(PATH)
+    def _route(self, series: rbnb.Series, pins: Pins) -> list[tuple[int, InputKey]]:
+        name, routes = series.name, list[tuple[int, InputKey]]()
+        path: Any = series.attributes.get(PATH_ATTRIBUTE)
         known = type(path) is int and 0 <= path <= CONTROL
         later_path = known and name.endswith(f"/{path}") and name.count("/") > 1
         names = [name, name.rpartition("/")[0]] if later_path else [name]
@@ -163,7 +159,7 @@ class PacketEncoder:
 Encoder: TypeAlias = PlainEncoder | PacketEncoder
 
 
-def _in_groups(cuts: Sequence[Cut]) -> Iterator[Sequence[Cut]]:
+def _in_groups(cuts: Sequence[SeriesSlice]) -> Iterator[Sequence[SeriesSlice]]:
     if sum(len(cut.numbers) for cut in cuts) <= _ITEMS:
         yield cuts
         return
@@ -172,7 +168,7 @@ def _in_groups(cuts: Sequence[Cut]) -> Iterator[Sequence[Cut]]:
         yield [part for cut in cuts if (part := cut.of_frames(start, stop))]
 
 
-def _payloads(cut: Cut) -> Sequence[Buffer]:
+def _payloads(cut: SeriesSlice) -> Sequence[Buffer]:
     values, dtype, bounds = cut.series.values, cut.series.dtype, cut.bounds.tolist()
     if dtype not in STRING_DTYPES:
         data, size = bytes_of(values), values.nbytes // len(values)
@@ -184,7 +180,7 @@ def _payloads(cut: Cut) -> Sequence[Buffer]:
     return [b"".join(values[start:stop]) for start, stop in pairwise(bounds)]
 
 
-def _timing(cut: Cut) -> tuple[list[int], Sequence[Sequence[Run]]]:
+def _timing(cut: SeriesSlice) -> tuple[list[int], Sequence[Sequence[Run]]]:
     """Each frame's first time, and its runs."""
     timing = cut.timing
     if cut.series.dtype in STRING_DTYPES or not cut.series.runs:

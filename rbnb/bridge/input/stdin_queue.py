@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from time import monotonic
 
-from rbnb.bridge.input.portions import Portion
+from rbnb.bridge.input.chunks import StdinChunk
 from rbnb.system.pipes import PIPE_BYTES, Pipe
 
 _MAX_WAITING_BYTES, _MAX_WAITING_PORTIONS = 1 << 20, 4096
@@ -21,12 +21,12 @@ _QUICK_SECONDS, _SLOW_SECONDS = 0.05, 0.2
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.0002, 0.02
 
 
-class Inlet:
+class StdinQueue:
     """One for a module, across its restarts. `changed` guards all but `room`, the feeder's."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.portions = deque[Portion]()
+        self.portions = deque[StdinChunk]()
         self.commands = deque[bytes](maxlen=MAX_COMMANDS)
         self.nbytes = 0
         self.room = 1  # how much the process takes in a moment
@@ -35,7 +35,7 @@ class Inlet:
         self.abandoned = False
         self.refused = False  # it has dropped something, because of its end
 
-    def put(self, portions: Iterable[Portion]) -> None:
+    def put(self, portions: Iterable[StdinChunk]) -> None:
         """Each is made only when there is room for the one before."""
         for portion in portions:
             with self.changed:
@@ -72,7 +72,7 @@ class Inlet:
                 self.commands.clear()
             self.changed.notify_all()
 
-    def take(self) -> list[Portion]:
+    def take(self) -> list[StdinChunk]:
         taken, left = [], self.room
         while self.portions and left > 0:
             head, rest = self.portions.popleft().split(left)
@@ -84,7 +84,7 @@ class Inlet:
         self.changed.notify_all()
         return taken
 
-    def give_back(self, portions: list[Portion]) -> None:
+    def give_back(self, portions: list[StdinChunk]) -> None:
         with self.changed:
             self.room, self.hungry = 1, False
             if not self.abandoned:
@@ -96,15 +96,15 @@ class Inlet:
         return (few and self.nbytes < _MAX_WAITING_BYTES) or self.ended
 
 
-class Feeder:
+class StdinFeeder:
     """Writes an inlet to one process. At its end comes `farewell` or, with none, end of file."""
 
     def __init__(
         self,
-        inlet: Inlet,
+        inlet: StdinQueue,
         pipe: Pipe,
         farewell: bytes,
-        enter: Callable[[Portion, int], object],
+        enter: Callable[[StdinChunk, int], object],
         record: Callable[[bytes | memoryview], object],
     ) -> None:
         self._inlet = inlet
@@ -112,7 +112,7 @@ class Feeder:
         self._farewell = farewell
         self._enter = enter
         self._record = record
-        self._unread = deque[tuple[int, Portion]]()  # with where each starts in the pipe
+        self._unread = deque[tuple[int, StdinChunk]]()  # with where each starts in the pipe
         self._data_end = 0
         self._over = threading.Event()
         self.done = False  # it has written the end, or no one reads any more

@@ -1,36 +1,43 @@
 """A Taskbus module's stdout as frames, one for each packet, and as commands."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from rbnb.bridge.graph.payload_types import Payload
+from rbnb.bridge.graph.payload_types import PayloadType
 from rbnb.bridge.graph.spec import Module, Output
-from rbnb.bridge.input.encoders import PATH
-from rbnb.bridge.output.ring_writer import Outlet, Writer
-from rbnb.bridge.output.timestamps import Account, Clock
+from rbnb.bridge.output.ring_writer import PATH_ATTRIBUTE, ChannelWriter, ModuleWriter
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus import packets
-from rbnb.bridge.watchdog import Debt
+from rbnb.bridge.timing.timestamper import InputHistory, Timestamper
 
 MAX_PATHS = 1000
+
+
+class Unanswered(Enum):
+    """Whether a process has yet to answer some of its input."""
+
+    NONE = auto()
+    LIKELY = auto()
+    SURE = auto()
 
 
 class _Stream(NamedTuple):
     """The packets of one subject on one path."""
 
-    outlet: Outlet
-    payload: Payload
-    clock: Clock
+    outlet: ChannelWriter
+    payload: PayloadType
+    clock: Timestamper
 
 
 class PacketOutput:
     def __init__(
         self,
         module: Module,
-        writer: Writer,
-        account: Account,
+        writer: ModuleWriter,
+        account: InputHistory,
         report: Report,
         on_command: Callable[[str], object],
         record: Callable[[bytes], object] | None,
@@ -44,11 +51,11 @@ class PacketOutput:
         # Pins that share a subject cannot be told apart, so the first stands for them.
         self._outputs = {each.subject: each for each in reversed(module.outputs)}
         self._streams: dict[tuple[int, int], _Stream] = {}
-        self._unpacker = packets.Unpacker(lambda text: report.fault("bad packets", text))
+        self._unpacker = packets.PacketParser(lambda text: report.fault("bad packets", text))
 
     def take(self, data: bytes) -> bool:
         """Returns whether it held more than commands."""
-        streams, clocks, busy = self._streams, set[Clock](), False
+        streams, clocks, busy = self._streams, set[Timestamper](), False
         for subject, path, payload in self._unpacker.feed(data):
             if self._record:
                 self._record(packets.pack(subject, path, payload))
@@ -73,15 +80,15 @@ class PacketOutput:
         return busy
 
     @property
-    def debt(self) -> Debt:
+    def debt(self) -> Unanswered:
         """A pin may be meant to answer seldom, so it is sure only if no pin has answered all."""
         module, clocks = self._module, [each.clock for each in self._streams.copy().values()]
         if not clocks:
             answers = module.timing in ("auto", "order") and any(p.channel for p in module.outputs)
-            return Debt.SURE if answers and self._account.ledgers else Debt.NONE
+            return Unanswered.SURE if answers and self._account.ledgers else Unanswered.NONE
         if all(clock.is_behind and not clock.counts_packets for clock in clocks):
-            return Debt.SURE
-        return Debt.LIKELY if any(clock.is_behind for clock in clocks) else Debt.NONE
+            return Unanswered.SURE
+        return Unanswered.LIKELY if any(clock.is_behind for clock in clocks) else Unanswered.NONE
 
     def pause(self) -> None:
         """Packets are stored as they come, so none waits for this."""
@@ -114,11 +121,13 @@ class PacketOutput:
         if not (output.channel and (outlet := self._outlet(output, output.channel, path))):
             return None
         outlet.gap = outlet.last_frame >= 0
-        clock = Clock(self._module, self._account, self._report, outlet.channel, path, "order")
+        clock = Timestamper(
+            self._module, self._account, self._report, outlet.channel, path, "order"
+        )
         stream = self._streams[subject, path] = _Stream(outlet, output.payload, clock)
         return stream
 
-    def _outlet(self, output: Output, channel: str, path: int) -> Outlet | None:
+    def _outlet(self, output: Output, channel: str, path: int) -> ChannelWriter | None:
         paths = self._writer.paths.setdefault(channel, {})
         if path not in paths:
             if len(paths) == MAX_PATHS:
@@ -136,7 +145,7 @@ class PacketOutput:
                 )
             is_first = not paths if first is None else path == first
             paths[path] = self._writer.outlet(channel if is_first else f"{channel}/{path}")
-            paths[path].describe(output.payload, **{PATH: path})
+            paths[path].describe(output.payload, **{PATH_ATTRIBUTE: path})
         return paths[path]
 
     def _put_numbers(self, stream: _Stream, payload: bytes) -> None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbnb.bridge.graph.payload_types import Payload
+from rbnb.bridge.graph.payload_types import PayloadType
 from rbnb.bridge.graph.spec import BYTE_ORDERS, Module
-from rbnb.bridge.input.fed_times import PLAIN
-from rbnb.bridge.output.line_matching import Copies, Line
-from rbnb.bridge.output.ring_writer import Writer
-from rbnb.bridge.output.timestamps import Account, Clock
+from rbnb.bridge.output.ring_writer import ModuleWriter
 from rbnb.bridge.report import Report
+from rbnb.bridge.timing.input_log import PLAIN_INPUT
+from rbnb.bridge.timing.line_matcher import LineMatcher, MatchedLine
+from rbnb.bridge.timing.timestamper import InputHistory, Timestamper
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import InvalidArgument
 
@@ -29,10 +29,10 @@ class PlainOutput:
     def __init__(
         self,
         module: Module,
-        writer: Writer,
-        account: Account,
+        writer: ModuleWriter,
+        account: InputHistory,
         report: Report,
-        first_input: Callable[[], Payload | None],
+        first_input: Callable[[], PayloadType | None],
         is_bounded: Callable[[], bool],
     ) -> None:
         (output,) = module.outputs
@@ -43,11 +43,11 @@ class PlainOutput:
         self._report = report
         self._first_input = first_input
         self._is_bounded = is_bounded
-        self._copies: Copies | None = None  # while each line of output has been one of input
+        self._copies: LineMatcher | None = None  # while each line of output has been one of input
         self._outlet = writer.outlet(output.channel)
         self._outlet.gap = self._outlet.last_frame >= 0
         self._payload = output.payload
-        self._clock: Clock | None = None
+        self._clock: Timestamper | None = None
         self._rest = bytearray()  # short of a line, a sample or a frame
         self._line = b""  # of numbers, short of its end
         self._begun = self._has_samples = False
@@ -103,7 +103,7 @@ class PlainOutput:
         numbers = self._payload.dtype not in STRING_DTYPES
         return len(self._rest) // self._payload.sample.itemsize if numbers else 0
 
-    def _begin(self) -> Clock:
+    def _begin(self) -> Timestamper:
         module, payload, given = self._module, self._payload, self._first_input()
         if payload.dtype is None:
             if given is None:
@@ -121,9 +121,9 @@ class PlainOutput:
         else:
             in_order = "blob" not in (payload.dtype, given and given.dtype)
         title, rule = self._outlet.channel, "order" if in_order else "latest"
-        clock = Clock(module, self._account, self._report, title, 0, rule)
+        clock = Timestamper(module, self._account, self._report, title, 0, rule)
         if clock.is_guessing and fed_lines and self._writes_lines and not payload.rate:
-            self._copies = Copies(self._account.ledgers[PLAIN], self._doubt_copies)
+            self._copies = LineMatcher(self._account.ledgers[PLAIN_INPUT], self._doubt_copies)
         return clock
 
     def _doubt_copies(self) -> None:
@@ -133,7 +133,7 @@ class PlainOutput:
             " them the times of the first; `every` or `timing` gives another rule",
         )
 
-    def _match(self, copies: Copies, texts: list[str], clock: Clock) -> None:
+    def _match(self, copies: LineMatcher, texts: list[str], clock: Timestamper) -> None:
         self._put_copies(copies.take(texts), clock)
         if not copies.is_over:
             self.pause()
@@ -142,7 +142,7 @@ class PlainOutput:
         if copies.picks:
             clock.disprove("lacks some lines of its input, and has others that are not from there")
 
-    def _put_copies(self, lines: list[Line], clock: Clock) -> None:
+    def _put_copies(self, lines: list[MatchedLine], clock: Timestamper) -> None:
         texts = list[str]()
         for text, left_out in lines:
             if left_out:
@@ -153,7 +153,7 @@ class PlainOutput:
             texts.append(text)
         self._put_lines(texts, clock)
 
-    def _put_lines(self, lines: list[str], clock: Clock) -> None:
+    def _put_lines(self, lines: list[str], clock: Timestamper) -> None:
         if self._payload.dtype == "text":
             for line in lines:
                 self._put_line(line, clock)
@@ -170,7 +170,7 @@ class PlainOutput:
             self._begun, lines[0] = True, lines[0].removeprefix(BOM_UTF8)
         return [line.removesuffix(b"\r").decode(errors="backslashreplace") for line in lines]
 
-    def _put_line(self, line: str, clock: Clock) -> None:
+    def _put_line(self, line: str, clock: Timestamper) -> None:
         time = None
         if self._module.timing == "count":
             found = _COUNT.match(line)
@@ -185,7 +185,7 @@ class PlainOutput:
             time = clock.next()
         self._outlet.put(line, time)
 
-    def _put_lines_of_numbers(self, lines: list[str], clock: Clock) -> None:
+    def _put_lines_of_numbers(self, lines: list[str], clock: Timestamper) -> None:
         sample, good = self._payload.sample, list[bytes]()
         read = {"f": float, "c": complex}.get(sample.base.kind, int)
         for line in filter(str.strip, lines):
@@ -203,7 +203,7 @@ class PlainOutput:
                     self._outlet.missing += 1
         self._put_raw(b"".join(good), clock)
 
-    def _put_raw(self, data: bytes, clock: Clock, *, last: bool = False) -> None:
+    def _put_raw(self, data: bytes, clock: Timestamper, *, last: bool = False) -> None:
         blobs = self._payload.dtype in STRING_DTYPES
         self._has_samples |= bool(data)
         unit, size = 1 if blobs else self._payload.sample.itemsize, self._module.frame_size
@@ -221,7 +221,7 @@ class PlainOutput:
             else:
                 self._put_samples(np.frombuffer(frame, self._payload.sample), clock)
 
-    def _put_samples(self, values: np.ndarray, clock: Clock) -> None:
+    def _put_samples(self, values: np.ndarray, clock: Timestamper) -> None:
         module, outlet, rate = self._module, self._outlet, self._payload.rate
         if rate or clock.rate:
             for count, own_rate, start in clock.place(len(values), rate, whole=False):

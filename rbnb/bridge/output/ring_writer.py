@@ -10,9 +10,8 @@ from urllib.parse import quote
 import numpy as np
 
 import rbnb
-from rbnb.bridge.graph.payload_types import BLOBS, Payload
-from rbnb.bridge.graph.spec import Module, Server
-from rbnb.bridge.input.encoders import PATH, UNFIT
+from rbnb.bridge.graph.payload_types import BLOBS, PayloadType
+from rbnb.bridge.graph.spec import Module, ServerSpec
 from rbnb.bridge.report import Report
 from rbnb.model.channel import MAX_FRAME_BYTES
 from rbnb.model.clocks import ArrivalTime
@@ -21,14 +20,19 @@ from rbnb.model.times import MIN_TIME, SECOND, to_time
 from rbnb.model.timing import Run, anchor_of, time_in
 from rbnb.system.clocks import steady_ns
 
+# The attribute by which a channel keeps its packets' path.
+PATH_ATTRIBUTE = "taskbus_path"
+# That of a channel of bytes which did not fit their type. No pattern feeds those to a program.
+UNFIT_ATTRIBUTE = "unfit"
+
 _FED_QUEUE_BYTES = 16 << 20
 _LOOK_SECONDS, _PATIENCE_SECONDS = 0.2, 30.0
 
 
-class Ring:
+class RingWriter:
     """It has one writer, so counting flushes gives the frames' numbers."""
 
-    def __init__(self, name: str, server: Server, module: Module, *, is_read: bool) -> None:
+    def __init__(self, name: str, server: ServerSpec, module: Module, *, is_read: bool) -> None:
         """`is_read` says that a module of the graph may read it."""
         options = {**module.ring, "allow_future": module.allow_future}
         if module.inputs:  # which wait in their ring, while a queue rides out a server's absence
@@ -52,7 +56,9 @@ class Ring:
                 channels = sink.channels(f"{name}/**") if module.taskbus else []
                 self.first, self.readable = info.frames.stop, True
         self.paths = {
-            each.name: each.attributes[PATH] for each in channels if PATH in each.attributes
+            each.name: each.attributes[PATH_ATTRIBUTE]
+            for each in channels
+            if PATH_ATTRIBUTE in each.attributes
         }
         self.next = self.first
         self.lock = threading.Lock()  # stdout and stderr each have a thread
@@ -72,10 +78,10 @@ class Ring:
             source.close(1 if source.pending or hurry.is_set() else None)
 
 
-class Outlet:
+class ChannelWriter:
     """One channel. A time of None is the clock's."""
 
-    def __init__(self, ring: Ring, channel: str, report: Report) -> None:
+    def __init__(self, ring: RingWriter, channel: str, report: Report) -> None:
         self.channel = channel
         self.last_frame = -1
         self._ring = ring
@@ -86,7 +92,7 @@ class Outlet:
         self.gap = False  # the next samples at a rate do not go on from the last
         self.missing = 0  # how many samples at a rate belong before the next
 
-    def describe(self, payload: Payload, **attributes: Any) -> None:
+    def describe(self, payload: PayloadType, **attributes: Any) -> None:
         shape = None if payload.dtype is None else payload.shape or ()
         source = self._ring.source
         source.register(self._name, dtype=payload.dtype, shape=shape, attributes=attributes)
@@ -168,12 +174,14 @@ class Outlet:
         return self.last_time
 
 
-class Writer:
-    def __init__(self, module: Module, server: Server, report: Report) -> None:
+class ModuleWriter:
+    def __init__(self, module: Module, server: ServerSpec, report: Report) -> None:
         self.server = server
-        self.rings: dict[str, Ring] = {}
-        self.outlets: dict[str, Outlet] = {}
-        self.paths: dict[str, dict[int, Outlet]] = {}  # for each pin's channel, as first seen
+        self.rings: dict[str, RingWriter] = {}
+        self.outlets: dict[str, ChannelWriter] = {}
+        self.paths: dict[
+            str, dict[int, ChannelWriter]
+        ] = {}  # for each pin's channel, as first seen
         self.failed = False  # some of its frames never reached their ring
         self._module = module
         self._report = report
@@ -182,17 +190,17 @@ class Writer:
         """Whatever the rings would refuse is refused now, before any program runs."""
         module = self._module
         for source in dict.fromkeys(source_of(each) for each in module.written):
-            self.rings[source] = Ring(source, self.server, module, is_read=is_read)
+            self.rings[source] = RingWriter(source, self.server, module, is_read=is_read)
         for output in module.outputs:
             if output.channel:
                 self.outlet(output.channel).describe(output.payload)
         if module.stderr:
-            self.outlet(module.stderr).describe(Payload("text"))
+            self.outlet(module.stderr).describe(PayloadType("text"))
 
-    def outlet(self, channel: str) -> Outlet:
+    def outlet(self, channel: str) -> ChannelWriter:
         if channel not in self.outlets:
             ring = self.rings[source_of(channel)]
-            self.outlets[channel] = Outlet(ring, channel, self._report)
+            self.outlets[channel] = ChannelWriter(ring, channel, self._report)
         return self.outlets[channel]
 
     def keep_unfit(self, channel: str, data: bytes, why: str) -> None:
@@ -200,7 +208,7 @@ class Writer:
         self._report.fault("unfit outputs", f"{why}; the bytes are kept in {channel}/unfit")
         outlet = self.outlet(f"{channel}/unfit")
         if outlet.last_frame < 0:
-            outlet.describe(BLOBS, **{UNFIT: True})
+            outlet.describe(BLOBS, **{UNFIT_ATTRIBUTE: True})
         outlet.put(data)
 
     def can_read(self, channel: str) -> bool:

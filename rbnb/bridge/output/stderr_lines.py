@@ -15,7 +15,7 @@ _BYTES_OF_A_LINE = 200  # a longer one counts as several
 _BREAK = re.compile(rb"[\r\n]+")
 
 
-class ErrorText:
+class StderrLines:
     def __init__(self, emit: Callable[[str], object], rate: int) -> None:
         self.last = deque[str](maxlen=LAST_LINES)
         self._emit = emit

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from rbnb.bridge.taskbus.programs import beside
+from rbnb.bridge.taskbus.module_files import companion_files
 from rbnb.model.errors import InvalidArgument
 from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import Program
@@ -89,7 +89,7 @@ def read_json(file: Path) -> dict[str, Any]:
 
 def from_file(path: Path) -> dict[str, Function] | None:
     """Of the module at this path, which need not exist, or of this descriptor."""
-    for file in [path] if path.suffix.lower() == ".json" else beside(path, ".json"):
+    for file in [path] if path.suffix.lower() == ".json" else companion_files(path, ".json"):
         return _functions(read_json(file), str(file))
     return None
 

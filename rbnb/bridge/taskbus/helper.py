@@ -80,7 +80,7 @@ class TaskbusModule:
         self._function = function
         self._pins = {_argument(given, pin, 0): pin for pin in inputs}
         self._subjects = {pin: _argument(given, pin, 0) for pin in outputs}
-        self._unpacker = packets.Unpacker(lambda text: print(text, file=sys.stderr))
+        self._unpacker = packets.PacketParser(lambda text: print(text, file=sys.stderr))
         self._arrived = deque[TaskbusPacket]()
         self._over = False
         self._out = os.fdopen(os.dup(1), "wb")

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rbnb.bridge.taskbus import descriptors
-from rbnb.bridge.taskbus.programs import beside, saved_path, script_program
+from rbnb.bridge.taskbus.module_files import companion_files, saved_path, script_program
 from rbnb.model.errors import InvalidArgument
 from rbnb.system.processes import Program
 
@@ -37,7 +37,7 @@ class Library:
 
     def within(self, project: Path) -> "Library":
         """For a sub-project, whose own list comes first."""
-        if not (lists := beside(project.with_suffix(""), ".text")):
+        if not (lists := companion_files(project.with_suffix(""), ".text")):
             return self
         inner = Library([lists[0], *self._places], self.folder)
         inner.troubles = self.troubles
@@ -74,7 +74,7 @@ class Library:
         modules: list[tuple[Path, Program | Path, list[str] | None]] = []
         for path in dict.fromkeys([*self._listed(), *self._lying_about()]):
             try:
-                if projects := beside(path, ".tbj"):
+                if projects := companion_files(path, ".tbj"):
                     modules.append((path, projects[0], [projects[0].stem.removesuffix(".exe")]))
                 if program := self._program(path):
                     functions = descriptors.from_file(path)
@@ -94,13 +94,13 @@ class Library:
         return [
             (path, found)
             for path, found, names in self._modules
-            if names is None and isinstance(found, Program) and not beside(path, ".tbj")
+            if names is None and isinstance(found, Program) and not companion_files(path, ".tbj")
         ]
 
     def _program(self, path: Path) -> Program | None:
         if program := script_program(path, self.folder):
             return program
-        runs = os.access(path, os.X_OK) or (path.suffix == ".py" and beside(path, ".json"))
+        runs = os.access(path, os.X_OK) or (path.suffix == ".py" and companion_files(path, ".json"))
         return Program((str(path),), self.folder) if path.is_file() and runs else None
 
     def _listed(self) -> Iterator[Path]:

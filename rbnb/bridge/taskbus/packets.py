@@ -35,7 +35,7 @@ def pack_command(fields: Mapping[str, object]) -> bytes:
     return pack(CONTROL, 0, text.encode() + b"\0")
 
 
-class Unpacker:
+class PacketParser:
     """Bytes in any pieces to packets. After bad bytes it goes on at the next magic."""
 
     def __init__(self, complain: Callable[[str], object]) -> None:

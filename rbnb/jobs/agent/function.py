@@ -6,7 +6,7 @@ import signal
 import sys
 
 from rbnb.model.errors import InvalidArgument
-from rbnb.plugins.loading import imported
+from rbnb.plugins.loader import import_function
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_job
 
@@ -16,7 +16,7 @@ def main(name: str) -> None:
     # As an exception, SIGTERM lets the function's `with` and `finally` do their work.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        function = imported(name)
+        function = import_function(name)
     except InvalidArgument as error:
         sys.exit(str(error))
     result = function(job) if inspect.signature(function).parameters else function()

@@ -5,22 +5,21 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import rbnb
-from rbnb.bridge.graph.spec import writable_channel
+from rbnb.model.names import writable_channel
 from rbnb.model.patterns import Pattern
 from rbnb.model.series import cut, timing_of
 from rbnb.model.times import MIN_TIME, as_datetime64, to_time
 from rbnb.model.timing import going_back
 from rbnb.plugins.builtin import handler_of, transform_of
-from rbnb.plugins.builtin.leading import lead_in
-from rbnb.plugins.builtin.pace import is_near
-from rbnb.plugins.builtin.transform import Flow, Transform
+from rbnb.plugins.builtin.sample_rate import is_near
+from rbnb.plugins.builtin.transform import ChannelProcessor, Transform, lead_in
 from rbnb.plugins.options import Options
 from rbnb.wire.endpoint import HasAddress
 
 _LOOK_SECONDS = 0.2
 
 
-class Continuous:
+class ContinuousTransform:
     """If `target` has samples, it goes on after the last of them, unless `start` is later.
 
     It holds back only what needs later input, so stopping it at any time loses nothing.
@@ -53,7 +52,9 @@ class Continuous:
         self.written = 0
         self.was_overrun = False
         self._warn = warn
-        self._flow = Flow(transform, self._origin, lambda text: warn(f"{text}, and are left out"))
+        self._flow = ChannelProcessor(
+            transform, self._origin, lambda text: warn(f"{text}, and are left out")
+        )
         self._bin_width: Any = None  # that of the spectra which the target has
         self._stored = self._read = MIN_TIME  # the times of the last samples
         self._from = MIN_TIME  # a stream's first frame may hold earlier ones

@@ -10,7 +10,7 @@ from scipy import signal
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing
-from rbnb.plugins.builtin.transform import Output, Transform
+from rbnb.plugins.builtin.transform import TimedValues, Transform
 
 MAX_ORDER = 16
 _MAX_LEAD = 10_000_000
@@ -62,7 +62,7 @@ class _Pass:
         self._passes_level = passes_level
         self._level = self._state = np.zeros(0)
 
-    def feed(self, timing: Timing, values: np.ndarray) -> Output:
+    def feed(self, timing: Timing, values: np.ndarray) -> TimedValues:
         if not self._level.size:
             self._level = values[:1].copy()
             self._state = np.zeros((len(self._sections), 2, *values.shape[1:]), values.dtype)

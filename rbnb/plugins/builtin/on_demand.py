@@ -7,8 +7,7 @@ from typing import Any
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
-from rbnb.plugins.builtin.leading import lead_in
-from rbnb.plugins.builtin.transform import Flow, Transform
+from rbnb.plugins.builtin.transform import ChannelProcessor, Transform, lead_in
 from rbnb.plugins.handler_api import Request, must_settle
 
 
@@ -42,7 +41,7 @@ def _computed(transform: Transform, request: Request) -> Iterator[Series]:
 
 
 def _through(transform: Transform, request: Request, **window: Any) -> Iterator[Series]:
-    flow = Flow(transform, request.input)
+    flow = ChannelProcessor(transform, request.input)
     for series in request.fetch_chunks(**window):
         yield from flow.feed(series)
     yield from flow.finish()

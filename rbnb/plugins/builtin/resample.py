@@ -14,8 +14,8 @@ from scipy import signal
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing, to_rate
-from rbnb.plugins.builtin.clock import Clock
-from rbnb.plugins.builtin.transform import Output, Transform
+from rbnb.plugins.builtin.output_clock import OutputClock
+from rbnb.plugins.builtin.transform import TimedValues, Transform
 
 # Of the ratio of the rates. The filter has twenty times as many taps.
 MAX_TERM = 200_000
@@ -29,7 +29,7 @@ class Resample(Transform):
         self._rate = to_rate(rate)
 
     def begin(self, rate: Fraction) -> "_Pass":
-        return _Pass(self._ratio(rate), Clock(*self.grid(rate), rate))
+        return _Pass(self._ratio(rate), OutputClock(*self.grid(rate), rate))
 
     def lead(self, rate: Fraction) -> int:
         return 2 * _reach(self._ratio(rate))
@@ -54,7 +54,7 @@ class Resample(Transform):
 
 
 class _Pass:
-    def __init__(self, ratio: Fraction, clock: Clock) -> None:
+    def __init__(self, ratio: Fraction, clock: OutputClock) -> None:
         self.growth = float(ratio)
         self._up, self._down, self._reach = ratio.numerator, ratio.denominator, _reach(ratio)
         self.keeps = 2 * self._reach + self._down
@@ -62,16 +62,16 @@ class _Pass:
         self._parts: list[np.ndarray] = []
         self._start = self._end = 0  # the indices that those cover; the start is a multiple of down
 
-    def feed(self, timing: Timing, values: np.ndarray) -> Output | None:
+    def feed(self, timing: Timing, values: np.ndarray) -> TimedValues | None:
         self._clock.add(timing)
         self._parts.append(values)
         self._end += len(values)
         return self._before(self._end - self._reach)
 
-    def finish(self) -> Output | None:
+    def finish(self) -> TimedValues | None:
         return self._before(self._end)
 
-    def _before(self, index: int) -> Output | None:
+    def _before(self, index: int) -> TimedValues | None:
         """The outputs that are still to give, and lie before this index of the input."""
         up, down, done = self._up, self._down, self._clock.count
         if (count := -(-index * up // down) - done) <= 0:

@@ -8,8 +8,8 @@ from scipy import signal
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing, plain_rate
-from rbnb.plugins.builtin.clock import Clock
-from rbnb.plugins.builtin.transform import Output, Transform
+from rbnb.plugins.builtin.output_clock import OutputClock
+from rbnb.plugins.builtin.transform import TimedValues, Transform
 
 MAX_SIZE = 1 << 20
 
@@ -66,11 +66,11 @@ class _Pass:
         self.keeps = options.size
         self._options = options
         self._rate = float(rate)
-        self._clock = Clock(*options.grid(rate), rate)
+        self._clock = OutputClock(*options.grid(rate), rate)
         self._parts: list[np.ndarray] = []  # from the start of the next segment
         self._count = 0
 
-    def feed(self, timing: Timing, values: np.ndarray) -> Output | None:
+    def feed(self, timing: Timing, values: np.ndarray) -> TimedValues | None:
         options = self._options
         self._clock.add(timing)
         self._parts.append(values)

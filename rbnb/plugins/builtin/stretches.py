@@ -15,12 +15,12 @@ from rbnb.model.errors import NoResponse
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import Int64s, format_time
 from rbnb.model.timing import Run, Segment, Timing
-from rbnb.plugins.builtin.pace import FEWEST_FOR_RATE, SAMPLES_FOR_RATE, Pace, measure
+from rbnb.plugins.builtin.sample_rate import FEWEST_FOR_RATE, SAMPLES_FOR_RATE, SampleRate, measure
 
 _WATCHED_AT_ONCE = 1 << 14
 
 
-class Stretch(NamedTuple):
+class StretchPart(NamedTuple):
     """Some of a stretch. `begins` is false if it goes on from the last."""
 
     timing: Timing
@@ -33,7 +33,7 @@ def decline(text: str) -> NoReturn:
     raise NoResponse(text)
 
 
-class Stretcher:
+class StretchSplitter:
     """`uneven` is told where samples begin to have no pace. If it returns, those are left out."""
 
     def __init__(self, name: str, uneven: Callable[[str], object] = decline) -> None:
@@ -41,13 +41,13 @@ class Stretcher:
         self._name = name
         self._uneven = uneven
         self._last: Segment | None = None  # the latest sample's time, if a stretch is open
-        self._pace: Pace | None = None
+        self._pace: SampleRate | None = None
         self._doubted = True  # the pace is to be measured before any more samples go on
         self._skipping = False
         self._waiting: list[tuple[Int64s, np.ndarray]] = []
         self._latest = 0  # the time of the last sample that has not had to wait
 
-    def feed(self, series: Series) -> Iterator[Stretch]:
+    def feed(self, series: Series) -> Iterator[StretchPart]:
         if series.values.dtype == object:
             decline(f"{self._name!r} holds {series.dtype}, and not numbers")
         at = 0
@@ -62,11 +62,11 @@ class Stretcher:
                 self._pace, self._doubted = None, True
                 yield from self._cut(timing, values, rate)
 
-    def finish(self) -> Iterator[Stretch]:
+    def finish(self) -> Iterator[StretchPart]:
         """The samples that have waited for their rate. A lone one has none, and is left out."""
         yield from self._timed(1)
 
-    def _timed(self, enough: int) -> Iterator[Stretch]:
+    def _timed(self, enough: int) -> Iterator[StretchPart]:
         """Go through what waits, until fewer than `enough` are left to measure a pace from."""
         if sum(len(times) for times, _ in self._waiting) < (enough if self._doubted else 1):
             return
@@ -100,7 +100,7 @@ class Stretcher:
         self._pace, self._last, self._skipping = None, None, True
         return min(FEWEST_FOR_RATE, len(times))
 
-    def _cut(self, timing: Timing, values: np.ndarray, rate: Fraction) -> Iterator[Stretch]:
+    def _cut(self, timing: Timing, values: np.ndarray, rate: Fraction) -> Iterator[StretchPart]:
         gaps = self._gaps(timing, rate)
         usable = np.ones(len(values), bool)
         if values.dtype.kind in "fc":  # one NaN would spoil all that follows it in a filter
@@ -111,7 +111,7 @@ class Stretcher:
         for start, stop in pairwise(sorted({0, timing.count, *gaps, *changes})):
             if usable[start]:
                 begins = start > 0 or 0 in gaps[:1]
-                yield Stretch(timing.slice(start, stop), values[start:stop], rate, begins)
+                yield StretchPart(timing.slice(start, stop), values[start:stop], rate, begins)
 
     def _gaps(self, timing: Timing, rate: Fraction) -> list[int]:
         """The samples that come after one, the first of these too."""

@@ -1,6 +1,7 @@
 """What the built-in plugins share: a channel goes through piece by piece, in bounded memory."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Protocol, TypeAlias
@@ -9,33 +10,34 @@ import numpy as np
 
 from rbnb.formats.sound.wav import divisor_for
 from rbnb.model.channel import Channel, SampleType
-from rbnb.model.series import Series, channel_of, empty_series
-from rbnb.model.times import MIN_TIME
+from rbnb.model.series import Series, channel_of, empty_series, timing_of
+from rbnb.model.times import MIN_TIME, SECOND, as_datetime64
 from rbnb.model.timing import Segment, Timing, cut_segment, time_in
-from rbnb.plugins.builtin.stretches import Stretch, Stretcher, decline
+from rbnb.plugins.builtin.sample_rate import SAMPLES_FOR_RATE
+from rbnb.plugins.builtin.stretches import StretchPart, StretchSplitter, decline
 
-Output: TypeAlias = tuple[Timing, np.ndarray]
+TimedValues: TypeAlias = tuple[Timing, np.ndarray]
 
 # About how many numbers go into one call of scipy's, or come out of it.
 STEP_NUMBERS = 1 << 19
 MAX_KEPT_NUMBERS = 10_000_000
 
 
-class Pass(Protocol):
+class StretchProcessor(Protocol):
     """The work on one stretch."""
 
     growth: float  # numbers out for each number in
     keeps: int  # about how many samples it needs at once
 
-    def feed(self, timing: Timing, values: np.ndarray) -> Output | None: ...
-    def finish(self) -> Output | None: ...
+    def feed(self, timing: Timing, values: np.ndarray) -> TimedValues | None: ...
+    def finish(self) -> TimedValues | None: ...
 
 
 class Transform(ABC):
     """A subclass is made from its options, and keeps no state."""
 
     @abstractmethod
-    def begin(self, rate: Fraction) -> Pass: ...
+    def begin(self, rate: Fraction) -> StretchProcessor: ...
 
     @abstractmethod
     def lead(self, rate: Fraction) -> int:
@@ -49,7 +51,7 @@ class Transform(ABC):
     def describe(self, given: Channel, rate: Fraction | None) -> Channel: ...
 
 
-class Flow:
+class ChannelProcessor:
     """One channel on its way through a transform."""
 
     def __init__(
@@ -57,9 +59,9 @@ class Flow:
     ) -> None:
         self._transform = transform
         self._name = name
-        self._stretcher = Stretcher(name, uneven)
+        self._stretcher = StretchSplitter(name, uneven)
         self._given = self._made = Channel()
-        self._pass: Pass | None = None
+        self._pass: StretchProcessor | None = None
         self._last = MIN_TIME
 
     def feed(self, series: Series) -> Iterator[Series]:
@@ -75,7 +77,7 @@ class Flow:
             yield from self._series(self._pass.finish())
         yield empty_series(self._name, self._describe(self._stretcher.rate))
 
-    def _take(self, stretch: Stretch) -> Iterator[Series]:
+    def _take(self, stretch: StretchPart) -> Iterator[Series]:
         timing, values, rate, begins = stretch
         if begins or self._pass is None:
             if self._pass:
@@ -103,7 +105,7 @@ class Flow:
         )
         return self._transform.describe(given, rate)
 
-    def _series(self, output: Output | None) -> Iterator[Series]:
+    def _series(self, output: TimedValues | None) -> Iterator[Series]:
         if output and output[0].count:
             timing = output[0]
             if timing.first < self._last or len(timing.segments) > 1:
@@ -125,3 +127,44 @@ def _forward(timing: Timing, last: int) -> Timing:
             segments.append(cut_segment(segment, early, len(segment)))
             last = time_in(segment, len(segment) - 1)
     return Timing(segments)
+
+
+# For jitter.
+_SLACK = Fraction(21, 20)
+
+
+def lead_in(
+    transform: Transform, fetch: Callable[..., Iterator[Series]], time: int, *, resuming: bool
+) -> int:
+    """Where to start, for the outputs from this time on. `fetch` gives a window of the input.
+
+    In `resuming`, the time is that of an output, and the next ones are to keep in step with it.
+    """
+    last = next(fetch(start=as_datetime64(time)))
+    if not len(last):
+        return time
+    end = timing_of(last).last
+    if rate := timing_of(last).rate:
+        lead = transform.lead(rate)
+        if resuming:
+            first, step = transform.grid(rate)
+            place = float(lead + (time - end) * rate / SECOND - first)
+            outputs = (place + np.arange(step.numerator)) / float(step)
+            lead += int(np.abs(outputs - np.round(outputs)).argmin())
+        return _before(end, lead + Fraction(1, 2), rate)
+    previous = next(fetch(reference="previous", start=last.times[0]))
+    if not len(previous):
+        return end
+    # One step gives a guess at the rate, and the samples within its reach give the rate.
+    start = _before(end, SAMPLES_FOR_RATE, Fraction(SECOND, end - timing_of(previous).last))
+    stretcher = StretchSplitter(last.name, uneven=lambda text: None)  # the read itself will say so
+    for series in fetch(start=as_datetime64(start), end=as_datetime64(end + 1)):
+        deque(stretcher.feed(series), 0)
+    deque(stretcher.finish(), 0)
+    if not (rate := stretcher.rate):
+        return start
+    return _before(end, _SLACK * (max(transform.lead(rate), SAMPLES_FOR_RATE) + 1), rate)
+
+
+def _before(time: int, samples: Fraction | int, rate: Fraction) -> int:
+    return max(time - int(samples * SECOND / rate), MIN_TIME)

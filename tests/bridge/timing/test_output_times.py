@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbnb.bridge.input import fed_times
+from rbnb.bridge.timing import input_log
 from rbnb.model.timing import Run, time_in
 from tests.bridge.programs import ECHO, T0, fill, held, module, program, seconds, values
 from tests.processes import until
@@ -164,7 +164,7 @@ def test_the_busiest_pin_times_a_module(bridge, source, sink, option, expected):
 
 @given(st.lists(st.tuples(st.sampled_from(["more", "run", "times"]), st.integers(1, 5))))
 def test_a_ledger_agrees_with_a_list(steps):
-    book, times, run, anchor = fed_times.Ledger(), [], None, 0
+    book, times, run, anchor = input_log.InputLog(), [], None, 0
     for kind, count in steps:
         start, end = len(times) * 10**10, 4 * (len(times) + count)
         if kind == "times":
@@ -182,8 +182,8 @@ def test_a_ledger_agrees_with_a_list(steps):
 
 
 def test_a_ledger_forgets_its_older_half(monkeypatch):
-    monkeypatch.setattr(fed_times, "MAX_ENTRIES", 10)
-    book = fed_times.Ledger()
+    monkeypatch.setattr(input_log, "MAX_ENTRIES", 10)
+    book = input_log.InputLog()
     for item in range(100):
         book.add([item * 7], [item + 1], 1)
     assert (book.time_of(88), book.time_of(99)) == (None, 693)

@@ -12,7 +12,7 @@ _ESCAPE = re.compile(r'\\(x[0-9a-fA-F]{1,4}|.)|"')
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 
 
-def beside(path: Path, suffix: str) -> list[Path]:
+def companion_files(path: Path, suffix: str) -> list[Path]:
     """The files that belong to a module, whose name has `.exe` on Windows and none elsewhere."""
     names = (path.name, path.stem, f"{path.name}.exe")
     files = dict.fromkeys(path.with_name(name + suffix) for name in names)
@@ -29,7 +29,7 @@ def script_program(path: Path, folder: Path | None) -> Program | None:
 
     `folder` is the working folder that the wrapper would inherit.
     """
-    for file in beside(path, ".ini"):
+    for file in companion_files(path, ".ini"):
         settings = _settings(file)
         if interpreter := saved_path(settings.get("lineEdit_prgPath", "")):
             script = saved_path(settings.get("lineEdit_parasec", ""))

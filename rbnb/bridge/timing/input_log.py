@@ -16,16 +16,16 @@ from rbnb.model.timing import Run, anchor_of, time_in
 
 # Beyond these, the older half is forgotten. A run is one entry, however long.
 MAX_ENTRIES = 1 << 20
-MAX_STRETCHES = 1 << 16
+MAX_SPANS = 1 << 16
 
 _SAME_NANOSECONDS = 1000
 
 # An input pin and a path, which have a ledger of their own. A plain program has one lane.
-Lane: TypeAlias = tuple[str, int]
-PLAIN: Lane = "", 0
+InputKey: TypeAlias = tuple[str, int]
+PLAIN_INPUT: InputKey = "", 0
 
 
-class Stretch(NamedTuple):
+class GaplessSpan(NamedTuple):
     """Where the input's samples start to follow each other with no gap."""
 
     elapsed: Fraction  # the seconds of samples before it, gaps left out
@@ -34,13 +34,13 @@ class Stretch(NamedTuple):
     rate: Fraction
 
 
-class Ledger:
+class InputLog:
     def __init__(self) -> None:
         self.count = 0
         self.nbytes = 0
         self.first_time = 0
         self.has_rate = True  # all its samples are in runs
-        self.stretches: list[Stretch] = []
+        self.stretches: list[GaplessSpan] = []
         self._samples = 0  # in runs
         self._lock = threading.Lock()
         # For each entry: its first item, where it ends in the process's stdin, and its time.
@@ -112,9 +112,9 @@ class Ledger:
                 self._samples += run.count
                 return
             elapsed = last.elapsed + since / rate
-        if len(self.stretches) >= MAX_STRETCHES:
-            self.stretches = self.stretches[MAX_STRETCHES // 2 :]
-        self.stretches.append(Stretch(elapsed, self._samples, time, run.rate))
+        if len(self.stretches) >= MAX_SPANS:
+            self.stretches = self.stretches[MAX_SPANS // 2 :]
+        self.stretches.append(GaplessSpan(elapsed, self._samples, time, run.rate))
         self._samples += run.count
 
     def time_of(self, item: int) -> int | None:
@@ -144,7 +144,7 @@ class Ledger:
     def _enter(self, times: Sequence[int], ends: Sequence[int]) -> None:
         if not self.count:
             self.first_time = times[0]
-        if len(self._firsts) > MAX_ENTRIES or len(self._runs) > MAX_STRETCHES:
+        if len(self._firsts) > MAX_ENTRIES or len(self._runs) > MAX_SPANS:
             for column in (self._firsts, self._ends, self._times):
                 del column[: len(column) // 2]
             self._runs = {at: run for at, run in self._runs.items() if at >= self._firsts[0]}

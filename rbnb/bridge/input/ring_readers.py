@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.bridge.graph.spec import Input, Module, Server, Window, matches
-from rbnb.bridge.input.encoders import UNFIT, Encoder
-from rbnb.bridge.input.portions import Cut
-from rbnb.bridge.input.stdin_queue import Inlet
-from rbnb.bridge.output.ring_writer import Writer
+from rbnb.bridge.graph.spec import Input, Module, ServerSpec, matches
+from rbnb.bridge.input.chunks import SeriesSlice
+from rbnb.bridge.input.encoders import Encoder
+from rbnb.bridge.input.stdin_queue import StdinQueue
+from rbnb.bridge.output.ring_writer import UNFIT_ATTRIBUTE, ModuleWriter
 from rbnb.bridge.report import Report
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, to_time
+from rbnb.model.window import Window
 
 _GATHER_BYTES = 512 << 10
 _GATHER_FRAMES = 2000
 _SETTLE_SECONDS = 1.0
 
 
-class Follower(ABC):
+class InputReader(ABC):
     """One stream or several, for the inputs that share a server and a mode."""
 
     endless = False  # more may come, whatever the other modules do
@@ -36,9 +37,9 @@ class Follower(ABC):
         self,
         module: Module,
         pins: Sequence[Input],
-        server: Server,
+        server: ServerSpec,
         encoder: Encoder,
-        inlet: Inlet,
+        inlet: StdinQueue,
         report: Report,
     ) -> None:
         self._module = module
@@ -68,20 +69,22 @@ class Follower(ABC):
     def close(self) -> None:
         self._sink.close()
 
-    def _put(self, cuts: list[Cut]) -> None:
+    def _put(self, cuts: list[SeriesSlice]) -> None:
         self._inlet.put(self._encoder.encode([*filter(self._is_wanted, cuts)], self._pins))
 
-    def _is_wanted(self, cut: Cut) -> bool:
+    def _is_wanted(self, cut: SeriesSlice) -> bool:
         name = cut.series.name
         return (
-            not name.endswith("/unfit") or name in self._named or UNFIT not in cut.series.attributes
+            not name.endswith("/unfit")
+            or name in self._named
+            or UNFIT_ATTRIBUTE not in cut.series.attributes
         )
 
 
-class LiveFollower(Follower):
+class LiveInputReader(InputReader):
     """Follows the `writers` of the graph to their last frames or, with none, for ever."""
 
-    def __init__(self, *shared: Any, writers: Sequence[Writer] | None) -> None:
+    def __init__(self, *shared: Any, writers: Sequence[ModuleWriter] | None) -> None:
         super().__init__(*shared)
         self.endless = writers is None
         self._writers = writers or ()
@@ -99,9 +102,9 @@ class LiveFollower(Follower):
         if self._monitors:
             self._stream = self._sink.monitor(self._patterns, max_lag=self._module.max_lag)
         elif self.endless and (window := self._module.window):
-            self._lows = _lows(self._sink.channels(self._patterns), window)
-            start = _start(self._lows, window)
-            self._stream = self._sink.subscribe(self._patterns, start=start)
+            lows = _lows(self._sink.channels(self._patterns), window)
+            self._lows = {name: low for name, low in lows.items() if low > MIN_TIME}
+            self._stream = self._sink.subscribe(self._patterns, start=_start(lows, window))
         else:
             self._stream = self._sink.subscribe(self._patterns)
         for name in self._named if self.endless else ():
@@ -136,7 +139,7 @@ class LiveFollower(Follower):
                     self._report.tell(f"it was not fed the later paths of {channel}, {channel}/*")
 
     def _gather(self, room: int) -> None:
-        stream, cuts, reached = self._stream, list[Cut](), dict[str, int]()
+        stream, cuts, reached = self._stream, list[SeriesSlice](), dict[str, int]()
         try:
             frame: rbnb.ChannelMap | None = next(stream.batches() if self._batches else stream)
             self._busy = True
@@ -144,7 +147,7 @@ class LiveFollower(Follower):
                 source, number = frame.source or "", frame.frames[-1]  # type: ignore[index]
                 reached[source] = number + 1
                 if not (self._monitors and number < self._firsts.get(source, 0)):
-                    for cut in Cut.all_of(frame, batch=self._batches):
+                    for cut in SeriesSlice.all_of(frame, batch=self._batches):
                         room -= _size(cut.series)
                         cuts.append(cut)
                 if room <= 0 or self._batches or len(cuts) >= _GATHER_FRAMES:
@@ -183,7 +186,7 @@ class _Span:
     at_high: int
 
 
-class WindowFollower(Follower):
+class WindowInputReader(InputReader):
     """Frames cut to the sample, with those of several sources merged by time."""
 
     def open(self) -> None:
@@ -210,7 +213,7 @@ class WindowFollower(Follower):
             self._frames.append(_cuts(stream, spans, self._batches))
 
     def run(self) -> None:
-        cuts, size = list[Cut](), 0
+        cuts, size = list[SeriesSlice](), 0
         try:
             for _, more in heapq.merge(*self._frames, key=itemgetter(0)):
                 cuts += more
@@ -244,11 +247,11 @@ class WindowFollower(Follower):
 
 def _cuts(
     stream: rbnb.Stream, spans: dict[str, _Span], batches: bool
-) -> Iterator[tuple[int, list[Cut]]]:
+) -> Iterator[tuple[int, list[SeriesSlice]]]:
     """Of each frame or batch, with their first time."""
     for frames in stream.batches() if batches else stream:
         cuts, first = [], MAX_TIME
-        for cut in Cut.all_of(frames, batch=batches):
+        for cut in SeriesSlice.all_of(frames, batch=batches):
             if not (span := spans.get(cut.series.name)):
                 continue
             timing = cut.timing
@@ -268,10 +271,9 @@ def _cuts(
 
 def _lows(channels: Sequence[rbnb.ChannelInfo], window: Window) -> dict[str, int]:
     """The first time of each channel's window, as a request has it."""
-    if window.last is None:
-        return {each.name: window.start for each in channels if window.start is not None}
-    newest = {each.name: to_time(each.newest) for each in channels if each.newest is not None}
-    return {name: max(time - max(window.last - 1, 0), MIN_TIME) for name, time in newest.items()}
+    newest = {each.name: None if each.newest is None else to_time(each.newest) for each in channels}
+    firsts = {name: window.first_time(time) for name, time in newest.items()}
+    return {name: first for name, first in firsts.items() if first is not None}
 
 
 def _start(lows: Mapping[str, int], window: Window) -> "str | np.datetime64":
@@ -279,7 +281,7 @@ def _start(lows: Mapping[str, int], window: Window) -> "str | np.datetime64":
     return "oldest" if low == MIN_TIME else _moment(low)
 
 
-def _from(cut: Cut, low: int | None) -> Cut | None:
+def _from(cut: SeriesSlice, low: int | None) -> SeriesSlice | None:
     start = 0 if low is None else cut.timing.count_before(low)
     return cut.of_samples(start, len(cut.series)) if start < len(cut.series) else None
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import rbnb
-from rbnb.bridge.graph.spec import Module, Server
-from rbnb.bridge.node import Node
+from rbnb.bridge.graph.spec import Module, ServerSpec
 from rbnb.bridge.report import Say
-from rbnb.bridge.taskbus.command_bus import Bus
+from rbnb.bridge.runtime.command_bus import CommandBus
+from rbnb.bridge.runtime.node import ModuleNode
 from rbnb.system.child_process import resolve_program
 
 _TICK_SECONDS = 0.05
@@ -23,7 +23,7 @@ class Runner:
     def __init__(
         self,
         modules: Sequence[Module],
-        server: Server,
+        server: ServerSpec,
         say: Say,
         *,
         fail_fast: bool = False,
@@ -35,10 +35,15 @@ class Runner:
         self._hurry = threading.Event()
         self._status = 0
         self._stopped_at = math.inf
-        self._fed_at: dict[Node, float] = {}  # when each was last seen with a node above it
-        self._above: dict[Node, set[Node]] = {}  # of the running nodes, all that lead to each
-        bus = Bus()
-        self._nodes = [Node(each, server, bus, self._hurry, say) for each in with_programs(modules)]
+        self._fed_at: dict[ModuleNode, float] = {}  # when each was last seen with a node above it
+        self._above: dict[
+            ModuleNode, set[ModuleNode]
+        ] = {}  # of the running nodes, all that lead to each
+        bus = CommandBus()
+        self._nodes = [
+            ModuleNode(each, server, bus, self._hurry, say)
+            for each in with_located_programs(modules)
+        ]
 
     def open(self) -> None:
         """Every input is in force before any program starts, so that none misses a frame."""
@@ -82,7 +87,7 @@ class Runner:
             self._status = self._status or node.report.status
         return self._status
 
-    def _note_ends(self, ended: list[Node]) -> None:
+    def _note_ends(self, ended: list[ModuleNode]) -> None:
         failed = [node for node in ended if node.report.status]
         self._status = self._status or next((node.report.status for node in failed), 0)
         readers = [node for node in self._nodes if node.module.inputs]
@@ -96,7 +101,7 @@ class Runner:
     def _stop(self) -> None:
         self._stopped_at = min(self._stopped_at, time.monotonic())
 
-    def _is_due_to_halt(self, node: Node) -> bool:
+    def _is_due_to_halt(self, node: ModuleNode) -> bool:
         """One that only other modules feed gets a moment after their end to take their output."""
         drains = node.upstream and not (node.on_cycle or self._hurry.is_set())
         drains = drains and not any(each.endless for each in node.followers)
@@ -109,7 +114,7 @@ class Runner:
         due: float = max(self._stopped_at, self._fed_at.get(node, 0)) + node.module.grace
         return now >= due
 
-    def _end_input_if_through(self, node: Node) -> None:
+    def _end_input_if_through(self, node: ModuleNode) -> None:
         above = self._above[node]
         group = above or {node}
         if any(follower.endless for each in group for follower in each.followers):
@@ -121,7 +126,7 @@ class Runner:
         elif all(node in self._above[each] and not each.inlet.ended for each in above):
             self._open_cycle(above)
 
-    def _open_cycle(self, members: set[Node]) -> None:
+    def _open_cycle(self, members: set[ModuleNode]) -> None:
         """A cycle that was fed from outside is through once it has come to rest."""
         fed = [each for each in members if each.upstream - members or each.module.window]
         for each in members if fed else ():
@@ -133,7 +138,7 @@ class Runner:
                 each.inlet.end()
 
 
-def with_programs(modules: Sequence[Module]) -> list[Module]:
+def with_located_programs(modules: Sequence[Module]) -> list[Module]:
     """With commands that can be run. Raises one error that names every module that has none."""
     found, lacking = [], []
     for module in modules:
@@ -148,10 +153,10 @@ def with_programs(modules: Sequence[Module]) -> list[Module]:
     return found
 
 
-def _ancestors(nodes: list[Node]) -> dict[Node, set[Node]]:
+def _ancestors(nodes: list[ModuleNode]) -> dict[ModuleNode, set[ModuleNode]]:
     above, among = {}, set(nodes)
     for node in nodes:
-        found, pending = set[Node](), [node]
+        found, pending = set[ModuleNode](), [node]
         while pending:
             new = (pending.pop().upstream & among) - found
             found |= new

@@ -6,14 +6,14 @@ from functools import partial
 from time import monotonic
 
 import rbnb
-from rbnb.bridge.graph.spec import Input, Module, Server
+from rbnb.bridge.graph.spec import Input, Module, ServerSpec
 from rbnb.bridge.input.encoders import PacketEncoder, PlainEncoder
-from rbnb.bridge.input.followers import Follower, LiveFollower, WindowFollower
-from rbnb.bridge.input.stdin_queue import Inlet
-from rbnb.bridge.output.ring_writer import Writer
-from rbnb.bridge.process import Outcome, Parts, Process
+from rbnb.bridge.input.ring_readers import InputReader, LiveInputReader, WindowInputReader
+from rbnb.bridge.input.stdin_queue import StdinQueue
+from rbnb.bridge.output.ring_writer import ModuleWriter
 from rbnb.bridge.report import Report, Say
-from rbnb.bridge.taskbus.command_bus import Bus, Member
+from rbnb.bridge.runtime.command_bus import CommandBus, CommandBusMember
+from rbnb.bridge.runtime.process import ModuleProcess, ProcessContext, ProcessOutcome
 from rbnb.system.processes import describe_exit
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
@@ -21,38 +21,38 @@ _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
 _STEADY_SECONDS = 10.0
 
 
-class Node:
+class ModuleNode:
     def __init__(
-        self, module: Module, server: Server, bus: Bus, hurry: threading.Event, say: Say
+        self, module: Module, server: ServerSpec, bus: CommandBus, hurry: threading.Event, say: Say
     ) -> None:
         self.module = module
         self.report = report = Report(module.name, say)
-        self.writer = Writer(module, module.server or server, report)
-        self.inlet = Inlet()
-        self.upstream: set[Node] = set()
+        self.writer = ModuleWriter(module, module.server or server, report)
+        self.inlet = StdinQueue()
+        self.upstream: set[ModuleNode] = set()
         self.on_cycle = False
-        self.followers: list[Follower] = []
+        self.followers: list[InputReader] = []
         self.bounded = threading.Event()
         self.halt = threading.Event()
         self.ended = False  # and the server has all its frames
         self._hurry = hurry
         self._missed = ""  # what to say if more input came after its end
-        member = Member(module, self.inlet, report)
+        member = CommandBusMember(module, self.inlet, report)
         if module.taskbus:
             bus.members.append(member)
         self._on_command = partial(bus.route, member)
         self._encoder = PacketEncoder(module) if module.taskbus else PlainEncoder(module)
-        self._process: Process | None = None
+        self._process: ModuleProcess | None = None
 
     @property
     def quiet_for(self) -> float:
         return process.quiet_for if (process := self._process) else 0
 
-    def follow(self, nodes: Sequence["Node"]) -> None:
+    def follow(self, nodes: Sequence["ModuleNode"]) -> None:
         """Subscribe. A channel of another module is read from that module's server."""
-        module, groups = self.module, dict[tuple[Server, bool, bool], list[Input]]()
+        module, groups = self.module, dict[tuple[ServerSpec, bool, bool], list[Input]]()
         for pin in module.inputs:
-            named: dict[tuple[Server, bool, bool], list[str]] = {}
+            named: dict[tuple[ServerSpec, bool, bool], list[str]] = {}
             for pattern in pin.channels:
                 producer = next((node for node in nodes if node.module.feeds(pattern)), None)
                 self.upstream |= {producer} if producer else set()
@@ -63,11 +63,13 @@ class Node:
                 groups.setdefault(key, []).append(part)
         for (server, _, outside), pins in groups.items():
             shared = module, pins, server, self._encoder, self.inlet, self.report
-            if outside and module.window and not module.window.follow:
-                self.followers.append(WindowFollower(*shared))
+            if outside and module.window and not module.follow:
+                self.followers.append(WindowInputReader(*shared))
             else:
                 writers = [node.writer for node in self.upstream if node.writer.server == server]
-                self.followers.append(LiveFollower(*shared, writers=None if outside else writers))
+                self.followers.append(
+                    LiveInputReader(*shared, writers=None if outside else writers)
+                )
             self.followers[-1].open()
 
     def caught_up(self) -> bool:
@@ -106,7 +108,7 @@ class Node:
 
     def _run_processes(self) -> None:
         module, restarts = self.module, 0
-        parts = Parts(
+        parts = ProcessContext(
             module=module,
             inlet=self.inlet,
             encoder=self._encoder,
@@ -120,7 +122,7 @@ class Node:
             hurry=self._hurry,
         )
         while True:
-            began, self._process = monotonic(), Process(parts)
+            began, self._process = monotonic(), ModuleProcess(parts)
             outcome, self._process = self._process.run(), None
             restarts = 0 if monotonic() - began > _STEADY_SECONDS else restarts
             if not self._is_due_again(outcome):
@@ -138,12 +140,12 @@ class Node:
             if self.halt.wait(delay):
                 return
 
-    def _is_due_again(self, outcome: Outcome) -> bool:
+    def _is_due_again(self, outcome: ProcessOutcome) -> bool:
         policy, through = self.module.restart, self.inlet.ended and not outcome.left_input
         wanted = policy == "always" or (policy == "on-failure" and outcome.status != 0)
         return wanted and not (through or outcome.forced or self.halt.is_set())
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _conclude(self, outcome: ProcessOutcome) -> None:
         if status := outcome.status:
             self._tell_end(outcome)
             self.report.status = status if status > 0 else 128 - status
@@ -163,7 +165,7 @@ class Node:
         elif not self.inlet.ended:
             self._missed = "it ended with exit status 0 before it had read all its input"
 
-    def _tell_end(self, outcome: Outcome, more: str = "") -> None:
+    def _tell_end(self, outcome: ProcessOutcome, more: str = "") -> None:
         how, lines = "failed" if outcome.status else "ended", outcome.last_lines
         lead = ". Its last lines on stderr:" * bool(lines)
         self.report.tell(f"it {how} with {describe_exit(outcome.status)}{more}{lead}", lines)

@@ -49,7 +49,7 @@ class _Member:
             return f"a worker ended with {describe_exit(self.process.exitcode or 0)} as it started"
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, work: Work, size: int) -> None:
         self._work = work
         self._members = [_Member(work) for _ in range(size)]

@@ -14,15 +14,15 @@ from typing import NamedTuple
 from rbnb.bridge import recording
 from rbnb.bridge.graph.spec import Module
 from rbnb.bridge.input.encoders import Encoder
-from rbnb.bridge.input.stdin_queue import Feeder, Inlet
+from rbnb.bridge.input.stdin_queue import StdinFeeder, StdinQueue
 from rbnb.bridge.output import stderr_lines
-from rbnb.bridge.output.packets import PacketOutput
+from rbnb.bridge.output.packets import PacketOutput, Unanswered
 from rbnb.bridge.output.plain import PlainOutput
-from rbnb.bridge.output.ring_writer import Writer
-from rbnb.bridge.output.timestamps import Account
+from rbnb.bridge.output.ring_writer import ModuleWriter
 from rbnb.bridge.report import Report
+from rbnb.bridge.runtime.watchdog import STALL_SECONDS, Watchdog
 from rbnb.bridge.taskbus.packets import QUIT
-from rbnb.bridge.watchdog import STALL_SECONDS, Debt, Watchdog
+from rbnb.bridge.timing.timestamper import InputHistory
 from rbnb.model.errors import Error
 from rbnb.system import pipes
 from rbnb.system.child_process import ChildProcess
@@ -31,13 +31,13 @@ _TICK_SECONDS = 0.05
 _LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
 
 
-class Parts(NamedTuple):
+class ProcessContext(NamedTuple):
     """What a module's processes share."""
 
     module: Module
-    inlet: Inlet
+    inlet: StdinQueue
     encoder: Encoder
-    writer: Writer
+    writer: ModuleWriter
     report: Report
     on_command: Callable[[str], object]
     on_cycle: bool
@@ -47,24 +47,24 @@ class Parts(NamedTuple):
     hurry: threading.Event
 
 
-class Outcome(NamedTuple):
+class ProcessOutcome(NamedTuple):
     status: int  # 0 also if we ended it
     forced: bool
     last_lines: list[str]
     left_input: bool
 
 
-class Process:
+class ModuleProcess:
     """With no program, our own stdout stands for its stdin, and our stdin for its stdout."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ProcessContext) -> None:
         self._parts, self._module, self._report = parts, parts.module, parts.report
-        self._account = Account()
+        self._account = InputHistory()
         self._over = threading.Event()  # no process is left that could write
         self._cut_off = False
         self._pipe: pipes.Pipe | None = None
-        self._feeder: Feeder | None = None
-        self._recorder: recording.Recorder | None = None
+        self._feeder: StdinFeeder | None = None
+        self._recorder: recording.ProcessRecorder | None = None
         self._readers: list[threading.Thread] = []
         self._output: PlainOutput | PacketOutput | None = None
         self._errors = self._error_text()
@@ -75,7 +75,7 @@ class Process:
         """Seconds in which it has had nothing to read, and has written nothing."""
         return 0 if self._feeder and self._feeder.backed_up else self._watchdog.quiet_for
 
-    def run(self) -> Outcome:
+    def run(self) -> ProcessOutcome:
         with ExitStack() as stack:
             if self._module.program is None:
                 return self._run_own(stack)
@@ -90,7 +90,7 @@ class Process:
             status = 0 if ours else child.status or 0
             if self._output:
                 self._output.end(cut_short=bool(status or forced or left_input or failed))
-        return Outcome(status, forced, list(self._errors.last), left_input)
+        return ProcessOutcome(status, forced, list(self._errors.last), left_input)
 
     def _start(self, stack: ExitStack) -> ChildProcess:
         module, program = self._module, self._module.program
@@ -105,7 +105,7 @@ class Process:
         if module.nice:
             self._renice(child)
         if module.record:
-            self._recorder = recording.Recorder(
+            self._recorder = recording.ProcessRecorder(
                 module.record, child.pid, program, taskbus=module.taskbus
             )
             stack.callback(self._recorder.close)
@@ -114,7 +114,7 @@ class Process:
         self._readers.append(self._parts.spawn(partial(self._read_errors, child.stderr)))
         return child
 
-    def _run_own(self, stack: ExitStack) -> Outcome:
+    def _run_own(self, stack: ExitStack) -> ProcessOutcome:
         halt, feeds = self._parts.halt, bool(self._module.inputs)
         if feeds:
             self._pipe = pipes.Pipe(os.dup(1))
@@ -133,7 +133,7 @@ class Process:
             self._finish_reading()
             assert self._output
             self._output.end(cut_short=True)
-        return Outcome(0, False, [], False)
+        return ProcessOutcome(0, False, [], False)
 
     def _connect(self, stdin: int, stdout: int, stack: ExitStack) -> None:
         parts, account = self._parts, self._account
@@ -156,9 +156,9 @@ class Process:
                 )
             self._readers.append(parts.spawn(partial(self._read_output, stdout, self._output)))
 
-    def _new_feeder(self, pipe: pipes.Pipe) -> Feeder:
+    def _new_feeder(self, pipe: pipes.Pipe) -> StdinFeeder:
         # A Taskbus module never gets end of file: some then repeat their last packet for ever.
-        return Feeder(
+        return StdinFeeder(
             self._parts.inlet,
             pipe,
             QUIT if self._module.taskbus else b"",
@@ -178,8 +178,8 @@ class Process:
                     return child.status is None and self._force(child, why)
         return False
 
-    def _debt(self) -> Debt:
-        return self._output.debt if isinstance(self._output, PacketOutput) else Debt.NONE
+    def _debt(self) -> Unanswered:
+        return self._output.debt if isinstance(self._output, PacketOutput) else Unanswered.NONE
 
     def _halt(self, child: ChildProcess) -> bool:
         module = self._module
@@ -261,11 +261,11 @@ class Process:
                 self._errors.take(data)
         self._errors.take(b"")
 
-    def _error_text(self) -> stderr_lines.ErrorText:
+    def _error_text(self) -> stderr_lines.StderrLines:
         if channel := self._module.stderr:
             outlet = self._parts.writer.outlet(channel)
-            return stderr_lines.ErrorText(outlet.put, stderr_lines.CHANNEL_RATE)
-        return stderr_lines.ErrorText(self._report.relay, stderr_lines.LOG_RATE)
+            return stderr_lines.StderrLines(outlet.put, stderr_lines.CHANNEL_RATE)
+        return stderr_lines.StderrLines(self._report.relay, stderr_lines.LOG_RATE)
 
     def _record(self, name: str, data: bytes | memoryview) -> None:
         if self._recorder:

@@ -12,7 +12,7 @@ from rbnb.model.times import Int64s
 from rbnb.model.timing import Run, Timing, cut_segment
 
 
-class Cut(NamedTuple):
+class SeriesSlice(NamedTuple):
     """The samples of a series that are to be fed. Frame `i` has those from `bounds[i]` on."""
 
     series: rbnb.Series
@@ -20,7 +20,7 @@ class Cut(NamedTuple):
     bounds: Int64s
 
     @classmethod
-    def all_of(cls, frames: rbnb.ChannelMap, *, batch: bool) -> Iterator["Cut"]:
+    def all_of(cls, frames: rbnb.ChannelMap, *, batch: bool) -> Iterator["SeriesSlice"]:
         for name in frames:
             series = frames[name]
             if batch:
@@ -33,18 +33,18 @@ class Cut(NamedTuple):
         """Of the whole series. Unlike its `times`, this costs nothing for each sample of a run."""
         return timing_of(self.series)
 
-    def of_samples(self, start: int, stop: int) -> "Cut":
+    def of_samples(self, start: int, stop: int) -> "SeriesSlice":
         low, high = self.bounds.searchsorted([start + 1, stop]).tolist()
         bounds = np.concatenate([[start], self.bounds[low:high], [stop]])
-        return Cut(self.series, self.numbers[low - 1 : high], bounds)
+        return SeriesSlice(self.series, self.numbers[low - 1 : high], bounds)
 
-    def of_frames(self, start: int, stop: int) -> "Cut | None":
+    def of_frames(self, start: int, stop: int) -> "SeriesSlice | None":
         low, high = self.numbers.searchsorted([start, stop]).tolist()
-        part = Cut(self.series, self.numbers[low:high], self.bounds[low : high + 1])
+        part = SeriesSlice(self.series, self.numbers[low:high], self.bounds[low : high + 1])
         return part if low < high else None
 
 
-class Portion(NamedTuple):
+class StdinChunk(NamedTuple):
     """Whole items. `marks` is their run or has one element for each, unless no one asks."""
 
     data: bytes | memoryview
@@ -52,17 +52,17 @@ class Portion(NamedTuple):
     marks: Run | Int64s | list[Any] | None = None
     start: int = 0
 
-    def split(self, nbytes: int) -> tuple["Portion", "Portion | None"]:
+    def split(self, nbytes: int) -> tuple["StdinChunk", "StdinChunk | None"]:
         """After the item that holds the last of so many bytes."""
         count = bisect_left(self.ends, self.start + nbytes) + 1
         if count >= len(self.ends):
             return self, None
         data, end, marks = memoryview(self.data), self.ends[count - 1], self.marks
-        head = Portion(
+        head = StdinChunk(
             data[: end - self.start], self.ends[:count], _part(marks, 0, count), self.start
         )
         rest = _part(marks, count, len(self.ends))
-        return head, Portion(data[end - self.start :], self.ends[count:], rest, end)
+        return head, StdinChunk(data[end - self.start :], self.ends[count:], rest, end)
 
     def ends_from(self, offset: int) -> list[int]:
         shift = offset - self.start

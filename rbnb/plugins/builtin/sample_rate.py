@@ -23,7 +23,7 @@ _LEAST_REGULAR_SHARE = 0.75
 _SIGMA_PER_MEDIAN_DEVIATION = 1.48
 
 
-class Pace:
+class SampleRate:
     """`jitter` is how much a step varies. `wander` is the part of that which the next step does not
     make up for, as in a loop that sleeps, and so adds up. Both are in nanoseconds.
     """
@@ -37,11 +37,11 @@ class Pace:
         # How far each of the latest steps was from the period.
         self._latest: np.ndarray = np.zeros(_WATCHED_STEPS - 1)
 
-    def following(self, before: "Pace", count: int) -> "Pace":
+    def following(self, before: "SampleRate", count: int) -> "SampleRate":
         """With the rate from before, if so many samples cannot tell that from its own."""
         chance = _SIGMAS * max(self._wander, before._wander) / self._period * math.sqrt(2 / count)
         if is_near(self.rate, before.rate, chance):
-            return Pace(before.rate, self._jitter, self._wander)
+            return SampleRate(before.rate, self._jitter, self._wander)
         return self
 
     def gaps_in(self, steps: Int64s) -> list[int]:
@@ -64,7 +64,7 @@ def is_near(rate: Fraction | float, other: Fraction | float, more: float = 0) ->
     return math.isclose(rate, other, rel_tol=_TOLERANCE + more)
 
 
-def measure(times: Int64s) -> tuple[Pace, int] | None:
+def measure(times: Int64s) -> tuple[SampleRate, int] | None:
     """From the first so many samples: as many as keep one pace. None if too few do."""
     count = min(len(times), SAMPLES_FOR_RATE)
     while not (pace := _fitted(times[:count])):
@@ -78,7 +78,7 @@ def _leeway(period: float, jitter: float) -> float:
     return max(period / 2, 5 * jitter)
 
 
-def _fitted(times: Int64s) -> Pace | None:
+def _fitted(times: Int64s) -> SampleRate | None:
     """One slope by least squares, through each series of regular steps."""
     steps = np.diff(times).astype(np.float64)
     usual = float(np.quantile(steps, 0.5, method="lower"))
@@ -101,7 +101,7 @@ def _fitted(times: Int64s) -> Pace | None:
     doubt = 3 * float(np.sqrt((misses @ misses / len(times) + 0.1) / (places @ places)))
     off = (steps - steps[regular].mean()) * regular
     wander = math.sqrt(max(off @ off + 2 * off[1:] @ off[:-1], 0) / len(off))
-    return Pace(_plainest(period, doubt), jitter, wander)
+    return SampleRate(_plainest(period, doubt), jitter, wander)
 
 
 def _plainest(period: float, doubt: float) -> Fraction:

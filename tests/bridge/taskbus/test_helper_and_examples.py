@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.bridge.programs import T0, held, seconds, values
 
-CLIENTS = Path(__file__).parents[2] / "clients"
+CLIENTS = Path(__file__).parents[3] / "clients"
 
 SOURCE = """
 import sys

@@ -10,7 +10,7 @@ from rbnb.model.times import SECOND
 from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, cut_segment, time_in
 
 
-class Clock:
+class OutputClock:
     """The times of an output whose sample `k` lies at the input's index `first + k * step`.
 
     Each run of the input gives one, so that the output follows a tracked clock, and has a rate.

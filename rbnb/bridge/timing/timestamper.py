@@ -8,8 +8,8 @@ from fractions import Fraction
 from operator import attrgetter
 
 from rbnb.bridge.graph.spec import Module
-from rbnb.bridge.input.fed_times import Lane, Ledger, Stretch
 from rbnb.bridge.report import Report
+from rbnb.bridge.timing.input_log import GaplessSpan, InputKey, InputLog
 from rbnb.model.times import SECOND
 
 # A program that answers item for item does not read on this often with an answer still owed.
@@ -18,24 +18,30 @@ _MAX_OVERDUE = 4
 _ALIKE_SHARE, _ALIKE_SAMPLES = Fraction(1, 20), 2
 
 
-class Account:
+class InputHistory:
     """One process's input. Its output's reader notes how far that was read around each read."""
 
     def __init__(self) -> None:
-        self.ledgers: dict[Lane, Ledger] = {}
+        self.ledgers: dict[InputKey, InputLog] = {}
         self.read_before = self.read_after = 0
 
-    def ledger_for(self, path: int, pin: str | None) -> Ledger | None:
+    def ledger_for(self, path: int, pin: str | None) -> InputLog | None:
         lanes = {lane: each for lane, each in self.ledgers.copy().items() if pin in (None, lane[0])}
         on_path = [ledger for lane, ledger in lanes.items() if lane[1] == path]
         return max(on_path or lanes.values(), key=attrgetter("nbytes"), default=None)
 
 
-class Clock:
+class Timestamper:
     """Its times are None where they are to be the machine's."""
 
     def __init__(
-        self, module: Module, account: Account, report: Report, title: str, path: int, guess: str
+        self,
+        module: Module,
+        account: InputHistory,
+        report: Report,
+        title: str,
+        path: int,
+        guess: str,
     ) -> None:
         """`guess` is the rule that "auto" starts with."""
         self._account = account
@@ -56,7 +62,7 @@ class Clock:
         self._frames = 0  # that `place` has timed
         self._own_rate: Fraction | None = None
         self._reached = deque[int](maxlen=_MAX_OVERDUE)
-        self._stretch: Stretch | None = None
+        self._stretch: GaplessSpan | None = None
 
     @property
     def rate(self) -> Fraction | None:
@@ -124,7 +130,7 @@ class Clock:
             yield count, rate, ledger.first_time if ledger and first else None
             return
 
-        def first_sample(stretch: Stretch) -> int:
+        def first_sample(stretch: GaplessSpan) -> int:
             return math.ceil(stretch.elapsed * rate) if rate else stretch.before
 
         while count:
@@ -213,7 +219,7 @@ class Clock:
         text = f"{self._title} {why}, so its times may be wrong: give {remedy}"
         self._report.warn(f"timing of {self._title}", text)
 
-    def _latest(self, ledger: Ledger) -> int | None:
+    def _latest(self, ledger: InputLog) -> int | None:
         read = ledger.count_within(self._account.read_after)
         return ledger.time_of(max(read - 1, 0))
 

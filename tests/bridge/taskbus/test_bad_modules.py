@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import rbnb
 from rbnb.bridge.output import packets as packet_output
 from rbnb.bridge.output import ring_writer
-from rbnb.bridge.taskbus.packets import Unpacker, pack
+from rbnb.bridge.taskbus.packets import PacketParser, pack
 from tests.bridge.programs import KEEP, T0, fill, module, program, values
 from tests.tokens import secret, tokens
 
@@ -42,7 +42,7 @@ PACKETS = st.lists(st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 9), st.bi
 def test_packets_survive_any_cuts_and_junk_between_them(packets, junk, place, size):
     parts, complaints = [pack(*each) for each in packets], []
     parts.insert(place, junk.encode())
-    data, unpacker = b"".join(parts), Unpacker(complaints.append)
+    data, unpacker = b"".join(parts), PacketParser(complaints.append)
     pieces = (data[at : at + size] for at in range(0, len(data), size))
     assert [each for piece in pieces for each in unpacker.feed(piece)] == packets
     unpacker.end()

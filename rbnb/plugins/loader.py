@@ -17,16 +17,16 @@ def default_name(handler: str) -> str:
     return handler.rpartition(":")[2].rpartition(".")[2]
 
 
-def load(handler: str, settings: Mapping[str, str]) -> Callable[..., Any]:
+def load_handler(handler: str, settings: Mapping[str, str]) -> Callable[..., Any]:
     """`settings` become the defaults of its options."""
-    function = builtin.handler_of(handler) if handler in builtin.NAMES else imported(handler)
+    function = builtin.handler_of(handler) if handler in builtin.NAMES else import_function(handler)
     values = Options(default_name(handler), function).parse(settings)
     if handler in builtin.NAMES and values:
         builtin.transform_of(handler)(**values)  # refuses a default that no read could use
     return partial(function, **values) if values else function
 
 
-def imported(handler: str) -> Any:
+def import_function(handler: str) -> Any:
     module, _, function = handler.rpartition(":")
     if not module or not function:
         raise InvalidArgument(

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import rbnb
-from rbnb.bridge import node
 from rbnb.bridge.output import ring_writer
+from rbnb.bridge.runtime import node
 from tests.bridge.programs import fill, module, program, values
 from tests.processes import until
 

@@ -2,25 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import Enum, auto
 from time import monotonic
 
 from rbnb.bridge.graph.spec import Module
-from rbnb.bridge.input.stdin_queue import Feeder
+from rbnb.bridge.input.stdin_queue import StdinFeeder
+from rbnb.bridge.output.packets import Unanswered
 from rbnb.bridge.report import Report
 
 STALL_SECONDS = 5.0
 # Storing one read takes longer than this only if the server holds it up.
 _HELD_UP_SECONDS = 0.1
 _GRACES_WHILE_BEHIND = 5
-
-
-class Debt(Enum):
-    """Whether a process has yet to answer some of its input."""
-
-    NONE = auto()
-    LIKELY = auto()
-    SURE = auto()
 
 
 class Watchdog:
@@ -50,7 +42,9 @@ class Watchdog:
     def wrote(self) -> None:
         self._wrote_at = self._now
 
-    def verdict(self, feeder: Feeder, *, bounded: bool, debt: Callable[[], Debt]) -> str | None:
+    def verdict(
+        self, feeder: StdinFeeder, *, bounded: bool, debt: Callable[[], Unanswered]
+    ) -> str | None:
         """Why the process must be ended, if it must. Call this often."""
         self._tick()
         if (read := feeder.read) != self._read:
@@ -66,7 +60,7 @@ class Watchdog:
             self._now += now - self._looked
         self._looked = now
 
-    def _of_reading(self, feeder: Feeder, bounded: bool) -> str | None:
+    def _of_reading(self, feeder: StdinFeeder, bounded: bool) -> str | None:
         stalled, patience = (
             self._now - max(self._read_at, self._unblocked_at),
             self._module.patience,
@@ -85,7 +79,7 @@ class Watchdog:
             )
         return None
 
-    def _of_ending(self, debt: Debt) -> str | None:
+    def _of_ending(self, debt: Unanswered) -> str | None:
         module = self._module
         self._ended_at = self._now if self._ended_at is None else self._ended_at
         waited = self._now - self._ended_at
@@ -94,13 +88,13 @@ class Watchdog:
             if waited > STALL_SECONDS:  # as in a shell pipe, its work may only now begin
                 self._report.warn("end", "its input has ended; waiting for it to exit")
             return None
-        if debt is not Debt.NONE:
+        if debt is not Unanswered.NONE:
             if silent <= _GRACES_WHILE_BEHIND * module.grace:
                 return None
             advice = (
                 "if it is slow, give it more `grace`, and if it leaves some out, another `timing`"
             )
-            if debt is Debt.SURE:
+            if debt is Unanswered.SURE:
                 self._report.fail(f"it has not answered all its input; {advice}")
             else:
                 self._report.tell(f"it may not have answered all its input; {advice}")

@@ -8,19 +8,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rbnb.bridge.graph.payload_types import Payload
+from rbnb.bridge.graph.payload_types import PayloadType
 from rbnb.bridge.graph.spec import Input, Module, Output
 from rbnb.bridge.taskbus import descriptors
 from rbnb.bridge.taskbus.descriptors import Function
+from rbnb.bridge.taskbus.module_files import script_program
 from rbnb.bridge.taskbus.packets import CONTROL
-from rbnb.bridge.taskbus.programs import script_program
 from rbnb.model.errors import InvalidArgument
 from rbnb.system.processes import Program
 
 _MAX_INSTANCE = 2**31 - 1
 
 
-def find(executable: str, folder: Path | None = None) -> tuple[Path, Program]:
+def find_program(executable: str, folder: Path | None = None) -> tuple[Path, Program]:
     """Its path is where its descriptor lies."""
     path = ((folder or Path()) / executable).absolute()
     if program := script_program(path, folder):
@@ -34,7 +34,7 @@ def functions_of(path: Path, program: Program) -> dict[str, Function] | None:
     return descriptors.from_file(path) or descriptors.from_program(program)
 
 
-def wired(
+def build_taskbus_module(
     executable: str,
     *,
     folder: Path | None = None,
@@ -56,7 +56,7 @@ def wired(
     """
     if not 0 < instance <= _MAX_INSTANCE:
         raise InvalidArgument(f"an instance is from 1 to {_MAX_INSTANCE:,}, not {instance}")
-    path, program = find(executable, folder)
+    path, program = find_program(executable, folder)
     described = _chosen(executable, functions_of(path, program), function, unchecked)
     if described and not unchecked:
         _check_names("parameter", values, described.parameters, described)
@@ -78,7 +78,7 @@ def wired(
     if commands_from:
         pins.append(Input((commands_from,), subject=CONTROL))
     if commands_to:
-        outs.append(Output(commands_to, Payload("text"), subject=CONTROL))
+        outs.append(Output(commands_to, PayloadType("text"), subject=CONTROL))
     return Module(
         name=source or name,
         program=Program(argv, program.folder, {**program.environment, **(environment or {})}),
@@ -94,7 +94,7 @@ def _chosen(
 ) -> Function | None:
     if functions is None:
         if name is None:
-            raise InvalidArgument(f"{no_descriptor(executable)}, so name its function")
+            raise InvalidArgument(f"{no_descriptor_message(executable)}, so name its function")
         return None
     if name is None and len(functions) == 1:
         return next(iter(functions.values()))
@@ -104,7 +104,7 @@ def _chosen(
     return functions.get(name)
 
 
-def no_descriptor(executable: str) -> str:
+def no_descriptor_message(executable: str) -> str:
     return f"{executable} has no .json file beside it, and prints no descriptor for --information"
 
 

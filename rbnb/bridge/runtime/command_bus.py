@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 from rbnb.bridge.graph.spec import Module
-from rbnb.bridge.input.stdin_queue import MAX_COMMAND_BYTES, MAX_COMMANDS, Inlet
+from rbnb.bridge.input.stdin_queue import MAX_COMMAND_BYTES, MAX_COMMANDS, StdinQueue
 from rbnb.bridge.report import Report
 from rbnb.bridge.taskbus.packets import command_fields, pack_command
 
 
 @dataclass(eq=False)
-class Member:
+class CommandBusMember:
     module: Module
-    inlet: Inlet
+    inlet: StdinQueue
     report: Report
     name: str | None = None  # the `source` of its first command
 
 
-class Bus:
+class CommandBus:
     def __init__(self) -> None:
-        self.members: list[Member] = []
+        self.members: list[CommandBusMember] = []
 
-    def route(self, sender: Member, text: str) -> None:
+    def route(self, sender: CommandBusMember, text: str) -> None:
         if len(text) > MAX_COMMAND_BYTES:
             sender.report.fault(
                 "long commands", f"a command of over {MAX_COMMAND_BYTES >> 10} KiB is dropped"

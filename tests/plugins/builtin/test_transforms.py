@@ -17,8 +17,8 @@ from rbnb.model.series import Series, cut
 from rbnb.model.timing import Run, Timing
 from rbnb.plugins import builtin
 from rbnb.plugins.builtin import transform
-from rbnb.plugins.builtin.stretches import Stretcher
-from rbnb.plugins.builtin.transform import Flow
+from rbnb.plugins.builtin.stretches import StretchSplitter
+from rbnb.plugins.builtin.transform import ChannelProcessor
 
 WHOLE = {"reference": "oldest", "duration": math.inf}
 RATE = 1000
@@ -157,7 +157,10 @@ def test_neither_pieces_nor_a_tracked_clock_change_the_values(case, cuts, steps,
         runs.append(Run(start * 10**6 + shift, Fraction(RATE), 0, stop - start))
     timing = Timing(runs) if in_runs else Timing([np.arange(700, dtype=np.int64) * 10**6])
     series = Series("lab/x", Channel("float64", ()), timing, NOISE[:700])
-    flow, edges = Flow(builtin.transform_of(plugin)(**options), "lab/x"), [0, *sorted(cuts), 700]
+    flow, edges = (
+        ChannelProcessor(builtin.transform_of(plugin)(**options), "lab/x"),
+        [0, *sorted(cuts), 700],
+    )
     parts = [cut(series, start, stop) for start, stop in pairwise(edges)]
     made = [each for part in parts for each in flow.feed(part)] + [*flow.finish()]
     times, values = SCIPY[plugin](NOISE[:700], RATE, **options)
@@ -171,7 +174,7 @@ def test_neither_pieces_nor_a_tracked_clock_change_the_values(case, cuts, steps,
 
 def paces_of(times, piece=None):
     """How many samples get each rate, and in how many stretches."""
-    timing, stretcher = Timing([(times * 1e9).astype(np.int64)]), Stretcher("x")
+    timing, stretcher = Timing([(times * 1e9).astype(np.int64)]), StretchSplitter("x")
     series, step = Series("x", Channel("float64", ()), timing, NOISE[: len(times)]), piece or 10**6
     parts = [cut(series, at, min(at + step, len(times))) for at in range(0, len(times), step)]
     found = [each for part in parts for each in stretcher.feed(part)] + [*stretcher.finish()]
@@ -216,7 +219,7 @@ def test_resampling_does_not_alias(source, ask):
 
 def through(plugin, values, **options):
     timing = Timing([Run(0, Fraction(RATE), 0, len(values))])
-    flow = Flow(builtin.transform_of(plugin)(**options), "x")
+    flow = ChannelProcessor(builtin.transform_of(plugin)(**options), "x")
     made = [*flow.feed(Series("x", Channel("float64", ()), timing, values)), *flow.finish()]
     return np.concatenate([each.values for each in made])
 
@@ -295,7 +298,9 @@ def test_a_window_that_is_too_short_is_empty_and_has_its_shape(lab, ask):
 def test_a_step_of_scipys_is_bounded(monkeypatch):
     monkeypatch.setattr(transform, "STEP_NUMBERS", 1000)
     series = Series("x", Channel("float64", ()), Timing([Run(0, Fraction(1), 0, 900)]), NOISE[:900])
-    sizes = [*map(len, Flow(builtin.transform_of("resample")(rate=100), "x").feed(series))]
+    sizes = [
+        *map(len, ChannelProcessor(builtin.transform_of("resample")(rate=100), "x").feed(series))
+    ]
     assert max(sizes) == 1000 and sum(sizes) > 88_000
 
 

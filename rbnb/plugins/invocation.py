@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from rbnb.client.calls.payloads import decode_payload, encode_payload
 from rbnb.model.errors import Busy, Closed, Error, InvalidArgument, NoResponse, PluginError
-from rbnb.plugins.handler_api import Call, Means, Request
+from rbnb.plugins.handler_api import Call, PluginResources, Request
 from rbnb.plugins.options import Options
-from rbnb.plugins.parts import Cutter
+from rbnb.plugins.parts import PartEncoder
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import PASSED_ON, declines, encode_failure, malformed
 from rbnb.wire.zero_copy import Parts, field
@@ -24,17 +24,17 @@ class Handlers(NamedTuple):
     on_call: Callable[[Call], Any] | None
 
 
-class Task:
+class Invocation:
     """For one thread at a time."""
 
-    def __init__(self, message: pb.Job, handlers: Handlers, means: Means) -> None:
+    def __init__(self, message: pb.Job, handlers: Handlers, means: PluginResources) -> None:
         self.id = message.id
         self.job = (Request if message.HasField("read") else Call)(message, means)
         self.running = False
         self._message = message
         self._handlers = handlers
         self._turns, self._allowance = means.turns, means.allowance
-        self._cutter: Cutter | None = None
+        self._cutter: PartEncoder | None = None
 
     def step(self) -> tuple[bytes, bool]:
         """A `ServeRequest` with the result, and whether more will follow. It never raises."""
@@ -74,7 +74,7 @@ class Task:
             read = self._message.read
             values = options.parse(read.options)
             options.check_complete(values)
-            self._cutter = Cutter(job, compute(job, **values), read.part_bytes)
+            self._cutter = PartEncoder(job, compute(job, **values), read.part_bytes)
         part, continues = self._cutter.next_part()
         return field(pb.Result.PART_FIELD_NUMBER, *part), continues
 

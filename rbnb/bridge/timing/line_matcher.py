@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.bridge.input.fed_times import MAX_ENTRIES, Ledger
+from rbnb.bridge.timing.input_log import MAX_ENTRIES, InputLog
 
 LIVE_WAIT_SECONDS = 2.0
 _MAX_WAITING_BYTES, _LINE_OVERHEAD = 32 << 20, 150
@@ -20,19 +20,19 @@ _MAX_WAITING_BYTES, _LINE_OVERHEAD = 32 << 20, 150
 _MAX_ITEMS_SINCE = MAX_ENTRIES // 8
 
 
-class Line(NamedTuple):
+class MatchedLine(NamedTuple):
     text: str
     # How many items of input the program passed over just before it. That is -1 for a further
     # line of a text that has several.
     left_out: int = 0
 
 
-class Copies:
-    def __init__(self, ledger: Ledger, on_doubt: Callable[[], object]) -> None:
+class LineMatcher:
+    def __init__(self, ledger: InputLog, on_doubt: Callable[[], object]) -> None:
         """`on_doubt` is called if a picked line could be a copy of several."""
         self.picks = False  # the program is known to leave lines out
         self.is_over = False  # it has written a line that is no copy
-        self.waiting: list[Line] = []
+        self.waiting: list[MatchedLine] = []
         self._ledger = ledger
         self._on_doubt = on_doubt
         self._is_doubtful = False
@@ -41,19 +41,19 @@ class Copies:
         self._size = 0  # of the lines that wait
         self._since = 0.0, 0  # when the first of them came, and its item
 
-    def take(self, texts: Iterable[str]) -> list[Line]:
+    def take(self, texts: Iterable[str]) -> list[MatchedLine]:
         """Returns the lines whose place is now known."""
-        known = list[Line]()
+        known = list[MatchedLine]()
         for text in texts:
             found = None if self.is_over else self._ledger.find_line(text, self._line)
             if found is None:
-                known += [Line(each.text) for each in self.waiting] + [Line(text)]
+                known += [MatchedLine(each.text) for each in self.waiting] + [MatchedLine(text)]
                 self.is_over, self.waiting = True, []
                 continue
             number, item = found
             if number > self._line:
                 self._is_doubtful |= self._repeats_before(number)
-            line = Line(text, item - self._item)
+            line = MatchedLine(text, item - self._item)
             self._last, self._line, self._item = text, number + 1, item + 1
             if self.picks or not (line.left_out or self.waiting):
                 known.append(line)
@@ -72,12 +72,12 @@ class Copies:
         if not self.waiting and (self._is_doubtful or self._repeats_before(None)):
             self._on_doubt()
 
-    def overdue(self, *, is_live: bool) -> list[Line]:
+    def overdue(self, *, is_live: bool) -> list[MatchedLine]:
         began, item = self._since
         is_late = is_live and monotonic() - began > LIVE_WAIT_SECONDS
         return self.conclude() if is_late or self._ledger.count - item > _MAX_ITEMS_SINCE else []
 
-    def conclude(self) -> list[Line]:
+    def conclude(self) -> list[MatchedLine]:
         lines, self.waiting = self.waiting, []
         self.picks |= bool(lines)
         return lines
