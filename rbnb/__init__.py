@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from rbnb.model.timing import Run
     from rbnb.plugins.handler_api import Call, Request, Sender
     from rbnb.plugins.plugin import Plugin
-    from rbnb.serving import Server
+    from rbnb.server_lifecycle import Server
     from rbnb.wire.tls import TLS
 
 __version__ = "0.1.0"
@@ -102,7 +102,7 @@ _HOMES = {
     "Run": "rbnb.model.timing",
     "Sender": "rbnb.plugins.handler_api",
     "Series": "rbnb.model.series",
-    "Server": "rbnb.serving",
+    "Server": "rbnb.server_lifecycle",
     "ServiceInfo": "rbnb.model.info",
     "Sink": "rbnb.client.sink",
     "Source": "rbnb.client.source.source",

@@ -1,6 +1,6 @@
 """Tokens for tests. A token's text follows from its name."""
 
-from rbnb.server.auth.access import hash_token
+from rbnb.server.auth.tokens import hash_token
 
 
 def secret(name):

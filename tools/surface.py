@@ -21,7 +21,7 @@ from rbnb.jobs.agent.attempt import variables_of
 from rbnb.jobs.queue.event_frames import Entry
 from rbnb.server.telemetry.status import METRIC_UNITS
 from rbnb.web.app import make_app
-from rbnb.web.routes.arguments import Monitoring, Subscribing
+from rbnb.web.arguments import MonitorArguments, SubscribeArguments
 from rbnb.wire import rbnb_pb2
 
 _MADE_BY_USERS = (
@@ -107,7 +107,7 @@ def _http() -> Iterator[str]:
                 f"http {method.upper()} {path} {each['name']}"
                 for each in route.get("parameters", ())
             )
-    for path, arguments in (("subscribe", Subscribing), ("monitor", Monitoring)):
+    for path, arguments in (("subscribe", SubscribeArguments), ("monitor", MonitorArguments)):
         yield from (f"websocket /api/{path} {name}" for name in arguments.model_fields)
 
 

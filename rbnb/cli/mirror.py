@@ -104,7 +104,7 @@ async def _run(
 ) -> None:
     import asyncio
 
-    from rbnb.mirror.log import Log
+    from rbnb.mirror.log import MirrorLog
     from rbnb.mirror.mirror import Mirror
     from rbnb.wire.links import Remote
     from rbnb.wire.transport import SettingHints
@@ -120,7 +120,7 @@ async def _run(
         Remote(origin, advice("from")),
         Remote(destination, advice("to"), compress=orders.compress),
     )
-    log = Log(logging.getLogger("rbnb.mirror"))
+    log = MirrorLog(logging.getLogger("rbnb.mirror"))
     task = asyncio.create_task(Mirror(orders, *links, log, strict=True).run(announce))
     while not (stopped() or task.done()):
         await asyncio.wait([task], timeout=0.1)

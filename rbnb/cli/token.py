@@ -42,7 +42,7 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     from rbnb.config.server import parse_config, token_name
     from rbnb.config.toml import read_text
     from rbnb.model.rights import RIGHTS
-    from rbnb.server.auth.access import hash_token, new_token
+    from rbnb.server.auth.tokens import hash_token, new_token
 
     if not any(rights.values()):
         raise click.UsageError(

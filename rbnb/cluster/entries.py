@@ -16,7 +16,7 @@ from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceB
 from rbnb.model.limits import Limits, LimitsRequest
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim, WriterState, busy, taken_over
-from rbnb.server.mirroring.origins import FORMER_DEFAULTS
+from rbnb.server.mirroring.destination import FORMER_DEFAULTS
 from rbnb.store.archive.commit import Commit
 from rbnb.store.changes import Apply, Changes, existing
 from rbnb.store.ring.ring import Ring

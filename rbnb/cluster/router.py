@@ -15,12 +15,11 @@ from rbnb.cluster.tunnel import Ends, Tunnel
 from rbnb.model.errors import InvalidArgument, Unreachable
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.request_plan import MAX_CHAIN, Plan
+from rbnb.server.bus.registry import Registry
+from rbnb.server.computed.plan import MAX_CHAIN, RequestPlan
 from rbnb.server.routing.peer import Peer
-from rbnb.server.routing.router import Router
-from rbnb.server.routing.subcalls import Leg
-from rbnb.server.rpc.call import Call
+from rbnb.server.routing.router import Router, Subcall
+from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.in_process import LocalClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Link
@@ -34,42 +33,44 @@ class ClusterRouter(Router):
     def __init__(
         self,
         peers: list[Peer],
-        here: Callable[[Call], LocalClient],
+        here: Callable[[ServerCall], LocalClient],
         store: ClusterStore,
-        board: Board,
+        registry: Registry,
         ends: Ends,
     ) -> None:
         super().__init__(peers, here)
         self._client_for = here
         self._store = store
-        self._board = board
+        self._registry = registry
         self._ends = ends
         self._members: Members = ends.members
 
-    async def split(self, method: str, call: Call, selection: Selection) -> list[Leg]:
+    async def split(self, method: str, call: ServerCall, selection: Selection) -> list[Subcall]:
         if call.relayed:
             return []
-        if legs := await super().split(method, call, selection):
-            return legs
+        if subcalls := await super().split(method, call, selection):
+            return subcalls
         texts = {text: rank for rank, text in enumerate(selection.texts)}
         if method == "ListServices":
             await self._members.roll()
             everyone = [self._members.id, *self._members.others]
-            return [Leg(self._link(each, call), patterns=texts) for each in everyone]
+            return [Subcall(self._link(each, call), patterns=texts) for each in everyone]
         if concerns_only_own(selection):
             return []
         computed = await self._computed(call, selection) if method in _COMPUTING else {}
-        for leg in computed.values():
-            texts = {text: rank for text, rank in texts.items() if text not in leg.patterns}
+        for subcall in computed.values():
+            texts = {text: rank for text, rank in texts.items() if text not in subcall.patterns}
         homes: dict[str, Any] = {self._members.id: None} if texts else {}
         if texts and method in _LISTINGS:
             homes = await self._homes(Selection(texts, selection.visible))
         if {*computed, *homes} <= {self._members.id}:
             return []
-        stored = (Leg(self._link(each, call, only), patterns=texts) for each, only in homes.items())
+        stored = (
+            Subcall(self._link(each, call, only), patterns=texts) for each, only in homes.items()
+        )
         return [*computed.values(), *stored]
 
-    async def callee(self, call: Call, target: str) -> Leg | None:
+    async def callee(self, call: ServerCall, target: str) -> Subcall | None:
         if call.relayed or ":" in target:
             return None if call.relayed else await super().callee(call, target)
         if target.startswith("."):
@@ -83,14 +84,14 @@ class ClusterRouter(Router):
             if not (takers := self._takers(target)):
                 return None
             member = random.choice(takers)
-        return None if member == self._members.id else Leg(self._link(member, call))
+        return None if member == self._members.id else Subcall(self._link(member, call))
 
-    async def callees(self, call: Call, context: str) -> list[Leg]:
+    async def callees(self, call: ServerCall, context: str) -> list[Subcall]:
         if call.relayed or ":" in context:
             return [] if call.relayed else await super().callees(call, context)
         await self._members.roll()
         takers = self._takers(context)
-        return [Leg(self._link(each, call)) for each in takers and [self._members.id, *takers]]
+        return [Subcall(self._link(each, call)) for each in takers and [self._members.id, *takers]]
 
     async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
         shared = [name for name in sources if not is_servers_own(name)]
@@ -102,14 +103,16 @@ class ClusterRouter(Router):
 
     @asynccontextmanager
     async def attending(
-        self, method: str, call: Call, first: Any, subject: str | Selection
+        self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AsyncIterator[None]:
         if isinstance(subject, str):
             reaches: Callable[[str], bool] = subject.__eq__
             concerned = method in _ON_ONE_RING and not is_servers_own(subject)
         else:
             selection = (
-                Plan(self._board, call.hub, subject).inputs if method in _COMPUTING else subject
+                RequestPlan(self._registry, call.hub, subject).inputs
+                if method in _COMPUTING
+                else subject
             )
             reaches = selection.reaches
             concerned = method not in ("ListServices", "GetStatus") and not concerns_only_own(
@@ -135,7 +138,7 @@ class ClusterRouter(Router):
                 if same and cursor.next_frame > (ring.end if ring else 0):
                     raise Unreachable(f"ring {source!r} has yet to reach this position")
 
-    def _link(self, member: str, call: Call, only: Collection[str] | None = None) -> Link:
+    def _link(self, member: str, call: ServerCall, only: Collection[str] | None = None) -> Link:
         if member != self._members.id:
             return Tunnel(self._ends, member, call, only)
         client = self._client_for(call)
@@ -143,30 +146,32 @@ class ClusterRouter(Router):
         return client
 
     def _takes_calls(self, context: str) -> bool:
-        workers = self._board.crew(context).workers
+        workers = self._registry.scheduler(context).workers
         return any(worker.offer.takes_calls and not worker.leaving for worker in workers)
 
     def _takers(self, context: str) -> list[str]:
         return [key for key, each in self._members.others.items() if context in each.takes_calls]
 
-    async def _computed(self, call: Call, selection: Selection) -> dict[str, Leg]:
+    async def _computed(self, call: ServerCall, selection: Selection) -> dict[str, Subcall]:
         """By server. A plugin's own server comes first."""
         firsts = {pattern.source for pattern in selection.patterns}
         if firsts - {None} - self._store.directory.ids.keys():
             await self._members.roll()
-        legs: dict[str, Leg] = {}
+        subcalls: dict[str, Subcall] = {}
         for rank, pattern in enumerate(selection.patterns):
-            if pattern.source is None or not self._board.computes(pattern.source):
+            if pattern.source is None or not self._registry.computes(pattern.source):
                 continue
             others = [
                 key for key, each in self._members.others.items() if pattern.source in each.computes
             ]
-            is_here = self._board.crew(pattern.source).computes or not others
+            is_here = self._registry.scheduler(pattern.source).computes or not others
             member = self._members.id if is_here else random.choice(others)
-            if call.sender.depth >= MAX_CHAIN:
+            if call.requester.depth >= MAX_CHAIN:
                 raise InvalidArgument(f"a chain can have {MAX_CHAIN} plugins: this may be a loop")
-            legs.setdefault(member, Leg(self._link(member, call))).patterns[pattern.text] = rank
-        return legs
+            subcalls.setdefault(member, Subcall(self._link(member, call))).patterns[
+                pattern.text
+            ] = rank
+        return subcalls
 
     async def _homes(self, selection: Selection) -> dict[str, set[str]]:
         """For each server, the rings that it is to describe."""

@@ -17,15 +17,15 @@ from rbnb.config.server import Config
 from rbnb.model.errors import Error, Unreachable
 from rbnb.model.names import is_servers_own, not_found
 from rbnb.model.patterns import Selection
-from rbnb.server.auth.interceptor import Gate
-from rbnb.server.bus.registry import Board, hiding
+from rbnb.server.auth.interceptor import TokenInterceptor
+from rbnb.server.bus.registry import Registry, hides_source
 from rbnb.server.handlers.follower import followers_of
 from rbnb.server.handlers.ring_admin import still_written
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.routing.peer import Peer
 from rbnb.server.routing.router import Router
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.in_process import LocalClient
 from rbnb.server.service import STREAMS, RingsService
 from rbnb.server.telemetry.status import Condition
@@ -37,7 +37,7 @@ _UNLINKED_SECONDS = 3.0
 _WATCH_SECONDS = 0.25
 
 
-class _ClusterBoard(Board):
+class _ClusterBoard(Registry):
     """It knows the plugins of the other servers too, as far as names go."""
 
     members: Members
@@ -57,7 +57,7 @@ class _ClusterBoard(Board):
 class ClusterService(RingsService):
     """Its store has joined. `start` it before the first call."""
 
-    def __init__(self, hub: Hub, gate: Gate, config: Config) -> None:
+    def __init__(self, hub: Hub, interceptor: TokenInterceptor, config: Config) -> None:
         assert isinstance(hub.store, ClusterStore)
         self._store = hub.store
         self._keep = config.cluster.keep
@@ -65,9 +65,9 @@ class ClusterService(RingsService):
         self._cut_off = False
         self._stalls: dict[str, Error] = {}
         self._troubled = asyncio.Event()  # it pulses while there is either
-        super().__init__(hub, gate, config)
+        super().__init__(hub, interceptor, config)
         self.reporter.conditions.append(self._conditions)
-        gate.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off
+        interceptor.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off
 
     async def start(self) -> None:
         for work in (self._members.run(), self._ends.run(), self._watch()):
@@ -81,7 +81,7 @@ class ClusterService(RingsService):
         self._kept.close()
         await self._store.leave()
 
-    def _organize(self, peers: list[Peer]) -> tuple[Leases, Board, Router]:
+    def _organize(self, peers: list[Peer]) -> tuple[Leases, Registry, Router]:
         store, hub = self._store, self.hub
 
         def copy_of(source: str) -> Copy | None:
@@ -92,14 +92,16 @@ class ClusterService(RingsService):
                 follower.learn_end(source, ring_id, end)
 
         store.on_deleted = on_deleted
-        self._members = members = Members(store.nats, lambda: board.contexts(), copy_of)
+        self._members = members = Members(store.nats, lambda: registry.contexts(), copy_of)
         leases = ClusterLeases(store, members)
-        board = _ClusterBoard(hub, leases)
-        board.id, board.members, board.on_change = members.id, members, members.changed.set
+        registry = _ClusterBoard(hub, leases)
+        registry.id, registry.members, registry.on_change = members.id, members, members.changed.set
         self._ends = Ends(members, store.nats.part_bytes, partial(LocalClient, self), store.spawn)
-        return leases, board, ClusterRouter(peers, self.client_for, store, board, self._ends)
+        return leases, registry, ClusterRouter(peers, self.client_for, store, registry, self._ends)
 
-    async def _handle(self, name: str, call: Call, first: Any, subject: str | Selection) -> None:
+    async def _handle(
+        self, name: str, call: ServerCall, first: Any, subject: str | Selection
+    ) -> None:
         if name == "DeleteRing" and isinstance(subject, str) and not is_servers_own(subject):
             return await self._delete(call, subject)
         is_own = concerns_only_own(subject) if isinstance(subject, Selection) else not subject
@@ -110,14 +112,14 @@ class ClusterService(RingsService):
         if name == "Serve" and first.offer.computes:
             await self._store.directory.refresh()
             if subject in self._store.directory.ids:
-                raise hiding(str(subject))
+                raise hides_source(str(subject))
         elif name == "Write" and subject not in self._store.directory.ids:
             await self._members.roll()  # a plugin may have just taken the name
         await until_either(
             super()._handle(name, call, first, subject), self._fail_if_stuck(subject)
         )
 
-    async def _delete(self, call: Call, name: str) -> None:
+    async def _delete(self, call: ServerCall, name: str) -> None:
         """As on one server, but without copying the ring first."""
         directory = self._store.directory
         await directory.refresh()
@@ -165,17 +167,19 @@ class ClusterService(RingsService):
     def _conditions(self) -> Iterator[Condition]:
         store = self._store
         if self._cut_off:
-            yield Condition(self._outage(), well=False)
+            yield Condition(self._outage(), healthy=False)
         else:
             copies = sum(name in store.rings for name in store.directory.ids)
             yield Condition(
                 f"cluster {store.nats.name!r} on {store.nats.title};"
                 f" replicas: {store.nats.replicas}, servers: {len(self._members.others) + 1},"
                 f" rings: {len(store.directory.ids):,}, copied here: {copies:,}",
-                well=True,
+                healthy=True,
             )
             for node in store.directory.absent_nodes:
-                yield Condition(f"node {node!r} of NATS is down or far behind", well=False)
+                yield Condition(f"node {node!r} of NATS is down or far behind", healthy=False)
         for name, replica in store.replicas.items():
             if replica.trouble:
-                yield Condition(f"the copy of ring {name!r} waits: {replica.trouble}", well=False)
+                yield Condition(
+                    f"the copy of ring {name!r} waits: {replica.trouble}", healthy=False
+                )

@@ -19,7 +19,7 @@ from google.protobuf.message import Message
 from rbnb.cluster.members import Members
 from rbnb.model.errors import Error, Unavailable, Unreachable
 from rbnb.model.rights import Caller
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.wire.links import Exchange
 from rbnb.wire.transport import error_of_status, to_status
@@ -33,19 +33,19 @@ _MORE, _LAST, _WAIT, _END, _FAILED = b"m", b"l", b"w", b"e", b"x"
 
 
 class Tunnel:
-    """A `Link` to another server, for one client's call. `only` is as for a `Call`."""
+    """A `Link` to another server, for one client's call. `only` is as for a `ServerCall`."""
 
     def __init__(
-        self, ends: "Ends", member: str, call: Call, only: Collection[str] | None = None
+        self, ends: "Ends", member: str, call: ServerCall, only: Collection[str] | None = None
     ) -> None:
         self._ends = ends
         self._member = member
         self._terms = {
             "name": call.caller.name,
             "rights": call.caller.rights,
-            "peer": call.sender.peer,
+            "peer": call.requester.peer,
             "settles": call.settles,
-            "depth": call.sender.depth + bool(call.job),
+            "depth": call.requester.depth + bool(call.work_item),
             "only": None if only is None else [*only],
         }
 

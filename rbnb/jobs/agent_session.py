@@ -17,7 +17,7 @@ from rbnb.model.jobs import (
     task_name,
 )
 from rbnb.model.times import DAY
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 
@@ -27,7 +27,7 @@ _MAX_REASON = 500
 
 class Attendance:
     def __init__(
-        self, call: Call, offer: pb.AgentOffer, book: Book, queue: Queue, roster: Roster
+        self, call: ServerCall, offer: pb.AgentOffer, book: Book, queue: Queue, roster: Roster
     ) -> None:
         _check(offer)
         for attempt in offer.held:

@@ -22,7 +22,7 @@ from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.server.service import RingsService
 from rbnb.server.telemetry.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
@@ -40,7 +40,7 @@ class JobsService:
         self._heartbeat = config.agent_timeout // HEARTBEATS_IN_TIMEOUT
         self._rights = rights = Rights(partial(_is_plugin, service))
         self._book, self._roster = Book(hub, rights), Roster()
-        self._windows = Windows(hub, service.gate.is_healthy)
+        self._windows = Windows(hub, service.interceptor.is_healthy)
         self._queue = Queue(self._book, self._roster, self._windows, rights, config, hub.log)
         means = Means(service, self._book, self._queue)
         self._triggers = [make_trigger(each, means) for each in config.triggers]
@@ -118,9 +118,9 @@ class JobsService:
             problems.append(f"the jobs cannot be saved, and wait: {self._book.refusal}")
         for trigger in self._triggers:
             problems += [f"{trigger}: {problem}" for problem in trigger.problems()]
-        return (Condition(problem, well=False) for problem in problems)
+        return (Condition(problem, healthy=False) for problem in problems)
 
-    async def _add(self, call: Call, order: pb.JobOrder, task: str) -> None:
+    async def _add(self, call: ServerCall, order: pb.JobOrder, task: str) -> None:
         job = Job(
             task=task,
             metadata=to_metadata(order.metadata),
@@ -149,7 +149,7 @@ class JobsService:
             await self._book.saved()
         await call.send(info)
 
-    async def _list(self, call: Call, request: pb.ListJobsRequest, _: str) -> None:
+    async def _list(self, call: ServerCall, request: pb.ListJobsRequest, _: str) -> None:
         states, sees = (
             set(map(check_state, request.states)),
             partial(self._rights.sees, call.caller),
@@ -167,7 +167,7 @@ class JobsService:
             await self._book.saved()
             await call.send(reply)
 
-    async def _watch(self, call: Call, request: pb.WatchJobRequest, _: str) -> None:
+    async def _watch(self, call: ServerCall, request: pb.WatchJobRequest, _: str) -> None:
         job, last = self._find(call, request.id), None
         attempt, number = request.attempt, request.number
         with self._book.watching(job) as changed:
@@ -189,7 +189,7 @@ class JobsService:
         raise NotFound(f"job {job.id} was removed")
 
     async def _change(
-        self, change: Callable[[Job, str], None], call: Call, request: pb.JobId, _: str
+        self, change: Callable[[Job, str], None], call: ServerCall, request: pb.JobId, _: str
     ) -> None:
         job = self._find(call, request.id)
         call.caller.require("submit", job.task)
@@ -199,21 +199,21 @@ class JobsService:
             raise type(refusal)(f"the change is made, but a restart would undo it: {refusal}")
         await call.send(info)
 
-    def _find(self, call: Call, job_id: int) -> Job:
+    def _find(self, call: ServerCall, job_id: int) -> Job:
         if (job := self._book.jobs.get(job_id)) is None:
             raise _no_job(job_id)
         self._check_seen(call, job)
         return job
 
-    def _check_seen(self, call: Call, job: Job) -> None:
+    def _check_seen(self, call: ServerCall, job: Job) -> None:
         if not self._rights.sees(call.caller, job):
             raise _no_job(job.id)
 
-    async def _list_agents(self, call: Call, request: pb.AgentsRequest, _: str) -> None:
+    async def _list_agents(self, call: ServerCall, request: pb.AgentsRequest, _: str) -> None:
         for agent in self._agents(call, request.name):
             await call.send(self._describe(call.caller, agent))
 
-    async def _reload(self, call: Call, request: pb.AgentsRequest, _: str) -> None:
+    async def _reload(self, call: ServerCall, request: pb.AgentsRequest, _: str) -> None:
         known = self._agents(call, request.name)
         if not (online := [agent for agent in known if agent.online]):
             if request.name and not known:
@@ -238,7 +238,7 @@ class JobsService:
                 raise Timeout(f"{agent} has not answered")
             await call.send(self._describe(call.caller, agent))
 
-    def _agents(self, call: Call, name: str) -> list[Agent]:
+    def _agents(self, call: ServerCall, name: str) -> list[Agent]:
         def is_visible(agent: Agent) -> bool:
             caller = call.caller
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
@@ -257,14 +257,14 @@ class JobsService:
         held = (self._book.jobs.get(each.job) for each in agent.held.values())
         return [job for job in held if job and self._rights.sees(caller, job)]
 
-    async def _attend(self, call: Call, request: pb.AgentRequest, _: str) -> None:
+    async def _attend(self, call: ServerCall, request: pb.AgentRequest, _: str) -> None:
         attendance = Attendance(call, request.offer, self._book, self._queue, self._roster)
         await attendance.run(self._heartbeat)
 
 
 def _is_plugin(service: RingsService, name: str) -> bool:
-    board = service.board
-    return board.computes(name) or (name in board.former and name not in service.hub.rings)
+    registry = service.registry
+    return registry.computes(name) or (name in registry.former and name not in service.hub.rings)
 
 
 def _no_job(job_id: int) -> NotFound:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rbnb.config.mirror_spec import Orders, digest_of
-from rbnb.mirror.log import Log
+from rbnb.mirror.log import MirrorLog
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
 from rbnb.model.errors import InvalidArgument, Unavailable
@@ -19,7 +19,7 @@ from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.model.names import writable_source_name
 from rbnb.model.plurals import counted
 from rbnb.model.times import format_time
-from rbnb.server.mirroring.origins import FORMER_DEFAULTS, SIZES
+from rbnb.server.mirroring.destination import FORMER_DEFAULTS, SIZES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.links import Exchange
@@ -51,7 +51,7 @@ def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
     return opening
 
 
-class _Sent(NamedTuple):
+class _SentAppend(NamedTuple):
     first: int  # the origin's frame at which the copy stood before it
     nbytes: int
     has_frames: bool
@@ -59,13 +59,13 @@ class _Sent(NamedTuple):
 
 
 @dataclass(slots=True)
-class Waiting:
+class UnackedBytes:
     """What all of a round's copies have sent that is not yet stored."""
 
     nbytes: int = 0
 
 
-class Copy:
+class CopyWriter:
     """`mark` is as it will be once all that was sent is stored."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Copy:
         origin: pb.SourceInfo,
         opening: pb.Open,
         opened: pb.Opened,
-        waiting: Waiting,
+        waiting: UnackedBytes,
     ) -> None:
         if not opened.HasField("mark"):
             raise InvalidArgument("the destination's rbnb is too old to take a mirror")
@@ -87,7 +87,7 @@ class Copy:
         self._waiting = waiting
         self._call = call
         self._sequence = 0
-        self._sent = deque[_Sent]()
+        self._sent = deque[_SentAppend]()
         self._news: list[str] = []
         self._closing = False
         self._replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
@@ -188,7 +188,7 @@ class Copy:
         self._closing = True
         self._call.send(pb.WriteRequest(close=pb.Close()))
 
-    async def listen(self, log: Log, acked: Callable[[], object]) -> None:
+    async def listen(self, log: MirrorLog, acked: Callable[[], object]) -> None:
         """Returns once it is closed."""
         async for _ in self._call:
             sent = self._sent.popleft()
@@ -227,7 +227,7 @@ class Copy:
             parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
             self._sequence += block.count
         message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
-        self._sent.append(_Sent(first, len(message), bool(block), self._news))
+        self._sent.append(_SentAppend(first, len(message), bool(block), self._news))
         self._news = []
         self._waiting.nbytes += len(message)
         self._call.send(message)

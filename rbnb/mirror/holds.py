@@ -6,7 +6,7 @@ from collections.abc import Collection
 from time import monotonic
 from typing import NamedTuple
 
-from rbnb.mirror.log import Log
+from rbnb.mirror.log import MirrorLog
 from rbnb.model.errors import Error, InvalidArgument, SourceBusy, cause_of
 
 FIRST_SECONDS = 1.0
@@ -22,7 +22,7 @@ class _Hold(NamedTuple):
 
 
 class Holds:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: MirrorLog) -> None:
         self._log = log
         self._holds: dict[str, _Hold] = {}
         self.displaced: set[str] = set()  # by another mirror, for which this one now stands by

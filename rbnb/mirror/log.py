@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 
-class Log(logging.LoggerAdapter[logging.Logger]):
+class MirrorLog(logging.LoggerAdapter[logging.Logger]):
     """`title` starts each line, where a log is shared."""
 
     def __init__(self, log: logging.Logger, title: str = "") -> None:

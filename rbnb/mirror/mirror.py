@@ -6,8 +6,8 @@ from time import monotonic
 
 from rbnb.config.mirror_spec import Orders
 from rbnb.mirror.holds import Holds
-from rbnb.mirror.log import Log
-from rbnb.mirror.round import Memory, Round
+from rbnb.mirror.log import MirrorLog
+from rbnb.mirror.round import MirrorState, Round
 from rbnb.model.errors import Error, Unavailable
 from rbnb.wire import transport
 from rbnb.wire.links import Link, Remote
@@ -20,12 +20,12 @@ class Mirror:
     """If `strict`, `run` raises whatever refuses it for good before it has begun to copy."""
 
     def __init__(
-        self, orders: Orders, origin: Link, destination: Link, log: Log, *, strict: bool
+        self, orders: Orders, origin: Link, destination: Link, log: MirrorLog, *, strict: bool
     ) -> None:
         self._orders = orders
         self._links = origin, destination
         self._log = log
-        self._memory = Memory(Holds(log), strict)
+        self._memory = MirrorState(Holds(log), strict)
         self.outage = "it has yet to connect"  # empty while it runs
         self._has_complained = False
 

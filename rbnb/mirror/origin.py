@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from rbnb.mirror.log import Log
+from rbnb.mirror.log import MirrorLog
 from rbnb.model.names import not_found, source_of
 from rbnb.model.patterns import Selection
 from rbnb.wire import rbnb_pb2 as pb
@@ -10,7 +10,7 @@ from rbnb.wire.links import Link, next_reply, replies_of
 
 
 class Origin:
-    def __init__(self, link: Link, selection: Selection, log: Log) -> None:
+    def __init__(self, link: Link, selection: Selection, log: MirrorLog) -> None:
         self.link = link
         self._selection = selection
         self._log = log

@@ -8,9 +8,9 @@ from time import monotonic
 from typing import NoReturn
 
 from rbnb.config.mirror_spec import Orders
-from rbnb.mirror.copy import Copy, Waiting, opening_for
+from rbnb.mirror.copy import CopyWriter, UnackedBytes, opening_for
 from rbnb.mirror.holds import Holds
-from rbnb.mirror.log import Log
+from rbnb.mirror.log import MirrorLog
 from rbnb.mirror.origin import Origin
 from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
@@ -30,7 +30,7 @@ _OPENING_AT_ONCE = 128
 
 
 @dataclass(slots=True)
-class Memory:
+class MirrorState:
     """What one round leaves to the next. None of it is needed to copy each frame once."""
 
     holds: Holds
@@ -40,30 +40,30 @@ class Memory:
     # is new since, and is copied whole.
     starts: dict[str, int] | None = None
     is_rerun: bool | None = None  # then they apply only where a copy is to follow other data
-    copies: dict[str, Copy] = field(default_factory=dict)  # by the origin's names
+    copies: dict[str, CopyWriter] = field(default_factory=dict)  # by the origin's names
     opening_at_once: int = _OPENING_AT_ONCE  # fewer once the destination has had no room for them
 
 
 class Round:
     def __init__(
-        self, orders: Orders, origin: Link, destination: Link, memory: Memory, log: Log
+        self, orders: Orders, origin: Link, destination: Link, memory: MirrorState, log: MirrorLog
     ) -> None:
         self._orders = orders
         self._origin = Origin(origin, orders.selection, log)
         self._destination = destination
         self._memory = memory
         self._log = log
-        self._copies: dict[str, Copy] = {}
+        self._copies: dict[str, CopyWriter] = {}
         self._held: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._writers: list[asyncio.Task[None]] = []
         self._at_once = memory.opening_at_once
         self._opening = asyncio.Semaphore(self._at_once)
-        self._waiting = Waiting()
+        self._waiting = UnackedBytes()
         self._acked = asyncio.Event()
         self._following = False
         self._over = asyncio.Future[BaseException | None]()
-        self._behind: list[tuple[Copy, int]] = []  # at the survey, each with its frame then
+        self._behind: list[tuple[CopyWriter, int]] = []  # at the survey, each with its frame then
 
     @property
     def is_stuck(self) -> bool:
@@ -174,7 +174,7 @@ class Round:
                 source,
             )
 
-    async def _open(self, info: pb.SourceInfo) -> Copy | None:
+    async def _open(self, info: pb.SourceInfo) -> CopyWriter | None:
         """None if it is refused."""
         if self._memory.holds.is_waiting(info.name):
             self._held.add(info.name)
@@ -205,7 +205,7 @@ class Round:
             opening.ring_id = memory.copies[source].ring_id if source in memory.copies else ""
             async with self._destination.call("Write", pb.WriteRequest(open=opening)) as call:
                 opened = pb.WriteReply.FromString(await next_reply(call)).opened
-                copy = Copy(call, info, opening, opened, self._waiting)
+                copy = CopyWriter(call, info, opening, opened, self._waiting)
                 if source not in memory.copies:
                     for line in copy.remarks:
                         self._log.warning("%s", line)
@@ -241,7 +241,7 @@ class Round:
             await self._acked.wait()
         copy.take(delivery, bulk)
 
-    async def _add(self, delivery: pb.Delivery) -> Copy:
+    async def _add(self, delivery: pb.Delivery) -> CopyWriter:
         """A source that is new, or has its first matching channel."""
         found = await self._origin.rings([f"{delivery.source}/**"])
         copy = await self._open(found[0]) if found else None

@@ -16,16 +16,16 @@ from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
 from rbnb.store.store import Store
 from rbnb.system.clocks import ClockReading, read_clocks
 
-BELIEVED_AFTER = 7 * DAY
+TRUSTED_AFTER = 7 * DAY
 
 
-class _Evidence(NamedTuple):
+class _ClockHistory(NamedTuple):
     read: ClockReading
     latest: int = 0  # the latest time that the clock has shown, leaving out steps that are in doubt
     stepped: int = 0  # the sum of those steps
     doubted: int = 0  # for how long the server has run with the clock in doubt
 
-    def advanced(self, now: ClockReading) -> "_Evidence":
+    def advanced(self, now: ClockReading) -> "_ClockHistory":
         before, latest, stepped, doubted = self
         if now.boot == before.boot:
             step, doubted = now.step_since(before), doubted + now.steady - before.steady
@@ -36,9 +36,9 @@ class _Evidence(NamedTuple):
         stepped = stepped + step if now.wall - step >= RELEASED else 0
         if step or (abs(stepped) < TOLERANCE and now.wall >= latest - TOLERANCE):
             doubted = 0
-        if (now.synchronised and before.synchronised is False) or doubted > BELIEVED_AFTER:
-            return _Evidence(now, now.wall)
-        return _Evidence(now, max(latest, now.wall - max(stepped, 0)), stepped, doubted)
+        if (now.synchronised and before.synchronised is False) or doubted > TRUSTED_AFTER:
+            return _ClockHistory(now, now.wall)
+        return _ClockHistory(now, max(latest, now.wall - max(stepped, 0)), stepped, doubted)
 
 
 class ClockWatch:
@@ -47,7 +47,7 @@ class ClockWatch:
     def __init__(self, store: Store, log: logging.Logger) -> None:
         self._log = log
         self._log_ring = store.rings.get("_log")  # as the server found it
-        self._evidence = _kept_evidence(store) or _Evidence(read_clocks())
+        self._evidence = _stored_history(store) or _ClockHistory(read_clocks())
 
     @property
     def doubted(self) -> int:
@@ -74,14 +74,14 @@ class ClockWatch:
         return ring.age(ring.clock.arrival_at(time), now) if ring else max(now.wall - time, 0)
 
 
-def _kept_evidence(store: Store) -> _Evidence | None:
+def _stored_history(store: Store) -> _ClockHistory | None:
     """It is kept with the lines of the log, so frames may have arrived since."""
     with store.snapshot() as snapshot:
         record = dict(snapshot.kept(keys.CLOCK)).get(keys.CLOCK)
     if not record:
         return None
     fields = json.loads(record)
-    kept = _Evidence(ClockReading(*fields.pop("read")), **fields)
+    kept = _ClockHistory(ClockReading(*fields.pop("read")), **fields)
     arrivals = (ring.clock.last for ring in store.rings.values())
     readings = [kept.read, *(each for each in arrivals if each.boot == kept.read.boot)]
     return kept.advanced(max(readings, key=lambda reading: reading.steady))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from rbnb.model.patterns import Selection
 from rbnb.server.clock_watch import ClockWatch
-from rbnb.server.handlers.deliveries import Shared
+from rbnb.server.deliveries import EncodingCache
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.view import View
 from rbnb.store.rings import Rings
@@ -70,7 +70,7 @@ class Hub:
         self.log = log
         self.rings = store.rings
         self.clock = ClockWatch(store, log)
-        self.shared = Shared()
+        self.shared = EncodingCache()
         self.sources = StreamBatching(self._work)
         self.sinks = StreamBatching(self._work)
         self.watchers: set[Watcher] = set()

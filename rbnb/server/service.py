@@ -16,25 +16,22 @@ from rbnb.config.server import Config
 from rbnb.model.errors import Busy, Damaged, Denied, Error, InvalidArgument, StorageFull
 from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller
-from rbnb.server.auth.interceptor import Gate
-from rbnb.server.auth.rules import RULES
-from rbnb.server.bus import call_handlers, worker_session
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.scheduler import JOB_ENDED
-from rbnb.server.handlers import monitor, subscribe, write
-from rbnb.server.handlers import request as requesting
+from rbnb.server.auth.authorization import RULES
+from rbnb.server.auth.interceptor import TokenInterceptor
+from rbnb.server.bus.registry import Registry
+from rbnb.server.bus.scheduler import WORK_ITEM_ENDED
+from rbnb.server.handlers import monitor, plugin_calls, request, serve, subscribe, write
 from rbnb.server.handlers.listings import Listings
-from rbnb.server.handlers.ring_admin import Manager
+from rbnb.server.handlers.ring_admin import RingAdmin
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
-from rbnb.server.routing import listings, streams
-from rbnb.server.routing import requests as windows
+from rbnb.server.routing import listings, requests, streams
 from rbnb.server.routing.peer import Peer
 from rbnb.server.routing.router import Router
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.in_process import LocalClient
-from rbnb.server.rpc.quotas import Outflow, Slots, Turns
-from rbnb.server.telemetry.status import Reporter
+from rbnb.server.rpc.quotas import CallSlots, FirstMessageLocks, ReplyTotals
+from rbnb.server.telemetry.status import Condition, StatusReporter
 from rbnb.store.budget import MAX_SOURCES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import JOB, METHODS, to_status
@@ -42,14 +39,14 @@ from rbnb.wire.transport import JOB, METHODS, to_status
 SERVICES = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
 
 # The call, its first message, and what its rule made of that.
-Handler: TypeAlias = Callable[[Call, Any, Any], Awaitable[None]]
+Handler: TypeAlias = Callable[[ServerCall, Any, Any], Awaitable[None]]
 
 # For calls that other servers answer too. The third argument is their legs.
 _RELAYS: dict[str, Handler] = {
     "Subscribe": streams.subscribe,
     "Monitor": streams.monitor,
-    "Request": windows.request,
-    "Overview": windows.overview,
+    "Request": requests.request,
+    "Overview": requests.overview,
     "ListSources": listings.sources,
     "ListChannels": listings.channels,
     "ListServices": listings.services,
@@ -61,31 +58,31 @@ _SLOT_BYTES = 64 << 10
 
 
 class RingsService:
-    def __init__(self, hub: Hub, gate: Gate, config: Config) -> None:
+    def __init__(self, hub: Hub, interceptor: TokenInterceptor, config: Config) -> None:
         self.hub = hub
-        self.gate = gate
-        self.outflow = Outflow()
-        self._turns = Turns()
+        self.interceptor = interceptor
+        self.reply_totals = ReplyTotals()
+        self._turns = FirstMessageLocks()
         # Counted apart, so that `rbnb status` can still show who has all the streams.
-        self._streams = Slots("streams", config.streams, config.streams_per_client)
+        self._streams = CallSlots("streams", config.streams, config.streams_per_client)
         # A mirror writes each copy in a call of its own, so these count apart. A lost link may
         # leave as many behind until their successors displace them.
-        self._copies = Slots("copies", 2 * MAX_SOURCES, 2 * MAX_SOURCES)
-        self.other_calls = Slots("other calls", config.streams, config.streams_per_client)
-        self.calls: dict[asyncio.Task[Any], Call] = {}
-        self.reporter = Reporter(hub, self.calls.values(), self.outflow)
+        self._copies = CallSlots("copies", 2 * MAX_SOURCES, 2 * MAX_SOURCES)
+        self.other_calls = CallSlots("other calls", config.streams, config.streams_per_client)
+        self.calls: dict[asyncio.Task[Any], ServerCall] = {}
+        self.reporter = StatusReporter(hub, self.calls.values(), self.reply_totals)
         peers = [Peer(name, endpoint, hub.log) for name, endpoint in config.routes]
-        self.reporter.conditions.append(lambda: [peer.condition for peer in peers])
-        leases, board, router = self._organize(peers)
-        self.leases, self.board, self.router = leases, board, router
-        own = Listings(hub, leases, board, router)
-        manager = Manager(hub, leases, own)
+        self.reporter.conditions.append(lambda: [Condition(p.status, not p.outage) for p in peers])
+        leases, registry, router = self._organize(peers)
+        self.leases, self.registry, self.router = leases, registry, router
+        own = Listings(hub, leases, registry, router)
+        manager = RingAdmin(hub, leases, own)
         self.handlers: dict[str, Handler] = {
-            "Write": partial(write.write, leases, board),
+            "Write": partial(write.write, leases, registry),
             "Subscribe": subscribe.subscribe,
             "Monitor": monitor.monitor,
-            "Request": partial(requesting.request, board),
-            "Overview": partial(requesting.overview, board),
+            "Request": partial(request.request, registry),
+            "Overview": partial(request.overview, registry),
             "ListSources": own.sources,
             "ListChannels": own.channels,
             "ResizeRing": manager.resize,
@@ -93,10 +90,10 @@ class RingsService:
             "ClearRing": manager.clear,
             "DeleteRing": manager.delete,
             "GetStatus": self.reporter.report,
-            "Call": partial(call_handlers.call_each, board, router),
-            "CallAll": partial(call_handlers.call_all, board, router),
-            "ListServices": partial(call_handlers.services, board),
-            "Serve": partial(worker_session.serve, board),
+            "Call": partial(plugin_calls.call_each, registry, router),
+            "CallAll": partial(plugin_calls.call_all, registry, router),
+            "ListServices": partial(plugin_calls.services, registry),
+            "Serve": partial(serve.serve, registry),
         }
 
     async def start(self) -> None:
@@ -110,16 +107,16 @@ class RingsService:
         for peer in self.router.peers.values():
             await peer.close()
 
-    def client_for(self, call: Call) -> LocalClient:
+    def client_for(self, call: ServerCall) -> LocalClient:
         """For this server's own part of a call."""
         client = LocalClient(self, call.caller, call.peer)
-        client.job, client.settles = call.job, call.settles
+        client.work_item, client.settles = call.work_item, call.settles
         return client
 
-    def _organize(self, peers: list[Peer]) -> tuple[Leases, Board, Router]:
+    def _organize(self, peers: list[Peer]) -> tuple[Leases, Registry, Router]:
         """Those that know who writes, who computes, and who else to ask."""
         leases = Leases(self.hub.rings)
-        return leases, Board(self.hub, leases), Router(peers, self.client_for)
+        return leases, Registry(self.hub, leases), Router(peers, self.client_for)
 
     def grpc_handlers(self) -> list[Any]:
         methods: dict[str, dict[str, Any]] = {service: {} for service in SERVICES}
@@ -129,14 +126,14 @@ class RingsService:
 
     def new_call(
         self, name: str, context: Any, caller: Caller, scale: float = 1, *, local: bool = False
-    ) -> Call:
-        request = getattr(pb, METHODS[name].input_type.name)
-        return Call(context, request, caller, self.hub, self.outflow, scale, local)
+    ) -> ServerCall:
+        request_type = getattr(pb, METHODS[name].input_type.name)
+        return ServerCall(context, request_type, caller, self.hub, self.reply_totals, scale, local)
 
     def _method(self, name: str) -> Any:
-        async def serve(requests: Any, context: Any) -> None:
+        async def handle(_: Any, context: Any) -> None:
             metadata = context.invocation_metadata()
-            call = self.new_call(name, context, self.gate.identify(metadata))
+            call = self.new_call(name, context, self.interceptor.identify(metadata))
             ticket = dict(metadata or ()).get(JOB) if name == "Request" else None
             if failure := await self.attempt(name, call, ticket):
                 code, text, trailers = to_status(failure)
@@ -145,22 +142,24 @@ class RingsService:
                 context.set_trailing_metadata(trailers)
             await call.settle()
 
-        return grpc.stream_stream_rpc_method_handler(serve)
+        return grpc.stream_stream_rpc_method_handler(handle)
 
-    async def attempt(self, name: str, call: Call, ticket: str | None = None) -> Error | None:
+    async def attempt(self, name: str, call: ServerCall, ticket: str | None = None) -> Error | None:
         task, log = asyncio.current_task(), self.hub.log
         assert task is not None
         self.calls[task] = call
         try:
             if ticket is not None:
-                call.act_for(self.board.job_of(ticket, call.caller))
+                call.act_for(self.registry.work_item_of(ticket, call.caller))
             await self._run(name, call)
         except Damaged as error:
             log.error("%s", error)
             return error
         except Error as error:
-            if call.job and not call.job.is_wanted:  # even an error may tell of a channel
-                return Denied(JOB_ENDED)
+            if (
+                call.work_item and not call.work_item.is_wanted
+            ):  # even an error may tell of a channel
+                return Denied(WORK_ITEM_ENDED)
             # A reader's slip is its own affair, but nobody may be watching a writer.
             refused = isinstance(error, Busy | Denied | StorageFull) and ticket is None
             if refused or name in ("Write", "Serve", "RunJobs"):
@@ -177,13 +176,13 @@ class RingsService:
             del self.calls[task]
         return None
 
-    async def _run(self, name: str, call: Call) -> None:
+    async def _run(self, name: str, call: ServerCall) -> None:
         slots = self._streams if name in STREAMS else self.other_calls
         with ExitStack() as taken:
             taken.enter_context(slots.taking(call.client, 1))
             async with self._turns.taking(call.peer):
                 opening = await call.read(lambda first, _: (first, RULES[name](call.caller, first)))
-            call.check_job()
+            call.check_work_item()
             if opening is None:
                 raise InvalidArgument(f"a {name} call needs a message")
             if name == "Write" and opening[0].open.HasField("mirror"):
@@ -192,15 +191,17 @@ class RingsService:
             taken.enter_context(slots.taking(call.client, call.last_size // _SLOT_BYTES))
             await self._handle(name, call, *opening)
 
-    async def _handle(self, name: str, call: Call, first: Any, subject: str | Selection) -> None:
+    async def _handle(
+        self, name: str, call: ServerCall, first: Any, subject: str | Selection
+    ) -> None:
         if isinstance(subject, Selection):
             if call.only is not None:
                 subject = subject.narrowed(call.only)
             self.hub.check_cost(subject)
             if name in ("Subscribe", "Monitor"):
-                self.board.check_followed(subject)
-            if name in _RELAYS and (legs := await self.router.split(name, call, subject)):
-                with call.job.lending() if call.job else nullcontext():
-                    return await _RELAYS[name](call, first, legs)
+                self.registry.check_followed(subject)
+            if name in _RELAYS and (subcalls := await self.router.split(name, call, subject)):
+                with call.work_item.lending() if call.work_item else nullcontext():
+                    return await _RELAYS[name](call, first, subcalls)
         async with self.router.attending(name, call, first, subject):
             await self.handlers[name](call, first, subject)

@@ -9,7 +9,7 @@ from rbnb.model.errors import InvalidArgument, Unavailable
 from rbnb.web import errors
 from rbnb.web.routes import jobs, metrics, plots, read, websockets, write
 from rbnb.web.routes.page_files import add_page
-from rbnb.web.visitors import Identified, Reception
+from rbnb.web.web_client import AppState, Authenticated
 
 _DESCRIPTION = """Read and write the rings of a time-series server.
 
@@ -27,7 +27,7 @@ class Ticket(BaseModel):
 
 
 class _Bearer(HTTPBearer):
-    """Only for the description. A route gets its client from `Identified`."""
+    """Only for the description. A route gets its client from `Authenticated`."""
 
     async def __call__(self) -> None:  # type: ignore[override]
         return None
@@ -37,21 +37,21 @@ _tickets = APIRouter(prefix="/api")
 
 
 @_tickets.post("/ticket")
-async def ticket(visitor: Identified, request: Request) -> Ticket:
+async def ticket(client: Authenticated, request: Request) -> Ticket:
     """A stand-in for the token, good once and for 30 s, where a browser can send no header."""
     if request.query_params:  # or a ticket could be renewed for ever
         raise InvalidArgument("a ticket takes the token itself, and no arguments")
-    return Ticket(ticket=visitor.reception.ticket_for(visitor.caller))
+    return Ticket(ticket=client.app_state.ticket_for(client.caller))
 
 
 async def healthz(request: Request) -> dict[str, str]:
     """Whether the server can take calls. It needs no token."""
-    if not request.app.state.reception.service.gate.is_healthy():
+    if not request.app.state.app_state.service.interceptor.is_healthy():
         raise Unavailable("this server is cut off from its cluster")
     return {"status": "ok"}
 
 
-def make_app(reception: Reception) -> FastAPI:
+def make_app(app_state: AppState) -> FastAPI:
     app = FastAPI(
         title="rbnb",
         version=rbnb.__version__,
@@ -63,7 +63,7 @@ def make_app(reception: Reception) -> FastAPI:
         exception_handlers=dict.fromkeys(errors.KINDS, errors.answer),
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.reception = reception
+    app.state.app_state = app_state
     for router in (read.router, write.router, jobs.router, _tickets, metrics.router):
         app.include_router(
             router,

@@ -30,13 +30,13 @@ _RETRY_SECONDS = 0.1
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
-class Connections:
+class ConnectionPool:
     def __init__(self, limit: int, log: logging.Logger) -> None:
         self.state = ServerState()
         self._limit = limit
         self._log = log
-        self._open: set[Connection] = set()
-        self._idle: dict[str, dict[Connection, None]] = {}  # by host, the oldest first
+        self._open: set[TrackedConnection] = set()
+        self._idle: dict[str, dict[TrackedConnection, None]] = {}  # by host, the oldest first
         self._idle_count = 0
 
     async def accept(self, listener: socket.socket, settings: uvicorn.Config) -> None:
@@ -54,7 +54,7 @@ class Connections:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             if self._make_room():
-                self._open.add(Connection(self, settings, link, address[:2]))
+                self._open.add(TrackedConnection(self, settings, link, address[:2]))
             else:
                 link.close()
             await asyncio.sleep(0)  # a connection that was cut frees its descriptor only now
@@ -64,7 +64,7 @@ class Connections:
         for connection in [each for each in self._open if client in (None, each.address)]:
             connection.cut()
 
-    def mark(self, connection: "Connection", *, idle: bool) -> None:
+    def mark(self, connection: "TrackedConnection", *, idle: bool) -> None:
         host = connection.address[0]
         waiting = self._idle.setdefault(host, {})
         self._idle_count += idle - (connection in waiting)
@@ -74,7 +74,7 @@ class Connections:
         elif not waiting:
             del self._idle[host]
 
-    def remove(self, connection: "Connection") -> None:
+    def remove(self, connection: "TrackedConnection") -> None:
         self.mark(connection, idle=False)
         self._open.discard(connection)
 
@@ -94,12 +94,12 @@ class Connections:
         return True
 
 
-class Connection(H11Protocol):
+class TrackedConnection(H11Protocol):
     """A route finds its own as `state.connection`."""
 
     def __init__(
         self,
-        pool: Connections,
+        pool: ConnectionPool,
         settings: uvicorn.Config,
         link: socket.socket,
         address: tuple[str, int],
@@ -176,7 +176,7 @@ class Connection(H11Protocol):
 
 
 class _WebSocket(WebSocketsSansIOProtocol):
-    """It takes over the transport of a `Connection`, and tells that when the transport ends."""
+    """Takes over the transport of a `TrackedConnection`, and calls `on_end` when it closes."""
 
     def __init__(self, on_end: Callable[[], None], **arguments: Any) -> None:
         super().__init__(**arguments)

@@ -12,11 +12,11 @@ from rbnb.formats.tables.export.json_writer import json_rows
 from rbnb.formats.tables.export.overview_table import OverviewTable
 from rbnb.model.errors import InvalidArgument
 from rbnb.store.query.request import INSTANT_BYTES
+from rbnb.web.arguments import ReadArguments
 from rbnb.web.errors import TooLarge
-from rbnb.web.rereading import Chunk, Rereader
-from rbnb.web.routes.arguments import Reading
-from rbnb.web.streaming import Parts
-from rbnb.web.visitors import Visitor
+from rbnb.web.responses import ResponseParts
+from rbnb.web.two_pass_reader import Chunk, TwoPassReader
+from rbnb.web.web_client import WebClient
 from rbnb.wire import rbnb_pb2 as pb
 
 MEDIA_TYPES = {
@@ -30,25 +30,25 @@ MAX_ROW_NUMBERS = 350_000
 _LIGHT_CELLS = 200
 
 
-def download(visitor: Visitor, request: pb.WindowRequest, given: Reading) -> Parts:
+def download(client: WebClient, request: pb.WindowRequest, given: ReadArguments) -> ResponseParts:
     if given.points is not None:
         if given.format == "wav":
             raise InvalidArgument("points gives an overview, which format=wav cannot hold")
         overview = pb.OverviewRequest(window=request, points=given.points)
-        return _overview(visitor, overview, given.format)
+        return _overview(client, overview, given.format)
     if given.format == "wav":
-        return _wav(Rereader(visitor, request), close_gaps=given.gaps == "close")
+        return _wav(TwoPassReader(client, request), close_gaps=given.gaps == "close")
     if given.format == "npy":
-        return _npy(Rereader(visitor, request))
-    return _table(visitor, visitor.chunks(request), given.format)
+        return _npy(TwoPassReader(client, request))
+    return _table(client, client.chunks(request), given.format)
 
 
-async def texts_of(visitor: Visitor, texts: Iterator[str], chunk: Chunk) -> AsyncGenerator[str]:
+async def texts_of(client: WebClient, texts: Iterator[str], chunk: Chunk) -> AsyncGenerator[str]:
     """`texts` are made from this chunk."""
     light = sum(each.values.size for each in chunk.values()) <= _LIGHT_CELLS and all(
         each.values.dtype.kind != "O" for each in chunk.values()
     )
-    while text := await visitor.work(partial(next, texts, ""), light=light):
+    while text := await client.work(partial(next, texts, ""), light=light):
         yield text
 
 
@@ -72,18 +72,18 @@ def _is_truncated(chunk: Chunk) -> bool:
     return any(series.truncated for series in chunk.values())
 
 
-async def _table(visitor: Visitor, chunks: AsyncGenerator[Chunk], kind: str) -> Parts:
+async def _table(client: WebClient, chunks: AsyncGenerator[Chunk], kind: str) -> ResponseParts:
     rows: Callable[[Chunk, int], Iterator[str]] = json_rows if kind == "json" else csv_rows
     async with aclosing(chunks):
         chunk: Chunk | None = await anext(chunks)
         assert chunk is not None
         check_width(chunk)
         yield _headers(kind, _is_truncated(chunk))
-        head = "[" if kind == "json" else await visitor.work(partial(csv_header, chunk))
+        head = "[" if kind == "json" else await client.work(partial(csv_header, chunk))
         yield head.encode()
         between = ""
         while chunk is not None:
-            async for text in texts_of(visitor, rows(chunk, CELLS_AT_ONCE), chunk):
+            async for text in texts_of(client, rows(chunk, CELLS_AT_ONCE), chunk):
                 yield (between + text).encode()
                 between = ",\n" * (kind == "json")
             chunk = await anext(chunks, None)
@@ -100,7 +100,7 @@ def _check_npy(chunk: Chunk) -> None:
     check_records(chunk)
 
 
-async def _npy(window: Rereader) -> Parts:
+async def _npy(window: TwoPassReader) -> ResponseParts:
     first = await window.survey(_check_npy)
     records = Records(first)
     header, trailer = npy_header(records.dtype, window.count), records.trailer()
@@ -113,7 +113,7 @@ async def _npy(window: Rereader) -> Parts:
     yield trailer
 
 
-async def _wav(window: Rereader, close_gaps: bool) -> Parts:
+async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
     whole, audio = Audio(), Audio()
     first = await window.survey(whole.take)
     if whole.gaps and not close_gaps:
@@ -131,21 +131,21 @@ async def _wav(window: Rereader, close_gaps: bool) -> Parts:
     yield padding
 
 
-async def _overview(visitor: Visitor, request: pb.OverviewRequest, kind: str) -> Parts:
-    overviews = await visitor.overviews(request)
-    table = await visitor.work(partial(OverviewTable, overviews))
+async def _overview(client: WebClient, request: pb.OverviewRequest, kind: str) -> ResponseParts:
+    overviews = await client.overviews(request)
+    table = await client.work(partial(OverviewTable, overviews))
 
     async def chunks() -> AsyncGenerator[Chunk]:
         for chunk in table.chunks(CELLS_AT_ONCE):
             yield chunk
 
-    with visitor.pace.holding(table.nbytes):
+    with client.quota.holding(table.nbytes):
         if kind == "npy":
             yield _headers(kind, table.truncated)
             yield npy_header(table.dtype, table.rows)
             for chunk in table.chunks(CELLS_AT_ONCE):
                 yield table.records(chunk).tobytes()
         else:
-            async with aclosing(_table(visitor, chunks(), kind)) as parts:
+            async with aclosing(_table(client, chunks(), kind)) as parts:
                 async for part in parts:
                     yield part

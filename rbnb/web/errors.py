@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from rbnb.model import errors
 
 
-class Unidentified(errors.Denied):
+class Unauthenticated(errors.Denied):
     """No token, or one that the server does not know."""
 
 
@@ -19,7 +19,7 @@ class TooLarge(errors.InvalidArgument):
 
 
 _STATUSES: dict[type[errors.Error], int] = {
-    Unidentified: 401,
+    Unauthenticated: 401,
     errors.Denied: 403,
     errors.NotFound: 404,
     errors.SourceBusy: 409,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.server.handlers import follower as following
+from rbnb.server.handlers import follower
 from rbnb.store import forecast
 from tests.processes import until
 
@@ -96,23 +96,23 @@ def test_a_subscribers_lag_counts_what_it_has_fetched_and_not_used(cli, status, 
 
 
 def test_a_frozen_subscriber_lags(status, server, relay, source, monkeypatch):
-    monkeypatch.setattr(following, "SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(follower, "SILENT_SECONDS", 0.1)
 
     def lag():
         return [each["lag_frames"] for each in status()["clients"] if each["role"] == "subscriber"]
 
     with rbnb.Sink(relay) as sink, sink.subscribe("lab/x") as stream:
-        (follower,) = server._server._hub.watchers
-        until(lambda: follower._backlog is not None)
+        (watcher,) = server._server._hub.watchers
+        until(lambda: watcher._backlog is not None)
         source.flush({"x": 0})
         stream.get(30)
-        until(lambda: not follower._unconfirmed and not follower._backlog)
+        until(lambda: not watcher._unconfirmed and not watcher._backlog)
         assert lag() == [0]
         relay.stall()
         for number in range(30):
             source.flush({"x": number})
         source.sync()
-        until(lambda: follower.cursors["lab"].frame == 31)
+        until(lambda: watcher.cursors["lab"].frame == 31)
         until(lambda: lag() == [30])
 
 

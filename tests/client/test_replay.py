@@ -13,7 +13,7 @@ import rbnb
 from rbnb.client import resumable_request
 from rbnb.client.admin import clear_ring, delete_ring
 from rbnb.client.replay import replay
-from rbnb.server.rpc.quotas import Pace
+from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.query import request
 from tests.oracle import nanoseconds, samples_of
 from tests.processes import until
@@ -179,9 +179,13 @@ def test_a_paused_replay_holds_nothing_and_outlasts_a_restart(
     with rbnb.Source("lab", server) as source:
         source.flush({"x": np.arange(3 << 20, dtype="int32")}, rate=10**8, time=0)
     monkeypatch.setattr(request, "MAX_SHARE", 1 << 20)
-    held, hold, free = [], Pace.hold, Pace.free
-    monkeypatch.setattr(Pace, "hold", lambda pace, size: (held.append(size), hold(pace, size)))
-    monkeypatch.setattr(Pace, "free", lambda pace, size: (held.append(-size), free(pace, size)))
+    held, hold, free = [], ReplyQuota.hold, ReplyQuota.free
+    monkeypatch.setattr(
+        ReplyQuota, "hold", lambda pace, size: (held.append(size), hold(pace, size))
+    )
+    monkeypatch.setattr(
+        ReplyQuota, "free", lambda pace, size: (held.append(-size), free(pace, size))
+    )
     stream = sink.replay("lab/x", speed=INF)
     frames = [next(stream)]
     until(lambda: stream._feed._starved and sum(held) == 0)

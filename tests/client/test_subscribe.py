@@ -10,7 +10,7 @@ import pytest
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring
 from rbnb.client.stream.position import parse_position
-from rbnb.server.handlers.follower import Follower
+from rbnb.server.handlers.follower import RingFollower
 from tests.oracle import contents
 from tests.processes import until
 
@@ -186,14 +186,14 @@ def test_a_replaced_ring_is_one_overrun_of_unknown_size(server, sink, how):
 
 @pytest.mark.parametrize("mode", ["subscribe", "monitor"])
 def test_a_stream_keeps_only_the_last_few_rings_that_are_deleted(server, sink, monkeypatch, mode):
-    monkeypatch.setattr(Follower, "remembers_deleted", 2)
+    monkeypatch.setattr(RingFollower, "remembers_deleted", 2)
     stream = getattr(sink, mode)("*/x")
     for name in "abcdef":
         write(server, [1], name)
         assert take(stream, 1, f"{name}/x") == [1]
         delete_ring(server, name)
     (follower,) = (
-        each for each in server.for_sinks._server._hub.watchers if isinstance(each, Follower)
+        each for each in server.for_sinks._server._hub.watchers if isinstance(each, RingFollower)
     )
     until(lambda: sorted(follower.cursors) == ["e", "f"])
     assert not any(cursor.seen or cursor.known for cursor in follower.cursors.values())

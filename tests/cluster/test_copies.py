@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb import serving
+from rbnb import server_lifecycle
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.cluster import bases
 from rbnb.cluster.jetstream import JetStream
@@ -36,7 +36,7 @@ def log_of(server, name="lab"):
 
 
 def log_state(server):
-    return serving._run(log_of(server).info())["state"]
+    return server_lifecycle._run(log_of(server).info())["state"]
 
 
 def everything(server):
@@ -158,7 +158,7 @@ def test_any_server_resizes_clears_and_deletes(server, sink, nats):
     server.other.stop()
     delete_ring(server, "lab")
     with pytest.raises(rbnb.Unavailable, match="stream not found"):
-        serving._run(log.info())
+        server_lifecycle._run(log.info())
     write(server, [1])
     server.other.start()
     assert held(server.other) == [1]
@@ -229,7 +229,7 @@ def test_a_stream_ends_if_its_server_has_no_room_for_the_copy(server, sink):
 def test_a_subscriber_learns_what_a_delete_has_cost_it_though_the_copy_lagged(server, sink):
     write(server, [0])
     with sink.subscribe("lab/x") as stream:
-        serving._run(stop_following(server.other))
+        server_lifecycle._run(stop_following(server.other))
         write(server, range(1, 4))
         delete_ring(server, "lab")
         with pytest.raises(rbnb.Overrun, match="3 frames"):
@@ -242,7 +242,7 @@ async def stop_following(server):
 
 def test_a_log_that_someone_else_has_cut_is_not_served_as_whole(server, sink):
     write(server, range(3))
-    serving._run(log_of(server).purge(1))
+    server_lifecycle._run(log_of(server).purge(1))
     with pytest.raises(rbnb.Damaged, match="has lost its start"):
         sink.request("lab/x")
     assert held(server) == [0, 1, 2]

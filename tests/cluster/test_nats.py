@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import rbnb
-from rbnb import serving
+from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
 from rbnb.cluster import jetstream, service
 from tests.conftest import Pair, Restartable
@@ -169,7 +169,7 @@ def test_a_log_that_is_shorter_than_its_copy_takes_no_writer(lone):
 
 def test_a_nats_that_was_wiped_under_a_server(server):
     write(server, range(3))
-    serving._run(server._server._hub.store.directory._log.delete())
+    server_lifecycle._run(server._server._hub.store.directory._log.delete())
     with pytest.raises(rbnb.Damaged, match="has lost entries of the list of rings"):
         held(server)
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rbnb
-from rbnb import serving
+from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
 from rbnb.cluster import entries
 from rbnb.cluster.log import Log, new_tag
@@ -119,7 +119,7 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
             ).encode(),
         ]
         for data in late:
-            serving._run(log_of(server).append(new_tag(), data))
+            server_lifecycle._run(log_of(server).append(new_tag(), data))
         source.flush({"x": 1}, time=1)
     assert held(server) == held(server.other) == [0, 0, 0, 0, 1]
 

@@ -1,14 +1,12 @@
 """Without the extra `files`. tools/check_install.py also tries a real install that lacks it."""
 
-import subprocess
-import sys
-
-import numpy as np
-import pytest
-
-import rbnb
 from rbnb.formats import libraries
 from rbnb.jobs.agent.config import read_agent_config
+import numpy as np
+import pytest
+import rbnb
+import subprocess
+import sys
 
 ADVICE = "needs rbnb's extra 'files': in its folder, run pip install '.[files]'"
 
@@ -23,7 +21,7 @@ def no_extra(monkeypatch):
 def test_the_modules_for_other_formats_import_neither_library():
     program = (
         "import sys; sys.modules.update(pyarrow=None, soundfile=None);"
-        "import rbnb.cli, rbnb.serving, rbnb.importer.growing_files;"
+        "import rbnb.cli, rbnb.server_lifecycle, rbnb.importer.growing_files;"
         "import rbnb.formats.blob_folder, rbnb.formats.arrays.npz_reader, rbnb.formats.save;"
         "import rbnb.formats.sound.reader, rbnb.formats.sound.writer"
     )

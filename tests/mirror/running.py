@@ -5,10 +5,10 @@ import logging
 import math
 
 import rbnb
-from rbnb import serving
+from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
 from rbnb.config.mirror_spec import Orders, to_selection
-from rbnb.mirror.log import Log
+from rbnb.mirror.log import MirrorLog
 from rbnb.mirror.mirror import Mirror
 from rbnb.wire.endpoint import resolve
 from rbnb.wire.links import Remote
@@ -27,10 +27,12 @@ class Mirrors:
 
         async def start():
             links = Remote(origin), Remote(destination, compress=orders.compress)
-            mirror = Mirror(orders, *links, Log(logging.getLogger("rbnb.mirror")), strict=True)
+            mirror = Mirror(
+                orders, *links, MirrorLog(logging.getLogger("rbnb.mirror")), strict=True
+            )
             return mirror, asyncio.create_task(mirror.run(lambda: begun.append(True)))
 
-        mirror, task = serving._run(start())
+        mirror, task = server_lifecycle._run(start())
         self._tasks.append(task)
         until(lambda: begun or task.done())
         if task.done():
@@ -43,7 +45,7 @@ class Mirrors:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-        serving._run(cancel())
+        server_lifecycle._run(cancel())
 
 
 def write(server, values, name="lab", **options):

@@ -8,7 +8,7 @@ from rbnb.client.admin import resize_ring
 from rbnb.mirror import copy
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
 from rbnb.server.handlers import subscribe
-from rbnb.server.mirroring.origins import FORMER_DEFAULTS
+from rbnb.server.mirroring.destination import FORMER_DEFAULTS
 from rbnb.store.archive import disk_space
 from rbnb.wire import transport
 from tests.mirror.running import arrives, held, mark, write
@@ -257,13 +257,13 @@ def test_one_heartbeat_keeps_the_leases_of_all_copies(server, home, mirror, monk
     monkeypatch.setattr(transport, "LEASE_SECONDS", 1.0)
     for name in ("lab", "other"):
         write(server, [0], name)
-    beats, beat = [], copy.Copy.beat
+    beats, beat = [], copy.CopyWriter.beat
 
     def only_for_other(self):
         if self.mark.source == "other":
             beats.append(beat(self))
 
-    monkeypatch.setattr(copy.Copy, "beat", only_for_other)
+    monkeypatch.setattr(copy.CopyWriter, "beat", only_for_other)
     mirror()
     arrives(home, [0])
     seen = len(beats)

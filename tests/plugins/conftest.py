@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.server.bus import computed_reader
+from rbnb.server.computed import reader
 from tests.plugins.handlers import double
 
 
@@ -40,5 +40,5 @@ def doubled(lab, serve):
 def small_parts(monkeypatch):
     """Chunks of 8 KiB from the ring, and parts of 4 KiB from a worker."""
     monkeypatch.setattr("rbnb.store.query.request.MAX_SHARE", 8 << 10)
-    monkeypatch.setattr(computed_reader, "MAX_SHARE", 0)
-    monkeypatch.setattr(computed_reader, "_MIN_PART_BYTES", 4 << 10)
+    monkeypatch.setattr(reader, "MAX_SHARE", 0)
+    monkeypatch.setattr(reader, "_MIN_PART_BYTES", 4 << 10)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import rbnb
-from rbnb.server.bus import request_plan
+from rbnb.server.computed import plan
 from rbnb.server.rpc import quotas
 from tests.buckets import check_overview
 from tests.plugins.handlers import double, scale
@@ -306,7 +306,7 @@ def test_wildcards_pass_over_what_is_declined(lab, serve, sink):
 
 
 def test_too_many_channels_are_refused(doubled, sink, monkeypatch):
-    monkeypatch.setattr(request_plan, "MAX_COMPUTED", 1)
+    monkeypatch.setattr(plan, "MAX_COMPUTED", 1)
     for names in ("double/lab/*", ["double/a", "double/b"]):
         with pytest.raises(rbnb.InvalidArgument, match="can have 1 computed channels"):
             sink.request(names)

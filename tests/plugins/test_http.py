@@ -9,7 +9,7 @@ import soundfile
 
 import rbnb
 from rbnb.plugins import builtin
-from rbnb.web import rereading
+from rbnb.web import two_pass_reader
 from tests.conftest import Restartable
 from tests.plugins.handlers import Gate, scale
 from tests.web.requests import Client
@@ -47,7 +47,7 @@ def test_a_format_that_reads_twice_gets_one_answer(lab, serve, web, small_parts,
         lab.sync()
         return series.times, series.values - series.values[0]
 
-    monkeypatch.setattr(rereading, "KEPT_BYTES", kept)
+    monkeypatch.setattr(two_pass_reader, "KEPT_BYTES", kept)
     serve("rise", rising)
     sound = web.get("/api/data/rise/lab/mic?last=40&format=wav").content
     assert np.array_equal(soundfile.read(io.BytesIO(sound), dtype="int32")[0], np.arange(40_000))
@@ -59,7 +59,7 @@ def test_a_format_that_reads_twice_gets_one_answer(lab, serve, web, small_parts,
 
 @pytest.mark.parametrize("window", ["last=inf", "last=30", "reference=oldest&duration=inf"])
 def test_samples_beyond_the_inputs_last_are_read_twice_too(lab, serve, web, monkeypatch, window):
-    monkeypatch.setattr(rereading, "KEPT_BYTES", 1)
+    monkeypatch.setattr(two_pass_reader, "KEPT_BYTES", 1)
     serve("resample", builtin.handler_of("resample"))
     sound = web.get(f"/api/data/resample/rate=10000/lab/mic?{window}&format=wav").content
     values = soundfile.read(io.BytesIO(sound))[0]
@@ -79,7 +79,7 @@ def test_the_page_shows_a_filter_that_has_settled(lab, serve, web):
 
 
 def test_a_second_reading_that_differs_is_an_error(lab, serve, web, small_parts, monkeypatch):
-    monkeypatch.setattr(rereading, "KEPT_BYTES", 1)
+    monkeypatch.setattr(two_pass_reader, "KEPT_BYTES", 1)
     starts = iter([100, 101])
     serve("shifty", lambda request: request.fetch(start=next(starts), end=140))
     assert "start later" in web.get("/api/data/shifty/lab/mic?last=inf&format=npy").refusal(410)

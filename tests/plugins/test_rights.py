@@ -129,7 +129,7 @@ def test_a_ticket_is_good_only_for_its_worker_while_its_job_lasts(server, sink_o
         requests, metadata = queue.SimpleQueue(), [header("worker"), ("rbnb-job", job.ticket)]
         start = worker.channel.stream_stream("/rbnb.v1.Rings/Request")
         early = start(iter(requests.get, None), 30, metadata)
-        until(lambda: any(call.job for call in [*server._server._service.calls.values()]))
+        until(lambda: any(call.work_item for call in [*server._server._service.calls.values()]))
         worker.send(result=pb.Result(job=job.id, failure=pb.Failure()))
         assert isinstance(answer.exception(), rbnb.PluginError)
         assert not is_let_in("worker", job.ticket)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.server.bus import worker_session
+from rbnb.server.handlers import serve as serve_handler
 from rbnb.wire import transport
 from tests.plugins.handlers import Gate, double, echo, scale
 from tests.processes import until
@@ -150,7 +150,7 @@ def test_a_read_does_not_kill_worker_after_worker(serve, sink, threads, crew, te
 
 
 def test_a_stalled_sink_does_not_keep_a_worker_from_leaving(serve, sink, monkeypatch):
-    monkeypatch.setattr(worker_session, "LINGER_SECONDS", 0.1)
+    monkeypatch.setattr(serve_handler, "LINGER_SECONDS", 0.1)
 
     def long(request):
         return ((np.full(100_000, each), np.full(100_000, each)) for each in range(40))

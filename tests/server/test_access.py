@@ -13,8 +13,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 import rbnb
 from rbnb.client import admin
 from rbnb.config.server import read_config
-from rbnb.server.auth import rules
-from rbnb.server.auth.access import Access, hash_token
+from rbnb.server.auth import authorization
+from rbnb.server.auth.tokens import Authenticator, hash_token
 from rbnb.server.rpc.listen_address import check_exposure
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import resolve
@@ -101,11 +101,11 @@ def is_untouched(server):
 
 
 def test_every_rpc_has_a_rule_and_a_case_here():
-    assert set(METHODS) == set(rules.RULES) == set(CALLS) | OF_JOBS
+    assert set(METHODS) == set(authorization.RULES) == set(CALLS) | OF_JOBS
 
 
 def test_an_rpc_with_no_rule_is_not_served(server, channel, monkeypatch):
-    monkeypatch.delitem(rules.RULES, "ClearRing")
+    monkeypatch.delitem(authorization.RULES, "ClearRing")
     server.restart()
     assert attempt(channel, "ClearRing", f"Bearer {secret('root')}") == (Code.UNIMPLEMENTED, b"")
 
@@ -232,7 +232,7 @@ def test_the_status_names_no_problem_of_a_hidden_ring(server):
 def test_a_token_is_compared_in_constant_time_with_every_hash(monkeypatch, name):
     compared, compare = [], hmac.compare_digest
     monkeypatch.setattr(hmac, "compare_digest", lambda a, b: compared.append(a) or compare(a, b))
-    assert Access(read_config(CONFIG).grants).identify(f"Bearer {secret(name)}").name == name
+    assert Authenticator(read_config(CONFIG).grants).identify(f"Bearer {secret(name)}").name == name
     assert compared == [each["hash"] for each in CONFIG["tokens"].values()]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import rbnb
 from rbnb.client.admin import clear_ring, get_status
 from rbnb.cluster import entries
-from rbnb.server import clock_watch as server_clock
+from rbnb.server import clock_watch
 from rbnb.server.telemetry import own_sources
 from rbnb.store.archive import doubled, keys
 from rbnb.store.checking import check_archive
@@ -255,7 +255,7 @@ def test_a_clock_that_is_behind_its_archive_comes_to_be_believed(server, clocks,
         server.restart()
         assert is_behind()
     if by == "lasting":
-        clocks.tick(server_clock.BELIEVED_AFTER + S)
+        clocks.tick(clock_watch.TRUSTED_AFTER + S)
     else:
         clocks.server_synchronised = True
     assert not is_behind()

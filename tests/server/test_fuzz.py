@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.client import admin
-from rbnb.server.handlers.append_checks import Admission
+from rbnb.server.handlers.append_checks import AppendChecker
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import zero_copy
 from rbnb.wire.blocks import decode_block, encode_block
@@ -141,7 +141,7 @@ def parsed(data):
 def decoded(data):
     try:
         has_more_fields(data, pb.Append.DESCRIPTOR, 1000)
-        return parsed(data) and Admission()(*zero_copy.parse(pb.Append, data)).block
+        return parsed(data) and AppendChecker()(*zero_copy.parse(pb.Append, data)).block
     except rbnb.InvalidArgument:
         return None
 
@@ -166,7 +166,7 @@ def test_samples_that_bypass_protobuf_mean_what_it_says(monkeypatch):
         try:
             message, samples = zero_copy.parse(pb.Append, data)
             lifted.append(samples is not zero_copy.inline_samples)
-            block = Admission()(message, samples).block
+            block = AppendChecker()(message, samples).block
         except (DecodeError, rbnb.InvalidArgument) as error:
             return str(error)
         return block and b"".join(encode_block(block))

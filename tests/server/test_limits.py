@@ -146,7 +146,7 @@ def test_a_stream_that_is_slow_to_match_holds_up_no_writer(sink, source, monkeyp
 
 def test_huge_first_messages_are_read_in_turn_and_refused(channel, monkeypatch):
     monkeypatch.setattr(quotas, "_TURN_SECONDS", 60)
-    reading, at_once, read = set(), [], call.Call.read
+    reading, at_once, read = set(), [], call.ServerCall.read
 
     async def counted(self, digest):
         reading.add(self)
@@ -156,7 +156,7 @@ def test_huge_first_messages_are_read_in_turn_and_refused(channel, monkeypatch):
         finally:
             reading.remove(self)
 
-    monkeypatch.setattr(call.Call, "read", counted)
+    monkeypatch.setattr(call.ServerCall, "read", counted)
     huge = bytes(call.MAX_FIRST_BYTES + 1)
     calls = [channel.stream_stream("/rbnb.v1.Rings/Request")(iter([huge])) for _ in range(5)]
     assert {each.details() for each in calls} == {"a call's first message can have 16 MiB"}
@@ -206,7 +206,7 @@ def test_stalled_readers_hold_up_no_other_client(monkeypatch):
         everything = pb.SubscribeRequest(patterns=["lab/x"], oldest=True)
         calls = [stub.Request(window, metadata=stalled) for _ in range(20)]
         calls += [stub.Subscribe(iter([everything]), metadata=stalled) for _ in range(20)]
-        waiting = server._service.outflow.waiting
+        waiting = server._service.reply_totals.waiting
         until(lambda: waiting.total > quotas.MAX_WAITING_PER_CLIENT)
 
         source.flush({"x": np.full(20_000, frames)})

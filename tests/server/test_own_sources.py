@@ -94,7 +94,7 @@ def test_a_resize_holds_and_a_deleted_one_comes_back(server, sink):
 
 
 def test_a_flood_of_lines_is_bounded_and_counted():
-    log = log_buffer.Journal()
+    log = log_buffer.LogBuffer()
     for number in range(log_buffer.MAX_WAITING + 25):
         log.log.info("line %d", number)
         log.log.info("line %d", number)

@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 import pytest
 
 import rbnb
-from rbnb import serving
+from rbnb import server_lifecycle
 from rbnb.server.rpc.listen_address import listen_on
-from rbnb.web import connections, hosting
+from rbnb.web import connections, http_server
 from rbnb.wire import transport
 from tests import processes
 from tests.processes import ServerProcess, until
@@ -118,7 +118,7 @@ def test_the_end_of_an_answer_has_longer_to_arrive(impatient, pem, dial, monkeyp
                 until(partial(is_closed, silent))
             return response.read()
 
-    monkeypatch.setattr(serving, "listen_on", listen_with_small_buffers)
+    monkeypatch.setattr(server_lifecycle, "listen_on", listen_with_small_buffers)
     config = {"tls": {"certificate": pem / "alone.pem", "key": pem / "alone.key"}} if secure else {}
     tls = ssl.create_default_context(cafile=pem / "alone.pem") if secure else None
     with rbnb.Server(http="127.0.0.1:0", config=config) as server:
@@ -142,7 +142,7 @@ def test_the_host_with_the_most_idle_connections_loses_its_oldest(server, dial, 
 
 
 def test_busy_connections_are_bounded_and_never_pushed_out(dial, monkeypatch, caplog):
-    monkeypatch.setattr(hosting, "http_connection_limit", lambda: 2)
+    monkeypatch.setattr(http_server, "http_connection_limit", lambda: 2)
     with rbnb.Server(http="127.0.0.1:0") as server:
         post = stall_a_post(dial, server)
         with Client(server.url).socket("/api/subscribe?channel=lab/x"):

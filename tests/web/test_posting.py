@@ -170,10 +170,10 @@ def test_a_post_costs_an_absent_writer_nothing(web, server, sink, relay, short_l
 
 @pytest.mark.parametrize("config", [{"limits": {"streams_per_client": 1}}], ids=[""])
 def test_a_body_that_stalls_gives_up_its_place(web, monkeypatch):
-    monkeypatch.setattr(write, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(write, "BODY_TIMEOUT_SECONDS", 0.2)
     stalled = web.request("POST", "/api/data/lab", b"[{", {"Content-Length": "99"})
     assert stalled.refusal(400) == "the body stopped after 2 bytes"
-    monkeypatch.setattr(write, "PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(write, "BODY_TIMEOUT_SECONDS", 30)
     assert web.post("/api/data/lab", {"x": "a" * 300_000}).status == 200
 
 

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import rbnb
 from rbnb.client.admin import clear_ring, get_status
-from rbnb.web import downloads, rereading, visitors
+from rbnb.web import downloads, two_pass_reader, web_client
 from tests.processes import until
 
 T0 = "2025-03-01T12:00:00Z"
@@ -30,8 +30,8 @@ def table(reply):
 @pytest.fixture
 def small_steps(monkeypatch):
     """Chunks of a few hundred samples, of which only the first is kept between two readings."""
-    monkeypatch.setattr(visitors, "CHUNK_SCALE", 1 / 2048)
-    monkeypatch.setattr(rereading, "KEPT_BYTES", 1)
+    monkeypatch.setattr(web_client, "CHUNK_SCALE", 1 / 2048)
+    monkeypatch.setattr(two_pass_reader, "KEPT_BYTES", 1)
     monkeypatch.setattr(downloads, "CELLS_AT_ONCE", 100)
 
 
@@ -184,13 +184,13 @@ def test_npy_read_twice_has_each_sample_once_where_times_repeat(
     times = SECONDS + np.arange(4000) // 700
     source.flush({"x": np.arange(4000)}, times=times)
     source.sync()
-    again = rereading.Rereader.again
+    again = two_pass_reader.TwoPassReader.again
 
     def after_more_at_the_last_time(self):
         source.flush({"x": [-1, -1]}, times=times[-2:])
         return again(self)
 
-    monkeypatch.setattr(rereading.Rereader, "again", after_more_at_the_last_time)
+    monkeypatch.setattr(two_pass_reader.TwoPassReader, "again", after_more_at_the_last_time)
     records = np.load(io.BytesIO(web.get("/api/data/lab/x?last=inf&format=npy").content))
     assert records["lab/x"].tolist() == list(range(4000))
 
@@ -257,7 +257,7 @@ def test_an_overview_is_that_of_the_sink_in_each_format(web, source, sink, small
 
 
 def test_an_overview_past_its_limit_is_refused(web, source, monkeypatch):
-    monkeypatch.setattr(visitors, "MAX_OVERVIEW_NUMBERS", 100)
+    monkeypatch.setattr(web_client, "MAX_OVERVIEW_NUMBERS", 100)
     source.flush({"x": np.zeros((1000, 3))}, rate=10)
     source.sync()
     assert web.get("/api/data/lab/x?last=1h&points=100").refusal(413).startswith("points: ")

@@ -7,8 +7,8 @@ from websockets import InvalidStatus
 
 import rbnb
 from rbnb.config.server import read_config
-from rbnb.web import visitors
-from rbnb.web.guard import hosts_of
+from rbnb.web import web_client
+from rbnb.web.cross_site import hosts_of
 from tests.processes import until
 from tests.tokens import secret, tokens
 from tests.web.requests import Client
@@ -88,7 +88,7 @@ def test_a_ticket_has_its_tokens_rights_once_and_briefly(web, holder, monkeypatc
     assert web.get(f"/api/data/vault/x?{ticket()}").status == 403
     assert handshake(web, f"/api/monitor?channel=lab/x&{ticket()}") == 101
     assert web.post(f"/api/ticket?{ticket()}").status == 400
-    monkeypatch.setattr(visitors, "TICKET_SECONDS", -1)
+    monkeypatch.setattr(web_client, "TICKET_SECONDS", -1)
     assert web.get(f"/api/data/lab/x?{ticket()}").status == 401
 
 

@@ -18,7 +18,7 @@ from tools.children import Child
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["rbnb.cli", "rbnb.serving", "rbnb.client.sink", "rbnb.client.source.source", __name__]
+    ["rbnb.cli", "rbnb.server_lifecycle", "rbnb.client.sink", "rbnb.client.source.source", __name__]
 )
 # A status can be read only once. The relays' threads ask for it too, and so does every start.
 _LOCK = threading.RLock()

@@ -14,7 +14,7 @@ from rbnb.client.source.spool import spooler
 from rbnb.client.source.spool.database import Spool
 from rbnb.client.source.timing import clock
 from rbnb.model.times import HOUR
-from rbnb.server.handlers.follower import Follower
+from rbnb.server.handlers.follower import RingFollower
 from rbnb.server.leases import WriterState
 from rbnb.store.archive.commit import Commit
 from rbnb.store.ring.ring import Ring
@@ -53,7 +53,7 @@ def forgotten_sequence() -> None:
 def hidden_loss() -> None:
     """A sink that was overrun is not told."""
 
-    @around(Follower, "deliver")
+    @around(RingFollower, "deliver")
     def deliver(method: Hook, *args: Any, **kwargs: Any) -> Any:
         delivery = method(*args, **kwargs)
         if delivery.source in RINGS:

@@ -26,7 +26,7 @@ def main(data: str, plant: str = "") -> None:
 def serve(data: str, traps: Traps, *options: str) -> None:
     ring.SEAL_BYTES, ring.SEAL_BYTES_PER_CHANNEL, ring.MAX_TAIL_BLOCKS = 24 << 10, 0, 4
     incoming = orders()
-    import_module("rbnb.serving")
+    import_module("rbnb.server_lifecycle")
     next(incoming)
     threading.Thread(target=_obey, args=(incoming, traps), daemon=True).start()
     sys.argv[1:] = [*serve_arguments(Path(data)), *options]

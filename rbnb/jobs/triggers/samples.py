@@ -23,7 +23,7 @@ from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
-from rbnb.server.handlers.follower import is_much
+from rbnb.server.handlers.follower import is_large_backlog
 from rbnb.server.hub import Watcher
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
@@ -63,7 +63,7 @@ class _Pressure(Watcher):
 
     def notice(self, source: str, ring: Ring | None) -> None:
         place = self._places.get(source)
-        if not (ring and place) or is_much(ring.end - place.frame, ring):
+        if not (ring and place) or is_large_backlog(ring.end - place.frame, ring):
             self.pressed.set()
         self.revisit(source)
 

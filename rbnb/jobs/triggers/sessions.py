@@ -148,7 +148,7 @@ class SessionTrigger(EventTrigger):
             connected = await service.leases.connected(sessions) if sessions else set()
         except Error:  # the cluster does not answer
             return
-        if service.gate.is_healthy():
+        if service.interceptor.is_healthy():
             same = sessions.items() & doorman.sessions.items()
             self._absences = Counter(
                 {name: self._absences[name] + 1 for name, _ in same if name not in connected}

@@ -32,7 +32,7 @@ class SilenceTrigger(EventTrigger):
                 if source not in self.hub.rings:
                     self.forget(source)
             await asyncio.sleep(self._period / SECOND)
-            self._now += self._period * self.means.service.gate.is_healthy()
+            self._now += self._period * self.means.service.interceptor.is_healthy()
 
     async def _look(self, ring: Ring) -> None:
         heard, place = self._heard[ring.id], self.places.get(ring.name, {})

@@ -93,7 +93,7 @@ class Trigger(ABC):
             yield self._loss
         named = {Pattern(each).source for each in self.config.channels or ()} - {EVENT_SOURCE}
         for source in sorted(filter(None, named - self.hub.rings.keys()))[:3]:
-            if ":" not in source and not self.means.service.board.computes(source):
+            if ":" not in source and not self.means.service.registry.computes(source):
                 yield f"its `channels` name {source!r}, and there is no such source"
 
     def report_loss(self, text: str) -> None:

@@ -9,21 +9,21 @@ from grpc_health.v1 import health
 
 from rbnb.model.errors import Denied
 from rbnb.model.rights import Caller
-from rbnb.server.auth.access import Access
+from rbnb.server.auth.tokens import Authenticator
 from rbnb.server.rpc.call import peer_of
 from rbnb.wire.failover import HEALTH_CHECK, NOT_SERVING, SERVING
 
 _HEALTH_WATCH = f"/{health.SERVICE_NAME}/Watch"
 
 
-class Gate(grpc.aio.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, access: Access, log: logging.Logger) -> None:
-        self._access = access
+class TokenInterceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+    def __init__(self, authenticator: Authenticator, log: logging.Logger) -> None:
+        self._authenticator = authenticator
         self._log = log
         self.is_healthy: Callable[[], bool] = lambda: True
 
     def identify(self, metadata: Iterable[tuple[str, Any]] | None) -> Caller:
-        return self._access.identify(dict(metadata or ()).get("authorization"))
+        return self._authenticator.identify(dict(metadata or ()).get("authorization"))
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any

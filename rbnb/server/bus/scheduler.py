@@ -27,24 +27,24 @@ from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 
 MAX_WAITING = 500
-JOB_ENDED = "the job for which this is fetched has ended"
+WORK_ITEM_ENDED = "the job for which this is fetched has ended"
 
 _numbers = count(1)
 
 
-class Sender(NamedTuple):
+class Requester(NamedTuple):
     caller: Caller
     peer: str
     depth: int = 0  # as for its call
 
 
 class Worker:
-    def __init__(self, address: str, offer: pb.Offer, sender: Sender) -> None:
+    def __init__(self, address: str, offer: pb.Offer, requester: Requester) -> None:
         self.address = address
         self.offer = offer
-        self.caller, self.peer = sender.caller, sender.peer
-        self.held: dict[int, Job] = {}
-        self.running: set[Job] = set()
+        self.caller, self.peer = requester.caller, requester.peer
+        self.held: dict[int, WorkItem] = {}
+        self.running: set[WorkItem] = set()
         self.answered = 0
         self.leaving = False
         self.progressed = monotonic()  # when a step last began, fetched or ended
@@ -54,8 +54,8 @@ class Worker:
     def __str__(self) -> str:
         return f"worker {self.address} of {self.offer.context!r}"
 
-    def suits(self, job: "Job") -> bool:
-        return self.offer.computes if job.is_read else self.offer.takes_calls
+    def suits(self, item: "WorkItem") -> bool:
+        return self.offer.computes if item.is_read else self.offer.takes_calls
 
     def has_place(self, *, or_lent: bool) -> bool:
         lent = sum(bool(each.lends) for each in self.running) if or_lent else 0
@@ -66,37 +66,37 @@ class Worker:
         return len(self.running) / self.offer.concurrency, len(self.held), self.progressed
 
 
-class Crew:
+class Scheduler:
     def __init__(self, context: str) -> None:
         self.context = context
         self.workers: list[Worker] = []  # the newest last
-        self.waiting = deque["Job"]()
+        self.waiting = deque["WorkItem"]()
 
     @property
     def computes(self) -> bool:
         return any(worker.offer.computes for worker in self.workers)
 
-    def candidates(self, job: "Job") -> list[Worker]:
-        if job.worker:
-            return [job.worker] if job.worker in self.workers else []
-        suited = [worker for worker in self.workers if worker.suits(job)]
+    def candidates(self, item: "WorkItem") -> list[Worker]:
+        if item.worker:
+            return [item.worker] if item.worker in self.workers else []
+        suited = [worker for worker in self.workers if worker.suits(item)]
         # What a leaving worker holds may need it once more, further down the chain.
-        return [each for each in suited if not each.leaving] or (suited if job.is_nested else [])
+        return [each for each in suited if not each.leaving] or (suited if item.is_nested else [])
 
-    def submit(self, job: "Job") -> None:
-        if self._place(job):
+    def submit(self, item: "WorkItem") -> None:
+        if self._place(item):
             return
-        if not job.begun and len(self.waiting) >= MAX_WAITING:
+        if not item.begun and len(self.waiting) >= MAX_WAITING:
             text = f"{MAX_WAITING} jobs wait for {self.context!r} already: add workers"
-            job.settle(NoResponse(text, "busy"))
-        elif job.is_nested:
-            self.waiting.appendleft(job)  # it holds up another worker
+            item.settle(NoResponse(text, "busy"))
+        elif item.is_nested:
+            self.waiting.appendleft(item)  # it holds up another worker
         else:
-            self.waiting.append(job)
+            self.waiting.append(item)
 
-    def withdraw(self, job: "Job") -> None:
-        if job in self.waiting:
-            self.waiting.remove(job)
+    def withdraw(self, item: "WorkItem") -> None:
+        if item in self.waiting:
+            self.waiting.remove(item)
 
     def add(self, worker: Worker) -> None:
         self.workers.append(worker)
@@ -105,43 +105,43 @@ class Crew:
     def retire(self, worker: Worker) -> None:
         """The last worker also finishes what is waiting now."""
         worker.leaving = True
-        for job in self.waiting:
-            if not job.worker and not self.candidates(job) and worker.suits(job):
-                job.worker = worker
+        for item in self.waiting:
+            if not item.worker and not self.candidates(item) and worker.suits(item):
+                item.worker = worker
         self.review()
 
     def remove(self, worker: Worker, how: str) -> None:
         self.workers.remove(worker)
-        for job in [*worker.held.values()]:
-            job.lose(how)
-        for job in self.waiting:
-            if job.worker is worker and not job.is_addressed:
-                job.worker = None
-        jobs, self.waiting = self.waiting, deque()
-        self.waiting.extend(job for job in jobs if not self._place(job))
+        for item in [*worker.held.values()]:
+            item.lose(how)
+        for item in self.waiting:
+            if item.worker is worker and not item.is_addressed:
+                item.worker = None
+        items, self.waiting = self.waiting, deque()
+        self.waiting.extend(item for item in items if not self._place(item))
         self.review()
 
     def review(self) -> None:
         """After any change: begin the steps that can, and let go the workers that are done."""
         passed = []
         while self.waiting and any(worker.has_place(or_lent=True) for worker in self.workers):
-            if not self._place(job := self.waiting.popleft()):
-                passed.append(job)
+            if not self._place(item := self.waiting.popleft()):
+                passed.append(item)
         self.waiting.extendleft(reversed(passed))
         for worker in self.workers:
             if worker.leaving and not self._is_needed(worker):
                 worker.outbox.put_nowait(None)
 
     def _is_needed(self, worker: Worker) -> bool:
-        jobs = (*worker.held.values(), *self.waiting)
-        return any(job.worker is worker and not job.closed for job in jobs)
+        items = (*worker.held.values(), *self.waiting)
+        return any(item.worker is worker and not item.closed for item in items)
 
-    def _place(self, job: "Job") -> bool:
+    def _place(self, item: "WorkItem") -> bool:
         """Returns whether it need not wait."""
-        if not (workers := self.candidates(job)):
-            job.settle(self.absence(job.is_read, job.worker))
-        elif free := [worker for worker in workers if worker.has_place(or_lent=job.is_nested)]:
-            job.begin(min(free, key=lambda worker: worker.load))
+        if not (workers := self.candidates(item)):
+            item.settle(self.absence(item.is_read, item.worker))
+        elif free := [worker for worker in workers if worker.has_place(or_lent=item.is_nested)]:
+            item.begin(min(free, key=lambda worker: worker.load))
         else:
             return False
         return True
@@ -157,27 +157,27 @@ class Crew:
         return NoResponse(f"no worker serves {self.context!r}", "no worker")
 
 
-class Job:
+class WorkItem:
     """`close` it in the end, which cancels what is left of it. `deadline` is monotonic."""
 
     def __init__(
         self,
-        crew: Crew,
-        task: pb.Payload | pb.Read,
-        sender: Sender,
+        scheduler: Scheduler,
+        request: pb.Payload | pb.Read,
+        requester: Requester,
         deadline: float,
         *,
-        parent: "Job | None" = None,
+        parent: "WorkItem | None" = None,
         worker: Worker | None = None,
     ) -> None:
         self.id = next(_numbers)
         self.ticket = f"{self.id}.{secrets.token_hex(16)}"
-        self.crew = crew
-        self.task = task
-        self.is_read = isinstance(task, pb.Read)
-        self.sender = sender
+        self.scheduler = scheduler
+        self.request = request
+        self.is_read = isinstance(request, pb.Read)
+        self.requester = requester
         self.parent = parent  # the job that has asked for this read
-        self.is_nested = bool(parent or sender.depth)
+        self.is_nested = bool(parent or requester.depth)
         self.worker = worker  # once it is bound to one
         self.is_addressed = worker is not None
         self.begun = self.closed = False
@@ -203,7 +203,7 @@ class Job:
         if self.parent:
             self.parent._awaited += 1
         try:
-            self.crew.submit(self)
+            self.scheduler.submit(self)
             if not outcome.done():
                 self._watch()
             result = await outcome
@@ -222,13 +222,13 @@ class Job:
         if self.closed:
             return
         self.closed, worker = True, self.worker
-        self.crew.withdraw(self)
+        self.scheduler.withdraw(self)
         if worker and self.id in worker.held:
             worker.outbox.put_nowait(pb.ServeReply(cancel=self.id))
             if self not in worker.running:
                 del worker.held[self.id]
         if worker and worker.leaving:
-            self.crew.review()
+            self.scheduler.review()
 
     def progress(self) -> None:
         """A step that fetches is not silent, and nor are those that wait for it."""
@@ -242,7 +242,7 @@ class Job:
     def lending(self) -> Iterator[None]:
         self.lends += 1
         try:
-            self.crew.review()
+            self.scheduler.review()
             yield
         finally:
             self.lends -= 1
@@ -253,11 +253,16 @@ class Job:
         if self.begun:
             message = pb.ServeReply(more=self.id)
         else:
-            caller, peer, _ = self.sender
+            caller, peer, _ = self.requester
             message = pb.ServeReply()
-            job = message.job
-            job.id, job.ticket, job.token_name, job.peer = self.id, self.ticket, caller.name, peer
-            (job.read if self.is_read else job.call).CopyFrom(self.task)  # type: ignore[arg-type]
+            item = message.job
+            item.id, item.ticket, item.token_name, item.peer = (
+                self.id,
+                self.ticket,
+                caller.name,
+                peer,
+            )
+            (item.read if self.is_read else item.call).CopyFrom(self.request)  # type: ignore[arg-type]
         self.worker, self.begun = worker, True
         worker.held[self.id] = self
         worker.running.add(self)
@@ -273,11 +278,11 @@ class Job:
             worker.answered += 1
         self.progress()
         self.settle(outcome)
-        self.crew.review()
+        self.scheduler.review()
 
     def lose(self, how: str) -> None:
         self.loss = NoResponse(f"{self.worker} {how} before it had answered", "died")
-        self.crew.withdraw(self)
+        self.scheduler.withdraw(self)
         self.settle(self.loss)
 
     def settle(self, outcome: object) -> None:
@@ -288,7 +293,7 @@ class Job:
     def _watch(self) -> None:
         running = self.worker is not None and self in self.worker.running
         limit, within = self._deadline, "within the timeout"
-        if self.is_read and (workers := self.crew.candidates(self)):
+        if self.is_read and (workers := self.scheduler.candidates(self)):
             patience = max(worker.offer.patience / SECOND or math.inf for worker in workers)
             # A queue that moves is no silence.
             since = max([self._progressed, *(each.progressed for each in workers if not running)])
@@ -302,5 +307,7 @@ class Job:
             self.settle(WorkerTimeout(f"{self.worker} did not answer {within}"))
         else:
             # Here and now, since its sender is told that no worker has had it.
-            self.crew.withdraw(self)
-            self.settle(WorkerTimeout(f"no worker of {self.crew.context!r} became free {within}"))
+            self.scheduler.withdraw(self)
+            self.settle(
+                WorkerTimeout(f"no worker of {self.scheduler.context!r} became free {within}")
+            )

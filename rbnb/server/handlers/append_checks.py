@@ -12,14 +12,14 @@ from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES, Channel, check_channel_count, check_frame_size
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
-from rbnb.server.mirroring.origins import checked_mark
+from rbnb.server.mirroring.destination import checked_mark
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import BlockDecoder, decode_block
 from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
 
 
-class Append(NamedTuple):
+class CheckedAppend(NamedTuple):
     sequence: int
     block: Block | None  # numbered by its session
     channels: list[tuple[str, Channel]]
@@ -28,13 +28,13 @@ class Append(NamedTuple):
     defer_ack: bool
 
 
-class Admission:
+class AppendChecker:
     """For one call's appends."""
 
     def __init__(self) -> None:
         self._decode = BlockDecoder(_checked_block)
 
-    def __call__(self, append: pb.Append, bulk: SampleBytes) -> Append:
+    def __call__(self, append: pb.Append, bulk: SampleBytes) -> CheckedAppend:
         channels, block, sequence = [], None, append.sequence
         if append.channels:
             check_channel_count(len(append.channels), with_unfit=True)  # the ring counts exactly
@@ -49,7 +49,7 @@ class Admission:
             block = self._decode(append.block, sequence, bulk)
             for _, timing, columns in block.tracks:
                 timing.check(columns[0].names[0])
-        return Append(sequence, block, channels, mark, append.allow_future, append.defer_ack)
+        return CheckedAppend(sequence, block, channels, mark, append.allow_future, append.defer_ack)
 
 
 def _checked_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:

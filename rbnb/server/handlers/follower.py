@@ -17,10 +17,10 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
-from rbnb.server.handlers.deliveries import Encoded, Reply
+from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
 from rbnb.server.hub import Hub, Watcher
-from rbnb.server.rpc.call import Call
-from rbnb.server.rpc.quotas import Pace
+from rbnb.server.rpc.call import ServerCall
+from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.view import View
@@ -56,35 +56,37 @@ class Cursor:
         return self.seen_end is None or bool(self.matching)
 
 
-class _Sent(NamedTuple):
+class _Unconfirmed(NamedTuple):
     place: tuple[str, int]
     when: float
 
 
-class Follower(Watcher):
+class RingFollower(Watcher):
     role: str
     gather_seconds = 0.0  # the least pause after a small reply
     remembers_deleted = 16  # of so many deleted rings it keeps the cursors
 
-    def __init__(self, hub: Hub, selection: Selection, pace: Pace) -> None:
+    def __init__(self, hub: Hub, selection: Selection, quota: ReplyQuota) -> None:
         super().__init__(selection)
         self.hub = hub
         self.cursors: dict[str, Cursor] = {}
         self._deleted: dict[str, None] = {}  # the names of those, oldest first
-        self.pace = pace
+        self.quota = quota
         self._pressed = asyncio.Event()  # clear during a pause, until enough has gathered
         self._pressed.set()
         # Where the sink says that it is, in the rings of which it has frames waiting.
         self._backlog: Mapping[str, tuple[str, int]] | None = None
         # In each ring, the first frame that was delivered since it said so, and when.
-        self._unconfirmed: dict[str, _Sent] = {}
+        self._unconfirmed: dict[str, _Unconfirmed] = {}
 
     @property
     def step(self) -> int:
         """The size to aim at."""
-        return int(DELIVERY_BYTES * self.pace.scale)
+        return int(DELIVERY_BYTES * self.quota.scale)
 
-    async def send(self, call: Call, reply: Reply, longest_pause: float = math.inf) -> None:
+    async def send(
+        self, call: ServerCall, reply: ReplyBuilder, longest_pause: float = math.inf
+    ) -> None:
         message = await self.encode(reply)
         pause = 0.0
         if len(message) < min(LARGE_BYTES, self.step // 4):
@@ -98,7 +100,7 @@ class Follower(Watcher):
                 async with asyncio.timeout(pause):
                     await self._pressed.wait()
 
-    async def encode(self, reply: Reply) -> bytes:
+    async def encode(self, reply: ReplyBuilder) -> bytes:
         return reply.encode()
 
     def unread(self, ring: Ring) -> range:
@@ -127,9 +129,9 @@ class Follower(Watcher):
             if ":" not in cursor.source and self.reaches(source_name(cursor.source)):
                 self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
 
-    def started(self) -> Reply:
+    def started(self) -> ReplyBuilder:
         """The first reply. From here on, every ring with a cursor or a match is followed."""
-        reply = Reply()
+        reply = ReplyBuilder()
         reply.head.started.SetInParent()
         for source, cursor in self.cursors.items():
             reply.head.started.cursors.add(
@@ -147,7 +149,7 @@ class Follower(Watcher):
                 max(ring.end, cursor.seen_end or 0),
                 ring.catalog.channels,
             )
-            if not self._pressed.is_set() and is_much(ring.end - cursor.frame, ring):
+            if not self._pressed.is_set() and is_large_backlog(ring.end - cursor.frame, ring):
                 self._pressed.set()
         else:
             self._pressed.set()
@@ -159,7 +161,7 @@ class Follower(Watcher):
         if cursor and cursor.ring_id == ring_id and cursor.seen_end is not None:
             cursor.seen_end = max(cursor.seen_end, end)
 
-    async def catch_up(self, source: str, reply: Reply) -> tuple[Ring, Cursor] | None:
+    async def catch_up(self, source: str, reply: ReplyBuilder) -> tuple[Ring, Cursor] | None:
         """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
         cursor = self.cursors.get(source)
         while cursor and cursor.known is not cursor.seen:
@@ -170,7 +172,7 @@ class Follower(Watcher):
                 del self.cursors[source]
                 reply.deliveries.append((pb.Delivery(source=source, ring_changed=True), []))
             elif cursor and cursor.concerned and cursor.seen_end and cursor.frame < cursor.seen_end:
-                self.deliver(source, Encoded.nothing(cursor.seen_end), reply)
+                self.deliver(source, EncodedFrames.nothing(cursor.seen_end), reply)
             if source in self.cursors:
                 self._note_deleted(source, reply)
             return None
@@ -180,13 +182,13 @@ class Follower(Watcher):
             cursor = Cursor(ring.id, 0, ring.end, replaced=cursor is not None and cursor.concerned)
             self.cursors[source] = cursor
             if cursor.replaced:
-                self.deliver(source, Encoded.nothing(ring.first), reply)
+                self.deliver(source, EncodedFrames.nothing(ring.first), reply)
             cursor.seen = ring.catalog.channels
             self.revisit(source)
             return None
         return (ring, cursor) if cursor.frame < ring.end else None
 
-    def _note_deleted(self, source: str, reply: Reply) -> None:
+    def _note_deleted(self, source: str, reply: ReplyBuilder) -> None:
         """Its cursor stays for a while, so that the sink is told if a new ring takes the name."""
         cursor = self.cursors[source]
         cursor.seen = cursor.known = {}
@@ -208,7 +210,7 @@ class Follower(Watcher):
         cursor.known, cursor.matching = channels, cursor.matching.union(changed)
         cursor.unsent.update(changed)
 
-    def deliver(self, source: str, block: Encoded, reply: Reply) -> pb.Delivery:
+    def deliver(self, source: str, block: EncodedFrames, reply: ReplyBuilder) -> pb.Delivery:
         """Add a block to the reply, and move past it. Frames before it count as lost."""
         cursor = self.cursors[source]
         delivery = pb.Delivery(
@@ -222,7 +224,7 @@ class Follower(Watcher):
         reply.deliveries.append((delivery, block.parts))
         if block.parts:
             if self._backlog is not None:
-                sent = _Sent((cursor.ring_id, block.first), time.monotonic())
+                sent = _Unconfirmed((cursor.ring_id, block.first), time.monotonic())
                 self._unconfirmed.setdefault(source, sent)
             if cursor.unsent:
                 self.describe(cursor, delivery)
@@ -234,27 +236,27 @@ class Follower(Watcher):
         cursor.unsent.clear()
 
     def deliver_read(
-        self, source: str, read: Encoded | DamagedFrames, reply: Reply
+        self, source: str, read: EncodedFrames | DamagedFrames, reply: ReplyBuilder
     ) -> tuple[pb.Delivery, int]:
         """Deliver a block, or pass over damage and say so. Also returns about its size."""
-        if isinstance(read, Encoded):
+        if isinstance(read, EncodedFrames):
             return self.deliver(source, read, reply), read.nbytes
         self.hub.log.error("%s", read)
         end = max(read.end, self.cursors[source].frame + 1)
-        delivery = self.deliver(source, Encoded.nothing(end), reply)
+        delivery = self.deliver(source, EncodedFrames.nothing(end), reply)
         delivery.damage = str(read)
         return delivery, 0
 
     def read(
         self, view: View, first: int, end: int, names: frozenset[str]
-    ) -> Encoded | DamagedFrames:
+    ) -> EncodedFrames | DamagedFrames:
         key = view.ring.id, first, end, self.step, names
         # Only the event loop reads without the archive.
         shared = None if view.has_archive else self.hub.shared
         if shared and (encoded := shared.get(key)):
             return encoded
         try:
-            encoded = Encoded.of(view.read(first, end, self.step, names))
+            encoded = EncodedFrames.of(view.read(first, end, self.step, names))
         except DamagedFrames as damage:
             return damage
         if shared:
@@ -262,11 +264,13 @@ class Follower(Watcher):
         return encoded
 
 
-def followers_of(hub: Hub, source: str) -> list[Follower]:
-    return [each for each in hub.watchers if isinstance(each, Follower) and each.reaches(source)]
+def followers_of(hub: Hub, source: str) -> list[RingFollower]:
+    return [
+        each for each in hub.watchers if isinstance(each, RingFollower) and each.reaches(source)
+    ]
 
 
-def is_much(frames: int, ring: Ring) -> bool:
+def is_large_backlog(frames: int, ring: Ring) -> bool:
     """Whether so many of its frames are too many to leave waiting."""
     limits, nbytes = ring.limits, frames * ring.sample_bytes // max(ring.end - ring.first, 1)
     return (

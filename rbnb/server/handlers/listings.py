@@ -10,15 +10,15 @@ from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Run
-from rbnb.server.bus.computed_listing import computed_channels
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.request_plan import Plan
+from rbnb.server.bus.registry import Registry
+from rbnb.server.computed.listing import computed_channels
+from rbnb.server.computed.plan import RequestPlan
 from rbnb.server.handlers.follower import followers_of
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
-from rbnb.server.mirroring.origins import mark_of
+from rbnb.server.mirroring.destination import mark_of
 from rbnb.server.routing.router import Router
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.view import ChannelView, View
 from rbnb.store.store import Snapshot
@@ -29,13 +29,13 @@ _CHANNELS_PER_STEP = 100
 
 
 class Listings:
-    def __init__(self, hub: Hub, leases: Leases, board: Board, router: Router) -> None:
+    def __init__(self, hub: Hub, leases: Leases, registry: Registry, router: Router) -> None:
         self._router = router
         self._hub = hub
-        self._board = board
+        self._registry = registry
         self._leases = leases
 
-    async def sources(self, call: Call, request: object, selection: Selection) -> None:
+    async def sources(self, call: ServerCall, request: object, selection: Selection) -> None:
         names = sorted(filter(selection.reaches, self._hub.rings))
         elsewhere = await self._router.sinks_elsewhere(names)
         for some in self._steps(names):
@@ -60,15 +60,15 @@ class Listings:
             info.sink_count = len(followers_of(hub, info.name))
         return infos
 
-    async def channels(self, call: Call, request: object, selection: Selection) -> None:
+    async def channels(self, call: ServerCall, request: object, selection: Selection) -> None:
         """In the order of their full names."""
         hub, plan, computed = (
             self._hub,
-            Plan(self._board, self._hub, selection),
+            RequestPlan(self._registry, self._hub, selection),
             list[pb.ChannelInfo](),
         )
         if plan.computes:
-            computed = await computed_channels(self._board, call, plan, _describe_channel)
+            computed = await computed_channels(self._registry, call, plan, _describe_channel)
         sources = sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/")
         for some in self._steps(sources):
             wanted = []

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from rbnb.model.block import Block
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
-from rbnb.server.handlers.deliveries import Encoded, Reply
-from rbnb.server.handlers.follower import Cursor, Follower
+from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
+from rbnb.server.handlers.follower import Cursor, RingFollower
 from rbnb.server.hub import Hub
-from rbnb.server.rpc.call import Call
-from rbnb.server.rpc.quotas import Pace
+from rbnb.server.rpc.call import ServerCall
+from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.view import View
@@ -23,8 +23,8 @@ _MAX_COMMITS = 1024
 _ONE_AGE = SECOND // 20
 
 
-async def monitor(call: Call, request: pb.MonitorRequest, selection: Selection) -> None:
-    call.subject = follower = _Monitor(call.hub, selection, call.pace, request.start.max_lag)
+async def monitor(call: ServerCall, request: pb.MonitorRequest, selection: Selection) -> None:
+    call.subject = follower = _Monitor(call.hub, selection, call.quota, request.start.max_lag)
     with call.hub.watching(follower):
         reply = follower.start(request.start)
         await follower.fill(reply)
@@ -62,15 +62,15 @@ class _Backlog:
             self.stale_end = self.commits.popleft()[0]
 
 
-class _Monitor(Follower):
+class _Monitor(RingFollower):
     role = "monitor"
 
-    def __init__(self, hub: Hub, selection: Selection, pace: Pace, max_lag: int) -> None:
-        super().__init__(hub, selection, pace)
+    def __init__(self, hub: Hub, selection: Selection, quota: ReplyQuota, max_lag: int) -> None:
+        super().__init__(hub, selection, quota)
         self._max_lag = max_lag
         self._backlogs: dict[str, _Backlog] = {}
 
-    def start(self, request: pb.MonitorStart) -> Reply:
+    def start(self, request: pb.MonitorStart) -> ReplyBuilder:
         resuming = request.HasField("after")
         self.resume(request.after.cursors)
         for ring in self.reached_rings():
@@ -91,8 +91,8 @@ class _Monitor(Follower):
         backlog.expire(now - self._max_lag)
         backlog.add(ring.end, now)
 
-    async def next_reply(self) -> Reply:
-        reply = Reply()
+    async def next_reply(self) -> ReplyBuilder:
+        reply = ReplyBuilder()
         while True:
             await self.changed.wait()
             await self.fill(reply)
@@ -100,16 +100,16 @@ class _Monitor(Follower):
                 return reply
             await asyncio.sleep(0)
 
-    async def fill(self, reply: Reply) -> None:
-        await self.pace.room()
+    async def fill(self, reply: ReplyBuilder) -> None:
+        await self.quota.room()
         size, most = 0, _STEPS_PER_REPLY * self.step
-        while size < most and self.pace.has_room and (source := self.next_changed()):
+        while size < most and self.quota.has_room and (source := self.next_changed()):
             if found := await self.catch_up(source, reply):
                 size += 256 + await self._advance(*found, reply)
                 if found[1].frame < found[0].end:
                     self.revisit(source)
 
-    async def _advance(self, ring: Ring, cursor: Cursor, reply: Reply) -> int:
+    async def _advance(self, ring: Ring, cursor: Cursor, reply: ReplyBuilder) -> int:
         backlog, now = self._backlogs[ring.name], time.monotonic_ns()
         backlog.expire(now - self._max_lag)
         stale_end = max(backlog.stale_end, ring.first)
@@ -125,11 +125,11 @@ class _Monitor(Follower):
             end = later_end
         names = cursor.matching
 
-        def read(view: View) -> Encoded | DamagedFrames | None:
-            if not self.pace.has_room:
+        def read(view: View) -> EncodedFrames | DamagedFrames | None:
+            if not self.quota.has_room:
                 return None
             if view.ring.first > cursor.frame:
-                return Encoded.nothing(min(view.ring.first, end))
+                return EncodedFrames.nothing(min(view.ring.first, end))
             return self.read(view, cursor.frame, end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)
@@ -140,7 +140,7 @@ class _Monitor(Follower):
         return size
 
     async def _skip(
-        self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: Reply
+        self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: ReplyBuilder
     ) -> int:
         """Of the frames up to `end`, deliver only what is the newest of its channel."""
         newest: dict[int, set[str]] = {}
@@ -154,11 +154,11 @@ class _Monitor(Follower):
         if not missed:  # these frames hold only other channels
             cursor.frame = end
 
-        def read(view: View) -> list[Encoded | DamagedFrames]:
-            blocks, size = list[Encoded | DamagedFrames](), 0
+        def read(view: View) -> list[EncodedFrames | DamagedFrames]:
+            blocks, size = list[EncodedFrames | DamagedFrames](), 0
             around: Block | DamagedFrames = Block(0, 0, ())
             for frame in sorted(frame for frame in newest if frame >= view.ring.first):
-                if size >= _STEPS_PER_REPLY * self.step or not self.pace.has_room:
+                if size >= _STEPS_PER_REPLY * self.step or not self.quota.has_room:
                     return blocks
                 if frame >= around.end:
                     try:
@@ -167,9 +167,9 @@ class _Monitor(Follower):
                         blocks.append(around := damage)
                 if isinstance(around, Block):
                     only = around.select(newest[frame]).slice(frame, frame + 1)
-                    blocks.append(Encoded.of(only))
+                    blocks.append(EncodedFrames.of(only))
                     size += 256 + only.nbytes
-            return [*blocks, Encoded.nothing(max(end, around.end))]
+            return [*blocks, EncodedFrames.nothing(max(end, around.end))]
 
         names, size = cursor.matching, 0
         for block in await self.hub.read_ring(ring, min(newest, default=ring.end), read) or []:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -13,45 +13,48 @@ from rbnb.model.overview import Overview, to_points
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.model.window import Window
-from rbnb.server.bus.computed_overview import overview_of
-from rbnb.server.bus.computed_reader import Reader, readers_of
-from rbnb.server.bus.merger import Merger, Strand
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.request_plan import Computed, Plan
+from rbnb.server.bus.registry import Registry
+from rbnb.server.computed.overview import overview_of
+from rbnb.server.computed.plan import ComputedChannel, RequestPlan
+from rbnb.server.computed.reader import ComputedReader, started_readers
 from rbnb.server.hub import Hub, Watcher
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
+from rbnb.server.rpc.window_replies import (
+    MergeInput,
+    Merger,
+    header_replies,
+    send_merged,
+    with_chunk,
+)
 from rbnb.store.query.overview import OverviewQuery
 from rbnb.store.query.request import Query, is_filled
 from rbnb.store.query.span_reader import Piece
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.blocks import encode_piece
 from rbnb.wire.messages import decode_window, encode_channel
 from rbnb.wire.overviews import encode_overviews
-from rbnb.wire.zero_copy import Parts, field
+from rbnb.wire.zero_copy import Parts
 
 T = TypeVar("T")
 
-_REPLY_BYTES = 2 << 20
-_CHANNELS_PER_REPLY = 500
-_CONTINUES = pb.WindowReply(continues=True).SerializeToString()
-
 
 async def request(
-    board: Board, call: Call, message: pb.WindowRequest, selection: Selection
+    registry: Registry, call: ServerCall, message: pb.WindowRequest, selection: Selection
 ) -> None:
-    plan = Plan(board, call.hub, selection)
+    plan = RequestPlan(registry, call.hub, selection)
     window, width = await _awaited_window(call, message, plan), call.hub.width(plan.inputs)
     if plan.computes:
-        return await _request_computed(board, call, plan, window, width)
+        return await _request_computed(registry, call, plan, window, width)
 
     def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[bytes]]:
         query = Query(plan.fix(snapshot, window)[0], scale)
-        return query, _with_next_chunk(_headers(_stored_channels(query)), query, snapshot, scale)
+        return query, _with_next_chunk(
+            header_replies(_stored_channels(query)), query, snapshot, scale
+        )
 
     query, replies = await _step(call, begin, width)
     while True:
-        with call.pace.holding(query.nbytes + query.chunk_bytes):
+        with call.quota.holding(query.nbytes + query.chunk_bytes):
             while replies:
                 await call.send(replies.pop(0))
         if query.finished:
@@ -61,20 +64,24 @@ async def request(
 
 
 async def overview(
-    board: Board, call: Call, message: pb.OverviewRequest, selection: Selection
+    registry: Registry, call: ServerCall, message: pb.OverviewRequest, selection: Selection
 ) -> None:
-    hub, points, plan = call.hub, to_points(message.points), Plan(board, call.hub, selection)
+    hub, points, plan = (
+        call.hub,
+        to_points(message.points),
+        RequestPlan(registry, call.hub, selection),
+    )
     window, width = await _awaited_window(call, message.window, plan), hub.width(plan.inputs)
 
     def begin(
         snapshot: Snapshot, scale: float
-    ) -> tuple[OverviewQuery, list[Overview], list[Computed]]:
+    ) -> tuple[OverviewQuery, list[Overview], list[ComputedChannel]]:
         spans, computed = plan.fix(snapshot, window)
         query = OverviewQuery(spans, points, [each.reach for each in computed])
         return query, query.next_overviews(snapshot, scale), computed
 
     async def send(done: list[Overview]) -> None:
-        with call.pace.holding(query.nbytes + sum(4 * each.count.nbytes for each in done)):
+        with call.quota.holding(query.nbytes + sum(4 * each.count.nbytes for each in done)):
             for reply in encode_overviews(done):
                 await call.send(reply)
 
@@ -85,7 +92,7 @@ async def overview(
             await send([await overview_of(hub, readers.pop(0), points, grid)])
 
     query, done, computed = await _step(call, begin, width)
-    async with readers_of(board, call, computed) as readers:
+    async with started_readers(registry, call, computed) as readers:
         readers.sort(key=lambda reader: plan.rank(reader.wanted.name))
         while True:
             for rank, some in groupby(done, lambda overview: plan.rank(overview.name)):
@@ -98,9 +105,9 @@ async def overview(
 
 
 async def _request_computed(
-    board: Board, call: Call, plan: Plan, window: Window, width: int
+    registry: Registry, call: ServerCall, plan: RequestPlan, window: Window, width: int
 ) -> None:
-    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[Computed]]:
+    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[ComputedChannel]]:
         spans, computed = plan.fix(snapshot, window)
         return Query(spans, scale), computed
 
@@ -108,32 +115,16 @@ async def _request_computed(
         return [] if query.finished else await _step(call, query.next_chunk, width), query.finished
 
     query, computed = await _step(call, begin, width)
-    async with readers_of(board, call, computed) as readers:
+    async with started_readers(registry, call, computed) as readers:
         channels = [*_stored_channels(query), *map(_computed_channel, readers)]
         channels.sort(key=lambda each: plan.rank(each.channel.name))
-        merger = Merger([Strand(read_stored), *map(Strand.of, readers)])
+        merger = Merger([MergeInput(read_stored), *(MergeInput(each.pieces) for each in readers)])
         await send_merged(call, channels, merger, lambda: query.nbytes)
 
 
-async def send_merged(
-    call: Call, channels: list[pb.WindowChannel], merger: Merger, ahead: Callable[[], int] = int
-) -> None:
-    """`ahead` tells the size of what else has been read for it."""
-    replies = _headers(channels)
-    while True:
-        await call.pace.room()
-        chunk = await merger.next_chunk()
-        with call.pace.holding(ahead() + merger.nbytes + sum(each.nbytes for each in chunk)):
-            for reply in _with_chunk(replies, chunk):
-                await call.send(reply)
-        if merger.finished:
-            return
-        replies = [[]]
-
-
-async def _awaited_window(call: Call, message: pb.WindowRequest, plan: Plan) -> Window:
+async def _awaited_window(call: ServerCall, message: pb.WindowRequest, plan: RequestPlan) -> Window:
     hub, window = call.hub, decode_window(message)
-    if message.wait > 0 and call.job:
+    if message.wait > 0 and call.work_item:
         raise InvalidArgument("a request for a job cannot wait, since it might outlast that")
     if message.wait > 0:
         with suppress(TimeoutError):
@@ -141,12 +132,12 @@ async def _awaited_window(call: Call, message: pb.WindowRequest, plan: Plan) -> 
     return window
 
 
-async def _step(call: Call, work: Callable[[Snapshot, float], T], width: int) -> T:
-    pace, result = call.pace, None
+async def _step(call: ServerCall, work: Callable[[Snapshot, float], T], width: int) -> T:
+    quota, result = call.quota, None
     while result is None:
-        await pace.room()
+        await quota.room()
         result = await call.hub.read(
-            lambda snapshot: work(snapshot, pace.scale) if pace.has_room else None, width
+            lambda snapshot: work(snapshot, quota.scale) if quota.has_room else None, width
         )
     return result
 
@@ -166,7 +157,7 @@ def _stored_channels(query: Query) -> Iterator[pb.WindowChannel]:
         yield pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
 
 
-def _computed_channel(reader: Reader) -> pb.WindowChannel:
+def _computed_channel(reader: ComputedReader) -> pb.WindowChannel:
     read = reader.wanted.read
     channel = encode_channel(read.channel, reader.channel)
     return pb.WindowChannel(
@@ -174,26 +165,7 @@ def _computed_channel(reader: Reader) -> pb.WindowChannel:
     )
 
 
-def _headers(channels: Iterable[pb.WindowChannel]) -> list[Parts]:
-    replies = [pb.WindowReply()]
-    for channel in channels:
-        if len(replies[-1].channels) == _CHANNELS_PER_REPLY:
-            replies.append(pb.WindowReply())
-        replies[-1].channels.append(channel)
-    return [[reply.SerializeToString()] for reply in replies]
-
-
 def _with_next_chunk(
     replies: list[Parts], query: Query, snapshot: Snapshot, scale: float
 ) -> list[bytes]:
-    return _with_chunk(replies, query.next_chunk(snapshot, scale))
-
-
-def _with_chunk(replies: list[Parts], chunk: list[Piece]) -> list[bytes]:
-    size, (*full, last) = 0, replies
-    for piece in chunk:
-        if size >= _REPLY_BYTES:
-            full, last, size = [*full, last], [], 0
-        last += field(pb.WindowReply.PIECES_FIELD_NUMBER, *encode_piece(*piece))
-        size += piece.nbytes
-    return [*(b"".join([*parts, _CONTINUES]) for parts in full), b"".join(last)]
+    return with_chunk(replies, query.next_chunk(snapshot, scale))

@@ -10,7 +10,7 @@ from rbnb.model.names import not_found
 from rbnb.server.handlers.listings import Listings
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.store.changes import existing
 from rbnb.store.ring.ring import Ring
 from rbnb.store.store import Snapshot
@@ -18,31 +18,33 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_limits_request
 
 
-class Manager:
+class RingAdmin:
     def __init__(self, hub: Hub, leases: Leases, listings: Listings) -> None:
         self._hub = hub
         self._leases = leases
         self._listings = listings
 
-    async def resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
+    async def resize(self, call: ServerCall, request: pb.ResizeRingRequest, name: str) -> None:
         wish, before = decode_limits_request(request.limits), self._existing(call, name)
         await asyncio.wrap_future(self._hub.store.resize(name, wish))
         limits = ", ".join(f"{limit} {value}" for limit, value in wish.given().items())
         self._note(call, before, f"resized to {limits}")
         await self._answer(call, name)
 
-    async def preview_resize(self, call: Call, request: pb.ResizeRingRequest, name: str) -> None:
+    async def preview_resize(
+        self, call: ServerCall, request: pb.ResizeRingRequest, name: str
+    ) -> None:
         width = len(self._existing(call, name).catalog.channels)
         work = partial(_preview, name, decode_limits_request(request.limits))
         await call.send(await self._hub.read(work, width))
 
-    async def clear(self, call: Call, request: pb.ClearRingRequest, name: str) -> None:
+    async def clear(self, call: ServerCall, request: pb.ClearRingRequest, name: str) -> None:
         before = self._existing(call, name)
         await asyncio.wrap_future(self._hub.store.clear(name))
         self._note(call, before, "cleared")
         await self._answer(call, name)
 
-    async def delete(self, call: Call, request: pb.DeleteRingRequest, name: str) -> None:
+    async def delete(self, call: ServerCall, request: pb.DeleteRingRequest, name: str) -> None:
         before = self._existing(call, name)
         if peer := self._leases.peer(name):
             raise still_written(name, peer)
@@ -51,19 +53,19 @@ class Manager:
         self._note(call, before, "deleted")
         await call.send(pb.DeleteRingReply())
 
-    def _existing(self, call: Call, name: str) -> Ring:
+    def _existing(self, call: ServerCall, name: str) -> Ring:
         if name not in self._hub.rings:
             raise not_found("source", name, filter(call.caller.may_read, self._hub.rings))
         return self._hub.rings[name]
 
-    def _note(self, call: Call, before: Ring, action: str) -> None:
+    def _note(self, call: ServerCall, before: Ring, action: str) -> None:
         after = self._hub.rings.get(before.name)
         dropped = (after.first if after else before.end) - before.first
         self._hub.log.info(
             "ring %r was %s by %s, and dropped %d frames", before.name, action, call, dropped
         )
 
-    async def _answer(self, call: Call, name: str) -> None:
+    async def _answer(self, call: ServerCall, name: str) -> None:
         if not (infos := await self._listings.describe([name])):
             raise not_found("source", name, ())
         await call.send(infos[0])

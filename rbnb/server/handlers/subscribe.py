@@ -9,10 +9,10 @@ from functools import partial
 from rbnb.model.errors import Damaged, InvalidArgument
 from rbnb.model.limits import Limits
 from rbnb.model.patterns import Selection
-from rbnb.server.handlers.deliveries import Encoded, Reply
-from rbnb.server.handlers.follower import Cursor, Follower
-from rbnb.server.mirroring.bandwidth import GATHER_SECONDS, Thrift
-from rbnb.server.rpc.call import Call
+from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
+from rbnb.server.handlers.follower import Cursor, RingFollower
+from rbnb.server.mirroring.bandwidth import GATHER_SECONDS, BandwidthLimiter
+from rbnb.server.rpc.call import ServerCall
 from rbnb.store.budget import MAX_SOURCES
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
@@ -24,11 +24,11 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_limits
 
 
-async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selection) -> None:
+async def subscribe(call: ServerCall, request: pb.SubscribeRequest, selection: Selection) -> None:
     if request.HasField("mirror"):
         subscriber: _Subscriber = _MirrorSubscriber(call, selection, request.mirror)
     else:
-        subscriber = _Subscriber(call.hub, selection, call.pace)
+        subscriber = _Subscriber(call.hub, selection, call.quota)
     call.subject = subscriber
     with call.hub.watching(subscriber):
         await call.send((await subscriber.start(request)).encode())
@@ -36,7 +36,7 @@ async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selecti
         try:
             while True:
                 await subscriber.changed.wait()
-                await call.pace.room()
+                await call.quota.room()
                 reply = await subscriber.next_reply()
                 if reply.deliveries:
                     await subscriber.send(call, reply)
@@ -45,10 +45,10 @@ async def subscribe(call: Call, request: pb.SubscribeRequest, selection: Selecti
             await asyncio.gather(listening, return_exceptions=True)
 
 
-class _Subscriber(Follower):
+class _Subscriber(RingFollower):
     role = "subscriber"
 
-    async def listen(self, call: Call) -> None:
+    async def listen(self, call: ServerCall) -> None:
         """A backlog serves only the status, so one that makes no sense just ends these."""
 
         def places(request: pb.SubscribeRequest, _: object) -> dict[str, tuple[str, int]]:
@@ -62,7 +62,7 @@ class _Subscriber(Follower):
         while (backlog := await call.read(places)) is not None:
             self.heard(backlog)
 
-    async def start(self, request: pb.SubscribeRequest) -> Reply:
+    async def start(self, request: pb.SubscribeRequest) -> ReplyBuilder:
         kind, truncated = request.WhichOneof("start"), list[str]()
         if kind == "after":
             self.resume(request.after.cursors)
@@ -88,22 +88,22 @@ class _Subscriber(Follower):
     async def _check_cursors(self) -> None:
         """Before the stream goes on from them."""
 
-    async def next_reply(self) -> Reply:
-        reply, size = Reply(), 0
-        while size < self.step and self.pace.has_room and (source := self.next_changed()):
+    async def next_reply(self) -> ReplyBuilder:
+        reply, size = ReplyBuilder(), 0
+        while size < self.step and self.quota.has_room and (source := self.next_changed()):
             size += 256 + await self._advance(source, reply)
         return reply
 
-    async def _advance(self, source: str, reply: Reply) -> int:
+    async def _advance(self, source: str, reply: ReplyBuilder) -> int:
         found = await self.catch_up(source, reply)
         return 0 if found is None else await self._deliver_next(*found, reply)
 
-    async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: Reply) -> int:
+    async def _deliver_next(self, ring: Ring, cursor: Cursor, reply: ReplyBuilder) -> int:
         source = ring.name
         names, known = cursor.matching, cursor.known
 
-        def read(view: View) -> Encoded | DamagedFrames | None:
-            if not self.pace.has_room:
+        def read(view: View) -> EncodedFrames | DamagedFrames | None:
+            if not self.quota.has_room:
                 return None
             if (
                 view.ring.first > cursor.frame
@@ -113,7 +113,7 @@ class _Subscriber(Follower):
                 cursor.frame = view.ring.first  # only frames of other channels are gone
             first = max(cursor.frame, view.ring.first)
             if first >= ring.end:
-                return Encoded.nothing(first)
+                return EncodedFrames.nothing(first)
             return self.read(view, first, ring.end, names)
 
         block = await self.hub.read_ring(ring, cursor.frame, read)
@@ -128,28 +128,28 @@ class _MirrorSubscriber(_Subscriber):
     gather_seconds = GATHER_SECONDS
     remembers_deleted = MAX_SOURCES  # each has a copy, which goes on with a new ring of its name
 
-    def __init__(self, call: Call, selection: Selection, wishes: pb.Mirroring) -> None:
-        super().__init__(call.hub, selection, call.pace)
-        self._excepted = frozenset(wishes.except_sources)
-        self._as_of = dict(wishes.as_of)
+    def __init__(self, call: ServerCall, selection: Selection, options: pb.Mirroring) -> None:
+        super().__init__(call.hub, selection, call.quota)
+        self._excepted = frozenset(options.except_sources)
+        self._as_of = dict(options.as_of)
         self._limits: dict[str, Limits] = {}  # by source, as the mirror was last told
-        self._thrift = Thrift(call.hub, wishes)
-        if wishes.compress:
+        self._limiter = BandwidthLimiter(call.hub, options)
+        if options.compress:
             call.compress()
 
     @property
     def step(self) -> int:
-        return self._thrift.step(super().step)
+        return self._limiter.step(super().step)
 
     def reaches(self, source: str) -> bool:
         return super().reaches(source) and source not in self._excepted
 
-    async def encode(self, reply: Reply) -> bytes:
-        await self._thrift.spend(message := reply.encode())
+    async def encode(self, reply: ReplyBuilder) -> bytes:
+        await self._limiter.spend(message := reply.encode())
         return message
 
-    async def next_reply(self) -> Reply:
-        await self._thrift.rest()
+    async def next_reply(self) -> ReplyBuilder:
+        await self._limiter.rest()
         return await super().next_reply()
 
     async def _check_cursors(self) -> None:
@@ -160,7 +160,7 @@ class _MirrorSubscriber(_Subscriber):
                 if fork is not None and fork < cursor.frame:
                     cursor.frame, cursor.replaced = fork, True
 
-    async def _advance(self, source: str, reply: Reply) -> int:
+    async def _advance(self, source: str, reply: ReplyBuilder) -> int:
         before = len(reply.deliveries)
         size, cursor = await super()._advance(source, reply), self.cursors.get(source)
         ring = self.hub.rings.get(source)
@@ -168,7 +168,7 @@ class _MirrorSubscriber(_Subscriber):
             return size
         told = self._limits.get(source)
         if cursor.unsent or told not in (None, ring.limits):
-            self.describe(cursor, self.deliver(source, Encoded.nothing(cursor.frame), reply))
+            self.describe(cursor, self.deliver(source, EncodedFrames.nothing(cursor.frame), reply))
         if told != ring.limits and len(reply.deliveries) > before:
             # With the first delivery, since the copy must grow before it takes those frames.
             reply.deliveries[before][0].limits.CopyFrom(encode_limits(ring.limits))
@@ -176,7 +176,7 @@ class _MirrorSubscriber(_Subscriber):
         if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
             last.as_of, last.lag_frames = ring.clock.arrival * MILLISECOND, ring.end - cursor.frame
             if last.lag_frames:
-                wait = partial(wait_of, cursor.frame)
+                wait = partial(age_of_frame, cursor.frame)
                 last.waited = await self.hub.read_ring(ring, cursor.frame, wait) or 0
         return size
 
@@ -190,7 +190,7 @@ def _fork(frame: int, as_of: int, view: View) -> int:
     return end
 
 
-def wait_of(frame: int, view: View) -> int:
+def age_of_frame(frame: int, view: View) -> int:
     """How long ago this frame arrived or, if it is gone, the oldest after it."""
     ring = view.ring
     with suppress(Damaged):  # the sink will be told when it gets there

@@ -11,9 +11,9 @@ from rbnb.model.errors import Error, InvalidArgument, InvalidFrame, SourceBusy, 
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import MAX_AHEAD, SECOND
 from rbnb.model.timing import too_far_ahead
-from rbnb.server.bus.registry import Board
-from rbnb.server.handlers.append_checks import Admission, Append
-from rbnb.server.handlers.write_acks import Acks, Handed
+from rbnb.server.bus.registry import Registry
+from rbnb.server.handlers.append_checks import AppendChecker, CheckedAppend
+from rbnb.server.handlers.write_acks import AckQueue, PendingAck
 from rbnb.server.leases import (
     MAX_DISPLACED,
     Claim,
@@ -23,8 +23,13 @@ from rbnb.server.leases import (
     displaced,
     taken_over,
 )
-from rbnb.server.mirroring.origins import check_opening, is_known, may_take_over, wish_of
-from rbnb.server.rpc.call import Call
+from rbnb.server.mirroring.destination import (
+    check_opening,
+    is_known_mirror,
+    may_take_over,
+    requested_limits,
+)
+from rbnb.server.rpc.call import ServerCall
 from rbnb.store.ring.ring import Ring
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
@@ -36,7 +41,7 @@ _MAX_SESSION_BYTES = 64
 
 
 async def write(
-    leases: Leases, board: Board, call: Call, request: pb.WriteRequest, source: str
+    leases: Leases, registry: Registry, call: ServerCall, request: pb.WriteRequest, source: str
 ) -> None:
     # A local session lasts for one HTTP request, and a line for each would drown the log.
     say = call.hub.log.debug if call.local else call.hub.log.info
@@ -44,18 +49,18 @@ async def write(
     resuming = ring is not None and ring.id == request.open.ring_id
     if mirrors or not resuming:
         check_opening(request.open, source, ring, call.hub.store.id)
-    wish = wish_of(request.open, ring)
+    wish = requested_limits(request.open, ring)
     lease = await _claim(leases, source, ring, request.open, call.peer)
     if mirrors:
         leases.share_pulse(lease, request.open.mirror.mirror)
     del ring
-    session, refused = _Session(call, source, lease, request.open), False
+    session, refused = _WriteSession(call, source, lease, request.open), False
     try:
         try:
-            board.check_source(source)  # with the lease, which keeps a later plugin off the name
+            registry.check_source(source)  # with the lease, which keeps a later plugin off the name
             if mirrors or not resuming:  # once more, since it may have waited for the lease
                 check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
-            await session.open(wish, mirrors and is_known(request.open, call.hub.rings))
+            await session.open(wish, mirrors and is_known_mirror(request.open, call.hub.rings))
         except BaseException as error:
             if mirrors or not resuming or isinstance(error, SourceBusy):  # it will not come back
                 leases.release(source, lease)
@@ -97,10 +102,10 @@ async def _claim(
         raise
 
 
-class _Session:
+class _WriteSession:
     """One task reads appends and hands them to the store, while another sends the acks."""
 
-    def __init__(self, call: Call, source: str, lease: Lease, opening: pb.Open) -> None:
+    def __init__(self, call: ServerCall, source: str, lease: Lease, opening: pb.Open) -> None:
         self._opening = opening
         self._mirrors = opening.HasField("mirror")
         self._call = call
@@ -108,8 +113,8 @@ class _Session:
         self._source = source
         self._lease = lease
         self._ring_id = ""
-        self._acks = Acks(call)
-        self._admit = Admission()
+        self._acks = AckQueue(call)
+        self._check_append = AppendChecker()
         self._state = WriterState()  # as it will be once all that was handed over is committed
         self._stored_state = b""
 
@@ -163,10 +168,10 @@ class _Session:
         try:
             while (message := await self._call.read(self._digest)) not in (None, "close"):
                 self._lease.pulse.heard = time.monotonic()
-                if isinstance(message, Append):
-                    handed = self._append(message)
+                if isinstance(message, CheckedAppend):
+                    pending = self._append(message)
                     del message
-                    await self._acks.add(handed)
+                    await self._acks.add(pending)
                 elif isinstance(message, pb.ClockReport):
                     self._note_clocks(decode_disagreement(message))
                 await asyncio.sleep(0)  # sinks that the append has woken come before the next read
@@ -174,7 +179,7 @@ class _Session:
         except Exception as error:
             await self._acks.end(error)
 
-    def _append(self, append: Append) -> Handed:
+    def _append(self, append: CheckedAppend) -> PendingAck:
         first, block, channels, mark, allow_future, defer_ack = append
         if block and not allow_future:
             self._check_not_ahead(block)
@@ -197,15 +202,15 @@ class _Session:
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
         if sequence == self._state.sequence and not (channels or mark):
-            return Handed(None, sequence, 0, defer_ack)  # it changes nothing
+            return PendingAck(None, sequence, 0, defer_ack)  # it changes nothing
         store, expected = self._hub.store, self._stored_state
         mark = mark or (None if block else self._state.mark)
         self._state = self._state.appended(sequence, self._ring_id, mark)
         self._stored_state = writer = self._encoded(self._state)
         if not channels and block and store.append_now(self._source, block, expected, writer):
-            return Handed(None, sequence, 0, defer_ack)
+            return PendingAck(None, sequence, 0, defer_ack)
         done = store.append(self._source, block, channels, expected=expected, writer=writer)
-        return Handed(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
+        return PendingAck(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
 
     def _check_not_ahead(self, block: Block) -> None:
         latest = time.time_ns() + MAX_AHEAD
@@ -253,10 +258,12 @@ class _Session:
         """A local session cannot outlive the server, so it is stored as closed all along."""
         return (state._replace(closed=True) if self._call.local else state).encode()
 
-    def _digest(self, request: pb.WriteRequest, bulk: SampleBytes) -> Append | pb.ClockReport | str:
+    def _digest(
+        self, request: pb.WriteRequest, bulk: SampleBytes
+    ) -> CheckedAppend | pb.ClockReport | str:
         kind = request.WhichOneof("kind") or "heartbeat"
         if kind == "append":
-            return self._admit(request.append, bulk)
+            return self._check_append(request.append, bulk)
         if kind == "open":
             raise InvalidArgument("a Write call can have only one `open`")
         return request.clock if kind == "clock" else kind

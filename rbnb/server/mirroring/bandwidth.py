@@ -17,11 +17,11 @@ _MIN_STEP = 1 << 10
 _MESSAGE_BYTES = 200
 
 
-class Thrift:
-    def __init__(self, hub: Hub, wishes: pb.Mirroring) -> None:
+class BandwidthLimiter:
+    def __init__(self, hub: Hub, options: pb.Mirroring) -> None:
         self._hub = hub
-        self._rate = wishes.bandwidth
-        self._compressed = wishes.compress
+        self._rate = options.bandwidth
+        self._compressed = options.compress
         self._spent_until = monotonic()
 
     def step(self, usual: int) -> int:

@@ -8,36 +8,38 @@ from typing import Any
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Error
-from rbnb.server.routing.peer import PATIENCE_SECONDS, Peer
-from rbnb.server.routing.subcalls import Leg
-from rbnb.server.rpc.call import Call
+from rbnb.server.routing.peer import PROBE_TIMEOUT_SECONDS, Peer
+from rbnb.server.routing.router import Subcall
+from rbnb.server.rpc.call import ServerCall
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import replies_of
 
 
-async def sources(call: Call, request: Message, legs: list[Leg]) -> None:
-    found = await _gathered("ListSources", legs, lambda leg: leg.own(request))
+async def sources(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
+    found = await _gathered("ListSources", subcalls, lambda subcall: subcall.own(request))
     for prefix, info in found:
         info.name = prefix + info.name
     for _, info in sorted(found, key=lambda each: each[1].name):
         await call.send(info)
 
 
-async def channels(call: Call, request: Message, legs: list[Leg]) -> None:
-    found = await _gathered("ListChannels", legs, lambda leg: leg.own(request))
+async def channels(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
+    found = await _gathered("ListChannels", subcalls, lambda subcall: subcall.own(request))
     for prefix, info in found:
         info.channel.name = prefix + info.channel.name
     for _, info in sorted(found, key=lambda each: each[1].channel.name):
         await call.send(info)
 
 
-async def services(call: Call, request: Message, legs: list[Leg]) -> None:
-    def own(leg: Leg) -> Message:
-        return pb.ListServicesRequest(patterns=[each.removesuffix("/*") for each in leg.patterns])
+async def services(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
+    def own(subcall: Subcall) -> Message:
+        return pb.ListServicesRequest(
+            patterns=[each.removesuffix("/*") for each in subcall.patterns]
+        )
 
     merged: dict[str, pb.ServiceInfo] = {}
-    for prefix, info in await _gathered("ListServices", legs, own):
+    for prefix, info in await _gathered("ListServices", subcalls, own):
         info.offer.context = context = prefix + info.offer.context
         for worker in info.workers:
             worker.address = prefix + worker.address
@@ -51,18 +53,25 @@ async def services(call: Call, request: Message, legs: list[Leg]) -> None:
 
 
 async def _gathered(
-    method: str, legs: list[Leg], own: Callable[[Leg], Message]
+    method: str, subcalls: list[Subcall], own: Callable[[Subcall], Message]
 ) -> list[tuple[str, Any]]:
     """A wildcard passes over a peer that is down. The status tells of those."""
     found: list[tuple[str, Any]] = []
 
-    async def ask(leg: Leg) -> None:
-        found.extend([(leg.prefix, each) for each in await replies_of(leg.link, method, own(leg))])
+    async def ask(subcall: Subcall) -> None:
+        found.extend(
+            [
+                (subcall.prefix, each)
+                for each in await replies_of(subcall.link, method, own(subcall))
+            ]
+        )
 
-    async def try_asking(leg: Leg) -> None:
-        if not (isinstance(leg.link, Peer) and leg.link.outage):
+    async def try_asking(subcall: Subcall) -> None:
+        if not (isinstance(subcall.link, Peer) and subcall.link.outage):
             with suppress(Error, TimeoutError):
-                await asyncio.wait_for(ask(leg), 2 * PATIENCE_SECONDS)
+                await asyncio.wait_for(ask(subcall), 2 * PROBE_TIMEOUT_SECONDS)
 
-    await until_all(*(ask(leg) if leg.named else try_asking(leg) for leg in legs))
+    await until_all(
+        *(ask(subcall) if subcall.named else try_asking(subcall) for subcall in subcalls)
+    )
     return found

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from google.protobuf.message import Message
 
 from rbnb.model.errors import Error, Unavailable, Unreachable
-from rbnb.server.telemetry.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.links import Exchange, Remote, replies_of
 
-PATIENCE_SECONDS = 5.0
+PROBE_TIMEOUT_SECONDS = 5.0
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 10.0, 1.0
 _NOTHING = pb.ListServicesRequest(patterns=["_"])  # no context can have this name
 
@@ -30,9 +29,8 @@ class Peer:
         self._task = asyncio.create_task(self._watch())
 
     @property
-    def condition(self) -> Condition:
-        well = f"route {self.name!r} to {self._remote.endpoint.address} is up"
-        return Condition(self.outage or well, not self.outage)
+    def status(self) -> str:
+        return self.outage or f"route {self.name!r} to {self._remote.endpoint.address} is up"
 
     async def close(self) -> None:
         self._task.cancel()
@@ -42,7 +40,7 @@ class Peer:
     @asynccontextmanager
     async def call(self, method: str, first: Message) -> AsyncIterator[Exchange]:
         async with self._remote.call(method, first) as exchange:
-            yield _Explained(self, exchange)
+            yield _PeerExchange(self, exchange)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -58,7 +56,7 @@ class Peer:
     async def _watch(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout(PROBE_TIMEOUT_SECONDS):
                     await replies_of(self, "ListServices", _NOTHING)
                 outage = ""
             except Error as error:
@@ -75,7 +73,7 @@ class Peer:
                     await asyncio.wait_for(self._doubted.wait(), _SECONDS_WHILE_UP)
 
 
-class _Explained:
+class _PeerExchange:
     def __init__(self, peer: Peer, exchange: Exchange) -> None:
         self._peer = peer
         self._exchange = exchange

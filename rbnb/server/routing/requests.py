@@ -4,10 +4,9 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from rbnb.model.times import FOREVER, MAX_TIME, MIN_TIME
-from rbnb.server.bus.merger import Merger, Strand
-from rbnb.server.handlers.request import send_merged
-from rbnb.server.routing.subcalls import Leg
-from rbnb.server.rpc.call import Call
+from rbnb.server.routing.router import Subcall
+from rbnb.server.rpc.call import ServerCall
+from rbnb.server.rpc.window_replies import MergeInput, Merger, send_merged
 from rbnb.store.query.span_reader import Piece
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
@@ -17,44 +16,46 @@ from rbnb.wire.messages import decode_window
 from rbnb.wire.zero_copy import parse
 
 
-async def request(call: Call, message: pb.WindowRequest, legs: list[Leg]) -> None:
-    message = await _unaligned(message, legs)
+async def request(call: ServerCall, message: pb.WindowRequest, subcalls: list[Subcall]) -> None:
+    message = await _unaligned(message, subcalls)
     async with AsyncExitStack() as calls:
         answers = []
-        for leg in legs:
-            exchange = await calls.enter_async_context(leg.link.call("Request", leg.own(message)))
-            answers.append(_Answer(leg, exchange))
+        for subcall in subcalls:
+            exchange = await calls.enter_async_context(
+                subcall.link.call("Request", subcall.own(message))
+            )
+            answers.append(_SubcallAnswer(subcall, exchange))
         await until_all(*(answer.begin() for answer in answers))
         ranked = sorted(
             (each for answer in answers for each in answer.channels), key=lambda each: each[0]
         )
-        merger = Merger([Strand(answer.read) for answer in answers])
+        merger = Merger([MergeInput(answer.read) for answer in answers])
         await send_merged(call, [channel for _, channel in ranked], merger)
 
 
-async def overview(call: Call, message: pb.OverviewRequest, legs: list[Leg]) -> None:
-    window, turn = await _unaligned(message.window, legs), asyncio.Lock()
+async def overview(call: ServerCall, message: pb.OverviewRequest, subcalls: list[Subcall]) -> None:
+    window, turn = await _unaligned(message.window, subcalls), asyncio.Lock()
 
-    async def relay(leg: Leg) -> None:
-        own = pb.OverviewRequest(window=leg.own(window), points=message.points)
-        async with leg.link.call("Overview", own) as exchange:
+    async def relay(subcall: Subcall) -> None:
+        own = pb.OverviewRequest(window=subcall.own(window), points=message.points)
+        async with subcall.link.call("Overview", own) as exchange:
             data = await anext(exchange, None)
             async with turn:  # a channel's buckets must follow each other
                 while data is not None:
                     reply = pb.OverviewReply.FromString(data)
                     for buckets in reply.buckets:
-                        buckets.channel.channel.name = leg.prefix + buckets.channel.channel.name
-                    await call.pace.room()
+                        buckets.channel.channel.name = subcall.prefix + buckets.channel.channel.name
+                    await call.quota.room()
                     await call.send(reply)
                     data = await anext(exchange, None)
 
-    await until_all(*map(relay, legs))
+    await until_all(*map(relay, subcalls))
 
 
-class _Answer:
-    def __init__(self, leg: Leg, exchange: Exchange) -> None:
+class _SubcallAnswer:
+    def __init__(self, subcall: Subcall, exchange: Exchange) -> None:
         self.channels: list[tuple[int, pb.WindowChannel]] = []  # each with its rank
-        self._leg = leg
+        self._subcall = subcall
         self._exchange = exchange
         self._ahead: list[tuple[list[Piece], bool]] = []
 
@@ -65,11 +66,11 @@ class _Answer:
         """The next chunk, and whether there is no more."""
         if self._ahead:
             return self._ahead.pop()
-        pieces, prefix = [], self._leg.prefix
+        pieces, prefix = [], self._subcall.prefix
         async for data in self._exchange:
             reply, bulk = parse(pb.WindowReply, data)
             for each in reply.channels:
-                self.channels.append((self._leg.rank(each.channel.name), each))
+                self.channels.append((self._subcall.rank(each.channel.name), each))
                 each.channel.name = prefix + each.channel.name
             for timing, column in (decode_piece(piece, bulk) for piece in reply.pieces):
                 pieces.append(Piece(timing, column.pick(0, prefix + column.names[0])))
@@ -78,22 +79,22 @@ class _Answer:
         return pieces, True
 
 
-async def _unaligned(message: pb.WindowRequest, legs: list[Leg]) -> pb.WindowRequest:
+async def _unaligned(message: pb.WindowRequest, subcalls: list[Subcall]) -> pb.WindowRequest:
     """No server knows the newest time of all the channels, so an aligned window is fixed here."""
     window = decode_window(message)
-    if window.reference != "aligned" or len(legs) == 1:
+    if window.reference != "aligned" or len(subcalls) == 1:
         return message
     times: list[int] = []
 
-    async def ask(leg: Leg) -> None:
-        newest = pb.WindowRequest(patterns=leg.patterns, wait=message.wait)
-        async with leg.link.call("Request", newest) as exchange:
-            answer, ended = _Answer(leg, exchange), False
+    async def ask(subcall: Subcall) -> None:
+        newest = pb.WindowRequest(patterns=subcall.patterns, wait=message.wait)
+        async with subcall.link.call("Request", newest) as exchange:
+            answer, ended = _SubcallAnswer(subcall, exchange), False
             while not ended:
                 pieces, ended = await answer.read()
                 times.extend(piece.timing.last for piece in pieces)
 
-    await until_all(*map(ask, legs))
+    await until_all(*map(ask, subcalls))
     if not times or (last := max(times) - window.offset) < MIN_TIME:
         return pb.WindowRequest(reference=pb.REFERENCE_ABSOLUTE, start=0, end=0)
     if not window.duration:

@@ -2,46 +2,83 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
 
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.server.routing.peer import Peer
-from rbnb.server.routing.subcalls import Leg
-from rbnb.server.rpc.call import Call
+from rbnb.server.rpc.call import ServerCall
 from rbnb.wire.links import Link
+
+M = TypeVar("M", bound=Message)
+
+
+@dataclass
+class Subcall:
+    link: Link
+    prefix: str = ""  # what its names start with here, such as "field:"
+    # As that server knows them, each with the place of the call's pattern that it stands for.
+    patterns: dict[str, int] = field(default_factory=dict)
+    named: bool = True  # and not only reached by a wildcard
+
+    def own(self, request: M) -> M:
+        """The same request, for its patterns alone."""
+        mine = type(request)()
+        mine.CopyFrom(request)
+        mine.patterns[:] = self.patterns  # type: ignore[attr-defined]
+        return mine
+
+    def rank(self, name: str) -> int:
+        """The place of the call's first pattern that matches a channel, as that server names it."""
+        (source, _, rest), selection = name.partition("/"), self._selection
+        found = selection.ranks(source, [rest]) if selection.reaches(source) else {}
+        return self._ranks[found.get(rest, 0)]
+
+    @cached_property
+    def _selection(self) -> Selection:
+        return Selection(self.patterns)
+
+    @cached_property
+    def _ranks(self) -> list[int]:
+        return [*self.patterns.values()]
 
 
 class Router:
     """`here` gives a link to this server, with a call's own rights."""
 
-    def __init__(self, peers: list[Peer], here: Callable[[Call], Link]) -> None:
+    def __init__(self, peers: list[Peer], here: Callable[[ServerCall], Link]) -> None:
         self.peers = {peer.name: peer for peer in peers}
         self._here = here
 
-    async def split(self, method: str, call: Call, selection: Selection) -> list[Leg]:
+    async def split(self, method: str, call: ServerCall, selection: Selection) -> list[Subcall]:
         """For a read or a listing. None, if it is all this server's own."""
         if not self.peers:
             return []
-        legs: dict[str, Leg] = {}
+        subcalls: dict[str, Subcall] = {}
         for rank, pattern in enumerate(selection.patterns):
             name, _, rest = pattern.text.partition(":")
             if not (peers := self._peers_of(pattern, selection)):
-                legs.setdefault("", Leg(self._here(call))).patterns[pattern.text] = rank
+                subcalls.setdefault("", Subcall(self._here(call))).patterns[pattern.text] = rank
             for peer in peers:
-                leg = legs.setdefault(peer.name, Leg(peer, f"{peer.name}:", named=False))
-                leg.patterns.setdefault(rest, rank)
-                leg.named |= name == peer.name
-        return [*legs.values()] if legs.keys() - {""} else []
+                subcall = subcalls.setdefault(
+                    peer.name, Subcall(peer, f"{peer.name}:", named=False)
+                )
+                subcall.patterns.setdefault(rest, rank)
+                subcall.named |= name == peer.name
+        return [*subcalls.values()] if subcalls.keys() - {""} else []
 
-    async def callee(self, call: Call, target: str) -> Leg | None:
+    async def callee(self, call: ServerCall, target: str) -> Subcall | None:
         """Where a context or a worker is, if not here."""
         name, colon, _ = target.partition(":")
-        return Leg(self.peers[name], f"{name}:") if colon and name in self.peers else None
+        return Subcall(self.peers[name], f"{name}:") if colon and name in self.peers else None
 
-    async def callees(self, call: Call, context: str) -> list[Leg]:
+    async def callees(self, call: ServerCall, context: str) -> list[Subcall]:
         """Where all the workers of a context are. None, if only here."""
-        return [leg] if (leg := await Router.callee(self, call, context)) else []
+        return [subcall] if (subcall := await Router.callee(self, call, context)) else []
 
     async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
         """How many streams follow these rings of this server through others."""
@@ -51,7 +88,7 @@ class Router:
         """After this, the store has the present state of the ring."""
 
     def attending(
-        self, method: str, call: Call, first: Any, subject: str | Selection
+        self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AbstractAsyncContextManager[object]:
         """Within this, the store has the present state of all rings that the call concerns."""
         return nullcontext()

@@ -9,8 +9,8 @@ from time import monotonic_ns
 from typing import TypeAlias
 
 from rbnb.model.errors import Unreachable
-from rbnb.server.routing.subcalls import Leg
-from rbnb.server.rpc.call import Call
+from rbnb.server.routing.router import Subcall
+from rbnb.server.rpc.call import ServerCall
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.links import Exchange, next_reply
@@ -20,21 +20,23 @@ _Start: TypeAlias = pb.SubscribeRequest | pb.MonitorStart
 _RETRY_SECONDS = 0.5
 
 
-async def subscribe(call: Call, request: pb.SubscribeRequest, legs: list[Leg]) -> None:
-    await _Stream(call, request, legs).run()
+async def subscribe(
+    call: ServerCall, request: pb.SubscribeRequest, subcalls: list[Subcall]
+) -> None:
+    await _MergedStream(call, request, subcalls).run()
 
 
-async def monitor(call: Call, request: pb.MonitorRequest, legs: list[Leg]) -> None:
-    await _Stream(call, request.start, legs).run()
+async def monitor(call: ServerCall, request: pb.MonitorRequest, subcalls: list[Subcall]) -> None:
+    await _MergedStream(call, request.start, subcalls).run()
 
 
-class _Stream:
-    def __init__(self, call: Call, start: _Start, legs: list[Leg]) -> None:
+class _MergedStream:
+    def __init__(self, call: ServerCall, start: _Start, subcalls: list[Subcall]) -> None:
         self.monitors = isinstance(start, pb.MonitorStart)
-        self.is_split = len(legs) > 1
+        self.is_split = len(subcalls) > 1
         self.wanted = asyncio.Event()  # the client may be sent a reply
         self._call = call
-        self._parts = [_Part(self, leg, start) for leg in legs]
+        self._parts = [_Substream(self, subcall, start) for subcall in subcalls]
         self._turn = asyncio.Lock()
         self._asked = 0  # when a monitor's last credit came
 
@@ -68,20 +70,20 @@ class _Stream:
             await asyncio.Event().wait()
 
 
-class _Part:
-    def __init__(self, stream: _Stream, leg: Leg, start: _Start) -> None:
+class _Substream:
+    def __init__(self, stream: _MergedStream, subcall: Subcall, start: _Start) -> None:
         self.first = asyncio.Future[pb.StreamReply]()
         self._stream = stream
-        self._leg = leg
-        self._start = leg.own(start)
+        self._subcall = subcall
+        self._start = subcall.own(start)
         # By that server's names. None until it is known where this part starts.
         self._cursors: dict[str, pb.Cursor] | None = None
         if start.HasField("after"):
-            mine = (each for each in start.after.cursors if each.source.startswith(leg.prefix))
+            mine = (each for each in start.after.cursors if each.source.startswith(subcall.prefix))
             self._cursors = {}
             for cursor in mine:
                 self._move(
-                    cursor.source.removeprefix(leg.prefix), cursor.ring_id, cursor.next_frame
+                    cursor.source.removeprefix(subcall.prefix), cursor.ring_id, cursor.next_frame
                 )
 
     async def run(self) -> None:
@@ -101,9 +103,9 @@ class _Part:
         if self._cursors is not None:
             start.after.CopyFrom(pb.Position(cursors=self._cursors.values()))
         if isinstance(start, pb.MonitorStart):
-            call = self._leg.link.call("Monitor", pb.MonitorRequest(start=start))
+            call = self._subcall.link.call("Monitor", pb.MonitorRequest(start=start))
         else:
-            call = self._leg.link.call("Subscribe", start)
+            call = self._subcall.link.call("Subscribe", start)
         async with call as exchange:
             reply = await self._next(exchange)
             if not self.first.done():
@@ -135,7 +137,7 @@ class _Part:
             del self._cursors[source]
 
     def _renamed(self, reply: pb.StreamReply) -> pb.StreamReply:
-        prefix = self._leg.prefix
+        prefix = self._subcall.prefix
         for cursor in reply.started.cursors:
             cursor.source = prefix + cursor.source
         for delivery in reply.deliveries:

@@ -14,9 +14,9 @@ from rbnb.model.clocks import ClockDisagreement
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.model.rights import Caller
-from rbnb.server.bus.scheduler import JOB_ENDED, Job, Sender
+from rbnb.server.bus.scheduler import WORK_ITEM_ENDED, Requester, WorkItem
 from rbnb.server.hub import Hub
-from rbnb.server.rpc.quotas import Outflow, Pace
+from rbnb.server.rpc.quotas import ReplyQuota, ReplyTotals
 from rbnb.store.query import request as query
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.field_count import has_more_fields, may_have_more_fields
@@ -34,14 +34,14 @@ _LIGHT_FIELDS = 10_000
 _MOST_NOTICE_SECONDS = 0.25
 
 
-class Call:
+class ServerCall:
     def __init__(
         self,
         context: Any,
         request: type[Message],
         caller: Caller,
         hub: Hub,
-        outflow: Outflow,
+        reply_totals: ReplyTotals,
         scale: float,
         local: bool,
     ) -> None:
@@ -49,13 +49,15 @@ class Call:
         self.hub = hub
         self.peer = peer_of(context)
         self.client = self.peer.rpartition(":")[0], caller.name
-        self.pace = Pace(outflow, self.client, scale)
+        self.quota = ReplyQuota(reply_totals, self.client, scale)
         self.local = local  # made in this process, so its client never reconnects
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
         self.subject: Any = None  # the source that it writes or its `Follower`, for the status
         self.clocks: ClockDisagreement | None = None  # as its source has reported
-        self.job: Job | None = None  # for which a worker makes this call, with its sender's rights
+        self.work_item: WorkItem | None = (
+            None  # for which a worker makes this call, with its sender's rights
+        )
         self.settles = False  # whether filters are to start before its window
         self.relayed = False  # it is this server's part of a call to the cluster
         self.only: Collection[str] | None = None  # the sources in that part
@@ -64,14 +66,18 @@ class Call:
         self._first_reply: asyncio.Task[None] | None = None
         self._context = context
         self._request = request
-        self._outflow = outflow
+        self._reply_totals = reply_totals
 
     def __str__(self) -> str:
         return self.peer + (f" with token {self.caller.name!r}" if self.caller.name else "")
 
     @property
-    def sender(self) -> Sender:
-        return self.job.sender if self.job else Sender(self.caller, self.peer, self.depth)
+    def requester(self) -> Requester:
+        return (
+            self.work_item.requester
+            if self.work_item
+            else Requester(self.caller, self.peer, self.depth)
+        )
 
     @property
     def deadline(self) -> float:
@@ -81,30 +87,30 @@ class Call:
             return math.inf
         return time.monotonic() + left - min(left / 5, _MOST_NOTICE_SECONDS)
 
-    def act_for(self, job: Job) -> None:
+    def act_for(self, item: WorkItem) -> None:
         """Take on its sender's rights, and count against that sender and not the worker.
 
         It counts apart from the sender's own calls, and never waits for room: those that take the
         room may be waiting for this one.
         """
-        self.job, self.caller = job, job.sender.caller
-        self.client = job.sender.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
+        self.work_item, self.caller = item, item.requester.caller
+        self.client = item.requester.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
         scale = 1.0
-        if isinstance(read := job.task, pb.Read):
+        if isinstance(read := item.request, pb.Read):
             self.settles = read.single or read.settle
             # One of many reads holds as small a share of its input as of its answer.
             scale = min(read.part_bytes / query.MAX_SHARE, 1)
-        self.pace = Pace(self._outflow, self.client, scale, waits=False)
+        self.quota = ReplyQuota(self._reply_totals, self.client, scale, waits=False)
 
     def compress(self) -> None:
         """Before its first reply."""
         if not self.local:
             self._context.set_compression(grpc.Compression.Gzip)
 
-    def check_job(self) -> None:
+    def check_work_item(self) -> None:
         """A sender's rights end with its job."""
-        if self.job and not self.job.is_wanted:
-            raise Denied(JOB_ENDED)
+        if self.work_item and not self.work_item.is_wanted:
+            raise Denied(WORK_ITEM_ENDED)
 
     async def read(self, digest: Callable[[Any, SampleBytes], T]) -> T | None:
         """What `digest` makes of the next message, or None at their end. It may run in a thread."""
@@ -128,9 +134,9 @@ class Call:
 
     async def send(self, message: Message | bytes) -> None:
         """gRPC's flow control makes this wait for a slow client."""
-        self.check_job()
+        self.check_work_item()
         data = encoded(message)
-        self.pace.hold(len(data))
+        self.quota.hold(len(data))
         try:
             if self._first_reply or self.local:
                 await self._context.write(data)
@@ -141,10 +147,10 @@ class Call:
                 )
                 await asyncio.shield(self._first_reply)
         finally:
-            self.pace.free(len(data))
-        self._outflow.sent_bytes += len(data)
-        if self.job:
-            self.job.progress()
+            self.quota.free(len(data))
+        self._reply_totals.sent_bytes += len(data)
+        if self.work_item:
+            self.work_item.progress()
 
     async def settle(self) -> None:
         """Before its status. gRPC sends none if a first reply was cancelled, and the call hangs."""

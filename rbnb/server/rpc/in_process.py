@@ -6,34 +6,47 @@ They take the same way as gRPC's: the same rules, limits, pacing and log.
 import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Self
+from typing import Any, Protocol, Self
 
 from google.protobuf.message import Message
 
-from rbnb.model.errors import Unavailable
+from rbnb.model.errors import Error, Unavailable
 from rbnb.model.rights import Caller
-from rbnb.server.bus.scheduler import Job
-from rbnb.server.rpc.quotas import Pace
+from rbnb.server.bus.scheduler import WorkItem
+from rbnb.server.rpc.call import ServerCall
+from rbnb.server.rpc.quotas import CallSlots, ReplyQuota, ReplyTotals
 from rbnb.wire.links import encoded
 
-if TYPE_CHECKING:
-    from rbnb.server.service import RingsService
+
+class Dispatcher(Protocol):
+    """The part of `RingsService` that a local call needs."""
+
+    reply_totals: ReplyTotals
+    other_calls: CallSlots
+
+    def new_call(
+        self, name: str, context: Any, caller: Caller, scale: float, *, local: bool
+    ) -> ServerCall: ...
+
+    async def attempt(self, name: str, call: ServerCall) -> Error | None: ...
 
 
 class LocalClient:
     """A `Link`. `peer` is its `HOST:PORT`."""
 
-    def __init__(self, service: "RingsService", caller: Caller, peer: str) -> None:
+    def __init__(self, service: Dispatcher, caller: Caller, peer: str) -> None:
         self.service = service
         self.caller = caller
         self.peer = peer
         # These are as for a `Call`.
         self.settles = self.relayed = False
-        self.job: Job | None = None
+        self.work_item: WorkItem | None = None
         self.depth = 0
         self.only: Collection[str] | None = None
         self._client = peer.rpartition(":")[0], caller.name
-        self.pace = Pace(service.outflow, self._client)  # for memory that it holds outside a call
+        self.quota = ReplyQuota(
+            service.reply_totals, self._client
+        )  # for memory that it holds outside a call
 
     def call(self, method: str, first: Message) -> "LocalCall":
         return LocalCall(self, method, first)
@@ -58,8 +71,8 @@ class LocalCall:
         self._holding = False
         self.send(first)
         call = client.service.new_call(method, self, client.caller, scale, local=True)
-        if client.job:
-            call.act_for(client.job)
+        if client.work_item:
+            call.act_for(client.work_item)
         call.settles, call.relayed, call.depth = client.settles, client.relayed, client.depth
         call.only = client.only
         self._task = asyncio.create_task(client.service.attempt(method, call))

@@ -21,7 +21,7 @@ MAX_WAITING_PER_CLIENT = 512 << 20
 _TURN_SECONDS = 1.0
 
 
-class Slots:
+class CallSlots:
     def __init__(self, what: str, in_all: int, per_client: int) -> None:
         self._what = what
         self._in_all = in_all
@@ -47,7 +47,7 @@ class Slots:
             self._taken.add(client, -count)
 
 
-class Turns:
+class FirstMessageLocks:
     """A connection's calls have their first messages read one at a time.
 
     gRPC tells a message's size only once it holds all of it. A turn ends after a while in any
@@ -67,36 +67,36 @@ class Turns:
             yield
 
 
-class Outflow:
+class ReplyTotals:
     def __init__(self) -> None:
         self.sent_bytes = 0
         self.waiting = _Tally()
         self.freed = asyncio.Event()
 
 
-class Pace:
+class ReplyQuota:
     """One client's part of the outflow. A job may queue long, so it asks when its turn comes.
 
     Without `waits`, having no room is an error.
     """
 
     def __init__(
-        self, outflow: Outflow, client: Client, scale: float = 1, *, waits: bool = True
+        self, reply_totals: ReplyTotals, client: Client, scale: float = 1, *, waits: bool = True
     ) -> None:
         self._waits = waits
-        self._outflow = outflow
+        self._reply_totals = reply_totals
         self._scale = scale
         self._client = client
 
     @property
     def scale(self) -> float:
         """How large a step may be, as a share of 1."""
-        pressed = self._outflow.waiting.total > PRESSURE_BYTES
+        pressed = self._reply_totals.waiting.total > PRESSURE_BYTES
         return min(SCALE_UNDER_PRESSURE, self._scale) if pressed else self._scale
 
     @property
     def has_room(self) -> bool:
-        return self._outflow.waiting.of(self._client) <= MAX_WAITING_PER_CLIENT
+        return self._reply_totals.waiting.of(self._client) <= MAX_WAITING_PER_CLIENT
 
     async def room(self) -> None:
         while not self.has_room:
@@ -105,8 +105,8 @@ class Pace:
                     f"over {MAX_WAITING_PER_CLIENT >> 20} MiB wait for plugins on this client's"
                     " behalf: read on, or ask for fewer computed channels at once"
                 )
-            self._outflow.freed.clear()
-            await self._outflow.freed.wait()
+            self._reply_totals.freed.clear()
+            await self._reply_totals.freed.wait()
 
     @contextmanager
     def holding(self, nbytes: int) -> Iterator[None]:
@@ -118,11 +118,11 @@ class Pace:
             self.free(nbytes)
 
     def hold(self, nbytes: int) -> None:
-        self._outflow.waiting.add(self._client, nbytes)
+        self._reply_totals.waiting.add(self._client, nbytes)
 
     def free(self, nbytes: int) -> None:
-        self._outflow.waiting.add(self._client, -nbytes)
-        self._outflow.freed.set()
+        self._reply_totals.waiting.add(self._client, -nbytes)
+        self._reply_totals.freed.set()
 
 
 class _Tally:

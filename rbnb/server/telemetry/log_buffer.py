@@ -14,20 +14,20 @@ _REPEAT_SECONDS = 60
 _MAX_REMEMBERED = 1000
 
 
-class Line(NamedTuple):
+class LogEntry(NamedTuple):
     time: int
     level: str
     message: str
 
 
-class Journal(logging.Handler):
+class LogBuffer(logging.Handler):
     """Its `log` is the server's own, since several servers may share a process."""
 
     def __init__(self) -> None:
         super().__init__()
         self.log = logging.Logger(_STANDARD.name, logging.INFO)
         self.log.addHandler(self)
-        self._waiting: deque[Line] = deque()
+        self._waiting: deque[LogEntry] = deque()
         self._dropped = 0
         self._recent: dict[str, float] = {}
 
@@ -36,13 +36,13 @@ class Journal(logging.Handler):
         if self._is_repeat(message):
             return
         if len(self._waiting) < MAX_WAITING:
-            self._waiting.append(Line(time.time_ns(), record.levelname.lower(), message))
+            self._waiting.append(LogEntry(time.time_ns(), record.levelname.lower(), message))
         else:
             self._dropped += 1
         if _STANDARD.isEnabledFor(record.levelno):
             _STANDARD.handle(record)
 
-    def waiting(self) -> list[Line]:
+    def waiting(self) -> list[LogEntry]:
         with self.lock:  # type: ignore[union-attr]
             return list(self._waiting)
 
@@ -53,7 +53,7 @@ class Journal(logging.Handler):
                 self._waiting.popleft()
             if self._dropped:
                 text = f"{self._dropped:,} lines found no room in this log"
-                self._waiting.append(Line(time.time_ns(), "warning", text))
+                self._waiting.append(LogEntry(time.time_ns(), "warning", text))
                 self._dropped = 0
 
     def _is_repeat(self, message: str) -> bool:

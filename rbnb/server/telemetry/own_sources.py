@@ -17,8 +17,8 @@ from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import DAY, HOUR, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.server.hub import Hub
-from rbnb.server.telemetry.log_buffer import Journal
-from rbnb.server.telemetry.status import METRIC_UNITS, Reporter
+from rbnb.server.telemetry.log_buffer import LogBuffer
+from rbnb.server.telemetry.status import METRIC_UNITS, StatusReporter
 
 PERIOD_SECONDS = 1.0
 OWN_SOURCES = ("_log", "_metrics", "_jobs")
@@ -30,7 +30,7 @@ _GRACE = HOUR
 _TEXT = SampleType("text")
 
 
-class _MovingBack:
+class _MoveTimesBack:
     """For a ring's blocks in order: the times after `now` become earlier by `lead`."""
 
     def __init__(self, now: int, lead: int) -> None:
@@ -48,10 +48,10 @@ class _MovingBack:
         return Block(block.first, block.count, tracks)
 
 
-class Recorder:
-    def __init__(self, hub: Hub, journal: Journal, reporter: Reporter) -> None:
+class OwnSourcesWriter:
+    def __init__(self, hub: Hub, log_buffer: LogBuffer, reporter: StatusReporter) -> None:
         self._hub = hub
-        self._journal = journal
+        self._log_buffer = log_buffer
         self._reporter = reporter
         self._stopping = asyncio.Event()
 
@@ -90,7 +90,7 @@ class Recorder:
         for name in OWN_SOURCES:
             times = store.rings[name].catalog.last_times() if name in store.rings else {}
             if (lead := max(times.values(), default=0) - clock.time) > tolerance:
-                await asyncio.wrap_future(store.rewrite(name, _MovingBack(clock.time, lead)))
+                await asyncio.wrap_future(store.rewrite(name, _MoveTimesBack(clock.time, lead)))
                 self._hub.log.warning(
                     "the newest frames of %r were dated ahead of the clock, and have been moved"
                     " back by up to %s",
@@ -99,14 +99,14 @@ class Recorder:
                 )
 
     async def _write_log(self) -> None:
-        if lines := self._journal.waiting():
+        if lines := self._log_buffer.waiting():
             times, *texts = zip(*lines, strict=True)
             columns = [
                 Strings.of(name, _TEXT, [each.encode(errors="backslashreplace") for each in values])
                 for name, values in zip(("level", "message"), texts, strict=True)
             ]
             await self._append("_log", _LOG, times, columns, {})
-            self._journal.stored(len(lines))
+            self._log_buffer.stored(len(lines))
 
     async def _write_metrics(self) -> None:
         metrics = self._reporter.measure()

@@ -10,12 +10,12 @@ import rbnb
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller
-from rbnb.server.handlers.follower import Follower
-from rbnb.server.handlers.subscribe import wait_of
+from rbnb.server.handlers.follower import RingFollower
+from rbnb.server.handlers.subscribe import age_of_frame
 from rbnb.server.hub import Hub
-from rbnb.server.mirroring.origins import mark_of
-from rbnb.server.rpc.call import Call
-from rbnb.server.rpc.quotas import Outflow
+from rbnb.server.mirroring.destination import mark_of
+from rbnb.server.rpc.call import ServerCall
+from rbnb.server.rpc.quotas import ReplyTotals
 from rbnb.store.forecast import Forecast, forecast, seconds_until_full
 from rbnb.store.ring.ring import Ring
 from rbnb.store.store import Snapshot
@@ -36,17 +36,17 @@ METRIC_UNITS = {
     "room": "B",
 }
 
-_RATE_READINGS = 5
+_RATE_HISTORY = 5
 _SOURCES_SHOWN = 10
 _RINGS_PER_STEP = 100
 
 
-class _Reading(NamedTuple):
+class _Counters(NamedTuple):
     time: float
     totals: dict[str, tuple[int, int]]  # by ring id: its frames and bytes so far
     sent_bytes: int
 
-    def rates_since(self, earlier: "_Reading", ring: Ring) -> tuple[float, float]:
+    def rates_since(self, earlier: "_Counters", ring: Ring) -> tuple[float, float]:
         now, then = self.totals[ring.id], earlier.totals.get(ring.id, (0, 0))
         seconds = max(self.time - earlier.time, 0.1)
         return (now[0] - then[0]) / seconds, (now[1] - then[1]) / seconds
@@ -56,19 +56,19 @@ class Condition(NamedTuple):
     """Of a mirror, a route, the cluster, a trigger or the jobs."""
 
     text: str
-    well: bool
+    healthy: bool
 
 
-class Reporter:
-    def __init__(self, hub: Hub, calls: Collection[Call], outflow: Outflow) -> None:
+class StatusReporter:
+    def __init__(self, hub: Hub, calls: Collection[ServerCall], reply_totals: ReplyTotals) -> None:
         self._hub = hub
         self._calls = calls
-        self._outflow = outflow
+        self._reply_totals = reply_totals
         self.conditions: list[Callable[[], Iterable[Condition]]] = []
         # For what each caller sees its own part of.
         self.problems: list[Callable[[Caller], Iterable[str]]] = []
         self._started = read_clocks().steady
-        self._readings = deque([self._read()], _RATE_READINGS)
+        self._readings = deque([self._read()], _RATE_HISTORY)
 
     def measure(self) -> dict[str, float]:
         """Rates are since the last call, which is about a second ago."""
@@ -82,14 +82,14 @@ class Reporter:
             "bytes_in": sum(nbytes for _, nbytes in rates),
             "bytes_out": (now.sent_bytes - last.sent_bytes) / max(now.time - last.time, 0.1),
             "sources": sum(isinstance(call.subject, str) for call in self._calls),
-            "sinks": sum(isinstance(call.subject, Follower) for call in self._calls),
+            "sinks": sum(isinstance(call.subject, RingFollower) for call in self._calls),
             "rings_refused": sum(not is_servers_own(name) for name in hub.store.refused),
             "cache": hub.rings.cached_bytes,
             "archive": usage.used,
             "room": usage.room,
         }
 
-    async def report(self, call: Call, request: object, selection: Selection) -> None:
+    async def report(self, call: ServerCall, request: object, selection: Selection) -> None:
         hub, store, now, rings = self._hub, self._hub.store, self._read(), self._hub.rings
         rates = {name: now.rates_since(self._readings[0], ring) for name, ring in rings.items()}
         forecasts = await self._forecasts(rates)
@@ -119,8 +119,8 @@ class Reporter:
         status.problems.extend(each for ask in self.problems for each in ask(call.caller))
         if call.caller.oversees_all:
             status.problems.extend([*store.unopened.values(), *store.space.problems()])
-            for text, well in (each for ask in self.conditions for each in ask()):
-                (status.links if well else status.problems).append(text)
+            for text, healthy in (each for ask in self.conditions for each in ask()):
+                (status.links if healthy else status.problems).append(text)
         written = {each.subject for each in self._calls if isinstance(each.subject, str)}
         for name in sorted(filter(selection.reaches, rings)):
             ring, (frames, nbytes) = rings[name], rates[name]
@@ -160,13 +160,13 @@ class Reporter:
             found |= await self._hub.read(partial(work, some), len(some))
         return found
 
-    async def _describe(self, call: Call, selection: Selection) -> pb.ClientStatus:
+    async def _describe(self, call: ServerCall, selection: Selection) -> pb.ClientStatus:
         """Only as far as the selection reaches."""
         subject = call.subject
         client = pb.ClientStatus(
             role="source", address=call.peer, token_name=call.caller.name, since=call.since
         )
-        if isinstance(subject, Follower):
+        if isinstance(subject, RingFollower):
             rings = [ring for ring in subject.reached_rings() if selection.reaches(ring.name)]
             unread = {ring.name: subject.unread(ring) for ring in rings}
             names = sorted(unread, key=lambda name: (-len(unread[name]), name))
@@ -179,11 +179,11 @@ class Reporter:
         client.source_count = len(names)
         return client
 
-    def _read(self) -> _Reading:
+    def _read(self) -> _Counters:
         totals = {ring.id: (ring.end, ring.received_bytes) for ring in self._hub.rings.values()}
-        return _Reading(time.monotonic(), totals, self._outflow.sent_bytes)
+        return _Counters(time.monotonic(), totals, self._reply_totals.sent_bytes)
 
 
 def _longest_wait(frames: dict[str, int], snapshot: Snapshot) -> int:
     held = (name for name in frames if name in snapshot.rings)
-    return max((wait_of(frames[name], snapshot.view(name)) for name in held), default=0)
+    return max((age_of_frame(frames[name], snapshot.view(name)) for name in held), default=0)

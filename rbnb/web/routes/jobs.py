@@ -7,9 +7,9 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from rbnb.model.jobs import as_json
-from rbnb.web.routes.arguments import Arguments, JobListing
-from rbnb.web.streaming import Parts, Streamed, json_list
-from rbnb.web.visitors import Identified, Visitor
+from rbnb.web.arguments import Arguments, JobListArguments
+from rbnb.web.responses import ResponseParts, StreamedResponse, json_list
+from rbnb.web.web_client import Authenticated, WebClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import decode_agent, decode_job, log_of
 
@@ -24,48 +24,48 @@ _Count = Annotated[int, Query(ge=0, lt=2**32)]
 
 
 @router.get("/jobs", response_model=list[dict[str, Any]])
-async def jobs(visitor: Identified, given: Annotated[JobListing, Query()]) -> Response:
+async def jobs(client: Authenticated, given: Annotated[JobListArguments, Query()]) -> Response:
     """The jobs, oldest first, as `rbnb jobs ls --json` prints them."""
     request = pb.ListJobsRequest(states=given.state, task=given.task, limit=given.limit)
-    parts = json_list(visitor.replies("ListJobs", request), lambda reply: map(_plain, reply.jobs))
-    return Streamed(parts, visitor.reception)
+    parts = json_list(client.replies("ListJobs", request), lambda reply: map(_plain, reply.jobs))
+    return StreamedResponse(parts, client.app_state)
 
 
 @router.get("/jobs/{id}")
-async def job(visitor: Identified, id: Id, given: Plain) -> dict[str, Any]:
+async def job(client: Authenticated, id: Id, given: Plain) -> dict[str, Any]:
     """One job, as `rbnb jobs show --json` prints it."""
-    [reply] = [each async for each in visitor.replies("WatchJob", pb.WatchJobRequest(id=id))]
+    [reply] = [each async for each in client.replies("WatchJob", pb.WatchJobRequest(id=id))]
     return _plain(reply.job)
 
 
 @router.get("/jobs/{id}/log", response_class=PlainTextResponse)
-async def job_log(visitor: Identified, id: Id, given: Plain) -> Response:
+async def job_log(client: Authenticated, id: Id, given: Plain) -> Response:
     """What its last three attempts have written so far, to stdout and stderr."""
-    return Streamed(_log(visitor, id), visitor.reception)
+    return StreamedResponse(_log(client, id), client.app_state)
 
 
 @router.post("/jobs/{id}/cancel")
-async def cancel_job(visitor: Identified, id: Id, given: Plain) -> dict[str, Any]:
+async def cancel_job(client: Authenticated, id: Id, given: Plain) -> dict[str, Any]:
     """Cancel a job that has not finished. If it runs, its agent ends all its processes."""
-    return await _change(visitor, "CancelJob", id)
+    return await _change(client, "CancelJob", id)
 
 
 @router.post("/jobs/{id}/retry")
-async def retry_job(visitor: Identified, id: Id, given: Plain) -> dict[str, Any]:
+async def retry_job(client: Authenticated, id: Id, given: Plain) -> dict[str, Any]:
     """Run a finished job again, or end the pause before a job's next attempt."""
-    return await _change(visitor, "RetryJob", id)
+    return await _change(client, "RetryJob", id)
 
 
 @router.get("/agents", response_model=list[dict[str, Any]])
-async def agents(visitor: Identified, given: Plain) -> Response:
+async def agents(client: Authenticated, given: Plain) -> Response:
     """The agents and what they offer, as `rbnb jobs agents --json` prints them."""
-    replies = visitor.replies("ListAgents", pb.AgentsRequest())
+    replies = client.replies("ListAgents", pb.AgentsRequest())
     parts = json_list(replies, lambda reply: [as_json(decode_agent(reply))])
-    return Streamed(parts, visitor.reception)
+    return StreamedResponse(parts, client.app_state)
 
 
 @page_router.get("/jobs/{id}")
-async def news(visitor: Identified, id: Id, attempt: _Count = 0, number: _Count = 0) -> Response:
+async def news(client: Authenticated, id: Id, attempt: _Count = 0, number: _Count = 0) -> Response:
     """The pieces of output from this one on, and then the job. So no poll repeats the whole log."""
 
     def items(reply: pb.WatchJobReply) -> list[Any]:
@@ -74,21 +74,21 @@ async def news(visitor: Identified, id: Id, attempt: _Count = 0, number: _Count 
         return [[reply.output.attempt, reply.output.number, reply.output.text]]
 
     request = pb.WatchJobRequest(id=id, output=True, attempt=attempt, number=number)
-    return Streamed(json_list(visitor.replies("WatchJob", request), items), visitor.reception)
+    return StreamedResponse(json_list(client.replies("WatchJob", request), items), client.app_state)
 
 
 def _plain(message: pb.JobInfo) -> dict[str, Any]:
     return as_json(decode_job(message))
 
 
-async def _change(visitor: Visitor, method: str, job_id: int) -> dict[str, Any]:
-    [reply] = [each async for each in visitor.replies(method, pb.JobId(id=job_id))]
+async def _change(client: WebClient, method: str, job_id: int) -> dict[str, Any]:
+    [reply] = [each async for each in client.replies(method, pb.JobId(id=job_id))]
     return _plain(reply)
 
 
-async def _log(visitor: Visitor, job_id: int) -> Parts:
+async def _log(client: WebClient, job_id: int) -> ResponseParts:
     request, outputs = pb.WatchJobRequest(id=job_id, output=True), []
-    async with aclosing(visitor.replies("WatchJob", request)) as replies:
+    async with aclosing(client.replies("WatchJob", request)) as replies:
         while (reply := await anext(replies)).HasField("output"):
             outputs.append(reply.output)
         text = "".join(log_of(outputs)).encode()

@@ -8,22 +8,22 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from rbnb.model.times import SECOND
-from rbnb.web.visitors import Identified
+from rbnb.web.web_client import Authenticated
 from rbnb.wire import rbnb_pb2 as pb
 
 router = APIRouter()
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(visitor: Identified) -> Response:
+async def metrics(client: Authenticated) -> Response:
     """For Prometheus."""
-    (status,) = [each async for each in visitor.replies("GetStatus", pb.StatusRequest())]
-    sources = [each async for each in visitor.replies("ListSources", pb.ListSourcesRequest())]
-    text = await visitor.work(lambda: generate_latest(_Reading(status, sources)))
+    (status,) = [each async for each in client.replies("GetStatus", pb.StatusRequest())]
+    sources = [each async for each in client.replies("ListSources", pb.ListSourcesRequest())]
+    text = await client.work(lambda: generate_latest(_Collector(status, sources)))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-class _Reading:
+class _Collector:
     def __init__(self, status: pb.Status, sources: Sequence[pb.SourceInfo]) -> None:
         self._status = status
         self._sources = sources

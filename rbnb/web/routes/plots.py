@@ -10,10 +10,10 @@ from rbnb.client.opening_messages import monitoring
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import FOREVER
 from rbnb.web import traces
-from rbnb.web.following import Following, Link
-from rbnb.web.streaming import Parts, Streamed
-from rbnb.web.trace_loading import TraceWindow, load_trace
-from rbnb.web.visitors import Identified, Visitor
+from rbnb.web.responses import ResponseParts, StreamedResponse
+from rbnb.web.streams import LocalStream, WebSocketSession
+from rbnb.web.trace_loader import TraceWindow, load_trace
+from rbnb.web.web_client import Authenticated, WebClient
 
 router = APIRouter(prefix="/page")
 
@@ -30,14 +30,14 @@ class _Credit(BaseModel):
 
 
 @router.get("/about")
-async def about(visitor: Identified) -> dict[str, int]:
-    return {"grpc_port": visitor.reception.grpc_port}
+async def about(client: Authenticated) -> dict[str, int]:
+    return {"grpc_port": client.app_state.grpc_port}
 
 
 @router.get("/trace")
-async def trace(visitor: Identified, given: Annotated[TraceWindow, Query()]) -> Response:
-    async def parts() -> Parts:
-        loaded = await load_trace(visitor, given)
+async def trace(client: Authenticated, given: Annotated[TraceWindow, Query()]) -> Response:
+    async def parts() -> ResponseParts:
+        loaded = await load_trace(client, given)
         yield {"Content-Type": "application/octet-stream"}
         if loaded:
             found = {key: getattr(loaded.channel, key) for key in _DESCRIPTION}
@@ -45,12 +45,12 @@ async def trace(visitor: Identified, given: Annotated[TraceWindow, Query()]) -> 
         else:
             yield traces.packed([])
 
-    return Streamed(parts(), visitor.reception)
+    return StreamedResponse(parts(), client.app_state)
 
 
 @router.websocket("/live")
-async def live(socket: WebSocket, visitor: Identified) -> None:
-    link = Link(socket)
+async def live(socket: WebSocket, client: Authenticated) -> None:
+    link = WebSocketSession(socket)
 
     async def credit() -> _Credit:
         try:
@@ -59,24 +59,24 @@ async def live(socket: WebSocket, visitor: Identified) -> None:
             raise InvalidArgument("that is not a message of this page") from None
 
     async def send() -> None:
-        with visitor.counted():
+        with client.counted():
             asked = await credit()
-        async with Following(visitor, monitoring(asked.channels, _MAX_LAG), {}) as following:
+        async with LocalStream(client, monitoring(asked.channels, _MAX_LAG), {}) as stream:
             while True:
-                await socket.send_bytes(await _news(visitor, await following.fetch(), asked.width))
+                await socket.send_bytes(await _news(client, await stream.fetch(), asked.width))
                 asked = await credit()
 
     await socket.accept()
     await link.run(send())
 
 
-async def _news(visitor: Visitor, batches: list[ChannelMap], width: int) -> bytes:
+async def _news(client: WebClient, batches: list[ChannelMap], width: int) -> bytes:
     series = [each for batch in batches for each in batch.values()]
 
     def packed() -> bytes:
         cells = [traces.of_series(each, width) for each in series]
         return traces.packed(cells, skipped=any(batch.skipped != 0 for batch in batches))
 
-    return await visitor.work(
+    return await client.work(
         packed, light=sum(each.values.nbytes for each in series) <= _LIGHT_BYTES
     )

@@ -13,10 +13,10 @@ from pydantic import create_model
 from rbnb.client.opening_messages import channel_listing, service_listing, source_listing
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo, fields_of
 from rbnb.model.times import to_timeout
+from rbnb.web.arguments import ListArguments, ReadArguments
 from rbnb.web.downloads import MEDIA_TYPES, download
-from rbnb.web.routes.arguments import Listing, Reading
-from rbnb.web.streaming import Parts, Streamed, json_list
-from rbnb.web.visitors import Identified
+from rbnb.web.responses import ResponseParts, StreamedResponse, json_list
+from rbnb.web.web_client import Authenticated
 from rbnb.wire.bus import decode_service_info
 from rbnb.wire.messages import decode_channel_info, decode_source_info
 
@@ -53,52 +53,52 @@ def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, 
 
 
 @router.get("/sources", responses=_listing_of(SourceInfo, "Source", frames=int, first_frame=int))
-async def sources(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+async def sources(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The sources and their rings, as `rbnb ls --sources --json` prints them."""
-    replies = visitor.replies("ListSources", source_listing(given.pattern))
-    return Streamed(_listed(replies, decode_source_info), visitor.reception)
+    replies = client.replies("ListSources", source_listing(given.pattern))
+    return StreamedResponse(_listed(replies, decode_source_info), client.app_state)
 
 
 @router.get("/channels", responses=_listing_of(ChannelInfo, "Channel"))
-async def channels(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+async def channels(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The channels, with their types, units and extents, as `rbnb ls --json` prints them."""
-    replies = visitor.replies("ListChannels", channel_listing(given.pattern))
-    return Streamed(_listed(replies, decode_channel_info), visitor.reception)
+    replies = client.replies("ListChannels", channel_listing(given.pattern))
+    return StreamedResponse(_listed(replies, decode_channel_info), client.app_state)
 
 
 @router.get("/services", responses=_listing_of(ServiceInfo, "Service"))
-async def services(visitor: Identified, given: Annotated[Listing, Query()]) -> Response:
+async def services(client: Authenticated, given: Annotated[ListArguments, Query()]) -> Response:
     """The plugins, with their options and their workers, as `rbnb services --json` prints them."""
-    replies = visitor.replies("ListServices", service_listing(given.pattern))
-    return Streamed(_listed(replies, decode_service_info), visitor.reception)
+    replies = client.replies("ListServices", service_listing(given.pattern))
+    return StreamedResponse(_listed(replies, decode_service_info), client.app_state)
 
 
 @router.get("/data", responses=_WINDOW)
-async def read_several(visitor: Identified, given: Annotated[Reading, Query()]) -> Response:
+async def read_several(client: Authenticated, given: Annotated[ReadArguments, Query()]) -> Response:
     """As `/api/data/{channel}`, with every name or pattern given as `channel`."""
     request = given.request()
     name = re.sub(r"[\W_]+", "-", request.patterns[0]).strip("-")[:60] or "rbnb"
     name += f"-and-{len(request.patterns) - 1}-more" * (len(request.patterns) > 1)
-    parts = _named(download(visitor, request, given), f"{name}.{given.format}")
-    return Streamed(parts, visitor.reception, to_timeout(given.timeout))
+    parts = _named(download(client, request, given), f"{name}.{given.format}")
+    return StreamedResponse(parts, client.app_state, to_timeout(given.timeout))
 
 
 @router.get("/data/{channel:path}", responses=_WINDOW)
 async def read(
-    visitor: Identified,
+    client: Authenticated,
     channel: Annotated[str, Path(description="A channel, as `source/name`, or a pattern.")],
-    given: Annotated[Reading, Query()],
+    given: Annotated[ReadArguments, Query()],
 ) -> Response:
     """A window of time, or with `points` its overview. By default, the newest samples."""
     given.channel = [channel, *given.channel]
-    return await read_several(visitor, given)
+    return await read_several(client, given)
 
 
-def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> Parts:
+def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> ResponseParts:
     return json_list(replies, lambda reply: [fields_of(decode(reply))])
 
 
-async def _named(parts: Parts, name: str) -> Parts:
+async def _named(parts: ResponseParts, name: str) -> ResponseParts:
     how = "inline" if name.endswith(".json") else "attachment"
     plain = name.encode("ascii", "replace").decode().replace("?", "_")
     disposition = f"{how}; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"

@@ -11,30 +11,30 @@ from rbnb.client.channel_map import ChannelMap
 from rbnb.client.opening_messages import monitoring, subscription
 from rbnb.formats.tables.export.json_writer import json_rows
 from rbnb.model.errors import InvalidArgument
+from rbnb.web.arguments import MonitorArguments, SubscribeArguments
 from rbnb.web.downloads import CELLS_AT_ONCE, check_width, texts_of
-from rbnb.web.following import Following, Link
-from rbnb.web.routes.arguments import Monitoring, Subscribing
-from rbnb.web.visitors import CHUNK_SCALE, Identified, Visitor
+from rbnb.web.streams import LocalStream, WebSocketSession
+from rbnb.web.web_client import CHUNK_SCALE, Authenticated, WebClient
 
 router = APIRouter(prefix="/api")
 
 
 @router.websocket("/subscribe")
 async def subscribe(
-    socket: WebSocket, visitor: Identified, given: Annotated[Subscribing, Query()]
+    socket: WebSocket, client: Authenticated, given: Annotated[SubscribeArguments, Query()]
 ) -> None:
     request, places = subscription(given.channel, given.start, given.last, given.after)
-    async with Following(visitor, request, places, CHUNK_SCALE) as following:
-        await _relay(socket, visitor, following, paced=False)
+    async with LocalStream(client, request, places, CHUNK_SCALE) as stream:
+        await _relay(socket, client, stream, paced=False)
 
 
 @router.websocket("/monitor")
 async def monitor(
-    socket: WebSocket, visitor: Identified, given: Annotated[Monitoring, Query()]
+    socket: WebSocket, client: Authenticated, given: Annotated[MonitorArguments, Query()]
 ) -> None:
     request = monitoring(given.channel, given.max_lag)
-    async with Following(visitor, request, {}, CHUNK_SCALE) as following:
-        await _relay(socket, visitor, following, given.paced)
+    async with LocalStream(client, request, {}, CHUNK_SCALE) as stream:
+        await _relay(socket, client, stream, given.paced)
 
 
 @router.get("/subscribe", include_in_schema=False)
@@ -43,24 +43,24 @@ async def not_upgraded() -> None:
     raise InvalidArgument("this route is a WebSocket: open it with ws:// or wss://")
 
 
-async def _relay(socket: WebSocket, visitor: Visitor, following: Following, paced: bool) -> None:
+async def _relay(socket: WebSocket, client: WebClient, stream: LocalStream, paced: bool) -> None:
     """The handshake ends only once the stream is in force, so a refusal has its HTTP status."""
-    first, link = await following.fetch(), Link(socket)
-    resumable = not following.is_monitor
+    first, link = await stream.fetch(), WebSocketSession(socket)
+    resumable = not stream.is_monitor
 
     async def send() -> None:
         start: dict[str, object] = {
             "rows": [],
-            "position": following.position if resumable else None,
+            "position": stream.position if resumable else None,
         }
-        await socket.send_text(json.dumps(start | {"truncated": following.unpacker.truncated}))
+        await socket.send_text(json.dumps(start | {"truncated": stream.unpacker.truncated}))
         batches, asked = first, False
         while True:
             for batch in batches:
                 check_width(batch)
                 # A position names every ring, so it is not repeated for each.
-                position = following.position if resumable and batch is batches[-1] else None
-                async with aclosing(texts_of(visitor, _messages(batch, position), batch)) as texts:
+                position = stream.position if resumable and batch is batches[-1] else None
+                async with aclosing(texts_of(client, _messages(batch, position), batch)) as texts:
                     async for text in texts:
                         if paced and not asked:
                             await link.heard()
@@ -69,7 +69,7 @@ async def _relay(socket: WebSocket, visitor: Visitor, following: Following, pace
             if paced and not asked:  # before the fetch, so that what it gets is fresh
                 await link.heard()
                 asked = True
-            batches = await following.fetch()
+            batches = await stream.fetch()
 
     await socket.accept()
     await link.run(send())

@@ -16,17 +16,17 @@ from rbnb.model.limits import format_size
 from rbnb.model.names import writable_source_name
 from rbnb.server.rpc.call import MAX_FIRST_BYTES
 from rbnb.server.rpc.in_process import LocalCall
+from rbnb.web.arguments import WriteArguments
 from rbnb.web.errors import TooLarge
 from rbnb.web.json_frames import to_append
-from rbnb.web.routes.arguments import Writing
-from rbnb.web.visitors import Identified, Visitor
+from rbnb.web.web_client import Authenticated, WebClient
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_limits
 
 router = APIRouter(prefix="/api")
 
 MAX_BODY_BYTES = MAX_FIRST_BYTES
-PATIENCE_SECONDS = 30  # for the next part of a body, whose sender may have lost its power
+BODY_TIMEOUT_SECONDS = 30  # for the next part of a body, whose sender may have lost its power
 _LIGHT_BYTES = 4 << 10
 
 _FRAME = {
@@ -52,50 +52,50 @@ class Stored(BaseModel):
 
 @router.post("/data/{source:path}", openapi_extra=_BODY)
 async def write(
-    visitor: Identified,
+    client: Authenticated,
     request: Request,
     source: Annotated[str, Path(description="Its ring is created if need be.")],
-    given: Annotated[Writing, Query()],
+    given: Annotated[WriteArguments, Query()],
 ) -> Stored:
     """Store a frame or a list of them, all or none. It answers once they are acknowledged."""
-    source = visitor.caller.require("write", writable_source_name(source))
+    source = client.caller.require("write", writable_source_name(source))
     limits = encode_limits(given.wish())
     opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
-    with visitor.counted(), ExitStack() as held:
-        body = await _body(visitor, request, held)
-        async with visitor.reception.turns.setdefault(source, asyncio.Lock()):
+    with client.counted(), ExitStack() as held:
+        body = await _body(client, request, held)
+        async with client.app_state.turns.setdefault(source, asyncio.Lock()):
             # Before opening, which may create the ring, grow it, or displace an absent writer.
-            await visitor.service.router.refresh(source)
-            ring = visitor.service.hub.rings.get(source)
-            clock, now = visitor.reception.clock, visitor.reception.now()
+            await client.app_state.service.router.refresh(source)
+            ring = client.app_state.service.hub.rings.get(source)
+            clock, now = client.app_state.clock, client.app_state.now()
             work = partial(to_append, body, source, ring, clock, now, given.allow_future)
-            append, frames, warnings = await visitor.work(work, light=len(body) <= _LIGHT_BYTES)
+            append, frames, warnings = await client.work(work, light=len(body) <= _LIGHT_BYTES)
             if frames:
-                warnings += await _store(visitor, opening, append)
+                warnings += await _store(client, opening, append)
     return Stored(frames=frames, warnings=warnings)
 
 
-async def _body(visitor: Visitor, request: Request, held: ExitStack) -> bytes:
+async def _body(client: WebClient, request: Request, held: ExitStack) -> bytes:
     too_large = TooLarge(f"a body can have {format_size(MAX_BODY_BYTES)}: send it in parts")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     body, parts = bytearray(), request.stream()
     try:
-        while part := await asyncio.wait_for(anext(parts, b""), PATIENCE_SECONDS):
+        while part := await asyncio.wait_for(anext(parts, b""), BODY_TIMEOUT_SECONDS):
             body += part
             if len(body) > MAX_BODY_BYTES:
                 raise too_large
-            if not visitor.pace.has_room:
+            if not client.quota.has_room:
                 raise Busy("this client has too much under way: let some of that end first")
-            held.enter_context(visitor.pace.holding(len(part)))
+            held.enter_context(client.quota.holding(len(part)))
     except (ClientDisconnect, TimeoutError):
         raise InvalidArgument(f"the body stopped after {len(body):,} bytes") from None
     return bytes(body)
 
 
-async def _store(visitor: Visitor, opening: pb.Open, append: bytes) -> Sequence[str]:
+async def _store(client: WebClient, opening: pb.Open, append: bytes) -> Sequence[str]:
     """Returns the server's warnings."""
-    async with LocalCall(visitor, "Write", pb.WriteRequest(open=opening)) as call:
+    async with LocalCall(client, "Write", pb.WriteRequest(open=opening)) as call:
         try:
             opened = pb.WriteReply.FromString(await anext(call)).opened
         except SourceBusy as error:  # its advice is for Python

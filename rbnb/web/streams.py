@@ -22,7 +22,7 @@ from rbnb.wire.zero_copy import parse
 _CREDIT = pb.MonitorRequest(credit=pb.Credit())
 
 
-class Following(LocalCall):
+class LocalStream(LocalCall):
     """It reads nothing ahead, so a slow client stays a position in the ring."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Following(LocalCall):
         return list(iter(self._inbox.batch, None))
 
 
-class Link:
+class WebSocketSession:
     """An accepted WebSocket. Of its client's messages, only the latest is kept."""
 
     def __init__(self, socket: WebSocket) -> None:

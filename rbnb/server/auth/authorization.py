@@ -59,7 +59,7 @@ def _call_all(caller: Caller, request: pb.CallRequest) -> str:
     return caller.require("call", routed_context(request.context))
 
 
-def judge_call(caller: Caller, request: pb.CallRequest) -> str:
+def authorize_call(caller: Caller, request: pb.CallRequest) -> str:
     """Only the bus knows which context is behind an address, so it asks for the right then."""
     if request.context.startswith("."):
         return request.context
@@ -119,7 +119,7 @@ RULES: dict[str, Callable[[Caller, Any], str | Selection]] = {
     "ClearRing": _admin,
     "DeleteRing": _admin,
     "GetStatus": _status,
-    "Call": judge_call,
+    "Call": authorize_call,
     "CallAll": _call_all,
     "ListServices": _services,
     "Serve": _serve,

@@ -22,11 +22,11 @@ import rbnb
 from rbnb import cluster
 from rbnb.config.server import Config, ConfigLike, http_address, read_config
 from rbnb.jobs.service import JobsService
-from rbnb.mirror.resident import Resident
+from rbnb.mirror.embedded import EmbeddedMirror
 from rbnb.model.address import split_address
 from rbnb.model.limits import to_size
-from rbnb.server.auth.access import Access
-from rbnb.server.auth.interceptor import Gate
+from rbnb.server.auth.interceptor import TokenInterceptor
+from rbnb.server.auth.tokens import Authenticator
 from rbnb.server.hub import Hub
 from rbnb.server.rpc.listen_address import (
     bind_grpc,
@@ -35,8 +35,8 @@ from rbnb.server.rpc.listen_address import (
     listen_on,
 )
 from rbnb.server.service import SERVICES, RingsService
-from rbnb.server.telemetry.log_buffer import Journal
-from rbnb.server.telemetry.own_sources import Recorder
+from rbnb.server.telemetry.log_buffer import LogBuffer
+from rbnb.server.telemetry.own_sources import OwnSourcesWriter
 from rbnb.store.store import Store
 from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials
@@ -113,18 +113,18 @@ class Server:
         exposures = [check_exposure(each, settings) for each in (host, *(site or ())[:1])]
         credentials = settings.tls and server_credentials(settings.tls)
         data = settings.data if data is None else data
-        self._journal = Journal()
+        self._log_buffer = LogBuffer()
         self._closing = threading.Lock()
         with ExitStack() as undo:
             if data is None:
                 data = undo.enter_context(tempfile.TemporaryDirectory(prefix="rbnb-"))
             self.data = Path(data).expanduser().absolute()
-            store, make_service = _open_store(self.data, settings, self._journal.log)
+            store, make_service = _open_store(self.data, settings, self._log_buffer.log)
             undo.callback(store.close)
             # gRPC would not say why it cannot bind, except in a log line of its own on stderr.
             listen_on(host, port).close()
             for warning in filter(None, exposures):
-                self._journal.log.warning("%s", warning)
+                self._log_buffer.log.warning("%s", warning)
             undo.callback(lambda: _run(store.leave()))
             _run(store.join())
             port = _run(self._start(store, make_service, settings, host, port, credentials))
@@ -154,10 +154,10 @@ class Server:
         self, host: str, port: int, grpc_port: int, config: Config, undo: ExitStack
     ) -> str:
         require_extra()
-        from rbnb.web.hosting import Site
+        from rbnb.web.http_server import HttpServer
 
         listener = undo.enter_context(listen_on(host, port))
-        site = Site(self._service, config, host, listener, grpc_port)
+        site = HttpServer(self._service, config, host, listener, grpc_port)
         undo.callback(site.close)
         _run(site.start())
         undo.callback(lambda: _run(site.stop()))
@@ -172,13 +172,13 @@ class Server:
         port: int,
         credentials: Any,
     ) -> int:
-        log = self._journal.log
-        gate = Gate(Access(config.grants), log)
+        log = self._log_buffer.log
+        interceptor = TokenInterceptor(Authenticator(config.grants), log)
         options = server_options(grpc_connection_limit())
-        self._grpc = grpc.aio.server(options=options, interceptors=[gate])
+        self._grpc = grpc.aio.server(options=options, interceptors=[interceptor])
         port = bind_grpc(self._grpc, host, port, credentials)
         self._hub = Hub(store, log)
-        self._service = make_service(self._hub, gate, config)
+        self._service = make_service(self._hub, interceptor, config)
         await self._service.start()
         self._grpc.add_generic_rpc_handlers(self._service.grpc_handlers())
         checks = health.aio.HealthServicer()
@@ -194,12 +194,12 @@ class Server:
             "TLS" if credentials else "no TLS",
             port,
         )
-        self._recorder = Recorder(self._hub, self._journal, self._service.reporter)
-        await self._recorder.start()
+        self._own_sources = OwnSourcesWriter(self._hub, self._log_buffer, self._service.reporter)
+        await self._own_sources.start()
         self._jobs = JobsService(self._service, config.jobs)
         await self._jobs.start()
         await self._grpc.start()
-        self._mirrors = [Resident(mirror, self._service) for mirror in config.mirrors]
+        self._mirrors = [EmbeddedMirror(mirror, self._service) for mirror in config.mirrors]
         return port
 
     async def _stop(self) -> None:
@@ -209,8 +209,8 @@ class Server:
         await self._grpc.stop(None)
         await self._service.close()
         await self._jobs.close()
-        self._journal.log.info("rbnb stopped")
-        await self._recorder.stop()
+        self._log_buffer.log.info("rbnb stopped")
+        await self._own_sources.stop()
 
 
 def _open_store(

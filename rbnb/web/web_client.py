@@ -19,12 +19,12 @@ from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.overview import Overview
 from rbnb.model.rights import Caller, Grant
-from rbnb.server.auth.access import Access
+from rbnb.server.auth.tokens import Authenticator
 from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.server.service import RingsService
 from rbnb.system.clocks import steady_ns
 from rbnb.system.thread_pool import ThreadPool
-from rbnb.web.errors import TooLarge, Unidentified
+from rbnb.web.errors import TooLarge, Unauthenticated
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.overviews import decode_overviews
 from rbnb.wire.transport import METHODS
@@ -39,7 +39,7 @@ _MAX_TICKETS = 10_000
 CHUNK_SCALE = 1 / 16
 
 
-class Reception:
+class AppState:
     """What all requests share."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Reception:
         self.worker = ThreadPool("rbnb-web", 1)
         self.cut = cut  # resets the connection of a client
         self.clock = Clock("local", partial(self.log.warning, "HTTP: %s"))  # stamps what is posted
-        self._access = Access(grants)
+        self._authenticator = Authenticator(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
 
     def close(self) -> None:
@@ -82,24 +82,24 @@ class Reception:
         if ticket is not None:
             expires, caller = self._tickets.pop(ticket, (0, None))
             if caller is None or time.monotonic() > expires:
-                raise Unidentified(f"a ticket is good once, and for {TICKET_SECONDS} s")
+                raise Unauthenticated(f"a ticket is good once, and for {TICKET_SECONDS} s")
             return caller
         try:
-            return self._access.identify(authorization)
+            return self._authenticator.identify(authorization)
         except Denied as refusal:
             hint = "this server needs a token: send the header 'Authorization: Bearer TOKEN'"
             given = (authorization or "").lower().startswith("bearer ")
-            raise Unidentified(str(refusal) if given else hint) from None
+            raise Unauthenticated(str(refusal) if given else hint) from None
 
 
-class Visitor(LocalClient):
-    def __init__(self, reception: Reception, caller: Caller, peer: str) -> None:
-        super().__init__(reception.service, caller, peer)
-        self.reception = reception
+class WebClient(LocalClient):
+    def __init__(self, app_state: AppState, caller: Caller, peer: str) -> None:
+        super().__init__(app_state.service, caller, peer)
+        self.app_state = app_state
 
     async def work(self, work: Callable[[], T], *, light: bool = False) -> T:
         """In a thread, unless it is so light that it should not wait behind others."""
-        return work() if light else await asyncio.wrap_future(self.reception.worker.submit(work))
+        return work() if light else await asyncio.wrap_future(self.app_state.worker.submit(work))
 
     async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:
         kind = getattr(pb, METHODS[method].output_type.name)
@@ -108,7 +108,7 @@ class Visitor(LocalClient):
                 yield kind.FromString(data)
 
     def is_computed(self, name: str) -> bool:
-        return self.service.board.computes(source_of(name))
+        return self.app_state.service.registry.computes(source_of(name))
 
     async def chunks(
         self, request: pb.WindowRequest, gatherer: Gatherer | None = None
@@ -134,22 +134,22 @@ class Visitor(LocalClient):
         return list(decode_overviews(replies))
 
 
-async def _visitor(connection: HTTPConnection) -> Visitor:
-    reception: Reception = connection.app.state.reception
+async def _authenticate(connection: HTTPConnection) -> WebClient:
+    app_state: AppState = connection.app.state.app_state
     host, port = connection.client or ("", 0)
     host = f"[{host}]" if ":" in host else host
     ticket = connection.query_params.get("ticket")
     try:
-        caller = reception.identify(connection.headers.get("authorization"), ticket)
-    except Unidentified:
-        reception.log.warning("refused an HTTP request from %s with no valid token", host)
+        caller = app_state.identify(connection.headers.get("authorization"), ticket)
+    except Unauthenticated:
+        app_state.log.warning("refused an HTTP request from %s with no valid token", host)
         raise
     connection.state.connection.become_busy()
     # The framework would take the last, which may not be what was meant.
     for name, count in Counter(name for name, _ in connection.query_params.multi_items()).items():
         if count > 1 and name not in ("channel", "pattern", "state"):
             raise InvalidArgument(f"{name} is given twice")
-    return Visitor(reception, caller, f"{host}:{port}")
+    return WebClient(app_state, caller, f"{host}:{port}")
 
 
-Identified = Annotated[Visitor, Depends(_visitor)]
+Authenticated = Annotated[WebClient, Depends(_authenticate)]

@@ -12,21 +12,23 @@ from starlette.types import Receive, Scope, Send
 
 from rbnb.model.errors import Error, Timeout
 from rbnb.system.coroutines import until_either
-from rbnb.web.visitors import Reception
+from rbnb.web.web_client import AppState
 
 # Headers first, and then the body in parts. What fails before the headers gets its own status.
-Parts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
+ResponseParts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
 
 _LISTED_AT_ONCE = 100
 
 
-class Streamed(Response):
+class StreamedResponse(Response):
     """`timeout` is for the headers."""
 
-    def __init__(self, parts: Parts, reception: Reception, timeout: float = math.inf) -> None:
+    def __init__(
+        self, parts: ResponseParts, app_state: AppState, timeout: float = math.inf
+    ) -> None:
         super().__init__()
         self._parts = parts
-        self._reception = reception
+        self._app_state = app_state
         self._timeout = None if timeout > 1e9 else timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,13 +55,15 @@ class Streamed(Response):
                     await send({"type": "http.response.body", "body": part, "more_body": True})
             except Error as error:
                 # An answer with no end is all that HTTP has to say that it is not whole.
-                self._reception.log.warning("cut off the download of %r: %s", scope["path"], error)
-                self._reception.cut(scope["client"])
+                self._app_state.log.warning("cut off the download of %r: %s", scope["path"], error)
+                self._app_state.cut(scope["client"])
                 await asyncio.Future()  # until the server has seen it hang up
         await send({"type": "http.response.body"})
 
 
-async def json_list(replies: AsyncGenerator[Any], items: Callable[[Any], Iterable[Any]]) -> Parts:
+async def json_list(
+    replies: AsyncGenerator[Any], items: Callable[[Any], Iterable[Any]]
+) -> ResponseParts:
     """One list of the items of all the replies."""
     async with aclosing(replies):
         reply = await anext(replies, None)

@@ -13,11 +13,11 @@ from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidArgument, InvalidFrame, NoResponse, Overrun
 from rbnb.model.times import DAY, MAX_TIME, MIN_TIME, format_time
 from rbnb.model.timing import going_back
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.request_plan import MAX_CHAIN, Computed
-from rbnb.server.bus.scheduler import Job
-from rbnb.server.bus.worker_session import Part
-from rbnb.server.rpc.call import Call
+from rbnb.server.bus.registry import Registry
+from rbnb.server.bus.scheduler import WorkItem
+from rbnb.server.computed.plan import MAX_CHAIN, ComputedChannel
+from rbnb.server.handlers.serve import ResultPart
+from rbnb.server.rpc.call import ServerCall
 from rbnb.store.query.request import CHUNK_BYTES, MAX_SHARE
 from rbnb.store.query.span_reader import Piece
 from rbnb.system.coroutines import until_all
@@ -27,49 +27,45 @@ from rbnb.wire.bus import malformed
 # A read that itself kills workers must not kill them all.
 MAX_DEATHS = 4
 _MIN_PART_BYTES = 32 << 10
-_ASTRAY = 365 * DAY
+_FAR_FROM_WINDOW = 365 * DAY
 
 
-class _Mark(NamedTuple):
+class _Progress(NamedTuple):
     """How far an answer has come, and enough of it to tell it from another."""
 
     samples: int = 0
     time: int = MIN_TIME
     weight: float = 0.0
 
-    def after(self, piece: Piece) -> "_Mark":
+    def after(self, piece: Piece) -> "_Progress":
         weight: float = piece.column.nbytes
         if isinstance(piece.column, Numbers):
             with np.errstate(all="ignore"):
                 sizes = np.abs(piece.column.array)
                 weight = float(sizes.sum(dtype=np.float64, where=np.isfinite(sizes)))
-        return _Mark(self.samples + piece.timing.count, piece.timing.last, self.weight + weight)
+        return _Progress(self.samples + piece.timing.count, piece.timing.last, self.weight + weight)
 
-    def differs(self, other: "_Mark") -> bool:
+    def differs(self, other: "_Progress") -> bool:
         """Not by rounding, which depends on how the samples were cut into pieces."""
         return self.time != other.time or not math.isclose(self.weight, other.weight, rel_tol=1e-6)
 
 
-class Reader:
+class ComputedReader:
     """After `begin`, `channel` and `truncated` are known."""
 
-    def __init__(self, board: Board, call: Call, wanted: Computed) -> None:
+    def __init__(self, registry: Registry, call: ServerCall, wanted: ComputedChannel) -> None:
         self.wanted = wanted
         self.channel = Channel()
         self.truncated = wanted.span.truncated
-        self._board = board
+        self._registry = registry
         self._call = call
-        self._job: Job | None = None
+        self._item: WorkItem | None = None
         self._ahead: Piece | None = None
         self._described = self._ended = False
         self._deaths = 0  # since the last new sample
-        self._seen = self._attempted = _Mark()  # in all, and from this worker
+        self._seen = self._attempted = _Progress()  # in all, and from this worker
         self._kept = False  # any sample
         self._first = MAX_TIME
-
-    @property
-    def finished(self) -> bool:
-        return self._ended and self._ahead is None
 
     async def begin(self) -> None:
         self._ahead = await self.next()
@@ -83,9 +79,14 @@ class Reader:
             piece = await self._read()
         return piece
 
+    async def pieces(self) -> tuple[list[Piece], bool]:
+        """Return the next piece as a `MergeInput` reads it."""
+        piece = await self.next()
+        return [piece] if piece else [], self._ended and self._ahead is None
+
     def close(self) -> None:
-        if self._job:
-            self._job.close()
+        if self._item:
+            self._item.close()
 
     async def _read(self) -> Piece | None:
         part = await self._step()
@@ -102,31 +103,33 @@ class Reader:
             self._check_astray()
         return piece
 
-    async def _step(self) -> Part:
+    async def _step(self) -> ResultPart:
         while True:
-            job = self._job = self._job or self._new_job()
+            item = self._item = self._item or self._new_item()
             try:
-                part = await job.step()
-                assert isinstance(part, Part)
+                part = await item.step()
+                assert isinstance(part, ResultPart)
                 return part
             except NoResponse:
-                if not job.loss:
+                if not item.loss:
                     raise
-                self._job, self._attempted = None, _Mark()
+                self._item, self._attempted = None, _Progress()
                 self._deaths += 1
-                job.close()
+                item.close()
                 if self._deaths >= MAX_DEATHS:
                     text = f"{MAX_DEATHS} workers in turn died of {self.wanted.name!r}"
                     raise NoResponse(text, "died") from None
-                self._job = self._new_job()
-                if not self._job.crew.candidates(self._job):
+                self._item = self._new_item()
+                if not self._item.scheduler.candidates(self._item):
                     raise
 
-    def _new_job(self) -> Job:
-        call, crew = self._call, self._board.crew(self.wanted.context)
-        return Job(crew, self.wanted.read, call.sender, call.deadline, parent=call.job)
+    def _new_item(self) -> WorkItem:
+        call, scheduler = self._call, self._registry.scheduler(self.wanted.context)
+        return WorkItem(
+            scheduler, self.wanted.read, call.requester, call.deadline, parent=call.work_item
+        )
 
-    def _checked(self, part: Part) -> Piece | None:
+    def _checked(self, part: ResultPart) -> Piece | None:
         name, piece = self.wanted.name, part.piece
         if not self._described and (piece or not part.continues):
             if part.channel is None:
@@ -172,7 +175,7 @@ class Reader:
     def _check_astray(self) -> None:
         """A margin is left out in silence, but not an answer that has missed its window by far."""
         read, time = self.wanted.read, self._seen.time
-        if self._seen.samples and max(read.start - time, self._first - read.end) > _ASTRAY:
+        if self._seen.samples and max(read.start - time, self._first - read.end) > _FAR_FROM_WINDOW:
             raise malformed(
                 self.wanted.context,
                 f"its samples lie at {format_time(time)}, and the window at"
@@ -188,13 +191,13 @@ class Reader:
 
 
 @asynccontextmanager
-async def readers_of(
-    board: Board, call: Call, channels: Sequence[Computed]
-) -> AsyncIterator[list[Reader]]:
+async def started_readers(
+    registry: Registry, call: ServerCall, channels: Sequence[ComputedChannel]
+) -> AsyncIterator[list[ComputedReader]]:
     """They have begun. Those that a wildcard has found are left out if declined, unless all are."""
-    declined: dict[Reader, NoResponse] = {}
+    declined: dict[ComputedReader, NoResponse] = {}
 
-    async def begin(reader: Reader) -> None:
+    async def begin(reader: ComputedReader) -> None:
         try:
             await reader.begin()
         except NoResponse as refusal:
@@ -203,30 +206,34 @@ async def readers_of(
             declined[reader] = refusal
 
     with ExitStack() as stack:
-        readers = [stack.enter_context(closing(each)) for each in opened(board, call, channels)]
-        if call.job and readers:
-            stack.enter_context(call.job.lending())
+        readers = [
+            stack.enter_context(closing(each)) for each in create_readers(registry, call, channels)
+        ]
+        if call.work_item and readers:
+            stack.enter_context(call.work_item.lending())
         await until_all(*map(begin, readers))
         if readers and len(declined) == len(readers):
             raise declined[readers[0]]
         yield [reader for reader in readers if reader not in declined]
 
 
-def opened(board: Board, call: Call, channels: Sequence[Computed]) -> list[Reader]:
-    size = min(CHUNK_BYTES // max(len(channels), 1), MAX_SHARE) * call.pace.scale
+def create_readers(
+    registry: Registry, call: ServerCall, channels: Sequence[ComputedChannel]
+) -> list[ComputedReader]:
+    size = min(CHUNK_BYTES // max(len(channels), 1), MAX_SHARE) * call.quota.scale
     for channel in channels:
         channel.read.settle = call.settles
-        _refuse_loop(call.job, channel.name)
+        _refuse_loop(call.work_item, channel.name)
         channel.read.part_bytes = max(int(size), _MIN_PART_BYTES)
-    return [Reader(board, call, channel) for channel in channels]
+    return [ComputedReader(registry, call, channel) for channel in channels]
 
 
-def _refuse_loop(job: Job | None, name: str) -> None:
+def _refuse_loop(item: WorkItem | None, name: str) -> None:
     path = [name]
-    while job:
-        if isinstance(job.task, pb.Read):
-            path.insert(0, job.task.channel)
-        job = job.parent
+    while item:
+        if isinstance(item.request, pb.Read):
+            path.insert(0, item.request.channel)
+        item = item.parent
     if name in path[:-1]:
         loop = " needs ".join(map(repr, path[path.index(name) :]))
         raise InvalidArgument(f"a loop of plugins: {loop}")

@@ -39,7 +39,7 @@ def hosts_of(host: str, config: Config) -> set[str] | None:
     return None if config.grants else {*names, own, f"{own}.local"}  # no other site has a token
 
 
-class Guard:
+class CrossSiteGuard:
     def __init__(self, app: ASGIApp, hosts: Collection[str] | None) -> None:
         self._app = app
         self._hosts = hosts

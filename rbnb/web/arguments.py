@@ -52,11 +52,11 @@ class Arguments(BaseModel):
     ticket: str | None = Field(None, description="Instead of the token, from `POST /api/ticket`.")
 
 
-class Listing(Arguments):
+class ListArguments(Arguments):
     pattern: list[str] = Field(["**"], description="Names or patterns, as many as you like.")
 
 
-class Reading(Arguments):
+class ReadArguments(Arguments):
     channel: list[str] = Field([], description="Further names or patterns.")
     start: Time | None = Field(None, description=f"The window's first moment: {_A_TIME}.")
     end: Time | None = Field(None, description="The moment after its last.")
@@ -82,7 +82,7 @@ class Reading(Arguments):
         return encode_window(window, Selection(self.channel).texts, to_duration(self.wait))
 
 
-class Writing(Arguments):
+class WriteArguments(Arguments):
     cache: Frames | None = Field(None, description="Frames to keep in memory.")
     archive: Frames | None = Field(None, description="Frames to keep on disk, or `all`.")
     max_bytes: str | None = Field(None, description="Bytes of samples to keep, such as `20GB`.")
@@ -93,7 +93,7 @@ class Writing(Arguments):
         return LimitsRequest.parse(self.cache, self.archive, self.max_bytes, self.max_age)
 
 
-class JobListing(Arguments):
+class JobListArguments(Arguments):
     state: list[Annotated[str, AfterValidator(check_state)]] = Field(
         [], description=f"Only jobs in these states: any of {', '.join(STATES)}."
     )
@@ -103,14 +103,14 @@ class JobListing(Arguments):
     limit: int | None = Field(None, ge=1, lt=2**32, description="Only so many of the newest.")
 
 
-class Subscribing(Arguments):
+class SubscribeArguments(Arguments):
     channel: list[str]
     start: Annotated[str, AfterValidator(_start)] | None = None
     last: Duration | None = None
     after: str | None = None
 
 
-class Monitoring(Arguments):
+class MonitorArguments(Arguments):
     channel: list[str]
     max_lag: Duration = "0.25"
     paced: bool = False

@@ -17,9 +17,9 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.store.summary.summary import MAX_SUMMARIZED_NUMBERS
 from rbnb.web import traces
-from rbnb.web.routes.arguments import Arguments
+from rbnb.web.arguments import Arguments
 from rbnb.web.traces import Trace
-from rbnb.web.visitors import MAX_OVERVIEW_NUMBERS, Visitor
+from rbnb.web.web_client import MAX_OVERVIEW_NUMBERS, WebClient
 from rbnb.wire import rbnb_pb2 as pb
 
 _SAMPLES_PER_POINT = 2
@@ -43,64 +43,64 @@ class TraceWindow(Arguments):
         return pb.WindowRequest(patterns=[self.channel], reference=reference, start=start, end=end)
 
 
-class Loaded(NamedTuple):
+class LoadedTrace(NamedTuple):
     trace: Trace
     channel: Channel  # of a computed one, this can differ from window to window
 
 
-async def load_trace(visitor: Visitor, given: TraceWindow) -> Loaded | None:
+async def load_trace(client: WebClient, given: TraceWindow) -> LoadedTrace | None:
     """None for a channel that does not exist yet."""
     if not Pattern(given.channel).exact:
         raise InvalidArgument(f"channel {given.channel!r} is a pattern, and not one name")
-    visitor.settles = True  # or a close view of a filter would show only how that starts up
+    client.settles = True  # or a close view of a filter would show only how that starts up
     # With no summaries, an overview would read every sample too, and for few buckets.
     load = _scanned if given.numbers > MAX_SUMMARIZED_NUMBERS else _summarised
     try:
-        return await load(visitor, given)
+        return await load(client, given)
     except NoPlugin:
         raise
     except NotFound:
         return None
 
 
-async def _summarised(visitor: Visitor, given: TraceWindow) -> Loaded:
+async def _summarised(client: WebClient, given: TraceWindow) -> LoadedTrace:
     points = min(given.points, MAX_OVERVIEW_NUMBERS // given.numbers)
     request = pb.OverviewRequest(window=given.request(given.start, given.end), points=points)
-    (overview,) = await visitor.overviews(request)
+    (overview,) = await client.overviews(request)
     buckets, channel = traces.of_overview(overview), parts_of(overview)[0]
     if channel.dtype == "text":
-        return Loaded(buckets._replace(events=await _events(visitor, given, buckets)), channel)
+        return LoadedTrace(buckets._replace(events=await _events(client, given, buckets)), channel)
     most = given.points * (1 if traces.is_waterfall(channel) else _SAMPLES_PER_POINT)
     if channel.dtype == "blob" or buckets.arrays["count"].sum() > most:
         if "level" in buckets.arrays:
-            buckets = await _with_levels(visitor, given, buckets)
-        return Loaded(buckets, channel)
+            buckets = await _with_levels(client, given, buckets)
+        return LoadedTrace(buckets, channel)
     parts: list[Series] = []
-    async with aclosing(visitor.chunks(request.window)) as chunks:
+    async with aclosing(client.chunks(request.window)) as chunks:
         async for chunk in chunks:
             parts += chunk.values()
             nbytes = sum(each.values.nbytes for each in parts)
             if sum(map(len, parts)) > most or nbytes > _MAX_SAMPLE_BYTES:
-                return Loaded(buckets, channel)  # an overview does not count NaN
+                return LoadedTrace(buckets, channel)  # an overview does not count NaN
     beyond = _CONTEXT // 2 if sum(map(len, parts)) < _CONTEXT else 1
-    before = await _neighbours(visitor, given.channel, pb.REFERENCE_PREVIOUS, given.start, beyond)
-    after = await _neighbours(visitor, given.channel, pb.REFERENCE_NEXT, given.end - 1, beyond)
+    before = await _neighbours(client, given.channel, pb.REFERENCE_PREVIOUS, given.start, beyond)
+    after = await _neighbours(client, given.channel, pb.REFERENCE_NEXT, given.end - 1, beyond)
     parts = [*reversed(before), *parts, *after]
     timing, values = Timing.join(map(timing_of, parts)), [each.values for each in parts]
     series = Series(overview.name, channel_of(parts[0]), timing, np.concatenate(values))
-    return Loaded(traces.of_series(series)._replace(truncated=overview.truncated), channel)
+    return LoadedTrace(traces.of_series(series)._replace(truncated=overview.truncated), channel)
 
 
-async def _with_levels(visitor: Visitor, given: TraceWindow, buckets: Trace) -> Trace:
+async def _with_levels(client: WebClient, given: TraceWindow, buckets: Trace) -> Trace:
     """A bool's buckets, with its level before them and wherever an empty bucket follows one."""
     name, levels = given.channel, buckets.arrays["level"]
     before_a_pause = np.append(buckets.first[1:] - 1 > buckets.last[:-1], True)
     for index in np.flatnonzero(before_a_pause & np.isnan(levels).any(axis=1)):
         end = min(int(buckets.last[index]) + 1, given.end)
-        for series in await _neighbours(visitor, name, pb.REFERENCE_PREVIOUS, end, 1):
+        for series in await _neighbours(client, name, pb.REFERENCE_PREVIOUS, end, 1):
             levels[index] = series.values[-1].ravel()
-    before = await _neighbours(visitor, name, pb.REFERENCE_PREVIOUS, given.start, 1)
-    after = await _neighbours(visitor, name, pb.REFERENCE_NEXT, given.end - 1, 1)
+    before = await _neighbours(client, name, pb.REFERENCE_PREVIOUS, given.start, 1)
+    after = await _neighbours(client, name, pb.REFERENCE_NEXT, given.end - 1, 1)
     # The outer buckets may reach beyond the window, and so past these neighbours.
     inside = buckets._replace(
         first=np.maximum(buckets.first, given.start), last=np.minimum(buckets.last, given.end - 1)
@@ -109,11 +109,11 @@ async def _with_levels(visitor: Visitor, given: TraceWindow, buckets: Trace) -> 
     return traces.chained(parts)._replace(truncated=buckets.truncated)
 
 
-async def _scanned(visitor: Visitor, given: TraceWindow) -> Loaded | None:
+async def _scanned(client: WebClient, given: TraceWindow) -> LoadedTrace | None:
     """Only chunk by chunk are large samples small enough to hold."""
     listed, newest = pb.ListChannelsRequest(patterns=[given.channel]), []
-    if not visitor.is_computed(given.channel):  # whose listing would be one more job
-        newest = [each.newest async for each in visitor.replies("ListChannels", listed)]
+    if not client.is_computed(given.channel):  # whose listing would be one more job
+        newest = [each.newest async for each in client.replies("ListChannels", listed)]
     width = max(min([given.end, *newest]) - given.start, 0) // given.points + 1
     parts: list[Trace] = []
     channel = Channel()
@@ -126,26 +126,26 @@ async def _scanned(visitor: Visitor, given: TraceWindow) -> Loaded | None:
         if len(parts) > 100:
             parts[:] = [traces.joined(parts, width)]
 
-    for series in await _neighbours(visitor, given.channel, pb.REFERENCE_PREVIOUS, given.start, 1):
+    for series in await _neighbours(client, given.channel, pb.REFERENCE_PREVIOUS, given.start, 1):
         add(series)
-    async with aclosing(visitor.chunks(given.request(given.start, given.end))) as chunks:
+    async with aclosing(client.chunks(given.request(given.start, given.end))) as chunks:
         async for chunk in chunks:
-            await visitor.work(partial(add, *chunk.values()))
-    for series in await _neighbours(visitor, given.channel, pb.REFERENCE_NEXT, given.end - 1, 1):
+            await client.work(partial(add, *chunk.values()))
+    for series in await _neighbours(client, given.channel, pb.REFERENCE_NEXT, given.end - 1, 1):
         add(series)
-    return Loaded(traces.joined(parts, width), channel) if parts else None
+    return LoadedTrace(traces.joined(parts, width), channel) if parts else None
 
 
 async def _neighbours(
-    visitor: Visitor, name: str, reference: "pb.Reference", time: int, most: int
+    client: WebClient, name: str, reference: "pb.Reference", time: int, most: int
 ) -> list[Series]:
     """The nearest first. With them, a line runs through the window however close that is."""
     found: list[Series] = []
-    if visitor.is_computed(name):  # those of another window need not fit to these
+    if client.is_computed(name):  # those of another window need not fit to these
         return found
     while len(found) < most and not (found and found[-1].runs):  # a run knows its own gaps
         request = pb.WindowRequest(patterns=[name], reference=reference, start=time)
-        chunks = [chunk async for chunk in visitor.chunks(request)]
+        chunks = [chunk async for chunk in client.chunks(request)]
         if not (samples := [each for chunk in chunks for each in chunk.values() if len(each)]):
             break
         found += samples
@@ -153,7 +153,7 @@ async def _neighbours(
     return found
 
 
-async def _events(visitor: Visitor, given: TraceWindow, buckets: Trace) -> list[tuple[str, str]]:
+async def _events(client: WebClient, given: TraceWindow, buckets: Trace) -> list[tuple[str, str]]:
     """The newest that are shown. Those ahead come too, but only if none would be left out."""
     shown = min(max(given.shown, given.start), given.end)
     counts, is_shown = buckets.arrays["count"], buckets.last < shown
@@ -164,7 +164,7 @@ async def _events(visitor: Visitor, given: TraceWindow, buckets: Trace) -> list[
     ahead_too = shown < given.end and int(counts[~is_shown].sum()) <= traces.MAX_EVENTS
     events = deque[tuple[str, str]](maxlen=traces.MAX_EVENTS * (1 + ahead_too))
     async with aclosing(
-        visitor.chunks(given.request(start, given.end if ahead_too else shown))
+        client.chunks(given.request(start, given.end if ahead_too else shown))
     ) as chunks:
         async for chunk in chunks:
             events += traces.events_of(chunk[buckets.name])

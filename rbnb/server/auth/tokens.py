@@ -21,7 +21,7 @@ def hash_token(token: str) -> str:
     return f"sha256:{hashlib.sha256(token.encode()).hexdigest()}"
 
 
-class Access:
+class Authenticator:
     """With no grants, anyone may do anything."""
 
     def __init__(self, grants: Sequence[Grant]) -> None:

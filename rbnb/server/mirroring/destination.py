@@ -59,7 +59,7 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
         )
 
 
-def wish_of(request: pb.Open, ring: Ring | None) -> LimitsRequest:
+def requested_limits(request: pb.Open, ring: Ring | None) -> LimitsRequest:
     """The limits that an opening asks of a ring as it is now."""
     wish = decode_limits_request(request.limits)
     if ring is None:
@@ -109,7 +109,7 @@ def _follows_origin(ring: Ring, limit: str) -> bool:
     return limit in ring.limits.defaults or (bool(mark) and value == FORMER_DEFAULTS.get(limit))
 
 
-def is_known(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
+def is_known_mirror(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
     """Whether this mirror has copied any ring. Mostly the one that it opens tells."""
     others = () if request.asked_before else rings.values()
     asked, candidates = request.mirror, chain([rings.get(request.source)], others)

@@ -5,10 +5,10 @@ from contextlib import closing
 
 from rbnb.model.errors import Error, NoResponse, NotFound, PluginError
 from rbnb.model.timing import Run
-from rbnb.server.bus.computed_reader import Reader, opened
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.request_plan import Computed, Plan
-from rbnb.server.rpc.call import Call
+from rbnb.server.bus.registry import Registry
+from rbnb.server.computed.plan import ComputedChannel, RequestPlan
+from rbnb.server.computed.reader import ComputedReader, create_readers
+from rbnb.server.rpc.call import ServerCall
 from rbnb.store.ring.view import ChannelView
 from rbnb.store.store import Snapshot
 from rbnb.system.coroutines import until_all
@@ -17,15 +17,18 @@ from rbnb.wire.messages import encode_channel
 
 
 async def computed_channels(
-    board: Board, call: Call, plan: Plan, describe: Callable[[ChannelView], pb.ChannelInfo]
+    registry: Registry,
+    call: ServerCall,
+    plan: RequestPlan,
+    describe: Callable[[ChannelView], pb.ChannelInfo],
 ) -> list[pb.ChannelInfo]:
     """By name. `describe` says what a listing would of a stored channel."""
 
-    def survey(snapshot: Snapshot) -> list[tuple[Computed, pb.ChannelInfo]]:
+    def survey(snapshot: Snapshot) -> list[tuple[ComputedChannel, pb.ChannelInfo]]:
         found = plan.newest(snapshot)
         return [(each, describe(view) if view else pb.ChannelInfo()) for each, view in found]
 
-    async def probe(reader: Reader, info: pb.ChannelInfo) -> None:
+    async def probe(reader: ComputedReader, info: pb.ChannelInfo) -> None:
         newest = None
         try:
             with closing(reader):
@@ -50,7 +53,7 @@ async def computed_channels(
 
     listed: list[pb.ChannelInfo] = []
     found = await call.hub.read(survey, call.hub.width(plan.inputs))
-    readers = opened(board, call, [wanted for wanted, _ in found])
+    readers = create_readers(registry, call, [wanted for wanted, _ in found])
     await until_all(
         *(probe(reader, info) for reader, (_, info) in zip(readers, found, strict=True))
     )

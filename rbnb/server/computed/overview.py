@@ -4,7 +4,7 @@ from functools import partial
 
 from rbnb.model.overview import Grid, Overview, check_size, to_overview
 from rbnb.model.summary_cells import Cells, to_cells
-from rbnb.server.bus.computed_reader import Reader
+from rbnb.server.computed.reader import ComputedReader
 from rbnb.server.hub import Hub
 from rbnb.store.query.span_reader import Piece
 
@@ -12,7 +12,7 @@ _MAX_PARTS = 64
 _MAX_WIDTH = 2**64 - 1  # one such bucket holds all times
 
 
-async def overview_of(hub: Hub, reader: Reader, points: int, grid: Grid | None) -> Overview:
+async def overview_of(hub: Hub, reader: ComputedReader, points: int, grid: Grid | None) -> Overview:
     """`grid` is that of its input."""
     wanted = reader.wanted
     check_size(wanted.name, reader.channel, points)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from rbnb.model.channel import Channel, check_frame_size
 from rbnb.model.errors import Error, InvalidArgument, Unavailable
-from rbnb.server.bus.registry import Board
-from rbnb.server.bus.scheduler import Job, Worker
-from rbnb.server.rpc.call import MAX_FIRST_BYTES, Call
+from rbnb.server.bus.registry import Registry
+from rbnb.server.bus.scheduler import Worker, WorkItem
+from rbnb.server.rpc.call import MAX_FIRST_BYTES, ServerCall
 from rbnb.store.query.span_reader import Piece
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
@@ -23,25 +23,27 @@ _MAX_OFFER_BYTES = 16 << 10
 LINGER_SECONDS = 30.0
 
 
-class Part(NamedTuple):
+class ResultPart(NamedTuple):
     channel: Channel | None
     piece: Piece | None
     truncated: bool
     continues: bool
 
 
-async def serve(board: Board, call: Call, request: pb.ServeRequest, context: str) -> None:
+async def serve(
+    registry: Registry, call: ServerCall, request: pb.ServeRequest, context: str
+) -> None:
     _check(request.offer, call.last_size)
     request.offer.context = context
-    worker = board.join(request.offer, call.sender)
+    worker = registry.join(request.offer, call.requester)
     call.hub.log.info("%s connected from %s", worker, call)
-    link = _Link(board, call, worker)
+    link = _ServeCall(registry, call, worker)
     try:
         # Alone, since gRPC loses a status that is sent while a call's first reply is under way.
         await call.send(pb.ServeReply(address=worker.address))
         await until_either(link.listen(), link.speak(), link.watch())
     finally:
-        board.remove(worker, link.ending)
+        registry.remove(worker, link.ending)
         call.hub.log.info("%s %s", worker, link.ending)
 
 
@@ -57,10 +59,10 @@ def _check(offer: pb.Offer, size: int) -> None:
     decode_options(offer)
 
 
-class _Link:
-    def __init__(self, board: Board, call: Call, worker: Worker) -> None:
+class _ServeCall:
+    def __init__(self, registry: Registry, call: ServerCall, worker: Worker) -> None:
         self.ending = "died or lost its link"
-        self._crew = board.crew(worker.offer.context)
+        self._scheduler = registry.scheduler(worker.offer.context)
         self._call = call
         self._worker = worker
         self._heard = monotonic()
@@ -71,7 +73,7 @@ class _Link:
             if request.HasField("result"):
                 self._take(request.result, part)
             elif request.HasField("leave") and not self._worker.leaving:
-                self._crew.retire(self._worker)
+                self._scheduler.retire(self._worker)
             del digested, request, part  # or an idle worker's last result would be kept
 
     async def speak(self) -> None:
@@ -89,30 +91,32 @@ class _Link:
         self.ending = f"was given up after {limit:g} s with no sign of life"
         raise Unavailable(f"{worker} {self.ending}")
 
-    def _take(self, result: pb.Result, part: Part | Error | None) -> None:
-        job = self._worker.held.get(result.job)
-        if job not in self._worker.running:
+    def _take(self, result: pb.Result, part: ResultPart | Error | None) -> None:
+        item = self._worker.held.get(result.job)
+        if item not in self._worker.running:
             raise InvalidArgument(f"a result for job {result.job} was not asked for")
-        assert job is not None
-        job.answer(self._outcome(job, result, part), continues=result.part.continues)
+        assert item is not None
+        item.answer(self._outcome(item, result, part), continues=result.part.continues)
 
-    def _outcome(self, job: Job, result: pb.Result, part: Part | Error | None) -> object:
+    def _outcome(
+        self, item: WorkItem, result: pb.Result, part: ResultPart | Error | None
+    ) -> object:
         if result.HasField("failure"):
-            return error_of(result.failure.kind, result.failure.text, reading=job.is_read)
+            return error_of(result.failure.kind, result.failure.text, reading=item.is_read)
         if isinstance(part, Error):
-            return malformed(self._crew.context, part)
-        if job.is_read:
-            return part or malformed(self._crew.context, "a read needs samples")
+            return malformed(self._scheduler.context, part)
+        if item.is_read:
+            return part or malformed(self._scheduler.context, "a read needs samples")
         if not result.HasField("payload"):
-            return malformed(self._crew.context, "a call needs a payload")
+            return malformed(self._scheduler.context, "a call needs a payload")
         if self._call.last_size > MAX_FIRST_BYTES:
-            return malformed(self._crew.context, f"it has {self._call.last_size:,} bytes")
+            return malformed(self._scheduler.context, f"it has {self._call.last_size:,} bytes")
         return result.payload
 
 
 def _digest(
     request: pb.ServeRequest, bulk: SampleBytes
-) -> tuple[pb.ServeRequest, Part | Error | None]:
+) -> tuple[pb.ServeRequest, ResultPart | Error | None]:
     if request.HasField("offer"):
         raise InvalidArgument("a Serve call can have only one `offer`")
     try:
@@ -122,7 +126,7 @@ def _digest(
         return request, fault
 
 
-def _decode_part(part: pb.Part, bulk: SampleBytes) -> Part:
+def _decode_part(part: pb.Part, bulk: SampleBytes) -> ResultPart:
     channel = piece = None
     if part.HasField("channel"):
         channel = Channel().updated(part.channel.name[:600], decode_channel(part.channel))
@@ -134,4 +138,4 @@ def _decode_part(part: pb.Part, bulk: SampleBytes) -> Part:
         check_frame_size(piece.column.nbytes)
         if piece.timing.count > 1 and piece.nbytes > MAX_PART_BYTES:
             raise InvalidArgument(f"a part of several samples can have {MAX_PART_BYTES:,} bytes")
-    return Part(channel, piece, part.truncated, part.continues)
+    return ResultPart(channel, piece, part.truncated, part.continues)

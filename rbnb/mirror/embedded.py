@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from rbnb.config.links import MirrorConfig
-from rbnb.mirror.log import Log
+from rbnb.mirror.log import MirrorLog
 from rbnb.mirror.mirror import Mirror
 from rbnb.model.rights import Caller
 from rbnb.server.rpc.in_process import LocalClient
@@ -13,7 +13,7 @@ from rbnb.server.telemetry.status import Condition
 from rbnb.wire.links import Link, Remote
 
 
-class Resident:
+class EmbeddedMirror:
     """It runs from the moment that it is made."""
 
     def __init__(self, config: MirrorConfig, service: RingsService) -> None:
@@ -23,7 +23,7 @@ class Resident:
         here: Link = LocalClient(service, caller, f"mirror:{config.name}")
         there: Link = Remote(config.endpoint, compress=config.pushes and config.orders.compress)
         links = (here, there) if config.pushes else (there, here)
-        log = Log(service.hub.log, f"mirror {config.name!r}: ")
+        log = MirrorLog(service.hub.log, f"mirror {config.name!r}: ")
         self._mirror = Mirror(config.orders, *links, log, strict=False)
         self._task = asyncio.create_task(self._mirror.run())
         service.reporter.conditions.append(self._conditions)
@@ -40,11 +40,11 @@ class Resident:
             behind = (
                 f", {self._waiting():,} frames behind" if config.pushes and mirror.stored else ""
             )
-            yield Condition(f"{title} is down{behind}: {mirror.outage}", well=False)
+            yield Condition(f"{title} is down{behind}: {mirror.outage}", healthy=False)
         else:
-            yield Condition(f"{title} is running", well=True)
+            yield Condition(f"{title} is running", healthy=True)
         for refusal, stands_by in mirror.refusals.items():
-            yield Condition(f"{title}: {refusal}", well=stands_by)
+            yield Condition(f"{title}: {refusal}", healthy=stands_by)
 
     def _waiting(self) -> int:
         stored, count = self._mirror.stored, 0

@@ -12,7 +12,7 @@ _SHARED_BYTES = 8 << 20
 _SHARED_OVERHEAD = 4 << 10
 
 
-class Encoded(NamedTuple):
+class EncodedFrames(NamedTuple):
     """The frames `first` up to `end`, and a delivery's field with their samples, if any."""
 
     first: int
@@ -21,26 +21,26 @@ class Encoded(NamedTuple):
     nbytes: int = 0
 
     @classmethod
-    def of(cls, block: Block) -> "Encoded":
+    def of(cls, block: Block) -> "EncodedFrames":
         parts = field(pb.Delivery.BLOCK_FIELD_NUMBER, *encode_block(block)) if block.tracks else []
         return cls(block.first, block.end, parts, block.nbytes)
 
     @classmethod
-    def nothing(cls, frame: int) -> "Encoded":
+    def nothing(cls, frame: int) -> "EncodedFrames":
         return cls(frame, frame, [])
 
 
-class Shared:
+class EncodingCache:
     """What was last read from the caches. For the event loop alone, which clears it at a commit."""
 
     def __init__(self) -> None:
-        self._encoded: dict[Hashable, Encoded] = {}
+        self._encoded: dict[Hashable, EncodedFrames] = {}
         self._nbytes = 0
 
-    def get(self, key: Hashable) -> Encoded | None:
+    def get(self, key: Hashable) -> EncodedFrames | None:
         return self._encoded.get(key)
 
-    def put(self, key: Hashable, encoded: Encoded) -> None:
+    def put(self, key: Hashable, encoded: EncodedFrames) -> None:
         if self._nbytes > _SHARED_BYTES:
             self.clear()
         self._encoded[key] = encoded
@@ -50,7 +50,7 @@ class Shared:
         self._encoded, self._nbytes = {}, 0
 
 
-class Reply:
+class ReplyBuilder:
     """A `StreamReply` in the making. `head` has all its fields but the deliveries."""
 
     def __init__(self) -> None:

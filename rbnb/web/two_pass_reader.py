@@ -13,7 +13,7 @@ from rbnb.client.request_answer import Gatherer
 from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
-from rbnb.web.visitors import Visitor
+from rbnb.web.web_client import WebClient
 from rbnb.wire import rbnb_pb2 as pb
 
 Chunk: TypeAlias = Mapping[str, Series]
@@ -21,12 +21,12 @@ Chunk: TypeAlias = Mapping[str, Series]
 KEPT_BYTES = 2 << 20
 
 
-class Rereader:
+class TwoPassReader:
     """For channels that have the same times."""
 
-    def __init__(self, visitor: Visitor, request: pb.WindowRequest) -> None:
+    def __init__(self, client: WebClient, request: pb.WindowRequest) -> None:
         self.count = 0  # of a channel's samples
-        self._visitor = visitor
+        self._client = client
         self._request = request
         self._kept = deque[Chunk]()
         self._unkept = 0
@@ -38,7 +38,7 @@ class Rereader:
     async def survey(self, check: Callable[[Chunk], object]) -> Chunk:
         """Show every chunk to `check`, which refuses differing times. Returns one, emptied."""
         room, gatherer, first = KEPT_BYTES, Gatherer(), MAX_TIME
-        async with aclosing(self._visitor.chunks(self._request, gatherer)) as chunks:
+        async with aclosing(self._client.chunks(self._request, gatherer)) as chunks:
             async for chunk in chunks:
                 check(chunk)
                 if not (count := _count(chunk)):
@@ -86,7 +86,7 @@ class Rereader:
         repeated = self.count - left if self._whole else self._at_seam
         if not left:
             return
-        async with aclosing(self._visitor.chunks(self._rest)) as chunks:
+        async with aclosing(self._client.chunks(self._rest)) as chunks:
             async for chunk in chunks:
                 start = min(repeated, _count(chunk))
                 if self._has_moved(chunk, start if start == repeated else 0):

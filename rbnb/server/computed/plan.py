@@ -14,7 +14,7 @@ from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import ChannelHistory, Span, Window
-from rbnb.server.bus.registry import Board
+from rbnb.server.bus.registry import Registry
 from rbnb.server.hub import Hub
 from rbnb.store.query.overview import Reach, reach_of
 from rbnb.store.query.request import (
@@ -37,7 +37,7 @@ _OPTION = re.compile(r"(\w+)=(.*)")
 _TO_THE_NEWEST = ("newest", "aligned", "after", "modified")
 
 
-class Computed(NamedTuple):
+class ComputedChannel(NamedTuple):
     context: str
     read: pb.Read
     span: Span  # what is kept of the answer
@@ -50,7 +50,7 @@ class Computed(NamedTuple):
         return self.read.channel
 
 
-class _Route(NamedTuple):
+class _Chain(NamedTuple):
     """`spectrum/size=256/filter/lab/*` has the chain `spectrum/size=256/filter/`."""
 
     chain: str
@@ -76,17 +76,17 @@ class _Present(NamedTuple):
         return time
 
 
-class Plan:
+class RequestPlan:
     """Made on the event loop. Its methods may run in any thread.
 
     `inputs` selects every stored channel that the answer depends on.
     """
 
-    def __init__(self, board: Board, hub: Hub, selection: Selection) -> None:
-        self._selection, self._former = selection, board.former
-        computed = [each for each in selection.patterns if board.computes(each.source)]
+    def __init__(self, registry: Registry, hub: Hub, selection: Selection) -> None:
+        self._selection, self._former = selection, registry.former
+        computed = [each for each in selection.patterns if registry.computes(each.source)]
         _check_count(len(computed))
-        self._routes = [_route(board, each.text, selection) for each in computed]
+        self._routes = [_route(registry, each.text, selection) for each in computed]
         self.stored: Selection | None = selection
         self.inputs = selection
         if computed:
@@ -100,7 +100,7 @@ class Plan:
     def computes(self) -> bool:
         return bool(self._routes)
 
-    def fix(self, snapshot: Snapshot, window: Window) -> tuple[Spans, list[Computed]]:
+    def fix(self, snapshot: Snapshot, window: Window) -> tuple[Spans, list[ComputedChannel]]:
         views = select_channels(snapshot, self.stored) if self.stored else {}
         if self.stored:
             self._check_plugins(snapshot, self.stored)
@@ -114,7 +114,7 @@ class Plan:
         ]
         return spans, computed
 
-    def newest(self, snapshot: Snapshot) -> list[tuple[Computed, ChannelView | None]]:
+    def newest(self, snapshot: Snapshot) -> list[tuple[ComputedChannel, ChannelView | None]]:
         """Each computed channel's newest sample, with the stored channel behind it."""
         window = Window("newest")
         return [
@@ -127,8 +127,8 @@ class Plan:
         source, _, rest = name.partition("/")
         return self._selection.ranks(source, [rest])[rest] if self._routes else 0
 
-    def _inputs(self, snapshot: Snapshot) -> dict[str, tuple[_Route, ChannelView | None]]:
-        found: dict[str, tuple[_Route, ChannelView | None]] = {}
+    def _inputs(self, snapshot: Snapshot) -> dict[str, tuple[_Chain, ChannelView | None]]:
+        found: dict[str, tuple[_Chain, ChannelView | None]] = {}
         # The exact names last, so that no wildcard makes one of them optional.
         for route in sorted(self._routes, key=lambda route: route.pattern.exact):
             if route.pattern.exact:
@@ -161,9 +161,9 @@ def _ends_in_channel(snapshot: Snapshot, selection: Selection, name: str) -> boo
     return False
 
 
-def _route(board: Board, text: str, selection: Selection) -> _Route:
+def _route(registry: Registry, text: str, selection: Selection) -> _Chain:
     levels, stages = text.split("/"), list[list[str]]()
-    while levels and board.computes(levels[0]) and selection.visible(levels[0]):
+    while levels and registry.computes(levels[0]) and selection.visible(levels[0]):
         stages.append([levels.pop(0)])
         while levels and _OPTION.fullmatch(levels[0]):
             stages[-1].append(levels.pop(0))
@@ -179,12 +179,12 @@ def _route(board: Board, text: str, selection: Selection) -> _Route:
     options = dict(level.split("=", 1) for level in stages[0][1:])
     if len(options) < len(stages[0]) - 1:
         raise InvalidArgument(f"an option in {text!r} is given twice")
-    return _Route(chain, options, inner, Selection("/".join(levels), selection.visible))
+    return _Chain(chain, options, inner, Selection("/".join(levels), selection.visible))
 
 
 def _computed(
-    name: str, route: _Route, window: Window, view: ChannelView | None, span: Span | None
-) -> Computed:
+    name: str, route: _Chain, window: Window, view: ChannelView | None, span: Span | None
+) -> ComputedChannel:
     history: ChannelHistory = view or _Present(time.time_ns())
     span = span or window.span(history)
     reach = reach_of(view, span) if view else None
@@ -206,7 +206,7 @@ def _computed(
         single=single,
     )
     context, optional = source_of(name), not route.pattern.exact
-    return Computed(context, read, span, to_newest and not view, reach, optional)
+    return ComputedChannel(context, read, span, to_newest and not view, reach, optional)
 
 
 def _bounds(history: ChannelHistory, span: Span, until: int | None) -> tuple[int, int, bool]:

@@ -12,21 +12,21 @@ from rbnb.config.server import Config
 from rbnb.server.rpc.listen_address import http_connection_limit
 from rbnb.server.service import RingsService
 from rbnb.web.app import make_app
-from rbnb.web.connections import Connections
-from rbnb.web.guard import Guard, hosts_of
-from rbnb.web.visitors import Reception
+from rbnb.web.connections import ConnectionPool
+from rbnb.web.cross_site import CrossSiteGuard, hosts_of
+from rbnb.web.web_client import AppState
 
 _MAX_SOCKET_MESSAGE = 256 << 10
 # As for gRPC: on a thin link, the answer to a ping queues behind the data.
 _PING_SECONDS, _PONG_SECONDS = 20, 600
 
 
-class _Settings(uvicorn.Config):
+class _UvicornConfig(uvicorn.Config):
     def configure_logging(self) -> None:
         """uvicorn's loggers are global, and a program that embeds the server may be using them."""
 
 
-class Site:
+class HttpServer:
     def __init__(
         self,
         service: RingsService,
@@ -37,10 +37,10 @@ class Site:
     ) -> None:
         self.port: int = listener.getsockname()[1]
         self._listener = listener
-        self._connections = Connections(http_connection_limit(), service.hub.log)
-        self._reception = Reception(service, config.grants, grpc_port, self._connections.cut)
-        self._settings = _Settings(
-            Guard(make_app(self._reception), hosts_of(host, config)),
+        self._connections = ConnectionPool(http_connection_limit(), service.hub.log)
+        self._app_state = AppState(service, config.grants, grpc_port, self._connections.cut)
+        self._settings = _UvicornConfig(
+            CrossSiteGuard(make_app(self._app_state), hosts_of(host, config)),
             lifespan="off",
             proxy_headers=False,  # or a client could pick the host that its limits go by
             ws="websockets-sansio",
@@ -63,7 +63,7 @@ class Site:
         await asyncio.wait([self._accepting, *self._connections.state.tasks])
 
     def close(self) -> None:
-        self._reception.close()
+        self._app_state.close()
 
 
 def _tls(config: Config) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Channels that plugins compute on request."""

@@ -1,0 +1,118 @@
+"""The calls Call, CallAll and ListServices."""
+
+import asyncio
+import math
+from contextlib import closing
+from time import monotonic
+
+from rbnb.model.errors import Error, InvalidArgument, NoResponse
+from rbnb.model.patterns import Selection
+from rbnb.model.times import SECOND
+from rbnb.server.auth.authorization import authorize_call
+from rbnb.server.bus.registry import Registry
+from rbnb.server.bus.scheduler import Scheduler, Worker, WorkItem
+from rbnb.server.routing import plugin_calls
+from rbnb.server.routing.router import Router
+from rbnb.server.rpc.call import ServerCall
+from rbnb.system.coroutines import until_all
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.bus import MAX_LATER_CALL_BYTES, encode_failure
+
+
+async def call_each(
+    registry: Registry, router: Router, call: ServerCall, request: pb.CallRequest, target: str
+) -> None:
+    async def answer(request: pb.CallRequest, target: str) -> pb.CallReply:
+        if subcall := await router.callee(call, target):
+            return await plugin_calls.call_one(subcall, request, target)
+        return await _call_one(registry, call, request, target)
+
+    await call.send(await answer(request, target))
+    while later := await call.read(lambda later, _: later):
+        if call.last_size > MAX_LATER_CALL_BYTES:
+            raise InvalidArgument(f"only a first request can pass {MAX_LATER_CALL_BYTES:,} bytes")
+        await call.send(await answer(later, authorize_call(call.caller, later)))
+
+
+async def call_all(
+    registry: Registry, router: Router, call: ServerCall, request: pb.CallRequest, context: str
+) -> None:
+    if subcalls := await router.callees(call, context):
+        return await plugin_calls.call_all(call, subcalls, request, context)
+    scheduler, turn = registry.scheduler(context), asyncio.Lock()
+
+    async def ask(worker: Worker) -> None:
+        reply = await _ask(scheduler, worker, call, request)
+        with call.quota.holding(reply.ByteSize()):
+            async with turn:
+                await call.send(reply)
+
+    if workers := [
+        each for each in scheduler.workers if each.offer.takes_calls and not each.leaving
+    ]:
+        await until_all(*map(ask, workers))
+    else:
+        await call.send(_failed(scheduler.absence(is_read=False)))
+
+
+async def services(
+    registry: Registry, call: ServerCall, request: object, selection: Selection
+) -> None:
+    for context in sorted(filter(selection.reaches, registry.schedulers)):
+        if scheduler := registry.schedulers.get(context):
+            await call.send(_describe(scheduler))
+
+
+async def _call_one(
+    registry: Registry, call: ServerCall, request: pb.CallRequest, target: str
+) -> pb.CallReply:
+    if not target.startswith("."):
+        return await _ask(registry.scheduler(target), None, call, request)
+    if (worker := registry.workers.get(target)) and not worker.leaving:
+        context = call.caller.require("call", worker.offer.context)
+        return await _ask(registry.scheduler(context), worker, call, request)
+    hint = "" if target.startswith(f".{registry.id}.") else f": this server's bus is {registry.id}"
+    return _failed(NoResponse(f"no worker has the address {target[:80]!r}{hint}", "no worker"))
+
+
+async def _ask(
+    scheduler: Scheduler, worker: Worker | None, call: ServerCall, request: pb.CallRequest
+) -> pb.CallReply:
+    if request.timeout < 0:
+        raise InvalidArgument("a timeout cannot be negative")
+    if worker and not worker.offer.takes_calls:
+        return _failed(NoResponse(f"{worker} takes no calls", "no worker"))
+    deadline = monotonic() + (request.timeout / SECOND or math.inf)
+    await call.quota.room()
+    with closing(
+        WorkItem(scheduler, request.payload, call.requester, deadline, worker=worker)
+    ) as item:
+        try:
+            payload = await item.step()
+            assert isinstance(payload, pb.Payload)
+            reply = pb.CallReply(payload=payload)
+        except Error as error:
+            reply = _failed(error)
+    if item.worker and (item.begun or worker):
+        reply.worker = item.worker.address
+    return reply
+
+
+def _failed(error: Error) -> pb.CallReply:
+    return pb.CallReply(failure=encode_failure(error))
+
+
+def _describe(scheduler: Scheduler) -> pb.ServiceInfo:
+    info = pb.ServiceInfo(offer=scheduler.workers[-1].offer, waiting=len(scheduler.waiting))
+    info.offer.computes = scheduler.computes
+    info.offer.takes_calls = any(worker.offer.takes_calls for worker in scheduler.workers)
+    for worker in scheduler.workers:
+        info.workers.add(
+            address=worker.address,
+            peer=worker.peer,
+            running=len(worker.running),
+            concurrency=worker.offer.concurrency,
+            answered=worker.answered,
+            leaving=worker.leaving,
+        )
+    return info
