@@ -1,12 +1,14 @@
 """Without the extra `files`. tools/check_install.py also tries a real install that lacks it."""
 
-from rbnb.formats import libraries
-from rbnb.jobs.agent.config import read_agent_config
-import numpy as np
-import pytest
-import rbnb
 import subprocess
 import sys
+
+import numpy as np
+import pytest
+
+import rbnb
+from rbnb.formats import libraries
+from rbnb.jobs.agent.config import read_agent_config
 
 ADVICE = "needs rbnb's extra 'files': in its folder, run pip install '.[files]'"
 
