@@ -49,7 +49,7 @@ SELECTION = (
     *("tests/client/test_flush.py", "tests/client/test_request.py"),
     "tests/client/test_subscribe.py",
     *("tests/cli/test_look.py", "tests/cli/test_archive.py", "tests/store/test_map.py"),
-    "tests/devices/lines/test_forms.py",
+    "tests/devices/lines/test_line_formats.py",
     *("tests/cli/test_import.py", "tests/cli/test_follow.py", "tests/cli/test_export.py"),
     *("tests/cli/test_csv_files.py", "tests/cli/test_wav_files.py", "tests/formats"),
     "tests/plugins/test_calls.py",

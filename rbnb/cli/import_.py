@@ -228,7 +228,7 @@ def _follow(
 
 
 def _store(job: Job, plan: Plan, writer: rbnb.Source) -> list[str]:
-    from rbnb.importer.storing import store
+    from rbnb.importer.plan import store
 
     assert job.sink
     samples = sum(each.samples for each in plan.survey.contents.values())

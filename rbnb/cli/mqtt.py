@@ -75,13 +75,12 @@ def mqtt(
     """Store the messages of an MQTT broker. Topics and JSON fields become channels."""
     if not find_spec("paho"):
         raise MissingExtra("`rbnb mqtt`", "mqtt")
-    from rbnb.devices.mqtt.broker import checked_filters, to_broker
-    from rbnb.devices.mqtt.claim import claimed
+    from rbnb.devices.mqtt.broker import checked_filters, claimed, to_broker
     from rbnb.devices.mqtt.inbox import DROPPED
-    from rbnb.devices.mqtt.receipts import Receipts
-    from rbnb.devices.mqtt.recording import Recorder
-    from rbnb.devices.readings.intake import LOST, Intake
+    from rbnb.devices.mqtt.recorder import Recorder
+    from rbnb.devices.mqtt.redelivery import Receipts
     from rbnb.devices.readings.tally import Tally
+    from rbnb.devices.readings.writer import LOST, Intake
 
     own = "cache", "archive", "max_bytes", "max_age", "clock", "spool_bytes"
     settings = {name: others.pop(name) for name in own}

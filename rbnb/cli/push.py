@@ -92,13 +92,13 @@ def push(
     **settings: Any,
 ) -> None:
     """Store lines of CSV, JSON or name:value pairs, from stdin or a serial port."""
-    from rbnb.devices.lines.counting import Counting
-    from rbnb.devices.lines.finding import Finder
+    from rbnb.devices.lines.fixed_rate import Counting
+    from rbnb.devices.lines.format_finder import Finder
     from rbnb.devices.lines.inputs import SHARED, Event, Port, from_file, is_plain_file
-    from rbnb.devices.lines.pushing import Pusher
-    from rbnb.devices.readings.intake import LOST, Intake
-    from rbnb.devices.readings.stamps import Stamps
+    from rbnb.devices.lines.pusher import Pusher
     from rbnb.devices.readings.tally import Tally
+    from rbnb.devices.readings.time_field import Stamps
+    from rbnb.devices.readings.writer import LOST, Intake
     from rbnb.model.times import to_time
 
     for wrong, why in [

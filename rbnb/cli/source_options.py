@@ -15,7 +15,7 @@ from rbnb.cli.options import F, clock, zone
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
-    from rbnb.devices.readings.intake import Intake
+    from rbnb.devices.readings.writer import Intake
     from rbnb.wire.endpoint import Endpoint
 
 _PROBE_SECONDS = 2

@@ -134,7 +134,7 @@ class ChannelMap(Mapping[str, Series]):
             A channel whose times make the rows; the others show their latest value at each.
             By default there is a row for every time of any channel.
         """
-        from rbnb.formats.tables.export.dataframe import to_dataframe
+        from rbnb.formats.table_writers.dataframe import to_dataframe
 
         return to_dataframe(self, layout, None if on is None else self[on])
 

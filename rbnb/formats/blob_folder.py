@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from rbnb.formats.formula_escape import unguard
 from rbnb.formats.metadata import described, metadata_of
 from rbnb.formats.recording import FRAME_BYTES, short_names
-from rbnb.formats.tables.export.csv_writer import csv_line
-from rbnb.formats.tables.formula_escape import unguard
+from rbnb.formats.table_writers.csv_writer import csv_line
 from rbnb.model.channel import MAX_FRAME_BYTES, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import channel_name

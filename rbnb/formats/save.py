@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from rbnb.formats.libraries import require_pyarrow, require_soundfile
-from rbnb.formats.tables.export.csv_writer import write_csv
-from rbnb.formats.tables.export.json_writer import write_json_lines
+from rbnb.formats.table_writers.csv_writer import write_csv
+from rbnb.formats.table_writers.json_writer import write_json_lines
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import a_few
 from rbnb.model.series import Series, channel_of, timing_of
@@ -63,7 +63,7 @@ def write(chunks: Chunks, file: BinaryIO, style: Style, scratch: Path | None = N
     elif style.format == "jsonl":
         write_json_lines(_columns(chunks), file, escape=style.escape)
     elif style.format == "parquet":
-        from rbnb.formats.tables.export.parquet_writer import write_parquet
+        from rbnb.formats.table_writers.parquet_writer import write_parquet
 
         write_parquet(_columns(chunks), file)
     elif style.format == "folder":

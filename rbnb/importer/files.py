@@ -56,7 +56,7 @@ def open_recording(
         raise InvalidArgument(f"{path} is a spreadsheet: save it as 'CSV UTF-8'")
     if not (path.is_dir() or suffix in (*_SOUND, ".npz")):
         require_pyarrow("importing a table")
-        from rbnb.formats.tables.recording import TableRecording
+        from rbnb.formats.tables.reader import TableRecording
 
         return TableRecording(path, source, hints, progress, types)
     if replace(hints, start=None, follow=False) != Hints():

@@ -19,7 +19,7 @@ from rbnb.importer.plan import Plan, fitted
 from rbnb.model.errors import InvalidArgument
 
 if TYPE_CHECKING:
-    from rbnb.formats.tables.recording import TableRecording
+    from rbnb.formats.tables.reader import TableRecording
 
 
 class _State(NamedTuple):

@@ -1,14 +1,14 @@
 """What an import would store. Making a plan refuses what the ring would refuse halfway through."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import rbnb
 from rbnb.formats.recording import Recording
 from rbnb.importer.overlap import Overlap, Rows, find_overlap
 from rbnb.importer.survey import Selection, Survey
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
-from rbnb.model.errors import InvalidArgument, InvalidFrame
+from rbnb.model.errors import Error, InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time, to_duration, to_time
 
@@ -173,3 +173,28 @@ def _limits_of(ring: rbnb.SourceInfo) -> Limits:
         UNLIMITED if ring.max_age is None else to_duration(ring.max_age),
         counts_times=ring.counts_times,
     )
+
+
+def store(
+    plan: Plan, writer: rbnb.Source, sink: rbnb.Sink, progress: Callable[[int], object]
+) -> list[str]:
+    """Returns a note if the ring has dropped older frames for it."""
+    before = sink.sources(writer.name)[0].frames
+    for name, content in plan.survey.contents.items():
+        writer.register(name, **asdict(content.channel))
+    for frame in plan.selection.frames():
+        writer.flush({name: series for name, series in frame.items() if len(series)})
+        progress(sum(map(len, frame.values())))
+    writer.sync()
+    held = sink.sources(writer.name)[0].frames
+    if held.start > before.stop:  # by a limit on age, which no plan foresees
+        raise Error(
+            f"ring {writer.name!r} is too small, and has kept only {len(held):,} of the file's"
+            f" {held.stop - before.stop:,} frames: clear it, and import with --archive all"
+        )
+    if dropped := held.start - before.start:
+        return [
+            f"The ring is full, and has dropped its oldest frames to make room: {dropped:,}."
+            " --archive all keeps everything."
+        ]
+    return []

@@ -6,10 +6,10 @@ from contextlib import aclosing
 from functools import partial
 
 from rbnb.formats.arrays.npy import Records, check_records, npy_header
-from rbnb.formats.sound.wav import Audio, divided
-from rbnb.formats.tables.export.csv_writer import csv_header, csv_rows
-from rbnb.formats.tables.export.json_writer import json_rows
-from rbnb.formats.tables.export.overview_table import OverviewTable
+from rbnb.formats.sound.wav_writer import Audio, divided
+from rbnb.formats.table_writers.csv_writer import csv_header, csv_rows
+from rbnb.formats.table_writers.json_writer import json_rows
+from rbnb.formats.table_writers.overview_table import OverviewTable
 from rbnb.model.errors import InvalidArgument
 from rbnb.store.query.request import INSTANT_BYTES
 from rbnb.web.arguments import ReadArguments

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 import rbnb
-from rbnb.formats.tables.export import csv_writer
+from rbnb.formats.table_writers import csv_writer
 from rbnb.model.channel import NUMBER_DTYPES
 from tests.processes import RBNB, environment, terminate, until
 

@@ -9,7 +9,7 @@ from rbnb.client.admin import TrueClock
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.file_import import Job
 from rbnb.importer.growing_files import Follower
-from rbnb.importer.storing import store
+from rbnb.importer.plan import store
 from tests.processes import RBNB, environment, terminate, until
 
 EPOCH = 1_740_830_400

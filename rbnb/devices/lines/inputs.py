@@ -7,11 +7,12 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import Enum, auto
+from pathlib import Path
 
 import serial
 
-from rbnb.devices.lines.readers import other_readers
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.errors import InvalidArgument, Unavailable
 
@@ -159,3 +160,31 @@ def _why_not(name: str, error: OSError) -> str:
         return f"there is no serial port {name}; {others}"
     why = os.strerror(error.errno) if error.errno else error  # pyserial's text repeats itself
     return f"cannot open serial port {name}: {why}; {others}"
+
+
+_PSEUDO_TERMINALS = "/dev/pts/"
+
+
+def other_readers(port: str) -> list[str]:
+    """Each as its name and process id."""
+    device, found = os.path.realpath(port), []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has ended, or is another user's
+            if int(process.name) != os.getpid() and _reads(process, device):
+                name = (process / "comm").read_text(errors="replace").strip()
+                found.append(f"{name} (process {process.name})")
+    return found
+
+
+def _reads(process: Path, device: str) -> bool:
+    reading, is_maker = 0, False
+    for file in (process / "fd").iterdir():
+        with suppress(OSError):  # it has been closed
+            target = os.readlink(file)  # noqa: PTH115
+            if target == device and file.samefile(device):
+                reading += bool(file.lstat().st_mode & stat.S_IRUSR)
+            elif target.endswith("/ptmx") and device.startswith(_PSEUDO_TERMINALS):
+                about = (process / "fdinfo" / file.name).read_text()
+                is_maker |= f"tty-index:\t{device.removeprefix(_PSEUDO_TERMINALS)}\n" in about
+    # The maker of a virtual port, such as socat, keeps it open once and does not read it.
+    return reading > is_maker

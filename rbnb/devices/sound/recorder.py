@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.devices.dates import Dates
 from rbnb.devices.sound.capture import Capture, Form
-from rbnb.devices.sound.continuity import Continuity, Piece
+from rbnb.devices.sound.gap_detector import Continuity, Piece
 from rbnb.devices.sound.levels import Meter, to_unit_scale
+from rbnb.devices.wall_clock import Dates
 from rbnb.model.channel import SampleType
 from rbnb.model.clocks import ArrivalTime
 from rbnb.model.times import SECOND, format_time

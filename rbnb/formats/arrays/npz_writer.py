@@ -19,7 +19,7 @@ import numpy as np
 
 from rbnb.formats.arrays.npy import npy_header
 from rbnb.formats.metadata import metadata_of
-from rbnb.formats.tables.export.row_alignment import in_pieces
+from rbnb.formats.table_writers.row_alignment import in_pieces
 from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run, Timing, anchor_of
 

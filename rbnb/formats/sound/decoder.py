@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from rbnb.formats.sound import wav
+from rbnb.formats.sound import wav_writer
 from rbnb.formats.sound.flac_blocks import FlacBlocks, copy_as_24_bits
 from rbnb.formats.sound.label import SOFTWARE
 from rbnb.formats.sound.samples import Form
@@ -82,12 +82,12 @@ class SoundDecoder:
 
     def _copy_with_sizes(self, copy: Path) -> None:
         order, size = self._wav.order, self._wav.nbytes
-        form = b"WAVE" + wav.chunk(b"fmt ", self._wav.format, order)
-        if (whole := len(form) + 8 + size) > wav.UNKNOWN_SIZE:
+        form = b"WAVE" + wav_writer.chunk(b"fmt ", self._wav.format, order)
+        if (whole := len(form) + 8 + size) > wav_writer.UNKNOWN_SIZE:
             raise InvalidArgument(f"{self._path} is compressed, and over the 4 GiB that WAV holds")
         with self._path.open("rb") as source, copy.open("wb") as file:
-            file.write(wav.head(b"RIFX" if order == ">" else b"RIFF", whole, order))
-            file.write(form + wav.head(b"data", size, order))
+            file.write(wav_writer.head(b"RIFX" if order == ">" else b"RIFF", whole, order))
+            file.write(form + wav_writer.head(b"data", size, order))
             source.seek(self._wav.start)
             shutil.copyfileobj(source, file)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from rbnb.formats.libraries import require_soundfile
-from rbnb.formats.sound import wav
+from rbnb.formats.sound import wav_writer
 from rbnb.formats.sound.flac_blocks import FlacBlocks
 from rbnb.formats.sound.label import SOFTWARE
 from rbnb.formats.sound.samples import Form
@@ -20,11 +20,11 @@ from rbnb.model.errors import InvalidArgument
 
 _EXTENSIBLE = 0xFFFE
 _PLAIN_DTYPES = {
-    (wav.PCM, 1): "uint8",
-    (wav.PCM, 2): "int16",
-    **{(wav.PCM, width): "int32" if width <= 4 else "int64" for width in range(3, 9)},
-    (wav.FLOAT, 4): "float32",
-    (wav.FLOAT, 8): "float64",
+    (wav_writer.PCM, 1): "uint8",
+    (wav_writer.PCM, 2): "int16",
+    **{(wav_writer.PCM, width): "int32" if width <= 4 else "int64" for width in range(3, 9)},
+    (wav_writer.FLOAT, 4): "float32",
+    (wav_writer.FLOAT, 8): "float64",
 }
 
 

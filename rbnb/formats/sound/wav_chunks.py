@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from rbnb.formats.sound.wav import LABEL_CHUNK, LABEL_LIST, UNKNOWN_SIZE
+from rbnb.formats.sound.wav_writer import LABEL_CHUNK, LABEL_LIST, UNKNOWN_SIZE
 
 _RIFF_KINDS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # the sizes that sox and arecord give a pipe

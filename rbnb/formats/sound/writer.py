@@ -13,7 +13,7 @@ import numpy as np
 
 from rbnb.formats.sound.label import SOFTWARE, LabelWriter
 from rbnb.formats.sound.samples import Form, Sound, silence
-from rbnb.formats.sound.wav import WavSound, WavWriter, divided
+from rbnb.formats.sound.wav_writer import WavSound, WavWriter, divided
 from rbnb.model.errors import DataWarning, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.model.series import Series, timing_of
@@ -72,7 +72,7 @@ def write_sound(
 def _parts_for(kind: str) -> tuple[Sound, type[_Writer]]:
     if kind == "wav":
         return WavSound(), WavWriter
-    from rbnb.formats.sound.flac import FlacSound, FlacWriter  # it loads libsndfile
+    from rbnb.formats.sound.flac_writer import FlacSound, FlacWriter  # it loads libsndfile
 
     return FlacSound(), FlacWriter
 

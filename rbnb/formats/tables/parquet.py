@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rbnb.formats.recording import NoRows, short_names
 from rbnb.formats.tables.parquet_batches import Batches, joined, open_parquet, slices_of
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
-from rbnb.formats.tables.values import marked_numbers, samples_of, unmarked
+from rbnb.formats.tables.value_column import marked_numbers, samples_of, unmarked
 from rbnb.model.channel import NUMBER_DTYPES, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import Int64s

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from rbnb.formats.sound.wav import divisor_for
+from rbnb.formats.sound.wav_writer import divisor_for
 from rbnb.model.channel import Channel, SampleType
 from rbnb.model.series import Series, channel_of, empty_series, timing_of
 from rbnb.model.times import MIN_TIME, SECOND, as_datetime64

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, WebSocket
 
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.opening_messages import monitoring, subscription
-from rbnb.formats.tables.export.json_writer import json_rows
+from rbnb.formats.table_writers.json_writer import json_rows
 from rbnb.model.errors import InvalidArgument
 from rbnb.web.arguments import MonitorArguments, SubscribeArguments
 from rbnb.web.downloads import CELLS_AT_ONCE, check_width, texts_of

@@ -9,12 +9,12 @@ import pytest
 import rbnb
 from rbnb.cli import push as command
 from rbnb.cli.source_options import channels_of
-from rbnb.devices.lines.counting import Counting
-from rbnb.devices.lines.finding import Finder
-from rbnb.devices.lines.pushing import Pusher
-from rbnb.devices.readings.intake import Intake
-from rbnb.devices.readings.stamps import Stamps
+from rbnb.devices.lines.fixed_rate import Counting
+from rbnb.devices.lines.format_finder import Finder
+from rbnb.devices.lines.pusher import Pusher
 from rbnb.devices.readings.tally import Tally
+from rbnb.devices.readings.time_field import Stamps
+from rbnb.devices.readings.writer import Intake
 
 _sources = (f"lab{number}" for number in count())
 

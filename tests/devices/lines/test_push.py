@@ -13,7 +13,7 @@ import pytest
 import rbnb
 from rbnb.cli import push as command
 from rbnb.devices.lines import inputs
-from rbnb.devices.lines.readers import other_readers
+from rbnb.devices.lines.inputs import other_readers
 from rbnb.devices.readings.tally import Tally
 from tests.devices.running import Running, stored
 from tests.processes import RBNB, run, until

@@ -6,9 +6,9 @@ from fractions import Fraction
 import pytest
 
 import rbnb
-from rbnb.devices.lines.counting import Counting
-from rbnb.devices.readings.intake import Intake
+from rbnb.devices.lines.fixed_rate import Counting
 from rbnb.devices.readings.tally import Tally
+from rbnb.devices.readings.writer import Intake
 from tests.clocks import MS, S
 from tests.oracle import nanoseconds
 

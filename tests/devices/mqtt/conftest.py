@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from rbnb.cli import mqtt as command
-from rbnb.devices.mqtt import connection, recording
+from rbnb.devices.mqtt import connection, recorder
 from tests.devices.mqtt.mosquitto import Mosquitto
 from tests.devices.running import heard
 from tests.processes import until
@@ -21,7 +21,7 @@ def broker(tmp_path):
 def record(server, monkeypatch):
     """Runs the command in a thread, and gives what it says."""
     monkeypatch.setattr(connection, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(recording, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(recorder, "LOOK_SECONDS", 0.02)
 
     @contextmanager
     def record(broker, *arguments, topic="#", status=0):

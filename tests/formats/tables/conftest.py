@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.recording import TableRecording
+from rbnb.formats.tables.reader import TableRecording
 from rbnb.formats.tables.text.text_file import TextFile
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rbnb.formats.tables.text.layout import Layout
-from rbnb.formats.tables.values import MISSING
+from rbnb.formats.tables.value_column import MISSING
 
 # For a column's place, the decimal mark of its numbers, or "" if they are whole.
 Marks = Mapping[int, str]

@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.stray_lines import Strays, filled_cells
 from rbnb.formats.tables.table import BadLine, Rows
 from rbnb.formats.tables.text.arrow_splitter import Marks, Splitter
 from rbnb.formats.tables.text.layout import Layout, find_layout
 from rbnb.formats.tables.text.line_kinds import split
-from rbnb.formats.tables.text.loggers import apply_logger
-from rbnb.formats.tables.text.stray_lines import Strays, filled_cells
+from rbnb.formats.tables.text.logger_formats import apply_logger
 from rbnb.formats.tables.text.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
-from rbnb.formats.tables.values import ValueColumn, is_missing_mark
+from rbnb.formats.tables.value_column import ValueColumn, is_missing_mark
 from rbnb.model.channel import check_channel_count
 
 _EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.stray_lines import Strays
 from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
-from rbnb.formats.tables.text.stray_lines import Strays
 from rbnb.formats.tables.text.text_file import TextFile, lines_in
-from rbnb.formats.tables.values import MISSING, ValueColumn
+from rbnb.formats.tables.value_column import MISSING, ValueColumn
 from rbnb.model.channel import MAX_CHANNELS, MAX_DIMENSIONS, Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import Int64s

@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from rbnb.formats.formula_escape import unguard
 from rbnb.formats.recording import NoRows
-from rbnb.formats.tables.formula_escape import unguard
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, Heading
 from rbnb.formats.tables.text.line_kinds import (

@@ -4,9 +4,9 @@ import csv
 import re
 from typing import Any, NamedTuple
 
-from rbnb.formats.tables.text.stray_lines import COMMENT, filled_cells
+from rbnb.formats.tables.stray_lines import COMMENT, filled_cells
 from rbnb.formats.tables.times.time_columns import is_dated, is_time_name
-from rbnb.formats.tables.values import MISSING
+from rbnb.formats.tables.value_column import MISSING
 
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 _SYMBOL = re.compile(

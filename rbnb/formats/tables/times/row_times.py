@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.number_format import FINITE, Spelling
+from rbnb.formats.tables.stray_lines import COMMENT, Strays
 from rbnb.formats.tables.table import Rows, RowTimes, Table, TimeReader, flags
-from rbnb.formats.tables.text.stray_lines import COMMENT, Strays
 from rbnb.formats.tables.times.date_column import DatedTimes
-from rbnb.formats.tables.times.numeric import (
+from rbnb.formats.tables.times.number_column import (
     SPREADSHEET,
     CountedTimes,
     StampedTimes,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import Heading, places_of
 from rbnb.formats.tables.times.date_parser import DateParser
-from rbnb.formats.tables.times.numeric import unit_of
+from rbnb.formats.tables.times.number_column import unit_of
 from rbnb.model.errors import InvalidArgument
 
 _NAME = re.compile(

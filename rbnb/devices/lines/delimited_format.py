@@ -1,0 +1,177 @@
+"""Lines of cells: CSV with any of its separators."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+from difflib import SequenceMatcher
+
+from rbnb.devices.readings.fields import (
+    EXCUSES,
+    MISSING,
+    Fields,
+    Unreadable,
+    Value,
+    legal_name,
+    to_value,
+)
+from rbnb.devices.readings.tally import quoted
+from rbnb.devices.readings.time_field import DATE, is_time_name
+from rbnb.model.plurals import counted
+
+SEPARATORS = ";\t, "
+REPEATED = "it repeats the header"
+
+# Spaces do not part a date from its time of day, nor a name from its unit.
+_WORD = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d \d\d:\S+|\S+(?: [(\[]\S*[)\]])?')
+_BRACKET = re.compile(r"[()\[\]]")
+_NO_NAME = re.compile(
+    r"""[{}!]|\.\.\.|[:=]\s*[-\d"]|\b(?:booting|starting|initiali[sz]\w+|hello|welcome|please)\b"""
+    r"|\w (?:ready|found|started|failed|0x\w+)$",
+    re.IGNORECASE,
+)
+# Any words are a header of one column, or of as many as they are, so a banner needs more tests.
+_BANNER = re.compile(
+    r"[.:]$|^[-=*]|^(?:v\d+\.\S*|ready|ok|boot|init|setup|reset|start|started|done|connected|found"
+    r"|test|demo|example)$",
+    re.IGNORECASE,
+)
+
+
+class Table:
+    """`kinds` has "number", "bool" or "text" for each column, or None until a value shows it."""
+
+    def __init__(self, separator: str, names: Sequence[str], header: Sequence[str] | None) -> None:
+        self.separator = separator
+        self.names = unique_names(names)
+        self.header = header
+        self.kinds: dict[str, str | None] = dict.fromkeys(self.names)
+        self.dates: str | None = None  # the first column, if it has them
+        self._own_names = header is not None and list(header) == list(names)
+
+    def survey(self, rows: Sequence[Sequence[str]]) -> None:
+        """Most cells of a column decide, so that one garbled line cannot."""
+        for name, cells in zip(self.names, zip(*rows, strict=True), strict=False):
+            votes = Counter(kind_of(cell_value(cell, self.separator)) for cell in cells)
+            kind = max(("number", "bool", "text"), key=votes.__getitem__)
+            self.kinds[name] = kind if votes[kind] else None
+        if 2 * sum(bool(DATE.match(row[0].strip())) for row in rows) > len(rows):
+            self.dates = self.names[0]
+
+    def read(self, text: str) -> Fields | None:
+        """None for a new header."""
+        cells, kinds, fields = split(text, self.separator), self.kinds, Fields()
+        if len(cells) == len(kinds) + 1 and not cells[-1].strip():
+            del cells[-1]
+        if (
+            (first := cells[0].strip() if cells else "")
+            and not first[0].isdigit()
+            and self._is_header(text)
+        ):
+            return None
+        if len(cells) != len(kinds):
+            raise Unreadable(f"it has {counted(len(cells), 'column')}, not {len(kinds):,}")
+        learnt = {}
+        for (name, kind), cell in zip(kinds.items(), cells, strict=True):
+            value = cell.strip() if kind == "text" else cell_value(cell, self.separator)
+            if kind == "number" and type(value) is float:
+                fields[name] = value
+            elif kind == "text":
+                if value:
+                    fields[name] = value
+            elif not (isinstance(value, str) and value.lower() in MISSING):
+                if (found := kind_of(value)) and kind and found != kind:
+                    raise Unreadable(f"{quoted(cell.strip())} is not a {kind}, as {name} needs")
+                fields[name], learnt[name] = value, kind or found
+        if fields and "text" not in kinds.values() and not any(map(is_datum, fields.values())):
+            raise Unreadable("it has no number")
+        kinds.update(learnt)
+        return fields
+
+    def _is_header(self, text: str) -> bool:
+        """A board with new firmware, or the next file, may order its columns otherwise."""
+        if (names := heading(text, self.separator)) is None or self.header is None:
+            return False
+        if names == self.header:
+            raise Unreadable(REPEATED)
+        if not (self._own_names and self.is_replaced_by(names)):
+            return False
+        self.names, self.header = unique_names(names), names
+        self.kinds = {name: self.kinds.get(name) for name in self.names}
+        return True
+
+    def is_replaced_by(self, names: Sequence[str]) -> bool:
+        new, old = set(unique_names(names)), set(self.names)
+        garbled = any(is_garbled(name, other) for name in new - old for other in old - new)
+        return len(new) == len(old) and bool(new & old) and not garbled
+
+
+def split(text: str, separator: str) -> list[str]:
+    if text[:1] + text[-1:] in ("()", "[]") and not _BRACKET.search(text[1:-1]):
+        text = text[1:-1]  # as MicroPython prints a tuple or a list
+    if separator == " ":
+        return [word.strip('"') for word in _WORD.findall(text)]
+    if '"' not in text:
+        return text.split(separator)
+    try:
+        return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return [text]
+
+
+def cell_value(cell: str, separator: str) -> Value:
+    value = to_value(cell)
+    if type(value) is str and separator in ";\t" and "," in value:  # a decimal comma
+        number = to_value(value.replace(",", "."))
+        return value if isinstance(number, str) else number
+    return value
+
+
+def kind_of(value: Value) -> str | None:
+    if isinstance(value, str):
+        return None if value.lower() in EXCUSES else "text"
+    return "number" if isinstance(value, float | Decimal) else "bool"
+
+
+def is_datum(value: Value) -> bool:
+    """Banners and headers are made of words alone."""
+    return not isinstance(value, str) or bool(DATE.match(value))
+
+
+def heading(text: str, separator: str) -> list[str] | None:
+    """The names, if the line could be a header."""
+    names = [cell.strip() for cell in split(text.lstrip("# "), separator)]
+    if names and not names[-1]:
+        del names[-1]
+    if len(names) > 1 and all(name.endswith(":") for name in names):  # the plotter's labels
+        names = [name[:-1] for name in names]
+    if not any(names) or any(map(_NO_NAME.search, names)):
+        return None
+    # A spectrometer names its columns by their wavelengths.
+    words = names[:1] if is_time_name(names[0]) else filter(None, names)
+    if any(is_datum(to_value(name)) or not any(map(str.isalpha, name)) for name in words):
+        return None
+    if len(names) == 1 and (text.startswith("#") or len(split(names[0], " ")) > 2):
+        return None
+    if len(names) == 1 or separator == " ":
+        return None if any(map(_BANNER.search, " ".join(names).split())) else names
+    return names
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    unique: dict[str, None] = {}
+    for number, given in enumerate(names, start=1):
+        name = legal_name(given or f"col{number}")
+        while name in unique:
+            name = legal_name(f"{name}_{number}")
+        unique[name] = None
+    return [*unique]
+
+
+def is_garbled(name: str, known: str) -> bool:
+    """Whether it looks like the other with bytes lost or changed, and not like its sibling."""
+    if name[:-1] == known[:-1] or re.sub(r"\d", "", name) == re.sub(r"\d", "", known):
+        return False
+    cut_or_joined = known.endswith(name) or name.endswith(known)
+    return cut_or_joined or SequenceMatcher(None, name, known).ratio() > 0.7

@@ -1,0 +1,181 @@
+"""Readings at a steady rate. Every line is one sample of every channel, so none shifts the rest."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from rbnb.devices.readings.fields import Fields, Unreadable
+from rbnb.devices.readings.tally import Tally
+from rbnb.devices.readings.writer import Intake
+from rbnb.model.channel import Channel, SampleType
+from rbnb.model.clocks import ArrivalTime
+from rbnb.model.errors import InvalidFrame
+from rbnb.model.series import Series
+from rbnb.model.times import SECOND, format_time
+from rbnb.model.timing import Run, Timing, anchor_of, time_in
+
+_MAX_GATHERED_BYTES = 16 << 20
+_ROW_BYTES = 24
+_SLACK = 2 * SECOND
+
+
+class Counting:
+    """Live samples track the clock. Those of a file are one exact run."""
+
+    def __init__(
+        self, intake: Intake, tally: Tally, rate: Fraction, start: int | None, *, live: bool | None
+    ) -> None:
+        """If `live` is None, the pace of the input tells."""
+        self._intake = intake
+        self._tally = tally
+        self._rate = rate
+        self._start = start
+        self._live = live if start is None else False
+        self._run: Run | None = None  # the samples of the last flush, counted from the first
+        self._began = self._arrived = 0  # when the first row arrived, and the last
+        self._fillers: dict[str, Any] = {}  # for each channel, what stands for no sample
+        self._new: dict[str, SampleType] = {}  # registered since the last flush
+        self._row_bytes = _ROW_BYTES
+        self._rows: list[dict[str, Any]] = []
+        self._text_bytes = 0
+        self._gap = False
+
+    def add(self, fields: Fields, arrival: int) -> None:
+        row = {}
+        for name, value in self._intake.fitted(fields, arrival).items():
+            try:
+                plain = type(value) is float and type(self._fillers.get(name)) is float
+                row[name] = value if plain else self._sample(name, value)
+            except InvalidFrame as error:
+                self._intake.keep_unfit(name, value, arrival, str(error))
+        self._intake.stored += bool(row)
+        self._began, self._arrived = self._began or arrival, arrival
+        self._append(row)
+
+    def skip(self) -> None:
+        if self._fillers and (self._rows or not self._gap):
+            self._tally.remark(
+                "NaN", "a skipped line counts as one sample of NaN, so the next keep their times"
+            )
+            self._arrived = self._intake.now()
+            self._append({})
+
+    def interrupt(self) -> None:
+        """The device has started again, or its port has, so an unknown number is missing."""
+        if self._live is not False and self._fillers and not self._is_hasty():
+            self.flush()
+            self._gap = True
+
+    def offer(self) -> None:
+        """A file is gathered, so that it can end now and not start now."""
+        if not self._is_hasty():
+            self.flush()
+
+    def end(self) -> None:
+        self.flush()
+        if self._run and self._live is False and self._start is None:
+            last = time_in(self._run, self._run.count - 1)
+            if last > self._intake.date_of(self._intake.now()) + _SLACK:
+                self._tally.tell(
+                    f"the samples reach into the future, to {format_time(last)};"
+                    " --start says when the first was taken"
+                )
+
+    def flush(self) -> None:
+        self._leave_out_refused()
+        if not (self._rows and self._fillers):
+            return
+        if self._live is None and self._is_hasty():
+            self._live = False
+        rows, self._rows, self._text_bytes = self._rows, [], 0
+        frame = {
+            name: np.array(
+                [row.get(name, filler) for row in rows], object if type(filler) is str else float
+            )
+            for name, filler in self._fillers.items()
+        }
+        try:
+            self._send(frame, len(rows))
+        except Unreadable as error:
+            advice = "--start says when the first line was taken"
+            if self._start is not None and "goes back" in str(error):
+                advice = "give a later --start"
+            raise InvalidFrame(f"{error}; {advice}") from None
+        self._gap = False
+
+    def _leave_out_refused(self) -> None:
+        """A channel that the server has no room for would have every frame refused."""
+        intake = self._intake
+        intake.attend()
+        if self._new:
+            intake.confirm_channels(self._new)
+            self._new = {}
+        if not intake.room.refusals:
+            return
+        refused = [name for name in self._fillers if name not in intake.room]
+        for name in refused:
+            del self._fillers[name]
+        for row in self._rows if refused else ():
+            for name in filter(row.__contains__, refused):
+                intake.keep_unfit(name, row.pop(name), self._arrived, intake.room.limit)
+
+    def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
+        flush, rate, last = self._intake.flush, self._rate, self._run
+        if not (last or self._start is not None or self._intake.source.connected):
+            self._live = True  # the date may be wrong, and only the source's stamps are corrected
+        if last:
+            run = self._run = Run(anchor_of(last), rate, last.first + last.count, count)
+        else:
+            run = self._run = Run(self._anchor(count), rate, 0, count)
+        if self._live is False:
+            timing = Timing([run])
+            try:
+                return flush(
+                    {name: Series(name, Channel(), timing, v) for name, v in frame.items()}
+                )
+            except Unreadable:
+                if self._start is not None:
+                    raise
+                self._live = True  # lines that came at a device's pace have gone before
+        return flush(frame, rate=rate, gap=self._gap, time=ArrivalTime(self._arrived))
+
+    def _anchor(self, count: int) -> int:
+        if self._start is not None:
+            return self._start
+        anchor = self._intake.date_of(self._arrived) - self._span(count - 1)
+        return max(anchor, self._intake.newest(self._fillers) + self._span(1))
+
+    def _is_hasty(self) -> bool:
+        """Far more lines have come than a device at this rate could have sent."""
+        count = len(self._rows) + (self._run.first + self._run.count if self._run else 0)
+        elapsed = self._intake.now() - self._began
+        return not self._live and self._span(count - 1) > 2 * elapsed + _SLACK
+
+    def _span(self, count: int) -> int:
+        return count * SECOND // self._rate
+
+    def _append(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        if len(self._rows) * self._row_bytes + self._text_bytes > _MAX_GATHERED_BYTES:
+            self.flush()
+
+    def _sample(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.encode(errors="backslashreplace").decode()
+            self._text_bytes += len(value)
+            filler: Any = ""
+        else:
+            value = np.asarray(value, float)  # only floats have a NaN
+            filler = np.full(value.shape, math.nan) if value.shape else math.nan
+        dtype = self._intake.dtypes.get(name, "")
+        dtype = "text" if isinstance(value, str) else dtype if "float" in dtype else "float64"
+        if name not in self._fillers or np.shape(filler) != np.shape(self._fillers[name]):
+            self._intake.source.register(name, dtype=dtype, shape=np.shape(value))
+            if name not in self._intake.dtypes:
+                self._new[name] = SampleType(dtype, np.shape(value))
+            self._intake.learn({name: value})
+            self._fillers[name] = filler
+            self._row_bytes += 8 * np.size(value)
+        return value

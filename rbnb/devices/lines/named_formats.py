@@ -1,0 +1,124 @@
+"""Lines that name their values: JSON objects, and the pairs of the Arduino plotter."""
+
+import re
+from collections.abc import Mapping
+
+from rbnb.devices.lines.delimited_format import is_datum, is_garbled, kind_of
+from rbnb.devices.readings.fields import (
+    MISSING,
+    Fields,
+    Quantity,
+    Unreadable,
+    Value,
+    json_fields,
+    legal_name,
+    spelled,
+    to_value,
+)
+from rbnb.devices.readings.tally import quoted
+from rbnb.devices.readings.time_field import DATE
+
+# Only a well-known unit may touch its number, or stand one space before the next name. Any other
+# word there is noise, or the start of that name.
+_UNIT = (
+    r"(?:%|[°º*][CF]?|deg[CF]?|pp[mb]|lux|rpm|psi|dBm?|[CFK]"
+    r"|[kMGhcmuµn]?(?:[mgsVAWLTN]|Pa|Hz|Wh|bar|lx|rad|Ohms?|Ω))"
+    r"(?:/[a-zA-Z]{1,3}(?:\^?[23²³])?)?"
+)
+_PAIR = re.compile(
+    r"""[\s,;|>]*+(?P<name>[^\s,;:={}"][^\t,;:={}"]{0,254}+)[:=] *+"""
+    r"(?:(?P<number>[-+]?\d{1,15}+(?:\.\d++)?+)"
+    rf"(?P<unit> ?{_UNIT}(?! *[:=])| [^\W\d][\w/^%]{{0,15}}(?= *(?:[,;|\t]|$)))"
+    r"|(?P<value>\d{4}-\d\d-\d\d[T ]\d\d:[^\s,;]++|[^\s,;|:=]++))"
+    r"(?:[\s,;|]++|$)"
+)
+# The one line of an ESP32's boot log that has the form of a reading.
+_BOOT = re.compile(r"mode:\w+, clock div:")
+_SPACED = re.compile(r"[:=] ")
+# Names that differ this much in number are not garbled but many.
+_MAX_COMPARED = 64
+
+
+class Objects:
+    def read(self, text: str) -> Fields:
+        fields = json_fields(text) if text.lstrip().startswith("{") else None
+        if fields is None:
+            raise Unreadable("it is not a JSON object")
+        return fields
+
+
+class Pairs:
+    """A new name is welcome, unless it may be a banner's or a garbled one: that must come twice."""
+
+    def __init__(self, known: Mapping[str, str], *, spaced: bool) -> None:
+        """`known` has what `pair_kind` says of each name's values."""
+        self.known = dict(known)
+        self._spaced = spaced  # whether a space follows the colon
+        self._doubted: set[str] = set()
+        self._after_noise = False
+
+    def read(self, text: str) -> Fields:
+        if (fields := pairs_of(text)) is None:
+            self._doubted, self._after_noise = set(), True
+            raise Unreadable("it is not made of name:value pairs")
+        new = fields.keys() - self.known.keys()
+        if not new <= self._doubted and self._is_doubtful(text, fields, new):
+            if len(self._doubted) < _MAX_COMPARED:
+                self._doubted |= new
+            raise Unreadable(f"the name {quoted(min(new))} has not come before")
+        kinds = {name: self.known.get(name) or pair_kind(each) for name, each in fields.items()}
+        for name, value in [*fields.items()]:
+            if kinds[name] != "text" and pair_kind(value) not in ("", "number", kinds[name]):
+                raise Unreadable(f"{quoted(spelled(value))} is not a number, as {name} needs")
+            if kinds[name] != "text" and isinstance(value, str) and value.lower() in MISSING:
+                del fields[name]
+        self.known |= kinds
+        self._after_noise = False
+        return fields
+
+    def knows(self, text: str) -> bool:
+        fields = pairs_of(text) or {}
+        return bool(fields) and fields.keys() <= self.known.keys()
+
+    def _is_doubtful(self, text: str, fields: Fields, new: set[str]) -> bool:
+        alien = self._after_noise or is_spaced(text) != self._spaced
+        if len(new) == len(fields) and (alien or not any(map(is_datum, fields.values()))):
+            return True
+        absent = self.known.keys() - fields.keys()
+        return max(len(new), len(absent)) <= _MAX_COMPARED and any(
+            is_garbled(name, known) for name in new for known in absent
+        )
+
+
+def pairs_of(text: str) -> Fields | None:
+    if _BOOT.match(text):
+        return None
+    fields, place = Fields(), 0
+    while place < len(text):
+        if not (found := _PAIR.match(text, place)):
+            return None
+        name, place = found["name"].strip(), found.end()
+        if found["unit"]:
+            value: Value = Quantity(float(found["number"]), found["unit"].strip())
+        else:
+            value = to_value(found["value"])
+        if isinstance(value, str) and not (value[0].isalpha() or value == "-" or DATE.match(value)):
+            return None
+        # A name twice is two lines run together, and one that starts with a number is a stray tail.
+        if not (name[0].isalpha() or name.replace("_", "").isalnum()) or DATE.match(name):
+            return None
+        if (name := legal_name(name)) in fields:
+            return None
+        fields[name] = value
+    return fields
+
+
+def pair_kind(value: Value) -> str:
+    """Empty if the value does not show it. A unit after a bare number is likely noise."""
+    if isinstance(value, Quantity):
+        return "quantity"
+    return "number" if not isinstance(value, str) else kind_of(value) or ""
+
+
+def is_spaced(text: str) -> bool:
+    return bool(_SPACED.search(text))

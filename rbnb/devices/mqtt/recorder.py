@@ -1,0 +1,220 @@
+"""Messages as readings. Each is acknowledged only after the ring has it, or the spool."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import tzinfo
+from functools import partial
+from time import monotonic, sleep
+from typing import Any
+
+import numpy as np
+from paho.mqtt.client import topic_matches_sub
+
+import rbnb
+from rbnb.devices.mqtt.broker import Broker
+from rbnb.devices.mqtt.connection import Connection
+from rbnb.devices.mqtt.inbox import DROPPED, Inbox, Message
+from rbnb.devices.mqtt.redelivery import Receipts
+from rbnb.devices.mqtt.retained import Retention, Verdict, digest_of
+from rbnb.devices.readings.fields import (
+    Fields,
+    Unreadable,
+    json_fields,
+    legal_name,
+    to_text,
+    to_value,
+)
+from rbnb.devices.readings.tally import Tally
+from rbnb.devices.readings.time_field import Stamps
+from rbnb.devices.readings.writer import LOOK_SECONDS, Intake, unfit_place
+from rbnb.model.channel import MAX_CHANNELS
+
+GOODBYE_SECONDS = 3.0
+
+_MAX_JSON_BYTES = 4 << 20
+
+
+class _Topic:
+    def __init__(self, topic: str, wanted: bool, stamps: Stamps) -> None:
+        self.name = legal_name(topic)
+        self.wanted = wanted
+        self.stamps = stamps
+        self.retention = Retention()
+        self.subscriptions = frozenset[int]()  # that have brought its last live message
+
+
+class Recorder:
+    def __init__(
+        self,
+        intake: Intake,
+        tally: Tally,
+        filters: Sequence[str],
+        newest: Mapping[str, Any] | None,
+        receipts: Receipts,
+        time_field: str | None = None,
+        zone: tzinfo | None = None,
+    ) -> None:
+        """`newest` has the ring's last value of each channel, if the token may read them."""
+        self._intake = intake
+        self._tally = tally
+        self._filters = filters
+        self._newest = newest
+        self._receipts = receipts
+        self._new_stamps = partial(Stamps, tally, time_field, zone, lenient=True)
+        self._topics: dict[str, _Topic] = {}
+
+    def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
+        inbox = Inbox(self._intake.now, self._tally)
+        connection = Connection(
+            broker, self._filters, self._tally, inbox.put, knows_ring=self._newest is not None
+        )
+        batch: list[Message] = []
+        try:
+            while True:
+                if ending := stopped() or connection.failure is not None:
+                    inbox.close()
+                if batch := inbox.take(0 if ending else LOOK_SECONDS):
+                    self._receipts.expect(batch)
+                    for message in batch:
+                        self.store(message)
+                        self._receipts.write()
+                    self._sync(stopped)
+                    inbox.acknowledge(batch)
+                elif ending:
+                    break
+        finally:
+            inbox.close()
+            for message in (*batch, *inbox.waiting):
+                if message.packet is None:
+                    self._tally.count(DROPPED, f"dropped {message.topic}, which has QoS 0")
+            connection.close()
+        if connection.failure:
+            raise connection.failure
+
+    def store(self, message: Message) -> None:
+        topic, digest = self._topic(message), digest_of(message.payload)
+        if message.repeat:
+            return
+        if not topic.wanted:
+            self._tally.count(
+                "messages left out",
+                f"left out {message.topic}, which only an earlier run of this session asked for",
+            )
+            return
+        if not message.retained and self._is_copy(topic, message, digest):
+            return
+        fields = self._fields(topic.name, message.payload)
+        given = dict(fields)
+        time = topic.stamps.take(fields, self._intake.date_of(message.arrival), f"{topic.name}/")
+        if not fields:  # the time is all that it says
+            fields, time = given, None
+        verdict = self._judge(topic, message, digest, fields, time)
+        if verdict is Verdict.DOUBTFUL:
+            why = f"the retained message of {message.topic} may be an old one"
+            self._set_aside(topic, message, why)
+        elif verdict is Verdict.NEW and fields and self._receipts.may_be_stored(message, fields):
+            why = f"the last run may have stored this message of {message.topic} already"
+            self._set_aside(topic, message, why)
+        elif verdict is Verdict.NEW and fields:
+            self._intake.store(fields, message.arrival, time)
+        elif verdict is Verdict.NEW:
+            self._tally.count("messages with no value", f"{message.topic} sent no value")
+
+    def _topic(self, message: Message) -> _Topic:
+        name = message.topic
+        if not (topic := self._topics.pop(name, None)):
+            if len(self._topics) >= 2 * MAX_CHANNELS:
+                del self._topics[next(iter(self._topics))]
+            wanted = any(topic_matches_sub(_unshared(each), name) for each in self._filters)
+            topic = _Topic(name, wanted, self._new_stamps())
+        self._topics[name] = topic
+        return topic
+
+    def _is_copy(self, topic: _Topic, message: Message, digest: bytes) -> bool:
+        """A broker may send a live message once for each filter that matches, but not twice."""
+        ids, before = message.subscriptions, topic.subscriptions
+        is_copy = bool(digest == topic.retention.last and ids and before and not ids & before)
+        topic.subscriptions = before | ids if is_copy else ids
+        return is_copy
+
+    def _judge(
+        self, topic: _Topic, message: Message, digest: bytes, fields: Fields, time: int | None
+    ) -> Verdict:
+        retention = topic.retention
+        has_past = message.link.unknown_past or any(name in self._intake.dtypes for name in fields)
+        if not message.retained:
+            retention.note_live(message, digest, has_past=has_past)
+            return Verdict.NEW
+        topic.subscriptions = frozenset()
+        if time is not None:
+            is_held = time <= self._intake.newest(fields)
+        else:  # the ring's values are those from before this run
+            is_first = not (retention.last or retention.aside)
+            is_held = is_first and self._is_held(topic, message, fields)
+        is_dated = time is not None and self._newest is not None
+        return retention.judge(
+            message, digest, is_held=is_held, has_past=has_past, is_dated=is_dated
+        )
+
+    def _set_aside(self, topic: _Topic, message: Message, why: str) -> None:
+        self._intake.keep_unfit(
+            topic.name, to_text(message.payload) or message.payload, message.arrival, why
+        )
+
+    def _fields(self, name: str, payload: bytes) -> Fields:
+        dtype = self._intake.dtypes.get(name)
+        if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
+            return {name: payload} if payload else {}
+        start = text.lstrip()[:1]
+        # Of the words that start with "n", only null is JSON.
+        like_json = start in ("{", "[", '"', "n") and len(payload) <= _MAX_JSON_BYTES
+        if like_json and (fields := json_fields(text, name)) is not None:
+            return fields
+        value = to_value(text)
+        return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
+
+    def _is_held(self, topic: _Topic, message: Message, fields: Fields) -> bool:
+        """Whether this retained message is the last that an earlier run has stored or set aside."""
+        if self._ends_unfit(topic.name, to_text(message.payload) or message.payload, fields):
+            return True
+        newest = self._newest or {}
+        for name, value in fields.items():
+            try:
+                fit = self._intake.fit(name, value)
+            except Unreadable:
+                fit = value
+            if fit is None or self._ends_unfit(name, value, [name]):
+                continue
+            if name not in newest or not _same(newest[name], fit):
+                return False
+        return True
+
+    def _ends_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
+        """Whether the ring had this as the last unfit value, and no later one in the channels."""
+        place, kept = unfit_place(name, value)
+        is_last = _same((self._newest or {}).get(place), kept)
+        return is_last and self._intake.newest([place]) >= self._intake.newest(channels)
+
+    def _sync(self, stopped: Callable[[], bool]) -> None:
+        """A full disk or a lost server is waited out, and the source says so."""
+        deadline = monotonic() + GOODBYE_SECONDS
+        while True:
+            try:
+                return self._intake.sync()
+            except (rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged) as error:
+                if not stopped():
+                    deadline = monotonic() + GOODBYE_SECONDS
+                elif monotonic() > deadline:
+                    kept = "the broker keeps the messages of QoS 1 for the next run"
+                    raise type(error)(f"{error}; {kept}") from None
+                if not isinstance(error, rbnb.Timeout):
+                    sleep(LOOK_SECONDS)
+
+
+def _unshared(topic_filter: str) -> str:
+    return topic_filter.split("/", 2)[-1] if topic_filter.startswith("$share/") else topic_filter
+
+
+def _same(held: Any, value: Any) -> bool:
+    if isinstance(held, str | bytes) or isinstance(value, str | bytes):
+        return type(held) is type(value) and bool(held == value)
+    return np.array_equal(held, value, equal_nan=True)

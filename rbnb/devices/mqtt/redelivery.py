@@ -1,0 +1,106 @@
+"""Which redelivered messages an earlier run may have stored.
+
+A message cannot be stored and acknowledged in one step. So the packet ids of each batch are first
+noted in an attribute of one of the ring's channels, which a source sends ahead of later frames.
+The note also has the number that the batch's first frame will get.
+
+- A redelivery whose id is not noted was never stored.
+- Nor was one of the last batch, if the ring has too few frames to have got as far as that.
+- Any other most likely was. That is not certain, since a broker may use an id again, and since the
+  frames may be those of other messages. So it must not be dropped either.
+"""
+
+import math
+import re
+from collections import deque
+from collections.abc import Container, Iterable
+from contextlib import suppress
+
+import rbnb
+from rbnb.devices.mqtt.inbox import Message
+from rbnb.devices.readings.fields import Fields
+from rbnb.devices.readings.writer import Intake
+
+# As in `65530-65535 1-7; last 3 from frame 120`, with the oldest ids first.
+_ATTRIBUTE = "mqtt_packets"
+_RANGE = re.compile(r"(\d{1,5})-(\d{1,5})")
+_LAST_BATCH = re.compile(r"last ([1-9]\d{0,4}) from frame (\d{1,20})")
+# A broker does not confirm an acknowledgement, so the ids of earlier batches stay noted too. With
+# the 60,000 messages that it may have handed over since, these still fit in one cycle of ids.
+_MAX_IDS = 5_000
+_MAX_RANGES = 100
+
+
+class Receipts:
+    def __init__(self, intake: Intake, next_frame: int | None, *, is_current: bool) -> None:
+        """`next_frame` is the ring's, if that is known.
+
+        Unless the ring's note `is_current`, every redelivery may have been stored.
+        """
+        self._intake = intake
+        self._next_frame = next_frame
+        notes = intake.attribute(_ATTRIBUTE)
+        self._channel = next(iter(notes), None)
+        self._others = [*notes][1:]  # from runs that could not read the ring
+        text = " ".join(map(str, notes.values()))
+        self._ids = deque[int](maxlen=_MAX_IDS)
+        for first, last in _RANGE.findall(text):
+            self._ids.extend(range(int(first), int(last) + 1))
+        self._due: str | None = None
+        # The ids that the earlier run has noted, those of its last batch, and that batch's frames.
+        self._noted: Container[int] = {*self._ids} if is_current else range(1 << 16)
+        self._last_batch = set[int]()
+        self._frames_left = math.inf
+        found = None if self._others else _LAST_BATCH.search(text)
+        if found and next_frame is not None and next_frame >= int(found[2]):
+            self._last_batch = {*[*self._ids][-int(found[1]) :]}
+            self._frames_left = next_frame - int(found[2])
+
+    def expect(self, batch: list[Message]) -> None:
+        """Call this before any of the batch is stored."""
+        if ids := [each.packet for each in batch if each.packet is not None]:
+            self._ids.extend(ids)
+            self._due = _spelled(self._ids)
+            # A message that has come before may have a frame from then.
+            if self._next_frame is not None and not any(each.redelivered for each in batch):
+                frames = self._intake.flushed - self._intake.source.refused
+                self._due += f"; last {len(ids)} from frame {self._next_frame + frames}"
+            self.write()
+
+    def write(self) -> None:
+        """In a new ring, the note stays due until there is a channel for it."""
+        if self._due is None:
+            return
+        intake = self._intake
+        if self._channel is None or self._channel not in intake.room:
+            self._channel = next((name for name in intake.dtypes if name in intake.room), None)
+        if self._channel is None:
+            return
+        for channel, text in (dict.fromkeys(self._others, "") | {self._channel: self._due}).items():
+            with suppress(rbnb.InvalidFrame):  # its metadata is full
+                intake.source.register(channel, attributes={_ATTRIBUTE: text})
+        self._others, self._due = [], None
+
+    def may_be_stored(self, message: Message, fields: Fields) -> bool:
+        """Call this for each message that would be stored now, in turn."""
+        if message.packet is None:
+            return False
+        if not message.redelivered:  # a broker sends all its redeliveries first
+            self._noted = ()
+        if message.packet not in self._noted:
+            return False
+        if message.packet not in self._last_batch:
+            return True
+        # A blank text may have made no frame.
+        self._frames_left -= any(not isinstance(v, str) or v.strip() for v in fields.values())
+        return self._frames_left >= 0
+
+
+def _spelled(ids: Iterable[int]) -> str:
+    ranges = deque[list[int]](maxlen=_MAX_RANGES)
+    for each in ids:
+        if ranges and ranges[-1][1] + 1 == each:
+            ranges[-1][1] = each
+        else:
+            ranges.append([each, each])
+    return " ".join(f"{first}-{last}" for first, last in ranges)

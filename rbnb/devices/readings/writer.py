@@ -1,0 +1,369 @@
+"""Readings as frames of one source. No value or time stops the flow, and none is dropped.
+
+What a channel cannot take is kept as text in `CHANNEL/unfit`, stamped on arrival. Where no more
+channels can be made, it is kept in the source's one channel `unfit`, after its name.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+import rbnb
+from rbnb.devices.readings.fields import (
+    EXCUSES,
+    Fields,
+    Quantity,
+    Unreadable,
+    legal_name,
+    spelled,
+    to_value,
+)
+from rbnb.devices.readings.tally import Tally, quoted
+from rbnb.devices.wall_clock import Dates
+from rbnb.model.channel import MAX_CHANNELS, SHARED_UNFIT, SampleType
+from rbnb.model.clocks import ArrivalTime
+from rbnb.model.errors import cause_of
+from rbnb.model.samples import EXACT_IN_FLOAT64
+from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
+from rbnb.system.clocks import steady_ns
+
+LOOK_SECONDS = 0.2
+UNFIT = "unfit values"
+LOST = "values lost"
+
+_PATIENCE_SECONDS, _GLANCE_SECONDS = 1.0, 0.01
+# A refusal costs the source several calls, so few frames at a time may risk one.
+_MAX_UNCONFIRMED = 16
+_MAX_WAITS_SKIPPED = 64
+_AWAY = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
+_AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
+_DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
+
+
+def unfit_place(name: str, value: Any) -> tuple[str, str | bytes]:
+    """The channel that keeps this value if it is unfit, and the form that it has there."""
+    if isinstance(value, bytes):
+        return legal_name(f"{name}/unfit/bytes"), value
+    return legal_name(f"{name}/unfit"), _text_of(value)
+
+
+def _text_of(value: Any) -> str:
+    return spelled(value).encode(errors="backslashreplace").decode()
+
+
+class Intake:
+    def __init__(
+        self,
+        source: rbnb.Source,
+        channels: Iterable[rbnb.ChannelInfo] | None,
+        tally: Tally,
+        stopped: Callable[[], bool],
+    ) -> None:
+        """`channels` are the ring's, or None if they cannot be listed."""
+        self.source = source
+        self.stored = 0  # readings of which a value reached its own channel
+        self.written: set[str] = set()  # those channels
+        self.flushed = 0  # frames
+        self._infos = {each.name.partition("/")[2]: each for each in channels or ()}
+        self.room = Room(None if channels is None else self._infos)
+        self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
+        self.texts: set[str] = set()  # known to be of text, whatever their first value is
+        self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
+        self._tally = tally
+        self._stopped = stopped
+        self._classes: dict[str, type | None] = {}  # of the values that need no fitting
+        self._last_stamp = MIN_TIME
+        self._refused = 0  # frames that were taken back from the source
+        # The channels of queued frames that make a new one, which the server may have no room for.
+        self._unconfirmed: set[str] = set()
+        self._waits = self._waits_skipped = 0  # for such frames: in all, and since the last
+        self.date_of = Dates(source).of
+
+    def now(self) -> int:
+        """By the steady clock, as all arrivals are. The source turns those into stamps."""
+        return steady_ns()
+
+    def attribute(self, key: str) -> dict[str, Any]:
+        """Its value in each channel that had one when the ring was opened."""
+        return {
+            name: value for name, each in self._infos.items() if (value := each.attributes.get(key))
+        }
+
+    def newest(self, names: Iterable[str]) -> int:
+        """The last time that the ring had for any of these channels, when it was opened."""
+        times = (self._infos[name].newest for name in names if name in self._infos)
+        return max((to_time(time) for time in times if time is not None), default=MIN_TIME)
+
+    def store(self, fields: Fields, arrival: int, time: int | None = None) -> None:
+        # A refused frame is put again, which is too late once a later one is in its channels.
+        if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
+            # Where line after line adds a channel, ever more share a wait, until one is refused.
+            # Values that are then put again too late are kept as unfit.
+            if self.room.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
+                self._confirm()
+                self._waits, self._waits_skipped = self._waits + 1, 0
+            else:
+                self._waits_skipped += 1
+        # Readings that arrive together get times of their own, so each stays a row in a table.
+        arrival = self._last_stamp = max(arrival, self._last_stamp + 1)
+        classes = self._classes
+        plain = all(type(value) is classes.get(name) for name, value in fields.items())
+        frame = fields if plain else self.fitted(fields, arrival, time)
+        if not frame:
+            return
+        try:
+            self._put(frame, arrival, time)
+        except Unreadable:
+            frame = {
+                name: value
+                for name, value in frame.items()
+                if self._put_alone(name, value, arrival, time)
+            }
+        self.stored += bool(frame)
+        if not plain:
+            if not frame.keys() <= self.dtypes.keys():
+                self._unconfirmed.update(frame)
+            self.learn(frame)
+        self.attend()
+
+    def attend(self) -> None:
+        """Take back what the server has refused, if anything."""
+        if self.source.refused != self._refused:
+            with suppress(*_AWAY):
+                self.sync()
+
+    def finish(self) -> None:
+        """Before the source is closed, and could no longer take what the server refuses."""
+        while not self._settle(or_spooled=False) and self.source.connected and not self._stopped():
+            pass
+
+    def confirm_channels(self, types: Mapping[str, SampleType]) -> None:
+        """Find out which of these newly registered channels the server has refused."""
+        before = self.room.refusals
+        self._confirm()
+        if self.room.refusals == before:
+            return
+        # A refusal does not name its channel, so each is registered again by itself.
+        for name, (dtype, shape) in types.items():
+            before = self.room.refusals
+            self.source.register(name, dtype=dtype, shape=shape)
+            self._settle()
+            if self.room.refusals > before:
+                self._forget(name)
+
+    def sync(self, *, or_spooled: bool = True, seconds: float = LOOK_SECONDS) -> None:
+        """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
+        while True:
+            try:
+                self.source.sync(seconds, or_spooled=or_spooled)
+                return self._unconfirmed.clear()
+            except (rbnb.InvalidFrame, rbnb.Damaged) as error:
+                if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
+                    raise  # of the ring, and not of the spool
+                self._refused = self.source.refused
+                self._take_back(error)
+
+    def fitted(self, fields: Fields, arrival: int, time: int | None = None) -> dict[str, Any]:
+        """The values as their channels take them, less those that are unfit."""
+        frame, self._last_stamp = {}, max(arrival, self._last_stamp)
+        for name, value in fields.items():
+            try:
+                if (fit := self.fit(name, value)) is not None:
+                    self.room.claim(name)
+                    frame[name] = fit
+            except Unreadable as error:
+                # With no channel of its own, nothing else would tell the reading's time.
+                own_time = None if name in self.room else time
+                self.keep_unfit(name, value, arrival, str(error), own_time)
+        return frame
+
+    def fit(self, name: str, value: Any) -> Any:
+        """None is no sample. What fits no rule is left for the source to judge."""
+        dtype = self.dtypes.get(name) or ("text" if name in self.texts else None)
+        if dtype == "text" and not isinstance(value, bytes):
+            if isinstance(value, float):
+                self._tally.remark(
+                    "as text", f"{name} is a channel of text, so its numbers are too"
+                )
+            return spelled(value)
+        if isinstance(value, str) and dtype != "blob":
+            if not value.strip():
+                return None
+            if dtype is None and value.lower() in EXCUSES:
+                raise Unreadable(f"{name} has no type yet, and {quoted(value)} does not show one")
+            if dtype is not None and isinstance(value := to_value(value), str):
+                raise Unreadable(f"{name} has dtype {dtype}, and got {quoted(value)}")
+        if isinstance(value, Quantity):
+            return self._in_unit(name, value)
+        if isinstance(value, Decimal):
+            if abs(value) <= EXACT_IN_FLOAT64 or value.as_tuple().exponent != 0:
+                return float(value)
+            if dtype is None and -(2**63) <= value < 2**64:
+                return np.int64(int(value)) if value < 2**63 else np.uint64(int(value))
+            return int(value)
+        return value
+
+    def learn(self, frame: dict[str, Any]) -> None:
+        """The source has taken these values."""
+        for name in frame.keys() - self.written:
+            value = frame[name]
+            dtype = self.dtypes.setdefault(name, _DTYPES.get(type(value)) or value.dtype.name)
+            self._classes[name] = None if isinstance(value, np.ndarray) else _AS_IT_IS.get(dtype)
+            self.written.add(name)
+
+    def keep_unfit(
+        self, name: str, value: Any, arrival: int, why: str, time: int | None = None
+    ) -> None:
+        """`time` is the reading's own, which is then written before the value."""
+        text = _text_of(value) if time is None else f"{format_time(time)} {_text_of(value)}"
+        own, kept = unfit_place(name, value if isinstance(value, bytes) else text)
+        places = [(own, kept), (SHARED_UNFIT, f"{name} {text}")]
+        if self.room.refusals and own not in self.room:
+            del places[0]  # it would be refused too
+        for place, kept in places:
+            try:
+                self.room.claim(place)
+                self._put({place: kept}, arrival, None)
+            except Unreadable as error:
+                also = f", and {error}" * (str(error) != why)
+                continue
+            if place not in self.dtypes:
+                self.dtypes[place] = _DTYPES[type(kept)]
+                self.source.register(place, attributes={"unfit": True})
+            self._tally.count(UNFIT, f"{why}; the value is kept in {self.source.name}/{place}")
+            return
+        self._tally.count(LOST, f"a value of {name} is lost: {why}{also}")
+
+    def flush(self, frame: Any, **timing: Any) -> None:
+        """Waits for room until told to stop. Raises `Unreadable` if this frame is refused."""
+        while True:
+            try:
+                self.source.flush(frame, timeout=LOOK_SECONDS, **timing)
+                self.flushed += 1
+                return
+            except rbnb.Timeout:
+                if self._stopped():
+                    raise
+            except rbnb.InvalidFrame as error:
+                raise Unreadable(cause_of(error)) from None  # its hint is for Python
+
+    def _in_unit(self, name: str, value: Quantity) -> float:
+        """A channel keeps its first unit, so that volts never pass for millivolts."""
+        if name not in self._units:
+            self.room.claim(name)
+            try:
+                self.source.register(name, unit=value.unit)
+            except rbnb.InvalidFrame as error:
+                raise Unreadable(str(error)) from None
+        if (unit := self._units.setdefault(name, value.unit)) != value.unit:
+            raise Unreadable(f"{name} is in {unit}, and got {quoted(spelled(value))}")
+        return float(value)
+
+    def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
+        self.flush(frame, time=ArrivalTime(arrival) if time is None else as_datetime64(time))
+
+    def _confirm(self) -> None:
+        if self.source.connected:
+            self._settle()
+        self._unconfirmed.clear()
+
+    def _settle(self, *, or_spooled: bool = True) -> bool:
+        """Sync for as long as the source gets on. Returns false if it has given up.
+
+        Each refusal ends the source's call, so connecting anew counts as getting on too.
+        """
+        state, moved = None, monotonic()
+        while monotonic() - moved < _PATIENCE_SECONDS:
+            with suppress(rbnb.Timeout):
+                with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
+                    self.sync(or_spooled=or_spooled, seconds=_GLANCE_SECONDS)
+                return True
+            if state != (state := (self.source.pending, self.source.connected)):
+                moved = monotonic()
+        return False
+
+    def _take_back(self, error: rbnb.Error) -> None:
+        """The values of a refused frame are tried again one by one. One refused alone is unfit."""
+        if lost := error.unacknowledged - len(error.frames):
+            self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
+        why = str(error).partition(" (")[0]
+        no_room = self.room.note_refusal(why)
+        # Not now if that can be helped, since readings that wait their turn have arrived earlier.
+        arrival = self._last_stamp = self._last_stamp if self._last_stamp > MIN_TIME else self.now()
+        for frame in error.frames:
+            for full_name, series in frame.items():
+                name = full_name.partition("/")[2]
+                if len(frame) == 1 and no_room:
+                    self._forget(name)
+                for value, time in zip(series.values, map(to_time, series.times), strict=True):
+                    value = value.item() if isinstance(value, np.float64 | np.bool_) else value
+                    if len(frame) > 1:
+                        self._put_alone(name, value, arrival, time)
+                    elif name == SHARED_UNFIT:
+                        self._tally.count(LOST, f"{quoted(spelled(value))} is lost: {why}")
+                    else:
+                        self.keep_unfit(name, value, arrival, why, time)
+
+    def _put_alone(self, name: str, value: Any, arrival: int, time: int | None) -> bool:
+        try:
+            self._put({name: value}, arrival, time)
+        except Unreadable as error:
+            if self.room.note_refusal(str(error)):
+                self._forget(name)
+            self.keep_unfit(name, value, arrival, str(error), time)
+            return False
+        return True
+
+    def _forget(self, name: str) -> None:
+        """The ring has had no room for this channel."""
+        self.room.deny(name)
+        self.written.discard(name)
+        self.dtypes.pop(name, None)
+        self._classes.pop(name, None)
+
+
+_LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
+
+
+class Room:
+    """It counts up to the source's limit. Of the server's limit it learns only by a refusal."""
+
+    def __init__(self, listed: Iterable[str] | None) -> None:
+        """`listed` are the ring's channels, if those are known."""
+        self.refusals = 0  # for a limit of channels
+        self._knows_ring = listed is not None
+        self._names = {SHARED_UNFIT, *(listed or ())}
+        self._denied: set[str] = set()
+        self.limit = f"a source can have {MAX_CHANNELS:,} channels"
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def claim(self, name: str) -> None:
+        """Count this channel in, or raise `Unreadable` if it is new and there is no room."""
+        if name in self._names:
+            return
+        # Where the ring could not be listed, a name that is new here may have its channel there.
+        is_refused = name in self._denied or (self.refusals and self._knows_ring)
+        if is_refused or len(self._names) >= MAX_CHANNELS:
+            raise Unreadable(self.limit)
+        self._names.add(name)
+
+    def note_refusal(self, why: str) -> bool:
+        """Returns whether its cause is a limit of channels."""
+        if found := _LIMIT.search(why):
+            self.refusals += 1
+            self.limit = found[0]
+        return bool(found)
+
+    def deny(self, name: str) -> None:
+        if name != SHARED_UNFIT:
+            if len(self._denied) >= MAX_CHANNELS:  # those are then only tried once more
+                self._denied.clear()
+            self._denied.add(name)
+            self._names.discard(name)

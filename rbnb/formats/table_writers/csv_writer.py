@@ -1,0 +1,101 @@
+"""Series as CSV: a row for each time, and an empty cell where a channel has no sample."""
+
+import base64
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import BinaryIO
+
+import numpy as np
+
+from rbnb.formats.formula_escape import guard
+from rbnb.formats.table_writers.cell_text import (
+    MARK,
+    beside,
+    in_rows,
+    joined,
+    spell_numbers,
+    spell_times,
+    spell_together,
+)
+from rbnb.formats.table_writers.row_alignment import Part, in_pieces, in_stretches, labels_of
+from rbnb.model.series import Series
+
+_CELLS_AT_ONCE = 200_000
+# A spreadsheet may also split at a semicolon or a tab, which would set a formula after it free.
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]|[;\t] *[=+\-@]')
+
+
+def write_csv(
+    chunks: Iterable[Mapping[str, Series]],
+    file: BinaryIO,
+    *,
+    units: bool = False,
+    escape: Callable[[str], str] = str,
+) -> None:
+    """The chunks have the same channels, and go forward in time. `escape` is applied to text."""
+    for number, chunk in enumerate(in_pieces(chunks)):
+        if number == 0:
+            file.write(csv_header(chunk, escape).encode())
+            if units:
+                file.write(_units(chunk, escape).encode())
+        file.writelines(_rows(chunk, _CELLS_AT_ONCE, escape))
+
+
+def csv_header(chunk: Mapping[str, Series], escape: Callable[[str], str] = str) -> str:
+    labels = (
+        text for name, each in chunk.items() for text in labels_of(name, each.values.shape[1:])
+    )
+    return csv_line(["time", *labels], escape)
+
+
+def csv_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
+    """About so many cells at a time."""
+    return map(bytes.decode, _rows(chunk, cells, str))
+
+
+def csv_line(texts: Iterable[str], escape: Callable[[str], str] = str) -> str:
+    return ",".join(_cell(text, escape) for text in texts) + "\r\n"
+
+
+def _units(chunk: Mapping[str, Series], escape: Callable[[str], str]) -> str:
+    units = ["UTC"]
+    for each in chunk.values():
+        units += [each.unit or ""] * math.prod(each.values.shape[1:])
+    return csv_line(units, escape)
+
+
+def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str]) -> Iterator[bytes]:
+    for times, parts in in_stretches(list(chunk.values()), cells):
+        columns: list[np.ndarray | bytes] = [spell_times(times)]
+        marked = []
+        spelt = spell_together([part.values for part in parts], spell_numbers)
+        for (rows, values), texts in zip(parts, spelt, strict=True):
+            if not len(rows):
+                columns.append(b"," * math.prod(values.shape[1:]))
+                continue
+            if texts is None:
+                marked.append(
+                    Part(rows, np.array([_text(each, escape) for each in values], object))
+                )
+                texts = np.full((len(rows), 1), ord(MARK), np.uint8)
+            texts = in_rows(texts, rows, len(times))
+            if values.ndim == 1:
+                columns += [b",", texts]
+            else:
+                columns.append(beside(b",", texts).reshape(len(times), -1))
+        yield joined(beside(*columns, b"\r\n"), marked)
+
+
+def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
+    if not sample:
+        return b'""'  # an empty cell is no sample
+    if isinstance(sample, str):
+        return _cell(sample, escape).encode()
+    text = base64.b64encode(sample)
+    return b"'" + text if text.startswith(b"+") else text  # as `guard` would
+
+
+def _cell(text: str, escape: Callable[[str], str]) -> str:
+    text = escape(guard(text))
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -1,0 +1,101 @@
+"""Series as JSON objects, one for each time, that JavaScript reads without loss."""
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import BinaryIO
+
+import numpy as np
+
+from rbnb.formats.table_writers.cell_text import (
+    MARK,
+    beside,
+    in_rows,
+    joined,
+    padded,
+    spell_numbers,
+    spell_times,
+    spell_together,
+)
+from rbnb.formats.table_writers.row_alignment import Part, in_pieces, in_stretches
+from rbnb.model.samples import EXACT_IN_FLOAT64
+from rbnb.model.series import Series
+
+_CELLS_AT_ONCE = 200_000
+_NOT_FINITE = np.array([b"null", b'"Infinity"', b'"-Infinity"'])
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def write_json_lines(
+    chunks: Iterable[Mapping[str, Series]], file: BinaryIO, *, escape: Callable[[str], str] = str
+) -> None:
+    """The chunks go forward in time. `escape` is applied to text."""
+    for chunk in in_pieces(chunks):
+        file.writelines(_rows(chunk, _CELLS_AT_ONCE, b"}\n", escape))
+
+
+def json_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
+    """About so many cells at a time, with commas between the rows of each part.
+
+    A channel that has no sample at a row's time is left out of it.
+    """
+    return (text[:-2].decode() for text in _rows(chunk, cells, b"},\n", str))
+
+
+def _rows(
+    chunk: Mapping[str, Series], cells: int, end: bytes, escape: Callable[[str], str]
+) -> Iterator[bytes]:
+    keys = [f",{escape(_quoted(name))}:".encode() for name in chunk]
+    for times, parts in in_stretches(list(chunk.values()), cells, nested=True):
+        columns: list[np.ndarray | bytes] = [b'{"time":"', spell_times(times), b'"']
+        marked = []
+        spelt = spell_together([_paired(part.values) for part in parts], _numbers)
+        for key, (rows, values), texts in zip(keys, parts, spelt, strict=True):
+            if not len(rows):
+                continue
+            if texts is None:
+                samples = [_text(each, escape) for each in values]
+            elif len(rows) == len(times):
+                columns += [key, _lists(texts)]
+                continue
+            elif texts.ndim == 2:
+                columns.append(in_rows(beside(key, texts), rows, len(times)))
+                continue
+            else:
+                samples = joined(beside(_lists(texts), MARK)).split(MARK)[:-1]
+            marked.append(Part(rows, np.array(samples, object)))
+            columns.append(in_rows(padded(np.full(len(rows), key + MARK)), rows, len(times)))
+        yield joined(beside(*columns, end), marked)
+
+
+def _paired(values: np.ndarray) -> np.ndarray:
+    return np.stack([values.real, values.imag], axis=-1) if values.dtype.kind == "c" else values
+
+
+def _lists(texts: np.ndarray) -> np.ndarray:
+    """One cell for each sample, from one for each of its elements."""
+    while texts.ndim > 2:
+        items = beside(b",", texts).reshape(*texts.shape[:-2], -1)
+        texts = beside(b"[", items[..., 1:], b"]")
+    return texts
+
+
+def _numbers(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "b":
+        return padded(np.where(values, b"true", b"false"))
+    texts = spell_numbers(values)
+    if values.dtype.kind == "f":
+        if (odd := ~np.isfinite(values)).any():
+            texts = beside(texts, bytes(max(_NOT_FINITE.itemsize - texts.shape[1], 0)))
+            words = _NOT_FINITE[np.isposinf(values[odd]) + 2 * np.isneginf(values[odd])]
+            texts[odd] = padded(words.astype(f"S{texts.shape[1]}"))
+    elif (large := np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT64).any():
+        quotes = large[:, np.newaxis] * np.uint8(ord('"'))
+        texts = beside(quotes, texts, quotes)
+    return texts
+
+
+def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
+    if isinstance(sample, str):
+        return escape(_quoted(sample)).encode()
+    return b'"%b"' % base64.b64encode(sample)

@@ -1,0 +1,255 @@
+"""A table as a `Recording`.
+
+It is read to the end before any frame is given, since its last row may change what the first ones
+mean: a column's type, the order of day and month, the direction of time. If it does, the table is
+read again.
+"""
+
+import csv
+import re
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from gzip import BadGzipFile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from rbnb.formats.recording import NoRows
+from rbnb.formats.tables.hints import Hints
+from rbnb.formats.tables.number_format import settle_marks
+from rbnb.formats.tables.parquet import ParquetTable
+from rbnb.formats.tables.row_buffer import Parsed, Spool
+from rbnb.formats.tables.stray_lines import Strays
+from rbnb.formats.tables.table import BadLine, Column, Heading, Rows, Table, places_of
+from rbnb.formats.tables.text.delimited import DelimitedTable
+from rbnb.formats.tables.text.json_lines import JsonTable
+from rbnb.formats.tables.text.text_file import TextFile
+from rbnb.formats.tables.times.row_times import RowClock
+from rbnb.formats.tables.times.timeline import RunFinder, Timeline
+from rbnb.formats.tables.value_column import ValueColumn, likely_marks
+from rbnb.model.channel import Channel, check_channel_count
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.names import MAX_NAME_BYTES, channel_name
+from rbnb.model.series import Series, empty_series
+from rbnb.model.times import format_time
+from rbnb.model.timing import Timing
+
+PARQUET = (".parquet", ".pq")
+_DAMAGE = csv.Error, pa.ArrowException, BadGzipFile, zlib.error, EOFError
+_MAX_NAMES_IN_NOTE = 8
+
+
+class TableRecording:
+    """`progress` is told of the bytes of the file as they are read. `types` are the ring's."""
+
+    def __init__(
+        self,
+        path: Path,
+        source: str,
+        hints: Hints,
+        progress: Callable[[int], object],
+        types: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self._types = types or {}
+        self._path, self._source, self._hints = path, source, hints
+        self._strays = Strays(hints.skip_bad_rows)
+        self._columns: dict[int, Column] = {}
+        self._names: dict[int, str] = {}
+        self._naming_notes: list[str] = []
+        self._time_notes: list[str] = []
+        self._seen = 0  # how many of the table's headings have been looked at
+        with self._explained():
+            self._table = _open(path, hints, self._strays, progress)
+            self._clock = RowClock(self._table, hints, self._strays)
+            self.dated = self._clock.dated
+            while not self._read(resume=False):
+                pass
+            if not self._filled:
+                self._strays.no_rows()
+                raise NoRows("it has no values besides its times")
+        self._backward = self._falls > self._rises
+        self._timeline = Timeline(self._clock.zone, hints, bool(self._clock.places), self._cell_on)
+        self._timeline_after = self._timeline
+        if self.dated and hints.start is not None:
+            first = format_time(int(next(self._spool.read(self._backward)).times[0]))
+            raise InvalidArgument(f"{path} has its own times, from {first}: leave out --start")
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [*self._table.notes, *self._strays.notes, *self._notes, *self._time_notes]
+        notes += ["The rows are newest first, and are stored oldest first."] * self._backward
+        for place, column in self._columns.items():
+            notes += column.notes(self._names[place])
+        columns = {self._names[at]: each for at, each in self._columns.items()}
+        notes += likely_marks(
+            {at: each for at, each in columns.items() if isinstance(each, ValueColumn)}
+        )
+        if empty := [repr(name) for at, name in self._names.items() if at not in self._filled]:
+            shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + ", …" * (
+                len(empty) > _MAX_NAMES_IN_NOTE
+            )
+            verb = f"Columns {shown} have" if len(empty) > 1 else f"Column {shown} has"
+            notes.append(f"{verb} no values.")
+        return notes + self._naming_notes
+
+    def frames(self) -> Iterator[Mapping[str, Series]]:
+        channels = {place: self._channel(place) for place in self._columns}
+        headings = self._table.headings
+        finders = {at: RunFinder(rate) for at in channels if (rate := headings[at].rate)}
+        timeline = self._timeline.fork()
+        # Even a channel with no samples is described.
+        yield {name: empty_series(name, channels[at]) for at, name in self._names.items()}
+        with self._explained():
+            for lines, stated, zoned, samples in self._spool.read(self._backward):
+                whole, frame = timeline.advance(stated, zoned, lines), {}
+                for place, (present, values) in samples.items():
+                    timing = whole if present is None else Timing([whole.to_array()[present]])
+                    if place in finders:
+                        timing = finders[place].runs_in(timing.to_array())
+                    name = self._names[place]
+                    frame[name] = Series(name, channels[place], timing, values)
+                yield frame
+            self._time_notes, self._timeline_after = timeline.finish(), timeline
+
+    def grow(self) -> bool:
+        """Go on to the rows that have been added. If false, the file must be opened again."""
+        if self._backward or not self._table.has_only_grown():
+            return False
+        self._timeline = self._timeline_after
+        with self._explained():
+            return self._read(resume=True)
+
+    def _read(self, *, resume: bool) -> bool:
+        """False if something has changed its meaning, and then nothing is kept."""
+        self._spool, reader = Spool(), self._clock.reader
+        if not resume:
+            self._filled: set[int] = set()
+            self._timed_rows = self._rises = self._falls = 0
+            self._last_time = np.empty(0, np.int64)
+            self._strays.reset()
+            if reader:
+                reader.restart()
+        valid = True
+        for rows in self._table.chunks(resume=resume):
+            self._add_columns()
+            first = not self._timed_rows
+            parsed = self._parse(rows) if len(rows.lines) else None
+            valid &= not self._has_changed() or first
+            if parsed and valid:
+                self._spool.add(parsed)
+        if valid:
+            self._notes = self._clock.settle() + self._check_numbers()
+        return valid and not self._has_changed()
+
+    def _has_changed(self) -> bool:
+        """Since this was last asked."""
+        readers = filter(None, [self._clock.reader, *self._columns.values()])
+        changed = [each for each in readers if each.stale]
+        for each in changed:
+            each.stale = False
+        return bool(changed)
+
+    def _parse(self, rows: Rows) -> Parsed | None:
+        rows, (times, zoned, _) = self._clock.read(rows)
+        if not len(times):
+            return None
+        self._strays.row_at(rows.lines[-1])
+        self._timed_rows += len(times)
+        joined, self._last_time = np.concatenate([self._last_time, times]), times[-1:]
+        self._rises += int(np.count_nonzero(joined[1:] > joined[:-1]))
+        self._falls += int(np.count_nonzero(joined[1:] < joined[:-1]))
+        samples = {}
+        for place, cells in rows.cells.items():
+            if (column := self._columns.get(place)) and cells.null_count < len(cells):
+                found = column.read(cells, rows.lines)
+                if len(found.values):
+                    samples[place] = found
+        self._filled.update(samples)
+        return Parsed(rows.lines, times, zoned, samples)
+
+    def _add_columns(self) -> None:
+        table, hints = self._table, self._hints
+        if self._seen == len(table.headings):
+            return
+        chosen = hints.columns if table.has_header else ()
+        places = set(places_of(chosen, table.headings)) if chosen else None
+        for place, heading in list(enumerate(table.headings))[self._seen :]:
+            if not (place in places if places else heading.wanted):
+                continue
+            if place not in self._clock.places:
+                named = heading if heading.name else replace(heading, name=f"column {place + 1}")
+                self._names[place], notes = name_for(named, self._source, {*self._names.values()})
+                self._naming_notes += notes
+                column = table.column(place, [*heading.missing, *hints.missing])
+                if isinstance(column, ValueColumn):
+                    column.expect(self._types.get(self._names[place]))
+                self._columns[place] = column
+        self._seen = len(table.headings)
+        check_channel_count(len(self._columns))
+
+    def _channel(self, place: int) -> Channel:
+        heading, channel = self._table.headings[place], self._columns[place].channel
+        if place not in self._filled and isinstance(self._columns[place], ValueColumn):
+            channel = Channel()  # later rows may show what it is
+        described = Channel(unit=heading.unit, description=heading.description)
+        return channel.updated(self._names[place], described)
+
+    def _check_numbers(self) -> list[str]:
+        columns = [each for each in self._columns.values() if isinstance(each, ValueColumn)]
+        for column in columns:
+            column.check(alone=len(self._table.headings) == 1)
+        spellings = [each.spelling for each in columns if not each.is_text]
+        return settle_marks(spellings + self._clock.spellings)
+
+    def _cell_on(self, line: int) -> str:
+        for rows in self._table.chunks():
+            if line in rows.lines:
+                return str(self._clock.cells(rows.take(rows.lines == line))[0].as_py()).strip()
+        return ""
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except BadLine as error:
+            place = "row" if self._path.suffix.lower() in PARQUET else "line"
+            raise InvalidArgument(f"{self._path}, {place} {error.line}: {error}") from None
+        except UnicodeError:
+            raise InvalidArgument(
+                f"{self._path} is not {self._hints.encoding or 'UTF-8'} text: name its encoding, as"
+                " --encoding cp1252 for Windows or utf-16, or save it as 'CSV UTF-8'"
+            ) from None
+        except (InvalidArgument, *_DAMAGE) as error:
+            kind = NoRows if isinstance(error, NoRows) else InvalidArgument
+            raise kind(f"{self._path}: {error}") from None
+
+
+def _open(path: Path, hints: Hints, strays: Strays, progress: Callable[[int], object]) -> Table:
+    if path.suffix.lower() in PARQUET:
+        return ParquetTable(path, progress)
+    file = TextFile(path, hints.encoding, progress)
+    if {".jsonl", ".ndjson", ".json"}.intersection(each.lower() for each in path.suffixes[-2:]):
+        return JsonTable(file, hints, strays)
+    return DelimitedTable(file, hints, strays)
+
+
+def name_for(heading: Heading, source: str, taken: Collection[str]) -> tuple[str, list[str]]:
+    """A legal name that is not taken, and a note if it is not the column's own."""
+    # An export has full names, and comes back under the same ones.
+    given = heading.name.removeprefix(f"{source}/")
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", re.sub(r"[*?]", "_", given))
+    levels = ["_" if each == "..." else each for each in text.split("/") if each]
+    text = "/".join(levels) or "_"
+    if len(text.encode()) > MAX_NAME_BYTES:
+        text = text.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore").rstrip("/")
+    name, number = channel_name(text), 1
+    while name in taken:
+        name = channel_name(f"{text}_{(number := number + 1)}")
+    if number > 1:
+        return name, [f"Another column is named {given!r}, so its channel is {name!r}."]
+    if text != given:
+        return name, [f"No channel can be named {given!r}, so it is {name!r}."]
+    return name, []

@@ -1,0 +1,265 @@
+"""A column of values in text: what type it has, and its cells as samples.
+
+A column is taken for numbers until a cell shows otherwise, and a channel's type is for good. So
+numbers never become text for their spelling alone.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rbnb.formats.formula_escape import unguard
+from rbnb.formats.tables.number_format import FOREIGN, NUMBER, Spelling, bad_number
+from rbnb.formats.tables.table import BadLine, Samples, flags
+from rbnb.model.channel import Channel
+from rbnb.model.samples import EXACT_IN_FLOAT64
+from rbnb.model.times import Int64s
+
+MISSING = frozenset(["", "na", "n/a", "n.a.", "#n/a", "null", "none", "missing", "?", "\\n"])
+MISSING |= {"-" * length for length in range(1, 6)} | {"--.-", "---.-"}
+MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}  # a failed formula
+
+_MISSING = pa.array(sorted(MISSING))
+_BOOLS = pa.array(["true", "false"])
+_INTEGER = r"^[+-]?[0-9]{1,30}$"
+_USUAL_MARKS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -6999, -7999)
+_HIGH_MARKS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
+
+
+class ValueColumn:
+    """A `Column`. `missing` are marks of its own, which also count in a column of text."""
+
+    _guarded = True  # a quote may have been put before a formula, for a spreadsheet's sake
+
+    def __init__(self, missing: Sequence[str], *, points: bool, trim: bool) -> None:
+        self.spelling = Spelling(points)
+        self.stale = False
+        self._dtype = "float64"
+        self._trim = trim
+        self.mark_missing(missing)
+        self._plain = True  # no cell has needed tidying
+        self.has_numbers = self._has_fractions = False
+        self._first_text: tuple[int, str] | None = None
+        self._only_foreign = False
+        self.least = self.most = 0.0
+
+    @property
+    def channel(self) -> Channel:
+        return Channel(self._dtype, ())
+
+    @property
+    def is_text(self) -> bool:
+        return self._dtype == "text"
+
+    @property
+    def settled_mark(self) -> str | None:
+        """The decimal mark of numbers that `read` can take ready made, or "" for whole numbers."""
+        marks, doubts = self.spelling.certain_marks, self.spelling.doubts
+        if self._dtype != "float64" or not self.has_numbers:
+            return None
+        if self._has_fractions and len(marks) == 1:
+            return next(iter(marks))
+        return None if marks or doubts or self._has_fractions else ""
+
+    def expect(self, dtype: str | None) -> None:
+        """The ring's type for it, which small numbers or digits alone would not show."""
+        if dtype in ("text", "int64", "uint64"):
+            self._dtype = dtype
+
+    def mark_missing(self, missing: Sequence[str]) -> None:
+        self.marks = list(missing)
+        self._marks = pa.array(["", *missing])
+        self._mark_values = marked_numbers(missing)
+
+    def notes(self, name: str) -> list[str]:
+        if self._first_text and self.has_numbers:
+            line, cell = self._first_text
+            return [
+                f"Column {name!r} is text, since line {line} has {cell[:40]!r};"
+                " if that marks a missing number, give it to --missing."
+            ]
+        return []
+
+    def check(self, *, alone: bool) -> None:
+        """After the last row. Text in a table's only column is likely several columns."""
+        if self._first_text:
+            line, cell = self._first_text
+            if self._only_foreign:
+                raise bad_number(line, f"cannot read {cell!r} as a number")
+            if alone:
+                raise BadLine(
+                    line,
+                    f"{cell[:40]!r} is not a number; if it is several, separate them by commas,"
+                    " semicolons or tabs, and if it is the header, give --header-row",
+                )
+
+    def become_text(self, line: int, cell: str) -> None:
+        self._first_text = self._first_text or (line, cell)
+        self._become("text")
+
+    def read(self, cells: pa.Array, lines: Int64s) -> Samples:
+        if cells.type == pa.float64():
+            return self._noted(cells)
+        if cells.type == pa.int64():
+            least, most = (each.as_py() for each in pc.min_max(cells).values())
+            if max(-least, most) < EXACT_IN_FLOAT64:
+                return self._noted(cells.cast("float64", safe=False))
+            cells = cells.cast("string")
+        while True:
+            if self._dtype == "text":
+                return self._texts(cells)
+            if samples := (self._bools if self._dtype == "bool" else self._numbers)(cells, lines):
+                return samples
+
+    def _become(self, dtype: str) -> None:
+        self.stale |= dtype != self._dtype
+        self._dtype = dtype
+
+    def _numbers(self, cells: pa.Array, lines: Int64s) -> Samples | None:
+        """None if the column turns out to have another type."""
+        plain, numbers = cells, None
+        if self._plain:
+            numbers = _cast(cells, "float64")
+            self._plain = numbers is not None
+        if numbers is None:
+            plain = self._tidy(cells)
+            if (numbers := _cast(plain, "float64")) is None:
+                self._not_numbers(cells, plain, lines)
+                return None
+        self.spelling.observe(cells, lines)
+        samples = self._noted(numbers)
+        if self._has_fractions or not len(samples.values):
+            return samples
+        large = max(-self.least, self.most) >= EXACT_IN_FLOAT64
+        if large or self._dtype != "float64":
+            return self._integers(plain, samples)
+        self._has_fractions = bool((np.floor(samples.values) < samples.values).any())
+        return samples
+
+    def _noted(self, numbers: pa.Array) -> Samples:
+        samples = unmarked(samples_of(numbers), self._mark_values)
+        if len(samples.values):
+            self.has_numbers = True
+            self.least = min(self.least, float(np.fmin.reduce(samples.values)))
+            self.most = max(self.most, float(np.fmax.reduce(samples.values)))
+        return samples
+
+    def _integers(self, plain: pa.Array, samples: Samples) -> Samples | None:
+        """Whole numbers that a float would round."""
+        if samples.present is not None:
+            plain = plain.filter(pa.array(samples.present))
+        if not pc.all(pc.match_substring_regex(plain, _INTEGER)).as_py():
+            self._has_fractions = True
+            self._become("float64")
+            return samples
+        for dtype in ("int64", "uint64")[self._dtype == "uint64" :]:
+            if (numbers := _cast(pc.ascii_ltrim(plain, "+"), dtype)) is not None:
+                self._become(dtype)
+                return Samples(samples.present, numbers.to_numpy())
+        self._become("text")
+        return None
+
+    def _tidy(self, cells: pa.Array) -> pa.Array:
+        """As Python would write the numbers, and null where one is missing."""
+        cells = pc.utf8_trim_whitespace(cells)
+        gone = pc.or_(pc.is_in(cells, self._marks), pc.is_in(pc.ascii_lower(cells), _MISSING))
+        return self.spelling.plain(pc.if_else(gone, None, cells))
+
+    def _not_numbers(self, cells: pa.Array, plain: pa.Array, lines: Int64s) -> None:
+        numeric = pc.match_substring_regex(plain, NUMBER)
+        self.has_numbers |= bool(pc.any(numeric).as_py())
+        if not self.has_numbers and _are_bools(plain):
+            self._become("bool")
+            return
+        row = int(flags(pc.invert(numeric)).argmax())
+        self._only_foreign = True
+        self.become_text(int(lines[row]), cells[row].as_py().strip())
+
+    def _bools(self, cells: pa.Array, lines: Int64s) -> Samples | None:
+        plain = pc.ascii_lower(self._tidy(cells))
+        if _are_bools(plain):
+            return samples_of(pc.equal(plain, "true"))
+        row = int((flags(plain.is_valid()) & ~flags(pc.is_in(plain, _BOOLS))).argmax())
+        self.has_numbers = True
+        self.become_text(int(lines[row]), cells[row].as_py().strip())
+        return None
+
+    def _texts(self, cells: pa.Array) -> Samples:
+        trimmed = pc.utf8_trim_whitespace(cells)
+        if self._only_foreign:
+            numeric = pc.match_substring_regex(self._tidy(cells), NUMBER)
+            meant = pc.or_(numeric, pc.match_substring_regex(trimmed, FOREIGN))
+            self._only_foreign = pc.all(meant, min_count=0).as_py()
+        cells = trimmed if self._trim else cells
+        cells = pc.if_else(pc.is_in(cells, self._marks), None, cells)
+        coded = cells.dictionary_encode()  # a logger's texts repeat
+        texts = coded.dictionary.to_numpy(zero_copy_only=False)
+        for at in np.flatnonzero(flags(pc.starts_with(coded.dictionary, "'")) & self._guarded):
+            texts[at] = unguard(texts[at])
+        present, codes = samples_of(coded.indices)
+        return Samples(present, texts[codes])
+
+
+def likely_marks(columns: Mapping[str, ValueColumn]) -> list[str]:
+    """Notes on numbers that loggers use for no value, or that are the least of several columns."""
+    names: dict[float, list[str]] = {}
+    for name, column in columns.items():
+        if column.least <= -99 and not column.is_text:
+            names.setdefault(column.least, []).append(name)
+        if column.most in _HIGH_MARKS and not column.is_text:
+            names.setdefault(column.most, []).append(name)
+    return [
+        f"Column {first!r}{f' and {len(others)} more have' if others else ' has'} {mark:g};"
+        f" if that marks a missing number, give --missing={mark:g}."
+        for mark, (first, *others) in names.items()
+        if mark in _USUAL_MARKS + _HIGH_MARKS or len(others) > 1
+    ]
+
+
+def samples_of(cells: pa.Array) -> Samples:
+    """A null is no sample."""
+    present = flags(cells.is_valid()) if cells.null_count else None
+    kept = cells if present is None else cells.drop_null()
+    return Samples(present, kept.to_numpy(zero_copy_only=False))
+
+
+def marked_numbers(missing: Sequence[str]) -> list[float]:
+    """The mark -200 also stands for -200.0."""
+    numbers = []
+    for mark in missing:
+        with suppress(ValueError):
+            numbers.append(float(mark.replace(",", ".")))
+    return numbers
+
+
+def is_missing_mark(number: str, missing: Sequence[str]) -> bool:
+    """Whether it is one of these marks, or one that loggers often use."""
+    return marked_numbers([number])[0] in (*_USUAL_MARKS, *_HIGH_MARKS, *marked_numbers(missing))
+
+
+def unmarked(samples: Samples, marks: Sequence[float]) -> Samples:
+    if not marks:
+        return samples
+    values = samples.values
+    kept = ~np.isin(values, np.array(marks, values.dtype if values.dtype.kind == "f" else None))
+    if np.isnan(marks).any():
+        kept &= ~np.isnan(values)
+    if kept.all():
+        return samples
+    present = np.ones(len(kept), bool) if samples.present is None else samples.present.copy()
+    present[present] = kept
+    return Samples(present, samples.values[kept])
+
+
+def _are_bools(plain: pa.Array) -> bool:
+    return bool(pc.all(pc.is_in(pc.ascii_lower(plain.drop_null()), _BOOLS), min_count=0).as_py())
+
+
+def _cast(cells: pa.Array, dtype: str) -> pa.Array | None:
+    try:
+        return cells.cast(dtype)
+    except pa.ArrowInvalid:
+        return None
