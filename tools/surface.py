@@ -18,7 +18,7 @@ from rbnb.cli import cli
 from rbnb.config.server import KEYS
 from rbnb.jobs.agent import config as agent_config
 from rbnb.jobs.agent.attempt import variables_of
-from rbnb.jobs.queue.event_frames import Entry
+from rbnb.jobs.queue.event_frames import JobEvent
 from rbnb.server.telemetry.status import METRIC_UNITS
 from rbnb.web.app import make_app
 from rbnb.web.arguments import MonitorArguments, SubscribeArguments
@@ -92,7 +92,7 @@ def _settings() -> Iterator[str]:
     for table, keys in agent_config.KEYS.items():
         yield from (f"agent {table}{'.' * bool(table)}{key}" for key in keys)
     yield from (f"job variable {name}" for name in variables_of(rbnb_pb2.JobInfo()))
-    yield from (f"channel _jobs/{name}" for name in Entry._fields)
+    yield from (f"channel _jobs/{name}" for name in JobEvent._fields)
     yield from (f"channel _metrics/{name}" for name in METRIC_UNITS)
     for path in Path(rbnb.__file__).parent.rglob("*.py"):
         names = re.findall(r'environ\.get\("(RBNB_\w+)"', path.read_text("utf-8"))

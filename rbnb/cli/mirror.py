@@ -1,20 +1,18 @@
 """`rbnb mirror`."""
 
 from __future__ import annotations
-
-import logging
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-import click
-
 from rbnb.cli import options
 from rbnb.cli.source_options import stop_signals
 from rbnb.model.time_arguments import moment
+from typing import Any
+from typing import TYPE_CHECKING
+import click
+import logging
+import os
 
 if TYPE_CHECKING:
-    from rbnb.config.mirror_spec import Orders
+    from rbnb.config.mirror_spec import MirrorSpec
     from rbnb.wire.endpoint import Endpoint
 
 
@@ -79,7 +77,7 @@ def mirror(
     origin, destination = _endpoint("from", rest), _endpoint("to", rest)
     if origin.addresses == destination.addresses:
         raise click.ClickException("a loop of mirrors: --from and --to are the same server")
-    orders = mirror_spec.Orders(
+    spec = mirror_spec.MirrorSpec(
         mirror_spec.to_selection(patterns),
         mirror_spec.to_prefix(prefix),
         mirror_spec.to_start(start),
@@ -88,7 +86,7 @@ def mirror(
         UNLIMITED if bandwidth is None else mirror_spec.to_bandwidth(bandwidth),
         append,
     )
-    asyncio.run(_run(orders, origin, destination, stop_signals()))
+    asyncio.run(_run(spec, origin, destination, stop_signals()))
 
 
 def _endpoint(side: str, given: dict[str, Any]) -> Endpoint:
@@ -100,7 +98,7 @@ def _endpoint(side: str, given: dict[str, Any]) -> Endpoint:
 
 
 async def _run(
-    orders: Orders, origin: Endpoint, destination: Endpoint, stopped: Callable[[], bool]
+    spec: MirrorSpec, origin: Endpoint, destination: Endpoint, stopped: Callable[[], bool]
 ) -> None:
     import asyncio
 
@@ -110,7 +108,7 @@ async def _run(
     from rbnb.wire.transport import SettingHints
 
     def announce() -> None:
-        names = ", ".join(orders.selection.texts)
+        names = ", ".join(spec.selection.texts)
         click.echo(f"Mirroring {names} from {origin.address} to {destination.address}")
 
     def advice(side: str) -> SettingHints:
@@ -118,10 +116,10 @@ async def _run(
 
     links = (
         Remote(origin, advice("from")),
-        Remote(destination, advice("to"), compress=orders.compress),
+        Remote(destination, advice("to"), compress=spec.compress),
     )
     log = MirrorLog(logging.getLogger("rbnb.mirror"))
-    task = asyncio.create_task(Mirror(orders, *links, log, strict=True).run(announce))
+    task = asyncio.create_task(Mirror(spec, *links, log, strict=True).run(announce))
     while not (stopped() or task.done()):
         await asyncio.wait([task], timeout=0.1)
     task.cancel()

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rbnb.config.mirror_spec import Orders, to_bandwidth, to_prefix, to_selection, to_start
+from rbnb.config.mirror_spec import MirrorSpec, to_bandwidth, to_prefix, to_selection, to_start
 from rbnb.config.toml import NewTable, Table, named_tables, plain_name, read_text, to_path
 from rbnb.model.address import split_address, to_addresses
 from rbnb.model.errors import InvalidArgument
@@ -30,7 +30,7 @@ _NATS_PORT = 4222
 
 class MirrorConfig(NamedTuple):
     name: str
-    orders: Orders
+    spec: MirrorSpec
     endpoint: Endpoint
     pushes: bool
 
@@ -96,13 +96,13 @@ def read_mirrors(top: Table, folder: Path, new: NewTable) -> tuple[MirrorConfig,
             "bandwidth": table.get("bandwidth", object, to_bandwidth),
             "append": table.get("append", bool),
         }
-        orders = Orders(
+        spec = MirrorSpec(
             table.require("patterns", object, to_selection),
             wish=wish,
             **{key: value for key, value in given.items() if value is not None},
         )
         mirrors.append(
-            MirrorConfig(name, orders, _endpoint(table, sides[0], folder), "to" in sides)
+            MirrorConfig(name, spec, _endpoint(table, sides[0], folder), "to" in sides)
         )
     return tuple(mirrors)
 

@@ -16,7 +16,7 @@ _IN_BITS = re.compile(r"(.*?)(?:bit(?:/s)?|bps)")
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class MirrorSpec:
     selection: Selection
     prefix: str = ""
     start: str | int = "oldest"  # or "now", or a time

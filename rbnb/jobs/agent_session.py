@@ -1,33 +1,31 @@
 """The RunJobs call: the server's side of one connection of an agent."""
 
-import asyncio
-import time
-from typing import NoReturn
-
-from rbnb.jobs.queue.queue import Queue
-from rbnb.jobs.queue.repository import Book
-from rbnb.jobs.queue.roster import Roster
-from rbnb.model.errors import InvalidArgument, Unreachable
-from rbnb.model.jobs import (
-    MAX_ATTEMPTS_HELD,
-    MAX_LABEL_BYTES,
-    MAX_RETRIES,
-    MAX_TASKS,
-    is_label,
-    task_name,
-)
+from rbnb.jobs.queue.agent_registry import AgentRegistry
+from rbnb.jobs.queue.queue import JobQueue
+from rbnb.jobs.queue.repository import JobRepository
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import Unreachable
+from rbnb.model.jobs import MAX_ATTEMPTS_HELD
+from rbnb.model.jobs import MAX_LABEL_BYTES
+from rbnb.model.jobs import MAX_RETRIES
+from rbnb.model.jobs import MAX_TASKS
+from rbnb.model.jobs import is_label
+from rbnb.model.jobs import task_name
 from rbnb.model.times import DAY
 from rbnb.server.rpc.call import ServerCall
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
+from typing import NoReturn
+import asyncio
+import time
 
 _MAX_OFFER_BYTES = 512 << 10
 _MAX_REASON = 500
 
 
-class Attendance:
+class AgentSession:
     def __init__(
-        self, call: ServerCall, offer: pb.AgentOffer, book: Book, queue: Queue, roster: Roster
+        self, call: ServerCall, offer: pb.AgentOffer, repository: JobRepository, queue: JobQueue, registry: AgentRegistry
     ) -> None:
         _check(offer)
         for attempt in offer.held:
@@ -35,9 +33,9 @@ class Attendance:
         for task in offer.tasks if offer.strict else ():
             call.caller.require("agent", task.name)
         self._call = call
-        self._book = book
+        self._repository = repository
         self._queue = queue
-        self._agent = agent = roster.enter(offer.id, offer.name)
+        self._agent = agent = registry.enter(offer.id, offer.name)
         agent.changed.set()  # an earlier connection ends
         agent.changed = self._changed = asyncio.Event()
         agent.online, agent.peer, agent.outbox = True, call.peer, []
@@ -86,7 +84,7 @@ class Attendance:
             if reloads != agent.reloads:
                 replies.append(pb.AgentReply(reload=(reloads := agent.reloads)))
             if replies:  # so no crash can make the server forget what an agent has been told
-                await self._book.until_saved()
+                await self._repository.until_saved()
             for reply in replies:
                 if self._is_current and not self._is_withdrawn(reply):
                     await self._call.send(reply)

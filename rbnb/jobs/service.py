@@ -1,32 +1,43 @@
 """The service `Jobs`, and the life of a server's queue and triggers."""
 
-import asyncio
-import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable
+from collections.abc import Coroutine
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
-
 from rbnb.config.jobs import JobsConfig
-from rbnb.jobs.agent_session import Attendance
+from rbnb.jobs.agent_session import AgentSession
+from rbnb.jobs.queue.agent_registry import AgentRegistry
+from rbnb.jobs.queue.agent_registry import KnownAgent
 from rbnb.jobs.queue.job import Job
-from rbnb.jobs.queue.queue import Queue
-from rbnb.jobs.queue.readiness import Windows
-from rbnb.jobs.queue.repository import Book
-from rbnb.jobs.queue.roster import Agent, Roster
-from rbnb.jobs.rights import Rights
-from rbnb.jobs.triggers import Means, make_trigger
-from rbnb.model.errors import Denied, InvalidArgument, NotFound, Timeout
-from rbnb.model.jobs import FINISHED, check_state, to_metadata
+from rbnb.jobs.queue.queue import JobQueue
+from rbnb.jobs.queue.readiness import WindowWatcher
+from rbnb.jobs.queue.repository import JobRepository
+from rbnb.jobs.queue.rights import JobRights
+from rbnb.jobs.triggers import TriggerContext
+from rbnb.jobs.triggers import make_trigger
+from rbnb.model.errors import Denied
+from rbnb.model.errors import InvalidArgument
+from rbnb.model.errors import NotFound
+from rbnb.model.errors import Timeout
+from rbnb.model.jobs import FINISHED
+from rbnb.model.jobs import check_state
+from rbnb.model.jobs import to_metadata
 from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller
-from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
+from rbnb.model.times import MAX_TIME
+from rbnb.model.times import MIN_TIME
+from rbnb.model.times import SECOND
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.service import RingsService
 from rbnb.server.telemetry.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import HEARTBEATS_IN_TIMEOUT
+from typing import Any
+from typing import NoReturn
+import asyncio
+import time
 
 _JOBS_IN_A_REPLY = 100
 _RELOAD_SECONDS = 10.0
@@ -38,12 +49,12 @@ class JobsService:
         self._hub = hub = service.hub
         self._config = config
         self._heartbeat = config.agent_timeout // HEARTBEATS_IN_TIMEOUT
-        self._rights = rights = Rights(partial(_is_plugin, service))
-        self._book, self._roster = Book(hub, rights), Roster()
-        self._windows = Windows(hub, service.interceptor.is_healthy)
-        self._queue = Queue(self._book, self._roster, self._windows, rights, config, hub.log)
-        means = Means(service, self._book, self._queue)
-        self._triggers = [make_trigger(each, means) for each in config.triggers]
+        self._rights = rights = JobRights(partial(_is_plugin, service))
+        self._repository, self._registry = JobRepository(hub, rights), AgentRegistry()
+        self._windows = WindowWatcher(hub, service.interceptor.is_healthy)
+        self._queue = JobQueue(self._repository, self._registry, self._windows, rights, config, hub.log)
+        context = TriggerContext(service, self._repository, self._queue)
+        self._triggers = [make_trigger(each, context) for each in config.triggers]
         service.reporter.conditions.append(self._conditions)
         service.reporter.problems.append(self._problems)
         service.handlers.update(
@@ -60,14 +71,14 @@ class JobsService:
 
     async def start(self) -> None:
         """Before the first call."""
-        await self._book.open()
+        await self._repository.open()
         self._queue.restore(self._hub.clock.age_of)
         for trigger in self._triggers:
             await trigger.open()
         works = [self._keep_house, self._windows.run, *(each.run for each in self._triggers)]
         self._tasks = [asyncio.create_task(self._keep_up(work)) for work in works]
         await asyncio.sleep(0)  # in which the triggers begin
-        await self._book.saved()
+        await self._repository.saved()
 
     async def halt(self) -> None:
         """Before the connections end, which is no source's leaving and no agent's loss."""
@@ -81,7 +92,7 @@ class JobsService:
         """After the last call."""
         self._queue.close()
         self._windows.close()
-        await self._book.close()
+        await self._repository.close()
 
     async def _keep_up(self, work: Callable[[], Coroutine[Any, Any, NoReturn]]) -> NoReturn:
         while True:
@@ -92,20 +103,20 @@ class JobsService:
                 await asyncio.sleep(_RESTART_SECONDS)
 
     async def _keep_house(self) -> NoReturn:
-        await self._windows.latecomers.recall(self._book.jobs.values())
+        await self._windows.late_samples.recall(self._repository.jobs.values())
         period = min(self._heartbeat / SECOND, 1.0)
         while True:
             await asyncio.sleep(period)
-            for agent in list(self._roster):
+            for agent in list(self._registry):
                 agent.silence += period
                 is_late = agent.silence * SECOND > self._config.agent_timeout
                 if is_late and (agent.online or agent.held):
                     agent.online = False
                     agent.changed.set()
                     self._queue.give_up(agent)
-            self._roster.forget()
+            self._registry.forget()
             self._queue.prune()
-            for job, source in await self._windows.latecomers.look():
+            for job, source in await self._windows.late_samples.look():
                 self._queue.note_late_samples(job, source)
 
     def _problems(self, caller: Caller) -> list[str]:
@@ -113,9 +124,9 @@ class JobsService:
         return [*self._queue.problems(sees), *self._windows.problems(sees)]
 
     def _conditions(self) -> Iterator[Condition]:
-        problems = [*self._book.damage]
-        if self._book.refusal:
-            problems.append(f"the jobs cannot be saved, and wait: {self._book.refusal}")
+        problems = [*self._repository.damage]
+        if self._repository.refusal:
+            problems.append(f"the jobs cannot be saved, and wait: {self._repository.refusal}")
         for trigger in self._triggers:
             problems += [f"{trigger}: {problem}" for problem in trigger.problems()]
         return (Condition(problem, healthy=False) for problem in problems)
@@ -137,16 +148,16 @@ class JobsService:
         self._queue.check_room()
         self._queue.add(job)
         info, has_to_wait = self._queue.describe(job), job.due is not None
-        if refusal := await self._book.saved():  # then no agent has heard of it
+        if refusal := await self._repository.saved():  # then no agent has heard of it
             if job.state not in FINISHED:
                 self._queue.cancel(job, "the server")
-            if job.id in self._book.jobs:
+            if job.id in self._repository.jobs:
                 self._queue.remove(job)
             raise refusal.with_traceback(None)
         if has_to_wait:
             await self._windows.look_at(job)
-            info = self._queue.describe(job) if job.id in self._book.jobs else info
-            await self._book.saved()
+            info = self._queue.describe(job) if job.id in self._repository.jobs else info
+            await self._repository.saved()
         await call.send(info)
 
     async def _list(self, call: ServerCall, request: pb.ListJobsRequest, _: str) -> None:
@@ -159,23 +170,23 @@ class JobsService:
             has_state = not states or job.state in states
             return has_state and request.task in ("", job.task) and sees(job)
 
-        jobs = [*filter(is_wanted, self._book.jobs.values())][-request.limit :]
+        jobs = [*filter(is_wanted, self._repository.jobs.values())][-request.limit :]
         for first in range(0, len(jobs), _JOBS_IN_A_REPLY):
             part = jobs[first : first + _JOBS_IN_A_REPLY]
-            kept = (job for job in part if job.id in self._book.jobs and is_wanted(job))
+            kept = (job for job in part if job.id in self._repository.jobs and is_wanted(job))
             reply = pb.ListJobsReply(jobs=[self._queue.describe(job) for job in kept])
-            await self._book.saved()
+            await self._repository.saved()
             await call.send(reply)
 
     async def _watch(self, call: ServerCall, request: pb.WatchJobRequest, _: str) -> None:
         job, last = self._find(call, request.id), None
         attempt, number = request.attempt, request.number
-        with self._book.watching(job) as changed:
-            while job.state in FINISHED or job.id in self._book.jobs:
+        with self._repository.watching(job) as changed:
+            while job.state in FINISHED or job.id in self._repository.jobs:
                 changed.clear()
                 info = self._queue.describe(job)
-                await (self._book.until_saved() if request.follow else self._book.saved())
-                while request.output and (pieces := await self._book.output(job, attempt, number)):
+                await (self._repository.until_saved() if request.follow else self._repository.saved())
+                while request.output and (pieces := await self._repository.output(job, attempt, number)):
                     self._check_seen(call, job)  # again, since its plugin may have come only now
                     for piece in pieces:
                         await call.send(pb.WatchJobReply(output=piece))
@@ -194,13 +205,13 @@ class JobsService:
         job = self._find(call, request.id)
         call.caller.require("submit", job.task)
         change(job, f"token {call.caller.name!r}" if call.caller.name else call.client[0])
-        info = self._queue.describe(job) if job.id in self._book.jobs else job.describe()
-        if refusal := await self._book.saved():
+        info = self._queue.describe(job) if job.id in self._repository.jobs else job.describe()
+        if refusal := await self._repository.saved():
             raise type(refusal)(f"the change is made, but a restart would undo it: {refusal}")
         await call.send(info)
 
     def _find(self, call: ServerCall, job_id: int) -> Job:
-        if (job := self._book.jobs.get(job_id)) is None:
+        if (job := self._repository.jobs.get(job_id)) is None:
             raise _no_job(job_id)
         self._check_seen(call, job)
         return job
@@ -238,28 +249,28 @@ class JobsService:
                 raise Timeout(f"{agent} has not answered")
             await call.send(self._describe(call.caller, agent))
 
-    def _agents(self, call: ServerCall, name: str) -> list[Agent]:
-        def is_visible(agent: Agent) -> bool:
+    def _agents(self, call: ServerCall, name: str) -> list[KnownAgent]:
+        def is_visible(agent: KnownAgent) -> bool:
             caller = call.caller
             tasks = [*agent.tasks, *(each.task for each in agent.held.values())]
             by_task = caller.watches_queue or any(map(caller.sees_task, tasks))
             return by_task or bool(self._seen_on(caller, agent))
 
-        named = (agent for agent in self._roster if name in ("", agent.offer.name))
+        named = (agent for agent in self._registry if name in ("", agent.offer.name))
         return sorted(filter(is_visible, named), key=lambda agent: agent.offer.name)
 
-    def _describe(self, caller: Caller, agent: Agent) -> pb.AgentInfo:
+    def _describe(self, caller: Caller, agent: KnownAgent) -> pb.AgentInfo:
         jobs = self._seen_on(caller, agent)
         tasks = {*filter(caller.sees_task, agent.tasks), *(job.task for job in jobs)}
         return agent.describe(tasks, [job.id for job in jobs])
 
-    def _seen_on(self, caller: Caller, agent: Agent) -> list[Job]:
-        held = (self._book.jobs.get(each.job) for each in agent.held.values())
+    def _seen_on(self, caller: Caller, agent: KnownAgent) -> list[Job]:
+        held = (self._repository.jobs.get(each.job) for each in agent.held.values())
         return [job for job in held if job and self._rights.sees(caller, job)]
 
     async def _attend(self, call: ServerCall, request: pb.AgentRequest, _: str) -> None:
-        attendance = Attendance(call, request.offer, self._book, self._queue, self._roster)
-        await attendance.run(self._heartbeat)
+        session = AgentSession(call, request.offer, self._repository, self._queue, self._registry)
+        await session.run(self._heartbeat)
 
 
 def _is_plugin(service: RingsService, name: str) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rbnb.config.mirror_spec import Orders, digest_of
+from rbnb.config.mirror_spec import MirrorSpec, digest_of
 from rbnb.mirror.log import MirrorLog
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
@@ -27,7 +27,7 @@ from rbnb.wire.messages import decode_limits_request, encode_limits
 from rbnb.wire.zero_copy import Parts, SampleBytes, field
 
 
-def opening_for(info: pb.SourceInfo, orders: Orders) -> pb.Open:
+def opening_for(info: pb.SourceInfo, orders: MirrorSpec) -> pb.Open:
     if not info.lineage:
         raise InvalidArgument("the origin's rbnb is too old to be mirrored")
     inherited = orders.inherited(decode_limits_request(info.limits))

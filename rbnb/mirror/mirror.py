@@ -1,16 +1,19 @@
 """A mirror's life: one round after another, across lost links and restarts of either server."""
 
-import asyncio
-from collections.abc import Callable, Mapping
-from time import monotonic
-
-from rbnb.config.mirror_spec import Orders
+from collections.abc import Callable
+from collections.abc import Mapping
+from rbnb.config.mirror_spec import MirrorSpec
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import MirrorLog
-from rbnb.mirror.round import MirrorState, Round
-from rbnb.model.errors import Error, Unavailable
+from rbnb.mirror.round import MirrorState
+from rbnb.mirror.round import Round
+from rbnb.model.errors import Error
+from rbnb.model.errors import Unavailable
 from rbnb.wire import transport
-from rbnb.wire.links import Link, Remote
+from rbnb.wire.links import Link
+from rbnb.wire.links import Remote
+from time import monotonic
+import asyncio
 
 _FIRST_RETRY_SECONDS = 0.05
 _MAX_RETRY_SECONDS = 2.0
@@ -20,7 +23,7 @@ class Mirror:
     """If `strict`, `run` raises whatever refuses it for good before it has begun to copy."""
 
     def __init__(
-        self, orders: Orders, origin: Link, destination: Link, log: MirrorLog, *, strict: bool
+        self, orders: MirrorSpec, origin: Link, destination: Link, log: MirrorLog, *, strict: bool
     ) -> None:
         self._orders = orders
         self._links = origin, destination

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.jobs.queue import queue, retention
+from rbnb.jobs.queue import job_lists, queue
 from rbnb.model.errors import StorageFull
 from rbnb.store.archive.commit import Commit
 from rbnb.store.checking import check_archive
@@ -264,7 +264,7 @@ def test_old_jobs_are_pruned_and_successes_push_out_no_failure(server, jobs, pup
 
 
 def test_output_counts_towards_pruning_and_leaves_the_archive(server, jobs, puppet, monkeypatch):
-    monkeypatch.setattr(retention, "MAX_BYTES", 1500)
+    monkeypatch.setattr(job_lists, "MAX_BYTES", 1500)
     server.configure(jobs=IMPATIENT)
     agent = puppet()
     for _ in range(3):

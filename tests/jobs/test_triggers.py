@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import rbnb
 from rbnb.client import admin
 from rbnb.jobs.queue import queue
-from rbnb.jobs.triggers.finding import Levels, find
+from rbnb.jobs.triggers.event_search import Levels, find_events
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import SampleType
 from rbnb.model.column import Numbers
@@ -89,7 +89,7 @@ def test_crossings_are_those_of_a_plain_loop_however_frames_are_cut(data):
         track = Track(
             FrameLayout.even(stop - start, 1), Timing([np.arange(start, stop)]), (column,)
         )
-        *_, times, beyond = find(Block(0, stop - start, [track]), levels, beyond)
+        *_, times, beyond = find_events(Block(0, stop - start, [track]), levels, beyond)
         found += times.tolist()
     assert found == expected
 

@@ -7,7 +7,7 @@ import math
 import rbnb
 from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
-from rbnb.config.mirror_spec import Orders, to_selection
+from rbnb.config.mirror_spec import MirrorSpec, to_selection
 from rbnb.mirror.log import MirrorLog
 from rbnb.mirror.mirror import Mirror
 from rbnb.wire.endpoint import resolve
@@ -22,7 +22,7 @@ class Mirrors:
 
     def __call__(self, patterns="**", *, ends=None, **options):
         """Returns once it is in force, or raises what has refused it."""
-        orders, begun = Orders(to_selection(patterns), **options), []
+        orders, begun = MirrorSpec(to_selection(patterns), **options), []
         origin, destination = map(resolve, ends or self._ends)
 
         async def start():

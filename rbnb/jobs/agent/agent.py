@@ -17,7 +17,7 @@ from pathlib import Path
 from rbnb.client.connection import reconnect_backoff
 from rbnb.client.jobs import connect_to_queue
 from rbnb.config.cron import Cron
-from rbnb.jobs.agent.attempt import Attempt, Setting, program_of
+from rbnb.jobs.agent.attempt import Attempt, AttemptContext, program_of
 from rbnb.jobs.agent.config import AgentConfig, read_agent_config
 from rbnb.jobs.agent.guardian import Guardian
 from rbnb.model.errors import Closed, Error, InvalidArgument, Unavailable
@@ -58,7 +58,7 @@ class Agent:
             "RBNB_SERVER": server.address,
             **environment,
         }
-        self._setting = Setting(environment, guardian, self._ended)
+        self._context = AttemptContext(environment, guardian, self._ended)
         self._attempts: dict[str, Attempt] = {}  # by key, until the server has their outcomes
         self._state = threading.Condition()  # guards those, and `_leaving`
         self._leaving = self._has_been_in = False
@@ -94,14 +94,14 @@ class Agent:
                 _log.warning("the server has not heard how these jobs ended, and reruns: %s", ids)
         self._connection.close()
         self._thread.join()
-        self._setting.guardian.close()
+        self._context.guardian.close()
 
     def _warn_of_tasks(self) -> None:
         config = self._config
         for name, task in config.tasks.items():
             try:
                 for argv in filter(None, (task.pretest, task.command)):
-                    program_of(argv, config.folder, self._setting.environment)
+                    program_of(argv, config.folder, self._context.environment)
             except (InvalidArgument, OSError) as error:
                 _log.warning("warning: tasks.%s cannot run: %s", name, error)
             if task.resources > config.resources:
@@ -160,7 +160,7 @@ class Agent:
 
     def _begin(self, assignment: pb.Assignment) -> None:
         config, job = self._config, assignment.job
-        task, attempt = config.tasks.get(job.order.task), Attempt(assignment, self._setting)
+        task, attempt = config.tasks.get(job.order.task), Attempt(assignment, self._context)
         with self._state:
             self._attempts[assignment.attempt.key] = attempt
             if task is None or self._leaving:

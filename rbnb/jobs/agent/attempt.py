@@ -35,7 +35,7 @@ _Kind = pb.AttemptOutcome
 _log = logging.getLogger("rbnb.agent")
 
 
-class Setting(NamedTuple):
+class AttemptContext(NamedTuple):
     """What all of an agent's attempts share."""
 
     environment: Mapping[str, str]
@@ -50,11 +50,11 @@ class _EndedError(Exception):
 
 
 class Attempt:
-    def __init__(self, assignment: pb.Assignment, setting: Setting) -> None:
+    def __init__(self, assignment: pb.Assignment, context: AttemptContext) -> None:
         self.assignment = assignment
         self.transcript = Transcript()
         self.outcome: pb.AttemptOutcome | None = None  # set once the transcript is whole
-        self._setting = setting
+        self._context = context
         self._stopping = threading.Event()
         self._why_stopped = ""
         self._status: int | None = None
@@ -90,10 +90,10 @@ class Attempt:
             reason=reason.encode(errors="backslashreplace").decode(),
             exit_status=self._status,
         )
-        self._setting.on_end(self)
+        self._context.on_end(self)
 
     def _work(self, task: Task, folder: Path) -> tuple[int, str]:
-        environment = {**self._setting.environment, **variables_of(self.assignment.job)}
+        environment = {**self._context.environment, **variables_of(self.assignment.job)}
         deadline = monotonic() + task.timeout
 
         def run(argv: tuple[str, ...], stdin: int = subprocess.DEVNULL) -> int:
@@ -135,7 +135,7 @@ class Attempt:
         child = ChildProcess(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         over, hurry = threading.Event(), threading.Event()
         reader = threading.Thread(target=self._read, args=(child.stdout, over), daemon=True)
-        with self._setting.guardian.guarding(child.pid), child:
+        with self._context.guardian.guarding(child.pid), child:
             reader.start()
             pause = _FIRST_LOOK_SECONDS
             while (status := child.status) is None and monotonic() < deadline:

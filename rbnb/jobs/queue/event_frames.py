@@ -20,7 +20,7 @@ LIMITS = LimitsRequest(cache=100, archive=1_000_000, max_bytes=64 << 20)
 _GROUPS = (("state", "reason"), ("output",))
 
 
-class Entry(NamedTuple):
+class JobEvent(NamedTuple):
     """It has a state with its reason, or output."""
 
     id: int
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     output: str = ""
 
 
-def block_of(entries: Sequence[Entry], ring: Ring) -> Block:
+def block_of(entries: Sequence[JobEvent], ring: Ring) -> Block:
     """No two frames have the same time, so that a table has a row for each."""
     first = max([time.time_ns(), *(last + 1 for last in ring.catalog.last_times().values())])
 

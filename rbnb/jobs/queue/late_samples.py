@@ -20,7 +20,7 @@ _MAX_EXPECTED = 100_000
 _READ_AT_ONCE = 1000
 
 
-class Latecomers:
+class LateSampleDetector:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         # By channel and job: the time from which its samples were still to come.

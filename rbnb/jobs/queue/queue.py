@@ -1,6 +1,6 @@
 """Every change of a job's state.
 
-- A job that is `waiting` or `returned` is in exactly one place: with the `Windows`, on a timer, or
+- A job that is `waiting` or `returned` is in exactly one place: with the `WindowWatcher`, on a timer, or
   in its task's line. An agent takes the first that its token may read, so long lines cost nothing.
 - An attempt counts while the job is `running` and has its key. Any other outcome is ignored.
 """
@@ -15,13 +15,12 @@ from functools import partial
 from itertools import filterfalse
 
 from rbnb.config.jobs import JobsConfig
+from rbnb.jobs.queue.agent_registry import KnownAgent, AgentRegistry
 from rbnb.jobs.queue.job import Job
-from rbnb.jobs.queue.readiness import Windows
-from rbnb.jobs.queue.ready_jobs import Line
-from rbnb.jobs.queue.repository import Book
-from rbnb.jobs.queue.retention import Shelf
-from rbnb.jobs.queue.roster import Agent, Roster
-from rbnb.jobs.rights import Rights
+from rbnb.jobs.queue.job_lists import ReadyJobs, FinishedJobs
+from rbnb.jobs.queue.readiness import WindowWatcher
+from rbnb.jobs.queue.repository import JobRepository
+from rbnb.jobs.queue.rights import JobRights
 from rbnb.model.errors import InvalidArgument, StorageFull
 from rbnb.model.jobs import FINISHED, MAX_OUTPUT_BYTES, PENDING, output_cost
 from rbnb.model.names import a_few
@@ -41,25 +40,25 @@ _SHORTEST_RETURN, _LONGEST_RETURN = SECOND // 10, 300 * SECOND
 _Kind = pb.AttemptOutcome
 
 
-class Queue:
+class JobQueue:
     def __init__(
         self,
-        book: Book,
-        roster: Roster,
-        windows: Windows,
-        rights: Rights,
+        repository: JobRepository,
+        registry: AgentRegistry,
+        windows: WindowWatcher,
+        rights: JobRights,
         config: JobsConfig,
         log: logging.Logger,
     ) -> None:
-        self._book = book
-        self._roster = roster
+        self._repository = repository
+        self._registry = registry
         self._windows = windows
         self._rights = rights
         self._log = log
-        self._lines: dict[str, Line] = {}  # by task; none is empty
+        self._lines: dict[str, ReadyJobs] = {}  # by task; none is empty
         self._timers: dict[Job, asyncio.TimerHandle] = {}
         # Apart, so that no flood of successes pushes out a failure before anyone has seen it.
-        self._failed, self._others = Shelf(config), Shelf(config)
+        self._failed, self._others = FinishedJobs(config), FinishedJobs(config)
         self._unfinished = Counter[str]()  # by trigger
         self._unfinished_bytes = 0
         self._sizes: dict[Job, int] = {}  # what each unfinished job has added to that
@@ -69,14 +68,14 @@ class Queue:
         windows.has_room = lambda: self._unfinished_bytes < MAX_UNFINISHED_BYTES
 
     def restore(self, age_of: Callable[[int], int]) -> None:
-        """Take up the jobs in the book. A running one waits for its agent to come back.
+        """Take up the jobs in the repository. A running one waits for its agent to come back.
 
         `age_of` says how long ago the server's clock showed a time.
         """
-        for job in sorted(self._book.jobs.values(), key=lambda job: job.finished or 0):
+        for job in sorted(self._repository.jobs.values(), key=lambda job: job.finished or 0):
             self._enter(job, age_of(job.finished) if job.finished else 0)
             if job.state == "running":
-                held = self._roster.enter(job.agent_id, job.agent).held
+                held = self._registry.enter(job.agent_id, job.agent).held
                 held[job.key] = pb.Attempt(key=job.key, job=job.id, task=job.task)
 
     def close(self) -> None:
@@ -101,15 +100,15 @@ class Queue:
     def add(self, job: Job) -> None:
         job.created = now = time.time_ns()
         job.become("waiting", "", now)
-        self._book.add(job)
-        self._book.announce(job)
+        self._repository.add(job)
+        self._repository.put_state(job)
         self._enter(job)
         self.dispatch()
 
     def cancel(self, job: Job, by: str) -> None:
         if job.state in FINISHED:
             raise InvalidArgument(f"job {job.id} has finished already: it is {job.state}")
-        if job.state == "running" and (agent := self._roster.agents.get(job.agent_id)):
+        if job.state == "running" and (agent := self._registry.agents.get(job.agent_id)):
             agent.send(pb.AgentReply(stop=job.key))
         self._move(job, "cancelled", f"it was cancelled by {by}")
 
@@ -130,20 +129,20 @@ class Queue:
         self._drop(job)
 
     def prune(self) -> None:
-        for shelf in (self._failed, self._others):
-            for job in shelf.expired():
+        for finished in (self._failed, self._others):
+            for job in finished.expired():
                 self._drop(job)
 
     def note_late_samples(self, job: Job, source: str) -> None:
-        if job.has_read and not job.late and job.id in self._book.jobs:
+        if job.has_read and not job.late and job.id in self._repository.jobs:
             job.late = source
             self._lacking.add(job)
-            self._book.put(job)
+            self._repository.put(job)
             self._log.warning("samples of %r have come too late for job %d", source, job.id)
 
     def describe(self, job: Job) -> pb.JobInfo:
         if job.state == "running":
-            agent = self._roster.agents.get(job.agent_id)
+            agent = self._registry.agents.get(job.agent_id)
             return job.describe("" if agent and agent.online else "its agent is out of touch")
         if job.state in FINISHED:
             return job.describe()
@@ -152,7 +151,7 @@ class Queue:
         if job in self._timers:
             when = format_time(job.not_before - job.not_before % SECOND)
             return job.describe(f"its next attempt is at {when}")
-        return job.describe(self._roster.obstacle(job.task, partial(self._rights.may_run, job=job)))
+        return job.describe(self._registry.obstacle(job.task, partial(self._rights.may_run, job=job)))
 
     def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
         """Of the jobs that the caller sees."""
@@ -166,14 +165,14 @@ class Queue:
         if ids := sorted(job.id for job in self._lacking if sees(job)):
             some = " ".join(map(str, ids[:20])) + " …" * (len(ids) > 20)
             yield f"samples have come too late for some jobs: `rbnb jobs retry {some}`"
-        offered = {task for agent in self._roster if agent.online for task in agent.tasks}
+        offered = {task for agent in self._registry if agent.online for task in agent.tasks}
         seen = ((task, next(filter(sees, line.jobs), None)) for task, line in self._lines.items())
         firsts = {task: job for task, job in seen if job}
         if orphans := sorted(firsts.keys() - offered):
             yield f"jobs wait, and no agent that is online offers their task: {a_few(orphans, 5)}"
         for task in sorted(firsts.keys() & offered):
             job = firsts[task]
-            callers = {each.caller for each in self._roster if each.online and task in each.tasks}
+            callers = {each.caller for each in self._registry if each.online and task in each.tasks}
             if not any(self._rights.may_run(caller, job) for caller in callers):
                 yield (
                     f"jobs of task {task!r} wait, since no agent that is online has a token that"
@@ -186,7 +185,7 @@ class Queue:
         """Oldest first, to the agent with the most room, and if it can be not to its last one."""
 
         def rank(choice: tuple[Job, str]) -> tuple[int, ...]:
-            job, agent = choice[0], self._roster.agents[choice[1]]
+            job, agent = choice[0], self._registry.agents[choice[1]]
             return job.id, job.agent_id == choice[1], -agent.free, len(agent.held)
 
         while self._lines and (choice := min(self._choices(), key=rank, default=None)):
@@ -194,7 +193,7 @@ class Queue:
 
     def rejoin(self, agent_id: str, held: Sequence[pb.Attempt]) -> None:
         """Compare what an agent holds with what the server thinks."""
-        agent = self._roster.agents[agent_id]
+        agent = self._registry.agents[agent_id]
         thought, agent.held = agent.held, {each.key: each for each in held}
         for key, attempt in thought.items():
             if key not in agent.held and (job := self.counting(attempt)):
@@ -208,7 +207,7 @@ class Queue:
             if not self.counting(attempt):
                 agent.send(pb.AgentReply(stop=attempt.key))
 
-    def give_up(self, agent: Agent) -> None:
+    def give_up(self, agent: KnownAgent) -> None:
         held, agent.held = agent.held, {}
         for job in filter(None, map(self.counting, held.values())):
             job.losses += 1
@@ -227,9 +226,9 @@ class Queue:
         job, cost = self._job_of(attempt), output_cost(output.text)
         is_next = job is not None and output.number == job.pieces
         if job and is_next and output.text and job.output_bytes[-1] + cost <= MAX_OUTPUT_BYTES:
-            self._book.add_output(job, output.text, cost)
+            self._repository.add_output(job, output.text, cost)
 
-    def take_outcome(self, agent: Agent, outcome: pb.AttemptOutcome) -> None:
+    def take_outcome(self, agent: KnownAgent, outcome: pb.AttemptOutcome) -> None:
         attempt = agent.held.pop(outcome.key)
         if job := self.counting(attempt):
             job.key = ""
@@ -246,26 +245,26 @@ class Queue:
         self.dispatch()
 
     def _job_of(self, attempt: pb.Attempt) -> Job | None:
-        job = self._book.jobs.get(attempt.job)
+        job = self._repository.jobs.get(attempt.job)
         return job if job and (job.key, job.task) == (attempt.key, attempt.task) else None
 
     def _choices(self) -> Iterator[tuple[Job, str]]:
-        for agent_id, agent in self._roster.agents.items():
+        for agent_id, agent in self._registry.agents.items():
             for task in agent.tasks if agent.online else ():
                 line = self._lines.get(task)
                 if line and not agent.obstacle(task) and (job := line.first_for(agent.caller)):
                     yield job, agent_id
 
     def _assign(self, job: Job, agent_id: str) -> None:
-        agent = self._roster.agents[agent_id]
+        agent = self._registry.agents[agent_id]
         task = agent.tasks[job.task]
         job.attempts += 1
         job.key, job.agent, job.agent_id = secrets.token_hex(16), agent.offer.name, agent_id
         job.started, job.exit_status = time.time_ns(), None
         job.retries, job.backoff = task.retries, task.backoff
         job.late = ""
-        self._windows.latecomers.begin_attempt(job)
-        self._book.begin_output(job)
+        self._windows.late_samples.begin_attempt(job)
+        self._repository.begin_output(job)
         self._move(job, "running", f"attempt {job.attempts} is on {agent}")
         attempt = pb.Attempt(key=job.key, job=job.id, task=job.task, resources=task.resources)
         agent.held[job.key] = attempt
@@ -298,13 +297,13 @@ class Queue:
                 self._move(job, "failed", reason)
 
     def _release(self, job: Job) -> None:
-        self._book.put(job)
+        self._repository.put(job)
         self._line_up(job)
         self.dispatch()
 
     def _note_growth(self, job: Job) -> None:
         self._count_bytes(job)
-        self._book.put(job)
+        self._repository.put(job)
 
     def _count_bytes(self, job: Job) -> None:
         size = job.order_bytes
@@ -313,8 +312,8 @@ class Queue:
 
     def _drop(self, job: Job) -> None:
         self._lacking.discard(job)
-        self._windows.latecomers.forget(job)
-        self._book.drop(job)
+        self._windows.late_samples.forget(job)
+        self._repository.drop(job)
 
     def _refuse_if_running(self, job: Job) -> None:
         if job.state == "running":
@@ -325,7 +324,7 @@ class Queue:
         self._leave(job)
         job.become(state, reason, now)
         job.finished = now if state in FINISHED else None
-        self._book.announce(job)
+        self._repository.put_state(job)
         self._enter(job)
         if state == "failed":
             # The reason quotes its output, which is not for every reader of the log.
@@ -377,7 +376,7 @@ class Queue:
         self.dispatch()
 
     def _line_up(self, job: Job) -> None:
-        self._lines.setdefault(job.task, Line(self._rights.may_run)).add(job)
+        self._lines.setdefault(job.task, ReadyJobs(self._rights.may_run)).add(job)
 
 
 def _jobs_have(count: int) -> str:

@@ -16,7 +16,7 @@ from operator import attrgetter
 from typing import NamedTuple, NoReturn
 
 from rbnb.jobs.queue.job import Job
-from rbnb.jobs.queue.late_samples import Latecomers
+from rbnb.jobs.queue.late_samples import LateSampleDetector
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.errors import Error
 from rbnb.model.names import source_of
@@ -76,12 +76,12 @@ class _Group:
         return (each for each in self.reaches.items() if each[1].until < last)
 
 
-class Windows:
+class WindowWatcher:
     def __init__(self, hub: Hub, is_linked: Callable[[], bool]) -> None:
         self.on_complete: Callable[[Job], None] = lambda job: None
         self.on_change: Callable[[Job], None] = lambda job: None
         self.has_room: Callable[[], bool] = lambda: True  # for jobs to grow
-        self.latecomers = Latecomers(hub)
+        self.late_samples = LateSampleDetector(hub)
         self._hub = hub
         self._is_linked = is_linked
         self._groups: dict[tuple[str, ...], _Group] = {}
@@ -203,7 +203,7 @@ class Windows:
     def _complete(self, group: _Group, job: Job) -> None:
         # What a source sends after it has left belongs to its next session.
         behind = {n: each.until for n, each in group.behind(job) if source_of(n) != job.sparse}
-        self.latecomers.expect(job, behind.items())
+        self.late_samples.expect(job, behind.items())
         # A slow channel is no loss if its source has gone on.
         names, last = set(map(source_of, filter(job.expects, behind))), (job.end or 0) - 1
         short = (n for n, each in group.sources.items() if not each.closed and each.until < last)

@@ -1,8 +1,10 @@
-"""The jobs, their output and the triggers' places, in memory and in the archive.
+"""Stores the jobs, their output and the triggers' checkpoints, in memory and in the archive.
 
-- A change is made in memory, and saved a moment later. Whoever tells anyone of it waits for that.
-- All changes of one step of the event loop go into one commit, together with their frames of
-  `_jobs`. So a trigger's place and the jobs that it has made are stored both, or neither.
+- A change is made in memory and saved a moment later. Code that reports a change to a client or an
+  agent first waits until it is saved.
+- All changes from one iteration of the event loop go into one commit, together with their frames of
+  `_jobs`. So a trigger's checkpoint and the jobs that it has made are stored together or not at
+  all.
 """
 
 import asyncio
@@ -14,7 +16,7 @@ from typing import Any
 
 from rbnb.jobs.queue import event_frames
 from rbnb.jobs.queue.job import ATTEMPTS_WITH_OUTPUT, Job
-from rbnb.jobs.rights import Rights
+from rbnb.jobs.queue.rights import JobRights
 from rbnb.model.errors import Error
 from rbnb.server.hub import Hub
 from rbnb.store.archive import keys
@@ -25,17 +27,18 @@ _RETRY_SECONDS = 1.0
 _PIECES_AT_ONCE = 256
 
 
-class Book:
-    def __init__(self, hub: Hub, rights: Rights) -> None:
+class JobRepository:
+    """Holds every job in `jobs`, and writes changes to the archive from a background task."""
+    def __init__(self, hub: Hub, rights: JobRights) -> None:
         self.jobs: dict[int, Job] = {}  # by rising id
         self.damage: list[str] = []
-        self.refusal: Error | None = None  # of the last commit
+        self.refusal: Error | None = None  # why the last commit failed, if it did
         self._hub = hub
         self._rights = rights
         self._last_id = 0
         # What waits for the next commit, in order. The queue's own limits bound it.
         self._records: dict[bytes, Job | bytes | None] = {}
-        self._entries: list[event_frames.Entry] = []
+        self._entries: list[event_frames.JobEvent] = []
         self._next = asyncio.Future[Error | None]()
         self._latest: asyncio.Future[Error | None] | None = None
         self._dirty = asyncio.Event()
@@ -53,18 +56,20 @@ class Book:
         await asyncio.wait([self._saver])
 
     def add(self, job: Job) -> None:
+        """Give a new job the next id. The caller then saves it with `put_state`."""
         job.id = self._last_id = self._last_id + 1
         self.jobs[job.id] = job
         self.keep(keys.LAST_JOB, job.id)
 
     def put(self, job: Job) -> None:
+        """Save a job that has changed, and wake the calls that watch it."""
         self._write(keys.job(job.id), job)
         self._notify(job)
 
-    def announce(self, job: Job) -> None:
-        """As `put`, when its state has changed."""
-        reason = job.reason if self._rights.suits_feed(job) else ""
-        self._entries.append(event_frames.Entry(job.id, job.task, job.state, reason))
+    def put_state(self, job: Job) -> None:
+        """Save a job whose state has changed, and record the new state in the source `_jobs`."""
+        reason = job.reason if self._rights.is_public(job) else ""
+        self._entries.append(event_frames.JobEvent(job.id, job.task, job.state, reason))
         self.put(job)
 
     def drop(self, job: Job) -> None:
@@ -74,21 +79,21 @@ class Book:
         self._notify(job)
 
     def begin_output(self, job: Job) -> None:
-        """For a new attempt."""
+        """Start the output of a new attempt, and delete that of the oldest attempt still kept."""
         job.pieces, job.output_bytes = 0, [*job.output_bytes[1 - ATTEMPTS_WITH_OUTPUT :], 0]
         if job.attempts > ATTEMPTS_WITH_OUTPUT:
             self._write(keys.outputs(job.id, job.attempts - ATTEMPTS_WITH_OUTPUT), None)
 
     def add_output(self, job: Job, text: str, cost: int) -> None:
         self._write(keys.output(job.id, job.attempts, job.pieces), text.encode())
-        if self._rights.suits_feed(job):
-            self._entries.append(event_frames.Entry(job.id, job.task, output=text))
+        if self._rights.is_public(job):
+            self._entries.append(event_frames.JobEvent(job.id, job.task, output=text))
         job.pieces += 1
         job.output_bytes[-1] += cost
         self.put(job)
 
     async def output(self, job: Job, attempt: int, number: int) -> list[pb.JobOutput]:
-        """Some saved pieces, from this one on."""
+        """Return the next batch of a job's saved output, from this attempt and piece number on."""
 
         def read(snapshot: Snapshot) -> list[pb.JobOutput]:
             records = snapshot.kept(keys.outputs(job.id), keys.output(job.id, attempt, number))
@@ -97,16 +102,19 @@ class Book:
         return await self._hub.read(read, 1)
 
     def keep(self, key: bytes, value: Any) -> None:
-        """As JSON. None deletes every key that starts so."""
+        """Save a value as JSON under `key`. None deletes every key that starts with `key`."""
         self._write(key, None if value is None else json.dumps(value).encode())
 
     async def kept(self, prefix: bytes) -> dict[bytes, Any]:
-        """What was saved by `keep`. A damaged value is None."""
+        """Return the values that `keep` saved under this prefix. A damaged value is None."""
         records = await self._hub.read(lambda snapshot: dict(snapshot.kept(prefix)), 1)
         return {key: payload and json.loads(payload) for key, payload in records.items()}
 
     async def saved(self) -> Error | None:
-        """Wait for one try at saving all changes so far. Those that are refused are tried again."""
+        """Wait for one attempt to save all changes so far, and return its error if it failed.
+
+        Changes that could not be saved are tried again in the background.
+        """
         commit = self._next if self._records else self._latest
         return await asyncio.shield(commit) if commit else None
 
@@ -116,6 +124,7 @@ class Book:
 
     @contextmanager
     def watching(self, job: Job) -> Iterator[asyncio.Event]:
+        """Yield an event that is set whenever the job changes or is removed."""
         watchers = self._watchers.setdefault(job.id, set())
         watchers.add(changed := asyncio.Event())
         try:
@@ -145,6 +154,7 @@ class Book:
             self._last_id = max(self._last_id, int(record or 0))
 
     async def _save_all(self) -> None:
+        """Commit the pending changes for ever, and put them back in order if a commit fails."""
         while True:
             await self._dirty.wait()
             self._dirty.clear()
@@ -152,7 +162,7 @@ class Book:
             self._latest, self._next = self._next, asyncio.Future()
             try:
                 self.refusal = await self._save(records, entries)
-            except Exception:  # every call waits for this task
+            except Exception:  # this task must survive, since every call waits for it
                 self._hub.log.exception("saving the jobs failed")
                 self.refusal = Error("the server failed to store the change; see its log")
             self._latest.set_result(self.refusal)
@@ -165,16 +175,18 @@ class Book:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _save(
-        self, records: dict[bytes, Job | bytes | None], entries: list[event_frames.Entry]
+        self, records: dict[bytes, Job | bytes | None], entries: list[event_frames.JobEvent]
     ) -> Error | None:
+        """Commit the records with their frames of `_jobs`, or without if those are refused."""
         hub, store = self._hub, self._hub.store
-        # Before any wait, since a job may change again.
+        # Encode before the first await, since a job may change again.
         payloads = {
             key: each.encode() if isinstance(each, Job) else each for key, each in records.items()
         }
         if entries:
             refusal = None
-            if event_frames.SOURCE not in store.rings:  # only then, so that a resize stays in force
+            # Open it only if it is missing, so that a user's resize stays in force.
+            if event_frames.SOURCE not in store.rings:
                 refusal = await hub.refusal_of(
                     store.open(event_frames.SOURCE, event_frames.LIMITS, lambda _: b"")
                 )

@@ -5,9 +5,9 @@ from rbnb.jobs.triggers.cron import CronTrigger
 from rbnb.jobs.triggers.samples import SampleTrigger
 from rbnb.jobs.triggers.sessions import SessionTrigger
 from rbnb.jobs.triggers.silence import SilenceTrigger
-from rbnb.jobs.triggers.trigger import Means, Trigger
+from rbnb.jobs.triggers.trigger import TriggerContext, Trigger
 
-__all__ = ["Means", "make_trigger"]
+__all__ = ["TriggerContext", "make_trigger"]
 
 _KINDS: dict[str, type[Trigger]] = {
     "cron": CronTrigger,
@@ -19,5 +19,5 @@ _KINDS: dict[str, type[Trigger]] = {
 }
 
 
-def make_trigger(config: TriggerConfig, means: Means) -> Trigger:
-    return _KINDS[config.kind](config, means)
+def make_trigger(config: TriggerConfig, context: TriggerContext) -> Trigger:
+    return _KINDS[config.kind](config, context)

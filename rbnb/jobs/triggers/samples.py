@@ -13,12 +13,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple, NoReturn
 
 from rbnb.config.jobs import TriggerConfig
-from rbnb.jobs.triggers.finding import Found, Levels, find
-from rbnb.jobs.triggers.lost import LostRings
-from rbnb.jobs.triggers.trigger import EventTrigger, Means
+from rbnb.jobs.triggers.event_search import SampleEvents, Levels, find_events
+from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import Damaged
@@ -41,7 +41,7 @@ class _Place:
     ring_id: str
     frame: int
     arrival: int  # no frame from there on has arrived earlier, in milliseconds
-    passed: int = 0  # how many of the samples that `find` finds from there on are dealt with
+    passed: int = 0  # how many of the samples that `find_events` finds from there on are dealt with
     beyond: frozenset[str] = frozenset()  # as it was there
     last_event: int | None = None
     saved: float = -math.inf  # when, on the monotonic clock
@@ -69,8 +69,8 @@ class _Pressure(Watcher):
 
 
 class SampleTrigger(EventTrigger):
-    def __init__(self, config: TriggerConfig, means: Means) -> None:
-        super().__init__(config, means)
+    def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
+        super().__init__(config, context)
         self._places: dict[str, _Place] = {}
         self._lost = LostRings(config.before + config.patience)
         self.watcher = pressure = _Pressure(self.selection, self._places)
@@ -147,7 +147,7 @@ class SampleTrigger(EventTrigger):
 
     async def _take(self, ring: Ring, place: _Place, read: _Read) -> None:
         source, (block, missed, arrival) = ring.name, read
-        search = partial(find, block, self._levels, place.beyond)
+        search = partial(find_events, block, self._levels, place.beyond)
         # A pass over much memory would hold up the writer's next append.
         found = await self.hub.decode(search) if block.nbytes > _LIGHT_BYTES else search()
         if missed:
@@ -159,7 +159,7 @@ class SampleTrigger(EventTrigger):
         made = 0
         while (index := self._next_in(found, place)) < len(found.times):
             if not self.has_room or (made := made + 1) % _JOBS_AT_ONCE == 0:
-                await self.means.book.until_saved()
+                await self.context.repository.until_saved()
                 await self.room()
             moment, name = found.times.item(index), f"{source}/{found.name(index)}"
             value = found.value(index)
@@ -174,7 +174,7 @@ class SampleTrigger(EventTrigger):
         if made or missed or (ring.archived and time.monotonic() > place.saved + _SAVE_SECONDS):
             self._save(source)
 
-    def _next_in(self, found: Found, place: _Place) -> int:
+    def _next_in(self, found: SampleEvents, place: _Place) -> int:
         config = self.config
         return found.next_free(place.passed, place.last_event, config.holdoff, config.before)
 
@@ -217,3 +217,29 @@ def _first_since(arrival: int, view: View) -> int:
         if older := bisect_left(frames, arrival, key=view.arrival):
             return frames.start + older
     return 0
+
+
+class LostRings:
+    """Each is kept for a `lifetime` by our clock, since the data's may stay far behind that."""
+
+    def __init__(self, lifetime: int) -> None:
+        self._lifetime = lifetime
+        # By source, oldest first: a ring's id, and when it was gone.
+        self._rings: dict[str, tuple[str, int]] = {}
+
+    def add(self, source: str, ring_id: str) -> None:
+        self._rings.pop(source, None)
+        for old in list(takewhile(self._is_old, self._rings)):
+            del self._rings[old]
+        self._rings[source] = ring_id, time.time_ns()
+
+    def reaching(self, source: str, start: int) -> str:
+        """The id of the source's earlier ring, if that may have had samples from this time on."""
+        if source not in self._rings or self._is_old(source):
+            return ""
+        ring_id, gone = self._rings[source]
+        return ring_id if start < gone else ""
+
+    def _is_old(self, source: str) -> bool:
+        _, gone = self._rings[source]
+        return time.time_ns() >= gone + self._lifetime

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple, NoReturn
 
 from rbnb.config.jobs import TriggerConfig
-from rbnb.jobs.triggers.trigger import EventTrigger, Means
+from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.errors import Error
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Watcher
@@ -82,8 +82,8 @@ class SessionTrigger(EventTrigger):
 
     needs_channels = False
 
-    def __init__(self, config: TriggerConfig, means: Means) -> None:
-        super().__init__(config, means)
+    def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
+        super().__init__(config, context)
         self.watcher = self._doorman = _Doorman(self)
         self._absences = Counter[str]()  # in looks
 
@@ -142,7 +142,7 @@ class SessionTrigger(EventTrigger):
             self.forget(source)
 
     async def _look_for_absences(self) -> None:
-        doorman, service = self._doorman, self.means.service
+        doorman, service = self._doorman, self.context.service
         sessions = dict(doorman.sessions)
         try:
             connected = await service.leases.connected(sessions) if sessions else set()

@@ -1,12 +1,12 @@
 """A job when channels have had no sample for a while, and no other until they have had one."""
 
-import asyncio
-from typing import NoReturn
-
 from rbnb.config.jobs import TriggerConfig
-from rbnb.jobs.triggers.trigger import EventTrigger, Means
+from rbnb.jobs.triggers.trigger import EventTrigger
+from rbnb.jobs.triggers.trigger import TriggerContext
 from rbnb.model.times import SECOND
 from rbnb.store.ring.ring import Ring
+from typing import NoReturn
+import asyncio
 
 _LOOKS = 10
 _NAMES_TOLD = 20
@@ -15,8 +15,8 @@ _NAMES_TOLD = 20
 class SilenceTrigger(EventTrigger):
     """Silence is counted in its own looks, so the time for which the server was deaf is none."""
 
-    def __init__(self, config: TriggerConfig, means: Means) -> None:
-        super().__init__(config, means)
+    def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
+        super().__init__(config, context)
         self._period = min(config.silence // _LOOKS, SECOND)
         self._now = 0
         # By ring id and channel: its last frame, and when that was first seen.
@@ -32,7 +32,7 @@ class SilenceTrigger(EventTrigger):
                 if source not in self.hub.rings:
                     self.forget(source)
             await asyncio.sleep(self._period / SECOND)
-            self._now += self._period * self.means.service.interceptor.is_healthy()
+            self._now += self._period * self.context.service.interceptor.is_healthy()
 
     async def _look(self, ring: Ring) -> None:
         heard, place = self._heard[ring.id], self.places.get(ring.name, {})

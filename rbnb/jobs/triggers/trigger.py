@@ -1,44 +1,53 @@
 """What all triggers share: their places, and the making of jobs.
 
 One event makes one job, because a trigger calls `fire` and `remember` with no wait between them,
-and the book then stores both or neither. With no room in the queue it waits, and keeps its place.
+and the repository then stores both or neither. With no room in the queue it waits, and keeps its place.
 """
 
-import asyncio
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from abc import ABC
+from abc import abstractmethod
+from collections.abc import Collection
+from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any, NamedTuple, NoReturn
-
-from rbnb.config.jobs import EVENT_SOURCE, TriggerConfig
+from rbnb.config.jobs import EVENT_SOURCE
+from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.queue.job import Job
-from rbnb.jobs.queue.queue import Queue
-from rbnb.jobs.queue.repository import Book
-from rbnb.model.errors import Error, Unavailable
+from rbnb.jobs.queue.queue import JobQueue
+from rbnb.jobs.queue.repository import JobRepository
+from rbnb.model.errors import Error
+from rbnb.model.errors import Unavailable
 from rbnb.model.names import source_of
-from rbnb.model.patterns import Pattern, Selection
-from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
+from rbnb.model.patterns import Pattern
+from rbnb.model.patterns import Selection
+from rbnb.model.times import MAX_TIME
+from rbnb.model.times import MIN_TIME
+from rbnb.model.times import format_time
 from rbnb.server.hub import Watcher
 from rbnb.server.service import RingsService
 from rbnb.store.archive import keys
 from rbnb.store.ring.ring import Ring
+from typing import Any
+from typing import NamedTuple
+from typing import NoReturn
+import asyncio
+import time
 
 _PAUSE_SECONDS = 0.2
 _HEADER = "/"  # no source has that in its name
 
 
-class Means(NamedTuple):
+class TriggerContext(NamedTuple):
     service: RingsService
-    book: Book
-    queue: Queue
+    repository: JobRepository
+    queue: JobQueue
 
 
 class Trigger(ABC):
-    def __init__(self, config: TriggerConfig, means: Means) -> None:
+    def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         self.config = config
-        self.means = means
-        self.hub = means.service.hub
+        self.context = context
+        self.hub = context.service.hub
         self.places: dict[str, dict[str, Any]] = {}  # by source, as they were last remembered
         self.since = time.time_ns()  # when it began to watch what it now does
         self.is_new = True
@@ -50,15 +59,15 @@ class Trigger(ABC):
         return f"trigger {self.config.name!r}"
 
     async def open(self) -> None:
-        name, book = self.config.name, self.means.book
-        kept = await book.kept(keys.trigger(name))
+        name, repository = self.config.name, self.context.repository
+        kept = await repository.kept(keys.trigger(name))
         places = {keys.trigger_source(key): place for key, place in kept.items()}
         if None in places.values():
             self.report_loss("its place is damaged in the archive, so it starts anew")
         header, watch = places.pop(_HEADER, None) or {}, sorted(self.config.watch)
         if header.get("kind") != self.config.kind or None in places.values():
             header, places = {}, {}
-            book.keep(keys.trigger(name), None)
+            repository.keep(keys.trigger(name), None)
         self.places, self.is_new = places, header.get("watch") != watch
         if not self.is_new:
             self.since = header["since"]
@@ -73,7 +82,7 @@ class Trigger(ABC):
                 )
             if self.is_new:
                 header = {"kind": config.kind, "watch": sorted(config.watch), "since": self.since}
-                self.means.book.keep(keys.trigger(config.name, _HEADER), header)
+                self.context.repository.keep(keys.trigger(config.name, _HEADER), header)
         await self.work()
 
     @abstractmethod
@@ -87,13 +96,13 @@ class Trigger(ABC):
         self.held.close()
 
     def problems(self) -> Iterator[str]:
-        if lack := self.means.queue.lack_of_room(self.config.name):
+        if lack := self.context.queue.lack_of_room(self.config.name):
             yield f"it waits for room, since {lack}"
         if self._loss:
             yield self._loss
         named = {Pattern(each).source for each in self.config.channels or ()} - {EVENT_SOURCE}
         for source in sorted(filter(None, named - self.hub.rings.keys()))[:3]:
-            if ":" not in source and not self.means.service.registry.computes(source):
+            if ":" not in source and not self.context.service.registry.computes(source):
                 yield f"its `channels` name {source!r}, and there is no such source"
 
     def report_loss(self, text: str) -> None:
@@ -102,15 +111,15 @@ class Trigger(ABC):
 
     def remember(self, source: str, /, **place: Any) -> None:
         self.places[source] = place
-        self.means.book.keep(keys.trigger(self.config.name, source), place)
+        self.context.repository.keep(keys.trigger(self.config.name, source), place)
 
     def forget(self, source: str) -> None:
         if self.places.pop(source, None) is not None:
-            self.means.book.keep(keys.trigger(self.config.name, source), None)
+            self.context.repository.keep(keys.trigger(self.config.name, source), None)
 
     @property
     def has_room(self) -> bool:
-        return not self.means.queue.lack_of_room(self.config.name)
+        return not self.context.queue.lack_of_room(self.config.name)
 
     async def room(self) -> None:
         while not self.has_room:
@@ -134,14 +143,14 @@ class Trigger(ABC):
             job = Job(task=task, metadata=dict(told), channels=[*channels], start=start, end=end)
             job.trigger, job.ring_ids = config.name, dict(ring_ids or {})
             job.due, job.patience, job.sparse = due, config.patience, sparse
-            self.means.queue.add(job)
+            self.context.queue.add(job)
 
 
 class EventTrigger(Trigger):
     needs_channels = True
 
-    def __init__(self, config: TriggerConfig, means: Means) -> None:
-        super().__init__(config, means)
+    def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
+        super().__init__(config, context)
         self.selection = Selection(config.watch)
         self.watcher = Watcher(self.selection)
         self._matched: dict[str, tuple[object, frozenset[str]]] = {}

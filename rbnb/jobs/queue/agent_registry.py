@@ -13,7 +13,7 @@ _MAX_OFFLINE = 1000
 _OBSTACLES_SHOWN = 3
 
 
-class Agent:
+class KnownAgent:
     """One run of `rbnb agent`, over any number of connections."""
 
     def __init__(self, name: str) -> None:
@@ -78,17 +78,17 @@ class Agent:
         return info
 
 
-class Roster:
+class AgentRegistry:
     def __init__(self) -> None:
-        self.agents: dict[str, Agent] = {}  # by id
+        self.agents: dict[str, KnownAgent] = {}  # by id
 
-    def __iter__(self) -> Iterator[Agent]:
+    def __iter__(self) -> Iterator[KnownAgent]:
         return iter(self.agents.values())
 
-    def enter(self, agent_id: str, name: str) -> Agent:
+    def enter(self, agent_id: str, name: str) -> KnownAgent:
         if agent_id not in self.agents:
             self.forget(name)
-            self.agents[agent_id] = Agent(name)
+            self.agents[agent_id] = KnownAgent(name)
         return self.agents[agent_id]
 
     def forget(self, name: str | None = None) -> None:

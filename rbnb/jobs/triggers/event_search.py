@@ -21,7 +21,7 @@ class Levels(NamedTuple):
     above: float
 
 
-class Found(NamedTuple):
+class SampleEvents(NamedTuple):
     """In the order of frames, times and names, which is the same however a ring is read."""
 
     block: Block
@@ -60,7 +60,7 @@ class Found(NamedTuple):
         return text.replace("\0", "\ufffd")
 
 
-def find(block: Block, levels: Levels | None, beyond: frozenset[str]) -> Found:
+def find_events(block: Block, levels: Levels | None, beyond: frozenset[str]) -> SampleEvents:
     """With no levels, every sample. Otherwise those that are beyond, after one that was not."""
     hits: dict[str, tuple[Int64s, Int64s, Int64s]] = {}
     now_beyond = set(beyond)
@@ -72,13 +72,13 @@ def find(block: Block, levels: Levels | None, beyond: frozenset[str]) -> Found:
             hits[name] = frames[bounds.searchsorted(samples, "right") - 1], times[samples], samples
     names, nothing = sorted(hits), np.empty(0, np.int64)
     if not names:
-        return Found(block, names, nothing, nothing, nothing, frozenset(now_beyond))
+        return SampleEvents(block, names, nothing, nothing, nothing, frozenset(now_beyond))
     frames, times, samples = map(np.concatenate, zip(*map(hits.__getitem__, names), strict=True))
     channels = np.arange(len(names)).repeat([len(hits[name][0]) for name in names])
     order = np.lexsort((times, frames))
     # A block of its own, or the `places` that it makes would stay in the ring's cache.
     block = Block(block.first, block.count, block.tracks)
-    return Found(block, names, channels[order], samples[order], times[order], frozenset(now_beyond))
+    return SampleEvents(block, names, channels[order], samples[order], times[order], frozenset(now_beyond))
 
 
 def _hits(track: Track, levels: Levels | None, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:

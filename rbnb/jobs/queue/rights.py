@@ -17,7 +17,7 @@ from rbnb.model.rights import Caller
 _OPTION = re.compile(r"\w+=")
 
 
-class Rights:
+class JobRights:
     def __init__(self, is_plugin: Callable[[str], bool]) -> None:
         self._is_plugin = is_plugin
 
@@ -56,7 +56,7 @@ class Rights:
         """A job reads with its agent's token, so its wildcards pass over what that may not read."""
         return all(_is_pattern(each) or caller.may_read_all(each) for each in self.sources(job))
 
-    def suits_feed(self, job: Job) -> bool:
+    def is_public(self, job: Job) -> bool:
         """Whether every reader of `_jobs`, who may read `*`, may also know what this job says."""
         return not any(map(is_servers_own, self.sources(job)))
 

@@ -1,12 +1,44 @@
-"""Finished jobs, oldest first, until they are pruned."""
+"""The jobs of one task that wait only for an agent, oldest first."""
 
+from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from rbnb.config.jobs import JobsConfig
 from rbnb.jobs.queue.job import Job
+from rbnb.model.rights import Caller
 from rbnb.system.clocks import read_clocks
+
+_id_of = attrgetter("id")
+
+
+class ReadyJobs:
+    def __init__(self, may_run: Callable[[Caller, Job], bool]) -> None:
+        self.jobs: list[Job] = []
+        self._may_run = may_run
+        # For each agent's token, an id below which it may run none, so that no search is repeated.
+        self._starts: dict[Caller, int] = {}
+
+    def add(self, job: Job) -> None:
+        insort(self.jobs, job, key=_id_of)
+        for caller, start in self._starts.items():
+            if job.id < start and self._may_run(caller, job):
+                self._starts[caller] = job.id
+
+    def remove(self, job: Job) -> None:
+        del self.jobs[bisect_left(self.jobs, job.id, key=_id_of)]
+
+    def first_for(self, caller: Caller) -> Job | None:
+        """The oldest job that an agent with this token may run."""
+        jobs = self.jobs
+        for index in range(bisect_left(jobs, self._starts.get(caller, 0), key=_id_of), len(jobs)):
+            if self._may_run(caller, jobs[index]):
+                return jobs[index]
+            self._starts[caller] = jobs[index].id + 1
+        return None
+
 
 MAX_BYTES = 256 << 20
 
@@ -16,7 +48,7 @@ class _Kept(NamedTuple):
     finished: int  # by the steady clock, so that no job ages when the wall clock is set
 
 
-class Shelf:
+class FinishedJobs:
     def __init__(self, config: JobsConfig) -> None:
         self._config = config
         self._jobs = OrderedDict[Job, _Kept]()
