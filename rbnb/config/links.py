@@ -86,7 +86,7 @@ def read_mirrors(top: Table, folder: Path, new: NewTable) -> tuple[MirrorConfig,
         if len(sides) != 1:
             raise InvalidArgument(f"mirrors.{name} needs either `to`, to push, or `from`, to pull")
         try:
-            wish = LimitsRequest.parse(*(table.get(key, object) for key in _SIZES))
+            limits = LimitsRequest.parse(*(table.get(key, object) for key in _SIZES))
         except InvalidArgument as error:
             raise InvalidArgument(f"mirrors.{name}: {error}") from None
         given = {
@@ -98,12 +98,10 @@ def read_mirrors(top: Table, folder: Path, new: NewTable) -> tuple[MirrorConfig,
         }
         spec = MirrorSpec(
             table.require("patterns", object, to_selection),
-            wish=wish,
+            limits=limits,
             **{key: value for key, value in given.items() if value is not None},
         )
-        mirrors.append(
-            MirrorConfig(name, spec, _endpoint(table, sides[0], folder), "to" in sides)
-        )
+        mirrors.append(MirrorConfig(name, spec, _endpoint(table, sides[0], folder), "to" in sides))
     return tuple(mirrors)
 
 

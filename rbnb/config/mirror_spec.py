@@ -20,7 +20,7 @@ class MirrorSpec:
     selection: Selection
     prefix: str = ""
     start: str | int = "oldest"  # or "now", or a time
-    wish: LimitsRequest = LimitsRequest()  # noqa: RUF009 (it is frozen)
+    limits: LimitsRequest = LimitsRequest()  # noqa: RUF009 (it is frozen)
     compress: bool = False
     bandwidth: int = UNLIMITED  # bytes a second
     append: bool = False  # to rings that hold other data
@@ -35,11 +35,11 @@ class MirrorSpec:
 
         As for any ring, one size stands for all but the cache: the others then limit nothing.
         """
-        if self.wish.given().keys() - {"cache"}:
+        if self.limits.given().keys() - {"cache"}:
             return None
         if origin.archive == 0:  # a copy must outlast a restart, so it is an unsized ring on disk
             return LimitsRequest()
-        return origin if self.wish.cache is None else replace(origin, cache=None)
+        return origin if self.limits.cache is None else replace(origin, cache=None)
 
 
 def digest_of(texts: list[str]) -> str:

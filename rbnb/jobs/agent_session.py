@@ -1,23 +1,25 @@
 """The RunJobs call: the server's side of one connection of an agent."""
 
+import asyncio
+import time
+from typing import NoReturn
+
 from rbnb.jobs.queue.agent_registry import AgentRegistry
 from rbnb.jobs.queue.queue import JobQueue
 from rbnb.jobs.queue.repository import JobRepository
-from rbnb.model.errors import InvalidArgument
-from rbnb.model.errors import Unreachable
-from rbnb.model.jobs import MAX_ATTEMPTS_HELD
-from rbnb.model.jobs import MAX_LABEL_BYTES
-from rbnb.model.jobs import MAX_RETRIES
-from rbnb.model.jobs import MAX_TASKS
-from rbnb.model.jobs import is_label
-from rbnb.model.jobs import task_name
+from rbnb.model.errors import InvalidArgument, Unreachable
+from rbnb.model.jobs import (
+    MAX_ATTEMPTS_HELD,
+    MAX_LABEL_BYTES,
+    MAX_RETRIES,
+    MAX_TASKS,
+    is_label,
+    task_name,
+)
 from rbnb.model.times import DAY
 from rbnb.server.rpc.call import ServerCall
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
-from typing import NoReturn
-import asyncio
-import time
 
 _MAX_OFFER_BYTES = 512 << 10
 _MAX_REASON = 500
@@ -25,7 +27,12 @@ _MAX_REASON = 500
 
 class AgentSession:
     def __init__(
-        self, call: ServerCall, offer: pb.AgentOffer, repository: JobRepository, queue: JobQueue, registry: AgentRegistry
+        self,
+        call: ServerCall,
+        offer: pb.AgentOffer,
+        repository: JobRepository,
+        queue: JobQueue,
+        registry: AgentRegistry,
     ) -> None:
         _check(offer)
         for attempt in offer.held:

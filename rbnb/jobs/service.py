@@ -1,43 +1,32 @@
 """The service `Jobs`, and the life of a server's queue and triggers."""
 
-from collections.abc import Callable
-from collections.abc import Coroutine
-from collections.abc import Iterator
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any, NoReturn
+
 from rbnb.config.jobs import JobsConfig
 from rbnb.jobs.agent_session import AgentSession
-from rbnb.jobs.queue.agent_registry import AgentRegistry
-from rbnb.jobs.queue.agent_registry import KnownAgent
+from rbnb.jobs.queue.agent_registry import AgentRegistry, KnownAgent
 from rbnb.jobs.queue.job import Job
 from rbnb.jobs.queue.queue import JobQueue
 from rbnb.jobs.queue.readiness import WindowWatcher
 from rbnb.jobs.queue.repository import JobRepository
 from rbnb.jobs.queue.rights import JobRights
-from rbnb.jobs.triggers import TriggerContext
-from rbnb.jobs.triggers import make_trigger
-from rbnb.model.errors import Denied
-from rbnb.model.errors import InvalidArgument
-from rbnb.model.errors import NotFound
-from rbnb.model.errors import Timeout
-from rbnb.model.jobs import FINISHED
-from rbnb.model.jobs import check_state
-from rbnb.model.jobs import to_metadata
+from rbnb.jobs.triggers import TriggerContext, make_trigger
+from rbnb.model.errors import Denied, InvalidArgument, NotFound, Timeout
+from rbnb.model.jobs import FINISHED, check_state, to_metadata
 from rbnb.model.names import not_found
 from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller
-from rbnb.model.times import MAX_TIME
-from rbnb.model.times import MIN_TIME
-from rbnb.model.times import SECOND
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.service import RingsService
 from rbnb.server.telemetry.status import Condition
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.jobs import HEARTBEATS_IN_TIMEOUT
-from typing import Any
-from typing import NoReturn
-import asyncio
-import time
 
 _JOBS_IN_A_REPLY = 100
 _RELOAD_SECONDS = 10.0
@@ -52,7 +41,9 @@ class JobsService:
         self._rights = rights = JobRights(partial(_is_plugin, service))
         self._repository, self._registry = JobRepository(hub, rights), AgentRegistry()
         self._windows = WindowWatcher(hub, service.interceptor.is_healthy)
-        self._queue = JobQueue(self._repository, self._registry, self._windows, rights, config, hub.log)
+        self._queue = JobQueue(
+            self._repository, self._registry, self._windows, rights, config, hub.log
+        )
         context = TriggerContext(service, self._repository, self._queue)
         self._triggers = [make_trigger(each, context) for each in config.triggers]
         service.reporter.conditions.append(self._conditions)
@@ -185,8 +176,12 @@ class JobsService:
             while job.state in FINISHED or job.id in self._repository.jobs:
                 changed.clear()
                 info = self._queue.describe(job)
-                await (self._repository.until_saved() if request.follow else self._repository.saved())
-                while request.output and (pieces := await self._repository.output(job, attempt, number)):
+                await (
+                    self._repository.until_saved() if request.follow else self._repository.saved()
+                )
+                while request.output and (
+                    pieces := await self._repository.output(job, attempt, number)
+                ):
                     self._check_seen(call, job)  # again, since its plugin may have come only now
                     for piece in pieces:
                         await call.send(pb.WatchJobReply(output=piece))

@@ -34,7 +34,7 @@ def opening_for(info: pb.SourceInfo, orders: MirrorSpec) -> pb.Open:
     opening = pb.Open(
         source=writable_source_name(orders.prefix + info.name),
         session=secrets.token_hex(16),
-        limits=encode_limits(replace(inherited or LimitsRequest(), **orders.wish.given())),
+        limits=encode_limits(replace(inherited or LimitsRequest(), **orders.limits.given())),
         wait=0,
         append=orders.append,
         mirror=pb.Mark(

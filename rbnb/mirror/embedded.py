@@ -21,10 +21,10 @@ class EmbeddedMirror:
         self._hub = service.hub
         caller = Caller(f"mirrors.{config.name}", {"read": ["*", "_*"], "write": ["*"]})
         here: Link = LocalClient(service, caller, f"mirror:{config.name}")
-        there: Link = Remote(config.endpoint, compress=config.pushes and config.orders.compress)
+        there: Link = Remote(config.endpoint, compress=config.pushes and config.spec.compress)
         links = (here, there) if config.pushes else (there, here)
         log = MirrorLog(service.hub.log, f"mirror {config.name!r}: ")
-        self._mirror = Mirror(config.orders, *links, log, strict=False)
+        self._mirror = Mirror(config.spec, *links, log, strict=False)
         self._task = asyncio.create_task(self._mirror.run())
         service.reporter.conditions.append(self._conditions)
 
@@ -49,7 +49,7 @@ class EmbeddedMirror:
     def _waiting(self) -> int:
         stored, count = self._mirror.stored, 0
         for source, ring in self._hub.rings.items():
-            if self._config.orders.selection.reaches(source):
+            if self._config.spec.selection.reaches(source):
                 ring_id, frame = stored.get(source, ("", 0))
                 count += ring.end - (frame if ring_id == ring.id else 0)
         return count

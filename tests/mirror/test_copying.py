@@ -56,7 +56,7 @@ def test_frames_times_runs_and_metadata_arrive_unchanged(server, home, mirror, c
 
 def test_it_follows_new_sources_and_they_have_their_own_sizes(server, home, mirror):
     write(server, range(3), archive=5)
-    mirror(wish=LimitsRequest(archive=7))
+    mirror(limits=LimitsRequest(archive=7))
     write(server, range(3, 5))
     arrives(home, range(5))
     write(server, range(5, 9))
@@ -68,7 +68,7 @@ def test_it_follows_new_sources_and_they_have_their_own_sizes(server, home, mirr
 
 def test_a_resize_of_the_copy_outlasts_a_lost_link(server, home, mirror):
     write(server, range(5))
-    mirror(wish=LimitsRequest(archive=100))
+    mirror(limits=LimitsRequest(archive=100))
     arrives(home, range(5))
     resize_ring(home, "lab", LimitsRequest(archive=2))
     home.restart()
@@ -105,7 +105,7 @@ def test_more_frames_than_fit_in_one_append(server, home, mirror, monkeypatch):
 @pytest.mark.parametrize(("start", "first"), [("oldest", 2), ("now", 6), (4 * SECOND, 4)])
 def test_the_start_holds_only_for_the_first_run(server, home, mirror, start, first):
     write(server, range(6), archive=4)
-    mirror(start=start, wish=LimitsRequest(archive=100))
+    mirror(start=start, limits=LimitsRequest(archive=100))
     until(lambda: mark(home).ring_id)
     arrives(home, range(first, 6))
     mirror.stop()
@@ -206,7 +206,7 @@ def test_each_frame_arrives_once_across_restarts_and_lost_acks(server, home, mir
 def test_what_the_origin_dropped_meanwhile_is_counted(server, home, mirror, cli, caplog):
     write(server, range(3), archive=4)
     for last in (2, 12, 19):
-        mirror(wish=LimitsRequest(archive=100))
+        mirror(limits=LimitsRequest(archive=100))
         until(lambda last=last: held(home)[-1:] == [last])
         mirror.stop()
         write(server, range(last + 1, {2: 13, 12: 20, 19: 20}[last]))

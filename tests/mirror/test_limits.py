@@ -49,7 +49,7 @@ def test_a_copy_takes_the_origins_limits(large_disk, server, home, mirror, sizes
 )
 def test_any_size_but_the_cache_stands_for_all_of_the_origins(server, home, mirror, wish, expected):
     write(server, [0], cache=2, archive=5, max_bytes=1000)
-    mirror(wish=wish)
+    mirror(limits=wish)
     assert limits(home) == expected
 
 
@@ -126,7 +126,7 @@ def test_a_copy_keeps_limits_of_its_own(server, home, mirror, caplog, how):
     write(server, range(2), archive=10)
     if how == "made beforehand":
         write(home, [], archive=3)
-    mirror(wish=LimitsRequest(archive=3) if how == "earlier run" else LimitsRequest())
+    mirror(limits=LimitsRequest(archive=3) if how == "earlier run" else LimitsRequest())
     arrives(home, range(2))
     if how == "resize":
         resize_ring(home, "lab", LimitsRequest(archive=3))
@@ -156,7 +156,7 @@ def test_a_copy_with_the_former_defaults_stops_losing_and_tells_what_it_lost(
     former = LimitsRequest(archive=4, max_bytes=4 << 30)
     monkeypatch.setitem(FORMER_DEFAULTS, "archive", 4)
     write(server, range(4), **sizes)
-    mirror(wish=former)
+    mirror(limits=former)
     arrives(home, range(4))
     write(server, range(4, 7))
     arrives(home, range(3, 7))
@@ -184,7 +184,7 @@ def test_a_former_default_goes_only_if_another_limit_bounds_the_copy(
     server, home, mirror, caplog, sizes, expected, kept
 ):
     write(server, [0], **sizes)
-    mirror(wish=LimitsRequest(**FORMER_DEFAULTS))
+    mirror(limits=LimitsRequest(**FORMER_DEFAULTS))
     arrives(home, [0])
     for last in (1, 2):
         mirror.stop()
@@ -199,7 +199,7 @@ def test_a_former_default_goes_only_if_another_limit_bounds_the_copy(
 def test_a_copy_that_keeps_a_former_default_tells_what_it_lost(server, home, mirror, monkeypatch):
     monkeypatch.setitem(FORMER_DEFAULTS, "archive", 4)
     write(server, range(7), max_age="1d")
-    mirror(wish=LimitsRequest(**FORMER_DEFAULTS))
+    mirror(limits=LimitsRequest(**FORMER_DEFAULTS))
     arrives(home, range(3, 7))
     mirror.stop()
     mirror()

@@ -81,7 +81,7 @@ def test_a_mirror_says_what_it_will_not_do(server, home, mirror, caplog):
     mirror(patterns, start=9 * SECOND)
     until(lambda: mark(home, "buoy-2").ring_id)
     mirror.stop()
-    mirror(patterns, start="now", wish=LimitsRequest.parse(None, 3, None, None))
+    mirror(patterns, start="now", limits=LimitsRequest.parse(None, 3, None, None))
     for said in (
         "no source 'bouy-2'",
         "its start leaves out 3 frames of 'buoy-2'",

@@ -1,8 +1,10 @@
-"""Every change of a job's state.
+"""The job queue's state machine: every change of a job's state is made here.
 
-- A job that is `waiting` or `returned` is in exactly one place: with the `WindowWatcher`, on a timer, or
-  in its task's line. An agent takes the first that its token may read, so long lines cost nothing.
-- An attempt counts while the job is `running` and has its key. Any other outcome is ignored.
+- A job that is `waiting` or `returned` is in exactly one place: with the `WindowWatcher` until its
+  data has arrived, on a timer until its next attempt, or in its task's `ReadyJobs`. An agent takes
+  the first ready job that its token may read, so a long list does not slow dispatching.
+- An attempt is current while its job is `running` and has the attempt's key. The outcome of any
+  other attempt is ignored.
 """
 
 import asyncio
@@ -15,9 +17,9 @@ from functools import partial
 from itertools import filterfalse
 
 from rbnb.config.jobs import JobsConfig
-from rbnb.jobs.queue.agent_registry import KnownAgent, AgentRegistry
+from rbnb.jobs.queue.agent_registry import AgentRegistry, KnownAgent
 from rbnb.jobs.queue.job import Job
-from rbnb.jobs.queue.job_lists import ReadyJobs, FinishedJobs
+from rbnb.jobs.queue.job_lists import FinishedJobs, ReadyJobs
 from rbnb.jobs.queue.readiness import WindowWatcher
 from rbnb.jobs.queue.repository import JobRepository
 from rbnb.jobs.queue.rights import JobRights
@@ -151,7 +153,9 @@ class JobQueue:
         if job in self._timers:
             when = format_time(job.not_before - job.not_before % SECOND)
             return job.describe(f"its next attempt is at {when}")
-        return job.describe(self._registry.obstacle(job.task, partial(self._rights.may_run, job=job)))
+        return job.describe(
+            self._registry.obstacle(job.task, partial(self._rights.may_run, job=job))
+        )
 
     def problems(self, sees: Callable[[Job], bool]) -> Iterator[str]:
         """Of the jobs that the caller sees."""

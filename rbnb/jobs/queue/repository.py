@@ -29,6 +29,7 @@ _PIECES_AT_ONCE = 256
 
 class JobRepository:
     """Holds every job in `jobs`, and writes changes to the archive from a background task."""
+
     def __init__(self, hub: Hub, rights: JobRights) -> None:
         self.jobs: dict[int, Job] = {}  # by rising id
         self.damage: list[str] = []

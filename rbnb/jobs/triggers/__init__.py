@@ -5,7 +5,7 @@ from rbnb.jobs.triggers.cron import CronTrigger
 from rbnb.jobs.triggers.samples import SampleTrigger
 from rbnb.jobs.triggers.sessions import SessionTrigger
 from rbnb.jobs.triggers.silence import SilenceTrigger
-from rbnb.jobs.triggers.trigger import TriggerContext, Trigger
+from rbnb.jobs.triggers.trigger import Trigger, TriggerContext
 
 __all__ = ["TriggerContext", "make_trigger"]
 

@@ -78,7 +78,9 @@ def find_events(block: Block, levels: Levels | None, beyond: frozenset[str]) -> 
     order = np.lexsort((times, frames))
     # A block of its own, or the `places` that it makes would stay in the ring's cache.
     block = Block(block.first, block.count, block.tracks)
-    return SampleEvents(block, names, channels[order], samples[order], times[order], frozenset(now_beyond))
+    return SampleEvents(
+        block, names, channels[order], samples[order], times[order], frozenset(now_beyond)
+    )
 
 
 def _hits(track: Track, levels: Levels | None, beyond: set[str]) -> Iterator[tuple[str, Int64s]]:

@@ -17,7 +17,7 @@ from itertools import takewhile
 from typing import NamedTuple, NoReturn
 
 from rbnb.config.jobs import TriggerConfig
-from rbnb.jobs.triggers.event_search import SampleEvents, Levels, find_events
+from rbnb.jobs.triggers.event_search import Levels, SampleEvents, find_events
 from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.block import Block
 from rbnb.model.channel import STRING_DTYPES

@@ -1,7 +1,9 @@
-"""What all triggers share: their places, and the making of jobs.
+"""The base classes of triggers: they keep checkpoints, and add jobs to the queue.
 
-One event makes one job, because a trigger calls `fire` and `remember` with no wait between them,
-and the repository then stores both or neither. With no room in the queue it waits, and keeps its place.
+A checkpoint says how far a trigger has come, and is saved so that it can go on after a restart. One
+event makes exactly one job for each task, because a trigger calls `fire` and `save_checkpoint` with
+no await between them, and the repository then stores both or neither. While the queue is full, a
+trigger waits and does not advance its checkpoint.
 """
 
 from abc import ABC
