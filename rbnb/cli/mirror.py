@@ -1,15 +1,17 @@
 """`rbnb mirror`."""
 
 from __future__ import annotations
+
+import logging
+import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
 from rbnb.cli import options
 from rbnb.cli.source_options import stop_signals
 from rbnb.model.time_arguments import moment
-from typing import Any
-from typing import TYPE_CHECKING
-import click
-import logging
-import os
 
 if TYPE_CHECKING:
     from rbnb.config.mirror_spec import MirrorSpec

@@ -1,19 +1,16 @@
 """A mirror's life: one round after another, across lost links and restarts of either server."""
 
-from collections.abc import Callable
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
+from time import monotonic
+
 from rbnb.config.mirror_spec import MirrorSpec
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import MirrorLog
-from rbnb.mirror.round import MirrorState
-from rbnb.mirror.round import Round
-from rbnb.model.errors import Error
-from rbnb.model.errors import Unavailable
+from rbnb.mirror.round import MirrorState, Round
+from rbnb.model.errors import Error, Unavailable
 from rbnb.wire import transport
-from rbnb.wire.links import Link
-from rbnb.wire.links import Remote
-from time import monotonic
-import asyncio
+from rbnb.wire.links import Link, Remote
 
 _FIRST_RETRY_SECONDS = 0.05
 _MAX_RETRY_SECONDS = 2.0

@@ -1,33 +1,24 @@
 """A mirror's work from one survey of both servers until a link fails or a source must try again."""
 
+import asyncio
+import random
 from collections.abc import Callable
-from dataclasses import dataclass
-from dataclasses import field
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import NoReturn
+
 from rbnb.config.mirror_spec import MirrorSpec
-from rbnb.mirror.copy import CopyWriter
-from rbnb.mirror.copy import UnackedBytes
-from rbnb.mirror.copy import opening_for
+from rbnb.mirror.copy import CopyWriter, UnackedBytes, opening_for
 from rbnb.mirror.holds import Holds
 from rbnb.mirror.log import MirrorLog
 from rbnb.mirror.origin import Origin
-from rbnb.model.errors import Busy
-from rbnb.model.errors import Denied
-from rbnb.model.errors import Error
-from rbnb.model.errors import InvalidArgument
-from rbnb.model.errors import Unavailable
+from rbnb.model.errors import Busy, Denied, Error, InvalidArgument, Unavailable
 from rbnb.model.limits import UNLIMITED
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.links import Exchange
-from rbnb.wire.links import Link
-from rbnb.wire.links import next_reply
+from rbnb.wire.links import Exchange, Link, next_reply
 from rbnb.wire.messages import decode_limits_request
-from rbnb.wire.zero_copy import SampleBytes
-from rbnb.wire.zero_copy import parse
-from time import monotonic
-from typing import NoReturn
-import asyncio
-import random
+from rbnb.wire.zero_copy import SampleBytes, parse
 
 _MAX_WAITING_BYTES = 32 << 20
 _REPORT_SECONDS = 1.0
@@ -55,7 +46,12 @@ class MirrorState:
 
 class Round:
     def __init__(
-        self, orders: MirrorSpec, origin: Link, destination: Link, memory: MirrorState, log: MirrorLog
+        self,
+        orders: MirrorSpec,
+        origin: Link,
+        destination: Link,
+        memory: MirrorState,
+        log: MirrorLog,
     ) -> None:
         self._orders = orders
         self._origin = Origin(origin, orders.selection, log)

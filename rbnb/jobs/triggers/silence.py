@@ -1,12 +1,12 @@
 """A job when channels have had no sample for a while, and no other until they have had one."""
 
+import asyncio
+from typing import NoReturn
+
 from rbnb.config.jobs import TriggerConfig
-from rbnb.jobs.triggers.trigger import EventTrigger
-from rbnb.jobs.triggers.trigger import TriggerContext
+from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.times import SECOND
 from rbnb.store.ring.ring import Ring
-from typing import NoReturn
-import asyncio
 
 _LOOKS = 10
 _NAMES_TOLD = 20

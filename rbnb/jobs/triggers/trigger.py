@@ -6,34 +6,25 @@ no await between them, and the repository then stores both or neither. While the
 trigger waits and does not advance its checkpoint.
 """
 
-from abc import ABC
-from abc import abstractmethod
-from collections.abc import Collection
-from collections.abc import Iterator
-from collections.abc import Mapping
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
-from rbnb.config.jobs import EVENT_SOURCE
-from rbnb.config.jobs import TriggerConfig
+from typing import Any, NamedTuple, NoReturn
+
+from rbnb.config.jobs import EVENT_SOURCE, TriggerConfig
 from rbnb.jobs.queue.job import Job
 from rbnb.jobs.queue.queue import JobQueue
 from rbnb.jobs.queue.repository import JobRepository
-from rbnb.model.errors import Error
-from rbnb.model.errors import Unavailable
+from rbnb.model.errors import Error, Unavailable
 from rbnb.model.names import source_of
-from rbnb.model.patterns import Pattern
-from rbnb.model.patterns import Selection
-from rbnb.model.times import MAX_TIME
-from rbnb.model.times import MIN_TIME
-from rbnb.model.times import format_time
+from rbnb.model.patterns import Pattern, Selection
+from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 from rbnb.server.hub import Watcher
 from rbnb.server.service import RingsService
 from rbnb.store.archive import keys
 from rbnb.store.ring.ring import Ring
-from typing import Any
-from typing import NamedTuple
-from typing import NoReturn
-import asyncio
-import time
 
 _PAUSE_SECONDS = 0.2
 _HEADER = "/"  # no source has that in its name
