@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from rbnb.client.source import source, waiting
-from rbnb.client.source.sender import sessions, uplink
+from rbnb.client.source import source, waiter
+from rbnb.client.source.queue import sessions
+from rbnb.client.source.sender import uplink
 from rbnb.client.source.timing import clock
 from rbnb.system import clocks as system
 from rbnb.wire.batching import StreamBatching
@@ -29,7 +30,7 @@ class Clocks:
         monkeypatch.setattr(system, "steady_ns", lambda: self.now - self._server_booted)
         monkeypatch.setattr(system, "_boot_or_process", lambda: str(self._server_booted))
         monkeypatch.setattr(sessions, "boot_id", lambda: str(self._booted))
-        for module in (clock, sessions, source, uplink, waiting):
+        for module in (clock, sessions, source, uplink, waiter):
             monkeypatch.setattr(module, "steady_ns", self.steady)
         for module in (clock, sessions):
             monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)

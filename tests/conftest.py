@@ -31,7 +31,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOWEST = (
     *("tests/tools/test_crash_beyond.py", "tests/test_against_a_list.py", "tests/web/page/"),
-    *("tests/client/test_source.py", "tests/plugins/", "tests/tools/", "tests/cluster/"),
+    *("tests/client/source/test_source.py", "tests/plugins/", "tests/tools/", "tests/cluster/"),
     *("tests/jobs/", "tests/test_node_clients.py", "tests/devices/", "tests/bridge/", "tests/cli/"),
     *("tests/client/", "tests/store/", "tests/mirror/"),
 )

@@ -19,7 +19,7 @@ from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
-    from rbnb.client.resumable_request import Reading
+    from rbnb.client.replay.resumable_request import ResumableRequest
     from rbnb.wire.endpoint import Endpoint
 
 # A batch of several channels that is larger goes into a frame for each.
@@ -58,9 +58,9 @@ def replay(
     """Play the past at its own pace. With no window, all that the rings hold."""
     from fractions import Fraction
 
-    from rbnb.client.replay.replay import ReplayFeed, to_speed
-    from rbnb.client.replay.retiming import Restaging
-    from rbnb.client.resumable_request import Reading, replay_window
+    from rbnb.client.replay.replay import ReplayFetcher, to_speed
+    from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
+    from rbnb.client.replay.retimer import Retimer
     from rbnb.client.sink import warn_of_expiry
     from rbnb.model.patterns import Selection
     from rbnb.model.timing import to_rate
@@ -78,9 +78,9 @@ def replay(
         check_exact_names(sink, patterns)
         if not sink.channels(selection.texts):
             raise click.ClickException(f"no channel matches {' or '.join(map(repr, patterns))}")
-        reading = Reading(server, selection, window)
+        reading = ResumableRequest(server, selection, window)
         stack.callback(reading.connection.close)
-        reading.survey()
+        reading.fix_bounds()
         place: Callable[[int], int] = int
         source, scale, first_frame = None, Fraction(1), 0
         if target is not None and reading.spans:
@@ -93,7 +93,7 @@ def replay(
                 place = _placing(sink, reading, source, names.values(), speed)
                 if speed < math.inf:  # the new times carry the speed
                     scale, speed = to_rate(speed), 1
-        feed = ReplayFeed(Restaging(reading, place, scale, loop=loop), speed)
+        feed = ReplayFetcher(Retimer(reading, place, scale, loop=loop), speed)
         feed.start(30)
         stream = stack.enter_context(rbnb.Stream(feed))
         if window.start is not None or last is not None:
@@ -126,7 +126,7 @@ def _check_target(
     keep_times: bool,
     as_json: bool,
 ) -> None:
-    from rbnb.client.replay.retiming import SPEEDS
+    from rbnb.client.replay.retimer import SPEEDS
     from rbnb.model.names import writable_source_name
 
     if is_read(writable_source_name(target)):
@@ -154,7 +154,11 @@ def _names_within(target: str, channels: Collection[str]) -> dict[str, str]:
 
 
 def _placing(
-    sink: rbnb.Sink, reading: Reading, source: rbnb.Source, names: Collection[str], speed: float
+    sink: rbnb.Sink,
+    reading: ResumableRequest,
+    source: rbnb.Source,
+    names: Collection[str],
+    speed: float,
 ) -> Callable[[int], int]:
     """The first sample lands now or, if unpaced, the last. It never lands before the ring's end."""
     from rbnb.model.times import MIN_TIME, format_time, to_time

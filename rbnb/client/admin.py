@@ -3,7 +3,7 @@
 from typing import Any
 
 from rbnb.client.connection import Connection
-from rbnb.client.source.timing.clock import Clock
+from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.clocks import TOLERANCE
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import LimitsRequest
@@ -46,13 +46,13 @@ class TrueClock:
 
     def __init__(self, server: str | HasAddress | None) -> None:
         self._server = server
-        self._clock = Clock("auto", lambda warning: None)  # the source will warn
+        self._clock = SourceClock("auto", lambda warning: None)  # the source will warn
         self._stale_at = steady_ns()
 
     def read(self) -> tuple[int, int]:
         """The time, and the latest that a sample may have."""
         if (asked := steady_ns()) >= self._stale_at:
-            self._clock.hear(decode_clock(get_status(self._server)), asked, steady_ns())
+            self._clock.note_server_time(decode_clock(get_status(self._server)), asked, steady_ns())
             self._stale_at = asked + TOLERANCE
         return self._clock.true_offset() + steady_ns(), self._clock.true_horizon()
 

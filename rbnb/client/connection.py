@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import grpc
 
+from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable, Unreachable
 from rbnb.model.names import source_of
 from rbnb.system.backoff import Backoff
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
-from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
+from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Failover
 from rbnb.wire.links import encoded
 from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import (
@@ -27,10 +28,6 @@ from rbnb.wire.transport import (
 )
 from rbnb.wire.zero_copy import parse
 
-# Waits are cut into slices, since on Windows Ctrl-C does not interrupt a wait for a lock. Only the
-# main thread gets Ctrl-C, and hundreds of others that woke as often would keep a core busy.
-_MAIN_SLICE, _OTHER_SLICE = 0.2, 60.0
-
 # Each reply of these comes as a pair, with the way to its samples.
 _WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
 
@@ -40,23 +37,6 @@ _Explain = Callable[[grpc.RpcError], Error]
 def reconnect_backoff() -> Backoff:
     """Return the delays that every client waits between its attempts to reach a server."""
     return Backoff(0.05, 1.0)
-
-
-def wait_until(condition: threading.Condition, ready: Callable[[], object], seconds: float) -> bool:
-    """`Condition.wait_for`, for any number of seconds up to infinity."""
-    deadline = time.monotonic() + seconds
-    while not ready():
-        left = deadline - time.monotonic()
-        if left <= 0:
-            return False
-        wait_once(condition, left)
-    return True
-
-
-def wait_once(condition: threading.Condition, seconds: float) -> None:
-    """It may return early."""
-    main = threading.current_thread() is threading.main_thread()
-    condition.wait(min(seconds, _MAIN_SLICE if main else _OTHER_SLICE))
 
 
 class Replies:
@@ -102,7 +82,7 @@ def home_of(patterns: Sequence[str]) -> str:
 class Connection:
     """Thread-safe. `close` ends every call that is under way.
 
-    `home` is as for a `Choice`. A connection `beside` another goes to the server that that has.
+    `home` is as for a `Failover`. A connection `beside` another goes to the server that that has.
     """
 
     def __init__(
@@ -120,7 +100,7 @@ class Connection:
         self.address = endpoint.address
         self.closed = False
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
-        self._choice = Choice(endpoint.addresses)
+        self._failover = Failover(endpoint.addresses)
         self._chosen = endpoint.addresses[0]  # for the last call
         self._lock = threading.Condition()  # notified when a lookup ends, and by `close`
         self._resolver = Resolver()
@@ -202,12 +182,12 @@ class Connection:
         """With none in good health, the call itself finds out why."""
         if self._beside:
             return self._beside._chosen
-        order = self._choice.order(home)
+        order = self._failover.order(home)
         for address in order:
-            if self._choice.is_trusted(address):
+            if self._failover.is_trusted(address):
                 return address
-            self._choice.note(address, healthy=self._is_healthy(address, deadline))
-            if self._choice.is_trusted(address):
+            self._failover.note(address, healthy=self._is_healthy(address, deadline))
+            if self._failover.is_trusted(address):
                 return address
         return order[0]
 
@@ -254,7 +234,7 @@ class Connection:
             advice=CLIENT_HINTS if alone else CLUSTER_CLIENT_HINTS,
         )
         if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
-            self._choice.note(channel.address, healthy=False)
+            self._failover.note(channel.address, healthy=False)
             if not isinstance(error, Busy):
                 self._drop(channel)  # a new channel tries at once, where this one would back off
         return error

@@ -40,7 +40,7 @@ def forget(source: Closable) -> None:
     _open.pop(source, None)
 
 
-def note(error: Error) -> None:
+def note_failed_close(error: Error) -> None:
     """`close` has failed. In an exit handler, also the program's own, that would go unnoticed."""
     if error.unacknowledged and not threading.main_thread().is_alive():
         _gave_up.set()
@@ -52,7 +52,7 @@ def _close_all() -> None:
             source.close()
         except Error as error:
             log.error("%s", error)
-            note(error)
+            note_failed_close(error)
         except KeyboardInterrupt:  # while it waited for the server
             _gave_up.set()
 

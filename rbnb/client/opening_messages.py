@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from rbnb.client.stream.position import Places, encode_position, parse_position
+from rbnb.client.stream.position import Position, encode_position, parse_position
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import with_channels
 from rbnb.model.patterns import Selection
@@ -15,7 +15,7 @@ Patterns: TypeAlias = str | Iterable[str]
 
 def subscription(
     channels: Patterns, start: object, last: object, after: str | None
-) -> tuple[pb.SubscribeRequest, Places]:
+) -> tuple[pb.SubscribeRequest, Position]:
     """Also gives the places in `after`."""
     if sum(each is not None for each in (start, last, after)) > 1:
         raise InvalidArgument("give only one of start, last and after")

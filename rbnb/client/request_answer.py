@@ -23,7 +23,7 @@ _OBJECT_BYTES, _SERIES_BYTES = 64, 512
 Pieces = dict[str, list[tuple[Timing, Column]]]
 
 
-class Gatherer:
+class AnswerDecoder:
     """Takes replies one by one, and gives the pieces of each chunk."""
 
     def __init__(self) -> None:
@@ -68,15 +68,15 @@ class Answer:
     """
 
     def __init__(self, replies: Replies) -> None:
-        self._gatherer = Gatherer()
-        self._rest = _read(self._gatherer, replies)
+        self._decoder = AnswerDecoder()
+        self._rest = _read(self._decoder, replies)
         self._first = [next(self._rest)]
-        self.truncated = self._gatherer.truncated
+        self.truncated = self._decoder.truncated
 
     def chunks(self) -> Iterator[ChannelMap]:
-        yield self._gatherer.joined(self._first.pop())
+        yield self._decoder.joined(self._first.pop())
         for pieces in filter(None, self._rest):
-            yield self._gatherer.joined(pieces)
+            yield self._decoder.joined(pieces)
 
     def whole(self, check: Callable[[Pieces], object] = lambda pieces: None) -> ChannelMap:
         """`check` sees each chunk, and may give up by raising."""
@@ -86,18 +86,18 @@ class Answer:
             check(pieces)
             for name, parts in pieces.items():
                 gathered.setdefault(name, []).extend(parts)
-        return self._gatherer.joined(gathered)
+        return self._decoder.joined(gathered)
 
 
-def _read(gatherer: Gatherer, replies: Replies) -> Iterator[Pieces]:
-    with replies, explaining_a_cut():
+def _read(decoder: AnswerDecoder, replies: Replies) -> Iterator[Pieces]:
+    with replies, explain_lost_connection():
         for reply, bulk in replies:
-            if (pieces := gatherer.add(reply, bulk)) is not None:
+            if (pieces := decoder.add(reply, bulk)) is not None:
                 yield pieces
 
 
 @contextmanager
-def explaining_a_cut() -> Iterator[None]:
+def explain_lost_connection() -> Iterator[None]:
     try:
         yield
     except (Timeout, Busy, Unreachable):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
 from rbnb.client.calls import calls
-from rbnb.client.calls.call_streams import Lines
+from rbnb.client.calls.call_streams import CallStreamPool
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection, home_of
 from rbnb.client.opening_messages import (
@@ -19,14 +19,14 @@ from rbnb.client.opening_messages import (
     source_listing,
     subscription,
 )
-from rbnb.client.replay.replay import ReplayFeed, to_speed
-from rbnb.client.request_answer import Answer, explaining_a_cut
-from rbnb.client.resumable_request import Reading, replay_window
-from rbnb.client.stream.downlink import Downlink
-from rbnb.client.stream.fetcher import Feed, LiveFeed
+from rbnb.client.replay.replay import ReplayFetcher, to_speed
+from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
+from rbnb.client.request_answer import Answer, explain_lost_connection
+from rbnb.client.stream.fetcher import Fetcher
 from rbnb.client.stream.inbox import FreshInbox, Inbox
-from rbnb.client.stream.position import Places
-from rbnb.client.stream.rolling import Roller, Rolling
+from rbnb.client.stream.live_fetcher import Downlink, LiveFetcher
+from rbnb.client.stream.position import Position
+from rbnb.client.stream.rolling import Rolling, WindowUpdater
 from rbnb.client.stream.stream import Stream
 from rbnb.model.errors import Closed, DataWarning, InvalidArgument
 from rbnb.model.info import ChannelInfo, ServiceInfo, SourceInfo
@@ -71,8 +71,8 @@ class Sink:
         tls: TLSLike = None,
     ) -> None:
         self._connection = Connection(resolve(server, token, tls))
-        self._lines = Lines(self._connection)
-        self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+        self._call_streams = CallStreamPool(self._connection)
+        self._fetchers: weakref.WeakSet[Fetcher] = weakref.WeakSet()
         self._lock = threading.RLock()
 
     def request(
@@ -166,7 +166,7 @@ class Sink:
         )
         home = home_of(request.window.patterns)
         replies = self._connection.read("Overview", request, to_timeout(timeout), home=home)
-        with replies, explaining_a_cut():
+        with replies, explain_lost_connection():
             overviews = {each.name: each for each in decode_overviews(replies)}
         if window.start is not None:
             warn_of_expiry([name for name, each in overviews.items() if each.truncated], 3)
@@ -251,11 +251,11 @@ class Sink:
             How long connecting may take.
         """
         window = replay_window(start, end, duration, last, reference)
-        reading = Reading(self._connection.endpoint, Selection(channels), window)
-        self._start(feed := ReplayFeed(reading, to_speed(speed)), timeout)
-        stream = Stream(feed)
+        request = ResumableRequest(self._connection.endpoint, Selection(channels), window)
+        self._start(fetcher := ReplayFetcher(request, to_speed(speed)), timeout)
+        stream = Stream(fetcher)
         if window.start is not None:
-            warn_of_expiry(sorted(reading.truncated), 3)
+            warn_of_expiry(sorted(request.truncated), 3)
         return stream
 
     def rolling(
@@ -283,7 +283,7 @@ class Sink:
         selection, length = Selection(channels), to_duration(last, "last")
         size, window = to_size(max_bytes, "max_bytes"), Window("newest", duration=length)
         request, places = subscription(selection.texts, None, None, None)
-        feed = self._follow(request, places, Inbox(raise_overrun=False), timeout)
+        fetcher = self._follow(request, places, Inbox(raise_overrun=False), timeout)
         try:
             # An exact name that is yet to appear is no error.
             known = {info.name for info in self.channels(selection.texts, timeout=timeout)}
@@ -291,12 +291,12 @@ class Sink:
                 each.text for each in selection.patterns if each.text in known or not each.exact
             ]
             history = self._answer(texts, window, 0, timeout).chunks() if known else ()
-            roller = Roller(feed, length, size)
+            updater = WindowUpdater(fetcher, length, size)
             rings = partial(self.sources, selection.texts, timeout=timeout)
-            roller.fill(history, rings, to_timeout(timeout))
-            return Rolling(roller)
+            updater.fill(history, rings, to_timeout(timeout))
+            return Rolling(updater)
         except BaseException:
-            feed.close()
+            fetcher.close()
             raise
 
     def sources(
@@ -338,7 +338,7 @@ class Sink:
         timeout : duration, optional
             For a worker to become free and to answer. Then the work is cancelled.
         """
-        return calls.call(self._lines, context, payload, timeout)
+        return calls.call(self._call_streams, context, payload, timeout)
 
     def call_all(
         self, context: str, payload: Any = None, *, timeout: DurationLike | None = 30
@@ -354,9 +354,9 @@ class Sink:
         """End this sink's calls and streams, also those that block in other threads."""
         with self._lock:
             self._connection.close()
-            feeds = list(self._feeds)
-        for feed in feeds:
-            feed.close()
+            fetchers = list(self._fetchers)
+        for fetcher in fetchers:
+            fetcher.close()
 
     def __enter__(self) -> Self:
         return self
@@ -380,27 +380,27 @@ class Sink:
     def _follow(
         self,
         request: pb.SubscribeRequest | pb.MonitorStart,
-        after: Places,
+        after: Position,
         inbox: Inbox,
         timeout: DurationLike | None,
-    ) -> LiveFeed:
+    ) -> LiveFetcher:
         # A connection of its own, so that a stream that is not read holds up nothing else.
         link = Downlink(self._connection.endpoint, request, after)
-        feed = LiveFeed(request.patterns, link, inbox)
-        self._start(feed, timeout)
+        fetcher = LiveFetcher(request.patterns, link, inbox)
+        self._start(fetcher, timeout)
         try:
-            warn_of_expiry(link.unpacker.truncated)
+            warn_of_expiry(link.decoder.truncated)
         except DataWarning:  # warnings are errors
-            feed.close()
+            fetcher.close()
             raise
-        return feed
+        return fetcher
 
-    def _start(self, feed: Feed, timeout: DurationLike | None) -> None:
+    def _start(self, fetcher: Fetcher, timeout: DurationLike | None) -> None:
         with self._lock:
             if self._connection.closed:
                 raise Closed("the sink is closed")
-            self._feeds.add(feed)
-        feed.start(to_timeout(timeout))
+            self._fetchers.add(fetcher)
+        fetcher.start(to_timeout(timeout))
 
 
 def warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:

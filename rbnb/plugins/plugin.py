@@ -9,7 +9,8 @@ from numbers import Integral
 from typing import Any, Self
 
 from rbnb.client import exit_hooks
-from rbnb.client.connection import Connection, reconnect_backoff, wait_until
+from rbnb.client.connection import Connection, reconnect_backoff
+from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Error, InvalidArgument, Timeout, Unavailable
 from rbnb.model.limits import to_size
 from rbnb.model.names import context_name

@@ -13,7 +13,7 @@ from typing import Any
 
 from rbnb.client.source.frames.assembly import to_block
 from rbnb.client.source.frames.builder import Builder
-from rbnb.client.source.timing.clock import Clock
+from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.channel import MAX_BLOCK_FRAMES, MAX_DIMENSIONS, Channel
 from rbnb.model.clocks import RELEASED, unset_warning
 from rbnb.model.errors import InvalidArgument, InvalidFrame
@@ -37,7 +37,7 @@ class _Fraction(str):
 
 
 def to_append(
-    body: bytes, source: str, ring: Ring | None, clock: Clock, now: int, allow_future: bool
+    body: bytes, source: str, ring: Ring | None, clock: SourceClock, now: int, allow_future: bool
 ) -> tuple[bytes, int, list[str]]:
     """A `WriteRequest`, how many frames it has, and warnings. `ring` is None if it is new."""
     objects, warnings = _objects(body), list[str]()
@@ -61,7 +61,7 @@ def to_append(
             place = f"item {number} of the list: " if len(objects) > 1 else ""
             raise InvalidFrame(f"{place}{error}") from None
     append = [pb.Append(allow_future=allow_future).SerializeToString()]
-    block = encode_block(to_block(frames, None, builder.channels.slots)) if frames else []
+    block = encode_block(to_block(frames, None, builder.channels.encoders)) if frames else []
     parts = field(
         pb.WriteRequest.APPEND_FIELD_NUMBER, *append, *field(pb.Append.BLOCK_FIELD_NUMBER, *block)
     )

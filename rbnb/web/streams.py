@@ -9,9 +9,9 @@ from typing import Any
 from fastapi import WebSocket, WebSocketDisconnect
 
 from rbnb.client.channel_map import ChannelMap
+from rbnb.client.stream.delivery import ReplyDecoder
 from rbnb.client.stream.inbox import Inbox
-from rbnb.client.stream.position import Places, format_position
-from rbnb.client.stream.unpacker import Unpacker
+from rbnb.client.stream.position import Position, format_position
 from rbnb.model.errors import Error
 from rbnb.server.rpc.in_process import LocalCall, LocalClient
 from rbnb.system.coroutines import until_either
@@ -29,14 +29,14 @@ class LocalStream(LocalCall):
         self,
         client: LocalClient,
         request: pb.SubscribeRequest | pb.MonitorStart,
-        after: Places,
+        after: Position,
         scale: float = 1,
     ) -> None:
         if isinstance(request, pb.MonitorStart):
             super().__init__(client, "Monitor", pb.MonitorRequest(start=request), scale)
         else:
             super().__init__(client, "Subscribe", request, scale)
-        self.unpacker = Unpacker(request, after)
+        self.decoder = ReplyDecoder(request, after)
         self.is_monitor = isinstance(request, pb.MonitorStart)
         self._inbox = Inbox(raise_overrun=False)
 
@@ -47,14 +47,14 @@ class LocalStream(LocalCall):
 
     async def fetch(self) -> list[ChannelMap]:
         """The batches of the next reply, which may have none. The first reply comes at once."""
-        first = self.unpacker.start is None
+        first = self.decoder.start is None
         if self.is_monitor and not first:
             self.send(_CREDIT)
-        parcels = self.unpacker.parcels(*parse(pb.StreamReply, await anext(self)))
+        deliveries = self.decoder.decode(*parse(pb.StreamReply, await anext(self)))
         if first:
-            self._inbox.begin(self.unpacker.start or {})
-        for parcel in parcels:
-            self._inbox.put(parcel)
+            self._inbox.begin(self.decoder.start or {})
+        for delivery in deliveries:
+            self._inbox.put(delivery)
         return list(iter(self._inbox.batch, None))
 
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import TypeAlias
 
-from rbnb.client.request_answer import Gatherer
+from rbnb.client.request_answer import AnswerDecoder
 from rbnb.model.errors import InvalidArgument, Overrun
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
@@ -37,7 +37,7 @@ class TwoPassReader:
 
     async def survey(self, check: Callable[[Chunk], object]) -> Chunk:
         """Show every chunk to `check`, which refuses differing times. Returns one, emptied."""
-        room, gatherer, first = KEPT_BYTES, Gatherer(), MAX_TIME
+        room, gatherer, first = KEPT_BYTES, AnswerDecoder(), MAX_TIME
         async with aclosing(self._client.chunks(self._request, gatherer)) as chunks:
             async for chunk in chunks:
                 check(chunk)

@@ -13,8 +13,8 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.request_answer import Gatherer
-from rbnb.client.source.timing.clock import Clock
+from rbnb.client.request_answer import AnswerDecoder
+from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.errors import Denied, InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.overview import Overview
@@ -56,7 +56,9 @@ class AppState:
         # Python does this work, so more threads would only take more turns from the event loop.
         self.worker = ThreadPool("rbnb-web", 1)
         self.cut = cut  # resets the connection of a client
-        self.clock = Clock("local", partial(self.log.warning, "HTTP: %s"))  # stamps what is posted
+        self.clock = SourceClock(
+            "local", partial(self.log.warning, "HTTP: %s")
+        )  # stamps what is posted
         self._authenticator = Authenticator(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
 
@@ -66,7 +68,7 @@ class AppState:
     def now(self) -> int:
         """The stamp for a post, by the server's clock."""
         asked, reading = steady_ns(), self.service.hub.clock.read()
-        self.clock.hear(reading, asked, steady_ns())
+        self.clock.note_server_time(reading, asked, steady_ns())
         if not self.clock.settled:
             self.clock.settle(0)
         return self.clock.now()
@@ -111,10 +113,10 @@ class WebClient(LocalClient):
         return self.app_state.service.registry.computes(source_of(name))
 
     async def chunks(
-        self, request: pb.WindowRequest, gatherer: Gatherer | None = None
+        self, request: pb.WindowRequest, gatherer: AnswerDecoder | None = None
     ) -> AsyncGenerator[ChannelMap]:
         """As `Sink.request_chunks`."""
-        gatherer = gatherer or Gatherer()
+        gatherer = gatherer or AnswerDecoder()
         async with LocalCall(self, "Request", request, CHUNK_SCALE) as call:
             async for data in call:
                 if (pieces := gatherer.add(*parse(pb.WindowReply, data))) is not None:

@@ -18,7 +18,7 @@ _TRUSTED_SECONDS = 1.0
 _AVOIDED_SECONDS = 60.0
 
 
-class Choice:
+class Failover:
     def __init__(self, addresses: Sequence[str]) -> None:
         self._addresses = addresses
         self._answered = dict.fromkeys(addresses, -math.inf)

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from rbnb.model.errors import Busy, Denied, Unavailable, Unreachable, cause_of, hint_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
-from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Choice
+from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Failover
 from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import (
     CONFIG_TABLE_HINTS,
@@ -69,7 +69,7 @@ class Remote:
         self._advice = advice
         self._compression = grpc.Compression.Gzip if compress else None
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
-        self._choice = Choice(endpoint.addresses)
+        self._failover = Failover(endpoint.addresses)
         self._resolver = Resolver()
         self._channels: dict[str, Any] = {}
 
@@ -115,17 +115,17 @@ class Remote:
                 hint = f": give one with {self._advice.token}" if hint_of(error) else ""
                 error = Denied(f"{address} refuses the link: {cause_of(error)}{hint}")
             if isinstance(error, Unavailable) and not isinstance(error, Busy | Unreachable):
-                self._choice.note(address, healthy=False)
+                self._failover.note(address, healthy=False)
                 self._drop(address)
             raise error from None
 
     async def _choose(self) -> str:
-        order = self._choice.order("")
+        order = self._failover.order("")
         for address in order:
-            if self._choice.is_trusted(address):
+            if self._failover.is_trusted(address):
                 return address
             healthy = await self._is_healthy(address)
-            self._choice.note(address, healthy=healthy)
+            self._failover.note(address, healthy=healthy)
             if healthy:
                 return address
         return order[0]

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client.replay import retiming
-from rbnb.client.resumable_request import Reading, replay_window
+from rbnb.client.replay import retimer
+from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
 from rbnb.model.patterns import Selection
 from rbnb.model.series import timing_of
 from rbnb.model.timing import Timing
@@ -157,9 +157,9 @@ def test_an_expired_window_is_reported(cli, server):
 
 def laps(server, count, speed=Fraction(1)):
     """The timing of each channel, over so many laps of a window that is one chunk."""
-    reading = Reading(resolve(server), Selection("lab/*"), replay_window(*[None] * 5))
+    reading = ResumableRequest(resolve(server), Selection("lab/*"), replay_window(*[None] * 5))
     with closing(reading.connection):
-        reel = retiming.Restaging(reading, lambda first: 0, speed, loop=True)
+        reel = retimer.Retimer(reading, lambda first: 0, speed, loop=True)
         with closing(reel.chunks()) as endless:
             chunks = list(islice(endless, count))
     return {name: Timing.join(timing_of(each[name]) for each in chunks) for name in chunks[0]}
@@ -168,7 +168,7 @@ def laps(server, count, speed=Fraction(1)):
 @pytest.mark.parametrize(("speed", "count"), [("1", 300), ("7/3", 300), ("1/1000", 5)])
 def test_a_looped_signal_is_one_run_and_others_keep_step(server, source, monkeypatch, speed, count):
     if count == 5:  # too large to keep, so each lap is read again
-        monkeypatch.setattr(retiming, "AHEAD_BYTES", 0)
+        monkeypatch.setattr(retimer, "AHEAD_BYTES", 0)
     source.flush({"mic": np.arange(1_000)}, rate=44_100, time=1)
     source.flush({"temp": [1, 2]}, times=[0.999, 1.02])
     source.sync()

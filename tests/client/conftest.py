@@ -5,7 +5,7 @@ A test of what the client decides by itself asks for "alone" only.
 
 import pytest
 
-from rbnb.client.source import closing
+from rbnb.client.source import closer
 
 
 @pytest.fixture(params=["alone", "cluster"])
@@ -16,5 +16,5 @@ def server(request):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """For a spool. `close` soon leaves a server that is away."""
-    monkeypatch.setattr(closing, "_GOODBYE_SECONDS", 0.2)
+    monkeypatch.setattr(closer, "_SHORT_WAIT_SECONDS", 0.2)
     return tmp_path / "spool"

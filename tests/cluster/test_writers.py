@@ -16,7 +16,7 @@ from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import SECOND
 from rbnb.server.leases import Claim
 from rbnb.system.clocks import ClockReading
-from rbnb.wire.failover import Choice
+from rbnb.wire.failover import Failover
 from tests.cluster.test_copies import log_of
 from tests.conftest import Restartable
 from tests.mirror.running import Mirrors, arrives, held, write
@@ -175,8 +175,8 @@ def test_the_status_is_of_each_server(server, nowhere, cli):
 
 def test_sources_spread_over_the_servers_whatever_the_order_of_their_addresses():
     addresses = [f"server-{number}:3333" for number in range(3)]
-    homes = [Choice(addresses).order(f"buoy-{number}")[0] for number in range(300)]
-    assert homes == [Choice(addresses[::-1]).order(f"buoy-{number}")[0] for number in range(300)]
+    homes = [Failover(addresses).order(f"buoy-{number}")[0] for number in range(300)]
+    assert homes == [Failover(addresses[::-1]).order(f"buoy-{number}")[0] for number in range(300)]
     assert min(Counter(homes)[address] for address in addresses) > 75
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from rbnb.client.source.sender.protocol import Protocol
+from rbnb.client.source.sender.protocol import WriteProtocol
 from rbnb.client.source.spool import spooler
 from rbnb.client.source.spool.database import Spool
 from rbnb.client.source.timing import clock
@@ -113,13 +113,13 @@ def hollow_spool(ring: str) -> None:
 def late_spool(ring: str) -> None:
     """A spool waits for an ack for longer than it may."""
     if ring == ROAMING:
-        spooler.PATIENCE_SECONDS = 2.5
+        spooler.ACK_WAIT_SECONDS = 2.5
 
 
 def renamed_session(ring: str) -> None:
     """What an earlier run has left is sent under a new name, so the server cannot know it again."""
 
-    @around(Protocol, "opening")
+    @around(WriteProtocol, "opening")
     def opening(method: Hook, *args: Any) -> Any:
         request = method(*args)
         if ring == SPOOLED:  # any other ring would refuse the frames that come again

@@ -19,12 +19,12 @@ from rbnb.wire.bus import MAX_LATER_CALL_BYTES
 IDLE_SECONDS = 1.0
 
 
-class Lines:
+class CallStreamPool:
     """Thread-safe. There are as many lines as calls at once, and an idle one ends by itself."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._idle: list[_Line] = []
+        self._idle: list[_CallStream] = []
         self._lock = threading.Lock()
         self._answered = -math.inf
 
@@ -33,32 +33,32 @@ class Lines:
             with self._connection.stream("Call", iter([request]), seconds) as replies:
                 reply = _next(iter(replies))
         else:
-            line = self._take() or _Line(self)
-            reply = line.exchange(self._connection, request, monotonic() + seconds)
+            stream = self._take() or _CallStream(self)
+            reply = stream.exchange(self._connection, request, monotonic() + seconds)
             with self._lock:
-                self._idle.append(line)
+                self._idle.append(stream)
         self._answered = monotonic()
         return reply
 
-    def retire(self, line: "_Line") -> bool:
+    def retire(self, stream: "_CallStream") -> bool:
         """Returns whether it was idle."""
         with self._lock:
-            if idle := line in self._idle:
-                self._idle.remove(line)
+            if idle := stream in self._idle:
+                self._idle.remove(stream)
             return idle
 
-    def _take(self) -> "_Line | None":
+    def _take(self) -> "_CallStream | None":
         with self._lock:
             while self._idle:
-                if (line := self._idle.pop()).is_open:
-                    return line
-                line.hang_up()
+                if (stream := self._idle.pop()).is_open:
+                    return stream
+                stream.close()
         return None
 
 
-class _Line:
-    def __init__(self, lines: Lines) -> None:
-        self._lines = lines
+class _CallStream:
+    def __init__(self, pool: CallStreamPool) -> None:
+        self._pool = pool
         self._requests = queue.SimpleQueue[bytes | None]()
         self._replies: Replies | None = None
         self._cancel: Callable[[], object] = lambda: None
@@ -79,7 +79,7 @@ class _Line:
                 self._incoming = iter(self._replies)
             reply = _next(self._incoming)
         except BaseException as error:
-            self.hang_up()
+            self.close()
             if isinstance(error, Error) and monotonic() > deadline:
                 text = f"the rbnb server at {connection.address} did not answer in time"
                 raise Timeout(text) from None
@@ -87,7 +87,7 @@ class _Line:
         self._deadline = math.inf
         return reply
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         self._requests.put(None)
         self._cancel()
 
@@ -100,8 +100,8 @@ class _Line:
                 if (request := self._requests.get(timeout=IDLE_SECONDS)) is None:
                     return
             except queue.Empty:
-                if self._lines.retire(self) or monotonic() > self._deadline:
-                    self.hang_up()
+                if self._pool.retire(self) or monotonic() > self._deadline:
+                    self.close()
             else:
                 yield request
 

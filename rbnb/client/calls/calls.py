@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rbnb.client.calls.call_streams import Lines
+from rbnb.client.calls.call_streams import CallStreamPool
 from rbnb.client.calls.payloads import decode_payload, encode_payload
 from rbnb.client.connection import Connection
 from rbnb.model.errors import Error, InvalidArgument, Timeout, WorkerTimeout
@@ -18,10 +18,10 @@ from rbnb.wire.bus import error_of, malformed
 _GRACE_SECONDS = 2.0
 
 
-def call(lines: Lines, target: str, payload: Any, timeout: object) -> Any:
+def call(pool: CallStreamPool, target: str, payload: Any, timeout: object) -> Any:
     request = _request(call_target(target), payload, timeout)
-    with _as_silence():
-        reply = lines.exchange(request.SerializeToString(), _seconds(request))
+    with _timeout_as_silence():
+        reply = pool.exchange(request.SerializeToString(), _seconds(request))
     answer = _answer(reply)
     if isinstance(answer, Error):
         raise answer
@@ -30,7 +30,7 @@ def call(lines: Lines, target: str, payload: Any, timeout: object) -> Any:
 
 def call_all(connection: Connection, context: str, payload: Any, timeout: object) -> dict[str, Any]:
     request = _request(routed_context(context), payload, timeout)
-    with _as_silence(), connection.stream("CallAll", request, _seconds(request)) as replies:
+    with _timeout_as_silence(), connection.stream("CallAll", request, _seconds(request)) as replies:
         answers = {reply.worker: _answer(reply) for reply in replies}
     if "" in answers:
         raise answers[""]
@@ -58,7 +58,7 @@ def _answer(reply: pb.CallReply) -> Any:
 
 
 @contextmanager
-def _as_silence() -> Iterator[None]:
+def _timeout_as_silence() -> Iterator[None]:
     try:
         yield
     except Timeout as error:

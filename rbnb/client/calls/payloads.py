@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from rbnb.client.channel_map import ChannelMap, stamped
-from rbnb.client.request_answer import Gatherer
+from rbnb.client.request_answer import AnswerDecoder
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.samples import to_column
@@ -96,10 +96,10 @@ def _encode_map(frame: Mapping[str, Series]) -> bytes:
 
 
 def _decode_map(data: bytes) -> ChannelMap:
-    gatherer = Gatherer()
+    decoder = AnswerDecoder()
     try:
         reply = pb.WindowReply.FromString(data)
         reply.continues = False
-        return gatherer.joined(gatherer.add(reply, inline_samples) or {})
+        return decoder.joined(decoder.add(reply, inline_samples) or {})
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise InvalidArgument(f"the payload is not a channel map: {error}") from None

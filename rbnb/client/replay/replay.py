@@ -13,12 +13,13 @@ from contextlib import closing
 from time import monotonic
 from typing import Protocol
 
-from rbnb.client import resumable_request
 from rbnb.client.channel_map import ChannelMap, received
-from rbnb.client.connection import Connection, wait_until
+from rbnb.client.connection import Connection
+from rbnb.client.replay import resumable_request
+from rbnb.client.replay.resumable_request import Chunk
 from rbnb.client.request_answer import size_of
-from rbnb.client.resumable_request import Chunk
-from rbnb.client.stream.fetcher import Feed
+from rbnb.client.stream.fetcher import Fetcher
+from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Closed, InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.series import Series, channel_of, timing_of
@@ -35,7 +36,7 @@ def to_speed(value: object) -> float:
     return float(value)
 
 
-class Reel(Protocol):
+class ChunkSource(Protocol):
     """Where the chunks come from."""
 
     connection: Connection
@@ -45,7 +46,7 @@ class Reel(Protocol):
         """Those after the last one that it gave."""
 
 
-class _Lane:
+class _ChannelCursor:
     """One channel of a chunk, of which `place` samples are handed on."""
 
     __slots__ = ("place", "series", "source", "timing")
@@ -68,40 +69,40 @@ class _Slicer:
 
     def __init__(self, chunk: Chunk, width: int) -> None:
         self._width = width
-        self._lanes = [_Lane(series) for series in chunk.values()]
+        self._cursors = [_ChannelCursor(series) for series in chunk.values()]
         # The next time, the source and the number of each lane that is not in the plan.
         self._heap: list[tuple[int, str, int]] = []
         # The next frame: up to which sample of which lanes, and its first and last time.
         self.plan: dict[int, int] = {}
         self.first = self.last = 0
-        self._go_on(range(len(self._lanes)))
+        self._plan_next(range(len(self._cursors)))
 
     def frame(self) -> ChannelMap:
-        plan, lanes = self.plan, self._lanes
-        series = {lanes[at].series.name: lanes[at].take(plan[at]) for at in sorted(plan)}
-        sources = {lanes[at].source for at in plan}
-        self._go_on(plan)
+        plan, cursors = self.plan, self._cursors
+        series = {cursors[at].series.name: cursors[at].take(plan[at]) for at in sorted(plan)}
+        sources = {cursors[at].source for at in plan}
+        self._plan_next(plan)
         return received(series, sources.pop() if len(sources) == 1 else None)
 
     def widen(self, end: int) -> None:
         """Put all samples before this time into the next frame."""
         while self._heap and self._heap[0][0] < end:
             self.plan[heapq.heappop(self._heap)[2]] = 0
-        self.plan = {at: self._lanes[at].timing.count_before(end) for at in self.plan}
-        self.last = max(self._lanes[at].timing.at(stop - 1) for at, stop in self.plan.items())
+        self.plan = {at: self._cursors[at].timing.count_before(end) for at in self.plan}
+        self.last = max(self._cursors[at].timing.at(stop - 1) for at, stop in self.plan.items())
 
-    def _go_on(self, used: Iterable[int]) -> None:
-        heap, lanes, self.plan = self._heap, self._lanes, {}
+    def _plan_next(self, used: Iterable[int]) -> None:
+        heap, cursors, self.plan = self._heap, self._cursors, {}
         for at in used:
-            if (lane := lanes[at]).place < lane.timing.count:
-                heapq.heappush(heap, (lane.timing.at(lane.place), lane.source, at))
+            if (cursor := cursors[at]).place < cursor.timing.count:
+                heapq.heappush(heap, (cursor.timing.at(cursor.place), cursor.source, at))
         if not heap:
             return
         self.first = self.last = heap[0][0]
         instant, end, dense = heap[0][:2], self.first + self._width, False
         while heap and heap[0][:2] == instant:
             at = heapq.heappop(heap)[2]
-            timing, stop = lanes[at].timing, lanes[at].place + 1
+            timing, stop = cursors[at].timing, cursors[at].place + 1
             self.plan[at] = stop
             dense = dense or (stop < timing.count and timing.at(stop) < end)
         if dense:
@@ -165,13 +166,13 @@ class PacedInbox:
                 self.head, self._nbytes = _Slicer(chunk, self._width), self._nbytes - size
 
 
-class ReplayFeed(Feed):
+class ReplayFetcher(Fetcher):
     inbox: PacedInbox
 
-    def __init__(self, reel: Reel, speed: float) -> None:
-        super().__init__(reel.patterns, reel.connection)
+    def __init__(self, chunk_source: ChunkSource, speed: float) -> None:
+        super().__init__(chunk_source.patterns, chunk_source.connection)
         self.inbox = PacedInbox(speed)
-        self._reel = reel
+        self._chunk_source = chunk_source
         self._fetched_all = False
 
     @property
@@ -202,7 +203,7 @@ class ReplayFeed(Feed):
 
     def _fill(self) -> bool:
         """False if the reader is too slow to keep the call open for."""
-        with closing(self._reel.chunks()) as chunks:
+        with closing(self._chunk_source.chunks()) as chunks:
             for chunk in chunks:
                 with self.changed:
                     if self.closed:

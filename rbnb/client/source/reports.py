@@ -6,10 +6,9 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from rbnb.client.channel_map import ChannelMap, received
-from rbnb.client.source.sender.queue_check import Refusal
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, DataWarning, Error, InvalidFrame
@@ -22,12 +21,17 @@ _MAX_WARNINGS = 100
 _BLOCK_OVERHEAD = 2048
 
 
+class RefusedFrames(NamedTuple):
+    block: Block
+    cause: str  # of its first frame
+
+
 class Reports:
     """Any thread adds to them, and the user's thread takes them. `attention` says there are any."""
 
     def __init__(self, source: str, channel_of: Callable[[str], Channel], limit: int) -> None:
         """`limit` bounds the bytes of refused frames that are kept to be handed back."""
-        self.attention = False
+        self.has_news = False
         self.refused = 0  # frames in all
         self.warnings: list[str] = []
         self.failure: Error | None = None  # the source has ended with this
@@ -42,7 +46,7 @@ class Reports:
     def warn(self, text: str) -> None:
         if len(self.warnings) < _MAX_WARNINGS:
             self.warnings.append(text)
-        self.attention = True
+        self.has_news = True
 
     def emit_warnings(self) -> None:
         """In the user's thread. They point at the line that has called the source."""
@@ -52,7 +56,7 @@ class Reports:
                 level, frame = level + 1, frame.f_back
             warnings.warn(self.warnings.pop(0), DataWarning, stacklevel=level)
 
-    def refuse(self, refusal: Refusal) -> None:
+    def add_refusal(self, refusal: RefusedFrames) -> None:
         """A refusal of metadata has an empty block."""
         block, cause = refusal
         what = "a frame" if block.count else "a change to a channel"
@@ -61,7 +65,7 @@ class Reports:
         if block.count and (self._size <= self._limit or not self._blocks):
             self._blocks.append(block)
 
-    def lose(self, count: int, text: str) -> None:
+    def add_loss(self, count: int, text: str) -> None:
         """Frames are lost to damage in the spool. `count` is 0 if their number is unknown."""
         self._note(Damaged(text), count)
 
@@ -72,7 +76,7 @@ class Reports:
         self.last_refusal = self._taken(self._first, 0, [])
         return self.last_refusal
 
-    def giving_up(self, error: Error, count: int, blocks: list[Block]) -> Error:
+    def final_error(self, error: Error, count: int, blocks: list[Block]) -> Error:
         """The error for a source's end, which takes in the refusals that were not raised yet."""
         if self._first:
             error = type(error)(f"{error}; before that, {self._first}")

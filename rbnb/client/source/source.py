@@ -11,16 +11,16 @@ import numpy as np
 
 from rbnb.client import exit_hooks
 from rbnb.client.channel_map import ChannelMap, note_flush
-from rbnb.client.source.closing import Closer
+from rbnb.client.source.closer import Closer
 from rbnb.client.source.frames.builder import Builder
+from rbnb.client.source.queue.outbox import Outbox
+from rbnb.client.source.queue.sessions import Timescale, WriteSession
 from rbnb.client.source.reports import Reports
-from rbnb.client.source.sender.outbox import Outbox
-from rbnb.client.source.sender.protocol import Protocol
-from rbnb.client.source.sender.sessions import Session, Timescale
+from rbnb.client.source.sender.protocol import WriteProtocol
 from rbnb.client.source.sender.uplink import Uplink
 from rbnb.client.source.spool.spooler import Spooler
-from rbnb.client.source.timing.clock import Clock
-from rbnb.client.source.waiting import Waiter
+from rbnb.client.source.timing.clock import SourceClock
+from rbnb.client.source.waiter import Waiter
 from rbnb.model.channel import Channel, to_attributes
 from rbnb.model.clocks import ArrivalTime, ClockDisagreement
 from rbnb.model.errors import InvalidArgument, InvalidFrame, Unavailable
@@ -125,11 +125,11 @@ class Source:
         self._on_full = on_full
         self._allow_future = allow_future
         self._reports = reports = Reports(name, lambda each: builder.channels.get(each), limit)
-        self._clock = Clock(
-            clock, lambda text: reports.warn(f"source {name!r}: {text}"), self._tell
+        self._clock = SourceClock(
+            clock, lambda text: reports.warn(f"source {name!r}: {text}"), self._on_disagreement
         )
         self._builder = builder = Builder(name, self._clock, reports.warn, track_clock=track_clock)
-        session = Session(Timescale.of(self._clock), registered=builder.channels.registered)
+        session = WriteSession(Timescale.of(self._clock), registered=builder.channels.registered)
         session.limits = opening.limits.SerializeToString()
         self._outbox = outbox = Outbox(limit, session, builder.channels)
         spooler = None
@@ -138,19 +138,19 @@ class Source:
             spooler = Spooler(folder, name, capacity, (outbox, self._clock, reports))
         sessions = [*spooler.sessions] if spooler else [session]
         parts = outbox, builder, self._clock, reports
-        self._protocol = protocol = Protocol(opening, sessions, parts, patient=not wait)
+        self._protocol = protocol = WriteProtocol(opening, sessions, parts, start_offline=not wait)
         if spooler:
-            protocol.keeps_frames, protocol.on_refusal = True, spooler.keep
-        self._link = link = Uplink(endpoint, name, protocol, outbox, spooler)
-        holdups = builder.stamper.holdups
+            protocol.keeps_frames, protocol.on_refusal = True, spooler.save_refused
+        self._uplink = uplink = Uplink(endpoint, name, protocol, outbox, spooler)
+        waits = builder.stamper.waits
         self._waiter = Waiter(
-            name, self._address, outbox, protocol, link, spooler, reports, self._clock, holdups
+            name, self._address, outbox, protocol, uplink, spooler, reports, self._clock, waits
         )
         self._closer = Closer(self._waiter)
         try:
-            link.start()
+            uplink.start()
             if spooler:
-                spooler.start(on_read=link.wake)
+                spooler.start(on_read=uplink.wake)
             if wait:
                 with outbox.lock:
                     self._waiter.until_open(seconds)
@@ -186,7 +186,7 @@ class Source:
     def now(self) -> np.datetime64:
         """The time by the clock that stamps samples."""
         with self._outbox.lock:
-            if (time := self._clock.date()) is None:
+            if (time := self._clock.best_time()) is None:
                 raise Unavailable(f"source {self._name!r} has yet to learn the server's time")
         return as_datetime64(time)
 
@@ -216,10 +216,10 @@ class Source:
             raise InvalidFrame(f"cannot register {name!r}: {error}") from None
         kind = None if dtype is None else to_dtype(name, dtype)
         with self._outbox.lock:
-            self._waiter.attend()
+            self._waiter.raise_or_warn()
             change = Channel(kind, shape, unit, description, mime, extra)
             self._builder.channels.register(name, change)
-            self._link.wake()
+            self._uplink.wake()
 
     def flush(
         self,
@@ -261,8 +261,8 @@ class Source:
         outbox, builder = self._outbox, self._builder
         with outbox.lock:
             now = self._clock.now()
-            if self._reports.attention or outbox.size >= outbox.room:
-                now = self._attend_to_flush(data, now, timeout)
+            if self._reports.has_news or outbox.size >= outbox.room:
+                now = self._before_flush(data, now, timeout)
             # A repeated dict takes so little time that each further call here would show.
             packer, row = builder.packer, None
             if packer and rate is None and times is None and channels is None and not (gap or axis):
@@ -275,7 +275,7 @@ class Source:
                 when, allow_future = (time, times, rate, gap), allow_future or self._allow_future
                 frame, size = builder.build(data, when, channels, axis, now, allow_future)
                 if frame is not None:
-                    outbox.add(frame, size, allow_future, builder.doubts, builder.stamps)
+                    outbox.add(frame, size, allow_future, builder.jumps, builder.stamps)
             elif (packing := packer.packing) is None:
                 outbox.add(*row)
             elif packing is outbox.packing:
@@ -286,9 +286,9 @@ class Source:
             if outbox.size >= outbox.seal_at:
                 outbox.seal_full()
             if outbox.size >= self._protocol.wake_at_size:
-                self._link.wake()
-            if self._reports.attention:
-                self._attend_after_flush()
+                self._uplink.wake()
+            if self._reports.has_news:
+                self._after_flush()
 
     def sync(self, timeout: DurationLike | None = None, *, or_spooled: bool = False) -> None:
         """Return once every frame flushed so far is acknowledged, so on disk if it is archived.
@@ -321,22 +321,22 @@ class Source:
     def _time_of(self, time: Any) -> int:
         return self._clock.at(time.steady) if type(time) is ArrivalTime else to_time(time)
 
-    def _attend_to_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
+    def _before_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
         """Returns the time of the call, by the clock as it is after any wait for room."""
         if isinstance(data, ChannelMap):
             note_flush(data, done=False)
         called, was_settled = steady_ns(), self._clock.settled
-        self._waiter.attend()
+        self._waiter.raise_or_warn()
         if self._outbox.size >= self._outbox.room:
             self._waiter.until_room(self._on_full, timeout)
         return now if self._clock.settled == was_settled else self._clock.at(called)
 
-    def _attend_after_flush(self) -> None:
+    def _after_flush(self) -> None:
         if self._waiter.closed and self._outbox.frames:  # by a signal handler, during the flush
-            self._waiter.attend()
+            self._waiter.raise_or_warn()
         self._reports.emit_warnings()
 
-    def _tell(self, found: ClockDisagreement | None) -> None:
+    def _on_disagreement(self, found: ClockDisagreement | None) -> None:
         if found:
             self._reports.warn(found.describe(self._name))
-        self._link.wake()  # to tell the server
+        self._uplink.wake()  # to tell the server

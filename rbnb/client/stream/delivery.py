@@ -1,5 +1,6 @@
 """One delivery at the sink, and its frames as mappings that cost nothing until they are read."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -7,11 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbnb.client.channel_map import ChannelMap, received
+from rbnb.client.stream.position import Position, RingPosition
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import Channel
 from rbnb.model.column import Column, Numbers
 from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.series import Series
+from rbnb.model.times import SECOND
+from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.blocks import BlockDecoder
+from rbnb.wire.messages import decode_channel
+from rbnb.wire.zero_copy import SampleBytes
 
 # What a parcel's Python objects take, so that many small ones are bounded too.
 _OVERHEAD = 2048
@@ -19,16 +26,16 @@ _OVERHEAD = 2048
 
 # A channel's track, column and row, its numbers if it has any, and its samples in each frame if
 # that is the same in all.
-_Place: TypeAlias = tuple[Track, Column, int, Channel, NDArray[Any] | None, int]
+_ChannelEntry: TypeAlias = tuple[Track, Column, int, Channel, NDArray[Any] | None, int]
 
 
-class _Places(dict[str, _Place]):
+class _ChannelLookup(dict[str, _ChannelEntry]):
     """By full name. Each is worked out when it is first asked for."""
 
     def __init__(self, source: str, block: Block, channels: Mapping[str, Channel]) -> None:
         self._parts = source, block, channels
 
-    def __missing__(self, full_name: object) -> _Place:
+    def __missing__(self, full_name: object) -> _ChannelEntry:
         source, block, channels = self._parts
         given, _, name = full_name.partition("/") if isinstance(full_name, str) else ("", "", "")
         if given != source:
@@ -41,7 +48,7 @@ class _Places(dict[str, _Place]):
         return place
 
 
-class Parcel:
+class Delivery:
     """Consecutive frames of one source. `lost` frames come just before them: None if unknown."""
 
     def __init__(
@@ -65,20 +72,20 @@ class Parcel:
         self.nbytes = block.nbytes + _OVERHEAD
         # The frames that hold a matching channel, and how many of them have been handed on.
         self.frames = block.filled_frames()
-        self.handed = 0
-        self.places: dict[str, _Place] = _Places(source, block, channels)
+        self.consumed = 0
+        self.places: dict[str, _ChannelEntry] = _ChannelLookup(source, block, channels)
 
     def maps(self, stop: int) -> Iterator[ChannelMap]:
         """Hands on its frames, until `stop` of them have been."""
         source, frames, first = self.source, self.frames, self.block.first
-        places = range(self.handed, stop)
+        places = range(self.consumed, stop)
         contents = self._lone_channel(places) or (
             Frames(self, frames[place], frames[place] + 1) for place in places
         )
         for place, content in zip(places, contents, strict=True):
             number = first + frames[place]
             frame = received(content, source, range(number, number + 1), 0)
-            self.handed = place + 1
+            self.consumed = place + 1
             yield frame
 
     def _lone_channel(self, places: range) -> Iterator[Mapping[str, Series]] | None:
@@ -101,15 +108,15 @@ class Parcel:
             for start, own in zip(starts, values, strict=True)
         )
 
-    def with_block(self, block: Block, lost: int | None = 0) -> "Parcel":
-        return Parcel(self.source, self.ring_id, block, self.channels, lost, self.stale_at)
+    def with_block(self, block: Block, lost: int | None = 0) -> "Delivery":
+        return Delivery(self.source, self.ring_id, block, self.channels, lost, self.stale_at)
 
     @property
     def rest(self) -> Block:
         """The frames from the next one to hand on."""
-        if self.handed == len(self.frames):
+        if self.consumed == len(self.frames):
             return Block(self.block.end, 0, ())
-        return self.block.slice(self.block.first + self.frames[self.handed])
+        return self.block.slice(self.block.first + self.frames[self.consumed])
 
 
 class Frames(Mapping[str, Series]):
@@ -118,11 +125,11 @@ class Frames(Mapping[str, Series]):
     If the block is its `own`, its arrays go to the user as they are.
     """
 
-    __slots__ = ("_made", "_own", "_parcel", "_start", "_stop")
+    __slots__ = ("_delivery", "_made", "_own", "_start", "_stop")
 
-    def __init__(self, parcel: Parcel, start: int, stop: int, own: bool = False) -> None:
+    def __init__(self, delivery: Delivery, start: int, stop: int, own: bool = False) -> None:
         self._own = own
-        self._parcel = parcel
+        self._delivery = delivery
         self._start = start
         self._stop = stop
         self._made: dict[str, Series] = {}
@@ -130,7 +137,7 @@ class Frames(Mapping[str, Series]):
     def __getitem__(self, name: str) -> Series:
         if name in self._made:
             return self._made[name]
-        track, column, row, channel, numbers, each = self._parcel.places[name]
+        track, column, row, channel, numbers, each = self._delivery.places[name]
         start, stop = cut = (
             (self._start * each, self._stop * each) if each else self._samples(track)
         )
@@ -146,23 +153,23 @@ class Frames(Mapping[str, Series]):
 
     def __contains__(self, name: object) -> bool:
         try:
-            return self._holds(self._parcel.places[name][0])  # type: ignore[index]
+            return self._holds(self._delivery.places[name][0])  # type: ignore[index]
         except KeyError:
             return False
 
     def __iter__(self) -> Iterator[str]:
-        for track in filter(self._holds, self._parcel.block.tracks):
+        for track in filter(self._holds, self._delivery.block.tracks):
             for name in track.names:
-                yield f"{self._parcel.source}/{name}"
+                yield f"{self._delivery.source}/{name}"
 
     def __len__(self) -> int:
-        return sum(len(track.names) for track in filter(self._holds, self._parcel.block.tracks))
+        return sum(len(track.names) for track in filter(self._holds, self._delivery.block.tracks))
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, Series]]]:
         return dict, (dict(self),)  # its own samples, not the whole parcel's
 
     def layout(self, name: str) -> FrameLayout:
-        return self._parcel.places[name][0].layout.slice(self._start, self._stop)[0]
+        return self._delivery.places[name][0].layout.slice(self._start, self._stop)[0]
 
     def _holds(self, track: Track) -> bool:
         start, stop = self._samples(track)
@@ -170,6 +177,57 @@ class Frames(Mapping[str, Series]):
 
     def _samples(self, track: Track) -> tuple[int, int]:
         layout, start, stop = track.layout, self._start, self._stop
-        if len(layout.frames) < self._parcel.block.count:
+        if len(layout.frames) < self._delivery.block.count:
             start, stop = layout.place_of(start), layout.place_of(stop)
         return int(layout.bounds[start]), int(layout.bounds[stop])
+
+
+class ReplyDecoder:
+    def __init__(self, request: pb.SubscribeRequest | pb.MonitorStart, after: Position) -> None:
+        self.start: Position | None = None  # known from the first reply on
+        self.truncated: list[str] = []
+        self.fetched = dict(after)
+        self._request = request
+        self._decoders = defaultdict[str, BlockDecoder](BlockDecoder)
+        self._channels: dict[str, Mapping[str, Channel]] = {}
+
+    def decode(self, reply: pb.StreamReply, bulk: SampleBytes, sent: float = 0.0) -> list[Delivery]:
+        """`sent` is when a monitor's reply left the server, on the monotonic clock."""
+        if self.start is None:
+            self._started(reply)
+        return [self._decode_one(each, bulk, sent) for each in reply.deliveries]
+
+    def _started(self, reply: pb.StreamReply) -> None:
+        request = self._request
+        timed = isinstance(request, pb.SubscribeRequest) and request.HasField("time")
+        for cursor in reply.started.cursors:
+            place = RingPosition(cursor.ring_id, cursor.next_frame, request.time if timed else None)  # type: ignore[union-attr]
+            self.fetched.setdefault(cursor.source, place)
+        self.start, self.truncated = dict(self.fetched), list(reply.truncated)
+
+    def _decode_one(self, message: pb.Delivery, bulk: SampleBytes, sent: float) -> Delivery:
+        source, end = message.source, message.next_frame
+        if message.channels:
+            # A new dict, since the frames that were received before keep the old metadata.
+            changed = {each.name: decode_channel(each) for each in message.channels}
+            self._channels[source] = {**self._channels.get(source, {}), **changed}
+        if message.HasField("block"):
+            block = self._decoders[source](message.block, message.first_frame, bulk)
+        else:
+            block = Block(end, 0, ())
+        not_before = self.fetched[source].not_before if source in self.fetched else None
+        if not_before is not None:
+            block = block.slice(block.first_frame_from(not_before))
+            not_before = None if block.count else not_before
+        if message.ring_id:
+            self.fetched[source] = RingPosition(message.ring_id, end, not_before)
+        else:
+            self.fetched.pop(source, None)
+            self._decoders.pop(source, None)
+            self._channels.pop(source, None)
+        lost = None if message.ring_changed else message.lost
+        delivery = Delivery(source, message.ring_id, block, self._channels.get(source, {}), lost)
+        delivery.not_before, delivery.damage = not_before, message.damage
+        if isinstance(self._request, pb.MonitorStart):
+            delivery.stale_at = sent + (self._request.max_lag - message.waited) / SECOND
+        return delivery

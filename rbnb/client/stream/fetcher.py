@@ -12,10 +12,8 @@ from contextlib import suppress
 from typing import Protocol
 
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.connection import Connection, reconnect_backoff, wait_once, wait_until
-from rbnb.client.stream.downlink import Downlink
-from rbnb.client.stream.inbox import Inbox
-from rbnb.client.stream.position import Places, format_position
+from rbnb.client.connection import Connection, reconnect_backoff
+from rbnb.client.thread_waits import wait_once, wait_until
 from rbnb.model.errors import Closed, Error, Timeout, Unavailable
 
 log = logging.getLogger("rbnb.client")
@@ -23,7 +21,7 @@ log = logging.getLogger("rbnb.client")
 _Take = Callable[[], ChannelMap | None]
 
 
-class Supply(Protocol):
+class InboxLike(Protocol):
     """What a stream needs of an inbox."""
 
     skipped: int
@@ -39,10 +37,10 @@ class Supply(Protocol):
     def batch(self) -> ChannelMap | None: ...
 
 
-class Feed(ABC):
+class Fetcher(ABC):
     """`changed` guards the inbox and every attribute."""
 
-    inbox: Supply
+    inbox: InboxLike
 
     def __init__(self, patterns: Iterable[str], connection: Connection) -> None:
         self.title = f"of {', '.join(map(repr, patterns))}"
@@ -52,7 +50,7 @@ class Feed(ABC):
         self.closed = False
         self._connection = connection
         self._started = False
-        self._starved = False  # the thread waits for room in the inbox
+        self._awaits_room = False  # the thread waits for room in the inbox
         self._failure: Error | None = None
         self._wakers: set[Callable[[], object]] = set()
 
@@ -151,8 +149,8 @@ class Feed(ABC):
         result = take()
         if result is None:
             self._raise_at_end()
-        if self._starved and self.inbox.drained_enough:
-            self._starved = False
+        if self._awaits_room and self.inbox.drained_enough:
+            self._awaits_room = False
             self.changed.notify_all()
         return result
 
@@ -162,8 +160,8 @@ class Feed(ABC):
             self._wakers.pop()()
 
     def _has_room(self) -> bool:
-        self._starved = not (self.closed or self.inbox.has_room())
-        return not self._starved
+        self._awaits_room = not (self.closed or self.inbox.has_room())
+        return not self._awaits_room
 
     def _run(self) -> None:
         backoff = reconnect_backoff()
@@ -185,36 +183,3 @@ class Feed(ABC):
                     self.connected = False
                     backoff.reset()
             time.sleep(backoff.next_delay())
-
-
-class LiveFeed(Feed):
-    """Of a subscription or a monitor."""
-
-    inbox: Inbox
-
-    def __init__(self, patterns: Iterable[str], link: Downlink, inbox: Inbox) -> None:
-        super().__init__(patterns, link.connection)
-        self.inbox = inbox
-        self._link = link
-
-    @property
-    def position(self) -> str:
-        return format_position(self.inbox.position)
-
-    def _backlog(self) -> Places:
-        with self.changed:
-            return self.inbox.backlog
-
-    def _fetch(self) -> None:
-        for parcels in self._link.receive(self._backlog):
-            with self.changed:
-                if not self._started:
-                    self.inbox.begin(self._link.unpacker.start or {})
-                self._started, self.connected = True, not self.closed
-                for parcel in parcels:
-                    self.inbox.put(parcel)
-                self._wake()
-                # A monitor's inbox also gains room as its frames go stale, which no one signals.
-                while not self._has_room():
-                    self.changed.wait(0.02 if self.inbox.expires else None)
-        raise Unavailable("the server ended the call")

@@ -12,22 +12,22 @@ _VERSION = "rbnb1"
 _MAX_BYTES = 16 << 20
 
 
-class Place(NamedTuple):
+class RingPosition(NamedTuple):
     ring_id: str
     frame: int
     # The stream was to start at this time, and the ring has not reached it yet.
     not_before: int | None = None
 
 
-Places: TypeAlias = dict[str, Place]
+Position: TypeAlias = dict[str, RingPosition]
 
 
-def format_position(places: Places) -> str:
+def format_position(places: Position) -> str:
     packed = zlib.compress(json.dumps(places, separators=(",", ":"), sort_keys=True).encode())
     return f"{_VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
-def parse_position(text: object) -> Places:
+def parse_position(text: object) -> Position:
     version, _, body = str(text).strip().partition(".")
     if version != _VERSION and version.startswith("rbnb") and version[4:].isdigit():
         raise InvalidArgument(f"the position has version {version!r}, and this is {_VERSION!r}")
@@ -38,14 +38,14 @@ def parse_position(text: object) -> Places:
         plain = inflater.decompress(base64.urlsafe_b64decode(body + "=="), _MAX_BYTES)
         if not inflater.eof:  # only then has the checksum been checked
             raise ValueError
-        places = {source: Place(*place) for source, place in json.loads(plain).items()}
+        places = {source: RingPosition(*place) for source, place in json.loads(plain).items()}
         encode_position(places)
     except (AttributeError, RecursionError, TypeError, ValueError, zlib.error):
         raise InvalidArgument(f"{str(text)[:40]!r} is not a stream's position") from None
     return places
 
 
-def encode_position(places: Places) -> pb.Position:
+def encode_position(places: Position) -> pb.Position:
     return pb.Position(
         cursors=[
             pb.Cursor(source=source, ring_id=place.ring_id, next_frame=place.frame)

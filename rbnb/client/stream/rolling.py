@@ -14,8 +14,8 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from rbnb.client.channel_map import ChannelMap, received
-from rbnb.client.stream.fetcher import LiveFeed
-from rbnb.client.stream.rolling_buffer import Recent
+from rbnb.client.stream.live_fetcher import LiveFetcher
+from rbnb.client.stream.rolling_buffer import ChannelBuffer
 from rbnb.model.errors import Closed, Error, Timeout
 from rbnb.model.info import SourceInfo
 from rbnb.model.limits import format_size
@@ -32,8 +32,8 @@ class _Window:
     """The recent samples of many channels, within one size."""
 
     def __init__(self, length: int, max_bytes: int) -> None:
-        self.channels: dict[str, Recent] = {}
-        self.cramped = False
+        self.channels: dict[str, ChannelBuffer] = {}
+        self.is_cut_short = False
         self._length = length
         self._max_bytes = max_bytes
         self._nbytes = 0
@@ -41,13 +41,13 @@ class _Window:
     def extend(self, chunk: Mapping[str, Series]) -> None:
         for name, series in chunk.items():
             if name not in self.channels:
-                self.channels[name] = Recent(series, self._length)
-            recent = self.channels[name]
-            before = recent.nbytes
-            recent.extend(series)
-            self._nbytes += recent.nbytes - before
+                self.channels[name] = ChannelBuffer(series, self._length)
+            buffer = self.channels[name]
+            before = buffer.nbytes
+            buffer.extend(series)
+            self._nbytes += buffer.nbytes - before
         if self._nbytes > self._max_bytes:
-            self._share_out()
+            self._shrink()
 
     def forget(self, source: str, *, replaced: bool) -> None:
         """Frames of it were lost. As in the ring, what came before them goes too."""
@@ -57,21 +57,21 @@ class _Window:
             if replaced:
                 del self.channels[name]
 
-    def _share_out(self) -> None:
+    def _shrink(self) -> None:
         """Small channels keep all, and the others get equal parts of the rest."""
-        self.cramped, room = True, self._max_bytes
-        ranked = sorted(self.channels.values(), key=lambda recent: recent.nbytes)
-        for place, recent in enumerate(ranked):
-            recent.shorten(room // (len(ranked) - place))
-            room -= recent.nbytes
+        self.is_cut_short, room = True, self._max_bytes
+        ranked = sorted(self.channels.values(), key=lambda buffer: buffer.nbytes)
+        for place, buffer in enumerate(ranked):
+            buffer.shorten(room // (len(ranked) - place))
+            room -= buffer.nbytes
         self._nbytes = self._max_bytes - room
 
 
-class Roller:
+class WindowUpdater:
     """Keeps the window current, in a thread. `lock` guards it, and is never held while waiting."""
 
-    def __init__(self, feed: LiveFeed, length: int, max_bytes: int) -> None:
-        self.feed = feed
+    def __init__(self, fetcher: LiveFetcher, length: int, max_bytes: int) -> None:
+        self.fetcher = fetcher
         self.lock = threading.Lock()
         self.window = _Window(length, max_bytes)
         self.replaced = False
@@ -86,14 +86,14 @@ class Roller:
         past, live = _Window(*self._sizes), _Window(*self._sizes)
         for chunk in history:
             past.extend(chunk)
-        sources = {source_of(name) for name, recent in past.channels.items() if len(recent)}
+        sources = {source_of(name) for name, buffer in past.channels.items() if len(buffer)}
         goals = [ring for ring in rings() if ring.name in sources]
         deadline = time.monotonic() + timeout
         while not self._has_reached(goals):
             if time.monotonic() > deadline:
-                raise Timeout(f"the rolling window {self.feed.title} did not fill in time")
+                raise Timeout(f"the rolling window {self.fetcher.title} did not fill in time")
             # Progress through the frames of other channels gives no batch.
-            if (batch := self.feed.take(self.feed.inbox.batch, _REST_SECONDS)) is not None:
+            if (batch := self.fetcher.take(self.fetcher.inbox.batch, _REST_SECONDS)) is not None:
                 self._note_loss(batch, past, live)
                 live.extend(batch)
         for name in [*{**past.channels, **live.channels}]:
@@ -102,37 +102,37 @@ class Roller:
                 self.window.extend({name: _before(old.series(), new.series() if new else None)})
             if new is not None:
                 self.window.extend({name: new.series()})
-        self.window.cramped |= past.cramped or live.cramped
-        self._warn_if_cramped()
+        self.window.is_cut_short |= past.is_cut_short or live.is_cut_short
+        self._warn_if_cut_short()
         threading.Thread(target=self._run, name="rbnb-rolling", daemon=True).start()
 
     def _has_reached(self, goals: list[SourceInfo]) -> bool:
         """After a loss, a source's history is given up anyway."""
-        with self.feed.changed:
-            places = self.feed.inbox.position
+        with self.fetcher.changed:
+            places = self.fetcher.inbox.position
             return all(
                 (place := places.get(ring.name))
                 and (place.ring_id != ring.ring_id or place.frame >= ring.frames.stop)
                 for ring in goals
-                if not self.feed.inbox.owes_a_loss(ring.name)
+                if not self.fetcher.inbox.has_unreported_loss(ring.name)
             )
 
     def _run(self) -> None:
-        feed = self.feed
+        fetcher = self.fetcher
         try:
             while True:
-                if (batch := feed.take(feed.inbox.batch, 0)) is None:
+                if (batch := fetcher.take(fetcher.inbox.batch, 0)) is None:
                     time.sleep(_REST_SECONDS)
-                    batch = feed.take(feed.inbox.batch, math.inf)
+                    batch = fetcher.take(fetcher.inbox.batch, math.inf)
                 assert batch is not None
                 with self.lock:
                     self._note_loss(batch, self.window)
                     self.window.extend(batch)
-                self._warn_if_cramped()
+                self._warn_if_cut_short()
         except Error as error:
             self.failure = error
         except Exception as error:
-            log.exception("the rolling window %s failed", feed.title)
+            log.exception("the rolling window %s failed", fetcher.title)
             self.failure = Error(f"the rolling window failed: {error!r}")
 
     def _note_loss(self, batch: ChannelMap, *windows: _Window) -> None:
@@ -142,12 +142,12 @@ class Roller:
             for window in windows:
                 window.forget(batch.source, replaced=batch.skipped is None)
 
-    def _warn_if_cramped(self) -> None:
-        if self.window.cramped and not self._warned:
+    def _warn_if_cut_short(self) -> None:
+        if self.window.is_cut_short and not self._warned:
             self._warned = True
             log.warning(
                 "the rolling window %s is cut short, since it needs more than max_bytes=%s",
-                self.feed.title,
+                self.fetcher.title,
                 format_size(self._sizes[1]),
             )
 
@@ -155,20 +155,20 @@ class Roller:
 class Rolling:
     """The newest samples of some channels, as `Sink.rolling` keeps them. It is thread-safe."""
 
-    def __init__(self, roller: Roller) -> None:
-        self._roller = roller
-        self._feed = roller.feed
-        weakref.finalize(self, roller.feed.abandon).atexit = False
+    def __init__(self, updater: WindowUpdater) -> None:
+        self._updater = updater
+        self._fetcher = updater.fetcher
+        weakref.finalize(self, updater.fetcher.abandon).atexit = False
 
     @property
     def connected(self) -> bool:
         """While this is false, snapshots stand still. It reconnects and catches up by itself."""
-        return self._feed.connected
+        return self._fetcher.connected
 
     @property
     def skipped(self) -> int:
         """How many frames a ring has dropped before they were fetched, as far as that is known."""
-        return self._feed.inbox.skipped
+        return self._fetcher.inbox.skipped
 
     def snapshot(self) -> ChannelMap:
         """The window as it is now, without waiting for the server. Its arrays are read-only.
@@ -177,17 +177,17 @@ class Rolling:
         frames lost so far, or is None once a ring has been replaced. A failure that reconnecting
         cannot mend, such as `Denied`, is raised.
         """
-        roller = self._roller
-        if self._feed.closed:
-            raise Closed(f"the rolling window {self._feed.title} is closed")
-        if roller.failure:
-            raise roller.failure.with_traceback(None)
-        with roller.lock:
-            series = {name: recent.series() for name, recent in roller.window.channels.items()}
-            return received(series, skipped=None if roller.replaced else self.skipped)
+        updater = self._updater
+        if self._fetcher.closed:
+            raise Closed(f"the rolling window {self._fetcher.title} is closed")
+        if updater.failure:
+            raise updater.failure.with_traceback(None)
+        with updater.lock:
+            series = {name: buffer.series() for name, buffer in updater.window.channels.items()}
+            return received(series, skipped=None if updater.replaced else self.skipped)
 
     def close(self) -> None:
-        self._feed.close()
+        self._fetcher.close()
 
     def __enter__(self) -> Self:
         return self
@@ -196,7 +196,7 @@ class Rolling:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Rolling {self._feed.title}, {self._feed.state}>"
+        return f"<Rolling {self._fetcher.title}, {self._fetcher.state}>"
 
 
 def _before(past: Series, live: Series | None) -> Series:

@@ -57,7 +57,7 @@ class _Tail:
         self._start, self._stop, self._dropped_bytes = 0, len(held), 0
 
 
-class Recent:
+class ChannelBuffer:
     """Holds what `request(last=length)` would give."""
 
     def __init__(self, like: Series, length: int) -> None:

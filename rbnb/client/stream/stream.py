@@ -4,7 +4,7 @@ import weakref
 from typing import Self
 
 from rbnb.client.channel_map import ChannelMap
-from rbnb.client.stream.fetcher import Feed
+from rbnb.client.stream.fetcher import Fetcher
 from rbnb.model.times import DurationLike, to_timeout
 
 
@@ -16,10 +16,10 @@ class Stream:
     and after `Damaged` frames. A replay closes by itself, at its end and after any error.
     """
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    def __init__(self, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
         # A stream that is dropped unclosed, as after `for frame in sink.monitor(…)`, must end too.
-        weakref.finalize(self, feed.abandon).atexit = False
+        weakref.finalize(self, fetcher.abandon).atexit = False
 
     @property
     def position(self) -> str:
@@ -27,48 +27,48 @@ class Stream:
 
         For a replay it is the time that has been reached, for `Sink.replay(start=)`.
         """
-        with self._feed.changed:
-            return self._feed.position
+        with self._fetcher.changed:
+            return self._fetcher.position
 
     @property
     def skipped(self) -> int:
         """How many frames have been skipped or lost so far, as far as that is known."""
-        return self._feed.inbox.skipped
+        return self._fetcher.inbox.skipped
 
     @property
     def connected(self) -> bool:
-        return self._feed.connected
+        return self._fetcher.connected
 
     def get(self, timeout: DurationLike | None = None) -> ChannelMap | None:
         """The next frame, or None after `timeout`. Raises `Closed` once the stream is closed."""
-        return self._feed.take(self._feed.inbox.frame, to_timeout(timeout))
+        return self._fetcher.take(self._fetcher.inbox.frame, to_timeout(timeout))
 
-    def batches(self) -> "Batches":
+    def batches(self) -> "BatchIterator":
         """Iterate faster: each `ChannelMap` holds all that has arrived from one source.
 
         In a replay it holds what is due, from all sources.
         """
-        return Batches(self)
+        return BatchIterator(self)
 
     def close(self) -> None:
-        self._feed.close()
+        self._fetcher.close()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> ChannelMap:
-        feed = self._feed
-        with feed.lock:
-            if not feed.closed:
-                for frame in feed.inbox.ready:
+        fetcher = self._fetcher
+        with fetcher.lock:
+            if not fetcher.closed:
+                for frame in fetcher.inbox.ready:
                     return frame
-        return feed.next(feed.inbox.frame)
+        return fetcher.next(fetcher.inbox.frame)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> ChannelMap:
-        return await self._feed.anext(self._feed.inbox.frame)
+        return await self._fetcher.anext(self._fetcher.inbox.frame)
 
     def __enter__(self) -> Self:
         return self
@@ -83,24 +83,24 @@ class Stream:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Stream {self._feed.title}, {self._feed.state}>"
+        return f"<Stream {self._fetcher.title}, {self._fetcher.state}>"
 
 
-class Batches:
+class BatchIterator:
     """A stream's frames in batches, for `for` and `async for`."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream  # keeps it open
-        self._feed = stream._feed
+        self._fetcher = stream._fetcher
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> ChannelMap:
-        return self._feed.next(self._feed.inbox.batch)
+        return self._fetcher.next(self._fetcher.inbox.batch)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> ChannelMap:
-        return await self._feed.anext(self._feed.inbox.batch)
+        return await self._fetcher.anext(self._fetcher.inbox.batch)

@@ -53,7 +53,7 @@ async def _relay(socket: WebSocket, client: WebClient, stream: LocalStream, pace
             "rows": [],
             "position": stream.position if resumable else None,
         }
-        await socket.send_text(json.dumps(start | {"truncated": stream.unpacker.truncated}))
+        await socket.send_text(json.dumps(start | {"truncated": stream.decoder.truncated}))
         batches, asked = first, False
         while True:
             for batch in batches:

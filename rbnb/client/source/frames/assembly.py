@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rbnb.client.source.frames.queued import Piece, RecordFormat, record_as_piece
-from rbnb.client.source.frames.slots import Chunk, Slot
+from rbnb.client.source.frames.encoders import Chunk, Encoder
+from rbnb.client.source.frames.queued_frame import FramePiece, RecordFormat, record_as_piece
 from rbnb.client.source.timing.pauses import exact_rate
 from rbnb.model.block import Block, Track
 from rbnb.model.channel import NUMBER_DTYPES, SampleType
@@ -29,7 +29,9 @@ _Found: TypeAlias = tuple[Any, tuple[Column, ...]]
 _NAMES, _DATA, _COUNT, _TIMES = map(itemgetter, range(4))
 
 
-def to_block(frames: list[Any], packing: RecordFormat | None, slots: Mapping[str, Slot]) -> Block:
+def to_block(
+    frames: list[Any], packing: RecordFormat | None, encoders: Mapping[str, Encoder]
+) -> Block:
     """`packing` is the format of the frames that are bare records."""
     count = len(frames)
     if packing and countOf(map(type, frames), bytes) == count:
@@ -46,7 +48,7 @@ def to_block(frames: list[Any], packing: RecordFormat | None, slots: Mapping[str
         pieces = [*chain.from_iterable(nested)]
         frame_of = np.arange(count).repeat([*map(len, nested)])
     times, counts = [*map(_TIMES, pieces)], [*map(_COUNT, pieces)]
-    found = [*_by_channels(pieces, slots)]
+    found = [*_by_channels(pieces, encoders)]
     # With many tracks, it pays to pick their times out with numpy.
     are_stamps = len(found) > 1 and countOf(map(type, times), int) == sum(counts)
     stamps, tracks = np.array(times, np.int64) if are_stamps else None, []
@@ -72,7 +74,7 @@ def _layout(frames: Indices, counts: list[int]) -> FrameLayout:
     return FrameLayout(frames, bounds_of(counts))
 
 
-def _by_channels(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Found]:
+def _by_channels(pieces: list[FramePiece], encoders: Mapping[str, Encoder]) -> Iterator[_Found]:
     kinds: dict[Any, Any] = {}
     keys = [*map(_NAMES, pieces)]
     if keys.count(keys[0]) == len(keys):
@@ -83,7 +85,7 @@ def _by_channels(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Fo
             if key not in kinds:
                 names = key.names if isinstance(key, RecordFormat) else key
                 if not seen.isdisjoint(names):
-                    yield from _sorted_by_channel(pieces, slots)
+                    yield from _sorted_by_channel(pieces, encoders)
                     return
                 seen.update(names)
                 kinds[key] = []
@@ -95,10 +97,12 @@ def _by_channels(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Fo
         else:
             flat, width = [*chain.from_iterable(data)], len(key)
             chunks: list[Sequence[Chunk]] = [flat[place::width] for place in range(width)]
-            yield places, _columns([*map(slots.__getitem__, key)], chunks)
+            yield places, _columns([*map(encoders.__getitem__, key)], chunks)
 
 
-def _sorted_by_channel(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterator[_Found]:
+def _sorted_by_channel(
+    pieces: list[FramePiece], encoders: Mapping[str, Encoder]
+) -> Iterator[_Found]:
     keys, data = [*map(_NAMES, pieces)], [*map(_DATA, pieces)]
     if RecordFormat in map(type, keys):
         _unpack_records(keys, data)
@@ -107,20 +111,22 @@ def _sorted_by_channel(pieces: list[Piece], slots: Mapping[str, Slot]) -> Iterat
     names = map(numbers.__getitem__, chain.from_iterable(keys))
     channels = np.fromiter(names, np.intp, sum(lengths)).astype(np.uint16)  # which sorts quickly
     order = channels.argsort(kind="stable")
-    chunks = _as_array([*chain.from_iterable(data)], {slots[name].kind for name in numbers})[order]
+    chunks = _as_array([*chain.from_iterable(data)], {encoders[name].kind for name in numbers})[
+        order
+    ]
     places = np.arange(len(keys)).repeat(lengths)[order]
     bounds = bounds_of(np.bincount(channels)).tolist()
-    together: dict[bytes, tuple[Any, list[Slot], list[Any]]] = {}
+    together: dict[bytes, tuple[Any, list[Encoder], list[Any]]] = {}
     for name, start, stop in zip(numbers, bounds, bounds[1:], strict=False):
         own = places[start:stop]
-        _, its_slots, its_chunks = together.setdefault(own.tobytes(), (own, [], []))
-        its_slots.append(slots[name])
+        _, its_encoders, its_chunks = together.setdefault(own.tobytes(), (own, [], []))
+        its_encoders.append(encoders[name])
         its_chunks.append(chunks[start:stop])
-    for own, its_slots, its_chunks in together.values():
+    for own, its_encoders, its_chunks in together.values():
         if chunks.dtype.hasobject:
-            yield own, _columns(its_slots, [each.tolist() for each in its_chunks])
+            yield own, _columns(its_encoders, [each.tolist() for each in its_chunks])
         else:
-            stacked = tuple([slot.name for slot in its_slots]), its_slots[0].kind
+            stacked = tuple([encoder.name for encoder in its_encoders]), its_encoders[0].kind
             yield own, (Numbers(*stacked, np.array(its_chunks)),)
 
 
@@ -142,23 +148,25 @@ def _unpack_records(keys: list[Any], data: list[Any]) -> None:
         columns = packing.columns(np.frombuffer(b"".join(parts), packing.dtype))
         bounds = bounds_of([*map(len, parts)]) // packing.dtype.itemsize
         by_channel = []
-        for slot, row in zip(packing.slots, chain(*(each.array for each in columns)), strict=True):
-            cuts = (bounds * slot.width).tolist()
+        for encoder, row in zip(
+            packing.encoders, chain(*(each.array for each in columns)), strict=True
+        ):
+            cuts = (bounds * encoder.width).tolist()
             by_channel.append(map(row.tobytes().__getitem__, map(slice, cuts, cuts[1:])))
         for place, chunks in zip(places, zip(*by_channel, strict=True), strict=True):
             keys[place], data[place] = packing.names, chunks
 
 
-def _columns(slots: list[Slot], chunks: list[Sequence[Chunk]]) -> tuple[Column, ...]:
+def _columns(encoders: list[Encoder], chunks: list[Sequence[Chunk]]) -> tuple[Column, ...]:
     """`chunks` has those of each slot. A new ring lists its channels in the order given here."""
-    stacks: dict[SampleType | Slot, tuple[list[str], list[Chunk]]] = {}
-    for slot, own in zip(slots, chunks, strict=True):
-        names, flat = stacks.setdefault(slot if slot.is_string else slot.kind, ([], []))
-        names.append(slot.name)
+    stacks: dict[SampleType | Encoder, tuple[list[str], list[Chunk]]] = {}
+    for encoder, own in zip(encoders, chunks, strict=True):
+        names, flat = stacks.setdefault(encoder if encoder.is_string else encoder.kind, ([], []))
+        names.append(encoder.name)
         flat += own
     columns: list[Column] = []
     for key, (names, flat) in stacks.items():
-        if isinstance(key, Slot):
+        if isinstance(key, Encoder):
             if list in map(type, flat):
                 flat = [*chain.from_iterable(c if type(c) is list else [c] for c in flat)]
             columns.append(Strings.of(key.name, key.kind, flat))

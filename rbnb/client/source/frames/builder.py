@@ -13,28 +13,28 @@ import numpy as np
 
 from rbnb.client.channel_map import ChannelMap, note_flush
 from rbnb.client.source.frames.arguments import Part, When, to_parts
+from rbnb.client.source.frames.channel_times import ChannelTimes
 from rbnb.client.source.frames.channels import Channels, check_once_each
-from rbnb.client.source.frames.groups import Group
-from rbnb.client.source.frames.queued import (
+from rbnb.client.source.frames.encoders import BringsTimes
+from rbnb.client.source.frames.groups import ChannelGroup
+from rbnb.client.source.frames.queued_frame import (
     PIECE_OVERHEAD,
     RUN_OVERHEAD,
     SURELY_SMALL,
     Frame,
-    Piece,
+    FramePiece,
     check_limits,
 )
 from rbnb.client.source.frames.rows import RowPacker
-from rbnb.client.source.frames.slots import BringsTimes
-from rbnb.client.source.timing.channel_times import Standings
-from rbnb.client.source.timing.clock import Clock
-from rbnb.client.source.timing.pauses import Doubt
+from rbnb.client.source.timing.clock import SourceClock
+from rbnb.client.source.timing.pauses import LagJump
 from rbnb.client.source.timing.stamper import (
     Placement,
-    Progress,
+    RunProgress,
     Stamper,
+    continues_run,
     given_run,
     given_times,
-    goes_on,
 )
 from rbnb.model.channel import Channel
 from rbnb.model.clocks import TOLERANCE, ArrivalTime
@@ -44,25 +44,30 @@ from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
 
 # A part that has passed: its group, its piece of the frame unless it has no sample, the size of
 # that in the queue, and where it is placed in time.
-_Placed: TypeAlias = tuple[Group, Piece | None, int, Placement]
+_Placed: TypeAlias = tuple[ChannelGroup, FramePiece | None, int, Placement]
 
 
 class Builder:
     """Not thread-safe: a source calls it under its lock."""
 
     def __init__(
-        self, source: str, clock: Clock, warn: Callable[[str], object], *, track_clock: bool = False
+        self,
+        source: str,
+        clock: SourceClock,
+        warn: Callable[[str], object],
+        *,
+        track_clock: bool = False,
     ) -> None:
         self.channels = Channels()
         self.stamper = Stamper(source, clock, warn, track_clock=track_clock)
         self.packer: RowPacker | None = None  # for the dict that was last repeated
-        self.doubts: list[Doubt] = []  # about runs of frames that have yet to be queued
+        self.jumps: list[LagJump] = []  # about runs of frames that have yet to be queued
         # Until the clock is settled, for each channel of the last frame: its first time there if
         # that is a stamp, and None if it was given.
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
-        self._thread = self.stamper.holdups.thread
-        self._standings = Standings(self.channels)
+        self._thread = self.stamper.waits.thread
+        self._channel_times = ChannelTimes(self.channels)
 
     def build(
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
@@ -102,12 +107,12 @@ class Builder:
             _, _, group.last, state, group.stamped = placement
             group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
             self._thread.channels.add(group.names[0])
-            if not group.intact:
-                self._standings.keep(group)
+            if not group.reusable:
+                self._channel_times.keep(group)
             elif state is None and when[1] is None and is_dict and self._clock.settled:
                 self.packer = group.packer_for(data) or self.packer
-            if state is not None and type(state) is Progress and state.run.doubt:
-                self.doubts.append(state.run.doubt)
+            if state is not None and type(state) is RunProgress and state.run.jump:
+                self.jumps.append(state.run.jump)
         if not self._clock.settled:
             self.stamps = {
                 name: first if stamped else None
@@ -129,11 +134,11 @@ class Builder:
         `written` is when the ring was last written, if that is known by this clock.
         """
         retyped = self.channels.adopt(channels)
-        self._standings.adopt(last_times, written, retyped, self._clock.horizon)
+        self._channel_times.adopt(last_times, written, retyped, self._clock.horizon)
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
         """The clock is settled, and provisional stamps have been moved."""
-        self._standings.shift(by, leads)
+        self._channel_times.shift(by, leads)
         self.stamps = None
 
     def _place_all(
@@ -156,7 +161,9 @@ class Builder:
     ) -> None:
         """Convert a part, and find its times. Channels that cannot share those are divided."""
         many = when[2] is not None or when[1] is not None
-        group = self._standings.intact.get(keys) or self.channels.new_group(keys, values, many)
+        group = self._channel_times.reusable.get(keys) or self.channels.new_group(
+            keys, values, many
+        )
         layout: Any = group.names
         data: Any
         if type(values) is not tuple and (data := group.as_records(values)):
@@ -165,7 +172,7 @@ class Builder:
             data, size, count = group.convert_many(values if type(values) is tuple else values.T)
             if count < 0:
                 counts = group.counts_in(data)
-                return self._divide(keys, values, counts, when, now, allow_future, placed)
+                return self._split(keys, values, counts, when, now, allow_future, placed)
         else:
             (data, size), count = (
                 group.convert_one(values if type(values) is tuple else (*values[0],)),
@@ -174,15 +181,15 @@ class Builder:
         name, before = group.names[0], group
         try:
             placement = None
-            if not group.intact:
-                bound = self._standings.bound_for(group) if count and when[2] is None else None
+            if not group.reusable:
+                bound = self._channel_times.bound_for(group) if count and when[2] is None else None
                 if bound and (bound.last <= now or when[0] is not None):
                     placement = self._times(name, before := bound, when, count, now)
                 if placement is None or placement[1] < before.last:
                     placement = None
-                    before, sorts = self._standings.common_past(group, when, count, now)
-                    if sorts:
-                        return self._divide(keys, values, sorts, when, now, allow_future, placed)
+                    before, labels = self._channel_times.predecessor(group, when, count, now)
+                    if labels:
+                        return self._split(keys, values, labels, when, now, allow_future, placed)
             placement = placement or self._times(name, before, when, count, now)
         except InvalidFrame:
             raise
@@ -199,18 +206,20 @@ class Builder:
         piece = (layout, data, count, times) if count else None
         return placed.append((group, piece, size + PIECE_OVERHEAD, placement))
 
-    def _divide(
-        self, keys: tuple[Any, ...], values: Any, sorts: Sequence[Hashable], when: When, *more: Any
+    def _split(
+        self, keys: tuple[Any, ...], values: Any, labels: Sequence[Hashable], when: When, *more: Any
     ) -> None:
         """Place the channels of each sort as a part of their own."""
         places: dict[Hashable, list[int]] = {}
-        for place, sort in enumerate(sorts):
-            places.setdefault(sort, []).append(place)
+        for place, label in enumerate(labels):
+            places.setdefault(label, []).append(place)
         for own in places.values():
             share = tuple([values[at] for at in own]) if type(values) is tuple else values[:, own]
             self._place(tuple([keys[at] for at in own]), share, when, *more)
 
-    def _times(self, name: str, before: Group, when: When, count: int, now: int) -> Placement:
+    def _times(
+        self, name: str, before: ChannelGroup, when: When, count: int, now: int
+    ) -> Placement:
         time, times, rate, gap = when
         state: Any = before.state
         if times is not None and (time is not None or rate is not None):
@@ -218,7 +227,7 @@ class Builder:
         if not count:
             return _after_nothing(name, before, when)
         if rate is not None:
-            if time is None and not gap and goes_on(state, rate):
+            if time is None and not gap and continues_run(state, rate):
                 return self.stamper.continued(name, state, count, now)
         elif gap:
             raise InvalidArgument("gap=True goes with rate=")
@@ -231,7 +240,7 @@ class Builder:
             return time, time, time, None, False
         if times is not None and type(times) is not ArrivalTime:
             return given_times(name, times, count, before.last)
-        last = before.last if before.last <= now else self._obstacle(before, now, True)
+        last = before.last if before.last <= now else self._lower_bound(before, now, True)
         if rate is not None:
             return self.stamper.new_run(name, last, count, rate, now, gap=gap)
         return self.stamper.stamp(name, last, state, now)
@@ -239,14 +248,14 @@ class Builder:
     def _check_times(
         self,
         names: Sequence[str],
-        before: Group,
+        before: ChannelGroup,
         placement: Placement,
         now: int,
         allow_future: bool,
     ) -> None:
         times, first, last, _, stamped = placement
-        if first < before.last and first < self._obstacle(before, now, stamped):
-            name = max(names, key=self._standings.last_of)
+        if first < before.last and first < self._lower_bound(before, now, stamped):
+            name = max(names, key=self._channel_times.last_of)
             raise going_back(name, first, before.last)
         if first < MIN_TIME or last > MAX_TIME:
             raise out_of_range(names[0])
@@ -261,7 +270,7 @@ class Builder:
             )
             hint = "use another channel, clear the ring, or pass allow_future=True"
             raise with_hint(InvalidFrame(cause), f"; {hint} to go on from there")
-        if stamped and type(placement[3]) is Progress:
+        if stamped and type(placement[3]) is RunProgress:
             cause = (
                 f"channel {names[0]!r}: its run would reach {format_time(last)}, over an hour ahead"
                 " of the server"
@@ -270,7 +279,7 @@ class Builder:
             raise with_hint(InvalidFrame(cause), f"; {hint}, or pass allow_future=True")
         raise too_far_ahead(names[0], last)
 
-    def _obstacle(self, before: Group, now: int, stamped: bool) -> int:
+    def _lower_bound(self, before: ChannelGroup, now: int, stamped: bool) -> int:
         """The time that new samples must follow, unless the first connection will show otherwise.
 
         One that the server may yet refuse must not cost the frames after it too. And a given time
@@ -288,13 +297,13 @@ class Builder:
         size = sum([size for _, piece, size, _ in placed if piece])
         check_once_each([name for each in placed for name in each[0].names])
         if size >= SURELY_SMALL:
-            check_limits(pieces, ChainMap(*(each[0].slots for each in placed)))
+            check_limits(pieces, ChainMap(*(each[0].encoders for each in placed)))
         if self.channels.staged:
             self.channels.commit()
         return pieces[0] if len(pieces) == 1 else pieces or None, size
 
 
-def _after_nothing(name: str, before: Group, when: When) -> Placement:
+def _after_nothing(name: str, before: ChannelGroup, when: When) -> Placement:
     """A flush with no samples, as when a driver had none, still says where the next belong."""
     time, times, rate, gap = when
     if times is not None and not isinstance(times, Timing | ArrivalTime) and len(to_times(times)):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rbnb.client.source.frames.groups import Group
-from rbnb.client.source.frames.slots import Slot, check_brings_no_times
+from rbnb.client.source.frames.encoders import Encoder, check_brings_no_times
+from rbnb.client.source.frames.groups import ChannelGroup
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.names import channel_name
@@ -26,7 +26,7 @@ class Channels:
     def __init__(self) -> None:
         # Of the channels that have a type. Queued frames refer to this very dict, so no slot in it
         # is ever replaced.
-        self.slots: dict[str, Slot] = {}
+        self.encoders: dict[str, Encoder] = {}
         # Changes that the server has yet to be told, and all that it was ever to be told.
         self.unsent: dict[str, Channel] = {}
         self.registered: dict[str, Channel] = {}
@@ -48,21 +48,23 @@ class Channels:
         finally:
             self.roll_back()
 
-    def new_group(self, keys: tuple[Any, ...], values: Any, many: bool) -> Group:
+    def new_group(self, keys: tuple[Any, ...], values: Any, many: bool) -> ChannelGroup:
         """The first samples of a channel fix its type."""
         try:
-            return Group(keys, keys, [*map(self._natives.__getitem__, keys)], self.slots)
+            return ChannelGroup(keys, keys, [*map(self._natives.__getitem__, keys)], self.encoders)
         except KeyError:
             names = tuple(map(channel_name, keys))
         check_once_each(names)
-        slots = {}
+        encoders = {}
         for place, name in enumerate(names):
             if type(values) is np.ndarray:
                 value = values[:, place] if many else values[0, place]
             else:
                 value = values[place]
-            slots[name] = self.slots.get(name) or self._first_slot(name, value, many)
-        return Group(keys, names, [slot.native for slot in slots.values()], slots)
+            encoders[name] = self.encoders.get(name) or self._first_encoder(name, value, many)
+        return ChannelGroup(
+            keys, names, [encoder.native for encoder in encoders.values()], encoders
+        )
 
     def stage_series(self, keys: tuple[Any, ...], series: Sequence[Series]) -> tuple[Any, ...]:
         """Takes on their metadata, and returns their values."""
@@ -96,37 +98,37 @@ class Channels:
 
     def adopt(self, channels: Mapping[str, Channel]) -> list[str]:
         """The ring's types prevail. Returns the channels whose types were guessed otherwise."""
-        retyped, self.slots = [], dict(self.slots)
+        retyped, self.encoders = [], dict(self.encoders)
         for name, channel in channels.items():
             if own := self._known.get(name):
                 change = own if channel.dtype is None else replace(own, dtype=None)
                 change = change if channel.shape is None else replace(change, shape=None)
                 with suppress(InvalidFrame):  # the server will refuse the change too, and say why
                     channel = channel.updated(name, change)
-            if name in self.slots and not channel.has_type(self.slots[name].kind):
-                del self.slots[name], self._natives[name]
+            if name in self.encoders and not channel.has_type(self.encoders[name].kind):
+                del self.encoders[name], self._natives[name]
                 retyped.append(name)
             self._set(name, channel)
         return retyped
 
     def _set(self, name: str, channel: Channel) -> None:
         self._known[name] = channel
-        if name not in self.slots and channel.dtype is not None and channel.shape is not None:
-            self.slots[name] = slot = Slot(name, channel.type)
-            self._natives[name] = slot.native
+        if name not in self.encoders and channel.dtype is not None and channel.shape is not None:
+            self.encoders[name] = encoder = Encoder(name, channel.type)
+            self._natives[name] = encoder.native
 
     def _stage_change(self, name: str, change: Channel) -> None:
         self.staged[name] = self.get(name).updated(name, change)
         self._staged_changes[name] = change
 
-    def _first_slot(self, name: str, value: Any, many: bool) -> Slot:
+    def _first_encoder(self, name: str, value: Any, many: bool) -> Encoder:
         """If there is no sample yet, any type will do for this frame."""
         check_brings_no_times(type(value))
         channel = self.staged.get(name) or self.get(name)
         if (column := to_column(name, value, channel, many=many)) is not None:
             channel = channel.updated(name, Channel(*column.type))
         self.staged[name] = channel
-        return Slot(name, channel.type)
+        return Encoder(name, channel.type)
 
 
 def check_once_each(names: Collection[str]) -> None:

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from rbnb.client.source.frames.queued import CHUNK_OVERHEAD, RecordFormat
+from rbnb.client.source.frames.encoders import Chunk, Encoder, cast
+from rbnb.client.source.frames.queued_frame import CHUNK_OVERHEAD, RecordFormat
 from rbnb.client.source.frames.rows import RowPacker, make_packer
-from rbnb.client.source.frames.slots import Chunk, Slot, cast
-from rbnb.client.source.timing.stamper import Progress, State
+from rbnb.client.source.timing.stamper import RunProgress, State
 from rbnb.model.channel import MAX_FRAME_BYTES, NUMBER_DTYPES
 
 _MAX_PACKED_CHANNELS = 1000
 _REALS = frozenset([float, int, np.float64])
 
 
-class Group:
+class ChannelGroup:
     """Its time is checked and kept once, however many its channels are.
 
     Only an `intact` group is used again. That ends when one of its channels is flushed in another
@@ -23,7 +23,17 @@ class Group:
     """
 
     __slots__ = (
-        *("keys", "names", "natives", "slots", "intact", "earlier", "packing", "_packer", "_types"),
+        *(
+            "keys",
+            "names",
+            "natives",
+            "encoders",
+            "reusable",
+            "earlier",
+            "packing",
+            "_packer",
+            "_types",
+        ),
         *("last", "state", "stamped", "allow_future", "takes_rows"),
     )
 
@@ -40,28 +50,30 @@ class Group:
         keys: tuple[Any, ...],
         names: tuple[str, ...],
         natives: list[type | None],
-        slots: dict[str, Slot],
+        encoders: dict[str, Encoder],
     ) -> None:
         """`keys` are the names as the user gave them. `natives` are as in their slots."""
         self.keys = keys
         self.names = names
         self.natives = natives
-        self.slots = slots
-        self.intact = False
-        self.earlier: Collection[Group] = ()  # until it is kept, those that its channels were in
+        self.encoders = encoders
+        self.reusable = False
+        self.earlier: Collection[
+            ChannelGroup
+        ] = ()  # until it is kept, those that its channels were in
         self.packing: RecordFormat | None = None  # for 2-D arrays
         self._packer: RowPacker | None = None
         self._types: list[type] | None = None  # of the values in its last frame
 
     def end_run(self) -> None:
         """No further flush will tell about its run, so any verdict is due. That may move `last`."""
-        if type(state := self.state) is Progress and state.lag is not None:
-            if state.run.doubt:
-                state.run.doubt.conclude()
+        if type(state := self.state) is RunProgress and state.lag is not None:
+            if state.run.jump:
+                state.run.jump.conclude()
             self.note_verdict()
 
     def note_verdict(self) -> None:
-        if type(state := self.state) is Progress and state.lag is not None:
+        if type(state := self.state) is RunProgress and state.lag is not None:
             self.last = state.run.time_of(state.end - 1)
 
     def convert_one(self, values: tuple[Any, ...]) -> tuple[tuple[Chunk, ...], int]:
@@ -75,10 +87,10 @@ class Group:
                     return floats, size
             except OverflowError:  # its slot will say so
                 pass
-        chunks, slots, names = [*values], self.slots, self.names
+        chunks, encoders, names = [*values], self.encoders, self.names
         for place, value in enumerate(values):
             if type(value) is not natives[place]:
-                chunks[place] = chunk = slots[names[place]].one[type(value)](value)
+                chunks[place] = chunk = encoders[names[place]].one[type(value)](value)
                 size += len(chunk) if type(chunk) is bytes else 0
         return tuple(chunks), size
 
@@ -87,31 +99,33 @@ class Group:
         chunks: list[Chunk] = []
         size = count = 0
         for value in values:
-            slot = self.slots[self.names[len(chunks)]]
-            chunk = slot.many[type(value)](value)
-            own = len(chunk) // slot.width
+            encoder = self.encoders[self.names[len(chunks)]]
+            chunk = encoder.many[type(value)](value)
+            own = len(chunk) // encoder.width
             count = own if own == count or not chunks else -1
             size += CHUNK_OVERHEAD + len(chunk)
-            if slot.is_string:
+            if encoder.is_string:
                 size += CHUNK_OVERHEAD * own + sum(map(len, chunk))
             chunks.append(chunk)
         return tuple(chunks), size, count
 
     def counts_in(self, chunks: tuple[Chunk, ...]) -> list[int]:
         return [
-            len(c) // self.slots[name].width for name, c in zip(self.names, chunks, strict=True)
+            len(c) // self.encoders[name].width for name, c in zip(self.names, chunks, strict=True)
         ]
 
     def as_records(self, table: np.ndarray) -> bytes | None:
         """A 2-D array in the format `packing`. None if each column must be converted by itself."""
         if self.packing is None:
-            slots = [*map(self.slots.__getitem__, self.names)]
-            if any(slot.kind != slots[0].kind or slot.native is None for slot in slots):
+            encoders = [*map(self.encoders.__getitem__, self.names)]
+            if any(
+                encoder.kind != encoders[0].kind or encoder.native is None for encoder in encoders
+            ):
                 return None
-            self.packing = RecordFormat(slots, timed=False)
+            self.packing = RecordFormat(encoders, timed=False)
         if not 0 < len(table) * self.packing.dtype.itemsize <= MAX_FRAME_BYTES:
             return None
-        converted = cast(table, NUMBER_DTYPES[self.packing.slots[0].kind.dtype])
+        converted = cast(table, NUMBER_DTYPES[self.packing.encoders[0].kind.dtype])
         return None if converted is None else converted.tobytes()
 
     def packer_for(self, data: dict[Any, Any]) -> RowPacker | None:
@@ -120,6 +134,6 @@ class Group:
         self._types = types
         is_new = not (self._packer and self._packer.types == types)
         if types == before and is_new and len(types) == len(self.names) <= _MAX_PACKED_CHANNELS:
-            slots = [*map(self.slots.__getitem__, self.names)]
-            self._packer = make_packer(self, self.keys, slots, types)
+            encoders = [*map(self.encoders.__getitem__, self.names)]
+            self._packer = make_packer(self, self.keys, encoders, types)
         return self._packer

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbnb.client.source.frames.queued import (
+from rbnb.client.source.frames.encoders import STRUCT_CODES, Encoder, struct_code
+from rbnb.client.source.frames.queued_frame import (
     CHUNK_OVERHEAD,
     PIECE_OVERHEAD,
     SURELY_SMALL,
     RecordFormat,
 )
-from rbnb.client.source.frames.slots import STRUCT_CODES, Slot, struct_code
 from rbnb.model.channel import NUMBER_DTYPES
 
 
@@ -35,46 +35,46 @@ class RowPacker(NamedTuple):
 
 
 def make_packer(
-    group: Any, keys: Sequence[Any], slots: Sequence[Slot], types: list[type]
+    group: Any, keys: Sequence[Any], encoders: Sequence[Encoder], types: list[type]
 ) -> RowPacker:
     names: dict[str, Any] = {"group": group}
-    gets, tests, values = [], [f"len(data) == {len(slots)}"], {}
-    for at, (key, slot, given) in enumerate(zip(keys, slots, types, strict=True)):
-        kind = slot.kind
-        names |= {f"key{at}": key, f"type{at}": given, f"convert{at}": slot.one[given]}
+    gets, tests, values = [], [f"len(data) == {len(encoders)}"], {}
+    for at, (key, encoder, given) in enumerate(zip(keys, encoders, types, strict=True)):
+        kind = encoder.kind
+        names |= {f"key{at}": key, f"type{at}": given, f"convert{at}": encoder.one[given]}
         gets.append(f"v{at} = data[key{at}]")
         tests.append(f"type(v{at}) is type{at}")
-        values[slot] = f"v{at}" if struct_code(kind, given) else f"convert{at}(v{at})"
+        values[encoder] = f"v{at}" if struct_code(kind, given) else f"convert{at}(v{at})"
         if given is np.ndarray and kind.shape and kind.dtype != "bool":
             names |= {f"shape{at}": kind.shape, f"dtype{at}": NUMBER_DTYPES[kind.dtype]}
             fits = f"v{at}.shape == shape{at} and v{at}.dtype == dtype{at}"
-            values[slot] = f"v{at}.tobytes() if {fits} else {values[slot]}"
-    if any(slot.is_string for slot in slots):
+            values[encoder] = f"v{at}.tobytes() if {fits} else {values[encoder]}"
+    if any(encoder.is_string for encoder in encoders):
         packing, make = None, _as_piece(values)
     else:
-        packing = RecordFormat(slots, timed=True)
+        packing = RecordFormat(encoders, timed=True)
         names["pack"], make = _as_record(packing, values)
     exec(_compiled("; ".join(gets), " and ".join(tests), make), names)
     return RowPacker(names.pop("row"), packing, types)
 
 
 def _as_record(
-    packing: RecordFormat, values: dict[Slot, str]
+    packing: RecordFormat, values: dict[Encoder, str]
 ) -> tuple[Callable[..., bytes], tuple[str, ...]]:
     """The function `pack`, and the statement that calls it. `values` has each slot's expression."""
     codes, arguments = "<q", []
-    for slot in packing.slots:
-        code = None if slot.kind.shape else STRUCT_CODES.get(slot.kind.dtype)
-        codes += code or f"{slot.width}s"
+    for encoder in packing.encoders:
+        code = None if encoder.kind.shape else STRUCT_CODES.get(encoder.kind.dtype)
+        codes += code or f"{encoder.width}s"
         # A complex number has no code, and is converted to one of numpy's.
-        arguments.append(values[slot] + ("" if code or slot.kind.shape else ".tobytes()"))
+        arguments.append(values[encoder] + ("" if code or encoder.kind.shape else ".tobytes()"))
     return struct.Struct(codes).pack, (f"made = pack(time, {', '.join(arguments)})",)
 
 
-def _as_piece(values: dict[Slot, str]) -> tuple[str, ...]:
+def _as_piece(values: dict[Encoder, str]) -> tuple[str, ...]:
     """A frame that may be too large is left to the builder, which knows the limits."""
     overhead = PIECE_OVERHEAD + 8 + CHUNK_OVERHEAD * len(values)
-    lengths = [f"len(chunks[{at}])" for at, slot in enumerate(values) if slot.native is None]
+    lengths = [f"len(chunks[{at}])" for at, encoder in enumerate(values) if encoder.native is None]
     return (
         f"chunks = ({', '.join(values.values())},)",
         f"size = sum(({', '.join(lengths)},), {overhead})",

@@ -1,11 +1,16 @@
 """One append on its way to the server: which frames it has, and the bytes of its message."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rbnb.client.source.sender.outbox import Batch
-from rbnb.client.source.sender.queue_check import Refusal, Screen, shifted
+import numpy as np
+
+from rbnb.client.source.queue.outbox import Batch
+from rbnb.client.source.reports import RefusedFrames
+from rbnb.client.source.sender.recheck import Recheck
 from rbnb.model.block import Block, merge
 from rbnb.model.channel import Channel
+from rbnb.model.timing import Run, Timing, anchor_of
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block
 from rbnb.wire.messages import encode_channel
@@ -14,7 +19,7 @@ from rbnb.wire.zero_copy import field as message_field
 
 
 @dataclass(slots=True, eq=False)
-class Append:
+class PendingAppend:
     """It has frames, changes to channels, or neither if it only asks for an ack.
 
     Its frames are numbered so that they end at `end`, whichever were left out. The server stores an
@@ -27,9 +32,9 @@ class Append:
     spans: list[tuple[Batch, int, int]] = field(default_factory=list)
     size: int = 0
     channels: dict[str, Channel] = field(default_factory=dict)
-    screen: Screen | None = None  # for frames that were flushed before this connection
+    recheck: Recheck | None = None  # for frames that were flushed before this connection
     defer_ack: bool = False
-    refusals: list[Refusal] = field(default_factory=list)  # to be reported with its ack
+    refusals: list[RefusedFrames] = field(default_factory=list)  # to be reported with its ack
 
     @property
     def count(self) -> int:
@@ -42,10 +47,10 @@ class Append:
         for batch, first, end in self.spans:
             block = settled_block(batch, first, end)
             allow_future |= batch.allow_future
-            if self.screen is None:
+            if self.recheck is None:
                 blocks.append(block)
                 continue
-            kept, refusal = self.screen.sift(block, batch.allow_future)
+            kept, refusal = self.recheck.split(block, batch.allow_future)
             blocks += kept
             if refusal:
                 self.refusals.append(refusal)
@@ -69,4 +74,26 @@ def settled_block(batch: Batch, first: int, end: int) -> Block:
     shift, leads = batch.session.shift, batch.session.leads
     if shift is None or not batch.provisional:
         return block
-    return shifted(block, {name: shift + leads.get(name, 0) for name in batch.provisional})
+    return _shifted(block, {name: shift + leads.get(name, 0) for name in batch.provisional})
+
+
+def _shifted(block: Block, shifts: Mapping[str, int]) -> Block:
+    """With the times of these channels moved, each by its own shift."""
+
+    def moved(timing: Timing, shift: int) -> Timing:
+        return Timing(
+            Run(anchor_of(each) + shift, each.rate, each.first, each.count)
+            if isinstance(each, Run)
+            else each + np.int64(shift)
+            for each in timing.segments
+        )
+
+    alike: dict[int, set[str]] = {}
+    for name in block.places:
+        alike.setdefault(shifts.get(name, 0), set()).add(name)
+    tracks = [
+        track._replace(timing=moved(track.timing, shift))
+        for shift, names in alike.items()
+        for track in block.select(names).tracks
+    ]
+    return Block(block.first, block.count, tracks)

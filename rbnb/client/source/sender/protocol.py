@@ -14,13 +14,13 @@ from contextlib import suppress
 from time import process_time
 
 from rbnb.client.source.frames.builder import Builder
-from rbnb.client.source.reports import Reports
-from rbnb.client.source.sender.appends import Append, settled_block
-from rbnb.client.source.sender.outbox import Batch, Outbox
-from rbnb.client.source.sender.queue_check import Refusal, Screen
-from rbnb.client.source.sender.send_policy import DEFER_SECONDS, Pacer
-from rbnb.client.source.sender.sessions import Found, Session, settle
-from rbnb.client.source.timing.clock import Clock
+from rbnb.client.source.queue.outbox import Batch, Outbox
+from rbnb.client.source.queue.sessions import InitialRing, WriteSession, settle
+from rbnb.client.source.reports import RefusedFrames, Reports
+from rbnb.client.source.sender.appends import PendingAppend, settled_block
+from rbnb.client.source.sender.recheck import Recheck
+from rbnb.client.source.sender.send_policy import DEFER_SECONDS, SendPolicy
+from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.block import Block
 from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.errors import (
@@ -51,25 +51,25 @@ _CHANNELS_PER_APPEND = 500
 _CROWD = StreamBatching(process_time)
 
 
-class Protocol:
+class WriteProtocol:
     """Methods take the time as `now`, by the steady clock."""
 
     def __init__(
         self,
         opening: pb.Open,
-        sessions: list[Session],
-        parts: tuple[Outbox, Builder, Clock, Reports],
+        sessions: list[WriteSession],
+        parts: tuple[Outbox, Builder, SourceClock, Reports],
         *,
-        patient: bool,
+        start_offline: bool,
     ) -> None:
         """The last of the `sessions` is this source's. Unless `patient`, it must open at once."""
         self._open = opening
         self._sessions = sessions
         self._outbox, self._builder, self._clock, self._reports = parts
-        self._patient = patient
-        self._pacer = Pacer(self._outbox.limit)
+        self._start_offline = start_offline
+        self._policy = SendPolicy(self._outbox.limit)
         # Called for a frame that the server has refused. Screening puts its refusals in the append.
-        self.on_refusal: Callable[[list[Refusal], Append], object] = lambda *_: None
+        self.on_refusal: Callable[[list[RefusedFrames], Batch, int], object] = lambda *_: None
         self.keeps_frames = False  # when it fails for good, since they have a spool
         self.ever_opened = self.connected = self.finishing = self.ended = False
         self.progress = 0  # counts what has brought the queue nearer to its end
@@ -79,7 +79,7 @@ class Protocol:
         # While there is nothing to send: at which size of the outbox, or when, there may be.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
         self._reported: ClockDisagreement | None = None  # to the server, in this call
-        self._found: Found | None = None
+        self._found: InitialRing | None = None
         self._awaited = 0  # someone waits for the batch with this id
         self._begin_session()
 
@@ -94,16 +94,16 @@ class Protocol:
 
     @property
     def replies_due(self) -> bool:
-        return bool(self._pacer.awaited)
+        return bool(self._policy.awaited)
 
     @property
     def bytes_in_flight(self) -> int:
-        return self._pacer.in_flight
+        return self._policy.in_flight
 
     def hurry(self) -> int:
         """Someone waits for the frames so far. Returns the id of the last batch that has them."""
-        for doubt in self._outbox.open_doubts():
-            doubt.conclude()
+        for jump in self._outbox.open_jumps():
+            jump.conclude()
         self._outbox.seal()
         self._awaited = self._outbox.last_id
         return self._awaited
@@ -119,33 +119,33 @@ class Protocol:
             self._opened(reply.opened, now)
             return True
         self._acknowledged(reply.ack, now)
-        is_idle = not (self._outbox.pending or self._unsent or self._pacer.awaited)
+        is_idle = not (self._outbox.pending or self._unsent or self._policy.awaited)
         if self.finishing or len(self._sessions) > 1 or not is_idle:
             return True
         self.wake_at_size = 0
         return False
 
-    def next_request(self, now: float) -> Append | pb.WriteRequest | None:
-        pacer, outbox = self._pacer, self._outbox
+    def next_request(self, now: float) -> PendingAppend | pb.WriteRequest | None:
+        policy, outbox = self._policy, self._outbox
         self.wake_at_size = NEVER
-        self.wake_at_time = pacer.last_sent + transport.LEASE_SECONDS / 5
+        self.wake_at_time = policy.last_sent + transport.LEASE_SECONDS / 5
         if not self.connected:
             self.wake_at_time = now + transport.LEASE_SECONDS / 5
             return None
         if self._clock.disagreement is not self._reported:
             self._reported = self._clock.disagreement
             return pb.WriteRequest(clock=encode_disagreement(self._reported))
-        if outbox.doubts:
-            self._review_doubts(now)
+        if outbox.jumps:
+            self._review_jumps(now)
         is_own = len(self._sessions) == 1
         urgent = self.finishing or not is_own or self._awaited >= outbox.oldest_id
         append = self._next_append(now, urgent)
-        if append is None and (since := pacer.deferred_since) is not None:
+        if append is None and (since := policy.deferred_since) is not None:
             self.wake_at_time = min(self.wake_at_time, since + 2 * DEFER_SECONDS)
             if urgent or now >= since + 2 * DEFER_SECONDS:
-                append = Append(self._cursor, now)
+                append = PendingAppend(self._cursor, now)
         if append:
-            append.defer_ack = pacer.send(append, now, urgent=urgent)
+            append.defer_ack = policy.send(append, now, urgent=urgent)
             self._in_flight.append(append)
             return append
         is_through = not (self._in_flight or self._unsent or outbox.holds(self._sessions[0]))
@@ -153,8 +153,8 @@ class Protocol:
             # The ring forgets a session that has closed, so the spool must forget it first.
             self.has_closed = self.spool_must_commit = True
             return pb.WriteRequest(close=pb.Close())
-        if now - pacer.last_sent >= transport.LEASE_SECONDS / 5:
-            pacer.last_sent = now
+        if now - policy.last_sent >= transport.LEASE_SECONDS / 5:
+            policy.last_sent = now
             return pb.WriteRequest()
         return None
 
@@ -177,7 +177,7 @@ class Protocol:
                 (self._reports.warn if isinstance(error, BLOCKING) else _log_warning)(text)
             self.obstacle = error
         else:
-            self.ended = self._reports.attention = True
+            self.ended = self._reports.has_news = True
             self._reports.failure = self.give_up(error)
         return False
 
@@ -186,15 +186,15 @@ class Protocol:
         count = self._outbox.pending
         if self.keeps_frames:
             kept = f"; the spool keeps its {counted(count, 'frame')}" if count else ""
-            return self._reports.giving_up(type(error)(f"{error}{kept}"), 0, [])
-        for doubt in self._outbox.open_doubts():
-            doubt.conclude()
+            return self._reports.final_error(type(error)(f"{error}{kept}"), 0, [])
+        for jump in self._outbox.open_jumps():
+            jump.conclude()
         blocks = []
         for batch in self._outbox.abandon():
             with suppress(Exception):  # the failure may be that it cannot be made
                 blocks.append(settled_block(batch, batch.first, batch.end))
         self._in_flight.clear()
-        return self._reports.giving_up(error, count, blocks)
+        return self._reports.final_error(error, count, blocks)
 
     def _begin_session(self) -> None:
         session = self._sessions[0]
@@ -203,7 +203,7 @@ class Protocol:
         self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
         own = self._builder.channels.unsent
         self._unsent = own if len(self._sessions) == 1 else dict(session.registered)
-        self._in_flight: deque[Append] = deque()
+        self._in_flight: deque[PendingAppend] = deque()
         self._stored = 0  # the number before which the server has acknowledged every frame
         self._finished = 0  # and that before which every frame is acknowledged or given up
         self.has_closed = False  # this call has sent `close`
@@ -215,11 +215,11 @@ class Protocol:
         if not opened.HasField("arrival"):  # it would refuse all frames after one that is given up
             raise Unavailable("the server is of an earlier release than this client: upgrade it")
         self._server = decode_clock(opened)
-        clock.hear(self._server, int(self._asked * SECOND), int(now * SECOND))
+        clock.note_server_time(self._server, int(self._asked * SECOND), int(now * SECOND))
         self._note_ring(opened)
         outbox.seal()
         is_own, last_times = len(self._sessions) == 1, dict(opened.last_times)
-        self._found = self._found or Found(last_times, opened.arrival)
+        self._found = self._found or InitialRing(last_times, opened.arrival)
         if session.shift is None:
             shift = settle(self._sessions, clock, last_times, self._found, self._reports.warn)
             self.spool_must_commit = True
@@ -228,7 +228,7 @@ class Protocol:
                 clock.settle(shift)
         channels = {each.name: decode_channel(each) for each in opened.channels}
         self._builder.adopt(channels, last_times if is_own else {})
-        self._screen = Screen(channels, opened.last_times, clock.true_horizon())
+        self._recheck = Recheck(channels, opened.last_times, clock.true_horizon())
         self._last_old_id = outbox.last_id
 
         for append in self._in_flight:
@@ -241,9 +241,9 @@ class Protocol:
         self._cursor = self._finished = max(self._finished, opened.sequence)
         self._next_id = 0  # of the batch that the cursor is in
         outbox.acknowledge(session, self._finished)
-        self._pacer.reset()
-        self._pacer.last_sent = now
-        self._pacer.fit_ring(opened.limits.archive or opened.limits.cache, opened.limits.max_bytes)
+        self._policy.reset()
+        self._policy.last_sent = now
+        self._policy.fit_ring(opened.limits.archive or opened.limits.cache, opened.limits.max_bytes)
         self._reported = None
         self._pause = self._gather_until = 0.0
         self.ever_opened = self.connected = True
@@ -281,20 +281,20 @@ class Protocol:
         self._stored = self._finished = max(self._finished, last.end)
         self._outbox.acknowledge(self._sessions[0], self._finished)
         if not last.defer_ack:
-            self._pacer.acknowledge(size, last.size, now - last.sent)
+            self._policy.acknowledge(size, last.size, now - last.sent)
         seen = self._server.latest_arrival
         server = ServerClock(ack.server_time, seen, ack.unsynchronised, ack.stepped)
-        self._clock.hear(server, int(last.sent * SECOND), int(now * SECOND))
+        self._clock.note_server_time(server, int(last.sent * SECOND), int(now * SECOND))
         self.obstacle, self._pause = None, ack.pause / SECOND
         if self._search and last.spans and last.end >= self._search[1]:
             self._search = None
 
-    def _complete(self, append: Append) -> None:
+    def _complete(self, append: PendingAppend) -> None:
         self.progress += 1
         for refusal in append.refusals:
-            self._reports.refuse(refusal)
+            self._reports.add_refusal(refusal)
 
-    def _resend_channels(self, append: Append) -> None:
+    def _resend_channels(self, append: PendingAppend) -> None:
         registered = self._sessions[0].registered
         self._unsent.update(
             {name: registered[name] for name in append.channels if name in registered}
@@ -306,18 +306,19 @@ class Protocol:
         if append is None or not (count := append.count or len(append.channels)):
             return False
         self.progress += 1
-        if append.spans and not append.screen:
+        if append.spans and not append.recheck:
             return True  # screening may tell which of its frames it was
         if count > 1:
             self._search = count // 2, append.end
         elif append.channels:
             for name in self._in_flight.popleft().channels:
                 self._sessions[0].registered.pop(name, None)
-            self._reports.refuse(Refusal(Block(0, 0, ()), cause))
+            self._reports.add_refusal(RefusedFrames(Block(0, 0, ()), cause))
         else:
-            refusal = Refusal(settled_block(*self._in_flight.popleft().spans[0]), cause)
-            self._reports.refuse(refusal)
-            self.on_refusal([refusal], append)
+            batch, first, end = self._in_flight.popleft().spans[0]
+            refusal = RefusedFrames(settled_block(batch, first, end), cause)
+            self._reports.add_refusal(refusal)
+            self.on_refusal([refusal], batch, first)
             self._finished, self._search = append.end, None
             self._outbox.acknowledge(self._sessions[0], self._finished)
         return True
@@ -325,32 +326,34 @@ class Protocol:
     def _is_temporary(self, error: Error) -> bool:
         if isinstance(error, SourceBusy):  # another writer has come between two of its sessions
             return self.ever_opened and not self._open.ring_id
-        return isinstance(error, (Unavailable, *BLOCKING)) and (self._patient or self.ever_opened)
+        return isinstance(error, (Unavailable, *BLOCKING)) and (
+            self._start_offline or self.ever_opened
+        )
 
-    def _review_doubts(self, now: float) -> None:
+    def _review_jumps(self, now: float) -> None:
         stamp = self._clock.now()
-        for doubt in self._outbox.open_doubts():
-            doubt.review(stamp, self._builder.stamper.holdups.for_room)
-        for doubt in self._outbox.open_doubts():
-            self.wake_at_time = min(self.wake_at_time, now + (doubt.deadline - stamp) / SECOND)
+        for jump in self._outbox.open_jumps():
+            jump.review(stamp, self._builder.stamper.waits.last_full)
+        for jump in self._outbox.open_jumps():
+            self.wake_at_time = min(self.wake_at_time, now + (jump.deadline - stamp) / SECOND)
 
-    def _next_append(self, now: float, urgent: bool) -> Append | None:
-        outbox, pacer = self._outbox, self._pacer
-        needed = pacer.needed
+    def _next_append(self, now: float, urgent: bool) -> PendingAppend | None:
+        outbox, policy = self._outbox, self._policy
+        needed = policy.needed
         if needed is None:
             return None
         if self._unsent:
             names = [*self._unsent][: self._search[0] if self._search else _CHANNELS_PER_APPEND]
-            return Append(
+            return PendingAppend(
                 self._cursor, now, channels={name: self._unsent.pop(name) for name in names}
             )
         if now < self._gather_until and not urgent:
-            needed = max(needed, pacer.worth_sending)
+            needed = max(needed, policy.worth_sending)
             self.wake_at_time = min(self.wake_at_time, self._gather_until)
-        self.wake_at_size = needed + pacer.in_flight - outbox.spill.size if needed else 0
+        self.wake_at_size = needed + policy.in_flight - outbox.spill.size if needed else 0
         if outbox.size < self.wake_at_size:
             return None
-        append = Append(self._cursor, now)
+        append = PendingAppend(self._cursor, now)
         for batch in outbox.unsent(self._next_id, self._sessions[0]):
             if not self._take(batch, append):
                 break
@@ -359,7 +362,7 @@ class Protocol:
         self._gather_until = now + min(max(self._pause, _CROWD.pause(self)), 1)
         return append
 
-    def _take(self, batch: Batch, append: Append) -> bool:
+    def _take(self, batch: Batch, append: PendingAppend) -> bool:
         """Add what fits of a batch to an append. Returns whether more may follow."""
         first, count = max(batch.first, self._cursor), batch.end - batch.first
         if first >= batch.end:  # it was stored before the spool gave it back
@@ -367,8 +370,8 @@ class Protocol:
             self._outbox.acknowledge(batch.session, self._finished)
             self.progress += 1
             return True
-        room, is_old = self._pacer.append_bytes, batch.id <= self._last_old_id
-        if append.spans and (append.size + batch.size > room or is_old != bool(append.screen)):
+        room, is_old = self._policy.append_bytes, batch.id <= self._last_old_id
+        if append.spans and (append.size + batch.size > room or is_old != bool(append.recheck)):
             return False
         most = count if batch.size <= 2 * room else max(count * room // batch.size, 1)
         if self._search and (most := min(most, self._search[0] - append.count)) < 1:
@@ -376,7 +379,7 @@ class Protocol:
         end = min(first + most, batch.end)
         append.spans.append((batch, first, end))
         append.size += batch.size * (end - first) // count
-        append.screen = self._screen if is_old else None
+        append.recheck = self._recheck if is_old else None
         append.end = self._cursor = end
         batch.sent, self._next_id = True, batch.id + (end == batch.end)
         return end == batch.end and append.size < room

@@ -8,8 +8,8 @@
   steady pace, and nobody waits for them, one ack serves for several.
 """
 
-from rbnb.client.source.sender.appends import Append
-from rbnb.client.source.sender.outbox import MAX_BATCH_BYTES
+from rbnb.client.source.queue.outbox import MAX_BATCH_BYTES
+from rbnb.client.source.sender.appends import PendingAppend
 from rbnb.wire.batching import LARGE_BYTES, RING_PARTS
 
 _MIN_BYTES = 16 << 10
@@ -24,7 +24,7 @@ DEFER_SECONDS = 0.1
 _STEADY_APPENDS = 8
 
 
-class Pacer:
+class SendPolicy:
     def __init__(self, limit: int) -> None:
         """`limit` is the queue's."""
         self._limit = limit
@@ -54,7 +54,7 @@ class Pacer:
         has_room = self.awaited < _FULL_IN_FLIGHT and self.in_flight < self._limit // 2
         return self.append_bytes if has_room else None
 
-    def send(self, append: Append, now: float, *, urgent: bool) -> bool:
+    def send(self, append: PendingAppend, now: float, *, urgent: bool) -> bool:
         """Note an append. Returns whether its ack is to be deferred."""
         is_steady = self._round_trip < now - self.last_sent < DEFER_SECONDS and not self.awaited
         if urgent:

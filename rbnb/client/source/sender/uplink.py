@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rbnb.client.connection import Connection, reconnect_backoff
-from rbnb.client.source.bell import Bell
-from rbnb.client.source.sender.appends import Append
-from rbnb.client.source.sender.outbox import Outbox
-from rbnb.client.source.sender.protocol import NEVER, Protocol
+from rbnb.client.source.queue.outbox import Outbox
+from rbnb.client.source.sender.appends import PendingAppend
+from rbnb.client.source.sender.protocol import NEVER, WriteProtocol
 from rbnb.client.source.spool.spooler import Spooler
+from rbnb.client.thread_waits import Wakeup
 from rbnb.model.errors import Closed, Error, Unavailable
 from rbnb.model.times import SECOND
 from rbnb.system.clocks import steady_ns
@@ -34,7 +34,7 @@ class _Attempt:
     began: float = field(default_factory=_now)
     over: bool = False
     fault: Exception | None = None
-    bell: Bell = field(default_factory=Bell)  # the sender sleeps on it
+    wakeup: Wakeup = field(default_factory=Wakeup)  # the sender sleeps on it
     asleep: bool = False
     # Waiting in gRPC for a reply wakes a thread ten times a second, so it waits here until then.
     reply_due: threading.Event = field(default_factory=threading.Event)
@@ -45,7 +45,7 @@ class Uplink:
         self,
         endpoint: Endpoint,
         source: str,
-        protocol: Protocol,
+        protocol: WriteProtocol,
         outbox: Outbox,
         spooler: Spooler | None,
     ) -> None:
@@ -55,7 +55,7 @@ class Uplink:
         self._outbox = outbox
         self._spooler = spooler
         self._attempt = _Attempt()
-        self._retry = Bell()
+        self._retry = Wakeup()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="rbnb-source", daemon=True).start()
@@ -65,12 +65,12 @@ class Uplink:
         self._protocol.wake_at_size, attempt = NEVER, self._attempt
         if attempt.asleep:
             attempt.asleep = False
-            attempt.bell.ring()
+            attempt.wakeup.wake()
 
     def hurry(self) -> None:
         """Someone waits, so do not wait to retry."""
         self.wake()
-        self._retry.ring()
+        self._retry.wake()
 
     def stop(self) -> None:
         """End at once. Call this without the lock."""
@@ -85,7 +85,7 @@ class Uplink:
         backoff.next_delay()  # the shortest delay is only for a call that has made progress
         while not protocol.ended:
             attempt, progress = self._attempt, protocol.progress
-            failure = self._converse(attempt)
+            failure = self._run_call(attempt)
             with self._outbox.lock:
                 attempt.over = True
                 self.wake()
@@ -105,14 +105,14 @@ class Uplink:
         self._connection.close()
 
     def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
-        link, protocol = self._connection, self._protocol
+        connection, protocol = self._connection, self._protocol
         large = protocol.connected and protocol.bytes_in_flight > _LARGE_BYTES
         if progress:
-            link.ping_seconds = link.endpoint.ping_seconds
-        elif large and _now() - attempt.began > link.ping_seconds:
-            link.ping_seconds = transport.longer_ping(link.ping_seconds)
+            connection.ping_seconds = connection.endpoint.ping_seconds
+        elif large and _now() - attempt.began > connection.ping_seconds:
+            connection.ping_seconds = transport.longer_ping(connection.ping_seconds)
 
-    def _converse(self, attempt: _Attempt) -> Error:
+    def _run_call(self, attempt: _Attempt) -> Error:
         """Returns why the call has ended."""
         try:
             self._read_replies(attempt)
@@ -150,17 +150,18 @@ class Uplink:
             yield opening
         try:
             while request := self._next_request(attempt):
-                yield self._encoded(request) if isinstance(request, Append) else request
+                yield self._encoded(request) if isinstance(request, PendingAppend) else request
         except Exception as fault:  # gRPC would pass it off as a lost link
             attempt.fault = fault
 
-    def _encoded(self, append: Append) -> bytes:
+    def _encoded(self, append: PendingAppend) -> bytes:
         message = append.encode()
         if append.refusals and self._spooler:
-            self._spooler.keep(append.refusals, append)
+            batch, first, _ = append.spans[0]
+            self._spooler.save_refused(append.refusals, batch, first)
         return message
 
-    def _next_request(self, attempt: _Attempt) -> Append | pb.WriteRequest | None:
+    def _next_request(self, attempt: _Attempt) -> PendingAppend | pb.WriteRequest | None:
         """Waits for it. None is the end of the call."""
         protocol, spooler = self._protocol, self._spooler
         while True:
@@ -180,4 +181,4 @@ class Uplink:
                 spooler.wake()
             if request is not None:
                 return request
-            attempt.bell.wait(max(seconds, 0.001))
+            attempt.wakeup.wait(max(seconds, 0.001))

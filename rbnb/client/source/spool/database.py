@@ -15,9 +15,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from zlib_ng.zlib_ng import crc32
 
-from rbnb.client.source.sender.outbox import BATCH_OVERHEAD, Batch
-from rbnb.client.source.sender.sessions import Session, Timescale
-from rbnb.client.source.spool.salvage import copy_readable
+from rbnb.client.source.queue.outbox import BATCH_OVERHEAD, Batch
+from rbnb.client.source.queue.sessions import Timescale, WriteSession
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, InvalidArgument, SourceBusy, StorageFull
@@ -30,6 +29,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FILE_NAME = "spool.sqlite"
 VERSION = 1
+# More rows than lie under any page but the few at the top of SQLite's tree.
+_MAX_MISSES = 100_000
 
 _TABLES = f"""
 BEGIN;
@@ -41,7 +42,7 @@ COMMIT;
 """
 
 
-class Row(NamedTuple):
+class SpoolRow(NamedTuple):
     id: int
     session: str
     first: int
@@ -53,7 +54,7 @@ class Row(NamedTuple):
 class Backlog(NamedTuple):
     """What the spool has of one earlier session."""
 
-    session: Session
+    session: WriteSession
     frames: int
     size: int
     last_id: int
@@ -101,19 +102,22 @@ class Spool:
         return [Backlog(self._read_session(name), *rest) for name, rest in totals.items()]
 
     @_salvaging
-    def read(self, after: int, most: int, nbytes: int) -> list[Row]:
+    def read(self, after: int, most: int, nbytes: int) -> list[SpoolRow]:
         """The next rows after this id: at least one, and not far beyond `nbytes`."""
         rows, query = [], "SELECT * FROM batches WHERE id > ? ORDER BY id LIMIT ?"
         with closing(self._database.execute(query, (after, most))) as cursor:
             for fields in cursor:
-                rows.append(row := Row(*fields))
+                rows.append(row := SpoolRow(*fields))
                 if (nbytes := nbytes - len(row.data) - BATCH_OVERHEAD) <= 0:
                     break
         return rows
 
     @_salvaging
     def write(
-        self, rows: Sequence[Row], obsolete: Sequence[int], notes: Mapping[tuple[str, str], Any]
+        self,
+        rows: Sequence[SpoolRow],
+        obsolete: Sequence[int],
+        notes: Mapping[tuple[str, str], Any],
     ) -> None:
         """All of it or none. A row replaces any with its id."""
         database = self._database
@@ -129,7 +133,7 @@ class Spool:
         """It holds no batch, so give its room back to the disk."""
         self._database.executescript("DELETE FROM notes; PRAGMA incremental_vacuum;")
 
-    def notes_on(self, session: Session) -> dict[tuple[str, str], Any]:
+    def notes_on(self, session: WriteSession) -> dict[tuple[str, str], Any]:
         """A copy of what a later run needs to know of a session, by how often it changes."""
         return {
             (session.id, "clock"): {"shift": session.shift, **asdict(session.timescale)},
@@ -140,7 +144,7 @@ class Spool:
             (session.id, "source"): self._source,
         }
 
-    def _read_session(self, name: str) -> Session:
+    def _read_session(self, name: str) -> WriteSession:
         found = self._database.execute("SELECT topic, json FROM notes WHERE session = ?", [name])
         try:
             notes = {topic: json.loads(text) for topic, text in found}
@@ -151,7 +155,7 @@ class Spool:
                 )
                 for each, fields in notes["channels"].items()
             }
-            session = Session(
+            session = WriteSession(
                 Timescale(**notes["clock"]),
                 name,
                 channels,
@@ -174,7 +178,7 @@ class Spool:
         kept = self.folder / f"damaged-{secrets.token_hex(4)}.sqlite"
         fresh.unlink(missing_ok=True)
         with closing(_connect(fresh)) as copy:
-            copy_readable(self._database, copy)
+            _copy_readable(self._database, copy)
         fresh.with_name(f"{fresh.name}-journal").unlink(missing_ok=True)
         self._database.close()
         try:
@@ -230,13 +234,13 @@ def _connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def to_row(batch: Batch) -> Row:
+def to_row(batch: Batch) -> SpoolRow:
     head = {"allow_future": batch.allow_future, "provisional": sorted(batch.provisional)}
     data = b"".join([json.dumps(head).encode(), b"\n", *encode_block(batch.block())])
-    return Row(batch.id, batch.session.id, batch.first, batch.end, _crc(batch, data), data)
+    return SpoolRow(batch.id, batch.session.id, batch.first, batch.end, _crc(batch, data), data)
 
 
-def to_batch(row: Row, session: Session) -> tuple[Batch, bool]:
+def to_batch(row: SpoolRow, session: WriteSession) -> tuple[Batch, bool]:
     """Also says whether the row is sound. If it is not, the batch has no samples."""
     size = len(row.data) + BATCH_OVERHEAD
     batch = Batch(row.id, session, row.first, row.end, size, Block(0, 0, ()), spooled=True)
@@ -251,3 +255,35 @@ def to_batch(row: Row, session: Session) -> tuple[Batch, bool]:
 
 def _crc(batch: Batch, data: bytes) -> int:
     return crc32(data, crc32(f"{batch.first} {batch.end}".encode()))
+
+
+def _copy_readable(damaged: sqlite3.Connection, fresh: sqlite3.Connection) -> None:
+    """A batch whose samples are unreadable gets zeros, so that its checksum counts it as lost."""
+    with fresh:
+        fresh.execute("BEGIN")
+        for _, *note in _readable(damaged, "notes", "session, topic, json"):
+            fresh.execute("REPLACE INTO notes VALUES (?, ?, ?)", note)
+        for *head, length in _readable(
+            damaged, "batches", "session, first, end, crc, length(data)"
+        ):
+            try:
+                query = "SELECT data FROM batches WHERE id = ?"
+                (data,) = damaged.execute(query, head[:1]).fetchone()
+            except sqlite3.DatabaseError:
+                data = bytes(length)
+            fresh.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", [*head, data])
+
+
+def _readable(database: sqlite3.Connection, table: str, columns: str) -> Iterator[Any]:
+    """Each row with its id first. Rows are sought one by one, to get past a bad page."""
+    query, after, misses = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? LIMIT 1", 0, 0
+    while misses < _MAX_MISSES:
+        try:
+            row = database.execute(query, [after]).fetchone()
+        except sqlite3.DatabaseError:
+            after, misses = after + 1, misses + 1
+            continue
+        if row is None:
+            return
+        after, misses = max(row[0], after + 1), 0
+        yield row

@@ -6,27 +6,27 @@ has none. So it writes nothing while acks keep up.
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate, takewhile
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from rbnb.client.source.bell import Bell
-from rbnb.client.source.reports import Reports
-from rbnb.client.source.sender.appends import Append
-from rbnb.client.source.sender.outbox import Batch, Outbox
-from rbnb.client.source.sender.queue_check import Refusal
-from rbnb.client.source.sender.sessions import Session
+from rbnb.client.source.queue.outbox import Batch, Outbox
+from rbnb.client.source.queue.sessions import WriteSession
+from rbnb.client.source.reports import RefusedFrames, Reports, as_series
 from rbnb.client.source.spool.database import Spool, to_batch, to_row
-from rbnb.client.source.spool.refused_frames import RefusedFiles
-from rbnb.client.source.timing.clock import Clock
-from rbnb.model.errors import Error
+from rbnb.client.source.timing.clock import SourceClock
+from rbnb.client.thread_waits import Wakeup
+from rbnb.model.block import Block, merge
+from rbnb.model.channel import Channel
+from rbnb.model.errors import Error, InvalidFrame
+from rbnb.model.plurals import counted
 
 log = logging.getLogger("rbnb.client")
 
-LOOK_SECONDS = 0.15
-PATIENCE_SECONDS = 0.5
+POLL_SECONDS = 0.15
+ACK_WAIT_SECONDS = 0.5
 _MAX_READY = 256  # batches that are kept in memory to be sent next
 
 
@@ -36,7 +36,7 @@ class Spooler:
         folder: Path,
         source: str,
         capacity: int,
-        parts: tuple[Outbox, Clock, Reports],
+        parts: tuple[Outbox, SourceClock, Reports],
     ) -> None:
         """What earlier runs have left becomes the start of the outbox."""
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
@@ -46,8 +46,8 @@ class Spooler:
         self.folder = folder
         self.failure: Error | None = None  # why the last write failed
         self._busy = threading.RLock()
-        self._bell = Bell()
-        self._is_pressed = self._closed = False
+        self._wakeup = Wakeup()
+        self._is_urgent = self._closed = False
         self._tentative: set[Batch] = set()  # written before the verdict on their times
         self._refused = RefusedFiles(folder, source)
         self._has_rows = False
@@ -76,14 +76,13 @@ class Spooler:
         outbox = self._outbox
         return outbox.size - sum(b.size for b in outbox.batches if b.spooled) >= outbox.limit // 4
 
-    def wake(self, *, pressed: bool = False) -> None:
+    def wake(self, *, urgent: bool = False) -> None:
         """If `pressed`, it writes at once, since memory is full."""
-        self._is_pressed |= pressed
-        self._bell.ring()
+        self._is_urgent |= urgent
+        self._wakeup.wake()
 
-    def keep(self, refusals: Sequence[Refusal], append: Append) -> None:
+    def save_refused(self, refusals: Sequence[RefusedFrames], batch: Batch, first: int) -> None:
         """Save refused frames before a later append lets the server pass over them."""
-        batch, first, _ = append.spans[0]
         blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
         self._refused.save(blocks, label, dict(batch.session.registered))
 
@@ -114,7 +113,7 @@ class Spooler:
 
     def _run(self) -> None:
         while not self._closed:
-            self._bell.wait(LOOK_SECONDS)
+            self._wakeup.wait(POLL_SECONDS)
             with self._busy:
                 try:
                     if not self._closed:
@@ -138,7 +137,7 @@ class Spooler:
 
     def _note_damage(self, text: str) -> None:
         with self._outbox.lock:
-            self._reports.lose(0, text)
+            self._reports.add_loss(0, text)
 
     def _write(self, everything: bool) -> None:
         outbox = self._outbox
@@ -167,16 +166,16 @@ class Spooler:
 
     def _due(self, everything: bool) -> list[Batch]:
         outbox = self._outbox
-        self._tentative = {each for each in self._tentative if not each.gone}
-        has_new_guess = [doubt for doubt in outbox.open_doubts() if doubt.guess_again()]
+        self._tentative = {each for each in self._tentative if not each.removed}
+        has_new_guess = [jump for jump in outbox.open_jumps() if jump.lower_guess()]
         changed = [each for each in self._tentative if has_new_guess or not each.is_held]
-        oldest = outbox.born if outbox.frames else None
+        oldest = outbox.created if outbox.frames else None
         for batch in takewhile(lambda each: not each.spooled, reversed(outbox.batches)):
-            oldest = batch.born
-        is_late = oldest is not None and monotonic() - oldest >= PATIENCE_SECONDS
-        if not (is_late or everything or self._is_pressed or changed):
+            oldest = batch.created
+        is_late = oldest is not None and monotonic() - oldest >= ACK_WAIT_SECONDS
+        if not (is_late or everything or self._is_urgent or changed):
             return []
-        self._is_pressed = False
+        self._is_urgent = False
         outbox.seal()
         return [*changed, *(each for each in outbox.batches if not each.spooled)]
 
@@ -190,7 +189,7 @@ class Spooler:
         outbox.use_spool(self._room)
         outbox.changed.notify_all()
 
-    def _changed_notes(self, writing: bool) -> dict[Session, dict[tuple[str, str], Any]]:
+    def _changed_notes(self, writing: bool) -> dict[WriteSession, dict[tuple[str, str], Any]]:
         """Of the sessions that are in the spool, or are about to be."""
         own = self._outbox.session
         if writing and own.shift is None:
@@ -216,11 +215,57 @@ class Spooler:
         damage = f"frames are lost, since the spool {self.folder} is damaged"
         with outbox.lock:
             if not batches:
-                self._reports.lose(outbox.forget_spill(), damage)
+                self._reports.add_loss(outbox.forget_spill(), damage)
             for batch, is_sound in batches:
                 outbox.spill_in(batch)
                 if not is_sound:
                     outbox.discard(batch)
-                    self._reports.lose(batch.end - batch.first, damage)
+                    self._reports.add_loss(batch.end - batch.first, damage)
             outbox.changed.notify_all()
             self._on_read()
+
+
+class RefusedFiles:
+    def __init__(self, folder: Path, source: str) -> None:
+        self._folder = folder
+        self._source = source
+        self.nbytes = sum(each.stat().st_size for each in folder.glob("refused-*.npz"))
+
+    def save(self, blocks: Sequence[Block], label: str, channels: Mapping[str, Channel]) -> None:
+        """Frames that are refused again after a lost link have the same label, and so one file."""
+        from rbnb.formats.save import Style, save
+
+        for number, block in enumerate(_in_order(blocks)):
+            part = f"-{number}" if number else ""
+            path = self._folder / f"refused-{label}{part}.npz"
+            count = counted(block.count, "frame")
+            try:
+                save([as_series(self._source, block, channels)], path, Style("npz"))
+                self.nbytes += path.stat().st_size
+            except (Error, OSError) as error:  # to wait for room would cost newer frames too
+                log.error("cannot keep the refused %s in %s: %s", count, path, error)
+            else:
+                log.warning("source %r keeps the refused %s in %s", self._source, count, path)
+
+
+def _in_order(blocks: Sequence[Block]) -> Iterator[Block]:
+    """As few blocks as will do, in each of which a channel has one type and does not go back."""
+    kinds = {(name, place[1].type) for each in blocks for name, place in each.places.items()}
+    if len(kinds) == len(dict(kinds)):
+        firsts = accumulate((each.count for each in blocks), initial=0)
+        whole = merge([*map(Block.renumbered, blocks, firsts)])
+        if whole.count == 1 or _rises(whole):
+            yield whole
+            return
+        blocks = whole.slice(0, whole.count // 2), whole.slice(whole.count // 2)
+    yield from _in_order(blocks[: len(blocks) // 2])
+    yield from _in_order(blocks[len(blocks) // 2 :])
+
+
+def _rises(block: Block) -> bool:
+    try:
+        for track in block.tracks:
+            track.timing.check("")
+    except InvalidFrame:
+        return False
+    return True

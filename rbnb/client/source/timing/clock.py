@@ -25,7 +25,7 @@ from rbnb.model.clocks import (
 from rbnb.model.times import MAX_TIME, SECOND
 from rbnb.system.clocks import is_synchronised, steady_ns
 
-Choice: TypeAlias = Literal["auto", "local", "server"]
+ClockChoice: TypeAlias = Literal["auto", "local", "server"]
 
 # For this long after the clocks were compared, a reading of the wall clock alone will do.
 _VALID_FOR = SECOND // 20
@@ -41,12 +41,12 @@ def wall_offset() -> int:
     return min(-steady_ns() + time_ns() for _ in range(3))
 
 
-class Clock:
+class SourceClock:
     """Not thread-safe. `on_disagreement` is called when the clocks begin or cease to disagree."""
 
     def __init__(
         self,
-        choice: Choice,
+        choice: ClockChoice,
         warn: Callable[[str], object],
         on_disagreement: Callable[[ClockDisagreement | None], object] = lambda found: None,
     ) -> None:
@@ -78,7 +78,7 @@ class Clock:
         self.now()
         return steady + self._steady_offset
 
-    def date(self) -> int | None:
+    def best_time(self) -> int | None:
         """The time as it is best known, which a provisional stamp is not. None if it is unknown."""
         if self.settled or self.choice == "local":
             return self.now()
@@ -89,7 +89,7 @@ class Clock:
     def true_offset(self) -> int:
         """From the steady clock to the one that is believed. The server must have been heard."""
         own, steady = wall_offset(), steady_ns()
-        return self._judge(own + steady, steady)[0] - steady
+        return self._choose_time(own + steady, steady)[0] - steady
 
     def server_lead(self) -> int:
         """The server's clock less the one that is believed."""
@@ -97,9 +97,9 @@ class Clock:
 
     def true_horizon(self) -> int:
         """As `horizon`, also while stamps are still provisional."""
-        return self._judge(time_ns(), steady_ns())[1]
+        return self._choose_time(time_ns(), steady_ns())[1]
 
-    def hear(self, server: ServerClock, asked: int, answered: int) -> None:
+    def note_server_time(self, server: ServerClock, asked: int, answered: int) -> None:
         """The server has read its clock between these two moments of the steady clock."""
         least, most = server.time - answered, server.time - asked
         if self._server is None:
@@ -113,7 +113,7 @@ class Clock:
             server = server._replace(latest_arrival=seen)
         self._server = server
         self._valid_until = 0
-        self._judge(time_ns(), steady_ns())
+        self._choose_time(time_ns(), steady_ns())
 
     def settle(self, shift: int) -> None:
         """Provisional stamps have been moved by `shift`, and later ones follow them."""
@@ -129,7 +129,7 @@ class Clock:
     def _compare(self) -> int:
         steady, wall = steady_ns(), time_ns()
         if self.settled:
-            stamp, self.horizon = self._judge(wall, steady)
+            stamp, self.horizon = self._choose_time(wall, steady)
         else:
             stamp = wall if self.choice == "local" else steady + self.provisional_offset
         lead = 0
@@ -155,7 +155,7 @@ class Clock:
             self._steady_offset = stamp - steady
         return stamp
 
-    def _judge(self, wall: int, steady: int) -> tuple[int, int]:
+    def _choose_time(self, wall: int, steady: int) -> tuple[int, int]:
         """The time by the chosen clock, and the latest that a sample may have."""
         assert self._server
         server = ServerClock(steady + self._server_offset, *self._server[1:])

@@ -40,7 +40,7 @@ class Tracked(NamedTuple):
     leap: int = 0
 
 
-def track(run: Run, drift: Drift, now: int, held_up: int) -> Tracked:
+def track(run: Run, drift: Drift, now: int, last_full: int) -> Tracked:
     """Samples that go on with a run, at the clock's `now`. Its queue was last full at `held_up`."""
     lag = now - time_in(run, run.count - 1)
     least = lag if drift.least is None else min(lag, drift.least)
@@ -48,7 +48,7 @@ def track(run: Run, drift: Drift, now: int, held_up: int) -> Tracked:
     enough = _SHORTEST_STRETCH if drift.flushes >= _FLUSHES_IN_STRETCH else _LONGEST_STRETCH
     if 0 <= length < enough:
         return Tracked(*_step(run, Drift(drift.since, drift.flushes + 1, least, *drift[3:])))
-    steady = abs(least - drift.least_before) * SLEW <= length and held_up < drift.since
+    steady = abs(least - drift.least_before) * SLEW <= length and last_full < drift.since
     owed = least if abs(least) > _TOLERANCE and (steady or least < 0) else 0
     far = max(SECOND, SECOND // run.rate, length // SLEW)
     if owed > far:

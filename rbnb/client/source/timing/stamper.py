@@ -12,10 +12,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rbnb.client.source.timing.clock import NOTABLE, Clock
+from rbnb.client.source.timing.clock import NOTABLE, SourceClock
 from rbnb.client.source.timing.drift import Drift, track
-from rbnb.client.source.timing.holdups import Holdups
-from rbnb.client.source.timing.pauses import LEAST_JUMP, Flush, OpenRun, exact_rate, follow
+from rbnb.client.source.timing.pauses import (
+    LEAST_JUMP,
+    Flush,
+    OpenRun,
+    ProgramWaits,
+    exact_rate,
+    follow,
+)
 from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
@@ -31,7 +37,7 @@ _SECONDS, _NANOSECONDS = np.dtype("float64"), np.dtype("M8[ns]")
 _MAX_SECONDS = MAX_TIME // SECOND
 
 
-class Progress(NamedTuple):
+class RunProgress(NamedTuple):
     """How far a channel has got in a run."""
 
     run: OpenRun
@@ -47,7 +53,7 @@ class Lead(NamedTuple):
     now: int
 
 
-State: TypeAlias = Progress | Lead | None
+State: TypeAlias = RunProgress | Lead | None
 # One time for all samples, seconds or nanoseconds for each, a stretch of a run, or any others. That
 # stretch is the anchor, or the run if that may still move, then its rate and the index of its end.
 Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
@@ -56,22 +62,22 @@ Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
 # `first` is merely no later than the first time, so long as it is not before the channels' last.
 Placement: TypeAlias = tuple[Any, int, int, State, bool]
 
-# As `Progress(*fields)`, which takes a tenth of a small frame's time.
-_progress = partial(tuple.__new__, Progress)
+# As `RunProgress(*fields)`, which takes a tenth of a small frame's time.
+_progress = partial(tuple.__new__, RunProgress)
 
 
 class Stamper:
     """Methods take a channel's name for messages, and the `last` time and `state` that it has."""
 
     def __init__(
-        self, source: str, clock: Clock, warn: Callable[[str], object], *, track_clock: bool
+        self, source: str, clock: SourceClock, warn: Callable[[str], object], *, track_clock: bool
     ) -> None:
         self._source = source
         self._clock = clock
         self._warn = warn
         self._tracks_clock = track_clock
-        self.holdups = Holdups(clock)
-        self._warned = self._told_of_lag = False
+        self.waits = ProgramWaits(clock)
+        self._warned = self._logged_lag = False
 
     def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
         """Behind a channel that is ahead of the clock, stamps keep their spacing and draw near."""
@@ -96,10 +102,10 @@ class Stamper:
         end = run.time_of(count - 1)
         if early:
             self._warn_of_lead(name, last, run.anchor - anchor - period, end)
-        progress = Progress(run, count, now - end, Drift(now) if self._tracks_clock else None)
+        progress = RunProgress(run, count, now - end, Drift(now) if self._tracks_clock else None)
         return (run.anchor, rate, count), run.anchor, end, progress, True
 
-    def continued(self, name: str, before: Progress, count: int, now: int) -> Placement:
+    def continued(self, name: str, before: RunProgress, count: int, now: int) -> Placement:
         """The result has a run of its own, with a `Doubt`, if this flush has fallen behind."""
         run, start, usual, drift = before
         end = start + count
@@ -108,27 +114,27 @@ class Stamper:
             progress = _progress((run, end, None, None))
             return (run.anchor, run.given_rate, end), last, last, progress, False
         lag = now - last
-        if run.doubt or lag - (usual if usual > 0 else 0) > LEAST_JUMP:
+        if run.jump or lag - (usual if usual > 0 else 0) > LEAST_JUMP:
             flush = Flush(name, now, lag, last - run.time_of(start - 1))
-            return self._in_doubt(before, end, flush)
+            return self._after_jump(before, end, flush)
         if (lag > _FAR_BEHIND or (run.has_paused and lag < -SECOND // 2)) and not drift:
-            drift = self._astray(name, lag, now)
+            drift = self._handle_slip(name, lag, now)
         progress = _progress((run, end, lag, drift))
         if drift:
             return self._tracked(name, progress, count, now)
         return (run.anchor, run.given_rate, end), last, last, progress, True
 
-    def _in_doubt(self, before: Progress, end: int, flush: Flush) -> Placement:
-        on_pause = partial(self._tell_of_pause, flush.channel)
-        run = follow(before.run, flush, before.lag or 0, self.holdups, on_pause)
+    def _after_jump(self, before: RunProgress, end: int, flush: Flush) -> Placement:
+        on_pause = partial(self._warn_of_pause, flush.channel)
+        run = follow(before.run, flush, before.lag or 0, self.waits, on_pause)
         last = run.time_of(end - 1)
-        progress = Progress(run, end, flush.now - last, before.drift and Drift(flush.now))
-        return (run if run.doubt else run.anchor, run.given_rate, end), last, last, progress, True
+        progress = RunProgress(run, end, flush.now - last, before.drift and Drift(flush.now))
+        return (run if run.jump else run.anchor, run.given_rate, end), last, last, progress, True
 
-    def _astray(self, name: str, lag: int, now: int) -> Drift | None:
+    def _handle_slip(self, name: str, lag: int, now: int) -> Drift | None:
         """A run that is ahead after a pause was only stalled, so it tracks the clock from now."""
-        if lag > 0 and not self._told_of_lag:
-            self._told_of_lag = True
+        if lag > 0 and not self._logged_lag:
+            self._logged_lag = True
             log.warning(
                 "'%s/%s' has slipped %.1f s behind the clock, by drift or by pauses of under a"
                 " second; track_clock=True keeps a run near it, and gap=True starts a new one",
@@ -138,30 +144,30 @@ class Stamper:
             )
         return None if lag > 0 else Drift(now)
 
-    def _tracked(self, name: str, plain: Progress, count: int, now: int) -> Placement:
+    def _tracked(self, name: str, plain: RunProgress, count: int, now: int) -> Placement:
         run, end, _, drift = plain
         assert drift
         whole = Run(run.anchor, run.rate, end - count, count)
-        runs, drift, leap = track(whole, drift, now, self.holdups.for_room)
+        runs, drift, leap = track(whole, drift, now, self.waits.last_full)
         if leap:
-            self._tell_of_leap(name, leap)
+            self._warn_of_leap(name, leap)
         if runs[0] is whole:
             progress, last = _progress((run, end, plain.lag, drift)), run.time_of(end - 1)
             return (run.anchor, run.given_rate, end), last, last, progress, True
         timing, run = Timing(runs), run.moved(anchor_of(runs[-1]) - run.anchor)
         last = timing.last
-        return timing, timing.first, last, Progress(run, runs[-1].count, now - last, drift), True
+        return timing, timing.first, last, RunProgress(run, runs[-1].count, now - last, drift), True
 
-    def _tell_of_pause(self, name: str, length: int) -> None:
+    def _warn_of_pause(self, name: str, length: int) -> None:
         """A gap speaks for itself, so only a source that was to track the clock warns."""
         (self._warn if self._tracks_clock else partial(log.warning, "%s"))(
             f"'{self._source}/{name}' is {length / SECOND:,.1f} s behind the clock, which was set"
             " or else samples were missed; its times jump to the clock, and leave a gap"
         )
 
-    def _tell_of_leap(self, name: str, leap: int) -> None:
+    def _warn_of_leap(self, name: str, leap: int) -> None:
         if leap > 0:
-            self._tell_of_pause(name, leap)
+            self._warn_of_pause(name, leap)
         elif not self._warned:
             self._warned = True
             self._warn(
@@ -218,8 +224,8 @@ def given_times(name: str, given: Any, count: int, after: int) -> Placement:
     return given_times(name, timing, count, after)
 
 
-def goes_on(state: State, rate: Any) -> bool:
+def continues_run(state: State, rate: Any) -> bool:
     """Whether a flush with this `rate=` continues a run."""
-    if type(state) is not Progress or rate is None:
+    if type(state) is not RunProgress or rate is None:
         return False
     return rate is state.run.given_rate or exact_rate(rate)[0] == state.run.rate

@@ -138,7 +138,7 @@ def test_a_pause_just_after_a_verdict_is_noticed_too(server, sink, clocks, verdi
             else:
                 card.pause(3 * S)
                 with lab._outbox.lock:
-                    lab._link.wake()  # it sleeps by the real clock
+                    lab._uplink.wake()  # it sleeps by the real clock
                 until(lambda: not lab.pending)
     assert gaps(sink) == ([1, 2, 3], 4)
 

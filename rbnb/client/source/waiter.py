@@ -9,14 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
-from rbnb.client.connection import wait_until
+from rbnb.client.source.queue.outbox import Outbox
 from rbnb.client.source.reports import Reports
-from rbnb.client.source.sender.outbox import Outbox
-from rbnb.client.source.sender.protocol import BLOCKING, Protocol
+from rbnb.client.source.sender.protocol import BLOCKING, WriteProtocol
 from rbnb.client.source.sender.uplink import Uplink
 from rbnb.client.source.spool.spooler import Spooler
-from rbnb.client.source.timing.clock import Clock
-from rbnb.client.source.timing.holdups import Holdups
+from rbnb.client.source.timing.clock import SourceClock
+from rbnb.client.source.timing.pauses import ProgramWaits
+from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Closed, Error, QueueFull, Timeout
 from rbnb.model.limits import format_size
 from rbnb.model.times import DurationLike, to_timeout
@@ -32,23 +32,23 @@ class Waiter:
     name: str
     address: str
     outbox: Outbox
-    protocol: Protocol
-    link: Uplink
+    protocol: WriteProtocol
+    uplink: Uplink
     spooler: Spooler | None
     reports: Reports
-    clock: Clock
-    holdups: Holdups
+    clock: SourceClock
+    waits: ProgramWaits
     closed: str = ""  # or why the source takes no more
     has_raised_failure: bool = False
 
-    def attend(self) -> None:
+    def raise_or_warn(self) -> None:
         """Raise or warn of what has happened since the last call."""
         if self.closed:
             raise Closed(f"source {self.name!r} {self.closed}")
         if failure := self.reports.failure:
             self.has_raised_failure = True
             raise failure.with_traceback(None)
-        self.reports.attention = False
+        self.reports.has_news = False
         self.reports.emit_warnings()
 
     def until_open(self, seconds: float) -> None:
@@ -57,17 +57,17 @@ class Waiter:
 
     def until_room(self, on_full: str, timeout: DurationLike | None) -> None:
         """For a flush that finds the queue at its size."""
-        self.outbox.limit_doubts(self.clock.now())
+        self.outbox.limit_held_frames(self.clock.now())
         if not self._has_room():
-            self.holdups.begin_wait_for_room()
+            self.waits.begin_wait_for_room()
             try:
                 self._make_room(on_full, to_timeout(timeout))
             finally:
-                self.holdups.end_wait_for_room(steady_ns())
+                self.waits.end_wait_for_room(steady_ns())
 
     def until_synced(self, seconds: float, *, or_spooled: bool) -> None:
         outbox, protocol, reports = self.outbox, self.protocol, self.reports
-        self.attend()
+        self.raise_or_warn()
         or_spooled = or_spooled and self.spooler is not None
         # Frames that other threads flush meanwhile are not waited for.
         goal, failures, raised = protocol.hurry(), protocol.failures, reports.last_refusal
@@ -81,15 +81,15 @@ class Waiter:
             is_new = protocol.failures > failures and not or_spooled
             return is_new and isinstance(protocol.obstacle, BLOCKING)
 
-        self.link.hurry()
+        self.uplink.hurry()
         self._until(lambda: done() or blocked(), seconds)
         if not done():
-            raise reports.with_frames(self.stuck("sync"), outbox.pending)
+            raise reports.with_frames(self.stall_error("sync"), outbox.pending)
         reports.take_refusal()
         if reports.last_refusal and reports.last_refusal is not raised:  # in any thread
             raise reports.last_refusal
 
-    def stuck(self, call: str) -> Error:
+    def stall_error(self, call: str) -> Error:
         """The error for a call that has waited in vain."""
         obstacle = self.protocol.obstacle
         cause = obstacle or f"the server at {self.address} does not answer"
@@ -101,12 +101,12 @@ class Waiter:
         try:
             while True:
                 left = deadline - monotonic()
-                woken = wait_until(changed, lambda: self.reports.attention or ready(), left)
-                self.attend()
+                woken = wait_until(changed, lambda: self.reports.has_news or ready(), left)
+                self.raise_or_warn()
                 if ready() or not woken:
                     return ready()
         finally:
-            self.holdups.add(began, steady_ns())
+            self.waits.add(began, steady_ns())
 
     def _has_room(self) -> bool:
         outbox, spooler = self.outbox, self.spooler
@@ -118,14 +118,14 @@ class Waiter:
         outbox, protocol, spooler = self.outbox, self.protocol, self.spooler
         dropped = outbox.dropped
         outbox.seal()
-        self.link.wake()
+        self.uplink.wake()
 
         def is_settled() -> bool:
             """Waiting for the spool is no case for `on_full`."""
             while on_full == "drop" and outbox.is_full and outbox.drop_oldest():
                 pass
             if spooler and not self._has_room():
-                spooler.wake(pressed=bool(protocol.obstacle or not protocol.connected))
+                spooler.wake(urgent=bool(protocol.obstacle or not protocol.connected))
             if outbox.is_full and on_full == "drop":
                 return not (spooler and outbox.spill.frames and not spooler.failure)
             return self._has_room() or (outbox.is_full and on_full == "raise")

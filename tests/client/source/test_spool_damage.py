@@ -8,7 +8,7 @@ import pytest
 
 import rbnb
 from rbnb.client.source.spool.database import Spool
-from tests.client.spools import alone, rows, send
+from tests.client.source.spools import alone, rows, send
 from tests.client.stored import stored, values
 from tests.processes import until
 

@@ -11,7 +11,7 @@ import pytest
 import rbnb
 from rbnb.client.source.sender.uplink import Uplink
 from rbnb.client.source.spool import spooler
-from tests.client.spools import alone, rows, send
+from tests.client.source.spools import alone, rows, send
 from tests.client.stored import stored, values
 from tests.clocks import S
 from tests.oracle import contents
@@ -110,8 +110,8 @@ def test_a_spool_with_another_sources_frames_is_refused(nowhere, folder):
 
 @alone
 def test_nothing_is_written_while_acks_keep_up(server, sink, folder, monkeypatch):
-    monkeypatch.setattr(spooler, "PATIENCE_SECONDS", 60)  # so no ack is late on a busy machine
-    monkeypatch.setattr(spooler, "LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(spooler, "ACK_WAIT_SECONDS", 60)  # so no ack is late on a busy machine
+    monkeypatch.setattr(spooler, "POLL_SECONDS", 0.001)
 
     def files():
         return {
@@ -259,8 +259,8 @@ def test_a_new_ring_gets_the_limits_of_the_run_that_was_offline(server, sink, fo
 @pytest.mark.parametrize("spooled", [False, True])
 def test_a_script_fails_if_it_gives_up_frames(nowhere, folder, spooled, ending):
     program = (
-        "import atexit, sys, rbnb, rbnb.client.source.closing as module;"
-        "module._PATIENCE_SECONDS = module._GOODBYE_SECONDS = 0.1;"
+        "import atexit, sys, rbnb, rbnb.client.source.closer as module;"
+        "module._NO_PROGRESS_SECONDS = module._SHORT_WAIT_SECONDS = 0.1;"
         + "atexit.register(setattr, sys, 'stderr', sys.stderr);" * ("stderr" in ending)
         + f"source = rbnb.Source('lab', wait=False, spool={str(folder) if spooled else None!r});"
         + "atexit.register(source.close);" * ("handler" in ending)

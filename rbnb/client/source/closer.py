@@ -6,16 +6,16 @@ import threading
 from time import monotonic
 
 from rbnb.client import exit_hooks
-from rbnb.client.connection import wait_until
-from rbnb.client.source.waiting import Waiter
+from rbnb.client.source.waiter import Waiter
+from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Error
 from rbnb.model.plurals import counted
 from rbnb.model.times import DurationLike, to_timeout
 
 log = logging.getLogger("rbnb.client")
 
-_PATIENCE_SECONDS = 30.0
-_GOODBYE_SECONDS = 2.0
+_NO_PROGRESS_SECONDS = 30.0
+_SHORT_WAIT_SECONDS = 2.0
 
 
 class Closer:
@@ -33,16 +33,16 @@ class Closer:
         with outbox.lock:
             if waiter.closed:
                 return self._join(seconds)
-            waiter.closed, self._reports.attention, protocol.finishing = "is closed", True, True
+            waiter.closed, self._reports.has_news, protocol.finishing = "is closed", True, True
             protocol.hurry()
-            waiter.link.hurry()
+            waiter.uplink.hurry()
             outbox.changed.notify_all()
         error = None
         try:
             with outbox.lock:
-                self._drain(seconds, _PATIENCE_SECONDS if timeout is None else math.inf)
+                self._drain(seconds, _NO_PROGRESS_SECONDS if timeout is None else math.inf)
                 if protocol.is_drained:
-                    wait_until(outbox.changed, lambda: protocol.ended, _GOODBYE_SECONDS)
+                    wait_until(outbox.changed, lambda: protocol.ended, _SHORT_WAIT_SECONDS)
         except KeyboardInterrupt:
             if outbox.pending and not self._spooler:
                 log.error("source %r gives up %d unacknowledged frames", self._name, outbox.pending)
@@ -57,12 +57,12 @@ class Closer:
             return self._reports.emit_warnings()
         finally:
             if error:  # also if a warning was made an error
-                exit_hooks.note(error)
+                exit_hooks.note_failed_close(error)
                 raise error
 
     def stop(self) -> None:
         """End its threads at once."""
-        self._waiter.link.stop()
+        self._waiter.uplink.stop()
         if self._spooler:
             self._spooler.close()
 
@@ -71,10 +71,10 @@ class Closer:
         self._outbox.lock = threading.RLock()
         self._outbox.changed = threading.Condition(self._outbox.lock)
         self._waiter.closed = "belongs to the parent process; open your own"
-        self._reports.attention = True
+        self._reports.has_news = True
         self._outcome.append(None)
 
-    def _drain(self, seconds: float, patience: float) -> None:
+    def _drain(self, seconds: float, idle_limit: float) -> None:
         outbox, protocol = self._outbox, self._protocol
         deadline = monotonic() + seconds
 
@@ -86,14 +86,14 @@ class Closer:
             )
 
         while not (protocol.is_drained or protocol.ended):
-            if progress_within(min(_GOODBYE_SECONDS, patience)):
+            if progress_within(min(_SHORT_WAIT_SECONDS, idle_limit)):
                 continue
             is_away = protocol.obstacle or not protocol.connected
-            if self._spooler and is_away and not self._spooler.failure and patience < math.inf:
+            if self._spooler and is_away and not self._spooler.failure and idle_limit < math.inf:
                 return
             if monotonic() < deadline:
                 log.warning("source %r waits to send %d frames", self._name, outbox.pending)
-            if not progress_within(patience - _GOODBYE_SECONDS):
+            if not progress_within(idle_limit - _SHORT_WAIT_SECONDS):
                 return
 
     def _last_error(self) -> Error | None:
@@ -109,17 +109,17 @@ class Closer:
             left = f"{counted(count, 'frame')} in {spooler.folder}"
             log.warning("source %r leaves %s for its next run: %s", self._name, left, cause)
         elif not protocol.is_drained:
-            return protocol.give_up(self._waiter.stuck("close"))
+            return protocol.give_up(self._waiter.stall_error("close"))
         return reports.take_refusal()
 
     def _join(self, seconds: float) -> None:
         """If another thread is still sending the queue, this one must not report success."""
         if self._outcome:
             return
-        self._drain(seconds, _PATIENCE_SECONDS)
+        self._drain(seconds, _NO_PROGRESS_SECONDS)
         if self._protocol.is_drained and not self._protocol.ended:
             return
-        if not wait_until(self._outbox.changed, lambda: self._outcome, _GOODBYE_SECONDS):
-            raise self._reports.with_frames(self._waiter.stuck("close"), self._outbox.pending)
+        if not wait_until(self._outbox.changed, lambda: self._outcome, _SHORT_WAIT_SECONDS):
+            raise self._reports.with_frames(self._waiter.stall_error("close"), self._outbox.pending)
         if error := self._outcome[0]:
             raise error

@@ -47,7 +47,7 @@ def replay_window(
     return window
 
 
-class _Held(NamedTuple):
+class _TimeRange(NamedTuple):
     """What a listing says of a channel's times. A `History`, for windows of some length."""
 
     oldest: int
@@ -61,7 +61,7 @@ class _Held(NamedTuple):
         return self.newest
 
 
-class Reading:
+class ResumableRequest:
     """For one thread at a time. `survey` comes first, and `chunks` calls it if need be."""
 
     def __init__(self, endpoint: Endpoint, selection: Selection, window: Window) -> None:
@@ -72,24 +72,24 @@ class Reading:
         self._selection = selection
         self._window = window
         self._rings: dict[str, pb.SourceInfo] | None = None  # as they were at first
-        self._held: dict[str, _Held] = {}
+        self._time_ranges: dict[str, _TimeRange] = {}
         self._asked: set[str] | None = None
         self._repeats = Counter[str]()  # samples at the seam that this call has yet to give again
         self.rewind()
 
     def rewind(self) -> None:
-        self._seam, self._at_seam = MIN_TIME, Counter[str]()
+        self._resume_time, self._read_at_resume = MIN_TIME, Counter[str]()
 
-    def survey(self) -> None:
+    def fix_bounds(self) -> None:
         """Fix the channels and their bounds."""
         self._rings = self._list_rings()
         listed = self._list_channels(self.patterns)
         for pattern in self._selection.patterns:
             if pattern.exact and pattern.text not in listed:
                 raise not_found("channel", pattern.text, self._list_channels(["**"]))
-        self._held = {name: held for name, held in listed.items() if held}
-        newest = max((held.newest for held in self._held.values()), default=None)
-        for name, held in self._held.items():
+        self._time_ranges = {name: held for name, held in listed.items() if held}
+        newest = max((held.newest for held in self._time_ranges.values()), default=None)
+        for name, held in self._time_ranges.items():
             span = self._window.span(held, newest)
             # One call serves all channels from their oldest, before a full ring can move on.
             low = (
@@ -103,15 +103,15 @@ class Reading:
     def chunks(self) -> Generator[Chunk, None, None]:
         """The rest of the window. Closing this ends its call."""
         if self._rings is None:
-            self.survey()
+            self.fix_bounds()
         # What a ring drops before the reading has first had to wait was never part of the window.
-        prompt = AHEAD_BYTES if self._asked is None else 0
-        while (leg := self._next_leg()) or self._asked is None:
-            low, high = _bounds(leg, self._seam)
+        grace_bytes = AHEAD_BYTES if self._asked is None else 0
+        while (wanted := self._next_spans()) or self._asked is None:
+            low, high = _bounds(wanted, self._resume_time)
             if self._asked is None and self._window.start is not None:
                 patterns, window = self.patterns, self._window  # to learn of all that has expired
-            elif leg:
-                patterns, window = list(leg), Window("absolute", low, end=high + 1)
+            elif wanted:
+                patterns, window = list(wanted), Window("absolute", low, end=high + 1)
             else:
                 return
             try:
@@ -120,40 +120,42 @@ class Reading:
                 )
             except NotFound as error:
                 raise Overrun(f"a ring was deleted or lost during its replay: {error}") from None
-            self._repeats = self._at_seam.copy()
+            self._repeats = self._read_at_resume.copy()
             with replies:
                 answer = Answer(replies)
-                self._admit(leg, answer.truncated, prompt > 0)
+                self._check_new_call(wanted, answer.truncated, grace_bytes > 0)
                 for whole in answer.chunks():
-                    chunk = self._unread(leg, whole)
-                    prompt -= size_of(chunk.values())
+                    chunk = self._unread(wanted, whole)
+                    grace_bytes -= size_of(chunk.values())
                     yield chunk
-            self._seam, self._at_seam = high + 1, Counter()
+            self._resume_time, self._read_at_resume = high + 1, Counter()
 
-    def _next_leg(self) -> dict[str, Span]:
+    def _next_spans(self) -> dict[str, Span]:
         """The channels for the next call. Those whose windows lie apart are read apart."""
-        left = {name: span for name, span in self.spans.items() if span.high >= self._seam}
-        high = _bounds(left, self._seam)[1]
+        left = {name: span for name, span in self.spans.items() if span.high >= self._resume_time}
+        high = _bounds(left, self._resume_time)[1]
         return {name: span for name, span in left.items() if span.low <= high}
 
-    def _admit(self, leg: Mapping[str, Span], truncated: list[str], prompt: bool) -> None:
+    def _check_new_call(
+        self, wanted: Mapping[str, Span], truncated: list[str], is_early: bool
+    ) -> None:
         """Raise unless a call that has just begun can give all that is left of these channels."""
         asked = self._asked or set()
-        new = {name for name in truncated if prompt and name not in asked}
+        new = {name for name in truncated if is_early and name not in asked}
         self.truncated.update(filter(self._lacks_start, new))
-        if not prompt or asked:
-            self._check(leg, [name for name in truncated if name not in new])
-        self._asked = asked.union(leg)
+        if not is_early or asked:
+            self._check(wanted, [name for name in truncated if name not in new])
+        self._asked = asked.union(wanted)
 
     def _lacks_start(self, name: str) -> bool:
         if self._window.reference in ("absolute", "oldest"):
             return self._window.reference == "absolute"
-        return self._held[name].oldest > self.spans[name].low
+        return self._time_ranges[name].oldest > self.spans[name].low
 
-    def _check(self, leg: Mapping[str, Span], suspects: list[str]) -> None:
+    def _check(self, wanted: Mapping[str, Span], suspects: list[str]) -> None:
         assert self._rings is not None
         then, now = self._rings, self._list_rings()
-        for source in {source_of(name) for name in leg} & then.keys():
+        for source in {source_of(name) for name in wanted} & then.keys():
             if source not in now or now[source].ring_id != then[source].ring_id:
                 raise Overrun(f"ring {source!r} was replaced during its replay", None, source)
         listed = self._list_channels(suspects) if suspects else {}
@@ -162,28 +164,36 @@ class Reading:
             source, held = source_of(name), listed.get(name)
             first = then[source].first_frame if source in then else 0
             moved = source not in now or now[source].first_frame != first
-            if moved and not (held and held.oldest < leg[name].low):
+            if moved and not (held and held.oldest < wanted[name].low):
                 text = f"the ring dropped samples of {name!r} before the replay had read them"
                 raise Overrun(text, None, source)
 
-    def _unread(self, leg: Mapping[str, Span], whole: Mapping[str, Series]) -> Chunk:
+    def _unread(self, wanted: Mapping[str, Span], whole: Mapping[str, Series]) -> Chunk:
         """Cut a chunk to the channels' bounds and to what is new, and move the seam past it."""
         chunk = {}
         for name, series in whole.items():
-            if name in leg and len(series):
-                timing, (low, high, *_) = timing_of(series), leg[name]
-                start = timing.count_before(max(low, self._seam))
-                repeated = min(self._repeats[name], timing.count_before(self._seam + 1) - start)
+            if name in wanted and len(series):
+                timing, (low, high, *_) = timing_of(series), wanted[name]
+                start = timing.count_before(max(low, self._resume_time))
+                repeated = min(
+                    self._repeats[name], timing.count_before(self._resume_time + 1) - start
+                )
                 self._repeats[name] -= max(repeated, 0)
                 start += max(repeated, 0)
                 if start < (stop := timing.count_before(high + 1)):
                     chunk[name] = series = cut(series, start, stop)
                     series.truncated = name in self.truncated
         timings = {name: timing_of(series) for name, series in chunk.items()}
-        if (seam := max((each.last for each in timings.values()), default=MIN_TIME)) > self._seam:
-            self._seam, self._at_seam, self._repeats = seam, Counter(), Counter()
+        if (
+            resume_time := max((each.last for each in timings.values()), default=MIN_TIME)
+        ) > self._resume_time:
+            self._resume_time, self._read_at_resume, self._repeats = (
+                resume_time,
+                Counter(),
+                Counter(),
+            )
         for name, timing in timings.items():
-            self._at_seam[name] += timing.count - timing.count_before(self._seam)
+            self._read_at_resume[name] += timing.count - timing.count_before(self._resume_time)
         return chunk
 
     def _list_rings(self) -> dict[str, pb.SourceInfo]:
@@ -191,23 +201,25 @@ class Reading:
         with self.connection.read("ListSources", request, math.inf) as replies:
             return {info.name: info for info in replies}
 
-    def _list_channels(self, patterns: list[str]) -> dict[str, _Held | None]:
+    def _list_channels(self, patterns: list[str]) -> dict[str, _TimeRange | None]:
         request = pb.ListChannelsRequest(patterns=patterns)
         with self.connection.read("ListChannels", request, math.inf) as replies:
             listed = list(replies)
         if computed := next((info.channel.name for info in listed if info.computed), None):
             # It would be computed anew by each call, and its parts would not fit together.
             raise InvalidArgument(f"{computed!r} is computed: request it, or replay its input")
-        return {info.channel.name: _held(info) for info in listed}
+        return {info.channel.name: _time_range(info) for info in listed}
 
 
-def _held(info: pb.ChannelInfo) -> _Held | None:
+def _time_range(info: pb.ChannelInfo) -> _TimeRange | None:
     if not info.HasField("newest"):
         return None
-    return _Held(info.oldest if info.HasField("oldest") else MIN_TIME, info.newest)  # or damaged
+    return _TimeRange(
+        info.oldest if info.HasField("oldest") else MIN_TIME, info.newest
+    )  # or damaged
 
 
-def _bounds(spans: Mapping[str, Span], seam: int) -> tuple[int, int]:
+def _bounds(spans: Mapping[str, Span], resume_time: int) -> tuple[int, int]:
     """From the first time that is wanted, to the end of the windows that are open then."""
-    low = max(min((span.low for span in spans.values()), default=seam), seam)
+    low = max(min((span.low for span in spans.values()), default=resume_time), resume_time)
     return low, max((span.high for span in spans.values() if span.low <= low), default=MAX_TIME)

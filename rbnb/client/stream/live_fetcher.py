@@ -2,14 +2,16 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from time import monotonic
 
 from rbnb.client.connection import Connection, home_of
-from rbnb.client.stream.delivery import Parcel
-from rbnb.client.stream.position import Places, encode_position
-from rbnb.client.stream.unpacker import Unpacker
+from rbnb.client.stream.delivery import Delivery, ReplyDecoder
+from rbnb.client.stream.fetcher import Fetcher
+from rbnb.client.stream.inbox import Inbox
+from rbnb.client.stream.position import Position, encode_position, format_position
+from rbnb.model.errors import Unavailable
 from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
@@ -24,18 +26,18 @@ class Downlink:
     """Only the stream's thread calls `receive`."""
 
     def __init__(
-        self, endpoint: Endpoint, request: pb.SubscribeRequest | pb.MonitorStart, after: Places
+        self, endpoint: Endpoint, request: pb.SubscribeRequest | pb.MonitorStart, after: Position
     ) -> None:
         self.connection = Connection(endpoint, home=home_of(request.patterns))
-        self.unpacker = Unpacker(request, after)
+        self.decoder = ReplyDecoder(request, after)
         self._request = request
         self._replies = 0
 
-    def receive(self, backlog: Callable[[], Places]) -> Iterator[list[Parcel]]:
+    def receive(self, backlog: Callable[[], Position]) -> Iterator[list[Delivery]]:
         """The parcels of each reply, until the link fails. Going on asks a monitor for more."""
-        request, unpacker = self._request, self.unpacker
-        if unpacker.start is not None:
-            request.after.CopyFrom(encode_position(unpacker.fetched))
+        request, decoder = self._request, self.decoder
+        if decoder.start is not None:
+            request.after.CopyFrom(encode_position(decoder.fetched))
         with ExitStack() as stack:
             credits: queue.SimpleQueue[pb.MonitorRequest | None] = queue.SimpleQueue()
             stack.callback(credits.put, None)
@@ -54,14 +56,14 @@ class Downlink:
                 self._replies += 1
                 # Counted from the credit, a frame's wait includes its time on the link.
                 sent = asked + reply.held / SECOND
-                yield unpacker.parcels(reply, bulk, sent)
+                yield decoder.decode(reply, bulk, sent)
                 if isinstance(request, pb.MonitorStart) and not reply.credit_lasts:
                     asked = monotonic()
                     quick = asked - sent < min(_QUICK_SECONDS, request.max_lag / SECOND / 8)
                     credits.put(pb.MonitorRequest(credit=pb.Credit(bytes=_CREDIT_BYTES * quick)))
 
     def _with_backlogs(
-        self, request: pb.SubscribeRequest, backlog: Callable[[], Places], over: threading.Event
+        self, request: pb.SubscribeRequest, backlog: Callable[[], Position], over: threading.Event
     ) -> Iterator[pb.SubscribeRequest]:
         """The server cannot see how much of what it has sent is unread, or has even arrived."""
         yield request
@@ -71,3 +73,36 @@ class Downlink:
                 told = state
                 yield pb.SubscribeRequest(backlog=encode_position(state[1]))
             over.wait(BACKLOG_SECONDS)
+
+
+class LiveFetcher(Fetcher):
+    """Of a subscription or a monitor."""
+
+    inbox: Inbox
+
+    def __init__(self, patterns: Iterable[str], link: Downlink, inbox: Inbox) -> None:
+        super().__init__(patterns, link.connection)
+        self.inbox = inbox
+        self._link = link
+
+    @property
+    def position(self) -> str:
+        return format_position(self.inbox.position)
+
+    def _backlog(self) -> Position:
+        with self.changed:
+            return self.inbox.backlog
+
+    def _fetch(self) -> None:
+        for deliveries in self._link.receive(self._backlog):
+            with self.changed:
+                if not self._started:
+                    self.inbox.begin(self._link.decoder.start or {})
+                self._started, self.connected = True, not self.closed
+                for delivery in deliveries:
+                    self.inbox.put(delivery)
+                self._wake()
+                # A monitor's inbox also gains room as its frames go stale, which no one signals.
+                while not self._has_room():
+                    self.changed.wait(0.02 if self.inbox.expires else None)
+        raise Unavailable("the server ended the call")

@@ -12,11 +12,11 @@ from tests.processes import until
 
 def make_stale(stream, end):
     """Wait until the frames before `end` are at the sink, and age them past any lag."""
-    feed = stream._feed
-    until(lambda: feed.inbox._parcels and feed.inbox._parcels[-1].end == end)
-    with feed.changed:
-        for parcel in feed.inbox._parcels:
-            parcel.stale_at = -math.inf
+    fetcher = stream._fetcher
+    until(lambda: fetcher.inbox._deliveries and fetcher.inbox._deliveries[-1].end == end)
+    with fetcher.changed:
+        for delivery in fetcher.inbox._deliveries:
+            delivery.stale_at = -math.inf
 
 
 def shown(frame):
@@ -62,7 +62,7 @@ def test_fresh_frames_replace_even_the_last_stale_one(source, sink):
     make_stale(stream, 1)
     source.flush({"x": 1})
     source.flush({"x": 2})
-    until(lambda: stream._feed.inbox._parcels[-1].end == 3)
+    until(lambda: stream._fetcher.inbox._deliveries[-1].end == 3)
     assert shown(next(stream.batches())) == (1, 1, {"lab/x": [1, 2]})
 
 
@@ -88,8 +88,8 @@ def test_an_unread_monitor_stays_small_and_current(source, sink):
         source.flush({"x": np.full(1 << 15, number)})
         if number % 4 == 3:
             source.sync()
-            assert stream._feed.inbox._nbytes < 2 * inbox.AHEAD_BYTES
-    until(lambda: stream._feed.inbox._parcels[-1].end == 301)
+            assert stream._fetcher.inbox._nbytes < 2 * inbox.AHEAD_BYTES
+    until(lambda: stream._fetcher.inbox._deliveries[-1].end == 301)
     assert shown(stream.get()) == (0, 0, {"lab/rare": [7]})
     last = stream.get()
     assert (last.frames[0], last.skipped, last["lab/x"].values[0, 0]) == (300, 299, 299)
@@ -116,7 +116,7 @@ def test_frames_of_other_channels_are_no_skip(source, sink):
     for _ in range(20):
         source.flush({"fast": 0})
         source.sync()
-    until(lambda: stream._feed.inbox.position["lab"].frame == 20)
+    until(lambda: stream._fetcher.inbox.position["lab"].frame == 20)
     source.flush({"rare": 1})
     assert shown(stream.get()) == (20, 0, {"lab/rare": [1]})
 

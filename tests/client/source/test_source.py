@@ -12,8 +12,9 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import clear_ring
-from rbnb.client.source import closing
-from rbnb.client.source.sender import outbox, send_policy
+from rbnb.client.source import closer
+from rbnb.client.source.queue import outbox
+from rbnb.client.source.sender import send_policy
 from rbnb.wire import rbnb_pb2
 from tests.client.stored import values
 from tests.processes import ServerProcess, environment, run, until
@@ -89,9 +90,9 @@ def test_a_deferred_ack_is_asked_for_when_no_frame_follows(source, monkeypatch):
 
     def defers():
         source.flush({"x": 1})
-        until(lambda: not source.pending or source._protocol._pacer.deferred_since)
+        until(lambda: not source.pending or source._protocol._policy.deferred_since)
         time.sleep(0.01)  # a steady pace, slower than the acks
-        return source._protocol._pacer.deferred_since
+        return source._protocol._policy.deferred_since
 
     until(defers)
     until(lambda: not source.pending)
@@ -186,7 +187,7 @@ def test_a_full_queue_drops_the_oldest_and_leaves_a_gap(server, sink):
 
 
 def test_sync_times_out_and_close_gives_up_with_a_count(offline, monkeypatch):
-    monkeypatch.setattr(closing, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(closer, "_NO_PROGRESS_SECONDS", 0.1)
     source = offline()
     source.flush({"x": 1})
     with pytest.raises(TimeoutError, match="1 frame was not acknowledged"):

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rbnb.client.source.frames.slots import Slot
+from rbnb.client.source.frames.encoders import Encoder
 from rbnb.client.source.timing.stamper import Times
 from rbnb.model.channel import MAX_RUNS, NUMBER_DTYPES, SampleType, check_frame_size
 from rbnb.model.column import Numbers
@@ -37,12 +37,12 @@ class RecordFormat:
     With `timed`, each record starts with its time. Channels of one type lie side by side.
     """
 
-    def __init__(self, slots: Sequence[Slot], *, timed: bool) -> None:
-        kinds: dict[SampleType, list[Slot]] = {}
-        for slot in slots:
-            kinds.setdefault(slot.kind, []).append(slot)
-        self.slots = [*chain(*kinds.values())]
-        self.names = tuple(slot.name for slot in self.slots)
+    def __init__(self, encoders: Sequence[Encoder], *, timed: bool) -> None:
+        kinds: dict[SampleType, list[Encoder]] = {}
+        for encoder in encoders:
+            kinds.setdefault(encoder.kind, []).append(encoder)
+        self.encoders = [*chain(*kinds.values())]
+        self.names = tuple(encoder.name for encoder in self.encoders)
         self._names = {kind: tuple(each.name for each in same) for kind, same in kinds.items()}
         fields: list[Any] = [("time", "<i8")] * timed
         for kind, names in self._names.items():
@@ -64,27 +64,27 @@ class RecordFormat:
 
 # Its channels, their samples, how many each has, and their times. The samples are a chunk for each
 # name, or else the records of a format.
-Piece: TypeAlias = tuple[tuple[str, ...] | RecordFormat, Any, int, Times]
+FramePiece: TypeAlias = tuple[tuple[str, ...] | RecordFormat, Any, int, Times]
 # Bare bytes are one timed record, in the format that their batch has for those.
-Frame: TypeAlias = bytes | Piece | list[Piece]
+Frame: TypeAlias = bytes | FramePiece | list[FramePiece]
 
 
-def record_as_piece(record: bytes, packing: RecordFormat) -> Piece:
+def record_as_piece(record: bytes, packing: RecordFormat) -> FramePiece:
     return packing, record, 1, int.from_bytes(record[:8], "little", signed=True)
 
 
-def check_limits(pieces: Sequence[Piece], slots: Mapping[str, Slot]) -> None:
+def check_limits(pieces: Sequence[FramePiece], encoders: Mapping[str, Encoder]) -> None:
     """Refuse a frame that is too large."""
     samples = others = runs = 0
     for names, data, count, times in pieces:
         if isinstance(names, RecordFormat):
             samples += len(data)
         for name, chunk in () if isinstance(names, RecordFormat) else zip(names, data, strict=True):
-            if slots[name].is_string:
+            if encoders[name].is_string:
                 samples += sum(map(len, chunk)) if type(chunk) is list else len(chunk)
                 others += 8 * count
             else:
-                samples += slots[name].width * count
+                samples += encoders[name].width * count
         if type(times) is Timing:
             runs += len(times.segments)
             others += times.nbytes

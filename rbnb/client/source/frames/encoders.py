@@ -35,7 +35,7 @@ def check_brings_no_times(given: type) -> None:
         raise BringsTimes
 
 
-class Slot:
+class Encoder:
     """A channel of one type. `one[type(value)](value)` converts one sample, and `many` several."""
 
     __slots__ = ("is_string", "kind", "many", "name", "native", "one", "width")

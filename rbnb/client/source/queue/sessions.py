@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rbnb.client.source.timing.clock import NOTABLE, Clock, wall_offset
+from rbnb.client.source.timing.clock import NOTABLE, SourceClock, wall_offset
 from rbnb.model.channel import Channel
 from rbnb.model.clocks import RELEASED, rough_duration
 from rbnb.model.times import MIN_TIME, SECOND, format_time
@@ -29,17 +29,17 @@ class Timescale:
     synchronised: bool | None = None
 
     @classmethod
-    def of(cls, clock: Clock) -> "Timescale":
+    def of(cls, clock: SourceClock) -> "Timescale":
         offset = None if clock.choice == "local" else clock.provisional_offset
         return cls(boot_id(), offset, clock.now())
 
-    def note(self, clock: Clock) -> None:
+    def note(self, clock: SourceClock) -> None:
         self.latest, self.synchronised = clock.now(), is_synchronised()
         self.wall_error = 0 if self.offset is None else wall_offset() - self.offset
 
 
 @dataclass(slots=True, eq=False)
-class Session:
+class WriteSession:
     timescale: Timescale
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     registered: dict[str, Channel] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Session:
     limits: bytes = b""  # the `Limits` message with which it opens its ring
 
 
-class Found(NamedTuple):
+class InitialRing(NamedTuple):
     """The ring as a source first found it, before any of its sessions had sent a frame."""
 
     last_times: Mapping[str, int]
@@ -58,10 +58,10 @@ class Found(NamedTuple):
 
 
 def settle(
-    sessions: Sequence[Session],
-    clock: Clock,
+    sessions: Sequence[WriteSession],
+    clock: SourceClock,
     last_times: Mapping[str, int],
-    found: Found,
+    found: InitialRing,
     warn: Callable[[str], object],
 ) -> int:
     """Find the shift of the first session, which has just been opened. The last is the source's."""
@@ -91,7 +91,7 @@ def settle(
     return shift
 
 
-def _exact_shift(session: Session, own: Session, clock: Clock) -> int | None:
+def _exact_shift(session: WriteSession, own: WriteSession, clock: SourceClock) -> int | None:
     """None if the steady clock has started again since the stamps were made."""
     scale = session.timescale
     if session.shift is not None or scale.offset is None:
@@ -101,7 +101,10 @@ def _exact_shift(session: Session, own: Session, clock: Clock) -> int | None:
 
 
 def _guessed_shift(
-    sessions: Sequence[Session], clock: Clock, least: int | None, warn: Callable[[str], object]
+    sessions: Sequence[WriteSession],
+    clock: SourceClock,
+    least: int | None,
+    warn: Callable[[str], object],
 ) -> int:
     """Only the wall clock of that time is left to go by, and the order of the runs."""
     scale, own = sessions[0].timescale, sessions[-1]

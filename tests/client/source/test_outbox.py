@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.client.source.frames.slots import Slot
-from rbnb.client.source.sender import outbox
-from rbnb.client.source.sender.appends import Append
-from rbnb.client.source.sender.send_policy import Pacer
+from rbnb.client.source.frames.encoders import Encoder
+from rbnb.client.source.queue import outbox
+from rbnb.client.source.sender.appends import PendingAppend
+from rbnb.client.source.sender.send_policy import SendPolicy
 from rbnb.model.channel import NUMBER_DTYPES, Channel, SampleType
 from rbnb.model.clocks import ServerClock
 from rbnb.model.errors import InvalidFrame
@@ -93,8 +93,8 @@ def unconnected(nowhere):
 
     def make(**options):
         source = rbnb.Source("lab", nowhere, wait=False, clock="local", **options)
-        source._link.stop()
-        source._clock.hear(ServerClock(source._clock.now()), *[steady_ns()] * 2)
+        source._uplink.stop()
+        source._clock.note_server_time(ServerClock(source._clock.now()), *[steady_ns()] * 2)
         source._clock.settle(0)
         source._builder.shift(0, {})
         return source
@@ -168,7 +168,7 @@ def test_the_quick_converters_follow_the_rules(dtype, value, shape, many):
         numbers = np.frombuffer(found, dtype) if type(found) is bytes else np.array([found], dtype)
         return repr(numbers.tolist())
 
-    slot = Slot("x", SampleType(dtype, shape))
+    slot = Encoder("x", SampleType(dtype, shape))
     quick = (slot.many if many else slot.one)[type(value)]
     assert outcome(lambda: quick(value)) == outcome(
         lambda: to_column("x", value, Channel(dtype, shape), many=many).array.tobytes()
@@ -176,11 +176,11 @@ def test_the_quick_converters_follow_the_rules(dtype, value, shape, many):
 
 
 def test_appends_follow_the_speed_of_the_link():
-    pacer = Pacer(64 << 20)
+    pacer = SendPolicy(64 << 20)
 
     def size_after_acks_that_take(seconds):
         for _ in range(10):
-            pacer.send(Append(0, 0, size=(size := pacer.append_bytes)), 0, urgent=False)
+            pacer.send(PendingAppend(0, 0, size=(size := pacer.append_bytes)), 0, urgent=False)
             pacer.acknowledge(size, size, seconds)
         return pacer.append_bytes
 

@@ -9,7 +9,7 @@ import pytest
 
 import rbnb
 from rbnb.client.admin import get_status
-from rbnb.client.source.timing.clock import Clock
+from rbnb.client.source.timing.clock import SourceClock
 from rbnb.model.clocks import ServerClock
 from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
@@ -360,19 +360,21 @@ def test_a_stamp_is_refused_behind_a_sample_from_the_far_future(server, sink, cl
 
 @pytest.mark.parametrize("ppm", [-100, 100])
 def test_a_steady_clock_that_drifts_follows_the_server_and_never_goes_back(clocks, ppm):
-    late, clock = random.Random(2), Clock("server", pytest.fail)
-    clock.hear(ServerClock(T0), clocks.steady(), clocks.steady())
+    late, clock = random.Random(2), SourceClock("server", pytest.fail)
+    clock.note_server_time(ServerClock(T0), clocks.steady(), clocks.steady())
     clock.settle(0)
     for elapsed in range(S, 24 * HOUR, 5 * S):
         clocks.now = T0 + int(elapsed * (1 + ppm / 1e6))
         before, asked = clock.now(), clocks.steady() - 10 * MS
-        clock.hear(ServerClock(T0 + elapsed - late.randrange(10 * MS)), asked, clocks.steady())
+        clock.note_server_time(
+            ServerClock(T0 + elapsed - late.randrange(10 * MS)), asked, clocks.steady()
+        )
         assert before <= clock.now()
         assert abs(before - T0 - elapsed) < 20 * MS
 
 
 def test_a_step_back_between_two_quick_stamps_keeps_them_apart(clocks):
-    clock, stamps = Clock("local", lambda warning: None), []
+    clock, stamps = SourceClock("local", lambda warning: None), []
     for pause, clocks.source_error in [(S, 0), (40 * MS, 0), (MS, -5 * S)]:
         clocks.tick(pause)
         stamps.append(clock.now())

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbnb.client.replay.resumable_request import AHEAD_BYTES, Chunk, ResumableRequest
 from rbnb.client.request_answer import size_of
-from rbnb.client.resumable_request import AHEAD_BYTES, Chunk, Reading
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s
@@ -40,25 +40,25 @@ class _Track:
     """Where a channel's last sample has landed."""
 
     time: int = MIN_TIME
-    lap: int = 0
+    cycle: int = 0
     run: Run | None = None
     original: Run | None = None  # of that run
 
 
-class Restaging:
+class Retimer:
     """`place` is given the window's first time, and says where that is to land."""
 
     def __init__(
-        self, reading: Reading, place: Callable[[int], int], speed: Fraction, *, loop: bool
+        self, request: ResumableRequest, place: Callable[[int], int], speed: Fraction, *, loop: bool
     ) -> None:
-        self.connection = reading.connection
-        self.patterns = reading.patterns
-        self._reading = reading
+        self.connection = request.connection
+        self.patterns = request.patterns
+        self._request = request
         self._place = place
         self._speed = speed
         self._loop = loop
         self._ends: tuple[int, int] | None = None  # `first` and `base`
-        self._lap, self._period = 0, Fraction(0)
+        self._cycle, self._period = 0, Fraction(0)
         self._extents: dict[str, _Extent] = {}
         self._tracks: dict[str, _Track] = {}
         # A window that is small enough is read just once, and may then expire.
@@ -67,21 +67,21 @@ class Restaging:
 
     def chunks(self) -> Generator[Chunk, None, None]:
         while True:
-            if self._lap and self._room > 0:
+            if self._cycle and self._room > 0:
                 while self._played < len(self._kept):
                     self._played += 1
                     yield self._moved(self._kept[self._played - 1])
             else:
-                with closing(self._reading.chunks()) as chunks:
+                with closing(self._request.chunks()) as chunks:
                     for chunk in chunks:
-                        if chunk and not self._lap:
+                        if chunk and not self._cycle:
                             self._measure(chunk)
                         yield self._moved(chunk)
             if not (self._loop and self._extents):
                 return
             self._period = self._period or _period(list(self._extents.values()))
-            self._lap, self._played = self._lap + 1, 0
-            self._reading.rewind()
+            self._cycle, self._played = self._cycle + 1, 0
+            self._request.rewind()
 
     def _measure(self, chunk: Chunk) -> None:
         for name, series in chunk.items():
@@ -102,7 +102,7 @@ class Restaging:
         moved = {}
         for name, series in chunk.items():
             track, timing = self._tracks.setdefault(name, _Track()), timing_of(series)
-            if self._landing(timing.last) > MAX_TIME:
+            if self._new_time(timing.last) > MAX_TIME:
                 raise InvalidArgument(f"the replay of {name!r} would go past the year 2261")
             segments = [
                 self._run(each, track) if isinstance(each, Run) else self._stamps(each, track)
@@ -111,26 +111,26 @@ class Restaging:
             moved[name] = Series(name, channel_of(series), Timing(segments), series.values)
         return moved
 
-    def _landing(self, time: int) -> int:
+    def _new_time(self, time: int) -> int:
         assert self._ends
         first, base = self._ends
-        return base + self._lap * self._period // self._speed + (time - first) // self._speed
+        return base + self._cycle * self._period // self._speed + (time - first) // self._speed
 
     def _stamps(self, times: Int64s, track: _Track) -> Int64s:
         assert self._ends
         first, (top, bottom) = self._ends[0], self._speed.as_integer_ratio()
         whole, rest = np.divmod(times - first, top)
-        moved = self._landing(first) + whole * bottom + rest * bottom // top
+        moved = self._new_time(first) + whole * bottom + rest * bottom // top
         moved = np.maximum(moved, track.time)  # rounding must not take time back
-        track.time, track.lap, track.run = int(moved[-1]), self._lap, None
+        track.time, track.cycle, track.run = int(moved[-1]), self._cycle, None
         return np.asarray(moved, np.int64)
 
     def _run(self, run: Run, track: _Track) -> Run:
         """The pieces of one run stay one run, with its gaps, and so does a seamless loop."""
-        rate, start = to_rate(run.rate * self._speed), self._landing(time_in(run, 0))
+        rate, start = to_rate(run.rate * self._speed), self._new_time(time_in(run, 0))
         before, original, skip = track.run, track.original, -1
         if before and original and before.rate == rate:
-            if track.lap < self._lap:
+            if track.cycle < self._cycle:
                 near = abs(time_in(before, before.count) - start) <= 3 + 3 / self._speed
                 skip = 0 if near else -1
             elif anchor_of(original) == anchor_of(run):
@@ -141,7 +141,7 @@ class Restaging:
             first = run.first if self._speed == 1 else 0  # an old anchor, scaled, could overflow
             offset = time_in(Run(0, rate, first, 1), 0)
             moved = Run(max(start, track.time) - offset, rate, first, run.count)
-        track.time, track.lap = time_in(moved, moved.count - 1), self._lap
+        track.time, track.cycle = time_in(moved, moved.count - 1), self._cycle
         track.run, track.original = moved, run
         return moved
 

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.client import resumable_request
 from rbnb.client.admin import clear_ring, delete_ring
-from rbnb.client.replay import replay
+from rbnb.client.replay import replay, resumable_request
 from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.query import request
 from tests.oracle import nanoseconds, samples_of
@@ -188,9 +187,9 @@ def test_a_paused_replay_holds_nothing_and_outlasts_a_restart(
     )
     stream = sink.replay("lab/x", speed=INF)
     frames = [next(stream)]
-    until(lambda: stream._feed._starved and sum(held) == 0)
+    until(lambda: stream._fetcher._awaits_room and sum(held) == 0)
     assert max(held) >= 1 << 20
-    assert stream._feed.inbox._nbytes < 2 << 20
+    assert stream._fetcher.inbox._nbytes < 2 << 20
     server.stop()
     while (frame := stream.get(timeout=0)) is not None:
         frames.append(frame)
@@ -204,7 +203,7 @@ def test_a_paused_replay_holds_nothing_and_outlasts_a_restart(
 def test_a_ring_that_moves_on_is_an_error_after_what_was_read(server, sink, small_steps, fate):
     write(server, range(500), archive=500)
     stream, frames = sink.replay("lab/x", speed=INF), []
-    until(lambda: stream._feed._starved)
+    until(lambda: stream._fetcher._awaits_room)
     if fate != "overtaken":
         (clear_ring if fate == "cleared" else delete_ring)(server, "lab")
     if fate in ("overtaken", "replaced"):
@@ -275,6 +274,6 @@ def test_closing_ends_a_wait_for_a_distant_sample(server, sink, closed):
 
 def test_a_dropped_replay_ends(server, sink, small_steps):
     write(server, range(500))
-    feed = sink.replay("lab/x")._feed
+    feed = sink.replay("lab/x")._fetcher
     gc.collect()
     until(lambda: feed.closed)

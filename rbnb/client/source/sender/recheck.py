@@ -7,10 +7,8 @@ so the frames that it would refuse are taken out here, and cost only themselves.
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from typing import NamedTuple
 
-import numpy as np
-
+from rbnb.client.source.reports import RefusedFrames
 from rbnb.model.block import Block, Track, merge
 from rbnb.model.channel import STRING_DTYPES, Channel
 from rbnb.model.column import Column, stack_columns
@@ -18,15 +16,10 @@ from rbnb.model.errors import InvalidFrame
 from rbnb.model.frame_layout import as_array
 from rbnb.model.samples import to_column
 from rbnb.model.times import MAX_TIME, MIN_TIME
-from rbnb.model.timing import Run, Timing, anchor_of, going_back, too_far_ahead
+from rbnb.model.timing import going_back, too_far_ahead
 
 
-class Refusal(NamedTuple):
-    block: Block
-    cause: str  # of its first frame
-
-
-class Screen:
+class Recheck:
     """Blocks must pass in the order in which they are sent."""
 
     def __init__(
@@ -36,10 +29,10 @@ class Screen:
         self._last = dict(last_times)
         self._horizon = horizon
 
-    def sift(self, block: Block, allow_future: bool) -> tuple[list[Block], Refusal | None]:
+    def split(self, block: Block, allow_future: bool) -> tuple[list[Block], RefusedFrames | None]:
         """The stretches of frames that the ring takes, in its types, and the others."""
         horizon = MAX_TIME if allow_future else self._horizon
-        if all(self._is_plainly_fit(track, horizon) for track in block.tracks):
+        if all(self._surely_fits(track, horizon) for track in block.tracks):
             for track in block.tracks:
                 self._last.update(dict.fromkeys(track.names, track.timing.last))
             return [block], None
@@ -49,9 +42,11 @@ class Screen:
         for is_bad, alike in groupby(range(block.count), causes.__contains__):
             stretch = block.slice(start, start := start + len([*alike]))
             (refused if is_bad else kept).append(stretch if is_bad else self._retyped(stretch))
-        return kept, Refusal(merge(refused).compacted(), causes[min(causes)]) if refused else None
+        return kept, RefusedFrames(
+            merge(refused).compacted(), causes[min(causes)]
+        ) if refused else None
 
-    def _is_plainly_fit(self, track: Track, horizon: int) -> bool:
+    def _surely_fits(self, track: Track, horizon: int) -> bool:
         try:
             track.timing.check("")
         except InvalidFrame:
@@ -127,25 +122,3 @@ class Screen:
             for track in block.tracks
         ]
         return Block(block.first, block.count, tracks)
-
-
-def shifted(block: Block, shifts: Mapping[str, int]) -> Block:
-    """With the times of these channels moved, each by its own shift."""
-
-    def moved(timing: Timing, shift: int) -> Timing:
-        return Timing(
-            Run(anchor_of(each) + shift, each.rate, each.first, each.count)
-            if isinstance(each, Run)
-            else each + np.int64(shift)
-            for each in timing.segments
-        )
-
-    alike: dict[int, set[str]] = {}
-    for name in block.places:
-        alike.setdefault(shifts.get(name, 0), set()).add(name)
-    tracks = [
-        track._replace(timing=moved(track.timing, shift))
-        for shift, names in alike.items()
-        for track in block.select(names).tracks
-    ]
-    return Block(block.first, block.count, tracks)

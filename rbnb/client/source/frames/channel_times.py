@@ -12,94 +12,96 @@ from typing import Any
 
 from rbnb.client.source.frames.arguments import When
 from rbnb.client.source.frames.channels import Channels
-from rbnb.client.source.frames.groups import Group
+from rbnb.client.source.frames.groups import ChannelGroup
 from rbnb.client.source.timing.clock import NOTABLE
 from rbnb.client.source.timing.pauses import OpenRun, exact_rate
-from rbnb.client.source.timing.stamper import Lead, Progress, State, goes_on
+from rbnb.client.source.timing.stamper import Lead, RunProgress, State, continues_run
 from rbnb.model.clocks import ArrivalTime
 from rbnb.model.times import MIN_TIME
 
-_MAX_UNFILED = 256
+_MAX_UNINDEXED = 256
 
 
-def _standing_at(last: int, state: State = None) -> Group:
+def _placeholder(last: int, state: State = None) -> ChannelGroup:
     """A group that only tells a time."""
-    group = Group((), (), [], {})
+    group = ChannelGroup((), (), [], {})
     group.last, group.state, group.stamped, group.allow_future = last, state, False, False
     return group
 
 
-_UNWRITTEN = _standing_at(MIN_TIME)
+_UNWRITTEN = _placeholder(MIN_TIME)
 
 
-class Standings:
+class ChannelTimes:
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
-        self.intact: dict[tuple[Any, ...], Group] = {}  # by their keys
-        self._in_intact: set[str] = set()
-        self._group_of: dict[str, Group] = {}
-        self._unfiled: list[Group] = []
-        self._newest = _standing_at(MIN_TIME)  # no channel outside the intact groups is later
+        self.reusable: dict[tuple[Any, ...], ChannelGroup] = {}  # by their keys
+        self._in_reusable: set[str] = set()
+        self._group_of: dict[str, ChannelGroup] = {}
+        self._unindexed: list[ChannelGroup] = []
+        self._newest = _placeholder(MIN_TIME)  # no channel outside the intact groups is later
 
     def last_of(self, name: str) -> int:
-        self._file()
+        self._index()
         return self._group_of.get(name, _UNWRITTEN).last
 
-    def bound_for(self, group: Group) -> Group | None:
+    def bound_for(self, group: ChannelGroup) -> ChannelGroup | None:
         """One that is no earlier than any channel of a new group, if that is quick to tell."""
-        if self._unfiled and self._unfiled[-1].keys == group.keys:
+        if self._unindexed and self._unindexed[-1].keys == group.keys:
             return None  # it repeats, and is to become intact
-        return self._newest if not self.intact or self._in_intact.isdisjoint(group.names) else None
+        return (
+            self._newest if not self.reusable or self._in_reusable.isdisjoint(group.names) else None
+        )
 
-    def common_past(
-        self, group: Group, when: When, count: int, now: int
-    ) -> tuple[Group, list[Hashable] | None]:
+    def predecessor(
+        self, group: ChannelGroup, when: When, count: int, now: int
+    ) -> tuple[ChannelGroup, list[Hashable] | None]:
         """For the channels of a new group: an earlier one that can stand for them all.
 
         If they need different times, it also gives a sort for each, by which to divide them.
         """
-        self._file()
+        self._index()
         each_ones = [*map(self._group_of.get, group.names, repeat(_UNWRITTEN))]
-        sorts: dict[Group, Hashable] = dict.fromkeys(each_ones)
-        group.earlier = sorts
+        labels: dict[ChannelGroup, Hashable] = dict.fromkeys(each_ones)
+        group.earlier = labels
         time, times, rate, gap = when
         automatic, earliest = time is None and (times is None or type(times) is ArrivalTime), now
         if rate is not None and automatic:
             _, period, denominator = exact_rate(rate)
             earliest -= count * period // denominator + NOTABLE
-        for each in sorts:
+        for each in labels:
             if not count:
-                sorts[each] = each.last, each.state
-            elif automatic and not gap and goes_on(each.state, rate):
-                sorts[each] = each.state
+                labels[each] = each.last, each.state
+            elif automatic and not gap and continues_run(each.state, rate):
+                labels[each] = each.state
             else:
                 each.end_run()
                 if automatic and each.last > earliest:
-                    sorts[each] = each.last
-        divided = [*map(sorts.__getitem__, each_ones)] if len({*sorts.values()}) > 1 else None
-        return max(sorts, key=attrgetter("last")), divided
+                    labels[each] = each.last
+        divided = [*map(labels.__getitem__, each_ones)] if len({*labels.values()}) > 1 else None
+        return max(labels, key=attrgetter("last")), divided
 
-    def keep(self, group: Group) -> None:
+    def keep(self, group: ChannelGroup) -> None:
         """A new group's frame is accepted. It can become intact only if its channels have types."""
-        self._unfiled.append(group)
-        if len(self._unfiled) > _MAX_UNFILED:
-            self._file()
+        self._unindexed.append(group)
+        if len(self._unindexed) > _MAX_UNINDEXED:
+            self._index()
         if earlier := group.earlier:
             group.earlier = ()
-            self.break_up(earlier)
+            self.retire(earlier)
             is_repeat = len(earlier) == 1 and next(iter(earlier)).keys == group.keys
-            if is_repeat and all(map(self._channels.slots.__contains__, group.names)):
-                self.intact[group.keys], group.intact = group, True
-                self._in_intact.update(group.names)
+            if is_repeat and all(map(self._channels.encoders.__contains__, group.names)):
+                self.reusable[group.keys], group.reusable = group, True
+                self._in_reusable.update(group.names)
                 return
         self._raise_newest(group)
 
-    def break_up(self, groups: Iterable[Group]) -> None:
+    def retire(self, groups: Iterable[ChannelGroup]) -> None:
         for group in groups:
-            if group.intact:
-                group.intact = group.takes_rows = False
-                self.intact.pop(group.keys, None)
-                self._in_intact.difference_update(group.names)
+            if group.reusable:
+                group.reusable = group.takes_rows = False
+                self.reusable.pop(group.keys, None)
+                self._in_reusable.difference_update(group.names)
                 self._raise_newest(group)
 
     def adopt(
@@ -111,10 +113,10 @@ class Standings:
             if group.last > horizon and not group.allow_future:  # its frames will be refused
                 group.last, group.state = MIN_TIME, None
         overtaken = [name for name, last in last_times.items() if last > self.last_of(name)]
-        self.break_up({self._group_of.get(name, _UNWRITTEN) for name in (*overtaken, *retyped)})
+        self.retire({self._group_of.get(name, _UNWRITTEN) for name in (*overtaken, *retyped)})
         lasts = {last_times[name] for name in overtaken}
         groups = {
-            at: _standing_at(at, None if written is None else Lead(at, written)) for at in lasts
+            at: _placeholder(at, None if written is None else Lead(at, written)) for at in lasts
         }
         self._group_of.update({name: groups[last_times[name]] for name in overtaken})
         self._find_newest()
@@ -125,47 +127,47 @@ class Standings:
         for group in (each for each in self._all() if each.stamped):
             group.note_verdict()
             group.last += by
-            if type(state := group.state) is Progress:
+            if type(state := group.state) is RunProgress:
                 run = moved.setdefault(state.run, state.run.moved(by))
-                if state.run.doubt and not run.doubt:
-                    state.run.doubt.go_on_in(run, by)
+                if state.run.jump and not run.jump:
+                    state.run.jump.continue_in(run, by)
                 drift = state.drift and state.drift._replace(since=state.drift.since + by)
                 group.state = state._replace(run=run, drift=drift)
             else:
                 group.state = None
         for name, lead in leads.items():
-            self.break_up([group := self._group_of[name]])
+            self.retire([group := self._group_of[name]])
             group.end_run()
             last = group.last + lead * group.stamped
-            self._group_of[name] = _standing_at(last, Lead(last, group.last))
+            self._group_of[name] = _placeholder(last, Lead(last, group.last))
         self._find_newest()
 
-    def _all(self) -> set[Group]:
-        self._file()
+    def _all(self) -> set[ChannelGroup]:
+        self._index()
         return {*self._group_of.values()}
 
-    def _file(self) -> None:
-        if len(self._unfiled) == 1:
-            self._group_of.update(zip(self._unfiled[0].names, repeat(self._unfiled[0])))
-        elif self._unfiled:
-            filed: set[str] = set()
-            for group in reversed(self._unfiled):
-                if not filed.issuperset(group.names):
-                    self._group_of.update(zip({*group.names} - filed, repeat(group)))
-                    filed.update(group.names)
-                    if len(filed) == len(self._channels):
+    def _index(self) -> None:
+        if len(self._unindexed) == 1:
+            self._group_of.update(zip(self._unindexed[0].names, repeat(self._unindexed[0])))
+        elif self._unindexed:
+            indexed: set[str] = set()
+            for group in reversed(self._unindexed):
+                if not indexed.issuperset(group.names):
+                    self._group_of.update(zip({*group.names} - indexed, repeat(group)))
+                    indexed.update(group.names)
+                    if len(indexed) == len(self._channels):
                         break
-        self._unfiled.clear()
+        self._unindexed.clear()
 
     def _find_newest(self) -> None:
         self._newest.last = MIN_TIME
         for group in self._all():
-            if not group.intact:
+            if not group.reusable:
                 self._raise_newest(group)
 
-    def _raise_newest(self, group: Group) -> None:
+    def _raise_newest(self, group: ChannelGroup) -> None:
         last = group.last
-        if (state := group.state) is not None and type(state) is Progress and state.lag:
+        if (state := group.state) is not None and type(state) is RunProgress and state.lag:
             last += max(state.lag, 0)  # a verdict may yet move it that far
         if last > self._newest.last:
             self._newest.last = last

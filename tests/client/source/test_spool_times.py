@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from tests.client.spools import send
+from tests.client.source.spools import send
 from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, T0, YEAR, S
 from tests.oracle import nanoseconds

@@ -18,10 +18,15 @@ from time import monotonic
 
 from rbnb.client.source.frames.assembly import to_block
 from rbnb.client.source.frames.channels import Channels
-from rbnb.client.source.frames.queued import PIECE_OVERHEAD, Frame, RecordFormat, record_as_piece
-from rbnb.client.source.frames.slots import Slot
-from rbnb.client.source.sender.sessions import Session
-from rbnb.client.source.timing.pauses import Doubt
+from rbnb.client.source.frames.encoders import Encoder
+from rbnb.client.source.frames.queued_frame import (
+    PIECE_OVERHEAD,
+    Frame,
+    RecordFormat,
+    record_as_piece,
+)
+from rbnb.client.source.queue.sessions import WriteSession
+from rbnb.client.source.timing.pauses import LagJump
 from rbnb.model.block import Block
 
 MAX_BATCH_BYTES = 2 << 20
@@ -37,27 +42,27 @@ class Batch:
     """Consecutive frames of one session, from number `first` up to `end`."""
 
     id: int  # rises through all sessions
-    session: Session
+    session: WriteSession
     first: int
     end: int
     size: int
-    content: Block | tuple[list[Frame], RecordFormat | None, Mapping[str, Slot]]
+    content: Block | tuple[list[Frame], RecordFormat | None, Mapping[str, Encoder]]
     allow_future: bool = False
     provisional: frozenset[str] = frozenset()  # the channels whose stamps have yet to be shifted
-    doubts: tuple[Doubt, ...] = ()
-    born: float = 0.0  # on the monotonic clock
+    jumps: tuple[LagJump, ...] = ()
+    created: float = 0.0  # on the monotonic clock
     sent: bool = False  # so the server may have it
     spooled: bool = False
-    gone: bool = False  # from the outbox
+    removed: bool = False  # from the outbox
 
     @property
     def is_held(self) -> bool:
         """Its times depend on a verdict that is still to come."""
-        return any(doubt.is_open for doubt in self.doubts)
+        return any(jump.is_open for jump in self.jumps)
 
     def block(self) -> Block:
         """Numbered from 0. It may be made without the lock, and by two threads at once."""
-        content, final = self.content, not (self.doubts and self.is_held)
+        content, final = self.content, not (self.jumps and self.is_held)
         if isinstance(content, Block):
             return content
         block = to_block(*content)
@@ -73,11 +78,11 @@ class Spill:
     after: int = 0  # an id
     frames: int = 0
     size: int = 0
-    sessions: dict[Session, int] = field(default_factory=dict)  # how many frames are of each
+    sessions: dict[WriteSession, int] = field(default_factory=dict)  # how many frames are of each
 
 
 class Outbox:
-    def __init__(self, limit: int, session: Session, channels: Channels) -> None:
+    def __init__(self, limit: int, session: WriteSession, channels: Channels) -> None:
         self._channels = channels
         self.lock = threading.RLock()  # so that a signal handler may flush or close
         self.changed = threading.Condition(self.lock)
@@ -91,14 +96,14 @@ class Outbox:
         self.seal_at = self._batch_bytes = min(limit // _PARTS, MAX_BATCH_BYTES)
         self.dropped = 0
         self.last_id = 0
-        self.doubts: list[Doubt] = []  # any that may still be open
+        self.jumps: list[LagJump] = []  # any that may still be open
         self.obsolete: list[int] = []  # the ids of batches that the spool can delete
         # The open batch. Bare records in it have the format `packing`.
         self.frames: list[Frame] = []
         self.packing: RecordFormat | None = None
         self.allow_future = False
         self._stamped: dict[str, bool] = {}
-        self.born = 0.0  # when it got its first frame
+        self.created = 0.0  # when it got its first frame
         self._sealed_size = 0
         self._number = 0  # of its first frame
         self._sealed_frames = 0
@@ -125,7 +130,7 @@ class Outbox:
         later = bisect_left(self.batches, self.spill.after + 1, key=_ID)
         return self.batches[later].id if later < len(self.batches) else self.last_id + 1
 
-    def holds(self, session: Session) -> bool:
+    def holds(self, session: WriteSession) -> bool:
         """Whether it has frames of this session, which must be the oldest that is left."""
         if self.spill.sessions.get(session) or (self.frames and session is self.session):
             return True
@@ -136,57 +141,57 @@ class Outbox:
         frame: Frame,
         size: int,
         allow_future: bool = False,
-        doubts: list[Doubt] | None = None,
+        jumps: list[LagJump] | None = None,
         stamps: Mapping[str, int | None] | None = None,
     ) -> None:
         """`doubts` and `stamps` are the builder's. The doubts are taken out of their list."""
         if size >= self._batch_bytes:  # the largest frame must travel alone
             self.seal()
-        while doubts:
-            if (doubt := doubts.pop()) not in self.doubts:
+        while jumps:
+            if (jump := jumps.pop()) not in self.jumps:
                 self.seal()  # the frames before it need not wait for the verdict
-                self.doubts.append(doubt)
+                self.jumps.append(jump)
         if stamps:
             self._note_stamps(stamps, allow_future)
         if not self.frames:
-            self.born = monotonic()
+            self.created = monotonic()
         self.allow_future |= allow_future
         self.size += size
         self.frames.append(frame)
 
     def add_record(self, record: bytes, packing: RecordFormat) -> None:
         if self.packing in (None, packing) and packing.size < self._batch_bytes:
-            self.born = self.born if self.frames else monotonic()
+            self.created = self.created if self.frames else monotonic()
             self.packing = packing
             self.size += packing.size
             self.frames.append(record)
         else:
             self.add(record_as_piece(record, packing), len(record) + PIECE_OVERHEAD)
 
-    def open_doubts(self) -> list[Doubt]:
-        self.doubts = [each for each in self.doubts if each.is_open]
-        return self.doubts
+    def open_jumps(self) -> list[LagJump]:
+        self.jumps = [each for each in self.jumps if each.is_open]
+        return self.jumps
 
-    def limit_doubts(self, now: int) -> None:
+    def limit_held_frames(self, now: int) -> None:
         """The queue is full. Frames that wait for a verdict may take only half of it."""
-        if self.open_doubts():
+        if self.open_jumps():
             free = sum([each.size for each in takewhile(lambda b: not b.is_held, self.batches)])
             if 2 * free <= self.size:
-                for doubt in self.doubts:
-                    doubt.give_way(now)
+                for jump in self.jumps:
+                    jump.conclude_for_room(now)
 
     def seal(self) -> None:
         if frames := self.frames:
-            batch = Batch(0, self.session, 0, 0, 0, _NOTHING, born=self.born)
+            batch = Batch(0, self.session, 0, 0, 0, _NOTHING, created=self.created)
             if self._stamped:
                 batch.provisional = frozenset(name for name, yes in self._stamped.items() if yes)
-            if self.doubts:
-                batch.doubts = tuple(self.open_doubts())
+            if self.jumps:
+                batch.jumps = tuple(self.open_jumps())
             count = len(frames)
             if frames is not self.frames:  # a signal handler has sealed them meanwhile
                 return
             # Ctrl-C and signal handlers strike only at calls, so there is none until the last line.
-            batch.content = frames, self.packing, self._channels.slots
+            batch.content = frames, self.packing, self._channels.encoders
             batch.allow_future = self.allow_future
             batch.id = self.last_id = self.last_id + 1
             batch.first, batch.size = self._number, self.size - self._sealed_size
@@ -203,28 +208,28 @@ class Outbox:
         wait 5 ms to get it back.
         """
         self.seal()
-        if self.batches and not self.batches[-1].doubts:
+        if self.batches and not self.batches[-1].jumps:
             self.batches[-1].block()
 
-    def unsent(self, first_id: int, session: Session) -> Iterator[Batch]:
+    def unsent(self, first_id: int, session: WriteSession) -> Iterator[Batch]:
         """This session's batches from that id on, as far as they can be sent now."""
         batches, spill = self.batches, self.spill
         while True:
             place = len(batches)
             if place and batches[-1].id >= first_id:
                 place = bisect_left(batches, first_id, key=_ID)
-            elif self.frames and session is self.session and not (spill.frames or self.doubts):
+            elif self.frames and session is self.session and not (spill.frames or self.jumps):
                 self.seal()
             else:
                 return
             batch = batches[place]
             is_next = batch.session is session and not (spill.frames and batch.id > spill.after)
-            if not is_next or (batch.doubts and batch.is_held):
+            if not is_next or (batch.jumps and batch.is_held):
                 return
             yield batch
             first_id = batch.id + 1
 
-    def acknowledge(self, session: Session, sequence: int) -> None:
+    def acknowledge(self, session: WriteSession, sequence: int) -> None:
         """The server has dealt with this session's frames before `sequence`."""
         batches = self.batches
         while batches and batches[0].session is session and batches[0].first < sequence:
@@ -268,7 +273,7 @@ class Outbox:
             self._batch_bytes = min(self.limit // _PARTS, MAX_BATCH_BYTES)
         self._resize(0)
 
-    def recover(self, session: Session, frames: int, size: int, last_id: int) -> None:
+    def recover(self, session: WriteSession, frames: int, size: int, last_id: int) -> None:
         """Before the first flush: the spool has these from an earlier run."""
         self.spill.frames += frames
         self.spill.size += size
@@ -277,7 +282,7 @@ class Outbox:
     def note_spooled(self, batch: Batch, size: int | None) -> None:
         """If its block is final, that takes `size` on disk, and about as much in memory."""
         batch.spooled = True
-        if batch.gone:
+        if batch.removed:
             self.obsolete.append(batch.id)
         elif size is not None:
             self._resize(size + BATCH_OVERHEAD - batch.size)
@@ -346,7 +351,7 @@ class Outbox:
         self._resize(-sign * batch.size)
 
     def _remove(self, batch: Batch) -> None:
-        batch.gone = True
+        batch.removed = True
         if batch.spooled:
             self.obsolete.append(batch.id)
         self._sealed_frames -= batch.end - batch.first

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import rbnb
 from rbnb.client.admin import clear_ring, delete_ring
-from rbnb.client.stream.rolling import Roller
-from rbnb.client.stream.rolling_buffer import Recent
+from rbnb.client.stream.rolling import WindowUpdater
+from rbnb.client.stream.rolling_buffer import ChannelBuffer
 from rbnb.model.channel import Channel
 from rbnb.model.timing import Run, Timing, to_rate
 from tests.oracle import contents, samples_of
@@ -65,9 +65,9 @@ def test_the_seam_has_each_sample_once(source, sink, monkeypatch, step, early, l
             source.flush({"x": number, "text": str(number)}, time=number * step)
         source.sync()
 
-    channels, fill = sink.channels, Roller.fill
+    channels, fill = sink.channels, WindowUpdater.fill
     monkeypatch.setattr(sink, "channels", lambda *a, **k: flush(early) or channels(*a, **k))
-    monkeypatch.setattr(Roller, "fill", lambda *a: flush(late) or fill(*a))
+    monkeypatch.setattr(WindowUpdater, "fill", lambda *a: flush(late) or fill(*a))
     flush(4)
     rolling = sink.rolling("lab/*", last=50)
     assert rolling.snapshot()["lab/x"].values.tolist() == list(range(4 + early + late))
@@ -132,7 +132,7 @@ def test_past_its_size_the_largest_channels_are_cut_short(source, sink, caplog):
 def test_it_closes_alone_with_its_sink_and_when_dropped(sink):
     with sink.rolling("lab/x") as alone:
         assert len(alone.snapshot()) == 0
-    dropped = sink.rolling("lab/x")._feed
+    dropped = sink.rolling("lab/x")._fetcher
     until(lambda: dropped.closed)
     other = sink.rolling("lab/x")
     sink.close()
@@ -158,7 +158,7 @@ def test_a_channel_is_trimmed_like_a_list_and_old_views_stay(pieces, length):
         values = len(samples) + np.arange(count, dtype=np.int64)
         series = rbnb.Series("a/x", Channel("int64", ()), Timing([segment]), values)
         samples += samples_of(series)
-        recent = recent or Recent(series, length)
+        recent = recent or ChannelBuffer(series, length)
         recent.extend(series)
         views.append((recent.series(), [s for s in samples if s[0] > samples[-1][0] - length]))
         assert len(recent._values._array) <= 2 * len(recent)

@@ -137,7 +137,9 @@ def test_received_maps_are_the_users_own(source, sink):
         source.flush({"x": np.full(2, number)}, time=number)
         if number > 4:
             source.sync()
-    until(lambda: stream._feed.inbox._parcels and stream._feed.inbox._parcels[-1].end == 9)
+    until(
+        lambda: stream._fetcher.inbox._deliveries and stream._fetcher.inbox._deliveries[-1].end == 9
+    )
     first, second, third = next(stream), stream.get(), next(stream)
     rest = next(stream.batches())
     assert [each.frames for each in (first, third, rest)] == [range(1), range(2, 3), range(3, 9)]
