@@ -1,4 +1,4 @@
-"""A server's life, from its data folder and its port to a clean stop."""
+"""`rbnb.Server`: opens the store, starts gRPC, HTTP, jobs and mirrors, and stops them again."""
 
 import asyncio
 import atexit
@@ -49,11 +49,12 @@ else:
 
 T = TypeVar("T")
 
+# The address at which a client on this machine reaches a server that listens on a wildcard.
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class Server:
-    """An rbnb server inside this process. It serves from the moment that it is made.
+    """An rbnb server inside this process. It starts serving as soon as it is created.
 
     Parameters
     ----------
@@ -66,16 +67,16 @@ class Server:
     max_disk : int or str, optional
         Refuse frames once the archive holds this much. By default, only when the disk is full.
     config : path or dict, optional
-        A TOML file, or its content: tokens, TLS, and any of these settings that is not given here.
+        A TOML file, or its content as a dict: tokens, TLS, and defaults for the other arguments.
     http : str, optional
         `HOST:PORT` for the plot page and HTTP, which need the extra `web`. By default "off".
     no_auth : bool
         Allow listening beyond loopback with no tokens, so that anyone can do anything.
     cluster : str, optional
-        Be one server of the cluster on this NATS, as "nats://HOST:PORT,…". It needs the extra
-        `cluster`.
+        Join the cluster that uses these NATS servers, given as "nats://HOST:PORT,…". This needs the
+        extra `cluster`.
     replicas : int, optional
-        How many nodes of NATS hold each ring. By default 3.
+        How many NATS nodes hold each ring. By default 3.
 
     Attributes
     ----------
@@ -121,7 +122,7 @@ class Server:
             self.data = Path(data).expanduser().absolute()
             store, make_service = _open_store(self.data, settings, self._log_buffer.log)
             undo.callback(store.close)
-            # gRPC would not say why it cannot bind, except in a log line of its own on stderr.
+            # Try the port first: gRPC would say why it cannot bind only in its own log on stderr.
             listen_on(host, port).close()
             for warning in filter(None, exposures):
                 self._log_buffer.log.warning("%s", warning)
@@ -153,6 +154,7 @@ class Server:
     def _start_http(
         self, host: str, port: int, grpc_port: int, config: Config, undo: ExitStack
     ) -> str:
+        """Start the HTTP server and return its URL. `undo` gets the steps that stop it."""
         require_extra()
         from rbnb.web.http_server import HttpServer
 
@@ -172,6 +174,7 @@ class Server:
         port: int,
         credentials: Any,
     ) -> int:
+        """Start gRPC and the background tasks, on the event loop. Return the port that is bound."""
         log = self._log_buffer.log
         interceptor = TokenInterceptor(Authenticator(config.grants), log)
         options = server_options(grpc_connection_limit())
@@ -205,7 +208,7 @@ class Server:
     async def _stop(self) -> None:
         await asyncio.gather(*(mirror.stop() for mirror in self._mirrors))
         await self._jobs.halt()
-        # No grace: streams never end by themselves, and clients resend what has no ack.
+        # No grace period: streams never end by themselves, and clients resend what has no ack.
         await self._grpc.stop(None)
         await self._service.close()
         await self._jobs.close()
@@ -216,7 +219,7 @@ class Server:
 def _open_store(
     data: Path, config: Config, log: logging.Logger
 ) -> tuple[Store, type[RingsService]]:
-    """With the services that go with it."""
+    """Open a single server's store or a cluster's, and return it with its class of service."""
     if not config.cluster.nats:
         return Store(data, config.memory, config.max_disk, log), RingsService
     cluster.require_extra()
@@ -231,13 +234,14 @@ _loop_lock = threading.Lock()
 
 @functools.cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
-    """`grpc.aio` has one poller for the process, so all its servers share one event loop."""
+    """Return the event loop of all servers in this process, since `grpc.aio` has one poller."""
     loop = new_event_loop()
     threading.Thread(target=loop.run_forever, name="rbnb-server", daemon=True).start()
     return loop
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the servers' event loop, and block until it returns."""
     with _loop_lock:
         loop = _shared_loop()
     return asyncio.run_coroutine_threadsafe(work, loop).result()

@@ -1,7 +1,7 @@
-"""The services of `rbnb.v1`: every call is counted, judged by its rule, and handed on.
+"""The gRPC service: counts each call, authorises it, and passes it to its handler.
 
 Errors become gRPC statuses here. On the wire all four kinds of RPC are alike, so each is served as
-two streams of bytes, and no message is read or parsed before its call has been let in.
+two streams of bytes. That way no message is read or parsed before its call has been admitted.
 """
 
 import asyncio
@@ -38,10 +38,10 @@ from rbnb.wire.transport import JOB, METHODS, to_status
 
 SERVICES = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
 
-# The call, its first message, and what its rule made of that.
+# A handler takes the call, its first message, and the name or selection that its rule returned.
 Handler: TypeAlias = Callable[[ServerCall, Any, Any], Awaitable[None]]
 
-# For calls that other servers answer too. The third argument is their legs.
+# The handlers for calls that other servers help to answer. Their third argument is the subcalls.
 _RELAYS: dict[str, Handler] = {
     "Subscribe": streams.subscribe,
     "Monitor": streams.monitor,
@@ -53,20 +53,26 @@ _RELAYS: dict[str, Handler] = {
 }
 
 STREAMS = ("Write", "Subscribe", "Monitor", "Serve", "WatchJob", "RunJobs")
-# A call keeps its first message, so it counts once more for each this many bytes of that.
+# A call keeps its first message in memory, so it takes one more slot for each this many bytes.
 _SLOT_BYTES = 64 << 10
 
 
 class RingsService:
+    """Serves all RPCs of `rbnb.v1`, for gRPC clients and for clients in this process.
+
+    `handlers` maps each RPC's name to its handler. `rbnb.jobs` adds its own handlers there.
+    """
+
     def __init__(self, hub: Hub, interceptor: TokenInterceptor, config: Config) -> None:
         self.hub = hub
         self.interceptor = interceptor
         self.reply_totals = ReplyTotals()
-        self._turns = FirstMessageLocks()
-        # Counted apart, so that `rbnb status` can still show who has all the streams.
+        self._first_messages = FirstMessageLocks()
+        # Streams and other calls are counted apart, so that `rbnb status` still works when a client
+        # has taken all the streams.
         self._streams = CallSlots("streams", config.streams, config.streams_per_client)
-        # A mirror writes each copy in a call of its own, so these count apart. A lost link may
-        # leave as many behind until their successors displace them.
+        # A mirror has a Write call for each ring, so these have a limit of their own. It is doubled
+        # because a lost connection leaves its calls behind until new ones displace them.
         self._copies = CallSlots("copies", 2 * MAX_SOURCES, 2 * MAX_SOURCES)
         self.other_calls = CallSlots("other calls", config.streams, config.streams_per_client)
         self.calls: dict[asyncio.Task[Any], ServerCall] = {}
@@ -75,20 +81,20 @@ class RingsService:
         self.reporter.conditions.append(lambda: [Condition(p.status, not p.outage) for p in peers])
         leases, registry, router = self._organize(peers)
         self.leases, self.registry, self.router = leases, registry, router
-        own = Listings(hub, leases, registry, router)
-        manager = RingAdmin(hub, leases, own)
+        local_listings = Listings(hub, leases, registry, router)
+        admin = RingAdmin(hub, leases, local_listings)
         self.handlers: dict[str, Handler] = {
             "Write": partial(write.write, leases, registry),
             "Subscribe": subscribe.subscribe,
             "Monitor": monitor.monitor,
             "Request": partial(request.request, registry),
             "Overview": partial(request.overview, registry),
-            "ListSources": own.sources,
-            "ListChannels": own.channels,
-            "ResizeRing": manager.resize,
-            "PreviewResize": manager.preview_resize,
-            "ClearRing": manager.clear,
-            "DeleteRing": manager.delete,
+            "ListSources": local_listings.sources,
+            "ListChannels": local_listings.channels,
+            "ResizeRing": admin.resize,
+            "PreviewResize": admin.preview_resize,
+            "ClearRing": admin.clear,
+            "DeleteRing": admin.delete,
             "GetStatus": self.reporter.report,
             "Call": partial(plugin_calls.call_each, registry, router),
             "CallAll": partial(plugin_calls.call_all, registry, router),
@@ -97,10 +103,10 @@ class RingsService:
         }
 
     async def start(self) -> None:
-        """Before the first call."""
+        """Prepare for the first call. A single server has nothing to do here."""
 
     async def close(self) -> None:
-        """No new call may come."""
+        """Cancel the calls that are under way, and close the routes. No new call may arrive."""
         for call in self.calls:
             call.cancel()
         await asyncio.gather(*self.calls, return_exceptions=True)
@@ -108,17 +114,18 @@ class RingsService:
             await peer.close()
 
     def client_for(self, call: ServerCall) -> LocalClient:
-        """For this server's own part of a call."""
+        """Return a client that makes this server's own part of a split call, with its rights."""
         client = LocalClient(self, call.caller, call.peer)
         client.work_item, client.settles = call.work_item, call.settles
         return client
 
     def _organize(self, peers: list[Peer]) -> tuple[Leases, Registry, Router]:
-        """Those that know who writes, who computes, and who else to ask."""
+        """Create the leases, the registry and the router. A cluster has its own kinds."""
         leases = Leases(self.hub.rings)
         return leases, Registry(self.hub, leases), Router(peers, self.client_for)
 
     def grpc_handlers(self) -> list[Any]:
+        """Return gRPC's handlers for the RPCs that have an authorisation rule."""
         methods: dict[str, dict[str, Any]] = {service: {} for service in SERVICES}
         for name in RULES:
             methods[METHODS[name].containing_service.full_name][name] = self._method(name)
@@ -140,11 +147,16 @@ class RingsService:
                 context.set_code(code)
                 context.set_details(text)
                 context.set_trailing_metadata(trailers)
-            await call.settle()
+            await call.await_first_reply()
 
         return grpc.stream_stream_rpc_method_handler(handle)
 
     async def attempt(self, name: str, call: ServerCall, ticket: str | None = None) -> Error | None:
+        """Run a call to its end. Return the error that its client is to get, if any.
+
+        A worker passes a `ticket` when it requests the input of a work item. The call then has the
+        rights of that item's requester.
+        """
         task, log = asyncio.current_task(), self.hub.log
         assert task is not None
         self.calls[task] = call
@@ -156,11 +168,11 @@ class RingsService:
             log.error("%s", error)
             return error
         except Error as error:
-            if (
-                call.work_item and not call.work_item.is_wanted
-            ):  # even an error may tell of a channel
+            # The requester's rights have ended, and even an error could reveal a channel.
+            if call.work_item and not call.work_item.is_wanted:
                 return Denied(WORK_ITEM_ENDED)
-            # A reader's slip is its own affair, but nobody may be watching a writer.
+            # A reader sees its own mistakes, but nobody may be watching a writer, so the refusals
+            # of writers, workers and agents are always logged.
             refused = isinstance(error, Busy | Denied | StorageFull) and ticket is None
             if refused or name in ("Write", "Serve", "RunJobs"):
                 what = f"source {call.subject!r}" if isinstance(call.subject, str) else name
@@ -169,7 +181,7 @@ class RingsService:
         except grpc.aio.BaseError:
             pass  # the client has gone
         except Exception:
-            # Left alone, gRPC would send the exception's text to the client.
+            # If this propagated, gRPC would send the exception's text to the client.
             log.exception("%s failed", name)
             return Error("the server failed; see its log")
         finally:
@@ -177,10 +189,11 @@ class RingsService:
         return None
 
     async def _run(self, name: str, call: ServerCall) -> None:
+        """Take the call's slots, then read its first message, authorise it, and handle it."""
         slots = self._streams if name in STREAMS else self.other_calls
         with ExitStack() as taken:
             taken.enter_context(slots.taking(call.client, 1))
-            async with self._turns.taking(call.peer):
+            async with self._first_messages.taking(call.peer):
                 opening = await call.read(lambda first, _: (first, RULES[name](call.caller, first)))
             call.check_work_item()
             if opening is None:
@@ -194,6 +207,7 @@ class RingsService:
     async def _handle(
         self, name: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> None:
+        """Run the RPC's handler, or relay the call if other servers hold part of the answer."""
         if isinstance(subject, Selection):
             if call.only is not None:
                 subject = subject.narrowed(call.only)

@@ -1,4 +1,4 @@
-"""The calls that resize, clear and delete rings. Each leaves a line in the log."""
+"""The calls that resize, clear and delete rings. Each change is logged, with who made it."""
 
 import asyncio
 from contextlib import suppress
@@ -19,17 +19,19 @@ from rbnb.wire.messages import decode_limits_request
 
 
 class RingAdmin:
+    """The handlers of ResizeRing, PreviewResize, ClearRing and DeleteRing."""
+
     def __init__(self, hub: Hub, leases: Leases, listings: Listings) -> None:
         self._hub = hub
         self._leases = leases
         self._listings = listings
 
     async def resize(self, call: ServerCall, request: pb.ResizeRingRequest, name: str) -> None:
-        wish, before = decode_limits_request(request.limits), self._existing(call, name)
-        await asyncio.wrap_future(self._hub.store.resize(name, wish))
-        limits = ", ".join(f"{limit} {value}" for limit, value in wish.given().items())
-        self._note(call, before, f"resized to {limits}")
-        await self._answer(call, name)
+        limits, before = decode_limits_request(request.limits), self._existing(call, name)
+        await asyncio.wrap_future(self._hub.store.resize(name, limits))
+        limits = ", ".join(f"{limit} {value}" for limit, value in limits.given().items())
+        self._log_change(call, before, f"resized to {limits}")
+        await self._send_info(call, name)
 
     async def preview_resize(
         self, call: ServerCall, request: pb.ResizeRingRequest, name: str
@@ -41,8 +43,8 @@ class RingAdmin:
     async def clear(self, call: ServerCall, request: pb.ClearRingRequest, name: str) -> None:
         before = self._existing(call, name)
         await asyncio.wrap_future(self._hub.store.clear(name))
-        self._note(call, before, "cleared")
-        await self._answer(call, name)
+        self._log_change(call, before, "cleared")
+        await self._send_info(call, name)
 
     async def delete(self, call: ServerCall, request: pb.DeleteRingRequest, name: str) -> None:
         before = self._existing(call, name)
@@ -50,30 +52,32 @@ class RingAdmin:
             raise still_written(name, peer)
         self._leases.release(name)
         await asyncio.wrap_future(self._hub.store.delete(name))
-        self._note(call, before, "deleted")
+        self._log_change(call, before, "deleted")
         await call.send(pb.DeleteRingReply())
 
     def _existing(self, call: ServerCall, name: str) -> Ring:
+        """Return the ring, or raise NotFound with similar names that the caller may read."""
         if name not in self._hub.rings:
             raise not_found("source", name, filter(call.caller.may_read, self._hub.rings))
         return self._hub.rings[name]
 
-    def _note(self, call: ServerCall, before: Ring, action: str) -> None:
+    def _log_change(self, call: ServerCall, before: Ring, action: str) -> None:
         after = self._hub.rings.get(before.name)
         dropped = (after.first if after else before.end) - before.first
         self._hub.log.info(
             "ring %r was %s by %s, and dropped %d frames", before.name, action, call, dropped
         )
 
-    async def _answer(self, call: ServerCall, name: str) -> None:
+    async def _send_info(self, call: ServerCall, name: str) -> None:
         if not (infos := await self._listings.describe([name])):
             raise not_found("source", name, ())
         await call.send(infos[0])
 
 
-def _preview(name: str, wish: LimitsRequest, snapshot: Snapshot) -> pb.ResizePreview:
+def _preview(name: str, limits: LimitsRequest, snapshot: Snapshot) -> pb.ResizePreview:
+    """Work out how many frames a resize would drop, and the time of the last of them."""
     ring = existing(snapshot.rings, name)
-    first = ring.first_kept(ring.limits.resized(wish), snapshot.outlines(name))
+    first = ring.first_kept(ring.limits.resized(limits), snapshot.outlines(name))
     preview = pb.ResizePreview(frames=first - ring.first)
     if preview.frames:
         with suppress(Damaged):
@@ -83,4 +87,5 @@ def _preview(name: str, wish: LimitsRequest, snapshot: Snapshot) -> pb.ResizePre
 
 
 def still_written(name: str, peer: str) -> SourceBusy:
+    """Return the error for deleting a ring that has a writer."""
     return SourceBusy(f"source {name!r} has a writer, at {peer}: stop it first")

@@ -1,4 +1,14 @@
-"""The Write call: one session's appends, each stored once and acknowledged in order."""
+"""The Write call: stores each append of a source's session once, and acknowledges it in order.
+
+An append takes these steps:
+
+- `append_checks` decodes it and checks what can be checked without the ring.
+- `_WriteSession._append` refuses times too far in the future, and drops resent frames. A session
+  numbers its frames, and the ring stores the next number with each commit, so a frame with a lower
+  number is a duplicate.
+- The store checks its types and times against the ring, and commits it.
+- `write_acks` acknowledges it.
+"""
 
 import asyncio
 import time
@@ -43,34 +53,40 @@ _MAX_SESSION_BYTES = 64
 async def write(
     leases: Leases, registry: Registry, call: ServerCall, request: pb.WriteRequest, source: str
 ) -> None:
-    # A local session lasts for one HTTP request, and a line for each would drown the log.
-    say = call.hub.log.debug if call.local else call.hub.log.info
-    ring, mirrors = call.hub.rings.get(source), request.open.HasField("mirror")
+    """Take the source's lease, open its ring, and store appends until the call ends.
+
+    If the connection is lost, the session keeps its lease for a while, so that it can come back.
+    """
+    # A local session lasts for one HTTP request, and logging each would drown the log.
+    log = call.hub.log.debug if call.local else call.hub.log.info
+    ring, is_mirror = call.hub.rings.get(source), request.open.HasField("mirror")
     resuming = ring is not None and ring.id == request.open.ring_id
-    if mirrors or not resuming:
+    if is_mirror or not resuming:
         check_opening(request.open, source, ring, call.hub.store.id)
-    wish = requested_limits(request.open, ring)
+    limits = requested_limits(request.open, ring)
     lease = await _claim(leases, source, ring, request.open, call.peer)
-    if mirrors:
+    if is_mirror:
         leases.share_pulse(lease, request.open.mirror.mirror)
     del ring
     session, refused = _WriteSession(call, source, lease, request.open), False
     try:
         try:
-            registry.check_source(source)  # with the lease, which keeps a later plugin off the name
-            if mirrors or not resuming:  # once more, since it may have waited for the lease
+            # Checked while holding the lease, which stops a plugin from taking the name afterwards.
+            registry.check_source(source)
+            if is_mirror or not resuming:  # the ring may have changed during the wait
                 check_opening(request.open, source, call.hub.rings.get(source), call.hub.store.id)
-            await session.open(wish, mirrors and is_known_mirror(request.open, call.hub.rings))
+            await session.open(limits, is_mirror and is_known_mirror(request.open, call.hub.rings))
         except BaseException as error:
-            if mirrors or not resuming or isinstance(error, SourceBusy):  # it will not come back
+            # In these cases the session will not come back, so it need not keep its lease.
+            if is_mirror or not resuming or isinstance(error, SourceBusy):
                 leases.release(source, lease)
             raise
         call.subject = source
-        say("source %r connected from %s", source, call)
+        log("source %r connected from %s", source, call)
         if await session.run():
             leases.release(source, lease)
             call.subject = None
-            say("source %r at %s closed", source, call.peer)
+            log("source %r at %s closed", source, call.peer)
     except Error:
         refused = True  # the service logs why
         raise
@@ -79,12 +95,13 @@ async def write(
         if call.local:
             leases.release(source, lease)
         if call.subject and not refused:
-            say("source %r at %s left without closing", source, call.peer)
+            log("source %r at %s left without closing", source, call.peer)
 
 
 async def _claim(
     leases: Leases, source: str, ring: Ring | None, request: pb.Open, peer: str
 ) -> Lease:
+    """Get the source's lease: by taking it over if that is allowed, and else by waiting for it."""
     session = request.session
     if not 0 < len(session.encode()) <= _MAX_SESSION_BYTES:
         raise InvalidArgument(f"a session id has from 1 to {_MAX_SESSION_BYTES} bytes")
@@ -97,17 +114,21 @@ async def _claim(
     try:
         return await leases.acquire(source, session, peer, wait)
     except SourceBusy:
-        if request.ring_id and not request.HasField("mirror"):  # it has frames to come back with
+        # A returning session may have frames to resend, so it gets an error that it will retry.
+        if request.ring_id and not request.HasField("mirror"):
             raise displaced(source) from None
         raise
 
 
 class _WriteSession:
-    """One task reads appends and hands them to the store, while another sends the acks."""
+    """The server's side of a source's session, for the length of one Write call.
+
+    One task reads appends and submits them to the store, while another sends the acks.
+    """
 
     def __init__(self, call: ServerCall, source: str, lease: Lease, opening: pb.Open) -> None:
         self._opening = opening
-        self._mirrors = opening.HasField("mirror")
+        self._is_mirror = opening.HasField("mirror")
         self._call = call
         self._hub = call.hub
         self._source = source
@@ -115,18 +136,21 @@ class _WriteSession:
         self._ring_id = ""
         self._acks = AckQueue(call)
         self._check_append = AppendChecker()
-        self._state = WriterState()  # as it will be once all that was handed over is committed
+        # The writer's state as it will be once every submitted append is committed.
+        self._state = WriterState()
         self._stored_state = b""
 
-    async def open(self, wish: LimitsRequest, mirror_known: bool) -> None:
+    async def open(self, limits: LimitsRequest, mirror_known: bool) -> None:
+        """Open the ring, creating it if need be, and tell the client where its session stands."""
         before = self._hub.rings.get(self._source)
         state, lease = WriterState.decode(before.writer if before else b""), self._lease
-        returns = before and before.id == self._opening.ring_id and not self._mirrors
-        if returns and not state.may_return(lease.session):  # since it began to wait for the lease
+        returns = before and before.id == self._opening.ring_id and not self._is_mirror
+        if returns and not state.may_return(lease.session):  # taken over during the wait
             raise taken_over(self._source)
-        remembers = 0 if self._mirrors else MAX_DISPLACED  # nobody else may go on in a copy
+        # A mirror's copy remembers no displaced sessions, since no other writer may resume in it.
+        remembers = 0 if self._is_mirror else MAX_DISPLACED
         claim = Claim(lease.session, state.session, self._call.local, lease.takeover, remembers)
-        ring = await asyncio.wrap_future(self._hub.store.open(self._source, wish, claim))
+        ring = await asyncio.wrap_future(self._hub.store.open(self._source, limits, claim))
         assert ring is not None
         self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
         self._stored_state = ring.writer
@@ -138,8 +162,8 @@ class _WriteSession:
             sequence=self._state.sequence,
             arrival=ring.clock.last.wall,
             **clock_fields(self._hub.clock.read()),
-            warnings=before.limits.grown(wish)[1] if before else (),
-            mark=(self._state.mark or pb.Mark()) if self._mirrors else None,
+            warnings=before.limits.grown(limits)[1] if before else (),
+            mark=(self._state.mark or pb.Mark()) if self._is_mirror else None,
             mirror_known=mirror_known,
             first_frame=ring.first,
             next_frame=ring.end,
@@ -148,25 +172,27 @@ class _WriteSession:
         await self._call.send(pb.WriteReply(opened=opened))
 
     async def run(self) -> bool:
-        """Returns whether the client closed the session, and did not just go away."""
+        """Serve the call. Return True if the client closed the session, False if it just left."""
         reading = asyncio.create_task(self._read())
-        answering = asyncio.create_task(self._answer())
+        acking = asyncio.create_task(self._send_acks())
         displaced = self._lease.displaced
         try:
-            either: list[asyncio.Future[Any]] = [answering, displaced]
+            either: list[asyncio.Future[Any]] = [acking, displaced]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if not answering.done():
-                # Stop reading, but acknowledge what was stored: the client counts the rest as lost.
+            if not acking.done():
+                # Another session has the lease now. Stop reading, but acknowledge what was stored:
+                # the client counts the rest as lost.
                 reading.cancel()
                 await self._acks.end(displaced.result())
-            return await answering
+            return await acking
         finally:
             reading.cancel()
-            answering.cancel()
+            acking.cancel()
 
     async def _read(self) -> None:
+        """Read requests until the call ends, and queue an ack for each append."""
         try:
-            while (message := await self._call.read(self._digest)) not in (None, "close"):
+            while (message := await self._call.read(self._decode)) not in (None, "close"):
                 self._lease.pulse.heard = time.monotonic()
                 if isinstance(message, CheckedAppend):
                     pending = self._append(message)
@@ -174,16 +200,22 @@ class _WriteSession:
                     await self._acks.add(pending)
                 elif isinstance(message, pb.ClockReport):
                     self._note_clocks(decode_disagreement(message))
-                await asyncio.sleep(0)  # sinks that the append has woken come before the next read
+                await asyncio.sleep(0)  # let the sinks that were woken run before the next read
             await self._acks.end(message is not None)
         except Exception as error:
             await self._acks.end(error)
 
     def _append(self, append: CheckedAppend) -> PendingAck:
+        """Submit an append to the store, without the frames that this session has sent before.
+
+        `sequence` is the number of the next frame that the ring expects from the session. Frames
+        with a lower number are resent ones. A higher number is a gap, which is allowed only if the
+        ring was restored from a backup or the session has announced that it skips frames.
+        """
         first, block, channels, mark, allow_future, defer_ack = append
         if block and not allow_future:
             self._check_not_ahead(block)
-        if self._mirrors != bool(mark):
+        if self._is_mirror != bool(mark):
             raise InvalidFrame("each append of a mirror needs a mark, and no other can have one")
         if mark:
             self._note_loss(self._state.mark or pb.Mark(), mark)
@@ -198,11 +230,11 @@ class _WriteSession:
             elif not self._opening.skips:
                 raise InvalidFrame(f"an append starts at frame {first}, not at {sequence}")
             sequence = first
-        if block is not None:  # leave out what a resend repeats
+        if block is not None:  # drop the resent frames, which the ring has already
             block = block.slice(sequence) if block.end > sequence else None
         sequence = block.end if block else sequence
         if sequence == self._state.sequence and not (channels or mark):
-            return PendingAck(None, sequence, 0, defer_ack)  # it changes nothing
+            return PendingAck(None, sequence, 0, defer_ack)  # there is nothing new to store
         store, expected = self._hub.store, self._stored_state
         mark = mark or (None if block else self._state.mark)
         self._state = self._state.appended(sequence, self._ring_id, mark)
@@ -213,6 +245,7 @@ class _WriteSession:
         return PendingAck(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
 
     def _check_not_ahead(self, block: Block) -> None:
+        """Refuse times too far in the future, unless the server's own clock seems to be unset."""
         latest = time.time_ns() + MAX_AHEAD
         for track in block.tracks:
             if track.timing.last > latest:
@@ -222,6 +255,7 @@ class _WriteSession:
                 raise too_far_ahead(track.names[0], track.timing.last)
 
     def _note_clocks(self, found: ClockDisagreement | None) -> None:
+        """Log what the source reports about its clock, and keep it for the status."""
         if found:
             self._hub.log.warning("%s", found.describe(self._source))
         elif self._call.clocks:
@@ -231,8 +265,9 @@ class _WriteSession:
         self._call.clocks = found
 
     def _note_loss(self, before: pb.Mark, mark: pb.Mark) -> None:
+        """Log new losses in a mirror's mark. A mirror inside this server logs them itself."""
         if not self._call.local and (mark.lost, mark.breaks) > (before.lost, before.breaks):
-            self._hub.log.warning(  # a mirror of this server's own says so itself
+            self._hub.log.warning(
                 "the mirror's copy %r lacks %s so far",
                 self._source,
                 " and ".join(
@@ -241,7 +276,8 @@ class _WriteSession:
                 ),
             )
 
-    async def _answer(self) -> bool:
+    async def _send_acks(self) -> bool:
+        """Send acks until the call ends. If the client closed the session, store that too."""
         outcome, displaced = await self._acks.send(), self._lease.displaced
         if isinstance(outcome, BaseException):
             raise displaced.result() if displaced.done() else outcome
@@ -250,17 +286,18 @@ class _WriteSession:
             done = self._hub.store.append(
                 self._source, None, (), expected=self._stored_state, writer=closed
             )
-            with suppress(StorageFull):  # then a restart makes the next writer wait out the lease
+            with suppress(StorageFull):  # at worst, the next writer waits out the lease
                 await asyncio.wrap_future(done)
         return outcome
 
     def _encoded(self, state: WriterState) -> bytes:
-        """A local session cannot outlive the server, so it is stored as closed all along."""
+        """Encode a state. A local session cannot outlive the server, so it is stored as closed."""
         return (state._replace(closed=True) if self._call.local else state).encode()
 
-    def _digest(
+    def _decode(
         self, request: pb.WriteRequest, bulk: SampleBytes
     ) -> CheckedAppend | pb.ClockReport | str:
+        """Return a checked append, a clock report, or else "heartbeat" or "close"."""
         kind = request.WhichOneof("kind") or "heartbeat"
         if kind == "append":
             return self._check_append(request.append, bulk)

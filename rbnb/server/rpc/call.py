@@ -1,4 +1,4 @@
-"""One call under way: who makes it, and its messages in and out."""
+"""One call as the server sees it: who makes it, and how its messages are read and sent."""
 
 import asyncio
 import math
@@ -26,15 +26,20 @@ from rbnb.wire.zero_copy import SampleBytes, parse
 T = TypeVar("T")
 
 MAX_FIELDS = 1_000_000
-# The most and the longest patterns, with a position in every ring.
+# Enough for the most and the longest patterns, with a position in every ring.
 MAX_FIRST_BYTES = 16 << 20
-# A message within either of these is dealt with at once, and any other in a thread.
+# A message within either limit is parsed on the event loop, and any other in a thread.
 _LIGHT_BYTES = 64 << 10
 _LIGHT_FIELDS = 10_000
 _MOST_NOTICE_SECONDS = 0.25
 
 
 class ServerCall:
+    """A call that is under way. A handler reads its requests and sends its replies through this.
+
+    `context` is gRPC's context, or a `LocalCall` for a client in this process.
+    """
+
     def __init__(
         self,
         context: Any,
@@ -53,12 +58,14 @@ class ServerCall:
         self.local = local  # made in this process, so its client never reconnects
         self.since = time.time_ns()
         self.last_size = 0  # of the message that was read last
-        self.subject: Any = None  # the source that it writes or its `Follower`, for the status
-        self.clocks: ClockDisagreement | None = None  # as its source has reported
+        # For the status: the name of the source that the call writes, or its `RingFollower`.
+        self.subject: Any = None
+        self.clocks: ClockDisagreement | None = None  # what the source has reported about its clock
+        # Set if a worker makes this call to fetch the input of a work item.
         self.work_item: WorkItem | None = (
             None  # for which a worker makes this call, with its sender's rights
         )
-        self.settles = False  # whether filters are to start before its window
+        self.settles = False  # whether filters start before the window, so that they settle
         self.relayed = False  # it is this server's part of a call to the cluster
         self.only: Collection[str] | None = None  # the sources in that part
         self.depth = 0  # how many plugins on other servers wait for it, one for the other
@@ -73,6 +80,7 @@ class ServerCall:
 
     @property
     def requester(self) -> Requester:
+        """The client on whose behalf this call creates work items."""
         return (
             self.work_item.requester
             if self.work_item
@@ -81,59 +89,66 @@ class ServerCall:
 
     @property
     def deadline(self) -> float:
-        """On the monotonic clock. It is a little before the client's, to leave time to say why."""
+        """When the server gives up on the call, on the monotonic clock.
+
+        That is a little before the client's deadline, which leaves time to tell the client why.
+        """
         left: float | None = None if self.local else self._context.time_remaining()
         if left is None:
             return math.inf
         return time.monotonic() + left - min(left / 5, _MOST_NOTICE_SECONDS)
 
     def act_for(self, item: WorkItem) -> None:
-        """Take on its sender's rights, and count against that sender and not the worker.
+        """Give the call the rights of the item's requester, and charge it to that requester.
 
-        It counts apart from the sender's own calls, and never waits for room: those that take the
-        room may be waiting for this one.
+        The call is counted apart from the requester's own calls, and never waits for room in its
+        quota: the calls that fill the quota may be waiting for this one.
         """
         self.work_item, self.caller = item, item.requester.caller
         self.client = item.requester.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
         scale = 1.0
         if isinstance(read := item.request, pb.Read):
-            self.settles = read.single or read.settle
-            # One of many reads holds as small a share of its input as of its answer.
+            self.settles = read.single or read.await_first_reply
+            # A read that is one of many gets small parts, so it fetches in small steps too.
             scale = min(read.part_bytes / query.MAX_SHARE, 1)
         self.quota = ReplyQuota(self._reply_totals, self.client, scale, waits=False)
 
     def compress(self) -> None:
-        """Before its first reply."""
+        """Compress the replies. Call this before the first reply is sent."""
         if not self.local:
             self._context.set_compression(grpc.Compression.Gzip)
 
     def check_work_item(self) -> None:
-        """A sender's rights end with its job."""
+        """Raise if the call acts for a work item that has ended, and with it its rights."""
         if self.work_item and not self.work_item.is_wanted:
             raise Denied(WORK_ITEM_ENDED)
 
-    async def read(self, digest: Callable[[Any, SampleBytes], T]) -> T | None:
-        """What `digest` makes of the next message, or None at their end. It may run in a thread."""
+    async def read(self, decode: Callable[[Any, SampleBytes], T]) -> T | None:
+        """Read the next message and return what `decode` makes of it, or None after the last.
+
+        `bulk` holds the message's samples. For a message with many fields, `decode` runs in a
+        thread.
+        """
         data = await self._context.read()
         if data is grpc.aio.EOF:
             return None
         if not self._opened and len(data) > MAX_FIRST_BYTES:
-            del data  # or the error would keep it
+            del data  # or the error's traceback would keep it in memory
             raise InvalidArgument(f"a call's first message can have {format_size(MAX_FIRST_BYTES)}")
         self._opened = True
         self.last_size, descriptor = len(data), self._request.DESCRIPTOR
         if len(data) <= _LIGHT_BYTES or not may_have_more_fields(data, descriptor, _LIGHT_FIELDS):
-            return digest(*self._parse(data))
+            return decode(*self._parse(data))
 
         def heavy() -> T:
             if has_more_fields(data, descriptor, MAX_FIELDS):
                 raise InvalidArgument(f"a message can have {MAX_FIELDS:,} fields")
-            return digest(*self._parse(data))
+            return decode(*self._parse(data))
 
         return await self.hub.decode(heavy)
 
     async def send(self, message: Message | bytes) -> None:
-        """gRPC's flow control makes this wait for a slow client."""
+        """Send a reply. gRPC's flow control makes this wait for a slow client."""
         self.check_work_item()
         data = encoded(message)
         self.quota.hold(len(data))
@@ -152,8 +167,11 @@ class ServerCall:
         if self.work_item:
             self.work_item.progress()
 
-    async def settle(self) -> None:
-        """Before its status. gRPC sends none if a first reply was cancelled, and the call hangs."""
+    async def await_first_reply(self) -> None:
+        """Wait until the first reply has been written. Call this before the call ends.
+
+        If the write of a first reply is cancelled, gRPC sends no status and the client hangs.
+        """
         if self._first_reply and not self._first_reply.done():
             await asyncio.wait([self._first_reply])
 
@@ -165,4 +183,5 @@ class ServerCall:
 
 
 def peer_of(context: Any) -> str:
+    """Return the client's address as HOST:PORT."""
     return unquote(context.peer().partition(":")[2])

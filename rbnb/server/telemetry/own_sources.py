@@ -1,4 +1,4 @@
-"""Writes the server's own sources, `_log` and `_metrics`, once a second."""
+"""Writes the server's log and metrics to its own sources, `_log` and `_metrics`, once a second."""
 
 import asyncio
 import time
@@ -24,19 +24,19 @@ PERIOD_SECONDS = 1.0
 OWN_SOURCES = ("_log", "_metrics", "_jobs")
 
 _LOG = LimitsRequest(cache=100, archive=100_000, max_bytes=16 << 20)
-# In memory, so that an idle server never wakes its disk.
+# The metrics stay in memory, so that an idle server never wakes its disk.
 _METRICS = LimitsRequest(cache=3600, archive=0)
 _GRACE = HOUR
 _TEXT = SampleType("text")
 
 
 class _MoveTimesBack:
-    """For a ring's blocks in order: the times after `now` become earlier by `lead`."""
+    """Rewrites a ring's blocks, given in order: times after `now` become earlier by `lead`."""
 
     def __init__(self, now: int, lead: int) -> None:
         self._now = now
         self._lead = lead
-        self._floor = MIN_TIME  # the latest time that stays, which the moved ones must follow
+        self._floor = MIN_TIME  # the latest unmoved time, which no moved time may precede
 
     def __call__(self, block: Block) -> Block:
         tracks = []
@@ -49,6 +49,8 @@ class _MoveTimesBack:
 
 
 class OwnSourcesWriter:
+    """The background task that appends to `_log` and `_metrics`."""
+
     def __init__(self, hub: Hub, log_buffer: LogBuffer, reporter: StatusReporter) -> None:
         self._hub = hub
         self._log_buffer = log_buffer
@@ -60,7 +62,7 @@ class OwnSourcesWriter:
         self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
-        """Returns once the last lines are stored."""
+        """Stop the task, and return once the last log entries are stored."""
         self._stopping.set()
         await self._task
 
@@ -73,17 +75,20 @@ class OwnSourcesWriter:
             await self._record()
 
     async def _record(self) -> None:
-        for write in (self._redate, self._write_log, self._write_metrics):
+        for write in (self._move_back_future_times, self._write_log, self._write_metrics):
             try:
                 await write()
-            except (Error, OSError) as error:  # lines wait, for as long as the disk is full
+            except (Error, OSError) as error:  # log entries stay buffered until there is room
                 self._hub.log.warning("the server cannot write a source of its own: %s", error)
 
-    async def _redate(self) -> None:
-        """Move back what a wrong clock has dated ahead, since no new line could be earlier."""
+    async def _move_back_future_times(self) -> None:
+        """Move back the frames that a wrong clock dated in the future.
+
+        A channel's time cannot go back, so until then new frames could not have their true times.
+        """
         clock, store = self._hub.clock.read(), self._hub.store
-        # If it may be the clock that is wrong now, it gets some time to come back, and a small
-        # lead is left for it to catch up with.
+        # If it may be the present time that is wrong, give the clock a while to be corrected, and
+        # then still leave a small lead alone for it to catch up with.
         if clock.time < RELEASED or (clock.is_unset and self._hub.clock.doubted < _GRACE):
             return
         tolerance = DAY if clock.is_unset else TOLERANCE
@@ -99,14 +104,14 @@ class OwnSourcesWriter:
                 )
 
     async def _write_log(self) -> None:
-        if lines := self._log_buffer.waiting():
-            times, *texts = zip(*lines, strict=True)
+        if entries := self._log_buffer.waiting():
+            times, *texts = zip(*entries, strict=True)
             columns = [
                 Strings.of(name, _TEXT, [each.encode(errors="backslashreplace") for each in values])
                 for name, values in zip(("level", "message"), texts, strict=True)
             ]
             await self._append("_log", _LOG, times, columns, {})
-            self._log_buffer.stored(len(lines))
+            self._log_buffer.stored(len(entries))
 
     async def _write_metrics(self) -> None:
         metrics = self._reporter.measure()
@@ -117,18 +122,19 @@ class OwnSourcesWriter:
     async def _append(
         self,
         name: str,
-        wish: LimitsRequest,
+        limits: LimitsRequest,
         times: Sequence[int],
         columns: Sequence[Column],
         units: Mapping[str, str | None],
     ) -> None:
+        """Append a frame for each of `times`, and create the ring if it does not exist."""
         store = self._hub.store
-        if name not in store.rings:  # only then, so that a resize stays in force
-            await asyncio.wrap_future(store.open(name, wish, lambda state: b""))
+        if name not in store.rings:  # opening it again would undo a user's resize
+            await asyncio.wrap_future(store.open(name, limits, lambda state: b""))
         catalog = store.rings[name].catalog if name in store.rings else None
         known = catalog.channels if catalog else {}
         channels = [(each, Channel(unit=unit)) for each, unit in units.items() if each not in known]
-        # The clock may step back, and a channel's time may not.
+        # The clock may step back, but a channel's time must not.
         latest = (
             max((each.last_time for each in catalog.extents.values()), default=0) if catalog else 0
         )
