@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from rbnb.client.connection import Connection, wait_until
+from rbnb.client.connection import Connection
+from rbnb.client.thread_waits import wait_until
 from rbnb.plugins.handler_api import PluginResources, cancel
 from rbnb.plugins.invocation import Handlers, Invocation
 from rbnb.wire import rbnb_pb2 as pb
