@@ -12,7 +12,7 @@ from rbnb.cli.output import printable, progress
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
-    from rbnb.store.checking import Findings
+    from rbnb.store.checking import CheckReport
 
 
 @click.group()
@@ -88,7 +88,7 @@ def _folder(data: Path | None, config: Path | None) -> Path:
     return data or read_config(config).data or options.default_data(config)
 
 
-def _report(findings: Findings, title: str) -> None:
+def _report(findings: CheckReport, title: str) -> None:
     for problem in findings.problems:
         click.echo(printable(problem))
     sound = f"{counted(findings.frames, 'frame')} in {counted(findings.rings, 'ring')}"

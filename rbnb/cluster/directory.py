@@ -13,10 +13,10 @@ from time import monotonic
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
-from rbnb.cluster.log import Log, new_tag
+from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, JetStreamError
+from rbnb.cluster.log import StreamLog, new_tag
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Unreachable
-from rbnb.store.archive.folder_id import OF_CLUSTER, new_server_id
+from rbnb.store.archive.folder_id import CLUSTER_ID_PREFIX, new_server_id
 from rbnb.store.ring.ring import new_ring_id
 
 _KEY = "rings"
@@ -32,8 +32,8 @@ class Directory:
         self.damage = ""
         self.heard = monotonic()  # when JetStream last had a quorum for it
         self._nats = nats
-        self._log = Log(nats, _KEY, "the list of rings")
-        self._place = self._tag = 0
+        self._log = StreamLog(nats, _KEY, "the list of rings")
+        self._position = self._tag = 0
         self._reading = asyncio.Lock()
         self._creating = WeakValueDictionary[str, asyncio.Lock]()
         self._unlisted: dict[str, str] = {}  # ids of streams that may have been made, by name
@@ -44,7 +44,7 @@ class Directory:
 
     async def open(self) -> None:
         nats = self._nats
-        replicas = (await nats.patiently(self._info))["config"]["num_replicas"]
+        replicas = (await nats.retrying(self._info))["config"]["num_replicas"]
         if replicas != nats.replicas:
             raise InvalidArgument(
                 f"the cluster {nats.name!r} keeps {replicas} replicas, not {nats.replicas}:"
@@ -52,12 +52,12 @@ class Directory:
             )
         await self.refresh()
         if not self.cluster_id:
-            await self._add(cluster=OF_CLUSTER + new_server_id())
+            await self._add(cluster=CLUSTER_ID_PREFIX + new_server_id())
 
     async def refresh(self) -> None:
         try:
-            await self._nats.patiently(partial(self._reach, None))
-        except Refusal as refusal:
+            await self._nats.retrying(partial(self._reach, None))
+        except JetStreamError as refusal:
             raise self._explained(refusal) from None
 
     async def follow(self) -> NoReturn:
@@ -71,8 +71,8 @@ class Directory:
             if self._unlisted.get(name) in self.deleted:
                 del self._unlisted[name]
             ring_id = self._unlisted.setdefault(name, new_ring_id())
-            log = Log(self._nats, ring_id)
-            await self._nats.patiently(partial(log.create, f"rbnb's ring {name}"))
+            log = StreamLog(self._nats, ring_id)
+            await self._nats.retrying(partial(log.create, f"rbnb's ring {name}"))
             await self._add(create=name, id=ring_id)
             del self._unlisted[name]
             if self.ids.get(name) != ring_id:
@@ -87,13 +87,13 @@ class Directory:
         self.damage = str(explained) if isinstance(explained, Damaged) else ""
 
     def _explained(self, error: Error) -> Error:
-        is_gone = isinstance(error, Refusal) and error.code == NO_STREAM
+        is_gone = isinstance(error, JetStreamError) and error.code == NO_STREAM
         return self._log.cut_short() if is_gone else error
 
     async def _info(self) -> dict[str, dict[str, int]]:
         try:
             return dict(await self._log.info())
-        except Refusal as refusal:
+        except JetStreamError as refusal:
             if refusal.code != NO_STREAM:
                 raise
         await self._log.create("the names of rbnb's rings")
@@ -103,23 +103,23 @@ class Directory:
         """An entry changes nothing the second time, so it is safe to repeat."""
 
         async def attempt() -> None:
-            data, before = json.dumps(entry).encode(), self._place
-            (place,) = await self._log.append(new_tag(), data, seconds=ANSWER_SECONDS)
-            if place <= before:
+            data, before = json.dumps(entry).encode(), self._position
+            (position,) = await self._log.append(new_tag(), data, seconds=ANSWER_SECONDS)
+            if position <= before:
                 raise self._log.cut_short()
-            await self._reach(place)
+            await self._reach(position)
 
-        await self._nats.patiently(attempt)
+        await self._nats.retrying(attempt)
 
     async def _reach(self, end: int | None) -> None:
-        end = end or await self._log.end_from(self._place, self._tag)
+        end = end or await self._log.end_from(self._position, self._tag)
         async with self._reading:
-            if self._place < end:
-                await self._log.check(self._place, self._tag)
-            async with aclosing(self._log.read(self._place + 1, end)) as parts:
+            if self._position < end:
+                await self._log.check(self._position, self._tag)
+            async with aclosing(self._log.read(self._position + 1, end)) as parts:
                 async for part in parts:
                     self._apply(json.loads(part.data))
-                    self._place, self._tag = self._place + 1, part.tag
+                    self._position, self._tag = self._position + 1, part.tag
         self.heard = monotonic()
 
     def _apply(self, entry: dict[str, Any]) -> None:
@@ -137,7 +137,7 @@ class Directory:
 
     async def _delete_stream(self, ring_id: str) -> None:
         with suppress(Unreachable):  # then the next server to start does it
-            await Log(self._nats, ring_id).delete()
+            await StreamLog(self._nats, ring_id).delete()
 
     async def _sweep(self) -> None:
         """Delete the streams that a server has left, by dying just after it had listed them so."""

@@ -20,7 +20,7 @@ from rbnb.server.mirroring.destination import FORMER_DEFAULTS
 from rbnb.store.archive.commit import Commit
 from rbnb.store.changes import Apply, Changes, existing
 from rbnb.store.ring.ring import Ring
-from rbnb.store.rings import Rings
+from rbnb.store.ring.table import RingTable
 from rbnb.system.clocks import ClockReading
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
@@ -121,7 +121,7 @@ def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Rin
         case unknown:
             raise Damaged(f"the log of ring {name!r} has an entry {unknown!r} of a later release")
 
-    def checked(rings: Rings, commit: Commit) -> Ring:
+    def checked(rings: RingTable, commit: Commit) -> Ring:
         if refusal := _fence(entry, name, rings):
             raise refusal
         return apply(rings, commit)
@@ -129,7 +129,7 @@ def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Rin
     return checked
 
 
-def _fence(entry: Entry, name: str, rings: Rings) -> Error | None:
+def _fence(entry: Entry, name: str, rings: RingTable) -> Error | None:
     head, state = entry.head, rings[name].writer if name in rings else b""
     if entry.kind == "append":
         if state == head["after"].encode():

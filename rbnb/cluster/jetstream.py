@@ -22,7 +22,7 @@ from rbnb.wire.tls import TLS, client_context
 T = TypeVar("T")
 
 # Long enough for JetStream to choose a new leader.
-PATIENCE_SECONDS = 20.0
+FAILOVER_SECONDS = 20.0
 ANSWER_SECONDS = 1.0
 _CONNECT_SECONDS = 3.0
 _RETRY_SECONDS = 0.1
@@ -35,7 +35,7 @@ _TOO_FEW_NODES = (10005, 10074)
 _NO_ROOM = (10002, 10023, 10027, 10028, 10047)
 
 
-class Refusal(Unreachable):
+class JetStreamError(Unreachable):
     """JetStream's answer is an error. Most pass once it has a leader again."""
 
     def __init__(self, message: str, code: int) -> None:
@@ -43,7 +43,7 @@ class Refusal(Unreachable):
         self.code = code
 
 
-class Unheard(Unreachable):
+class NoResponders(Unreachable):
     """Nobody listens to the subject."""
 
 
@@ -93,7 +93,7 @@ class JetStream:
         await self._client.subscribe(f"{self._inbox}.*", cb=self._on_answer)
         self._joined = True
         try:
-            await self.patiently(self._check_enabled)
+            await self.retrying(self._check_enabled)
         except Unreachable as error:
             raise Unavailable(str(error)) from None
 
@@ -103,7 +103,7 @@ class JetStream:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self._client.close()
 
-    async def tell(self, subject: str, data: bytes) -> None:
+    async def publish(self, subject: str, data: bytes) -> None:
         """It may be lost."""
         if self.is_connected:
             with suppress(NatsError):
@@ -148,15 +148,15 @@ class JetStream:
         if message is None:
             raise self._lost()
         if not message.data and (message.headers or {}).get("Status") == "503":
-            raise Unheard(f"{self.title} has no leader: it may have no quorum")
+            raise NoResponders(f"{self.title} has no leader: it may have no quorum")
         return message.data
 
-    async def ask(self, subject: str, data: bytes, seconds: float) -> bytes:
+    async def request(self, subject: str, data: bytes, seconds: float) -> bytes:
         return await self.answer(await self.send(subject, data), seconds)
 
     async def api(self, path: str, seconds: float = ANSWER_SECONDS, **body: object) -> Any:
         data = json.dumps(body).encode() if body else b""
-        return self.checked(await self.ask(f"$JS.API.{path}", data, seconds))
+        return self.checked(await self.request(f"$JS.API.{path}", data, seconds))
 
     def checked(self, answer: bytes) -> Any:
         fields = json.loads(answer)
@@ -168,16 +168,16 @@ class JetStream:
         if code in _NO_ROOM or "exceeded" in text or "no space" in text:
             raise StorageFull(f"JetStream has no room: {text}")
         if code in _TOO_FEW_NODES:
-            raise Refusal(
+            raise JetStreamError(
                 f"{self.title} has too few nodes up, or with room, for {self.replicas} replicas"
                 f" ({text}): start more, or ask for fewer with --replicas",
                 code,
             )
         if code == _NO_LEADER:
             text += "; it has no quorum unless most of its nodes are up"
-        raise Refusal(f"{self.title} says: {text}", code)
+        raise JetStreamError(f"{self.title} says: {text}", code)
 
-    async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def retrying(self, work: Callable[[], Awaitable[T]]) -> T:
         """For what is safe to repeat."""
         began = monotonic()
         while True:
@@ -185,8 +185,11 @@ class JetStream:
                 return await work()
             except Unreachable as error:
                 # A node that has just started may not yet know of the others, or of a new stream.
-                settled = isinstance(error, Refusal) and error.code in (*_TOO_FEW_NODES, NO_STREAM)
-                limit = _CONNECT_SECONDS if settled else PATIENCE_SECONDS
+                settled = isinstance(error, JetStreamError) and error.code in (
+                    *_TOO_FEW_NODES,
+                    NO_STREAM,
+                )
+                limit = _CONNECT_SECONDS if settled else FAILOVER_SECONDS
                 if monotonic() > began + limit:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
@@ -195,7 +198,7 @@ class JetStream:
         """It never gives up."""
         await self._client.connect(
             [f"{scheme}://{address}" for scheme, _, address in self._urls],
-            **_proof(self._urls[0][1]),
+            **_credentials(self._urls[0][1]),
             name=f"rbnb {self.name}",
             tls=tls,
             no_echo=True,
@@ -211,7 +214,7 @@ class JetStream:
     async def _check_enabled(self) -> None:
         try:
             await self.api("INFO")
-        except Unheard:
+        except NoResponders:
             raise self._without_jetstream() from None
 
     def _without_jetstream(self) -> InvalidArgument:
@@ -243,6 +246,6 @@ class JetStream:
         self.log.warning("this server has its link to %s again", self.title)
 
 
-def _proof(login: str) -> dict[str, Any]:
+def _credentials(login: str) -> dict[str, Any]:
     user, colon, password = map(unquote, login.partition(":"))
     return {"user": user, "password": password} if colon else {"token": user or None}

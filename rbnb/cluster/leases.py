@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection
 from time import monotonic
 
-from rbnb.cluster.members import Copy, Members
+from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.store import ClusterStore
 from rbnb.server.leases import Lease, Leases, WriterState, busy
 from rbnb.wire import transport
@@ -21,21 +21,21 @@ class ClusterLeases(Leases):
         self._orphans: dict[str, tuple[bytes, float]] = {}
         store.on_opened = self.displace
 
-    def copy_of(self, source: str, sinks: int) -> Copy | None:
+    def replica_status(self, source: str, sinks: int) -> ReplicaStatus | None:
         ring, lease = self._store.rings.get(source), self._leases.get(source)
         if ring is None:
             return None
         if lease is None:
-            return Copy(ring.place, ring.end, sinks, "", "", 0)
-        return Copy(
+            return ReplicaStatus(ring.place, ring.end, sinks, "", "", 0)
+        return ReplicaStatus(
             ring.place, ring.end, sinks, lease.session, lease.peer or "", monotonic() - lease.heard
         )
 
     async def connected(self, sources: Collection[str]) -> set[str]:
         found = await super().connected(sources)
         if others := [name for name in sources if name not in found]:
-            for name, copies in (await self._members.roll(others)).items():
-                if any(c.peer and c.silent < transport.LEASE_SECONDS for c in copies.values()):
+            for name, replicas in (await self._members.poll(others)).items():
+                if any(c.peer and c.silent < transport.LEASE_SECONDS for c in replicas.values()):
                     found.add(name)
         return found
 
@@ -58,17 +58,17 @@ class ClusterLeases(Leases):
         ring, state = self._store.rings.get(source), self._state(source)
         if not ring or state.session == session or source in self._leases:
             return None
-        copies = (await self._members.roll([source]))[source].values()
+        replicas = (await self._members.poll([source]))[source].values()
         if self._state(source).session != state.session:  # the claim will name the one by then
             return await self._elsewhere(source, session)
         # A session over HTTP is stored as closed all along.
         held = [
             each
-            for each in copies
+            for each in replicas
             if each.session == state.session and (each.peer or not state.closed)
         ]
         if held:
-            newest = min(held, key=lambda copy: copy.silent)
+            newest = min(held, key=lambda replica: replica.silent)
             return newest.peer, monotonic() - newest.silent
         if state.closed:
             return None

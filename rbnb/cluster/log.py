@@ -19,11 +19,11 @@ from nats.aio.msg import Msg
 
 from rbnb.cluster.jetstream import (
     ANSWER_SECONDS,
+    FAILOVER_SECONDS,
     NO_MESSAGE,
     NO_STREAM,
-    PATIENCE_SECONDS,
     JetStream,
-    Refusal,
+    JetStreamError,
 )
 from rbnb.model.errors import Damaged, Error, Unreachable
 from rbnb.model.times import SECOND
@@ -40,7 +40,7 @@ _CREATE_SECONDS = 3.0
 _ABSENT_AFTER = 5 * SECOND
 
 
-class Part(NamedTuple):
+class EntryPart(NamedTuple):
     tag: int
     number: int
     of: int
@@ -55,7 +55,9 @@ def new_tag() -> int:
     return secrets.randbits(64)
 
 
-def joined(before: tuple[Part, ...], part: Part) -> tuple[tuple[Part, ...], bytes | None]:
+def joined(
+    before: tuple[EntryPart, ...], part: EntryPart
+) -> tuple[tuple[EntryPart, ...], bytes | None]:
     """The parts of an entry that is under way after this one, and the entry that it ends."""
     follows = before and (before[-1].tag, before[-1].number + 1) == (part.tag, part.number)
     parts = (*before, part) if follows else (part,) if part.number == 0 else ()
@@ -64,7 +66,7 @@ def joined(before: tuple[Part, ...], part: Part) -> tuple[tuple[Part, ...], byte
     return (), b"".join(each.data for each in parts)
 
 
-class Log:
+class StreamLog:
     def __init__(self, nats: JetStream, key: str, title: str = "") -> None:
         self.stream = f"{nats.name}-{key}"
         self.absent: list[str] = []  # nodes that should hold it, as of the last `info`
@@ -91,7 +93,7 @@ class Log:
     async def delete(self) -> None:
         try:
             await self._nats.api(f"STREAM.DELETE.{self.stream}", _CREATE_SECONDS)
-        except Refusal as refusal:
+        except JetStreamError as refusal:
             if refusal.code != NO_STREAM:
                 raise
 
@@ -106,23 +108,23 @@ class Log:
     async def end(self) -> int:
         return int((await self.info())["state"]["last_seq"])
 
-    async def end_from(self, place: int, tag: int) -> int:
+    async def end_from(self, position: int, tag: int) -> int:
         """Its end, for one who has read up to this place, and found this tag there."""
-        if (end := await self.end()) < place:
+        if (end := await self.end()) < position:
             await asyncio.sleep(ELECTION_SECONDS)  # a new leader may have yet to apply its log
-            if (end := await self.end()) < place:
+            if (end := await self.end()) < position:
                 raise self.cut_short()
         if self._checked_at != (connection := self._nats.connections):
-            await self.check(place, tag)
+            await self.check(position, tag)
             self._checked_at = connection
         return end
 
-    async def check(self, place: int, tag: int) -> None:
+    async def check(self, position: int, tag: int) -> None:
         """A log that has lost its end, as to a loss of power, gives those places out again."""
         if not tag:
             return
         with suppress(Purged):
-            async for part in self.read(place, place):
+            async for part in self.read(position, position):
                 if part.tag != tag:
                     raise self.cut_short()
 
@@ -132,9 +134,9 @@ class Log:
             " see the manual's page on clusters"
         )
 
-    async def purge(self, place: int) -> None:
+    async def purge(self, position: int) -> None:
         """Up to and with this place."""
-        await self._nats.api(f"STREAM.PURGE.{self.stream}", ACK_SECONDS, seq=place + 1)
+        await self._nats.api(f"STREAM.PURGE.{self.stream}", ACK_SECONDS, seq=position + 1)
 
     async def append(self, tag: int, data: bytes, kind: str = "entry", seconds: float = 0) -> range:
         """The places of its parts, once they are replicated. If this fails, they still may be.
@@ -152,16 +154,16 @@ class Log:
                     answers.append(await self._publish(subject, message, seconds or ACK_SECONDS))
                     if answers[0].done():
                         answers[0].result()  # or each part of a large entry would wait in vain
-            places = [await answer for answer in answers]
+            positions = [await answer for answer in answers]
         finally:
             for answer in answers:
                 _drop(answer)
-        await nats.tell(self._hints, b"%d" % places[-1])
-        if places != [*range(places[0], places[0] + count)]:
+        await nats.publish(self._hints, b"%d" % positions[-1])
+        if positions != [*range(positions[0], positions[0] + count)]:
             raise Unreachable(f"another server wrote to {self.stream} at the same moment")
-        return range(places[0], places[-1] + 1)
+        return range(positions[0], positions[-1] + 1)
 
-    async def read(self, first: int, last: int) -> AsyncGenerator[Part]:
+    async def read(self, first: int, last: int) -> AsyncGenerator[EntryPart]:
         """Raises `Purged` at the first message that is not there."""
         if last - first >= _READ_AHEAD and monotonic() > self._direct_from:
             # Any replica answers these, and without JSON, which takes most of the leader's time.
@@ -174,7 +176,7 @@ class Log:
                         yield self._unpacked(first, message)
                         first += 1
             except Unreachable:
-                self._direct_from = monotonic() + PATIENCE_SECONDS
+                self._direct_from = monotonic() + FAILOVER_SECONDS
         async with aclosing(self._get("STREAM.MSG", first, last, ACK_SECONDS)) as answers:
             async for answer in answers:
                 yield self._part(answer)[1]
@@ -185,16 +187,16 @@ class Log:
         while True:
             query = json.dumps({"seq": first, "next_by_subj": f"{self._subject}.{kind}"}).encode()
             try:
-                place, last = self._part(await self._nats.ask(path, query, ACK_SECONDS))
+                position, last = self._part(await self._nats.request(path, query, ACK_SECONDS))
             except Purged:
                 return None
-            parts: tuple[Part, ...] = ()
+            parts: tuple[EntryPart, ...] = ()
             with suppress(Purged):
-                async for part in self.read(max(place - last.number, 1), place - 1):
+                async for part in self.read(max(position - last.number, 1), position - 1):
                     parts, _ = joined(parts, part)
                 if (data := joined(parts, last)[1]) is not None:
-                    return place, data
-            first = place + 1
+                    return position, data
+            first = position + 1
 
     async def follow(
         self, reach: Callable[[int | None], Awaitable[None]], failed: Callable[[Error | None], None]
@@ -225,9 +227,9 @@ class Log:
     async def _get(self, api: str, first: int, last: int, seconds: float) -> AsyncGenerator[bytes]:
         nats, path, ahead = self._nats, f"$JS.API.{api}.GET.{self.stream}", deque[Any]()
         try:
-            for place in range(first, last + 1):
-                while len(ahead) < min(_READ_AHEAD, last + 1 - place):
-                    ahead.append(await nats.send(path, b'{"seq":%d}' % (place + len(ahead))))
+            for position in range(first, last + 1):
+                while len(ahead) < min(_READ_AHEAD, last + 1 - position):
+                    ahead.append(await nats.send(path, b'{"seq":%d}' % (position + len(ahead))))
                 yield await nats.answer(ahead.popleft(), seconds)
         finally:
             for asked in ahead:
@@ -236,7 +238,7 @@ class Log:
     async def _publish(self, subject: str, message: bytes, seconds: float) -> asyncio.Task[int]:
         nats, large = self._nats, len(message) > _LARGE_BYTES
 
-        async def place() -> int:
+        async def position() -> int:
             return int(nats.checked(await nats.answer(asked, seconds))["seq"])
 
         def ended(_: object) -> None:
@@ -252,27 +254,27 @@ class Log:
             if large:
                 nats.large_writes.release()
             raise
-        answer = asyncio.create_task(place())
+        answer = asyncio.create_task(position())
         answer.add_done_callback(ended)
         return answer
 
-    def _part(self, answer: bytes) -> tuple[int, Part]:
+    def _part(self, answer: bytes) -> tuple[int, EntryPart]:
         try:
             message = self._nats.checked(answer)["message"]
-        except Refusal as refusal:
+        except JetStreamError as refusal:
             if refusal.code == NO_MESSAGE:
                 raise Purged(f"a message is missing from the stream {self.stream}") from None
             raise
         return message["seq"], self._unpacked(message["seq"], b64decode(message.get("data", "")))
 
-    def _unpacked(self, place: int, data: bytes) -> Part:
+    def _unpacked(self, position: int, data: bytes) -> EntryPart:
         if len(data) < _HEAD.size or data[0] != VERSION:
             raise Damaged(
-                f"message {place} of the stream {self.stream} has the format"
+                f"message {position} of the stream {self.stream} has the format"
                 f" {data[0] if data else 'of nothing'}, and this release reads {VERSION}"
             )
         _, tag, number, count = _HEAD.unpack_from(data)
-        return Part(tag, number, count, data[_HEAD.size :])
+        return EntryPart(tag, number, count, data[_HEAD.size :])
 
 
 def _is_absent(replica: dict[str, Any]) -> bool:

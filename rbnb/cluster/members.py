@@ -17,18 +17,18 @@ from nats.aio.msg import Msg
 from rbnb.cluster.jetstream import JetStream
 from rbnb.model.errors import Unreachable
 
-BEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 _SILENT_SECONDS = 5.0
-_ROLL_SECONDS = 2.0
+_POLL_SECONDS = 2.0
 _NAMES_AT_ONCE = 300  # so that their answer fits in a message
 
-Answerer: TypeAlias = Callable[[dict[str, Any], bytes], Awaitable[bytes]]
+Handler: TypeAlias = Callable[[dict[str, Any], bytes], Awaitable[bytes]]
 
 
-class Copy(NamedTuple):
+class ReplicaStatus(NamedTuple):
     """What a server has of a ring."""
 
-    place: int
+    position: int
     end: int
     sinks: int
     session: str  # that has a lease there
@@ -37,7 +37,7 @@ class Copy(NamedTuple):
 
 
 @dataclass(slots=True)
-class Member:
+class MemberInfo:
     computes: Collection[str]
     takes_calls: Collection[str]
     heard: float
@@ -50,98 +50,100 @@ class Members:
         self,
         nats: JetStream,
         own: Callable[[], tuple[list[str], list[str]]],
-        copy_of: Callable[[str], Copy | None],
+        replica_status: Callable[[str], ReplicaStatus | None],
     ) -> None:
         self.id = secrets.token_hex(4)  # and that of its bus
-        self.answerers: dict[str, Answerer] = {"roll": self._answer_roll}
+        self.handlers: dict[str, Handler] = {"roll": self._answer_poll}
         self.changed = asyncio.Event()  # set it to have the others told at once
         self.present = asyncio.Event()
         self._nats = nats
         self._own = own
-        self.copy_of = copy_of
-        self._others: dict[str, Member] = {}
+        self.replica_status = replica_status
+        self._others: dict[str, MemberInfo] = {}
         self._answering: set[asyncio.Task[None]] = set()
 
     @property
-    def others(self) -> Mapping[str, Member]:
+    def others(self) -> Mapping[str, MemberInfo]:
         lately = monotonic() - _SILENT_SECONDS
         self._others = {key: each for key, each in self._others.items() if each.heard > lately}
         return self._others
 
     async def run(self) -> NoReturn:
-        nats, beats = self._nats, f"{self._nats.name}.members"
+        nats, heartbeats = self._nats, f"{self._nats.name}.members"
         async with (
-            nats.listening(beats, self._hear),
+            nats.listening(heartbeats, self._on_heartbeat),
             nats.listening(self._subject(self.id), self._answer),
         ):
             try:
                 with suppress(Unreachable):  # the others answer a newcomer with their own beats
-                    await nats.ask(beats, self._beat(), BEAT_SECONDS)
+                    await nats.request(heartbeats, self._heartbeat(), HEARTBEAT_SECONDS)
                 self.present.set()
                 while True:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self.changed.wait(), BEAT_SECONDS)
+                        await asyncio.wait_for(self.changed.wait(), HEARTBEAT_SECONDS)
                     self.changed.clear()
-                    await nats.tell(beats, self._beat())
+                    await nats.publish(heartbeats, self._heartbeat())
             finally:
                 for task in self._answering:
                     task.cancel()
 
-    async def ask(self, member: str, head: dict[str, Any], body: bytes, seconds: float) -> bytes:
+    async def request(
+        self, member: str, head: dict[str, Any], body: bytes, seconds: float
+    ) -> bytes:
         data = b"".join([json.dumps(head).encode(), b"\n", body])
         try:
-            return await self._nats.ask(self._subject(member), data, seconds)
+            return await self._nats.request(self._subject(member), data, seconds)
         except Unreachable:
             self._others.pop(member, None)  # until its next beat
             raise Unreachable("another server of the cluster has stopped answering") from None
 
-    async def roll(self, names: Collection[str] = ()) -> dict[str, dict[str, Copy]]:
+    async def poll(self, names: Collection[str] = ()) -> dict[str, dict[str, ReplicaStatus]]:
         """Learn what the others serve now, and their copies of these rings, by ring and server."""
-        copies: dict[str, dict[str, Copy]] = {name: {} for name in names}
+        replicas: dict[str, dict[str, ReplicaStatus]] = {name: {} for name in names}
         listed = [*names]
 
-        async def ask(member: str) -> None:
+        async def request(member: str) -> None:
             with suppress(Unreachable):
                 for at in range(0, len(listed) or 1, _NAMES_AT_ONCE):
                     head = {"op": "roll", "names": listed[at : at + _NAMES_AT_ONCE]}
-                    answer = json.loads(await self.ask(member, head, b"", _ROLL_SECONDS))
+                    answer = json.loads(await self.request(member, head, b"", _POLL_SECONDS))
                     self._note(answer)
-                    for name, copy in answer["copies"].items():
-                        copies[name][member] = Copy(*copy)
+                    for name, replica in answer["copies"].items():
+                        replicas[name][member] = ReplicaStatus(*replica)
 
-        await asyncio.gather(*map(ask, self.others))
-        return copies
+        await asyncio.gather(*map(request, self.others))
+        return replicas
 
     def _subject(self, member: str) -> str:
         return f"{self._nats.name}.member.{member}"
 
-    def _beat(self, **more: object) -> bytes:
+    def _heartbeat(self, **more: object) -> bytes:
         computes, takes_calls = self._own()
-        beat = {"id": self.id, "computes": computes, "takes_calls": takes_calls}
-        return json.dumps(beat | more).encode()
+        heartbeat = {"id": self.id, "computes": computes, "takes_calls": takes_calls}
+        return json.dumps(heartbeat | more).encode()
 
-    def _note(self, beat: dict[str, Any]) -> None:
-        contexts = frozenset(beat["computes"]), frozenset(beat["takes_calls"])
-        self._others[beat["id"]] = Member(*contexts, monotonic())
+    def _note(self, heartbeat: dict[str, Any]) -> None:
+        contexts = frozenset(heartbeat["computes"]), frozenset(heartbeat["takes_calls"])
+        self._others[heartbeat["id"]] = MemberInfo(*contexts, monotonic())
 
-    async def _hear(self, message: Msg) -> None:
+    async def _on_heartbeat(self, message: Msg) -> None:
         self._note(json.loads(message.data))
         if message.reply:
-            await self._nats.tell(message.subject, self._beat())
-            await self._nats.tell(message.reply, b"here")
+            await self._nats.publish(message.subject, self._heartbeat())
+            await self._nats.publish(message.reply, b"here")
 
     async def _answer(self, message: Msg) -> None:
         async def answer() -> None:
             text, _, body = message.data.partition(b"\n")
             head = json.loads(text)
-            data = await self.answerers[head["op"]](head, body)
-            await self._nats.tell(message.reply, data)
+            data = await self.handlers[head["op"]](head, body)
+            await self._nats.publish(message.reply, data)
 
         # Bounded by the other servers, whose calls each ask one thing at a time.
         self._answering.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._answering.discard)
 
-    async def _answer_roll(self, head: dict[str, Any], body: bytes) -> bytes:
-        return self._beat(
-            copies={name: each for name in head["names"] if (each := self.copy_of(name))}
+    async def _answer_poll(self, head: dict[str, Any], body: bytes) -> bytes:
+        return self._heartbeat(
+            copies={name: each for name in head["names"] if (each := self.replica_status(name))}
         )

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from typing import Any
 
-from rbnb.cluster.members import Copy, Members
+from rbnb.cluster.members import ReplicaStatus, Members
 from rbnb.cluster.store import ClusterStore
-from rbnb.cluster.tunnel import Ends, Tunnel
+from rbnb.cluster.tunnel import TunnelServer, Tunnel
 from rbnb.model.errors import InvalidArgument, Unreachable
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
@@ -36,14 +36,14 @@ class ClusterRouter(Router):
         here: Callable[[ServerCall], LocalClient],
         store: ClusterStore,
         registry: Registry,
-        ends: Ends,
+        tunnels: TunnelServer,
     ) -> None:
         super().__init__(peers, here)
         self._client_for = here
         self._store = store
         self._registry = registry
-        self._ends = ends
-        self._members: Members = ends.members
+        self._tunnels = tunnels
+        self._members: Members = tunnels.members
 
     async def split(self, method: str, call: ServerCall, selection: Selection) -> list[Subcall]:
         if call.relayed:
@@ -52,7 +52,7 @@ class ClusterRouter(Router):
             return subcalls
         texts = {text: rank for rank, text in enumerate(selection.texts)}
         if method == "ListServices":
-            await self._members.roll()
+            await self._members.poll()
             everyone = [self._members.id, *self._members.others]
             return [Subcall(self._link(each, call), patterns=texts) for each in everyone]
         if concerns_only_own(selection):
@@ -60,13 +60,13 @@ class ClusterRouter(Router):
         computed = await self._computed(call, selection) if method in _COMPUTING else {}
         for subcall in computed.values():
             texts = {text: rank for text, rank in texts.items() if text not in subcall.patterns}
-        homes: dict[str, Any] = {self._members.id: None} if texts else {}
+        describers: dict[str, Any] = {self._members.id: None} if texts else {}
         if texts and method in _LISTINGS:
-            homes = await self._homes(Selection(texts, selection.visible))
-        if {*computed, *homes} <= {self._members.id}:
+            describers = await self._describers(Selection(texts, selection.visible))
+        if {*computed, *describers} <= {self._members.id}:
             return []
         stored = (
-            Subcall(self._link(each, call, only), patterns=texts) for each, only in homes.items()
+            Subcall(self._link(each, call, only), patterns=texts) for each, only in describers.items()
         )
         return [*computed.values(), *stored]
 
@@ -80,7 +80,7 @@ class ClusterRouter(Router):
         elif self._takes_calls(target):
             return None
         else:
-            await self._members.roll()
+            await self._members.poll()
             if not (takers := self._takers(target)):
                 return None
             member = random.choice(takers)
@@ -89,14 +89,14 @@ class ClusterRouter(Router):
     async def callees(self, call: ServerCall, context: str) -> list[Subcall]:
         if call.relayed or ":" in context:
             return [] if call.relayed else await super().callees(call, context)
-        await self._members.roll()
+        await self._members.poll()
         takers = self._takers(context)
         return [Subcall(self._link(each, call)) for each in takers and [self._members.id, *takers]]
 
     async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
         shared = [name for name in sources if not is_servers_own(name)]
-        copies = await self._members.roll(shared) if shared else {}
-        return {name: sum(copy.sinks for copy in each.values()) for name, each in copies.items()}
+        replicas = await self._members.poll(shared) if shared else {}
+        return {name: sum(replica.sinks for replica in each.values()) for name, each in replicas.items()}
 
     async def refresh(self, source: str) -> None:
         await self._store.refresh(source.__eq__)
@@ -140,7 +140,7 @@ class ClusterRouter(Router):
 
     def _link(self, member: str, call: ServerCall, only: Collection[str] | None = None) -> Link:
         if member != self._members.id:
-            return Tunnel(self._ends, member, call, only)
+            return Tunnel(self._tunnels, member, call, only)
         client = self._client_for(call)
         client.relayed, client.only = True, only
         return client
@@ -156,7 +156,7 @@ class ClusterRouter(Router):
         """By server. A plugin's own server comes first."""
         firsts = {pattern.source for pattern in selection.patterns}
         if firsts - {None} - self._store.directory.ids.keys():
-            await self._members.roll()
+            await self._members.poll()
         subcalls: dict[str, Subcall] = {}
         for rank, pattern in enumerate(selection.patterns):
             if pattern.source is None or not self._registry.computes(pattern.source):
@@ -173,22 +173,22 @@ class ClusterRouter(Router):
             ] = rank
         return subcalls
 
-    async def _homes(self, selection: Selection) -> dict[str, set[str]]:
+    async def _describers(self, selection: Selection) -> dict[str, set[str]]:
         """For each server, the rings that it is to describe."""
         me, directory = self._members.id, self._store.directory
         await directory.refresh()
         names = [*filter(selection.reaches, directory.ids)]
-        homes = {me: set(filter(is_servers_own, self._store.rings))}
+        describers = {me: set(filter(is_servers_own, self._store.rings))}
 
-        def merit(item: tuple[str, Copy]) -> tuple[bool, bool, int, bool]:
-            member, copy = item
-            return bool(copy.peer), bool(copy.sinks), copy.place, member == me
+        def merit(item: tuple[str, ReplicaStatus]) -> tuple[bool, bool, int, bool]:
+            member, replica = item
+            return bool(replica.peer), bool(replica.sinks), replica.position, member == me
 
-        for name, copies in (await self._members.roll(names)).items():
-            if own := self._members.copy_of(name):
-                copies[me] = own
-            homes.setdefault(max(copies.items(), key=merit)[0] if copies else me, set()).add(name)
-        return homes
+        for name, replicas in (await self._members.poll(names)).items():
+            if own := self._members.replica_status(name):
+                replicas[me] = own
+            describers.setdefault(max(replicas.items(), key=merit)[0] if replicas else me, set()).add(name)
+        return describers
 
 
 def concerns_only_own(selection: Selection) -> bool:

@@ -7,12 +7,12 @@ from functools import partial
 from time import monotonic
 from typing import Any, NoReturn
 
-from rbnb.cluster.jetstream import PATIENCE_SECONDS
+from rbnb.cluster.jetstream import FAILOVER_SECONDS
 from rbnb.cluster.leases import ClusterLeases
-from rbnb.cluster.members import Copy, Members
+from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.router import ClusterRouter, concerns_only_own
 from rbnb.cluster.store import ClusterStore
-from rbnb.cluster.tunnel import Ends
+from rbnb.cluster.tunnel import TunnelServer
 from rbnb.config.server import Config
 from rbnb.model.errors import Error, Unreachable
 from rbnb.model.names import is_servers_own, not_found
@@ -64,13 +64,13 @@ class ClusterService(RingsService):
         self._kept = ExitStack()
         self._cut_off = False
         self._stalls: dict[str, Error] = {}
-        self._troubled = asyncio.Event()  # it pulses while there is either
+        self._problem_found = asyncio.Event()  # it pulses while there is either
         super().__init__(hub, interceptor, config)
         self.reporter.conditions.append(self._conditions)
         interceptor.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off
 
     async def start(self) -> None:
-        for work in (self._members.run(), self._ends.run(), self._watch()):
+        for work in (self._members.run(), self._tunnels.run(), self._watch()):
             self._store.spawn(work)
         if self._keep:
             self._kept.enter_context(self._store.following(self._keep.reaches))
@@ -84,20 +84,22 @@ class ClusterService(RingsService):
     def _organize(self, peers: list[Peer]) -> tuple[Leases, Registry, Router]:
         store, hub = self._store, self.hub
 
-        def copy_of(source: str) -> Copy | None:
-            return leases.copy_of(source, len(followers_of(hub, source)))
+        def replica_status(source: str) -> ReplicaStatus | None:
+            return leases.replica_status(source, len(followers_of(hub, source)))
 
         def on_deleted(source: str, ring_id: str, end: int) -> None:
             for follower in followers_of(hub, source):
                 follower.learn_end(source, ring_id, end)
 
         store.on_deleted = on_deleted
-        self._members = members = Members(store.nats, lambda: registry.contexts(), copy_of)
+        self._members = members = Members(store.nats, lambda: registry.contexts(), replica_status)
         leases = ClusterLeases(store, members)
         registry = _ClusterBoard(hub, leases)
         registry.id, registry.members, registry.on_change = members.id, members, members.changed.set
-        self._ends = Ends(members, store.nats.part_bytes, partial(LocalClient, self), store.spawn)
-        return leases, registry, ClusterRouter(peers, self.client_for, store, registry, self._ends)
+        self._tunnels = TunnelServer(
+            members, store.nats.part_bytes, partial(LocalClient, self), store.spawn
+        )
+        return leases, registry, ClusterRouter(peers, self.client_for, store, registry, self._tunnels)
 
     async def _handle(
         self, name: str, call: ServerCall, first: Any, subject: str | Selection
@@ -114,7 +116,7 @@ class ClusterService(RingsService):
             if subject in self._store.directory.ids:
                 raise hides_source(str(subject))
         elif name == "Write" and subject not in self._store.directory.ids:
-            await self._members.roll()  # a plugin may have just taken the name
+            await self._members.poll()  # a plugin may have just taken the name
         await until_either(
             super()._handle(name, call, first, subject), self._fail_if_stuck(subject)
         )
@@ -125,10 +127,13 @@ class ClusterService(RingsService):
         await directory.refresh()
         if name not in directory.ids:
             raise not_found("source", name, filter(call.caller.may_read, directory.ids))
-        copies = [self._members.copy_of(name), *(await self._members.roll([name]))[name].values()]
-        if peer := next((copy.peer for copy in copies if copy and copy.peer), None):
+        replicas = [
+            self._members.replica_status(name),
+            *(await self._members.poll([name]))[name].values(),
+        ]
+        if peer := next((replica.peer for replica in replicas if replica and replica.peer), None):
             raise still_written(name, peer)
-        end = max((copy.end for copy in copies if copy), default=0)
+        end = max((replica.end for replica in replicas if replica), default=0)
         await asyncio.wrap_future(self._store.delete(name, end))
         self.hub.log.info("ring %r was deleted by %s", name, call)
         await call.send(pb.DeleteRingReply())
@@ -136,7 +141,7 @@ class ClusterService(RingsService):
     async def _fail_if_stuck(self, subject: str | Selection) -> NoReturn:
         """A stream would wait in silence, where its client may have another server to turn to."""
         while True:
-            await self._troubled.wait()
+            await self._problem_found.wait()
             if self._cut_off:
                 raise Unreachable(self._outage())
             for name, stall in self._stalls.items():
@@ -155,31 +160,31 @@ class ClusterService(RingsService):
             await asyncio.sleep(_WATCH_SECONDS)
             now = monotonic()
             linked = now if store.nats.is_connected else linked
-            limit = min(linked + _UNLINKED_SECONDS, store.directory.heard + PATIENCE_SECONDS)
+            limit = min(linked + _UNLINKED_SECONDS, store.directory.heard + FAILOVER_SECONDS)
             self._cut_off = now > limit
             self._stalls = {
                 name: stall for name, each in store.replicas.items() if (stall := each.stall)
             }
             if self._cut_off or self._stalls:
-                self._troubled.set()
-                self._troubled.clear()
+                self._problem_found.set()
+                self._problem_found.clear()
 
     def _conditions(self) -> Iterator[Condition]:
         store = self._store
         if self._cut_off:
             yield Condition(self._outage(), healthy=False)
         else:
-            copies = sum(name in store.rings for name in store.directory.ids)
+            replicas = sum(name in store.rings for name in store.directory.ids)
             yield Condition(
                 f"cluster {store.nats.name!r} on {store.nats.title};"
                 f" replicas: {store.nats.replicas}, servers: {len(self._members.others) + 1},"
-                f" rings: {len(store.directory.ids):,}, copied here: {copies:,}",
+                f" rings: {len(store.directory.ids):,}, copied here: {replicas:,}",
                 healthy=True,
             )
             for node in store.directory.absent_nodes:
                 yield Condition(f"node {node!r} of NATS is down or far behind", healthy=False)
         for name, replica in store.replicas.items():
-            if replica.trouble:
+            if replica.problem:
                 yield Condition(
-                    f"the copy of ring {name!r} waits: {replica.trouble}", healthy=False
+                    f"the copy of ring {name!r} waits: {replica.problem}", healthy=False
                 )

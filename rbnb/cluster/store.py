@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from rbnb.cluster import entries
 from rbnb.cluster.directory import Directory
-from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, Refusal
-from rbnb.cluster.replica import Deleted, Replica
+from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, JetStreamError
+from rbnb.cluster.replica import Replica, RingDeleted
 from rbnb.config.links import ClusterConfig
 from rbnb.model.block import Block
 from rbnb.model.channel import SHARED_UNFIT, Channel
@@ -23,11 +23,11 @@ from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unav
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
 from rbnb.model.names import is_servers_own
 from rbnb.server.leases import Claim
-from rbnb.store.archive.disk_space import Wrapping
-from rbnb.store.archive.folder_id import OF_CLUSTER, read_id, write_id
+from rbnb.store.archive.disk_space import WrappingRing
+from rbnb.store.archive.folder_id import CLUSTER_ID_PREFIX, read_id, write_id
 from rbnb.store.changes import bytes_on_disk, existing, wrapping_of
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import View
+from rbnb.store.ring.view import RingView
 from rbnb.store.store import Store
 from rbnb.system.clocks import read_clocks
 from rbnb.system.coroutines import until_all
@@ -61,17 +61,17 @@ class ClusterStore(Store):
         self._unapplied: dict[str, int] = {}  # the bytes that are on their way to each ring
 
     async def join(self) -> None:
-        copies = [name for name in self.rings if not is_servers_own(name)]
-        if copies and not self.id.startswith(OF_CLUSTER):
-            raise self._foreign(copies, "of its own")
+        replicas = [name for name in self.rings if not is_servers_own(name)]
+        if replicas and not self.id.startswith(CLUSTER_ID_PREFIX):
+            raise self._foreign(replicas, "of its own")
         await self.nats.connect()
         await self.directory.open()
         if self.id != self.directory.cluster_id:
-            if copies:
-                raise self._foreign(copies, "of another cluster, or of one that NATS has lost")
+            if replicas:
+                raise self._foreign(replicas, "of another cluster, or of one that NATS has lost")
             self.id = self.directory.cluster_id
             write_id(self._folder, self.id)
-        gone = [name for name in copies if self.rings[name].id != self.directory.ids.get(name)]
+        gone = [name for name in replicas if self.rings[name].id != self.directory.ids.get(name)]
         if lost := [name for name in gone if self.rings[name].id not in self.directory.deleted]:
             raise self._foreign(lost, "that NATS has lost")
         for name in gone:
@@ -91,7 +91,7 @@ class ClusterStore(Store):
         self._looker.close()
         super().close()
 
-    async def look(self, name: str, work: Callable[[View], T]) -> T:
+    async def look(self, name: str, work: Callable[[RingView], T]) -> T:
         def run() -> T:
             with self.snapshot() as snapshot:
                 return work(snapshot.view(existing(snapshot.rings, name).name))
@@ -162,7 +162,7 @@ class ClusterStore(Store):
             await self.directory.create(name)
             entry = entries.opening(wish, writer, self.space.default_max_bytes())
             write = partial(self._write_entry, name, entry, ANSWER_SECONDS)
-            return await self.nats.patiently(write)
+            return await self.nats.retrying(write)
 
         return self._promise(work())
 
@@ -263,7 +263,7 @@ class ClusterStore(Store):
 
     async def _write_entry(self, name: str, entry: entries.Entry, seconds: float = 0) -> Ring:
         if name not in self.directory.ids:
-            raise Deleted(f"ring {name!r} was deleted")
+            raise RingDeleted(f"ring {name!r} was deleted")
         return await self._replica(name).write(entry, seconds)
 
     def _replica(self, name: str) -> Replica:
@@ -276,8 +276,8 @@ class ClusterStore(Store):
             replica = self._replica(name)
             try:
                 return await replica.refresh()
-            except (Deleted, Unreachable) as error:
-                if isinstance(error, Refusal) and error.code == NO_STREAM:
+            except (RingDeleted, Unreachable) as error:
+                if isinstance(error, JetStreamError) and error.code == NO_STREAM:
                     await self.directory.refresh()
                     if self.replicas.get(name) is replica:
                         raise Damaged(f"JetStream has lost the log of ring {name!r}") from None
@@ -306,7 +306,7 @@ class ClusterStore(Store):
             if left := self._unapplied.pop(name, 0) - nbytes:
                 self._unapplied[name] = left
 
-    def _check_room(self, ring: Ring, nbytes: int, *, wrapping: Wrapping | None) -> None:
+    def _check_room(self, ring: Ring, nbytes: int, *, wrapping: WrappingRing | None) -> None:
         """Before the log has it: a copy that cannot take an entry cannot take those after it."""
         try:
             if ring.archived:
@@ -319,7 +319,7 @@ class ClusterStore(Store):
                 self.spawn(self._write_entry(ring.name, entries.aging(read_clocks())))
             raise
 
-    def _check_disk(self, nbytes: int, wrapping: Wrapping | None = None) -> None:
+    def _check_disk(self, nbytes: int, wrapping: WrappingRing | None = None) -> None:
         usage = self.space.usage()
         needed = 2 * (nbytes + sum(self._unapplied.values())) + _SPARE_BYTES
         if usage.room < needed and not self.space.lets_wrap(wrapping, usage):

@@ -26,7 +26,7 @@ from rbnb.wire.transport import error_of_status, to_status
 
 _POLL_SECONDS = 1.0
 _ANSWER_SECONDS = 10.0
-_FORSAKEN_SECONDS = 30.0
+_ABANDONED_SECONDS = 30.0
 
 # The first byte of each answer.
 _MORE, _LAST, _WAIT, _END, _FAILED = b"m", b"l", b"w", b"e", b"x"
@@ -36,9 +36,9 @@ class Tunnel:
     """A `Link` to another server, for one client's call. `only` is as for a `ServerCall`."""
 
     def __init__(
-        self, ends: "Ends", member: str, call: ServerCall, only: Collection[str] | None = None
+        self, tunnels: "TunnelServer", member: str, call: ServerCall, only: Collection[str] | None = None
     ) -> None:
-        self._ends = ends
+        self._tunnels = tunnels
         self._member = member
         self._terms = {
             "name": call.caller.name,
@@ -51,41 +51,41 @@ class Tunnel:
 
     @asynccontextmanager
     async def call(self, method: str, first: Message) -> AsyncIterator[Exchange]:
-        passage = _Passage(self._ends, self._member)
+        tunnel_call = _TunnelCall(self._tunnels, self._member)
         terms = json.dumps(self._terms | {"method": method}).encode()
-        keeping = asyncio.create_task(passage.keep())
+        keeping = asyncio.create_task(tunnel_call.keep())
         try:
-            await passage.put(terms + b"\n" + first.SerializeToString())
-            yield passage
+            await tunnel_call.put(terms + b"\n" + first.SerializeToString())
+            yield tunnel_call
         finally:
             keeping.cancel()
-            if not passage.ended:
-                self._ends.spawn(passage.ask("close"))
+            if not tunnel_call.ended:
+                self._tunnels.spawn(tunnel_call.request("close"))
 
 
-class _Passage:
-    def __init__(self, ends: "Ends", member: str) -> None:
+class _TunnelCall:
+    def __init__(self, tunnels: "TunnelServer", member: str) -> None:
         self.ended = False
-        self._ends = ends
+        self._tunnels = tunnels
         self._member = member
         self._id = secrets.token_hex(8)
 
-    async def ask(self, op: str, body: bytes = b"") -> bytes:
+    async def request(self, op: str, body: bytes = b"") -> bytes:
         head = {"op": op, "call": self._id}
-        return await self._ends.members.ask(self._member, head, body, _ANSWER_SECONDS)
+        return await self._tunnels.members.request(self._member, head, body, _ANSWER_SECONDS)
 
     async def put(self, request: bytes) -> None:
-        size = self._ends.part_bytes
+        size = self._tunnels.part_bytes
         *pieces, self._rest = (request[at : at + size] for at in range(0, len(request), size))
         for piece in pieces:
-            await self.ask("put", piece)
+            await self.request("put", piece)
 
     async def keep(self) -> None:
         """While its own client is slow to read on."""
         with suppress(Unreachable):
             while True:
-                await asyncio.sleep(_FORSAKEN_SECONDS / 4)
-                await self.ask("put")
+                await asyncio.sleep(_ABANDONED_SECONDS / 4)
+                await self.request("put")
 
     def send(self, message: Message | bytes) -> None:
         raise Error("a call to another server of the cluster has only one request")
@@ -97,7 +97,7 @@ class _Passage:
         pieces = []
         while not self.ended:
             rest, self._rest = self._rest, b""
-            answer = await self.ask("start" if rest else "next", rest)
+            answer = await self.request("start" if rest else "next", rest)
             kind, body = answer[:1], answer[1:]
             self.ended = kind in (_END, _FAILED)
             if kind == _FAILED:
@@ -110,7 +110,7 @@ class _Passage:
         raise StopAsyncIteration
 
 
-class _End:
+class _ServedCall:
     def __init__(self) -> None:
         self.request = bytearray()
         self.answers = asyncio.Queue[bytes](1)
@@ -118,7 +118,7 @@ class _End:
         self.task: asyncio.Task[None] | None = None
 
 
-class Ends:
+class TunnelServer:
     """This server's side of the calls that others make to it."""
 
     def __init__(
@@ -132,38 +132,38 @@ class Ends:
         self.part_bytes = part_bytes
         self.spawn = spawn
         self._client = client
-        self._ends: dict[str, _End] = {}
+        self._calls: dict[str, _ServedCall] = {}
         ops = {"put": self._put, "start": self._start, "next": self._next, "close": self._close}
-        members.answerers |= ops
+        members.handlers |= ops
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(_FORSAKEN_SECONDS / 4)
-            for key, end in [*self._ends.items()]:
-                if monotonic() > end.asked + _FORSAKEN_SECONDS:
+            await asyncio.sleep(_ABANDONED_SECONDS / 4)
+            for key, served in [*self._calls.items()]:
+                if monotonic() > served.asked + _ABANDONED_SECONDS:
                     self._drop(key)
 
     async def _put(self, head: dict[str, Any], body: bytes) -> bytes:
         if body:  # an empty one only keeps a call alive
-            self._ends.setdefault(head["call"], _End())
-        if end := self._ends.get(head["call"]):
-            end.request += body
-            end.asked = monotonic()
+            self._calls.setdefault(head["call"], _ServedCall())
+        if served := self._calls.get(head["call"]):
+            served.request += body
+            served.asked = monotonic()
         return _WAIT
 
     async def _start(self, head: dict[str, Any], body: bytes) -> bytes:
         await self._put(head, body)
-        end = self._ends[head["call"]]
-        end.task = self.spawn(self._serve(end))
+        served = self._calls[head["call"]]
+        served.task = self.spawn(self._serve(served))
         return await self._next(head, b"")
 
     async def _next(self, head: dict[str, Any], body: bytes) -> bytes:
-        if not (end := self._ends.get(head["call"])):
+        if not (served := self._calls.get(head["call"])):
             return _failure(Unavailable("another server of the cluster has given the call up"))
-        end.asked = monotonic()
+        served.asked = monotonic()
         try:
             async with asyncio.timeout(_POLL_SECONDS):
-                answer = await end.answers.get()
+                answer = await served.answers.get()
         except TimeoutError:
             return _WAIT
         if answer[:1] in (_END, _FAILED):
@@ -175,12 +175,12 @@ class Ends:
         return _END
 
     def _drop(self, key: str) -> None:
-        if (end := self._ends.pop(key, None)) and end.task:
-            end.task.cancel()
+        if (served := self._calls.pop(key, None)) and served.task:
+            served.task.cancel()
 
-    async def _serve(self, end: _End) -> None:
-        text, _, request = bytes(end.request).partition(b"\n")
-        end.request.clear()
+    async def _serve(self, served: _ServedCall) -> None:
+        text, _, request = bytes(served.request).partition(b"\n")
+        served.request.clear()
         terms, size = json.loads(text), self.part_bytes
         client = self._client(Caller(terms["name"], terms["rights"]), terms["peer"])
         client.relayed, client.settles, client.depth = True, terms["settles"], terms["depth"]
@@ -190,10 +190,10 @@ class Ends:
                 async for reply in call:
                     for at in range(0, len(reply) or 1, size):
                         kind = _MORE if at + size < len(reply) else _LAST
-                        await end.answers.put(kind + reply[at : at + size])
-            await end.answers.put(_END)
+                        await served.answers.put(kind + reply[at : at + size])
+            await served.answers.put(_END)
         except Error as error:
-            await end.answers.put(_failure(error))
+            await served.answers.put(_failure(error))
 
 
 def _failure(error: Error) -> bytes:

@@ -15,8 +15,8 @@ from rbnb.model.patterns import Selection
 from rbnb.server.clock_watch import ClockWatch
 from rbnb.server.deliveries import EncodingCache
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import View
-from rbnb.store.rings import Rings
+from rbnb.store.ring.table import RingTable
+from rbnb.store.ring.view import RingView
 from rbnb.store.store import Snapshot, Store
 from rbnb.system.thread_pool import ThreadPool
 from rbnb.wire.batching import StreamBatching
@@ -29,7 +29,7 @@ _NARROW = 100
 _LIGHT_STEPS = 250_000
 
 
-class Watcher:
+class RingWatcher:
     """Learns which of the rings that a selection reaches have changed."""
 
     def __init__(self, selection: Selection) -> None:
@@ -73,7 +73,7 @@ class Hub:
         self.shared = EncodingCache()
         self.sources = StreamBatching(self._work)
         self.sinks = StreamBatching(self._work)
-        self.watchers: set[Watcher] = set()
+        self.watchers: set[RingWatcher] = set()
         # Each kind of work has threads of its own, so that a heap of one holds up no other.
         self._narrow, self._wide = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
         self._streaming, self._decoding = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
@@ -90,7 +90,7 @@ class Hub:
             readers.close()
 
     @contextmanager
-    def watching(self, watcher: Watcher) -> Iterator[None]:
+    def watching(self, watcher: RingWatcher) -> Iterator[None]:
         self.watchers.add(watcher)
         try:
             yield
@@ -112,7 +112,7 @@ class Hub:
         change.add_done_callback(lambda done: self._soon(partial(settle, done.exception())))
         return refusal
 
-    async def decode(self, work: Callable[[], T]) -> T:
+    async def run_in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoding.submit(work))
 
     def check_cost(self, selection: Selection) -> None:
@@ -135,13 +135,13 @@ class Hub:
             return selection.ranks(source, names)
         return await asyncio.wrap_future(self._wide.submit(lambda: selection.ranks(source, names)))
 
-    async def read_ring(self, ring: Ring, frame: int, work: Callable[[View], T]) -> T | None:
+    async def read_ring(self, ring: Ring, frame: int, work: Callable[[RingView], T]) -> T | None:
         """Work on the frames from `frame` on, in a view that may be newer than `ring`.
 
         Returns None if the ring has been deleted meanwhile.
         """
         if max(frame, ring.first) >= ring.cache.first:
-            return work(View(ring))
+            return work(RingView(ring))
 
         def on_disk(snapshot: Snapshot) -> T | None:
             current = snapshot.rings.get(ring.name)
@@ -159,7 +159,7 @@ class Hub:
     def _work(self) -> float:
         return time.thread_time() + self.store.writer_seconds
 
-    def _committed(self, rings: Rings, names: set[str]) -> None:
+    def _committed(self, rings: RingTable, names: set[str]) -> None:
         self._soon(partial(self._publish, rings, names))
 
     def _soon(self, step: Callable[[], None]) -> None:
@@ -176,7 +176,7 @@ class Hub:
         while self._steps:
             self._steps.popleft()()
 
-    def _publish(self, rings: Rings, names: set[str]) -> None:
+    def _publish(self, rings: RingTable, names: set[str]) -> None:
         self.rings = rings
         self.shared.clear()
         for watcher in self.watchers:

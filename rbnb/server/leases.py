@@ -109,7 +109,7 @@ class Claim:
 
 
 @dataclass
-class Pulse:
+class Heartbeat:
     """When a writer was last heard, on the monotonic clock."""
 
     heard: float
@@ -122,15 +122,15 @@ class Lease:
         self.session = session
         self.takeover = takeover
         self.peer = peer  # None while it is not connected
-        self.pulse = Pulse(time.monotonic())
+        self.heartbeat = Heartbeat(time.monotonic())
         self.displaced: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
 
     @property
     def heard(self) -> float:
-        return self.pulse.heard
+        return self.heartbeat.heard
 
     def disconnect(self) -> None:
-        self.peer, self.pulse = None, Pulse(self.heard)
+        self.peer, self.heartbeat = None, Heartbeat(self.heard)
 
     @property
     def expires(self) -> float:
@@ -145,12 +145,12 @@ class Leases:
             name: Lease(state.session, None) for name, state in states.items() if not state.closed
         }
         self._released = asyncio.Event()
-        self._pulses = WeakValueDictionary[tuple[str | None, str], Pulse]()
+        self._heartbeats = WeakValueDictionary[tuple[str | None, str], Heartbeat]()
 
-    def share_pulse(self, lease: Lease, mirror: str) -> None:
+    def share_heartbeat(self, lease: Lease, mirror: str) -> None:
         """From now on, any message of this mirror on the same connection renews the lease."""
-        lease.pulse = self._pulses.setdefault((lease.peer, mirror), lease.pulse)
-        lease.pulse.heard = time.monotonic()
+        lease.heartbeat = self._heartbeats.setdefault((lease.peer, mirror), lease.heartbeat)
+        lease.heartbeat.heard = time.monotonic()
 
     def peer(self, source: str) -> str | None:
         lease = self._leases.get(source)

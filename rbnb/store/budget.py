@@ -6,8 +6,8 @@ from rbnb.model.channel import SHARED_UNFIT
 from rbnb.model.errors import InvalidArgument, InvalidFrame, StorageFull
 from rbnb.model.limits import format_size
 from rbnb.model.names import is_servers_own
-from rbnb.store.ring.ring import Disk, Ring
-from rbnb.store.rings import Rings
+from rbnb.store.ring.ring import ArchiveWriter, Ring
+from rbnb.store.ring.table import RingTable
 
 MAX_SOURCES = 10_000
 MAX_CHANNELS_IN_ALL = 200_000
@@ -16,11 +16,11 @@ MAX_CHANNELS_IN_ALL = 200_000
 _EVICTED_PARTS = 32
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, memory: int) -> None:
         self.memory = memory
 
-    def check(self, ring: Ring, rings: Rings) -> None:
+    def check(self, ring: Ring, rings: RingTable) -> None:
         """Refuse a ring that has grown beyond what the others leave."""
         if is_servers_own(ring.name):
             return
@@ -38,20 +38,20 @@ class Budget:
                 f"a server can have {MAX_SOURCES:,} sources: delete one to add {name!r}"
             )
 
-    def check_channels(self, added: int, rings: Rings) -> None:
+    def check_channels(self, added: int, rings: RingTable) -> None:
         if added > 0 and (held := rings.channel_count) + added > MAX_CHANNELS_IN_ALL:
             raise InvalidFrame(
                 f"a server can have {MAX_CHANNELS_IN_ALL:,} channels in all, and has {held:,}"
             )
 
-    def check_memory(self, name: str, footprint: int, rings: Rings) -> None:
+    def check_memory(self, name: str, footprint: int, rings: RingTable) -> None:
         if footprint + rings.pinned_bytes - _pinned(rings.get(name)) > self.memory:
             raise StorageFull(
                 f"ring {name!r} has archive=0, and would pass the server's memory budget of"
                 f" {format_size(self.memory)}: give it an archive or a smaller cache"
             )
 
-    def evict(self, rings: Rings, disk: Disk) -> set[str]:
+    def evict(self, rings: RingTable, disk: ArchiveWriter) -> set[str]:
         """Keep the caches within the budget, at the cost of the largest archived ones.
 
         Returns which those were.

@@ -9,15 +9,15 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import SourceBusy
 from rbnb.model.limits import Limits, LimitsRequest
 from rbnb.model.names import not_found
-from rbnb.store.archive.commit import Commit, Prepared
-from rbnb.store.archive.disk_space import Space, Wrapping
-from rbnb.store.budget import Budget
+from rbnb.store.archive.commit import Commit, PreparedBlock
+from rbnb.store.archive.disk_space import DiskSpace, WrappingRing
+from rbnb.store.budget import MemoryBudget
 from rbnb.store.ring.ring import SEAL_BYTES, Ring
-from rbnb.store.rings import Rings
+from rbnb.store.ring.table import RingTable
 from rbnb.system.clocks import ClockReading
 from rbnb.system.thread_pool import ThreadPool
 
-Apply: TypeAlias = Callable[[Rings, Commit], Ring]
+Apply: TypeAlias = Callable[[RingTable, Commit], Ring]
 
 # At most what the archive adds to a frame, and takes for a channel's description.
 _FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
@@ -26,7 +26,7 @@ _FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
 class Changes:
     """`taken` are the numbers of the rings on disk that cannot be opened."""
 
-    def __init__(self, space: Space, budget: Budget, taken: Collection[int]) -> None:
+    def __init__(self, space: DiskSpace, budget: MemoryBudget, taken: Collection[int]) -> None:
         self._space = space
         self._budget = budget
         self._taken = taken
@@ -38,7 +38,7 @@ class Changes:
     def opening(
         self,
         name: str,
-        wish: LimitsRequest,
+        request: LimitsRequest,
         writer: Callable[[bytes], bytes],
         new_id: str,
         unsized: Limits | None = None,
@@ -47,12 +47,12 @@ class Changes:
         or else those that suit this server's disk.
         """
 
-        def apply(rings: Rings, commit: Commit) -> Ring:
+        def apply(rings: RingTable, commit: Commit) -> Ring:
             if ring := rings.get(name):
-                ring = self._resized(ring, ring.limits.grown(wish)[0], rings, commit)
+                ring = self._resized(ring, ring.limits.grown(request)[0], rings, commit)
             else:
                 defaults = unsized or Limits.unsized(self._space.default_max_bytes())
-                ring = Ring(name, self.free_number(rings), Limits.new(wish, defaults), new_id)
+                ring = Ring(name, self.free_number(rings), Limits.new(request, defaults), new_id)
                 if ring.archived:
                     self._space.claim(0)
             return ring._replace(writer=writer(ring.writer))
@@ -72,9 +72,9 @@ class Changes:
         (expected, writer), prepared = states, None
         # The writer spends half its time waiting for the disk, and this can be done meanwhile.
         if block and block.nbytes >= SEAL_BYTES and like and like.archived:
-            prepared = self._preparer.submit(partial(Prepared.of, block))
+            prepared = self._preparer.submit(partial(PreparedBlock.of, block))
 
-        def apply(rings: Rings, commit: Commit) -> Ring:
+        def apply(rings: RingTable, commit: Commit) -> Ring:
             ring = existing(rings, name)
             if ring.writer != expected:
                 raise SourceBusy(f"source {name!r} was taken over by another writer")
@@ -87,10 +87,10 @@ class Changes:
 
         return apply
 
-    def resizing(self, name: str, wish: LimitsRequest) -> Apply:
-        def apply(rings: Rings, commit: Commit) -> Ring:
+    def resizing(self, name: str, request: LimitsRequest) -> Apply:
+        def apply(rings: RingTable, commit: Commit) -> Ring:
             ring = existing(rings, name)
-            return self._resized(ring, ring.limits.resized(wish), rings, commit)
+            return self._resized(ring, ring.limits.resized(request), rings, commit)
 
         return apply
 
@@ -100,17 +100,17 @@ class Changes:
     def aging(self, name: str, now: ClockReading) -> Apply:
         return lambda rings, commit: existing(rings, name).aged(now, commit)
 
-    def free_number(self, rings: Rings) -> int:
+    def free_number(self, rings: RingTable) -> int:
         return max([rings.highest_number, *self._taken]) + 1
 
-    def check_memory(self, ring: Ring, limits: Limits, rings: Rings, share: float) -> None:
+    def check_memory(self, ring: Ring, limits: Limits, rings: RingTable, share: float) -> None:
         """Before a ring leaves the archive: refuse unless this share of it would fit in memory."""
         if ring.archived and not limits.archive:
             held = ring.end - ring.first
             kept = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
             self._budget.check_memory(ring.name, int(min(kept, limits.max_bytes) * share), rings)
 
-    def _resized(self, ring: Ring, limits: Limits, rings: Rings, commit: Commit) -> Ring:
+    def _resized(self, ring: Ring, limits: Limits, rings: RingTable, commit: Commit) -> Ring:
         self.check_memory(ring, limits, rings, 0.5)  # before it is all loaded
         if limits.archive and not ring.archived:
             self._space.claim(ring.cache.footprint)
@@ -122,16 +122,16 @@ def bytes_on_disk(block: Block | None, channel_count: int) -> int:
     return size + size // 16 + _CHANNEL_OVERHEAD * channel_count  # a sixteenth for its summaries
 
 
-def wrapping_of(ring: Ring, block: Block) -> Wrapping | None:
+def wrapping_of(ring: Ring, block: Block) -> WrappingRing | None:
     """None unless the ring is at a limit with this block."""
     if not ring.wraps(block):
         return None
     size = ring.sample_bytes + ring.sealed_time_bytes
     frame = min(bytes_on_disk(block, 0) // block.count, size)
-    return Wrapping(ring.id, size, frame + min(ring.seal_bytes, size))
+    return WrappingRing(ring.id, size, frame + min(ring.seal_bytes, size))
 
 
-def existing(rings: Rings, name: str) -> Ring:
+def existing(rings: RingTable, name: str) -> Ring:
     if name not in rings:
         raise not_found("source", name, ())  # which others exist is not for every caller to know
     return rings[name]

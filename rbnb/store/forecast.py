@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rbnb.model.limits import UNLIMITED
 from rbnb.model.times import SECOND
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import Outline
+from rbnb.store.ring.stored_block import BlockHeader
 from rbnb.system.clocks import ClockReading
 
 # A ring has stopped if it has had no frame for so many of its usual intervals.
@@ -22,7 +22,9 @@ class Forecast(NamedTuple):
     to_grow: float = 0  # bytes, until it reaches a limit
 
 
-def forecast(ring: Ring, oldest: Outline, now: ClockReading, frames_a_second: float) -> Forecast:
+def forecast(
+    ring: Ring, oldest: BlockHeader, now: ClockReading, frames_a_second: float
+) -> Forecast:
     """`oldest` is of the ring's first block, and `frames_a_second` its rate of late."""
     limits, frames = ring.limits, ring.end - ring.floor
     samples = ring.sample_bytes + ring.expired_bytes
@@ -57,7 +59,7 @@ def seconds_until_full(room: int, forecasts: Iterable[Forecast]) -> float | None
     return None
 
 
-def _usual_rate(ring: Ring, oldest: Outline, now: ClockReading) -> float:
+def _usual_rate(ring: Ring, oldest: BlockHeader, now: ClockReading) -> float:
     """Frames a second, by their arrivals. 0 if it has stopped."""
     intervals = ring.end - ring.floor - 1
     quiet = ring.age(ring.clock.arrival, now) / SECOND

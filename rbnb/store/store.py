@@ -22,23 +22,29 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Overrun, StorageFull
 from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.store.archive import FORMAT_VERSION, doubled, keys
-from rbnb.store.archive.block_reader import ArchiveRecords, ArchiveShelf, scan
+from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues, scan
 from rbnb.store.archive.commit import Commit
-from rbnb.store.archive.disk_space import Space
+from rbnb.store.archive.disk_space import DiskSpace
 from rbnb.store.archive.environment import Archive
-from rbnb.store.archive.folder_id import IDENTITY, OF_CLUSTER, new_server_id, read_id, write_id
+from rbnb.store.archive.folder_id import (
+    CLUSTER_ID_PREFIX,
+    ID_FILE,
+    new_server_id,
+    read_id,
+    write_id,
+)
 from rbnb.store.archive.loader import load_rings
-from rbnb.store.budget import Budget
+from rbnb.store.budget import MemoryBudget
 from rbnb.store.changes import Changes, existing
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.ring.ring import Ring, new_ring_id
-from rbnb.store.ring.stored_block import Outline
-from rbnb.store.ring.view import ChannelView, View
-from rbnb.store.rings import Rings
+from rbnb.store.ring.stored_block import BlockHeader
+from rbnb.store.ring.table import RingTable
+from rbnb.store.ring.view import ChannelView, RingView
 from rbnb.system.clocks import read_clocks
 
-Change: TypeAlias = Callable[[Rings, Commit], Ring | None]  # None removes the ring
-Listener: TypeAlias = Callable[[Rings, set[str]], None]
+Change: TypeAlias = Callable[[RingTable, Commit], Ring | None]  # None removes the ring
+Listener: TypeAlias = Callable[[RingTable, set[str]], None]
 
 # How much of the reserve on disk a change may use up. Opening a source needs a little, since a
 # writer that cannot reconnect would never learn that there is room again.
@@ -56,30 +62,32 @@ class _Waiting(NamedTuple):
 class Snapshot:
     """Every ring at one moment. Its views are good only until the snapshot ends."""
 
-    def __init__(self, rings: Rings, transaction: lmdb.Transaction) -> None:
+    def __init__(self, rings: RingTable, transaction: lmdb.Transaction) -> None:
         self.rings = rings
         self._transaction = transaction
 
-    def view(self, name: str) -> View:
+    def view(self, name: str) -> RingView:
         ring = self.rings[name]
-        return View(ring, ArchiveShelf(self._transaction, ring), ArchiveRecords(self._transaction))
+        return RingView(
+            ring, ArchiveBlocks(self._transaction, ring), ArchiveKeyValues(self._transaction)
+        )
 
-    def outlines(self, name: str) -> Iterator[Outline]:
+    def headers(self, name: str) -> Iterator[BlockHeader]:
         """Of all blocks of a ring, oldest first. A damaged one gets a stand-in."""
         ring = self.rings[name]
-        shelf, first = ArchiveShelf(self._transaction, ring), ring.floor
+        blocks, first = ArchiveBlocks(self._transaction, ring), ring.floor
         while first < ring.cache.first:
             try:
-                outline = shelf.outline(first)
+                header = blocks.header(first)
             except DamagedFrames as damage:
                 start = max(first, ring.first)
                 rest = ring._replace(floor=first, first=start) if start > ring.first else ring
-                outline = ArchiveShelf(self._transaction, rest).stand_in(damage.end)
-            yield outline
-            first = outline.end
-        yield from (stored.outline for stored in ring.cache)
+                header = ArchiveBlocks(self._transaction, rest).estimated_header(damage.end)
+            yield header
+            first = header.end
+        yield from (stored.header for stored in ring.cache)
 
-    def channel_again(self, source: str, ring_id: str, name: str) -> ChannelView:
+    def reopen_channel(self, source: str, ring_id: str, name: str) -> ChannelView:
         """A channel that was being read in an earlier snapshot."""
         ring = self.rings.get(source)
         if ring is None or ring.id != ring_id:
@@ -100,8 +108,8 @@ class Store:
         self._log = log
         # What is loaded lies scattered, and the kernel would read megabytes around each ring.
         self._archive = Archive(folder, readahead=False)
-        self.budget = Budget(memory)
-        self.space = Space(self._archive, max_disk)
+        self.budget = MemoryBudget(memory)
+        self.space = DiskSpace(self._archive, max_disk)
         self.refused: dict[str, str] = {}  # for each ring whose frames find no room, why
         try:
             self._load()
@@ -157,10 +165,10 @@ class Store:
                     return
 
     def open(
-        self, name: str, wish: LimitsRequest, writer: Callable[[bytes], bytes]
+        self, name: str, request: LimitsRequest, writer: Callable[[bytes], bytes]
     ) -> Future[Ring | None]:
         """Create a ring or grow it, and replace its writer state by a function of the old one."""
-        apply = self.changes.opening(name, wish, writer, new_ring_id())
+        apply = self.changes.opening(name, request, writer, new_ring_id())
         return self._submit(name, apply, _FOR_BOOKKEEPING)
 
     def append(
@@ -216,7 +224,7 @@ class Store:
     ) -> Future[Ring | None]:
         """Change records that belong to no ring, and in the same commit add to the server's own."""
 
-        def apply(rings: Rings, commit: Commit) -> Ring | None:
+        def apply(rings: RingTable, commit: Commit) -> Ring | None:
             ring = append(rings, commit) if append else rings.get(name)
             commit.keep(records)
             return ring
@@ -224,8 +232,8 @@ class Store:
         append = block and self.changes.appending(name, block, (), (b"", b""), read_clocks(), None)
         return self._submit(name, apply, _FOR_FRAMES if block else _FOR_BOOKKEEPING)
 
-    def resize(self, name: str, wish: LimitsRequest) -> Future[Ring | None]:
-        return self._submit(name, self.changes.resizing(name, wish), _FOR_DELETING)
+    def resize(self, name: str, request: LimitsRequest) -> Future[Ring | None]:
+        return self._submit(name, self.changes.resizing(name, request), _FOR_DELETING)
 
     def clear(self, name: str) -> Future[Ring | None]:
         return self._submit(name, self.changes.clearing(name), _FOR_DELETING)
@@ -237,7 +245,7 @@ class Store:
         )
 
     def delete(self, name: str) -> Future[Ring | None]:
-        def apply(rings: Rings, commit: Commit) -> None:
+        def apply(rings: RingTable, commit: Commit) -> None:
             existing(rings, name)
 
         return self._submit(name, apply, _FOR_DELETING)
@@ -258,9 +266,9 @@ class Store:
         return done
 
     def _identify(self, folder: Path) -> str:
-        if (found := read_id(folder)).startswith(OF_CLUSTER):
+        if (found := read_id(folder)).startswith(CLUSTER_ID_PREFIX):
             raise InvalidArgument(  # or it would serve old data, and take frames that fail over
-                f"{folder} is a cluster's: give --cluster, or delete {folder / IDENTITY}"
+                f"{folder} is a cluster's: give --cluster, or delete {folder / ID_FILE}"
                 " to take it out of the cluster for good"
             )
         if found:
@@ -283,7 +291,7 @@ class Store:
                 if not self._make_room(error, _FOR_DELETING):
                     raise failure from None
             else:
-                self.rings = Rings(rings)
+                self.rings = RingTable(rings)
                 return
             finally:
                 commit.abort()
@@ -333,7 +341,7 @@ class Store:
         for change, outcome in zip(changes, outcomes, strict=True):
             self._finish(change, outcome)
 
-    def _publish(self, rings: Rings, names: set[str], number: int) -> None:
+    def _publish(self, rings: RingTable, names: set[str], number: int) -> None:
         with self._published:
             self.rings, self._commit_number = rings, number
             # Within the lock, so that the listener knows of a commit before any snapshot does.
@@ -385,7 +393,7 @@ class Store:
             return self._archive.grow_map()
         return isinstance(self._explain(error), StorageFull) and self.space.release(reserve)
 
-    def _apply(self, change: _Waiting, rings: Rings, commit: Commit) -> Ring | Error | None:
+    def _apply(self, change: _Waiting, rings: RingTable, commit: Commit) -> Ring | Error | None:
         before, writes = rings.get(change.name), commit.writes
         try:
             ring = change.apply(rings, commit)

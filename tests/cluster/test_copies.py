@@ -13,9 +13,9 @@ import pytest
 import rbnb
 from rbnb import server_lifecycle
 from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
-from rbnb.cluster import bases
+from rbnb.cluster import log_trimmer
 from rbnb.cluster.jetstream import JetStream
-from rbnb.cluster.log import Log, Part, joined
+from rbnb.cluster.log import EntryPart, StreamLog, joined
 from rbnb.model.info import fields_of
 from rbnb.model.limits import LimitsRequest
 from rbnb.store import budget
@@ -32,7 +32,7 @@ def copies(server):
 
 def log_of(server, name="lab"):
     store = server._server._hub.store
-    return Log(store.nats, store.directory.ids[name])
+    return StreamLog(store.nats, store.directory.ids[name])
 
 
 def log_state(server):
@@ -51,9 +51,9 @@ def everything(server):
 
 @pytest.fixture
 def eager_purges(monkeypatch):
-    monkeypatch.setattr(bases, "MIN_BYTES", 1)
-    monkeypatch.setattr(bases, "PERIOD_SECONDS", 0.01)
-    monkeypatch.setattr(bases, "growth_for_a_base", lambda *sizes: 1)
+    monkeypatch.setattr(log_trimmer, "MIN_BYTES", 1)
+    monkeypatch.setattr(log_trimmer, "PERIOD_SECONDS", 0.01)
+    monkeypatch.setattr(log_trimmer, "checkpoint_interval_bytes", lambda *sizes: 1)
 
 
 def test_a_server_copies_only_what_it_is_asked_for_and_a_listing_is_no_asking(server, sink):
@@ -141,7 +141,9 @@ def test_a_frame_of_many_messages(server, sink):
 def test_an_entry_counts_only_if_its_parts_follow_each_other(parts, entries):
     under_way, found = (), []
     for tag, number, _, count in parts.split():
-        under_way, data = joined(under_way, Part(ord(tag), int(number), int(count), tag.encode()))
+        under_way, data = joined(
+            under_way, EntryPart(ord(tag), int(number), int(count), tag.encode())
+        )
         found += [data] if data else []
     assert found == entries
 

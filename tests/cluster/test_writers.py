@@ -10,7 +10,7 @@ import rbnb
 from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
 from rbnb.cluster import entries
-from rbnb.cluster.log import Log, new_tag
+from rbnb.cluster.log import StreamLog, new_tag
 from rbnb.cluster.members import Members
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import SECOND
@@ -77,7 +77,7 @@ def test_of_two_that_create_a_ring_at_once_one_writes(server):
 
 def test_a_source_that_opens_during_a_slow_roll_call_keeps_its_ring(server, monkeypatch):
     write(server, [0])
-    roll, quick = Members.roll, []
+    roll, quick = Members.poll, []
 
     async def slowly(self, names=()):
         copies = await roll(self, names)
@@ -87,7 +87,7 @@ def test_a_source_that_opens_during_a_slow_roll_call_keeps_its_ring(server, monk
         return copies
 
     with monkeypatch.context() as monkeypatch:
-        monkeypatch.setattr(Members, "roll", slowly)
+        monkeypatch.setattr(Members, "poll", slowly)
         with pytest.raises(rbnb.SourceBusy):
             rbnb.Source("lab", server.other, timeout=1)
     with quick[0] as source:
@@ -95,7 +95,7 @@ def test_a_source_that_opens_during_a_slow_roll_call_keeps_its_ring(server, monk
 
 
 def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
-    late, append = [], Log.append
+    late, append = [], StreamLog.append
 
     async def recorded(log, tag, data, *arguments, **options):
         late.append(data)
@@ -103,7 +103,7 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
 
     write(server, [], "lab")
     with monkeypatch.context() as patch:
-        patch.setattr(Log, "append", recorded)
+        patch.setattr(StreamLog, "append", recorded)
         with rbnb.Source("lab", server) as source:
             for _ in range(3):
                 source.flush({"x": 0}, time=0)
@@ -125,7 +125,7 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
 
 
 def test_an_append_that_is_lost_on_its_way_voids_those_behind_it(server, monkeypatch):
-    append, sent = Log.append, []
+    append, sent = StreamLog.append, []
 
     async def lossy(log, tag, data, *arguments, **options):
         sent.append(tag)
@@ -136,7 +136,7 @@ def test_an_append_that_is_lost_on_its_way_voids_those_behind_it(server, monkeyp
         return await append(log, tag, data, *arguments, **options)
 
     with rbnb.Source("lab", server) as source:
-        monkeypatch.setattr(Log, "append", lossy)
+        monkeypatch.setattr(StreamLog, "append", lossy)
         source.flush({"x": 0, "ballast": bytes(1 << 20)}, time=0)
         until(lambda: sent)
         source.flush({"x": 1, "ballast": bytes(1 << 20)}, time=1)

@@ -14,7 +14,7 @@ from rbnb.server import clock_watch
 from rbnb.server.telemetry import own_sources
 from rbnb.store.archive import doubled, keys
 from rbnb.store.checking import check_archive
-from rbnb.store.ring.arrival_clock import RingClock
+from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.system.clocks import ClockReading
 from tests.client.stored import stored
 from tests.clocks import DAY, HOUR, MINUTE, MS, T0, YEAR, S
@@ -63,7 +63,7 @@ def test_a_ring_ages_by_true_time(server, sink, clocks, small_blocks, errors, re
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(-3, 3)), min_size=1, max_size=30))
 def test_ages_are_true_after_any_steps(events):
-    clock, steady, error, frames = RingClock(), 0, 0, []
+    clock, steady, error, frames = ArrivalClock(), 0, 0, []
     for hours, years in events:
         steady, error = steady + hours * HOUR, error + years * YEAR // 3
         clock = clock.advanced(ClockReading(T0 + steady + error, steady, "boot", None), DAY)

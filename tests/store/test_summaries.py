@@ -77,8 +77,10 @@ def test_samples_are_read_only_at_the_edges(server, sink, samples_read, limits):
 def test_the_index_is_not_scanned(server, sink, monkeypatch, points):
     monkeypatch.setattr(bucket_reader, "_BATCH_BYTES", 1)
     write(server, range(64), cache=1)
-    visits, entry = [], time_index.Index._entry
-    monkeypatch.setattr(time_index.Index, "_entry", lambda *own: visits.append(1) or entry(*own))
+    visits, entry = [], time_index.TimeIndex._entry
+    monkeypatch.setattr(
+        time_index.TimeIndex, "_entry", lambda *own: visits.append(1) or entry(*own)
+    )
     assert sink.overview("lab/x", last=63.4567, offset=0.3, points=points)["lab/x"].count.any()
     assert len(visits) < (20 if points == 50 else 4 * 64)
 

@@ -24,10 +24,10 @@ from rbnb.model.channel import STRING_DTYPES
 from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
 from rbnb.server.handlers.follower import is_large_backlog
-from rbnb.server.hub import Watcher
+from rbnb.server.hub import RingWatcher
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import View
+from rbnb.store.ring.view import RingView
 
 _STEP_BYTES = 1 << 20
 _LIGHT_BYTES = 256 << 10
@@ -53,7 +53,7 @@ class _Read(NamedTuple):
     arrival: int  # of its last frame
 
 
-class _Pressure(Watcher):
+class _Pressure(RingWatcher):
     """Small frames are left to gather, unless the ring could drop them meanwhile."""
 
     def __init__(self, selection: Selection, places: Mapping[str, _Place]) -> None:
@@ -132,7 +132,7 @@ class SampleTrigger(EventTrigger):
             self.watcher.revisit(source)
         return more
 
-    def _read(self, ring: Ring, place: _Place, names: frozenset[str], view: View) -> _Read:
+    def _read(self, ring: Ring, place: _Place, names: frozenset[str], view: RingView) -> _Read:
         first = max(place.frame, view.ring.first)
         missed = first > place.frame and any(
             view.channel(name).has_dropped_from(place.frame) for name in names
@@ -149,7 +149,7 @@ class SampleTrigger(EventTrigger):
         source, (block, missed, arrival) = ring.name, read
         search = partial(find_events, block, self._levels, place.beyond)
         # A pass over much memory would hold up the writer's next append.
-        found = await self.hub.decode(search) if block.nbytes > _LIGHT_BYTES else search()
+        found = await self.hub.run_in_thread(search) if block.nbytes > _LIGHT_BYTES else search()
         if missed:
             self.report_loss(
                 f"it may have missed events in {block.first - place.frame:,} frames of {source!r},"
@@ -210,7 +210,7 @@ class SampleTrigger(EventTrigger):
         self.remember(source, **values, beyond=sorted(place.beyond))
 
 
-def _first_since(arrival: int, view: View) -> int:
+def _first_since(arrival: int, view: RingView) -> int:
     """0 if even its oldest frame is that new, since those that it has dropped may have been too."""
     frames = range(view.ring.first, view.ring.end)
     with suppress(Damaged):  # reading from the start will come to that, and say so

@@ -15,7 +15,7 @@ from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.errors import Error
 from rbnb.model.times import MIN_TIME
-from rbnb.server.hub import Watcher
+from rbnb.server.hub import RingWatcher
 from rbnb.server.leases import WriterState
 from rbnb.store.ring.ring import Ring
 from rbnb.store.store import Snapshot
@@ -39,7 +39,7 @@ class _Change(NamedTuple):
         return f"/{self.number}"
 
 
-class _Doorman(Watcher):
+class _Doorman(RingWatcher):
     """Sees every commit, so that even the shortest session is noticed."""
 
     def __init__(self, trigger: EventTrigger) -> None:
@@ -170,6 +170,6 @@ def _span(source: str, ring_id: str, frame: int, snapshot: Snapshot) -> list[int
             times.append(extent.last_time)
             if channel.drops and channel.has_dropped_from(first):  # so that an export says so
                 times.append(max(channel.drops.last_time, MIN_TIME + 1))
-            if piece := next(channel.pieces(MIN_TIME, first), None):
+            if piece := next(channel.channel_blocks(MIN_TIME, first), None):
                 times.append(piece.tracks[0].timing.first)
     return times

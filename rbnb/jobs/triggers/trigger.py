@@ -21,7 +21,7 @@ from rbnb.model.errors import Error, Unavailable
 from rbnb.model.names import source_of
 from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
-from rbnb.server.hub import Watcher
+from rbnb.server.hub import RingWatcher
 from rbnb.server.service import RingsService
 from rbnb.store.archive import keys
 from rbnb.store.ring.ring import Ring
@@ -145,7 +145,7 @@ class EventTrigger(Trigger):
     def __init__(self, config: TriggerConfig, context: TriggerContext) -> None:
         super().__init__(config, context)
         self.selection = Selection(config.watch)
-        self.watcher = Watcher(self.selection)
+        self.watcher = RingWatcher(self.selection)
         self._matched: dict[str, tuple[object, frozenset[str]]] = {}
 
     async def begin(self) -> None:

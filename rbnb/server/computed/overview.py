@@ -18,9 +18,9 @@ async def overview_of(hub: Hub, reader: ComputedReader, points: int, grid: Grid 
     check_size(wanted.name, reader.channel, points)
     buckets = _Buckets(grid, points)
     while piece := await reader.next():
-        await hub.decode(partial(buckets.add, piece))
+        await hub.run_in_thread(partial(buckets.add, piece))
     name, channel, truncated = wanted.name, reader.channel, reader.truncated
-    return await hub.decode(lambda: to_overview(name, channel, truncated, *buckets.result()))
+    return await hub.run_in_thread(lambda: to_overview(name, channel, truncated, *buckets.result()))
 
 
 class _Buckets:

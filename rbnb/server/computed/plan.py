@@ -16,7 +16,7 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import ChannelHistory, Span, Window
 from rbnb.server.bus.registry import Registry
 from rbnb.server.hub import Hub
-from rbnb.store.query.overview import Reach, reach_of
+from rbnb.store.query.overview import Coverage, coverage_of
 from rbnb.store.query.request import (
     Spans,
     check_found,
@@ -42,7 +42,7 @@ class ComputedChannel(NamedTuple):
     read: pb.Read
     span: Span  # what is kept of the answer
     to_now: bool  # its newest is the present, which moves on while its handler works
-    reach: Reach | None  # of its input
+    reach: Coverage | None  # of its input
     optional: bool  # a wildcard has found it, and passes over it if it is declined
 
     @property
@@ -187,7 +187,7 @@ def _computed(
 ) -> ComputedChannel:
     history: ChannelHistory = view or _Present(time.time_ns())
     span = span or window.span(history)
-    reach = reach_of(view, span) if view else None
+    reach = coverage_of(view, span) if view else None
     to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
     # The input's last sample lasts a period, in which a faster output has more.
     reaches_end = not span.single and (to_newest or span.high >= _OPEN_END)

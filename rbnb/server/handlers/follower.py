@@ -18,12 +18,12 @@ from rbnb.model.names import source_name
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
-from rbnb.server.hub import Hub, Watcher
+from rbnb.server.hub import Hub, RingWatcher
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import View
+from rbnb.store.ring.view import RingView
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.batching import LARGE_BYTES, MAX_PAUSE_SECONDS, RING_PARTS
 from rbnb.wire.messages import encode_channel
@@ -61,7 +61,7 @@ class _Unconfirmed(NamedTuple):
     when: float
 
 
-class RingFollower(Watcher):
+class RingFollower(RingWatcher):
     role: str
     gather_seconds = 0.0  # the least pause after a small reply
     remembers_deleted = 16  # of so many deleted rings it keeps the cursors
@@ -248,7 +248,7 @@ class RingFollower(Watcher):
         return delivery, 0
 
     def read(
-        self, view: View, first: int, end: int, names: frozenset[str]
+        self, view: RingView, first: int, end: int, names: frozenset[str]
     ) -> EncodedFrames | DamagedFrames:
         key = view.ring.id, first, end, self.step, names
         # Only the event loop reads without the archive.

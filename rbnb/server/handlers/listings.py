@@ -20,7 +20,7 @@ from rbnb.server.mirroring.destination import mark_of
 from rbnb.server.routing.router import Router
 from rbnb.server.rpc.call import ServerCall
 from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.view import ChannelView, View
+from rbnb.store.ring.view import ChannelView, RingView
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_channel, encode_limits
@@ -102,7 +102,7 @@ class Listings:
         return max(len(ring.catalog.channels), 1) if ring else 1
 
 
-def _describe_source(view: View) -> pb.SourceInfo:
+def _describe_source(view: RingView) -> pb.SourceInfo:
     ring = view.ring
     channels = [each for each in map(view.channel, ring.catalog.channels) if each.holds_samples]
     return pb.SourceInfo(

@@ -15,7 +15,7 @@ from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.quotas import ReplyQuota
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import View
+from rbnb.store.ring.view import RingView
 from rbnb.wire import rbnb_pb2 as pb
 
 _STEPS_PER_REPLY = 4
@@ -125,7 +125,7 @@ class _Monitor(RingFollower):
             end = later_end
         names = cursor.matching
 
-        def read(view: View) -> EncodedFrames | DamagedFrames | None:
+        def read(view: RingView) -> EncodedFrames | DamagedFrames | None:
             if not self.quota.has_room:
                 return None
             if view.ring.first > cursor.frame:
@@ -154,7 +154,7 @@ class _Monitor(RingFollower):
         if not missed:  # these frames hold only other channels
             cursor.frame = end
 
-        def read(view: View) -> list[EncodedFrames | DamagedFrames]:
+        def read(view: RingView) -> list[EncodedFrames | DamagedFrames]:
             blocks, size = list[EncodedFrames | DamagedFrames](), 0
             around: Block | DamagedFrames = Block(0, 0, ())
             for frame in sorted(frame for frame in newest if frame >= view.ring.first):

@@ -17,7 +17,7 @@ from rbnb.server.bus.registry import Registry
 from rbnb.server.computed.overview import overview_of
 from rbnb.server.computed.plan import ComputedChannel, RequestPlan
 from rbnb.server.computed.reader import ComputedReader, started_readers
-from rbnb.server.hub import Hub, Watcher
+from rbnb.server.hub import Hub, RingWatcher
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.window_replies import (
     MergeInput,
@@ -27,7 +27,7 @@ from rbnb.server.rpc.window_replies import (
     with_chunk,
 )
 from rbnb.store.query.overview import OverviewQuery
-from rbnb.store.query.request import Query, is_filled
+from rbnb.store.query.request import RequestQuery, is_filled
 from rbnb.store.query.span_reader import Piece
 from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
@@ -46,8 +46,8 @@ async def request(
     if plan.computes:
         return await _request_computed(registry, call, plan, window, width)
 
-    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[bytes]]:
-        query = Query(plan.fix(snapshot, window)[0], scale)
+    def begin(snapshot: Snapshot, scale: float) -> tuple[RequestQuery, list[bytes]]:
+        query = RequestQuery(plan.fix(snapshot, window)[0], scale)
         return query, _with_next_chunk(
             header_replies(_stored_channels(query)), query, snapshot, scale
         )
@@ -107,9 +107,9 @@ async def overview(
 async def _request_computed(
     registry: Registry, call: ServerCall, plan: RequestPlan, window: Window, width: int
 ) -> None:
-    def begin(snapshot: Snapshot, scale: float) -> tuple[Query, list[ComputedChannel]]:
+    def begin(snapshot: Snapshot, scale: float) -> tuple[RequestQuery, list[ComputedChannel]]:
         spans, computed = plan.fix(snapshot, window)
-        return Query(spans, scale), computed
+        return RequestQuery(spans, scale), computed
 
     async def read_stored() -> tuple[list[Piece], bool]:
         return [] if query.finished else await _step(call, query.next_chunk, width), query.finished
@@ -143,7 +143,7 @@ async def _step(call: ServerCall, work: Callable[[Snapshot, float], T], width: i
 
 
 async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
-    watcher = Watcher(selection)
+    watcher = RingWatcher(selection)
     with hub.watching(watcher):
         while not await hub.read(
             lambda snapshot: is_filled(snapshot, selection, window), hub.width(selection)
@@ -152,7 +152,7 @@ async def _until_filled(hub: Hub, selection: Selection, window: Window) -> None:
             watcher.changed.clear()
 
 
-def _stored_channels(query: Query) -> Iterator[pb.WindowChannel]:
+def _stored_channels(query: RequestQuery) -> Iterator[pb.WindowChannel]:
     for name, channel, truncated in query.channels:
         yield pb.WindowChannel(channel=encode_channel(name, channel), truncated=truncated)
 
@@ -166,6 +166,6 @@ def _computed_channel(reader: ComputedReader) -> pb.WindowChannel:
 
 
 def _with_next_chunk(
-    replies: list[Parts], query: Query, snapshot: Snapshot, scale: float
+    replies: list[Parts], query: RequestQuery, snapshot: Snapshot, scale: float
 ) -> list[bytes]:
     return with_chunk(replies, query.next_chunk(snapshot, scale))

@@ -77,7 +77,7 @@ class RingAdmin:
 def _preview(name: str, limits: LimitsRequest, snapshot: Snapshot) -> pb.ResizePreview:
     """Work out how many frames a resize would drop, and the time of the last of them."""
     ring = existing(snapshot.rings, name)
-    first = ring.first_kept(ring.limits.resized(limits), snapshot.outlines(name))
+    first = ring.first_kept(ring.limits.resized(limits), snapshot.headers(name))
     preview = pb.ResizePreview(frames=first - ring.first)
     if preview.frames:
         with suppress(Damaged):

@@ -17,7 +17,7 @@ from rbnb.store.budget import MAX_SOURCES
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import MILLISECOND
-from rbnb.store.ring.view import ChannelView, View
+from rbnb.store.ring.view import ChannelView, RingView
 from rbnb.store.store import Snapshot
 from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
@@ -102,7 +102,7 @@ class _Subscriber(RingFollower):
         source = ring.name
         names, known = cursor.matching, cursor.known
 
-        def read(view: View) -> EncodedFrames | DamagedFrames | None:
+        def read(view: RingView) -> EncodedFrames | DamagedFrames | None:
             if not self.quota.has_room:
                 return None
             if (
@@ -181,7 +181,7 @@ class _MirrorSubscriber(_Subscriber):
         return size
 
 
-def _fork(frame: int, as_of: int, view: View) -> int:
+def _fork(frame: int, as_of: int, view: RingView) -> int:
     """Up to which frame the ring is the one that a mirror has read up to `frame`, by `as_of`."""
     first, end, arrival = view.ring.first, min(frame, view.ring.end), as_of // MILLISECOND
     with suppress(Damaged):
@@ -190,7 +190,7 @@ def _fork(frame: int, as_of: int, view: View) -> int:
     return end
 
 
-def age_of_frame(frame: int, view: View) -> int:
+def age_of_frame(frame: int, view: RingView) -> int:
     """How long ago this frame arrived or, if it is gone, the oldest after it."""
     ring = view.ring
     with suppress(Damaged):  # the sink will be told when it gets there
@@ -220,7 +220,7 @@ def _seek(
 
 def _first_frame(view: ChannelView, time: int) -> int:
     try:
-        piece = next(view.pieces(time), None)
+        piece = next(view.channel_blocks(time), None)
     except DamagedFrames as damage:  # the stream will say so
         return max(damage.first, view.ring.first)
     return piece.first_frame_from(time) if piece else view.ring.end

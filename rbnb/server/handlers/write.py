@@ -66,7 +66,7 @@ async def write(
     limits = requested_limits(request.open, ring)
     lease = await _claim(leases, source, ring, request.open, call.peer)
     if is_mirror:
-        leases.share_pulse(lease, request.open.mirror.mirror)
+        leases.share_heartbeat(lease, request.open.mirror.mirror)
     del ring
     session, refused = _WriteSession(call, source, lease, request.open), False
     try:
@@ -193,7 +193,7 @@ class _WriteSession:
         """Read requests until the call ends, and queue an ack for each append."""
         try:
             while (message := await self._call.read(self._decode)) not in (None, "close"):
-                self._lease.pulse.heard = time.monotonic()
+                self._lease.heartbeat.heard = time.monotonic()
                 if isinstance(message, CheckedAppend):
                     pending = self._append(message)
                     del message

@@ -33,7 +33,9 @@ class BandwidthLimiter:
         if self._rate:
             size = len(message)
             if self._compressed:  # gRPC does not tell what it makes of a message
-                size = min(size, await self._hub.decode(lambda: len(zlib_ng.compress(message))))
+                size = min(
+                    size, await self._hub.run_in_thread(lambda: len(zlib_ng.compress(message)))
+                )
             since = max(self._spent_until, monotonic() - _STEP_SECONDS)
             self._spent_until = since + (size + _MESSAGE_BYTES) / self._rate
 

@@ -145,7 +145,7 @@ class ServerCall:
                 raise InvalidArgument(f"a message can have {MAX_FIELDS:,} fields")
             return decode(*self._parse(data))
 
-        return await self.hub.decode(heavy)
+        return await self.hub.run_in_thread(heavy)
 
     async def send(self, message: Message | bytes) -> None:
         """Send a reply. gRPC's flow control makes this wait for a slow client."""

@@ -150,7 +150,7 @@ class StatusReporter:
                 name: forecast(rings[name], oldest, now, rates[name][0])
                 for name in names
                 if name in rings
-                and (oldest := next(snapshot.outlines(name), None))
+                and (oldest := next(snapshot.headers(name), None))
                 and oldest.tracks
             }
 

@@ -11,17 +11,17 @@ from rbnb.model.column import Buffer
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME
 from rbnb.store.archive import block_record, keys
-from rbnb.store.archive.record_parts import Record
-from rbnb.store.archive.time_index import Entry, Index
+from rbnb.store.archive.record_parts import RecordReader
+from rbnb.store.archive.time_index import IndexEntry, TimeIndex
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import Outline, Stored
+from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
 
 # Up to one channel in so many, reading each by the index is quicker than reading the whole block.
 _FEW = 32
 
 
-class ArchiveShelf:
+class ArchiveBlocks:
     """The blocks of a ring that are on disk and not in its cache. A `Shelf`."""
 
     def __init__(self, transaction: lmdb.Transaction, ring: Ring) -> None:
@@ -38,65 +38,65 @@ class ArchiveShelf:
                 yield block
             first = block.end
 
-    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+    def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         for entry in self.index(name).entries(time, frame):
-            if entry.end > self._ring.cache.first or entry.reach.first_time > until:
+            if entry.end > self._ring.cache.first or entry.extent.first_time > until:
                 return
-            yield self.piece(entry)
+            yield self.read_channel(entry)
 
-    def piece_until(self, name: str, time: int) -> Block | None:
+    def channel_block_until(self, name: str, time: int) -> Block | None:
         entry = self.index(name).last_until(time)
-        held = entry is not None and entry.reach.last_frame >= self._ring.first
-        return self.piece(entry) if entry and held else None
+        held = entry is not None and entry.extent.last_frame >= self._ring.first
+        return self.read_channel(entry) if entry and held else None
 
     def first_time(self, name: str) -> int | None:
         entry = next(self.index(name).entries(MIN_TIME, self._ring.floor), None)
-        return entry.reach.first_time if entry else None
+        return entry.extent.first_time if entry else None
 
     def arrival(self, frame: int) -> int:
-        outline = self.outline(self.start_of(frame))
-        return int(outline.arrivals[min(frame, outline.end - 1) - outline.first])
+        header = self.header(self.start_of(frame))
+        return int(header.arrivals[min(frame, header.end - 1) - header.first])
 
-    def index(self, name: str) -> Index:
-        return Index(self._transaction, self._ring, name)
+    def index(self, name: str) -> TimeIndex:
+        return TimeIndex(self._transaction, self._ring, name)
 
-    def piece(self, entry: Entry) -> Block:
-        (name,), _, first_time, last_time, _ = entry.reach
+    def read_channel(self, entry: IndexEntry) -> Block:
+        (name,), _, first_time, last_time, _ = entry.extent
         kind = self._ring.catalog.channels[name].type
         try:
-            return block_record.unpack_piece(self._record(entry.first), entry, kind)
+            return block_record.unpack_channel(self._record(entry.first), entry, kind)
         except ChecksumError:
             times = first_time, last_time
             raise DamagedFrames(self._ring.name, entry.first, entry.end, times) from None
 
-    def stored(self, first: int, end: int) -> Iterator[Stored]:
+    def stored(self, first: int, end: int) -> Iterator[StoredBlock]:
         while first < end:
             with self._checking(first):
                 stored = block_record.unpack_stored(self._record(first), first)
             yield stored
             first = stored.end
 
-    def outline(self, first: int) -> Outline:
+    def header(self, first: int) -> BlockHeader:
         with self._checking(first):
-            return block_record.unpack_outline(self._record(first), first)
+            return block_record.unpack_header(self._record(first), first)
 
-    def stand_in(self, end: int) -> Outline:
+    def estimated_header(self, end: int) -> BlockHeader:
         """An outline for the oldest block, made from the index, so that the ring can drop it.
 
         Its frames count as equal in size and as just arrived, so none of them goes early by age.
         """
-        ring, entries = self._ring, list[Entry]()
+        ring, entries = self._ring, list[IndexEntry]()
         for name in ring.catalog.extents:
             with suppress(Damaged):
                 entry = next(self.index(name).entries(MIN_TIME, ring.floor), None)
                 entries += [entry] if entry and entry.end <= end else []
         kinds = ring.catalog.channels
-        total = sum(entry.sample_bytes(kinds[entry.reach.names[0]].type) for entry in entries)
+        total = sum(entry.sample_bytes(kinds[entry.extent.names[0]].type) for entry in entries)
         each, rest = divmod(max(total - ring.expired_bytes, 0), end - ring.first)
         sizes = np.full(end - ring.floor, each, np.int64)
         sizes[-1] += rest
         arrivals = np.full_like(sizes, ring.clock.arrival)
-        return Outline(ring.floor, arrivals, sizes, [entry.reach for entry in entries])
+        return BlockHeader(ring.floor, arrivals, sizes, [entry.extent for entry in entries])
 
     def start_of(self, frame: int) -> int:
         """The first frame of the block that holds this one or, if that is lost, an earlier one."""
@@ -109,20 +109,20 @@ class ArchiveShelf:
 
     def _some_of(self, first: int, names: Collection[str]) -> Block | None:
         """None if the index is damaged, which a subscriber can do without."""
-        outline, tracks = self.outline(first), list[Track]()
-        for reach in outline.tracks:
-            for name in filter(names.__contains__, reach.names):
+        header, tracks = self.header(first), list[Track]()
+        for extent in header.tracks:
+            for name in filter(names.__contains__, extent.names):
                 try:
-                    entry = next(self.index(name).entries(reach.last_time, first), None)
+                    entry = next(self.index(name).entries(extent.last_time, first), None)
                 except Damaged:
                     return None
                 if entry is None or entry.first != first:
                     return None
-                tracks += self.piece(entry).tracks
-        return Block(first, outline.end - first, tracks)
+                tracks += self.read_channel(entry).tracks
+        return Block(first, header.end - first, tracks)
 
-    def _record(self, first: int) -> Record:
-        return Record(self._transaction, self._ring.number, first)
+    def _record(self, first: int) -> RecordReader:
+        return RecordReader(self._transaction, self._ring.number, first)
 
     @contextmanager
     def _checking(self, first: int) -> Iterator[None]:
@@ -134,15 +134,15 @@ class ArchiveShelf:
     def _damage(self, first: int) -> DamagedFrames:
         ring = self._ring
         with suppress(ChecksumError):
-            outline = block_record.unpack_outline(self._record(first), first)
-            return DamagedFrames(ring.name, first, outline.end, outline.times)
+            header = block_record.unpack_header(self._record(first), first)
+            return DamagedFrames(ring.name, first, header.end, header.times)
         later = scan(self._transaction, keys.blocks(ring.number), keys.block(ring.number, first))
         starts = (keys.first_frame(key) for key, _ in later)
         end = next((start for start in starts if first < start <= ring.end), ring.end)
         return DamagedFrames(ring.name, first, end)
 
 
-class ArchiveRecords:
+class ArchiveKeyValues:
     """The `Records` of a transaction."""
 
     def __init__(self, transaction: lmdb.Transaction) -> None:

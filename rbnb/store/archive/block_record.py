@@ -19,16 +19,16 @@ from rbnb.model.column import Buffer, Column, bytes_of, column_from_bytes
 from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.timing import Run, Segment, Timing, anchor_of
 from rbnb.store.archive.doubled import to_json
-from rbnb.store.archive.record_parts import Record
-from rbnb.store.archive.time_index import Entry, Section
+from rbnb.store.archive.record_parts import RecordReader
+from rbnb.store.archive.time_index import IndexEntry, Section
 from rbnb.store.damage import ChecksumError
-from rbnb.store.ring.stored_block import Outline, Reach, Stored
+from rbnb.store.ring.stored_block import BlockHeader, StoredBlock, TrackExtent
 
-_HEADER = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
+_PREAMBLE = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
 _U32 = struct.Struct("<I")
 
 
-class Body:
+class PackedBody:
     """For each track its sections, and their checksums. They do not depend on frame numbers."""
 
     def __init__(self, block: Block) -> None:
@@ -40,44 +40,44 @@ class Body:
         self.crcs = [*map(crc32, self.sections)]
 
 
-class Packed:
+class PackedBlock:
     """A block laid out as a record."""
 
-    def __init__(self, stored: Stored, body: Body) -> None:
-        block, outline = stored.block, stored.outline
+    def __init__(self, stored: StoredBlock, body: PackedBody) -> None:
+        block, header = stored.block, stored.header
         self._stored, self._sections, self._crcs = stored, body.sections, body.crcs
         tracks = []
-        for track, reach, sections in zip(block.tracks, outline.tracks, body.tracks, strict=True):
+        for track, extent, sections in zip(block.tracks, header.tracks, body.tracks, strict=True):
             columns = [[column.names, *column.type] for column in track.columns]
-            tracks.append({"reach": reach[1:], "columns": columns, "sizes": [*map(len, sections)]})
-        steps = outline.arrivals.astype("<i8")
-        steps[1:] -= outline.arrivals[:-1]
+            tracks.append({"reach": extent[1:], "columns": columns, "sizes": [*map(len, sections)]})
+        steps = header.arrivals.astype("<i8")
+        steps[1:] -= header.arrivals[:-1]
         plain = _described(
             {
                 "first": block.first,
                 "count": block.count,
                 "tracks": tracks,
-                "time_bytes": outline.time_bytes,
+                "time_bytes": header.time_bytes,
             },
             steps.tobytes(),
-            outline.sizes.astype("<u4").tobytes(),
+            header.sizes.astype("<u4").tobytes(),
         )
         packer = zlib.compressobj(1, wbits=11, memLevel=3)  # larger tables take long to clear
-        self._outline = packer.compress(plain) + packer.flush()
+        self._header = packer.compress(plain) + packer.flush()
 
     def sections(self) -> list[Buffer]:
         """One after another, they are the record."""
         body_crc = 0
         for section, crc in zip(self._sections, self._crcs, strict=True):
             body_crc = crc32_combine(body_crc, crc, len(section))
-        header = _HEADER.pack(len(self._outline), crc32(self._outline), body_crc)
-        return [header, self._outline, *self._sections]
+        preamble = _PREAMBLE.pack(len(self._header), crc32(self._header), body_crc)
+        return [preamble, self._header, *self._sections]
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[IndexEntry]:
         """For each channel, where its sections lie in the record."""
         stored, sections = self._stored, zip(self._sections, self._crcs, strict=True)
-        offset = _HEADER.size + len(self._outline)
-        for track, reach in zip(stored.block.tracks, stored.outline.tracks, strict=True):
+        offset = _PREAMBLE.size + len(self._header)
+        for track, extent in zip(stored.block.tracks, stored.header.tracks, strict=True):
             section, crc = next(sections)
             timing = Section(offset, len(section), crc)
             offset += len(section)
@@ -87,21 +87,21 @@ class Packed:
                 for row, name in enumerate(column.names):
                     if len(column.names) > 1:
                         crc = crc32(rows[row * size : (row + 1) * size])
-                    own, values = Reach((name,), *reach[1:]), Section(offset, size, crc)
-                    yield Entry(stored.first, stored.end, own, timing, values)
+                    own, values = TrackExtent((name,), *extent[1:]), Section(offset, size, crc)
+                    yield IndexEntry(stored.first, stored.end, own, timing, values)
                     offset += size
 
 
-def unpack_outline(record: Record, first: int) -> Outline:
-    return _unpack_head(record, first)[0]
+def unpack_header(record: RecordReader, first: int) -> BlockHeader:
+    return _unpack_header(record, first)[0]
 
 
-def unpack_stored(record: Record, first: int) -> Stored:
-    outline, tracks = _unpack_head(record, first)
-    outline_size, _, body_crc = _HEADER.unpack(record.read(0, _HEADER.size))
+def unpack_stored(record: RecordReader, first: int) -> StoredBlock:
+    header, tracks = _unpack_header(record, first)
+    header_size, _, body_crc = _PREAMBLE.unpack(record.read(0, _PREAMBLE.size))
     size = sum(sum(track["sizes"]) for track in tracks)
-    body = memoryview(_verified(record, _HEADER.size + outline_size, size, body_crc))
-    count, offset, unpacked = outline.end - outline.first, 0, []
+    body = memoryview(_verified(record, _PREAMBLE.size + header_size, size, body_crc))
+    count, offset, unpacked = header.end - header.first, 0, []
     for track in tracks:
         sections = []
         for size in track["sizes"]:
@@ -113,18 +113,20 @@ def unpack_stored(record: Record, first: int) -> Stored:
             for (names, dtype, shape), section in zip(track["columns"], sections[1:], strict=True)
         )
         unpacked.append(Track(layout, timing, tuple(columns)))
-    return Stored(Block(outline.first, count, unpacked), outline.arrivals)
+    return StoredBlock(Block(header.first, count, unpacked), header.arrivals)
 
 
-def unpack_piece(record: Record, entry: Entry, kind: SampleType) -> Block:
+def unpack_channel(record: RecordReader, entry: IndexEntry, kind: SampleType) -> Block:
     """One channel, read without the others."""
     count = entry.end - entry.first
     layout, timing = _unpack_timing(_verified(record, *entry.timing), count)
-    column = _unpack_column(entry.reach.names, kind, timing.count, _verified(record, *entry.values))
+    column = _unpack_column(
+        entry.extent.names, kind, timing.count, _verified(record, *entry.values)
+    )
     return Block(entry.first, count, [Track(layout, timing, (column,))])
 
 
-def _verified(record: Record, offset: int, size: int, crc: int) -> bytes:
+def _verified(record: RecordReader, offset: int, size: int, crc: int) -> bytes:
     section = record.read(offset, size)
     if len(section) != size or crc32(section) != crc:
         raise ChecksumError
@@ -142,23 +144,25 @@ def _description(section: Buffer) -> tuple[dict[str, Any], memoryview]:
     return json.loads(bytes(section[_U32.size : end])), memoryview(section)[end:]
 
 
-def _unpack_head(record: Record, first: int) -> tuple[Outline, list[dict[str, Any]]]:
-    if len(header := record.read(0, _HEADER.size)) < _HEADER.size:
+def _unpack_header(record: RecordReader, first: int) -> tuple[BlockHeader, list[dict[str, Any]]]:
+    if len(preamble := record.read(0, _PREAMBLE.size)) < _PREAMBLE.size:
         raise ChecksumError
-    size, crc, _ = _HEADER.unpack(header)
+    size, crc, _ = _PREAMBLE.unpack(preamble)
     if not size:  # zeros would pass, since the CRC of nothing is 0
         raise ChecksumError
-    head, arrays = _description(zlib.decompress(_verified(record, _HEADER.size, size, crc)))
+    head, arrays = _description(zlib.decompress(_verified(record, _PREAMBLE.size, size, crc)))
     if head["first"] != first:  # a sound record under a damaged key
         raise ChecksumError
     split = 8 * head["count"]
     arrivals = np.cumsum(np.frombuffer(arrays[:split], "<i8"))
     sizes = np.frombuffer(arrays[split:], "<u4").astype(np.int64)
     tracks = [
-        Reach(tuple(name for names, _, _ in track["columns"] for name in names), *track["reach"])
+        TrackExtent(
+            tuple(name for names, _, _ in track["columns"] for name in names), *track["reach"]
+        )
         for track in head["tracks"]
     ]
-    return Outline(first, arrivals, sizes, tracks, head.get("time_bytes", 0)), head["tracks"]
+    return BlockHeader(first, arrivals, sizes, tracks, head.get("time_bytes", 0)), head["tracks"]
 
 
 def _pack_timing(track: Track, frame_count: int) -> bytes:

@@ -11,26 +11,26 @@ import lmdb
 from rbnb.model.block import Block
 from rbnb.model.column import Buffer
 from rbnb.store.archive import block_record, doubled, keys, record_parts
-from rbnb.store.archive.block_reader import ArchiveRecords, ArchiveShelf
-from rbnb.store.archive.environment import Archive, open_beside
+from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues
+from rbnb.store.archive.environment import Archive, open_read_only
 from rbnb.store.archive.ring_records import changed_records
-from rbnb.store.archive.time_index import Entry
+from rbnb.store.archive.time_index import IndexEntry
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import Outline, Stored
-from rbnb.store.summary.summary import Leaf, summarize
-from rbnb.store.summary.tree import GrowingTree
+from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
+from rbnb.store.summary.summary import BlockSummary, summarize
+from rbnb.store.summary.tree import SummaryTreeWriter
 
 
-class Prepared(NamedTuple):
+class PreparedBlock(NamedTuple):
     """The part of storing a block that goes by its samples, and needs no transaction."""
 
-    body: block_record.Body
-    leaf: Leaf
+    body: block_record.PackedBody
+    summary: BlockSummary
 
     @classmethod
-    def of(cls, block: Block) -> "Prepared":
-        return cls(block_record.Body(block), summarize(block))
+    def of(cls, block: Block) -> "PreparedBlock":
+        return cls(block_record.PackedBody(block), summarize(block))
 
 
 class Commit:
@@ -42,7 +42,7 @@ class Commit:
         self._open: lmdb.Transaction | None = None
         self._erased: set[str] = set()
         self.writes = 0
-        self._expected: tuple[Block, Future[Prepared]] | None = None
+        self._expected: tuple[Block, Future[PreparedBlock]] | None = None
         self.warnings: list[str] = []  # for the log, once the commit has happened
 
     @property
@@ -51,55 +51,57 @@ class Commit:
             self._open = self._archive.writing()
         return self._open
 
-    def expect(self, block: Block, prepared: Future[Prepared]) -> None:
+    def expect(self, block: Block, prepared: Future[PreparedBlock]) -> None:
         """Another thread is preparing this block, in case its ring stores it unmerged."""
         self._expected = block, prepared
 
-    def put_block(self, ring: Ring, stored: Stored, *, sealed: bool) -> None:
+    def put_block(self, ring: Ring, stored: StoredBlock, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
         block, expected = stored.block, self._expected
         ready = None
         if expected and expected[0].tracks[0].timing is block.tracks[0].timing:  # it is not merged
             ready = expected[1].result()
-        packed = block_record.Packed(stored, ready.body if ready else block_record.Body(block))
+        packed = block_record.PackedBlock(
+            stored, ready.body if ready else block_record.PackedBody(block)
+        )
         for key, part in record_parts.cut(
             ring.number, stored.first, packed.sections(), self._part_bytes
         ):
             self.put(key, part)
         if sealed:
             self.put_entries(ring, packed.entries())
-            self.put_summary(ring, block, ready.leaf if ready else summarize(block))
+            self.put_summary(ring, block, ready.summary if ready else summarize(block))
 
-    def put_summary(self, ring: Ring, block: Block, leaf: Leaf) -> None:
-        GrowingTree(self, ring.number).add(block, leaf.numbered(ring.catalog.numbers))
+    def put_summary(self, ring: Ring, block: Block, summary: BlockSummary) -> None:
+        SummaryTreeWriter(self, ring.number).add(block, summary.numbered(ring.catalog.numbers))
 
     def erase_summaries(self, ring: Ring) -> None:
         self._sweep([keys.summaries(ring.number)])
 
-    def put_entries(self, ring: Ring, entries: Iterable[Entry]) -> None:
+    def put_entries(self, ring: Ring, entries: Iterable[IndexEntry]) -> None:
         for entry in entries:
             self.put(*entry.item(ring))
 
     def delete_block(self, ring: Ring, first: int) -> None:
         self._sweep([keys.block(ring.number, first)])
 
-    def delete_index(self, ring: Ring, outline: Outline) -> None:
-        for track in outline.tracks:
+    def delete_index(self, ring: Ring, header: BlockHeader) -> None:
+        for track in header.tracks:
             for name in track.names:
                 number = ring.catalog.numbers[name]
-                self.delete(keys.entry(ring.number, number, track.last_time, outline.end))
-        GrowingTree(self, ring.number).drop_before(outline.end)
+                self.delete(keys.entry(ring.number, number, track.last_time, header.end))
+        SummaryTreeWriter(self, ring.number).drop_before(header.end)
 
-    def oldest_outline(self, ring: Ring) -> Outline:
-        shelf = ArchiveShelf(self.transaction, ring)
+    def oldest_header(self, ring: Ring) -> BlockHeader:
+        blocks = ArchiveBlocks(self.transaction, ring)
         try:
-            return shelf.outline(ring.floor)
+            return blocks.header(ring.floor)
         except DamagedFrames as damage:
             self.warnings.append(f"{damage}, and next to be dropped")
-            return shelf.stand_in(damage.end)
+            return blocks.estimated_header(damage.end)
 
-    def stored_from(self, ring: Ring, first: int) -> Iterator[Stored]:
-        return ArchiveShelf(self.transaction, ring).stored(first, ring.end)
+    def stored_from(self, ring: Ring, first: int) -> Iterator[StoredBlock]:
+        return ArchiveBlocks(self.transaction, ring).stored(first, ring.end)
 
     def erase_frames(self, ring: Ring) -> None:
         self._sweep(keys.frame_prefixes(ring.number))
@@ -125,10 +127,10 @@ class Commit:
                 self.put(key, doubled.doubled(key, payload))
 
     def key_from(self, key: bytes) -> bytes:
-        return ArchiveRecords(self.transaction).key_from(key)
+        return ArchiveKeyValues(self.transaction).key_from(key)
 
     def get(self, key: bytes) -> Buffer:
-        return ArchiveRecords(self.transaction).get(key)
+        return ArchiveKeyValues(self.transaction).get(key)
 
     def put(self, key: bytes, value: Buffer) -> None:
         self.writes += 1
@@ -162,7 +164,7 @@ class Commit:
 @contextmanager
 def repairing(folder: Path) -> Iterator[Commit]:
     """For changing an archive that no server has. What is not finished is undone."""
-    open_beside(folder).close()  # refuses a folder with no archive
+    open_read_only(folder).close()  # refuses a folder with no archive
     with closing(Archive(folder)) as archive:
         commit = Commit(archive)
         try:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from rbnb.model.errors import StorageFull
 from rbnb.model.limits import default_max_bytes, format_size
-from rbnb.store.archive.environment import RESERVE, Archive, Reader
+from rbnb.store.archive.environment import RESERVE, Archive, ForeignReader
 
 # Left to other programs and to rings that wrap, or a fiftieth of a small disk.
 _MARGIN, _MARGIN_SHARE = 64 << 20, 50
@@ -33,7 +33,7 @@ _AMPLE_BYTES = 1 << 20
 _NOTABLE_GROWTH = 64 << 20
 
 
-class Usage(NamedTuple):
+class DiskUsage(NamedTuple):
     file: int
     used: int  # by pages that hold data; the rest of the file is used again
     free: int  # on its disk
@@ -42,7 +42,7 @@ class Usage(NamedTuple):
     can_wrap: bool  # False if a stated limit is well passed, or freed pages stay unused
 
 
-class Wrapping(NamedTuple):
+class WrappingRing(NamedTuple):
     """A ring that is at a limit."""
 
     ring_id: str
@@ -50,7 +50,7 @@ class Wrapping(NamedTuple):
     block_bytes: int  # about the size of each of its blocks
 
 
-class Space:
+class DiskSpace:
     """The first four methods are for any thread, and the rest for the writer's."""
 
     def __init__(self, archive: Archive, max_disk: int) -> None:
@@ -64,10 +64,10 @@ class Space:
         self._turnover = 0  # the most room that a wrapping ring has needed
         self._sizes_when_full: dict[str, int] = {}  # of the rings that wrap, by their ids
         # The oldest reader in another process, and the file's size when it was first seen.
-        self._oldest_reader: tuple[Reader, int] | None = None
+        self._oldest_reader: tuple[ForeignReader, int] | None = None
         self.is_wrapping = False  # whether the open commit has frames for a ring that wraps
 
-    def usage(self) -> Usage:
+    def usage(self) -> DiskUsage:
         return self._usage(self._scattered)
 
     def default_max_bytes(self) -> int:
@@ -76,7 +76,7 @@ class Space:
         free = usage.free + usage.file - usage.used
         return default_max_bytes(min(free, self._max_disk, self._archive.capacity))
 
-    def lets_wrap(self, wrapping: Wrapping | None, usage: Usage) -> bool:
+    def lets_wrap(self, wrapping: WrappingRing | None, usage: DiskUsage) -> bool:
         """Whether a ring may have frames for which there is no room.
 
         It may unless it has grown by a block since room ran out. A ring at a limit grows if its
@@ -116,7 +116,7 @@ class Space:
             " lie in too small pieces: free some of the disk, clear a ring, or compact the archive"
         )
 
-    def claim(self, nbytes: int, wrapping: Wrapping | None = None) -> None:
+    def claim(self, nbytes: int, wrapping: WrappingRing | None = None) -> None:
         """Refuse data of this size unless it fits, or is for a ring that wraps."""
         if wrapping:
             self.is_wrapping = True
@@ -164,7 +164,7 @@ class Space:
             with suppress(OSError), self._reserve.open("ab") as file:
                 file.write(os.urandom(nbytes))  # zeros would take no room on a compressing disk
 
-    def _usage(self, scattered: int) -> Usage:
+    def _usage(self, scattered: int) -> DiskUsage:
         archive = self._archive
         disk, used, file = shutil.disk_usage(archive.folder), archive.used_bytes, archive.file_bytes
         reusable, full = max(file - used - scattered, 0), "its disk is full"
@@ -181,9 +181,9 @@ class Space:
         # Whether the disk itself has room for a wrapping ring shows when the commit is tried.
         overdraft = max(min(_MARGIN, stated // _MARGIN_SHARE), self._turnover)
         can_wrap = used < stated + overdraft and not growth
-        return Usage(file, used, disk.free, max(room, 0), limit, can_wrap)
+        return DiskUsage(file, used, disk.free, max(room, 0), limit, can_wrap)
 
-    def _stalled_reader(self) -> tuple[Reader | None, int]:
+    def _stalled_reader(self) -> tuple[ForeignReader | None, int]:
         """The oldest reader in another process, and how much the file has grown in its time."""
         reader, size = self._oldest_reader or (None, 0)
         return reader, self._archive.file_bytes - size if reader else 0
@@ -201,7 +201,7 @@ class Space:
             return 0
 
 
-def _blame(reader: Reader) -> str:
+def _blame(reader: ForeignReader) -> str:
     return (
         f"process {reader.pid} has been reading it for too long, as a stalled backup does, which"
         " keeps its free pages from being used again: end that process"

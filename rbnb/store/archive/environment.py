@@ -24,7 +24,7 @@ _MIN_FREE_BYTES = 64 << 10
 _READER_HEADROOM = 128 << 20
 
 
-class Reader(NamedTuple):
+class ForeignReader(NamedTuple):
     """An open reading transaction."""
 
     commit: int  # the number of the commit that it sees
@@ -101,11 +101,13 @@ class Archive:
         self._can_grow = self._map_bytes > before
         return self._can_grow
 
-    def oldest_foreign_reader(self) -> Reader | None:
+    def oldest_foreign_reader(self) -> ForeignReader | None:
         """Of those in other processes, if it is old enough to hold up the use of free pages."""
         self._environment.reader_check()  # forgets those whose processes were killed
         rows = re.findall(r"(\d+) +\w+ +(\d+)$", self._environment.readers(), re.MULTILINE)
-        readers = (Reader(int(commit), int(pid)) for pid, commit in rows if int(pid) != os.getpid())
+        readers = (
+            ForeignReader(int(commit), int(pid)) for pid, commit in rows if int(pid) != os.getpid()
+        )
         return min((each for each in readers if each.commit < self.last_commit), default=None)
 
     def _open(self, map_bytes: int) -> None:
@@ -185,7 +187,7 @@ def open_environment(
     return environment
 
 
-def begin_beside(environment: lmdb.Environment) -> lmdb.Transaction:
+def begin_read_only(environment: lmdb.Environment) -> lmdb.Transaction:
     """A reading transaction, in an archive that a server may have grown past this one's map."""
     while True:
         try:
@@ -210,7 +212,7 @@ def used_bytes(environment: lmdb.Environment) -> int:
     return pages["psize"] * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
 
 
-def open_beside(folder: Path) -> lmdb.Environment:
+def open_read_only(folder: Path) -> lmdb.Environment:
     """For reading, whether or not a server has the folder."""
     inspect(folder)
     if not (folder / DATA).is_file() or not (folder / DATA).stat().st_size:
@@ -257,7 +259,7 @@ def inspect(folder: Path) -> int:
 
 def _check_version(environment: lmdb.Environment, folder: Path) -> None:
     try:
-        with begin_beside(environment) as transaction:
+        with begin_read_only(environment) as transaction:
             # It is the last key, which a search could miss if another key is damaged.
             cursor = transaction.cursor()
             is_last = cursor.last() and cursor.key() == keys.VERSION

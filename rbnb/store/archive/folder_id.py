@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rbnb.store.archive.environment import DATA, share_owner
 
-IDENTITY = "server-id"
-OF_CLUSTER = "cluster-"  # the start of an id that all servers of a cluster share
+ID_FILE = "server-id"
+CLUSTER_ID_PREFIX = "cluster-"  # the start of an id that all servers of a cluster share
 
 
 def new_server_id() -> str:
@@ -18,12 +18,12 @@ def new_server_id() -> str:
 def read_id(folder: Path) -> str:
     """Empty if it has none yet."""
     with suppress(FileNotFoundError):
-        return (folder / IDENTITY).read_text("ascii", "replace").strip()[:64]
+        return (folder / ID_FILE).read_text("ascii", "replace").strip()[:64]
     return ""
 
 
 def write_id(folder: Path, text: str) -> None:
-    with (folder / IDENTITY).open("w", encoding="ascii") as file:
+    with (folder / ID_FILE).open("w", encoding="ascii") as file:
         print(text, file=file, flush=True)
         os.fsync(file.fileno())
-    share_owner(folder / IDENTITY, like=folder / DATA)
+    share_owner(folder / ID_FILE, like=folder / DATA)

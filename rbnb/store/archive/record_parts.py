@@ -36,7 +36,7 @@ def cut(
         yield keys.part(ring, first, number), b"".join(gathered)
 
 
-class Record:
+class RecordReader:
     """Good within its transaction. A part that is missing just makes a read come up short."""
 
     def __init__(self, transaction: lmdb.Transaction, ring: int, first: int) -> None:

@@ -12,19 +12,19 @@ from rbnb.model.errors import Damaged
 from rbnb.model.limits import Limits
 from rbnb.model.times import MIN_TIME
 from rbnb.store.archive import doubled, keys
-from rbnb.store.archive.block_reader import ArchiveShelf, scan
+from rbnb.store.archive.block_reader import ArchiveBlocks, scan
 from rbnb.store.damage import ChecksumError
-from rbnb.store.ring.arrival_clock import RingClock
+from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
-from rbnb.store.ring.catalog import Catalog, Dropped, Extent
+from rbnb.store.ring.catalog import Catalog, ChannelExtent, DroppedSamples
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import counted_bytes, reaches
+from rbnb.store.ring.stored_block import counted_bytes, track_extents
 
 _PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes")
 _LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 
-class Description(NamedTuple):
+class SavedRing(NamedTuple):
     ring: Ring  # with nothing in its cache
     tail_first: int
     counted_end: int  # its catalog counts the frames up to here
@@ -34,10 +34,10 @@ class Description(NamedTuple):
     def with_tail(self, transaction: lmdb.Transaction) -> Ring:
         """The ring, ready for use. This reads only its tail, so it is quick at any size."""
         ring, catalog = self.ring, self.ring.catalog
-        tail = ArchiveShelf(transaction, ring).stored(self.tail_first, ring.end)
+        tail = ArchiveBlocks(transaction, ring).stored(self.tail_first, ring.end)
         cache, sample_bytes = Cache.of(ring.end, tail, sealed=False), ring.sample_bytes
         for stored in cache:
-            catalog = catalog.extended(reaches(stored.block.slice(self.counted_end)))
+            catalog = catalog.extended(track_extents(stored.block.slice(self.counted_end)))
             if not self.counts_empty:
                 held = stored.block.slice(ring.first)
                 sample_bytes += counted_bytes(held) - held.sample_bytes
@@ -65,7 +65,7 @@ def _misleads(transaction: lmdb.Transaction, key: bytes) -> bool:
     return before != sorted(before, reverse=True) or after != sorted(after)
 
 
-def read_description(transaction: lmdb.Transaction, number: int) -> Description:
+def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
     def read(key: bytes) -> Any:
         return doubled.json_of(key, transaction.get(key) or b"")
 
@@ -84,22 +84,22 @@ def read_description(transaction: lmdb.Transaction, number: int) -> Description:
     ring = Ring(
         number=number,
         limits=Limits.from_record(head["limits"] | {"counts_times": "counts_times" in head}),
-        clock=RingClock.from_record(head),
+        clock=ArrivalClock.from_record(head),
         has_wrapped=head.get("wrapped", False),
         sealed_time_bytes=head.get("time_bytes", 0),
         writer=bytes.fromhex(head["writer"]),
         catalog=Catalog(
             channels,
             {name: place for place, name in enumerate(channels)},
-            {name: Extent(*extent) for name, extent in saved["extents"].items()},
-            {name: Dropped(*span) for name, span in saved["dropped"].items()},
+            {name: ChannelExtent(*extent) for name, extent in saved["extents"].items()},
+            {name: DroppedSamples(*span) for name, span in saved["dropped"].items()},
         ),
         cache=Cache(head["end"]),
         place=head.get("place", 0),
         tag=head.get("tag", 0),
         **{name: head[name] for name in _PLAIN_FIELDS},
     )
-    return Description(ring, head["tail"], saved["end"], head["latest"], "time_bytes" in head)
+    return SavedRing(ring, head["tail"], saved["end"], head["latest"], "time_bytes" in head)
 
 
 def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, object]]:

@@ -12,7 +12,7 @@ from rbnb.model.errors import Damaged
 from rbnb.store.archive import doubled, keys
 from rbnb.store.damage import ChecksumError
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import Reach
+from rbnb.store.ring.stored_block import TrackExtent
 
 _PAYLOAD = struct.Struct("<QQqI3I3I")
 
@@ -27,27 +27,27 @@ class Section(NamedTuple):
 LOST = Section(0, 0, 1)
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """One channel of the block from `first` up to `end`."""
 
     first: int
     end: int
-    reach: Reach
+    extent: TrackExtent
     timing: Section = LOST
     values: Section = LOST
 
     def item(self, ring: Ring) -> tuple[bytes, bytes]:
-        (name,), samples, first_time, last_time, last_frame = self.reach
+        (name,), samples, first_time, last_time, last_frame = self.extent
         key = keys.entry(ring.number, ring.catalog.numbers[name], last_time, self.end)
         fields = self.first, last_frame, first_time, samples, *self.timing, *self.values
         return key, doubled.doubled(key, _PAYLOAD.pack(*fields))
 
     def sample_bytes(self, kind: SampleType) -> int:
-        lengths = 4 * self.reach.samples if kind.dtype in STRING_DTYPES else 0
+        lengths = 4 * self.extent.samples if kind.dtype in STRING_DTYPES else 0
         return max(self.values.size - lengths, 0)
 
 
-class Index:
+class TimeIndex:
     """A damaged key can lead a seek astray, so the entries on both sides of it are checked."""
 
     def __init__(self, transaction: lmdb.Transaction, ring: Ring, name: str) -> None:
@@ -57,7 +57,7 @@ class Index:
         self._place = ring.number, ring.catalog.numbers[name]
         self._prefix = keys.entries(*self._place)
 
-    def entries(self, time: int, frame: int) -> Iterator[Entry]:
+    def entries(self, time: int, frame: int) -> Iterator[IndexEntry]:
         """From the first block that reaches this time and this frame."""
         cursor = self._seek(keys.entry(*self._place, time, frame + 1))
         self._entry(*cursor.item())
@@ -65,7 +65,7 @@ class Index:
             if entry.end > frame:
                 yield entry
 
-    def last_until(self, time: int) -> Entry | None:
+    def last_until(self, time: int) -> IndexEntry | None:
         """The last block in which the channel ends at or before this time."""
         cursor = self._seek(keys.entry(*self._place, time + 1, 0))
         entry = self._entry(*cursor.item())
@@ -81,7 +81,7 @@ class Index:
             raise self._damaged("")
         return cursor
 
-    def _entry(self, key: Buffer, value: Buffer) -> Entry | None:
+    def _entry(self, key: Buffer, value: Buffer) -> IndexEntry | None:
         """None for a record that is not of this channel."""
         if len(key) != keys.ENTRY_BYTES:
             return None
@@ -93,8 +93,8 @@ class Index:
         if not ours:
             return None
         first, last_frame, first_time, samples, *places = _PAYLOAD.unpack(payload)
-        reach = Reach((self._name,), samples, first_time, last_time, last_frame)
-        return Entry(first, end, reach, Section(*places[:3]), Section(*places[3:]))
+        extent = TrackExtent((self._name,), samples, first_time, last_time, last_frame)
+        return IndexEntry(first, end, extent, Section(*places[:3]), Section(*places[3:]))
 
     def _damaged(self, where: str) -> Damaged:
         return Damaged(

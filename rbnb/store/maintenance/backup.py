@@ -20,12 +20,12 @@ from rbnb.store.archive.environment import (
     DATA,
     READERS,
     lock_folder,
-    open_beside,
     open_environment,
+    open_read_only,
     share_owner,
     used_bytes,
 )
-from rbnb.store.checking import Findings, check_archive
+from rbnb.store.checking import CheckReport, check_archive
 from rbnb.store.maintenance import copier
 from rbnb.system.atomic_files import sync_folder
 
@@ -38,7 +38,7 @@ STALL_SECONDS = 60.0
 _LOOK_SECONDS = 0.1
 
 
-def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
+def back_up(folder: Path, target: Path, progress: _Progress) -> CheckReport:
     """Copy one moment of an archive to a new data folder, and check the copy.
 
     It is kept even if it is damaged, since the original may be so too, and getting worse.
@@ -47,7 +47,7 @@ def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
         not target.is_dir() or any(not each.name.startswith(_SCRATCH) for each in target.iterdir())
     ):
         raise InvalidArgument(f"{target} exists: a backup needs a new or empty folder")
-    open_beside(folder).close()  # refuses a folder with no archive before the target is made
+    open_read_only(folder).close()  # refuses a folder with no archive before the target is made
     with _scratch(target) as scratch:
         _copy(folder, scratch)
         map_bytes = (scratch / DATA).stat().st_size + _MARK_BYTES
@@ -56,14 +56,14 @@ def back_up(folder: Path, target: Path, progress: _Progress) -> Findings:
                 mark.put(keys.RESTORED, doubled.doubled(keys.RESTORED, b""))
         except lmdb.Error as error:
             raise StorageFull(f"cannot write the copy; is its disk full? {error}") from None
-        findings = check_archive(scratch, progress)
+        report = check_archive(scratch, progress)
         _install(scratch / DATA, target / DATA, like=folder / DATA)
-    return findings
+    return report
 
 
 def compact(folder: Path, progress: _Progress) -> tuple[int, int]:
     """Rewrite an archive without its free pages. Returns its size before and after."""
-    open_beside(folder).close()  # refuses a folder with no archive before it gets a lock file
+    open_read_only(folder).close()  # refuses a folder with no archive before it gets a lock file
     try:
         lock = lock_folder(folder)
     except Unavailable as error:

@@ -15,8 +15,8 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.store.archive import keys
 from rbnb.store.damage import ChecksumError
 from rbnb.store.ring.view import ChannelView
-from rbnb.store.summary.summary import Row, Summary
-from rbnb.store.summary.tree import Node
+from rbnb.store.summary.summary import DirectoryRow, Summary
+from rbnb.store.summary.tree import SummaryNode
 
 # Blocks are reduced together up to this size, and cells are folded into buckets at that.
 _BATCH_BYTES = 512 << 10
@@ -25,7 +25,7 @@ _FOLD_BYTES = 4 << 20
 _VISIT_BYTES = 32 << 10
 
 
-class _Task(NamedTuple):
+class _Range(NamedTuple):
     """The samples from time `low` to `high` in the frames `first` up to `end`."""
 
     first: int
@@ -34,9 +34,9 @@ class _Task(NamedTuple):
     high: int
     below: int = keys.TIERS  # a summary that starts at `first` must be under this tier
 
-    def starting(self, first: int, time: int = MIN_TIME) -> "_Task":
+    def starting(self, first: int, time: int = MIN_TIME) -> "_Range":
         """The index seeks by time, so `low` must keep up with `first`, or it would be scanned."""
-        return _Task(first, self.end, max(self.low, time), self.high)
+        return _Range(first, self.end, max(self.low, time), self.high)
 
 
 class BucketReader:
@@ -48,15 +48,15 @@ class BucketReader:
         self._first = view.ring.first
         self._parts: list[Cells] = []
         self._part_bytes = self._folded_bytes = 0
-        task = _Task(view.ring.floor, end, low, high)
+        todo = _Range(view.ring.floor, end, low, high)
         # A stack, with the oldest on top. Cells wait their turn in it, so that parts stay in order.
-        self._pending: list[_Task | Cells] = [task]
+        self._pending: list[_Range | Cells] = [todo]
         if view.dropped and view.dropped[1] >= low:
             # The oldest block's summary has its expired samples too. None is after this time.
             oldest = view.first_from(low)
             self._pending.clear()
             if oldest is not None and oldest <= high:
-                self._push(task._replace(high=oldest, below=0), task._replace(low=oldest + 1))
+                self._push(todo._replace(high=oldest, below=0), todo._replace(low=oldest + 1))
 
     @property
     def finished(self) -> bool:
@@ -75,44 +75,46 @@ class BucketReader:
         self._check_held(view)
         spent = 0
         while self._pending and spent < budget:
-            task = self._pending.pop()
-            if isinstance(task, Cells):
-                self._add(task)
+            todo = self._pending.pop()
+            if isinstance(todo, Cells):
+                self._add(todo)
             else:
-                spent += _VISIT_BYTES + (self._visit if task.below else self._reduce)(view, task)
+                spent += _VISIT_BYTES + (self._visit if todo.below else self._reduce)(view, todo)
         return spent
 
     def _check_held(self, view: ChannelView) -> None:
-        tasks = [task for task in self._pending if isinstance(task, _Task)]
-        if tasks and view.has_dropped_from(max(tasks[-1].first, self._first)):
+        ranges = [todo for todo in self._pending if isinstance(todo, _Range)]
+        if ranges and view.has_dropped_from(max(ranges[-1].first, self._first)):
             latest = view.dropped[1] if view.dropped else MAX_TIME
-            if latest >= tasks[-1].low:
+            if latest >= ranges[-1].low:
                 raise Overrun(
                     f"the ring dropped samples of {self._name!r} before the overview had read them"
                 )
 
-    def _push(self, *oldest_first: _Task | Cells) -> None:
-        for task in reversed(oldest_first):
-            if isinstance(task, Cells) or (task.first < task.end and task.low <= task.high):
-                self._pending.append(task)
+    def _push(self, *oldest_first: _Range | Cells) -> None:
+        for todo in reversed(oldest_first):
+            if isinstance(todo, Cells) or (todo.first < todo.end and todo.low <= todo.high):
+                self._pending.append(todo)
 
-    def _visit(self, view: ChannelView, task: _Task) -> int:
-        node = view.tree.node_from(task.first, task.below)
-        while node and node.first == task.first:
-            if node.end <= task.end:
+    def _visit(self, view: ChannelView, todo: _Range) -> int:
+        node = view.tree.node_from(todo.first, todo.below)
+        while node and node.first == todo.first:
+            if node.end <= todo.end:
                 with suppress(ChecksumError):
                     summary = view.tree.read(node)
                     row = summary.row(view.ring.catalog.numbers[view.name])
-                    return self._use(node, summary, row, task)
-            node = view.tree.node_from(task.first, node.tier)
-        stop = min(node.first, task.end) if node else task.end
-        self._push(task._replace(end=stop, below=0), task.starting(stop))
+                    return self._use(node, summary, row, todo)
+            node = view.tree.node_from(todo.first, node.tier)
+        stop = min(node.first, todo.end) if node else todo.end
+        self._push(todo._replace(end=stop, below=0), todo.starting(stop))
         return 0
 
-    def _use(self, node: Node, summary: Summary, row: Row | None, task: _Task) -> int:
-        low, high = task.low, task.high
-        rest = task.starting(node.end, row.last_time if row else low)
-        within = task._replace(end=node.end, below=node.tier)
+    def _use(
+        self, node: SummaryNode, summary: Summary, row: DirectoryRow | None, todo: _Range
+    ) -> int:
+        low, high = todo.low, todo.high
+        rest = todo.starting(node.end, row.last_time if row else low)
+        within = todo._replace(end=node.end, below=node.tier)
         if row is None or row.last_time < low:
             self._push(rest)
             return 0
@@ -122,7 +124,7 @@ class BucketReader:
         if level > self._grid.level:
             self._push(within, *later)
             return 0
-        cells, before, after = summary.cells(row), list[_Task](), list[_Task]()
+        cells, before, after = summary.cells(row), list[_Range](), list[_Range]()
         start, stop = 0, row.cells
         if row.first_time < low:
             start = int(cells.keys.searchsorted(key := -(-low >> level)))
@@ -137,20 +139,20 @@ class BucketReader:
             self._push(within, *later)
         return cells.stats.nbytes
 
-    def _reduce(self, view: ChannelView, task: _Task) -> int:
-        pieces, size = [], 0
-        for whole in view.pieces(task.low, task.first, task.high):
-            if (piece := whole.slice(task.first, task.end)).tracks:
-                pieces.append(piece)
-                size += piece.nbytes
-            if whole.end >= task.end:
+    def _reduce(self, view: ChannelView, todo: _Range) -> int:
+        blocks, size = [], 0
+        for whole in view.channel_blocks(todo.low, todo.first, todo.high):
+            if (block := whole.slice(todo.first, todo.end)).tracks:
+                blocks.append(block)
+                size += block.nbytes
+            if whole.end >= todo.end:
                 break
             if size >= _BATCH_BYTES:
-                self._push(task.starting(whole.end, whole.tracks[0].timing.last)._replace(below=0))
+                self._push(todo.starting(whole.end, whole.tracks[0].timing.last)._replace(below=0))
                 break
-        if pieces:
-            _, timing, (column,) = merge(pieces).tracks[0]
-            start, stop = timing.count_before(task.low), timing.count_before(task.high + 1)
+        if blocks:
+            _, timing, (column,) = merge(blocks).tracks[0]
+            start, stop = timing.count_before(todo.low), timing.count_before(todo.high + 1)
             if start < stop:
                 samples = timing.slice(start, stop), column.slice(start, stop)
                 self._add(to_cells(*samples, self._grid.start, self._grid.width))

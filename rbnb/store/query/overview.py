@@ -31,7 +31,7 @@ class _Plan(NamedTuple):
     grid: Grid
 
 
-class Reach(NamedTuple):
+class Coverage(NamedTuple):
     """The ends of a channel's window, and the part of that in which the ring has its samples."""
 
     ends: tuple[int, int]
@@ -42,11 +42,11 @@ class Reach(NamedTuple):
 class OverviewQuery:
     """Channels with the same window share their edges, also with those that are read `beside`."""
 
-    def __init__(self, spans: Spans, points: int, beside: Iterable[Reach | None] = ()) -> None:
+    def __init__(self, spans: Spans, points: int, beside: Iterable[Coverage | None] = ()) -> None:
         for name, (view, _) in spans.items():
             check_size(name, view.channel, points)
         covered: dict[tuple[int, int], tuple[int, int]] = {}
-        for ends, low, high in filter(None, [*starmap(reach_of, spans.values()), *beside]):
+        for ends, low, high in filter(None, [*starmap(coverage_of, spans.values()), *beside]):
             before = covered.get(ends, (low, high))
             covered[ends] = min(low, before[0]), max(high, before[1])
         self.grids = grids = {ends: Grid.over(*times, points) for ends, times in covered.items()}
@@ -76,7 +76,7 @@ class OverviewQuery:
         enough = budget // 2
         while self._plans and budget > enough and room > 0:
             plan = self._plans[0]
-            view = snapshot.channel_again(plan.source, plan.ring_id, plan.name)
+            view = snapshot.reopen_channel(plan.source, plan.ring_id, plan.name)
             span, grid, cells = plan.span, plan.grid, None
             if self._reader is None:
                 # While others were read, the ring may have moved on. That is said, as for a window
@@ -99,7 +99,7 @@ class OverviewQuery:
         return overviews
 
 
-def reach_of(view: ChannelView, span: Span) -> Reach | None:
+def coverage_of(view: ChannelView, span: Span) -> Coverage | None:
     if span.single or not view.holds_samples or view.newest is None or span.low > span.high:
         return None
     expired = view.dropped is not None and view.dropped[1] >= span.low
@@ -107,7 +107,7 @@ def reach_of(view: ChannelView, span: Span) -> Reach | None:
     if oldest is None:
         return None
     low, high = max(span.low, oldest), min(span.high, view.newest)
-    return Reach(span[:2], low, high) if low <= high else None
+    return Coverage(span[:2], low, high) if low <= high else None
 
 
 def _lost_since(view: ChannelView, plan: _Plan) -> bool:

@@ -14,7 +14,7 @@ from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Run, time_in
 from rbnb.model.window import Span, Window
-from rbnb.store.query.span_reader import ENDLESS, Piece, Quota, SpanReader
+from rbnb.store.query.span_reader import ENDLESS, ChunkQuota, Piece, SpanReader
 from rbnb.store.ring.view import ChannelView
 from rbnb.store.store import Snapshot
 
@@ -95,7 +95,7 @@ def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | No
     return next((name for name in exact if name not in views), None)
 
 
-class Query:
+class RequestQuery:
     """`scale`, up to 1, makes a step smaller."""
 
     def __init__(self, spans: Spans, scale: float) -> None:
@@ -122,17 +122,17 @@ class Query:
             reader.top_up(snapshot, quota)
         self._readers = [reader for reader in self._readers if not reader.finished]
         # No channel may run ahead of the one whose share ends earliest.
-        horizon = min((reader.horizon(quota) for reader in self._readers), default=ENDLESS)
+        chunk_end = min((reader.chunk_end(quota) for reader in self._readers), default=ENDLESS)
         pieces, unparked = [], 0
         for reader in self._readers:
             if unparked < INSTANT_BYTES:  # a parked sample is never earlier than the horizon
-                unparked += reader.unpark(snapshot, horizon, quota)
-            if piece := reader.take(horizon, quota):
+                unparked += reader.unpark(snapshot, chunk_end, quota)
+            if piece := reader.take(chunk_end, quota):
                 pieces.append(piece)
         self.chunk_bytes = sum(piece.nbytes for piece in pieces)
         return pieces
 
 
-def _quota(channels: int, scale: float) -> Quota:
+def _quota(channels: int, scale: float) -> ChunkQuota:
     allowance = max(int(CHUNK_BYTES * scale) // max(channels, 1), MIN_SHARE)
-    return Quota(min(allowance, int(MAX_SHARE * scale)), allowance)
+    return ChunkQuota(min(allowance, int(MAX_SHARE * scale)), allowance)

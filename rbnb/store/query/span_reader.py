@@ -34,21 +34,21 @@ class Piece(NamedTuple):
         return self.timing.nbytes + self.column.nbytes
 
 
-class Quota(NamedTuple):
+class ChunkQuota(NamedTuple):
     """In bytes: what a channel gives to one chunk, and the most that it reads ahead at once."""
 
     share: int
     allowance: int
 
 
-class Horizon(NamedTuple):
+class ChunkEnd(NamedTuple):
     """A chunk's end: after so many samples at this time, so that channels stay paired there."""
 
     time: int
     samples: int
 
 
-ENDLESS = Horizon(MAX_TIME, sys.maxsize)
+ENDLESS = ChunkEnd(MAX_TIME, sys.maxsize)
 
 
 class SpanReader:
@@ -58,7 +58,7 @@ class SpanReader:
     again when its turn comes.
     """
 
-    def __init__(self, view: ChannelView, span: Span, quota: Quota) -> None:
+    def __init__(self, view: ChannelView, span: Span, quota: ChunkQuota) -> None:
         self._source, self._name, self._ring_id = view.ring.name, view.name, view.ring.id
         self._full_name = f"{self._source}/{self._name}"
         self._low, self._high, self._single = span.low, span.high, span.single
@@ -78,48 +78,48 @@ class SpanReader:
     def nbytes(self) -> int:
         return self._buffer.nbytes if self._buffer else 0
 
-    def top_up(self, snapshot: Snapshot, quota: Quota) -> None:
+    def top_up(self, snapshot: Snapshot, quota: ChunkQuota) -> None:
         if self._unread and self._parked is None and self.nbytes < quota.share // 4:
             self._read(self._view(snapshot), quota)
 
-    def horizon(self, quota: Quota) -> Horizon:
+    def chunk_end(self, quota: ChunkQuota) -> ChunkEnd:
         """Up to where it can give everything in one chunk."""
         if self._buffer is None:
-            return ENDLESS if self._parked is None else Horizon(self._parked, 1)
+            return ENDLESS if self._parked is None else ChunkEnd(self._parked, 1)
         timing, count = self._buffer.timing, self._buffer.count_within(quota.share)
         if count == timing.count and not self._unread:
             return ENDLESS
         time = timing.at(count - 1)
-        return Horizon(time, count - timing.count_before(time))
+        return ChunkEnd(time, count - timing.count_before(time))
 
-    def unpark(self, snapshot: Snapshot, horizon: Horizon, quota: Quota) -> int:
+    def unpark(self, snapshot: Snapshot, chunk_end: ChunkEnd, quota: ChunkQuota) -> int:
         """Returns the bytes that it has read."""
-        if self._buffer is not None or self._parked is None or self._parked > horizon.time:
+        if self._buffer is not None or self._parked is None or self._parked > chunk_end.time:
             return 0
         self._read(self._view(snapshot), quota)
         return self.nbytes
 
-    def take(self, horizon: Horizon, quota: Quota) -> Piece | None:
+    def take(self, chunk_end: ChunkEnd, quota: ChunkQuota) -> Piece | None:
         buffer = self._buffer
         if buffer is None:
             return None
         timing, total = buffer.timing, buffer.timing.count
         count = buffer.count_within(quota.share)
-        if timing.at(count - 1) >= horizon.time:
-            before = timing.count_before(horizon.time)
-            count = min(count, before + horizon.samples, timing.count_before(horizon.time + 1))
+        if timing.at(count - 1) >= chunk_end.time:
+            before = timing.count_before(chunk_end.time)
+            count = min(count, before + chunk_end.samples, timing.count_before(chunk_end.time + 1))
         self._buffer = buffer.slice(count, total) if count < total else None
         return buffer.slice(0, count) if count else None
 
     def _view(self, snapshot: Snapshot) -> ChannelView:
-        view = snapshot.channel_again(self._source, self._ring_id, self._name)
+        view = snapshot.reopen_channel(self._source, self._ring_id, self._name)
         if view.has_dropped_from(self._frame):
             raise Overrun(
                 f"the ring dropped samples of {self._full_name!r} before the request had read them"
             )
         return view
 
-    def _read(self, view: ChannelView, quota: Quota) -> None:
+    def _read(self, view: ChannelView, quota: ChunkQuota) -> None:
         parts = [self._buffer] if self._buffer else []
         due, self._parked, self._unread = self._parked is not None, None, False
         if self._single:
@@ -133,7 +133,7 @@ class SpanReader:
             column = columns[0] if alone else join_columns(columns)
             self._buffer = Piece(Timing.join(part.timing for part in parts), column)
 
-    def _one(self, view: ChannelView, quota: Quota, due: bool) -> list[Piece]:
+    def _one(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
         found = view.sample_within(self._low, self._high)
         if found is None:
             if due:
@@ -143,10 +143,10 @@ class SpanReader:
         self._frame, self._high = MAX_TIME, piece.timing.first  # older frames may go meanwhile
         return [piece] if due or not self._parks(piece, quota) else []
 
-    def _several(self, view: ChannelView, quota: Quota, due: bool) -> list[Piece]:
+    def _several(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
         parts: list[Piece] = []
         size = 0
-        for block in view.pieces(self._low, self._frame, self._high):
+        for block in view.channel_blocks(self._low, self._frame, self._high):
             block = block.slice(self._frame, self._end)
             if not block.tracks:
                 break
@@ -174,7 +174,7 @@ class SpanReader:
                 break
         return parts
 
-    def _parks(self, piece: Piece, quota: Quota) -> bool:
+    def _parks(self, piece: Piece, quota: ChunkQuota) -> bool:
         if piece.timing.count == 1 and piece.column.nbytes > quota.allowance:
             self._parked, self._unread = piece.timing.first, True
         return self._parked is not None

@@ -26,7 +26,7 @@ class Jump(NamedTuple):
     length: int
 
 
-class RingClock(NamedTuple):
+class ArrivalClock(NamedTuple):
     """A value: what a ring knows of the clocks, as of its newest frame."""
 
     last: ClockReading = ClockReading.of_wall(0)
@@ -34,7 +34,7 @@ class RingClock(NamedTuple):
     lead: int = 0  # of the arrivals on the wall clock, in nanoseconds
     jumps: tuple[Jump, ...] = ()  # oldest first
 
-    def advanced(self, now: ClockReading, max_age: int) -> "RingClock":
+    def advanced(self, now: ClockReading, max_age: int) -> "ArrivalClock":
         """With a frame that arrives now."""
         last, lead, jumps = self.last, self.lead, self.jumps
         if not now.boot:  # the wall clock alone is known, and it counts only as it goes forward
@@ -53,7 +53,7 @@ class RingClock(NamedTuple):
             in_force = (jump for jump in jumps if jump.arrival >= earliest)
             jumps = _fewer((*in_force, Jump(now.wall // MILLISECOND, -lead // MILLISECOND)))
             lead = 0
-        return RingClock(now, max(self.arrival, (now.wall + lead) // MILLISECOND), lead, jumps)
+        return ArrivalClock(now, max(self.arrival, (now.wall + lead) // MILLISECOND), lead, jumps)
 
     def arrival_before(self, age: int) -> int:
         """The earliest arrival that is at most this many nanoseconds older than the newest."""
@@ -77,7 +77,7 @@ class RingClock(NamedTuple):
         return {"arrival": self.arrival, "clock": [self.last, self.lead, self.jumps]}
 
     @classmethod
-    def from_record(cls, head: dict[str, Any]) -> "RingClock":
+    def from_record(cls, head: dict[str, Any]) -> "ArrivalClock":
         arrival = head["arrival"]
         last, lead, jumps = head.get("clock", [ClockReading.of_wall(arrival * MILLISECOND), 0, []])
         return cls(ClockReading(*last), arrival, lead, tuple(Jump(*each) for each in jumps))

@@ -7,12 +7,12 @@ from operator import attrgetter
 from typing import Protocol
 
 from rbnb.model.block import Block
-from rbnb.store.ring.stored_block import Stored
+from rbnb.store.ring.stored_block import StoredBlock
 
 _end = attrgetter("end")
 
 
-class Shelf(Protocol):
+class BlockSource(Protocol):
     """Blocks of one ring, found by frame number or by a channel's time: cache or archive.
 
     Blocks come whole, with any frames that have already expired.
@@ -21,13 +21,13 @@ class Shelf(Protocol):
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
         """The block that holds this frame, and those after it, with at least these channels."""
 
-    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+    def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         """A channel's part of each block, from the first that reaches this time and this frame.
 
         It stops before a part that begins later than `until`, without reading it.
         """
 
-    def piece_until(self, name: str, time: int) -> Block | None:
+    def channel_block_until(self, name: str, time: int) -> Block | None:
         """A channel's part of the last block in which it ends at or before this time."""
 
     def first_time(self, name: str) -> int | None:
@@ -45,8 +45,8 @@ class Cache:
     def __init__(
         self,
         end: int,
-        sealed: tuple[Stored, ...] = (),
-        tail: tuple[Stored, ...] = (),
+        sealed: tuple[StoredBlock, ...] = (),
+        tail: tuple[StoredBlock, ...] = (),
         footprint: int | None = None,
     ) -> None:
         self.sealed = sealed
@@ -54,27 +54,27 @@ class Cache:
         self.first = (sealed or tail)[0].first if sealed or tail else end
         self.footprint = _footprint(self) if footprint is None else footprint
 
-    def __iter__(self) -> Iterator[Stored]:
+    def __iter__(self) -> Iterator[StoredBlock]:
         return chain(self.sealed, self.tail)
 
     @classmethod
-    def of(cls, end: int, blocks: Iterable[Stored], *, sealed: bool) -> "Cache":
+    def of(cls, end: int, blocks: Iterable[StoredBlock], *, sealed: bool) -> "Cache":
         """Of blocks that come from the archive."""
-        held: list[Stored] = []
+        held: list[StoredBlock] = []
         for each in blocks:
-            held.append(Stored(each.block, each.arrivals, held[-1] if held else None))
+            held.append(StoredBlock(each.block, each.arrivals, held[-1] if held else None))
         return cls(end, tuple(held)) if sealed else cls(end, (), tuple(held))
 
-    def last_before(self, keep: int) -> Stored | None:
+    def last_before(self, keep: int) -> StoredBlock | None:
         """The last block, if only the first `keep` of the tail are counted."""
         return self.tail[keep - 1] if keep else self.sealed[-1] if self.sealed else None
 
-    def with_tail(self, keep: int, stored: Stored) -> "Cache":
+    def with_tail(self, keep: int, stored: StoredBlock) -> "Cache":
         """`stored` takes the place of all but the first `keep` blocks of the tail."""
         footprint = self.footprint - _footprint(self.tail[keep:]) + stored.footprint
         return Cache(self.first, self.sealed, (*self.tail[:keep], stored), footprint)
 
-    def with_sealed(self, stored: Stored) -> "Cache":
+    def with_sealed(self, stored: StoredBlock) -> "Cache":
         """`stored` takes the place of the tail."""
         footprint = self.footprint - _footprint(self.tail) + stored.footprint
         return Cache(self.first, (*self.sealed, stored), (), footprint)
@@ -89,7 +89,7 @@ class Cache:
         end = (lost or gone)[-1].end
         return Cache(end, self.sealed[len(gone) :], self.tail[len(lost) :], footprint)
 
-    def stored_from(self, frame: int) -> Iterator[Stored]:
+    def stored_from(self, frame: int) -> Iterator[StoredBlock]:
         for part in (self.sealed, self.tail):
             for place in range(bisect_right(part, frame, key=_end), len(part)):
                 yield part[place]
@@ -97,15 +97,15 @@ class Cache:
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
         return (stored.block for stored in self.stored_from(frame))
 
-    def pieces(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
+    def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
         blocks = self._holding(name)
         start = bisect_left(
             blocks, (time, frame + 1), key=lambda stored: (stored.timing(name).last, stored.end)
         )
-        pieces = (stored.channel(name) for stored in blocks[start:])
-        return takewhile(lambda piece: piece.tracks[0].timing.first <= until, pieces)
+        channel_blocks = (stored.channel(name) for stored in blocks[start:])
+        return takewhile(lambda block: block.tracks[0].timing.first <= until, channel_blocks)
 
-    def piece_until(self, name: str, time: int) -> Block | None:
+    def channel_block_until(self, name: str, time: int) -> Block | None:
         blocks = self._holding(name)
         count = bisect_right(blocks, time, key=lambda stored: stored.timing(name).last)
         return blocks[count - 1].channel(name) if count else None
@@ -118,9 +118,9 @@ class Cache:
         stored = next(self.stored_from(frame))
         return int(stored.arrivals[frame - stored.first])
 
-    def _holding(self, name: str) -> list[Stored]:
+    def _holding(self, name: str) -> list[StoredBlock]:
         return [stored for stored in self if name in stored.places.by_name]
 
 
-def _footprint(blocks: Iterable[Stored]) -> int:
+def _footprint(blocks: Iterable[StoredBlock]) -> int:
     return sum(map(attrgetter("footprint"), blocks))

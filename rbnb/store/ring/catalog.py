@@ -8,10 +8,10 @@ from rbnb.model.block import Block
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import going_back
-from rbnb.store.ring.stored_block import Reach
+from rbnb.store.ring.stored_block import TrackExtent
 
 
-class Extent(NamedTuple):
+class ChannelExtent(NamedTuple):
     """The samples of a channel that are in the ring's blocks, and the last of them all."""
 
     samples: int
@@ -19,7 +19,7 @@ class Extent(NamedTuple):
     last_frame: int
 
 
-class Dropped(NamedTuple):
+class DroppedSamples(NamedTuple):
     """The samples of a channel that are gone. Once it starts over, they span no time."""
 
     first_time: int
@@ -36,8 +36,8 @@ class Catalog(NamedTuple):
     # In order of first use, and never removed: a channel's place is its number in the archive.
     channels: Mapping[str, Channel] = MappingProxyType({})
     numbers: Mapping[str, int] = MappingProxyType({})
-    extents: Mapping[str, Extent] = MappingProxyType({})
-    dropped: Mapping[str, Dropped] = MappingProxyType({})
+    extents: Mapping[str, ChannelExtent] = MappingProxyType({})
+    dropped: Mapping[str, DroppedSamples] = MappingProxyType({})
 
     def described(self, changes: Iterable[tuple[str, Channel]]) -> "Catalog":
         changed: dict[str, Channel] = {}
@@ -65,7 +65,7 @@ class Catalog(NamedTuple):
         ]
         return self.described(changes) if changes else self
 
-    def extended(self, tracks: Iterable[Reach]) -> "Catalog":
+    def extended(self, tracks: Iterable[TrackExtent]) -> "Catalog":
         """Count in a new block, and refuse it if it goes back in time."""
         extents, dropped = dict(self.extents), self.dropped
         for names, samples, first_time, last_time, last_frame in tracks:
@@ -79,12 +79,12 @@ class Catalog(NamedTuple):
                     # A cleared channel starts over: its new samples are not a window that expired.
                     dropped = {
                         **dropped,
-                        name: Dropped(MAX_TIME, MIN_TIME, dropped[name].last_frame),
+                        name: DroppedSamples(MAX_TIME, MIN_TIME, dropped[name].last_frame),
                     }
-                extents[name] = Extent(held + samples, last_time, last_frame)
+                extents[name] = ChannelExtent(held + samples, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)
 
-    def without(self, tracks: Iterable[Reach]) -> "Catalog":
+    def without(self, tracks: Iterable[TrackExtent]) -> "Catalog":
         """Count out the oldest block."""
         extents, dropped = dict(self.extents), dict(self.dropped)
         for names, samples, first_time, last_time, last_frame in tracks:
@@ -92,7 +92,7 @@ class Catalog(NamedTuple):
                 if extent := extents.get(name):  # damage can blur the count
                     extents[name] = extent._replace(samples=max(extent.samples - samples, 0))
                 since = min(dropped[name].first_time, first_time) if name in dropped else first_time
-                dropped[name] = Dropped(since, last_time, last_frame)
+                dropped[name] = DroppedSamples(since, last_time, last_frame)
         return Catalog(self.channels, self.numbers, extents, dropped)
 
     def last_times(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """A source's newest frames, and every way in which they change.
 
-- A `Ring` is a value. A change returns a new one and tells the `Disk` what to write, so readers
+- A `Ring` is a value. A change returns a new one and tells the archive what to write, so readers
   need no lock, and a commit that fails leaves nothing to undo.
 - Frame numbers only grow: `floor <= first <= end`. The ring holds exactly `first` up to `end`.
   Blocks go only when all their frames have expired, so the oldest one starts at `floor`.
@@ -18,12 +18,12 @@ import numpy as np
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.limits import UNLIMITED, Limits, format_size
-from rbnb.store.ring.arrival_clock import RingClock
+from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
 from rbnb.store.ring.catalog import Catalog
-from rbnb.store.ring.stored_block import Outline, Stored, counted_bytes, reaches
+from rbnb.store.ring.stored_block import BlockHeader, StoredBlock, counted_bytes, track_extents
 from rbnb.store.summary.summary import summarize
-from rbnb.store.summary.tree import GrowingTree, MemoryRecords
+from rbnb.store.summary.tree import MemoryKeyValues, SummaryTreeWriter
 from rbnb.system.clocks import ClockReading
 
 # The tail is merged into one final block at this size. A wide source gets more, since each channel
@@ -34,18 +34,18 @@ MAX_SEAL_BYTES = 8 << 20
 MAX_TAIL_BLOCKS = 32
 
 
-class Disk(Protocol):
+class ArchiveWriter(Protocol):
     """The open transaction of the archive."""
 
     warnings: list[str]
 
-    def put_block(self, ring: "Ring", stored: Stored, *, sealed: bool) -> None: ...
+    def put_block(self, ring: "Ring", stored: StoredBlock, *, sealed: bool) -> None: ...
     def delete_block(self, ring: "Ring", first: int) -> None: ...
-    def delete_index(self, ring: "Ring", outline: Outline) -> None: ...
+    def delete_index(self, ring: "Ring", header: BlockHeader) -> None: ...
     def erase(self, ring: "Ring") -> None: ...
     def erase_frames(self, ring: "Ring") -> None: ...
-    def oldest_outline(self, ring: "Ring") -> Outline: ...
-    def stored_from(self, ring: "Ring", first: int) -> Iterator[Stored]: ...
+    def oldest_header(self, ring: "Ring") -> BlockHeader: ...
+    def stored_from(self, ring: "Ring", first: int) -> Iterator[StoredBlock]: ...
 
 
 def new_ring_id() -> str:
@@ -65,14 +65,16 @@ class Ring(NamedTuple):
     sealed_time_bytes: int = 0  # what its sealed blocks take besides their samples
     received_bytes: int = 0  # of samples, since the server started
     has_wrapped: bool = False  # a limit has dropped frames since it was last resized or cleared
-    clock: RingClock = RingClock()
+    clock: ArrivalClock = ArrivalClock()
     writer: bytes = b""  # opaque, and committed with the frames
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
-    summaries: MemoryRecords = MemoryRecords()  # if it has no archive
+    summaries: MemoryKeyValues = MemoryKeyValues()  # if it has no archive
     place: int = 0  # in a cluster, that of the last entry of its log that counted
     tag: int = 0  # and that entry's tag, if it is known
-    oldest: Outline | None = None  # the last one read from disk, since each append needs it again
+    oldest: BlockHeader | None = (
+        None  # the last one read from disk, since each append needs it again
+    )
 
     @property
     def archived(self) -> bool:
@@ -121,7 +123,7 @@ class Ring(NamedTuple):
         channels: Sequence[tuple[str, Channel]],
         writer: bytes,
         now: ClockReading,
-        disk: Disk,
+        disk: ArchiveWriter,
     ) -> "Ring":
         """Every refusal comes before the first write to the disk."""
         catalog = self.catalog.described(channels) if channels else self.catalog
@@ -130,7 +132,7 @@ class Ring(NamedTuple):
         block = block.renumbered(self.end)
         size = counted_bytes(block)
         ring = self._replace(
-            catalog=catalog.typed(block).extended(reaches(block)),
+            catalog=catalog.typed(block).extended(track_extents(block)),
             end=block.end,
             sample_bytes=self.sample_bytes + size,
             received_bytes=self.received_bytes + size,
@@ -138,15 +140,15 @@ class Ring(NamedTuple):
             writer=writer,
         )
         arrivals = np.array([ring.clock.arrival], np.int64).repeat(block.count)
-        stored = Stored(block, arrivals, self.cache.last_before(len(self.cache.tail)))
-        return ring._shelved(stored, disk)._trimmed(disk)
+        stored = StoredBlock(block, arrivals, self.cache.last_before(len(self.cache.tail)))
+        return ring._added(stored, disk)._trimmed(disk)
 
-    def aged(self, now: ClockReading, disk: Disk) -> "Ring":
+    def aged(self, now: ClockReading, disk: ArchiveWriter) -> "Ring":
         """Without the frames that one arriving now would push out by their age."""
         ring = self._replace(clock=self.clock.advanced(now, self.limits.max_age))._trimmed(disk)
         return ring._replace(clock=self.clock) if ring.first > self.first else self
 
-    def resized(self, limits: Limits, disk: Disk) -> "Ring":
+    def resized(self, limits: Limits, disk: ArchiveWriter) -> "Ring":
         if self.archived and not limits.archive:
             # Trim first, so that only what stays is loaded. The store erases the rest.
             ring = self.resized(replace(limits, archive=limits.cache), disk)
@@ -157,26 +159,26 @@ class Ring(NamedTuple):
         if limits.archive and not self.archived:
             for stored in ring.cache:
                 disk.put_block(ring, stored, sealed=stored.first < ring.tail_first)
-            ring = ring._replace(summaries=MemoryRecords())
+            ring = ring._replace(summaries=MemoryKeyValues())
         return ring._trimmed(disk)._replace(has_wrapped=self.has_wrapped and limits == self.limits)
 
-    def first_kept(self, limits: Limits, outlines: Iterable[Outline]) -> int:
+    def first_kept(self, limits: Limits, headers: Iterable[BlockHeader]) -> int:
         """The first frame that these limits would leave, given the outlines of all its blocks."""
         ring = self._replace(limits=limits)
         excess = ring.limited_bytes - limits.max_bytes
-        for outline in outlines:
-            first = ring._first_kept_of(outline, excess)
-            if first < outline.end:
+        for header in headers:
+            first = ring._first_kept_of(header, excess)
+            if first < header.end:
                 return first
-            excess -= outline.bytes_between(ring.first, first)
-            excess -= outline.time_bytes if limits.counts_times else 0
+            excess -= header.bytes_between(ring.first, first)
+            excess -= header.time_bytes if limits.counts_times else 0
             ring = ring._replace(first=first)
         return ring.first
 
-    def cleared(self, disk: Disk) -> "Ring":
+    def cleared(self, disk: ArchiveWriter) -> "Ring":
         ring = self
         while ring.floor < ring.end:
-            ring = ring._without(ring._oldest_outline(disk), disk)
+            ring = ring._without(ring._oldest_header(disk), disk)
         if self.archived:  # whatever damage has hidden
             disk.erase_frames(self)
         return ring._replace(
@@ -187,7 +189,7 @@ class Ring(NamedTuple):
             catalog=ring.catalog.restarted(),
         )
 
-    def rewritten(self, change: Callable[[Block], Block], disk: Disk) -> "Ring":
+    def rewritten(self, change: Callable[[Block], Block], disk: ArchiveWriter) -> "Ring":
         """With each block changed. Its frames keep their numbers and arrivals.
 
         The whole ring passes through memory, and no sink learns of the change.
@@ -202,24 +204,24 @@ class Ring(NamedTuple):
             sealed_time_bytes=0,
             catalog=self.catalog.restarted(),
             cache=Cache(self.first),
-            summaries=MemoryRecords(),
+            summaries=MemoryKeyValues(),
             oldest=None,
         )
         for stored in blocks:
             block = change(stored.block.slice(self.first))
             ring = ring._replace(
-                catalog=ring.catalog.extended(reaches(block)),
+                catalog=ring.catalog.extended(track_extents(block)),
                 end=block.end,
                 sample_bytes=ring.sample_bytes + counted_bytes(block),
-            )._shelved(Stored(block, stored.arrivals[-block.count :]), disk)
+            )._added(StoredBlock(block, stored.arrivals[-block.count :]), disk)
         return ring._trimmed(disk)
 
-    def evicted(self, disk: Disk) -> "Ring":
+    def evicted(self, disk: ArchiveWriter) -> "Ring":
         """Give memory back: the cached blocks or, if there are none, the tail."""
         ring = self._sealed(None, disk) if self.cache.tail and not self.cache.sealed else self
         return ring._replace(cache=ring.cache.since(self.end, keep_tail=True))
 
-    def _shelved(self, stored: Stored, disk: Disk) -> "Ring":
+    def _added(self, stored: StoredBlock, disk: ArchiveWriter) -> "Ring":
         """Add a block, merging small ones so that slow data ends up packed like bulk data."""
         ring, tail, seal_bytes = self, self.cache.tail, self.seal_bytes
         if tail and stored.nbytes >= seal_bytes:  # not worth copying
@@ -230,40 +232,42 @@ class Ring(NamedTuple):
         merged = ring._merged(keep, stored, disk, sealed=False)
         return ring._replace(cache=ring.cache.with_tail(keep, merged))
 
-    def _sealed(self, new: Stored | None, disk: Disk) -> "Ring":
+    def _sealed(self, new: StoredBlock | None, disk: ArchiveWriter) -> "Ring":
         """With its tail and a new block merged into a final one."""
         merged = self._merged(0, new, disk, sealed=True)
         return self._replace(cache=self.cache.with_sealed(merged))._with_sealed([merged])
 
-    def _with_sealed(self, sealed: Sequence[Stored]) -> "Ring":
+    def _with_sealed(self, sealed: Sequence[StoredBlock]) -> "Ring":
         """Count in blocks that are now sealed. The disk summarizes those of an archived ring."""
         time_bytes = self.sealed_time_bytes + sum([stored.time_bytes for stored in sealed])
         summaries = self.summaries
         if not self.archived:
-            summaries = MemoryRecords(summaries)
+            summaries = MemoryKeyValues(summaries)
             for stored in sealed:
                 groups = summarize(stored.block).numbered(self.catalog.numbers)
-                GrowingTree(summaries, self.number).add(stored.block, groups)
+                SummaryTreeWriter(summaries, self.number).add(stored.block, groups)
         return self._replace(summaries=summaries, sealed_time_bytes=time_bytes)
 
-    def _merged(self, keep: int, new: Stored | None, disk: Disk, *, sealed: bool) -> Stored:
+    def _merged(
+        self, keep: int, new: StoredBlock | None, disk: ArchiveWriter, *, sealed: bool
+    ) -> StoredBlock:
         """One block in place of a new one and of all but the first `keep` of the tail."""
         old = self.cache.tail[keep:]
-        merged = Stored.merge([*old, new] if new else old, self.cache.last_before(keep))
+        merged = StoredBlock.merge([*old, new] if new else old, self.cache.last_before(keep))
         if self.archived:
             for stored in old:
                 disk.delete_block(self, stored.first)
             disk.put_block(self, merged, sealed=sealed)
         return merged
 
-    def _trimmed(self, disk: Disk) -> "Ring":
+    def _trimmed(self, disk: ArchiveWriter) -> "Ring":
         ring, limits = self, self.limits
         while ring.first < ring.end:
             too_many = ring.end - ring.first > limits.frames
             excess = ring.limited_bytes - limits.max_bytes
             if not too_many and excess <= 0 and limits.max_age == UNLIMITED:
                 break
-            oldest = ring._oldest_outline(disk)
+            oldest = ring._oldest_header(disk)
             first = ring._first_kept_of(oldest, excess)
             if first > ring.first and ring.limits.defaults:
                 ring = ring._warned(disk, archive=too_many, max_bytes=excess > 0)
@@ -281,7 +285,7 @@ class Ring(NamedTuple):
         cache = ring.cache.since(ring.end - limits.cache, keep_tail=True)
         return ring if cache is ring.cache else ring._replace(cache=cache)
 
-    def _first_kept_of(self, oldest: Outline, excess: int) -> int:
+    def _first_kept_of(self, oldest: BlockHeader, excess: int) -> int:
         """The first frame of its oldest block that the limits leave, or that block's end."""
         limits, first = self.limits, max(self.first, self.end - self.limits.frames)
         if excess > 0:
@@ -290,20 +294,20 @@ class Ring(NamedTuple):
             first = max(first, oldest.first_since(self.clock.arrival_before(limits.max_age)))
         return min(first, oldest.end, self.end - 1)
 
-    def _oldest_outline(self, disk: Disk) -> Outline:
+    def _oldest_header(self, disk: ArchiveWriter) -> BlockHeader:
         if self.floor >= self.cache.first:
-            return next(iter(self.cache)).outline
-        return self.oldest or disk.oldest_outline(self)
+            return next(iter(self.cache)).header
+        return self.oldest or disk.oldest_header(self)
 
-    def _without(self, oldest: Outline, disk: Disk) -> "Ring":
+    def _without(self, oldest: BlockHeader, disk: ArchiveWriter) -> "Ring":
         summaries, is_sealed = self.summaries, oldest.first < self.tail_first
         if self.archived:
             disk.delete_block(self, oldest.first)
             if is_sealed:
                 disk.delete_index(self, oldest)
         elif summaries.nbytes:
-            summaries = MemoryRecords(summaries)
-            GrowingTree(summaries, self.number).drop_before(oldest.end)
+            summaries = MemoryKeyValues(summaries)
+            SummaryTreeWriter(summaries, self.number).drop_before(oldest.end)
         return self._replace(
             summaries=summaries,
             floor=oldest.end,
@@ -315,7 +319,7 @@ class Ring(NamedTuple):
             oldest=None,
         )
 
-    def _warned(self, disk: Disk, **reached: bool) -> "Ring":
+    def _warned(self, disk: ArchiveWriter, **reached: bool) -> "Ring":
         """Warn of each default limit the first time that it drops frames."""
         limits = self.limits
         for name in filter(reached.get, limits.defaults):
@@ -329,7 +333,7 @@ class Ring(NamedTuple):
         return self._replace(limits=replace(limits, defaults=silent))
 
 
-def _start_of_merge(tail: Sequence[Stored]) -> int:
+def _start_of_merge(tail: Sequence[StoredBlock]) -> int:
     """A block joins only what at least doubles it, so each frame is copied few times."""
     start = len(tail) - max(MAX_TAIL_BLOCKS // 4, 1)
     size = sum(stored.nbytes for stored in tail[start:])

@@ -16,13 +16,13 @@ from rbnb.model.timing import Timing
 MILLISECOND = 10**6
 
 # Roughly what Python's objects take in a cached block: for each track with its first column, for
-# each further column, and for each further name with its entry in `Places`.
+# each further column, and for each further name with its entry in `ChannelPositions`.
 _TRACK_BYTES, _COLUMN_BYTES, _NAME_BYTES = 1024, 512, 200
 
 _Names: TypeAlias = list[list[tuple[str, ...]]]  # of a block, by track and by column
 
 
-class Reach(NamedTuple):
+class TrackExtent(NamedTuple):
     """How far one track of a block reaches."""
 
     names: tuple[str, ...]
@@ -32,9 +32,9 @@ class Reach(NamedTuple):
     last_frame: int
 
 
-def reaches(block: Block) -> list[Reach]:
+def track_extents(block: Block) -> list[TrackExtent]:
     return [
-        Reach(
+        TrackExtent(
             track.names,
             track.timing.count,
             track.timing.first,
@@ -45,11 +45,16 @@ def reaches(block: Block) -> list[Reach]:
     ]
 
 
-class Outline:
+class BlockHeader:
     """All that a ring must know to drop a block's frames, without reading its samples."""
 
     def __init__(
-        self, first: int, arrivals: Int64s, sizes: Int64s, tracks: list[Reach], time_bytes: int = 0
+        self,
+        first: int,
+        arrivals: Int64s,
+        sizes: Int64s,
+        tracks: list[TrackExtent],
+        time_bytes: int = 0,
     ) -> None:
         """`time_bytes` is what the block takes besides its samples, mostly for their times."""
         self.time_bytes = time_bytes
@@ -81,7 +86,7 @@ class Outline:
         return self.first + int(self.arrivals.searchsorted(arrival))
 
 
-class Places:
+class ChannelPositions:
     """Where each channel lies in a block. Blocks with the same channels share one of these."""
 
     def __init__(self, names: _Names) -> None:
@@ -98,21 +103,21 @@ class Places:
         }
 
 
-class Stored:
+class StoredBlock:
     """A block, and the arrival of each of its frames.
 
     If the block `after` which it is cached has the same channels, the two share their names.
     """
 
-    def __init__(self, block: Block, arrivals: Int64s, after: "Stored | None" = None) -> None:
+    def __init__(self, block: Block, arrivals: Int64s, after: "StoredBlock | None" = None) -> None:
         names = [[column.names for column in track.columns] for track in block.tracks]
         objects = _TRACK_BYTES * len(names) + _COLUMN_BYTES * (sum(map(len, names)) - len(names))
         if after and names and after.places.names == names:
-            self.places: Places = after.places
+            self.places: ChannelPositions = after.places
             if names[0][0] is not self.places.names[0][0]:  # small blocks come shared from the wire
                 block = _renamed(block, self.places.names)
         else:
-            self.places = Places(names)
+            self.places = ChannelPositions(names)
             every = [name for columns in names for column in columns for name in column]
             objects += _NAME_BYTES * (len(every) - 1) + sum(map(len, every[1:]))
         self.block = block
@@ -125,20 +130,20 @@ class Stored:
         self.footprint = self.nbytes + arrivals.nbytes + objects
 
     @classmethod
-    def merge(cls, parts: Sequence["Stored"], after: "Stored | None") -> "Stored":
+    def merge(cls, parts: Sequence["StoredBlock"], after: "StoredBlock | None") -> "StoredBlock":
         if len(parts) == 1:
             return parts[0]
         arrivals = np.concatenate([part.arrivals for part in parts])
         return cls(merge([part.block for part in parts]), arrivals, after)
 
     @cached_property
-    def outline(self) -> Outline:
+    def header(self) -> BlockHeader:
         block = self.block
         sizes = block.frame_sizes()
         for track, empty in _empty_samples(block):
             bounds = as_array(track.layout.bounds)
             sizes[as_array(track.layout.frames)] += np.diff(bounds_of(empty)[bounds])
-        return Outline(self.first, self.arrivals, sizes, reaches(block), self.time_bytes)
+        return BlockHeader(self.first, self.arrivals, sizes, track_extents(block), self.time_bytes)
 
     def timing(self, name: str) -> Timing:
         return self.block.tracks[self.places.by_name[name][0]].timing

@@ -9,27 +9,29 @@ from rbnb.model.errors import Damaged
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Timing
 from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.cache import Shelf
-from rbnb.store.ring.catalog import Dropped
+from rbnb.store.ring.cache import BlockSource
+from rbnb.store.ring.catalog import DroppedSamples
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import Reach, reaches
-from rbnb.store.summary.tree import Records, Tree
+from rbnb.store.ring.stored_block import TrackExtent, track_extents
+from rbnb.store.summary.tree import KeyValues, SummaryTree
 
 # Even a block with nothing of the wanted channels takes time to look at.
 _MIN_BLOCK_BYTES = 4 << 10
 
 
-class View:
+class RingView:
     """Shows only the frames that the ring holds. With no archive, it reaches only the cache."""
 
     def __init__(
-        self, ring: Ring, archive: Shelf | None = None, records: Records | None = None
+        self, ring: Ring, archive: BlockSource | None = None, records: KeyValues | None = None
     ) -> None:
         self.ring = ring
         self.has_archive = archive is not None
         self._records = records if records and ring.archived else ring.summaries
         on_disk = archive is not None and ring.floor < ring.cache.first
-        self._shelves: list[Shelf] = [archive, ring.cache] if archive and on_disk else [ring.cache]
+        self._sources: list[BlockSource] = (
+            [archive, ring.cache] if archive and on_disk else [ring.cache]
+        )
 
     def read(self, first: int, end: int, max_bytes: int, names: frozenset[str]) -> Block:
         """These channels, out of about so many bytes of frames from `first`, which the ring holds.
@@ -63,14 +65,16 @@ class View:
 
     def arrival(self, frame: int) -> int:
         """When a frame that the ring holds arrived, in milliseconds."""
-        return self._shelves[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
+        return self._sources[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
 
     def channel(self, name: str) -> "ChannelView":
-        return ChannelView(self.ring, self._shelves, Tree(self._records, self.ring.number), name)
+        return ChannelView(
+            self.ring, self._sources, SummaryTree(self._records, self.ring.number), name
+        )
 
     def _blocks(self, first: int, names: frozenset[str]) -> Iterator[Block]:
-        for shelf in self._shelves[-1:] if first >= self.ring.cache.first else self._shelves:
-            yield from shelf.blocks(first, names)
+        for source in self._sources[-1:] if first >= self.ring.cache.first else self._sources:
+            yield from source.blocks(first, names)
 
 
 def _start_of(block: Block, max_bytes: int) -> Block:
@@ -82,13 +86,15 @@ def _start_of(block: Block, max_bytes: int) -> Block:
 class ChannelView:
     """One channel of a view. A `History`, to which the window rules apply."""
 
-    def __init__(self, ring: Ring, shelves: list[Shelf], tree: Tree, name: str) -> None:
+    def __init__(
+        self, ring: Ring, sources: list[BlockSource], tree: SummaryTree, name: str
+    ) -> None:
         self.ring = ring
         self.tree = tree
         self.name = name
         self.channel = ring.catalog.channels[name]
         self.extent = ring.catalog.extents.get(name)
-        self._shelves = shelves
+        self._sources = sources
 
     @property
     def holds_samples(self) -> bool:
@@ -108,7 +114,7 @@ class ChannelView:
     @property
     def oldest_stored(self) -> int | None:
         """The time of its first sample in the ring's blocks, which may have expired."""
-        times = (shelf.first_time(self.name) for shelf in self._shelves)
+        times = (source.first_time(self.name) for source in self._sources)
         return next((time for time in times if time is not None), None)
 
     @property
@@ -117,28 +123,30 @@ class ChannelView:
         return drops[:2] if drops and drops.first_time <= drops.last_time else None
 
     @cached_property
-    def drops(self) -> Dropped | None:
+    def drops(self) -> DroppedSamples | None:
         before = self.ring.catalog.dropped.get(self.name)
         if self._expired is None:
             return before
         _, _, since, last_time, last_frame = self._expired
-        return Dropped(min(before.first_time, since) if before else since, last_time, last_frame)
+        return DroppedSamples(
+            min(before.first_time, since) if before else since, last_time, last_frame
+        )
 
     def has_dropped_from(self, frame: int) -> bool:
         """Whether the ring has dropped any of its samples in this frame or a later one."""
         return self.ring.first > frame and self.drops is not None and self.drops.last_frame >= frame
 
-    def pieces(self, time: int, frame: int = 0, until: int = MAX_TIME) -> Iterator[Block]:
+    def channel_blocks(self, time: int, frame: int = 0, until: int = MAX_TIME) -> Iterator[Block]:
         """The channel's frames from `frame` on, starting in the block that reaches `time`."""
         frame = max(frame, self.ring.first)
-        for piece in self._whole_pieces(time, frame, until):
-            piece = piece.slice(frame)
-            if piece.tracks:
-                yield piece
+        for block in self._with_expired(time, frame, until):
+            block = block.slice(frame)
+            if block.tracks:
+                yield block
 
     def first_from(self, time: int) -> int | None:
-        for piece in self.pieces(time):
-            timing = piece.tracks[0].timing
+        for block in self.channel_blocks(time):
+            timing = block.tracks[0].timing
             return timing.at(timing.count_before(time))
         return None
 
@@ -150,12 +158,12 @@ class ChannelView:
 
     def sample_until(self, time: int = MAX_TIME) -> tuple[Track, int] | None:
         """The last sample at or before this time, as a track and an index into it."""
-        for piece in self.pieces(time + 1, until=time):
-            if count := piece.tracks[0].timing.count_before(time + 1):
-                return piece.tracks[0], count - 1
+        for block in self.channel_blocks(time + 1, until=time):
+            if count := block.tracks[0].timing.count_before(time + 1):
+                return block.tracks[0], count - 1
             break
-        for shelf in reversed(self._shelves):
-            if earlier := shelf.piece_until(self.name, time):
+        for source in reversed(self._sources):
+            if earlier := source.channel_block_until(self.name, time):
                 tracks = earlier.slice(self.ring.first).tracks
                 return (tracks[0], tracks[0].timing.count - 1) if tracks else None
         return None
@@ -168,22 +176,22 @@ class ChannelView:
         (_, timing, (column,)), index = found
         return timing.slice(index, index + 1), column.slice(index, index + 1)
 
-    def _whole_pieces(self, time: int, frame: int, until: int) -> Iterator[Block]:
-        for shelf in self._shelves:
-            yield from shelf.pieces(self.name, time, frame, until)
+    def _with_expired(self, time: int, frame: int, until: int) -> Iterator[Block]:
+        for source in self._sources:
+            yield from source.channel_blocks(self.name, time, frame, until)
 
     @cached_property
-    def _expired(self) -> Reach | None:
+    def _expired(self) -> TrackExtent | None:
         """The channel's samples that have expired, but are still in the ring's oldest block."""
         ring = self.ring
         if ring.floor == ring.first:
             return None
         try:
-            piece = next(self._whole_pieces(MIN_TIME, 0, MAX_TIME), None)
+            block = next(self._with_expired(MIN_TIME, 0, MAX_TIME), None)
         except Damaged as damage:  # a read that needs those frames will say so
             known = damage if isinstance(damage, DamagedFrames) else None
             if known and known.first >= ring.first:
                 return None
             time = known.times[0] if known and known.times else MIN_TIME
-            return Reach((self.name,), 0, time, time, ring.first - 1)
-        return next(iter(reaches(piece.slice(0, ring.first))), None) if piece else None
+            return TrackExtent((self.name,), 0, time, time, ring.first - 1)
+        return next(iter(track_extents(block.slice(0, ring.first))), None) if block else None

@@ -37,7 +37,7 @@ _CHECKSUM = struct.Struct("<I")
 _HEADER = struct.Struct("<IQ")  # the number of rows, and the bytes of the samples
 
 
-class Row(NamedTuple):
+class DirectoryRow(NamedTuple):
     """One channel in a summary's directory."""
 
     channel: int
@@ -52,7 +52,7 @@ class Row(NamedTuple):
     checksum: int
 
 
-class Group(NamedTuple):
+class ChannelCells(NamedTuple):
     """Channels whose samples have the same times and the same size."""
 
     channels: Sequence[int]
@@ -63,19 +63,19 @@ class Group(NamedTuple):
     cells: Cells
 
 
-class Leaf(NamedTuple):
+class BlockSummary(NamedTuple):
     """The summary of a block, for a ring that may have yet to number its channels."""
 
-    groups: list[tuple[tuple[str, ...], Group]]
+    groups: list[tuple[tuple[str, ...], ChannelCells]]
 
-    def numbered(self, numbers: Mapping[str, int]) -> list[Group]:
+    def numbered(self, numbers: Mapping[str, int]) -> list[ChannelCells]:
         return [
             group._replace(channels=[numbers[name] for name in names])
             for names, group in self.groups
         ]
 
 
-def summarize(block: Block) -> Leaf:
+def summarize(block: Block) -> BlockSummary:
     """A column needs two cells. Those for which that is much share an allowance, small first."""
     groups, allowance = [], max(block.nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
     columns = [(track.timing, column) for track in block.tracks for column in track.columns]
@@ -89,11 +89,11 @@ def summarize(block: Block) -> Leaf:
             cells = to_cells(timing, column, 0, 1 << level)
         else:
             level, cells = _NO_LEVEL, _no_cells(channels)
-        groups.append((column.names, Group((), size, first, last, level, cells)))
-    return Leaf(groups)
+        groups.append((column.names, ChannelCells((), size, first, last, level, cells)))
+    return BlockSummary(groups)
 
 
-def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:
+def combine(children: Iterable[list[ChannelCells]], tier: int) -> list[ChannelCells]:
     """The summary of consecutive ones. Channels go on sharing a group if they did so in each."""
     groups = [group for child in children for group in child]
     places: dict[int, dict[int, int]] = {}
@@ -112,7 +112,9 @@ def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:
         most = _most_cells(tier, size, len(channels), parts[0].cells.stats.shape[3])
         level = max(_finest_level(first, last, most), *(part.level for part in parts))
         if level == _NO_LEVEL:
-            combined.append(Group(channels, size, first, last, level, _no_cells(len(channels))))
+            combined.append(
+                ChannelCells(channels, size, first, last, level, _no_cells(len(channels)))
+            )
             continue
         cells = [
             Cells(
@@ -121,7 +123,7 @@ def combine(children: Iterable[list[Group]], tier: int) -> list[Group]:
             )
             for place, part in zip(found, parts, strict=True)
         ]
-        combined.append(Group(channels, size, first, last, level, Cells.join(cells)))
+        combined.append(ChannelCells(channels, size, first, last, level, Cells.join(cells)))
     return combined
 
 
@@ -152,7 +154,7 @@ def _finest_level(first: int, last: int, most: int) -> int:
     return level
 
 
-def pack_summary(key: bytes, sample_bytes: int, groups: Iterable[Group]) -> bytes:
+def pack_summary(key: bytes, sample_bytes: int, groups: Iterable[ChannelCells]) -> bytes:
     """A directory with a row for each channel, in their order, and then the cells."""
     rows, sections, at = [], list[Buffer](), 0
     for channels, size, first, last, level, (keys, stats) in groups:
@@ -175,20 +177,20 @@ class Summary:
         if len(view) < start:
             raise ChecksumError
         count, self.sample_bytes = _HEADER.unpack_from(view, _CHECKSUM.size)
-        end = start + 8 * len(Row._fields) * count
+        end = start + 8 * len(DirectoryRow._fields) * count
         head = view[_CHECKSUM.size : end]
         if end > len(view) or _CHECKSUM.unpack_from(view)[0] != crc32(head, crc32(key, _LAYOUT)):
             raise ChecksumError
         self.nbytes = len(view)
-        self._rows = np.frombuffer(view[start:end], "<i8").reshape(count, len(Row._fields))
+        self._rows = np.frombuffer(view[start:end], "<i8").reshape(count, len(DirectoryRow._fields))
         self._body = view[end:]
 
-    def row(self, channel: int) -> Row | None:
+    def row(self, channel: int) -> DirectoryRow | None:
         place = self._rows[:, 0].searchsorted(channel)
-        row = Row(*self._rows[place].tolist()) if place < len(self._rows) else None
+        row = DirectoryRow(*self._rows[place].tolist()) if place < len(self._rows) else None
         return row if row and row.channel == channel else None
 
-    def cells(self, *rows: Row) -> Cells:
+    def cells(self, *rows: DirectoryRow) -> Cells:
         """Of channels that lie one after another in the same group."""
         head, body = rows[0], self._body
         keys, size = body[head.keys_at :][: 8 * head.cells], 32 * head.cells * head.numbers
@@ -200,9 +202,13 @@ class Summary:
             np.frombuffer(keys, "<i8"), stats.reshape(len(rows), 4, head.cells, head.numbers)
         )
 
-    def groups(self) -> Iterator[Group]:
-        in_place = sorted(map(Row._make, self._rows.tolist()), key=lambda row: row.stats_at)
+    def groups(self) -> Iterator[ChannelCells]:
+        in_place = sorted(
+            map(DirectoryRow._make, self._rows.tolist()), key=lambda row: row.stats_at
+        )
         for _, same in groupby(in_place, key=lambda row: row.keys_at):
             head, *_ = rows = list(same)
-            reach = head.sample_bytes, head.first_time, head.last_time
-            yield Group([row.channel for row in rows], *reach, head.level, self.cells(*rows))
+            extent = head.sample_bytes, head.first_time, head.last_time
+            yield ChannelCells(
+                [row.channel for row in rows], *extent, head.level, self.cells(*rows)
+            )

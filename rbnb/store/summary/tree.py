@@ -15,29 +15,29 @@ from rbnb.model.column import Buffer
 from rbnb.store.archive import keys
 from rbnb.store.damage import ChecksumError
 from rbnb.store.summary import summary
-from rbnb.store.summary.summary import Group, Summary
+from rbnb.store.summary.summary import ChannelCells, Summary
 
 FAN_OUT = 4
 # A summary that is over this share of its samples stays only until it has a parent.
 _MAX_SHARE = 8
 
 
-class Records(Protocol):
+class KeyValues(Protocol):
     def key_from(self, key: bytes) -> bytes:
         """The first at or after this one, or an empty one."""
 
     def get(self, key: bytes) -> Buffer: ...
 
 
-class WritableRecords(Records, Protocol):
+class WritableKeyValues(KeyValues, Protocol):
     def put(self, key: bytes, value: bytes) -> None: ...
     def delete(self, key: bytes) -> None: ...
 
 
-class MemoryRecords:
+class MemoryKeyValues:
     """For a ring with no archive. A change is made to a copy, before that is shared."""
 
-    def __init__(self, original: "MemoryRecords | None" = None) -> None:
+    def __init__(self, original: "MemoryKeyValues | None" = None) -> None:
         self._keys: list[bytes] = original._keys.copy() if original else []
         self._values: dict[bytes, bytes] = original._values.copy() if original else {}
         self.nbytes: int = original.nbytes if original else 0
@@ -59,7 +59,7 @@ class MemoryRecords:
         self.nbytes -= len(self._values.pop(key))
 
 
-class Node(NamedTuple):
+class SummaryNode(NamedTuple):
     """The place of a summary of the frames `first` up to `end`."""
 
     key: bytes
@@ -68,40 +68,40 @@ class Node(NamedTuple):
     end: int
 
 
-class Tree:
-    def __init__(self, records: Records, ring: int) -> None:
+class SummaryTree:
+    def __init__(self, records: KeyValues, ring: int) -> None:
         self._records = records
         self._ring = ring
 
-    def node_from(self, frame: int, below: int = keys.TIERS) -> Node | None:
+    def node_from(self, frame: int, below: int = keys.TIERS) -> SummaryNode | None:
         """The largest under this tier that starts at the frame, or else the next after it."""
         if not below:
             return self.node_from(frame + 1)
         sought = keys.summary(self._ring, frame, below - 1, 0)
         key = self._records.key_from(sought)
         place = keys.summary_place(self._ring, key) if key >= sought else None
-        node = Node(key, *place) if place else None
+        node = SummaryNode(key, *place) if place else None
         return node if node and node.first < node.end and node.tier < keys.TIERS - 1 else None
 
-    def roots(self) -> Iterator[Node]:
+    def roots(self) -> Iterator[SummaryNode]:
         frame = 0
         while node := self.node_from(frame):
             yield node
             frame = node.end
 
-    def read(self, node: Node) -> Summary:
+    def read(self, node: SummaryNode) -> Summary:
         return Summary(node.key, self._records.get(node.key))
 
 
-class GrowingTree(Tree):
-    _records: WritableRecords
+class SummaryTreeWriter(SummaryTree):
+    _records: WritableKeyValues
 
-    def __init__(self, records: WritableRecords, ring: int) -> None:
+    def __init__(self, records: WritableKeyValues, ring: int) -> None:
         super().__init__(records, ring)
 
-    def add(self, block: Block, groups: list[Group]) -> None:
+    def add(self, block: Block, groups: list[ChannelCells]) -> None:
         """Add the summary of the newest sealed block, and then of whatever that completes."""
-        roots: list[Node] = []
+        roots: list[SummaryNode] = []
         for node in self.roots():
             roots = [*roots, node] if roots and roots[-1].end == node.first else [node]
         if roots and roots[-1].end != block.first:
@@ -129,13 +129,13 @@ class GrowingTree(Tree):
             deleted = node
 
     def _put(
-        self, first: int, tier: int, end: int, sample_bytes: int, groups: Iterable[Group]
-    ) -> Node:
+        self, first: int, tier: int, end: int, sample_bytes: int, groups: Iterable[ChannelCells]
+    ) -> SummaryNode:
         key = keys.summary(self._ring, first, tier, end)
         self._records.put(key, summary.pack_summary(key, sample_bytes, groups))
-        return Node(key, first, tier, end)
+        return SummaryNode(key, first, tier, end)
 
-    def _sound(self, nodes: list[Node]) -> list[tuple[Summary, list[Group]]]:
+    def _sound(self, nodes: list[SummaryNode]) -> list[tuple[Summary, list[ChannelCells]]]:
         """Empty if one is damaged. That one is deleted, and the tree grows on beyond the hole."""
         found = []
         for node in nodes:
@@ -147,7 +147,7 @@ class GrowingTree(Tree):
         return found
 
 
-def _family(roots: list[Node], newest: list[Group]) -> list[Node]:
+def _family(roots: list[SummaryNode], newest: list[ChannelCells]) -> list[SummaryNode]:
     """Those of the last roots that are due for a parent, if any are."""
     tier, peers = roots[-1].tier, 0
     for place in reversed(range(len(roots))):

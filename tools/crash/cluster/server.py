@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from rbnb.cluster import bases, entries
+from rbnb.cluster import entries, log_trimmer
 from rbnb.cluster.entries import Entry
 from rbnb.cluster.replica import Replica
 from tools.crash import journal
@@ -49,7 +49,7 @@ class ClusterTraps(Traps):
 
 
 def main(data: str, nats: str, plant: str = "") -> None:
-    bases.MIN_BYTES, bases.PERIOD_SECONDS = 64 << 10, 0.25
+    log_trimmer.MIN_BYTES, log_trimmer.PERIOD_SECONDS = 64 << 10, 0.25
     import_module("rbnb.cluster.service")
     if plant:
         CLUSTER_PLANTS[plant]()

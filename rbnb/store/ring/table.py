@@ -6,7 +6,7 @@ from rbnb.model.names import is_servers_own
 from rbnb.store.ring.ring import Ring
 
 
-class Rings(dict[str, Ring]):
+class RingTable(dict[str, Ring]):
     """It is changed only by `put`, and not at all once the store has published it.
 
     The totals leave out the server's own rings.
@@ -23,8 +23,8 @@ class Rings(dict[str, Ring]):
         for name, ring in rings.items():
             self.put(name, ring)
 
-    def copy(self) -> "Rings":
-        other = Rings.__new__(Rings)
+    def copy(self) -> "RingTable":
+        other = RingTable.__new__(RingTable)
         other.update(self)
         other.source_count, other.channel_count = self.source_count, self.channel_count
         other.cached_bytes, other.pinned_bytes = self.cached_bytes, self.pinned_bytes

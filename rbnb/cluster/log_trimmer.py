@@ -11,18 +11,18 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbnb.cluster.entries import Entry
-from rbnb.cluster.log import Log, Purged, new_tag
+from rbnb.cluster.log import Purged, StreamLog, new_tag
 from rbnb.model.errors import Damaged, Error, NotFound
 from rbnb.model.limits import Limits
 from rbnb.model.times import MIN_TIME
 from rbnb.store.archive.commit import Commit
 from rbnb.store.changes import Apply, Changes
-from rbnb.store.ring.arrival_clock import RingClock
+from rbnb.store.ring.arrival_clock import ArrivalClock
 from rbnb.store.ring.cache import Cache
-from rbnb.store.ring.catalog import Catalog, Dropped, Extent
+from rbnb.store.ring.catalog import Catalog, ChannelExtent, DroppedSamples
 from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import View
-from rbnb.store.rings import Rings
+from rbnb.store.ring.table import RingTable
+from rbnb.store.ring.view import RingView
 
 if TYPE_CHECKING:
     from rbnb.cluster.store import ClusterStore
@@ -33,12 +33,12 @@ PERIOD_SECONDS = 1.0
 _MESSAGE_OVERHEAD = 64
 
 
-def growth_for_a_base(log_bytes: int, base_bytes: int) -> int:
+def checkpoint_interval_bytes(log_bytes: int, base_bytes: int) -> int:
     """So a log holds at most about an eighth more than its ring needs, and as much in bases."""
     return max(MIN_BYTES, log_bytes // 8, 8 * base_bytes)
 
 
-def base_of(view: View) -> Entry:
+def base_of(view: RingView) -> Entry:
     ring, dropped = view.ring, {**view.ring.catalog.dropped}
     for name, (samples, last_time, last_frame) in ring.catalog.extents.items():
         if samples:
@@ -46,7 +46,7 @@ def base_of(view: View) -> Entry:
             with suppress(Damaged):
                 first = view.channel(name).oldest_stored or 0
             since = min(dropped[name].first_time, first) if name in dropped else first
-            dropped[name] = Dropped(since, last_time, last_frame)
+            dropped[name] = DroppedSamples(since, last_time, last_frame)
     head = {
         "kind": KIND,
         "place": ring.place,
@@ -63,15 +63,15 @@ def base_of(view: View) -> Entry:
 def restarting(base: Entry, name: str, ring_id: str, changes: Changes) -> Apply:
     head, end = base.head, base.head["end"]
 
-    def apply(rings: Rings, commit: Commit) -> Ring:
+    def apply(rings: RingTable, commit: Commit) -> Ring:
         if (before := rings.get(name)) and before.archived:
             commit.erase(before)
         catalog = (
             Catalog()
             .described(base.channels)
             ._replace(
-                extents={each: Extent(0, *last) for each, last in head["lasts"].items()},
-                dropped={each: Dropped(*span) for each, span in head["dropped"].items()},
+                extents={each: ChannelExtent(0, *last) for each, last in head["lasts"].items()},
+                dropped={each: DroppedSamples(*span) for each, span in head["dropped"].items()},
             )
         )
         return Ring(
@@ -83,7 +83,7 @@ def restarting(base: Entry, name: str, ring_id: str, changes: Changes) -> Apply:
             first=end,
             end=end,
             received_bytes=before.received_bytes if before else 0,
-            clock=RingClock.from_record(head),
+            clock=ArrivalClock.from_record(head),
             writer=head["writer"].encode(),
             catalog=catalog,
             cache=Cache(end),
@@ -93,15 +93,15 @@ def restarting(base: Entry, name: str, ring_id: str, changes: Changes) -> Apply:
     return apply
 
 
-async def first_base(log: Log, after: int) -> Entry:
+async def first_base(log: StreamLog, after: int) -> Entry:
     """For a copy that has come to the place `after`, and misses the next message."""
-    first = place = (await log.info())["state"]["first_seq"]
+    first = position = (await log.info())["state"]["first_seq"]
     if first <= after + 1:
         raise Purged(f"message {after + 1} is missing from the stream {log.stream}")
-    while found := await log.find(KIND, place):
+    while found := await log.find(KIND, position):
         if (base := Entry.decode(found[1])).head["place"] == first - 1:
             return base
-        place = found[0] + 1
+        position = found[0] + 1
     if (await log.info())["state"]["first_seq"] != first:
         raise Purged(f"the stream {log.stream} is purged faster than it is read")
     raise Damaged(f"the stream {log.stream} has lost its start: only rbnb may purge or limit it")
@@ -109,14 +109,14 @@ async def first_base(log: Log, after: int) -> Entry:
 
 class _Mark(NamedTuple):
     at: int  # the base's own place
-    place: int
+    position: int
     end: int
 
 
-class Trimmer:
+class LogTrimmer:
     """For the server that writes a log. What it fails to do is done the next time."""
 
-    def __init__(self, log: Log, store: "ClusterStore", name: str, ring_id: str) -> None:
+    def __init__(self, log: StreamLog, store: "ClusterStore", name: str, ring_id: str) -> None:
         self._log = log
         self._store = store
         self._name = name
@@ -154,14 +154,14 @@ class Trimmer:
             self._is_known = False
             await self._log.append(new_tag(), data, KIND)
             held = (await self._log.info())["state"]["bytes"]
-            self._due_at = self._due_at and growth_for_a_base(held, len(data))
-        place = 0
+            self._due_at = self._due_at and checkpoint_interval_bytes(held, len(data))
+        position = 0
         while (mark := await self._next_base()) and mark.end <= ring.first:
-            place, self._searched, self._next = max(place, mark.place), mark.at, None
-        if place:
-            await self._log.purge(place)
+            position, self._searched, self._next = max(position, mark.position), mark.at, None
+        if position:
+            await self._log.purge(position)
 
-    def _encoded_base(self, view: View) -> bytes:
+    def _encoded_base(self, view: RingView) -> bytes:
         if view.ring.id != self._ring_id:
             raise NotFound(f"ring {self._name!r} was deleted")
         return base_of(view).encode()
