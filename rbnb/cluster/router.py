@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from typing import Any
 
-from rbnb.cluster.members import ReplicaStatus, Members
+from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.store import ClusterStore
-from rbnb.cluster.tunnel import TunnelServer, Tunnel
+from rbnb.cluster.tunnel import Tunnel, TunnelServer
 from rbnb.model.errors import InvalidArgument, Unreachable
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
@@ -66,7 +66,8 @@ class ClusterRouter(Router):
         if {*computed, *describers} <= {self._members.id}:
             return []
         stored = (
-            Subcall(self._link(each, call, only), patterns=texts) for each, only in describers.items()
+            Subcall(self._link(each, call, only), patterns=texts)
+            for each, only in describers.items()
         )
         return [*computed.values(), *stored]
 
@@ -96,7 +97,9 @@ class ClusterRouter(Router):
     async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
         shared = [name for name in sources if not is_servers_own(name)]
         replicas = await self._members.poll(shared) if shared else {}
-        return {name: sum(replica.sinks for replica in each.values()) for name, each in replicas.items()}
+        return {
+            name: sum(replica.sinks for replica in each.values()) for name, each in replicas.items()
+        }
 
     async def refresh(self, source: str) -> None:
         await self._store.refresh(source.__eq__)
@@ -187,7 +190,9 @@ class ClusterRouter(Router):
         for name, replicas in (await self._members.poll(names)).items():
             if own := self._members.replica_status(name):
                 replicas[me] = own
-            describers.setdefault(max(replicas.items(), key=merit)[0] if replicas else me, set()).add(name)
+            describers.setdefault(
+                max(replicas.items(), key=merit)[0] if replicas else me, set()
+            ).add(name)
         return describers
 
 

@@ -99,7 +99,11 @@ class ClusterService(RingsService):
         self._tunnels = TunnelServer(
             members, store.nats.part_bytes, partial(LocalClient, self), store.spawn
         )
-        return leases, registry, ClusterRouter(peers, self.client_for, store, registry, self._tunnels)
+        return (
+            leases,
+            registry,
+            ClusterRouter(peers, self.client_for, store, registry, self._tunnels),
+        )
 
     async def _handle(
         self, name: str, call: ServerCall, first: Any, subject: str | Selection

@@ -36,7 +36,11 @@ class Tunnel:
     """A `Link` to another server, for one client's call. `only` is as for a `ServerCall`."""
 
     def __init__(
-        self, tunnels: "TunnelServer", member: str, call: ServerCall, only: Collection[str] | None = None
+        self,
+        tunnels: "TunnelServer",
+        member: str,
+        call: ServerCall,
+        only: Collection[str] | None = None,
     ) -> None:
         self._tunnels = tunnels
         self._member = member
