@@ -91,11 +91,15 @@ def _parsed(text: str | None) -> Any:
 
 
 def _print(answer: Any) -> None:
-    from rbnb.formats.save import Style, write
+    from rbnb.formats.save import ExportOptions, write
 
     on_screen = sys.stdout.isatty()
     if isinstance(answer, rbnb.ChannelMap):
-        write([answer], sys.stdout.buffer, Style("csv", escape=printable if on_screen else str))
+        write(
+            [answer],
+            sys.stdout.buffer,
+            ExportOptions("csv", escape=printable if on_screen else str),
+        )
     elif not isinstance(answer, bytes):
         print_json(answer)
     elif on_screen:

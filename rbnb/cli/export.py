@@ -63,7 +63,7 @@ def export(
     **window: Any,
 ) -> None:
     """Write a window of channels to a file. With no window, all that the ring holds."""
-    from rbnb.formats.save import Style, save, write
+    from rbnb.formats.save import ExportOptions, save, write
 
     given = {name for name, value in window.items() if value is not None}
     if given <= {"start"}:
@@ -75,7 +75,7 @@ def export(
     on_screen = to_stdout and sys.stdout.isatty()
     if on_screen and kind not in (None, "csv", "jsonl", "ndjson"):
         raise click.UsageError(f"{kind} is not for a terminal: give -o, or redirect the output")
-    style = Style(kind or ("csv" if to_stdout else None), units, gaps)
+    style = ExportOptions(kind or ("csv" if to_stdout else None), units, gaps)
     # As an exception, SIGTERM lets the unfinished file be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with rbnb.Sink(server) as sink:
@@ -121,11 +121,11 @@ class _Tally:
         self.samples = 0
 
     def __iter__(self) -> Iterator[rbnb.ChannelMap]:
-        from rbnb.formats.save import expiry_in
+        from rbnb.formats.save import expiry_warning
 
         for number, chunk in enumerate(self._chunks):
             # At once, since a reader may leave early, and expiry may be why a format is refused.
-            if number == 0 and (expiry := expiry_in(chunk)):
+            if number == 0 and (expiry := expiry_warning(chunk)):
                 note(f"rbnb: warning: {expiry}")
             yield chunk
             count = sum(map(len, chunk.values()))

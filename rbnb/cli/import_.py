@@ -22,8 +22,8 @@ from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
-    from rbnb.importer.file_import import Job
-    from rbnb.importer.plan import Plan
+    from rbnb.importer.file_import import Importer
+    from rbnb.importer.plan import ImportPlan
     from rbnb.model.limits import LimitsRequest
     from rbnb.wire.endpoint import Endpoint
 
@@ -107,7 +107,7 @@ def import_(
     """Store tables, sound files or exports in a ring. A folder stands for its files."""
     from rbnb.client.admin import TrueClock, get_status
     from rbnb.formats.tables.hints import Hints
-    from rbnb.importer.file_import import Job
+    from rbnb.importer.file_import import Importer
     from rbnb.model.limits import LimitsRequest
     from rbnb.model.names import writable_source_name
     from rbnb.model.times import to_time
@@ -124,7 +124,7 @@ def import_(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with rbnb.Sink(server) if name else nullcontext() as sink:
         clock = TrueClock(server).read if name else _own_clock
-        job = Job(
+        importer = Importer(
             name,
             hints,
             allow_future,
@@ -134,9 +134,9 @@ def import_(
             lambda: get_status(server).default_max_bytes,
         )
         if follow:
-            _follow(job, paths, wish, connect)
+            _follow(importer, paths, wish, connect)
         else:
-            _once(job, _files(paths), wish, None if dry_run else connect)
+            _once(importer, _files(paths), wish, None if dry_run else connect)
 
 
 def _own_clock() -> tuple[int, int]:
@@ -157,23 +157,26 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _once(
-    job: Job, files: list[Path], wish: LimitsRequest, connect: Callable[[], rbnb.Source] | None
+    importer: Importer,
+    files: list[Path],
+    wish: LimitsRequest,
+    connect: Callable[[], rbnb.Source] | None,
 ) -> None:
-    from rbnb.importer.file_import import Batch
+    from rbnb.importer.file_import import CheckedFiles
     from rbnb.importer.plan import check_room
     from rbnb.importer.summary import channel_lines, notes_on_files
     from rbnb.importer.survey import Survey
 
     if len(files) == 1:
-        plan = job.fit(job.read(files[0]))
+        plan = importer.fit(importer.read(files[0]))
         survey, notes = plan.survey, plan.all_notes
-        plans: Iterable[Plan] = [plan]
+        plans: Iterable[ImportPlan] = [plan]
     else:
-        batch = Batch.check(job, files)
+        batch = CheckedFiles.check(importer, files)
         survey, notes = batch.survey, [*notes_on_files(batch.notes)]
-        plans = batch.plans(job)
-    if job.sink:
-        check_room(survey, job.sink, job.source, wish, job.default_bytes)
+        plans = batch.plans(importer)
+    if importer.sink:
+        check_room(survey, importer.sink, importer.source, wish, importer.default_bytes)
     if not survey.filled:
         notes.append("There is nothing new to store.")
     elif connect:
@@ -182,38 +185,43 @@ def _once(
             for plan in plans:
                 notes += [
                     each
-                    for each in _store(job, plan, writer)
+                    for each in _store(importer, plan, writer)
                     if len(files) == 1 or each not in notes
                 ]
                 survey.extend(plan.survey)
     else:
         notes.append("This was a dry run, so nothing is stored.")
-    _say([*channel_lines(survey, job.source, values=not connect), *notes])
+    _say([*channel_lines(survey, importer.source, values=not connect), *notes])
 
 
 def _follow(
-    job: Job, paths: Sequence[Path], wish: LimitsRequest, connect: Callable[[], rbnb.Source]
+    importer: Importer,
+    paths: Sequence[Path],
+    wish: LimitsRequest,
+    connect: Callable[[], rbnb.Source],
 ) -> None:
-    from rbnb.importer.growing_files import Follower
+    from rbnb.importer.growing_files import FileFollower
     from rbnb.importer.plan import check_room
-    from rbnb.importer.summary import channel_lines, gist
+    from rbnb.importer.summary import channel_lines, note_key
     from rbnb.importer.survey import Survey
 
-    assert job.sink
-    follower, total, told = Follower(job, paths), Survey(), set[str]()
+    assert importer.sink
+    follower, total, told = FileFollower(importer, paths), Survey(), set[str]()
     writer: rbnb.Source | None = None  # a refused file leaves no ring
     try:
         while True:
             try:
                 for plan in follower.plans():
-                    check_room(plan.survey, job.sink, job.source, wish, job.default_bytes)
+                    check_room(
+                        plan.survey, importer.sink, importer.source, wish, importer.default_bytes
+                    )
                     writer = writer or connect()
-                    notes = [*plan.all_notes, *_store(job, plan, writer)]
+                    notes = [*plan.all_notes, *_store(importer, plan, writer)]
                     if not total.contents:
-                        _say(channel_lines(plan.survey, job.source))
+                        _say(channel_lines(plan.survey, importer.source))
                     total.extend(plan.survey)
-                    _say(each for each in notes if gist(each) not in told)
-                    told.update(map(gist, notes))
+                    _say(each for each in notes if note_key(each) not in told)
+                    told.update(map(note_key, notes))
             except rbnb.Unavailable as error:
                 if writer is None:
                     raise
@@ -227,16 +235,16 @@ def _follow(
             writer.close()
 
 
-def _store(job: Job, plan: Plan, writer: rbnb.Source) -> list[str]:
+def _store(importer: Importer, plan: ImportPlan, writer: rbnb.Source) -> list[str]:
     from rbnb.importer.plan import store
 
-    assert job.sink
+    assert importer.sink
     samples = sum(each.samples for each in plan.survey.contents.values())
     try:
         with progress("Importing", samples) as bar:
-            return store(plan, writer, job.sink, bar.update)
+            return store(plan, writer, importer.sink, bar.update)
     except KeyboardInterrupt:
-        note(f"rbnb: interrupted, so ring {job.source!r} may hold only the start of the file")
+        note(f"rbnb: interrupted, so ring {importer.source!r} may hold only the start of the file")
         raise
 
 

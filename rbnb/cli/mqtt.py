@@ -75,12 +75,12 @@ def mqtt(
     """Store the messages of an MQTT broker. Topics and JSON fields become channels."""
     if not find_spec("paho"):
         raise MissingExtra("`rbnb mqtt`", "mqtt")
-    from rbnb.devices.mqtt.broker import checked_filters, claimed, to_broker
+    from rbnb.devices.mqtt.broker import checked_filters, session_lock, to_broker
     from rbnb.devices.mqtt.inbox import DROPPED
-    from rbnb.devices.mqtt.recorder import Recorder
-    from rbnb.devices.mqtt.redelivery import Receipts
+    from rbnb.devices.mqtt.recorder import MqttRecorder
+    from rbnb.devices.mqtt.redelivery import RedeliveryLog
     from rbnb.devices.readings.tally import Tally
-    from rbnb.devices.readings.writer import LOST, Intake
+    from rbnb.devices.readings.writer import LOST, ReadingWriter
 
     own = "cache", "archive", "max_bytes", "max_age", "clock", "spool_bytes"
     settings = {name: others.pop(name) for name in own}
@@ -90,18 +90,20 @@ def mqtt(
         stopped = source_options.stop_signals()
         is_behind, asks = writer.pending > 0, source_options.can_ask(server, spool)
         channels = source_options.channels_of(writer.name, server) if asks else None
-        intake = Intake(writer, channels, tally, stopped)
+        readings = ReadingWriter(writer, channels, tally, stopped)
         newest = _newest(writer.name, server) if asks and not is_behind else None
         next_frame = None if newest is None else _next_frame(writer.name, server)
-        receipts = Receipts(intake, next_frame, is_current=newest is not None)
-        with claimed(broker):
-            Recorder(intake, tally, topics, newest, receipts, time_field, zone).run(broker, stopped)
+        redeliveries = RedeliveryLog(readings, next_frame, is_current=newest is not None)
+        with session_lock(broker):
+            MqttRecorder(readings, tally, topics, newest, redeliveries, time_field, zone).run(
+                broker, stopped
+            )
     except BaseException:
         with suppress(rbnb.Error):  # the broker still has what is queued here
             writer.close(timeout=0.5)
         raise
     writer.close()
-    tally.sum_up(source_options.stored(intake, "message"))
+    tally.report_totals(source_options.stored(readings, "message"))
     if tally.counts[DROPPED] or tally.counts[LOST]:
         sys.exit(1)
 

@@ -92,13 +92,13 @@ def push(
     **settings: Any,
 ) -> None:
     """Store lines of CSV, JSON or name:value pairs, from stdin or a serial port."""
-    from rbnb.devices.lines.fixed_rate import Counting
-    from rbnb.devices.lines.format_finder import Finder
-    from rbnb.devices.lines.inputs import SHARED, Event, Port, from_file, is_plain_file
+    from rbnb.devices.lines.fixed_rate import FixedRateWriter
+    from rbnb.devices.lines.format_finder import FormatFinder
+    from rbnb.devices.lines.inputs import SHARED, InputEvent, SerialPort, from_file, is_plain_file
     from rbnb.devices.lines.pusher import Pusher
     from rbnb.devices.readings.tally import Tally
-    from rbnb.devices.readings.time_field import Stamps
-    from rbnb.devices.readings.writer import LOST, Intake
+    from rbnb.devices.readings.time_field import TimeFieldReader
+    from rbnb.devices.readings.writer import LOST, ReadingWriter
     from rbnb.model.times import to_time
 
     for wrong, why in [
@@ -113,10 +113,14 @@ def push(
             raise click.UsageError(why)
     begin = None if start is None else to_time(start)
     tally, baud = Tally(note), baud or _BAUD
-    arrivals: Iterable[bytes | Event]
+    arrivals: Iterable[bytes | InputEvent]
     live: bool | None
     with ExitStack() as stack:
-        serial = stack.enter_context(closing(Port(port, baud, shared=share_port))) if port else None
+        serial = (
+            stack.enter_context(closing(SerialPort(port, baud, shared=share_port)))
+            if port
+            else None
+        )
         # A pipe can wait for room in the queue. A port would overflow, with nobody counting.
         on_full: Literal["drop", "block"] = "drop" if port else "block"
         settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
@@ -125,33 +129,35 @@ def push(
         first_frame = source_options.frames_of(writer.name, server).stop if asks else 0
         stopped = source_options.stop_signals()
         channels = source_options.channels_of(writer.name, server) if asks else None
-        intake = Intake(writer, channels, tally, stopped)
+        readings = ReadingWriter(writer, channels, tally, stopped)
         if serial:
             arrivals, live = serial.arrivals(tally, stopped), True
             advice = f"; a wrong --baud is the usual cause, and it is {baud}"
-            tally.tell(f"reading {port} at {baud} baud into {writer.name}")
+            tally.report(f"reading {port} at {baud} baud into {writer.name}")
         else:
             arrivals = from_file(sys.stdin.fileno(), stopped)
             live = False if is_plain_file(sys.stdin.fileno()) else None
             advice = "; it takes CSV, JSON Lines and name:value pairs with numbers in them"
             if sys.stdin.isatty():
                 end = "Ctrl-Z" if sys.platform == "win32" else "Ctrl-D"
-                tally.tell(f"reading lines from the terminal, until {end}; --serial reads a port")
+                tally.report(f"reading lines from the terminal, until {end}; --serial reads a port")
         timing = (
-            Counting(intake, tally, rate, begin, live=live)
+            FixedRateWriter(readings, tally, rate, begin, live=live)
             if rate
-            else Stamps(tally, time_field, zone)
+            else TimeFieldReader(tally, time_field, zone)
         )
-        pusher = Pusher(intake, tally, Finder(kind, columns), timing, encoding, advice)
+        pusher = Pusher(readings, tally, FormatFinder(kind, columns), timing, encoding, advice)
         pusher.run(arrivals)
-        intake.finish()
+        readings.finish()
     if writer.dropped:
         tally.counts["frames of those dropped while the server was away"] = writer.dropped
-    if tally.counts or intake.stored:
-        tally.sum_up(source_options.stored(intake, "line"))
+    if tally.counts or readings.stored:
+        tally.report_totals(source_options.stored(readings, "line"))
     if asks and (held := source_options.frames_of(writer.name, server)).start > first_frame:
-        tally.tell(f"the ring holds only the newest {len(held):,} frames; --archive all keeps more")
-    if not (intake.stored or (has_backlog and not tally.counts)):
+        tally.report(
+            f"the ring holds only the newest {len(held):,} frames; --archive all keeps more"
+        )
+    if not (readings.stored or (has_backlog and not tally.counts)):
         raise click.ClickException(f"nothing could be read: {pusher.why_nothing()}")
     if writer.dropped or tally.counts[LOST] or tally.counts[SHARED]:
         sys.exit(1)

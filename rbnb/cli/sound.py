@@ -22,7 +22,7 @@ from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
-    from rbnb.devices.sound.recorder import Recorder
+    from rbnb.devices.sound.recorder import SoundRecorder
     from rbnb.wire.endpoint import Endpoint
 
 _MAX_RATE = 10**7
@@ -102,9 +102,9 @@ def record(
     **settings: Any,
 ) -> None:
     """Record a sound input into a channel, until Ctrl-C or SIGTERM."""
-    from rbnb.devices.sound.capture import Capture, Form
+    from rbnb.devices.sound.capture import Capture, CaptureFormat
     from rbnb.devices.sound.cards import choose, list_cards
-    from rbnb.devices.sound.recorder import Recorder, check_channel, seconds_kept
+    from rbnb.devices.sound.recorder import SoundRecorder, check_channel, seconds_kept
     from rbnb.model.names import writable_channel
     from rbnb.model.times import to_timeout
 
@@ -116,7 +116,7 @@ def record(
     _hush_drivers()
     cards = list_cards()
     card = choose(cards, device, "input")
-    form = Form(rate or card.rate, channels, dtype)
+    form = CaptureFormat(rate or card.rate, channels, dtype)
     wanted = None if math.isinf(seconds) else round(seconds * form.rate)
     if wanted == 0:
         raise click.UsageError(f"--duration {duration} is less than one sample")
@@ -133,7 +133,7 @@ def record(
                     " --archive, --max-bytes and --max-age set its limits"
                 )
         recorder, stopped = (
-            Recorder(capture, source, name, _say, wanted),
+            SoundRecorder(capture, source, name, _say, wanted),
             source_options.stop_signals(),
         )
         note(f"Recording {card.name!r} to {channel}: {form}. Ctrl-C stops.")
@@ -198,7 +198,7 @@ def _one_channel(sink: rbnb.Sink, pattern: str) -> rbnb.ChannelInfo:
     return found[0]
 
 
-def _summary(recorder: Recorder, channel: str, rate: float) -> list[str]:
+def _summary(recorder: SoundRecorder, channel: str, rate: float) -> list[str]:
     if not recorder.samples:
         return [f"Recorded nothing to {channel}."]
     what = f"{counted(recorder.samples, 'sample')} ({recorder.samples / rate:,.2f} s)"

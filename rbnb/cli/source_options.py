@@ -15,7 +15,7 @@ from rbnb.cli.options import F, clock, zone
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
-    from rbnb.devices.readings.writer import Intake
+    from rbnb.devices.readings.writer import ReadingWriter
     from rbnb.wire.endpoint import Endpoint
 
 _PROBE_SECONDS = 2
@@ -78,7 +78,7 @@ def frames_of(source: str, server: Endpoint) -> range:
     return range(0)
 
 
-def stored(intake: Intake, noun: str) -> str:
-    channels = counted(len(intake.written), "channel")
-    verb = "stored or spooled" if intake.source.pending else "stored"
-    return f"{verb} {counted(intake.stored, noun)} in {channels} of {intake.source.name}"
+def stored(readings: ReadingWriter, noun: str) -> str:
+    channels = counted(len(readings.written), "channel")
+    verb = "stored or spooled" if readings.source.pending else "stored"
+    return f"{verb} {counted(readings.stored, noun)} in {channels} of {readings.source.name}"

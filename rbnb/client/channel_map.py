@@ -162,13 +162,13 @@ class ChannelMap(Mapping[str, Series]):
         gaps : "close", "fill" or "refuse", optional
             For WAV and FLAC, which cannot show gaps. By default they are closed, with a warning.
         """
-        from rbnb.formats.save import Style, expiry_in, save
+        from rbnb.formats.save import ExportOptions, expiry_warning, save
 
         series = dict(self)
         for put in self._puts.values():  # rows are paired by time, and no flush has checked these
             timing_of(series[put.name]).check(put.name)
-        save([series], path, Style(format, units, gaps))
-        if expiry := expiry_in(series):
+        save([series], path, ExportOptions(format, units, gaps))
+        if expiry := expiry_warning(series):
             warnings.warn(expiry, DataWarning, stacklevel=2)
 
     def __getitem__(self, name: str) -> Series:

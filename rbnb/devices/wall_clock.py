@@ -7,7 +7,7 @@ from rbnb.model.times import SECOND, to_time
 from rbnb.system.clocks import steady_ns
 
 
-class Dates:
+class WallClock:
     """By the clock of a source, as far as that knows the time."""
 
     def __init__(self, source: rbnb.Source) -> None:
@@ -15,7 +15,7 @@ class Dates:
         self._offset = 0
         self._stale_at = steady_ns()
 
-    def of(self, steady: int) -> int:
+    def date_of(self, steady: int) -> int:
         if (now := steady_ns()) >= self._stale_at:
             try:
                 date = to_time(self._source.now())

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from rbnb.formats.formula_escape import unguard
-from rbnb.formats.metadata import described, metadata_of
+from rbnb.formats.formula_escape import unescape_formula
+from rbnb.formats.metadata import channel_from_metadata, metadata_of
 from rbnb.formats.recording import FRAME_BYTES, short_names
 from rbnb.formats.table_writers.csv_writer import csv_line
 from rbnb.model.channel import MAX_FRAME_BYTES, Channel
@@ -43,7 +43,7 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
     _check_free(path, [_INDEX, _CHANNELS])
     with partial_path(path if existing else path.parent, path) as partial:
         partial.mkdir()
-        _fill(partial, chunks)
+        _write_files(partial, chunks)
         if existing:
             sync_content(partial)
             _move_in(partial, path)
@@ -52,13 +52,13 @@ def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
             move_into_place(partial, path)
 
 
-def _fill(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
-    namers: dict[str, _Namer] = {}
+def _write_files(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
+    namers: dict[str, _FileNamer] = {}
     with (folder / _INDEX).open("x", encoding="utf-8", newline="") as index:
         index.write(csv_line(_COLUMNS))
         for number, chunk in enumerate(chunks):
             if number == 0:
-                namers = _describe(folder, chunk)
+                namers = _write_metadata(folder, chunk)
             samples = [
                 (time, name, blob)
                 for name, series in chunk.items()
@@ -75,20 +75,20 @@ def _fill(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
                 index.write(csv_line([time, name, file_name]))
 
 
-def _describe(folder: Path, chunk: Mapping[str, Series]) -> dict[str, "_Namer"]:
+def _write_metadata(folder: Path, chunk: Mapping[str, Series]) -> dict[str, "_FileNamer"]:
     for name, series in chunk.items():
         if channel_of(series).dtype not in ("blob", None):
             raise InvalidArgument(
                 f"{name!r} holds {series.dtype}, and a folder only blobs: name the channels of"
                 " blobs, or keep all in one .npz or .parquet file"
             )
-    about = {name: metadata_of(series) for name, series in chunk.items()}
-    (folder / _CHANNELS).write_text(json.dumps(about, ensure_ascii=False, indent=2), "utf-8")
+    metadata = {name: metadata_of(series) for name, series in chunk.items()}
+    (folder / _CHANNELS).write_text(json.dumps(metadata, ensure_ascii=False, indent=2), "utf-8")
     taken: set[str] = set()
-    return {name: _Namer(name, series.mime, taken) for name, series in chunk.items()}
+    return {name: _FileNamer(name, series.mime, taken) for name, series in chunk.items()}
 
 
-class _Namer:
+class _FileNamer:
     """Names such as `lab_cam_20250301T120000.000000000Z.jpg`, which sort by channel and time."""
 
     def __init__(self, channel: str, mime: str | None, taken: set[str]) -> None:
@@ -157,7 +157,12 @@ def _rows(folder: Path) -> Generator[tuple[int, str, str, str], None, None]:
             raise InvalidArgument("it needs the columns time, channel and file")
         for row in reader:
             if any(row.values()):
-                yield reader.line_num, row["time"], unguard(row["channel"]), unguard(row["file"])
+                yield (
+                    reader.line_num,
+                    row["time"],
+                    unescape_formula(row["channel"]),
+                    unescape_formula(row["file"]),
+                )
 
 
 class FolderRecording:
@@ -177,14 +182,16 @@ class FolderRecording:
             first_files.setdefault(name, file)
         if not first_files:
             raise InvalidArgument(f"{path / _INDEX} lists no files")
-        about = self._metadata()
-        self._names = short_names(about | first_files)
+        metadata = self._metadata()
+        self._names = short_names(metadata | first_files)
         self._channels: dict[str, Channel] = {}
         for name, file in first_files.items():
             guessed = {"mime": mimetypes.guess_type(file.name, strict=False)[0]}
-            self._channels[name] = described(name, "blob", (), about.get(name, guessed))
+            self._channels[name] = channel_from_metadata(
+                name, "blob", (), metadata.get(name, guessed)
+            )
         self.notes += [
-            f"Channel {name!r} has no samples." for name in about if name not in first_files
+            f"Channel {name!r} has no samples." for name in metadata if name not in first_files
         ]
 
     def frames(self) -> Iterator[Mapping[str, Series]]:

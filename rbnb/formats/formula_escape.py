@@ -2,13 +2,13 @@
 
 import re
 
-# Text that already has such quotes gets one more, so that `unguard` always gives the original.
+# Text that already starts with apostrophes gets one more, so that the escape can always be undone.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
 
-def guard(text: str) -> str:
+def escape_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def unguard(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -21,7 +21,7 @@ def metadata_of(series: Series) -> dict[str, Any]:
     }
 
 
-def described(name: str, dtype: str, shape: tuple[int, ...], metadata: Any) -> Channel:
+def channel_from_metadata(name: str, dtype: str, shape: tuple[int, ...], metadata: Any) -> Channel:
     """A channel of the type that its samples have, with the rest as `metadata_of` gave it."""
     if not isinstance(metadata, Mapping) or not isinstance(metadata.get("attributes", {}), Mapping):
         raise InvalidArgument(f"the metadata of {name!r} is not as an export writes it")

@@ -23,7 +23,7 @@ _FILE_FORMATS = ("csv", "jsonl", "parquet", "npz", *_SOUND_FORMATS)
 _ALIASES = {"ndjson": "jsonl"}
 
 
-class Style(NamedTuple):
+class ExportOptions(NamedTuple):
     """With no `format`, the destination's name chooses one. `escape` is applied to text."""
 
     format: str | None = None
@@ -32,80 +32,84 @@ class Style(NamedTuple):
     escape: Callable[[str], str] = str
 
 
-def save(chunks: Chunks, destination: str | os.PathLike[str], style: Style) -> None:
+def save(chunks: Chunks, destination: str | os.PathLike[str], options: ExportOptions) -> None:
     """The file appears only once it is whole, so a failure leaves no half of one.
 
     There is at least one chunk. All have the same channels, and they go forward in time.
     """
     given, rest = os.fspath(destination), iter(chunks)
     first = [next(rest)]
-    style = settled(style._replace(format=style.format or _format_for(given, first[0])))
+    options = checked_options(
+        options._replace(format=options.format or _format_for(given, first[0]))
+    )
     chunks = chain(map(list.pop, [first]), rest)
     path = Path(given)
-    if style.format == "folder":
+    if options.format == "folder":
         from rbnb.formats.blob_folder import write_folder
 
-        write_folder(_stamped(chunks), path)
+        write_folder(_with_times(chunks), path)
     elif _names_a_folder(given):
-        raise InvalidArgument(f"{given} is a folder, and {style.format} is written to a file")
+        raise InvalidArgument(f"{given} is a folder, and {options.format} is written to a file")
     elif path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
         with path.open("wb") as file:
-            write(chunks, file, style)
+            write(chunks, file, options)
     else:
-        _replace(chunks, path, style)
+        _write_atomically(chunks, path, options)
 
 
-def write(chunks: Chunks, file: BinaryIO, style: Style, scratch: Path | None = None) -> None:
+def write(
+    chunks: Chunks, file: BinaryIO, options: ExportOptions, scratch: Path | None = None
+) -> None:
     """To a stream, which need not seek. What must wait on disk meanwhile does so in `scratch`."""
-    style = settled(style)
-    if style.format == "csv":
-        write_csv(chunks, file, units=style.units, escape=style.escape)
-    elif style.format == "jsonl":
-        write_json_lines(_columns(chunks), file, escape=style.escape)
-    elif style.format == "parquet":
+    options = checked_options(options)
+    if options.format == "csv":
+        write_csv(chunks, file, units=options.units, escape=options.escape)
+    elif options.format == "jsonl":
+        write_json_lines(_for_time_column(chunks), file, escape=options.escape)
+    elif options.format == "parquet":
         from rbnb.formats.table_writers.parquet_writer import write_parquet
 
-        write_parquet(_columns(chunks), file)
-    elif style.format == "folder":
+        write_parquet(_for_time_column(chunks), file)
+    elif options.format == "folder":
         raise InvalidArgument("a folder of blobs needs a name: give -o DIR/")
     else:
         with tempfile.TemporaryDirectory(".partial", ".rbnb-", scratch) as folder:
-            if style.format == "npz":
+            if options.format == "npz":
                 from rbnb.formats.arrays.npz_writer import write_npz
 
-                write_npz(_stamped(chunks), file, Path(folder))
+                write_npz(_with_times(chunks), file, Path(folder))
             else:
-                _write_sound(chunks, Path(folder, "sound"), style)
+                _write_sound(chunks, Path(folder, "sound"), options)
                 with Path(folder, "sound").open("rb") as sound:
                     shutil.copyfileobj(sound, file)
 
 
-def expiry_in(chunk: Mapping[str, Series]) -> str | None:
+def expiry_warning(chunk: Mapping[str, Series]) -> str | None:
     """What to tell the user, if the ring has dropped samples from the chunk's window."""
     if names := [name for name, series in chunk.items() if series.truncated]:
         return f"part of the window has expired: the export lacks samples of {a_few(names)}"
     return None
 
 
-def _replace(chunks: Chunks, given: Path, style: Style) -> None:
+def _write_atomically(chunks: Chunks, given: Path, options: ExportOptions) -> None:
     path = Path(os.path.realpath(given))  # a link stays one
     with partial_path(path.parent, given) as partial:
         # It takes the older file's place, so it must be no more widely readable than that was.
         mode = path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666
         partial.touch(mode, exist_ok=False)
-        if style.format in _SOUND_FORMATS:
-            _write_sound(chunks, partial, style)
+        if options.format in _SOUND_FORMATS:
+            _write_sound(chunks, partial, options)
         else:
             with partial.open("wb") as file:
-                write(chunks, file, style, path.parent)
+                write(chunks, file, options, path.parent)
         move_into_place(partial, path)  # the ring, or an older file, may go once this returns
 
 
-def _write_sound(chunks: Chunks, path: Path, style: Style) -> None:
+def _write_sound(chunks: Chunks, path: Path, options: ExportOptions) -> None:
     from rbnb.formats.sound.writer import write_sound
 
-    assert style.format is not None
-    write_sound(chunks, path, style.format, style.gaps)
+    assert options.format is not None
+    write_sound(chunks, path, options.format, options.gaps)
 
 
 def _names_a_folder(name: str) -> bool:
@@ -125,28 +129,30 @@ def _format_for(name: str, chunk: Mapping[str, Series]) -> str:
     return suffix
 
 
-def settled(style: Style) -> Style:
+def checked_options(options: ExportOptions) -> ExportOptions:
     """With its format's one name. Unsuitable options, or a missing library, are refused."""
-    kind = str(style.format).lower()
+    kind = str(options.format).lower()
     kind = _ALIASES.get(kind, kind)
     if kind not in (*_FILE_FORMATS, "folder"):
         raise InvalidArgument(f"format {kind!r} is not one of {', '.join(_FILE_FORMATS)}, folder")
-    if style.units and kind in ("jsonl", *_SOUND_FORMATS):
+    if options.units and kind in ("jsonl", *_SOUND_FORMATS):
         raise InvalidArgument(f"a row of units is for csv, and {kind} has none")
-    if style.gaps is not None and kind not in _SOUND_FORMATS:
+    if options.gaps is not None and kind not in _SOUND_FORMATS:
         raise InvalidArgument(
-            f"gaps={style.gaps} is for wav and flac: {kind} keeps every time, and so every gap"
+            f"gaps={options.gaps} is for wav and flac: {kind} keeps every time, and so every gap"
         )
-    if style.gaps not in (None, "close", "fill", "refuse"):
-        raise InvalidArgument(f"gaps is {style.gaps!r}, and should be 'close', 'fill' or 'refuse'")
+    if options.gaps not in (None, "close", "fill", "refuse"):
+        raise InvalidArgument(
+            f"gaps is {options.gaps!r}, and should be 'close', 'fill' or 'refuse'"
+        )
     if kind == "parquet":
         require_pyarrow("Parquet")
     elif kind == "flac":
         require_soundfile("FLAC")
-    return style._replace(format=kind)
+    return options._replace(format=kind)
 
 
-def _stamped(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
+def _with_times(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
     """A map that was filled by `put` may lack times."""
     for chunk in map(dict, chunks):
         for name, series in chunk.items():
@@ -155,8 +161,8 @@ def _stamped(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
         yield chunk
 
 
-def _columns(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
-    for chunk in _stamped(chunks):
+def _for_time_column(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
+    for chunk in _with_times(chunks):
         if "time" in chunk:
             raise InvalidArgument("a channel named 'time' would hide the column of times")
         yield chunk

@@ -13,8 +13,8 @@ import rbnb
 from rbnb.formats.recording import NoRows, Recording
 from rbnb.formats.tables.hints import Hints
 from rbnb.importer.files import open_recording
-from rbnb.importer.plan import Plan, channels_in, fitted, placed
-from rbnb.importer.survey import Selection, Survey
+from rbnb.importer.plan import ImportPlan, channels_in, fit_to_ring, plan_recording
+from rbnb.importer.survey import RecordingView, Survey
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, format_time
 
@@ -23,7 +23,7 @@ Progress = Callable[[str, int, str], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Importer:
     """With no `sink`, a file is planned as for an empty ring."""
 
     source: str
@@ -34,7 +34,7 @@ class Job:
     clock: Callable[[], tuple[int, int]]  # the time, and the latest that the server takes
     default_bytes: Callable[[], int]  # the size that the server gives a new ring with none
 
-    def read(self, path: Path) -> Plan:
+    def read(self, path: Path) -> ImportPlan:
         """All of the file."""
         known = channels_in(self.sink, self.source) if self.sink else {}
         types = {name: each.dtype for name, each in known.items()}
@@ -42,19 +42,21 @@ class Job:
             recording = open_recording(path, self.source, self.hints, bar.update, types)
         return self.place(recording)
 
-    def place(self, recording: Recording) -> Plan:
+    def place(self, recording: Recording) -> ImportPlan:
         now, horizon = self.clock()
-        return placed(recording, self.hints.start, now, MAX_TIME if self.allow_future else horizon)
+        return plan_recording(
+            recording, self.hints.start, now, MAX_TIME if self.allow_future else horizon
+        )
 
-    def fit(self, plan: Plan) -> Plan:
-        return fitted(plan, self.sink, self.source) if self.sink else plan
+    def fit(self, plan: ImportPlan) -> ImportPlan:
+        return fit_to_ring(plan, self.sink, self.source) if self.sink else plan
 
-    def with_hints(self, **changes: Any) -> "Job":
+    def with_hints(self, **changes: Any) -> "Importer":
         return replace(self, hints=replace(self.hints, **changes))
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class CheckedFiles:
     """Files that have each been checked, and are read again in their turn to bound the memory."""
 
     paths: list[Path]
@@ -62,36 +64,36 @@ class Batch:
     notes: dict[Path, list[str]]
 
     @classmethod
-    def check(cls, job: Job, paths: Sequence[Path]) -> "Batch":
+    def check(cls, importer: Importer, paths: Sequence[Path]) -> "CheckedFiles":
         surveys, wholes, notes = {}, {}, {}
         for path in paths:
-            with naming(path):
+            with errors_naming(path):
                 try:
-                    whole = job.read(path)
+                    whole = importer.read(path)
                 except NoRows:
                     notes[path] = ["It has no rows, and is left out."]
                     continue
-                if not whole.selection.recording.dated:
+                if not whole.view.recording.dated:
                     raise InvalidArgument("it has no dates, so import it alone, with its --start")
-                plan = job.fit(whole)
+                plan = importer.fit(whole)
             surveys[path], wholes[path] = plan.survey, whole.survey
             notes[path] = plan.all_notes
         if not surveys:
             raise InvalidArgument("none of the files has rows")
         total, order = Survey(), sorted(wholes, key=lambda path: wholes[path].first_time)
         for path in order:
-            with naming(path):
+            with errors_naming(path):
                 total.extend(surveys[path])
         new = [path for path in order if surveys[path].filled]
-        check_agreement({path: wholes[path] for path in new}, lambda path: job.read(path).selection)
+        check_agreement({path: wholes[path] for path in new}, lambda path: importer.read(path).view)
         return cls(new, total, notes)
 
-    def plans(self, job: Job) -> Iterator[Plan]:
+    def plans(self, importer: Importer) -> Iterator[ImportPlan]:
         """Each is stored before the next is made, since files may share rows."""
         for done, path in enumerate(self.paths):
             try:
-                with naming(path):
-                    plan = job.fit(job.read(path))
+                with errors_naming(path):
+                    plan = importer.fit(importer.read(path))
             except InvalidArgument as error:
                 stored = f". The files before it, up to {self.paths[done - 1]}, are stored"
                 raise InvalidArgument(f"{error}{stored * bool(done)}") from None
@@ -99,7 +101,7 @@ class Batch:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Among several files, a message must say which is meant."""
     try:
         yield
@@ -112,7 +114,7 @@ def naming(path: Path) -> Iterator[None]:
 _Windows = dict[str, tuple[int, int]]
 
 
-def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], Selection]) -> None:
+def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], RecordingView]) -> None:
     """Takes the files in the order in which they are to be stored."""
     furthest: dict[str, Path] = {}
     for path, survey in surveys.items():
@@ -136,10 +138,10 @@ def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], Selec
                 )
 
 
-def _checksums(selection: Selection, windows: _Windows) -> dict[str, tuple[int, int]]:
+def _checksums(view: RecordingView, windows: _Windows) -> dict[str, tuple[int, int]]:
     """Of the times and of the values, whatever frames they come in."""
     sums = dict.fromkeys(windows, (0, 0))
-    for frame in selection.frames():
+    for frame in view.frames():
         for name in windows.keys() & frame.keys():
             times = frame[name].times.view(np.int64)
             inside = slice(*times.searchsorted(windows[name]))

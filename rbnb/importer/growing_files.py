@@ -13,45 +13,45 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rbnb.formats.recording import NoRows
-from rbnb.importer.file_import import Job, naming
+from rbnb.importer.file_import import Importer, errors_naming
 from rbnb.importer.files import files_in, is_text
-from rbnb.importer.plan import Plan, fitted
+from rbnb.importer.plan import ImportPlan, fit_to_ring
 from rbnb.model.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from rbnb.formats.tables.reader import TableRecording
 
 
-class _State(NamedTuple):
+class _FileState(NamedTuple):
     inode: int
     modified: int
     size: int
 
     @classmethod
-    def of(cls, path: Path) -> _State:
+    def of(cls, path: Path) -> _FileState:
         status = path.stat()
         return cls(status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 @dataclass(frozen=True, slots=True)
-class _Seen:
-    state: _State
+class _StoredFile:
+    state: _FileState
     first_time: int
     last_time: int
     finished: bool = False
 
 
-class Follower:
-    def __init__(self, job: Job, paths: Sequence[Path]) -> None:
-        self._job, self._paths = job, paths
-        self._stored: dict[Path, _Seen] = {}
+class FileFollower:
+    def __init__(self, importer: Importer, paths: Sequence[Path]) -> None:
+        self._importer, self._paths = importer, paths
+        self._stored: dict[Path, _StoredFile] = {}
         self._growing: tuple[Path, TableRecording] | None = None  # one, to bound the memory
 
-    def plans(self) -> Iterator[Plan]:
+    def plans(self) -> Iterator[ImportPlan]:
         """For what has changed. A plan counts as stored once the next is asked for."""
         states = self._states()
         several, renamed = len(states) > 1, self._renamed(states)
-        states |= {path: _State.of(path) for path in renamed.values()}
+        states |= {path: _FileState.of(path) for path in renamed.values()}
         spans = self._spans(states)
         latest = max((first for first, _ in spans.values()), default=0)
         for path in sorted(spans, key=spans.__getitem__):
@@ -61,12 +61,12 @@ class Follower:
             if was and (was.state, was.finished) == (states[path], finished):
                 continue
             # A logger may be between removing a file, making the next, and its first row.
-            with naming(path), suppress(NoRows, FileNotFoundError):
+            with errors_naming(path), suppress(NoRows, FileNotFoundError):
                 plan, seen = self._plan(path, states[path], finished, several=several)
                 if was and was.last_time < seen.first_time and path not in renamed:
                     plan = replace(plan, notes=[*plan.notes, _replaced(path)])
                 yield plan
-                recording = cast("TableRecording", plan.selection.recording)
+                recording = cast("TableRecording", plan.view.recording)
                 self._stored[path], self._growing = seen, None if finished else (path, recording)
         self._stored = {
             path: seen
@@ -74,16 +74,16 @@ class Follower:
             if path in states and states[path].inode == seen.state.inode
         }
 
-    def _states(self) -> dict[Path, _State]:
+    def _states(self) -> dict[Path, _FileState]:
         states = {}
         for path in (file for each in self._paths for file in files_in(each)):
             if not is_text(path):
                 raise InvalidArgument(f"--follow is for tables in text, and {path} is none")
             with suppress(FileNotFoundError):
-                states[path] = _State.of(path)
+                states[path] = _FileState.of(path)
         return states
 
-    def _renamed(self, states: dict[Path, _State]) -> dict[Path, Path]:
+    def _renamed(self, states: dict[Path, _FileState]) -> dict[Path, Path]:
         """The new names of rotated files, which may have had rows added just before."""
         renamed = {}
         for path, seen in self._stored.items():
@@ -95,7 +95,7 @@ class Follower:
                         renamed[path] = other
         return renamed
 
-    def _spans(self, states: dict[Path, _State]) -> dict[Path, tuple[int, int]]:
+    def _spans(self, states: dict[Path, _FileState]) -> dict[Path, tuple[int, int]]:
         """Each file's first and last time, as far as their order needs them."""
         if len(states) == 1:
             return dict.fromkeys(states, (0, 0))
@@ -105,26 +105,30 @@ class Follower:
             if seen and seen.state.inode == state.inode and seen.state.size <= state.size:
                 spans[path] = seen.first_time, seen.last_time
                 continue
-            with naming(path), suppress(NoRows, FileNotFoundError):
-                survey = self._job.with_hints(follow=True).read(path).survey
+            with errors_naming(path), suppress(NoRows, FileNotFoundError):
+                survey = self._importer.with_hints(follow=True).read(path).survey
                 spans[path] = survey.first_time, survey.last_time
         return spans
 
-    def _plan(self, path: Path, state: _State, finished: bool, several: bool) -> tuple[Plan, _Seen]:
-        job, (was, self._growing) = self._job, (self._growing, None)
-        assert job.sink
+    def _plan(
+        self, path: Path, state: _FileState, finished: bool, several: bool
+    ) -> tuple[ImportPlan, _StoredFile]:
+        importer, (was, self._growing) = self._importer, (self._growing, None)
+        assert importer.sink
         if was and was[0] == path and path in self._stored and not finished and was[1].grow():
-            added, seen = job.place(was[1]), self._stored[path]
+            added, seen = importer.place(was[1]), self._stored[path]
             last = added.survey.last_time if added.survey.filled else seen.last_time
-            plan = fitted(added, job.sink, job.source, all_new=True)
-            return plan, _Seen(state, seen.first_time, last)
-        whole = job.with_hints(follow=not finished).read(path)
-        if not whole.selection.recording.dated:
+            plan = fit_to_ring(added, importer.sink, importer.source, all_new=True)
+            return plan, _StoredFile(state, seen.first_time, last)
+        whole = importer.with_hints(follow=not finished).read(path)
+        if not whole.view.recording.dated:
             if several:
                 raise InvalidArgument("it has no dates, so follow it alone")
-            self._job = job.with_hints(start=whole.selection.shift)
+            self._importer = importer.with_hints(start=whole.view.shift)
         survey = whole.survey
-        return job.fit(whole), _Seen(state, survey.first_time, survey.last_time, finished)
+        return importer.fit(whole), _StoredFile(
+            state, survey.first_time, survey.last_time, finished
+        )
 
 
 def _replaced(path: Path) -> str:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import rbnb
-from rbnb.importer.survey import Selection
+from rbnb.importer.survey import RecordingView
 from rbnb.model.series import Series
 from rbnb.model.times import Int64s, as_datetime64
 
 
 @dataclass(slots=True)
-class Rows:
+class RowCount:
     """Some of the file's rows."""
 
     count: int = 0
@@ -36,10 +36,14 @@ class Overlap:
     # For each channel, how many of the file's first samples are not to be stored.
     old: Counter[str] = field(default_factory=Counter)
     stored: int = 0  # samples
-    expired: Rows = field(default_factory=Rows)  # from before what a ring that has dropped holds
-    absent: Rows = field(default_factory=Rows)
-    different: Rows = field(default_factory=Rows)
-    doubled: Rows = field(default_factory=Rows)  # different too, but at the ring's newest time
+    expired: RowCount = field(
+        default_factory=RowCount
+    )  # from before what a ring that has dropped holds
+    absent: RowCount = field(default_factory=RowCount)
+    different: RowCount = field(default_factory=RowCount)
+    different_at_end: RowCount = field(
+        default_factory=RowCount
+    )  # different too, but at the ring's newest time
 
 
 class _Ranks:
@@ -59,7 +63,7 @@ class _Ranks:
         return np.asarray(ranks)
 
 
-class _Part:
+class _Comparison:
     """One channel's samples in one frame, as far as the ring reaches."""
 
     def __init__(self, series: Series, newest: int, ranks: _Ranks) -> None:
@@ -68,10 +72,10 @@ class _Part:
         self.times, self._values = times[:count], series.values[:count]
         self.ranks = ranks.of(self.times)
         self._ring_ranks = _Ranks()
-        self.has_place = np.zeros(count, bool)
+        self.in_ring = np.zeros(count, bool)
         self.stored = np.zeros(count, bool)
 
-    def meet(self, held: Series) -> None:
+    def compare_with(self, held: Series) -> None:
         times = held.times.view(np.int64)
         first = np.minimum(self.times.searchsorted(times), len(self.times) - 1)
         places = first + self._ring_ranks.of(times) - self.ranks[first]
@@ -80,7 +84,7 @@ class _Part:
             at = places - later
             inside = np.flatnonzero((at >= 0) & (at < len(self.times)))
             inside = inside[self.times[at[inside]] == times[inside]]
-            self.has_place[at[inside]] = True
+            self.in_ring[at[inside]] = True
             self.stored[at[inside]] |= _equal(self._values[at[inside]], held.values[inside])
 
     def where(self, chosen: np.ndarray) -> Int64s:
@@ -88,37 +92,37 @@ class _Part:
 
 
 def find_overlap(
-    selection: Selection, sink: rbnb.Sink, source: str, held: Mapping[str, tuple[int, int]]
+    view: RecordingView, sink: rbnb.Sink, source: str, held: Mapping[str, tuple[int, int]]
 ) -> Overlap:
     """`held` has, for each channel, the time before which samples have expired, and the newest."""
     overlap, ranks = Overlap(), {name: _Ranks() for name in held}
-    for frame in selection.frames():
+    for frame in view.frames():
         parts = {
-            name: _Part(series, held[name][1], ranks[name])
+            name: _Comparison(series, held[name][1], ranks[name])
             for name, series in frame.items()
             if name in held and len(series) and series.times[0] <= as_datetime64(held[name][1])
         }
         if parts:
             _compare(parts, sink, source)
-        expired, absent, different, doubled = [], [], [], []
+        expired, absent, different, different_at_end = [], [], [], []
         for name, part in parts.items():
             horizon, newest = held[name]
             early = (part.times < newest) & ~part.stored
-            gone = early & (part.times <= horizon) & ~part.has_place
+            gone = early & (part.times <= horizon) & ~part.in_ring
             expired.append(part.where(gone))
-            absent.append(part.where(early & ~part.has_place & ~gone))
-            different.append(part.where(early & part.has_place))
-            doubled.append(part.where(~early & ~part.stored & part.has_place))
+            absent.append(part.where(early & ~part.in_ring & ~gone))
+            different.append(part.where(early & part.in_ring))
+            different_at_end.append(part.where(~early & ~part.stored & part.in_ring))
             overlap.stored += int(part.stored.sum())
             overlap.old[name] += int(np.append(early | part.stored, False).argmin())
         overlap.expired.add(expired)
         overlap.absent.add(absent)
         overlap.different.add(different)
-        overlap.doubled.add(doubled)
+        overlap.different_at_end.add(different_at_end)
     return overlap
 
 
-def _compare(parts: Mapping[str, _Part], sink: rbnb.Sink, source: str) -> None:
+def _compare(parts: Mapping[str, _Comparison], sink: rbnb.Sink, source: str) -> None:
     start = as_datetime64(min(int(each.times[0]) for each in parts.values()))
     end = as_datetime64(max(int(each.times[-1]) for each in parts.values()) + 1)
     with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):  # of expired rows
@@ -127,7 +131,7 @@ def _compare(parts: Mapping[str, _Part], sink: rbnb.Sink, source: str) -> None:
         ):
             for name, series in chunk.items():
                 if len(series):
-                    parts[name.partition("/")[2]].meet(series)
+                    parts[name.partition("/")[2]].compare_with(series)
 
 
 def _equal(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 
 import rbnb
 from rbnb.formats.recording import Recording
-from rbnb.importer.overlap import Overlap, Rows, find_overlap
-from rbnb.importer.survey import Selection, Survey
+from rbnb.importer.overlap import Overlap, RowCount, find_overlap
+from rbnb.importer.survey import RecordingView, Survey
 from rbnb.model.channel import SHARED_UNFIT, Channel, check_channel_count
 from rbnb.model.errors import Error, InvalidArgument, InvalidFrame
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest, format_size
@@ -16,22 +16,22 @@ _OWN_SOURCE = "import the file into a source of its own, with another --source"
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    selection: Selection
+class ImportPlan:
+    view: RecordingView
     survey: Survey
     notes: list[str] = field(default_factory=list)
 
     @property
     def all_notes(self) -> list[str]:
-        return [*self.selection.recording.notes, *self.notes]
+        return [*self.view.recording.notes, *self.notes]
 
 
-def placed(recording: Recording, start: int | None, now: int, horizon: int) -> Plan:
+def plan_recording(recording: Recording, start: int | None, now: int, horizon: int) -> ImportPlan:
     """The whole of a recording, with time 0 at `start` or, if it has dates, its first sample.
 
     No sample may be later than `horizon`.
     """
-    survey, notes = Survey.of(Selection(recording)), []
+    survey, notes = Survey.of(RecordingView(recording)), []
     if start is not None:
         shift = start - survey.first_time * recording.dated
     elif recording.dated:
@@ -47,10 +47,12 @@ def placed(recording: Recording, start: int | None, now: int, horizon: int) -> P
             f"the file would end over an hour ahead, at {format_time(survey.last_time)};"
             " if its times are local, give --timezone, or else pass --allow-future"
         )
-    return Plan(Selection(recording, shift), survey, notes)
+    return ImportPlan(RecordingView(recording, shift), survey, notes)
 
 
-def fitted(plan: Plan, sink: rbnb.Sink, source: str, *, all_new: bool = False) -> Plan:
+def fit_to_ring(
+    plan: ImportPlan, sink: rbnb.Sink, source: str, *, all_new: bool = False
+) -> ImportPlan:
     """What is left of a plan once the ring's own samples are left out."""
     for ring in sink.sources(source):
         known = channels_in(sink, source)
@@ -89,8 +91,8 @@ def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
 
 
 def _without_old(
-    plan: Plan, sink: rbnb.Sink, ring: rbnb.SourceInfo, known: dict[str, rbnb.ChannelInfo]
-) -> Plan:
+    plan: ImportPlan, sink: rbnb.Sink, ring: rbnb.SourceInfo, known: dict[str, rbnb.ChannelInfo]
+) -> ImportPlan:
     held = {}
     for name, content in plan.survey.filled.items():
         # A rare channel may have lost all its samples, and they were then before the ring's oldest.
@@ -101,17 +103,17 @@ def _without_old(
             held[name] = to_time(oldest) if ring.frames.start else MIN_TIME - 1, to_time(newest)
     if not held:
         return plan
-    overlap = find_overlap(plan.selection, sink, ring.name, held)
-    notes = _judge(overlap, ring.name, placed_now=bool(plan.notes))
-    selection = replace(plan.selection, skip=overlap.old)
-    return Plan(selection, Survey.of(selection), plan.notes + notes)
+    overlap = find_overlap(plan.view, sink, ring.name, held)
+    notes = _check_overlap(overlap, ring.name, placed_now=bool(plan.notes))
+    view = replace(plan.view, skip=overlap.old)
+    return ImportPlan(view, Survey.of(view), plan.notes + notes)
 
 
-def _judge(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
+def _check_overlap(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
     """Old rows are left out only if the ring has them, or had them."""
     absent, expired, different = overlap.absent, overlap.expired, overlap.different
     if expired.count and not overlap.stored:  # so nothing shows that it ever had this file
-        absent = Rows(expired.count + absent.count, expired.first_time)
+        absent = RowCount(expired.count + absent.count, expired.first_time)
     if absent.count:
         again = ", or, if it is one that has grown, give its --start" * placed_now
         raise InvalidArgument(
@@ -126,17 +128,18 @@ def _judge(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
     notes = []
     if overlap.stored:
         notes.append(f"Samples that the ring has already are left out: {overlap.stored:,}.")
-    if overlap.doubled.count:
+    if overlap.different_at_end.count:
         notes.append(
-            f"{_rows(overlap.doubled)} at the ring's newest time, with other values than it has."
-            " Both are kept; if the file was cut off there before, the later one is right."
+            f"{_rows(overlap.different_at_end)} at the ring's newest time, with other values than"
+            " it has. Both are kept; if the file was cut off there before,"
+            " the later one is right."
         )
     if expired.count:
         notes.append(f"{_rows(expired)} older than all that the ring still holds, and left out.")
     return notes
 
 
-def _rows(rows: Rows) -> str:
+def _rows(rows: RowCount) -> str:
     first = format_time(rows.first_time)
     return (
         f"1 row, at {first}, is" if rows.count == 1 else f"{rows.count:,} rows, from {first}, are"
@@ -147,14 +150,14 @@ def check_room(
     survey: Survey,
     sink: rbnb.Sink,
     source: str,
-    wish: LimitsRequest,
+    requested: LimitsRequest,
     default_bytes: Callable[[], int],
 ) -> None:
     """`default_bytes` asks the server what a new ring with no size would get."""
     if rings := sink.sources(source):
-        limits = _limits_of(rings[0]).grown(wish)[0]
+        limits = _limits_of(rings[0]).grown(requested)[0]
     else:
-        limits = Limits.new(wish, Limits.unsized(default_bytes()))
+        limits = Limits.new(requested, Limits.unsized(default_bytes()))
     size = survey.nbytes + (survey.time_bytes if limits.counts_times else 0)
     if survey.frames > limits.frames:
         short = f"keep only {limits.frames:,} of {survey.frames:,} frames"
@@ -176,13 +179,13 @@ def _limits_of(ring: rbnb.SourceInfo) -> Limits:
 
 
 def store(
-    plan: Plan, writer: rbnb.Source, sink: rbnb.Sink, progress: Callable[[int], object]
+    plan: ImportPlan, writer: rbnb.Source, sink: rbnb.Sink, progress: Callable[[int], object]
 ) -> list[str]:
     """Returns a note if the ring has dropped older frames for it."""
     before = sink.sources(writer.name)[0].frames
     for name, content in plan.survey.contents.items():
         writer.register(name, **asdict(content.channel))
-    for frame in plan.selection.frames():
+    for frame in plan.view.frames():
         writer.flush({name: series for name, series in frame.items() if len(series)})
         progress(sum(map(len, frame.values())))
     writer.sync()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rbnb.importer.survey import Content, Survey
+from rbnb.importer.survey import ChannelSurvey, Survey
 from rbnb.model.times import format_time
 
 _SHOWN_CHARACTERS = 60
@@ -19,7 +19,7 @@ def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Itera
         yield f"{line}, {times}{unit}" + (f": {_first_values(content)}" if values else "")
 
 
-def gist(note: str) -> str:
+def note_key(note: str) -> str:
     """Notes that differ only in their numbers say the same."""
     return re.sub(r"\d[\d,]*", "0", note)
 
@@ -29,12 +29,12 @@ def notes_on_files(notes: Mapping[Path, list[str]]) -> Iterator[str]:
     found: dict[str, list[tuple[Path, str]]] = {}
     for path, texts in notes.items():
         for text in texts:
-            found.setdefault(gist(text), []).append((path, text))
+            found.setdefault(note_key(text), []).append((path, text))
     for (path, text), *others in found.values():
         yield f"{path}{f' (and {len(others):,} more)' * bool(others)}: {text}"
 
 
-def _first_values(content: Content) -> str:
+def _first_values(content: ChannelSurvey) -> str:
     if content.channel.dtype == "blob":
         texts = [f"{len(each):,} bytes" for each in content.first_values]
     else:

@@ -14,7 +14,7 @@ Frame = Mapping[str, Series]
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class RecordingView:
     """A recording that is moved in time, less the first so many samples of each channel."""
 
     recording: Recording
@@ -34,7 +34,7 @@ class Selection:
 
 
 @dataclass(slots=True)
-class Content:
+class ChannelSurvey:
     """What there is of one channel."""
 
     channel: Channel
@@ -46,15 +46,15 @@ class Content:
 
 @dataclass(slots=True)
 class Survey:
-    contents: dict[str, Content] = field(default_factory=dict)
+    contents: dict[str, ChannelSurvey] = field(default_factory=dict)
     frames: int = 0
     nbytes: int = 0
     time_bytes: int = 0
 
     @classmethod
-    def of(cls, selection: Selection) -> "Survey":
+    def of(cls, view: RecordingView) -> "Survey":
         survey = cls()
-        for frame in selection.frames():
+        for frame in view.frames():
             size = sum(survey._add(name, series) for name, series in frame.items())
             check_frame_size(size)
             survey.frames += any(map(len, frame.values()))
@@ -66,7 +66,7 @@ class Survey:
         return survey
 
     @property
-    def filled(self) -> dict[str, Content]:
+    def filled(self) -> dict[str, ChannelSurvey]:
         return {name: each for name, each in self.contents.items() if each.samples}
 
     @property
@@ -102,7 +102,7 @@ class Survey:
 
     def _add(self, name: str, series: Series) -> int:
         """Returns the size of its samples."""
-        content = self.contents.setdefault(name, Content(channel_of(series)))
+        content = self.contents.setdefault(name, ChannelSurvey(channel_of(series)))
         if not len(series):
             return 0
         timing = timing_of(series)

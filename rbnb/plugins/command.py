@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import rbnb
-from rbnb.formats.save import Style, write
+from rbnb.formats.save import ExportOptions, write
 from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import Program, describe_exit
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
@@ -98,7 +98,7 @@ def _written(pipe: int, data: memoryview) -> memoryview:
 
 def _to_stdin(payload: Any) -> bytes:
     if isinstance(payload, rbnb.ChannelMap):
-        write([payload], file := io.BytesIO(), Style("csv"))
+        write([payload], file := io.BytesIO(), ExportOptions("csv"))
         return file.getvalue()
     if isinstance(payload, bytes):
         return payload

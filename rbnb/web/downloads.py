@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 
-from rbnb.formats.arrays.npy import Records, check_records, npy_header
-from rbnb.formats.sound.wav_writer import Audio, divided
+from rbnb.formats.arrays.npy import NpyRecords, check_records, npy_header
+from rbnb.formats.sound.wav_writer import WavStream, apply_divisors
 from rbnb.formats.table_writers.csv_writer import csv_header, csv_rows
 from rbnb.formats.table_writers.json_writer import json_rows
 from rbnb.formats.table_writers.overview_table import OverviewTable
@@ -102,7 +102,7 @@ def _check_npy(chunk: Chunk) -> None:
 
 async def _npy(window: TwoPassReader) -> ResponseParts:
     first = await window.survey(_check_npy)
-    records = Records(first)
+    records = NpyRecords(first)
     header, trailer = npy_header(records.dtype, window.count), records.trailer()
     length = len(header) + window.count * records.dtype.itemsize + len(trailer)
     async with window.again() as chunks:
@@ -114,7 +114,7 @@ async def _npy(window: TwoPassReader) -> ResponseParts:
 
 
 async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
-    whole, audio = Audio(), Audio()
+    whole, audio = WavStream(), WavStream()
     first = await window.survey(whole.take)
     if whole.gaps and not close_gaps:
         raise InvalidArgument(
@@ -126,7 +126,7 @@ async def _wav(window: TwoPassReader, close_gaps: bool) -> ResponseParts:
         yield _headers("wav", _is_truncated(first), len(header) + whole.nbytes + len(padding))
         yield header
         async for chunk in chunks:
-            if (values := audio.take(divided(chunk))) is not None:
+            if (values := audio.take(apply_divisors(chunk))) is not None:
                 yield audio.encoded(values)
     yield padding
 

@@ -7,8 +7,8 @@ import pytest
 from rbnb.cli.output import progress
 from rbnb.client.admin import TrueClock
 from rbnb.formats.tables.hints import Hints
-from rbnb.importer.file_import import Job
-from rbnb.importer.growing_files import Follower
+from rbnb.importer.file_import import Importer
+from rbnb.importer.growing_files import FileFollower
 from rbnb.importer.plan import store
 from tests.processes import RBNB, environment, terminate, until
 
@@ -75,8 +75,10 @@ def test_a_bad_row_ends_it_with_the_cause(server, sink, tmp_path):
 def poll(server, sink, source, tmp_path):
     """One look at a folder, so that each state of its files is seen."""
     (tmp_path / "card").mkdir()
-    job = Job("lab", Hints(), False, sink, progress, TrueClock(server).read, lambda: 1 << 30)
-    follower = Follower(job, [tmp_path / "card"])
+    importer = Importer(
+        "lab", Hints(), False, sink, progress, TrueClock(server).read, lambda: 1 << 30
+    )
+    follower = FileFollower(importer, [tmp_path / "card"])
 
     def turn():
         for plan in follower.plans():

@@ -5,7 +5,7 @@ import pytest
 
 import rbnb
 from rbnb.formats.blob_folder import FolderRecording
-from rbnb.formats.save import Style, save
+from rbnb.formats.save import ExportOptions, save
 
 JPEG = b"\xff\xd8\xff\xe0"
 HEADER = "time,channel,file\n"
@@ -74,7 +74,7 @@ def test_a_failure_midway_leaves_nothing(window, tmp_path, name):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        save(chunks(), tmp_path / name, Style())
+        save(chunks(), tmp_path / name, ExportOptions())
     assert files(tmp_path) == {}
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from difflib import SequenceMatcher
 
 from rbnb.devices.readings.fields import (
-    EXCUSES,
+    ERROR_WORDS,
     MISSING,
     Fields,
     Unreadable,
@@ -39,7 +39,7 @@ _BANNER = re.compile(
 )
 
 
-class Table:
+class DelimitedFormat:
     """`kinds` has "number", "bool" or "text" for each column, or None until a value shows it."""
 
     def __init__(self, separator: str, names: Sequence[str], header: Sequence[str] | None) -> None:
@@ -50,7 +50,7 @@ class Table:
         self.dates: str | None = None  # the first column, if it has them
         self._own_names = header is not None and list(header) == list(names)
 
-    def survey(self, rows: Sequence[Sequence[str]]) -> None:
+    def infer_kinds(self, rows: Sequence[Sequence[str]]) -> None:
         """Most cells of a column decide, so that one garbled line cannot."""
         for name, cells in zip(self.names, zip(*rows, strict=True), strict=False):
             votes = Counter(kind_of(cell_value(cell, self.separator)) for cell in cells)
@@ -91,7 +91,7 @@ class Table:
 
     def _is_header(self, text: str) -> bool:
         """A board with new firmware, or the next file, may order its columns otherwise."""
-        if (names := heading(text, self.separator)) is None or self.header is None:
+        if (names := header_names(text, self.separator)) is None or self.header is None:
             return False
         if names == self.header:
             raise Unreadable(REPEATED)
@@ -130,7 +130,7 @@ def cell_value(cell: str, separator: str) -> Value:
 
 def kind_of(value: Value) -> str | None:
     if isinstance(value, str):
-        return None if value.lower() in EXCUSES else "text"
+        return None if value.lower() in ERROR_WORDS else "text"
     return "number" if isinstance(value, float | Decimal) else "bool"
 
 
@@ -139,7 +139,7 @@ def is_datum(value: Value) -> bool:
     return not isinstance(value, str) or bool(DATE.match(value))
 
 
-def heading(text: str, separator: str) -> list[str] | None:
+def header_names(text: str, separator: str) -> list[str] | None:
     """The names, if the line could be a header."""
     names = [cell.strip() for cell in split(text.lstrip("# "), separator)]
     if names and not names[-1]:

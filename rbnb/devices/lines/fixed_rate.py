@@ -8,7 +8,7 @@ import numpy as np
 
 from rbnb.devices.readings.fields import Fields, Unreadable
 from rbnb.devices.readings.tally import Tally
-from rbnb.devices.readings.writer import Intake
+from rbnb.devices.readings.writer import ReadingWriter
 from rbnb.model.channel import Channel, SampleType
 from rbnb.model.clocks import ArrivalTime
 from rbnb.model.errors import InvalidFrame
@@ -21,14 +21,20 @@ _ROW_BYTES = 24
 _SLACK = 2 * SECOND
 
 
-class Counting:
+class FixedRateWriter:
     """Live samples track the clock. Those of a file are one exact run."""
 
     def __init__(
-        self, intake: Intake, tally: Tally, rate: Fraction, start: int | None, *, live: bool | None
+        self,
+        writer: ReadingWriter,
+        tally: Tally,
+        rate: Fraction,
+        start: int | None,
+        *,
+        live: bool | None,
     ) -> None:
         """If `live` is None, the pace of the input tells."""
-        self._intake = intake
+        self._writer = writer
         self._tally = tally
         self._rate = rate
         self._start = start
@@ -44,41 +50,41 @@ class Counting:
 
     def add(self, fields: Fields, arrival: int) -> None:
         row = {}
-        for name, value in self._intake.fitted(fields, arrival).items():
+        for name, value in self._writer.fitted(fields, arrival).items():
             try:
                 plain = type(value) is float and type(self._fillers.get(name)) is float
                 row[name] = value if plain else self._sample(name, value)
             except InvalidFrame as error:
-                self._intake.keep_unfit(name, value, arrival, str(error))
-        self._intake.stored += bool(row)
+                self._writer.keep_unfit(name, value, arrival, str(error))
+        self._writer.stored += bool(row)
         self._began, self._arrived = self._began or arrival, arrival
         self._append(row)
 
     def skip(self) -> None:
         if self._fillers and (self._rows or not self._gap):
-            self._tally.remark(
+            self._tally.report_once(
                 "NaN", "a skipped line counts as one sample of NaN, so the next keep their times"
             )
-            self._arrived = self._intake.now()
+            self._arrived = self._writer.now()
             self._append({})
 
     def interrupt(self) -> None:
         """The device has started again, or its port has, so an unknown number is missing."""
-        if self._live is not False and self._fillers and not self._is_hasty():
+        if self._live is not False and self._fillers and not self._is_faster_than_rate():
             self.flush()
             self._gap = True
 
-    def offer(self) -> None:
+    def flush_if_live(self) -> None:
         """A file is gathered, so that it can end now and not start now."""
-        if not self._is_hasty():
+        if not self._is_faster_than_rate():
             self.flush()
 
     def end(self) -> None:
         self.flush()
         if self._run and self._live is False and self._start is None:
             last = time_in(self._run, self._run.count - 1)
-            if last > self._intake.date_of(self._intake.now()) + _SLACK:
-                self._tally.tell(
+            if last > self._writer.date_of(self._writer.now()) + _SLACK:
+                self._tally.report(
                     f"the samples reach into the future, to {format_time(last)};"
                     " --start says when the first was taken"
                 )
@@ -87,7 +93,7 @@ class Counting:
         self._leave_out_refused()
         if not (self._rows and self._fillers):
             return
-        if self._live is None and self._is_hasty():
+        if self._live is None and self._is_faster_than_rate():
             self._live = False
         rows, self._rows, self._text_bytes = self._rows, [], 0
         frame = {
@@ -107,23 +113,23 @@ class Counting:
 
     def _leave_out_refused(self) -> None:
         """A channel that the server has no room for would have every frame refused."""
-        intake = self._intake
-        intake.attend()
+        writer = self._writer
+        writer.retry_refused()
         if self._new:
-            intake.confirm_channels(self._new)
+            writer.confirm_channels(self._new)
             self._new = {}
-        if not intake.room.refusals:
+        if not writer.quota.refusals:
             return
-        refused = [name for name in self._fillers if name not in intake.room]
+        refused = [name for name in self._fillers if name not in writer.quota]
         for name in refused:
             del self._fillers[name]
         for row in self._rows if refused else ():
             for name in filter(row.__contains__, refused):
-                intake.keep_unfit(name, row.pop(name), self._arrived, intake.room.limit)
+                writer.keep_unfit(name, row.pop(name), self._arrived, writer.quota.limit)
 
     def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
-        flush, rate, last = self._intake.flush, self._rate, self._run
-        if not (last or self._start is not None or self._intake.source.connected):
+        flush, rate, last = self._writer.flush, self._rate, self._run
+        if not (last or self._start is not None or self._writer.source.connected):
             self._live = True  # the date may be wrong, and only the source's stamps are corrected
         if last:
             run = self._run = Run(anchor_of(last), rate, last.first + last.count, count)
@@ -144,13 +150,13 @@ class Counting:
     def _anchor(self, count: int) -> int:
         if self._start is not None:
             return self._start
-        anchor = self._intake.date_of(self._arrived) - self._span(count - 1)
-        return max(anchor, self._intake.newest(self._fillers) + self._span(1))
+        anchor = self._writer.date_of(self._arrived) - self._span(count - 1)
+        return max(anchor, self._writer.newest(self._fillers) + self._span(1))
 
-    def _is_hasty(self) -> bool:
+    def _is_faster_than_rate(self) -> bool:
         """Far more lines have come than a device at this rate could have sent."""
         count = len(self._rows) + (self._run.first + self._run.count if self._run else 0)
-        elapsed = self._intake.now() - self._began
+        elapsed = self._writer.now() - self._began
         return not self._live and self._span(count - 1) > 2 * elapsed + _SLACK
 
     def _span(self, count: int) -> int:
@@ -169,13 +175,13 @@ class Counting:
         else:
             value = np.asarray(value, float)  # only floats have a NaN
             filler = np.full(value.shape, math.nan) if value.shape else math.nan
-        dtype = self._intake.dtypes.get(name, "")
+        dtype = self._writer.dtypes.get(name, "")
         dtype = "text" if isinstance(value, str) else dtype if "float" in dtype else "float64"
         if name not in self._fillers or np.shape(filler) != np.shape(self._fillers[name]):
-            self._intake.source.register(name, dtype=dtype, shape=np.shape(value))
-            if name not in self._intake.dtypes:
+            self._writer.source.register(name, dtype=dtype, shape=np.shape(value))
+            if name not in self._writer.dtypes:
                 self._new[name] = SampleType(dtype, np.shape(value))
-            self._intake.learn({name: value})
+            self._writer.note_written({name: value})
             self._fillers[name] = filler
             self._row_bytes += 8 * np.size(value)
         return value

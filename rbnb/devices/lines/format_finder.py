@@ -13,22 +13,28 @@ from typing import NamedTuple, TypeAlias
 
 from rbnb.devices.lines.delimited_format import (
     SEPARATORS,
-    Table,
+    DelimitedFormat,
     cell_value,
-    heading,
+    header_names,
     is_datum,
     kind_of,
     split,
 )
-from rbnb.devices.lines.named_formats import Objects, Pairs, is_spaced, pair_kind, pairs_of
-from rbnb.devices.lines.splitter import Line
+from rbnb.devices.lines.named_formats import (
+    JsonFormat,
+    PlotterFormat,
+    is_spaced,
+    pair_kind,
+    pairs_of,
+)
+from rbnb.devices.lines.splitter import InputLine
 from rbnb.devices.readings.fields import Value, json_fields
 from rbnb.devices.readings.time_field import DATE, looks_like_time
 
-Form: TypeAlias = Objects | Pairs | Table
+LineFormat: TypeAlias = JsonFormat | PlotterFormat | DelimitedFormat
 
 # So many lines that agree are no banner.
-CONVINCING = 5
+CONCLUSIVE_LINES = 5
 
 _WORDS = re.compile(r"[^\W\d][^\d:={}]*")
 _UNITS = re.compile(r"^[(\[]|^°|^%|^deg ?[CF]$")
@@ -42,24 +48,24 @@ class Wait(Enum):
     OVER = auto()  # no more will come
 
 
-class Shape(NamedTuple):
+class LineShape(NamedTuple):
     kind: str
     separator: str = ""
     width: int = 0
 
 
-class Found(NamedTuple):
-    shape: Shape
-    form: Form
-    first: Line  # of data; those before it are not
-    header: Line | None
+class FormatMatch(NamedTuple):
+    shape: LineShape
+    line_format: LineFormat
+    first: InputLine  # of data; those before it are not
+    header: InputLine | None
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class LineTraits:
     """One line on its own."""
 
-    shape: Shape
+    shape: LineShape
     values: Sequence[Value]
     names: Sequence[str] = ()
 
@@ -73,49 +79,56 @@ class Look:
         return self.shape.separator in ("", " ") and not all(map(is_datum, self.values))
 
 
-class Finder:
+class FormatFinder:
     def __init__(self, kind: str | None, columns: Sequence[str] | None) -> None:
-        self.earlier: dict[Shape, Form] = {}
+        self.earlier: dict[LineShape, LineFormat] = {}
         self._kind = "csv" if columns else kind
         self._columns = columns
-        self._look = lru_cache(maxsize=256)(self._look_at)
+        self._traits = lru_cache(maxsize=256)(self._traits_of)
 
-    def find(self, lines: Sequence[Line], wait: Wait, rivalled: Shape | None) -> Found | None:
+    def find(
+        self, lines: Sequence[InputLine], wait: Wait, current: LineShape | None
+    ) -> FormatMatch | None:
         """`rivalled` is that of a form that has proved itself, and has refused these lines."""
-        groups = defaultdict[Shape, list[Line]](list)
+        groups = defaultdict[LineShape, list[InputLine]](list)
         for line in lines:
-            if look := self._look(line.text):
-                groups[look.shape].append(line)
+            if traits := self._traits(line.text):
+                groups[traits.shape].append(line)
         # The earliest that convinces, or else the largest and latest: a banner comes first.
         ranked = sorted(groups.items(), key=lambda each: len(each[1]))[::-1]
-        for shape, rows in [*(each for each in groups.items() if self._convinces(*each)), *ranked]:
-            if found := self._try(shape, rows, lines, wait, rivalled):
+        for shape, rows in [
+            *(each for each in groups.items() if self._is_conclusive(*each)),
+            *ranked,
+        ]:
+            if found := self._match(shape, rows, lines, wait, current):
                 return found
         return None
 
-    def why_not(self, line: Line) -> str:
-        look = self._look(line.text)
-        if self._columns and look and look.shape.width != len(self._columns):
-            return f"it has {look.shape.width:,} columns, and --columns has {len(self._columns):,}"
+    def why_not(self, line: InputLine) -> str:
+        traits = self._traits(line.text)
+        if self._columns and traits and traits.shape.width != len(self._columns):
+            return (
+                f"it has {traits.shape.width:,} columns, and --columns has {len(self._columns):,}"
+            )
         return line.fault or "it is not a line of data"
 
-    def _convinces(self, shape: Shape, rows: list[Line]) -> bool:
+    def _is_conclusive(self, shape: LineShape, rows: list[InputLine]) -> bool:
         """Fewer will do if they follow each other, and are several numbers and nothing else."""
-        if len(rows) >= CONVINCING:
+        if len(rows) >= CONCLUSIVE_LINES:
             return True
-        look = self._look(rows[0].text)
+        traits = self._traits(rows[0].text)
         adjacent = len(rows) > 1 and rows[1].number == rows[0].number + 1
-        return adjacent and shape.width > 1 and look is not None and not look.has_words
+        return adjacent and shape.width > 1 and traits is not None and not traits.has_words
 
-    def _look_at(self, text: str) -> Look | None:
+    def _traits_of(self, text: str) -> LineTraits | None:
         if text.lstrip().startswith("{"):
             fields = json_fields(text) if self._kind in (None, "json") else None
-            return Look(Shape("json"), ()) if fields else None
+            return LineTraits(LineShape("json"), ()) if fields else None
         if not text or text.startswith("#") or self._kind == "json":
             return None
         if self._kind != "csv" and (fields := pairs_of(text)):
-            look = Look(Shape("plotter"), [*fields.values()], [*fields])
-            return look if any(map(is_datum, look.values)) else None
+            traits = LineTraits(LineShape("plotter"), [*fields.values()], [*fields])
+            return traits if any(map(is_datum, traits.values)) else None
         best, score = None, 0.0
         for separator in SEPARATORS if self._kind != "plotter" else "":
             values = [cell_value(cell, separator) for cell in split(text, separator)]
@@ -123,51 +136,54 @@ class Finder:
                 share = sum(map(is_datum, values)) / max(sum(each != "" for each in values), 1)
                 # Text in a cell has spaces of its own, and a lone date is not a reading.
                 if share > score and not (best and separator == " " and share < 1):
-                    best, score = Look(Shape("csv", separator, len(values)), values), share
+                    best, score = (
+                        LineTraits(LineShape("csv", separator, len(values)), values),
+                        share,
+                    )
         return best
 
-    def _try(
+    def _match(
         self,
-        shape: Shape,
-        rows: list[Line],
-        lines: Sequence[Line],
+        shape: LineShape,
+        rows: list[InputLine],
+        lines: Sequence[InputLine],
         wait: Wait,
-        rivalled: Shape | None,
-    ) -> Found | None:
-        looks = [look for row in rows if (look := self._look(row.text))]
+        current: LineShape | None,
+    ) -> FormatMatch | None:
+        all_traits = [traits for row in rows if (traits := self._traits(row.text))]
         header, names = self._header(shape, rows, lines) if shape.kind == "csv" else (None, None)
         agreeing = len(rows)
         if shape.kind == "plotter":
-            agreeing = max(Counter(name for look in looks for name in look.names).values())
-        prose = all(look.may_be_prose for look in looks)
-        if rivalled:
+            agreeing = max(Counter(name for traits in all_traits for name in traits.names).values())
+        prose = all(traits.may_be_prose for traits in all_traits)
+        if current:
             known = shape in self.earlier
-            needed = 1 if known and shape != rivalled else 2 if header else CONVINCING
+            needed = 1 if known and shape != current else 2 if header else CONCLUSIVE_LINES
             if agreeing < needed or (prose and not known and shape.kind == "csv"):
                 return None
         else:
             others = [line for line in lines if line is not header and line not in rows]
-            if agreeing < _needed(looks, rows, others, bool(header), wait, prose):
+            if agreeing < _lines_needed(all_traits, rows, others, bool(header), wait, prose):
                 return None
-        if rows[0].start and _is_half(rows, looks, header):
-            del rows[0], looks[0]
+        if rows[0].start and _is_partial(rows, all_traits, header):
+            del rows[0], all_traits[0]
         if not rows:
             return None
-        form: Form | None = Objects()
+        line_format: LineFormat | None = JsonFormat()
         if shape.kind == "plotter":
-            form = self._pairs(shape, rows, looks)
+            line_format = self._pairs(shape, rows, all_traits)
         elif shape.kind == "csv":
-            form = self._table(shape, rows, names)
-        return Found(shape, form, rows[0], header) if form else None
+            line_format = self._table(shape, rows, names)
+        return FormatMatch(shape, line_format, rows[0], header) if line_format else None
 
     def _header(
-        self, shape: Shape, rows: list[Line], lines: Sequence[Line]
-    ) -> tuple[Line | None, list[str] | None]:
+        self, shape: LineShape, rows: list[InputLine], lines: Sequence[InputLine]
+    ) -> tuple[InputLine | None, list[str] | None]:
         """The last line before the rows that fits them. Only a half line may come before it."""
-        found: tuple[Line | None, list[str] | None] = None, None
+        found: tuple[InputLine | None, list[str] | None] = None, None
         end = rows[1] if rows[0].start and len(rows) > 1 else rows[0]
         for line in lines[: lines.index(end) + 1]:
-            names = heading(line.text, shape.separator)
+            names = header_names(line.text, shape.separator)
             if names and line.start == "busy port" and not names[0]:  # as ",on" of "21.5,on"
                 continue
             spare = not split(end.text, shape.separator)[-1].strip()
@@ -179,10 +195,12 @@ class Finder:
             rows.remove(found[0])
         return found
 
-    def _table(self, shape: Shape, rows: list[Line], header: list[str] | None) -> Table | None:
+    def _table(
+        self, shape: LineShape, rows: list[InputLine], header: list[str] | None
+    ) -> DelimitedFormat | None:
         cells = [split(row.text, shape.separator) for row in rows]
         names = header or [""] * shape.width
-        if isinstance(earlier := self.earlier.get(shape), Table):
+        if isinstance(earlier := self.earlier.get(shape), DelimitedFormat):
             # A header that shares names with the last, and does not replace it, is a garbled copy.
             akin = header and set(header) & set(earlier.header or ())
             if not header or (akin and not earlier.is_replaced_by(header)):
@@ -192,46 +210,55 @@ class Finder:
             if len(self._columns) not in (shape.width, shape.width - spare):
                 return None
             names = [*self._columns]
-        table = Table(shape.separator, names, header)
-        table.survey(cells)
+        table = DelimitedFormat(shape.separator, names, header)
+        table.infer_kinds(cells)
         return table
 
-    def _pairs(self, shape: Shape, rows: list[Line], looks: list[Look]) -> Pairs:
+    def _pairs(
+        self, shape: LineShape, rows: list[InputLine], all_traits: list[LineTraits]
+    ) -> PlotterFormat:
         """The names that recur are known. If none does, those of the last line are."""
         votes = defaultdict[str, Counter[str]](Counter)
-        for look in looks:
-            for name, value in zip(look.names, look.values, strict=True):
+        for traits in all_traits:
+            for name, value in zip(traits.names, traits.values, strict=True):
                 votes[name][pair_kind(value)] += 1
-        names = {name for name in votes if votes[name].total() > 1} or set(looks[-1].names)
+        names = {name for name in votes if votes[name].total() > 1} or set(all_traits[-1].names)
         last = next(
-            row for row, look in zip(rows[::-1], looks[::-1], strict=True) if names & {*look.names}
+            row
+            for row, traits in zip(rows[::-1], all_traits[::-1], strict=True)
+            if names & {*traits.names}
         )
         known = {
             name: max(("", "number", "quantity", "text"), key=votes[name].__getitem__)
             for name in names
         }
-        if isinstance(earlier := self.earlier.get(shape), Pairs):
+        if isinstance(earlier := self.earlier.get(shape), PlotterFormat):
             known = earlier.known | known
-        return Pairs(known, spaced=is_spaced(last.text))
+        return PlotterFormat(known, spaced=is_spaced(last.text))
 
 
-def _needed(
-    looks: list[Look], rows: list[Line], others: list[Line], headed: bool, wait: Wait, prose: bool
+def _lines_needed(
+    all_traits: list[LineTraits],
+    rows: list[InputLine],
+    others: list[InputLine],
+    headed: bool,
+    wait: Wait,
+    prose: bool,
 ) -> int:
     """How many lines must agree on a first form."""
-    look = looks[-1]
-    if look.shape.kind == "json":
+    traits = all_traits[-1]
+    if traits.shape.kind == "json":
         return 1
     if prose:
-        alone = wait is Wait.OVER and (headed or look.shape.kind == "plotter")
-        return CONVINCING if others or wait is Wait.NOT else 1 if alone else 2
+        alone = wait is Wait.OVER and (headed or traits.shape.kind == "plotter")
+        return CONCLUSIVE_LINES if others or wait is Wait.NOT else 1 if alone else 2
     if not headed and sum(bool(line.fault) for line in others) > 2 * len(rows) + 2:
-        return CONVINCING  # noise spells a number now and then
+        return CONCLUSIVE_LINES  # noise spells a number now and then
     if wait is Wait.OVER:
         return 1
-    if any(each.has_words for each in looks):  # which may be garbled numbers
+    if any(each.has_words for each in all_traits):  # which may be garbled numbers
         plain = all(
-            is_datum(value) or _WORDS.fullmatch(str(value)) for value in look.values if value
+            is_datum(value) or _WORDS.fullmatch(str(value)) for value in traits.values if value
         )
         return 3 if wait is Wait.NOT else 1 if plain and (headed or not others) else 2
     if headed:
@@ -239,19 +266,21 @@ def _needed(
     if wait is Wait.NOT or rows[0].start == "busy port":
         return 2
     like_a_banner = others or is_spaced(rows[0].text)  # as "Version: 1.2" is
-    return 2 if like_a_banner and len(look.values) == 1 else 1
+    return 2 if like_a_banner and len(traits.values) == 1 else 1
 
 
-def _is_half(rows: list[Line], looks: list[Look], header: Line | None) -> bool:
+def _is_partial(
+    rows: list[InputLine], all_traits: list[LineTraits], header: InputLine | None
+) -> bool:
     """Whether a first line may have lost its beginning. Only a busy port's need not show it."""
-    first, (look, *others) = rows[0], looks
-    if look.shape.kind == "json":  # the tail of an object is no object
+    first, (traits, *others) = rows[0], all_traits
+    if traits.shape.kind == "json":  # the tail of an object is no object
         return False
-    if look.shape.kind == "plotter":  # the next lines show whether its names are whole
-        name, later = look.names[0], {name for other in others for name in other.names}
+    if traits.shape.kind == "plotter":  # the next lines show whether its names are whole
+        name, later = traits.names[0], {name for other in others for name in other.names}
         tail_of_one = any(each.endswith(name) for each in later)
         return name not in later and (first.start == "busy port" or tail_of_one)
-    cell, *cells = (split(row.text, look.shape.separator)[0].strip() for row in rows)
+    cell, *cells = (split(row.text, traits.shape.separator)[0].strip() for row in rows)
     if header and header.number > first.number:
         return True
     if DATE.match(cell):
@@ -261,6 +290,6 @@ def _is_half(rows: list[Line], looks: list[Look], header: Line | None) -> bool:
     if not others:
         return False
     if all(looks_like_time(each.values[0]) for each in others):
-        return not looks_like_time(look.values[0])
+        return not looks_like_time(traits.values[0])
     tail = re.compile(r"\.\d|0\d|[eE]").match
     return kind_of(others[0].values[0]) == "number" and bool(tail(cell)) > any(map(tail, cells))

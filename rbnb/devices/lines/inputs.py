@@ -19,14 +19,14 @@ from rbnb.model.errors import InvalidArgument, Unavailable
 SHARED = "other programs on the port"
 WATCH_SECONDS = 5.0
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _RETRY_SECONDS = 0.2
 _READ_BYTES = 1 << 18
 _READS_AHEAD = 16
 _RISK = "may take part of its bytes; if it only writes, give --share-port"
 
 
-class Event(Enum):
+class InputEvent(Enum):
     PAUSE = auto()  # nothing more has come
     OPENED = auto()  # a port, perhaps in the middle of a line
     CUT = auto()  # the input has stopped, perhaps in the middle of a line
@@ -37,7 +37,7 @@ def is_plain_file(file: int) -> bool:
     return stat.S_ISREG(os.fstat(file).st_mode)
 
 
-def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | Event]:
+def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | InputEvent]:
     """A thread reads, since not every system can wait on a pipe with a timeout."""
     reads = queue.Queue[bytes | OSError](_READS_AHEAD)
 
@@ -53,21 +53,21 @@ def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | Event]
     threading.Thread(target=read, name="rbnb-stdin", daemon=True).start()
     while True:
         try:
-            data = reads.get(timeout=_LOOK_SECONDS)
+            data = reads.get(timeout=_POLL_SECONDS)
         except queue.Empty:
             data = None
         if data is None and not stopped():
-            yield Event.PAUSE
+            yield InputEvent.PAUSE
         elif isinstance(data, bytes) and data:
             yield data
         else:
-            yield Event.END if data == b"" else Event.CUT
+            yield InputEvent.END if data == b"" else InputEvent.CUT
             if isinstance(data, OSError):
                 raise data
             return
 
 
-class Port:
+class SerialPort:
     def __init__(self, name: str, baud: int, *, shared: bool = False) -> None:
         """If it is `shared`, other programs that have it open are trusted not to read it."""
         self._shared = shared
@@ -83,21 +83,21 @@ class Port:
         except OSError as error:
             raise Unavailable(_why_not(name, error)) from None
 
-    def arrivals(self, tally: Tally, stopped: Callable[[], bool]) -> Iterator[bytes | Event]:
+    def arrivals(self, tally: Tally, stopped: Callable[[], bool]) -> Iterator[bytes | InputEvent]:
         threading.Thread(target=self._watch, args=[tally], name="rbnb-port", daemon=True).start()
         while not stopped():
-            yield Event.OPENED
+            yield InputEvent.OPENED
             try:
                 with self._port as port:
                     while not stopped():
-                        yield port.read(port.in_waiting or 1) or Event.PAUSE
-                    yield port.read(port.in_waiting) or Event.PAUSE
+                        yield port.read(port.in_waiting or 1) or InputEvent.PAUSE
+                    yield port.read(port.in_waiting) or InputEvent.PAUSE
             except OSError:
                 tally.count(
                     "losses of the port",
                     f"lost {self._name}; what it sends is missed until it can be reopened",
                 )
-            yield Event.CUT
+            yield InputEvent.CUT
             lost = time.monotonic()
             if self._reopen(tally, stopped):
                 tally.count(
@@ -116,7 +116,7 @@ class Port:
                 f"serial port {self._name} is in use by another program, {', '.join(readers)},"
                 f" which {_RISK}"
             )
-        return serial.Serial(self._name, self._baud, timeout=_LOOK_SECONDS, exclusive=True)
+        return serial.Serial(self._name, self._baud, timeout=_POLL_SECONDS, exclusive=True)
 
     def _other_readers(self) -> list[str]:
         return [] if self._shared else other_readers(self._name)
@@ -136,7 +136,7 @@ class Port:
             try:
                 self._port = self._open()
             except Unavailable as error:
-                tally.remark(str(error), f"{error}; waiting for it to let go")
+                tally.report_once(str(error), f"{error}; waiting for it to let go")
             except Exception:  # a port that is half there fails in each driver's own way
                 continue
             else:

@@ -10,9 +10,9 @@ from rbnb.devices.readings.fields import (
     Quantity,
     Unreadable,
     Value,
+    format_value,
     json_fields,
     legal_name,
-    spelled,
     to_value,
 )
 from rbnb.devices.readings.tally import quoted
@@ -39,7 +39,7 @@ _SPACED = re.compile(r"[:=] ")
 _MAX_COMPARED = 64
 
 
-class Objects:
+class JsonFormat:
     def read(self, text: str) -> Fields:
         fields = json_fields(text) if text.lstrip().startswith("{") else None
         if fields is None:
@@ -47,29 +47,29 @@ class Objects:
         return fields
 
 
-class Pairs:
+class PlotterFormat:
     """A new name is welcome, unless it may be a banner's or a garbled one: that must come twice."""
 
     def __init__(self, known: Mapping[str, str], *, spaced: bool) -> None:
         """`known` has what `pair_kind` says of each name's values."""
         self.known = dict(known)
         self._spaced = spaced  # whether a space follows the colon
-        self._doubted: set[str] = set()
+        self._unconfirmed: set[str] = set()
         self._after_noise = False
 
     def read(self, text: str) -> Fields:
         if (fields := pairs_of(text)) is None:
-            self._doubted, self._after_noise = set(), True
+            self._unconfirmed, self._after_noise = set(), True
             raise Unreadable("it is not made of name:value pairs")
         new = fields.keys() - self.known.keys()
-        if not new <= self._doubted and self._is_doubtful(text, fields, new):
-            if len(self._doubted) < _MAX_COMPARED:
-                self._doubted |= new
+        if not new <= self._unconfirmed and self._is_suspect(text, fields, new):
+            if len(self._unconfirmed) < _MAX_COMPARED:
+                self._unconfirmed |= new
             raise Unreadable(f"the name {quoted(min(new))} has not come before")
         kinds = {name: self.known.get(name) or pair_kind(each) for name, each in fields.items()}
         for name, value in [*fields.items()]:
             if kinds[name] != "text" and pair_kind(value) not in ("", "number", kinds[name]):
-                raise Unreadable(f"{quoted(spelled(value))} is not a number, as {name} needs")
+                raise Unreadable(f"{quoted(format_value(value))} is not a number, as {name} needs")
             if kinds[name] != "text" and isinstance(value, str) and value.lower() in MISSING:
                 del fields[name]
         self.known |= kinds
@@ -80,7 +80,7 @@ class Pairs:
         fields = pairs_of(text) or {}
         return bool(fields) and fields.keys() <= self.known.keys()
 
-    def _is_doubtful(self, text: str, fields: Fields, new: set[str]) -> bool:
+    def _is_suspect(self, text: str, fields: Fields, new: set[str]) -> bool:
         alien = self._after_noise or is_spaced(text) != self._spaced
         if len(new) == len(fields) and (alien or not any(map(is_datum, fields.values()))):
             return True

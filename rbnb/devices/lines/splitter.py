@@ -13,7 +13,7 @@ Start = Literal["file", "quiet port", "busy port"]
 
 
 @dataclass(slots=True)
-class Line:
+class InputLine:
     number: int
     arrival: int
     data: bytes
@@ -25,7 +25,7 @@ class Line:
         return f"line {self.number:,}, {quoted(self.text or self.data)}"
 
 
-class Splitter:
+class LineSplitter:
     def __init__(self, encoding: str) -> None:
         self.start: Start | None = "file"
         self.bytes = 0
@@ -39,7 +39,7 @@ class Splitter:
     def between_lines(self) -> bool:
         return not (self._rest or self._overlong)
 
-    def take(self, data: bytes, arrival: int) -> list[Line]:
+    def take(self, data: bytes, arrival: int) -> list[InputLine]:
         self.bytes += len(data)
         if self._after_return:
             data = data.removeprefix(b"\n")
@@ -56,7 +56,7 @@ class Splitter:
             self._rest, self._overlong = b"", True
         return [line for part in parts if (line := self._line(part, arrival))]
 
-    def end(self, arrival: int, *, cut: bool) -> list[Line]:
+    def end(self, arrival: int, *, cut: bool) -> list[InputLine]:
         """A file's last line needs no end. One that was cut may have lost digits."""
         line = self._line(self._rest, arrival) if self._rest else None
         self._rest, self._overlong = b"", False
@@ -64,15 +64,17 @@ class Splitter:
             line.text, line.fault = "", "it is cut off"
         return [line] if line else []
 
-    def _line(self, data: bytes, arrival: int) -> Line | None:
+    def _line(self, data: bytes, arrival: int) -> InputLine | None:
         """None for a blank one."""
         self._number += 1
         start, self.start = self.start, None
         if len(data) > MAX_LINE_BYTES:
             fault = f"it is over {MAX_LINE_BYTES >> 20} MiB long"
-            return Line(self._number, arrival, data[:100], "", fault)
+            return InputLine(self._number, arrival, data[:100], "", fault)
         # A board that resets pulls its wire low, which reads as zeros.
         if (text := to_text(data.lstrip(b"\0"), self._encoding)) is None:
-            return Line(self._number, arrival, data[:100], "", f"it is not {self._encoding} text")
+            return InputLine(
+                self._number, arrival, data[:100], "", f"it is not {self._encoding} text"
+            )
         text = text.removeprefix("\N{BYTE ORDER MARK}")
-        return Line(self._number, arrival, data, text, "", start) if text.strip() else None
+        return InputLine(self._number, arrival, data, text, "", start) if text.strip() else None

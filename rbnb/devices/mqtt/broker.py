@@ -105,7 +105,7 @@ def _context(trust: str | None, certificate: str | None, key: str | None) -> ssl
 
 
 @contextmanager
-def claimed(broker: Broker) -> Iterator[None]:
+def session_lock(broker: Broker) -> Iterator[None]:
     """The system frees the claim when the process ends, also if it is killed."""
     with ExitStack() as stack:
         for host in sorted(_names_of(broker)):

@@ -25,7 +25,7 @@ from rbnb.devices.readings.tally import Tally
 from rbnb.model.errors import Denied, Error, Unavailable
 
 # A broker that has never answered is given up, since its address may be mistyped.
-FIRST_PATIENCE_SECONDS = 10.0
+FIRST_CONNECT_SECONDS = 10.0
 RETRY_SECONDS = 0.5
 
 _KEEPALIVE_SECONDS = 30
@@ -37,7 +37,7 @@ _UNACKNOWLEDGED = 60_000
 
 
 @dataclass(eq=False, slots=True)
-class Link:
+class BrokerConnection:
     client: paho.Client
     answered: threading.Event = field(default_factory=threading.Event)
     over: threading.Event = field(default_factory=threading.Event)
@@ -49,13 +49,13 @@ class Link:
     filters: dict[int, str] = field(default_factory=dict)  # by packet id, until granted
 
 
-class Connection:
+class BrokerSession:
     def __init__(
         self,
         broker: Broker,
         filters: Sequence[str],
         tally: Tally,
-        receive: Callable[[Link, paho.MQTTMessage], None],
+        receive: Callable[[BrokerConnection, paho.MQTTMessage], None],
         *,
         knows_ring: bool,
     ) -> None:
@@ -68,7 +68,7 @@ class Connection:
         self._unknown_past = False if knows_ring else None  # the first link then decides
         self._protocol = paho.MQTTv5
         self._ever_subscribed = False
-        self._link: Link | None = None
+        self._connection: BrokerConnection | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="rbnb-mqtt", daemon=True)
         self._thread.start()
@@ -76,40 +76,49 @@ class Connection:
     def close(self) -> None:
         """Acknowledgements that are queued go out first."""
         self._closing.set()
-        if link := self._link:
-            link.client.disconnect()
-            link.over.wait(_ANSWER_SECONDS if link.accepted else 0)
+        if connection := self._connection:
+            connection.client.disconnect()
+            connection.over.wait(_ANSWER_SECONDS if connection.accepted else 0)
 
     def _run(self) -> None:
-        began, delay, told = monotonic(), RETRY_SECONDS, ""
+        began, delay, reported = monotonic(), RETRY_SECONDS, ""
         while not (self._closing.is_set() or self.failure):
             tried = monotonic()
-            link = self._link = self._new_link()
-            self._converse(link)
+            connection = self._connection = self._new_connection()
+            self._run_connection(connection)
             if self._closing.is_set() or self.failure:
                 return
-            if link.accepted:
-                self._tally.count("losses of the broker", f"lost {self._broker}: {link.reason}")
-                delay, told = RETRY_SECONDS if monotonic() - tried > delay else delay, ""
-            elif self._try_older_protocol(link):
+            if connection.accepted:
+                self._tally.count(
+                    "losses of the broker", f"lost {self._broker}: {connection.reason}"
+                )
+                delay, reported = RETRY_SECONDS if monotonic() - tried > delay else delay, ""
+            elif self._try_older_protocol(connection):
                 continue
-            elif not self._ever_subscribed and link.refusal is not None and _is_final(link.refusal):
-                self.failure = Denied(link.reason)
-            elif not self._ever_subscribed and monotonic() - began > FIRST_PATIENCE_SECONDS:
-                self.failure = Unavailable(link.reason)
-            elif told != link.reason:
-                self._tally.tell(f"{(told := link.reason)}; trying again")
+            elif (
+                not self._ever_subscribed
+                and connection.refusal is not None
+                and _is_final(connection.refusal)
+            ):
+                self.failure = Denied(connection.reason)
+            elif not self._ever_subscribed and monotonic() - began > FIRST_CONNECT_SECONDS:
+                self.failure = Unavailable(connection.reason)
+            elif reported != connection.reason:
+                self._tally.report(f"{(reported := connection.reason)}; trying again")
             self._closing.wait(delay)
             delay = min(1.5 * delay, _MAX_RETRY_SECONDS) if self._ever_subscribed else delay
 
-    def _try_older_protocol(self, link: Link) -> bool:
+    def _try_older_protocol(self, connection: BrokerConnection) -> bool:
         """A broker that lacks MQTT 5 says so, or hangs up. The next try starts with 5 again."""
-        unknown = link.answered.is_set() and link.refusal in (None, "Unsupported protocol version")
+        unknown = connection.answered.is_set() and connection.refusal in (
+            None,
+            "Unsupported protocol version",
+        )
         older = unknown and self._protocol == paho.MQTTv5
         self._protocol = paho.MQTTv311 if older else paho.MQTTv5
         return older
 
-    def _new_link(self) -> Link:
+    def _new_connection(self) -> BrokerConnection:
         broker = self._broker
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
@@ -119,7 +128,7 @@ class Connection:
             reconnect_on_failure=False,
             manual_ack=True,
         )
-        client.user_data_set(link := Link(client))
+        client.user_data_set(connection := BrokerConnection(client))
         if broker.user is not None:
             client.username_pw_set(broker.user, broker.password)
         if broker.tls:
@@ -127,11 +136,11 @@ class Connection:
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_disconnect = self._on_disconnect
-        client.on_message = lambda client, link, message: self._receive(link, message)
-        return link
+        client.on_message = lambda client, connection, message: self._receive(connection, message)
+        return connection
 
-    def _converse(self, link: Link) -> None:
-        broker, client, session = self._broker, link.client, dict[str, Any]()
+    def _run_connection(self, connection: BrokerConnection) -> None:
+        broker, client, session = self._broker, connection.client, dict[str, Any]()
         if self._protocol == paho.MQTTv5:
             asked = _properties(
                 PacketTypes.CONNECT,
@@ -142,37 +151,44 @@ class Connection:
         try:
             client.connect(broker.host.strip("[]"), broker.port, _KEEPALIVE_SECONDS, **session)
         except (OSError, UnicodeError) as error:
-            link.reason = f"cannot reach {broker}: {getattr(error, 'strerror', None) or error}"
+            connection.reason = (
+                f"cannot reach {broker}: {getattr(error, 'strerror', None) or error}"
+            )
             if isinstance(error, ssl.SSLCertVerificationError) and not self._ever_subscribed:
                 self.failure = Denied(f"{broker} is not trusted: {error.verify_message}")
             return
         client.loop_start()
-        if link.answered.wait(_ANSWER_SECONDS) and link.accepted:
+        if connection.answered.wait(_ANSWER_SECONDS) and connection.accepted:
             # paho's thread ends with no callback if it cannot parse what it is sent.
-            while not link.over.wait(1) and client._thread:
+            while not connection.over.wait(1) and client._thread:
                 pass
         client.disconnect()
         client.loop_stop()
-        if link.refusal is not None:
-            link.reason = f"{broker} refused the login: {str(link.refusal).lower()}"
-            link.reason += "; give --user and --password" * (broker.user is None)
-        elif not link.accepted:
-            link.reason = f"{broker} does not answer in MQTT" + (
+        if connection.refusal is not None:
+            connection.reason = f"{broker} refused the login: {str(connection.refusal).lower()}"
+            connection.reason += "; give --user and --password" * (broker.user is None)
+        elif not connection.accepted:
+            connection.reason = f"{broker} does not answer in MQTT" + (
                 "; it may want a certificate" if broker.tls else "; it may need --broker-tls"
             )
 
     def _on_connect(
-        self, client: paho.Client, link: Link, flags: Any, reason: ReasonCode, offered: Any
+        self,
+        client: paho.Client,
+        connection: BrokerConnection,
+        flags: Any,
+        reason: ReasonCode,
+        offered: Any,
     ) -> None:
-        link.accepted, link.resumed = not reason.is_failure, flags.session_present
-        link.refusal = reason if reason.is_failure else None
-        link.answered.set()
+        connection.accepted, connection.resumed = not reason.is_failure, flags.session_present
+        connection.refusal = reason if reason.is_failure else None
+        connection.answered.set()
         if reason.is_failure:
             return
         if self._unknown_past is None:
-            self._unknown_past = link.resumed
-        link.unknown_past = self._unknown_past
-        if self._ever_subscribed and not link.resumed:
+            self._unknown_past = connection.resumed
+        connection.unknown_past = self._unknown_past
+        if self._ever_subscribed and not connection.resumed:
             self._tally.count(
                 "sessions lost",
                 f"{self._broker} has forgotten this session, so what it was sent meanwhile is lost",
@@ -184,16 +200,21 @@ class Connection:
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
                 # With 1, retained messages come only for a filter that is new to the session.
-                options = SubscribeOptions(qos=1, retainHandling=int(link.unknown_past))
+                options = SubscribeOptions(qos=1, retainHandling=int(connection.unknown_past))
                 _, packet = client.subscribe(each, options=options, properties=asked)
             else:
                 _, packet = client.subscribe(each, qos=1)
-            link.filters[packet or 0] = each
+            connection.filters[packet or 0] = each
 
     def _on_subscribe(
-        self, client: paho.Client, link: Link, packet: int, reasons: list[ReasonCode], _: Any
+        self,
+        client: paho.Client,
+        connection: BrokerConnection,
+        packet: int,
+        reasons: list[ReasonCode],
+        _: Any,
     ) -> None:
-        each, reason = link.filters.pop(packet), reasons[0]
+        each, reason = connection.filters.pop(packet), reasons[0]
         if reason.is_failure:
             text = f"{self._broker} refused the subscription to {each!r}: {str(reason).lower()}"
             if self._ever_subscribed:
@@ -201,28 +222,33 @@ class Connection:
             else:
                 self.failure = Denied(text)
         elif reason.value == 0:
-            self._tally.remark(
+            self._tally.report_once(
                 each, f"{self._broker} gives {each!r} only QoS 0, so its messages can be lost"
             )
-        if not (link.filters or self.failure):
+        if not (connection.filters or self.failure):
             self._ever_subscribed = True
-            self._tally.tell(
+            self._tally.report(
                 f"subscribed to {', '.join(self._filters)} at {self._broker.host}:"
-                f"{self._broker.port}, in {'the' if link.resumed else 'a new'} session"
+                f"{self._broker.port}, in {'the' if connection.resumed else 'a new'} session"
                 f" of {self._broker.client_id}"
                 + "; what it kept is stamped now, unless it has its own time"
-                * link.resumed
+                * connection.resumed
             )
 
     def _on_disconnect(
-        self, client: paho.Client, link: Link, flags: Any, reason: ReasonCode, _: Any
+        self,
+        client: paho.Client,
+        connection: BrokerConnection,
+        flags: Any,
+        reason: ReasonCode,
+        _: Any,
     ) -> None:
         said = flags.is_disconnect_packet_from_server or reason == "Keep alive timeout"
-        link.reason = link.reason or (
+        connection.reason = connection.reason or (
             str(reason).lower() if said else "it has stopped, or another client has the same id"
         )
-        link.over.set()
-        link.answered.set()
+        connection.over.set()
+        connection.answered.set()
 
 
 def _is_final(refusal: ReasonCode) -> bool:

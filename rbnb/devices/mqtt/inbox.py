@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from paho.mqtt.client import MQTTMessage
 
-from rbnb.devices.mqtt.connection import Link
+from rbnb.devices.mqtt.connection import BrokerConnection
 from rbnb.devices.readings.tally import Tally
 
 DROPPED = "messages dropped"
@@ -23,8 +23,8 @@ _BATCH_BYTES = 4 << 20
 
 
 @dataclass(slots=True)
-class Message:
-    link: Link
+class MqttMessage:
+    connection: BrokerConnection
     packet: int | None  # its id, if it is to be acknowledged
     topic: str
     payload: bytes
@@ -39,22 +39,22 @@ class Message:
         return len(self.topic) + len(self.payload) + _OVERHEAD
 
 
-class Inbox:
+class MqttInbox:
     def __init__(self, now: Callable[[], int], tally: Tally) -> None:
         self._now = now
         self._tally = tally
         self._changed = threading.Condition()
-        self.waiting = deque[Message]()
+        self.waiting = deque[MqttMessage]()
         self._size = 0  # also of those that are taken, until they are acknowledged
         self._closed = False
-        self._declined: Link | None = None
-        self._link: Link | None = None
+        self._declined: BrokerConnection | None = None
+        self._connection: BrokerConnection | None = None
         # By packet id, what the broker has had no acknowledgement of, and so will send again.
-        self._owed: dict[int, int] = {}
+        self._unacknowledged: dict[int, int] = {}
 
-    def put(self, link: Link, given: MQTTMessage) -> None:
-        message = Message(
-            link,
+    def put(self, connection: BrokerConnection, given: MQTTMessage) -> None:
+        message = MqttMessage(
+            connection,
             given.mid if given.qos else None,
             given.topic,
             bytes(given.payload),
@@ -64,28 +64,30 @@ class Inbox:
             bool(given.dup),
         )
         with self._changed:
-            if link is not self._link and not link.resumed:
-                self._owed.clear()
-            self._link = link
+            if connection is not self._connection and not connection.resumed:
+                self._unacknowledged.clear()
+            self._connection = connection
             full = self._size > 0 and self._size + message.size > MAX_BYTES
-            if self._closed or (given.qos and self._declined is link):
+            if self._closed or (given.qos and self._declined is connection):
                 return
             if full and given.qos:
-                self._declined = link
-                self._tally.remark("full", "too much waits for rbnb, so the broker keeps the rest")
+                self._declined = connection
+                self._tally.report_once(
+                    "full", "too much waits for rbnb, so the broker keeps the rest"
+                )
             elif full:
                 self._tally.count(DROPPED, f"dropped {given.topic}: too much waits for rbnb")
             else:
                 if given.qos:
                     digest = hash((message.topic, message.payload))
-                    message.repeat = given.dup and self._owed.get(given.mid) == digest
-                    self._owed[given.mid] = digest
+                    message.repeat = given.dup and self._unacknowledged.get(given.mid) == digest
+                    self._unacknowledged[given.mid] = digest
                 self._size += message.size
                 self.waiting.append(message)
                 self._changed.notify()
 
-    def take(self, timeout: float) -> list[Message]:
-        batch, size = list[Message](), 0
+    def take(self, timeout: float) -> list[MqttMessage]:
+        batch, size = list[MqttMessage](), 0
         with self._changed:
             if not self.waiting and self._declined:
                 self._declined.reason = "rbnb hung up, to fetch what it had no room for"
@@ -97,14 +99,14 @@ class Inbox:
                 size += batch[-1].size
         return batch
 
-    def acknowledge(self, batch: list[Message]) -> None:
+    def acknowledge(self, batch: list[MqttMessage]) -> None:
         for message in batch:
             with self._changed:
                 self._size -= message.size
-                if message.packet is None or message.link.over.is_set():
+                if message.packet is None or message.connection.over.is_set():
                     continue
-                self._owed.pop(message.packet, None)
-            message.link.client.ack(message.packet, 1)
+                self._unacknowledged.pop(message.packet, None)
+            message.connection.client.ack(message.packet, 1)
 
     def close(self) -> None:
         """Take no more."""

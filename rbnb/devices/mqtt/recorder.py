@@ -11,10 +11,10 @@ from paho.mqtt.client import topic_matches_sub
 
 import rbnb
 from rbnb.devices.mqtt.broker import Broker
-from rbnb.devices.mqtt.connection import Connection
-from rbnb.devices.mqtt.inbox import DROPPED, Inbox, Message
-from rbnb.devices.mqtt.redelivery import Receipts
-from rbnb.devices.mqtt.retained import Retention, Verdict, digest_of
+from rbnb.devices.mqtt.connection import BrokerSession
+from rbnb.devices.mqtt.inbox import DROPPED, MqttInbox, MqttMessage
+from rbnb.devices.mqtt.redelivery import RedeliveryLog
+from rbnb.devices.mqtt.retained import Freshness, TopicHistory, digest_of
 from rbnb.devices.readings.fields import (
     Fields,
     Unreadable,
@@ -24,59 +24,59 @@ from rbnb.devices.readings.fields import (
     to_value,
 )
 from rbnb.devices.readings.tally import Tally
-from rbnb.devices.readings.time_field import Stamps
-from rbnb.devices.readings.writer import LOOK_SECONDS, Intake, unfit_place
+from rbnb.devices.readings.time_field import TimeFieldReader
+from rbnb.devices.readings.writer import POLL_SECONDS, ReadingWriter, unfit_channel
 from rbnb.model.channel import MAX_CHANNELS
 
-GOODBYE_SECONDS = 3.0
+SHUTDOWN_SECONDS = 3.0
 
 _MAX_JSON_BYTES = 4 << 20
 
 
-class _Topic:
-    def __init__(self, topic: str, wanted: bool, stamps: Stamps) -> None:
+class _TopicState:
+    def __init__(self, topic: str, wanted: bool, time_reader: TimeFieldReader) -> None:
         self.name = legal_name(topic)
         self.wanted = wanted
-        self.stamps = stamps
-        self.retention = Retention()
+        self.time_reader = time_reader
+        self.history = TopicHistory()
         self.subscriptions = frozenset[int]()  # that have brought its last live message
 
 
-class Recorder:
+class MqttRecorder:
     def __init__(
         self,
-        intake: Intake,
+        writer: ReadingWriter,
         tally: Tally,
         filters: Sequence[str],
         newest: Mapping[str, Any] | None,
-        receipts: Receipts,
+        redeliveries: RedeliveryLog,
         time_field: str | None = None,
         zone: tzinfo | None = None,
     ) -> None:
         """`newest` has the ring's last value of each channel, if the token may read them."""
-        self._intake = intake
+        self._writer = writer
         self._tally = tally
         self._filters = filters
         self._newest = newest
-        self._receipts = receipts
-        self._new_stamps = partial(Stamps, tally, time_field, zone, lenient=True)
-        self._topics: dict[str, _Topic] = {}
+        self._redeliveries = redeliveries
+        self._new_time_reader = partial(TimeFieldReader, tally, time_field, zone, lenient=True)
+        self._topics: dict[str, _TopicState] = {}
 
     def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
-        inbox = Inbox(self._intake.now, self._tally)
-        connection = Connection(
+        inbox = MqttInbox(self._writer.now, self._tally)
+        session = BrokerSession(
             broker, self._filters, self._tally, inbox.put, knows_ring=self._newest is not None
         )
-        batch: list[Message] = []
+        batch: list[MqttMessage] = []
         try:
             while True:
-                if ending := stopped() or connection.failure is not None:
+                if ending := stopped() or session.failure is not None:
                     inbox.close()
-                if batch := inbox.take(0 if ending else LOOK_SECONDS):
-                    self._receipts.expect(batch)
+                if batch := inbox.take(0 if ending else POLL_SECONDS):
+                    self._redeliveries.expect(batch)
                     for message in batch:
                         self.store(message)
-                        self._receipts.write()
+                        self._redeliveries.write()
                     self._sync(stopped)
                     inbox.acknowledge(batch)
                 elif ending:
@@ -86,11 +86,11 @@ class Recorder:
             for message in (*batch, *inbox.waiting):
                 if message.packet is None:
                     self._tally.count(DROPPED, f"dropped {message.topic}, which has QoS 0")
-            connection.close()
-        if connection.failure:
-            raise connection.failure
+            session.close()
+        if session.failure:
+            raise session.failure
 
-    def store(self, message: Message) -> None:
+    def store(self, message: MqttMessage) -> None:
         topic, digest = self._topic(message), digest_of(message.payload)
         if message.repeat:
             return
@@ -100,68 +100,81 @@ class Recorder:
                 f"left out {message.topic}, which only an earlier run of this session asked for",
             )
             return
-        if not message.retained and self._is_copy(topic, message, digest):
+        if not message.retained and self._is_duplicate(topic, message, digest):
             return
         fields = self._fields(topic.name, message.payload)
         given = dict(fields)
-        time = topic.stamps.take(fields, self._intake.date_of(message.arrival), f"{topic.name}/")
+        time = topic.time_reader.take(
+            fields, self._writer.date_of(message.arrival), f"{topic.name}/"
+        )
         if not fields:  # the time is all that it says
             fields, time = given, None
-        verdict = self._judge(topic, message, digest, fields, time)
-        if verdict is Verdict.DOUBTFUL:
+        freshness = self._freshness(topic, message, digest, fields, time)
+        if freshness is Freshness.UNCERTAIN:
             why = f"the retained message of {message.topic} may be an old one"
             self._set_aside(topic, message, why)
-        elif verdict is Verdict.NEW and fields and self._receipts.may_be_stored(message, fields):
+        elif (
+            freshness is Freshness.NEW
+            and fields
+            and self._redeliveries.may_be_stored(message, fields)
+        ):
             why = f"the last run may have stored this message of {message.topic} already"
             self._set_aside(topic, message, why)
-        elif verdict is Verdict.NEW and fields:
-            self._intake.store(fields, message.arrival, time)
-        elif verdict is Verdict.NEW:
+        elif freshness is Freshness.NEW and fields:
+            self._writer.store(fields, message.arrival, time)
+        elif freshness is Freshness.NEW:
             self._tally.count("messages with no value", f"{message.topic} sent no value")
 
-    def _topic(self, message: Message) -> _Topic:
+    def _topic(self, message: MqttMessage) -> _TopicState:
         name = message.topic
         if not (topic := self._topics.pop(name, None)):
             if len(self._topics) >= 2 * MAX_CHANNELS:
                 del self._topics[next(iter(self._topics))]
             wanted = any(topic_matches_sub(_unshared(each), name) for each in self._filters)
-            topic = _Topic(name, wanted, self._new_stamps())
+            topic = _TopicState(name, wanted, self._new_time_reader())
         self._topics[name] = topic
         return topic
 
-    def _is_copy(self, topic: _Topic, message: Message, digest: bytes) -> bool:
+    def _is_duplicate(self, topic: _TopicState, message: MqttMessage, digest: bytes) -> bool:
         """A broker may send a live message once for each filter that matches, but not twice."""
         ids, before = message.subscriptions, topic.subscriptions
-        is_copy = bool(digest == topic.retention.last and ids and before and not ids & before)
-        topic.subscriptions = before | ids if is_copy else ids
-        return is_copy
+        is_duplicate = bool(digest == topic.history.last and ids and before and not ids & before)
+        topic.subscriptions = before | ids if is_duplicate else ids
+        return is_duplicate
 
-    def _judge(
-        self, topic: _Topic, message: Message, digest: bytes, fields: Fields, time: int | None
-    ) -> Verdict:
-        retention = topic.retention
-        has_past = message.link.unknown_past or any(name in self._intake.dtypes for name in fields)
+    def _freshness(
+        self,
+        topic: _TopicState,
+        message: MqttMessage,
+        digest: bytes,
+        fields: Fields,
+        time: int | None,
+    ) -> Freshness:
+        history = topic.history
+        has_past = message.connection.unknown_past or any(
+            name in self._writer.dtypes for name in fields
+        )
         if not message.retained:
-            retention.note_live(message, digest, has_past=has_past)
-            return Verdict.NEW
+            history.note_live(message, digest, has_past=has_past)
+            return Freshness.NEW
         topic.subscriptions = frozenset()
         if time is not None:
-            is_held = time <= self._intake.newest(fields)
+            is_held = time <= self._writer.newest(fields)
         else:  # the ring's values are those from before this run
-            is_first = not (retention.last or retention.aside)
+            is_first = not (history.last or history.aside)
             is_held = is_first and self._is_held(topic, message, fields)
         is_dated = time is not None and self._newest is not None
-        return retention.judge(
+        return history.classify(
             message, digest, is_held=is_held, has_past=has_past, is_dated=is_dated
         )
 
-    def _set_aside(self, topic: _Topic, message: Message, why: str) -> None:
-        self._intake.keep_unfit(
+    def _set_aside(self, topic: _TopicState, message: MqttMessage, why: str) -> None:
+        self._writer.keep_unfit(
             topic.name, to_text(message.payload) or message.payload, message.arrival, why
         )
 
     def _fields(self, name: str, payload: bytes) -> Fields:
-        dtype = self._intake.dtypes.get(name)
+        dtype = self._writer.dtypes.get(name)
         if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
             return {name: payload} if payload else {}
         start = text.lstrip()[:1]
@@ -172,14 +185,14 @@ class Recorder:
         value = to_value(text)
         return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
 
-    def _is_held(self, topic: _Topic, message: Message, fields: Fields) -> bool:
+    def _is_held(self, topic: _TopicState, message: MqttMessage, fields: Fields) -> bool:
         """Whether this retained message is the last that an earlier run has stored or set aside."""
         if self._ends_unfit(topic.name, to_text(message.payload) or message.payload, fields):
             return True
         newest = self._newest or {}
         for name, value in fields.items():
             try:
-                fit = self._intake.fit(name, value)
+                fit = self._writer.fit(name, value)
             except Unreadable:
                 fit = value
             if fit is None or self._ends_unfit(name, value, [name]):
@@ -190,24 +203,24 @@ class Recorder:
 
     def _ends_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
         """Whether the ring had this as the last unfit value, and no later one in the channels."""
-        place, kept = unfit_place(name, value)
+        place, kept = unfit_channel(name, value)
         is_last = _same((self._newest or {}).get(place), kept)
-        return is_last and self._intake.newest([place]) >= self._intake.newest(channels)
+        return is_last and self._writer.newest([place]) >= self._writer.newest(channels)
 
     def _sync(self, stopped: Callable[[], bool]) -> None:
         """A full disk or a lost server is waited out, and the source says so."""
-        deadline = monotonic() + GOODBYE_SECONDS
+        deadline = monotonic() + SHUTDOWN_SECONDS
         while True:
             try:
-                return self._intake.sync()
+                return self._writer.sync()
             except (rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged) as error:
                 if not stopped():
-                    deadline = monotonic() + GOODBYE_SECONDS
+                    deadline = monotonic() + SHUTDOWN_SECONDS
                 elif monotonic() > deadline:
                     kept = "the broker keeps the messages of QoS 1 for the next run"
                     raise type(error)(f"{error}; {kept}") from None
                 if not isinstance(error, rbnb.Timeout):
-                    sleep(LOOK_SECONDS)
+                    sleep(POLL_SECONDS)
 
 
 def _unshared(topic_filter: str) -> str:

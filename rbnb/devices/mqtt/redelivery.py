@@ -17,9 +17,9 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 
 import rbnb
-from rbnb.devices.mqtt.inbox import Message
+from rbnb.devices.mqtt.inbox import MqttMessage
 from rbnb.devices.readings.fields import Fields
-from rbnb.devices.readings.writer import Intake
+from rbnb.devices.readings.writer import ReadingWriter
 
 # As in `65530-65535 1-7; last 3 from frame 120`, with the oldest ids first.
 _ATTRIBUTE = "mqtt_packets"
@@ -31,15 +31,15 @@ _MAX_IDS = 5_000
 _MAX_RANGES = 100
 
 
-class Receipts:
-    def __init__(self, intake: Intake, next_frame: int | None, *, is_current: bool) -> None:
+class RedeliveryLog:
+    def __init__(self, writer: ReadingWriter, next_frame: int | None, *, is_current: bool) -> None:
         """`next_frame` is the ring's, if that is known.
 
         Unless the ring's note `is_current`, every redelivery may have been stored.
         """
-        self._intake = intake
+        self._writer = writer
         self._next_frame = next_frame
-        notes = intake.attribute(_ATTRIBUTE)
+        notes = writer.attribute(_ATTRIBUTE)
         self._channel = next(iter(notes), None)
         self._others = [*notes][1:]  # from runs that could not read the ring
         text = " ".join(map(str, notes.values()))
@@ -56,14 +56,14 @@ class Receipts:
             self._last_batch = {*[*self._ids][-int(found[1]) :]}
             self._frames_left = next_frame - int(found[2])
 
-    def expect(self, batch: list[Message]) -> None:
+    def expect(self, batch: list[MqttMessage]) -> None:
         """Call this before any of the batch is stored."""
         if ids := [each.packet for each in batch if each.packet is not None]:
             self._ids.extend(ids)
-            self._due = _spelled(self._ids)
+            self._due = _format_ranges(self._ids)
             # A message that has come before may have a frame from then.
             if self._next_frame is not None and not any(each.redelivered for each in batch):
-                frames = self._intake.flushed - self._intake.source.refused
+                frames = self._writer.flushed - self._writer.source.refused
                 self._due += f"; last {len(ids)} from frame {self._next_frame + frames}"
             self.write()
 
@@ -71,17 +71,17 @@ class Receipts:
         """In a new ring, the note stays due until there is a channel for it."""
         if self._due is None:
             return
-        intake = self._intake
-        if self._channel is None or self._channel not in intake.room:
-            self._channel = next((name for name in intake.dtypes if name in intake.room), None)
+        writer = self._writer
+        if self._channel is None or self._channel not in writer.quota:
+            self._channel = next((name for name in writer.dtypes if name in writer.quota), None)
         if self._channel is None:
             return
         for channel, text in (dict.fromkeys(self._others, "") | {self._channel: self._due}).items():
             with suppress(rbnb.InvalidFrame):  # its metadata is full
-                intake.source.register(channel, attributes={_ATTRIBUTE: text})
+                writer.source.register(channel, attributes={_ATTRIBUTE: text})
         self._others, self._due = [], None
 
-    def may_be_stored(self, message: Message, fields: Fields) -> bool:
+    def may_be_stored(self, message: MqttMessage, fields: Fields) -> bool:
         """Call this for each message that would be stored now, in turn."""
         if message.packet is None:
             return False
@@ -96,7 +96,7 @@ class Receipts:
         return self._frames_left >= 0
 
 
-def _spelled(ids: Iterable[int]) -> str:
+def _format_ranges(ids: Iterable[int]) -> str:
     ranges = deque[list[int]](maxlen=_MAX_RANGES)
     for each in ids:
         if ranges and ranges[-1][1] + 1 == each:

@@ -8,23 +8,23 @@ older one, unless it differs from everything that the broker can have retained b
 import hashlib
 from enum import Enum, auto
 
-from rbnb.devices.mqtt.connection import Link
-from rbnb.devices.mqtt.inbox import Message
+from rbnb.devices.mqtt.connection import BrokerConnection
+from rbnb.devices.mqtt.inbox import MqttMessage
 
 _MAX_SEEN = 32
 
 
-class Verdict(Enum):
+class Freshness(Enum):
     OLD = auto()
     NEW = auto()
-    DOUBTFUL = auto()
+    UNCERTAIN = auto()
 
 
 def digest_of(payload: bytes) -> bytes:
     return hashlib.blake2b(payload, digest_size=8).digest()
 
 
-class Retention:
+class TopicHistory:
     """What this run has heard of one topic. Payloads are known by their digests."""
 
     def __init__(self) -> None:
@@ -32,16 +32,16 @@ class Retention:
         self.aside: bytes | None = None  # the copy that has been set aside since
         self._seen = set[bytes]()
         self._knows_retained = False  # the broker's last known retained payload is in `_seen`
-        self._live_link: Link | None = None  # that of the last live message
+        self._live_connection: BrokerConnection | None = None  # that of the last live message
 
-    def note_live(self, message: Message, digest: bytes, *, has_past: bool) -> None:
+    def note_live(self, message: MqttMessage, digest: bytes, *, has_past: bool) -> None:
         self._knows_retained |= not (has_past or self._seen)
         self._see(digest)
-        self.last, self.aside, self._live_link = digest, None, message.link
+        self.last, self.aside, self._live_connection = digest, None, message.connection
 
-    def judge(
-        self, message: Message, digest: bytes, *, is_held: bool, has_past: bool, is_dated: bool
-    ) -> Verdict:
+    def classify(
+        self, message: MqttMessage, digest: bytes, *, is_held: bool, has_past: bool, is_dated: bool
+    ) -> Freshness:
         """For a copy that a subscription has brought.
 
         `is_held` says that an earlier run has kept it, `has_past` that the topic may have readings,
@@ -49,18 +49,20 @@ class Retention:
         """
         # The session would have brought a new message of QoS 1 as a live one. And a copy may be
         # older than the live messages that the session has just brought.
-        link = message.link
-        may_be_older = (link.resumed and message.packet is not None) or link is self._live_link
+        connection = message.connection
+        may_be_older = (
+            connection.resumed and message.packet is not None
+        ) or connection is self._live_connection
         is_unheard = self._knows_retained and digest not in self._seen and not may_be_older
         if is_held or digest in (self.last, self.aside) or (is_dated and digest in self._seen):
-            verdict = Verdict.OLD
+            freshness = Freshness.OLD
         elif is_dated or is_unheard or not (has_past or self._seen):
-            verdict, self.last, self.aside = Verdict.NEW, digest, None
+            freshness, self.last, self.aside = Freshness.NEW, digest, None
         else:
-            verdict, self.aside = Verdict.DOUBTFUL, digest
+            freshness, self.aside = Freshness.UNCERTAIN, digest
         self._see(digest)
         self._knows_retained = True
-        return verdict
+        return freshness
 
     def _see(self, digest: bytes) -> None:
         if digest not in self._seen and len(self._seen) >= _MAX_SEEN:

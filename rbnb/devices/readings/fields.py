@@ -20,7 +20,16 @@ Fields: TypeAlias = dict[str, Value]
 
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
 # What devices say in place of a number. Such a word does not show that a channel is one of text.
-EXCUSES = MISSING | {"err", "error", "fail", "failed", "ovf", "unavailable", "undefined", "unknown"}
+ERROR_WORDS = MISSING | {
+    "err",
+    "error",
+    "fail",
+    "failed",
+    "ovf",
+    "unavailable",
+    "undefined",
+    "unknown",
+}
 
 _BOOLS = {"true": True, "false": False}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
@@ -82,11 +91,11 @@ def legal_name(text: str) -> str:
     return data[: MAX_NAME_BYTES - len(mark)].decode(errors="ignore") + mark
 
 
-def spelled(value: Value) -> str:
+def format_value(value: Value) -> str:
     if isinstance(value, str | Decimal):
         return str(value)
     if isinstance(value, Quantity):
-        return f"{spelled(float(value))} {value.unit}"
+        return f"{format_value(float(value))} {value.unit}"
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list):

@@ -9,7 +9,7 @@ from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 
-from rbnb.devices.readings.fields import Fields, Unreadable, Value, spelled, to_value
+from rbnb.devices.readings.fields import Fields, Unreadable, Value, format_value, to_value
 from rbnb.devices.readings.tally import Tally, quoted
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import DAY, HOUR, MAX_TIME, SECOND, from_datetime, split_iso
@@ -28,7 +28,7 @@ _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _MAX_LENGTH = 64
 
 
-class Stamps:
+class TimeFieldReader:
     """For one device. `wanted` names the field; "none" is no field, and None finds it.
 
     If `lenient`, a date with no zone or from a clock that was never set is stored as a value too,
@@ -66,7 +66,7 @@ class Stamps:
             except Unreadable as error:
                 if name == self._known and not self._lenient:
                     raise
-                self._tally.remark(
+                self._tally.report_once(
                     "no time", f"{error}, so it is stored as a channel, and stamped on arrival"
                 )
             else:
@@ -78,14 +78,16 @@ class Stamps:
             # Stamped now, it would make all the old readings after it too early for its channels.
             if not self._behind.isdisjoint(fields):
                 raise Unreadable(f"its {self._known} is missing")
-            self._tally.remark("untimed", f"lines with no {self._known} are stamped on arrival")
+            self._tally.report_once(
+                "untimed", f"lines with no {self._known} are stamped on arrival"
+            )
         if self._wanted and not self._known and names and names[0] not in fields:
-            self._tally.remark("no field", f"there is no {names[0]!r} to take the time from")
+            self._tally.report_once("no field", f"there is no {names[0]!r} to take the time from")
         return None
 
     def _read(self, name: str, fields: Fields, now: int, prefix: str) -> int:
         value = fields[name]
-        what = f"{name} {quoted(spelled(value))}"
+        what = f"{name} {quoted(format_value(value))}"
         if isinstance(value, str) and len(value) <= _MAX_LENGTH:
             if DATE.match(value):
                 return self._date(value, what)
@@ -117,12 +119,14 @@ class Stamps:
             if self._zone is None and self._lenient:
                 raise Unreadable(f"{what} has no zone (--timezone gives one)")
             if self._zone is None:
-                self._tally.remark(
+                self._tally.report_once(
                     "UTC", "times with no zone are read as UTC; --timezone names another"
                 )
             moment = moment.replace(tzinfo=self._zone or UTC)
             if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                self._tally.remark("fold", f"{what} falls where the clocks change in {self._zone}")
+                self._tally.report_once(
+                    "fold", f"{what} falls where the clocks change in {self._zone}"
+                )
                 moment = moment.replace(fold=from_datetime(moment) < self._last)
         time = self._last = from_datetime(moment) + nanoseconds
         if not (EARLIEST if self._lenient else -MAX_TIME) <= time <= MAX_TIME:

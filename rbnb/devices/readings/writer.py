@@ -15,16 +15,16 @@ import numpy as np
 
 import rbnb
 from rbnb.devices.readings.fields import (
-    EXCUSES,
+    ERROR_WORDS,
     Fields,
     Quantity,
     Unreadable,
+    format_value,
     legal_name,
-    spelled,
     to_value,
 )
 from rbnb.devices.readings.tally import Tally, quoted
-from rbnb.devices.wall_clock import Dates
+from rbnb.devices.wall_clock import WallClock
 from rbnb.model.channel import MAX_CHANNELS, SHARED_UNFIT, SampleType
 from rbnb.model.clocks import ArrivalTime
 from rbnb.model.errors import cause_of
@@ -32,20 +32,20 @@ from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import MIN_TIME, as_datetime64, format_time, to_time
 from rbnb.system.clocks import steady_ns
 
-LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 UNFIT = "unfit values"
 LOST = "values lost"
 
-_PATIENCE_SECONDS, _GLANCE_SECONDS = 1.0, 0.01
+_STALL_SECONDS, _SHORT_SYNC_SECONDS = 1.0, 0.01
 # A refusal costs the source several calls, so few frames at a time may risk one.
 _MAX_UNCONFIRMED = 16
 _MAX_WAITS_SKIPPED = 64
-_AWAY = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
+_SERVER_ERRORS = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
 
 
-def unfit_place(name: str, value: Any) -> tuple[str, str | bytes]:
+def unfit_channel(name: str, value: Any) -> tuple[str, str | bytes]:
     """The channel that keeps this value if it is unfit, and the form that it has there."""
     if isinstance(value, bytes):
         return legal_name(f"{name}/unfit/bytes"), value
@@ -53,10 +53,10 @@ def unfit_place(name: str, value: Any) -> tuple[str, str | bytes]:
 
 
 def _text_of(value: Any) -> str:
-    return spelled(value).encode(errors="backslashreplace").decode()
+    return format_value(value).encode(errors="backslashreplace").decode()
 
 
-class Intake:
+class ReadingWriter:
     def __init__(
         self,
         source: rbnb.Source,
@@ -70,7 +70,7 @@ class Intake:
         self.written: set[str] = set()  # those channels
         self.flushed = 0  # frames
         self._infos = {each.name.partition("/")[2]: each for each in channels or ()}
-        self.room = Room(None if channels is None else self._infos)
+        self.quota = ChannelQuota(None if channels is None else self._infos)
         self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
         self.texts: set[str] = set()  # known to be of text, whatever their first value is
         self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
@@ -82,7 +82,7 @@ class Intake:
         # The channels of queued frames that make a new one, which the server may have no room for.
         self._unconfirmed: set[str] = set()
         self._waits = self._waits_skipped = 0  # for such frames: in all, and since the last
-        self.date_of = Dates(source).of
+        self.date_of = WallClock(source).date_of
 
     def now(self) -> int:
         """By the steady clock, as all arrivals are. The source turns those into stamps."""
@@ -104,7 +104,7 @@ class Intake:
         if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
             # Where line after line adds a channel, ever more share a wait, until one is refused.
             # Values that are then put again too late are kept as unfit.
-            if self.room.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
+            if self.quota.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
                 self._confirm()
                 self._waits, self._waits_skipped = self._waits + 1, 0
             else:
@@ -128,35 +128,39 @@ class Intake:
         if not plain:
             if not frame.keys() <= self.dtypes.keys():
                 self._unconfirmed.update(frame)
-            self.learn(frame)
-        self.attend()
+            self.note_written(frame)
+        self.retry_refused()
 
-    def attend(self) -> None:
+    def retry_refused(self) -> None:
         """Take back what the server has refused, if anything."""
         if self.source.refused != self._refused:
-            with suppress(*_AWAY):
+            with suppress(*_SERVER_ERRORS):
                 self.sync()
 
     def finish(self) -> None:
         """Before the source is closed, and could no longer take what the server refuses."""
-        while not self._settle(or_spooled=False) and self.source.connected and not self._stopped():
+        while (
+            not self._sync_while_progressing(or_spooled=False)
+            and self.source.connected
+            and not self._stopped()
+        ):
             pass
 
     def confirm_channels(self, types: Mapping[str, SampleType]) -> None:
         """Find out which of these newly registered channels the server has refused."""
-        before = self.room.refusals
+        before = self.quota.refusals
         self._confirm()
-        if self.room.refusals == before:
+        if self.quota.refusals == before:
             return
         # A refusal does not name its channel, so each is registered again by itself.
         for name, (dtype, shape) in types.items():
-            before = self.room.refusals
+            before = self.quota.refusals
             self.source.register(name, dtype=dtype, shape=shape)
-            self._settle()
-            if self.room.refusals > before:
+            self._sync_while_progressing()
+            if self.quota.refusals > before:
                 self._forget(name)
 
-    def sync(self, *, or_spooled: bool = True, seconds: float = LOOK_SECONDS) -> None:
+    def sync(self, *, or_spooled: bool = True, seconds: float = POLL_SECONDS) -> None:
         """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
         while True:
             try:
@@ -166,7 +170,7 @@ class Intake:
                 if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
                     raise  # of the ring, and not of the spool
                 self._refused = self.source.refused
-                self._take_back(error)
+                self._retry_values(error)
 
     def fitted(self, fields: Fields, arrival: int, time: int | None = None) -> dict[str, Any]:
         """The values as their channels take them, less those that are unfit."""
@@ -174,11 +178,11 @@ class Intake:
         for name, value in fields.items():
             try:
                 if (fit := self.fit(name, value)) is not None:
-                    self.room.claim(name)
+                    self.quota.claim(name)
                     frame[name] = fit
             except Unreadable as error:
                 # With no channel of its own, nothing else would tell the reading's time.
-                own_time = None if name in self.room else time
+                own_time = None if name in self.quota else time
                 self.keep_unfit(name, value, arrival, str(error), own_time)
         return frame
 
@@ -187,14 +191,14 @@ class Intake:
         dtype = self.dtypes.get(name) or ("text" if name in self.texts else None)
         if dtype == "text" and not isinstance(value, bytes):
             if isinstance(value, float):
-                self._tally.remark(
+                self._tally.report_once(
                     "as text", f"{name} is a channel of text, so its numbers are too"
                 )
-            return spelled(value)
+            return format_value(value)
         if isinstance(value, str) and dtype != "blob":
             if not value.strip():
                 return None
-            if dtype is None and value.lower() in EXCUSES:
+            if dtype is None and value.lower() in ERROR_WORDS:
                 raise Unreadable(f"{name} has no type yet, and {quoted(value)} does not show one")
             if dtype is not None and isinstance(value := to_value(value), str):
                 raise Unreadable(f"{name} has dtype {dtype}, and got {quoted(value)}")
@@ -208,7 +212,7 @@ class Intake:
             return int(value)
         return value
 
-    def learn(self, frame: dict[str, Any]) -> None:
+    def note_written(self, frame: dict[str, Any]) -> None:
         """The source has taken these values."""
         for name in frame.keys() - self.written:
             value = frame[name]
@@ -221,13 +225,13 @@ class Intake:
     ) -> None:
         """`time` is the reading's own, which is then written before the value."""
         text = _text_of(value) if time is None else f"{format_time(time)} {_text_of(value)}"
-        own, kept = unfit_place(name, value if isinstance(value, bytes) else text)
+        own, kept = unfit_channel(name, value if isinstance(value, bytes) else text)
         places = [(own, kept), (SHARED_UNFIT, f"{name} {text}")]
-        if self.room.refusals and own not in self.room:
+        if self.quota.refusals and own not in self.quota:
             del places[0]  # it would be refused too
         for place, kept in places:
             try:
-                self.room.claim(place)
+                self.quota.claim(place)
                 self._put({place: kept}, arrival, None)
             except Unreadable as error:
                 also = f", and {error}" * (str(error) != why)
@@ -243,7 +247,7 @@ class Intake:
         """Waits for room until told to stop. Raises `Unreadable` if this frame is refused."""
         while True:
             try:
-                self.source.flush(frame, timeout=LOOK_SECONDS, **timing)
+                self.source.flush(frame, timeout=POLL_SECONDS, **timing)
                 self.flushed += 1
                 return
             except rbnb.Timeout:
@@ -255,13 +259,13 @@ class Intake:
     def _in_unit(self, name: str, value: Quantity) -> float:
         """A channel keeps its first unit, so that volts never pass for millivolts."""
         if name not in self._units:
-            self.room.claim(name)
+            self.quota.claim(name)
             try:
                 self.source.register(name, unit=value.unit)
             except rbnb.InvalidFrame as error:
                 raise Unreadable(str(error)) from None
         if (unit := self._units.setdefault(name, value.unit)) != value.unit:
-            raise Unreadable(f"{name} is in {unit}, and got {quoted(spelled(value))}")
+            raise Unreadable(f"{name} is in {unit}, and got {quoted(format_value(value))}")
         return float(value)
 
     def _put(self, frame: dict[str, Any], arrival: int, time: int | None) -> None:
@@ -269,30 +273,30 @@ class Intake:
 
     def _confirm(self) -> None:
         if self.source.connected:
-            self._settle()
+            self._sync_while_progressing()
         self._unconfirmed.clear()
 
-    def _settle(self, *, or_spooled: bool = True) -> bool:
+    def _sync_while_progressing(self, *, or_spooled: bool = True) -> bool:
         """Sync for as long as the source gets on. Returns false if it has given up.
 
         Each refusal ends the source's call, so connecting anew counts as getting on too.
         """
         state, moved = None, monotonic()
-        while monotonic() - moved < _PATIENCE_SECONDS:
+        while monotonic() - moved < _STALL_SECONDS:
             with suppress(rbnb.Timeout):
                 with suppress(rbnb.StorageFull, rbnb.Denied, rbnb.Damaged):  # closing will say so
-                    self.sync(or_spooled=or_spooled, seconds=_GLANCE_SECONDS)
+                    self.sync(or_spooled=or_spooled, seconds=_SHORT_SYNC_SECONDS)
                 return True
             if state != (state := (self.source.pending, self.source.connected)):
                 moved = monotonic()
         return False
 
-    def _take_back(self, error: rbnb.Error) -> None:
+    def _retry_values(self, error: rbnb.Error) -> None:
         """The values of a refused frame are tried again one by one. One refused alone is unfit."""
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
         why = str(error).partition(" (")[0]
-        no_room = self.room.note_refusal(why)
+        no_room = self.quota.note_refusal(why)
         # Not now if that can be helped, since readings that wait their turn have arrived earlier.
         arrival = self._last_stamp = self._last_stamp if self._last_stamp > MIN_TIME else self.now()
         for frame in error.frames:
@@ -305,7 +309,7 @@ class Intake:
                     if len(frame) > 1:
                         self._put_alone(name, value, arrival, time)
                     elif name == SHARED_UNFIT:
-                        self._tally.count(LOST, f"{quoted(spelled(value))} is lost: {why}")
+                        self._tally.count(LOST, f"{quoted(format_value(value))} is lost: {why}")
                     else:
                         self.keep_unfit(name, value, arrival, why, time)
 
@@ -313,7 +317,7 @@ class Intake:
         try:
             self._put({name: value}, arrival, time)
         except Unreadable as error:
-            if self.room.note_refusal(str(error)):
+            if self.quota.note_refusal(str(error)):
                 self._forget(name)
             self.keep_unfit(name, value, arrival, str(error), time)
             return False
@@ -321,7 +325,7 @@ class Intake:
 
     def _forget(self, name: str) -> None:
         """The ring has had no room for this channel."""
-        self.room.deny(name)
+        self.quota.deny(name)
         self.written.discard(name)
         self.dtypes.pop(name, None)
         self._classes.pop(name, None)
@@ -330,7 +334,7 @@ class Intake:
 _LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
 
 
-class Room:
+class ChannelQuota:
     """It counts up to the source's limit. Of the server's limit it learns only by a refusal."""
 
     def __init__(self, listed: Iterable[str] | None) -> None:

@@ -17,19 +17,19 @@ import numpy as np
 from rbnb.devices.sound.cards import Card, abandon_portaudio, find_again, list_cards, portaudio
 from rbnb.model.errors import InvalidArgument
 
-BLOCK_SECONDS = 0.05
+BUFFER_SECONDS = 0.05
 QUEUE_BYTES = 32 << 20
 STALL_SECONDS = 3.0
 RETRY_SECONDS = 0.5
 
-_BUFFER_SECONDS = 0.25
+_LATENCY_SECONDS = 0.25
 _WATCH_SECONDS = 0.05
 _CLOSE_SECONDS = 2.0
 # As much as a crystal is off anyway.
 _RATE_TOLERANCE = 1e-4
 
 
-class Form(NamedTuple):
+class CaptureFormat(NamedTuple):
     """What is recorded. "int24" is stored as int32."""
 
     rate: float
@@ -49,8 +49,8 @@ class Form(NamedTuple):
         return {"bits": int(self.sample_type[3:])} if self.dtype == "int32" else {}
 
     @property
-    def block_samples(self) -> int:
-        return max(round(self.rate * BLOCK_SECONDS), 1)
+    def buffer_samples(self) -> int:
+        return max(round(self.rate * BUFFER_SECONDS), 1)
 
     @property
     def bytes_a_second(self) -> float:
@@ -65,7 +65,7 @@ class Form(NamedTuple):
         return f"{self.rate:.10g} Hz, {channels}, {self.sample_type}"
 
 
-class Block(NamedTuple):
+class CardBuffer(NamedTuple):
     data: bytes
     samples: int
     arrival: float  # by the monotonic clock
@@ -76,17 +76,21 @@ class Capture:
     """Opens the device at once, so that one which cannot be had is refused before all else."""
 
     def __init__(
-        self, card: Card, cards: Sequence[Card], form: Form, say: Callable[[str], object]
+        self,
+        card: Card,
+        cards: Sequence[Card],
+        capture_format: CaptureFormat,
+        say: Callable[[str], object],
     ) -> None:
-        if form.channels > card.inputs:
+        if capture_format.channels > card.inputs:
             raise InvalidArgument(
-                f"--channels is {form.channels}, but {card.name!r} has only {card.inputs}"
+                f"--channels is {capture_format.channels}, but {card.name!r} has only {card.inputs}"
             )
-        self.card, self.form = card, form
+        self.card, self.capture_format = card, capture_format
         self.away = False
         self._cards, self._say = cards, say
         self._audio = portaudio()
-        self._queue: SimpleQueue[Block] = SimpleQueue()
+        self._queue: SimpleQueue[CardBuffer] = SimpleQueue()
         self._cause = ""
         self._delivered = 0
         self._closing = threading.Event()
@@ -94,19 +98,19 @@ class Capture:
         try:
             self._stream = self._open(card)
         except (self._audio.PortAudioError, OverflowError) as error:
-            own = f"; its own rate is {card.rate:.10g} Hz" * (form.rate != card.rate)
+            own = f"; its own rate is {card.rate:.10g} Hz" * (capture_format.rate != card.rate)
             raise InvalidArgument(
-                f"cannot record from {card.name!r} at {form}: {error.args[0]}{own}"
+                f"cannot record from {card.name!r} at {capture_format}: {error.args[0]}{own}"
             ) from None
         # PortAudio settles for a rate that is near, which would shift every frequency.
-        if abs((actual := self._stream.samplerate) / form.rate - 1) > _RATE_TOLERANCE:
+        if abs((actual := self._stream.samplerate) / capture_format.rate - 1) > _RATE_TOLERANCE:
             self._stream.close()
             raise InvalidArgument(
-                f"{card.name!r} would run at {actual:.10g} Hz, not {form.rate:.10g} Hz:"
+                f"{card.name!r} would run at {actual:.10g} Hz, not {capture_format.rate:.10g} Hz:"
                 f" give --rate {actual:.10g}"
             )
 
-    def get(self, timeout: float) -> Block | None:
+    def get(self, timeout: float) -> CardBuffer | None:
         try:
             return self._queue.get(timeout=timeout)
         except Empty:
@@ -140,23 +144,23 @@ class Capture:
     def _open(self, card: Card) -> Any:
         return self._audio.RawInputStream(
             device=card.number,
-            samplerate=self.form.rate,
-            channels=self.form.channels,
-            dtype=self.form.dtype,
-            blocksize=self.form.block_samples,
-            latency=_BUFFER_SECONDS,
+            samplerate=self.capture_format.rate,
+            channels=self.capture_format.channels,
+            dtype=self.capture_format.dtype,
+            blocksize=self.capture_format.buffer_samples,
+            latency=_LATENCY_SECONDS,
             dither_off=True,
-            callback=self._take,
+            callback=self._on_buffer,
         )
 
-    def _take(self, buffer: Any, samples: int, time: object, status: Any) -> None:
+    def _on_buffer(self, memory: Any, samples: int, time: object, status: Any) -> None:
         self._delivered += 1
         if status.input_overflow:
             self._cause = self._cause or "the device overflowed"
-        if self._queue.qsize() * len(data := bytes(buffer)) >= QUEUE_BYTES:
+        if self._queue.qsize() * len(data := bytes(memory)) >= QUEUE_BYTES:
             self._cause = self._cause or "the recorder fell behind"
         elif samples and not self._closing.is_set():
-            self._queue.put(Block(data, samples, monotonic(), self._cause))
+            self._queue.put(CardBuffer(data, samples, monotonic(), self._cause))
             self._cause = ""
 
     def _watch(self) -> None:

@@ -8,53 +8,54 @@
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from rbnb.devices.sound.capture import Block
+from rbnb.devices.sound.capture import CardBuffer
 
 _LATE_SECONDS = 0.1
 # Lateness is steady if the least in this many blocks is about that in as many before.
-_STEADY_BLOCKS = 6
+_STEADY_BUFFERS = 6
 _STEADY_SECONDS = 0.04
 _MAX_HELD_SECONDS = 5.0
 # A sound server can keep a long backlog, but there is none in a stream that has just begun.
-_MAX_BACKLOG_BLOCKS = 2400
-_MAX_FIRST_BLOCKS = 50
+_MAX_BACKLOG_BUFFERS = 2400
+_MAX_FIRST_BUFFERS = 50
 # A device may be this much slower than the clock, and not be late.
 _MAX_DRIFT = 0.01
 
 
-class Piece(NamedTuple):
+class TimedBuffer(NamedTuple):
     data: bytes
     start: float  # of its first sample, by the monotonic clock
     cause: str  # of a loss just before it
 
 
-class Continuity:
+class GapDetector:
     def __init__(self, rate: float) -> None:
         self._rate = rate
-        self._held: list[Block] = []
+        self._held: list[CardBuffer] = []
         self._starts: list[float] = []  # the latest at which the first held block can have begun
         self._length = 0.0  # of all that are held
         self._next: float | None = None  # when they began, if nothing is missing before them
 
-    def add(self, block: Block) -> list[Piece]:
+    def add(self, buffer: CardBuffer) -> list[TimedBuffer]:
         """Returns the blocks whose place is now known."""
-        pieces = []
-        if block.cause:
-            pieces, self._next = self.finish(), None
-        self._held.append(block)
-        self._length += block.samples / self._rate
-        self._starts.append(block.arrival - self._length)
+        released = []
+        if buffer.cause:
+            released, self._next = self.finish(), None
+        self._held.append(buffer)
+        self._length += buffer.samples / self._rate
+        self._starts.append(buffer.arrival - self._length)
         if self._next is not None and self._starts[-1] - self._next <= _LATE_SECONDS:
-            return pieces + self._release(len(self._held))
+            return released + self._release(len(self._held))
         if (
-            self._is_steady(_STEADY_BLOCKS)
-            or len(self._held) >= (_MAX_FIRST_BLOCKS if self._next is None else _MAX_BACKLOG_BLOCKS)
-            or block.arrival - self._held[0].arrival >= _MAX_HELD_SECONDS
+            self._is_steady(_STEADY_BUFFERS)
+            or len(self._held)
+            >= (_MAX_FIRST_BUFFERS if self._next is None else _MAX_BACKLOG_BUFFERS)
+            or buffer.arrival - self._held[0].arrival >= _MAX_HELD_SECONDS
         ):
-            return pieces + self._start_anew()
-        return pieces
+            return released + self._start_anew()
+        return released
 
-    def finish(self) -> list[Piece]:
+    def finish(self) -> list[TimedBuffer]:
         """No more is coming for now, so decide on what is held."""
         if self._next is None or self._is_steady(max(len(self._held) // 2, 2)):
             return self._start_anew()
@@ -64,26 +65,26 @@ class Continuity:
         last, before = self._starts[-count:], self._starts[-2 * count : -count]
         return len(before) == count and abs(min(last) - min(before)) < _STEADY_SECONDS
 
-    def _start_anew(self) -> list[Piece]:
-        pieces = []
+    def _start_anew(self) -> list[TimedBuffer]:
+        released = []
         if self._next is not None:
             # The loss is where they became late for good, which need not be at the first of them.
             floors = [*accumulate(reversed(self._starts), min), self._next][::-1]
             rises = [after - before for before, after in pairwise(floors)]
-            pieces, self._next = self._release(rises.index(max(rises))), None
+            released, self._next = self._release(rises.index(max(rises))), None
             self._held[0] = self._held[0]._replace(cause="the device paused")
-        return pieces + self._release(len(self._held))
+        return released + self._release(len(self._held))
 
-    def _release(self, count: int) -> list[Piece]:
+    def _release(self, count: int) -> list[TimedBuffer]:
         if not count:
             return []
         start = min(self._starts) if self._next is None else min(self._next, *self._starts)
-        pieces, passed = [], 0.0
-        for block in self._held[:count]:
-            pieces.append(Piece(block.data, start + passed, block.cause))
-            passed += block.samples / self._rate
+        released, passed = [], 0.0
+        for buffer in self._held[:count]:
+            released.append(TimedBuffer(buffer.data, start + passed, buffer.cause))
+            passed += buffer.samples / self._rate
         self._held = self._held[count:]
         self._starts = [each + passed for each in self._starts[count:]]
         self._length = self._length - passed if self._held else 0.0
         self._next = start + passed * (1 + _MAX_DRIFT)
-        return pieces
+        return released

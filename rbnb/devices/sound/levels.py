@@ -31,7 +31,7 @@ class Meter:
         self.clipped = 0
         self._say = say
         self._silent, self._long_silence = 0, rate * _SILENT_SECONDS
-        self._told_of_silence = False
+        self._reported_silence = False
 
     def take(self, scaled: np.ndarray) -> None:
         sizes = np.abs(scaled)
@@ -42,8 +42,8 @@ class Meter:
                 self._say("the input clips; turn its gain down")
             self.clipped += int((sizes >= _CLIPPED).any(axis=1).sum())
         self._silent = 0 if peak else self._silent + len(scaled)
-        if self._silent >= self._long_silence and not self._told_of_silence:
-            self._told_of_silence = True
+        if self._silent >= self._long_silence and not self._reported_silence:
+            self._reported_silence = True
             self._say(f"the input has been all zeros for {_SILENT_SECONDS} s; is it muted?")
 
     def __str__(self) -> str:

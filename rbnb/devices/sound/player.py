@@ -17,7 +17,7 @@ from rbnb.model.timing import Run, Timing, time_in
 LONGEST_SILENCE_SECONDS = 2.0
 MAX_LAG_SECONDS = 0.5
 
-_BUFFER_SECONDS = 0.3
+_LATENCY_SECONDS = 0.3
 # Live sound starts this much late, so that the next frame can be late too.
 _CUSHION_SECONDS = 0.2
 # A write cannot be interrupted, so Ctrl-C waits for one.
@@ -51,7 +51,7 @@ class Player:
             for run, sound, missing in self._runs(each):
                 if missing is not None:
                     cut = missing > LONGEST_SILENCE_SECONDS
-                    self._tell_of_gap(run, missing, f", cut to {LONGEST_SILENCE_SECONDS:g} s" * cut)
+                    self._report_gap(run, missing, f", cut to {LONGEST_SILENCE_SECONDS:g} s" * cut)
                     self._pause(min(missing, LONGEST_SILENCE_SECONDS))
                 self._play(sound)
         if self._stream is not None:
@@ -72,7 +72,7 @@ class Player:
                 self._say_once("skipped", "skipping ahead, to stay live")
             for run, sound, missing in self._runs(series):
                 if missing is not None:
-                    self._tell_of_gap(run, missing)
+                    self._report_gap(run, missing)
                 if ran_dry or monotonic() - fed > self._stream.latency:
                     self._pause(_CUSHION_SECONDS)
                 elif missing is not None:
@@ -124,7 +124,7 @@ class Player:
                 samplerate=rate,
                 channels=tracks,
                 dtype="float32",
-                latency=_BUFFER_SECONDS,
+                latency=_LATENCY_SECONDS,
                 dither_off=True,
             )
             self._stream.start()
@@ -151,7 +151,7 @@ class Player:
         except self._audio.PortAudioError as error:
             raise rbnb.Error(f"{self._card.name!r} went away: {error.args[0]}") from None
 
-    def _tell_of_gap(self, run: Run, seconds: float, remark: str = "") -> None:
+    def _report_gap(self, run: Run, seconds: float, remark: str = "") -> None:
         self.gaps += 1
         self._say(f"a gap of {seconds:,.2f} s before {format_time(time_in(run, 0))}{remark}")
 

@@ -9,41 +9,51 @@ from typing import Any
 import numpy as np
 
 import rbnb
-from rbnb.devices.sound.capture import Capture, Form
-from rbnb.devices.sound.gap_detector import Continuity, Piece
+from rbnb.devices.sound.capture import Capture, CaptureFormat
+from rbnb.devices.sound.gap_detector import GapDetector, TimedBuffer
 from rbnb.devices.sound.levels import Meter, to_unit_scale
-from rbnb.devices.wall_clock import Dates
+from rbnb.devices.wall_clock import WallClock
 from rbnb.model.channel import SampleType
 from rbnb.model.clocks import ArrivalTime
 from rbnb.model.times import SECOND, format_time
 from rbnb.system.clocks import steady_ns
 
 _POLL_SECONDS = 0.1
-_GAPS_TOLD_A_MINUTE = 10
+_GAP_REPORTS_PER_MINUTE = 10
 # A full queue takes nothing until it has fallen to this, or a thin link would shred the recording.
 _RESUME_AT = 0.75
 
 
-def check_channel(sink: rbnb.Sink, channel: str, form: Form, say: Callable[[str], object]) -> None:
+def check_channel(
+    sink: rbnb.Sink, channel: str, capture_format: CaptureFormat, say: Callable[[str], object]
+) -> None:
     """Refuse to add to samples of another kind."""
     try:
         found = sink.channels(channel)
     except rbnb.Denied:  # a token may only write, and `register` still checks the type
         return
     for info in found:
-        dtype, shape = info.dtype or form.dtype, form.shape if info.shape is None else info.shape
+        dtype, shape = (
+            info.dtype or capture_format.dtype,
+            capture_format.shape if info.shape is None else info.shape,
+        )
         narrow = dtype == "int32" and info.attributes.get("bits") == 24
         held = SampleType("int24" if narrow else dtype, shape)
-        if info.dtype and held != (new := SampleType(form.sample_type, form.shape)):
+        if info.dtype and held != (
+            new := SampleType(capture_format.sample_type, capture_format.shape)
+        ):
             raise rbnb.InvalidArgument(
                 f"{channel!r} holds {held}, and this would record {new}:"
                 " give --dtype and --channels to match, or another --to"
             )
-        if info.rate not in (None, form.rate):
-            say(f"{channel!r} was at {info.rate:.10g} Hz, and goes on at {form.rate:.10g} Hz")
+        if info.rate not in (None, capture_format.rate):
+            say(
+                f"{channel!r} was at {info.rate:.10g} Hz,"
+                f" and goes on at {capture_format.rate:.10g} Hz"
+            )
 
 
-def seconds_kept(sink: rbnb.Sink, ring: str, form: Form) -> float:
+def seconds_kept(sink: rbnb.Sink, ring: str, capture_format: CaptureFormat) -> float:
     """How much of this sound the ring's limits let it hold. Infinite if a token may not ask."""
     try:
         rings = sink.sources(ring)
@@ -52,12 +62,17 @@ def seconds_kept(sink: rbnb.Sink, ring: str, form: Form) -> float:
     limits = [math.inf]
     for info in rings:
         if info.archive != "all":
-            limits.append((info.archive or info.cache) * form.block_samples / form.rate)
-        limits += [(info.max_bytes or math.inf) / form.bytes_a_second, info.max_age or math.inf]
+            limits.append(
+                (info.archive or info.cache) * capture_format.buffer_samples / capture_format.rate
+            )
+        limits += [
+            (info.max_bytes or math.inf) / capture_format.bytes_a_second,
+            info.max_age or math.inf,
+        ]
     return min(limits)
 
 
-class Recorder:
+class SoundRecorder:
     """The source must have `on_full="raise"`: a card cannot wait, so this counts what is lost."""
 
     def __init__(
@@ -68,22 +83,24 @@ class Recorder:
         say: Callable[[str], object],
         wanted: int | None = None,
     ) -> None:
-        self._capture, self._form = capture, capture.form
+        self._capture, self._format = capture, capture.capture_format
         self._source, self._name, self._say = source, name, say
         self._wanted = math.inf if wanted is None else wanted
         self.samples = 0
         self.began = ""
         self.gaps: Counter[str] = Counter()  # by cause
         self.lost_seconds = 0.0
-        self.meter = Meter(self._form.rate, say)
+        self.meter = Meter(self._format.rate, say)
         self._end: float | None = None  # of the last stored sample, by the monotonic clock
         self._cause = ""  # of a loss since then
         self._resume_at = math.inf  # frames pending
-        self._told: deque[float] = deque(maxlen=_GAPS_TOLD_A_MINUTE)
-        self._hushed = False
-        self._date_of = Dates(source).of
-        attributes = {**self._form.attributes, "device": capture.card.name}
-        source.register(name, dtype=self._form.dtype, shape=self._form.shape, attributes=attributes)
+        self._report_times: deque[float] = deque(maxlen=_GAP_REPORTS_PER_MINUTE)
+        self._muted = False
+        self._date_of = WallClock(source).date_of
+        attributes = {**self._format.attributes, "device": capture.card.name}
+        source.register(
+            name, dtype=self._format.dtype, shape=self._format.shape, attributes=attributes
+        )
 
     @property
     def cut_short(self) -> str:
@@ -92,17 +109,17 @@ class Recorder:
 
     def run(self, stopped: Callable[[], bool]) -> None:
         """Until it has the wanted samples, or `stopped`."""
-        capture, continuity = self._capture, Continuity(self._form.rate)
+        capture, detector = self._capture, GapDetector(self._format.rate)
         capture.start()
         while self.samples < self._wanted and not stopped():
-            if block := capture.get(_POLL_SECONDS):
-                self._store(continuity.add(block))
+            if buffer := capture.get(_POLL_SECONDS):
+                self._store(detector.add(buffer))
             elif capture.away:
-                self._store(continuity.finish())
+                self._store(detector.finish())
         capture.close()
-        while block := capture.get(0):
-            self._store(continuity.add(block))
-        self._store(continuity.finish())
+        while buffer := capture.get(0):
+            self._store(detector.add(buffer))
+        self._store(detector.finish())
         if capture.away and self.samples < self._wanted:
             self._cause = self._cause or "the device was away"
 
@@ -115,30 +132,30 @@ class Recorder:
                 told = True
             sleep(_POLL_SECONDS / 10)
 
-    def _store(self, pieces: list[Piece]) -> None:
-        for piece in pieces:
+    def _store(self, released: list[TimedBuffer]) -> None:
+        for timed in released:
             if self.samples >= self._wanted:
                 return
-            self._cause = self._cause or piece.cause
+            self._cause = self._cause or timed.cause
             if self._source.pending > self._resume_at:
                 continue
-            values = self._form.values(piece.data)
+            values = self._format.values(timed.data)
             values = values[: int(min(len(values), self._wanted - self.samples))]
             try:
-                self._flush(values, piece.start)
+                self._flush(values, timed.start)
             except rbnb.QueueFull:
                 self._cause = "the queue for the server was full"
                 self._resume_at = self._source.pending * _RESUME_AT
-                self._tell("the queue for the server is full, so sound is being lost")
+                self._report_gap("the queue for the server is full, so sound is being lost")
                 continue
             self._cause, self._resume_at = "", math.inf
-            self._end = piece.start + len(values) / self._form.rate
+            self._end = timed.start + len(values) / self._format.rate
             self.samples += len(values)
-            self.meter.take(to_unit_scale(values, self._form.attributes))
+            self.meter.take(to_unit_scale(values, self._format.attributes))
 
     def _flush(self, values: np.ndarray, start: float) -> None:
         """The source is told when the samples came, so a delay of this thread moves nothing."""
-        rate, begins = self._form.rate, self._end is None or bool(self._cause)
+        rate, begins = self._format.rate, self._end is None or bool(self._cause)
         first = steady_ns() - round((monotonic() - start) * SECOND)
         arrival: Any = ArrivalTime(first + round((len(values) - 1) / rate * SECOND))
         self._source.flush({self._name: values}, rate=rate, time=arrival, gap=begins)
@@ -151,13 +168,18 @@ class Recorder:
             lost = max(start - self._end, 0)
             self.gaps[self._cause] += 1
             self.lost_seconds += lost
-            self._tell(f"a gap of {lost:,.2f} s, since {self._cause}; recording resumes at {when}")
+            self._report_gap(
+                f"a gap of {lost:,.2f} s, since {self._cause}; recording resumes at {when}"
+            )
 
-    def _tell(self, text: str) -> None:
-        if len(self._told) < _GAPS_TOLD_A_MINUTE or monotonic() - self._told[0] > 60:
-            self._told.append(monotonic())
-            self._hushed = False
+    def _report_gap(self, text: str) -> None:
+        if (
+            len(self._report_times) < _GAP_REPORTS_PER_MINUTE
+            or monotonic() - self._report_times[0] > 60
+        ):
+            self._report_times.append(monotonic())
+            self._muted = False
             self._say(text)
-        elif not self._hushed:
-            self._hushed = True
+        elif not self._muted:
+            self._muted = True
             self._say("there are more gaps, which for now are only counted")

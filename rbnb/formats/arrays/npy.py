@@ -31,7 +31,7 @@ def check_records(chunk: Mapping[str, Series]) -> None:
             )
 
 
-class Records:
+class NpyRecords:
     """The layout for the channels of a chunk. It does not depend on the number of their samples."""
 
     def __init__(self, chunk: Mapping[str, Series]) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from rbnb.formats.arrays.npz_writer import RUNS, VERSION
-from rbnb.formats.metadata import described
+from rbnb.formats.metadata import channel_from_metadata
 from rbnb.formats.recording import FRAME_BYTES, short_names
 from rbnb.model.channel import MAX_FRAME_BYTES, STRING_DTYPES, check_frame_size
 from rbnb.model.errors import InvalidArgument
@@ -27,7 +27,7 @@ from rbnb.model.series import Series
 from rbnb.model.times import MAX_TIME, MIN_TIME, Int64s, to_times
 from rbnb.model.timing import Run, Segment, Timing, cut_segment, to_rate
 
-_MIN_SHARE = 4 << 10
+_MIN_BUDGET = 4 << 10
 _RUNS_AT_ONCE = 64
 _MAX_METADATA_BYTES = 512 << 20
 _MAX_HEADER_BYTES = 1 << 16
@@ -41,9 +41,9 @@ class NpzRecording:
         self.dated = True
         self.notes: list[str] = []
         with self._opened() as archive:
-            self._channels = _exported(archive) or _foreign(archive)
-            for name, about in list(self._channels.items()):
-                if not _Cursor(archive, name, about).nbytes:
+            self._channels = _export_channels(archive) or _foreign_channels(archive)
+            for name, metadata in list(self._channels.items()):
+                if not _ChannelCursor(archive, name, metadata).nbytes:
                     self.notes.append(f"Channel {name!r} has no samples.")
                     del self._channels[name]
             if not self._channels:
@@ -51,17 +51,19 @@ class NpzRecording:
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
         with self._opened() as archive:
-            cursors = [_Cursor(archive, name, about) for name, about in self._channels.items()]
+            cursors = [
+                _ChannelCursor(archive, name, metadata) for name, metadata in self._channels.items()
+            ]
             total = sum(each.nbytes for each in cursors)
             for each in cursors:
-                each.share = max(FRAME_BYTES * each.nbytes // total, _MIN_SHARE)
+                each.budget = max(FRAME_BYTES * each.nbytes // total, _MIN_BUDGET)
             while cursors:
                 # No channel may run ahead of the one whose share ends earliest.
                 horizon = min([each.horizon() for each in cursors])
                 frame: dict[str, Series] = {}
                 size = 0
                 for each in cursors:
-                    count, nbytes = each.due(horizon)
+                    count, nbytes = each.count_until(horizon)
                     if frame and size + nbytes > MAX_FRAME_BYTES // 2:
                         yield frame
                         frame, size = {}, 0
@@ -83,7 +85,7 @@ class NpzRecording:
             raise InvalidArgument(f"{self._path} cannot be read as an NPZ file: {error}") from None
 
 
-class _Array:
+class _ArrayReader:
     """A member of the file, read along its first axis."""
 
     def __init__(self, archive: zipfile.ZipFile, key: str) -> None:
@@ -136,19 +138,19 @@ def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]
     return header
 
 
-class _Cursor:
+class _ChannelCursor:
     """One channel. It reads ahead in its times and sizes, and in its values only when asked."""
 
-    def __init__(self, archive: zipfile.ZipFile, name: str, about: dict[str, Any]) -> None:
-        key = about["key"]
-        self.name, self.share = channel_name(name), _MIN_SHARE
-        self._values = values = _Array(archive, key)
-        self._times = times = _Array(archive, about.get("times", f"{key}.times"))
+    def __init__(self, archive: zipfile.ZipFile, name: str, metadata: dict[str, Any]) -> None:
+        key = metadata["key"]
+        self.name, self.budget = channel_name(name), _MIN_BUDGET
+        self._values = values = _ArrayReader(archive, key)
+        self._times = times = _ArrayReader(archive, metadata.get("times", f"{key}.times"))
         self._offsets = None
         self._offset = self._done = 0
         dtype = {"U": "text", "S": "blob"}.get(values.dtype.kind) or to_dtype(name, values.dtype)
-        if dtype == "uint8" and str(about.get("dtype")) in STRING_DTYPES:
-            dtype, self._offsets = about["dtype"], _Array(archive, f"{key}.offsets")
+        if dtype == "uint8" and str(metadata.get("dtype")) in STRING_DTYPES:
+            dtype, self._offsets = metadata["dtype"], _ArrayReader(archive, f"{key}.offsets")
             if self._offsets.dtype != "<i8" or self._offsets.read(1).tolist() != [0]:
                 raise InvalidArgument(f"the offsets of {key!r} are not int64, from 0")
         if times.dtype.kind != "M" or len(times.shape) != 1:
@@ -160,8 +162,8 @@ class _Cursor:
                 f"{key!r} does not have one sample for each of {times.left:,} times"
             )
         check_frame_size(values.row_bytes)  # before a huge text is unpacked
-        self._channel = described(name, dtype, values.shape[1:], about)
-        self._runs = _Array(archive, f"{key}.runs") if _has(archive, f"{key}.runs") else None
+        self._channel = channel_from_metadata(name, dtype, values.shape[1:], metadata)
+        self._runs = _ArrayReader(archive, f"{key}.runs") if _has(archive, f"{key}.runs") else None
         self._next_runs: deque[tuple[int, Run]] = deque()
         self.left = times.left
         self.nbytes = values.left * values.row_bytes + 8 * times.left
@@ -172,12 +174,12 @@ class _Cursor:
     def horizon(self) -> int:
         """Up to where it can give everything in one frame."""
         size = 8 + (0 if self._offsets else self._values.row_bytes)
-        if self._times.left and (wanted := self.share // size + 1 - len(self._ahead)):
+        if self._times.left and (wanted := self.budget // size + 1 - len(self._ahead)):
             self._read_ahead(wanted)
-        self._within = max(int((self._sizes + 8).cumsum().searchsorted(self.share, "right")), 1)
+        self._within = max(int((self._sizes + 8).cumsum().searchsorted(self.budget, "right")), 1)
         return MAX_TIME if self._within == self.left else int(self._ahead[self._within - 1])
 
-    def due(self, horizon: int) -> tuple[int, int]:
+    def count_until(self, horizon: int) -> tuple[int, int]:
         """How many samples, and their bytes."""
         count = min(int(self._ahead.searchsorted(horizon, "right")), self._within)
         return count, int(self._sizes[:count].sum()) + 8 * count
@@ -243,20 +245,22 @@ def _has(archive: zipfile.ZipFile, key: str) -> bool:
     return f"{key}.npy" in archive.NameToInfo
 
 
-def _exported(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | None:
+def _export_channels(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | None:
     """What an export says of each channel, or None if the file is not one."""
     if not _has(archive, "metadata"):
         return None
-    array = _Array(archive, "metadata")
+    array = _ArrayReader(archive, "metadata")
     if array.dtype.kind != "U" or array.shape or array.row_bytes > _MAX_METADATA_BYTES:
         return None
     text = array.read(1).item()
     if not text.startswith('{"rbnb":'):
         return None
-    about = json.loads(text)
-    if about["rbnb"] != VERSION:
-        raise InvalidArgument(f"its layout has version {about['rbnb']}, and this reads {VERSION}")
-    channels = about.get("channels")
+    metadata = json.loads(text)
+    if metadata["rbnb"] != VERSION:
+        raise InvalidArgument(
+            f"its layout has version {metadata['rbnb']}, and this reads {VERSION}"
+        )
+    channels = metadata.get("channels")
     if not isinstance(channels, dict) or not all(
         isinstance(each, dict) and "key" in each for each in channels.values()
     ):
@@ -264,9 +268,11 @@ def _exported(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | None:
     return {short: channels[name] for name, short in short_names(channels).items()}
 
 
-def _foreign(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]]:
+def _foreign_channels(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]]:
     keys = [name.removesuffix(".npy") for name in archive.namelist()]
-    dates = [key for key in keys if _has(archive, key) and _Array(archive, key).dtype.kind == "M"]
+    dates = [
+        key for key in keys if _has(archive, key) and _ArrayReader(archive, key).dtype.kind == "M"
+    ]
     if len(dates) != 1:
         raise InvalidArgument(
             f"it is not an export of rbnb, and has {len(dates) or 'no'} arrays of datetime64:"

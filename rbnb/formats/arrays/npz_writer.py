@@ -19,7 +19,7 @@ import numpy as np
 
 from rbnb.formats.arrays.npy import npy_header
 from rbnb.formats.metadata import metadata_of
-from rbnb.formats.table_writers.row_alignment import in_pieces
+from rbnb.formats.table_writers.row_alignment import split_chunks
 from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run, Timing, anchor_of
 
@@ -48,11 +48,11 @@ _FREE_CHARACTERS = 4 << 20
 
 def write_npz(chunks: Iterable[Mapping[str, Series]], file: BinaryIO, scratch: Path) -> None:
     """The chunks have the same channels, and go forward in time. `scratch` is an empty folder."""
-    channels: dict[str, _Gathered] = {}
-    for chunk in in_pieces(chunks):
+    channels: dict[str, _ChannelArrays] = {}
+    for chunk in split_chunks(chunks):
         for place, (name, series) in enumerate(chunk.items()):
             if name not in channels:
-                channels[name] = _Gathered(name, series, scratch / str(place))
+                channels[name] = _ChannelArrays(name, series, scratch / str(place))
             if len(series):
                 channels[name].add(series)
     with zipfile.ZipFile(file, "w") as archive:
@@ -63,7 +63,7 @@ def write_npz(chunks: Iterable[Mapping[str, Series]], file: BinaryIO, scratch: P
         _write_text(archive, "metadata", text)
 
 
-class _Spool:
+class _GrowingArray:
     """An array that grows on disk. Its file is open only briefly, since there may be thousands."""
 
     def __init__(self, path: Path, dtype: Any, shape: tuple[int, ...] = ()) -> None:
@@ -84,17 +84,19 @@ class _Spool:
         self.path.unlink(missing_ok=True)
 
 
-class _Gathered:
+class _ChannelArrays:
     def __init__(self, name: str, series: Series, stem: Path) -> None:
         self.key = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
         self.metadata = metadata_of(series)
         values, self._text = series.values, self.metadata["dtype"] == "text"
         self._strings = values.dtype.kind == "O"
-        self._values = _Spool(stem, np.uint8 if self._strings else values.dtype, values.shape[1:])
-        self._times = _Spool(stem.with_suffix(".times"), "<M8[ns]")
-        self._offsets = _Spool(stem.with_suffix(".offsets"), "<i8")
-        self._runs = _Spool(stem.with_suffix(".runs"), RUNS)
-        self._open: list[tuple[int, Run]] = []  # the last run and its index, while it may go on
+        self._values = _GrowingArray(
+            stem, np.uint8 if self._strings else values.dtype, values.shape[1:]
+        )
+        self._times = _GrowingArray(stem.with_suffix(".times"), "<M8[ns]")
+        self._offsets = _GrowingArray(stem.with_suffix(".offsets"), "<i8")
+        self._runs = _GrowingArray(stem.with_suffix(".runs"), RUNS)
+        self._open_run: list[tuple[int, Run]] = []  # the last run and its index, while it may go on
         self._longest = 1
         self._ends_in_zero = False  # numpy would take that for padding
         if self._strings:
@@ -123,14 +125,14 @@ class _Gathered:
             if self._strings:
                 self._offsets.write(archive, f"{self.key}.offsets")
         self._times.write(archive, f"{self.key}.times")
-        if self._open:
-            self._close_runs(self._open)
+        if self._open_run:
+            self._close_runs(self._open_run)
             self._runs.write(archive, f"{self.key}.runs")
         if unit := self.metadata["unit"]:
             _write_text(archive, f"{self.key}.unit", unit)
 
     def _add_runs(self, timing: Timing) -> None:
-        runs, index = self._open, self._times.count
+        runs, index = self._open_run, self._times.count
         for segment in timing.segments:
             if isinstance(segment, Run):
                 runs.append((index, segment))
@@ -141,7 +143,7 @@ class _Gathered:
             index += len(segment)
         if len(runs) > 1:
             self._close_runs(runs[:-1])
-        self._open = runs[-1:]
+        self._open_run = runs[-1:]
 
     def _close_runs(self, runs: list[tuple[int, Run]]) -> None:
         self._runs.add(

@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from rbnb.formats.sound import wav_writer
 from rbnb.formats.sound.flac_blocks import FlacBlocks, copy_as_24_bits
 from rbnb.formats.sound.label import SOFTWARE
-from rbnb.formats.sound.samples import Form
-from rbnb.formats.sound.wav_chunks import WavChunks
+from rbnb.formats.sound.samples import SampleFormat
+from rbnb.formats.sound.wav_chunks import UNKNOWN_SIZE, WavChunks, chunk, head
 from rbnb.model.errors import InvalidArgument
 
 _EXACT_SUBTYPES = {
@@ -39,25 +38,25 @@ class SoundDecoder:
             dtype, width = _RARE_FLAC.get(self._flac.bits, (dtype, width))
             if file.subtype not in _EXACT_SUBTYPES:
                 self.notes.append(f"Its samples are {file.subtype_info}, and are decoded to int16.")
-            self.form = Form(file.samplerate, file.channels, dtype, width)
+            self.sample_format = SampleFormat(file.samplerate, file.channels, dtype, width)
             self.count: int | None = None if file.frames == _NO_COUNT else file.frames
             self.exported: bool = file.software.partition(" ")[0] == SOFTWARE
 
-    def blocks(self, size: int) -> Iterator[np.ndarray]:
-        form, done, md5 = self.form, 0, hashlib.md5(usedforsecurity=False)
-        bits = self._flac.bits or 8 * form.width
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        sample_format, done, md5 = self.sample_format, 0, hashlib.md5(usedforsecurity=False)
+        bits = self._flac.bits or 8 * sample_format.width
         with self._opened() as file:
             while done != self.count:
                 try:
-                    block = _decode(file, min(size, file.frames - done), form, bits)
+                    batch = _decode(file, min(size, file.frames - done), sample_format, bits)
                 except soundfile.LibsndfileError as error:
                     raise self._damaged(f"after {done:,} samples, {_cause(error)}") from None
-                if not len(block):
+                if not len(batch):
                     break
-                done += len(block)
+                done += len(batch)
                 if self._flac.md5:
-                    md5.update(form.packed(block))
-                yield block
+                    md5.update(sample_format.packed(batch))
+                yield batch
             if file.format == "FLAC" and self.count not in (None, done):
                 raise self._damaged(f"it ends after {done:,} of its {self.count:,} samples")
         if self._flac.md5 not in (b"", md5.digest()):
@@ -67,14 +66,14 @@ class SoundDecoder:
     def _opened(self) -> Iterator[soundfile.SoundFile]:
         with ExitStack() as stack:
             path = self._path
-            if self._wav.mended and self._wav.format:
+            if self._wav.size_corrected and self._wav.format:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "mended.wav"
                 self._copy_with_sizes(path)
             elif self._flac.bits in _RARE_FLAC:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "as24.flac"
                 copy_as_24_bits(self._path, path)
             try:
-                file = _Forward(path)
+                file = _UnseekableFile(path)
             except soundfile.LibsndfileError as error:
                 raise self._unreadable(error) from None
             with file:
@@ -82,12 +81,12 @@ class SoundDecoder:
 
     def _copy_with_sizes(self, copy: Path) -> None:
         order, size = self._wav.order, self._wav.nbytes
-        form = b"WAVE" + wav_writer.chunk(b"fmt ", self._wav.format, order)
-        if (whole := len(form) + 8 + size) > wav_writer.UNKNOWN_SIZE:
+        start = b"WAVE" + chunk(b"fmt ", self._wav.format, order)
+        if (whole := len(start) + 8 + size) > UNKNOWN_SIZE:
             raise InvalidArgument(f"{self._path} is compressed, and over the 4 GiB that WAV holds")
         with self._path.open("rb") as source, copy.open("wb") as file:
-            file.write(wav_writer.head(b"RIFX" if order == ">" else b"RIFF", whole, order))
-            file.write(form + wav_writer.head(b"data", size, order))
+            file.write(head(b"RIFX" if order == ">" else b"RIFF", whole, order))
+            file.write(start + head(b"data", size, order))
             source.seek(self._wav.start)
             shutil.copyfileobj(source, file)
 
@@ -107,21 +106,23 @@ class SoundDecoder:
         return InvalidArgument(f"{self._path} is damaged or cut off: {cause}{rescue}")
 
 
-class _Forward(soundfile.SoundFile):  # type: ignore[misc]
+class _UnseekableFile(soundfile.SoundFile):  # type: ignore[misc]
     def seekable(self) -> bool:
         """Else soundfile seeks after each read, which fails in a FLAC file that has no count."""
         return False
 
 
-def _decode(file: soundfile.SoundFile, count: int, form: Form, bits: int) -> np.ndarray:
-    read_as = "int16" if form.width == 1 else form.dtype
-    block: np.ndarray = file.read(count, read_as, always_2d=True)
+def _decode(
+    file: soundfile.SoundFile, count: int, sample_format: SampleFormat, bits: int
+) -> np.ndarray:
+    read_as = "int16" if sample_format.width == 1 else sample_format.dtype
+    batch: np.ndarray = file.read(count, read_as, always_2d=True)
     # libsndfile scales narrow integers up to fill the type that it reads them into.
-    if spare := 8 * block.itemsize - bits:
-        block >>= spare
-    if form.dtype == "uint8":
-        block += 128
-    return block.astype(form.dtype, copy=False)
+    if spare := 8 * batch.itemsize - bits:
+        batch >>= spare
+    if sample_format.dtype == "uint8":
+        batch += 128
+    return batch.astype(sample_format.dtype, copy=False)
 
 
 def _cause(error: soundfile.LibsndfileError) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from rbnb.formats.sound.flac_blocks import FlacBlocks, add_label
-from rbnb.formats.sound.samples import Form, Sound
+from rbnb.formats.sound.samples import SampleFormat, SoundEncoder
 from rbnb.model.errors import Error, InvalidArgument
 from rbnb.model.series import Series
 
@@ -17,7 +17,7 @@ _SUBTYPES = {1: "PCM_S8", 2: "PCM_16", 3: "PCM_24"}
 _ENCODINGS = {"int8": ("int8", 1), "uint8": ("int8", 1), "int16": ("int16", 2)}
 
 
-class FlacSound(Sound):
+class FlacEncoder(SoundEncoder):
     FORMAT = "FLAC"
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
@@ -31,7 +31,7 @@ class FlacSound(Sound):
         return _ENCODINGS.get(series[0].dtype, ("int32", 3))
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
-        if not self.form.holds(values):
+        if not self.sample_format.holds(values):
             other = "WAV" if values.dtype == np.int32 else "Parquet"
             raise InvalidArgument(
                 f"{self.name!r} has values that need over 24 bits, which FLAC cannot hold:"
@@ -39,24 +39,34 @@ class FlacSound(Sound):
             )
         if values.dtype == np.uint8:
             values = values ^ 0x80  # FLAC has only signed samples, so silence moves from 128 to 0
-        return values.astype(self.form.dtype, copy=False)
+        return values.astype(self.sample_format.dtype, copy=False)
 
 
 class FlacWriter:
-    def __init__(self, path: Path, name: str, form: Form, tags: Mapping[str, str]) -> None:
-        if form.columns > _MAX_COLUMNS:
+    def __init__(
+        self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
+    ) -> None:
+        if sample_format.columns > _MAX_COLUMNS:
             raise InvalidArgument(
-                f"{name!r} makes {form.columns:,} channels, and FLAC holds {_MAX_COLUMNS}: use WAV"
+                f"{name!r} makes {sample_format.columns:,} channels,"
+                f" and FLAC holds {_MAX_COLUMNS}: use WAV"
             )
         # Each frame's header repeats the rate in 16 bits, as hertz or as tens of them.
-        if form.rate > (65_535 if form.rate % 10 else 655_350):
-            raise InvalidArgument(f"FLAC cannot hold the rate {form.rate} of {name!r}: use WAV")
+        if sample_format.rate > (65_535 if sample_format.rate % 10 else 655_350):
+            raise InvalidArgument(
+                f"FLAC cannot hold the rate {sample_format.rate} of {name!r}: use WAV"
+            )
         self._path, self._name = path, name
-        self._shift = 32 - 8 * form.width
+        self._shift = 32 - 8 * sample_format.width
         self._count = 0
         try:
             self._file = soundfile.SoundFile(
-                path, "w", form.rate, form.columns, _SUBTYPES[form.width], format="FLAC"
+                path,
+                "w",
+                sample_format.rate,
+                sample_format.columns,
+                _SUBTYPES[sample_format.width],
+                format="FLAC",
             )
         except soundfile.LibsndfileError as error:
             raise Error(f"cannot write {name!r} as FLAC: {error.error_string}") from None

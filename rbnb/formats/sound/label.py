@@ -16,7 +16,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import IO, Any
 
-from rbnb.formats.sound.samples import Form
+from rbnb.formats.sound.samples import SampleFormat
 from rbnb.model.channel import NUMBER_DTYPES, Channel
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.series import Series, channel_of
@@ -38,41 +38,48 @@ class LabelWriter:
     """Runs wait in a temporary file, since there is no limit to their number."""
 
     def __init__(self) -> None:
-        self._spool = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        self._runs = gzip.GzipFile("", "wb", 6, self._spool, mtime=0)
+        self._compressed = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._runs = gzip.GzipFile("", "wb", 6, self._compressed, mtime=0)
 
-    def add(self, filling: int, run: Run) -> None:
+    def add(self, filler: int, run: Run) -> None:
         """A run, which follows so many samples of filling."""
-        self._runs.write(b"%d %d %d %d\n" % (filling, anchor_of(run), run.first, run.count))
+        self._runs.write(b"%d %d %d %d\n" % (filler, anchor_of(run), run.first, run.count))
 
-    def write(self, file: IO[bytes], series: Sequence[Series], form: Form, crc32: int) -> None:
+    def write(
+        self, file: IO[bytes], series: Sequence[Series], sample_format: SampleFormat, crc32: int
+    ) -> None:
         channels = {each.name: _fields(channel_of(each)) for each in series}
-        head = {"version": _VERSION, "form": form._asdict(), "crc32": crc32, "channels": channels}
+        head = {
+            "version": _VERSION,
+            "form": sample_format._asdict(),
+            "crc32": crc32,
+            "channels": channels,
+        }
         file.write(gzip.compress(json.dumps(head).encode() + b"\n", mtime=0))
         self._runs.close()
-        self._spool.seek(0)
-        shutil.copyfileobj(self._spool, file)  # gzip reads on from one member into the next
+        self._compressed.seek(0)
+        shutil.copyfileobj(self._compressed, file)  # gzip reads on from one member into the next
 
     def close(self) -> None:
         self._runs.close()
-        self._spool.close()
+        self._compressed.close()
 
 
-class Label:
+class SoundLabel:
     """Checked in full when it is made."""
 
     def __init__(self, content: bytes) -> None:
         self._content = content
-        self.count = self.filling = 0  # samples in the file, and those of them that fill gaps
+        self.count = self.filler = 0  # samples in the file, and those of them that fill gaps
         try:
             with self._open() as file:
                 head = json.loads(file.readline(_MAX_HEAD_BYTES))
             if head["version"] != _VERSION:
                 raise UnusableLabel(f"they are in version {head['version']!r} of the format")
-            self.form, self.crc32 = Form(**head["form"]), head["crc32"]
+            self.sample_format, self.crc32 = SampleFormat(**head["form"]), head["crc32"]
             channels = {name: _channel(name, each) for name, each in head["channels"].items()}
-            self.names, self.channel = list(channels), _as_one(channels)
-            if math.prod(self.channel.type.shape) != self.form.columns:
+            self.names, self.channel = list(channels), _merged(channels)
+            if math.prod(self.channel.type.shape) != self.sample_format.columns:
                 raise ValueError
             self.first_time = self._check_runs()
         except (
@@ -83,27 +90,27 @@ class Label:
 
     def runs(self) -> Iterator[tuple[int, Run]]:
         """Each with the number of samples of filling before it."""
-        rate = Fraction(self.form.rate)
+        rate = Fraction(self.sample_format.rate)
         with self._open() as file:
             file.readline(_MAX_HEAD_BYTES)
             while line := file.readline(_MAX_RUN_BYTES):
-                filling, anchor, first, count = map(int, line.split())
-                yield filling, Run(anchor, rate, first, count)
+                filler, anchor, first, count = map(int, line.split())
+                yield filler, Run(anchor, rate, first, count)
 
     def _open(self) -> gzip.GzipFile:
         return gzip.GzipFile(fileobj=io.BytesIO(self._content))
 
     def _check_runs(self) -> int:
         first, last = None, MIN_TIME
-        for filling, run in self.runs():
+        for filler, run in self.runs():
             start, end = time_in(run, 0), time_in(run, run.count - 1)
-            if not (filling >= 0 and run.count > 0 and 0 <= run.first < 2**63 - run.count):
+            if not (filler >= 0 and run.count > 0 and 0 <= run.first < 2**63 - run.count):
                 raise ValueError
             if not (anchor_of(run) >= MIN_TIME and last <= start <= end <= MAX_TIME):
                 raise ValueError
             first, last = start if first is None else first, end
-            self.count += filling + run.count
-            self.filling += filling
+            self.count += filler + run.count
+            self.filler += filler
         if first is None:
             raise ValueError
         return first
@@ -122,7 +129,7 @@ def _channel(name: str, fields: dict[str, Any]) -> Channel:
     return channel
 
 
-def _as_one(channels: dict[str, Channel]) -> Channel:
+def _merged(channels: dict[str, Channel]) -> Channel:
     """Several channels keep what they share, and list the rest in the attribute `channels`."""
     head, *others = channels.values()
     if not others:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rbnb.formats.recording import FRAME_BYTES
-from rbnb.formats.sound.label import Label, UnusableLabel
+from rbnb.formats.sound.label import SoundLabel, UnusableLabel
 from rbnb.formats.sound.sound_file import SoundFile
 from rbnb.model.channel import MAX_RUNS, Channel
 from rbnb.model.errors import InvalidArgument
@@ -32,8 +32,10 @@ class SoundRecording:
         if file.count == 0:
             raise self._empty()
         self.notes = file.notes
-        form = file.form
-        channel = Channel(form.dtype, () if form.columns == 1 else (form.columns,))
+        sample_format = file.sample_format
+        channel = Channel(
+            sample_format.dtype, () if sample_format.columns == 1 else (sample_format.columns,)
+        )
         self._size = max(FRAME_BYTES // channel.type.nbytes, 1)
         try:
             self._label = label = self._fitting_label()
@@ -41,7 +43,7 @@ class SoundRecording:
             self._label = label = None
             self.notes.append(f"rbnb exported it with times, which cannot be used: {reason}.")
         self.dated = label is not None
-        bits = 8 * form.width
+        bits = 8 * sample_format.width
         if label:
             channel, bits = label.channel, 32  # one that was exported as 24-bit WAV says so itself
             self.notes.extend(_notes_on(label))
@@ -51,11 +53,11 @@ class SoundRecording:
         self._channel = channel
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
-        endless = Run(0, Fraction(self._file.form.rate), 0, 2**62)
+        endless = Run(0, Fraction(self._file.sample_format.rate), 0, 2**62)
         runs = self._label.runs() if self._label else iter([(0, endless)])
         dtype, shape = self._channel.type
         empty = True
-        for timing, values in _timed(self._blocks(), runs):
+        for timing, values in _timed(self._batches(), runs):
             if dtype == "uint8" and values.dtype == np.int8:  # as FLAC holds them
                 values = values.view(np.uint8) ^ 0x80
             values = values.astype(dtype, copy=False).reshape(-1, *shape)
@@ -64,33 +66,33 @@ class SoundRecording:
         if empty:
             raise self._empty()
 
-    def _blocks(self) -> Iterator[np.ndarray]:
+    def _batches(self) -> Iterator[np.ndarray]:
         crc32 = 0
-        for block in self._file.blocks(self._size):
+        for batch in self._file.batches(self._size):
             if self._label:
-                crc32 = zlib.crc32(block.data, crc32)
-            yield block
+                crc32 = zlib.crc32(batch.data, crc32)
+            yield batch
         if self._label and crc32 != self._label.crc32 and _CHANGED not in self.notes:
             self.notes.append(_CHANGED)
 
-    def _fitting_label(self) -> Label | None:
+    def _fitting_label(self) -> SoundLabel | None:
         file = self._file
         if not file.label:
             if file.exported:
                 raise UnusableLabel("they were lost when the file was edited or cut off")
             return None
-        label = Label(file.label)
-        fits = (label.form, label.count) == (file.form, file.count)
+        label = SoundLabel(file.label)
+        fits = (label.sample_format, label.count) == (file.sample_format, file.count)
         # Taking filling out, or going back to another type, would destroy what an edit has added.
-        if fits and (label.filling or label.channel.dtype != file.form.dtype):
+        if fits and (label.filler or label.channel.dtype != file.sample_format.dtype):
             crc32 = 0
-            for block in file.blocks(self._size):
-                crc32 = zlib.crc32(block.data, crc32)
+            for batch in file.batches(self._size):
+                crc32 = zlib.crc32(batch.data, crc32)
             fits = crc32 == label.crc32
         if not fits:
             raise UnusableLabel(
                 f"it was edited or resampled since, when it had {label.count:,} samples at"
-                f" {label.form.rate} Hz from {format_time(label.first_time)}"
+                f" {label.sample_format.rate} Hz from {format_time(label.first_time)}"
             )
         return label
 
@@ -99,33 +101,33 @@ class SoundRecording:
 
 
 def _timed(
-    blocks: Iterable[np.ndarray], runs: Iterator[tuple[int, Run]]
+    batches: Iterable[np.ndarray], runs: Iterator[tuple[int, Run]]
 ) -> Iterator[tuple[Timing, np.ndarray]]:
     """The samples of each block that are no filling, with their times."""
-    filling, run = next(runs)
+    filler, run = next(runs)
     used = 0  # of that run
-    for block in blocks:
+    for batch in batches:
         place, segments, parts = 0, [], []
-        while place < len(block):
+        while place < len(batch):
             if used == run.count:
-                (filling, run), used = next(runs), 0
-            skipped = min(filling, len(block) - place)
-            filling, place = filling - skipped, place + skipped
-            if count := min(run.count - used, len(block) - place):
+                (filler, run), used = next(runs), 0
+            skipped = min(filler, len(batch) - place)
+            filler, place = filler - skipped, place + skipped
+            if count := min(run.count - used, len(batch) - place):
                 segments.append(cut_segment(run, used, used + count))
-                parts.append(block[place : place + count])
+                parts.append(batch[place : place + count])
                 used, place = used + count, place + count
-            if parts and (place == len(block) or len(parts) == MAX_RUNS):
+            if parts and (place == len(batch) or len(parts) == MAX_RUNS):
                 yield Timing(segments), np.concatenate(parts)
                 segments, parts = [], []
 
 
-def _notes_on(label: Label) -> Iterator[str]:
+def _notes_on(label: SoundLabel) -> Iterator[str]:
     names = ", ".join(label.names[:_NAMES_SHOWN])
     if (more := len(label.names) - _NAMES_SHOWN) > 0:
         names += f" and {more:,} more"
     yield f"It was exported from {names}, and holds its own times."
     if len(label.names) > 1 and "channels" not in label.channel.attributes:
         yield "Their own names, units and descriptions are too long for one channel to keep."
-    if label.filling:
-        yield f"The samples that filled its gaps, {label.filling:,} in all, are left out."
+    if label.filler:
+        yield f"The samples that filled its gaps, {label.filler:,} in all, are left out."

@@ -12,7 +12,7 @@ from rbnb.model.times import format_time
 from rbnb.model.timing import Timing
 
 
-class Form(NamedTuple):
+class SampleFormat(NamedTuple):
     """What a file's header says of its samples."""
 
     rate: int
@@ -39,7 +39,7 @@ class Form(NamedTuple):
         return self.width != 3 or -(2**23) <= int(values.min()) <= int(values.max()) < 2**23
 
 
-class Sound:
+class SoundEncoder:
     """Chunks on their way into one file.
 
     Several channels become the file's channels, if they have the same times and type.
@@ -49,7 +49,7 @@ class Sound:
 
     def __init__(self) -> None:
         self.name = ""
-        self.form = Form(0, 0, "", 0)
+        self.sample_format = SampleFormat(0, 0, "", 0)
         self.gaps = 0
         self.first_gap = ""  # when it ends
         self._last = Timing()
@@ -61,10 +61,10 @@ class Sound:
             return None
         head, (dtype, width) = series[0], self._encoding(series)
         rate = self._rate(series)
-        if self.form.rate not in (0, rate):
+        if self.sample_format.rate not in (0, rate):
             raise InvalidArgument(f"{head.name!r} changes its rate, and {self.FORMAT} has just one")
         values = np.column_stack([each.values.reshape(len(each), -1) for each in series])
-        self.name, self.form = head.name, Form(rate, values.shape[1], dtype, width)
+        self.name, self.sample_format = head.name, SampleFormat(rate, values.shape[1], dtype, width)
         timing = timing_of(head)
         joined = Timing.join([self._last, timing])
         if gaps := joined.gaps():
@@ -74,7 +74,7 @@ class Sound:
         return self._stored(np.ascontiguousarray(values))
 
     def require_samples(self) -> None:
-        if not self.form.rate:
+        if not self.sample_format.rate:
             raise InvalidArgument(f"the window has no samples to write as {self.FORMAT}")
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:

@@ -11,27 +11,26 @@ from pathlib import Path
 import numpy as np
 
 from rbnb.formats.libraries import require_soundfile
-from rbnb.formats.sound import wav_writer
 from rbnb.formats.sound.flac_blocks import FlacBlocks
 from rbnb.formats.sound.label import SOFTWARE
-from rbnb.formats.sound.samples import Form
-from rbnb.formats.sound.wav_chunks import WavChunks
+from rbnb.formats.sound.samples import SampleFormat
+from rbnb.formats.sound.wav_chunks import FLOAT, PCM, WavChunks
 from rbnb.model.errors import InvalidArgument
 
 _EXTENSIBLE = 0xFFFE
 _PLAIN_DTYPES = {
-    (wav_writer.PCM, 1): "uint8",
-    (wav_writer.PCM, 2): "int16",
-    **{(wav_writer.PCM, width): "int32" if width <= 4 else "int64" for width in range(3, 9)},
-    (wav_writer.FLOAT, 4): "float32",
-    (wav_writer.FLOAT, 8): "float64",
+    (PCM, 1): "uint8",
+    (PCM, 2): "int16",
+    **{(PCM, width): "int32" if width <= 4 else "int64" for width in range(3, 9)},
+    (FLOAT, 4): "float32",
+    (FLOAT, 8): "float64",
 }
 
 
 class SoundFile:
     """The format is told by the content, whatever the name."""
 
-    form: Form
+    sample_format: SampleFormat
     count: int | None  # None if only reading it all can tell
 
     def __init__(self, path: Path) -> None:
@@ -42,7 +41,7 @@ class SoundFile:
         self.notes = [*self._wav.notes]
         software = b"ISFT.{4}" + SOFTWARE.encode() + b"\0"
         self.exported = bool(re.search(software, self._wav.tags, re.DOTALL))
-        self._blocks: Callable[[int], Iterator[np.ndarray]] = self._plain_blocks
+        self._batches: Callable[[int], Iterator[np.ndarray]] = self._plain_batches
         if not self._read_plain_format():
             self._read_coded_format()
         if made := re.match(
@@ -53,9 +52,9 @@ class SoundFile:
                 f"Its Broadcast WAV time, {text.decode()}, has no zone and is not used."
             )
 
-    def blocks(self, size: int) -> Iterator[np.ndarray]:
+    def batches(self, size: int) -> Iterator[np.ndarray]:
         """So many samples at a time, in rows and columns."""
-        return self._blocks(size)
+        return self._batches(size)
 
     def _read_plain_format(self) -> bool:
         chunks = self._wav
@@ -72,7 +71,10 @@ class SoundFile:
         dtype = _PLAIN_DTYPES.get((tag, width))
         if not (dtype and rate and columns and row == columns * width):
             return False
-        self.form, self.count = Form(rate, columns, dtype, width), chunks.nbytes // row
+        self.sample_format, self.count = (
+            SampleFormat(rate, columns, dtype, width),
+            chunks.nbytes // row,
+        )
         if bits < 8 * width:
             self.notes.append(
                 f"Its samples have {bits} valid bits in {8 * width}, and are kept as stored,"
@@ -80,22 +82,26 @@ class SoundFile:
             )
         return True
 
-    def _plain_blocks(self, size: int) -> Iterator[np.ndarray]:
+    def _plain_batches(self, size: int) -> Iterator[np.ndarray]:
         assert self.count is not None
-        row = self.form.columns * self.form.width
+        row = self.sample_format.columns * self.sample_format.width
         with self._path.open("rb") as file:
             file.seek(self._wav.start)
             for done in range(0, self.count, size):
                 wanted = min(size, self.count - done) * row
                 if len(data := file.read(wanted)) < wanted:
                     raise InvalidArgument(f"{self._path} became shorter while it was read")
-                yield self.form.unpacked(data, big_endian=self._wav.order == ">")
+                yield self.sample_format.unpacked(data, big_endian=self._wav.order == ">")
 
     def _read_coded_format(self) -> None:
         require_soundfile(f"{self._path} is not a plain WAV file, and decoding it")
         from rbnb.formats.sound.decoder import SoundDecoder
 
         decoder = SoundDecoder(self._path, self._wav, self._flac)
-        self.form, self.count, self._blocks = decoder.form, decoder.count, decoder.blocks
+        self.sample_format, self.count, self._batches = (
+            decoder.sample_format,
+            decoder.count,
+            decoder.batches,
+        )
         self.notes += decoder.notes
         self.exported |= decoder.exported

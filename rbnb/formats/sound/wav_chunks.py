@@ -9,7 +9,10 @@ import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from rbnb.formats.sound.wav_writer import LABEL_CHUNK, LABEL_LIST, UNKNOWN_SIZE
+PCM, FLOAT = 1, 3
+UNKNOWN_SIZE = 0xFFFFFFFF
+# A list, since scipy warns of any other chunk that it does not know.
+LABEL_LIST, LABEL_CHUNK = b"rbnb", b"time"
 
 _RIFF_KINDS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # the sizes that sox and arecord give a pipe
@@ -17,7 +20,15 @@ _TRAILERS = (b"ID3", b"TAG", b"LIST")
 _READ_BYTES = 1 << 14  # enough of any chunk that describes the samples
 
 
-class _Chunk(NamedTuple):
+def head(name: bytes, size: int, order: str = "<") -> bytes:
+    return struct.pack(order + "4sI", name, size)
+
+
+def chunk(name: bytes, body: bytes, order: str = "<") -> bytes:
+    return head(name, len(body), order) + body + bytes(len(body) % 2)
+
+
+class _RiffChunk(NamedTuple):
     name: bytes
     start: int
     size: int
@@ -32,7 +43,7 @@ class WavChunks:
         self._length = file.seek(0, os.SEEK_END)
         self.format = self.broadcast = self.tags = self.label = b""
         self.start = self.nbytes = 0  # of the samples
-        self.mended = False  # there are more of them than the header says
+        self.size_corrected = False  # there are more of them than the header says
         self.notes: list[str] = []
         self._whole = self._long_size = 0  # by the header, of the file and of RF64's samples
 
@@ -49,7 +60,7 @@ class WavChunks:
                 break
             self._keep(found)
 
-    def _find_samples(self, data: _Chunk) -> None:
+    def _find_samples(self, data: _RiffChunk) -> None:
         size = self._long_size if data.size == UNKNOWN_SIZE else data.size
         rest = self._length - data.start
         self.start, self.nbytes = data.start, min(size, rest)
@@ -70,7 +81,7 @@ class WavChunks:
         elif size and self._read(after, 4).startswith(_TRAILERS):
             pass
         elif not size or size in _PLACEHOLDERS or rest - size >= 2**32 - 1:
-            self.nbytes, self.mended = rest, True
+            self.nbytes, self.size_corrected = rest, True
             self.notes.append(
                 "Its header does not give its length, as when a recorder is cut off or writes to"
                 " a pipe, so it is read to its end."
@@ -81,7 +92,7 @@ class WavChunks:
                 " are left out. If they are samples, sox --ignore-length can mend the file."
             )
 
-    def _keep(self, found: _Chunk) -> None:
+    def _keep(self, found: _RiffChunk) -> None:
         body = self._read(found.start, min(found.size, _READ_BYTES))
         if found.name == b"fmt ":
             self.format = body
@@ -96,7 +107,7 @@ class WavChunks:
             size = int.from_bytes(body[8:12], "little")
             self.label = self._read(found.start + 12, min(size, found.size))
 
-    def _chunks(self, place: int) -> Iterator[_Chunk]:
+    def _chunks(self, place: int) -> Iterator[_RiffChunk]:
         # Wave64 names a chunk by a GUID that starts with the usual name, and counts its head.
         head = struct.Struct("<4s12xQ" if self._wave64 else self.order + "4sI")
         while place + head.size <= self._length:
@@ -109,7 +120,7 @@ class WavChunks:
                 return
             start = place + head.size
             place = start + self._padded(size)
-            yield _Chunk(name, start, size, place)
+            yield _RiffChunk(name, start, size, place)
 
     def _padded(self, size: int) -> int:
         return size + -size % (8 if self._wave64 else 2)

@@ -14,15 +14,19 @@ from typing import IO, Any
 
 import numpy as np
 
-from rbnb.formats.sound.samples import Form, Sound
+from rbnb.formats.sound.samples import SampleFormat, SoundEncoder
+from rbnb.formats.sound.wav_chunks import (
+    FLOAT,
+    LABEL_CHUNK,
+    LABEL_LIST,
+    PCM,
+    UNKNOWN_SIZE,
+    chunk,
+    head,
+)
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, channel_of, timing_of
-
-PCM, FLOAT = 1, 3
-UNKNOWN_SIZE = 0xFFFFFFFF
-# A list, since scipy warns of any other chunk that it does not know.
-LABEL_LIST, LABEL_CHUNK = b"rbnb", b"time"
 
 _MAX_WAV_BYTES = 2**32 - 4096  # its sizes have 32 bits, and past that it reads back cut short
 _DIVISOR = "wav_divisor"
@@ -42,7 +46,7 @@ def divisor_for(channel: Channel) -> dict[str, Any]:
     return {key: value for key, value in channel.attributes.items() if key == _DIVISOR}
 
 
-def divided(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
+def apply_divisors(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
     """As they go into a file. What is divided has neither its unit nor its divisor any longer."""
     result = dict(chunk)
     for name, series in chunk.items():
@@ -54,7 +58,7 @@ def divided(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
     return result
 
 
-class WavSound(Sound):
+class WavEncoder(SoundEncoder):
     FORMAT = "WAV"
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
@@ -70,18 +74,18 @@ class WavSound(Sound):
         return dtype, 3 if narrow else _WIDTHS[dtype]
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
-        if not self.form.holds(values):
+        if not self.sample_format.holds(values):
             raise InvalidArgument(f"{self.name!r} has the attribute bits=24, but larger values")
         return values
 
 
-class Audio(WavSound):
+class WavStream(WavEncoder):
     """For a plain file that is sent as it is made, and so must be measured first."""
 
     nbytes = 0
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
-        self.nbytes += values.size * self.form.width
+        self.nbytes += values.size * self.sample_format.width
         if self.nbytes > _MAX_WAV_BYTES:
             raise InvalidArgument("a WAV file holds at most 4 GiB: choose a shorter window")
         return super()._stored(values)
@@ -89,25 +93,27 @@ class Audio(WavSound):
     def header(self) -> bytes:
         """For all that it has taken."""
         self.require_samples()
-        count = self.nbytes // (self.form.columns * self.form.width)
-        body = b"WAVE" + _format(self.name, self.form, count) + head(b"data", self.nbytes)
+        count = self.nbytes // (self.sample_format.columns * self.sample_format.width)
+        body = b"WAVE" + _format(self.name, self.sample_format, count) + head(b"data", self.nbytes)
         return head(b"RIFF", len(body) + self.nbytes + self.nbytes % 2) + body
 
     def encoded(self, values: np.ndarray) -> bytes:
         """What `take` gave, as it follows the header."""
-        return self.form.packed(values)
+        return self.sample_format.packed(values)
 
 
 class WavWriter:
     """A plain WAV file if it turns out to fit, and else RF64. Both headers have one length."""
 
-    def __init__(self, path: Path, name: str, form: Form, tags: Mapping[str, str]) -> None:
-        if form.columns > _MAX_COLUMNS:
+    def __init__(
+        self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
+    ) -> None:
+        if sample_format.columns > _MAX_COLUMNS:
             raise InvalidArgument(
-                f"cannot write {name!r} as WAV: it has {form.columns:,} channels,"
+                f"cannot write {name!r} as WAV: it has {sample_format.columns:,} channels,"
                 f" and programs open at most {_MAX_COLUMNS:,}; use Parquet or NPZ"
             )
-        self._form = form
+        self._sample_format = sample_format
         self._name = name
         texts = [chunk(_TAGS[tag], text.encode() + b"\0") for tag, text in tags.items()]
         self._tags = chunk(b"LIST", b"".join([b"INFO", *texts]))
@@ -117,7 +123,7 @@ class WavWriter:
         self._file.write(header)
 
     def write(self, values: np.ndarray) -> None:
-        self._nbytes += self._file.write(self._form.packed(values))
+        self._nbytes += self._file.write(self._sample_format.packed(values))
 
     def finish(self, label: IO[bytes]) -> None:
         file, size = self._file, label.seek(0, os.SEEK_END)
@@ -135,33 +141,34 @@ class WavWriter:
 
     def _header(self, file_bytes: int) -> bytes:
         whole, data = max(file_bytes - 8, 0), self._nbytes
-        count = data // (self._form.columns * self._form.width)
+        count = data // (self._sample_format.columns * self._sample_format.width)
         if whole > _MAX_WAV_BYTES:
             kind, sizes = b"RF64", chunk(b"ds64", struct.pack("<QQQI", whole, data, count, 0))
             whole = data = count = UNKNOWN_SIZE
         else:
             kind, sizes = b"RIFF", chunk(b"JUNK", bytes(28))
-        form = _format(self._name, self._form, count)
-        return head(kind, whole) + b"WAVE" + sizes + form + self._tags + head(b"data", data)
+        fmt = _format(self._name, self._sample_format, count)
+        return head(kind, whole) + b"WAVE" + sizes + fmt + self._tags + head(b"data", data)
 
 
-def head(name: bytes, size: int, order: str = "<") -> bytes:
-    return struct.pack(order + "4sI", name, size)
-
-
-def chunk(name: bytes, body: bytes, order: str = "<") -> bytes:
-    return head(name, len(body), order) + body + bytes(len(body) % 2)
-
-
-def _format(name: str, form: Form, count: int) -> bytes:
+def _format(name: str, sample_format: SampleFormat, count: int) -> bytes:
     """The chunks that describe so many samples.
 
     The format is never the extensible one, which Python 3.11's `wave` cannot read.
     """
-    tag, row = FLOAT if form.dtype.startswith("float") else PCM, form.width * form.columns
+    tag, row = (
+        FLOAT if sample_format.dtype.startswith("float") else PCM,
+        sample_format.width * sample_format.columns,
+    )
     try:
         body = struct.pack(
-            "<HHIIHH", tag, form.columns, form.rate, form.rate * row, row, 8 * form.width
+            "<HHIIHH",
+            tag,
+            sample_format.columns,
+            sample_format.rate,
+            sample_format.rate * row,
+            row,
+            8 * sample_format.width,
         )
     except struct.error:
         raise InvalidArgument(f"WAV cannot hold the rate and shape of {name!r}") from None

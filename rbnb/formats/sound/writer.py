@@ -12,21 +12,23 @@ from typing import IO, Protocol
 import numpy as np
 
 from rbnb.formats.sound.label import SOFTWARE, LabelWriter
-from rbnb.formats.sound.samples import Form, Sound, silence
-from rbnb.formats.sound.wav_writer import WavSound, WavWriter, divided
+from rbnb.formats.sound.samples import SampleFormat, SoundEncoder, silence
+from rbnb.formats.sound.wav_writer import WavEncoder, WavWriter, apply_divisors
 from rbnb.model.errors import DataWarning, InvalidArgument
 from rbnb.model.limits import format_size
 from rbnb.model.series import Series, timing_of
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, time_in
 
-_MAX_FILLING_BYTES = 4 << 30  # so that two takes a year apart do not fill the disk
-_FILLING_VALUES = 1 << 18  # at a time
+_MAX_FILLER_BYTES = 4 << 30  # so that two takes a year apart do not fill the disk
+_FILLER_VALUES = 1 << 18  # at a time
 _TAG_LETTERS = 480  # libsndfile passes over a tag of 2 KiB
 
 
-class _Writer(Protocol):
-    def __init__(self, path: Path, name: str, form: Form, tags: Mapping[str, str]) -> None: ...
+class _SoundWriter(Protocol):
+    def __init__(
+        self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
+    ) -> None: ...
     def write(self, values: np.ndarray) -> None: ...
     def finish(self, label: IO[bytes]) -> None: ...
     def close(self) -> None: ...
@@ -36,54 +38,57 @@ def write_sound(
     chunks: Iterable[Mapping[str, Series]], path: Path, kind: str, gaps: str | None = None
 ) -> None:
     """`kind` is "wav" or "flac". With no `gaps`, they are closed up with a warning."""
-    sound, writer = _parts_for(kind)
-    chunks = map(divided, chunks) if kind == "wav" else chunks
-    taken = ((chunk, values) for chunk in chunks if (values := sound.take(chunk)) is not None)
+    encoder, writer = _parts_for(kind)
+    chunks = map(apply_divisors, chunks) if kind == "wav" else chunks
+    taken = ((chunk, values) for chunk in chunks if (values := encoder.take(chunk)) is not None)
     first = next(taken, None)
-    sound.require_samples()
+    encoder.require_samples()
     assert first
     series = list(first[0].values())
     with (
-        closing(writer(path, sound.name, sound.form, _tags(series))) as file,
+        closing(writer(path, encoder.name, encoder.sample_format, _tags(series))) as file,
         closing(LabelWriter()) as label,
         tempfile.SpooledTemporaryFile(1 << 20) as finished,
     ):
-        track = _Track(file, label, sound.form, fill=gaps == "fill")
+        runs = _RunWriter(file, label, encoder.sample_format, fill=gaps == "fill")
         for chunk, values in chain([first], taken):
-            if sound.gaps and gaps == "refuse":
+            if encoder.gaps and gaps == "refuse":
                 raise InvalidArgument(
-                    f"{sound.name!r} has a gap that ends at {sound.first_gap}, which {sound.FORMAT}"
-                    " cannot show: choose another window or format, or --gaps fill or close"
+                    f"{encoder.name!r} has a gap that ends at {encoder.first_gap}, which"
+                    f" {encoder.FORMAT} cannot show: choose another window or format,"
+                    " or --gaps fill or close"
                 )
-            track.add(timing_of(chunk[next(iter(chunk))]), values)
-        track.end_run()
-        label.write(finished, series, sound.form, track.crc32)
+            runs.add(timing_of(chunk[next(iter(chunk))]), values)
+        runs.end_run()
+        label.write(finished, series, encoder.sample_format, runs.crc32)
         file.finish(finished)
-    if sound.gaps and gaps is None:
+    if encoder.gaps and gaps is None:
         warnings.warn(
-            f"{sound.FORMAT} cannot show gaps, so they are closed up: {sound.gaps} in all, the"
-            f" first ending at {sound.first_gap}; an import restores them, and --gaps fill keeps"
+            f"{encoder.FORMAT} cannot show gaps, so they are closed up: {encoder.gaps} in all, the"
+            f" first ending at {encoder.first_gap}; an import restores them, and --gaps fill keeps"
             " them for other programs",
             DataWarning,
             stacklevel=4,
         )
 
 
-def _parts_for(kind: str) -> tuple[Sound, type[_Writer]]:
+def _parts_for(kind: str) -> tuple[SoundEncoder, type[_SoundWriter]]:
     if kind == "wav":
-        return WavSound(), WavWriter
-    from rbnb.formats.sound.flac_writer import FlacSound, FlacWriter  # it loads libsndfile
+        return WavEncoder(), WavWriter
+    from rbnb.formats.sound.flac_writer import FlacEncoder, FlacWriter  # it loads libsndfile
 
-    return FlacSound(), FlacWriter
+    return FlacEncoder(), FlacWriter
 
 
-class _Track:
+class _RunWriter:
     """Sends samples and filling to the file, and their runs to the label."""
 
-    def __init__(self, file: _Writer, label: LabelWriter, form: Form, fill: bool) -> None:
-        self._file, self._label, self._form, self._fill = file, label, form, fill
+    def __init__(
+        self, file: _SoundWriter, label: LabelWriter, sample_format: SampleFormat, fill: bool
+    ) -> None:
+        self._file, self._label, self._sample_format, self._fill = file, label, sample_format, fill
         self._run: Run | None = None  # the newest, which the next chunk may continue
-        self._filling = 0  # before that run
+        self._filler = 0  # before that run
         self._filled_bytes = 0
         self.crc32 = 0
 
@@ -94,10 +99,10 @@ class _Track:
             pair = Timing.join([Timing([self._run] if self._run else []), Timing([run])])
             if self._run and len(pair.segments) == 2:
                 self.end_run()
-                self._filling = _missing(self._run, run) if self._fill and pair.gaps() else 0
-                if self._filling:
+                self._filler = _missing(self._run, run) if self._fill and pair.gaps() else 0
+                if self._filler:
                     self._write(values[written:place])
-                    self._write_filling(self._filling, until=time_in(run, 0))
+                    self._write_filler(self._filler, until=time_in(run, 0))
                     written = place
             newest = pair.segments[-1]
             assert isinstance(newest, Run)
@@ -107,24 +112,24 @@ class _Track:
 
     def end_run(self) -> None:
         assert self._run
-        self._label.add(self._filling, self._run)
+        self._label.add(self._filler, self._run)
 
     def _write(self, values: np.ndarray) -> None:
         if len(values):
             self._file.write(values)
             self.crc32 = zlib.crc32(values.data, self.crc32)
 
-    def _write_filling(self, count: int, until: int) -> None:
-        _, columns, dtype, width = self._form
+    def _write_filler(self, count: int, until: int) -> None:
+        _, columns, dtype, width = self._sample_format
         self._filled_bytes += count * columns * width
-        if self._filled_bytes > _MAX_FILLING_BYTES:
+        if self._filled_bytes > _MAX_FILLER_BYTES:
             raise InvalidArgument(
                 f"filling the gaps up to {format_time(until)} would take over"
-                f" {format_size(_MAX_FILLING_BYTES)}: choose a shorter window, or --gaps close"
+                f" {format_size(_MAX_FILLER_BYTES)}: choose a shorter window, or --gaps close"
             )
-        block = np.full((min(count, _FILLING_VALUES // columns), columns), silence(dtype), dtype)
-        for done in range(0, count, len(block)):
-            self._write(block[: count - done])
+        batch = np.full((min(count, _FILLER_VALUES // columns), columns), silence(dtype), dtype)
+        for done in range(0, count, len(batch)):
+            self._write(batch[: count - done])
 
 
 def _missing(before: Run, after: Run) -> int:

@@ -9,13 +9,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from rbnb.formats.table_writers.row_alignment import Part
+from rbnb.formats.table_writers.row_alignment import AlignedSamples
 from rbnb.model.times import SECOND, Int64s
 
 # Stands for a cell of any length, which would make the padding of its column as long.
-MARK = b"\x01"
+PLACEHOLDER = b"\x01"
 
-_MANY = 10_000  # fewer numbers do not repay loading pyarrow
+_MIN_FOR_ARROW = 10_000  # fewer numbers do not repay loading pyarrow
 # From 0.0001 up to this, neither numpy nor Arrow writes an exponent.
 _PLAIN_BELOW = {"float32": 1e6, "float64": 1e10}
 _FEW_TIMES = 200
@@ -24,10 +24,10 @@ _SIXTIETHS = np.array([b":%02d" % number for number in range(60)], "S4").view(np
 _NAT = np.iinfo(np.int64).min
 
 
-def spell_times(times: Int64s) -> np.ndarray:
+def format_times(times: Int64s) -> np.ndarray:
     """As `2025-03-01T12:00:00.000000000Z`."""
     if len(times) < _FEW_TIMES or times.min() == _NAT:
-        return padded(np.datetime_as_string(times.view("M8[ns]"), timezone="UTC").astype("S30"))
+        return as_cells(np.datetime_as_string(times.view("M8[ns]"), timezone="UTC").astype("S30"))
     seconds = times // SECOND
     minutes = seconds // 60
     hours = minutes // 60
@@ -45,18 +45,20 @@ def spell_times(times: Int64s) -> np.ndarray:
     return cells
 
 
-def spell_numbers(values: np.ndarray) -> np.ndarray:
+def format_numbers(values: np.ndarray) -> np.ndarray:
     """As numpy writes them: the shortest text that gives the same number back."""
     if values.dtype.kind == "b":
-        return padded(np.where(values, b"True", b"False"))
-    if values.size >= _MANY and (values.dtype.kind in "iu" or values.dtype.name in _PLAIN_BELOW):
+        return as_cells(np.where(values, b"True", b"False"))
+    if values.size >= _MIN_FOR_ARROW and (
+        values.dtype.kind in "iu" or values.dtype.name in _PLAIN_BELOW
+    ):
         with suppress(ImportError):
             return _with_arrow(values.ravel()).reshape(*values.shape, -1)
-    return padded(values.astype("S"))
+    return as_cells(values.astype("S"))
 
 
-def spell_together(
-    arrays: Sequence[np.ndarray], spell: Callable[[np.ndarray], np.ndarray]
+def format_arrays(
+    arrays: Sequence[np.ndarray], format_column: Callable[[np.ndarray], np.ndarray]
 ) -> list[np.ndarray | None]:
     """One call for each dtype, so that many short columns cost no more than a long one.
 
@@ -68,7 +70,7 @@ def spell_together(
             places.setdefault(values.dtype, []).append(place)
     columns: list[np.ndarray | None] = [None] * len(arrays)
     for alike in places.values():
-        cells, start = spell(np.concatenate([arrays[place].ravel() for place in alike])), 0
+        cells, start = format_column(np.concatenate([arrays[place].ravel() for place in alike])), 0
         for place in alike:
             values = arrays[place]
             columns[place] = cells[start : start + values.size].reshape(*values.shape, -1)
@@ -76,11 +78,11 @@ def spell_together(
     return columns
 
 
-def padded(texts: np.ndarray) -> np.ndarray:
+def as_cells(texts: np.ndarray) -> np.ndarray:
     return texts.view(np.uint8).reshape(*texts.shape, texts.itemsize)
 
 
-def beside(*columns: np.ndarray | bytes) -> np.ndarray:
+def concat_cells(*columns: np.ndarray | bytes) -> np.ndarray:
     """Cell by cell, one after the other. Bytes are the same in every cell."""
     arrays = [
         np.frombuffer(each, np.uint8) if isinstance(each, bytes) else each for each in columns
@@ -93,7 +95,7 @@ def beside(*columns: np.ndarray | bytes) -> np.ndarray:
     return cells
 
 
-def in_rows(cells: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
+def spread_rows(cells: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
     """A column of this length, with nothing in its other rows."""
     if len(rows) == length:
         return cells
@@ -102,15 +104,15 @@ def in_rows(cells: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
     return column
 
 
-def joined(cells: np.ndarray, marked: Sequence[Part] = ()) -> bytes:
+def to_bytes(cells: np.ndarray, deferred: Sequence[AlignedSamples] = ()) -> bytes:
     """`marked` has the bytes for the columns of marks, from left to right."""
     text = cells.tobytes().translate(None, b"\0")
-    if not marked:
+    if not deferred:
         return text
-    order = np.concatenate([part.rows for part in marked]).argsort(kind="stable")
+    order = np.concatenate([part.rows for part in deferred]).argsort(kind="stable")
     pieces = [b""] * (2 * len(order) + 1)
-    pieces[::2] = text.split(MARK)
-    pieces[1::2] = np.concatenate([part.values for part in marked])[order].tolist()
+    pieces[::2] = text.split(PLACEHOLDER)
+    pieces[1::2] = np.concatenate([part.values for part in deferred])[order].tolist()
     return b"".join(pieces)
 
 
@@ -134,5 +136,5 @@ def _with_arrow(values: np.ndarray) -> np.ndarray:
     cells = np.frombuffer(data, np.uint8, len(values) * width).reshape(-1, width).copy()
     if values.dtype.kind == "f":
         cells[:, -2], cells[:, -1] = whole * np.uint8(ord(".")), whole * np.uint8(ord("0"))
-        cells[odd] = padded(values[odd].astype(f"S{width}"))
+        cells[odd] = as_cells(values[odd].astype(f"S{width}"))
     return cells

@@ -8,17 +8,22 @@ from typing import BinaryIO
 
 import numpy as np
 
-from rbnb.formats.formula_escape import guard
+from rbnb.formats.formula_escape import escape_formula
 from rbnb.formats.table_writers.cell_text import (
-    MARK,
-    beside,
-    in_rows,
-    joined,
-    spell_numbers,
-    spell_times,
-    spell_together,
+    PLACEHOLDER,
+    concat_cells,
+    format_arrays,
+    format_numbers,
+    format_times,
+    spread_rows,
+    to_bytes,
 )
-from rbnb.formats.table_writers.row_alignment import Part, in_pieces, in_stretches, labels_of
+from rbnb.formats.table_writers.row_alignment import (
+    AlignedSamples,
+    labels_of,
+    row_batches,
+    split_chunks,
+)
 from rbnb.model.series import Series
 
 _CELLS_AT_ONCE = 200_000
@@ -34,7 +39,7 @@ def write_csv(
     escape: Callable[[str], str] = str,
 ) -> None:
     """The chunks have the same channels, and go forward in time. `escape` is applied to text."""
-    for number, chunk in enumerate(in_pieces(chunks)):
+    for number, chunk in enumerate(split_chunks(chunks)):
         if number == 0:
             file.write(csv_header(chunk, escape).encode())
             if units:
@@ -66,25 +71,25 @@ def _units(chunk: Mapping[str, Series], escape: Callable[[str], str]) -> str:
 
 
 def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str]) -> Iterator[bytes]:
-    for times, parts in in_stretches(list(chunk.values()), cells):
-        columns: list[np.ndarray | bytes] = [spell_times(times)]
-        marked = []
-        spelt = spell_together([part.values for part in parts], spell_numbers)
-        for (rows, values), texts in zip(parts, spelt, strict=True):
+    for times, parts in row_batches(list(chunk.values()), cells):
+        columns: list[np.ndarray | bytes] = [format_times(times)]
+        deferred = []
+        formatted = format_arrays([part.values for part in parts], format_numbers)
+        for (rows, values), texts in zip(parts, formatted, strict=True):
             if not len(rows):
                 columns.append(b"," * math.prod(values.shape[1:]))
                 continue
             if texts is None:
-                marked.append(
-                    Part(rows, np.array([_text(each, escape) for each in values], object))
+                deferred.append(
+                    AlignedSamples(rows, np.array([_text(each, escape) for each in values], object))
                 )
-                texts = np.full((len(rows), 1), ord(MARK), np.uint8)
-            texts = in_rows(texts, rows, len(times))
+                texts = np.full((len(rows), 1), ord(PLACEHOLDER), np.uint8)
+            texts = spread_rows(texts, rows, len(times))
             if values.ndim == 1:
                 columns += [b",", texts]
             else:
-                columns.append(beside(b",", texts).reshape(len(times), -1))
-        yield joined(beside(*columns, b"\r\n"), marked)
+                columns.append(concat_cells(b",", texts).reshape(len(times), -1))
+        yield to_bytes(concat_cells(*columns, b"\r\n"), deferred)
 
 
 def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
@@ -93,9 +98,9 @@ def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
     if isinstance(sample, str):
         return _cell(sample, escape).encode()
     text = base64.b64encode(sample)
-    return b"'" + text if text.startswith(b"+") else text  # as `guard` would
+    return b"'" + text if text.startswith(b"+") else text  # as `escape_formula` would
 
 
 def _cell(text: str, escape: Callable[[str], str]) -> str:
-    text = escape(guard(text))
+    text = escape(escape_formula(text))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

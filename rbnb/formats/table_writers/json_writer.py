@@ -8,16 +8,16 @@ from typing import BinaryIO
 import numpy as np
 
 from rbnb.formats.table_writers.cell_text import (
-    MARK,
-    beside,
-    in_rows,
-    joined,
-    padded,
-    spell_numbers,
-    spell_times,
-    spell_together,
+    PLACEHOLDER,
+    as_cells,
+    concat_cells,
+    format_arrays,
+    format_numbers,
+    format_times,
+    spread_rows,
+    to_bytes,
 )
-from rbnb.formats.table_writers.row_alignment import Part, in_pieces, in_stretches
+from rbnb.formats.table_writers.row_alignment import AlignedSamples, row_batches, split_chunks
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.series import Series
 
@@ -30,7 +30,7 @@ def write_json_lines(
     chunks: Iterable[Mapping[str, Series]], file: BinaryIO, *, escape: Callable[[str], str] = str
 ) -> None:
     """The chunks go forward in time. `escape` is applied to text."""
-    for chunk in in_pieces(chunks):
+    for chunk in split_chunks(chunks):
         file.writelines(_rows(chunk, _CELLS_AT_ONCE, b"}\n", escape))
 
 
@@ -46,11 +46,11 @@ def _rows(
     chunk: Mapping[str, Series], cells: int, end: bytes, escape: Callable[[str], str]
 ) -> Iterator[bytes]:
     keys = [f",{escape(_quoted(name))}:".encode() for name in chunk]
-    for times, parts in in_stretches(list(chunk.values()), cells, nested=True):
-        columns: list[np.ndarray | bytes] = [b'{"time":"', spell_times(times), b'"']
-        marked = []
-        spelt = spell_together([_paired(part.values) for part in parts], _numbers)
-        for key, (rows, values), texts in zip(keys, parts, spelt, strict=True):
+    for times, parts in row_batches(list(chunk.values()), cells, nested=True):
+        columns: list[np.ndarray | bytes] = [b'{"time":"', format_times(times), b'"']
+        deferred = []
+        formatted = format_arrays([_paired(part.values) for part in parts], _numbers)
+        for key, (rows, values), texts in zip(keys, parts, formatted, strict=True):
             if not len(rows):
                 continue
             if texts is None:
@@ -59,13 +59,15 @@ def _rows(
                 columns += [key, _lists(texts)]
                 continue
             elif texts.ndim == 2:
-                columns.append(in_rows(beside(key, texts), rows, len(times)))
+                columns.append(spread_rows(concat_cells(key, texts), rows, len(times)))
                 continue
             else:
-                samples = joined(beside(_lists(texts), MARK)).split(MARK)[:-1]
-            marked.append(Part(rows, np.array(samples, object)))
-            columns.append(in_rows(padded(np.full(len(rows), key + MARK)), rows, len(times)))
-        yield joined(beside(*columns, end), marked)
+                samples = to_bytes(concat_cells(_lists(texts), PLACEHOLDER)).split(PLACEHOLDER)[:-1]
+            deferred.append(AlignedSamples(rows, np.array(samples, object)))
+            columns.append(
+                spread_rows(as_cells(np.full(len(rows), key + PLACEHOLDER)), rows, len(times))
+            )
+        yield to_bytes(concat_cells(*columns, end), deferred)
 
 
 def _paired(values: np.ndarray) -> np.ndarray:
@@ -75,23 +77,23 @@ def _paired(values: np.ndarray) -> np.ndarray:
 def _lists(texts: np.ndarray) -> np.ndarray:
     """One cell for each sample, from one for each of its elements."""
     while texts.ndim > 2:
-        items = beside(b",", texts).reshape(*texts.shape[:-2], -1)
-        texts = beside(b"[", items[..., 1:], b"]")
+        items = concat_cells(b",", texts).reshape(*texts.shape[:-2], -1)
+        texts = concat_cells(b"[", items[..., 1:], b"]")
     return texts
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "b":
-        return padded(np.where(values, b"true", b"false"))
-    texts = spell_numbers(values)
+        return as_cells(np.where(values, b"true", b"false"))
+    texts = format_numbers(values)
     if values.dtype.kind == "f":
         if (odd := ~np.isfinite(values)).any():
-            texts = beside(texts, bytes(max(_NOT_FINITE.itemsize - texts.shape[1], 0)))
+            texts = concat_cells(texts, bytes(max(_NOT_FINITE.itemsize - texts.shape[1], 0)))
             words = _NOT_FINITE[np.isposinf(values[odd]) + 2 * np.isneginf(values[odd])]
-            texts[odd] = padded(words.astype(f"S{texts.shape[1]}"))
+            texts[odd] = as_cells(words.astype(f"S{texts.shape[1]}"))
     elif (large := np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT64).any():
         quotes = large[:, np.newaxis] * np.uint8(ord('"'))
-        texts = beside(quotes, texts, quotes)
+        texts = concat_cells(quotes, texts, quotes)
     return texts
 
 

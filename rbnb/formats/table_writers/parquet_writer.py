@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rbnb.formats.metadata import metadata_of
-from rbnb.formats.table_writers.row_alignment import Part, in_pieces, in_stretches
+from rbnb.formats.table_writers.row_alignment import AlignedSamples, row_batches, split_chunks
 from rbnb.model.column import bounds_of
 from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run
@@ -32,13 +32,13 @@ def write_parquet(chunks: Iterable[Mapping[str, Series]], file: BinaryIO) -> Non
     """The chunks have the same channels, and go forward in time."""
     with ExitStack() as stack:
         writer = None
-        for table in _Groups().of(chunks):
+        for table in _RowGroups().of(chunks):
             writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
             writer.write_table(table, max(len(table), 1))
             del table
 
 
-class _Groups:
+class _RowGroups:
     def __init__(self) -> None:
         self._metadata: dict[str, dict[str, Any]] = {}
         self._rates: dict[str, Fraction | None] = {}  # at each channel's first sample
@@ -48,11 +48,11 @@ class _Groups:
     def of(self, chunks: Iterable[Mapping[str, Series]]) -> Iterator[Any]:
         """Tables of one schema, and at least one."""
         size = 0
-        for chunk in in_pieces(chunks):
+        for chunk in split_chunks(chunks):
             if self._schema is None:
-                self._learn(chunk)
+                self._note_metadata(chunk)
             kinds = [each["dtype"] for each in self._metadata.values()]
-            for times, parts in in_stretches(list(chunk.values()), _CELLS_AT_ONCE, nested=True):
+            for times, parts in row_batches(list(chunk.values()), _CELLS_AT_ONCE, nested=True):
                 arrays = [_array(_TIME, len(times), None, times)]
                 arrays += map(_column, parts, kinds, [len(times)] * len(parts))
                 self._held.append(arrays)
@@ -64,7 +64,7 @@ class _Groups:
         if self._held or self._schema is None:
             yield self._table()
 
-    def _learn(self, chunk: Mapping[str, Series]) -> None:
+    def _note_metadata(self, chunk: Mapping[str, Series]) -> None:
         self._metadata = self._metadata or {name: metadata_of(chunk[name]) for name in chunk}
         for name, series in chunk.items():
             for first in timing_of(series).segments[:1]:
@@ -97,7 +97,7 @@ def _element(dtype: str) -> Any:
     return pa.from_numpy_dtype(np.empty(0, dtype).real.dtype)
 
 
-def _column(part: Part, dtype: str, length: int) -> Any:
+def _column(part: AlignedSamples, dtype: str, length: int) -> Any:
     rows, values = part
     kind = _element(dtype)
 

@@ -10,12 +10,12 @@ from rbnb.model.column import bounds_of
 from rbnb.model.series import Series, cut, timing_of
 from rbnb.model.times import Int64s
 
-_PIECE_BYTES = 16 << 20
+_CHUNK_BYTES = 16 << 20
 _MIN_GRAIN = 16 << 10
 _JOINING_BYTES = 48  # for each sample: its time, its row, and the steps between
 
 
-class Part(NamedTuple):
+class AlignedSamples(NamedTuple):
     """One series' samples in a stretch of a table, and the row of each."""
 
     rows: Int64s
@@ -44,9 +44,9 @@ def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
     return np.repeat(moments, rows_at), rows
 
 
-def in_stretches(
+def row_batches(
     series: Sequence[Series], cells: int, *, nested: bool = False
-) -> Iterator[tuple[Int64s, list[Part]]]:
+) -> Iterator[tuple[Int64s, list[AlignedSamples]]]:
     """The outer join, about so many cells at a time: the rows' times, and a part of each series.
 
     An array has a cell for each element in every row or, if `nested`, only where it has a sample.
@@ -63,17 +63,17 @@ def in_stretches(
         parts = []
         for each, found in zip(series, rows, strict=True):
             low, high = found.searchsorted((start, stop))
-            parts.append(Part(found[low:high] - start, each.values[low:high]))
+            parts.append(AlignedSamples(found[low:high] - start, each.values[low:high]))
         yield times[start:stop], parts
         start = stop
 
 
-def in_pieces(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, Series]]:
+def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, Series]]:
     """Chunks small enough to join, however large those given. No time is in two pieces of one."""
     for chunk in map(dict, chunks):
-        grain = max(_PIECE_BYTES // max(len(chunk), 1), _MIN_GRAIN)
+        grain = max(_CHUNK_BYTES // max(len(chunk), 1), _MIN_GRAIN)
         timed = all(timing_of(each).count == len(each) for each in chunk.values())
-        marks = sorted(time for each in chunk.values() if timed for time in _marks(each, grain))
+        marks = sorted(time for each in chunk.values() if timed for time in _cut_times(each, grain))
         starts = dict.fromkeys(chunk, 0)
         for time in marks[len(chunk) - 1 :: len(chunk) or 1]:
             stops = {name: timing_of(each).count_before(time) for name, each in chunk.items()}
@@ -85,7 +85,7 @@ def in_pieces(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, S
         yield chunk
 
 
-def _marks(series: Series, grain: int) -> Iterator[int]:
+def _cut_times(series: Series, grain: int) -> Iterator[int]:
     """A time for each `grain` bytes that the series takes in a table."""
     values = series.values
     if values.dtype.kind == "O":

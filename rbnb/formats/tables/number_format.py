@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbnb.formats.tables.table import BadLine, flags
+from rbnb.formats.tables.table import BadLine, to_mask
 from rbnb.model.times import Int64s
 
 FINITE = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
@@ -29,14 +29,14 @@ _GROUPED = {
 _EITHER_WAY = r"^\s*[+\-\x{2212}]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
 
 
-class Spelling:
+class NumberFormat:
     """How one column writes its numbers. With `points`, a point is surely a decimal point."""
 
-    def __init__(self, points: bool) -> None:
-        self._points = points
+    def __init__(self, point_is_decimal: bool) -> None:
+        self._point_is_decimal = point_is_decimal
         self.certain_marks: set[str] = set()
         # For each mark, the first line and cell in which it could also group thousands.
-        self.doubts: dict[str, tuple[int, str]] = {}
+        self.ambiguous: dict[str, tuple[int, str]] = {}
 
     def plain(self, cells: pa.Array) -> pa.Array:
         """The cells as Python would write them, where they are numbers."""
@@ -59,12 +59,12 @@ class Spelling:
         for mark in {".", ","} - self.certain_marks:
             if mark.encode() not in data:
                 continue
-            marked = flags(pc.match_substring_regex(numbers, rf"(\d[{mark}]|[{mark}]\d)[^.,]*$"))
-            unclear = marked & flags(pc.match_substring_regex(numbers, _EITHER_WAY))
-            unclear &= not (self._points and mark == ".")
+            marked = to_mask(pc.match_substring_regex(numbers, rf"(\d[{mark}]|[{mark}]\d)[^.,]*$"))
+            unclear = marked & to_mask(pc.match_substring_regex(numbers, _EITHER_WAY))
+            unclear &= not (self._point_is_decimal and mark == ".")
             if unclear.any():
                 row = int(unclear.argmax())
-                self.doubts.setdefault(mark, (int(lines[row]), numbers[row].as_py().strip()))
+                self.ambiguous.setdefault(mark, (int(lines[row]), numbers[row].as_py().strip()))
             if (marked & ~unclear).any():
                 self.certain_marks.add(mark)
 
@@ -73,22 +73,22 @@ def bad_number(line: int, cause: str) -> BadLine:
     return BadLine(line, f"{cause}: write numbers like -1234.5, with no thousands separator")
 
 
-def settle_marks(columns: Sequence[Spelling]) -> list[str]:
+def check_decimal_marks(columns: Sequence[NumberFormat]) -> list[str]:
     """Refuse a cell like `1,234` unless its column, or else the file, shows what the mark means.
 
     With nothing to go by, a point is a decimal point. Returns a note if one is taken so on trust.
     """
     in_file = {mark for column in columns for mark in column.certain_marks}
-    doubts = []
+    ambiguous = []
     for column in columns:
-        for mark, (line, cell) in column.doubts.items():
+        for mark, (line, cell) in column.ambiguous.items():
             if (column.certain_marks or in_file or {"."}) != {mark}:
                 readings = f"{cell.replace(mark, '.')} or {cell.replace(mark, '')}"
                 raise bad_number(line, f"{cell!r} may mean {readings}")
-            doubts.append((line, cell))
-    if in_file or not doubts:
+            ambiguous.append((line, cell))
+    if in_file or not ambiguous:
         return []
-    line, cell = min(doubts)
+    line, cell = min(ambiguous)
     return [f"Points are read as decimal points, as in {cell} on line {line}."]
 
 

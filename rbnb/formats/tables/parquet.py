@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbnb.formats.recording import NoRows, short_names
-from rbnb.formats.tables.parquet_batches import Batches, joined, open_parquet, slices_of
-from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
-from rbnb.formats.tables.value_column import marked_numbers, samples_of, unmarked
+from rbnb.formats.tables.parquet_batches import BatchSizer, join_batches, open_parquet, slices_of
+from rbnb.formats.tables.table import BadLine, Heading, Samples, TableRows, to_mask
+from rbnb.formats.tables.value_column import drop_markers, numeric_markers, samples_of
 from rbnb.model.channel import NUMBER_DTYPES, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import Int64s
@@ -23,15 +23,15 @@ from rbnb.model.timing import to_rate
 class ParquetTable:
     """A `Table`."""
 
-    has_header = points = True
-    steady = False
+    has_header = point_is_decimal = True
+    short_intervals = False
 
     def __init__(self, path: Path, progress: Callable[[int], object]) -> None:
         self._path, self._progress = path, progress
         self.titles: list[str] = []
         self.notes: list[str] = []
         with open_parquet(path) as file:
-            self._counts = [*map(Batches(path, file).rows_in, range(file.num_row_groups))]
+            self._counts = [*map(BatchSizer(path, file).rows_in, range(file.num_row_groups))]
             first = next(file.iter_batches(1), None)
             self._fields = pa.Table.from_batches([], file.schema_arrow).flatten().schema
         if first is None:
@@ -45,26 +45,26 @@ class ParquetTable:
     def has_only_grown(self) -> bool:
         return False
 
-    def column(self, place: int, missing: Sequence[str]) -> "TypedColumn":
-        return TypedColumn(self._fields[place], self._described[place], missing)
+    def column(self, index: int, missing: Sequence[str]) -> "TypedColumn":
+        return TypedColumn(self._fields[index], self._described[index], missing)
 
-    def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
+    def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         done, size = 0, self._path.stat().st_size
         with open_parquet(self._path) as file:
             for group, count in enumerate(self._counts):
                 about = file.metadata.row_group(group)
                 batches = file.iter_batches(count, [group], use_threads=False)
                 parts = (_columns(part) for batch in batches for part in slices_of(batch))
-                for columns in joined(parts):
+                for columns in join_batches(parts):
                     lines = np.arange(done + 1, (done := done + len(columns[0])) + 1)
-                    yield Rows(lines, dict(enumerate(columns)))
+                    yield TableRows(lines, dict(enumerate(columns)))
                 self._progress(size * about.num_rows // file.metadata.num_rows)
 
 
 class TypedColumn:
     """A `Column`."""
 
-    stale = False
+    needs_reread = False
 
     def __init__(self, field: pa.Field, described: dict[str, Any], missing: Sequence[str]) -> None:
         self._label, self._missing = field.name, missing
@@ -96,7 +96,7 @@ class TypedColumn:
             cells = cells.cast(pa.large_string() if self._stored == "text" else pa.large_binary())
             marked = pc.is_in(cells, pa.array(self._missing, cells.type))
             return samples_of(pc.if_else(marked, None, cells))
-        present = flags(cells.is_valid())
+        present = to_mask(cells.is_valid())
         cells, shape = cells.drop_null(), []
         for _ in range(self._depth):
             lengths = pc.list_value_length(cells).fill_null(-1).to_numpy()
@@ -112,7 +112,7 @@ class TypedColumn:
         samples = Samples(None if present.all() else present, values.reshape(-1, *shape))
         if shape:
             return samples
-        return unmarked(samples, marked_numbers(self._missing))
+        return drop_markers(samples, numeric_markers(self._missing))
 
 
 def _columns(batch: pa.RecordBatch) -> list[pa.Array]:

@@ -38,7 +38,7 @@ def open_parquet(path: Path, **options: Any) -> Any:
     return pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, **options)
 
 
-class Batches:
+class BatchSizer:
     def __init__(self, path: Path, file: Any) -> None:
         self._path, self._metadata = path, file.metadata
         self._leaves = list(file.schema)
@@ -49,15 +49,15 @@ class Batches:
         """For a batch of this row group. It refuses one that cannot be read in little memory."""
         about = self._metadata.row_group(group)
         rows = max(about.num_rows, 1)
-        chunks = [about.column(place) for place in range(about.num_columns)]
+        chunks = [about.column(index) for index in range(about.num_columns)]
         packed = sum(each.total_compressed_size for each in chunks)
         allowed = max(MAX_WHOLE_BYTES, _MAX_RATIO * packed)
         # A page is unpacked whole, and the footer does not say how many pages a column has.
         whole = pages = sum(each.total_uncompressed_size for each in chunks)
         _check(whole, allowed, group)
         usual, longest, deltas = self._padding, 0, 0
-        for place, (leaf, chunk) in enumerate(zip(self._leaves, chunks, strict=True)):
-            text = self._longest_in_dictionary(group, place, chunk)
+        for index, (leaf, chunk) in enumerate(zip(self._leaves, chunks, strict=True)):
+            text = self._longest_in_dictionary(group, index, chunk)
             decoded = chunk.num_values * (_width(leaf) + text * bool(leaf.max_repetition_level))
             usual += decoded // rows
             longest += text
@@ -70,7 +70,7 @@ class Batches:
         count = wanted / max(pages / rows, usual, 8 * len(chunks), 1)
         return math.ceil(min(count, _MAX_BATCH_BYTES / (longest or 1), allowed / (deltas or 1)))
 
-    def _longest_in_dictionary(self, group: int, place: int, chunk: Any) -> int:
+    def _longest_in_dictionary(self, group: int, index: int, chunk: Any) -> int:
         """At least the bytes of the longest text or blob that the rows of a column can repeat."""
         if chunk.physical_type != "BYTE_ARRAY" or "DICTIONARY" not in "".join(chunk.encodings):
             return 0
@@ -78,8 +78,8 @@ class Batches:
             return 0
         if chunk.total_uncompressed_size * chunk.num_values <= _BATCH_BYTES:
             return int(chunk.total_uncompressed_size)
-        with open_parquet(self._path, metadata=self._metadata, read_dictionary=[place]) as file:
-            cells = next(file.reader.iter_batches(1, [group], [place], False)).column(0)
+        with open_parquet(self._path, metadata=self._metadata, read_dictionary=[index]) as file:
+            cells = next(file.reader.iter_batches(1, [group], [index], False)).column(0)
         while pa.types.is_nested(cells.type):
             cells = cells.field(0) if pa.types.is_struct(cells.type) else cells.values
         if not pa.types.is_dictionary(cells.type) or not len(cells.dictionary):
@@ -101,7 +101,7 @@ def slices_of(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield batch.slice(start, end - start)
 
 
-def joined(parts: Iterable[list[pa.Array]]) -> Iterator[list[pa.Array]]:
+def join_batches(parts: Iterable[list[pa.Array]]) -> Iterator[list[pa.Array]]:
     """Joins small runs of rows, given as columns, since each costs the importer much time."""
     held: list[list[pa.Array]] = []
     rows = nbytes = 0

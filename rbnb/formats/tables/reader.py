@@ -19,17 +19,17 @@ import pyarrow as pa
 
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.number_format import settle_marks
+from rbnb.formats.tables.number_format import check_decimal_marks
 from rbnb.formats.tables.parquet import ParquetTable
-from rbnb.formats.tables.row_buffer import Parsed, Spool
-from rbnb.formats.tables.stray_lines import Strays
-from rbnb.formats.tables.table import BadLine, Column, Heading, Rows, Table, places_of
+from rbnb.formats.tables.row_buffer import ParsedRows, RowBuffer
+from rbnb.formats.tables.stray_lines import StrayLines
+from rbnb.formats.tables.table import BadLine, Column, Heading, Table, TableRows, column_indexes
 from rbnb.formats.tables.text.delimited import DelimitedTable
 from rbnb.formats.tables.text.json_lines import JsonTable
 from rbnb.formats.tables.text.text_file import TextFile
-from rbnb.formats.tables.times.row_times import RowClock
+from rbnb.formats.tables.times.row_times import RowTimeReader
 from rbnb.formats.tables.times.timeline import RunFinder, Timeline
-from rbnb.formats.tables.value_column import ValueColumn, likely_marks
+from rbnb.formats.tables.value_column import ValueColumn, notes_on_likely_markers
 from rbnb.model.channel import Channel, check_channel_count
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import MAX_NAME_BYTES, channel_name
@@ -55,36 +55,38 @@ class TableRecording:
     ) -> None:
         self._types = types or {}
         self._path, self._source, self._hints = path, source, hints
-        self._strays = Strays(hints.skip_bad_rows)
+        self._strays = StrayLines(hints.skip_bad_rows)
         self._columns: dict[int, Column] = {}
         self._names: dict[int, str] = {}
         self._naming_notes: list[str] = []
         self._time_notes: list[str] = []
         self._seen = 0  # how many of the table's headings have been looked at
-        with self._explained():
+        with self._errors_explained():
             self._table = _open(path, hints, self._strays, progress)
-            self._clock = RowClock(self._table, hints, self._strays)
-            self.dated = self._clock.dated
+            self._row_times = RowTimeReader(self._table, hints, self._strays)
+            self.dated = self._row_times.dated
             while not self._read(resume=False):
                 pass
             if not self._filled:
                 self._strays.no_rows()
                 raise NoRows("it has no values besides its times")
         self._backward = self._falls > self._rises
-        self._timeline = Timeline(self._clock.zone, hints, bool(self._clock.places), self._cell_on)
+        self._timeline = Timeline(
+            self._row_times.zone, hints, bool(self._row_times.indexes), self._cell_on
+        )
         self._timeline_after = self._timeline
         if self.dated and hints.start is not None:
-            first = format_time(int(next(self._spool.read(self._backward)).times[0]))
+            first = format_time(int(next(self._buffer.read(self._backward)).times[0]))
             raise InvalidArgument(f"{path} has its own times, from {first}: leave out --start")
 
     @property
     def notes(self) -> list[str]:
         notes = [*self._table.notes, *self._strays.notes, *self._notes, *self._time_notes]
         notes += ["The rows are newest first, and are stored oldest first."] * self._backward
-        for place, column in self._columns.items():
-            notes += column.notes(self._names[place])
+        for index, column in self._columns.items():
+            notes += column.notes(self._names[index])
         columns = {self._names[at]: each for at, each in self._columns.items()}
-        notes += likely_marks(
+        notes += notes_on_likely_markers(
             {at: each for at, each in columns.items() if isinstance(each, ValueColumn)}
         )
         if empty := [repr(name) for at, name in self._names.items() if at not in self._filled]:
@@ -96,21 +98,21 @@ class TableRecording:
         return notes + self._naming_notes
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
-        channels = {place: self._channel(place) for place in self._columns}
+        channels = {index: self._channel(index) for index in self._columns}
         headings = self._table.headings
         finders = {at: RunFinder(rate) for at in channels if (rate := headings[at].rate)}
         timeline = self._timeline.fork()
         # Even a channel with no samples is described.
         yield {name: empty_series(name, channels[at]) for at, name in self._names.items()}
-        with self._explained():
-            for lines, stated, zoned, samples in self._spool.read(self._backward):
+        with self._errors_explained():
+            for lines, stated, zoned, samples in self._buffer.read(self._backward):
                 whole, frame = timeline.advance(stated, zoned, lines), {}
-                for place, (present, values) in samples.items():
+                for index, (present, values) in samples.items():
                     timing = whole if present is None else Timing([whole.to_array()[present]])
-                    if place in finders:
-                        timing = finders[place].runs_in(timing.to_array())
-                    name = self._names[place]
-                    frame[name] = Series(name, channels[place], timing, values)
+                    if index in finders:
+                        timing = finders[index].runs_in(timing.to_array())
+                    name = self._names[index]
+                    frame[name] = Series(name, channels[index], timing, values)
                 yield frame
             self._time_notes, self._timeline_after = timeline.finish(), timeline
 
@@ -119,12 +121,12 @@ class TableRecording:
         if self._backward or not self._table.has_only_grown():
             return False
         self._timeline = self._timeline_after
-        with self._explained():
+        with self._errors_explained():
             return self._read(resume=True)
 
     def _read(self, *, resume: bool) -> bool:
         """False if something has changed its meaning, and then nothing is kept."""
-        self._spool, reader = Spool(), self._clock.reader
+        self._buffer, reader = RowBuffer(), self._row_times.reader
         if not resume:
             self._filled: set[int] = set()
             self._timed_rows = self._rises = self._falls = 0
@@ -139,21 +141,21 @@ class TableRecording:
             parsed = self._parse(rows) if len(rows.lines) else None
             valid &= not self._has_changed() or first
             if parsed and valid:
-                self._spool.add(parsed)
+                self._buffer.add(parsed)
         if valid:
-            self._notes = self._clock.settle() + self._check_numbers()
+            self._notes = self._row_times.finish() + self._check_numbers()
         return valid and not self._has_changed()
 
     def _has_changed(self) -> bool:
         """Since this was last asked."""
-        readers = filter(None, [self._clock.reader, *self._columns.values()])
-        changed = [each for each in readers if each.stale]
+        readers = filter(None, [self._row_times.reader, *self._columns.values()])
+        changed = [each for each in readers if each.needs_reread]
         for each in changed:
-            each.stale = False
+            each.needs_reread = False
         return bool(changed)
 
-    def _parse(self, rows: Rows) -> Parsed | None:
-        rows, (times, zoned, _) = self._clock.read(rows)
+    def _parse(self, rows: TableRows) -> ParsedRows | None:
+        rows, (times, zoned, _) = self._row_times.read(rows)
         if not len(times):
             return None
         self._strays.row_at(rows.lines[-1])
@@ -162,61 +164,63 @@ class TableRecording:
         self._rises += int(np.count_nonzero(joined[1:] > joined[:-1]))
         self._falls += int(np.count_nonzero(joined[1:] < joined[:-1]))
         samples = {}
-        for place, cells in rows.cells.items():
-            if (column := self._columns.get(place)) and cells.null_count < len(cells):
+        for index, cells in rows.cells.items():
+            if (column := self._columns.get(index)) and cells.null_count < len(cells):
                 found = column.read(cells, rows.lines)
                 if len(found.values):
-                    samples[place] = found
+                    samples[index] = found
         self._filled.update(samples)
-        return Parsed(rows.lines, times, zoned, samples)
+        return ParsedRows(rows.lines, times, zoned, samples)
 
     def _add_columns(self) -> None:
         table, hints = self._table, self._hints
         if self._seen == len(table.headings):
             return
         chosen = hints.columns if table.has_header else ()
-        places = set(places_of(chosen, table.headings)) if chosen else None
-        for place, heading in list(enumerate(table.headings))[self._seen :]:
-            if not (place in places if places else heading.wanted):
+        indexes = set(column_indexes(chosen, table.headings)) if chosen else None
+        for index, heading in list(enumerate(table.headings))[self._seen :]:
+            if not (index in indexes if indexes else heading.wanted):
                 continue
-            if place not in self._clock.places:
-                named = heading if heading.name else replace(heading, name=f"column {place + 1}")
-                self._names[place], notes = name_for(named, self._source, {*self._names.values()})
+            if index not in self._row_times.indexes:
+                named = heading if heading.name else replace(heading, name=f"column {index + 1}")
+                self._names[index], notes = _channel_name_for(
+                    named, self._source, {*self._names.values()}
+                )
                 self._naming_notes += notes
-                column = table.column(place, [*heading.missing, *hints.missing])
+                column = table.column(index, [*heading.missing, *hints.missing])
                 if isinstance(column, ValueColumn):
-                    column.expect(self._types.get(self._names[place]))
-                self._columns[place] = column
+                    column.expect(self._types.get(self._names[index]))
+                self._columns[index] = column
         self._seen = len(table.headings)
         check_channel_count(len(self._columns))
 
-    def _channel(self, place: int) -> Channel:
-        heading, channel = self._table.headings[place], self._columns[place].channel
-        if place not in self._filled and isinstance(self._columns[place], ValueColumn):
+    def _channel(self, index: int) -> Channel:
+        heading, channel = self._table.headings[index], self._columns[index].channel
+        if index not in self._filled and isinstance(self._columns[index], ValueColumn):
             channel = Channel()  # later rows may show what it is
         described = Channel(unit=heading.unit, description=heading.description)
-        return channel.updated(self._names[place], described)
+        return channel.updated(self._names[index], described)
 
     def _check_numbers(self) -> list[str]:
         columns = [each for each in self._columns.values() if isinstance(each, ValueColumn)]
         for column in columns:
             column.check(alone=len(self._table.headings) == 1)
-        spellings = [each.spelling for each in columns if not each.is_text]
-        return settle_marks(spellings + self._clock.spellings)
+        number_formats = [each.number_format for each in columns if not each.is_text]
+        return check_decimal_marks(number_formats + self._row_times.number_formats)
 
     def _cell_on(self, line: int) -> str:
         for rows in self._table.chunks():
             if line in rows.lines:
-                return str(self._clock.cells(rows.take(rows.lines == line))[0].as_py()).strip()
+                return str(self._row_times.cells(rows.take(rows.lines == line))[0].as_py()).strip()
         return ""
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _errors_explained(self) -> Iterator[None]:
         try:
             yield
         except BadLine as error:
-            place = "row" if self._path.suffix.lower() in PARQUET else "line"
-            raise InvalidArgument(f"{self._path}, {place} {error.line}: {error}") from None
+            noun = "row" if self._path.suffix.lower() in PARQUET else "line"
+            raise InvalidArgument(f"{self._path}, {noun} {error.line}: {error}") from None
         except UnicodeError:
             raise InvalidArgument(
                 f"{self._path} is not {self._hints.encoding or 'UTF-8'} text: name its encoding, as"
@@ -227,7 +231,7 @@ class TableRecording:
             raise kind(f"{self._path}: {error}") from None
 
 
-def _open(path: Path, hints: Hints, strays: Strays, progress: Callable[[int], object]) -> Table:
+def _open(path: Path, hints: Hints, strays: StrayLines, progress: Callable[[int], object]) -> Table:
     if path.suffix.lower() in PARQUET:
         return ParquetTable(path, progress)
     file = TextFile(path, hints.encoding, progress)
@@ -236,7 +240,9 @@ def _open(path: Path, hints: Hints, strays: Strays, progress: Callable[[int], ob
     return DelimitedTable(file, hints, strays)
 
 
-def name_for(heading: Heading, source: str, taken: Collection[str]) -> tuple[str, list[str]]:
+def _channel_name_for(
+    heading: Heading, source: str, taken: Collection[str]
+) -> tuple[str, list[str]]:
     """A legal name that is not taken, and a note if it is not the column's own."""
     # An export has full names, and comes back under the same ones.
     given = heading.name.removeprefix(f"{source}/")

@@ -17,26 +17,26 @@ _IN_MEMORY = 32 << 20
 _ALIGNMENT = 16
 
 
-class Parsed(NamedTuple):
+class ParsedRows(NamedTuple):
     lines: Int64s
     times: Int64s
     zoned: np.ndarray
     samples: dict[int, Samples]
 
-    def reversed(self) -> "Parsed":
+    def reversed(self) -> "ParsedRows":
         samples = {
-            place: Samples(None if present is None else present[::-1], values[::-1])
-            for place, (present, values) in self.samples.items()
+            index: Samples(None if present is None else present[::-1], values[::-1])
+            for index, (present, values) in self.samples.items()
         }
-        return Parsed(self.lines[::-1], self.times[::-1], self.zoned[::-1], samples)
+        return ParsedRows(self.lines[::-1], self.times[::-1], self.zoned[::-1], samples)
 
 
-class _Place(NamedTuple):
+class _Extent(NamedTuple):
     offset: int
     parts: list[slice]  # from there: a pickle, and the arrays that it refers to
 
 
-class Spool:
+class RowBuffer:
     """What does not fit in memory is in a file, and mapped from there a piece at a time.
 
     So a pass that needs only the times touches nothing else. The file has no name and only this
@@ -45,7 +45,7 @@ class Spool:
 
     def __init__(self) -> None:
         self._file: BinaryIO | None = None
-        self._pieces: list[Parsed | _Place] = []
+        self._chunks: list[ParsedRows | _Extent] = []
         self._bytes = 0
 
     def __del__(self) -> None:
@@ -53,42 +53,42 @@ class Spool:
             with suppress(OSError):  # what it could not write has been reported
                 self._file.close()
 
-    def add(self, parsed: Parsed) -> None:
+    def add(self, parsed: ParsedRows) -> None:
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(parsed, 5, buffer_callback=arrays.append)
         parts = [memoryview(rest), *(each.raw() for each in arrays)]
         self._bytes += sum(map(len, parts))
         try:
-            self._pieces.append(parsed if self._bytes <= _IN_MEMORY else self._write(parts))
+            self._chunks.append(parsed if self._bytes <= _IN_MEMORY else self._write(parts))
         except OSError as error:
             raise Error(
                 f"cannot keep the table's rows in {tempfile.gettempdir()}: {error.strerror};"
                 " $TMPDIR names another folder"
             ) from None
 
-    def read(self, backward: bool) -> Iterator[Parsed]:
-        for piece in reversed(self._pieces) if backward else self._pieces:
-            parsed = piece if isinstance(piece, Parsed) else self._map(piece)
+    def read(self, backward: bool) -> Iterator[ParsedRows]:
+        for chunk in reversed(self._chunks) if backward else self._chunks:
+            parsed = chunk if isinstance(chunk, ParsedRows) else self._map(chunk)
             yield parsed.reversed() if backward else parsed
 
-    def _write(self, parts: list[memoryview]) -> _Place:
+    def _write(self, parts: list[memoryview]) -> _Extent:
         file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
-        place = _Place(file.tell(), [])
+        extent = _Extent(file.tell(), [])
         for part in parts:
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            start = file.tell() - place.offset
-            place.parts.append(slice(start, start + file.write(part)))
+            start = file.tell() - extent.offset
+            extent.parts.append(slice(start, start + file.write(part)))
         file.flush()
-        return place
+        return extent
 
-    def _map(self, place: _Place) -> Parsed:
+    def _map(self, extent: _Extent) -> ParsedRows:
         assert self._file
-        size = place.parts[-1].stop
+        size = extent.parts[-1].stop
         view = memoryview(
-            mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=place.offset)
+            mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=extent.offset)
         )
-        rest, *arrays = (view[each] for each in place.parts)
-        parsed: Parsed = pickle.loads(rest, buffers=arrays)
+        rest, *arrays = (view[each] for each in extent.parts)
+        parsed: ParsedRows = pickle.loads(rest, buffers=arrays)
         # A source's queue keeps the times as they are, and each map holds a file descriptor.
         return parsed._replace(times=parsed.times.copy())

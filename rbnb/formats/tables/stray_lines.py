@@ -7,11 +7,11 @@ from rbnb.formats.tables.table import BadLine
 
 # A spreadsheet's errors, such as #N/A, are values.
 COMMENT = r"^\s*(?:#(?:[^A-Z]|[A-Z][^A-Z/]|[A-Z]?$)|//|```)"
-_MEANT = re.compile(r'["+-]?\d|\{')
+_ROW_START = re.compile(r'["+-]?\d|\{')
 _MAX_FOOTER_LINES = 50
 
 
-class Strays:
+class StrayLines:
     def __init__(self, skip_bad: bool) -> None:
         self.headers: set[tuple[str, ...]] = set()
         self._names: list[str] = []
@@ -50,7 +50,7 @@ class Strays:
                     "at a --rate, the empty row may or may not take up time:"
                     " remove it, or write NA in its cells",
                 )
-        elif _MEANT.match(time or filled[0]) or len(self._footer) >= _MAX_FOOTER_LINES:
+        elif _ROW_START.match(time or filled[0]) or len(self._footer) >= _MAX_FOOTER_LINES:
             self._refuse([*self._footer, BadLine(line, cause)])
             self._footer = []
         else:
@@ -101,7 +101,7 @@ class Strays:
     def _is_other_header(self, cells: tuple[str, ...]) -> bool:
         """Skipping one would put the rows below it under the wrong names."""
         ours, theirs = self._names, _as_names(cells)
-        if ours == theirs or cells in self.headers or any(map(_MEANT.match, theirs)):
+        if ours == theirs or cells in self.headers or any(map(_ROW_START.match, theirs)):
             return False
         shared = set(ours) & set(theirs)
         mostly = len(shared) > max(len(theirs) / 2, 1)

@@ -42,13 +42,15 @@ class Heading:
         return cls(label, label, None if unit.isdigit() else unit or None)
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     lines: Int64s
     cells: dict[int, pa.Array]  # by the column's place
 
-    def take(self, kept: np.ndarray) -> "Rows":
+    def take(self, kept: np.ndarray) -> "TableRows":
         mask = pa.array(kept)
-        return Rows(self.lines[kept], {at: each.filter(mask) for at, each in self.cells.items()})
+        return TableRows(
+            self.lines[kept], {at: each.filter(mask) for at, each in self.cells.items()}
+        )
 
     def texts(self, row: int) -> list[str]:
         cells = (each[row].as_py() for each in self.cells.values())
@@ -64,7 +66,7 @@ class Samples(NamedTuple):
 
 class Column(Protocol):
     # Set once a cell has changed its type, so that the samples before it must be read again.
-    stale: bool
+    needs_reread: bool
 
     @property
     def channel(self) -> Channel: ...
@@ -82,55 +84,55 @@ class RowTimes(NamedTuple):
 
 class TimeReader(Protocol):
     dated: bool  # if not, its times count from a start
-    stale: bool  # as for a column
+    needs_reread: bool  # as for a column
 
     def restart(self) -> None: ...
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes: ...
 
-    def cause(self, cell: str) -> str:
+    def why_invalid(self, cell: str) -> str:
         """Why it is no time."""
 
-    def settle(self) -> list[str]:
+    def finish(self) -> list[str]:
         """After the last row: refuse what is still unclear, and give notes on what is assumed."""
 
 
 class Table(Protocol):
     headings: list[Heading]
     has_header: bool
-    points: bool  # a point in a number is surely a decimal point
+    point_is_decimal: bool  # a point in a number is surely a decimal point
     first_row: list[str]
     titles: list[str]  # the lines above its rows
-    steady: bool  # it is from a logger that writes at short intervals
+    short_intervals: bool  # it is from a logger that writes at short intervals
 
     @property
     def notes(self) -> list[str]: ...
 
-    def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
+    def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         """All rows, or with `resume` those that have been added since the last call."""
 
     def has_only_grown(self) -> bool: ...
 
-    def column(self, place: int, missing: Sequence[str]) -> Column: ...
+    def column(self, index: int, missing: Sequence[str]) -> Column: ...
 
 
-def places_of(wanted: Sequence[str], headings: Sequence[Heading]) -> list[int]:
+def column_indexes(wanted: Sequence[str], headings: Sequence[Heading]) -> list[int]:
     """Columns by name or by number. A text that names none may list several, with commas."""
-    known = {str(place + 1): place for place in range(len(headings))}
+    known = {str(index + 1): index for index in range(len(headings))}
     for spell in (str.casefold, str):
-        for place, each in reversed(list(enumerate(headings))):
-            known[spell(each.name)] = known[spell(each.label)] = place
-    places = []
+        for index, each in reversed(list(enumerate(headings))):
+            known[spell(each.name)] = known[spell(each.label)] = index
+    indexes = []
     for text in wanted:
         for name in [text] if known.keys() & {text, text.casefold()} else text.split(","):
             found = known.get(name.strip(), known.get(name.strip().casefold()))
             if found is None:
                 labels = [each.name for each in headings]
                 raise InvalidArgument(str(not_found("column", name.strip(), labels)))
-            places.append(found)
-    return places
+            indexes.append(found)
+    return indexes
 
 
-def flags(booleans: pa.Array) -> np.ndarray:
+def to_mask(booleans: pa.Array) -> np.ndarray:
     """A null is false."""
     return np.asarray(booleans.fill_null(False).to_numpy(zero_copy_only=False))

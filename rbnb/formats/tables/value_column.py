@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbnb.formats.formula_escape import unguard
-from rbnb.formats.tables.number_format import FOREIGN, NUMBER, Spelling, bad_number
-from rbnb.formats.tables.table import BadLine, Samples, flags
+from rbnb.formats.formula_escape import unescape_formula
+from rbnb.formats.tables.number_format import FOREIGN, NUMBER, NumberFormat, bad_number
+from rbnb.formats.tables.table import BadLine, Samples, to_mask
 from rbnb.model.channel import Channel
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.times import Int64s
@@ -25,21 +25,21 @@ MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}  # a fai
 _MISSING = pa.array(sorted(MISSING))
 _BOOLS = pa.array(["true", "false"])
 _INTEGER = r"^[+-]?[0-9]{1,30}$"
-_USUAL_MARKS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -6999, -7999)
-_HIGH_MARKS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
+_LOW_MARKERS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -6999, -7999)
+_HIGH_MARKERS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
 
 
 class ValueColumn:
     """A `Column`. `missing` are marks of its own, which also count in a column of text."""
 
-    _guarded = True  # a quote may have been put before a formula, for a spreadsheet's sake
+    _formulas_escaped = True  # a quote may have been put before a formula, for a spreadsheet's sake
 
-    def __init__(self, missing: Sequence[str], *, points: bool, trim: bool) -> None:
-        self.spelling = Spelling(points)
-        self.stale = False
+    def __init__(self, missing: Sequence[str], *, point_is_decimal: bool, trim: bool) -> None:
+        self.number_format = NumberFormat(point_is_decimal)
+        self.needs_reread = False
         self._dtype = "float64"
         self._trim = trim
-        self.mark_missing(missing)
+        self.set_missing_markers(missing)
         self._plain = True  # no cell has needed tidying
         self.has_numbers = self._has_fractions = False
         self._first_text: tuple[int, str] | None = None
@@ -57,22 +57,22 @@ class ValueColumn:
     @property
     def settled_mark(self) -> str | None:
         """The decimal mark of numbers that `read` can take ready made, or "" for whole numbers."""
-        marks, doubts = self.spelling.certain_marks, self.spelling.doubts
+        marks, ambiguous = self.number_format.certain_marks, self.number_format.ambiguous
         if self._dtype != "float64" or not self.has_numbers:
             return None
         if self._has_fractions and len(marks) == 1:
             return next(iter(marks))
-        return None if marks or doubts or self._has_fractions else ""
+        return None if marks or ambiguous or self._has_fractions else ""
 
     def expect(self, dtype: str | None) -> None:
         """The ring's type for it, which small numbers or digits alone would not show."""
         if dtype in ("text", "int64", "uint64"):
             self._dtype = dtype
 
-    def mark_missing(self, missing: Sequence[str]) -> None:
-        self.marks = list(missing)
-        self._marks = pa.array(["", *missing])
-        self._mark_values = marked_numbers(missing)
+    def set_missing_markers(self, missing: Sequence[str]) -> None:
+        self.markers = list(missing)
+        self._markers = pa.array(["", *missing])
+        self._marker_values = numeric_markers(missing)
 
     def notes(self, name: str) -> list[str]:
         if self._first_text and self.has_numbers:
@@ -102,11 +102,11 @@ class ValueColumn:
 
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
         if cells.type == pa.float64():
-            return self._noted(cells)
+            return self._number_samples(cells)
         if cells.type == pa.int64():
             least, most = (each.as_py() for each in pc.min_max(cells).values())
             if max(-least, most) < EXACT_IN_FLOAT64:
-                return self._noted(cells.cast("float64", safe=False))
+                return self._number_samples(cells.cast("float64", safe=False))
             cells = cells.cast("string")
         while True:
             if self._dtype == "text":
@@ -115,7 +115,7 @@ class ValueColumn:
                 return samples
 
     def _become(self, dtype: str) -> None:
-        self.stale |= dtype != self._dtype
+        self.needs_reread |= dtype != self._dtype
         self._dtype = dtype
 
     def _numbers(self, cells: pa.Array, lines: Int64s) -> Samples | None:
@@ -129,8 +129,8 @@ class ValueColumn:
             if (numbers := _cast(plain, "float64")) is None:
                 self._not_numbers(cells, plain, lines)
                 return None
-        self.spelling.observe(cells, lines)
-        samples = self._noted(numbers)
+        self.number_format.observe(cells, lines)
+        samples = self._number_samples(numbers)
         if self._has_fractions or not len(samples.values):
             return samples
         large = max(-self.least, self.most) >= EXACT_IN_FLOAT64
@@ -139,8 +139,8 @@ class ValueColumn:
         self._has_fractions = bool((np.floor(samples.values) < samples.values).any())
         return samples
 
-    def _noted(self, numbers: pa.Array) -> Samples:
-        samples = unmarked(samples_of(numbers), self._mark_values)
+    def _number_samples(self, numbers: pa.Array) -> Samples:
+        samples = drop_markers(samples_of(numbers), self._marker_values)
         if len(samples.values):
             self.has_numbers = True
             self.least = min(self.least, float(np.fmin.reduce(samples.values)))
@@ -165,8 +165,8 @@ class ValueColumn:
     def _tidy(self, cells: pa.Array) -> pa.Array:
         """As Python would write the numbers, and null where one is missing."""
         cells = pc.utf8_trim_whitespace(cells)
-        gone = pc.or_(pc.is_in(cells, self._marks), pc.is_in(pc.ascii_lower(cells), _MISSING))
-        return self.spelling.plain(pc.if_else(gone, None, cells))
+        gone = pc.or_(pc.is_in(cells, self._markers), pc.is_in(pc.ascii_lower(cells), _MISSING))
+        return self.number_format.plain(pc.if_else(gone, None, cells))
 
     def _not_numbers(self, cells: pa.Array, plain: pa.Array, lines: Int64s) -> None:
         numeric = pc.match_substring_regex(plain, NUMBER)
@@ -174,7 +174,7 @@ class ValueColumn:
         if not self.has_numbers and _are_bools(plain):
             self._become("bool")
             return
-        row = int(flags(pc.invert(numeric)).argmax())
+        row = int(to_mask(pc.invert(numeric)).argmax())
         self._only_foreign = True
         self.become_text(int(lines[row]), cells[row].as_py().strip())
 
@@ -182,7 +182,7 @@ class ValueColumn:
         plain = pc.ascii_lower(self._tidy(cells))
         if _are_bools(plain):
             return samples_of(pc.equal(plain, "true"))
-        row = int((flags(plain.is_valid()) & ~flags(pc.is_in(plain, _BOOLS))).argmax())
+        row = int((to_mask(plain.is_valid()) & ~to_mask(pc.is_in(plain, _BOOLS))).argmax())
         self.has_numbers = True
         self.become_text(int(lines[row]), cells[row].as_py().strip())
         return None
@@ -194,39 +194,41 @@ class ValueColumn:
             meant = pc.or_(numeric, pc.match_substring_regex(trimmed, FOREIGN))
             self._only_foreign = pc.all(meant, min_count=0).as_py()
         cells = trimmed if self._trim else cells
-        cells = pc.if_else(pc.is_in(cells, self._marks), None, cells)
+        cells = pc.if_else(pc.is_in(cells, self._markers), None, cells)
         coded = cells.dictionary_encode()  # a logger's texts repeat
         texts = coded.dictionary.to_numpy(zero_copy_only=False)
-        for at in np.flatnonzero(flags(pc.starts_with(coded.dictionary, "'")) & self._guarded):
-            texts[at] = unguard(texts[at])
+        for at in np.flatnonzero(
+            to_mask(pc.starts_with(coded.dictionary, "'")) & self._formulas_escaped
+        ):
+            texts[at] = unescape_formula(texts[at])
         present, codes = samples_of(coded.indices)
         return Samples(present, texts[codes])
 
 
-def likely_marks(columns: Mapping[str, ValueColumn]) -> list[str]:
+def notes_on_likely_markers(columns: Mapping[str, ValueColumn]) -> list[str]:
     """Notes on numbers that loggers use for no value, or that are the least of several columns."""
     names: dict[float, list[str]] = {}
     for name, column in columns.items():
         if column.least <= -99 and not column.is_text:
             names.setdefault(column.least, []).append(name)
-        if column.most in _HIGH_MARKS and not column.is_text:
+        if column.most in _HIGH_MARKERS and not column.is_text:
             names.setdefault(column.most, []).append(name)
     return [
         f"Column {first!r}{f' and {len(others)} more have' if others else ' has'} {mark:g};"
         f" if that marks a missing number, give --missing={mark:g}."
         for mark, (first, *others) in names.items()
-        if mark in _USUAL_MARKS + _HIGH_MARKS or len(others) > 1
+        if mark in _LOW_MARKERS + _HIGH_MARKERS or len(others) > 1
     ]
 
 
 def samples_of(cells: pa.Array) -> Samples:
     """A null is no sample."""
-    present = flags(cells.is_valid()) if cells.null_count else None
+    present = to_mask(cells.is_valid()) if cells.null_count else None
     kept = cells if present is None else cells.drop_null()
     return Samples(present, kept.to_numpy(zero_copy_only=False))
 
 
-def marked_numbers(missing: Sequence[str]) -> list[float]:
+def numeric_markers(missing: Sequence[str]) -> list[float]:
     """The mark -200 also stands for -200.0."""
     numbers = []
     for mark in missing:
@@ -235,12 +237,16 @@ def marked_numbers(missing: Sequence[str]) -> list[float]:
     return numbers
 
 
-def is_missing_mark(number: str, missing: Sequence[str]) -> bool:
+def is_missing_marker(number: str, missing: Sequence[str]) -> bool:
     """Whether it is one of these marks, or one that loggers often use."""
-    return marked_numbers([number])[0] in (*_USUAL_MARKS, *_HIGH_MARKS, *marked_numbers(missing))
+    return numeric_markers([number])[0] in (
+        *_LOW_MARKERS,
+        *_HIGH_MARKERS,
+        *numeric_markers(missing),
+    )
 
 
-def unmarked(samples: Samples, marks: Sequence[float]) -> Samples:
+def drop_markers(samples: Samples, marks: Sequence[float]) -> Samples:
     if not marks:
         return samples
     values = samples.values

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import rbnb
-from rbnb.formats.save import Style, expiry_in, save
+from rbnb.formats.save import ExportOptions, expiry_warning, save
 from rbnb.jobs.agent.file_names import path_for, style_for
 from rbnb.model.errors import Error, InvalidArgument, NotFound, Overrun
 from rbnb.model.jobs import PERMANENT_FAILURE_STATUS, JobInfo
@@ -47,7 +47,11 @@ def export(
             first, chunks = _request(sink, present, window)
         names = [] if job.start is None else {*ring_ids, *map(source_of, first)}
         rings = {each.name: each for name in names for each in sink.sources(name)}
-        loss = (expiry_in(first) or _replaced(sink, rings, job, ring_ids, first)) if names else None
+        loss = (
+            (expiry_warning(first) or _replaced(sink, rings, job, ring_ids, first))
+            if names
+            else None
+        )
         if loss and not salvage:
             raise Overrun(f"no file is written, since {loss}. {_SALVAGE}")
         if not first:
@@ -152,7 +156,7 @@ if __name__ == "__main__":
     main(sys.argv[1])
 
 
-def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: Style, job_id: int) -> Path:
+def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: ExportOptions, job_id: int) -> Path:
     """An earlier attempt may have left the same file. One that differs keeps its name."""
     with partial_path(path.parent, path) as scratch:
         try:

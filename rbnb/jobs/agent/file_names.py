@@ -7,7 +7,7 @@ from string import Formatter
 import numpy as np
 
 from rbnb.config.toml import plain_name, to_path
-from rbnb.formats.save import Style, settled
+from rbnb.formats.save import ExportOptions, checked_options
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import JobInfo, task_name
 from rbnb.model.times import format_time
@@ -36,9 +36,9 @@ def check_template(template: str) -> str:
     return template
 
 
-def style_for(template: str, *, units: bool = False, gaps: str | None = None) -> Style:
+def style_for(template: str, *, units: bool = False, gaps: str | None = None) -> ExportOptions:
     kind = "folder" if template.endswith("/") else Path(template).suffix[1:]
-    return settled(Style(kind, units, gaps))
+    return checked_options(ExportOptions(kind, units, gaps))
 
 
 def path_for(template: str, job: JobInfo) -> Path:

@@ -9,12 +9,12 @@ import pytest
 import rbnb
 from rbnb.cli import push as command
 from rbnb.cli.source_options import channels_of
-from rbnb.devices.lines.fixed_rate import Counting
-from rbnb.devices.lines.format_finder import Finder
+from rbnb.devices.lines.fixed_rate import FixedRateWriter
+from rbnb.devices.lines.format_finder import FormatFinder
 from rbnb.devices.lines.pusher import Pusher
 from rbnb.devices.readings.tally import Tally
-from rbnb.devices.readings.time_field import Stamps
-from rbnb.devices.readings.writer import Intake
+from rbnb.devices.readings.time_field import TimeFieldReader
+from rbnb.devices.readings.writer import ReadingWriter
 
 _sources = (f"lab{number}" for number in count())
 
@@ -43,9 +43,9 @@ def push(shared_server):
     def push(*script, source=None, kind=None, columns=None, field=None, zone=None, rate=None):
         tally = Tally((said := []).append)
         with rbnb.Source(source or next(_sources), server, archive=0) as writer:
-            intake = Intake(writer, channels_of(writer.name, server), tally, lambda: False)
-            clock = [intake.now() - 10**12]
-            intake.now = lambda: clock[0]
+            readings = ReadingWriter(writer, channels_of(writer.name, server), tally, lambda: False)
+            clock = [readings.now() - 10**12]
+            readings.now = lambda: clock[0]
 
             def arrivals():
                 for each in script:
@@ -54,10 +54,10 @@ def push(shared_server):
                     else:
                         yield each
 
-            timing = Stamps(tally, field, zone)
+            timing = TimeFieldReader(tally, field, zone)
             if rate:
-                timing = Counting(intake, tally, rate, None, live=True)
-            Pusher(intake, tally, Finder(kind, columns), timing).run(arrivals())
+                timing = FixedRateWriter(readings, tally, rate, None, live=True)
+            Pusher(readings, tally, FormatFinder(kind, columns), timing).run(arrivals())
         window = sink.request(f"{writer.name}/**", reference="oldest", duration=math.inf)
         series = {name.partition("/")[2]: each for name, each in window.items()}
         return Pushed(series, dict(tally.counts), "\n".join(said))

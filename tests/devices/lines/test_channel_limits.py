@@ -7,7 +7,7 @@ import pytest
 
 import rbnb
 from rbnb.cli import source_options
-from rbnb.devices.readings.writer import Intake
+from rbnb.devices.readings.writer import ReadingWriter
 from rbnb.store import budget
 from tests.devices.running import stored
 
@@ -75,8 +75,8 @@ def roomy(monkeypatch):
 
 @pytest.mark.usefixtures("roomy")
 def test_lines_that_each_add_a_channel_share_their_waits(push_file, sink, monkeypatch):
-    waits, confirm = [], Intake._confirm
-    monkeypatch.setattr(Intake, "_confirm", lambda self: waits.append(confirm(self)))
+    waits, confirm = [], ReadingWriter._confirm
+    monkeypatch.setattr(ReadingWriter, "_confirm", lambda self: waits.append(confirm(self)))
     assert push_file(lines(*({f"c{n}": n, "all": n} for n in range(300)))).status == 0
     assert values(sink, "all") == [*range(300)] and len(waits) < 30
 

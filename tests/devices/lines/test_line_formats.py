@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rbnb.devices.lines.format_finder import Finder, Wait
-from rbnb.devices.lines.inputs import Event
-from rbnb.devices.lines.parser import Reader
-from rbnb.devices.lines.splitter import MAX_LINE_BYTES, Splitter
+from rbnb.devices.lines.format_finder import FormatFinder, Wait
+from rbnb.devices.lines.inputs import InputEvent
+from rbnb.devices.lines.parser import LineParser
+from rbnb.devices.lines.splitter import MAX_LINE_BYTES, LineSplitter
 
-OPENED, PAUSE, CUT, END = Event.OPENED, Event.PAUSE, Event.CUT, Event.END
+OPENED, PAUSE, CUT, END = InputEvent.OPENED, InputEvent.PAUSE, InputEvent.CUT, InputEvent.END
 SKIPPED = "lines skipped"
 
 BOOT_LOG = (
@@ -236,9 +236,9 @@ _LINES = st.lists(st.sampled_from(_PIECES), max_size=6).map(b"".join) | st.sampl
 @settings(max_examples=200)
 @given(st.lists(_LINES, max_size=25).map(b"\n".join), st.integers(1, 40))
 def test_every_line_is_used_or_skipped_once_and_in_order(data, size):
-    whole = Splitter("utf-8")
+    whole = LineSplitter("utf-8")
     lines = whole.take(data, 0) + whole.end(0, cut=False)
-    splitter, finder, seen, headers = Splitter("utf-8"), Finder(None, None), [], []
+    splitter, finder, seen, headers = LineSplitter("utf-8"), FormatFinder(None, None), [], []
 
     def find(*arguments, find=finder.find):
         if (found := find(*arguments)) and found.header:
@@ -246,10 +246,12 @@ def test_every_line_is_used_or_skipped_once_and_in_order(data, size):
         return found
 
     finder.find = find
-    reader = Reader(finder, lambda line, _: seen.append(line), lambda line, _: seen.append(line))
+    reader = LineParser(
+        finder, lambda line, _: seen.append(line), lambda line, _: seen.append(line)
+    )
     for at in range(0, len(data), size):
         reader.take(splitter.take(data[at : at + size], 0))
-        reader.settle(Wait.LONG if at % 3 else Wait.NOT)
+        reader.find_format(Wait.LONG if at % 3 else Wait.NOT)
     reader.take(splitter.end(0, cut=False))
-    reader.settle(Wait.OVER)
+    reader.find_format(Wait.OVER)
     assert seen == [line for line in lines if line in seen or line not in headers]

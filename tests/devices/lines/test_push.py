@@ -115,7 +115,7 @@ def test_neither_a_writer_nor_the_maker_of_a_virtual_port_is_a_reader():
 def test_a_reader_that_comes_later_is_reported(board, monkeypatch):
     monkeypatch.setattr(inputs, "WATCH_SECONDS", 0.01)
     tally = Tally((said := []).append)
-    with closing(inputs.Port(str(board.path), 9600)) as port:
+    with closing(inputs.SerialPort(str(board.path), 9600)) as port:
         next(port.arrivals(tally, lambda: False))
         with program(READER, board.path) as (reader, _):
             until(lambda: said)

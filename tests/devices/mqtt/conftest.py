@@ -21,7 +21,7 @@ def broker(tmp_path):
 def record(server, monkeypatch):
     """Runs the command in a thread, and gives what it says."""
     monkeypatch.setattr(connection, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(recorder, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(recorder, "POLL_SECONDS", 0.02)
 
     @contextmanager
     def record(broker, *arguments, topic="#", status=0):

@@ -128,7 +128,7 @@ def test_what_was_stored_and_not_acknowledged_is_no_second_reading(
         monkeypatch.setattr("rbnb.cli.source_options.channels_of", lambda *_: None)
         monkeypatch.setattr("rbnb.cli.mqtt._newest", lambda *_: None)
     with monkeypatch.context() as patch, record(broker):
-        patch.setattr(inbox.Inbox, "acknowledge", lambda *_: None)
+        patch.setattr(inbox.MqttInbox, "acknowledge", lambda *_: None)
         broker.publish(("door", "open"), ("door", "shut"))
         until(lambda: stored(sink) == {"door": ["open", "shut"]})
     broker.publish(("door", "shut"))
@@ -139,7 +139,7 @@ def test_what_was_stored_and_not_acknowledged_is_no_second_reading(
 
 
 def test_a_run_that_dies_within_a_batch_leaves_each_reading_once(broker, record, sink, monkeypatch):
-    store, take = recorder.Recorder.store, inbox.Inbox.take
+    store, take = recorder.MqttRecorder.store, inbox.MqttInbox.take
 
     def take_all_four(self, timeout):
         until(lambda: len(self.waiting) == 4)
@@ -152,8 +152,8 @@ def test_a_run_that_dies_within_a_batch_leaves_each_reading_once(broker, record,
         store(self, message)
 
     with monkeypatch.context() as patch:
-        patch.setattr(inbox.Inbox, "take", take_all_four)
-        patch.setattr(recorder.Recorder, "store", store_two)
+        patch.setattr(inbox.MqttInbox, "take", take_all_four)
+        patch.setattr(recorder.MqttRecorder, "store", store_two)
         with pytest.raises(MemoryError), record(broker):
             broker.publish(*[("pulse", "1")] * 4)
     with record(broker):
@@ -232,10 +232,10 @@ def test_each_message_is_stored_once_though_both_sides_restart(broker, record, s
 
 @pytest.mark.usefixtures("short_lease")
 def test_stopping_without_a_server_leaves_the_messages(broker, record, server, sink, monkeypatch):
-    monkeypatch.setattr(recorder, "GOODBYE_SECONDS", 0)
+    monkeypatch.setattr(recorder, "SHUTDOWN_SECONDS", 0)
     taken = threading.Event()
-    store = recorder.Recorder.store
-    monkeypatch.setattr(recorder.Recorder, "store", lambda *given: (store(*given), taken.set()))
+    store = recorder.MqttRecorder.store
+    monkeypatch.setattr(recorder.MqttRecorder, "store", lambda *given: (store(*given), taken.set()))
     with pytest.raises(rbnb.Unavailable, match="the broker keeps the messages"), record(broker):
         server.stop()
         broker.publish(*numbers(0, 1))
@@ -347,7 +347,7 @@ def test_a_login_and_a_certificate_over_tls(cli, record, sink, tmp_path):
 
 
 def test_a_broker_that_never_answers_is_given_up(cli, nowhere, monkeypatch):
-    monkeypatch.setattr(connection, "FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(connection, "FIRST_CONNECT_SECONDS", 0)
     error = cli("mqtt", "--broker", nowhere, "--topic", "#", "--source", "lab").error
     assert error.startswith(f"cannot reach the broker at {nowhere}")
 

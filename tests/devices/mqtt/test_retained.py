@@ -20,11 +20,11 @@ class Door:
         self._broker, self._sink, self._marks = broker, sink, 0
         self._may_connect = threading.Event()
         self._may_connect.set()
-        converse = connection.Connection._converse
+        run_connection = connection.BrokerSession._run_connection
         monkeypatch.setattr(
-            connection.Connection,
-            "_converse",
-            lambda *given: self._may_connect.wait() and converse(*given),
+            connection.BrokerSession,
+            "_run_connection",
+            lambda *given: self._may_connect.wait() and run_connection(*given),
         )
 
     def publish(self, payload, *, retain=False, qos=0):

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from rbnb.devices.sound.capture import Block
-from rbnb.devices.sound.gap_detector import Continuity
+from rbnb.devices.sound.capture import CardBuffer
+from rbnb.devices.sound.gap_detector import GapDetector
 
 TAKEN = np.arange(1, 401) * 0.05  # when each block's last sample was
 
 
 def placed(arrivals):
-    continuity, pieces = Continuity(1000), []
+    continuity, pieces = GapDetector(1000), []
     for number, arrival in enumerate(np.maximum.accumulate(arrivals)):
-        pieces += continuity.add(Block(number, 50, arrival))
+        pieces += continuity.add(CardBuffer(number, 50, arrival))
     pieces += continuity.finish()
     assert [piece.data for piece in pieces] == [*range(len(arrivals))]
     return pieces

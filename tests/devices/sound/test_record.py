@@ -123,9 +123,9 @@ def test_what_the_recorder_is_too_slow_for_is_a_gap(record, monkeypatch):
 
 
 def test_without_a_server_nothing_is_lost_until_the_queue_is_full(record, server, monkeypatch):
-    recorders, run = [], recorder.Recorder.run
+    recorders, run = [], recorder.SoundRecorder.run
     monkeypatch.setattr(
-        recorder.Recorder, "run", lambda self, stop: (recorders.append(self), run(self, stop))
+        recorder.SoundRecorder, "run", lambda self, stop: (recorders.append(self), run(self, stop))
     )
 
     def script(mic):

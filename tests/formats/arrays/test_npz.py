@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import rbnb
 from rbnb.formats.arrays import npz_reader
 from rbnb.formats.arrays.npz_reader import NpzRecording
-from rbnb.formats.save import Style, save
+from rbnb.formats.save import ExportOptions, save
 from rbnb.model.series import cut, timing_of
 from rbnb.model.timing import Timing
 
@@ -75,7 +75,7 @@ def test_names_neither_collide_nor_lead_out_of_a_folder(window, path):
 def test_a_run_that_came_in_chunks_is_listed_once(path):
     channels = rbnb.ChannelMap()
     channels.put("mic", np.arange(90), rate=44_100, time=7)
-    save([{"mic": cut(channels["mic"], at, at + 30)} for at in (0, 30, 60)], path, Style())
+    save([{"mic": cut(channels["mic"], at, at + 30)} for at in (0, 30, 60)], path, ExportOptions())
     with np.load(path) as file:
         assert file["mic.runs"].tolist() == [(0, 90, 7 * 10**9, 0, 44_100, 1)]
 
@@ -99,7 +99,7 @@ def test_small_frames_give_every_sample_once(tmp_path, seconds):
     channels.save(path := tmp_path / "out.npz")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(npz_reader, "FRAME_BYTES", 100)
-        patch.setattr(npz_reader, "_MIN_SHARE", 20)
+        patch.setattr(npz_reader, "_MIN_BUDGET", 20)
         assert read(path) == contents(channels)
         parts = [timing_of(each["mic"]) for each in NpzRecording(path).frames() if "mic" in each]
     assert len(parts) > 1 and len(Timing.join(parts).segments) == 1

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rbnb
-from rbnb.formats.save import Style, save
-from rbnb.formats.sound import flac_blocks, reader, wav_writer
+from rbnb.formats.save import ExportOptions, save
+from rbnb.formats.sound import flac_blocks, reader, wav_chunks, wav_writer
 from rbnb.formats.sound.reader import SoundRecording
 from rbnb.model.channel import Channel
 from rbnb.model.series import Series, channel_of, cut, timing_of
@@ -43,7 +43,7 @@ def export(tmp_path):
             {each.name: cut(each, at, min(at + step, len(each))) for each in series}
             for at in range(0, len(series[0]), step)
         )
-        save(chunks, path := tmp_path / "out.partial", Style(kind, gaps=gaps))
+        save(chunks, path := tmp_path / "out.partial", ExportOptions(kind, gaps=gaps))
         return path.replace(path.with_suffix(f".{kind}"))
 
     return to_file
@@ -291,7 +291,7 @@ def test_a_label_that_makes_no_sense_is_not_used(export, old, new, reason):
     content = (path := export("wav", with_a_gap(), gaps="close")).read_bytes()
     text = gzip.decompress(content[content.rindex(b"rbnbtime") + 12 :])
     label = gzip.compress(text.replace(old, new))
-    path.write_bytes(riff(chunks_in(path) | {b"LIST": b"rbnb" + wav_writer.chunk(b"time", label)}))
+    path.write_bytes(riff(chunks_in(path) | {b"LIST": b"rbnb" + wav_chunks.chunk(b"time", label)}))
     back, dated, notes = imported(path)
     assert back.values.tolist() == PCM.tolist()
     assert not dated and reason in notes

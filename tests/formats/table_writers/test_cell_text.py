@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
-from rbnb.formats.table_writers.cell_text import beside, joined, spell_numbers, spell_times
+from rbnb.formats.table_writers.cell_text import (
+    concat_cells,
+    format_numbers,
+    format_times,
+    to_bytes,
+)
 
 
 def texts(cells):
-    return joined(beside(cells, b" ")).decode().split()
+    return to_bytes(concat_cells(cells, b" ")).decode().split()
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i8", "u8", "f4", "f8"])
@@ -18,10 +23,10 @@ def test_numbers_are_as_numpy_writes_them(dtype):
     if dtype.startswith("f"):
         usual = random.normal(size=5000) * 10.0 ** random.integers(-6, 12, 5000)
         values = np.concatenate([values, edges, usual, usual.round()], dtype=dtype)
-    assert texts(spell_numbers(values)) == values.astype(str).tolist()
+    assert texts(format_numbers(values)) == values.astype(str).tolist()
 
 
 def test_times_are_as_numpy_writes_them():
     times = np.sort(np.random.default_rng(0).integers(-9 * 10**18, 9 * 10**18, 1000))
     expected = np.datetime_as_string(times.view("M8[ns]"), timezone="UTC")
-    assert texts(spell_times(times)) == expected.tolist()
+    assert texts(format_times(times)) == expected.tolist()

@@ -3,7 +3,7 @@ import pandas
 import pyarrow.parquet as pq
 
 import rbnb
-from rbnb.formats.save import Style, save
+from rbnb.formats.save import ExportOptions, save
 from rbnb.formats.table_writers import parquet_writer
 
 
@@ -30,7 +30,7 @@ def test_no_sample_is_null_and_nan_is_a_sample(window, tmp_path):
 def test_chunks_leave_in_row_groups_as_they_come(window, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet_writer, "_GROUP_BYTES", 1)
     chunks = (window(n=([second], np.array([second], "i2"))) for second in range(3))
-    save(chunks, tmp_path / "out.parquet", Style())
+    save(chunks, tmp_path / "out.parquet", ExportOptions())
     assert pq.read_metadata(tmp_path / "out.parquet").num_row_groups == 3
     table = pandas.read_parquet(tmp_path / "out.parquet")
     assert table.dtypes.astype(str).tolist() == ["datetime64[ns, UTC]", "int16"]

@@ -26,12 +26,12 @@ class Read:
 
 @pytest.fixture(params=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
-    """Where the pieces of a file end, and where they wait, must make no difference."""
+    """Where the chunks of a file end, and where they wait, must make no difference."""
     if request.param == "by line":
         monkeypatch.setattr("rbnb.formats.tables.row_buffer._IN_MEMORY", 0)
-        pieces = TextFile.pieces
+        chunks = TextFile.chunks
         monkeypatch.setattr(
-            TextFile, "pieces", lambda file, size, *more, **how: pieces(file, 1, *more, **how)
+            TextFile, "chunks", lambda file, size, *more, **how: chunks(file, 1, *more, **how)
         )
 
     def recording(text, name="in.csv", **hints):

@@ -233,14 +233,14 @@ class RefusedFiles:
 
     def save(self, blocks: Sequence[Block], label: str, channels: Mapping[str, Channel]) -> None:
         """Frames that are refused again after a lost link have the same label, and so one file."""
-        from rbnb.formats.save import Style, save
+        from rbnb.formats.save import ExportOptions, save
 
         for number, block in enumerate(_in_order(blocks)):
             part = f"-{number}" if number else ""
             path = self._folder / f"refused-{label}{part}.npz"
             count = counted(block.count, "frame")
             try:
-                save([as_series(self._source, block, channels)], path, Style("npz"))
+                save([as_series(self._source, block, channels)], path, ExportOptions("npz"))
                 self.nbytes += path.stat().st_size
             except (Error, OSError) as error:  # to wait for room would cost newer frames too
                 log.error("cannot keep the refused %s in %s: %s", count, path, error)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from rbnb.formats.tables.text.layout import Layout
+from rbnb.formats.tables.text.layout import TextLayout
 from rbnb.formats.tables.value_column import MISSING
 
 # For a column's place, the decimal mark of its numbers, or "" if they are whole.
@@ -22,18 +22,18 @@ Marks = Mapping[int, str]
 Columns = list[pa.Array] | None  # None for a piece that must be read line by line
 
 _THREADS = min(pa.cpu_count(), 3)
-_PATIENCE = 4  # pieces in a row that may have other cells where numbers were expected
+_MAX_MISSES = 4  # pieces in a row that may have other cells where numbers were expected
 _NO_VALUE = sorted({spell(each) for each in MISSING for spell in (str, str.upper, str.title)})
 
 
 @dataclass(frozen=True, slots=True)
-class Splitter:
-    layout: Layout
+class ArrowSplitter:
+    layout: TextLayout
     width: int  # of a row, which may end in separators
-    keeps_marks: bool  # a row of NA must not look like an empty one
+    keeps_markers: bool  # a row of NA must not look like an empty one
 
     def split_all(
-        self, pieces: Iterable[str], marks: Callable[[], Marks]
+        self, chunks: Iterable[str], marks: Callable[[], Marks]
     ) -> Iterator[tuple[str, Columns]]:
         """Threads work ahead, and a piece is split again if `marks` has changed meanwhile."""
         ahead: deque[tuple[str, Marks, Future[Columns]]] = deque()
@@ -50,8 +50,8 @@ class Splitter:
             return text, columns
 
         with ThreadPoolExecutor(_THREADS, "rbnb-table") as pool:
-            for text in pieces:
-                asked = marks() if misses < _PATIENCE else {}
+            for text in chunks:
+                asked = marks() if misses < _MAX_MISSES else {}
                 ahead.append((text, asked, pool.submit(self.split, text, asked)))
                 if len(ahead) > _THREADS + 1:
                     yield take()
@@ -79,7 +79,7 @@ class Splitter:
                     check_utf8=False,
                     column_types=types,
                     decimal_point=point,
-                    null_values=[""] if self.keeps_marks else _NO_VALUE,
+                    null_values=[""] if self.keeps_markers else _NO_VALUE,
                 ),
             )
         except pa.ArrowInvalid:

@@ -14,38 +14,38 @@ import numpy as np
 import pyarrow as pa
 
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.stray_lines import Strays, filled_cells
-from rbnb.formats.tables.table import BadLine, Rows
-from rbnb.formats.tables.text.arrow_splitter import Marks, Splitter
-from rbnb.formats.tables.text.layout import Layout, find_layout
+from rbnb.formats.tables.stray_lines import StrayLines, filled_cells
+from rbnb.formats.tables.table import BadLine, TableRows
+from rbnb.formats.tables.text.arrow_splitter import ArrowSplitter, Marks
+from rbnb.formats.tables.text.layout import TextLayout, find_layout
 from rbnb.formats.tables.text.line_kinds import split
-from rbnb.formats.tables.text.logger_formats import apply_logger
+from rbnb.formats.tables.text.logger_formats import apply_logger_format
 from rbnb.formats.tables.text.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
-from rbnb.formats.tables.value_column import ValueColumn, is_missing_mark
+from rbnb.formats.tables.value_column import ValueColumn, is_missing_marker
 from rbnb.model.channel import check_channel_count
 
 _EXPORTED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{9}Z")
 _HALF_A_NUMBER = re.compile(r"[+.]|-?[\d.,]+[eE][+-]?")
 _NUMBER = re.compile(r"[+-]?[\d.,]")
 _DECIMAL = re.compile(r"[+-]?\d+(?:[.,](\d*))?")
-_MIN_ROWS_OF_A_FORM = 5
+_MIN_PADDED_ROWS = 5
 _MIN_PADDED_DECIMALS = 2  # many writers give 3.0 for a whole number, and pad nothing
-_PIECE_CELLS = 1 << 19
-_PIECE_CHARACTERS = 4 << 20
+_CHUNK_CELLS = 1 << 19
+_CHUNK_CHARACTERS = 4 << 20
 
 
 class DelimitedTable:
     """A `Table`."""
 
-    def __init__(self, file: TextFile, hints: Hints, strays: Strays) -> None:
+    def __init__(self, file: TextFile, hints: Hints, strays: StrayLines) -> None:
         csv.field_size_limit(MAX_LINE)
         self._file, self._hints, self._strays = file, hints, strays
         self._layout = layout = find_layout(file.head(), hints)
         check_channel_count(len(layout.headings) - 1)
-        apply_logger(layout)
-        self.headings, self.steady = layout.headings, layout.steady
+        apply_logger_format(layout)
+        self.headings, self.short_intervals = layout.headings, layout.short_intervals
         self.has_header = layout.header is not None
-        self.points = layout.separator == ","
+        self.point_is_decimal = layout.separator == ","
         count = len(self.headings)
         self.first_row = (layout.rows[0].cells + [""] * count)[:count]
         self.titles = _titles(layout)
@@ -55,27 +55,29 @@ class DelimitedTable:
         self._columns: dict[int, ValueColumn] = {}
         self._line = 0  # the last that has been read
         self._waiting = ""  # lines that end inside quotes
-        self._endless = False
+        self._lacks_line_end = False
 
     @property
     def notes(self) -> list[str]:
-        doubt = f"The last line, {self._line}, has no line end: check that it is whole."
-        return self._layout.notes + [doubt] * self._endless
+        warning = f"The last line, {self._line}, has no line end: check that it is whole."
+        return self._layout.notes + [warning] * self._lacks_line_end
 
     def has_only_grown(self) -> bool:
         return self._file.has_only_grown()
 
-    def column(self, place: int, missing: Sequence[str]) -> ValueColumn:
+    def column(self, index: int, missing: Sequence[str]) -> ValueColumn:
         exported = self.headings[0].label == "time" and _EXPORTED_TIME.fullmatch(self.first_row[0])
-        self._columns[place] = ValueColumn(missing, points=self.points, trim=not exported)
-        return self._columns[place]
+        self._columns[index] = ValueColumn(
+            missing, point_is_decimal=self.point_is_decimal, trim=not exported
+        )
+        return self._columns[index]
 
-    def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
+    def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         if not resume:
             self._line, self._waiting = self._layout.skip, ""
-        splitter = Splitter(self._layout, self._width, keeps_marks=bool(self._hints.rate))
-        pieces = self._file.pieces(self._piece_size(), self._layout.skip, resume=resume)
-        for text, columns in splitter.split_all(pieces, self._marks):
+        splitter = ArrowSplitter(self._layout, self._width, keeps_markers=bool(self._hints.rate))
+        chunks = self._file.chunks(self._chunk_size(), self._layout.skip, resume=resume)
+        for text, columns in splitter.split_all(chunks, self._marks):
             if self._waiting:
                 text, self._waiting = self._waiting + text, ""
                 columns = splitter.split(text, {})
@@ -83,25 +85,25 @@ class DelimitedTable:
                 yield self._line_by_line(text, last=False)
             else:
                 first, self._line = self._line + 1, self._line + len(columns[0])
-                yield Rows(np.arange(first, self._line + 1), dict(enumerate(columns)))
+                yield TableRows(np.arange(first, self._line + 1), dict(enumerate(columns)))
         if not self._hints.follow and (text := self._waiting + self._file.rest):
             yield self._line_by_line(text, last=True)
 
-    def _piece_size(self) -> int:
+    def _chunk_size(self) -> int:
         """In characters. Cells take memory, and each column costs some Python for each piece."""
         cells = [cell for row in self._layout.rows[:10] for cell in row.cells]
-        return min((sum(map(len, cells)) // len(cells) + 1) * _PIECE_CELLS, _PIECE_CHARACTERS)
+        return min((sum(map(len, cells)) // len(cells) + 1) * _CHUNK_CELLS, _CHUNK_CHARACTERS)
 
     def _marks(self) -> Marks:
         """A column whose name is a number stays text, or a repeated header might not be known."""
         return {
-            place: mark
-            for place, column in self._columns.items()
+            index: mark
+            for index, column in self._columns.items()
             if (mark := column.settled_mark) is not None
-            and not _NUMBER.match(self.headings[place].label)
+            and not _NUMBER.match(self.headings[index].label)
         }
 
-    def _line_by_line(self, text: str, *, last: bool) -> Rows:
+    def _line_by_line(self, text: str, *, last: bool) -> TableRows:
         layout, count, before = self._layout, len(self.headings), self._line
         # A card that lost its power may have zeros where its last block should be.
         lines = lines_in(text.rstrip("\0\x1a") if last else text)
@@ -129,9 +131,9 @@ class DelimitedTable:
             else:
                 numbers.append(number)
                 rows.append(cells if len(cells) == count else (cells + [""] * count)[:count])
-        self._endless = last and bool(rows)
+        self._lacks_line_end = last and bool(rows)
         columns = (pa.array([cell or None for cell in each], pa.string()) for each in zip(*rows))  # noqa: B905
-        return Rows(np.array(numbers, np.int64), dict(enumerate(columns)))
+        return TableRows(np.array(numbers, np.int64), dict(enumerate(columns)))
 
     def _wait(self, lines: list[str], last: bool) -> bool:
         """These lines end inside quotes. Returns true."""
@@ -153,17 +155,17 @@ class DelimitedTable:
         column = [row[-1] for row in above if len(row) == len(cells)] + cells[-1:]
         *numbers, last = (_DECIMAL.fullmatch(cell.strip()) for cell in column)
         decimals = [each[1] or "" for each in numbers if each]
-        if not last or len(decimals) < _MIN_ROWS_OF_A_FORM:
+        if not last or len(decimals) < _MIN_PADDED_ROWS:
             return False
         marks = [mark for each in self.headings[len(cells) - 1 :][:1] for mark in each.missing]
-        if is_missing_mark(last[0], [*marks, *self._hints.missing]):
+        if is_missing_marker(last[0], [*marks, *self._hints.missing]):
             return False
         width = len(decimals[0])
         padded = {*map(len, decimals)} == {width} and any(each.endswith("0") for each in decimals)
         return padded and width >= _MIN_PADDED_DECIMALS and len(last[1] or "") < width
 
 
-def _titles(layout: Layout) -> list[str]:
+def _titles(layout: TextLayout) -> list[str]:
     """The lines above the rows. Where they are a small table of their own, also its columns."""
     titles = [" ".join(line.cells) for line in layout.above]
     notes = [line for line in layout.above if layout.header and line.end < layout.header.number]

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.stray_lines import Strays
-from rbnb.formats.tables.table import BadLine, Heading, Rows, Samples, flags
+from rbnb.formats.tables.stray_lines import StrayLines
+from rbnb.formats.tables.table import BadLine, Heading, Samples, TableRows, to_mask
 from rbnb.formats.tables.text.text_file import TextFile, lines_in
 from rbnb.formats.tables.value_column import MISSING, ValueColumn
 from rbnb.model.channel import MAX_CHANNELS, MAX_DIMENSIONS, Channel, check_channel_count
@@ -29,22 +29,24 @@ _MAX_CELLS = 4 << 20  # of the rows that are handed on together, in which even a
 _MAX_PREFIX = 1000  # each field of an object repeats the names above it
 
 
-class _Bare(str):
+class _RawNumber(str):
     """A number, as the file spells it, so that no digit is lost."""
 
     __slots__ = ()
 
 
-_decode = json.JSONDecoder(parse_float=_Bare, parse_int=_Bare, parse_constant=_Bare).decode
+_decode = json.JSONDecoder(
+    parse_float=_RawNumber, parse_int=_RawNumber, parse_constant=_RawNumber
+).decode
 
 
 class JsonColumn(ValueColumn):
     """Numbers, text, or arrays of one shape. `null` among numbers is NaN."""
 
-    _guarded = False
+    _formulas_escaped = False
 
     def __init__(self) -> None:
-        super().__init__((), points=True, trim=False)
+        super().__init__((), point_is_decimal=True, trim=False)
         self._shape: tuple[int, ...] | None = None
         self._nulls = False
 
@@ -58,9 +60,9 @@ class JsonColumn(ValueColumn):
             self._nulls = True
             return None if self._shape or super().channel.dtype != "float64" else _NULL
         if type(value) is str and not _QUOTED_NUMBER.fullmatch(value):
-            if value.lower() not in MISSING and value not in self.marks:
+            if value.lower() not in MISSING and value not in self.markers:
                 self.become_text(line, value)
-        elif type(value) is _Bare:
+        elif type(value) is _RawNumber:
             self.has_numbers = True
         shape, items = list[int](), [value]
         while type(items[0]) is list and len(shape) <= MAX_DIMENSIONS:
@@ -71,7 +73,10 @@ class JsonColumn(ValueColumn):
                 raise BadLine(line, "an array is empty or uneven: choose other fields by --columns")
             items = [item for each in items for item in each]
         if self._shape is None:
-            self._shape, self.stale = tuple(shape), self.stale or bool(shape and self._nulls)
+            self._shape, self.needs_reread = (
+                tuple(shape),
+                self.needs_reread or bool(shape and self._nulls),
+            )
         if self._shape != tuple(shape):
             raise BadLine(line, f"a value has the shape {tuple(shape)}, and others {self._shape}")
         if shape and not all(map(_is_element, items)):
@@ -83,7 +88,7 @@ class JsonColumn(ValueColumn):
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
         if not self._shape:
             return super().read(cells, lines)
-        present = flags(cells.is_valid())
+        present = to_mask(cells.is_valid())
         elements = pc.split_pattern(cells, ",").flatten()
         found = super().read(elements, np.repeat(lines[present], math.prod(self._shape)))
         if found.present is not None or self.is_text:
@@ -94,15 +99,15 @@ class JsonColumn(ValueColumn):
 class JsonTable:
     """A `Table`. A field may first appear on any line."""
 
-    has_header = points = True
-    steady = False
+    has_header = point_is_decimal = True
+    short_intervals = False
 
-    def __init__(self, file: TextFile, hints: Hints, strays: Strays) -> None:
+    def __init__(self, file: TextFile, hints: Hints, strays: StrayLines) -> None:
         self._file, self._hints, self._strays = file, hints, strays
         self.titles: list[str] = []
         self.notes: list[str] = []
         self.headings: list[Heading] = []
-        self._places: dict[str, int] = {}
+        self._indexes: dict[str, int] = {}
         self._columns: dict[int, JsonColumn] = {}
         self._line = 0
         head = file.head()
@@ -117,31 +122,31 @@ class JsonTable:
             ) from None
         self.first_row = [each if isinstance(each, str) else "" for each in first.values()]
         for name in first:
-            self._place(name)
+            self._index_of(name)
 
     def has_only_grown(self) -> bool:
         return self._file.has_only_grown()
 
-    def column(self, place: int, missing: Sequence[str]) -> JsonColumn:
-        self._columns[place] = column = JsonColumn()
-        column.mark_missing(missing)
+    def column(self, index: int, missing: Sequence[str]) -> JsonColumn:
+        self._columns[index] = column = JsonColumn()
+        column.set_missing_markers(missing)
         return column
 
-    def chunks(self, *, resume: bool = False) -> Iterator[Rows]:
+    def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
         self._line = self._line if resume else 0
-        for text in self._file.pieces(1 << 20, 0, resume=resume):
+        for text in self._file.chunks(1 << 20, 0, resume=resume):
             yield from self._rows(lines_in(text), last=False)
         if self._file.rest and not self._hints.follow:
             yield from self._rows([self._file.rest], last=True)
 
-    def _place(self, name: str) -> int:
-        if name not in self._places:
-            check_channel_count(len(self._places))
-            self._places[name] = len(self.headings)
+    def _index_of(self, name: str) -> int:
+        if name not in self._indexes:
+            check_channel_count(len(self._indexes))
+            self._indexes[name] = len(self.headings)
             self.headings.append(Heading.of(name))
-        return self._places[name]
+        return self._indexes[name]
 
-    def _rows(self, lines: list[str], *, last: bool) -> Iterator[Rows]:
+    def _rows(self, lines: list[str], *, last: bool) -> Iterator[TableRows]:
         numbers: list[int] = []
         found: dict[int, list[tuple[int, Any]]] = {}
         for self._line, line in enumerate(lines, self._line + 1):  # noqa: B020
@@ -157,7 +162,7 @@ class JsonTable:
                     self._strays.add(self._line, [text], f"it is not a JSON object: {why}")
                 continue
             for name, value in fields:
-                found.setdefault(self._place(name), []).append((len(numbers), value))
+                found.setdefault(self._index_of(name), []).append((len(numbers), value))
             numbers.append(self._line)
             if len(numbers) * (len(found) + len(self.first_row)) > _MAX_CELLS:
                 yield from self._joined(numbers, found)
@@ -166,15 +171,15 @@ class JsonTable:
 
     def _joined(
         self, numbers: list[int], found: dict[int, list[tuple[int, Any]]]
-    ) -> Iterator[Rows]:
-        found = {place: [] for place in range(len(self.first_row))} | found
-        yield Rows(np.empty(0, np.int64), {})  # the new headings get their columns
-        cells = {place: self._cells(place, each, numbers) for place, each in found.items()}
-        yield Rows(np.array(numbers, np.int64), cells)
+    ) -> Iterator[TableRows]:
+        found = {index: [] for index in range(len(self.first_row))} | found
+        yield TableRows(np.empty(0, np.int64), {})  # the new headings get their columns
+        cells = {index: self._cells(index, each, numbers) for index, each in found.items()}
+        yield TableRows(np.array(numbers, np.int64), cells)
 
-    def _cells(self, place: int, values: list[tuple[int, Any]], lines: list[int]) -> pa.Array:
+    def _cells(self, index: int, values: list[tuple[int, Any]], lines: list[int]) -> pa.Array:
         cells: list[str | None] = [None] * len(lines)
-        column = self._columns.get(place)
+        column = self._columns.get(index)
         # Text and arrays first, since they decide what a null is.
         for row, value in sorted(values, key=lambda each: each[1] is None):
             if column:
@@ -201,4 +206,4 @@ def _fields(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _is_element(value: Any) -> bool:
     quoted = type(value) is str and _QUOTED_NUMBER.fullmatch(value)
-    return bool(quoted) or value is None or type(value) in (_Bare, bool)
+    return bool(quoted) or value is None or type(value) in (_RawNumber, bool)

@@ -8,12 +8,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from rbnb.formats.formula_escape import unguard
+from rbnb.formats.formula_escape import unescape_formula
 from rbnb.formats.recording import NoRows
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, Heading
 from rbnb.formats.tables.text.line_kinds import (
-    Line,
+    SplitLine,
     has_values,
     is_comment,
     is_spoiled_row,
@@ -24,7 +24,7 @@ from rbnb.formats.tables.text.line_kinds import (
     names_time,
     split_lines,
 )
-from rbnb.formats.tables.times.time_columns import is_dated
+from rbnb.formats.tables.times.time_columns import looks_like_date
 
 # Names and numbers often hold a comma, so of those that fit equally well it comes late.
 _SEPARATORS = "\t;,| "
@@ -32,23 +32,23 @@ _TYPICAL_ROWS = 30
 
 
 @dataclass(slots=True)
-class Layout:
+class TextLayout:
     separator: str
     padded: bool  # a space after a separator is no part of the next cell
     skip: int  # the lines before the first row
-    above: list[Line]
-    header: Line | None
-    rows: list[Line]  # the first ones
+    above: list[SplitLine]
+    header: SplitLine | None
+    rows: list[SplitLine]  # the first ones
     headings: list[Heading] = field(default_factory=list)
     short_rows: bool = False  # rows may leave out their last cells
-    steady: bool = False
+    short_intervals: bool = False
     notes: list[str] = field(default_factory=list)
 
 
-def find_layout(head: list[str], hints: Hints) -> Layout:
+def find_layout(head: list[str], hints: Hints) -> TextLayout:
     head = [line.lstrip("\ufeff") for line in head]
-    layouts = [each for mark in _SEPARATORS if (each := _try(head, mark, hints))]
-    layout = max(layouts, key=_merit, default=None)
+    layouts = [each for mark in _SEPARATORS if (each := _layout_with(head, mark, hints))]
+    layout = max(layouts, key=_score, default=None)
     if layout is None or not layout.header:
         plain = _plain(head, hints)
         # The fault in its rows is clearer than that it has no header.
@@ -63,11 +63,11 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
     return layout
 
 
-def _is_first_row(line: Line, layout: Layout) -> bool:
+def _is_first_row(line: SplitLine, layout: TextLayout) -> bool:
     return line.number == layout.rows[0].number and is_value(layout.rows[0].cells[0])
 
 
-def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
+def _layout_with(head: list[str], separator: str, hints: Hints) -> TextLayout | None:
     if not any(separator in line for line in head):
         return None
     lines = split_lines(head, separator)
@@ -92,13 +92,15 @@ def _try(head: list[str], separator: str, hints: Hints) -> Layout | None:
     return _layout(head, separator, lines, header, first.number - 1, hints)
 
 
-def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Line:
+def _first_row(
+    valued: list[SplitLine], typical: list[SplitLine], lines: list[SplitLine]
+) -> SplitLine:
     """The first that has its time where most rows do, unless a header is still to come."""
     columns = list(zip(*(line.cells for line in typical), strict=True))
-    dated = [2 * sum(map(is_dated, column)) > len(typical) for column in columns]
+    dated = [2 * sum(map(looks_like_date, column)) > len(typical) for column in columns]
     counts = [sum(map(is_value, column)) for column in columns]
     key = dated.index(True) if any(dated) else counts.index(max(counts))
-    fits = is_dated if any(dated) else is_value
+    fits = looks_like_date if any(dated) else is_value
     candidates = [line for line in valued if key < len(line.cells) and fits(line.cells[key])]
     names = (line for line in lines if names_time(line) and line.width >= typical[-1].width)
     if (header := next(names, None)) and header.number < candidates[-1].number:
@@ -108,7 +110,7 @@ def _first_row(valued: list[Line], typical: list[Line], lines: list[Line]) -> Li
     return next((line for line in candidates if 2 * line.width > typical[-1].width), candidates[0])
 
 
-def _header(above: list[Line], typical: list[Line], hints: Hints) -> Line | None:
+def _header(above: list[SplitLine], typical: list[SplitLine], hints: Hints) -> SplitLine | None:
     if hints.header_row is not None:
         return next((line for line in above if line.number == hints.header_row), None)
     least = min(line.width for line in typical)
@@ -135,7 +137,7 @@ def _header(above: list[Line], typical: list[Line], hints: Hints) -> Line | None
     return full[-2] if len(full) > 1 else next(iter(full), None)
 
 
-def _without_row_names(above: list[Line], typical: list[Line]) -> Line | None:
+def _without_row_names(above: list[SplitLine], typical: list[SplitLine]) -> SplitLine | None:
     """R numbers the rows, and leaves that column out of the header."""
     firsts = [line.cells[0] for line in typical]
     if not (above and above[-1].width + 1 == typical[0].width and all(map(str.isdecimal, firsts))):
@@ -145,7 +147,7 @@ def _without_row_names(above: list[Line], typical: list[Line]) -> Line | None:
     return above[-1]._replace(cells=["", *above[-1].cells]) if named else None
 
 
-def _plain(head: list[str], hints: Hints) -> Layout:
+def _plain(head: list[str], hints: Hints) -> TextLayout:
     """A table of one column, or with no number in it: its first line names it."""
     separator = max(",;\t", key="".join(head[: (hints.header_row or 1) + 1]).count)
     lines = split_lines(head, separator)
@@ -159,8 +161,13 @@ def _plain(head: list[str], hints: Hints) -> Layout:
 
 
 def _layout(
-    head: list[str], separator: str, lines: list[Line], header: Line | None, skip: int, hints: Hints
-) -> Layout:
+    head: list[str],
+    separator: str,
+    lines: list[SplitLine],
+    header: SplitLine | None,
+    skip: int,
+    hints: Hints,
+) -> TextLayout:
     if header and hints.rate:  # no time tells a row from a note, so a doubtful line is a row
         below = [line for line in lines if line.number > header.end and line.width]
         width = max((line.width for line in below[1:]), default=None)
@@ -175,16 +182,16 @@ def _layout(
     sample = head[header.number - 1] if header else "".join(head[skip : skip + 1])
     padded = separator == " " or f"{separator} " in "".join(sample.split('"')[::2])
     above = [line for line in lines if line.number <= skip]
-    return Layout(separator, padded, skip, above, header, rows)
+    return TextLayout(separator, padded, skip, above, header, rows)
 
 
-def _merit(layout: Layout) -> tuple[bool, bool, float]:
+def _score(layout: TextLayout) -> tuple[bool, bool, float]:
     cells = [cell for row in layout.rows[:_TYPICAL_ROWS] for cell in row.cells if cell]
     share = sum(map(is_value, cells)) / max(len(cells), 1)
     return layout.header is not None, layout.separator != " ", share
 
 
-def _headings(layout: Layout, hints: Hints) -> list[Heading]:
+def _headings(layout: TextLayout, hints: Hints) -> list[Heading]:
     header, first = layout.header, layout.rows[0]
     if header is None:
         names = [name.strip() for text in hints.columns for name in text.split(",")]
@@ -195,22 +202,24 @@ def _headings(layout: Layout, hints: Hints) -> list[Heading]:
                 " give their names with --columns, or the header's line with --header-row",
             )
         return [*map(Heading.of, names)]
-    headings = [Heading.of(unguard(each)) for each in _uncommented(header, layout.separator)]
+    headings = [
+        Heading.of(unescape_formula(each)) for each in _uncommented(header, layout.separator)
+    ]
     below = [line for line in layout.above if line.number > header.end and line.width]
     aligned = [each for each in below if len(each.cells) >= len(headings) or is_units(each)]
     if aligned and (units := aligned[0]) and may_be_units(units):
         layout.notes.append(f"Line {units.number} is read as units.")
         below.remove(units)
         for heading, cell in zip(headings, _uncommented(units, layout.separator), strict=False):
-            unit = unguard(re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell).strip())
+            unit = unescape_formula(re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell).strip())
             heading.unit = unit if unit.strip("-") else heading.unit
-    for place, heading in enumerate(headings):
+    for index, heading in enumerate(headings):
         if not heading.name:  # a first column with no name numbers the rows
-            heading.wanted = place > 0 and any(
-                row.cells[place : place + 1] > [""] for row in layout.rows
+            heading.wanted = index > 0 and any(
+                row.cells[index : index + 1] > [""] for row in layout.rows
             )
             if not heading.wanted:
-                layout.notes.append(f"Column {place + 1} has no name, and is left out.")
+                layout.notes.append(f"Column {index + 1} has no name, and is left out.")
     if any(line.width for line in layout.above if line.number < header.number):
         layout.notes.insert(0, f"The header is line {header.number}; --header-row names another.")
     if others := [str(line.number) for line in below if not is_comment(line)]:
@@ -218,7 +227,7 @@ def _headings(layout: Layout, hints: Hints) -> list[Heading]:
     return headings
 
 
-def _uncommented(line: Line, separator: str) -> list[str]:
+def _uncommented(line: SplitLine, separator: str) -> list[str]:
     """A lone `#` names a column of row numbers, except where spaces separate."""
     cells = line.cells[: line.width]
     if cells and cells[0] == "#":

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from rbnb.formats.tables.stray_lines import COMMENT, filled_cells
-from rbnb.formats.tables.times.time_columns import is_dated, is_time_name
+from rbnb.formats.tables.times.time_columns import is_time_name, looks_like_date
 from rbnb.formats.tables.value_column import MISSING
 
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
@@ -24,7 +24,7 @@ _UNIT_WORD = re.compile(
 )
 
 
-class Line(NamedTuple):
+class SplitLine(NamedTuple):
     number: int  # of its first line
     end: int  # and of its last
     cells: list[str]
@@ -41,34 +41,34 @@ def split(lines: list[str], separator: str, padded: bool, strict: bool) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
 
 
-def split_lines(head: list[str], separator: str) -> list[Line]:
-    reader, lines = split(head, separator, True, False), list[Line]()
+def split_lines(head: list[str], separator: str) -> list[SplitLine]:
+    reader, lines = split(head, separator, True, False), list[SplitLine]()
     for cells in reader:
         number = lines[-1].end + 1 if lines else 1
-        lines.append(Line(number, reader.line_num, [each.strip() for each in cells]))
+        lines.append(SplitLine(number, reader.line_num, [each.strip() for each in cells]))
     return lines
 
 
 def is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or is_dated(cell)
+    return bool(_NUMBER.fullmatch(cell)) or looks_like_date(cell)
 
 
 def has_values(cells: list[str]) -> bool:
     return any(map(is_value, cells))
 
 
-def is_comment(line: Line) -> bool:
+def is_comment(line: SplitLine) -> bool:
     return bool(line.cells and re.match(COMMENT, line.cells[0]))
 
 
-def names_time(line: Line) -> bool:
+def names_time(line: SplitLine) -> bool:
     """`Date, 2025-03-01` is a note, and `time, 400, 410` a header."""
     cells = [each.lstrip("# ") for each in line.cells]
     noted = line.width == 2 and is_value(cells[1])
-    return not noted and any(map(is_time_name, cells)) and not any(map(is_dated, cells))
+    return not noted and any(map(is_time_name, cells)) and not any(map(looks_like_date, cells))
 
 
-def is_units(line: Line) -> bool:
+def is_units(line: SplitLine) -> bool:
     cells = [each for each in filled_cells(line.cells) if each.lower() not in MISSING]
     if 2 * sum(bool(_SYMBOL.fullmatch(each)) for each in cells) >= max(len(cells), 1):
         return True
@@ -76,7 +76,7 @@ def is_units(line: Line) -> bool:
     return 2 * sum(map(_is_unit, words)) > len(words) and _is_unit(words[0])
 
 
-def is_units_of(line: Line, names: Line) -> bool:
+def is_units_of(line: SplitLine, names: SplitLine) -> bool:
     """`time,V` looks like units, but is the header below a title like `Time series, March`."""
     pairs = zip(line.cells, names.cells, strict=False)
     return is_units(line) and all(
@@ -84,13 +84,13 @@ def is_units_of(line: Line, names: Line) -> bool:
     )
 
 
-def may_be_units(line: Line) -> bool:
+def may_be_units(line: SplitLine) -> bool:
     cells = filled_cells(line.cells)
     numbers = 2 * sum(map(is_value, cells)) > len(cells) and not any(map(_is_unit, cells))
-    return not numbers and not any(map(is_dated, cells))
+    return not numbers and not any(map(looks_like_date, cells))
 
 
-def is_spoiled_row(line: Line) -> bool:
+def is_spoiled_row(line: SplitLine) -> bool:
     """It has a time that cannot be read, or numbers alone."""
     cells = filled_cells(line.cells)
     return bool(cells and (re.match(r"\d+[-/.:]\d+[-/.:]", cells[0]) or all(map(is_value, cells))))

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
-from rbnb.formats.tables.text.layout import Layout
-from rbnb.formats.tables.text.line_kinds import Line
+from rbnb.formats.tables.text.layout import TextLayout
+from rbnb.formats.tables.text.line_kinds import SplitLine
 
 _HOBO_LABEL = re.compile(
     r"(?P<name>.*?)(?:,\s*\(?(?P<unit>.*?)\)?)?(?:\s*\((?P<ids>(?:LGR|SEN) S/N.*)\))?"
@@ -13,14 +13,14 @@ _HOBO_TITLE = re.compile(r"Plot Title|Serial Number:")
 _HOBO_HEADER = re.compile(r"LGR S/N|Date Time, GMT|^#\|Date-Time \(")
 # Archived files fill a missing value's width with nines, so the mark depends on the column:
 # 99 is a real direction, and 999 a real pressure.
-_NDBC_MARKS = {
+_NDBC_MARKERS = {
     "99": "WSPD SPD GST GSP WVHT DPD APD VIS PTDY TIDE OTMP COND SAL O2PPM PH CLCON EH",
     "999": "WDIR WD DIR GDR MWD ATMP WTMP DEWP O2% TURB",
     "9999": "PRES BAR GTIME GMN SRAD1 SWRAD LWRAD HEIGHT PTIME WTIME",
 }
 
 
-def apply_logger(layout: Layout) -> None:
+def apply_logger_format(layout: TextLayout) -> None:
     labels = [each.label for each in layout.headings]
     starts = ["".join(line.cells[:1]) for line in layout.above]
     if "TOA5" in starts:
@@ -31,19 +31,19 @@ def apply_logger(layout: Layout) -> None:
         _hobo(layout)
 
 
-def _campbell(layout: Layout, lines: list[Line]) -> None:
+def _campbell(layout: TextLayout, lines: list[SplitLine]) -> None:
     """Its four lines are the station, the names, the units, and how each value was processed."""
     layout.notes.clear()
     processing = lines[3].cells if len(lines) > 3 else []
-    for place, heading in enumerate(layout.headings):
+    for index, heading in enumerate(layout.headings):
         heading.missing = ("NAN",)
         heading.wanted = heading.label != "RECORD"
-        heading.description = "".join(processing[place : place + 1]) or None
+        heading.description = "".join(processing[index : index + 1]) or None
 
 
-def _ndbc(layout: Layout) -> None:
+def _ndbc(layout: TextLayout) -> None:
     layout.notes.clear()
-    marks = {name: mark for mark, names in _NDBC_MARKS.items() for name in names.split()}
+    marks = {name: mark for mark, names in _NDBC_MARKERS.items() for name in names.split()}
     for heading in layout.headings:
         # The columns of a spectrum are named by their frequencies, and a profile's are numbered.
         numbered = re.fullmatch(r"(?:DIR|SPD)?[.\d]+", heading.label)
@@ -51,10 +51,10 @@ def _ndbc(layout: Layout) -> None:
         heading.missing = ("MM", mark) if mark else ("MM",)
 
 
-def _hobo(layout: Layout) -> None:
+def _hobo(layout: TextLayout) -> None:
     """A label is like `Temp, °F (LGR S/N: 1, SEN S/N: 2, LBL: attic)`."""
     layout.notes.clear()
-    layout.short_rows = layout.steady = True
+    layout.short_rows = layout.short_intervals = True
     parts = [_HOBO_LABEL.fullmatch(" ".join(each.label.split())) for each in layout.headings]
     uses = Counter(each["name"] for each in parts if each)
     for heading, found in zip(layout.headings, parts, strict=True):

@@ -16,7 +16,7 @@ HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 
 _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 1 << 20
-_WITNESS_BYTES = 4096
+_FINGERPRINT_BYTES = 4096
 
 
 def _half_a_character(error: UnicodeError) -> tuple[str, int]:
@@ -36,7 +36,7 @@ class TextFile:
         self._encoding = encoding or "utf-8-sig"
         self._progress = progress
         self._position = self._size = 0
-        self._witness = b""
+        self._fingerprint = b""
         self.rest = ""  # a last line that has no end
 
     def head(self) -> list[str]:
@@ -55,7 +55,7 @@ class TextFile:
             raise UnicodeError
         return lines
 
-    def pieces(self, size: int, skip: int, *, resume: bool) -> Iterator[str]:
+    def chunks(self, size: int, skip: int, *, resume: bool) -> Iterator[str]:
         """About `size` characters at a time, from after `skip` lines."""
         with self._open() as (file, raw):
             if resume:
@@ -75,16 +75,16 @@ class TextFile:
                 if text:
                     yield text
             self._position, self._size = file.tell(), raw.tell()
-        self._witness = self._both_ends()
+        self._fingerprint = self._both_ends()
 
     def has_only_grown(self) -> bool:
         resumable = self._path.suffix.lower() != ".gz" and not self.rest.endswith(HALF_A_CHARACTER)
-        return resumable and self._both_ends() == self._witness
+        return resumable and self._both_ends() == self._fingerprint
 
     def _both_ends(self) -> bytes:
         """Of the part that has been read."""
         with self._path.open("rb") as raw:
-            start = raw.read(size := min(self._size, _WITNESS_BYTES))
+            start = raw.read(size := min(self._size, _FINGERPRINT_BYTES))
             raw.seek(self._size - size)
             return start + raw.read(size)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, RowTimes
-from rbnb.formats.tables.times.date_parser import DateParser, Dates
+from rbnb.formats.tables.times.date_parser import DateParser, ParsedDates
 from rbnb.formats.tables.times.date_patterns import ORDERS
 from rbnb.formats.tables.times.zones import wall_clock
 from rbnb.model.times import DAY, HOUR, MAX_TIME, MIN_TIME, Int64s
@@ -18,7 +18,7 @@ _WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(slots=True)
-class _Reading:
+class _OrderStats:
     """What the column has come to, in one order."""
 
     least: int = MAX_TIME
@@ -30,7 +30,7 @@ class _Reading:
         return self.most - self.least
 
 
-class _Example(NamedTuple):
+class _AmbiguousDate(NamedTuple):
     """A date that has several orders."""
 
     line: int
@@ -38,27 +38,29 @@ class _Example(NamedTuple):
     days: dict[str, str]  # in each order
 
 
-class DatedTimes:
+class DateTimeReader:
     """A `TimeReader`."""
 
-    def __init__(self, form: str | None, first_cell: str, hints: Hints, steady: bool) -> None:
+    def __init__(
+        self, form: str | None, first_cell: str, hints: Hints, short_intervals: bool
+    ) -> None:
         self._form = None if form in ORDERS else form
         self._parser = DateParser(self._form, hints.timezone)
-        self._hints, self._steady = hints, steady
-        self._readings = {each: _Reading() for each in ([form] if form in ORDERS else ORDERS)}
-        self._unclear: _Example | None = None
+        self._hints, self._short_intervals = hints, short_intervals
+        self._candidates = {each: _OrderStats() for each in ([form] if form in ORDERS else ORDERS)}
+        self._unclear: _AmbiguousDate | None = None
         found = self._parser.match(first_cell)
         self.dated = not found or any(map(found.groupdict().get, "Yc"))
-        self.stale = False
+        self.needs_reread = False
         self.restart()
 
     def restart(self) -> None:
-        self._readings = {order: _Reading() for order in self._readings}
+        self._candidates = {order: _OrderStats() for order in self._candidates}
         self._midnights, self._last = 0, np.empty(0, np.int64)
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
         cells = cells.fill_null("")
-        dates = self._parser.parse(cells, list(self._readings))
+        dates = self._parser.parse(cells, list(self._candidates))
         if dates.too_fine is not None and not self._form:
             raise BadLine(
                 lines[dates.too_fine],
@@ -73,64 +75,64 @@ class DatedTimes:
         }
         if dates.orders:
             self._narrow({order: valid[order] for order in valid if order in dates.orders} or valid)
-            for order, reading in self._readings.items():
+            for order, stats in self._candidates.items():
                 if len(times := dates.times[order][valid[order]]):
-                    _record(reading, times)
+                    _record(stats, times)
             self._find_example(dates, cells, lines)
-        order = next(iter(self._readings))
+        order = next(iter(self._candidates))
         if not self.dated:
             dates.times[order][valid[order]] = self._across_days(dates.times[order][valid[order]])
         return RowTimes(dates.times[order], dates.zoned | (not self.dated), valid[order])
 
-    def cause(self, cell: str) -> str:
+    def why_invalid(self, cell: str) -> str:
         if self._parser.match(cell):
             return f"there is no time {cell!r}, in the years 1678 to 2261 and the others' form"
         if self._form:
             return f"time {cell!r} does not fit the --time-format {self._form!r}"
         return f"cannot read the time {cell!r}; --time-format takes a form like '%d/%m/%Y %H:%M'"
 
-    def settle(self) -> list[str]:
+    def finish(self) -> list[str]:
         if not self.dated:
             notes = ["The times have no date, so they count from --start: make that a midnight."]
             wrapped = "Where they go back by over 18 hours, the next day is taken to begin."
             return notes + [wrapped] * bool(self._midnights)
         if not self._unclear or self._hints.time_format:
             return []
-        (line, cell, days), readings = self._unclear, dict(self._readings)
-        if len(readings) > 1 and "ymd" in readings:
+        (line, cell, days), candidates = self._unclear, dict(self._candidates)
+        if len(candidates) > 1 and "ymd" in candidates:
             # The year seldom comes first, and if it did, the rows would lie closer together so.
-            others = min(each.span for order, each in readings.items() if order != "ymd")
-            if readings["ymd"].span + ("-" not in cell[:3]) > others:
-                del readings["ymd"]
-        if self._steady:
-            least = min(each.span for each in readings.values())
-            readings = {order: each for order, each in readings.items() if each.span == least}
-        if len({each.checksum for each in readings.values()}) > 1:
-            ways = " or ".join(f"{_WORDS[order]} ({days[order]})" for order in readings)
+            others = min(each.span for order, each in candidates.items() if order != "ymd")
+            if candidates["ymd"].span + ("-" not in cell[:3]) > others:
+                del candidates["ymd"]
+        if self._short_intervals:
+            least = min(each.span for each in candidates.values())
+            candidates = {order: each for order, each in candidates.items() if each.span == least}
+        if len({each.checksum for each in candidates.values()}) > 1:
+            ways = " or ".join(f"{_WORDS[order]} ({days[order]})" for order in candidates)
             raise BadLine(
                 line,
                 f"the date {cell!r} may be {ways}, and no other row tells:"
-                f" give --time-format {' or '.join(readings)}, or a form like '%d/%m/%Y %H:%M'",
+                f" give --time-format {' or '.join(candidates)}, or a form like '%d/%m/%Y %H:%M'",
             )
-        order = next(iter(readings))
-        if order != next(iter(self._readings)):
-            self._keep(list(readings))
+        order = next(iter(candidates))
+        if order != next(iter(self._candidates)):
+            self._keep(list(candidates))
         return [
             f"Dates are read {_WORDS[order]}, so {cell} is on {days[order]};"
             " --time-format sets another order."
         ]
 
-    def _find_example(self, dates: Dates, cells: pa.Array, lines: Int64s) -> None:
+    def _find_example(self, dates: ParsedDates, cells: pa.Array, lines: Int64s) -> None:
         """The first date whose day and month differ, or else the first."""
         known = self._unclear.days if self._unclear else None
         if known and known.get("dmy", 0) != known.get("mdy", 1):
             return
-        valid = np.logical_and.reduce([dates.valid[order] for order in self._readings])
+        valid = np.logical_and.reduce([dates.valid[order] for order in self._candidates])
         telling = valid & (dates.times.get("dmy", 0) != dates.times.get("mdy", 1))
         if telling.any() or (valid.any() and not known):
             row = int((telling if telling.any() else valid).argmax())
-            days = {at: str(wall_clock(dates.times[at][row]).date()) for at in self._readings}
-            self._unclear = _Example(int(lines[row]), cells[row].as_py().strip(), days)
+            days = {at: str(wall_clock(dates.times[at][row]).date()) for at in self._candidates}
+            self._unclear = _AmbiguousDate(int(lines[row]), cells[row].as_py().strip(), days)
 
     def _across_days(self, clocks: Int64s) -> Int64s:
         if not len(clocks):
@@ -143,15 +145,17 @@ class DatedTimes:
     def _narrow(self, valid: dict[str, np.ndarray]) -> None:
         """Keep the orders that read furthest. A row that none can read tells nothing."""
         readable = np.logical_or.reduce(list(valid.values()))
-        reach = {order: np.append(readable & ~each, True).argmax() for order, each in valid.items()}
-        self._keep([order for order in reach if reach[order] == max(reach.values())])
+        rows_read = {
+            order: np.append(readable & ~each, True).argmax() for order, each in valid.items()
+        }
+        self._keep([order for order in rows_read if rows_read[order] == max(rows_read.values())])
 
     def _keep(self, orders: list[str]) -> None:
-        self.stale |= orders[0] != next(iter(self._readings))
-        self._readings = {order: self._readings[order] for order in orders}
+        self.needs_reread |= orders[0] != next(iter(self._candidates))
+        self._candidates = {order: self._candidates[order] for order in orders}
 
 
-def _record(reading: _Reading, times: Int64s) -> None:
-    reading.least = min(reading.least, int(times.min()))
-    reading.most = max(reading.most, int(times.max()))
-    reading.checksum = zlib.crc32(times.data, reading.checksum)
+def _record(stats: _OrderStats, times: Int64s) -> None:
+    stats.least = min(stats.least, int(times.min()))
+    stats.most = max(stats.most, int(times.max()))
+    stats.checksum = zlib.crc32(times.data, stats.checksum)

@@ -27,7 +27,7 @@ _Rows = Int64s | slice
 
 
 @dataclass(slots=True)
-class Dates:
+class ParsedDates:
     """The times of some cells for each order of day, month and year, and which cells have one."""
 
     times: dict[str, Int64s]
@@ -47,17 +47,17 @@ class DateParser:
     def match(self, cell: str) -> re.Match[str] | None:
         return self._match(cell.encode().translate(_ZEROS))
 
-    def parse(self, cells: pa.Array, orders: list[str]) -> Dates:
+    def parse(self, cells: pa.Array, orders: list[str]) -> ParsedDates:
         """The cells have no nulls."""
         count = len(cells)
-        dates = Dates(
+        dates = ParsedDates(
             {order: np.zeros(count, np.int64) for order in orders},
             {order: np.zeros(count, bool) for order in orders},
             np.zeros(count, bool),
         )
         for shape, rows, table in _by_shape(cells):
             if found := self._match(shape):
-                _fill(dates, rows, _Fields(found, table), self._zones)
+                _fill(dates, rows, _DateFields(found, table), self._zones)
         return dates
 
     def _match(self, shape: bytes) -> re.Match[str] | None:
@@ -88,7 +88,7 @@ def _by_shape(cells: pa.Array) -> Iterator[tuple[bytes, _Rows, np.ndarray]]:
             yield shape, rows, sliding_window_view(digits, len(shape))[bounds[rows]]
 
 
-class _Fields:
+class _DateFields:
     """The cells of one shape."""
 
     def __init__(self, found: re.Match[str], table: np.ndarray) -> None:
@@ -109,7 +109,7 @@ class _Fields:
         return year + np.where(year < 69, 2000, 1900) if len(self.texts[name]) < 3 else year
 
 
-def _fill(dates: Dates, rows: _Rows, fields: _Fields, zones: dict[str, float]) -> None:
+def _fill(dates: ParsedDates, rows: _Rows, fields: _DateFields, zones: dict[str, float]) -> None:
     texts = fields.texts
     dates.has_date &= "Y" in texts or "c" in texts
     within, valid = _time_of_day(fields, dates.has_date)
@@ -135,7 +135,7 @@ def _fill(dates: Dates, rows: _Rows, fields: _Fields, zones: dict[str, float]) -
         times[rows], dates.valid[order][rows] = moments, exists
 
 
-def _time_of_day(fields: _Fields, has_date: bool) -> tuple[Int64s, np.ndarray]:
+def _time_of_day(fields: _DateFields, has_date: bool) -> tuple[Int64s, np.ndarray]:
     hour, minute, second = map(fields.number, "HMS")
     valid = ((minute < 60) | ("H" not in fields.texts)) & (second <= 60)
     if half := fields.texts.get("p"):
@@ -148,7 +148,7 @@ def _time_of_day(fields: _Fields, has_date: bool) -> tuple[Int64s, np.ndarray]:
     return seconds * SECOND + fields.number("f") * scale, valid
 
 
-def _day(fields: _Fields, order: str) -> tuple[Int64s, np.ndarray]:
+def _day(fields: _DateFields, order: str) -> tuple[Int64s, np.ndarray]:
     """Days since 1970, and whether there is such a day."""
     texts = fields.texts
     if "c" in texts:

@@ -17,7 +17,7 @@ _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?"
 _DAY = r"(?P<d>00?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<Y>0000|00)"
 _SECOND = r"(?P<S>00?)(?:[.,](?P<f>0+))?"
-_HALF = r"(?P<p>[ap])(?:\.?\s?m\.?|(?![a-z]))"
+_AM_PM = r"(?P<p>[ap])(?:\.?\s?m\.?|(?![a-z]))"
 _ZONE = r"(?P<zone>z|[a-z]{3,5})?\s?(?:(?P<sign>[+-])(?P<zh>00?)(?::?(?P<zm>00))?)?"
 _CLOCKS = (
     r"(?P<H>00?):(?P<M>00?)(?::(?P<S>00?)(?:(?:[.,]|:(?=000))(?P<f>0+))?)?",
@@ -47,7 +47,7 @@ _DIRECTIVES = {
     "M": r"(?P<M>00?)",
     "S": _SECOND,
     "f": r"(?P<f>0+)",
-    "p": _HALF,
+    "p": _AM_PM,
     "z": _ZONE,
     "%": "%",
 }
@@ -60,7 +60,7 @@ def patterns_for(form: str | None) -> list[re.Pattern[str]]:
     if form is None:
         texts = [each for date in _DATES for each in _with_clocks(rf"(?:{_WEEKDAY},?\s+)?{date}")]
         texts.append(rf"{_WEEKDAY} {_MONTH} +{_DAY} {_CLOCKS[0]} (?:{_ZONE} )?(?P<Y>0000)")
-        texts.append(rf"{_CLOCKS[0].replace('00?', '0{1,6}', 1)}(?:{_SPACE}{_HALF})?")
+        texts.append(rf"{_CLOCKS[0].replace('00?', '0{1,6}', 1)}(?:{_SPACE}{_AM_PM})?")
     else:
         text = _translated(form)
         zone = "" if "<zone>" in text else rf"\s*{_ZONE}"
@@ -72,7 +72,7 @@ def patterns_for(form: str | None) -> list[re.Pattern[str]]:
 
 
 def _with_clocks(date: str) -> list[str]:
-    timed = [rf"{date}{_BETWEEN}{clock}(?:{_SPACE}{_HALF})?\s*{_ZONE}" for clock in _CLOCKS]
+    timed = [rf"{date}{_BETWEEN}{clock}(?:{_SPACE}{_AM_PM})?\s*{_ZONE}" for clock in _CLOCKS]
     return [rf"{date}(?:\s+(?P<zone>utc))?", *timed]
 
 

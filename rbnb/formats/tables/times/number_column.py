@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.number_format import FINITE, Spelling
-from rbnb.formats.tables.table import BadLine, Heading, RowTimes, flags
+from rbnb.formats.tables.number_format import FINITE, NumberFormat
+from rbnb.formats.tables.table import BadLine, Heading, RowTimes, to_mask
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, SECOND, Int64s, to_duration
 
@@ -56,13 +56,15 @@ def is_packed_date(cell: str) -> bool:
     return bool(_PACKED_DATE.fullmatch(cell)) and (len(cell) != 10 or int(cell) > next_year)
 
 
-class CountedTimes:
+class NumberTimeReader:
     """A `TimeReader`. The first number shows what they count from."""
 
-    stale = False
+    needs_reread = False
 
-    def __init__(self, heading: Heading, first: float, hints: Hints, points: bool) -> None:
-        self.spelling = Spelling(points)
+    def __init__(
+        self, heading: Heading, first: float, hints: Hints, point_is_decimal: bool
+    ) -> None:
+        self.number_format = NumberFormat(point_is_decimal)
         self._hints = hints
         self._notes: list[str] = []
         self._rounded = False
@@ -76,7 +78,7 @@ class CountedTimes:
         self._last = np.empty(0, np.int64), np.empty(0)  # the last row's time, rounded and not
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
-        plain = self.spelling.plain(cells)
+        plain = self.number_format.plain(cells)
         try:
             floats = plain.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -87,7 +89,7 @@ class CountedTimes:
         good = np.abs(numbers) < MAX_TIME // SECOND * SECOND / self._unit
         if not good.all():
             numbers, plain = np.where(good, numbers, 0), pc.if_else(pa.array(good), plain, "0")
-        self.spelling.observe(cells, lines)
+        self.number_format.observe(cells, lines)
         times = self._nanoseconds(numbers, plain)
         if self._rounded and not (self._hints.rate or self._spreadsheet):
             self._check_steps(times[good], numbers[good] * self._unit, lines[good])
@@ -96,12 +98,12 @@ class CountedTimes:
             self._last = times[row : row + 1], numbers[row : row + 1] * self._unit
         return RowTimes(times, np.full(len(times), not self._spreadsheet), good)
 
-    def cause(self, cell: str) -> str:
+    def why_invalid(self, cell: str) -> str:
         if re.match(FINITE, cell.replace(",", ".")):
             return f"time {cell!r} is outside the years 1678 to 2261; --time-format sets its unit"
         return f"time {cell!r} is not a number, as the first one is"
 
-    def settle(self) -> list[str]:
+    def finish(self) -> list[str]:
         return self._notes + ["Times are rounded to the nanosecond."] * self._rounded
 
     def _infer_unit(self, label: str, first: float) -> str:
@@ -156,10 +158,10 @@ class CountedTimes:
             )
 
 
-class StampedTimes:
+class TimestampReader:
     """A `TimeReader`, for a column whose type is a time."""
 
-    dated, stale = True, False
+    dated, needs_reread = True, False
 
     def restart(self) -> None:
         pass
@@ -167,11 +169,11 @@ class StampedTimes:
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes:
         scale = to_duration(f"1{cells.type.unit}")
         counts = cells.cast(pa.int64()).fill_null(0).to_numpy()
-        good = flags(cells.is_valid()) & (np.abs(counts) <= MAX_TIME // scale)
+        good = to_mask(cells.is_valid()) & (np.abs(counts) <= MAX_TIME // scale)
         return RowTimes(counts * scale, np.full(len(cells), bool(cells.type.tz)), good)
 
-    def cause(self, cell: str) -> str:
+    def why_invalid(self, cell: str) -> str:
         return f"time {cell!r} is outside the years 1678 to 2261"
 
-    def settle(self) -> list[str]:
+    def finish(self) -> list[str]:
         return []

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from rbnb.formats.tables.hints import Hints
-from rbnb.formats.tables.table import Heading, places_of
+from rbnb.formats.tables.table import Heading, column_indexes
 from rbnb.formats.tables.times.date_parser import DateParser
 from rbnb.formats.tables.times.number_column import unit_of
 from rbnb.model.errors import InvalidArgument
@@ -35,14 +35,14 @@ _PARTS = {
 }
 _ZONE_NAME = re.compile(r"tz(?:_cd)?|time.?zone|zone", re.IGNORECASE)
 _CLOCK = re.compile(r"\d\d?(?:[:h]\d\d?|[.-]\d\d[.-]\d\d)(?![\d-]).*")
-_HALF = re.compile(r"[ap]\.?m\.?", re.IGNORECASE)
-_HALF_NAME = re.compile(r"|a\.?m[\W_]*p\.?m\.?|meridi[ae][mn]|period", re.IGNORECASE)
+_AM_PM = re.compile(r"[ap]\.?m\.?", re.IGNORECASE)
+_AM_PM_NAME = re.compile(r"|a\.?m[\W_]*p\.?m\.?|meridi[ae][mn]|period", re.IGNORECASE)
 _SMALL_HOUR = re.compile(r"(?:.*\s)?(?:0?\d|1[0-2])(?::\d\d){1,2}(?:[.,]\d+)?")
 _ONE_COLUMN = "give --rate for a single column, or separate several by commas, semicolons or tabs"
 
 
 class TimeColumns(NamedTuple):
-    places: list[int]  # whose cells, with spaces between them, are a row's time
+    indexes: list[int]  # whose cells, with spaces between them, are a row's time
     forms: list[str]  # for each, if they are its numbered parts
 
 
@@ -51,7 +51,7 @@ def _usual_dates() -> DateParser:
     return DateParser(None)
 
 
-def is_dated(cell: str) -> bool:
+def looks_like_date(cell: str) -> bool:
     """Whether it is a date or a time of day, and no plain number."""
     likely = re.search(r"\d[-/.: ].*\d|\d[A-Za-z]+\d", cell) and not re.fullmatch(r"\d*\.\d*", cell)
     return bool(likely and _usual_dates().match(cell))
@@ -65,17 +65,17 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
     """None at all for rows at a rate."""
     labels = [each.label for each in headings]
     if hints.time:
-        places = places_of(hints.time, headings)
+        indexes = column_indexes(hints.time, headings)
         if hints.time_format:
-            return TimeColumns(places, [])
-        chosen = [label if at in places else "" for at, label in enumerate(labels)]
-        parts = _parts(chosen, [cell if at in places else "" for at, cell in enumerate(row)])
-        return parts if sorted(parts.places) == sorted(places) else TimeColumns(places, [])
+            return TimeColumns(indexes, [])
+        chosen = [label if at in indexes else "" for at, label in enumerate(labels)]
+        parts = _parts(chosen, [cell if at in indexes else "" for at, cell in enumerate(row)])
+        return parts if sorted(parts.indexes) == sorted(indexes) else TimeColumns(indexes, [])
     named = [
-        place
-        for place, found in enumerate(map(_NAME.fullmatch, labels))
+        index
+        for index, found in enumerate(map(_NAME.fullmatch, labels))
         # A lone T may be a temperature, so the shortest names count only in the first column.
-        if found and (place == 0 or not found["short"])
+        if found and (index == 0 or not found["short"])
     ]
     loose = (
         [] if hints.rate else [at for at, each in enumerate(labels) if _LOOSE_NAME.fullmatch(each)]
@@ -84,26 +84,26 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
     candidates = dict.fromkeys([*named, 0, *(loose if named else others)])
     if (date := next((at for at in candidates if _has(row[at], "Yc")), None)) is not None:
         return _with_date(date, labels, row, named)
-    if not hints.rate and (parts := _parts(labels, row)).places:
+    if not hints.rate and (parts := _parts(labels, row)).indexes:
         return parts
     if len(named) > 1 and labels[named[0]].lower() == "date" and labels[named[1]].lower() == "time":
         return TimeColumns(named[:2], [])
-    clocks = (at for at in others[: len(loose) + 1] if is_dated(row[at]))
+    clocks = (at for at in others[: len(loose) + 1] if looks_like_date(row[at]))
     by_unit = [0] * bool(others and labels[0].lower() == "x" and unit_of(headings[0].unit))
-    if places := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks, *by_unit][:1]:
-        return TimeColumns(places + _half_after(places, labels, row), [])
+    if indexes := [*named, *(at for at in loose if row[at][-1:].isdigit()), *clocks, *by_unit][:1]:
+        return TimeColumns(indexes + _am_pm_after(indexes, labels, row), [])
     if not hints.rate:
         advice = "choose one with --time, or give --rate" if len(labels) > 1 else _ONE_COLUMN
         raise InvalidArgument(f"no column is named 'time', or holds dates: {advice}")
     return TimeColumns([], [])
 
 
-def notes_on_choice(places: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
+def notes_on_choice(indexes: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
     """Where the columns' names leave a doubt that they are the time."""
-    labels = [headings[at].label for at in places]
-    if len(places) > 1 and not all(map(_is_plain_part, labels)):
+    labels = [headings[at].label for at in indexes]
+    if len(indexes) > 1 and not all(map(_is_plain_part, labels)):
         return [f"The time is made of {', '.join(map(repr, labels))}; --time names others."]
-    if len(places) != 1 or _NAME.fullmatch(labels[0]):
+    if len(indexes) != 1 or _NAME.fullmatch(labels[0]):
         return []
     rivals = [headings[at].label for at, cell in enumerate(row) if _has(cell, "Yc")]
     others = [each for each in rivals if each != labels[0]]
@@ -118,13 +118,13 @@ def _is_plain_part(label: str) -> bool:
 
 
 def _has(cell: str, fields: str) -> bool:
-    found = _usual_dates().match(cell) if is_dated(cell) else None
+    found = _usual_dates().match(cell) if looks_like_date(cell) else None
     return bool(found and any(map(found.groupdict().get, fields)))
 
 
 def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int]) -> TimeColumns:
     """The column of dates, and those that add the time of day and the zone."""
-    places = [date]
+    indexes = [date]
     if not _has(row[date], "H"):
         near = [
             *named,
@@ -134,18 +134,18 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
         ]
         near = [at for at in near if 0 <= at < len(row) and at != date]
         if full := [at for at in near if _has(row[at], "Yc") and _has(row[at], "H")]:
-            places = full[:1]
+            indexes = full[:1]
         elif clocks := [at for at in near if _CLOCK.fullmatch(row[at]) and not _has(row[at], "Y")]:
-            places += clocks[:1]
+            indexes += clocks[:1]
         elif hours := [at for at in near if _is_hour(labels[at], row[at])]:
-            places += _from_the_hour(hours[0], labels)
+            indexes += _from_the_hour(hours[0], labels)
         elif others := [at for at in named if at != date]:
             raise _unclear_part(labels[date], labels[others[0]])
-    places += _half_after(places, labels, row)
+    indexes += _am_pm_after(indexes, labels, row)
     zones = [at for at, label in enumerate(labels) if _ZONE_NAME.fullmatch(label)]
-    if zones and is_dated(" ".join(row[at] for at in [*places, zones[0]])):
-        places.append(zones[0])
-    return TimeColumns(places, [])
+    if zones and looks_like_date(" ".join(row[at] for at in [*indexes, zones[0]])):
+        indexes.append(zones[0])
+    return TimeColumns(indexes, [])
 
 
 def _names(form: str, label: str) -> bool:
@@ -160,33 +160,33 @@ def _is_hour(label: str, cell: str) -> bool:
 
 
 def _from_the_hour(hour: int, labels: list[str]) -> list[int]:
-    places = [hour]
+    indexes = [hour]
     for form, label in zip(("%M", "%S"), labels[hour + 1 :], strict=False):
         if not _names(form, label):
             break
-        places.append(places[-1] + 1)
-    _check_minute(places, labels)
-    return places
+        indexes.append(indexes[-1] + 1)
+    _check_minute(indexes, labels)
+    return indexes
 
 
-def _check_minute(places: list[int], labels: list[str]) -> None:
+def _check_minute(indexes: list[int], labels: list[str]) -> None:
     names = [each.lower() for each in labels]
-    if "max" in names and names.count("min") == 1 and names.index("min") in places:
+    if "max" in names and names.count("min") == 1 and names.index("min") in indexes:
         raise InvalidArgument(
             f"column {labels[names.index('min')]!r} may be the minute or a minimum:"
             " name the time's columns with --time, separated by commas"
         )
 
 
-def _half_after(places: list[int], labels: list[str], row: Sequence[str]) -> list[int]:
+def _am_pm_after(indexes: list[int], labels: list[str], row: Sequence[str]) -> list[int]:
     """AM or PM, in a column of its own."""
-    last, after = places[-1], places[-1] + 1
+    last, after = indexes[-1], indexes[-1] + 1
     if after == len(row) or not (
-        _HALF.fullmatch(row[after]) and _HALF_NAME.fullmatch(labels[after])
+        _AM_PM.fullmatch(row[after]) and _AM_PM_NAME.fullmatch(labels[after])
     ):
         return []
     numbered = any(_names(form, labels[last]) for form in ("%H", "%M", "%S"))
-    return [after] * bool(_SMALL_HOUR.fullmatch(row[last]) or (numbered and len(places) > 1))
+    return [after] * bool(_SMALL_HOUR.fullmatch(row[last]) or (numbered and len(indexes) > 1))
 
 
 def _unclear_part(date: str, other: str) -> InvalidArgument:
@@ -199,10 +199,10 @@ def _unclear_part(date: str, other: str) -> InvalidArgument:
 def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
     """Columns for the year, the month and so on. `MM` is the month, and a later `mm` the minute."""
     found: dict[str, int] = {}
-    for place, label in enumerate(labels):
+    for index, label in enumerate(labels):
         fits = (form for form in _PARTS if _names(form, label) and form not in found)
-        if (form := next(fits, None)) and (label.lower() != "hr" or _is_hour(label, row[place])):
-            found[form] = place
+        if (form := next(fits, None)) and (label.lower() != "hr" or _is_hour(label, row[index])):
+            found[form] = index
     date = ["%Y", "%m", "%d"] if "%m" in found or "%j" not in found else ["%Y", "%j"]
     if not found.keys() >= set(date[:2]):
         return TimeColumns([], [])
@@ -211,18 +211,18 @@ def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
         if form not in found:
             break
         forms.append(form)
-    places = [found[form] for form in forms]
-    _check_minute(places, labels)
-    if forms[1] == "%m" and row[places[1]].isalpha():
+    indexes = [found[form] for form in forms]
+    _check_minute(indexes, labels)
+    if forms[1] == "%m" and row[indexes[1]].isalpha():
         forms[1] = "%b"
     if len(forms) == len(date):
-        timed = [at for at, each in enumerate(labels) if is_time_name(each) and at not in places]
+        timed = [at for at, each in enumerate(labels) if is_time_name(each) and at not in indexes]
         if clocks := [at for at in timed if _CLOCK.fullmatch(row[at])]:
-            places += clocks[:1]
+            indexes += clocks[:1]
         elif others := [at for at in timed if labels[at].lower() == "time"]:
             # With fewer digits, it may be hours, or hours and minutes.
             if not re.fullmatch(r"(?:[01]\d|2[0-4])[0-5]\d", row[others[0]]):
-                raise _unclear_part(",".join(labels[at] for at in places), labels[others[0]])
-            places, forms = [*places, others[0]], [*forms, "%H%M"]
-    half = _half_after(places, labels, row)
-    return TimeColumns(places + half, forms + ["%p"] * bool(half and "%H" in forms))
+                raise _unclear_part(",".join(labels[at] for at in indexes), labels[others[0]])
+            indexes, forms = [*indexes, others[0]], [*forms, "%H%M"]
+    half = _am_pm_after(indexes, labels, row)
+    return TimeColumns(indexes + half, forms + ["%p"] * bool(half and "%H" in forms))

@@ -9,7 +9,7 @@ import numpy as np
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine
-from rbnb.formats.tables.times.zones import Localizer, zone_that_repeats
+from rbnb.formats.tables.times.zones import LocalTimeConverter, zone_that_repeats
 from rbnb.model.times import HOUR, SECOND, Int64s
 from rbnb.model.timing import Run, Timing, anchor_of
 
@@ -21,7 +21,7 @@ class Timeline:
         self, zone: tzinfo | None, hints: Hints, timed: bool, cell_on: Callable[[int], str]
     ) -> None:
         self._zone, self._hints, self._timed, self._cell_on = zone, hints, timed, cell_on
-        self._localizer = Localizer(zone or UTC)
+        self._converter = LocalTimeConverter(zone or UTC)
         self._before = np.empty(0, np.int64)  # the last two times
         self._start = self._count = self._repeats = 0
         self._has_local_times = False
@@ -29,7 +29,7 @@ class Timeline:
     def fork(self) -> "Timeline":
         """One that goes on from here, and leaves this one as it is."""
         other = copy(self)
-        other._localizer = copy(self._localizer)
+        other._converter = copy(self._converter)
         return other
 
     def advance(self, stated: Int64s, zoned: np.ndarray, lines: Int64s) -> Timing:
@@ -37,7 +37,7 @@ class Timeline:
         if local.any():
             self._has_local_times = True
             times = stated.copy()
-            times[local] = self._localizer.to_utc(stated[local], lines[local])
+            times[local] = self._converter.to_utc(stated[local], lines[local])
         if self._hints.rate:
             return self._at_rate(self._hints.rate, times, lines)
         known = len(self._before)
@@ -62,7 +62,7 @@ class Timeline:
 
     def finish(self) -> list[str]:
         """Notes on all rows so far."""
-        self._localizer.finish()
+        self._converter.finish()
         notes = []
         if self._has_local_times and not self._zone:
             notes.append("Times with no zone are read as UTC; --timezone names another.")

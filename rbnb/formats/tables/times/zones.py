@@ -101,7 +101,7 @@ def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -
     return None
 
 
-class Localizer:
+class LocalTimeConverter:
     """Takes rows in their order. In an hour that occurs twice, that order tells which is meant."""
 
     def __init__(self, zone: tzinfo) -> None:
