@@ -1,7 +1,8 @@
-"""One source's Write call at the destination.
+"""Writes one source's copy at the destination, through a Write call.
 
-Each append has a mark, which says how far the origin's ring is copied with it. The destination
-commits the two together, so there is nothing to resend: a new call learns where to go on.
+Each append carries a mark, which says how far the origin's ring is copied once the append is
+stored. The destination commits the frames and the mark together. So nothing is ever resent: a new
+call reads the stored mark, and goes on from there.
 """
 
 import secrets
@@ -14,7 +15,7 @@ from rbnb.config.mirror_spec import MirrorSpec, digest_of
 from rbnb.mirror.log import MirrorLog
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
-from rbnb.model.errors import InvalidArgument, Unavailable
+from rbnb.model.errors import Unavailable
 from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.model.names import writable_source_name
 from rbnb.model.plurals import counted
@@ -27,46 +28,52 @@ from rbnb.wire.messages import decode_limits_request, encode_limits
 from rbnb.wire.zero_copy import Parts, SampleBytes, field
 
 
-def opening_for(info: pb.SourceInfo, orders: MirrorSpec) -> pb.Open:
-    if not info.lineage:
-        raise InvalidArgument("the origin's rbnb is too old to be mirrored")
-    inherited = orders.inherited(decode_limits_request(info.limits))
+def opening_for(info: pb.SourceInfo, spec: MirrorSpec) -> pb.Open:
+    """Build the message that opens a source's copy, with the limits that it inherits."""
+    inherited = spec.inherited(decode_limits_request(info.limits))
     opening = pb.Open(
-        source=writable_source_name(orders.prefix + info.name),
+        source=writable_source_name(spec.prefix + info.name),
         session=secrets.token_hex(16),
-        limits=encode_limits(replace(inherited or LimitsRequest(), **orders.limits.given())),
+        limits=encode_limits(replace(inherited or LimitsRequest(), **spec.limits.given())),
         wait=0,
-        append=orders.append,
+        append=spec.append,
         mirror=pb.Mark(
-            mirror=orders.id,
+            mirror=spec.id,
             source=info.name,
             lineage=info.lineage,
             ring_id=info.ring_id,
-            channels=digest_of(sorted(orders.selection.within(info.name))),
+            channels=digest_of(sorted(spec.selection.within(info.name))),
             limits=encode_limits(inherited) if inherited else None,
         ),
     )
     if inherited and inherited.max_bytes and info.counts_times:
-        opening.limits.counts_times = True  # or the same limit would let it take far more disk
+        # Otherwise the same limit would let the copy take far more disk than its origin.
+        opening.limits.counts_times = True
     return opening
 
 
 class _SentAppend(NamedTuple):
-    first: int  # the origin's frame at which the copy stood before it
+    """An append that the destination has yet to acknowledge."""
+
+    first: int  # the number of the origin's next frame to copy, before this append
     nbytes: int
     has_frames: bool
-    news: list[str]  # said only once it is stored, so that no loss is counted twice
+    loss_warnings: list[str]  # logged only after the ack, so that no loss is reported twice
 
 
 @dataclass(slots=True)
 class UnackedBytes:
-    """What all of a round's copies have sent that is not yet stored."""
+    """The size of all appends in a round that still wait for their ack."""
 
     nbytes: int = 0
 
 
 class CopyWriter:
-    """`mark` is as it will be once all that was sent is stored."""
+    """Turns the origin's deliveries for one source into appends at the destination.
+
+    `mark` is the mark as it will be once everything that was sent is stored. Unless `resumes` is
+    true, `begin` must be called before the first `take`.
+    """
 
     def __init__(
         self,
@@ -74,23 +81,25 @@ class CopyWriter:
         origin: pb.SourceInfo,
         opening: pb.Open,
         opened: pb.Opened,
-        waiting: UnackedBytes,
+        unacked: UnackedBytes,
     ) -> None:
-        if not opened.HasField("mark"):
-            raise InvalidArgument("the destination's rbnb is too old to take a mirror")
         self.ring_id = opened.ring_id
         self.mark, found = opening.mirror, opened.mark
-        self.resumes = found.ring_id == self.mark.ring_id  # or else it needs `begin`
+        # Whether the copy was last written from this very ring of the origin.
+        self.resumes = found.ring_id == self.mark.ring_id
+        # Whether this mirror has written to the destination before.
         self.had_begun = opened.mirror_known
         self.has_copied = False
-        self.remarks = [f"ring {opening.source!r}: {each}" for each in opened.warnings]
-        self._waiting = waiting
+        self.open_warnings = [f"ring {opening.source!r}: {each}" for each in opened.warnings]
+        self._unacked = unacked
         self._call = call
         self._sequence = 0
         self._sent = deque[_SentAppend]()
-        self._news: list[str] = []
+        self._loss_warnings: list[str] = []
         self._closing = False
+        # Whether the copy is of an earlier ring at the same origin, which has been replaced.
         self._replaces = not self.resumes and found.lineage[-1:] == self.mark.lineage[-1:]
+        # Whether the ring holds data from elsewhere, to which the mirror appends.
         self.follows_others = bool(opened.last_times) and not (self.resumes or self._replaces)
         if self.resumes or self._replaces:
             self.mark.lost, self.mark.breaks = found.lost, found.breaks
@@ -98,36 +107,38 @@ class CopyWriter:
             self.mark.next_frame, self.mark.as_of = found.next_frame, found.as_of
             if found.HasField("not_before"):
                 self.mark.not_before = found.not_before
-                self.remarks.append(
+                self.open_warnings.append(
                     f"{found.source!r} is copied only from {format_time(found.not_before)} on,"
                     " as at the mirror's first run"
                 )
         if self.mark.limits.archive:
-            self._compare(origin, opening.source, opened)
+            self._compare_limits(origin, opening.source, opened)
 
-    def _compare(self, origin: pb.SourceInfo, name: str, opened: pb.Opened) -> None:
-        """Say where the ring differs from an origin whose limits it was to take."""
+    def _compare_limits(self, origin: pb.SourceInfo, name: str, opened: pb.Opened) -> None:
+        """Warn where the copy's limits differ from the origin's, which it was meant to inherit."""
         here, there = (
             {size: getattr(each.limits, size) for size in SIZES} for each in (opened, origin)
         )
         if below := {size: here[size] for size in SIZES if here[size] < there[size]}:
-            self.remarks.append(
+            self.open_warnings.append(
                 f"ring {name!r} keeps its own {' and '.join(below)}, below its origin's, so it may"
                 " drop frames that the origin holds: `rbnb ring resize` raises a limit"
             )
-            if not below.items() <= FORMER_DEFAULTS.items():  # what a user chose is no loss
+            if not below.items() <= FORMER_DEFAULTS.items():  # a user chose these limits
                 return
         if min(here.values()) == UNLIMITED > min(there.values()):
-            self.remarks.append(
+            self.open_warnings.append(
                 f"ring {name!r} has no limit, unlike its origin, since a mirror never lowers one:"
                 " set one with `rbnb ring resize`"
             )
-        if self.resumes and not opened.mark.HasField("limits"):  # until now it may have kept less
+        # A mark without limits is from a time when copies had the former default limits, so this
+        # copy may have dropped frames that the origin still holds.
+        if self.resumes and not opened.mark.HasField("limits"):
             copied = opened.mark.next_frame - origin.first_frame
             lacking = copied - (opened.next_frame - opened.first_frame)
             if (dropped := min(opened.first_frame, lacking)) > 0:
                 self.mark.lost += dropped
-                self._news.append(
+                self._loss_warnings.append(
                     f"the copy of {origin.name!r} has dropped {counted(dropped, 'frame')} under its"
                     f" former limits. To get all that the origin holds, stop the mirror, delete"
                     f" ring {name!r} at the destination and start it again"
@@ -140,6 +151,7 @@ class CopyWriter:
 
     @property
     def stored_until(self) -> int:
+        """The number of the origin's first frame that the destination has not acknowledged."""
         return self._sent[0].first if self._sent else self.mark.next_frame
 
     @property
@@ -147,40 +159,52 @@ class CopyWriter:
         return bool(self._sent)
 
     @property
-    def is_on_trial(self) -> bool:
-        """Its first frames go alone: gRPC may report a refusal amid writes as a lost link."""
+    def awaits_first_ack(self) -> bool:
+        """Whether the first frames have been sent and not yet acknowledged.
+
+        No more are sent meanwhile, because gRPC may report a refusal that comes between two writes
+        as a lost connection.
+        """
         return self._sequence > 0 and not self.has_copied
 
     def begin(self, frame: int, not_before: int | None = None) -> None:
-        """Store the start at once, so that a restart before the first frame misses none."""
+        """Start the copy at this frame of the origin, leaving out samples before `not_before`.
+
+        The start is stored at once, so that a restart before the first frame misses nothing.
+        """
         self.mark.next_frame = frame
         if not_before is not None:
             self.mark.not_before = not_before
         if self._replaces:
-            self._break()
+            self._note_replaced()
         self._send(frame, pb.Append())
 
     def take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
+        """Append a delivery's frames. If it has none, store the mark if that has news."""
         mark, before = self.mark, self.mark.next_frame
-        news = bool(delivery.channels or delivery.lost or delivery.ring_changed or mark.lag_frames)
-        if delivery.ring_changed and self.resumes:  # under its id: its data folder was put back
-            self._break()
+        has_update = bool(
+            delivery.channels or delivery.lost or delivery.ring_changed or mark.lag_frames
+        )
+        # The ring has kept its id, so the origin's data folder was put back to an older state.
+        if delivery.ring_changed and self.resumes:
+            self._note_replaced()
         if lost := delivery.lost:
             mark.lost += lost
             cause = delivery.damage or "the origin's ring dropped them before they were copied"
-            self._news.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
+            self._loss_warnings.append(f"{lost:,} frames of {mark.source!r} are lost: {cause}")
         mark.lag_frames, mark.lag = delivery.lag_frames, delivery.waited
         mark.as_of = delivery.as_of or mark.as_of
         head = pb.Append(channels=delivery.channels)
         for block in self._blocks(delivery, bulk):
             mark.next_frame = block.end
             self._send(before, head, block.compacted())
-            head, before, news = pb.Append(), block.end, False
+            head, before, has_update = pb.Append(), block.end, False
         mark.next_frame = delivery.next_frame
-        if news:
+        if has_update:
             self._send(before, head)
 
     def beat(self) -> None:
+        """Send a heartbeat, which renews the lease."""
         if not self._closing:
             self._call.send(pb.WriteRequest())
 
@@ -189,25 +213,26 @@ class CopyWriter:
         self._call.send(pb.WriteRequest(close=pb.Close()))
 
     async def listen(self, log: MirrorLog, acked: Callable[[], object]) -> None:
-        """Returns once it is closed."""
+        """Take in the acks, and call `acked` after each. Return when the call has been closed."""
         async for _ in self._call:
             sent = self._sent.popleft()
             self.has_copied |= sent.has_frames
-            self._waiting.nbytes -= sent.nbytes
-            for line in sent.news:
+            self._unacked.nbytes -= sent.nbytes
+            for line in sent.loss_warnings:
                 log.warning("%s", line)
             acked()
         if not self._closing:
             raise Unavailable("the destination ended the call")
 
-    def _break(self) -> None:
+    def _note_replaced(self) -> None:
         self.mark.breaks += 1
-        self._news.append(
+        self._loss_warnings.append(
             f"ring {self.mark.source!r} was replaced at the origin: whatever the old one had taken"
             " in since it was last copied is lost, and the copy goes on with the new one"
         )
 
     def _blocks(self, delivery: pb.Delivery, bulk: SampleBytes) -> Iterator[Block]:
+        """Yield the delivery's frames from the start time on, in blocks that fit in an append."""
         if not delivery.HasField("block"):
             return
         block = decode_block(delivery.block, delivery.first_frame, bulk)
@@ -220,14 +245,15 @@ class CopyWriter:
                 yield part
 
     def _send(self, first: int, append: pb.Append, block: Block | None = None) -> None:
-        append.sequence, append.allow_future = self._sequence, True  # the origin has judged that
+        # The origin has already decided whether these times may lie in the future.
+        append.sequence, append.allow_future = self._sequence, True
         append.mark.CopyFrom(self.mark)
         parts: Parts = [append.SerializeToString()]
         if block:
             parts += field(pb.Append.BLOCK_FIELD_NUMBER, *encode_block(block))
             self._sequence += block.count
         message = b"".join(field(pb.WriteRequest.APPEND_FIELD_NUMBER, *parts))
-        self._sent.append(_SentAppend(first, len(message), bool(block), self._news))
-        self._news = []
-        self._waiting.nbytes += len(message)
+        self._sent.append(_SentAppend(first, len(message), bool(block), self._loss_warnings))
+        self._loss_warnings = []
+        self._unacked.nbytes += len(message)
         self._call.send(message)

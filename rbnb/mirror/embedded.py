@@ -1,4 +1,4 @@
-"""A mirror from a server's config, which runs in that server and needs no token for it."""
+"""Runs a mirror from a server's config inside that server, for which it needs no token."""
 
 import asyncio
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ from rbnb.wire.links import Link, Remote
 
 
 class EmbeddedMirror:
-    """It runs from the moment that it is made."""
+    """A mirror that pushes from this server or pulls to it, and shows in its status.
+
+    It starts running as soon as it is created.
+    """
 
     def __init__(self, config: MirrorConfig, service: RingsService) -> None:
         self._config = config
@@ -38,7 +41,9 @@ class EmbeddedMirror:
         title = f"mirror {config.name!r} {way} {config.endpoint.address}"
         if mirror.outage:
             behind = (
-                f", {self._waiting():,} frames behind" if config.pushes and mirror.stored else ""
+                f", {self._frames_behind():,} frames behind"
+                if config.pushes and mirror.stored
+                else ""
             )
             yield Condition(f"{title} is down{behind}: {mirror.outage}", healthy=False)
         else:
@@ -46,7 +51,8 @@ class EmbeddedMirror:
         for refusal, stands_by in mirror.refusals.items():
             yield Condition(f"{title}: {refusal}", healthy=stands_by)
 
-    def _waiting(self) -> int:
+    def _frames_behind(self) -> int:
+        """Count this server's frames that a pushing mirror has yet to copy."""
         stored, count = self._mirror.stored, 0
         for source, ring in self._hub.rings.items():
             if self._config.spec.selection.reaches(source):

@@ -1,4 +1,4 @@
-"""The sources that the destination has refused. Each waits for a while, and the others go on."""
+"""Keeps the sources that the destination has refused on hold, while the others are copied."""
 
 import logging
 import math
@@ -8,41 +8,53 @@ from typing import NamedTuple
 
 from rbnb.mirror.log import MirrorLog
 from rbnb.model.errors import Error, InvalidArgument, SourceBusy, cause_of
+from rbnb.system.backoff import Backoff
 
 FIRST_SECONDS = 1.0
 _MAX_SECONDS = 120.0
+# The longest hold of a mirror on standby, so that it takes over soon after the other one stops.
 _STANDBY_SECONDS = 10.0
 
 
 class _Hold(NamedTuple):
     reason: str
-    seconds: float
+    backoff: Backoff
     until: float
     stands_by: bool
 
 
 class Holds:
+    """The sources that are on hold, each with its reason and the time of its next try.
+
+    A hold grows longer with each refusal in a row. A mirror is on standby for a source if another
+    mirror has displaced it there, which is no fault.
+    """
+
     def __init__(self, log: MirrorLog) -> None:
         self._log = log
         self._holds: dict[str, _Hold] = {}
-        self.displaced: set[str] = set()  # by another mirror, for which this one now stands by
+        self.displaced: set[str] = set()  # the sources that another mirror has taken over
 
     @property
     def reasons(self) -> dict[str, bool]:
-        """For each, whether it is only that another mirror does the work."""
+        """Each hold's reason, and whether it is only that this mirror is on standby."""
         return {hold.reason: hold.stands_by for hold in self._holds.values()}
 
     def next_try(self, sources: Collection[str]) -> float:
-        """On the monotonic clock."""
+        """Return when the first of these sources may be tried again, on the monotonic clock."""
         return min((self._holds[source].until for source in sources), default=math.inf)
 
     def is_waiting(self, source: str) -> bool:
         return source in self._holds and monotonic() < self._holds[source].until
 
     def add(self, source: str, error: Error, *, had_opened: bool) -> None:
+        """Put a source on hold, and log the reason if it is new.
+
+        `had_opened` is true if the destination opened the ring, and refused only later.
+        """
         reason, before = f"{source!r} is not copied: {error}", self._holds.get(source)
         if isinstance(error, SourceBusy):
-            reason = f"{source!r} is not copied: {cause_of(error)}"  # its advice is for Python
+            reason = f"{source!r} is not copied: {cause_of(error)}"  # its hint is for Python
             if had_opened:
                 self.displaced.add(source)
         elif had_opened and isinstance(error, InvalidArgument):  # its types or times do not fit
@@ -51,9 +63,10 @@ class Holds:
             reason = f"the copy of {source!r} has another writer, so this mirror stands by"
         if not before or before.reason != reason:
             self._log.log(logging.WARNING if stands_by else logging.ERROR, "%s", reason)
-        seconds = min(2 * before.seconds, _MAX_SECONDS) if before else FIRST_SECONDS
-        seconds = min(seconds, _STANDBY_SECONDS) if stands_by else seconds
-        self._holds[source] = _Hold(reason, seconds, monotonic() + seconds, stands_by)
+        backoff = before.backoff if before else Backoff(FIRST_SECONDS, _MAX_SECONDS)
+        if (seconds := backoff.next_delay()) > _STANDBY_SECONDS and stands_by:
+            seconds, backoff = _STANDBY_SECONDS, Backoff(2 * _STANDBY_SECONDS, _MAX_SECONDS)
+        self._holds[source] = _Hold(reason, backoff, monotonic() + seconds, stands_by)
 
     def lift(self, source: str) -> None:
         self._holds.pop(source, None)

@@ -1,11 +1,11 @@
-"""Where a mirror says what it has lost, and why it waits."""
+"""The logger through which a mirror reports its losses and outages."""
 
 import logging
 from typing import Any
 
 
 class MirrorLog(logging.LoggerAdapter[logging.Logger]):
-    """`title` starts each line, where a log is shared."""
+    """Starts each message with `title`, which names the mirror in a log that others share."""
 
     def __init__(self, log: logging.Logger, title: str = "") -> None:
         super().__init__(log)

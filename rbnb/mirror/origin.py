@@ -1,4 +1,4 @@
-"""What a mirror asks its origin before it follows it."""
+"""The queries that a mirror makes at its origin before it subscribes."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,6 +10,8 @@ from rbnb.wire.links import Link, next_reply, replies_of
 
 
 class Origin:
+    """The origin server, as far as the mirror's selection reaches."""
+
     def __init__(self, link: Link, selection: Selection, log: MirrorLog) -> None:
         self.link = link
         self._selection = selection
@@ -19,14 +21,17 @@ class Origin:
         return await replies_of(self.link, "ListSources", pb.ListSourcesRequest(patterns=patterns))
 
     async def with_channels(self, rings: list[pb.SourceInfo]) -> list[pb.SourceInfo]:
-        """Those in which any channel matches. A listing of channels is dear on a thin link."""
+        """Return those of the rings that have a selected channel.
+
+        Listing channels is costly on a slow link, so it is skipped if whole rings are selected.
+        """
         if all(self._selection.within(info.name) == [f"{info.name}/**"] for info in rings):
             return rings
         sources = {*map(source_of, await self._channels(self._selection.texts))}
         return [info for info in rings if info.name in sources]
 
     async def warn_of_idle_patterns(self, rings: list[pb.SourceInfo]) -> None:
-        """Such a pattern may be for a source to come, or it may be mistyped."""
+        """Warn of each pattern that matches nothing. It may be mistyped, or for a later source."""
         for text in self._selection.texts:
             reaches = Selection(text).reaches
             if not any(reaches(info.name) for info in rings):
@@ -38,12 +43,13 @@ class Origin:
             self._log.warning("so far, the origin has %s", absent)
 
     async def seek(self, time: int, others: Collection[str]) -> dict[str, int]:
-        """For each ring's id, its first frame that reaches this time.
+        """Return, by ring id, each ring's first frame that reaches this time.
 
-        It names the sources to leave out, since a call cannot have a pattern for each of the rest.
+        `others` are the sources to leave out. The wanted ones are not named instead, since they may
+        be more than the patterns that a call can have.
         """
-        wishes = pb.Mirroring(except_sources=others, bandwidth=1)
-        request = pb.SubscribeRequest(patterns=self._selection.texts, time=time, mirror=wishes)
+        options = pb.Mirroring(except_sources=others, bandwidth=1)
+        request = pb.SubscribeRequest(patterns=self._selection.texts, time=time, mirror=options)
         async with self.link.call("Subscribe", request) as subscription:
             reply = pb.StreamReply.FromString(await next_reply(subscription))
         for name in reply.truncated:

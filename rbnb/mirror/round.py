@@ -1,4 +1,9 @@
-"""A mirror's work from one survey of both servers until a link fails or a source must try again."""
+"""One round of a mirror: it opens every copy, subscribes at the origin, and passes frames on.
+
+A round ends when a link fails, or when something needs a fresh start: a source that is refused or
+due for another try, a ring that was replaced, or a limit that was raised. The next round learns
+from the destination's marks where to go on.
+"""
 
 import asyncio
 import random
@@ -23,65 +28,80 @@ from rbnb.wire.zero_copy import SampleBytes, parse
 _MAX_WAITING_BYTES = 32 << 20
 _REPORT_SECONDS = 1.0
 _CLOSE_SECONDS = 2.0
-# One heartbeat renews all leases on its connection. A few go out, in case there are several.
-_BEATS = 32
-# A call counts as one of its host's streams until the destination has read that it is a mirror's.
+# One heartbeat renews all of the mirror's leases on its connection. It is sent on a few calls, in
+# case they use several connections.
+_HEARTBEATS = 32
+# A Write call counts against its host's limit on streams until the destination has read that it is
+# a mirror's, so only this many are opened at a time.
 _OPENING_AT_ONCE = 128
 
 
 @dataclass(slots=True)
 class MirrorState:
-    """What one round leaves to the next. None of it is needed to copy each frame once."""
+    """What a mirror carries from one round to the next.
+
+    None of it is needed to copy each frame exactly once: the marks at the destination see to that.
+    """
 
     holds: Holds
-    # Until the first round is in force, a refusal that will not pass by itself ends the mirror.
+    # Whether a permanent refusal ends the mirror. It is false once a round has begun to copy.
     strict: bool
-    # The rings that the start applies to, by id, each with its frame at the first look. Any other
-    # is new since, and is copied whole.
+    # The start frame of each ring that the origin had when the mirror first looked, by ring id. A
+    # ring that is not here was created later, and is copied whole.
     starts: dict[str, int] | None = None
-    is_rerun: bool | None = None  # then they apply only where a copy is to follow other data
-    copies: dict[str, CopyWriter] = field(default_factory=dict)  # by the origin's names
-    opening_at_once: int = _OPENING_AT_ONCE  # fewer once the destination has had no room for them
+    # Whether the mirror has run before. Then `starts` applies only to a copy that is appended to
+    # other data.
+    is_rerun: bool | None = None
+    copies: dict[str, CopyWriter] = field(default_factory=dict)  # by the origin's source name
+    opening_at_once: int = _OPENING_AT_ONCE  # lowered if the destination had no room for so many
 
 
 class Round:
+    """One Subscribe call at the origin, with the Write calls that it feeds."""
+
     def __init__(
         self,
-        orders: MirrorSpec,
+        spec: MirrorSpec,
         origin: Link,
         destination: Link,
-        memory: MirrorState,
+        state: MirrorState,
         log: MirrorLog,
     ) -> None:
-        self._orders = orders
-        self._origin = Origin(origin, orders.selection, log)
+        self._spec = spec
+        self._origin = Origin(origin, spec.selection, log)
         self._destination = destination
-        self._memory = memory
+        self._state = state
         self._log = log
         self._copies: dict[str, CopyWriter] = {}
         self._held: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._writers: list[asyncio.Task[None]] = []
-        self._at_once = memory.opening_at_once
+        self._at_once = state.opening_at_once
         self._opening = asyncio.Semaphore(self._at_once)
-        self._waiting = UnackedBytes()
+        self._unacked = UnackedBytes()
         self._acked = asyncio.Event()
         self._following = False
-        self._over = asyncio.Future[BaseException | None]()
-        self._behind: list[tuple[CopyWriter, int]] = []  # at the survey, each with its frame then
+        self._ended = asyncio.Future[BaseException | None]()
+        # The copies that had frames to catch up on when the round began, each with its frame then.
+        self._behind: list[tuple[CopyWriter, int]] = []
 
     @property
     def is_stuck(self) -> bool:
-        """A source had frames to copy, and none of them has got through."""
+        """Whether a source had frames to copy when the round began, and none has got through."""
         return any(copy.stored_until <= frame for copy, frame in self._behind)
 
-    async def run(self, in_force: Callable[[], object]) -> None:
-        """Returns when another round is due."""
-        self._tasks = [asyncio.create_task(each) for each in (self._work(in_force), self._tend())]
+    async def run(self, on_running: Callable[[], object]) -> None:
+        """Copy until another round is due, or raise the failure that ends this one.
+
+        `on_running` is called when the origin has accepted the subscription.
+        """
+        self._tasks = [
+            asyncio.create_task(each) for each in (self._follow(on_running), self._keep_alive())
+        ]
         for task in self._tasks:
             task.add_done_callback(self._on_failure)
         try:
-            if failure := await asyncio.shield(self._over):
+            if failure := await asyncio.shield(self._ended):
                 raise failure
         finally:
             self._end()
@@ -98,51 +118,56 @@ class Round:
                 await asyncio.wait([*self._tasks, *self._writers])
 
     def _end(self, failure: BaseException | None = None) -> None:
-        if not self._over.done():
-            self._over.set_result(failure)
+        if not self._ended.done():
+            self._ended.set_result(failure)
 
     def _on_failure(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (failure := task.exception()):
             self._end(failure)
 
-    async def _work(self, in_force: Callable[[], object]) -> None:
-        orders = self._orders
-        request = pb.SubscribeRequest(patterns=orders.selection.texts, after=await self._survey())
+    async def _follow(self, on_running: Callable[[], object]) -> None:
+        """Subscribe from where the copies stand, and pass on each delivery."""
+        spec = self._spec
+        request = pb.SubscribeRequest(
+            patterns=spec.selection.texts, after=await self._open_copies()
+        )
         request.mirror.except_sources.extend(self._held)
-        request.mirror.compress = orders.compress
-        request.mirror.bandwidth = orders.bandwidth % UNLIMITED
+        request.mirror.compress = spec.compress
+        request.mirror.bandwidth = spec.bandwidth % UNLIMITED
         request.mirror.as_of.update({name: copy.mark.as_of for name, copy in self._copies.items()})
         self._following = True
         async with self._origin.link.call("Subscribe", request) as subscription:
             data = await next_reply(subscription)
-            in_force()
-            self._tasks.append(asyncio.create_task(self._report(subscription)))
+            on_running()
+            self._tasks.append(asyncio.create_task(self._report_backlog(subscription)))
             while True:
                 reply, bulk = parse(pb.StreamReply, data)
                 for delivery in reply.deliveries:
                     await self._take(delivery, bulk)
                 data = await next_reply(subscription)
 
-    async def _survey(self) -> pb.Position:
-        """Open each source's copy, and find where to go on with it."""
-        memory, start = self._memory, self._orders.start
-        rings = await self._origin.rings(self._orders.selection.texts)
+    async def _open_copies(self) -> pb.Position:
+        """Open each source's copy, and return the position at which to subscribe."""
+        state, start = self._state, self._spec.start
+        rings = await self._origin.rings(self._spec.selection.texts)
         self._forget_all_but({info.name for info in rings})
-        if memory.starts is None:  # before the destination is tried, which may be away for long
-            memory.starts = {
+        # The starts are fixed before the destination is tried, since that may be down for long.
+        if state.starts is None:
+            state.starts = {
                 info.ring_id: info.next_frame if start == "now" else info.first_frame
                 for info in rings
             }
             await self._origin.warn_of_idle_patterns(rings)
         await asyncio.gather(*map(self._open, await self._origin.with_channels(rings)))
-        if memory.is_rerun is None:
-            memory.is_rerun = any(copy.had_begun for copy in self._copies.values())
-            if memory.is_rerun and start != "oldest":
+        if state.is_rerun is None:
+            state.is_rerun = any(copy.had_begun for copy in self._copies.values())
+            if state.is_rerun and start != "oldest":
                 self._log.warning("it has run before, so each copy goes on from where it is")
-        await self._begin(rings, memory.starts)
+        await self._begin(rings, state.starts)
         position = pb.Position()
         for info in rings:
-            # So far, a source with no copy has had none of the channels.
+            # A source with no copy has had no selected channel so far, so it is followed from its
+            # end.
             frame, copy = info.next_frame, self._copies.get(info.name)
             if copy and (frame := copy.mark.next_frame) < info.next_frame:
                 self._behind.append((copy, frame))
@@ -150,11 +175,11 @@ class Round:
         return position
 
     async def _begin(self, rings: list[pb.SourceInfo], starts: dict[str, int]) -> None:
-        """Give each copy that is new its first frame."""
-        start, late = self._orders.start, list[pb.SourceInfo]()
+        """Choose the first frame of each copy that does not resume."""
+        start, late = self._spec.start, list[pb.SourceInfo]()
         for info in rings:
             if (copy := self._copies.get(info.name)) and not copy.resumes:
-                if info.ring_id in starts and (copy.follows_others or not self._memory.is_rerun):
+                if info.ring_id in starts and (copy.follows_others or not self._state.is_rerun):
                     late.append(info)
                 else:
                     copy.begin(0)
@@ -170,9 +195,10 @@ class Round:
                 )
 
     def _forget_all_but(self, sources: set[str]) -> None:
-        self._memory.holds.keep_only(sources)
-        for source in self._memory.copies.keys() - sources:
-            del self._memory.copies[source]
+        """Forget the sources that are gone at the origin, with a warning for each copy."""
+        self._state.holds.keep_only(sources)
+        for source in self._state.copies.keys() - sources:
+            del self._state.copies[source]
             self._log.warning(
                 "ring %r is gone at the origin, with whatever it had taken in since it was last"
                 " copied; the copy stays",
@@ -180,57 +206,64 @@ class Round:
             )
 
     async def _open(self, info: pb.SourceInfo) -> CopyWriter | None:
-        """None if it is refused."""
-        if self._memory.holds.is_waiting(info.name):
+        """Start a source's Write call and return its writer, or None if the source is on hold."""
+        if self._state.holds.is_waiting(info.name):
             self._held.add(info.name)
             return None
         settled = asyncio.Event()
         async with self._opening:
-            if not self._over.done():
+            if not self._ended.done():
                 self._writers.append(writer := asyncio.create_task(self._write(info, settled)))
                 writer.add_done_callback(self._on_failure)
                 writer.add_done_callback(lambda _: settled.set())
                 await settled.wait()
-        if self._over.done():
+        if self._ended.done():
             self._start_over()
         return self._copies.get(info.name)
 
     async def _write(self, info: pb.SourceInfo, settled: asyncio.Event) -> None:
-        source, memory, copy = info.name, self._memory, None
+        """Run a source's Write call, and put the source on hold if the destination refuses it.
+
+        `settled` is set once the ring is open.
+        """
+        source, state, copy = info.name, self._state, None
 
         def acked() -> None:
             self._acked.set()
             if copy and (copy.has_copied or copy.stored_until >= info.next_frame):
-                memory.holds.lift(source)
+                state.holds.lift(source)
 
         try:
-            opening = opening_for(info, self._orders)
-            opening.asked_before = bool(self._copies)  # the answer takes a look at every ring
-            opening.takeover = source not in memory.holds.displaced
-            opening.ring_id = memory.copies[source].ring_id if source in memory.copies else ""
+            opening = opening_for(info, self._spec)
+            # Only the first call asks whether the mirror is known, since that may scan every ring.
+            opening.asked_before = bool(self._copies)
+            opening.takeover = source not in state.holds.displaced
+            opening.ring_id = state.copies[source].ring_id if source in state.copies else ""
             async with self._destination.call("Write", pb.WriteRequest(open=opening)) as call:
                 opened = pb.WriteReply.FromString(await next_reply(call)).opened
-                copy = CopyWriter(call, info, opening, opened, self._waiting)
-                if source not in memory.copies:
-                    for line in copy.remarks:
+                copy = CopyWriter(call, info, opening, opened, self._unacked)
+                if source not in state.copies:
+                    for line in copy.open_warnings:
                         self._log.warning("%s", line)
-                self._copies[source] = memory.copies[source] = copy
-                memory.holds.displaced.discard(source)
+                self._copies[source] = state.copies[source] = copy
+                state.holds.displaced.discard(source)
                 settled.set()
                 await copy.listen(self._log, acked)
         except Error as error:
             lasting = isinstance(error, InvalidArgument | Denied)
             lost_link = isinstance(error, Unavailable) and not isinstance(error, Busy)
-            if lost_link or (lasting and memory.strict):
+            if lost_link or (lasting and state.strict):
                 raise
             if isinstance(error, Busy) and not copy:
-                memory.opening_at_once = max(self._at_once // 8, 1)
-            memory.holds.add(source, error, had_opened=bool(copy))
+                state.opening_at_once = max(self._at_once // 8, 1)
+            state.holds.add(source, error, had_opened=bool(copy))
             self._held.add(source)
-            if copy or self._following:  # its frames are not to cross the link for nothing
+            # Subscribe anew without this source, so that its frames do not cross the link in vain.
+            if copy or self._following:
                 self._end()
 
     async def _take(self, delivery: pb.Delivery, bulk: SampleBytes) -> None:
+        """Pass a delivery to its copy, waiting first if too much is unacknowledged."""
         copy = self._copies.get(delivery.source)
         if copy is None and delivery.channels:
             copy = await self._add(delivery)
@@ -239,15 +272,15 @@ class Round:
         if copy.mark.ring_id != delivery.ring_id:
             self._start_over()
         limits = delivery.HasField("limits") and decode_limits_request(delivery.limits)
-        if limits and copy.is_outgrown(self._orders.inherited(limits)):
-            self._start_over()  # only opening a ring raises its limits, and these frames need that
-        while copy.is_on_trial or self._waiting.nbytes > _MAX_WAITING_BYTES:
+        if limits and copy.is_outgrown(self._spec.inherited(limits)):
+            self._start_over()  # the copy needs the higher limits first, and only opening sets them
+        while copy.awaits_first_ack or self._unacked.nbytes > _MAX_WAITING_BYTES:
             self._acked.clear()
             await self._acked.wait()
         copy.take(delivery, bulk)
 
     async def _add(self, delivery: pb.Delivery) -> CopyWriter:
-        """A source that is new, or has its first matching channel."""
+        """Open the copy of a source that is new, or that now has its first selected channel."""
         found = await self._origin.rings([f"{delivery.source}/**"])
         copy = await self._open(found[0]) if found else None
         if copy is None or copy.resumes or copy.mark.ring_id != delivery.ring_id:
@@ -256,34 +289,39 @@ class Round:
         return copy
 
     def _start_over(self) -> NoReturn:
+        """End the round without a failure, and stop the calling task."""
         self._end()
         raise asyncio.CancelledError
 
     @property
     def _may_retry(self) -> bool:
-        """Not at the cost of the others: on a thin link, one delivery can outlast any hold."""
-        is_due = monotonic() >= self._memory.holds.next_try(self._held)
+        """Whether to end the round, so that a source on hold gets another try.
+
+        That waits until the other sources have made progress: on a slow link, one delivery can take
+        longer than any hold.
+        """
+        is_due = monotonic() >= self._state.holds.next_try(self._held)
         return self._following and is_due and not self.is_stuck
 
-    async def _tend(self) -> None:
-        """Keep the leases, and end the round when a source on hold may try again."""
-        beaten = monotonic()
+    async def _keep_alive(self) -> None:
+        """Send heartbeats, and end the round when a source on hold may be tried again."""
+        last_heartbeat = monotonic()
         while not self._may_retry:
             await asyncio.sleep(transport.LEASE_SECONDS / 20)
-            if monotonic() > beaten + transport.LEASE_SECONDS / 3:
-                beaten = monotonic()
+            if monotonic() > last_heartbeat + transport.LEASE_SECONDS / 3:
+                last_heartbeat = monotonic()
                 idle = [copy for copy in self._copies.values() if not copy.is_waiting]
-                for copy in random.sample(idle, min(len(idle), _BEATS)):
+                for copy in random.sample(idle, min(len(idle), _HEARTBEATS)):
                     copy.beat()
         self._end()
 
-    async def _report(self, subscription: Exchange) -> None:
-        """Tell the origin what is not yet stored, so that its status shows the true lag."""
-        told = None
+    async def _report_backlog(self, subscription: Exchange) -> None:
+        """Tell the origin which frames are not yet stored, so that its status shows the lag."""
+        reported = None
         while True:
             copies = self._copies.values()
-            if (state := [(copy.stored_until, copy.mark.next_frame) for copy in copies]) != told:
-                told, request = state, pb.SubscribeRequest(backlog=pb.Position())
+            if (now := [(copy.stored_until, copy.mark.next_frame) for copy in copies]) != reported:
+                reported, request = now, pb.SubscribeRequest(backlog=pb.Position())
                 for copy in filter(lambda copy: copy.is_waiting, copies):
                     source, ring_id = copy.mark.source, copy.mark.ring_id
                     request.backlog.cursors.add(

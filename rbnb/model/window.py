@@ -133,6 +133,14 @@ class Window:
         span = self._backward(newest - self.offset)
         return max(span.high if span.single else span.low, MIN_TIME)
 
+    def aligned_at(self, newest: int | None) -> "Window":
+        """Turn an "aligned" window into an absolute one, given the newest time of its channels."""
+        if newest is None or (span := self._backward(newest - self.offset)).high < MIN_TIME:
+            return Window("absolute", 0, end=0)
+        if span.single:
+            return Window("absolute", span.high)
+        return Window("absolute", max(span.low, MIN_TIME), end=min(span.high + 1, MAX_TIME))
+
     def due(self, history: ChannelHistory, aligned_to: int | None = None) -> int:
         """Once a channel has reached this time, later samples add nothing to the window."""
         if self.reference in ("absolute", "oldest", "next"):

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from rbnb.model.times import FOREVER, MAX_TIME, MIN_TIME
 from rbnb.server.routing.router import Subcall
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.window_replies import MergeInput, Merger, send_merged
@@ -12,7 +11,7 @@ from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_piece
 from rbnb.wire.links import Exchange
-from rbnb.wire.messages import decode_window
+from rbnb.wire.messages import decode_window, encode_window
 from rbnb.wire.zero_copy import parse
 
 
@@ -95,11 +94,4 @@ async def _unaligned(message: pb.WindowRequest, subcalls: list[Subcall]) -> pb.W
                 times.extend(piece.timing.last for piece in pieces)
 
     await until_all(*map(ask, subcalls))
-    if not times or (last := max(times) - window.offset) < MIN_TIME:
-        return pb.WindowRequest(reference=pb.REFERENCE_ABSOLUTE, start=0, end=0)
-    if not window.duration:
-        return pb.WindowRequest(reference=pb.REFERENCE_ABSOLUTE, start=last)
-    start = MIN_TIME if window.duration == FOREVER else max(last - window.duration + 1, MIN_TIME)
-    return pb.WindowRequest(
-        reference=pb.REFERENCE_ABSOLUTE, start=start, end=min(last + 1, MAX_TIME)
-    )
+    return encode_window(window.aligned_at(max(times, default=None)), [], 0)
