@@ -1,8 +1,8 @@
-"""The server's wall clock: when it is set, and what speaks against it.
+"""Watches the server's wall clock for steps, and judges whether it can be trusted.
 
-A step may be a mistake. So after one, and for as long as the clock is behind a time that it has
-shown before, it is in doubt. The doubt ends when the clock comes back, when a time service sets it,
-or when it has lasted a week. The archive keeps all this across restarts.
+A step may be a mistake. So the clock is in doubt after a step, and for as long as it is behind a
+time that it has shown before. The doubt ends when the clock steps back to where it was, when a time
+service sets it, or after a week. The archive keeps this state across restarts.
 """
 
 import json
@@ -20,12 +20,15 @@ TRUSTED_AFTER = 7 * DAY
 
 
 class _ClockHistory(NamedTuple):
+    """The clock's last reading, and what is known of its past. It is stored as JSON."""
+
     read: ClockReading
     latest: int = 0  # the latest time that the clock has shown, leaving out steps that are in doubt
     stepped: int = 0  # the sum of those steps
     doubted: int = 0  # for how long the server has run with the clock in doubt
 
     def advanced(self, now: ClockReading) -> "_ClockHistory":
+        """Return the history after a new reading."""
         before, latest, stepped, doubted = self
         if now.boot == before.boot:
             step, doubted = now.step_since(before), doubted + now.steady - before.steady
@@ -42,40 +45,51 @@ class _ClockHistory(NamedTuple):
 
 
 class ClockWatch:
-    """Lives on the event loop. It notices a step when it is read, which is at least each second."""
+    """Reads the server's clock for the rest of the server, and logs its steps.
+
+    It is for the event loop alone. It notices a step only when it is read, which happens at least
+    once a second.
+    """
 
     def __init__(self, store: Store, log: logging.Logger) -> None:
         self._log = log
-        self._log_ring = store.rings.get("_log")  # as the server found it
-        self._evidence = _stored_history(store) or _ClockHistory(read_clocks())
+        self._log_ring = store.rings.get("_log")  # as it was when the server started
+        self._history = _stored_history(store) or _ClockHistory(read_clocks())
 
     @property
     def doubted(self) -> int:
         """For how long the clock has been in doubt, as of the last reading."""
-        return self._evidence.doubted
+        return self._history.doubted
 
     def read(self) -> ServerClock:
-        before, now = self._evidence.read, read_clocks()
+        """Read the clock, and return its time with the reasons to doubt it."""
+        before, now = self._history.read, read_clocks()
         if now.boot == before.boot and (step := now.step_since(before)):
             way = "forward" if step > 0 else "back"
             self._log.warning("the clock was set %s by %s", way, rough_duration(abs(step)))
-        self._evidence = evidence = self._evidence.advanced(now)
-        return ServerClock(now.wall, evidence.latest, now.synchronised is False, evidence.stepped)
+        self._history = history = self._history.advanced(now)
+        return ServerClock(now.wall, history.latest, now.synchronised is False, history.stepped)
 
     def records(self) -> dict[bytes, bytes]:
-        """What the archive is to keep of it for the next start."""
-        return {keys.CLOCK: json.dumps(self._evidence._asdict()).encode()}
+        """Return the records that the archive is to keep for the next start."""
+        return {keys.CLOCK: json.dumps(self._history._asdict()).encode()}
 
     def age_of(self, time: int) -> int:
-        """How long ago the clock showed a time before the server started, less any steps."""
+        """Return how long ago the clock showed `time`, not counting steps.
+
+        `time` must be from before the server started.
+        """
         now, ring = read_clocks(), self._log_ring
-        if time < RELEASED <= now.wall:  # the clock was unset, so nobody knows
+        if time < RELEASED <= now.wall:  # the clock was unset then, so the age is unknown
             return 0
         return ring.age(ring.clock.arrival_at(time), now) if ring else max(now.wall - time, 0)
 
 
 def _stored_history(store: Store) -> _ClockHistory | None:
-    """It is kept with the lines of the log, so frames may have arrived since."""
+    """Load the history from the archive, and bring it up to the arrival of the newest frame.
+
+    It is stored only along with entries of the log, so frames may have arrived since.
+    """
     with store.snapshot() as snapshot:
         record = dict(snapshot.kept(keys.CLOCK)).get(keys.CLOCK)
     if not record:

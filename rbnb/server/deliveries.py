@@ -1,4 +1,4 @@
-"""Frames on their way to followers: encoded once, for all that are at the same place."""
+"""Encodes frames for Subscribe and Monitor, once for all streams at the same position."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -13,7 +13,10 @@ _SHARED_OVERHEAD = 4 << 10
 
 
 class EncodedFrames(NamedTuple):
-    """The frames `first` up to `end`, and a delivery's field with their samples, if any."""
+    """The frames from `first` up to `end`, encoded as the `block` field of a delivery.
+
+    `parts` is empty if the frames have no selected samples.
+    """
 
     first: int
     end: int
@@ -27,11 +30,15 @@ class EncodedFrames(NamedTuple):
 
     @classmethod
     def nothing(cls, frame: int) -> "EncodedFrames":
+        """Return an empty range at this frame. Delivering it just moves a cursor there."""
         return cls(frame, frame, [])
 
 
 class EncodingCache:
-    """What was last read from the caches. For the event loop alone, which clears it at a commit."""
+    """Keeps recently encoded frames, so that other streams need not encode them again.
+
+    Only the event loop uses it, and the hub clears it at each commit.
+    """
 
     def __init__(self) -> None:
         self._encoded: dict[Hashable, EncodedFrames] = {}
@@ -51,7 +58,11 @@ class EncodingCache:
 
 
 class ReplyBuilder:
-    """A `StreamReply` in the making. `head` has all its fields but the deliveries."""
+    """A `StreamReply` that is being put together.
+
+    `head` has all fields but the deliveries. Those are kept beside their encoded blocks, so that
+    the samples are copied only once.
+    """
 
     def __init__(self) -> None:
         self.head = pb.StreamReply()
@@ -62,7 +73,7 @@ class ReplyBuilder:
         return sum([each.ByteSize() + sum(map(len, block)) for each, block in self.deliveries])
 
     def encode(self) -> bytes:
-        """It keeps no samples afterwards, since the sink may be slow to take them."""
+        """Return the message's bytes, and let go of the samples, since sending may take long."""
         parts: Parts = [self.head.SerializeToString()]
         for delivery, block in self.deliveries:
             number = pb.StreamReply.DELIVERIES_FIELD_NUMBER

@@ -1,7 +1,9 @@
-"""The right that each RPC needs.
+"""Authorisation: checks that a call's token has the right that its RPC needs.
 
-A rule judges a call's first message. Its result, a name or a selection, is all that the handler
-learns of what the call is about, and an RPC with no rule is not served.
+`RULES` has a rule for each RPC, and an RPC with no rule is not served. The service applies the rule
+to the call's first message. The rule raises `Denied`, or returns what the call may act on: a
+checked name, or a `Selection` that matches only what the caller may see. The handler acts on that
+result, and never on the names in the message.
 """
 
 from collections.abc import Callable
@@ -20,7 +22,7 @@ from rbnb.model.patterns import Selection
 from rbnb.model.rights import Caller, Right
 from rbnb.wire import rbnb_pb2 as pb
 
-_SEEING_JOBS: tuple[Right, ...] = ("read", "admin", "submit", "agent")
+_RIGHTS_THAT_SEE_JOBS: tuple[Right, ...] = ("read", "admin", "submit", "agent")
 
 
 def _write(caller: Caller, request: pb.WriteRequest) -> str:
@@ -60,7 +62,11 @@ def _call_all(caller: Caller, request: pb.CallRequest) -> str:
 
 
 def authorize_call(caller: Caller, request: pb.CallRequest) -> str:
-    """Only the bus knows which context is behind an address, so it asks for the right then."""
+    """Check the right to call a context, and return the target.
+
+    A target that starts with a dot is a worker's address. Only the bus knows that worker's context,
+    so the handler checks the right in that case.
+    """
     if request.context.startswith("."):
         return request.context
     return caller.require("call", call_target(request.context))
@@ -85,15 +91,15 @@ def _services(caller: Caller, request: pb.ListServicesRequest) -> Selection:
 
 
 def _add_job(caller: Caller, request: pb.JobOrder) -> str:
-    """Only the queue knows which sources are behind its channels, so it asks for those."""
+    """Check the right to submit the task. The queue checks the rights to the job's sources."""
     task = caller.require("submit", task_name(request.task))
     check_order_size(request.ByteSize())
     return task
 
 
 def _on_jobs(caller: Caller, request: Any) -> str:
-    """Only the queue knows what such a call concerns, so it asks for the rights then."""
-    if not any(map(caller.rights.get, _SEEING_JOBS)):
+    """Check that the token may see any job. The queue checks the rights to each one."""
+    if not any(map(caller.rights.get, _RIGHTS_THAT_SEE_JOBS)):
         raise Denied(f"token {caller.name!r} sees no jobs: that takes read, submit or agent")
     return ""
 

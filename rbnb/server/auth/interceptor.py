@@ -1,4 +1,4 @@
-"""No call gets past here without a token that the server knows, whichever service it is for."""
+"""Refuses every gRPC call that has no valid token, before any of its messages is read."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
@@ -17,6 +17,11 @@ _HEALTH_WATCH = f"/{health.SERVICE_NAME}/Watch"
 
 
 class TokenInterceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+    """Checks the token of each call to any gRPC service, including reflection.
+
+    Only the health check needs no token. It answers NOT_SERVING while `is_healthy` returns false.
+    """
+
     def __init__(self, authenticator: Authenticator, log: logging.Logger) -> None:
         self._authenticator = authenticator
         self._log = log
@@ -29,17 +34,19 @@ class TokenInterceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any
     ) -> Any:
         if details.method == HEALTH_CHECK and not self.is_healthy():
-            return _saying(NOT_SERVING)
+            return _health_answer(NOT_SERVING)
         try:
             self.identify(details.invocation_metadata)
         except Denied as refusal:
             if details.method == HEALTH_CHECK:
-                return _saying(SERVING)
-            return self._refusing(str(refusal))
-        # A watch would keep its message for as long as it likes.
+                return _health_answer(SERVING)
+            return self._refusal(str(refusal))
+        # The health service's Watch is not served: it would keep its message in memory for ever.
         return None if details.method == _HEALTH_WATCH else await continuation(details)
 
-    def _refusing(self, text: str) -> Any:
+    def _refusal(self, text: str) -> Any:
+        """Return a handler that logs the call and ends it as UNAUTHENTICATED."""
+
         async def refuse(requests: Any, context: Any) -> None:
             host = peer_of(context).rpartition(":")[0]
             self._log.warning("refused a call from %s with no valid token", host)
@@ -49,10 +56,13 @@ class TokenInterceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return grpc.stream_stream_rpc_method_handler(refuse)
 
 
-def _saying(answer: bytes) -> Any:
-    """A supervisor's health check has no token, so its message, which may be huge, stays unread."""
+def _health_answer(status: bytes) -> Any:
+    """Return a handler that answers a health check without reading its message.
 
-    async def say(requests: Any, context: Any) -> None:
-        await context.write(answer)
+    A supervisor's check has no token, so anyone could send a huge message here.
+    """
 
-    return grpc.stream_stream_rpc_method_handler(say)
+    async def handle(requests: Any, context: Any) -> None:
+        await context.write(status)
+
+    return grpc.stream_stream_rpc_method_handler(handle)

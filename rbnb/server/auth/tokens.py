@@ -1,6 +1,7 @@
-"""Who may do what. Every way into the server asks here, so this knows no protocol.
+"""Authentication: makes and hashes tokens, and finds the caller that a token belongs to.
 
-Only hashes of tokens are kept, and no message repeats what a client presented.
+Both gRPC and HTTP use this, so it knows neither protocol. Only hashes of tokens are kept, and no
+error message repeats what a client presented.
 """
 
 import hashlib
@@ -13,7 +14,7 @@ from rbnb.model.rights import NOT_ON_SOURCES, Caller, Grant
 
 
 def new_token() -> str:
-    """So random that a plain, quick hash is enough to keep it by."""
+    """Return a new token. It is random enough that a fast, unsalted hash stores it safely."""
     return f"rbnb_{secrets.token_urlsafe(32)}"
 
 
@@ -22,7 +23,7 @@ def hash_token(token: str) -> str:
 
 
 class Authenticator:
-    """With no grants, anyone may do anything."""
+    """Identifies callers by their tokens. With no grants, anyone may do anything."""
 
     def __init__(self, grants: Sequence[Grant]) -> None:
         self._grants = grants
@@ -31,7 +32,7 @@ class Authenticator:
         )
 
     def identify(self, authorization: str | None) -> Caller:
-        """`authorization` is the header of that name, in gRPC as in HTTP."""
+        """Return the caller for an `authorization` header of gRPC or HTTP, or raise `Denied`."""
         if not self._grants:
             return self._anyone
         scheme, _, token = (authorization or "").partition(" ")
@@ -39,7 +40,7 @@ class Authenticator:
             hint = ": give one with --token, token= or $RBNB_TOKEN"
             raise with_hint(Denied("this server needs a token"), hint)
         presented = hash_token(token)
-        # Every hash is compared in full, so the time says nothing of how near a guess was.
+        # Every hash is compared in full, so that the time taken does not show how near a guess was.
         found = [each.caller for each in self._grants if hmac.compare_digest(each.hash, presented)]
         if not found:
             raise Denied("this server does not know the token; it learns new ones when it starts")

@@ -1,4 +1,8 @@
-"""Who is on the bus. A plugin that computes channels shares its names with the sources."""
+"""The registry of the plugins' workers, by context and by address.
+
+The name of a computed channel starts with its plugin's context, as that of a stored channel starts
+with its source. So a plugin that computes channels and a source cannot have the same name.
+"""
 
 import hmac
 import secrets
@@ -16,22 +20,30 @@ _MAX_FORMER = 1_000
 
 
 class Registry:
+    """Knows which workers are connected, and holds a `Scheduler` for each of their contexts."""
+
     def __init__(self, hub: Hub, leases: Leases) -> None:
         self.id = secrets.token_hex(4)
-        self.schedulers: dict[str, Scheduler] = {}  # each has a worker
+        self.schedulers: dict[str, Scheduler] = {}  # only for contexts that have a worker
         self.workers: dict[str, Worker] = {}  # by address
-        self.former: dict[str, None] = {}  # plugins that computed channels, the latest last
-        self.on_change: Callable[[], object] = lambda: None  # a worker has joined or gone
+        # The contexts of computing workers that have left, the latest last. They let an error say
+        # that a plugin is missing, and not just a channel.
+        self.former: dict[str, None] = {}
+        # Called when a worker joins or leaves.
+        self.on_change: Callable[[], object] = lambda: None
         self._hub = hub
         self._leases = leases
 
     def scheduler(self, context: str) -> Scheduler:
+        """Return the context's scheduler, or an empty one if it has no worker."""
         return self.schedulers.get(context) or Scheduler(context)
 
     def computes(self, name: str | None) -> bool:
+        """Whether a worker computes channels under this name."""
         return name in self.schedulers and self.schedulers[name].computes
 
     def join(self, offer: pb.Offer, requester: Requester) -> Worker:
+        """Register a worker and give it an address. Refuse it if it would hide a source."""
         context = offer.context
         # A source that is just opening has its lease, and no ring yet.
         if offer.computes and (context in self._hub.rings or self._leases.peer(context)):
@@ -43,6 +55,7 @@ class Registry:
         return worker
 
     def remove(self, worker: Worker, how: str) -> None:
+        """Unregister a worker. `how` says how it ended, for the errors of its work items."""
         context = worker.offer.context
         del self.workers[worker.address]
         self.on_change()
@@ -56,11 +69,12 @@ class Registry:
                 del self.former[next(iter(self.former))]
 
     def check_source(self, name: str) -> None:
+        """Refuse a source that has the name of a plugin that computes channels."""
         if self.computes(name):
             raise SourceBusy(f"source {name!r} would hide the plugin of that name: give it another")
 
     def check_followed(self, selection: Selection) -> None:
-        """A stream would wait for ever."""
+        """Refuse to subscribe to or monitor a computed channel: the stream would wait for ever."""
         for pattern in selection.patterns:
             if self.computes(pattern.source):
                 raise InvalidArgument(
@@ -69,7 +83,10 @@ class Registry:
                 )
 
     def work_item_of(self, ticket: str, caller: Caller) -> WorkItem:
-        """A ticket is good only with its worker's token, and only while its job is wanted."""
+        """Return the work item that a ticket stands for, or raise `Denied`.
+
+        A ticket is valid only with its worker's token, and only while its item is still wanted.
+        """
         number = ticket.partition(".")[0]
         if number.isdecimal() and len(number) < 20:
             for worker in self.workers.values():
@@ -80,6 +97,7 @@ class Registry:
 
 
 def hides_source(context: str) -> InvalidArgument:
+    """Return the error for a plugin that has the name of a source."""
     return InvalidArgument(
         f"plugin {context!r} would hide the source of that name: give it another"
     )

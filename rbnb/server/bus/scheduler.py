@@ -1,13 +1,15 @@
-"""The workers of one context, and the jobs that wait for them.
+"""Schedules the work items of one context on its workers.
 
-- A job goes in steps, each a message to its worker and one result. A call has one step, and a read
-  one for each part.
-- Only a step takes one of a worker's places. So a slow sink holds up nobody, and one worker can
-  serve the many channels of one request.
-- A step keeps its place until its result comes, even if it is no longer wanted. So a worker that is
-  stuck gets no more.
-- A step that waits for a computed channel lends its place, but only to the reads that jobs make.
-  So chains cannot deadlock, whatever the order of their plugins.
+A work item is a call to a plugin, or the read of a computed channel. The proto calls it a `Job`.
+
+- An item runs in steps. Each step is one message to its worker and one result. A call has one step,
+  and a read has one for each part of its answer.
+- A worker has as many slots as its concurrency, and only a running step takes one. So a slow sink
+  holds up nobody, and one worker can serve the many channels of one request.
+- A step keeps its slot until its result comes, even if it is no longer wanted. So a worker that is
+  stuck gets no more work.
+- A step that waits for another computed channel lends its slot, but only to nested items: the reads
+  that other items make. So chains cannot deadlock, whatever the order of their plugins.
 - No step waits while a worker could take it.
 """
 
@@ -33,22 +35,30 @@ _numbers = count(1)
 
 
 class Requester(NamedTuple):
+    """The client that a work item is done for."""
+
     caller: Caller
     peer: str
-    depth: int = 0  # as for its call
+    depth: int = 0  # as `ServerCall.depth`
 
 
 class Worker:
+    """The scheduler's record of one connected worker."""
+
     def __init__(self, address: str, offer: pb.Offer, requester: Requester) -> None:
         self.address = address
         self.offer = offer
         self.caller, self.peer = requester.caller, requester.peer
+        # The items that it has begun and not finished, by id. `running` has those with a step under
+        # way.
         self.held: dict[int, WorkItem] = {}
         self.running: set[WorkItem] = set()
         self.answered = 0
+        # It has asked to leave, and only finishes what it has.
         self.leaving = False
         self.progressed = monotonic()  # when a step last began, fetched or ended
-        # Bounded by its jobs, each of which has at most a step and a cancel here. None is the end.
+        # The messages to send to it, where None ends its call. The queue is bounded, since each
+        # item has at most one step and one cancellation here.
         self.outbox = asyncio.Queue[pb.ServeReply | None]()
 
     def __str__(self) -> str:
@@ -57,16 +67,20 @@ class Worker:
     def suits(self, item: "WorkItem") -> bool:
         return self.offer.computes if item.is_read else self.offer.takes_calls
 
-    def has_place(self, *, or_lent: bool) -> bool:
-        lent = sum(bool(each.lends) for each in self.running) if or_lent else 0
+    def has_free_slot(self, *, or_lent: bool) -> bool:
+        """Whether it can take another step. With `or_lent`, lent slots count as free."""
+        lent = sum(bool(each.lent_slots) for each in self.running) if or_lent else 0
         return len(self.running) - lent < self.offer.concurrency
 
     @property
     def load(self) -> tuple[float, int, float]:
+        """The key by which the least busy worker is chosen."""
         return len(self.running) / self.offer.concurrency, len(self.held), self.progressed
 
 
 class Scheduler:
+    """Gives the steps of one context's work items to its workers, and queues the rest."""
+
     def __init__(self, context: str) -> None:
         self.context = context
         self.workers: list[Worker] = []  # the newest last
@@ -77,20 +91,23 @@ class Scheduler:
         return any(worker.offer.computes for worker in self.workers)
 
     def candidates(self, item: "WorkItem") -> list[Worker]:
+        """Return the workers that could run the item, whether or not they have a free slot."""
         if item.worker:
             return [item.worker] if item.worker in self.workers else []
         suited = [worker for worker in self.workers if worker.suits(item)]
-        # What a leaving worker holds may need it once more, further down the chain.
+        # A leaving worker still takes nested items: one that it holds may need it again, further
+        # down the chain.
         return [each for each in suited if not each.leaving] or (suited if item.is_nested else [])
 
     def submit(self, item: "WorkItem") -> None:
-        if self._place(item):
+        """Begin the item's next step, or queue it. A new item is refused if the queue is full."""
+        if self._try_to_begin(item):
             return
         if not item.begun and len(self.waiting) >= MAX_WAITING:
             text = f"{MAX_WAITING} jobs wait for {self.context!r} already: add workers"
-            item.settle(NoResponse(text, "busy"))
+            item.resolve(NoResponse(text, "busy"))
         elif item.is_nested:
-            self.waiting.appendleft(item)  # it holds up another worker
+            self.waiting.appendleft(item)  # it goes first, since another worker waits for it
         else:
             self.waiting.append(item)
 
@@ -100,17 +117,18 @@ class Scheduler:
 
     def add(self, worker: Worker) -> None:
         self.workers.append(worker)
-        self.review()
+        self.dispatch()
 
     def retire(self, worker: Worker) -> None:
-        """The last worker also finishes what is waiting now."""
+        """Let a worker leave once it is done. If it is the last, it also gets the queued items."""
         worker.leaving = True
         for item in self.waiting:
             if not item.worker and not self.candidates(item) and worker.suits(item):
                 item.worker = worker
-        self.review()
+        self.dispatch()
 
     def remove(self, worker: Worker, how: str) -> None:
+        """Remove a worker that has gone. Fail the items that it held, and reassign queued ones."""
         self.workers.remove(worker)
         for item in [*worker.held.values()]:
             item.lose(how)
@@ -118,14 +136,17 @@ class Scheduler:
             if item.worker is worker and not item.is_addressed:
                 item.worker = None
         items, self.waiting = self.waiting, deque()
-        self.waiting.extend(item for item in items if not self._place(item))
-        self.review()
+        self.waiting.extend(item for item in items if not self._try_to_begin(item))
+        self.dispatch()
 
-    def review(self) -> None:
-        """After any change: begin the steps that can, and let go the workers that are done."""
+    def dispatch(self) -> None:
+        """Begin the steps that can begin, and release the leaving workers that are done.
+
+        This must be called after every change that may free a slot.
+        """
         passed = []
-        while self.waiting and any(worker.has_place(or_lent=True) for worker in self.workers):
-            if not self._place(item := self.waiting.popleft()):
+        while self.waiting and any(worker.has_free_slot(or_lent=True) for worker in self.workers):
+            if not self._try_to_begin(item := self.waiting.popleft()):
                 passed.append(item)
         self.waiting.extendleft(reversed(passed))
         for worker in self.workers:
@@ -136,17 +157,18 @@ class Scheduler:
         items = (*worker.held.values(), *self.waiting)
         return any(item.worker is worker and not item.closed for item in items)
 
-    def _place(self, item: "WorkItem") -> bool:
-        """Returns whether it need not wait."""
+    def _try_to_begin(self, item: "WorkItem") -> bool:
+        """Begin the item's step, or fail it if no worker suits. Return False if it must wait."""
         if not (workers := self.candidates(item)):
-            item.settle(self.absence(item.is_read, item.worker))
-        elif free := [worker for worker in workers if worker.has_place(or_lent=item.is_nested)]:
+            item.resolve(self.no_worker_error(item.is_read, item.worker))
+        elif free := [worker for worker in workers if worker.has_free_slot(or_lent=item.is_nested)]:
             item.begin(min(free, key=lambda worker: worker.load))
         else:
             return False
         return True
 
-    def absence(self, is_read: bool, worker: Worker | None = None) -> NoResponse:
+    def no_worker_error(self, is_read: bool, worker: Worker | None = None) -> NoResponse:
+        """Return the error that explains why no worker can take a read or a call."""
         if is_read:
             return NoPlugin(f"no worker computes {self.context!r}")
         if worker:
@@ -158,7 +180,11 @@ class Scheduler:
 
 
 class WorkItem:
-    """`close` it in the end, which cancels what is left of it. `deadline` is monotonic."""
+    """One call or one read, which a worker answers step by step.
+
+    Its owner awaits `step` for each result, and must `close` it in the end. `deadline` is on the
+    monotonic clock. With `worker`, the item is addressed to that worker alone.
+    """
 
     def __init__(
         self,
@@ -171,54 +197,57 @@ class WorkItem:
         worker: Worker | None = None,
     ) -> None:
         self.id = next(_numbers)
+        # The worker presents this to fetch the item's input with the requester's rights.
         self.ticket = f"{self.id}.{secrets.token_hex(16)}"
         self.scheduler = scheduler
         self.request = request
         self.is_read = isinstance(request, pb.Read)
         self.requester = requester
-        self.parent = parent  # the job that has asked for this read
+        self.parent = parent  # the item whose worker has asked for this read
         self.is_nested = bool(parent or requester.depth)
-        self.worker = worker  # once it is bound to one
+        self.worker = worker  # set once the item is bound to a worker
         self.is_addressed = worker is not None
         self.begun = self.closed = False
-        self.lends = 0
-        self.loss: NoResponse | None = None  # once its worker has gone
+        self.lent_slots = 0
+        self.loss: NoResponse | None = None  # set once its worker has gone
         self._deadline = deadline
         self._progressed = 0.0
-        self._awaited = 0  # steps of its own reads, which have their own patience
+        self._nested_steps = 0  # steps of nested reads under way, which have their own timeouts
         self._outcome: asyncio.Future[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def is_wanted(self) -> bool:
+        """Whether a worker holds the item, and its requester still waits for the answer."""
         held = self.worker is not None and self.id in self.worker.held
         return held and not (self.closed or self.loss)
 
     async def step(self) -> object:
-        """What its worker gives next."""
+        """Run the next step and return the worker's result, or raise its error."""
         if self.loss:
             raise self.loss
         self._outcome = outcome = asyncio.get_running_loop().create_future()
         self._progressed = monotonic()
         if self.parent:
-            self.parent._awaited += 1
+            self.parent._nested_steps += 1
         try:
             self.scheduler.submit(self)
             if not outcome.done():
-                self._watch()
+                self._check_timeout()
             result = await outcome
         finally:
             self._outcome = None
             if self._timer:
                 self._timer.cancel()
             if self.parent:
-                self.parent._awaited -= 1
+                self.parent._nested_steps -= 1
                 self.parent.progress()
         if isinstance(result, Error):
             raise result
         return result
 
     def close(self) -> None:
+        """Cancel whatever is left of the item. A running step keeps its slot until it ends."""
         if self.closed:
             return
         self.closed, worker = True, self.worker
@@ -228,10 +257,10 @@ class WorkItem:
             if self not in worker.running:
                 del worker.held[self.id]
         if worker and worker.leaving:
-            self.scheduler.review()
+            self.scheduler.dispatch()
 
     def progress(self) -> None:
-        """A step that fetches is not silent, and nor are those that wait for it."""
+        """Note activity, which restarts the timeout of this item and of those that wait for it."""
         self._progressed = monotonic()
         if self.worker:
             self.worker.progressed = self._progressed
@@ -240,16 +269,17 @@ class WorkItem:
 
     @contextmanager
     def lending(self) -> Iterator[None]:
-        self.lends += 1
+        """Lend the step's slot to nested items while this context is open."""
+        self.lent_slots += 1
         try:
-            self.scheduler.review()
+            self.scheduler.dispatch()
             yield
         finally:
-            self.lends -= 1
+            self.lent_slots -= 1
 
-    # For its crew and its worker.
-
+    # The scheduler and the worker's Serve call use the rest.
     def begin(self, worker: Worker) -> None:
+        """Send the next step to this worker, and take one of its slots."""
         if self.begun:
             message = pb.ServeReply(more=self.id)
         else:
@@ -270,6 +300,7 @@ class WorkItem:
         self.progress()
 
     def answer(self, outcome: object, *, continues: bool) -> None:
+        """End the running step with the worker's result, and free its slot."""
         worker = self.worker
         assert worker is not None
         worker.running.remove(self)
@@ -277,37 +308,45 @@ class WorkItem:
             del worker.held[self.id]
             worker.answered += 1
         self.progress()
-        self.settle(outcome)
-        self.scheduler.review()
+        self.resolve(outcome)
+        self.scheduler.dispatch()
 
     def lose(self, how: str) -> None:
+        """Fail the item because its worker has gone."""
         self.loss = NoResponse(f"{self.worker} {how} before it had answered", "died")
         self.scheduler.withdraw(self)
-        self.settle(self.loss)
+        self.resolve(self.loss)
 
-    def settle(self, outcome: object) -> None:
-        """End the step. An `Error` is raised."""
+    def resolve(self, outcome: object) -> None:
+        """End the step with this outcome. If it is an `Error`, `step` raises it."""
         if self._outcome and not self._outcome.done():
             self._outcome.set_result(outcome)
 
-    def _watch(self) -> None:
+    def _check_timeout(self) -> None:
+        """Fail the step if it has timed out, and otherwise set a timer to check again.
+
+        The limit is the item's deadline. A read also fails if it makes no progress for as long as
+        the `patience` that its workers have offered.
+        """
         running = self.worker is not None and self in self.worker.running
         limit, within = self._deadline, "within the timeout"
         if self.is_read and (workers := self.scheduler.candidates(self)):
             patience = max(worker.offer.patience / SECOND or math.inf for worker in workers)
-            # A queue that moves is no silence.
+            # For a queued step, the progress of any worker counts, since the queue is moving.
             since = max([self._progressed, *(each.progressed for each in workers if not running)])
-            since = monotonic() if self._awaited else since
+            since = monotonic() if self._nested_steps else since
             if since + patience < limit:
                 limit, within = since + patience, f"for {patience:g} s, which is its `patience`"
         if (left := limit - monotonic()) > 0:
             if left < math.inf:
-                self._timer = asyncio.get_running_loop().call_later(min(left, 3600), self._watch)
+                self._timer = asyncio.get_running_loop().call_later(
+                    min(left, 3600), self._check_timeout
+                )
         elif running:
-            self.settle(WorkerTimeout(f"{self.worker} did not answer {within}"))
+            self.resolve(WorkerTimeout(f"{self.worker} did not answer {within}"))
         else:
-            # Here and now, since its sender is told that no worker has had it.
+            # Withdraw it at once, since its requester is told that no worker has had it.
             self.scheduler.withdraw(self)
-            self.settle(
+            self.resolve(
                 WorkerTimeout(f"no worker of {self.scheduler.context!r} became free {within}")
             )

@@ -1,1 +1,5 @@
-"""Channels that plugins compute on request."""
+"""Computed channels: those that a plugin makes on request, and that no ring holds.
+
+`plan` finds them in a request and fixes their windows, and `reader` gets each one's samples from
+the workers of the bus. `listing` and `overview` use readers to answer those two kinds of call.
+"""

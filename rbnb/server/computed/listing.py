@@ -1,4 +1,4 @@
-"""What a listing says of computed channels. Each one's newest sample shows its type."""
+"""Describes computed channels for a listing, by computing the newest sample of each."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -22,7 +22,11 @@ async def computed_channels(
     plan: RequestPlan,
     describe: Callable[[ChannelView], pb.ChannelInfo],
 ) -> list[pb.ChannelInfo]:
-    """By name. `describe` says what a listing would of a stored channel."""
+    """Return the descriptions of the plan's computed channels, sorted by name.
+
+    Each starts as `describe` gives it for the stored channel behind it, and takes its type and its
+    rate from the computed sample.
+    """
 
     def survey(snapshot: Snapshot) -> list[tuple[ComputedChannel, pb.ChannelInfo]]:
         found = plan.newest(snapshot)
@@ -35,14 +39,14 @@ async def computed_channels(
                 await reader.begin()
                 newest = await reader.next()
         except PluginError:
-            pass  # its handler may need more than one sample, so it is listed with no type
+            pass  # the plugin may need more than one sample, so list the channel with no type
         except Error as error:
             declined = isinstance(error, NoResponse) and error.reason == "declined"
-            if declined if reader.wanted.optional else _is_missing(error):
+            if declined if reader.spec.optional else _is_missing(error):
                 return
             raise
         stored = info.HasField("channel")
-        info.channel.CopyFrom(encode_channel(reader.wanted.name, reader.channel))
+        info.channel.CopyFrom(encode_channel(reader.spec.name, reader.channel))
         info.computed = True
         info.ClearField("rate")
         if newest and isinstance(run := newest.timing.segments[0], Run):
@@ -53,7 +57,7 @@ async def computed_channels(
 
     listed: list[pb.ChannelInfo] = []
     found = await call.hub.read(survey, call.hub.width(plan.inputs))
-    readers = create_readers(registry, call, [wanted for wanted, _ in found])
+    readers = create_readers(registry, call, [spec for spec, _ in found])
     await until_all(
         *(probe(reader, info) for reader, (_, info) in zip(readers, found, strict=True))
     )
@@ -61,5 +65,5 @@ async def computed_channels(
 
 
 def _is_missing(error: Error) -> bool:
-    """A listing leaves out a name that does not exist, where a request raises."""
+    """Whether the channel does not exist. A request raises then, but a listing leaves it out."""
     return isinstance(error, NotFound) and not isinstance(error, NoResponse)

@@ -1,4 +1,4 @@
-"""The overview of a computed channel. It has no summaries, so every sample is reduced."""
+"""Makes the overview of a computed channel. It has no stored summaries, so all samples are read."""
 
 from functools import partial
 
@@ -9,22 +9,25 @@ from rbnb.server.hub import Hub
 from rbnb.store.query.span_reader import Piece
 
 _MAX_PARTS = 64
-_MAX_WIDTH = 2**64 - 1  # one such bucket holds all times
+_MAX_WIDTH = 2**64 - 1  # one bucket of this width covers all times
 
 
 async def overview_of(hub: Hub, reader: ComputedReader, points: int, grid: Grid | None) -> Overview:
-    """`grid` is that of its input."""
-    wanted = reader.wanted
-    check_size(wanted.name, reader.channel, points)
+    """Reduce the reader's samples to at most `points` buckets. `grid` is that of its input."""
+    spec = reader.spec
+    check_size(spec.name, reader.channel, points)
     buckets = _Buckets(grid, points)
     while piece := await reader.next():
         await hub.run_in_thread(partial(buckets.add, piece))
-    name, channel, truncated = wanted.name, reader.channel, reader.truncated
+    name, channel, truncated = spec.name, reader.channel, reader.truncated
     return await hub.run_in_thread(lambda: to_overview(name, channel, truncated, *buckets.result()))
 
 
 class _Buckets:
-    """They have the input's edges, and grow twice as wide whenever samples lie beyond the last."""
+    """Collects samples into buckets, which have the input's edges if the samples fit those.
+
+    The buckets double in width whenever samples lie beyond the last one.
+    """
 
     def __init__(self, expected: Grid | None, points: int) -> None:
         self._expected = expected

@@ -1,8 +1,8 @@
-"""Which of a request's channels are computed, and the window of each.
+"""Finds out which of a request's channels are computed, and fixes the window of each.
 
 A computed channel has no history of its own. So its window is that of the stored channel at the end
-of its name or, with none, is measured from now. It is fixed here, once, so that every plugin in a
-chain, and every worker that tries again, has the same.
+of its name or, if there is none, is measured from now. The window is fixed once, here, so that it
+is the same for every plugin in a chain, and for every worker that tries again.
 """
 
 import re
@@ -32,18 +32,20 @@ from rbnb.wire import rbnb_pb2 as pb
 MAX_COMPUTED = 100
 MAX_CHAIN = 8
 
-_OPEN_END = MAX_TIME - 1  # that of a window whose `end` is the last time there is
+_OPEN_END = MAX_TIME - 1  # the `high` of a window whose `end` is the latest possible time
 _OPTION = re.compile(r"(\w+)=(.*)")
 _TO_THE_NEWEST = ("newest", "aligned", "after", "modified")
 
 
 class ComputedChannel(NamedTuple):
+    """One computed channel of a request: whom to ask, what for, and what to keep."""
+
     context: str
     read: pb.Read
-    span: Span  # what is kept of the answer
-    to_now: bool  # its newest is the present, which moves on while its handler works
-    reach: Coverage | None  # of its input
-    optional: bool  # a wildcard has found it, and passes over it if it is declined
+    span: Span  # the part of the plugin's answer that is kept
+    to_now: bool  # the window ends at the present, which moves on while the plugin works
+    reach: Coverage | None  # what the window covers of its stored input
+    optional: bool  # found by a wildcard, so it is left out if the plugin declines it
 
     @property
     def name(self) -> str:
@@ -51,11 +53,15 @@ class ComputedChannel(NamedTuple):
 
 
 class _Chain(NamedTuple):
-    """`spectrum/size=256/filter/lab/*` has the chain `spectrum/size=256/filter/`."""
+    """A computed channel's pattern, split into its plugins and the stored channels behind them.
 
-    chain: str
+    For `spectrum/size=256/filter/lab/*`, the prefix is `spectrum/size=256/filter/`, the inner
+    prefix is `filter/`, and `stored` selects `lab/*`.
+    """
+
+    prefix: str
     options: dict[str, str]  # of its first plugin
-    inner: str  # the chain after that one
+    inner: str  # the prefix without the first plugin
     stored: Selection
 
     @property
@@ -64,7 +70,7 @@ class _Chain(NamedTuple):
 
 
 class _Present(NamedTuple):
-    """The history of a channel that is made from no stored one."""
+    """Stands in for the history of a computed channel that has no stored channel behind it."""
 
     newest: int
     dropped: None = None
@@ -77,30 +83,33 @@ class _Present(NamedTuple):
 
 
 class RequestPlan:
-    """Made on the event loop. Its methods may run in any thread.
+    """Splits a request's selection into stored channels and computed ones.
 
-    `inputs` selects every stored channel that the answer depends on.
+    `stored` selects the stored channels that are asked for, and `inputs` every stored channel that
+    the answer depends on. A plan is created on the event loop, and its methods may run in any
+    thread.
     """
 
     def __init__(self, registry: Registry, hub: Hub, selection: Selection) -> None:
         self._selection, self._former = selection, registry.former
         computed = [each for each in selection.patterns if registry.computes(each.source)]
         _check_count(len(computed))
-        self._routes = [_route(registry, each.text, selection) for each in computed]
+        self._chains = [_parse_chain(registry, each.text, selection) for each in computed]
         self.stored: Selection | None = selection
         self.inputs = selection
         if computed:
             texts = [each.text for each in selection.patterns if each not in computed]
             self.stored = Selection(texts, selection.visible) if texts else None
-            texts += [route.pattern.text for route in self._routes]
+            texts += [chain.pattern.text for chain in self._chains]
             self.inputs = Selection(texts, selection.visible)
             hub.check_cost(self.inputs)
 
     @property
     def computes(self) -> bool:
-        return bool(self._routes)
+        return bool(self._chains)
 
     def fix(self, snapshot: Snapshot, window: Window) -> tuple[Spans, list[ComputedChannel]]:
+        """Apply the window. Return the stored channels' spans, and the computed channels."""
         views = select_channels(snapshot, self.stored) if self.stored else {}
         if self.stored:
             self._check_plugins(snapshot, self.stored)
@@ -109,37 +118,41 @@ class RequestPlan:
         inputs = {name: view for name, (_, view) in found.items() if view}
         spans = spans_of(views | inputs, window)
         computed = [
-            _computed(name, route, window, *spans.pop(name, (None, None)))
-            for name, (route, _) in found.items()
+            _computed(name, chain, window, *spans.pop(name, (None, None)))
+            for name, (chain, _) in found.items()
         ]
         return spans, computed
 
     def newest(self, snapshot: Snapshot) -> list[tuple[ComputedChannel, ChannelView | None]]:
-        """Each computed channel's newest sample, with the stored channel behind it."""
+        """Plan a read of each computed channel's newest sample.
+
+        Each comes with its input's view.
+        """
         window = Window("newest")
         return [
-            (_computed(name, route, window, view, None), view)
-            for name, (route, view) in self._inputs(snapshot).items()
+            (_computed(name, chain, window, view, None), view)
+            for name, (chain, view) in self._inputs(snapshot).items()
         ]
 
     def rank(self, name: str) -> int:
-        """The place of the first pattern that matches it."""
+        """Return the index of the first pattern that matches a name. Replies go in that order."""
         source, _, rest = name.partition("/")
-        return self._selection.ranks(source, [rest])[rest] if self._routes else 0
+        return self._selection.ranks(source, [rest])[rest] if self._chains else 0
 
     def _inputs(self, snapshot: Snapshot) -> dict[str, tuple[_Chain, ChannelView | None]]:
+        """Map each computed channel's name to its chain, and its stored input if it has one."""
         found: dict[str, tuple[_Chain, ChannelView | None]] = {}
-        # The exact names last, so that no wildcard makes one of them optional.
-        for route in sorted(self._routes, key=lambda route: route.pattern.exact):
-            if route.pattern.exact:
-                found[route.chain + route.pattern.text] = route, None
-            for name, view in select_channels(snapshot, route.stored).items():
-                found[route.chain + name] = route, view
+        # Exact names come last, so that a wildcard that also matches cannot make them optional.
+        for chain in sorted(self._chains, key=lambda chain: chain.pattern.exact):
+            if chain.pattern.exact:
+                found[chain.prefix + chain.pattern.text] = chain, None
+            for name, view in select_channels(snapshot, chain.stored).items():
+                found[chain.prefix + name] = chain, view
             _check_count(len(found))
         return found
 
     def _check_plugins(self, snapshot: Snapshot, stored: Selection) -> None:
-        """Where a name looks like that of a computed channel, say that its plugin is missing."""
+        """Raise `NoPlugin` for a name that seems to be computed by a missing plugin."""
         for pattern in stored.patterns:
             first, name = pattern.source, pattern.text
             if first is None or first in snapshot.rings:
@@ -154,6 +167,7 @@ class RequestPlan:
 
 
 def _ends_in_channel(snapshot: Snapshot, selection: Selection, name: str) -> bool:
+    """Whether the name, without some of its first levels, is a visible stored channel."""
     while name := name.partition("/")[2]:
         source, _, rest = name.partition("/")
         if source in snapshot.rings and rest in snapshot.rings[source].catalog.channels:
@@ -161,7 +175,7 @@ def _ends_in_channel(snapshot: Snapshot, selection: Selection, name: str) -> boo
     return False
 
 
-def _route(registry: Registry, text: str, selection: Selection) -> _Chain:
+def _parse_chain(registry: Registry, text: str, selection: Selection) -> _Chain:
     levels, stages = text.split("/"), list[list[str]]()
     while levels and registry.computes(levels[0]) and selection.visible(levels[0]):
         stages.append([levels.pop(0)])
@@ -171,25 +185,26 @@ def _route(registry: Registry, text: str, selection: Selection) -> _Chain:
         raise NotFound(f"no channel {text!r}: a plugin needs an input, as in '{text}/SOURCE/NAME'")
     if len(stages) > MAX_CHAIN:
         raise InvalidArgument(f"a chain can have {MAX_CHAIN} plugins, and {text!r} has more")
-    chain, inner = (
+    prefix, inner = (
         "".join(f"{level}/" for stage in some for level in stage) for some in (stages, stages[1:])
     )
-    if "*" in chain or "?" in chain:
+    if "*" in prefix or "?" in prefix:
         raise InvalidArgument(f"an option in {text!r} has a wildcard")
     options = dict(level.split("=", 1) for level in stages[0][1:])
     if len(options) < len(stages[0]) - 1:
         raise InvalidArgument(f"an option in {text!r} is given twice")
-    return _Chain(chain, options, inner, Selection("/".join(levels), selection.visible))
+    return _Chain(prefix, options, inner, Selection("/".join(levels), selection.visible))
 
 
 def _computed(
-    name: str, route: _Chain, window: Window, view: ChannelView | None, span: Span | None
+    name: str, chain: _Chain, window: Window, view: ChannelView | None, span: Span | None
 ) -> ComputedChannel:
+    """Build one computed channel's read from the window, and the view and span of its input."""
     history: ChannelHistory = view or _Present(time.time_ns())
     span = span or window.span(history)
     reach = coverage_of(view, span) if view else None
     to_newest = window.reference in _TO_THE_NEWEST and span.high == history.newest
-    # The input's last sample lasts a period, in which a faster output has more.
+    # The input's last sample lasts for one period, in which a faster output has more samples.
     reaches_end = not span.single and (to_newest or span.high >= _OPEN_END)
     until = whole_until(view) if view and reaches_end else None
     if until is not None and to_newest:
@@ -199,18 +214,21 @@ def _computed(
         span = span._replace(low=max(span.low, window.start + 1))
     read = pb.Read(
         channel=name,
-        input=route.inner + name.removeprefix(route.chain),
-        options=route.options,
+        input=chain.inner + name.removeprefix(chain.prefix),
+        options=chain.options,
         start=start,
         end=end,
         single=single,
     )
-    context, optional = source_of(name), not route.pattern.exact
+    context, optional = source_of(name), not chain.pattern.exact
     return ComputedChannel(context, read, span, to_newest and not view, reach, optional)
 
 
 def _bounds(history: ChannelHistory, span: Span, until: int | None) -> tuple[int, int, bool]:
-    """An open end becomes that of the history. Also gives whether one sample is wanted."""
+    """Return the start and the end to ask the plugin for, and whether one sample is wanted.
+
+    An open start or end becomes that of the input's history.
+    """
     newest = time.time_ns() if history.newest is None else history.newest
     nothing = newest, newest, False
     if span.low > span.high or span.high < MIN_TIME:

@@ -1,4 +1,8 @@
-"""One computed channel's answer, part by part, from as many workers as that takes."""
+"""Reads one computed channel from a plugin's workers, part by part, and checks what they send.
+
+If a worker dies, the read starts again on another, and the samples that were already passed on are
+skipped. If the new worker's samples differ from those, the read fails.
+"""
 
 import math
 import time
@@ -24,63 +28,74 @@ from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import malformed
 
-# A read that itself kills workers must not kill them all.
+# A read gives up after so many workers have died, since it may be the read that kills them.
 MAX_DEATHS = 4
 _MIN_PART_BYTES = 32 << 10
 _FAR_FROM_WINDOW = 365 * DAY
 
 
 class _Progress(NamedTuple):
-    """How far an answer has come, and enough of it to tell it from another."""
+    """How far an answer has come, with a checksum that tells it from a different answer."""
 
     samples: int = 0
     time: int = MIN_TIME
-    weight: float = 0.0
+    checksum: float = 0.0
 
     def after(self, piece: Piece) -> "_Progress":
-        weight: float = piece.column.nbytes
+        checksum: float = piece.column.nbytes
         if isinstance(piece.column, Numbers):
             with np.errstate(all="ignore"):
                 sizes = np.abs(piece.column.array)
-                weight = float(sizes.sum(dtype=np.float64, where=np.isfinite(sizes)))
-        return _Progress(self.samples + piece.timing.count, piece.timing.last, self.weight + weight)
+                checksum = float(sizes.sum(dtype=np.float64, where=np.isfinite(sizes)))
+        return _Progress(
+            self.samples + piece.timing.count, piece.timing.last, self.checksum + checksum
+        )
 
     def differs(self, other: "_Progress") -> bool:
-        """Not by rounding, which depends on how the samples were cut into pieces."""
-        return self.time != other.time or not math.isclose(self.weight, other.weight, rel_tol=1e-6)
+        """Compare two answers, allowing for rounding, which depends on their pieces' sizes."""
+        return self.time != other.time or not math.isclose(
+            self.checksum, other.checksum, rel_tol=1e-6
+        )
 
 
 class ComputedReader:
-    """After `begin`, `channel` and `truncated` are known."""
+    """Yields the samples of one computed channel, as pieces.
 
-    def __init__(self, registry: Registry, call: ServerCall, wanted: ComputedChannel) -> None:
-        self.wanted = wanted
+    Call `begin` first, after which `channel` and `truncated` are known. Call `close` in the end.
+    """
+
+    def __init__(self, registry: Registry, call: ServerCall, spec: ComputedChannel) -> None:
+        self.spec = spec
         self.channel = Channel()
-        self.truncated = wanted.span.truncated
+        self.truncated = spec.span.truncated
         self._registry = registry
         self._call = call
         self._item: WorkItem | None = None
         self._ahead: Piece | None = None
         self._described = self._ended = False
-        self._deaths = 0  # since the last new sample
-        self._seen = self._attempted = _Progress()  # in all, and from this worker
-        self._kept = False  # any sample
+        self._deaths = 0  # of workers, since the last new sample
+        self._seen = self._attempted = _Progress()  # from all workers, and from the present one
+        self._kept = False  # whether any sample lay in the window
         self._first = MAX_TIME
 
     async def begin(self) -> None:
+        """Read the first piece ahead. If a single sample is wanted, read on to the last one."""
         self._ahead = await self.next()
-        while self.wanted.span.single and not self._ended:
+        while self.spec.span.single and not self._ended:
             self._ahead = await self._read() or self._ahead
 
     async def next(self) -> Piece | None:
-        """None at the end."""
+        """Return the next piece, or None at the end."""
         piece, self._ahead = self._ahead, None
         while piece is None and not self._ended:
             piece = await self._read()
         return piece
 
     async def pieces(self) -> tuple[list[Piece], bool]:
-        """Return the next piece as a `MergeInput` reads it."""
+        """Return the next piece in a list, and whether the read is over.
+
+        This suits `MergeInput`.
+        """
         piece = await self.next()
         return [piece] if piece else [], self._ended and self._ahead is None
 
@@ -91,19 +106,20 @@ class ComputedReader:
     async def _read(self) -> Piece | None:
         part = await self._step()
         try:
-            piece = self._new_in(self._checked(part))
+            piece = self._without_repeats(self._checked(part))
         except InvalidFrame as fault:
-            raise malformed(self.wanted.context, fault) from None
+            raise malformed(self.spec.context, fault) from None
         self._ended = not part.continues
         if self._ended and self._attempted.samples < self._seen.samples:
             raise self._diverged()
-        piece = piece and self._trimmed(piece)
+        piece = piece and self._cut_to_window(piece)
         self._kept |= piece is not None
         if self._ended and not self._kept:
-            self._check_astray()
+            self._check_near_window()
         return piece
 
     async def _step(self) -> ResultPart:
+        """Get the next part. If the worker dies, start again with a new work item."""
         while True:
             item = self._item = self._item or self._new_item()
             try:
@@ -117,20 +133,24 @@ class ComputedReader:
                 self._deaths += 1
                 item.close()
                 if self._deaths >= MAX_DEATHS:
-                    text = f"{MAX_DEATHS} workers in turn died of {self.wanted.name!r}"
+                    text = f"{MAX_DEATHS} workers in turn died of {self.spec.name!r}"
                     raise NoResponse(text, "died") from None
                 self._item = self._new_item()
                 if not self._item.scheduler.candidates(self._item):
                     raise
 
     def _new_item(self) -> WorkItem:
-        call, scheduler = self._call, self._registry.scheduler(self.wanted.context)
+        call, scheduler = self._call, self._registry.scheduler(self.spec.context)
         return WorkItem(
-            scheduler, self.wanted.read, call.requester, call.deadline, parent=call.work_item
+            scheduler, self.spec.read, call.requester, call.deadline, parent=call.work_item
         )
 
     def _checked(self, part: ResultPart) -> Piece | None:
-        name, piece = self.wanted.name, part.piece
+        """Check that a part has the channel's type and does not go back in time.
+
+        Return its piece.
+        """
+        name, piece = self.spec.name, part.piece
         if not self._described and (piece or not part.continues):
             if part.channel is None:
                 raise InvalidFrame("the first samples must describe the channel")
@@ -142,8 +162,8 @@ class ComputedReader:
             raise going_back(name, piece.timing.first, self._attempted.time)
         return piece
 
-    def _new_in(self, piece: Piece | None) -> Piece | None:
-        """Leave out what a worker that has died had given."""
+    def _without_repeats(self, piece: Piece | None) -> Piece | None:
+        """Leave out the samples that a worker which has died had already given."""
         if piece is None:
             return None
         count = piece.timing.count
@@ -160,9 +180,10 @@ class ComputedReader:
         self._deaths, self._first = 0, min(self._first, piece.timing.first)
         return piece
 
-    def _trimmed(self, piece: Piece) -> Piece | None:
-        span, timing = self.wanted.span, piece.timing
-        high = max(span.high, time.time_ns()) if self.wanted.to_now else span.high
+    def _cut_to_window(self, piece: Piece) -> Piece | None:
+        """Keep only the samples in the window, and end the read once they pass its end."""
+        span, timing = self.spec.span, piece.timing
+        high = max(span.high, time.time_ns()) if self.spec.to_now else span.high
         start, stop = timing.count_before(span.low), timing.count_before(high + 1)
         if stop < timing.count:
             self._ended = True
@@ -170,21 +191,24 @@ class ComputedReader:
         if start >= stop:
             return None
         piece = piece.slice(stop - 1 if span.single else start, stop)
-        return Piece(piece.timing, piece.column.pick(0, self.wanted.name))
+        return Piece(piece.timing, piece.column.pick(0, self.spec.name))
 
-    def _check_astray(self) -> None:
-        """A margin is left out in silence, but not an answer that has missed its window by far."""
-        read, time = self.wanted.read, self._seen.time
+    def _check_near_window(self) -> None:
+        """Raise if the whole answer lies far from the window, which suggests times in a wrong unit.
+
+        Samples in a margin around the window are normal, and are dropped without a word.
+        """
+        read, time = self.spec.read, self._seen.time
         if self._seen.samples and max(read.start - time, self._first - read.end) > _FAR_FROM_WINDOW:
             raise malformed(
-                self.wanted.context,
+                self.spec.context,
                 f"its samples lie at {format_time(time)}, and the window at"
                 f" {format_time(read.start)}; times are datetime64, or seconds since 1970",
             )
 
     def _diverged(self) -> Overrun:
         return Overrun(
-            f"the worker of {self.wanted.name!r} left at {format_time(self._seen.time)}, and the"
+            f"the worker of {self.spec.name!r} left at {format_time(self._seen.time)}, and the"
             " next has other samples up to there: it may be another version, or the ring may have"
             " dropped the window's start"
         )
@@ -194,14 +218,18 @@ class ComputedReader:
 async def started_readers(
     registry: Registry, call: ServerCall, channels: Sequence[ComputedChannel]
 ) -> AsyncIterator[list[ComputedReader]]:
-    """They have begun. Those that a wildcard has found are left out if declined, unless all are."""
+    """Give a reader that has begun for each channel, and close them all afterwards.
+
+    A channel that a wildcard has found is left out if its plugin declines it, unless all are
+    declined.
+    """
     declined: dict[ComputedReader, NoResponse] = {}
 
     async def begin(reader: ComputedReader) -> None:
         try:
             await reader.begin()
         except NoResponse as refusal:
-            if not (reader.wanted.optional and refusal.reason == "declined"):
+            if not (reader.spec.optional and refusal.reason == "declined"):
                 raise
             declined[reader] = refusal
 
@@ -220,6 +248,7 @@ async def started_readers(
 def create_readers(
     registry: Registry, call: ServerCall, channels: Sequence[ComputedChannel]
 ) -> list[ComputedReader]:
+    """Create a reader for each channel. The more channels there are, the smaller their parts."""
     size = min(CHUNK_BYTES // max(len(channels), 1), MAX_SHARE) * call.quota.scale
     for channel in channels:
         channel.read.settle = call.settles
@@ -229,6 +258,7 @@ def create_readers(
 
 
 def _refuse_loop(item: WorkItem | None, name: str) -> None:
+    """Raise if this channel is needed to compute itself, or if the chain is too long."""
     path = [name]
     while item:
         if isinstance(item.request, pb.Read):

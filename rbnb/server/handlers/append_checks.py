@@ -1,7 +1,8 @@
-"""What the server checks of an append before the store sees it. No client is trusted.
+"""Checks the frames and channels of an append before the store sees them. No client is trusted.
 
-Decoding has checked that the bytes fit their counts. The ring checks types and times against what
-it already holds.
+The checks here are those that need no ring: sizes, names, and the order of times. Decoding has
+already checked that the bytes fit their counts. The store's ring then checks types and times
+against what it holds.
 """
 
 from collections import Counter
@@ -20,8 +21,10 @@ from rbnb.wire.zero_copy import SampleBytes
 
 
 class CheckedAppend(NamedTuple):
+    """An append that has been decoded, and has passed the checks of this module."""
+
     sequence: int
-    block: Block | None  # numbered by its session
+    block: Block | None  # its frames have the session's numbers, not the ring's
     channels: list[tuple[str, Channel]]
     mark: pb.Mark | None
     allow_future: bool
@@ -29,7 +32,11 @@ class CheckedAppend(NamedTuple):
 
 
 class AppendChecker:
-    """For one call's appends."""
+    """Decodes and checks the appends of one Write call.
+
+    Its decoder remembers the last block's layout, so that a block with the same layout needs only
+    its times checked.
+    """
 
     def __init__(self) -> None:
         self._decode = BlockDecoder(_checked_block)
@@ -37,11 +44,11 @@ class AppendChecker:
     def __call__(self, append: pb.Append, bulk: SampleBytes) -> CheckedAppend:
         channels, block, sequence = [], None, append.sequence
         if append.channels:
-            check_channel_count(len(append.channels), with_unfit=True)  # the ring counts exactly
+            check_channel_count(len(append.channels), with_unfit=True)  # the ring's check is exact
             channels = [
                 (_checked_name(each.name), decode_channel(each)) for each in append.channels
             ]
-        # A copy, which does not keep the whole message alive.
+        # The mark is copied, so that it does not keep the whole message in memory.
         mark = copy(checked_mark(append.mark)) if append.HasField("mark") else None
         if sequence >= 2**63:
             raise InvalidFrame(f"a sequence number cannot be {sequence}")
@@ -53,7 +60,7 @@ class AppendChecker:
 
 
 def _checked_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:
-    """All but its times."""
+    """Decode a block, and check everything about it except its times."""
     if message.frame_count > MAX_BLOCK_FRAMES:
         raise InvalidFrame(f"a block can have {MAX_BLOCK_FRAMES:,} frames")
     check_channel_count(

@@ -1,6 +1,6 @@
-"""What Subscribe and Monitor share: a cursor in each ring, and deliveries made from it.
+"""What Subscribe and Monitor share: a cursor in each ring, from which deliveries are made.
 
-A follower holds positions and no frames, so a slow one costs no memory and slows no source.
+A follower holds positions and no frames, so a slow sink costs no memory and slows no source.
 """
 
 import asyncio
@@ -30,81 +30,96 @@ from rbnb.wire.messages import encode_channel
 
 DELIVERY_BYTES = 1 << 20
 _MAX_RING_ID = 64
-# A sink that reports its backlog does so within a second of a delivery, unless it is frozen.
+# A sink that reports its backlog does so within a second of a delivery. After this long with no
+# report it is taken to be frozen, and the delivery counts as unread.
 SILENT_SECONDS = 3.0
 
 
 @dataclass(slots=True)
 class Cursor:
+    """A stream's position in one ring, with the channels that it follows there."""
+
     ring_id: str
     frame: int
-    # The ring's end when it was last seen by this call; None if it never was.
+    # The ring's end when this call last saw it, or None if it never has.
     seen_end: int | None = None
-    # The sink has yet to learn that its old ring is gone.
+    # Whether the sink has yet to be told that its old ring was replaced.
     replaced: bool = False
-    # The ring's channels when it was last seen. Matching them can take long, so it is left to the
+    # The ring's channels when it was last seen. Matching them can take long, so that is left to the
     # call's own task.
     seen: Mapping[str, Channel] = field(default_factory=dict)
     # The ring's channels when they were last matched, and those of them that match.
     known: Mapping[str, Channel] = field(default_factory=dict)
     matching: frozenset[str] = frozenset()
+    # The matching channels whose descriptions the sink has yet to get.
     unsent: dict[str, Channel] = field(default_factory=dict)
 
     @property
     def concerned(self) -> bool:
-        """The ring has a matching channel, or may have had one."""
+        """Whether the ring has a matching channel, or may have had one."""
         return self.seen_end is None or bool(self.matching)
 
 
 class _Unconfirmed(NamedTuple):
+    """The ring id and first frame of a delivery that the sink has not reported on, and its time."""
+
     place: tuple[str, int]
     when: float
 
 
 class RingFollower(RingWatcher):
+    """The base of a Subscribe or Monitor call's state: it follows the rings of a selection.
+
+    The hub calls `notice` at each commit. The call's task then takes each changed source, calls
+    `catch_up`, and adds frames to a reply with `deliver`. The subclass decides which frames.
+    """
+
+    # Its name in the status.
     role: str
-    gather_seconds = 0.0  # the least pause after a small reply
-    remembers_deleted = 16  # of so many deleted rings it keeps the cursors
+    gather_seconds = 0.0  # the shortest pause after a small reply
+    remembers_deleted = 16  # how many deleted rings keep their cursors
 
     def __init__(self, hub: Hub, selection: Selection, quota: ReplyQuota) -> None:
         super().__init__(selection)
         self.hub = hub
         self.cursors: dict[str, Cursor] = {}
-        self._deleted: dict[str, None] = {}  # the names of those, oldest first
+        self._deleted: dict[str, None] = {}  # the names of those rings, oldest first
         self.quota = quota
-        self._pressed = asyncio.Event()  # clear during a pause, until enough has gathered
-        self._pressed.set()
-        # Where the sink says that it is, in the rings of which it has frames waiting.
+        # Cleared during a pause, and set again when enough frames have gathered to end it early.
+        self._pause_over = asyncio.Event()
+        self._pause_over.set()
+        # The sink's last report: its position in each ring from which it has frames queued.
         self._backlog: Mapping[str, tuple[str, int]] | None = None
-        # In each ring, the first frame that was delivered since it said so, and when.
+        # For each ring, the first delivery since that report.
         self._unconfirmed: dict[str, _Unconfirmed] = {}
 
     @property
     def step(self) -> int:
-        """The size to aim at."""
+        """How many bytes of samples to aim at in one delivery."""
         return int(DELIVERY_BYTES * self.quota.scale)
 
     async def send(
         self, call: ServerCall, reply: ReplyBuilder, longest_pause: float = math.inf
     ) -> None:
+        """Send a reply. After a small one, pause if the server is busy, so that frames gather."""
         message = await self.encode(reply)
         pause = 0.0
         if len(message) < min(LARGE_BYTES, self.step // 4):
             pause = min(max(self.hub.sinks.pause(self), self.gather_seconds), longest_pause)
         if pause:
-            self._pressed.clear()
+            self._pause_over.clear()
         await call.send(message)
         del message
         if pause:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
-                    await self._pressed.wait()
+                    await self._pause_over.wait()
 
     async def encode(self, reply: ReplyBuilder) -> bytes:
         return reply.encode()
 
     def unread(self, ring: Ring) -> range:
-        """The frames that the ring holds and the sink has yet to take."""
+        """Return the frames that the ring holds and the sink has yet to take, for the status."""
         cursor = self.cursors.get(ring.name)
         if cursor is None or cursor.ring_id != ring.id:
             return range(ring.first, ring.end)
@@ -115,13 +130,14 @@ class RingFollower(RingWatcher):
         ring_id, frame = (self._backlog or {}).get(ring.name, place)
         return range(max(frame if ring_id == ring.id else 0, ring.first), ring.end)
 
-    def heard(self, backlog: Mapping[str, tuple[str, int]]) -> None:
+    def note_backlog(self, backlog: Mapping[str, tuple[str, int]]) -> None:
         self._backlog, self._unconfirmed = backlog, {}
 
     def reached_rings(self) -> list[Ring]:
         return [ring for name, ring in self.hub.rings.items() if self.reaches(name)]
 
     def resume(self, cursors: Iterable[pb.Cursor]) -> None:
+        """Set the cursors from the position that a client has saved."""
         for cursor in cursors:
             if len(cursor.ring_id) > _MAX_RING_ID:
                 raise InvalidArgument(f"a ring id has at most {_MAX_RING_ID} characters")
@@ -130,7 +146,7 @@ class RingFollower(RingWatcher):
                 self.cursors[cursor.source] = Cursor(cursor.ring_id, cursor.next_frame)
 
     def started(self) -> ReplyBuilder:
-        """The first reply. From here on, every ring with a cursor or a match is followed."""
+        """Build the first reply, and start following each ring that has a cursor or is selected."""
         reply = ReplyBuilder()
         reply.head.started.SetInParent()
         for source, cursor in self.cursors.items():
@@ -143,26 +159,33 @@ class RingFollower(RingWatcher):
         return reply
 
     def notice(self, source: str, ring: Ring | None) -> None:
+        """Note a commit to a ring. End a pause if much has gathered, or the ring is new or gone."""
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
             cursor.seen_end, cursor.seen = (
                 max(ring.end, cursor.seen_end or 0),
                 ring.catalog.channels,
             )
-            if not self._pressed.is_set() and is_large_backlog(ring.end - cursor.frame, ring):
-                self._pressed.set()
+            if not self._pause_over.is_set() and is_large_backlog(ring.end - cursor.frame, ring):
+                self._pause_over.set()
         else:
-            self._pressed.set()
+            self._pause_over.set()
         self.revisit(source)
 
     def learn_end(self, source: str, ring_id: str, end: int) -> None:
-        """Of a ring that is deleted while it has frames that never came to this server."""
+        """Record the end of a deleted ring whose last frames never reached this server.
+
+        The sink is then told that it has lost those frames.
+        """
         cursor = self.cursors.get(source)
         if cursor and cursor.ring_id == ring_id and cursor.seen_end is not None:
             cursor.seen_end = max(cursor.seen_end, end)
 
     async def catch_up(self, source: str, reply: ReplyBuilder) -> tuple[Ring, Cursor] | None:
-        """Deal with a ring that is new, replaced or gone. Returns it if it has frames to read."""
+        """Update the cursor for a ring that is new, replaced or deleted, or has new channels.
+
+        Return the ring and its cursor if there are frames to read.
+        """
         cursor = self.cursors.get(source)
         while cursor and cursor.known is not cursor.seen:
             await self._match(source, cursor)
@@ -189,7 +212,7 @@ class RingFollower(RingWatcher):
         return (ring, cursor) if cursor.frame < ring.end else None
 
     def _note_deleted(self, source: str, reply: ReplyBuilder) -> None:
-        """Its cursor stays for a while, so that the sink is told if a new ring takes the name."""
+        """Keep a deleted ring's cursor for a while, in case a new ring takes its name."""
         cursor = self.cursors[source]
         cursor.seen = cursor.known = {}
         cursor.unsent = {}
@@ -203,6 +226,7 @@ class RingFollower(RingWatcher):
                 reply.deliveries.append((pb.Delivery(source=oldest), []))
 
     async def _match(self, source: str, cursor: Cursor) -> None:
+        """Match the ring's new and changed channels against the selection."""
         channels, known = cursor.seen, cursor.known
         changed = {name: each for name, each in channels.items() if each is not known.get(name)}
         found = await self.hub.matching(self.selection, source, changed)
@@ -211,7 +235,7 @@ class RingFollower(RingWatcher):
         cursor.unsent.update(changed)
 
     def deliver(self, source: str, block: EncodedFrames, reply: ReplyBuilder) -> pb.Delivery:
-        """Add a block to the reply, and move past it. Frames before it count as lost."""
+        """Add frames to the reply, and move the cursor past them. Skipped frames count as lost."""
         cursor = self.cursors[source]
         delivery = pb.Delivery(
             source=source,
@@ -232,13 +256,17 @@ class RingFollower(RingWatcher):
         return delivery
 
     def describe(self, cursor: Cursor, delivery: pb.Delivery) -> None:
+        """Add to a delivery the descriptions of the channels that the sink has yet to get."""
         delivery.channels.extend(encode_channel(*item) for item in cursor.unsent.items())
         cursor.unsent.clear()
 
     def deliver_read(
         self, source: str, read: EncodedFrames | DamagedFrames, reply: ReplyBuilder
     ) -> tuple[pb.Delivery, int]:
-        """Deliver a block, or pass over damage and say so. Also returns about its size."""
+        """Deliver what `read` gave: frames, or a report of damaged frames, which are skipped.
+
+        Return the delivery and its approximate size.
+        """
         if isinstance(read, EncodedFrames):
             return self.deliver(source, read, reply), read.nbytes
         self.hub.log.error("%s", read)
@@ -250,8 +278,9 @@ class RingFollower(RingWatcher):
     def read(
         self, view: RingView, first: int, end: int, names: frozenset[str]
     ) -> EncodedFrames | DamagedFrames:
+        """Read and encode one step of frames, or take them from the cache that streams share."""
         key = view.ring.id, first, end, self.step, names
-        # Only the event loop reads without the archive.
+        # The cache is for the event loop alone, and only that reads from a view with no archive.
         shared = None if view.has_archive else self.hub.shared
         if shared and (encoded := shared.get(key)):
             return encoded
@@ -265,13 +294,14 @@ class RingFollower(RingWatcher):
 
 
 def followers_of(hub: Hub, source: str) -> list[RingFollower]:
+    """Return the Subscribe and Monitor calls that follow this source."""
     return [
         each for each in hub.watchers if isinstance(each, RingFollower) and each.reaches(source)
     ]
 
 
 def is_large_backlog(frames: int, ring: Ring) -> bool:
-    """Whether so many of its frames are too many to leave waiting."""
+    """Whether so many unread frames should be read at once, before the ring drops any."""
     limits, nbytes = ring.limits, frames * ring.sample_bytes // max(ring.end - ring.first, 1)
     return (
         frames * RING_PARTS >= limits.frames

@@ -1,6 +1,6 @@
-"""What the server says of its sources and channels, a little at a time.
+"""The ListSources and ListChannels calls. They read in small steps, so as to hold up nobody.
 
-Damage does not hide a ring: its times then come from the index, or are left out.
+A damaged ring is still listed. Its times then come from the index, or are left out.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,6 +29,8 @@ _CHANNELS_PER_STEP = 100
 
 
 class Listings:
+    """The handlers that describe this server's sources and channels."""
+
     def __init__(self, hub: Hub, leases: Leases, registry: Registry, router: Router) -> None:
         self._router = router
         self._hub = hub
@@ -36,6 +38,7 @@ class Listings:
         self._leases = leases
 
     async def sources(self, call: ServerCall, request: object, selection: Selection) -> None:
+        """Handle ListSources: send a description of each selected source, sorted by name."""
         names = sorted(filter(selection.reaches, self._hub.rings))
         elsewhere = await self._router.sinks_elsewhere(names)
         for some in self._steps(names):
@@ -44,7 +47,7 @@ class Listings:
                 await call.send(info)
 
     async def describe(self, names: Sequence[str]) -> list[pb.SourceInfo]:
-        """Of those sources that have not been deleted meanwhile."""
+        """Describe these sources, leaving out any that has been deleted meanwhile."""
 
         def work(snapshot: Snapshot) -> list[pb.SourceInfo]:
             return [
@@ -61,12 +64,9 @@ class Listings:
         return infos
 
     async def channels(self, call: ServerCall, request: object, selection: Selection) -> None:
-        """In the order of their full names."""
-        hub, plan, computed = (
-            self._hub,
-            RequestPlan(self._registry, self._hub, selection),
-            list[pb.ChannelInfo](),
-        )
+        """Handle ListChannels: send the stored and computed channels, sorted by full name."""
+        hub, computed = self._hub, list[pb.ChannelInfo]()
+        plan = RequestPlan(self._registry, hub, selection)
         if plan.computes:
             computed = await computed_channels(self._registry, call, plan, _describe_channel)
         sources = sorted(filter(selection.reaches, hub.rings), key=lambda name: f"{name}/")
@@ -86,7 +86,7 @@ class Listings:
             await call.send(info)
 
     def _steps(self, sources: Sequence[str]) -> Iterator[list[str]]:
-        """Groups of sources with about as many channels as one read should take."""
+        """Split sources into groups, each with about as many channels as one read should take."""
         group, width = list[str](), 0
         for source in sources:
             if group and width + self._width(source) > _CHANNELS_PER_STEP:
@@ -122,7 +122,7 @@ def _describe_source(view: RingView) -> pb.SourceInfo:
 def _describe_channels(
     wanted: Sequence[tuple[str, str]], snapshot: Snapshot
 ) -> list[pb.ChannelInfo]:
-    """Of those that still exist. Each is given by its source and its name there."""
+    """Describe those of the channels that still exist. Each is a source and a name within it."""
     return [
         _describe_channel(snapshot.view(source).channel(name))
         for source, name in wanted
@@ -149,6 +149,7 @@ def _oldest(channel: ChannelView) -> int | None:
 
 
 def _rate(channel: ChannelView) -> float | None:
+    """Return the rate of the newest sample, or None if it has none or cannot be read."""
     try:
         newest = channel.sample_until()
     except Damaged:

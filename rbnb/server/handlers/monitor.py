@@ -1,4 +1,9 @@
-"""The Monitor call: replies against credits, without the frames that have waited too long."""
+"""The Monitor call: delivers the newest frames, and skips those that have waited too long.
+
+The client sends a credit when it is ready for more, and the server replies until the credit's bytes
+are used up. Of the frames that have waited longer than `max_lag`, only the newest sample of each
+channel is delivered.
+"""
 
 import asyncio
 import time
@@ -20,10 +25,12 @@ from rbnb.wire import rbnb_pb2 as pb
 
 _STEPS_PER_REPLY = 4
 _MAX_COMMITS = 1024
+# Commits that are at most this far apart may go in one delivery.
 _ONE_AGE = SECOND // 20
 
 
 async def monitor(call: ServerCall, request: pb.MonitorRequest, selection: Selection) -> None:
+    """Send the first reply at once, and the later ones as credits come in."""
     call.subject = follower = _Monitor(call.hub, selection, call.quota, request.start.max_lag)
     with call.hub.watching(follower):
         reply = follower.start(request.start)
@@ -41,14 +48,14 @@ async def monitor(call: ServerCall, request: pb.MonitorRequest, selection: Selec
 
 @dataclass(slots=True)
 class _Backlog:
-    """How long a ring's undelivered frames have waited."""
+    """Records how long a ring's undelivered frames have waited."""
 
     ring_id: str
-    # Frames before this one are stale.
+    # The frames before this one have waited longer than `max_lag`.
     stale_end: int
-    # Frames before this one are older than the monitor: passing over them is no skip.
+    # The frames before this one are older than the call, so leaving them out is not reported.
     history_end: int = 0
-    # For each later commit the end of its frames, and when sinks could first see them.
+    # For each later commit, the end of its frames and when sinks could first see them.
     commits: deque[tuple[int, int]] = field(default_factory=deque)
 
     def add(self, end: int, now: int) -> None:
@@ -63,6 +70,8 @@ class _Backlog:
 
 
 class _Monitor(RingFollower):
+    """The state of one Monitor call."""
+
     role = "monitor"
 
     def __init__(self, hub: Hub, selection: Selection, quota: ReplyQuota, max_lag: int) -> None:
@@ -71,6 +80,10 @@ class _Monitor(RingFollower):
         self._backlogs: dict[str, _Backlog] = {}
 
     def start(self, request: pb.MonitorStart) -> ReplyBuilder:
+        """Set the cursors and return the first reply.
+
+        All frames that exist by now count as stale.
+        """
         resuming = request.HasField("after")
         self.resume(request.after.cursors)
         for ring in self.reached_rings():
@@ -92,6 +105,7 @@ class _Monitor(RingFollower):
         backlog.add(ring.end, now)
 
     async def next_reply(self) -> ReplyBuilder:
+        """Wait until there is something to deliver, and return a reply with it."""
         reply = ReplyBuilder()
         while True:
             await self.changed.wait()
@@ -101,6 +115,7 @@ class _Monitor(RingFollower):
             await asyncio.sleep(0)
 
     async def fill(self, reply: ReplyBuilder) -> None:
+        """Add deliveries from the changed rings to the reply, until it is full."""
         await self.quota.room()
         size, most = 0, _STEPS_PER_REPLY * self.step
         while size < most and self.quota.has_room and (source := self.next_changed()):
@@ -110,6 +125,7 @@ class _Monitor(RingFollower):
                     self.revisit(source)
 
     async def _advance(self, ring: Ring, cursor: Cursor, reply: ReplyBuilder) -> int:
+        """Deliver the ring's next fresh frames, or skip its stale ones. Return the size added."""
         backlog, now = self._backlogs[ring.name], time.monotonic_ns()
         backlog.expire(now - self._max_lag)
         stale_end = max(backlog.stale_end, ring.first)
@@ -117,7 +133,7 @@ class _Monitor(RingFollower):
             return await self._skip(ring, cursor, backlog, stale_end, reply)
         while backlog.commits[0][0] <= cursor.frame:
             backlog.stale_end = backlog.commits.popleft()[0]
-        # Commits of nearly the same age go as one, with the age of the first.
+        # Commits of nearly the same age go in one delivery, which has the age of the first.
         end, since = backlog.commits[0]
         for later_end, later in backlog.commits:
             if later - since > min(self._max_lag // 16, _ONE_AGE):
@@ -142,7 +158,7 @@ class _Monitor(RingFollower):
     async def _skip(
         self, ring: Ring, cursor: Cursor, backlog: _Backlog, end: int, reply: ReplyBuilder
     ) -> int:
-        """Of the frames up to `end`, deliver only what is the newest of its channel."""
+        """Skip the frames up to `end`, but deliver any sample that is its channel's newest."""
         newest: dict[int, set[str]] = {}
         missed = False
         for name in cursor.matching:

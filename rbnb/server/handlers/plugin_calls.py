@@ -1,4 +1,4 @@
-"""The calls Call, CallAll and ListServices."""
+"""The Call, CallAll and ListServices calls, with which clients send messages to plugins."""
 
 import asyncio
 import math
@@ -22,6 +22,11 @@ from rbnb.wire.bus import MAX_LATER_CALL_BYTES, encode_failure
 async def call_each(
     registry: Registry, router: Router, call: ServerCall, request: pb.CallRequest, target: str
 ) -> None:
+    """Handle Call: pass each request to one worker, here or on a peer, and send its reply.
+
+    A client can make many requests in one call, and each is authorised by itself.
+    """
+
     async def answer(request: pb.CallRequest, target: str) -> pb.CallReply:
         if subcall := await router.callee(call, target):
             return await plugin_calls.call_one(subcall, request, target)
@@ -37,6 +42,7 @@ async def call_each(
 async def call_all(
     registry: Registry, router: Router, call: ServerCall, request: pb.CallRequest, context: str
 ) -> None:
+    """Handle CallAll: pass the request to every worker of the context, and send each reply."""
     if subcalls := await router.callees(call, context):
         return await plugin_calls.call_all(call, subcalls, request, context)
     scheduler, turn = registry.scheduler(context), asyncio.Lock()
@@ -52,12 +58,13 @@ async def call_all(
     ]:
         await until_all(*map(ask, workers))
     else:
-        await call.send(_failed(scheduler.absence(is_read=False)))
+        await call.send(_failed(scheduler.no_worker_error(is_read=False)))
 
 
 async def services(
     registry: Registry, call: ServerCall, request: object, selection: Selection
 ) -> None:
+    """Handle ListServices: describe each selected context with its workers."""
     for context in sorted(filter(selection.reaches, registry.schedulers)):
         if scheduler := registry.schedulers.get(context):
             await call.send(_describe(scheduler))
@@ -66,6 +73,7 @@ async def services(
 async def _call_one(
     registry: Registry, call: ServerCall, request: pb.CallRequest, target: str
 ) -> pb.CallReply:
+    """Ask a worker of this server. `target` is a context, or an address that starts with a dot."""
     if not target.startswith("."):
         return await _ask(registry.scheduler(target), None, call, request)
     if (worker := registry.workers.get(target)) and not worker.leaving:
@@ -78,6 +86,7 @@ async def _call_one(
 async def _ask(
     scheduler: Scheduler, worker: Worker | None, call: ServerCall, request: pb.CallRequest
 ) -> pb.CallReply:
+    """Run a request as a work item, on `worker` or on any. A failure becomes part of the reply."""
     if request.timeout < 0:
         raise InvalidArgument("a timeout cannot be negative")
     if worker and not worker.offer.takes_calls:

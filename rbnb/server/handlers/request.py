@@ -1,4 +1,4 @@
-"""The Request and Overview calls: a window of time, in bounded replies."""
+"""The Request and Overview calls: read a window of time, and send it in replies of bounded size."""
 
 import asyncio
 import math
@@ -41,6 +41,7 @@ T = TypeVar("T")
 async def request(
     registry: Registry, call: ServerCall, message: pb.WindowRequest, selection: Selection
 ) -> None:
+    """Handle Request: describe the channels, and then send their samples chunk by chunk."""
     plan = RequestPlan(registry, call.hub, selection)
     window, width = await _awaited_window(call, message, plan), call.hub.width(plan.inputs)
     if plan.computes:
@@ -66,6 +67,7 @@ async def request(
 async def overview(
     registry: Registry, call: ServerCall, message: pb.OverviewRequest, selection: Selection
 ) -> None:
+    """Handle Overview: send each channel's buckets, in the order of the call's patterns."""
     hub, points, plan = (
         call.hub,
         to_points(message.points),
@@ -86,14 +88,14 @@ async def overview(
                 await call.send(reply)
 
     async def send_computed(before: float) -> None:
-        while readers and plan.rank(readers[0].wanted.name) < before:
-            reach = readers[0].wanted.reach
+        while readers and plan.rank(readers[0].spec.name) < before:
+            reach = readers[0].spec.reach
             grid = query.grids[reach.ends] if reach else None
             await send([await overview_of(hub, readers.pop(0), points, grid)])
 
     query, done, computed = await _step(call, begin, width)
     async with started_readers(registry, call, computed) as readers:
-        readers.sort(key=lambda reader: plan.rank(reader.wanted.name))
+        readers.sort(key=lambda reader: plan.rank(reader.spec.name))
         while True:
             for rank, some in groupby(done, lambda overview: plan.rank(overview.name)):
                 await send_computed(before=rank)
@@ -107,6 +109,8 @@ async def overview(
 async def _request_computed(
     registry: Registry, call: ServerCall, plan: RequestPlan, window: Window, width: int
 ) -> None:
+    """Answer a Request that has computed channels, merging them by time with the stored ones."""
+
     def begin(snapshot: Snapshot, scale: float) -> tuple[RequestQuery, list[ComputedChannel]]:
         spans, computed = plan.fix(snapshot, window)
         return RequestQuery(spans, scale), computed
@@ -123,6 +127,7 @@ async def _request_computed(
 
 
 async def _awaited_window(call: ServerCall, message: pb.WindowRequest, plan: RequestPlan) -> Window:
+    """Decode the window. If the request asks for it, wait a while for the window to fill."""
     hub, window = call.hub, decode_window(message)
     if message.wait > 0 and call.work_item:
         raise InvalidArgument("a request for a job cannot wait, since it might outlast that")
@@ -133,6 +138,10 @@ async def _awaited_window(call: ServerCall, message: pb.WindowRequest, plan: Req
 
 
 async def _step(call: ServerCall, work: Callable[[Snapshot, float], T], width: int) -> T:
+    """Run `work` on a snapshot in a reader thread, once the client's quota has room.
+
+    The work may be queued for long, so the quota is checked again when its turn comes.
+    """
     quota, result = call.quota, None
     while result is None:
         await quota.room()
@@ -158,7 +167,7 @@ def _stored_channels(query: RequestQuery) -> Iterator[pb.WindowChannel]:
 
 
 def _computed_channel(reader: ComputedReader) -> pb.WindowChannel:
-    read = reader.wanted.read
+    read = reader.spec.read
     channel = encode_channel(read.channel, reader.channel)
     return pb.WindowChannel(
         channel=channel, truncated=reader.truncated, start=read.start, end=read.end

@@ -1,4 +1,7 @@
-"""The Serve call: one worker's jobs out, and its results in. No result is trusted."""
+"""The Serve call, by which a plugin's worker joins the bus: work items go out, results come in.
+
+No result is trusted. A malformed one fails its own work item, and the worker stays connected.
+"""
 
 import asyncio
 from time import monotonic
@@ -19,11 +22,13 @@ from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
 
 _MAX_OFFER_BYTES = 16 << 10
-# A leaving worker waits this long for a sink to read on. Then the read goes to another.
+# A leaving worker waits this long for a slow sink. After that, its reads go to another worker.
 LINGER_SECONDS = 30.0
 
 
 class ResultPart(NamedTuple):
+    """One decoded part of a worker's answer to a read."""
+
     channel: Channel | None
     piece: Piece | None
     truncated: bool
@@ -33,18 +38,20 @@ class ResultPart(NamedTuple):
 async def serve(
     registry: Registry, call: ServerCall, request: pb.ServeRequest, context: str
 ) -> None:
+    """Register the worker, serve it until it leaves or fails, and then remove it."""
     _check(request.offer, call.last_size)
     request.offer.context = context
     worker = registry.join(request.offer, call.requester)
     call.hub.log.info("%s connected from %s", worker, call)
-    link = _ServeCall(registry, call, worker)
+    session = _ServeCall(registry, call, worker)
     try:
-        # Alone, since gRPC loses a status that is sent while a call's first reply is under way.
+        # This is sent before the tasks start, since gRPC loses a status that is sent while a call's
+        # first reply is under way.
         await call.send(pb.ServeReply(address=worker.address))
-        await until_either(link.listen(), link.speak(), link.watch())
+        await until_either(session.read_results(), session.send_items(), session.watch_silence())
     finally:
-        registry.remove(worker, link.ending)
-        call.hub.log.info("%s %s", worker, link.ending)
+        registry.remove(worker, session.ending)
+        call.hub.log.info("%s %s", worker, session.ending)
 
 
 def _check(offer: pb.Offer, size: int) -> None:
@@ -60,6 +67,8 @@ def _check(offer: pb.Offer, size: int) -> None:
 
 
 class _ServeCall:
+    """The three tasks of one Serve call. `ending` says how the worker left, for logs and errors."""
+
     def __init__(self, registry: Registry, call: ServerCall, worker: Worker) -> None:
         self.ending = "died or lost its link"
         self._scheduler = registry.scheduler(worker.offer.context)
@@ -67,22 +76,23 @@ class _ServeCall:
         self._worker = worker
         self._heard = monotonic()
 
-    async def listen(self) -> None:
-        while digested := await self._call.read(_digest):
-            self._heard, (request, part) = monotonic(), digested
+    async def read_results(self) -> None:
+        while decoded := await self._call.read(_decode):
+            self._heard, (request, part) = monotonic(), decoded
             if request.HasField("result"):
                 self._take(request.result, part)
             elif request.HasField("leave") and not self._worker.leaving:
                 self._scheduler.retire(self._worker)
-            del digested, request, part  # or an idle worker's last result would be kept
+            del decoded, request, part  # free the result while the worker is idle
 
-    async def speak(self) -> None:
+    async def send_items(self) -> None:
         while message := await self._worker.outbox.get():
             await self._call.send(message)
             del message
         self.ending = "left"
 
-    async def watch(self) -> None:
+    async def watch_silence(self) -> None:
+        """Raise if the worker has gone silent. Also release a leaving worker that lingers idle."""
         worker, limit = self._worker, transport.WORKER_SILENCE_SECONDS
         while (now := monotonic()) < self._heard + limit:
             if worker.leaving and not worker.running and now > worker.progressed + LINGER_SECONDS:
@@ -101,6 +111,7 @@ class _ServeCall:
     def _outcome(
         self, item: WorkItem, result: pb.Result, part: ResultPart | Error | None
     ) -> object:
+        """Return a result's part or payload, or the error that its work item is to raise."""
         if result.HasField("failure"):
             return error_of(result.failure.kind, result.failure.text, reading=item.is_read)
         if isinstance(part, Error):
@@ -114,9 +125,10 @@ class _ServeCall:
         return result.payload
 
 
-def _digest(
+def _decode(
     request: pb.ServeRequest, bulk: SampleBytes
 ) -> tuple[pb.ServeRequest, ResultPart | Error | None]:
+    """Decode a request's part, if it has one. A malformed part is returned as its error."""
     if request.HasField("offer"):
         raise InvalidArgument("a Serve call can have only one `offer`")
     try:

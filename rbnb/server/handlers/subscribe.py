@@ -1,4 +1,4 @@
-"""The Subscribe call: every frame, as fast as the sink takes them."""
+"""The Subscribe call: delivers every frame, as fast as the sink takes them."""
 
 import asyncio
 from bisect import bisect_right
@@ -25,6 +25,7 @@ from rbnb.wire.messages import encode_limits
 
 
 async def subscribe(call: ServerCall, request: pb.SubscribeRequest, selection: Selection) -> None:
+    """Send the start position, and then new frames until the call is cancelled."""
     if request.HasField("mirror"):
         subscriber: _Subscriber = _MirrorSubscriber(call, selection, request.mirror)
     else:
@@ -46,12 +47,17 @@ async def subscribe(call: ServerCall, request: pb.SubscribeRequest, selection: S
 
 
 class _Subscriber(RingFollower):
+    """The state of one Subscribe call."""
+
     role = "subscriber"
 
     async def listen(self, call: ServerCall) -> None:
-        """A backlog serves only the status, so one that makes no sense just ends these."""
+        """Read the sink's reports of its backlog.
 
-        def places(request: pb.SubscribeRequest, _: object) -> dict[str, tuple[str, int]]:
+        They serve only the status. So a malformed report ends this task, and not the call.
+        """
+
+        def positions(request: pb.SubscribeRequest, _: object) -> dict[str, tuple[str, int]]:
             known = ((each, self.cursors.get(each.source)) for each in request.backlog.cursors)
             return {
                 each.source: (cursor.ring_id, each.next_frame)
@@ -59,10 +65,11 @@ class _Subscriber(RingFollower):
                 if cursor and cursor.ring_id == each.ring_id
             }
 
-        while (backlog := await call.read(places)) is not None:
-            self.heard(backlog)
+        while (backlog := await call.read(positions)) is not None:
+            self.note_backlog(backlog)
 
     async def start(self, request: pb.SubscribeRequest) -> ReplyBuilder:
+        """Set a cursor in each ring where the request says to start, and return the first reply."""
         kind, truncated = request.WhichOneof("start"), list[str]()
         if kind == "after":
             self.resume(request.after.cursors)
@@ -86,7 +93,10 @@ class _Subscriber(RingFollower):
         return reply
 
     async def _check_cursors(self) -> None:
-        """Before the stream goes on from them."""
+        """Correct the cursors of a saved position before they are used.
+
+        Only a mirror needs this.
+        """
 
     async def next_reply(self) -> ReplyBuilder:
         reply, size = ReplyBuilder(), 0
@@ -95,6 +105,7 @@ class _Subscriber(RingFollower):
         return reply
 
     async def _advance(self, source: str, reply: ReplyBuilder) -> int:
+        """Add one source's next delivery to the reply, and return its approximate size."""
         found = await self.catch_up(source, reply)
         return 0 if found is None else await self._deliver_next(*found, reply)
 
@@ -124,15 +135,22 @@ class _Subscriber(RingFollower):
 
 
 class _MirrorSubscriber(_Subscriber):
+    """A mirror's Subscribe call at its origin.
+
+    It keeps to the mirror's bandwidth limit, and also tells the mirror each ring's limits and how
+    far behind it is.
+    """
+
     role = "mirror"
     gather_seconds = GATHER_SECONDS
-    remembers_deleted = MAX_SOURCES  # each has a copy, which goes on with a new ring of its name
+    # Each deleted ring has a copy, which goes on if a new ring takes the name.
+    remembers_deleted = MAX_SOURCES
 
     def __init__(self, call: ServerCall, selection: Selection, options: pb.Mirroring) -> None:
         super().__init__(call.hub, selection, call.quota)
         self._excepted = frozenset(options.except_sources)
         self._as_of = dict(options.as_of)
-        self._limits: dict[str, Limits] = {}  # by source, as the mirror was last told
+        self._limits: dict[str, Limits] = {}  # by source, as last sent to the mirror
         self._limiter = BandwidthLimiter(call.hub, options)
         if options.compress:
             call.compress()
@@ -153,6 +171,7 @@ class _MirrorSubscriber(_Subscriber):
         return await super().next_reply()
 
     async def _check_cursors(self) -> None:
+        """Move a cursor back if the ring was put back to an older state, and has grown since."""
         for source, cursor in self.cursors.items():
             ring, as_of = self.hub.rings.get(source), self._as_of.get(source)
             if ring and as_of and ring.id == cursor.ring_id:
@@ -166,11 +185,12 @@ class _MirrorSubscriber(_Subscriber):
         ring = self.hub.rings.get(source)
         if not (cursor and ring and ring.id == cursor.ring_id):
             return size
-        told = self._limits.get(source)
-        if cursor.unsent or told not in (None, ring.limits):
+        sent_limits = self._limits.get(source)
+        if cursor.unsent or sent_limits not in (None, ring.limits):
             self.describe(cursor, self.deliver(source, EncodedFrames.nothing(cursor.frame), reply))
-        if told != ring.limits and len(reply.deliveries) > before:
-            # With the first delivery, since the copy must grow before it takes those frames.
+        if sent_limits != ring.limits and len(reply.deliveries) > before:
+            # The limits go with the first delivery: the copy must grow before it takes those
+            # frames.
             reply.deliveries[before][0].limits.CopyFrom(encode_limits(ring.limits))
             self._limits[source] = ring.limits
         if reply.deliveries and (last := reply.deliveries[-1][0]).source == source:
@@ -182,7 +202,11 @@ class _MirrorSubscriber(_Subscriber):
 
 
 def _fork(frame: int, as_of: int, view: RingView) -> int:
-    """Up to which frame the ring is the one that a mirror has read up to `frame`, by `as_of`."""
+    """Return the frame up to which this ring is still the one that a mirror has read.
+
+    The mirror had read up to `frame` by the arrival time `as_of`. So a frame before that one which
+    arrived later belongs to another history of the ring.
+    """
     first, end, arrival = view.ring.first, min(frame, view.ring.end), as_of // MILLISECOND
     with suppress(Damaged):
         if first < end and view.arrival(end - 1) > arrival:
@@ -191,7 +215,7 @@ def _fork(frame: int, as_of: int, view: RingView) -> int:
 
 
 def age_of_frame(frame: int, view: RingView) -> int:
-    """How long ago this frame arrived or, if it is gone, the oldest after it."""
+    """Return how long ago a frame arrived. For a dropped frame, use the oldest that is held."""
     ring = view.ring
     with suppress(Damaged):  # the sink will be told when it gets there
         if (held := max(frame, ring.first)) < ring.end:
@@ -202,7 +226,10 @@ def age_of_frame(frame: int, view: RingView) -> int:
 def _seek(
     source: str, names: Collection[str], request: pb.SubscribeRequest, snapshot: Snapshot
 ) -> tuple[Cursor, list[str]] | None:
-    """Where a ring reaches the start time, and the channels that it has dropped since."""
+    """Return a cursor at the start time, and the channels that have dropped samples since then.
+
+    Return None if the ring has been deleted.
+    """
     if source not in snapshot.rings:
         return None
     whole, time, truncated = snapshot.view(source), request.time, []
@@ -221,6 +248,6 @@ def _seek(
 def _first_frame(view: ChannelView, time: int) -> int:
     try:
         piece = next(view.channel_blocks(time), None)
-    except DamagedFrames as damage:  # the stream will say so
+    except DamagedFrames as damage:  # the stream reports the damage when it gets there
         return max(damage.first, view.ring.first)
     return piece.first_frame_from(time) if piece else view.ring.end

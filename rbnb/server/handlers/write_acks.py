@@ -1,4 +1,4 @@
-"""The acks of one Write call: in order, and each only once the store has its append."""
+"""Sends the acks of one Write call: in order, and each only after its append is committed."""
 
 import asyncio
 from typing import NamedTuple
@@ -12,29 +12,39 @@ _MAX_WAITING_BYTES = 16 << 20
 
 
 class PendingAck(NamedTuple):
-    """An append that the store has. It keeps no ring alive, since its client may never read on."""
+    """An append that has been submitted to the store, and is yet to be acknowledged.
 
-    refusal: asyncio.Future[BaseException | None] | None  # None if it is stored already
+    It holds no reference to a ring, because a client that never reads its acks would keep that ring
+    in memory.
+    """
+
+    # Resolves at the commit, to None or to the store's error. It is None if the commit is done.
+    refusal: asyncio.Future[BaseException | None] | None
     sequence: int
     size: int
     defer_ack: bool
 
 
 class AckQueue:
-    """One task hands in appends, and another sends."""
+    """The queue between the task that reads a call's appends and the task that sends the acks.
+
+    It is bounded, which slows a source that is faster than the store. An append with `defer_ack`
+    gets no ack of its own: the next ack covers it.
+    """
 
     def __init__(self, call: ServerCall) -> None:
         self._call = call
-        # An append, or the end: an error, or whether it was `close`.
+        # Each item is an append or the end of the call: an error, or whether the client sent
+        # `close`.
         self._waiting = asyncio.Queue[PendingAck | BaseException | bool](_MAX_WAITING)
         self._waiting_bytes = 0
         self._room = asyncio.Event()
-        self._unanswered = 0  # appends that were added, and that `send` is not through with
-        # The appends that are stored and have deferred their ack, and the sequence of the last.
+        self._unanswered = 0  # appends that were queued, and that `send` has not finished
+        # How many stored appends have had no ack yet, and the sequence number after the last.
         self._deferred = self._sequence = 0
 
     async def add(self, pending: PendingAck) -> None:
-        """Returns once there is room for another."""
+        """Queue an append's ack, and return once there is room for another."""
         if pending.defer_ack and not (pending.refusal or self._unanswered):
             self._deferred, self._sequence = self._deferred + 1, pending.sequence
             return  # without waking the other task
@@ -46,10 +56,14 @@ class AckQueue:
             await self._room.wait()
 
     async def end(self, how: BaseException | bool) -> None:
+        """Queue the end of the call, which `send` returns after the acks before it."""
         await self._waiting.put(how)
 
     async def send(self) -> BaseException | bool:
-        """Until the end or a refusal, which it returns. All that was stored then has its ack."""
+        """Send acks until the call ends or the store refuses an append, and return that outcome.
+
+        By then, every append that was stored has been acknowledged.
+        """
         while isinstance(item := await self._waiting.get(), PendingAck):
             if item.refusal and (refusal := await item.refusal):
                 item = refusal

@@ -1,1 +1,4 @@
-"""A server's part in a mirror, as its origin or as its destination."""
+"""The servers' side of a mirror. The mirror itself is in `rbnb.mirror`.
+
+`bandwidth` applies at the origin, and `destination` at the server that holds the copies.
+"""

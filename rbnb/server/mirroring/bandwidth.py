@@ -1,4 +1,4 @@
-"""A mirror's subscription on a thin link: few messages, and no more bytes than it asks for."""
+"""Enforces a mirror's bandwidth limit at the sending server."""
 
 import asyncio
 from time import monotonic
@@ -8,16 +8,18 @@ from zlib_ng import zlib_ng
 from rbnb.server.hub import Hub
 from rbnb.wire import rbnb_pb2 as pb
 
-# Frames gather for this long, unless there are many. Each message costs a mirror a commit.
+# Frames gather for this long unless there are many, since each message costs the mirror a commit.
 GATHER_SECONDS = 0.05
 
 _STEP_SECONDS = 0.25
 _MIN_STEP = 1 << 10
-# The headers of gRPC, HTTP/2, TLS and TCP, and the mark that the mirror adds.
+# Each message's overhead: the headers of gRPC, HTTP/2, TLS and TCP, and the mirror's mark.
 _MESSAGE_BYTES = 200
 
 
 class BandwidthLimiter:
+    """Spaces out the replies of one mirror's Subscribe call. A rate of 0 means no limit."""
+
     def __init__(self, hub: Hub, options: pb.Mirroring) -> None:
         self._hub = hub
         self._rate = options.bandwidth
@@ -25,14 +27,16 @@ class BandwidthLimiter:
         self._spent_until = monotonic()
 
     def step(self, usual: int) -> int:
+        """Return the size to aim at for a delivery: at most `usual`, and less at a low rate."""
         if not self._rate:
             return usual
         return min(max(int(self._rate * _STEP_SECONDS), _MIN_STEP), usual)
 
     async def spend(self, message: bytes) -> None:
+        """Charge a message against the limit."""
         if self._rate:
             size = len(message)
-            if self._compressed:  # gRPC does not tell what it makes of a message
+            if self._compressed:  # gRPC does not report the compressed size, so estimate it
                 size = min(
                     size, await self._hub.run_in_thread(lambda: len(zlib_ng.compress(message)))
                 )
@@ -40,5 +44,6 @@ class BandwidthLimiter:
             self._spent_until = since + (size + _MESSAGE_BYTES) / self._rate
 
     async def rest(self) -> None:
+        """Wait until the limit allows the next message."""
         if (seconds := self._spent_until - monotonic()) > 0:
             await asyncio.sleep(seconds)

@@ -1,4 +1,9 @@
-"""Who may write a mirror's copy, which rings a mirror may write, and which limits it may raise."""
+"""The rules for opening a ring at a mirror's destination.
+
+They decide who may write a mirror's copy, which rings a mirror may write, and which limits it may
+raise. A ring is a copy if its writer's state has a mark, which names the origin's ring and says how
+far it has been copied.
+"""
 
 from collections.abc import Mapping
 from itertools import chain
@@ -12,7 +17,8 @@ from rbnb.wire.messages import decode_limits_request
 
 MAX_MARK_BYTES = 2 << 10
 SIZES = ("archive", "max_bytes", "max_age")
-# The limits that a ring with no size once had. Stored copies and cluster logs still rely on them.
+# The limits that a ring once got if it was given no size. Stored copies and cluster logs still rely
+# on them.
 FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
 
 
@@ -25,11 +31,14 @@ def checked_mark(mark: pb.Mark) -> pb.Mark:
 
 
 def mark_of(ring: Ring | None) -> pb.Mark | None:
-    may_have_one = ring and b'"mirror"' in ring.writer  # a mirror asks this of every ring
+    """Return the mirror's mark of a ring, or None if the ring is not a copy."""
+    # A quick test before decoding, since a mirror may ask this of every ring.
+    may_have_one = ring and b'"mirror"' in ring.writer
     return WriterState.decode(ring.writer).mark if ring and may_have_one else None
 
 
 def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: str) -> None:
+    """Refuse an opening that would mix a mirror's copy with other data, or close a loop."""
     mark = mark_of(ring)
     if not request.HasField("mirror"):
         returning = ring and WriterState.decode(ring.writer).session == request.session
@@ -60,14 +69,18 @@ def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: s
 
 
 def requested_limits(request: pb.Open, ring: Ring | None) -> LimitsRequest:
-    """The limits that an opening asks of a ring as it is now."""
-    wish = decode_limits_request(request.limits)
+    """Return the limits to ask the store for when this request opens the ring.
+
+    A mirror raises a copy's limits along with its origin's, but never lowers them, and leaves alone
+    those that a user has lowered.
+    """
+    requested = decode_limits_request(request.limits)
     if ring is None:
-        return wish
+        return requested
     inherited = decode_limits_request(request.mirror.limits).given()
-    given = {name: value for name, value in wish.given().items() if name not in inherited}
-    counts_times = given.pop("counts_times", False)  # beginning to count them could drop frames
-    if ring.id == request.ring_id:  # or a reconnect would undo a resize
+    given = {name: value for name, value in requested.given().items() if name not in inherited}
+    counts_times = given.pop("counts_times", False)  # turning this on could drop frames
+    if ring.id == request.ring_id:  # a reconnection must not undo a resize
         given = {}
     raised = {
         name: value
@@ -76,13 +89,14 @@ def requested_limits(request: pb.Open, ring: Ring | None) -> LimitsRequest:
     }
     present = {name: getattr(ring.limits, name) for name in inherited}
     if not _is_bounded_like(present | raised, inherited):
-        # It needs a limit of its own. One of bytes is enough, and otherwise it keeps them all.
+        # The copy must keep a limit of its own. A limit of bytes is enough. If it has none, none of
+        # its limits is lifted.
         kept = ("max_bytes",) if present["max_bytes"] < UNLIMITED else SIZES
         raised = {
             name: value for name, value in raised.items() if value < UNLIMITED or name not in kept
         }
     if raised and ring.archived:
-        # The others are spelt out, since an unlimited `archive` alone would lift them too.
+        # The other limits are given too, since an unlimited `archive` alone would lift them.
         given = present | raised | given
         given["counts_times"] = counts_times and ring.limits.counts_times
     return LimitsRequest(**given)
@@ -102,7 +116,7 @@ def _is_bounded_like(copy: Mapping[str, int], origin: Mapping[str, int]) -> bool
 
 
 def _follows_origin(ring: Ring, limit: str) -> bool:
-    """It does unless someone has set it lower than the origin's was."""
+    """Whether a limit rises with the origin's. It does unless a user has set it lower."""
     mark, value = mark_of(ring), getattr(ring.limits, limit)
     if mark and mark.HasField("limits"):
         return bool(value >= getattr(mark.limits, limit))
@@ -110,7 +124,7 @@ def _follows_origin(ring: Ring, limit: str) -> bool:
 
 
 def is_known_mirror(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
-    """Whether this mirror has copied any ring. Mostly the one that it opens tells."""
+    """Whether this mirror has copied any ring here. Usually the ring that it opens shows that."""
     others = () if request.asked_before else rings.values()
     asked, candidates = request.mirror, chain([rings.get(request.source)], others)
     return any(
@@ -120,7 +134,10 @@ def is_known_mirror(request: pb.Open, rings: Mapping[str, Ring]) -> bool:
 
 
 def may_take_over(request: pb.Open, ring: Ring | None) -> bool:
-    """A mirror displaces only another of the very same ring, such as itself before a restart."""
+    """Whether an opening may take the lease from the present writer.
+
+    A mirror displaces only another mirror of the very same ring, such as itself before a restart.
+    """
     if not (request.takeover and request.HasField("mirror")):
         return request.takeover
     mark = mark_of(ring)

@@ -1,4 +1,4 @@
-"""Listings from several servers as one, in the order of their names."""
+"""Merges the listings of several servers into one, sorted by name."""
 
 import asyncio
 from collections.abc import Callable
@@ -55,7 +55,11 @@ async def services(call: ServerCall, request: Message, subcalls: list[Subcall]) 
 async def _gathered(
     method: str, subcalls: list[Subcall], own: Callable[[Subcall], Message]
 ) -> list[tuple[str, Any]]:
-    """A wildcard passes over a peer that is down. The status tells of those."""
+    """Ask every server, and return each reply with its server's prefix.
+
+    A peer that only a wildcard reaches is skipped if it is down or slow. The status reports those
+    that are down.
+    """
     found: list[tuple[str, Any]] = []
 
     async def ask(subcall: Subcall) -> None:

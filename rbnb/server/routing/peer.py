@@ -1,4 +1,4 @@
-"""The server at the other end of a route. Its errors name the route."""
+"""The link to the server at the other end of a route, with a check that it is up."""
 
 import asyncio
 import logging
@@ -18,18 +18,23 @@ _NOTHING = pb.ListServicesRequest(patterns=["_"])  # no context can have this na
 
 
 class Peer:
-    """A `Link`. It is watched, so that a listing need not wait for a peer that is down."""
+    """A `Link` to a route's server, whose errors name the route.
+
+    A background task probes the server, so that a listing need not wait for one that is down.
+    `outage` says why it is down, and is empty while it is up.
+    """
 
     def __init__(self, name: str, endpoint: Endpoint, log: logging.Logger) -> None:
         self.name = name
         self.outage = ""
         self._remote = Remote(endpoint)
         self._log = log
-        self._doubted = asyncio.Event()
+        self._suspect = asyncio.Event()
         self._task = asyncio.create_task(self._watch())
 
     @property
     def status(self) -> str:
+        """One line for `rbnb status`."""
         return self.outage or f"route {self.name!r} to {self._remote.endpoint.address} is up"
 
     async def close(self) -> None:
@@ -43,12 +48,13 @@ class Peer:
             yield _PeerExchange(self, exchange)
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def naming_route(self) -> Iterator[None]:
+        """Add the route's name to any error. A lost link also makes the next probe come sooner."""
         try:
             yield
         except Error as error:
-            if type(error) is Unavailable:  # its other kinds are the peer's own word
-                self._doubted.set()
+            if type(error) is Unavailable:  # its subclasses are errors that the peer sent
+                self._suspect.set()
                 raise Unreachable(f"route {self.name!r} is down: {error}") from None
             error.args = (f"behind route {self.name!r}: {error}",)
             raise
@@ -66,14 +72,16 @@ class Peer:
             if outage != self.outage:
                 self._log.warning("%s", outage or f"route {self.name!r} is up again")
             self.outage = outage
-            self._doubted.clear()
+            self._suspect.clear()
             await asyncio.sleep(_SECONDS_WHILE_DOWN)
             if not outage:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._doubted.wait(), _SECONDS_WHILE_UP)
+                    await asyncio.wait_for(self._suspect.wait(), _SECONDS_WHILE_UP)
 
 
 class _PeerExchange:
+    """An `Exchange` whose errors name the route."""
+
     def __init__(self, peer: Peer, exchange: Exchange) -> None:
         self._peer = peer
         self._exchange = exchange
@@ -85,7 +93,7 @@ class _PeerExchange:
         return self
 
     async def __anext__(self) -> bytes:
-        with self._peer.explaining():
+        with self._peer.naming_route():
             data = await anext(self._exchange, None)
         if data is None:
             raise StopAsyncIteration

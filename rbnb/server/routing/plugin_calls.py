@@ -1,4 +1,4 @@
-"""Messages to workers on other servers. As here, none is ever sent twice."""
+"""Forwards Call and CallAll to workers on other servers. No message is ever sent twice."""
 
 import asyncio
 
@@ -17,6 +17,7 @@ async def call_one(subcall: Subcall, request: pb.CallRequest, target: str) -> pb
 async def call_all(
     call: ServerCall, subcalls: list[Subcall], request: pb.CallRequest, context: str
 ) -> None:
+    """Relay every worker's reply. Report that there is no worker only if no server has one."""
     turn, absences = asyncio.Lock(), list[pb.CallReply]()
 
     async def relay(subcall: Subcall) -> None:
@@ -34,6 +35,7 @@ async def call_all(
 
 
 def _own(subcall: Subcall, request: pb.CallRequest, target: str) -> pb.CallRequest:
+    """Change the request's target to the name that it has on the subcall's server."""
     request.context = target.removeprefix(subcall.prefix)
     return request
 

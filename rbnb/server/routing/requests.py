@@ -1,4 +1,7 @@
-"""A Request or an Overview over several servers. Each applies the window rules to its own part."""
+"""Answers a Request or an Overview from several servers.
+
+Each server applies the window to its own channels.
+"""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -16,6 +19,7 @@ from rbnb.wire.zero_copy import parse
 
 
 async def request(call: ServerCall, message: pb.WindowRequest, subcalls: list[Subcall]) -> None:
+    """Make a Request at each server, and merge their chunks by time."""
     message = await _unaligned(message, subcalls)
     async with AsyncExitStack() as calls:
         answers = []
@@ -33,6 +37,7 @@ async def request(call: ServerCall, message: pb.WindowRequest, subcalls: list[Su
 
 
 async def overview(call: ServerCall, message: pb.OverviewRequest, subcalls: list[Subcall]) -> None:
+    """Make an Overview call at each server, and relay one server's replies after another's."""
     window, turn = await _unaligned(message.window, subcalls), asyncio.Lock()
 
     async def relay(subcall: Subcall) -> None:
@@ -52,6 +57,8 @@ async def overview(call: ServerCall, message: pb.OverviewRequest, subcalls: list
 
 
 class _SubcallAnswer:
+    """Reads one server's answer to a Request, and adds its prefix to the channels' names."""
+
     def __init__(self, subcall: Subcall, exchange: Exchange) -> None:
         self.channels: list[tuple[int, pb.WindowChannel]] = []  # each with its rank
         self._subcall = subcall
@@ -59,10 +66,11 @@ class _SubcallAnswer:
         self._ahead: list[tuple[list[Piece], bool]] = []
 
     async def begin(self) -> None:
+        """Read the first chunk ahead, after which `channels` is complete."""
         self._ahead = [await self.read()]
 
     async def read(self) -> tuple[list[Piece], bool]:
-        """The next chunk, and whether there is no more."""
+        """Return the next chunk, and whether the answer has ended."""
         if self._ahead:
             return self._ahead.pop()
         pieces, prefix = [], self._subcall.prefix
@@ -79,7 +87,10 @@ class _SubcallAnswer:
 
 
 async def _unaligned(message: pb.WindowRequest, subcalls: list[Subcall]) -> pb.WindowRequest:
-    """No server knows the newest time of all the channels, so an aligned window is fixed here."""
+    """Turn an aligned window into an absolute one, by asking each server for its newest times.
+
+    No single server knows the newest time of all the channels.
+    """
     window = decode_window(message)
     if window.reference != "aligned" or len(subcalls) == 1:
         return message

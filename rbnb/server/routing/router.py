@@ -1,4 +1,7 @@
-"""Which servers a call concerns. Only a name with a `:` in its first level leaves this one."""
+"""Decides which servers a call concerns, and splits it into a subcall for each.
+
+Only a name with a `:` in its first level leads to another server.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -19,21 +22,23 @@ M = TypeVar("M", bound=Message)
 
 @dataclass
 class Subcall:
+    """The part of a call that one server answers."""
+
     link: Link
-    prefix: str = ""  # what its names start with here, such as "field:"
-    # As that server knows them, each with the place of the call's pattern that it stands for.
+    prefix: str = ""  # what that server's names start with here, such as "field:"
+    # The patterns in that server's names, each with its index among the whole call's patterns.
     patterns: dict[str, int] = field(default_factory=dict)
-    named: bool = True  # and not only reached by a wildcard
+    named: bool = True  # false if only a wildcard has reached that server
 
     def own(self, request: M) -> M:
-        """The same request, for its patterns alone."""
+        """Return a copy of the request that has only this subcall's patterns."""
         mine = type(request)()
         mine.CopyFrom(request)
         mine.patterns[:] = self.patterns  # type: ignore[attr-defined]
         return mine
 
     def rank(self, name: str) -> int:
-        """The place of the call's first pattern that matches a channel, as that server names it."""
+        """Return the index of the call's first pattern that matches this name of that server."""
         (source, _, rest), selection = name.partition("/"), self._selection
         found = selection.ranks(source, [rest]) if selection.reaches(source) else {}
         return self._ranks[found.get(rest, 0)]
@@ -48,14 +53,17 @@ class Subcall:
 
 
 class Router:
-    """`here` gives a link to this server, with a call's own rights."""
+    """Finds the servers that a call needs, among this server's routes. A cluster extends it.
+
+    `here` returns a link to this server itself, with a given call's rights.
+    """
 
     def __init__(self, peers: list[Peer], here: Callable[[ServerCall], Link]) -> None:
         self.peers = {peer.name: peer for peer in peers}
         self._here = here
 
     async def split(self, method: str, call: ServerCall, selection: Selection) -> list[Subcall]:
-        """For a read or a listing. None, if it is all this server's own."""
+        """Return the subcalls of a read or a listing, or none if this server answers it alone."""
         if not self.peers:
             return []
         subcalls: dict[str, Subcall] = {}
@@ -72,25 +80,25 @@ class Router:
         return [*subcalls.values()] if subcalls.keys() - {""} else []
 
     async def callee(self, call: ServerCall, target: str) -> Subcall | None:
-        """Where a context or a worker is, if not here."""
+        """Return the subcall that reaches a context or a worker, or None if it is local."""
         name, colon, _ = target.partition(":")
         return Subcall(self.peers[name], f"{name}:") if colon and name in self.peers else None
 
     async def callees(self, call: ServerCall, context: str) -> list[Subcall]:
-        """Where all the workers of a context are. None, if only here."""
+        """Return the subcalls that reach all workers of a context, or none if all are local."""
         return [subcall] if (subcall := await Router.callee(self, call, context)) else []
 
     async def sinks_elsewhere(self, sources: list[str]) -> dict[str, int]:
-        """How many streams follow these rings of this server through others."""
+        """Count, for each of these rings, its streams on the other servers of a cluster."""
         return {}
 
     async def refresh(self, source: str) -> None:
-        """After this, the store has the present state of the ring."""
+        """Bring the store's state of a ring up to date. On a single server it always is."""
 
     def attending(
         self, method: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> AbstractAsyncContextManager[object]:
-        """Within this, the store has the present state of all rings that the call concerns."""
+        """Keep the rings that a call concerns up to date while the context is open."""
         return nullcontext()
 
     def _peers_of(self, pattern: Pattern, selection: Selection) -> list[Peer]:

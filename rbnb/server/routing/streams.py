@@ -1,7 +1,7 @@
-"""A Subscribe or a Monitor over several servers.
+"""Answers a Subscribe or a Monitor call from several servers, as one stream.
 
-A peer that goes away holds up only its own names: its part starts again by itself, from its
-cursors. If the stream has no other part, it ends instead, and so its client knows.
+A peer that goes down holds up only its own sources: its substream starts again by itself, from its
+cursors. If it is the only substream, the call fails instead, so that the client learns of it.
 """
 
 import asyncio
@@ -31,20 +31,27 @@ async def monitor(call: ServerCall, request: pb.MonitorRequest, subcalls: list[S
 
 
 class _MergedStream:
+    """Sends the replies of all substreams to the client, one at a time."""
+
     def __init__(self, call: ServerCall, start: _Start, subcalls: list[Subcall]) -> None:
         self.monitors = isinstance(start, pb.MonitorStart)
         self.is_split = len(subcalls) > 1
-        self.wanted = asyncio.Event()  # the client may be sent a reply
+        self.wanted = asyncio.Event()  # set while the client may be sent a reply
         self._call = call
-        self._parts = [_Substream(self, subcall, start) for subcall in subcalls]
+        self._substreams = [_Substream(self, subcall, start) for subcall in subcalls]
         self._turn = asyncio.Lock()
         self._asked = 0  # when a monitor's last credit came
 
     async def run(self) -> None:
-        await until_either(self._lead(), *(part.run() for part in self._parts))
+        await until_either(
+            self._serve_client(), *(substream.run() for substream in self._substreams)
+        )
 
     async def send(self, reply: pb.StreamReply, since: int) -> None:
-        """`since` is when the reply left its server."""
+        """Send a substream's reply once the client wants one.
+
+        `since` is when it left its server.
+        """
         async with self._turn:
             await self.wanted.wait()
             if self.monitors:
@@ -55,10 +62,11 @@ class _MergedStream:
                     delivery.waited += max(now - since, 0)
             await self._call.send(reply)
 
-    async def _lead(self) -> None:
+    async def _serve_client(self) -> None:
+        """Send the substreams' first replies as one, and then read the client's messages."""
         head = pb.StreamReply(started=pb.Position())
-        for part in self._parts:
-            head.MergeFrom(await part.first)
+        for substream in self._substreams:
+            head.MergeFrom(await substream.first)
         await self._call.send(head)
         del head
         if not self.monitors:
@@ -71,12 +79,14 @@ class _MergedStream:
 
 
 class _Substream:
+    """Follows one server, and reconnects from its last cursors if the link is lost."""
+
     def __init__(self, stream: _MergedStream, subcall: Subcall, start: _Start) -> None:
         self.first = asyncio.Future[pb.StreamReply]()
         self._stream = stream
         self._subcall = subcall
         self._start = subcall.own(start)
-        # By that server's names. None until it is known where this part starts.
+        # By source, in that server's names. It is None until the start position is known.
         self._cursors: dict[str, pb.Cursor] | None = None
         if start.HasField("after"):
             mine = (each for each in start.after.cursors if each.source.startswith(subcall.prefix))
@@ -131,6 +141,7 @@ class _Substream:
         return self._renamed(reply)
 
     def _move(self, source: str, ring_id: str, frame: int) -> None:
+        """Set a source's cursor. With no ring id, the server has forgotten it, so delete it."""
         assert self._cursors is not None
         self._cursors[source] = pb.Cursor(source=source, ring_id=ring_id, next_frame=frame)
         if not ring_id:

@@ -1,1 +1,6 @@
-"""What all calls share: sending and receiving, quotas, and calls from inside the process."""
+"""What the handlers of all calls share.
+
+`call` reads and sends a call's messages, `quotas` bounds what a client may hold, and `in_process`
+makes calls without gRPC. `window_replies` builds the replies of a Request, and `listen_address`
+binds the server's ports.
+"""

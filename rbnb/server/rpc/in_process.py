@@ -1,6 +1,6 @@
-"""Calls from inside the server's process, for clients that speak another protocol than gRPC.
+"""Calls from inside the server's process, as HTTP, embedded mirrors and the router make them.
 
-They take the same way as gRPC's: the same rules, limits, pacing and log.
+They take the same path as gRPC calls, with the same authorisation, limits, flow control and log.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class Dispatcher(Protocol):
 
 
 class LocalClient:
-    """A `Link`. `peer` is its `HOST:PORT`."""
+    """A `Link` to this server, with one caller's rights. `peer` is the client's `HOST:PORT`."""
 
     def __init__(self, service: Dispatcher, caller: Caller, peer: str) -> None:
         self.service = service
@@ -44,6 +44,7 @@ class LocalClient:
         self.depth = 0
         self.only: Collection[str] | None = None
         self._client = peer.rpartition(":")[0], caller.name
+        # For the memory that the client holds outside any call.
         self.quota = ReplyQuota(
             service.reply_totals, self._client
         )  # for memory that it holds outside a call
@@ -52,21 +53,22 @@ class LocalClient:
         return LocalCall(self, method, first)
 
     def counted(self) -> AbstractContextManager[None]:
-        """Count a wait for the client, before its call, as a call."""
+        """Take a call's slot while the server waits for the client, before the call begins."""
         return self.service.other_calls.taking(self._client, 1)
 
 
 class LocalCall:
-    """Stands in for gRPC's context. A reply counts as unread until the next one is asked for.
+    """One local call: an `Exchange` to its client, and a stand-in for gRPC's context to the server.
 
-    `scale`, up to 1, makes the replies smaller.
+    A reply counts as unread until the client asks for the next. A `scale` below 1 makes the replies
+    smaller.
     """
 
     def __init__(
         self, client: LocalClient, method: str, first: Message | bytes, scale: float = 1
     ) -> None:
         self._peer = client.peer
-        self._requests = asyncio.Queue[bytes]()  # bounded by its owner, who awaits the replies
+        self._requests = asyncio.Queue[bytes]()  # bounded, since the client awaits replies
         self._replies = asyncio.Queue[bytes | None]()
         self._holding = False
         self.send(first)
@@ -102,7 +104,7 @@ class LocalCall:
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    # The server's side.
+    # The server uses the rest, as it would gRPC's context.
 
     def peer(self) -> str:
         return f"local:{self._peer}"

@@ -1,4 +1,4 @@
-"""Whether the server may and can listen at an address, and for how many connections."""
+"""Checks and binds the addresses that the server listens on, and limits its connections."""
 
 import ipaddress
 import os
@@ -19,11 +19,15 @@ def is_loopback(host: str) -> bool:
 
 
 def http_connection_limit() -> int:
+    """Return how many connections HTTP may have: a quarter of the limit on open files."""
     return _open_files() // 4
 
 
 def grpc_connection_limit() -> int:
-    """With HTTP's, it leaves an eighth of the descriptors for files and for outgoing links."""
+    """Return how many connections gRPC may have.
+
+    Together with HTTP's share, it leaves an eighth of the descriptors for files and outgoing links.
+    """
     return _open_files() * 5 // 8
 
 
@@ -37,7 +41,10 @@ def _open_files() -> int:
 
 
 def check_exposure(host: str, config: Config) -> str | None:
-    """Refuse to be open to the network by accident. Returns a warning, if one is due."""
+    """Refuse to listen beyond loopback with no tokens, unless that is asked for.
+
+    Return a warning if the server will be open to anyone, or unencrypted.
+    """
     if is_loopback(host):
         return None
     if config.no_auth:

@@ -1,7 +1,7 @@
-"""What calls may hold of the server: their number, and the replies that wait to be taken.
+"""Limits what clients may hold of the server: calls, and replies that they have yet to read.
 
-A reply stays in memory until its client reads it. So when much is waiting, every stream takes small
-steps, and a client that lets too much wait gets no more until it has read some.
+A reply stays in memory until its client reads it. So when many bytes are waiting, every stream
+makes smaller replies. A client that leaves too much unread gets no more until it has read some.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from rbnb.model.errors import Busy
 
-# A host and the name of its token.
+# Limits apply to a client, which is a host together with the name of its token.
 Client: TypeAlias = tuple[str, str]
 
 PRESSURE_BYTES = 64 << 20
@@ -22,6 +22,8 @@ _TURN_SECONDS = 1.0
 
 
 class CallSlots:
+    """Limits the number of calls of one kind, in all and for each client."""
+
     def __init__(self, what: str, in_all: int, per_client: int) -> None:
         self._what = what
         self._in_all = in_all
@@ -30,6 +32,7 @@ class CallSlots:
 
     @contextmanager
     def taking(self, client: Client, count: int) -> Iterator[None]:
+        """Hold `count` slots while the context is open, or raise `Busy`."""
         if self._taken.of(client) + count > self._per_client:
             raise Busy(
                 f"a client can have {self._per_client:,} {self._what} at once:"
@@ -48,10 +51,11 @@ class CallSlots:
 
 
 class FirstMessageLocks:
-    """A connection's calls have their first messages read one at a time.
+    """Lets only one call of each connection read its first message at a time.
 
-    gRPC tells a message's size only once it holds all of it. A turn ends after a while in any
-    case, so that a call that sends nothing does not keep the others out.
+    gRPC reveals a message's size only once it holds all of it, so this bounds the memory that one
+    connection can fill. A lock is released after a while in any case, so that a call that sends
+    nothing does not block the others.
     """
 
     def __init__(self) -> None:
@@ -68,6 +72,8 @@ class FirstMessageLocks:
 
 
 class ReplyTotals:
+    """The whole server's count of reply bytes: those sent, and each client's unread ones."""
+
     def __init__(self) -> None:
         self.sent_bytes = 0
         self.waiting = _Tally()
@@ -75,9 +81,10 @@ class ReplyTotals:
 
 
 class ReplyQuota:
-    """One client's part of the outflow. A job may queue long, so it asks when its turn comes.
+    """Says whether a client may be sent more, and how large the replies should be.
 
-    Without `waits`, having no room is an error.
+    Work may be queued for long, so it should check `has_room` when its turn comes. If `waits` is
+    false, `room` raises where it would wait.
     """
 
     def __init__(
@@ -90,7 +97,7 @@ class ReplyQuota:
 
     @property
     def scale(self) -> float:
-        """How large a step may be, as a share of 1."""
+        """The factor, up to 1, by which to shrink the usual size of a reply."""
         pressed = self._reply_totals.waiting.total > PRESSURE_BYTES
         return min(SCALE_UNDER_PRESSURE, self._scale) if pressed else self._scale
 
@@ -99,6 +106,7 @@ class ReplyQuota:
         return self._reply_totals.waiting.of(self._client) <= MAX_WAITING_PER_CLIENT
 
     async def room(self) -> None:
+        """Wait until the client's unread replies are within its quota."""
         while not self.has_room:
             if not self._waits:
                 raise Busy(
@@ -110,7 +118,7 @@ class ReplyQuota:
 
     @contextmanager
     def holding(self, nbytes: int) -> Iterator[None]:
-        """Count memory that stays in use until the client reads on."""
+        """Charge the client for memory that stays in use until it reads on."""
         self.hold(nbytes)
         try:
             yield
@@ -126,6 +134,8 @@ class ReplyQuota:
 
 
 class _Tally:
+    """A count for each client, and their total."""
+
     def __init__(self) -> None:
         self.total = 0
         self._counts = dict[Client, int]()

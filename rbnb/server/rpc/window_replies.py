@@ -1,4 +1,9 @@
-"""Answers that come at their own pace, as chunks that go forward in time across all of them."""
+"""Builds the replies of a Request, and merges answers from several origins in order of time.
+
+A chunk is a list of pieces. Chunks go forward in time across all channels, and a large one is split
+over several replies. A merge is needed when a request has computed channels or several servers,
+since each of those answers at its own speed.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
@@ -17,7 +22,10 @@ _CONTINUES = pb.WindowReply(continues=True).SerializeToString()
 
 
 class MergeInput:
-    """`read` gives pieces, none earlier than any before, and whether they are the last."""
+    """One of the answers that are merged, with the pieces that it has read ahead.
+
+    `read` returns pieces that are no earlier than any before, and whether they are the last.
+    """
 
     def __init__(self, read: Callable[[], Awaitable[tuple[list[Piece], bool]]]) -> None:
         self.pieces: list[Piece] = []
@@ -31,12 +39,15 @@ class MergeInput:
         self.reached = max([self.reached, *(piece.timing.last for piece in pieces)])
 
     def take(self, before: int) -> list[Piece]:
+        """Remove and return the samples that are earlier than `before`."""
         cuts = [(each, each.timing.count_before(before), each.timing.count) for each in self.pieces]
         self.pieces = [each.slice(cut, count) for each, cut, count in cuts if cut < count]
         return [each.slice(0, cut) for each, cut, _ in cuts if cut]
 
 
 class Merger:
+    """Merges its inputs into chunks that go forward in time across all of them."""
+
     def __init__(self, inputs: Sequence[MergeInput]) -> None:
         self._inputs = inputs
 
@@ -49,7 +60,7 @@ class Merger:
         return sum(piece.nbytes for each in self._inputs for piece in each.pieces)
 
     async def next_chunk(self) -> list[Piece]:
-        """Only the last can be empty."""
+        """Return the next chunk. Only the last one can be empty."""
         while not (chunk := await self._advance()) and not self.finished:
             pass
         return chunk
@@ -58,7 +69,8 @@ class Merger:
         edge = self._edge
         behind = [each for each in self._inputs if not each.ended and each.reached <= edge]
         await until_all(*(each.advance() for each in behind))
-        # Samples at the edge wait for those of the same time, so that rows stay whole.
+        # Samples at the edge wait for others with the same time, so that rows stay whole, unless
+        # they take too much memory.
         edge = self._edge
         chunk = [piece for each in self._inputs for piece in each.take(edge)]
         waiting = (piece for each in self._inputs if each.reached <= edge for piece in each.pieces)
@@ -68,6 +80,7 @@ class Merger:
 
     @property
     def _edge(self) -> int:
+        """The time before which every input has given all of its samples."""
         return min((each.reached for each in self._inputs if not each.ended), default=MAX_TIME + 1)
 
 
@@ -77,7 +90,10 @@ async def send_merged(
     merger: Merger,
     ahead: Callable[[], int] = int,
 ) -> None:
-    """`ahead` tells the size of what else has been read for it."""
+    """Send the channels' descriptions, and then the merger's chunks.
+
+    `ahead` returns how many bytes the inputs have read ahead elsewhere, to charge to the client.
+    """
     replies = header_replies(channels)
     while True:
         await call.quota.room()
@@ -91,6 +107,7 @@ async def send_merged(
 
 
 def header_replies(channels: Iterable[pb.WindowChannel]) -> list[Parts]:
+    """Encode the channels' descriptions, in as many replies as they need."""
     replies = [pb.WindowReply()]
     for channel in channels:
         if len(replies[-1].channels) == _CHANNELS_PER_REPLY:
@@ -100,6 +117,10 @@ def header_replies(channels: Iterable[pb.WindowChannel]) -> list[Parts]:
 
 
 def with_chunk(replies: list[Parts], chunk: list[Piece]) -> list[bytes]:
+    """Add a chunk to the last of `replies`, start more replies as needed, and encode them all.
+
+    All but the last are marked with `continues`.
+    """
     size, (*full, last) = 0, replies
     for piece in chunk:
         if size >= _REPLY_BYTES:

@@ -1,1 +1,5 @@
-"""What the server reports of itself: its status, and its sources `_log` and `_metrics`."""
+"""What the server reports about itself.
+
+`status` answers GetStatus and measures the metrics, `log_buffer` collects the log, and
+`own_sources` writes both to the sources `_metrics` and `_log`.
+"""

@@ -1,4 +1,4 @@
-"""One server's log: passed on to standard `logging`, and kept for its source `_log`."""
+"""Buffers a server's log until it is written to `_log`, and passes it on to standard `logging`."""
 
 import logging
 import time
@@ -9,7 +9,8 @@ _STANDARD = logging.getLogger("rbnb.server")
 
 MAX_WAITING = 1000
 _MAX_MESSAGE = 4000
-# A client that is refused tries again every second, and would drown all else.
+# A message is not repeated within this time. A refused client tries again every second, and would
+# otherwise drown everything else.
 _REPEAT_SECONDS = 60
 _MAX_REMEMBERED = 1000
 
@@ -21,7 +22,10 @@ class LogEntry(NamedTuple):
 
 
 class LogBuffer(logging.Handler):
-    """Its `log` is the server's own, since several servers may share a process."""
+    """A logging handler that keeps entries until they are stored, and drops repeats.
+
+    `log` is a logger for this server alone, since several servers may share a process.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,7 +51,7 @@ class LogBuffer(logging.Handler):
             return list(self._waiting)
 
     def stored(self, count: int) -> None:
-        """So many of the waiting lines are safe now."""
+        """Remove the oldest `count` entries, which have been stored. Report any that overflowed."""
         with self.lock:  # type: ignore[union-attr]
             for _ in range(count):
                 self._waiting.popleft()

@@ -1,4 +1,4 @@
-"""How the server is doing: for `rbnb status`, and as the samples of `_metrics`."""
+"""Measures how the server is doing, for `rbnb status` and for the source `_metrics`."""
 
 import time
 from collections import deque
@@ -42,38 +42,47 @@ _RINGS_PER_STEP = 100
 
 
 class _Counters(NamedTuple):
+    """The server's running totals at one moment. Rates are the differences of two of these."""
+
     time: float
     totals: dict[str, tuple[int, int]]  # by ring id: its frames and bytes so far
     sent_bytes: int
 
     def rates_since(self, earlier: "_Counters", ring: Ring) -> tuple[float, float]:
+        """Return a ring's frames and bytes per second since the earlier counters."""
         now, then = self.totals[ring.id], earlier.totals.get(ring.id, (0, 0))
         seconds = max(self.time - earlier.time, 0.1)
         return (now[0] - then[0]) / seconds, (now[1] - then[1]) / seconds
 
 
 class Condition(NamedTuple):
-    """Of a mirror, a route, the cluster, a trigger or the jobs."""
+    """One line of the status about a mirror, a route, the cluster, a trigger or the jobs."""
 
     text: str
     healthy: bool
 
 
 class StatusReporter:
+    """Answers GetStatus, and measures the metrics.
+
+    Other parts of the server add lines to the status through `conditions` and `problems`.
+    """
+
     def __init__(self, hub: Hub, calls: Collection[ServerCall], reply_totals: ReplyTotals) -> None:
         self._hub = hub
         self._calls = calls
         self._reply_totals = reply_totals
+        # These are shown only to a caller who oversees the whole server.
         self.conditions: list[Callable[[], Iterable[Condition]]] = []
-        # For what each caller sees its own part of.
+        # Each of these is given the caller, and returns the problems that this caller may see.
         self.problems: list[Callable[[Caller], Iterable[str]]] = []
         self._started = read_clocks().steady
-        self._readings = deque([self._read()], _RATE_HISTORY)
+        self._history = deque([self._read()], _RATE_HISTORY)
 
     def measure(self) -> dict[str, float]:
-        """Rates are since the last call, which is about a second ago."""
-        hub, now, last = self._hub, self._read(), self._readings[-1]
-        self._readings.append(now)
+        """Return the metrics. Rates are since the previous call, which was about a second ago."""
+        hub, now, last = self._hub, self._read(), self._history[-1]
+        self._history.append(now)
         theirs = [ring for name, ring in hub.rings.items() if not is_servers_own(name)]
         rates = [now.rates_since(last, ring) for ring in theirs]
         usage = hub.store.space.usage()
@@ -90,8 +99,9 @@ class StatusReporter:
         }
 
     async def report(self, call: ServerCall, request: object, selection: Selection) -> None:
+        """Handle GetStatus. The caller sees only the rings and clients that its rights cover."""
         hub, store, now, rings = self._hub, self._hub.store, self._read(), self._hub.rings
-        rates = {name: now.rates_since(self._readings[0], ring) for name, ring in rings.items()}
+        rates = {name: now.rates_since(self._history[0], ring) for name, ring in rings.items()}
         forecasts = await self._forecasts(rates)
         usage = store.space.usage()
         status = pb.Status(
@@ -144,6 +154,8 @@ class StatusReporter:
         await call.send(status)
 
     async def _forecasts(self, rates: Mapping[str, tuple[float, float]]) -> dict[str, Forecast]:
+        """Estimate for each ring how much time it will hold, and how it will grow."""
+
         def work(names: Sequence[str], snapshot: Snapshot) -> dict[str, Forecast]:
             now, rings = read_clocks(), snapshot.rings
             return {
@@ -161,7 +173,7 @@ class StatusReporter:
         return found
 
     async def _describe(self, call: ServerCall, selection: Selection) -> pb.ClientStatus:
-        """Only as far as the selection reaches."""
+        """Describe a source's or a sink's call, naming only the sources in the selection."""
         subject = call.subject
         client = pb.ClientStatus(
             role="source", address=call.peer, token_name=call.caller.name, since=call.since
