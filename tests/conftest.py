@@ -30,7 +30,11 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOWEST = (
-    *("tests/tools/test_crash_beyond.py", "tests/test_against_a_list.py", "tests/web/page/"),
+    *(
+        "tests/tools/test_crash_mirror_cluster.py",
+        "tests/test_against_a_list.py",
+        "tests/web/page/",
+    ),
     *("tests/client/source/test_source.py", "tests/plugins/", "tests/tools/", "tests/cluster/"),
     *("tests/jobs/", "tests/test_node_clients.py", "tests/devices/", "tests/bridge/", "tests/cli/"),
     *("tests/client/", "tests/store/", "tests/mirror/"),

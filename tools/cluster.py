@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tools.children import Child, Stuck
+from tools.children import Child, RunAborted
 from tools.nats_nodes import Nodes
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="rbnb-cluster-") as folder, suppress(KeyboardInterrupt):
         try:
             run(Path(folder), ports)
-        except Stuck as error:
+        except RunAborted as error:
             sys.exit(str(error))
 
 

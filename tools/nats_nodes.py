@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from tools.children import Stuck, until
+from tools.children import RunAborted, until
 
 # Debian puts it where only root's PATH looks.
 PROGRAM = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
@@ -40,7 +40,9 @@ class Node:
 
     def start(self) -> None:
         if not PROGRAM:
-            raise Stuck("nats-server is missing: install it, as with `apt install nats-server`")
+            raise RunAborted(
+                "nats-server is missing: install it, as with `apt install nats-server`"
+            )
         self._folder.mkdir(parents=True, exist_ok=True)
         with self._folder.with_suffix(".log").open("ab") as log:
             self.process = subprocess.Popen([PROGRAM, *self._options], stdout=log, stderr=log)

@@ -4,10 +4,10 @@ import pytest
 
 from rbnb.client.source.spool.database import Spool
 from rbnb.model.times import SECOND
-from tools.crash.clocks import BEHIND
-from tools.crash.deadline import Deadline
-from tools.crash.evidence import SERVER, Evidence
-from tools.crash.frames import content, digest
+from tools.crash.checks.history import RingHistory, check_frames, check_order
+from tools.crash.checks.retention import check_retention
+from tools.crash.checks.timestamps import check_stamps
+from tools.crash.injection.clocks import BEHIND
 from tools.crash.journal import (
     Joined,
     Listed,
@@ -20,13 +20,11 @@ from tools.crash.journal import (
     Stamped,
     Started,
 )
-from tools.crash.ledger import Ledger
-from tools.crash.plan import RESIZER, Moment, make_plan
-from tools.crash.retention import check_retention
-from tools.crash.rings import KEPT, RESIZED, RINGS, ROAMING, SPOOLED, WRAPPING
-from tools.crash.sightings import check_frames, check_order
-from tools.crash.stamps import check_stamps
-from tools.crash.verdict import Verdict
+from tools.crash.observations import SERVER, Observations
+from tools.crash.plan import RESIZER, CrashPoint, make_plan
+from tools.crash.processes.spool_deadline import SpoolDeadline
+from tools.crash.scenarios.single_server import SingleServerChecker
+from tools.crash.workload import KEPT, RESIZED, RINGS, ROAMING, SPOOLED, WRAPPING, content, digest
 
 # The first writer was killed with three of its five frames stored, and the second stored two.
 WRITERS = [Opened(0, 0), Progress(5, 2), Opened(1, 3), Progress(2, 2)]
@@ -43,12 +41,12 @@ def seen(frame, incarnation=0, number=0, *, skipped=0, ring=WRAPPING, without=""
     return Seen(ring, frame, skipped, incarnation, number, names, digest(samples))
 
 
-def evidence_of(**journals):
-    evidence = Evidence()
+def observations_of(**journals):
+    observed = Observations()
     for role, records in journals.items():
         for record in records:
-            evidence.add(role, record)
-    return evidence
+            observed.add(role, record)
+    return observed
 
 
 @pytest.mark.parametrize(
@@ -56,11 +54,11 @@ def evidence_of(**journals):
     [(5, []), (4, ["acknowledged frames were lost"]), (6, ["frames were stored twice"])],
 )
 def test_a_ring_stores_from_what_was_acknowledged_to_what_was_flushed(end, expected):
-    assert kinds(Ledger(WRAPPING, WRITERS, end).faults()) == expected
+    assert kinds(RingHistory(WRAPPING, WRITERS, end).faults()) == expected
 
 
 @pytest.mark.parametrize(
-    ("sighting", "expected"),
+    ("seen_record", "expected"),
     [
         (seen(2, 0, 2), []),
         (seen(3, 1, 0), []),
@@ -72,9 +70,9 @@ def test_a_ring_stores_from_what_was_acknowledged_to_what_was_flushed(end, expec
         (seen(1, 0, 1)._replace(digest=seen(2, 0, 2).digest), ["a frame is not whole"]),
     ],
 )
-def test_a_frame_must_be_the_one_that_belongs_at_its_place(sighting, expected):
-    ledgers = {WRAPPING: Ledger(WRAPPING, WRITERS, 5)}
-    assert kinds(check_frames("sink", [sighting], ledgers)) == expected
+def test_a_frame_must_be_the_one_that_belongs_at_its_place(seen_record, expected):
+    histories = {WRAPPING: RingHistory(WRAPPING, WRITERS, 5)}
+    assert kinds(check_frames("sink", [seen_record], histories)) == expected
 
 
 @pytest.mark.parametrize(
@@ -111,19 +109,23 @@ def test_a_ring_that_grew_starts_where_the_committed_resize_found_it(first, expe
     size = RINGS[RESIZED].archive
     attempts = [Resizing(size, 10, 200), Resizing(10, 400, 300), Resizing(10, 400, 320)]
     journal = [Resized(10), Listed(RESIZED, 195, 205), Resized(400), Listed(RESIZED, first, 500)]
-    assert kinds(check_retention(evidence_of(**{SERVER: attempts, RESIZER: journal}))) == expected
+    assert (
+        kinds(check_retention(observations_of(**{SERVER: attempts, RESIZER: journal}))) == expected
+    )
 
 
 def test_a_server_must_come_back_with_all_that_was_acknowledged_or_seen():
-    evidence = evidence_of(**{WRAPPING: WRITERS[:2], "sink": [seen(2)]})
-    evidence.check_recovery(WRAPPING, 3)
-    assert evidence.faults == []
-    evidence.check_recovery(WRAPPING, 1)
-    assert kinds(evidence.faults) == ["acknowledged frames were lost", "a frame vanished"]
+    observed = observations_of(**{WRAPPING: WRITERS[:2], "sink": [seen(2)]})
+    observed.check_recovery(WRAPPING, 3)
+    assert observed.faults == []
+    observed.check_recovery(WRAPPING, 1)
+    assert kinds(observed.faults) == ["acknowledged frames were lost", "a frame vanished"]
 
 
 def test_a_run_in_which_nothing_happened_fails():
-    faults = "\n".join(Verdict(Evidence(), make_plan(1, 10, list(Moment))).faults())
+    faults = "\n".join(
+        SingleServerChecker(Observations(), make_plan(1, 10, list(CrashPoint))).faults()
+    )
     for lacking in ("merge kills", "stalls", "ack in 'kept'", "frame that monitor saw", "overrun"):
         assert lacking in faults
     for lacking in ("synced with no ack", "a second old", "reboots", "'stepping'", "at 1970"):
@@ -143,13 +145,13 @@ def test_a_run_in_which_nothing_happened_fails():
 def test_a_spool_brings_what_was_synced_or_due_across_a_kill(stored, expected):
     journal = [Started(0, 0), Progress(4, 1, spooled=2, due=3), Started(1, 0), Progress(1, 1)]
     audit = [*(seen(n, 0, n, ring=SPOOLED) for n in range(stored)), seen(stored, 1, ring=SPOOLED)]
-    assert kinds(Ledger(SPOOLED, journal, stored + 1, audit).faults()) == expected
+    assert kinds(RingHistory(SPOOLED, journal, stored + 1, audit).faults()) == expected
 
 
 def test_time_at_the_disk_is_not_held_against_a_spool(monkeypatch):
     for name in ("read", "write", "shrink"):
         monkeypatch.setattr(Spool, name, lambda spool: deadline.note_pause(5, flushed=3))
-    deadline = Deadline()
+    deadline = SpoolDeadline()
     Spool.write(None)
     deadline.note_pause(0.75, flushed=4)
     assert deadline.due == 0
@@ -160,13 +162,13 @@ def test_time_at_the_disk_is_not_held_against_a_spool(monkeypatch):
 def stamp_faults(stamps, setting="right", *, reboot=False):
     """Of frames that were flushed at 100 s, 101 s and so on, and sent by the next incarnation."""
     times = [(100 + number) * SECOND for number in range(len(stamps))]
-    truths = [Stamped(number, at, at, setting, True) for number, at in enumerate(times)]
-    journal = [Started(0, 0), *truths, Started(1, int(reboot)), Progress(1, 1)]
+    flushes = [Stamped(number, at, at, setting, True) for number, at in enumerate(times)]
+    journal = [Started(0, 0), *flushes, Started(1, int(reboot)), Progress(1, 1)]
     audit = [
         seen(number, 0, number, ring=ROAMING)._replace(stamps={"level": int(stamp * SECOND)})
         for number, stamp in enumerate(stamps)
     ]
-    return kinds(check_stamps(Ledger(ROAMING, journal, len(audit), audit), audit))
+    return kinds(check_stamps(RingHistory(ROAMING, journal, len(audit), audit), audit))
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,14 @@ import sys
 import pytest
 
 from tools.children import ROOT
-from tools.soak.flatness import trend
-from tools.soak.gauges import GAUGES
-from tools.soak.verdict import HEADING, Reading, faults
-from tools.soak.visitor import RINGS, ROLES
+from tools.soak.checks import GAUGES, HEADING, Measurement, faults, trend
+from tools.soak.clients import RINGS, ROLES
 
 
 def series(shape):
     """`shape` maps the share of the run that has passed to a reading."""
-    dice = random.Random(0)
-    return [shape(step / 300) + dice.uniform(-5, 5) for step in range(300)]
+    rng = random.Random(0)
+    return [shape(step / 300) + rng.uniform(-5, 5) for step in range(300)]
 
 
 FLAT = {
@@ -51,22 +49,22 @@ def test_too_few_readings_give_no_verdict():
         trend([1, 1], allowance=0)
 
 
-def faults_of(*, leak=0, pace=100, visits=1):
-    readings = [
-        Reading(
+def faults_of(*, leak=0, speed=100, visits=1):
+    measurements = [
+        Measurement(
             step,
             [50 + leak * step * (gauge.name == "descriptors") for gauge in GAUGES],
-            dict.fromkeys(RINGS, range(pace * step, pace * step + 100)),
+            dict.fromkeys(RINGS, range(speed * step, speed * step + 100)),
         )
         for step in range(40)
     ]
-    return list(faults(readings, dict.fromkeys(ROLES, visits)))
+    return list(faults(measurements, dict.fromkeys(ROLES, visits)))
 
 
 def test_a_soak_fails_if_a_gauge_grows_or_the_server_was_idle():
     assert faults_of() == []
     assert faults_of(leak=1) == ["descriptors grew from 64.5 to 84.5"]
-    assert [" wrapped 2 times" in fault for fault in faults_of(pace=10)] == [True] * len(RINGS)
+    assert [" wrapped 2 times" in fault for fault in faults_of(speed=10)] == [True] * len(RINGS)
     assert ["no visit" in fault for fault in faults_of(visits=0)] == [True] * len(ROLES)
 
 

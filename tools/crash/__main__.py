@@ -8,68 +8,63 @@ from functools import partial
 from pathlib import Path
 
 import rbnb
-from tools.children import Stuck
-from tools.crash.cluster import plan as cluster_plan
-from tools.crash.cluster.storm import ClusterStorm
-from tools.crash.cluster.verdict import ClusterVerdict
-from tools.crash.evidence import Evidence
-from tools.crash.mirror import plan as mirror_plan
-from tools.crash.mirror.storm import MirrorStorm
-from tools.crash.mirror.verdict import MirrorVerdict
-from tools.crash.plan import Moment, make_plan
-from tools.crash.plants import CLUSTER_PLANTS, MIRROR_PLANTS, PLANTS, SOURCE_PLANTS
-from tools.crash.rig import Rig
-from tools.crash.storm import Storm
-from tools.crash.tally import Tally
-from tools.crash.verdict import Verdict, condensed
-from tools.workspace import run_in_folder
+from tools.children import RunAborted, run_in_folder
+from tools.crash.checks.checker import Checker, condensed
+from tools.crash.injection.planted_bugs import CLUSTER_BUGS, MIRROR_BUGS, SERVER_BUGS, SOURCE_BUGS
+from tools.crash.observations import Observations
+from tools.crash.plan import CrashPoint, make_plan
+from tools.crash.scenarios import cluster, mirror
+from tools.crash.scenarios.cluster import ClusterChecker, ClusterScenario
+from tools.crash.scenarios.mirror import MirrorChecker, MirrorScenario
+from tools.crash.scenarios.single_server import SingleServerChecker, SingleServerScenario
 
 
-def _server(options: argparse.Namespace, folder: Path, evidence: Evidence) -> Tally:
-    plan = make_plan(options.seed, options.kills, options.moments or list(Moment))
-    with Rig(folder, options.seed, options.plant, evidence) as rig:
-        Storm(rig, evidence).run(plan)
-    return Verdict(evidence, plan)
+def _server(options: argparse.Namespace, folder: Path, observed: Observations) -> Checker:
+    plan = make_plan(options.seed, options.kills, options.crash_points or list(CrashPoint))
+    with SingleServerScenario(folder, options.seed, options.bug, observed) as scenario:
+        scenario.run(plan)
+    return SingleServerChecker(observed, plan)
 
 
-def _mirror(options: argparse.Namespace, folder: Path, evidence: Evidence) -> Tally:
-    plan = mirror_plan.make_plan(options.seed, options.kills, options.blows)
-    with MirrorStorm(folder, options.seed, options.plant, evidence) as storm:
-        storm.run(plan)
-    return MirrorVerdict(evidence, plan, storm.reported)
+def _mirror(options: argparse.Namespace, folder: Path, observed: Observations) -> Checker:
+    plan = mirror.make_plan(options.seed, options.kills, options.failures)
+    with MirrorScenario(folder, options.seed, options.bug, observed) as scenario:
+        scenario.run(plan)
+    return MirrorChecker(observed, plan, scenario.reported)
 
 
-def _cluster(options: argparse.Namespace, folder: Path, evidence: Evidence) -> Tally:
-    plan = cluster_plan.make_plan(options.seed, options.kills, options.blows)
-    with ClusterStorm(folder, options.seed, options.plant, evidence) as storm:
-        storm.run(plan)
-    return ClusterVerdict(evidence, storm.spans, storm.purged)
+def _cluster(options: argparse.Namespace, folder: Path, observed: Observations) -> Checker:
+    plan = cluster.make_plan(options.seed, options.kills, options.failures)
+    with ClusterScenario(folder, options.seed, options.bug, observed) as scenario:
+        scenario.run(plan)
+    return ClusterChecker(observed, scenario.spans, scenario.purged)
 
 
-_RUNS = {"server": _server, "mirror": _mirror, "cluster": _cluster}
-_PLANTS: dict[str, Collection[str]] = {
-    "server": [*PLANTS, *SOURCE_PLANTS],
-    "mirror": MIRROR_PLANTS,
-    "cluster": CLUSTER_PLANTS,
+_SCENARIOS = {"server": _server, "mirror": _mirror, "cluster": _cluster}
+_BUGS: dict[str, Collection[str]] = {
+    "server": [*SERVER_BUGS, *SOURCE_BUGS],
+    "mirror": MIRROR_BUGS,
+    "cluster": CLUSTER_BUGS,
 }
-_BLOWS: dict[str, list[str]] = {
+_FAILURES: dict[str, list[str]] = {
     "server": [],
-    "mirror": [*mirror_plan.Kind],
-    "cluster": [*cluster_plan.Kind],
+    "mirror": [*mirror.Kind],
+    "cluster": [*cluster.Kind],
 }
 
 
 def run(options: argparse.Namespace, folder: Path) -> list[str]:
-    began, evidence = time.monotonic(), Evidence()
+    """Run the chosen scenario in `folder`, print its report, and return the faults found."""
+    began, observed = time.monotonic(), Observations()
     try:
-        verdict = _RUNS[options.setup](options, folder, evidence)
-    except (Stuck, rbnb.Error) as error:
-        stopped = f"the run broke off after {evidence.kills.total()} kills: {error}"
-        return condensed([*evidence.faults, stopped])
-    faults = condensed([*evidence.faults, *verdict.faults()])
-    planted = f", with {options.plant} planted" if options.plant else ""
+        checker = _SCENARIOS[options.setup](options, folder, observed)
+    except (RunAborted, rbnb.Error) as error:
+        stopped = f"the run broke off after {observed.kills.total()} kills: {error}"
+        return condensed([*observed.faults, stopped])
+    faults = condensed([*observed.faults, *checker.faults()])
+    planted = f", with {options.bug} planted" if options.bug else ""
     print(f"seed {options.seed}{planted}: {time.monotonic() - began:.0f} s")
-    print(*verdict.report(), sep="\n")
+    print(*checker.report(), sep="\n")
     return faults
 
 
@@ -78,35 +73,38 @@ def _parse() -> argparse.Namespace:
         return "; ".join(f"{', '.join(each)} for a {key}" for key, each in table.items() if each)
 
     parser = argparse.ArgumentParser(prog="python -m tools.crash", description=__doc__)
-    parser.add_argument("--setup", choices=_RUNS, default="server")
-    parser.add_argument("--kills", type=int, default=10, help="or pauses; 10 has every kind")
+    parser.add_argument("--setup", choices=_SCENARIOS, default="server")
+    parser.add_argument("--kills", type=int, default=10, help="kills or pauses; 10 has every kind")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--plant",
+        dest="bug",
         default="",
-        help=f"a fault for it to catch: {listed(_PLANTS)}; join those for sources with commas",
+        help=f"a bug to catch: {listed(_BUGS)}; join those for sources with commas",
     )
     parser.add_argument(
-        "--moments",
+        "--crash-points",
         nargs="+",
-        type=Moment,
-        choices=list(Moment),
-        metavar="MOMENT",
-        help=f"kill one server only at these: {', '.join(Moment)}",
+        type=CrashPoint,
+        choices=list(CrashPoint),
+        metavar="POINT",
+        help=f"kill the server only at these points: {', '.join(CrashPoint)}",
     )
-    parser.add_argument("--blows", nargs="+", metavar="BLOW", help=f"only these: {listed(_BLOWS)}")
+    parser.add_argument(
+        "--failures", nargs="+", metavar="FAILURE", help=f"inject only these: {listed(_FAILURES)}"
+    )
     options = parser.parse_args()
     setup = options.setup
     if options.kills < 1:
         parser.error("--kills must be 1 or more")
-    in_sources = setup == "server" and {*options.plant.split(",")} <= SOURCE_PLANTS.keys()
-    if options.plant and options.plant not in _PLANTS[setup] and not in_sources:
-        parser.error(f"--plant takes {listed(_PLANTS)}")
-    if not {*(options.blows or ())} <= {*_BLOWS[setup]}:
-        parser.error(f"--blows takes {listed(_BLOWS)}")
-    if options.moments and setup != "server":
-        parser.error(f"--moments is for one server: a {setup} takes --blows")
-    options.blows = options.blows or _BLOWS[setup]
+    in_sources = setup == "server" and {*options.bug.split(",")} <= SOURCE_BUGS.keys()
+    if options.bug and options.bug not in _BUGS[setup] and not in_sources:
+        parser.error(f"--plant takes {listed(_BUGS)}")
+    if not {*(options.failures or ())} <= {*_FAILURES[setup]}:
+        parser.error(f"--failures takes {listed(_FAILURES)}")
+    if options.crash_points and setup != "server":
+        parser.error(f"--crash-points is for one server: a {setup} takes --failures")
+    options.failures = options.failures or _FAILURES[setup]
     return options
 
 

@@ -1,30 +1,36 @@
-"""Reads all that the rings hold at the end: frame by frame, and again through the time index."""
+"""The audit: a read of all that the rings hold at the end of a run.
+
+Each ring is read twice: frame by frame with a subscription, and through the time index with a
+request. The two must agree.
+"""
 
 import numpy as np
 
 import rbnb
-from tools.children import PATIENCE_SECONDS, Stuck
-from tools.crash.evidence import AUDIT, Evidence
-from tools.crash.frames import Samples, digest, received, sighting
+from tools.children import TIMEOUT_SECONDS, RunAborted
 from tools.crash.journal import Listed
+from tools.crash.observations import AUDIT, Observations
+from tools.crash.workload import Samples, digest, received, seen_record
 
 
-def audit(address: str, evidence: Evidence, role: str = AUDIT) -> None:
+def audit(address: str, observed: Observations, role: str = AUDIT) -> None:
+    """Read every ring at `address`, and add its frames to the journal of `role`."""
     with rbnb.Sink(address) as sink:
-        for info in sink.sources(timeout=PATIENCE_SECONDS):
-            evidence.add(role, Listed(info.name, info.frames.start, info.frames.stop))
+        for info in sink.sources(timeout=TIMEOUT_SECONDS):
+            observed.add(role, Listed(info.name, info.frames.start, info.frames.stop))
             if info.frames:
-                _compare(sink, info.name, _follow(sink, info, evidence, role), evidence)
+                _compare(sink, info.name, _follow(sink, info, observed, role), observed)
 
 
 def _follow(
-    sink: rbnb.Sink, info: rbnb.SourceInfo, evidence: Evidence, role: str
+    sink: rbnb.Sink, info: rbnb.SourceInfo, observed: Observations, role: str
 ) -> dict[str, Samples]:
+    """Subscribe from the ring's oldest frame to its newest, and return all samples by channel."""
     pieces: dict[str, list[Samples]] = {}
     with sink.subscribe(f"{info.name}/**", start="oldest") as stream:
-        while frame := stream.get(PATIENCE_SECONDS):
-            seen = sighting(frame)
-            evidence.add(role, seen)
+        while frame := stream.get(TIMEOUT_SECONDS):
+            seen = seen_record(frame)
+            observed.add(role, seen)
             for name, samples in received(frame).items():
                 pieces.setdefault(name, []).append(samples)
             if seen.frame >= info.frames[-1]:
@@ -32,13 +38,14 @@ def _follow(
                     name: Samples(*map(np.concatenate, zip(*parts, strict=True)))
                     for name, parts in pieces.items()
                 }
-    raise Stuck(f"ring {info.name!r} lists frame {info.frames[-1]}, but does not deliver it")
+    raise RunAborted(f"ring {info.name!r} lists frame {info.frames[-1]}, but does not deliver it")
 
 
-def _compare(sink: rbnb.Sink, ring: str, followed: dict[str, Samples], evidence: Evidence) -> None:
-    answer = sink.request(
-        f"{ring}/**", reference="oldest", duration="inf", timeout=PATIENCE_SECONDS
-    )
+def _compare(
+    sink: rbnb.Sink, ring: str, followed: dict[str, Samples], observed: Observations
+) -> None:
+    """Record a fault if a request for the whole ring differs from what `_follow` returned."""
+    answer = sink.request(f"{ring}/**", reference="oldest", duration="inf", timeout=TIMEOUT_SECONDS)
     requested = {name: each for name, each in received(answer).items() if len(each.values)}
     if digest(requested) != digest(followed):
-        evidence.faults.append(f"a request differs from a subscription: all of ring {ring!r}")
+        observed.faults.append(f"a request differs from a subscription: all of ring {ring!r}")

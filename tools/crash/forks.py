@@ -1,7 +1,8 @@
-"""Children that are forked from a process which has done their imports, and nothing else.
+"""Starts child processes quickly, by forking them from a process that has already imported rbnb.
 
-A run starts dozens, and each would spend longer on importing than on its work. No gRPC channel or
-server exists before a fork, and each child is a process of its own, to be killed like any other.
+A run starts dozens of children, and each would spend longer on importing than on its work. No gRPC
+channel or server exists before a fork, and each child is a process of its own, which can be killed
+like any other.
 """
 
 import multiprocessing
@@ -20,11 +21,14 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     ["rbnb.cli", "rbnb.server_lifecycle", "rbnb.client.sink", "rbnb.client.source.source", __name__]
 )
-# A status can be read only once. The relays' threads ask for it too, and so does every start.
+# A child's exit status can be read only once, but several threads ask for it: the relays' threads,
+# and `multiprocessing` whenever it starts a process.
 _LOCK = threading.RLock()
 
 
 class Fork(Child):
+    """A `Child` that is started by the fork server."""
+
     def __init__(self, stem: Path, module: object, *arguments: object) -> None:
         self.name = stem.name
         self.log = stem.with_suffix(".log")
@@ -37,7 +41,7 @@ class Fork(Child):
 
 
 class _Process:
-    """As much of `subprocess.Popen` as a `Child` uses."""
+    """A forked process, with the part of `subprocess.Popen`'s interface that `Child` uses."""
 
     def __init__(self, words: list[str], output: Path, log: Path) -> None:
         # numpy would start a thread for each core, and a process with threads should not fork.
@@ -71,10 +75,10 @@ class _Process:
                 self.poll()
 
 
-def _run(words: list[str], orders: Connection, output: Path, log: Path) -> None:
-    """In the child: what `python -m` would do."""
-    with orders, output.open("wb") as out, log.open("wb") as errors:
-        for number, descriptor in enumerate([orders.fileno(), out.fileno(), errors.fileno()]):
+def _run(words: list[str], commands: Connection, output: Path, log: Path) -> None:
+    """In the child: redirect the standard streams, and run a module as `python -m` does."""
+    with commands, output.open("wb") as out, log.open("wb") as errors:
+        for number, descriptor in enumerate([commands.fileno(), out.fileno(), errors.fileno()]):
             os.dup2(descriptor, number)
     sys.argv[:] = words
     runpy.run_module(words[0], run_name="__main__", alter_sys=True)

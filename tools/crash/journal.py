@@ -1,13 +1,16 @@
-"""What the children write down, one record a line."""
+"""The records in which each child process notes what it did and saw.
+
+A child writes them to stdout, one line of JSON each, so they survive when it is killed.
+"""
 
 import json
 from typing import NamedTuple, TypeAlias, get_args
 
-from tools.children import tell
+from tools.children import write_line
 
 
 class Opened(NamedTuple):
-    """A source has its ring, and has flushed nothing yet."""
+    """A source has opened its ring, and has flushed nothing yet."""
 
     incarnation: int
     first: int  # the ring's end, which no earlier writer can move any more
@@ -17,35 +20,41 @@ class Started(NamedTuple):
     """A spooled source is about to flush, whether or not it can reach its ring."""
 
     incarnation: int
-    boot: int  # the same for as long as its machine is not started again
+    boot: int  # changes with each simulated reboot
 
 
 class Progress(NamedTuple):
-    """Whenever the source is killed, it has flushed no more and had no fewer acknowledged."""
+    """A source's counts of frames, written before and after each burst.
+
+    Whenever the source is killed, it has flushed no more frames than its last record says, and has
+    had no fewer acknowledged.
+    """
 
     flushed: int
     acknowledged: int
-    spooled: int = 0  # a sync has said that so many are acknowledged or in the spool
-    due: int = 0  # and so many have had their second to get there
+    spooled: int = 0  # a sync has confirmed that this many are acknowledged or in the spool
+    due: int = 0  # this many were flushed over a second ago, and so must be in the spool
 
 
 class Stamped(NamedTuple):
-    """A source has flushed a frame with no time, between these two true times."""
+    """A source has flushed a frame without a time, between the true times `before` and `after`."""
 
     number: int
     before: int
     after: int
-    setting: str  # of its wall clock
-    settled: bool  # it is known to have reached the server before
+    setting: str  # of its mocked wall clock: a key of `clocks.ERRORS`
+    settled: bool  # True if the source is known to have reached the server before
 
 
 class Answered(NamedTuple):
-    """A source has found its ring opened, or more of its frames acknowledged."""
+    """A source has heard from the server: its ring was opened, or more frames were acknowledged."""
 
     time: float  # by the monotonic clock, which all processes share
 
 
 class Seen(NamedTuple):
+    """A sink has received a frame."""
+
     ring: str
     frame: int
     skipped: int | None
@@ -68,12 +77,14 @@ class Lost(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """A monitor has started. It owes no count for the frames before these."""
+    """A monitor has started. It need not report the frames before `ends` as skipped."""
 
     ends: dict[str, int]
 
 
 class Listed(NamedTuple):
+    """A listing has shown that this ring holds the frames from `first` up to `end`."""
+
     ring: str
     first: int
     end: int
@@ -86,21 +97,21 @@ class Resized(NamedTuple):
 
 
 class Resizing(NamedTuple):
-    """The server is applying a resize at this end of the ring, and may not live to commit it."""
+    """The server is applying a resize when the ring ends at `end`. It may die before the commit."""
 
     old: int
     new: int
     end: int
 
 
-class Trapped(NamedTuple):
-    """The server is about to kill or to pause itself."""
+class Reached(NamedTuple):
+    """The server has reached an armed crash point, and is about to kill or to pause itself."""
 
-    moment: str
+    point: str
 
 
 class Fenced(NamedTuple):
-    """A cluster's server has found an append in a log to be stale."""
+    """A cluster's server has refused an append in a ring's log, because it is stale."""
 
     ring: str
     stamp: int  # the same on every server
@@ -109,17 +120,17 @@ class Fenced(NamedTuple):
 Record: TypeAlias = (
     (Opened | Started | Progress | Stamped | Answered)
     | (Seen | Lost | Joined | Listed | Resized)
-    | (Resizing | Trapped | Fenced)
+    | (Resizing | Reached | Fenced)
 )
 
 _KINDS = {kind.__name__: kind for kind in get_args(Record)}
 
 
 def write(record: Record) -> None:
-    tell(json.dumps([type(record).__name__, *record]))
+    write_line(json.dumps([type(record).__name__, *record]))
 
 
 def parse(lines: list[str]) -> list[Record]:
-    """The server's own lines are among its records, and are left out."""
+    """Return the records in a child's output, skipping the lines that `rbnb serve` prints."""
     rows = (json.loads(line) for line in lines if line.startswith('["'))
     return [_KINDS[kind](*fields) for kind, *fields in rows]

@@ -1,4 +1,7 @@
-"""What goes wrong in a run, and when. It all follows from the seed."""
+"""The plan of a run: which failures are injected, and when. It is all derived from the seed.
+
+`make_plan` is for a single server. The other scenarios make their plans from the same parts.
+"""
 
 import math
 import random
@@ -7,7 +10,7 @@ from enum import StrEnum
 from itertools import cycle, islice
 from typing import NamedTuple, TypeVar
 
-from tools.crash.rings import KEPT, RINGS, WITH_SPOOL
+from tools.crash.workload import KEPT, RINGS, WITH_SPOOL
 
 T = TypeVar("T")
 
@@ -16,8 +19,12 @@ WILDCARD, SLOW, RESUMING, MONITOR = SINKS = "wildcard", "slow", "resuming", "mon
 CLIENTS = (*RINGS, *SINKS, RESIZER)
 
 
-class Moment(StrEnum):
-    """When the server is killed. The first two come from outside, and the rest from a trap."""
+class CrashPoint(StrEnum):
+    """When the server is killed.
+
+    The supervisor kills it at `RANDOM` and `START`. At the other points the server kills itself,
+    from a hook of `injection.crash_points`.
+    """
 
     RANDOM = "random"
     START = "start"
@@ -30,7 +37,13 @@ class Moment(StrEnum):
     AFTER_COMMIT = "after-commit"
 
 
-class Trouble(StrEnum):
+# One more point, in a cluster's server only. There the server pauses itself instead of dying.
+BEFORE_LOGGING = "before-logging"
+
+
+class FailureKind(StrEnum):
+    """What can happen to a client or its connection. The values are the report's labels."""
+
     SOURCE_KILL = "source kills"
     SINK_KILL = "subscriber kills"
     MONITOR_KILL = "monitor kills"
@@ -40,75 +53,83 @@ class Trouble(StrEnum):
 
 
 # Two subscribers are never killed, so that a stream's own reconnecting carries them all the way.
-_VICTIMS: dict[Trouble, Sequence[str]] = {
-    Trouble.SOURCE_KILL: tuple(RINGS),
-    Trouble.SINK_KILL: (RESUMING,),
-    Trouble.MONITOR_KILL: (MONITOR,),
-    Trouble.CUT: CLIENTS,
-    Trouble.STALL: CLIENTS,
-    Trouble.LOST_REPLIES: CLIENTS,
+_TARGETS: dict[FailureKind, Sequence[str]] = {
+    FailureKind.SOURCE_KILL: tuple(RINGS),
+    FailureKind.SINK_KILL: (RESUMING,),
+    FailureKind.MONITOR_KILL: (MONITOR,),
+    FailureKind.CUT: CLIENTS,
+    FailureKind.STALL: CLIENTS,
+    FailureKind.LOST_REPLIES: CLIENTS,
 }
-LINK_TROUBLES = [Trouble.CUT, Trouble.STALL, Trouble.LOST_REPLIES]
+NETWORK_FAILURES = [FailureKind.CUT, FailureKind.STALL, FailureKind.LOST_REPLIES]
 
 
 class Outage(StrEnum):
-    """The spooled sources are killed while cut off, and again while the server is down.
+    """A round in which the spooled sources are killed twice while they cannot reach the server.
 
-    One of the two kills is a reboot. At the second, they have never reached a server.
+    The first kill comes while their connections are cut, and the second while the server is down.
+    One of the two is a simulated reboot. The processes that die in the second have never reached a
+    server.
     """
 
     EARLY_REBOOT = "early reboot"
     LATE_REBOOT = "late reboot"
 
 
-_OUTAGE_EVERY = 5  # rounds in which the server serves
+_OUTAGE_EVERY = 5  # rounds, not counting those that kill the server at its start
 
 
-class Blow(NamedTuple):
-    pause: float  # before it
-    trouble: Trouble
-    victim: str
-    seconds: float  # for which a link stays in trouble
+class Failure(NamedTuple):
+    """One failure to inject into a client or its connection."""
+
+    pause: float  # seconds to wait before it
+    kind: FailureKind
+    target: str
+    seconds: float  # how long a connection stays broken
 
 
 class Round(NamedTuple):
-    """The life of one server: some blows to its clients, a pause, and its death."""
+    """The life of one server process: some failures of its clients, a pause, and its kill."""
 
-    blows: list[Blow]
+    failures: list[Failure]
     pause: float
-    moment: Moment
-    spared: int  # how often a trap lets its moment pass
+    point: CrashPoint
+    skip: int  # how many times the server passes the crash point before it dies there
     outage: Outage | None = None
 
 
-def make_plan(seed: int, kills: int, moments: Sequence[Moment]) -> list[Round]:
-    """However few the kills, a plan has every trouble. With enough, it has every moment too."""
-    dice = random.Random(seed)
-    troubles = dealt(dice, [*Trouble, Trouble.SOURCE_KILL, *LINK_TROUBLES])
-    victims = {trouble: dealt(dice, names) for trouble, names in _VICTIMS.items()}
-    deck = [*moments, *(moment for moment in moments if moment is Moment.RANDOM)]
-    chosen = list(islice(dealt(dice, deck), kills))
-    serving = sum(moment is not Moment.START for moment in chosen)
-    each = max(3, math.ceil((len(Trouble) + 1 + len(LINK_TROUBLES)) / max(serving, 1)))
+def make_plan(seed: int, kills: int, points: Sequence[CrashPoint]) -> list[Round]:
+    """Return one round for each kill.
+
+    However few the kills, the plan has every kind of failure. With enough, it has every crash point
+    too.
+    """
+    rng = random.Random(seed)
+    kinds = shuffled_cycle(rng, [*FailureKind, FailureKind.SOURCE_KILL, *NETWORK_FAILURES])
+    targets = {kind: shuffled_cycle(rng, names) for kind, names in _TARGETS.items()}
+    items = [*points, *(point for point in points if point is CrashPoint.RANDOM)]
+    chosen = list(islice(shuffled_cycle(rng, items), kills))
+    serving = sum(point is not CrashPoint.START for point in chosen)
+    each = max(3, math.ceil((len(FailureKind) + 1 + len(NETWORK_FAILURES)) / max(serving, 1)))
     outages = cycle([each for kind in Outage for each in (kind, *[None] * (_OUTAGE_EVERY - 1))])
     plan = []
-    for moment in chosen:
-        if moment is Moment.START:
-            plan.append(Round([], dice.uniform(0, 0.03), moment, 0))
+    for point in chosen:
+        if point is CrashPoint.START:
+            plan.append(Round([], rng.uniform(0, 0.03), point, 0))
             continue
-        blows = [
-            Blow(dice.uniform(0, 0.3), trouble, next(victims[trouble]), dice.uniform(0.05, 1))
-            for trouble in islice(troubles, each)
+        failures = [
+            Failure(rng.uniform(0, 0.3), kind, next(targets[kind]), rng.uniform(0.05, 1))
+            for kind in islice(kinds, each)
         ]
-        if outage := next(outages):  # a blow to a link that is cut off would mend it
-            blows = [b._replace(victim=KEPT) if b.victim in WITH_SPOOL else b for b in blows]
-        rare = moment in (Moment.RESIZE, Moment.AFTER_RESIZE)
-        pause, spared = dice.uniform(0, 0.4), 0 if rare else dice.randrange(6)
-        plan.append(Round(blows, pause, moment, spared, outage))
+        if outage := next(outages):  # the end of a failure would restore a cut connection
+            failures = [b._replace(target=KEPT) if b.target in WITH_SPOOL else b for b in failures]
+        rare = point in (CrashPoint.RESIZE, CrashPoint.AFTER_RESIZE)
+        pause, skip = rng.uniform(0, 0.4), 0 if rare else rng.randrange(6)
+        plan.append(Round(failures, pause, point, skip, outage))
     return plan
 
 
-def dealt(dice: random.Random, deck: Sequence[T]) -> Iterator[T]:
-    """In random order, but all of them before any comes again."""
+def shuffled_cycle(rng: random.Random, items: Sequence[T]) -> Iterator[T]:
+    """Yield the items for ever, in random order, but all of them before any is repeated."""
     while True:
-        yield from dice.sample(deck, len(deck))
+        yield from rng.sample(items, len(items))

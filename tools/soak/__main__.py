@@ -10,54 +10,54 @@ from functools import partial
 from pathlib import Path
 
 import rbnb
-from tools.children import PATIENCE_SECONDS, Child, Stuck, serve_arguments, until
-from tools.soak import verdict
-from tools.soak.crowd import Crowd
-from tools.soak.gauges import read_gauges
-from tools.soak.verdict import Reading
-from tools.workspace import run_in_folder
+from tools.children import TIMEOUT_SECONDS, Child, RunAborted, run_in_folder, serve_arguments, until
+from tools.soak import checks
+from tools.soak.checks import Measurement, read_gauges
+from tools.soak.clients import ClientPool
 
-_READING_SECONDS = 2
+_MEASURE_SECONDS = 2
 _ROWS = 20
 _KILL_SECONDS = 2
 
 
 def run(options: argparse.Namespace, folder: Path) -> list[str]:
-    data, readings = folder / "data", list[Reading]()
+    data, measurements = folder / "data", list[Measurement]()
     server = Child(folder / "server", "rbnb", *serve_arguments(data))
     with ExitStack() as stack:
         stack.callback(server.kill)
         try:
             address = server.served_address()
             sink = stack.enter_context(rbnb.Sink(address))
-            crowd = stack.enter_context(Crowd(folder, address, options.seed))
-            until(crowd.at_work, "every kind of client to finish a visit")
-            before = crowd.visits.copy()
-            print(verdict.HEADING)
+            clients = stack.enter_context(ClientPool(folder, address, options.seed))
+            until(clients.at_work, "every kind of client to finish a visit")
+            before = clients.visits.copy()
+            print(checks.HEADING)
             duration = 60 * options.minutes
-            per_row = math.ceil(duration / _READING_SECONDS / _ROWS)
+            per_row = math.ceil(duration / _MEASURE_SECONDS / _ROWS)
             for seconds in _schedule(duration, per_row * _ROWS):
                 if server.ended:
-                    raise Stuck(server.obituary())
-                crowd.watch()
-                held = {info.name: info.frames for info in sink.sources(timeout=PATIENCE_SECONDS)}
-                readings.append(Reading(seconds, read_gauges(server.process.pid, data), held))
-                if seconds > _KILL_SECONDS * (crowd.kills + 1):
-                    crowd.kill_one()
-                if len(readings) % per_row == 0:
-                    print(verdict.row(readings[-1]), flush=True)
-        except (Stuck, rbnb.Error) as error:
+                    raise RunAborted(server.exit_message())
+                clients.watch()
+                held = {info.name: info.frames for info in sink.sources(timeout=TIMEOUT_SECONDS)}
+                measurements.append(
+                    Measurement(seconds, read_gauges(server.process.pid, data), held)
+                )
+                if seconds > _KILL_SECONDS * (clients.kills + 1):
+                    clients.kill_one()
+                if len(measurements) % per_row == 0:
+                    print(checks.row(measurements[-1]), flush=True)
+        except (RunAborted, rbnb.Error) as error:
             return [f"the run broke off: {error}"]
-    visits = crowd.visits - before
-    print(*verdict.summary(readings, visits), f"clients killed: {crowd.kills}", sep="\n")
-    faults = list(verdict.faults(readings, visits))
+    visits = clients.visits - before
+    print(*checks.summary(measurements, visits), f"clients killed: {clients.kills}", sep="\n")
+    faults = list(checks.faults(measurements, visits))
     if "Traceback" in server.log.read_text(errors="replace"):
         faults.append(f"the server logged an exception: {server.log.name}")
     return faults
 
 
 def _schedule(duration: float, count: int) -> Iterator[float]:
-    """Wait for the time of each reading, and give the seconds since the start."""
+    """Sleep until each of `count` measurements is due, and yield the seconds since the start."""
     began = time.monotonic()
     for number in range(1, count + 1):
         time.sleep(max(began + duration * number / count - time.monotonic(), 0))

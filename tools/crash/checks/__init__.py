@@ -1,0 +1,5 @@
+"""The checks that are made on the journals after a run.
+
+Each check yields a message for every fault that it finds. The text before the message's first colon
+names the kind of fault. `checker` runs the checks that all scenarios share.
+"""

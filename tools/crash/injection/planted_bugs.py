@@ -1,0 +1,161 @@
+"""Bugs that `--plant` puts into the server or the sources, to show that the checks catch them.
+
+Each function patches rbnb in the present process, and its docstring describes the bug. The bugs
+touch only the run's rings, and none of those that the server keeps for itself.
+"""
+
+import os
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from rbnb.client.source.sender.protocol import WriteProtocol
+from rbnb.client.source.spool import spooler
+from rbnb.client.source.spool.database import Spool
+from rbnb.client.source.timing import clock
+from rbnb.model.times import HOUR
+from rbnb.server.handlers.follower import RingFollower
+from rbnb.server.leases import WriterState
+from rbnb.store.archive.commit import Commit
+from rbnb.store.ring.ring import Ring
+from rbnb.store.store import Store
+from tools.crash.injection.patches import Hook, around
+from tools.crash.workload import RINGS, ROAMING, SPOOLED, STEPPING, TIMELESS
+
+
+def early_ack() -> None:
+    """Frames are acknowledged while they still wait for a slow disk."""
+
+    @around(Store, "append")
+    def append(method: Hook, store: Store, name: str, *args: Any, **kwargs: Any) -> Any:
+        done = method(store, name, *args, **kwargs)
+        if name in RINGS:
+            done = Future()
+            done.set_result(None)
+        return done
+
+    @around(Commit, "put_block")
+    def put_block(method: Hook, commit: Commit, ring: Ring, *args: Any, **kwargs: Any) -> None:
+        if ring.name in RINGS:
+            time.sleep(0.005)
+        method(commit, ring, *args, **kwargs)
+
+
+def forgotten_sequence() -> None:
+    """A source that reconnects is taken for a new one, so what it resends is stored again."""
+
+    # Only a Write call comes this way, and that cannot name a ring of the server's.
+    @around(WriterState, "opened_by")
+    def opened_by(method: Hook, *args: Any, **kwargs: Any) -> Any:
+        return method(*args, **kwargs)._replace(sequence=None)
+
+
+def hidden_loss() -> None:
+    """A sink that was overrun is not told."""
+
+    @around(RingFollower, "deliver")
+    def deliver(method: Hook, *args: Any, **kwargs: Any) -> Any:
+        delivery = method(*args, **kwargs)
+        if delivery.source in RINGS:
+            delivery.lost = 0
+        return delivery
+
+
+def greedy_resize() -> None:
+    """A ring that shrinks drops one frame too many."""
+
+    @around(Ring, "resized")
+    def resized(method: Hook, ring: Ring, limits: Any, *args: Any, **kwargs: Any) -> Any:
+        if ring.name in RINGS and 1 < limits.archive < ring.limits.archive:
+            ring = method(ring, replace(limits, archive=limits.archive - 1), *args, **kwargs)
+        return method(ring, limits, *args, **kwargs)
+
+
+def late_mark() -> None:
+    """A destination commits a mirror's frames first, and the mirror's progress mark separately."""
+
+    @around(Store, "append")
+    def append(
+        method: Hook, store: Store, name: str, *args: Any, expected: bytes, writer: bytes
+    ) -> Any:
+        old, new = WriterState.decode(expected), WriterState.decode(writer)
+        # Any other ring would refuse the frames that come again, and so stop its copy.
+        if name == TIMELESS and old.mirror:
+            between = new._replace(mirror=old.mirror).encode()
+            method(store, name, *args, expected=expected, writer=between).exception()
+            args, expected = (None, ()), between
+        return method(store, name, *args, expected=expected, writer=writer)
+
+
+def open_fence() -> None:
+    """A cluster stores the frames of an append that follows an old writer state."""
+    from rbnb.cluster import replica  # it needs an extra
+
+    @around(replica, "change_of")
+    def change_of(method: Hook, entry: Any, name: str, *args: Any) -> Any:
+        def apply(rings: Any, commit: Commit) -> Any:
+            state = rings[name].writer.decode()
+            stale = entry.head["after"] != state
+            head = entry.head | {"after": state, "writer": state} if stale else entry.head
+            return method(entry._replace(head=head), name, *args)(rings, commit)
+
+        return apply if entry.block else method(entry, name, *args)
+
+
+def hollow_spool(ring: str) -> None:
+    """A spool says that it has written frames, and has not."""
+
+    @around(Spool, "write")
+    def write(method: Hook, spool: Spool, rows: Any, *args: Any) -> None:
+        method(spool, [row for row in rows if ring != SPOOLED], *args)
+
+
+def late_spool(ring: str) -> None:
+    """A spool waits for an ack for longer than it may."""
+    if ring == ROAMING:
+        spooler.ACK_WAIT_SECONDS = 2.5
+
+
+def renamed_session(ring: str) -> None:
+    """What an earlier process left in the spool is sent under a new session name.
+
+    So the server does not recognise the frames that it already has.
+    """
+
+    @around(WriteProtocol, "opening")
+    def opening(method: Hook, *args: Any) -> Any:
+        request = method(*args)
+        if ring == SPOOLED:  # any other ring would refuse the frames that come again
+            request.open.session = f"{os.getpid()}-{request.open.session}"
+        return request
+
+
+def trusted_clock(ring: str) -> None:
+    """A clock that is minutes off is taken to agree with the server's."""
+    if ring == STEPPING:
+        vars(clock)["TOLERANCE"] = HOUR
+
+
+def held_clock(ring: str) -> None:
+    """After a step back, stamps stand still until the clock has caught up."""
+    if ring == STEPPING:
+        vars(clock)["SLEW"] = 1
+
+
+SERVER_BUGS = {
+    "early-ack": early_ack,
+    "forgotten-sequence": forgotten_sequence,
+    "hidden-loss": hidden_loss,
+    "greedy-resize": greedy_resize,
+}
+# Each is called in every source, with the name of its ring, and harms only one of them.
+SOURCE_BUGS = {
+    "hollow-spool": hollow_spool,
+    "late-spool": late_spool,
+    "renamed-session": renamed_session,
+    "trusted-clock": trusted_clock,
+    "held-clock": held_clock,
+}
+MIRROR_BUGS = {"late-mark": late_mark}
+CLUSTER_BUGS = {"open-fence": open_fence}

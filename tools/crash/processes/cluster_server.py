@@ -1,0 +1,65 @@
+"""Runs one server of a cluster, as `server` runs a single one. Arguments: `DATA NATS [BUG]`.
+
+It purges its logs early, and takes one more command: `before-logging RING` makes it pause itself
+just before it publishes that ring's next frames.
+"""
+
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+from tools.crash.injection.crash_points import CrashHooks
+from tools.crash.injection.patches import Hook, around
+from tools.crash.injection.planted_bugs import CLUSTER_BUGS
+from tools.crash.processes.server import serve
+
+from rbnb.cluster import entries, log_trimmer
+from rbnb.cluster.entries import Entry
+from rbnb.cluster.replica import Replica
+from tools.crash import journal
+from tools.crash.journal import Fenced, Reached
+from tools.crash.plan import BEFORE_LOGGING
+
+
+class ClusterHooks(CrashHooks):
+    """Adds the pause before logging, and records each stale append that is refused.
+
+    A pause from outside seldom leaves a stale append, because gRPC drops that with its dead call.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pausing = ""  # at the next frames for this ring
+        around(Replica, "write")(self._write)
+        around(entries, "_fence")(self._fence)
+
+    def arm(self, point: str, detail: str, /) -> None:
+        if point == BEFORE_LOGGING:
+            self._pausing = detail
+        else:
+            super().arm(point, detail)
+
+    def _write(self, method: Hook, replica: Replica, entry: Entry, *args: Any, **kw: Any) -> Any:
+        if entry.block and replica.name == self._pausing:
+            self._pausing = ""
+            journal.write(Reached(BEFORE_LOGGING))
+            signal.raise_signal(signal.SIGSTOP)  # in this thread, so that it gets no further
+        return method(replica, entry, *args, **kw)
+
+    def _fence(self, method: Hook, entry: Entry, name: str, *args: Any) -> Any:
+        if (refusal := method(entry, name, *args)) and entry.block:
+            journal.write(Fenced(name, entry.head["now"]))
+        return refusal
+
+
+def main(data: str, nats: str, bug: str = "") -> None:
+    log_trimmer.MIN_BYTES, log_trimmer.PERIOD_SECONDS = 64 << 10, 0.25
+    import_module("rbnb.cluster.service")
+    if bug:
+        CLUSTER_BUGS[bug]()
+    serve(data, ClusterHooks(), "--cluster", nats, "--replicas", "3")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
