@@ -39,7 +39,7 @@ def until(condition: Callable[[], T | None], what: str) -> T:
 
 
 class Child:
-    """A process that runs `python -m ARGUMENTS`. Stdout goes to `stem.out`, stderr to `stem.log`."""
+    """A process that runs `python -m ARGUMENTS`, with its output in `stem.out` and `stem.log`."""
 
     def __init__(self, stem: Path, *arguments: object) -> None:
         self.name = stem.name

@@ -9,17 +9,16 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from tools.crash.injection.crash_points import CrashHooks
-from tools.crash.injection.patches import Hook, around
-from tools.crash.injection.planted_bugs import CLUSTER_BUGS
-from tools.crash.processes.server import serve
-
 from rbnb.cluster import entries, log_trimmer
 from rbnb.cluster.entries import Entry
 from rbnb.cluster.replica import Replica
 from tools.crash import journal
+from tools.crash.injection.crash_points import CrashHooks
+from tools.crash.injection.patches import Hook, around
+from tools.crash.injection.planted_bugs import CLUSTER_BUGS
 from tools.crash.journal import Fenced, Reached
 from tools.crash.plan import BEFORE_LOGGING
+from tools.crash.processes.server import serve
 
 
 class ClusterHooks(CrashHooks):
