@@ -1,4 +1,4 @@
-"""Runs a program alone on its recording, and compares what it writes with what it wrote then."""
+"""Runs a program alone on its recorded input, and compares its output with the recorded one."""
 
 import operator
 import os
@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 
 from rbnb.bridge.output.stderr_lines import LOG_RATE, StderrLines
 from rbnb.bridge.recording import STDIN, STDOUT, find_recording, recorded_program
-from rbnb.bridge.report import Report, Say
+from rbnb.bridge.report import PrintLine, Report
 from rbnb.bridge.taskbus import packets
 from rbnb.system import pipes
 from rbnb.system.child_process import ChildProcess, resolve_program
@@ -22,18 +22,27 @@ from rbnb.system.processes import describe_exit
 
 REPLAYED = "stdout.dat.debug"
 
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _GRACE_SECONDS = 2.0
-# Output beyond the recorded size and this much more is a runaway.
+# A program that writes this much more than was recorded is a runaway, and is stopped.
 _SPARE_BYTES = 1 << 20
 
 
 class PlaybackResult(NamedTuple):
+    """The outcome of a comparison: a sentence for the user, and an exit status."""
+
     text: str
     status: int
 
 
-def play_back(folder: Path, executable: str | None, patience: float, say: Say) -> PlaybackResult:
+def play_back(
+    folder: Path, executable: str | None, patience: float, print_line: PrintLine
+) -> PlaybackResult:
+    """Run the recorded program, or else `executable` with the recorded arguments, and compare.
+
+    The new output is saved beside the recording. `patience` is how many seconds the program may go
+    without reading or writing.
+    """
     folder = find_recording(folder)
     program, taskbus = recorded_program(folder)
     if executable:
@@ -41,11 +50,12 @@ def play_back(folder: Path, executable: str | None, patience: float, say: Say) -
         rest = program.argv[options.index(True) if taskbus and any(options) else 1 :]
         path = Path(executable)
         program = program._replace(argv=(str(path.absolute() if path.exists() else path), *rest))
-    report = Report(Path(program.argv[0]).name, say)
-    with (folder / STDIN).open("rb") as fed, (folder / STDOUT).open("rb") as expected:
-        # A source was stopped at some moment, so only what it gave until then can be compared.
-        source = not any(_items(fed, taskbus, report))
-        fed.seek(0)
+    report = Report(Path(program.argv[0]).name, print_line)
+    with (folder / STDIN).open("rb") as stdin_file, (folder / STDOUT).open("rb") as expected:
+        # A source reads no input and was stopped at an arbitrary moment, so it may now write more
+        # than was recorded. Only the recorded part is compared.
+        is_source = not any(_read_items(stdin_file, taskbus, report))
+        stdin_file.seek(0)
         with (
             (folder / REPLAYED).open("w+b") as replayed,
             ChildProcess(
@@ -53,138 +63,165 @@ def play_back(folder: Path, executable: str | None, patience: float, say: Say) -
             ) as child,
         ):
             size = (folder / STDOUT).stat().st_size
-            status = _Replay(child, report, replayed, size, patience).run(fed, taskbus, source)
+            status = _PlaybackRun(child, report, replayed, size, patience).run(
+                stdin_file, taskbus, is_source
+            )
             replayed.seek(0)
-            old, new = (_items(file, taskbus, report) for file in (expected, replayed))
-            text, same = (_compare_packets if taskbus else _compare_bytes)(old, new, source)
+            old, new = (_read_items(file, taskbus, report) for file in (expected, replayed))
+            text, same = (_compare_packets if taskbus else _compare_bytes)(old, new, is_source)
     if status:
         return PlaybackResult(f"{text} The program failed with {describe_exit(status)}.", 1)
     return PlaybackResult(text, 0 if same else 1)
 
 
-class _Replay:
+class _PlaybackRun:
+    """Feeds one process the recorded stdin, and saves its stdout, with a thread per pipe."""
+
     def __init__(
         self, child: ChildProcess, report: Report, replayed: IO[bytes], size: int, patience: float
     ) -> None:
         self._child = child
         self._report = report
         self._replayed = replayed
-        self._size = size
+        self._recorded_bytes = size
         self._patience = patience
         self._pipe = pipes.Pipe(child.stdin)
-        self._over = threading.Event()
-        self._given = 0
-        self._state, self._moved = (0, 0), monotonic()
+        self._finished = threading.Event()
+        self._output_bytes = 0
+        self._progress, self._last_progress = (0, 0), monotonic()
 
-    def run(self, fed: IO[bytes], taskbus: bool, source: bool) -> int:
-        """Returns its exit status, which is 0 if it had to be stopped."""
+    def run(self, stdin_file: IO[bytes], taskbus: bool, is_source: bool) -> int:
+        """Play the input to its end, and return the exit status: 0 if we had to stop it."""
         child, pipe = self._child, self._pipe
-        feeder = threading.Thread(target=self._feed, args=[fed], daemon=True)
-        readers = [threading.Thread(target=each, daemon=True) for each in (self._keep, self._relay)]
+        feeder = threading.Thread(target=self._feed, args=[stdin_file], daemon=True)
+        readers = [
+            threading.Thread(target=each, daemon=True)
+            for each in (self._save_stdout, self._relay_stderr)
+        ]
         for thread in (feeder, *readers):
             thread.start()
-        if source:
-            while self._given < self._size and self._goes_on(self._patience):
+        if is_source:
+            while self._output_bytes < self._recorded_bytes and self._keep_waiting(self._patience):
                 pass
         else:
-            while (feeder.is_alive() or pipe.read < pipe.written) and self._goes_on(self._patience):
+            while (feeder.is_alive() or pipe.read < pipe.written) and self._keep_waiting(
+                self._patience
+            ):
                 pass
         if not feeder.is_alive():
-            self._say_goodbye(taskbus, source)
-            while self._goes_on(self._patience if self._given < self._size else _GRACE_SECONDS):
+            self._ask_to_exit(taskbus, is_source)
+            while self._keep_waiting(
+                self._patience if self._output_bytes < self._recorded_bytes else _GRACE_SECONDS
+            ):
                 pass
-        status = child.status if taskbus or not source else 0
-        child.terminate(_GRACE_SECONDS, self._over)
-        self._over.set()
+        status = child.status if taskbus or not is_source else 0
+        child.terminate(_GRACE_SECONDS, self._finished)
+        self._finished.set()
         for thread in (feeder, *readers):
             thread.join()
         pipe.close()
         return status or 0
 
-    def _say_goodbye(self, taskbus: bool, source: bool) -> None:
-        if taskbus:  # not end of file, on which some modules repeat themselves
+    def _ask_to_exit(self, taskbus: bool, is_source: bool) -> None:
+        if taskbus:  # not end of file, on which some modules repeat their last packet
             with suppress(BlockingIOError, BrokenPipeError):
                 os.write(self._pipe.file, packets.QUIT)
-        elif source:
+        elif is_source:
             self._child.signal(signal.SIGINT)
         else:
             self._pipe.close()
 
-    def _goes_on(self, silence: float) -> bool:
-        self._over.wait(_LOOK_SECONDS)
-        if (state := (self._pipe.read, self._given)) != self._state:
-            self._state, self._moved = state, monotonic()
-        runaway = self._given > self._size + _SPARE_BYTES
-        return self._child.status is None and not runaway and monotonic() - self._moved < silence
+    def _keep_waiting(self, silence: float) -> bool:
+        """Wait a moment, and return whether the process is still worth waiting for.
 
-    def _feed(self, fed: IO[bytes]) -> None:
+        It is not if it has exited, has run away, or has neither read nor written for `silence`
+        seconds.
+        """
+        self._finished.wait(_POLL_SECONDS)
+        if (state := (self._pipe.read, self._output_bytes)) != self._progress:
+            self._progress, self._last_progress = state, monotonic()
+        runaway = self._output_bytes > self._recorded_bytes + _SPARE_BYTES
+        return (
+            self._child.status is None
+            and not runaway
+            and monotonic() - self._last_progress < silence
+        )
+
+    def _feed(self, stdin_file: IO[bytes]) -> None:
         with suppress(BrokenPipeError):
-            while not self._over.is_set() and (data := fed.read(pipes.PIPE_BYTES)):
-                self._pipe.write(data, self._over)
+            while not self._finished.is_set() and (data := stdin_file.read(pipes.PIPE_BYTES)):
+                self._pipe.write(data, self._finished)
 
-    def _keep(self) -> None:
-        for data in pipes.read_chunks(self._child.stdout, self._over):
-            if self._given <= self._size + _SPARE_BYTES:
+    def _save_stdout(self) -> None:
+        for data in pipes.read_chunks(self._child.stdout, self._finished):
+            if self._output_bytes <= self._recorded_bytes + _SPARE_BYTES:
                 self._replayed.write(data)
-                self._given += len(data)
+                self._output_bytes += len(data)
 
-    def _relay(self) -> None:
-        text = StderrLines(self._report.relay, LOG_RATE)
-        for data in chain(pipes.read_chunks(self._child.stderr, self._over), [b""]):
-            text.take(data)
+    def _relay_stderr(self) -> None:
+        text = StderrLines(self._report.relay_stderr, LOG_RATE)
+        for data in chain(pipes.read_chunks(self._child.stderr, self._finished), [b""]):
+            text.feed(data)
 
 
-def _items(file: IO[bytes], taskbus: bool, report: Report) -> Iterator[tuple[int, int, bytes]]:
-    """Packets without the commands, which hold heartbeats. Plain bytes come in equal pieces."""
-    unpacker = packets.PacketParser(
-        lambda text: report.fault("bad packets", f"{file.name}: {text}")
-    )
+def _read_items(file: IO[bytes], taskbus: bool, report: Report) -> Iterator[tuple[int, int, bytes]]:
+    """Yield the subject, path and payload of each packet, or plain bytes in equal blocks.
+
+    Command packets are left out, because they hold heartbeats, which differ from run to run.
+    """
+    parser = packets.PacketParser(lambda text: report.fault("bad packets", f"{file.name}: {text}"))
     while data := file.read(pipes.PIPE_BYTES):
         if taskbus:
-            yield from (each for each in unpacker.feed(data) if each[0] != packets.CONTROL)
+            yield from (each for each in parser.feed(data) if each[0] != packets.CONTROL)
         else:
             yield 0, 0, data
 
 
 def _compare_packets(
-    old: Iterator[tuple[int, int, bytes]], new: Iterator[tuple[int, int, bytes]], source: bool
+    old: Iterator[tuple[int, int, bytes]], new: Iterator[tuple[int, int, bytes]], is_source: bool
 ) -> tuple[str, bool]:
+    """Return a sentence that names the first difference, and whether the two are equal."""
     count = 0
-    for count, (then, now) in enumerate(zip_longest(old, new), 1):
-        if then is None:
-            if source:
+    for count, (recorded, actual) in enumerate(zip_longest(old, new), 1):
+        if recorded is None:
+            if is_source:
                 return f"The output is the same, in all {count - 1:,} recorded packets.", True
             return (
                 f"The output differs: it goes on after the {count - 1:,} recorded packets.",
                 False,
             )
-        if now is None:
+        if actual is None:
             total = count + sum(1 for _ in old)
             return f"The output differs: it ends after {count - 1:,} of {total:,} packets.", False
-        if then[:2] != now[:2]:
-            how = "it has subject {} and path {}, not {} and {}".format(*now[:2], *then[:2])
+        if recorded[:2] != actual[:2]:
+            how = "it has subject {} and path {}, not {} and {}".format(*actual[:2], *recorded[:2])
             return f"The output differs at packet {count:,}: {how}.", False
-        if then != now:
-            place = f"packet {count:,}, on subject {then[0]} and path {then[1]}"
-            return f"The output differs at {place}: {_difference(then[2], now[2], 0)}.", False
+        if recorded != actual:
+            place = f"packet {count:,}, on subject {recorded[0]} and path {recorded[1]}"
+            return (
+                f"The output differs at {place}: {_difference(recorded[2], actual[2], 0)}.",
+                False,
+            )
     return f"The output is the same, in all {count:,} packets.", True
 
 
 def _compare_bytes(
-    old: Iterator[tuple[int, int, bytes]], new: Iterator[tuple[int, int, bytes]], source: bool
+    old: Iterator[tuple[int, int, bytes]], new: Iterator[tuple[int, int, bytes]], is_source: bool
 ) -> tuple[str, bool]:
+    """As `_compare_packets`, for the output of a plain program."""
     offset = 0
-    for (*_, then), (*_, now) in zip_longest(old, new, fillvalue=(0, 0, b"")):
-        if then != (now[: len(then)] if source else now):
-            return f"The output differs: {_difference(then, now, offset)}.", False
-        offset += len(then)
+    for (*_, recorded), (*_, actual) in zip_longest(old, new, fillvalue=(0, 0, b"")):
+        if recorded != (actual[: len(recorded)] if is_source else actual):
+            return f"The output differs: {_difference(recorded, actual, offset)}.", False
+        offset += len(recorded)
     return f"The output is the same, in all {offset:,} bytes.", True
 
 
-def _difference(then: bytes, now: bytes, offset: int) -> str:
-    same = sum(1 for _ in takewhile(bool, map(operator.eq, then, now)))
-    if same == len(now):
+def _difference(recorded: bytes, actual: bytes, offset: int) -> str:
+    """Describe where two unequal byte strings first differ. Both begin at `offset`."""
+    same = sum(1 for _ in takewhile(bool, map(operator.eq, recorded, actual)))
+    if same == len(actual):
         return f"it ends after {offset + same:,} bytes"
-    if same == len(then):
+    if same == len(recorded):
         return f"it goes on after the {offset + same:,} recorded bytes"
-    return f"byte {offset + same:,} is 0x{now[same]:02x}, not 0x{then[same]:02x}"
+    return f"byte {offset + same:,} is 0x{actual[same]:02x}, not 0x{recorded[same]:02x}"

@@ -1,6 +1,8 @@
-"""One run of a program on disk, in Taskbus's form: `pidN/` with stdin, stdout and stderr.
+"""Saves what one process reads and writes in a folder, for `rbnb bridge playback`.
 
-That form has the command line at the top of stderr.txt. `rbnb.json` adds what it cannot hold.
+The folder is in Taskbus's format: `pidN/` with stdin.dat, stdout.dat and stderr.txt, and the
+command line at the top of stderr.txt. `rbnb.json` adds what that format cannot hold: the exact
+arguments, the working folder and the environment.
 """
 
 import json
@@ -18,13 +20,13 @@ _MAX_ARGUMENTS = 100_000
 
 
 class ProcessRecorder:
-    """Each write is flushed, so that the files are whole after any crash."""
+    """Writes one recording. Each write is flushed, so that a crash loses none of it."""
 
     def __init__(self, parent: Path, pid: int, program: Program, *, taskbus: bool) -> None:
         self.folder = parent / f"pid{pid}"
         try:
             self.folder.mkdir(parents=True)
-        except FileExistsError:  # process ids come round again
+        except FileExistsError:  # process ids are reused
             self.folder = Path(tempfile.mkdtemp(prefix=f"pid{pid}-", dir=parent))
         details = {
             "command": program.argv,
@@ -48,7 +50,7 @@ class ProcessRecorder:
 
 
 def find_recording(folder: Path) -> Path:
-    """The folder itself, or the only recording in it."""
+    """Return `folder` if it is a recording, or else the only recording inside it."""
     if (folder / STDERR).is_file():
         return folder
     found = sorted(each.parent for each in folder.glob(f"pid*/{STDERR}"))
@@ -61,7 +63,10 @@ def find_recording(folder: Path) -> Path:
 
 
 def recorded_program(folder: Path) -> tuple[Program, bool]:
-    """The program, and whether it is a Taskbus module."""
+    """Return the program that a recording is of, and whether it is a Taskbus module.
+
+    A recording that Taskbus itself made has no `rbnb.json`, so its command comes from stderr.txt.
+    """
     if (path := folder / DETAILS).is_file():
         try:
             details = json.loads(path.read_text("utf-8-sig"))

@@ -1,4 +1,4 @@
-"""What a module's bridge tells its user, and the exit status that comes of it."""
+"""Prints a module's notes, warnings and failures, and keeps the exit status they lead to."""
 
 import threading
 from collections import Counter
@@ -6,51 +6,61 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-Say: TypeAlias = Callable[[str], object]
+PrintLine: TypeAlias = Callable[[str], object]
 
-_TOLD_OF_A_KIND = 3
+_MAX_PRINTED_PER_KIND = 3
 
 
 class Report:
-    def __init__(self, name: str, say: Say) -> None:
+    """The messages and the exit status of one module. All its threads share one report."""
+
+    def __init__(self, name: str, print_line: PrintLine) -> None:
         self.name = name
         self.status = 0
-        self._say = say
+        self._print_line = print_line
         self._lock = threading.Lock()
         self._faults = Counter[str]()
         self._warned: set[str] = set()
 
-    def relay(self, line: str) -> None:
-        self._tell(f"{self.name}: {line}")
+    def relay_stderr(self, line: str) -> None:
+        """Print a line of the program's own stderr, after the module's name."""
+        self._print(f"{self.name}: {line}")
 
-    def tell(self, text: str, quoted: Sequence[str] = ()) -> None:
-        self._tell(f"rbnb: {self.name}: {text}", *(f"    {line}" for line in quoted))
+    def note(self, text: str, quoted: Sequence[str] = ()) -> None:
+        """Print a message of the bridge's, and `quoted` lines below it. The status stays."""
+        self._print(f"rbnb: {self.name}: {text}", *(f"    {line}" for line in quoted))
 
-    def warn(self, kind: str, text: str) -> None:
-        """Once for each kind."""
+    def warn_once(self, kind: str, text: str) -> None:
+        """Print a message, unless a warning of this `kind` has been printed before."""
         if kind not in self._warned:
             self._warned.add(kind)
-            self.tell(text)
+            self.note(text)
 
     def fault(self, kind: str, text: str) -> None:
-        """Data was lost or is not as promised, and the module goes on. `kind` is a plural."""
+        """Report that data was lost or is wrong. The module goes on, but its status is not 0.
+
+        Only the first few faults of a `kind` are printed, and `summarize` gives the total. So
+        `kind` must be a plural, such as "bad packets".
+        """
         with self._lock:
             self.status = self.status or 1
             self._faults[kind] += 1
-            if self._faults[kind] <= _TOLD_OF_A_KIND:
-                self.tell(text)
+            if self._faults[kind] <= _MAX_PRINTED_PER_KIND:
+                self.note(text)
 
     def fail(self, text: str, status: int = 1) -> None:
+        """Print why the module has failed, and set its exit status, which is never 0."""
         with self._lock:
             self.status = status or 1
-        self.tell(text)
+        self.note(text)
 
-    def sum_up(self) -> None:
+    def summarize(self) -> None:
+        """Print the total of each kind of fault of which some were not printed."""
         for kind, count in self._faults.items():
-            if count > _TOLD_OF_A_KIND:
-                self.tell(f"there were {count:,} {kind} in all")
+            if count > _MAX_PRINTED_PER_KIND:
+                self.note(f"there were {count:,} {kind} in all")
 
-    def _tell(self, *lines: str) -> None:
-        with suppress(OSError):  # a recording goes on when its terminal has gone
+    def _print(self, *lines: str) -> None:
+        with suppress(OSError):  # the module must go on storing data when its terminal has gone
             for line in lines:
-                self._say(line)
+                self._print_line(line)

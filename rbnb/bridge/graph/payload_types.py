@@ -1,4 +1,4 @@
-"""What a program's bytes mean, and how users write that: `int16[2]@48000`, `>f4`, `text`."""
+"""The type of a program's output, and its notation: `int16[2]@48000`, `>f4`, `text`."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,11 @@ _SHAPE = re.compile(r"\s*(\d{1,9}\s*([,x]\s*\d{1,9}\s*)*)?")
 
 @dataclass(frozen=True, slots=True)
 class PayloadType:
-    """What is None is left open: a filter then takes it from its input."""
+    """How to read a program's bytes as samples.
+
+    A field that is None was not given. A filter then takes the dtype, the shape and the rate from
+    its input, and the byte order from its module.
+    """
 
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
@@ -35,12 +39,15 @@ class PayloadType:
         return f"{'>' * (self.order == '>')}{kind}{rate}"
 
     def is_lines(self, numbers_as_lines: bool) -> bool:
-        """Text always travels as lines, blobs never do, and numbers do if the program says so."""
+        """Return whether samples of this type travel through a pipe as lines of text.
+
+        Text always does, blobs never do, and numbers do if the module has the `lines` setting.
+        """
         return self.dtype == "text" or (numbers_as_lines and self.dtype != "blob")
 
     @property
     def sample(self) -> np.dtype[Any]:
-        """Of numbers, as they lie in the program's bytes."""
+        """The numpy dtype of one numeric sample, with its shape and the program's byte order."""
         number = NUMBER_DTYPES[self.dtype or ""].newbyteorder(">" if self.order == ">" else "<")
         return np.dtype((number, self.shape or ()))
 
@@ -49,6 +56,7 @@ BLOBS = PayloadType("blob")
 
 
 def parse_type(text: str) -> PayloadType:
+    """Parse `[<>]DTYPE[SHAPE]@RATE`, in which every part is optional."""
     found = _TYPE.fullmatch(text.strip())
     if not found:
         raise InvalidArgument(f"type {text!r} is not like float64[512], int16[2]@48000 or text")
@@ -68,6 +76,7 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 
 def parse_rate(text: str, what: str = "rate") -> Fraction:
+    """Parse a positive number or fraction. `what` names the setting in the error."""
     try:
         return to_rate(Fraction(text) if "/" in text else float(text))
     except (ValueError, ZeroDivisionError):
@@ -77,7 +86,8 @@ def parse_rate(text: str, what: str = "rate") -> Fraction:
 
 
 def _dtype(name: str) -> str:
-    # Bare C names are left out, since numpy's `float` and `int` are twice as wide as C's.
+    """Return rbnb's name for a dtype, which may be given as a numpy code such as `f4`."""
+    # Bare C names are refused, since numpy's `float` and `int` are twice as wide as C's.
     if re.fullmatch(r"[iuf][248]|[iu]1|c8|c16", name):
         return np.dtype(name).name
     if name not in (*NUMBER_DTYPES, *STRING_DTYPES):

@@ -1,4 +1,11 @@
-"""What is to be run: modules, and the channels that join them. Checked, and with no I/O."""
+"""The description of a graph of modules, and the checks on it. Nothing here does I/O.
+
+A graph is a plain list of `Module`s, and has no list of edges. One module feeds another if an
+`Input` of the second names a channel that the first writes: see `Module.feeds` and `producer_of`.
+An input that no module feeds is "from outside".
+
+Each class checks itself when it is made, so a `Module` that exists is valid on its own.
+"""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,10 +28,11 @@ RING_KEYS = ("cache", "archive", "max_bytes", "max_age")
 RESTARTS = ("never", "on-failure", "always")
 TIMINGS = ("auto", "order", "latest", "count", "clock")
 BYTE_ORDERS: Mapping[str, Literal["<", ">"]] = {"little": "<", "big": ">"}
+_CHOICES = {"byte_order": BYTE_ORDERS, "restart": RESTARTS, "timing": TIMINGS}
 
 
 class ServerSpec(NamedTuple):
-    """As `rbnb.Sink` and `rbnb.Source` take it."""
+    """A server and how to connect to it, as keyword arguments of `rbnb.Sink` and `Source`."""
 
     server: Any
     token: str | None = None
@@ -33,7 +41,11 @@ class ServerSpec(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """Names or patterns. A plain program's has no pin and no subject."""
+    """Channels, by name or pattern, that a module reads on its stdin.
+
+    With `monitor`, the input skips ahead when the program is slow. `pin` is the name of a Taskbus
+    module's input, and `subject` the number that marks its packets. A plain program has neither.
+    """
 
     channels: tuple[str, ...]
     monitor: bool = False
@@ -50,7 +62,10 @@ class Input:
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """With no channel, the pin has a subject, and its packets are not wanted."""
+    """A channel that stores a module's stdout, or the packets of one Taskbus output pin.
+
+    If `channel` is None, the pin still has a subject, but its packets are discarded.
+    """
 
     channel: str | None
     payload: PayloadType = BLOBS
@@ -64,40 +79,45 @@ class Output:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Module:
-    """A program and its wiring. docs/reference/bridges.md says what the settings mean."""
+    """One program, the channels that it reads and writes, and its settings.
+
+    docs/reference/bridges.md says what the settings mean.
+    """
 
     name: str
-    program: Program | None  # None is our own stdin or stdout
-    taskbus: bool = False
+    program: Program | None  # None stands for the bridge's own stdin or stdout
+    taskbus: bool = False  # whether the program speaks in Taskbus packets
     inputs: tuple[Input, ...] = ()
     outputs: tuple[Output, ...] = ()
-    stderr: str | None = None
-    server: ServerSpec | None = None  # None is the graph's
-    ring: Mapping[str, Any] = field(default_factory=dict)
-    spool: Path | None = None  # each ring that it writes has a folder in there
+    stderr: str | None = None  # a channel for the program's stderr
+    # Where its output is stored.
+    server: ServerSpec | None = None  # None stands for the graph's server
+    ring: Mapping[str, Any] = field(default_factory=dict)  # limits, under `RING_KEYS`
+    spool: Path | None = None  # holds a spool folder for each ring that it writes
     spool_bytes: Any = "1GiB"
     allow_future: bool = False
+    # What it is fed. With a window, inputs from outside come from the past, and then end.
     window: Window | None = None
-    follow: bool = False
-    max_lag: Any = 0.25
-    # The bytes of a plain program.
+    follow: bool = False  # go on live after the window, instead of ending
+    max_lag: Any = 0.25  # how far a monitor input may fall behind
+    # How a plain program's bytes are laid out.
     byte_order: str = "little"
     lines: bool = False
     frame_size: int | None = None
-    # The times of its output.
-    anchor: int | None = None
+    # How its output gets its times.
+    anchor: int | None = None  # the time of a source's first sample
     timing: str = "auto"
-    every: Fraction | None = None
-    timed_by: str | None = None
-    # Its life.
+    every: Fraction | None = None  # how many inputs there are to each output
+    timed_by: str | None = None  # the input pin that gives the times; by default the busiest
+    # How its process is run and stopped.
     nice: int = 0
     restart: str = "never"
     max_restarts: float = 10
-    grace: Any = 2
-    patience: Any = 30
-    record: Path | None = None
-    shares_stdin: bool = False
-    # Commands reach the modules on the same bus that take them.
+    grace: Any = 2  # how long it gets at each step of being stopped
+    patience: Any = 30  # how long it may leave a finite input unread
+    record: Path | None = None  # a folder for recordings of its pipes
+    shares_stdin: bool = False  # with no inputs, it inherits the bridge's stdin
+    # A Taskbus command reaches only the modules that have the sender's `bus`, and `commands` set.
     bus: str = ""
     commands: bool = True
 
@@ -106,11 +126,14 @@ class Module:
             object.__setattr__(self, name, to_timeout(getattr(self, name), name))
         if self.stderr is not None:
             object.__setattr__(self, "stderr", writable_channel(self.stderr))
-        for name, choices in {
-            "byte_order": BYTE_ORDERS,
-            "restart": RESTARTS,
-            "timing": TIMINGS,
-        }.items():
+        self._check_settings()
+        self._check_wiring()
+        self._check_output_types()
+        self._check_timing()
+
+    def _check_settings(self) -> None:
+        """Check each setting on its own."""
+        for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InvalidArgument(f"{name} {value!r} is not one of {', '.join(choices)}")
         if not -20 <= self.nice <= 19:
@@ -119,33 +142,41 @@ class Module:
             raise InvalidArgument("max_restarts cannot be negative")
         to_size(self.spool_bytes, "spool_bytes")
         LimitsRequest.parse(*map(self.ring.get, RING_KEYS))
-        self._check_wiring()
-        self._check_timing()
+
+    @property
+    def input_patterns(self) -> list[str]:
+        """The names and patterns of all its inputs."""
+        return [channel for pin in self.inputs for channel in pin.channels]
 
     @property
     def written(self) -> list[str]:
-        """Its channels, without those of later paths."""
+        """The channels that it writes, stderr's too.
+
+        A Taskbus pin may add CHANNEL/PATH for its further paths as it runs. Those are not listed.
+        """
         return [each for each in (*(out.channel for out in self.outputs), self.stderr) if each]
 
     def feeds(self, pattern: str) -> bool:
-        """Whether an input names what this module writes. One of any source is never its own."""
+        """Return whether an input with this name or pattern reads this module's output.
+
+        The pattern must spell out the source, so `*/out` never counts. A further path of a Taskbus
+        pin, CHANNEL/PATH, does.
+        """
         source, selection = source_of(pattern), Selection(pattern)
         return any(
-            channel.startswith(f"{source}/")
-            and (
-                matches(selection, channel) or (self.taskbus and pattern.startswith(f"{channel}/"))
-            )
+            matches(selection, channel) or (self.taskbus and pattern.startswith(f"{channel}/"))
             for channel in self.written
+            if source_of(channel) == source
         )
 
     def _check_wiring(self) -> None:
+        """Check that the inputs, the outputs and the program fit together."""
         if twice := {each for each in self.written if self.written.count(each) > 1}:
             raise InvalidArgument(f"channel {min(twice)!r} is written by two outputs")
-        for pattern in (channel for pin in self.inputs for channel in pin.channels):
-            # Only a pipeline or a module can mean a cycle, and it names the source.
-            if any(matches(Selection(pattern), each) for each in self.written) and not self.feeds(
-                pattern
-            ):
+        for pattern in self.input_patterns:
+            # A cycle that is meant spells out its source. One through a wildcard is an accident.
+            reads_itself = any(matches(Selection(pattern), each) for each in self.written)
+            if reads_itself and not self.feeds(pattern):
                 raise InvalidArgument(
                     f"it would read its own output, since {pattern!r} matches that"
                 )
@@ -155,6 +186,9 @@ class Module:
             raise InvalidArgument("a monitor takes only fresh frames, so it cannot have a window")
         if self.program is None and (self.stderr or self.record or self.restart != "never"):
             raise InvalidArgument("stderr, record and restart need a command")
+
+    def _check_output_types(self) -> None:
+        """Check that each output's type is complete, and suits `frame_size` and `anchor`."""
         for payload in (each.payload for each in self.outputs):
             if payload.dtype is None and (self.taskbus or not self.inputs):
                 raise InvalidArgument("a shape, a rate or a byte order needs a dtype")
@@ -166,6 +200,7 @@ class Module:
                 raise InvalidArgument("a source's start needs a rate")
 
     def _check_timing(self) -> None:
+        """Check that the module has the inputs and outputs that its timing rule needs."""
         if self.every is not None and self.timing not in ("auto", "order"):
             raise InvalidArgument(f"every goes with timing order, not {self.timing}")
         if not self.inputs and (self.timing not in ("auto", "clock") or self.every):
@@ -197,36 +232,39 @@ def parse_window(given: Mapping[str, Any]) -> Window | None:
 
 
 def matches(selection: Selection, channel: str) -> bool:
+    """Return whether a selection includes the channel with this full name."""
     source, _, name = channel.partition("/")
     return selection.reaches(source) and bool(selection.ranks(source, [name]))
 
 
 def producer_of(pattern: str, modules: Sequence[Module]) -> Module | None:
+    """Return the first module that feeds an input, or None if the input is from outside."""
     return next((module for module in modules if module.feeds(pattern)), None)
 
 
 def outline(modules: Sequence[Module]) -> Iterator[str]:
+    """Yield the lines of text in which `rbnb run --check` shows a graph."""
     for module in modules:
         notes = [f"on {module.server.server}"] if module.server else []
         notes += [f"nice {module.nice}"] * bool(module.nice)
         notes += [f"restart {module.restart}"] * (module.restart != "never")
-        yield module.name + _remark(notes)
+        yield module.name + _in_brackets(notes)
         argv = module.program.argv if module.program else ("",)
         yield f"  runs {shlex.join(argv)}" if argv[0] else "  is missing"
         for pin in module.inputs:
             for channel in pin.channels:
                 outside = producer_of(channel, modules) is None
                 notes = ["skips ahead"] * pin.monitor + ["from outside"] * outside
-                yield f"  {_title(pin, 'stdin')} <- {channel}{_remark(notes)}"
+                yield f"  {_pin_label(pin, 'stdin')} <- {channel}{_in_brackets(notes)}"
         for out in module.outputs:
-            yield f"  {_title(out, 'stdout')} -> {out.channel} ({out.payload})"
+            yield f"  {_pin_label(out, 'stdout')} -> {out.channel} ({out.payload})"
         if module.stderr:
             yield f"  stderr -> {module.stderr}"
 
 
-def _title(pin: Input | Output, plain: str) -> str:
+def _pin_label(pin: Input | Output, plain: str) -> str:
     return pin.pin or ("commands" if pin.subject else plain)
 
 
-def _remark(notes: list[str]) -> str:
+def _in_brackets(notes: list[str]) -> str:
     return f" ({', '.join(notes)})" if notes else ""

@@ -1,4 +1,4 @@
-"""A module as a user names it, by its executable and its pins, made ready to run."""
+"""Builds the `Module` for one Taskbus executable, from the parameters and pins a user names."""
 
 import difflib
 import shutil
@@ -21,7 +21,10 @@ _MAX_INSTANCE = 2**31 - 1
 
 
 def find_program(executable: str, folder: Path | None = None) -> tuple[Path, Program]:
-    """Its path is where its descriptor lies."""
+    """Return a module's path, beside which its descriptor lies, and the program to run.
+
+    The two differ for a script wrapper. A bare name that is not in `folder` is looked up in $PATH.
+    """
     path = ((folder or Path()) / executable).absolute()
     if program := script_program(path, folder):
         return path, program
@@ -31,6 +34,7 @@ def find_program(executable: str, folder: Path | None = None) -> tuple[Path, Pro
 
 
 def functions_of(path: Path, program: Program) -> dict[str, Function] | None:
+    """Return a module's functions from its .json file, or else by asking the program."""
     return descriptors.from_file(path) or descriptors.from_program(program)
 
 
@@ -50,14 +54,16 @@ def build_taskbus_module(
     commands_to: str | None = None,
     **settings: Any,
 ) -> Module:
-    """The other outputs of its descriptor go to channels of `source`, or else nowhere.
+    """Check names against the descriptor, number the pins, and build the command line.
 
-    They get a subject either way, since modules fail on an output that has none.
+    Output pins that the descriptor has and `outputs` lacks go to `source`/PIN, or are discarded if
+    there is no `source`. They get a subject either way, since modules fail on an output that has
+    none. `settings` are passed on to `Module`.
     """
     if not 0 < instance <= _MAX_INSTANCE:
         raise InvalidArgument(f"an instance is from 1 to {_MAX_INSTANCE:,}, not {instance}")
     path, program = find_program(executable, folder)
-    described = _chosen(executable, functions_of(path, program), function, unchecked)
+    described = _choose_function(executable, functions_of(path, program), function, unchecked)
     if described and not unchecked:
         _check_names("parameter", values, described.parameters, described)
         _check_names("input", [each.pin for each in inputs], described.inputs, described)
@@ -68,13 +74,15 @@ def build_taskbus_module(
     for pin in described.outputs if described else ():
         given.setdefault(pin, Output(source and f"{source}/{pin}", pin=pin))
     subjects = count(1)
-    reading = dict(zip(sorted({each.pin for each in inputs}), subjects, strict=False))
-    writing = dict(zip(sorted(given), subjects, strict=False))
+    input_subjects = dict(zip(sorted({each.pin for each in inputs}), subjects, strict=False))
+    output_subjects = dict(zip(sorted(given), subjects, strict=False))
     name = described.name if described else function or ""
     values = {**(described.values if described else {}), **values}
-    argv = program.argv + descriptors.arguments(instance, name, values, reading, writing)
-    pins = [replace(each, subject=reading[each.pin]) for each in inputs]
-    outs = [replace(each, subject=writing[pin]) for pin, each in given.items()]
+    argv = program.argv + descriptors.arguments(
+        instance, name, values, input_subjects, output_subjects
+    )
+    pins = [replace(each, subject=input_subjects[each.pin]) for each in inputs]
+    outs = [replace(each, subject=output_subjects[pin]) for pin, each in given.items()]
     if commands_from:
         pins.append(Input((commands_from,), subject=CONTROL))
     if commands_to:
@@ -89,9 +97,10 @@ def build_taskbus_module(
     )
 
 
-def _chosen(
+def _choose_function(
     executable: str, functions: dict[str, Function] | None, name: str | None, unchecked: bool
 ) -> Function | None:
+    """Return the function to run, or None if no descriptor describes it."""
     if functions is None:
         if name is None:
             raise InvalidArgument(f"{no_descriptor_message(executable)}, so name its function")
@@ -111,6 +120,7 @@ def no_descriptor_message(executable: str) -> str:
 def _check_names(
     what: str, names: Collection[str], known: Collection[str], function: Function
 ) -> None:
+    """Refuse any of the `names` that the descriptor lacks, and suggest the nearest."""
     for name in names:
         if name not in known:
             near = difflib.get_close_matches(name, known, 1)

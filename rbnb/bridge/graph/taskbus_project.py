@@ -1,6 +1,8 @@
-"""A Taskbus project as a graph. Its sub-projects are unfolded, so that their wires are rings too.
+"""Loads a Taskbus project (.tbj) as a list of modules.
 
-A project has no list of wires: pins with the same subject are joined.
+A project has no list of wires: pins with the same subject number are joined. Each output pin
+becomes a channel, MODULE/PIN. Sub-projects are flattened into the list, so that their wires become
+channels too.
 """
 
 import re
@@ -23,18 +25,22 @@ _MAX_SUBJECT = 2**31 - 1
 
 
 class Project(NamedTuple):
+    """The modules of a project, and the names of the functions for which none was found."""
+
     modules: list[Module]
-    lacking: list[str]  # the functions that no module has
+    lacking: list[str]
 
 
 @dataclass(slots=True)
 class _Pin:
+    """A pin's subject, and the channels that it writes or reads."""
+
     subject: int
-    channels: list[str] = field(default_factory=list)  # an input's are added as it is joined
+    channels: list[str] = field(default_factory=list)  # an input gets them when it is joined
 
 
-class _Unit(NamedTuple):
-    """A program of the project, or of any sub-project."""
+class _ProjectModule(NamedTuple):
+    """A program of the project or of a sub-project, while its pins are being joined."""
 
     name: str
     program: Program
@@ -46,7 +52,7 @@ class _Unit(NamedTuple):
 
 
 class _Ports(NamedTuple):
-    """The pins of programs that the pins of a module, or of a sub-project, stand for."""
+    """Pins by their names. A sub-project's are the unconnected pins of the programs inside it."""
 
     inputs: dict[str, _Pin]
     outputs: dict[str, _Pin]
@@ -55,67 +61,83 @@ class _Ports(NamedTuple):
 def load_project(
     file: Path, library: Library, *, skip_lacking: bool = False, **settings: Any
 ) -> Project:
+    """Load a project, with its programs from `library` and `settings` for every module.
+
+    A function that the library lacks becomes a module with an empty command, or is left out with
+    `skip_lacking`.
+    """
     loader = _Loader(skip_lacking)
     loader.load([file], library, "")
     modules = []
-    for unit in loader.units:
+    for saved_module in loader.modules:
         try:
-            modules.append(_module(unit, settings))
+            modules.append(_to_module(saved_module, settings))
         except InvalidArgument as error:
-            raise InvalidArgument(f"{file}: {unit.name}: {error}") from None
+            raise InvalidArgument(f"{file}: {saved_module.name}: {error}") from None
     return Project(modules, sorted(loader.lacking))
 
 
 class _Loader:
+    """Walks a project and its sub-projects, and collects their programs in `modules`."""
+
     def __init__(self, skip_lacking: bool) -> None:
-        self.units: list[_Unit] = []
+        self.modules: list[_ProjectModule] = []
         self.lacking: set[str] = set()
         self._skip_lacking = skip_lacking
-        self._loaded = 0
+        self._module_count = 0
 
     def load(self, files: list[Path], library: Library, prefix: str) -> _Ports:
-        """The last of `files` is a part of those before. Returns its unconnected pins."""
+        """Load the last of `files`, join its pins, and return those that are not connected.
+
+        Each of `files` is a sub-project of the one before. `prefix` goes before the names of the
+        modules, and names their command bus.
+        """
         file, instance = files[-1], 0
-        saved = [(place, each, _subjects(each, place)) for place, each in _functions(file)]
+        saved = [(place, each, _subjects(each, place)) for place, each in _saved_functions(file)]
         used = {subject for *_, pins in saved for side in pins for subject in side.values()}
-        spares = (subject for subject in count(1) if subject not in used)
+        spare_subjects = (subject for subject in count(1) if subject not in used)
         readers, writers = dict[int, list[_Pin]](), dict[int, list[_Pin]]()
         exposed = _Ports({}, {})
         for place, function, (inputs, outputs) in saved:
-            self._loaded += 1
-            if self._loaded > MAX_MODULES:
+            self._module_count += 1
+            if self._module_count > MAX_MODULES:
                 raise InvalidArgument(f"{files[0]} has over {MAX_MODULES:,} modules")
             if (found := self._find(function, files, library)) is None and self._skip_lacking:
                 continue
             instance += 1
             name = f"{prefix}{function.name}-{instance}"
             if isinstance(found, Path):
-                ports = self._unfold([*files, found], library, name, place)
+                ports = self._load_subproject([*files, found], library, name, place)
                 _check_pins(ports, inputs, outputs, f"{place}: sub-project {found.name}")
             else:
                 # An input that is not connected is left out, except in a sub-project.
                 ports = _Ports(
                     {
-                        pin: _Pin(own or next(spares))
+                        pin: _Pin(own or next(spare_subjects))
                         for pin, own in inputs.items()
                         if own or prefix
                     },
-                    {pin: _Pin(own or next(spares)) for pin, own in outputs.items()},
+                    {pin: _Pin(own or next(spare_subjects)) for pin, own in outputs.items()},
                 )
+                # Outputs that share a subject cannot be told apart, so all use the first's channel.
                 for pin, port in reversed(ports.outputs.items()):
                     for alike in ports.outputs.values():
                         if alike.subject == port.subject:
                             alike.channels = [f"{name}/{pin}"]
                 program = found or Program(("",))
-                self.units.append(_Unit(name, program, function, instance, prefix, *ports))
-            for mark, subjects, pins, joined, loose in zip(
+                self.modules.append(
+                    _ProjectModule(name, program, function, instance, prefix, *ports)
+                )
+            # Note each pin under its subject. One with none becomes a pin of this project, under
+            # the name that Taskbus gives it.
+            for mark, subjects, pins, joined, unconnected in zip(
                 "io", (inputs, outputs), ports, (readers, writers), exposed, strict=True
             ):
                 for pin in subjects.keys() & pins.keys():
                     if subjects[pin]:
                         joined.setdefault(subjects[pin], []).append(pins[pin])
                     else:
-                        loose[f"{function.name}_{pin}{mark}{instance}"] = pins[pin]
+                        unconnected[f"{function.name}_{pin}{mark}{instance}"] = pins[pin]
         for subject, pins_in in readers.items():
             for reader in pins_in:
                 reader.channels += [
@@ -124,33 +146,40 @@ class _Loader:
         return exposed
 
     def _find(self, saved: Function, files: list[Path], library: Library) -> Program | Path | None:
+        """Return the program or the sub-project that has a function, or None if it is lacking."""
         name, found = saved.name, library.find(saved.name)
         if found is None and "/" not in name:
             project = files[-1].with_name(f"{name}.tbj")
             found = project if project.is_file() else None
-        # A project may well be named after a module that it shows.
-        if found is None or (isinstance(found, Path) and not _may_stand_for(saved, found)):
+        # A project is often named after a module that it demonstrates, and is then no sub-project.
+        if found is None or (isinstance(found, Path) and not _may_be_subproject(saved, found)):
             found = library.ask(name)
         if found is None:
             self.lacking.add(name)
         return found
 
-    def _unfold(self, files: list[Path], library: Library, name: str, place: str) -> _Ports:
+    def _load_subproject(
+        self, files: list[Path], library: Library, name: str, place: str
+    ) -> _Ports:
         if len(files) > _MAX_DEPTH or any(files[-1].samefile(each) for each in files[:-1]):
             chain = " > ".join(each.name for each in files)
             raise InvalidArgument(f"{place}: the sub-project is recursive: {chain}")
         return self.load(files, library.within(files[-1]), f"{name}.")
 
 
-def _may_stand_for(saved: Function, project: Path) -> bool:
-    """A sub-project has a module list, or at least no parameters, and pins with numbers."""
+def _may_be_subproject(saved: Function, project: Path) -> bool:
+    """Return whether a saved function could stand for this project file.
+
+    A sub-project has a module list beside it, or at least has no parameters and only numbered pins.
+    """
     numbered = all(re.search(r"_.*[io]\d+$", pin) for pin in (*saved.inputs, *saved.outputs))
     return project.with_suffix(".text").is_file() or (numbered and not saved.parameters)
 
 
-def _functions(file: Path) -> Iterator[tuple[str, Function]]:
+def _saved_functions(file: Path) -> Iterator[tuple[str, Function]]:
+    """Yield each function in a project file, after its place for error messages."""
     project = descriptors.read_json(file)
-    total = _whole(project.get("total_mods"))
+    total = _whole_number(project.get("total_mods"))
     if total is None or total > MAX_MODULES:
         raise InvalidArgument(f"{file}: total_mods is missing, or not from 0 to {MAX_MODULES:,}")
     for key in (f"mod{number}" for number in range(total)):
@@ -163,11 +192,11 @@ def _functions(file: Path) -> Iterator[tuple[str, Function]]:
 
 
 def _subjects(function: Function, place: str) -> tuple[dict[str, int], dict[str, int]]:
-    """Of its inputs and its outputs. 0 is not connected."""
+    """Return the subjects of a function's input pins and output pins. 0 means not connected."""
 
     def subject(pin: str, entry: dict[str, Any]) -> int:
         value = entry.get("instance_value")
-        number = 0 if value in (None, "") else _whole(value)
+        number = 0 if value in (None, "") else _whole_number(value)
         if number is None or number > _MAX_SUBJECT:
             raise InvalidArgument(f"{place}: pin {pin} has the subject {value!r}, and not a number")
         return number
@@ -178,12 +207,13 @@ def _subjects(function: Function, place: str) -> tuple[dict[str, int], dict[str,
     )
 
 
-def _whole(value: Any) -> int | None:
+def _whole_number(value: Any) -> int | None:
     text = descriptors.to_text(value).strip()
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
 
 
 def _check_pins(ports: _Ports, inputs: dict[str, int], outputs: dict[str, int], place: str) -> None:
+    """Refuse a connection to a pin that the sub-project does not have."""
     for what, saved, known in (("input", inputs, ports.inputs), ("output", outputs, ports.outputs)):
         for pin in (pin for pin, subject in saved.items() if subject and pin not in known):
             raise InvalidArgument(
@@ -191,31 +221,35 @@ def _check_pins(ports: _Ports, inputs: dict[str, int], outputs: dict[str, int], 
             )
 
 
-def _module(unit: _Unit, settings: dict[str, Any]) -> Module:
-    subjects = ({pin: port.subject for pin, port in side.items()} for side in unit[-2:])
-    function, program = unit.function, unit.program
-    argv = descriptors.arguments(unit.instance, function.name, function.values, *subjects)
+def _to_module(saved_module: _ProjectModule, settings: dict[str, Any]) -> Module:
+    subjects = ({pin: port.subject for pin, port in side.items()} for side in saved_module[-2:])
+    function, program = saved_module.function, saved_module.program
+    argv = descriptors.arguments(saved_module.instance, function.name, function.values, *subjects)
     return Module(
-        name=unit.name,
+        name=saved_module.name,
         program=program._replace(argv=program.argv + argv),
         taskbus=True,
         inputs=tuple(
             Input(tuple(dict.fromkeys(port.channels)), pin=pin, subject=port.subject)
-            for pin, port in unit.inputs.items()
+            for pin, port in saved_module.inputs.items()
             if port.channels
         ),
         outputs=tuple(
-            Output(f"{unit.name}/{pin}", pin=pin, subject=port.subject)
-            for pin, port in unit.outputs.items()
+            Output(f"{saved_module.name}/{pin}", pin=pin, subject=port.subject)
+            for pin, port in saved_module.outputs.items()
         ),
         nice=_nice(descriptors.to_text(function.instance.get("additional_args"))),
-        bus=unit.bus,
+        bus=saved_module.bus,
         **settings,
     )
 
 
 def _nice(additional: str) -> int:
-    """Up to 5 it may be on Windows' scale, where 2 is normal, or on ours, where 0 is."""
+    """Return the nice level in a module's additional arguments.
+
+    A level up to 5 may be on Windows' scale, where 2 is normal, or on POSIX's, where 0 is. So 2 to
+    5 count as normal.
+    """
     found = re.search(r"(?:^|;)\s*nice\s*=\s*(-?\d{1,9})", additional)
     level = int(found[1]) if found else 0
     return 0 if level in (2, 3, 4, 5) else min(max(level, -20), 19)

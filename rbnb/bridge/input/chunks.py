@@ -1,4 +1,4 @@
-"""Input on its way to a program: cuts of a series, and the portions of bytes that they become."""
+"""The two forms of input on its way to a program: slices of series, and chunks of bytes."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,18 @@ from rbnb.model.timing import Run, Timing, cut_segment
 
 
 class SeriesSlice(NamedTuple):
-    """The samples of a series that are to be fed. Frame `i` has those from `bounds[i]` on."""
+    """The samples of one series that are to be fed, with the boundaries of their frames.
+
+    Frame `numbers[i]` has the samples from `bounds[i]` up to `bounds[i + 1]`.
+    """
 
     series: rbnb.Series
-    numbers: Int64s  # of the frames, or 0 where the order of the cuts is all that counts
+    numbers: Int64s  # a single 0 if only the order of the slices matters
     bounds: Int64s
 
     @classmethod
     def all_of(cls, frames: rbnb.ChannelMap, *, batch: bool) -> Iterator["SeriesSlice"]:
+        """Yield a slice for each channel of one frame, or of a `batch` of frames."""
         for name in frames:
             series = frames[name]
             if batch:
@@ -30,44 +34,54 @@ class SeriesSlice(NamedTuple):
 
     @property
     def timing(self) -> Timing:
-        """Of the whole series. Unlike its `times`, this costs nothing for each sample of a run."""
+        """The timing of the whole series. Unlike `series.times`, it does not expand runs."""
         return timing_of(self.series)
 
     def of_samples(self, start: int, stop: int) -> "SeriesSlice":
+        """Return the part with the samples at these indices of the series."""
         low, high = self.bounds.searchsorted([start + 1, stop]).tolist()
         bounds = np.concatenate([[start], self.bounds[low:high], [stop]])
         return SeriesSlice(self.series, self.numbers[low - 1 : high], bounds)
 
     def of_frames(self, start: int, stop: int) -> "SeriesSlice | None":
+        """Return the part in this range of frame numbers, or None if that is empty."""
         low, high = self.numbers.searchsorted([start, stop]).tolist()
         part = SeriesSlice(self.series, self.numbers[low:high], self.bounds[low : high + 1])
         return part if low < high else None
 
 
 class StdinChunk(NamedTuple):
-    """Whole items. `marks` is their run or has one element for each, unless no one asks."""
+    """Bytes for a program's stdin that hold whole items: samples, lines, blobs or packets.
+
+    `time_info` is what the encoder needs to log the items' times: one run for all of them, or one
+    element for each. It is None if the module has no output to be timed.
+    """
 
     data: bytes | memoryview
-    ends: Sequence[int]  # of each item, counted from `start`
-    marks: Run | Int64s | list[Any] | None = None
+    ends: Sequence[int]  # the offset at which each item ends, where `data` begins at `start`
+    time_info: Run | Int64s | list[Any] | None = None
     start: int = 0
 
     def split(self, nbytes: int) -> tuple["StdinChunk", "StdinChunk | None"]:
-        """After the item that holds the last of so many bytes."""
+        """Split after the item that holds byte number `nbytes`. The rest is None if empty."""
         count = bisect_left(self.ends, self.start + nbytes) + 1
         if count >= len(self.ends):
             return self, None
-        data, end, marks = memoryview(self.data), self.ends[count - 1], self.marks
+        data, end, time_info = memoryview(self.data), self.ends[count - 1], self.time_info
         head = StdinChunk(
-            data[: end - self.start], self.ends[:count], _part(marks, 0, count), self.start
+            data[: end - self.start],
+            self.ends[:count],
+            _slice_time_info(time_info, 0, count),
+            self.start,
         )
-        rest = _part(marks, count, len(self.ends))
+        rest = _slice_time_info(time_info, count, len(self.ends))
         return head, StdinChunk(data[end - self.start :], self.ends[count:], rest, end)
 
     def ends_from(self, offset: int) -> list[int]:
+        """Return where each item ends, if the chunk begins at `offset`."""
         shift = offset - self.start
         return [end + shift for end in self.ends]
 
 
-def _part(marks: Any, start: int, stop: int) -> Any:
-    return None if marks is None else cut_segment(marks, start, stop)
+def _slice_time_info(time_info: Any, start: int, stop: int) -> Any:
+    return None if time_info is None else cut_segment(time_info, start, stop)

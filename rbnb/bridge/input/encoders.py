@@ -1,4 +1,9 @@
-"""Samples as the bytes that a program reads, with what is needed to time its answers."""
+"""Encodes samples as the bytes that a program reads, and logs their times.
+
+There is one encoder for plain programs and one for Taskbus modules, with the same methods. A reader
+calls `encode`. The feeder calls `log_chunk` just before it writes a chunk, so that the input log
+holds only what this process was really fed.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, groupby, pairwise, repeat
@@ -19,22 +24,24 @@ from rbnb.model.column import Buffer, bytes_of
 from rbnb.model.patterns import Selection
 from rbnb.model.timing import Run
 
-# The most in one portion. Text and packets take far more memory than the samples that they hold.
-_RAW_NUMBERS, _ITEMS = 1 << 18, 1 << 12
+# The limits of one chunk. Lines and packets take far more memory than the samples that they hold,
+# so fewer of those are allowed.
+_MAX_RAW_NUMBERS, _MAX_ITEMS = 1 << 18, 1 << 12
 
 Pins: TypeAlias = tuple[Input, ...]
 
 
 class PlainEncoder:
-    """Numbers go raw or as lines, text as lines, and blobs as they are."""
+    """Encodes for a plain program: numbers raw or as lines, text as lines, blobs unchanged."""
 
-    sorts_frames = False  # so a batch must not hold two channels
+    # It cannot put a batch of several channels back in the order of the frames.
+    can_interleave = False
 
     def __init__(self, module: Module) -> None:
         self._order = BYTE_ORDERS[module.byte_order]
         self._lines = module.lines
         self._timed = bool(module.outputs)
-        self._guesses = module.timing == "auto" and not module.every
+        self._may_match_lines = module.timing == "auto" and not module.every
         self.first: PayloadType | None = None  # the type of the first input
 
     @property
@@ -42,39 +49,43 @@ class PlainEncoder:
         return self.first is not None and self.first.is_lines(self._lines)
 
     def patterns(self, channels: Iterable[str]) -> list[str]:
+        """Return the patterns to subscribe to, for inputs that name these channels."""
         return list(channels)
 
-    def encode(self, cuts: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
-        for cut in cuts:
-            values, dtype = cut.series.values, cut.series.dtype
+    def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
+        """Yield the slices as chunks. If they are timed, each has one run or array of times."""
+        for series_slice in slices:
+            values, dtype = series_slice.series.values, series_slice.series.dtype
             self.first = self.first or PayloadType(dtype, values.shape[1:])
             raw = not (self._lines or dtype in STRING_DTYPES)
-            step = max((_RAW_NUMBERS if raw else _ITEMS) * len(values) // values.size, 1)
-            end = cut.bounds.item(-1)
-            for start in range(cut.bounds.item(0), end, step):
+            step = max((_MAX_RAW_NUMBERS if raw else _MAX_ITEMS) * len(values) // values.size, 1)
+            end = series_slice.bounds.item(-1)
+            for start in range(series_slice.bounds.item(0), end, step):
                 stop = min(start + step, end)
                 if not self._timed:
                     yield StdinChunk(*self._bytes(dtype, values[start:stop]))
                     continue
                 at = start
-                for segment in cut.timing.slice(start, stop).segments:
+                for segment in series_slice.timing.slice(start, stop).segments:
                     yield StdinChunk(*self._bytes(dtype, values[at : at + len(segment)]), segment)
                     at += len(segment)
 
-    def enter(self, portion: StdinChunk, offset: int, ledgers: dict[InputKey, InputLog]) -> None:
-        size, marks = len(portion.data), portion.marks
-        ledger = ledgers.get(PLAIN_INPUT) or InputLog()
-        if isinstance(marks, Run):
-            ledger.add_samples(marks, offset + size, size)
+    def log_chunk(self, chunk: StdinChunk, offset: int, logs: dict[InputKey, InputLog]) -> None:
+        """Log the times of a chunk's items. `offset` is where it begins in stdin."""
+        size, time_info = len(chunk.data), chunk.time_info
+        log = logs.get(PLAIN_INPUT) or InputLog()
+        if isinstance(time_info, Run):
+            log.add_samples(time_info, offset + size, size)
         else:
-            ledger.has_rate = False
-            ledger.add(np.asarray(marks).tolist(), portion.ends_from(offset), size)
-        if self._guesses and self.feeds_lines:
-            data, bounds = bytes(portion.data), pairwise([0, *portion.ends_from(0)])
-            ledger.add_lines(data[start:end] for start, end in bounds)
-        ledgers[PLAIN_INPUT] = ledger
+            log.has_rate = False
+            log.add(np.asarray(time_info).tolist(), chunk.ends_from(offset), size)
+        if self._may_match_lines and self.feeds_lines:
+            data, bounds = bytes(chunk.data), pairwise([0, *chunk.ends_from(0)])
+            log.add_lines(data[start:end] for start, end in bounds)
+        logs[PLAIN_INPUT] = log
 
     def _bytes(self, dtype: str, values: np.ndarray) -> tuple[bytes, Sequence[int]]:
+        """Return the bytes of some samples, and the offset at which each sample ends."""
         if dtype == "blob":
             items = values.tolist()
         elif dtype == "text":
@@ -90,59 +101,78 @@ class PlainEncoder:
 
 
 class PacketEncoder:
-    """A channel's part of a frame is one packet, for each pin that reads the channel."""
+    """Encodes for a Taskbus module: one packet per frame, channel and pin that reads it."""
 
     first = None
-    sorts_frames = True
+    can_interleave = True
 
     def __init__(self, module: Module) -> None:
         self._timed = any(each.channel for each in module.outputs)
         self._routes: dict[tuple[str, Pins], list[tuple[int, InputKey]]] = {}
-        self._paths: dict[str, dict[str, int]] = {}  # for each pin, of the channels that have none
+        # For each pin, the paths that were given to channels with none of their own.
+        self._assigned_paths: dict[str, dict[str, int]] = {}
 
     def patterns(self, channels: Iterable[str]) -> list[str]:
+        """Return the patterns to subscribe to: each channel, and its further paths."""
         return [each for channel in channels for each in (channel, f"{channel}/*")]
 
-    def encode(self, cuts: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
-        for group in _in_groups(cuts):
-            packets = [each for cut in group for each in self._packets(cut, pins)]
+    def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
+        """Yield the slices as chunks of packets, in the order of their frames."""
+        for group in _in_groups(slices):
+            packets = [each for series_slice in group for each in self._packets(series_slice, pins)]
             if packets:
                 packets.sort(key=itemgetter(0))
                 ends = [*accumulate([HEADER.size + len(each[2]) for each in packets])]
                 data = b"".join(chain.from_iterable(map(itemgetter(1, 2), packets)))
                 yield StdinChunk(data, ends, [each[3] for each in packets] if self._timed else None)
 
-    def enter(self, portion: StdinChunk, offset: int, ledgers: dict[InputKey, InputLog]) -> None:
-        assert isinstance(portion.marks, list)
-        ends, done = portion.ends_from(offset), 0
-        for lane, group in groupby(portion.marks, itemgetter(0)):
+    def log_chunk(self, chunk: StdinChunk, offset: int, logs: dict[InputKey, InputLog]) -> None:
+        """Log each packet's time under its pin and path. Commands are not logged."""
+        assert isinstance(chunk.time_info, list)
+        ends, done = chunk.ends_from(offset), 0
+        for input_key, group in groupby(chunk.time_info, itemgetter(0)):
             _, times, runs, sizes = zip(*group, strict=True)
-            if lane is not None:
-                ledger = ledgers.get(lane) or InputLog()
+            if input_key is not None:
+                log = logs.get(input_key) or InputLog()
                 for run in chain.from_iterable(runs):
-                    ledger.add_course(run)
-                ledger.has_rate &= all(runs)
-                ledger.add(times, ends[done : done + len(times)], sum(sizes))
-                ledgers[lane] = ledger
+                    log.note_run(run)
+                log.has_rate &= all(runs)
+                log.add(times, ends[done : done + len(times)], sum(sizes))
+                logs[input_key] = log
             done += len(times)
 
-    def _packets(self, cut: SeriesSlice, pins: Pins) -> Iterator[tuple[int, bytes, Buffer, Any]]:
-        """Each one's frame, header, payload and mark."""
-        key = cut.series.name, pins
+    def _packets(
+        self, series_slice: SeriesSlice, pins: Pins
+    ) -> Iterator[tuple[int, bytes, Buffer, Any]]:
+        """Yield each packet's frame number, header, payload and time info.
+
+        The time info is the packet's input key, first time, runs and size.
+        """
+        key = series_slice.series.name, pins
         if key not in self._routes:
-            self._routes[key] = self._route(cut.series, pins)
-        payloads, timing = _payloads(cut), _timing(cut) if self._timed else None
-        for subject, lane in self._routes[key]:
+            self._routes[key] = self._route(series_slice.series, pins)
+        payloads, timing = (
+            _payloads(series_slice),
+            _frame_times(series_slice) if self._timed else None,
+        )
+        for subject, input_key in self._routes[key]:
             control = subject == CONTROL
             own: Sequence[Buffer] = [b"%s\0" % each for each in payloads] if control else payloads
             sizes = [*map(len, own)]
-            headers = [HEADER.pack(MAGIC, subject, lane[1], size) for size in sizes]
-            marks: Iterable[Any] = repeat(None)
+            headers = [HEADER.pack(MAGIC, subject, input_key[1], size) for size in sizes]
+            time_info: Iterable[Any] = repeat(None)
             if timing:
-                marks = zip(repeat(None if control else lane), *timing, sizes, strict=False)
-            yield from zip(cut.numbers.tolist(), headers, own, marks, strict=False)
+                time_info = zip(
+                    repeat(None if control else input_key), *timing, sizes, strict=False
+                )
+            yield from zip(series_slice.numbers.tolist(), headers, own, time_info, strict=False)
 
     def _route(self, series: rbnb.Series, pins: Pins) -> list[tuple[int, InputKey]]:
+        """Return the subject and the input key of each pin that reads this series.
+
+        A channel that a Taskbus module wrote keeps its path. Others are numbered from 0 on each
+        pin.
+        """
         name, routes = series.name, list[tuple[int, InputKey]]()
         path: Any = series.attributes.get(PATH_ATTRIBUTE)
         known = type(path) is int and 0 <= path <= CONTROL
@@ -150,7 +180,7 @@ class PacketEncoder:
         names = [name, name.rpartition("/")[0]] if later_path else [name]
         for pin in pins:
             if any(matches(Selection(pin.channels), each) for each in names):
-                given = self._paths.setdefault(pin.pin, {})
+                given = self._assigned_paths.setdefault(pin.pin, {})
                 own = path if known else given.setdefault(name, len(given))
                 routes.append((pin.subject, (pin.pin, 0 if pin.subject == CONTROL else own)))
         return routes
@@ -159,32 +189,40 @@ class PacketEncoder:
 Encoder: TypeAlias = PlainEncoder | PacketEncoder
 
 
-def _in_groups(cuts: Sequence[SeriesSlice]) -> Iterator[Sequence[SeriesSlice]]:
-    if sum(len(cut.numbers) for cut in cuts) <= _ITEMS:
-        yield cuts
+def _in_groups(slices: Sequence[SeriesSlice]) -> Iterator[Sequence[SeriesSlice]]:
+    """Split slices by frame number into groups of about `_MAX_ITEMS` packets at most."""
+    if sum(len(series_slice.numbers) for series_slice in slices) <= _MAX_ITEMS:
+        yield slices
         return
-    numbers = np.sort(np.concatenate([cut.numbers for cut in cuts]))
-    for start, stop in pairwise([*numbers[::_ITEMS], numbers[-1] + 1]):
-        yield [part for cut in cuts if (part := cut.of_frames(start, stop))]
+    numbers = np.sort(np.concatenate([series_slice.numbers for series_slice in slices]))
+    for start, stop in pairwise([*numbers[::_MAX_ITEMS], numbers[-1] + 1]):
+        yield [part for series_slice in slices if (part := series_slice.of_frames(start, stop))]
 
 
-def _payloads(cut: SeriesSlice) -> Sequence[Buffer]:
-    values, dtype, bounds = cut.series.values, cut.series.dtype, cut.bounds.tolist()
+def _payloads(series_slice: SeriesSlice) -> Sequence[Buffer]:
+    """Return the payload of each frame in a slice."""
+    values, dtype, bounds = (
+        series_slice.series.values,
+        series_slice.series.dtype,
+        series_slice.bounds.tolist(),
+    )
     if dtype not in STRING_DTYPES:
         data, size = bytes_of(values), values.nbytes // len(values)
         return [data[start * size : stop * size] for start, stop in pairwise(bounds)]
     if dtype == "text":
         return ["\n".join(values[start:stop]).encode() for start, stop in pairwise(bounds)]
-    if bounds[-1] - bounds[0] == len(cut.numbers):
+    if bounds[-1] - bounds[0] == len(series_slice.numbers):
         return list(values[bounds[0] : bounds[-1]])
     return [b"".join(values[start:stop]) for start, stop in pairwise(bounds)]
 
 
-def _timing(cut: SeriesSlice) -> tuple[list[int], Sequence[Sequence[Run]]]:
-    """Each frame's first time, and its runs."""
-    timing = cut.timing
-    if cut.series.dtype in STRING_DTYPES or not cut.series.runs:
-        return cut.series.times.view(np.int64)[cut.bounds[:-1]].tolist(), [()] * len(cut.numbers)
-    frames = [timing.slice(start, stop) for start, stop in pairwise(cut.bounds.tolist())]
+def _frame_times(series_slice: SeriesSlice) -> tuple[list[int], Sequence[Sequence[Run]]]:
+    """Return the first time of each frame in a slice, and each frame's runs."""
+    timing = series_slice.timing
+    if series_slice.series.dtype in STRING_DTYPES or not series_slice.series.runs:
+        return series_slice.series.times.view(np.int64)[series_slice.bounds[:-1]].tolist(), [
+            ()
+        ] * len(series_slice.numbers)
+    frames = [timing.slice(start, stop) for start, stop in pairwise(series_slice.bounds.tolist())]
     runs = [[each for each in frame.segments if isinstance(each, Run)] for frame in frames]
     return [frame.first for frame in frames], runs

@@ -1,4 +1,4 @@
-"""From rings to a module's inlet: live, skipping ahead, or a window of the past."""
+"""Reads a module's inputs from their rings into its stdin queue, live or over a window."""
 
 import heapq
 from abc import ABC, abstractmethod
@@ -23,15 +23,17 @@ from rbnb.model.patterns import Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, to_time
 from rbnb.model.window import Window
 
+# Frames are gathered up to these limits, and then encoded together.
 _GATHER_BYTES = 512 << 10
 _GATHER_FRAMES = 2000
+# After a loss, a reader waits this long for a frame before it asks whether the ring still has it.
 _SETTLE_SECONDS = 1.0
 
 
 class InputReader(ABC):
-    """One stream or several, for the inputs that share a server and a mode."""
+    """Reads those inputs of a module that share a server and a mode, in a thread of its own."""
 
-    endless = False  # more may come, whatever the other modules do
+    endless = False  # whether more may come even after all other modules have ended
 
     def __init__(
         self,
@@ -39,13 +41,13 @@ class InputReader(ABC):
         pins: Sequence[Input],
         server: ServerSpec,
         encoder: Encoder,
-        inlet: StdinQueue,
+        stdin_queue: StdinQueue,
         report: Report,
     ) -> None:
         self._module = module
         self._pins = tuple(pins)
         self._encoder = encoder
-        self._inlet = inlet
+        self._stdin_queue = stdin_queue
         self._report = report
         self._named = [channel for pin in pins for channel in pin.channels]
         self._patterns = encoder.patterns(self._named)
@@ -53,104 +55,121 @@ class InputReader(ABC):
         self._selection = Selection(self._patterns)
         # Batches are several times as quick, but a monitor chooses frame by frame.
         lone = len(self._patterns) == 1 and not self._selection.has_wildcards
-        self._batches = (lone or encoder.sorts_frames) and not self._monitors
+        self._batches = (lone or encoder.can_interleave) and not self._monitors
         self._sink = rbnb.Sink(**server._asdict())
 
     @abstractmethod
-    def open(self) -> None: ...
+    def open(self) -> None:
+        """Subscribe. This is called before any program starts."""
 
     @abstractmethod
-    def run(self) -> None: ...
+    def run(self) -> None:
+        """Queue frames until the input ends, or the reader is closed."""
 
     @abstractmethod
     def caught_up(self) -> bool:
-        """All that there is so far has been put into the inlet."""
+        """Return whether all the input that exists so far has been queued."""
 
     def close(self) -> None:
         self._sink.close()
 
-    def _put(self, cuts: list[SeriesSlice]) -> None:
-        self._inlet.put(self._encoder.encode([*filter(self._is_wanted, cuts)], self._pins))
+    def _put(self, slices: list[SeriesSlice]) -> None:
+        self._stdin_queue.put(self._encoder.encode([*filter(self._is_wanted, slices)], self._pins))
 
-    def _is_wanted(self, cut: SeriesSlice) -> bool:
-        name = cut.series.name
+    def _is_wanted(self, series_slice: SeriesSlice) -> bool:
+        """Return False for a channel of unfit bytes, unless an input names it exactly."""
+        name = series_slice.series.name
         return (
             not name.endswith("/unfit")
             or name in self._named
-            or UNFIT_ATTRIBUTE not in cut.series.attributes
+            or UNFIT_ATTRIBUTE not in series_slice.series.attributes
         )
 
 
 class LiveInputReader(InputReader):
-    """Follows the `writers` of the graph to their last frames or, with none, for ever."""
+    """Reads frames as they are written: all of them, or only fresh ones for a monitor.
+
+    `writers` are those of the modules that feed these inputs. The reader has caught up when it has
+    read their last frames. For inputs from outside, `writers` is None, and the reader is endless.
+    """
 
     def __init__(self, *shared: Any, writers: Sequence[ModuleWriter] | None) -> None:
         super().__init__(*shared)
         self.endless = writers is None
         self._writers = writers or ()
-        # For each source, the next frame. A monitor would begin with one of an earlier run.
-        self._next = {
+        # The number of the next frame to read from each source. A monitor may be sent a frame from
+        # an earlier run of the graph, which `_first_frames` tells apart.
+        self._next_frames = {
             name: ring.first for each in self._writers for name, ring in each.rings.items()
         }
-        self._firsts = dict(self._next)
-        self._lossy, self._moved = self._monitors, monotonic()
-        self._busy = False
-        self._lows: dict[str, int] = {}
+        self._first_frames = dict(self._next_frames)
+        self._lossy, self._last_progress = self._monitors, monotonic()
+        self._busy = False  # some frames are read, but not queued yet
+        self._first_times: dict[str, int] = {}
         self._skipped = self._lost = 0
 
     def open(self) -> None:
         if self._monitors:
             self._stream = self._sink.monitor(self._patterns, max_lag=self._module.max_lag)
         elif self.endless and (window := self._module.window):
-            lows = _lows(self._sink.channels(self._patterns), window)
-            self._lows = {name: low for name, low in lows.items() if low > MIN_TIME}
-            self._stream = self._sink.subscribe(self._patterns, start=_start(lows, window))
+            first_times = _first_times(self._sink.channels(self._patterns), window)
+            self._first_times = {name: low for name, low in first_times.items() if low > MIN_TIME}
+            self._stream = self._sink.subscribe(
+                self._patterns, start=_subscription_start(first_times, window)
+            )
         else:
             self._stream = self._sink.subscribe(self._patterns)
         for name in self._named if self.endless else ():
             if not self._sink.channels(name):
-                self._report.tell(f"waiting for {name}, which does not exist yet")
+                self._report.note(f"waiting for {name}, which does not exist yet")
 
     def run(self) -> None:
         with suppress(StopIteration, rbnb.Closed):
             while True:
-                self._gather(self._inlet.await_hunger() if self._monitors else _GATHER_BYTES)
+                self._read_some(
+                    self._stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
+                )
 
     def caught_up(self) -> bool:
         if self.endless or self._busy:
             return False
         for writer in self._writers:
-            for channel, outlet in writer.outlets.copy().items():
+            for channel, channel_writer in writer.channel_writers.copy().items():
                 source = source_of(channel)
-                if outlet.last_frame >= self._next[source] and matches(self._selection, channel):
-                    return self._is_gone(source, outlet.last_frame)
+                if channel_writer.last_frame >= self._next_frames[source] and matches(
+                    self._selection, channel
+                ):
+                    self._skip_if_lost(source, channel_writer.last_frame)
+                    return False
         return True
 
     def close(self) -> None:
+        """Close the connection, and report the input that was skipped, lost or left out."""
         super().close()
         if self._skipped:
-            self._report.tell(f"it skipped {self._skipped:,} frames to keep up")
+            self._report.note(f"it skipped {self._skipped:,} frames to keep up")
         if self._lost:
-            self._report.tell(f"it lost {self._lost:,} frames of input in all")
+            self._report.note(f"it lost {self._lost:,} frames of input in all")
         for writer in self._writers:
             for channel, paths in writer.paths.copy().items():
                 read = [matches(self._selection, each.channel) for each in paths.copy().values()]
                 if matches(self._selection, channel) and not all(read):
-                    self._report.tell(f"it was not fed the later paths of {channel}, {channel}/*")
+                    self._report.note(f"it was not fed the later paths of {channel}, {channel}/*")
 
-    def _gather(self, room: int) -> None:
-        stream, cuts, reached = self._stream, list[SeriesSlice](), dict[str, int]()
+    def _read_some(self, budget: int) -> None:
+        """Wait for a frame, and queue it with others that have arrived, up to `budget` bytes."""
+        stream, slices, reached = self._stream, list[SeriesSlice](), dict[str, int]()
         try:
             frame: rbnb.ChannelMap | None = next(stream.batches() if self._batches else stream)
             self._busy = True
             while frame is not None:
                 source, number = frame.source or "", frame.frames[-1]  # type: ignore[index]
                 reached[source] = number + 1
-                if not (self._monitors and number < self._firsts.get(source, 0)):
-                    for cut in SeriesSlice.all_of(frame, batch=self._batches):
-                        room -= _size(cut.series)
-                        cuts.append(cut)
-                if room <= 0 or self._batches or len(cuts) >= _GATHER_FRAMES:
+                if not (self._monitors and number < self._first_frames.get(source, 0)):
+                    for series_slice in SeriesSlice.all_of(frame, batch=self._batches):
+                        budget -= _size(series_slice.series)
+                        slices.append(series_slice)
+                if budget <= 0 or self._batches or len(slices) >= _GATHER_FRAMES:
                     break
                 frame = stream.get(0)
         except (rbnb.Overrun, rbnb.Damaged) as loss:
@@ -158,28 +177,38 @@ class LiveInputReader(InputReader):
             self._lost += getattr(loss, "lost", None) or 0
             remedy = "; a larger ring would have kept them" * isinstance(loss, rbnb.Overrun)
             self._report.fault("losses of input", f"{loss}{remedy}")
-        if self._lows:
-            cuts = [rest for cut in cuts if (rest := _from(cut, self._lows.get(cut.series.name)))]
-        self._put(cuts)
+        if self._first_times:
+            slices = [
+                rest
+                for series_slice in slices
+                if (rest := _since(series_slice, self._first_times.get(series_slice.series.name)))
+            ]
+        self._put(slices)
         self._skipped = stream.skipped if self._monitors else 0
-        self._next.update(reached)
-        self._busy, self._moved = False, monotonic()
+        self._next_frames.update(reached)
+        self._busy, self._last_progress = False, monotonic()
 
-    def _is_gone(self, source: str, frame: int) -> bool:
-        """A frame that its ring has dropped or never got will not come. That has been reported."""
+    def _skip_if_lost(self, source: str, frame: int) -> None:
+        """Stop waiting for a frame that its ring has dropped or never received.
+
+        The loss has been reported already, by this reader or by the frame's writer.
+        """
         lossy = self._lossy or any(writer.failed for writer in self._writers)
-        if lossy and monotonic() - self._moved > _SETTLE_SECONDS:
-            self._moved = monotonic()
+        if lossy and monotonic() - self._last_progress > _SETTLE_SECONDS:
+            self._last_progress = monotonic()
             with suppress(rbnb.Error):
                 held = self._sink.sources(source, timeout=_SETTLE_SECONDS)
                 if not (held and frame in held[0].frames) and self._stream.connected:
-                    self._next[source] = frame + 1
-        return False
+                    self._next_frames[source] = frame + 1
 
 
 @dataclass(slots=True)
-class _Span:
-    """A channel's part of a window, up to and with so many samples at its last time."""
+class _ChannelRange:
+    """The samples of one channel that lie in a window: those with `low <= time <= high`.
+
+    `at_high` counts the samples at the time `high` that are still to be read. Several samples can
+    share a time, so this count shows when the channel is finished.
+    """
 
     low: int
     high: int
@@ -187,7 +216,11 @@ class _Span:
 
 
 class WindowInputReader(InputReader):
-    """Frames cut to the sample, with those of several sources merged by time."""
+    """Reads a window of the past, cut to the sample, and then ends.
+
+    It subscribes and does not request, so that the frames keep their boundaries. The frames of
+    several sources are merged by time.
+    """
 
     def open(self) -> None:
         window, self._done = self._module.window, False
@@ -197,93 +230,113 @@ class WindowInputReader(InputReader):
                 if not self._sink.channels(name):
                     raise rbnb.NotFound(f"no channel matches {name!r}")
             else:
-                self._sink.request(name, start=0, end=0)  # to refuse it, with the near names
+                # Raises, with near names, if it is missing.
+                self._sink.request(name, start=0, end=0)
         channels = self._sink.channels(self._patterns)
-        lows, sources = _lows(channels, window), dict[str, dict[str, _Span]]()
+        first_times, sources = _first_times(channels, window), dict[str, dict[str, _ChannelRange]]()
         for info in channels:
-            if span := self._span(info, lows.get(info.name, MIN_TIME), window.end):
-                sources.setdefault(source_of(info.name), {})[info.name] = span
+            if limits := self._range_in_window(
+                info, first_times.get(info.name, MIN_TIME), window.end
+            ):
+                sources.setdefault(source_of(info.name), {})[info.name] = limits
         if not sources:
-            self._report.tell("the window has no samples")
+            self._report.note("the window has no samples")
         self._batches = self._batches and len(sources) == 1
         self._frames = []
-        for spans in sources.values():
-            start = _start({name: span.low for name, span in spans.items()}, window)
-            stream = self._sink.subscribe(list(spans), start=start)
-            self._frames.append(_cuts(stream, spans, self._batches))
+        for ranges in sources.values():
+            start = _subscription_start(
+                {name: limits.low for name, limits in ranges.items()}, window
+            )
+            stream = self._sink.subscribe(list(ranges), start=start)
+            self._frames.append(_slices_in_window(stream, ranges, self._batches))
 
     def run(self) -> None:
-        cuts, size = list[SeriesSlice](), 0
+        slices, size = list[SeriesSlice](), 0
         try:
             for _, more in heapq.merge(*self._frames, key=itemgetter(0)):
-                cuts += more
-                size += sum(_size(cut.series) for cut in more)
-                if self._batches or size >= _GATHER_BYTES or len(cuts) >= _GATHER_FRAMES:
-                    self._put(cuts)
-                    cuts, size = [], 0
+                slices += more
+                size += sum(_size(series_slice.series) for series_slice in more)
+                if self._batches or size >= _GATHER_BYTES or len(slices) >= _GATHER_FRAMES:
+                    self._put(slices)
+                    slices, size = [], 0
         except (rbnb.Overrun, rbnb.Damaged) as loss:
             self._report.fail(f"its window is cut short: {loss}")
-        self._put(cuts)
+        self._put(slices)
         self._done = True
 
     def caught_up(self) -> bool:
         return self._done
 
-    def _span(self, info: rbnb.ChannelInfo, low: int, end: int | None) -> _Span | None:
+    def _range_in_window(
+        self, info: rbnb.ChannelInfo, low: int, end: int | None
+    ) -> _ChannelRange | None:
+        """Find a channel's last sample before `end`. Return None if it has none from `low` on."""
         if info.newest is None:
             return None
         name, high = info.name, to_time(info.newest)
         if end is not None and end <= high:
             if info.oldest is None or end <= to_time(info.oldest):
                 return None
-            before = self._sink.request(name, reference="previous", start=_moment(end))[name]
+            before = self._sink.request(name, reference="previous", start=_to_datetime(end))[name]
             high = to_time(before.times[0]) if len(before) else MIN_TIME
         if high < low:
             return None
-        chunks = self._sink.request_chunks(name, start=_moment(high), end=_moment(high + 1))
+        chunks = self._sink.request_chunks(
+            name, start=_to_datetime(high), end=_to_datetime(high + 1)
+        )
         count = sum(len(chunk[name]) for chunk in chunks)
-        return _Span(low, high, count) if count else None
+        return _ChannelRange(low, high, count) if count else None
 
 
-def _cuts(
-    stream: rbnb.Stream, spans: dict[str, _Span], batches: bool
+def _slices_in_window(
+    stream: rbnb.Stream, ranges: dict[str, _ChannelRange], batches: bool
 ) -> Iterator[tuple[int, list[SeriesSlice]]]:
-    """Of each frame or batch, with their first time."""
+    """Yield the first time and the slices of each frame or batch, cut to the `ranges`.
+
+    A channel is removed from `ranges` when it is finished, and the iteration ends with the last
+    one.
+    """
     for frames in stream.batches() if batches else stream:
-        cuts, first = [], MAX_TIME
-        for cut in SeriesSlice.all_of(frames, batch=batches):
-            if not (span := spans.get(cut.series.name)):
+        slices, first = [], MAX_TIME
+        for series_slice in SeriesSlice.all_of(frames, batch=batches):
+            if not (limits := ranges.get(series_slice.series.name)):
                 continue
-            timing = cut.timing
-            start, near, stop = map(timing.count_before, (span.low, span.high, span.high + 1))
-            stop = min(stop, near + span.at_high)
-            span.at_high -= stop - near
-            if not span.at_high or stop < timing.count:
-                del spans[cut.series.name]
+            timing = series_slice.timing
+            start, near, stop = map(timing.count_before, (limits.low, limits.high, limits.high + 1))
+            stop = min(stop, near + limits.at_high)
+            limits.at_high -= stop - near
+            if not limits.at_high or stop < timing.count:
+                del ranges[series_slice.series.name]
             if start < stop:
-                cuts.append(cut.of_samples(start, stop))
+                slices.append(series_slice.of_samples(start, stop))
                 first = min(first, timing.at(start))
-        if cuts:
-            yield first, cuts
-        if not spans:
+        if slices:
+            yield first, slices
+        if not ranges:
             return
 
 
-def _lows(channels: Sequence[rbnb.ChannelInfo], window: Window) -> dict[str, int]:
-    """The first time of each channel's window, as a request has it."""
+def _first_times(channels: Sequence[rbnb.ChannelInfo], window: Window) -> dict[str, int]:
+    """Return the time at which the window begins in each channel, by a request's rules."""
     newest = {each.name: None if each.newest is None else to_time(each.newest) for each in channels}
     firsts = {name: window.first_time(time) for name, time in newest.items()}
     return {name: first for name, first in firsts.items() if first is not None}
 
 
-def _start(lows: Mapping[str, int], window: Window) -> "str | np.datetime64":
-    low = min(lows.values(), default=MIN_TIME) if window.start is None else window.start
-    return "oldest" if low == MIN_TIME else _moment(low)
+def _subscription_start(first_times: Mapping[str, int], window: Window) -> "str | np.datetime64":
+    """Return where a subscription must start, to cover all these channels' windows."""
+    low = min(first_times.values(), default=MIN_TIME) if window.start is None else window.start
+    return "oldest" if low == MIN_TIME else _to_datetime(low)
 
 
-def _from(cut: SeriesSlice, low: int | None) -> SeriesSlice | None:
-    start = 0 if low is None else cut.timing.count_before(low)
-    return cut.of_samples(start, len(cut.series)) if start < len(cut.series) else None
+def _since(series_slice: SeriesSlice, low: int | None) -> SeriesSlice | None:
+    """Return the part of a slice from the time `low` on, or None if that is empty."""
+    start = 0 if low is None else series_slice.timing.count_before(low)
+    return (
+        series_slice.of_samples(start, len(series_slice.series))
+        if start < len(series_slice.series)
+        else None
+    )
 
 
 def _size(series: rbnb.Series) -> int:
@@ -291,5 +344,5 @@ def _size(series: rbnb.Series) -> int:
     return sum(map(len, values)) + 1 if values.dtype.hasobject else values.nbytes
 
 
-def _moment(time: int) -> np.datetime64:
+def _to_datetime(time: int) -> np.datetime64:
     return np.datetime64(min(time, MAX_TIME), "ns")

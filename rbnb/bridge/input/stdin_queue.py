@@ -1,8 +1,8 @@
-"""What waits to be written to a module's stdin, and the thread that writes it to one process.
+"""Queues the input of a module, and writes it to the stdin of one process at a time.
 
-- The pipe gets only what the process reads in a moment. So a skip-ahead input stays fresh, and
-  the quit does not queue behind a minute of work.
-- A portion is kept until it has been read. What a process leaves unread goes to the next one.
+- The pipe gets only as much as the process reads in a moment. So a skip-ahead input stays fresh,
+  and the quit message does not wait behind a minute of work.
+- A chunk is kept until the process has read it. What one process leaves unread goes to the next.
 """
 
 import threading
@@ -11,133 +11,160 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 
 from rbnb.bridge.input.chunks import StdinChunk
+from rbnb.system.backoff import Backoff
 from rbnb.system.pipes import PIPE_BYTES, Pipe
 
-_MAX_WAITING_BYTES, _MAX_WAITING_PORTIONS = 1 << 20, 4096
+_MAX_WAITING_BYTES, _MAX_WAITING_CHUNKS = 1 << 20, 4096
 MAX_COMMANDS = 256
 MAX_COMMAND_BYTES = 64 << 10
 
+# Writes grow if the process reads one within the first time, and shrink if it takes the second.
 _QUICK_SECONDS, _SLOW_SECONDS = 0.05, 0.2
-_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.0002, 0.02
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.0002, 0.02
 
 
 class StdinQueue:
-    """One for a module, across its restarts. `changed` guards all but `room`, the feeder's."""
+    """A bounded queue of chunks and Taskbus commands. A module keeps one across its restarts.
+
+    Readers put chunks in, and the current process's `StdinFeeder` takes them out. The condition
+    `changed` guards every field but `read_size`, which only the feeder sets.
+    """
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.portions = deque[StdinChunk]()
+        self.chunks = deque[StdinChunk]()
         self.commands = deque[bytes](maxlen=MAX_COMMANDS)
         self.nbytes = 0
-        self.room = 1  # how much the process takes in a moment
-        self.hungry = False  # it has read all there is
+        self.read_size = 1  # how many bytes the process reads in a moment
+        self.drained = False  # the feeder is waiting for more
         self.ended = False  # nothing more will come
-        self.abandoned = False
-        self.refused = False  # it has dropped something, because of its end
+        self.abandoned = False  # it has ended, and what was queued is dropped
+        self.refused = False  # some input was dropped, because the queue had ended
 
-    def put(self, portions: Iterable[StdinChunk]) -> None:
-        """Each is made only when there is room for the one before."""
-        for portion in portions:
+    def put(self, chunks: Iterable[StdinChunk]) -> None:
+        """Queue chunks, and block while the queue is full.
+
+        Given a generator, each chunk is encoded only once the one before is queued, which bounds
+        memory.
+        """
+        for chunk in chunks:
             with self.changed:
                 self.changed.wait_for(self._has_room)
                 if self.ended:
                     self.refused = True
                     return
-                self.portions.append(portion)
-                self.nbytes += len(portion.data)
-                self.hungry = False
+                self.chunks.append(chunk)
+                self.nbytes += len(chunk.data)
+                self.drained = False
                 self.changed.notify_all()
 
     def put_command(self, packet: bytes) -> bool:
-        """Never waits, or two modules could block each other. False if the oldest had to go."""
+        """Queue a command, and return False if that pushed out the oldest one.
+
+        This never waits, or two modules that send each other commands could deadlock.
+        """
         with self.changed:
             fits = len(self.commands) < MAX_COMMANDS
             self.commands.append(packet)
             self.changed.notify_all()
         return fits
 
-    def await_hunger(self) -> int:
-        """Returns how many bytes are worth putting."""
+    def wait_until_drained(self) -> int:
+        """Wait until the feeder needs more, and return how many bytes are worth putting."""
         with self.changed:
-            self.changed.wait_for(lambda: self.hungry or self.ended)
-            return self.room
+            self.changed.wait_for(lambda: self.drained or self.ended)
+            return self.read_size
 
     def end(self, *, abandon: bool = False) -> None:
+        """Take no more input. With `abandon`, also drop what is queued."""
         with self.changed:
             self.ended = True
             if abandon:
-                self.refused |= bool(self.portions)
+                self.refused |= bool(self.chunks)
                 self.abandoned, self.nbytes = True, 0
-                self.portions.clear()
+                self.chunks.clear()
                 self.commands.clear()
             self.changed.notify_all()
 
     def take(self) -> list[StdinChunk]:
-        taken, left = [], self.room
-        while self.portions and left > 0:
-            head, rest = self.portions.popleft().split(left)
+        """Remove about `read_size` bytes, in whole items. The caller must hold `changed`."""
+        taken, left = [], self.read_size
+        while self.chunks and left > 0:
+            head, rest = self.chunks.popleft().split(left)
             if rest:
-                self.portions.appendleft(rest)
+                self.chunks.appendleft(rest)
             taken.append(head)
             left -= len(head.data)
-        self.nbytes -= self.room - left
+        self.nbytes -= self.read_size - left
         self.changed.notify_all()
         return taken
 
-    def give_back(self, portions: list[StdinChunk]) -> None:
+    def requeue_unread(self, chunks: list[StdinChunk]) -> None:
+        """Put chunks that a process has left unread back at the front, for the next one."""
         with self.changed:
-            self.room, self.hungry = 1, False
+            self.read_size, self.drained = 1, False
             if not self.abandoned:
-                self.portions.extendleft(reversed(portions))
-                self.nbytes += sum(len(each.data) for each in portions)
+                self.chunks.extendleft(reversed(chunks))
+                self.nbytes += sum(len(each.data) for each in chunks)
 
     def _has_room(self) -> bool:
-        few = len(self.portions) < _MAX_WAITING_PORTIONS
+        few = len(self.chunks) < _MAX_WAITING_CHUNKS
         return (few and self.nbytes < _MAX_WAITING_BYTES) or self.ended
 
 
 class StdinFeeder:
-    """Writes an inlet to one process. At its end comes `farewell` or, with none, end of file."""
+    """Writes a module's queue to one process, at the speed at which the process reads.
+
+    When the queue has ended, it writes `last_bytes`, or closes the pipe if those are empty. Before
+    each write, `log_chunk` gets each timed chunk with its offset in the pipe, and `record` the
+    bytes.
+    """
 
     def __init__(
         self,
-        inlet: StdinQueue,
+        stdin_queue: StdinQueue,
         pipe: Pipe,
-        farewell: bytes,
-        enter: Callable[[StdinChunk, int], object],
+        last_bytes: bytes,
+        log_chunk: Callable[[StdinChunk, int], object],
         record: Callable[[bytes | memoryview], object],
     ) -> None:
-        self._inlet = inlet
+        self._stdin_queue = stdin_queue
         self._pipe = pipe
-        self._farewell = farewell
-        self._enter = enter
+        self._last_bytes = last_bytes
+        self._log_chunk = log_chunk
         self._record = record
-        self._unread = deque[tuple[int, StdinChunk]]()  # with where each starts in the pipe
-        self._data_end = 0
-        self._over = threading.Event()
-        self.done = False  # it has written the end, or no one reads any more
+        self._unread = deque[tuple[int, StdinChunk]]()  # each with its offset in the pipe
+        self._data_end = 0  # the offset in the pipe at which the last chunk ends
+        self._stopped = threading.Event()
+        self.done = False  # the end of input is written, or the pipe has no reader any more
 
     @property
     def backed_up(self) -> bool:
-        """Samples wait for the process. Commands do not count, since sources may read nothing."""
-        return bool(self._inlet.portions) or self._pipe.read < self._data_end
+        """Whether samples are waiting for the process to read them.
+
+        Commands do not count, since a source may never read its stdin.
+        """
+        return bool(self._stdin_queue.chunks) or self._pipe.read < self._data_end
 
     @property
     def read(self) -> int:
+        """How many bytes the process has read."""
         return self._pipe.read
 
     @property
-    def awaits_reading(self) -> bool:
-        return self.backed_up or (self._inlet.ended and self.read < self._pipe.written)
+    def has_unread_input(self) -> bool:
+        """Whether the process has yet to read samples or, after the end, any bytes."""
+        return self.backed_up or (self._stdin_queue.ended and self.read < self._pipe.written)
 
     def run(self) -> None:
         try:
-            while self._feed():
+            while self._feed_once():
                 pass
-            # A module that then reads the farewell is through with all that came before.
-            self._await_reading(0)
-            self._pipe.write(self._farewell, self._over)
-            if not self._farewell:
+            # Wait for an empty pipe, so that a module which reads the quit message is done with all
+            # that came before.
+            self._wait_until_read(0)
+            self._pipe.write(self._last_bytes, self._stopped)
+            if not self._last_bytes:
                 self._pipe.close()
         except BrokenPipeError:
             pass
@@ -145,57 +172,71 @@ class StdinFeeder:
             self.done = True
 
     def stop(self) -> None:
-        self._over.set()
-        with self._inlet.changed:
-            self._inlet.changed.notify_all()
+        self._stopped.set()
+        with self._stdin_queue.changed:
+            self._stdin_queue.changed.notify_all()
 
-    def give_back(self) -> None:
-        """Once `run` has returned. An item that the process has begun to read is spent."""
+    def requeue_unread(self) -> None:
+        """Return the unread chunks to the queue. Call this after `run` has returned.
+
+        An item that the process has begun to read counts as read.
+        """
         read, left = self._pipe.read, []
-        for start, portion in self._unread:
-            if rest := portion.split(read - start)[1] if start < read else portion:
+        for start, chunk in self._unread:
+            if rest := chunk.split(read - start)[1] if start < read else chunk:
                 left.append(rest)
-        self._inlet.give_back(left)
+        self._stdin_queue.requeue_unread(left)
 
-    def _feed(self) -> bool:
-        inlet, pipe = self._inlet, self._pipe
-        with inlet.changed:
-            while not (inlet.portions or inlet.commands or inlet.ended or self._over.is_set()):
-                inlet.hungry = True
-                inlet.changed.notify_all()
-                inlet.changed.wait()
-            if self._over.is_set() or not (inlet.portions or inlet.commands):
+    def _feed_once(self) -> bool:
+        """Write the next commands and chunks, and adapt the size of the next write.
+
+        Returns False when there is nothing more to write.
+        """
+        stdin_queue, pipe = self._stdin_queue, self._pipe
+        with stdin_queue.changed:
+            while not (
+                stdin_queue.chunks
+                or stdin_queue.commands
+                or stdin_queue.ended
+                or self._stopped.is_set()
+            ):
+                stdin_queue.drained = True
+                stdin_queue.changed.notify_all()
+                stdin_queue.changed.wait()
+            if self._stopped.is_set() or not (stdin_queue.chunks or stdin_queue.commands):
                 return False
-            parts: list[bytes | memoryview] = [*inlet.commands]
-            inlet.commands.clear()
-            portions, room = inlet.take(), inlet.room
+            parts: list[bytes | memoryview] = [*stdin_queue.commands]
+            stdin_queue.commands.clear()
+            chunks, read_size = stdin_queue.take(), stdin_queue.read_size
             offset = pipe.written + sum(map(len, parts))
-            for portion in portions:
-                self._unread.append((offset, portion))
-                parts.append(portion.data)
-                self._data_end = offset = offset + len(portion.data)
-        for start, portion in list(self._unread)[len(self._unread) - len(portions) :]:
-            if portion.marks is not None:
-                self._enter(portion, start)
+            for chunk in chunks:
+                self._unread.append((offset, chunk))
+                parts.append(chunk.data)
+                self._data_end = offset = offset + len(chunk.data)
+        for start, chunk in list(self._unread)[len(self._unread) - len(chunks) :]:
+            if chunk.time_info is not None:
+                self._log_chunk(chunk, start)
         data, began = parts[0] if len(parts) == 1 else b"".join(parts), monotonic()
         self._record(data)
-        pipe.write(data, self._over)
-        self._await_reading(room // 2)
+        pipe.write(data, self._stopped)
+        self._wait_until_read(read_size // 2)
         took = monotonic() - began
         if took > _SLOW_SECONDS:
-            inlet.room = max(room // 4, 1)
-        elif took < _QUICK_SECONDS and len(data) >= room:
-            inlet.room = min(2 * len(data), PIPE_BYTES // 2)
+            stdin_queue.read_size = max(read_size // 4, 1)
+        elif took < _QUICK_SECONDS and len(data) >= read_size:
+            stdin_queue.read_size = min(2 * len(data), PIPE_BYTES // 2)
         return True
 
-    def _await_reading(self, left: int) -> None:
-        """No event tells of a pipe that is nearly empty, so this looks."""
-        pipe, pause = self._pipe, _FIRST_LOOK_SECONDS
-        while pipe.written - (read := pipe.read) > left and not self._inlet.abandoned:
+    def _wait_until_read(self, left: int) -> None:
+        """Wait until at most `left` bytes are unread, and forget the chunks that are read.
+
+        This polls, since no event signals that a pipe is nearly empty.
+        """
+        pipe, backoff = self._pipe, Backoff(_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, 1.5)
+        while pipe.written - (read := pipe.read) > left and not self._stdin_queue.abandoned:
             if pipe.broken:
                 raise BrokenPipeError
-            if self._over.wait(pause):
+            if self._stopped.wait(backoff.next_delay()):
                 break
-            pause = min(1.5 * pause, _LAST_LOOK_SECONDS)
         while self._unread and self._unread[0][0] + len(self._unread[0][1].data) <= read:
             self._unread.popleft()

@@ -1,1 +1,5 @@
-"""From a program's stdout and stderr to rings."""
+"""Stores a program's stdout and stderr in rings.
+
+`plain` and `packets` cut stdout into frames, for plain programs and for Taskbus modules. They have
+the same methods. `stderr_lines` cuts stderr into lines, and `ring_writer` flushes all the frames.
+"""

@@ -1,4 +1,4 @@
-"""A Taskbus module's stdout as frames, one for each packet, and as commands."""
+"""Stores a Taskbus module's stdout: each data packet is a frame, and commands are passed on."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -17,98 +17,118 @@ MAX_PATHS = 1000
 
 
 class Unanswered(Enum):
-    """Whether a process has yet to answer some of its input."""
+    """How sure it is that a process has yet to answer some of its input."""
 
     NONE = auto()
     LIKELY = auto()
     SURE = auto()
 
 
-class _Stream(NamedTuple):
-    """The packets of one subject on one path."""
+class _PacketStream(NamedTuple):
+    """The packets of one subject on one path: their channel, their type and their times."""
 
-    outlet: ChannelWriter
+    out: ChannelWriter
     payload: PayloadType
-    clock: Timestamper
+    timestamper: Timestamper
 
 
 class PacketOutput:
+    """Parses the stdout of one Taskbus process, and stores each packet in its pin's channel.
+
+    A pin's first path goes to the channel itself, and each further path to CHANNEL/PATH.
+    """
+
     def __init__(
         self,
         module: Module,
         writer: ModuleWriter,
-        account: InputHistory,
+        history: InputHistory,
         report: Report,
         on_command: Callable[[str], object],
         record: Callable[[bytes], object] | None,
     ) -> None:
         self._module = module
         self._writer = writer
-        self._account = account
+        self._history = history
         self._report = report
         self._on_command = on_command
         self._record = record
         # Pins that share a subject cannot be told apart, so the first stands for them.
         self._outputs = {each.subject: each for each in reversed(module.outputs)}
-        self._streams: dict[tuple[int, int], _Stream] = {}
-        self._unpacker = packets.PacketParser(lambda text: report.fault("bad packets", text))
+        self._streams: dict[tuple[int, int], _PacketStream] = {}
+        self._parser = packets.PacketParser(lambda text: report.fault("bad packets", text))
 
-    def take(self, data: bytes) -> bool:
-        """Returns whether it held more than commands."""
-        streams, clocks, busy = self._streams, set[Timestamper](), False
-        for subject, path, payload in self._unpacker.feed(data):
+    def feed(self, data: bytes) -> bool:
+        """Store the packets that `data` completes. Return whether any of them was no command."""
+        streams, timestampers, busy = self._streams, set[Timestamper](), False
+        for subject, path, payload in self._parser.feed(data):
             if self._record:
                 self._record(packets.pack(subject, path, payload))
             if subject == packets.CONTROL:
                 self._command(packets.command_text(payload))
                 continue
             busy = True
-            if not (stream := streams.get((subject, path)) or self._open(subject, path)):
+            if not (stream := streams.get((subject, path)) or self._open_stream(subject, path)):
                 continue
-            outlet, kind, clock = stream
-            if clock not in clocks:
-                clocks.add(clock)
-                clock.renew()
+            out, kind, timestamper = stream
+            if timestamper not in timestampers:
+                timestampers.add(timestamper)
+                timestamper.select_input()
             if kind.dtype == "blob":
-                outlet.put(payload, clock.next())
+                out.put(payload, timestamper.next())
             elif kind.dtype == "text":
-                outlet.put(payload.rstrip(b"\0").decode(errors="backslashreplace"), clock.next())
+                out.put(payload.rstrip(b"\0").decode(errors="backslashreplace"), timestamper.next())
             else:
                 self._put_numbers(stream, payload)
-        for clock in clocks:
-            clock.judge()
+        for timestamper in timestampers:
+            timestamper.check_lag()
         return busy
 
     @property
-    def debt(self) -> Unanswered:
-        """A pin may be meant to answer seldom, so it is sure only if no pin has answered all."""
-        module, clocks = self._module, [each.clock for each in self._streams.copy().values()]
-        if not clocks:
+    def unanswered(self) -> Unanswered:
+        """Whether the process still owes output for the input that it was fed.
+
+        A pin may be meant to answer only now and then, so this is sure only if every pin is behind.
+        """
+        module, timestampers = (
+            self._module,
+            [each.timestamper for each in self._streams.copy().values()],
+        )
+        if not timestampers:
             answers = module.timing in ("auto", "order") and any(p.channel for p in module.outputs)
-            return Unanswered.SURE if answers and self._account.ledgers else Unanswered.NONE
-        if all(clock.is_behind and not clock.counts_packets for clock in clocks):
+            return Unanswered.SURE if answers and self._history.logs else Unanswered.NONE
+        if all(
+            timestamper.is_behind and not timestamper.counts_packets for timestamper in timestampers
+        ):
             return Unanswered.SURE
-        return Unanswered.LIKELY if any(clock.is_behind for clock in clocks) else Unanswered.NONE
+        return (
+            Unanswered.LIKELY
+            if any(timestamper.is_behind for timestamper in timestampers)
+            else Unanswered.NONE
+        )
 
-    def pause(self) -> None:
-        """Packets are stored as they come, so none waits for this."""
+    def on_pause(self) -> None:
+        """Do nothing: packets are stored as they come, so none is held back."""
 
-    def idle(self) -> None:
+    def on_idle(self) -> None:
+        """Check the timing, now that the process has read all its input and is silent."""
         for stream in self._streams.values():
-            stream.clock.settle()
+            stream.timestamper.on_idle()
 
     def end(self, *, cut_short: bool) -> None:
-        self._unpacker.end()
+        """Report a truncated last packet, and check the timing unless the run was `cut_short`."""
+        self._parser.end()
         if not cut_short:
             for stream in self._streams.values():
-                stream.clock.end()
+                stream.timestamper.end()
 
     def _command(self, text: str) -> None:
         if (output := self._outputs.get(packets.CONTROL)) and output.channel:
-            self._writer.outlet(output.channel).put(text)
+            self._writer.channel_writer(output.channel).put(text)
         self._on_command(text)
 
-    def _open(self, subject: int, path: int) -> _Stream | None:
+    def _open_stream(self, subject: int, path: int) -> _PacketStream | None:
+        """Begin the stream of a new subject and path. Return None if it is not stored."""
         output = self._outputs.get(subject)
         if output is None:
             pins = (each for each in self._module.outputs if each.pin)
@@ -118,16 +138,17 @@ class PacketOutput:
                 f"a packet has the unknown subject {subject}, and is dropped; its own are {known}",
             )
             return None
-        if not (output.channel and (outlet := self._outlet(output, output.channel, path))):
+        if not (output.channel and (out := self._writer_for_path(output, output.channel, path))):
             return None
-        outlet.gap = outlet.last_frame >= 0
-        clock = Timestamper(
-            self._module, self._account, self._report, outlet.channel, path, "order"
+        out.gap = out.last_frame >= 0
+        timestamper = Timestamper(
+            self._module, self._history, self._report, out.channel, path, "order"
         )
-        stream = self._streams[subject, path] = _Stream(outlet, output.payload, clock)
+        stream = self._streams[subject, path] = _PacketStream(out, output.payload, timestamper)
         return stream
 
-    def _outlet(self, output: Output, channel: str, path: int) -> ChannelWriter | None:
+    def _writer_for_path(self, output: Output, channel: str, path: int) -> ChannelWriter | None:
+        """Return the writer for one path of a pin, or None if the pin has too many paths."""
         paths = self._writer.paths.setdefault(channel, {})
         if path not in paths:
             if len(paths) == MAX_PATHS:
@@ -138,28 +159,28 @@ class PacketOutput:
                 return None
             first = self._writer.first_path(channel)
             if paths and not self._writer.can_read(channel):
-                self._report.warn(
+                self._report.warn_once(
                     "paths",
                     f"its token cannot read {channel}, which may have held another of its paths"
                     " in an earlier run",
                 )
             is_first = not paths if first is None else path == first
-            paths[path] = self._writer.outlet(channel if is_first else f"{channel}/{path}")
+            paths[path] = self._writer.channel_writer(channel if is_first else f"{channel}/{path}")
             paths[path].describe(output.payload, **{PATH_ATTRIBUTE: path})
         return paths[path]
 
-    def _put_numbers(self, stream: _Stream, payload: bytes) -> None:
-        outlet, kind, clock = stream
+    def _put_numbers(self, stream: _PacketStream, payload: bytes) -> None:
+        out, kind, timestamper = stream
         count, rest = divmod(len(payload), (sample := kind.sample).itemsize)
         if kind.rate and count and not rest:
-            for _, rate, start in clock.place(count, kind.rate, whole=True):
-                outlet.put_run(np.frombuffer(payload, sample), rate, start)
+            for _, rate, start in timestamper.place_run(count, kind.rate, whole=True):
+                out.put_run(np.frombuffer(payload, sample), rate, start)
             return
-        time = None if kind.rate else clock.next()
+        time = None if kind.rate else timestamper.next()
         if rest:
             why = f"a packet of {len(payload):,} bytes is no whole number of {kind}"
-            self._writer.keep_unfit(outlet.channel, payload, f"{why}, at {sample.itemsize:,} each")
+            self._writer.keep_unfit(out.channel, payload, f"{why}, at {sample.itemsize:,} each")
         elif count == 1:
-            outlet.put(np.frombuffer(payload, sample)[0], time)
+            out.put(np.frombuffer(payload, sample)[0], time)
         elif count:
-            outlet.put_at_once(np.frombuffer(payload, sample), time)
+            out.put_at_one_time(np.frombuffer(payload, sample), time)

@@ -1,4 +1,4 @@
-"""A plain program's stdout as frames: raw samples, lines or blobs, however the reads cut them."""
+"""Stores a plain program's stdout as raw samples, lines or blobs, however the reads cut it."""
 
 import re
 from codecs import BOM_UTF8
@@ -21,171 +21,192 @@ MAX_LINE_BYTES = 1 << 20
 
 _COUNT = re.compile(r"\s*(\d{1,18})(?![^\s,;:])")
 _BETWEEN_NUMBERS = re.compile(r"\s*[,;]\s*|\s+")
-# Explicit times take more room than small samples do.
+# The most samples in a frame with explicit times, which take more room than small samples do.
 _MAX_TIMED_SAMPLES = 1 << 16
 
 
 class PlainOutput:
+    """Cuts the stdout of one plain process into frames, times them, and stores them."""
+
     def __init__(
         self,
         module: Module,
         writer: ModuleWriter,
-        account: InputHistory,
+        history: InputHistory,
         report: Report,
         first_input: Callable[[], PayloadType | None],
-        is_bounded: Callable[[], bool],
+        input_is_finite: Callable[[], bool],
     ) -> None:
         (output,) = module.outputs
         assert output.channel
         self._module = module
         self._writer = writer
-        self._account = account
+        self._history = history
         self._report = report
         self._first_input = first_input
-        self._is_bounded = is_bounded
-        self._copies: LineMatcher | None = None  # while each line of output has been one of input
-        self._outlet = writer.outlet(output.channel)
-        self._outlet.gap = self._outlet.last_frame >= 0
+        self._input_is_finite = input_is_finite
+        # Set for as long as each line of output has repeated a line of input.
+        self._matcher: LineMatcher | None = None
+        self._out = writer.channel_writer(output.channel)
+        self._out.gap = self._out.last_frame >= 0
         self._payload = output.payload
-        self._clock: Timestamper | None = None
-        self._rest = bytearray()  # short of a line, a sample or a frame
-        self._line = b""  # of numbers, short of its end
+        self._timestamper: Timestamper | None = None
+        self._rest = bytearray()  # bytes that do not yet fill a sample or a frame
+        self._partial_line = b""  # the start of a line whose end has not come yet
         self._begun = self._has_samples = False
 
-    def take(self, data: bytes) -> bool:
-        """Returns whether it held samples."""
-        clock = self._clock = self._clock or self._begin()
-        clock.renew()
-        if self._copies:
-            self._match(self._copies, self._lines(data), clock)
+    def feed(self, data: bytes) -> bool:
+        """Store what `data` completes. Return True, since all of a plain stdout is data."""
+        timestamper = self._timestamper = self._timestamper or self._begin()
+        timestamper.select_input()
+        if self._matcher:
+            self._match(self._matcher, self._split_lines(data), timestamper)
         elif self._writes_lines:
-            self._put_lines(self._lines(data), clock)
+            self._put_lines(self._split_lines(data), timestamper)
         else:
-            self._put_raw(data, clock)
-        if not self._copies:
-            clock.judge(self._held)
+            self._put_raw(data, timestamper)
+        if not self._matcher:
+            timestamper.check_lag(self._held_samples)
         return True
 
-    def pause(self) -> None:
-        """It has written nothing for a moment."""
-        if self._copies and self._clock:
-            self._put_copies(self._copies.overdue(is_live=not self._is_bounded()), self._clock)
+    def on_pause(self) -> None:
+        """Store the lines that have waited too long. The process is silent for the moment."""
+        if self._matcher and self._timestamper:
+            self._put_matched(
+                self._matcher.release_if_overdue(is_live=not self._input_is_finite()),
+                self._timestamper,
+            )
 
-    def idle(self) -> None:
-        if self._copies:
-            self._copies.settle()
-        elif self._clock and not self._clock.rate:  # programs for sound hold a block back
-            self._clock.settle(self._held)
+    def on_idle(self) -> None:
+        """Check the timing, now that the process has read all its input and is silent."""
+        if self._matcher:
+            self._matcher.on_idle()
+        elif self._timestamper and not self._timestamper.rate:  # audio programs hold a buffer back
+            self._timestamper.on_idle(self._held_samples)
 
     def end(self, *, cut_short: bool) -> None:
-        if self._clock is None:
+        """Store all that was held back, and check the timing unless the run was `cut_short`."""
+        if self._timestamper is None:
             return
-        if self._line:
-            self.take(b"\n")
-        if self._copies:
-            self._put_copies(self._copies.conclude(), self._clock)
-        self._put_raw(b"", self._clock, last=True)
+        if self._partial_line:
+            self.feed(b"\n")
+        if self._matcher:
+            self._put_matched(self._matcher.release(), self._timestamper)
+        self._put_raw(b"", self._timestamper, last=True)
         if self._rest:
             size = self._payload.sample.itemsize
             why = f"its output ends after {len(self._rest)} of a sample's {size} bytes"
-            self._writer.keep_unfit(self._outlet.channel, bytes(self._rest), why)
-        if self._copies and not cut_short:
-            self._copies.settle()
+            self._writer.keep_unfit(self._out.channel, bytes(self._rest), why)
+        if self._matcher and not cut_short:
+            self._matcher.on_idle()
         elif not cut_short:
-            self._clock.end()
+            self._timestamper.end()
 
     @property
     def _writes_lines(self) -> bool:
         return self._payload.is_lines(self._module.lines)
 
     @property
-    def _held(self) -> int:
+    def _held_samples(self) -> int:
+        """How many whole samples are waiting to fill a frame."""
         numbers = self._payload.dtype not in STRING_DTYPES
         return len(self._rest) // self._payload.sample.itemsize if numbers else 0
 
     def _begin(self) -> Timestamper:
+        """At the first output, complete its type from the input's, and choose the timing rule."""
         module, payload, given = self._module, self._payload, self._first_input()
         if payload.dtype is None:
             if given is None:
                 raise InvalidArgument("it wrote before it had any input, so give its output's type")
             shape = given.shape if payload.shape is None else payload.shape
             payload = replace(payload, dtype=given.dtype, shape=shape)
-            self._outlet.describe(payload)
+            self._out.describe(payload)
         if payload.dtype not in STRING_DTYPES:
             payload = replace(payload, order=payload.order or BYTE_ORDERS[module.byte_order])
         self._payload = payload
-        # Blobs are cut by chance. Lines answer lines, and numbers answer numbers.
+        # Guess one output for each input if lines answer lines, or numbers answer numbers. Blobs
+        # are cut wherever a read ends, so their count means nothing.
         fed_lines = given is not None and given.is_lines(module.lines)
         if payload.dtype == "text":
             in_order = fed_lines
         else:
             in_order = "blob" not in (payload.dtype, given and given.dtype)
-        title, rule = self._outlet.channel, "order" if in_order else "latest"
-        clock = Timestamper(module, self._account, self._report, title, 0, rule)
-        if clock.is_guessing and fed_lines and self._writes_lines and not payload.rate:
-            self._copies = LineMatcher(self._account.ledgers[PLAIN_INPUT], self._doubt_copies)
-        return clock
+        title, rule = self._out.channel, "order" if in_order else "latest"
+        timestamper = Timestamper(module, self._history, self._report, title, 0, rule)
+        if timestamper.is_guessing and fed_lines and self._writes_lines and not payload.rate:
+            self._matcher = LineMatcher(self._history.logs[PLAIN_INPUT], self._warn_of_equal_lines)
+        return timestamper
 
-    def _doubt_copies(self) -> None:
-        self._report.warn(
+    def _warn_of_equal_lines(self) -> None:
+        self._report.warn_once(
             "equal lines",
-            f"{self._outlet.channel} has only some of several equal lines of its input, and gives"
+            f"{self._out.channel} has only some of several equal lines of its input, and gives"
             " them the times of the first; `every` or `timing` gives another rule",
         )
 
-    def _match(self, copies: LineMatcher, texts: list[str], clock: Timestamper) -> None:
-        self._put_copies(copies.take(texts), clock)
-        if not copies.is_over:
-            self.pause()
+    def _match(self, matcher: LineMatcher, texts: list[str], timestamper: Timestamper) -> None:
+        """Store lines through the matcher, and drop the matcher at the first line that is new."""
+        self._put_matched(matcher.feed(texts), timestamper)
+        if not matcher.saw_new_line:
+            self.on_pause()
             return
-        self._copies = None
-        if copies.picks:
-            clock.disprove("lacks some lines of its input, and has others that are not from there")
+        self._matcher = None
+        if matcher.drops_lines:
+            timestamper.reject_guess(
+                "lacks some lines of its input, and has others that are not from there"
+            )
 
-    def _put_copies(self, lines: list[MatchedLine], clock: Timestamper) -> None:
+    def _put_matched(self, lines: list[MatchedLine], timestamper: Timestamper) -> None:
+        """Store matched lines, and skip the times of the input that the program left out."""
         texts = list[str]()
         for text, left_out in lines:
             if left_out:
-                self._put_lines(texts, clock)
-                self._put_raw(b"", clock, last=True)  # samples that wait for a full frame
-                clock.skip(left_out)
+                self._put_lines(texts, timestamper)
+                self._put_raw(b"", timestamper, last=True)  # samples that wait for a full frame
+                timestamper.skip(left_out)
                 texts = []
             texts.append(text)
-        self._put_lines(texts, clock)
+        self._put_lines(texts, timestamper)
 
-    def _put_lines(self, lines: list[str], clock: Timestamper) -> None:
+    def _put_lines(self, lines: list[str], timestamper: Timestamper) -> None:
         if self._payload.dtype == "text":
             for line in lines:
-                self._put_line(line, clock)
+                self._put_line(line, timestamper)
         else:
-            self._put_lines_of_numbers(lines, clock)
+            self._put_lines_of_numbers(lines, timestamper)
 
-    def _lines(self, data: bytes) -> list[str]:
-        *lines, self._line = (self._line + data).split(b"\n")
-        if len(self._line) > MAX_LINE_BYTES:
-            self._report.warn("long line", f"a line of over {MAX_LINE_BYTES >> 20} MiB is split")
-            lines.append(self._line)
-            self._line = b""
+    def _split_lines(self, data: bytes) -> list[str]:
+        """Return the lines that `data` completes, decoded and without their endings."""
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        if len(self._partial_line) > MAX_LINE_BYTES:
+            self._report.warn_once(
+                "long line", f"a line of over {MAX_LINE_BYTES >> 20} MiB is split"
+            )
+            lines.append(self._partial_line)
+            self._partial_line = b""
         if lines and not self._begun:
             self._begun, lines[0] = True, lines[0].removeprefix(BOM_UTF8)
         return [line.removesuffix(b"\r").decode(errors="backslashreplace") for line in lines]
 
-    def _put_line(self, line: str, clock: Timestamper) -> None:
+    def _put_line(self, line: str, timestamper: Timestamper) -> None:
         time = None
         if self._module.timing == "count":
             found = _COUNT.match(line)
-            if not found or (time := clock.of_item(int(found[1]))) is None:
+            if not found or (time := timestamper.time_of_item(int(found[1]))) is None:
                 self._report.fault(
                     "lines with no sample",
                     f"the line {line[:60]!r} does not start with the count of a sample that it was"
                     " fed; it takes the time of the line before",
                 )
-                time = clock.of_item(0) if self._outlet.last_frame < 0 else self._outlet.last_time
+                time = (
+                    timestamper.time_of_item(0) if self._out.last_frame < 0 else self._out.last_time
+                )
         else:
-            time = clock.next()
-        self._outlet.put(line, time)
+            time = timestamper.next()
+        self._out.put(line, time)
 
-    def _put_lines_of_numbers(self, lines: list[str], clock: Timestamper) -> None:
+    def _put_lines_of_numbers(self, lines: list[str], timestamper: Timestamper) -> None:
+        """Parse a sample from each line and store it. Other lines are kept as unfit."""
         sample, good = self._payload.sample, list[bytes]()
         read = {"f": float, "c": complex}.get(sample.base.kind, int)
         for line in filter(str.strip, lines):
@@ -195,15 +216,16 @@ class PlainOutput:
                     good.append(np.array(numbers, sample.base).reshape(sample.shape).tobytes())
             except (ValueError, ArithmeticError):
                 why = f"the line {line[:60]!r} is not one sample of {self._payload}"
-                self._writer.keep_unfit(self._outlet.channel, line.encode(), why)
-                if good or self._has_samples:  # it stands for a sample, and is no heading
-                    self._put_raw(b"".join(good), clock, last=True)
+                self._writer.keep_unfit(self._out.channel, line.encode(), why)
+                if good or self._has_samples:  # it is no heading, so it stands for a sample
+                    self._put_raw(b"".join(good), timestamper, last=True)
                     good.clear()
-                    clock.skip()
-                    self._outlet.missing += 1
-        self._put_raw(b"".join(good), clock)
+                    timestamper.skip()
+                    self._out.missing += 1
+        self._put_raw(b"".join(good), timestamper)
 
-    def _put_raw(self, data: bytes, clock: Timestamper, *, last: bool = False) -> None:
+    def _put_raw(self, data: bytes, timestamper: Timestamper, *, last: bool = False) -> None:
+        """Store the whole frames that `data` completes. With `last`, store a short one too."""
         blobs = self._payload.dtype in STRING_DTYPES
         self._has_samples |= bool(data)
         unit, size = 1 if blobs else self._payload.sample.itemsize, self._module.frame_size
@@ -217,18 +239,19 @@ class PlainOutput:
         for start in range(0, len(data), step):
             frame = data[start : start + step]
             if blobs:
-                self._outlet.put(frame, clock.next())
+                self._out.put(frame, timestamper.next())
             else:
-                self._put_samples(np.frombuffer(frame, self._payload.sample), clock)
+                self._put_samples(np.frombuffer(frame, self._payload.sample), timestamper)
 
-    def _put_samples(self, values: np.ndarray, clock: Timestamper) -> None:
-        module, outlet, rate = self._module, self._outlet, self._payload.rate
-        if rate or clock.rate:
-            for count, own_rate, start in clock.place(len(values), rate, whole=False):
-                first = module.anchor if outlet.last_frame < 0 else None
-                outlet.put_run(values[:count], own_rate, first if start is None else start)
+    def _put_samples(self, values: np.ndarray, timestamper: Timestamper) -> None:
+        """Store numbers as runs if they have a rate, or else each with its own time."""
+        module, out, rate = self._module, self._out, self._payload.rate
+        if rate or timestamper.rate:
+            for count, own_rate, start in timestamper.place_run(len(values), rate, whole=False):
+                first = module.anchor if out.last_frame < 0 else None
+                out.put_run(values[:count], own_rate, first if start is None else start)
                 values = values[count:]
             return
         for at in range(0, len(values), _MAX_TIMED_SAMPLES):
             part = values[at : at + _MAX_TIMED_SAMPLES]
-            outlet.put_several(part, [clock.next() for _ in range(len(part))])
+            out.put_with_times(part, [timestamper.next() for _ in range(len(part))])

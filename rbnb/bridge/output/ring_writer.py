@@ -1,4 +1,4 @@
-"""The rings that one module writes, and how far it has got in each."""
+"""Writes a module's output to its rings, and keeps count of the frames for the modules it feeds."""
 
 import threading
 from contextlib import suppress
@@ -20,22 +20,31 @@ from rbnb.model.times import MIN_TIME, SECOND, to_time
 from rbnb.model.timing import Run, anchor_of, time_in
 from rbnb.system.clocks import steady_ns
 
-# The attribute by which a channel keeps its packets' path.
+# The channel attribute that holds the Taskbus path of the channel's packets.
 PATH_ATTRIBUTE = "taskbus_path"
-# That of a channel of bytes which did not fit their type. No pattern feeds those to a program.
+# The attribute that marks a channel of bytes which did not fit their type. Such a channel is fed to
+# a program only by its name, and never through a pattern.
 UNFIT_ATTRIBUTE = "unfit"
 
 _FED_QUEUE_BYTES = 16 << 20
-_LOOK_SECONDS, _PATIENCE_SECONDS = 0.2, 30.0
+_POLL_SECONDS, _CLOSE_STALL_SECONDS = 0.2, 30.0
 
 
 class RingWriter:
-    """It has one writer, so counting flushes gives the frames' numbers."""
+    """The `rbnb.Source` of one ring, and the numbers of the frames that this run writes to it.
+
+    A ring has only one writer, so counting flushes from `first` on gives each frame's number.
+    """
 
     def __init__(self, name: str, server: ServerSpec, module: Module, *, is_read: bool) -> None:
-        """`is_read` says that a module of the graph may read it."""
+        """`is_read` says whether a module of the graph may read this ring.
+
+        If none does, a plain source with a spool needs no frame numbers, and can start with no
+        server.
+        """
         options = {**module.ring, "allow_future": module.allow_future}
-        if module.inputs:  # which wait in their ring, while a queue rides out a server's absence
+        # Its input can wait in a ring, so a small queue is enough while the server is away.
+        if module.inputs:
             options["queue_bytes"] = _FED_QUEUE_BYTES
         self._is_spooled, self.has_inputs = module.spool is not None, bool(module.inputs)
         stands_alone = self._is_spooled and not (is_read or module.inputs or module.taskbus)
@@ -47,14 +56,15 @@ class RingWriter:
                 "wait": not stands_alone,
             }
         self.source = rbnb.Source(name, **server._asdict(), **options)
-        # These stay so for a token that only writes, with which no module reads this ring.
+        # These keep their defaults if the token may only write. No module can then read the ring.
         self.first, self.readable, channels = 0, False, []
         if not stands_alone:
-            self.source.sync()  # the frames of an earlier run come before the first
+            self.source.sync()  # frames that an earlier run has spooled come before `first`
             with suppress(rbnb.Denied), rbnb.Sink(**server._asdict()) as sink:
                 (info,) = sink.sources(name)
                 channels = sink.channels(f"{name}/**") if module.taskbus else []
                 self.first, self.readable = info.frames.stop, True
+        # The Taskbus path that an earlier run has stored in each channel.
         self.paths = {
             each.name: each.attributes[PATH_ATTRIBUTE]
             for each in channels
@@ -63,23 +73,33 @@ class RingWriter:
         self.next = self.first
         self.lock = threading.Lock()  # stdout and stderr each have a thread
 
-    def close(self, hurry: threading.Event) -> None:
-        """As `Source.close`, which nothing but a timeout can cut short."""
-        source, pending, moved = self.source, 0, monotonic()
+    def close(self, kill_now: threading.Event) -> None:
+        """Deliver the queued frames and close, unless `kill_now` is set or delivery stalls.
+
+        This waits in short steps, since nothing but a timeout can interrupt `Source.close`.
+        """
+        source, pending, last_progress = self.source, 0, monotonic()
         try:
-            while source.pending and not hurry.is_set() and monotonic() - moved < _PATIENCE_SECONDS:
-                if self._is_spooled and not source.connected and monotonic() - moved > 1:
+            while (
+                source.pending
+                and not kill_now.is_set()
+                and monotonic() - last_progress < _CLOSE_STALL_SECONDS
+            ):
+                if self._is_spooled and not source.connected and monotonic() - last_progress > 1:
                     break
                 if source.pending != pending:
-                    pending, moved = source.pending, monotonic()
+                    pending, last_progress = source.pending, monotonic()
                 with suppress(rbnb.Unavailable, rbnb.StorageFull):
-                    source.sync(_LOOK_SECONDS)
+                    source.sync(_POLL_SECONDS)
         finally:
-            source.close(1 if source.pending or hurry.is_set() else None)
+            source.close(1 if source.pending or kill_now.is_set() else None)
 
 
 class ChannelWriter:
-    """One channel. A time of None is the clock's."""
+    """Flushes frames to one channel, and keeps their times from going back.
+
+    A time of None stands for the machine's clock.
+    """
 
     def __init__(self, ring: RingWriter, channel: str, report: Report) -> None:
         self.channel = channel
@@ -88,45 +108,56 @@ class ChannelWriter:
         self._name = channel.partition("/")[2]
         self._report = report
         self.last_time = MIN_TIME
-        self._run: Run | None = None  # so far, if we gave its anchor
-        self.gap = False  # the next samples at a rate do not go on from the last
-        self.missing = 0  # how many samples at a rate belong before the next
+        self._run: Run | None = None  # the run so far, if the bridge chose its anchor
+        self.gap = False  # the next samples at a rate start a new run
+        self.missing = 0  # how many samples at a rate were lost before the next ones
 
     def describe(self, payload: PayloadType, **attributes: Any) -> None:
+        """Register the channel's type and attributes."""
         shape = None if payload.dtype is None else payload.shape or ()
         source = self._ring.source
         source.register(self._name, dtype=payload.dtype, shape=shape, attributes=attributes)
 
     def put(self, value: Any, time: int | None = None) -> None:
+        """Flush one sample as a frame."""
         if time is None:
             self._flush(value)
-            self._note_stamp()
+            self._note_clock_time()
         else:
-            self._flush(value, np.datetime64(self._held(time), "ns"))
+            self._flush(value, np.datetime64(self._never_earlier(time), "ns"))
 
-    def put_several(self, values: np.ndarray, times: list[int | None]) -> None:
+    def put_with_times(self, values: np.ndarray, times: list[int | None]) -> None:
+        """Flush samples as one frame, each with a time of its own."""
         if times.count(None) == len(times):
-            return self.put_at_once(values, None)
+            return self.put_at_one_time(values, None)
         now = max(to_time(self._ring.source.now()), self.last_time)
-        held = [self._held(now if time is None else time) for time in times]
-        return self._flush(values, times=np.array(held, "M8[ns]"))
+        kept_time = [self._never_earlier(now if time is None else time) for time in times]
+        return self._flush(values, times=np.array(kept_time, "M8[ns]"))
 
-    def put_at_once(self, values: np.ndarray, time: int | None) -> None:
-        held, arrival = None if time is None else self._held(time), ArrivalTime(steady_ns())
+    def put_at_one_time(self, values: np.ndarray, time: int | None) -> None:
+        """Flush samples that share a time, in as few frames as their size allows."""
+        kept_time, arrival = (
+            None if time is None else self._never_earlier(time),
+            ArrivalTime(steady_ns()),
+        )
         most = max(MAX_FRAME_BYTES // (values[0].nbytes + 8), 1)  # their times count too
         for part in np.split(values, range(most, len(values), most)):
-            self._flush(part, times=arrival if held is None else np.full(len(part), held, "M8[ns]"))
-        if held is None:
-            self._note_stamp()
+            self._flush(
+                part,
+                times=arrival if kept_time is None else np.full(len(part), kept_time, "M8[ns]"),
+            )
+        if kept_time is None:
+            self._note_clock_time()
 
     def put_run(self, values: np.ndarray, rate: Fraction, start: int | None) -> None:
+        """Flush samples at a rate. They continue the last run, unless `start` is given."""
         run = None if self.gap else self._run
         if start is None and self.missing and run is not None:
             start = time_in(run, run.count + self.missing)
         if start is None:
             self._flush(values, rate=rate, gap=self.gap or bool(self.missing))
         else:
-            run = Run(self._held(start, quietly=int(SECOND / rate)), rate, 0, 0)
+            run = Run(self._never_earlier(start, tolerance=int(SECOND / rate)), rate, 0, 0)
             self._flush(values, run.anchor, rate=rate)
         if run is not None:
             run = Run(anchor_of(run), rate, 0, run.count + len(values))
@@ -137,7 +168,8 @@ class ChannelWriter:
         self, values: Any, time: Any = None, times: Any = None, rate: Any = None, gap: bool = False
     ) -> None:
         ring = self._ring
-        # Given times come from the input, which the server has accepted, or from the user.
+        # Explicit times come from the user or from input that the server has accepted, so they need
+        # no check for future times.
         goes_on = rate is not None and self._run is not None and not gap
         is_given = time is not None or type(times) is np.ndarray or goes_on
         with ring.lock:
@@ -159,15 +191,20 @@ class ChannelWriter:
                 raise rbnb.InvalidFrame(f"{self.channel} refuses: {why}{again * first}") from None
             self.last_frame, ring.next = ring.next, ring.next + 1
 
-    def _note_stamp(self) -> None:
-        if self._ring.has_inputs:  # whose times may follow
+    def _note_clock_time(self) -> None:
+        """Note that the clock timed a frame, so that later times from input stay after it."""
+        if self._ring.has_inputs:
             self.last_time = max(self.last_time, to_time(self._ring.source.now()))
 
-    def _held(self, time: int, quietly: int = 0) -> int:
+    def _never_earlier(self, time: int, tolerance: int = 0) -> int:
+        """Return `time`, or the last time if that is later.
+
+        It warns if `time` would go back by more than `tolerance` nanoseconds.
+        """
         if time >= self.last_time:
             self.last_time = time
-        elif self.last_time - time > quietly:
-            self._report.warn(
+        elif self.last_time - time > tolerance:
+            self._report.warn_once(
                 f"order of {self.channel}",
                 f"by its inputs, time in {self.channel} would go back; it is held instead",
             )
@@ -175,55 +212,66 @@ class ChannelWriter:
 
 
 class ModuleWriter:
+    """All the rings and channels that one module writes. It outlives the module's restarts."""
+
     def __init__(self, module: Module, server: ServerSpec, report: Report) -> None:
         self.server = server
         self.rings: dict[str, RingWriter] = {}
-        self.outlets: dict[str, ChannelWriter] = {}
+        self.channel_writers: dict[str, ChannelWriter] = {}
         self.paths: dict[
             str, dict[int, ChannelWriter]
-        ] = {}  # for each pin's channel, as first seen
+            # For each Taskbus pin's channel, the writer of each path, in the order of their first
+            # packets.
+        ] = {}
         self.failed = False  # some of its frames never reached their ring
         self._module = module
         self._report = report
 
     def open(self, *, is_read: bool) -> None:
-        """Whatever the rings would refuse is refused now, before any program runs."""
+        """Open the rings and register the channels, so that a refusal precedes any program."""
         module = self._module
         for source in dict.fromkeys(source_of(each) for each in module.written):
             self.rings[source] = RingWriter(source, self.server, module, is_read=is_read)
         for output in module.outputs:
             if output.channel:
-                self.outlet(output.channel).describe(output.payload)
+                self.channel_writer(output.channel).describe(output.payload)
         if module.stderr:
-            self.outlet(module.stderr).describe(PayloadType("text"))
+            self.channel_writer(module.stderr).describe(PayloadType("text"))
 
-    def outlet(self, channel: str) -> ChannelWriter:
-        if channel not in self.outlets:
+    def channel_writer(self, channel: str) -> ChannelWriter:
+        if channel not in self.channel_writers:
             ring = self.rings[source_of(channel)]
-            self.outlets[channel] = ChannelWriter(ring, channel, self._report)
-        return self.outlets[channel]
+            self.channel_writers[channel] = ChannelWriter(ring, channel, self._report)
+        return self.channel_writers[channel]
 
     def keep_unfit(self, channel: str, data: bytes, why: str) -> None:
-        """Bytes that are not of their channel's type cannot be measured again either."""
+        """Report bytes that do not fit their channel's type, and store them in CHANNEL/unfit.
+
+        They are kept because a measurement cannot be repeated.
+        """
         self._report.fault("unfit outputs", f"{why}; the bytes are kept in {channel}/unfit")
-        outlet = self.outlet(f"{channel}/unfit")
-        if outlet.last_frame < 0:
-            outlet.describe(BLOBS, **{UNFIT_ATTRIBUTE: True})
-        outlet.put(data)
+        channel_writer = self.channel_writer(f"{channel}/unfit")
+        if channel_writer.last_frame < 0:
+            channel_writer.describe(BLOBS, **{UNFIT_ATTRIBUTE: True})
+        channel_writer.put(data)
 
     def can_read(self, channel: str) -> bool:
         return self.rings[source_of(channel)].readable
 
     def first_path(self, channel: str) -> int | None:
-        """Which path an earlier run gave the channel itself, if it had several to tell apart."""
+        """Return the path that an earlier run stored in the channel itself.
+
+        It is None unless that run had further paths, in CHANNEL/PATH, which must not be mixed up
+        with it.
+        """
         paths = self.rings[source_of(channel)].paths
         several = any(name == f"{channel}/{path}" for name, path in paths.items())
         return paths.get(channel) if several else None
 
-    def close(self, hurry: threading.Event) -> None:
+    def close(self, kill_now: threading.Event) -> None:
         for ring in self.rings.values():
             try:
-                ring.close(hurry)
+                ring.close(kill_now)
             except rbnb.Error as error:
                 self.failed = True
                 self._report.fail(str(error))

@@ -1,4 +1,4 @@
-"""A running module: its rings and its inputs, and one process after another."""
+"""Runs one module of a graph: connects it to its rings, and restarts its process when due."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -11,33 +11,47 @@ from rbnb.bridge.input.encoders import PacketEncoder, PlainEncoder
 from rbnb.bridge.input.ring_readers import InputReader, LiveInputReader, WindowInputReader
 from rbnb.bridge.input.stdin_queue import StdinQueue
 from rbnb.bridge.output.ring_writer import ModuleWriter
-from rbnb.bridge.report import Report, Say
+from rbnb.bridge.report import PrintLine, Report
 from rbnb.bridge.runtime.command_bus import CommandBus, CommandBusMember
 from rbnb.bridge.runtime.process import ModuleProcess, ProcessContext, ProcessOutcome
+from rbnb.system.backoff import Backoff
 from rbnb.system.processes import describe_exit
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 30.0
-# A process that has run this long starts the count of restarts anew.
+# A process that has run this long resets the count of restarts, and their delay.
 _STEADY_SECONDS = 10.0
 
 
 class ModuleNode:
+    """One module while it runs, with all that outlives a single process of it.
+
+    The `readers` put frames into the `stdin_queue`, from which each process is fed. The `writer`
+    stores what each process writes. The runner steers the node by setting `input_is_finite` and
+    `halt`, and by ending its `stdin_queue`.
+    """
+
     def __init__(
-        self, module: Module, server: ServerSpec, bus: CommandBus, hurry: threading.Event, say: Say
+        self,
+        module: Module,
+        server: ServerSpec,
+        bus: CommandBus,
+        kill_now: threading.Event,
+        print_line: PrintLine,
     ) -> None:
         self.module = module
-        self.report = report = Report(module.name, say)
+        self.report = report = Report(module.name, print_line)
         self.writer = ModuleWriter(module, module.server or server, report)
-        self.inlet = StdinQueue()
-        self.upstream: set[ModuleNode] = set()
+        self.stdin_queue = StdinQueue()
+        self.upstream: set[ModuleNode] = set()  # the nodes that feed it directly
         self.on_cycle = False
-        self.followers: list[InputReader] = []
-        self.bounded = threading.Event()
+        self.readers: list[InputReader] = []
+        self.input_is_finite = threading.Event()
         self.halt = threading.Event()
-        self.ended = False  # and the server has all its frames
-        self._hurry = hurry
-        self._missed = ""  # what to say if more input came after its end
-        member = CommandBusMember(module, self.inlet, report)
+        self.ended = False  # set only after its rings are closed, with their frames delivered
+        self._kill_now = kill_now
+        # The failure to report if more input came after its process had ended.
+        self._missed_input_message = ""
+        member = CommandBusMember(module, self.stdin_queue, report)
         if module.taskbus:
             bus.members.append(member)
         self._on_command = partial(bus.route, member)
@@ -46,10 +60,16 @@ class ModuleNode:
 
     @property
     def quiet_for(self) -> float:
+        """For how many seconds the current process has been idle, or 0 if there is none."""
         return process.quiet_for if (process := self._process) else 0
 
-    def follow(self, nodes: Sequence["ModuleNode"]) -> None:
-        """Subscribe. A channel of another module is read from that module's server."""
+    def subscribe(self, nodes: Sequence["ModuleNode"]) -> None:
+        """Open a reader for each group of inputs, and find the `upstream` among `nodes`.
+
+        Inputs share a reader if they agree in their server, in whether they skip ahead, and in
+        whether they come from outside the graph. Another module's output is read from that module's
+        server.
+        """
         module, groups = self.module, dict[tuple[ServerSpec, bool, bool], list[Input]]()
         for pin in module.inputs:
             named: dict[tuple[ServerSpec, bool, bool], list[str]] = {}
@@ -59,46 +79,50 @@ class ModuleNode:
                 key = (producer or self).writer.server, pin.monitor, producer is None
                 named.setdefault(key, []).append(pattern)
             for key, patterns in named.items():
-                part = Input(tuple(patterns), pin.monitor, pin.pin, pin.subject)
-                groups.setdefault(key, []).append(part)
+                sub_input = Input(tuple(patterns), pin.monitor, pin.pin, pin.subject)
+                groups.setdefault(key, []).append(sub_input)
         for (server, _, outside), pins in groups.items():
-            shared = module, pins, server, self._encoder, self.inlet, self.report
+            shared = module, pins, server, self._encoder, self.stdin_queue, self.report
             if outside and module.window and not module.follow:
-                self.followers.append(WindowInputReader(*shared))
+                self.readers.append(WindowInputReader(*shared))
             else:
                 writers = [node.writer for node in self.upstream if node.writer.server == server]
-                self.followers.append(
-                    LiveInputReader(*shared, writers=None if outside else writers)
-                )
-            self.followers[-1].open()
+                self.readers.append(LiveInputReader(*shared, writers=None if outside else writers))
+            self.readers[-1].open()
 
     def caught_up(self) -> bool:
-        return all(follower.caught_up() for follower in self.followers)
+        """Return whether all the input that exists so far has been queued."""
+        return all(reader.caught_up() for reader in self.readers)
 
     def start(self) -> None:
-        for follower in self.followers:
-            self._spawn(follower.run)
+        """Start a thread for each reader, and one that runs the processes."""
+        for reader in self.readers:
+            self._spawn(reader.run)
         self._spawn(self._run)
 
     def close(self) -> None:
+        """Drop any queued input, close the readers, and deliver the last output."""
         try:
-            self.inlet.end(abandon=True)
-            for follower in self.followers:
-                follower.close()
-            self.writer.close(self._hurry)
-            self.report.sum_up()
+            self.stdin_queue.end(abandon=True)
+            for reader in self.readers:
+                reader.close()
+            self.writer.close(self._kill_now)
+            self.report.summarize()
         finally:
             self.ended = True
 
-    def look_back(self) -> None:
-        """Once the whole graph has ended, so that it is known what more this module was sent."""
+    def report_missed_input(self) -> None:
+        """Report if other modules wrote frames that this one was never fed.
+
+        Call this once the whole graph has ended, since only then is it known what they wrote.
+        """
         lossless = self.upstream and not any(pin.monitor for pin in self.module.inputs)
-        inside = [each for each in self.followers if not each.endless]
-        if lossless and (self.inlet.refused or not all(each.caught_up() for each in inside)):
-            if self._missed:
-                self.report.fail(self._missed)
+        inside = [each for each in self.readers if not each.endless]
+        if lossless and (self.stdin_queue.refused or not all(each.caught_up() for each in inside)):
+            if self._missed_input_message:
+                self.report.fail(self._missed_input_message)
             elif self.halt.is_set() and not (self.on_cycle or self.report.status):
-                self.report.tell("it was stopped before it had read all its input")
+                self.report.note("it was stopped before it had read all its input")
 
     def _run(self) -> None:
         try:
@@ -107,68 +131,84 @@ class ModuleNode:
             self.close()
 
     def _run_processes(self) -> None:
+        """Run the program, and run it again for as long as its `restart` policy says."""
         module, restarts = self.module, 0
-        parts = ProcessContext(
+        backoff = Backoff(_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS)
+        context = ProcessContext(
             module=module,
-            inlet=self.inlet,
+            stdin_queue=self.stdin_queue,
             encoder=self._encoder,
             writer=self.writer,
             report=self.report,
             on_command=self._on_command,
             on_cycle=self.on_cycle,
             spawn=self._spawn,
-            bounded=self.bounded,
+            input_is_finite=self.input_is_finite,
             halt=self.halt,
-            hurry=self._hurry,
+            kill_now=self._kill_now,
         )
         while True:
-            began, self._process = monotonic(), ModuleProcess(parts)
+            began, self._process = monotonic(), ModuleProcess(context)
             outcome, self._process = self._process.run(), None
-            restarts = 0 if monotonic() - began > _STEADY_SECONDS else restarts
-            if not self._is_due_again(outcome):
-                self._conclude(outcome)
+            if monotonic() - began > _STEADY_SECONDS:
+                restarts = 0
+                backoff.reset()
+            if not self._should_restart(outcome):
+                self._report_last_outcome(outcome)
                 return
             if restarts >= module.max_restarts:
-                self._conclude(outcome)
+                self._report_last_outcome(outcome)
                 self.report.fail(
                     f"giving up after {restarts} restarts in a row", self.report.status
                 )
                 return
-            delay = min(_FIRST_DELAY_SECONDS * 2 ** min(restarts, 10), _LONGEST_DELAY_SECONDS)
-            self._tell_end(outcome, f"; restarting it in {delay:g} s")
+            delay = backoff.next_delay()
+            self._note_exit(outcome, f"; restarting it in {delay:g} s")
             restarts += 1
             if self.halt.wait(delay):
                 return
 
-    def _is_due_again(self, outcome: ProcessOutcome) -> bool:
-        policy, through = self.module.restart, self.inlet.ended and not outcome.left_input
+    def _should_restart(self, outcome: ProcessOutcome) -> bool:
+        policy, input_is_done = (
+            self.module.restart,
+            self.stdin_queue.ended and not outcome.left_input,
+        )
         wanted = policy == "always" or (policy == "on-failure" and outcome.status != 0)
-        return wanted and not (through or outcome.forced or self.halt.is_set())
+        return wanted and not (input_is_done or outcome.forced or self.halt.is_set())
 
-    def _conclude(self, outcome: ProcessOutcome) -> None:
+    def _report_last_outcome(self, outcome: ProcessOutcome) -> None:
+        """Report how the last process ended, if it failed or ended too early.
+
+        Sometimes an early end matters only if more input comes. The message is then kept for
+        `report_missed_input`.
+        """
         if status := outcome.status:
-            self._tell_end(outcome)
+            self._note_exit(outcome)
             self.report.status = status if status > 0 else 128 - status
         elif self.halt.is_set() or self.report.status:
             return
         elif self.on_cycle:
-            if self.inlet.ended:
-                self._missed = "input came after its cycle had seemed at rest; give it more `grace`"
-        elif not self.module.taskbus:  # it may be `head`
+            if self.stdin_queue.ended:
+                self._missed_input_message = (
+                    "input came after its cycle had seemed at rest; give it more `grace`"
+                )
+        elif not self.module.taskbus:  # a plain program may stop reading early, as `head` does
             if outcome.left_input and self.module.outputs:
-                self.report.tell("it has ended before it had read all its input")
+                self.report.note("it has ended before it had read all its input")
         elif outcome.left_input:
-            self._tell_end(outcome, " before it had read all its input")
+            self._note_exit(outcome, " before it had read all its input")
             self.report.status = 1
-        elif not self.inlet.ended and any(each.endless for each in self.followers):
-            self._tell_end(outcome, " before it was told to quit")
-        elif not self.inlet.ended:
-            self._missed = "it ended with exit status 0 before it had read all its input"
+        elif not self.stdin_queue.ended and any(each.endless for each in self.readers):
+            self._note_exit(outcome, " before it was told to quit")
+        elif not self.stdin_queue.ended:
+            self._missed_input_message = (
+                "it ended with exit status 0 before it had read all its input"
+            )
 
-    def _tell_end(self, outcome: ProcessOutcome, more: str = "") -> None:
+    def _note_exit(self, outcome: ProcessOutcome, more: str = "") -> None:
         how, lines = "failed" if outcome.status else "ended", outcome.last_lines
         lead = ". Its last lines on stderr:" * bool(lines)
-        self.report.tell(f"it {how} with {describe_exit(outcome.status)}{more}{lead}", lines)
+        self.report.note(f"it {how} with {describe_exit(outcome.status)}{more}{lead}", lines)
 
     def _spawn(self, work: Callable[[], object]) -> threading.Thread:
         thread = threading.Thread(
@@ -178,6 +218,7 @@ class ModuleNode:
         return thread
 
     def _guarded(self, work: Callable[[], object]) -> None:
+        """Run `work`. If it raises, report that as the module's failure, and halt the module."""
         try:
             work()
         except rbnb.Closed:

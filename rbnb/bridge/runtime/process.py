@@ -1,4 +1,4 @@
-"""One process of a module, from its start to its end, with a thread for each of its pipes."""
+"""Runs one process of a module from its start to its exit, with a thread for each pipe."""
 
 import os
 import signal
@@ -28,69 +28,78 @@ from rbnb.system import pipes
 from rbnb.system.child_process import ChildProcess
 
 _TICK_SECONDS = 0.05
+# How long the last output may take to be stored after a halt, and after a second Ctrl-C.
 _LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
 
 
 class ProcessContext(NamedTuple):
-    """What a module's processes share."""
+    """What a module's node lends to each of its processes."""
 
     module: Module
-    inlet: StdinQueue
+    stdin_queue: StdinQueue
     encoder: Encoder
     writer: ModuleWriter
     report: Report
-    on_command: Callable[[str], object]
+    on_command: Callable[[str], object]  # takes the Taskbus commands that the process writes
     on_cycle: bool
-    spawn: Callable[[Callable[[], object]], threading.Thread]  # a failure in it sets `halt`
-    bounded: threading.Event  # its input has an end, though it may not have got there
-    halt: threading.Event
-    hurry: threading.Event
+    spawn: Callable[[Callable[[], object]], threading.Thread]  # if the work fails, `halt` is set
+    input_is_finite: threading.Event  # its input will end, though it may not have yet
+    halt: threading.Event  # end the process step by step, and start no other
+    kill_now: threading.Event  # skip the waits between those steps
 
 
 class ProcessOutcome(NamedTuple):
-    status: int  # 0 also if we ended it
-    forced: bool
-    last_lines: list[str]
-    left_input: bool
+    """How a process ended."""
+
+    status: int  # negative for a signal, and 0 if the bridge itself ended it
+    forced: bool  # the bridge ended it with a signal
+    last_lines: list[str]  # the end of its stderr
+    left_input: bool  # it had not read all the samples that were queued for it
 
 
 class ModuleProcess:
-    """With no program, our own stdout stands for its stdin, and our stdin for its stdout."""
+    """One run of a module's program.
 
-    def __init__(self, parts: ProcessContext) -> None:
-        self._parts, self._module, self._report = parts, parts.module, parts.report
-        self._account = InputHistory()
-        self._over = threading.Event()  # no process is left that could write
-        self._cut_off = False
+    If the module has no program, the bridge's own stdout takes the place of the program's stdin,
+    and the bridge's stdin that of the program's stdout.
+    """
+
+    def __init__(self, context: ProcessContext) -> None:
+        self._context, self._module, self._report = context, context.module, context.report
+        self._history = InputHistory()
+        self._exited = threading.Event()  # no process is left that could write
+        self._stop_reading = False
         self._pipe: pipes.Pipe | None = None
         self._feeder: StdinFeeder | None = None
         self._recorder: recording.ProcessRecorder | None = None
-        self._readers: list[threading.Thread] = []
+        self._reader_threads: list[threading.Thread] = []
         self._output: PlainOutput | PacketOutput | None = None
-        self._errors = self._error_text()
+        self._stderr_lines = self._new_stderr_lines()
         self._watchdog = Watchdog(self._module, self._report)
 
     @property
     def quiet_for(self) -> float:
-        """Seconds in which it has had nothing to read, and has written nothing."""
+        """For how many seconds it has had nothing to read, and has written nothing."""
         return 0 if self._feeder and self._feeder.backed_up else self._watchdog.quiet_for
 
     def run(self) -> ProcessOutcome:
+        """Start the program, and return once it has ended and its output is handed on."""
         with ExitStack() as stack:
             if self._module.program is None:
-                return self._run_own(stack)
+                return self._run_without_program(stack)
             child = self._start(stack)
-            forced = self._watch(child)
-            self._sweep(child)
+            forced = self._wait_for_exit(child)
+            self._end_descendants(child)
             self._finish_reading()
             left_input = bool(self._feeder and self._feeder.backed_up)
-            failed = self._parts.halt.is_set() and bool(self._report.status)
-            # A failure of ours closes its stdout, and the cause matters more than that effect.
+            failed = self._context.halt.is_set() and bool(self._report.status)
+            # When the bridge fails, it closes the program's stdout. Report that failure, and not
+            # the SIGPIPE that follows from it.
             ours = forced or (failed and child.status == -signal.SIGPIPE)
             status = 0 if ours else child.status or 0
             if self._output:
                 self._output.end(cut_short=bool(status or forced or left_input or failed))
-        return ProcessOutcome(status, forced, list(self._errors.last), left_input)
+        return ProcessOutcome(status, forced, list(self._stderr_lines.last), left_input)
 
     def _start(self, stack: ExitStack) -> ChildProcess:
         module, program = self._module, self._module.program
@@ -109,163 +118,195 @@ class ModuleProcess:
                 module.record, child.pid, program, taskbus=module.taskbus
             )
             stack.callback(self._recorder.close)
-            self._report.tell(f"recording in {self._recorder.folder}")
+            self._report.note(f"recording in {self._recorder.folder}")
         self._connect(child.stdin, child.stdout, stack)
-        self._readers.append(self._parts.spawn(partial(self._read_errors, child.stderr)))
+        self._reader_threads.append(self._context.spawn(partial(self._read_stderr, child.stderr)))
         return child
 
-    def _run_own(self, stack: ExitStack) -> ProcessOutcome:
-        halt, feeds = self._parts.halt, bool(self._module.inputs)
+    def _run_without_program(self, stack: ExitStack) -> ProcessOutcome:
+        """Copy the module's input to our stdout, or our stdin to its output."""
+        halt, feeds = self._context.halt, bool(self._module.inputs)
         if feeds:
             self._pipe = pipes.Pipe(os.dup(1))
             self._feeder = feeder = self._new_feeder(self._pipe)
-            self._parts.spawn(feeder.run)  # never joined, since a write to a terminal can block
+            self._context.spawn(feeder.run)  # never joined, since a write to a terminal can block
             stack.callback(feeder.stop)
             while not (feeder.done or halt.wait(_TICK_SECONDS)):
                 pass
         else:
             self._connect(-1, os.dup(0), stack)
-            while self._readers[0].is_alive() and not halt.is_set():
-                self._readers[0].join(_TICK_SECONDS)
-            # Ctrl-C has reached the whole shell pipe, whose last samples are on their way.
-            self._readers[0].join(min(self._module.grace, threading.TIMEOUT_MAX))
-            self._cut_off = True
+            while self._reader_threads[0].is_alive() and not halt.is_set():
+                self._reader_threads[0].join(_TICK_SECONDS)
+            # Ctrl-C has reached the whole shell pipeline, whose last samples are on their way.
+            self._reader_threads[0].join(min(self._module.grace, threading.TIMEOUT_MAX))
+            self._stop_reading = True
             self._finish_reading()
             assert self._output
             self._output.end(cut_short=True)
         return ProcessOutcome(0, False, [], False)
 
     def _connect(self, stdin: int, stdout: int, stack: ExitStack) -> None:
-        parts, account = self._parts, self._account
+        """Start the threads that feed `stdin` and read `stdout`. -1 stands for no pipe."""
+        context, history = self._context, self._history
         if stdin >= 0:
             self._pipe = pipes.Pipe(stdin)
             self._feeder = self._new_feeder(self._pipe)
-            thread = parts.spawn(self._feeder.run)
-            for step in (self._pipe.close, self._feeder.give_back, thread.join, self._feeder.stop):
+            thread = context.spawn(self._feeder.run)
+            # The stack runs these in reverse order.
+            for step in (
+                self._pipe.close,
+                self._feeder.requeue_unread,
+                thread.join,
+                self._feeder.stop,
+            ):
                 stack.callback(step)
         if stdout >= 0 and not (self._module.taskbus or self._module.outputs):
-            self._readers.append(parts.spawn(partial(self._pass_output, stdout)))
+            self._reader_threads.append(context.spawn(partial(self._forward_stdout, stdout)))
         elif stdout >= 0:
-            shared = self._module, parts.writer, account, self._report
+            shared = self._module, context.writer, history, self._report
             if self._module.taskbus:
                 record = partial(self._record, recording.STDOUT) if self._recorder else None
-                self._output = PacketOutput(*shared, parts.on_command, record)
+                self._output = PacketOutput(*shared, context.on_command, record)
             else:
                 self._output = PlainOutput(
-                    *shared, lambda: parts.encoder.first, parts.bounded.is_set
+                    *shared, lambda: context.encoder.first, context.input_is_finite.is_set
                 )
-            self._readers.append(parts.spawn(partial(self._read_output, stdout, self._output)))
+            self._reader_threads.append(
+                context.spawn(partial(self._read_stdout, stdout, self._output))
+            )
 
     def _new_feeder(self, pipe: pipes.Pipe) -> StdinFeeder:
         # A Taskbus module never gets end of file: some then repeat their last packet for ever.
         return StdinFeeder(
-            self._parts.inlet,
+            self._context.stdin_queue,
             pipe,
             QUIT if self._module.taskbus else b"",
-            partial(self._parts.encoder.enter, ledgers=self._account.ledgers),
+            partial(self._context.encoder.log_chunk, logs=self._history.logs),
             partial(self._record, recording.STDIN),
         )
 
-    def _watch(self, child: ChildProcess) -> bool:
-        """Until it has exited. Returns whether that was by a signal of ours."""
-        parts = self._parts
+    def _wait_for_exit(self, child: ChildProcess) -> bool:
+        """Wait until the process exits, or end it if the runner or the watchdog says so.
+
+        Returns whether the bridge ended it with a signal.
+        """
+        context = self._context
         while child.status is None:
-            if parts.halt.wait(_TICK_SECONDS):
+            if context.halt.wait(_TICK_SECONDS):
                 return self._halt(child)
             if self._feeder:
-                bounded = parts.bounded.is_set()
-                if why := self._watchdog.verdict(self._feeder, bounded=bounded, debt=self._debt):
+                input_is_finite = context.input_is_finite.is_set()
+                if why := self._watchdog.reason_to_end(
+                    self._feeder, input_is_finite=input_is_finite, unanswered=self._unanswered
+                ):
                     return child.status is None and self._force(child, why)
         return False
 
-    def _debt(self) -> Unanswered:
-        return self._output.debt if isinstance(self._output, PacketOutput) else Unanswered.NONE
+    def _unanswered(self) -> Unanswered:
+        return (
+            self._output.unanswered if isinstance(self._output, PacketOutput) else Unanswered.NONE
+        )
 
     def _halt(self, child: ChildProcess) -> bool:
+        """Ask the process to end, and force it after `grace`. Return whether it got a signal."""
         module = self._module
-        self._parts.inlet.end(abandon=True)
+        self._context.stdin_queue.end(abandon=True)
         if unfed := self._feeder is None:
             child.signal(signal.SIGINT)  # as from a terminal
-        if child.await_end(module.grace, self._parts.hurry) or child.status is not None:
+        if child.await_end(module.grace, self._context.kill_now) or child.status is not None:
             return unfed
         asking = "the quit message" if module.taskbus else "SIGINT" if unfed else "end of file"
         return self._force(child, f"it has not obeyed {asking}")
 
     def _force(self, child: ChildProcess, why: str) -> bool:
-        means = child.terminate(self._module.grace, self._parts.hurry)
-        self._report.tell(f"{why}, so it was {means}")
+        how = child.terminate(self._module.grace, self._context.kill_now)
+        self._report.note(f"{why}, so it was {how}")
         return True
 
-    def _sweep(self, child: ChildProcess) -> None:
-        grace = 0 if self._parts.halt.is_set() else self._module.grace
-        if not child.await_end(grace, self._parts.halt):
+    def _end_descendants(self, child: ChildProcess) -> None:
+        """End whatever the process has left running, after `grace`."""
+        grace = 0 if self._context.halt.is_set() else self._module.grace
+        if not child.await_end(grace, self._context.halt):
             self._force(child, "it left something running")
 
     def _finish_reading(self) -> None:
-        """The pipes hold little more, but the server may be away."""
-        self._over.set()
-        for reader in self._readers:
-            while reader.is_alive() and not self._parts.halt.is_set():
-                reader.join(_TICK_SECONDS)
+        """Wait for the threads that read stdout and stderr.
+
+        The pipes hold little more, but storing it blocks while the server is away. The wait has no
+        limit until the module is halted.
+        """
+        self._exited.set()
+        for thread in self._reader_threads:
+            while thread.is_alive() and not self._context.halt.is_set():
+                thread.join(_TICK_SECONDS)
             deadline = monotonic() + _LAST_READ_SECONDS
-            while reader.is_alive() and monotonic() < deadline and not self._parts.hurry.is_set():
-                reader.join(_TICK_SECONDS)
-            reader.join(_HURRIED_READ_SECONDS)
-            if reader.is_alive():
-                self._cut_off = True
+            while (
+                thread.is_alive() and monotonic() < deadline and not self._context.kill_now.is_set()
+            ):
+                thread.join(_TICK_SECONDS)
+            thread.join(_HURRIED_READ_SECONDS)
+            if thread.is_alive():
+                self._stop_reading = True
                 raise Error("the server does not take its last output")
 
-    def _read_output(self, file: int, output: PlainOutput | PacketOutput) -> None:
-        pipe, account = self._pipe, self._account
+    def _read_stdout(self, file: int, output: PlainOutput | PacketOutput) -> None:
+        """Pass stdout to `output`, and note around each read how far stdin was read."""
+        pipe, history = self._pipe, self._history
 
-        def note_reading() -> None:
-            account.read_before = pipe.read if pipe else 0
+        def note_bytes_read() -> None:
+            history.read_before = pipe.read if pipe else 0
 
-        with closing(pipes.read_chunks(file, self._over, note_reading)) as contents:
+        with closing(pipes.read_chunks(file, self._exited, note_bytes_read)) as contents:
             for data in contents:
                 if not data:
                     with self._watchdog.storing():
-                        output.pause()
+                        output.on_pause()
                     if self.quiet_for > STALL_SECONDS:
-                        output.idle()
+                        output.on_idle()
                     continue
-                self._await_input()
-                account.read_after = pipe.read if pipe else 0
+                self._wait_for_first_input()
+                history.read_after = pipe.read if pipe else 0
                 if not self._module.taskbus:
                     self._record(recording.STDOUT, data)
                 with self._watchdog.storing():
-                    if output.take(data):
-                        self._watchdog.wrote()
-                if self._cut_off:
+                    if output.feed(data):
+                        self._watchdog.note_output()
+                if self._stop_reading:
                     return
 
-    def _pass_output(self, file: int) -> None:
-        """A sink's stdout is ours, and comes this way only to be recorded."""
-        with closing(pipes.read_chunks(file, self._over)) as contents, suppress(BrokenPipeError):
+    def _forward_stdout(self, file: int) -> None:
+        """Record a sink's stdout, and copy it to ours.
+
+        When it is not recorded, a sink simply inherits our stdout.
+        """
+        with closing(pipes.read_chunks(file, self._exited)) as contents, suppress(BrokenPipeError):
             for data in contents:
                 self._record(recording.STDOUT, data)
                 sys.stdout.buffer.write(data)
                 sys.stdout.buffer.flush()
 
-    def _await_input(self) -> None:
-        """What a filter writes before any input, such as a heading, waits for a type and a time."""
+    def _wait_for_first_input(self) -> None:
+        """Hold back what a plain filter writes before any input, such as a heading.
+
+        That output needs the input's type and time.
+        """
         module, feeder = self._module, self._feeder
-        if feeder and not (module.taskbus or module.timing == "clock" or self._parts.on_cycle):
-            while not (self._account.ledgers or feeder.done or self._over.wait(_TICK_SECONDS)):
+        if feeder and not (module.taskbus or module.timing == "clock" or self._context.on_cycle):
+            while not (self._history.logs or feeder.done or self._exited.wait(_TICK_SECONDS)):
                 pass
 
-    def _read_errors(self, file: int) -> None:
-        with closing(pipes.read_chunks(file, self._over)) as contents:
+    def _read_stderr(self, file: int) -> None:
+        with closing(pipes.read_chunks(file, self._exited)) as contents:
             for data in contents:
                 self._record(recording.STDERR, data)
-                self._errors.take(data)
-        self._errors.take(b"")
+                self._stderr_lines.feed(data)
+        self._stderr_lines.feed(b"")
 
-    def _error_text(self) -> stderr_lines.StderrLines:
+    def _new_stderr_lines(self) -> stderr_lines.StderrLines:
         if channel := self._module.stderr:
-            outlet = self._parts.writer.outlet(channel)
-            return stderr_lines.StderrLines(outlet.put, stderr_lines.CHANNEL_RATE)
-        return stderr_lines.StderrLines(self._report.relay, stderr_lines.LOG_RATE)
+            channel_writer = self._context.writer.channel_writer(channel)
+            return stderr_lines.StderrLines(channel_writer.put, stderr_lines.CHANNEL_RATE)
+        return stderr_lines.StderrLines(self._report.relay_stderr, stderr_lines.LOG_RATE)
 
     def _record(self, name: str, data: bytes | memoryview) -> None:
         if self._recorder:
@@ -275,4 +316,4 @@ class ModuleProcess:
         try:
             child.renice(self._module.nice)
         except PermissionError:
-            self._report.warn("nice", f"this user cannot give it nice {self._module.nice}")
+            self._report.warn_once("nice", f"this user cannot give it nice {self._module.nice}")

@@ -1,4 +1,14 @@
-"""Runs a graph of modules, and ends each one's input once nothing more can come."""
+"""Runs a graph of modules until all of them have ended.
+
+The nodes run in threads of their own. The runner polls them, and makes the two decisions that need
+a view of the whole graph:
+
+- When a module's input is complete. That is so once every module upstream has ended, and all their
+  frames are queued for it. So a finite input drains through the graph in order. A live input from
+  outside is never complete.
+- When a module must halt, after Ctrl-C or a failure. Sources halt first, and each module downstream
+  then has its `grace` to take their last output.
+"""
 
 import math
 import threading
@@ -9,7 +19,7 @@ from dataclasses import replace
 
 import rbnb
 from rbnb.bridge.graph.spec import Module, ServerSpec
-from rbnb.bridge.report import Say
+from rbnb.bridge.report import PrintLine
 from rbnb.bridge.runtime.command_bus import CommandBus
 from rbnb.bridge.runtime.node import ModuleNode
 from rbnb.system.child_process import resolve_program
@@ -18,128 +28,154 @@ _TICK_SECONDS = 0.05
 
 
 class Runner:
-    """`interrupt` may be called from a signal handler."""
+    """Runs one graph: call `open`, and then `run`. A signal handler may call `interrupt`."""
 
     def __init__(
         self,
         modules: Sequence[Module],
         server: ServerSpec,
-        say: Say,
+        print_line: PrintLine,
         *,
         fail_fast: bool = False,
         keeps_data: bool = True,
     ) -> None:
+        """`server` is for the modules that name none of their own.
+
+        With `fail_fast`, the first failure stops all modules. `keeps_data` is False if the rings
+        vanish when the run ends. The sources are then stopped once no module is left to read them.
+        """
         self._fail_fast = fail_fast
         self._keeps_data = keeps_data
         self._interruptions = 0
-        self._hurry = threading.Event()
+        self._kill_now = threading.Event()
         self._status = 0
-        self._stopped_at = math.inf
-        self._fed_at: dict[ModuleNode, float] = {}  # when each was last seen with a node above it
-        self._above: dict[
-            ModuleNode, set[ModuleNode]
-        ] = {}  # of the running nodes, all that lead to each
+        self._stop_requested_at = math.inf
+        # For each node that still runs, the running nodes that feed it, directly or not.
+        self._ancestors_of: dict[ModuleNode, set[ModuleNode]] = {}
+        # When each node was last seen to have such an ancestor.
+        self._last_fed_at: dict[ModuleNode, float] = {}
         bus = CommandBus()
         self._nodes = [
-            ModuleNode(each, server, bus, self._hurry, say)
+            ModuleNode(each, server, bus, self._kill_now, print_line)
             for each in with_located_programs(modules)
         ]
 
     def open(self) -> None:
-        """Every input is in force before any program starts, so that none misses a frame."""
+        """Open every ring, and then subscribe every input. No program is started yet.
+
+        So no module can miss another's first frame, and what the server refuses is refused before
+        anything runs.
+        """
+        patterns = [each for node in self._nodes for each in node.module.input_patterns]
         with ExitStack() as undo:
             for node in self._nodes:
                 undo.callback(node.close)
-                patterns = (
-                    p for each in self._nodes for pin in each.module.inputs for p in pin.channels
-                )
                 node.writer.open(is_read=any(map(node.module.feeds, patterns)))
             for node in self._nodes:
-                node.follow(self._nodes)
+                node.subscribe(self._nodes)
             undo.pop_all()
 
     def interrupt(self) -> None:
-        """The first asks the modules to end, and the second kills them."""
+        """Ask the modules to end. A second call kills them."""
         self._interruptions += 1
 
     def run(self) -> int:
-        """Returns the status of the first module that failed, or 0."""
-        self._above = _ancestors(self._nodes)
+        """Run all modules to their end. Return the status of the first that failed, or 0."""
+        self._ancestors_of = _find_ancestors(self._nodes)
         for node in self._nodes:
-            node.on_cycle = node in self._above[node]
+            node.on_cycle = node in self._ancestors_of[node]
             node.start()
-        while self._above:
+        while self._ancestors_of:
             time.sleep(_TICK_SECONDS)
-            if ended := [node for node in self._above if node.ended]:
-                self._above = _ancestors([node for node in self._above if node not in ended])
-                self._note_ends(ended)
+            if ended := [node for node in self._ancestors_of if node.ended]:
+                self._ancestors_of = _find_ancestors(
+                    [node for node in self._ancestors_of if node not in ended]
+                )
+                self._handle_ended(ended)
             if self._interruptions:
-                self._stop()
+                self._request_stop()
             if self._interruptions > 1:
-                self._hurry.set()
-            for node in self._above:
-                if self._is_due_to_halt(node):
+                self._kill_now.set()
+            for node in self._ancestors_of:
+                if self._should_halt(node):
                     node.halt.set()
-                elif node.module.inputs and not node.inlet.ended:
-                    self._end_input_if_through(node)
+                elif node.module.inputs and not node.stdin_queue.ended:
+                    self._end_input_if_complete(node)
         for node in self._nodes:
-            node.look_back()
+            node.report_missed_input()
             self._status = self._status or node.report.status
         return self._status
 
-    def _note_ends(self, ended: list[ModuleNode]) -> None:
+    def _handle_ended(self, ended: list[ModuleNode]) -> None:
+        """Keep the first failure's status, and stop the graph if it should not go on."""
         failed = [node for node in ended if node.report.status]
         self._status = self._status or next((node.report.status for node in failed), 0)
         readers = [node for node in self._nodes if node.module.inputs]
         if failed and self._fail_fast:
-            self._stop()
+            self._request_stop()
         elif readers and not self._keeps_data and all(node.ended for node in readers):
-            self._stop()  # what the sources give would go nowhere
-        elif failed and any(not node.module.inputs for node in self._above):
-            failed[0].report.tell("the other modules go on without it")
+            self._request_stop()  # nothing would read or keep what the sources write
+        elif failed and any(not node.module.inputs for node in self._ancestors_of):
+            failed[0].report.note("the other modules go on without it")
 
-    def _stop(self) -> None:
-        self._stopped_at = min(self._stopped_at, time.monotonic())
+    def _request_stop(self) -> None:
+        self._stop_requested_at = min(self._stop_requested_at, time.monotonic())
 
-    def _is_due_to_halt(self, node: ModuleNode) -> bool:
-        """One that only other modules feed gets a moment after their end to take their output."""
-        drains = node.upstream and not (node.on_cycle or self._hurry.is_set())
-        drains = drains and not any(each.endless for each in node.followers)
+    def _should_halt(self, node: ModuleNode) -> bool:
+        """Return whether a node must halt now, because the graph has been asked to stop.
+
+        A node that only other modules feed drains first: it halts `grace` after the last of those
+        has ended. Any other node halts at once.
+        """
+        drains = node.upstream and not (node.on_cycle or self._kill_now.is_set())
+        drains = drains and not any(each.endless for each in node.readers)
         now = time.monotonic()
         if not drains:
-            return now >= self._stopped_at
-        if self._above[node]:
-            self._fed_at[node] = now
+            return now >= self._stop_requested_at
+        if self._ancestors_of[node]:
+            self._last_fed_at[node] = now
             return False
-        due: float = max(self._stopped_at, self._fed_at.get(node, 0)) + node.module.grace
+        due: float = (
+            max(self._stop_requested_at, self._last_fed_at.get(node, 0)) + node.module.grace
+        )
         return now >= due
 
-    def _end_input_if_through(self, node: ModuleNode) -> None:
-        above = self._above[node]
-        group = above or {node}
-        if any(follower.endless for each in group for follower in each.followers):
+    def _end_input_if_complete(self, node: ModuleNode) -> None:
+        """End a node's input if nothing more can come, and all that came is queued."""
+        ancestors = self._ancestors_of[node]
+        group = ancestors or {node}
+        if any(reader.endless for each in group for reader in each.readers):
             return
-        if not above:
-            node.bounded.set()
+        if not ancestors:
+            node.input_is_finite.set()
             if node.caught_up():
-                node.inlet.end()
-        elif all(node in self._above[each] and not each.inlet.ended for each in above):
-            self._open_cycle(above)
+                node.stdin_queue.end()
+        elif all(
+            node in self._ancestors_of[each] and not each.stdin_queue.ended for each in ancestors
+        ):
+            self._end_cycle_if_quiet(ancestors)  # all that still feeds the node is its own cycle
 
-    def _open_cycle(self, members: set[ModuleNode]) -> None:
-        """A cycle that was fed from outside is through once it has come to rest."""
-        fed = [each for each in members if each.upstream - members or each.module.window]
-        for each in members if fed else ():
-            each.bounded.set()
-        # In this order, since a frame that a module has just been given makes it busy.
+    def _end_cycle_if_quiet(self, members: set[ModuleNode]) -> None:
+        """End a cycle once it has come to rest, by ending the input of its entries.
+
+        An entry is a member that was fed from outside the cycle. A cycle with no entry runs until
+        one of its modules ends.
+        """
+        entries = [each for each in members if each.upstream - members or each.module.window]
+        for each in members if entries else ():
+            each.input_is_finite.set()
+        # `caught_up` is asked first, since a frame that was just queued makes a module busy again.
         resting = (each.caught_up() and each.quiet_for > each.module.grace for each in members)
-        if fed and all(resting):
-            for each in fed:
-                each.inlet.end()
+        if entries and all(resting):
+            for each in entries:
+                each.stdin_queue.end()
 
 
 def with_located_programs(modules: Sequence[Module]) -> list[Module]:
-    """With commands that can be run. Raises one error that names every module that has none."""
+    """Return the modules with their executables found, ready to run.
+
+    Raises one error that names every module whose executable cannot be run.
+    """
     found, lacking = [], []
     for module in modules:
         try:
@@ -153,13 +189,17 @@ def with_located_programs(modules: Sequence[Module]) -> list[Module]:
     return found
 
 
-def _ancestors(nodes: list[ModuleNode]) -> dict[ModuleNode, set[ModuleNode]]:
-    above, among = {}, set(nodes)
+def _find_ancestors(nodes: list[ModuleNode]) -> dict[ModuleNode, set[ModuleNode]]:
+    """Return, for each node, all of these nodes that feed it, directly or through others.
+
+    A node that is on a cycle is among its own ancestors.
+    """
+    ancestors, among = {}, set(nodes)
     for node in nodes:
         found, pending = set[ModuleNode](), [node]
         while pending:
             new = (pending.pop().upstream & among) - found
             found |= new
             pending += new
-        above[node] = found
-    return above
+        ancestors[node] = found
+    return ancestors

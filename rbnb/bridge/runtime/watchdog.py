@@ -1,4 +1,4 @@
-"""Tells a process that is slow from one that will never end."""
+"""Decides when a process is stuck rather than slow, and must be ended by force."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,62 +10,76 @@ from rbnb.bridge.output.packets import Unanswered
 from rbnb.bridge.report import Report
 
 STALL_SECONDS = 5.0
-# Storing one read takes longer than this only if the server holds it up.
-_HELD_UP_SECONDS = 0.1
+# Storing one read of output takes longer than this only if the server is blocking it.
+_BLOCKED_SECONDS = 0.1
+# A Taskbus module that has yet to answer some input may be silent for this many times its `grace`.
 _GRACES_WHILE_BEHIND = 5
 
 
 class Watchdog:
-    """Its clock stands still while the process may be waiting for us to take its output."""
+    """Watches one process for two faults: not reading its input, and not exiting after it.
+
+    The watchdog keeps a clock of its own, `_now`. That clock stands still while the server blocks
+    the storing of output, since the process may then be waiting for us.
+    """
 
     def __init__(self, module: Module, report: Report) -> None:
         self._module = module
         self._report = report
-        self._now, self._looked = 0.0, monotonic()
+        self._now, self._ticked_at = 0.0, monotonic()
         self._storing_since: float | None = None
-        self._read = 0
+        self._bytes_read = 0
         self._read_at = self._wrote_at = self._unblocked_at = 0.0
         self._ended_at: float | None = None  # when it had read the end of its input
 
     @property
     def quiet_for(self) -> float:
+        """For how many seconds the process has neither read nor written."""
         return self._now - max(self._read_at, self._wrote_at)
 
     @contextmanager
     def storing(self) -> Iterator[None]:
+        """Mark the time in which the process's output is being stored."""
         self._storing_since = monotonic()
         try:
             yield
         finally:
             self._storing_since = None
 
-    def wrote(self) -> None:
+    def note_output(self) -> None:
         self._wrote_at = self._now
 
-    def verdict(
-        self, feeder: StdinFeeder, *, bounded: bool, debt: Callable[[], Unanswered]
+    def reason_to_end(
+        self, feeder: StdinFeeder, *, input_is_finite: bool, unanswered: Callable[[], Unanswered]
     ) -> str | None:
-        """Why the process must be ended, if it must. Call this often."""
+        """Return why the process must be ended, or None if it may go on.
+
+        Call this often, since it also advances the clock.
+        """
         self._tick()
-        if (read := feeder.read) != self._read:
-            self._read, self._read_at = read, self._now
-        if feeder.awaits_reading:
-            return self._of_reading(feeder, bounded)
+        if (read := feeder.read) != self._bytes_read:
+            self._bytes_read, self._read_at = read, self._now
+        if feeder.has_unread_input:
+            return self._check_reading(feeder, input_is_finite)
         self._unblocked_at = self._now
-        return self._of_ending(debt()) if feeder.done else None
+        return self._check_exiting(unanswered()) if feeder.done else None
 
     def _tick(self) -> None:
         now, since = monotonic(), self._storing_since
-        if since is None or now - since < _HELD_UP_SECONDS:
-            self._now += now - self._looked
-        self._looked = now
+        if since is None or now - since < _BLOCKED_SECONDS:
+            self._now += now - self._ticked_at
+        self._ticked_at = now
 
-    def _of_reading(self, feeder: StdinFeeder, bounded: bool) -> str | None:
+    def _check_reading(self, feeder: StdinFeeder, input_is_finite: bool) -> str | None:
+        """Give up on a process that leaves a finite input unread for its `patience`.
+
+        A live input waits without limit, so a stall then gets only a warning.
+        """
         stalled, patience = (
             self._now - max(self._read_at, self._unblocked_at),
             self._module.patience,
         )
-        if bounded and stalled > patience:
+        if input_is_finite and stalled > patience:
             if not feeder.backed_up:
                 return "it does not read the quit message"
             self._report.fail(
@@ -74,30 +88,34 @@ class Watchdog:
             )
             return "it does not read its input"
         if stalled > STALL_SECONDS and feeder.backed_up:
-            self._report.warn(
+            self._report.warn_once(
                 "stall", f"it has read nothing for {STALL_SECONDS:g} s; its input waits in the ring"
             )
         return None
 
-    def _of_ending(self, debt: Unanswered) -> str | None:
+    def _check_exiting(self, unanswered: Unanswered) -> str | None:
+        """Give up on a Taskbus module that does not exit after the quit message.
+
+        A plain program may take as long as it needs after end of file.
+        """
         module = self._module
         self._ended_at = self._now if self._ended_at is None else self._ended_at
         waited = self._now - self._ended_at
         silent = min(waited, self._now - self._wrote_at)
         if not module.taskbus:
-            if waited > STALL_SECONDS:  # as in a shell pipe, its work may only now begin
-                self._report.warn("end", "its input has ended; waiting for it to exit")
+            if waited > STALL_SECONDS:  # as with `sort`, its work may only now begin
+                self._report.warn_once("end", "its input has ended; waiting for it to exit")
             return None
-        if debt is not Unanswered.NONE:
+        if unanswered is not Unanswered.NONE:
             if silent <= _GRACES_WHILE_BEHIND * module.grace:
                 return None
             advice = (
                 "if it is slow, give it more `grace`, and if it leaves some out, another `timing`"
             )
-            if debt is Unanswered.SURE:
+            if unanswered is Unanswered.SURE:
                 self._report.fail(f"it has not answered all its input; {advice}")
             else:
-                self._report.tell(f"it may not have answered all its input; {advice}")
+                self._report.note(f"it may not have answered all its input; {advice}")
         elif silent <= module.grace and waited <= module.patience:
             return None
         return "it has not obeyed the quit message within its `grace`"

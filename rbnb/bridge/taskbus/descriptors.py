@@ -1,4 +1,8 @@
-"""What a module says of its functions, and the command line that starts one."""
+"""Reads a Taskbus module's descriptor, and builds the command line that starts the module.
+
+A descriptor is JSON that lists the module's functions with their parameters and pins. It lies in a
+file beside the module, or the module prints it when it is run with `--information`.
+"""
 
 import json
 import os
@@ -23,7 +27,11 @@ Entries = dict[str, dict[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """In a descriptor or, with values, in a project. Nothing in its entries is enforced."""
+    """One function of a module, as a descriptor lists it or as a project saves it with values.
+
+    The entries of its parameters and pins are kept as they were given. Their types and ranges are
+    not enforced.
+    """
 
     name: str
     title: str
@@ -34,6 +42,7 @@ class Function:
 
     @classmethod
     def parse(cls, name: str, fields: Any, place: str) -> "Function":
+        """Build a function from its JSON object. `place` names the file in errors."""
         if not isinstance(fields, dict):
             raise InvalidArgument(f"{place}: {name} is not an object")
 
@@ -52,6 +61,7 @@ class Function:
 
     @property
     def values(self) -> dict[str, Any]:
+        """Each parameter's value: the one that the project has saved, or else the default."""
         return {
             name: entry.get("instance_value", entry.get("default"))
             for name, entry in self.parameters.items()
@@ -65,11 +75,13 @@ def arguments(
     inputs: Mapping[str, int],
     outputs: Mapping[str, int],
 ) -> tuple[str, ...]:
+    """Return the `--key=value` arguments of a module. `inputs` and `outputs` give subjects."""
     groups = ({"instance": instance}, {"function": function}, values, inputs, outputs)
     return tuple(f"--{key}={to_text(group[key])}" for group in groups for key in sorted(group))
 
 
 def to_text(value: Any) -> str:
+    """Format a JSON value as a module expects it on its command line."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, list):
@@ -80,6 +92,7 @@ def to_text(value: Any) -> str:
 
 
 def read_json(file: Path) -> dict[str, Any]:
+    """Read the JSON object in a descriptor or a project file."""
     try:
         with file.open("rb") as opened:
             return _parse(opened.read(MAX_JSON_BYTES + 1), str(file))
@@ -88,14 +101,20 @@ def read_json(file: Path) -> dict[str, Any]:
 
 
 def from_file(path: Path) -> dict[str, Function] | None:
-    """Of the module at this path, which need not exist, or of this descriptor."""
+    """Return the functions in a module's .json file, or None if it has no such file.
+
+    `path` is the descriptor itself, or the module's executable, which need not exist.
+    """
     for file in [path] if path.suffix.lower() == ".json" else companion_files(path, ".json"):
         return _functions(read_json(file), str(file))
     return None
 
 
 def from_program(program: Program) -> dict[str, Function] | None:
-    """Its exit status means nothing: most give 255 on success."""
+    """Run a program with `--information`, and return the functions that it prints, or None.
+
+    Its exit status is ignored, since most modules exit with 255 on success.
+    """
     program, data = resolve_program(program), b""
     asked = program._replace(argv=(*program.argv, "--information"))
     deadline = monotonic() + INFORMATION_SECONDS
@@ -117,7 +136,7 @@ def from_program(program: Program) -> dict[str, Function] | None:
 
 
 def _parse(data: bytes, place: str) -> dict[str, Any]:
-    """As in Taskbus, only what lies from the first brace to the last counts."""
+    """Parse a JSON object. As in Taskbus, text outside the outermost braces is ignored."""
     if len(data) > MAX_JSON_BYTES:
         raise InvalidArgument(f"{place} has over {MAX_JSON_BYTES >> 20} MiB")
     try:

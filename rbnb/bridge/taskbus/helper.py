@@ -1,4 +1,7 @@
-"""For writing a Taskbus module in Python. It loads neither numpy nor gRPC."""
+"""The public helper for writing a Taskbus module in Python.
+
+It must load neither numpy nor gRPC, so that a module starts quickly.
+"""
 
 import json
 import os
@@ -16,12 +19,12 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class TaskbusPacket(NamedTuple):
-    """What a `TaskbusModule` receives.
+    """A packet that a `TaskbusModule` has received.
 
     Attributes
     ----------
     pin : str
-        The input that it came on.
+        The name of the input that it came on.
     path : int
         Tells the streams on one pin apart. Pass it on with the answer.
     data : bytes
@@ -33,15 +36,16 @@ class TaskbusPacket(NamedTuple):
 
 
 class TaskbusModule:
-    """This program as a Taskbus module: its arguments, and the packets on its stdin and stdout.
+    """Makes this program a Taskbus module: parses its arguments, and reads and writes packets.
 
-    Given `--information`, it prints the descriptor and exits. Otherwise it takes stdout for
-    itself, and `print` goes to stderr. It yields each `TaskbusPacket` until the host says quit.
+    If the program was run with `--information`, this prints the descriptor and exits. Otherwise it
+    reserves stdout for packets, and `print` goes to stderr. Iterating over the module yields each
+    `TaskbusPacket`, until the host sends the quit command.
 
     Parameters
     ----------
     function : str
-        The name by which projects know it.
+        The name by which projects know the module.
     parameters : dict, optional
         Names and defaults. A value from the command line gets its default's type.
     inputs, outputs : sequence of str
@@ -52,7 +56,7 @@ class TaskbusModule:
     parameters : dict
         Each parameter's value.
     instance : int
-        Its number in the project.
+        The module's number in the project.
     commands : collections.deque of dict
         The fields of the last 100 commands from other modules, as they arrive.
     """
@@ -80,19 +84,19 @@ class TaskbusModule:
         self._function = function
         self._pins = {_argument(given, pin, 0): pin for pin in inputs}
         self._subjects = {pin: _argument(given, pin, 0) for pin in outputs}
-        self._unpacker = packets.PacketParser(lambda text: print(text, file=sys.stderr))
+        self._parser = packets.PacketParser(lambda text: print(text, file=sys.stderr))
         self._arrived = deque[TaskbusPacket]()
-        self._over = False
+        self._has_quit = False
         self._out = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # stray text would break the packets
         sys.stdout = sys.stderr
 
     @property
     def running(self) -> bool:
-        """False once the host has said quit. For a source's loop, since it never waits."""
-        if not (self._over or self._arrived) and select.select([0], [], [], 0)[0]:
+        """False once the host has sent quit. It never blocks, so a source can loop on it."""
+        if not (self._has_quit or self._arrived) and select.select([0], [], [], 0)[0]:
             self._read()
-        return not self._over
+        return not self._has_quit
 
     def send(self, pin: str, data: Any, *, path: int | None = None) -> None:
         """Send bytes, or an array's bytes, as one packet. The path is the instance by default."""
@@ -103,7 +107,7 @@ class TaskbusModule:
             self._write(packets.pack(subject, path, memoryview(data).tobytes()))
 
     def command(self, function: str, *, destin: str = "all", **fields: object) -> None:
-        """Tell the other modules, as in `command("samplerate", sample_rate=8000)`."""
+        """Send a command to other modules, as in `command("samplerate", sample_rate=8000)`."""
         source = f"{self.instance}.{self._function}.taskbus"
         fields = {"source": source, **fields, "function": function, "destin": destin}
         if any(";" in str(value) for value in fields.values()):
@@ -111,7 +115,7 @@ class TaskbusModule:
         self._write(packets.pack_command(fields))
 
     def __iter__(self) -> Iterator[TaskbusPacket]:
-        while self._arrived or not self._over:
+        while self._arrived or not self._has_quit:
             if self._arrived:
                 yield self._arrived.popleft()
             else:
@@ -123,19 +127,20 @@ class TaskbusModule:
 
     def _read(self) -> None:
         data = os.read(0, _READ_BYTES)
-        self._over = not data
-        for subject, path, payload in self._unpacker.feed(data):
+        self._has_quit = not data
+        for subject, path, payload in self._parser.feed(data):
             if subject != packets.CONTROL:
                 if subject and subject in self._pins:
                     self._arrived.append(TaskbusPacket(self._pins[subject], path, payload))
             elif packets.is_quit(payload):
-                self._over = True
+                self._has_quit = True
                 return
             else:
                 self.commands.append(packets.command_fields(packets.command_text(payload)))
 
 
 def _argument(given: Mapping[str, str], name: str, default: Any) -> Any:
+    """Return the value of `--name` in the type of `default`, or exit if it is not of that type."""
     text, kind = given.get(f"--{name}"), type(default)
     if text is None or (not text and kind is not str):
         return default

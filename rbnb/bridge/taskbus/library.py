@@ -1,4 +1,4 @@
-"""Finds the module that has a function, in lists and folders. If it can, it runs none."""
+"""Finds the Taskbus module that has a given function, in module lists and folders."""
 
 import os
 import re
@@ -13,14 +13,18 @@ from rbnb.system.processes import Program
 
 DEFAULT_LIST = "default_mods.text"
 
-# What lies among modules and is none. Asked for its descriptor, it would open a window or wait.
-_NO_MODULE = re.compile(
+# Files that lie among modules but are none. Asked for a descriptor, they would open a window or
+# hang.
+_NOT_A_MODULE = re.compile(
     r"(?i)taskbusplatform|subtask_w|wrapper_scripts|.*\.(so|dll|json|ini|text)\b"
 )
 
 
 class Library:
-    """`places` are folders and module lists. A sub-project is found as the path of its .tbj."""
+    """An index of the modules and sub-projects in `places`, which are folders and module lists.
+
+    `find` only reads files. `ask` runs programs, so it is the last resort.
+    """
 
     def __init__(self, places: Sequence[Path], platform: Path | None = None) -> None:
         for place in places:
@@ -32,11 +36,11 @@ class Library:
         # Taskbus runs in the folder of its list, and every relative path starts there.
         homes = (each.parent.absolute() for each in self._lists if each.name == DEFAULT_LIST)
         self.folder = platform or next(homes, None)
-        self.troubles: list[str] = []  # with modules that may or may not be wanted
+        self.troubles: list[str] = []  # errors in modules that the project may not need
         self._answered: dict[str, Program] = {}
 
     def within(self, project: Path) -> "Library":
-        """For a sub-project, whose own list comes first."""
+        """Return the library for a sub-project, in which its own module list comes first."""
         if not (lists := companion_files(project.with_suffix(""), ".text")):
             return self
         inner = Library([lists[0], *self._places], self.folder)
@@ -44,6 +48,10 @@ class Library:
         return inner
 
     def find(self, function: str) -> Program | Path | None:
+        """Return the program, or the sub-project's .tbj file, that has this function.
+
+        A module with no descriptor file is taken to have the function that it is named after.
+        """
         if function in self._described:
             return self._described[function]
         for path, program in self._undescribed:
@@ -52,34 +60,35 @@ class Library:
         return None
 
     def ask(self, function: str) -> Program | None:
-        """The last resort: run the modules that have no descriptor with `--information`."""
+        """Run modules with no descriptor file with `--information`, until one has the function."""
         while function not in self._answered and self._unasked:
             program = self._unasked.pop(0)
             try:
-                self._answered = dict.fromkeys(descriptors.from_program(program) or (), program) | (
-                    self._answered
-                )
+                for name in descriptors.from_program(program) or ():
+                    self._answered.setdefault(name, program)
             except InvalidArgument as error:
                 self.troubles.append(str(error))
         return self._answered.get(function)
 
     @cached_property
     def _unasked(self) -> list[Program]:
+        """The programs that `ask` has yet to run. If any are listed, it runs only those."""
         listed = set(self._listed())
         return [program for path, program in self._undescribed if path in listed or not listed]
 
     @cached_property
     def _modules(self) -> list[tuple[Path, Program | Path, list[str] | None]]:
-        """Each with its functions, if a file tells them."""
+        """Each module's path, its program or project, and its functions if a file names them."""
         modules: list[tuple[Path, Program | Path, list[str] | None]] = []
-        for path in dict.fromkeys([*self._listed(), *self._lying_about()]):
+        for path in dict.fromkeys([*self._listed(), *self._found_in_folders()]):
             try:
                 if projects := companion_files(path, ".tbj"):
                     modules.append((path, projects[0], [projects[0].stem.removesuffix(".exe")]))
                 if program := self._program(path):
                     functions = descriptors.from_file(path)
                     module = path, program, None if functions is None else [*functions]
-                    # A project may well be named after the module that it shows.
+                    # A project is often named after the module that it demonstrates, so a module
+                    # with a descriptor goes before it.
                     modules.insert(len(modules) - bool(projects and functions), module)
             except InvalidArgument as error:
                 self.troubles.append(str(error))
@@ -87,6 +96,7 @@ class Library:
 
     @cached_property
     def _described(self) -> dict[str, Program | Path]:
+        """The module for each function that a file names. The first module that has it wins."""
         return {name: found for _, found, names in reversed(self._modules) for name in names or ()}
 
     @property
@@ -104,6 +114,7 @@ class Library:
         return Program((str(path),), self.folder) if path.is_file() and runs else None
 
     def _listed(self) -> Iterator[Path]:
+        """Yield the path of each entry in the module lists that can be found."""
         for file in self._lists:
             for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
                 if not (line := saved_path(line.strip())) or "\0" in line:
@@ -111,22 +122,22 @@ class Library:
                 bases = dict.fromkeys([self.folder or Path(), file.parent, *self._folders])
                 names = dict.fromkeys([line, line.removesuffix(".exe")])
                 paths = ((base / name).absolute() for base in bases for name in names)
-                yield from [path for path in paths if _is_there(path)][:1]
+                yield from [path for path in paths if _exists(path)][:1]
 
     @property
     def _folders(self) -> list[Path]:
         return [place for place in self._places if place.is_dir()]
 
-    def _lying_about(self) -> Iterator[Path]:
+    def _found_in_folders(self) -> Iterator[Path]:
         for folder in self._folders:
             for path in sorted([*folder.glob("*"), *folder.glob("modules/*")]):
                 if path.suffix in (".ini", ".tbj"):
                     yield path.with_suffix("").absolute()
-                elif not _NO_MODULE.match(path.name):
+                elif not _NOT_A_MODULE.match(path.name):
                     yield path.absolute()
 
 
-def _is_there(path: Path) -> bool:
-    """A wrapper's executable is often missing, and is not needed."""
+def _exists(path: Path) -> bool:
+    """Return whether a module is at this path. A wrapper's executable need not be there."""
     wrapped = (path.with_name(path.name + suffix) for suffix in (".ini", ".tbj"))
     return bool(path.name) and any(each.is_file() for each in (path, *wrapped))

@@ -1,4 +1,8 @@
-"""What a module's path stands for: an executable, or a script that a wrapper's .ini names."""
+"""Finds the files beside a Taskbus module, and reads the .ini file of a script wrapper.
+
+Taskbus runs a script through a wrapper executable, whose .ini file names the interpreter and the
+script.
+"""
 
 import configparser
 import os
@@ -13,20 +17,24 @@ _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def companion_files(path: Path, suffix: str) -> list[Path]:
-    """The files that belong to a module, whose name has `.exe` on Windows and none elsewhere."""
+    """Return the files with this suffix that belong to the module at `path`.
+
+    A module's name ends with `.exe` on Windows and not elsewhere, so both forms are tried.
+    """
     names = (path.name, path.stem, f"{path.name}.exe")
     files = dict.fromkeys(path.with_name(name + suffix) for name in names)
     return [file for file in files if file.is_file()]
 
 
 def saved_path(text: str) -> str:
-    """A path as Taskbus may have saved it on Windows."""
+    """Convert the backslashes in a path that Taskbus may have saved on Windows."""
     return text.replace("\\", "/")
 
 
 def script_program(path: Path, folder: Path | None) -> Program | None:
-    """The interpreter is run directly, since the wrapper itself needs Qt and only passes on.
+    """Return the command that the wrapper at `path` would run, or None if it is no wrapper.
 
+    The interpreter is run directly, since the wrapper needs Qt and only forwards the pipes.
     `folder` is the working folder that the wrapper would inherit.
     """
     for file in companion_files(path, ".ini"):
@@ -35,7 +43,7 @@ def script_program(path: Path, folder: Path | None) -> Program | None:
             script = saved_path(settings.get("lineEdit_parasec", ""))
             where = (folder or Path()) / saved_path(settings.get("lineEdit_workingDir", ""))
             if not (where / script).exists() and (file.parent / script).exists():
-                where = file.parent  # it was moved together with its script
+                where = file.parent  # the wrapper was moved together with its script
             argv = (interpreter, script) if script else (interpreter,)
             return Program(argv, where, _environment(settings.get("plainTextEdit_extraEnv", "")))
     return None
@@ -55,13 +63,13 @@ def _settings(file: Path) -> dict[str, str]:
 
 
 def _unescaped(found: re.Match[str]) -> str:
-    """Qt's settings quote and escape their values."""
+    """Undo one quote or escape of a value in Qt's settings format."""
     code = found[1] or ""
     return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED.get(code, code)
 
 
 def _environment(text: str) -> dict[str, str]:
-    """Each value goes before the one that the variable has."""
+    """Parse `NAME=value` lines. Each value is prepended to the variable's, as for $PATH."""
     variables = {}
     for name, equals, value in (line.partition("=") for line in text.splitlines()):
         if equals and (name := name.strip()):

@@ -1,4 +1,8 @@
-"""Taskbus's framing: a header of magic, subject, path and length, and then the payload."""
+"""Packs and parses Taskbus packets: a header of magic, subject, path and length, then a payload.
+
+The subject says which pin a packet belongs to, and the path tells the streams on one pin apart. A
+packet with the subject `CONTROL` is a command, whose payload is the text `key=value;key=value;`.
+"""
 
 import struct
 from collections.abc import Callable, Mapping
@@ -13,7 +17,8 @@ def pack(subject: int, path: int, payload: bytes) -> bytes:
     return HEADER.pack(MAGIC, subject, path, len(payload)) + payload
 
 
-# The modules of 2020 search for its first part, and those of 2018 for its last, as a C string.
+# The command to exit, in two dialects. Modules of 2020 search it for its first part, and those of
+# 2018 for its last, as a C string.
 QUIT = pack(CONTROL, 1, b'function=quit;ret=0;source=taskbus;destin=all;"quit":{ret = 0}\0')
 
 
@@ -22,6 +27,7 @@ def is_quit(payload: bytes) -> bool:
 
 
 def command_text(payload: bytes) -> str:
+    """Return the text of a command's payload, which ends at the first NUL."""
     return payload.partition(b"\0")[0].decode(errors="backslashreplace")
 
 
@@ -36,18 +42,21 @@ def pack_command(fields: Mapping[str, object]) -> bytes:
 
 
 class PacketParser:
-    """Bytes in any pieces to packets. After bad bytes it goes on at the next magic."""
+    """Splits a byte stream into packets, however the reads have cut it.
 
-    def __init__(self, complain: Callable[[str], object]) -> None:
-        self._complain = complain
+    Bad bytes are reported to `on_error`, and parsing goes on at the next magic.
+    """
+
+    def __init__(self, on_error: Callable[[str], object]) -> None:
+        self._on_error = on_error
         self._parts: list[bytes] = []
         self._size = 0
-        self._needed = 1  # before another look is worth it
-        self._offset = 0  # of the parts, in the stream
-        self._lost = False
+        self._needed = 1  # how many bytes must be buffered before parsing is worth trying again
+        self._offset = 0  # where in the stream the buffered bytes begin
+        self._out_of_sync = False
 
     def feed(self, data: bytes) -> list[tuple[int, int, bytes]]:
-        """The subject, path and payload of each packet that is now whole."""
+        """Add bytes, and return the subject, path and payload of each packet they complete."""
         self._parts.append(data)
         self._size += len(data)
         if self._size < self._needed:
@@ -57,9 +66,9 @@ class PacketParser:
         while size - at >= HEADER.size:
             magic, subject, path, length = unpack(data, at)
             if magic != MAGIC or length > MAX_PAYLOAD:
-                at = self._skip(data, at, length)
+                at = self._resync(data, at, length)
                 continue
-            self._lost, end = False, at + HEADER.size + length
+            self._out_of_sync, end = False, at + HEADER.size + length
             if end > size:
                 self._needed = end - at
                 break
@@ -70,31 +79,33 @@ class PacketParser:
         return packets
 
     def end(self) -> None:
+        """Report any bytes that are left over at the end of the stream."""
         rest = b"".join(self._parts)
-        if not rest or self._lost:
+        if not rest or self._out_of_sync:
             return
         if MAGIC.startswith(rest[: len(MAGIC)]):
             whole = f"{self._needed:,} bytes" if len(rest) >= HEADER.size else "header"
-            self._complain(
+            self._on_error(
                 f"the last packet, at byte {self._offset:,}, is truncated, or its length is wrong:"
                 f" it ends after {len(rest):,} of its {whole}"
             )
         else:
-            self._skip(rest, 0, 0)
+            self._resync(rest, 0, 0)
 
-    def _skip(self, data: bytes, at: int, length: int) -> int:
+    def _resync(self, data: bytes, at: int, length: int) -> int:
+        """Report the bad header at `at`, and return where the next packet may begin."""
         place = self._offset + at
         if data.startswith(MAGIC, at):
-            self._complain(
+            self._on_error(
                 f"the packet at byte {place:,} claims a length of {length:,} bytes, over the limit"
                 f" of {MAX_PAYLOAD >> 20} MiB; skipping to the next packet"
             )
-        elif not self._lost:
-            self._complain(
+        elif not self._out_of_sync:
+            self._on_error(
                 f"wrong magic at byte {place:,}, {data[at : at + 16]!r}: that is no packet"
                 + ", or the one before gave a wrong length" * (place > 0)
                 + "; skipping to the next packet"
             )
-        self._lost = True
+        self._out_of_sync = True
         found = data.find(MAGIC, at + 1)
         return found if found >= 0 else len(data) - len(MAGIC) + 1

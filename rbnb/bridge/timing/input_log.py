@@ -1,7 +1,7 @@
-"""What one process has been fed, so that its output can take the times of its input.
+"""Records the time of each item that one process is fed, so that its output can take them.
 
-An item is a sample for a plain program, and a packet for a Taskbus module. Items count from 0.
-The thread that feeds the process adds to a ledger, and the one that reads its output looks up.
+An item is a sample for a plain program, and a packet for a Taskbus module. Items count from 0. The
+thread that feeds the process adds to the log, and the thread that reads its output looks times up.
 """
 
 import math
@@ -14,19 +14,20 @@ from typing import NamedTuple, TypeAlias
 
 from rbnb.model.timing import Run, anchor_of, time_in
 
-# Beyond these, the older half is forgotten. A run is one entry, however long.
+# When a log outgrows these limits, its older half is forgotten. A run is one entry, however long.
 MAX_ENTRIES = 1 << 20
 MAX_SPANS = 1 << 16
 
+# A run that starts this near to where the one before ended continues it.
 _SAME_NANOSECONDS = 1000
 
-# An input pin and a path, which have a ledger of their own. A plain program has one lane.
+# An input pin and a path. Each such pair has a log of its own, and a plain program has just one.
 InputKey: TypeAlias = tuple[str, int]
 PLAIN_INPUT: InputKey = "", 0
 
 
 class GaplessSpan(NamedTuple):
-    """Where the input's samples start to follow each other with no gap."""
+    """The start of a part of the input in which samples follow at one rate, with no gap."""
 
     elapsed: Fraction  # the seconds of samples before it, gaps left out
     before: int  # how many samples those are
@@ -35,50 +36,57 @@ class GaplessSpan(NamedTuple):
 
 
 class InputLog:
+    """The items that a process was fed on one pin and path: their times and places in stdin.
+
+    It also has the `spans` of the input's runs, from which output at a rate takes its gaps, and
+    hashes of the input's lines for the `LineMatcher`.
+    """
+
     def __init__(self) -> None:
         self.count = 0
         self.nbytes = 0
         self.first_time = 0
         self.has_rate = True  # all its samples are in runs
-        self.stretches: list[GaplessSpan] = []
-        self._samples = 0  # in runs
+        self.spans: list[GaplessSpan] = []
+        self._samples = 0  # how many samples its runs have
         self._lock = threading.Lock()
         # For each entry: its first item, where it ends in the process's stdin, and its time.
         self._firsts, self._ends, self._times = array("q"), array("q"), array("q")
-        self._runs: dict[int, tuple[Run, float]] = {}  # by first item, with a sample's bytes
+        self._runs: dict[int, tuple[Run, float]] = {}  # by first item, with a sample's size
         # Where items are lines: a hash of each line, and the item that it is or is part of.
         self._lines, self._line_items = array("q"), array("q")
         self._forgotten_lines = 0
 
     @property
     def seconds(self) -> Fraction:
-        """How long its runs last, gaps left out."""
-        last = self.stretches[-1]
+        """How many seconds its runs last, without the gaps between them."""
+        last = self.spans[-1]
         return last.elapsed + (self._samples - last.before) / last.rate
 
     def add(self, times: Sequence[int], ends: Sequence[int], nbytes: int) -> None:
+        """Log items that each have a time. `ends` are the offsets in stdin at which they end."""
         with self._lock:
-            self._enter(times, ends)
+            self._append_entries(times, ends)
             self.count += len(times)
             self.nbytes += nbytes
 
     def add_samples(self, run: Run, end: int, nbytes: int) -> None:
-        """Each sample of the run is an item."""
-        self.add_course(run)
+        """Log each sample of a run as an item. A run that continues the last extends it."""
+        self.note_run(run)
         with self._lock:
             last = self._runs.get(self._firsts[-1]) if self._firsts else None
-            if last and _origin(last[0], last[0].count) == _origin(run, 0):
+            if last and _position(last[0], last[0].count) == _position(run, 0):
                 whole = Run(anchor_of(run), run.rate, last[0].first, last[0].count + run.count)
                 self._ends[-1] = end
             else:
                 whole = run
-                self._enter([time_in(run, 0)], [end])
+                self._append_entries([time_in(run, 0)], [end])
             self._runs[self._firsts[-1]] = whole, nbytes / run.count
             self.count += run.count
             self.nbytes += nbytes
 
     def add_lines(self, items: Iterable[bytes]) -> None:
-        """The bytes of the items that were added last, each of which ends with a newline."""
+        """Log the lines of the items that were added last. Each item ends with a newline."""
         texts = [each.decode(errors="backslashreplace").split("\n")[:-1] for each in items]
         with self._lock:
             if len(self._lines) > MAX_ENTRIES:
@@ -91,7 +99,7 @@ class InputLog:
                     self._line_items.append(item)
 
     def find_line(self, text: str, start: int, stop: int | None = None) -> tuple[int, int] | None:
-        """The number of the first such line in that range of lines, and its item."""
+        """Find `text` among the lines from `start` to `stop`. Return its number and item."""
         with self._lock:
             first = self._forgotten_lines
             end = len(self._lines) if stop is None else max(stop - first, 0)
@@ -101,24 +109,24 @@ class InputLog:
                 return None
             return first + at, self._line_items[at]
 
-    def add_course(self, run: Run) -> None:
-        """Note only how time goes on in the input."""
+    def note_run(self, run: Run) -> None:
+        """Extend the last span by a run, or begin a new span. This adds no items."""
         time, elapsed = time_in(run, 0), Fraction(0)
-        if self.stretches:
-            last = self.stretches[-1]
+        if self.spans:
+            last = self.spans[-1]
             since, rate = self._samples - last.before, last.rate
             expected = time_in(Run(last.time, rate, 0, since), since)
             if abs(time - expected) < _SAME_NANOSECONDS and run.rate == rate:
                 self._samples += run.count
                 return
             elapsed = last.elapsed + since / rate
-        if len(self.stretches) >= MAX_SPANS:
-            self.stretches = self.stretches[MAX_SPANS // 2 :]
-        self.stretches.append(GaplessSpan(elapsed, self._samples, time, run.rate))
+        if len(self.spans) >= MAX_SPANS:
+            self.spans = self.spans[MAX_SPANS // 2 :]
+        self.spans.append(GaplessSpan(elapsed, self._samples, time, run.rate))
         self._samples += run.count
 
     def time_of(self, item: int) -> int | None:
-        """None if the item has not been fed, or is forgotten."""
+        """Return an item's time, or None if it has not been fed or is forgotten."""
         with self._lock:
             if not (self._firsts and self._firsts[0] <= item < self.count):
                 return None
@@ -130,7 +138,7 @@ class InputLog:
             return self._times[entry]
 
     def count_within(self, nbytes: int) -> int:
-        """How many items lie whole in the first bytes of the process's stdin."""
+        """Return how many items lie wholly within the first `nbytes` of stdin."""
         with self._lock:
             entry = bisect_right(self._ends, nbytes)
             if entry == len(self._ends):
@@ -141,7 +149,7 @@ class InputLog:
             run, size = self._runs[first]
             return first + max(run.count - math.ceil((self._ends[entry] - nbytes) / size), 0)
 
-    def _enter(self, times: Sequence[int], ends: Sequence[int]) -> None:
+    def _append_entries(self, times: Sequence[int], ends: Sequence[int]) -> None:
         if not self.count:
             self.first_time = times[0]
         if len(self._firsts) > MAX_ENTRIES or len(self._runs) > MAX_SPANS:
@@ -153,5 +161,6 @@ class InputLog:
         self._times.extend(times)
 
 
-def _origin(run: Run, index: int) -> tuple[int, Fraction, int]:
+def _position(run: Run, index: int) -> tuple[int, Fraction, int]:
+    """Identify a sample of a run, so that equal results mean the same sample of the same run."""
     return anchor_of(run), run.rate, run.first + index

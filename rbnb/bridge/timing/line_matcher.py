@@ -1,11 +1,12 @@
-"""Tells a program that picks lines, such as `grep`, from one that answers each line with one.
+"""Matches output lines to input lines, so that a program such as `grep` keeps their times.
 
-While every line of output is a copy of a line of input, and they are in order, it may be either.
-That matters only when a copy is of a later line than the next. It may then have been picked, or
-be an answer that happens to look so, and it waits until one of these shows which:
+A program may drop lines, as `grep` does, or answer each line with one line. While every line of
+output repeats a line of input, in order, it could be either kind. That matters only when an output
+repeats a later line than the next one: the program may have dropped those between, or its answer
+may just happen to look like that line. Such output waits until one of these shows which:
 
-- A line that is no copy: the program answers each line.
-- Its end, or too long a wait: it picks lines.
+- A line that repeats no input: the program answers each line.
+- The program's end, or too long a wait: it drops lines.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,72 +17,78 @@ from rbnb.bridge.timing.input_log import MAX_ENTRIES, InputLog
 
 LIVE_WAIT_SECONDS = 2.0
 _MAX_WAITING_BYTES, _LINE_OVERHEAD = 32 << 20, 150
-# Lines must not wait until the ledger has forgotten their times.
+# Lines must not wait so long that the input log forgets their times.
 _MAX_ITEMS_SINCE = MAX_ENTRIES // 8
 
 
 class MatchedLine(NamedTuple):
+    """A line of output whose place in the input is known."""
+
     text: str
-    # How many items of input the program passed over just before it. That is -1 for a further
-    # line of a text that has several.
+    # How many items of input the program dropped just before this line. It is -1 for a further line
+    # of an item that has several.
     left_out: int = 0
 
 
 class LineMatcher:
-    def __init__(self, ledger: InputLog, on_doubt: Callable[[], object]) -> None:
-        """`on_doubt` is called if a picked line could be a copy of several."""
-        self.picks = False  # the program is known to leave lines out
-        self.is_over = False  # it has written a line that is no copy
+    """Finds each line of one process's output in its input, and holds back unclear ones."""
+
+    def __init__(self, log: InputLog, on_ambiguity: Callable[[], object]) -> None:
+        """`on_ambiguity` is called if a line could repeat any of several equal input lines."""
+        self.drops_lines = False  # the program is known to leave lines out
+        self.saw_new_line = False  # it has written a line that repeats no input
         self.waiting: list[MatchedLine] = []
-        self._ledger = ledger
-        self._on_doubt = on_doubt
-        self._is_doubtful = False
+        self._log = log
+        self._on_ambiguity = on_ambiguity
+        self._is_ambiguous = False
         self._last: str | None = None
-        self._line = self._item = 0  # of the input, after those that were copied last
-        self._size = 0  # of the lines that wait
+        self._line = self._item = 0  # the next of the input, after the last match
+        self._size = 0  # about how much memory the waiting lines take
         self._since = 0.0, 0  # when the first of them came, and its item
 
-    def take(self, texts: Iterable[str]) -> list[MatchedLine]:
-        """Returns the lines whose place is now known."""
+    def feed(self, texts: Iterable[str]) -> list[MatchedLine]:
+        """Take lines of output, and return the lines whose place is now known."""
         known = list[MatchedLine]()
         for text in texts:
-            found = None if self.is_over else self._ledger.find_line(text, self._line)
+            found = None if self.saw_new_line else self._log.find_line(text, self._line)
             if found is None:
                 known += [MatchedLine(each.text) for each in self.waiting] + [MatchedLine(text)]
-                self.is_over, self.waiting = True, []
+                self.saw_new_line, self.waiting = True, []
                 continue
             number, item = found
             if number > self._line:
-                self._is_doubtful |= self._repeats_before(number)
+                self._is_ambiguous |= self._repeats_before(number)
             line = MatchedLine(text, item - self._item)
             self._last, self._line, self._item = text, number + 1, item + 1
-            if self.picks or not (line.left_out or self.waiting):
+            if self.drops_lines or not (line.left_out or self.waiting):
                 known.append(line)
                 continue
             self._since = self._since if self.waiting else (monotonic(), item)
             self.waiting.append(line)
             self._size += len(text) + _LINE_OVERHEAD
             if self._size > _MAX_WAITING_BYTES:
-                known += self.conclude()
-        if self.picks and self._is_doubtful:
-            self._on_doubt()
+                known += self.release()
+        if self.drops_lines and self._is_ambiguous:
+            self._on_ambiguity()
         return known
 
-    def settle(self) -> None:
-        """The program has read all its input so far, and has nothing more to say."""
-        if not self.waiting and (self._is_doubtful or self._repeats_before(None)):
-            self._on_doubt()
+    def on_idle(self) -> None:
+        """Warn of an ambiguous match, now that the process has read all and is silent."""
+        if not self.waiting and (self._is_ambiguous or self._repeats_before(None)):
+            self._on_ambiguity()
 
-    def overdue(self, *, is_live: bool) -> list[MatchedLine]:
+    def release_if_overdue(self, *, is_live: bool) -> list[MatchedLine]:
+        """Return the waiting lines if they have waited too long, or else none."""
         began, item = self._since
         is_late = is_live and monotonic() - began > LIVE_WAIT_SECONDS
-        return self.conclude() if is_late or self._ledger.count - item > _MAX_ITEMS_SINCE else []
+        return self.release() if is_late or self._log.count - item > _MAX_ITEMS_SINCE else []
 
-    def conclude(self) -> list[MatchedLine]:
+    def release(self) -> list[MatchedLine]:
+        """Return the waiting lines. If there are any, conclude that the program drops lines."""
         lines, self.waiting = self.waiting, []
-        self.picks |= bool(lines)
+        self.drops_lines |= bool(lines)
         return lines
 
     def _repeats_before(self, stop: int | None) -> bool:
-        """Whether the input has the last copied line again, where it has not been copied."""
-        return self._last is not None and bool(self._ledger.find_line(self._last, self._line, stop))
+        """Return whether the input has the last matched line again, before line `stop`."""
+        return self._last is not None and bool(self._log.find_line(self._last, self._line, stop))

@@ -1,4 +1,16 @@
-"""The times of one output channel, from the input that caused each of its items."""
+"""Chooses the time of each item in one output channel, from the input that caused it.
+
+The module's `timing` setting gives the rule:
+
+- "order": output number n takes the time of input number n, or n times `every`.
+- "latest": it takes the time of the last input that the process had read.
+- "count": it names its input by number, and the caller uses `time_of_item`.
+- "clock": it takes the machine's time.
+- "auto" guesses "order" or "latest". If the counts of inputs and outputs show that "order" was
+  wrong, that is reported, and "latest" takes over.
+
+Output at a rate is not timed item by item, but as runs: see `Timestamper.place_run`.
+"""
 
 import math
 from bisect import bisect_right
@@ -12,222 +24,249 @@ from rbnb.bridge.report import Report
 from rbnb.bridge.timing.input_log import GaplessSpan, InputKey, InputLog
 from rbnb.model.times import SECOND
 
-# A program that answers item for item does not read on this often with an answer still owed.
+# A program that answers item for item does not read on this many times while it owes an answer.
 _MAX_OVERDUE = 4
-# Effects add or drop a little at the ends.
+# How far the lengths of input and output may differ. Audio effects add or drop a little at the
+# ends.
 _ALIKE_SHARE, _ALIKE_SAMPLES = Fraction(1, 20), 2
 
 
 class InputHistory:
-    """One process's input. Its output's reader notes how far that was read around each read."""
+    """The input logs of one process, and how much of its stdin it has read.
+
+    `read_before` and `read_after` count the bytes that it had read just before and just after the
+    latest read of its stdout.
+    """
 
     def __init__(self) -> None:
-        self.ledgers: dict[InputKey, InputLog] = {}
+        self.logs: dict[InputKey, InputLog] = {}
         self.read_before = self.read_after = 0
 
-    def ledger_for(self, path: int, pin: str | None) -> InputLog | None:
-        lanes = {lane: each for lane, each in self.ledgers.copy().items() if pin in (None, lane[0])}
-        on_path = [ledger for lane, ledger in lanes.items() if lane[1] == path]
-        return max(on_path or lanes.values(), key=attrgetter("nbytes"), default=None)
+    def log_for(self, path: int, pin: str | None) -> InputLog | None:
+        """Return the log that times output on this path: the one with the most bytes.
+
+        Inputs on the same path are preferred. If `pin` is given, only that pin's inputs count.
+        """
+        candidates = {
+            input_key: each
+            for input_key, each in self.logs.copy().items()
+            if pin in (None, input_key[0])
+        }
+        on_path = [log for input_key, log in candidates.items() if input_key[1] == path]
+        return max(on_path or candidates.values(), key=attrgetter("nbytes"), default=None)
 
 
 class Timestamper:
-    """Its times are None where they are to be the machine's."""
+    """Gives the times of one output channel of one process, and checks that they are likely.
+
+    A time of None stands for the machine's clock.
+    """
 
     def __init__(
         self,
         module: Module,
-        account: InputHistory,
+        history: InputHistory,
         report: Report,
-        title: str,
+        channel: str,
         path: int,
         guess: str,
     ) -> None:
-        """`guess` is the rule that "auto" starts with."""
-        self._account = account
+        """`guess` is the rule that "auto" starts with, and `path` the output's Taskbus path."""
+        self._history = history
         self._report = report
-        self._title = title
-        self._lane = path, module.timed_by
-        self._ledger = account.ledger_for(*self._lane)
+        self._channel = channel
+        self._input_key = path, module.timed_by
+        self._log = history.log_for(*self._input_key)
         self._rule, self._guessing = module.timing, False
         if module.every:
             self._rule = "order"
-        elif module.timing == "auto" and self._ledger:
+        elif module.timing == "auto" and self._log:
             self._rule, self._guessing = guess, guess == "order"
         elif module.timing == "auto":
-            self._rule = "clock"  # what precedes all input has no cause
+            self._rule = "clock"  # output that precedes all input has no cause
         self._is_plain = not module.taskbus
         self._every = (module.every or Fraction(1)).as_integer_ratio()
-        self._count = 0  # of the items that `next` has timed, or the samples that `place` has
-        self._frames = 0  # that `place` has timed
+        self._count = 0  # items that `next` has timed, or samples that `place_run` has
+        self._frames = 0  # frames that `place_run` has timed
         self._own_rate: Fraction | None = None
-        self._reached = deque[int](maxlen=_MAX_OVERDUE)
-        self._stretch: GaplessSpan | None = None
+        self._items_read = deque[int](maxlen=_MAX_OVERDUE)
+        self._span: GaplessSpan | None = None
 
     @property
     def rate(self) -> Fraction | None:
-        """Of the input, if an output of one sample for each is to be a run like it."""
-        ledger, alike = self._ledger, self._rule == "order" and self._every == (1, 1)
-        return ledger.stretches[0].rate if alike and ledger and ledger.has_rate else None
+        """The input's rate, if the output has one sample for each and so shares that rate."""
+        log, alike = self._log, self._rule == "order" and self._every == (1, 1)
+        return log.spans[0].rate if alike and log and log.has_rate else None
 
     @property
     def is_guessing(self) -> bool:
-        """It takes the program to give one output for each input, which no one has promised."""
+        """Whether one output for each input is only assumed, and not set by the user."""
         return self._guessing
 
     @property
     def is_behind(self) -> bool:
-        """By its rule, it has yet to answer some of its input."""
-        if self._own_rate and self._stretch:
+        """Whether, by the rule, the process has yet to answer some of its input."""
+        if self._own_rate and self._span:
             own, fed, slack = self._durations()
             return own < fed - slack
-        if self._rule != "order" or not self._ledger:
+        if self._rule != "order" or not self._log:
             return False
         answers = self._frames if self._own_rate else self._count
-        return (answers + 1) * self._every[0] <= self._ledger.count * self._every[1]
+        return (answers + 1) * self._every[0] <= self._log.count * self._every[1]
 
     @property
     def counts_packets(self) -> bool:
-        """It is at a rate and its input is not, so `is_behind` has little to go by."""
-        return bool(self._own_rate and not self._stretch)
+        """Whether the output has a rate and the input none, so that `is_behind` is a guess."""
+        return bool(self._own_rate and not self._span)
 
     def next(self) -> int | None:
-        ledger = self._ledger
-        if self._rule == "clock" or ledger is None:
+        """Return the time of the next output item."""
+        log = self._log
+        if self._rule == "clock" or log is None:
             return None
         self._count += 1
         if self._rule == "order":
             item = (self._count - 1) * self._every[0] // self._every[1]
-            if (time := ledger.time_of(item)) is not None:
+            if (time := log.time_of(item)) is not None:
                 return time
-            self._give_up("more" if item >= ledger.count else "far fewer")
-        return self._latest(ledger)
+            self._report_count_mismatch("more" if item >= log.count else "far fewer")
+        return self._time_of_latest_read(log)
 
     def skip(self, count: int = 1) -> None:
-        """Pass over items that were left out, or could not be stored."""
-        self._count, self._stretch = self._count + count, None
+        """Pass over items that the program left out, or that could not be stored."""
+        self._count, self._span = self._count + count, None
 
-    def of_item(self, item: int) -> int | None:
-        return self._ledger.time_of(item) if self._ledger else None
+    def time_of_item(self, item: int) -> int | None:
+        return self._log.time_of(item) if self._log else None
 
-    def place(
+    def place_run(
         self, count: int, rate: Fraction | None, *, whole: bool
     ) -> Iterator[tuple[int, Fraction, int | None]]:
-        """Samples of a run in parts: each one's count, its rate, and its time if it starts anew.
+        """Place the next `count` samples of output at a rate, in one part or several.
 
-        A gap in the input becomes one in the output, after as many seconds of samples. With no
-        rate, that is the input's. A `whole` frame is not cut at a gap.
+        Yields each part's count, its rate, and its start time, which is None if it continues the
+        run. A gap in the input becomes a gap in the output, after as many seconds of samples. If
+        `rate` is None, the input's is used. A `whole` frame is not cut at a gap.
         """
-        ledger = None if self._rule == "clock" else self._ledger
-        stretches = ledger.stretches if ledger else []
+        log = None if self._rule == "clock" else self._log
+        spans = log.spans if log else []
         self._frames += 1
         if rate:
             self._guessing, self._own_rate = False, rate
-        if ledger and stretches and not ledger.has_rate:
-            self._doubt("has a rate and only some of its input has one", "a window with one rate")
-        if rate and not stretches:
+        if log and spans and not log.has_rate:
+            self._warn_of_wrong_times(
+                "has a rate and only some of its input has one", "a window with one rate"
+            )
+        if rate and not spans:
             first, self._count = not self._count, self._count + count
-            yield count, rate, ledger.first_time if ledger and first else None
+            yield count, rate, log.first_time if log and first else None
             return
 
-        def first_sample(stretch: GaplessSpan) -> int:
-            return math.ceil(stretch.elapsed * rate) if rate else stretch.before
+        def first_sample(span: GaplessSpan) -> int:
+            return math.ceil(span.elapsed * rate) if rate else span.before
 
         while count:
-            at = max(bisect_right(stretches, self._count, key=first_sample), 1)
-            stretch, size, start = stretches[at - 1], count, None
-            if at < len(stretches) and not whole:
-                size = min(count, first_sample(stretches[at]) - self._count)
-            if stretch is not self._stretch:
-                own = self._count - stretch.before
-                into = self._count / rate - stretch.elapsed if rate else own / stretch.rate
-                self._stretch, start = stretch, stretch.time + round(into * SECOND)
+            at = max(bisect_right(spans, self._count, key=first_sample), 1)
+            span, size, start = spans[at - 1], count, None
+            if at < len(spans) and not whole:
+                size = min(count, first_sample(spans[at]) - self._count)
+            if span is not self._span:
+                own = self._count - span.before
+                into = self._count / rate - span.elapsed if rate else own / span.rate
+                self._span, start = span, span.time + round(into * SECOND)
             self._count, count = self._count + size, count - size
-            yield size, rate or stretch.rate, start
+            yield size, rate or span.rate, start
 
-    def renew(self) -> None:
-        """Before each read's items, since another pin may have taken the lead."""
-        self._ledger = self._account.ledger_for(*self._lane)
+    def select_input(self) -> None:
+        """Choose the input log anew. Call this for each read, as another pin may now be busier."""
+        self._log = self._history.log_for(*self._input_key)
 
-    def judge(self, held: int = 0) -> None:
-        """After each read's items, of which so many wait to fill a frame."""
-        if self._guessing and self._ledger and not self._stretch:
-            reached = self._ledger.count_within(self._account.read_before)
-            if not self._reached or reached > self._reached[-1]:
-                self._reached.append(reached)
-            if len(self._reached) == _MAX_OVERDUE and self._reached[0] > self._count + held:
-                self._give_up("fewer")
+    def check_lag(self, held: int = 0) -> None:
+        """Give up the guess of "order" if the process reads on and on without answering.
 
-    def settle(self, held: int = 0) -> None:
-        """The process has read all its input so far, and has nothing more to say."""
+        Call this after each read of output. `held` items are not timed yet, as they wait to fill a
+        frame.
+        """
+        if self._guessing and self._log and not self._span:
+            reached = self._log.count_within(self._history.read_before)
+            if not self._items_read or reached > self._items_read[-1]:
+                self._items_read.append(reached)
+            if len(self._items_read) == _MAX_OVERDUE and self._items_read[0] > self._count + held:
+                self._report_count_mismatch("fewer")
+
+    def on_idle(self, held: int = 0) -> None:
+        """Warn if the counts contradict the guess. The process has read all and is silent."""
         count = self._count + held
-        if self._guessing and self._ledger and self._ledger.count != count:
-            self._doubt(
-                f"is timed as one output for each input, but has {count:,}"
-                f" for {self._ledger.count:,}",
-                "its `rate`" if self._stretch else "`every` or `timing`",
+        if self._guessing and self._log and self._log.count != count:
+            self._warn_of_wrong_times(
+                f"is timed as one output for each input, but has {count:,} for {self._log.count:,}",
+                "its `rate`" if self._span else "`every` or `timing`",
             )
 
-    def disprove(self, why: str) -> None:
-        """The guess was wrong, so some stored times are too. It goes on with `latest`."""
+    def reject_guess(self, why: str) -> None:
+        """Report that the guess was wrong, and some stored times too. Go on with "latest"."""
         self._report.fault(
             "wrong guesses",
-            f"{self._title} {why}, so its times may be wrong: give `every` or `timing`",
+            f"{self._channel} {why}, so its times may be wrong: give `every` or `timing`",
         )
         self._rule, self._guessing = "latest", False
 
     def end(self) -> None:
-        """The process has had all its input, and has ended well."""
-        ledger = self._ledger
-        if self._guessing and self._is_plain and ledger and not self._stretch:
-            if ledger.count != self._count:
-                self.disprove(
+        """Compare the lengths of output and input, after the process has had all and ended well."""
+        log = self._log
+        if self._guessing and self._is_plain and log and not self._span:
+            if log.count != self._count:
+                self.reject_guess(
                     f"is timed as one output for each input, but has {self._count:,}"
-                    f" for {ledger.count:,}"
+                    f" for {log.count:,}"
                 )
             return
-        self.settle()
+        self.on_idle()
         if self._own_rate:
             own, fed, slack = self._durations()
-            # With no rate, input may have come as fast as a file is read. Then it can be shorter.
-            if fed - own > slack or (self._stretch and own - fed > slack):
+            # Input with no rate may have come as fast as a file is read, so it may span less time
+            # than the output.
+            if fed - own > slack or (self._span and own - fed > slack):
                 why = f"lasts {float(own):.4g} s at its rate, and its input {float(fed):.4g} s"
-                no_rate = ", and its input a rate too if that has gaps" * (not self._stretch)
-                self._doubt(why, f"its true `rate`{no_rate}")
-        elif self._rule == "order" and (ledger := self._ledger):
-            due = ledger.count / Fraction(*self._every)
+                no_rate = ", and its input a rate too if that has gaps" * (not self._span)
+                self._warn_of_wrong_times(why, f"its true `rate`{no_rate}")
+        elif self._rule == "order" and (log := self._log):
+            due = log.count / Fraction(*self._every)
             if due - self._count > due * _ALIKE_SHARE + _ALIKE_SAMPLES:
-                why = f"has {self._count:,} outputs for {ledger.count:,} inputs"
-                self._doubt(why, "its true `every`, or another `timing`")
+                why = f"has {self._count:,} outputs for {log.count:,} inputs"
+                self._warn_of_wrong_times(why, "its true `every`, or another `timing`")
 
     def _durations(self) -> tuple[Fraction, Fraction, Fraction]:
-        """The seconds of an output at its own rate and of its input, and how they may differ."""
+        """Return the seconds of an output at its own rate, those of its input, and a tolerance."""
         assert self._own_rate
-        ledger = None if self._rule == "clock" else self._ledger
+        log = None if self._rule == "clock" else self._log
         own, slack = self._count / self._own_rate, _ALIKE_SAMPLES / self._own_rate
-        if ledger and ledger.stretches:
-            fed = ledger.seconds if ledger.has_rate else own
-        elif ledger and ledger.count > 1:  # how long its last item lasts is not known
-            span = Fraction((ledger.time_of(ledger.count - 1) or 0) - ledger.first_time, SECOND)
-            step = max(span / (ledger.count - 1), own / ledger.count)
+        if log and log.spans:
+            fed = log.seconds if log.has_rate else own
+        elif log and log.count > 1:  # how long its last item lasts is not known
+            span = Fraction((log.time_of(log.count - 1) or 0) - log.first_time, SECOND)
+            step = max(span / (log.count - 1), own / log.count)
             fed, slack = span + step, slack + _ALIKE_SAMPLES * step
         else:
             fed = own
         return own, fed, slack + fed * _ALIKE_SHARE
 
-    def _doubt(self, why: str, remedy: str) -> None:
-        text = f"{self._title} {why}, so its times may be wrong: give {remedy}"
-        self._report.warn(f"timing of {self._title}", text)
+    def _warn_of_wrong_times(self, why: str, remedy: str) -> None:
+        text = f"{self._channel} {why}, so its times may be wrong: give {remedy}"
+        self._report.warn_once(f"timing of {self._channel}", text)
 
-    def _latest(self, ledger: InputLog) -> int | None:
-        read = ledger.count_within(self._account.read_after)
-        return ledger.time_of(max(read - 1, 0))
+    def _time_of_latest_read(self, log: InputLog) -> int | None:
+        read = log.count_within(self._history.read_after)
+        return log.time_of(max(read - 1, 0))
 
-    def _give_up(self, how: str) -> None:
-        tell = self._report.fault if self._guessing and self._is_plain else self._report.warn
-        tell(
-            f"timing of {self._title}",
-            f"{self._title} has {how} outputs than were expected of its inputs, so its first"
+    def _report_count_mismatch(self, how: str) -> None:
+        """Report that there are too many or too few outputs, and give up any guess."""
+        report_problem = (
+            self._report.fault if self._guessing and self._is_plain else self._report.warn_once
+        )
+        report_problem(
+            f"timing of {self._channel}",
+            f"{self._channel} has {how} outputs than were expected of its inputs, so its first"
             f" {self._count:,} times may be wrong. It now takes the time of the latest input that"
             " was read; `every` or `timing` gives another rule",
         )

@@ -179,7 +179,7 @@ def test_a_program_is_not_blamed_while_the_server_holds_it_up(bridge, server, si
 
 
 def test_a_reader_does_not_wait_for_frames_that_the_server_refused(pipeline, monkeypatch):
-    monkeypatch.setattr(ring_writer, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(ring_writer, "_CLOSE_STALL_SECONDS", 0.1)
     text = """
         modules.give = { command = ["head", "-c", 8000000, "/dev/zero"], archive = 0 }
         modules.take = { command = ["./take"], from = "give/out" }

@@ -212,7 +212,7 @@ def test_paths_keep_their_channels_from_run_to_run(bridge, sink):
 
 
 def test_many_packets_keep_their_order_across_channels(bridge, source, sink, monkeypatch):
-    monkeypatch.setattr(encoders, "_ITEMS", 7)
+    monkeypatch.setattr(encoders, "_MAX_ITEMS", 7)
     for number in range(100):
         source.flush({"stamp" if number % 3 else "x": bytes([number])})
     source.sync()
