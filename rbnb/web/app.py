@@ -1,4 +1,4 @@
-"""All routes together, with the page's files."""
+"""Builds the FastAPI application from the routes and the page's files."""
 
 from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.security import HTTPBearer
@@ -27,7 +27,7 @@ class Ticket(BaseModel):
 
 
 class _Bearer(HTTPBearer):
-    """Only for the description. A route gets its client from `Authenticated`."""
+    """Declares the token in /openapi.json, and checks nothing. `Authenticated` does that."""
 
     async def __call__(self) -> None:  # type: ignore[override]
         return None
@@ -38,7 +38,10 @@ _tickets = APIRouter(prefix="/api")
 
 @_tickets.post("/ticket")
 async def ticket(client: Authenticated, request: Request) -> Ticket:
-    """A stand-in for the token, good once and for 30 s, where a browser can send no header."""
+    """Get a ticket, which stands in for the token where a browser cannot send a header.
+
+    It is valid once, for 30 s.
+    """
     if request.query_params:  # or a ticket could be renewed for ever
         raise InvalidArgument("a ticket takes the token itself, and no arguments")
     return Ticket(ticket=client.app_state.ticket_for(client.caller))

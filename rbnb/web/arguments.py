@@ -1,4 +1,4 @@
-"""The arguments of the routes. Their descriptions are those of /openapi.json."""
+"""Declares and checks the routes' query arguments. The descriptions appear in /openapi.json."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -16,7 +16,7 @@ from rbnb.model.window import Window
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_window
 
-# In an address, the + of a zone reads as a space.
+# In a URL, the + of a time zone is decoded as a space. This finds such a space.
 _LOST_PLUS = re.compile(r"(?<=\d:\d\d)((?:[.,]\d+)?) (?=\d\d(:?\d\d)?$)")
 _A_TIME = "ISO 8601 with a zone, or seconds since 1970"
 _A_DURATION = "seconds, text such as `500ms` or `2h`, or `inf`"
@@ -47,7 +47,7 @@ Frames = Annotated[str, AfterValidator(_frames)]
 
 
 class Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt bound must not give another window
+    model_config = ConfigDict(extra="forbid")  # or a misspelt bound would be ignored
 
     ticket: str | None = Field(None, description="Instead of the token, from `POST /api/ticket`.")
 
@@ -89,7 +89,7 @@ class WriteArguments(Arguments):
     max_age: Duration | None = Field(None, description="How long to keep frames, such as `24h`.")
     allow_future: bool = Field(False, description="Accept times over an hour ahead.")
 
-    def wish(self) -> LimitsRequest:
+    def limits(self) -> LimitsRequest:
         return LimitsRequest.parse(self.cache, self.archive, self.max_bytes, self.max_age)
 
 

@@ -1,10 +1,10 @@
-"""The HTTP server's connections: how many it keeps, and for how long.
+"""Limits how many connections the HTTP server keeps, and for how long.
 
 uvicorn would accept any number, and wait for ever for a request. Here a connection is *busy* from
-the moment that its request has shown a valid token, if one is needed, to the end of the answer. The
-server's limits on calls cover that time. At any other time it is *idle*, whether it is silent, in a
-TLS handshake, halfway through a request or between two. An idle connection has a deadline, and
-gives way to a new one when there are too many.
+the moment that its request has shown a valid token, if one is needed, until the end of the answer.
+The server's limits on calls cover that time. At any other time it is *idle*, whether it is silent,
+in a TLS handshake, halfway through a request or between two. An idle connection has a deadline, and
+is closed to make room for a new one when there are too many.
 """
 
 import asyncio
@@ -24,13 +24,15 @@ from uvicorn.server import ServerState
 
 MAX_IDLE = 1_000
 REQUEST_SECONDS = 30.0  # for the TLS handshake and the head of a request together
-FLUSH_SECONDS = 600.0  # for the end of an answer, which is still on its way over a thin link
+FLUSH_SECONDS = 600.0  # for the end of an answer to drain over a slow network
 _BACKLOG = 2048
 _RETRY_SECONDS = 0.1
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
 class ConnectionPool:
+    """Accepts connections, and keeps track of the open and the idle ones."""
+
     def __init__(self, limit: int, log: logging.Logger) -> None:
         self.state = ServerState()
         self._limit = limit
@@ -40,13 +42,13 @@ class ConnectionPool:
         self._idle_count = 0
 
     async def accept(self, listener: socket.socket, settings: uvicorn.Config) -> None:
-        """Serve until this is cancelled."""
+        """Accept connections until cancelled."""
         loop = asyncio.get_running_loop()
         listener.listen(_BACKLOG)
         listener.setblocking(False)
         while True:
             try:
-                link, address = await loop.sock_accept(listener)
+                sock, address = await loop.sock_accept(listener)
             except ConnectionError:
                 continue
             except OSError as error:
@@ -54,9 +56,9 @@ class ConnectionPool:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             if self._make_room():
-                self._open.add(TrackedConnection(self, settings, link, address[:2]))
+                self._open.add(TrackedConnection(self, settings, sock, address[:2]))
             else:
-                link.close()
+                sock.close()
             await asyncio.sleep(0)  # a connection that was cut frees its descriptor only now
 
     def cut(self, client: tuple[str, int] | None = None) -> None:
@@ -65,6 +67,7 @@ class ConnectionPool:
             connection.cut()
 
     def mark(self, connection: "TrackedConnection", *, idle: bool) -> None:
+        """Record that a connection has become idle or busy."""
         host = connection.address[0]
         waiting = self._idle.setdefault(host, {})
         self._idle_count += idle - (connection in waiting)
@@ -79,6 +82,7 @@ class ConnectionPool:
         self._open.discard(connection)
 
     def _make_room(self) -> bool:
+        """Close an idle connection if there are too many. Return False if all are busy."""
         if len(self._open) < self._limit and self._idle_count < MAX_IDLE:
             return True
         if not self._idle:
@@ -87,7 +91,8 @@ class ConnectionPool:
                 self._limit,
             )
             return False
-        # The host with the most pays, so that one faulty device cannot push out the others.
+        # The host with the most idle connections loses one, so that one faulty device cannot push
+        # out the others.
         host = max(self._idle, key=lambda host: len(self._idle[host]))
         self._log.warning("HTTP has too many idle connections, and closes those of %s", host)
         next(iter(self._idle[host])).cut()
@@ -95,13 +100,16 @@ class ConnectionPool:
 
 
 class TrackedConnection(H11Protocol):
-    """A route finds its own as `state.connection`."""
+    """uvicorn's HTTP protocol, with a deadline while it is idle.
+
+    A route finds its own connection as `state.connection`.
+    """
 
     def __init__(
         self,
         pool: ConnectionPool,
         settings: uvicorn.Config,
-        link: socket.socket,
+        sock: socket.socket,
         address: tuple[str, int],
     ) -> None:
         super().__init__(settings, pool.state, {"connection": self})
@@ -109,7 +117,7 @@ class TrackedConnection(H11Protocol):
         self.access_log = False  # that logger belongs to the program that embeds the server
         self.ws_protocol_class = partial(_WebSocket, self._end)  # type: ignore[assignment]
         self._pool = pool
-        self._link = link
+        self._socket = sock
         self._ended = False
         self._timer: asyncio.TimerHandle | None = None
         self._opening = self.loop.create_task(self._open())
@@ -122,9 +130,9 @@ class TrackedConnection(H11Protocol):
             self._pool.mark(self, idle=False)
 
     def cut(self) -> None:
-        """Reset it. To HTTP/1.0, a plain close would look like the end of a download."""
+        """Reset the connection. To HTTP/1.0, a plain close would look like a download's end."""
         with suppress(OSError):  # it has closed meanwhile
-            self._link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self._opening.cancel()
         if self.transport:
             self.transport.abort()
@@ -139,16 +147,16 @@ class TrackedConnection(H11Protocol):
         super().connection_lost(exc)
 
     async def _open(self) -> None:
-        self._link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # so dead links are freed
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # detects dead clients
         tls: dict[str, Any] = {"ssl": self.config.ssl, "ssl_shutdown_timeout": FLUSH_SECONDS}
         await self.loop.connect_accepted_socket(
-            lambda: self, self._link, **(tls if self.config.ssl else {})
+            lambda: self, self._socket, **(tls if self.config.ssl else {})
         )
 
     def _check_opened(self, opening: asyncio.Task[None]) -> None:
         if opening.cancelled() or opening.exception():
-            self._link.close()
+            self._socket.close()
             self._end()
 
     def _become_idle(self) -> None:
@@ -158,6 +166,7 @@ class TrackedConnection(H11Protocol):
             self._pool.mark(self, idle=True)
 
     def _give_up(self) -> None:
+        """Close a connection that was idle for too long, letting its last answer drain first."""
         if self.cycle is None:  # there has been no answer, so none can be on its way
             self.cut()
             return

@@ -1,7 +1,7 @@
-"""Keeps other web sites out. A browser lets any page that it shows send requests to any server.
+"""Keeps other web sites out, since a browser lets any page send requests to any server.
 
-Such a page names itself in `Origin`. Or it has pointed its own name at this server's address, and
-then that name is the `Host`.
+Such a page names itself in the `Origin` header. Or it has pointed its own DNS name at this server's
+address (DNS rebinding), and then that name is in the `Host` header. Both are refused.
 """
 
 import ipaddress
@@ -17,7 +17,7 @@ from rbnb.config.server import Config
 from rbnb.server.rpc.listen_address import is_loopback
 from rbnb.web.errors import refusal
 
-# BokehJS styles its own elements.
+# Inline styles are allowed because BokehJS styles its own elements.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; connect-src 'self';"
     " img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -31,15 +31,21 @@ _HEADERS = {
 
 
 def hosts_of(host: str, config: Config) -> set[str] | None:
-    """The names that the server answers to, beside addresses. None is any."""
+    """Return the host names that the server answers to, or None for any.
+
+    IP addresses are always accepted.
+    """
     names = {"localhost", host.lower(), *config.http_hosts}
     if is_loopback(host):
         return names
     own = socket.gethostname().lower()
-    return None if config.grants else {*names, own, f"{own}.local"}  # no other site has a token
+    # With tokens any name is safe, since no other site has one.
+    return None if config.grants else {*names, own, f"{own}.local"}
 
 
 class CrossSiteGuard:
+    """ASGI middleware that refuses other sites' requests, and adds the security headers."""
+
     def __init__(self, app: ASGIApp, hosts: Collection[str] | None) -> None:
         self._app = app
         self._hosts = hosts
@@ -58,13 +64,14 @@ class CrossSiteGuard:
         await answer(scope, receive, with_headers)
 
     def _objection(self, headers: Headers) -> str | None:
+        """Return why the request is refused, or None if it is allowed."""
         host = headers.get("host", "").lower()
         if host and not self._answers_to(host):
             return f"Host {host!r} is not a name of this server: add it to http_hosts if it is"
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return f"Origin {origin!r} is another site, and those may not use this server"
-        # A link may lead here, since the site that has it cannot read what it leads to.
+        # Another site may link to a page here, since it cannot read what the link leads to.
         if headers.get("sec-fetch-site") in ("cross-site", "same-site") and (
             headers.get("sec-fetch-dest") != "document"
         ):

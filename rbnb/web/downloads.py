@@ -1,4 +1,4 @@
-"""A window or its overview as JSON, CSV, npy or WAV, a bounded part at a time."""
+"""Encodes a window or its overview as JSON, CSV, npy or WAV, a bounded part at a time."""
 
 import math
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -31,6 +31,7 @@ _LIGHT_CELLS = 200
 
 
 def download(client: WebClient, request: pb.WindowRequest, given: ReadArguments) -> ResponseParts:
+    """Return the headers and the body of the answer, in the format that was asked for."""
     if given.points is not None:
         if given.format == "wav":
             raise InvalidArgument("points gives an overview, which format=wav cannot hold")
@@ -44,7 +45,7 @@ def download(client: WebClient, request: pb.WindowRequest, given: ReadArguments)
 
 
 async def texts_of(client: WebClient, texts: Iterator[str], chunk: Chunk) -> AsyncGenerator[str]:
-    """`texts` are made from this chunk."""
+    """Yield `texts`, which are made from `chunk`. Unless that is small, a thread makes them."""
     light = sum(each.values.size for each in chunk.values()) <= _LIGHT_CELLS and all(
         each.values.dtype.kind != "O" for each in chunk.values()
     )
@@ -53,7 +54,10 @@ async def texts_of(client: WebClient, texts: Iterator[str], chunk: Chunk) -> Asy
 
 
 def check_width(chunk: Chunk) -> None:
-    """A row is made in one piece, and takes some hundred bytes for each number meanwhile."""
+    """Refuse rows that are too wide for text.
+
+    A row is built in one piece, which takes some hundred bytes of memory for each of its numbers.
+    """
     widths = {name: math.prod(each.values.shape[1:]) for name, each in chunk.items()}
     if sum(widths.values()) > MAX_ROW_NUMBERS:
         widest = max(widths, key=widths.__getitem__)
@@ -73,6 +77,7 @@ def _is_truncated(chunk: Chunk) -> bool:
 
 
 async def _table(client: WebClient, chunks: AsyncGenerator[Chunk], kind: str) -> ResponseParts:
+    """Encode chunks as JSON or CSV."""
     rows: Callable[[Chunk, int], Iterator[str]] = json_rows if kind == "json" else csv_rows
     async with aclosing(chunks):
         chunk: Chunk | None = await anext(chunks)

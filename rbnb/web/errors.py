@@ -1,4 +1,4 @@
-"""Which error is which HTTP status. Each is answered as `{"error": text}`."""
+"""Maps rbnb's errors to HTTP statuses. Each is answered with the body `{"error": text}`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +11,14 @@ from rbnb.model import errors
 
 
 class Unauthenticated(errors.Denied):
-    """No token, or one that the server does not know."""
+    """The request has no token, or one that the server does not know."""
 
 
 class TooLarge(errors.InvalidArgument):
-    """A body or an answer is past its limit."""
+    """A request's body or its answer is over its limit."""
 
 
+# The first entry that matches applies, so subclasses come before their bases.
 _STATUSES: dict[type[errors.Error], int] = {
     Unauthenticated: 401,
     errors.Denied: 403,
@@ -35,6 +36,7 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.Error: 500,
 }
 
+# The exceptions that `answer` handles.
 KINDS = (errors.Error, HTTPException, RequestValidationError, WebSocketRequestValidationError)
 
 
@@ -43,6 +45,7 @@ def status_of(error: errors.Error) -> int:
 
 
 def refusal(status: int, text: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    """Build the response for an error."""
     printable = text.encode(errors="backslashreplace").decode()
     if status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
@@ -50,24 +53,25 @@ def refusal(status: int, text: str, headers: Mapping[str, str] | None = None) ->
 
 
 async def answer(connection: Any, error: Exception) -> JSONResponse:
-    """For any of `KINDS`."""
+    """Turn an exception of one of `KINDS` into its response."""
     if isinstance(error, errors.Error):
-        return refusal(status_of(error), str(error), _blame(error))
+        return refusal(status_of(error), str(error), _plugin_header(error))
     if isinstance(error, HTTPException):
         text = f"{error.detail.lower()}: {connection.url.path}; /openapi.json lists the routes"
         return refusal(error.status_code, text, error.headers)
     assert isinstance(error, RequestValidationError | WebSocketRequestValidationError)
-    return refusal(400, "; ".join(map(_complaint, error.errors()[:5])))
+    return refusal(400, "; ".join(map(_describe_fault, error.errors()[:5])))
 
 
-def _blame(error: errors.Error) -> dict[str, str] | None:
-    """So that a plugin's trouble can be told from that of the server or a proxy."""
+def _plugin_header(error: errors.Error) -> dict[str, str] | None:
+    """Return a header that tells a plugin's failure from one of the server or a proxy."""
     if isinstance(error, errors.NoResponse):
         return {"Rbnb-Plugin": error.reason}
     return {"Rbnb-Plugin": "failed"} if isinstance(error, errors.PluginError) else None
 
 
-def _complaint(fault: Mapping[str, Any]) -> str:
+def _describe_fault(fault: Mapping[str, Any]) -> str:
+    """Put one of pydantic's validation errors into words."""
     name = fault["loc"][1]
     if fault["type"] == "extra_forbidden":
         return f"{name!r} is not an argument of this route"

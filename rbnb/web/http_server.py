@@ -1,4 +1,4 @@
-"""The life of the HTTP server. It runs on the event loop of gRPC, whose calls it makes."""
+"""Starts and stops the HTTP server. It shares gRPC's event loop, where it makes its calls."""
 
 import asyncio
 import socket
@@ -17,16 +17,18 @@ from rbnb.web.cross_site import CrossSiteGuard, hosts_of
 from rbnb.web.web_client import AppState
 
 _MAX_SOCKET_MESSAGE = 256 << 10
-# As for gRPC: on a thin link, the answer to a ping queues behind the data.
+# The wait for a pong is long, as for gRPC: on a slow network, a ping queues behind the data.
 _PING_SECONDS, _PONG_SECONDS = 20, 600
 
 
 class _UvicornConfig(uvicorn.Config):
     def configure_logging(self) -> None:
-        """uvicorn's loggers are global, and a program that embeds the server may be using them."""
+        """Leave uvicorn's loggers alone: a program that embeds the server may be using them."""
 
 
 class HttpServer:
+    """Serves the HTTP API and the page on a socket that is already bound."""
+
     def __init__(
         self,
         service: RingsService,
@@ -42,7 +44,7 @@ class HttpServer:
         self._settings = _UvicornConfig(
             CrossSiteGuard(make_app(self._app_state), hosts_of(host, config)),
             lifespan="off",
-            proxy_headers=False,  # or a client could pick the host that its limits go by
+            proxy_headers=False,  # or a client could choose which host its limits count against
             ws="websockets-sansio",
             ws_max_size=_MAX_SOCKET_MESSAGE,
             ws_ping_interval=_PING_SECONDS,
@@ -57,12 +59,13 @@ class HttpServer:
         self._accepting = asyncio.create_task(accept)
 
     async def stop(self) -> None:
-        """No grace, as for gRPC: downloads and streams may never end by themselves."""
+        """Cut all connections at once, since downloads and streams may never end by themselves."""
         self._accepting.cancel()
         self._connections.cut()
         await asyncio.wait([self._accepting, *self._connections.state.tasks])
 
     def close(self) -> None:
+        """Stop the worker thread. Call this after `stop`."""
         self._app_state.close()
 
 

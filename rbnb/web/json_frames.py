@@ -1,6 +1,7 @@
-"""Posted JSON as frames. It is checked and converted as `Source.flush` does with Python's values.
+"""Turns posted JSON into frames, with the same checks and conversions as `Source.flush`.
 
-What JSON cannot spell is read as rbnb's own rows write it, if the channel has the type for it.
+JSON cannot express NaN, bytes or large integers. They are accepted in the form that rbnb's own JSON
+rows give them, if the channel has the matching type.
 """
 
 import base64
@@ -32,14 +33,17 @@ _DIGITS = re.compile(r"(-?[0-9]{1,20})(?:\.0*)?")
 _MAX_TIME_LENGTH = 64
 
 
-class _Fraction(str):
-    """A number with a point or an exponent, as it was written: a float may lack digits for it."""
+class _DecimalText(str):
+    """A JSON number with a point or an exponent, kept as text since a float may lose digits."""
 
 
 def to_append(
     body: bytes, source: str, ring: Ring | None, clock: SourceClock, now: int, allow_future: bool
 ) -> tuple[bytes, int, list[str]]:
-    """A `WriteRequest`, how many frames it has, and warnings. `ring` is None if it is new."""
+    """Return an encoded `WriteRequest` for the body, its number of frames, and any warnings.
+
+    `ring` is None if the source does not exist yet.
+    """
     objects, warnings = _objects(body), list[str]()
     builder = Builder(source, clock, warnings.append)
     if ring:
@@ -69,11 +73,12 @@ def to_append(
 
 
 def _objects(body: bytes) -> list[dict[str, Any]]:
-    # Counted before parsing, since each value then takes a hundred times its size in text.
+    """Parse the body into a list of objects, one for each frame."""
+    # Values are counted before parsing, since a parsed one takes a hundred times its size as text.
     if body.count(b",") + body.count(b"[") > MAX_FIELDS:
         raise TooLarge(f"a body can have {MAX_FIELDS:,} values: send it in parts")
     try:
-        content = json.loads(body, object_pairs_hook=_once_each, parse_float=_Fraction)
+        content = json.loads(body, object_pairs_hook=_once_each, parse_float=_DecimalText)
     except InvalidFrame:
         raise
     except (ValueError, RecursionError) as error:
@@ -89,6 +94,7 @@ def _objects(body: bytes) -> list[dict[str, Any]]:
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object, and refuse a key that is given twice."""
     if len(found := dict(pairs)) < len(pairs):
         twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
         raise InvalidFrame(f"{twice!r} is given twice in one object")
@@ -104,7 +110,10 @@ def _time(given: Any) -> Any:
 
 
 def _value(name: str, value: Any, channel: Channel, depth: int = 0) -> Any:
-    """None is no sample. What fits no rule is left for the builder to judge."""
+    """Convert a JSON value for its channel. None means no sample.
+
+    A value that fits no rule here is returned unchanged, for the frame builder to check.
+    """
     dtype = channel.dtype or ""
     if isinstance(value, list):
         if depth == MAX_DIMENSIONS:
@@ -114,7 +123,7 @@ def _value(name: str, value: Any, channel: Channel, depth: int = 0) -> Any:
         raise InvalidFrame(f"channel {name!r}: an object is no sample; name a level as '{name}/x'")
     if "int" in dtype and isinstance(value, str) and (whole := _DIGITS.fullmatch(value)):
         return int(whole[1])
-    if isinstance(value, _Fraction):
+    if isinstance(value, _DecimalText):
         if math.isinf(number := float(value)):
             raise InvalidFrame(f"channel {name!r}: {value[:40]} is too large for any float")
         return number

@@ -1,4 +1,4 @@
-"""Answers that are sent as they are made, and end when their client does."""
+"""HTTP responses that are sent while they are being made, and stop if the client hangs up."""
 
 import asyncio
 import json
@@ -14,14 +14,15 @@ from rbnb.model.errors import Error, Timeout
 from rbnb.system.coroutines import until_either
 from rbnb.web.web_client import AppState
 
-# Headers first, and then the body in parts. What fails before the headers gets its own status.
+# Yields the headers first, and then the body in parts. An error before the headers still gets its
+# own HTTP status.
 ResponseParts: TypeAlias = AsyncGenerator[Mapping[str, str] | bytes]
 
 _LISTED_AT_ONCE = 100
 
 
 class StreamedResponse(Response):
-    """`timeout` is for the headers."""
+    """Sends `ResponseParts` as they come. `timeout` limits the wait for the headers."""
 
     def __init__(
         self, parts: ResponseParts, app_state: AppState, timeout: float = math.inf
@@ -44,7 +45,7 @@ class StreamedResponse(Response):
                 async with asyncio.timeout(self._timeout):
                     headers = await anext(parts)
             except Timeout:
-                raise  # a plugin's, which says more
+                raise  # a plugin's timeout, whose message says more
             except TimeoutError:
                 raise Timeout("the answer did not begin within its timeout") from None
             assert isinstance(headers, Mapping)
@@ -54,17 +55,18 @@ class StreamedResponse(Response):
                 async for part in parts:
                     await send({"type": "http.response.body", "body": part, "more_body": True})
             except Error as error:
-                # An answer with no end is all that HTTP has to say that it is not whole.
+                # The status has been sent, so the only way to show that the answer is incomplete is
+                # to cut the connection.
                 self._app_state.log.warning("cut off the download of %r: %s", scope["path"], error)
                 self._app_state.cut(scope["client"])
-                await asyncio.Future()  # until the server has seen it hang up
+                await asyncio.Future()  # cancelled once `hung_up` sees the disconnection
         await send({"type": "http.response.body"})
 
 
 async def json_list(
     replies: AsyncGenerator[Any], items: Callable[[Any], Iterable[Any]]
 ) -> ResponseParts:
-    """One list of the items of all the replies."""
+    """Stream the items of all replies as one JSON list."""
     async with aclosing(replies):
         reply = await anext(replies, None)
         yield {"Content-Type": "application/json"}

@@ -1,4 +1,4 @@
-"""A Subscribe or Monitor call as batches, and the WebSocket that carries them."""
+"""What the WebSocket routes share: a Subscribe or Monitor call, and the socket's own messages."""
 
 import asyncio
 import json
@@ -23,7 +23,10 @@ _CREDIT = pb.MonitorRequest(credit=pb.Credit())
 
 
 class LocalStream(LocalCall):
-    """It reads nothing ahead, so a slow client stays a position in the ring."""
+    """A local Subscribe or Monitor call, whose replies are decoded into batches.
+
+    It reads nothing ahead, so a slow client costs only a cursor in the ring.
+    """
 
     def __init__(
         self,
@@ -42,11 +45,11 @@ class LocalStream(LocalCall):
 
     @property
     def position(self) -> str:
-        """Just after the batches that have been taken."""
+        """The position just after the batches that have been fetched."""
         return format_position(self._inbox.position)
 
     async def fetch(self) -> list[ChannelMap]:
-        """The batches of the next reply, which may have none. The first reply comes at once."""
+        """Return the batches of the next reply, which may have none. The first comes at once."""
         first = self.decoder.start is None
         if self.is_monitor and not first:
             self.send(_CREDIT)
@@ -59,20 +62,24 @@ class LocalStream(LocalCall):
 
 
 class WebSocketSession:
-    """An accepted WebSocket. Of its client's messages, only the latest is kept."""
+    """Runs an accepted WebSocket. Only the latest of its client's messages is kept."""
 
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
         self._latest = ""
-        self._spoken = asyncio.Event()
+        self._received = asyncio.Event()
 
-    async def heard(self) -> str:
-        await self._spoken.wait()
-        self._spoken.clear()
+    async def next_message(self) -> str:
+        """Wait for a message that has not been returned yet, and return its text."""
+        await self._received.wait()
+        self._received.clear()
         return self._latest
 
     async def run(self, sending: Coroutine[Any, Any, None]) -> None:
-        """Until the client leaves. An error is the last message, and its status the close code."""
+        """Run `sending` until the client leaves.
+
+        An error is sent as the last message, and the close code is 4000 plus its HTTP status.
+        """
         with suppress(WebSocketDisconnect):
             try:
                 await until_either(sending, self._listen())
@@ -83,4 +90,4 @@ class WebSocketSession:
     async def _listen(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             self._latest = message.get("text") or ""
-            self._spoken.set()
+            self._received.set()

@@ -1,4 +1,4 @@
-"""One channel's window as a trace: its samples if they are few, and else buckets."""
+"""Loads one channel's window as a trace for the page: samples if they are few, else buckets."""
 
 from collections import deque
 from contextlib import aclosing
@@ -24,7 +24,8 @@ from rbnb.wire import rbnb_pb2 as pb
 
 _SAMPLES_PER_POINT = 2
 _MAX_SAMPLE_BYTES = 32 << 20
-# To tell a gap from a step, the page needs about so many samples, even from outside the window.
+# To tell a gap from a normal interval, the page needs about so many samples, even if some have to
+# come from outside the window.
 _CONTEXT = 8
 
 Nanoseconds = Annotated[int, Field(ge=MIN_TIME, le=MAX_TIME)]
@@ -35,8 +36,8 @@ class TraceWindow(Arguments):
     start: Nanoseconds
     end: Nanoseconds
     points: int = Field(ge=1, le=2 * traces.MAX_POINTS)
-    numbers: int = Field(1, ge=1)  # in a sample
-    shown: Nanoseconds = MAX_TIME  # from here on it is loaded ahead, for play
+    numbers: int = Field(1, ge=1)  # how many numbers one sample has
+    shown: Nanoseconds = MAX_TIME  # where the visible part ends; the rest is loaded for playback
 
     def request(self, start: int, end: int) -> pb.WindowRequest:
         reference = pb.REFERENCE_ABSOLUTE
@@ -44,17 +45,19 @@ class TraceWindow(Arguments):
 
 
 class LoadedTrace(NamedTuple):
+    """A trace, with the description of its channel."""
+
     trace: Trace
-    channel: Channel  # of a computed one, this can differ from window to window
+    channel: Channel  # for a computed channel, this can differ from window to window
 
 
 async def load_trace(client: WebClient, given: TraceWindow) -> LoadedTrace | None:
-    """None for a channel that does not exist yet."""
+    """Load a trace, or return None if the channel does not exist yet."""
     if not Pattern(given.channel).exact:
         raise InvalidArgument(f"channel {given.channel!r} is a pattern, and not one name")
-    client.settles = True  # or a close view of a filter would show only how that starts up
-    # With no summaries, an overview would read every sample too, and for few buckets.
-    load = _scanned if given.numbers > MAX_SUMMARIZED_NUMBERS else _summarised
+    client.settles = True  # or a close view of a filtered channel would show only the transient
+    # Large samples have no summaries. An overview would read them all too, and give few buckets.
+    load = _from_samples if given.numbers > MAX_SUMMARIZED_NUMBERS else _from_overview
     try:
         return await load(client, given)
     except NoPlugin:
@@ -63,7 +66,8 @@ async def load_trace(client: WebClient, given: TraceWindow) -> LoadedTrace | Non
         return None
 
 
-async def _summarised(client: WebClient, given: TraceWindow) -> LoadedTrace:
+async def _from_overview(client: WebClient, given: TraceWindow) -> LoadedTrace:
+    """Load the window's overview, and use the samples instead if it shows that they are few."""
     points = min(given.points, MAX_OVERVIEW_NUMBERS // given.numbers)
     request = pb.OverviewRequest(window=given.request(given.start, given.end), points=points)
     (overview,) = await client.overviews(request)
@@ -81,7 +85,7 @@ async def _summarised(client: WebClient, given: TraceWindow) -> LoadedTrace:
             parts += chunk.values()
             nbytes = sum(each.values.nbytes for each in parts)
             if sum(map(len, parts)) > most or nbytes > _MAX_SAMPLE_BYTES:
-                return LoadedTrace(buckets, channel)  # an overview does not count NaN
+                return LoadedTrace(buckets, channel)  # the overview had not counted NaN
     beyond = _CONTEXT // 2 if sum(map(len, parts)) < _CONTEXT else 1
     before = await _neighbours(client, given.channel, pb.REFERENCE_PREVIOUS, given.start, beyond)
     after = await _neighbours(client, given.channel, pb.REFERENCE_NEXT, given.end - 1, beyond)
@@ -92,7 +96,11 @@ async def _summarised(client: WebClient, given: TraceWindow) -> LoadedTrace:
 
 
 async def _with_levels(client: WebClient, given: TraceWindow, buckets: Trace) -> Trace:
-    """A bool's buckets, with its level before them and wherever an empty bucket follows one."""
+    """Complete a bool's buckets with the levels that the page needs to draw its line.
+
+    Those are the samples just outside the window, and the last value of each mixed bucket that an
+    empty one follows.
+    """
     name, levels = given.channel, buckets.arrays["level"]
     before_a_pause = np.append(buckets.first[1:] - 1 > buckets.last[:-1], True)
     for index in np.flatnonzero(before_a_pause & np.isnan(levels).any(axis=1)):
@@ -109,10 +117,10 @@ async def _with_levels(client: WebClient, given: TraceWindow, buckets: Trace) ->
     return traces.chained(parts)._replace(truncated=buckets.truncated)
 
 
-async def _scanned(client: WebClient, given: TraceWindow) -> LoadedTrace | None:
-    """Only chunk by chunk are large samples small enough to hold."""
+async def _from_samples(client: WebClient, given: TraceWindow) -> LoadedTrace | None:
+    """Reduce the samples to cells chunk by chunk, since large ones do not all fit in memory."""
     listed, newest = pb.ListChannelsRequest(patterns=[given.channel]), []
-    if not client.is_computed(given.channel):  # whose listing would be one more job
+    if not client.is_computed(given.channel):  # listing it would make the plugin run again
         newest = [each.newest async for each in client.replies("ListChannels", listed)]
     width = max(min([given.end, *newest]) - given.start, 0) // given.points + 1
     parts: list[Trace] = []
@@ -139,11 +147,14 @@ async def _scanned(client: WebClient, given: TraceWindow) -> LoadedTrace | None:
 async def _neighbours(
     client: WebClient, name: str, reference: "pb.Reference", time: int, most: int
 ) -> list[Series]:
-    """The nearest first. With them, a line runs through the window however close that is."""
+    """Return up to `most` samples before or after a time, the nearest first.
+
+    With them, a line runs through the whole window however far the view is zoomed in.
+    """
     found: list[Series] = []
-    if client.is_computed(name):  # those of another window need not fit to these
+    if client.is_computed(name):  # values from another window may not match these
         return found
-    while len(found) < most and not (found and found[-1].runs):  # a run knows its own gaps
+    while len(found) < most and not (found and found[-1].runs):  # a run's rate shows its gaps
         request = pb.WindowRequest(patterns=[name], reference=reference, start=time)
         chunks = [chunk async for chunk in client.chunks(request)]
         if not (samples := [each for chunk in chunks for each in chunk.values() if len(each)]):
@@ -154,7 +165,10 @@ async def _neighbours(
 
 
 async def _events(client: WebClient, given: TraceWindow, buckets: Trace) -> list[tuple[str, str]]:
-    """The newest that are shown. Those ahead come too, but only if none would be left out."""
+    """Return the newest texts in the visible part of the window.
+
+    Those in the part that is loaded ahead come too, but only if all of them fit.
+    """
     shown = min(max(given.shown, given.start), given.end)
     counts, is_shown = buckets.arrays["count"], buckets.last < shown
     from_the_end = counts[is_shown][::-1].cumsum()

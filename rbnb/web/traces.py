@@ -1,10 +1,11 @@
-"""Samples as the page draws them, and their packing for it. This is no part of the public API.
+"""Reduces samples to the traces that the page draws, and packs them. This is not a public API.
 
-A trace is a row of cells, each with the times of its first and last sample, how many it has, and
-their minimum and maximum. A sample is a cell of one. An array has a lane for each of its numbers.
+A trace is a row of cells. Each cell has the times of its first and last sample, their count, and
+their minimum and maximum. A single sample is a cell with a count of one. An array has a lane for
+each of its numbers, and one with many numbers is drawn as a waterfall.
 
-A bool's cell also has the `level` that it ends with. Where a waterfall's numbers share lanes,
-`peak` says which number of a lane has its maximum.
+A bool's cell also has the `level` that it ends with. Where several numbers of a waterfall share a
+lane, `peak` says which of them has the lane's maximum.
 """
 
 import json
@@ -28,6 +29,8 @@ MAX_POINTS = 2000  # across a window
 
 
 class Trace(NamedTuple):
+    """One channel's cells, in order of time."""
+
     name: str
     first: Int64s
     last: Int64s
@@ -41,6 +44,7 @@ def is_waterfall(channel: Channel) -> bool:
 
 
 def of_overview(overview: Overview) -> Trace:
+    """Make a trace with a cell for each bucket that has samples."""
     channel, _, width = parts_of(overview)
     lanes = numbers_in(channel.type)
     low, high, counts = (
@@ -56,7 +60,7 @@ def of_overview(overview: Overview) -> Trace:
 
 
 def of_series(series: Series, width: int = 0) -> Trace:
-    """In cells whose edges are multiples of `width` or, with none, in one for each sample."""
+    """Make a trace whose cells' edges are multiples of `width`, or with a cell for each sample."""
     if width:  # a frame may reach much further back than any screen
         timing = timing_of(series)
         series = cut(series, timing.count_before(timing.last - MAX_POINTS * width), timing.count)
@@ -76,7 +80,7 @@ def of_series(series: Series, width: int = 0) -> Trace:
 
 
 def joined(parts: Sequence[Trace], width: int) -> Trace:
-    """Consecutive parts of a waterfall, in cells of this width."""
+    """Join consecutive parts of a waterfall, merging their cells into cells of this width."""
     whole = chained(parts)
     first, last, count, high = whole.first, whole.last, whole.arrays["count"], whole.arrays["max"]
     starts, ends = _cells(first, width)
@@ -88,7 +92,7 @@ def joined(parts: Sequence[Trace], width: int) -> Trace:
 
 
 def chained(parts: Sequence[Trace]) -> Trace:
-    """The cells of consecutive traces, with the arrays that all of them have."""
+    """Concatenate consecutive traces, keeping the arrays that all of them have."""
     names = [name for name in parts[0].arrays if all(name in part.arrays for part in parts)]
     return Trace(
         parts[0].name,
@@ -99,6 +103,7 @@ def chained(parts: Sequence[Trace]) -> Trace:
 
 
 def events_of(series: Series) -> list[tuple[str, str]]:
+    """Return the newest times and texts of a text channel, with long texts shortened."""
     if series.dtype != "text":
         return []
     newest = zip(
@@ -108,11 +113,15 @@ def events_of(series: Series) -> list[tuple[str, str]]:
 
 
 def packed(traces: Sequence[Trace], **more: Any) -> bytes:
-    """The length of a JSON head, the head, and then the arrays that it lists, each padded to 8."""
+    """Encode traces for the page.
+
+    The result has the length of a JSON head, the head, and then the arrays that the head lists.
+    Each is padded to a multiple of 8 bytes.
+    """
     heads, bodies = [], []
     for trace in traces:
         origin = int(trace.first[0]) if len(trace.first) else 0
-        # As floats, these are exact for a hundred days, and beyond that to well within a pixel.
+        # As floats, these offsets are exact for a hundred days, and then still well within a pixel.
         offsets = {
             name: (times - origin).view(np.uint64).astype(np.float64)
             for name, times in (("first", trace.first), ("last", trace.last))
@@ -128,7 +137,7 @@ def packed(traces: Sequence[Trace], **more: Any) -> bytes:
 
 
 def _cells(times: Int64s, width: int) -> tuple[Int64s, Int64s]:
-    """Where each starts and ends among the times."""
+    """Return the index in `times` at which each cell starts, and that at which it ends."""
     starts = np.arange(len(times))
     if width:
         starts = np.flatnonzero(np.diff(times // width, prepend=times[:1] // width - 1))
@@ -144,6 +153,7 @@ def _numbers(values: np.ndarray) -> np.ndarray:
 def _arrays(
     channel: Channel, counts: Int64s, low: np.ndarray, high: np.ndarray
 ) -> dict[str, np.ndarray]:
+    """Build a trace's arrays. A waterfall has only maxima, in at most `MAX_LANES` lanes."""
     arrays = {"count": counts.astype(np.float64)}
     if not is_waterfall(channel):
         return arrays | {"min": low.astype(np.float64), "max": high.astype(np.float64)}

@@ -1,7 +1,8 @@
-"""A window that is read twice, for formats that give their length before their samples.
+"""Reads a window twice, for formats such as npy and WAV that give their length first.
 
-Its start is kept from the first reading, so that a full ring has some room to move on meanwhile.
-A computed channel's values may depend on its window, so that is asked for whole again.
+The first pass counts the samples, and the second yields them. The window's first chunks are kept
+from the first pass, so that a full ring can drop some frames meanwhile without harm. A computed
+channel's values may depend on its window, so for those the whole window is requested again.
 """
 
 from collections import deque
@@ -22,21 +23,25 @@ KEPT_BYTES = 2 << 20
 
 
 class TwoPassReader:
-    """For channels that have the same times."""
+    """Reads channels that have the same times. Call `survey` first, and then `again`."""
 
     def __init__(self, client: WebClient, request: pb.WindowRequest) -> None:
-        self.count = 0  # of a channel's samples
+        self.count = 0  # how many samples each channel has
         self._client = client
         self._request = request
         self._kept = deque[Chunk]()
         self._unkept = 0
-        # Where the kept chunks end: at this time, after so many of the samples that have it.
+        # The seam is where the kept chunks end: at this time, after so many samples with that time.
         self._seam, self._at_seam = MIN_TIME, 0
         self._rest = pb.WindowRequest(reference="REFERENCE_ABSOLUTE")
-        self._whole = False  # `_rest` repeats all the kept samples, and not just those at the seam
+        # Whether `_rest` repeats all the kept samples, and not just those at the seam.
+        self._whole = False
 
     async def survey(self, check: Callable[[Chunk], object]) -> Chunk:
-        """Show every chunk to `check`, which refuses differing times. Returns one, emptied."""
+        """Make the first pass, and return an empty chunk that describes the channels.
+
+        `check` is called with every chunk. It must refuse channels whose times differ.
+        """
         room, gatherer, first = KEPT_BYTES, AnswerDecoder(), MAX_TIME
         async with aclosing(self._client.chunks(self._request, gatherer)) as chunks:
             async for chunk in chunks:
@@ -61,14 +66,18 @@ class TwoPassReader:
                 raise InvalidArgument(
                     "these computed channels differ in their windows: give a start"
                 )
-            # An open window keeps samples from beyond the input's.
+            # If the window has an open end, the plugin may give samples beyond those of its input.
             ((start, end),), self._whole = windows, True
             self._rest.start, self._rest.end = min(start, first), max(end, self._rest.end)
         return _cut(chunk, 0, 0)
 
     @asynccontextmanager
     async def again(self) -> AsyncIterator[AsyncIterator[Chunk]]:
-        """Exactly the samples that were surveyed. If some are gone already, entering raises."""
+        """Make the second pass, which gives exactly the samples that were surveyed.
+
+        If the ring has already dropped some, entering the context raises, before any headers are
+        sent.
+        """
         async with aclosing(self._unkept_chunks()) as rest:
             if self._unkept:
                 self._kept.append(await anext(rest))
@@ -91,7 +100,7 @@ class TwoPassReader:
                 start = min(repeated, _count(chunk))
                 if self._has_moved(chunk, start if start == repeated else 0):
                     break
-                stop = min(start + left, _count(chunk))  # later ones may have the last time too
+                stop = min(start + left, _count(chunk))  # newer samples may share the last time
                 repeated, left = repeated - start, left - (stop - start)
                 if start < stop:
                     yield _cut(chunk, start, stop)
@@ -100,7 +109,10 @@ class TwoPassReader:
         raise Overrun("the ring dropped the window's start while it was measured: start later")
 
     def _has_moved(self, chunk: Chunk, seam: int) -> bool:
-        """`seam` is how many of its samples are the last of the kept ones, if they end here."""
+        """Whether the second pass no longer continues the kept samples.
+
+        `seam` is how many of the chunk's samples repeat kept ones, or 0 if those do not end here.
+        """
         if not self._whole:
             return any(each.truncated for each in chunk.values())
         return bool(seam) and any(timing_of(s).at(seam - 1) != self._seam for s in chunk.values())

@@ -1,4 +1,7 @@
-"""Who makes an HTTP request, and the server's calls in that client's name."""
+"""Authenticates an HTTP request, and makes the server's calls with its client's rights.
+
+A route takes a parameter of the type `Authenticated`, and gets a `WebClient`.
+"""
 
 import asyncio
 import secrets
@@ -35,12 +38,12 @@ T = TypeVar("T")
 TICKET_SECONDS = 30
 MAX_OVERVIEW_NUMBERS = 1_000_000
 _MAX_TICKETS = 10_000
-# Small steps, since samples grow twentyfold as text, and a stalled download keeps a step.
+# Chunks are small, since samples grow twentyfold as text, and a stalled download holds a chunk.
 CHUNK_SCALE = 1 / 16
 
 
 class AppState:
-    """What all requests share."""
+    """What all HTTP requests share: the service, the tickets, a thread and a clock."""
 
     def __init__(
         self,
@@ -52,10 +55,12 @@ class AppState:
         self.grpc_port = grpc_port
         self.service = service
         self.log = service.hub.log
-        self.turns = WeakValueDictionary[str, asyncio.Lock]()  # at writing, for each source
-        # Python does this work, so more threads would only take more turns from the event loop.
+        # One lock for each source, so that posts to it take turns.
+        self.write_locks = WeakValueDictionary[str, asyncio.Lock]()
+        # One thread is enough: the work holds the GIL, so more would only slow the event loop.
         self.worker = ThreadPool("rbnb-web", 1)
         self.cut = cut  # resets the connection of a client
+        # Gives a time to posted frames that have none.
         self.clock = SourceClock(
             "local", partial(self.log.warning, "HTTP: %s")
         )  # stamps what is posted
@@ -66,7 +71,7 @@ class AppState:
         self.worker.close()
 
     def now(self) -> int:
-        """The stamp for a post, by the server's clock."""
+        """Return the time for a posted frame, from the server's clock."""
         asked, reading = steady_ns(), self.service.hub.clock.read()
         self.clock.note_server_time(reading, asked, steady_ns())
         if not self.clock.settled:
@@ -74,6 +79,7 @@ class AppState:
         return self.clock.now()
 
     def ticket_for(self, caller: Caller) -> str:
+        """Issue a ticket, which identifies this caller once within `TICKET_SECONDS`."""
         if len(self._tickets) >= _MAX_TICKETS:
             del self._tickets[next(iter(self._tickets))]
         ticket = secrets.token_urlsafe(32)
@@ -81,6 +87,7 @@ class AppState:
         return ticket
 
     def identify(self, authorization: str | None, ticket: str | None) -> Caller:
+        """Return the caller for a ticket or an `Authorization` header, or raise."""
         if ticket is not None:
             expires, caller = self._tickets.pop(ticket, (0, None))
             if caller is None or time.monotonic() > expires:
@@ -95,15 +102,21 @@ class AppState:
 
 
 class WebClient(LocalClient):
+    """Makes local calls for the client of one HTTP request."""
+
     def __init__(self, app_state: AppState, caller: Caller, peer: str) -> None:
         super().__init__(app_state.service, caller, peer)
         self.app_state = app_state
 
     async def work(self, work: Callable[[], T], *, light: bool = False) -> T:
-        """In a thread, unless it is so light that it should not wait behind others."""
+        """Run `work` in the web thread.
+
+        Light work runs at once, so as not to wait behind others.
+        """
         return work() if light else await asyncio.wrap_future(self.app_state.worker.submit(work))
 
     async def replies(self, method: str, request: Any) -> AsyncGenerator[Any]:
+        """Make a call, and yield its parsed replies."""
         kind = getattr(pb, METHODS[method].output_type.name)
         async with LocalCall(self, method, request) as call:
             async for data in call:
@@ -115,7 +128,7 @@ class WebClient(LocalClient):
     async def chunks(
         self, request: pb.WindowRequest, gatherer: AnswerDecoder | None = None
     ) -> AsyncGenerator[ChannelMap]:
-        """As `Sink.request_chunks`."""
+        """Make a Request, and yield its chunks as `Sink.request_chunks` does."""
         gatherer = gatherer or AnswerDecoder()
         async with LocalCall(self, "Request", request, CHUNK_SCALE) as call:
             async for data in call:
@@ -123,6 +136,7 @@ class WebClient(LocalClient):
                     yield gatherer.joined(pieces)
 
     async def overviews(self, request: pb.OverviewRequest) -> list[Overview]:
+        """Make an Overview call and return all of it, unless it is too large to hold."""
         replies, numbers = [], 0
         async with LocalCall(self, "Overview", request) as call:
             async for data in call:
@@ -137,6 +151,7 @@ class WebClient(LocalClient):
 
 
 async def _authenticate(connection: HTTPConnection) -> WebClient:
+    """Identify a request's client, and mark its connection as busy."""
     app_state: AppState = connection.app.state.app_state
     host, port = connection.client or ("", 0)
     host = f"[{host}]" if ":" in host else host
@@ -147,7 +162,7 @@ async def _authenticate(connection: HTTPConnection) -> WebClient:
         app_state.log.warning("refused an HTTP request from %s with no valid token", host)
         raise
     connection.state.connection.become_busy()
-    # The framework would take the last, which may not be what was meant.
+    # Refuse a repeated argument. FastAPI would take the last, which may not be what was meant.
     for name, count in Counter(name for name, _ in connection.query_params.multi_items()).items():
         if count > 1 and name not in ("channel", "pattern", "state"):
             raise InvalidArgument(f"{name} is given twice")

@@ -1,4 +1,4 @@
-"""The routes for jobs and agents."""
+"""The routes that list, show, cancel and retry jobs, and list their agents."""
 
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -40,7 +40,7 @@ async def job(client: Authenticated, id: Id, given: Plain) -> dict[str, Any]:
 
 @router.get("/jobs/{id}/log", response_class=PlainTextResponse)
 async def job_log(client: Authenticated, id: Id, given: Plain) -> Response:
-    """What its last three attempts have written so far, to stdout and stderr."""
+    """The stdout and stderr of the job's last three attempts, so far."""
     return StreamedResponse(_log(client, id), client.app_state)
 
 
@@ -66,7 +66,10 @@ async def agents(client: Authenticated, given: Plain) -> Response:
 
 @page_router.get("/jobs/{id}")
 async def news(client: Authenticated, id: Id, attempt: _Count = 0, number: _Count = 0) -> Response:
-    """The pieces of output from this one on, and then the job. So no poll repeats the whole log."""
+    """Return the job's output from this attempt and piece on, and then the job itself.
+
+    The page polls this, so that it need not fetch the whole log each time.
+    """
 
     def items(reply: pb.WatchJobReply) -> list[Any]:
         if reply.HasField("job"):
@@ -93,7 +96,8 @@ async def _log(client: WebClient, job_id: int) -> ResponseParts:
             outputs.append(reply.output)
         text = "".join(log_of(outputs)).encode()
         outputs.clear()
-        # Within the call, so that a stalled download counts against its client's limit.
+        # This is sent within the call, so that a stalled download counts against its client's
+        # limit.
         yield {"Content-Type": "text/plain; charset=utf-8"}
         for first in range(0, len(text), _PART_BYTES):
             yield text[first : first + _PART_BYTES]

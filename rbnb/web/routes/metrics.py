@@ -1,4 +1,4 @@
-"""The server's status as Prometheus metrics, as far as the token may read."""
+"""The route /metrics: the server's status for Prometheus, as far as the token may read."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ router = APIRouter()
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(client: Authenticated) -> Response:
-    """For Prometheus."""
+    """The server's status, in the text format of Prometheus."""
     (status,) = [each async for each in client.replies("GetStatus", pb.StatusRequest())]
     sources = [each async for each in client.replies("ListSources", pb.ListSourcesRequest())]
     text = await client.work(lambda: generate_latest(_Collector(status, sources)))
@@ -24,6 +24,8 @@ async def metrics(client: Authenticated) -> Response:
 
 
 class _Collector:
+    """Presents one status and one listing of sources as Prometheus metrics."""
+
     def __init__(self, status: pb.Status, sources: Sequence[pb.SourceInfo]) -> None:
         self._status = status
         self._sources = sources

@@ -1,7 +1,7 @@
-"""The page's files, and BokehJS from its package, served so that the page opens quickly.
+"""Serves the page's files, and BokehJS from its package, so that the page opens quickly.
 
-They lie under an address that changes with their contents. So a browser keeps them without asking
-again, and never mixes those of two releases.
+Their URL contains a hash of their contents. So a browser caches them without asking again, and
+never mixes the files of two releases.
 """
 
 import hashlib
@@ -14,12 +14,13 @@ from fastapi.responses import HTMLResponse
 
 _PAGE = Path(__file__).parents[1] / "page"
 _BOKEHJS = ("bokeh.min.js", "bokeh-api.min.js")
-# Not from `mimetypes`, which on Windows has what other programs have put in the registry.
+# `mimetypes` is not used, because on Windows it reports what other programs put in the registry.
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_FOR_GOOD = {"Cache-Control": "max-age=31536000, immutable"}
+_CACHE_FOR_EVER = {"Cache-Control": "max-age=31536000, immutable"}
 
 
 def add_page(app: FastAPI) -> None:
+    """Read the page's files into memory, and add the routes that serve them."""
     own = {
         path.relative_to(_PAGE).as_posix(): path.read_bytes()
         for path in sorted(_PAGE.rglob("*"))
@@ -42,13 +43,13 @@ def add_page(app: FastAPI) -> None:
         if name not in files:
             raise HTTPException(404)
         media_type = _TYPES[PurePosixPath(name).suffix]
-        return Response(files[name], media_type=media_type, headers=_FOR_GOOD)
+        return Response(files[name], media_type=media_type, headers=_CACHE_FOR_EVER)
 
     app.add_route("/", index)
     app.add_route(f"/{folder}/{{name:path}}", file)
 
 
 def _bokehjs() -> dict[str, bytes]:
-    """Found without importing bokeh, which takes a second."""
+    """Read the files of BokehJS without importing bokeh, which would take a second."""
     folder = Path(str(distribution("bokeh").locate_file("bokeh/server/static/js")))
     return {f"bokeh/{name}": (folder / name).read_bytes() for name in _BOKEHJS}

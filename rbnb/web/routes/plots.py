@@ -1,4 +1,4 @@
-"""The page's own routes: a window as traces, and the same live. They are not public."""
+"""The routes that give the plot page its traces, for a window or live. They are not public."""
 
 from typing import Annotated
 
@@ -23,7 +23,7 @@ _DESCRIPTION = ("dtype", "shape", "unit", "attributes")
 
 
 class _Credit(BaseModel):
-    """Asks for one message. The first names the channels."""
+    """The page's request for one more message. The first one names the channels."""
 
     channels: list[str] = []
     width: int = Field(ge=1, le=FOREVER)
@@ -50,11 +50,11 @@ async def trace(client: Authenticated, given: Annotated[TraceWindow, Query()]) -
 
 @router.websocket("/live")
 async def live(socket: WebSocket, client: Authenticated) -> None:
-    link = WebSocketSession(socket)
+    session = WebSocketSession(socket)
 
     async def credit() -> _Credit:
         try:
-            return _Credit.model_validate_json(await link.heard())
+            return _Credit.model_validate_json(await session.next_message())
         except ValidationError:
             raise InvalidArgument("that is not a message of this page") from None
 
@@ -63,14 +63,17 @@ async def live(socket: WebSocket, client: Authenticated) -> None:
             asked = await credit()
         async with LocalStream(client, monitoring(asked.channels, _MAX_LAG), {}) as stream:
             while True:
-                await socket.send_bytes(await _news(client, await stream.fetch(), asked.width))
+                await socket.send_bytes(
+                    await _live_message(client, await stream.fetch(), asked.width)
+                )
                 asked = await credit()
 
     await socket.accept()
-    await link.run(send())
+    await session.run(send())
 
 
-async def _news(client: WebClient, batches: list[ChannelMap], width: int) -> bytes:
+async def _live_message(client: WebClient, batches: list[ChannelMap], width: int) -> bytes:
+    """Pack a monitor's batches as traces, in cells of this width."""
     series = [each for batch in batches for each in batch.values()]
 
     def packed() -> bytes:

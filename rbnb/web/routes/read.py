@@ -1,4 +1,4 @@
-"""The routes that list and read."""
+"""The routes that list sources, channels and plugins, and that download a window of data."""
 
 import re
 from collections.abc import AsyncGenerator, Callable
@@ -44,7 +44,7 @@ _WINDOW: dict[int | str, dict[str, Any]] = {
 
 
 def _listing_of(info: Any, name: str, **more: Any) -> dict[int | str, dict[str, Any]]:
-    """Describes what `fields_of` makes of such a dataclass."""
+    """Build the OpenAPI response for a list of this dataclass, as `fields_of` gives it."""
     kinds = {each.name: each.type for each in fields(info)} | more
     kinds |= dict.fromkeys(kinds.keys() & {"oldest", "newest"}, str | None)
     required: dict[str, Any] = {field: (kind, ...) for field, kind in kinds.items()}
@@ -99,6 +99,7 @@ def _listed(replies: AsyncGenerator[Any], decode: Callable[[Any], Any]) -> Respo
 
 
 async def _named(parts: ResponseParts, name: str) -> ResponseParts:
+    """Add the header that gives a download its file name."""
     how = "inline" if name.endswith(".json") else "attachment"
     plain = name.encode("ascii", "replace").decode().replace("?", "_")
     disposition = f"{how}; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"

@@ -1,4 +1,4 @@
-"""The WebSocket routes: Subscribe and Monitor, as messages of JSON rows."""
+"""The WebSocket routes, which stream a Subscribe or Monitor call as messages of JSON rows."""
 
 import json
 from collections.abc import Iterator
@@ -44,8 +44,12 @@ async def not_upgraded() -> None:
 
 
 async def _relay(socket: WebSocket, client: WebClient, stream: LocalStream, paced: bool) -> None:
-    """The handshake ends only once the stream is in force, so a refusal has its HTTP status."""
-    first, link = await stream.fetch(), WebSocketSession(socket)
+    """Send the stream's batches to the socket. If `paced`, the client asks for each message.
+
+    The handshake is completed only once the stream has started, so that a refusal has its HTTP
+    status.
+    """
+    first, session = await stream.fetch(), WebSocketSession(socket)
     resumable = not stream.is_monitor
 
     async def send() -> None:
@@ -58,25 +62,28 @@ async def _relay(socket: WebSocket, client: WebClient, stream: LocalStream, pace
         while True:
             for batch in batches:
                 check_width(batch)
-                # A position names every ring, so it is not repeated for each.
+                # A position names every ring, so it is sent only with a reply's last batch.
                 position = stream.position if resumable and batch is batches[-1] else None
                 async with aclosing(texts_of(client, _messages(batch, position), batch)) as texts:
                     async for text in texts:
                         if paced and not asked:
-                            await link.heard()
+                            await session.next_message()
                         asked = False
                         await socket.send_text(text)
             if paced and not asked:  # before the fetch, so that what it gets is fresh
-                await link.heard()
+                await session.next_message()
                 asked = True
             batches = await stream.fetch()
 
     await socket.accept()
-    await link.run(send())
+    await session.run(send())
 
 
 def _messages(batch: ChannelMap, position: str | None) -> Iterator[str]:
-    """A large batch takes several. Only the last has the position, which is after all of them."""
+    """Encode a batch as messages, of which a large batch takes several.
+
+    Only the last has the position, since that lies after all of them.
+    """
     parts, skipped = json_rows(batch, CELLS_AT_ONCE), batch.skipped
     rows = next(parts, None)
     while rows is not None:

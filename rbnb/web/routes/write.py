@@ -1,4 +1,4 @@
-"""The route that writes. A request is a whole session of a source: open, one append, close."""
+"""The route that stores posted frames. Each request is a whole session with a single append."""
 
 import asyncio
 import secrets
@@ -26,7 +26,8 @@ from rbnb.wire.messages import encode_limits
 router = APIRouter(prefix="/api")
 
 MAX_BODY_BYTES = MAX_FIRST_BYTES
-BODY_TIMEOUT_SECONDS = 30  # for the next part of a body, whose sender may have lost its power
+# How long to wait for the next part of a body, whose sender may have lost power.
+BODY_TIMEOUT_SECONDS = 30
 _LIGHT_BYTES = 4 << 10
 
 _FRAME = {
@@ -59,12 +60,13 @@ async def write(
 ) -> Stored:
     """Store a frame or a list of them, all or none. It answers once they are acknowledged."""
     source = client.caller.require("write", writable_source_name(source))
-    limits = encode_limits(given.wish())
+    limits = encode_limits(given.limits())
     opening = pb.Open(source=source, session=secrets.token_hex(16), limits=limits, wait=0)
     with client.counted(), ExitStack() as held:
         body = await _body(client, request, held)
-        async with client.app_state.turns.setdefault(source, asyncio.Lock()):
-            # Before opening, which may create the ring, grow it, or displace an absent writer.
+        async with client.app_state.write_locks.setdefault(source, asyncio.Lock()):
+            # The body is checked before the ring is opened, since opening may create the ring, grow
+            # it, or displace a writer that is away.
             await client.app_state.service.router.refresh(source)
             ring = client.app_state.service.hub.rings.get(source)
             clock, now = client.app_state.clock, client.app_state.now()
@@ -76,6 +78,7 @@ async def write(
 
 
 async def _body(client: WebClient, request: Request, held: ExitStack) -> bytes:
+    """Read the body, which is charged to the client's quota until `held` is closed."""
     too_large = TooLarge(f"a body can have {format_size(MAX_BODY_BYTES)}: send it in parts")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
@@ -94,11 +97,11 @@ async def _body(client: WebClient, request: Request, held: ExitStack) -> bytes:
 
 
 async def _store(client: WebClient, opening: pb.Open, append: bytes) -> Sequence[str]:
-    """Returns the server's warnings."""
+    """Open the ring, store the append, and return the server's warnings."""
     async with LocalCall(client, "Write", pb.WriteRequest(open=opening)) as call:
         try:
             opened = pb.WriteReply.FromString(await anext(call)).opened
-        except SourceBusy as error:  # its advice is for Python
+        except SourceBusy as error:  # its hint is for Python
             raise SourceBusy(cause_of(error)) from None
         call.send(append)
         await anext(call)
