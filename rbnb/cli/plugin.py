@@ -145,7 +145,7 @@ def _run_on_demand(
     with WorkerPool(work, workers) as pool:
         if pool.await_start(stopped):
             announce(f", in {counted(workers, 'worker')}")
-            pool.keep_up(stopped, lambda text: note(f"rbnb: {text}"))
+            pool.supervise(stopped, lambda text: note(f"rbnb: {text}"))
 
 
 def _work(

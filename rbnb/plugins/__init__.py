@@ -1,1 +1,12 @@
-"""Workers on the bus: `Plugin`, the built-in plugins, and programs that serve as handlers."""
+"""Workers on the bus: code that computes channels on request, or answers calls.
+
+The server sends a worker work items, each of which is a read of a computed channel or a call. The
+proto's name for a work item is `Job`.
+
+`plugin` has the public class, which keeps one `session` with the server open. The session makes an
+`invocation` of the handler for each work item. `handler_api` is what the handler is given,
+`options` parses its options, and `parts` encodes what it returns for a read.
+
+`loader`, `worker_pool` and `command` serve `rbnb plugin`, and `builtin` has the plugins that come
+with rbnb.
+"""

@@ -1,4 +1,4 @@
-"""A program that knows nothing of the bus, as a handler: run once for each call."""
+"""The handler of `rbnb plugin command`, which runs an ordinary program once for each call."""
 
 import io
 import json
@@ -16,19 +16,22 @@ from rbnb.system.child_process import ChildProcess, resolve_program
 from rbnb.system.processes import Program, describe_exit
 from rbnb.wire.bus import MAX_PAYLOAD_BYTES
 
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _BLOCK_BYTES = 1 << 16
 _STDERR_BYTES = 1_000
 
 
 class Command:
-    """`answer` is what its stdout becomes: "bytes", "text" or "json"."""
+    """A handler that gives a call's payload to a program's stdin, and answers with its stdout.
+
+    `answer` says what the stdout becomes: "bytes", "text" or "json".
+    """
 
     def __init__(self, argv: Sequence[str], answer: str) -> None:
         self._program = resolve_program(Program(tuple(argv)))
         self._name = Path(argv[0]).name
         self._answer = answer
-        # Its arguments are not for every caller to see.
+        # Every caller can see a handler's docstring, so it leaves out the program's arguments.
         self.__doc__ = f"Runs {self._name}."
 
     def __call__(self, call: rbnb.Call) -> Any:
@@ -39,11 +42,12 @@ class Command:
         except rbnb.InvalidArgument as error:  # no fault of the caller's
             raise rbnb.PluginError(str(error)) from None
         with child:
-            out, err = self._converse(child, given, call)
+            out, err = self._communicate(child, given, call)
         if child.status:
-            said = " ".join(err.decode(errors="replace").split())
+            stderr = " ".join(err.decode(errors="replace").split())
             raise rbnb.PluginError(
-                f"{self._name} ended with {describe_exit(child.status)}" + f": {said}" * bool(said)
+                f"{self._name} ended with {describe_exit(child.status)}"
+                + f": {stderr}" * bool(stderr)
             )
         try:
             if self._answer == "json":
@@ -53,30 +57,36 @@ class Command:
             text = f"the output of {self._name} is not {self._answer}: {error}"
             raise rbnb.PluginError(text) from None
 
-    def _converse(self, child: ChildProcess, given: bytes, call: rbnb.Call) -> tuple[bytes, bytes]:
-        """Its stdout, and the end of its stderr. What it has started may hold those open."""
-        rest, heard = memoryview(given), {child.stdout: bytearray(), child.stderr: bytearray()}
+    def _communicate(
+        self, child: ChildProcess, given: bytes, call: rbnb.Call
+    ) -> tuple[bytes, bytes]:
+        """Write `given` to the child, and return its stdout and the end of its stderr.
+
+        This ends when the child exits, and not at end of file, since something that the child has
+        started may hold the pipes open.
+        """
+        rest, received = memoryview(given), {child.stdout: bytearray(), child.stderr: bytearray()}
         with selectors.DefaultSelector() as pipes, ExitStack() as stack:
             stack.callback(_close_all, pipes)
             pipes.register(child.stdin, selectors.EVENT_WRITE)
-            for pipe in heard:
+            for pipe in received:
                 pipes.register(pipe, selectors.EVENT_READ)
             while not call.cancelled:
                 ended = child.status is not None
-                seconds = 0 if ended else _LOOK_SECONDS if pipes.get_map() else _LOOK_SECONDS / 20
+                seconds = 0 if ended else _POLL_SECONDS if pipes.get_map() else _POLL_SECONDS / 20
                 if not (ready := pipes.select(seconds)) and ended:
-                    return bytes(heard[child.stdout]), bytes(heard[child.stderr])
+                    return bytes(received[child.stdout]), bytes(received[child.stderr])
                 for pipe in (key.fd for key, _ in ready):
                     if pipe == child.stdin:
-                        goes_on = bool(rest := _written(pipe, rest))
+                        goes_on = bool(rest := _write_some(pipe, rest))
                     else:
-                        heard[pipe] += (block := os.read(pipe, _BLOCK_BYTES))
+                        received[pipe] += (block := os.read(pipe, _BLOCK_BYTES))
                         goes_on = bool(block)
                     if not goes_on:
                         pipes.unregister(pipe)
                         os.close(pipe)
-                del heard[child.stderr][:-_STDERR_BYTES]
-                if len(heard[child.stdout]) > MAX_PAYLOAD_BYTES:
+                del received[child.stderr][:-_STDERR_BYTES]
+                if len(received[child.stdout]) > MAX_PAYLOAD_BYTES:
                     raise rbnb.PluginError(f"{self._name} wrote over {MAX_PAYLOAD_BYTES:,} bytes")
         raise rbnb.Closed("the call is cancelled")
 
@@ -86,8 +96,8 @@ def _close_all(pipes: selectors.BaseSelector) -> None:
         os.close(key.fd)
 
 
-def _written(pipe: int, data: memoryview) -> memoryview:
-    """What is left to write. A program need not read its input."""
+def _write_some(pipe: int, data: memoryview) -> memoryview:
+    """Write what the pipe takes, and return the rest. A program need not read its input."""
     try:
         return data[os.write(pipe, data) :]
     except BlockingIOError:
@@ -97,6 +107,7 @@ def _written(pipe: int, data: memoryview) -> memoryview:
 
 
 def _to_stdin(payload: Any) -> bytes:
+    """Encode a payload: bytes and text as they are, a `ChannelMap` as CSV, and others as JSON."""
     if isinstance(payload, rbnb.ChannelMap):
         write([payload], file := io.BytesIO(), ExportOptions("csv"))
         return file.getvalue()

@@ -1,4 +1,8 @@
-"""What a handler is given: a read or a call, and the way to fetch in its sender's name."""
+"""What a plugin's handler is given: a `Request` or a `Call`, through which it can fetch data.
+
+A fetch carries the work item's ticket, so the server applies the rights of the sender, and not
+those of the plugin.
+"""
 
 import threading
 from collections import deque
@@ -28,12 +32,12 @@ _TIME_BYTES = 8
 
 @dataclass(frozen=True, slots=True)
 class Sender:
-    """Who has sent a call or asked for a channel, in the server's words.
+    """The client that has sent a call or asked for a channel, as the server identifies it.
 
     Attributes
     ----------
     name : str
-        That of its token. Empty on a server with no tokens.
+        The name of its token. Empty on a server with no tokens.
     peer : str
         Its network address.
     """
@@ -43,14 +47,22 @@ class Sender:
 
 
 class FetchBudget:
-    """A job counts with its latest fetch until it ends, since its answer is about as large."""
+    """Limits the memory that a plugin's work items hold from `fetch` together.
+
+    A work item counts with its latest fetch until it ends, since its answer is about as large.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._held: dict[object, int] = {}
         self._lock = threading.Lock()
 
-    def hold(self, job: object, nbytes: int, name: str) -> None:
+    def hold(self, work_item: object, nbytes: int, name: str) -> None:
+        """Set what a work item holds to `nbytes`, for a fetch of the channel `name`.
+
+        Raises `InvalidArgument` if that could never fit, and `Busy` if it does not fit beside the
+        others.
+        """
         most, advice = format_size(self._max_bytes), "or let its handler use fetch_chunks()"
         if nbytes > self._max_bytes:
             raise InvalidArgument(
@@ -58,31 +70,32 @@ class FetchBudget:
                 f" once: ask for less, {advice}"
             )
         with self._lock:
-            self._held[job] = nbytes
+            self._held[work_item] = nbytes
             if sum(self._held.values()) > self._max_bytes:
-                del self._held[job]
+                del self._held[work_item]
                 raise Busy(
                     f"with {name!r}, the plugin's reads would hold over {most}, its max_bytes: try"
                     f" again when others are done, ask for fewer channels at once, {advice}"
                 )
 
-    def release(self, job: object) -> None:
+    def release(self, work_item: object) -> None:
         with self._lock:
-            self._held.pop(job, None)
+            self._held.pop(work_item, None)
 
 
 class PluginResources(NamedTuple):
-    """What the jobs of one plugin share."""
+    """What all the work items of one plugin share."""
 
-    connection: Connection
-    # Held while a handler runs, but not while it waits in a fetch, which may need this plugin.
-    turns: threading.Semaphore
-    allowance: FetchBudget
+    connection: Connection  # for fetches
+    # One slot for each handler that may run at once. A handler gives up its slot while it waits in
+    # a fetch, since that fetch may need this same plugin.
+    slots: threading.Semaphore
+    fetch_budget: FetchBudget
 
 
 @dataclass(slots=True)
 class AnswerMetadata:
-    """What a handler's work has shown of its answer."""
+    """What is known of a read's answer from the handler's calls of `register` and `fetch`."""
 
     registered: Channel = field(default_factory=Channel)
     truncated: bool = False  # some of its input has expired
@@ -90,50 +103,52 @@ class AnswerMetadata:
 
 
 class _WorkItemBase:
-    def __init__(self, job: pb.Job, means: PluginResources) -> None:
-        self.sender = Sender(job.token_name, job.peer)
-        self._ticket = job.ticket
-        self._means = means
-        self._given_up = threading.Event()
-        self._fetches: set[Callable[[], object]] = set()  # each cancels one
-        self._findings = AnswerMetadata()
+    """What a `Request` and a `Call` have in common: a sender, cancellation and fetching."""
+
+    def __init__(self, message: pb.Job, resources: PluginResources) -> None:
+        self.sender = Sender(message.token_name, message.peer)
+        self._ticket = message.ticket
+        self._resources = resources
+        self._cancelled = threading.Event()
+        self._fetches: set[Callable[[], object]] = set()  # cancels each open fetch
+        self._metadata = AnswerMetadata()
 
     @property
     def cancelled(self) -> bool:
-        """Nobody waits for the answer any longer. A long handler should look now and then."""
-        return self._given_up.is_set()
+        """Whether nobody waits for the answer any longer. A long handler should check it."""
+        return self._cancelled.is_set()
 
     def wait(self, timeout: DurationLike | None = None) -> bool:
-        """Sleep this long, or until the job is cancelled. Returns whether it is."""
-        return self._given_up.wait(min(to_timeout(timeout), threading.TIMEOUT_MAX))
+        """Sleep for `timeout`, or until the work item is cancelled. Return whether it is."""
+        return self._cancelled.wait(min(to_timeout(timeout), threading.TIMEOUT_MAX))
 
     def fetch(self, channel: str | None = None, **window: Any) -> Series:
-        """One channel's samples, read with the sender's rights.
+        """Return one channel's samples, read with the sender's rights.
 
         In a `Request`, the default is its input over its window. Otherwise the window is given as
-        to `Sink.request`. Raises `Closed` once the job is cancelled.
+        to `Sink.request`. Raises `Closed` once the work item is cancelled.
         """
         name, size = self._channel(channel), 0
 
         def check(pieces: Pieces) -> None:
             nonlocal size
             size += sum(len(each) * _TIME_BYTES + each.nbytes for _, each in pieces.get(name, ()))
-            self._means.allowance.hold(self, size, name)
+            self._resources.fetch_budget.hold(self, size, name)
 
-        with self._fetching(name, window) as answer, self._waiting():
-            return self._noted(answer.whole(check)[name])
+        with self._fetching(name, window) as answer, self._slot_released():
+            return self._note_fetched(answer.whole(check)[name])
 
     def fetch_chunks(self, channel: str | None = None, **window: Any) -> Iterator[Series]:
-        """As `fetch`, in pieces of bounded size. There is at least one."""
+        """As `fetch`, but yield the samples in chunks of bounded size: at least one."""
         name = self._channel(channel)
         with self._fetching(name, window) as answer:
             chunks = answer.chunks()
             while True:
-                with self._waiting():
+                with self._slot_released():
                     chunk = next(chunks, None)
                 if chunk is None:
                     return
-                yield self._noted(chunk[name])
+                yield self._note_fetched(chunk[name])
 
     def _channel(self, channel: str | None) -> str:
         if channel is None:
@@ -147,37 +162,39 @@ class _WorkItemBase:
 
     @contextmanager
     def _fetching(self, name: str, window: Mapping[str, Any]) -> Iterator[Answer]:
-        request, mine = encode_window(self._window(window), [name], 0), []
+        """Open a request with the work item's ticket, and cancel it on leaving."""
+        request, cancels = encode_window(self._window(window), [name], 0), []
 
         def begun(cancel: Callable[[], object]) -> None:
-            mine.append(cancel)
+            cancels.append(cancel)
             self._fetches.add(cancel)
             if self.cancelled:
                 cancel()
 
         try:
-            with self._waiting():
-                connection, ticket = self._means.connection, [(JOB, self._ticket)]
+            with self._slot_released():
+                connection, ticket = self._resources.connection, [(JOB, self._ticket)]
                 answer = Answer(connection.read("Request", request, metadata=ticket, begun=begun))
             yield answer
         finally:
-            for cancel in mine:
+            for cancel in cancels:
                 self._fetches.discard(cancel)
                 cancel()
 
     @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        self._means.turns.release()
+    def _slot_released(self) -> Iterator[None]:
+        """Let another handler run meanwhile. Afterwards, raise if this one is cancelled."""
+        self._resources.slots.release()
         try:
             yield
         finally:
-            self._means.turns.acquire()
+            self._resources.slots.acquire()
             if self.cancelled:
-                raise Closed("the job is cancelled")
+                raise Closed("the work item is cancelled")
 
-    def _noted(self, series: Series) -> Series:
-        self._findings.truncated |= series.truncated
-        self._findings.timings.append(timing_of(series))
+    def _note_fetched(self, series: Series) -> Series:
+        self._metadata.truncated |= series.truncated
+        self._metadata.timings.append(timing_of(series))
         return series
 
 
@@ -190,8 +207,8 @@ class Call(_WorkItemBase):
     sender : Sender
     """
 
-    def __init__(self, job: pb.Job, means: PluginResources) -> None:
-        super().__init__(job, means)
+    def __init__(self, message: pb.Job, resources: PluginResources) -> None:
+        super().__init__(message, resources)
         self.payload: Any = None  # decoded in the handler's thread
 
     def __repr__(self) -> str:
@@ -204,25 +221,28 @@ class Request(_WorkItemBase):
     Attributes
     ----------
     channel : str
-        The whole name, as "spectrum/size=256/lab/mic".
+        The computed channel's whole name, such as "spectrum/size=256/lab/mic".
     input : str
-        The rest of it, after the plugin and its options.
+        The part of that name after the plugin and its options, such as "lab/mic".
     start, end : numpy.datetime64
         The window is `[start, end)`. Samples outside it are left out of the answer.
     single : bool
-        Only the one last sample before `end` is wanted. `start` is the time of the input's.
+        Whether only the last sample before `end` is wanted. `start` is then the time of the
+        input's last sample before `end`.
     sender : Sender
     """
 
-    def __init__(self, job: pb.Job, means: PluginResources) -> None:
-        super().__init__(job, means)
-        read = job.read
+    def __init__(self, message: pb.Job, resources: PluginResources) -> None:
+        super().__init__(message, resources)
+        read = message.read
         self.channel = read.channel
         self.input = read.input
         self.start: np.datetime64 = as_datetime64(read.start)
         self.end: np.datetime64 = as_datetime64(read.end)
         self.single = read.single
-        self._asked = Window("absolute", read.start, end=None if read.single else read.end)
+        self._requested_window = Window(
+            "absolute", read.start, end=None if read.single else read.end
+        )
         self._settle = read.single or read.settle
 
     def register(
@@ -235,28 +255,32 @@ class Request(_WorkItemBase):
     ) -> None:
         """Describe the computed channel, as `Source.register` does, before its first samples."""
         change = Channel(None, None, unit, description, mime, to_attributes(attributes))
-        self._findings.registered = self._findings.registered.updated(self.channel, change)
+        self._metadata.registered = self._metadata.registered.updated(self.channel, change)
 
     def _channel(self, channel: str | None) -> str:
         return super()._channel(self.input if channel is None else channel)
 
     def _window(self, window: Mapping[str, Any]) -> Window:
-        return Window.parse(**window) if window else self._asked
+        return Window.parse(**window) if window else self._requested_window
 
     def __repr__(self) -> str:
         return f"<Request for {self.channel!r}>"
 
 
-def cancel(job: Call | Request) -> None:
-    job._given_up.set()
-    for stop in list(job._fetches):
+def cancel(work_item: Call | Request) -> None:
+    """Mark a work item as cancelled, and abort its open fetches.
+
+    This and the two functions below are not methods, to keep them out of the public classes.
+    """
+    work_item._cancelled.set()
+    for stop in list(work_item._fetches):
         stop()
 
 
 def metadata_of(request: Request) -> AnswerMetadata:
-    return request._findings
+    return request._metadata
 
 
 def must_settle(request: Request) -> bool:
-    """Whether a filter should start before the window, so that it has settled there."""
+    """Return whether a filter should start before the window, so that it has settled there."""
     return request._settle

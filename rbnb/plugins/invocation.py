@@ -1,4 +1,4 @@
-"""A job in a worker: its handler, run a step at a time, and each step's outcome as a result."""
+"""Runs a handler for one work item, a step at a time, and encodes each step's result."""
 
 import logging
 from collections.abc import Callable
@@ -18,6 +18,8 @@ log = logging.getLogger("rbnb.plugin")
 
 
 class Handlers(NamedTuple):
+    """A plugin's context and its functions: `compute` for reads, and `on_call` for calls."""
+
     context: str
     compute: Callable[..., Any] | None
     options: Options | None
@@ -25,73 +27,85 @@ class Handlers(NamedTuple):
 
 
 class Invocation:
-    """For one thread at a time."""
+    """One run of a handler, for one work item. Only one thread may use it at a time.
 
-    def __init__(self, message: pb.Job, handlers: Handlers, means: PluginResources) -> None:
+    A call takes one step. A read takes one step for each part of its answer, and between steps it
+    is a suspended generator, which holds no thread.
+    """
+
+    def __init__(self, message: pb.Job, handlers: Handlers, resources: PluginResources) -> None:
         self.id = message.id
-        self.job = (Request if message.HasField("read") else Call)(message, means)
-        self.running = False
+        self.work_item = (Request if message.HasField("read") else Call)(message, resources)
+        self.running = False  # a step is queued or under way
         self._message = message
         self._handlers = handlers
-        self._turns, self._allowance = means.turns, means.allowance
-        self._cutter: PartEncoder | None = None
+        self._slots, self._fetch_budget = resources.slots, resources.fetch_budget
+        self._encoder: PartEncoder | None = None
 
     def step(self) -> tuple[bytes, bool]:
-        """A `ServeRequest` with the result, and whether more will follow. It never raises."""
-        with self._turns:
+        """Run the next step. Return a serialized `ServeRequest`, and whether more will follow.
+
+        This never raises: a failure becomes the result.
+        """
+        with self._slots:
             try:
-                if self.job.cancelled:
-                    raise Closed("the job is cancelled")
+                if self.work_item.cancelled:
+                    raise Closed("the work item is cancelled")
                 outcome, continues = self._advance()
             except BaseException as error:  # `sys.exit` too, which would end only this thread
-                failure = encode_failure(self._explained(error))
+                failure = encode_failure(self._to_sender_error(error))
                 outcome, continues = [pb.Result(failure=failure).SerializeToString()], False
         head = pb.Result(job=self.id).SerializeToString()
         return b"".join(field(pb.ServeRequest.RESULT_FIELD_NUMBER, head, *outcome)), continues
 
     def close(self) -> None:
-        """Let a generator clean up."""
-        self._allowance.release(self.job)
-        if self._cutter:
-            with self._turns:
+        """Release the fetch budget, and close the handler's generator so that it cleans up."""
+        self._fetch_budget.release(self.work_item)
+        if self._encoder:
+            with self._slots:
                 try:
-                    self._cutter.close()
+                    self._encoder.close()
                 except BaseException as error:
-                    self._explained(error)
+                    self._to_sender_error(error)
 
     def _advance(self) -> tuple[Parts, bool]:
-        job, (context, compute, options, on_call) = self.job, self._handlers
-        if isinstance(job, Call):
+        work_item, (context, compute, options, on_call) = self.work_item, self._handlers
+        if isinstance(work_item, Call):
             assert on_call is not None
-            job.payload = decode_payload(self._message.call)
-            answer = on_call(job)
+            work_item.payload = decode_payload(self._message.call)
+            answer = on_call(work_item)
             try:
                 return [pb.Result(payload=encode_payload(answer)).SerializeToString()], False
             except InvalidArgument as fault:
                 raise malformed(context, fault) from None
-        if self._cutter is None:
+        if self._encoder is None:
             assert compute is not None and options is not None
             read = self._message.read
             values = options.parse(read.options)
             options.check_complete(values)
-            self._cutter = PartEncoder(job, compute(job, **values), read.part_bytes)
-        part, continues = self._cutter.next_part()
+            self._encoder = PartEncoder(work_item, compute(work_item, **values), read.part_bytes)
+        part, continues = self._encoder.next_part()
         return field(pb.Result.PART_FIELD_NUMBER, *part), continues
 
-    def _explained(self, error: BaseException) -> Error:
-        """Only what the sender cannot mend is logged here. Its traceback stays here too."""
-        context, is_read = self._handlers.context, isinstance(self.job, Request)
+    def _to_sender_error(self, error: BaseException) -> Error:
+        """Return the error that the sender gets for an exception in the handler.
+
+        Only an exception that the sender cannot mend is logged. Its traceback goes to the log
+        alone.
+        """
+        context, is_read = self._handlers.context, isinstance(self.work_item, Request)
         if declines(error):
             return NoResponse(f"{context!r} declined" + f": {error}" * bool(str(error)))
         if isinstance(error, Busy):
             error = NoResponse(str(error), "busy")
-        # A call that fails for want of another's answer has run, so it must not pass for unsent.
+        # A call's handler that got no response from elsewhere has still run. So its sender must not
+        # get `NoResponse`, which would suggest that the call was never delivered.
         if isinstance(error, NoResponse):
             return error if is_read else PluginError(f"{context!r} got no response: {error}")
         if isinstance(error, Error) and isinstance(error, (*PASSED_ON.values(), PluginError)):
             return error
-        if not self.job.cancelled:
-            log.error("the handler of %r failed on %r", context, self.job, exc_info=error)
+        if not self.work_item.cancelled:
+            log.error("the handler of %r failed on %r", context, self.work_item, exc_info=error)
         return PluginError(f"{context!r} raised {_summary(error)}")
 
 

@@ -1,4 +1,4 @@
-"""Handlers by name: built in, or as `module:function`."""
+"""Loads a handler by its name: a built-in plugin's, or `module:function`."""
 
 import pkgutil
 import sys
@@ -14,11 +14,12 @@ from rbnb.plugins.options import Options
 
 
 def default_name(handler: str) -> str:
+    """Return the context that a handler serves by default, which is its function's name."""
     return handler.rpartition(":")[2].rpartition(".")[2]
 
 
 def load_handler(handler: str, settings: Mapping[str, str]) -> Callable[..., Any]:
-    """`settings` become the defaults of its options."""
+    """Return the handler with this name. `settings` become the defaults of its options."""
     function = builtin.handler_of(handler) if handler in builtin.NAMES else import_function(handler)
     values = Options(default_name(handler), function).parse(settings)
     if handler in builtin.NAMES and values:
@@ -27,6 +28,7 @@ def load_handler(handler: str, settings: Mapping[str, str]) -> Callable[..., Any
 
 
 def import_function(handler: str) -> Any:
+    """Import `MODULE:FUNCTION` from the working folder, or `FILE.py:FUNCTION`."""
     module, _, function = handler.rpartition(":")
     if not module or not function:
         raise InvalidArgument(
@@ -39,10 +41,11 @@ def import_function(handler: str) -> Any:
     try:
         return pkgutil.resolve_name(f"{module}:{function}")
     except Exception as error:  # whatever the user's module does
-        raise InvalidArgument(f"cannot load {handler}: {_located(error)}") from None
+        raise InvalidArgument(f"cannot load {handler}: {_describe_error(error)}") from None
 
 
-def _located(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
+    """Describe an error in an import, with the line of the module that was being loaded."""
     frames = extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if frame.name == "<module>"]
     where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""

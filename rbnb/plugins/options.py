@@ -1,4 +1,4 @@
-"""A plugin's options: the parameters of its handler after the first, set from text."""
+"""A plugin's options: the parameters of its handler after the first, which are set from text."""
 
 import difflib
 import inspect
@@ -12,10 +12,11 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.wire import rbnb_pb2 as pb
 
 _ANNOTATION = re.compile(r"(?:Optional\[)?(bool|int|float|str)(?:\]| \| None)?")
-# `factor=2` seldom means that 0.5 is wrong.
-_BY_DEFAULT = {bool: "bool", int: "number", float: "float", str: "str", type(None): "any"}
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+# The type of an option with no annotation. An int default allows any number, since `factor=2`
+# seldom means that 0.5 is wrong.
+_TYPE_OF_DEFAULT = {bool: "bool", int: "number", float: "float", str: "str", type(None): "any"}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -37,7 +38,7 @@ def _any(text: str) -> object:
 
 
 _TYPES: dict[str, tuple[Callable[[str], object], str]] = {
-    "bool": (lambda text: _TRUTHS[text.lower()], "true or false"),
+    "bool": (lambda text: _BOOLEANS[text.lower()], "true or false"),
     "int": (int, "a whole number"),
     "float": (_float, "a number"),
     "number": (_number, "a number"),
@@ -52,7 +53,11 @@ class _Option(NamedTuple):
 
 
 class Options:
-    """A parameter is none if its name starts with `_`, or if text could not give its default."""
+    """The options of one handler, with the types and defaults that its signature gives.
+
+    A parameter is no option if its name starts with `_`, or if its default is of a type that text
+    cannot give.
+    """
 
     def __init__(self, plugin: str, handler: Callable[..., Any]) -> None:
         self._plugin = plugin
@@ -63,6 +68,7 @@ class Options:
                 self._options[each.name] = _Option(kind, each.default)
 
     def parse(self, given: Mapping[str, str]) -> dict[str, Any]:
+        """Convert options from text to their types. Refuses unknown names and bad values."""
         values = {}
         for name, text in given.items():
             if name not in self._options:
@@ -77,6 +83,7 @@ class Options:
         return values
 
     def check_complete(self, values: Mapping[str, Any]) -> None:
+        """Refuse values that lack an option which has no default."""
         for name, option in self._options.items():
             if option.default is _REQUIRED and name not in values:
                 raise InvalidArgument(
@@ -97,7 +104,7 @@ class Options:
 
 
 def parameters_of(handler: object) -> list[inspect.Parameter]:
-    """Refuses what cannot be a handler."""
+    """Return a handler's parameters, or raise `InvalidArgument` if it cannot be a handler."""
     if not callable(handler):
         raise InvalidArgument(f"a handler must be a function, not {handler!r}")
     if inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler):
@@ -109,14 +116,17 @@ def parameters_of(handler: object) -> list[inspect.Parameter]:
     try:
         signature.bind_partial(None)
     except TypeError:
-        raise InvalidArgument("a handler needs a first parameter, for its job") from None
+        raise InvalidArgument(
+            "a handler needs a first parameter, for its request or call"
+        ) from None
     return list(signature.parameters.values())
 
 
 def _type_of(parameter: inspect.Parameter) -> str | None:
+    """Return an option's type, from its annotation or else its default. None means no option."""
     annotation, default = parameter.annotation, parameter.default
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    kinds = (name for kind, name in _BY_DEFAULT.items() if isinstance(default, kind))
+    kinds = (name for kind, name in _TYPE_OF_DEFAULT.items() if isinstance(default, kind))
     if (kind := "any" if default is _REQUIRED else next(kinds, None)) is None:
         return None
     return found[1] if (found := _ANNOTATION.fullmatch(text)) else kind

@@ -1,4 +1,4 @@
-"""What a handler returns or yields for a read, checked and cut into parts of bounded size."""
+"""Checks what a handler returns or yields for a read, and encodes it in parts of bounded size."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -23,51 +23,55 @@ from rbnb.wire.bus import malformed
 from rbnb.wire.messages import encode_channel
 from rbnb.wire.zero_copy import Parts, field
 
-# A part that is this old leaves at the next yield, however small it is.
+# A part that has been filling for this long is sent at the next yield, however small it is.
 _GATHERING_SECONDS = 0.5
-# The most that a sample's time can take: a run of its own.
+# The most bytes that a sample's time can take: as a run of its own, or as an explicit time.
 _RUN_BYTES, _TIME_BYTES = 40, 8
 
 
 class PartEncoder:
-    """The handler's generator, if `answer` is one, runs only within `next_part`."""
+    """Turns the answer to one read into `Part` messages of about `part_bytes` at most.
+
+    Each item that the handler gives is cut into batches of samples that fit a part, and batches are
+    joined until a part is full. If `answer` is a generator, it runs only within `next_part`.
+    """
 
     def __init__(self, request: Request, answer: object, part_bytes: int) -> None:
         self._request = request
-        self._findings = metadata_of(request)
+        self._metadata = metadata_of(request)
         self._name = request.channel
         self._part_bytes = part_bytes
         self._items: Iterator[Any] = answer if isinstance(answer, Iterator) else iter([answer])
-        self._pieces = self._all_pieces()
-        self._held: tuple[Timing, Column] | None = None
-        self._typed = Channel()  # by the first samples
-        self._described: Channel | None = None  # by the first series, even an empty one
+        self._batches = self._all_batches()
+        self._next_batch: tuple[Timing, Column] | None = None  # it did not fit the last part
+        self._typed = Channel()  # has the type of the first samples
+        self._described: Channel | None = None  # from the first `Series`, even an empty one
         self._empty_type = SampleType("float64")
         self._begun = self._truncated = False
 
     def next_part(self) -> tuple[Parts, bool]:
-        """A `Part` message, and whether more will follow."""
-        pieces, size, began = list[tuple[Timing, Column]](), 0, time.monotonic()
+        """Return the next serialized `Part`, and whether more will follow."""
+        batches, size, began = list[tuple[Timing, Column]](), 0, time.monotonic()
         continues = False
-        for piece in chain([self._held], self._pieces):
-            self._held, nbytes = None, piece[0].nbytes + piece[1].nbytes if piece else 0
-            if pieces and size + nbytes > self._part_bytes:
-                self._held = piece
-            elif piece:
-                pieces.append(piece)
+        for batch in chain([self._next_batch], self._batches):
+            self._next_batch, nbytes = None, batch[0].nbytes + batch[1].nbytes if batch else 0
+            if batches and size + nbytes > self._part_bytes:
+                self._next_batch = batch
+            elif batch:
+                batches.append(batch)
                 size += nbytes
-            if continues := bool(self._held) or time.monotonic() - began > _GATHERING_SECONDS:
+            if continues := bool(self._next_batch) or time.monotonic() - began > _GATHERING_SECONDS:
                 break
         head = pb.Part(continues=continues)
-        if not self._begun and (pieces or not continues):
+        if not self._begun and (batches or not continues):
             self._begun = True
             self._describe(head)
-        elif self._begun and self._findings.truncated and not self._truncated:
-            # The sink has been told that the answer is whole.
+        elif self._begun and self._metadata.truncated and not self._truncated:
+            # The first part has already told the sink that the answer is not truncated.
             raise Overrun(f"a ring dropped samples for {self._name!r} before its plugin read them")
         parts: Parts = [head.SerializeToString()]
-        if pieces:
-            timings, columns = zip(*pieces, strict=True)
+        if batches:
+            timings, columns = zip(*batches, strict=True)
             column = join_columns(columns) if len(columns) > 1 else columns[0]
             parts += field(pb.Part.PIECE_FIELD_NUMBER, *encode_piece(Timing.join(timings), column))
         return parts, continues
@@ -77,28 +81,30 @@ class PartEncoder:
             close()
 
     def _describe(self, head: pb.Part) -> None:
-        head.truncated = self._truncated = self._findings.truncated
+        """Put the channel's description in the first part that has samples, or in the last."""
+        head.truncated = self._truncated = self._metadata.truncated
         kind = self._typed.type if self._typed.dtype else self._empty_type
         given = (self._described or Channel()).retyped(kind)
-        channel = given.updated(self._name, self._findings.registered)
+        channel = given.updated(self._name, self._metadata.registered)
         head.channel.CopyFrom(encode_channel(self._name, channel))
 
-    def _all_pieces(self) -> Iterator[tuple[Timing, Column] | None]:
-        """With None for each item that has no sample."""
+    def _all_batches(self) -> Iterator[tuple[Timing, Column] | None]:
+        """Yield the batches of all items, and None for each item that has no samples."""
         for item in self._items:
             if self._request.cancelled:
                 return
             try:
-                pieces = self._pieces_of(item)
-                yield next(pieces, None)
-                yield from pieces
+                batches = self._batches_of(item)
+                yield next(batches, None)
+                yield from batches
             except (InvalidArgument, TypeError, ValueError) as fault:
                 raise malformed(source_of(self._name), fault) from None
 
-    def _pieces_of(self, item: object) -> Iterator[tuple[Timing, Column]]:
+    def _batches_of(self, item: object) -> Iterator[tuple[Timing, Column]]:
+        """Check one item of the handler's, and yield it in batches that each fit a part."""
         if item is None:
             return
-        times, given = self._unpacked(item)
+        times, given = self._times_and_values(item)
         values = as_array(self._name, given)
         count = times.count if isinstance(times, Timing) else len(times)
         if values.ndim == 0 or len(values) != count:
@@ -106,10 +112,10 @@ class PartEncoder:
             raise InvalidArgument(f"it has {count} times, and {shown}")
         if not count and values.dtype.name in NUMBER_DTYPES:
             self._empty_type = SampleType(values.dtype.name, values.shape[1:])
-        # Times that are still those of a fetched series keep its runs, and so its rate and gaps.
-        fetched = (each for each in reversed(self._findings.timings.copy()) if each.count == count)
+        # If the times are still those of a fetched series, keep its runs, and so its rate and gaps.
+        fetched = (each for each in reversed(self._metadata.timings.copy()) if each.count == count)
         like = times if isinstance(times, Timing) else next(fetched, None)
-        for start, stop in self._cuts(values, like):
+        for start, stop in self._slice_bounds(values, like):
             column = to_column(self._name, values[start:stop], self._typed, many=True)
             assert column is not None
             self._typed = Channel(*column.type)
@@ -122,7 +128,8 @@ class PartEncoder:
             timing.check(self._name)
             yield timing, column
 
-    def _unpacked(self, item: Any) -> tuple[Any, Any]:
+    def _times_and_values(self, item: Any) -> tuple[Any, Any]:
+        """Return the times and the values of an item, in any form that a handler may give."""
         if isinstance(item, Mapping) and len(item) == 1:
             (only,) = item.values()
             item = only if isinstance(only, Series) else item
@@ -145,15 +152,16 @@ class PartEncoder:
             f" not {type(item).__name__}"
         )
 
-    def _cuts(self, values: np.ndarray, timing: Timing | None) -> Iterator[tuple[int, int]]:
+    def _slice_bounds(self, values: np.ndarray, timing: Timing | None) -> Iterator[tuple[int, int]]:
+        """Yield ranges of samples that each fit a part."""
         each = _RUN_BYTES if timing and len(timing.segments) > 1000 else _TIME_BYTES
         if values.dtype == object and isinstance(next(values.flat, None), str | bytes):
-            return self._cuts_of_strings(values, each)
+            return self._slice_bounds_of_strings(values, each)
         growth = 2 if values.dtype == object else 1  # an object may become a complex128
         step = max(self._part_bytes // (each + growth * values[:1].nbytes), 1)
         return ((at, min(at + step, len(values))) for at in range(0, len(values), step))
 
-    def _cuts_of_strings(self, values: np.ndarray, each: int) -> Iterator[tuple[int, int]]:
+    def _slice_bounds_of_strings(self, values: np.ndarray, each: int) -> Iterator[tuple[int, int]]:
         start = size = 0
         for at, value in enumerate(values):
             nbytes = each + 4 * len(value) if isinstance(value, str | bytes) else each

@@ -1,4 +1,4 @@
-"""A worker on the bus."""
+"""The public `Plugin` class: a worker that serves a context on the bus, and reconnects."""
 
 import inspect
 import math
@@ -23,15 +23,17 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_CONCURRENCY
 from rbnb.wire.endpoint import HasAddress, TLSLike, resolve
 
-# For handlers whose jobs are cancelled, and that have not noticed.
+# How long `close` waits for handlers that have not noticed that they are cancelled.
 _LAST_WAIT_SECONDS = 5.0
 _MAX_DESCRIPTION = 200
-# Left to itself, gRPC would read many MiB ahead for each of hundreds of suspended reads.
-_FETCHING = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20)]
+# By default, gRPC would read many MiB ahead for each of hundreds of suspended reads.
+_FETCH_OPTIONS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20)]
 
 
 class Plugin:
-    """Serves a context from the moment that it is made, in threads of its own.
+    """A worker that computes channels or answers calls, under a name on the server's bus.
+
+    It serves from the moment that it is made, in threads of its own.
 
     Any number of plugins, on any machines, can serve one name. They share its load. A handler
     declines by raising `NoResponse`, and any other exception reaches the sender as an error.
@@ -54,7 +56,7 @@ class Plugin:
     patience : duration, optional
         How long `handler` may go without fetching or yielding, before its reader gets `NoResponse`.
     max_bytes : int or str
-        The most that its jobs may hold from `fetch` together, with 8 bytes for each sample's time.
+        The most that its handlers may hold from `fetch` together. A sample's time counts 8 bytes.
     token : str, optional
         For a server that has tokens. By default `$RBNB_TOKEN`.
     tls : bool, path or TLS, optional
@@ -82,13 +84,17 @@ class Plugin:
         handlers = Handlers(name, handler, options, on_call)
         offer = _offer(handlers, concurrency, patience)
         endpoint, seconds = resolve(server, token, tls), to_timeout(timeout)
-        # Fetches have a connection of their own, so that large ones hold up no job or cancel.
+        # Fetches have a connection of their own, so that a large one delays no work item or cancel.
         self._connection = Connection(endpoint)
-        self._fetching = Connection(endpoint, _FETCHING, beside=self._connection)
-        turns = threading.Semaphore(offer.concurrency)
-        means = PluginResources(self._fetching, turns, FetchBudget(to_size(max_bytes, "max_bytes")))
-        self._hands = HandlerThreads()
-        self._new_session = partial(PluginSession, offer, handlers, means, self._hands)
+        self._fetch_connection = Connection(endpoint, _FETCH_OPTIONS, beside=self._connection)
+        slots = threading.Semaphore(offer.concurrency)
+        resources = PluginResources(
+            self._fetch_connection, slots, FetchBudget(to_size(max_bytes, "max_bytes"))
+        )
+        self._handler_threads = HandlerThreads()
+        self._new_session = partial(
+            PluginSession, offer, handlers, resources, self._handler_threads
+        )
         self._session = self._new_session()
         self._changed = threading.Condition()
         self._address: str | None = None
@@ -101,7 +107,7 @@ class Plugin:
             if self._failure and not self._joined:
                 raise self._failure
         except BaseException:
-            self._cut()
+            self._disconnect()
             raise
         exit_hooks.close_at_exit(self)
 
@@ -111,7 +117,10 @@ class Plugin:
 
     @property
     def address(self) -> str | None:
-        """ ".BUS.WORKER", for `Sink.call`. It is new after each reconnect, and None until then."""
+        """The worker's address, ".BUS.WORKER", for `Sink.call`.
+
+        It is None while the plugin is disconnected, and new after each reconnect.
+        """
         return self._address
 
     @property
@@ -119,25 +128,26 @@ class Plugin:
         return self._address is not None
 
     def serve_forever(self) -> None:
-        """Block until another thread closes it, or until Ctrl-C."""
+        """Block until another thread closes the plugin, or until Ctrl-C."""
         self._wait(lambda: self._ended, math.inf)
 
     def close(self, timeout: DurationLike | None = None) -> None:
-        """Take no more jobs, and finish those that it holds. After `timeout`, cancel them."""
+        """Take no more work items, and finish those it has. After `timeout`, cancel them."""
         seconds = to_timeout(timeout)
         with self._changed:
             self._closing = True
             self._session.leave()
             connected = self.connected
-        if self._hands.include_this_thread:  # its own job is among those to finish
+        # A handler cannot wait for its own work item to finish.
+        if self._handler_threads.is_current_thread:
             return
         try:
             finished = not connected or self._wait(lambda: self._ended, seconds)
         finally:
-            self._cut()
+            self._disconnect()
             exit_hooks.forget(self)
         self._wait(lambda: self._ended, _LAST_WAIT_SECONDS)
-        self._hands.finish(_LAST_WAIT_SECONDS * finished)
+        self._handler_threads.finish(_LAST_WAIT_SECONDS * finished)
 
     def __enter__(self) -> Self:
         return self
@@ -150,10 +160,15 @@ class Plugin:
         return f"<Plugin {self._name!r} at {self._connection.address}, {state}>"
 
     def _run(self) -> None:
+        """Run one session after another, until the plugin is closed.
+
+        If the first session never gets on the bus, there is no retry: the constructor raises its
+        error.
+        """
         backoff = reconnect_backoff()
         while True:
             try:
-                self._session.run(self._connection, self._on_joining)
+                self._session.run(self._connection, self._on_joined)
                 failure: Error = Unavailable("the server ended the call")
             except Error as error:
                 failure = error
@@ -174,9 +189,9 @@ class Plugin:
                     self._changed.notify_all()
                     break
                 self._session = self._new_session()
-        self._cut()
+        self._disconnect()
 
-    def _on_joining(self, address: str) -> None:
+    def _on_joined(self, address: str) -> None:
         with self._changed:
             if self._joined:
                 log.warning("plugin %r is back on the bus, as %s", self._name, address)
@@ -187,19 +202,23 @@ class Plugin:
         with self._changed:
             return wait_until(self._changed, ready, seconds)
 
-    def _cut(self) -> None:
+    def _disconnect(self) -> None:
         with self._changed:
             self._closing = True
             self._changed.notify_all()
         self._connection.close()
-        self._fetching.close()
+        self._fetch_connection.close()
 
     def _disown(self) -> None:
-        """A forked child has none of its threads, and the link is its parent's."""
+        """Make `close` do nothing in a forked child.
+
+        The child has none of the plugin's threads, and the connection belongs to its parent.
+        """
         self.close = lambda timeout=None: None  # type: ignore[method-assign]
 
 
 def _offer(handlers: Handlers, concurrency: object, patience: DurationLike | None) -> pb.Offer:
+    """Check a plugin's arguments, and return the message with which it joins the bus."""
     context, compute, options, on_call = handlers
     if compute is None and on_call is None:
         raise InvalidArgument(f"plugin {context!r} needs a handler, or on_call=, or both")

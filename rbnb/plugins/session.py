@@ -1,4 +1,4 @@
-"""One connection of a worker to the bus. Its jobs end with it."""
+"""One connection of a worker to the bus, and the threads in which its handlers run."""
 
 import queue
 import threading
@@ -18,6 +18,12 @@ _HEARTBEATS_IN_SILENCE = 10
 
 
 class HandlerThreads:
+    """A pool of threads for a plugin's handlers, which grows whenever all are busy.
+
+    The server bounds how much work comes at once. `ThreadPoolExecutor` would not do: it takes no
+    work once the main thread has returned, and at exit it waits for a handler that is stuck.
+    """
+
     def __init__(self) -> None:
         self._work = queue.SimpleQueue[Callable[[], Callable[[], object]] | None]()
         self._changed = threading.Condition(threading.Lock())
@@ -25,13 +31,15 @@ class HandlerThreads:
         self._busy = 0
 
     @property
-    def include_this_thread(self) -> bool:
+    def is_current_thread(self) -> bool:
+        """Whether the calling thread is one of the pool's."""
         return threading.current_thread() in self._threads
 
-    def give(self, work: Callable[[], Callable[[], object]]) -> None:
-        """What `work` returns is called once its thread counts as free.
+    def submit(self, work: Callable[[], Callable[[], object]]) -> None:
+        """Run `work` in a thread, and call the function it returns once the thread is free.
 
-        So work that this brings in finds that thread, and a lone handler keeps to one.
+        That function sends the result, which may make the server send more work. That work then
+        finds the same thread free, so a handler with a concurrency of 1 keeps to one thread.
         """
         with self._changed:
             self._busy += 1
@@ -41,7 +49,7 @@ class HandlerThreads:
         self._work.put(work)
 
     def finish(self, seconds: float) -> None:
-        """Wait this long for the work that is under way. Each thread ends after its own."""
+        """Let each thread end after its current work, and wait up to `seconds` for that."""
         with self._changed:
             for _ in self._threads:
                 self._work.put(None)
@@ -49,39 +57,50 @@ class HandlerThreads:
 
     def _run(self) -> None:
         while work := self._work.get():
-            then = work()
+            afterwards = work()
             with self._changed:
                 self._busy -= 1
                 self._changed.notify_all()
-            then()
-            del work, then  # or an idle thread would keep its last answer
+            afterwards()
+            del work, afterwards  # or an idle thread would keep its last answer
 
 
 class PluginSession:
+    """One `Serve` stream: it takes work items, runs their steps, and sends the results.
+
+    When the stream ends, all its work items are cancelled. A reconnect gets a new session.
+    """
+
     def __init__(
-        self, offer: pb.Offer, handlers: Handlers, means: PluginResources, hands: HandlerThreads
+        self,
+        offer: pb.Offer,
+        handlers: Handlers,
+        resources: PluginResources,
+        threads: HandlerThreads,
     ) -> None:
         self._handlers = handlers
-        self._means = means
-        self._hands = hands
-        # Bounded, since the server asks for each result.
+        self._resources = resources
+        self._handler_threads = threads
+        # This stays short, since the server asks for each result.
         self._outbox = queue.SimpleQueue[pb.ServeRequest | bytes | None]()
         self._outbox.put(pb.ServeRequest(offer=offer))
-        self._tasks: dict[int, Invocation] = {}
+        self._invocations: dict[int, Invocation] = {}
         self._to_close = deque[Invocation]()
         self._lock = threading.Lock()
 
     def run(self, connection: Connection, joined: Callable[[str], object]) -> None:
-        """Returns when the server lets it go, and raises when the link fails."""
+        """Serve until the server ends the stream. Raises if the connection fails.
+
+        `joined` is called with the worker's address, once the server has accepted its offer.
+        """
         try:
             with connection.stream("Serve", self._messages()) as replies:
                 for reply in replies:
                     match reply.WhichOneof("kind"):
                         case "job":
-                            self._tasks[reply.job.id] = Invocation(
-                                reply.job, self._handlers, self._means
-                            )
-                            self._begin_step(reply.job.id)
+                            invocation = Invocation(reply.job, self._handlers, self._resources)
+                            self._invocations[invocation.id] = invocation
+                            self._begin_step(invocation.id)
                         case "more":
                             self._begin_step(reply.more)
                         case "cancel":
@@ -90,13 +109,15 @@ class PluginSession:
                             joined(reply.address)
         finally:
             self._outbox.put(None)
-            for number in list(self._tasks):
-                self._cancel(number)
+            for item_id in list(self._invocations):
+                self._cancel(item_id)
 
     def leave(self) -> None:
+        """Ask the server to send no new work items, and to end the stream after the last."""
         self._outbox.put(pb.ServeRequest(leave=pb.Leave()))
 
     def _messages(self) -> Iterator[pb.ServeRequest | bytes]:
+        """Yield the messages for the server, and a heartbeat whenever there are none."""
         period = transport.WORKER_SILENCE_SECONDS / _HEARTBEATS_IN_SILENCE
         while True:
             try:
@@ -106,32 +127,38 @@ class PluginSession:
                 message = _HEARTBEAT
             yield message
 
-    def _begin_step(self, number: int) -> None:
-        task = self._tasks[number]
-        task.running = True
-        self._hands.give(partial(self._step, task))
+    def _begin_step(self, item_id: int) -> None:
+        invocation = self._invocations[item_id]
+        invocation.running = True
+        self._handler_threads.submit(partial(self._step, invocation))
 
-    def _step(self, task: Invocation) -> Callable[[], object]:
-        result, continues = task.step()
+    def _step(self, invocation: Invocation) -> Callable[[], object]:
+        """Run one step in a handler thread, and return the function that sends its result."""
+        result, continues = invocation.step()
         with self._lock:
-            task.running = False
-            if over := not continues or task.job.cancelled:
-                self._tasks.pop(task.id, None)
-        if over:
-            task.close()
+            invocation.running = False
+            if finished := not continues or invocation.work_item.cancelled:
+                self._invocations.pop(invocation.id, None)
+        if finished:
+            invocation.close()
         return partial(self._outbox.put, result)
 
-    def _cancel(self, number: int) -> None:
+    def _cancel(self, item_id: int) -> None:
+        """Cancel a work item. If a step of it is running, that step closes it."""
         with self._lock:
-            if task := self._tasks.pop(number, None):
-                cancel(task.job)
-                if not task.running:
-                    self._to_close.append(task)
+            if invocation := self._invocations.pop(item_id, None):
+                cancel(invocation.work_item)
+                if not invocation.running:
+                    self._to_close.append(invocation)
                     if len(self._to_close) == 1:
-                        self._hands.give(self._close_all)
+                        self._handler_threads.submit(self._close_all)
 
     def _close_all(self) -> Callable[[], object]:
-        """In one thread, since each may have to wait for a handler that runs."""
+        """Close the cancelled invocations in turn.
+
+        One thread does them all, since each may have to wait for a slot that a running handler
+        holds.
+        """
         while True:
             self._to_close[0].close()
             with self._lock:

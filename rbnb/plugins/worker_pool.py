@@ -1,4 +1,4 @@
-"""Workers in processes of their own, started again when they die."""
+"""Runs workers in processes of their own, and starts a new one when one dies."""
 
 import multiprocessing
 import sys
@@ -10,100 +10,110 @@ from typing import Self
 from rbnb.model.errors import Error
 from rbnb.system.processes import describe_exit, treat_break_as_sigterm
 
-# It calls its first argument once it is on the bus, and serves until its second returns True.
+# What each process runs. It calls its first argument once it is on the bus, and serves until its
+# second argument returns True.
 Work = Callable[[Callable[[], object], Callable[[], bool]], object]
 
-_LOOK_SECONDS = 0.05
-_RESTART_SECONDS = 1.0
-_REFUSED = 3  # the exit status of a worker that has sent its complaint
+_POLL_SECONDS = 0.05
+_RESTART_SECONDS = 1.0  # the least time between the starts of a worker and of its replacement
+_REFUSED = 3  # the exit status of a worker that has sent us an error message
 
 
-class _Member:
+class _WorkerProcess:
+    """One worker's process, with a pipe on which it reports whether it has got on the bus."""
+
     def __init__(self, work: Work) -> None:
         context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
         self.began = time.monotonic()
-        self._news, theirs = context.Pipe(duplex=False)
+        self._reports, child_end = context.Pipe(duplex=False)
         # Nothing is sent on this pipe. The worker stops when it closes, as it also does if we die.
         lifeline, self._lifeline = context.Pipe(duplex=False)
-        self.process = context.Process(target=_main, args=(work, theirs, lifeline))
+        self.process = context.Process(target=_main, args=(work, child_end, lifeline))
         self.process.start()
-        theirs.close()
+        child_end.close()
         lifeline.close()
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
+        """Ask the worker to finish its work items and exit."""
         self._lifeline.close()
         # The signal also ends a worker that is still loading. On Windows it would kill a busy one.
         if sys.platform != "win32":
             self.process.terminate()
 
     @property
-    def has_news(self) -> bool:
-        return self._news.poll()
+    def has_reported(self) -> bool:
+        return self._reports.poll()
 
-    def complaint(self) -> str:
-        """Why it has not got on the bus, or nothing if it has."""
+    def start_error(self) -> str:
+        """Wait for the worker's report. Return why it is not on the bus, or "" if it is."""
         try:
-            return str(self._news.recv())
+            return str(self._reports.recv())
         except EOFError:
             self.process.join()
             return f"a worker ended with {describe_exit(self.process.exitcode or 0)} as it started"
 
 
 class WorkerPool:
+    """A fixed number of worker processes, for `rbnb plugin run --workers`."""
+
     def __init__(self, work: Work, size: int) -> None:
         self._work = work
-        self._members = [_Member(work) for _ in range(size)]
+        self._workers = [_WorkerProcess(work) for _ in range(size)]
 
     def await_start(self, stopped: Callable[[], bool]) -> bool:
-        """Returns whether all are on the bus. Raises what keeps one from it."""
-        for member in self._members:
-            while not member.has_news:
+        """Wait until all workers are on the bus, and return False if `stopped` comes first.
+
+        Raises the error that keeps any of them off the bus.
+        """
+        for worker in self._workers:
+            while not worker.has_reported:
                 if stopped():
                     return False
-                time.sleep(_LOOK_SECONDS)
-            if (complaint := member.complaint()) and not stopped():
-                raise Error(complaint)
+                time.sleep(_POLL_SECONDS)
+            if (start_error := worker.start_error()) and not stopped():
+                raise Error(start_error)
         return not stopped()
 
-    def keep_up(self, stopped: Callable[[], bool], tell: Callable[[str], object]) -> None:
-        said = ""
+    def supervise(self, stopped: Callable[[], bool], report: Callable[[str], object]) -> None:
+        """Replace each worker that exits, until `stopped`. A repeated cause is reported once."""
+        last_reported = ""
         while not stopped():
-            for place, member in enumerate(self._members):
-                status = member.process.exitcode
-                if status is None or time.monotonic() < member.began + _RESTART_SECONDS:
+            for place, worker in enumerate(self._workers):
+                status = worker.process.exitcode
+                if status is None or time.monotonic() < worker.began + _RESTART_SECONDS:
                     continue
-                why = member.complaint() if status == _REFUSED else ""
+                why = worker.start_error() if status == _REFUSED else ""
                 why = (
-                    why or f"worker process {member.process.pid} ended with {describe_exit(status)}"
+                    why or f"worker process {worker.process.pid} ended with {describe_exit(status)}"
                 )
                 if stopped():  # Ctrl-C reaches the workers too
                     return
-                if why != said:
-                    tell(f"{why}; starting another")
-                said, self._members[place] = why, _Member(self._work)
-            time.sleep(_LOOK_SECONDS)
+                if why != last_reported:
+                    report(f"{why}; starting another")
+                last_reported, self._workers[place] = why, _WorkerProcess(self._work)
+            time.sleep(_POLL_SECONDS)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Each finishes what it holds, unless Ctrl-C cuts that short."""
+        """Let each worker finish its work items. If Ctrl-C interrupts that, kill them."""
         try:
-            for member in self._members:
-                member.dismiss()
-            for member in self._members:
-                member.process.join()
+            for worker in self._workers:
+                worker.stop()
+            for worker in self._workers:
+                worker.process.join()
         finally:
-            for member in self._members:
-                member.process.kill()
+            for worker in self._workers:
+                worker.process.kill()
 
 
-def _main(work: Work, news: Connection, lifeline: Connection) -> None:
+def _main(work: Work, reports: Connection, lifeline: Connection) -> None:
     treat_break_as_sigterm()
     try:
-        work(lambda: news.send(""), lambda: bool(wait([lifeline], 0)))
+        work(lambda: reports.send(""), lambda: bool(wait([lifeline], 0)))
     except Error as error:
-        news.send(str(error))
+        reports.send(str(error))
         raise SystemExit(_REFUSED) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -44,21 +44,21 @@ def tally(call):
     return call.payload["number"]
 
 
-def crash(job):
+def crash(work_item):
     os._exit(7)
 
 
 class Gate:
-    """A handler that holds each job until the gate is opened, or the job is cancelled."""
+    """A handler that holds each work item until the gate is opened, or the item is cancelled."""
 
     def __init__(self, answer="done"):
-        self.jobs = []
+        self.work_items = []
         self._answer = answer
         self._open = threading.Event()
 
-    def __call__(self, job):
-        self.jobs.append(job)
-        while not (self._open.wait(0.002) or job.cancelled):
+    def __call__(self, work_item):
+        self.work_items.append(work_item)
+        while not (self._open.wait(0.002) or work_item.cancelled):
             pass
         return self._answer
 

@@ -104,7 +104,7 @@ def test_no_worker_is_said_at_once(serve, sink):
 def test_a_read_never_reaches_a_handler_of_calls(lab, serve, sink):
     serve("valve", on_call=(gate := Gate()))
     assert reason_for(sink.request, "valve/lab/temp")[0] == "no worker"
-    assert gate.jobs == []
+    assert gate.work_items == []
 
 
 def test_a_worker_outlives_whatever_its_handler_does(lab, serve, sink, monkeypatch):
@@ -167,7 +167,7 @@ def test_a_requests_own_timeout_is_no_response_too(serve, sink, monkeypatch):
     monkeypatch.setattr("rbnb.server.rpc.call._MOST_NOTICE_SECONDS", 1)
     serve("rig", gate := Gate(None), patience=None)
     assert reason_for(sink.request, "rig/x", timeout=4)[0] == "timeout"
-    until(lambda: gate.jobs[0].cancelled)
+    until(lambda: gate.work_items[0].cancelled)
 
 
 def test_a_read_that_fetches_yields_or_waits_for_another_is_not_silent(lab, serve, sink):
@@ -188,11 +188,11 @@ def test_a_read_that_fetches_yields_or_waits_for_another_is_not_silent(lab, serv
 def test_a_call_that_times_out_in_the_queue_never_runs(serve, sink, threads):
     serve("rig", on_call=(gate := Gate()))
     first = threads.submit(sink.call, "rig")
-    until(lambda: gate.jobs)
+    until(lambda: gate.work_items)
     _, text = reason_for(sink.call, "rig", timeout=0.1)
     assert text == "no worker of 'rig' became free within the timeout"
     gate.open()
-    assert [first.result(), sink.call("rig"), len(gate.jobs)] == ["done", "done", 2]
+    assert [first.result(), sink.call("rig"), len(gate.work_items)] == ["done", "done", 2]
 
 
 def test_the_queue_is_bounded_and_in_order(serve, sink, threads, monkeypatch):
@@ -200,11 +200,11 @@ def test_the_queue_is_bounded_and_in_order(serve, sink, threads, monkeypatch):
     serve("rig", on_call=(gate := Gate()))
     for number in range(4):
         threads.submit(sink.call, "rig", number)
-        until(lambda n=number: gate.jobs and sink.services()[0].waiting == n)
+        until(lambda n=number: gate.work_items and sink.services()[0].waiting == n)
     assert reason_for(sink.call, "rig") == ("busy", "3 jobs wait for 'rig' already: add workers")
     gate.open()
-    until(lambda: len(gate.jobs) == 4)
-    assert [call.payload for call in gate.jobs] == [0, 1, 2, 3]
+    until(lambda: len(gate.work_items) == 4)
+    assert [call.payload for call in gate.work_items] == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("warm", [False, True])
@@ -214,9 +214,9 @@ def test_closing_the_sink_cancels_its_call(serve, server, threads, warm):
     with rbnb.Sink(server) as sink:
         assert not warm or sink.call("echo", 1)
         answer = threads.submit(sink.call, "rig", timeout=None)
-        until(lambda: gate.jobs)
+        until(lambda: gate.work_items)
     assert isinstance(answer.exception(), rbnb.Closed)
-    until(lambda: gate.jobs[0].cancelled)
+    until(lambda: gate.work_items[0].cancelled)
 
 
 def test_ctrl_c_cancels_the_call_and_the_sink_goes_on(serve, server):
@@ -232,9 +232,9 @@ with rbnb.Sink() as sink:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     command = [sys.executable, "-c", program]
     with subprocess.Popen(command, env=environment(server.address), **pipes) as caller:
-        until(lambda: gate.jobs)
+        until(lambda: gate.work_items)
         interrupt(caller)
-        until(lambda: gate.jobs[0].cancelled)
+        until(lambda: gate.work_items[0].cancelled)
         assert caller.communicate("still here\n")[0] == "still here\n"
 
 
@@ -243,8 +243,8 @@ def test_a_cancel_reaches_down_a_chain(serve, server, threads):
     serve("double", double)
     with rbnb.Sink(server) as sink:
         threads.submit(sink.request, "double/slow/x")
-        until(lambda: gate.jobs)
-    until(lambda: gate.jobs[0].cancelled)
+        until(lambda: gate.work_items)
+    until(lambda: gate.work_items[0].cancelled)
 
 
 @pytest.mark.parametrize("warm", [False, True])

@@ -54,7 +54,7 @@ def test_every_read_succeeds_and_every_call_has_one_outcome(
                 crews.append(add_workers())
                 before = deaths()
                 oldest = crews.pop(0)
-                if action == "kill":  # frozen first, so that each holds a job
+                if action == "kill":  # frozen first, so that each holds a work item
                     for process in oldest:
                         process.send_signal(signal.SIGSTOP)
                     until(is_held_up)

@@ -29,7 +29,7 @@ def workers(sink):
 def test_work_goes_to_whoever_is_free(serve, sink, threads):
     busy = serve("rig", on_call=(gate := Gate()))
     held = threads.submit(sink.call, "rig")
-    until(lambda: gate.jobs)
+    until(lambda: gate.work_items)
     free = serve("rig", on_call=echo)
     assert [sink.call("rig", number) for number in range(5)] == [*range(5)]
     loads = [(each.address, each.running, each.answered) for each in workers(sink)]
@@ -41,7 +41,7 @@ def test_work_goes_to_whoever_is_free(serve, sink, threads):
 def test_a_new_worker_takes_what_waits(serve, sink, threads):
     serve("rig", on_call=(gate := Gate()), concurrency=2)
     answers = [threads.submit(sink.call, "rig", "new") for _ in range(3)]
-    until(lambda: len(gate.jobs) == 2 and sink.services()[0].waiting == 1)
+    until(lambda: len(gate.work_items) == 2 and sink.services()[0].waiting == 1)
     serve("rig", on_call=echo)
     until(lambda: any(answer.done() for answer in answers))
     gate.open()
@@ -51,7 +51,7 @@ def test_a_new_worker_takes_what_waits(serve, sink, threads):
 def test_a_stopped_worker_finishes_what_it_holds(serve, sink, threads):
     old = serve("rig", on_call=(gate := Gate("old")))
     held = threads.submit(sink.call, "rig")
-    until(lambda: gate.jobs)
+    until(lambda: gate.work_items)
     serve("rig", on_call=lambda call: "new")
     closing = threads.submit(old.close)
     until(lambda: workers(sink)[0].leaving)
@@ -82,18 +82,18 @@ def test_a_handler_can_stop_its_own_plugin(serve, sink):
 def test_a_call_whose_worker_dies_is_not_repeated(serve, sink, threads):
     doomed = serve("rig", on_call=(gate := Gate()))
     answer = threads.submit(sink.call, "rig", timeout=None)
-    until(lambda: gate.jobs)
+    until(lambda: gate.work_items)
     address, spare = doomed.address, Gate()
     serve("rig", on_call=spare)
     doomed.close(0)
     assert answer.exception().reason == "died" and address in str(answer.exception())
-    assert spare.jobs == [] and until(lambda: gate.jobs[0].cancelled)
+    assert spare.work_items == [] and until(lambda: gate.work_items[0].cancelled)
 
 
 def test_what_waits_for_the_last_worker_is_told_when_that_dies(serve, sink, relay, threads):
     serve("rig", on_call=(gate := Gate()), server=relay)
     answers = [threads.submit(sink.call, "rig", timeout=None) for _ in range(2)]
-    until(lambda: gate.jobs and sink.services()[0].waiting)
+    until(lambda: gate.work_items and sink.services()[0].waiting)
     relay.cut(refuse=True)
     assert sorted(answer.exception().reason for answer in answers) == ["died", "no worker"]
 

@@ -1,4 +1,11 @@
-"""The plugins that come with rbnb. Each is scipy's function on every stretch that has no gap."""
+"""The plugins that come with rbnb: `spectrum`, `resample` and `filter`.
+
+Each is a `transform` that gives what one call of a scipy function would give on each stretch of its
+input. A stretch is a series of evenly spaced samples with no gap: `stretches` finds them, with the
+help of `sample_rate`. `output_clock` times an output whose rate is not the input's.
+
+A transform runs either `on_demand`, as a plugin's handler, or `continuous`ly into a ring.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -11,13 +18,14 @@ NAMES = ("spectrum", "resample", "filter")
 
 
 def handler_of(name: str) -> Callable[..., Any]:
+    """Return the handler that serves the built-in plugin with this name."""
     from rbnb.plugins.builtin.on_demand import handler_for
 
     return handler_for(transform_of(name))
 
 
 def transform_of(name: str) -> Any:
-    """scipy takes a second to import, so it is not before this."""
+    """Return a built-in plugin's `Transform` class. Only now is scipy imported, which is slow."""
     if find_spec("scipy") is None:
         raise MissingExtra("a built-in plugin", "scipy")
     return getattr(import_module(f"{__name__}.{name}"), name.capitalize())

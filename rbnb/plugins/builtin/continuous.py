@@ -1,4 +1,7 @@
-"""A transform from a live channel into a ring, for the views that follow it."""
+"""Runs a built-in transform on a live channel, and writes the result to a ring.
+
+Unlike a channel that is computed on request, that ring can be subscribed to.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -16,13 +19,14 @@ from rbnb.plugins.builtin.transform import ChannelProcessor, Transform, lead_in
 from rbnb.plugins.options import Options
 from rbnb.wire.endpoint import HasAddress
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 class ContinuousTransform:
-    """If `target` has samples, it goes on after the last of them, unless `start` is later.
+    """Subscribes to the channel `origin`, and writes its transform to the channel `target`.
 
-    It holds back only what needs later input, so stopping it at any time loses nothing.
+    If `target` has samples already, it resumes after the last of them, unless `start` is later. It
+    holds back only output that needs later input, so stopping it at any time loses nothing.
     """
 
     def __init__(
@@ -52,12 +56,13 @@ class ContinuousTransform:
         self.written = 0
         self.was_overrun = False
         self._warn = warn
-        self._flow = ChannelProcessor(
+        self._processor = ChannelProcessor(
             transform, self._origin, lambda text: warn(f"{text}, and are left out")
         )
-        self._bin_width: Any = None  # that of the spectra which the target has
-        self._stored = self._read = MIN_TIME  # the times of the last samples
-        self._from = MIN_TIME  # a stream's first frame may hold earlier ones
+        self._bin_width: Any = None  # of the spectra that the target already has
+        self._last_stored = self._last_read = MIN_TIME  # times of the latest samples
+        # Samples before this time are dropped: a stream's first frame may hold some.
+        self._input_start = MIN_TIME
         with ExitStack() as stack:
             self._sink = sink = stack.enter_context(rbnb.Sink(server))
             if any(info.computes for info in sink.services(pattern.source or "")):
@@ -66,20 +71,22 @@ class ContinuousTransform:
                     " take this one from there"
                 )
             self.has_input = bool(sink.channels(self._origin))
-            # Its times are those of samples that the server has taken.
+            # The output's times come from samples that the server has already accepted.
             writer = rbnb.Source(source, server, allow_future=True, **ring)
             self._source = stack.enter_context(writer)
             if (held := sink.channels(target)) and held[0].newest is not None:
-                self._stored = to_time(held[0].newest)
+                self._last_stored = to_time(held[0].newest)
                 self._bin_width = held[0].attributes.get("bin_width")
-                if start in (None, "oldest") or (start != "now" and to_time(start) <= self._stored):
+                if start in (None, "oldest") or (
+                    start != "now" and to_time(start) <= self._last_stored
+                ):
                     start = as_datetime64(self._resume(transform))
             self._stream = sink.subscribe(self._origin, start=start, on_overrun="skip")
             self._open = stack.pop_all()
 
     def run(self, stopped: Callable[[], bool]) -> None:
         while not stopped():
-            if (frame := self._stream.get(_LOOK_SECONDS)) is None:
+            if (frame := self._stream.get(_POLL_SECONDS)) is None:
                 continue
             if frame.skipped != 0:
                 self.was_overrun = True
@@ -87,10 +94,10 @@ class ContinuousTransform:
                 self._warn(f"{frame.source!r} dropped {count} frames before they were read")
             for given in frame.values():
                 timing = timing_of(given)
-                if timing.first < self._read:  # its ring was cleared
-                    raise going_back(given.name, timing.first, self._read)
-                self._read = timing.last
-                for series in self._flow.feed(_from(given, self._from)):
+                if timing.first < self._last_read:  # its ring was cleared
+                    raise going_back(given.name, timing.first, self._last_read)
+                self._last_read = timing.last
+                for series in self._processor.feed(_since(given, self._input_start)):
                     self._write(series)
 
     def __enter__(self) -> Self:
@@ -100,20 +107,23 @@ class ContinuousTransform:
         self._open.close()
 
     def _resume(self, transform: Transform) -> int:
-        self._from = self._stored
+        """Return where the input must start, for the output to continue the stored samples."""
+        self._input_start = self._last_stored
         if self.has_input:
-            self._from = lead_in(transform, self._fetch, self._stored, resuming=True)
-        return self._from
+            self._input_start = lead_in(transform, self._fetch, self._last_stored, resuming=True)
+        return self._input_start
 
     def _fetch(self, **window: Any) -> Iterator[rbnb.Series]:
         return (chunk[self._origin] for chunk in self._sink.request_chunks(self._origin, **window))
 
     def _write(self, series: rbnb.Series) -> None:
-        series = _from(series, self._stored + 1)
+        """Store the part of an output that is later than what the target had at the start."""
+        series = _since(series, self._last_stored + 1)
         if len(series):
             width: Any = series.attributes.get("bin_width")
             self._bin_width = before = self._bin_width or width
-            if width and not is_near(width, before):  # the new one would label the old spectra too
+            # A channel has one width, and the new one would mislabel the old spectra.
+            if width and not is_near(width, before):
                 raise rbnb.InvalidArgument(
                     f"the bins of {self._channel!r} are {before:g} Hz wide, and would now be"
                     f" {width:g} Hz: write to another channel"
@@ -122,5 +132,5 @@ class ContinuousTransform:
             self.written += len(series)
 
 
-def _from(series: rbnb.Series, time: int) -> rbnb.Series:
+def _since(series: rbnb.Series, time: int) -> rbnb.Series:
     return cut(series, timing_of(series).count_before(time), len(series))

@@ -1,4 +1,4 @@
-"""`filter`: scipy's `butter` and `sosfilt`."""
+"""The built-in plugin `filter`: a Butterworth filter, by scipy's `butter` and `sosfilt`."""
 
 import math
 from fractions import Fraction
@@ -14,7 +14,7 @@ from rbnb.plugins.builtin.transform import TimedValues, Transform
 
 MAX_ORDER = 16
 _MAX_LEAD = 10_000_000
-_FORGOTTEN = 1e-9
+_NEGLIGIBLE = 1e-9  # a filter has settled once its response has decayed to this share
 
 
 class Filter(Transform):
@@ -31,14 +31,14 @@ class Filter(Transform):
             )
         self._options = lowpass, highpass, order
 
-    def begin(self, rate: Fraction) -> "_Pass":
-        return _Pass(*_design(float(rate), *self._options))
+    def begin(self, rate: Fraction) -> "_FilterProcessor":
+        return _FilterProcessor(*_design(float(rate), *self._options))
 
-    def lead(self, rate: Fraction) -> int:
+    def lead_samples(self, rate: Fraction) -> int:
         sections, _ = _design(float(rate), *self._options)
         slowest = max(np.abs(np.roots(each[3:])).max() for each in sections)
         fading = -math.log(min(max(slowest, 0.1), 1 - 1e-12))
-        return min(math.ceil(-math.log(_FORGOTTEN) / fading), _MAX_LEAD)
+        return min(math.ceil(-math.log(_NEGLIGIBLE) / fading), _MAX_LEAD)
 
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
         return Fraction(0), Fraction(1)
@@ -47,15 +47,16 @@ class Filter(Transform):
         return given
 
 
-class _Pass:
-    """The first sample's level is taken off, and put back unless the filter is to remove it.
+class _FilterProcessor:
+    """Filters one stretch.
 
-    So the filter starts settled. And the rounding of its coefficients, which at a low cutoff
-    changes its gain, does not touch the level.
+    The first sample's level is subtracted before filtering, and added back if the filter passes a
+    constant. So the filter starts settled. And the level is not touched by the rounding of the
+    coefficients, which changes the gain at a low cutoff.
     """
 
     growth = 1.0
-    keeps = 1
+    samples_needed = 1
 
     def __init__(self, sections: np.ndarray, passes_level: bool) -> None:
         self._sections = sections
@@ -79,7 +80,7 @@ class _Pass:
 def _design(
     rate: float, lowpass: float | None, highpass: float | None, order: int
 ) -> tuple[np.ndarray, bool]:
-    """Its sections, and whether it passes a constant."""
+    """Return the filter's second-order sections, and whether it passes a constant."""
     if lowpass is None and highpass is None:
         lowpass = rate / 10
     cutoffs = {"highpass": highpass, "lowpass": lowpass}

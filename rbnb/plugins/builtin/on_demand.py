@@ -1,4 +1,4 @@
-"""A transform as the handler of a plugin."""
+"""Makes a built-in transform the handler of a plugin, which computes windows on request."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -12,10 +12,10 @@ from rbnb.plugins.handler_api import Request, must_settle
 
 
 def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
-    """Its options and its description are those of the class."""
+    """Return a handler for a transform. It takes its options and description from the class."""
 
     def handler(request: Request, **options: Any) -> Iterator[Series]:
-        return _uniform(_computed(kind(**options), request))
+        return _with_constant_attributes(_compute(kind(**options), request))
 
     first = inspect.Parameter("request", inspect.Parameter.POSITIONAL_ONLY)
     parameters = [first, *inspect.signature(kind).parameters.values()]
@@ -24,31 +24,38 @@ def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
     return handler
 
 
-def _computed(transform: Transform, request: Request) -> Iterator[Series]:
+def _compute(transform: Transform, request: Request) -> Iterator[Series]:
+    """Yield the output for a request, from a lead-in before its window if it must be settled."""
     if not must_settle(request):
-        yield from _through(transform, request)
+        yield from _transform_window(transform, request)
         return
     time = to_time(request.start)
     lead = time - lead_in(transform, request.fetch_chunks, time, resuming=False)
-    # The samples of a computed input lie anew in each window, which may then be one short.
+    # A computed input places its samples anew in each window, so the lead-in may come out one
+    # sample short. If that gives no output, try twice the lead-in.
     for start in (time - lead, max(time - 2 * lead, MIN_TIME)):
         count = 0
-        for series in _through(transform, request, start=as_datetime64(start), end=request.end):
+        for series in _transform_window(
+            transform, request, start=as_datetime64(start), end=request.end
+        ):
             count += len(series)
             yield series
         if count or not lead:
             return
 
 
-def _through(transform: Transform, request: Request, **window: Any) -> Iterator[Series]:
-    flow = ChannelProcessor(transform, request.input)
+def _transform_window(transform: Transform, request: Request, **window: Any) -> Iterator[Series]:
+    processor = ChannelProcessor(transform, request.input)
     for series in request.fetch_chunks(**window):
-        yield from flow.feed(series)
-    yield from flow.finish()
+        yield from processor.feed(series)
+    yield from processor.finish()
 
 
-def _uniform(made: Iterator[Series]) -> Iterator[Series]:
-    """An answer has one description, so its bins cannot change their width."""
+def _with_constant_attributes(made: Iterator[Series]) -> Iterator[Series]:
+    """Pass the output on, and raise if its attributes change, such as the width of its bins.
+
+    An answer has only one description.
+    """
     first = None
     for series in made:
         first = first or channel_of(series)

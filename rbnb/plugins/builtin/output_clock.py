@@ -1,4 +1,4 @@
-"""When the samples of a transform's output lie."""
+"""Computes the times of a transform's output samples from the times of its input."""
 
 import math
 from dataclasses import replace
@@ -11,41 +11,44 @@ from rbnb.model.timing import MAX_RATE_TERM, Run, Segment, Timing, cut_segment, 
 
 
 class OutputClock:
-    """The times of an output whose sample `k` lies at the input's index `first + k * step`.
+    """Times an output whose sample `k` lies at the input's index `first + k * step`.
 
-    Each run of the input gives one, so that the output follows a tracked clock, and has a rate.
+    Each run of the input gives a run of the output. So the output has a rate, and still follows an
+    input whose clock is tracked and corrected.
     """
 
     def __init__(self, first: Fraction, step: Fraction, rate: Fraction) -> None:
-        self.count = 0  # of the samples that have been timed
+        self.count = 0  # how many output samples have been timed
         self._first, self._step, self._period = first, step, SECOND / rate
-        self._timing = Timing()
-        self._dropped = 0  # the index of its first sample
-        self._run: tuple[Run, Run] | None = None  # the last of the input's, and what it gave
+        self._timing = Timing()  # of the input that is still needed
+        self._dropped = 0  # the input's index at which `_timing` begins
+        self._run: tuple[Run, Run] | None = None  # the last input run, and its output run
 
     def add(self, timing: Timing) -> None:
+        """Append the times of more input."""
         self._timing = Timing.join([self._timing, timing])
 
     def take(self, count: int) -> Timing:
-        """The next so many. Those beyond the input's last sample go on at its rate."""
+        """Return the times of the next `count` outputs. Past the input, they go on at its rate."""
         segments, stop, base = list[Segment](), self.count + count, self._dropped
         for segment in self._timing.segments:
             end, is_last = base + len(segment), segment is self._timing.segments[-1]
             until = stop if is_last else min(math.ceil((end - self._first) / self._step), stop)
             if until > self.count:
                 place = self._first + self.count * self._step - base
-                segments.append(self._timed(segment, place, until - self.count))
+                segments.append(self._times_in(segment, place, until - self.count))
                 self.count = until
             base = end
-        spent = int(self._first + self.count * self._step) - self._dropped
-        spent = min(max(spent, 0), self._timing.count - 1)
-        self._timing = self._timing.slice(spent, self._timing.count)
-        self._dropped += spent
+        unneeded = int(self._first + self.count * self._step) - self._dropped
+        unneeded = min(max(unneeded, 0), self._timing.count - 1)
+        self._timing = self._timing.slice(unneeded, self._timing.count)
+        self._dropped += unneeded
         return Timing(segments)
 
-    def _timed(self, segment: Segment, place: Fraction, count: int) -> Segment:
+    def _times_in(self, segment: Segment, place: Fraction, count: int) -> Segment:
+        """Return the times of `count` outputs, from the index `place` of one input segment on."""
         if not isinstance(segment, Run):
-            return self._between(segment, place, count)
+            return self._interpolate(segment, place, count)
         if self._run and self._run[0] == replace(segment, first=0, count=0):
             run = cut_segment(self._run[1], self._run[1].count, self._run[1].count + count)
         else:
@@ -57,7 +60,8 @@ class OutputClock:
         self._run = replace(segment, first=0, count=0), run
         return run
 
-    def _between(self, times: np.ndarray, place: Fraction, count: int) -> np.ndarray:
+    def _interpolate(self, times: np.ndarray, place: Fraction, count: int) -> np.ndarray:
+        """As `_times_in`, for input with explicit times, between which outputs lie linearly."""
         top, bottom = self._step.numerator * place.denominator, self._step.denominator
         places = place.numerator * bottom + top * np.arange(count, dtype=np.int64)
         whole, rest = np.divmod(places, place.denominator * bottom)

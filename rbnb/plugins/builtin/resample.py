@@ -1,6 +1,6 @@
-"""`resample`: scipy's `resample_poly`.
+"""The built-in plugin `resample`: another sample rate, by scipy's `resample_poly`.
 
-An output sample depends only on the input within the filter's reach. So scipy is called on
+An output sample depends only on the input within half the filter's width. So scipy is called on
 overlapping parts, each starting at an input sample on which an output falls, and their margins are
 thrown away.
 """
@@ -17,7 +17,8 @@ from rbnb.model.timing import Timing, to_rate
 from rbnb.plugins.builtin.output_clock import OutputClock
 from rbnb.plugins.builtin.transform import TimedValues, Transform
 
-# Of the ratio of the rates. The filter has twenty times as many taps.
+# The largest numerator or denominator of the rates' ratio. The filter has twenty times as many
+# taps.
 MAX_TERM = 200_000
 _HALF_TAPS = 10
 
@@ -28,11 +29,11 @@ class Resample(Transform):
     def __init__(self, rate: float) -> None:
         self._rate = to_rate(rate)
 
-    def begin(self, rate: Fraction) -> "_Pass":
-        return _Pass(self._ratio(rate), OutputClock(*self.grid(rate), rate))
+    def begin(self, rate: Fraction) -> "_ResampleProcessor":
+        return _ResampleProcessor(self._ratio(rate), OutputClock(*self.grid(rate), rate))
 
-    def lead(self, rate: Fraction) -> int:
-        return 2 * _reach(self._ratio(rate))
+    def lead_samples(self, rate: Fraction) -> int:
+        return 2 * _half_width(self._ratio(rate))
 
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
         return Fraction(0), 1 / self._ratio(rate)
@@ -41,7 +42,7 @@ class Resample(Transform):
         return given
 
     def _ratio(self, rate: Fraction) -> Fraction:
-        """The nearest that a filter of bounded length can give."""
+        """Return the nearest ratio of output rate to input rate that a bounded filter allows."""
         ratio = self._rate / rate
         if not 1 / MAX_TERM <= ratio <= MAX_TERM:
             raise InvalidArgument(
@@ -53,26 +54,33 @@ class Resample(Transform):
         return ratio.limit_denominator(MAX_TERM)
 
 
-class _Pass:
+class _ResampleProcessor:
+    """Resamples one stretch, and keeps the input that later outputs still need."""
+
     def __init__(self, ratio: Fraction, clock: OutputClock) -> None:
         self.growth = float(ratio)
-        self._up, self._down, self._reach = ratio.numerator, ratio.denominator, _reach(ratio)
-        self.keeps = 2 * self._reach + self._down
+        self._up, self._down, self._half_width = (
+            ratio.numerator,
+            ratio.denominator,
+            _half_width(ratio),
+        )
+        self.samples_needed = 2 * self._half_width + self._down
         self._clock = clock
         self._parts: list[np.ndarray] = []
-        self._start = self._end = 0  # the indices that those cover; the start is a multiple of down
+        # The input's indices that `_parts` cover; the start is a multiple of `_down`.
+        self._start = self._end = 0
 
     def feed(self, timing: Timing, values: np.ndarray) -> TimedValues | None:
         self._clock.add(timing)
         self._parts.append(values)
         self._end += len(values)
-        return self._before(self._end - self._reach)
+        return self._outputs_before(self._end - self._half_width)
 
     def finish(self) -> TimedValues | None:
-        return self._before(self._end)
+        return self._outputs_before(self._end)
 
-    def _before(self, index: int) -> TimedValues | None:
-        """The outputs that are still to give, and lie before this index of the input."""
+    def _outputs_before(self, index: int) -> TimedValues | None:
+        """Return the outputs before this index of the input that have not been returned yet."""
         up, down, done = self._up, self._down, self._clock.count
         if (count := -(-index * up // down) - done) <= 0:
             return None
@@ -80,19 +88,19 @@ class _Pass:
         if up != down:
             made = signal.resample_poly(given, up, down, window=_taps(up, down), padtype="edge")
         first = done - self._start * up // down
-        needed = max((done + count) * down // up - self._reach, 0) // down * down
+        needed = max((done + count) * down // up - self._half_width, 0) // down * down
         self._parts, self._start = [given[needed - self._start :]], needed
         return self._clock.take(count), made[first : first + count]
 
 
-def _reach(ratio: Fraction) -> int:
-    """In input samples, to either side of an output."""
+def _half_width(ratio: Fraction) -> int:
+    """Return how many input samples to either side of an output the filter uses."""
     return _HALF_TAPS * max(ratio.numerator, ratio.denominator) // ratio.numerator + 2
 
 
 @lru_cache(maxsize=4)
 def _taps(up: int, down: int) -> np.ndarray:
-    """Those that `resample_poly` would design, scaled so that they pass a level unchanged.
+    """Return the taps that `resample_poly` would design, scaled to pass a level unchanged.
 
     An output is made with every `up`-th tap. The sums of these sets differ by about 0.1%, which
     would be a ripple of 1 hPa on an air pressure. Giving each set the same sum takes the local

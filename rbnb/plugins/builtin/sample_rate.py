@@ -1,7 +1,7 @@
-"""The rate of samples that have times of their own, and whether they keep to it.
+"""Measures the rate of samples that have explicit times, and notices when they leave it.
 
-A step is regular if it is within half a period of the usual one, or within its jitter. A longer one
-is a gap. Only regular steps count towards the rate.
+A step from one sample to the next is regular if it is within half a period of the usual step, or
+within the jitter. A longer one is a gap. Only regular steps count towards the rate.
 """
 
 import math
@@ -24,8 +24,10 @@ _SIGMA_PER_MEDIAN_DEVIATION = 1.48
 
 
 class SampleRate:
-    """`jitter` is how much a step varies. `wander` is the part of that which the next step does not
-    make up for, as in a loop that sleeps, and so adds up. Both are in nanoseconds.
+    """A measured rate, with the irregularity that the samples may have and still keep to it.
+
+    `jitter` is how much a step varies. `wander` is the part of that which the next step does not
+    make up for, as in a loop that sleeps, and which therefore adds up. Both are in nanoseconds.
     """
 
     def __init__(self, rate: Fraction, jitter: float, wander: float) -> None:
@@ -37,18 +39,26 @@ class SampleRate:
         # How far each of the latest steps was from the period.
         self._latest: np.ndarray = np.zeros(_WATCHED_STEPS - 1)
 
-    def following(self, before: "SampleRate", count: int) -> "SampleRate":
-        """With the rate from before, if so many samples cannot tell that from its own."""
+    def continuing(self, before: "SampleRate", count: int) -> "SampleRate":
+        """Return this measurement, but with the earlier rate if the two differ only by chance.
+
+        `count` is the number of samples from which it was measured.
+        """
         chance = _SIGMAS * max(self._wander, before._wander) / self._period * math.sqrt(2 / count)
         if is_near(self.rate, before.rate, chance):
             return SampleRate(before.rate, self._jitter, self._wander)
         return self
 
     def gaps_in(self, steps: Int64s) -> list[int]:
+        """Return the indices of the steps that are gaps."""
         return [*map(int, np.flatnonzero(steps > self._period + self._leeway))]
 
-    def kept_by(self, steps: Int64s) -> int:
-        """How many of these steps, which follow those of the last call, keep to it."""
+    def count_regular(self, steps: Int64s) -> int:
+        """Return how many of these steps pass before the rate has clearly changed.
+
+        The steps must follow those of the last call, since the latest `_WATCHED_STEPS` are judged
+        together.
+        """
         off = np.concatenate([self._latest, steps - self._period])
         self._latest = off[1 - _WATCHED_STEPS :]
         regular = np.abs(off) <= self._leeway
@@ -61,25 +71,29 @@ class SampleRate:
 
 
 def is_near(rate: Fraction | float, other: Fraction | float, more: float = 0) -> bool:
+    """Return whether two rates count as one. `more` is added to the relative tolerance."""
     return math.isclose(rate, other, rel_tol=_TOLERANCE + more)
 
 
 def measure(times: Int64s) -> tuple[SampleRate, int] | None:
-    """From the first so many samples: as many as keep one pace. None if too few do."""
+    """Measure the rate at the start of `times`. Return it, and how many samples it is based on.
+
+    The number of samples is halved until they fit one rate. Returns None if even the fewest do not.
+    """
     count = min(len(times), SAMPLES_FOR_RATE)
-    while not (pace := _fitted(times[:count])):
+    while not (sample_rate := _fit(times[:count])):
         if count <= FEWEST_FOR_RATE:
             return None
         count = max(count // 2, FEWEST_FOR_RATE)
-    return pace, count
+    return sample_rate, count
 
 
 def _leeway(period: float, jitter: float) -> float:
     return max(period / 2, 5 * jitter)
 
 
-def _fitted(times: Int64s) -> SampleRate | None:
-    """One slope by least squares, through each series of regular steps."""
+def _fit(times: Int64s) -> SampleRate | None:
+    """Fit one period by least squares to all series of regular steps. None if none fits."""
     steps = np.diff(times).astype(np.float64)
     usual = float(np.quantile(steps, 0.5, method="lower"))
     jitter = _SIGMA_PER_MEDIAN_DEVIATION * float(
@@ -98,17 +112,20 @@ def _fitted(times: Int64s) -> SampleRate | None:
     misses = moments - period * places
     if np.abs(misses).max() > period / 2 + _SIGMAS * jitter:
         return None
-    doubt = 3 * float(np.sqrt((misses @ misses / len(times) + 0.1) / (places @ places)))
+    uncertainty = 3 * float(np.sqrt((misses @ misses / len(times) + 0.1) / (places @ places)))
     off = (steps - steps[regular].mean()) * regular
     wander = math.sqrt(max(off @ off + 2 * off[1:] @ off[:-1], 0) / len(off))
-    return SampleRate(_plainest(period, doubt), jitter, wander)
+    return SampleRate(_roundest_rate(period, uncertainty), jitter, wander)
 
 
-def _plainest(period: float, doubt: float) -> Fraction:
-    """With no more digits than the times support, so that 100 Hz with some jitter is 100 Hz."""
+def _roundest_rate(period: float, uncertainty: float) -> Fraction:
+    """Return the rate with the fewest digits whose period is within `uncertainty` of `period`.
+
+    So 100 Hz with some jitter comes out as exactly 100 Hz.
+    """
     for digits in range(1, 13):
         seconds = Fraction(f"{period / SECOND:.{digits}g}")
         for rate in (Fraction(f"{SECOND / period:.{digits}g}"), 1 / seconds):
-            if abs(SECOND / rate - period) <= doubt:
+            if abs(SECOND / rate - period) <= uncertainty:
                 return rate
     return 1 / seconds

@@ -1,4 +1,4 @@
-"""`spectrum`: scipy's `spectrogram`."""
+"""The built-in plugin `spectrum`: power spectra over time, by scipy's `spectrogram`."""
 
 from fractions import Fraction
 
@@ -27,7 +27,7 @@ class Spectrum(Transform):
                 f"a spectrum's overlap is a share from 0 to 0.99, not {overlap:g}"
             )
         try:
-            self.window = signal.get_window(window, size)
+            self.taper = signal.get_window(window, size)
         except ValueError:
             raise InvalidArgument(
                 f"{window!r} is not a window of scipy's that needs no parameter,"
@@ -35,10 +35,10 @@ class Spectrum(Transform):
             ) from None
         self.size, self.hop, self.db = size, size - int(size * overlap), db
 
-    def begin(self, rate: Fraction) -> "_Pass":
-        return _Pass(self, rate)
+    def begin(self, rate: Fraction) -> "_SpectrumProcessor":
+        return _SpectrumProcessor(self, rate)
 
-    def lead(self, rate: Fraction) -> int:
+    def lead_samples(self, rate: Fraction) -> int:
         return self.size - 1
 
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
@@ -60,10 +60,12 @@ class Spectrum(Transform):
         )
 
 
-class _Pass:
+class _SpectrumProcessor:
+    """Computes the spectra of one stretch, and keeps the samples of the unfinished segment."""
+
     def __init__(self, options: Spectrum, rate: Fraction) -> None:
         self.growth = options.size / options.hop
-        self.keeps = options.size
+        self.samples_needed = options.size
         self._options = options
         self._rate = float(rate)
         self._clock = OutputClock(*options.grid(rate), rate)
@@ -82,7 +84,7 @@ class _Pass:
         *_, power = signal.spectrogram(
             np.moveaxis(given, 0, -1),
             self._rate,
-            options.window,
+            options.taper,
             options.size,
             options.size - options.hop,
             return_onesided=not two_sided,

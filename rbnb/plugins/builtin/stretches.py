@@ -1,7 +1,8 @@
-"""Samples as they come, cut into stretches: evenly spaced, with no gap and no missing number.
+"""Splits a channel's samples into stretches: evenly spaced, with no gap and no NaN or infinity.
 
-Runs state their rate and their gaps. Samples with times of their own have their pace measured, at
-first and whenever they leave it. None of this depends on how the samples are cut into pieces.
+Runs state their rate and their gaps. For samples with explicit times the rate is measured, at the
+start and again whenever they leave it. The result does not depend on how the input is cut into
+chunks.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ _WATCHED_AT_ONCE = 1 << 14
 
 
 class StretchPart(NamedTuple):
-    """Some of a stretch. `begins` is false if it goes on from the last."""
+    """Consecutive samples of one stretch. `begins` is False if they continue the last part."""
 
     timing: Timing
     values: np.ndarray
@@ -30,24 +31,30 @@ class StretchPart(NamedTuple):
 
 
 def decline(text: str) -> NoReturn:
+    """Raise `NoResponse`, by which a handler declines a read."""
     raise NoResponse(text)
 
 
 class StretchSplitter:
-    """`uneven` is told where samples begin to have no pace. If it returns, those are left out."""
+    """Splits one channel into stretches, as its samples come.
 
-    def __init__(self, name: str, uneven: Callable[[str], object] = decline) -> None:
+    `on_uneven` gets a message when samples begin that have no steady rate. By default it declines
+    the read. If it returns, those samples are left out.
+    """
+
+    def __init__(self, name: str, on_uneven: Callable[[str], object] = decline) -> None:
         self.rate: Fraction | None = None  # of the latest samples
         self._name = name
-        self._uneven = uneven
+        self._on_uneven = on_uneven
         self._last: Segment | None = None  # the latest sample's time, if a stretch is open
-        self._pace: SampleRate | None = None
-        self._doubted = True  # the pace is to be measured before any more samples go on
-        self._skipping = False
+        self._sample_rate: SampleRate | None = None
+        self._must_measure = True  # the rate must be measured before more samples are passed on
+        self._skipping = False  # uneven samples are being left out
         self._waiting: list[tuple[Int64s, np.ndarray]] = []
         self._latest = 0  # the time of the last sample that has not had to wait
 
     def feed(self, series: Series) -> Iterator[StretchPart]:
+        """Take more samples, and yield all but those that must wait for their rate."""
         if series.values.dtype == object:
             decline(f"{self._name!r} holds {series.dtype}, and not numbers")
         at = 0
@@ -56,51 +63,63 @@ class StretchSplitter:
             values, at = series.values[at : at + timing.count], at + timing.count
             if rate is None:
                 self._waiting.append((timing.to_array(), values))
-                yield from self._timed(SAMPLES_FOR_RATE)
+                yield from self._split_waiting(SAMPLES_FOR_RATE)
             else:
                 yield from self.finish()
-                self._pace, self._doubted = None, True
-                yield from self._cut(timing, values, rate)
+                self._sample_rate, self._must_measure = None, True
+                yield from self._split_at_gaps(timing, values, rate)
 
     def finish(self) -> Iterator[StretchPart]:
-        """The samples that have waited for their rate. A lone one has none, and is left out."""
-        yield from self._timed(1)
+        """Yield the samples that still wait for their rate. A lone one has none, and is dropped."""
+        yield from self._split_waiting(1)
 
-    def _timed(self, enough: int) -> Iterator[StretchPart]:
-        """Go through what waits, until fewer than `enough` are left to measure a pace from."""
-        if sum(len(times) for times, _ in self._waiting) < (enough if self._doubted else 1):
+    def _split_waiting(self, enough: int) -> Iterator[StretchPart]:
+        """Yield the waiting samples, until a rate must be measured from fewer than `enough`."""
+        if sum(len(times) for times, _ in self._waiting) < (enough if self._must_measure else 1):
             return
         times, values = map(np.concatenate, zip(*self._waiting, strict=True))
-        while len(times) and not (self._doubted and len(times) < enough):
-            if self._doubted:
+        while len(times) and not (self._must_measure and len(times) < enough):
+            if self._must_measure:
                 count = self._measure(times)
             else:
-                assert self._pace is not None
+                assert self._sample_rate is not None
                 steps = np.diff(times[:_WATCHED_AT_ONCE], prepend=self._latest)
-                count = self._pace.kept_by(steps)
-                self._doubted = count < len(steps)
-            if count and self._pace:
+                count = self._sample_rate.count_regular(steps)
+                self._must_measure = count < len(steps)
+            if count and self._sample_rate:
                 self._latest = int(times[count - 1])
-                yield from self._cut(Timing([times[:count]]), values[:count], self._pace.rate)
+                yield from self._split_at_gaps(
+                    Timing([times[:count]]), values[:count], self._sample_rate.rate
+                )
             times, values = times[count:], values[count:]
         self._waiting = [(times, values)] if len(times) else []
 
     def _measure(self, times: Int64s) -> int:
-        """Returns how many samples are dealt with. With no pace, those are to be left out."""
-        if len(times) < (FEWEST_FOR_RATE if self._pace else 2):
-            return len(times)  # the window ends
+        """Measure the rate, and return how many samples that settles.
+
+        If they have no steady rate, `_sample_rate` becomes None, and the caller leaves them out.
+        """
+        if len(times) < (FEWEST_FOR_RATE if self._sample_rate else 2):
+            return len(times)  # too few are left to measure, so they keep the last rate, if any
         if found := measure(times):
-            pace, count = found
-            self._pace = pace.following(self._pace, count) if self._pace else pace
-            self._doubted = self._skipping = False
+            sample_rate, count = found
+            self._sample_rate = (
+                sample_rate.continuing(self._sample_rate, count)
+                if self._sample_rate
+                else sample_rate
+            )
+            self._must_measure = self._skipping = False
             return count
         if not self._skipping:
             when = format_time(int(times[0]))
-            self._uneven(f"the samples of {self._name!r} are not evenly spaced from {when} on")
-        self._pace, self._last, self._skipping = None, None, True
+            self._on_uneven(f"the samples of {self._name!r} are not evenly spaced from {when} on")
+        self._sample_rate, self._last, self._skipping = None, None, True
         return min(FEWEST_FOR_RATE, len(times))
 
-    def _cut(self, timing: Timing, values: np.ndarray, rate: Fraction) -> Iterator[StretchPart]:
+    def _split_at_gaps(
+        self, timing: Timing, values: np.ndarray, rate: Fraction
+    ) -> Iterator[StretchPart]:
+        """Split samples of one rate at their gaps, and drop those that are not finite."""
         gaps = self._gaps(timing, rate)
         usable = np.ones(len(values), bool)
         if values.dtype.kind in "fc":  # one NaN would spoil all that follows it in a filter
@@ -114,12 +133,12 @@ class StretchSplitter:
                 yield StretchPart(timing.slice(start, stop), values[start:stop], rate, begins)
 
     def _gaps(self, timing: Timing, rate: Fraction) -> list[int]:
-        """The samples that come after one, the first of these too."""
+        """Return the indices of the samples that follow a gap. 0 is one if a new stretch begins."""
         last, first = self._last, timing.segments[0]
         goes_on = last is not None and rate == self.rate and type(last) is type(first)
         whole = Timing([last, *timing.segments]) if goes_on and last is not None else timing
-        if self._pace:
-            gaps = [step + 1 for step in self._pace.gaps_in(np.diff(whole.to_array()))]
+        if self._sample_rate:
+            gaps = [step + 1 for step in self._sample_rate.gaps_in(np.diff(whole.to_array()))]
         else:
             gaps = whole.gaps()
         return [gap - 1 for gap in gaps] if goes_on else [0, *gaps]

@@ -1,4 +1,9 @@
-"""What the built-in plugins share: a channel goes through piece by piece, in bounded memory."""
+"""The base of the built-in plugins: passes a channel through a transform, in bounded memory.
+
+A `Transform` holds a plugin's options, and makes a `StretchProcessor` for each stretch of the
+input. A `ChannelProcessor` drives those for one channel. `lead_in` finds how much earlier input a
+transform needs, to give what a long run of it would.
+"""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -21,80 +26,95 @@ TimedValues: TypeAlias = tuple[Timing, np.ndarray]
 # About how many numbers go into one call of scipy's, or come out of it.
 STEP_NUMBERS = 1 << 19
 MAX_KEPT_NUMBERS = 10_000_000
+# A lead-in at a measured rate is this much longer, to allow for jitter.
+_JITTER_MARGIN = Fraction(21, 20)
 
 
 class StretchProcessor(Protocol):
-    """The work on one stretch."""
+    """Transforms one stretch, and carries the state from each part of it to the next."""
 
     growth: float  # numbers out for each number in
-    keeps: int  # about how many samples it needs at once
+    samples_needed: int  # about how many samples it needs at once
 
-    def feed(self, timing: Timing, values: np.ndarray) -> TimedValues | None: ...
-    def finish(self) -> TimedValues | None: ...
+    def feed(self, timing: Timing, values: np.ndarray) -> TimedValues | None:
+        """Take more samples, and return the output that they complete, if any."""
+
+    def finish(self) -> TimedValues | None:
+        """Return the output that was held back for input which will not come."""
 
 
 class Transform(ABC):
-    """A subclass is made from its options, and keeps no state."""
+    """A built-in plugin's algorithm. It is made from the plugin's options, and keeps no state.
+
+    A subclass's signature gives the plugin's options, and its docstring the plugin's description.
+    """
 
     @abstractmethod
-    def begin(self, rate: Fraction) -> StretchProcessor: ...
+    def begin(self, rate: Fraction) -> StretchProcessor:
+        """Return a processor for a new stretch at this rate."""
 
     @abstractmethod
-    def lead(self, rate: Fraction) -> int:
-        """How many samples before its last one a stretch needs, to end as a long one would."""
+    def lead_samples(self, rate: Fraction) -> int:
+        """Return how many samples must precede the last, for it to be as in a long stretch."""
 
     @abstractmethod
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
-        """In input samples: where in a stretch the first output lies, and the step to the next."""
+        """Return the place of a stretch's first output, and the step, in input samples."""
 
     @abstractmethod
-    def describe(self, given: Channel, rate: Fraction | None) -> Channel: ...
+    def describe(self, given: Channel, rate: Fraction | None) -> Channel:
+        """Return the output's type, unit and attributes, given those of the input."""
 
 
 class ChannelProcessor:
-    """One channel on its way through a transform."""
+    """Passes one channel through a transform, and starts the transform anew at each stretch."""
 
     def __init__(
-        self, transform: Transform, name: str, uneven: Callable[[str], object] = decline
+        self, transform: Transform, name: str, on_uneven: Callable[[str], object] = decline
     ) -> None:
         self._transform = transform
         self._name = name
-        self._stretcher = StretchSplitter(name, uneven)
+        self._splitter = StretchSplitter(name, on_uneven)
         self._given = self._made = Channel()
-        self._pass: StretchProcessor | None = None
+        self._current: StretchProcessor | None = None  # that of the latest stretch
         self._last = MIN_TIME
 
     def feed(self, series: Series) -> Iterator[Series]:
+        """Take more input, and yield the output that it completes."""
         self._given = channel_of(series)
-        for stretch in self._stretcher.feed(series):
-            yield from self._take(stretch)
+        for stretch in self._splitter.feed(series):
+            yield from self._process(stretch)
 
     def finish(self) -> Iterator[Series]:
-        """The last series is empty, and tells the type even if there has been no other."""
-        for stretch in self._stretcher.finish():
-            yield from self._take(stretch)
-        if self._pass:
-            yield from self._series(self._pass.finish())
-        yield empty_series(self._name, self._describe(self._stretcher.rate))
+        """Yield the remaining output, and then an empty series.
 
-    def _take(self, stretch: StretchPart) -> Iterator[Series]:
+        The empty one gives the output's type even if there has been no other.
+        """
+        for stretch in self._splitter.finish():
+            yield from self._process(stretch)
+        if self._current:
+            yield from self._series(self._current.finish())
+        yield empty_series(self._name, self._describe(self._splitter.rate))
+
+    def _process(self, stretch: StretchPart) -> Iterator[Series]:
         timing, values, rate, begins = stretch
-        if begins or self._pass is None:
-            if self._pass:
-                yield from self._series(self._pass.finish())
-            self._pass, self._made = self._transform.begin(rate), self._describe(rate)
-        if self._pass.keeps * values[0].size > MAX_KEPT_NUMBERS:
+        if begins or self._current is None:
+            if self._current:
+                yield from self._series(self._current.finish())
+            self._current, self._made = self._transform.begin(rate), self._describe(rate)
+        if self._current.samples_needed * values[0].size > MAX_KEPT_NUMBERS:
             decline(
-                f"{self._pass.keeps:,} samples of {self._name!r} are needed at once, and would"
-                f" have over {MAX_KEPT_NUMBERS:,} numbers"
+                f"{self._current.samples_needed:,} samples of {self._name!r} are needed"
+                f" at once, and would have over {MAX_KEPT_NUMBERS:,} numbers"
             )
-        step = max(int(STEP_NUMBERS / values[0].size / max(self._pass.growth, 1)), 1)
+        step = max(int(STEP_NUMBERS / values[0].size / max(self._current.growth, 1)), 1)
         for at in range(0, len(values), step):
             some = values[at : at + step].astype(self._numbers.dtype)
-            yield from self._series(self._pass.feed(timing.slice(at, at + len(some)), some))
+            yield from self._series(self._current.feed(timing.slice(at, at + len(some)), some))
 
     @property
     def _numbers(self) -> SampleType:
+        """The type in which the input is computed: float64 or complex128."""
         dtype, shape = self._given.type
         return SampleType("complex128" if dtype.startswith("complex") else "float64", shape)
 
@@ -109,15 +129,15 @@ class ChannelProcessor:
         if output and output[0].count:
             timing = output[0]
             if timing.first < self._last or len(timing.segments) > 1:
-                timing = _forward(timing, self._last)
+                timing = _never_earlier(timing, self._last)
             self._last = timing.last
             yield Series(self._name, self._made, timing, output[1])
 
 
-def _forward(timing: Timing, last: int) -> Timing:
-    """A step back of the input's clock can be longer than a period of a faster output.
+def _never_earlier(timing: Timing, last: int) -> Timing:
+    """Return the timing with each time that would go back held at the time before it.
 
-    The samples that it overtakes are held at the last time.
+    That happens when the input's clock steps back by more than a period of a faster output.
     """
     segments: list[Segment] = []
     for segment in timing.segments:
@@ -129,41 +149,43 @@ def _forward(timing: Timing, last: int) -> Timing:
     return Timing(segments)
 
 
-# For jitter.
-_SLACK = Fraction(21, 20)
-
-
 def lead_in(
     transform: Transform, fetch: Callable[..., Iterator[Series]], time: int, *, resuming: bool
 ) -> int:
-    """Where to start, for the outputs from this time on. `fetch` gives a window of the input.
+    """Return where the input must start, for the outputs from `time` on to be as in a long run.
 
-    In `resuming`, the time is that of an output, and the next ones are to keep in step with it.
+    `fetch` gives a window of the input. If `resuming`, `time` is that of an earlier output, and the
+    start is chosen so that the new outputs keep in step with it.
     """
     last = next(fetch(start=as_datetime64(time)))
     if not len(last):
         return time
     end = timing_of(last).last
     if rate := timing_of(last).rate:
-        lead = transform.lead(rate)
+        lead_samples = transform.lead_samples(rate)
         if resuming:
             first, step = transform.grid(rate)
-            place = float(lead + (time - end) * rate / SECOND - first)
+            place = float(lead_samples + (time - end) * rate / SECOND - first)
             outputs = (place + np.arange(step.numerator)) / float(step)
-            lead += int(np.abs(outputs - np.round(outputs)).argmin())
-        return _before(end, lead + Fraction(1, 2), rate)
+            lead_samples += int(np.abs(outputs - np.round(outputs)).argmin())
+        return _before(end, lead_samples + Fraction(1, 2), rate)
     previous = next(fetch(reference="previous", start=last.times[0]))
     if not len(previous):
         return end
-    # One step gives a guess at the rate, and the samples within its reach give the rate.
+    # The samples have explicit times. One step gives a guess at their rate, and so at the window
+    # from which the rate can be measured.
     start = _before(end, SAMPLES_FOR_RATE, Fraction(SECOND, end - timing_of(previous).last))
-    stretcher = StretchSplitter(last.name, uneven=lambda text: None)  # the read itself will say so
+    splitter = StretchSplitter(
+        last.name, on_uneven=lambda text: None
+    )  # the read itself will say so
     for series in fetch(start=as_datetime64(start), end=as_datetime64(end + 1)):
-        deque(stretcher.feed(series), 0)
-    deque(stretcher.finish(), 0)
-    if not (rate := stretcher.rate):
+        deque(splitter.feed(series), 0)
+    deque(splitter.finish(), 0)
+    if not (rate := splitter.rate):
         return start
-    return _before(end, _SLACK * (max(transform.lead(rate), SAMPLES_FOR_RATE) + 1), rate)
+    return _before(
+        end, _JITTER_MARGIN * (max(transform.lead_samples(rate), SAMPLES_FOR_RATE) + 1), rate
+    )
 
 
 def _before(time: int, samples: Fraction | int, rate: Fraction) -> int:

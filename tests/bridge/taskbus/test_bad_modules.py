@@ -1,4 +1,4 @@
-"""A clear report, no deadlock, and the good packets kept."""
+"""A module's bad packets get a clear report, with no deadlock and no good packet lost."""
 
 from pathlib import Path
 
@@ -42,10 +42,10 @@ PACKETS = st.lists(st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 9), st.bi
 def test_packets_survive_any_cuts_and_junk_between_them(packets, junk, place, size):
     parts, complaints = [pack(*each) for each in packets], []
     parts.insert(place, junk.encode())
-    data, unpacker = b"".join(parts), PacketParser(complaints.append)
+    data, parser = b"".join(parts), PacketParser(complaints.append)
     pieces = (data[at : at + size] for at in range(0, len(data), size))
-    assert [each for piece in pieces for each in unpacker.feed(piece)] == packets
-    unpacker.end()
+    assert [each for piece in pieces for each in parser.feed(piece)] == packets
+    parser.end()
     assert len(complaints) == bool(junk)
 
 

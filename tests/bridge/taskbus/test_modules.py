@@ -1,4 +1,4 @@
-"""Taskbus modules, with the ways of the real ones."""
+"""Running one Taskbus module, with the quirks that the real ones have."""
 
 import json
 from pathlib import Path

@@ -164,29 +164,29 @@ def test_the_busiest_pin_times_a_module(bridge, source, sink, option, expected):
 
 @given(st.lists(st.tuples(st.sampled_from(["more", "run", "times"]), st.integers(1, 5))))
 def test_a_ledger_agrees_with_a_list(steps):
-    book, times, run, anchor = input_log.InputLog(), [], None, 0
+    log, times, run, anchor = input_log.InputLog(), [], None, 0
     for kind, count in steps:
         start, end = len(times) * 10**10, 4 * (len(times) + count)
         if kind == "times":
             new, run = [*range(start, start + count)], None
-            book.add(new, range(end - 4 * count + 4, end + 1, 4), 4 * count)
+            log.add(new, range(end - 4 * count + 4, end + 1, 4), 4 * count)
         else:
             first = run.first + run.count if run and kind == "more" else 0
             anchor = anchor if first else start
             run = Run(anchor, Fraction(3), first, count)
             new = [time_in(run, index) for index in range(count)]
-            book.add_samples(run, end, 4 * count)
+            log.add_samples(run, end, 4 * count)
         times += new
-    assert [book.time_of(item) for item in range(len(times) + 1)] == [*times, None]
-    assert all(book.count_within(size) == size // 4 for size in range(4 * len(times) + 1))
+    assert [log.time_of(item) for item in range(len(times) + 1)] == [*times, None]
+    assert all(log.count_within(size) == size // 4 for size in range(4 * len(times) + 1))
 
 
 def test_a_ledger_forgets_its_older_half(monkeypatch):
     monkeypatch.setattr(input_log, "MAX_ENTRIES", 10)
-    book = input_log.InputLog()
+    log = input_log.InputLog()
     for item in range(100):
-        book.add([item * 7], [item + 1], 1)
-    assert (book.time_of(88), book.time_of(99)) == (None, 693)
+        log.add([item * 7], [item + 1], 1)
+    assert (log.time_of(88), log.time_of(99)) == (None, 693)
 
 
 def test_an_input_that_loses_its_rate(bridge, source, sink):

@@ -172,12 +172,12 @@ def test_neither_pieces_nor_a_tracked_clock_change_the_values(case, cuts, steps,
     assert np.abs(made_times - seconds(series)[places] - 0.5e-3).max() <= 0.5e-3 + 1e-8
 
 
-def paces_of(times, piece=None):
+def rates_of(times, piece=None):
     """How many samples get each rate, and in how many stretches."""
-    timing, stretcher = Timing([(times * 1e9).astype(np.int64)]), StretchSplitter("x")
+    timing, splitter = Timing([(times * 1e9).astype(np.int64)]), StretchSplitter("x")
     series, step = Series("x", Channel("float64", ()), timing, NOISE[: len(times)]), piece or 10**6
     parts = [cut(series, at, min(at + step, len(times))) for at in range(0, len(times), step)]
-    found = [each for part in parts for each in stretcher.feed(part)] + [*stretcher.finish()]
+    found = [each for part in parts for each in splitter.feed(part)] + [*splitter.finish()]
     counts = Counter()
     for each in found:
         counts[float(each.rate)] += len(each.values)
@@ -190,22 +190,22 @@ def paces_of(times, piece=None):
 def test_jitter_changes_neither_the_rate_nor_makes_gaps(rate, jitter):
     for seed in range(10):
         places = np.arange(3000) + np.random.default_rng(seed).uniform(-jitter, jitter, 3000)
-        counts, stretches = paces_of(places / rate)
+        counts, stretches = rates_of(places / rate)
         assert (*counts, *counts.values(), stretches) == (pytest.approx(rate, rel=1e-3), 3000, 1)
 
 
 def test_a_loop_that_sleeps_and_works_keeps_one_pace():
     for seed in range(10):
-        counts, stretches = paces_of(np.random.default_rng(seed).uniform(0.1, 0.15, 6000).cumsum())
+        counts, stretches = rates_of(np.random.default_rng(seed).uniform(0.1, 0.15, 6000).cumsum())
         assert (*counts, *counts.values(), stretches) == (pytest.approx(8, rel=0.03), 6000, 1)
 
 
 @pytest.mark.parametrize("later", [2, 70, 96, 104, 150, 200])
 def test_a_change_of_pace_is_followed_within_64_samples(later):
     times = np.concatenate([np.arange(500) / 100, 5 + np.arange(1000) / later])
-    counts, stretches = paces_of(times)
+    counts, stretches = rates_of(times)
     assert list(counts) == [100, later] and 500 <= counts[100] <= 564
-    assert paces_of(times, 7) == (counts, stretches)
+    assert rates_of(times, 7) == (counts, stretches)
 
 
 def test_resampling_does_not_alias(source, ask):
