@@ -21,7 +21,7 @@ from rbnb.model.limits import LimitsRequest
 from rbnb.store import budget
 from rbnb.store.checking import check_archive
 from tests.conftest import Restartable
-from tests.mirror.running import held, write
+from tests.mirror.mirrors import held, write
 from tests.processes import until
 from tools.relay import Relay
 

@@ -13,7 +13,7 @@ from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
 from rbnb.cluster import jetstream, service
 from tests.conftest import Pair, Restartable
-from tests.mirror.running import held, write
+from tests.mirror.mirrors import held, write
 from tests.processes import run, until
 from tests.web.requests import Client
 from tools.children import ROOT

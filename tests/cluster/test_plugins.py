@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import rbnb
-from tests.mirror.running import write
+from tests.mirror.mirrors import write
 from tests.plugins.handlers import double
 from tests.processes import until
-from tests.server.test_routes import values
+from tests.server.routing.test_routes import values
 from tests.tokens import secret, tokens
 
 

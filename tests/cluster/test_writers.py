@@ -19,7 +19,7 @@ from rbnb.system.clocks import ClockReading
 from rbnb.wire.failover import Failover
 from tests.cluster.test_copies import log_of
 from tests.conftest import Restartable
-from tests.mirror.running import Mirrors, arrives, held, write
+from tests.mirror.mirrors import Mirrors, arrives, held, write
 from tests.processes import until
 from tests.web.requests import Client
 

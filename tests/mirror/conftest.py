@@ -1,7 +1,7 @@
 import pytest
 
 from tests.conftest import Restartable
-from tests.mirror.running import Mirrors
+from tests.mirror.mirrors import Mirrors
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from rbnb.server.handlers import subscribe
 from rbnb.server.mirroring.destination import FORMER_DEFAULTS
 from rbnb.store.archive import disk_space
 from rbnb.wire import transport
-from tests.mirror.running import arrives, held, mark, write
+from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import until
 
 

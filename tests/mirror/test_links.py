@@ -19,7 +19,7 @@ from rbnb.server.mirroring import bandwidth
 from rbnb.wire import transport
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
-from tests.mirror.running import arrives, held, mark, write
+from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import RBNB, environment, run, until
 from tests.tokens import secret, tokens
 from tools.relay import Relay

@@ -3,7 +3,7 @@
 import pytest
 
 import rbnb
-from tests.mirror.running import arrives, held, mark, write
+from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import until
 
 

@@ -12,7 +12,7 @@ from rbnb.mirror import copy
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import SECOND
 from rbnb.server.handlers import append_checks
-from tests.mirror.running import arrives, held, mark, write
+from tests.mirror.mirrors import arrives, held, mark, write
 from tests.processes import until
 from tools.relay import Relay
 

@@ -9,7 +9,7 @@ import pytest
 
 import rbnb
 from tests.conftest import Restartable
-from tests.mirror.running import write
+from tests.mirror.mirrors import write
 from tests.plugins.handlers import double
 from tests.processes import until
 from tests.tokens import secret, tokens
