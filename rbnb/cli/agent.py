@@ -14,7 +14,7 @@ import click
 
 from rbnb.cli import options
 from rbnb.cli.output import printable
-from rbnb.cli.source_options import stop_signals
+from rbnb.cli.signals import stop_signals
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint

@@ -23,12 +23,6 @@ Maker = Callable[..., "Module"]
 _PROGRAM = {"allow_interspersed_args": False}
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda command: functools.reduce(
-        lambda done, each: each(done), decorators[::-1], command
-    )
-
-
 _from = click.option(
     "--from",
     "channels",
@@ -37,7 +31,7 @@ _from = click.option(
     metavar="CHANNEL",
     help="A channel or a pattern to feed it. May be given again.",
 )
-_reading = _together(
+_reading = options.together(
     click.option("--monitor", is_flag=True, help="Skip ahead when it falls behind."),
     click.option("--max-lag", metavar="DURATION", help="With --monitor.  [default: 250ms]"),
     click.option(
@@ -55,7 +49,7 @@ _reading = _together(
         help="Once its input has an end, how long it may read nothing.  [default: 30s]",
     ),
 )
-_writing = _together(
+_writing = options.together(
     click.option("--to", required=True, metavar="CHANNEL", help="Where its stdout goes."),
     click.option(
         "--dtype",
@@ -72,7 +66,7 @@ _writing = _together(
         help="Samples in a frame, or bytes in a blob.  [default: as they arrive]",
     ),
 )
-_bytes = _together(
+_bytes = options.together(
     click.option(
         "--byte-order",
         type=click.Choice(["little", "big"]),
@@ -80,7 +74,7 @@ _bytes = _together(
     ),
     click.option("--lines", is_flag=True, help="Its numbers are text, with a sample on each line."),
 )
-_timing = _together(
+_timing = options.together(
     click.option(
         "--timing",
         type=click.Choice(["auto", "order", "latest", "count", "clock"]),
@@ -89,7 +83,7 @@ _timing = _together(
     ),
     click.option("--every", metavar="COUNT", help="It gives one output for so many inputs."),
 )
-_life = _together(
+_life = options.together(
     click.option("--stderr", metavar="CHANNEL", help="Where its stderr goes.  [default: to ours]"),
     click.option("--nice", type=int, metavar="LEVEL", help="From -20 to 19, which yields most."),
     click.option(

@@ -10,36 +10,12 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.look import channel_fields
-from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.cli.output import print_json, printable
+from rbnb.cli.tail import channel_fields
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint
-
-
-@click.command()
-@click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
-@click.option("--workers", is_flag=True, help="List each worker, with its address.")
-@options.as_json
-@options.server
-def services(patterns: tuple[str, ...], workers: bool, as_json: bool, server: Endpoint) -> None:
-    """List the plugins, with their options and their load."""
-    from rbnb.model.info import fields_of
-
-    with rbnb.Sink(server) as sink:
-        found = sink.services(patterns or "*")
-    if as_json:
-        print_json([fields_of(info) for info in found], indent=2)
-    elif not found:
-        whose = " that this token may use" * bool(server.token)
-        note("Nothing matches." if patterns else f"The server has no plugin{whose}.")
-    elif workers:
-        rows = [[info.context, *_worker_row(each)] for info in found for each in info.workers]
-        print_table(["CONTEXT", "ADDRESS", "FROM", "RUNNING", "ANSWERED", "STATE"], rows)
-    else:
-        header = ["CONTEXT", "SERVES", "WORKERS", "RUNNING", "WAITING", "OPTIONS", "DESCRIPTION"]
-        print_table(header, [_service_row(info) for info in found])
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -121,27 +97,3 @@ def _print_all(answers: dict[str, Any]) -> None:
     print_json({address: fields(answer) for address, answer in answers.items()}, indent=2)
     if failed := sum(isinstance(answer, rbnb.Error) for answer in answers.values()):
         raise click.ClickException(f"{failed} of {counted(len(answers), 'worker')} did not answer")
-
-
-def _service_row(info: rbnb.ServiceInfo) -> list[str]:
-    kinds = ["channels"] * info.computes + ["calls"] * info.takes_calls
-    places = sum(each.concurrency for each in info.workers)
-    return [
-        *(info.context, ", ".join(kinds), str(len(info.workers))),
-        *(f"{sum(each.running for each in info.workers)} of {places}", str(info.waiting)),
-        " ".join(f"{name}={_default(option)}" for name, option in info.options.items()) or "-",
-        info.description,
-    ]
-
-
-def _default(option: Any) -> str:
-    """In capitals, the type of an option that has none."""
-    default = option.get("default")
-    if default is None:
-        return option["type"].upper() if "default" not in option else f"[{option['type'].upper()}]"
-    return default if isinstance(default, str) else json.dumps(default)
-
-
-def _worker_row(worker: rbnb.WorkerInfo) -> list[str]:
-    load = [f"{worker.running} of {worker.concurrency}", f"{worker.answered:,}"]
-    return [worker.address, worker.peer, *load, "leaving" if worker.leaving else "serving"]

@@ -14,10 +14,9 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.look import check_exact_names
+from rbnb.cli.lookups import check_exact_names
 from rbnb.cli.output import note, printable, progress
 from rbnb.model.plurals import counted
-from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint
@@ -28,9 +27,7 @@ _GAPS = ("close", "fill", "refuse")
 
 @click.command()
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
-@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
-@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
-@click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h.")
+@options.window
 @click.option("--last", metavar="DURATION", help="This long, back from each channel's newest.")
 @click.option(
     "-o",

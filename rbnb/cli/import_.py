@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from fractions import Fraction
 from functools import partial
 from glob import glob
 from pathlib import Path
@@ -28,15 +27,6 @@ if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint
 
 POLL_SECONDS = 0.5
-
-
-def _rate(text: str) -> Fraction:
-    from rbnb.model.timing import to_rate
-
-    try:
-        return to_rate(Fraction(text))
-    except (ValueError, ZeroDivisionError):
-        raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
 
 
 def _encoding(text: str) -> str:
@@ -78,7 +68,7 @@ def _matches(name: str) -> list[str]:
     help="dmy, mdy, ymd, a form like '%d/%m/%Y %H:%M', a unit like ms, or excel.",
 )
 @click.option("--timezone", type=options.zone, metavar="ZONE", help="For times with none.")
-@click.option("--rate", type=_rate, metavar="HZ", help="Rows a second, if it has no times.")
+@click.option("--rate", type=options.rate, metavar="HZ", help="Rows a second, if it has no times.")
 @click.option(
     "--header-row", type=click.IntRange(0), metavar="LINE", help="The line of names; 0 if none."
 )

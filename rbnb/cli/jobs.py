@@ -31,8 +31,8 @@ def jobs() -> None:
 @click.argument("task")
 @click.argument("metadata", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--channels", multiple=True, metavar="PATTERN", help="Give it once for each.")
-@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
-@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
+@click.option("--start", type=moment, metavar="TIME", help="The window's start.")
+@click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded.")
 @click.option("--duration", metavar="DURATION", help="Its length, with one of those.")
 @click.option("--last", metavar="DURATION", help="The window of this length that ends now.")
 @click.option(

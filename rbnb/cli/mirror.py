@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rbnb.cli import options
-from rbnb.cli.source_options import stop_signals
+from rbnb.cli.signals import stop_signals
 from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
@@ -18,28 +18,23 @@ if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint
 
 
-def _side(side: str, which: str) -> Callable[[options.F], options.F]:
-    def decorate(command: options.F) -> options.F:
-        variable = f"RBNB_{side.upper()}_TOKEN"
-        for option in (
-            click.option(
-                f"--{side}-tls",
-                metavar="FILE|on|off",
-                help="Encrypt this side, as other commands' --tls does.  [default: $RBNB_TLS]",
-            ),
-            click.option(
-                f"--{side}-token",
-                metavar="TOKEN",
-                help=f"Prefer ${variable}, which `ps` does not show.",
-            ),
-            click.option(
-                f"--{side}", f"{side}_address", metavar="HOST:PORT", required=True, help=which
-            ),
-        ):
-            command = option(command)
-        return command
-
-    return decorate
+def _side(side: str, which: str) -> Callable[[Any], Any]:
+    """Return the options for one of the two servers: its address, token and TLS."""
+    return options.together(
+        click.option(
+            f"--{side}", f"{side}_address", metavar="HOST:PORT", required=True, help=which
+        ),
+        click.option(
+            f"--{side}-token",
+            metavar="TOKEN",
+            help=f"Prefer $RBNB_{side.upper()}_TOKEN, which `ps` does not show.",
+        ),
+        click.option(
+            f"--{side}-tls",
+            metavar="FILE|on|off",
+            help="Encrypt this side, as other commands' --tls does.  [default: $RBNB_TLS]",
+        ),
+    )
 
 
 @click.command()

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import rbnb
-from rbnb.cli import options, source_options
-from rbnb.cli.output import note
+from rbnb.cli import lookups, options
+from rbnb.cli.output import describe_stored, note
+from rbnb.cli.signals import stop_signals
 from rbnb.model.errors import MissingExtra
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
     metavar="ID",
     help="Names the session.  [default: made of the source's and this machine's names]",
 )
-@source_options.timing
+@options.reading_times
 @options.spool
 @options.ring_sizes
 @options.server
@@ -87,9 +88,9 @@ def mqtt(
     broker, topics, tally = to_broker(source, **others), checked_filters(filters), Tally(note)
     writer = rbnb.Source(source, server, spool=spool, wait=spool is None, **settings)
     try:
-        stopped = source_options.stop_signals()
-        is_behind, asks = writer.pending > 0, source_options.can_ask(server, spool)
-        channels = source_options.channels_of(writer.name, server) if asks else None
+        stopped = stop_signals()
+        is_behind, asks = writer.pending > 0, lookups.can_ask(server, spool)
+        channels = lookups.channels_of(writer.name, server) if asks else None
         readings = ReadingWriter(writer, channels, tally, stopped)
         newest = _newest(writer.name, server) if asks and not is_behind else None
         next_frame = None if newest is None else _next_frame(writer.name, server)
@@ -103,7 +104,7 @@ def mqtt(
             writer.close(timeout=0.5)
         raise
     writer.close()
-    tally.report_totals(source_options.stored(readings, "message"))
+    tally.report_totals(describe_stored(readings, "message"))
     if tally.counts[DROPPED] or tally.counts[LOST]:
         sys.exit(1)
 

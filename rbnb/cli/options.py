@@ -3,16 +3,47 @@
 import functools
 from collections.abc import Callable, Sequence
 from datetime import tzinfo
+from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from rbnb.model.names import with_channels
-
-F = TypeVar("F", bound=Callable[..., Any])
+from rbnb.model.time_arguments import moment
 
 DEFAULT_DATA = Path("rbnb-data")
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Combine options into one decorator, which lists them in this order."""
+    return lambda command: functools.reduce(
+        lambda done, each: each(done), decorators[::-1], command
+    )
+
+
+def frames(text: str) -> int | str:
+    """Anything but a whole number is left for the ring's limits to judge."""
+    try:
+        return int(text)
+    except ValueError:
+        return text
+
+
+def zone(text: str) -> tzinfo:
+    from rbnb.model.time_arguments import to_zone
+
+    return to_zone(text)
+
+
+def rate(text: str) -> Fraction:
+    from rbnb.model.timing import to_rate
+
+    try:
+        return to_rate(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
+
 
 data = click.option(
     "--data",
@@ -31,6 +62,51 @@ clock = click.option(
 )
 allow_future = click.option("--allow-future", is_flag=True, help="Accept times over an hour ahead.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device = click.option(
+    "--device",
+    metavar="NUMBER|NAME",
+    help="One that `rbnb devices` lists. Part of its name will do.  [default: the system's]",
+)
+# The next two give a command the arguments of the same names that `Source` takes.
+ring_sizes = together(
+    click.option("--cache", type=frames, metavar="FRAMES", help="Frames to keep in memory."),
+    click.option(
+        "--archive",
+        type=frames,
+        metavar="FRAMES",
+        help="Frames to keep on disk: a number, 0 for a ring in memory only, or 'all'.",
+    ),
+    click.option("--max-bytes", metavar="SIZE", help="Bytes of samples, as 20GB, or 'inf'."),
+    click.option("--max-age", metavar="DURATION", help="Age of frames, as 24h, or 'inf'."),
+)
+spool = together(
+    click.option(
+        "--spool",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Keep on disk what the server has yet to acknowledge, also for the next run.",
+    ),
+    click.option(
+        "--spool-bytes", default="1GiB", metavar="SIZE", help="At most this much.  [default: 1GiB]"
+    ),
+)
+# Where the readings of a device get their times.
+reading_times = together(
+    click.option(
+        "--time",
+        "time_field",
+        metavar="NAME|none",
+        help="The field that has the time.  [default: one named like time or timestamp]",
+    ),
+    click.option("--timezone", "zone", type=zone, metavar="ZONE", help="For dates with none."),
+    clock,
+)
+# A command adds its own `--last`, since that differs between them.
+window = together(
+    click.option("--start", type=moment, metavar="TIME", help="The window's start."),
+    click.option("--end", type=moment, metavar="TIME", help="The window's end, which is excluded."),
+    click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h."),
+)
 
 
 def server(command: Callable[..., None]) -> Callable[..., None]:
@@ -56,55 +132,9 @@ def server(command: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-def ring_sizes(command: F) -> F:
-    """Gives the command `cache`, `archive`, `max_bytes` and `max_age`, as `Source` takes them."""
-    options = [
-        click.option("--cache", type=frames, metavar="FRAMES", help="Frames to keep in memory."),
-        click.option(
-            "--archive",
-            type=frames,
-            metavar="FRAMES",
-            help="Frames to keep on disk: a number, 0 for a ring in memory only, or 'all'.",
-        ),
-        click.option("--max-bytes", metavar="SIZE", help="Bytes of samples, as 20GB, or 'inf'."),
-        click.option("--max-age", metavar="DURATION", help="Age of frames, as 24h, or 'inf'."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def spool(command: F) -> F:
-    """Gives the command `spool` and `spool_bytes`, as `Source` takes them."""
-    folder = click.option(
-        "--spool",
-        type=click.Path(file_okay=False, path_type=Path),
-        metavar="DIR",
-        help="Keep on disk what the server has yet to acknowledge, also for the next run.",
-    )
-    size = click.option(
-        "--spool-bytes", default="1GiB", metavar="SIZE", help="At most this much.  [default: 1GiB]"
-    )
-    return folder(size(command))
-
-
 def default_data(config: Path | None) -> Path:
     """It lies beside the config file, wherever the command is run."""
     return (config.parent if config else Path()) / DEFAULT_DATA
-
-
-def frames(text: str) -> int | str:
-    """Anything but a whole number is left for the ring's limits to judge."""
-    try:
-        return int(text)
-    except ValueError:
-        return text
-
-
-def zone(text: str) -> tzinfo:
-    from rbnb.model.time_arguments import to_zone
-
-    return to_zone(text)
 
 
 def patterns(texts: Sequence[str]) -> list[str]:

@@ -1,11 +1,24 @@
 """What the commands print: tables, JSON, notes and progress."""
 
+from __future__ import annotations
+
 import json
+import logging
 import math
+import os
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+import rbnb
+from rbnb.model.plurals import counted
+
+if TYPE_CHECKING:
+    from rbnb.devices.readings.writer import ReadingWriter
 
 PROGRESS_DELAY = 0.5
 
@@ -64,3 +77,47 @@ def _plain(value: Any) -> Any:
 
         return b64encode(value).decode()
     return value
+
+
+def describe_limits(info: rbnb.SourceInfo) -> str:
+    from rbnb.model.limits import format_size
+    from rbnb.model.times import format_duration, to_duration
+
+    limits = []
+    if info.archive != "all":
+        limits.append(
+            counted(info.archive or info.cache, "frame") + " in memory" * (not info.archive)
+        )
+    if info.max_bytes is not None:
+        limits.append(format_size(info.max_bytes))
+    if info.max_age is not None:
+        limits.append(format_duration(to_duration(info.max_age)))
+    return ", ".join(limits) or "all"
+
+
+def describe_stored(readings: ReadingWriter, noun: str) -> str:
+    channels = counted(len(readings.written), "channel")
+    verb = "stored or spooled" if readings.source.pending else "stored"
+    return f"{verb} {counted(readings.stored, noun)} in {channels} of {readings.source.name}"
+
+
+def try_note(text: str) -> None:
+    with suppress(OSError):  # a terminal that has gone must not end a recording
+        note(f"rbnb: {text}")
+
+
+def silence_sound_drivers() -> None:
+    """Python gets a stderr of its own.
+
+    ALSA and PortAudio write pages to the old one at each try of a missing device, and
+    sounddevice shuts that off while it looks for devices, which would swallow our notes.
+    """
+    old = sys.stderr
+    if old is not sys.__stderr__ or old is None or os.environ.get("RBNB_DEBUG"):
+        return
+    sys.stderr = os.fdopen(os.dup(2), "w", 1, old.encoding, "backslashreplace")
+    for handler in logging.root.handlers:
+        if isinstance(handler, logging.StreamHandler) and handler.stream is old:
+            handler.setStream(sys.stderr)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -15,7 +14,7 @@ import click
 import rbnb
 from rbnb.cli import options
 from rbnb.cli.output import note, printable
-from rbnb.cli.source_options import stop_signals
+from rbnb.cli.signals import stop_signals, wait_until
 from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
 
@@ -118,7 +117,7 @@ def command(
     stopped, handler = stop_signals(), Command(argv, answer)
     with rbnb.Plugin(context, server=server, on_call=handler, concurrency=concurrency):
         _announce([context], server.address)
-        _wait_until(stopped)
+        wait_until(stopped)
 
 
 def _run_on_demand(
@@ -168,7 +167,7 @@ def _work(
             serving["on_call" if calls else "handler"] = function
             plugins.enter_context(rbnb.Plugin(name, server=resolve(*server), **serving))
         ready()
-        _wait_until(lambda: stopped() or dismissed())
+        wait_until(lambda: stopped() or dismissed())
 
 
 def _run_continuously(
@@ -200,8 +199,3 @@ def _run_continuously(
 
 def _announce(names: Sequence[str], address: str, more: str = "") -> None:
     click.echo(printable(f"Serving {', '.join(names)} at {address}{more}."))
-
-
-def _wait_until(stopped: Callable[[], bool]) -> None:
-    while not stopped():
-        time.sleep(0.05)

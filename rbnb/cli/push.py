@@ -13,23 +13,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 import rbnb
-from rbnb.cli import options, source_options
-from rbnb.cli.output import note
+from rbnb.cli import lookups, options
+from rbnb.cli.output import describe_stored, note
+from rbnb.cli.signals import stop_signals
 from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint
 
 _BAUD = 9600
-
-
-def _rate(text: str) -> Fraction:
-    from rbnb.model.timing import to_rate
-
-    try:
-        return to_rate(Fraction(text))
-    except (ValueError, ZeroDivisionError):
-        raise click.BadParameter(f"{text!r} is not a rate such as 100, 0.5 or 1/60") from None
 
 
 def _columns(text: str) -> list[str]:
@@ -68,8 +60,10 @@ def _encoding(name: str) -> str:
     "--columns", type=_columns, metavar="A,B,…", help="CSV: names.  [default: header, or col1,…]"
 )
 @click.option("--encoding", type=_encoding, default="utf-8", metavar="NAME", show_default=True)
-@source_options.timing
-@click.option("--rate", type=_rate, metavar="HZ", help="Lines a second: time them by counting.")
+@options.reading_times
+@click.option(
+    "--rate", type=options.rate, metavar="HZ", help="Lines a second: time them by counting."
+)
 @click.option("--start", type=moment, metavar="TIME", help="With --rate, the first line's time.")
 @options.allow_future
 @options.spool
@@ -125,10 +119,10 @@ def push(
         on_full: Literal["drop", "block"] = "drop" if port else "block"
         settings |= {"on_full": on_full, "spool": spool, "wait": spool is None}
         writer = stack.enter_context(rbnb.Source(source, server, track_clock=True, **settings))
-        has_backlog, asks = writer.pending > 0, source_options.can_ask(server, spool)
-        first_frame = source_options.frames_of(writer.name, server).stop if asks else 0
-        stopped = source_options.stop_signals()
-        channels = source_options.channels_of(writer.name, server) if asks else None
+        has_backlog, asks = writer.pending > 0, lookups.can_ask(server, spool)
+        first_frame = lookups.frames_of(writer.name, server).stop if asks else 0
+        stopped = stop_signals()
+        channels = lookups.channels_of(writer.name, server) if asks else None
         readings = ReadingWriter(writer, channels, tally, stopped)
         if serial:
             arrivals, live = serial.arrivals(tally, stopped), True
@@ -152,8 +146,8 @@ def push(
     if writer.dropped:
         tally.counts["frames of those dropped while the server was away"] = writer.dropped
     if tally.counts or readings.stored:
-        tally.report_totals(source_options.stored(readings, "line"))
-    if asks and (held := source_options.frames_of(writer.name, server)).start > first_frame:
+        tally.report_totals(describe_stored(readings, "line"))
+    if asks and (held := lookups.frames_of(writer.name, server)).start > first_frame:
         tally.report(
             f"the ring holds only the newest {len(held):,} frames; --archive all keeps more"
         )

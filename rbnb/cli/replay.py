@@ -12,11 +12,10 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.look import check_exact_names, print_frame
+from rbnb.cli.lookups import check_exact_names, frames_of
 from rbnb.cli.output import note, printable
-from rbnb.cli.source_options import frames_of
+from rbnb.cli.tail import print_frame
 from rbnb.model.plurals import counted
-from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.client.replay.resumable_request import ResumableRequest
@@ -28,9 +27,7 @@ _FRAME_BYTES = 2 << 20
 
 @click.command()
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
-@click.option("--start", type=moment, metavar="TIME", help="The window's first moment.")
-@click.option("--end", type=moment, metavar="TIME", help="The moment after its last.")
-@click.option("--duration", metavar="DURATION", help="Its length, as 2.5, 500ms or 2h.")
+@options.window
 @click.option("--last", metavar="DURATION", help="This long, back from each channel's newest.")
 @click.option("--aligned", is_flag=True, help="Count --last from the newest of all channels.")
 @click.option("--speed", type=float, default=1.0, help="2 is twice as fast, and inf is unpaced.")

@@ -8,7 +8,7 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.look import describe_limits
+from rbnb.cli.output import describe_limits
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:

@@ -32,11 +32,7 @@ record = click.option(
     metavar="DIR",
     help="Keep each run's command line, stdin, stdout and stderr, for `bridge playback`.",
 )
-
-
-def writing(command: options.F) -> options.F:
-    """Gives the command `spool`, `spool_bytes` and `allow_future`."""
-    return options.spool(options.allow_future(command))
+writing = options.together(options.spool, options.allow_future)
 
 
 @click.command()

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +20,17 @@ from rbnb.model.address import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, split_addr
 _OPEN_FILES = 65_536
 _ANY_PORT = "127.0.0.1:0"
 
-_listen = click.option(
+listen_option = click.option(
     "--listen",
     metavar="HOST:PORT",
     help=f"Where to serve; port 0 is any free one.  [default: {DEFAULT_ADDRESS}]",
 )
-_no_auth = click.option(
+no_auth_option = click.option(
     "--no-auth",
     is_flag=True,
     help="Listen beyond loopback with no tokens: anyone can then read, write and delete.",
 )
-_http = click.option(
+http_option = click.option(
     "--http",
     metavar="HOST:PORT|off",
     help=f"Where to serve the plot page and HTTP.  [default: {DEFAULT_HTTP_ADDRESS}]",
@@ -40,9 +40,9 @@ _http = click.option(
 @click.command()
 @options.config
 @options.data
-@_listen
-@_http
-@_no_auth
+@listen_option
+@http_option
+@no_auth_option
 @click.option("--memory", metavar="SIZE", help="The budget for all caches.  [default: 512MiB]")
 @click.option("--max-disk", metavar="SIZE", help="Refuse frames once the archive holds this much.")
 @click.option(
@@ -67,68 +67,18 @@ def serve(
     """Run the server, until Ctrl-C or SIGTERM. Options override the config file."""
     from rbnb.config.server import read_config
 
-    stopped, settings = _stop_signals(), read_config(config)
-    _prepare(log_level or settings.log_level)
+    stopped, settings = stop_signals(), read_config(config)
+    prepare_process(log_level or settings.log_level)
     data = data or settings.data or options.default_data(config)
     listen = listen or settings.listen or DEFAULT_ADDRESS
-    http, remark = _choose_http(http or settings.http, listen)
+    http, remark = choose_http(http or settings.http, listen)
     with rbnb.Server(data, listen=listen, http=http, config=settings, **rest) as server:
-        _announce(server, remark)
+        announce(server, remark)
         while not stopped():
             time.sleep(0.2)
 
 
-@click.command()
-@click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help="The folder of the archive.  [default: a temporary one]",
-)
-@_listen
-@_http
-@_no_auth
-def demo(data: Path | None, listen: str | None, http: str | None, no_auth: bool) -> None:
-    """Run a server with live example sources, and the built-in plugins."""
-    from rbnb.cli.demo_sources import Simulation
-
-    stopped = _stop_signals()
-    _prepare("warning")
-    listen = listen or DEFAULT_ADDRESS
-    http, remark = _choose_http(http, listen)
-    with (
-        rbnb.Server(data, listen=listen, http=http, no_auth=no_auth) as server,
-        Simulation(server) as simulation,
-        ExitStack() as plugins,
-    ):
-        where = "" if server.address == DEFAULT_ADDRESS else f" --server {server.address}"
-        _announce(
-            server,
-            "The sources 'weather' and 'sound' are live. In another terminal, try:",
-            f"  rbnb ls{where}",
-            f"  rbnb tail weather{where}",
-            f"  rbnb export sound/mic --last 5s -o tone.wav{where}",
-            _start_plugins(server, plugins)
-            or f"  rbnb export resample/rate=8000/sound/mic --last 5s -o slow.wav{where}",
-            remark,
-        )
-        while not stopped():
-            simulation.catch_up()
-            time.sleep(0.02)
-
-
-def _start_plugins(server: rbnb.Server, plugins: ExitStack) -> str:
-    """Returns why one is missing, if one is."""
-    from rbnb.plugins import builtin
-
-    try:
-        for name in builtin.NAMES:
-            plugins.enter_context(rbnb.Plugin(name, builtin.handler_of(name), server, tls=False))
-    except (ImportError, rbnb.InvalidArgument) as missing:
-        return f"Not every plugin runs: {missing}"
-    return ""
-
-
-def _prepare(log_level: str) -> None:
+def prepare_process(log_level: str) -> None:
     line = "%(asctime)s %(levelname)s %(message)s"
     logging.basicConfig(format=line, level=log_level.upper(), force=True)
     if sys.platform != "win32":  # each stream has a socket, and the usual limit is 1,024
@@ -140,7 +90,7 @@ def _prepare(log_level: str) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _choose_http(given: str | None, listen: str) -> tuple[str, str]:
+def choose_http(given: str | None, listen: str) -> tuple[str, str]:
     """The address, and what to say of it. Only one that was asked for can keep a server down."""
     from rbnb.server.rpc.listen_address import listen_on
     from rbnb.web import require_extra
@@ -159,14 +109,14 @@ def _choose_http(given: str | None, listen: str) -> tuple[str, str]:
     return DEFAULT_HTTP_ADDRESS, ""
 
 
-def _announce(server: rbnb.Server, *remarks: str) -> None:
+def announce(server: rbnb.Server, *remarks: str) -> None:
     """In one piece, since a program may read the first line and close the pipe."""
     first = f"rbnb is serving at {server.address} with its data in {server.data}"
     last = server.url and f"See the plots at {server.url}"
     click.echo("\n".join(filter(None, [first, *remarks, last])))
 
 
-def _stop_signals() -> Callable[[], bool]:
+def stop_signals() -> Callable[[], bool]:
     """The handler only takes note, so a signal cannot break into a start or a stop."""
     received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):

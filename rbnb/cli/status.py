@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rbnb.cli import options
-from rbnb.cli.look import describe_limits
-from rbnb.cli.output import print_json, print_table, printable
+from rbnb.cli.output import describe_limits, print_json, print_table, printable
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import math
 import pytest
 
 import rbnb
-from rbnb.cli import source_options
+from rbnb.cli import lookups
 from rbnb.devices.readings.writer import ReadingWriter
 from rbnb.store import budget
 from tests.devices.running import stored
@@ -33,7 +33,7 @@ def values(sink, name):
 def listing(request, monkeypatch):
     """A token that only writes cannot list the ring's channels."""
     if request.param == "unlisted":
-        monkeypatch.setattr(source_options, "channels_of", lambda *_: None)
+        monkeypatch.setattr(lookups, "channels_of", lambda *_: None)
 
 
 def test_a_line_past_the_limit_keeps_all_its_values_and_so_do_later_ones(push_file, sink):

@@ -182,9 +182,9 @@ def test_a_port_drops_and_counts_what_the_queue_cannot_hold(cli, board, server, 
             stop.set()
 
     monkeypatch.setattr(rbnb, "Source", small_source)
-    monkeypatch.setattr(command.source_options, "channels_of", lambda *_: [])
-    monkeypatch.setattr(command.source_options, "frames_of", lambda *_: range(0))
-    monkeypatch.setattr(command.source_options, "stop_signals", lambda: stop.is_set)
+    monkeypatch.setattr(command.lookups, "channels_of", lambda *_: [])
+    monkeypatch.setattr(command.lookups, "frames_of", lambda *_: range(0))
+    monkeypatch.setattr(command, "stop_signals", lambda: stop.is_set)
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(outage)
         result = cli("push", "--source", "lab", "--serial", board.path)

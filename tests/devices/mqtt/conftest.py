@@ -27,7 +27,7 @@ def record(server, monkeypatch):
     def record(broker, *arguments, topic="#", status=0):
         said, stop = [], threading.Event()
         monkeypatch.setattr(command, "note", said.append)
-        monkeypatch.setattr(command.source_options, "stop_signals", lambda: stop.is_set)
+        monkeypatch.setattr(command, "stop_signals", lambda: stop.is_set)
         words = ["--broker", broker.address, "--topic", topic, "--source", "lab", *arguments]
 
         def main():

@@ -125,7 +125,7 @@ def test_what_was_stored_and_not_acknowledged_is_no_second_reading(
 ):
     """The broker and the ring are left as by a kill just before the acknowledgements."""
     if not can_list:
-        monkeypatch.setattr("rbnb.cli.source_options.channels_of", lambda *_: None)
+        monkeypatch.setattr("rbnb.cli.lookups.channels_of", lambda *_: None)
         monkeypatch.setattr("rbnb.cli.mqtt._newest", lambda *_: None)
     with monkeypatch.context() as patch, record(broker):
         patch.setattr(inbox.MqttInbox, "acknowledge", lambda *_: None)

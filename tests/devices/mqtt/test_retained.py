@@ -182,7 +182,7 @@ def test_a_run_that_cannot_read_the_ring_asks_for_no_old_messages(
     door, broker, record, monkeypatch
 ):
     monkeypatch.setattr(command, "_newest", lambda *_: None)
-    monkeypatch.setattr(command.source_options, "channels_of", lambda *_: None)
+    monkeypatch.setattr(command.lookups, "channels_of", lambda *_: None)
     door.publish("open", retain=True)
     with record(broker) as said:
         door.readings()

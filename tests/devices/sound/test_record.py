@@ -150,7 +150,7 @@ def test_a_complete_recording_waits_for_its_server(record, server, monkeypatch):
         if "waits for the server" in text:
             server.start()
 
-    monkeypatch.setattr("rbnb.cli.sound._say", say)
+    monkeypatch.setattr("rbnb.cli.record.try_note", say)
     _, series = record(lambda mic: (server.stop(), mic.deliver(2)))
     assert series.values.tolist() == [*range(2 * RATE)]
 

@@ -1,8 +1,7 @@
-"""`rbnb ls` and `rbnb tail`."""
+"""`rbnb tail`: prints frames as they arrive."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -10,38 +9,13 @@ import click
 
 import rbnb
 from rbnb.cli import options
-from rbnb.cli.output import note, print_json, print_table, printable
+from rbnb.cli.lookups import check_exact_names
+from rbnb.cli.output import note, print_json, printable
 from rbnb.model.plurals import counted
 from rbnb.model.time_arguments import moment
 
 if TYPE_CHECKING:
     from rbnb.wire.endpoint import Endpoint
-
-
-@click.command()
-@click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
-@click.option("--sources", is_flag=True, help="List sources and their rings, and not channels.")
-@options.as_json
-@options.server
-def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint) -> None:
-    """List channels, with what the ring holds of each."""
-    from rbnb.model.info import fields_of
-
-    texts = ["**"] if patterns in ((), ("**",)) else options.patterns(patterns)
-    with rbnb.Sink(server) as sink:
-        found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
-        check_exact_names(sink, patterns)
-    if as_json:
-        print_json([fields_of(info) for info in found], indent=2)
-    elif not found:
-        whose = "that this token may read" if server.token else "yet"
-        note("Nothing matches." if patterns else f"The server has no data {whose}.")
-    elif sources:
-        header = ["SOURCE", "FRAMES", "SIZE", "KEEPS", "WRITER", "SINKS", "OLDEST", "NEWEST"]
-        print_table(header, [_source_row(info) for info in found])
-    else:
-        header = ["CHANNEL", "TYPE", "UNIT", "RATE", "SAMPLES", "OLDEST", "NEWEST"]
-        print_table(header, [_channel_row(info) for info in found])
 
 
 @click.command()
@@ -98,53 +72,6 @@ def channel_fields(frame: rbnb.ChannelMap) -> dict[str, Any]:
         name: {"times": _times(series), "values": series.values.tolist()}
         for name, series in frame.items()
     }
-
-
-def describe_limits(info: rbnb.SourceInfo) -> str:
-    from rbnb.model.limits import format_size
-    from rbnb.model.times import format_duration, to_duration
-
-    limits = []
-    if info.archive != "all":
-        limits.append(
-            counted(info.archive or info.cache, "frame") + " in memory" * (not info.archive)
-        )
-    if info.max_bytes is not None:
-        limits.append(format_size(info.max_bytes))
-    if info.max_age is not None:
-        limits.append(format_duration(to_duration(info.max_age)))
-    return ", ".join(limits) or "all"
-
-
-def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
-    """A misspelt name must not pass unnoticed because another pattern matches."""
-    from rbnb.model.names import not_found
-    from rbnb.model.patterns import Pattern
-
-    for pattern in map(Pattern, patterns):
-        if pattern.exact and "/" in pattern.text and not sink.channels(pattern.text):
-            sink.request(pattern.text)  # the server knows whether a channel or a plugin is missing
-        elif pattern.exact and "/" not in pattern.text and not sink.sources(pattern.text):
-            raise not_found("source", pattern.text, [info.name for info in sink.sources()])
-
-
-def _extent(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:
-    return ["-" if time is None else f"{str(time)[:23]}Z" for time in (info.oldest, info.newest)]
-
-
-def _source_row(info: rbnb.SourceInfo) -> list[str]:
-    from rbnb.model.limits import format_size
-
-    size = [f"{len(info.frames):,}", format_size(info.bytes), describe_limits(info)]
-    return [info.name, *size, info.writer or "-", str(info.sinks), *_extent(info)]
-
-
-def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
-    from rbnb.model.channel import SampleType
-
-    kind = str(SampleType(info.dtype or "-", info.shape or ()))
-    rate = "-" if info.rate is None else f"{info.rate:.10g} Hz"
-    return [info.name, kind, info.unit or "-", rate, f"{info.samples:,}", *_extent(info)]
 
 
 def _times(series: rbnb.Series) -> list[str]:

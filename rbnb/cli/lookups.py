@@ -1,0 +1,52 @@
+"""Questions that several commands ask the server before or after their real work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import rbnb
+
+if TYPE_CHECKING:
+    from rbnb.wire.endpoint import Endpoint
+
+
+_PROBE_SECONDS = 2
+
+
+def check_exact_names(sink: rbnb.Sink, patterns: Sequence[str]) -> None:
+    """A misspelt name must not pass unnoticed because another pattern matches."""
+    from rbnb.model.names import not_found
+    from rbnb.model.patterns import Pattern
+
+    for pattern in map(Pattern, patterns):
+        if pattern.exact and "/" in pattern.text and not sink.channels(pattern.text):
+            sink.request(pattern.text)  # the server knows whether a channel or a plugin is missing
+        elif pattern.exact and "/" not in pattern.text and not sink.sources(pattern.text):
+            raise not_found("source", pattern.text, [info.name for info in sink.sources()])
+
+
+def can_ask(server: Endpoint, spool: Path | None) -> bool:
+    """Whether to ask the server what the ring holds. With a spool, a command starts without it."""
+    if spool is None:
+        return True
+    with suppress(rbnb.Unavailable):
+        with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
+            sink.sources("_log", timeout=_PROBE_SECONDS)
+        return True
+    return False
+
+
+def channels_of(source: str, server: Endpoint) -> list[rbnb.ChannelInfo] | None:
+    """None for a token that only writes."""
+    with suppress(rbnb.Denied), rbnb.Sink(server) as sink:
+        return sink.channels(f"{source}/**")
+    return None
+
+
+def frames_of(source: str, server: Endpoint) -> range:
+    with suppress(rbnb.Error), rbnb.Sink(server) as sink:  # the token may only write
+        return next((each.frames for each in sink.sources(source, timeout=2)), range(0))
+    return range(0)

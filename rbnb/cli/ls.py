@@ -1,0 +1,60 @@
+"""`rbnb ls` and `rbnb tail`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rbnb
+from rbnb.cli import options
+from rbnb.cli.lookups import check_exact_names
+from rbnb.cli.output import describe_limits, note, print_json, print_table
+
+if TYPE_CHECKING:
+    from rbnb.wire.endpoint import Endpoint
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
+@click.option("--sources", is_flag=True, help="List sources and their rings, and not channels.")
+@options.as_json
+@options.server
+def ls(patterns: tuple[str, ...], sources: bool, as_json: bool, server: Endpoint) -> None:
+    """List channels, with what the ring holds of each."""
+    from rbnb.model.info import fields_of
+
+    texts = ["**"] if patterns in ((), ("**",)) else options.patterns(patterns)
+    with rbnb.Sink(server) as sink:
+        found: list[Any] = [*(sink.sources(texts) if sources else sink.channels(texts))]
+        check_exact_names(sink, patterns)
+    if as_json:
+        print_json([fields_of(info) for info in found], indent=2)
+    elif not found:
+        whose = "that this token may read" if server.token else "yet"
+        note("Nothing matches." if patterns else f"The server has no data {whose}.")
+    elif sources:
+        header = ["SOURCE", "FRAMES", "SIZE", "KEEPS", "WRITER", "SINKS", "OLDEST", "NEWEST"]
+        print_table(header, [_source_row(info) for info in found])
+    else:
+        header = ["CHANNEL", "TYPE", "UNIT", "RATE", "SAMPLES", "OLDEST", "NEWEST"]
+        print_table(header, [_channel_row(info) for info in found])
+
+
+def _extent(info: rbnb.SourceInfo | rbnb.ChannelInfo) -> list[str]:
+    return ["-" if time is None else f"{str(time)[:23]}Z" for time in (info.oldest, info.newest)]
+
+
+def _source_row(info: rbnb.SourceInfo) -> list[str]:
+    from rbnb.model.limits import format_size
+
+    size = [f"{len(info.frames):,}", format_size(info.bytes), describe_limits(info)]
+    return [info.name, *size, info.writer or "-", str(info.sinks), *_extent(info)]
+
+
+def _channel_row(info: rbnb.ChannelInfo) -> list[str]:
+    from rbnb.model.channel import SampleType
+
+    kind = str(SampleType(info.dtype or "-", info.shape or ()))
+    rate = "-" if info.rate is None else f"{info.rate:.10g} Hz"
+    return [info.name, kind, info.unit or "-", rate, f"{info.samples:,}", *_extent(info)]
