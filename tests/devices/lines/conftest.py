@@ -5,10 +5,10 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
-from rbnb.cli.lookups import channels_of
 
 import rbnb
 from rbnb.cli import push as command
+from rbnb.cli.lookups import channels_of
 from rbnb.devices.lines.fixed_rate import FixedRateWriter
 from rbnb.devices.lines.format_finder import FormatFinder
 from rbnb.devices.lines.pusher import Pusher
