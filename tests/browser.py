@@ -1,4 +1,4 @@
-"""Chromium under Playwright, and the plot page as tests and benchmarks look at it."""
+"""Helpers that drive the plot page in Chromium, through Playwright, for tests and benchmarks."""
 
 import io
 import re
@@ -61,7 +61,7 @@ def chromium():
 
 
 class Tab:
-    """A page that keeps its console's errors and warnings, in a context of its own."""
+    """The plot page in a browser context of its own. `errors` collects its errors and warnings."""
 
     def __init__(self, browser, **options):
         self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 800}} | options)
@@ -84,12 +84,12 @@ class Tab:
         return self.frames()
 
     def frames(self):
-        """Let the page's loop run."""
+        """Wait for two animation frames, so that the page has drawn."""
         self.page.evaluate(_TWO_FRAMES)
         return self
 
     def next_of(self, held):
-        """Wait until a route's handler has put something in this list, and take it."""
+        """Wait until a Playwright route handler has put something in this list, and pop it."""
         until(lambda: self.page.evaluate("true") and held)  # Playwright listens only during a call
         return held.pop()
 
@@ -103,16 +103,17 @@ class Tab:
         return self.page.get_by_role("status", name=label, exact=True)
 
     def expect_live(self, label, pattern):
-        """Wait for this value. It may have its age by then, if the test's machine is slow."""
+        """Wait for a live value to match. On a slow machine the page may show its age too."""
         expect(self.value(label)).to_have_text(re.compile(f"^{pattern}(, .+ ago)?$"))
 
     def drawn(self, name):
+        """Return the glyphs and data that a panel has handed to Bokeh."""
         return self.panel(name).evaluate(_DRAWN)
 
     def painted(self, name):
-        """From a screenshot: for each column of a channel's frame, the values that have its colour.
+        """Read a channel's trace back from a screenshot, as an array of pixel columns.
 
-        They are measured by the value axis, and are NaN in the pixels of any other colour.
+        A pixel in the channel's colour has its value on the value axis, and any other is NaN.
         """
         box, top, bottom = self.panel(name).evaluate(_FRAME)
         colour = PIL.ImageColor.getrgb(self.value(name).evaluate(_COLOUR))
@@ -125,20 +126,20 @@ class Tab:
         return np.where((shares > 0.3) & (others < 20), values[:, np.newaxis], np.nan).T
 
     def frame(self, name):
-        """The box in the page that a panel's window fills."""
+        """Return the box, in page coordinates, of a panel's plot area."""
         return self.panel(name).evaluate(_FRAME)[0]
 
     def point(self, name, place):
-        """Where a place in the window, from 0 to 1, is in a panel."""
+        """Return the page coordinates of a place in a panel, from 0 (left) to 1 (right)."""
         box = self.frame(name)
         return box["x"] + place * box["width"], box["y"] + box["height"] / 2
 
     def address(self, *parts):
-        """Wait until the address has these, and return it."""
+        """Wait until the page's URL contains all these parts, and return it."""
         for part in parts:
             expect(self.page).to_have_url(re.compile(re.escape(part)))
         return self.page.url
 
     def forgive(self, *texts):
-        """The browser itself logs each request that fails, which no page can prevent."""
+        """Drop errors that contain these texts, since the browser logs every failed request."""
         self.errors[:] = [each for each in self.errors if not any(text in each for text in texts)]

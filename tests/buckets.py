@@ -1,4 +1,4 @@
-"""What an overview must hold, worked out from the plain request with numpy alone."""
+"""Checks an overview against statistics that numpy computes from the same window's samples."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The fixture `pem`: a folder of certificates from `openssl`."""
+"""Fixtures for TLS tests. `pem` is a folder of certificates and keys, made with `openssl`."""
 
 import ssl
 import subprocess

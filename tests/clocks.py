@@ -1,4 +1,4 @@
-"""The fixture `clocks`: a simulated true time, and the clocks of a source and a server by it."""
+"""The fixture `clocks`, which replaces the clocks of sources and servers with simulated ones."""
 
 import time
 
@@ -18,7 +18,10 @@ T0 = 1_900_000_000 * S
 
 
 class Clocks:
-    """Time stands still until a test moves `now`. An error is that clock less the true time."""
+    """Simulated clocks. The true time is `now`, and stands still until a test moves it.
+
+    `source_error` and `server_error` are how far each wall clock is ahead of the true time.
+    """
 
     def __init__(self, monkeypatch):
         self.now = T0
@@ -35,7 +38,8 @@ class Clocks:
         for module in (clock, sessions):
             monkeypatch.setattr(module, "is_synchronised", lambda: self.source_synchronised)
         monkeypatch.setattr(system, "is_synchronised", lambda: self.server_synchronised)
-        # The sources of earlier tests count as a crowd, whose pause would never end by this clock.
+        # Sources of earlier tests could cause a batching pause, which never ends while time stands
+        # still.
         monkeypatch.setattr(StreamBatching, "pause", lambda self, stream: 0)
 
     def steady(self):

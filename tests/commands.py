@@ -1,4 +1,4 @@
-"""The fixture `cli`."""
+"""The fixture `cli`, which runs the command `rbnb` inside the test's own process."""
 
 import io
 import logging
@@ -13,6 +13,8 @@ from rbnb.cli import main
 
 
 class Result(NamedTuple):
+    """A command's exit status and output."""
+
     status: int
     out: str
     err: str

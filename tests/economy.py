@@ -1,4 +1,4 @@
-"""A plugin for `make test`, which saves time that no test needs to spend.
+"""A pytest plugin that speeds up `make test` and `make quick` without changing what they check.
 
 `tmp_path` lies in memory where there is room. The suite writes gigabytes and syncs after every
 commit, and no test can tell whether a sync reached a disk. `--basetemp` chooses another place.

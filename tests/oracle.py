@@ -1,4 +1,4 @@
-"""A ring as a plain list, written from the rules and sharing no code with rbnb."""
+"""A reference model of a ring and of the window rules, as plain lists. It uses no rbnb code."""
 
 import math
 
@@ -14,7 +14,7 @@ def samples_of(series):
 
 
 def contents(channel_map):
-    """As `{name within the source: [(time, value), …]}`."""
+    """Return a channel map as `{name within the source: [(time, value), …]}`."""
     return {name.partition("/")[2]: samples_of(series) for name, series in channel_map.items()}
 
 
@@ -26,6 +26,8 @@ def size_of(frame):
 
 
 class ListRing:
+    """A ring as a list of frames, each `{name: [(time, value), …]}`. `all` has dropped ones too."""
+
     def __init__(self, max_frames, max_bytes=math.inf):
         self.max_frames, self.max_bytes = max_frames, max_bytes
         self.all = []
@@ -52,7 +54,7 @@ class ListRing:
         return [sample for frame in self.all[: self.first] for sample in frame.get(name, [])]
 
     def request(self, names, reference, at, duration):
-        """`at` is the start or the offset."""
+        """Return each channel's samples in a window. `at` is the window's start or its offset."""
         held = {name: self.samples(name) for name in names}
         latest = max((samples[-1][0] for samples in held.values() if samples), default=None)
         return {
@@ -62,6 +64,8 @@ class ListRing:
 
 
 def window(samples, reference, at, duration, latest):
+    """Return the samples in a window. `latest` is the newest time of all requested channels."""
+
     def one(time):
         return [sample for sample in samples if sample[0] <= time][-1:]
 

@@ -1,4 +1,4 @@
-"""Real rbnb processes on loopback, and waiting for what they do."""
+"""Helpers that run rbnb as real processes on loopback, signal them, and wait for conditions."""
 
 import ctypes
 import os
@@ -26,13 +26,14 @@ def until(condition, timeout=30):
 
 
 def need(program):
+    """Skip the test if a program is not installed. In CI, fail instead."""
     if not shutil.which(program):
         assert not os.environ.get("CI"), f"{program} is missing"
         pytest.skip(f"it needs {program}")
 
 
 def terminate(process):
-    """Ask it to end: by SIGTERM, or on Windows by Ctrl-Break, since `terminate` kills there."""
+    """Ask a process to end: by SIGTERM, or by Ctrl-Break on Windows, where `terminate` kills."""
     if WINDOWS:
         _press(process, signal.CTRL_BREAK_EVENT)
     else:
@@ -47,14 +48,14 @@ def interrupt(process):
 
 
 def _press(process, keys):
-    """A Windows console delivers them by starting this thread in the process. Wine's does not."""
+    """Deliver Ctrl-C or Ctrl-Break by a thread, as a Windows console does and Wine's does not."""
     start, deliver = ctypes.windll.kernel32.CreateRemoteThread, ctypes.windll.kernelbase.CtrlRoutine
     handle = ctypes.c_void_p(process._handle)
     assert start(handle, None, None, deliver, ctypes.c_void_p(keys), 0, None), ctypes.WinError()
 
 
 def environment(address):
-    """Children always get an address, so that none falls back on the default port."""
+    """Return a child's environment. It names a server, so that no child uses the default port."""
     return {**os.environ, "RBNB_SERVER": address, "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
 
 
@@ -70,7 +71,7 @@ def run(command, address, **options):
 
 
 def own_megabytes(server):
-    """The anonymous memory of a `ServerProcess`, so without the archive's mapped pages."""
+    """Return the private memory of a `ServerProcess`, which leaves out the mapped archive."""
     used = psutil.Process(server.process.pid).memory_info()
     return (used.rss - used.shared) / 1e6
 

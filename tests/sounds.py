@@ -1,4 +1,4 @@
-"""Sound files built by hand, so that the code under test is not its own judge."""
+"""Builds WAV and FLAC files byte by byte, so that tests do not depend on rbnb's own writers."""
 
 import hashlib
 import struct
@@ -17,7 +17,7 @@ TYPES = {
 
 
 def noise(kind, *shape):
-    """Samples over the type's whole range, with both of its ends."""
+    """Return random samples that span the type's whole range, including both extremes."""
     dtype, bits = TYPES[kind]
     random = np.random.default_rng(1)
     if dtype.startswith("float"):
@@ -60,7 +60,7 @@ def chunks_in(path):
 
 
 def verbatim_flac(samples, bits):
-    """One frame that is not compressed, of an even number of rows up to 256, at 8 kHz."""
+    """Return an 8 kHz FLAC file of one uncompressed frame, for an even number of rows to 256."""
     count, channels = samples.shape
     stored = samples.view(np.uint8).reshape(samples.size, -1)[:, : -(-bits // 8)]
     info = struct.pack(

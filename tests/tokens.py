@@ -1,4 +1,4 @@
-"""Tokens for tests. A token's text follows from its name."""
+"""Access tokens for tests. Each token's secret is derived from its name."""
 
 from rbnb.server.auth.tokens import hash_token
 
@@ -8,7 +8,7 @@ def secret(name):
 
 
 def tokens(**rights):
-    """A config, as in `tokens(reader={"read": ["lab"]})`."""
+    """Return a server config with these tokens, as in `tokens(reader={"read": ["lab"]})`."""
     return {
         "tokens": {
             name: {"hash": hash_token(secret(name)), **each} for name, each in rights.items()

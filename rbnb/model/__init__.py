@@ -1,1 +1,11 @@
-"""Time, names, blocks and window rules. Needs numpy alone, and does no I/O."""
+"""The values and rules that all of rbnb shares. This package needs only numpy, and does no I/O.
+
+- Samples: a `block` holds consecutive frames, as a `frame_layout`, a `timing` and `column`s for
+  each group of channels. `samples` converts users' values to columns, and `series` is what they
+  read back. `channel` has a channel's type and metadata.
+- Time: `times` converts times and durations, `window` has the rules of a request's window, and
+  `clocks` decides between a source's clock and a server's.
+- Summaries: `summary_cells` reduces samples to statistics, and `overview` puts those in buckets.
+- Names and access: `names`, `patterns`, `address` and `rights`.
+- Records: a ring's `limits`, the listings in `info` and `jobs`, and the `errors`.
+"""

@@ -1,4 +1,4 @@
-"""Network addresses, as `HOST:PORT`."""
+"""Parsing of network addresses, written `HOST:PORT`, and the default ports."""
 
 import re
 
@@ -13,7 +13,7 @@ _ADDRESS = re.compile(r"(\[[0-9A-Za-z:.%]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
 
 
 def split_address(address: object, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
-    """The host, with the brackets of an IPv6 address, and the port, which may be left out."""
+    """Return an address's host and port. An IPv6 host keeps its brackets; the port is optional."""
     found = _ADDRESS.fullmatch(address.strip()) if isinstance(address, str) else None
     if not found or found[1].isdigit() or int(found[2] or 0) > 65535:
         raise InvalidArgument(f"{address!r} is not an address such as '127.0.0.1:{default_port}'")
@@ -21,6 +21,6 @@ def split_address(address: object, default_port: int = DEFAULT_PORT) -> tuple[st
 
 
 def to_addresses(text: object) -> tuple[str, ...]:
-    """One `HOST:PORT` or, for a cluster, several with commas between them."""
+    """Parse one address, or a cluster's separated by commas, into distinct `HOST:PORT` texts."""
     parts = text.split(",") if isinstance(text, str) else [text]
     return tuple(dict.fromkeys("{}:{}".format(*split_address(part)) for part in parts))

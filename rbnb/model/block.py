@@ -1,8 +1,11 @@
-"""Consecutive frames, packed by column: the unit on the wire, in the cache and in the archive.
+"""The block: consecutive frames packed by column, as used on the wire, in the cache and on disk.
+
+A block is made of tracks. A track groups the channels that were sampled together, and has their
+layout (which frames hold samples), their timing and their columns of values.
 
 - A block never changes once it is shared, so threads read it with no lock.
 - A channel is in at most one track of a block, and no track is empty.
-- Work on a block costs by its tracks and columns, never by its frames or samples in Python.
+- Python code loops over a block's tracks and columns, never over its frames or samples.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -30,27 +33,34 @@ class Track(NamedTuple):
         return tuple(name for column in self.columns for name in column.names)
 
     def is_even(self, frame_count: int) -> bool:
-        """Whether it has the same bytes in each frame of its block."""
+        """Whether the track takes the same number of bytes in every frame of its block."""
         frames, bounds = self.layout
         numeric = not any(isinstance(column, Strings) for column in self.columns)
         return numeric and len(frames) == frame_count and isinstance(bounds, range)
 
     def select(self, names: Sequence[str]) -> "Track":
-        """These of its channels. The same names give the same columns, from whichever track."""
+        """Return a track with only these channels.
+
+        The grouping into columns depends only on `names`, so that selections from different tracks
+        can be joined.
+        """
         rows = {name: (each, row) for each in self.columns for row, name in enumerate(each.names)}
         picked = [rows[name][0].pick(rows[name][1], name) for name in names]
         return Track(self.layout, self.timing, stack_columns(picked))
 
 
 class Block:
-    """The frames `first` up to `end`. Its tracks count them from 0."""
+    """The frames of one source that are numbered from `first` up to, but not including, `end`.
+
+    Its tracks count frames from 0, so a block can be renumbered without touching them.
+    """
 
     __slots__ = ("_places", "_sizes", "count", "end", "first", "tracks")
 
     def __init__(
         self, first: int, count: int, tracks: Iterable[Track], sizes: tuple[int, int] | None = None
     ) -> None:
-        """`sizes` are its `nbytes` and `sample_bytes`, if those are known."""
+        """Pass `sizes` as (`nbytes`, `sample_bytes`) if they are known, to save measuring them."""
         self.first = first
         self.count = count
         self.end = first + count
@@ -60,7 +70,7 @@ class Block:
 
     @property
     def places(self) -> dict[str, tuple[Track, Column, int]]:
-        """For each channel its track, its column and its row in that column."""
+        """Maps each channel's name to its track, its column, and its row in that column."""
         if self._places is None:
             self._places = {
                 name: (track, column, row)
@@ -72,11 +82,12 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        """The size of its arrays: samples, times and layouts."""
+        """The bytes of all the block's arrays: samples, times and layouts."""
         return (self._sizes or self._measure())[0]
 
     @property
     def sample_bytes(self) -> int:
+        """The bytes of the samples' values alone."""
         return (self._sizes or self._measure())[1]
 
     def _measure(self) -> tuple[int, int]:
@@ -90,7 +101,7 @@ class Block:
         return self._sizes
 
     def frame_sizes(self) -> Int64s:
-        """The bytes of samples in each frame."""
+        """Return the bytes of sample values in each frame."""
         if self.count == 1:
             return np.array([self.sample_bytes], np.int64)
         sizes = np.zeros(self.count, np.int64)
@@ -104,7 +115,7 @@ class Block:
         return sizes
 
     def filled_frames(self) -> Sequence[int]:
-        """The frames that hold any sample, counted from 0."""
+        """Return the indices, counted from 0, of the frames that hold any sample."""
         for track in self.tracks:
             if len(track.layout.frames) == self.count:
                 return range(self.count)
@@ -116,7 +127,7 @@ class Block:
         return range(self.count) if filled.all() else np.flatnonzero(filled).tolist()
 
     def first_frame_from(self, time: int) -> int:
-        """The first frame with a sample at or after this time, or `end`."""
+        """Return the number of the first frame with a sample at or after `time`, or else `end`."""
         frames = [
             track.layout.frame_of(index)
             for track in self.tracks
@@ -125,7 +136,7 @@ class Block:
         return self.first + min(frames, default=self.count)
 
     def compacted(self) -> "Block":
-        """Without its empty frames."""
+        """Return the block without its empty frames. Later frames move up to close the gaps."""
         filled = self.filled_frames()
         if len(filled) == self.count:
             return self
@@ -137,10 +148,11 @@ class Block:
         return Block(self.first, len(places), tracks)
 
     def renumbered(self, first: int) -> "Block":
+        """Return the same frames, numbered from `first`."""
         return self if first == self.first else Block(first, self.count, self.tracks, self._sizes)
 
     def slice(self, first: int, end: int | None = None) -> "Block":
-        """A view of those of its frames that lie from `first` up to `end`."""
+        """Return the frames numbered from `first` up to `end`. The samples are not copied."""
         if first <= self.first and (end is None or end >= self.end):
             return self
         first = min(max(first, self.first), self.end)
@@ -154,7 +166,7 @@ class Block:
         return Block(first, end - first, tracks)
 
     def select(self, names: Collection[str]) -> "Block":
-        """The same frames with only these channels."""
+        """Return the same frames with only these channels. Some frames may become empty."""
         tracks = []
         for track in self.tracks:
             kept = [name for name in track.names if name in names]
@@ -164,20 +176,20 @@ class Block:
 
 
 def merge(blocks: Sequence[Block]) -> Block:
-    """One block of several, whose frame numbers rise. Frames between them come out empty."""
+    """Join blocks, given in order of frame number, into one. Frames between them are empty."""
     if len(blocks) == 1:
         return blocks[0]
     first = blocks[0].first
-    alike: dict[tuple[tuple[str, ...], ...], list[tuple[int, Track]]] = {}
+    by_columns: dict[tuple[tuple[str, ...], ...], list[tuple[int, Track]]] = {}
     for block in blocks:
         for track in block.tracks:
-            form = tuple([column.names for column in track.columns])
-            alike.setdefault(form, []).append((block.first - first, track))
+            key = tuple([column.names for column in track.columns])
+            by_columns.setdefault(key, []).append((block.first - first, track))
 
     # Channels go on sharing a track only if they have shared one in every block.
-    forms = list(alike.values())
+    groups = list(by_columns.values())
     seen_in: dict[str, list[int]] = {}
-    for number, parts in enumerate(forms):
+    for number, parts in enumerate(groups):
         for name in parts[0][1].names:
             seen_in.setdefault(name, []).append(number)
     together: dict[tuple[int, ...], list[str]] = {}
@@ -186,7 +198,7 @@ def merge(blocks: Sequence[Block]) -> Block:
 
     tracks = []
     for found, names in together.items():
-        parts = [part for number in found for part in forms[number]]
+        parts = [part for number in found for part in groups[number]]
         if len(found) > 1 or len(names) < len(parts[0][1].names):
             parts.sort(key=lambda part: part[0])
             parts = [(offset, track.select(names)) for offset, track in parts]
@@ -195,6 +207,7 @@ def merge(blocks: Sequence[Block]) -> Block:
 
 
 def _join_tracks(parts: Sequence[tuple[int, Track]]) -> Track:
+    """Concatenate tracks that have the same columns, each given with its offset in frames."""
     columns = zip(*(track.columns for _, track in parts), strict=True)
     return Track(
         FrameLayout.join([(offset, track.layout) for offset, track in parts]),

@@ -1,4 +1,4 @@
-"""What a channel is: the type of its samples, and its metadata."""
+"""A channel's sample type and metadata, and the limits on channels and frames."""
 
 import json
 import math
@@ -12,7 +12,9 @@ from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.nesting import MAX_DEPTH, is_too_deep
 
 MAX_CHANNELS = 10_000
-# Takes the readings that no limit leaves a channel for, so every source may have it beyond them.
+# A device stores a value that does not fit its channel as text, in a side channel. If a limit
+# leaves no room for that side channel, the value goes to this shared one, so this one does not
+# count against the limits on channels.
 SHARED_UNFIT = "unfit"
 MAX_FRAME_BYTES = 64 << 20
 MAX_BLOCK_FRAMES = 1 << 18
@@ -28,6 +30,8 @@ NUMBER_DTYPES: dict[str, np.dtype[Any]] = {
 
 
 class SampleType(NamedTuple):
+    """The type of one sample: a numpy number type with a shape, or "text" or "blob"."""
+
     dtype: str
     shape: tuple[int, ...] = ()
 
@@ -36,13 +40,16 @@ class SampleType(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """The size of one sample of numbers."""
+        """The bytes in one sample. Only number types have a fixed size."""
         return NUMBER_DTYPES[self.dtype].itemsize * math.prod(self.shape)
 
 
 @dataclass(frozen=True, slots=True)
 class Channel:
-    """None is not known yet or, in a change, not to be changed."""
+    """A channel's type and metadata, or a change to them.
+
+    A field that is None is not known yet. In a change, None leaves the field as it is.
+    """
 
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
@@ -53,18 +60,18 @@ class Channel:
 
     @property
     def type(self) -> SampleType:
-        """The type to show an empty series with, even before the first sample fixes it."""
+        """The sample type. It is a scalar float64 until a sample or a registration fixes it."""
         return SampleType(self.dtype or "float64", self.shape or ())
 
     def has_type(self, kind: SampleType) -> bool:
         return self.dtype == kind.dtype and self.shape == kind.shape
 
     def retyped(self, kind: SampleType) -> "Channel":
-        """The same metadata, for other samples."""
+        """Return a channel with the same metadata and another sample type."""
         return replace(self, dtype=kind.dtype, shape=kind.shape)
 
     def updated(self, name: str, change: "Channel") -> "Channel":
-        """Apply a change. The dtype and the shape can be set once, and never altered."""
+        """Return the channel with a change applied. The dtype and shape can be set only once."""
         if change.dtype is not None and self.dtype not in (None, change.dtype):
             raise InvalidFrame(f"channel {name!r} has dtype {self.dtype}, not {change.dtype}")
         if change.shape is not None and self.shape not in (None, change.shape):
@@ -105,7 +112,10 @@ class Channel:
 
 
 def to_attributes(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """A copy, with numpy's values as Python's. Raises `TypeError` or `ValueError` for others."""
+    """Copy a user's attributes as plain JSON values, converting numpy's types to Python's.
+
+    Raises `TypeError` or `ValueError` for a value that JSON cannot hold.
+    """
     _check_depth(attributes := dict(given or {}))
     return dict(json.loads(json.dumps(attributes, default=_as_json)))
 
@@ -122,6 +132,7 @@ def _as_json(value: Any) -> Any:
 
 
 def check_type(name: str, kind: SampleType) -> None:
+    """Raise `InvalidFrame` unless a channel can have this sample type."""
     if kind.dtype in STRING_DTYPES:
         if kind.shape:
             raise InvalidFrame(f"channel {name!r}: {kind.dtype} cannot have shape {kind.shape}")
@@ -145,5 +156,6 @@ def check_frame_size(nbytes: int) -> None:
 
 
 def check_channel_count(count: int, *, with_unfit: bool = False) -> None:
+    """Refuse too many channels. `with_unfit` says that `count` includes `SHARED_UNFIT`."""
     if count - with_unfit > MAX_CHANNELS:
         raise InvalidFrame(f"a source can have {MAX_CHANNELS:,} channels, not {count:,}")

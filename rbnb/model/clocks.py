@@ -1,63 +1,76 @@
-"""Which of two clocks to believe, a source's or its server's, and how to say so."""
+"""Deciding whether to trust a source's clock or its server's when they disagree.
+
+A machine with no battery-backed clock, such as a Raspberry Pi, can start with a date that is far
+off. Either end may be such a machine, so the server reports its time with evidence to judge it by.
+"""
 
 from typing import NamedTuple
 
 from rbnb.model.times import DAY, HOUR, MAX_AHEAD, MAX_TIME, SECOND, format_time, to_time
 
-# Clocks that are closer than this agree. A smaller step back is made up for gradually.
+# Two clocks that differ by less than this count as agreeing. If a clock steps back by less than
+# this, timestamps return to it gradually.
 TOLERANCE = 60 * SECOND
-# To draw near a clock, times are stretched or squeezed by at most one part in this many.
+# While timestamps return to a clock, their intervals change by at most 1/SLEW.
 SLEW = 20
-# A clock that is earlier than this code was never set. Raise the date with each release.
+# A clock that shows a date before this release was never set. Raise the date with each release.
 RELEASED = to_time("2026-12-01T00:00:00Z")
 
 
 class ArrivalTime(NamedTuple):
-    """When samples reached a gateway, by the steady clock, for a flush that comes a little later.
+    """The moment, by the steady clock, when samples reached a gateway that flushes them later.
 
-    As `time` or `times`, it stands for no given time: the source stamps the samples as if they
-    had been flushed at that moment.
+    Pass it as `time` or `times`. The source then stamps the samples by its own rules, as if they
+    had been flushed at that moment with no time given.
     """
 
     steady: int
 
 
 class ServerClock(NamedTuple):
-    """A reading of the server's clock, with the evidence for and against it."""
+    """The time on the server's clock, with the evidence on whether that clock is right."""
 
     time: int
-    latest_arrival: int = 0  # the latest time that its clock has shown, leaving out `stepped`
-    unsynchronised: bool = False  # by its system's word
-    stepped: int = 0  # how far it has been set forward, other than by a new time service
+    latest_arrival: int = 0  # the latest time that the clock has ever shown, less `stepped`
+    unsynchronised: bool = False  # the server's system says that no time service keeps the clock
+    stepped: int = 0  # the sum of the clock's steps that may be mistakes; forward is positive
 
     @property
     def is_unset(self) -> bool:
-        """Whether it is evidently wrong, with no other clock to compare."""
+        """Whether the clock is plainly wrong: it is before the release, or has gone far back."""
         return not all(self._evidence(self.time))
 
     @property
     def horizon(self) -> int:
-        """The latest time that a sample may have, if this clock is the best that there is."""
+        """The latest time that a sample may have. There is no limit if the clock was never set."""
         return max(self.time, self.latest_arrival) + MAX_AHEAD if self.time > RELEASED else MAX_TIME
 
     def is_worse_than(self, time: int, synchronised: bool | None) -> bool:
-        """Whether the evidence is for another clock, which shows `time` and disagrees with it."""
-        # The two agreed until this one was set, and no time service speaks for it alone.
-        left = abs(self.time - self.stepped - time) < TOLERANCE <= abs(self.stepped)
+        """Whether a source's clock that shows `time` deserves more trust than this one.
+
+        The clock that passes more of the `_evidence` tests wins. In a tie, the source's wins if
+        only it is synchronised, or if the disagreement comes from a step of the server's clock.
+        """
+        # The clocks agreed until the server's was stepped. That counts against the server, unless
+        # only its clock is kept by a time service.
+        stepped_away = abs(self.time - self.stepped - time) < TOLERANCE <= abs(self.stepped)
         outranked = (self.unsynchronised and bool(synchronised)) or (
-            left and (self.unsynchronised or synchronised is not False)
+            stepped_away and (self.unsynchronised or synchronised is not False)
         )
         return (*self._evidence(time), outranked) > (*self._evidence(self.time), False)
 
     def _evidence(self, time: int) -> tuple[bool, bool]:
-        """The weightier piece comes first."""
+        """Test a time: is it after the release, and not far behind the latest one seen?
+
+        The first test outweighs the second when the results are compared.
+        """
         return time >= RELEASED, time >= self.latest_arrival - TOLERANCE
 
 
 class ClockDisagreement(NamedTuple):
-    """A source's clock is not within the tolerance of its server's."""
+    """A report that a source's clock and its server's differ by `TOLERANCE` or more."""
 
-    ahead: int  # the source's clock less the server's
+    ahead: int  # the source's clock minus the server's
     server_unset: bool
     stamps_by_server: bool
 
@@ -72,10 +85,12 @@ class ClockDisagreement(NamedTuple):
 
 
 def unset_warning(stamp: int) -> str:
+    """Return the warning for when neither the source's clock nor the server's is set."""
     return f"no clock is set, so samples are stamped {format_time(stamp // SECOND * SECOND)} and on"
 
 
 def rough_duration(length: int) -> str:
+    """Format nanoseconds for a message, rounded to one unit, as in "3 days" or "1.5 s"."""
     for unit, size in (("days", DAY), ("h", HOUR), ("min", 60 * SECOND)):
         if length >= 2 * size:
             return f"{length / size:,.0f} {unit}"

@@ -1,4 +1,8 @@
-"""The values of channels, as flat arrays that no code has to visit sample by sample."""
+"""Columns: the sample values in a block, kept in flat arrays.
+
+`Numbers` holds channels of a number type, and `Strings` one channel of text or blobs. They have the
+same methods, so most code need not know which it has. A `row` is a channel's index in its column.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,7 +19,10 @@ Buffer: TypeAlias = bytes | memoryview
 
 
 class Numbers:
-    """Channels of one numeric type. `array` has the axes channel, sample, then the shape."""
+    """The values of one or more channels that have the same number type and the same times.
+
+    The axes of `array` are the channel, the sample, and then the shape of one sample.
+    """
 
     __slots__ = ("array", "names", "type")
 
@@ -32,24 +39,27 @@ class Numbers:
         return self.array.nbytes
 
     def bytes_before(self, indices: Int64s) -> Int64s:
+        """For each sample index, return the bytes of all earlier samples, in all channels."""
         return indices * (self.type.nbytes * len(self.names))
 
     def slice(self, start: int, stop: int) -> "Numbers":
         return Numbers(self.names, self.type, self.array[:, start:stop])
 
     def pick(self, row: int, name: str) -> "Numbers":
+        """Return one channel as a column of its own, under this name."""
         return Numbers((name,), self.type, self.array[row : row + 1])
 
     def values(self, row: int, start: int, stop: int) -> NDArray[Any]:
-        """A copy, which the user may keep and change."""
+        """Return a copy of one channel's samples, which the user may keep and change."""
         return self.array[row, start:stop].copy()
 
     def to_bytes(self) -> tuple[Buffer, bytes]:
+        """Return the data, and the lengths of the samples, which numbers do not need."""
         return bytes_of(self.array), b""
 
 
 class Strings:
-    """One channel of text or blobs. Sample `i` is `data[bounds[i] : bounds[i + 1]]`."""
+    """The values of one text or blob channel. Sample `i` is `data[bounds[i] : bounds[i + 1]]`."""
 
     __slots__ = ("bounds", "data", "names", "type")
 
@@ -82,7 +92,7 @@ class Strings:
         return Strings(name, self.type, self.data, self.bounds)
 
     def values(self, row: int, start: int, stop: int) -> NDArray[Any]:
-        """An array of `str` or `bytes` objects."""
+        """Return the samples as an array of `str` or `bytes` objects."""
         spans = pairwise(self.bounds[start : stop + 1].tolist())
         samples = [bytes(self.data[begin:end]) for begin, end in spans]
         values = np.empty(len(samples), dtype=object)
@@ -90,6 +100,7 @@ class Strings:
         return values
 
     def to_bytes(self) -> tuple[Buffer, bytes]:
+        """Return the data, and the length of each sample as uint32."""
         return self.data, np.diff(self.bounds).astype("<u4").tobytes()
 
 
@@ -97,20 +108,24 @@ Column: TypeAlias = Numbers | Strings
 
 
 def bytes_of(array: NDArray[Any]) -> Buffer:
-    """Row-major. A small array is quicker to copy than to view."""
+    """Return an array's bytes in row-major order. A small array is quicker to copy than to view."""
     if array.nbytes < 4096 or not array.flags.c_contiguous:
         return array.tobytes()
     return array.reshape(-1).view(np.uint8).data
 
 
 def bounds_of(lengths: Sequence[int] | NDArray[Any]) -> Int64s:
+    """Return the running totals of `lengths`, starting with 0."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
     return bounds
 
 
 def fills_its_memory(column: Column) -> bool:
-    """Whether it is most of the buffer that it keeps alive."""
+    """Whether the column is at least three quarters of the buffer that it keeps alive.
+
+    If it is not, holding on to it wastes memory, and a copy is better.
+    """
     owner: Any = column.array if isinstance(column, Numbers) else column.data
     while (base := getattr(owner, "base", getattr(owner, "obj", None))) is not None:
         owner = base
@@ -118,7 +133,7 @@ def fills_its_memory(column: Column) -> bool:
 
 
 def join_columns(columns: Sequence[Column]) -> Column:
-    """A new column with the samples of all, which have the same channels and type."""
+    """Concatenate the samples of columns that have the same channels and type."""
     head = columns[0]
     if isinstance(head, Numbers):
         arrays = [column.array for column in columns if isinstance(column, Numbers)]
@@ -129,7 +144,7 @@ def join_columns(columns: Sequence[Column]) -> Column:
 
 
 def stack_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
-    """Put numeric channels of the same type into one column. All have the same samples' times."""
+    """Combine the number columns of each type into one. All must share the same sample times."""
     groups: dict[object, list[Any]] = {}
     for column in columns:
         key = column.type if isinstance(column, Numbers) else column.names[0]
@@ -149,7 +164,10 @@ def stack_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
 def column_from_bytes(
     names: tuple[str, ...], kind: SampleType, count: int, data: Buffer, lengths: Buffer
 ) -> Column:
-    """The inverse of `to_bytes`, as a view. Refuses bytes that are not `count` such samples."""
+    """Build a column from the result of `to_bytes`, without copying the data.
+
+    Raises `InvalidFrame` unless the bytes are exactly `count` valid samples for each channel.
+    """
     where = f"channel {names[0]!r}"
     if kind.dtype not in STRING_DTYPES:
         expected = len(names) * count * kind.nbytes
@@ -172,7 +190,7 @@ def column_from_bytes(
 
 
 def _is_utf8(data: Buffer, bounds: Int64s) -> bool:
-    """Each sample is valid if the whole is, and none starts inside a character."""
+    """Whether every sample is UTF-8: the whole must be, and no sample may start mid-character."""
     try:
         str(data, "utf-8")
     except UnicodeDecodeError:

@@ -1,10 +1,11 @@
-"""Everything that rbnb raises or warns with. Each message names the cause and the value."""
+"""The exceptions and the warning that rbnb raises.
+
+Each message names the cause and the offending value. The classes that `rbnb` does not export are
+finer distinctions for internal use, and users catch them by their base classes.
+"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from rbnb.client.channel_map import ChannelMap
+from typing import Any, TypeVar
 
 
 class Error(Exception):
@@ -19,7 +20,7 @@ class Error(Exception):
     """
 
     unacknowledged: int = 0
-    frames: "Sequence[ChannelMap]" = ()
+    frames: Sequence[Any] = ()  # the model cannot import the client's `ChannelMap`
     _hint = ""  # the end of the message that is advice: see `with_hint`
 
 
@@ -48,7 +49,7 @@ def hint_of(error: Error) -> str:
 
 
 class InvalidArgument(Error, ValueError):
-    """A name, pattern, time, duration, limit or file that makes no sense."""
+    """A name, pattern, time, duration, limit or file is not valid."""
 
 
 class InvalidFrame(InvalidArgument):
@@ -56,7 +57,7 @@ class InvalidFrame(InvalidArgument):
 
 
 class NotFound(Error, KeyError):
-    """No source or channel has this exact name, or no job this id."""
+    """No source or channel has this exact name, or no job has this id."""
 
     __str__ = Error.__str__  # KeyError would print the message in quotes
 
@@ -92,7 +93,10 @@ class Busy(Unavailable):
 
 
 class Unreachable(Unavailable):
-    """The server answers, but its peer or its cluster does not. Users catch it as `Unavailable`."""
+    """The server answers, but cannot reach a route's peer or its cluster.
+
+    Users catch this as `Unavailable`.
+    """
 
 
 class Timeout(Unavailable, TimeoutError):
@@ -120,7 +124,7 @@ class Closed(Error):
 
 
 class NoResponse(Error):
-    """No worker has answered. A handler raises this to decline.
+    """No plugin worker answered. A handler can raise this to decline a request.
 
     Attributes
     ----------
@@ -129,7 +133,7 @@ class NoResponse(Error):
         After the last two, a call may have had its effect.
     """
 
-    _relayed = False  # it has come from the bus
+    _relayed = False  # True if it came from the server, and not from a handler that declines
 
     def __init__(self, message: str = "", reason: str = "declined") -> None:
         super().__init__(message)
@@ -137,21 +141,24 @@ class NoResponse(Error):
 
 
 class NoPlugin(NoResponse, NotFound):
-    """A channel's first level is no source, and no worker computes it. Users catch it as either."""
+    """The first level of a channel's name is neither a source nor a running plugin.
+
+    Users catch this as `NoResponse` or as `NotFound`.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "no worker")
 
 
 class WorkerTimeout(NoResponse, Timeout):
-    """No worker has answered in time. Users catch it as either."""
+    """No plugin worker answered in time. Users catch this as `NoResponse` or as `Timeout`."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "timeout")
 
 
 class PluginError(Error):
-    """A handler raised an exception, or its answer is malformed. The worker lives on."""
+    """A plugin's handler raised an exception, or gave a malformed answer. Its worker runs on."""
 
 
 class MissingExtra(Error, ImportError):

@@ -1,4 +1,4 @@
-"""Which frames of a block hold a track's samples, and how many each."""
+"""The layout of a track: which frames of its block hold samples, and how many each holds."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -10,23 +10,28 @@ from rbnb.model.column import Buffer, bounds_of
 from rbnb.model.errors import InvalidFrame
 from rbnb.model.times import Int64s
 
-# A range where the steps are even, as they nearly always are: it costs nothing for each frame.
+# Rising indices. Evenly spaced ones, the usual case, are a range, which takes no memory per frame.
 Indices: TypeAlias = range | Int64s
 
 
 class FrameLayout(NamedTuple):
-    """Frame `frames[i]` holds the samples `bounds[i]` up to `bounds[i + 1]`, at least one."""
+    """Assigns a track's samples to the frames of its block.
+
+    Frame `frames[i]` holds the samples from `bounds[i]` up to `bounds[i + 1]`, and at least one.
+    Frames that are not listed hold no sample of this track.
+    """
 
     frames: Indices
     bounds: Indices
 
     @classmethod
     def even(cls, frame_count: int, samples_each: int) -> "FrameLayout":
+        """Return the layout in which every frame holds the same number of samples."""
         return cls(range(frame_count), range(0, frame_count * samples_each + 1, samples_each))
 
     @classmethod
     def join(cls, parts: Sequence[tuple[int, "FrameLayout"]]) -> "FrameLayout":
-        """Chain layouts, each given with the number of its block's first frame."""
+        """Concatenate layouts, each given with the offset of its block in the joined block."""
         if even := _join_even(parts):
             return even
         counts = [0]
@@ -42,7 +47,7 @@ class FrameLayout(NamedTuple):
     def from_bytes(
         cls, frame_count: int, frames: Buffer, each: int, counts: Buffer
     ) -> "FrameLayout":
-        """The inverse of `to_bytes`. Refuses what does not fit a block of `frame_count`."""
+        """Build a layout from the result of `to_bytes`, checking it against the block's size."""
         if len(frames) % 4:
             raise InvalidFrame("a track's frames must be whole uint32")
         listed: Indices = range(frame_count)
@@ -57,7 +62,10 @@ class FrameLayout(NamedTuple):
         return cls(listed, bounds_of(np.frombuffer(counts, "<u4")))
 
     def to_bytes(self, frame_count: int) -> tuple[bytes, int, bytes]:
-        """The frames (empty for all), and the samples in each: one number, or else a list."""
+        """Return the proto's `frames`, `samples_per_frame` and `sample_counts`.
+
+        `frames` is empty if every frame is listed. Of the other two, only one is set.
+        """
         everywhere = len(self.frames) == frame_count
         frames = b"" if everywhere else as_array(self.frames).astype("<u4").tobytes()
         if isinstance(self.bounds, range):
@@ -75,17 +83,18 @@ class FrameLayout(NamedTuple):
         return listed if isinstance(bounds, range) else listed + bounds.nbytes
 
     def place_of(self, frame: int) -> int:
-        """How many of its frames come before this one."""
+        """Return how many of the listed frames come before `frame`."""
         frames = self.frames
         if isinstance(frames, range):
             return bisect_left(frames, frame)
         return int(frames.searchsorted(frame))
 
     def frame_of(self, sample: int) -> int:
+        """Return the frame that holds the sample with this index."""
         return int(self.frames[bisect_right(self.bounds, sample) - 1])
 
     def slice(self, start: int, stop: int) -> tuple["FrameLayout", int, int]:
-        """The layout of the frames `start` up to `stop`, and which samples those hold."""
+        """Return the layout of the frames `start` up to `stop`, and their range of samples."""
         low, high = self.place_of(start), self.place_of(stop)
         first, last = int(self.bounds[low]), int(self.bounds[high])
         frames = _shift(self.frames[low:high], -start)
@@ -93,7 +102,7 @@ class FrameLayout(NamedTuple):
 
 
 def _join_even(parts: Sequence[tuple[int, FrameLayout]]) -> FrameLayout | None:
-    """The usual case: from the first frame on, each has the same number of samples."""
+    """Join layouts quickly if every frame holds the same number of samples, else return None."""
     count, each = 0, 0
     for offset, (frames, bounds) in parts:
         if not (isinstance(frames, range) and isinstance(bounds, range)):
@@ -117,7 +126,7 @@ def _shift(indices: Indices, by: int) -> Indices:
 
 
 def _chain(parts: Sequence[Indices]) -> Indices:
-    """Rising indices one after another, as a range if they make one."""
+    """Concatenate rising indices. Ranges that continue each other give a range."""
     first, last, count = int(parts[0][0]), int(parts[-1][-1]), sum(map(len, parts))
     whole = range(first, last + 1, (last - first) // max(count - 1, 1) or 1)
     place = 0

@@ -1,4 +1,4 @@
-"""What listings say of sources, channels and services."""
+"""The records that users get when they list sources, channels and plugin services."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -11,7 +11,7 @@ from rbnb.model.times import format_time
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceInfo:
-    """A source and its ring.
+    """A description of a source and its ring, as listed by the server.
 
     Attributes
     ----------
@@ -55,22 +55,22 @@ class SourceInfo:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChannelInfo:
-    """A channel, and what the ring holds of it.
+    """A description of a channel, and of the samples that its ring holds.
 
     Attributes
     ----------
     name : str
         The full name.
     dtype, shape
-        Those of one sample. None if the channel is registered, but they are not fixed yet.
+        The type of one sample. None if the channel is registered but its type is not fixed yet.
     samples : int
         How many samples the ring holds.
     oldest, newest : numpy.datetime64 or None
-        Their times, if there are any.
+        The times of the first and the last sample, if there are any.
     rate : float or None
         Samples a second, if the newest sample belongs to a run.
     computed : bool
-        A plugin computes it. `samples`, `oldest` and `newest` are then those of its input.
+        Whether a plugin computes it. `samples`, `oldest` and `newest` then describe its input.
     """
 
     name: str
@@ -89,7 +89,7 @@ class ChannelInfo:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkerInfo:
-    """One worker of a service.
+    """A description of one worker that serves a plugin's context.
 
     Attributes
     ----------
@@ -98,11 +98,11 @@ class WorkerInfo:
     peer : str
         Its network address.
     running, concurrency : int
-        How many jobs it is working on, and how many it takes at once.
+        How many calls and reads it is working on, and how many it takes at once.
     answered : int
         How many it has finished since it connected.
     leaving : bool
-        It has been stopped, and finishes what it holds.
+        Whether it has been asked to stop, and is only finishing its current work.
     """
 
     address: str
@@ -115,7 +115,7 @@ class WorkerInfo:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServiceInfo:
-    """A context, and the workers that serve it.
+    """A description of a context (the name under which a plugin serves) and of its workers.
 
     Attributes
     ----------
@@ -126,7 +126,7 @@ class ServiceInfo:
     options : mapping
         For each option of its channels, its "type" and, unless it is required, its "default".
     waiting : int
-        How many jobs wait for a free worker.
+        How many calls and reads wait for a free worker.
     """
 
     context: str
@@ -139,7 +139,7 @@ class ServiceInfo:
 
 
 def fields_of(info: SourceInfo | ChannelInfo | ServiceInfo) -> dict[str, Any]:
-    """As JSON values."""
+    """Return a record's fields as JSON values."""
     fields = {name: getattr(info, name) for name in info.__slots__}  # `asdict` would recurse
     if isinstance(info, ServiceInfo):
         fields["workers"] = [*map(asdict, info.workers)]

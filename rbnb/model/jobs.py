@@ -1,4 +1,4 @@
-"""What a job may hold, and what listings say of jobs and agents."""
+"""The states and limits of the job queue, checks of a new job, and the records of listings."""
 
 import re
 from collections.abc import Mapping
@@ -15,10 +15,10 @@ FINISHED = ("skipped", "completed", "failed", "cancelled")
 STATES = ("waiting", "running", "returned", *FINISHED)
 
 MAX_ORDER_BYTES = 16 << 10
-MAX_OUTPUT_BYTES = 1 << 20  # of one attempt
+MAX_OUTPUT_BYTES = 1 << 20  # for one attempt
 MAX_RETRIES = 100
-PERMANENT_FAILURE_STATUS = 3  # of the built-in export, when another attempt would fail too
-# For one agent.
+PERMANENT_FAILURE_STATUS = 3  # the built-in export's exit status when a retry would fail too
+# These limits apply to each agent.
 MAX_LABEL_BYTES = 64
 MAX_TASKS = 200
 MAX_ATTEMPTS_HELD = 1_000
@@ -29,6 +29,7 @@ _NOT_IN_A_VARIABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def task_name(name: object) -> str:
+    """Return `name` if it is a valid name for a task, or raise `InvalidArgument`."""
     if not isinstance(name, str) or not _TASK.fullmatch(name):
         raise InvalidArgument(
             "a task's name has up to 64 letters, digits, - and _, and starts with a letter or a"
@@ -38,12 +39,16 @@ def task_name(name: object) -> str:
 
 
 def is_label(text: str) -> bool:
-    """As an agent's name, its id and the keys of its attempts must be."""
+    """Whether the text is valid as an agent's name or id, or as the key of an attempt."""
     return 0 < len(text.encode()) <= MAX_LABEL_BYTES and text.isprintable()
 
 
 def to_metadata(given: Mapping[str, Any]) -> dict[str, str]:
-    """Each item becomes one environment variable, so it must be fit for that and for no other."""
+    """Check a job's metadata, and convert its values to text.
+
+    Each item becomes an environment variable of the job's program. So keys must be valid in a
+    variable's name and distinct in upper case, and values may hold no NUL or surrogate.
+    """
     metadata: dict[str, str] = {}
     seen: dict[str, str] = {}
     for key, value in given.items():
@@ -75,13 +80,16 @@ def check_state(state: str) -> str:
 
 
 def output_cost(text: str) -> int:
-    """What a piece counts against `MAX_OUTPUT_BYTES`. That bounds their number too."""
+    """Return how much a chunk of output counts against `MAX_OUTPUT_BYTES`.
+
+    Each counts as at least 64 bytes, which also limits the number of chunks.
+    """
     return max(len(text.encode()), 64)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobInfo:
-    """A job, at one moment.
+    """A description of a job of the queue, as it was when the server was asked.
 
     Attributes
     ----------
@@ -99,7 +107,7 @@ class JobInfo:
     submitter, trigger : str or None
         The name of the token, or of the trigger, that added it.
     created, started, finished : numpy.datetime64 or None
-        `started` is that of the last attempt, like `agent` and `exit_status`.
+        `started`, `agent` and `exit_status` describe the last attempt.
     history : tuple of mapping
         Its last ten changes, each with its "time", "state" and "reason".
     """
@@ -126,20 +134,20 @@ class JobInfo:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AgentInfo:
-    """An agent that is online, or lately was.
+    """A description of an agent that is online, or was recently.
 
     Attributes
     ----------
     heard : numpy.datetime64
         When it last sent anything.
     schedule : str or None
-        With `within_schedule`, whether it takes jobs now.
+        When it takes jobs. `within_schedule` says whether that is now.
     tasks : mapping
         For each task, its "resources", "max_instances", "schedule" and "within_schedule".
     jobs : tuple of int
-        The ids of those that it runs.
+        The ids of the jobs that it is running.
     problem : str or None
-        Why its file is not wholly in force.
+        Why some or all of its configuration file could not be applied.
     """
 
     name: str
@@ -156,6 +164,8 @@ class AgentInfo:
 
 
 def as_json(info: JobInfo | AgentInfo) -> dict[str, Any]:
+    """Return a record's fields as JSON values."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: plain(each) for key, each in value.items()}

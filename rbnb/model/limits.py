@@ -1,4 +1,8 @@
-"""How much a ring keeps, and how that may change."""
+"""A ring's limits on frames, bytes and age, and the rules for changing them.
+
+`LimitsRequest` is what a user asks for, and `Limits` is what a ring has. Opening a source can only
+grow the limits (`Limits.grown`); an explicit resize can also shrink them (`Limits.resized`).
+"""
 
 import math
 import numbers
@@ -12,14 +16,14 @@ from rbnb.model.times import FOREVER, format_duration, to_duration
 
 UNLIMITED = FOREVER
 DEFAULT_CACHE = 1_000
-# A ring that is given no size gets a part of the free disk, between these two sizes.
+# A ring that is given no size gets an eighth of the free disk, but from 1 MiB to 4 GiB.
 DEFAULT_MAX_BYTES, _LEAST_DEFAULT_BYTES, _PARTS_OF_DISK = 4 << 30, 1 << 20, 8
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 def to_size(value: object, what: str) -> int:
-    """Bytes, for a number or text such as '500MB' or '4GiB'. Infinity is UNLIMITED."""
+    """Convert a number, or text such as '500MB' or '4GiB', to bytes. Infinity gives UNLIMITED."""
     size = 0
     if value in ("inf", math.inf):
         return UNLIMITED
@@ -55,40 +59,49 @@ def _to_frames(value: object, what: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class LimitsRequest:
-    """The limits that a user gave. None was not given."""
+    """The limits that a user asks for. A limit that is None was not given."""
 
     cache: int | None = None
     archive: int | None = None
     max_bytes: int | None = None
     max_age: int | None = None
-    counts_times: bool | None = None  # for a mirror's copy of a ring whose `max_bytes` does
+    counts_times: bool | None = None  # set by mirrors, to match the origin's `Limits.counts_times`
 
     @classmethod
     def parse(
         cls, cache: object, archive: object, max_bytes: object, max_age: object
     ) -> "LimitsRequest":
+        """Convert and check the limits as a user writes them, such as "all", "4GiB" or "24h"."""
         archive = UNLIMITED if archive in ("all", math.inf) else archive
-        wish = cls(
+        request = cls(
             None if cache is None else _to_frames(cache, "cache"),
             None if archive is None else _to_frames(archive, "archive"),
             None if max_bytes is None else to_size(max_bytes, "max_bytes"),
             None if max_age is None else to_duration(max_age, "max_age"),
         )
-        Limits.new(wish)  # refuses limits that contradict each other
-        return wish
+        Limits.new(request)  # refuses limits that contradict each other
+        return request
 
     def given(self) -> dict[str, Any]:
+        """Return the limits that were given, by name."""
         given = {name: getattr(self, name) for name in self.__slots__}
         return {name: value for name, value in given.items() if value is not None}
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The limits that a ring has.
+
+    `cache` is the number of frames kept in memory and `archive` the number kept on disk. With
+    `archive=0` the ring is in memory only. `max_age` is in nanoseconds.
+    """
+
     cache: int = DEFAULT_CACHE
     archive: int = UNLIMITED
     max_bytes: int = UNLIMITED
     max_age: int = UNLIMITED
-    # The names of the limits that no user chose, until each first drops data and is warned of.
+    # The names of the limits that no user chose. The server warns when one of them first drops
+    # data, and then removes it from here.
     defaults: tuple[str, ...] = ()
     # Whether `max_bytes` counts the samples' times too. Only the default one does.
     counts_times: bool = False
@@ -101,17 +114,18 @@ class Limits:
 
     @classmethod
     def unsized(cls, max_bytes: int = DEFAULT_MAX_BYTES) -> "Limits":
+        """Return the default limits, for a ring that is given no size."""
         return cls(max_bytes=max_bytes, defaults=("max_bytes",), counts_times=True)
 
     @classmethod
-    def new(cls, wish: LimitsRequest, unsized: "Limits | None" = None) -> "Limits":
-        """The ring gets the limits `unsized` if the wish gives it no size."""
-        is_sized = wish.given().keys() - {"cache"}
-        return (cls() if is_sized else unsized or cls.unsized()).resized(wish)
+    def new(cls, request: LimitsRequest, unsized: "Limits | None" = None) -> "Limits":
+        """Return the limits of a new ring. If the request sets no size, `unsized` applies."""
+        is_sized = request.given().keys() - {"cache"}
+        return (cls() if is_sized else unsized or cls.unsized()).resized(request)
 
     @classmethod
     def from_record(cls, fields: dict[str, Any]) -> "Limits":
-        """The inverse of `asdict`, by way of JSON."""
+        """Rebuild limits that were stored as JSON with `asdict`."""
         return replace(cls(**fields), defaults=tuple(fields["defaults"]))
 
     @property
@@ -119,27 +133,31 @@ class Limits:
         """How many frames the ring holds at most."""
         return self.archive or self.cache
 
-    def resized(self, wish: LimitsRequest) -> "Limits":
-        given = wish.given()
-        if wish.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
+    def resized(self, request: LimitsRequest) -> "Limits":
+        """Return these limits with the requested ones applied, even if that drops frames."""
+        given = request.given()
+        if request.archive == UNLIMITED:  # "all" drops nothing, whatever was set before
             given = {"max_bytes": UNLIMITED, "max_age": UNLIMITED} | given
         counts_times = given.pop("counts_times", self.counts_times and "max_bytes" not in given)
         defaults = tuple(name for name in self.defaults if name not in given)
-        if wish.counts_times:  # a copy of an unsized ring, whose size no user chose either
+        if request.counts_times:  # a mirror's copy of a ring that has the default size
             defaults = ("max_bytes",)
-        elif wish.counts_times is not None:  # a mirror repeats the limits that it leaves alone
+        elif request.counts_times is not None:  # a mirror repeats the limits that it leaves alone
             same = {name for name, value in given.items() if value == getattr(self, name)}
             defaults = tuple(name for name in self.defaults if name in same or name not in given)
         return replace(self, **given, defaults=defaults, counts_times=bool(counts_times))
 
-    def grown(self, wish: LimitsRequest) -> tuple["Limits", list[str]]:
-        """Apply what cannot cost a frame. Also returns, as text, each limit that was not."""
+    def grown(self, request: LimitsRequest) -> tuple["Limits", list[str]]:
+        """Apply only the requested limits that cannot drop a frame.
+
+        Also returns a note for the user on each limit that was left as it is.
+        """
         floors = {"max_bytes": self.max_bytes, "max_age": self.max_age}
-        if self.archive or wish.archive:
+        if self.archive or request.archive:
             floors["archive"] = self.frames
         else:
             floors["cache"] = self.cache
-        given = wish.given()
+        given = request.given()
         kept = {name: floor for name, floor in floors.items() if given.get(name, floor) < floor}
         notes = [
             f"{name} stays {_show(name, floor)}, not {_show(name, given[name])}"
@@ -154,7 +172,7 @@ class Limits:
 
 
 def default_max_bytes(free: int) -> int:
-    """For a new ring that is given no size, where so many bytes are free."""
+    """Return `max_bytes` for a new ring that is given no size, from the free bytes of the disk."""
     return min(max(free // _PARTS_OF_DISK, _LEAST_DEFAULT_BYTES), DEFAULT_MAX_BYTES)
 
 

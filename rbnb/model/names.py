@@ -1,4 +1,8 @@
-"""Names of sources and channels."""
+"""Validation of the names of sources, channels and plugin contexts, and near-miss suggestions.
+
+A name is made of levels, separated by `/`. A channel's full name is "source/name". Each check
+returns the name in Unicode's normal form NFC, or raises `InvalidArgument` with the cause.
+"""
 
 import difflib
 import re
@@ -37,25 +41,27 @@ def _checked(text: object, what: str, max_bytes: int, forbidden: str) -> str:
 
 
 def source_name(text: object) -> str:
-    """Return the name in NFC, or say why it is illegal."""
+    """Check a source's name, which has a single level."""
     return _checked(text, "source name", MAX_NAME_BYTES, "*?/:")
 
 
 def source_of(name: str) -> str:
-    """The first level of a full name or a pattern. In a computed channel's, that is its plugin."""
+    """Return the first level of a full name or pattern: the source, or the computing plugin."""
     return name.partition("/")[0]
 
 
 def with_channels(text: str) -> str:
-    """Where a source's name, or a pattern of those, stands for all its channels."""
+    """Expand a bare source name or pattern, such as "lab", to all its channels: "lab/**"."""
     return text if "/" in text else f"{text}/**"
 
 
 def is_servers_own(source: str) -> bool:
+    """Whether the server itself writes this source, as it does `_log` and `_jobs`."""
     return source.startswith("_")
 
 
 def writable_source_name(text: object) -> str:
+    """Check the name of a source that a client wants to write."""
     name = source_name(text)
     if is_servers_own(name):
         raise InvalidArgument(f"source name {name!r}: names that start with '_' are the server's")
@@ -63,7 +69,10 @@ def writable_source_name(text: object) -> str:
 
 
 def context_name(text: object) -> str:
-    """With a `.` first it would be a worker's address, and with a `=` an option."""
+    """Check the name under which a plugin serves.
+
+    It may not start with `.`, which marks a worker's address, nor hold `=`, which marks an option.
+    """
     name = _checked(text, "context", MAX_NAME_BYTES, "*?/:=")
     if name[0] in "._":
         raise InvalidArgument(f"context {name!r} may not start with {name[0]!r}")
@@ -71,20 +80,20 @@ def context_name(text: object) -> str:
 
 
 def routed_context(text: object) -> str:
-    """A context, which may be behind routes, as in "field:rig.valve"."""
+    """Check a context that may have routes before it, as in "field:rig.valve"."""
     *routes, last = text.split(":") if isinstance(text, str) else [text]
     return ":".join([*map(source_name, routes), context_name(last)])
 
 
 def call_target(text: object) -> str:
-    """As `routed_context`, or a worker's address."""
+    """Check the target of a call: a context or a worker's address, with or without routes."""
     is_address = isinstance(text, str) and text.rpartition(":")[2].startswith(".")
     return pattern_text(text) if is_address else routed_context(text)
 
 
 @lru_cache(maxsize=1 << 14, typed=True)
 def channel_name(text: object) -> str:
-    """Return a channel's name within its source in NFC, or say why it is illegal."""
+    """Check a channel's name within its source."""
     return _checked(text, "channel name", MAX_NAME_BYTES, "*?")
 
 
@@ -97,16 +106,17 @@ def writable_channel(text: str) -> str:
 
 
 def pattern_text(text: object) -> str:
+    """Check a pattern, which unlike a name may hold wildcards."""
     return _checked(text, "pattern", MAX_PATTERN_BYTES, "")
 
 
 def a_few(names: Sequence[str], most: int = 3) -> str:
-    """The first ones, quoted, for a message."""
+    """Quote the first few names for a message, and add "and others" if there are more."""
     return ", ".join(map(repr, names[:most])) + " and others" * (len(names) > most)
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> NotFound:
-    """The error for an exact name that does not exist, with the near names that do."""
+    """Return the error for a name that does not exist, suggesting similar names that do."""
     known = list(known)
     folded = name.casefold()
     near = [other for other in known if f"/{other.casefold()}".endswith(f"/{folded}")][:3]

@@ -1,7 +1,7 @@
-"""A limit on the depth of JSON and TOML values.
+"""A limit on how deeply JSON and TOML values may be nested.
 
-A parser accepts whatever depth its own stack allows. Code that is called from deeper down would
-then fail on the same value.
+A parser accepts any depth that fits on its stack. Without a fixed limit, a value could pass the
+parser and later overflow the stack in code that handles it from deeper in a chain of calls.
 """
 
 from typing import Any

@@ -1,4 +1,7 @@
-"""A window of one channel in equal buckets, and how their edges are chosen."""
+"""Overviews: a window of one channel reduced to equal buckets of time, for plotting.
+
+`Grid` chooses the buckets' edges so that they line up with the store's precomputed summary cells.
+"""
 
 import numbers
 from typing import NamedTuple
@@ -13,11 +16,12 @@ from rbnb.model.summary_cells import COUNT, MAX, MIN, SUM, Cells, numbers_in, sp
 from rbnb.model.times import FOREVER, MIN_TIME, format_duration, format_time
 
 MAX_POINTS = 100_000
-# Of one channel: its buckets times the numbers in a sample.
+# The most numbers in one channel's overview: its buckets times the numbers in one sample.
 MAX_NUMBERS = 4_000_000
 
 
 def to_points(value: object) -> int:
+    """Check the number of buckets that a user asks for."""
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool | np.timedelta64)
     if not whole or not 1 <= (points := int(value)) <= MAX_POINTS:  # type: ignore[call-overload]
         raise InvalidArgument(f"points {value!r} is not a whole number from 1 to {MAX_POINTS:,}")
@@ -25,6 +29,7 @@ def to_points(value: object) -> int:
 
 
 def check_size(name: str, channel: Channel, points: int) -> None:
+    """Refuse an overview that would hold more than `MAX_NUMBERS` numbers."""
     each = numbers_in(channel.type)
     if points * each > MAX_NUMBERS:
         most = MAX_NUMBERS // each
@@ -36,7 +41,11 @@ def check_size(name: str, channel: Channel, points: int) -> None:
 
 
 class Grid(NamedTuple):
-    """Equal buckets. Their edges are multiples of `2**level`, and so never cut a cell that fine."""
+    """The buckets of an overview: `buckets` of them from `start`, each `width` nanoseconds long.
+
+    The edges are multiples of `2**level`, so a summary cell of that width or less lies wholly
+    inside one bucket.
+    """
 
     start: int = 0
     width: int = 1
@@ -45,10 +54,13 @@ class Grid(NamedTuple):
 
     @classmethod
     def over(cls, low: int, high: int, points: int) -> "Grid":
-        """Edges are multiples of the width too, so that they stay put as a window moves."""
+        """Choose at most `points` buckets that cover the times from `low` to `high` inclusive.
+
+        Where possible the edges are multiples of the width, so they stay put as the window moves.
+        """
         span = high - low + 1
         least = -(-span // max(points - 1, 1))
-        # From 4 to 8 cells in a bucket: rounding up to whole ones costs at most 1 point in 5.
+        # A bucket spans 4 to 8 cells, so rounding it up to whole cells loses at most 1 point in 5.
         level = max(least.bit_length() - 3, 0)
         step = 1 << level
         width = -(-least // step) * step
@@ -61,7 +73,7 @@ class Grid(NamedTuple):
         return cls(start, width, (high - start) // width + 1, level)
 
     def placed(self, cells: Cells, level: int) -> Cells:
-        """Cells that are `2**level` wide, with the numbers of their buckets as keys."""
+        """Relabel cells that are `2**level` wide with the numbers of the buckets they lie in."""
         steps = (cells.keys >> (self.level - level)) - (self.start >> self.level)
         buckets = steps.view(np.uint64) // np.uint64(self.width >> self.level)
         return Cells(buckets.view(np.int64), cells.stats)
@@ -131,7 +143,7 @@ class Overview:
 def to_overview(
     name: str, channel: Channel, truncated: bool, grid: Grid, cells: Cells | None
 ) -> Overview:
-    """The keys of `cells` are the numbers of their buckets."""
+    """Build an overview from cells whose keys are bucket numbers. Other buckets are empty."""
     stats = np.full((4, grid.buckets, numbers_in(channel.type)), np.nan)
     stats[COUNT] = 0
     if cells is not None:
@@ -144,5 +156,5 @@ def to_overview(
 
 
 def parts_of(overview: Overview) -> tuple[Channel, int, int]:
-    """Its channel, its start and its width."""
+    """Return an overview's private fields: its channel, its start and its bucket width."""
     return overview._channel, overview._start, overview._width

@@ -1,7 +1,11 @@
-"""Patterns, and the channels that several of them select.
+"""Matching channel names against wildcard patterns.
 
-A pattern becomes a regular expression in which every choice but the last is final, so a match
-takes time bounded by the product of the two lengths.
+`*` and `?` match within one level of a name. A level `**` or `...` matches any number of levels.
+Only a pattern that starts with `_` matches the server's own sources.
+
+Patterns come from clients, so matching must never take long. Each is compiled to a regular
+expression that can backtrack only in its last wildcard, which bounds a match by the pattern's
+length times the name's. `Selection` refuses work whose bound is above `MAX_STEPS`.
 """
 
 import re
@@ -14,7 +18,8 @@ from rbnb.model.names import pattern_text
 
 MAX_PATTERNS = 20_000
 MAX_WILDCARD_BYTES = 8 << 10
-# At worst a few seconds. It allows `**` on the most and the longest names that a server can have.
+# This takes a few seconds at worst. It is enough for `**` on a server with as many and as long
+# names as the limits allow.
 MAX_STEPS = 500_000_000
 
 _ANY_LEVELS = ("**", "...")
@@ -23,22 +28,24 @@ _NOTHING = "(?!)"
 
 
 class Pattern:
+    """One parsed pattern. It is `exact` if it has no wildcard, and so is a channel's full name."""
+
     __slots__ = ("_levels", "exact", "source", "text")
 
     def __init__(self, text: object) -> None:
         self.text = pattern_text(text)
         self._levels = self.text.split("/")
         self.exact = not any(map(_is_wild, self._levels))
-        # The one source that it can reach, if it spells that out.
+        # The only source that it can match, or None if its first level has a wildcard.
         self.source = None if _is_wild(self._levels[0]) else self._levels[0]
 
     @property
     def steps(self) -> int:
-        """For each character of a name, at worst. All that follows a star is tried at each."""
+        """The worst-case work per character of a name: the pattern's length from its first star."""
         return len(re.sub(r"^.*?(\*|\.\.\.|$)", "*", self.text, count=1))
 
     def name_expression(self) -> str:
-        """Matches a full channel name with a `/` added."""
+        """Return a regular expression that matches a channel's full name with `/` appended."""
         stretches = [""]
         for level in self._levels:
             if level in _ANY_LEVELS:
@@ -48,28 +55,39 @@ class Pattern:
         return self._guard + _in_turn(stretches, _LEVELS) + r"\Z"
 
     def source_expression(self) -> str:
-        """Matches a source's name with a `/` added, if some channel of that source could match."""
+        """Return a regular expression for the sources in which a channel could match.
+
+        It is matched against the source's name with `/` appended.
+        """
         if self._levels[0] in _ANY_LEVELS:
             return self._guard
         return self._guard + _level_expression(self._levels[0]) if self._levels[1:] else _NOTHING
 
     def within(self, source: str) -> list[str]:
-        """Patterns that match what this one does in a source that it reaches, and nothing else."""
+        """Rewrite the pattern for one source that it reaches, with that source spelt out.
+
+        The patterns returned match the same channels in that source, and none in any other.
+        """
         levels = ["**" if level in _ANY_LEVELS else level for level in self._levels]
         levels = [each for each, after in pairwise([*levels, ""]) if not each == after == "**"]
         rests = [levels[1:]]
-        if levels[0] == "**":  # it may stand for no level, so that the next is the source's
+        if levels[0] == "**":  # it may match no level, and then the next level matches the source
             next_matches = levels[2:] and re.match(_level_expression(levels[1]), f"{source}/")
             rests = [levels, levels[2:]] if next_matches else [levels]
         return ["/".join([source, *rest]) for rest in rests]
 
     @property
     def _guard(self) -> str:
+        """A lookahead that keeps the server's own sources out, unless the pattern asks for them."""
         return "" if self.text.startswith("_") else "(?!_)"
 
 
 class Selection:
-    """The channels that any of several patterns matches, in the sources that are `visible`."""
+    """The channels that a call asks for: those that match any of its names and patterns.
+
+    `visible` limits it to some sources, such as those that the caller may read. A selection
+    *reaches* a source if a channel of that source could match, whether or not one exists.
+    """
 
     def __init__(
         self, patterns: str | Iterable[str], visible: Callable[[str], bool] = lambda source: True
@@ -106,12 +124,12 @@ class Selection:
         return [pattern.text for pattern in self.patterns]
 
     def reaches(self, source: str) -> bool:
-        """Whether some channel of this source could match."""
+        """Whether this source is visible, and some channel of it could match."""
         found = source in self._named or self._wild_source(f"{source}/")
         return bool(found) and self.visible(source)
 
     def within(self, source: str) -> list[str]:
-        """Patterns for just what it matches in this source."""
+        """Return patterns that match what the selection does in this source, and nothing else."""
         found = [f"{source}/{name}" for name in self._named.get(source, ())]
         for rank in self._wild_ranks:
             if re.match(self.patterns[rank].source_expression(), f"{source}/"):
@@ -119,28 +137,29 @@ class Selection:
         return [f"{source}/**"] if f"{source}/**" in found else list(dict.fromkeys(found))
 
     def narrowed(self, sources: Collection[str]) -> "Selection":
+        """Return the same selection, limited to these sources."""
         return Selection(self.texts, lambda source: source in sources and self.visible(source))
 
     def candidates(self, source: str, names: Collection[str]) -> Collection[str]:
-        """Of the names in a source that it reaches, those that are worth trying."""
+        """Return the channel names of a reached source that need to be tried against patterns."""
         if self._wild_source(f"{source}/"):
             return names
         return [name for name in self._named[source] if name in names]
 
     def steps(self, source: str, names: Collection[str]) -> int:
-        """At most how much work its wildcards are on these names of a source."""
+        """Return an upper bound on the work of matching the wildcards against these names."""
         each = self._steps[source] + self._steps[None]
         return each and each * (sum(map(len, names)) + len(names) * len(source))
 
     def check_cost(self, channels: Mapping[str, Collection[str]]) -> None:
-        """Refuse to be matched against these sources' channels, if that could take long."""
+        """Raise `InvalidArgument` if matching these channels, by source, could take too long."""
         steps = self._steps[None] * sum(map(len, channels))
         _check_steps(steps)  # even finding the sources that it reaches is too much
         reached = filter(self.reaches, channels)
         _check_steps(steps + sum(self.steps(source, channels[source]) for source in reached))
 
     def ranks(self, source: str, names: Collection[str]) -> dict[str, int]:
-        """Those of a reached source's names that match, each with its first pattern's place."""
+        """Map each matching name of a reached source to the index of its first matching pattern."""
         _check_steps(self.steps(source, names))
         ranked = ((name, self._rank(f"{source}/{name}")) for name in self.candidates(source, names))
         return {name: rank for name, rank in ranked if rank is not None}
@@ -171,7 +190,11 @@ def _level_expression(level: str) -> str:
 
 
 def _in_turn(stretches: list[str], between: str) -> str:
-    """The first stretch at the start, the last at the end, and each other as early as it can be."""
+    """Join expressions with the wildcard `between`, so that only the last wildcard backtracks.
+
+    The first must match at the start and the last at the end. Each other one takes its earliest
+    match and keeps it, which can never rule out a match of the whole.
+    """
     if len(stretches) == 1:
         return stretches[0]
     middle = "".join(f"(?>{between}?{stretch})" for stretch in stretches[1:-1] if stretch)

@@ -1,5 +1,6 @@
-"""A count with its noun, as messages give it."""
+"""Wording of counts in messages."""
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 frame" or "2,000 frames"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

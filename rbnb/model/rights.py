@@ -1,4 +1,4 @@
-"""The rights that a token grants, and the checks of them."""
+"""Authorisation: the rights that a token grants, and the checks of a call against them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -11,25 +11,31 @@ from rbnb.model.patterns import Selection
 
 Right: TypeAlias = Literal["read", "write", "admin", "serve", "call", "submit", "agent"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
-# These are not on sources, and `admin` does not imply them: a call or a job may open a valve.
+# These rights apply to contexts or tasks instead of sources. `admin` does not imply them, because a
+# call or a job can act on equipment, as by opening a valve.
 NOT_ON_SOURCES: dict[Right, str] = {
     "serve": "context",
     "call": "context",
     "submit": "task",
     "agent": "task",
 }
-# It holds the output of the jobs on every source, so reading it takes the right to read them all.
+# This source holds the output of all jobs, which can reveal data from any source. So reading it
+# also takes the right to read every source.
 _JOBS = "_jobs"
 
 
 class Caller:
-    """The holder of a token. Its rights are patterns, and `admin` implies `read` and `write`."""
+    """The holder of a token, and what it may do.
+
+    Each right comes with patterns of the sources, contexts or tasks that it applies to. `admin` on
+    a source implies `read` and `write`.
+    """
 
     def __init__(self, name: str, rights: Mapping[Right, Sequence[str]]) -> None:
         self.name = name  # empty on a server with no tokens
         self.rights = rights
         admin = rights.get("admin", ())
-        self.oversees_all = not {"*", "**"}.isdisjoint(admin)
+        self.oversees_all = not {"*", "**"}.isdisjoint(admin)  # it is admin of every source
         held = {
             right: [*rights.get(right, ()), *(() if right in NOT_ON_SOURCES else admin)]
             for right in RIGHTS
@@ -37,12 +43,13 @@ class Caller:
         self._sources = {right: _sources(patterns) for right, patterns in held.items()}
         self._routes = {right: _routes(patterns) for right, patterns in held.items()}
         self._readable = [_as_glob(pattern_text(pattern)) for pattern in held["read"]]
-        # A listing of jobs asks this of the same few sources many times.
+        # Cached, because a listing of jobs asks about the same few sources many times.
         self.may_read_all = lru_cache(maxsize=1 << 14)(self._may_read_all)
         self._is_kept_from_jobs = not self._covers("*")
         self.watches_queue = self.oversees_all or self._covers(_JOBS)
 
     def may(self, right: Right, source: str) -> bool:
+        """Whether it has the right on this source, context or task, which may be behind a route."""
         if source == _JOBS and right == "read" and self._is_kept_from_jobs:
             return False
         name, routed, _ = source.partition(":")
@@ -53,11 +60,14 @@ class Caller:
         return self.may("read", source)
 
     def sees_task(self, task: str) -> bool:
-        """Whether it sees the task's agents, and those of its jobs that have no channels."""
+        """Whether it may see this task's agents, and this task's jobs that have no channels."""
         return self.watches_queue or self.may("submit", task) or self.may("agent", task)
 
     def require(self, right: Right, source: str) -> str:
-        """The refusal is the same whether or not the source exists."""
+        """Return `source` if the caller has the right on it, or else raise `Denied`.
+
+        The message does not reveal whether the source exists.
+        """
         if not self.may(right, source):
             what = NOT_ON_SOURCES.get(right, "source")
             refusal = f"token {self.name!r} has no {right} right on {what} {source!r}"
@@ -67,7 +77,10 @@ class Caller:
         return source
 
     def selection(self, patterns: Iterable[str]) -> Selection:
-        """Naming a source that it may not read is refused, and wildcards pass over those."""
+        """Return the selection of these patterns, limited to the sources that it may read.
+
+        A pattern that names a forbidden source raises `Denied`. Wildcards just skip such sources.
+        """
         selection = Selection(patterns, self.may_read)
         for source in dict.fromkeys(pattern.source for pattern in selection.patterns):
             if source is not None:
@@ -83,7 +96,7 @@ class Caller:
         return self._covers(f"{route}:*" if routed else "*" if sources == "..." else sources)
 
     def _covers(self, sources: str) -> bool:
-        """Whether one of its rights to read includes this name or pattern."""
+        """Whether one of its `read` patterns includes this source name or pattern of sources."""
         is_own, is_routed = is_servers_own(sources), ":" in sources
         return any(
             fnmatchcase(sources, glob)
@@ -94,20 +107,23 @@ class Caller:
 
 
 class Grant(NamedTuple):
+    """A configured token: the hash of its secret, and the caller that it identifies."""
+
     hash: str
     caller: Caller
 
 
 def _as_glob(pattern: str) -> str:
-    """For `fnmatch`, to match the patterns of sources that a right includes.
+    """Turn a right's pattern into an `fnmatch` pattern that matches the patterns it includes.
 
-    The `*` of a right stands for any text, also one with wildcards. Its `?` stands for one
-    character, which a `?` is too, and a `*` is not.
+    A `*` in the right matches any text, wildcards included. A `?` in the right matches one
+    character or a `?`, but not a `*`, which could stand for more.
     """
     return "*" if pattern == "..." else pattern.replace("[", "[[]").replace("?", "[!*]")
 
 
 def _sources(patterns: Sequence[str]) -> Selection | None:
+    """Return the local sources that a right's patterns cover, or None if there are none."""
     for pattern in patterns:
         if "/" in pattern:
             source = source_of(pattern)
@@ -117,7 +133,11 @@ def _sources(patterns: Sequence[str]) -> Selection | None:
 
 
 def _routes(patterns: Sequence[str]) -> Selection | None:
-    """Only a peer knows what lies behind a computed name, so a route is granted as a whole."""
+    """Return the routes that a right's patterns cover, or None if there are none.
+
+    A route is granted only as a whole, since only its peer knows which sources a computed name
+    reads.
+    """
     names = []
     for pattern in patterns:
         name, routed, rest = pattern.partition(":")

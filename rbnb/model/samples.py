@@ -1,4 +1,8 @@
-"""Users' values, turned into a channel's type or refused. Nothing changes in silence."""
+"""Converting the values that a user flushes into columns of the channel's type.
+
+A float may be rounded to a narrower float type. Any other value that the channel cannot hold
+exactly is refused with `InvalidFrame`.
+"""
 
 from array import array as TypedArray
 from typing import Any
@@ -26,7 +30,7 @@ _DTYPE_NAMES = {
 
 
 def to_dtype(name: str, dtype: Any) -> str:
-    """The name of a dtype as `register` takes it."""
+    """Return rbnb's name for a dtype that a user gave to `register`."""
     if dtype is str or dtype is bytes:
         return "text" if dtype is str else "blob"
     if isinstance(dtype, str) and dtype in STRING_DTYPES:
@@ -40,7 +44,10 @@ def to_dtype(name: str, dtype: Any) -> str:
 
 
 def to_column(name: str, value: Any, channel: Channel, *, many: bool) -> Column | None:
-    """A copy of one sample or, if `many`, of samples along the first axis. None if it has none."""
+    """Copy a value into a column, or return None if it has no samples.
+
+    The value is one sample or, if `many`, a sequence of samples along its first axis.
+    """
     array = as_array(name, value)
     from_python = array.dtype.kind == "O"
     if not many:
@@ -62,7 +69,11 @@ def to_column(name: str, value: Any, channel: Channel, *, many: bool) -> Column 
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
-    """Typed values keep their type. Python's stay objects: numpy would make text of [1, "a"]."""
+    """Return a user's value as an array, without converting any item.
+
+    numpy and pandas values keep their dtype. Python values become an array of objects, because
+    numpy would otherwise turn [1, "a"] into text.
+    """
     if isinstance(value, _BLOBS):
         return np.array(bytes(value), dtype=object)
     if hasattr(value, "recordmask") and np.ma.is_masked(value):  # numpy.ma is slow to import
@@ -111,7 +122,10 @@ def _strings(name: str, array: NDArray[Any], channel: Channel) -> Strings:
 
 
 def _from_python(name: str, objects: NDArray[Any], channel: Channel) -> tuple[NDArray[Any], str]:
-    """The numbers with no digit lost, and the dtype that they give a new channel."""
+    """Convert Python numbers to an array without losing digits.
+
+    Also returns the dtype that they would give a channel that has none yet.
+    """
     items = objects.ravel().tolist()
     types = set(map(type, items))
     for kind in types:
@@ -151,6 +165,7 @@ def _from_python(name: str, objects: NDArray[Any], channel: Channel) -> tuple[ND
 
 
 def _all_fit(items: list[Any], dtype: str) -> bool:
+    """Whether every item keeps its exact value in this dtype."""
     try:
         with np.errstate(all="ignore"):
             return bool(np.array(items, object).astype(dtype).tolist() == items)
@@ -159,6 +174,7 @@ def _all_fit(items: list[Any], dtype: str) -> bool:
 
 
 def _numbers(name: str, array: NDArray[Any], channel: Channel, natural: str | None) -> Numbers:
+    """Copy numbers into a column. `natural` overrides the array's dtype for a new channel."""
     given = _DTYPE_NAMES.get(array.dtype)
     if given is None:
         raise InvalidFrame(f"channel {name!r}: dtype {array.dtype} cannot be stored")
@@ -181,7 +197,7 @@ def _numbers(name: str, array: NDArray[Any], channel: Channel, natural: str | No
 
 
 def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats may be rounded to fewer digits. Every other value must come through exactly."""
+    """Cast an array. Floats may be rounded, but every other value must be kept exactly."""
     with np.errstate(all="ignore"):
         stored = array.astype(dtype, order="C")
         if array.dtype.kind in "fc" and dtype.kind in "fc":
@@ -189,7 +205,8 @@ def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[
         else:
             real = stored.real
             wrong = (real.astype(array.dtype) != array) | ((real < 0) != (array < 0))
-            # A cast past an integer type's end may saturate, and so survive the way back.
+            # A float beyond an integer type's range may be clamped, and still compare equal when it
+            # is cast back.
             whole, floats = (array, real) if dtype.kind in "fc" else (real, array)
             if floats.dtype.kind == "f":
                 wide = floats.astype(np.float64)
@@ -201,6 +218,7 @@ def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[
 
 
 def _check_fit(name: str, kind: SampleType, channel: Channel, value: object) -> None:
+    """Refuse samples whose type is invalid, or differs from the one that the channel has."""
     if channel.dtype not in (None, kind.dtype):
         shown = "" if isinstance(value, np.ndarray) else f" {_brief(value)}"
         raise InvalidFrame(f"channel {name!r} has dtype {channel.dtype}, got {kind.dtype}{shown}")
@@ -216,6 +234,7 @@ def _inexact(name: str, value: object, dtype: str) -> InvalidFrame:
 
 
 def _brief(value: object) -> str:
+    """Return a value's `repr`, shortened for a message."""
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an integer of {value.bit_length()} bits"
     text = repr(value[:60] if isinstance(value, str | bytes) else value)

@@ -1,4 +1,7 @@
-"""The timed samples of one channel, as users get them."""
+"""`Series`: one channel's values and times, in the form in which users read them.
+
+The functions here give the rest of rbnb access to a series' private fields.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -40,7 +43,7 @@ class Series:
         self.truncated = truncated
         self._channel = channel
         self._whole = timing
-        self._cut = cut  # which of those times are its own; many readers never ask for them
+        self._cut = cut  # this series' part of `_whole`, which is sliced only when asked for
         self._times: NDArray[np.datetime64] | None = None
 
     @property
@@ -49,7 +52,7 @@ class Series:
 
     @property
     def times(self) -> NDArray[np.datetime64]:
-        """The time of each sample, as `datetime64[ns]` in UTC. NaT until a flush stamps it."""
+        """The time of each sample, as `datetime64[ns]` in UTC. NaT for samples not yet stamped."""
         if self._times is None:
             if (timing := self._timing).count:
                 self._times = timing.to_array().view("M8[ns]")
@@ -114,6 +117,7 @@ def empty_series(name: str, channel: Channel, truncated: bool = False) -> Series
 
 
 def cut(series: Series, start: int, stop: int) -> Series:
+    """Return the samples from index `start` up to `stop` as a series."""
     timing, values = series._timing.slice(start, stop), series.values[start:stop]
     return Series(series.name, series._channel, timing, values, series.truncated)
 
@@ -127,7 +131,7 @@ def channel_of(series: Series) -> Channel:
 
 
 def describe(series: Series) -> str:
-    """One line that says what a series holds."""
+    """Return one line that sums up a series: its value or size, its rate and its times."""
     timing, kind = series._timing, series._channel.type
     if len(series) == 1 and not kind.shape and kind.dtype != "blob":
         value = series.values[0]

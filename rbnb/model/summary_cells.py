@@ -1,6 +1,7 @@
-"""Samples reduced to a minimum, a maximum, a sum and a count for each stretch of time.
+"""Reducing samples to cells: a minimum, a maximum, a sum and a count for each interval of time.
 
-NaN is left out. A complex number counts by its magnitude, and a text or a blob only as one more.
+The store's summaries and a user's overviews are both made of cells. NaN samples are left out. A
+complex number is reduced by its magnitude, and text and blobs are only counted.
 """
 
 import math
@@ -19,21 +20,27 @@ from rbnb.model.timing import Timing
 MIN, MAX, SUM, COUNT = range(4)
 _COMBINED_BY = (np.fmin, np.fmax, np.add, np.add)
 
-# Summing converts to float64 first. In stretches of this many numbers, that stays in the CPU cache.
+# Summing converts to float64 first. Working on this many numbers at a time keeps that temporary
+# array in the CPU's cache.
 _STRETCH = 1 << 16
-# A stretch takes at most so many of a sample's numbers, so that it spans many samples.
+# Of a large sample, such as an image, only this many numbers are taken at a time, so that each step
+# still spans many samples.
 _LANES = 1 << 10
 
 
 class Cells(NamedTuple):
-    """Only cells that have a sample. `stats` has the axes channel, statistic, cell and number."""
+    """The statistics of some channels in the intervals that hold a sample.
+
+    `keys` numbers those intervals. The axes of `stats` are the channel, the statistic (`MIN`,
+    `MAX`, `SUM`, `COUNT`), the cell, and the number within a sample.
+    """
 
     keys: Int64s
     stats: NDArray[np.float64]
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":
-        """Parts of the same channels, whose keys never fall. Cells of one key become one."""
+        """Concatenate cells of the same channels, given in order of key, combining equal keys."""
         keys, stats = parts[0]
         if len(parts) > 1:
             keys = np.concatenate([part.keys for part in parts])
@@ -52,17 +59,21 @@ class Cells(NamedTuple):
 
 
 def numbers_in(kind: SampleType) -> int:
+    """Return how many numbers one sample of this type has."""
     return math.prod(kind.shape)
 
 
 def spaced(start: int, step: int, count: int) -> Int64s:
-    """Times at even steps. Only the results need to fit in int64."""
+    """Return `count` evenly spaced times. Only the results need to fit in int64."""
     steps = np.arange(count, dtype=np.uint64) * np.uint64(step % 2**64)
     return (steps + np.uint64(start % 2**64)).view(np.int64)
 
 
 def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
-    """Cell `k` starts at `origin + k * width`. The work grows with the cells that are spanned."""
+    """Reduce a column to cells, where cell `k` starts at the time `origin + k * width`.
+
+    The work grows with the number of cells that the samples span, even if most are empty.
+    """
     first, last = (timing.first - origin) // width, (timing.last - origin) // width
     edges = spaced(origin + (first + 1) * width, width, last - first)
     bounds = np.concatenate([[0], timing.counts_before(edges), [timing.count]])
@@ -85,7 +96,10 @@ def to_cells(timing: Timing, column: Column, origin: int, width: int) -> Cells:
 
 
 def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[np.float64]:
-    """For the samples between each two bounds, in a stretch from each of the bounds `cuts`."""
+    """Return the statistics of the samples between each two neighbouring `bounds`.
+
+    The work is done in cache-sized steps. `cuts` has the index in `bounds` at which each begins.
+    """
     channels, _, numbers = values.shape
     stats = np.empty((channels, 4, len(bounds) - 1, numbers))
     stats[:, COUNT] = (bounds[1:] - bounds[:-1])[:, np.newaxis]
@@ -100,12 +114,13 @@ def _reduced(values: NDArray[Any], bounds: Int64s, cuts: list[int]) -> NDArray[n
 
 
 def _reduce(part: NDArray[Any], starts: Int64s, out: NDArray[np.float64]) -> None:
+    """Write into `out` the statistics of the groups of samples that begin at `starts`."""
     places = starts.astype(np.intp, copy=False)  # on 32 bits, `reduceat` refuses int64
     if part.dtype.kind == "c":
         part = np.where(np.isnan(part), np.nan, np.abs(part))
     out[:, MIN] = np.minimum.reduceat(part, places, axis=1)
     if part.dtype.kind == "f" and np.isnan(out[:, MIN]).any():
-        # As plain NaN, since `fmin` may pass on a signalling one.
+        # Replace each NaN with a quiet one, since `fmin` may not skip a signalling NaN.
         part = np.where(missing := np.isnan(part), np.nan, part)
         out[:, MIN] = np.fmin.reduceat(part, places, axis=1)
         out[:, MAX] = np.fmax.reduceat(part, places, axis=1)

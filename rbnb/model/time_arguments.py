@@ -1,4 +1,7 @@
-"""A time as it is typed in a command or an address, where a number is text too."""
+"""Parsing of times and time zones that arrive as text, in a command line, a URL or a config file.
+
+This is apart from `times` because it needs no numpy, which `rbnb --help` must not load.
+"""
 
 import re
 from datetime import datetime, tzinfo
@@ -12,11 +15,16 @@ _SECONDS = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:[eE][+-]?0*[0-9]{1,2})?")
 
 
 def moment(text: str) -> Any:
-    """A number is seconds since the epoch, with every digit kept. Other text is a time as it is."""
+    """Prepare a typed time for `to_time`.
+
+    A number is seconds since the epoch, and becomes a `Decimal` so that it keeps every digit. Any
+    other text is returned unchanged.
+    """
     return Decimal(text) if _SECONDS.fullmatch(text) else text
 
 
 def to_zone(text: str) -> tzinfo:
+    """Parse a time zone: a name such as "Europe/Berlin", an offset such as "+01:00", or "UTC"."""
     try:
         if text.startswith(("+", "-")) or text in ("Z", "UTC"):
             return cast(tzinfo, datetime.strptime(text.replace("UTC", "Z"), "%z").tzinfo)

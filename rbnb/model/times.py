@@ -1,4 +1,8 @@
-"""Times and durations as users give them, to and from int64 nanoseconds."""
+"""Converting times and durations between the forms that users give and int64 nanoseconds.
+
+Inside rbnb, a time is always an int of nanoseconds since the Unix epoch, and a duration an int of
+nanoseconds.
+"""
 
 import math
 import numbers
@@ -24,7 +28,7 @@ DAY = 24 * HOUR
 MIN_TIME = -(2**63) + 1
 MAX_TIME = 2**63 - 2
 FOREVER = 2**63 - 1
-MAX_AHEAD = HOUR
+MAX_AHEAD = HOUR  # how far in the future a sample may lie, without `allow_future`
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NANOSECONDS = np.dtype("M8[ns]")
@@ -46,8 +50,8 @@ _FRACTION = re.compile(r"(?:(?<=\d\d:\d\d:\d\d)|(?<=T\d{6}))[.,](\d+)")
 
 
 def to_time(value: object) -> int:
-    """Nanoseconds since the epoch, for any accepted form of a time."""
-    if type(value) is float and math.isfinite(value):  # first: a source may give one each frame
+    """Convert a datetime, a datetime64, ISO 8601 text or seconds to nanoseconds since the epoch."""
+    if type(value) is float and math.isfinite(value):  # first, for speed: it is the usual form
         time = from_float(value)
     elif type(value) is int:
         time = value * SECOND
@@ -76,7 +80,7 @@ def to_time(value: object) -> int:
 
 
 def to_times(values: Any) -> Int64s:
-    """A new array of nanoseconds, for a sequence of times."""
+    """Convert a sequence of times to a new array of nanoseconds."""
     if hasattr(values, "recordmask") and np.ma.is_masked(values):
         raise InvalidArgument("a masked value is not a time")
     if getattr(getattr(values, "dtype", None), "tz", None) is not None:
@@ -94,7 +98,10 @@ def to_times(values: Any) -> Int64s:
 
 
 def to_duration(value: object, what: str = "duration") -> int:
-    """Nanoseconds, or FOREVER, for any accepted form of a duration."""
+    """Convert a timedelta, seconds or text such as "2h" to nanoseconds, or to FOREVER.
+
+    `what` names the argument in an error message.
+    """
     if hasattr(value, "to_timedelta64"):
         value = value.to_timedelta64()
     length: float | None = None
@@ -118,7 +125,7 @@ def to_duration(value: object, what: str = "duration") -> int:
 
 
 def to_timeout(value: object, what: str = "timeout") -> float:
-    """Seconds to wait. None is without end."""
+    """Convert a duration to seconds to wait. None gives infinity."""
     length = FOREVER if value is None else to_duration(value, what)
     return math.inf if length == FOREVER else length / SECOND
 
@@ -128,7 +135,7 @@ def from_datetime(moment: datetime) -> int:
 
 
 def split_iso(text: str) -> tuple[datetime, int]:
-    """ISO 8601 text as a datetime of whole seconds, and the nanoseconds that it cannot hold."""
+    """Parse ISO 8601 text into a datetime of whole seconds, and the remaining nanoseconds."""
     given, text = text, text.strip().upper()
     found = _FRACTION.search(text)
     digits = found[1].rstrip("0") if found else ""
@@ -151,13 +158,13 @@ def as_datetime64(time: int) -> np.datetime64:
 
 
 def format_time(time: int | np.datetime64) -> str:
-    """UTC with `Z`, with as many groups of three decimals as the time needs."""
+    """Format a time as ISO 8601 in UTC, with 0, 3, 6 or 9 decimals as needed."""
     text = str(time.astype("M8[ns]") if isinstance(time, np.datetime64) else as_datetime64(time))
     return re.sub(r"\.0+$|(000)+$", "", text) + "Z"
 
 
 def format_duration(length: int) -> str:
-    """The shortest exact text that `to_duration` reads back."""
+    """Format a duration in the largest unit that divides it, so `to_duration` reads it exactly."""
     units = ("d", "h", "min", "s", "ms", "us", "ns") if length else ("s",)
     unit = next(unit for unit in units if length % _UNITS[unit] == 0)
     return f"{length // _UNITS[unit]}{unit}"
@@ -192,9 +199,9 @@ def _from_seconds(value: Any) -> int:
 
 
 def from_float(seconds: float) -> int:
-    """Nanoseconds, for a finite number of seconds."""
-    # Today a float resolves 238 ns. When it is the float of a whole microsecond, that is what
-    # was meant: t0 + 0.2 must not land just after the sample at t0 + 0.2.
+    """Convert a finite number of seconds to nanoseconds."""
+    # At today's dates a float has steps of 238 ns. If it is the nearest float to a whole
+    # microsecond, take that microsecond: t0 + 0.2 must not land just after the sample at t0 + 0.2.
     whole = math.floor(seconds)
     micro = round((seconds - whole) * 1e6)
     exact = whole + micro / 1e6 == seconds
@@ -202,7 +209,7 @@ def from_float(seconds: float) -> int:
 
 
 def _from_seconds_array(seconds: NDArray[np.float64]) -> Int64s:
-    """The rule of `from_float`, for many."""
+    """Apply the rule of `from_float` to an array."""
     wild = ~(np.abs(seconds) < MAX_TIME // SECOND)
     if wild.any():
         value = seconds[wild][0].item()

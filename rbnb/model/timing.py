@@ -1,6 +1,7 @@
-"""When samples were taken: runs at a rate, and explicit times.
+"""The times of a channel's samples, stored as runs at a steady rate or as explicit times.
 
-Slicing and joining keep a run's anchor, so a sample has the same time however it is read.
+A `Timing` is a sequence of segments, each a `Run` or an array of times. Slicing and joining keep a
+run's anchor, so rounding gives a sample the same time however it is read.
 """
 
 import math
@@ -19,11 +20,14 @@ from rbnb.model.errors import InvalidArgument, InvalidFrame, with_hint
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, Int64s, as_datetime64, format_time
 
 MAX_RATE_TERM = 2**53
-_FEW_FOR_A_SEGMENT = 4  # so many times are quicker to look up in Python than with numpy
+_FEW_FOR_A_SEGMENT = 4  # with fewer times per segment, a Python loop is quicker than numpy
 
 
 def to_rate(value: Any) -> Fraction:
-    """Samples a second, as a fraction. A float takes the nearest with a denominator to 10**6."""
+    """Convert a rate in samples a second to a fraction.
+
+    A float becomes the nearest fraction whose denominator is at most 10**6.
+    """
     rate = Fraction(0)
     if isinstance(value, numbers.Rational) and not isinstance(value, bool | np.timedelta64):
         rate = Fraction(int(value.numerator), int(value.denominator))
@@ -35,7 +39,7 @@ def to_rate(value: Any) -> Fraction:
 
 
 def plain_rate(rate: Fraction | float) -> float:
-    """An int if the rate is whole, since audio libraries insist on one, else a float."""
+    """Return a whole rate as an int, which audio libraries insist on, and any other as a float."""
     return int(rate) if rate == int(rate) else float(rate)
 
 
@@ -59,7 +63,8 @@ class Run:
     count: int
 
     def __init__(self, _anchor: int, rate: Fraction, first: int, count: int) -> None:
-        # A frozen class's own way takes twice as long, and each flush may begin a run.
+        # Set the slots directly. A frozen dataclass's generated `__init__` takes twice as long, and
+        # every flush may create a run.
         _set_anchor(self, _anchor)
         _set_rate(self, rate)
         _set_first(self, first)
@@ -87,11 +92,12 @@ Segment: TypeAlias = Run | Int64s
 
 
 def anchor_of(run: Run) -> int:
+    """Return a run's anchor in nanoseconds."""
     return run._anchor
 
 
 def time_in(segment: Segment, index: int) -> int:
-    """The time of a segment's sample. A run also answers for the indices beyond its end."""
+    """Return the time of a segment's sample. For a run, `index` may lie beyond its end."""
     if isinstance(segment, Run):
         samples, seconds = segment.rate.as_integer_ratio()
         return segment._anchor + (segment.first + index) * SECOND * seconds // samples
@@ -107,7 +113,7 @@ def _count_before(segment: Segment, time: int) -> int:
 
 
 def _counts_before(segment: Segment, times: Int64s) -> Int64s:
-    """For times after its first sample's, up to its last one's."""
+    """Count the samples before each time. Each must lie in (first sample, last sample]."""
     if not isinstance(segment, Run):
         return segment.searchsorted(times)
     top, bottom = SECOND * segment.rate.denominator, segment.rate.numerator
@@ -124,7 +130,7 @@ def cut_segment(segment: Segment, start: int, stop: int) -> Segment:
 
 
 def _expand(run: Run) -> Int64s:
-    """Every time of a run, in stretches short enough that no product passes 63 bits."""
+    """Compute every time of a run, in steps short enough that no product overflows int64."""
     period = SECOND / run.rate
     whole, rest = divmod(period.numerator, period.denominator)
     stretch = max(1, 2**62 // max(period.denominator, whole + 1))
@@ -140,7 +146,7 @@ def _expand(run: Run) -> Int64s:
 
 
 class Timing:
-    """The times of consecutive samples, as segments. No segment is empty."""
+    """The times of consecutive samples, as a sequence of segments, none of which is empty."""
 
     __slots__ = ("_starts", "count", "segments")
 
@@ -151,6 +157,7 @@ class Timing:
 
     @classmethod
     def join(cls, timings: Iterable["Timing"]) -> "Timing":
+        """Concatenate timings, merging adjacent arrays, and runs that continue each other."""
         groups: list[Run | list[Int64s]] = []
         for timing in timings:
             for segment in timing.segments:
@@ -187,18 +194,19 @@ class Timing:
         return rates.pop() if len(rates) == 1 else None
 
     def at(self, index: int) -> int:
+        """Return the time of the sample with this index."""
         place = bisect_right(self._starts, index) - 1
         return time_in(self.segments[place], index - self._starts[place])
 
     def count_before(self, time: int) -> int:
-        """How many samples are earlier than this time, which may lie outside int64."""
+        """Return how many samples are earlier than `time`, which may lie outside int64."""
         place = bisect_left(self.segments, time, key=lambda each: time_in(each, len(each) - 1))
         if place == len(self.segments):
             return self.count
         return self._starts[place] + _count_before(self.segments[place], max(time, MIN_TIME))
 
     def counts_before(self, times: Int64s) -> Int64s:
-        """As `count_before`, for rising times."""
+        """Return `count_before` for each of an array of rising times."""
         if len(times) < _FEW_FOR_A_SEGMENT * len(self.segments):
             return self._counts_before_few(times.tolist())
         counts, low = np.full(len(times), self.count, np.int64), 0
@@ -236,17 +244,17 @@ class Timing:
         return Timing(segments)
 
     def to_array(self) -> Int64s:
-        """A new array with the time of each sample."""
+        """Return a new array with the time of each sample."""
         parts = [_expand(each) if isinstance(each, Run) else each for each in self.segments]
         return np.concatenate(parts) if parts else np.empty(0, np.int64)
 
     def gaps(self) -> list[int]:
-        """The index of the first sample after each gap between runs."""
+        """Return the index of the first sample after each gap between runs."""
         pairs = zip(self._starts[1:], pairwise(self.segments), strict=False)
         return [start for start, (before, after) in pairs if _is_gap(before, after)]
 
     def check(self, channel: str) -> None:
-        """Refuse times that go back, or that int64 cannot hold."""
+        """Raise `InvalidFrame` if the times go back, or do not fit in int64."""
         last = MIN_TIME
         for segment in self.segments:
             first, final = time_in(segment, 0), time_in(segment, len(segment) - 1)
@@ -278,7 +286,7 @@ def too_far_ahead(channel: str, time: int) -> InvalidFrame:
 
 
 def _is_gap(before: Segment, after: Segment) -> bool:
-    """Samples are missing from a run, or the step to the next is one and a half periods or more."""
+    """Whether two runs have a gap: skipped indices, or a step of 1.5 periods or more."""
     if not (isinstance(before, Run) and isinstance(after, Run)):
         return False
     if (before._anchor, before.rate) == (after._anchor, after.rate):

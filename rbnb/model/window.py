@@ -1,4 +1,11 @@
-"""The rules that turn a request's reference into the samples of one channel."""
+"""The window rules: which of a channel's samples a request asks for.
+
+A `Window` is what the user asked for, and may be relative, as in "the last 5 seconds".
+`Window.span` resolves it against one channel's history into a `Span` of absolute times.
+
+With the duration d, a window that runs forward from a is [a, a + d), and one that runs backward
+from b is (b - d, b]. With d = 0 it is the one last sample at or before a or b.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -19,25 +26,28 @@ _BY_OFFSET = ("newest", "oldest", "aligned")
 
 
 class ChannelHistory(Protocol):
-    """What the rules need to know of a channel."""
+    """What the window rules need to know about the times of a channel's samples."""
 
     @property
     def newest(self) -> int | None:
-        """The time of its last sample, even if the ring has dropped it."""
+        """The time of the channel's last sample, even if the ring has dropped it."""
 
     @property
     def dropped(self) -> tuple[int, int] | None:
         """The times of the first and the last sample that the ring has dropped."""
 
     def first_from(self, time: int) -> int | None:
-        """The earliest time held that is at or after this one."""
+        """Return the time of the first sample held that is at or after `time`."""
 
     def last_until(self, time: int) -> int | None:
-        """The latest time held that is at or before this one."""
+        """Return the time of the last sample held that is at or before `time`."""
 
 
 class Span(NamedTuple):
-    """The samples with `low <= time <= high`; if `single`, just the last of them."""
+    """The samples with `low <= time <= high` or, if `single`, just the last of those.
+
+    `truncated` says that the ring has dropped samples that may have belonged to the answer.
+    """
 
     low: int
     high: int
@@ -50,6 +60,18 @@ _NOTHING = Span(MAX_TIME, MIN_TIME)
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """The stretch of time that a request asks for, in nanoseconds. `reference` anchors it:
+
+    - absolute: forward from `start`, for `duration` or up to `end`.
+    - newest: backward from the channel's newest time minus `offset`.
+    - oldest: forward from the channel's oldest time plus `offset`.
+    - aligned: like newest, but from the newest time of all requested channels.
+    - after: backward from the newest time, with only the samples later than `start`.
+    - modified: backward from the newest time, if that is later than `start`.
+    - next: forward from the first sample later than `start`.
+    - previous: backward from the last sample earlier than `start`.
+    """
+
     reference: str
     start: int | None = None
     duration: int = 0
@@ -88,7 +110,7 @@ class Window:
         reference: str | None = None,
         offset: object = 0,
     ) -> "Window":
-        """The window that the arguments of `Sink.request` describe."""
+        """Return the window that the arguments of `Sink.request` describe."""
         if last is not None:
             if any(each is not None for each in (start, end, duration)):
                 raise InvalidArgument("last cannot be combined with start, end or duration")
@@ -110,7 +132,10 @@ class Window:
         return cls(reference, begin, length, to_duration(offset, "offset"), stop)
 
     def span(self, history: ChannelHistory, aligned_to: int | None = None) -> Span:
-        """`aligned_to` is the newest time of all requested channels."""
+        """Resolve the window for one channel.
+
+        `aligned_to` is the newest time of all requested channels, for the reference "aligned".
+        """
         if history.newest is None:
             return self._from_start() if self.reference == "absolute" else _NOTHING
         span = self._untruncated(history, history.newest, aligned_to)
@@ -142,7 +167,7 @@ class Window:
         return Window("absolute", max(span.low, MIN_TIME), end=min(span.high + 1, MAX_TIME))
 
     def due(self, history: ChannelHistory, aligned_to: int | None = None) -> int:
-        """Once a channel has reached this time, later samples add nothing to the window."""
+        """Return the time that a channel must reach before a waiting request is answered."""
         if self.reference in ("absolute", "oldest", "next"):
             span = self.span(history, aligned_to)
             return MAX_TIME if span == _NOTHING else span.high
@@ -151,6 +176,7 @@ class Window:
         return self.start if self.reference == "previous" else self.start + 1
 
     def _untruncated(self, history: ChannelHistory, newest: int, aligned_to: int | None) -> Span:
+        """Resolve the window, before checking whether it overlaps the dropped samples."""
         start = MIN_TIME if self.start is None else self.start
         expired = history.dropped
         match self.reference:

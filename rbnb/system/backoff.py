@@ -1,8 +1,8 @@
-"""Delays between retries that grow with each failure in a row."""
+"""Exponential backoff: delays between retries that grow with each failure in a row."""
 
 
 class Backoff:
-    """Gives `first`, and then `factor` times as much after each failure, up to `longest`."""
+    """A series of delays that starts at `first` and grows by `factor`, up to `longest`."""
 
     def __init__(self, first: float, longest: float, factor: float = 2.0) -> None:
         self._first = first

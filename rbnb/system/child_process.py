@@ -1,4 +1,4 @@
-"""A program's process, and all that it has started."""
+"""Starting a program, and stopping it together with every process that it has started."""
 
 import os
 import secrets
@@ -18,12 +18,15 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.system import pipes
 from rbnb.system.processes import Program
 
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _KILL_SECONDS = 2.0
 
 
 def resolve_program(program: Program) -> Program:
-    """With a command that can be run. A Python script that cannot gets our interpreter."""
+    """Check that a program can be run, and return it with a command that will start it.
+
+    A Python script that is not executable is run with this process's interpreter.
+    """
     name, *arguments = program.argv
     if any("\0" in each for each in program.argv):
         raise InvalidArgument(f"an argument of {name!r} holds a NUL character")
@@ -43,7 +46,11 @@ def resolve_program(program: Program) -> Program:
 
 
 class ChildProcess:
-    """It has a session of its own, so that Ctrl-C reaches only us, and we end it in good order."""
+    """A running program and its descendants. Leaving the `with` block kills what is left of them.
+
+    The program runs in a session of its own, so Ctrl-C reaches only this process, which can then
+    stop the program in good order.
+    """
 
     def __init__(
         self,
@@ -53,7 +60,8 @@ class ChildProcess:
         stdout: int | None,
         stderr: int = subprocess.PIPE,
     ) -> None:
-        # Descendants that leave the session are known by this.
+        # Descendants inherit this environment variable, which identifies those that leave the
+        # session.
         self._mark = f"RBNB_CHILD_{secrets.token_hex(8)}"
         try:
             self._process = process = subprocess.Popen(
@@ -72,7 +80,8 @@ class ChildProcess:
             raise InvalidArgument(f"cannot run {name}: {cause}") from None
         self.pid = process.pid
         self._tree: set[psutil.Process] = set()
-        # Whoever uses one of these closes it. One that is not a pipe of ours is -1.
+        # These are file descriptors, and whoever uses one must close it. Each is -1 unless it was
+        # requested as a pipe.
         self.stdin, self.stdout, self.stderr = map(
             _detached, (process.stdin, process.stdout, process.stderr)
         )
@@ -90,6 +99,7 @@ class ChildProcess:
 
     @property
     def status(self) -> int | None:
+        """The program's exit status, or None while it runs."""
         return self._process.poll()
 
     def renice(self, level: int) -> None:
@@ -97,9 +107,9 @@ class ChildProcess:
             os.setpriority(os.PRIO_PGRP, self.pid, level)
 
     def process_tree(self) -> list[psutil.Process]:
-        """It and its descendants, as far as they still run."""
+        """Return the program and its descendants, as far as they are still running."""
         self._process.poll()
-        young, born = [], psutil.Process().create_time()  # anew, since it moves with the clock
+        young, born = [], psutil.Process().create_time()  # read anew: clock steps change it
         for pid in psutil.pids():
             with suppress(psutil.Error, ProcessLookupError, PermissionError):
                 process = psutil.Process(pid)
@@ -111,20 +121,24 @@ class ChildProcess:
         return list(self._tree)
 
     def signal(self, number: int) -> None:
+        """Send a signal to the whole process tree."""
         for process in self.process_tree():
             with suppress(psutil.Error):
                 process.send_signal(number)
 
     def await_end(self, seconds: float, hurry: threading.Event) -> bool:
-        """Returns whether its whole family has ended."""
+        """Wait for the whole tree to end. Return False if time runs out or `hurry` is set first."""
         deadline = monotonic() + seconds
         while self.status is None or self.process_tree():
-            if monotonic() > deadline or hurry.wait(_LOOK_SECONDS):
+            if monotonic() > deadline or hurry.wait(_POLL_SECONDS):
                 return False
         return True
 
     def terminate(self, seconds: float, hurry: threading.Event) -> str:
-        """End what is left of it. Returns by what means."""
+        """Send SIGTERM to the tree, and SIGKILL after `seconds` or as soon as `hurry` is set.
+
+        Returns "terminated" or "killed", to say which it took.
+        """
         self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
         if self.await_end(seconds, hurry):
@@ -145,6 +159,7 @@ class ChildProcess:
 
 
 def _detached(file: IO[bytes] | None) -> int:
+    """Close a file object, and return a descriptor of the same pipe, or -1 for None."""
     if file is None:
         return -1
     with file:

@@ -1,4 +1,8 @@
-"""The system's clocks: a steady one that nobody can set, and how far the wall clock is trusted."""
+"""Reading the system's clocks: the wall clock, and a steady clock that nobody can set.
+
+Comparing the two shows when the wall clock has been stepped. On Linux the kernel also says whether
+a time service, such as NTP, keeps the wall clock synchronised.
+"""
 
 import os
 import secrets
@@ -16,7 +20,8 @@ _LEAST_STEP = 10**9
 _TIME_ERROR = 5  # what `adjtimex` returns while no time service disciplines the clock
 _TIMEX_BYTES = 512  # more than `struct timex` takes on any machine
 
-# Nanoseconds since some moment. Unlike `time.monotonic`, it goes on while the machine sleeps.
+# Nanoseconds since an arbitrary moment. Unlike `time.monotonic`, it keeps counting while the
+# machine sleeps.
 steady_ns: Callable[[], int]
 if sys.platform == "linux":
     steady_ns = partial(time.clock_gettime_ns, time.CLOCK_BOOTTIME)
@@ -27,7 +32,10 @@ else:
 
 
 class ClockReading(NamedTuple):
-    """Both clocks at one moment. Two readings of one `boot` tell the true time between them."""
+    """The wall clock and the steady clock at one moment, in nanoseconds.
+
+    Steady times can be compared only between readings that have the same `boot`.
+    """
 
     wall: int
     steady: int
@@ -36,11 +44,14 @@ class ClockReading(NamedTuple):
 
     @classmethod
     def of_wall(cls, wall: int) -> "ClockReading":
-        """For a time that was stored alone. Between such readings, the wall clock is believed."""
+        """Make a reading from a stored wall time alone. Such readings never show a step."""
         return cls(wall, wall, "", False)
 
     def step_since(self, earlier: "ClockReading") -> int:
-        """How far the wall clock has been set forward since an earlier reading of the same boot."""
+        """Return how far the wall clock was set forward since an earlier reading of this boot.
+
+        A step back is negative, and one of under a second counts as 0.
+        """
         step = (self.wall - earlier.wall) - (self.steady - earlier.steady)
         return step if abs(step) >= _LEAST_STEP else 0
 
@@ -51,23 +62,25 @@ def read_clocks() -> ClockReading:
 
 @cache
 def _boot_or_process() -> str:
+    """Return an id of this boot or, where the system has none, of this process."""
     return boot_id()[:13] or secrets.token_hex(6)  # it goes into every commit, so it is kept short
 
 
 def boot_id() -> str:
-    """Text that is the same for as long as the steady clock counts on. Empty if it is unknown."""
+    """Return an id that changes when the steady clock restarts, or "" if the system has none."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return ""
 
 
 def is_synchronised() -> bool | None:
-    """Whether the system says that a time service keeps its clock. None if it does not say."""
+    """Whether a time service keeps the wall clock right, or None if the system does not say."""
     return _is_synchronised(int(time.monotonic()))
 
 
 @lru_cache(maxsize=1)
 def _is_synchronised(second: int) -> bool | None:
+    """Ask the kernel. `second` is only the cache's key, so that it is asked once a second."""
     if sys.platform != "linux" or _may_be_killed_for_asking():
         return None
     import ctypes
@@ -78,7 +91,7 @@ def _is_synchronised(second: int) -> bool | None:
 
 @cache
 def _may_be_killed_for_asking() -> bool:
-    """A systemd unit with the usual `SystemCallFilter=` is killed for any call about the clock."""
+    """Whether this may be a systemd unit whose `SystemCallFilter=` kills it for `adjtimex`."""
     with suppress(OSError):
         status = Path("/proc/self/status").read_text(errors="replace")
         return "INVOCATION_ID" in os.environ and "Seccomp:\t2" in status

@@ -1,4 +1,4 @@
-"""Coroutines side by side, of which none outlives the others' end or failure."""
+"""Running coroutines concurrently, so that none is left running when the call returns or fails."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -6,12 +6,12 @@ from typing import Any
 
 
 async def until_either(*works: Coroutine[Any, Any, None]) -> None:
-    """Run them until one ends or fails, and then stop the others."""
+    """Run the coroutines until one returns or raises, and then cancel the others."""
     await _run(works, asyncio.FIRST_COMPLETED)
 
 
 async def until_all(*works: Coroutine[Any, Any, None]) -> None:
-    """Run them to their ends. If one fails, stop the others."""
+    """Run the coroutines until all have returned. If one raises, cancel the others."""
     if len(works) == 1:
         await works[0]
     elif works:

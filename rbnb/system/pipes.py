@@ -1,4 +1,4 @@
-"""The two ends of a pipe, as far as bridges need more than `os` gives."""
+"""Reading and writing the pipes of a child process, in ways that another thread can interrupt."""
 
 import fcntl
 import os
@@ -11,11 +11,14 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 
 PIPE_BYTES = 1 << 20
-_LOOK_MILLISECONDS = 200
+_POLL_MILLISECONDS = 200
 
 
 def widen(pipe: int) -> None:
-    """Each read or write may wait milliseconds for the interpreter, so it must move much."""
+    """Enlarge a pipe's buffer.
+
+    Each read or write may wait milliseconds for the GIL, so it has to move a lot of data.
+    """
     with suppress(AttributeError, OSError):  # only Linux can, and only within the user's quota
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
@@ -23,16 +26,17 @@ def widen(pipe: int) -> None:
 def read_chunks(
     file: int, over: threading.Event, before_reading: Callable[[], object] = lambda: None
 ) -> Generator[bytes, None, None]:
-    """What arrives, and nothing for each pause, until end of file or a pause after `over`.
+    """Yield the data that arrives on a file descriptor, and b"" after each quiet interval.
 
-    It closes the file.
+    This ends at end of file, or once `over` is set and nothing is left to read. It then closes the
+    descriptor.
     """
     poll = select.poll()
     poll.register(file, select.POLLIN)
     try:
         while True:
             last = over.is_set()
-            if poll.poll(0 if last else _LOOK_MILLISECONDS):
+            if poll.poll(0 if last else _POLL_MILLISECONDS):
                 before_reading()
                 if not (data := os.read(file, PIPE_BYTES)):
                     return
@@ -46,7 +50,10 @@ def read_chunks(
 
 
 class Pipe:
-    """What we write, and how far it has been read. Any other file counts as read at once."""
+    """The writing end of a pipe, which keeps count of the bytes written and the bytes read.
+
+    If the descriptor is not a pipe, whatever is written counts as read at once.
+    """
 
     def __init__(self, file: int) -> None:
         self.file = file
@@ -59,14 +66,17 @@ class Pipe:
 
     @property
     def read(self) -> int:
+        """How many of the written bytes the other end has read."""
         with self._lock:
             return self.written - self._unread() if self._final is None else self._final
 
     @property
     def broken(self) -> bool:
+        """Whether the other end has been closed."""
         return any(events & (select.POLLERR | select.POLLHUP) for _, events in self._poll.poll(0))
 
     def write(self, data: bytes | memoryview, over: threading.Event) -> None:
+        """Write all the data, waiting while the pipe is full, unless `over` is set first."""
         rest = memoryview(data)
         while rest and not over.is_set():
             try:
@@ -75,7 +85,7 @@ class Pipe:
                     self.written += count
                 rest = rest[count:]
             except BlockingIOError:
-                self._poll.poll(_LOOK_MILLISECONDS)
+                self._poll.poll(_POLL_MILLISECONDS)
 
     def close(self) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""How a process is asked to end, and how it has ended, on every system."""
+"""Process helpers that also work on Windows: a program to run, its exit status, stop signals."""
 
 import signal
 import sys
@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 
 class Program(NamedTuple):
+    """A command line, with the folder and the environment to run it in."""
+
     argv: tuple[str, ...]
-    folder: Path | None = None  # to run it in
-    environment: Mapping[str, str] = {}  # on top of ours
+    folder: Path | None = None  # the working directory
+    environment: Mapping[str, str] = {}  # added to this process's environment
 
 
 def describe_exit(status: int) -> str:
+    """Describe a process's return code for a message. A negative one is a signal."""
     if status >= 0:
         return f"exit status {status}"
     return f"signal {-status} ({signal.strsignal(-status)})"
 
 
 def treat_break_as_sigterm() -> None:
-    """Windows cannot send SIGTERM. A program there stops another by sending it Ctrl-Break."""
+    """On Windows, handle Ctrl-Break as SIGTERM, which one program cannot send to another there."""
     if sys.platform == "win32":
         signal.signal(signal.SIGBREAK, lambda number, frame: signal.raise_signal(signal.SIGTERM))

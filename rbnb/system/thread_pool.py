@@ -1,7 +1,7 @@
-"""Threads that take work off the event loop or the writer.
+"""A thread pool, for work that must not block the event loop or the store's writer.
 
-`ThreadPoolExecutor` takes no work once the main thread has returned, but an embedded server must
-serve for as long as any of the program's threads runs.
+The standard `ThreadPoolExecutor` refuses work once the main thread has returned, but an embedded
+server must serve for as long as any of the program's threads runs.
 """
 
 import queue
@@ -14,10 +14,12 @@ T = TypeVar("T")
 
 
 class ThreadPool:
+    """A fixed number of daemon threads that run submitted functions in order of arrival."""
+
     def __init__(self, name: str, threads: int) -> None:
-        # Bounded by its callers: each call has only a few jobs under way.
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._jobs = queue.SimpleQueue()
+        # The queue needs no limit, since each call to the server has only a little work under way.
+        self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._queue = queue.SimpleQueue()
         self._threads = [
             threading.Thread(target=self._run, name=name, daemon=True) for _ in range(threads)
         ]
@@ -26,19 +28,20 @@ class ThreadPool:
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         done: Future[T] = Future()
-        self._jobs.put((work, done))
+        self._queue.put((work, done))
         return done
 
     def close(self) -> None:
+        """Finish the work that has been submitted, and then end the threads."""
         for _ in self._threads:
-            self._jobs.put(None)
+            self._queue.put(None)
         for thread in self._threads:
             thread.join()
 
     def _run(self) -> None:
-        while job := self._jobs.get():
-            _do(*job)
-            del job  # or an idle thread would keep its last answer
+        while item := self._queue.get():
+            _do(*item)
+            del item  # otherwise an idle thread would keep its last result alive
 
 
 def _do(work: Callable[[], T], done: Future[T]) -> None:

@@ -1,40 +1,46 @@
-"""Keeps a crowd of streams from spending a whole process on small messages.
+"""Adaptive batching: when a process is busy with many streams, each waits to send more at once.
 
-A stream sends what it has as soon as it can, so many of them would fill any CPU with messages of
-one frame each, and leave all else to queue behind those. While the process is busy, each lets its
-frames gather for a moment.
+A stream normally sends what it has as soon as it can. Many streams would then fill any CPU with
+messages of one frame each, and all other work would queue behind those. So while the process is
+busy, each stream pauses after a small message, and its frames gather into a larger one.
 """
 
 import random
 from collections.abc import Callable
 from time import monotonic
 
-# A message of this size is worth its cost, and waits for nothing.
+# A message of this size is efficient already, so it is sent without a pause.
 LARGE_BYTES = 256 << 10
-# Nor may more than one part in so many of a ring gather, or it could overtake its sinks.
+# A pause also ends once 1/RING_PARTS of a ring has gathered. With more, the ring could drop frames
+# before its sinks have read them.
 RING_PARTS = 8
 
 MAX_PAUSE_SECONDS = 1.0
-FEW_STREAMS = 4
-_BUSY = 0.4  # the share of a core to aim at
+FEW_STREAMS = 4  # up to this many streams never pause
+_MAX_LOAD = 0.4  # the share of a core to aim at
 _PERIOD_SECONDS = 0.25
 _SECONDS_PER_STREAM = 0.005
 _ACTIVE_SECONDS = 2.0
-_CALM = 0.04
+_MIN_STRAIN = 0.04
 
 
 class StreamBatching:
-    """`work` gives the seconds of CPU so far. It is read only for a pause, so never when idle."""
+    """Chooses how long the streams of one process pause, from their number and the CPU load.
 
-    def __init__(self, work: Callable[[], float]) -> None:
-        self._work = work
-        self._strain = _CALM
-        self._measured = monotonic(), work()
-        # The streams that have sent since a moment ago, and how many did in the moment before.
+    A feedback loop raises the pauses until the load falls to its target. `cpu_seconds` returns the
+    CPU time used so far. It is polled only when a pause is asked for, so an idle process does no
+    work.
+    """
+
+    def __init__(self, cpu_seconds: Callable[[], float]) -> None:
+        self._cpu_seconds = cpu_seconds
+        self._strain = _MIN_STRAIN
+        self._measured = monotonic(), cpu_seconds()
+        # The streams that have sent in the current interval, and their number in the one before.
         self._active, self._counted, self._active_before = set[int](), monotonic(), 0
 
     def pause(self, stream: object) -> float:
-        """Seconds to wait, for a stream that has just sent a small message."""
+        """Return the seconds that a stream should wait, now that it has sent a small message."""
         if (since := monotonic() - self._counted) > _ACTIVE_SECONDS:
             self._active_before = len(self._active) if since < 2 * _ACTIVE_SECONDS else 0
             self._active, self._counted = set(), self._counted + since
@@ -43,14 +49,14 @@ class StreamBatching:
             return 0
         then, worked = self._measured
         if (elapsed := monotonic() - then) >= _PERIOD_SECONDS:
-            self._measured = then + elapsed, (work := self._work())
+            self._measured = then + elapsed, (work := self._cpu_seconds())
             # Quick to rise and slow to fall, since streams that pause do their work in bursts.
-            change = max((work - worked) / elapsed / _BUSY, 0.9 ** (elapsed / _PERIOD_SECONDS))
-            self._strain = min(max(self._strain * min(change, 3), _CALM), 1)
+            change = max((work - worked) / elapsed / _MAX_LOAD, 0.9 ** (elapsed / _PERIOD_SECONDS))
+            self._strain = min(max(self._strain * min(change, 3), _MIN_STRAIN), 1)
         longest = min((streams - FEW_STREAMS) * _SECONDS_PER_STREAM, MAX_PAUSE_SECONDS)
-        # Uneven, so that streams which started together drift apart.
-        return (self._strain - _CALM) * longest * _DICE.uniform(0.7, 1)
+        # Add jitter, so that streams which started together drift apart.
+        return (self._strain - _MIN_STRAIN) * longest * _RANDOM.uniform(0.7, 1)
 
 
-# Its own, or it would disturb a program that seeds `random`.
-_DICE = random.Random()
+# A private generator, so as not to disturb a program that seeds `random`.
+_RANDOM = random.Random()

@@ -1,4 +1,9 @@
-"""Blocks and pieces, to and from the proto. Decoding trusts no count and no length."""
+"""Encoding and decoding of blocks, and of the pieces that answer a request.
+
+Encoding writes protobuf's bytes directly, so that samples are not copied (see `zero_copy`).
+Decoding checks every count and length, and raises `InvalidFrame` for any that does not add up. It
+checks only the structure: names, the order of times and the limits are for the receiver to check.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from fractions import Fraction
@@ -27,29 +32,33 @@ _DATA, _LENGTHS = pb.Column.DATA_FIELD_NUMBER, pb.Column.LENGTHS_FIELD_NUMBER
 
 
 def encode_block(block: Block) -> Parts:
-    """A `Block` message. Its parts may be views of the block's samples."""
+    """Return a serialised `Block` message, as parts that may be views of the block's samples."""
     template = _template_for(block)
     return template.encode(block) if template else _encode_fields(block)
 
 
 class BlockDecoder:
-    """For one source's blocks. One of the same shape as the last does not go to `decode`."""
+    """Decodes the successive blocks of one source, with a fast path for blocks of a repeated shape.
+
+    A small block that matches the template of the one before is not passed to `decode`, and so
+    skips any checks that `decode` makes.
+    """
 
     def __init__(self, decode: Callable[[pb.Block, int, SampleBytes], Block] | None = None) -> None:
         self._decode = decode or decode_block
         self._template: Template | None = None
 
-    def __call__(self, message: pb.Block, first: int, bulk: SampleBytes) -> Block:
-        template = self._template if bulk is inline_samples else None
+    def __call__(self, message: pb.Block, first: int, sample_bytes: SampleBytes) -> Block:
+        template = self._template if sample_bytes is inline_samples else None
         if template and (block := template.decode(message.SerializeToString(), first)):
             return block
-        block = self._decode(message, first, bulk)
+        block = self._decode(message, first, sample_bytes)
         self._template = _template_for(block)
         return block
 
 
 def _template_for(block: Block) -> Template | None:
-    """There is one from the second block of a shape on."""
+    """Return the template for a block's shape. One is built only when a shape is seen again."""
     if (shape := shape_of(block)) is None:
         return None
     if template := _templates.get(shape):
@@ -61,6 +70,7 @@ def _template_for(block: Block) -> Template | None:
 
 
 def _encode_fields(block: Block) -> Parts:
+    """Encode a block field by field, without a template."""
     parts: Parts = [_frame_count(block.count)]
     for layout, timing, columns in block.tracks:
         frames, each, counts = layout.to_bytes(block.count)
@@ -74,7 +84,8 @@ def _encode_fields(block: Block) -> Parts:
     return parts
 
 
-def decode_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:
+def decode_block(message: pb.Block, first: int, sample_bytes: SampleBytes) -> Block:
+    """Decode a block whose frames are numbered from `first`."""
     count = message.frame_count
     if not count:
         raise InvalidFrame("a block needs at least one frame")
@@ -86,7 +97,9 @@ def decode_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:
         timing = _decode_timing(track.timing)
         if timing.count != layout.samples:
             raise InvalidFrame(f"a track has {layout.samples} samples, but {timing.count} times")
-        columns = tuple([_decode_column(each, timing.count, bulk) for each in track.columns])
+        columns = tuple(
+            [_decode_column(each, timing.count, sample_bytes) for each in track.columns]
+        )
         if not columns:
             raise InvalidFrame("a track needs at least one column")
         tracks.append(Track(layout, timing, columns))
@@ -94,13 +107,14 @@ def decode_block(message: pb.Block, first: int, bulk: SampleBytes) -> Block:
 
 
 def encode_piece(timing: Timing, column: Column) -> Parts:
+    """Return a serialised `Piece` message, in parts."""
     parts = field(pb.Piece.COLUMN_FIELD_NUMBER, *_encode_column(column))
     return parts + _encode_timing(pb.Piece.TIMING_FIELD_NUMBER, timing)
 
 
-def decode_piece(message: pb.Piece, bulk: SampleBytes) -> tuple[Timing, Column]:
+def decode_piece(message: pb.Piece, sample_bytes: SampleBytes) -> tuple[Timing, Column]:
     timing = _decode_timing(message.timing)
-    return timing, _decode_column(message.column, timing.count, bulk)
+    return timing, _decode_column(message.column, timing.count, sample_bytes)
 
 
 @lru_cache(maxsize=256)
@@ -114,14 +128,15 @@ def _samples_per_frame(count: int) -> bytes:
 
 
 def _encode_timing(number: int, timing: Timing) -> Parts:
-    """The repeated field of this number."""
+    """Encode a timing as the repeated `Segment` field with this field number."""
     parts: Parts = []
     anchored, rest, before = pb.Run(), b"", None
     for segment in timing.segments:
         if not isinstance(segment, Run):
             parts += field(number, *field(_TIMES, bytes_of(segment.astype("<i8", copy=False))))
             continue
-        # Runs that each flush begins anew differ only in their anchors.
+        # A source may begin a new run with each flush. Such runs differ only in their anchors, so
+        # the other fields are serialised once.
         if (fields := (segment.rate, segment.first, segment.count)) != before:
             before, (samples, seconds) = fields, segment.rate.as_integer_ratio()
             rest = pb.Run(
@@ -135,6 +150,7 @@ def _encode_timing(number: int, timing: Timing) -> Parts:
 
 @lru_cache(maxsize=256)
 def _run_headers(number: int, size: int) -> bytes:
+    """Return the tags and lengths that precede a serialised run of `size` bytes."""
     return b"".join(field(number, *field(pb.Segment.RUN_FIELD_NUMBER, bytes(size))))[:-size]
 
 
@@ -164,8 +180,8 @@ def _checked_rate(numerator: int, denominator: int) -> Fraction:
 
 def _encode_column(column: Column) -> list[Buffer]:
     data, lengths = column.to_bytes()
-    # Only a few names are remembered, so that the cache stays small.
-    head = (_known_head if len(column.names) <= 32 else _column_head)(column.names, column.type)
+    # Only columns with few names are cached, so that the cache stays small.
+    head = (_cached_head if len(column.names) <= 32 else _column_head)(column.names, column.type)
     parts = [head, *field(_DATA, data)]
     return parts + field(_LENGTHS, lengths) if lengths else parts
 
@@ -174,17 +190,17 @@ def _column_head(names: tuple[str, ...], kind: SampleType) -> bytes:
     return pb.Column(channels=names, dtype=kind.dtype, shape=kind.shape).SerializeToString()
 
 
-_known_head = lru_cache(maxsize=512)(_column_head)
-_sound_types: set[SampleType] = set()
+_cached_head = lru_cache(maxsize=512)(_column_head)
+_checked_types: set[SampleType] = set()
 
 
-def _decode_column(message: pb.Column, count: int, bulk: SampleBytes) -> Column:
+def _decode_column(message: pb.Column, count: int, sample_bytes: SampleBytes) -> Column:
     names = tuple(message.channels[:])
     if not names:
         raise InvalidFrame("a column needs at least one channel")
     kind = SampleType(message.dtype, tuple(message.shape[:]))
-    if kind not in _sound_types:
+    if kind not in _checked_types:
         check_type(names[0], kind)
-        if len(_sound_types) < 1024:
-            _sound_types.add(kind)
-    return column_from_bytes(names, kind, count, bulk(message.data), message.lengths)
+        if len(_checked_types) < 1024:
+            _checked_types.add(kind)
+    return column_from_bytes(names, kind, count, sample_bytes(message.data), message.lengths)

@@ -1,4 +1,4 @@
-"""Failures and listings of the bus, to and from the proto."""
+"""The plugin bus on the wire: its size limits, its failures as errors, and its listings."""
 
 import json
 from typing import Any
@@ -7,9 +7,10 @@ from rbnb.model import errors
 from rbnb.model.info import ServiceInfo, WorkerInfo
 from rbnb.wire import rbnb_pb2 as pb
 
-# It fits a call's first message, with room for the rest.
+# A payload of this size fits in a call's first message, with room for the other fields.
 MAX_PAYLOAD_BYTES = 16_000_000
-# What follows on the same stream is not counted against the client's limits.
+# Later requests on the same stream are not counted against the client's limits, so they must be
+# small.
 MAX_LATER_CALL_BYTES = 64 << 10
 MAX_PART_BYTES = 4 << 20
 MAX_CONCURRENCY = 1_000
@@ -22,7 +23,8 @@ _REASONS = {
     pb.Failure.KIND_DIED: "died",
     pb.Failure.KIND_TIMEOUT: "timeout",
 }
-# The faults of a request, which reach its sender as what they are.
+# These errors are the request's fault. They reach the caller as the same class, where any other
+# error of a handler becomes a `PluginError`.
 PASSED_ON: dict[pb.Failure.Kind, type[errors.Error]] = {
     pb.Failure.KIND_INVALID_ARGUMENT: errors.InvalidArgument,
     pb.Failure.KIND_NOT_FOUND: errors.NotFound,
@@ -33,6 +35,7 @@ PASSED_ON: dict[pb.Failure.Kind, type[errors.Error]] = {
 
 
 def kind_of(error: errors.Error) -> pb.Failure.Kind:
+    """Return the proto's kind of failure for an error."""
     if isinstance(error, errors.NoResponse):
         named = (kind for kind, reason in _REASONS.items() if reason == error.reason)
         return next(named, pb.Failure.KIND_DECLINED)
@@ -46,6 +49,7 @@ def encode_failure(error: errors.Error) -> pb.Failure:
 
 
 def error_of(kind: pb.Failure.Kind, text: str, *, reading: bool) -> errors.Error:
+    """Return the error for a failure. `reading` is true for a computed channel's request."""
     text = text[:_MAX_TEXT]
     if kind not in _REASONS:
         return PASSED_ON.get(kind, errors.PluginError)(text)
@@ -59,7 +63,10 @@ def error_of(kind: pb.Failure.Kind, text: str, *, reading: bool) -> errors.Error
 
 
 def declines(error: BaseException) -> bool:
-    """Whether a handler that raises this declines, and does not just pass on another's refusal."""
+    """Whether a handler that raised this error declines the request.
+
+    It does not if the error came from a call that the handler itself made to another plugin.
+    """
     return (
         isinstance(error, errors.NoResponse) and error.reason == "declined" and not error._relayed
     )
@@ -70,13 +77,14 @@ def malformed(context: str, fault: object) -> errors.PluginError:
 
 
 def decode_options(offer: pb.Offer) -> dict[str, dict[str, Any]]:
+    """Return the type and any default of each option of a plugin, by the option's name."""
     options: dict[str, dict[str, Any]] = {}
     for option in offer.options:
         options[option.name] = {"type": option.type}
         if option.HasField("default_json"):
             try:
                 default = json.loads(option.default_json)
-                json.dumps({default: default}, allow_nan=False)  # a list or an object is no key
+                json.dumps({default: default}, allow_nan=False)  # as a key, it must be a scalar
             except (TypeError, ValueError, RecursionError):
                 text = f"the default of option {option.name!r} is not one JSON value"
                 raise errors.InvalidArgument(text) from None

@@ -1,4 +1,4 @@
-"""What a server and a source tell each other of their clocks, to and from the proto."""
+"""Encoding and decoding of what a server and a source report to each other about their clocks."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from rbnb.wire import rbnb_pb2 as pb
 
 
 def clock_fields(clock: ServerClock) -> dict[str, Any]:
-    """As keywords for an `Opened` or a `Status`."""
+    """Return the server's clock as keyword arguments for an `Opened` or a `Status` message."""
     return {
         "server_time": clock.time,
         "latest_arrival": clock.latest_arrival,

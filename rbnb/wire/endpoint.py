@@ -1,4 +1,4 @@
-"""Which server a client calls and how it proves itself, from arguments or the environment."""
+"""Working out a client's server address, token and TLS settings from arguments and environment."""
 
 import os
 import re
@@ -16,12 +16,16 @@ _TOKEN = re.compile(r"[!-~]{0,1000}")
 
 
 class HasAddress(Protocol):
+    """Anything that can be passed as `server=`, such as an embedded `Server`."""
+
     @property
     def address(self) -> str: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """All that a client needs in order to connect: the addresses, its token and its credentials."""
+
     addresses: tuple[str, ...]  # of one server, or of several in one cluster
     token: str = field(repr=False)
     credentials: Any  # None without TLS
@@ -37,12 +41,14 @@ class Endpoint:
 
     @property
     def metadata(self) -> list[tuple[str, str]]:
+        """The gRPC metadata that carries the token on each call."""
         return [("authorization", f"Bearer {self.token}")] if self.token else []
 
 
 def resolve(
     server: str | HasAddress | None, token: str | None = None, tls: TLSLike = None
 ) -> Endpoint:
+    """Check a client's arguments, taking those that are None from the `RBNB_*` variables."""
     if isinstance(server, Endpoint):
         return server
     token = os.environ.get("RBNB_TOKEN", "") if token is None else token

@@ -1,30 +1,35 @@
-"""Counting a message's fields without parsing it.
+"""Counting the fields of a serialised message, so that a costly one can be refused before parsing.
 
-Two bytes on the wire can become a hundred in memory, so its size does not bound a message's cost.
+Two bytes on the wire can become a hundred in memory, so a limit on a message's size does not limit
+what it costs to parse.
 """
 
 from typing import Any
 
 from rbnb.model.errors import InvalidArgument
 
-VARINT, LENGTH = 0, 2
+VARINT, LENGTH = 0, 2  # protobuf's wire types
 _FIXED_BYTES = {1: 8, 5: 4}
 _SMALL_BYTES = 64
 
 
 def has_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
-    """Its time is bounded by the limit."""
+    """Whether a message has more than `limit` fields, nested ones included.
+
+    Counting stops at the limit. Each byte of packed numbers counts as a field.
+    """
     return may_have_more_fields(data, descriptor, limit) and _counts_more(
         data, descriptor, limit, 0
     )
 
 
 def may_have_more_fields(data: bytes, descriptor: Any, limit: int) -> bool:
-    """Several times as quick, since it takes each byte of a small message for a field."""
+    """A quick overestimate of `has_more_fields`: each byte of a small nested message is a field."""
     return len(data) > limit and _counts_more(data, descriptor, limit, _SMALL_BYTES)
 
 
 def _counts_more(data: bytes, descriptor: Any, limit: int, small_bytes: int) -> bool:
+    """Count up to `limit`, without looking inside nested messages of `small_bytes` or less."""
     pending, count = [(0, len(data), descriptor)], 0
     try:
         while pending:
@@ -53,6 +58,7 @@ def _counts_more(data: bytes, descriptor: Any, limit: int, small_bytes: int) -> 
 
 
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """Return the varint at `at` and the position after it, or raise `IndexError`."""
     value = 0
     for shift in range(0, 70, 7):
         byte, at = data[at], at + 1

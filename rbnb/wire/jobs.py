@@ -1,4 +1,4 @@
-"""Jobs and agents, from their messages."""
+"""Decoding of the job queue's messages: jobs, agents and a job's output."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from rbnb.model.jobs import AgentInfo, JobInfo
 from rbnb.model.times import as_datetime64
 from rbnb.wire import rbnb_pb2 as pb
 
-HEARTBEATS_IN_TIMEOUT = 5
+HEARTBEATS_IN_TIMEOUT = 5  # an agent is offline after this many heartbeat intervals of silence
 
 
 def decode_job(message: pb.JobInfo) -> JobInfo:
@@ -65,7 +65,7 @@ def decode_agent(message: pb.AgentInfo) -> AgentInfo:
 
 
 def log_of(outputs: Iterable[pb.JobOutput]) -> Iterator[str]:
-    """Their texts, with a line where a later attempt begins."""
+    """Yield the text of a job's output, with a heading line before each attempt after the first."""
     attempt, line_open = 1, False
     for output in outputs:
         if output.attempt != attempt:

@@ -1,4 +1,4 @@
-"""Channels, limits, windows and listings, to and from the proto."""
+"""Encoding and decoding of the small messages: channels, limits, windows and listings."""
 
 import json
 from typing import Any
@@ -30,7 +30,7 @@ def encode_channel(name: str, channel: Channel) -> pb.Channel:
 def decode_channel(message: pb.Channel) -> Channel:
     text = message.attributes_json
     try:
-        # Escapes can make JSON six times as long as what it says.
+        # Escapes can make JSON six times as long as the text that it stands for.
         attributes = json.loads(text or "{}") if len(text) <= 6 * MAX_METADATA_BYTES else None
     except (ValueError, RecursionError):
         attributes = None
@@ -59,9 +59,9 @@ def encode_limits(limits: Limits | LimitsRequest) -> pb.Limits:
 
 
 def decode_limits_request(message: pb.Limits) -> LimitsRequest:
-    wish = LimitsRequest(**{field.name: value for field, value in message.ListFields()})
-    Limits.new(wish)  # refuses what no ring could have
-    return wish
+    request = LimitsRequest(**{field.name: value for field, value in message.ListFields()})
+    Limits.new(request)  # refuses what no ring could have
+    return request
 
 
 def encode_window(window: Window, patterns: list[str], wait: int) -> pb.WindowRequest:

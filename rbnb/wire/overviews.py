@@ -1,4 +1,4 @@
-"""Overviews, to and from the proto."""
+"""Encoding and decoding of overviews."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -15,6 +15,7 @@ _FIELDS = {"min": "<f8", "max": "<f8", "mean": "<f8", "count": "<i8"}
 
 
 def encode_overviews(overviews: Iterable[Overview]) -> Iterator[pb.OverviewReply]:
+    """Pack overviews into replies of a few MiB, splitting a large one between buckets."""
     reply, size = pb.OverviewReply(), 0
     for overview in overviews:
         channel, start, width = parts_of(overview)
@@ -35,6 +36,7 @@ def encode_overviews(overviews: Iterable[Overview]) -> Iterator[pb.OverviewReply
 
 
 def decode_overviews(replies: Iterable[pb.OverviewReply]) -> Iterator[Overview]:
+    """Reassemble the overviews from a stream of replies."""
     every = (buckets for reply in replies for buckets in reply.buckets)
     for name, same in groupby(every, key=lambda buckets: buckets.channel.channel.name):
         head, *_ = parts = list(same)

@@ -1,7 +1,8 @@
-"""The bytes of a small block, less its times and samples.
+"""A fast path for encoding and decoding small blocks that repeat the same shape.
 
-A slow sensor sends a block of the same shape with each message. Taking that apart field by field,
-and checking it again, costs several times as much as comparing it with the last one.
+A slow sensor sends a block of the same shape in each message, and only the times and values differ.
+A template holds all the other bytes. Comparing a message with it is several times quicker than
+decoding and checking the message field by field.
 """
 
 from collections.abc import Callable, Hashable
@@ -20,7 +21,11 @@ _TIME = np.dtype("<i8")
 
 
 def shape_of(block: Block) -> Hashable | None:
-    """Equal for blocks that one template serves. None unless it has a single, small, even track."""
+    """Return a key that is equal for blocks that can share a template, or None if none applies.
+
+    A template needs a small block with one track of numbers, explicit times, and the same number of
+    samples in every frame.
+    """
     if len(block.tracks) != 1:
         return None
     (frames, bounds), timing, columns = block.tracks[0]
@@ -38,15 +43,17 @@ def shape_of(block: Block) -> Hashable | None:
 
 
 class Template:
+    """The constant bytes of a serialised block of one shape, and where its arrays go among them."""
+
     def __init__(self, block: Block, encode: Callable[[Block], Parts]) -> None:
-        """The block has a shape. `encode` must give each of its arrays as a part of its own."""
+        """Learn from a block that has a `shape_of`. `encode` must give each array its own part."""
         self._count, (self._layout, timing, columns) = block.count, block.tracks[0]
         self._sizes = block.nbytes, block.sample_bytes
         numbers = [each for each in columns if isinstance(each, Numbers)]
         self._columns = [(c.names, c.type, c.array.shape, c.array.dtype) for c in numbers]
         self._bools = [place for place, c in enumerate(columns) if c.type.dtype == "bool"]
         self._samples = timing.count
-        # The arrays are where two blocks of this shape differ.
+        # Encode a block of zeros and a block of ones. The parts that differ are the arrays.
         zeros, ones = (encode(self._block_of(bytes([byte]) * block.nbytes)) for byte in (0, 1))
         self._fixed: list[bytes] = []  # what comes before each array
         self._starts: list[int] = []  # and where the array starts
@@ -70,7 +77,7 @@ class Template:
         return [b"".join(parts)]
 
     def decode(self, data: bytes, first: int) -> Block | None:
-        """None if these are not the bytes of such a block. Its times are left unchecked."""
+        """Decode a serialised block, or return None if it does not match. Times are not checked."""
         if len(data) != self._length:
             return None
         for fixed, place in self._places:
@@ -83,7 +90,7 @@ class Template:
         return block
 
     def _block_of(self, data: bytes, starts: list[int] | None = None, first: int = 0) -> Block:
-        """With no `starts`, every array is read from the start of `data`."""
+        """Build a block of views into `data`. With no `starts`, every array starts at byte 0."""
         starts = starts or [0] * (len(self._columns) + 1)
         timing = Timing((np.ndarray(self._samples, _TIME, data, starts[0]),))
         columns: list[Numbers] = []

@@ -1,4 +1,4 @@
-"""Certificates, from PEM files to gRPC's credentials."""
+"""Loading and checking TLS certificates and keys from PEM files, for gRPC and for `ssl`."""
 
 import base64
 import os
@@ -12,8 +12,9 @@ import grpc
 
 from rbnb.model.errors import InvalidArgument
 
-# The kinds of key that gRPC can use, each as the DER that names it in a certificate. With another,
-# its handshakes fail and it does not say why. An authority only signs, so it may have a few more.
+# The kinds of key that gRPC can use, each with the DER bytes that identify it in a certificate.
+# With any other kind, gRPC's handshakes fail without saying why. An authority's key only signs, so
+# a few more kinds work there.
 _OWN_KEYS = {
     "RSA": "06092a864886f70d010101",
     "P-256": "06072a8648ce3d020106082a8648ce3d030107",
@@ -37,7 +38,7 @@ class TLS:
         The authority that vouches for the server, or the server's own self-signed certificate.
         By default, the public authorities.
     certificate, key : path, optional
-        The client's own, for a server that asks for one.
+        The client's own certificate and private key, for a server that asks for them.
     """
 
     ca: str | os.PathLike[str] | None = None
@@ -51,13 +52,13 @@ def channel_credentials(tls: TLS) -> Any:
 
 
 def server_credentials(tls: TLS) -> Any:
-    """With a `ca`, every client must show a certificate from it."""
+    """Return a gRPC server's credentials. With a `ca`, clients need a certificate signed by it."""
     ca, certificate, key = _read_for_grpc(tls)
     return grpc.ssl_server_credentials([(key, certificate)], ca, require_client_auth=bool(ca))
 
 
 def client_context(tls: TLS) -> ssl.SSLContext:
-    """For a link that is not gRPC's."""
+    """Return an `ssl` context, for a connection that is not gRPC's, such as the one to NATS."""
     _read(tls)
     ca, certificate, key = (each and Path(each).expanduser() for each in astuple(tls))
     context = ssl.create_default_context(cafile=ca)
@@ -70,6 +71,7 @@ def client_context(tls: TLS) -> ssl.SSLContext:
 
 
 def _read_for_grpc(tls: TLS) -> list[bytes | None]:
+    """Read the files as `_read` does, and also refuse kinds of key that gRPC cannot use."""
     ca, certificate, _ = contents = _read(tls)
     if certificate:
         own, *issuers = _certificates_in(certificate)
@@ -86,7 +88,7 @@ def _certificates_in(pem: bytes) -> list[bytes]:
 
 
 def _check_key(what: str, certificates: list[bytes], kinds: dict[str, str]) -> None:
-    """One usable certificate is enough, since a bundle may hold others that are never needed."""
+    """Require one certificate with a usable key. A bundle may hold others that are never needed."""
     if not any(bytes.fromhex(mark) in each for mark in kinds.values() for each in certificates):
         raise InvalidArgument(
             f"gRPC cannot use {what}, which is none of {', '.join(kinds)}:"
@@ -95,7 +97,10 @@ def _check_key(what: str, certificates: list[bytes], kinds: dict[str, str]) -> N
 
 
 def _read(tls: TLS) -> list[bytes | None]:
-    """Checked here, since gRPC would fail later, and without saying why."""
+    """Return the contents of the authority, the certificate and the key, after checking them.
+
+    They are checked here because gRPC would fail only later, and without saying why.
+    """
     if bool(tls.certificate) != bool(tls.key):
         raise InvalidArgument("TLS needs a certificate and its key together")
     paths = [

@@ -1,4 +1,7 @@
-"""What both ends of a gRPC link agree on: its options, and which status is which error."""
+"""What both ends of a gRPC connection agree on: timeouts, options, and errors as status codes.
+
+It also turns gRPC's connection failures into messages that tell a user what to do.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -25,21 +28,26 @@ METHODS = {
     for method in service.methods
 }
 
-# Pings find a dead link. A client does so before `close` would give up on it. The server is in no
-# hurry, and on a thin link the answer to its ping queues behind the data.
+# How long a ping may go unanswered before the connection counts as dead. A client notices before
+# its `close` would time out. The server waits much longer, because on a slow network the answer to
+# its ping queues behind the data.
 CLIENT_PING_SECONDS = 15
-CLUSTER_PING_SECONDS = 3  # with another server to turn to
+CLUSTER_PING_SECONDS = 3  # shorter, since there is another server to try
 _SERVER_PING_SECONDS = 600
-# A gRPC client gives up on a handshake after as long.
+# The server's timeout for a handshake, which equals that of a gRPC client.
 HANDSHAKE_SECONDS = 20
 
 
 def longer_ping(seconds: int) -> int:
-    """A ping queues behind a large frame, so a thin link can look dead. Allow it longer."""
+    """Return the next, longer ping timeout.
+
+    A ping queues behind a large frame, so a slow connection can look dead when it is not.
+    """
     return min(4 * seconds, _SERVER_PING_SECONDS)
 
 
 def path_of(method: str) -> str:
+    """Return the gRPC path of a method, such as "/rbnb.v1.Rings/Write"."""
     return f"/{METHODS[method].containing_service.full_name}/{method}"
 
 
@@ -56,11 +64,11 @@ def _options(ping_seconds: int) -> list[tuple[str, int]]:
 def server_options(connections: int) -> list[tuple[str, int]]:
     return [
         *_options(_SERVER_PING_SECONDS),
-        ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+        ("grpc.so_reuseport", 0),  # otherwise a second server could silently share the port
         ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
         ("grpc.max_allowed_incoming_connections", connections),
         ("grpc.server_handshake_timeout_ms", 1000 * HANDSHAKE_SECONDS),
-        # Or a client that vanished between two calls would keep its connection for ever.
+        # Otherwise a client that vanished between two calls would keep its connection for ever.
         ("grpc.keepalive_permit_without_calls", 1),
     ]
 
@@ -91,15 +99,16 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.ABORTED: errors.Error,
 }
 
-# These mark UNAVAILABLE as the server's own word, and not a lost link.
-_OWN_WORDS = {"rbnb-busy": errors.Busy, "rbnb-unreachable": errors.Unreachable}
+# These trailers mark an UNAVAILABLE status as sent by the server, and not due to a lost connection.
+_UNAVAILABLE_TRAILERS = {"rbnb-busy": errors.Busy, "rbnb-unreachable": errors.Unreachable}
 _PLUGIN = "rbnb-plugin"
 # The trailer that says at which character of a status's text the error's hint begins.
 _HINT_AT = "rbnb-hint-at"
-# The metadata with which a worker reads in the name of a job's sender.
+# The metadata that carries a work item's ticket, with which a plugin worker reads channels with the
+# rights of the work item's sender.
 JOB = "rbnb-job"
 
-# What gRPC says of a handshake that failed, and what a user can do about it.
+# Phrases in gRPC's text for a failed handshake, and the explanation that the user gets for each.
 _TLS_FAILURES = {
     "certificate_verify_failed": "its certificate has expired, or is not from an authority that"
     " this client trusts: name the authority's file with {tls}",
@@ -121,9 +130,11 @@ _MAX_STATUS_TEXT = 600
 
 
 def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str, str]]]:
-    """Its code, its text and its trailing metadata."""
+    """Return the gRPC status code, text and trailing metadata for an error."""
     code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
-    trailers = [(key, "1") for key, kind in _OWN_WORDS.items() if isinstance(error, kind)]
+    trailers = [
+        (key, "1") for key, kind in _UNAVAILABLE_TRAILERS.items() if isinstance(error, kind)
+    ]
     if isinstance(error, errors.NoResponse | errors.PluginError):
         trailers = [(_PLUGIN, pb.Failure.Kind.Name(kind_of(error)))]
         if code != grpc.StatusCode.NOT_FOUND:
@@ -136,9 +147,9 @@ def to_status(error: errors.Error) -> tuple[grpc.StatusCode, str, list[tuple[str
 def error_of_status(
     code: grpc.StatusCode, text: str, trailers: Mapping[str, str]
 ) -> errors.Error | None:
-    """None if it is no word of the server's, but a broken link, which has several codes."""
-    for key in _OWN_WORDS.keys() & trailers.keys():
-        return _OWN_WORDS[key](text)
+    """Rebuild the error that a server sent. Return None if the status means a lost connection."""
+    for key in _UNAVAILABLE_TRAILERS.keys() & trailers.keys():
+        return _UNAVAILABLE_TRAILERS[key](text)
     if _PLUGIN in trailers:
         kinds: dict[str, Any] = dict(pb.Failure.Kind.items())
         return error_of(kinds.get(trailers[_PLUGIN], pb.Failure.KIND_FAILED), text, reading=True)
@@ -151,7 +162,7 @@ def error_of_status(
 
 
 class SettingHints(NamedTuple):
-    """How the user of a link gives its settings."""
+    """Phrases for error messages, which say where this kind of user sets the token and TLS."""
 
     token: str
     tls: str
@@ -170,6 +181,7 @@ CONFIG_TABLE_HINTS = SettingHints("`token` in its table", "`tls` in its table")
 def to_error(
     failure: grpc.RpcError, address: str, *, tls: bool, advice: SettingHints = CLIENT_HINTS
 ) -> errors.Error:
+    """Convert a failed gRPC call into the rbnb error to raise."""
     code, text = failure.code(), failure.details() or ""
     if error := error_of_status(code, text, dict(failure.trailing_metadata() or ())):
         return error
@@ -177,11 +189,12 @@ def to_error(
         return errors.Timeout(f"the rbnb server at {address} did not answer in time")
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return errors.Unavailable(f"the server at {address} does not speak the protocol rbnb.v1")
-    # gRPC's own words help no user.
+    # gRPC's own text would not help a user, so it is replaced.
     return errors.Unavailable(_unreachable(text.lower(), address, tls, advice))
 
 
 def _unreachable(details: str, address: str, tls: bool, advice: SettingHints) -> str:
+    """Explain why a connection failed, judging by gRPC's text in `details`."""
     for sign, cause in _TLS_FAILURES.items():
         if sign in details:
             return f"TLS to the server at {address} failed, since {cause.format(tls=advice.tls)}"

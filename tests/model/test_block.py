@@ -135,3 +135,9 @@ def test_a_steady_source_merges_into_one_run_with_no_cost_for_each_frame():
 def test_channels_share_a_track_only_if_they_did_in_every_block():
     merged = merge([steady_block(0, 1, ("a", "b", "c")), steady_block(1, 1, ("b", "a"))])
     assert [track.names for track in merged.tracks] == [("a", "b"), ("c",)]
+
+
+def test_a_channel_that_returns_to_an_earlier_track_keeps_its_samples_in_order():
+    blocks = [steady_block(n, 1, names) for n, names in enumerate([("a", "b"), ("a",)] * 2)]
+    assert plain(merge(blocks)) == [frame for block in blocks for frame in plain(block)]
+    assert list(merge(blocks).places["a"][0].layout.frames) == [0, 1, 2, 3]
