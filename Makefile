@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+JS_READY := node_modules/.installed
 
-.PHONY: demo cluster test test-wine lint bench stubs clean
+.PHONY: demo cluster test test-wine lint lint-js bench stubs clean
 
 demo: $(READY)
 	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
@@ -24,12 +25,15 @@ test: $(READY)
 test-wine: $(READY)
 	$(BIN)/python -m tools.wine $(ARGS)
 
-lint: $(READY)
+lint: $(READY) lint-js
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/stubs.py --check
+
+lint-js: $(JS_READY)
+	node_modules/.bin/eslint --max-warnings=0 rbnb/web/page clients/node
 
 bench: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
@@ -40,7 +44,12 @@ stubs: $(READY)
 	$(BIN)/python tools/stubs.py
 
 clean:
-	rm -rf .venv .venv-stubs .wine
+	rm -rf .venv .venv-stubs .wine node_modules
+
+$(JS_READY): package.json package-lock.json
+	@command -v npm >/dev/null || { echo "Linting the JavaScript needs npm and Node 18.18 or later. On Debian: apt install npm" >&2; exit 1; }
+	npm ci --include=dev --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 # The pip that comes with Python resolves slowly, so it is upgraded first.
 $(READY): pyproject.toml

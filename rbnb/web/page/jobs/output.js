@@ -3,6 +3,7 @@
 import { byId, write } from "../dom.js";
 
 const MAX_CHARACTERS = 100_000;
+// eslint-disable-next-line no-control-regex -- a terminal's codes begin with ESC
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 export class Output {
