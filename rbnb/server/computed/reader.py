@@ -20,7 +20,6 @@ from rbnb.model.timing import going_back
 from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import WorkItem
 from rbnb.server.computed.plan import MAX_CHAIN, ComputedChannel
-from rbnb.server.handlers.serve import ResultPart
 from rbnb.server.rpc.call import ServerCall
 from rbnb.store.query.request import CHUNK_BYTES, MAX_SHARE
 from rbnb.store.query.span_reader import Piece
@@ -32,6 +31,15 @@ from rbnb.wire.bus import malformed
 MAX_DEATHS = 4
 _MIN_PART_BYTES = 32 << 10
 _FAR_FROM_WINDOW = 365 * DAY
+
+
+class ResultPart(NamedTuple):
+    """One decoded part of a worker's answer to a read."""
+
+    channel: Channel | None
+    piece: Piece | None
+    truncated: bool
+    continues: bool
 
 
 class _Progress(NamedTuple):

@@ -29,8 +29,8 @@ class RingAdmin:
     async def resize(self, call: ServerCall, request: pb.ResizeRingRequest, name: str) -> None:
         limits, before = decode_limits_request(request.limits), self._existing(call, name)
         await asyncio.wrap_future(self._hub.store.resize(name, limits))
-        limits = ", ".join(f"{limit} {value}" for limit, value in limits.given().items())
-        self._log_change(call, before, f"resized to {limits}")
+        text = ", ".join(f"{limit} {value}" for limit, value in limits.given().items())
+        self._log_change(call, before, f"resized to {text}")
         await self._send_info(call, name)
 
     async def preview_resize(

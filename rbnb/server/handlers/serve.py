@@ -5,12 +5,12 @@ No result is trusted. A malformed one fails its own work item, and the worker st
 
 import asyncio
 from time import monotonic
-from typing import NamedTuple
 
 from rbnb.model.channel import Channel, check_frame_size
 from rbnb.model.errors import Error, InvalidArgument, Unavailable
 from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import Worker, WorkItem
+from rbnb.server.computed.reader import ResultPart
 from rbnb.server.rpc.call import MAX_FIRST_BYTES, ServerCall
 from rbnb.store.query.span_reader import Piece
 from rbnb.system.coroutines import until_either
@@ -24,15 +24,6 @@ from rbnb.wire.zero_copy import SampleBytes
 _MAX_OFFER_BYTES = 16 << 10
 # A leaving worker waits this long for a slow sink. After that, its reads go to another worker.
 LINGER_SECONDS = 30.0
-
-
-class ResultPart(NamedTuple):
-    """One decoded part of a worker's answer to a read."""
-
-    channel: Channel | None
-    piece: Piece | None
-    truncated: bool
-    continues: bool
 
 
 async def serve(

@@ -108,7 +108,7 @@ class ServerCall:
         self.client = item.requester.peer.rpartition(":")[0], f"{self.caller.name} through plugins"
         scale = 1.0
         if isinstance(read := item.request, pb.Read):
-            self.settles = read.single or read.await_first_reply
+            self.settles = read.single or read.settle
             # A read that is one of many gets small parts, so it fetches in small steps too.
             scale = min(read.part_bytes / query.MAX_SHARE, 1)
         self.quota = ReplyQuota(self._reply_totals, self.client, scale, waits=False)

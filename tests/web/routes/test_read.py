@@ -329,7 +329,7 @@ def test_a_stalled_download_holds_little_and_is_cut_if_overtaken(web, server, lo
     service = server._server._service
     with web.opened("GET", f"/api/data/lab/x?last=inf&format={kind}") as response:
         assert response.status == 200
-        held = until(lambda: service.outflow.waiting.total)
+        held = until(lambda: service.reply_totals.waiting.total)
         assert held < 3 << 20
         readers = service.hub.store._archive._environment.readers
         until(lambda: all(line.endswith("-") for line in readers().splitlines()[1:]))
@@ -345,7 +345,7 @@ def test_a_client_that_hangs_up_ends_its_call(web, server, long_ring):
         waiting.request("GET", "/api/data/lab/later?wait=1h")
         until(lambda: len(service.calls) == 2)
         waiting.close()
-    until(lambda: not service.calls and not service.outflow.waiting.total)
+    until(lambda: not service.calls and not service.reply_totals.waiting.total)
 
 
 def test_a_stalled_download_does_not_keep_the_server_from_stopping(web, server, long_ring):
