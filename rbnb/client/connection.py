@@ -182,14 +182,10 @@ class Connection:
         """With none in good health, the call itself finds out why."""
         if self._beside:
             return self._beside._chosen
-        order = self._failover.order(home)
-        for address in order:
-            if self._failover.is_trusted(address):
-                return address
-            self._failover.note(address, healthy=self._is_healthy(address, deadline))
-            if self._failover.is_trusted(address):
-                return address
-        return order[0]
+        for address, is_chosen in self._failover.search(home):
+            if not is_chosen:
+                self._failover.note(address, healthy=self._is_healthy(address, deadline))
+        return address
 
     def _is_healthy(self, address: str, deadline: float) -> bool:
         with self._lock:

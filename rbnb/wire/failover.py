@@ -7,7 +7,7 @@ unless it has just answered: a call that has begun cannot always be made again e
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import monotonic
 
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
@@ -24,6 +24,24 @@ class Failover:
         self._answered = dict.fromkeys(addresses, -math.inf)
         self._failed = dict.fromkeys(addresses, -math.inf)
 
+    def search(self, home: str) -> Iterator[tuple[str, bool]]:
+        """Find the server for a call. Yields pairs of an address and whether it is the chosen one.
+
+        For an address that is not chosen, the caller makes a health check and passes the result to
+        `note` before it asks for the next pair. The last pair, and only that, is the chosen one.
+        If no server is healthy, the first in order is chosen, so that the call itself fails with
+        the reason.
+        """
+        order = self.order(home)
+        for address in order:
+            if not self._is_trusted(address):
+                yield address, False
+            if self._is_trusted(address):
+                break
+        else:
+            address = order[0]
+        yield address, True
+
     def order(self, home: str) -> Sequence[str]:
         """`home` is the source or the context that the call is about, if it has one."""
         if len(self._addresses) == 1:
@@ -36,10 +54,10 @@ class Failover:
 
         return sorted(self._addresses, key=rank)
 
-    def is_trusted(self, address: str) -> bool:
-        alone = len(self._addresses) == 1
-        return alone or monotonic() < self._answered[address] + _TRUSTED_SECONDS
-
     def note(self, address: str, *, healthy: bool) -> None:
         self._answered[address] = monotonic() if healthy else -math.inf
         self._failed[address] = -math.inf if healthy else monotonic()
+
+    def _is_trusted(self, address: str) -> bool:
+        alone = len(self._addresses) == 1
+        return alone or monotonic() < self._answered[address] + _TRUSTED_SECONDS

@@ -120,15 +120,10 @@ class Remote:
             raise error from None
 
     async def _choose(self) -> str:
-        order = self._failover.order("")
-        for address in order:
-            if self._failover.is_trusted(address):
-                return address
-            healthy = await self._is_healthy(address)
-            self._failover.note(address, healthy=healthy)
-            if healthy:
-                return address
-        return order[0]
+        for address, is_chosen in self._failover.search(""):
+            if not is_chosen:
+                self._failover.note(address, healthy=await self._is_healthy(address))
+        return address
 
     async def _is_healthy(self, address: str) -> bool:
         try:
