@@ -1,6 +1,6 @@
 """The calls of whoever runs a server: its status, and the only ways to remove data early."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from rbnb.client.connection import Connection
 from rbnb.client.source.timing.clock import SourceClock
@@ -14,29 +14,29 @@ from rbnb.wire.clocks import decode_clock
 from rbnb.wire.endpoint import HasAddress, resolve
 from rbnb.wire.messages import decode_source_info, encode_limits
 
+_Server: TypeAlias = str | HasAddress | None
 
-def resize_ring(server: str | HasAddress | None, source: str, wish: LimitsRequest) -> SourceInfo:
-    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(wish))
+
+def resize_ring(server: _Server, source: str, limits: LimitsRequest) -> SourceInfo:
+    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(limits))
     return decode_source_info(_call(server, "ResizeRing", request))
 
 
-def preview_resize(
-    server: str | HasAddress | None, source: str, wish: LimitsRequest
-) -> pb.ResizePreview:
-    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(wish))
+def preview_resize(server: _Server, source: str, limits: LimitsRequest) -> pb.ResizePreview:
+    request = pb.ResizeRingRequest(source=source_name(source), limits=encode_limits(limits))
     preview: pb.ResizePreview = _call(server, "PreviewResize", request)
     return preview
 
 
-def clear_ring(server: str | HasAddress | None, source: str) -> None:
+def clear_ring(server: _Server, source: str) -> None:
     _call(server, "ClearRing", pb.ClearRingRequest(source=source_name(source)))
 
 
-def delete_ring(server: str | HasAddress | None, source: str) -> None:
+def delete_ring(server: _Server, source: str) -> None:
     _call(server, "DeleteRing", pb.DeleteRingRequest(source=source_name(source)))
 
 
-def get_status(server: str | HasAddress | None) -> pb.Status:
+def get_status(server: _Server) -> pb.Status:
     status: pb.Status = _call(server, "GetStatus", pb.StatusRequest())
     return status
 
@@ -44,7 +44,7 @@ def get_status(server: str | HasAddress | None) -> pb.Status:
 class TrueClock:
     """The clock that a source would stamp by, for a command that must know before it opens one."""
 
-    def __init__(self, server: str | HasAddress | None) -> None:
+    def __init__(self, server: _Server) -> None:
         self._server = server
         self._clock = SourceClock("auto", lambda warning: None)  # the source will warn
         self._stale_at = steady_ns()
@@ -57,7 +57,7 @@ class TrueClock:
         return self._clock.true_offset() + steady_ns(), self._clock.true_horizon()
 
 
-def _call(server: str | HasAddress | None, method: str, request: Any) -> Any:
+def _call(server: _Server, method: str, request: Any) -> Any:
     connection = Connection(resolve(server), home=getattr(request, "source", ""))
     try:
         return connection.unary(method, request)

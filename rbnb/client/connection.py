@@ -14,18 +14,12 @@ from rbnb.model.errors import Busy, Closed, Error, Timeout, Unavailable, Unreach
 from rbnb.model.names import source_of
 from rbnb.system.backoff import Backoff
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire import transport
 from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.failover import HEALTH_CHECK, HEALTH_SECONDS, SERVING, Failover
 from rbnb.wire.links import encoded
 from rbnb.wire.resolver import Resolver
-from rbnb.wire.transport import (
-    CLIENT_HINTS,
-    CLUSTER_CLIENT_HINTS,
-    METHODS,
-    client_options,
-    path_of,
-    to_error,
-)
+from rbnb.wire.transport import METHODS, client_options, path_of, to_error
 from rbnb.wire.zero_copy import parse
 
 # Each reply of these comes as a pair, with the way to its samples.
@@ -223,12 +217,8 @@ class Connection:
         if self.closed:
             return self._closed()
         tls, alone = bool(self.endpoint.credentials), len(self.endpoint.addresses) == 1
-        error = to_error(
-            failure,
-            channel.address,
-            tls=tls,
-            advice=CLIENT_HINTS if alone else CLUSTER_CLIENT_HINTS,
-        )
+        hints = transport.CLIENT_HINTS if alone else transport.CLUSTER_CLIENT_HINTS
+        error = to_error(failure, channel.address, tls=tls, advice=hints)
         if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
             self._failover.note(channel.address, healthy=False)
             if not isinstance(error, Busy):

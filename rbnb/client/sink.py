@@ -7,24 +7,19 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
+from rbnb.client import opening_messages
 from rbnb.client.calls import calls
 from rbnb.client.calls.call_streams import CallStreamPool
 from rbnb.client.channel_map import ChannelMap
 from rbnb.client.connection import Connection, home_of
-from rbnb.client.opening_messages import (
-    Patterns,
-    channel_listing,
-    monitoring,
-    service_listing,
-    source_listing,
-    subscription,
-)
+from rbnb.client.opening_messages import Patterns, monitoring, subscription
 from rbnb.client.replay.replay import ReplayFetcher, to_speed
 from rbnb.client.replay.resumable_request import ResumableRequest, replay_window
 from rbnb.client.request_answer import Answer, explain_lost_connection
+from rbnb.client.stream.delivery import LiveRequest
 from rbnb.client.stream.fetcher import Fetcher
 from rbnb.client.stream.inbox import FreshInbox, Inbox
-from rbnb.client.stream.live_fetcher import Downlink, LiveFetcher
+from rbnb.client.stream.live_fetcher import LiveFetcher
 from rbnb.client.stream.position import Position
 from rbnb.client.stream.rolling import Rolling, WindowUpdater
 from rbnb.client.stream.stream import Stream
@@ -303,7 +298,7 @@ class Sink:
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[SourceInfo]:
         """The sources, by name. A pattern may match a source's name, or channels within it."""
-        request = source_listing(patterns)
+        request = opening_messages.source_listing(patterns)
         with self._connection.read("ListSources", request, to_timeout(timeout)) as replies:
             return [decode_source_info(reply) for reply in replies]
 
@@ -311,7 +306,7 @@ class Sink:
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[ChannelInfo]:
         """The matching channels, by name. A source's name stands for all its channels."""
-        request = channel_listing(patterns)
+        request = opening_messages.channel_listing(patterns)
         with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
             return [decode_channel_info(reply) for reply in replies]
 
@@ -319,7 +314,7 @@ class Sink:
         self, pattern: Patterns = "*", *, timeout: DurationLike | None = None
     ) -> list[ServiceInfo]:
         """The contexts that have a worker, by name, with their options and their load."""
-        request = service_listing(pattern)
+        request = opening_messages.service_listing(pattern)
         with self._connection.read("ListServices", request, to_timeout(timeout)) as replies:
             return [decode_service_info(reply) for reply in replies]
 
@@ -378,18 +373,13 @@ class Sink:
         return answer
 
     def _follow(
-        self,
-        request: pb.SubscribeRequest | pb.MonitorStart,
-        after: Position,
-        inbox: Inbox,
-        timeout: DurationLike | None,
+        self, request: LiveRequest, after: Position, inbox: Inbox, timeout: DurationLike | None
     ) -> LiveFetcher:
         # A connection of its own, so that a stream that is not read holds up nothing else.
-        link = Downlink(self._connection.endpoint, request, after)
-        fetcher = LiveFetcher(request.patterns, link, inbox)
+        fetcher = LiveFetcher(self._connection.endpoint, request, after, inbox)
         self._start(fetcher, timeout)
         try:
-            warn_of_expiry(link.decoder.truncated)
+            warn_of_expiry(fetcher.decoder.truncated)
         except DataWarning:  # warnings are errors
             fetcher.close()
             raise

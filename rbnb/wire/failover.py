@@ -34,8 +34,9 @@ class Failover:
         """
         order = self.order(home)
         for address in order:
-            if not self._is_trusted(address):
-                yield address, False
+            if self._is_trusted(address):
+                break
+            yield address, False
             if self._is_trusted(address):
                 break
         else:

@@ -89,7 +89,7 @@ class Remote:
         try:
             channel, path = await self._channel(address), path_of(method)
         except Unavailable as error:
-            yield _Unresolved(error)
+            yield _Call(requests, _failing(error))
             return
         options = {"metadata": self.endpoint.metadata, "compression": self._compression}
         if METHODS[method].client_streaming:
@@ -157,20 +157,10 @@ class Remote:
         return self._channels[address]
 
 
-class _Unresolved:
-    """A call to a name that does not resolve. As any broken link, it fails when it is read."""
-
-    def __init__(self, error: Unavailable) -> None:
-        self._error = error
-
-    def send(self, message: Message | bytes) -> None:
-        pass
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
-
-    async def __anext__(self) -> bytes:
-        raise self._error
+async def _failing(error: Unavailable) -> AsyncIterator[bytes]:
+    """Stand in for the replies of a host that does not resolve: fail on the first read."""
+    raise error
+    yield  # makes this a generator
 
 
 class _Call:

@@ -78,7 +78,7 @@ class ResumableRequest:
         self.rewind()
 
     def rewind(self) -> None:
-        self._resume_time, self._read_at_resume = MIN_TIME, Counter[str]()
+        self._resume_at, self._read_there = MIN_TIME, Counter[str]()
 
     def fix_bounds(self) -> None:
         """Fix the channels and their bounds."""
@@ -107,7 +107,7 @@ class ResumableRequest:
         # What a ring drops before the reading has first had to wait was never part of the window.
         grace_bytes = AHEAD_BYTES if self._asked is None else 0
         while (wanted := self._next_spans()) or self._asked is None:
-            low, high = _bounds(wanted, self._resume_time)
+            low, high = _bounds(wanted, self._resume_at)
             if self._asked is None and self._window.start is not None:
                 patterns, window = self.patterns, self._window  # to learn of all that has expired
             elif wanted:
@@ -120,25 +120,23 @@ class ResumableRequest:
                 )
             except NotFound as error:
                 raise Overrun(f"a ring was deleted or lost during its replay: {error}") from None
-            self._repeats = self._read_at_resume.copy()
+            self._repeats = self._read_there.copy()
             with replies:
                 answer = Answer(replies)
-                self._check_new_call(wanted, answer.truncated, grace_bytes > 0)
+                self._check_call(wanted, answer.truncated, grace_bytes > 0)
                 for whole in answer.chunks():
                     chunk = self._unread(wanted, whole)
                     grace_bytes -= size_of(chunk.values())
                     yield chunk
-            self._resume_time, self._read_at_resume = high + 1, Counter()
+            self._resume_at, self._read_there = high + 1, Counter()
 
     def _next_spans(self) -> dict[str, Span]:
         """The channels for the next call. Those whose windows lie apart are read apart."""
-        left = {name: span for name, span in self.spans.items() if span.high >= self._resume_time}
-        high = _bounds(left, self._resume_time)[1]
+        left = {name: span for name, span in self.spans.items() if span.high >= self._resume_at}
+        high = _bounds(left, self._resume_at)[1]
         return {name: span for name, span in left.items() if span.low <= high}
 
-    def _check_new_call(
-        self, wanted: Mapping[str, Span], truncated: list[str], is_early: bool
-    ) -> None:
+    def _check_call(self, wanted: Mapping[str, Span], truncated: list[str], is_early: bool) -> None:
         """Raise unless a call that has just begun can give all that is left of these channels."""
         asked = self._asked or set()
         new = {name for name in truncated if is_early and name not in asked}
@@ -174,9 +172,9 @@ class ResumableRequest:
         for name, series in whole.items():
             if name in wanted and len(series):
                 timing, (low, high, *_) = timing_of(series), wanted[name]
-                start = timing.count_before(max(low, self._resume_time))
+                start = timing.count_before(max(low, self._resume_at))
                 repeated = min(
-                    self._repeats[name], timing.count_before(self._resume_time + 1) - start
+                    self._repeats[name], timing.count_before(self._resume_at + 1) - start
                 )
                 self._repeats[name] -= max(repeated, 0)
                 start += max(repeated, 0)
@@ -185,15 +183,11 @@ class ResumableRequest:
                     series.truncated = name in self.truncated
         timings = {name: timing_of(series) for name, series in chunk.items()}
         if (
-            resume_time := max((each.last for each in timings.values()), default=MIN_TIME)
-        ) > self._resume_time:
-            self._resume_time, self._read_at_resume, self._repeats = (
-                resume_time,
-                Counter(),
-                Counter(),
-            )
+            latest := max((each.last for each in timings.values()), default=MIN_TIME)
+        ) > self._resume_at:
+            self._resume_at, self._read_there, self._repeats = (latest, Counter(), Counter())
         for name, timing in timings.items():
-            self._read_at_resume[name] += timing.count - timing.count_before(self._resume_time)
+            self._read_there[name] += timing.count - timing.count_before(self._resume_at)
         return chunk
 
     def _list_rings(self) -> dict[str, pb.SourceInfo]:
@@ -214,12 +208,11 @@ class ResumableRequest:
 def _time_range(info: pb.ChannelInfo) -> _TimeRange | None:
     if not info.HasField("newest"):
         return None
-    return _TimeRange(
-        info.oldest if info.HasField("oldest") else MIN_TIME, info.newest
-    )  # or damaged
+    # The oldest time is missing if its block is damaged.
+    return _TimeRange(info.oldest if info.HasField("oldest") else MIN_TIME, info.newest)
 
 
-def _bounds(spans: Mapping[str, Span], resume_time: int) -> tuple[int, int]:
+def _bounds(spans: Mapping[str, Span], resume_at: int) -> tuple[int, int]:
     """From the first time that is wanted, to the end of the windows that are open then."""
-    low = max(min((span.low for span in spans.values()), default=resume_time), resume_time)
+    low = max(min((span.low for span in spans.values()), default=resume_at), resume_at)
     return low, max((span.high for span in spans.values() if span.low <= low), default=MAX_TIME)

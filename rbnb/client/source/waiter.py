@@ -15,7 +15,7 @@ from rbnb.client.source.sender.protocol import BLOCKING, WriteProtocol
 from rbnb.client.source.sender.uplink import Uplink
 from rbnb.client.source.spool.spooler import Spooler
 from rbnb.client.source.timing.clock import SourceClock
-from rbnb.client.source.timing.pauses import ProgramWaits
+from rbnb.client.source.timing.pauses import WaitLog
 from rbnb.client.thread_waits import wait_until
 from rbnb.model.errors import Closed, Error, QueueFull, Timeout
 from rbnb.model.limits import format_size
@@ -37,7 +37,7 @@ class Waiter:
     spooler: Spooler | None
     reports: Reports
     clock: SourceClock
-    waits: ProgramWaits
+    waits: WaitLog
     closed: str = ""  # or why the source takes no more
     has_raised_failure: bool = False
 

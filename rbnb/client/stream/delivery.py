@@ -23,6 +23,8 @@ from rbnb.wire.zero_copy import SampleBytes
 # What a parcel's Python objects take, so that many small ones are bounded too.
 _OVERHEAD = 2048
 
+LiveRequest: TypeAlias = pb.SubscribeRequest | pb.MonitorStart
+
 
 # A channel's track, column and row, its numbers if it has any, and its samples in each frame if
 # that is the same in all.
@@ -183,7 +185,7 @@ class Frames(Mapping[str, Series]):
 
 
 class ReplyDecoder:
-    def __init__(self, request: pb.SubscribeRequest | pb.MonitorStart, after: Position) -> None:
+    def __init__(self, request: LiveRequest, after: Position) -> None:
         self.start: Position | None = None  # known from the first reply on
         self.truncated: list[str] = []
         self.fetched = dict(after)

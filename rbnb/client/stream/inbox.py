@@ -47,14 +47,10 @@ class Inbox:
     @property
     def backlog(self) -> Position:
         """For each ring of which frames are waiting here, the first of them."""
-        firsts = {
-            delivery.source: delivery for delivery in reversed(self._deliveries) if delivery.frames
-        }
+        firsts = {each.source: each for each in reversed(self._deliveries) if each.frames}
         return {
-            source: RingPosition(
-                delivery.ring_id, delivery.block.first + delivery.frames[delivery.consumed]
-            )
-            for source, delivery in firsts.items()
+            source: RingPosition(each.ring_id, each.block.first + each.frames[each.consumed])
+            for source, each in firsts.items()
         }
 
     @property
@@ -77,10 +73,8 @@ class Inbox:
             log.warning("%s; the stream skips them", delivery.damage)
         if not delivery.frames and delivery.lost == 0:
             # Progress through other channels' frames must not fill the inbox of a slow reader.
-            earlier = (
-                each for each in reversed(self._deliveries) if each.source == delivery.source
-            )
-            last = next(earlier, None)
+            earlier = reversed(self._deliveries)
+            last = next((each for each in earlier if each.source == delivery.source), None)
             if last is None:
                 self._pass(delivery)
                 return
@@ -165,9 +159,8 @@ class Inbox:
 
     def _move(self, delivery: Delivery, frame: int) -> None:
         if delivery.ring_id:
-            self._consumed[delivery.source] = RingPosition(
-                delivery.ring_id, frame, delivery.not_before
-            )
+            place = RingPosition(delivery.ring_id, frame, delivery.not_before)
+            self._consumed[delivery.source] = place
         else:
             self._consumed.pop(delivery.source, None)
 
@@ -228,10 +221,8 @@ class FreshInbox(Inbox):
                     skipped[delivery.source] = delivery
         deliveries.extend(skipped.values())
         self._deliveries = deliveries
-        self._nbytes = sum(delivery.nbytes for delivery in deliveries)
-        self._kept_bytes = sum(
-            delivery.nbytes for delivery in deliveries if delivery.stale_at < now
-        )
+        self._nbytes = sum(each.nbytes for each in deliveries)
+        self._kept_bytes = sum(each.nbytes for each in deliveries if each.stale_at < now)
 
     def _keep_newest(self, delivery: Delivery) -> list[Delivery]:
         """A stale parcel as the frames that stay, and an empty one. Each counts those before it."""

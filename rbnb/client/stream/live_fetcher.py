@@ -2,12 +2,12 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from time import monotonic
 
 from rbnb.client.connection import Connection, home_of
-from rbnb.client.stream.delivery import Delivery, ReplyDecoder
+from rbnb.client.stream.delivery import Delivery, LiveRequest, ReplyDecoder
 from rbnb.client.stream.fetcher import Fetcher
 from rbnb.client.stream.inbox import Inbox
 from rbnb.client.stream.position import Position, encode_position, format_position
@@ -22,18 +22,37 @@ _QUICK_SECONDS = 0.005
 _CREDIT_BYTES = 4 << 10
 
 
-class Downlink:
-    """Only the stream's thread calls `receive`."""
+class LiveFetcher(Fetcher):
+    inbox: Inbox
 
     def __init__(
-        self, endpoint: Endpoint, request: pb.SubscribeRequest | pb.MonitorStart, after: Position
+        self, endpoint: Endpoint, request: LiveRequest, after: Position, inbox: Inbox
     ) -> None:
-        self.connection = Connection(endpoint, home=home_of(request.patterns))
+        super().__init__(request.patterns, Connection(endpoint, home=home_of(request.patterns)))
+        self.inbox = inbox
         self.decoder = ReplyDecoder(request, after)
         self._request = request
-        self._replies = 0
+        self._reply_count = 0
 
-    def receive(self, backlog: Callable[[], Position]) -> Iterator[list[Delivery]]:
+    @property
+    def position(self) -> str:
+        return format_position(self.inbox.position)
+
+    def _fetch(self) -> None:
+        for deliveries in self._receive():
+            with self.changed:
+                if not self._started:
+                    self.inbox.begin(self.decoder.start or {})
+                self._started, self.connected = True, not self.closed
+                for delivery in deliveries:
+                    self.inbox.put(delivery)
+                self._wake()
+                # A monitor's inbox also gains room as its frames go stale, which no one signals.
+                while not self._has_room():
+                    self.changed.wait(0.02 if self.inbox.expires else None)
+        raise Unavailable("the server ended the call")
+
+    def _receive(self) -> Iterator[list[Delivery]]:
         """The parcels of each reply, until the link fails. Going on asks a monitor for more."""
         request, decoder = self._request, self.decoder
         if decoder.start is not None:
@@ -44,16 +63,14 @@ class Downlink:
             asked = monotonic()
             if isinstance(request, pb.MonitorStart):
                 credits.put(pb.MonitorRequest(start=request))
-                replies = self.connection.stream("Monitor", iter(credits.get, None))
+                replies = self._connection.stream("Monitor", iter(credits.get, None))
                 asked = monotonic()  # connecting is no part of a frame's wait
             else:
                 over = threading.Event()
                 stack.callback(over.set)
-                replies = self.connection.stream(
-                    "Subscribe", self._with_backlogs(request, backlog, over)
-                )
+                replies = self._connection.stream("Subscribe", self._with_backlogs(request, over))
             for reply, bulk in stack.enter_context(replies):
-                self._replies += 1
+                self._reply_count += 1
                 # Counted from the credit, a frame's wait includes its time on the link.
                 sent = asked + reply.held / SECOND
                 yield decoder.decode(reply, bulk, sent)
@@ -63,46 +80,15 @@ class Downlink:
                     credits.put(pb.MonitorRequest(credit=pb.Credit(bytes=_CREDIT_BYTES * quick)))
 
     def _with_backlogs(
-        self, request: pb.SubscribeRequest, backlog: Callable[[], Position], over: threading.Event
+        self, request: pb.SubscribeRequest, over: threading.Event
     ) -> Iterator[pb.SubscribeRequest]:
         """The server cannot see how much of what it has sent is unread, or has even arrived."""
         yield request
-        told = None
+        reported = None
         while not over.is_set():
-            if (state := (self._replies, backlog())) != told:
-                told = state
+            with self.changed:
+                state = self._reply_count, self.inbox.backlog
+            if state != reported:
+                reported = state
                 yield pb.SubscribeRequest(backlog=encode_position(state[1]))
             over.wait(BACKLOG_SECONDS)
-
-
-class LiveFetcher(Fetcher):
-    """Of a subscription or a monitor."""
-
-    inbox: Inbox
-
-    def __init__(self, patterns: Iterable[str], link: Downlink, inbox: Inbox) -> None:
-        super().__init__(patterns, link.connection)
-        self.inbox = inbox
-        self._link = link
-
-    @property
-    def position(self) -> str:
-        return format_position(self.inbox.position)
-
-    def _backlog(self) -> Position:
-        with self.changed:
-            return self.inbox.backlog
-
-    def _fetch(self) -> None:
-        for deliveries in self._link.receive(self._backlog):
-            with self.changed:
-                if not self._started:
-                    self.inbox.begin(self._link.decoder.start or {})
-                self._started, self.connected = True, not self.closed
-                for delivery in deliveries:
-                    self.inbox.put(delivery)
-                self._wake()
-                # A monitor's inbox also gains room as its frames go stale, which no one signals.
-                while not self._has_room():
-                    self.changed.wait(0.02 if self.inbox.expires else None)
-        raise Unavailable("the server ended the call")

@@ -6,14 +6,14 @@ each frame has another few, all samples are sorted by channel first.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter, countOf, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rbnb.client.source.frames.encoders import Chunk, Encoder
+from rbnb.client.source.frames.encoders import Chunk, Encoder, Encoders
 from rbnb.client.source.frames.queued_frame import FramePiece, RecordFormat, record_as_piece
 from rbnb.client.source.timing.pauses import exact_rate
 from rbnb.model.block import Block, Track
@@ -29,17 +29,13 @@ _Found: TypeAlias = tuple[Any, tuple[Column, ...]]
 _NAMES, _DATA, _COUNT, _TIMES = map(itemgetter, range(4))
 
 
-def to_block(
-    frames: list[Any], packing: RecordFormat | None, encoders: Mapping[str, Encoder]
-) -> Block:
+def to_block(frames: list[Any], packing: RecordFormat | None, encoders: Encoders) -> Block:
     """`packing` is the format of the frames that are bare records."""
     count = len(frames)
     if packing and countOf(map(type, frames), bytes) == count:
         records = np.frombuffer(b"".join(frames), packing.dtype)
-        timing = Timing([records["time"]])
-        return Block(
-            0, count, [Track(FrameLayout.even(count, 1), timing, packing.columns(records))]
-        )
+        layout, timing = FrameLayout.even(count, 1), Timing([records["time"]])
+        return Block(0, count, [Track(layout, timing, packing.columns(records))])
     pieces, frame_of = frames, None
     if packing:
         pieces = [record_as_piece(f, packing) if type(f) is bytes else f for f in frames]
@@ -74,7 +70,7 @@ def _layout(frames: Indices, counts: list[int]) -> FrameLayout:
     return FrameLayout(frames, bounds_of(counts))
 
 
-def _by_channels(pieces: list[FramePiece], encoders: Mapping[str, Encoder]) -> Iterator[_Found]:
+def _by_channels(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Found]:
     kinds: dict[Any, Any] = {}
     keys = [*map(_NAMES, pieces)]
     if keys.count(keys[0]) == len(keys):
@@ -100,9 +96,7 @@ def _by_channels(pieces: list[FramePiece], encoders: Mapping[str, Encoder]) -> I
             yield places, _columns([*map(encoders.__getitem__, key)], chunks)
 
 
-def _sorted_by_channel(
-    pieces: list[FramePiece], encoders: Mapping[str, Encoder]
-) -> Iterator[_Found]:
+def _sorted_by_channel(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Found]:
     keys, data = [*map(_NAMES, pieces)], [*map(_DATA, pieces)]
     if RecordFormat in map(type, keys):
         _unpack_records(keys, data)
@@ -111,9 +105,8 @@ def _sorted_by_channel(
     names = map(numbers.__getitem__, chain.from_iterable(keys))
     channels = np.fromiter(names, np.intp, sum(lengths)).astype(np.uint16)  # which sorts quickly
     order = channels.argsort(kind="stable")
-    chunks = _as_array([*chain.from_iterable(data)], {encoders[name].kind for name in numbers})[
-        order
-    ]
+    kinds = {encoders[name].kind for name in numbers}
+    chunks = _as_array([*chain.from_iterable(data)], kinds)[order]
     places = np.arange(len(keys)).repeat(lengths)[order]
     bounds = bounds_of(np.bincount(channels)).tolist()
     together: dict[bytes, tuple[Any, list[Encoder], list[Any]]] = {}
@@ -148,9 +141,8 @@ def _unpack_records(keys: list[Any], data: list[Any]) -> None:
         columns = packing.columns(np.frombuffer(b"".join(parts), packing.dtype))
         bounds = bounds_of([*map(len, parts)]) // packing.dtype.itemsize
         by_channel = []
-        for encoder, row in zip(
-            packing.encoders, chain(*(each.array for each in columns)), strict=True
-        ):
+        rows = chain(*(each.array for each in columns))
+        for encoder, row in zip(packing.encoders, rows, strict=True):
             cuts = (bounds * encoder.width).tolist()
             by_channel.append(map(row.tobytes().__getitem__, map(slice, cuts, cuts[1:])))
         for place, chunks in zip(places, zip(*by_channel, strict=True), strict=True):

@@ -67,7 +67,7 @@ class Builder:
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
         self._thread = self.stamper.waits.thread
-        self._channel_times = ChannelTimes(self.channels)
+        self._history = ChannelTimes(self.channels)
 
     def build(
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
@@ -108,7 +108,7 @@ class Builder:
             group.state, group.allow_future, group.takes_rows = state, allow_future, state is None
             self._thread.channels.add(group.names[0])
             if not group.reusable:
-                self._channel_times.keep(group)
+                self._history.keep(group)
             elif state is None and when[1] is None and is_dict and self._clock.settled:
                 self.packer = group.packer_for(data) or self.packer
             if state is not None and type(state) is RunProgress and state.run.jump:
@@ -134,11 +134,11 @@ class Builder:
         `written` is when the ring was last written, if that is known by this clock.
         """
         retyped = self.channels.adopt(channels)
-        self._channel_times.adopt(last_times, written, retyped, self._clock.horizon)
+        self._history.adopt(last_times, written, retyped, self._clock.horizon)
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
         """The clock is settled, and provisional stamps have been moved."""
-        self._channel_times.shift(by, leads)
+        self._history.shift(by, leads)
         self.stamps = None
 
     def _place_all(
@@ -161,9 +161,7 @@ class Builder:
     ) -> None:
         """Convert a part, and find its times. Channels that cannot share those are divided."""
         many = when[2] is not None or when[1] is not None
-        group = self._channel_times.reusable.get(keys) or self.channels.new_group(
-            keys, values, many
-        )
+        group = self._history.reusable.get(keys) or self.channels.new_group(keys, values, many)
         layout: Any = group.names
         data: Any
         if type(values) is not tuple and (data := group.as_records(values)):
@@ -182,12 +180,12 @@ class Builder:
         try:
             placement = None
             if not group.reusable:
-                bound = self._channel_times.bound_for(group) if count and when[2] is None else None
+                bound = self._history.bound_for(group) if count and when[2] is None else None
                 if bound and (bound.last <= now or when[0] is not None):
                     placement = self._times(name, before := bound, when, count, now)
                 if placement is None or placement[1] < before.last:
                     placement = None
-                    before, labels = self._channel_times.predecessor(group, when, count, now)
+                    before, labels = self._history.predecessor(group, when, count, now)
                     if labels:
                         return self._split(keys, values, labels, when, now, allow_future, placed)
             placement = placement or self._times(name, before, when, count, now)
@@ -255,7 +253,7 @@ class Builder:
     ) -> None:
         times, first, last, _, stamped = placement
         if first < before.last and first < self._lower_bound(before, now, stamped):
-            name = max(names, key=self._channel_times.last_of)
+            name = max(names, key=self._history.last_of)
             raise going_back(name, first, before.last)
         if first < MIN_TIME or last > MAX_TIME:
             raise out_of_range(names[0])

@@ -62,9 +62,7 @@ class Channels:
             else:
                 value = values[place]
             encoders[name] = self.encoders.get(name) or self._first_encoder(name, value, many)
-        return ChannelGroup(
-            keys, names, [encoder.native for encoder in encoders.values()], encoders
-        )
+        return ChannelGroup(keys, names, [each.native for each in encoders.values()], encoders)
 
     def stage_series(self, keys: tuple[Any, ...], series: Sequence[Series]) -> tuple[Any, ...]:
         """Takes on their metadata, and returns their values."""

@@ -5,7 +5,7 @@ same bytes more quickly for the usual Python types, and leave every doubt to it.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -51,6 +51,9 @@ class Encoder:
             self.native = _NATIVES.get(kind.dtype) or NUMBER_DTYPES[kind.dtype].type
         self.one = _Converters(partial(_for_one, name, kind))
         self.many = _Converters(partial(_for_many, name, kind))
+
+
+Encoders: TypeAlias = Mapping[str, Encoder]  # by channel name
 
 
 class _Converters(dict[type, Converter]):

@@ -23,18 +23,8 @@ class ChannelGroup:
     """
 
     __slots__ = (
-        *(
-            "keys",
-            "names",
-            "natives",
-            "encoders",
-            "reusable",
-            "earlier",
-            "packing",
-            "_packer",
-            "_types",
-        ),
-        *("last", "state", "stamped", "allow_future", "takes_rows"),
+        *("keys", "names", "natives", "encoders", "reusable", "earlier", "packing"),
+        *("_packer", "_types", "last", "state", "stamped", "allow_future", "takes_rows"),
     )
 
     # Set when a frame is accepted: where it then stands, whether the clock gave the frame's times,
@@ -58,9 +48,8 @@ class ChannelGroup:
         self.natives = natives
         self.encoders = encoders
         self.reusable = False
-        self.earlier: Collection[
-            ChannelGroup
-        ] = ()  # until it is kept, those that its channels were in
+        # Until its first frame is accepted: the groups that its channels were last flushed in.
+        self.earlier: Collection[ChannelGroup] = ()
         self.packing: RecordFormat | None = None  # for 2-D arrays
         self._packer: RowPacker | None = None
         self._types: list[type] | None = None  # of the values in its last frame
@@ -118,9 +107,7 @@ class ChannelGroup:
         """A 2-D array in the format `packing`. None if each column must be converted by itself."""
         if self.packing is None:
             encoders = [*map(self.encoders.__getitem__, self.names)]
-            if any(
-                encoder.kind != encoders[0].kind or encoder.native is None for encoder in encoders
-            ):
+            if any(each.kind != encoders[0].kind or each.native is None for each in encoders):
                 return None
             self.packing = RecordFormat(encoders, timed=False)
         if not 0 < len(table) * self.packing.dtype.itemsize <= MAX_FRAME_BYTES:

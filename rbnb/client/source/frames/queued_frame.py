@@ -7,13 +7,13 @@ them once for a batch, and not for each frame.
 A frame is queued by a single append, so Ctrl-C can never leave half of one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rbnb.client.source.frames.encoders import Encoder
+from rbnb.client.source.frames.encoders import Encoder, Encoders
 from rbnb.client.source.timing.stamper import Times
 from rbnb.model.channel import MAX_RUNS, NUMBER_DTYPES, SampleType, check_frame_size
 from rbnb.model.column import Numbers
@@ -73,7 +73,7 @@ def record_as_piece(record: bytes, packing: RecordFormat) -> FramePiece:
     return packing, record, 1, int.from_bytes(record[:8], "little", signed=True)
 
 
-def check_limits(pieces: Sequence[FramePiece], encoders: Mapping[str, Encoder]) -> None:
+def check_limits(pieces: Sequence[FramePiece], encoders: Encoders) -> None:
     """Refuse a frame that is too large."""
     samples = others = runs = 0
     for names, data, count, times in pieces:

@@ -18,7 +18,7 @@ from time import monotonic
 
 from rbnb.client.source.frames.assembly import to_block
 from rbnb.client.source.frames.channels import Channels
-from rbnb.client.source.frames.encoders import Encoder
+from rbnb.client.source.frames.encoders import Encoders
 from rbnb.client.source.frames.queued_frame import (
     PIECE_OVERHEAD,
     Frame,
@@ -46,7 +46,7 @@ class Batch:
     first: int
     end: int
     size: int
-    content: Block | tuple[list[Frame], RecordFormat | None, Mapping[str, Encoder]]
+    content: Block | tuple[list[Frame], RecordFormat | None, Encoders]
     allow_future: bool = False
     provisional: frozenset[str] = frozenset()  # the channels whose stamps have yet to be shifted
     jumps: tuple[LagJump, ...] = ()

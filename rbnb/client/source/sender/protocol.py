@@ -174,7 +174,7 @@ class WriteProtocol:
         elif self._is_temporary(error):
             if type(error) is not type(self.obstacle):
                 text = f"source {self._open.source!r} queues its frames: {error}"
-                (self._reports.warn if isinstance(error, BLOCKING) else _log_warning)(text)
+                (self._reports.warn if isinstance(error, BLOCKING) else log.warning)(text)
             self.obstacle = error
         else:
             self.ended = self._reports.has_news = True
@@ -326,9 +326,8 @@ class WriteProtocol:
     def _is_temporary(self, error: Error) -> bool:
         if isinstance(error, SourceBusy):  # another writer has come between two of its sessions
             return self.ever_opened and not self._open.ring_id
-        return isinstance(error, (Unavailable, *BLOCKING)) and (
-            self._start_offline or self.ever_opened
-        )
+        may_wait = self._start_offline or self.ever_opened
+        return may_wait and isinstance(error, (Unavailable, *BLOCKING))
 
     def _review_jumps(self, now: float) -> None:
         stamp = self._clock.now()
@@ -344,9 +343,8 @@ class WriteProtocol:
             return None
         if self._unsent:
             names = [*self._unsent][: self._search[0] if self._search else _CHANNELS_PER_APPEND]
-            return PendingAppend(
-                self._cursor, now, channels={name: self._unsent.pop(name) for name in names}
-            )
+            changes = {name: self._unsent.pop(name) for name in names}
+            return PendingAppend(self._cursor, now, channels=changes)
         if now < self._gather_until and not urgent:
             needed = max(needed, policy.worth_sending)
             self.wake_at_time = min(self.wake_at_time, self._gather_until)
@@ -383,7 +381,3 @@ class WriteProtocol:
         append.end = self._cursor = end
         batch.sent, self._next_id = True, batch.id + (end == batch.end)
         return end == batch.end and append.size < room
-
-
-def _log_warning(text: str) -> None:
-    log.warning("%s", text)

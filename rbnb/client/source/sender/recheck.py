@@ -42,9 +42,9 @@ class Recheck:
         for is_bad, alike in groupby(range(block.count), causes.__contains__):
             stretch = block.slice(start, start := start + len([*alike]))
             (refused if is_bad else kept).append(stretch if is_bad else self._retyped(stretch))
-        return kept, RefusedFrames(
-            merge(refused).compacted(), causes[min(causes)]
-        ) if refused else None
+        if not refused:
+            return kept, None
+        return kept, RefusedFrames(merge(refused).compacted(), causes[min(causes)])
 
     def _surely_fits(self, track: Track, horizon: int) -> bool:
         try:

@@ -155,14 +155,8 @@ class Spool:
                 )
                 for each, fields in notes["channels"].items()
             }
-            session = WriteSession(
-                Timescale(**notes["clock"]),
-                name,
-                channels,
-                notes["first_stamps"],
-                shift,
-                notes["leads"],
-            )
+            scale, stamps = Timescale(**notes["clock"]), notes["first_stamps"]
+            session = WriteSession(scale, name, channels, stamps, shift, notes["leads"])
             session.limits, source = bytes.fromhex(notes["limits"]), notes["source"]
         except (AttributeError, KeyError, TypeError, ValueError):
             raise sqlite3.DatabaseError("the notes on a session are unreadable") from None

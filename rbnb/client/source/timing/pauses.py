@@ -93,7 +93,7 @@ class _Wait(NamedTuple):
     channels: set[str]  # those of the thread that waited
 
 
-class ProgramWaits:
+class WaitLog:
     """A thread that flushes other channels is taken to hold up those alone.
 
     One that flushes none waits on behalf of another, as with `await asyncio.to_thread(sync)`.
@@ -156,7 +156,7 @@ def follow(
     run: OpenRun,
     flush: Flush,
     last_lag: int,
-    waits: ProgramWaits,
+    waits: WaitLog,
     on_pause: Callable[[int], object],
 ) -> OpenRun:
     """The run for the samples of a flush that may be behind. Any doubt that it has is open."""

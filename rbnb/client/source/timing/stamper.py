@@ -14,14 +14,7 @@ import numpy as np
 
 from rbnb.client.source.timing.clock import NOTABLE, SourceClock
 from rbnb.client.source.timing.drift import Drift, track
-from rbnb.client.source.timing.pauses import (
-    LEAST_JUMP,
-    Flush,
-    OpenRun,
-    ProgramWaits,
-    exact_rate,
-    follow,
-)
+from rbnb.client.source.timing.pauses import LEAST_JUMP, Flush, OpenRun, WaitLog, exact_rate, follow
 from rbnb.model.clocks import SLEW
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, format_time, from_float, to_time, to_times
@@ -76,7 +69,7 @@ class Stamper:
         self._clock = clock
         self._warn = warn
         self._tracks_clock = track_clock
-        self.waits = ProgramWaits(clock)
+        self.waits = WaitLog(clock)
         self._warned = self._logged_lag = False
 
     def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
