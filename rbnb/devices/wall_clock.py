@@ -1,4 +1,4 @@
-"""The date of a moment, for a gateway that counts time by the steady clock."""
+"""Converts times of the steady clock, by which gateways note arrivals, to dates."""
 
 import time
 
@@ -8,7 +8,7 @@ from rbnb.system.clocks import steady_ns
 
 
 class WallClock:
-    """By the clock of a source, as far as that knows the time."""
+    """Gives dates by a source's clock, or by this machine's until the source knows the time."""
 
     def __init__(self, source: rbnb.Source) -> None:
         self._source = source
@@ -16,10 +16,12 @@ class WallClock:
         self._stale_at = steady_ns()
 
     def date_of(self, steady: int) -> int:
+        """Return the date of a steady time. The offset between the two is refreshed every 0.1 s."""
         if (now := steady_ns()) >= self._stale_at:
             try:
                 date = to_time(self._source.now())
-            except rbnb.Unavailable:  # it is to stamp by a server that it has yet to reach
+            # The source uses the server's clock, and has not reached it yet.
+            except rbnb.Unavailable:
                 date = time.time_ns()
             self._offset, self._stale_at = date - steady_ns(), now + SECOND // 10
         return steady + self._offset

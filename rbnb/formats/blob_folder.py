@@ -1,4 +1,8 @@
-"""Pictures and other blobs as a folder: a file for each sample, and an index of their times."""
+"""Exports and imports pictures and other blobs as a folder with one file for each sample.
+
+`index.csv` lists the time, channel and file of each sample, and `channels.json` holds the channels'
+metadata.
+"""
 
 import csv
 import json
@@ -29,14 +33,19 @@ from rbnb.system.atomic_files import move_into_place, partial_path, sync_content
 _INDEX = "index.csv"
 _CHANNELS = "channels.json"
 _COLUMNS = ["time", "channel", "file"]
-_STEM_CHARACTERS = 50  # of up to four bytes, which leaves room for the time in a name of 255
-_ROW_BYTES = 64  # so that a frame of empty blobs ends too
-# By their first bytes, for a channel with no MIME type: viewers go by the suffix.
+_STEM_CHARACTERS = 50  # at four bytes each, a file name of 255 bytes still has room for the time
+_ROW_BYTES = 64  # counted for each blob, so that a frame of empty blobs is bounded too
+# File suffixes by a picture's first bytes. They are for channels with no MIME type, since viewers
+# choose by the suffix.
 _PICTURES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"II*\0": ".tif", b"MM\0*": ".tif"}
 
 
 def write_folder(chunks: Iterable[Mapping[str, Series]], path: Path) -> None:
-    """The files appear only once all are written, and none takes the place of one that is there."""
+    """Write each blob to a file in the folder `path`, which may already exist.
+
+    The files appear only once all are written and synced, since the ring may drop the samples
+    afterwards. No existing file is overwritten.
+    """
     existing = path.is_dir()
     if not existing and os.path.lexists(path):
         raise InvalidArgument(f"{path} is a file, and blobs go to a folder")
@@ -76,6 +85,7 @@ def _write_files(folder: Path, chunks: Iterable[Mapping[str, Series]]) -> None:
 
 
 def _write_metadata(folder: Path, chunk: Mapping[str, Series]) -> dict[str, "_FileNamer"]:
+    """Check that all channels hold blobs, write `channels.json`, and return a namer for each."""
     for name, series in chunk.items():
         if channel_of(series).dtype not in ("blob", None):
             raise InvalidArgument(
@@ -89,7 +99,10 @@ def _write_metadata(folder: Path, chunk: Mapping[str, Series]) -> dict[str, "_Fi
 
 
 class _FileNamer:
-    """Names such as `lab_cam_20250301T120000.000000000Z.jpg`, which sort by channel and time."""
+    """Names one channel's files to sort by time, like `lab_cam_20250301T120000.000000000Z.jpg`.
+
+    `taken` holds the stems of the other channels' names, and this channel's is added to it.
+    """
 
     def __init__(self, channel: str, mime: str | None, taken: set[str]) -> None:
         plain = re.sub(r"\W+", "_", channel)[:_STEM_CHARACTERS]
@@ -109,11 +122,12 @@ class _FileNamer:
 
 
 def _folded(stem: str) -> str:
-    """The same for any two names that some file system takes for one."""
+    """Fold case and Unicode forms, so that names which some file system would confuse are equal."""
     return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", stem).upper().casefold())
 
 
 def _suffix_for(mime: str) -> str | None:
+    """Return the file suffix for a MIME type, or None if it has no specific one."""
     kind = mime.partition(";")[0].strip()
     spellings = (kind, kind.replace("/", "/x-"))  # Python knows audio/wav as audio/x-wav
     suffixes = (mimetypes.guess_extension(each, strict=False) for each in spellings)
@@ -131,7 +145,10 @@ def _check_free(folder: Path, names: Iterable[str]) -> None:
 
 
 def _move_in(partial: Path, folder: Path) -> None:
-    """The index comes last, so a folder that has one is whole."""
+    """Move the files of `partial` into an existing folder, and remove them again on failure.
+
+    The index is moved last, so a folder that has an index is complete.
+    """
     with ExitStack() as readers:  # on Windows, an index that is still open cannot be removed
 
         def names() -> Iterator[str]:
@@ -150,7 +167,7 @@ def _move_in(partial: Path, folder: Path) -> None:
 
 
 def _rows(folder: Path) -> Generator[tuple[int, str, str, str], None, None]:
-    """The line, the time, the channel and the file of each sample."""
+    """Yield the line number, time, channel and file name of each row of the folder's index."""
     with (folder / _INDEX).open(encoding="utf-8-sig", newline="") as index:
         reader = csv.DictReader(index, restval="")
         if not set(reader.fieldnames or ()) >= set(_COLUMNS):
@@ -166,7 +183,10 @@ def _rows(folder: Path) -> Generator[tuple[int, str, str, str], None, None]:
 
 
 class FolderRecording:
-    """A `Recording`. Without `channels.json`, a channel's MIME type is that of its first file."""
+    """A folder of blobs as a `Recording`.
+
+    Without `channels.json`, a channel's MIME type is guessed from the name of its first file.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -221,7 +241,7 @@ class FolderRecording:
             raise InvalidArgument(f"{path} is not as an export writes it: {error}") from None
 
     def _samples(self) -> Iterator[tuple[int, str, Path, int]]:
-        """The time, the channel, the file and its size."""
+        """Check each row of the index, and yield its time, channel, file and the file's size."""
         root, line = self._path.resolve(), 1
         newest: dict[str, int] = {}
         try:

@@ -1,4 +1,4 @@
-"""Text in a CSV cell, kept from running as a formula in a spreadsheet."""
+"""Escapes text in CSV cells, so that a spreadsheet does not run it as a formula."""
 
 import re
 
@@ -7,6 +7,7 @@ _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
 
 def escape_formula(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -1,4 +1,7 @@
-"""pyarrow and soundfile, which come with the extra `files`. Ask here before importing one."""
+"""Checks for the optional libraries pyarrow and soundfile, which the extra `files` installs.
+
+Call the check before importing one of them, so that the user is told how to get it.
+"""
 
 import sys
 from importlib import import_module
@@ -11,7 +14,10 @@ _IS_32_BIT = sys.maxsize < 2**32
 
 
 class UnavailableFormat(InvalidArgument, ImportError):
-    """A format needs a library that is missing. In a config file, that is a bad setting."""
+    """A format needs a library that is missing.
+
+    It is an `InvalidArgument`, so that a config file that asks for the format is reported as wrong.
+    """
 
 
 def require_pyarrow(feature: str) -> None:

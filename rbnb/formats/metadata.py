@@ -1,4 +1,4 @@
-"""What a file says of a channel besides its samples, as JSON values."""
+"""Converts a channel's metadata to and from the JSON values that exported files store."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,8 @@ from rbnb.model.series import Series
 
 
 def metadata_of(series: Series) -> dict[str, Any]:
-    values = series.values  # which a program may have replaced, with those of another type
+    """Return the type, unit, description, MIME type and attributes of a series, as JSON values."""
+    values = series.values  # the caller may have replaced these with values of another type
     return {
         "dtype": series.dtype if values.dtype.kind == "O" else to_dtype(series.name, values.dtype),
         "shape": list(values.shape[1:]),
@@ -22,7 +23,7 @@ def metadata_of(series: Series) -> dict[str, Any]:
 
 
 def channel_from_metadata(name: str, dtype: str, shape: tuple[int, ...], metadata: Any) -> Channel:
-    """A channel of the type that its samples have, with the rest as `metadata_of` gave it."""
+    """Build a channel from the type that its samples have and a result of `metadata_of`."""
     if not isinstance(metadata, Mapping) or not isinstance(metadata.get("attributes", {}), Mapping):
         raise InvalidArgument(f"the metadata of {name!r} is not as an export writes it")
     unit, description, mime = map(metadata.get, ("unit", "description", "mime"))

@@ -1,4 +1,4 @@
-"""What a file that is to be imported looks like, whatever its format."""
+"""The interface through which the importer reads a file, whatever its format."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
@@ -7,31 +7,42 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import source_of
 from rbnb.model.series import Series
 
-# Small enough that a ring trims finely, and large enough that the cost of a frame does not show.
+# The size of the frames that readers aim for: small enough that a ring can be trimmed finely, and
+# large enough that the overhead of each frame is negligible.
 FRAME_BYTES = 256 << 10
 
 
 class NoRows(InvalidArgument):
-    """As a logger leaves a file that it has only just begun."""
+    """The file has no rows, as when a logger has only just created it."""
 
 
 class Recording(Protocol):
-    """An import reads its frames twice, so that a bad file is refused before anything is stored."""
+    """A file that is opened for import, and gives its samples as frames.
+
+    An import reads the frames at least twice, so that a bad file is refused before anything is
+    stored.
+    """
 
     @property
     def dated(self) -> bool:
-        """If not, its times count from 0, and the import places them."""
+        """Whether the file has absolute times.
+
+        If not, they count from 0, and the import shifts them.
+        """
 
     @property
     def notes(self) -> list[str]:
-        """What was assumed in reading it, for the user. Complete once its frames have been read."""
+        """Remarks for the user on what was assumed. They are complete once the frames are read."""
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
-        """The same at each call, by channel name within the source, and forward in time."""
+        """Yield the frames in time order, the same ones at each call.
+
+        The keys are channel names without their source.
+        """
 
 
 def short_names(exported: Iterable[str]) -> dict[str, str]:
-    """The full names in an export lose their source, if all have the same one."""
+    """Map an export's channel names to names without the source, if all have the same source."""
     names = list(exported)
     one_source = len({source_of(name) for name in names}) == 1
     return {name: (one_source and name.partition("/")[2]) or name for name in names}

@@ -1,4 +1,4 @@
-"""Series to a file of the format that its name asks for, or to a folder of blobs."""
+"""The entry point for exports: chooses a format, and writes series to a file, folder or stream."""
 
 import os
 import shutil
@@ -24,7 +24,11 @@ _ALIASES = {"ndjson": "jsonl"}
 
 
 class ExportOptions(NamedTuple):
-    """With no `format`, the destination's name chooses one. `escape` is applied to text."""
+    """How to write an export.
+
+    With no `format`, the destination's name decides. `units` adds a row of units to CSV. `gaps` is
+    "close", "fill" or "refuse", for sound. `escape` is applied to the text in CSV and JSON Lines.
+    """
 
     format: str | None = None
     units: bool = False
@@ -33,9 +37,9 @@ class ExportOptions(NamedTuple):
 
 
 def save(chunks: Chunks, destination: str | os.PathLike[str], options: ExportOptions) -> None:
-    """The file appears only once it is whole, so a failure leaves no half of one.
+    """Write chunks to a file or folder. It appears only once it is whole, so a failure leaves none.
 
-    There is at least one chunk. All have the same channels, and they go forward in time.
+    There must be at least one chunk. All have the same channels, and they go forward in time.
     """
     given, rest = os.fspath(destination), iter(chunks)
     first = [next(rest)]
@@ -60,7 +64,10 @@ def save(chunks: Chunks, destination: str | os.PathLike[str], options: ExportOpt
 def write(
     chunks: Chunks, file: BinaryIO, options: ExportOptions, scratch: Path | None = None
 ) -> None:
-    """To a stream, which need not seek. What must wait on disk meanwhile does so in `scratch`."""
+    """Write chunks to an open stream, which need not be seekable.
+
+    Formats that need temporary files make them in `scratch`, or else in the system's folder.
+    """
     options = checked_options(options)
     if options.format == "csv":
         write_csv(chunks, file, units=options.units, escape=options.escape)
@@ -85,16 +92,16 @@ def write(
 
 
 def expiry_warning(chunk: Mapping[str, Series]) -> str | None:
-    """What to tell the user, if the ring has dropped samples from the chunk's window."""
+    """Return a warning for the user if the ring has dropped samples from the chunk's window."""
     if names := [name for name, series in chunk.items() if series.truncated]:
         return f"part of the window has expired: the export lacks samples of {a_few(names)}"
     return None
 
 
 def _write_atomically(chunks: Chunks, given: Path, options: ExportOptions) -> None:
-    path = Path(os.path.realpath(given))  # a link stays one
+    path = Path(os.path.realpath(given))  # replace a symbolic link's target, and not the link
     with partial_path(path.parent, given) as partial:
-        # It takes the older file's place, so it must be no more widely readable than that was.
+        # The new file must be no more widely readable than the one that it replaces.
         mode = path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666
         partial.touch(mode, exist_ok=False)
         if options.format in _SOUND_FORMATS:
@@ -102,7 +109,7 @@ def _write_atomically(chunks: Chunks, given: Path, options: ExportOptions) -> No
         else:
             with partial.open("wb") as file:
                 write(chunks, file, options, path.parent)
-        move_into_place(partial, path)  # the ring, or an older file, may go once this returns
+        move_into_place(partial, path)  # synced, since the ring may drop the samples afterwards
 
 
 def _write_sound(chunks: Chunks, path: Path, options: ExportOptions) -> None:
@@ -117,6 +124,7 @@ def _names_a_folder(name: str) -> bool:
 
 
 def _format_for(name: str, chunk: Mapping[str, Series]) -> str:
+    """Choose the format from the destination's name. With no suffix, blobs go to a folder."""
     suffix = Path(name).suffix.lower()[1:]
     dtypes = {channel_of(series).dtype for series in chunk.values()} - {None}
     if _names_a_folder(name) or (name and not suffix and dtypes == {"blob"}):
@@ -130,7 +138,10 @@ def _format_for(name: str, chunk: Mapping[str, Series]) -> str:
 
 
 def checked_options(options: ExportOptions) -> ExportOptions:
-    """With its format's one name. Unsuitable options, or a missing library, are refused."""
+    """Return the options with their format's canonical name.
+
+    Raises if an option does not suit the format, or if the format's library is missing.
+    """
     kind = str(options.format).lower()
     kind = _ALIASES.get(kind, kind)
     if kind not in (*_FILE_FORMATS, "folder"):
@@ -153,7 +164,7 @@ def checked_options(options: ExportOptions) -> ExportOptions:
 
 
 def _with_times(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
-    """A map that was filled by `put` may lack times."""
+    """Pass chunks on, and refuse a series with no times, as `ChannelMap.put` can make one."""
     for chunk in map(dict, chunks):
         for name, series in chunk.items():
             if timing_of(series).count != len(series):
@@ -162,6 +173,7 @@ def _with_times(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
 
 
 def _for_time_column(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
+    """Pass chunks on like `_with_times`, and also refuse a channel that is named `time`."""
     for chunk in _with_times(chunks):
         if "time" in chunk:
             raise InvalidArgument("a channel named 'time' would hide the column of times")

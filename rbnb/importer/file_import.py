@@ -1,4 +1,4 @@
-"""One import: its files, in the order of their times, into one ring."""
+"""Drives an import: reads and checks one file or several, and orders them by time."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,24 +18,27 @@ from rbnb.importer.survey import RecordingView, Survey
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import MAX_TIME, format_time
 
-# Takes a description, a total and a unit, and gives something with the method `update`.
+# Makes a progress bar from a description, a total and a unit. The bar has the method `update`.
 Progress = Callable[[str, int, str], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True, slots=True)
 class Importer:
-    """With no `sink`, a file is planned as for an empty ring."""
+    """The settings of one import, and the steps that turn a file into a plan.
+
+    With no `sink`, as in a dry run with no source, files are planned as for an empty ring.
+    """
 
     source: str
     hints: Hints
     allow_future: bool
     sink: rbnb.Sink | None
     progress: Progress
-    clock: Callable[[], tuple[int, int]]  # the time, and the latest that the server takes
-    default_bytes: Callable[[], int]  # the size that the server gives a new ring with none
+    clock: Callable[[], tuple[int, int]]  # returns the time, and the latest that the server accepts
+    default_bytes: Callable[[], int]  # returns the server's default size for a new ring
 
     def read(self, path: Path) -> ImportPlan:
-        """All of the file."""
+        """Read and check a file, and return a plan to store all of it."""
         known = channels_in(self.sink, self.source) if self.sink else {}
         types = {name: each.dtype for name, each in known.items()}
         with self.progress("Checking", path.stat().st_size, "B") as bar:
@@ -43,12 +46,14 @@ class Importer:
         return self.place(recording)
 
     def place(self, recording: Recording) -> ImportPlan:
+        """Return a plan to store all of an opened file, at its own times or from `--start`."""
         now, horizon = self.clock()
         return plan_recording(
             recording, self.hints.start, now, MAX_TIME if self.allow_future else horizon
         )
 
     def fit(self, plan: ImportPlan) -> ImportPlan:
+        """Check a plan against the ring, and leave out the samples that the ring already has."""
         return fit_to_ring(plan, self.sink, self.source) if self.sink else plan
 
     def with_hints(self, **changes: Any) -> "Importer":
@@ -57,14 +62,18 @@ class Importer:
 
 @dataclass(frozen=True, slots=True)
 class CheckedFiles:
-    """Files that have each been checked, and are read again in their turn to bound the memory."""
+    """Several files that have all been checked, in the order in which to store them.
+
+    Each is read again when its turn comes, so that only one is in memory at a time.
+    """
 
     paths: list[Path]
-    survey: Survey  # of what the ring lacks, with rows that two files share counted twice
+    survey: Survey  # of the samples that the ring lacks; rows that two files share count twice
     notes: dict[Path, list[str]]
 
     @classmethod
     def check(cls, importer: Importer, paths: Sequence[Path]) -> "CheckedFiles":
+        """Read every file, and check it against the ring and the other files."""
         surveys, wholes, notes = {}, {}, {}
         for path in paths:
             with errors_naming(path):
@@ -89,7 +98,10 @@ class CheckedFiles:
         return cls(new, total, notes)
 
     def plans(self, importer: Importer) -> Iterator[ImportPlan]:
-        """Each is stored before the next is made, since files may share rows."""
+        """Yield each file's plan.
+
+        Store it before asking for the next, since files may share rows.
+        """
         for done, path in enumerate(self.paths):
             try:
                 with errors_naming(path):
@@ -102,7 +114,7 @@ class CheckedFiles:
 
 @contextmanager
 def errors_naming(path: Path) -> Iterator[None]:
-    """Among several files, a message must say which is meant."""
+    """Put the file's name before the message of an error that does not already start with it."""
     try:
         yield
     except InvalidArgument as error:
@@ -115,7 +127,10 @@ _Windows = dict[str, tuple[int, int]]
 
 
 def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], RecordingView]) -> None:
-    """Takes the files in the order in which they are to be stored."""
+    """Refuse files that overlap in time but have different samples there.
+
+    `surveys` must be in the order in which the files are to be stored.
+    """
     furthest: dict[str, Path] = {}
     for path, survey in surveys.items():
         shared: dict[Path, _Windows] = {}
@@ -139,7 +154,7 @@ def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], Recor
 
 
 def _checksums(view: RecordingView, windows: _Windows) -> dict[str, tuple[int, int]]:
-    """Of the times and of the values, whatever frames they come in."""
+    """Return checksums of each channel's times and values in its window, whatever the frames."""
     sums = dict.fromkeys(windows, (0, 0))
     for frame in view.frames():
         for name in windows.keys() & frame.keys():

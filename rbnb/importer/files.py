@@ -1,4 +1,4 @@
-"""The reader for each kind of file."""
+"""Lists the files to import, and opens each with the reader for its format."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,14 +16,17 @@ _BLOB_INDEX = "index.csv"
 
 
 def files_in(path: Path) -> list[Path]:
-    """A folder stands for its files, unless it is an export of blobs."""
+    """Return a folder's importable files.
+
+    A file, or a folder of exported blobs, stands for itself.
+    """
     if not path.is_dir() or (path / _BLOB_INDEX).exists():
         return [path]
     return [each for each in _visible(path) if _is_known(each)]
 
 
 def others_in(path: Path) -> list[Path]:
-    """What `files_in` leaves out of a folder."""
+    """Return the entries of a folder that `files_in` leaves out, other than hidden ones."""
     if files_in(path) == [path]:
         return []
     return [each for each in _visible(path) if not _is_known(each)]
@@ -38,6 +41,7 @@ def _is_known(path: Path) -> bool:
 
 
 def is_text(path: Path) -> bool:
+    """Whether a path would be read as a table in text, the only kind that can be followed."""
     return not path.is_dir() and path.suffix.lower() not in (*_SOUND, ".npz", ".parquet", ".pq")
 
 
@@ -48,7 +52,10 @@ def open_recording(
     progress: Callable[[int], object],
     types: Mapping[str, str | None] | None = None,
 ) -> Recording:
-    """Each reader is imported only when needed, since their libraries are optional and slow."""
+    """Open a file with the reader that its suffix calls for.
+
+    Each reader is imported only when needed, since its libraries are optional and slow to load.
+    """
     suffix = path.suffix.lower()
     if not (path.is_file() or path.is_dir()):
         raise InvalidArgument(f"{path} is not a plain file; `rbnb push` reads a pipe")

@@ -1,7 +1,8 @@
-"""Files that a logger is still writing.
+"""Follows files that a logger is still writing, for `rbnb import --follow`.
 
-A last line with no end may be half a row. It is stored only once its file is *finished*: another
-file begins where it ends. No file is held open, since on Windows the logger could not rename it.
+A last line with no line end may be half a row. It is stored only once its file is *finished*: the
+file was rotated, or another begins where it ends. No file is held open, since on Windows the logger
+could then not rename it.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class _FileState(NamedTuple):
+    """What the file system says of a file, to tell whether it has changed or been replaced."""
+
     inode: int
     modified: int
     size: int
@@ -35,6 +38,8 @@ class _FileState(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _StoredFile:
+    """A file as it was when its rows were last stored."""
+
     state: _FileState
     first_time: int
     last_time: int
@@ -42,13 +47,19 @@ class _StoredFile:
 
 
 class FileFollower:
+    """Polls files and folders, and makes plans for the rows that have been added."""
+
     def __init__(self, importer: Importer, paths: Sequence[Path]) -> None:
         self._importer, self._paths = importer, paths
         self._stored: dict[Path, _StoredFile] = {}
-        self._growing: tuple[Path, TableRecording] | None = None  # one, to bound the memory
+        # The one file whose reader is kept, so that only its new rows are parsed.
+        self._growing: tuple[Path, TableRecording] | None = None
 
     def plans(self) -> Iterator[ImportPlan]:
-        """For what has changed. A plan counts as stored once the next is asked for."""
+        """Yield a plan for each changed file.
+
+        A plan counts as stored once the next is asked for.
+        """
         states = self._states()
         several, renamed = len(states) > 1, self._renamed(states)
         states |= {path: _FileState.of(path) for path in renamed.values()}
@@ -84,7 +95,7 @@ class FileFollower:
         return states
 
     def _renamed(self, states: dict[Path, _FileState]) -> dict[Path, Path]:
-        """The new names of rotated files, which may have had rows added just before."""
+        """Find the new names of rotated files, which may have had rows added just before."""
         renamed = {}
         for path, seen in self._stored.items():
             if seen.finished or (path in states and states[path].inode == seen.state.inode):
@@ -96,7 +107,7 @@ class FileFollower:
         return renamed
 
     def _spans(self, states: dict[Path, _FileState]) -> dict[Path, tuple[int, int]]:
-        """Each file's first and last time, as far as their order needs them."""
+        """Return each file's first and last time, exactly enough to put the files in order."""
         if len(states) == 1:
             return dict.fromkeys(states, (0, 0))
         spans = {}
@@ -113,6 +124,7 @@ class FileFollower:
     def _plan(
         self, path: Path, state: _FileState, finished: bool, several: bool
     ) -> tuple[ImportPlan, _StoredFile]:
+        """Plan only a file's new rows if its reader can resume, and otherwise reread all of it."""
         importer, (was, self._growing) = self._importer, (self._growing, None)
         assert importer.sink
         if was and was[0] == path and path in self._stored and not finished and was[1].grow():

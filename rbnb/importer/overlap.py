@@ -1,6 +1,7 @@
-"""Which of a file's samples a ring has already.
+"""Compares a file with a ring, to find which of the file's samples the ring already has.
 
-Equal times are allowed, so a sample is known by its time and its *rank* among those of that time.
+Samples may have equal times, so one is identified by its time and its *rank* among the samples of
+that time.
 """
 
 import warnings
@@ -18,13 +19,13 @@ from rbnb.model.times import Int64s, as_datetime64
 
 @dataclass(slots=True)
 class RowCount:
-    """Some of the file's rows."""
+    """Counts some of the file's rows, and keeps the time of the first, for a message."""
 
     count: int = 0
     first_time: int = 0
 
     def add(self, samples: list[Int64s]) -> None:
-        """Each array has a time and a rank in each of its rows. A row has several channels."""
+        """Count the rows of these samples, given as an array of (time, rank) for each channel."""
         if filled := [each for each in samples if len(each)]:
             rows = np.unique(np.concatenate(filled), axis=0)
             self.first_time = self.first_time if self.count else int(rows[0, 0])
@@ -33,21 +34,24 @@ class RowCount:
 
 @dataclass(slots=True)
 class Overlap:
+    """How the file's samples, up to the ring's newest time, compare with those in the ring."""
+
     # For each channel, how many of the file's first samples are not to be stored.
     old: Counter[str] = field(default_factory=Counter)
-    stored: int = 0  # samples
+    stored: int = 0  # samples that the ring has, with equal values
     expired: RowCount = field(
         default_factory=RowCount
-    )  # from before what a ring that has dropped holds
+    )  # rows that are older than all that a trimmed ring still holds
+    # Rows in the ring's past that it lacks, and rows for which it has other values.
     absent: RowCount = field(default_factory=RowCount)
     different: RowCount = field(default_factory=RowCount)
     different_at_end: RowCount = field(
         default_factory=RowCount
-    )  # different too, but at the ring's newest time
+    )  # rows with other values at the ring's newest time, which can still be appended
 
 
 class _Ranks:
-    """Takes one channel's times in order."""
+    """Gives the rank of each of a channel's samples, taking their times in order."""
 
     def __init__(self) -> None:
         self._last: int | None = None
@@ -64,7 +68,11 @@ class _Ranks:
 
 
 class _Comparison:
-    """One channel's samples in one frame, as far as the ring reaches."""
+    """Compares one channel's samples in one frame of the file, up to the ring's newest time.
+
+    `in_ring` marks those for which the ring has a sample, and `stored` those for which its value is
+    also equal.
+    """
 
     def __init__(self, series: Series, newest: int, ranks: _Ranks) -> None:
         times = series.times.view(np.int64)
@@ -76,10 +84,12 @@ class _Comparison:
         self.stored = np.zeros(count, bool)
 
     def compare_with(self, held: Series) -> None:
+        """Mark the samples that match the next series from the ring."""
         times = held.times.view(np.int64)
         first = np.minimum(self.times.searchsorted(times), len(self.times) - 1)
         places = first + self._ring_ranks.of(times) - self.ranks[first]
-        # A value that was cut off at an earlier import is followed by the whole one.
+        # A value that was cut off at an earlier import is followed in the ring by the whole one, so
+        # the ring's next sample is tried too.
         for later in (0, 1):
             at = places - later
             inside = np.flatnonzero((at >= 0) & (at < len(self.times)))
@@ -88,13 +98,17 @@ class _Comparison:
             self.stored[at[inside]] |= _equal(self._values[at[inside]], held.values[inside])
 
     def where(self, chosen: np.ndarray) -> Int64s:
+        """Return the time and rank of each chosen sample."""
         return np.column_stack([self.times[chosen], self.ranks[chosen]])
 
 
 def find_overlap(
     view: RecordingView, sink: rbnb.Sink, source: str, held: Mapping[str, tuple[int, int]]
 ) -> Overlap:
-    """`held` has, for each channel, the time before which samples have expired, and the newest."""
+    """Compare a recording with the ring, a frame at a time.
+
+    `held` has two times for each channel: that before which samples have expired, and the newest.
+    """
     overlap, ranks = Overlap(), {name: _Ranks() for name in held}
     for frame in view.frames():
         parts = {
@@ -123,6 +137,7 @@ def find_overlap(
 
 
 def _compare(parts: Mapping[str, _Comparison], sink: rbnb.Sink, source: str) -> None:
+    """Fetch the ring's samples for the time of one frame, and compare each channel with them."""
     start = as_datetime64(min(int(each.times[0]) for each in parts.values()))
     end = as_datetime64(max(int(each.times[-1]) for each in parts.values()) + 1)
     with warnings.catch_warnings(action="ignore", category=rbnb.DataWarning):  # of expired rows
@@ -135,5 +150,6 @@ def _compare(parts: Mapping[str, _Comparison], sink: rbnb.Sink, source: str) -> 
 
 
 def _equal(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Compare two arrays sample by sample, with NaN equal to NaN."""
     same = (ours == theirs) | ((ours != ours) & (theirs != theirs))
     return np.asarray(same.all(axis=tuple(range(1, same.ndim))))

@@ -1,4 +1,7 @@
-"""What an import would store. Making a plan refuses what the ring would refuse halfway through."""
+"""Plans what an import will store, and stores it.
+
+Planning refuses beforehand whatever the ring would refuse halfway through the file.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -17,6 +20,8 @@ _OWN_SOURCE = "import the file into a source of its own, with another --source"
 
 @dataclass(frozen=True, slots=True)
 class ImportPlan:
+    """The samples of one file that are to be stored, their totals, and notes for the user."""
+
     view: RecordingView
     survey: Survey
     notes: list[str] = field(default_factory=list)
@@ -27,9 +32,10 @@ class ImportPlan:
 
 
 def plan_recording(recording: Recording, start: int | None, now: int, horizon: int) -> ImportPlan:
-    """The whole of a recording, with time 0 at `start` or, if it has dates, its first sample.
+    """Return a plan to store all of a recording, shifted to its place in time.
 
-    No sample may be later than `horizon`.
+    `start` is the time for its first sample if it has dates, and otherwise for its time 0. With
+    neither dates nor `start`, it ends `now`. No sample may be later than `horizon`.
     """
     survey, notes = Survey.of(RecordingView(recording)), []
     if start is not None:
@@ -53,7 +59,10 @@ def plan_recording(recording: Recording, start: int | None, now: int, horizon: i
 def fit_to_ring(
     plan: ImportPlan, sink: rbnb.Sink, source: str, *, all_new: bool = False
 ) -> ImportPlan:
-    """What is left of a plan once the ring's own samples are left out."""
+    """Check a plan's types against the ring, and leave out the samples that the ring already has.
+
+    With `all_new`, the caller knows that there are none, and no samples are compared.
+    """
     for ring in sink.sources(source):
         known = channels_in(sink, source)
         _check_types(plan.survey, known)
@@ -63,11 +72,12 @@ def fit_to_ring(
 
 
 def channels_in(sink: rbnb.Sink, source: str) -> dict[str, rbnb.ChannelInfo]:
-    """By their names within the source."""
+    """Return a ring's channels, by their names without the source."""
     return {each.name.partition("/")[2]: each for each in sink.channels(f"{source}/**")}
 
 
 def _check_types(survey: Survey, known: dict[str, rbnb.ChannelInfo]) -> None:
+    """Refuse a file whose channels differ from the ring's in type, bits or unit."""
     check_channel_count(len({*known, *survey.contents} - {SHARED_UNFIT}))
     for name, content in survey.contents.items():
         if info := known.get(name):
@@ -110,9 +120,9 @@ def _without_old(
 
 
 def _check_overlap(overlap: Overlap, source: str, placed_now: bool) -> list[str]:
-    """Old rows are left out only if the ring has them, or had them."""
+    """Refuse rows in the ring's past, unless the ring has them or once had them. Returns notes."""
     absent, expired, different = overlap.absent, overlap.expired, overlap.different
-    if expired.count and not overlap.stored:  # so nothing shows that it ever had this file
+    if expired.count and not overlap.stored:  # no sign that the ring ever had this file
         absent = RowCount(expired.count + absent.count, expired.first_time)
     if absent.count:
         again = ", or, if it is one that has grown, give its --start" * placed_now
@@ -153,7 +163,10 @@ def check_room(
     requested: LimitsRequest,
     default_bytes: Callable[[], int],
 ) -> None:
-    """`default_bytes` asks the server what a new ring with no size would get."""
+    """Refuse an import that the ring is too small to keep whole, even with the requested limits.
+
+    `default_bytes` asks the server what size a new ring gets by default.
+    """
     if rings := sink.sources(source):
         limits = _limits_of(rings[0]).grown(requested)[0]
     else:
@@ -181,7 +194,10 @@ def _limits_of(ring: rbnb.SourceInfo) -> Limits:
 def store(
     plan: ImportPlan, writer: rbnb.Source, sink: rbnb.Sink, progress: Callable[[int], object]
 ) -> list[str]:
-    """Returns a note if the ring has dropped older frames for it."""
+    """Write a plan's frames to the ring.
+
+    Returns a note if the ring dropped older frames for them.
+    """
     before = sink.sources(writer.name)[0].frames
     for name, content in plan.survey.contents.items():
         writer.register(name, **asdict(content.channel))

@@ -1,4 +1,4 @@
-"""What an import tells its user."""
+"""Words the report that an import prints: a line for each channel, and the notes on its files."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ _SHOWN_CHARACTERS = 60
 
 
 def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Iterator[str]:
+    """Yield a line on each channel's samples, type and times, and optionally its first values."""
     for name, content in survey.filled.items():
         channel = content.channel
         unit = f", in {channel.unit}" if channel.unit else ""
@@ -20,12 +21,12 @@ def channel_lines(survey: Survey, source: str, *, values: bool = False) -> Itera
 
 
 def note_key(note: str) -> str:
-    """Notes that differ only in their numbers say the same."""
+    """Return a key that is equal for notes which differ only in their numbers."""
     return re.sub(r"\d[\d,]*", "0", note)
 
 
 def notes_on_files(notes: Mapping[Path, list[str]]) -> Iterator[str]:
-    """Each is given once, for the first file that has it."""
+    """Yield each distinct note once, with the first file that has it and a count of the others."""
     found: dict[str, list[tuple[Path, str]]] = {}
     for path, texts in notes.items():
         for text in texts:

@@ -1,4 +1,4 @@
-"""A recording's frames as they are to be stored, and what they add up to."""
+"""Passes over a recording's frames before they are stored, to check them and add them up."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,10 @@ Frame = Mapping[str, Series]
 
 @dataclass(frozen=True, slots=True)
 class RecordingView:
-    """A recording that is moved in time, less the first so many samples of each channel."""
+    """A recording as it is to be stored: shifted in time, and without the samples to skip.
+
+    `skip` has the number of samples to leave out at the start of each channel.
+    """
 
     recording: Recording
     shift: int = 0
@@ -35,7 +38,7 @@ class RecordingView:
 
 @dataclass(slots=True)
 class ChannelSurvey:
-    """What there is of one channel."""
+    """The type, the number of samples, and the first and last time of one channel."""
 
     channel: Channel
     samples: int = 0
@@ -46,6 +49,8 @@ class ChannelSurvey:
 
 @dataclass(slots=True)
 class Survey:
+    """The totals of the frames to be stored, overall and for each channel."""
+
     contents: dict[str, ChannelSurvey] = field(default_factory=dict)
     frames: int = 0
     nbytes: int = 0
@@ -53,6 +58,7 @@ class Survey:
 
     @classmethod
     def of(cls, view: RecordingView) -> "Survey":
+        """Read all frames, and refuse one that is too large or whose times go back."""
         survey = cls()
         for frame in view.frames():
             size = sum(survey._add(name, series) for name, series in frame.items())
@@ -67,6 +73,7 @@ class Survey:
 
     @property
     def filled(self) -> dict[str, ChannelSurvey]:
+        """The channels that have samples."""
         return {name: each for name, each in self.contents.items() if each.samples}
 
     @property
@@ -78,6 +85,7 @@ class Survey:
         return max((each.last_time for each in self.filled.values()), default=0)
 
     def moved(self, shift: int) -> "Survey":
+        """Return this survey with its times shifted."""
         contents = {
             name: replace(
                 each, first_time=each.first_time + shift, last_time=each.last_time + shift
@@ -87,7 +95,7 @@ class Survey:
         return replace(self, contents=contents)
 
     def extend(self, later: "Survey") -> None:
-        """Add another file's, which must have the same types."""
+        """Add the survey of a later file, whose channels must have the same types."""
         self.frames += later.frames
         self.nbytes += later.nbytes
         self.time_bytes += later.time_bytes
@@ -101,7 +109,7 @@ class Survey:
                 content.last_time = max(content.last_time, added.last_time)
 
     def _add(self, name: str, series: Series) -> int:
-        """Returns the size of its samples."""
+        """Check and count a series, and return the size of its samples in bytes."""
         content = self.contents.setdefault(name, ChannelSurvey(channel_of(series)))
         if not len(series):
             return 0

@@ -1,4 +1,4 @@
-"""Lines of cells: CSV with any of its separators."""
+"""The line format of cells with a separator between them: CSV and its relatives."""
 
 import csv
 import re
@@ -23,7 +23,8 @@ from rbnb.model.plurals import counted
 SEPARATORS = ";\t, "
 REPEATED = "it repeats the header"
 
-# Spaces do not part a date from its time of day, nor a name from its unit.
+# A cell in a line that spaces separate. A date stays with its time of day, and a name with its
+# unit.
 _WORD = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d \d\d:\S+|\S+(?: [(\[]\S*[)\]])?')
 _BRACKET = re.compile(r"[()\[\]]")
 _NO_NAME = re.compile(
@@ -31,7 +32,8 @@ _NO_NAME = re.compile(
     r"|\w (?:ready|found|started|failed|0x\w+)$",
     re.IGNORECASE,
 )
-# Any words are a header of one column, or of as many as they are, so a banner needs more tests.
+# Any line of words could be a header, of one column or of columns that spaces separate. These
+# patterns show that it is a start-up banner instead.
 _BANNER = re.compile(
     r"[.:]$|^[-=*]|^(?:v\d+\.\S*|ready|ok|boot|init|setup|reset|start|started|done|connected|found"
     r"|test|demo|example)$",
@@ -40,18 +42,21 @@ _BANNER = re.compile(
 
 
 class DelimitedFormat:
-    """`kinds` has "number", "bool" or "text" for each column, or None until a value shows it."""
+    """Reads lines with a fixed number of columns, each of which keeps its kind of value.
+
+    `kinds` has "number", "bool" or "text" for each column, or None until a value shows which.
+    """
 
     def __init__(self, separator: str, names: Sequence[str], header: Sequence[str] | None) -> None:
         self.separator = separator
         self.names = unique_names(names)
         self.header = header
         self.kinds: dict[str, str | None] = dict.fromkeys(self.names)
-        self.dates: str | None = None  # the first column, if it has them
+        self.dates: str | None = None  # the name of the first column, if it holds dates
         self._own_names = header is not None and list(header) == list(names)
 
     def infer_kinds(self, rows: Sequence[Sequence[str]]) -> None:
-        """Most cells of a column decide, so that one garbled line cannot."""
+        """Set each column's kind by the majority of its cells, so that one garbled line cannot."""
         for name, cells in zip(self.names, zip(*rows, strict=True), strict=False):
             votes = Counter(kind_of(cell_value(cell, self.separator)) for cell in cells)
             kind = max(("number", "bool", "text"), key=votes.__getitem__)
@@ -60,7 +65,7 @@ class DelimitedFormat:
             self.dates = self.names[0]
 
     def read(self, text: str) -> Fields | None:
-        """None for a new header."""
+        """Return a line's values by name, or None if it is a new header. Raises `Unreadable`."""
         cells, kinds, fields = split(text, self.separator), self.kinds, Fields()
         if len(cells) == len(kinds) + 1 and not cells[-1].strip():
             del cells[-1]
@@ -90,7 +95,10 @@ class DelimitedFormat:
         return fields
 
     def _is_header(self, text: str) -> bool:
-        """A board with new firmware, or the next file, may order its columns otherwise."""
+        """Adopt a line as the new header, if it is one, and return whether it is.
+
+        A board with new firmware, or the next file, may order its columns differently.
+        """
         if (names := header_names(text, self.separator)) is None or self.header is None:
             return False
         if names == self.header:
@@ -102,6 +110,7 @@ class DelimitedFormat:
         return True
 
     def is_replaced_by(self, names: Sequence[str]) -> bool:
+        """Whether these names are a new header: as many, some shared, and none a garbled one."""
         new, old = set(unique_names(names)), set(self.names)
         garbled = any(is_garbled(name, other) for name in new - old for other in old - new)
         return len(new) == len(old) and bool(new & old) and not garbled
@@ -129,18 +138,19 @@ def cell_value(cell: str, separator: str) -> Value:
 
 
 def kind_of(value: Value) -> str | None:
+    """Return "number", "bool" or "text", or None for a word that stands in for a missing number."""
     if isinstance(value, str):
         return None if value.lower() in ERROR_WORDS else "text"
     return "number" if isinstance(value, float | Decimal) else "bool"
 
 
 def is_datum(value: Value) -> bool:
-    """Banners and headers are made of words alone."""
+    """Whether a value is a number, a bool or a date. Banners and headers have only words."""
     return not isinstance(value, str) or bool(DATE.match(value))
 
 
 def header_names(text: str, separator: str) -> list[str] | None:
-    """The names, if the line could be a header."""
+    """Return the column names if the line could be a header, and otherwise None."""
     names = [cell.strip() for cell in split(text.lstrip("# "), separator)]
     if names and not names[-1]:
         del names[-1]
@@ -160,6 +170,7 @@ def header_names(text: str, separator: str) -> list[str] | None:
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
+    """Make column names legal and distinct, and name the unnamed ones `col1`, `col2` and so on."""
     unique: dict[str, None] = {}
     for number, given in enumerate(names, start=1):
         name = legal_name(given or f"col{number}")
@@ -170,7 +181,10 @@ def unique_names(names: Sequence[str]) -> list[str]:
 
 
 def is_garbled(name: str, known: str) -> bool:
-    """Whether it looks like the other with bytes lost or changed, and not like its sibling."""
+    """Whether `name` looks like `known` with bytes lost or changed.
+
+    Siblings that differ only in digits or in the last letter, like `accX` and `accY`, do not.
+    """
     if name[:-1] == known[:-1] or re.sub(r"\d", "", name) == re.sub(r"\d", "", known):
         return False
     cut_or_joined = known.endswith(name) or name.endswith(known)

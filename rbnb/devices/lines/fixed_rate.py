@@ -1,4 +1,8 @@
-"""Readings at a steady rate. Every line is one sample of every channel, so none shifts the rest."""
+"""Stores lines as samples at a fixed rate, for `rbnb push --rate`.
+
+Every line is one sample of every channel. A missing value is filled with NaN or empty text, so that
+it does not shift the times of those after it.
+"""
 
 import math
 from fractions import Fraction
@@ -22,7 +26,11 @@ _SLACK = 2 * SECOND
 
 
 class FixedRateWriter:
-    """Live samples track the clock. Those of a file are one exact run."""
+    """Gathers readings into rows, and flushes them as runs at the given rate.
+
+    Live input is timed by its arrival, and follows the clock. The lines of a file become one exact
+    run, which begins at `start` or else ends about now.
+    """
 
     def __init__(
         self,
@@ -33,7 +41,7 @@ class FixedRateWriter:
         *,
         live: bool | None,
     ) -> None:
-        """If `live` is None, the pace of the input tells."""
+        """If `live` is None, the input counts as a file if it comes much faster than the rate."""
         self._writer = writer
         self._tally = tally
         self._rate = rate
@@ -41,8 +49,8 @@ class FixedRateWriter:
         self._live = live if start is None else False
         self._run: Run | None = None  # the samples of the last flush, counted from the first
         self._began = self._arrived = 0  # when the first row arrived, and the last
-        self._fillers: dict[str, Any] = {}  # for each channel, what stands for no sample
-        self._new: dict[str, SampleType] = {}  # registered since the last flush
+        self._fillers: dict[str, Any] = {}  # each channel's value for a missing sample
+        self._new: dict[str, SampleType] = {}  # channels registered since the last flush
         self._row_bytes = _ROW_BYTES
         self._rows: list[dict[str, Any]] = []
         self._text_bytes = 0
@@ -61,6 +69,7 @@ class FixedRateWriter:
         self._append(row)
 
     def skip(self) -> None:
+        """Add a row of fillers for a line that could not be read."""
         if self._fillers and (self._rows or not self._gap):
             self._tally.report_once(
                 "NaN", "a skipped line counts as one sample of NaN, so the next keep their times"
@@ -69,17 +78,18 @@ class FixedRateWriter:
             self._append({})
 
     def interrupt(self) -> None:
-        """The device has started again, or its port has, so an unknown number is missing."""
+        """Leave a gap in live input: the device or its port restarted, and lines may be missing."""
         if self._live is not False and self._fillers and not self._is_faster_than_rate():
             self.flush()
             self._gap = True
 
     def flush_if_live(self) -> None:
-        """A file is gathered, so that it can end now and not start now."""
+        """Flush, unless the input seems to be a file. That is gathered, so that it can end now."""
         if not self._is_faster_than_rate():
             self.flush()
 
     def end(self) -> None:
+        """Flush the last rows, and warn if a file's samples reach into the future."""
         self.flush()
         if self._run and self._live is False and self._start is None:
             last = time_in(self._run, self._run.count - 1)
@@ -112,7 +122,10 @@ class FixedRateWriter:
         self._gap = False
 
     def _leave_out_refused(self) -> None:
-        """A channel that the server has no room for would have every frame refused."""
+        """Drop the channels that the server has no room for, and keep their values as unfit.
+
+        One such channel would otherwise get every frame refused.
+        """
         writer = self._writer
         writer.retry_refused()
         if self._new:
@@ -128,6 +141,7 @@ class FixedRateWriter:
                 writer.keep_unfit(name, row.pop(name), self._arrived, writer.quota.limit)
 
     def _send(self, frame: dict[str, np.ndarray], count: int) -> None:
+        """Flush a frame of `count` rows, as part of a file's exact run or as live samples."""
         flush, rate, last = self._writer.flush, self._rate, self._run
         if not (last or self._start is not None or self._writer.source.connected):
             self._live = True  # the date may be wrong, and only the source's stamps are corrected
@@ -144,17 +158,18 @@ class FixedRateWriter:
             except Unreadable:
                 if self._start is not None:
                     raise
-                self._live = True  # lines that came at a device's pace have gone before
+                self._live = True  # it clashes with lines already stored as live
         return flush(frame, rate=rate, gap=self._gap, time=ArrivalTime(self._arrived))
 
     def _anchor(self, count: int) -> int:
+        """Return the first sample's time: the rows end now, but follow the ring's newest."""
         if self._start is not None:
             return self._start
         anchor = self._writer.date_of(self._arrived) - self._span(count - 1)
         return max(anchor, self._writer.newest(self._fillers) + self._span(1))
 
     def _is_faster_than_rate(self) -> bool:
-        """Far more lines have come than a device at this rate could have sent."""
+        """Whether far more lines have come than a device at this rate could have sent."""
         count = len(self._rows) + (self._run.first + self._run.count if self._run else 0)
         elapsed = self._writer.now() - self._began
         return not self._live and self._span(count - 1) > 2 * elapsed + _SLACK
@@ -168,6 +183,7 @@ class FixedRateWriter:
             self.flush()
 
     def _sample(self, name: str, value: Any) -> Any:
+        """Convert a value to floats or text, and register its channel if that is new."""
         if isinstance(value, str):
             value = value.encode(errors="backslashreplace").decode()
             self._text_bytes += len(value)

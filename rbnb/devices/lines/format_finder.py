@@ -1,6 +1,7 @@
-"""Which form some lines have, among the banners, noise and half lines around them.
+"""Detects the format of a device's lines, among the banners, noise and partial lines around them.
 
-Names and types are for good, so a form needs evidence: lines that agree, or a header that fits.
+A channel's name and type can never change, so a format needs evidence: several lines that agree, or
+a header that fits.
 """
 
 import re
@@ -33,7 +34,7 @@ from rbnb.devices.readings.time_field import DATE, looks_like_time
 
 LineFormat: TypeAlias = JsonFormat | PlotterFormat | DelimitedFormat
 
-# So many lines that agree are no banner.
+# This many lines that agree are data, and not a start-up banner.
 CONCLUSIVE_LINES = 5
 
 _WORDS = re.compile(r"[^\W\d][^\d:={}]*")
@@ -41,7 +42,7 @@ _UNITS = re.compile(r"^[(\[]|^°|^%|^deg ?[CF]$")
 
 
 class Wait(Enum):
-    """How long the lines have waited for more."""
+    """How long the held lines have waited for more. The longer, the less evidence is needed."""
 
     NOT = auto()
     LONG = auto()
@@ -49,21 +50,25 @@ class Wait(Enum):
 
 
 class LineShape(NamedTuple):
+    """What lines must share to agree: a kind ("json", "plotter" or "csv"), separator and width."""
+
     kind: str
     separator: str = ""
     width: int = 0
 
 
 class FormatMatch(NamedTuple):
+    """A detected format, and where its data begins among the lines."""
+
     shape: LineShape
     line_format: LineFormat
-    first: InputLine  # of data; those before it are not
+    first: InputLine  # the first line of data
     header: InputLine | None
 
 
 @dataclass(frozen=True, slots=True)
 class LineTraits:
-    """One line on its own."""
+    """What one line shows by itself: its shape, its values and any names for them."""
 
     shape: LineShape
     values: Sequence[Value]
@@ -75,11 +80,17 @@ class LineTraits:
 
     @property
     def may_be_prose(self) -> bool:
-        """As "Booting in 3" and "mode:DIO, clock div:1" are."""
+        """Whether it could be a log message, like "Booting in 3" or "mode:DIO, clock div:1"."""
         return self.shape.separator in ("", " ") and not all(map(is_datum, self.values))
 
 
 class FormatFinder:
+    """Looks for a format in lines that could not be read yet.
+
+    `kind` and `columns` are the user's options, which narrow the search. `earlier` holds the
+    formats that were used before, so that one which returns keeps its names.
+    """
+
     def __init__(self, kind: str | None, columns: Sequence[str] | None) -> None:
         self.earlier: dict[LineShape, LineFormat] = {}
         self._kind = "csv" if columns else kind
@@ -89,12 +100,17 @@ class FormatFinder:
     def find(
         self, lines: Sequence[InputLine], wait: Wait, current: LineShape | None
     ) -> FormatMatch | None:
-        """`rivalled` is that of a form that has proved itself, and has refused these lines."""
+        """Return the format that these lines give enough evidence for, or None.
+
+        `current` is the shape of an established format that has refused these lines, if there is
+        one. It takes more evidence to replace that.
+        """
         groups = defaultdict[LineShape, list[InputLine]](list)
         for line in lines:
             if traits := self._traits(line.text):
                 groups[traits.shape].append(line)
-        # The earliest that convinces, or else the largest and latest: a banner comes first.
+        # Try the conclusive groups first, earliest first. Then try the largest, and of equals the
+        # latest, since a banner comes before the data.
         ranked = sorted(groups.items(), key=lambda each: len(each[1]))[::-1]
         for shape, rows in [
             *(each for each in groups.items() if self._is_conclusive(*each)),
@@ -105,6 +121,7 @@ class FormatFinder:
         return None
 
     def why_not(self, line: InputLine) -> str:
+        """Explain why a line is skipped, for the user."""
         traits = self._traits(line.text)
         if self._columns and traits and traits.shape.width != len(self._columns):
             return (
@@ -113,7 +130,10 @@ class FormatFinder:
         return line.fault or "it is not a line of data"
 
     def _is_conclusive(self, shape: LineShape, rows: list[InputLine]) -> bool:
-        """Fewer will do if they follow each other, and are several numbers and nothing else."""
+        """Whether enough lines agree.
+
+        Two adjacent ones will do if they hold several numbers only.
+        """
         if len(rows) >= CONCLUSIVE_LINES:
             return True
         traits = self._traits(rows[0].text)
@@ -121,6 +141,7 @@ class FormatFinder:
         return adjacent and shape.width > 1 and traits is not None and not traits.has_words
 
     def _traits_of(self, text: str) -> LineTraits | None:
+        """Parse a line in the way that fits it best. Returns None if it cannot be data."""
         if text.lstrip().startswith("{"):
             fields = json_fields(text) if self._kind in (None, "json") else None
             return LineTraits(LineShape("json"), ()) if fields else None
@@ -134,7 +155,8 @@ class FormatFinder:
             values = [cell_value(cell, separator) for cell in split(text, separator)]
             if len(values) > 1 or (separator == "," and not set(";\t") & set(text.strip())):
                 share = sum(map(is_datum, values)) / max(sum(each != "" for each in values), 1)
-                # Text in a cell has spaces of its own, and a lone date is not a reading.
+                # A space wins over another separator only if it makes every cell a datum, since
+                # text and dates in a cell have spaces of their own.
                 if share > score and not (best and separator == " " and share < 1):
                     best, score = (
                         LineTraits(LineShape("csv", separator, len(values)), values),
@@ -150,6 +172,7 @@ class FormatFinder:
         wait: Wait,
         current: LineShape | None,
     ) -> FormatMatch | None:
+        """Build the format for the `rows` of one shape, if they are evidence enough."""
         all_traits = [traits for row in rows if (traits := self._traits(row.text))]
         header, names = self._header(shape, rows, lines) if shape.kind == "csv" else (None, None)
         agreeing = len(rows)
@@ -179,25 +202,30 @@ class FormatFinder:
     def _header(
         self, shape: LineShape, rows: list[InputLine], lines: Sequence[InputLine]
     ) -> tuple[InputLine | None, list[str] | None]:
-        """The last line before the rows that fits them. Only a half line may come before it."""
+        """Return the last line before the rows that fits them as a header, and its names.
+
+        The only row that may come before the header is a partial first line.
+        """
         found: tuple[InputLine | None, list[str] | None] = None, None
         end = rows[1] if rows[0].start and len(rows) > 1 else rows[0]
         for line in lines[: lines.index(end) + 1]:
             names = header_names(line.text, shape.separator)
-            if names and line.start == "busy port" and not names[0]:  # as ",on" of "21.5,on"
+            # The end of a row, like ",on" of "21.5,on".
+            if names and line.start == "busy port" and not names[0]:
                 continue
             spare = not split(end.text, shape.separator)[-1].strip()
             if not names or len(names) not in (shape.width, shape.width - spare):
                 continue
             if not (found[1] and any(map(_UNITS.search, names))):
                 found = line, names
-        if found[0] in rows:  # it has numbers for names
+        if found[0] in rows:  # a header whose names are numbers looked like a row
             rows.remove(found[0])
         return found
 
     def _table(
         self, shape: LineShape, rows: list[InputLine], header: list[str] | None
     ) -> DelimitedFormat | None:
+        """Build a delimited format, named by `--columns`, the header or an earlier format."""
         cells = [split(row.text, shape.separator) for row in rows]
         names = header or [""] * shape.width
         if isinstance(earlier := self.earlier.get(shape), DelimitedFormat):
@@ -217,7 +245,7 @@ class FormatFinder:
     def _pairs(
         self, shape: LineShape, rows: list[InputLine], all_traits: list[LineTraits]
     ) -> PlotterFormat:
-        """The names that recur are known. If none does, those of the last line are."""
+        """Build a plotter format that knows the names which recur, or else the last line's."""
         votes = defaultdict[str, Counter[str]](Counter)
         for traits in all_traits:
             for name, value in zip(traits.names, traits.values, strict=True):
@@ -245,7 +273,7 @@ def _lines_needed(
     wait: Wait,
     prose: bool,
 ) -> int:
-    """How many lines must agree on a first form."""
+    """Return how many lines must agree on a format, when none is established yet."""
     traits = all_traits[-1]
     if traits.shape.kind == "json":
         return 1
@@ -253,7 +281,7 @@ def _lines_needed(
         alone = wait is Wait.OVER and (headed or traits.shape.kind == "plotter")
         return CONCLUSIVE_LINES if others or wait is Wait.NOT else 1 if alone else 2
     if not headed and sum(bool(line.fault) for line in others) > 2 * len(rows) + 2:
-        return CONCLUSIVE_LINES  # noise spells a number now and then
+        return CONCLUSIVE_LINES  # noise looks like a number now and then
     if wait is Wait.OVER:
         return 1
     if any(each.has_words for each in all_traits):  # which may be garbled numbers
@@ -272,7 +300,11 @@ def _lines_needed(
 def _is_partial(
     rows: list[InputLine], all_traits: list[LineTraits], header: InputLine | None
 ) -> bool:
-    """Whether a first line may have lost its beginning. Only a busy port's need not show it."""
+    """Whether the input's first line may have lost its beginning.
+
+    On a port that was busy when it was opened, this is assumed unless the line is clearly whole.
+    Otherwise the line must show a sign of it.
+    """
     first, (traits, *others) = rows[0], all_traits
     if traits.shape.kind == "json":  # the tail of an object is no object
         return False

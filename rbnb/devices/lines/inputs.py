@@ -1,4 +1,4 @@
-"""Bytes from stdin or a serial port, as they arrive."""
+"""Reads bytes from stdin or a serial port as they arrive, and reopens a port that is lost."""
 
 import errno
 import os
@@ -27,10 +27,12 @@ _RISK = "may take part of its bytes; if it only writes, give --share-port"
 
 
 class InputEvent(Enum):
+    """Something that happened to the input, which is yielded between its bytes."""
+
     PAUSE = auto()  # nothing more has come
-    OPENED = auto()  # a port, perhaps in the middle of a line
+    OPENED = auto()  # a port was opened, perhaps in the middle of a line
     CUT = auto()  # the input has stopped, perhaps in the middle of a line
-    END = auto()  # of the file
+    END = auto()  # the file has ended
 
 
 def is_plain_file(file: int) -> bool:
@@ -38,7 +40,10 @@ def is_plain_file(file: int) -> bool:
 
 
 def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | InputEvent]:
-    """A thread reads, since not every system can wait on a pipe with a timeout."""
+    """Yield the bytes and events of a file descriptor, until it ends or `stopped` is true.
+
+    A thread does the reading, since not every system can wait on a pipe with a timeout.
+    """
     reads = queue.Queue[bytes | OSError](_READS_AHEAD)
 
     def read() -> None:
@@ -68,8 +73,14 @@ def from_file(file: int, stopped: Callable[[], bool]) -> Iterator[bytes | InputE
 
 
 class SerialPort:
+    """A serial port that is opened at once, and reopened whenever it is lost.
+
+    It is refused if another program has it open for reading, since each would get only some of the
+    bytes.
+    """
+
     def __init__(self, name: str, baud: int, *, shared: bool = False) -> None:
-        """If it is `shared`, other programs that have it open are trusted not to read it."""
+        """If it is `shared`, other programs that have the port open are trusted not to read it."""
         self._shared = shared
         self._name = name
         self._baud = baud
@@ -84,6 +95,7 @@ class SerialPort:
             raise Unavailable(_why_not(name, error)) from None
 
     def arrivals(self, tally: Tally, stopped: Callable[[], bool]) -> Iterator[bytes | InputEvent]:
+        """Yield the port's bytes and events, until `stopped` is true."""
         threading.Thread(target=self._watch, args=[tally], name="rbnb-port", daemon=True).start()
         while not stopped():
             yield InputEvent.OPENED
@@ -109,8 +121,8 @@ class SerialPort:
         self._port.close()
 
     def _open(self) -> serial.Serial:
-        # Two readers of one port would each get some of its bytes. Look before opening it, since
-        # that changes its speed and discards what the other has yet to read.
+        # Check for other readers before opening the port, since opening changes its speed and
+        # discards the bytes that they have yet to read.
         if readers := self._other_readers():
             raise Unavailable(
                 f"serial port {self._name} is in use by another program, {', '.join(readers)},"
@@ -122,7 +134,10 @@ class SerialPort:
         return [] if self._shared else other_readers(self._name)
 
     def _watch(self, tally: Tally) -> None:
-        """A program that comes later cannot be kept out without also barring those that write."""
+        """Report programs that open the port later.
+
+        To lock them out would also bar mere writers.
+        """
         known = set[str]()
         while not self._closed.wait(WATCH_SECONDS):
             readers = set(self._other_readers()) if self._port.is_open else known
@@ -145,6 +160,7 @@ class SerialPort:
 
 
 def _why_not(name: str, error: OSError) -> str:
+    """Explain why a port cannot be opened, and list the ports that exist if that may help."""
     if error.errno in (errno.EAGAIN, errno.EBUSY):
         return f"serial port {name} is in use by another program, such as a serial monitor"
     if error.errno == errno.EACCES:
@@ -166,7 +182,13 @@ _PSEUDO_TERMINALS = "/dev/pts/"
 
 
 def other_readers(port: str) -> list[str]:
-    """Each as its name and process id."""
+    """Return the name and process id of each other program that has a port open for reading.
+
+    Whether it really reads is not known. A lock keeps out only programs that ask for it, which
+    `cat` and a plain pyserial script do not. So this looks in Linux's /proc, where only root can
+    see the files of other users. On other systems it finds nothing; Windows never opens a port
+    twice.
+    """
     device, found = os.path.realpath(port), []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has ended, or is another user's
@@ -177,6 +199,7 @@ def other_readers(port: str) -> list[str]:
 
 
 def _reads(process: Path, device: str) -> bool:
+    """Whether this process, given as its folder in /proc, has the device open for reading."""
     reading, is_maker = 0, False
     for file in (process / "fd").iterdir():
         with suppress(OSError):  # it has been closed

@@ -1,4 +1,4 @@
-"""Lines that name their values: JSON objects, and the pairs of the Arduino plotter."""
+"""The line formats that name their own values: JSON objects, and the Arduino plotter's pairs."""
 
 import re
 from collections.abc import Mapping
@@ -35,11 +35,13 @@ _PAIR = re.compile(
 # The one line of an ESP32's boot log that has the form of a reading.
 _BOOT = re.compile(r"mode:\w+, clock div:")
 _SPACED = re.compile(r"[:=] ")
-# Names that differ this much in number are not garbled but many.
+# With more new or absent names than this, a line is not searched for garbled ones.
 _MAX_COMPARED = 64
 
 
 class JsonFormat:
+    """Reads lines that each hold a JSON object."""
+
     def read(self, text: str) -> Fields:
         fields = json_fields(text) if text.lstrip().startswith("{") else None
         if fields is None:
@@ -48,10 +50,14 @@ class JsonFormat:
 
 
 class PlotterFormat:
-    """A new name is welcome, unless it may be a banner's or a garbled one: that must come twice."""
+    """Reads lines of `name:value` pairs.
+
+    A new name is accepted at once, unless it may be from a banner or be a garbled known name. Then
+    it must come twice.
+    """
 
     def __init__(self, known: Mapping[str, str], *, spaced: bool) -> None:
-        """`known` has what `pair_kind` says of each name's values."""
+        """`known` maps each name so far to the `pair_kind` of its values."""
         self.known = dict(known)
         self._spaced = spaced  # whether a space follows the colon
         self._unconfirmed: set[str] = set()
@@ -77,10 +83,12 @@ class PlotterFormat:
         return fields
 
     def knows(self, text: str) -> bool:
+        """Whether a line consists of pairs whose names are all known."""
         fields = pairs_of(text) or {}
         return bool(fields) and fields.keys() <= self.known.keys()
 
     def _is_suspect(self, text: str, fields: Fields, new: set[str]) -> bool:
+        """Whether a line's new names may come from a banner, or be garbled forms of known ones."""
         alien = self._after_noise or is_spaced(text) != self._spaced
         if len(new) == len(fields) and (alien or not any(map(is_datum, fields.values()))):
             return True
@@ -91,6 +99,7 @@ class PlotterFormat:
 
 
 def pairs_of(text: str) -> Fields | None:
+    """Parse a line of `name:value` or `name=value` pairs. Returns None if it is anything else."""
     if _BOOT.match(text):
         return None
     fields, place = Fields(), 0
@@ -114,11 +123,15 @@ def pairs_of(text: str) -> Fields | None:
 
 
 def pair_kind(value: Value) -> str:
-    """Empty if the value does not show it. A unit after a bare number is likely noise."""
+    """Return "number", "quantity" (with a unit), "text", or "" if the value does not show its kind.
+
+    Quantities are told apart, since a unit after a number that usually has none is probably noise.
+    """
     if isinstance(value, Quantity):
         return "quantity"
     return "number" if not isinstance(value, str) else kind_of(value) or ""
 
 
 def is_spaced(text: str) -> bool:
+    """Whether a line has a space after a colon or an equals sign."""
     return bool(_SPACED.search(text))

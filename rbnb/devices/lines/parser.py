@@ -1,4 +1,7 @@
-"""Lines as readings. Each is passed on or skipped, in order, and never both."""
+"""Parses lines into readings.
+
+Each line is either passed on or skipped, in order, and never both.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -11,7 +14,10 @@ _MAX_HELD = 100
 
 
 class LineParser:
-    """Lines that no form has read are held, since those after them may show a form."""
+    """Parses lines by the current format, and switches format when the lines call for it.
+
+    Lines that cannot be read are held, since together with later ones they may reveal a format.
+    """
 
     def __init__(
         self,
@@ -19,15 +25,15 @@ class LineParser:
         use: Callable[[InputLine, Fields | None], object],
         skip: Callable[[InputLine, str], object],
     ) -> None:
-        """`use` may raise `Unreadable`."""
+        """`use` gets each reading, and may raise `Unreadable`. `skip` gets other lines, and why."""
         self.line_format: LineFormat | None = None
         self.ever_read = False
         self._finder = finder
         self._use = use
         self._skip = skip
         self._shape: LineShape | None = None
-        self._read = 0  # by this form
-        self._held: list[tuple[InputLine, str]] = []  # each with why it was refused
+        self._read = 0  # lines that the current format has read
+        self._held: list[tuple[InputLine, str]] = []  # each with the reason why it was refused
 
     @property
     def held_since(self) -> int | None:
@@ -43,11 +49,12 @@ class LineParser:
         self.find_format(Wait.NOT)
 
     def find_format(self, wait: Wait) -> None:
-        """Look for a form in the held lines."""
+        """Look for a format in the held lines, and if there is one, parse them with it."""
         while self._held:
             current = self._shape if self._read > 1 or wait is not Wait.NOT else None
             lines = [line for line, _ in self._held]
-            # A form that rests on one line gives way to two, but not to another one.
+            # A format that has read only one line gives way to two lines of another, but not to
+            # one.
             if self.line_format and not current and len(lines) < 2:
                 break
             if not (found := self._finder.find(lines, wait, current)):
@@ -70,6 +77,7 @@ class LineParser:
             self.line_format, self._shape, self._read = None, None, 0
 
     def _take(self, line: InputLine) -> None:
+        """Parse one line, or hold it. A line that parses releases the held lines before it."""
         if not (line_format := self.line_format) or line.fault:
             self._held.append((line, line.fault))
             return
@@ -94,6 +102,7 @@ class LineParser:
             self._skip(line, str(error))
 
     def _skip_held(self, count: int) -> None:
+        """Give up on the oldest `count` held lines."""
         for line, why in self._held[: max(count, 0)]:
             self._skip(line, why or self._finder.why_not(line))
         del self._held[: max(count, 0)]

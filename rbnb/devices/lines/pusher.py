@@ -1,4 +1,4 @@
-"""From the bytes of an input to the frames of a source."""
+"""The main loop of `rbnb push`, which turns the bytes of an input into the frames of a source."""
 
 from collections.abc import Iterable
 
@@ -22,6 +22,11 @@ _NO_DATA_WAIT = 5 * SECOND
 
 
 class Pusher:
+    """Splits an input into lines, parses them, and stores each reading.
+
+    `timing` says how readings get their times: from a field or their arrival, or by a fixed rate.
+    """
+
     def __init__(
         self,
         writer: ReadingWriter,
@@ -31,7 +36,7 @@ class Pusher:
         encoding: str = "utf-8",
         advice: str = "",
     ) -> None:
-        """`advice` is for when nothing can be read."""
+        """`advice` is added to the message for when no line can be read."""
         self._writer = writer
         self._tally = tally
         self._time_reader = timing if isinstance(timing, TimeFieldReader) else None
@@ -39,8 +44,8 @@ class Pusher:
         self._advice = advice
         self._splitter = LineSplitter(encoding)
         self._parser = LineParser(finder, self._use, self._skip)
-        self._names: list[str] | None = None  # of the table that was read last
-        self._waited: int | None = None  # for the lines that were held since then
+        self._names: list[str] | None = None  # the column names of the last delimited format
+        self._waited: int | None = None  # the `held_since` for which the wait has already run out
         self._first_arrival: int | None = None
 
     def run(self, arrivals: Iterable[bytes | InputEvent]) -> None:
@@ -69,6 +74,7 @@ class Pusher:
             fixed_rate.end()
 
     def why_nothing(self) -> str:
+        """Explain why nothing has been stored, for the user."""
         if not (count := self._splitter.bytes):
             return "no bytes came"
         if self._parser.ever_read:
@@ -76,6 +82,7 @@ class Pusher:
         return f"no line of data was found in {count:,} bytes{self._advice}"
 
     def _check_timers(self, now: int) -> None:
+        """Judge lines that have waited long for another, and warn if there is still no data."""
         since = self._parser.held_since
         if since and since != self._waited and now - since > _SECOND_LINE_WAIT:
             self._waited = since
@@ -85,6 +92,7 @@ class Pusher:
             self._tally.report_once("nothing", f"so far, {self.why_nothing()}")
 
     def _use(self, line: InputLine, fields: Fields | None) -> None:
+        """Store a parsed line. `fields` is None for a new header."""
         line_format = self._parser.line_format
         if isinstance(line_format, DelimitedFormat) and line_format.names is not self._names:
             self._note_columns(line_format, line)
@@ -97,6 +105,7 @@ class Pusher:
             self._writer.store(fields, line.arrival, time)
 
     def _note_columns(self, table: DelimitedFormat, line: InputLine) -> None:
+        """Report new column names, and pass on which columns hold text and which dates."""
         names = ", ".join(table.names[:10]) + ", …" * (len(table.names) > 10)
         if self._names is None and table.names[0] == "col1" and table.header is None:
             self._tally.report(f"no header came, so the channels are {names}; --columns names them")
@@ -110,6 +119,10 @@ class Pusher:
             self._time_reader.column_of_dates = table.dates
 
     def _skip(self, line: InputLine, why: str) -> None:
+        """Report a skipped line.
+
+        At a fixed rate, a repeated header means that the device restarted.
+        """
         self._tally.count(SKIPPED, f"skipped {line}: {why}")
         if self._fixed_rate and why == REPEATED:
             self._fixed_rate.interrupt()

@@ -1,4 +1,4 @@
-"""Bytes as lines, however the reads cut them."""
+"""Splits a stream of bytes into lines, wherever the reads happen to cut it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,31 +8,37 @@ from rbnb.devices.readings.tally import quoted
 
 MAX_LINE_BYTES = 1 << 20
 
-# What is known of where a first line begins. A port that was quiet before it is between lines.
+# How the input began, which says whether its first line is whole. A port that was quiet after it
+# was opened was between lines, and a busy one may have been within a line.
 Start = Literal["file", "quiet port", "busy port"]
 
 
 @dataclass(slots=True)
 class InputLine:
+    """One line of input, with its time of arrival by the steady clock."""
+
     number: int
     arrival: int
     data: bytes
     text: str  # empty if it has a fault
+    # Why the line cannot be read at all, if it cannot.
     fault: str = ""
-    start: Start | None = None  # for a first line
+    start: Start | None = None  # set only for the first line after the input was opened
 
     def __str__(self) -> str:
         return f"line {self.number:,}, {quoted(self.text or self.data)}"
 
 
 class LineSplitter:
+    """Splits bytes at CR, LF or both, decodes the lines, and marks those that are unusable."""
+
     def __init__(self, encoding: str) -> None:
         self.start: Start | None = "file"
         self.bytes = 0
         self._encoding = encoding
         self._number = 0
         self._rest = b""
-        self._overlong = False  # the rest of this line is passed over
+        self._overlong = False  # the current line is too long, so its rest is discarded
         self._after_return = False
 
     @property
@@ -40,6 +46,7 @@ class LineSplitter:
         return not (self._rest or self._overlong)
 
     def take(self, data: bytes, arrival: int) -> list[InputLine]:
+        """Return the lines that these bytes complete, other than blank ones."""
         self.bytes += len(data)
         if self._after_return:
             data = data.removeprefix(b"\n")
@@ -57,7 +64,10 @@ class LineSplitter:
         return [line for part in parts if (line := self._line(part, arrival))]
 
     def end(self, arrival: int, *, cut: bool) -> list[InputLine]:
-        """A file's last line needs no end. One that was cut may have lost digits."""
+        """Return the last line, which has no line end.
+
+        If the input was `cut`, it is marked unusable.
+        """
         line = self._line(self._rest, arrival) if self._rest else None
         self._rest, self._overlong = b"", False
         if line and cut:
@@ -65,7 +75,7 @@ class LineSplitter:
         return [line] if line else []
 
     def _line(self, data: bytes, arrival: int) -> InputLine | None:
-        """None for a blank one."""
+        """Number and decode a line. Returns None for a blank one."""
         self._number += 1
         start, self.start = self.start, None
         if len(data) > MAX_LINE_BYTES:

@@ -1,1 +1,6 @@
-"""Messages from an MQTT broker, for `rbnb mqtt`."""
+"""Stores the messages of an MQTT broker, for `rbnb mqtt`.
+
+`broker` holds the settings, and `connection` keeps a session open. Messages wait in the `inbox`
+until `recorder` has stored them. A broker may send a message again, so `retained` and `redelivery`
+work out which ones the ring may already have.
+"""

@@ -1,4 +1,4 @@
-"""Which broker to call, as whom, and for what."""
+"""The settings for an MQTT broker, their checks, and a lock that keeps a session to one command."""
 
 import errno
 import hashlib
@@ -21,12 +21,14 @@ from rbnb.model.errors import InvalidArgument
 _PORT = 1883
 _TLS_PORT = 8883
 _MAX_TEXT_BYTES = 65_535
-# Every broker takes an id of so many letters and digits.
+# Every broker must accept a client id of this many letters and digits.
 _ID_LENGTH = 23
 
 
 @dataclass(frozen=True, slots=True)
 class Broker:
+    """A broker's address, and the client id, login and TLS settings to connect with."""
+
     host: str
     port: int
     client_id: str
@@ -49,6 +51,10 @@ def to_broker(
     certificate: str | None = None,
     key: str | None = None,
 ) -> Broker:
+    """Check the command's options, and build a `Broker`.
+
+    The default client id is derived from the host and the source, so a restart resumes the session.
+    """
     if "@" in address:  # not quoted, since it may hold a password
         raise InvalidArgument("give the login with --user and --password, and not in --broker")
     if password is not None and user is None:
@@ -70,6 +76,7 @@ def to_broker(
 
 
 def checked_filters(filters: Iterable[str]) -> list[str]:
+    """Return the topic filters without repeats, and refuse any that MQTT does not allow."""
     unique = [*dict.fromkeys(filters)]
     for each in unique:
         _check_text("topic filter", each)
@@ -88,6 +95,8 @@ def _check_text(what: str, text: str) -> None:
 
 
 def _context(trust: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
+    """Build the TLS context. `trust` is "on" for the system's authorities, or else a file."""
+
     def encrypted() -> NoReturn:
         raise InvalidArgument(f"{key or certificate} has a passphrase, which rbnb cannot use")
 
@@ -106,7 +115,12 @@ def _context(trust: str | None, certificate: str | None, key: str | None) -> ssl
 
 @contextmanager
 def session_lock(broker: Broker) -> Iterator[None]:
-    """The system frees the claim when the process ends, also if it is killed."""
+    """Keep other commands on this machine from using the same session.
+
+    A broker gives a session to the client that came last. Two with one client id would take turns,
+    and each would store only part of the messages. The system frees the lock when the process ends,
+    even if it is killed.
+    """
     with ExitStack() as stack:
         for host in sorted(_names_of(broker)):
             session = f"{host} {broker.port} {broker.client_id}".encode(errors="replace")
@@ -120,7 +134,7 @@ def session_lock(broker: Broker) -> Iterator[None]:
 
 
 def _names_of(broker: Broker) -> set[str]:
-    """With its addresses, since the other command may know the broker by another name."""
+    """Return the broker's name and addresses, since another command may know it by another name."""
     names = {host := broker.host.strip("[]").lower()}
     with suppress(OSError, ValueError):  # connecting will report it
         for *_, address in socket.getaddrinfo(host, broker.port, type=socket.SOCK_STREAM):
@@ -129,7 +143,10 @@ def _names_of(broker: Broker) -> set[str]:
 
 
 def _lock(name: str, stack: ExitStack) -> bool:
-    """Returns false if another holds the lock. A system that cannot lock stops no recording."""
+    """Take a lock, or return false if another process holds it.
+
+    If the system cannot lock at all, this returns true, so that recording goes ahead.
+    """
     try:
         if sys.platform == "linux":
             # Unlike a file, an abstract socket is also seen by services with a private /tmp.

@@ -1,8 +1,8 @@
-"""A persistent session with a broker, across lost links and restarts.
+"""Keeps a persistent session with an MQTT broker, across lost connections and restarts.
 
-- Each link has a paho client of its own, and a message is acknowledged on the link that brought
-  it. On a later one its packet id may be another message's.
-- Nothing here waits for rbnb, so keep-alive goes on while its server is away.
+- Each connection has its own paho client, and a message is acknowledged on the connection that
+  brought it. On a later one, its packet id may belong to another message.
+- Nothing here waits for the rbnb server, so keep-alive goes on while that is down.
 """
 
 import ssl
@@ -32,24 +32,33 @@ _KEEPALIVE_SECONDS = 30
 _MAX_RETRY_SECONDS = 4.0
 _ANSWER_SECONDS = 5.0
 _NEVER_EXPIRES = 0xFFFFFFFF
-# Brokers queue few messages, and drop the rest, so they are asked to hand over many.
+# How many messages the broker may send before any is acknowledged. It is high, since brokers queue
+# only a few more, and drop the rest.
 _UNACKNOWLEDGED = 60_000
 
 
 @dataclass(eq=False, slots=True)
 class BrokerConnection:
+    """One attempt to connect to the broker, and its state until it ends."""
+
     client: paho.Client
     answered: threading.Event = field(default_factory=threading.Event)
     over: threading.Event = field(default_factory=threading.Event)
     accepted: bool = False
     resumed: bool = False  # the broker still had the session
-    unknown_past: bool = False  # earlier runs had the session, and their readings cannot be read
+    unknown_past: bool = False  # earlier runs had the session, but what they stored cannot be read
     refusal: ReasonCode | None = None
     reason: str = ""  # why it ended
-    filters: dict[int, str] = field(default_factory=dict)  # by packet id, until granted
+    # Subscriptions not yet granted, by packet id.
+    filters: dict[int, str] = field(default_factory=dict)
 
 
 class BrokerSession:
+    """Connects, subscribes and reconnects on its own thread, and passes messages to `receive`.
+
+    If it gives up, it sets `failure`. It does so only before its first subscription has succeeded.
+    """
+
     def __init__(
         self,
         broker: Broker,
@@ -65,7 +74,7 @@ class BrokerSession:
         self._filters = filters
         self._tally = tally
         self._receive = receive
-        self._unknown_past = False if knows_ring else None  # the first link then decides
+        self._unknown_past = False if knows_ring else None  # if None, the first connection decides
         self._protocol = paho.MQTTv5
         self._ever_subscribed = False
         self._connection: BrokerConnection | None = None
@@ -74,7 +83,7 @@ class BrokerSession:
         self._thread.start()
 
     def close(self) -> None:
-        """Acknowledgements that are queued go out first."""
+        """Disconnect, after sending the acknowledgements that are queued."""
         self._closing.set()
         if connection := self._connection:
             connection.client.disconnect()
@@ -109,7 +118,11 @@ class BrokerSession:
             delay = min(1.5 * delay, _MAX_RETRY_SECONDS) if self._ever_subscribed else delay
 
     def _try_older_protocol(self, connection: BrokerConnection) -> bool:
-        """A broker that lacks MQTT 5 says so, or hangs up. The next try starts with 5 again."""
+        """Choose the protocol for the next try, and return whether that is a fallback to 3.1.1.
+
+        A broker that lacks MQTT 5 says so, or hangs up. After a try with 3.1.1, the next uses 5
+        again.
+        """
         unknown = connection.answered.is_set() and connection.refusal in (
             None,
             "Unsupported protocol version",
@@ -140,6 +153,7 @@ class BrokerSession:
         return connection
 
     def _run_connection(self, connection: BrokerConnection) -> None:
+        """Connect, and block until the connection ends. The cause is left in its `reason`."""
         broker, client, session = self._broker, connection.client, dict[str, Any]()
         if self._protocol == paho.MQTTv5:
             asked = _properties(
@@ -195,7 +209,8 @@ class BrokerSession:
             )
         for each in self._filters:
             if self._protocol == paho.MQTTv5:
-                # Ids tell the copies that overlapping filters bring from a value sent twice.
+                # Subscription ids distinguish the duplicates that overlapping filters cause from a
+                # value that was really sent twice.
                 asked = _properties(PacketTypes.SUBSCRIBE)
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
@@ -252,6 +267,7 @@ class BrokerSession:
 
 
 def _is_final(refusal: ReasonCode) -> bool:
+    """Whether a broker's refusal is permanent, so that a retry cannot help."""
     return str(refusal) not in ("Server unavailable", "Server busy", "Connection rate exceeded")
 
 

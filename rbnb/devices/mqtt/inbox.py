@@ -1,7 +1,7 @@
-"""Messages, from their arrival until they are acknowledged.
+"""A bounded queue that holds MQTT messages from their arrival until they are acknowledged.
 
-When it is full, a message of QoS 0 is dropped and counted. One of QoS 1 stays with the broker, as
-do all after it, and a new link fetches them in order once there is room.
+When it is full, a message of QoS 0 is dropped and counted. One of QoS 1 is left with the broker, as
+are all after it, and a new connection fetches them in order once there is room.
 """
 
 import threading
@@ -24,6 +24,8 @@ _BATCH_BYTES = 4 << 20
 
 @dataclass(slots=True)
 class MqttMessage:
+    """A received message, with the connection on which it must be acknowledged."""
+
     connection: BrokerConnection
     packet: int | None  # its id, if it is to be acknowledged
     topic: str
@@ -32,7 +34,7 @@ class MqttMessage:
     retained: bool
     subscriptions: frozenset[int]
     redelivered: bool = False  # the broker has sent it before, to this run or an earlier one
-    repeat: bool = False  # it is on its way to the ring already
+    repeat: bool = False  # this run has already queued it once
 
     @property
     def size(self) -> int:
@@ -40,16 +42,20 @@ class MqttMessage:
 
 
 class MqttInbox:
+    """Passes messages from paho's thread, which calls `put`, to the recorder's thread."""
+
     def __init__(self, now: Callable[[], int], tally: Tally) -> None:
         self._now = now
         self._tally = tally
         self._changed = threading.Condition()
         self.waiting = deque[MqttMessage]()
-        self._size = 0  # also of those that are taken, until they are acknowledged
+        self._size = 0  # includes messages that are taken but not yet acknowledged
         self._closed = False
+        # The connection on which a message of QoS 1 found no room. It takes no more of those.
         self._declined: BrokerConnection | None = None
         self._connection: BrokerConnection | None = None
-        # By packet id, what the broker has had no acknowledgement of, and so will send again.
+        # A hash of each unacknowledged message, by packet id. The broker will send these again
+        # after a reconnection.
         self._unacknowledged: dict[int, int] = {}
 
     def put(self, connection: BrokerConnection, given: MQTTMessage) -> None:
@@ -87,6 +93,11 @@ class MqttInbox:
                 self._changed.notify()
 
     def take(self, timeout: float) -> list[MqttMessage]:
+        """Return the next batch of messages, waiting up to `timeout` for one.
+
+        Once the queue is empty, a connection on which messages were declined is closed, so that the
+        broker sends them again.
+        """
         batch, size = list[MqttMessage](), 0
         with self._changed:
             if not self.waiting and self._declined:
@@ -100,6 +111,7 @@ class MqttInbox:
         return batch
 
     def acknowledge(self, batch: list[MqttMessage]) -> None:
+        """Free a stored batch's room, and acknowledge each message whose connection is open."""
         for message in batch:
             with self._changed:
                 self._size -= message.size
@@ -109,6 +121,6 @@ class MqttInbox:
             message.connection.client.ack(message.packet, 1)
 
     def close(self) -> None:
-        """Take no more."""
+        """Ignore all further messages."""
         with self._changed:
             self._closed = True

@@ -1,4 +1,7 @@
-"""Messages as readings. Each is acknowledged only after the ring has it, or the spool."""
+"""The main loop of `rbnb mqtt`, which stores messages as readings.
+
+A message is acknowledged only once the ring or the spool has it.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import tzinfo
@@ -34,15 +37,19 @@ _MAX_JSON_BYTES = 4 << 20
 
 
 class _TopicState:
+    """What the recorder remembers about one topic."""
+
     def __init__(self, topic: str, wanted: bool, time_reader: TimeFieldReader) -> None:
         self.name = legal_name(topic)
         self.wanted = wanted
         self.time_reader = time_reader
         self.history = TopicHistory()
-        self.subscriptions = frozenset[int]()  # that have brought its last live message
+        self.subscriptions = frozenset[int]()  # those that delivered its last live message
 
 
 class MqttRecorder:
+    """Takes batches of messages from a broker, stores those that are new, and acknowledges them."""
+
     def __init__(
         self,
         writer: ReadingWriter,
@@ -53,7 +60,7 @@ class MqttRecorder:
         time_field: str | None = None,
         zone: tzinfo | None = None,
     ) -> None:
-        """`newest` has the ring's last value of each channel, if the token may read them."""
+        """`newest` has the ring's last value of each channel, or is None if they are unknown."""
         self._writer = writer
         self._tally = tally
         self._filters = filters
@@ -63,6 +70,7 @@ class MqttRecorder:
         self._topics: dict[str, _TopicState] = {}
 
     def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
+        """Record until `stopped` is true or the session fails, and then store what has arrived."""
         inbox = MqttInbox(self._writer.now, self._tally)
         session = BrokerSession(
             broker, self._filters, self._tally, inbox.put, knows_ring=self._newest is not None
@@ -91,6 +99,7 @@ class MqttRecorder:
             raise session.failure
 
     def store(self, message: MqttMessage) -> None:
+        """Store a message as a reading, set it aside if it may be old, or skip a duplicate."""
         topic, digest = self._topic(message), digest_of(message.payload)
         if message.repeat:
             return
@@ -107,7 +116,7 @@ class MqttRecorder:
         time = topic.time_reader.take(
             fields, self._writer.date_of(message.arrival), f"{topic.name}/"
         )
-        if not fields:  # the time is all that it says
+        if not fields:  # the time is its only field, so store that as a value
             fields, time = given, None
         freshness = self._freshness(topic, message, digest, fields, time)
         if freshness is Freshness.UNCERTAIN:
@@ -126,6 +135,7 @@ class MqttRecorder:
             self._tally.count("messages with no value", f"{message.topic} sent no value")
 
     def _topic(self, message: MqttMessage) -> _TopicState:
+        """Return the state of a message's topic. The least recently used is evicted if needed."""
         name = message.topic
         if not (topic := self._topics.pop(name, None)):
             if len(self._topics) >= 2 * MAX_CHANNELS:
@@ -136,7 +146,10 @@ class MqttRecorder:
         return topic
 
     def _is_duplicate(self, topic: _TopicState, message: MqttMessage, digest: bytes) -> bool:
-        """A broker may send a live message once for each filter that matches, but not twice."""
+        """Whether this is the last live message again, delivered for another filter that matches.
+
+        A broker may send a message once for each matching filter, but not twice for the same one.
+        """
         ids, before = message.subscriptions, topic.subscriptions
         is_duplicate = bool(digest == topic.history.last and ids and before and not ids & before)
         topic.subscriptions = before | ids if is_duplicate else ids
@@ -150,6 +163,7 @@ class MqttRecorder:
         fields: Fields,
         time: int | None,
     ) -> Freshness:
+        """Decide whether a message is new. A live one always is, and a retained one may not be."""
         history = topic.history
         has_past = message.connection.unknown_past or any(
             name in self._writer.dtypes for name in fields
@@ -169,11 +183,13 @@ class MqttRecorder:
         )
 
     def _set_aside(self, topic: _TopicState, message: MqttMessage, why: str) -> None:
+        """Keep a message's payload in the topic's `unfit` channel, and not as a reading."""
         self._writer.keep_unfit(
             topic.name, to_text(message.payload) or message.payload, message.arrival, why
         )
 
     def _fields(self, name: str, payload: bytes) -> Fields:
+        """Parse a payload as JSON, a single value or a blob, with fields named after the topic."""
         dtype = self._writer.dtypes.get(name)
         if dtype == "blob" or (text := to_text(payload.removesuffix(b"\0"))) is None:
             return {name: payload} if payload else {}
@@ -202,13 +218,17 @@ class MqttRecorder:
         return True
 
     def _ends_unfit(self, name: str, value: Any, channels: Iterable[str]) -> bool:
-        """Whether the ring had this as the last unfit value, and no later one in the channels."""
+        """Whether this is the ring's last unfit value, and the channels have no later sample."""
         place, kept = unfit_channel(name, value)
         is_last = _same((self._newest or {}).get(place), kept)
         return is_last and self._writer.newest([place]) >= self._writer.newest(channels)
 
     def _sync(self, stopped: Callable[[], bool]) -> None:
-        """A full disk or a lost server is waited out, and the source says so."""
+        """Wait until the frames are stored or spooled, however long a full disk or an outage lasts.
+
+        The source reports the trouble itself. Once `stopped` is true, this gives up after a few
+        seconds.
+        """
         deadline = monotonic() + SHUTDOWN_SECONDS
         while True:
             try:
@@ -224,6 +244,7 @@ class MqttRecorder:
 
 
 def _unshared(topic_filter: str) -> str:
+    """Remove the `$share/GROUP/` prefix of a shared subscription from a filter."""
     return topic_filter.split("/", 2)[-1] if topic_filter.startswith("$share/") else topic_filter
 
 

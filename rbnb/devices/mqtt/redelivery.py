@@ -1,13 +1,13 @@
-"""Which redelivered messages an earlier run may have stored.
+"""Works out whether an earlier run may already have stored a message that the broker redelivers.
 
 A message cannot be stored and acknowledged in one step. So the packet ids of each batch are first
-noted in an attribute of one of the ring's channels, which a source sends ahead of later frames.
-The note also has the number that the batch's first frame will get.
+noted in an attribute of one of the ring's channels, which a source sends ahead of later frames. The
+note also has the number that the batch's first frame will get.
 
 - A redelivery whose id is not noted was never stored.
-- Nor was one of the last batch, if the ring has too few frames to have got as far as that.
-- Any other most likely was. That is not certain, since a broker may use an id again, and since the
-  frames may be those of other messages. So it must not be dropped either.
+- Nor was one of the last batch, if the ring has too few frames to have reached it.
+- Any other most likely was stored. That is not certain, since a broker may reuse an id, and the
+  frames may be those of other messages. So it is set aside as unfit, and not dropped.
 """
 
 import math
@@ -32,8 +32,10 @@ _MAX_RANGES = 100
 
 
 class RedeliveryLog:
+    """Reads the note of packet ids that the last run left in the ring, and writes this run's."""
+
     def __init__(self, writer: ReadingWriter, next_frame: int | None, *, is_current: bool) -> None:
-        """`next_frame` is the ring's, if that is known.
+        """`next_frame` is the number that the ring's next frame will get, if that is known.
 
         Unless the ring's note `is_current`, every redelivery may have been stored.
         """
@@ -41,7 +43,7 @@ class RedeliveryLog:
         self._next_frame = next_frame
         notes = writer.attribute(_ATTRIBUTE)
         self._channel = next(iter(notes), None)
-        self._others = [*notes][1:]  # from runs that could not read the ring
+        self._others = [*notes][1:]  # channels with notes from runs that could not read the ring
         text = " ".join(map(str, notes.values()))
         self._ids = deque[int](maxlen=_MAX_IDS)
         for first, last in _RANGE.findall(text):
@@ -57,7 +59,7 @@ class RedeliveryLog:
             self._frames_left = next_frame - int(found[2])
 
     def expect(self, batch: list[MqttMessage]) -> None:
-        """Call this before any of the batch is stored."""
+        """Note a batch's packet ids in the ring. Call this before any of the batch is stored."""
         if ids := [each.packet for each in batch if each.packet is not None]:
             self._ids.extend(ids)
             self._due = _format_ranges(self._ids)
@@ -68,7 +70,10 @@ class RedeliveryLog:
             self.write()
 
     def write(self) -> None:
-        """In a new ring, the note stays due until there is a channel for it."""
+        """Write the note, if one is due.
+
+        In a new ring it stays due until there is a channel for it.
+        """
         if self._due is None:
             return
         writer = self._writer
@@ -82,7 +87,10 @@ class RedeliveryLog:
         self._others, self._due = [], None
 
     def may_be_stored(self, message: MqttMessage, fields: Fields) -> bool:
-        """Call this for each message that would be stored now, in turn."""
+        """Whether an earlier run may have stored this message.
+
+        Call this in order, for each message that would otherwise be stored.
+        """
         if message.packet is None:
             return False
         if not message.redelivered:  # a broker sends all its redeliveries first
@@ -97,6 +105,7 @@ class RedeliveryLog:
 
 
 def _format_ranges(ids: Iterable[int]) -> str:
+    """Write ids as ranges, like `1-7 9-9`, keeping only the newest ranges."""
     ranges = deque[list[int]](maxlen=_MAX_RANGES)
     for each in ids:
         if ranges and ranges[-1][1] + 1 == each:

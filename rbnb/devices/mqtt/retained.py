@@ -1,8 +1,9 @@
-"""Whether a retained message is a new reading.
+"""Decides whether a retained MQTT message is a new reading.
 
 A broker sends its retained messages again at each subscription, and they carry no date. Nor does a
-live message say whether it was retained too. So a copy that differs from the last reading may be an
-older one, unless it differs from everything that the broker can have retained before.
+live message say whether it was retained too. So a retained message that differs from the last
+reading may still be an older one, unless it differs from everything that the broker can have
+retained before.
 """
 
 import hashlib
@@ -15,6 +16,8 @@ _MAX_SEEN = 32
 
 
 class Freshness(Enum):
+    """Whether a message is already stored, is a new reading, or could be either."""
+
     OLD = auto()
     NEW = auto()
     UNCERTAIN = auto()
@@ -25,16 +28,18 @@ def digest_of(payload: bytes) -> bytes:
 
 
 class TopicHistory:
-    """What this run has heard of one topic. Payloads are known by their digests."""
+    """The payloads that this run has received on one topic, remembered by their digests."""
 
     def __init__(self) -> None:
         self.last: bytes | None = None  # the latest reading
-        self.aside: bytes | None = None  # the copy that has been set aside since
+        self.aside: bytes | None = None  # the retained message that has been set aside since
         self._seen = set[bytes]()
         self._knows_retained = False  # the broker's last known retained payload is in `_seen`
-        self._live_connection: BrokerConnection | None = None  # that of the last live message
+        # The connection that brought the last live message.
+        self._live_connection: BrokerConnection | None = None
 
     def note_live(self, message: MqttMessage, digest: bytes, *, has_past: bool) -> None:
+        """Remember a live message, which is always a new reading."""
         self._knows_retained |= not (has_past or self._seen)
         self._see(digest)
         self.last, self.aside, self._live_connection = digest, None, message.connection
@@ -42,13 +47,14 @@ class TopicHistory:
     def classify(
         self, message: MqttMessage, digest: bytes, *, is_held: bool, has_past: bool, is_dated: bool
     ) -> Freshness:
-        """For a copy that a subscription has brought.
+        """Classify a retained message, and remember it.
 
-        `is_held` says that an earlier run has kept it, `has_past` that the topic may have readings,
-        and `is_dated` that it has its own time, which was compared with the ring's.
+        `is_held` means that an earlier run has kept it, and `has_past` that the topic may have
+        readings in the ring. `is_dated` means that it has its own time, which was compared with the
+        ring's.
         """
-        # The session would have brought a new message of QoS 1 as a live one. And a copy may be
-        # older than the live messages that the session has just brought.
+        # A resumed session would have delivered a new message of QoS 1 as a live one. And a
+        # retained message may be older than the live ones that this connection has just brought.
         connection = message.connection
         may_be_older = (
             connection.resumed and message.packet is not None

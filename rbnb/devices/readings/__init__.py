@@ -1,1 +1,5 @@
-"""Named values from devices that speak text, and their way into a ring."""
+"""Parsing and storing readings, which `rbnb push` and `rbnb mqtt` share.
+
+A *reading* is a device's named values (its *fields*) at one time. `fields` parses the values,
+`time_field` finds the reading's own time, `writer` stores it, and `tally` reports problems.
+"""

@@ -1,4 +1,4 @@
-"""Text as values, JSON as named values, and any name as a channel's."""
+"""Converts a device's text and JSON to named values, and any name to a legal channel name."""
 
 import hashlib
 import json
@@ -19,7 +19,8 @@ Value: TypeAlias = float | Decimal | bool | str | bytes | np.ndarray
 Fields: TypeAlias = dict[str, Value]
 
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
-# What devices say in place of a number. Such a word does not show that a channel is one of text.
+# Words that devices send in place of a number. One of these does not make its channel a text
+# channel.
 ERROR_WORDS = MISSING | {
     "err",
     "error",
@@ -53,6 +54,7 @@ class Quantity(float):
 
 
 def to_text(data: bytes, encoding: str = "utf-8") -> str | None:
+    """Decode bytes, or return None if they are not valid text or contain control characters."""
     try:
         text = data.decode(encoding)
     except UnicodeError:
@@ -61,7 +63,7 @@ def to_text(data: bytes, encoding: str = "utf-8") -> str | None:
 
 
 def to_value(text: str) -> float | Decimal | bool | str:
-    """A number or a bool, or else the text without the space around it."""
+    """Parse text as a number or a bool. Any other text is returned without the space around it."""
     try:
         if "_" not in text:  # Python would read 1_0 as ten
             return _number(text)
@@ -71,7 +73,10 @@ def to_value(text: str) -> float | Decimal | bool | str:
 
 
 def json_fields(text: str, prefix: str = "") -> Fields | None:
-    """None if it is not JSON. The value itself is named `prefix`, and its fields lie below that."""
+    """Flatten JSON into named values, or return None if the text is not JSON.
+
+    A plain value is named `prefix`, and an object's fields are named `prefix/key`.
+    """
     fields: Fields = {}
     try:
         _flatten(_DECODER.decode(text), prefix, fields)
@@ -82,7 +87,10 @@ def json_fields(text: str, prefix: str = "") -> Fields | None:
 
 @lru_cache(maxsize=1 << 14)
 def legal_name(text: str) -> str:
-    """A legal name stays as it is."""
+    """Turn any text into a legal channel name, by escaping and shortening.
+
+    A legal one is unchanged.
+    """
     name = _ILLEGAL.sub(lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", text))
     name = "/".join({"": "_", "...": "%2E.."}.get(level, level) for level in name.split("/"))
     if len(data := name.encode()) <= MAX_NAME_BYTES:
@@ -92,6 +100,7 @@ def legal_name(text: str) -> str:
 
 
 def format_value(value: Value) -> str:
+    """Write a value as text, for a message or a text channel."""
     if isinstance(value, str | Decimal):
         return str(value)
     if isinstance(value, Quantity):
@@ -133,6 +142,7 @@ def _flatten(value: Any, name: str, fields: Fields) -> None:
 
 
 def _array(items: list[Any]) -> np.ndarray | None:
+    """Convert a JSON list to an array, or return None unless it is all numbers or all bools."""
     array = np.array(items, object)
     if not array.size or array.ndim > MAX_DIMENSIONS:
         return None

@@ -1,4 +1,4 @@
-"""What a recording tells its user: the first few troubles of each kind, and then totals."""
+"""Reports a gateway's problems to its user without flooding the terminal, and counts them."""
 
 import threading
 from collections import Counter
@@ -10,6 +10,8 @@ _QUOTED = 60
 
 
 class Tally:
+    """Counts problems by kind. It prints the first few of each kind, and after that only totals."""
+
     def __init__(self, say: Callable[[str], object]) -> None:
         self.counts = Counter[str]()
         self._say = say
@@ -17,17 +19,21 @@ class Tally:
         self._reported: set[str] = set()
 
     def report(self, text: str) -> None:
-        with suppress(OSError):  # a recording goes on when its terminal has gone
+        with suppress(OSError):  # keep recording even if the terminal has gone
             self._say(f"rbnb: {text}")
 
     def report_once(self, kind: str, text: str) -> None:
-        """Once for each kind."""
+        """Print a message only the first time that this kind occurs."""
         if kind not in self._reported:
             self._reported.add(kind)
             self.report(text)
 
     def count(self, kind: str, text: str) -> None:
-        """`kind` is a plural. A run of months is never long silent: each power of ten is told."""
+        """Count a problem. `kind` is a plural noun, such as "lines skipped".
+
+        The first few are printed, and then the 100th, the 1,000th and so on, so that a run of
+        months is not silent.
+        """
         with self._lock:
             self.counts[kind] = count = self.counts[kind] + 1
         if count <= _REPORTS_PER_KIND:
@@ -36,8 +42,10 @@ class Tally:
             self.report(f"{count:,} {kind} so far; the latest: {text}")
 
     def report_totals(self, stored: str) -> None:
+        """Print the final summary: what was stored, and the count of each kind of problem."""
         self.report("; ".join([stored, *(f"{kind}: {n:,}" for kind, n in self.counts.items())]))
 
 
 def quoted(text: str | bytes) -> str:
+    """Quote the start of a device's text for a message."""
     return repr(text[:_QUOTED]).removeprefix("b") + "…" * (len(text) > _QUOTED)

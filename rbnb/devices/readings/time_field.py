@@ -1,7 +1,7 @@
-"""The time that a reading gives for itself.
+"""Finds and parses the field in which a reading gives its own time.
 
-A field is a time only if both its name and its value say so. Any other is a value like the rest,
-so a device's `millis()` is stored as a channel, and never becomes a day in 1970.
+A field is a time only if both its name and its value say so. Any other is an ordinary value, so a
+device's `millis()` is stored as a channel, and never becomes a day in 1970.
 """
 
 import re
@@ -29,28 +29,33 @@ _MAX_LENGTH = 64
 
 
 class TimeFieldReader:
-    """For one device. `wanted` names the field; "none" is no field, and None finds it.
+    """Takes the time out of one device's readings.
 
-    If `lenient`, a date with no zone or from a clock that was never set is stored as a value too,
-    since the time of arrival is nearer the truth.
+    `wanted` names the field. "none" means that there is none, and None that it is to be found. If
+    `lenient`, a date with no zone, or from a clock that was never set, is stored as an ordinary
+    value, since the time of arrival is nearer the truth.
     """
 
     def __init__(
         self, tally: Tally, wanted: str | None, zone: tzinfo | None, *, lenient: bool = False
     ) -> None:
-        self.column_of_dates: str | None = None  # is a time whatever its name
+        # A column that counts as the time, whatever its name.
+        self.column_of_dates: str | None = None
         self._tally = tally
         self._wanted = wanted
         self._zone = zone
         self._lenient = lenient
         self._known: str | None = None  # the field that has given times
-        self._last = -MAX_TIME  # tells an hour that daylight saving repeats from its first pass
-        # A counter grows into the range of epoch numbers: micros() within 17 minutes.
+        # The last date, to tell apart the two passes of an hour that daylight saving repeats.
+        self._last = -MAX_TIME
+        # Fields that were seen to count from the device's start. They are remembered, since a
+        # counter grows into the range of epoch numbers: micros() does within 17 minutes.
         self._counters: set[str] = set()
-        self._behind: frozenset[str] = frozenset()  # the last timed fields, if their time is old
+        # The fields of the last timed reading, if its time was over an hour ago.
+        self._behind: frozenset[str] = frozenset()
 
     def take(self, fields: Fields, now: int, prefix: str = "") -> int | None:
-        """Removes the field that gives the time, if one does."""
+        """Remove the time from `fields` and return it, or return None if the reading has none."""
         if self._known and self._known in fields and not self._lenient:
             names = [self._known]
         elif self._wanted:
@@ -75,7 +80,8 @@ class TimeFieldReader:
                 self._behind = frozenset(fields if time < now - HOUR else ())
                 return time
         if self._known and not self._lenient:
-            # Stamped now, it would make all the old readings after it too early for its channels.
+            # If this reading were stamped now, all the old readings after it would be too early for
+            # its channels.
             if not self._behind.isdisjoint(fields):
                 raise Unreadable(f"its {self._known} is missing")
             self._tally.report_once(
@@ -86,6 +92,7 @@ class TimeFieldReader:
         return None
 
     def _read(self, name: str, fields: Fields, now: int, prefix: str) -> int:
+        """Parse a field as a date, a time of day beside a `date` field, or an epoch number."""
         value = fields[name]
         what = f"{name} {quoted(format_value(value))}"
         if isinstance(value, str) and len(value) <= _MAX_LENGTH:
@@ -140,6 +147,7 @@ def is_time_name(name: str) -> bool:
 
 
 def looks_like_time(value: Value) -> bool:
+    """Whether a value is a date, or a number large enough to be an epoch time."""
     if isinstance(value, str):
         return bool(DATE.match(value))
     return isinstance(value, float | Decimal) and value >= EARLIEST // SECOND

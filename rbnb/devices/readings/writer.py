@@ -1,7 +1,8 @@
-"""Readings as frames of one source. No value or time stops the flow, and none is dropped.
+"""Stores readings as frames of one source. No bad value or time stops the flow, or is dropped.
 
-What a channel cannot take is kept as text in `CHANNEL/unfit`, stamped on arrival. Where no more
-channels can be made, it is kept in the source's one channel `unfit`, after its name.
+A value that its channel cannot take is *unfit*. It is kept as text in `CHANNEL/unfit`, stamped with
+its arrival. Where no more channels can be made, it is kept after its name in the source's one
+shared channel, `unfit`.
 """
 
 import re
@@ -37,7 +38,8 @@ UNFIT = "unfit values"
 LOST = "values lost"
 
 _STALL_SECONDS, _SHORT_SYNC_SECONDS = 1.0, 0.01
-# A refusal costs the source several calls, so few frames at a time may risk one.
+# A refusal costs the source several calls, so only a few frames that risk one may be queued at a
+# time.
 _MAX_UNCONFIRMED = 16
 _MAX_WAITS_SKIPPED = 64
 _SERVER_ERRORS = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
@@ -46,7 +48,7 @@ _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
 
 
 def unfit_channel(name: str, value: Any) -> tuple[str, str | bytes]:
-    """The channel that keeps this value if it is unfit, and the form that it has there."""
+    """Return the channel that keeps this value if it is unfit, and the value as kept there."""
     if isinstance(value, bytes):
         return legal_name(f"{name}/unfit/bytes"), value
     return legal_name(f"{name}/unfit"), _text_of(value)
@@ -57,6 +59,12 @@ def _text_of(value: Any) -> str:
 
 
 class ReadingWriter:
+    """Converts readings to their channels' types, flushes them, and handles what is refused.
+
+    The server may refuse a frame long after it was flushed. Its values are then retried one by one,
+    and any that is refused alone is kept as unfit.
+    """
+
     def __init__(
         self,
         source: rbnb.Source,
@@ -64,46 +72,54 @@ class ReadingWriter:
         tally: Tally,
         stopped: Callable[[], bool],
     ) -> None:
-        """`channels` are the ring's, or None if they cannot be listed."""
+        """`channels` are the ring's existing channels, or None if they cannot be listed."""
         self.source = source
         self.stored = 0  # readings of which a value reached its own channel
-        self.written: set[str] = set()  # those channels
-        self.flushed = 0  # frames
+        self.written: set[str] = set()  # the channels that those values reached
+        self.flushed = 0  # frames flushed
         self._infos = {each.name.partition("/")[2]: each for each in channels or ()}
         self.quota = ChannelQuota(None if channels is None else self._infos)
         self.dtypes = {name: each.dtype for name, each in self._infos.items() if each.dtype}
-        self.texts: set[str] = set()  # known to be of text, whatever their first value is
+        self.texts: set[str] = set()  # channels known to hold text, whatever their first value is
         self._units = {name: each.unit for name, each in self._infos.items() if each.unit}
         self._tally = tally
         self._stopped = stopped
-        self._classes: dict[str, type | None] = {}  # of the values that need no fitting
+        # For each channel, the Python type that needs no conversion.
+        self._classes: dict[str, type | None] = {}
         self._last_stamp = MIN_TIME
-        self._refused = 0  # frames that were taken back from the source
-        # The channels of queued frames that make a new one, which the server may have no room for.
+        self._refused = 0  # refused frames that have been handled
+        # The channels of queued frames that create a new channel, which the server may have no room
+        # for.
         self._unconfirmed: set[str] = set()
-        self._waits = self._waits_skipped = 0  # for such frames: in all, and since the last
+        # Waits for such frames to be confirmed, and waits skipped since the last one.
+        self._waits = self._waits_skipped = 0
         self.date_of = WallClock(source).date_of
 
     def now(self) -> int:
-        """By the steady clock, as all arrivals are. The source turns those into stamps."""
+        """Return the steady clock's time, in which arrivals are noted.
+
+        The source makes them stamps.
+        """
         return steady_ns()
 
     def attribute(self, key: str) -> dict[str, Any]:
-        """Its value in each channel that had one when the ring was opened."""
+        """Return this attribute's value for each channel that had it when the ring was opened."""
         return {
             name: value for name, each in self._infos.items() if (value := each.attributes.get(key))
         }
 
     def newest(self, names: Iterable[str]) -> int:
-        """The last time that the ring had for any of these channels, when it was opened."""
+        """Return the newest time that any of these channels had when the ring was opened."""
         times = (self._infos[name].newest for name in names if name in self._infos)
         return max((to_time(time) for time in times if time is not None), default=MIN_TIME)
 
     def store(self, fields: Fields, arrival: int, time: int | None = None) -> None:
-        # A refused frame is put again, which is too late once a later one is in its channels.
+        """Store a reading at its own `time`, or else at its `arrival` by the steady clock."""
+        # Wait for unconfirmed frames before writing to their channels again. A refused frame must
+        # be retried, and cannot be once its channels have a later sample.
         if len(self._unconfirmed) >= _MAX_UNCONFIRMED or not self._unconfirmed.isdisjoint(fields):
-            # Where line after line adds a channel, ever more share a wait, until one is refused.
-            # Values that are then put again too late are kept as unfit.
+            # Where line after line adds a channel, more and more lines share one wait, until a
+            # frame is refused. Values that are then retried too late are kept as unfit.
             if self.quota.refusals or self._waits_skipped >= min(self._waits, _MAX_WAITS_SKIPPED):
                 self._confirm()
                 self._waits, self._waits_skipped = self._waits + 1, 0
@@ -132,13 +148,13 @@ class ReadingWriter:
         self.retry_refused()
 
     def retry_refused(self) -> None:
-        """Take back what the server has refused, if anything."""
+        """Retry the values of any frames that the server has refused since the last check."""
         if self.source.refused != self._refused:
             with suppress(*_SERVER_ERRORS):
                 self.sync()
 
     def finish(self) -> None:
-        """Before the source is closed, and could no longer take what the server refuses."""
+        """Wait for all frames to be stored, so that refused values are retried before the close."""
         while (
             not self._sync_while_progressing(or_spooled=False)
             and self.source.connected
@@ -161,19 +177,19 @@ class ReadingWriter:
                 self._forget(name)
 
     def sync(self, *, or_spooled: bool = True, seconds: float = POLL_SECONDS) -> None:
-        """Wait briefly for the frames so far to be safe, and keep what the server has refused."""
+        """Wait up to `seconds` for all frames to be stored or spooled, and retry refused values."""
         while True:
             try:
                 self.source.sync(seconds, or_spooled=or_spooled)
                 return self._unconfirmed.clear()
             except (rbnb.InvalidFrame, rbnb.Damaged) as error:
                 if isinstance(error, rbnb.Damaged) and self._refused == self.source.refused:
-                    raise  # of the ring, and not of the spool
+                    raise  # the ring is damaged, and not the spool
                 self._refused = self.source.refused
                 self._retry_values(error)
 
     def fitted(self, fields: Fields, arrival: int, time: int | None = None) -> dict[str, Any]:
-        """The values as their channels take them, less those that are unfit."""
+        """Return a reading's values converted for their channels. Unfit ones are kept aside."""
         frame, self._last_stamp = {}, max(arrival, self._last_stamp)
         for name, value in fields.items():
             try:
@@ -187,7 +203,10 @@ class ReadingWriter:
         return frame
 
     def fit(self, name: str, value: Any) -> Any:
-        """None is no sample. What fits no rule is left for the source to judge."""
+        """Convert a value for its channel. Returns None for no sample, or raises `Unreadable`.
+
+        A value that no rule covers is returned unchanged, for the source to accept or refuse.
+        """
         dtype = self.dtypes.get(name) or ("text" if name in self.texts else None)
         if dtype == "text" and not isinstance(value, bytes):
             if isinstance(value, float):
@@ -213,7 +232,7 @@ class ReadingWriter:
         return value
 
     def note_written(self, frame: dict[str, Any]) -> None:
-        """The source has taken these values."""
+        """Remember the types of the channels that these values have been written to."""
         for name in frame.keys() - self.written:
             value = frame[name]
             dtype = self.dtypes.setdefault(name, _DTYPES.get(type(value)) or value.dtype.name)
@@ -223,7 +242,10 @@ class ReadingWriter:
     def keep_unfit(
         self, name: str, value: Any, arrival: int, why: str, time: int | None = None
     ) -> None:
-        """`time` is the reading's own, which is then written before the value."""
+        """Store a value in an `unfit` channel, and report `why`.
+
+        Its own `time` is written before it.
+        """
         text = _text_of(value) if time is None else f"{format_time(time)} {_text_of(value)}"
         own, kept = unfit_channel(name, value if isinstance(value, bytes) else text)
         places = [(own, kept), (SHARED_UNFIT, f"{name} {text}")]
@@ -244,7 +266,10 @@ class ReadingWriter:
         self._tally.count(LOST, f"a value of {name} is lost: {why}{also}")
 
     def flush(self, frame: Any, **timing: Any) -> None:
-        """Waits for room until told to stop. Raises `Unreadable` if this frame is refused."""
+        """Flush a frame, waiting for room in the queue unless stopped.
+
+        `Unreadable` if it is refused.
+        """
         while True:
             try:
                 self.source.flush(frame, timeout=POLL_SECONDS, **timing)
@@ -257,7 +282,7 @@ class ReadingWriter:
                 raise Unreadable(cause_of(error)) from None  # its hint is for Python
 
     def _in_unit(self, name: str, value: Quantity) -> float:
-        """A channel keeps its first unit, so that volts never pass for millivolts."""
+        """Refuse a unit other than the channel's first, so volts never pass for millivolts."""
         if name not in self._units:
             self.quota.claim(name)
             try:
@@ -272,14 +297,15 @@ class ReadingWriter:
         self.flush(frame, time=ArrivalTime(arrival) if time is None else as_datetime64(time))
 
     def _confirm(self) -> None:
+        """Wait for the server to accept or refuse the queued frames, if it is connected."""
         if self.source.connected:
             self._sync_while_progressing()
         self._unconfirmed.clear()
 
     def _sync_while_progressing(self, *, or_spooled: bool = True) -> bool:
-        """Sync for as long as the source gets on. Returns false if it has given up.
+        """Sync for as long as the source makes progress. Returns false if it stalls.
 
-        Each refusal ends the source's call, so connecting anew counts as getting on too.
+        Each refusal ends the source's call, so reconnecting counts as progress too.
         """
         state, moved = None, monotonic()
         while monotonic() - moved < _STALL_SECONDS:
@@ -292,12 +318,16 @@ class ReadingWriter:
         return False
 
     def _retry_values(self, error: rbnb.Error) -> None:
-        """The values of a refused frame are tried again one by one. One refused alone is unfit."""
+        """Retry the values of refused frames one by one.
+
+        A value that was refused alone is unfit.
+        """
         if lost := error.unacknowledged - len(error.frames):
             self._tally.count(LOST, f"{lost:,} readings are lost: {error}")
         why = str(error).partition(" (")[0]
         no_room = self.quota.note_refusal(why)
-        # Not now if that can be helped, since readings that wait their turn have arrived earlier.
+        # Use the last stamp and not the present time, since readings that are still waiting arrived
+        # before now.
         arrival = self._last_stamp = self._last_stamp if self._last_stamp > MIN_TIME else self.now()
         for frame in error.frames:
             for full_name, series in frame.items():
@@ -314,6 +344,7 @@ class ReadingWriter:
                         self.keep_unfit(name, value, arrival, why, time)
 
     def _put_alone(self, name: str, value: Any, arrival: int, time: int | None) -> bool:
+        """Flush one value as a frame, or keep it as unfit. Returns whether the source took it."""
         try:
             self._put({name: value}, arrival, time)
         except Unreadable as error:
@@ -324,7 +355,7 @@ class ReadingWriter:
         return True
 
     def _forget(self, name: str) -> None:
-        """The ring has had no room for this channel."""
+        """Forget a channel that the server had no room to create."""
         self.quota.deny(name)
         self.written.discard(name)
         self.dtypes.pop(name, None)
@@ -335,11 +366,15 @@ _LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?"
 
 
 class ChannelQuota:
-    """It counts up to the source's limit. Of the server's limit it learns only by a refusal."""
+    """Tracks which channels a source has, and whether there is room for a new one.
+
+    It counts channels against the limit for a source. Of the server's overall limit it learns only
+    from a refusal.
+    """
 
     def __init__(self, listed: Iterable[str] | None) -> None:
-        """`listed` are the ring's channels, if those are known."""
-        self.refusals = 0  # for a limit of channels
+        """`listed` are the ring's existing channels, or None if they are not known."""
+        self.refusals = 0  # refusals that were due to a limit on channels
         self._knows_ring = listed is not None
         self._names = {SHARED_UNFIT, *(listed or ())}
         self._denied: set[str] = set()
@@ -349,7 +384,7 @@ class ChannelQuota:
         return name in self._names
 
     def claim(self, name: str) -> None:
-        """Count this channel in, or raise `Unreadable` if it is new and there is no room."""
+        """Count a channel as existing, or raise `Unreadable` if it is new and there is no room."""
         if name in self._names:
             return
         # Where the ring could not be listed, a name that is new here may have its channel there.
@@ -359,15 +394,17 @@ class ChannelQuota:
         self._names.add(name)
 
     def note_refusal(self, why: str) -> bool:
-        """Returns whether its cause is a limit of channels."""
+        """Note the message of a refusal, and return whether a limit on channels caused it."""
         if found := _LIMIT.search(why):
             self.refusals += 1
             self.limit = found[0]
         return bool(found)
 
     def deny(self, name: str) -> None:
+        """Remember that the server refused to create this channel."""
         if name != SHARED_UNFIT:
-            if len(self._denied) >= MAX_CHANNELS:  # those are then only tried once more
+            # Bound the set; a forgotten name costs one more try.
+            if len(self._denied) >= MAX_CHANNELS:
                 self._denied.clear()
             self._denied.add(name)
             self._names.discard(name)

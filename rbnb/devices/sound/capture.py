@@ -1,8 +1,8 @@
-"""Keeps a sound input open, through unplugging and stalls, and queues what it delivers.
+"""Keeps a sound input open, through unplugging and stalls, and queues the buffers that it delivers.
 
-- PortAudio's thread only copies into the queue. What does not fit is dropped, and the next block
-  that fits says so.
-- Closing and opening a device can hang, so a thread of its own does that, and what is queued can
+- PortAudio's thread only copies into the queue. A buffer that does not fit is dropped, and the next
+  one that fits carries the cause.
+- Closing and opening a device can hang, so a separate thread does that, and what is queued can
   still be stored.
 """
 
@@ -25,12 +25,12 @@ RETRY_SECONDS = 0.5
 _LATENCY_SECONDS = 0.25
 _WATCH_SECONDS = 0.05
 _CLOSE_SECONDS = 2.0
-# As much as a crystal is off anyway.
+# How far the device's rate may be from the one asked for: about the error of its crystal.
 _RATE_TOLERANCE = 1e-4
 
 
 class CaptureFormat(NamedTuple):
-    """What is recorded. "int24" is stored as int32."""
+    """The rate, number of channels and sample type to record. "int24" is stored as int32."""
 
     rate: float
     channels: int
@@ -57,6 +57,10 @@ class CaptureFormat(NamedTuple):
         return self.rate * self.channels * np.dtype(self.dtype).itemsize
 
     def values(self, data: bytes) -> np.ndarray:
+        """Convert a buffer's bytes to samples.
+
+        PortAudio delivers 24 bits at the top of an int32.
+        """
         values = np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
         return np.asarray(values >> 8) if self.sample_type == "int24" else values
 
@@ -66,14 +70,20 @@ class CaptureFormat(NamedTuple):
 
 
 class CardBuffer(NamedTuple):
+    """One buffer of samples, as the sound card delivered it."""
+
     data: bytes
     samples: int
     arrival: float  # by the monotonic clock
-    cause: str = ""  # of a loss just before it
+    cause: str = ""  # why samples were lost just before it, if any were
 
 
 class Capture:
-    """Opens the device at once, so that one which cannot be had is refused before all else."""
+    """An open sound input, and the queue of its buffers. `away` is true while it is lost.
+
+    The constructor opens the device, so that an unusable one is refused before anything else is
+    done.
+    """
 
     def __init__(
         self,
@@ -124,7 +134,7 @@ class Capture:
         self._watcher.start()
 
     def close(self) -> None:
-        """What is queued can still be had from `get`."""
+        """Stop capturing. The buffers that are queued can still be taken with `get`."""
         if self._closing.is_set():
             return
         self._closing.set()
@@ -154,6 +164,7 @@ class Capture:
         )
 
     def _on_buffer(self, memory: Any, samples: int, time: object, status: Any) -> None:
+        """Queue a buffer. This is PortAudio's callback, so it must never wait."""
         self._delivered += 1
         if status.input_overflow:
             self._cause = self._cause or "the device overflowed"
@@ -164,6 +175,7 @@ class Capture:
             self._cause = ""
 
     def _watch(self) -> None:
+        """Reopen the device whenever it goes away or stalls, until the capture is closed."""
         while trouble := self._await_trouble():
             if not self.away:
                 self._say(f"{self.card.name!r} {trouble}; waiting for it to return")
@@ -176,7 +188,11 @@ class Capture:
         self._stream.close()
 
     def _await_trouble(self) -> str:
-        """Counts its own waits, since a pause of this whole process is no fault of the device."""
+        """Wait until the device fails, and return how, or "" once the capture is closed.
+
+        It counts its own waits, and not the clock, since a pause of this whole process is not a
+        stall.
+        """
         seen, idle = self._delivered, 0.0
         while not self._closing.wait(_WATCH_SECONDS):
             if self._delivered != seen:

@@ -1,4 +1,4 @@
-"""The sound devices that PortAudio knows, and finding one by what a user calls it."""
+"""Lists the sound devices that PortAudio knows, and finds the one that the user means."""
 
 import atexit
 import difflib
@@ -18,6 +18,11 @@ _SLOT = re.compile(r"(?<=hw:)\d+|(?<=\()\d+- ")
 
 @dataclass(frozen=True, slots=True)
 class Card:
+    """A sound device.
+
+    `system` is PortAudio's host API, such as ALSA, and `rate` its default rate.
+    """
+
     number: int
     name: str
     system: str
@@ -31,13 +36,13 @@ class Card:
         return self.inputs if direction == "input" else self.outputs
 
     def is_like(self, other: "Card") -> bool:
-        """It may be the same one, plugged in again."""
+        """Whether `other` could be this same device, plugged in again."""
         same_name = _SLOT.sub("", self.name) == _SLOT.sub("", other.name)
         return same_name and (self.system, self.inputs) == (other.system, other.inputs)
 
 
 def portaudio() -> Any:
-    """The module `sounddevice`. Importing it opens every device once."""
+    """Import and return the module `sounddevice`. The first import opens every device once."""
     try:
         import sounddevice
     except ImportError:
@@ -51,7 +56,10 @@ def portaudio() -> Any:
 
 
 def list_cards(*, anew: bool = False) -> list[Card]:
-    """PortAudio looks only as it starts. `anew` starts it again, which ends every stream."""
+    """Return the devices that PortAudio found when it started.
+
+    `anew` restarts it, to find those plugged in since. That ends every open stream.
+    """
     audio = portaudio()
     if anew:
         if audio._initialized:
@@ -73,12 +81,12 @@ def list_cards(*, anew: bool = False) -> list[Card]:
 
 
 def abandon_portaudio() -> None:
-    """A thread is stuck inside it, so shutting it down at exit would hang too."""
+    """Skip PortAudio's shutdown at exit, which would hang since a thread is stuck inside it."""
     atexit.unregister(portaudio()._exit_handler)
 
 
 def choose(cards: Sequence[Card], wanted: str | None, direction: Direction) -> Card:
-    """By its number, its name or a part of that. With none, the system's default."""
+    """Find a device by its number, its name or part of its name. With None, take the default."""
     able = [card for card in cards if card.channels(direction)]
     if not able:
         raise NotFound(f"there is no sound {direction}: none is plugged in, or all are in use")
@@ -99,7 +107,10 @@ def choose(cards: Sequence[Card], wanted: str | None, direction: Direction) -> C
 
 
 def find_again(card: Card, before: Sequence[Card], now: Sequence[Card]) -> Card | None:
-    """A second microphone of the same make must never stand in for one that is still away."""
+    """Find a device again after the list has changed, or return None if it is still missing.
+
+    A second microphone of the same make must never stand in for one that is still away.
+    """
     twins, alike = ([each for each in cards if each.is_like(card)] for cards in (before, now))
     same = [each for each in alike if each.name == card.name]
     if len(same) == 1 and sum(each.name == card.name for each in twins) == 1:
@@ -112,6 +123,7 @@ def find_again(card: Card, before: Sequence[Card], now: Sequence[Card]) -> Card 
 
 
 def _named(cards: Sequence[Card], wanted: str) -> list[Card]:
+    """Return the devices with this name, or else with it or all its words in their names."""
     folded = wanted.casefold()
     whole = [card for card in cards if card.name.casefold() == folded]
     if whole or (wanted.isdecimal() and len(wanted) < 3):  # a wrong number is no part of "hw:1,7"
@@ -125,6 +137,8 @@ def _named(cards: Sequence[Card], wanted: str) -> list[Card]:
 
 
 def _hint(cards: Sequence[Card], wanted: str) -> str:
+    """Suggest similar names, for the error that no device matches."""
+
     def is_near(name: str) -> bool:
         parts = [name, *re.findall(r"\w+", name)]
         return any(difflib.get_close_matches(each, parts, cutoff=0.7) for each in tried)

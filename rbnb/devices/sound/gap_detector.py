@@ -1,8 +1,9 @@
-"""Decides from when blocks arrive where samples are missing, and when those after were taken.
+"""Works out from the arrival of a sound card's buffers when each began, and where sound was lost.
 
-- A block can arrive late, but never early. So of several in a row, the least late gives the time.
-- A late block is either a backlog or comes after a loss that the driver did not report. A backlog
-  catches up, and after a loss the blocks stay late. They are held until that is clear.
+- A buffer can arrive late, but never early. So of several in a row, the least late gives the time.
+- A late buffer is either part of a backlog, or follows a loss that the driver did not report. A
+  backlog catches up, while after a loss the buffers stay late. They are held until it is clear
+  which.
 """
 
 from itertools import accumulate, pairwise
@@ -11,7 +12,8 @@ from typing import NamedTuple
 from rbnb.devices.sound.capture import CardBuffer
 
 _LATE_SECONDS = 0.1
-# Lateness is steady if the least in this many blocks is about that in as many before.
+# Lateness is steady if its minimum over this many buffers is about the same as over as many before
+# them.
 _STEADY_BUFFERS = 6
 _STEADY_SECONDS = 0.04
 _MAX_HELD_SECONDS = 5.0
@@ -23,21 +25,27 @@ _MAX_DRIFT = 0.01
 
 
 class TimedBuffer(NamedTuple):
+    """A buffer whose start time has been decided."""
+
     data: bytes
-    start: float  # of its first sample, by the monotonic clock
-    cause: str  # of a loss just before it
+    start: float  # the time of its first sample, by the monotonic clock
+    cause: str  # why samples were lost just before it, if any were
 
 
 class GapDetector:
+    """Takes buffers in order, holds late ones, and releases each with its start time."""
+
     def __init__(self, rate: float) -> None:
         self._rate = rate
         self._held: list[CardBuffer] = []
-        self._starts: list[float] = []  # the latest at which the first held block can have begun
-        self._length = 0.0  # of all that are held
-        self._next: float | None = None  # when they began, if nothing is missing before them
+        # For each held buffer, the latest time at which its arrival allows the first held one to
+        # have begun.
+        self._starts: list[float] = []
+        self._length = 0.0  # seconds of sound in the held buffers
+        self._next: float | None = None  # when the held buffers began, if nothing was lost
 
     def add(self, buffer: CardBuffer) -> list[TimedBuffer]:
-        """Returns the blocks whose place is now known."""
+        """Take the next buffer, and return those whose times are now known."""
         released = []
         if buffer.cause:
             released, self._next = self.finish(), None
@@ -56,7 +64,7 @@ class GapDetector:
         return released
 
     def finish(self) -> list[TimedBuffer]:
-        """No more is coming for now, so decide on what is held."""
+        """Release all held buffers, since no more are coming for now."""
         if self._next is None or self._is_steady(max(len(self._held) // 2, 2)):
             return self._start_anew()
         return self._release(len(self._held))
@@ -66,6 +74,7 @@ class GapDetector:
         return len(before) == count and abs(min(last) - min(before)) < _STEADY_SECONDS
 
     def _start_anew(self) -> list[TimedBuffer]:
+        """Release all held buffers with a new start time, after a loss or at the very beginning."""
         released = []
         if self._next is not None:
             # The loss is where they became late for good, which need not be at the first of them.
@@ -76,6 +85,7 @@ class GapDetector:
         return released + self._release(len(self._held))
 
     def _release(self, count: int) -> list[TimedBuffer]:
+        """Release the first `count` held buffers, as continuous sound."""
         if not count:
             return []
         start = min(self._starts) if self._next is None else min(self._next, *self._starts)

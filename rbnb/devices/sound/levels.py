@@ -1,4 +1,4 @@
-"""How loud samples are, on the scale where -1 and 1 are the most that their type can hold."""
+"""Scales samples so that -1 and 1 are full scale, and measures how loud a recording is."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 _SILENT_SECONDS = 5
-# The greatest int16, which a wider type also ends at if the converter has only 16 bits.
+# Samples at this level count as clipped. It is the greatest int16, where a wider type also ends if
+# the converter has only 16 bits.
 _CLIPPED = 1 - 2**-15
 
 
 def to_unit_scale(values: np.ndarray, attributes: Mapping[str, Any]) -> np.ndarray:
-    """As floats, with a column for each track. A complex number is two tracks."""
+    """Return samples as floats with full scale at 1, in a column for each track.
+
+    A complex number counts as two tracks.
+    """
     kind, width = values.dtype.kind, 8 * values.dtype.itemsize
     if kind == "c":
         values = np.stack([values.real, values.imag], axis=-1)
@@ -24,7 +28,7 @@ def to_unit_scale(values: np.ndarray, attributes: Mapping[str, Any]) -> np.ndarr
 
 
 class Meter:
-    """Remarks once on clipping, and once on silence."""
+    """Tracks a recording's peak and clipped samples. It warns once of clipping, and of silence."""
 
     def __init__(self, rate: float, say: Callable[[str], object]) -> None:
         self.peak = 0.0

@@ -18,13 +18,14 @@ LONGEST_SILENCE_SECONDS = 2.0
 MAX_LAG_SECONDS = 0.5
 
 _LATENCY_SECONDS = 0.3
-# Live sound starts this much late, so that the next frame can be late too.
+# Live sound starts this much late, so that the next frame can be late without a dropout.
 _CUSHION_SECONDS = 0.2
 # A write cannot be interrupted, so Ctrl-C waits for one.
 _WRITE_SECONDS = 0.1
 
 
 def check_playable(info: rbnb.ChannelInfo) -> None:
+    """Refuse a channel that does not hold numbers at a rate."""
     if info.dtype in STRING_DTYPES:
         raise rbnb.InvalidArgument(f"{info.name!r} holds {info.dtype}, and only numbers can play")
     if info.samples and info.rate is None:
@@ -32,7 +33,10 @@ def check_playable(info: rbnb.ChannelInfo) -> None:
 
 
 class Player:
-    """The device is opened for the first samples, and again whenever their rate changes."""
+    """Plays series on one sound output.
+
+    The device is opened for the first samples, and again whenever their rate or tracks change.
+    """
 
     def __init__(self, card: Card, gain: float, say: Callable[[str], object]) -> None:
         self.seconds = 0.0  # of samples played
@@ -45,6 +49,7 @@ class Player:
         self._said: set[str] = set()
 
     def play_window(self, series: Iterable[rbnb.Series]) -> None:
+        """Play stored series to their end, with silence for gaps, up to a limit for each."""
         for each in series:
             if each.truncated and not self.seconds:
                 self._say_once("expired", "the ring has dropped the start of the window")
@@ -60,7 +65,10 @@ class Player:
             self._stream.stop()
 
     def play_live(self, frames: Iterable[rbnb.ChannelMap], stale: np.datetime64 | None) -> None:
-        """`frames` are a monitor's, which bounds the delay by skipping. It starts at `stale`."""
+        """Play the frames of a monitor, which bounds the delay by skipping frames.
+
+        A monitor starts with the newest stored frame. That one ends at `stale`, and is not played.
+        """
         ran_dry, fed = True, monotonic()
         for frame in frames:
             (series,) = frame.values()
@@ -87,7 +95,7 @@ class Player:
             self._stream.close()
 
     def _runs(self, series: rbnb.Series) -> Iterator[tuple[Run, np.ndarray, float | None]]:
-        """Each with the device ready for it, its sound, and the seconds of a gap before it."""
+        """Open the device for each run, and yield it, its sound, and the seconds of any gap."""
         if not len(series):
             return
         sound, start = self._sound(series), 0
@@ -104,6 +112,7 @@ class Player:
             start += run.count
 
     def _sound(self, series: rbnb.Series) -> np.ndarray:
+        """Convert a series to the floats that the device takes, with the gain applied."""
         scaled = to_unit_scale(series.values, series.attributes)
         if (tracks := scaled.shape[1]) > (outputs := self._card.outputs):
             self._say_once("tracks", f"playing the first {outputs} of its {tracks:,} tracks")
@@ -135,7 +144,7 @@ class Player:
         self._rate, self._tracks = rate, tracks
 
     def _play(self, sound: np.ndarray) -> bool:
-        """Returns whether the device had run out of sound."""
+        """Write sound in short parts, and return whether the device had run out of sound."""
         ran_dry, step = False, max(round(self._rate * _WRITE_SECONDS), 1)
         for start in range(0, len(sound), step):
             ran_dry |= self._write(part := sound[start : start + step])

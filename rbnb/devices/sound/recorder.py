@@ -1,4 +1,4 @@
-"""Stores what a sound input delivers as runs, with a gap wherever samples were lost."""
+"""Stores the sound from an input as runs, with a gap wherever samples were lost."""
 
 import math
 from collections import Counter, deque
@@ -20,14 +20,15 @@ from rbnb.system.clocks import steady_ns
 
 _POLL_SECONDS = 0.1
 _GAP_REPORTS_PER_MINUTE = 10
-# A full queue takes nothing until it has fallen to this, or a thin link would shred the recording.
+# After the source's queue fills, nothing is added until it has fallen to this share. Otherwise a
+# slow network would cut the recording into tiny fragments.
 _RESUME_AT = 0.75
 
 
 def check_channel(
     sink: rbnb.Sink, channel: str, capture_format: CaptureFormat, say: Callable[[str], object]
 ) -> None:
-    """Refuse to add to samples of another kind."""
+    """Refuse to record to a channel that has another type, and warn if it had another rate."""
     try:
         found = sink.channels(channel)
     except rbnb.Denied:  # a token may only write, and `register` still checks the type
@@ -54,7 +55,7 @@ def check_channel(
 
 
 def seconds_kept(sink: rbnb.Sink, ring: str, capture_format: CaptureFormat) -> float:
-    """How much of this sound the ring's limits let it hold. Infinite if a token may not ask."""
+    """Return how many seconds of this sound the ring can hold, or infinity if that is unknown."""
     try:
         rings = sink.sources(ring)
     except rbnb.Denied:
@@ -73,7 +74,11 @@ def seconds_kept(sink: rbnb.Sink, ring: str, capture_format: CaptureFormat) -> f
 
 
 class SoundRecorder:
-    """The source must have `on_full="raise"`: a card cannot wait, so this counts what is lost."""
+    """Writes a capture's buffers to one channel, and counts the gaps by their cause.
+
+    The source must have `on_full="raise"`. A sound card cannot wait, so sound that does not fit in
+    the queue is dropped, and counted here. `wanted` is the number of samples to record, if limited.
+    """
 
     def __init__(
         self,
@@ -91,9 +96,9 @@ class SoundRecorder:
         self.gaps: Counter[str] = Counter()  # by cause
         self.lost_seconds = 0.0
         self.meter = Meter(self._format.rate, say)
-        self._end: float | None = None  # of the last stored sample, by the monotonic clock
-        self._cause = ""  # of a loss since then
-        self._resume_at = math.inf  # frames pending
+        self._end: float | None = None  # when the stored sound ends, by the monotonic clock
+        self._cause = ""  # why samples have been lost since then, if any have
+        self._resume_at = math.inf  # store nothing while more frames than this are pending
         self._report_times: deque[float] = deque(maxlen=_GAP_REPORTS_PER_MINUTE)
         self._muted = False
         self._date_of = WallClock(source).date_of
@@ -104,11 +109,11 @@ class SoundRecorder:
 
     @property
     def cut_short(self) -> str:
-        """Why nothing was stored from the last sample until the end, if that is so."""
+        """Why the recording ended in a gap, or "" if it did not."""
         return self._cause
 
     def run(self, stopped: Callable[[], bool]) -> None:
-        """Until it has the wanted samples, or `stopped`."""
+        """Record until the wanted number of samples is stored, or `stopped` is true."""
         capture, detector = self._capture, GapDetector(self._format.rate)
         capture.start()
         while self.samples < self._wanted and not stopped():
@@ -124,7 +129,10 @@ class SoundRecorder:
             self._cause = self._cause or "the device was away"
 
     def await_server(self, stopped: Callable[[], bool]) -> None:
-        """`Source.close` would give up after a while, and nobody may be there to record again."""
+        """Wait until the server has all frames, or `stopped` is true.
+
+        `Source.close` would give up after a while, and nobody may be there to record again.
+        """
         told = False
         while self._source.pending and not stopped():
             if not (told or self._source.connected):
@@ -154,7 +162,7 @@ class SoundRecorder:
             self.meter.take(to_unit_scale(values, self._format.attributes))
 
     def _flush(self, values: np.ndarray, start: float) -> None:
-        """The source is told when the samples came, so a delay of this thread moves nothing."""
+        """Flush samples with their time of arrival, so a delay of this thread shifts nothing."""
         rate, begins = self._format.rate, self._end is None or bool(self._cause)
         first = steady_ns() - round((monotonic() - start) * SECOND)
         arrival: Any = ArrivalTime(first + round((len(values) - 1) / rate * SECOND))
@@ -173,6 +181,7 @@ class SoundRecorder:
             )
 
     def _report_gap(self, text: str) -> None:
+        """Print a message on a gap, unless too many have been printed in the last minute."""
         if (
             len(self._report_times) < _GAP_REPORTS_PER_MINUTE
             or monotonic() - self._report_times[0] > 60

@@ -1,1 +1,1 @@
-"""NumPy's npy and npz files."""
+"""NumPy's files: reading and writing NPZ, and writing npy for downloads."""

@@ -1,7 +1,8 @@
-"""Series as a NumPy file of records: the field `time`, and one for each channel.
+"""Writes series as an npy file of records, with the field `time` and a field for each channel.
 
-`numpy.load` refuses a header of over 10,000 bytes, which some hundred names fill. With that many,
-channels of one type are the columns of one field, and a second array in the file has their names.
+`numpy.load` refuses a header of over 10,000 bytes, which a few hundred names fill. With that many,
+channels of one type become the columns of one field, and a second array in the file lists their
+names.
 """
 
 import struct
@@ -20,6 +21,7 @@ _TIME = "time", "<M8[ns]"
 
 
 def check_records(chunk: Mapping[str, Series]) -> None:
+    """Raise unless all channels hold numbers and have the same times."""
     series = list(chunk.values())
     for each in series:
         if each.values.dtype.kind == "O":
@@ -32,12 +34,16 @@ def check_records(chunk: Mapping[str, Series]) -> None:
 
 
 class NpyRecords:
-    """The layout for the channels of a chunk. It does not depend on the number of their samples."""
+    """Encodes chunks as npy records.
+
+    The dtype depends only on the channels, not on their samples.
+    """
 
     def __init__(self, chunk: Mapping[str, Series]) -> None:
         types = {name: (each.values.dtype, each.values.shape[1:]) for name, each in chunk.items()}
         self.dtype = np.dtype([_TIME, *((name, *kind) for name, kind in types.items())])
-        self._places: dict[str, tuple[str, int]] = {}  # a field and a column, if they share fields
+        # Each channel's field and column, if channels share fields.
+        self._places: dict[str, tuple[str, int]] = {}
         if _is_loadable(self.dtype):
             return
         alike: dict[tuple[np.dtype[Any], tuple[int, ...]], list[str]] = {}
@@ -64,7 +70,10 @@ class NpyRecords:
         return records.tobytes()
 
     def trailer(self) -> bytes:
-        """What follows the records: where each channel is, unless it has a field of its name."""
+        """Return the array that follows the records and gives each channel's field and column.
+
+        It is empty if every channel has a field of its own name.
+        """
         if not self._places:
             return b""
         width = max(map(len, self._places))
@@ -74,9 +83,13 @@ class NpyRecords:
 
 
 def npy_header(dtype: np.dtype[Any], *shape: int) -> bytes:
-    """Version 1 has names in Latin-1, and version 3 in UTF-8. With escapes, 1 serves for all."""
+    """Return the header of an npy file.
+
+    Names outside ASCII are escaped, so version 3 of the format, which has UTF-8, is never needed.
+    """
     descr = dtype.descr if dtype.names else dtype.str
-    # Some readers of plain arrays look for numpy's own spacing, so only the fields go without it.
+    # Some readers of plain arrays expect numpy's own spacing, so only the list of fields is
+    # compacted.
     text = f"{{'descr': {_compact(descr)}, 'fortran_order': False, 'shape': {shape}}}"
     version, length = (1, "H") if len(text) < 2**16 - _ALIGNMENT else (2, "I")
     start = struct.Struct(f"<6sBB{length}")
@@ -85,6 +98,7 @@ def npy_header(dtype: np.dtype[Any], *shape: int) -> bytes:
 
 
 def _compact(descr: Any) -> str:
+    """Write a dtype's description as `ascii` would, but with no spaces."""
     if isinstance(descr, list):
         return f"[{','.join(map(_compact, descr))}]"
     if isinstance(descr, tuple):

@@ -1,4 +1,7 @@
-"""NPZ files, read a little of each array at a time: exports, and others whose meaning is plain."""
+"""Reads NPZ files for import, a little of each array at a time, so that memory stays bounded.
+
+It reads rbnb's own exports, and any other file that has exactly one array of times.
+"""
 
 import json
 import math
@@ -34,7 +37,11 @@ _MAX_HEADER_BYTES = 1 << 16
 
 
 class NpzRecording:
-    """A `Recording`."""
+    """An NPZ file as a `Recording`.
+
+    Each channel gets a budget of bytes in a frame, in proportion to its size, so that all channels
+    advance through time together.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -58,7 +65,7 @@ class NpzRecording:
             for each in cursors:
                 each.budget = max(FRAME_BYTES * each.nbytes // total, _MIN_BUDGET)
             while cursors:
-                # No channel may run ahead of the one whose share ends earliest.
+                # The frame ends at the earliest time at which a channel has used up its budget.
                 horizon = min([each.horizon() for each in cursors])
                 frame: dict[str, Series] = {}
                 size = 0
@@ -86,14 +93,14 @@ class NpzRecording:
 
 
 class _ArrayReader:
-    """A member of the file, read along its first axis."""
+    """Reads one array of the file, in order along its first axis."""
 
     def __init__(self, archive: zipfile.ZipFile, key: str) -> None:
         if not _has(archive, key):
             raise InvalidArgument(f"it lacks the array {key!r}")
         self._key = key
         member = archive.getinfo(f"{key}.npy")
-        # Python unpacks the other methods with no bound on the size.
+        # Python decompresses the other methods with no bound on the size.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidArgument(f"{key!r} is not compressed as numpy does it, by deflate")
         self._file = archive.open(member)
@@ -110,7 +117,7 @@ class _ArrayReader:
             raise InvalidArgument(f"the array {key!r} is cut off")
 
     def read(self, count: int) -> np.ndarray:
-        """Up to so many rows."""
+        """Return the next `count` rows, or fewer if the array ends."""
         count = min(count, self.left)
         data = self._file.read(count * self.row_bytes)
         if len(data) < count * self.row_bytes:
@@ -124,7 +131,10 @@ class _ArrayReader:
 
 
 def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether it is stored by column, and the dtype. numpy checks little of these."""
+    """Return an array's shape, whether it is stored by column, and its dtype.
+
+    They are checked here, since numpy checks little of them.
+    """
     broken = InvalidArgument(f"the header of the array {key!r} is damaged")
     old = npy.read_magic(file) == (1, 0)
     if not old and int.from_bytes(file.peek(4)[:4], "little") > _MAX_HEADER_BYTES:  # type: ignore[attr-defined]
@@ -139,7 +149,11 @@ def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]
 
 
 class _ChannelCursor:
-    """One channel. It reads ahead in its times and sizes, and in its values only when asked."""
+    """The position of reading in one channel.
+
+    It reads ahead in the times and the samples' sizes, to plan a frame. Values are read only by
+    `take`.
+    """
 
     def __init__(self, archive: zipfile.ZipFile, name: str, metadata: dict[str, Any]) -> None:
         key = metadata["key"]
@@ -169,10 +183,10 @@ class _ChannelCursor:
         self.nbytes = values.left * values.row_bytes + 8 * times.left
         self._ahead = self._sizes = np.empty(0, np.int64)
         self._last = MIN_TIME
-        self._within = 0  # how many of those ahead make up its share
+        self._within = 0  # how many of the samples read ahead fit in the budget
 
     def horizon(self) -> int:
-        """Up to where it can give everything in one frame."""
+        """Read ahead, and return the time up to which the channel's samples fit in its budget."""
         size = 8 + (0 if self._offsets else self._values.row_bytes)
         if self._times.left and (wanted := self.budget // size + 1 - len(self._ahead)):
             self._read_ahead(wanted)
@@ -180,7 +194,7 @@ class _ChannelCursor:
         return MAX_TIME if self._within == self.left else int(self._ahead[self._within - 1])
 
     def count_until(self, horizon: int) -> tuple[int, int]:
-        """How many samples, and their bytes."""
+        """Return the number of samples to take up to this time, and their size in bytes."""
         count = min(int(self._ahead.searchsorted(horizon, "right")), self._within)
         return count, int(self._sizes[:count].sum()) + 8 * count
 
@@ -213,7 +227,10 @@ class _ChannelCursor:
         self._ahead, self._sizes = np.append(self._ahead, times), np.append(self._sizes, sizes)
 
     def _timing(self, times: Int64s) -> Timing:
-        """The times rule, so runs count only where they agree: a user may have edited the times."""
+        """Return these times as a timing, with the file's stored runs wherever they match.
+
+        The array of times has the last word, since a user may have edited it.
+        """
         segments: list[Segment] = []
         done = 0
         while (found := self._next_run()) and found[0] < self._done + len(times):
@@ -232,6 +249,7 @@ class _ChannelCursor:
         return Timing(filter(len, [*segments, times[done:]]))
 
     def _next_run(self) -> tuple[int, Run] | None:
+        """Return the next stored run and the index of its first sample, without consuming it."""
         runs = self._runs
         if not self._next_runs and runs and runs.dtype == RUNS and len(runs.shape) == 1:
             for index, count, anchor, first, *terms in runs.read(_RUNS_AT_ONCE).tolist():
@@ -246,7 +264,7 @@ def _has(archive: zipfile.ZipFile, key: str) -> bool:
 
 
 def _export_channels(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | None:
-    """What an export says of each channel, or None if the file is not one."""
+    """Return each channel's metadata if rbnb exported the file, and otherwise None."""
     if not _has(archive, "metadata"):
         return None
     array = _ArrayReader(archive, "metadata")
@@ -269,6 +287,7 @@ def _export_channels(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]] | No
 
 
 def _foreign_channels(archive: zipfile.ZipFile) -> dict[str, dict[str, Any]]:
+    """Treat each array of another program's file as a channel, timed by its one array of dates."""
     keys = [name.removesuffix(".npy") for name in archive.namelist()]
     dates = [
         key for key in keys if _has(archive, key) and _ArrayReader(archive, key).dtype.kind == "M"

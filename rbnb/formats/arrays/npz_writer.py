@@ -1,9 +1,8 @@
-"""Series as an NPZ file that `numpy.load` opens without pickles.
+"""Writes series as an NPZ file that `numpy.load` opens without pickles.
 
-docs/reference/export.md has its keys.
-
-A zip file takes one array after another, each with its length in front, while chunks bring a little
-of every channel. So the arrays gather in files of their own first.
+docs/reference/export.md lists the keys. A zip file holds one array after another, each with its
+length in front, while each chunk brings a little of every channel. So the arrays are first gathered
+in temporary files.
 """
 
 import json
@@ -35,19 +34,21 @@ RUNS = np.dtype(
     ]
 )
 
-# What would make a key another array's, or lead out of the folder that the file is unzipped in.
+# Characters to percent-encode in a key: those that would make it collide with another array's key,
+# or lead out of the folder in which the file is unzipped.
 _UNSAFE = re.compile(
     r"\.(?=(?:times|runs|offsets|unit|npy)$)|^m(?=etadata$)"
     r"|\\|(?<![^/])\.(?=\.?(?:/|$))|%(?=2E|6D|5C|25)"
 )
 _COPY_BYTES = 1 << 20
-# Text is padded to its longest sample, unless that takes many times the room.
+# Text is stored as a NumPy string array, padded to its longest sample, unless that takes many times
+# the space. Then it is stored like blobs, as bytes and offsets.
 _MAX_PADDING = 8
 _FREE_CHARACTERS = 4 << 20
 
 
 def write_npz(chunks: Iterable[Mapping[str, Series]], file: BinaryIO, scratch: Path) -> None:
-    """The chunks have the same channels, and go forward in time. `scratch` is an empty folder."""
+    """Write chunks to `file`. `scratch` is an empty folder for the temporary files."""
     channels: dict[str, _ChannelArrays] = {}
     for chunk in split_chunks(chunks):
         for place, (name, series) in enumerate(chunk.items()):
@@ -64,7 +65,10 @@ def write_npz(chunks: Iterable[Mapping[str, Series]], file: BinaryIO, scratch: P
 
 
 class _GrowingArray:
-    """An array that grows on disk. Its file is open only briefly, since there may be thousands."""
+    """An array that is appended to in a temporary file, and finally copied into the zip file.
+
+    The file is opened only briefly for each append, since there may be thousands of them.
+    """
 
     def __init__(self, path: Path, dtype: Any, shape: tuple[int, ...] = ()) -> None:
         self.path = path
@@ -85,6 +89,8 @@ class _GrowingArray:
 
 
 class _ChannelArrays:
+    """Gathers one channel's arrays: its values, times, runs and, for text or blobs, offsets."""
+
     def __init__(self, name: str, series: Series, stem: Path) -> None:
         self.key = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
         self.metadata = metadata_of(series)
@@ -96,9 +102,10 @@ class _ChannelArrays:
         self._times = _GrowingArray(stem.with_suffix(".times"), "<M8[ns]")
         self._offsets = _GrowingArray(stem.with_suffix(".offsets"), "<i8")
         self._runs = _GrowingArray(stem.with_suffix(".runs"), RUNS)
-        self._open_run: list[tuple[int, Run]] = []  # the last run and its index, while it may go on
+        # The last run and its index, which the next chunk may continue.
+        self._open_run: list[tuple[int, Run]] = []
         self._longest = 1
-        self._ends_in_zero = False  # numpy would take that for padding
+        self._ends_in_zero = False  # a text ends in NUL, which numpy would strip as padding
         if self._strings:
             self._offsets.add([0])
 
@@ -132,6 +139,7 @@ class _ChannelArrays:
             _write_text(archive, f"{self.key}.unit", unit)
 
     def _add_runs(self, timing: Timing) -> None:
+        """Record a timing's runs, and merge each with the one before if it continues that."""
         runs, index = self._open_run, self._times.count
         for segment in timing.segments:
             if isinstance(segment, Run):
@@ -154,6 +162,7 @@ class _ChannelArrays:
         )
 
     def _write_padded(self, archive: zipfile.ZipFile) -> None:
+        """Write text as a NumPy string array, in which all samples have the longest one's width."""
         dtype, count = np.dtype(f"<U{self._longest}"), self._times.count
         step = max(_COPY_BYTES // dtype.itemsize, 1)
         with _member(archive, self.key, dtype, count) as member:
@@ -169,7 +178,8 @@ class _ChannelArrays:
 def _member(
     archive: zipfile.ZipFile, key: str, dtype: np.dtype[Any], *shape: int
 ) -> Iterator[IO[bytes]]:
-    info = zipfile.ZipInfo(f"{key}.npy")  # with no date, so that the same data is the same file
+    """Open an array of the zip file for writing, with its npy header already written."""
+    info = zipfile.ZipInfo(f"{key}.npy")  # undated, so that equal data gives an equal file
     with archive.open(info, "w", force_zip64=True) as member:
         member.write(npy_header(dtype, *shape))
         yield member

@@ -1,4 +1,4 @@
-"""FLAC and compressed WAV files, as libsndfile decodes them."""
+"""Decodes FLAC and compressed WAV files with libsndfile."""
 
 import hashlib
 import shutil
@@ -16,6 +16,7 @@ from rbnb.formats.sound.samples import SampleFormat
 from rbnb.formats.sound.wav_chunks import UNKNOWN_SIZE, WavChunks, chunk, head
 from rbnb.model.errors import InvalidArgument
 
+# The dtype and the width in bytes for each encoding whose stored values can be kept as they are.
 _EXACT_SUBTYPES = {
     "PCM_U8": ("uint8", 1),
     "PCM_S8": ("int8", 1),
@@ -25,11 +26,14 @@ _EXACT_SUBTYPES = {
     "FLOAT": ("float32", 4),
     "DOUBLE": ("float64", 8),
 }
-_RARE_FLAC = {12: ("int16", 2), 20: ("int32", 3), 32: ("int32", 4)}  # by bits
-_NO_COUNT = 2**63 - 1  # libsndfile's
+# Dtype and width, by bits in a sample.
+_RARE_FLAC = {12: ("int16", 2), 20: ("int32", 3), 32: ("int32", 4)}
+_NO_COUNT = 2**63 - 1  # what libsndfile reports if it does not know the length
 
 
 class SoundDecoder:
+    """Reads a file's samples through libsndfile, and verifies FLAC's length and checksum."""
+
     def __init__(self, path: Path, wav_chunks: WavChunks, flac_blocks: FlacBlocks) -> None:
         self._path, self._wav, self._flac = path, wav_chunks, flac_blocks
         self.notes: list[str] = []
@@ -43,6 +47,7 @@ class SoundDecoder:
             self.exported: bool = file.software.partition(" ")[0] == SOFTWARE
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
+        """Yield `size` samples at a time, with a column for each of the file's channels."""
         sample_format, done, md5 = self.sample_format, 0, hashlib.md5(usedforsecurity=False)
         bits = self._flac.bits or 8 * sample_format.width
         with self._opened() as file:
@@ -64,6 +69,7 @@ class SoundDecoder:
 
     @contextmanager
     def _opened(self) -> Iterator[soundfile.SoundFile]:
+        """Open the file, or a corrected temporary copy of one that libsndfile would misread."""
         with ExitStack() as stack:
             path = self._path
             if self._wav.size_corrected and self._wav.format:
@@ -80,6 +86,7 @@ class SoundDecoder:
                 yield file
 
     def _copy_with_sizes(self, copy: Path) -> None:
+        """Copy a WAV file whose header lacks its sizes, with the true ones in the copy's header."""
         order, size = self._wav.order, self._wav.nbytes
         start = b"WAVE" + chunk(b"fmt ", self._wav.format, order)
         if (whole := len(start) + 8 + size) > UNKNOWN_SIZE:
@@ -108,13 +115,14 @@ class SoundDecoder:
 
 class _UnseekableFile(soundfile.SoundFile):  # type: ignore[misc]
     def seekable(self) -> bool:
-        """Else soundfile seeks after each read, which fails in a FLAC file that has no count."""
+        """Stop soundfile from seeking after each read, which fails in FLAC of unknown length."""
         return False
 
 
 def _decode(
     file: soundfile.SoundFile, count: int, sample_format: SampleFormat, bits: int
 ) -> np.ndarray:
+    """Read `count` samples, with the values that the file stores."""
     read_as = "int16" if sample_format.width == 1 else sample_format.dtype
     batch: np.ndarray = file.read(count, read_as, always_2d=True)
     # libsndfile scales narrow integers up to fill the type that it reads them into.

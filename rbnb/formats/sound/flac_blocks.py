@@ -1,4 +1,4 @@
-"""The metadata blocks that come before the samples of a FLAC file."""
+"""Reads and edits the metadata blocks that come before the samples of a FLAC file."""
 
 import os
 import shutil
@@ -13,7 +13,11 @@ _MOVE_BYTES = 4 << 20
 
 
 class FlacBlocks:
-    """What the metadata says. An encoder that wrote to a pipe leaves `count` 0, and no `md5`."""
+    """A FLAC file's metadata: bits in a sample, number of samples, MD5 checksum and rbnb's label.
+
+    All are empty or 0 if the file is not FLAC. An encoder that wrote to a pipe leaves `count` 0 and
+    `md5` empty.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self.bits = self.count = 0
@@ -31,7 +35,7 @@ class FlacBlocks:
 
 
 def add_label(file: IO[bytes], label: IO[bytes]) -> None:
-    """Put it after the last block of a finished file."""
+    """Insert the label into a finished file, as application blocks after the other metadata."""
     size = label.seek(0, os.SEEK_END)
     label.seek(0)
     *_, (kind, start, length) = _blocks(file)
@@ -46,9 +50,10 @@ def add_label(file: IO[bytes], label: IO[bytes]) -> None:
 
 
 def copy_as_24_bits(path: Path, copy: Path) -> None:
-    """libsndfile opens only 8, 16 and 24 bits, but decodes each frame by the frame's own header.
+    """Make a copy of a FLAC file whose metadata claims 24 bits, so that libsndfile opens it.
 
-    That can also name 12, 20 and 32 bits, so such a file is read from a copy that claims 24.
+    libsndfile opens only files of 8, 16 and 24 bits. But it decodes each FLAC frame by that frame's
+    own header, which can also name 12, 20 and 32 bits.
     """
     shutil.copyfile(path, copy)
     with copy.open("r+b") as file:
@@ -59,7 +64,7 @@ def copy_as_24_bits(path: Path, copy: Path) -> None:
 
 
 def _blocks(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
-    """The kind, start and length of each, with the file at its start."""
+    """Yield the kind, offset and length of each block, with the file positioned at its content."""
     file.seek(0)
     if file.read(4) != b"fLaC":
         return
@@ -72,7 +77,10 @@ def _blocks(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
 
 
 def _make_room(file: IO[bytes], place: int, size: int) -> None:
-    """Move all that follows a place, which unlike a copy needs no second file's worth of disk."""
+    """Open a gap of `size` bytes at `place`, by moving all that follows.
+
+    Unlike a copy, this needs no disk space for a second file.
+    """
     end = file.seek(0, os.SEEK_END)
     for start in reversed(range(place, end, _MOVE_BYTES)):
         file.seek(start)

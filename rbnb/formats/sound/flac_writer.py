@@ -1,4 +1,4 @@
-"""Writing FLAC files, whose samples libsndfile codes."""
+"""Writes FLAC files. libsndfile compresses the samples, and the label is added afterwards."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +18,8 @@ _ENCODINGS = {"int8": ("int8", 1), "uint8": ("int8", 1), "int16": ("int16", 2)}
 
 
 class FlacEncoder(SoundEncoder):
+    """Converts chunks to FLAC's samples, which are signed integers of up to 24 bits."""
+
     FORMAT = "FLAC"
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
@@ -43,6 +45,8 @@ class FlacEncoder(SoundEncoder):
 
 
 class FlacWriter:
+    """Writes encoded samples, and then the label, to a FLAC file."""
+
     def __init__(
         self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
     ) -> None:

@@ -1,7 +1,10 @@
-"""The label of an exported sound file: its samples' times, and the channels that they came from.
+"""The label: metadata that rbnb embeds in a sound file, with its samples' times and channels.
 
-It is gzipped text: a line of JSON, and then a line for each run, in order. Other programs may
-copy it into a file whose samples they have changed, so it also says which samples it is for.
+It is gzipped text: a line of JSON, and then a line for each run, in order. Other programs may copy
+it into a file whose samples they have changed, so it also holds the format and a checksum of the
+samples that it describes.
+
+*Filler* is the silence that an export with `--gaps fill` writes in place of a gap.
 """
 
 import gzip
@@ -31,23 +34,27 @@ _MAX_RUN_BYTES = 100
 
 
 class UnusableLabel(Exception):
-    """Says why, as the end of a sentence."""
+    """A label cannot be used. The message gives the reason, worded as the end of a sentence."""
 
 
 class LabelWriter:
-    """Runs wait in a temporary file, since there is no limit to their number."""
+    """Builds a label during an export.
+
+    Runs go to a temporary file, since their number is unbounded.
+    """
 
     def __init__(self) -> None:
         self._compressed = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
         self._runs = gzip.GzipFile("", "wb", 6, self._compressed, mtime=0)
 
     def add(self, filler: int, run: Run) -> None:
-        """A run, which follows so many samples of filling."""
+        """Record a run that comes after `filler` samples of filler."""
         self._runs.write(b"%d %d %d %d\n" % (filler, anchor_of(run), run.first, run.count))
 
     def write(
         self, file: IO[bytes], series: Sequence[Series], sample_format: SampleFormat, crc32: int
     ) -> None:
+        """Write the whole label: the line of JSON, and then the runs."""
         channels = {each.name: _fields(channel_of(each)) for each in series}
         head = {
             "version": _VERSION,
@@ -66,7 +73,10 @@ class LabelWriter:
 
 
 class SoundLabel:
-    """Checked in full when it is made."""
+    """A label that was read from a file.
+
+    The constructor checks all of it, or raises `UnusableLabel`.
+    """
 
     def __init__(self, content: bytes) -> None:
         self._content = content
@@ -89,7 +99,7 @@ class SoundLabel:
             raise UnusableLabel("they are damaged") from None
 
     def runs(self) -> Iterator[tuple[int, Run]]:
-        """Each with the number of samples of filling before it."""
+        """Yield each run, after the number of samples of filler that come before it."""
         rate = Fraction(self.sample_format.rate)
         with self._open() as file:
             file.readline(_MAX_HEAD_BYTES)
@@ -101,6 +111,7 @@ class SoundLabel:
         return gzip.GzipFile(fileobj=io.BytesIO(self._content))
 
     def _check_runs(self) -> int:
+        """Check the runs and their order, count their samples, and return the first time."""
         first, last = None, MIN_TIME
         for filler, run in self.runs():
             start, end = time_in(run, 0), time_in(run, run.count - 1)
@@ -130,7 +141,10 @@ def _channel(name: str, fields: dict[str, Any]) -> Channel:
 
 
 def _merged(channels: dict[str, Channel]) -> Channel:
-    """Several channels keep what they share, and list the rest in the attribute `channels`."""
+    """Describe the exported channels as the one channel that an import makes of them.
+
+    It keeps the metadata that they share, and lists the rest in the attribute `channels`.
+    """
     head, *others = channels.values()
     if not others:
         return head

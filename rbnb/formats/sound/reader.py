@@ -1,4 +1,4 @@
-"""A WAV or a FLAC file to import. One that rbnb exported has its times and metadata again."""
+"""Reads a WAV or FLAC file for import. A file that rbnb exported regains its times and metadata."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,7 +24,7 @@ _CHANGED = "Its samples were changed after the export. Its times still fit them,
 
 
 class SoundRecording:
-    """A `Recording`, with the one channel `audio`."""
+    """A sound file as a `Recording`, with the one channel `audio`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -45,7 +45,7 @@ class SoundRecording:
         self.dated = label is not None
         bits = 8 * sample_format.width
         if label:
-            channel, bits = label.channel, 32  # one that was exported as 24-bit WAV says so itself
+            channel, bits = label.channel, 32  # the label's own attributes say if it is 24 bits
             self.notes.extend(_notes_on(label))
         if channel.dtype == "int32":
             # 24-bit samples need an int32, so the channel remembers what to export them as.
@@ -58,7 +58,7 @@ class SoundRecording:
         dtype, shape = self._channel.type
         empty = True
         for timing, values in _timed(self._batches(), runs):
-            if dtype == "uint8" and values.dtype == np.int8:  # as FLAC holds them
+            if dtype == "uint8" and values.dtype == np.int8:  # FLAC stores uint8 as signed
                 values = values.view(np.uint8) ^ 0x80
             values = values.astype(dtype, copy=False).reshape(-1, *shape)
             empty = False
@@ -67,6 +67,7 @@ class SoundRecording:
             raise self._empty()
 
     def _batches(self) -> Iterator[np.ndarray]:
+        """Yield the file's samples, and add a note if they no longer match the label's checksum."""
         crc32 = 0
         for batch in self._file.batches(self._size):
             if self._label:
@@ -76,6 +77,10 @@ class SoundRecording:
             self.notes.append(_CHANGED)
 
     def _fitting_label(self) -> SoundLabel | None:
+        """Return the file's label, or None if it never had one.
+
+        Raises `UnusableLabel` if the label was lost, or no longer describes the samples.
+        """
         file = self._file
         if not file.label:
             if file.exported:
@@ -83,7 +88,8 @@ class SoundRecording:
             return None
         label = SoundLabel(file.label)
         fits = (label.sample_format, label.count) == (file.sample_format, file.count)
-        # Taking filling out, or going back to another type, would destroy what an edit has added.
+        # Removing filler, or converting back to another type, would destroy what an edit has added.
+        # So the samples must then be unchanged.
         if fits and (label.filler or label.channel.dtype != file.sample_format.dtype):
             crc32 = 0
             for batch in file.batches(self._size):
@@ -103,9 +109,9 @@ class SoundRecording:
 def _timed(
     batches: Iterable[np.ndarray], runs: Iterator[tuple[int, Run]]
 ) -> Iterator[tuple[Timing, np.ndarray]]:
-    """The samples of each block that are no filling, with their times."""
+    """Yield the times and values of the samples that are not filler, a frame at a time."""
     filler, run = next(runs)
-    used = 0  # of that run
+    used = 0  # samples of that run that have been given
     for batch in batches:
         place, segments, parts = 0, [], []
         while place < len(batch):

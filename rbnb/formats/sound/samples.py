@@ -1,4 +1,4 @@
-"""Samples as sound files hold them: a column for each channel, at one whole rate."""
+"""What WAV and FLAC share: the format of their samples, and turning series into such samples."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from rbnb.model.timing import Timing
 
 
 class SampleFormat(NamedTuple):
-    """What a file's header says of its samples."""
+    """The rate, the number of channels (columns) and the type of the samples in a sound file."""
 
     rate: int
     columns: int
@@ -21,11 +21,13 @@ class SampleFormat(NamedTuple):
     width: int  # bytes of a value in the file
 
     def packed(self, values: np.ndarray) -> bytes:
+        """Return values as little-endian bytes, `width` for each."""
         if self.width == values.itemsize:
             return values.tobytes()
         return values.reshape(-1, 1).view(np.uint8)[:, : self.width].tobytes()
 
     def unpacked(self, data: bytes, big_endian: bool = False) -> np.ndarray:
+        """Return a file's bytes as an array, with a column for each channel."""
         dtype = NUMBER_DTYPES[self.dtype]
         stored = np.frombuffer(data, np.uint8).reshape(-1, self.width)
         spare = dtype.itemsize - self.width
@@ -35,14 +37,15 @@ class SampleFormat(NamedTuple):
         return np.asarray(values >> 8 * spare) if spare else values  # the shift keeps the sign
 
     def holds(self, values: np.ndarray) -> bool:
-        """Only 24-bit samples come in a type that has room for more."""
+        """Whether all values fit. Only 24-bit samples can fail, since they are held in int32."""
         return self.width != 3 or -(2**23) <= int(values.min()) <= int(values.max()) < 2**23
 
 
 class SoundEncoder:
-    """Chunks on their way into one file.
+    """Checks that chunks can go into one sound file, converts their values, and counts their gaps.
 
-    Several channels become the file's channels, if they have the same times and type.
+    The series must have the same times and type, and one whole rate. Each becomes one or more of
+    the file's channels. Subclasses give the rules of a format.
     """
 
     FORMAT: str
@@ -51,11 +54,11 @@ class SoundEncoder:
         self.name = ""
         self.sample_format = SampleFormat(0, 0, "", 0)
         self.gaps = 0
-        self.first_gap = ""  # when it ends
+        self.first_gap = ""  # the time at which the first gap ends
         self._last = Timing()
 
     def take(self, chunk: Mapping[str, Series]) -> np.ndarray | None:
-        """Its values as the file stores them, in rows and columns, or None if it has none."""
+        """Return a chunk's values as the file stores them, in columns, or None if it is empty."""
         series = list(chunk.values())
         if not any(map(len, series)):
             return None
@@ -78,10 +81,11 @@ class SoundEncoder:
             raise InvalidArgument(f"the window has no samples to write as {self.FORMAT}")
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
-        """The dtype and the width to store them with."""
+        """Return the dtype and the width in bytes to store these series with, or refuse them."""
         raise NotImplementedError
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
+        """Convert values to what the file stores, or refuse them if they do not fit."""
         raise NotImplementedError
 
     def _rate(self, series: Sequence[Series]) -> int:
@@ -101,5 +105,5 @@ class SoundEncoder:
 
 
 def silence(dtype: str) -> float:
-    """What fills a gap."""
+    """Return the value that fills a gap: NaN for floats, and the midpoint for integers."""
     return np.nan if dtype.startswith("float") else 128 if dtype == "uint8" else 0

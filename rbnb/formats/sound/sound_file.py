@@ -1,6 +1,6 @@
-"""The samples in a sound file, with the type and the values that it stores.
+"""Opens a sound file of any supported format, and reads its samples with their stored values.
 
-WAV's plain integers and floats are read as they lie, with no library. The rest needs decoding.
+Uncompressed WAV is read directly, with no library. All else goes through `decoder`.
 """
 
 import re
@@ -28,10 +28,13 @@ _PLAIN_DTYPES = {
 
 
 class SoundFile:
-    """The format is told by the content, whatever the name."""
+    """A sound file's format, label and samples. Its kind is found from its content, not its name.
+
+    `exported` is true if its tags name rbnb as the software that wrote it.
+    """
 
     sample_format: SampleFormat
-    count: int | None  # None if only reading it all can tell
+    count: int | None  # None if the header does not give the number of samples
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -53,10 +56,11 @@ class SoundFile:
             )
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
-        """So many samples at a time, in rows and columns."""
+        """Yield `size` samples at a time, with a column for each of the file's channels."""
         return self._batches(size)
 
     def _read_plain_format(self) -> bool:
+        """Take the format from the header if this is uncompressed WAV, and return whether it is."""
         chunks = self._wav
         if not chunks.start or len(chunks.format) < 16:
             return False

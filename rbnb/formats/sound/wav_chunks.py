@@ -1,7 +1,7 @@
-"""Where things are in a WAV file: RIFF, RIFX, RF64 or Wave64.
+"""The chunks of a WAV file (RIFF, RIFX, RF64 or Wave64): finding them, and building them.
 
 A recorder writes the sizes last. If it was cut off, or wrote to a pipe, they are wrong, and
-libsndfile would then drop samples without a word.
+libsndfile would then silently drop samples. So the extent of the samples is worked out here.
 """
 
 import os
@@ -11,20 +11,22 @@ from typing import IO, NamedTuple
 
 PCM, FLOAT = 1, 3
 UNKNOWN_SIZE = 0xFFFFFFFF
-# A list, since scipy warns of any other chunk that it does not know.
+# The label is wrapped in a LIST chunk, since scipy warns of any other chunk that it does not know.
 LABEL_LIST, LABEL_CHUNK = b"rbnb", b"time"
 
 _RIFF_KINDS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
-_PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # the sizes that sox and arecord give a pipe
+_PLACEHOLDERS = range(2**31 - 2**20, 2**31 + 1)  # sizes that sox and arecord write to a pipe
 _TRAILERS = (b"ID3", b"TAG", b"LIST")
 _READ_BYTES = 1 << 14  # enough of any chunk that describes the samples
 
 
 def head(name: bytes, size: int, order: str = "<") -> bytes:
+    """Return the header of a chunk whose body has this size."""
     return struct.pack(order + "4sI", name, size)
 
 
 def chunk(name: bytes, body: bytes, order: str = "<") -> bytes:
+    """Return a whole chunk, padded to an even length."""
     return head(name, len(body), order) + body + bytes(len(body) % 2)
 
 
@@ -36,16 +38,20 @@ class _RiffChunk(NamedTuple):
 
 
 class WavChunks:
-    """`format` is empty, or `start` is 0, if this is no such file."""
+    """Parses a WAV file's chunks, to find its format, tags, label and samples.
+
+    If the file is not WAV, `format` is empty or `start` is 0.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._length = file.seek(0, os.SEEK_END)
         self.format = self.broadcast = self.tags = self.label = b""
-        self.start = self.nbytes = 0  # of the samples
-        self.size_corrected = False  # there are more of them than the header says
+        self.start = self.nbytes = 0  # the offset and the size of the samples
+        self.size_corrected = False  # there are more samples than the header says
         self.notes: list[str] = []
-        self._whole = self._long_size = 0  # by the header, of the file and of RF64's samples
+        # The sizes that the header gives for the file, and in RF64 for the samples.
+        self._whole = self._long_size = 0
 
         first = self._read(0, 40)
         self.order = ">" if first.startswith(b"RIFX") else "<"
@@ -61,6 +67,7 @@ class WavChunks:
             self._keep(found)
 
     def _find_samples(self, data: _RiffChunk) -> None:
+        """Decide where the samples end, and keep any real chunks that follow them."""
         size = self._long_size if data.size == UNKNOWN_SIZE else data.size
         rest = self._length - data.start
         self.start, self.nbytes = data.start, min(size, rest)
@@ -93,6 +100,7 @@ class WavChunks:
             )
 
     def _keep(self, found: _RiffChunk) -> None:
+        """Save the body of a chunk, if it is of a kind that matters here."""
         body = self._read(found.start, min(found.size, _READ_BYTES))
         if found.name == b"fmt ":
             self.format = body
@@ -108,7 +116,9 @@ class WavChunks:
             self.label = self._read(found.start + 12, min(size, found.size))
 
     def _chunks(self, place: int) -> Iterator[_RiffChunk]:
-        # Wave64 names a chunk by a GUID that starts with the usual name, and counts its head.
+        """Yield the chunks from this offset on, until the bytes no longer look like one."""
+        # Wave64 names a chunk by a GUID that starts with the usual name, and its sizes include the
+        # chunk's header.
         head = struct.Struct("<4s12xQ" if self._wave64 else self.order + "4sI")
         while place + head.size <= self._length:
             name, size = head.unpack(self._read(place, head.size))

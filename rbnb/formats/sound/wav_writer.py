@@ -1,7 +1,7 @@
-"""Writing WAV files. Samples keep their type and, unless they have a `wav_divisor`, their values.
+"""Writes WAV files. Samples keep their type and, unless they have a `wav_divisor`, their values.
 
-This is done without libsndfile, which can neither send a file as it is made nor give it a chunk
-of ours. The rules for a file that may turn into RF64 are those of EBU Tech 3306.
+libsndfile is not used, since it can neither stream a file as it is made nor add a chunk of rbnb's
+own. A file that outgrows 4 GiB becomes RF64, by the rules of EBU Tech 3306.
 """
 
 import os
@@ -28,17 +28,19 @@ from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, channel_of, timing_of
 
-_MAX_WAV_BYTES = 2**32 - 4096  # its sizes have 32 bits, and past that it reads back cut short
+# WAV's sizes have 32 bits, so a larger file would read back cut short.
+_MAX_WAV_BYTES = 2**32 - 4096
 _DIVISOR = "wav_divisor"
-_MAX_COLUMNS = 1024  # of libsndfile, which most programs read with
+_MAX_COLUMNS = 1024  # the limit of libsndfile, which most programs read with
 _WIDTHS = {"uint8": 1, "int16": 2, "int32": 4, "float32": 4, "float64": 8}
 _TAGS = {"title": b"INAM", "date": b"ICRD", "comment": b"ICMT", "software": b"ISFT"}
 
 
 def divisor_for(channel: Channel) -> dict[str, Any]:
-    """The attribute for floats that are made from this channel's samples, and are as large.
+    """Return the `wav_divisor` attribute for floats made from this channel, at the same scale.
 
-    Players take 1 for the loudest float. A power of two loses nothing.
+    Players take 1 as full scale for floats, so such values are divided on export. The divisor is a
+    power of two, which loses no precision.
     """
     bits = {"int16": 16, "int32": 24 if channel.attributes.get("bits") == 24 else 32}
     if channel.dtype in bits:
@@ -47,7 +49,7 @@ def divisor_for(channel: Channel) -> dict[str, Any]:
 
 
 def apply_divisors(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
-    """As they go into a file. What is divided has neither its unit nor its divisor any longer."""
+    """Divide each float series by its `wav_divisor`, and drop that attribute and its unit."""
     result = dict(chunk)
     for name, series in chunk.items():
         rest = dict(series.attributes)
@@ -59,6 +61,8 @@ def apply_divisors(chunk: Mapping[str, Series]) -> Mapping[str, Series]:
 
 
 class WavEncoder(SoundEncoder):
+    """Converts chunks to WAV's samples. An int32 with the attribute `bits=24` takes three bytes."""
+
     FORMAT = "WAV"
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:
@@ -80,7 +84,10 @@ class WavEncoder(SoundEncoder):
 
 
 class WavStream(WavEncoder):
-    """For a plain file that is sent as it is made, and so must be measured first."""
+    """Encodes a plain WAV file, with no label, for a download that is sent as it is made.
+
+    The header comes first and holds the size, so all chunks are first measured by `take`.
+    """
 
     nbytes = 0
 
@@ -91,19 +98,23 @@ class WavStream(WavEncoder):
         return super()._stored(values)
 
     def header(self) -> bytes:
-        """For all that it has taken."""
+        """Return the header for all the samples that `take` has seen."""
         self.require_samples()
         count = self.nbytes // (self.sample_format.columns * self.sample_format.width)
         body = b"WAVE" + _format(self.name, self.sample_format, count) + head(b"data", self.nbytes)
         return head(b"RIFF", len(body) + self.nbytes + self.nbytes % 2) + body
 
     def encoded(self, values: np.ndarray) -> bytes:
-        """What `take` gave, as it follows the header."""
+        """Return a result of `take` as the bytes that follow the header."""
         return self.sample_format.packed(values)
 
 
 class WavWriter:
-    """A plain WAV file if it turns out to fit, and else RF64. Both headers have one length."""
+    """Writes encoded samples, and then the label, to a WAV file.
+
+    The header is rewritten at the end, as plain WAV if the file fits and otherwise as RF64. Both
+    headers have the same length.
+    """
 
     def __init__(
         self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
@@ -118,7 +129,7 @@ class WavWriter:
         texts = [chunk(_TAGS[tag], text.encode() + b"\0") for tag, text in tags.items()]
         self._tags = chunk(b"LIST", b"".join([b"INFO", *texts]))
         self._nbytes = 0
-        header = self._header(0)  # may refuse the form, and must then leave no file open
+        header = self._header(0)  # this may raise, so it comes before the file is opened
         self._file = path.open("wb")
         self._file.write(header)
 
@@ -152,9 +163,9 @@ class WavWriter:
 
 
 def _format(name: str, sample_format: SampleFormat, count: int) -> bytes:
-    """The chunks that describe so many samples.
+    """Return the `fmt ` chunk and, for floats, the `fact` chunk for `count` samples.
 
-    The format is never the extensible one, which Python 3.11's `wave` cannot read.
+    The extensible format is never used, since Python 3.11's `wave` cannot read it.
     """
     tag, row = (
         FLOAT if sample_format.dtype.startswith("float") else PCM,
@@ -174,5 +185,5 @@ def _format(name: str, sample_format: SampleFormat, count: int) -> bytes:
         raise InvalidArgument(f"WAV cannot hold the rate and shape of {name!r}") from None
     if tag == PCM:
         return chunk(b"fmt ", body)
-    # Every other format has the size of its extension, and a count of the samples.
+    # Every format but PCM also states the size of its extension, and the number of samples.
     return chunk(b"fmt ", body + bytes(2)) + chunk(b"fact", struct.pack("<I", count))

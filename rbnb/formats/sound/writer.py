@@ -1,4 +1,4 @@
-"""Series to a WAV or a FLAC file, with a label that gives an import their times again."""
+"""Exports series as a WAV or FLAC file, with a label from which an import restores their times."""
 
 import tempfile
 import warnings
@@ -20,12 +20,14 @@ from rbnb.model.series import Series, timing_of
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, time_in
 
-_MAX_FILLER_BYTES = 4 << 30  # so that two takes a year apart do not fill the disk
-_FILLER_VALUES = 1 << 18  # at a time
-_TAG_LETTERS = 480  # libsndfile passes over a tag of 2 KiB
+_MAX_FILLER_BYTES = 4 << 30  # so that a gap of a year does not fill the disk
+_FILLER_VALUES = 1 << 18  # written at a time
+_TAG_LETTERS = 480  # libsndfile ignores a tag of 2 KiB or more
 
 
 class _SoundWriter(Protocol):
+    """What `WavWriter` and `FlacWriter` have in common."""
+
     def __init__(
         self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
     ) -> None: ...
@@ -37,7 +39,10 @@ class _SoundWriter(Protocol):
 def write_sound(
     chunks: Iterable[Mapping[str, Series]], path: Path, kind: str, gaps: str | None = None
 ) -> None:
-    """`kind` is "wav" or "flac". With no `gaps`, they are closed up with a warning."""
+    """Write chunks to a sound file. `kind` is "wav" or "flac".
+
+    `gaps` is "close", "fill" or "refuse". With None, gaps are closed with a warning.
+    """
     encoder, writer = _parts_for(kind)
     chunks = map(apply_divisors, chunks) if kind == "wav" else chunks
     taken = ((chunk, values) for chunk in chunks if (values := encoder.take(chunk)) is not None)
@@ -81,14 +86,14 @@ def _parts_for(kind: str) -> tuple[SoundEncoder, type[_SoundWriter]]:
 
 
 class _RunWriter:
-    """Sends samples and filling to the file, and their runs to the label."""
+    """Writes samples and filler to the file, and records each run in the label."""
 
     def __init__(
         self, file: _SoundWriter, label: LabelWriter, sample_format: SampleFormat, fill: bool
     ) -> None:
         self._file, self._label, self._sample_format, self._fill = file, label, sample_format, fill
-        self._run: Run | None = None  # the newest, which the next chunk may continue
-        self._filler = 0  # before that run
+        self._run: Run | None = None  # the newest run, which the next chunk may continue
+        self._filler = 0  # samples of filler before that run
         self._filled_bytes = 0
         self.crc32 = 0
 
@@ -133,12 +138,12 @@ class _RunWriter:
 
 
 def _missing(before: Run, after: Run) -> int:
-    """How many samples fit in the gap between two runs, to the nearest."""
+    """Return how many samples fit in the gap between two runs, rounded to the nearest."""
     return max(round((time_in(after, 0) - time_in(before, before.count)) * after.rate / SECOND), 0)
 
 
 def _tags(series: Sequence[Series]) -> dict[str, str]:
-    """What other programs show."""
+    """Return the title, date and comment that other programs show for the file."""
     remarks = []
     for each in series:
         parts = [each.description, each.unit and f"unit: {each.unit}"]

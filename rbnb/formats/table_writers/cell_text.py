@@ -1,7 +1,8 @@
-"""Numbers and times as text, a whole column at a time.
+"""Formats numbers and times as text, a whole column at a time, for the speed of CSV and JSON.
 
-A column of text is an array of bytes with one more axis, along which each cell is padded with zero
-bytes, anywhere in it. Columns are laid side by side, and the padding is dropped at the end.
+A column of text is an array of bytes with one extra axis, along which each cell's characters lie.
+Cells are padded to one width with zero bytes, which may be anywhere in them. Columns are laid side
+by side by `concat_cells`, and `to_bytes` finally drops the padding.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from rbnb.formats.table_writers.row_alignment import AlignedSamples
 from rbnb.model.times import SECOND, Int64s
 
-# Stands for a cell of any length, which would make the padding of its column as long.
+# Stands in for a text or blob until `to_bytes`, since one long cell would widen its whole column.
 PLACEHOLDER = b"\x01"
 
 _MIN_FOR_ARROW = 10_000  # fewer numbers do not repay loading pyarrow
@@ -25,9 +26,11 @@ _NAT = np.iinfo(np.int64).min
 
 
 def format_times(times: Int64s) -> np.ndarray:
-    """As `2025-03-01T12:00:00.000000000Z`."""
+    """Format times like `2025-03-01T12:00:00.000000000Z`."""
     if len(times) < _FEW_TIMES or times.min() == _NAT:
         return as_cells(np.datetime_as_string(times.view("M8[ns]"), timezone="UTC").astype("S30"))
+    # numpy formats only the date and hour, once for each hour. The rest is looked up, four bytes at
+    # a time.
     seconds = times // SECOND
     minutes = seconds // 60
     hours = minutes // 60
@@ -46,7 +49,7 @@ def format_times(times: Int64s) -> np.ndarray:
 
 
 def format_numbers(values: np.ndarray) -> np.ndarray:
-    """As numpy writes them: the shortest text that gives the same number back."""
+    """Format numbers as numpy does: as the shortest text that reads back as the same number."""
     if values.dtype.kind == "b":
         return as_cells(np.where(values, b"True", b"False"))
     if values.size >= _MIN_FOR_ARROW and (
@@ -60,9 +63,9 @@ def format_numbers(values: np.ndarray) -> np.ndarray:
 def format_arrays(
     arrays: Sequence[np.ndarray], format_column: Callable[[np.ndarray], np.ndarray]
 ) -> list[np.ndarray | None]:
-    """One call for each dtype, so that many short columns cost no more than a long one.
+    """Format several arrays with one call for each dtype, so that many short columns are cheap.
 
-    None for an array that is empty, or holds no numbers.
+    The result has None for an array that is empty, or holds text or blobs.
     """
     places: dict[np.dtype, list[int]] = {}
     for place, values in enumerate(arrays):
@@ -79,11 +82,15 @@ def format_arrays(
 
 
 def as_cells(texts: np.ndarray) -> np.ndarray:
+    """View an array of byte strings as a column of text."""
     return texts.view(np.uint8).reshape(*texts.shape, texts.itemsize)
 
 
 def concat_cells(*columns: np.ndarray | bytes) -> np.ndarray:
-    """Cell by cell, one after the other. Bytes are the same in every cell."""
+    """Concatenate columns of text, cell by cell.
+
+    An argument of `bytes` is repeated in every cell.
+    """
     arrays = [
         np.frombuffer(each, np.uint8) if isinstance(each, bytes) else each for each in columns
     ]
@@ -96,7 +103,7 @@ def concat_cells(*columns: np.ndarray | bytes) -> np.ndarray:
 
 
 def spread_rows(cells: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
-    """A column of this length, with nothing in its other rows."""
+    """Return a column of `length` rows, with these cells in `rows` and the other cells empty."""
     if len(rows) == length:
         return cells
     column = np.zeros((length, *cells.shape[1:]), np.uint8)
@@ -105,7 +112,10 @@ def spread_rows(cells: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
 
 
 def to_bytes(cells: np.ndarray, deferred: Sequence[AlignedSamples] = ()) -> bytes:
-    """`marked` has the bytes for the columns of marks, from left to right."""
+    """Join all cells, drop their padding, and replace each `PLACEHOLDER`.
+
+    `deferred` holds the replacements: one item for each column of placeholders, from left to right.
+    """
     text = cells.tobytes().translate(None, b"\0")
     if not deferred:
         return text
@@ -117,6 +127,7 @@ def to_bytes(cells: np.ndarray, deferred: Sequence[AlignedSamples] = ()) -> byte
 
 
 def _with_arrow(values: np.ndarray) -> np.ndarray:
+    """Format numbers with pyarrow, which is faster, and correct its text to match numpy's."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -1,4 +1,4 @@
-"""Series as CSV: a row for each time, and an empty cell where a channel has no sample."""
+"""Writes series as CSV: a row for each time, and an empty cell where a channel has no sample."""
 
 import base64
 import math
@@ -27,7 +27,8 @@ from rbnb.formats.table_writers.row_alignment import (
 from rbnb.model.series import Series
 
 _CELLS_AT_ONCE = 200_000
-# A spreadsheet may also split at a semicolon or a tab, which would set a formula after it free.
+# A spreadsheet may also split a cell at a semicolon or a tab, and would then run a formula that
+# follows it.
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]|[;\t] *[=+\-@]')
 
 
@@ -38,7 +39,10 @@ def write_csv(
     units: bool = False,
     escape: Callable[[str], str] = str,
 ) -> None:
-    """The chunks have the same channels, and go forward in time. `escape` is applied to text."""
+    """Write a header, with `units` a row of units, and then the rows.
+
+    `escape` is applied to text.
+    """
     for number, chunk in enumerate(split_chunks(chunks)):
         if number == 0:
             file.write(csv_header(chunk, escape).encode())
@@ -55,7 +59,7 @@ def csv_header(chunk: Mapping[str, Series], escape: Callable[[str], str] = str) 
 
 
 def csv_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
-    """About so many cells at a time."""
+    """Yield a chunk's rows as text, about `cells` cells at a time."""
     return map(bytes.decode, _rows(chunk, cells, str))
 
 
@@ -93,8 +97,9 @@ def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str])
 
 
 def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:
+    """Return the cell for a sample of text, or for a blob in base64."""
     if not sample:
-        return b'""'  # an empty cell is no sample
+        return b'""'  # quoted, since an empty cell means that there is no sample
     if isinstance(sample, str):
         return _cell(sample, escape).encode()
     text = base64.b64encode(sample)

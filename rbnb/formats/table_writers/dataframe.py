@@ -1,4 +1,4 @@
-"""Channel maps as pandas tables."""
+"""Converts series to a pandas DataFrame, for `ChannelMap.to_pandas`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +17,10 @@ except ImportError:
 
 
 def to_dataframe(channels: Mapping[str, Series], layout: str, on: Series | None) -> Any:
+    """Build a "wide" table, with a column for each channel, or a "long" one, with a row per value.
+
+    With `on`, the rows are that series' times, and each channel gives its latest sample at each.
+    """
     if layout not in ("wide", "long"):
         raise InvalidArgument(f"layout {layout!r} is not 'wide' or 'long'")
     series = dict(channels)
@@ -35,7 +39,7 @@ def to_dataframe(channels: Mapping[str, Series], layout: str, on: Series | None)
 
 
 def _joined(series: Mapping[str, Series]) -> tuple[Int64s, list[Int64s]]:
-    """The time of each row, and for each series the sample in each row, or -1."""
+    """Return each row's time, and for each series the index of its sample in each row, or -1."""
     times, rows = outer_join(list(series.values()))
     picks = [np.full(len(times), -1) for _ in rows]
     for pick, found in zip(picks, rows, strict=True):
@@ -44,6 +48,7 @@ def _joined(series: Mapping[str, Series]) -> tuple[Int64s, list[Int64s]]:
 
 
 def _latest_at(series: Mapping[str, Series], on: Series) -> tuple[Int64s, list[Int64s]]:
+    """Like `_joined`, but for the times of `on`, with each series' latest sample at each."""
     picks = [
         # Channels that were flushed together keep their pairs, even where times repeat.
         np.arange(len(on))
@@ -55,6 +60,7 @@ def _latest_at(series: Mapping[str, Series], on: Series) -> tuple[Int64s, list[I
 
 
 def _picked(values: np.ndarray, pick: Int64s) -> Any:
+    """Return the values at these indexes, with a missing value where the index is -1."""
     if pick.min(initial=0) >= 0:
         return values[pick]
     if values.dtype.kind in "biu":  # as floats with NaN, large integers would lose digits

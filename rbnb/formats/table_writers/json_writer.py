@@ -1,4 +1,7 @@
-"""Series as JSON objects, one for each time, that JavaScript reads without loss."""
+"""Writes series as JSON objects, one for each time, which JavaScript can read without loss.
+
+A channel is left out of a row in which it has no sample.
+"""
 
 import base64
 import json
@@ -29,16 +32,13 @@ _quoted = json.JSONEncoder(ensure_ascii=False).encode
 def write_json_lines(
     chunks: Iterable[Mapping[str, Series]], file: BinaryIO, *, escape: Callable[[str], str] = str
 ) -> None:
-    """The chunks go forward in time. `escape` is applied to text."""
+    """Write one object on each line. `escape` is applied to text."""
     for chunk in split_chunks(chunks):
         file.writelines(_rows(chunk, _CELLS_AT_ONCE, b"}\n", escape))
 
 
 def json_rows(chunk: Mapping[str, Series], cells: int) -> Iterator[str]:
-    """About so many cells at a time, with commas between the rows of each part.
-
-    A channel that has no sample at a row's time is left out of it.
-    """
+    """Yield a chunk's rows, about `cells` cells at a time, as objects with commas between them."""
     return (text[:-2].decode() for text in _rows(chunk, cells, b"},\n", str))
 
 
@@ -71,11 +71,12 @@ def _rows(
 
 
 def _paired(values: np.ndarray) -> np.ndarray:
+    """Turn each complex number into a pair of its real and imaginary parts."""
     return np.stack([values.real, values.imag], axis=-1) if values.dtype.kind == "c" else values
 
 
 def _lists(texts: np.ndarray) -> np.ndarray:
-    """One cell for each sample, from one for each of its elements."""
+    """Combine the cells of each sample's elements into one cell, as nested JSON lists."""
     while texts.ndim > 2:
         items = concat_cells(b",", texts).reshape(*texts.shape[:-2], -1)
         texts = concat_cells(b"[", items[..., 1:], b"]")
@@ -83,6 +84,7 @@ def _lists(texts: np.ndarray) -> np.ndarray:
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:
+    """Format numbers for JSON. NaN is null, and infinities and very large integers are quoted."""
     if values.dtype.kind == "b":
         return as_cells(np.where(values, b"true", b"false"))
     texts = format_numbers(values)

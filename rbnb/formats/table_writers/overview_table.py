@@ -1,4 +1,4 @@
-"""Overviews as one table: a row for each bucket of each channel, or of each of its elements."""
+"""Presents overviews as one table, with a row for each bucket of each channel or array element."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,6 +16,8 @@ _LABEL_BYTES = 100
 
 
 class OverviewTable:
+    """The columns channel, min, max, mean and count of some overviews, for any writer to write."""
+
     def __init__(self, overviews: Sequence[Overview]) -> None:
         self._overviews = overviews
         self._labels = [labels_of(each.name, each.count.shape[1:]) for each in overviews]
@@ -28,7 +30,10 @@ class OverviewTable:
         )
 
     def chunks(self, rows: int) -> Iterator[Mapping[str, Series]]:
-        """About so many rows at a time, after a chunk that has none."""
+        """Yield the columns as series, about `rows` rows at a time.
+
+        The first chunk is always empty.
+        """
         yield {name: empty_series(name, Channel(), self.truncated) for name in _COLUMNS}
         for overview, labels in zip(self._overviews, self._labels, strict=True):
             times, step = overview.times.view(np.int64), max(rows // len(labels), 1)
@@ -43,6 +48,7 @@ class OverviewTable:
                 }
 
     def records(self, chunk: Mapping[str, Series]) -> np.ndarray:
+        """Return one of those chunks as a structured array, for npy."""
         records = np.empty(len(chunk["count"]), self.dtype)
         records["time"] = chunk["count"].times
         for name, series in chunk.items():

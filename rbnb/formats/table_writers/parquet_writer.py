@@ -1,4 +1,4 @@
-"""Series as Parquet: a row for each time, and null where a channel has no sample.
+"""Writes series as Parquet: a row for each time, and null where a channel has no sample.
 
 Arrays are built from their buffers, since `pyarrow.array` would load pandas if it is installed.
 """
@@ -20,7 +20,8 @@ from rbnb.model.column import bounds_of
 from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run
 
-# A row group is held whole until it is written, and the footer grows by each column of each group.
+# The size of a row group is a compromise: it is held in memory until it is written, but the footer
+# grows with each column of each group.
 _GROUP_BYTES = 32 << 20
 _CELLS_AT_ONCE = 2 << 20
 _LEVEL_BYTES = 4  # what Parquet's writer takes for each element of an array, besides its value
@@ -29,7 +30,7 @@ _TIME = pa.timestamp("ns", "UTC")
 
 
 def write_parquet(chunks: Iterable[Mapping[str, Series]], file: BinaryIO) -> None:
-    """The chunks have the same channels, and go forward in time."""
+    """Write chunks to `file`, a row group at a time."""
     with ExitStack() as stack:
         writer = None
         for table in _RowGroups().of(chunks):
@@ -39,6 +40,8 @@ def write_parquet(chunks: Iterable[Mapping[str, Series]], file: BinaryIO) -> Non
 
 
 class _RowGroups:
+    """Collects chunks into Arrow tables, each the size of a row group."""
+
     def __init__(self) -> None:
         self._metadata: dict[str, dict[str, Any]] = {}
         self._rates: dict[str, Fraction | None] = {}  # at each channel's first sample
@@ -46,7 +49,7 @@ class _RowGroups:
         self._held: list[list[Any]] = []
 
     def of(self, chunks: Iterable[Mapping[str, Series]]) -> Iterator[Any]:
-        """Tables of one schema, and at least one."""
+        """Yield at least one table. All have the same schema."""
         size = 0
         for chunk in split_chunks(chunks):
             if self._schema is None:
@@ -65,6 +68,7 @@ class _RowGroups:
             yield self._table()
 
     def _note_metadata(self, chunk: Mapping[str, Series]) -> None:
+        """Note each channel's metadata and first rate, until the first table fixes the schema."""
         self._metadata = self._metadata or {name: metadata_of(chunk[name]) for name in chunk}
         for name, series in chunk.items():
             for first in timing_of(series).segments[:1]:
@@ -79,6 +83,7 @@ class _RowGroups:
         )
 
     def _field(self, name: str) -> Any:
+        """Return a channel's column. Its metadata is kept under the keys `unit` and `rbnb`."""
         about = dict(self._metadata[name])
         unit = about.pop("unit")
         if rate := self._rates.get(name):
@@ -98,11 +103,12 @@ def _element(dtype: str) -> Any:
 
 
 def _column(part: AlignedSamples, dtype: str, length: int) -> Any:
+    """Return a series' samples as an Arrow array of `length` rows, with null in the other rows."""
     rows, values = part
     kind = _element(dtype)
 
     def spread(each: np.ndarray) -> np.ndarray:
-        """Zero in the rows that have no sample."""
+        """Put these values in the rows that have a sample, and zero in the others."""
         if len(rows) == length:
             return each
         column = np.zeros(length, each.dtype)
@@ -119,7 +125,7 @@ def _column(part: AlignedSamples, dtype: str, length: int) -> Any:
         values = np.stack([values.real, values.imag], axis=-1)
     if values.ndim == 1:
         return _array(kind, length, valid, spread(values))
-    # Not lists of a fixed size: readers of Parquet fail on a null among those.
+    # Lists of a fixed size are avoided, since readers of Parquet fail on a null among them.
     array = _array(kind, values.size, None, values.ravel())
     for axis in reversed(range(1, values.ndim)):
         sizes = np.full(math.prod(values.shape[:axis]), values.shape[axis])

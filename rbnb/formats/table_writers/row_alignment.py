@@ -1,4 +1,4 @@
-"""Series side by side: which sample goes in which row, and what the columns are called."""
+"""Joins series by time into a table's rows, in batches of bounded size, and names the columns."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,18 +12,19 @@ from rbnb.model.times import Int64s
 
 _CHUNK_BYTES = 16 << 20
 _MIN_GRAIN = 16 << 10
-_JOINING_BYTES = 48  # for each sample: its time, its row, and the steps between
+# Memory that joining takes for each sample: its time, its row, and temporary arrays.
+_JOINING_BYTES = 48
 
 
 class AlignedSamples(NamedTuple):
-    """One series' samples in a stretch of a table, and the row of each."""
+    """One series' samples within a batch of rows, and the row that each belongs in."""
 
     rows: Int64s
     values: np.ndarray
 
 
 def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
-    """The time of each row, and for each series the row of each sample.
+    """Return the time of each row, and for each series the row of each of its samples.
 
     Samples of one channel with equal times get a row each, so that none is lost.
     """
@@ -47,9 +48,10 @@ def outer_join(series: Sequence[Series]) -> tuple[Int64s, list[Int64s]]:
 def row_batches(
     series: Sequence[Series], cells: int, *, nested: bool = False
 ) -> Iterator[tuple[Int64s, list[AlignedSamples]]]:
-    """The outer join, about so many cells at a time: the rows' times, and a part of each series.
+    """Yield the outer join about `cells` cells at a time, as row times and each series' samples.
 
-    An array has a cell for each element in every row or, if `nested`, only where it has a sample.
+    A channel of arrays counts a cell for each element in every row. If `nested`, it does so only in
+    the rows where it has a sample.
     """
     times, rows = outer_join(series)
     widths = [math.prod(each.values.shape[1:]) for each in series]
@@ -69,7 +71,10 @@ def row_batches(
 
 
 def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, Series]]:
-    """Chunks small enough to join, however large those given. No time is in two pieces of one."""
+    """Split large chunks by time, so that each can be joined in bounded memory.
+
+    Samples with equal times stay together.
+    """
     for chunk in map(dict, chunks):
         grain = max(_CHUNK_BYTES // max(len(chunk), 1), _MIN_GRAIN)
         timed = all(timing_of(each).count == len(each) for each in chunk.values())
@@ -86,7 +91,7 @@ def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str
 
 
 def _cut_times(series: Series, grain: int) -> Iterator[int]:
-    """A time for each `grain` bytes that the series takes in a table."""
+    """Yield a time after every `grain` bytes that the series takes in a table."""
     values = series.values
     if values.dtype.kind == "O":
         ends = np.fromiter(map(len, values), np.int64, len(values))
@@ -99,7 +104,10 @@ def _cut_times(series: Series, grain: int) -> Iterator[int]:
 
 
 def columns_of(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    """One column for a channel of single values, or else one for each element, as `mic[0]`."""
+    """Return a channel's columns with their labels.
+
+    Arrays get one for each element, as `mic[0]`.
+    """
     shape = values.shape[1:]
     columns = (values[:, *index] for index in np.ndindex(shape))
     return list(zip(labels_of(name, shape), columns, strict=True))

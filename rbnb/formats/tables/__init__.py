@@ -1,1 +1,8 @@
-"""Tables to import. pyarrow splits them into cells; the code here is for what the cells mean."""
+"""Reading tables for import: CSV and its relatives, JSON Lines and Parquet. Start at `reader`.
+
+- A `table.Table` splits a file into rows and cells. `text` and `parquet` implement it.
+- `times` finds and parses the time of each row.
+- `value_column` infers each other column's type, and converts its cells to samples.
+- `stray_lines` decides what to do with lines that are not rows.
+- `row_buffer` keeps the parsed rows until they are stored.
+"""

@@ -1,4 +1,4 @@
-"""What the user says of a table, where the table cannot say it."""
+"""The user's options for reading a table, which supply what the file itself does not say."""
 
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -7,7 +7,7 @@ from fractions import Fraction
 
 @dataclass(frozen=True, slots=True)
 class Hints:
-    """The options of `rbnb import` of the same names."""
+    """The options of `rbnb import` that have the same names."""
 
     time: tuple[str, ...] = ()
     time_format: str | None = None

@@ -1,4 +1,4 @@
-"""Numbers as tables spell them, with a decimal point or a decimal comma."""
+"""Reads numbers with a decimal point or comma, and refuses ambiguous ones like `1,234`."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,8 @@ from rbnb.model.times import Int64s
 
 FINITE = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 NUMBER = rf"{FINITE}|^[+-]?(?i:nan|inf|infinity)$"
-# Cells that cannot be read as numbers, but are meant as such.
+# Numbers in forms that are not read, such as with thousands separators or an accountant's minus.
+# They are refused, so that their column is not silently taken for text.
 FOREIGN = "^(?:[+-]?(?:{})|{})$".format(
     "|".join(
         [
@@ -21,7 +22,7 @@ FOREIGN = "^(?:[+-]?(?:{})|{})$".format(
     ),
     r"\([0-9]+[.,][0-9]+\)|[0-9][0-9.,]*-",
 )
-# With both marks, the last is the decimal one.
+# Numbers that have both marks, by their thousands separator. The last mark is the decimal one.
 _GROUPED = {
     ",": r"^[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+$",
     ".": r"^[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+$",
@@ -30,16 +31,16 @@ _EITHER_WAY = r"^\s*[+\-\x{2212}]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
 
 
 class NumberFormat:
-    """How one column writes its numbers. With `points`, a point is surely a decimal point."""
+    """Normalises one column's numbers, and gathers evidence of which decimal mark it uses."""
 
     def __init__(self, point_is_decimal: bool) -> None:
         self._point_is_decimal = point_is_decimal
         self.certain_marks: set[str] = set()
-        # For each mark, the first line and cell in which it could also group thousands.
+        # For each mark, the first line and cell in which it could also be a thousands separator.
         self.ambiguous: dict[str, tuple[int, str]] = {}
 
     def plain(self, cells: pa.Array) -> pa.Array:
-        """The cells as Python would write them, where they are numbers."""
+        """Rewrite cells that are numbers as Python would write them."""
         data = _bytes_of(cells)
         if b"," in data and b"." in data:
             for mark, pattern in _GROUPED.items():
@@ -55,6 +56,7 @@ class NumberFormat:
         return cells if data.isascii() else pc.replace_substring(cells, ",", ".")
 
     def observe(self, numbers: pa.Array, lines: Int64s) -> None:
+        """Note which marks are certainly decimal marks in these cells, and which are ambiguous."""
         data = _bytes_of(numbers)
         for mark in {".", ","} - self.certain_marks:
             if mark.encode() not in data:
@@ -76,7 +78,7 @@ def bad_number(line: int, cause: str) -> BadLine:
 def check_decimal_marks(columns: Sequence[NumberFormat]) -> list[str]:
     """Refuse a cell like `1,234` unless its column, or else the file, shows what the mark means.
 
-    With nothing to go by, a point is a decimal point. Returns a note if one is taken so on trust.
+    With no evidence at all, a point is taken as a decimal point, and a note on that is returned.
     """
     in_file = {mark for column in columns for mark in column.certain_marks}
     ambiguous = []
@@ -93,6 +95,6 @@ def check_decimal_marks(columns: Sequence[NumberFormat]) -> list[str]:
 
 
 def _bytes_of(cells: pa.Array) -> bytes:
-    """Those of all cells together, which are much quicker to search than each cell."""
+    """Return the bytes of all cells together, which are much quicker to search than each cell."""
     data = cells.buffers()[2]
     return b"" if data is None else bytes(data)

@@ -1,4 +1,7 @@
-"""A Parquet file. Its columns keep their types, and those of an export their metadata too."""
+"""Reads a Parquet file as a table.
+
+Columns keep their types, and an export's also their metadata.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +24,7 @@ from rbnb.model.timing import to_rate
 
 
 class ParquetTable:
-    """A `Table`."""
+    """A Parquet file as a `Table`. Its "line" numbers are row numbers."""
 
     has_header = point_is_decimal = True
     short_intervals = False
@@ -62,7 +65,7 @@ class ParquetTable:
 
 
 class TypedColumn:
-    """A `Column`."""
+    """A `Column` whose type is given by the Parquet schema, and need not be inferred."""
 
     needs_reread = False
 
@@ -116,6 +119,7 @@ class TypedColumn:
 
 
 def _columns(batch: pa.RecordBatch) -> list[pa.Array]:
+    """Return a batch's columns, with structs flattened and categories replaced by their values."""
     columns = (each.combine_chunks() for each in pa.Table.from_batches([batch]).flatten().columns)
     return [
         each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns
@@ -123,6 +127,7 @@ def _columns(batch: pa.RecordBatch) -> list[pa.Array]:
 
 
 def _dtype_of(kind: pa.DataType) -> str | None:
+    """Return the channel dtype for an Arrow type, or None if no channel can hold it."""
     types = pa.types
     if types.is_integer(kind) or types.is_boolean(kind):
         return str(kind)
@@ -138,6 +143,7 @@ def _dtype_of(kind: pa.DataType) -> str | None:
 
 
 def _description(field: pa.Field) -> dict[str, Any]:
+    """Return the checked metadata that an export gave this column. Other files have none."""
     try:
         described = json.loads((field.metadata or {}).get(b"rbnb", b"{}"))
         if described.get("rate"):
@@ -165,6 +171,7 @@ def _heading(field: pa.Field, described: dict[str, Any], names: dict[str, str]) 
 
 
 def _first_text(cells: pa.Array) -> str:
+    """Return a column's first cell as text, for the search for the time column."""
     if pa.types.is_timestamp(cells.type):
         return "1970-01-01 00:00"  # only its kind matters, and it may be null
     if cells.type.num_fields or "binary" in str(cells.type):

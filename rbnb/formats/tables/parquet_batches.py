@@ -1,7 +1,7 @@
-"""How many rows of a Parquet file to decode at a time.
+"""Decides how many rows of a Parquet file to decode at a time, so that memory stays bounded.
 
-Its size on disk says little. Dictionaries, run lengths and compression can each make a few
-kilobytes into gigabytes, so the decoded size is worked out first, from the footer.
+The size on disk says little. Dictionaries, run lengths and compression can each turn a few
+kilobytes into gigabytes, so the decoded size is first estimated from the footer.
 
 The footer does not say which rows have a long text, so one such text makes all batches of its row
 group small. They are joined again once their real sizes are known.
@@ -21,9 +21,9 @@ from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import format_size
 
 _BATCH_BYTES = 1 << 20  # for up to 16 columns, and up to eight times as much for more
-_MAX_BATCH_BYTES = 32 << 20  # if every row should have the longest text of its column
-# What cannot be decoded in parts may be as large as a row group of an export, or else must be in
-# proportion to the file.
+_MAX_BATCH_BYTES = 32 << 20  # even if every row has its column's longest text
+# Data that must be decoded in one go may be as large as a row group of an export. Beyond that, it
+# must be within `_MAX_RATIO` times its size in the file.
 MAX_WHOLE_BYTES = 100 << 20
 _MAX_RATIO = 1000
 _MAX_SLICE_BYTES = 16 << 20
@@ -39,6 +39,8 @@ def open_parquet(path: Path, **options: Any) -> Any:
 
 
 class BatchSizer:
+    """Chooses the number of rows in a batch, for each row group of one file."""
+
     def __init__(self, path: Path, file: Any) -> None:
         self._path, self._metadata = path, file.metadata
         self._leaves = list(file.schema)
@@ -46,7 +48,7 @@ class BatchSizer:
         self._categories = {each.name for each in file.schema_arrow if _is_category(each.type)}
 
     def rows_in(self, group: int) -> int:
-        """For a batch of this row group. It refuses one that cannot be read in little memory."""
+        """Return the batch size for a row group, or refuse one that would need too much memory."""
         about = self._metadata.row_group(group)
         rows = max(about.num_rows, 1)
         chunks = [about.column(index) for index in range(about.num_columns)]
@@ -71,7 +73,7 @@ class BatchSizer:
         return math.ceil(min(count, _MAX_BATCH_BYTES / (longest or 1), allowed / (deltas or 1)))
 
     def _longest_in_dictionary(self, group: int, index: int, chunk: Any) -> int:
-        """At least the bytes of the longest text or blob that the rows of a column can repeat."""
+        """Return an upper bound on the bytes of the longest value in a column's dictionary."""
         if chunk.physical_type != "BYTE_ARRAY" or "DICTIONARY" not in "".join(chunk.encodings):
             return 0
         if chunk.path_in_schema in self._categories:  # they stay codes until `slices_of` has run
@@ -88,7 +90,7 @@ class BatchSizer:
 
 
 def slices_of(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Each is small, also once its categories are replaced by their texts."""
+    """Split a batch so that each slice is small, even once its categories are replaced by text."""
     categories = [each for each in batch.columns if _is_category(each.type)]
     if not categories and batch.get_total_buffer_size() <= _MAX_SLICE_BYTES:
         yield batch
@@ -102,7 +104,7 @@ def slices_of(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def join_batches(parts: Iterable[list[pa.Array]]) -> Iterator[list[pa.Array]]:
-    """Joins small runs of rows, given as columns, since each costs the importer much time."""
+    """Join small batches, each a list of columns, since every batch has a high fixed cost later."""
     held: list[list[pa.Array]] = []
     rows = nbytes = 0
     for columns in parts:
@@ -140,7 +142,10 @@ def _width(leaf: Any) -> int:
 
 
 def _padding(kind: pa.DataType, count: int = 1) -> int:
-    """The bytes that a null takes among lists of a fixed size, though the file holds none."""
+    """Return the bytes that a null takes in memory among lists of a fixed size.
+
+    On disk it has none.
+    """
     count *= getattr(kind, "list_size", 1)
     if kind.num_fields:
         return sum(_padding(kind.field(at).type, count) for at in range(kind.num_fields))

@@ -1,8 +1,8 @@
-"""A table as a `Recording`.
+"""Reads a table file for import, and presents it as a `Recording`.
 
-It is read to the end before any frame is given, since its last row may change what the first ones
-mean: a column's type, the order of day and month, the direction of time. If it does, the table is
-read again.
+The whole table is read before any frame is given, since its last row may change what the first ones
+mean: a column's type, the order of day and month, or the direction of time. If a meaning does
+change, the table is read again from the start.
 """
 
 import csv
@@ -43,7 +43,11 @@ _MAX_NAMES_IN_NOTE = 8
 
 
 class TableRecording:
-    """`progress` is told of the bytes of the file as they are read. `types` are the ring's."""
+    """A CSV, JSON Lines or Parquet file as a `Recording`, with a channel for each column.
+
+    The constructor parses the file, and calls `progress` with each number of bytes read. `types`
+    has the dtypes of the ring's existing channels, which the columns then follow.
+    """
 
     def __init__(
         self,
@@ -117,7 +121,10 @@ class TableRecording:
             self._time_notes, self._timeline_after = timeline.finish(), timeline
 
     def grow(self) -> bool:
-        """Go on to the rows that have been added. If false, the file must be opened again."""
+        """Parse the rows added since the last read. From then on, `frames` gives only those.
+
+        Returns false if that is not possible, and the file must be opened anew.
+        """
         if self._backward or not self._table.has_only_grown():
             return False
         self._timeline = self._timeline_after
@@ -125,7 +132,10 @@ class TableRecording:
             return self._read(resume=True)
 
     def _read(self, *, resume: bool) -> bool:
-        """False if something has changed its meaning, and then nothing is kept."""
+        """Parse rows into a new buffer.
+
+        Returns false if a meaning changed, so they must be reread.
+        """
         self._buffer, reader = RowBuffer(), self._row_times.reader
         if not resume:
             self._filled: set[int] = set()
@@ -147,7 +157,7 @@ class TableRecording:
         return valid and not self._has_changed()
 
     def _has_changed(self) -> bool:
-        """Since this was last asked."""
+        """Whether a column's type or the order of dates has changed since the last call."""
         readers = filter(None, [self._row_times.reader, *self._columns.values()])
         changed = [each for each in readers if each.needs_reread]
         for each in changed:
@@ -155,6 +165,7 @@ class TableRecording:
         return bool(changed)
 
     def _parse(self, rows: TableRows) -> ParsedRows | None:
+        """Convert a chunk's cells to times and samples. Returns None if no row has a time."""
         rows, (times, zoned, _) = self._row_times.read(rows)
         if not len(times):
             return None
@@ -173,6 +184,7 @@ class TableRecording:
         return ParsedRows(rows.lines, times, zoned, samples)
 
     def _add_columns(self) -> None:
+        """Make a column and a channel name for each wanted heading that is new."""
         table, hints = self._table, self._hints
         if self._seen == len(table.headings):
             return
@@ -202,6 +214,7 @@ class TableRecording:
         return channel.updated(self._names[index], described)
 
     def _check_numbers(self) -> list[str]:
+        """After the last row, refuse numbers that are unreadable or ambiguous, and return notes."""
         columns = [each for each in self._columns.values() if isinstance(each, ValueColumn)]
         for column in columns:
             column.check(alone=len(self._table.headings) == 1)
@@ -209,6 +222,7 @@ class TableRecording:
         return check_decimal_marks(number_formats + self._row_times.number_formats)
 
     def _cell_on(self, line: int) -> str:
+        """Read the file again to find the text of the time on this line, for an error message."""
         for rows in self._table.chunks():
             if line in rows.lines:
                 return str(self._row_times.cells(rows.take(rows.lines == line))[0].as_py()).strip()
@@ -216,6 +230,7 @@ class TableRecording:
 
     @contextmanager
     def _errors_explained(self) -> Iterator[None]:
+        """Add the file's name, and the line if it is known, to any error in reading it."""
         try:
             yield
         except BadLine as error:
@@ -243,8 +258,9 @@ def _open(path: Path, hints: Hints, strays: StrayLines, progress: Callable[[int]
 def _channel_name_for(
     heading: Heading, source: str, taken: Collection[str]
 ) -> tuple[str, list[str]]:
-    """A legal name that is not taken, and a note if it is not the column's own."""
-    # An export has full names, and comes back under the same ones.
+    """Return a legal, unused channel name for a column, and a note if it had to be changed."""
+    # An export's columns include the source. Importing it to the same source restores the same
+    # names.
     given = heading.name.removeprefix(f"{source}/")
     text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", re.sub(r"[*?]", "_", given))
     levels = ["_" if each == "..." else each for each in text.split("/") if each]

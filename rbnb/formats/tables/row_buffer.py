@@ -1,4 +1,4 @@
-"""Rows that have been read, kept until they are stored, so that a table is parsed only once."""
+"""Keeps a table's parsed rows until they are stored, so that the file is parsed only once."""
 
 import mmap
 import pickle
@@ -18,6 +18,8 @@ _ALIGNMENT = 16
 
 
 class ParsedRows(NamedTuple):
+    """A chunk of rows: their line numbers, their times, and each column's samples."""
+
     lines: Int64s
     times: Int64s
     zoned: np.ndarray
@@ -32,15 +34,18 @@ class ParsedRows(NamedTuple):
 
 
 class _Extent(NamedTuple):
+    """Where a chunk lies in the temporary file."""
+
     offset: int
-    parts: list[slice]  # from there: a pickle, and the arrays that it refers to
+    parts: list[slice]  # relative to `offset`: a pickle, and the arrays that it refers to
 
 
 class RowBuffer:
-    """What does not fit in memory is in a file, and mapped from there a piece at a time.
+    """A sequence of parsed chunks. Those that do not fit in memory go to a temporary file.
 
-    So a pass that needs only the times touches nothing else. The file has no name and only this
-    process writes it, so its pickles can be trusted.
+    They are memory-mapped from there one at a time, so a pass that needs only the times reads
+    nothing else. The file has no name and only this process writes it, so its pickles can be
+    trusted.
     """
 
     def __init__(self) -> None:
@@ -50,7 +55,7 @@ class RowBuffer:
 
     def __del__(self) -> None:
         if self._file:
-            with suppress(OSError):  # what it could not write has been reported
+            with suppress(OSError):  # `add` has already reported a failed write
                 self._file.close()
 
     def add(self, parsed: ParsedRows) -> None:
@@ -90,5 +95,6 @@ class RowBuffer:
         )
         rest, *arrays = (view[each] for each in extent.parts)
         parsed: ParsedRows = pickle.loads(rest, buffers=arrays)
-        # A source's queue keeps the times as they are, and each map holds a file descriptor.
+        # The times are copied, since a source's queue would keep the map alive, and each map holds
+        # a file descriptor.
         return parsed._replace(times=parsed.times.copy())

@@ -1,4 +1,4 @@
-"""Lines among the rows that are no rows: which do no harm, and which stop an import."""
+"""Handles the lines in a table that are not rows: which are harmless, and which are errors."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,13 @@ _MAX_FOOTER_LINES = 50
 
 
 class StrayLines:
+    """Collects the lines that could not be read as rows, and decides what each means.
+
+    Blank lines, comments and repeats of the header are harmless. Other text is a footer if no row
+    follows it. Anything else is a bad row, which stops the import unless `skip_bad` is set. A
+    changed header always stops it.
+    """
+
     def __init__(self, skip_bad: bool) -> None:
         self.headers: set[tuple[str, ...]] = set()
         self._names: list[str] = []
@@ -21,22 +28,25 @@ class StrayLines:
         self.reset()
 
     def expect(self, labels: Sequence[str], above: Iterable[Sequence[str]]) -> None:
-        """The columns of a table in text, and the lines above its rows, which may come again."""
+        """Note a text table's column labels, and the lines above its rows, which may recur."""
         self.headers, self._names = set(map(filled_cells, above)), _as_names(labels)
         self._commented = any(
             _is_comment(each) for each in self.headers if _as_names(each) == self._names
         )
 
     def reset(self) -> None:
-        self._footer: list[BadLine] = []  # if no row follows them
+        self._footer: list[BadLine] = []  # lines that are a footer, unless a row follows them
         self._empty: BadLine | None = None
         self._new_header: BadLine | None = None
         self._skipped = self._repeated = 0
         self._first_skipped: BadLine | None = None
-        self._cut_off = ""  # the note on it
+        self._cut_off = ""  # the note on a last line that is cut off
 
     def add(self, line: int, cells: Sequence[str], cause: str, time: str = "") -> None:
-        """A line that starts with a digit, or whose `time` does, was meant as a row."""
+        """Handle a line that is not a valid row, for the reason `cause`.
+
+        If it starts with a digit, or its `time` cell does, it was meant as a row and is a bad one.
+        """
         filled = filled_cells(cells)
         if self._is_other_header(filled):
             self._new_header = self._new_header or BadLine(
@@ -57,11 +67,12 @@ class StrayLines:
             self._footer.append(BadLine(line, cause))
 
     def is_no_row(self, cells: Sequence[str]) -> bool:
+        """Whether these cells are blank, a comment or a repeat of the header."""
         filled = filled_cells(cells)
         return not filled or filled in self.headers or _is_comment(filled)
 
     def cut_off(self, line: int, sign: str = "") -> None:
-        """With a `sign`, the line is only suspected of it."""
+        """Note that the last line is incomplete. With a `sign` as evidence, it only seems so."""
         verdict = "is cut off, and is left out."
         if sign:
             verdict = (
@@ -71,7 +82,7 @@ class StrayLines:
         self._cut_off = f"The last line, {line}, {verdict}"
 
     def row_at(self, line: int) -> None:
-        """What lies above a good row is no footer."""
+        """Note a good row. Stray lines above it are then no footer, and count as errors."""
         for fault in (self._new_header, self._empty):
             if fault and fault.line < line:
                 raise fault
@@ -79,6 +90,7 @@ class StrayLines:
         self._footer = [each for each in self._footer if each.line > line]
 
     def no_rows(self) -> None:
+        """Note that the table has no good row, so that its stray lines count as errors."""
         self._refuse(self._footer)
 
     @property
@@ -99,17 +111,18 @@ class StrayLines:
         return notes
 
     def _is_other_header(self, cells: tuple[str, ...]) -> bool:
-        """Skipping one would put the rows below it under the wrong names."""
+        """Whether this is a different header. To skip one would misname the rows below it."""
         ours, theirs = self._names, _as_names(cells)
         if ours == theirs or cells in self.headers or any(map(_ROW_START.match, theirs)):
             return False
         shared = set(ours) & set(theirs)
         mostly = len(shared) > max(len(theirs) / 2, 1)
-        if _is_comment(cells) and not self._commented:  # it may just speak of them
+        if _is_comment(cells) and not self._commented:  # a comment may merely mention the columns
             return mostly and any(ours.index(each) != theirs.index(each) for each in shared)
         return mostly or (len(ours) == len(theirs) > 1 and ours[0] == theirs[0])
 
     def _refuse(self, faults: list[BadLine]) -> None:
+        """Raise for the first of these bad rows, or only count them if they may be skipped."""
         if not faults:
             return
         first = min(faults, key=lambda each: each.line)
@@ -120,6 +133,7 @@ class StrayLines:
 
 
 def filled_cells(cells: Sequence[str]) -> tuple[str, ...]:
+    """Return the cells that are not blank, without white space and control bytes around them."""
     return tuple(filter(None, (each.strip("\ufeff\0\x1a \t\r\n\xa0") for each in cells)))
 
 

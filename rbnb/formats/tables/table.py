@@ -1,4 +1,4 @@
-"""What a table looks like, whether it is delimited text, JSON Lines or Parquet."""
+"""The interfaces that all table formats share: tables, columns, and readers of times."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,11 @@ _UNIT = re.compile(r".*\S(?:\s+[(\[]([^()\[\]]{1,24})[)\]]|[(\[]([°%µ][^()\[\]
 
 
 class BadLine(InvalidArgument):
+    """An error on one line of a table.
+
+    The reader adds the file's name and the line to the message.
+    """
+
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
         self.line = int(line)
@@ -25,28 +30,36 @@ class BadLine(InvalidArgument):
 
 @dataclass(slots=True)
 class Heading:
+    """What a table's header says about one column."""
+
     label: str  # as the file has it
-    name: str  # for its channel
+    name: str  # the name for its channel
     unit: str | None = None
     description: str | None = None
     missing: tuple[str, ...] = ()
     wanted: bool = True  # unless `--columns` says otherwise
-    rate: Fraction | None = None  # of the runs that its samples came from
-    is_time: bool = False  # by its type
+    rate: Fraction | None = None  # the sample rate that an export recorded for it
+    is_time: bool = False  # its Parquet type is a timestamp
 
     @classmethod
     def of(cls, label: str) -> "Heading":
-        """`temp (°C)` has a unit, and `CO(GT)` and `mic[0]` have none."""
+        """Make a heading from a label.
+
+        `temp (°C)` has a unit, and `CO(GT)` and `mic[0]` have none.
+        """
         found = _UNIT.fullmatch(label)
         unit = (found[1] or found[2]).strip() if found else ""
         return cls(label, label, None if unit.isdigit() else unit or None)
 
 
 class TableRows(NamedTuple):
+    """A chunk of a table's rows: the line number of each, and their cells by column."""
+
     lines: Int64s
-    cells: dict[int, pa.Array]  # by the column's place
+    cells: dict[int, pa.Array]  # by the column's index
 
     def take(self, kept: np.ndarray) -> "TableRows":
+        """Return the rows for which the mask `kept` is true."""
         mask = pa.array(kept)
         return TableRows(
             self.lines[kept], {at: each.filter(mask) for at, each in self.cells.items()}
@@ -58,14 +71,16 @@ class TableRows(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """One column's part of some rows."""
+    """The samples that one column has in a chunk of rows."""
 
-    present: np.ndarray | None  # for each row; None if all have a sample
+    present: np.ndarray | None  # a mask of the rows that have a sample; None if all do
     values: np.ndarray
 
 
 class Column(Protocol):
-    # Set once a cell has changed its type, so that the samples before it must be read again.
+    """Converts one column's cells to samples, and describes the channel that they go to."""
+
+    # Set when a cell has changed the column's type, so that the earlier cells must be read again.
     needs_reread: bool
 
     @property
@@ -77,39 +92,45 @@ class Column(Protocol):
 
 
 class RowTimes(NamedTuple):
+    """The times of a chunk of rows, as the file states them."""
+
     times: Int64s
-    zoned: np.ndarray  # where not, the time is by a local clock
-    good: np.ndarray  # where not, the row has none
+    zoned: np.ndarray  # true where the time is UTC, and false where it is local
+    good: np.ndarray  # false where the row has no readable time
 
 
 class TimeReader(Protocol):
-    dated: bool  # if not, its times count from a start
-    needs_reread: bool  # as for a column
+    """Parses the cells of a table's time column."""
+
+    dated: bool  # if false, the times count from the start of the recording
+    needs_reread: bool  # as in `Column`
 
     def restart(self) -> None: ...
 
     def read(self, cells: pa.Array, lines: Int64s) -> RowTimes: ...
 
     def why_invalid(self, cell: str) -> str:
-        """Why it is no time."""
+        """Explain why this cell is not a valid time, for an error message."""
 
     def finish(self) -> list[str]:
-        """After the last row: refuse what is still unclear, and give notes on what is assumed."""
+        """After the last row, refuse what is still ambiguous, and return notes for the user."""
 
 
 class Table(Protocol):
+    """A file that is split into a header and rows of cells, which are not yet interpreted."""
+
     headings: list[Heading]
     has_header: bool
     point_is_decimal: bool  # a point in a number is surely a decimal point
     first_row: list[str]
     titles: list[str]  # the lines above its rows
-    short_intervals: bool  # it is from a logger that writes at short intervals
+    short_intervals: bool  # the file is from a logger that writes rows at short intervals
 
     @property
     def notes(self) -> list[str]: ...
 
     def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:
-        """All rows, or with `resume` those that have been added since the last call."""
+        """Yield all rows or, with `resume`, those that have been added since the last call."""
 
     def has_only_grown(self) -> bool: ...
 
@@ -117,7 +138,10 @@ class Table(Protocol):
 
 
 def column_indexes(wanted: Sequence[str], headings: Sequence[Heading]) -> list[int]:
-    """Columns by name or by number. A text that names none may list several, with commas."""
+    """Find the columns that the user named, by label or by number from 1.
+
+    A text that matches no column may be a list of several, separated by commas.
+    """
     known = {str(index + 1): index for index in range(len(headings))}
     for spell in (str.casefold, str):
         for index, each in reversed(list(enumerate(headings))):
@@ -134,5 +158,5 @@ def column_indexes(wanted: Sequence[str], headings: Sequence[Heading]) -> list[i
 
 
 def to_mask(booleans: pa.Array) -> np.ndarray:
-    """A null is false."""
+    """Convert Arrow booleans to a NumPy mask, in which a null is false."""
     return np.asarray(booleans.fill_null(False).to_numpy(zero_copy_only=False))

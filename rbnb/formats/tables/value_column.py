@@ -1,7 +1,8 @@
-"""A column of values in text: what type it has, and its cells as samples.
+"""Infers the type of a column of text cells, and converts the cells to samples.
 
-A column is taken for numbers until a cell shows otherwise, and a channel's type is for good. So
-numbers never become text for their spelling alone.
+A column is taken for numbers until a cell shows otherwise. A channel's type can never change, so
+numbers that are merely written in an unsupported way are refused, and not stored as text. A
+*marker* is a cell, such as `NA` or `-999`, that stands for a missing value.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,9 +31,12 @@ _HIGH_MARKERS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
 
 
 class ValueColumn:
-    """A `Column`. `missing` are marks of its own, which also count in a column of text."""
+    """A `Column` whose type is inferred from its cells: float64, an integer, bool or text.
 
-    _formulas_escaped = True  # a quote may have been put before a formula, for a spreadsheet's sake
+    `missing` are this column's own markers. Unlike those in `MISSING`, they also apply to text.
+    """
+
+    _formulas_escaped = True  # an export may have put an apostrophe before a formula
 
     def __init__(self, missing: Sequence[str], *, point_is_decimal: bool, trim: bool) -> None:
         self.number_format = NumberFormat(point_is_decimal)
@@ -40,7 +44,7 @@ class ValueColumn:
         self._dtype = "float64"
         self._trim = trim
         self.set_missing_markers(missing)
-        self._plain = True  # no cell has needed tidying
+        self._plain = True  # all cells so far have converted without `_tidy`
         self.has_numbers = self._has_fractions = False
         self._first_text: tuple[int, str] | None = None
         self._only_foreign = False
@@ -56,7 +60,10 @@ class ValueColumn:
 
     @property
     def settled_mark(self) -> str | None:
-        """The decimal mark of numbers that `read` can take ready made, or "" for whole numbers."""
+        """The decimal mark with which pyarrow may convert further cells itself, before `read`.
+
+        It is "" for whole numbers, and None while the column still needs its cells as text.
+        """
         marks, ambiguous = self.number_format.certain_marks, self.number_format.ambiguous
         if self._dtype != "float64" or not self.has_numbers:
             return None
@@ -65,7 +72,7 @@ class ValueColumn:
         return None if marks or ambiguous or self._has_fractions else ""
 
     def expect(self, dtype: str | None) -> None:
-        """The ring's type for it, which small numbers or digits alone would not show."""
+        """Start from the dtype of the ring's channel, which the cells alone might not show."""
         if dtype in ("text", "int64", "uint64"):
             self._dtype = dtype
 
@@ -84,7 +91,10 @@ class ValueColumn:
         return []
 
     def check(self, *, alone: bool) -> None:
-        """After the last row. Text in a table's only column is likely several columns."""
+        """After the last row, refuse a column that is text only since its numbers are unreadable.
+
+        `alone` means that it is the table's only column. Text there is probably several columns.
+        """
         if self._first_text:
             line, cell = self._first_text
             if self._only_foreign:
@@ -101,6 +111,7 @@ class ValueColumn:
         self._become("text")
 
     def read(self, cells: pa.Array, lines: Int64s) -> Samples:
+        """Convert cells to samples, and change the column's type if they do not fit it."""
         if cells.type == pa.float64():
             return self._number_samples(cells)
         if cells.type == pa.int64():
@@ -119,7 +130,7 @@ class ValueColumn:
         self._dtype = dtype
 
     def _numbers(self, cells: pa.Array, lines: Int64s) -> Samples | None:
-        """None if the column turns out to have another type."""
+        """Convert cells to numbers, or return None if the column turns out to have another type."""
         plain, numbers = cells, None
         if self._plain:
             numbers = _cast(cells, "float64")
@@ -140,6 +151,7 @@ class ValueColumn:
         return samples
 
     def _number_samples(self, numbers: pa.Array) -> Samples:
+        """Return numbers as samples, without the markers, and note the least and the greatest."""
         samples = drop_markers(samples_of(numbers), self._marker_values)
         if len(samples.values):
             self.has_numbers = True
@@ -148,7 +160,10 @@ class ValueColumn:
         return samples
 
     def _integers(self, plain: pa.Array, samples: Samples) -> Samples | None:
-        """Whole numbers that a float would round."""
+        """Convert whole numbers exactly, where a float would round them.
+
+        None if they become text.
+        """
         if samples.present is not None:
             plain = plain.filter(pa.array(samples.present))
         if not pc.all(pc.match_substring_regex(plain, _INTEGER)).as_py():
@@ -163,12 +178,13 @@ class ValueColumn:
         return None
 
     def _tidy(self, cells: pa.Array) -> pa.Array:
-        """As Python would write the numbers, and null where one is missing."""
+        """Rewrite numbers as Python would write them, and markers as null."""
         cells = pc.utf8_trim_whitespace(cells)
         gone = pc.or_(pc.is_in(cells, self._markers), pc.is_in(pc.ascii_lower(cells), _MISSING))
         return self.number_format.plain(pc.if_else(gone, None, cells))
 
     def _not_numbers(self, cells: pa.Array, plain: pa.Array, lines: Int64s) -> None:
+        """Change the column's type to bool or text, since some of these cells are not numbers."""
         numeric = pc.match_substring_regex(plain, NUMBER)
         self.has_numbers |= bool(pc.any(numeric).as_py())
         if not self.has_numbers and _are_bools(plain):
@@ -206,7 +222,11 @@ class ValueColumn:
 
 
 def notes_on_likely_markers(columns: Mapping[str, ValueColumn]) -> list[str]:
-    """Notes on numbers that loggers use for no value, or that are the least of several columns."""
+    """Return notes on numbers that may be markers, which the user did not give to `--missing`.
+
+    They are those that loggers often use, and any very low number that is the least in three or
+    more columns.
+    """
     names: dict[float, list[str]] = {}
     for name, column in columns.items():
         if column.least <= -99 and not column.is_text:
@@ -222,14 +242,14 @@ def notes_on_likely_markers(columns: Mapping[str, ValueColumn]) -> list[str]:
 
 
 def samples_of(cells: pa.Array) -> Samples:
-    """A null is no sample."""
+    """Convert an Arrow array to samples, with no sample where it is null."""
     present = to_mask(cells.is_valid()) if cells.null_count else None
     kept = cells if present is None else cells.drop_null()
     return Samples(present, kept.to_numpy(zero_copy_only=False))
 
 
 def numeric_markers(missing: Sequence[str]) -> list[float]:
-    """The mark -200 also stands for -200.0."""
+    """Return the markers that are numbers, as floats, so that -200 also matches -200.0."""
     numbers = []
     for mark in missing:
         with suppress(ValueError):
@@ -238,7 +258,7 @@ def numeric_markers(missing: Sequence[str]) -> list[float]:
 
 
 def is_missing_marker(number: str, missing: Sequence[str]) -> bool:
-    """Whether it is one of these marks, or one that loggers often use."""
+    """Whether this number is one of the given markers, or one that loggers often use."""
     return numeric_markers([number])[0] in (
         *_LOW_MARKERS,
         *_HIGH_MARKERS,
@@ -247,6 +267,7 @@ def is_missing_marker(number: str, missing: Sequence[str]) -> bool:
 
 
 def drop_markers(samples: Samples, marks: Sequence[float]) -> Samples:
+    """Remove the samples whose value is one of these markers."""
     if not marks:
         return samples
     values = samples.values

@@ -1,7 +1,7 @@
-"""The quick way through delimited text: pyarrow, for a piece whose lines are rows of one width.
+"""The fast path for delimited text: pyarrow splits a chunk whose lines are all rows of one width.
 
-Cells come as text, from which a column learns what it holds. Once it has nothing more to learn
-from how its numbers are spelled, pyarrow converts them at once.
+Cells first come as text, from which each column infers its type. Once a column's decimal mark is
+certain, pyarrow converts its numbers directly.
 """
 
 from collections import deque
@@ -17,25 +17,32 @@ import pyarrow.csv
 from rbnb.formats.tables.text.layout import TextLayout
 from rbnb.formats.tables.value_column import MISSING
 
-# For a column's place, the decimal mark of its numbers, or "" if they are whole.
+# By column index, the decimal mark of the numbers that pyarrow may convert, or "" if they are
+# whole.
 Marks = Mapping[int, str]
-Columns = list[pa.Array] | None  # None for a piece that must be read line by line
+Columns = list[pa.Array] | None  # None for a chunk that must be read line by line
 
 _THREADS = min(pa.cpu_count(), 3)
-_MAX_MISSES = 4  # pieces in a row that may have other cells where numbers were expected
+_MAX_MISSES = 4  # after this many chunks in a row fail to convert, all are split as text
 _NO_VALUE = sorted({spell(each) for each in MISSING for spell in (str, str.upper, str.title)})
 
 
 @dataclass(frozen=True, slots=True)
 class ArrowSplitter:
+    """Splits chunks of text into columns with pyarrow's CSV reader, on several threads."""
+
     layout: TextLayout
-    width: int  # of a row, which may end in separators
-    keeps_markers: bool  # a row of NA must not look like an empty one
+    width: int  # cells in a row, with any empty ones at its end
+    keeps_markers: bool  # leave `NA` as text, so that a row of those does not look blank
 
     def split_all(
         self, chunks: Iterable[str], marks: Callable[[], Marks]
     ) -> Iterator[tuple[str, Columns]]:
-        """Threads work ahead, and a piece is split again if `marks` has changed meanwhile."""
+        """Yield each chunk with its columns, in order.
+
+        Threads work ahead, so a chunk is split again if the result of `marks` has changed
+        meanwhile.
+        """
         ahead: deque[tuple[str, Marks, Future[Columns]]] = deque()
         misses = 0
 
@@ -59,6 +66,7 @@ class ArrowSplitter:
                 yield take()
 
     def split(self, text: str, marks: Marks) -> Columns:
+        """Return a chunk's columns, or None if it is irregular or its numbers do not convert."""
         layout, quoted = self.layout, '"' in text
         if quoted and (layout.padded or text.count('"') % 2):
             return None
@@ -94,7 +102,7 @@ class ArrowSplitter:
 
 
 def _squeezed(data: bytes) -> bytes:
-    """Aligned columns, with one space between cells and none at the ends of lines."""
+    """Rewrite aligned columns with one space between cells, and none at the ends of lines."""
     codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
     after_cell = np.append(False, _in_cell(codes[:-1]))
     codes = codes[(codes != ord(" ")) | after_cell]
@@ -107,7 +115,7 @@ def _in_cell(codes: np.ndarray) -> np.ndarray:
 
 
 def _cells(column: pa.ChunkedArray) -> pa.Array:
-    """An empty cell is null."""
+    """Return a column as one array, in which an empty cell is null."""
     cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if cells.type == pa.string() and not pc.min(lengths := pc.binary_length(cells)).as_py():
         filled = lengths.cast(pa.bool_()).buffers()[1]

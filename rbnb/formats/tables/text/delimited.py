@@ -1,7 +1,7 @@
-"""A table in text, with a separator between its cells.
+"""Reads CSV, and other text with a separator between its cells, as a table.
 
-A piece that is not regular goes through the `csv` module, which is slower, and tells what is on
-each line.
+Regular chunks take the fast path in `arrow_splitter`. Any other chunk goes through the `csv`
+module, which is slower, but shows which line is at fault.
 """
 
 import csv
@@ -35,7 +35,7 @@ _CHUNK_CHARACTERS = 4 << 20
 
 
 class DelimitedTable:
-    """A `Table`."""
+    """A delimited text file as a `Table`."""
 
     def __init__(self, file: TextFile, hints: Hints, strays: StrayLines) -> None:
         csv.field_size_limit(MAX_LINE)
@@ -53,8 +53,8 @@ class DelimitedTable:
         usual = Counter(len(row.cells) for row in layout.rows).most_common(1)[0][0]
         self._width = usual if layout.short_rows else max(usual, count)
         self._columns: dict[int, ValueColumn] = {}
-        self._line = 0  # the last that has been read
-        self._waiting = ""  # lines that end inside quotes
+        self._line = 0  # the number of the last line that has been read
+        self._waiting = ""  # lines that end inside quotes, kept for the next chunk
         self._lacks_line_end = False
 
     @property
@@ -90,12 +90,18 @@ class DelimitedTable:
             yield self._line_by_line(text, last=True)
 
     def _chunk_size(self) -> int:
-        """In characters. Cells take memory, and each column costs some Python for each piece."""
+        """Return the characters to read at a time.
+
+        Larger chunks take more memory, and smaller ones more time in Python for each column.
+        """
         cells = [cell for row in self._layout.rows[:10] for cell in row.cells]
         return min((sum(map(len, cells)) // len(cells) + 1) * _CHUNK_CELLS, _CHUNK_CHARACTERS)
 
     def _marks(self) -> Marks:
-        """A column whose name is a number stays text, or a repeated header might not be known."""
+        """Return the columns whose numbers pyarrow may convert, with their decimal marks.
+
+        A column whose name is a number stays text, or a repeated header might not be recognised.
+        """
         return {
             index: mark
             for index, column in self._columns.items()
@@ -104,8 +110,12 @@ class DelimitedTable:
         }
 
     def _line_by_line(self, text: str, *, last: bool) -> TableRows:
+        """Split a chunk with the `csv` module, and report each line that is not a row.
+
+        `last` means that this is the end of the file, which has no line end and may be cut off.
+        """
         layout, count, before = self._layout, len(self.headings), self._line
-        # A card that lost its power may have zeros where its last block should be.
+        # A memory card that lost power may have zeros at the end of the file.
         lines = lines_in(text.rstrip("\0\x1a") if last else text)
         reader = split(lines, layout.separator, layout.padded, True)
         numbers, rows = [], []
@@ -136,7 +146,10 @@ class DelimitedTable:
         return TableRows(np.array(numbers, np.int64), dict(enumerate(columns)))
 
     def _wait(self, lines: list[str], last: bool) -> bool:
-        """These lines end inside quotes. Returns true."""
+        """Keep lines that end inside quotes for the next chunk, or refuse them.
+
+        Always returns true.
+        """
         self._waiting = "".join(lines)
         if last and len(lines) == 1:
             self._strays.cut_off(self._line + 1)
@@ -145,12 +158,13 @@ class DelimitedTable:
         return True
 
     def _is_cut(self, cells: list[str], short: bool) -> bool:
+        """Whether the last line clearly lacks cells, or ends within a number or a character."""
         usual = min(self._width, len(self.headings))
         half = cells[-1].endswith(HALF_A_CHARACTER) or _HALF_A_NUMBER.fullmatch(cells[-1].strip())
         return short or len(cells) < usual or bool(half)
 
     def _lacks_decimals(self, cells: list[str], line: int) -> bool:
-        """Whether its last number has fewer decimals than the first rows are all padded to."""
+        """Whether the last number has fewer decimals than the first rows are all padded to."""
         above = [row.cells for row in self._layout.rows if row.number < line]
         column = [row[-1] for row in above if len(row) == len(cells)] + cells[-1:]
         *numbers, last = (_DECIMAL.fullmatch(cell.strip()) for cell in column)
@@ -166,7 +180,10 @@ class DelimitedTable:
 
 
 def _titles(layout: TextLayout) -> list[str]:
-    """The lines above the rows. Where they are a small table of their own, also its columns."""
+    """Return the lines above the rows, in which the time zone may be named.
+
+    Where two of them are a row of names and a row of values, each pair is returned too.
+    """
     titles = [" ".join(line.cells) for line in layout.above]
     notes = [line for line in layout.above if layout.header and line.end < layout.header.number]
     for names, values in pairwise(notes):

@@ -1,4 +1,4 @@
-"""JSON Lines: an object for each row. A nested object's fields are further levels of a name."""
+"""Reads JSON Lines as a table, with an object for each row. Nested fields are named like `a/b`."""
 
 import json
 import math
@@ -25,12 +25,12 @@ from rbnb.model.times import Int64s
 # Numbers that JSON or JavaScript cannot hold, and that an export therefore puts in quotes.
 _QUOTED_NUMBER = re.compile(r"-?(?:Infinity|[1-9]\d{15,19})")
 _NULL = "NaN"
-_MAX_CELLS = 4 << 20  # of the rows that are handed on together, in which even a gap takes room
+_MAX_CELLS = 4 << 20  # in one chunk of rows, where even an absent field takes memory
 _MAX_PREFIX = 1000  # each field of an object repeats the names above it
 
 
 class _RawNumber(str):
-    """A number, as the file spells it, so that no digit is lost."""
+    """A JSON number, kept as its text so that no digit is lost."""
 
     __slots__ = ()
 
@@ -41,7 +41,7 @@ _decode = json.JSONDecoder(
 
 
 class JsonColumn(ValueColumn):
-    """Numbers, text, or arrays of one shape. `null` among numbers is NaN."""
+    """A field that holds numbers, text, or arrays of one shape. `null` among numbers is NaN."""
 
     _formulas_escaped = False
 
@@ -55,7 +55,10 @@ class JsonColumn(ValueColumn):
         return replace(super().channel, shape=self._shape or ())
 
     def cell(self, value: Any, line: int) -> str | None:
-        """An array's elements have commas between them."""
+        """Return a JSON value as a text cell, with commas between an array's elements.
+
+        The value's type and shape are noted and checked on the way.
+        """
         if value is None:
             self._nulls = True
             return None if self._shape or super().channel.dtype != "float64" else _NULL
@@ -97,7 +100,7 @@ class JsonColumn(ValueColumn):
 
 
 class JsonTable:
-    """A `Table`. A field may first appear on any line."""
+    """A JSON Lines file as a `Table`. A new field may appear on any line, and adds a column."""
 
     has_header = point_is_decimal = True
     short_intervals = False
@@ -140,6 +143,7 @@ class JsonTable:
             yield from self._rows([self._file.rest], last=True)
 
     def _index_of(self, name: str) -> int:
+        """Return the column index of a field, and add a heading if the field is new."""
         if name not in self._indexes:
             check_channel_count(len(self._indexes))
             self._indexes[name] = len(self.headings)
@@ -172,8 +176,9 @@ class JsonTable:
     def _joined(
         self, numbers: list[int], found: dict[int, list[tuple[int, Any]]]
     ) -> Iterator[TableRows]:
+        """Yield the fields gathered from some lines as a chunk of rows."""
         found = {index: [] for index in range(len(self.first_row))} | found
-        yield TableRows(np.empty(0, np.int64), {})  # the new headings get their columns
+        yield TableRows(np.empty(0, np.int64), {})  # lets the reader make columns for new headings
         cells = {index: self._cells(index, each, numbers) for index, each in found.items()}
         yield TableRows(np.array(numbers, np.int64), cells)
 
@@ -190,7 +195,7 @@ class JsonTable:
 
 
 def _fields_of(line: str) -> list[tuple[str, Any]]:
-    """Of too many fields, only enough to be refused."""
+    """Return a line's flattened fields. If there are too many, it stops at enough to be refused."""
     return list(islice(_fields(_decode(line)), MAX_CHANNELS + 2))
 
 

@@ -1,4 +1,4 @@
-"""Where the table is in a text file: its separator, its header, and its first row.
+"""Finds the table within a text file: its separator, its header and its first row.
 
 The rows are found first, since they are the lines that look alike. The header lies above them.
 """
@@ -26,19 +26,22 @@ from rbnb.formats.tables.text.line_kinds import (
 )
 from rbnb.formats.tables.times.time_columns import looks_like_date
 
-# Names and numbers often hold a comma, so of those that fit equally well it comes late.
+# In order of preference, where several fit equally well. The comma comes late, since names and
+# numbers often contain one.
 _SEPARATORS = "\t;,| "
 _TYPICAL_ROWS = 30
 
 
 @dataclass(slots=True)
 class TextLayout:
+    """How a delimited file is laid out, as found from its first lines."""
+
     separator: str
     padded: bool  # a space after a separator is no part of the next cell
-    skip: int  # the lines before the first row
+    skip: int  # the number of lines before the first row
     above: list[SplitLine]
     header: SplitLine | None
-    rows: list[SplitLine]  # the first ones
+    rows: list[SplitLine]  # the first rows, as a sample
     headings: list[Heading] = field(default_factory=list)
     short_rows: bool = False  # rows may leave out their last cells
     short_intervals: bool = False
@@ -46,12 +49,14 @@ class TextLayout:
 
 
 def find_layout(head: list[str], hints: Hints) -> TextLayout:
+    """Try each separator on a file's first lines, and return the layout that fits best."""
     head = [line.lstrip("\ufeff") for line in head]
     layouts = [each for mark in _SEPARATORS if (each := _layout_with(head, mark, hints))]
     layout = max(layouts, key=_score, default=None)
     if layout is None or not layout.header:
         plain = _plain(head, hints)
-        # The fault in its rows is clearer than that it has no header.
+        # If the plain layout has a header, prefer it: an error about its rows is clearer to the
+        # user than one about a missing header.
         if layout is None or (plain.header and not _is_first_row(plain.header, layout)):
             layout = plain
     if not layout.rows:
@@ -68,6 +73,7 @@ def _is_first_row(line: SplitLine, layout: TextLayout) -> bool:
 
 
 def _layout_with(head: list[str], separator: str, hints: Hints) -> TextLayout | None:
+    """Return the layout that this separator gives, or None if it yields no rows of values."""
     if not any(separator in line for line in head):
         return None
     lines = split_lines(head, separator)
@@ -95,7 +101,7 @@ def _layout_with(head: list[str], separator: str, hints: Hints) -> TextLayout | 
 def _first_row(
     valued: list[SplitLine], typical: list[SplitLine], lines: list[SplitLine]
 ) -> SplitLine:
-    """The first that has its time where most rows do, unless a header is still to come."""
+    """Return the first line that has its time where most rows do, and is not above the header."""
     columns = list(zip(*(line.cells for line in typical), strict=True))
     dated = [2 * sum(map(looks_like_date, column)) > len(typical) for column in columns]
     counts = [sum(map(is_value, column)) for column in columns]
@@ -111,6 +117,7 @@ def _first_row(
 
 
 def _header(above: list[SplitLine], typical: list[SplitLine], hints: Hints) -> SplitLine | None:
+    """Choose the header among the lines above the rows, in preference one that names a time."""
     if hints.header_row is not None:
         return next((line for line in above if line.number == hints.header_row), None)
     least = min(line.width for line in typical)
@@ -138,7 +145,7 @@ def _header(above: list[SplitLine], typical: list[SplitLine], hints: Hints) -> S
 
 
 def _without_row_names(above: list[SplitLine], typical: list[SplitLine]) -> SplitLine | None:
-    """R numbers the rows, and leaves that column out of the header."""
+    """Recognise a header written by R, which has no name for its first column of row numbers."""
     firsts = [line.cells[0] for line in typical]
     if not (above and above[-1].width + 1 == typical[0].width and all(map(str.isdecimal, firsts))):
         return None
@@ -148,7 +155,7 @@ def _without_row_names(above: list[SplitLine], typical: list[SplitLine]) -> Spli
 
 
 def _plain(head: list[str], hints: Hints) -> TextLayout:
-    """A table of one column, or with no number in it: its first line names it."""
+    """Return the layout of a table with one column, or no numbers. Its first line is the header."""
     separator = max(",;\t", key="".join(head[: (hints.header_row or 1) + 1]).count)
     lines = split_lines(head, separator)
     filled = [line for line in lines if line.width and line.number >= (hints.header_row or 0)]
@@ -168,7 +175,8 @@ def _layout(
     skip: int,
     hints: Hints,
 ) -> TextLayout:
-    if header and hints.rate:  # no time tells a row from a note, so a doubtful line is a row
+    """Complete a layout from its header, and settle on which line the rows begin."""
+    if header and hints.rate:  # with no times to go by, an unclear line is a row
         below = [line for line in lines if line.number > header.end and line.width]
         width = max((line.width for line in below[1:]), default=None)
         units = below and is_units(below[0]) and not has_values(below[0].cells[:width])
@@ -186,12 +194,14 @@ def _layout(
 
 
 def _score(layout: TextLayout) -> tuple[bool, bool, float]:
+    """Rank a layout: by having a header, a separator other than space, and most cells as values."""
     cells = [cell for row in layout.rows[:_TYPICAL_ROWS] for cell in row.cells if cell]
     share = sum(map(is_value, cells)) / max(len(cells), 1)
     return layout.header is not None, layout.separator != " ", share
 
 
 def _headings(layout: TextLayout, hints: Hints) -> list[Heading]:
+    """Make the headings from the header and any row of units, or else from `--columns`."""
     header, first = layout.header, layout.rows[0]
     if header is None:
         names = [name.strip() for text in hints.columns for name in text.split(",")]
@@ -228,7 +238,10 @@ def _headings(layout: TextLayout, hints: Hints) -> list[Heading]:
 
 
 def _uncommented(line: SplitLine, separator: str) -> list[str]:
-    """A lone `#` names a column of row numbers, except where spaces separate."""
+    """Return a header's cells without a leading comment sign.
+
+    A lone `#` names a column of row numbers, except where spaces are the separator.
+    """
     cells = line.cells[: line.width]
     if cells and cells[0] == "#":
         return cells[1:] if separator == " " else cells

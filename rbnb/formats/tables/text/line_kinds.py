@@ -1,4 +1,4 @@
-"""The first lines of a text file, and what each looks like: names, units, a row or a comment."""
+"""Classifies the first lines of a text file as column names, units, rows or comments."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ _SYMBOL = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_TIME = re.compile(r"(?:date.?time|time(?:stamp)?|date)(?: ?[(\[/].*)?", re.IGNORECASE)
-# These also name columns.
+# Units that are written as words. These can also be the names of columns.
 _UNIT_WORD = re.compile(
     r"(?:milli|micro|kilo|[mun])?(?:sec|second|volt|amp|ampere|watt|ohm|meter|metre|gram)s?"
     r"|yr|mo|dy|hr|mn|hhmm|minutes|hours|celsius|fahrenheit|kelvin|percent|pascals?|newtons?"
@@ -25,17 +25,20 @@ _UNIT_WORD = re.compile(
 
 
 class SplitLine(NamedTuple):
-    number: int  # of its first line
-    end: int  # and of its last
+    """One record of a file, split into cells. Quotes can make it span several lines."""
+
+    number: int  # the number of its first line
+    end: int  # the number of its last line
     cells: list[str]
 
     @property
     def width(self) -> int:
-        """Without the separators at its end."""
+        """The number of cells, without the empty ones at the end."""
         return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
 
 
 def split(lines: list[str], separator: str, padded: bool, strict: bool) -> Any:
+    """Return a `csv.reader` for these lines. If spaces separate, tabs do too."""
     if separator == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
     return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
@@ -50,6 +53,7 @@ def split_lines(head: list[str], separator: str) -> list[SplitLine]:
 
 
 def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a date or a time of day."""
     return bool(_NUMBER.fullmatch(cell)) or looks_like_date(cell)
 
 
@@ -62,13 +66,14 @@ def is_comment(line: SplitLine) -> bool:
 
 
 def names_time(line: SplitLine) -> bool:
-    """`Date, 2025-03-01` is a note, and `time, 400, 410` a header."""
+    """Whether a line is a header that names a time: `time, 400, 410` is, `Date, 2025-03-01` not."""
     cells = [each.lstrip("# ") for each in line.cells]
     noted = line.width == 2 and is_value(cells[1])
     return not noted and any(map(is_time_name, cells)) and not any(map(looks_like_date, cells))
 
 
 def is_units(line: SplitLine) -> bool:
+    """Whether most of a line's cells look like units."""
     cells = [each for each in filled_cells(line.cells) if each.lower() not in MISSING]
     if 2 * sum(bool(_SYMBOL.fullmatch(each)) for each in cells) >= max(len(cells), 1):
         return True
@@ -77,7 +82,10 @@ def is_units(line: SplitLine) -> bool:
 
 
 def is_units_of(line: SplitLine, names: SplitLine) -> bool:
-    """`time,V` looks like units, but is the header below a title like `Time series, March`."""
+    """Whether `line` holds the units for the header `names`.
+
+    `time,V` looks like units, but is itself the header below a title like `Time series, March`.
+    """
     pairs = zip(line.cells, names.cells, strict=False)
     return is_units(line) and all(
         _PLAIN_TIME.fullmatch(name) for cell, name in pairs if _PLAIN_TIME.fullmatch(cell)
@@ -85,13 +93,14 @@ def is_units_of(line: SplitLine, names: SplitLine) -> bool:
 
 
 def may_be_units(line: SplitLine) -> bool:
+    """Whether a line below the header could be units: it has no date, and is not mostly numbers."""
     cells = filled_cells(line.cells)
     numbers = 2 * sum(map(is_value, cells)) > len(cells) and not any(map(_is_unit, cells))
     return not numbers and not any(map(looks_like_date, cells))
 
 
 def is_spoiled_row(line: SplitLine) -> bool:
-    """It has a time that cannot be read, or numbers alone."""
+    """Whether a line was meant as a row: it starts like a date or a time, or has only values."""
     cells = filled_cells(line.cells)
     return bool(cells and (re.match(r"\d+[-/.:]\d+[-/.:]", cells[0]) or all(map(is_value, cells))))
 

@@ -1,4 +1,4 @@
-"""What the files of particular loggers mean, beyond what any table does."""
+"""Special rules for the files of Campbell (TOA5) and HOBO loggers, and of NDBC buoys."""
 
 import re
 from collections import Counter
@@ -11,8 +11,8 @@ _HOBO_LABEL = re.compile(
 )
 _HOBO_TITLE = re.compile(r"Plot Title|Serial Number:")
 _HOBO_HEADER = re.compile(r"LGR S/N|Date Time, GMT|^#\|Date-Time \(")
-# Archived files fill a missing value's width with nines, so the mark depends on the column:
-# 99 is a real direction, and 999 a real pressure.
+# NDBC's archived files fill a missing value's width with nines, so the marker depends on the
+# column: 99 is a real direction, and 999 a real pressure.
 _NDBC_MARKERS = {
     "99": "WSPD SPD GST GSP WVHT DPD APD VIS PTDY TIDE OTMP COND SAL O2PPM PH CLCON EH",
     "999": "WDIR WD DIR GDR MWD ATMP WTMP DEWP O2% TURB",
@@ -21,6 +21,7 @@ _NDBC_MARKERS = {
 
 
 def apply_logger_format(layout: TextLayout) -> None:
+    """If the file is from a known logger, adjust the layout's names, units and missing markers."""
     labels = [each.label for each in layout.headings]
     starts = ["".join(line.cells[:1]) for line in layout.above]
     if "TOA5" in starts:
@@ -32,7 +33,7 @@ def apply_logger_format(layout: TextLayout) -> None:
 
 
 def _campbell(layout: TextLayout, lines: list[SplitLine]) -> None:
-    """Its four lines are the station, the names, the units, and how each value was processed."""
+    """Apply TOA5's header: lines for the station, names, units, and how values were processed."""
     layout.notes.clear()
     processing = lines[3].cells if len(lines) > 3 else []
     for index, heading in enumerate(layout.headings):
@@ -42,6 +43,7 @@ def _campbell(layout: TextLayout, lines: list[SplitLine]) -> None:
 
 
 def _ndbc(layout: TextLayout) -> None:
+    """Give each column of a buoy's file its markers for missing values."""
     layout.notes.clear()
     marks = {name: mark for mark, names in _NDBC_MARKERS.items() for name in names.split()}
     for heading in layout.headings:
@@ -52,7 +54,7 @@ def _ndbc(layout: TextLayout) -> None:
 
 
 def _hobo(layout: TextLayout) -> None:
-    """A label is like `Temp, °F (LGR S/N: 1, SEN S/N: 2, LBL: attic)`."""
+    """Take names and units from labels like `Temp, °F (LGR S/N: 1, SEN S/N: 2, LBL: attic)`."""
     layout.notes.clear()
     layout.short_rows = layout.short_intervals = True
     parts = [_HOBO_LABEL.fullmatch(" ".join(each.label.split())) for each in layout.headings]

@@ -1,4 +1,4 @@
-"""A text file in pieces of whole lines, which can be taken up again once it has grown."""
+"""Reads a text file, gzipped or not, in chunks of whole lines, and can resume once it has grown."""
 
 import codecs
 import gzip
@@ -20,7 +20,10 @@ _FINGERPRINT_BYTES = 4096
 
 
 def _half_a_character(error: UnicodeError) -> tuple[str, int]:
-    """A logger writes in blocks, so its file may end anywhere."""
+    """A codec error handler that tolerates a file which ends within a character.
+
+    A logger writes whole buffers, so its file may end anywhere.
+    """
     assert isinstance(error, UnicodeDecodeError)
     if error.reason not in ("unexpected end of data", "truncated data"):
         raise error
@@ -31,16 +34,21 @@ codecs.register_error("rbnb.cut-off", _half_a_character)
 
 
 class TextFile:
+    """A text file that is opened anew for each read, and remembers how far it has been read."""
+
     def __init__(self, path: Path, encoding: str | None, progress: Callable[[int], object]) -> None:
         self._path = path
         self._encoding = encoding or "utf-8-sig"
         self._progress = progress
         self._position = self._size = 0
         self._fingerprint = b""
-        self.rest = ""  # a last line that has no end
+        self.rest = ""  # the last line, if it has no line end
 
     def head(self) -> list[str]:
-        """The first lines, with their ends."""
+        """Return the first lines, with their line ends.
+
+        Raises `UnicodeError` if they seem UTF-16.
+        """
         lines: list[str] = []
         size = 0  # in characters, since the file may be compressed
         with self._open() as (file, _):
@@ -56,7 +64,7 @@ class TextFile:
         return lines
 
     def chunks(self, size: int, skip: int, *, resume: bool) -> Iterator[str]:
-        """About `size` characters at a time, from after `skip` lines."""
+        """Yield about `size` characters at a time, after `skip` lines or from the last stop."""
         with self._open() as (file, raw):
             if resume:
                 file.seek(self._position)
@@ -78,11 +86,12 @@ class TextFile:
         self._fingerprint = self._both_ends()
 
     def has_only_grown(self) -> bool:
+        """Whether reading can resume: the part that was read still starts and ends as it did."""
         resumable = self._path.suffix.lower() != ".gz" and not self.rest.endswith(HALF_A_CHARACTER)
         return resumable and self._both_ends() == self._fingerprint
 
     def _both_ends(self) -> bytes:
-        """Of the part that has been read."""
+        """Return the first and last bytes of the part that has been read, as its fingerprint."""
         with self._path.open("rb") as raw:
             start = raw.read(size := min(self._size, _FINGERPRINT_BYTES))
             raw.seek(self._size - size)
@@ -97,7 +106,7 @@ class TextFile:
 
 
 def lines_in(text: str) -> list[str]:
-    """Unlike `str.splitlines`, this knows only CR and LF."""
+    """Split text into lines. Unlike `str.splitlines`, this splits only at CR and LF."""
     return io.StringIO(text, newline="").readlines()
 
 

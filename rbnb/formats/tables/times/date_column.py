@@ -1,4 +1,7 @@
-"""A time column of dates. Where day and month could be either way, each way is tried to the end."""
+"""Reads a time column of dates or times of day, and works out the order of day, month and year.
+
+Where a date like 01/02/03 could be in several orders, each is tried until a row rules it out.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -19,7 +22,7 @@ _WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 @dataclass(slots=True)
 class _OrderStats:
-    """What the column has come to, in one order."""
+    """The range and a checksum of the column's times so far, if it is read in one order."""
 
     least: int = MAX_TIME
     most: int = MIN_TIME
@@ -31,15 +34,18 @@ class _OrderStats:
 
 
 class _AmbiguousDate(NamedTuple):
-    """A date that has several orders."""
+    """A date that could be read in several orders, kept as an example for the user."""
 
     line: int
     cell: str
-    days: dict[str, str]  # in each order
+    days: dict[str, str]  # the day that it means in each order
 
 
 class DateTimeReader:
-    """A `TimeReader`."""
+    """A `TimeReader` for dates in text.
+
+    `form` is a `strftime` format, an order, or None to guess.
+    """
 
     def __init__(
         self, form: str | None, first_cell: str, hints: Hints, short_intervals: bool
@@ -92,6 +98,7 @@ class DateTimeReader:
         return f"cannot read the time {cell!r}; --time-format takes a form like '%d/%m/%Y %H:%M'"
 
     def finish(self) -> list[str]:
+        """Choose among the orders that remain, or refuse the file if they give different times."""
         if not self.dated:
             notes = ["The times have no date, so they count from --start: make that a midnight."]
             wrapped = "Where they go back by over 18 hours, the next day is taken to begin."
@@ -100,7 +107,8 @@ class DateTimeReader:
             return []
         (line, cell, days), candidates = self._unclear, dict(self._candidates)
         if len(candidates) > 1 and "ymd" in candidates:
-            # The year seldom comes first, and if it did, the rows would lie closer together so.
+            # The year seldom comes first. That order stays only if it puts the rows closest
+            # together.
             others = min(each.span for order, each in candidates.items() if order != "ymd")
             if candidates["ymd"].span + ("-" not in cell[:3]) > others:
                 del candidates["ymd"]
@@ -123,7 +131,7 @@ class DateTimeReader:
         ]
 
     def _find_example(self, dates: ParsedDates, cells: pa.Array, lines: Int64s) -> None:
-        """The first date whose day and month differ, or else the first."""
+        """Keep an example: the first date whose day and month differ, or else the first date."""
         known = self._unclear.days if self._unclear else None
         if known and known.get("dmy", 0) != known.get("mdy", 1):
             return
@@ -135,6 +143,7 @@ class DateTimeReader:
             self._unclear = _AmbiguousDate(int(lines[row]), cells[row].as_py().strip(), days)
 
     def _across_days(self, clocks: Int64s) -> Int64s:
+        """Add days to times of day. A step back of over 18 hours is taken as passing midnight."""
         if not len(clocks):
             return clocks
         steps = np.diff(clocks, prepend=self._last if len(self._last) else clocks[0])
@@ -143,7 +152,10 @@ class DateTimeReader:
         return np.asarray(clocks + days * DAY)
 
     def _narrow(self, valid: dict[str, np.ndarray]) -> None:
-        """Keep the orders that read furthest. A row that none can read tells nothing."""
+        """Keep the orders that read the most rows before failing.
+
+        Rows that fit none are ignored.
+        """
         readable = np.logical_or.reduce(list(valid.values()))
         rows_read = {
             order: np.append(readable & ~each, True).argmax() for order, each in valid.items()
@@ -151,6 +163,7 @@ class DateTimeReader:
         self._keep([order for order in rows_read if rows_read[order] == max(rows_read.values())])
 
     def _keep(self, orders: list[str]) -> None:
+        """Keep only these orders. If the preferred one changes, the table must be read again."""
         self.needs_reread |= orders[0] != next(iter(self._candidates))
         self._candidates = {order: self._candidates[order] for order in orders}
 

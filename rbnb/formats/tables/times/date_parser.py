@@ -1,7 +1,7 @@
-"""Dates in text, a column at a time.
+"""Parses dates in text, a whole column at a time.
 
-Cells that differ only in their digits have one *shape*. A pattern is matched once for each shape,
-and numpy then picks the digits out of all cells of that shape.
+Cells that differ only in their digits have the same *shape*. A pattern is matched once for each
+shape, and numpy then picks the digits out of all cells of that shape.
 """
 
 import re
@@ -28,27 +28,33 @@ _Rows = Int64s | slice
 
 @dataclass(slots=True)
 class ParsedDates:
-    """The times of some cells for each order of day, month and year, and which cells have one."""
+    """The times of some cells, and which are valid, in each order of day, month and year."""
 
     times: dict[str, Int64s]
     valid: dict[str, np.ndarray]
     zoned: np.ndarray  # the cell had a zone, so its time is UTC
     has_date: bool = True
-    orders: set[str] = field(default_factory=set)  # those that its unclear dates could have
-    too_fine: int | None = None  # a row with digits past the nanosecond
+    orders: set[str] = field(default_factory=set)  # the orders that the ambiguous dates could have
+    too_fine: int | None = None  # a row with digits finer than a nanosecond
     unknown_zone: tuple[int, str] | None = None
 
 
 class DateParser:
+    """Parses cells by one `strftime` format or, with None, by any of the usual forms."""
+
     def __init__(self, form: str | None, zone: tzinfo | None = None) -> None:
         self._patterns = patterns_for(form)
         self._zones = abbreviations_with(zone)
 
     def match(self, cell: str) -> re.Match[str] | None:
+        """Match one cell's shape.
+
+        The groups show which fields it has, but their digits are all 0.
+        """
         return self._match(cell.encode().translate(_ZEROS))
 
     def parse(self, cells: pa.Array, orders: list[str]) -> ParsedDates:
-        """The cells have no nulls."""
+        """Parse cells in each of these orders. The cells must have no nulls."""
         count = len(cells)
         dates = ParsedDates(
             {order: np.zeros(count, np.int64) for order in orders},
@@ -61,13 +67,13 @@ class DateParser:
         return dates
 
     def _match(self, shape: bytes) -> re.Match[str] | None:
-        # In Latin-1 a character's place is its byte's.
+        # In Latin-1, each character has the same offset as its byte.
         text = shape.decode("latin-1") if 0 < len(shape) <= _MAX_LENGTH else "?"
         return next(filter(None, (each.fullmatch(text) for each in self._patterns)), None)
 
 
 def _by_shape(cells: pa.Array) -> Iterator[tuple[bytes, _Rows, np.ndarray]]:
-    """Each shape with its rows, and a table of their digits with a column for each byte."""
+    """Yield each shape, its rows, and a table of their digits with a column for each byte."""
     count, (_, offsets, data) = len(cells), cells.buffers()
     bounds = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + count + 1]
     text = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
@@ -89,7 +95,7 @@ def _by_shape(cells: pa.Array) -> Iterator[tuple[bytes, _Rows, np.ndarray]]:
 
 
 class _DateFields:
-    """The cells of one shape."""
+    """Extracts fields, such as the year or the hour, from all cells of one shape."""
 
     def __init__(self, found: re.Match[str], table: np.ndarray) -> None:
         self._found = found
@@ -97,7 +103,7 @@ class _DateFields:
         self.texts = {name: text for name, text in found.groupdict().items() if text}
 
     def number(self, name: str, first: int = 0, most: int = 9) -> Int64s:
-        """0 for a field that the shape lacks."""
+        """Return a field's digits from `first` to `most` as numbers, or 0 if the shape lacks it."""
         number = np.zeros(len(self._table), np.int32)
         for place in range(*self._found.span(name) if name in self.texts else (0,))[first:most]:
             number *= 10
@@ -110,6 +116,7 @@ class _DateFields:
 
 
 def _fill(dates: ParsedDates, rows: _Rows, fields: _DateFields, zones: dict[str, float]) -> None:
+    """Compute the times of the cells of one shape, and write them to these rows of `dates`."""
     texts = fields.texts
     dates.has_date &= "Y" in texts or "c" in texts
     within, valid = _time_of_day(fields, dates.has_date)
@@ -136,6 +143,7 @@ def _fill(dates: ParsedDates, rows: _Rows, fields: _DateFields, zones: dict[str,
 
 
 def _time_of_day(fields: _DateFields, has_date: bool) -> tuple[Int64s, np.ndarray]:
+    """Return the nanoseconds since midnight, and whether each is a valid time of day."""
     hour, minute, second = map(fields.number, "HMS")
     valid = ((minute < 60) | ("H" not in fields.texts)) & (second <= 60)
     if half := fields.texts.get("p"):
@@ -149,7 +157,7 @@ def _time_of_day(fields: _DateFields, has_date: bool) -> tuple[Int64s, np.ndarra
 
 
 def _day(fields: _DateFields, order: str) -> tuple[Int64s, np.ndarray]:
-    """Days since 1970, and whether there is such a day."""
+    """Return the days since 1970, and whether each date exists."""
     texts = fields.texts
     if "c" in texts:
         year, month, day = ORDERS[order]

@@ -1,6 +1,7 @@
-"""The ways in which dates are written, as patterns for text in which each digit is a 0.
+"""Regular expressions for the ways in which dates are written.
 
-The groups are named as in `strftime`. A date that could be in several orders has `a`, `b` and `c`.
+They match a cell's shape, in which every digit is replaced by 0. The groups are named as in
+`strftime`. A date that could be in several orders has the groups `a`, `b` and `c`.
 """
 
 import re
@@ -8,7 +9,7 @@ import re
 from rbnb.model.errors import InvalidArgument
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-# For each order, which of the three is the year, the month and the day.
+# For each order, the groups that hold the year, the month and the day.
 ORDERS = {"dmy": ("c", "b", "a"), "mdy": ("c", "a", "b"), "ymd": ("a", "b", "c")}
 
 _SPACE = r"[\s\xc2\xa0\xe2\x80\xaf]*"  # with the bytes of no-break spaces
@@ -56,7 +57,10 @@ _SYNONYMS |= {"F": "%Y-%m-%d", "D": "%m/%d/%y", "T": "%H:%M:%S", "R": "%H:%M"}
 
 
 def patterns_for(form: str | None) -> list[re.Pattern[str]]:
-    """For a `strftime` format, or else for all usual ways. A time of day may follow a date."""
+    """Return the patterns for a `strftime` format or, with None, for all usual forms.
+
+    A time of day may follow a date, even if the format has none.
+    """
     if form is None:
         texts = [each for date in _DATES for each in _with_clocks(rf"(?:{_WEEKDAY},?\s+)?{date}")]
         texts.append(rf"{_WEEKDAY} {_MONTH} +{_DAY} {_CLOCKS[0]} (?:{_ZONE} )?(?P<Y>0000)")
@@ -72,11 +76,13 @@ def patterns_for(form: str | None) -> list[re.Pattern[str]]:
 
 
 def _with_clocks(date: str) -> list[str]:
+    """Return patterns for this date alone, and followed by each form of a time of day."""
     timed = [rf"{date}{_BETWEEN}{clock}(?:{_SPACE}{_AM_PM})?\s*{_ZONE}" for clock in _CLOCKS]
     return [rf"{date}(?:\s+(?P<zone>utc))?", *timed]
 
 
 def _translated(form: str) -> str:
+    """Translate a `strftime` format into a pattern."""
     plain = re.sub(r"%-?(.)", lambda found: _SYNONYMS.get(found[1], f"%{found[1]}"), form)
     directives = _DIRECTIVES | ({"S": r"(?P<S>00?)"} if "%f" in plain else {})
     parts = []

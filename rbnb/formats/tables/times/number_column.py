@@ -1,4 +1,7 @@
-"""A time column of numbers: since 1970, since the recording's start, or a spreadsheet's days."""
+"""Reads a time column of numbers, or of Parquet timestamps.
+
+Numbers count from 1970, from the start of the recording, or in a spreadsheet's days.
+"""
 
 import re
 import time
@@ -39,25 +42,33 @@ _PACKED_DATE = re.compile(
 
 
 def unit_of(text: str | None) -> str | None:
+    """Return the time unit that this word names, such as "ms" for `millis`, or None."""
     named = (unit for unit, names in UNITS.items() if re.fullmatch(names, text or "", re.I))
     return next(named, None)
 
 
 def stated_unit(heading: Heading) -> str | None:
-    """As in `time (ms)`, `time_ms`, `millis`, or a row of units."""
+    """Return the time unit that a heading states, as in `time (ms)`, `time_ms` or a units row."""
     label = re.sub(r"(?i)^(?:time(?:stamp)?|epoch|t(?=[mun]s$))", "", heading.label)
     words = [heading.unit or "", *reversed(re.findall(r"[^\W\d_]+", label))]
     return next(filter(None, map(unit_of, words)), None)
 
 
 def is_packed_date(cell: str) -> bool:
-    """Like 20250301. With the hour it has the length of an epoch time, but lies far ahead."""
+    """Whether a number is really a date, like 20250301.
+
+    With the hour added it has ten digits, like an epoch time, which it can be only if that is less
+    than a year ahead.
+    """
     next_year = time.time() + 366 * 86_400
     return bool(_PACKED_DATE.fullmatch(cell)) and (len(cell) != 10 or int(cell) > next_year)
 
 
 class NumberTimeReader:
-    """A `TimeReader`. The first number shows what they count from."""
+    """A `TimeReader` for numbers.
+
+    The first one shows what they count from, and often their unit.
+    """
 
     needs_reread = False
 
@@ -107,6 +118,7 @@ class NumberTimeReader:
         return self._notes + ["Times are rounded to the nanosecond."] * self._rounded
 
     def _infer_unit(self, label: str, first: float) -> str:
+        """Guess the unit from the first number's size, unless it may be a spreadsheet's date."""
         today = _SPREADSHEET_1970 + time.time() / 86_400
         recent = _SPREADSHEET_2000 <= first <= today + 366 and self._hints.start is None
         if recent or (first < 10**8 and label.lower().startswith("date")):
@@ -123,15 +135,17 @@ class NumberTimeReader:
         return unit
 
     def _nanoseconds(self, numbers: np.ndarray, plain: pa.Array) -> Int64s:
+        """Convert to nanoseconds, from the cells' text wherever a float would lose digits."""
         scaled = numbers * self._unit
-        if self._spreadsheet:  # its days resolve no finer
+        if self._spreadsheet:  # a spreadsheet's days are precise only to a millisecond
             return np.asarray(np.rint(scaled / _MILLISECOND), np.int64) * _MILLISECOND
         if self._unit > SECOND or np.abs(scaled).max() < _EXACT_IN_FLOAT:
             whole = np.rint(scaled)
             self._rounded |= bool((np.abs(scaled - whole) > 1e-6 + np.abs(whole) * 1e-15).any())
             return np.asarray(whole, np.int64)
         digits = len(str(self._unit)) - 1
-        # No two numbers of so few digits share a float, so one that gives this float is the cell's.
+        # No two numbers with so few digits share a float, so the one that gives this float is
+        # exactly the cell's.
         places = min(_FLOAT_DIGITS - len(str(int(np.abs(numbers).max()))), digits)
         if places >= 0 and pc.max(pc.binary_length(plain)).as_py() <= _FLOAT_DIGITS:
             whole = np.rint(numbers * 10**places)
@@ -145,6 +159,7 @@ class NumberTimeReader:
         return np.frombuffer(exact.buffers()[1], np.int64)[::2][: len(exact)].copy()
 
     def _check_steps(self, times: Int64s, scaled: np.ndarray, lines: Int64s) -> None:
+        """Refuse times that differ in the file, but become equal when rounded to nanoseconds."""
         times, scaled = np.append(self._last[0], times), np.append(self._last[1], scaled)
         steps = np.abs(np.diff(scaled))
         lost = (times[1:] == times[:-1]) & (steps > 1e-6 + np.abs(scaled[1:]) * 1e-14)
@@ -159,7 +174,7 @@ class NumberTimeReader:
 
 
 class TimestampReader:
-    """A `TimeReader`, for a column whose type is a time."""
+    """A `TimeReader` for a Parquet column whose type is a timestamp."""
 
     dated, needs_reread = True, False
 

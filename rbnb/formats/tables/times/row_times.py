@@ -1,4 +1,4 @@
-"""The time of each row of a table, as the file states it."""
+"""Gives each row of a table its time, as the file states it."""
 
 import re
 
@@ -25,7 +25,11 @@ from rbnb.model.errors import InvalidArgument
 
 
 class RowTimeReader:
-    """Rows with no time that can be read go to `strays`."""
+    """Finds a table's time columns and zone, and parses them with a suitable `TimeReader`.
+
+    Rows with no readable time go to `strays`. A table that is read at a `--rate` may have no time
+    column, and `reader` is then None.
+    """
 
     def __init__(self, table: Table, hints: Hints, strays: StrayLines) -> None:
         self._table, self._hints, self._strays = table, hints, strays
@@ -49,6 +53,7 @@ class RowTimeReader:
         return self._notes + (self.reader.finish() if self.reader else [])
 
     def read(self, rows: TableRows) -> tuple[TableRows, RowTimes]:
+        """Return the rows that have a time, and their times."""
         found = (
             self.reader.read(self.cells(rows), rows.lines) if self.reader else self._untimed(rows)
         )
@@ -63,6 +68,7 @@ class RowTimeReader:
         return rows.take(found.good), RowTimes(*(each[found.good] for each in found))
 
     def cells(self, rows: TableRows) -> pa.Array:
+        """Return each row's time as one cell, with spaces between parts from several columns."""
         parts = [rows.cells[index] for index in self.indexes]
         if isinstance(self.reader, TimestampReader):
             return parts[0]
@@ -96,7 +102,7 @@ class RowTimeReader:
         )
 
     def _untimed(self, rows: TableRows) -> RowTimes:
-        """At a rate, the rows are all that is not empty, a comment or the header."""
+        """With no time column, give time 0 to each row that is not blank, a comment or header."""
         first, stray = rows.cells[0], np.zeros(len(rows.lines), bool)
         if self._strays.headers:  # so it is delimited text
             stray = _empty(rows)
@@ -111,6 +117,7 @@ class RowTimeReader:
 
 
 def _empty(rows: TableRows) -> np.ndarray:
+    """Return a mask of the rows whose cells are all blank."""
     empty = np.ones(len(rows.lines), bool)
     for cells in rows.cells.values():
         if not empty.any():

@@ -1,4 +1,4 @@
-"""Which of a table's columns hold its time."""
+"""Finds which of a table's columns hold its time, from their names and the first row."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _NAME = re.compile(
     r"(?:[ _,]*[(\[]?(?:ns|[uµ]s|ms|s|min|h|sec|seconds|utc)[)\]]?)?",
     re.IGNORECASE,
 )
-# Only where no column has one of those names.
+# Less certain names, which count only where no column has one of those above.
 _LOOSE_NAME = re.compile(
     r"(?:[a-z]*[ _.-])?(?:time|timestamp|date|datetime|epoch|elapsed|zeit|datum|temps|tiempo)"
     r"(?![a-z]).*|millis.*|micros.*|x_value|x-axis|sec(?:ond)?s?(?![a-z]).*",
@@ -42,8 +42,10 @@ _ONE_COLUMN = "give --rate for a single column, or separate several by commas, s
 
 
 class TimeColumns(NamedTuple):
-    indexes: list[int]  # whose cells, with spaces between them, are a row's time
-    forms: list[str]  # for each, if they are its numbered parts
+    """The columns that together make up a row's time."""
+
+    indexes: list[int]  # their cells are joined with spaces
+    forms: list[str]  # each one's `strftime` format, if they hold the year, the month and so on
 
 
 @cache
@@ -52,7 +54,7 @@ def _usual_dates() -> DateParser:
 
 
 def looks_like_date(cell: str) -> bool:
-    """Whether it is a date or a time of day, and no plain number."""
+    """Whether a cell is a date or a time of day, and not a plain number."""
     likely = re.search(r"\d[-/.: ].*\d|\d[A-Za-z]+\d", cell) and not re.fullmatch(r"\d*\.\d*", cell)
     return bool(likely and _usual_dates().match(cell))
 
@@ -62,7 +64,7 @@ def is_time_name(name: str) -> bool:
 
 
 def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints) -> TimeColumns:
-    """None at all for rows at a rate."""
+    """Return the time columns. There may be none only if the user gave a `--rate`."""
     labels = [each.label for each in headings]
     if hints.time:
         indexes = column_indexes(hints.time, headings)
@@ -99,7 +101,7 @@ def find_time_columns(headings: list[Heading], row: Sequence[str], hints: Hints)
 
 
 def notes_on_choice(indexes: list[int], headings: list[Heading], row: Sequence[str]) -> list[str]:
-    """Where the columns' names leave a doubt that they are the time."""
+    """Return a note on which columns were chosen, if their names do not make that obvious."""
     labels = [headings[at].label for at in indexes]
     if len(indexes) > 1 and not all(map(_is_plain_part, labels)):
         return [f"The time is made of {', '.join(map(repr, labels))}; --time names others."]
@@ -118,12 +120,13 @@ def _is_plain_part(label: str) -> bool:
 
 
 def _has(cell: str, fields: str) -> bool:
+    """Whether a cell is a date or time with any of these fields, which `date_patterns` names."""
     found = _usual_dates().match(cell) if looks_like_date(cell) else None
     return bool(found and any(map(found.groupdict().get, fields)))
 
 
 def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int]) -> TimeColumns:
-    """The column of dates, and those that add the time of day and the zone."""
+    """Return the column of dates, with those that add the time of day and the zone."""
     indexes = [date]
     if not _has(row[date], "H"):
         near = [
@@ -149,17 +152,19 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
 
 
 def _names(form: str, label: str) -> bool:
+    """Whether this label names the part of a time that has this `strftime` format."""
     return bool(re.fullmatch(rf"(?:{_PARTS[form]})s?", label, re.IGNORECASE))
 
 
 def _is_hour(label: str, cell: str) -> bool:
-    """HR is also a heart rate, or a humidity."""
+    """Whether a column holds the hour. `HR` can also be a heart rate or a humidity."""
     if label.lower() == "hr":
         return cell.isdecimal() and int(cell) <= 24
     return bool(re.fullmatch(_PARTS["%H"], label, re.IGNORECASE))
 
 
 def _from_the_hour(hour: int, labels: list[str]) -> list[int]:
+    """Return the hour's column, and the minute's and the second's if they follow it."""
     indexes = [hour]
     for form, label in zip(("%M", "%S"), labels[hour + 1 :], strict=False):
         if not _names(form, label):
@@ -170,6 +175,7 @@ def _from_the_hour(hour: int, labels: list[str]) -> list[int]:
 
 
 def _check_minute(indexes: list[int], labels: list[str]) -> None:
+    """Refuse to take `min` for the minute in a table that also has a column `max`."""
     names = [each.lower() for each in labels]
     if "max" in names and names.count("min") == 1 and names.index("min") in indexes:
         raise InvalidArgument(
@@ -179,7 +185,7 @@ def _check_minute(indexes: list[int], labels: list[str]) -> None:
 
 
 def _am_pm_after(indexes: list[int], labels: list[str], row: Sequence[str]) -> list[int]:
-    """AM or PM, in a column of its own."""
+    """Return the column after the time's, if it holds the time's AM or PM."""
     last, after = indexes[-1], indexes[-1] + 1
     if after == len(row) or not (
         _AM_PM.fullmatch(row[after]) and _AM_PM_NAME.fullmatch(labels[after])
@@ -197,7 +203,10 @@ def _unclear_part(date: str, other: str) -> InvalidArgument:
 
 
 def _parts(labels: list[str], row: Sequence[str]) -> TimeColumns:
-    """Columns for the year, the month and so on. `MM` is the month, and a later `mm` the minute."""
+    """Find separate columns for the year, the month and so on.
+
+    `MM` is the month, and a later `mm` the minute.
+    """
     found: dict[str, int] = {}
     for index, label in enumerate(labels):
         fits = (form for form in _PARTS if _names(form, label) and form not in found)

@@ -1,4 +1,4 @@
-"""Rows' times in order: as UTC, never going back, and at the rate if one is given."""
+"""Turns the times that a table states into its frames' timing: in UTC, in order, and as runs."""
 
 from collections.abc import Callable
 from copy import copy
@@ -15,7 +15,11 @@ from rbnb.model.timing import Run, Timing, anchor_of
 
 
 class Timeline:
-    """`cell_on` gives the text of the time on a line, for a message."""
+    """Converts successive chunks of row times to UTC, and refuses times that go back.
+
+    With a `--rate`, it makes one run, and checks any stated times against that. `cell_on` returns
+    the text of the time on a line, for error messages.
+    """
 
     def __init__(
         self, zone: tzinfo | None, hints: Hints, timed: bool, cell_on: Callable[[int], str]
@@ -27,12 +31,13 @@ class Timeline:
         self._has_local_times = False
 
     def fork(self) -> "Timeline":
-        """One that goes on from here, and leaves this one as it is."""
+        """Return a copy that continues from here, and leaves this one unchanged."""
         other = copy(self)
         other._converter = copy(self._converter)
         return other
 
     def advance(self, stated: Int64s, zoned: np.ndarray, lines: Int64s) -> Timing:
+        """Return the timing of the next chunk of rows."""
         times, local = stated, ~zoned
         if local.any():
             self._has_local_times = True
@@ -53,7 +58,8 @@ class Timeline:
             raise BadLine(lines[row], f"time goes back, to {cell!r}: sort the rows by time")
         hourly = stalled[(stalled > 1) & (joined[stalled - 1] - joined[stalled - 2] == HOUR)]
         for row in (hourly - known)[local[hourly - known] & (not self._hints.timezone)]:
-            # Where all rows repeat, as with several sensors, this is like any other.
+            # Where times repeat throughout, as with several sensors, a repeated hour is no sign
+            # that the clocks changed.
             alone = len(stalled) == len(hourly) < 3
             if alone and zone_that_repeats(stated[row], None, any_zone=False):
                 raise self._clocks_changed(stated[row], lines[row], "the hour repeats, at")
@@ -61,7 +67,7 @@ class Timeline:
         return Timing([times])
 
     def finish(self) -> list[str]:
-        """Notes on all rows so far."""
+        """Check that no local time is left ambiguous, and return notes on all rows so far."""
         self._converter.finish()
         notes = []
         if self._has_local_times and not self._zone:
@@ -92,6 +98,7 @@ class Timeline:
         return timing
 
     def _clocks_changed(self, local: int, line: int, what: str) -> BadLine:
+        """Return the error for times that suggest the end of daylight saving, naming a zone."""
         offset = self._zone.utcoffset(None) if self._zone else None
         zone = zone_that_repeats(local, offset, any_zone=True)
         zone = zone or zone_that_repeats(local, None, any_zone=True)
@@ -102,11 +109,14 @@ class Timeline:
         )
 
 
-_MAX_RUNS = 2000  # in one frame; times that need more are no runs
+_MAX_RUNS = 2000  # in one frame; times that need more are stored one by one
 
 
 class RunFinder:
-    """Takes a channel's times in order. The runs that it gives have exactly those times."""
+    """Recovers a channel's runs from its times and its rate, which is all that Parquet keeps.
+
+    It takes the times in order. The runs that it returns give exactly those times.
+    """
 
     def __init__(self, rate: Fraction) -> None:
         self._rate = rate
@@ -128,6 +138,7 @@ class RunFinder:
         return Timing(runs)
 
     def _continued(self, times: Int64s) -> Run | None:
+        """Return these times as a continuation of the last run, or None if they are not one."""
         if self._last is None:
             return None
         run = Run(
@@ -140,7 +151,12 @@ class RunFinder:
         return run if fits.all() else None
 
     def _begun(self, times: Int64s) -> Run:
-        """Sample i is `(phase + i * top) // bottom` after the first, so each bounds the phase."""
+        """Return the longest run that matches the start of these times.
+
+        With a period of `top / bottom` nanoseconds, sample i lies `(phase + i * top) // bottom`
+        after the first. So each sample narrows the range of the phase, and the run ends when none
+        is left.
+        """
         top, bottom = self._period.numerator, self._period.denominator
         whole, rest = divmod(top, bottom)
         index = np.arange(len(times), dtype=np.int64)

@@ -1,4 +1,4 @@
-"""Times by a local clock, as UTC."""
+"""Time zones in tables: finding the one that a header names, and converting local times to UTC."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from rbnb.formats.tables.table import BadLine
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.times import HOUR, SECOND, Int64s
 
-# Hours east, for those that have one meaning.
+# Hours east of UTC, for the abbreviations that have only one meaning.
 ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1}
 ABBREVIATIONS |= {"MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "AEST": 10, "AEDT": 11}
 ABBREVIATIONS |= {"NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
@@ -33,7 +33,7 @@ _OFFSET = re.compile(
     r"(?:[:.]?(?P<minutes>[0-5]\d))?(?!\.?\d| min)",
     re.IGNORECASE,
 )
-# An offset that cannot be read does not say that the times are UTC.
+# `UTC` followed by an offset that cannot be read must not be taken to mean UTC itself.
 _OTHER_OFFSET = re.compile(r"(?:UTC|GMT)(?:.?offset|[+-])", re.IGNORECASE)
 _OFFSET_SECONDS = re.compile(r"offset.seconds[\s:=]*(-?[0-5]?\d{1,4})\b", re.IGNORECASE)
 _PLACE = re.compile(
@@ -41,15 +41,16 @@ _PLACE = re.compile(
 )
 _ALIAS = re.compile(r"\bEtc/[\w+-]+|\b(?:US|Canada)/(?:Eastern|Central|Mountain|Pacific)")
 _UNCLEAR = {"CST", "IST", "BST", "AST"}
-_QUARTER = HOUR // 4  # clocks change on one
+_QUARTER = HOUR // 4  # clocks only ever change on a quarter of an hour
 _TAIL_ROWS = 10_000
 
 
 def zone_in(texts: Iterable[str]) -> tzinfo | None:
-    """The zone that a header names, as in `Date Time, GMT+01:00`."""
+    """Return the zone that a header names, as in `Date Time, GMT+01:00`, or None."""
     for text in texts:
         words = re.findall(r"[A-Za-z]+", _OTHER_OFFSET.sub(" ", text))
-        # A name comes before an offset: Etc/GMT+6 lies west, and a place knows its summer time.
+        # A name takes priority over an offset: Etc/GMT+6 lies west of UTC, and a place has rules
+        # for daylight saving.
         if place := _PLACE.search(text) or _ALIAS.search(text):
             try:
                 return ZoneInfo(place[0])
@@ -74,7 +75,7 @@ def zone_in(texts: Iterable[str]) -> tzinfo | None:
 
 
 def abbreviations_with(zone: tzinfo | None) -> dict[str, float]:
-    """A zone that the user names tells what an abbreviation of several meanings stands for."""
+    """Return the known abbreviations, and any ambiguous one, like CST, that `zone` itself uses."""
     seasons = [datetime(2025, month, 1, tzinfo=zone) for month in (1, 7) if zone]
     hour = timedelta(hours=1)
     own = {str(each.tzname()): (each.utcoffset() or timedelta()) / hour for each in seasons}
@@ -82,13 +83,14 @@ def abbreviations_with(zone: tzinfo | None) -> dict[str, float]:
 
 
 def wall_clock(local: int) -> datetime:
+    """Convert a local time in nanoseconds to a naive `datetime`."""
     return datetime(1970, 1, 1) + timedelta(microseconds=int(local) // 1000)
 
 
 def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -> str | None:
-    """A zone whose clocks show this time twice, at this offset if one is known.
+    """Return a zone whose clocks show this local time twice, at `offset` if that is given.
 
-    The well-known zones come first, and without `any_zone` only they count.
+    Well-known zones are tried first, and without `any_zone` only they are tried.
     """
     others = sorted(filter(_PLACE.fullmatch, available_timezones())) if any_zone else []
     # A header more often gives the offset at the file's start, which is that of the first pass.
@@ -102,12 +104,17 @@ def zone_that_repeats(local: int, offset: timedelta | None, *, any_zone: bool) -
 
 
 class LocalTimeConverter:
-    """Takes rows in their order. In an hour that occurs twice, that order tells which is meant."""
+    """Converts a table's local times to UTC, taking the rows in order.
+
+    When daylight saving ends, an hour occurs twice. The order of the rows then shows whether a time
+    is in the first pass through that hour or the second.
+    """
 
     def __init__(self, zone: tzinfo) -> None:
         self._zone = zone
         self._tail = np.empty(0, np.int64)  # the last rows' times
-        self._entered: BadLine | None = None  # a repeated hour, with no second pass so far
+        # The error to raise if a repeated hour gets no second pass.
+        self._entered: BadLine | None = None
         self._second_pass = self._led_in = False
 
     def to_utc(self, local: Int64s, lines: Int64s) -> Int64s:
@@ -136,12 +143,12 @@ class LocalTimeConverter:
         return np.asarray(local - early)
 
     def finish(self) -> None:
-        """A file may end in the first pass, if it has led up to it."""
+        """Refuse a file that ends in a repeated hour, unless earlier rows show which pass it is."""
         if self._entered and not self._led_in:
             raise self._entered
 
     def _first_pass(self, local: Int64s, line: int) -> int:
-        """How many of these rows in a repeated hour come before the clocks go back."""
+        """Return how many of these rows in a repeated hour come before the clocks go back."""
         if self._second_pass:
             return 0
         back = np.diff(local, prepend=self._tail[-1:] if len(self._tail) else local[0]) < 0
