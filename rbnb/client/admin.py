@@ -1,4 +1,7 @@
-"""The calls of whoever runs a server: its status, and the only ways to remove data early."""
+"""An administrator's calls: a server's status, and resizing, clearing or deleting a ring.
+
+These are the only ways to remove data before it expires.
+"""
 
 from typing import Any, TypeAlias
 
@@ -42,7 +45,7 @@ def get_status(server: _Server) -> pb.Status:
 
 
 class TrueClock:
-    """The clock that a source would stamp by, for a command that must know before it opens one."""
+    """The clock that a source would stamp by, for a command that needs it before it opens one."""
 
     def __init__(self, server: _Server) -> None:
         self._server = server
@@ -50,7 +53,7 @@ class TrueClock:
         self._stale_at = steady_ns()
 
     def read(self) -> tuple[int, int]:
-        """The time, and the latest that a sample may have."""
+        """Return the time, and the latest time that a sample may have, in nanoseconds."""
         if (asked := steady_ns()) >= self._stale_at:
             self._clock.note_server_time(decode_clock(get_status(self._server)), asked, steady_ns())
             self._stale_at = asked + TOLERANCE

@@ -1,4 +1,4 @@
-"""Channel names to timed samples: what sources flush and sinks receive."""
+"""`ChannelMap`, the mapping of channel names to samples that sources flush and sinks return."""
 
 import os
 import warnings
@@ -44,7 +44,8 @@ class Put(NamedTuple):
         return self.times is not None or self.rate is not None
 
 
-# Shared by the maps that sinks return, which count as flushed, so that nothing is put into it.
+# All maps that sinks return share this empty dict. They count as flushed, so `put` replaces it and
+# never adds to it.
 _NO_PUTS: dict[str, Put] = {}
 
 
@@ -74,7 +75,7 @@ class ChannelMap(Mapping[str, Series]):
         self._series: Mapping[str, Series] = {}
         self._puts: dict[str, Put] = {}
         self._unflushed: set[str] = set()  # put since the last attempt to flush
-        self._flushed = False  # then the next put starts afresh
+        self._flushed = False  # if so, the next put starts a new frame
 
     def put(
         self,
@@ -108,7 +109,7 @@ class ChannelMap(Mapping[str, Series]):
         self._unflushed.add(name)
 
     def frames_of(self, name: str) -> tuple[Int64s, Int64s]:
-        """For a map from a stream, which frames a channel's samples came in.
+        """Return which frames a channel's samples came in. The map must be from a stream.
 
         Returns `numbers` and `bounds`: frame `numbers[i]` held `values[bounds[i]:bounds[i + 1]]`.
         """
@@ -123,7 +124,7 @@ class ChannelMap(Mapping[str, Series]):
     def to_pandas(
         self, *, layout: Literal["wide", "long"] = "wide", on: str | None = None
     ) -> "pandas.DataFrame":
-        """A table of the samples. Needs the extra `pandas`.
+        """Return the samples as a DataFrame. Needs the extra `pandas`.
 
         Parameters
         ----------
@@ -214,6 +215,7 @@ def received(
     frames: range | None = None,
     skipped: int | None = 0,
 ) -> ChannelMap:
+    """Make the map that a sink returns. This skips `__init__`, since it runs for every frame."""
     result = object.__new__(ChannelMap)
     result._series = series
     result.source = source
@@ -225,24 +227,28 @@ def received(
 
 
 def note_flush(frame: ChannelMap, *, done: bool) -> None:
-    """After a flush that failed, a put may correct a channel, and the other channels stay."""
+    """Record an attempt to flush a map, which has succeeded if `done` is true.
+
+    After a success, the next put starts a new frame. After a failure, a put may correct one
+    channel, and the other channels stay.
+    """
     frame._unflushed = set()
     frame._flushed = done or not frame._puts
 
 
 def is_dated(value: Any) -> bool:
-    """Whether it is from pandas, with an index of dates."""
+    """Return whether a value is a pandas object with an index of dates."""
     return hasattr(value, "iloc") and value.index.dtype.kind == "M"
 
 
 def puts_of(frame: ChannelMap) -> list[Put]:
-    """What flushing it means. Received channels drop their source's name."""
+    """Return the puts that a map is flushed as. Received channels lose their source's name."""
     kept = [Put(name.partition("/")[2], series) for name, series in frame._series.items()]
     return [*kept, *frame._puts.values()]
 
 
 def stamped(frame: Mapping[str, Series], now: int) -> dict[str, Series]:
-    """With times for the puts that have none, as a first flush would give them."""
+    """Return a map's series. Puts with no times get those that a first flush would give."""
     series = dict(frame)
     for put in frame._puts.values() if isinstance(frame, ChannelMap) else ():
         if put.time is None and put.times is None and not timing_of(series[put.name]).count:
@@ -252,7 +258,7 @@ def stamped(frame: Mapping[str, Series], now: int) -> dict[str, Series]:
 
 
 def _copied(value: Any) -> Any:
-    """A driver may fill the same buffer again before the flush."""
+    """Return a copy of a value, since a driver may refill its buffer before the flush."""
     if type(value) in _UNCHANGING:
         return value
     if type(value) is np.ndarray and not value.dtype.hasobject:
@@ -269,7 +275,7 @@ def _copied(value: Any) -> Any:
 
 
 def _preview(put: Put) -> Series:
-    """A put as it would be stored in a new channel."""
+    """Return a put as the `Series` that a new channel would store for it."""
     if isinstance(put.value, Series):
         return put.value
     if not put.timed and is_dated(put.value):

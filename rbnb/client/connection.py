@@ -1,4 +1,4 @@
-"""gRPC channels to a server, or to those of a cluster, whose failures come out as rbnb errors."""
+"""A client's blocking gRPC connection to a server or a cluster, which raises rbnb's errors."""
 
 import math
 import threading
@@ -22,7 +22,8 @@ from rbnb.wire.resolver import Resolver
 from rbnb.wire.transport import METHODS, client_options, path_of, to_error
 from rbnb.wire.zero_copy import parse
 
-# Each reply of these comes as a pair, with the way to its samples.
+# Each reply of these methods is a pair: the message, and the `Bulk` that gives its samples without
+# copying them.
 _WITH_SAMPLES = ("Subscribe", "Monitor", "Request")
 
 _Explain = Callable[[grpc.RpcError], Error]
@@ -34,7 +35,10 @@ def reconnect_backoff() -> Backoff:
 
 
 class Replies:
-    """The replies to one call. Closing it cancels the call."""
+    """An iterator over the replies to one call. Leaving its `with` block cancels the call.
+
+    The constructor waits for the first reply, so that a call that fails at once raises there.
+    """
 
     def __init__(self, call: Any, explain: _Explain) -> None:
         self._call = call
@@ -53,7 +57,7 @@ class Replies:
         self._call.cancel()
 
     def on_end(self, callback: Callable[[], object]) -> None:
-        """It runs in a thread of gRPC's, or at once."""
+        """Have `callback` called when the call ends: in a thread of gRPC's, or now if it has."""
         self._call.add_done_callback(lambda call: callback())
 
     @property
@@ -69,14 +73,17 @@ class Replies:
 
 
 def home_of(patterns: Sequence[str]) -> str:
-    """The source by which a cluster's server is chosen for a call."""
+    """Return the source by which a cluster's server is chosen for a call with these patterns."""
     return source_of(patterns[0])
 
 
 class Connection:
-    """Thread-safe. `close` ends every call that is under way.
+    """Makes calls to the first healthy server of an endpoint, opening channels as needed.
 
-    `home` is as for a `Failover`. A connection `beside` another goes to the server that that has.
+    It is thread-safe. `close` ends every call that is under way.
+
+    `home` is the source or the context by which `Failover` orders a cluster's servers. A connection
+    that is made `beside` another calls the server that the other one called last.
     """
 
     def __init__(
@@ -95,7 +102,7 @@ class Connection:
         self.closed = False
         self.ping_seconds = endpoint.ping_seconds  # for the next channel
         self._failover = Failover(endpoint.addresses)
-        self._chosen = endpoint.addresses[0]  # for the last call
+        self._chosen = endpoint.addresses[0]  # the address of the last call
         self._lock = threading.Condition()  # notified when a lookup ends, and by `close`
         self._resolver = Resolver()
         self._channels: dict[str, _Channel] = {}  # by address, once a call needs one
@@ -113,8 +120,9 @@ class Connection:
     ) -> Replies:
         """Start a call that streams its replies, and wait for the first.
 
-        Before that wait, `begun` is given the means to cancel the call. `start_by` is a deadline on
-        the monotonic clock for finding the server, and unlike `timeout` does not end the call.
+        Before that wait, `begun` is called with a function that cancels the call. `start_by` is a
+        deadline on the monotonic clock for finding the server. Unlike `timeout`, it does not end
+        the call.
         """
         call, explain = self._start(method, request, timeout, metadata, home, start_by, unary=False)
         try:
@@ -126,7 +134,10 @@ class Connection:
             raise
 
     def read(self, method: str, request: Any, timeout: float = math.inf, **more: Any) -> Replies:
-        """As `stream`, for a call that is safe to repeat: the channel may predate a restart."""
+        """Start a call that is safe to repeat, as `stream` does, and retry it once.
+
+        The retry is for a channel that was opened before the server restarted.
+        """
         was_open, began = bool(self._channels), time.monotonic()
         try:
             return self.stream(method, request, timeout, **more)
@@ -136,6 +147,7 @@ class Connection:
         return self.stream(method, request, timeout - (time.monotonic() - began), **more)
 
     def unary(self, method: str, request: Any) -> Any:
+        """Make a call that has one reply, and return that reply."""
         call, explain = self._start(method, request, math.inf, (), "", math.inf, unary=True)
         try:
             return call.result()
@@ -173,7 +185,7 @@ class Connection:
             return call, partial(self._explain, channel)
 
     def _choose(self, home: str, deadline: float) -> str:
-        """With none in good health, the call itself finds out why."""
+        """Return the address for the next call, after any health checks that are needed."""
         if self._beside:
             return self._beside._chosen
         for address, is_chosen in self._failover.search(home):
@@ -194,7 +206,10 @@ class Connection:
         return bool(answer.code() == grpc.StatusCode.OK and answer.result() == SERVING)
 
     def _channel(self, address: str, deadline: float) -> "_Channel":
-        """The caller holds the lock, which is released while a name is looked up."""
+        """Return the channel to an address, and open it if there is none.
+
+        The caller holds the lock, which is released while the host's name is looked up.
+        """
         if not self.closed and address not in self._channels:
             lookup = self._resolver.target_of(address)
             lookup.add_done_callback(lambda _: self._notify())
@@ -214,6 +229,7 @@ class Connection:
             self._lock.notify_all()
 
     def _explain(self, channel: "_Channel", failure: grpc.RpcError) -> Error:
+        """Translate a failure of gRPC's into an rbnb error, and note a server that is down."""
         if self.closed:
             return self._closed()
         tls, alone = bool(self.endpoint.credentials), len(self.endpoint.addresses) == 1
@@ -222,7 +238,7 @@ class Connection:
         if failure.code() == grpc.StatusCode.UNAVAILABLE and not isinstance(error, Unreachable):
             self._failover.note(channel.address, healthy=False)
             if not isinstance(error, Busy):
-                self._drop(channel)  # a new channel tries at once, where this one would back off
+                self._drop(channel)  # a new channel reconnects at once; this one backs off
         return error
 
     def _drop(self, channel: "_Channel") -> None:
@@ -238,6 +254,8 @@ class Connection:
 
 
 class _Channel:
+    """A gRPC channel to one address, with a cached callable for each method."""
+
     def __init__(
         self, address: str, target: str, credentials: Any, options: Sequence[tuple[str, int | str]]
     ) -> None:

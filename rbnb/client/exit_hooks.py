@@ -1,4 +1,7 @@
-"""Open sources and plugins are closed when their process ends, and are no use in a forked child."""
+"""Closes open sources and plugins when their process ends, and disables them in a forked child.
+
+If a source has to give up frames during the exit, the process exits with the status 120.
+"""
 
 import atexit
 import io
@@ -16,6 +19,8 @@ _GAVE_UP_STATUS = 120
 
 
 class Closable(Protocol):
+    """A source or a plugin. `_disown` is called in a forked child, which lacks its threads."""
+
     def close(self) -> None: ...
     def _disown(self) -> None: ...
 
@@ -26,14 +31,15 @@ _gave_up = threading.Event()  # frames were given up while the process was endin
 
 def close_at_exit(source: Closable) -> None:
     _open[source] = None
-    # Registered anew, so that it runs before an embedded server that was made in between stops.
+    # Exit handlers run in reverse order. Registering again makes this one run before that of an
+    # embedded server that was started since the last source.
     atexit.unregister(_close_all)
     atexit.register(_close_all)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and len(_open) == 1:
         from multiprocessing.util import Finalize
 
-        Finalize(None, _close_last, exitpriority=0)  # a child that it forked may skip `atexit`
+        Finalize(None, _close_last, exitpriority=0)  # a forked worker may skip `atexit`
 
 
 def forget(source: Closable) -> None:
@@ -41,7 +47,10 @@ def forget(source: Closable) -> None:
 
 
 def note_failed_close(error: Error) -> None:
-    """`close` has failed. In an exit handler, also the program's own, that would go unnoticed."""
+    """Make the process exit with a failure if `close` has given up frames during the exit.
+
+    An exception in an exit handler, ours or the program's own, does not change the exit status.
+    """
     if error.unacknowledged and not threading.main_thread().is_alive():
         _gave_up.set()
 
@@ -85,7 +94,10 @@ class _FailingAtExit:
 
 
 def _close_last() -> None:
-    """This runs while the child's other threads may still write, so a thread waits for them."""
+    """Close the sources of a `multiprocessing` child, once its other threads have ended.
+
+    Those may still be writing when this is called, so a new thread waits for them.
+    """
 
     def wait_and_close() -> None:
         while others := [

@@ -1,4 +1,4 @@
-"""The client of a server's queue of jobs."""
+"""`Jobs`, the public client of a server's job queue."""
 
 import math
 import numbers
@@ -31,7 +31,10 @@ _AgentInfos: TypeAlias = list[AgentInfo]
 
 
 def connect_to_queue(endpoint: Endpoint) -> Connection:
-    """Each server of a cluster has its own, so a list of them must always mean the same one."""
+    """Return a connection to the first of the endpoint's servers, with no failover.
+
+    Each server of a cluster has its own queue, so a list of servers must always mean the same one.
+    """
     return Connection(replace(endpoint, addresses=endpoint.addresses[:1]))
 
 
@@ -105,7 +108,7 @@ class Jobs:
         task: str | None = None,
         limit: int | None = None,
     ) -> _JobInfos:
-        """The jobs, oldest first. With a `limit`, only so many of the newest."""
+        """Return the jobs, oldest first. With a `limit`, return only that many of the newest."""
         request = pb.ListJobsRequest(
             states=map(check_state, [state] if isinstance(state, str) else state or ()),
             task=None if task is None else task_name(task),
@@ -115,12 +118,15 @@ class Jobs:
             return [decode_job(job) for reply in replies for job in reply.jobs]
 
     def get(self, job: int | JobInfo) -> JobInfo:
-        """The job as it is now."""
+        """Return the job's current state."""
         *_, last = self._watch(pb.WatchJobRequest(id=_id(job)))
         return decode_job(last.job)
 
     def wait(self, job: int | JobInfo, timeout: DurationLike | None = None) -> JobInfo:
-        """The job once it has finished, in whichever state. This outlasts a server's restart."""
+        """Wait until the job has finished, in whichever state, and return it.
+
+        The wait goes on across a restart of the server.
+        """
         try:
             request = pb.WatchJobRequest(id=_id(job), follow=True)
             *_, last = self._watch(request, seconds := to_timeout(timeout))
@@ -129,15 +135,15 @@ class Jobs:
         return decode_job(last.job)
 
     def log(self, job: int | JobInfo) -> str:
-        """What its last three attempts have written so far, to stdout and stderr."""
+        """Return what the job's last three attempts have written so far, to stdout and stderr."""
         return "".join(self._log(job, follow=False))
 
     def follow(self, job: int | JobInfo) -> Iterator[str]:
-        """The same text in pieces, as it is written, until the job has finished."""
+        """Yield the text of `log` in parts, as it is written, until the job has finished."""
         return self._log(job, follow=True)
 
     def cancel(self, job: int | JobInfo) -> JobInfo:
-        """If it runs, its agent ends all its processes."""
+        """Cancel a job. If it is running, its agent ends all its processes."""
         return self._change("CancelJob", job)
 
     def retry(self, job: int | JobInfo) -> JobInfo:
@@ -145,16 +151,16 @@ class Jobs:
         return self._change("RetryJob", job)
 
     def remove(self, job: int | JobInfo) -> None:
-        """With its output. A job that runs must be cancelled first."""
+        """Remove a job and its output. A job that is running must be cancelled first."""
         self._change("RemoveJob", job)
 
     def agents(self) -> _AgentInfos:
-        """Those that are online, or have been within a day."""
+        """Return the agents that are online, or have been within the last day."""
         with self._connection.read("ListAgents", pb.AgentsRequest()) as replies:
             return [*map(decode_agent, replies)]
 
     def reload(self, agent: str | None = None) -> _AgentInfos:
-        """Have this agent, or all, reread its file. One that fails to has a `problem`."""
+        """Make this agent, or all agents, reread their files. One that fails has a `problem`."""
         with self._connection.read("ReloadAgents", pb.AgentsRequest(name=agent)) as replies:
             return [*map(decode_agent, replies)]
 
@@ -181,6 +187,7 @@ class Jobs:
     def _watch(
         self, request: pb.WatchJobRequest, seconds: float = math.inf
     ) -> Iterator[pb.WatchJobReply]:
+        """Yield the replies of WatchJob. With `follow`, resume after a lost connection."""
         deadline, backoff, has_answered = time.monotonic() + seconds, reconnect_backoff(), False
         while True:
             try:

@@ -1,4 +1,7 @@
-"""The arguments of streams and listings, as the first message of their call."""
+"""Checks the arguments of streams and listings, and builds the first message of their calls.
+
+The web gateway uses these too, so that it accepts the same arguments as a `Sink`.
+"""
 
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -16,7 +19,7 @@ Patterns: TypeAlias = str | Iterable[str]
 def subscription(
     channels: Patterns, start: object, last: object, after: str | None
 ) -> tuple[pb.SubscribeRequest, Position]:
-    """Also gives the places in `after`."""
+    """Return the request for `Sink.subscribe`, and the position that `after` holds."""
     if sum(each is not None for each in (start, last, after)) > 1:
         raise InvalidArgument("give only one of start, last and after")
     request = pb.SubscribeRequest(patterns=_live_patterns(channels))
@@ -54,7 +57,7 @@ def service_listing(patterns: Patterns) -> pb.ListServicesRequest:
 
 
 def _widened(patterns: Patterns, everything: str) -> Selection:
-    """A listing of everything also shows what lies behind routes."""
+    """Return the patterns, extended to routed servers if they ask for `everything`."""
     selection = Selection(patterns)
     if everything not in selection.texts:
         return selection
@@ -62,7 +65,10 @@ def _widened(patterns: Patterns, everything: str) -> Selection:
 
 
 def _live_patterns(channels: Patterns) -> list[str]:
-    """A stream waits for channels that do not exist yet, so refuse what could never exist."""
+    """Return a stream's patterns, and refuse any that could never match a channel.
+
+    A stream waits for channels that do not exist yet, so it would wait for ever.
+    """
     texts = Selection(channels).texts
     for text in texts:
         if "/" not in text and text.rpartition(":")[2] not in ("**", "..."):

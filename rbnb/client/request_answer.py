@@ -1,4 +1,4 @@
-"""The replies to a request, as chunks or put together."""
+"""Decodes the replies to a request for a window, as chunks or as one `ChannelMap`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -17,14 +17,17 @@ from rbnb.wire.blocks import decode_piece
 from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
 
-# What Python's objects take, so that many small ones are bounded too.
+# The bytes that Python's objects take, which are counted so that many small ones are bounded too.
 _OBJECT_BYTES, _SERIES_BYTES = 64, 512
 
 Pieces = dict[str, list[tuple[Timing, Column]]]
 
 
 class AnswerDecoder:
-    """Takes replies one by one, and gives the pieces of each chunk."""
+    """Decodes a request's replies one by one, and collects the pieces of each chunk.
+
+    A chunk may span several replies.
+    """
 
     def __init__(self) -> None:
         self._channels: dict[str, tuple[Channel, bool]] = {}
@@ -36,7 +39,7 @@ class AnswerDecoder:
         return [name for name, (_, truncated) in self._channels.items() if truncated]
 
     def add(self, reply: pb.WindowReply, bulk: SampleBytes) -> Pieces | None:
-        """None while the chunk goes on."""
+        """Decode a reply. Returns the pieces of the chunk if it is now complete, or else None."""
         for each in reply.channels:
             self._channels[each.channel.name] = decode_channel(each.channel), each.truncated
             if each.HasField("start"):
@@ -50,6 +53,7 @@ class AnswerDecoder:
         return pieces
 
     def joined(self, pieces: Pieces) -> ChannelMap:
+        """Join each channel's pieces into a `Series`. This consumes `pieces`."""
         series = {}
         for name, (channel, truncated) in self._channels.items():
             if parts := pieces.pop(name, None):
@@ -62,9 +66,10 @@ class AnswerDecoder:
 
 
 class Answer:
-    """Reads the first chunk at once, so that the window is fixed and errors are raised.
+    """The answer to one request, to be read once, with `chunks` or with `whole`.
 
-    It is in no cycle of references, so dropping it cancels its call there and then.
+    The constructor reads the first chunk, so that the window is fixed and errors are raised at
+    once. An answer is in no reference cycle, so dropping it cancels its call immediately.
     """
 
     def __init__(self, replies: Replies) -> None:
@@ -79,7 +84,7 @@ class Answer:
             yield self._decoder.joined(pieces)
 
     def whole(self, check: Callable[[Pieces], object] = lambda pieces: None) -> ChannelMap:
-        """`check` sees each chunk, and may give up by raising."""
+        """Return all chunks as one map. `check` sees each chunk, and may stop this by raising."""
         gathered = self._first.pop()
         check(gathered)
         for pieces in self._rest:
@@ -98,6 +103,7 @@ def _read(decoder: AnswerDecoder, replies: Replies) -> Iterator[Pieces]:
 
 @contextmanager
 def explain_lost_connection() -> Iterator[None]:
+    """Reword the error of a connection that breaks in the middle of an answer."""
     try:
         yield
     except (Timeout, Busy, Unreachable):
@@ -113,7 +119,7 @@ def bytes_in(values: np.ndarray) -> int:
 
 
 def size_of(series: Iterable[Series]) -> int:
-    """About the memory that they take."""
+    """Return roughly how many bytes of memory these series take."""
     return sum(bytes_in(each.values) + timing_of(each).nbytes + _SERIES_BYTES for each in series)
 
 

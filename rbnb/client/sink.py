@@ -1,4 +1,4 @@
-"""The reader of any number of rings."""
+"""`Sink`, the public class that reads from any number of rings, and calls plugins."""
 
 import threading
 import warnings
@@ -83,7 +83,7 @@ class Sink:
         wait: DurationLike = 0,
         timeout: DurationLike | None = None,
     ) -> ChannelMap:
-        """A window of time, trimmed to the sample. By default, each channel's newest sample.
+        """Return a window of time, trimmed to the sample. By default, each channel's newest sample.
 
         Parameters
         ----------
@@ -123,10 +123,10 @@ class Sink:
         wait: DurationLike = 0,
         timeout: DurationLike | None = None,
     ) -> Iterator[ChannelMap]:
-        """As `request`, in pieces of bounded size, for a window that need not fit in memory.
+        """Yield the window of `request` in chunks of bounded size, so it need not fit in memory.
 
-        There is at least one piece. Each has every channel, and no sample earlier than one of the
-        piece before. If the ring overtakes the reading, that raises `Overrun`.
+        There is at least one chunk. Each has every channel, and no sample earlier than one of the
+        chunk before. If the ring drops samples before they are read, this raises `Overrun`.
         """
         window = Window.parse(
             start=start, end=end, duration=duration, last=last, reference=reference, offset=offset
@@ -147,7 +147,7 @@ class Sink:
         wait: DurationLike = 0,
         timeout: DurationLike | None = None,
     ) -> dict[str, Overview]:
-        """The same window as `request`, in at most `points` equal buckets for each channel.
+        """Summarize the window of `request` in at most `points` equal buckets for each channel.
 
         Each bucket has its samples' minimum, maximum, mean and count, so a spike of one sample
         shows. A day of sound takes no longer than a minute. `last=math.inf` is the whole ring.
@@ -177,7 +177,7 @@ class Sink:
         on_overrun: Literal["raise", "skip"] = "raise",
         timeout: DurationLike | None = 30,
     ) -> Stream:
-        """Every frame, once, in each source's order. In force when this returns.
+        """Stream every frame, once, in each source's order. The stream is active when this returns.
 
         Parameters
         ----------
@@ -208,7 +208,7 @@ class Sink:
         max_lag: DurationLike = 0.25,
         timeout: DurationLike | None = 30,
     ) -> Stream:
-        """Fresh frames first, starting with each channel's newest.
+        """Stream the freshest frames, starting with each channel's newest.
 
         A frame that has waited longer than `max_lag` is skipped, and counted in the next
         `.skipped`, except for the channels whose newest samples it holds.
@@ -227,7 +227,7 @@ class Sink:
         speed: float = 1,
         timeout: DurationLike | None = 30,
     ) -> Stream:
-        """A window of the past at its own pace, merged in time order. The stream ends by itself.
+        """Stream a window of the past at its original rate, in time order. It ends by itself.
 
         The first read gets the first sample at once, and each later one is due by its own time.
         A frame holds one instant of a source or, where samples are dense, 10 ms of all sources.
@@ -261,7 +261,7 @@ class Sink:
         max_bytes: int | str = "256MiB",
         timeout: DurationLike | None = 30,
     ) -> Rolling:
-        """The newest samples, kept current in the background. Filled when this returns.
+        """Keep the newest samples current in the background. The window is full when this returns.
 
         Parameters
         ----------
@@ -297,7 +297,7 @@ class Sink:
     def sources(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[SourceInfo]:
-        """The sources, by name. A pattern may match a source's name, or channels within it."""
+        """List the sources, by name. A pattern may match a source's name, or channels within it."""
         request = opening_messages.source_listing(patterns)
         with self._connection.read("ListSources", request, to_timeout(timeout)) as replies:
             return [decode_source_info(reply) for reply in replies]
@@ -305,7 +305,7 @@ class Sink:
     def channels(
         self, patterns: Patterns = "**", *, timeout: DurationLike | None = None
     ) -> list[ChannelInfo]:
-        """The matching channels, by name. A source's name stands for all its channels."""
+        """List the matching channels, by name. A source's name stands for all its channels."""
         request = opening_messages.channel_listing(patterns)
         with self._connection.read("ListChannels", request, to_timeout(timeout)) as replies:
             return [decode_channel_info(reply) for reply in replies]
@@ -313,7 +313,7 @@ class Sink:
     def services(
         self, pattern: Patterns = "*", *, timeout: DurationLike | None = None
     ) -> list[ServiceInfo]:
-        """The contexts that have a worker, by name, with their options and their load."""
+        """List the contexts that have a worker, by name, with their options and their load."""
         request = opening_messages.service_listing(pattern)
         with self._connection.read("ListServices", request, to_timeout(timeout)) as replies:
             return [decode_service_info(reply) for reply in replies]
@@ -338,7 +338,7 @@ class Sink:
     def call_all(
         self, context: str, payload: Any = None, *, timeout: DurationLike | None = 30
     ) -> dict[str, Any]:
-        """As `call`, to every worker of a context. Returns their answers by address.
+        """Send a message to every worker of a context, and return their answers by address.
 
         Where a worker fails, its `rbnb.Error` stands in place of the answer. With no worker at all,
         this raises `NoResponse`.
@@ -375,12 +375,14 @@ class Sink:
     def _follow(
         self, request: LiveRequest, after: Position, inbox: Inbox, timeout: DurationLike | None
     ) -> LiveFetcher:
-        # A connection of its own, so that a stream that is not read holds up nothing else.
+        """Start the fetcher of a subscription or a monitor."""
+        # The fetcher has its own connection, so that a stream that is not read blocks no other
+        # call.
         fetcher = LiveFetcher(self._connection.endpoint, request, after, inbox)
         self._start(fetcher, timeout)
         try:
             warn_of_expiry(fetcher.decoder.truncated)
-        except DataWarning:  # warnings are errors
+        except DataWarning:  # the program turns warnings into errors
             fetcher.close()
             raise
         return fetcher
@@ -394,6 +396,7 @@ class Sink:
 
 
 def warn_of_expiry(names: list[str], stacklevel: int = 4) -> None:
+    """Warn that the ring has dropped samples of these channels, if there are any."""
     if names:
         text = f"part of the window has expired: the ring has dropped samples of {a_few(names)}"
         warnings.warn(text, DataWarning, stacklevel=stacklevel)

@@ -1,4 +1,4 @@
-"""Wakes one sleeping thread."""
+"""Ways for the client's threads to wait that are safe with Ctrl-C, on Windows too."""
 
 import queue
 import threading
@@ -12,7 +12,10 @@ _MAIN_SLICE, _OTHER_SLICE = 0.2, 60.0
 
 
 def wait_until(condition: threading.Condition, ready: Callable[[], object], seconds: float) -> bool:
-    """`Condition.wait_for`, for any number of seconds up to infinity."""
+    """Wait until `ready()` is true, for up to `seconds`, and return whether it is.
+
+    This is `Condition.wait_for`, except that `seconds` may be infinite and Ctrl-C interrupts it.
+    """
     deadline = time.monotonic() + seconds
     while not ready():
         left = deadline - time.monotonic()
@@ -23,13 +26,16 @@ def wait_until(condition: threading.Condition, ready: Callable[[], object], seco
 
 
 def wait_once(condition: threading.Condition, seconds: float) -> None:
-    """It may return early."""
+    """Wait on the condition for up to `seconds`. This may return early without a notification."""
     main = threading.current_thread() is threading.main_thread()
     condition.wait(min(seconds, _MAIN_SLICE if main else _OTHER_SLICE))
 
 
 class Wakeup:
-    """Unlike an `Event`, it has no lock that Ctrl-C or a signal handler could leave held."""
+    """Wakes one sleeping thread.
+
+    Unlike an `Event`, it has no lock that Ctrl-C or a signal handler could leave held.
+    """
 
     def __init__(self) -> None:
         self._signals = queue.SimpleQueue[None]()
@@ -39,6 +45,6 @@ class Wakeup:
             self._signals.put(None)
 
     def wait(self, seconds: float) -> None:
-        """Until it rings, or has rung since the last wait."""
+        """Sleep for up to `seconds`, until `wake` is called. A call since the last wait counts."""
         with suppress(queue.Empty):
             self._signals.get(timeout=seconds)

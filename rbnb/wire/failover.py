@@ -1,8 +1,9 @@
-"""Which of a cluster's servers gets the next call.
+"""Chooses which of several servers gets the next call, for clients and for servers' links.
 
-Each source has an order of its own among the servers, the same for every client. So sources spread
-out, and a sink goes where its source's ring is anyway. A server is asked for its health first,
-unless it has just answered: a call that has begun cannot always be made again elsewhere.
+Each source has its own order of the servers, which is the same for every client. So sources spread
+out, and a sink goes to the server that has its source's ring anyway. A server gets a health check
+first, unless it has just answered one, since a call that has begun cannot always be repeated
+elsewhere.
 """
 
 import hashlib
@@ -19,6 +20,11 @@ _AVOIDED_SECONDS = 60.0
 
 
 class Failover:
+    """Remembers which servers have answered or failed, and says which one to try next.
+
+    It does no I/O. The caller makes the health checks, so it serves threads and event loops alike.
+    """
+
     def __init__(self, addresses: Sequence[str]) -> None:
         self._addresses = addresses
         self._answered = dict.fromkeys(addresses, -math.inf)
@@ -44,21 +50,27 @@ class Failover:
         yield address, True
 
     def order(self, home: str) -> Sequence[str]:
-        """`home` is the source or the context that the call is about, if it has one."""
+        """Return the addresses in order of preference. Those that failed recently come last.
+
+        `home` is the source or the context that the call is about. If it is empty, the addresses
+        otherwise keep the order in which they were given.
+        """
         if len(self._addresses) == 1:
             return self._addresses
         long_ago = monotonic() - _AVOIDED_SECONDS
 
         def rank(address: str) -> tuple[float, bytes]:
-            liking = hashlib.sha256(f"{home} {address}".encode()).digest() if home else b""
-            return max(self._failed[address], long_ago), liking
+            score = hashlib.sha256(f"{home} {address}".encode()).digest() if home else b""
+            return max(self._failed[address], long_ago), score
 
         return sorted(self._addresses, key=rank)
 
     def note(self, address: str, *, healthy: bool) -> None:
+        """Record the result of a health check, or that a call to this address has failed."""
         self._answered[address] = monotonic() if healthy else -math.inf
         self._failed[address] = -math.inf if healthy else monotonic()
 
     def _is_trusted(self, address: str) -> bool:
+        """Return whether an address needs no health check: it is alone, or just passed one."""
         alone = len(self._addresses) == 1
         return alone or monotonic() < self._answered[address] + _TRUSTED_SECONDS

@@ -1,4 +1,7 @@
-"""Calls that an event loop makes to a server, with their messages as bytes."""
+"""Links from one server to another: asynchronous calls whose replies stay undecoded bytes.
+
+Mirrors, routes and the cluster use the protocol `Link`. `Remote` implements it over gRPC.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,7 +27,10 @@ from rbnb.wire.transport import (
 
 
 class Exchange(Protocol):
-    """One call. Its owner bounds what it sends, by awaiting the replies."""
+    """One call on a link: `send` adds a request, and iteration gives the replies.
+
+    `send` never blocks, so the caller must bound what it sends by awaiting the replies.
+    """
 
     def send(self, message: Message | bytes) -> None: ...
 
@@ -34,18 +40,21 @@ class Exchange(Protocol):
 
 
 class Link(Protocol):
+    """A connection to another server, on which an event loop makes calls."""
+
     def call(self, method: str, first: Message) -> AbstractAsyncContextManager[Exchange]:
-        """Leaving it cancels the call."""
+        """Start a call with its first request. Leaving the context cancels the call."""
 
 
 async def replies_of(link: Link, method: str, request: Message) -> list[Any]:
+    """Make a call with one request, and return all its replies, decoded."""
     kind = getattr(pb, METHODS[method].output_type.name)
     async with link.call(method, request) as exchange:
         return [kind.FromString(data) async for data in exchange]
 
 
 async def next_reply(exchange: Exchange) -> bytes:
-    """For a call that should go on."""
+    """Return the next reply of a call that should go on. Raises `Unavailable` if it has ended."""
     if (data := await anext(exchange, None)) is None:
         raise Unavailable("the server ended the call")
     return data
@@ -56,7 +65,10 @@ def encoded(message: Message | bytes) -> bytes:
 
 
 class Remote:
-    """A link over gRPC. All of a process's must be on one event loop."""
+    """A link over gRPC, to the first healthy server of an endpoint.
+
+    All of a process's `Remote`s must be used on the same event loop.
+    """
 
     def __init__(
         self,
@@ -95,7 +107,7 @@ class Remote:
         if METHODS[method].client_streaming:
             requests.put_nowait(encoded(first))
             call = channel.stream_stream(path)(sent(), **options)
-        else:  # a refusal that overtakes a streamed request would come out as a lost link
+        else:  # streaming the request could make a quick refusal look like a lost link
             call = channel.unary_stream(path)(encoded(first), **options)
         try:
             async with aclosing(self._replies(call, address)) as replies:
@@ -105,6 +117,7 @@ class Remote:
             requests.put_nowait(None)  # or gRPC's sender waits on, if the server ended the call
 
     async def _replies(self, call: Any, address: str) -> Any:
+        """Yield a call's replies, and translate its failure into an rbnb error."""
         try:
             while (data := await call.read()) is not grpc.aio.EOF:
                 yield data
@@ -138,7 +151,10 @@ class Remote:
             return False
 
     def _drop(self, address: str) -> None:
-        """A new channel tries at once, where this one would back off. Its calls end it."""
+        """Forget a channel, since a new one reconnects at once where this one would back off.
+
+        The channel is not closed here. It ends when its remaining calls do.
+        """
         self._channels.pop(address, None)
         self._resolver.forget(address)
 
@@ -164,6 +180,8 @@ async def _failing(error: Unavailable) -> AsyncIterator[bytes]:
 
 
 class _Call:
+    """The `Exchange` of a gRPC call."""
+
     def __init__(
         self, requests: asyncio.Queue[bytes | None], replies: AsyncIterator[bytes]
     ) -> None:

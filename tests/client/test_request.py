@@ -1,3 +1,5 @@
+"""`Sink.request` and `Sink.request_chunks`."""
+
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress

@@ -1,8 +1,9 @@
-"""Calls to workers that follow each other closely share a stream, which halves their time.
+"""A pool of gRPC streams for calls to workers. Reusing a stream halves the time of a call.
 
-A line carries one call at a time, so giving that up is just hanging up. It has no deadline of
-gRPC's. So it opens only just after the server has answered, takes only what can be sent at once,
-and is watched by the thread that gRPC gives it for sending.
+A stream carries one call at a time, so a call is cancelled by closing its stream. Such a stream has
+no gRPC deadline, so three rules keep a call from hanging: a stream is used only just after the
+server has answered, it takes only requests that are small enough to be sent at once, and its
+sending thread enforces the call's deadline.
 """
 
 import math
@@ -20,7 +21,10 @@ IDLE_SECONDS = 1.0
 
 
 class CallStreamPool:
-    """Thread-safe. There are as many lines as calls at once, and an idle one ends by itself."""
+    """Lends a stream to each call, and is thread-safe.
+
+    There are as many streams as there are calls at once. An idle stream ends by itself.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -29,6 +33,7 @@ class CallStreamPool:
         self._answered = -math.inf
 
     def exchange(self, request: bytes, seconds: float) -> pb.CallReply:
+        """Send a serialised `CallRequest`, and return its reply within `seconds`."""
         if len(request) > MAX_LATER_CALL_BYTES or monotonic() > self._answered + IDLE_SECONDS:
             with self._connection.stream("Call", iter([request]), seconds) as replies:
                 reply = _next(iter(replies))
@@ -41,7 +46,7 @@ class CallStreamPool:
         return reply
 
     def retire(self, stream: "_CallStream") -> bool:
-        """Returns whether it was idle."""
+        """Remove a stream from the pool if it is idle, and return whether it was."""
         with self._lock:
             if idle := stream in self._idle:
                 self._idle.remove(stream)
@@ -57,6 +62,8 @@ class CallStreamPool:
 
 
 class _CallStream:
+    """One gRPC stream of the method Call, which its first exchange opens."""
+
     def __init__(self, pool: CallStreamPool) -> None:
         self._pool = pool
         self._requests = queue.SimpleQueue[bytes | None]()
@@ -95,6 +102,7 @@ class _CallStream:
         self._cancel = cancel
 
     def _messages(self) -> Iterator[bytes]:
+        """Yield the requests, in gRPC's sending thread, and close a stream that is idle or late."""
         while True:
             try:
                 if (request := self._requests.get(timeout=IDLE_SECONDS)) is None:

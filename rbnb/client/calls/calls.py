@@ -1,4 +1,4 @@
-"""Messages to workers, and what comes back."""
+"""Sends a message to one worker or to all, and turns the replies into values or errors."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from rbnb.model.times import FOREVER, SECOND, to_duration
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import error_of, malformed
 
-# The server keeps the timeout, since it knows why no answer came. This is for its word to arrive.
+# The server enforces the timeout, since it knows why no answer came. The client waits this much
+# longer, for the server's error to arrive.
 _GRACE_SECONDS = 2.0
 
 
@@ -49,6 +50,7 @@ def _seconds(request: pb.CallRequest) -> float:
 
 
 def _answer(reply: pb.CallReply) -> Any:
+    """Return a reply's payload, or the error that stands in its place."""
     if reply.HasField("failure"):
         return error_of(reply.failure.kind, reply.failure.text, reading=False)
     try:
@@ -59,6 +61,7 @@ def _answer(reply: pb.CallReply) -> Any:
 
 @contextmanager
 def _timeout_as_silence() -> Iterator[None]:
+    """Raise a `Timeout` of the connection as `Silence`, the error of a call with no answer."""
     try:
         yield
     except Timeout as error:

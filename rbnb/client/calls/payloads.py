@@ -1,4 +1,4 @@
-"""What calls and their answers carry: JSON values, bytes or channel maps."""
+"""Encodes and decodes the payloads of calls and answers: JSON values, bytes or channel maps."""
 
 import json
 import time
@@ -54,6 +54,7 @@ def decode_payload(message: pb.Payload) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a numpy value to plain Python, for the JSON encoder."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
         _check_size(value.size)
         return value.tolist()
@@ -78,6 +79,7 @@ def _check_size(nbytes: int) -> None:
 
 
 def _encode_map(frame: Mapping[str, Series]) -> bytes:
+    """Encode a channel map as a `WindowReply`, the message that also answers a request."""
     head, parts = pb.WindowReply(), []
     frame = stamped(frame, time.time_ns())
     _check_size(sum(np.asarray(series.values).nbytes for series in frame.values()))

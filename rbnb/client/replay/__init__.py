@@ -1,1 +1,5 @@
-"""Playing a window of the past at its original pace."""
+"""Plays a window of the past at its original rate, for `Sink.replay` and `rbnb replay`.
+
+`resumable_request` reads the window in chunks, and `replay` releases their samples as they fall
+due. For the command, `retimer` lies between the two, and gives the samples new times.
+"""

@@ -1,7 +1,7 @@
-"""A replay: chunks of the past, handed on in small frames as each falls due.
+"""Cuts chunks of the past into small frames, and releases each frame when it falls due.
 
-A sample is due by its distance from the first one, counted from the first read, so lateness never
-adds up. A frame is due with its last sample, so no sample is early.
+A sample is due at its distance from the first sample, counted from the first read, so lateness
+never adds up. A frame is due with its last sample, so no sample is early.
 """
 
 import heapq
@@ -37,17 +37,17 @@ def to_speed(value: object) -> float:
 
 
 class ChunkSource(Protocol):
-    """Where the chunks come from."""
+    """Where a replay gets its chunks: a `ResumableRequest` or a `Retimer`."""
 
     connection: Connection
     patterns: list[str]
 
     def chunks(self) -> Generator[Chunk, None, None]:
-        """Those after the last one that it gave."""
+        """Yield the chunks that follow the last one that any earlier call has yielded."""
 
 
 class _ChannelCursor:
-    """One channel of a chunk, of which `place` samples are handed on."""
+    """One channel of a chunk, of which the first `place` samples have been released."""
 
     __slots__ = ("place", "series", "source", "timing")
 
@@ -65,14 +65,18 @@ class _ChannelCursor:
 
 
 class _Slicer:
-    """Cuts one chunk into frames. A frame costs by its own channels, however many there are."""
+    """Cuts one chunk into frames, in time order.
+
+    A frame holds one instant of one source or, where samples are dense, `width` nanoseconds of all
+    sources. Its cost depends on its own channels, and not on how many the chunk has.
+    """
 
     def __init__(self, chunk: Chunk, width: int) -> None:
         self._width = width
         self._cursors = [_ChannelCursor(series) for series in chunk.values()]
-        # The next time, the source and the number of each lane that is not in the plan.
+        # The next time, the source and the index of each cursor that is not in the plan.
         self._heap: list[tuple[int, str, int]] = []
-        # The next frame: up to which sample of which lanes, and its first and last time.
+        # The next frame: the sample at which it stops for each cursor, and its first and last time.
         self.plan: dict[int, int] = {}
         self.first = self.last = 0
         self._plan_next(range(len(self._cursors)))
@@ -110,17 +114,20 @@ class _Slicer:
 
 
 class PacedInbox:
-    """Like any inbox it has no lock and no thread."""
+    """The inbox of a replay, which gives out a frame only when it is due.
+
+    Like any inbox, it has no lock and no thread of its own.
+    """
 
     def __init__(self, speed: float) -> None:
         self.skipped = 0
         self.ready: Iterator[ChannelMap] = iter(())
-        self.reached: int | None = None  # the time of the last sample that was handed on
+        self.reached: int | None = None  # the time of the last sample that was read
         self.head: _Slicer | None = None
         self._speed = speed
         self._width = max(int(SLICE * min(speed, 1)), 1)
         self._chunks = deque[tuple[Chunk, int]]()
-        self._nbytes = 0  # of those behind the head
+        self._nbytes = 0  # of the chunks behind `head`
         self._origin: tuple[float, int] | None = None  # the first read, and the first sample's time
 
     @property
@@ -137,6 +144,7 @@ class PacedInbox:
             self._advance()
 
     def until_due(self) -> float:
+        """Return the seconds until the next frame is due. The first call starts the clock."""
         if self.head is None:
             return math.inf
         self._origin = began, first = self._origin or (monotonic(), self.head.first)
@@ -150,7 +158,7 @@ class PacedInbox:
         return frame
 
     def batch(self) -> ChannelMap | None:
-        """All that is due, up to the end of its chunk."""
+        """Take all samples that are due, up to the end of the current chunk, as one map."""
         if self.head and not self.until_due():
             assert self._origin
             began, first = self._origin
@@ -167,6 +175,8 @@ class PacedInbox:
 
 
 class ReplayFetcher(Fetcher):
+    """Fills a `PacedInbox` from a `ChunkSource`, and gives up its call while the reader is slow."""
+
     inbox: PacedInbox
 
     def __init__(self, chunk_source: ChunkSource, speed: float) -> None:
@@ -177,7 +187,7 @@ class ReplayFetcher(Fetcher):
 
     @property
     def position(self) -> str:
-        """No sample before this time is still to come."""
+        """The time that the replay has reached. No sample before it is still to come."""
         head, reached = self.inbox.head, self.inbox.reached
         if head:
             return format_time(head.first)
@@ -187,7 +197,7 @@ class ReplayFetcher(Fetcher):
         return self.inbox.until_due()
 
     def _raise_at_end(self) -> None:
-        """All that was fetched is handed on first. Nothing can follow a failure, so it closes."""
+        """Close the stream and raise, once it has ended or failed and all its frames are read."""
         if self.inbox.head is None and (self._failure or self._fetched_all):
             failure = self._failure or Closed(f"the stream {self.title} has ended")
             self.close()
@@ -202,7 +212,7 @@ class ReplayFetcher(Fetcher):
             self._wake()
 
     def _fill(self) -> bool:
-        """False if the reader is too slow to keep the call open for."""
+        """Fetch chunks over one call. Returns False if it stopped early, for a slow reader."""
         with closing(self._chunk_source.chunks()) as chunks:
             for chunk in chunks:
                 with self.changed:

@@ -1,9 +1,9 @@
-"""A window that is read over any number of calls, each going on where the last one ended.
+"""Reads a window over any number of calls, each of which resumes where the last one ended.
 
 The server keeps a chunk in memory for as long as a request is open, and forgets the request when it
 restarts. So the bounds of each channel are fixed here, from a listing, and a call can be given up
-at any chunk. Chunks go forward in time across channels, so the place to go on from is one time,
-with a count for each channel of the samples that have just that time and are read.
+after any chunk. Chunks go forward in time across all channels. So the point to resume at is one
+time, with a count for each channel of the samples at exactly that time that were read already.
 """
 
 import math
@@ -35,7 +35,7 @@ _REFERENCES = ("absolute", "newest", "oldest", "aligned")
 def replay_window(
     start: object, end: object, duration: object, last: object, reference: str | None
 ) -> Window:
-    """As for a request, except that a window with no length given has no end."""
+    """Parse a replay's window. It is as for a request, but has no end unless one is given."""
     if reference not in (None, *_REFERENCES):
         raise InvalidArgument(f"reference {reference!r} is not one of {', '.join(_REFERENCES)}")
     if end is None and last is None:
@@ -48,7 +48,11 @@ def replay_window(
 
 
 class _TimeRange(NamedTuple):
-    """What a listing says of a channel's times. A `History`, for windows of some length."""
+    """A channel's oldest and newest time, from a listing.
+
+    It stands in for the `History` that `Window.span` takes, which suffices if the window has a
+    length.
+    """
 
     oldest: int
     newest: int
@@ -62,7 +66,11 @@ class _TimeRange(NamedTuple):
 
 
 class ResumableRequest:
-    """For one thread at a time. `survey` comes first, and `chunks` calls it if need be."""
+    """A request for a window, which survives slow readers and restarts of the server.
+
+    Only one thread at a time may use it. `fix_bounds` comes first, and `chunks` calls it if the
+    caller has not.
+    """
 
     def __init__(self, endpoint: Endpoint, selection: Selection, window: Window) -> None:
         self.connection = Connection(endpoint, home=home_of(selection.texts))
@@ -74,14 +82,15 @@ class ResumableRequest:
         self._rings: dict[str, pb.SourceInfo] | None = None  # as they were at first
         self._time_ranges: dict[str, _TimeRange] = {}
         self._asked: set[str] | None = None
-        self._repeats = Counter[str]()  # samples at the seam that this call has yet to give again
+        self._repeats = Counter[str]()  # samples at `_resume_at` that this call must skip
         self.rewind()
 
     def rewind(self) -> None:
+        """Go back to the start of the window."""
         self._resume_at, self._read_there = MIN_TIME, Counter[str]()
 
     def fix_bounds(self) -> None:
-        """Fix the channels and their bounds."""
+        """List the matching channels, and fix the span of time that is read of each."""
         self._rings = self._list_rings()
         listed = self._list_channels(self.patterns)
         for pattern in self._selection.patterns:
@@ -91,7 +100,8 @@ class ResumableRequest:
         newest = max((held.newest for held in self._time_ranges.values()), default=None)
         for name, held in self._time_ranges.items():
             span = self._window.span(held, newest)
-            # One call serves all channels from their oldest, before a full ring can move on.
+            # With no lower bound, one call serves all channels from their oldest samples, before a
+            # full ring can drop those.
             low = (
                 MIN_TIME
                 if self._window.reference == "oldest" and span.high == MAX_TIME
@@ -101,10 +111,11 @@ class ResumableRequest:
                 self.spans[name] = Span(low, high)
 
     def chunks(self) -> Generator[Chunk, None, None]:
-        """The rest of the window. Closing this ends its call."""
+        """Yield the rest of the window. Closing the generator ends its call."""
         if self._rings is None:
             self.fix_bounds()
-        # What a ring drops before the reading has first had to wait was never part of the window.
+        # Until this many bytes are read, the reader has not had to wait. Samples that a ring drops
+        # before then count as never having been in the window, and raise no `Overrun`.
         grace_bytes = AHEAD_BYTES if self._asked is None else 0
         while (wanted := self._next_spans()) or self._asked is None:
             low, high = _bounds(wanted, self._resume_at)
@@ -131,13 +142,16 @@ class ResumableRequest:
             self._resume_at, self._read_there = high + 1, Counter()
 
     def _next_spans(self) -> dict[str, Span]:
-        """The channels for the next call. Those whose windows lie apart are read apart."""
+        """Return the spans for the next call. Spans that lie apart get separate calls."""
         left = {name: span for name, span in self.spans.items() if span.high >= self._resume_at}
         high = _bounds(left, self._resume_at)[1]
         return {name: span for name, span in left.items() if span.low <= high}
 
     def _check_call(self, wanted: Mapping[str, Span], truncated: list[str], is_early: bool) -> None:
-        """Raise unless a call that has just begun can give all that is left of these channels."""
+        """Raise `Overrun` unless a new call can give all that is left of the wanted spans.
+
+        If `is_early`, a channel that is truncated in its first call is only marked as truncated.
+        """
         asked = self._asked or set()
         new = {name for name in truncated if is_early and name not in asked}
         self.truncated.update(filter(self._lacks_start, new))
@@ -151,6 +165,7 @@ class ResumableRequest:
         return self._time_ranges[name].oldest > self.spans[name].low
 
     def _check(self, wanted: Mapping[str, Span], suspects: list[str]) -> None:
+        """Raise `Overrun` if a ring was replaced, or has dropped unread samples of a suspect."""
         assert self._rings is not None
         then, now = self._rings, self._list_rings()
         for source in {source_of(name) for name in wanted} & then.keys():
@@ -167,7 +182,7 @@ class ResumableRequest:
                 raise Overrun(text, None, source)
 
     def _unread(self, wanted: Mapping[str, Span], whole: Mapping[str, Series]) -> Chunk:
-        """Cut a chunk to the channels' bounds and to what is new, and move the seam past it."""
+        """Cut a chunk to the wanted samples that are new, and move the resume point past them."""
         chunk = {}
         for name, series in whole.items():
             if name in wanted and len(series):
@@ -213,6 +228,6 @@ def _time_range(info: pb.ChannelInfo) -> _TimeRange | None:
 
 
 def _bounds(spans: Mapping[str, Span], resume_at: int) -> tuple[int, int]:
-    """From the first time that is wanted, to the end of the windows that are open then."""
+    """Return one call's range: from the first wanted time to the end of the spans open then."""
     low = max(min((span.low for span in spans.values()), default=resume_at), resume_at)
     return low, max((span.high for span in spans.values() if span.low <= low), default=MAX_TIME)

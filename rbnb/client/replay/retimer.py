@@ -1,7 +1,7 @@
-"""A window's samples on a new time line: moved, scaled by a speed, and repeated in laps.
+"""Gives a replayed window new times: moved, scaled by a speed, and repeated in cycles.
 
-A sample at `time` in lap `n` lands at `base + (time - first + n * period) / speed`, where `first`
-is the window's first time. Each is worked out afresh, so rounding never adds up.
+A sample at `time` in cycle `n` gets the time `base + (time - first + n * period) / speed`, where
+`first` is the window's first time. Each time is computed afresh, so rounding never adds up.
 """
 
 import math
@@ -22,12 +22,13 @@ from rbnb.model.timing import Run, Timing, anchor_of, time_in, to_rate
 
 # Within these, and with a denominator to 10**6, scaling a time needs no more than 63 bits.
 SPEEDS = (1e-6, 1e6)
-# For the sake of a seamless signal, other channels may reach this far into the next lap.
+# So that the fastest signal loops without a gap, other channels may reach this far into the next
+# cycle.
 _OVERLAP = SECOND // 4
 
 
 class _Extent(NamedTuple):
-    """Of one channel in a lap."""
+    """The samples of one channel in one cycle."""
 
     first: int
     last: int
@@ -37,16 +38,19 @@ class _Extent(NamedTuple):
 
 @dataclass(slots=True)
 class _Track:
-    """Where a channel's last sample has landed."""
+    """The new time of a channel's last sample, and the cycle and the run that it was in."""
 
     time: int = MIN_TIME
     cycle: int = 0
     run: Run | None = None
-    original: Run | None = None  # of that run
+    original: Run | None = None  # that run with its old times
 
 
 class Retimer:
-    """`place` is given the window's first time, and says where that is to land."""
+    """A `ChunkSource` that gives the chunks of a request new times, and can loop them.
+
+    `place` is called with the window's first time, and returns the new time for it.
+    """
 
     def __init__(
         self, request: ResumableRequest, place: Callable[[int], int], speed: Fraction, *, loop: bool
@@ -84,6 +88,7 @@ class Retimer:
             self._request.rewind()
 
     def _measure(self, chunk: Chunk) -> None:
+        """Note a chunk of the first cycle, and keep it if the whole window may fit in memory."""
         for name, series in chunk.items():
             timing = timing_of(series)
             head, tail = (
@@ -126,7 +131,10 @@ class Retimer:
         return np.asarray(moved, np.int64)
 
     def _run(self, run: Run, track: _Track) -> Run:
-        """The pieces of one run stay one run, with its gaps, and so does a seamless loop."""
+        """Return a run with its new times.
+
+        The parts of one run stay one run, with its gaps, and so do the cycles of a seamless loop.
+        """
         rate, start = to_rate(run.rate * self._speed), self._new_time(time_in(run, 0))
         before, original, skip = track.run, track.original, -1
         if before and original and before.rate == rate:
@@ -147,7 +155,7 @@ class Retimer:
 
 
 def _period(extents: list[_Extent]) -> Fraction:
-    """The length of a lap: if it can be, just that of the fastest signal."""
+    """Return the length of a cycle: exactly that of the fastest signal, if the others fit in it."""
     whole = max(each.last for each in extents) - min(each.first for each in extents)
     fastest = max(extents, key=lambda each: each.runs[1].rate if each.runs[1] else 0)
     head, tail = fastest.runs

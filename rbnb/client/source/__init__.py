@@ -1,15 +1,18 @@
-"""The write path, from `Source.flush` to the server's acknowledgement.
+"""The write path: what happens to a frame from `Source.flush` until the server acknowledges it.
 
-| Step | Modules |
-| --- | --- |
-| The calls that users make | `source`, with `arguments` of `flush`, `waiting` and `closing` |
-| Check a frame, and copy it | `builder`, with `channels`, `groups`, `slots` and `rows` |
-| Give it its times | `clock`, `stamping`, `standings`; for runs, `pauses`, `holdups`, `tracking` |
-| Queue it | `outbox`, of `frames`; `spooler` keeps them in a `spool`, with `salvage` |
-| Send it | `protocol`, with `sessions`, `pacing`, `screening` and `appends` |
-| Carry it | `uplink`, whose threads sleep on a `bell` |
-| Make a block of a batch | `assembly` |
-| Say what went wrong | `reports`; `refused` saves such frames beside a spool |
+| A frame is | In | By |
+| --- | --- | --- |
+| flushed | `source` | `Source`, the public class, which wires the parts below together |
+| checked and copied | `frames.builder` | `Builder` |
+| stamped with its times | `timing.stamper` | `Stamper`, which reads `timing.clock` |
+| queued | `queue.outbox` | `Outbox`, in batches |
+| saved if its ack is late | `spool.spooler` | `Spooler`, if the source has a spool |
+| sent, and resent | `sender.protocol` | `WriteProtocol` decides, and `sender.uplink` does the I/O |
+| handed back if refused | `reports` | `Reports`, which also holds the warnings |
 
-Only `uplink`, `spool`, `spooler` and `refused` do I/O. One lock, the outbox's, guards all state.
+`waiter` has the waits of opening, `flush` and `sync`, and `closer` has `close`.
+
+Each subpackage imports only those before it in the order `timing`, `frames`, `queue`, `spool`,
+`sender`. Only `sender.uplink` and `spool` do I/O. One lock, `Outbox.lock`, guards the state of all
+the parts.
 """

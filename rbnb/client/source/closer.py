@@ -1,4 +1,4 @@
-"""A source's end: it sends what it can, and then says what is left and where."""
+"""`Source.close`: sends what it can of the queue, and then reports what is left and where."""
 
 import logging
 import math
@@ -19,13 +19,16 @@ _SHORT_WAIT_SECONDS = 2.0
 
 
 class Closer:
-    """Call its methods without the lock."""
+    """Closes a source, for the user or at the exit of the process.
+
+    Call its methods without the outbox's lock.
+    """
 
     def __init__(self, waiter: Waiter) -> None:
         self._waiter = waiter
         self._name, self._outbox, self._protocol = waiter.name, waiter.outbox, waiter.protocol
         self._reports, self._spooler = waiter.reports, waiter.spooler
-        self._outcome: list[Error | None] = []  # of the first call to `close`, once it is through
+        self._outcome: list[Error | None] = []  # the result of the first `close`, once that ends
 
     def close(self, timeout: DurationLike | None = None) -> None:
         outbox, protocol, waiter = self._outbox, self._protocol, self._waiter
@@ -56,18 +59,22 @@ class Closer:
         try:
             return self._reports.emit_warnings()
         finally:
-            if error:  # also if a warning was made an error
+            if error:  # even if a warning was raised as an error
                 exit_hooks.note_failed_close(error)
                 raise error
 
     def stop(self) -> None:
-        """End its threads at once."""
+        """End the source's threads at once, without sending anything more."""
         self._waiter.uplink.stop()
         if self._spooler:
             self._spooler.close()
 
     def _disown(self) -> None:
-        """A forked child has the queue but not its threads, and the lock may be held for ever."""
+        """Make the source unusable in a forked child.
+
+        The child has the queue but not the threads. One of those may have held the lock at the
+        fork, so the lock is replaced.
+        """
         self._outbox.lock = threading.RLock()
         self._outbox.changed = threading.Condition(self._outbox.lock)
         self._waiter.closed = "belongs to the parent process; open your own"
@@ -75,6 +82,10 @@ class Closer:
         self._outcome.append(None)
 
     def _drain(self, seconds: float, idle_limit: float) -> None:
+        """Wait until the queue is sent, for up to `seconds`, or `idle_limit` without progress.
+
+        With a spool and a finite `idle_limit`, it waits only briefly for a server that is away.
+        """
         outbox, protocol = self._outbox, self._protocol
         deadline = monotonic() + seconds
 
@@ -97,7 +108,7 @@ class Closer:
                 return
 
     def _last_error(self) -> Error | None:
-        """What `close` has to raise."""
+        """Return the error that `close` must raise, if any. Frames left in a spool are logged."""
         protocol, reports, spooler = self._protocol, self._reports, self._spooler
         if spooler and spooler.failure and self._outbox.pending:
             protocol.keeps_frames = False
@@ -113,7 +124,7 @@ class Closer:
         return reports.take_refusal()
 
     def _join(self, seconds: float) -> None:
-        """If another thread is still sending the queue, this one must not report success."""
+        """Handle a second `close`, which must not report success while the first still sends."""
         if self._outcome:
             return
         self._drain(seconds, _NO_PROGRESS_SECONDS)

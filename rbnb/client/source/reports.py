@@ -1,4 +1,4 @@
-"""What a source has to tell its user: warnings, and the frames that it has given up."""
+"""Collects a source's warnings, and the frames that it could not store, for its user."""
 
 import logging
 import sys
@@ -22,24 +22,30 @@ _BLOCK_OVERHEAD = 2048
 
 
 class RefusedFrames(NamedTuple):
+    """Frames that the ring does not accept."""
+
     block: Block
-    cause: str  # of its first frame
+    cause: str  # why the first of them was refused
 
 
 class Reports:
-    """Any thread adds to them, and the user's thread takes them. `attention` says there are any."""
+    """Passes warnings, refusals and failures from a source's threads to its user.
+
+    Any thread adds to them, and the user's thread takes them. `has_news` is set when there is a
+    warning or a failure, or the source is closed, so that `flush` needs to test only one flag.
+    """
 
     def __init__(self, source: str, channel_of: Callable[[str], Channel], limit: int) -> None:
         """`limit` bounds the bytes of refused frames that are kept to be handed back."""
         self.has_news = False
-        self.refused = 0  # frames in all
+        self.refused = 0  # the total number of frames that were refused or lost
         self.warnings: list[str] = []
-        self.failure: Error | None = None  # the source has ended with this
-        self.last_refusal: Error | None = None  # stays once it has been taken
+        self.failure: Error | None = None  # the error that has ended the source
+        self.last_refusal: Error | None = None  # the last result of `take_refusal`
         self._source = source
         self._channel_of = channel_of
         self._limit = limit
-        self._first: Error | None = None  # of the refusals that have yet to be raised
+        self._first: Error | None = None  # the first refusal that has not been raised yet
         self._count = self._size = 0
         self._blocks: list[Block] = []
 
@@ -49,7 +55,10 @@ class Reports:
         self.has_news = True
 
     def emit_warnings(self) -> None:
-        """In the user's thread. They point at the line that has called the source."""
+        """Emit the pending warnings. Call this in the user's thread.
+
+        Each warning points at the first caller outside this package, which is the user's line.
+        """
         while self.warnings:
             level, frame = 1, sys._getframe()
             while frame.f_back and frame.f_globals.get("__package__") == __package__:
@@ -57,7 +66,7 @@ class Reports:
             warnings.warn(self.warnings.pop(0), DataWarning, stacklevel=level)
 
     def add_refusal(self, refusal: RefusedFrames) -> None:
-        """A refusal of metadata has an empty block."""
+        """Record refused frames. An empty block means that a change to a channel was refused."""
         block, cause = refusal
         what = "a frame" if block.count else "a change to a channel"
         self._note(InvalidFrame(f"the server refused {what}: {cause}"), block.count)
@@ -66,24 +75,24 @@ class Reports:
             self._blocks.append(block)
 
     def add_loss(self, count: int, text: str) -> None:
-        """Frames are lost to damage in the spool. `count` is 0 if their number is unknown."""
+        """Record frames that were lost to damage in the spool. `count` is 0 if it is unknown."""
         self._note(Damaged(text), count)
 
     def take_refusal(self) -> Error | None:
-        """One error for all the frames that were given up since the last."""
+        """Return one error for all frames refused or lost since the last call, if there are any."""
         if self._first is None:
             return None
         self.last_refusal = self._taken(self._first, 0, [])
         return self.last_refusal
 
     def final_error(self, error: Error, count: int, blocks: list[Block]) -> Error:
-        """The error for a source's end, which takes in the refusals that were not raised yet."""
+        """Return the error that ends a source, including any refusals not raised yet."""
         if self._first:
             error = type(error)(f"{error}; before that, {self._first}")
         return self._taken(error, count, blocks)
 
     def with_frames(self, error: Error, count: int, blocks: Sequence[Block] = ()) -> Error:
-        """A copy of an error that also says how many frames it concerns, and hands these back."""
+        """Return a copy of an error that counts the unacknowledged frames, and carries them."""
         frames = counted(count, "frame") + (" was" if count == 1 else " were")
         copy = type(error)(f"{error} ({frames} not acknowledged)" if count else str(error))
         copy.unacknowledged = count
@@ -91,7 +100,11 @@ class Reports:
         return copy
 
     def _note(self, error: Error, count: int) -> None:
-        """A program may never call `sync`, so the log tells of the first and of every tenfold."""
+        """Count refused or lost frames.
+
+        A program may never call `sync`, so the first refusal is logged, and so is each tenfold
+        increase of the count.
+        """
         if self._first is None or len(str(self._count + count)) > len(str(self._count)):
             total = f"; {self._count + count:,} frames so far" * (self._count + count > 1)
             log.error("source %r goes on, but %s%s", self._source, error, total)
@@ -106,7 +119,7 @@ class Reports:
 
 
 class _Frames(Sequence[ChannelMap]):
-    """There may be a million, so each is made only when it is asked for."""
+    """The value of `Error.frames`. There may be a million, so each is made only on access."""
 
     def __init__(
         self, source: str, blocks: Sequence[Block], channel_of: Callable[[str], Channel]
@@ -140,7 +153,10 @@ class _Frames(Sequence[ChannelMap]):
 
 
 def as_series(source: str, block: Block, channels: Mapping[str, Channel]) -> dict[str, Series]:
-    """By full name. A channel has the type of its samples, which may not be the ring's."""
+    """Return a block's channels as `Series`, by full name.
+
+    Each has the type of its samples, which may differ from the channel's type in the ring.
+    """
     series = {}
     for name, (track, column, row) in block.places.items():
         channel = channels.get(name, Channel()).retyped(column.type)

@@ -1,4 +1,4 @@
-"""The writer of one ring."""
+"""`Source`, the public class that writes frames into one ring."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -118,7 +118,8 @@ class Source:
             limits=encode_limits(LimitsRequest.parse(cache, archive, max_bytes, max_age)),
             takeover=takeover,
             skips=True,
-            # The server gives up on a busy ring just before we would, and says why.
+            # The server must stop waiting for a busy ring before our own timeout, since its error
+            # names the cause.
             wait=int(min(seconds, 3600) * 0.8 * SECOND) if wait else None,
         )
         self._address = endpoint.address
@@ -161,10 +162,12 @@ class Source:
 
     @property
     def name(self) -> str:
+        """The name of the source, which is also that of its ring."""
         return self._name
 
     @property
     def connected(self) -> bool:
+        """Whether the source has its ring open on the server. If not, it queues its frames."""
         return self._protocol.connected
 
     @property
@@ -184,7 +187,7 @@ class Source:
         return self._reports.refused
 
     def now(self) -> np.datetime64:
-        """The time by the clock that stamps samples."""
+        """Return the current time by the clock that stamps this source's samples."""
         with self._outbox.lock:
             if (time := self._clock.best_time()) is None:
                 raise Unavailable(f"source {self._name!r} has yet to learn the server's time")
@@ -263,7 +266,8 @@ class Source:
             now = self._clock.now()
             if self._reports.has_news or outbox.size >= outbox.room:
                 now = self._before_flush(data, now, timeout)
-            # A repeated dict takes so little time that each further call here would show.
+            # The fast path, for a dict with the same keys as the last. It is written inline, since
+            # it is so quick that each extra call would show.
             packer, row = builder.packer, None
             if packer and rate is None and times is None and channels is None and not (gap or axis):
                 try:
@@ -322,7 +326,11 @@ class Source:
         return self._clock.at(time.steady) if type(time) is ArrivalTime else to_time(time)
 
     def _before_flush(self, data: Any, now: int, timeout: DurationLike | None) -> int:
-        """Returns the time of the call, by the clock as it is after any wait for room."""
+        """Raise or warn of background events, and wait for room if the queue is full.
+
+        Returns the time of the `flush` call. That is `now`, unless the clock was settled during the
+        wait, in which case the same moment is stamped again.
+        """
         if isinstance(data, ChannelMap):
             note_flush(data, done=False)
         called, was_settled = steady_ns(), self._clock.settled
@@ -332,11 +340,12 @@ class Source:
         return now if self._clock.settled == was_settled else self._clock.at(called)
 
     def _after_flush(self) -> None:
-        if self._waiter.closed and self._outbox.frames:  # by a signal handler, during the flush
+        """Emit the warnings that this flush has caused."""
+        if self._waiter.closed and self._outbox.frames:  # a signal handler closed it mid-flush
             self._waiter.raise_or_warn()
         self._reports.emit_warnings()
 
     def _on_disagreement(self, found: ClockDisagreement | None) -> None:
         if found:
             self._reports.warn(found.describe(self._name))
-        self._uplink.wake()  # to tell the server
+        self._uplink.wake()  # the disagreement is reported to the server

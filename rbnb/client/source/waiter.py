@@ -1,8 +1,4 @@
-"""Where a program waits for its source: for the ring to open, for room, and for acknowledgements.
-
-All methods are called in the program's threads, under the outbox's lock. Whatever has gone wrong in
-the background is raised or warned of here.
-"""
+"""The waits of a source's caller: for the ring to open, for room in the queue, and for acks."""
 
 import logging
 from collections.abc import Callable
@@ -29,6 +25,11 @@ _NOT_QUEUED = "flush this frame again, or else pass gap=True with the next of a 
 
 @dataclass(slots=True)
 class Waiter:
+    """Blocks the user's threads, and raises or warns of what went wrong in the background.
+
+    All methods are called in the user's threads, with the outbox's lock held.
+    """
+
     name: str
     address: str
     outbox: Outbox
@@ -38,11 +39,11 @@ class Waiter:
     reports: Reports
     clock: SourceClock
     waits: WaitLog
-    closed: str = ""  # or why the source takes no more
+    closed: str = ""  # empty while it is open, and then the reason, for the `Closed` error
     has_raised_failure: bool = False
 
     def raise_or_warn(self) -> None:
-        """Raise or warn of what has happened since the last call."""
+        """Raise if the source is closed or has failed, and otherwise emit any pending warnings."""
         if self.closed:
             raise Closed(f"source {self.name!r} {self.closed}")
         if failure := self.reports.failure:
@@ -56,7 +57,7 @@ class Waiter:
             raise Timeout(f"the rbnb server at {self.address} did not answer in time")
 
     def until_room(self, on_full: str, timeout: DurationLike | None) -> None:
-        """For a flush that finds the queue at its size."""
+        """Make room for a flush that finds the queue full, in the way that `on_full` says."""
         self.outbox.limit_held_frames(self.clock.now())
         if not self._has_room():
             self.waits.begin_wait_for_room()
@@ -66,6 +67,7 @@ class Waiter:
                 self.waits.end_wait_for_room(steady_ns())
 
     def until_synced(self, seconds: float, *, or_spooled: bool) -> None:
+        """Wait until the frames flushed so far are acknowledged, or spooled if that is enough."""
         outbox, protocol, reports = self.outbox, self.protocol, self.reports
         self.raise_or_warn()
         or_spooled = or_spooled and self.spooler is not None
@@ -86,17 +88,19 @@ class Waiter:
         if not done():
             raise reports.with_frames(self.stall_error("sync"), outbox.pending)
         reports.take_refusal()
-        if reports.last_refusal and reports.last_refusal is not raised:  # in any thread
+        # Even if another thread took it.
+        if reports.last_refusal and reports.last_refusal is not raised:
             raise reports.last_refusal
 
     def stall_error(self, call: str) -> Error:
-        """The error for a call that has waited in vain."""
+        """Return the error for a `sync` or a `close` that has waited in vain."""
         obstacle = self.protocol.obstacle
         cause = obstacle or f"the server at {self.address} does not answer"
         kind = type(obstacle) if isinstance(obstacle, BLOCKING) else Timeout
         return kind(f"source {self.name!r} could not {call}: {cause}")
 
     def _until(self, ready: Callable[[], bool], seconds: float) -> bool:
+        """Wait for `ready`, and return whether it came true. The wait is noted in the `WaitLog`."""
         began, deadline, changed = steady_ns(), monotonic() + seconds, self.outbox.changed
         try:
             while True:
@@ -121,7 +125,11 @@ class Waiter:
         self.uplink.wake()
 
         def is_settled() -> bool:
-            """Waiting for the spool is no case for `on_full`."""
+            """Drop frames if `on_full` says so, and return whether the flush can stop waiting.
+
+            If memory is full but the spool is not, the flush waits for the spool, whatever
+            `on_full` says.
+            """
             while on_full == "drop" and outbox.is_full and outbox.drop_oldest():
                 pass
             if spooler and not self._has_room():

@@ -1,4 +1,8 @@
-"""One delivery at the sink, and its frames as mappings that cost nothing until they are read."""
+"""Decodes a stream's replies into deliveries, and presents their frames as lazy mappings.
+
+A frame's `Series` are made only when they are read, so the channels that a user ignores cost
+nothing.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,19 +24,19 @@ from rbnb.wire.blocks import BlockDecoder
 from rbnb.wire.messages import decode_channel
 from rbnb.wire.zero_copy import SampleBytes
 
-# What a parcel's Python objects take, so that many small ones are bounded too.
+# The bytes that a delivery's Python objects take, so that many small ones are bounded too.
 _OVERHEAD = 2048
 
 LiveRequest: TypeAlias = pb.SubscribeRequest | pb.MonitorStart
 
 
-# A channel's track, column and row, its numbers if it has any, and its samples in each frame if
-# that is the same in all.
+# Where a channel is in a block: its track, column and row. Then its description, its array if it
+# has numbers, and its count of samples in each frame, or 0 if that varies.
 _ChannelEntry: TypeAlias = tuple[Track, Column, int, Channel, NDArray[Any] | None, int]
 
 
 class _ChannelLookup(dict[str, _ChannelEntry]):
-    """By full name. Each is worked out when it is first asked for."""
+    """The entries of a block's channels, by full name. Each is made on its first use."""
 
     def __init__(self, source: str, block: Block, channels: Mapping[str, Channel]) -> None:
         self._parts = source, block, channels
@@ -51,7 +55,10 @@ class _ChannelLookup(dict[str, _ChannelEntry]):
 
 
 class Delivery:
-    """Consecutive frames of one source. `lost` frames come just before them: None if unknown."""
+    """Consecutive frames of one source, as one reply brought them, and how many were read.
+
+    `lost` is the number of frames that were lost just before them, or None if that is unknown.
+    """
 
     def __init__(
         self,
@@ -67,18 +74,18 @@ class Delivery:
         self.block = block
         self.channels = channels
         self.lost = lost
-        self.stale_at = stale_at  # for a monitor, on the monotonic clock
-        self.damage = ""  # why those frames are lost, if they failed their checksum
+        self.stale_at = stale_at  # when a monitor's frames go stale, on the monotonic clock
+        self.damage = ""  # why the lost frames were lost, if they failed their checksum
         self.not_before: int | None = None
         self.end = block.end  # beyond the block, if frames with no matching channel follow
         self.nbytes = block.nbytes + _OVERHEAD
-        # The frames that hold a matching channel, and how many of them have been handed on.
+        # The frames that hold a matching channel, and how many of them the reader has consumed.
         self.frames = block.filled_frames()
         self.consumed = 0
         self.places: dict[str, _ChannelEntry] = _ChannelLookup(source, block, channels)
 
     def maps(self, stop: int) -> Iterator[ChannelMap]:
-        """Hands on its frames, until `stop` of them have been."""
+        """Yield the next frames as channel maps, until `consumed` reaches `stop`."""
         source, frames, first = self.source, self.frames, self.block.first
         places = range(self.consumed, stop)
         contents = self._lone_channel(places) or (
@@ -91,7 +98,10 @@ class Delivery:
             yield frame
 
     def _lone_channel(self, places: range) -> Iterator[Mapping[str, Series]] | None:
-        """A frame of one channel is bound to be read, and putting that off would cost more."""
+        """Return ready-made contents for these frames, if the block has one evenly filled channel.
+
+        The only channel of a frame is sure to be read, so a lazy mapping would only cost more.
+        """
         if len(self.block.places) != 1:
             return None
         name = f"{self.source}/{next(iter(self.block.places))}"
@@ -115,16 +125,16 @@ class Delivery:
 
     @property
     def rest(self) -> Block:
-        """The frames from the next one to hand on."""
+        """The block from the first frame that has not been consumed."""
         if self.consumed == len(self.frames):
             return Block(self.block.end, 0, ())
         return self.block.slice(self.block.first + self.frames[self.consumed])
 
 
 class Frames(Mapping[str, Series]):
-    """The frames `start` up to `stop` of a parcel's block, counted from 0.
+    """A lazy mapping of the frames `start` up to `stop` of a delivery's block, counted from 0.
 
-    If the block is its `own`, its arrays go to the user as they are.
+    If `own` is true, nothing else uses the block, so its arrays can go to the user without a copy.
     """
 
     __slots__ = ("_delivery", "_made", "_own", "_start", "_stop")
@@ -148,7 +158,7 @@ class Frames(Mapping[str, Series]):
         if numbers is None:
             values = column.values(row, start, stop)
         else:
-            alone = self._own and len(column.names) == 1  # or it would keep the others alive
+            alone = self._own and len(column.names) == 1  # a view would keep other channels alive
             values = numbers if alone else numbers[start:stop].copy()
         series = self._made[name] = Series(name, channel, track.timing, values, False, cut)
         return series
@@ -168,7 +178,7 @@ class Frames(Mapping[str, Series]):
         return sum(len(track.names) for track in filter(self._holds, self._delivery.block.tracks))
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, Series]]]:
-        return dict, (dict(self),)  # its own samples, not the whole parcel's
+        return dict, (dict(self),)  # pickle only its own samples, not the whole delivery
 
     def layout(self, name: str) -> FrameLayout:
         return self._delivery.places[name][0].layout.slice(self._start, self._stop)[0]
@@ -185,6 +195,11 @@ class Frames(Mapping[str, Series]):
 
 
 class ReplyDecoder:
+    """Decodes the replies of one stream, and keeps the position that has been `fetched`.
+
+    It lasts across connections, and remembers the channels of each source.
+    """
+
     def __init__(self, request: LiveRequest, after: Position) -> None:
         self.start: Position | None = None  # known from the first reply on
         self.truncated: list[str] = []
@@ -194,7 +209,10 @@ class ReplyDecoder:
         self._channels: dict[str, Mapping[str, Channel]] = {}
 
     def decode(self, reply: pb.StreamReply, bulk: SampleBytes, sent: float = 0.0) -> list[Delivery]:
-        """`sent` is when a monitor's reply left the server, on the monotonic clock."""
+        """Return a reply's deliveries.
+
+        `sent` is when a monitor's reply left the server, on the monotonic clock.
+        """
         if self.start is None:
             self._started(reply)
         return [self._decode_one(each, bulk, sent) for each in reply.deliveries]

@@ -1,4 +1,4 @@
-"""The thread that fills a stream's inbox, and the waiting on both sides of it."""
+"""The background thread that fills a stream's inbox, and the reader's waits for frames."""
 
 import asyncio
 import atexit
@@ -22,7 +22,7 @@ _Take = Callable[[], ChannelMap | None]
 
 
 class InboxLike(Protocol):
-    """What a stream needs of an inbox."""
+    """What a stream needs of its inbox. `Inbox` describes the members."""
 
     skipped: int
     ready: Iterator[ChannelMap]
@@ -38,7 +38,11 @@ class InboxLike(Protocol):
 
 
 class Fetcher(ABC):
-    """`changed` guards the inbox and every attribute."""
+    """Runs `_fetch` in a thread, again after each lost connection, and lets readers take frames.
+
+    The thread waits while the inbox is full, and readers wait while it is empty. The condition
+    `changed` guards the inbox and every attribute.
+    """
 
     inbox: InboxLike
 
@@ -56,14 +60,15 @@ class Fetcher(ABC):
 
     @property
     @abstractmethod
-    def position(self) -> str: ...
+    def position(self) -> str:
+        """The value of `Stream.position`. The caller holds the lock."""
 
     @property
     def state(self) -> str:
         return "closed" if self.closed else "connected" if self.connected else "reconnecting"
 
     def start(self, timeout: float) -> None:
-        """Return once the stream is in force."""
+        """Start the thread, and wait until the server has accepted the stream."""
         atexit.register(self.close)  # or it would outlive an embedded server, and complain
         threading.Thread(target=self._run, name="rbnb-stream", daemon=True).start()
         try:
@@ -85,11 +90,15 @@ class Fetcher(ABC):
         self._connection.close()
 
     def abandon(self) -> None:
-        """The collector may call this in any thread, even one that holds a lock of gRPC's."""
+        """Close the stream from a new thread, for the garbage collector.
+
+        The collector may run in any thread, even in one that holds a lock of gRPC's.
+        """
         if not self.closed:
             threading.Thread(target=self.close, name="rbnb-close", daemon=True).start()
 
     def take(self, take: _Take, timeout: float) -> ChannelMap | None:
+        """Wait until `take`, a method of the inbox, returns a map. Returns None after `timeout`."""
         deadline = time.monotonic() + timeout
         with self.changed:
             while (result := self._try(take)) is None and (left := deadline - time.monotonic()) > 0:
@@ -97,6 +106,7 @@ class Fetcher(ABC):
             return result
 
     def next(self, take: _Take) -> ChannelMap:
+        """Wait for the next map, for `__next__`. Closing the stream ends the iteration."""
         try:
             result = self.take(take, math.inf)
         except Closed:
@@ -105,7 +115,10 @@ class Fetcher(ABC):
         return result
 
     async def anext(self, take: _Take) -> ChannelMap:
-        """Safe to cancel: a frame is taken only in the step that returns it."""
+        """Await the next map, for `__anext__`.
+
+        This is safe to cancel: a frame is taken only in the step that returns it.
+        """
         await asyncio.sleep(0)  # a full inbox must not starve the loop's other tasks
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
@@ -132,14 +145,14 @@ class Fetcher(ABC):
 
     @abstractmethod
     def _fetch(self) -> None:
-        """Fill the inbox over one connection. Returning means that there is no more."""
+        """Fill the inbox until the connection fails. Returning means that no data is left."""
 
     def _until_due(self) -> float:
-        """Seconds until the inbox has a frame to hand on, if nothing more arrives."""
+        """Return the seconds until a waiting frame falls due. Only a replay has such frames."""
         return math.inf
 
     def _raise_at_end(self) -> None:
-        """The inbox has just given nothing."""
+        """Raise the error that has ended the stream, if any. The inbox has just given no frame."""
         if self._failure:
             raise self._failure.with_traceback(None)
 

@@ -1,6 +1,6 @@
-"""What a stream has fetched ahead, and how much of it the caller has been handed.
+"""Holds the frames that a stream has fetched ahead, and the position that its reader has reached.
 
-An inbox has no lock and no thread: its stream guards it.
+An inbox has no lock and no thread of its own: the stream's fetcher guards it.
 """
 
 import logging
@@ -21,7 +21,11 @@ AHEAD_BYTES = 8 << 20
 
 
 class Inbox:
-    """Hands on every frame."""
+    """The inbox of a subscription, which gives the reader every frame.
+
+    Frames that the ring has lost raise `Overrun` or `Damaged` if `raise_overrun` is true. Otherwise
+    they are counted in the `skipped` of the source's next frame.
+    """
 
     expires = False
 
@@ -29,15 +33,16 @@ class Inbox:
         self._raise_overrun = raise_overrun
         self._deliveries: deque[Delivery] = deque()
         self._nbytes = 0
-        # For each source, frames that were lost since the last one that was handed on.
+        # For each source, the number of frames that were lost since the last one that was read.
         self._unreported: dict[str, int | None] = {}
         self._consumed: Position = {}
         self.skipped = 0
-        # The next frames, as far as handing them on needs no other work.
+        # The fast path: the next frames, as far as reading them needs no bookkeeping here.
         self.ready: Iterator[ChannelMap] = iter(())
 
     @property
     def position(self) -> Position:
+        """The position just after the last frame that was read."""
         places = dict(self._consumed)
         if self._deliveries and (head := self._deliveries[0]).consumed:
             frame = head.block.first + head.frames[head.consumed - 1] + 1
@@ -46,7 +51,7 @@ class Inbox:
 
     @property
     def backlog(self) -> Position:
-        """For each ring of which frames are waiting here, the first of them."""
+        """The first unread frame of each ring that has frames waiting here."""
         firsts = {each.source: each for each in reversed(self._deliveries) if each.frames}
         return {
             source: RingPosition(each.ring_id, each.block.first + each.frames[each.consumed])
@@ -55,11 +60,14 @@ class Inbox:
 
     @property
     def drained_enough(self) -> bool:
-        """It is worth waking the stream's thread to fetch more."""
+        """Whether so much was read that it is worth waking the fetcher."""
         return self._nbytes < AHEAD_BYTES // 2
 
     def has_unreported_loss(self, source: str) -> bool:
-        """Then its position stands still, until a frame can carry the count."""
+        """Return whether a source has lost frames that the reader has not been told of.
+
+        If so, its position stands still until a frame can carry the count.
+        """
         return source in self._unreported
 
     def begin(self, places: Position) -> None:
@@ -85,6 +93,7 @@ class Inbox:
         self._nbytes += delivery.nbytes
 
     def frame(self) -> ChannelMap | None:
+        """Take the next frame, or return None if there is none."""
         if (frame := next(self.ready, None)) is not None:
             return frame
         delivery = self._head()
@@ -99,7 +108,7 @@ class Inbox:
         return frame
 
     def batch(self) -> ChannelMap | None:
-        """All that has arrived from one source, up to its next loss."""
+        """Take all frames that have arrived from one source, up to its next loss, as one map."""
         head, self.ready = self._head(), iter(())
         if head is None:
             return None
@@ -123,7 +132,7 @@ class Inbox:
         return delivery.lost == 0 and delivery.ring_id == head.ring_id
 
     def _head(self) -> Delivery | None:
-        """The first parcel with a frame to hand on, once the losses before it are dealt with."""
+        """Return the first delivery that has an unread frame, after reporting losses before it."""
         while self._deliveries:
             delivery = self._deliveries[0]
             if delivery.lost != 0:
@@ -134,6 +143,7 @@ class Inbox:
         return None
 
     def _report(self, delivery: Delivery) -> None:
+        """Raise for the frames that were lost before a delivery, or count them as skipped."""
         source, lost = delivery.source, delivery.lost
         delivery.lost = 0
         self.skipped += lost or 0
@@ -153,6 +163,7 @@ class Inbox:
         self._pass(delivery)
 
     def _pass(self, delivery: Delivery) -> None:
+        """Move the position past a delivery that is finished."""
         # The position stays before a loss until the caller has been told of it.
         if delivery.source not in self._unreported:
             self._move(delivery, delivery.end)
@@ -166,10 +177,11 @@ class Inbox:
 
 
 class FreshInbox(Inbox):
-    """Hands on a stale frame only for the channels whose newest samples it holds.
+    """The inbox of a monitor, which skips the frames that have gone stale.
 
-    Its stream keeps fetching while the caller is busy, so what is newest here is newest at the
-    server too, to within a round trip.
+    A stale frame is kept only for the channels whose newest samples it holds. The fetcher goes on
+    while the reader is busy, so what is newest here is newest at the server too, to within a round
+    trip.
     """
 
     expires = True
@@ -186,7 +198,7 @@ class FreshInbox(Inbox):
         return self._nbytes - self._kept_bytes < AHEAD_BYTES
 
     def put(self, delivery: Delivery) -> None:
-        if not self._deliveries:  # it concerns only frames that wait, and rings come and go
+        if not self._deliveries:  # `_newest` concerns only waiting frames, and must not grow
             self._newest.clear()
         newest = self._newest.setdefault((delivery.source, delivery.ring_id), {})
         for track in delivery.block.tracks:
@@ -209,8 +221,9 @@ class FreshInbox(Inbox):
         return delivery
 
     def _prune(self) -> None:
+        """Make room by dropping stale frames from the whole inbox."""
         now, deliveries = self._clock(), deque[Delivery]()
-        skipped: dict[str, Delivery] = {}  # for each source, an empty parcel that carries a count
+        skipped: dict[str, Delivery] = {}  # for each source, an empty delivery with a count
         for whole in self._deliveries:
             for delivery in self._keep_newest(whole) if whole.stale_at < now else [whole]:
                 if before := skipped.pop(delivery.source, None):
@@ -225,7 +238,11 @@ class FreshInbox(Inbox):
         self._kept_bytes = sum(each.nbytes for each in deliveries if each.stale_at < now)
 
     def _keep_newest(self, delivery: Delivery) -> list[Delivery]:
-        """A stale parcel as the frames that stay, and an empty one. Each counts those before it."""
+        """Reduce a stale delivery to the frames that hold a channel's newest samples.
+
+        Returns a delivery for each such frame, and then an empty one. The `lost` of each counts the
+        frames that were skipped before it.
+        """
         block, newest = delivery.rest, self._newest[delivery.source, delivery.ring_id]
         names_by_frame: dict[int, set[str]] = {}
         for name in block.places:

@@ -1,4 +1,4 @@
-"""One connection after another for a stream, each starting where the last one ended."""
+"""Fetches the frames of a subscription or a monitor, and resumes after a lost connection."""
 
 import queue
 import threading
@@ -17,12 +17,15 @@ from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.endpoint import Endpoint
 
 BACKLOG_SECONDS = 1.0
-# On a link whose round trip is this quick, one credit serves for many small replies.
+# If the round trip is this quick, a monitor grants `_CREDIT_BYTES` at once, so that one credit
+# serves for many small replies.
 _QUICK_SECONDS = 0.005
 _CREDIT_BYTES = 4 << 10
 
 
 class LiveFetcher(Fetcher):
+    """Fills an inbox from Subscribe or Monitor calls, each starting where the last one ended."""
+
     inbox: Inbox
 
     def __init__(
@@ -53,7 +56,10 @@ class LiveFetcher(Fetcher):
         raise Unavailable("the server ended the call")
 
     def _receive(self) -> Iterator[list[Delivery]]:
-        """The parcels of each reply, until the link fails. Going on asks a monitor for more."""
+        """Make one call, and yield the deliveries of each reply until the connection fails.
+
+        A monitor grants the server new credit only when the caller asks for the next item.
+        """
         request, decoder = self._request, self.decoder
         if decoder.start is not None:
             request.after.CopyFrom(encode_position(decoder.fetched))
@@ -71,7 +77,8 @@ class LiveFetcher(Fetcher):
                 replies = self._connection.stream("Subscribe", self._with_backlogs(request, over))
             for reply, bulk in stack.enter_context(replies):
                 self._reply_count += 1
-                # Counted from the credit, a frame's wait includes its time on the link.
+                # A frame's age is counted from when the credit was sent, so it includes the time on
+                # the network.
                 sent = asked + reply.held / SECOND
                 yield decoder.decode(reply, bulk, sent)
                 if isinstance(request, pb.MonitorStart) and not reply.credit_lasts:
@@ -82,7 +89,10 @@ class LiveFetcher(Fetcher):
     def _with_backlogs(
         self, request: pb.SubscribeRequest, over: threading.Event
     ) -> Iterator[pb.SubscribeRequest]:
-        """The server cannot see how much of what it has sent is unread, or has even arrived."""
+        """Yield a subscription's request, and then reports of the frames that are still unread.
+
+        The server cannot see how much of what it has sent is unread, or has even arrived.
+        """
         yield request
         reported = None
         while not over.is_set():

@@ -1,4 +1,4 @@
-"""A place in each of several rings, and its form as opaque text."""
+"""A stream's position, which is the next frame in each ring, and its form as opaque text."""
 
 import base64
 import json
@@ -13,9 +13,11 @@ _MAX_BYTES = 16 << 20
 
 
 class RingPosition(NamedTuple):
+    """The number of the next frame to read in one ring."""
+
     ring_id: str
     frame: int
-    # The stream was to start at this time, and the ring has not reached it yet.
+    # The time at which the stream was asked to start, while the ring has not reached it yet.
     not_before: int | None = None
 
 
@@ -23,11 +25,13 @@ Position: TypeAlias = dict[str, RingPosition]
 
 
 def format_position(places: Position) -> str:
+    """Return the text of `Stream.position`: a version, and compressed JSON in base64."""
     packed = zlib.compress(json.dumps(places, separators=(",", ":"), sort_keys=True).encode())
     return f"{_VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
 def parse_position(text: object) -> Position:
+    """Return the position in a text from `format_position`, or raise `InvalidArgument`."""
     version, _, body = str(text).strip().partition(".")
     if version != _VERSION and version.startswith("rbnb") and version[4:].isdigit():
         raise InvalidArgument(f"the position has version {version!r}, and this is {_VERSION!r}")

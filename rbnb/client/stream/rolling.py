@@ -1,6 +1,7 @@
-"""A window that follows the newest samples: a request, continued by a subscription.
+"""`Rolling`, the public window that follows the newest samples of some channels.
 
-The subscription begins first, so the two overlap and nothing falls between them.
+It is filled by a request, and continued by a subscription. The subscription begins first, so the
+two overlap and nothing falls between them.
 """
 
 import logging
@@ -24,12 +25,13 @@ from rbnb.model.series import Series, cut, timing_of
 
 log = logging.getLogger("rbnb.client")
 
-# Frames gather for this long, since a batch costs by its channels and not by its frames.
+# Frames gather for this long, since the cost of a batch depends on its channels and not on its
+# frames.
 _REST_SECONDS = 0.005
 
 
 class _Window:
-    """The recent samples of many channels, within one size."""
+    """A buffer for each channel, with one limit on the bytes of all."""
 
     def __init__(self, length: int, max_bytes: int) -> None:
         self.channels: dict[str, ChannelBuffer] = {}
@@ -50,7 +52,7 @@ class _Window:
             self._shrink()
 
     def forget(self, source: str, *, replaced: bool) -> None:
-        """Frames of it were lost. As in the ring, what came before them goes too."""
+        """Empty the buffers of a source that has lost frames, so that the window has no hole."""
         for name in [name for name in self.channels if source_of(name) == source]:
             self._nbytes -= self.channels[name].nbytes
             self.channels[name].clear()
@@ -58,7 +60,7 @@ class _Window:
                 del self.channels[name]
 
     def _shrink(self) -> None:
-        """Small channels keep all, and the others get equal parts of the rest."""
+        """Cut the buffers to the limit. Small ones keep all, and the others get equal shares."""
         self.is_cut_short, room = True, self._max_bytes
         ranked = sorted(self.channels.values(), key=lambda buffer: buffer.nbytes)
         for place, buffer in enumerate(ranked):
@@ -68,7 +70,10 @@ class _Window:
 
 
 class WindowUpdater:
-    """Keeps the window current, in a thread. `lock` guards it, and is never held while waiting."""
+    """Keeps a rolling window current, in a thread.
+
+    `lock` guards `window`, and is never held while waiting.
+    """
 
     def __init__(self, fetcher: LiveFetcher, length: int, max_bytes: int) -> None:
         self.fetcher = fetcher
@@ -82,7 +87,11 @@ class WindowUpdater:
     def fill(
         self, history: Iterable[ChannelMap], rings: Callable[[], list[SourceInfo]], timeout: float
     ) -> None:
-        """`history` was asked for after the feed began."""
+        """Join the history to the first live frames, and start the thread.
+
+        `history` must have been requested after the fetcher began. `rings` lists the sources, whose
+        newest frames the subscription must reach before the two are joined.
+        """
         past, live = _Window(*self._sizes), _Window(*self._sizes)
         for chunk in history:
             past.extend(chunk)
@@ -107,7 +116,10 @@ class WindowUpdater:
         threading.Thread(target=self._run, name="rbnb-rolling", daemon=True).start()
 
     def _has_reached(self, goals: list[SourceInfo]) -> bool:
-        """After a loss, a source's history is given up anyway."""
+        """Return whether the subscription has reached the end of each of these rings.
+
+        A source that has lost frames is not waited for, since its history is dropped anyway.
+        """
         with self.fetcher.changed:
             places = self.fetcher.inbox.position
             return all(
@@ -162,7 +174,7 @@ class Rolling:
 
     @property
     def connected(self) -> bool:
-        """While this is false, snapshots stand still. It reconnects and catches up by itself."""
+        """Whether the server is connected. If not, snapshots stand still until it reconnects."""
         return self._fetcher.connected
 
     @property
@@ -171,7 +183,7 @@ class Rolling:
         return self._fetcher.inbox.skipped
 
     def snapshot(self) -> ChannelMap:
-        """The window as it is now, without waiting for the server. Its arrays are read-only.
+        """Return the current window, without waiting for the server. Its arrays are read-only.
 
         A series that lacks the start of its window is `truncated`. The map's `skipped` counts all
         frames lost so far, or is None once a ring has been replaced. A failure that reconnecting
@@ -200,7 +212,10 @@ class Rolling:
 
 
 def _before(past: Series, live: Series | None) -> Series:
-    """The part of the history that comes before the live samples, which reach at least as far."""
+    """Return the part of the history that comes before the live samples.
+
+    The live samples reach at least as far as the history.
+    """
     if not live:
         return past
     timing, first = timing_of(past), timing_of(live).first
@@ -217,7 +232,7 @@ def _before(past: Series, live: Series | None) -> Series:
 
 
 def _same(some: NDArray[Any], others: NDArray[Any]) -> bool:
-    """NaN equals NaN."""
+    """Return whether two arrays have the same values, where NaN equals NaN."""
     if some.dtype == object:
         return bool(some.tolist() == others.tolist())
     return some.tobytes() == others.tobytes()

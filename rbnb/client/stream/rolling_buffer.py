@@ -1,4 +1,4 @@
-"""The newest samples of one channel, in arrays that are cheap to add to and to look at.
+"""The newest samples of one channel, in arrays that are cheap to append to and to view.
 
 What has been written to an array never changes, so a view of it is a snapshot.
 """
@@ -58,7 +58,7 @@ class _Tail:
 
 
 class ChannelBuffer:
-    """Holds what `request(last=length)` would give."""
+    """One channel of a rolling window. It holds what `request(last=length)` would return."""
 
     def __init__(self, like: Series, length: int) -> None:
         self.truncated = like.truncated
@@ -66,7 +66,7 @@ class ChannelBuffer:
         self._length = length
         self._values = _Tail(like.values)
         self._stamps = _Tail(np.empty(0, np.int64))
-        self._segments = deque[Run | int]()  # a number stands for so many of the stamps
+        self._segments = deque[Run | int]()  # a number stands for that many of `_stamps`
         self._timing: Timing | None = None
         self._last_time = 0
 
@@ -106,11 +106,11 @@ class ChannelBuffer:
         elif self._length != FOREVER:
             while count := self._front().count_before(timing.last - self._length + 1):
                 self._drop(count)
-        # What was missing lies before a sample that is now too old itself.
+        # Once a sample has aged out, whatever was missing before it is outside the window too.
         self.truncated = self.truncated and len(self) == held
 
     def shorten(self, nbytes: int) -> None:
-        """Give up the oldest samples, down to about this size."""
+        """Drop the oldest samples, until the buffer takes at most `nbytes`."""
         while self.nbytes > nbytes:
             self._drop(max(len(self) * (self.nbytes - nbytes) // self.nbytes // 2, 1))
             self.truncated = True

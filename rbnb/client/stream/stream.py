@@ -1,4 +1,4 @@
-"""Frames from a subscription, a monitor or a replay."""
+"""`Stream`, the public iterator over the frames of a subscription, a monitor or a replay."""
 
 import weakref
 from typing import Self
@@ -23,7 +23,7 @@ class Stream:
 
     @property
     def position(self) -> str:
-        """Text for `Sink.subscribe(after=)`. It covers just the frames handed on so far.
+        """Text for `Sink.subscribe(after=)`, to resume just after the last frame that was read.
 
         For a replay it is the time that has been reached, for `Sink.replay(start=)`.
         """
@@ -40,7 +40,7 @@ class Stream:
         return self._fetcher.connected
 
     def get(self, timeout: DurationLike | None = None) -> ChannelMap | None:
-        """The next frame, or None after `timeout`. Raises `Closed` once the stream is closed."""
+        """Return the next frame, or None after `timeout`. A closed stream raises `Closed`."""
         return self._fetcher.take(self._fetcher.inbox.frame, to_timeout(timeout))
 
     def batches(self) -> "BatchIterator":
@@ -87,10 +87,10 @@ class Stream:
 
 
 class BatchIterator:
-    """A stream's frames in batches, for `for` and `async for`."""
+    """Iterates over a stream's frames in batches, with `for` or `async for`."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream = stream  # keeps it open
+        self._stream = stream  # a stream closes when it is garbage collected
         self._fetcher = stream._fetcher
 
     def __iter__(self) -> Self:

@@ -1,3 +1,5 @@
+"""`Sink.replay`: order, timing, slow readers, and rings that change meanwhile."""
+
 import asyncio
 import gc
 import math
@@ -274,6 +276,6 @@ def test_closing_ends_a_wait_for_a_distant_sample(server, sink, closed):
 
 def test_a_dropped_replay_ends(server, sink, small_steps):
     write(server, range(500))
-    feed = sink.replay("lab/x")._fetcher
+    fetcher = sink.replay("lab/x")._fetcher
     gc.collect()
-    until(lambda: feed.closed)
+    until(lambda: fetcher.closed)

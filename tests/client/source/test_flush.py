@@ -63,7 +63,7 @@ def test_every_number_type_comes_back_from_the_archive(server, source, sink, sma
 )
 def test_python_values(source, stored, dtype, values, stored_as, expected):
     source.register("x", dtype=dtype)
-    for value in values * 2:  # the second round takes the short path
+    for value in values * 2:  # the second round takes the fast path
         source.flush({"x": value})
     series = stored()["lab/x"]
     assert (series.dtype, series.values.tolist()) == (stored_as, expected * 2)

@@ -176,13 +176,13 @@ def test_the_quick_converters_follow_the_rules(dtype, value, shape, many):
 
 
 def test_appends_follow_the_speed_of_the_link():
-    pacer = SendPolicy(64 << 20)
+    policy = SendPolicy(64 << 20)
 
     def size_after_acks_that_take(seconds):
         for _ in range(10):
-            pacer.send(PendingAppend(0, 0, size=(size := pacer.append_bytes)), 0, urgent=False)
-            pacer.acknowledge(size, size, seconds)
-        return pacer.append_bytes
+            policy.send(PendingAppend(0, 0, size=(size := policy.append_bytes)), 0, urgent=False)
+            policy.acknowledge(size, size, seconds)
+        return policy.append_bytes
 
     assert size_after_acks_that_take(0.1) == outbox.MAX_BATCH_BYTES
     assert size_after_acks_that_take(10) == 16 << 10

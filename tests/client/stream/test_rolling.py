@@ -1,3 +1,5 @@
+"""`Sink.rolling`, and the buffer that holds each of its channels."""
+
 import math
 
 import numpy as np
@@ -146,7 +148,7 @@ PIECES = st.tuples(st.sampled_from(["stamps", "run", "more"]), st.integers(0, 9)
 
 @given(st.lists(PIECES, min_size=1, max_size=25), st.integers(1, 60))
 def test_a_channel_is_trimmed_like_a_list_and_old_views_stay(pieces, length):
-    recent, run, samples, views = None, None, [], []
+    buffer, run, samples, views = None, None, [], []
     for kind, pause, count in pieces:
         start = (samples[-1][0] if samples else 0) + pause
         if kind == "stamps":
@@ -158,10 +160,10 @@ def test_a_channel_is_trimmed_like_a_list_and_old_views_stay(pieces, length):
         values = len(samples) + np.arange(count, dtype=np.int64)
         series = rbnb.Series("a/x", Channel("int64", ()), Timing([segment]), values)
         samples += samples_of(series)
-        recent = recent or ChannelBuffer(series, length)
-        recent.extend(series)
-        views.append((recent.series(), [s for s in samples if s[0] > samples[-1][0] - length]))
-        assert len(recent._values._array) <= 2 * len(recent)
+        buffer = buffer or ChannelBuffer(series, length)
+        buffer.extend(series)
+        views.append((buffer.series(), [s for s in samples if s[0] > samples[-1][0] - length]))
+        assert len(buffer._values._array) <= 2 * len(buffer)
     for view, expected in views:
         assert samples_of(view) == expected
 

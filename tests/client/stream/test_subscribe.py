@@ -1,3 +1,5 @@
+"""`Sink.subscribe`: where a stream starts, how it resumes, and what it reports as lost."""
+
 import asyncio
 import gc
 import itertools

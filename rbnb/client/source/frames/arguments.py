@@ -1,4 +1,7 @@
-"""Every form of `Source.flush`, brought to one: parts, each of channels with the same timing."""
+"""Converts every form of `Source.flush`'s arguments to one form, a list of parts.
+
+A part is a set of channels that share their times, with their values.
+"""
 
 from collections.abc import KeysView, Mapping, Sequence, Set
 from typing import Any, TypeAlias
@@ -13,10 +16,10 @@ from rbnb.model.series import Series, timing_of
 from rbnb.model.times import SECOND, to_times
 from rbnb.model.timing import Run, Timing, to_rate
 
-# `time`, `times`, `rate` and `gap`, as `flush` takes them. For a Series, `times` is its `Timing`.
+# The arguments `time`, `times`, `rate` and `gap` of `flush`. For a Series, `times` is its `Timing`.
 When: TypeAlias = tuple[Any, Any, Any, bool]
-# Channel names, their values, and when. The values are a tuple with one for each channel, or a 2-D
-# array with a column for each.
+# The channel names, their values, and their times. The values are a tuple with one item for each
+# channel, or a 2-D array with one column for each.
 Part: TypeAlias = tuple[tuple[Any, ...], Any, When]
 
 # Values of these types bring no times of their own.
@@ -26,6 +29,7 @@ _PLAIN = frozenset(
 
 
 def to_parts(data: Any, when: When, channels: Sequence[str] | None, axis: int) -> list[Part]:
+    """Split the `data` of a flush into parts. Raises `InvalidFrame` for a form that is unknown."""
     if channels is not None:
         names, values = _from_block(data, channels, axis, when)
         if type(values) is not tuple or _PLAIN.issuperset(map(type, values)):
@@ -48,7 +52,7 @@ def to_parts(data: Any, when: When, channels: Sequence[str] | None, axis: int) -
 
 
 def _from_puts(puts: list[Put], shared: Put) -> list[Part]:
-    """`shared` has the timing that was given to `flush`, for the puts that have none."""
+    """Group puts by their timing. Those that have none get `shared`, the timing of the flush."""
     if shared.timed and puts and all(put.timed for put in puts):
         raise InvalidFrame("every put has its own timing, so that given to flush applies to none")
     parts: dict[object, tuple[list[Any], list[Any], When]] = {}
@@ -68,7 +72,7 @@ def _from_puts(puts: list[Put], shared: Put) -> list[Part]:
 
 
 def _key_of(when: When) -> object:
-    """Equal for channels that can share their times."""
+    """Return a hashable key that is equal for channels that can share their times."""
     time, times, rate, gap = when
     if isinstance(times, Timing):
         return tuple([run if isinstance(run, Run) else run.tobytes() for run in times.segments])
@@ -90,6 +94,7 @@ def _of_series(put: Put) -> When:
 
 
 def _from_table(data: Any, shared: Put) -> Part:
+    """Return the one part of a pandas DataFrame or Series."""
     if not (shared.many or is_dated(data)):
         raise InvalidFrame("a DataFrame needs a DatetimeIndex, or rate= or times=")
     if shared.time is not None and not shared.many:
@@ -112,7 +117,10 @@ def _without_index(name: Any, value: Any) -> Any:
 
 
 def _with_index(put: Put, value: Any) -> Put:
-    """The dates of a pandas index are the times, unless others are given."""
+    """Take a put's times from its pandas index of dates, unless other times are given.
+
+    With a rate, the dates must follow that rate, and only the first is kept.
+    """
     if put.time is not None or put.times is not None or not is_dated(value):
         return put
     times = to_times(value.index)
@@ -131,6 +139,7 @@ def _with_index(put: Put, value: Any) -> Put:
 def _from_block(
     data: Any, channels: Sequence[str], axis: int, when: When
 ) -> tuple[tuple[Any, ...], Any]:
+    """Return the names and the values for an array or a list that comes with `channels=`."""
     many, is_array = when[1] is not None or when[2] is not None, type(data) is np.ndarray
     if not is_array and (isinstance(data, Mapping) or hasattr(data, "iloc")):
         raise InvalidFrame(f"channels= names the columns of an array, not a {type(data).__name__}")
@@ -148,7 +157,7 @@ def _from_block(
         and (axis in (1, -1) if many else not any(isinstance(each, list | tuple) for each in data))
     )
     values: Any
-    if by_channel:  # left as it is, since each channel may have a type of its own
+    if by_channel:  # not made an array, since each channel may have a type of its own
         values, count = tuple(data), len(data)
     elif not is_array and many and axis in (0, -2) and _is_list_of_rows(data, len(names)):
         values, count = tuple(zip(*data, strict=True)), len(names)
@@ -170,6 +179,7 @@ def _is_list_of_rows(data: Any, width: int) -> bool:
 
 
 def _in_columns(block: np.ndarray, channel_count: int, axis: int, many: bool) -> np.ndarray:
+    """Return the array as 2-D, with a row for each time and a column for each channel."""
     if not many:
         if block.ndim != 1:
             raise InvalidFrame(f"a block of shape {block.shape} needs rate= or times=")

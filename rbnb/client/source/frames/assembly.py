@@ -1,7 +1,7 @@
-"""Makes the one block of a batch of queued frames.
+"""Turns a batch of queued frames into one `Block`.
 
-Pieces with the same channels become a track. If a channel is in pieces of several kinds, as when
-each frame has another few, all samples are sorted by channel first.
+Pieces that have the same channels become one track. If a channel appears in pieces with different
+sets of channels, all samples are first sorted by channel.
 """
 
 import itertools
@@ -23,14 +23,14 @@ from rbnb.model.frame_layout import FrameLayout, Indices
 from rbnb.model.times import to_times
 from rbnb.model.timing import Run, Segment, Timing
 
-# The places of the pieces that some channels are in, and the samples of those channels.
+# The makings of one track: the indices of the pieces that its channels are in, and their samples.
 _Found: TypeAlias = tuple[Any, tuple[Column, ...]]
 
 _NAMES, _DATA, _COUNT, _TIMES = map(itemgetter, range(4))
 
 
 def to_block(frames: list[Any], packing: RecordFormat | None, encoders: Encoders) -> Block:
-    """`packing` is the format of the frames that are bare records."""
+    """Return the frames as a block numbered from 0. `packing` is the format of bare records."""
     count = len(frames)
     if packing and countOf(map(type, frames), bytes) == count:
         records = np.frombuffer(b"".join(frames), packing.dtype)
@@ -71,6 +71,7 @@ def _layout(frames: Indices, counts: list[int]) -> FrameLayout:
 
 
 def _by_channels(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Found]:
+    """Yield the makings of each track, with one track for each set of channels."""
     kinds: dict[Any, Any] = {}
     keys = [*map(_NAMES, pieces)]
     if keys.count(keys[0]) == len(keys):
@@ -97,6 +98,10 @@ def _by_channels(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Foun
 
 
 def _sorted_by_channel(pieces: list[FramePiece], encoders: Encoders) -> Iterator[_Found]:
+    """Yield the makings of each track, when the pieces' sets of channels overlap.
+
+    Channels that are in exactly the same pieces share a track.
+    """
     keys, data = [*map(_NAMES, pieces)], [*map(_DATA, pieces)]
     if RecordFormat in map(type, keys):
         _unpack_records(keys, data)
@@ -124,14 +129,17 @@ def _sorted_by_channel(pieces: list[FramePiece], encoders: Encoders) -> Iterator
 
 
 def _as_array(chunks: list[Chunk], kinds: set[SampleType]) -> np.ndarray:
-    """Of numbers, if each chunk is one of the same type. Those are quicker to sort than objects."""
+    """Return the chunks as an array of numbers if they are all of one type, or else of objects.
+
+    Numbers are quicker to reorder.
+    """
     dtype = NUMBER_DTYPES.get(kinds.pop().dtype) if len(kinds) == 1 else None
     are_numbers = dtype is not None and bytes not in set(map(type, chunks))
     return np.fromiter(chunks, dtype if are_numbers else object, len(chunks))
 
 
 def _unpack_records(keys: list[Any], data: list[Any]) -> None:
-    """Give the pieces that are records a name and a chunk for each channel, as the others have."""
+    """Convert, in place, the pieces that are records to a name and a chunk for each channel."""
     packed: dict[RecordFormat, list[int]] = {}
     for place, key in enumerate(keys):
         if isinstance(key, RecordFormat):
@@ -150,7 +158,10 @@ def _unpack_records(keys: list[Any], data: list[Any]) -> None:
 
 
 def _columns(encoders: list[Encoder], chunks: list[Sequence[Chunk]]) -> tuple[Column, ...]:
-    """`chunks` has those of each slot. A new ring lists its channels in the order given here."""
+    """Join each channel's chunks, and stack channels of the same number type into one column.
+
+    `chunks` has a sequence for each encoder. A new ring lists its channels in the resulting order.
+    """
     stacks: dict[SampleType | Encoder, tuple[list[str], list[Chunk]]] = {}
     for encoder, own in zip(encoders, chunks, strict=True):
         names, flat = stacks.setdefault(encoder if encoder.is_string else encoder.kind, ([], []))
@@ -169,6 +180,7 @@ def _columns(encoders: list[Encoder], chunks: list[Sequence[Chunk]]) -> tuple[Co
 
 
 def _numbers(chunks: list[Chunk], dtype: np.dtype[Any]) -> np.ndarray:
+    """Join chunks into one flat array. Each chunk is a single number, or the bytes of several."""
     packed = countOf(map(type, chunks), bytes)
     if not packed:
         return np.fromiter(chunks, dtype, len(chunks))
@@ -181,7 +193,7 @@ def _numbers(chunks: list[Chunk], dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _segments(times: list[Any], counts: list[int]) -> Sequence[Segment]:
-    """The times of consecutive pieces, in as few segments as they allow."""
+    """Return the times of consecutive pieces, in as few segments as possible."""
     parts: list[Sequence[Segment]] = []
     start = 0
     for kind, same in groupby(map(type, times)):
@@ -202,7 +214,7 @@ def _segments(times: list[Any], counts: list[int]) -> Sequence[Segment]:
 
 
 def _runs(stretches: list[tuple[Any, Any, int]], counts: list[int]) -> list[Run]:
-    """Stretches that go on from each other become one run."""
+    """Return stretches of runs as `Run`s, joining those that continue each other."""
     runs = []
     anchor, rate, reached = stretches[0]
     first, exact = reached - counts[0], exact_rate(rate)[0]

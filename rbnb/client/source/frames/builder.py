@@ -1,8 +1,8 @@
-"""Checks each frame, and copies it into the form in which it is queued. There is no I/O here.
+"""Checks each flushed frame, and copies it into the form in which it is queued.
 
-Every form of `flush` comes as parts. A part's values are converted by its channels' slots, and its
-times are placed by the stamper. Only when all parts have passed does any state change, so a frame
-that is refused leaves no trace.
+A frame is first split into parts, each of channels that share their times. The channels' encoders
+check and convert a part's values, and the stamper finds its times. State changes only after all
+parts have passed, so a frame that is refused leaves no trace. There is no I/O here.
 """
 
 from collections import ChainMap
@@ -42,13 +42,16 @@ from rbnb.model.errors import InvalidArgument, InvalidFrame, cause_of, hint_of, 
 from rbnb.model.times import MAX_AHEAD, MAX_TIME, MIN_TIME, format_time, to_time, to_times
 from rbnb.model.timing import Timing, going_back, out_of_range, too_far_ahead
 
-# A part that has passed: its group, its piece of the frame unless it has no sample, the size of
-# that in the queue, and where it is placed in time.
+# A part that has passed its checks: its group, its piece of the frame (None if it has no sample),
+# the size of that piece in the queue, and its times.
 _Placed: TypeAlias = tuple[ChannelGroup, FramePiece | None, int, Placement]
 
 
 class Builder:
-    """Not thread-safe: a source calls it under its lock."""
+    """Turns the arguments of `flush` into a queued frame, or raises `InvalidFrame`.
+
+    It is not thread-safe: a source calls it with its lock held.
+    """
 
     def __init__(
         self,
@@ -60,10 +63,10 @@ class Builder:
     ) -> None:
         self.channels = Channels()
         self.stamper = Stamper(source, clock, warn, track_clock=track_clock)
-        self.packer: RowPacker | None = None  # for the dict that was last repeated
-        self.jumps: list[LagJump] = []  # about runs of frames that have yet to be queued
-        # Until the clock is settled, for each channel of the last frame: its first time there if
-        # that is a stamp, and None if it was given.
+        self.packer: RowPacker | None = None  # the fast path for the last repeated dict
+        self.jumps: list[LagJump] = []  # in the runs of frames that have yet to be queued
+        # Until the clock is settled, this has an entry for each channel of the last frame: its
+        # first time if the clock stamped it, and None if the user gave the time.
         self.stamps: dict[str, int | None] | None = None
         self._clock = clock
         self._thread = self.stamper.waits.thread
@@ -72,7 +75,10 @@ class Builder:
     def build(
         self, data: Any, when: When, channels: Any, axis: int, now: int, allow_future: bool
     ) -> tuple[Frame | None, int]:
-        """The frame, or None if it has no sample, and its size in the queue."""
+        """Check and convert one frame. Returns the frame and its size in the queue.
+
+        The frame is None if it has no sample.
+        """
         if type(when[0]) is ArrivalTime:
             now, when = self._clock.at(when[0].steady), (None, *when[1:])
         elif type(when[1]) is ArrivalTime:
@@ -88,7 +94,7 @@ class Builder:
                 try:
                     self._place(tuple(data), tuple(data.values()), when, now, allow_future, placed)
                 except BringsTimes:
-                    is_dict = False  # of plain values
+                    is_dict = False  # the fast path is only for plain values
                     self.channels.roll_back()
                     self._place_all(to_parts(data, when, None, 0), now, allow_future, placed)
             frame: Frame | None
@@ -129,15 +135,16 @@ class Builder:
         last_times: Mapping[str, int],
         written: int | None = None,
     ) -> None:
-        """Learn what the ring holds. Queued frames that contradict it are left to screening.
+        """Take over the channels and the last times that the ring has.
 
-        `written` is when the ring was last written, if that is known by this clock.
+        Queued frames that contradict them are caught later, by the sender's `Recheck`. `written` is
+        when the ring was last written, if that is known by this source's clock.
         """
         retyped = self.channels.adopt(channels)
         self._history.adopt(last_times, written, retyped, self._clock.horizon)
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """The clock is settled, and provisional stamps have been moved."""
+        """Move the channels' last times as the provisional stamps were moved, by `settle`."""
         self._history.shift(by, leads)
         self.stamps = None
 
@@ -159,7 +166,10 @@ class Builder:
         allow_future: bool,
         placed: list[_Placed],
     ) -> None:
-        """Convert a part, and find its times. Channels that cannot share those are divided."""
+        """Convert one part, find its times, and append it to `placed`.
+
+        If its channels differ in their numbers of samples or in their pasts, the part is split.
+        """
         many = when[2] is not None or when[1] is not None
         group = self._history.reusable.get(keys) or self.channels.new_group(keys, values, many)
         layout: Any = group.names
@@ -207,7 +217,7 @@ class Builder:
     def _split(
         self, keys: tuple[Any, ...], values: Any, labels: Sequence[Hashable], when: When, *more: Any
     ) -> None:
-        """Place the channels of each sort as a part of their own."""
+        """Place the channels that have the same label as a part of their own."""
         places: dict[Hashable, list[int]] = {}
         for place, label in enumerate(labels):
             places.setdefault(label, []).append(place)
@@ -218,6 +228,7 @@ class Builder:
     def _times(
         self, name: str, before: ChannelGroup, when: When, count: int, now: int
     ) -> Placement:
+        """Return the times of `count` samples that follow those of the group `before`."""
         time, times, rate, gap = when
         state: Any = before.state
         if times is not None and (time is not None or rate is not None):
@@ -251,6 +262,7 @@ class Builder:
         now: int,
         allow_future: bool,
     ) -> None:
+        """Raise if the times go back, are out of range, or are too far ahead of the server."""
         times, first, last, _, stamped = placement
         if first < before.last and first < self._lower_bound(before, now, stamped):
             name = max(names, key=self._history.last_of)
@@ -278,10 +290,11 @@ class Builder:
         raise too_far_ahead(names[0], last)
 
     def _lower_bound(self, before: ChannelGroup, now: int, stamped: bool) -> int:
-        """The time that new samples must follow, unless the first connection will show otherwise.
+        """Return the time that new samples must not precede, usually the last one of `before`.
 
-        One that the server may yet refuse must not cost the frames after it too. And a given time
-        that is well ahead of a provisional stamp may just show that the clock is slow.
+        Until the clock is settled, a last time that is far ahead sets no bound. The server may yet
+        refuse that sample, which must not cost the frames after it too. And a given time that is
+        well ahead of a provisional stamp may only show that the clock is slow.
         """
         if self._clock.settled:
             return before.last
@@ -290,7 +303,7 @@ class Builder:
         return MIN_TIME if is_far else before.last
 
     def _join(self, placed: list[_Placed]) -> tuple[Frame | None, int]:
-        """Check what concerns the frame as a whole, and commit its new channels."""
+        """Join the parts to a frame, check it as a whole, and commit its new channels."""
         pieces = [piece for _, piece, _, _ in placed if piece]
         size = sum([size for _, piece, size, _ in placed if piece])
         check_once_each([name for each in placed for name in each[0].names])
@@ -302,7 +315,10 @@ class Builder:
 
 
 def _after_nothing(name: str, before: ChannelGroup, when: When) -> Placement:
-    """A flush with no samples, as when a driver had none, still says where the next belong."""
+    """Return the placement of a flush that has no samples, as when a driver had none.
+
+    Its `time` or `gap` still says where the next samples belong.
+    """
     time, times, rate, gap = when
     if times is not None and not isinstance(times, Timing | ArrivalTime) and len(to_times(times)):
         raise InvalidFrame(f"channel {name!r} has no samples, but {len(times)} times")

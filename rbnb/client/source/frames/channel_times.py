@@ -1,8 +1,11 @@
-"""Where each of a source's channels stands in time, kept by the group that it was last flushed in.
+"""Keeps the last time of each of a source's channels, which its next samples must not precede.
 
-Channels that come together again and again have one intact group, which is found by their names.
-Where each frame has another few channels, it is mostly enough to know that the frame is later than
-all others. So new groups wait in a list, and are filed under their channels only when it is not.
+A channel's time is kept in the `ChannelGroup` that it was last flushed in. Two cases are fast:
+
+- Channels that are flushed together repeatedly have one reusable group, found by their names.
+- If each frame has different channels, it is usually enough to know that the frame is later than
+  all others. So new groups wait in a list, and are indexed by channel only when that is not enough,
+  or the list has grown long.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -23,7 +26,7 @@ _MAX_UNINDEXED = 256
 
 
 def _placeholder(last: int, state: State = None) -> ChannelGroup:
-    """A group that only tells a time."""
+    """Return a group with no channels, which only holds a time and a state."""
     group = ChannelGroup((), (), [], {})
     group.last, group.state, group.stamped, group.allow_future = last, state, False, False
     return group
@@ -33,22 +36,24 @@ _UNWRITTEN = _placeholder(MIN_TIME)
 
 
 class ChannelTimes:
+    """Finds the group that holds each channel's last time and the state of its run."""
+
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
         self.reusable: dict[tuple[Any, ...], ChannelGroup] = {}  # by their keys
         self._in_reusable: set[str] = set()
         self._group_of: dict[str, ChannelGroup] = {}
         self._unindexed: list[ChannelGroup] = []
-        self._newest = _placeholder(MIN_TIME)  # no channel outside the intact groups is later
+        self._newest = _placeholder(MIN_TIME)  # no channel outside the reusable groups is later
 
     def last_of(self, name: str) -> int:
         self._index()
         return self._group_of.get(name, _UNWRITTEN).last
 
     def bound_for(self, group: ChannelGroup) -> ChannelGroup | None:
-        """One that is no earlier than any channel of a new group, if that is quick to tell."""
+        """Return a group that is no earlier than any channel of a new group, if that is cheap."""
         if self._unindexed and self._unindexed[-1].keys == group.keys:
-            return None  # it repeats, and is to become intact
+            return None  # it repeats the last group, and is to become reusable
         return (
             self._newest if not self.reusable or self._in_reusable.isdisjoint(group.names) else None
         )
@@ -56,9 +61,10 @@ class ChannelTimes:
     def predecessor(
         self, group: ChannelGroup, when: When, count: int, now: int
     ) -> tuple[ChannelGroup, list[Hashable] | None]:
-        """For the channels of a new group: an earlier one that can stand for them all.
+        """Return the latest earlier group of a new group's channels, to stand for them all.
 
-        If they need different times, it also gives a sort for each, by which to divide them.
+        If the channels need different times, as when they are in different runs, this also returns
+        a label for each channel. The caller must then split the group by those labels.
         """
         self._index()
         each_ones = [*map(self._group_of.get, group.names, repeat(_UNWRITTEN))]
@@ -82,7 +88,11 @@ class ChannelTimes:
         return max(labels, key=attrgetter("last")), divided
 
     def keep(self, group: ChannelGroup) -> None:
-        """A new group's frame is accepted. It can become intact only if its channels have types."""
+        """Record a new group whose frame was accepted.
+
+        The group becomes reusable if it repeats the previous group of its channels, and all of
+        those have types.
+        """
         self._unindexed.append(group)
         if len(self._unindexed) > _MAX_UNINDEXED:
             self._index()
@@ -97,6 +107,7 @@ class ChannelTimes:
         self._raise_newest(group)
 
     def retire(self, groups: Iterable[ChannelGroup]) -> None:
+        """Stop reusing these groups. They keep the last time of their channels."""
         for group in groups:
             if group.reusable:
                 group.reusable = group.takes_rows = False
@@ -107,7 +118,11 @@ class ChannelTimes:
     def adopt(
         self, last_times: Mapping[str, int], written: int | None, retyped: list[str], horizon: int
     ) -> None:
-        """Learn the ring's last times. `written` is when it was last written, if that is known."""
+        """Take over the ring's last times, where they are later than the source's own.
+
+        `written` is when the ring was last written, if that is known. `retyped` names the channels
+        whose types have changed, and `horizon` is the latest time that the server accepts.
+        """
         for group in self._all():
             group.note_verdict()
             if group.last > horizon and not group.allow_future:  # its frames will be refused
@@ -122,7 +137,7 @@ class ChannelTimes:
         self._find_newest()
 
     def shift(self, by: int, leads: Mapping[str, int]) -> None:
-        """Provisional stamps have been moved, some by a lead too."""
+        """Move the provisional stamps `by` this much, and the channels in `leads` further."""
         moved: dict[OpenRun, OpenRun] = {}
         for group in (each for each in self._all() if each.stamped):
             group.note_verdict()
@@ -147,6 +162,7 @@ class ChannelTimes:
         return {*self._group_of.values()}
 
     def _index(self) -> None:
+        """File the waiting groups under their channels, so that each channel has its newest."""
         if len(self._unindexed) == 1:
             self._group_of.update(zip(self._unindexed[0].names, repeat(self._unindexed[0])))
         elif self._unindexed:
@@ -168,6 +184,6 @@ class ChannelTimes:
     def _raise_newest(self, group: ChannelGroup) -> None:
         last = group.last
         if (state := group.state) is not None and type(state) is RunProgress and state.lag:
-            last += max(state.lag, 0)  # a verdict may yet move it that far
+            last += max(state.lag, 0)  # the verdict on a jump may yet move it that far
         if last > self._newest.last:
             self._newest.last = last

@@ -1,4 +1,4 @@
-"""What a source knows of its channels, and what it has yet to tell the server of them."""
+"""The types and metadata of a source's channels, and the changes not yet sent to the server."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -21,19 +21,24 @@ _METADATA = "unit", "description", "mime"
 
 
 class Channels:
-    """What a frame would change is staged, and committed only if the frame is accepted."""
+    """A source's catalog of its channels.
+
+    The changes that a frame would make are staged, and are committed only if the whole frame is
+    accepted.
+    """
 
     def __init__(self) -> None:
-        # Of the channels that have a type. Queued frames refer to this very dict, so no slot in it
-        # is ever replaced.
+        # An encoder for each channel that has a type. Queued frames refer to this same dict, so no
+        # entry in it is ever replaced.
         self.encoders: dict[str, Encoder] = {}
-        # Changes that the server has yet to be told, and all that it was ever to be told.
+        # The changes that have not been sent yet, and all changes ever made, which a new ring
+        # needs.
         self.unsent: dict[str, Channel] = {}
         self.registered: dict[str, Channel] = {}
         self.staged: dict[str, Channel] = {}
         self._staged_changes: dict[str, Channel] = {}
         self._known: dict[str, Channel] = {}
-        self._natives: dict[str, type | None] = {}  # of the slots
+        self._natives: dict[str, type | None] = {}  # each encoder's `native`
 
     def __len__(self) -> int:
         return len(self._known)
@@ -49,7 +54,7 @@ class Channels:
             self.roll_back()
 
     def new_group(self, keys: tuple[Any, ...], values: Any, many: bool) -> ChannelGroup:
-        """The first samples of a channel fix its type."""
+        """Make a group of these channels. The first samples of a new channel stage its type."""
         try:
             return ChannelGroup(keys, keys, [*map(self._natives.__getitem__, keys)], self.encoders)
         except KeyError:
@@ -65,10 +70,11 @@ class Channels:
         return ChannelGroup(keys, names, [each.native for each in encoders.values()], encoders)
 
     def stage_series(self, keys: tuple[Any, ...], series: Sequence[Series]) -> tuple[Any, ...]:
-        """Takes on their metadata, and returns their values."""
+        """Stage the metadata of each `Series`, and return their values."""
         for name, each in zip(map(channel_name, keys), series, strict=True):
             change, known = channel_of(each), self.get(name)
-            # With samples, its type is left out: they may be converted like any others.
+            # The type of a Series with samples is left out, since those may be converted like any
+            # others.
             fields = _METADATA if len(each) else ("dtype", "shape", *_METADATA)
             is_known = change.attributes.items() <= known.attributes.items() and all(
                 getattr(change, field) in (None, getattr(known, field)) for field in fields
@@ -95,7 +101,10 @@ class Channels:
         self.staged, self._staged_changes = {}, {}
 
     def adopt(self, channels: Mapping[str, Channel]) -> list[str]:
-        """The ring's types prevail. Returns the channels whose types were guessed otherwise."""
+        """Take over the channels that the ring has, whose types override the source's own.
+
+        Returns the names of the channels for which the source had assumed another type.
+        """
         retyped, self.encoders = [], dict(self.encoders)
         for name, channel in channels.items():
             if own := self._known.get(name):
@@ -120,7 +129,10 @@ class Channels:
         self._staged_changes[name] = change
 
     def _first_encoder(self, name: str, value: Any, many: bool) -> Encoder:
-        """If there is no sample yet, any type will do for this frame."""
+        """Stage a new channel's type from its first value, and return an encoder for it.
+
+        If the value has no sample, the type stays open, and any encoder will do for this frame.
+        """
         check_brings_no_times(type(value))
         channel = self.staged.get(name) or self.get(name)
         if (column := to_column(name, value, channel, many=many)) is not None:

@@ -1,7 +1,7 @@
-"""A channel's values, as the bytes that are queued.
+"""Checks one channel's values, and converts them to the bytes that are queued.
 
-`rbnb.model.samples.to_column` has the rules, and names what is wrong. The converters here give the
-same bytes more quickly for the usual Python types, and leave every doubt to it.
+`rbnb.model.samples.to_column` has the rules and the error messages. The converters here give the
+same bytes more quickly for the usual Python types, and call it whenever they are unsure.
 """
 
 import struct
@@ -17,8 +17,9 @@ from rbnb.model.column import Numbers
 from rbnb.model.samples import EXACT_IN_FLOAT64, to_column
 from rbnb.model.series import Series
 
-# One number stays a Python object, which cannot change. Other numbers are their bytes in a row.
-# One text or blob is its bytes, and several are a list of those.
+# One channel's samples in a queued frame. A single number stays a Python object, since that is
+# immutable. Several numbers, or an array, become their bytes. One text or blob becomes its bytes,
+# and several become a list of those.
 Chunk: TypeAlias = Any
 Converter: TypeAlias = Callable[[Any], Chunk]
 
@@ -27,7 +28,10 @@ _NATIVES = {"float64": float, "bool": bool, "complex128": complex}
 
 
 class BringsTimes(Exception):
-    """A value has times of its own, so it cannot share those of the other channels."""
+    """Raised for a value that has times of its own, such as a `Series`.
+
+    It cannot share the times of the other channels, so the builder starts again by `to_parts`.
+    """
 
 
 def check_brings_no_times(given: type) -> None:
@@ -36,7 +40,10 @@ def check_brings_no_times(given: type) -> None:
 
 
 class Encoder:
-    """A channel of one type. `one[type(value)](value)` converts one sample, and `many` several."""
+    """Converts the values of one channel, whose type is fixed, to chunks.
+
+    `one[type(value)](value)` converts one sample, and `many[type(value)](value)` several.
+    """
 
     __slots__ = ("is_string", "kind", "many", "name", "native", "one", "width")
 
@@ -44,7 +51,8 @@ class Encoder:
         self.name = name
         self.kind = kind
         self.is_string = kind.dtype in STRING_DTYPES
-        self.width = 1 if self.is_string else kind.nbytes  # of one sample, in a chunk of several
+        # How much one sample adds to the `len` of a chunk of several.
+        self.width = 1 if self.is_string else kind.nbytes
         # If a sample is one number: the type of value that can be queued just as it is.
         self.native: type | None = None
         if not (self.is_string or kind.shape):
@@ -57,6 +65,8 @@ Encoders: TypeAlias = Mapping[str, Encoder]  # by channel name
 
 
 class _Converters(dict[type, Converter]):
+    """The converter for each Python type, which is made when that type is first seen."""
+
     def __init__(self, make: Callable[[type], Converter]) -> None:
         self._make = make
 
@@ -67,7 +77,7 @@ class _Converters(dict[type, Converter]):
 
 
 def struct_code(kind: SampleType, given: type) -> str | None:
-    """The code by which `struct` packs any value of this Python type exactly, if there is one."""
+    """Return the `struct` code that packs any value of the type `given` exactly, if any does."""
     if kind.shape or kind.dtype not in STRUCT_CODES:
         return None
     natural = (given, kind.dtype) in ((float, "float64"), (bool, "bool"))
@@ -75,6 +85,7 @@ def struct_code(kind: SampleType, given: type) -> str | None:
 
 
 def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
+    """Convert a value by the general rules. This is slow, and raises if the value does not fit."""
     column = to_column(name, value, Channel(*kind), many=many)
     if column is None:
         return b""
@@ -85,6 +96,7 @@ def _checked(name: str, kind: SampleType, many: bool, value: Any) -> Chunk:
 
 
 def _for_one(name: str, kind: SampleType, given: type) -> Converter:
+    """Return the quickest converter for one sample of the Python type `given`."""
     checked = partial(_checked, name, kind, False)
     if (given, kind.dtype) == (str, "text"):
         return partial(_encoded, checked)
@@ -105,6 +117,7 @@ def _for_one(name: str, kind: SampleType, given: type) -> Converter:
 
 
 def _for_many(name: str, kind: SampleType, given: type) -> Converter:
+    """Return the quickest converter for several samples in a container of the type `given`."""
     checked = partial(_checked, name, kind, True)
     if kind.dtype in STRING_DTYPES:
         return checked
@@ -114,9 +127,10 @@ def _for_many(name: str, kind: SampleType, given: type) -> Converter:
 
 
 def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
-    """`axes` is how many come before those of a sample."""
+    """Return a converter for numpy arrays with `axes` axes before those of a sample."""
     dtype, shape = NUMBER_DTYPES[kind.dtype], kind.shape
-    as_stored = None if kind.dtype == "bool" else np.dtype(dtype.str)  # numpy's own, if it has one
+    # numpy's shared instance, for `is`.
+    as_stored = None if kind.dtype == "bool" else np.dtype(dtype.str)
     dimensions, longest = axes + len(shape), MAX_FRAME_BYTES // dtype.itemsize
 
     def convert(array: np.ndarray) -> Chunk:
@@ -133,9 +147,9 @@ def _for_arrays(kind: SampleType, checked: Converter, axes: int) -> Converter:
 
 
 def cast(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
-    """The array as this type, if it is plain that no value is harmed."""
+    """Return the array as `dtype`, or None unless a quick test shows that every value fits."""
     given = array.dtype
-    if given == dtype:  # a true bool may be another byte than 1
+    if given == dtype:  # a true bool may be stored as a byte other than 1
         return array.view(np.uint8) != 0 if given.kind == "b" else array
     if given.kind not in "iuf" or dtype.kind not in "iuf" or given.itemsize > 8:
         return None
@@ -148,7 +162,7 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
 
 
 def _for_lists(kind: SampleType, checked: Converter, length: int | None) -> Converter:
-    """For a flat list, of this length if one is given."""
+    """Return a converter for flat lists of numbers, which must have `length` if that is given."""
     code, packable = STRUCT_CODES.get(kind.dtype), _packable(kind.dtype)
     natural = {each for each in (float, bool, np.float64) if struct_code(SampleType(kind[0]), each)}
 
@@ -169,7 +183,7 @@ def _for_lists(kind: SampleType, checked: Converter, length: int | None) -> Conv
 
 @cache
 def _packable(dtype: str | np.dtype[Any]) -> dict[type, tuple[float, float]]:
-    """For each type of value that this dtype can take, the range in which `struct` may pack it."""
+    """Return, for each Python type that `dtype` accepts, the range that `struct` may pack."""
     kind = np.dtype(dtype).kind
     if kind in "iu":
         return {int: (np.iinfo(dtype).min, np.iinfo(dtype).max)}

@@ -1,4 +1,4 @@
-"""Channels that are flushed together: their values as they are queued, and their place in time."""
+"""A group of channels that are flushed together: converts their values, and keeps their time."""
 
 from collections.abc import Collection
 from typing import Any
@@ -16,10 +16,11 @@ _REALS = frozenset([float, int, np.float64])
 
 
 class ChannelGroup:
-    """Its time is checked and kept once, however many its channels are.
+    """Channels that share their times in a frame, so that time is checked once for them all.
 
-    Only an `intact` group is used again. That ends when one of its channels is flushed in another
-    group. It then stays as it is, and still tells where its other channels stand.
+    Only a `reusable` group serves further frames. It stops being reusable when one of its channels
+    is flushed in another group. It then no longer changes, and still holds the last time of its
+    other channels.
     """
 
     __slots__ = (
@@ -27,8 +28,9 @@ class ChannelGroup:
         *("_packer", "_types", "last", "state", "stamped", "allow_future", "takes_rows"),
     )
 
-    # Set when a frame is accepted: where it then stands, whether the clock gave the frame's times,
-    # whether they might be far ahead, and whether the next frame may bypass the builder.
+    # These are set when a frame is accepted: the time of its last sample, the state of its
+    # stamping, whether the clock gave its times, whether they were allowed to be far ahead, and
+    # whether the next frame may take the fast path of `rows`.
     last: int
     state: State
     stamped: bool
@@ -42,7 +44,7 @@ class ChannelGroup:
         natives: list[type | None],
         encoders: dict[str, Encoder],
     ) -> None:
-        """`keys` are the names as the user gave them. `natives` are as in their slots."""
+        """`keys` are the names as the user gave them. `natives` has each `Encoder.native`."""
         self.keys = keys
         self.names = names
         self.natives = natives
@@ -55,18 +57,19 @@ class ChannelGroup:
         self._types: list[type] | None = None  # of the values in its last frame
 
     def end_run(self) -> None:
-        """No further flush will tell about its run, so any verdict is due. That may move `last`."""
+        """End the group's run, and decide any open `LagJump` in it. This may move `last`."""
         if type(state := self.state) is RunProgress and state.lag is not None:
             if state.run.jump:
                 state.run.jump.conclude()
             self.note_verdict()
 
     def note_verdict(self) -> None:
+        """Update `last`, since the verdict on a `LagJump` may have moved the run."""
         if type(state := self.state) is RunProgress and state.lag is not None:
             self.last = state.run.time_of(state.end - 1)
 
     def convert_one(self, values: tuple[Any, ...]) -> tuple[tuple[Chunk, ...], int]:
-        """One sample for each channel. Also returns their size in the queue."""
+        """Convert one sample for each channel. Returns the chunks, and their size in the queue."""
         natives, size = self.natives, CHUNK_OVERHEAD * len(values)
         if (types := [*map(type, values)]) == natives:
             return values, size
@@ -74,7 +77,7 @@ class ChannelGroup:
             try:
                 if (floats := tuple(map(float, values))) == values:  # so no integer was rounded
                     return floats, size
-            except OverflowError:  # its slot will say so
+            except OverflowError:  # the channel's encoder will raise the error
                 pass
         chunks, encoders, names = [*values], self.encoders, self.names
         for place, value in enumerate(values):
@@ -84,7 +87,11 @@ class ChannelGroup:
         return tuple(chunks), size
 
     def convert_many(self, values: Any) -> tuple[tuple[Chunk, ...], int, int]:
-        """Also returns their size, and how many samples each channel has, or -1 if that differs."""
+        """Convert several samples for each channel.
+
+        Returns the chunks, their size in the queue, and the number of samples of each channel,
+        which is -1 if the channels differ in that.
+        """
         chunks: list[Chunk] = []
         size = count = 0
         for value in values:
@@ -104,7 +111,10 @@ class ChannelGroup:
         ]
 
     def as_records(self, table: np.ndarray) -> bytes | None:
-        """A 2-D array in the format `packing`. None if each column must be converted by itself."""
+        """Convert a whole 2-D array to records in the format `packing`.
+
+        Returns None if each column must be converted by itself.
+        """
         if self.packing is None:
             encoders = [*map(self.encoders.__getitem__, self.names)]
             if any(each.kind != encoders[0].kind or each.native is None for each in encoders):
@@ -116,7 +126,10 @@ class ChannelGroup:
         return None if converted is None else converted.tobytes()
 
     def packer_for(self, data: dict[Any, Any]) -> RowPacker | None:
-        """There is one once values of the same types have come twice in a row."""
+        """Return the group's fast path for dicts, if it has one.
+
+        One is generated when values of the same types have come twice in a row.
+        """
         types, before = [*map(type, data.values())], self._types
         self._types = types
         is_new = not (self._packer and self._packer.types == types)

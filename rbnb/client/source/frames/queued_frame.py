@@ -1,10 +1,10 @@
-"""Frames as they wait in the queue.
+"""The form in which a frame waits in the queue, and the check of its size.
 
-A frame has one or more pieces, and a piece has the samples of channels that share their times.
-These are plain bytes and tuples, which the garbage collector soon leaves alone. Blocks are made of
-them once for a batch, and not for each frame.
+A frame has one or more pieces, and each piece has the samples of channels that share their times.
+These are plain bytes and tuples, which the garbage collector soon stops tracking. They are turned
+into a `Block` once for each batch, and not for each frame.
 
-A frame is queued by a single append, so Ctrl-C can never leave half of one.
+A frame is queued by a single `list.append`, so Ctrl-C can never leave half of one.
 """
 
 from collections.abc import Sequence
@@ -20,21 +20,23 @@ from rbnb.model.column import Numbers
 from rbnb.model.errors import InvalidFrame, with_hint
 from rbnb.model.timing import Timing
 
-# What Python's objects take, so that `queue_bytes` bounds real memory.
+# The bytes that Python's objects take. They are counted so that `queue_bytes` bounds real memory.
 RECORD_OVERHEAD = 64
 PIECE_OVERHEAD = 320
 CHUNK_OVERHEAD = 48
 RUN_OVERHEAD = 160
 # A frame that takes less than this in the queue is within every limit.
 SURELY_SMALL = MAX_RUNS * RUN_OVERHEAD
-# A frame of samples alone may use the whole limit. Times and lengths beyond this count too.
+# A frame's samples may use the whole size limit. Its times and the lengths of its strings count
+# towards the limit only if they take more than this.
 _FREE_BYTES = 1 << 20
 
 
 class RecordFormat:
-    """Samples of several channels, packed as one record for each time: the rows of a 2-D array.
+    """A layout that packs the samples of several channels as one record for each time.
 
-    With `timed`, each record starts with its time. Channels of one type lie side by side.
+    Records suit the rows of a 2-D array, and repeated dicts. With `timed`, each record starts with
+    its time. Channels of the same type lie side by side.
     """
 
     def __init__(self, encoders: Sequence[Encoder], *, timed: bool) -> None:
@@ -54,6 +56,7 @@ class RecordFormat:
         ]
 
     def columns(self, records: np.ndarray) -> tuple[Numbers, ...]:
+        """Return views of an array of records, as one column for each type."""
         return tuple(
             [
                 Numbers(names, kind, records[key].swapaxes(0, 1))
@@ -62,10 +65,10 @@ class RecordFormat:
         )
 
 
-# Its channels, their samples, how many each has, and their times. The samples are a chunk for each
-# name, or else the records of a format.
+# A piece of a frame: its channels, their samples, the number of samples of each, and their times.
+# It has either names and a chunk for each name, or a `RecordFormat` and records in that format.
 FramePiece: TypeAlias = tuple[tuple[str, ...] | RecordFormat, Any, int, Times]
-# Bare bytes are one timed record, in the format that their batch has for those.
+# A frame that is bare bytes is one timed record, in the format that its batch has for those.
 Frame: TypeAlias = bytes | FramePiece | list[FramePiece]
 
 
@@ -74,7 +77,7 @@ def record_as_piece(record: bytes, packing: RecordFormat) -> FramePiece:
 
 
 def check_limits(pieces: Sequence[FramePiece], encoders: Encoders) -> None:
-    """Refuse a frame that is too large."""
+    """Raise `InvalidFrame` if a frame has too many bytes or too many runs."""
     samples = others = runs = 0
     for names, data, count, times in pieces:
         if isinstance(names, RecordFormat):

@@ -1,7 +1,8 @@
-"""The row: the queued form of a dict of single samples that has the same keys as the last.
+"""The fast path of `flush`, for a dict of single samples with the same keys as the last one.
 
-Such a frame takes so little time that a loop over its channels would double it. So a function is
-generated for each set of keys and types. No user's text is in its source.
+The queued form of such a frame is called a row. Making one is so quick that a loop over the
+channels would double the time, so a function is generated for each set of keys and types. No text
+from the user goes into that function's source.
 """
 
 import struct
@@ -23,10 +24,13 @@ from rbnb.model.channel import NUMBER_DTYPES
 
 
 class RowPacker(NamedTuple):
-    """`pack(data, time)` gives the row, and moves the group's `last` to that time.
+    """A generated function that makes rows for one group of channels.
 
-    It gives None for any other frame, and once the group no longer `takes_rows`. A row is a record
-    in the format `packing`. Text and blobs fit no format, so with those it is a piece and its size.
+    `pack(data, time)` returns the row, and moves the group's `last` to that time. It returns None
+    for any other kind of frame, and once the group's `takes_rows` is false.
+
+    A row is a record in the format `packing`. Text and blobs fit no record, so with those `packing`
+    is None, and a row is a piece and its size.
     """
 
     pack: Callable[[Any, int], Any]
@@ -37,6 +41,7 @@ class RowPacker(NamedTuple):
 def make_packer(
     group: Any, keys: Sequence[Any], encoders: Sequence[Encoder], types: list[type]
 ) -> RowPacker:
+    """Generate the packer for dicts that have these keys, and values of these Python types."""
     names: dict[str, Any] = {"group": group}
     gets, tests, values = [], [f"len(data) == {len(encoders)}"], {}
     for at, (key, encoder, given) in enumerate(zip(keys, encoders, types, strict=True)):
@@ -61,18 +66,24 @@ def make_packer(
 def _as_record(
     packing: RecordFormat, values: dict[Encoder, str]
 ) -> tuple[Callable[..., bytes], tuple[str, ...]]:
-    """The function `pack`, and the statement that calls it. `values` has each slot's expression."""
+    """Return the function `pack` and the statement that calls it, for a row of numbers.
+
+    `values` has the expression that gives each channel's value.
+    """
     codes, arguments = "<q", []
     for encoder in packing.encoders:
         code = None if encoder.kind.shape else STRUCT_CODES.get(encoder.kind.dtype)
         codes += code or f"{encoder.width}s"
-        # A complex number has no code, and is converted to one of numpy's.
+        # `struct` has no code for a complex number, so it is packed as the bytes of a numpy scalar.
         arguments.append(values[encoder] + ("" if code or encoder.kind.shape else ".tobytes()"))
     return struct.Struct(codes).pack, (f"made = pack(time, {', '.join(arguments)})",)
 
 
 def _as_piece(values: dict[Encoder, str]) -> tuple[str, ...]:
-    """A frame that may be too large is left to the builder, which knows the limits."""
+    """Return the statements that make a row with text or blobs.
+
+    They leave a frame that may be too large to the builder, which knows the limits.
+    """
     overhead = PIECE_OVERHEAD + 8 + CHUNK_OVERHEAD * len(values)
     lengths = [f"len(chunks[{at}])" for at, encoder in enumerate(values) if encoder.native is None]
     return (

@@ -1,10 +1,11 @@
-"""A source's frames, from `flush` until the server acknowledges them. There is no I/O here.
+"""A source's queue, which holds its frames from `flush` until the server acknowledges them.
 
-- New frames gather in `frames`, which is sealed as a batch when it is large, or is to be sent.
-- A frame's number in its session never changes. Frames that are given up leave a hole.
-- A batch stays until its ack. With a spool, those in the middle of a long queue are only on disk:
-  they are the `spill`.
-- Everything here happens under `lock`, which all the source's threads share.
+- New frames gather in the open batch, `frames`. It is sealed as a `Batch` when it is large, or is
+  about to be sent.
+- A frame's number in its session never changes. Frames that are dropped leave a hole.
+- A batch stays until its ack. With a spool, the batches in the middle of a long queue are only on
+  disk: they are the `spill`.
+- Everything here happens under `lock`, which all the source's threads share. There is no I/O.
 """
 
 import threading
@@ -31,7 +32,7 @@ from rbnb.model.block import Block
 
 MAX_BATCH_BYTES = 2 << 20
 BATCH_OVERHEAD = 512
-_PARTS = 16  # a batch is at most about one part in so many of the queue
+_PARTS = 16  # a batch takes at most about 1/_PARTS of the queue
 
 _ID = attrgetter("id")
 _NOTHING = Block(0, 0, ())
@@ -51,17 +52,20 @@ class Batch:
     provisional: frozenset[str] = frozenset()  # the channels whose stamps have yet to be shifted
     jumps: tuple[LagJump, ...] = ()
     created: float = 0.0  # on the monotonic clock
-    sent: bool = False  # so the server may have it
+    sent: bool = False  # if so, the server may have stored it
     spooled: bool = False
-    removed: bool = False  # from the outbox
+    removed: bool = False  # it has left the outbox
 
     @property
     def is_held(self) -> bool:
-        """Its times depend on a verdict that is still to come."""
+        """Whether the batch must wait, since its times depend on a `LagJump` that is still open."""
         return any(jump.is_open for jump in self.jumps)
 
     def block(self) -> Block:
-        """Numbered from 0. It may be made without the lock, and by two threads at once."""
+        """Return the frames as one block, numbered from 0.
+
+        This may be called without the lock, and by two threads at once.
+        """
         content, final = self.content, not (self.jumps and self.is_held)
         if isinstance(content, Block):
             return content
@@ -73,15 +77,20 @@ class Batch:
 
 @dataclass(slots=True)
 class Spill:
-    """Batches that are in the spool alone. They come after `after`, and before all later ones."""
+    """The totals of the batches that are only in the spool, and not in memory.
 
-    after: int = 0  # an id
+    In the queue's order, they come after the batch `after`, and before all later ones in memory.
+    """
+
+    after: int = 0  # the id of a batch
     frames: int = 0
     size: int = 0
     sessions: dict[WriteSession, int] = field(default_factory=dict)  # how many frames are of each
 
 
 class Outbox:
+    """The queue of unacknowledged frames, and the count of the memory that they take."""
+
     def __init__(self, limit: int, session: WriteSession, channels: Channels) -> None:
         self._channels = channels
         self.lock = threading.RLock()  # so that a signal handler may flush or close
@@ -89,49 +98,53 @@ class Outbox:
         self.session = session  # of new frames
         self.batches: deque[Batch] = deque()
         self.spill = Spill()
-        self.limit = limit  # for memory
-        self.capacity = limit  # for memory and the spool together
+        self.limit = limit  # the most bytes in memory
+        self.capacity = limit  # the most bytes in memory and in the spool together
         self.size = 0  # in memory
-        self.room = limit  # at this size, a flush must ask what to do
+        self.room = limit  # from this size on, a flush must call `Waiter.until_room`
         self.seal_at = self._batch_bytes = min(limit // _PARTS, MAX_BATCH_BYTES)
         self.dropped = 0
         self.last_id = 0
-        self.jumps: list[LagJump] = []  # any that may still be open
+        self.jumps: list[LagJump] = []  # all that may still be open
         self.obsolete: list[int] = []  # the ids of batches that the spool can delete
         # The open batch. Bare records in it have the format `packing`.
         self.frames: list[Frame] = []
         self.packing: RecordFormat | None = None
         self.allow_future = False
         self._stamped: dict[str, bool] = {}
-        self.created = 0.0  # when it got its first frame
+        self.created = 0.0  # when the open batch got its first frame
         self._sealed_size = 0
-        self._number = 0  # of its first frame
+        self._number = 0  # the number of the open batch's first frame
         self._sealed_frames = 0
-        self._acknowledged = 0  # of the oldest batch, if that was sent in parts
+        self._acknowledged = 0  # frames of the oldest batch, if that was sent in parts
 
     @property
     def pending(self) -> int:
+        """The number of frames that are not acknowledged, in memory or in the spool."""
         return len(self.frames) + self._sealed_frames - self._acknowledged + self.spill.frames
 
     @property
     def is_full(self) -> bool:
-        """Otherwise any lack of room ends when the spool has taken some frames."""
+        """Whether memory and the spool together are full.
+
+        If not, any lack of room ends as soon as the spool has taken some frames.
+        """
         return self.size + self.spill.size >= self.capacity
 
     @property
     def oldest_id(self) -> int:
-        """Of the batches that have yet to be acknowledged."""
+        """The id of the oldest batch that is not acknowledged."""
         sealed = self.batches[0].id if self.batches else self.last_id + 1
         return min(sealed, self.spill.after + 1) if self.spill.frames else sealed
 
     @property
     def spill_end(self) -> int:
-        """The id that follows those of the spill."""
+        """The id of the first batch after the spill."""
         later = bisect_left(self.batches, self.spill.after + 1, key=_ID)
         return self.batches[later].id if later < len(self.batches) else self.last_id + 1
 
     def holds(self, session: WriteSession) -> bool:
-        """Whether it has frames of this session, which must be the oldest that is left."""
+        """Return whether any frames of a session are left. It must be the oldest session."""
         if self.spill.sessions.get(session) or (self.frames and session is self.session):
             return True
         return bool(self.batches) and self.batches[0].session is session
@@ -144,7 +157,10 @@ class Outbox:
         jumps: list[LagJump] | None = None,
         stamps: Mapping[str, int | None] | None = None,
     ) -> None:
-        """`doubts` and `stamps` are the builder's. The doubts are taken out of their list."""
+        """Add a frame to the open batch.
+
+        `jumps` and `stamps` are the builder's attributes of those names. This empties `jumps`.
+        """
         if size >= self._batch_bytes:  # the largest frame must travel alone
             self.seal()
         while jumps:
@@ -160,6 +176,7 @@ class Outbox:
         self.frames.append(frame)
 
     def add_record(self, record: bytes, packing: RecordFormat) -> None:
+        """Add a frame that is one timed record, as bare bytes if the open batch allows that."""
         if self.packing in (None, packing) and packing.size < self._batch_bytes:
             self.created = self.created if self.frames else monotonic()
             self.packing = packing
@@ -173,7 +190,7 @@ class Outbox:
         return self.jumps
 
     def limit_held_frames(self, now: int) -> None:
-        """The queue is full. Frames that wait for a verdict may take only half of it."""
+        """Force verdicts if the frames that wait for one take over half of the full queue."""
         if self.open_jumps():
             free = sum([each.size for each in takewhile(lambda b: not b.is_held, self.batches)])
             if 2 * free <= self.size:
@@ -181,6 +198,7 @@ class Outbox:
                     jump.conclude_for_room(now)
 
     def seal(self) -> None:
+        """Turn the open batch, if it has frames, into a `Batch` at the end of the queue."""
         if frames := self.frames:
             batch = Batch(0, self.session, 0, 0, 0, _NOTHING, created=self.created)
             if self._stamped:
@@ -190,7 +208,8 @@ class Outbox:
             count = len(frames)
             if frames is not self.frames:  # a signal handler has sealed them meanwhile
                 return
-            # Ctrl-C and signal handlers strike only at calls, so there is none until the last line.
+            # Ctrl-C and signal handlers can interrupt only at a call. There is no call from here to
+            # the last line, so the change is atomic.
             batch.content = frames, self.packing, self._channels.encoders
             batch.allow_future = self.allow_future
             batch.id = self.last_id = self.last_id + 1
@@ -202,17 +221,17 @@ class Outbox:
             self.batches.append(batch)
 
     def seal_full(self) -> None:
-        """In the thread that flushes, which also makes the block.
+        """Seal the open batch, which is full, and make its block in the flushing thread.
 
-        numpy often lets go of the interpreter, and beside a busy program the sender would each time
-        wait 5 ms to get it back.
+        numpy often releases the GIL. Beside a busy program, the sender's thread would wait 5 ms
+        each time to get it back.
         """
         self.seal()
         if self.batches and not self.batches[-1].jumps:
             self.batches[-1].block()
 
     def unsent(self, first_id: int, session: WriteSession) -> Iterator[Batch]:
-        """This session's batches from that id on, as far as they can be sent now."""
+        """Yield a session's batches from the id `first_id` on, as far as they can be sent now."""
         batches, spill = self.batches, self.spill
         while True:
             place = len(batches)
@@ -230,7 +249,7 @@ class Outbox:
             first_id = batch.id + 1
 
     def acknowledge(self, session: WriteSession, sequence: int) -> None:
-        """The server has dealt with this session's frames before `sequence`."""
+        """Remove a session's frames before number `sequence`, which the server has dealt with."""
         batches = self.batches
         while batches and batches[0].session is session and batches[0].first < sequence:
             if self.spill.frames and batches[0].id > self.spill.after:
@@ -242,7 +261,10 @@ class Outbox:
             self._remove(batches.popleft())
 
     def drop_oldest(self) -> bool:
-        """Returns whether it could. What was sent may be stored already, so that stays."""
+        """Drop the oldest batch that was never sent, and return whether there was one.
+
+        A batch that was sent may be stored already, so it stays.
+        """
         self.seal()
         if batch := next(self._ready(), None):
             self.dropped += batch.end - batch.first
@@ -254,7 +276,7 @@ class Outbox:
         self._remove(batch)
 
     def abandon(self) -> list[Batch]:
-        """Forget every frame, and return those that were in memory. A spool keeps what it has."""
+        """Empty the queue, and return the batches that were in memory. A spool keeps its own."""
         self.seal()
         batches, self.batches, self.spill = [*self.batches], deque(), Spill()
         if batches and self._acknowledged:
@@ -265,7 +287,7 @@ class Outbox:
         return batches
 
     def use_spool(self, capacity: int | None) -> None:
-        """With None, the spool has failed and takes no more."""
+        """Set the limits for a spool of this capacity. None means that the spool has failed."""
         if capacity is None:
             self.capacity = min(self.limit + self.spill.size, self.capacity)
         else:
@@ -274,13 +296,17 @@ class Outbox:
         self._resize(0)
 
     def recover(self, session: WriteSession, frames: int, size: int, last_id: int) -> None:
-        """Before the first flush: the spool has these from an earlier run."""
+        """Add frames that an earlier run left in the spool. Call this before the first flush."""
         self.spill.frames += frames
         self.spill.size += size
         self.spill.sessions[session], self.last_id = frames, last_id
 
     def note_spooled(self, batch: Batch, size: int | None) -> None:
-        """If its block is final, that takes `size` on disk, and about as much in memory."""
+        """Mark a batch as written to the spool.
+
+        `size` is its size on disk, which from now on also counts as its size in memory. It is None
+        if the batch's times may still change.
+        """
         batch.spooled = True
         if batch.removed:
             self.obsolete.append(batch.id)
@@ -289,12 +315,12 @@ class Outbox:
             batch.size = size + BATCH_OVERHEAD
 
     def ready(self) -> tuple[int, int]:
-        """The count and the size of the batches that are in memory to be sent next."""
+        """Return the count and the size of the unsent batches in memory that go out next."""
         sizes = [batch.size for batch in self._ready()]
         return len(sizes), sum(sizes)
 
     def spill_out(self, keep: int, is_safe: Callable[[Batch], bool]) -> None:
-        """Leave batches to the spool, apart from up to `keep` that are to be sent next."""
+        """Free the memory of spooled batches, apart from up to `keep` that go out next."""
         spill, after, size = self.spill, self.spill.after, 0
         if not spill.frames:
             for count, batch in enumerate(self._ready()):
@@ -313,19 +339,23 @@ class Outbox:
         self.batches += batches[:place] + batches[place + len(leaving) :]
 
     def spill_in(self, batch: Batch) -> None:
-        """The oldest batch of the spill has been read."""
+        """Put the oldest batch of the spill back in memory, after it was read from the spool."""
         self.batches.insert(bisect_left(self.batches, batch.id, key=_ID), batch)
         self.spill.after = batch.id
         self._move(batch, -1)
 
     def forget_spill(self) -> int:
-        """The spool has lost it. Returns how many frames that was."""
+        """Give up the spill, which the spool has lost, and return its number of frames."""
         count, self.spill = self.spill.frames, Spill()
         self._resize(0)
         return count
 
     def _note_stamps(self, stamps: Mapping[str, int | None], allow_future: bool) -> None:
-        """A batch is settled and screened as a whole, so its frames must be alike in this."""
+        """Note which channels of a new frame have provisional stamps.
+
+        A batch is shifted and rechecked as a whole. So the open batch is sealed first, if the frame
+        differs from it in which channels are stamped, or in `allow_future`.
+        """
         stamped = {name: stamp is not None for name, stamp in stamps.items()}
         if not stamped.items() <= self._stamped.items() or allow_future != self.allow_future:
             changes = any(self._stamped.get(name, yes) != yes for name, yes in stamped.items())
@@ -337,12 +367,13 @@ class Outbox:
                     self.session.first_stamps.setdefault(name, stamp)
 
     def _ready(self) -> Iterator[Batch]:
-        """Those before any spill that were never sent."""
+        """Yield the batches that were never sent, and that come before any spill."""
         spill = self.spill
         before = takewhile(lambda each: not spill.frames or each.id <= spill.after, self.batches)
         return (batch for batch in before if not batch.sent)
 
     def _move(self, batch: Batch, sign: int) -> None:
+        """Count a batch as moved into the spill (`sign` 1), or out of it (-1)."""
         spill, count = self.spill, sign * (batch.end - batch.first)
         spill.frames += count
         spill.size += sign * batch.size
@@ -358,7 +389,7 @@ class Outbox:
         self._resize(-batch.size)
 
     def _resize(self, change: int) -> None:
-        """Of the sealed batches."""
+        """Change the size of the sealed batches, and update the thresholds that depend on it."""
         self.size += change
         self._sealed_size += change
         self.seal_at = self._sealed_size + self._batch_bytes

@@ -1,7 +1,11 @@
-"""A session's frames, and the settling of stamps that were made before it was first opened.
+"""Write sessions, and the correction of the stamps that were made before a session was opened.
 
-A source has a session of its own. With a spool it first finishes those of earlier runs, each under
-its own id and numbering, so that the server knows what it has already stored.
+Each source has a session of its own. With a spool, it first finishes the sessions of earlier runs
+of the program. Each keeps its own id and frame numbers, so that the server can tell which frames it
+has already stored.
+
+Stamps that are made before the server's time is known are provisional. When their session is first
+opened, `settle` finds the shift that makes them true times.
 """
 
 import secrets
@@ -18,12 +22,13 @@ from rbnb.system.clocks import boot_id, is_synchronised, steady_ns
 
 @dataclass(slots=True)
 class Timescale:
-    """What is known of the clock that made a session's provisional stamps."""
+    """What is known of the clock that made a session's provisional stamps. A spool stores it."""
 
     boot: str
-    offset: int | None  # a stamp less the steady clock; None if the stamps are the wall clock's
+    offset: int | None  # a stamp minus the steady clock; None if the stamps are the wall clock's
     began: int
-    # As they were last noted: a stamp, the wall clock less that, and the system's word on it.
+    # As of the last `note`: a stamp, the wall clock minus that stamp, and whether the system said
+    # that its clock was synchronised.
     latest: int = MIN_TIME
     wall_error: int = 0
     synchronised: bool | None = None
@@ -40,12 +45,15 @@ class Timescale:
 
 @dataclass(slots=True, eq=False)
 class WriteSession:
+    """The frames of one `Source` object, which the server knows by `id` across connections."""
+
     timescale: Timescale
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     registered: dict[str, Channel] = field(default_factory=dict)
-    first_stamps: dict[str, int] = field(default_factory=dict)  # provisional, for each channel
+    # Each channel's first provisional stamp.
+    first_stamps: dict[str, int] = field(default_factory=dict)
     shift: int | None = None  # from provisional stamps to true times, once it is settled
-    # What is added to that for channels whose ring has later samples.
+    # An extra shift for each channel whose stamps would otherwise precede its samples in the ring.
     leads: dict[str, int] = field(default_factory=dict)
     limits: bytes = b""  # the `Limits` message with which it opens its ring
 
@@ -64,7 +72,10 @@ def settle(
     found: InitialRing,
     warn: Callable[[str], object],
 ) -> int:
-    """Find the shift of the first session, which has just been opened. The last is the source's."""
+    """Set the `shift` and the `leads` of `sessions[0]`, which has just been opened.
+
+    Returns the shift. The last of the `sessions` is the running source's own.
+    """
     session, stamps = sessions[0], sessions[0].first_stamps
     # For each channel, the least shift with which its stamps follow the ring's last time in it.
     least = {name: last_times[name] + 1 - at for name, at in stamps.items() if name in last_times}
@@ -76,7 +87,11 @@ def settle(
     now, horizon = steady_ns() + clock.true_offset(), clock.true_horizon()
 
     def must_follow(name: str) -> bool:
-        """As stamps would online, unless another writer has rightly come between."""
+        """Return whether a channel's stamps must move to follow its last time in the ring.
+
+        They must, as they would have online, unless that time is too far ahead, or is from another
+        writer that has had the ring since this session began.
+        """
         last = last_times[name]
         is_newer = found.arrival > began and found.last_times.get(name) == last
         return last <= horizon and not (is_newer and began < last <= now)
@@ -92,7 +107,7 @@ def settle(
 
 
 def _exact_shift(session: WriteSession, own: WriteSession, clock: SourceClock) -> int | None:
-    """None if the steady clock has started again since the stamps were made."""
+    """Return a session's shift, or None if the machine has rebooted since its stamps were made."""
     scale = session.timescale
     if session.shift is not None or scale.offset is None:
         return session.shift or 0
@@ -106,7 +121,11 @@ def _guessed_shift(
     least: int | None,
     warn: Callable[[str], object],
 ) -> int:
-    """Only the wall clock of that time is left to go by, and the order of the runs."""
+    """Estimate the shift of `sessions[0]`, whose stamps were made before a reboot.
+
+    The only evidence left is the wall clock of that time, the order of the sessions, and `least`,
+    the shift that the ring's last times call for. A doubtful result is warned of.
+    """
     scale, own = sessions[0].timescale, sessions[-1]
     end = steady_ns() + clock.true_offset()  # it ended before the next run began
     for later in reversed(sessions[1:]):

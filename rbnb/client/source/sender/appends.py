@@ -1,4 +1,4 @@
-"""One append on its way to the server: which frames it has, and the bytes of its message."""
+"""One append on its way to the server: which frames it has, and how its message is encoded."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,10 +20,13 @@ from rbnb.wire.zero_copy import field as message_field
 
 @dataclass(slots=True, eq=False)
 class PendingAppend:
-    """It has frames, changes to channels, or neither if it only asks for an ack.
+    """An append that is about to be sent, or is waiting for its ack.
 
-    Its frames are numbered so that they end at `end`, whichever were left out. The server stores an
-    append whole, so its count tells a later connection just which appends it has.
+    It has frames, or changes to channels, or neither if it only asks for an ack.
+
+    Its frames are numbered so that they end at `end`, even if some were left out. The server stores
+    an append whole or not at all, so the server's count tells a later connection exactly which
+    appends it has.
     """
 
     end: int
@@ -41,7 +44,10 @@ class PendingAppend:
         return sum([end - first for _, first, end in self.spans])
 
     def encode(self) -> bytes:
-        """A `WriteRequest`. This is the heavy part of sending, and needs no lock."""
+        """Return the serialised `WriteRequest`. This is the heavy part of sending.
+
+        It needs no lock. Frames that fail the `recheck` are left out, and are added to `refusals`.
+        """
         blocks: list[Block] = []
         allow_future = False
         for batch, first, end in self.spans:
@@ -69,7 +75,10 @@ class PendingAppend:
 
 
 def settled_block(batch: Batch, first: int, end: int) -> Block:
-    """These frames of a batch, with their true times if those are known."""
+    """Return a batch's frames from `first` up to `end`, with any provisional stamps corrected.
+
+    The stamps stay provisional if their session has not been settled yet.
+    """
     block = batch.block().slice(first - batch.first, end - batch.first)
     shift, leads = batch.session.shift, batch.session.leads
     if shift is None or not batch.provisional:
@@ -78,7 +87,7 @@ def settled_block(batch: Batch, first: int, end: int) -> Block:
 
 
 def _shifted(block: Block, shifts: Mapping[str, int]) -> Block:
-    """With the times of these channels moved, each by its own shift."""
+    """Return the block with the times of each channel in `shifts` moved by its shift."""
 
     def moved(timing: Timing, shift: int) -> Timing:
         return Timing(

@@ -1,9 +1,10 @@
-"""The source's side of the Write call, with no I/O: what to send next, and what each reply means.
+"""The source's side of the Write call: what to send and resend, and what each reply means.
 
-- `opened` says how far the session's frames are stored, so only the rest are sent again.
-- Frames from before a connection are screened against what `opened` says of the ring. If the server
-  still refuses an append, that is halved until the frame is found.
-- All methods are called under the outbox's lock.
+- Each call starts with the reply `opened`, which says how many of the session's frames are stored.
+  Only the rest are sent again, so no frame is lost or stored twice.
+- Frames that were queued before a connection are rechecked against what `opened` says of the ring.
+  If the server still refuses an append, that is halved until the bad frame is found.
+- All methods are called with the outbox's lock held. There is no I/O here.
 """
 
 import logging
@@ -42,17 +43,22 @@ from rbnb.wire.messages import decode_channel
 
 log = logging.getLogger("rbnb.client")
 
-# Refusals that someone can lift at the server, so the frames are kept.
+# Errors that someone can remedy at the server, so the source keeps its frames and tries again.
 BLOCKING = (StorageFull, Denied, Damaged)
 NEVER = sys.maxsize
 
 _CHANNELS_PER_APPEND = 500
-# The sources of one process share its interpreter, with each other and with the program.
-_CROWD = StreamBatching(process_time)
+# The sources of one process share the GIL, with each other and with the program. When they keep it
+# busy, they pause between appends, so that those get larger.
+_BATCHING = StreamBatching(process_time)
 
 
 class WriteProtocol:
-    """Methods take the time as `now`, by the steady clock."""
+    """The state machine of a source's Write calls, which `Uplink` drives.
+
+    For each call, the uplink sends `opening`, and then each `next_request`. It passes each reply to
+    `receive`, and the call's end to `call_ended`. `now` is always in seconds by the steady clock.
+    """
 
     def __init__(
         self,
@@ -62,29 +68,35 @@ class WriteProtocol:
         *,
         start_offline: bool,
     ) -> None:
-        """The last of the `sessions` is this source's. Unless `patient`, it must open at once."""
+        """The last of the `sessions` is this source's own, and the others are from its spool.
+
+        Unless `start_offline` is true, the source fails if its first call fails.
+        """
         self._open = opening
         self._sessions = sessions
         self._outbox, self._builder, self._clock, self._reports = parts
         self._start_offline = start_offline
         self._policy = SendPolicy(self._outbox.limit)
-        # Called for a frame that the server has refused. Screening puts its refusals in the append.
+        # Called for a frame that the server has refused, with its batch and its number. Frames that
+        # fail the recheck are in `PendingAppend.refusals` instead.
         self.on_refusal: Callable[[list[RefusedFrames], Batch, int], object] = lambda *_: None
-        self.keeps_frames = False  # when it fails for good, since they have a spool
+        self.keeps_frames = False  # true if a spool keeps the frames when the source fails
         self.ever_opened = self.connected = self.finishing = self.ended = False
-        self.progress = 0  # counts what has brought the queue nearer to its end
+        self.progress = 0  # rises with each step towards an empty queue
         self.failures = 0
         self.obstacle: Error | None = None  # why frames are not getting through, for now
         self.spool_must_commit = False  # before the next request goes out
-        # While there is nothing to send: at which size of the outbox, or when, there may be.
+        # While there is nothing to send: the size of the outbox, and the time, at which the sender
+        # should look again.
         self.wake_at_size, self.wake_at_time = NEVER, 0.0
-        self._reported: ClockDisagreement | None = None  # to the server, in this call
+        self._reported: ClockDisagreement | None = None  # what this call has told the server
         self._found: InitialRing | None = None
         self._awaited = 0  # someone waits for the batch with this id
         self._begin_session()
 
     @property
     def is_drained(self) -> bool:
+        """Whether the server has acknowledged every frame, and every change to a channel."""
         return not (self._outbox.pending or self._in_flight or self._builder.channels.unsent)
 
     @property
@@ -101,7 +113,10 @@ class WriteProtocol:
         return self._policy.in_flight
 
     def hurry(self) -> int:
-        """Someone waits for the frames so far. Returns the id of the last batch that has them."""
+        """Send the frames so far without delay, since someone waits for them.
+
+        Returns the id of the last batch that has them.
+        """
         for jump in self._outbox.open_jumps():
             jump.conclude()
         self._outbox.seal()
@@ -109,12 +124,12 @@ class WriteProtocol:
         return self._awaited
 
     def opening(self, now: float) -> pb.WriteRequest:
-        """The first message of a new call."""
+        """Return the first message of a new call."""
         self._asked, self.has_closed = now, False
         return pb.WriteRequest(open=self._open)
 
     def receive(self, reply: pb.WriteReply, now: float) -> bool:
-        """Returns whether there may be something to send now."""
+        """Handle a reply, and return whether there may be something to send now."""
         if not reply.HasField("ack"):
             self._opened(reply.opened, now)
             return True
@@ -126,6 +141,11 @@ class WriteProtocol:
         return False
 
     def next_request(self, now: float) -> PendingAppend | pb.WriteRequest | None:
+        """Return the next message to send, or None if there is none for now.
+
+        After None, `wake_at_size` and `wake_at_time` say when to ask again. An empty request renews
+        the lease.
+        """
         policy, outbox = self._policy, self._outbox
         self.wake_at_size = NEVER
         self.wake_at_time = policy.last_sent + transport.LEASE_SECONDS / 5
@@ -159,7 +179,10 @@ class WriteProtocol:
         return None
 
     def call_ended(self, error: Error) -> bool:
-        """Returns whether to call again at once."""
+        """Handle the end of a call, and return whether to call again without a delay.
+
+        An error that a retry cannot mend sets `ended`.
+        """
         was_connected, self.connected, self.wake_at_size = self.connected, False, NEVER
         self.failures += 1
         if self.has_closed and len(self._sessions) > 1:
@@ -182,7 +205,10 @@ class WriteProtocol:
         return False
 
     def give_up(self, error: Error) -> Error:
-        """The error with the frames that will not be sent now."""
+        """Return the error that ends the source, with the frames that will not be sent.
+
+        If a spool keeps the frames, the error only says so.
+        """
         count = self._outbox.pending
         if self.keeps_frames:
             kept = f"; the spool keeps its {counted(count, 'frame')}" if count else ""
@@ -191,28 +217,33 @@ class WriteProtocol:
             jump.conclude()
         blocks = []
         for batch in self._outbox.abandon():
-            with suppress(Exception):  # the failure may be that it cannot be made
+            with suppress(Exception):  # the source may have failed in making this very block
                 blocks.append(settled_block(batch, batch.first, batch.end))
         self._in_flight.clear()
         return self._reports.final_error(error, count, blocks)
 
     def _begin_session(self) -> None:
+        """Start on the oldest session that is left."""
         session = self._sessions[0]
         self._open.session, self._open.ring_id = session.id, ""
-        # The first of them may create the ring, which must then hold the frames of all.
+        # The first session may create the ring, which must then hold the frames of all. Joining the
+        # messages merges their limits.
         self._open.limits.ParseFromString(b"".join(each.limits for each in self._sessions))
         own = self._builder.channels.unsent
         self._unsent = own if len(self._sessions) == 1 else dict(session.registered)
         self._in_flight: deque[PendingAppend] = deque()
         self._stored = 0  # the number before which the server has acknowledged every frame
-        self._finished = 0  # and that before which every frame is acknowledged or given up
+        self._finished = 0  # the number before which every frame is acknowledged or refused
         self.has_closed = False  # this call has sent `close`
-        # While a refused append is searched: the most frames or channels in one, and its end.
+        # While the bad frame of a refused append is searched for: the most frames or channels that
+        # one append may have, and the end of the refused append.
         self._search: tuple[int, int] | None = None
 
     def _opened(self, opened: pb.Opened, now: float) -> None:
+        """Handle the first reply: learn the ring's state, and rewind to what must be resent."""
         session, outbox, clock = self._sessions[0], self._outbox, self._clock
-        if not opened.HasField("arrival"):  # it would refuse all frames after one that is given up
+        # The first release's server would refuse all frames after a dropped one.
+        if not opened.HasField("arrival"):
             raise Unavailable("the server is of an earlier release than this client: upgrade it")
         self._server = decode_clock(opened)
         clock.note_server_time(self._server, int(self._asked * SECOND), int(now * SECOND))
@@ -239,7 +270,7 @@ class WriteProtocol:
         self._in_flight.clear()
         self._stored = opened.sequence
         self._cursor = self._finished = max(self._finished, opened.sequence)
-        self._next_id = 0  # of the batch that the cursor is in
+        self._next_id = 0  # the id of the batch that the cursor is in
         outbox.acknowledge(session, self._finished)
         self._policy.reset()
         self._policy.last_sent = now
@@ -247,10 +278,12 @@ class WriteProtocol:
         self._reported = None
         self._pause = self._gather_until = 0.0
         self.ever_opened = self.connected = True
-        if not isinstance(self.obstacle, StorageFull | Damaged):  # until an ack says otherwise
+        # A full or damaged store remains an obstacle until an ack arrives.
+        if not isinstance(self.obstacle, StorageFull | Damaged):
             self.obstacle = None
 
     def _note_ring(self, opened: pb.Opened) -> None:
+        """Report a ring that was replaced or has lost frames, and prepare the next `Open`."""
         source = self._open.source
         if self._open.ring_id not in ("", opened.ring_id):
             self._unsent.update(self._sessions[0].registered)
@@ -301,13 +334,17 @@ class WriteProtocol:
         )
 
     def _isolate(self, cause: str) -> bool:
-        """The first append with no ack was refused. Returns whether the source can go on."""
+        """Narrow down what the server has refused, which is in the oldest append with no ack.
+
+        The next call resends it in smaller appends, until a single frame or channel is refused and
+        given up. Returns whether the source can go on.
+        """
         append = self._in_flight[0] if self._in_flight else None
         if append is None or not (count := append.count or len(append.channels)):
             return False
         self.progress += 1
         if append.spans and not append.recheck:
-            return True  # screening may tell which of its frames it was
+            return True  # the next call's recheck may find the bad frame
         if count > 1:
             self._search = count // 2, append.end
         elif append.channels:
@@ -330,6 +367,7 @@ class WriteProtocol:
         return may_wait and isinstance(error, (Unavailable, *BLOCKING))
 
     def _review_jumps(self, now: float) -> None:
+        """Give the verdicts that are due on open `LagJump`s, and plan to wake for the next."""
         stamp = self._clock.now()
         for jump in self._outbox.open_jumps():
             jump.review(stamp, self._builder.stamper.waits.last_full)
@@ -337,6 +375,7 @@ class WriteProtocol:
             self.wake_at_time = min(self.wake_at_time, now + (jump.deadline - stamp) / SECOND)
 
     def _next_append(self, now: float, urgent: bool) -> PendingAppend | None:
+        """Return the next append if one should go now. Changes to channels go before frames."""
         outbox, policy = self._outbox, self._policy
         needed = policy.needed
         if needed is None:
@@ -357,11 +396,11 @@ class WriteProtocol:
                 break
         if not append.spans:
             return None
-        self._gather_until = now + min(max(self._pause, _CROWD.pause(self)), 1)
+        self._gather_until = now + min(max(self._pause, _BATCHING.pause(self)), 1)
         return append
 
     def _take(self, batch: Batch, append: PendingAppend) -> bool:
-        """Add what fits of a batch to an append. Returns whether more may follow."""
+        """Add as much of a batch to an append as fits, and return whether more may follow."""
         first, count = max(batch.first, self._cursor), batch.end - batch.first
         if first >= batch.end:  # it was stored before the spool gave it back
             self._next_id = batch.id + 1

@@ -1,8 +1,8 @@
-"""Checks queued frames against the ring as a new connection finds it.
+"""Checks queued frames again, against the state of the ring that a new connection finds.
 
-A frame was checked when it was flushed, but only against what the source knew then. It may have
-been offline, or another writer may have had the ring since. The server refuses a block as a whole,
-so the frames that it would refuse are taken out here, and cost only themselves.
+A frame was checked when it was flushed, but only against what the source knew then. The source may
+have been offline, or another writer may have had the ring since. The server refuses a block as a
+whole, so the frames that it would refuse are taken out here, and the others are not lost with them.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,10 @@ from rbnb.model.timing import going_back, too_far_ahead
 
 
 class Recheck:
-    """Blocks must pass in the order in which they are sent."""
+    """Applies the server's checks of types and times to blocks, before they are sent.
+
+    It keeps each channel's last time, so blocks must pass in the order in which they are sent.
+    """
 
     def __init__(
         self, channels: Mapping[str, Channel], last_times: Mapping[str, int], horizon: int
@@ -30,7 +33,7 @@ class Recheck:
         self._horizon = horizon
 
     def split(self, block: Block, allow_future: bool) -> tuple[list[Block], RefusedFrames | None]:
-        """The stretches of frames that the ring takes, in its types, and the others."""
+        """Return the stretches of frames that the ring accepts, in its types, and the refused."""
         horizon = MAX_TIME if allow_future else self._horizon
         if all(self._surely_fits(track, horizon) for track in block.tracks):
             for track in block.tracks:
@@ -47,6 +50,7 @@ class Recheck:
         return kept, RefusedFrames(merge(refused).compacted(), causes[min(causes)])
 
     def _surely_fits(self, track: Track, horizon: int) -> bool:
+        """Return True if a quick test shows that all frames of the track will be accepted."""
         try:
             track.timing.check("")
         except InvalidFrame:
@@ -58,6 +62,7 @@ class Recheck:
         return max([self._last.get(name, MIN_TIME) for name in track.names])
 
     def _other_types(self, column: Column) -> bool:
+        """Return whether the ring has another type for any channel of the column."""
         known = (self._channels.get(name) for name in column.names)
         dtype, shape = column.type
         return any(
@@ -66,7 +71,7 @@ class Recheck:
         )
 
     def _unfit_values(self, block: Block) -> dict[int, str]:
-        """Why frames cannot be converted to the ring's types, by their place in the block."""
+        """Return why frames cannot be converted to the ring's types, by their index."""
         try:
             self._retyped(block)
         except InvalidFrame as error:
@@ -79,7 +84,10 @@ class Recheck:
         return {}
 
     def _add_unfit_times(self, block: Block, horizon: int, causes: dict[int, str]) -> None:
-        """A frame that is refused moves no channel's last time, so they are judged in order."""
+        """Add to `causes` the frames whose times go back, or are too far ahead.
+
+        A refused frame moves no channel's last time, so the frames are judged in order.
+        """
         spans: list[list[tuple[int, int, int]]] = [[] for _ in range(block.count)]
         for number, (layout, timing, _) in enumerate(block.tracks):
             times, bounds = timing.to_array(), as_array(layout.bounds)
@@ -103,14 +111,15 @@ class Recheck:
             self._last.update(dict.fromkeys(block.tracks[number].names, lasts[number]))
 
     def _retyped(self, block: Block) -> Block:
-        """Converted as `flush` would have, had it known the ring's types."""
+        """Convert a block to the ring's types, as `flush` would have if it had known them."""
 
         def converted(column: Column) -> Iterator[Column]:
             for row, name in enumerate(column.names):
                 alone = column.pick(row, name)
                 if self._other_types(alone):
                     channel, values = self._channels[name], column.values(row, 0, len(column))
-                    if {channel.dtype, column.type.dtype} & {*STRING_DTYPES}:  # never converted
+                    # Raises if the types differ.
+                    if {channel.dtype, column.type.dtype} & {*STRING_DTYPES}:
                         channel.updated(name, Channel(*column.type))
                     alone = to_column(name, values, channel, many=True) or alone
                 yield alone

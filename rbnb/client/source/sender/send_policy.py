@@ -1,11 +1,11 @@
-"""When a source sends, how much at once, and whether it asks for an ack. There is no I/O here.
+"""Decides when a source sends, how much at once, and whether it asks for an ack.
 
-- A frame that finds the link idle goes at once. While an ack is awaited, frames gather into a
-  larger append. Full appends need not wait.
-- Appends shrink while acks are slow, so that a thin link still shows progress every few seconds: to
-  `close`, to the lease, and to the pings that queue behind the data.
+- A frame that finds the connection idle goes at once. While an ack is awaited, frames gather into a
+  larger append. A full append need not wait.
+- Appends shrink while acks are slow, so that a slow network still shows progress every few seconds.
+  `close` needs that, and so do the lease and the pings that queue behind the data.
 - An ack costs both sides nearly as much as a small append. So while frames come one by one at a
-  steady pace, and nobody waits for them, one ack serves for several.
+  steady rate, and nobody waits for them, acks are deferred and one serves for several.
 """
 
 from rbnb.client.source.queue.outbox import MAX_BATCH_BYTES
@@ -17,45 +17,48 @@ _FIRST_BYTES = 64 << 10
 _QUICK_ACK_SECONDS = 1.0
 _SLOW_ACK_SECONDS = 4.0
 _FULL_IN_FLIGHT = 10
-_SMALLEST_FRAME = 80  # in the queue
+_SMALLEST_FRAME = 80  # the bytes that the smallest frame takes in the queue
 
-# An ack is asked for after this long, with the next append or else after twice as long by itself.
+# A deferred ack is asked for with the first append after this long. If no append comes, an empty
+# one asks for it after twice as long.
 DEFER_SECONDS = 0.1
 _STEADY_APPENDS = 8
 
 
 class SendPolicy:
+    """The flow control of one source. It does no I/O."""
+
     def __init__(self, limit: int) -> None:
-        """`limit` is the queue's."""
+        """`limit` is the most bytes that the source's queue holds."""
         self._limit = limit
         self.append_bytes = min(_FIRST_BYTES, limit // 4)
-        self.worth_sending = 0  # at this size, a pause ends
+        self.worth_sending = 0  # frames stop gathering at this size, even during a pause
         self._round_trip = _SLOW_ACK_SECONDS
         self.reset()
 
     def reset(self) -> None:
-        """For a new connection."""
+        """Forget the appends in flight, for a new connection."""
         self.awaited = 0  # appends whose ack is on its way
         self.in_flight = 0  # bytes
-        self.deferred_since: float | None = None  # the first append that no ack is asked for
+        self.deferred_since: float | None = None  # when the oldest append with a deferred ack went
         self.last_sent = 0.0
-        self._steady = 0  # how many appends in a row found the link idle
+        self._steady = 0  # rises while appends find the connection idle
 
     def fit_ring(self, frames: int, nbytes: int) -> None:
-        """Let no more gather than a small part of a ring with these limits, or of the queue."""
+        """Limit the gathering of frames to a small part of the ring, and of the queue."""
         most = min(frames * _SMALLEST_FRAME, nbytes, self._limit)
         self.worth_sending = min(most // RING_PARTS, LARGE_BYTES)
 
     @property
     def needed(self) -> int | None:
-        """How many bytes must wait for an append to go now. None if none may."""
+        """The bytes that must be waiting for an append to go now, or None if none may go."""
         if not self.awaited:
             return 0
         has_room = self.awaited < _FULL_IN_FLIGHT and self.in_flight < self._limit // 2
         return self.append_bytes if has_room else None
 
     def send(self, append: PendingAppend, now: float, *, urgent: bool) -> bool:
-        """Note an append. Returns whether its ack is to be deferred."""
+        """Record that an append is sent, and return whether its ack is to be deferred."""
         is_steady = self._round_trip < now - self.last_sent < DEFER_SECONDS and not self.awaited
         if urgent:
             self._steady = 0
@@ -75,7 +78,11 @@ class SendPolicy:
         return False
 
     def acknowledge(self, size: int, last_size: int, waited: float) -> None:
-        """An ack for `size` bytes came `waited` after the last append that it covers."""
+        """Record an ack for `size` bytes, and adapt the size of appends to its delay.
+
+        `last_size` is the size of the last append that it covers, which was sent `waited` seconds
+        ago.
+        """
         self.awaited -= 1
         self.in_flight -= size
         self._round_trip = min(waited, 2 * self._round_trip)

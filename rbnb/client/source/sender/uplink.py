@@ -1,4 +1,4 @@
-"""The threads that carry the protocol's messages, across lost links and restarts."""
+"""The threads that carry a source's messages, and reconnect after a lost connection."""
 
 import logging
 import threading
@@ -29,18 +29,27 @@ def _now() -> float:
 
 @dataclass(slots=True)
 class _Attempt:
-    """One call. Its sender runs in a thread of gRPC's, and may outlive it for a moment."""
+    """The state of one Write call.
+
+    Its requests are sent by a thread of gRPC's, which may outlive the call for a moment.
+    """
 
     began: float = field(default_factory=_now)
     over: bool = False
     fault: Exception | None = None
     wakeup: Wakeup = field(default_factory=Wakeup)  # the sender sleeps on it
     asleep: bool = False
-    # Waiting in gRPC for a reply wakes a thread ten times a second, so it waits here until then.
+    # A thread that waits in gRPC is woken ten times a second. So the reader waits on this event
+    # until a reply is due.
     reply_due: threading.Event = field(default_factory=threading.Event)
 
 
 class Uplink:
+    """Makes one Write call after another, and does the I/O that a `WriteProtocol` asks for.
+
+    Its own thread makes the calls and reads the replies. A thread of gRPC's sends the requests.
+    """
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -61,19 +70,19 @@ class Uplink:
         threading.Thread(target=self._run, name="rbnb-source", daemon=True).start()
 
     def wake(self) -> None:
-        """There may be something to send. Call this with the lock."""
+        """Wake the sender, since there may be something to send. Call this with the lock."""
         self._protocol.wake_at_size, attempt = NEVER, self._attempt
         if attempt.asleep:
             attempt.asleep = False
             attempt.wakeup.wake()
 
     def hurry(self) -> None:
-        """Someone waits, so do not wait to retry."""
+        """Wake the sender, and skip any delay before the next retry, since someone waits."""
         self.wake()
         self._retry.wake()
 
     def stop(self) -> None:
-        """End at once. Call this without the lock."""
+        """End the call and the threads at once. Call this without the lock."""
         with self._outbox.lock:
             self._protocol.ended, self._protocol.connected = True, False
             self.hurry()
@@ -94,7 +103,7 @@ class Uplink:
                     break
                 self._adjust_pings(attempt, protocol.progress != progress)
                 at_once = protocol.call_ended(failure)
-                self._retry.wait(0)  # a ring during the call must not cut the next delay short
+                self._retry.wait(0)  # discard a `hurry` from during the call
                 self._outbox.changed.notify_all()
             if protocol.progress != progress:
                 backoff.reset()
@@ -105,6 +114,10 @@ class Uplink:
         self._connection.close()
 
     def _adjust_pings(self, attempt: _Attempt, progress: bool) -> None:
+        """Allow pings more time if a call has broken with much data in flight and no progress.
+
+        On a slow network, a ping that queues behind that data may time out and break the call.
+        """
         connection, protocol = self._connection, self._protocol
         large = protocol.connected and protocol.bytes_in_flight > _LARGE_BYTES
         if progress:
@@ -113,7 +126,7 @@ class Uplink:
             connection.ping_seconds = transport.longer_ping(connection.ping_seconds)
 
     def _run_call(self, attempt: _Attempt) -> Error:
-        """Returns why the call has ended."""
+        """Make one call, and return the error that says why it has ended."""
         try:
             self._read_replies(attempt)
             if attempt.fault:
@@ -155,6 +168,7 @@ class Uplink:
             attempt.fault = fault
 
     def _encoded(self, append: PendingAppend) -> bytes:
+        """Encode an append, and save any frames that its recheck refuses beside the spool."""
         message = append.encode()
         if append.refusals and self._spooler:
             batch, first, _ = append.spans[0]
@@ -162,7 +176,7 @@ class Uplink:
         return message
 
     def _next_request(self, attempt: _Attempt) -> PendingAppend | pb.WriteRequest | None:
-        """Waits for it. None is the end of the call."""
+        """Wait for the next request, and return it. None ends the call."""
         protocol, spooler = self._protocol, self._spooler
         while True:
             with self._outbox.lock:
@@ -174,8 +188,8 @@ class Uplink:
                 if protocol.replies_due and not attempt.reply_due.is_set():
                     attempt.reply_due.set()
             if spooler and must_commit and not spooler.commit() and protocol.has_closed:
-                # The spool will send these frames again. The ring knows them for repeats only
-                # while their session has not closed.
+                # The spool still has acknowledged frames, and will send them again. The ring
+                # recognises them as repeats only while their session is open, so do not close it.
                 return None
             if spooler and self._outbox.spill.frames:
                 spooler.wake()

@@ -1,6 +1,7 @@
-"""A source's unacknowledged batches on local disk, in SQLite.
+"""The spool's file: a SQLite database of a source's unacknowledged batches.
 
-docs/internals/format.md describes the file.
+If the file is damaged, the rows that can still be read are copied to a new one.
+docs/internals/format.md describes the format.
 """
 
 import json
@@ -29,7 +30,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FILE_NAME = "spool.sqlite"
 VERSION = 1
-# More rows than lie under any page but the few at the top of SQLite's tree.
+# Salvaging gives up after this many unreadable rows in a row. That is more than lie under any page,
+# except the few at the top of SQLite's tree.
 _MAX_MISSES = 100_000
 
 _TABLES = f"""
@@ -43,6 +45,8 @@ COMMIT;
 
 
 class SpoolRow(NamedTuple):
+    """One batch as it is stored, in the table `batches`."""
+
     id: int
     session: str
     first: int
@@ -52,7 +56,7 @@ class SpoolRow(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """What the spool has of one earlier session."""
+    """The totals of the frames that the spool has of one earlier session."""
 
     session: WriteSession
     frames: int
@@ -61,7 +65,7 @@ class Backlog(NamedTuple):
 
 
 def _salvaging(method: F) -> F:
-    """If SQLite finds the file damaged, the method runs again on a copy of what can be read."""
+    """Decorate a method so that, if the file is damaged, it runs again on a salvaged copy."""
 
     @wraps(method)
     def run(spool: "Spool", *arguments: Any) -> Any:
@@ -78,7 +82,10 @@ def _salvaging(method: F) -> F:
 
 
 class Spool:
-    """One thread at a time may use it. Each change is synced before its method returns."""
+    """Reads and writes the database, whose lock keeps other sources out.
+
+    One thread at a time may use it. Each change is synced to disk before its method returns.
+    """
 
     def __init__(self, folder: Path, source: str, on_damage: Callable[[str], object]) -> None:
         self.folder = folder
@@ -93,7 +100,10 @@ class Spool:
 
     @_salvaging
     def backlogs(self) -> list[Backlog]:
-        """Oldest first. SQLite's own grouping would copy all the samples."""
+        """Return the backlog of each session, oldest first.
+
+        The rows are summed here, since SQLite's GROUP BY would copy all the samples.
+        """
         totals: dict[str, tuple[int, int, int]] = {}
         query = "SELECT id, session, end - first, length(data) FROM batches ORDER BY id"
         for last_id, name, count, length in self._database.execute(query):
@@ -103,7 +113,7 @@ class Spool:
 
     @_salvaging
     def read(self, after: int, most: int, nbytes: int) -> list[SpoolRow]:
-        """The next rows after this id: at least one, and not far beyond `nbytes`."""
+        """Return up to `most` rows after the id `after`, stopping once they reach `nbytes`."""
         rows, query = [], "SELECT * FROM batches WHERE id > ? ORDER BY id LIMIT ?"
         with closing(self._database.execute(query, (after, most))) as cursor:
             for fields in cursor:
@@ -119,7 +129,10 @@ class Spool:
         obsolete: Sequence[int],
         notes: Mapping[tuple[str, str], Any],
     ) -> None:
-        """All of it or none. A row replaces any with its id."""
+        """Write rows and notes, and delete the `obsolete` ids, in one transaction.
+
+        A row replaces any that has the same id.
+        """
         database = self._database
         with database:
             database.execute("BEGIN")
@@ -130,11 +143,14 @@ class Spool:
 
     @_salvaging
     def shrink(self) -> None:
-        """It holds no batch, so give its room back to the disk."""
+        """Give the file's free space back to the disk. Call this only when it holds no batch."""
         self._database.executescript("DELETE FROM notes; PRAGMA incremental_vacuum;")
 
     def notes_on(self, session: WriteSession) -> dict[tuple[str, str], Any]:
-        """A copy of what a later run needs to know of a session, by how often it changes."""
+        """Return a copy of what a later run needs to know of a session, by session id and topic.
+
+        Topics are separate since some change often, and only those that have changed are written.
+        """
         return {
             (session.id, "clock"): {"shift": session.shift, **asdict(session.timescale)},
             (session.id, "leads"): session.leads,
@@ -168,6 +184,7 @@ class Spool:
         return session
 
     def _salvage(self) -> None:
+        """Replace the damaged file by a copy of its readable rows, and keep the old file too."""
         path, fresh = self.folder / FILE_NAME, self.folder / "salvaged.sqlite"
         kept = self.folder / f"damaged-{secrets.token_hex(4)}.sqlite"
         fresh.unlink(missing_ok=True)
@@ -187,6 +204,7 @@ class Spool:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Translate the errors of SQLite and of the system into rbnb's."""
         try:
             yield
         except OSError as error:
@@ -210,8 +228,9 @@ class Spool:
 def _connect(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     try:
-        # The lock stays until the process ends, however it does. Small pages waste little room on
-        # small batches, and an undo journal does not write a large one twice.
+        # The exclusive lock is held until the file is closed or the process ends, however it does.
+        # Small pages waste little room on small batches. A rollback journal, unlike a WAL, does not
+        # write a large batch twice.
         database.executescript(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 1024;"
             "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;"
@@ -235,7 +254,7 @@ def to_row(batch: Batch) -> SpoolRow:
 
 
 def to_batch(row: SpoolRow, session: WriteSession) -> tuple[Batch, bool]:
-    """Also says whether the row is sound. If it is not, the batch has no samples."""
+    """Return the batch in a row, and whether its checksum is right. If not, it has no samples."""
     size = len(row.data) + BATCH_OVERHEAD
     batch = Batch(row.id, session, row.first, row.end, size, Block(0, 0, ()), spooled=True)
     if row.crc != _crc(batch, row.data):
@@ -252,7 +271,11 @@ def _crc(batch: Batch, data: bytes) -> int:
 
 
 def _copy_readable(damaged: sqlite3.Connection, fresh: sqlite3.Connection) -> None:
-    """A batch whose samples are unreadable gets zeros, so that its checksum counts it as lost."""
+    """Copy the notes and the batches that can still be read to a fresh database.
+
+    A batch whose samples are unreadable gets zeros, so that it fails its checksum and is reported
+    as lost.
+    """
     with fresh:
         fresh.execute("BEGIN")
         for _, *note in _readable(damaged, "notes", "session, topic, json"):
@@ -269,7 +292,10 @@ def _copy_readable(damaged: sqlite3.Connection, fresh: sqlite3.Connection) -> No
 
 
 def _readable(database: sqlite3.Connection, table: str, columns: str) -> Iterator[Any]:
-    """Each row with its id first. Rows are sought one by one, to get past a bad page."""
+    """Yield each readable row of a table, with its id first.
+
+    Each row is looked up by itself, to get past a bad page.
+    """
     query, after, misses = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? LIMIT 1", 0, 0
     while misses < _MAX_MISSES:
         try:

@@ -1,7 +1,8 @@
 """The thread that moves batches between a source's outbox and its spool.
 
-It writes only when a frame has gone without its ack for half a second, and then writes all that
-has none. So it writes nothing while acks keep up.
+It writes only when a frame has gone without an ack for half a second, and then writes all frames
+that have none. So it writes nothing while acks keep up. Frames that the ring refuses are saved as
+files beside the spool.
 """
 
 import logging
@@ -31,6 +32,8 @@ _MAX_READY = 256  # batches that are kept in memory to be sent next
 
 
 class Spooler:
+    """Writes late batches to the spool, deletes acknowledged ones, and reads the spill back."""
+
     def __init__(
         self,
         folder: Path,
@@ -38,7 +41,7 @@ class Spooler:
         capacity: int,
         parts: tuple[Outbox, SourceClock, Reports],
     ) -> None:
-        """What earlier runs have left becomes the start of the outbox."""
+        """Open the spool. The frames that earlier runs left there go to the front of the outbox."""
         self._outbox, self._clock, self._reports = outbox, _, _ = parts
         self._source = source
         self._capacity = capacity
@@ -57,7 +60,7 @@ class Spooler:
             self._spool.close()
             raise
         self.sessions = [*(each.session for each in backlogs), outbox.session]
-        # What the spool has of the sessions that it knows.
+        # The notes that the spool holds on each session, so that only changes are written.
         self._notes = {each.session: self._spool.notes_on(each.session) for each in backlogs}
         for session, frames, size, last_id in backlogs:
             outbox.recover(session, frames, size, last_id)
@@ -65,29 +68,32 @@ class Spooler:
         outbox.use_spool(self._room)
 
     def start(self, on_read: Callable[[], object]) -> None:
-        """`on_read` is called under the lock, when batches have come back from the spool."""
+        """Start the thread. It calls `on_read`, with the lock, after it has read batches back."""
         self._on_read = on_read
         self.wake()
         threading.Thread(target=self._run, name="rbnb-spool", daemon=True).start()
 
     @property
     def lags(self) -> bool:
-        """Whether it has yet to take enough frames to make a difference to memory."""
+        """Whether so much has yet to be spooled that writing it would free memory."""
         outbox = self._outbox
         return outbox.size - sum(b.size for b in outbox.batches if b.spooled) >= outbox.limit // 4
 
     def wake(self, *, urgent: bool = False) -> None:
-        """If `pressed`, it writes at once, since memory is full."""
+        """Wake the thread. If `urgent`, memory is full, so it writes without waiting for acks."""
         self._is_urgent |= urgent
         self._wakeup.wake()
 
     def save_refused(self, refusals: Sequence[RefusedFrames], batch: Batch, first: int) -> None:
-        """Save refused frames before a later append lets the server pass over them."""
+        """Save refused frames to files, before a later append lets the server skip them.
+
+        They are from the append that starts in `batch`, at the frame number `first`.
+        """
         blocks, label = [each.block for each in refusals], f"{batch.session.id[:8]}-{first}"
         self._refused.save(blocks, label, dict(batch.session.registered))
 
     def commit(self, *, everything: bool = False) -> bool:
-        """Bring the spool up to date, and say whether it is. Call this without the lock."""
+        """Bring the spool up to date, and return whether that worked. Call it without the lock."""
         with self._busy:
             if self._closed:
                 return False
@@ -99,7 +105,7 @@ class Spooler:
             return True
 
     def close(self) -> None:
-        """Write all that has no ack. `failure` then says if that failed."""
+        """Write all unacknowledged frames, and close the spool. `failure` says if that failed."""
         with self._busy:
             self.commit(everything=True)
             if not self._closed:
@@ -109,6 +115,7 @@ class Spooler:
 
     @property
     def _room(self) -> int:
+        """The spool's capacity less the files of refused frames, which may take up to half."""
         return self._capacity - min(self._refused.nbytes, self._capacity // 2)
 
     def _run(self) -> None:
@@ -140,6 +147,7 @@ class Spooler:
             self._reports.add_loss(0, text)
 
     def _write(self, everything: bool) -> None:
+        """Write the batches and notes that are due. The lock is not held during the I/O."""
         outbox = self._outbox
         with outbox.lock:
             batches = self._due(everything)
@@ -165,6 +173,7 @@ class Spooler:
             self._has_rows, self._notes = False, {}
 
     def _due(self, everything: bool) -> list[Batch]:
+        """Return the batches to write now: the new ones, and those whose times have changed."""
         outbox = self._outbox
         self._tentative = {each for each in self._tentative if not each.removed}
         has_new_guess = [jump for jump in outbox.open_jumps() if jump.lower_guess()]
@@ -190,7 +199,7 @@ class Spooler:
         outbox.changed.notify_all()
 
     def _changed_notes(self, writing: bool) -> dict[WriteSession, dict[tuple[str, str], Any]]:
-        """Of the sessions that are in the spool, or are about to be."""
+        """Return the notes that have changed, of the sessions that are or will be in the spool."""
         own = self._outbox.session
         if writing and own.shift is None:
             own.timescale.note(self._clock)
@@ -203,6 +212,7 @@ class Spooler:
         return changed
 
     def _read(self) -> None:
+        """Read the next spilled batches back, if the sender is about to run out of batches."""
         outbox = self._outbox
         with outbox.lock:
             count, size = outbox.ready()
@@ -226,13 +236,19 @@ class Spooler:
 
 
 class RefusedFiles:
+    """Saves the frames that a ring has refused as .npz files in the spool's folder."""
+
     def __init__(self, folder: Path, source: str) -> None:
         self._folder = folder
         self._source = source
         self.nbytes = sum(each.stat().st_size for each in folder.glob("refused-*.npz"))
 
     def save(self, blocks: Sequence[Block], label: str, channels: Mapping[str, Channel]) -> None:
-        """Frames that are refused again after a lost link have the same label, and so one file."""
+        """Write the blocks to files that are named after `label`.
+
+        Frames that are refused again after a lost connection have the same label, so they replace
+        their file.
+        """
         from rbnb.formats.save import ExportOptions, save
 
         for number, block in enumerate(_in_order(blocks)):
@@ -242,14 +258,14 @@ class RefusedFiles:
             try:
                 save([as_series(self._source, block, channels)], path, ExportOptions("npz"))
                 self.nbytes += path.stat().st_size
-            except (Error, OSError) as error:  # to wait for room would cost newer frames too
+            except (Error, OSError) as error:  # waiting for room would lose newer frames too
                 log.error("cannot keep the refused %s in %s: %s", count, path, error)
             else:
                 log.warning("source %r keeps the refused %s in %s", self._source, count, path)
 
 
 def _in_order(blocks: Sequence[Block]) -> Iterator[Block]:
-    """As few blocks as will do, in each of which a channel has one type and does not go back."""
+    """Merge blocks into few, in each of which a channel has one type and never goes back."""
     kinds = {(name, place[1].type) for each in blocks for name, place in each.places.items()}
     if len(kinds) == len(dict(kinds)):
         firsts = accumulate((each.count for each in blocks), initial=0)

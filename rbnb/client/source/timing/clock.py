@@ -1,12 +1,13 @@
 """The clock that stamps a source's samples.
 
 - It follows this machine's wall clock or the server's, by the rule in `rbnb.model.clocks`.
-- The server's time is kept as an offset from the steady clock, so a step of the wall clock is
-  judged at once, also while the server is away.
-- Until it is settled, it counts on by the steady clock from the wall's time at its start. Such
-  stamps are provisional, and are shifted later.
-- It does not follow a step back of under a minute. It runs a little slow until it has met the
-  other clock, so that stamps keep their order and nearly their spacing.
+- The server's time is kept as an offset from the steady (monotonic) clock. So a step of the wall
+  clock is noticed at once, even while the server is away.
+- It is settled when the source first opens its ring, and so learns which clock to trust. Until then
+  it counts on by the steady clock from the wall time at its start. Those stamps are provisional,
+  and are shifted when it is settled.
+- It does not follow a step back of under a minute. It slews instead: it runs a little slow until it
+  meets the other clock, so that stamps keep their order and nearly their spacing.
 """
 
 from collections.abc import Callable
@@ -37,12 +38,19 @@ _READING_ERROR = SECOND // 1000
 
 
 def wall_offset() -> int:
-    """The wall clock less the steady one. A thread switch can only add to a reading."""
+    """Return the wall clock minus the steady clock.
+
+    A thread switch can only add to a reading, so this takes the least of three.
+    """
     return min(-steady_ns() + time_ns() for _ in range(3))
 
 
 class SourceClock:
-    """Not thread-safe. `on_disagreement` is called when the clocks begin or cease to disagree."""
+    """Gives the timestamps of one source, in nanoseconds.
+
+    It is not thread-safe. `on_disagreement` is called when this machine's clock and the server's
+    begin or cease to disagree.
+    """
 
     def __init__(
         self,
@@ -57,9 +65,10 @@ class SourceClock:
         self.provisional_offset = wall_offset()
         self._warn = warn
         self._on_disagreement = on_disagreement
-        self._server: ServerClock | None = None  # its last reading
+        self._server: ServerClock | None = None  # the server's last reading of its clock
         self._server_offset = 0
-        # The last reading of the wall clock, what made a stamp of it, and until when that holds.
+        # The last reading of the wall clock, the correction that turns a reading into a stamp, and
+        # the wall time until which that correction holds.
         self._wall = self._correction = self._valid_until = 0
         # The stamp and the steady clock when the clocks were last compared.
         self._compared: tuple[int, int] | None = None
@@ -67,6 +76,7 @@ class SourceClock:
         self._steady_offset = self.provisional_offset
 
     def now(self) -> int:
+        """Return the stamp for this moment. Most calls read only the wall clock."""
         wall = time_ns()
         if self._wall <= wall < self._valid_until:
             self._wall = wall
@@ -74,12 +84,15 @@ class SourceClock:
         return self._compare()
 
     def at(self, steady: int) -> int:
-        """The stamp for a moment in the recent past."""
+        """Return the stamp for a recent moment, which is given by the steady clock."""
         self.now()
         return steady + self._steady_offset
 
     def best_time(self) -> int | None:
-        """The time as it is best known, which a provisional stamp is not. None if it is unknown."""
+        """Return the best estimate of the true time, or None if there is none yet.
+
+        Unlike `now`, this never returns a provisional stamp.
+        """
         if self.settled or self.choice == "local":
             return self.now()
         if self._server is None:
@@ -87,27 +100,28 @@ class SourceClock:
         return steady_ns() + self.true_offset()
 
     def true_offset(self) -> int:
-        """From the steady clock to the one that is believed. The server must have been heard."""
+        """Return the trusted clock minus the steady clock. The server's time must be known."""
         own, steady = wall_offset(), steady_ns()
         return self._choose_time(own + steady, steady)[0] - steady
 
     def server_lead(self) -> int:
-        """The server's clock less the one that is believed."""
+        """Return the server's clock minus the trusted clock."""
         return self._server_offset - self.true_offset()
 
     def true_horizon(self) -> int:
-        """As `horizon`, also while stamps are still provisional."""
+        """Return the latest time that a sample may have, even before the clock is settled."""
         return self._choose_time(time_ns(), steady_ns())[1]
 
     def note_server_time(self, server: ServerClock, asked: int, answered: int) -> None:
-        """The server has read its clock between these two moments of the steady clock."""
+        """Learn the server's time, which it read between two moments of our steady clock."""
         least, most = server.time - answered, server.time - asked
         if self._server is None:
             self._server_offset = least
         else:
             # An answer that was slow says little, so the offset moves only as far as it must.
             self._server_offset = min(max(self._server_offset, least), most)
-            # What the server has said before counts against it too, should its clock go back.
+            # The server's earlier readings count as times that it has seen, so that they reveal it
+            # if its clock goes back.
             said = self._server.time - max(self._server.stepped, 0)
             seen = max(server.latest_arrival, self._server.latest_arrival, said)
             server = server._replace(latest_arrival=seen)
@@ -116,7 +130,7 @@ class SourceClock:
         self._choose_time(time_ns(), steady_ns())
 
     def settle(self, shift: int) -> None:
-        """Provisional stamps have been moved by `shift`, and later ones follow them."""
+        """End the provisional stamps. They were moved by `shift`, and later ones follow them."""
         self._compare()
         assert self._compared
         stamp, steady = self._compared
@@ -127,6 +141,7 @@ class SourceClock:
             self._warn(unset_warning(stamp))
 
     def _compare(self) -> int:
+        """Read all the clocks, renew the correction that `now` applies, and return a stamp."""
         steady, wall = steady_ns(), time_ns()
         if self.settled:
             stamp, self.horizon = self._choose_time(wall, steady)
@@ -150,20 +165,24 @@ class SourceClock:
         self._wall, self._correction = wall, stamp - wall
         self._valid_until = 0 if slewing else wall + _VALID_FOR
         self._compared = stamp, steady_ns()
-        # Left alone, it would tremble with each reading, and close moments would change places.
+        # Small changes are ignored. Otherwise the offset would jitter with each reading, and `at`
+        # could swap the order of two close moments.
         if abs(stamp - steady - self._steady_offset) > _READING_ERROR:
             self._steady_offset = stamp - steady
         return stamp
 
     def _choose_time(self, wall: int, steady: int) -> tuple[int, int]:
-        """The time by the chosen clock, and the latest that a sample may have."""
+        """Return the time by the trusted clock, and the latest time that a sample may have.
+
+        This also notes whether the two clocks disagree.
+        """
         assert self._server
         server = ServerClock(steady + self._server_offset, *self._server[1:])
         ahead, before, found = wall - server.time, self.disagreement, None
         by_server, horizon = self.choice == "server", server.horizon
         if abs(ahead) >= TOLERANCE - (_HYSTERESIS if before else 0):
             unset = server.is_worse_than(wall, is_synchronised())
-            if unset or not by_server:  # or else the user has said that this clock is wrong
+            if unset or not by_server:  # with clock="server", a wrong local clock is no news
                 by_server = by_server or (self.choice == "auto" and not unset)
                 found = ClockDisagreement(ahead, unset, by_server)
             if unset:

@@ -1,9 +1,9 @@
-"""Keeps a run near the clock, for `track_clock`, by steps too small to be gaps.
+"""Keeps a run near the clock, for `track_clock`, in steps that are too small to be gaps.
 
-- The lag is the clock at a flush, less the time of its last sample. Delays only add to it, so the
-  least lag over a stretch of flushes is the drift.
-- A lag below 0 is certain, since no sample comes from the future. One above 0 may be a backlog,
-  and counts only if it is steady, and the source's own queue has not held the program up.
+- The lag is the clock's time at a flush, minus the time of its last sample. Delays only add to it,
+  so the least lag over a stretch of flushes measures the drift.
+- A lag below 0 is surely drift, since no sample comes from the future. A lag above 0 may be a
+  backlog. It counts only if it is steady, and the source's queue has not blocked the program.
 - A step is under half a period, so time never goes back, and no gap appears.
 """
 
@@ -18,30 +18,37 @@ _TOLERANCE = 2_000_000
 _SHORTEST_STRETCH = 2 * SECOND
 _LONGEST_STRETCH = 30 * SECOND
 _FLUSHES_IN_STRETCH = 8
-# Each step costs a run, so those in one frame are this far apart, by whichever is less.
+# Each step starts a new run, which takes space. So the steps in one frame are this many samples
+# apart, or this frequent, whichever brings them closer together.
 _SAMPLES_APART = 500
 _STEPS_A_SECOND = 200
 
 
 class Drift(NamedTuple):
-    """What is known of one run. Lags count from its latest anchor."""
+    """The measurements of one run's drift. Lags count from the run's latest anchor."""
 
     since: int  # the clock when this stretch began
     flushes: int = 0
     least: int | None = None
-    least_before: int = 0  # in the stretch before
+    least_before: int = 0  # the least lag of the previous stretch
     owed: int = 0  # what the coming steps should add up to
 
 
 class Tracked(NamedTuple):
+    """The result of `track`: the samples as corrected runs, and the updated measurements."""
+
     runs: list[Run]
     drift: Drift
-    # How far the clock is ahead, if that is too far to be drift. Above 0, the run has jumped to it.
+    # How far the clock is ahead of the run, if that is too far to be drift. If it is above 0, the
+    # run has jumped to the clock.
     leap: int = 0
 
 
 def track(run: Run, drift: Drift, now: int, last_full: int) -> Tracked:
-    """Samples that go on with a run, at the clock's `now`. Its queue was last full at `held_up`."""
+    """Measure the drift at one flush, and correct the times of that flush's samples, `run`.
+
+    `now` is the clock's time, and `last_full` is when the source's queue was last full.
+    """
     lag = now - time_in(run, run.count - 1)
     least = lag if drift.least is None else min(lag, drift.least)
     length = now - drift.since
@@ -57,6 +64,7 @@ def track(run: Run, drift: Drift, now: int, last_full: int) -> Tracked:
 
 
 def _step(run: Run, drift: Drift) -> tuple[list[Run], Drift]:
+    """Split a run into shifted parts, to make up as much of `drift.owed` as is allowed."""
     if not drift.owed:
         return [run], drift
     period = SECOND / run.rate

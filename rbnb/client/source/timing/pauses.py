@@ -1,20 +1,23 @@
-"""Runs that are still being flushed, and the verdict on one that has fallen behind the clock.
+"""Decides whether a run that has suddenly fallen behind the clock has paused or only stalled.
 
-The lag of a flush is the clock then, less the time of its last sample. If the lag jumps, either
-the program stalled and the samples have waited in a buffer, or there was a pause in which none
-were taken. No sample comes from the future, so a pause is at most the least lag of all later
-flushes. A jump raises a `LagJump`, which holds its frames back until one of these happens:
+The lag of a flush is the clock's time at the flush, minus the time of its last sample. If the lag
+jumps, there are two explanations. In a stall, the program was late and the samples waited in a
+buffer, so their times are right. In a pause, no samples were taken, so the later ones must move
+forward and leave a gap. No sample comes from the future, so a pause is at most the least lag of all
+later flushes.
 
-| What | Verdict |
+A jump creates a `LagJump`, which holds its frames back until one of these gives a verdict:
+
+| Event | Verdict |
 | --- | --- |
 | The lag is back where it was (`follow`) | A stall, and nothing moves |
 | The lag has stopped falling (`review`) | A pause of the least lag |
 | The run ends, or someone waits for its frames (`conclude`) | A pause, unless the jump is excused |
-| Its frames fill the queue (`give_way`) | The same, but catching up excuses it too |
+| Its frames fill the queue (`conclude_for_room`) | The same, but catching up excuses it too |
 
-A jump is excused if the source itself has held the program up, and stays so while the lag falls.
-Its frames are then released as they are, and the next flush takes the doubt up again. That is the
-safer error: a run can still be moved forward later, but never back.
+A jump is excused if the source itself has blocked the program (see `WaitLog`), and stays excused
+while the lag falls. Its frames are then released unmoved, and the next flush reopens the question.
+That is the safer error: a run can still be moved forward later, but never back.
 """
 
 import threading
@@ -33,25 +36,28 @@ from rbnb.model.timing import to_rate
 LEAST_JUMP = SECOND * 19 // 20
 # The lag must fall within this long, beyond the length of a flush, to count as catching up.
 _CATCH_UP_TIME = 2 * SECOND
-# An excuse outlasts a hiccup of this length, or of one flush.
+# A jump stays excused for this long, or for the length of one flush if that is more.
 _GRACE = SECOND // 4
 _SHORTEST_WAIT = SECOND // 1000
 
 
 @lru_cache(maxsize=256, typed=True)
 def exact_rate(given: Any) -> tuple[Fraction, int, int]:
-    """Also gives the period in nanoseconds, as a numerator and a denominator."""
+    """Return a rate as a fraction, and its period in nanoseconds as numerator and denominator."""
     rate = to_rate(given)
     return rate, SECOND * rate.denominator, rate.numerator
 
 
 class OpenRun:
-    """Queued frames refer to it, so a verdict that moves its anchor moves them all."""
+    """A run that is still being flushed. Its `anchor` is the time of sample 0.
+
+    Queued frames refer to this object, so a verdict that moves the anchor moves them all.
+    """
 
     __slots__ = ("_denominator", "_ticks", "anchor", "given_rate", "has_paused", "jump", "rate")
 
     def __init__(self, anchor: int, rate: Any) -> None:
-        """`rate` is as the user gave it, who will mostly give the very same object again."""
+        """`rate` is kept as given, since the user usually passes the same object again."""
         self.anchor = anchor
         self.given_rate = rate
         self.rate, self._ticks, self._denominator = exact_rate(rate)
@@ -72,19 +78,19 @@ class OpenRun:
 
     @property
     def tolerance(self) -> int:
-        """The jump in its lag that raises a doubt. Less than half a period would be no gap."""
+        """The rise in lag that counts as a jump. Less than half a period would leave no gap."""
         return max(LEAST_JUMP, self.period // 2)
 
     @property
     def likely_anchor(self) -> int:
-        """For frames that go to the spool before the verdict."""
+        """The best guess at the final anchor, for frames that are spooled before the verdict."""
         jump = self.jump
         return self.anchor + jump.guess if jump and jump.is_open else self.anchor
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.channels: set[str] = set()  # the first of each group that it has flushed
+        self.channels: set[str] = set()  # the first channel of each group that it has flushed
 
 
 class _Wait(NamedTuple):
@@ -94,9 +100,14 @@ class _Wait(NamedTuple):
 
 
 class WaitLog:
-    """A thread that flushes other channels is taken to hold up those alone.
+    """Records when the source has blocked its program, which can explain a jump in a run's lag.
 
-    One that flushes none waits on behalf of another, as with `await asyncio.to_thread(sync)`.
+    A wait in a thread that flushes some channels is taken to delay only those. A thread that
+    flushes none waits on behalf of another, as with `await asyncio.to_thread(sync)`, so its waits
+    count for all channels.
+
+    Moments are kept by the steady clock and converted to stamps on demand, so they stay right when
+    provisional stamps are shifted.
     """
 
     def __init__(self, clock: SourceClock) -> None:
@@ -108,7 +119,7 @@ class WaitLog:
 
     @property
     def last_full(self) -> int:
-        """When a flush last waited for room, which is the far future while one does."""
+        """The stamp at which a flush last waited for room, or `MAX_TIME` while one waits."""
         if self._flushes_waiting:
             return MAX_TIME
         return MIN_TIME if self._had_room is None else self._clock.at(self._had_room)
@@ -121,7 +132,7 @@ class WaitLog:
         self._had_room = steady
 
     def add(self, start: int, end: int) -> None:
-        """This thread has waited between these two readings of the steady clock."""
+        """Record that this thread has waited between two readings of the steady clock."""
         channels, waits = self.thread.channels, self._waits
         if end - start >= _SHORTEST_WAIT:
             if (
@@ -129,11 +140,11 @@ class WaitLog:
                 and waits[-1].channels is channels
                 and start < waits[-1].end + 10 * _SHORTEST_WAIT
             ):
-                start = waits.pop().start  # a call that has timed out is made again at once
+                start = waits.pop().start  # join the waits of a call that timed out and was retried
             waits.append(_Wait(start, end, channels))
 
     def between(self, channel: str, start: int, end: int) -> int:
-        """For how long between two stamps this thread's flush of the channel may have been held."""
+        """Return for how long, between two stamps, waits may have delayed this channel's flush."""
         offset = self._clock.at(0)  # from the steady clock to stamps
         start, end, total = start - offset, end - offset, 0
         for since, until, channels in reversed(self._waits):
@@ -146,6 +157,8 @@ class WaitLog:
 
 
 class Flush(NamedTuple):
+    """One flush of a run: its stamp `now`, and how far its last sample lags behind that."""
+
     channel: str
     now: int
     lag: int
@@ -159,7 +172,11 @@ def follow(
     waits: WaitLog,
     on_pause: Callable[[int], object],
 ) -> OpenRun:
-    """The run for the samples of a flush that may be behind. Any doubt that it has is open."""
+    """Return the run that the samples of a late flush belong to.
+
+    This updates the open `LagJump` of `run`, or creates one if the lag has jumped. If the result
+    has a jump, that jump is open.
+    """
     channel, now, lag, length = flush
     jump = run.jump
     last_lag = jump.last_lag if jump else last_lag
@@ -186,10 +203,11 @@ def follow(
 
 
 class LagJump:
-    """A run has fallen behind at one flush. `run` has the samples from that flush on.
+    """A jump in a run's lag, which is open until it is known to be a pause or a stall.
 
-    If it jumps again before the verdict, that raises a later doubt. Lags count from the anchor of
-    `run` as it now is, so a verdict moves the later doubts too.
+    `run` has the samples from the late flush on. If the lag jumps again before the verdict, that
+    creates a later `LagJump`, which is chained to this one. Lags count from the current anchor of
+    `run`, so a verdict adjusts the later jumps too.
     """
 
     def __init__(
@@ -204,7 +222,7 @@ class LagJump:
         self._runs = [run]
         self._is_shifted = False
         self.is_open = True
-        self.is_released = False  # its frames went unmoved, and the next flush takes it up again
+        self.is_released = False  # its frames went out unmoved, and the next flush reopens it
         self.usual_lag = usual_lag
         self.least_lag = self.last_lag = flush.lag
         self.excused_until = excused_until
@@ -226,14 +244,16 @@ class LagJump:
 
     @property
     def deadline(self) -> int:
-        """When a review can next bring a verdict."""
+        """The stamp at which `review` can next reach a verdict."""
         first = self._chain()[0]
         return max(each._reviewed[0] + each._review_period for each in (first, *first._later))
 
     def is_over_at(self, lag: int) -> bool:
+        """Return whether this lag is close enough to the usual one to show a mere stall."""
         return lag <= self.usual_lag + self._runs[0].tolerance // 2
 
     def observe(self, flush: Flush, excused_until: int, last_full: int) -> None:
+        """Take in the lag of a further flush, and review the verdict."""
         self._last_flush, self.last_lag, self.excused_until = flush.now, flush.lag, excused_until
         chain = self._chain()
         for each in chain:
@@ -242,7 +262,10 @@ class LagJump:
             each.review(flush.now, last_full)
 
     def review(self, now: int, last_full: int) -> None:
-        """`held_up` is when a flush last waited for room, and so could not catch up."""
+        """Give a verdict if the lag has recovered, or has stopped falling.
+
+        `last_full` is when a flush last waited for room, and so could not catch up.
+        """
         if self._earlier or not self.is_open:
             return
         if self.is_over_at(self.least_lag):
@@ -251,6 +274,7 @@ class LagJump:
             self._decide(self.least_lag)
 
     def conclude(self) -> None:
+        """Give a verdict now, on this jump and on the open ones before it."""
         for each in self._chain():
             if each.is_open:
                 is_over = each.is_over_at(each.least_lag)
@@ -258,19 +282,23 @@ class LagJump:
                 each._decide(0 if is_over or each.is_excused else each.least_lag)
 
     def conclude_for_room(self, now: int) -> None:
+        """Give a verdict now because the queue is full. A run that is catching up is excused."""
         if self.is_open and self._is_catching_up(now):
             self.excused_until = self._last_flush + _GRACE
         self.conclude()
 
     def lower_guess(self) -> bool:
-        """Returns whether its frames must be spooled anew, which is worth only a large change."""
+        """Lower `guess` if the lag has fallen by much, and return whether it has.
+
+        The spooled frames must then be written again, which only a large change is worth.
+        """
         guess = max(self.least_lag, self._earlier.guess if self._earlier else 0)
         if is_lower := 5 * guess < 4 * self.guess:
             self.guess = guess
         return is_lower
 
     def continue_in(self, run: OpenRun, shift: int) -> None:
-        """The clock has been settled by a shift, and later samples belong to this moved run."""
+        """Extend the jump to `run`, its run's successor after the clock settled by `shift`."""
         run.jump = self
         self._runs.append(run)
         for each in self._chain():
@@ -281,14 +309,17 @@ class LagJump:
                 each._reviewed = each._reviewed[0] + shift, each._reviewed[1]
 
     def _chain(self) -> "list[LagJump]":
-        """The open doubts before it, and itself."""
+        """Return the open jumps before this one, and this one, oldest first."""
         chain = [self]
         while earlier := chain[-1]._earlier:
             chain.append(earlier)
         return chain[::-1]
 
     def _has_settled(self, now: int, last_full: int) -> bool:
-        """If a whole stretch has passed and the lag may still fall, the next stretch begins."""
+        """Return whether the lag has stopped falling for a whole review period.
+
+        If a period has passed and the lag may still fall, the next period begins.
+        """
         then, _ = self._reviewed
         if then - SECOND <= now < then + self._review_period:  # the clock may go back
             return False
@@ -302,7 +333,7 @@ class LagJump:
         return (lag - self.least_lag) * SLEW > max(now - then, SECOND)
 
     def _decide(self, pause: int) -> None:
-        """A pause of 0 is a stall."""
+        """Close the jump as a pause of this length, or as a stall if that is 0."""
         self.is_open = False
         if pause:
             self._move(pause)
@@ -312,7 +343,7 @@ class LagJump:
             self._on_pause(pause)
 
     def _move(self, pause: int) -> None:
-        """Its runs and those of all later doubts go forward, so their lags get less."""
+        """Move the runs of this jump and of all later ones forward, which lessens their lags."""
         moving = [self]
         while moving:
             each = moving.pop()

@@ -1,7 +1,8 @@
-"""The times of a frame's samples: given ones are checked, and automatic ones are made.
+"""Finds the times of a frame's samples: checks those that are given, and makes the others.
 
 Nothing here changes a channel's state. Each method returns a `Placement`, which the builder keeps
-only if the whole frame is accepted.
+only if the whole frame is accepted. The lag of a flush is the clock's time at the flush, minus the
+time of its last sample.
 """
 
 import logging
@@ -24,8 +25,8 @@ log = logging.getLogger("rbnb.client")
 
 _LEAST_STEP = 1000
 _FAR_BEHIND = 5 * SECOND
-_FLOAT_ERROR = 10_000  # more than any time loses as a float
-_FEW_TIMES = 100  # these are quicker to check in Python than with numpy
+_FLOAT_ERROR = 10_000  # nanoseconds; more than any time loses by rounding to a float
+_FEW_TIMES = 100  # up to this many are quicker to check in Python than with numpy
 _SECONDS, _NANOSECONDS = np.dtype("float64"), np.dtype("M8[ns]")
 _MAX_SECONDS = MAX_TIME // SECOND
 
@@ -35,32 +36,38 @@ class RunProgress(NamedTuple):
 
     run: OpenRun
     end: int  # the index of its next sample
-    lag: int | None = None  # at its last flush. None if `time=` anchored it: it is never moved.
+    # At its last flush; None if `time=` anchored the run, which is then never moved.
+    lag: int | None = None
     drift: Drift | None = None
 
 
 class Lead(NamedTuple):
-    """The stamp `last` was ahead of the clock, which showed `now`."""
+    """The state of a channel whose stamp `last` was ahead of the clock, which showed `now`."""
 
     last: int
     now: int
 
 
 State: TypeAlias = RunProgress | Lead | None
-# One time for all samples, seconds or nanoseconds for each, a stretch of a run, or any others. That
-# stretch is the anchor, or the run if that may still move, then its rate and the index of its end.
+# The times of a piece: one time for all samples, an array of seconds or nanoseconds, a stretch of a
+# run, or a general `Timing`. A stretch has the run's anchor (or the run itself, if that may still
+# move), its rate, and the index of the stretch's end.
 Times: TypeAlias = int | np.ndarray | tuple[int | OpenRun, Any, int] | Timing
-# The samples' times, or None if there are no samples. Then the first and the last of those times,
-# the state of their channels afterwards, and whether the clock has placed them. It will do if
-# `first` is merely no later than the first time, so long as it is not before the channels' last.
+# The result of stamping: the samples' `Times` (None if there are no samples), the first and the
+# last time, the new state of their channels, and whether the clock gave the times. `first` may be
+# too early, so long as it is not before the channels' previous last time.
 Placement: TypeAlias = tuple[Any, int, int, State, bool]
 
-# As `RunProgress(*fields)`, which takes a tenth of a small frame's time.
+# A quicker way to make a `RunProgress`, whose constructor takes a tenth of a small frame's time.
 _progress = partial(tuple.__new__, RunProgress)
 
 
 class Stamper:
-    """Methods take a channel's name for messages, and the `last` time and `state` that it has."""
+    """Makes the times of samples that the user flushes without any.
+
+    Its methods take a channel's name, for messages, and the `last` time and the `state` that the
+    channel had before this frame.
+    """
 
     def __init__(
         self, source: str, clock: SourceClock, warn: Callable[[str], object], *, track_clock: bool
@@ -73,7 +80,11 @@ class Stamper:
         self._warned = self._logged_lag = False
 
     def stamp(self, name: str, last: int, state: State, now: int) -> Placement:
-        """Behind a channel that is ahead of the clock, stamps keep their spacing and draw near."""
+        """Stamp a single sample with `now`.
+
+        If the channel is ahead of the clock, its stamps go on from `last`. They advance a little
+        more slowly than the clock, until that has caught up.
+        """
         if now >= last:
             return now, now, now, None, True
         if type(state) is Lead and state.last == last and now >= state.now:
@@ -86,10 +97,11 @@ class Stamper:
     def new_run(
         self, name: str, last: int, count: int, rate: Any, now: int, *, gap: bool
     ) -> Placement:
-        """It ends now, unless it would then begin too early for its channel."""
+        """Start a run that ends now, or later if it would overlap the channel's last sample."""
         run = OpenRun(0, rate)
         anchor, period = now - run.time_of(count - 1), run.period + 1
-        # A flush tells the time only roughly, and that must not close a gap that is known.
+        # The moment of a flush is only a rough time, and its error must not close a gap that the
+        # user has declared.
         early = anchor < last + (min(2 * period, NOTABLE) if gap else 0)
         run.anchor = last + period * (1 + gap) if early else anchor
         end = run.time_of(count - 1)
@@ -99,7 +111,11 @@ class Stamper:
         return (run.anchor, rate, count), run.anchor, end, progress, True
 
     def continued(self, name: str, before: RunProgress, count: int, now: int) -> Placement:
-        """The result has a run of its own, with a `Doubt`, if this flush has fallen behind."""
+        """Continue a run by `count` samples.
+
+        If the flush has suddenly fallen behind the clock, the result has a run of its own, with a
+        `LagJump`.
+        """
         run, start, usual, drift = before
         end = start + count
         last = run.time_of(end - 1)
@@ -118,6 +134,7 @@ class Stamper:
         return (run.anchor, run.given_rate, end), last, last, progress, True
 
     def _after_jump(self, before: RunProgress, end: int, flush: Flush) -> Placement:
+        """Continue a run whose lag has jumped, at this flush or at a recent one."""
         on_pause = partial(self._warn_of_pause, flush.channel)
         run = follow(before.run, flush, before.lag or 0, self.waits, on_pause)
         last = run.time_of(end - 1)
@@ -125,7 +142,11 @@ class Stamper:
         return (run if run.jump else run.anchor, run.given_rate, end), last, last, progress, True
 
     def _handle_slip(self, name: str, lag: int, now: int) -> Drift | None:
-        """A run that is ahead after a pause was only stalled, so it tracks the clock from now."""
+        """Handle a run that has slipped far from the clock, and does not track it.
+
+        A run that is behind is only logged. One that is ahead after a pause had in fact only
+        stalled, so this returns a `Drift`, by which it tracks the clock from now on.
+        """
         if lag > 0 and not self._logged_lag:
             self._logged_lag = True
             log.warning(
@@ -138,6 +159,7 @@ class Stamper:
         return None if lag > 0 else Drift(now)
 
     def _tracked(self, name: str, plain: RunProgress, count: int, now: int) -> Placement:
+        """Continue a run that tracks the clock, with any steps that `drift.track` makes."""
         run, end, _, drift = plain
         assert drift
         whole = Run(run.anchor, run.rate, end - count, count)
@@ -152,7 +174,10 @@ class Stamper:
         return timing, timing.first, last, RunProgress(run, runs[-1].count, now - last, drift), True
 
     def _warn_of_pause(self, name: str, length: int) -> None:
-        """A gap speaks for itself, so only a source that was to track the clock warns."""
+        """Report a pause: as a warning with `track_clock`, and otherwise only in the log.
+
+        The gap that the pause leaves in the data already shows it.
+        """
         (self._warn if self._tracks_clock else partial(log.warning, "%s"))(
             f"'{self._source}/{name}' is {length / SECOND:,.1f} s behind the clock, which was set"
             " or else samples were missed; its times jump to the clock, and leave a gap"
@@ -179,13 +204,18 @@ class Stamper:
 
 
 def given_run(anchor: Any, rate: Any, count: int) -> Placement:
+    """Return the placement of a run whose start the user gave with `time=`."""
     run = OpenRun(to_time(anchor), rate)
     progress = _progress((run, count, None, None))
     return (run.anchor, rate, count), run.anchor, run.time_of(count - 1), progress, False
 
 
 def given_times(name: str, given: Any, count: int, after: int) -> Placement:
-    """Seconds stay as they are, to be converted once for a whole batch."""
+    """Check the `times=` of a flush, and return their placement.
+
+    `after` is the channel's last time. Seconds stay floats here, since it is quicker to convert a
+    whole batch at once.
+    """
     if type(given) is np.ndarray and given.dtype is _SECONDS and given.ndim == 1:
         times = given.copy()
     elif type(given) is np.ndarray and given.dtype == _NANOSECONDS and given.ndim == 1:
@@ -211,14 +241,14 @@ def given_times(name: str, given: Any, count: int, after: int) -> Placement:
         return times, after if is_clear else from_float(first), from_float(last), None, False
     if is_sound and type(first) is int and first >= MIN_TIME:
         return times, first, last, None, False
-    timing = Timing([to_times(given)])  # this and its check say what is wrong
+    timing = Timing([to_times(given)])  # the slow path, which names what is wrong
     if timing.count != count:
         raise InvalidArgument(f"{count} samples, but {timing.count} times")
     return given_times(name, timing, count, after)
 
 
 def continues_run(state: State, rate: Any) -> bool:
-    """Whether a flush with this `rate=` continues a run."""
+    """Return whether a flush with this `rate=` continues the run that `state` is in."""
     if type(state) is not RunProgress or rate is None:
         return False
     return rate is state.run.given_rate or exact_rate(rate)[0] == state.run.rate
