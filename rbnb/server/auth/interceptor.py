@@ -12,6 +12,7 @@ from rbnb.model.rights import Caller
 from rbnb.server.auth.tokens import Authenticator
 from rbnb.server.rpc.call import peer_of
 from rbnb.wire.failover import HEALTH_CHECK, NOT_SERVING, SERVING
+from rbnb.wire.transport import to_status
 
 _HEALTH_WATCH = f"/{health.SERVICE_NAME}/Watch"
 
@@ -40,18 +41,20 @@ class TokenInterceptor(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         except Denied as refusal:
             if details.method == HEALTH_CHECK:
                 return _health_answer(SERVING)
-            return self._refusal(str(refusal))
+            return self._refusal(refusal)
         # The health service's Watch is not served: it would keep its message in memory for ever.
         return None if details.method == _HEALTH_WATCH else await continuation(details)
 
-    def _refusal(self, text: str) -> Any:
+    def _refusal(self, error: Denied) -> Any:
         """Return a handler that logs the call and ends it as UNAUTHENTICATED."""
 
         async def refuse(requests: Any, context: Any) -> None:
             host = peer_of(context).rpartition(":")[0]
             self._log.warning("refused a call from %s with no valid token", host)
+            _, text, trailers = to_status(error)
             context.set_code(grpc.StatusCode.UNAUTHENTICATED)
             context.set_details(text)
+            context.set_trailing_metadata(trailers)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
 
