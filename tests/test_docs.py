@@ -106,6 +106,12 @@ def test_the_api_page_runs_as_one_program(server, tmp_path):
     assert rows[1] == "2025-03-01T12:00:00.000000000Z,1.0,1.0,21.5"
 
 
+@pytest.mark.parametrize("page", ["concepts", "clocks"])
+def test_the_opening_example_runs(page, server, tmp_path):
+    (program,) = examples(f"docs/reference/{page}.md", "python")
+    assert output_of(program, server, tmp_path) == []
+
+
 def test_the_spool_example_keeps_its_frame_for_the_next_run(server, sink, tmp_path):
     (program,) = examples("docs/reference/spool.md", "python")
     server.stop()
@@ -215,7 +221,8 @@ def test_the_config_examples_are_valid_and_every_key_is_explained():
     )
     assert tokens.grants[0].caller.may("write", "buoy-7")
     assert tls.tls.key.name == "server.key"
-    page = prose(ROOT / "docs/operations/server.md")
+    assert parse_config(*examples("docs/operations/server.md", "toml"), ROOT).memory == 2 << 30
+    page = "".join(prose(ROOT / f"docs/operations/{name}.md") for name in ("server", "monitoring"))
     names = [*KEYS[""], *KEYS["limits"], *METRIC_UNITS]
     assert [name for name in names if not re.search(rf"`[^` ]*\b{name}\b[^` ]*`", page)] == []
 
