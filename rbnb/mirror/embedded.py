@@ -40,11 +40,8 @@ class EmbeddedMirror:
         way = "to" if config.pushes else "from"
         title = f"mirror {config.name!r} {way} {config.endpoint.address}"
         if mirror.outage:
-            behind = (
-                f", {self._frames_behind():,} frames behind"
-                if config.pushes and mirror.stored
-                else ""
-            )
+            is_known = config.pushes and mirror.stored
+            behind = f", {self._frames_behind():,} frames behind" if is_known else ""
             yield Condition(f"{title} is down{behind}: {mirror.outage}", healthy=False)
         else:
             yield Condition(f"{title} is running", healthy=True)

@@ -61,9 +61,7 @@ class AppState:
         self.worker = ThreadPool("rbnb-web", 1)
         self.cut = cut  # resets the connection of a client
         # Gives a time to posted frames that have none.
-        self.clock = SourceClock(
-            "local", partial(self.log.warning, "HTTP: %s")
-        )  # stamps what is posted
+        self.clock = SourceClock("local", partial(self.log.warning, "HTTP: %s"))
         self._authenticator = Authenticator(grants)
         self._tickets: dict[str, tuple[float, Caller]] = {}
 

@@ -278,20 +278,16 @@ class WorkItem:
             self.lent_slots -= 1
 
     # The scheduler and the worker's Serve call use the rest.
+
     def begin(self, worker: Worker) -> None:
         """Send the next step to this worker, and take one of its slots."""
         if self.begun:
             message = pb.ServeReply(more=self.id)
         else:
-            caller, peer, _ = self.requester
             message = pb.ServeReply()
             item = message.job
-            item.id, item.ticket, item.token_name, item.peer = (
-                self.id,
-                self.ticket,
-                caller.name,
-                peer,
-            )
+            item.id, item.ticket = self.id, self.ticket
+            item.token_name, item.peer = self.requester.caller.name, self.requester.peer
             (item.read if self.is_read else item.call).CopyFrom(self.request)  # type: ignore[arg-type]
         self.worker, self.begun = worker, True
         worker.held[self.id] = self
@@ -339,14 +335,12 @@ class WorkItem:
                 limit, within = since + patience, f"for {patience:g} s, which is its `patience`"
         if (left := limit - monotonic()) > 0:
             if left < math.inf:
-                self._timer = asyncio.get_running_loop().call_later(
-                    min(left, 3600), self._check_timeout
-                )
+                loop = asyncio.get_running_loop()
+                self._timer = loop.call_later(min(left, 3600), self._check_timeout)
         elif running:
             self.resolve(WorkerTimeout(f"{self.worker} did not answer {within}"))
         else:
             # Withdraw it at once, since its requester is told that no worker has had it.
             self.scheduler.withdraw(self)
-            self.resolve(
-                WorkerTimeout(f"no worker of {self.scheduler.context!r} became free {within}")
-            )
+            text = f"no worker of {self.scheduler.context!r} became free {within}"
+            self.resolve(WorkerTimeout(text))

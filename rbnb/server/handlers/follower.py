@@ -162,10 +162,8 @@ class RingFollower(RingWatcher):
         """Note a commit to a ring. End a pause if much has gathered, or the ring is new or gone."""
         cursor = self.cursors.get(source)
         if ring and cursor and cursor.ring_id == ring.id:
-            cursor.seen_end, cursor.seen = (
-                max(ring.end, cursor.seen_end or 0),
-                ring.catalog.channels,
-            )
+            cursor.seen_end = max(ring.end, cursor.seen_end or 0)
+            cursor.seen = ring.catalog.channels
             if not self._pause_over.is_set() and is_large_backlog(ring.end - cursor.frame, ring):
                 self._pause_over.set()
         else:

@@ -11,7 +11,7 @@ from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.model.timing import Run
 from rbnb.server.bus.registry import Registry
-from rbnb.server.computed.listing import computed_channels
+from rbnb.server.computed.listings import computed_channels
 from rbnb.server.computed.plan import RequestPlan
 from rbnb.server.handlers.follower import followers_of
 from rbnb.server.hub import Hub

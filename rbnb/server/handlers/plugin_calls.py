@@ -1,4 +1,7 @@
-"""The Call, CallAll and ListServices calls, with which clients send messages to plugins."""
+"""The Call, CallAll and ListServices calls, with which clients send messages to plugins.
+
+A message for a worker on another server is forwarded there. No message is ever sent twice.
+"""
 
 import asyncio
 import math
@@ -11,12 +14,12 @@ from rbnb.model.times import SECOND
 from rbnb.server.auth.authorization import authorize_call
 from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import Scheduler, Worker, WorkItem
-from rbnb.server.routing import plugin_calls
-from rbnb.server.routing.router import Router
+from rbnb.server.routing.router import Router, Subcall
 from rbnb.server.rpc.call import ServerCall
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import MAX_LATER_CALL_BYTES, encode_failure
+from rbnb.wire.links import next_reply
 
 
 async def call_each(
@@ -29,7 +32,7 @@ async def call_each(
 
     async def answer(request: pb.CallRequest, target: str) -> pb.CallReply:
         if subcall := await router.callee(call, target):
-            return await plugin_calls.call_one(subcall, request, target)
+            return await _forward_call(subcall, request, target)
         return await _call_one(registry, call, request, target)
 
     await call.send(await answer(request, target))
@@ -44,7 +47,7 @@ async def call_all(
 ) -> None:
     """Handle CallAll: pass the request to every worker of the context, and send each reply."""
     if subcalls := await router.callees(call, context):
-        return await plugin_calls.call_all(call, subcalls, request, context)
+        return await _forward_call_all(call, subcalls, request, context)
     scheduler, turn = registry.scheduler(context), asyncio.Lock()
 
     async def ask(worker: Worker) -> None:
@@ -53,9 +56,8 @@ async def call_all(
             async with turn:
                 await call.send(reply)
 
-    if workers := [
-        each for each in scheduler.workers if each.offer.takes_calls and not each.leaving
-    ]:
+    workers = [each for each in scheduler.workers if each.offer.takes_calls and not each.leaving]
+    if workers:
         await until_all(*map(ask, workers))
     else:
         await call.send(_failed(scheduler.no_worker_error(is_read=False)))
@@ -125,3 +127,40 @@ def _describe(scheduler: Scheduler) -> pb.ServiceInfo:
             leaving=worker.leaving,
         )
     return info
+
+
+async def _forward_call(subcall: Subcall, request: pb.CallRequest, target: str) -> pb.CallReply:
+    async with subcall.link.call("Call", _own(subcall, request, target)) as exchange:
+        return _renamed(subcall, await next_reply(exchange))
+
+
+async def _forward_call_all(
+    call: ServerCall, subcalls: list[Subcall], request: pb.CallRequest, context: str
+) -> None:
+    """Relay every worker's reply. Report that there is no worker only if no server has one."""
+    turn, absences = asyncio.Lock(), list[pb.CallReply]()
+
+    async def relay(subcall: Subcall) -> None:
+        async with subcall.link.call("CallAll", _own(subcall, request, context)) as exchange:
+            async for data in exchange:
+                if (reply := _renamed(subcall, data)).worker:
+                    async with turn:
+                        await call.send(reply)
+                else:
+                    absences.append(reply)
+
+    await until_all(*map(relay, subcalls))
+    if len(absences) == len(subcalls):
+        await call.send(absences[0])
+
+
+def _own(subcall: Subcall, request: pb.CallRequest, target: str) -> pb.CallRequest:
+    """Change the request's target to the name that it has on the subcall's server."""
+    request.context = target.removeprefix(subcall.prefix)
+    return request
+
+
+def _renamed(subcall: Subcall, data: bytes) -> pb.CallReply:
+    reply = pb.CallReply.FromString(data)
+    reply.worker = reply.worker and subcall.prefix + reply.worker
+    return reply

@@ -68,11 +68,8 @@ async def overview(
     registry: Registry, call: ServerCall, message: pb.OverviewRequest, selection: Selection
 ) -> None:
     """Handle Overview: send each channel's buckets, in the order of the call's patterns."""
-    hub, points, plan = (
-        call.hub,
-        to_points(message.points),
-        RequestPlan(registry, call.hub, selection),
-    )
+    hub, points = call.hub, to_points(message.points)
+    plan = RequestPlan(registry, hub, selection)
     window, width = await _awaited_window(call, message.window, plan), hub.width(plan.inputs)
 
     def begin(

@@ -34,9 +34,8 @@ async def channels(call: ServerCall, request: Message, subcalls: list[Subcall]) 
 
 async def services(call: ServerCall, request: Message, subcalls: list[Subcall]) -> None:
     def own(subcall: Subcall) -> Message:
-        return pb.ListServicesRequest(
-            patterns=[each.removesuffix("/*") for each in subcall.patterns]
-        )
+        contexts = [each.removesuffix("/*") for each in subcall.patterns]
+        return pb.ListServicesRequest(patterns=contexts)
 
     merged: dict[str, pb.ServiceInfo] = {}
     for prefix, info in await _gathered("ListServices", subcalls, own):

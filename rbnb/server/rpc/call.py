@@ -62,9 +62,7 @@ class ServerCall:
         self.subject: Any = None
         self.clocks: ClockDisagreement | None = None  # what the source has reported about its clock
         # Set if a worker makes this call to fetch the input of a work item.
-        self.work_item: WorkItem | None = (
-            None  # for which a worker makes this call, with its sender's rights
-        )
+        self.work_item: WorkItem | None = None
         self.settles = False  # whether filters start before the window, so that they settle
         self.relayed = False  # it is this server's part of a call to the cluster
         self.only: Collection[str] | None = None  # the sources in that part
@@ -81,11 +79,8 @@ class ServerCall:
     @property
     def requester(self) -> Requester:
         """The client on whose behalf this call creates work items."""
-        return (
-            self.work_item.requester
-            if self.work_item
-            else Requester(self.caller, self.peer, self.depth)
-        )
+        item = self.work_item
+        return item.requester if item else Requester(self.caller, self.peer, self.depth)
 
     @property
     def deadline(self) -> float:

@@ -45,9 +45,7 @@ class LocalClient:
         self.only: Collection[str] | None = None
         self._client = peer.rpartition(":")[0], caller.name
         # For the memory that the client holds outside any call.
-        self.quota = ReplyQuota(
-            service.reply_totals, self._client
-        )  # for memory that it holds outside a call
+        self.quota = ReplyQuota(service.reply_totals, self._client)
 
     def call(self, method: str, first: Message) -> "LocalCall":
         return LocalCall(self, method, first)
