@@ -19,7 +19,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 import rbnb
-from rbnb import cluster
+from rbnb.cluster import refuse_cluster_folder
+from rbnb.cluster import require_extra as require_cluster_extra
 from rbnb.config.server import Config, ConfigLike, http_address, read_config
 from rbnb.jobs.service import JobsService
 from rbnb.mirror.embedded import EmbeddedMirror
@@ -37,7 +38,7 @@ from rbnb.server.rpc.listen_address import (
 from rbnb.server.service import SERVICES, RingsService
 from rbnb.server.telemetry.log_buffer import LogBuffer
 from rbnb.server.telemetry.own_sources import OwnSourcesWriter
-from rbnb.store.store import Store
+from rbnb.store import LocalStore, Store
 from rbnb.web import require_extra
 from rbnb.wire.tls import server_credentials
 from rbnb.wire.transport import server_options
@@ -114,20 +115,21 @@ class Server:
         exposures = [check_exposure(each, settings) for each in (host, *(site or ())[:1])]
         credentials = settings.tls and server_credentials(settings.tls)
         data = settings.data if data is None else data
+        if settings.cluster.nats:
+            require_cluster_extra()
         self._log_buffer = LogBuffer()
         self._closing = threading.Lock()
         with ExitStack() as undo:
             if data is None:
                 data = undo.enter_context(tempfile.TemporaryDirectory(prefix="rbnb-"))
             self.data = Path(data).expanduser().absolute()
-            store, make_service = _open_store(self.data, settings, self._log_buffer.log)
-            undo.callback(store.close)
+            local = LocalStore(self.data, settings.memory, settings.max_disk, self._log_buffer.log)
+            undo.callback(local.close)
             # Try the port first: gRPC would say why it cannot bind only in its own log on stderr.
             listen_on(host, port).close()
             for warning in filter(None, exposures):
                 self._log_buffer.log.warning("%s", warning)
-            undo.callback(lambda: _run(store.leave()))
-            _run(store.join())
+            store, make_service = _join_cluster(local, settings, self._log_buffer.log, undo)
             port = _run(self._start(store, make_service, settings, host, port, credentials))
             undo.callback(self._hub.close)
             undo.callback(lambda: _run(self._stop()))
@@ -216,17 +218,21 @@ class Server:
         await self._own_sources.stop()
 
 
-def _open_store(
-    data: Path, config: Config, log: logging.Logger
+def _join_cluster(
+    local: LocalStore, config: Config, log: logging.Logger, undo: ExitStack
 ) -> tuple[Store, type[RingsService]]:
-    """Open a single server's store or a cluster's, and return it with its class of service."""
+    """Join the config's cluster, if it has one. Return the store and the service class to use."""
     if not config.cluster.nats:
-        return Store(data, config.memory, config.max_disk, log), RingsService
-    cluster.require_extra()
+        refuse_cluster_folder(local)
+        return local, RingsService
     from rbnb.cluster.service import ClusterService
     from rbnb.cluster.store import ClusterStore
 
-    return ClusterStore(data, config.memory, config.max_disk, log, config.cluster), ClusterService
+    store = ClusterStore(local, config.cluster, log)
+    undo.callback(store.close)
+    undo.callback(lambda: _run(store.leave()))
+    _run(store.join())
+    return store, ClusterService
 
 
 _loop_lock = threading.Lock()

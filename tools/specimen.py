@@ -143,7 +143,7 @@ def write_specimen(target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with rbnb.Server(folder, config=CONFIG) as server:
             contents = _fill(server) | _run_jobs(server, Path(folder))
-        backup.compact(Path(folder), lambda nbytes: None)
+        backup.compact_archive(Path(folder), lambda nbytes: None)
         target.mkdir(parents=True)
         (target / f"{DATA}.gz").write_bytes(gzip.compress(Path(folder, DATA).read_bytes(), mtime=0))
     text = json.dumps(contents).replace('{"channel"', '\n{"channel"').replace(" \n", "\n")

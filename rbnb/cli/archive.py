@@ -12,7 +12,7 @@ from rbnb.cli.output import printable, progress
 from rbnb.model.plurals import counted
 
 if TYPE_CHECKING:
-    from rbnb.store.checking import CheckReport
+    from rbnb.store import CheckReport
 
 
 @click.group()
@@ -25,11 +25,12 @@ def archive() -> None:
 @options.config
 def check(data: Path | None, config: Path | None) -> None:
     """Read everything against its checksums. The server may be running."""
-    from rbnb.store.checking import check_archive
+    from rbnb.jobs.queue.keys import describe
+    from rbnb.store import check_archive
 
     folder = _folder(data, config)
     with progress("Checking", None, "B") as bar:
-        findings = check_archive(folder, bar.update)
+        findings = check_archive(folder, bar.update, describe)
     _report(findings, f"the archive in {folder}")
 
 
@@ -42,10 +43,11 @@ def backup(target: Path, data: Path | None, config: Path | None) -> None:
 
     The copy is a data folder: to restore it, serve it.
     """
-    from rbnb.store.maintenance.backup import back_up
+    from rbnb.jobs.queue.keys import describe
+    from rbnb.store import back_up
 
     with progress("Checking the copy", None, "B") as bar:
-        findings = back_up(_folder(data, config), target, bar.update)
+        findings = back_up(_folder(data, config), target, bar.update, describe)
     _report(findings, f"the backup in {target}")
 
 
@@ -58,14 +60,13 @@ def backup(target: Path, data: Path | None, config: Path | None) -> None:
 def compact(data: Path | None, config: Path | None, drop_unopened: bool) -> None:
     """Give the archive's free space back to the disk. Stop the server first."""
     from rbnb.model.limits import format_size
-    from rbnb.store.archive import loader
-    from rbnb.store.maintenance import backup as copying
+    from rbnb.store import compact_archive, erase_unopened
 
     folder = _folder(data, config)
-    for damage in loader.drop_unopened(folder) if drop_unopened else ():
+    for damage in erase_unopened(folder) if drop_unopened else ():
         click.echo(printable(f"Erased {damage}."))
     with progress("Checking the copy", None, "B") as bar:
-        before, after = map(format_size, copying.compact(folder, bar.update))
+        before, after = map(format_size, compact_archive(folder, bar.update))
     click.echo(printable(f"Compacted the archive in {folder} from {before} to {after}."))
 
 
@@ -74,7 +75,7 @@ def compact(data: Path | None, config: Path | None, drop_unopened: bool) -> None
 @options.config
 def rebuild(data: Path | None, config: Path | None) -> None:
     """Make the summaries behind overviews again, from the samples. Stop the server first."""
-    from rbnb.store.maintenance.rebuild import rebuild_summaries
+    from rbnb.store import rebuild_summaries
 
     folder = _folder(data, config)
     with progress("Summarizing", None, "B") as bar:

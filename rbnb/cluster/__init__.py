@@ -1,14 +1,42 @@
-"""Several servers on one NATS JetStream, which holds each ring's log.
+"""Several servers that share their rings through NATS JetStream.
 
-JetStream gives the entries of a log one order, and nothing else is asked of it. Whether an entry
-counts follows from those before it, so every server that applies a log gets the same ring.
+Each ring has a log of changes in JetStream, which only has to give the entries one order. Whether
+an entry takes effect follows from those before it, so every server that applies a log gets the
+same ring. A server keeps a replica of each ring that its clients use, in an ordinary local store.
+
+| Modules | Job |
+| --- | --- |
+| `jetstream`, `log` | The connection to NATS, and a stream as a log of entries |
+| `store`, `room` | The `Store` that logs changes, after checking that they will fit |
+| `directory` | Which rings exist |
+| `entries`, `replica`, `log_trimmer` | A ring's log: its format, applying it, and shortening it |
+| `service`, `leases`, `router` | The parts of a server that must know of the other servers |
+| `members`, `tunnel` | Finding the other servers, and calling them |
+
+This module alone can be imported without the extra `cluster`.
 """
 
 from importlib.util import find_spec
 
-from rbnb.model.errors import MissingExtra
+from rbnb.model.errors import InvalidArgument, MissingExtra
+from rbnb.store import ID_FILE, LocalStore
+
+# All data folders of a cluster have the same id, which starts with this.
+ID_PREFIX = "cluster-"
 
 
 def require_extra() -> None:
     if not find_spec("nats"):
         raise MissingExtra("a cluster", "cluster")
+
+
+def refuse_cluster_folder(store: LocalStore) -> None:
+    """Keep a single server out of a cluster's folder.
+
+    It would serve old data there, and take the frames of clients that fail over to it.
+    """
+    if store.id.startswith(ID_PREFIX):
+        raise InvalidArgument(
+            f"{store.folder} is a cluster's: give --cluster, or delete {store.folder / ID_FILE}"
+            " to take it out of the cluster for good"
+        )

@@ -13,11 +13,11 @@ from time import monotonic
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
+from rbnb.cluster import ID_PREFIX
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, JetStreamError
 from rbnb.cluster.log import StreamLog, new_tag
 from rbnb.model.errors import Damaged, Error, InvalidArgument, Unreachable
-from rbnb.store.archive.folder_id import CLUSTER_ID_PREFIX, new_server_id
-from rbnb.store.ring.ring import new_ring_id
+from rbnb.store import new_ring_id, new_server_id
 
 _KEY = "rings"
 _NAMES_PER_PAGE = 1024
@@ -52,7 +52,7 @@ class Directory:
             )
         await self.refresh()
         if not self.cluster_id:
-            await self._add(cluster=CLUSTER_ID_PREFIX + new_server_id())
+            await self._add(cluster=ID_PREFIX + new_server_id())
 
     async def refresh(self) -> None:
         try:

@@ -1,52 +1,57 @@
-"""The entries of a ring's log, and what each does to the ring.
+"""The entries of a ring's log: how a change is encoded, and when it is void.
 
-An entry is void, on every server alike, if the ring refuses it. That is the fence: an append names
-the writer state that it follows, so those of a paused or cut-off server fit nowhere. A refusal that
-depends on the server, as for a full disk, is not one of these. It stops that server's copy.
+An entry that the ring refuses is void, on every server alike. This fences off stale writers: an
+append names the writer state that it follows, so those of a paused or cut-off server fit nowhere.
+A refusal that depends on the server, as for a full disk, voids nothing. It stalls that replica.
 """
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, NotFound, SourceBusy, Unreachable
-from rbnb.model.limits import Limits, LimitsRequest
 from rbnb.model.times import SECOND
-from rbnb.server.leases import Claim, WriterState, busy, taken_over
-from rbnb.server.mirroring.destination import FORMER_DEFAULTS
-from rbnb.store.archive.commit import Commit
-from rbnb.store.changes import Apply, Changes, existing
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.table import RingTable
+from rbnb.server.leases import busy
+from rbnb.store import Append, Change, Open, Restore, Ring, WriterState, taken_over
 from rbnb.system.clocks import ClockReading
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.messages import decode_channel, encode_channel
 from rbnb.wire.zero_copy import field, parse
 
+# The refusals that every server makes alike.
 VOIDING = (InvalidArgument, NotFound, SourceBusy, Unreachable)
 
-# A resize or a clear that was held up must not take the frames that have come since.
-_LATE = 60 * SECOND
-# An opening that names no `default_bytes` gave these limits to a ring with no size.
-_FIRST_UNSIZED = Limits(
-    archive=FORMER_DEFAULTS["archive"],
-    max_bytes=FORMER_DEFAULTS["max_bytes"],
-    defaults=tuple(FORMER_DEFAULTS),
-)
+# A change such as a clear that was held up this long must not drop the frames that came since.
+_MAX_DELAY = 60 * SECOND
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
+    """A line of JSON, and then any frames and channel metadata as the proto's `Append`."""
+
     head: dict[str, Any]
     block: Block | None = None
     channels: Sequence[tuple[str, Channel]] = ()
 
-    @property
-    def kind(self) -> str:
-        return str(self.head["kind"])
+    @classmethod
+    def of(cls, change: Change) -> "LogEntry":
+        assert change.kind, "a change needs a kind before a cluster can log it"
+        head = {"kind": change.kind, **change.to_record(), **_clock_fields(change.now)}
+        return cls(head, change.block, change.channels)
+
+    def to_change(self, name: str) -> Change:
+        """Return the change that this entry makes to the ring `name`."""
+        head = self.head
+        if not (kind := Change.by_kind.get(head["kind"])):
+            raise Damaged(
+                f"the log of ring {name!r} has an entry {head['kind']!r} of a later release"
+            )
+        arguments = kind.from_record(head)
+        return kind(
+            name, now=_clock_of(head), block=self.block, channels=self.channels, **arguments
+        )
 
     def encode(self) -> bytes:
         described = pb.Append(channels=[encode_channel(*item) for item in self.channels])
@@ -55,7 +60,7 @@ class Entry(NamedTuple):
         return b"".join([head, b"\n", described.SerializeToString(), *block])
 
     @classmethod
-    def decode(cls, data: bytes) -> "Entry":
+    def decode(cls, data: bytes) -> "LogEntry":
         head, _, rest = data.partition(b"\n")
         append, bulk = parse(pb.Append, rest)
         return cls(
@@ -65,32 +70,41 @@ class Entry(NamedTuple):
         )
 
 
-def opening(wish: LimitsRequest, claim: Claim, default_bytes: int) -> Entry:
-    head = {"wish": wish.given(), "claim": asdict(claim), "default_bytes": default_bytes}
-    return Entry({"kind": "open", **head})
+def position_of(ring: Ring) -> int:
+    """Return the position in its log of the last entry that has changed a replica."""
+    return int(ring.annotations.get("place", 0))
 
 
-def appending(
-    block: Block | None,
-    channels: Sequence[tuple[str, Channel]],
-    expected: bytes,
-    writer: bytes,
-    now: ClockReading,
-) -> Entry:
-    head = {"kind": "append", "after": expected.decode(), "writer": writer.decode()}
-    return Entry(head | _clock_fields(now), block, channels)
+def tag_of(ring: Ring) -> int:
+    """Return the tag of that entry, or 0 if it is not known."""
+    return int(ring.annotations.get("tag", 0))
 
 
-def resizing(wish: LimitsRequest, now: ClockReading) -> Entry:
-    return Entry({"kind": "resize", "wish": wish.given(), **_clock_fields(now)})
+def at_position(ring: Ring, ring_id: str, position: int, tag: int) -> Ring:
+    """Return the ring as the replica of a log. Its position is thus committed with its frames."""
+    return ring._replace(id=ring_id, annotations={"place": position, "tag": tag})
 
 
-def clearing(now: ClockReading) -> Entry:
-    return Entry({"kind": "clear", **_clock_fields(now)})
-
-
-def aging(now: ClockReading) -> Entry:
-    return Entry({"kind": "age", **_clock_fields(now)})
+def fence(change: Change, ring: Ring | None) -> Error | None:
+    """Return why a change is void, if the ring has moved on since a server logged it."""
+    name, state = change.name, ring.writer if ring else b""
+    if isinstance(change, Append):
+        if state == change.expected:
+            return None
+        if not WriterState.decode(state).may_return(WriterState.decode(change.writer).session):
+            return taken_over(name)
+        return Unreachable(f"an earlier append to {name!r} was lost, or it has a newer connection")
+    if isinstance(change, Open):
+        assert change.claim
+        is_current = WriterState.decode(state).session in (change.claim.after, change.claim.session)
+        return None if is_current else busy(name, "another server")
+    if ring is None or isinstance(change, Restore):
+        return None
+    newest, asked = ring.clock.last, change.now
+    delay = newest.steady - asked.steady if newest.boot == asked.boot else newest.wall - asked.wall
+    if delay > _MAX_DELAY:
+        return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
+    return None
 
 
 def _clock_fields(now: ClockReading) -> dict[str, Any]:
@@ -98,50 +112,6 @@ def _clock_fields(now: ClockReading) -> dict[str, Any]:
 
 
 def _clock_of(head: dict[str, Any]) -> ClockReading:
-    wall = head["now"]
+    """A log may have entries with the wall clock alone, and openings with no time at all."""
+    wall = head.get("now", 0)
     return ClockReading(wall, *head["clock"]) if "clock" in head else ClockReading.of_wall(wall)
-
-
-def change_of(entry: Entry, name: str, ring_id: str, changes: Changes, like: Ring | None) -> Apply:
-    head = entry.head
-    match entry.kind:
-        case "append":
-            states, now = (head["after"].encode(), head["writer"].encode()), _clock_of(head)
-            apply = changes.appending(name, entry.block, entry.channels, states, now, like)
-        case "open":
-            wish, size = LimitsRequest(**head["wish"]), head.get("default_bytes")
-            unsized = Limits.unsized(size) if size else _FIRST_UNSIZED
-            apply = changes.opening(name, wish, Claim(**head["claim"]), ring_id, unsized)
-        case "resize":
-            apply = changes.resizing(name, LimitsRequest(**head["wish"]))
-        case "clear":
-            apply = changes.clearing(name)
-        case "age":
-            apply = changes.aging(name, _clock_of(head))
-        case unknown:
-            raise Damaged(f"the log of ring {name!r} has an entry {unknown!r} of a later release")
-
-    def checked(rings: RingTable, commit: Commit) -> Ring:
-        if refusal := _fence(entry, name, rings):
-            raise refusal
-        return apply(rings, commit)
-
-    return checked
-
-
-def _fence(entry: Entry, name: str, rings: RingTable) -> Error | None:
-    head, state = entry.head, rings[name].writer if name in rings else b""
-    if entry.kind == "append":
-        if state == head["after"].encode():
-            return None
-        if not WriterState.decode(state).may_return(WriterState.decode(head["writer"]).session):
-            return taken_over(name)
-        return Unreachable(f"an earlier append to {name!r} was lost, or it has a newer connection")
-    if entry.kind == "open":
-        expected = WriterState.decode(state).session in map(head["claim"].get, ("after", "session"))
-        return None if expected else busy(name, "another server")
-    newest, called = existing(rings, name).clock.last, _clock_of(head)
-    same_boot = newest.boot == called.boot
-    if (newest.steady - called.steady if same_boot else newest.wall - called.wall) > _LATE:
-        return Unreachable(f"ring {name!r} has frames from well after this call: check the clocks")
-    return None

@@ -3,12 +3,12 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from ssl import SSLContext
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from nats.aio.client import Client
@@ -20,6 +20,8 @@ from rbnb.model.errors import InvalidArgument, StorageFull, Unavailable, Unreach
 from rbnb.wire.tls import TLS, client_context
 
 T = TypeVar("T")
+# Starts a task that ends when the server leaves its cluster.
+Spawn: TypeAlias = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 
 # Long enough for JetStream to choose a new leader.
 FAILOVER_SECONDS = 20.0

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Collection
 from time import monotonic
 
+from rbnb.cluster.entries import position_of
 from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.store import ClusterStore
-from rbnb.server.leases import Lease, Leases, WriterState, busy
+from rbnb.server.leases import Lease, Leases, busy
+from rbnb.store import WriterState
 from rbnb.wire import transport
 
 _ASK_SECONDS = 0.1
@@ -26,9 +28,14 @@ class ClusterLeases(Leases):
         if ring is None:
             return None
         if lease is None:
-            return ReplicaStatus(ring.place, ring.end, sinks, "", "", 0)
+            return ReplicaStatus(position_of(ring), ring.end, sinks, "", "", 0)
         return ReplicaStatus(
-            ring.place, ring.end, sinks, lease.session, lease.peer or "", monotonic() - lease.heard
+            position_of(ring),
+            ring.end,
+            sinks,
+            lease.session,
+            lease.peer or "",
+            monotonic() - lease.heard,
         )
 
     async def connected(self, sources: Collection[str]) -> set[str]:

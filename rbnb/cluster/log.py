@@ -71,7 +71,7 @@ class StreamLog:
         self.stream = f"{nats.name}-{key}"
         self.absent: list[str] = []  # nodes that should hold it, as of the last `info`
         self._title = title or self.stream
-        self._nats = nats
+        self.nats = nats
         self._subject = f"{nats.name}.log.{key}"
         self._hints = f"{nats.name}.hint.{key}"
         self._sending = asyncio.Lock()
@@ -79,28 +79,28 @@ class StreamLog:
         self._checked_at = 0
 
     async def create(self, description: str) -> None:
-        await self._nats.api(
+        await self.nats.api(
             f"STREAM.CREATE.{self.stream}",
             _CREATE_SECONDS,
             name=self.stream,
             description=description,
             subjects=[f"{self._subject}.*"],
             storage="file",
-            num_replicas=self._nats.replicas,
+            num_replicas=self.nats.replicas,
             allow_direct=True,
         )
 
     async def delete(self) -> None:
         try:
-            await self._nats.api(f"STREAM.DELETE.{self.stream}", _CREATE_SECONDS)
+            await self.nats.api(f"STREAM.DELETE.{self.stream}", _CREATE_SECONDS)
         except JetStreamError as refusal:
             if refusal.code != NO_STREAM:
                 raise
 
     async def info(self) -> Any:
-        info = await self._nats.api(f"STREAM.INFO.{self.stream}")
+        info = await self.nats.api(f"STREAM.INFO.{self.stream}")
         if info["config"]["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
-            raise Unreachable(f"{self._nats.title} has no quorum for {self._title}")
+            raise Unreachable(f"{self.nats.title} has no quorum for {self._title}")
         replicas = info.get("cluster", {}).get("replicas", ())
         self.absent = [each["name"] for each in replicas if _is_absent(each)]
         return info
@@ -114,7 +114,7 @@ class StreamLog:
             await asyncio.sleep(ELECTION_SECONDS)  # a new leader may have yet to apply its log
             if (end := await self.end()) < position:
                 raise self.cut_short()
-        if self._checked_at != (connection := self._nats.connections):
+        if self._checked_at != (connection := self.nats.connections):
             await self.check(position, tag)
             self._checked_at = connection
         return end
@@ -136,14 +136,14 @@ class StreamLog:
 
     async def purge(self, position: int) -> None:
         """Up to and with this place."""
-        await self._nats.api(f"STREAM.PURGE.{self.stream}", ACK_SECONDS, seq=position + 1)
+        await self.nats.api(f"STREAM.PURGE.{self.stream}", ACK_SECONDS, seq=position + 1)
 
     async def append(self, tag: int, data: bytes, kind: str = "entry", seconds: float = 0) -> range:
         """The places of its parts, once they are replicated. If this fails, they still may be.
 
         Entries go out in the order of the calls, without waiting for each other's answers.
         """
-        nats, size, view = self._nats, self._nats.part_bytes, memoryview(data)
+        nats, size, view = self.nats, self.nats.part_bytes, memoryview(data)
         count, answers = -(-len(data) // size), list[asyncio.Task[int]]()
         try:
             async with self._sending:
@@ -187,7 +187,7 @@ class StreamLog:
         while True:
             query = json.dumps({"seq": first, "next_by_subj": f"{self._subject}.{kind}"}).encode()
             try:
-                position, last = self._part(await self._nats.request(path, query, ACK_SECONDS))
+                position, last = self._part(await self.nats.request(path, query, ACK_SECONDS))
             except Purged:
                 return None
             parts: tuple[EntryPart, ...] = ()
@@ -209,7 +209,7 @@ class StreamLog:
             hinted = max(hinted, int(message.data))
             heard.set()
 
-        async with self._nats.listening(self._hints, hear):
+        async with self.nats.listening(self._hints, hear):
             while True:
                 was_told = heard.is_set()
                 heard.clear()
@@ -225,7 +225,7 @@ class StreamLog:
                         await heard.wait()
 
     async def _get(self, api: str, first: int, last: int, seconds: float) -> AsyncGenerator[bytes]:
-        nats, path, ahead = self._nats, f"$JS.API.{api}.GET.{self.stream}", deque[Any]()
+        nats, path, ahead = self.nats, f"$JS.API.{api}.GET.{self.stream}", deque[Any]()
         try:
             for position in range(first, last + 1):
                 while len(ahead) < min(_READ_AHEAD, last + 1 - position):
@@ -236,7 +236,7 @@ class StreamLog:
                 asked.cancel()
 
     async def _publish(self, subject: str, message: bytes, seconds: float) -> asyncio.Task[int]:
-        nats, large = self._nats, len(message) > _LARGE_BYTES
+        nats, large = self.nats, len(message) > _LARGE_BYTES
 
         async def position() -> int:
             return int(nats.checked(await nats.answer(asked, seconds))["seq"])
@@ -260,7 +260,7 @@ class StreamLog:
 
     def _part(self, answer: bytes) -> tuple[int, EntryPart]:
         try:
-            message = self._nats.checked(answer)["message"]
+            message = self.nats.checked(answer)["message"]
         except JetStreamError as refusal:
             if refusal.code == NO_MESSAGE:
                 raise Purged(f"a message is missing from the stream {self.stream}") from None

@@ -1,68 +1,138 @@
-"""One ring's copy on this server: its log's entries, applied in order.
+"""`Replica`: keeps one ring on this server up to date, by applying its log's entries in order.
 
-Writing is appending to the log, and then applying that up to one's own entry. So an entry is
-acknowledged only when it is replicated, and is known to count. Nothing is retried: after any doubt
-the client opens again, which voids whatever is still on its way, and resends what is not there.
+To write is to append an entry to the log, and then to apply the log up to that entry. So a change
+is acknowledged only once it is replicated, and known not to be void. Nothing is retried here. After
+any doubt the client opens its ring again, which voids whatever is still on its way, and then
+resends what is missing.
 """
 
 import asyncio
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from rbnb.cluster import log_trimmer
-from rbnb.cluster.entries import VOIDING, Entry, change_of
-from rbnb.cluster.jetstream import FAILOVER_SECONDS
+from rbnb.cluster.entries import VOIDING, LogEntry, at_position, fence, position_of, tag_of
+from rbnb.cluster.jetstream import FAILOVER_SECONDS, Spawn
 from rbnb.cluster.log import ELECTION_SECONDS, EntryPart, Purged, StreamLog, joined, new_tag
+from rbnb.cluster.log_trimmer import CHECKPOINT, LogTrimmer, first_checkpoint
+from rbnb.model.block import Block
 from rbnb.model.errors import Error, Unavailable, Unreachable
-from rbnb.server.leases import Claim, WriterState
-from rbnb.store.archive.commit import Commit
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.table import RingTable
-from rbnb.store.store import Change
-
-if TYPE_CHECKING:
-    from rbnb.cluster.store import ClusterStore
+from rbnb.store import (
+    Append,
+    Change,
+    ChangeContext,
+    LocalStore,
+    Open,
+    Purpose,
+    Restore,
+    Ring,
+    WriterState,
+)
 
 _BATCH_BYTES = 8 << 20
 _BATCH_ENTRIES = 500
 
 
 class RingDeleted(Unavailable):
-    """Its writer may open the ring again, and so create another."""
+    """The ring is gone. Its writer may open it again, and so create another."""
 
 
 class _Logged(NamedTuple):
+    """A change that is in the log."""
+
     tag: int
     position: int
-    entry: Entry
+    change: Change
     nbytes: int
 
 
 class _Reached(NamedTuple):
+    """Where a batch ends: its last message, and the parts so far of an entry that goes on."""
+
     position: int
     tag: int
     parts: tuple[EntryPart, ...]
 
 
+@dataclass(frozen=True)
+class _LogBatch(Change):
+    """Consecutive entries as one change, so that the local store applies all of them or none.
+
+    Only the last can be other than an append.
+    """
+
+    ring_id: str
+    entries: list[_Logged]
+    awaited: Collection[int]  # the tags of the entries whose writers wait on this server
+    # By tag, why an entry is void. For an awaited entry or the last, the ring as that left it.
+    outcomes: dict[int, Ring | Error] = field(default_factory=dict)
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.FRAMES if isinstance(self.entries[0].change, Append) else Purpose.DELETING
+
+    @property
+    def blocks(self) -> Iterable[Block]:
+        return (block for logged in self.entries for block in logged.change.blocks)
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
+        if ring and ring.id != self.ring_id:
+            raise RingDeleted(
+                f"this server has yet to drop its copy of an earlier ring {self.name!r}"
+            )
+        for logged in self.entries:
+            try:
+                if refusal := fence(logged.change, ring):
+                    raise refusal
+                changed = logged.change.apply(ring, context)
+            except VOIDING as error:
+                self.outcomes[logged.tag] = error.with_traceback(None)
+                continue
+            assert changed, "only the directory deletes a ring"
+            ring = at_position(changed, self.ring_id, logged.position, logged.tag)
+            if logged.tag in self.awaited or logged is self.entries[-1]:
+                self.outcomes[logged.tag] = ring
+        return ring
+
+
 class Replica:
-    def __init__(self, store: "ClusterStore", name: str, ring_id: str) -> None:
-        ring = store.rings.get(name)
+    """Connects one ring's log to the ring in the local store.
+
+    `on_opened` is told of a session that has opened the ring at another server, and whether it has
+    taken the ring over.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        ring_id: str,
+        log: StreamLog,
+        trimmer: LogTrimmer,
+        local: LocalStore,
+        spawn: Spawn,
+        on_opened: Callable[[str, bool], object],
+    ) -> None:
         self.name = name
         self.id = ring_id
-        self.position, self._tag = (ring.place, ring.tag) if ring and ring.id == ring_id else (0, 0)
-        self._moved = -math.inf
-        self.problem: Error | None = None  # why it does not follow its log
+        self.position = self._tag = 0  # of the last message that it has applied
+        if (ring := local.rings.get(name)) and ring.id == ring_id:
+            self.position, self._tag = position_of(ring), tag_of(ring)
+        self.problem: Error | None = None  # why it cannot follow its log
         self._problem_since = 0.0
-        self._store = store
-        self._log = StreamLog(store.nats, ring_id, f"ring {name!r}")
-        self._trimmer = log_trimmer.LogTrimmer(self._log, store, name, ring_id)
+        self._log = log
+        self._trimmer = trimmer
+        self._local = local
+        self._spawn = spawn
+        self._on_opened = on_opened
+        self._moved = -math.inf  # when `position` last moved
         self._end = self.position  # of the log, as far as is known
-        self._parts: tuple[EntryPart, ...] = ()  # up to `place`, of an entry that goes on
-        self._own: dict[int, _Logged] = {}  # by their first places, so they need not be read back
+        self._parts: tuple[EntryPart, ...] = ()  # of an entry that `position` lies within
+        # The entries that this server has written, by first position. They are not read back.
+        self._own: dict[int, _Logged] = {}
         self._outcomes: dict[int, Ring | Error] = {}  # for the tags that someone waits for
         self._step: asyncio.Task[None] | None = None
         self._following: asyncio.Task[None] | None = None
@@ -72,11 +142,13 @@ class Replica:
     async def refresh(self) -> None:
         """Reach all that was acknowledged before this call, through whichever server."""
         end = partial(self._log.end_from, self.position, self._tag)
-        await self._catch_up(await self._store.nats.retrying(end))
+        await self._catch_up(await self._log.nats.retrying(end))
 
-    async def write(self, entry: Entry, seconds: float = 0) -> Ring:
+    async def write(self, change: Change, seconds: float = 0) -> Ring:
         """Returns the ring as the entry left it. Entries keep the order of these calls."""
+        entry = LogEntry.of(change)
         tag, data, positions = new_tag(), entry.encode(), range(1)
+        change = entry.to_change(self.name)  # as the other servers will read it
         nbytes, before = len(data), self.position
         self._outcomes[tag] = Unreachable(f"ring {self.name!r} changed at another server meanwhile")
         try:
@@ -84,7 +156,7 @@ class Replica:
             del data
             if positions[0] <= before:
                 raise self._log.cut_short()
-            self._own[positions[0]] = _Logged(tag, positions[-1], entry, nbytes)
+            self._own[positions[0]] = _Logged(tag, positions[-1], change, nbytes)
             await self._catch_up(positions[-1])
             outcome = self._outcomes[tag]
         finally:
@@ -92,14 +164,14 @@ class Replica:
             self._own.pop(positions[0], None)
         if isinstance(outcome, Error):
             raise outcome
-        self._trimmer.note(entry, nbytes)
+        self._trimmer.note(change, nbytes)
         return outcome
 
     @contextmanager
     def followed(self) -> Iterator[None]:
         self._followers += 1
         if not self._following:
-            self._following = self._store.spawn(self._log.follow(self._reach, self._note))
+            self._following = self._spawn(self._log.follow(self._reach, self._note_problem))
         try:
             yield
         finally:
@@ -117,9 +189,9 @@ class Replica:
             self._following.cancel()
         self._following = self.problem = None
 
-    def _note(self, error: Error | None) -> None:
+    def _note_problem(self, error: Error | None) -> None:
         if error and str(error) != str(self.problem):
-            self._store.nats.log.warning("the copy of ring %r waits: %s", self.name, error)
+            self._log.nats.log.warning("the copy of ring %r waits: %s", self.name, error)
         if not self.problem:
             self._problem_since = monotonic()
         self.problem = error
@@ -140,25 +212,25 @@ class Replica:
 
         self._end = max(self._end, end)
         while self.position < end:
-            await self._store.nats.retrying(step)
+            await self._log.nats.retrying(step)
 
     async def _reach(self, end: int | None) -> None:
         end = end or await self._log.end_from(self.position, self._tag)
         self._end = max(self._end, end)
         while self.position < end:
             if self._step is None or self._step.done():
-                self._step = self._store.spawn(self._advance())
-            await asyncio.shield(self._step)  # it must end with `place` where the store is
+                self._step = self._spawn(self._advance())
+            await asyncio.shield(self._step)  # or `position` could fall behind the store
 
     async def _advance(self) -> None:
         batch = [*self._own_batch()]
-        goes_on = batch and batch[0].entry.kind == "append"
+        goes_on = batch and isinstance(batch[0].change, Append)
         if not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
             await self._log.check(self.position, self._tag)
         if batch:
             reached = _Reached(batch[-1].position, batch[-1].tag, ())
         else:
-            async with self._store.nats.readers:
+            async with self._log.nats.readers:
                 try:
                     batch, reached = await self._read_batch()
                 except Purged:
@@ -173,7 +245,7 @@ class Replica:
         while (logged := self._own.get(position + 1)) and size < _BATCH_BYTES:
             yield logged
             position, size = logged.position, size + logged.nbytes
-            if logged.entry.kind != "append":
+            if not isinstance(logged.change, Append):
                 return
 
     async def _read_batch(self) -> tuple[list[_Logged], _Reached]:
@@ -183,57 +255,32 @@ class Replica:
             async for part in messages:
                 position, size = position + 1, size + len(part.data)
                 parts, data = joined(parts, part)
-                if data is not None and (entry := Entry.decode(data)).kind != log_trimmer.KIND:
-                    batch.append(_Logged(part.tag, position, entry, len(data)))
-                    if entry.kind != "append":
+                if data is not None and (entry := LogEntry.decode(data)).head["kind"] != CHECKPOINT:
+                    change = entry.to_change(self.name)
+                    batch.append(_Logged(part.tag, position, change, len(data)))
+                    if not isinstance(change, Append):
                         break
                 if size >= _BATCH_BYTES or len(batch) >= _BATCH_ENTRIES:
                     break
         return batch, _Reached(position, part.tag, parts)
 
     async def _restart(self) -> None:
-        base = await log_trimmer.first_base(self._log, self.position)
-        await self._submit(
-            log_trimmer.restarting(base, self.name, self.id, self._store.changes), True
+        """Start again from the log's first checkpoint, since the next entry has been purged."""
+        head, _, channels = await first_checkpoint(self._log, self.position)
+        await self._apply(
+            [_Logged(0, head["place"], Restore(self.name, head, channels=channels), 0)]
         )
-        self.position, self._tag, self._parts = base.head["place"], 0, ()
+        self.position, self._tag, self._parts = head["place"], 0, ()
         # It has skipped entries, and any of them may have opened the ring.
-        self._store.on_opened(self.name, WriterState.decode(base.head["writer"]).session, False)
+        self._on_opened(WriterState.decode(head["writer"]).session, False)
 
-    async def _apply(self, batch: list[_Logged]) -> None:
-        """All of it or none. Only its last entry can be other than an append."""
-        name, changes, like = self.name, self._store.changes, self._store.rings.get(self.name)
-        steps = [(each, change_of(each.entry, name, self.id, changes, like)) for each in batch]
-        outcomes: dict[int, Ring | Error] = {}
-
-        def apply(rings: RingTable, commit: Commit) -> Ring | None:
-            if name in rings and rings[name].id != self.id:
-                raise RingDeleted(
-                    f"this server has yet to drop its copy of an earlier ring {name!r}"
-                )
-            rings = rings.copy()
-            for logged, step in steps:
-                try:
-                    ring = step(rings, commit)
-                    rings.put(name, outcome := ring._replace(place=logged.position, tag=logged.tag))
-                except VOIDING as refusal:
-                    outcomes[logged.tag] = refusal.with_traceback(None)
-                else:
-                    if logged.tag in self._outcomes or logged is batch[-1]:
-                        outcomes[logged.tag] = outcome
-            return rings.get(name)
-
-        last = batch[-1]
-        await self._submit(apply, last.entry.kind != "append" and len(batch) == 1)
-        opened = last.entry.kind == "open" and isinstance(outcomes[last.tag], Ring)
-        if opened and last.tag not in self._outcomes:
-            claim = Claim(**last.entry.head["claim"])
-            self._store.on_opened(name, claim.session, claim.takeover)
-        self._outcomes.update(
-            (tag, each) for tag, each in outcomes.items() if tag in self._outcomes
-        )
-
-    async def _submit(self, apply: Change, frees: bool) -> None:
+    async def _apply(self, entries: list[_Logged]) -> None:
         if self._dropped:
             raise RingDeleted(f"ring {self.name!r} was deleted")
-        await asyncio.wrap_future(self._store.apply(self.name, apply, frees=frees))
+        batch = _LogBatch(self.name, self.id, entries, self._outcomes.keys())
+        await asyncio.wrap_future(self._local.submit(batch))
+        tag, _, last, _ = entries[-1]
+        took_effect = isinstance(batch.outcomes[tag], Ring)
+        if isinstance(last, Open) and last.claim and took_effect and tag not in self._outcomes:
+            self._on_opened(last.claim.session, last.claim.takeover)
+        self._outcomes.update(item for item in batch.outcomes.items() if item[0] in self._outcomes)

@@ -11,7 +11,7 @@ from typing import Any
 
 from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.store import ClusterStore
-from rbnb.cluster.tunnel import Tunnel, TunnelServer
+from rbnb.cluster.tunnel import RelayClient, RelayedCall, Tunnel, TunnelServer
 from rbnb.model.errors import InvalidArgument, Unreachable
 from rbnb.model.names import is_servers_own
 from rbnb.model.patterns import Selection
@@ -39,14 +39,13 @@ class ClusterRouter(Router):
         tunnels: TunnelServer,
     ) -> None:
         super().__init__(peers, here)
-        self._client_for = here
         self._store = store
         self._registry = registry
         self._tunnels = tunnels
         self._members: Members = tunnels.members
 
     async def split(self, method: str, call: ServerCall, selection: Selection) -> list[Subcall]:
-        if call.relayed:
+        if isinstance(call, RelayedCall):
             return []
         if subcalls := await super().split(method, call, selection):
             return subcalls
@@ -72,8 +71,10 @@ class ClusterRouter(Router):
         return [*computed.values(), *stored]
 
     async def callee(self, call: ServerCall, target: str) -> Subcall | None:
-        if call.relayed or ":" in target:
-            return None if call.relayed else await super().callee(call, target)
+        if isinstance(call, RelayedCall):
+            return None
+        if ":" in target:
+            return await super().callee(call, target)
         if target.startswith("."):
             member = target.split(".")[1]
             if member != self._members.id and member not in self._members.others:
@@ -88,8 +89,10 @@ class ClusterRouter(Router):
         return None if member == self._members.id else Subcall(self._link(member, call))
 
     async def callees(self, call: ServerCall, context: str) -> list[Subcall]:
-        if call.relayed or ":" in context:
-            return [] if call.relayed else await super().callees(call, context)
+        if isinstance(call, RelayedCall):
+            return []
+        if ":" in context:
+            return await super().callees(call, context)
         await self._members.poll()
         takers = self._takers(context)
         return [Subcall(self._link(each, call)) for each in takers and [self._members.id, *takers]]
@@ -144,8 +147,8 @@ class ClusterRouter(Router):
     def _link(self, member: str, call: ServerCall, only: Collection[str] | None = None) -> Link:
         if member != self._members.id:
             return Tunnel(self._tunnels, member, call, only)
-        client = self._client_for(call)
-        client.relayed, client.only = True, only
+        client = RelayClient(self._tunnels.service, call.caller, call.peer)
+        client.work_item, client.settles, client.only = call.work_item, call.settles, only
         return client
 
     def _takes_calls(self, context: str) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
 from time import monotonic
 from typing import Any, NoReturn
 
@@ -12,7 +11,7 @@ from rbnb.cluster.leases import ClusterLeases
 from rbnb.cluster.members import Members, ReplicaStatus
 from rbnb.cluster.router import ClusterRouter, concerns_only_own
 from rbnb.cluster.store import ClusterStore
-from rbnb.cluster.tunnel import TunnelServer
+from rbnb.cluster.tunnel import RelayedCall, TunnelServer
 from rbnb.config.server import Config
 from rbnb.model.errors import Error, Unreachable
 from rbnb.model.names import is_servers_own, not_found
@@ -26,7 +25,6 @@ from rbnb.server.leases import Leases
 from rbnb.server.routing.peer import Peer
 from rbnb.server.routing.router import Router
 from rbnb.server.rpc.call import ServerCall
-from rbnb.server.rpc.in_process import LocalClient
 from rbnb.server.service import STREAMS, RingsService
 from rbnb.server.telemetry.status import Condition
 from rbnb.system.coroutines import until_either
@@ -37,7 +35,7 @@ _UNLINKED_SECONDS = 3.0
 _WATCH_SECONDS = 0.25
 
 
-class _ClusterBoard(Registry):
+class _ClusterRegistry(Registry):
     """It knows the plugins of the other servers too, as far as names go."""
 
     members: Members
@@ -94,20 +92,18 @@ class ClusterService(RingsService):
         store.on_deleted = on_deleted
         self._members = members = Members(store.nats, lambda: registry.contexts(), replica_status)
         leases = ClusterLeases(store, members)
-        registry = _ClusterBoard(hub, leases)
+        registry = _ClusterRegistry(hub, leases)
         registry.id, registry.members, registry.on_change = members.id, members, members.changed.set
-        self._tunnels = TunnelServer(
-            members, store.nats.part_bytes, partial(LocalClient, self), store.spawn
-        )
-        return (
-            leases,
-            registry,
-            ClusterRouter(peers, self.client_for, store, registry, self._tunnels),
-        )
+        self._tunnels = TunnelServer(members, store.nats.part_bytes, self, store.spawn)
+        router = ClusterRouter(peers, self.client_for, store, registry, self._tunnels)
+        return leases, registry, router
 
     async def _handle(
         self, name: str, call: ServerCall, first: Any, subject: str | Selection
     ) -> None:
+        only = call.only if isinstance(call, RelayedCall) else None
+        if only is not None and isinstance(subject, Selection):
+            subject = subject.narrowed(only)
         if name == "DeleteRing" and isinstance(subject, str) and not is_servers_own(subject):
             return await self._delete(call, subject)
         is_own = concerns_only_own(subject) if isinstance(subject, Selection) else not subject
@@ -138,7 +134,7 @@ class ClusterService(RingsService):
         if peer := next((replica.peer for replica in replicas if replica and replica.peer), None):
             raise still_written(name, peer)
         end = max((replica.end for replica in replicas if replica), default=0)
-        await asyncio.wrap_future(self._store.delete(name, end))
+        await self._store.delete(name, end)
         self.hub.log.info("ring %r was deleted by %s", name, call)
         await call.send(pb.DeleteRingReply())
 

@@ -1,83 +1,90 @@
-"""A store whose rings are copies of the cluster's. The server's own sources stay its own.
-
-Its changes are called on the event loop, where it also talks to NATS.
-"""
+"""`ClusterStore`: a store that writes each change to the ring's log before it takes effect."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
-from rbnb.cluster import entries
+from rbnb.cluster import ID_PREFIX
 from rbnb.cluster.directory import Directory
 from rbnb.cluster.jetstream import ANSWER_SECONDS, NO_STREAM, JetStream, JetStreamError
+from rbnb.cluster.log import StreamLog
+from rbnb.cluster.log_trimmer import LogTrimmer
 from rbnb.cluster.replica import Replica, RingDeleted
+from rbnb.cluster.room import RoomCheck
 from rbnb.config.links import ClusterConfig
-from rbnb.model.block import Block
-from rbnb.model.channel import SHARED_UNFIT, Channel
 from rbnb.model.errors import Damaged, Error, InvalidArgument, StorageFull, Unavailable, Unreachable
-from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
+from rbnb.model.limits import Limits
 from rbnb.model.names import is_servers_own
-from rbnb.server.leases import Claim
-from rbnb.store.archive.disk_space import WrappingRing
-from rbnb.store.archive.folder_id import CLUSTER_ID_PREFIX, read_id, write_id
-from rbnb.store.changes import bytes_on_disk, existing, wrapping_of
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import RingView
-from rbnb.store.store import Store
-from rbnb.system.clocks import read_clocks
+from rbnb.store import (
+    Change,
+    CommitListener,
+    Delete,
+    LocalStore,
+    Open,
+    Purpose,
+    Ring,
+    RingTable,
+    Snapshot,
+    Store,
+    StoreStatus,
+)
 from rbnb.system.coroutines import until_all
 from rbnb.system.thread_pool import ThreadPool
 
 T = TypeVar("T")
 
-_AT_ONCE = 16  # rings that one call refreshes
-_SPARE_BYTES = 256 << 10
+_REFRESHED_AT_ONCE = 16  # rings, for one call
 
 
 class ClusterStore(Store):
-    """It is of no use until it has joined."""
+    """Wraps a `LocalStore`, which holds this server's replicas and serves all reads.
 
-    def __init__(
-        self, folder: Path, memory: int, max_disk: int, log: logging.Logger, config: ClusterConfig
-    ) -> None:
-        super().__init__(folder, memory, max_disk, log)
+    The server's own sources, such as `_log`, are not shared, so their changes go straight to the
+    local store. Call `join` first. All but reading is done on the event loop.
+    """
+
+    def __init__(self, local: LocalStore, config: ClusterConfig, log: logging.Logger) -> None:
+        self.local = local
         self.nats = JetStream(config, log)
         self.directory = Directory(self.nats)
         self.replicas: dict[str, Replica] = {}
         # Called when a session has opened a ring at another server, and told if it took it over.
         self.on_opened: Callable[[str, str, bool], object] = lambda name, session, takeover: None
-        # Called with a ring's name, id and end, before its copy is dropped.
+        # Called with a deleted ring's name, id and end, before its replica is dropped.
         self.on_deleted: Callable[[str, str, int], object] = lambda name, ring_id, end: None
-        self._folder = folder
+        self._log = log
+        self._room = RoomCheck(local)
+        # For each ring whose frames were refused before they were logged: its end then, and why.
+        self._refused: dict[str, tuple[int, str]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._attendants: set[Callable[[str], None]] = set()
-        self._dropping: dict[str, asyncio.Future[Any]] = {}  # the copies of deleted rings
-        self._looker = ThreadPool("rbnb-reader", 1)
-        self._unapplied: dict[str, int] = {}  # the bytes that are on their way to each ring
+        self._directory_listeners: set[Callable[[str], None]] = set()
+        self._dropping: dict[str, asyncio.Future[Any]] = {}  # the replicas of deleted rings
+        self._checkpointer = ThreadPool("rbnb-reader", 1)
 
     async def join(self) -> None:
-        replicas = [name for name in self.rings if not is_servers_own(name)]
-        if replicas and not self.id.startswith(CLUSTER_ID_PREFIX):
-            raise self._foreign(replicas, "of its own")
+        """Connect to NATS, and check that the folder's rings are replicas of this cluster's."""
+        rings = self.rings
+        shared = [name for name in rings if not is_servers_own(name)]
+        if shared and not self.id.startswith(ID_PREFIX):
+            raise self._foreign(shared, "of its own")
         await self.nats.connect()
         await self.directory.open()
         if self.id != self.directory.cluster_id:
-            if replicas:
-                raise self._foreign(replicas, "of another cluster, or of one that NATS has lost")
-            self.id = self.directory.cluster_id
-            write_id(self._folder, self.id)
-        gone = [name for name in replicas if self.rings[name].id != self.directory.ids.get(name)]
-        if lost := [name for name in gone if self.rings[name].id not in self.directory.deleted]:
+            if shared:
+                raise self._foreign(shared, "of another cluster, or of one that NATS has lost")
+            self.local.set_id(self.directory.cluster_id)
+        gone = [name for name in shared if rings[name].id != self.directory.ids.get(name)]
+        if lost := [name for name in gone if rings[name].id not in self.directory.deleted]:
             raise self._foreign(lost, "that NATS has lost")
         for name in gone:
             self._log.info("ring %r was deleted at another server", name)
-            await asyncio.wrap_future(super().delete(name))
-        self.directory.on_change = self._on_change
+            await asyncio.wrap_future(self.local.submit(Delete(name)))
+        self.directory.on_change = self._on_directory_change
         self.spawn(self.directory.follow())
 
     async def leave(self) -> None:
@@ -88,18 +95,90 @@ class ClusterStore(Store):
         await self.nats.close()
 
     def close(self) -> None:
-        self._looker.close()
-        super().close()
+        """Call this after `leave`, and before the local store is closed."""
+        self._checkpointer.close()
 
-    async def look(self, name: str, work: Callable[[RingView], T]) -> T:
-        def run() -> T:
-            with self.snapshot() as snapshot:
-                return work(snapshot.view(existing(snapshot.rings, name).name))
+    @property
+    def id(self) -> str:
+        return self.local.id
 
-        return await asyncio.wrap_future(self._looker.submit(run))
+    @property
+    def rings(self) -> RingTable:
+        return self.local.rings
+
+    @property
+    def writer_seconds(self) -> float:
+        return self.local.writer_seconds
+
+    def snapshot(self) -> AbstractContextManager[Snapshot]:
+        return self.local.snapshot()
+
+    def set_listener(self, listener: CommitListener) -> None:
+        self.local.set_listener(listener)
+
+    def status(self) -> StoreStatus:
+        status, rings = self.local.status(), self.rings
+        # A ring that has grown since, through whichever server, is no longer being refused.
+        refused = {
+            name: why
+            for name, (end, why) in self._refused.items()
+            if name in rings and rings[name].end == end
+        }
+        return status._replace(refused={**status.refused, **refused})
+
+    def submit(self, change: Change) -> Future[Ring | None]:
+        if is_servers_own(change.name):
+            return self.local.submit(change)
+        # Creating and deleting a ring also change the directory. All else needs only its log.
+        if isinstance(change, Open):
+            return self._as_future(self._open(change))
+        if isinstance(change, Delete):
+            return self._as_future(self.delete(change.name))
+        return self._as_future(self._check_and_write(change))
+
+    async def delete(self, name: str, end: int = 0) -> None:
+        """Delete a ring. With its `end`, a server that lags can tell its sinks what they lost."""
+        if ring_id := self.directory.ids.get(name):
+            await self.directory.delete(name, ring_id, end)
+        if dropping := self._dropping.get(name):
+            await asyncio.wait([dropping])
+
+    async def refresh(self, matches: Callable[[str], bool]) -> None:
+        """Apply all that has been acknowledged so far, of the matching rings."""
+
+        async def work() -> None:
+            for name in names:
+                await self._refresh(name)
+
+        await self.directory.refresh()
+        names = iter(matching := [*filter(matches, self.directory.ids)])
+        await until_all(*(work() for _ in matching[:_REFRESHED_AT_ONCE]))
+        if gone := [each for name, each in self._dropping.items() if matches(name)]:
+            await asyncio.wait(gone)
+
+    @contextmanager
+    def following(self, matches: Callable[[str], bool]) -> Iterator[None]:
+        """Keep applying the logs of the matching rings, also of those that are created later."""
+        followed: dict[str, ExitStack] = {}
+
+        def update(name: str) -> None:
+            if name in followed:
+                followed.pop(name).close()
+            if name in self.directory.ids and matches(name):
+                followed.setdefault(name, ExitStack()).enter_context(self._replica(name).followed())
+
+        self._directory_listeners.add(update)
+        try:
+            for name in [*self.directory.ids]:
+                update(name)
+            yield
+        finally:
+            self._directory_listeners.remove(update)
+            for stack in followed.values():
+                stack.close()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """A task that ends at the latest with the store. Its failure is for those who await it."""
+        """Start a task that `leave` will cancel. An rbnb error is left to whoever awaits it."""
 
         def ended(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
@@ -111,142 +190,7 @@ class ClusterStore(Store):
         task.add_done_callback(ended)
         return task
 
-    async def refresh(self, reaches: Callable[[str], bool]) -> None:
-        """Copy all that has been acknowledged so far, of the rings that a call reaches."""
-
-        async def work() -> None:
-            for name in names:
-                await self._refresh(name)
-
-        await self.directory.refresh()
-        names = iter(reached := [*filter(reaches, self.directory.ids)])
-        await until_all(*(work() for _ in reached[:_AT_ONCE]))
-        if gone := [each for name, each in self._dropping.items() if reaches(name)]:
-            await asyncio.wait(gone)
-
-    @contextmanager
-    def following(self, reaches: Callable[[str], bool]) -> Iterator[None]:
-        """Keep copying these rings, also those that are created meanwhile."""
-        followed: dict[str, ExitStack] = {}
-
-        def attend(name: str) -> None:
-            if name in followed:
-                followed.pop(name).close()
-            if name in self.directory.ids and reaches(name):
-                followed.setdefault(name, ExitStack()).enter_context(self._replica(name).followed())
-
-        self._attendants.add(attend)
-        try:
-            for name in [*self.directory.ids]:
-                attend(name)
-            yield
-        finally:
-            self._attendants.remove(attend)
-            for stack in followed.values():
-                stack.close()
-
-    def open(
-        self, name: str, wish: LimitsRequest, writer: Callable[[bytes], bytes]
-    ) -> Future[Ring | None]:
-        if is_servers_own(name):
-            return super().open(name, wish, writer)
-        assert isinstance(writer, Claim)
-
-        async def work() -> Ring:
-            if name not in self.directory.ids:
-                self.budget.check_count(name, len(self.directory.ids))
-            ring = self.rings.get(name)
-            limits = ring.limits.grown(wish)[0] if ring else Limits.new(wish)
-            if limits.archive and not (ring and ring.archived):
-                self._check_disk(ring.cache.footprint if ring else 0)
-            await self.directory.create(name)
-            entry = entries.opening(wish, writer, self.space.default_max_bytes())
-            write = partial(self._write_entry, name, entry, ANSWER_SECONDS)
-            return await self.nats.retrying(write)
-
-        return self._promise(work())
-
-    def append(
-        self,
-        name: str,
-        block: Block | None,
-        channels: Sequence[tuple[str, Channel]],
-        *,
-        expected: bytes,
-        writer: bytes,
-    ) -> Future[Ring | None]:
-        if is_servers_own(name):
-            return super().append(name, block, channels, expected=expected, writer=writer)
-        entry = entries.appending(block, channels, expected, writer, read_clocks())
-
-        async def work() -> Ring:
-            size = bytes_on_disk(block, len(channels))
-            try:
-                if size and (ring := self.rings.get(name)):
-                    added = {*dict(channels), *(block.places if block else ())}
-                    added = added.difference(ring.catalog.channels, [SHARED_UNFIT])
-                    self.budget.check_channels(len(added), self.rings)
-                    self._check_room(
-                        ring, size, wrapping=wrapping_of(ring, block) if block else None
-                    )
-                with self._on_its_way(name, size):
-                    return await self._write_entry(name, entry)
-            except StorageFull as refusal:
-                self.refused = {**self.refused, name: str(refusal)}
-                raise
-
-        return self._promise(work())
-
-    def append_now(self, name: str, block: Block, expected: bytes, writer: bytes) -> bool:
-        return False
-
-    def resize(self, name: str, wish: LimitsRequest) -> Future[Ring | None]:
-        if is_servers_own(name):
-            return super().resize(name, wish)
-
-        async def work() -> Ring:
-            ring = existing(self.rings, name)
-            limits = ring.limits.resized(wish)
-            self.changes.check_memory(ring, limits, self.rings, 2)
-            if limits.archive and not ring.archived:
-                self._check_disk(ring.cache.footprint)
-            return await self._write_entry(name, entries.resizing(wish, read_clocks()))
-
-        return self._promise(work())
-
-    def clear(self, name: str) -> Future[Ring | None]:
-        if is_servers_own(name):
-            return super().clear(name)
-        return self._promise(self._write_entry(name, entries.clearing(read_clocks())))
-
-    def delete(self, name: str, end: int = 0) -> Future[Ring | None]:
-        """`end` is the ring's, so that a server whose copy lags can tell its sinks their loss."""
-        if is_servers_own(name):
-            return super().delete(name)
-
-        async def work() -> None:
-            if ring_id := self.directory.ids.get(name):
-                await self.directory.delete(name, ring_id, end)
-            if dropping := self._dropping.get(name):
-                await asyncio.wait([dropping])
-
-        return self._promise(work())
-
-    def _identify(self, folder: Path) -> str:
-        return read_id(folder)
-
-    def _age(self, name: str) -> None:
-        """Only the log may change a copy."""
-        if is_servers_own(name):
-            super()._age(name)
-
-    def _foreign(self, names: list[str], whose: str) -> InvalidArgument:
-        return InvalidArgument(
-            f"{self._folder} holds rings {whose}, such as {names[0]!r}: give the cluster's server"
-            " an empty folder, serve this one without --cluster, and copy with `rbnb mirror`"
-        )
-
-    def _promise(self, work: Coroutine[Any, Any, Ring | None]) -> Future[Ring | None]:
+    def _as_future(self, work: Coroutine[Any, Any, Ring | None]) -> Future[Ring | None]:
         done: Future[Ring | None] = Future()
         done.set_running_or_notify_cancel()
 
@@ -261,17 +205,60 @@ class ClusterStore(Store):
         self.spawn(work).add_done_callback(ended)
         return done
 
-    async def _write_entry(self, name: str, entry: entries.Entry, seconds: float = 0) -> Ring:
-        if name not in self.directory.ids:
-            raise RingDeleted(f"ring {name!r} was deleted")
-        return await self._replica(name).write(entry, seconds)
+    async def _open(self, change: Open) -> Ring:
+        if change.name not in self.directory.ids:
+            self.local.budget.check_count(change.name, len(self.directory.ids))
+        self._room.check(change)
+        await self.directory.create(change.name)
+        # The default size depends on the disk, so this server chooses it for all.
+        change = replace(change, unsized=Limits.unsized(self.local.status().default_max_bytes))
+        return await self.nats.retrying(partial(self._write, change, ANSWER_SECONDS))
+
+    async def _check_and_write(self, change: Change) -> Ring:
+        name, ring = change.name, self.rings.get(change.name)
+        has_frames = change.purpose is Purpose.FRAMES
+        try:
+            self._check_room(change, ring)
+            with self._room.pending(change):
+                changed = await self._write(change)
+        except StorageFull as refusal:
+            if has_frames and name in self.rings:
+                self._refused[name] = self.rings[name].end, str(refusal)
+            raise
+        if has_frames:
+            self._refused.pop(name, None)
+        return changed
+
+    def _check_room(self, change: Change, ring: Ring | None) -> None:
+        try:
+            self._room.check(change)
+        except StorageFull:
+            if ring and (remedy := change.when_full(ring)):
+                self.spawn(self._write(remedy))
+            raise
+
+    async def _write(self, change: Change, seconds: float = 0) -> Ring:
+        if change.name not in self.directory.ids:
+            raise RingDeleted(f"ring {change.name!r} was deleted")
+        return await self._replica(change.name).write(change, seconds)
 
     def _replica(self, name: str) -> Replica:
         if name not in self.replicas:
-            self.replicas[name] = Replica(self, name, self.directory.ids[name])
+            ring_id = self.directory.ids[name]
+            log = StreamLog(self.nats, ring_id, f"ring {name!r}")
+            self.replicas[name] = Replica(
+                name,
+                ring_id,
+                log,
+                LogTrimmer(name, ring_id, log, self.local, self._checkpointer, self.spawn),
+                self.local,
+                self.spawn,
+                lambda session, takeover: self.on_opened(name, session, takeover),
+            )
         return self.replicas[name]
 
     async def _refresh(self, name: str) -> None:
+        """Bring a replica up to date. If its ring is replaced meanwhile, turn to the new one."""
         while name in self.directory.ids:
             replica = self._replica(name)
             try:
@@ -284,43 +271,22 @@ class ClusterStore(Store):
                 elif self.replicas.get(name) is replica:
                     raise
 
-    def _on_change(self, name: str) -> None:
+    def _on_directory_change(self, name: str) -> None:
         if name not in self.directory.ids:
             if replica := self.replicas.pop(name, None):
                 replica.drop()
                 self.on_deleted(name, replica.id, self.directory.deleted[replica.id])
             self.on_opened(name, "", True)  # no lease outlives its ring
-            # The store takes changes in order, so this comes before any of a new ring's.
-            dropping = asyncio.wrap_future(self.apply(name, lambda rings, commit: None, frees=True))
+            self._refused.pop(name, None)
+            # The local store keeps the order of changes, so this comes before any of a new ring's.
+            dropping = asyncio.wrap_future(self.local.submit(Delete(name, missing_ok=True)))
             self._dropping[name] = dropping
             dropping.add_done_callback(lambda _: self._dropping.pop(name, None))
-        for attend in self._attendants:
-            attend(name)
+        for listener in self._directory_listeners:
+            listener(name)
 
-    @contextmanager
-    def _on_its_way(self, name: str, nbytes: int) -> Iterator[None]:
-        self._unapplied[name] = self._unapplied.get(name, 0) + nbytes
-        try:
-            yield
-        finally:
-            if left := self._unapplied.pop(name, 0) - nbytes:
-                self._unapplied[name] = left
-
-    def _check_room(self, ring: Ring, nbytes: int, *, wrapping: WrappingRing | None) -> None:
-        """Before the log has it: a copy that cannot take an entry cannot take those after it."""
-        try:
-            if ring.archived:
-                self._check_disk(nbytes, wrapping)
-            else:
-                footprint = ring.footprint + self._unapplied.get(ring.name, 0) + nbytes * 3 // 2
-                self.budget.check_memory(ring.name, footprint + 4096, self.rings)
-        except StorageFull:
-            if ring.limits.max_age != UNLIMITED:
-                self.spawn(self._write_entry(ring.name, entries.aging(read_clocks())))
-            raise
-
-    def _check_disk(self, nbytes: int, wrapping: WrappingRing | None = None) -> None:
-        usage = self.space.usage()
-        needed = 2 * (nbytes + sum(self._unapplied.values())) + _SPARE_BYTES
-        if usage.room < needed and not self.space.lets_wrap(wrapping, usage):
-            raise StorageFull(f"the archive takes no more frames, since {usage.limit}")
+    def _foreign(self, names: list[str], whose: str) -> InvalidArgument:
+        return InvalidArgument(
+            f"{self.local.folder} holds rings {whose}, such as {names[0]!r}: give the cluster's"
+            " server an empty folder, serve this one without --cluster, and copy with `rbnb mirror`"
+        )

@@ -8,7 +8,7 @@ all its data anyway, so a call simply says what rights it has.
 import asyncio
 import json
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from time import monotonic
 from typing import Any
@@ -16,11 +16,13 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
+from rbnb.cluster.jetstream import Spawn
 from rbnb.cluster.members import Members
 from rbnb.model.errors import Error, Unavailable, Unreachable
 from rbnb.model.rights import Caller
+from rbnb.server.bus.scheduler import Requester
 from rbnb.server.rpc.call import ServerCall
-from rbnb.server.rpc.in_process import LocalCall, LocalClient
+from rbnb.server.rpc.in_process import Dispatcher, LocalCall, LocalClient
 from rbnb.wire.links import Exchange
 from rbnb.wire.transport import error_of_status, to_status
 
@@ -32,8 +34,34 @@ _ABANDONED_SECONDS = 30.0
 _MORE, _LAST, _WAIT, _END, _FAILED = b"m", b"l", b"w", b"e", b"x"
 
 
+class RelayedCall(ServerCall):
+    """This server's part of a call that has been split among the cluster. It is not split again."""
+
+    only: Collection[str] | None = None  # the sources that it is limited to
+    depth = 0  # as for a `Requester`
+
+    @property
+    def requester(self) -> Requester:
+        requester = super().requester
+        return requester if self.work_item else requester._replace(depth=self.depth)
+
+
+class RelayClient(LocalClient):
+    """Makes `RelayedCall`s, and gives each its `only` and its `depth`."""
+
+    call_type = RelayedCall
+    only: Collection[str] | None = None
+    depth = 0
+
+    def new_call(self, method: str, context: LocalCall, scale: float) -> ServerCall:
+        call = super().new_call(method, context, scale)
+        assert isinstance(call, RelayedCall)
+        call.only, call.depth = self.only, self.depth
+        return call
+
+
 class Tunnel:
-    """A `Link` to another server, for one client's call. `only` is as for a `ServerCall`."""
+    """A `Link` to another server, for one client's call. `only` is as for a `RelayedCall`."""
 
     def __init__(
         self,
@@ -129,13 +157,13 @@ class TunnelServer:
         self,
         members: Members,
         part_bytes: int,
-        client: Callable[[Caller, str], LocalClient],
-        spawn: Callable[[Any], asyncio.Task[Any]],
+        service: Dispatcher,
+        spawn: Spawn,
     ) -> None:
         self.members = members
         self.part_bytes = part_bytes
         self.spawn = spawn
-        self._client = client
+        self.service = service
         self._calls: dict[str, _ServedCall] = {}
         ops = {"put": self._put, "start": self._start, "next": self._next, "close": self._close}
         members.handlers |= ops
@@ -186,8 +214,8 @@ class TunnelServer:
         text, _, request = bytes(served.request).partition(b"\n")
         served.request.clear()
         terms, size = json.loads(text), self.part_bytes
-        client = self._client(Caller(terms["name"], terms["rights"]), terms["peer"])
-        client.relayed, client.settles, client.depth = True, terms["settles"], terms["depth"]
+        client = RelayClient(self.service, Caller(terms["name"], terms["rights"]), terms["peer"])
+        client.settles, client.depth = terms["settles"], terms["depth"]
         client.only = None if terms["only"] is None else frozenset(terms["only"])
         try:
             async with LocalCall(client, terms["method"], request) as call:

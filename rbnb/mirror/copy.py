@@ -16,11 +16,11 @@ from rbnb.mirror.log import MirrorLog
 from rbnb.model.block import Block
 from rbnb.model.channel import MAX_BLOCK_FRAMES
 from rbnb.model.errors import Unavailable
-from rbnb.model.limits import UNLIMITED, LimitsRequest
+from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, LimitsRequest
 from rbnb.model.names import writable_source_name
 from rbnb.model.plurals import counted
 from rbnb.model.times import format_time
-from rbnb.server.mirroring.destination import FORMER_DEFAULTS, SIZES
+from rbnb.server.mirroring.destination import SIZES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_block, encode_block
 from rbnb.wire.links import Exchange

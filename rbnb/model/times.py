@@ -21,6 +21,7 @@ Int64s: TypeAlias = NDArray[np.int64]
 TimeLike: TypeAlias = datetime | np.datetime64 | str | float
 DurationLike: TypeAlias = timedelta | np.timedelta64 | str | float
 
+MILLISECOND = 10**6
 SECOND = 10**9
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR

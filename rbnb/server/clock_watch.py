@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from rbnb.model.clocks import RELEASED, TOLERANCE, ServerClock, rough_duration
 from rbnb.model.times import DAY
-from rbnb.store.archive import keys
-from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
-from rbnb.store.store import Store
+from rbnb.store import MAX_UNCONFIRMED, Store
 from rbnb.system.clocks import ClockReading, read_clocks
 
 TRUSTED_AFTER = 7 * DAY
+RECORD_KEY = b"K"  # under which the archive keeps the evidence
 
 
 class _ClockHistory(NamedTuple):
@@ -72,7 +71,7 @@ class ClockWatch:
 
     def records(self) -> dict[bytes, bytes]:
         """Return the records that the archive is to keep for the next start."""
-        return {keys.CLOCK: json.dumps(self._history._asdict()).encode()}
+        return {RECORD_KEY: json.dumps(self._history._asdict()).encode()}
 
     def age_of(self, time: int) -> int:
         """Return how long ago the clock showed `time`, not counting steps.
@@ -91,7 +90,7 @@ def _stored_history(store: Store) -> _ClockHistory | None:
     It is stored only along with entries of the log, so frames may have arrived since.
     """
     with store.snapshot() as snapshot:
-        record = dict(snapshot.kept(keys.CLOCK)).get(keys.CLOCK)
+        record = dict(snapshot.records(RECORD_KEY)).get(RECORD_KEY)
     if not record:
         return None
     fields = json.loads(record)

@@ -14,10 +14,7 @@ from typing import Any, TypeVar
 from rbnb.model.patterns import Selection
 from rbnb.server.clock_watch import ClockWatch
 from rbnb.server.deliveries import EncodingCache
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.table import RingTable
-from rbnb.store.ring.view import RingView
-from rbnb.store.store import Snapshot, Store
+from rbnb.store import Ring, RingTable, RingView, Snapshot, Store
 from rbnb.system.thread_pool import ThreadPool
 from rbnb.wire.batching import StreamBatching
 
@@ -82,7 +79,7 @@ class Hub:
         # Bounded like the store's changes, whose callers go on only after this loop has run.
         self._steps: deque[Callable[[], None]] = deque()
         self._woken = False
-        store.listener = self._committed
+        store.set_listener(self._committed)
 
     def close(self) -> None:
         """Blocks until no snapshot is open."""

@@ -32,7 +32,7 @@ from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.in_process import LocalClient
 from rbnb.server.rpc.quotas import CallSlots, FirstMessageLocks, ReplyTotals
 from rbnb.server.telemetry.status import Condition, StatusReporter
-from rbnb.store.budget import MAX_SOURCES
+from rbnb.store import MAX_SOURCES
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.transport import JOB, METHODS, to_status
 
@@ -132,10 +132,17 @@ class RingsService:
         return [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
 
     def new_call(
-        self, name: str, context: Any, caller: Caller, scale: float = 1, *, local: bool = False
+        self,
+        name: str,
+        context: Any,
+        caller: Caller,
+        scale: float = 1,
+        local_type: type[ServerCall] | None = None,
     ) -> ServerCall:
+        """Create a call from gRPC or, if `local_type` gives its class, from inside the process."""
         request_type = getattr(pb, METHODS[name].input_type.name)
-        return ServerCall(context, request_type, caller, self.hub, self.reply_totals, scale, local)
+        kind, local = local_type or ServerCall, bool(local_type)
+        return kind(context, request_type, caller, self.hub, self.reply_totals, scale, local)
 
     def _method(self, name: str) -> Any:
         async def handle(_: Any, context: Any) -> None:
@@ -209,8 +216,6 @@ class RingsService:
     ) -> None:
         """Run the RPC's handler, or relay the call if other servers hold part of the answer."""
         if isinstance(subject, Selection):
-            if call.only is not None:
-                subject = subject.narrowed(call.only)
             self.hub.check_cost(subject)
             if name in ("Subscribe", "Monitor"):
                 self.registry.check_followed(subject)

@@ -1,1 +1,125 @@
-"""Rings, with their cache and archive. Knows no gRPC."""
+"""The rings of a server, in memory and on disk. The rest of rbnb imports only the names here.
+
+Start with `Store` in `interface`. Writers submit a `Change`, and readers take a `Snapshot`.
+
+| Modules | Job |
+| --- | --- |
+| `interface`, `changes`, `snapshot` | What callers see |
+| `local` | The store of one data folder: its writer thread and its commits |
+| `ring` | One ring as a value: adding frames, checking their types and times, and trimming |
+| `archive` | The LMDB file, and the room on its disk |
+| `summary` | The summaries of sealed blocks, from which overviews are made |
+| `query` | Requests and overviews |
+| `writer_state` | Which session writes a ring, and how far it has got |
+| `budget`, `forecast` | The limit on memory, and how long rings and disk will last |
+| `checking`, `maintenance`, `damage` | Checks, backups and repairs |
+
+The store knows nothing of gRPC or of clusters.
+"""
+
+from rbnb.store.archive.disk_space import Purpose
+from rbnb.store.archive.folder_id import ID_FILE, new_server_id
+from rbnb.store.budget import MAX_SOURCES
+from rbnb.store.changes import (
+    Append,
+    Change,
+    ChangeContext,
+    Clear,
+    Delete,
+    MoveTimesBack,
+    Open,
+    Resize,
+    Restore,
+    SaveRecords,
+    taken_over,
+)
+from rbnb.store.checking import CheckReport, check_archive
+from rbnb.store.damage import DamagedFrames
+from rbnb.store.forecast import Forecast, forecast_ring, seconds_until_full
+from rbnb.store.interface import CommitListener, Store, StoreStatus
+from rbnb.store.local import LocalStore
+from rbnb.store.maintenance.backup import back_up, compact_archive
+from rbnb.store.maintenance.repair import erase_unopened, rebuild_summaries
+from rbnb.store.query.overview import Coverage, OverviewQuery, coverage_of
+from rbnb.store.query.request import (
+    CHUNK_BYTES,
+    INSTANT_BYTES,
+    MAX_SHARE,
+    RequestQuery,
+    Spans,
+    check_found,
+    is_filled,
+    no_channel,
+    scale_for_share,
+    select_channels,
+    spans_of,
+    whole_until,
+)
+from rbnb.store.query.span_reader import Piece
+from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
+from rbnb.store.ring.checkpoint import checkpoint_of
+from rbnb.store.ring.ring import Ring, new_ring_id
+from rbnb.store.ring.table import RingTable
+from rbnb.store.ring.view import ChannelView, RingView
+from rbnb.store.snapshot import Snapshot
+from rbnb.store.summary.summary import MAX_SUMMARIZED_NUMBERS
+from rbnb.store.writer_state import Claim, WriterState
+
+__all__ = [
+    "CHUNK_BYTES",
+    "ID_FILE",
+    "INSTANT_BYTES",
+    "MAX_SHARE",
+    "MAX_SOURCES",
+    "MAX_SUMMARIZED_NUMBERS",
+    "MAX_UNCONFIRMED",
+    "Append",
+    "Change",
+    "ChangeContext",
+    "ChannelView",
+    "CheckReport",
+    "Claim",
+    "Clear",
+    "CommitListener",
+    "Coverage",
+    "DamagedFrames",
+    "Delete",
+    "Forecast",
+    "LocalStore",
+    "MoveTimesBack",
+    "Open",
+    "OverviewQuery",
+    "Piece",
+    "Purpose",
+    "RequestQuery",
+    "Resize",
+    "Restore",
+    "Ring",
+    "RingTable",
+    "RingView",
+    "SaveRecords",
+    "Snapshot",
+    "Spans",
+    "Store",
+    "StoreStatus",
+    "WriterState",
+    "back_up",
+    "check_archive",
+    "check_found",
+    "checkpoint_of",
+    "compact_archive",
+    "coverage_of",
+    "erase_unopened",
+    "forecast_ring",
+    "is_filled",
+    "new_ring_id",
+    "new_server_id",
+    "no_channel",
+    "rebuild_summaries",
+    "scale_for_share",
+    "seconds_until_full",
+    "select_channels",
+    "spans_of",
+    "taken_over",
+    "whole_until",
+]

@@ -1,137 +1,376 @@
-"""What each kind of change does to a ring. The functions made here run in the writer's thread."""
+"""Every way in which a ring can be changed, each as plain data.
 
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import TypeAlias
+A single server applies a change at once. A cluster first writes it to the ring's log, and each of
+its servers then applies it with this same code. To add an operation, add a subclass of `Change`:
+
+- Give it a `kind`, and its arguments as fields. If those are not JSON values, also override
+  `to_record` and `from_record`. Kinds and records are stored in logs, so they can never change.
+- `apply` must depend only on the change and the ring, so that all servers get the same result.
+  It reads no clock, since it has `now`.
+- `apply` must raise any refusal before it first writes to the archive.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from rbnb.model.block import Block
 from rbnb.model.channel import Channel
 from rbnb.model.errors import SourceBusy
-from rbnb.model.limits import Limits, LimitsRequest
-from rbnb.model.names import not_found
-from rbnb.store.archive.commit import Commit, PreparedBlock
-from rbnb.store.archive.disk_space import DiskSpace, WrappingRing
+from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, Limits, LimitsRequest
+from rbnb.model.times import MIN_TIME
+from rbnb.model.timing import Timing
+from rbnb.store.archive.commit import Commit
+from rbnb.store.archive.disk_space import DiskSpace, Purpose, WrappingRing
 from rbnb.store.budget import MemoryBudget
-from rbnb.store.ring.ring import SEAL_BYTES, Ring
-from rbnb.store.ring.table import RingTable
-from rbnb.system.clocks import ClockReading
-from rbnb.system.thread_pool import ThreadPool
+from rbnb.store.ring.checkpoint import ring_from_checkpoint
+from rbnb.store.ring.ring import Ring, new_ring_id
+from rbnb.store.ring.table import RingTable, no_such_source
+from rbnb.store.writer_state import Claim
+from rbnb.system.clocks import ClockReading, read_clocks
 
-Apply: TypeAlias = Callable[[RingTable, Commit], Ring]
-
-# At most what the archive adds to a frame, and takes for a channel's description.
+# The most that the archive adds to a frame, and that it takes for a channel's metadata.
 _FRAME_OVERHEAD, _CHANNEL_OVERHEAD = 12, 1 << 10
+# An `Open` that was logged without `default_bytes` gave these limits to a ring with no size.
+_FORMER_UNSIZED = Limits(
+    archive=FORMER_DEFAULTS["archive"],
+    max_bytes=FORMER_DEFAULTS["max_bytes"],
+    defaults=tuple(FORMER_DEFAULTS),
+)
 
 
-class Changes:
-    """`taken` are the numbers of the rings on disk that cannot be opened."""
+class Demand(NamedTuple):
+    """The room that a change is expected to need."""
 
-    def __init__(self, space: DiskSpace, budget: MemoryBudget, taken: Collection[int]) -> None:
-        self._space = space
-        self._budget = budget
-        self._taken = taken
-        self._preparer = ThreadPool("rbnb-preparer", 1)
+    disk_bytes: int | None = None  # None if it adds nothing to the archive
+    wrapping: WrappingRing | None = None  # set if the ring will drop about as much as it gets
+    loaded_bytes: int | None = None  # that move from the archive into memory, if any do
 
-    def close(self) -> None:
-        self._preparer.close()
 
-    def opening(
-        self,
-        name: str,
-        request: LimitsRequest,
-        writer: Callable[[bytes], bytes],
-        new_id: str,
-        unsized: Limits | None = None,
-    ) -> Apply:
-        """A new ring gets the id `new_id`. If it is given no size, it gets the limits `unsized`,
-        or else those that suit this server's disk.
+class ChangeContext(NamedTuple):
+    """What a change may use while it is applied: the open commit, and the store around it."""
+
+    commit: Commit
+    rings: RingTable
+    space: DiskSpace
+    budget: MemoryBudget
+    damaged_numbers: Iterable[int]  # of the rings on disk that cannot be opened
+
+    def free_number(self) -> int:
+        """Return a number for a new ring, under which the archive has no keys."""
+        return max([self.rings.highest_number, *self.damaged_numbers]) + 1
+
+    def reserve(self, name: str, demand: Demand) -> None:
+        """Raise `StorageFull` unless there is room for this demand of the ring `name`."""
+        if demand.loaded_bytes is not None:
+            # It is only an estimate. The true size is checked once the frames have been loaded.
+            self.budget.check_memory(name, demand.loaded_bytes // 2, self.rings)
+        if demand.disk_bytes is not None:
+            self.space.claim(demand.disk_bytes, demand.wrapping)
+
+
+@dataclass(frozen=True)
+class Change:
+    """One operation on the ring with this `name`. Give it to `Store.submit`."""
+
+    kind: ClassVar[str] = ""  # its name in a log; empty if it is never logged
+    by_kind: ClassVar[dict[str, type["Change"]]] = {}
+
+    name: str
+    now: ClockReading = field(default_factory=read_clocks, kw_only=True)  # when it was asked for
+    # The frames and the channel metadata that it stores, if any.
+    block: Block | None = field(default=None, kw_only=True)
+    channels: Sequence[tuple[str, Channel]] = field(default=(), kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        if kind := vars(cls).get("kind"):
+            Change.by_kind[kind] = cls
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
+        """Return the changed ring. None stands for a ring that does not exist, or no longer."""
+        raise NotImplementedError
+
+    @property
+    def purpose(self) -> Purpose:
+        """What it needs the disk for, which decides how much of the reserve it may use."""
+        return Purpose.FRAMES if self.block or self.channels else Purpose.DELETING
+
+    @property
+    def blocks(self) -> Iterable[Block]:
+        """All blocks that it stores."""
+        return (self.block,) if self.block else ()
+
+    @property
+    def disk_bytes(self) -> int:
+        """About what its frames and its metadata take in the archive."""
+        size = _disk_bytes(self.block) if self.block else 0
+        return size + _CHANNEL_OVERHEAD * len(self.channels)
+
+    def demand(self, ring: Ring | None) -> Demand:
+        """Estimate the room that it needs. A cluster checks this before it logs the change."""
+        if not (ring and ring.archived and (self.block or self.channels)):
+            return Demand()
+        return Demand(self.disk_bytes, _wrapping(ring, self.block) if self.block else None)
+
+    def when_full(self, ring: Ring) -> "Change | None":
+        """Return the change to make if this one was refused for lack of room.
+
+        Frames expire only as newer ones are stored, so a ring that is refused would never shrink.
         """
+        can_expire = (self.block or self.channels) and ring.limits.max_age != UNLIMITED
+        return Expire(self.name) if can_expire else None
 
-        def apply(rings: RingTable, commit: Commit) -> Ring:
-            if ring := rings.get(name):
-                ring = self._resized(ring, ring.limits.grown(request)[0], rings, commit)
-            else:
-                defaults = unsized or Limits.unsized(self._space.default_max_bytes())
-                ring = Ring(name, self.free_number(rings), Limits.new(request, defaults), new_id)
-                if ring.archived:
-                    self._space.claim(0)
-            return ring._replace(writer=writer(ring.writer))
+    def to_record(self) -> dict[str, Any]:
+        """Return the fields that its subclass has added, as JSON values."""
+        return {name: getattr(self, name) for name in self._own_fields()}
 
-        return apply
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
+        """Return those fields again, as arguments for the constructor."""
+        return {name: record[name] for name in cls._own_fields()}
 
-    def appending(
-        self,
-        name: str,
-        block: Block | None,
-        channels: Sequence[tuple[str, Channel]],
-        states: tuple[bytes, bytes],
-        now: ClockReading,
-        like: Ring | None,
-    ) -> Apply:
-        """`states` are the writer's before and after. `like` is the ring as it was lately."""
-        (expected, writer), prepared = states, None
-        # The writer spends half its time waiting for the disk, and this can be done meanwhile.
-        if block and block.nbytes >= SEAL_BYTES and like and like.archived:
-            prepared = self._preparer.submit(partial(PreparedBlock.of, block))
+    @classmethod
+    def _own_fields(cls) -> list[str]:
+        return [each.name for each in fields(cls)[len(fields(Change)) :]]
 
-        def apply(rings: RingTable, commit: Commit) -> Ring:
-            ring = existing(rings, name)
-            if ring.writer != expected:
-                raise SourceBusy(f"source {name!r} was taken over by another writer")
-            if ring.archived and (block or channels):
-                wrapping = wrapping_of(ring, block) if block else None
-                self._space.claim(bytes_on_disk(block, len(channels)), wrapping)
-            if block and prepared:
-                commit.expect(block, prepared)
-            return ring.appended(block, channels, writer, now, commit)
-
-        return apply
-
-    def resizing(self, name: str, request: LimitsRequest) -> Apply:
-        def apply(rings: RingTable, commit: Commit) -> Ring:
-            ring = existing(rings, name)
-            return self._resized(ring, ring.limits.resized(request), rings, commit)
-
-        return apply
-
-    def clearing(self, name: str) -> Apply:
-        return lambda rings, commit: existing(rings, name).cleared(commit)
-
-    def aging(self, name: str, now: ClockReading) -> Apply:
-        return lambda rings, commit: existing(rings, name).aged(now, commit)
-
-    def free_number(self, rings: RingTable) -> int:
-        return max([rings.highest_number, *self._taken]) + 1
-
-    def check_memory(self, ring: Ring, limits: Limits, rings: RingTable, share: float) -> None:
-        """Before a ring leaves the archive: refuse unless this share of it would fit in memory."""
-        if ring.archived and not limits.archive:
-            held = ring.end - ring.first
-            kept = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
-            self._budget.check_memory(ring.name, int(min(kept, limits.max_bytes) * share), rings)
-
-    def _resized(self, ring: Ring, limits: Limits, rings: RingTable, commit: Commit) -> Ring:
-        self.check_memory(ring, limits, rings, 0.5)  # before it is all loaded
-        if limits.archive and not ring.archived:
-            self._space.claim(ring.cache.footprint)
-        return ring.resized(limits, commit)
+    def _existing(self, ring: Ring | None) -> Ring:
+        if ring is None:
+            raise no_such_source(self.name)
+        return ring
 
 
-def bytes_on_disk(block: Block | None, channel_count: int) -> int:
-    size = block.nbytes + _FRAME_OVERHEAD * block.count if block else 0
-    return size + size // 16 + _CHANNEL_OVERHEAD * channel_count  # a sixteenth for its summaries
+@dataclass(frozen=True)
+class Open(Change):
+    """Create a ring or raise its limits, and hand it to the session that makes the `claim`."""
+
+    kind = "open"
+
+    limits: LimitsRequest
+    claim: Claim | None = None  # the server's own rings have no sessions
+    # The limits of a new ring that is given no size. By default they suit this server's disk.
+    unsized: Limits | None = None
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.BOOKKEEPING
+
+    def demand(self, ring: Ring | None) -> Demand:
+        if ring is None:
+            return Demand(0 if Limits.new(self.limits).archive else None)
+        return _demand_of_resize(ring, ring.limits.grown(self.limits)[0])
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        context.reserve(self.name, self.demand(ring))
+        if ring:
+            ring = ring.resized(ring.limits.grown(self.limits)[0], context.commit)
+        else:
+            space = context.space
+            unsized = self.unsized or Limits.unsized(space.default_max_bytes(space.usage()))
+            limits = Limits.new(self.limits, unsized)
+            ring = Ring(self.name, context.free_number(), limits, new_ring_id())
+        return ring._replace(writer=self.claim(ring.writer)) if self.claim else ring
+
+    def to_record(self) -> dict[str, Any]:
+        assert self.claim and self.unsized, "all servers must give a new ring the same limits"
+        return {
+            "wish": self.limits.given(),
+            "claim": asdict(self.claim),
+            "default_bytes": self.unsized.max_bytes,
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
+        size = record.get("default_bytes")
+        return {
+            "limits": LimitsRequest(**record["wish"]),
+            "claim": Claim(**record["claim"]),
+            "unsized": Limits.unsized(size) if size else _FORMER_UNSIZED,
+        }
 
 
-def wrapping_of(ring: Ring, block: Block) -> WrappingRing | None:
-    """None unless the ring is at a limit with this block."""
+@dataclass(frozen=True)
+class Append(Change):
+    """Store `block` and `channels`, and replace the ring's writer state with `writer`.
+
+    It is refused unless the state is still the `expected` one. That keeps out a writer that has
+    been displaced, and stops the appends that were queued behind a refused one.
+    """
+
+    kind = "append"
+
+    expected: bytes = b""
+    writer: bytes = b""
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.FRAMES if self.block or self.channels else Purpose.BOOKKEEPING
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        ring = self._existing(ring)
+        if ring.writer != self.expected:
+            raise taken_over(self.name)
+        context.reserve(self.name, self.demand(ring))
+        return ring.appended(self.block, self.channels, self.writer, self.now, context.commit)
+
+    def to_record(self) -> dict[str, Any]:
+        return {"after": self.expected.decode(), "writer": self.writer.decode()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
+        return {"expected": record["after"].encode(), "writer": record["writer"].encode()}
+
+
+@dataclass(frozen=True)
+class Resize(Change):
+    """Set some of a ring's limits, and drop the frames that no longer fit."""
+
+    kind = "resize"
+
+    limits: LimitsRequest
+
+    def demand(self, ring: Ring | None) -> Demand:
+        ring = self._existing(ring)
+        return _demand_of_resize(ring, ring.limits.resized(self.limits))
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        ring = self._existing(ring)
+        context.reserve(self.name, self.demand(ring))
+        return ring.resized(ring.limits.resized(self.limits), context.commit)
+
+    def to_record(self) -> dict[str, Any]:
+        return {"wish": self.limits.given()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> dict[str, Any]:
+        return {"limits": LimitsRequest(**record["wish"])}
+
+
+@dataclass(frozen=True)
+class Clear(Change):
+    """Drop all frames of a ring, and keep its channels and limits."""
+
+    kind = "clear"
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        return self._existing(ring).cleared(context.commit)
+
+
+@dataclass(frozen=True)
+class Expire(Change):
+    """Drop the frames that are older than the ring's `max_age`."""
+
+    kind = "age"
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        return self._existing(ring).aged(self.now, context.commit)
+
+
+@dataclass(frozen=True)
+class Delete(Change):
+    """Remove a ring with all that it holds."""
+
+    missing_ok: bool = False
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> None:
+        if not self.missing_ok:
+            self._existing(ring)
+
+
+@dataclass(frozen=True)
+class Restore(Change):
+    """Replace a ring with an empty one that has `channels`, and goes on from a checkpoint."""
+
+    checkpoint: dict[str, Any]  # as `checkpoint_of` gives it
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.DELETING
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        if ring and ring.archived:
+            context.commit.erase(ring)
+        number = ring.number if ring else context.free_number()
+        restored = ring_from_checkpoint(self.name, number, self.checkpoint, self.channels)
+        return restored._replace(received_bytes=ring.received_bytes) if ring else restored
+
+
+@dataclass(frozen=True)
+class SaveRecords(Change):
+    """Write records that belong to no ring, such as jobs. `Snapshot.records` reads them.
+
+    A key starts with one of `RECORD_PREFIXES`. A value of None deletes every key that starts with
+    its key. A `block` is appended to the server's own ring `name` in the same commit.
+    """
+
+    records: Mapping[bytes, bytes | None]
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.FRAMES if self.block else Purpose.BOOKKEEPING
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring | None:
+        if self.block:
+            ring = Append(self.name, now=self.now, block=self.block).apply(ring, context)
+        context.commit.save_records(self.records)
+        return ring
+
+
+@dataclass(frozen=True)
+class MoveTimesBack(Change):
+    """Subtract `lead` from the times that are later than `after`, in a small ring.
+
+    This mends the server's own sources after its clock has been ahead.
+    """
+
+    after: int
+    lead: int
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.FRAMES
+
+    def apply(self, ring: Ring | None, context: ChangeContext) -> Ring:
+        floor = MIN_TIME  # the latest time that stays, which the moved ones must not precede
+
+        def moved(block: Block) -> Block:
+            nonlocal floor
+            tracks = []
+            for track in block.tracks:
+                times = track.timing.to_array()
+                floor = int(times[times <= self.after].max(initial=floor))
+                times = np.where(times > self.after, np.maximum(times - self.lead, floor), times)
+                tracks.append(track._replace(timing=Timing([times])))
+            return Block(block.first, block.count, tracks)
+
+        return self._existing(ring).rewritten(moved, context.commit)
+
+
+def taken_over(source: str) -> SourceBusy:
+    return SourceBusy(f"source {source!r} was taken over by another writer")
+
+
+def _demand_of_resize(ring: Ring, limits: Limits) -> Demand:
+    """A resize needs room only if it moves the ring into the archive, or out of it."""
+    if limits.archive and not ring.archived:
+        return Demand(ring.cache.footprint)
+    if ring.archived and not limits.archive:
+        held = ring.end - ring.first
+        kept = min(held, limits.cache) * ring.sample_bytes // max(held, 1)
+        return Demand(loaded_bytes=min(kept, limits.max_bytes))
+    return Demand()
+
+
+def _disk_bytes(block: Block) -> int:
+    size = block.nbytes + _FRAME_OVERHEAD * block.count
+    return size + size // 16  # its summaries take the sixteenth
+
+
+def _wrapping(ring: Ring, block: Block) -> WrappingRing | None:
+    """Describe the ring if this block finds it at a limit, and otherwise return None."""
     if not ring.wraps(block):
         return None
     size = ring.sample_bytes + ring.sealed_time_bytes
-    frame = min(bytes_on_disk(block, 0) // block.count, size)
+    frame = min(_disk_bytes(block) // block.count, size)
     return WrappingRing(ring.id, size, frame + min(ring.seal_bytes, size))
-
-
-def existing(rings: RingTable, name: str) -> Ring:
-    if name not in rings:
-        raise not_found("source", name, ())  # which others exist is not for every caller to know
-    return rings[name]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import lmdb
 
@@ -14,17 +15,13 @@ from rbnb.store.archive.ring_records import SavedRing, read_saved_ring, ring_num
 from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import StoredBlock
-from rbnb.store.summary.tree import SummaryTree
+from rbnb.store.summary.tree import TIERS, SummaryTree
 
 # How much is read in one transaction, since the server's file grows while one is open.
 STEP_BYTES = 64 << 20
 
-_QUEUE = {
-    keys.JOBS: "job {job}",
-    keys.LAST_JOB: "the id of the last job",
-    keys.OUTPUTS: "the output of job {job}",
-    keys.TRIGGERS: "the place of a trigger",
-}
+# Names a record that belongs to no ring, given its key, or returns "" if it does not know it.
+DescribeRecord: TypeAlias = Callable[[bytes], str]
 
 
 @dataclass(slots=True)
@@ -35,7 +32,11 @@ class CheckReport:
     problems: list[str] = field(default_factory=list)
 
 
-def check_archive(folder: Path, progress: Callable[[int], object] = lambda n: None) -> CheckReport:
+def check_archive(
+    folder: Path,
+    progress: Callable[[int], object] = lambda nbytes: None,
+    describe: DescribeRecord = lambda key: "",
+) -> CheckReport:
     """`progress` is told of the bytes of each step."""
     report = CheckReport()
     with open_read_only(folder) as environment:
@@ -50,17 +51,18 @@ def check_archive(folder: Path, progress: Callable[[int], object] = lambda n: No
                         ring.step(transaction)
                     progress(report.nbytes - before)
             with begin_read_only(environment) as transaction:
-                _check_queue(transaction, report)
+                _check_records(transaction, describe, report)
         except lmdb.Error as error:
             report.problems.append(f"the structure of the archive is damaged: {error}")
     return report
 
 
-def _check_queue(transaction: lmdb.Transaction, report: CheckReport) -> None:
-    for kind, what in _QUEUE.items():
-        for key, _ in scan(transaction, kind):
-            name = what.format(job=keys.job_id(key))
-            _check_doubled(transaction, bytes(key), name, report)
+def _check_records(
+    transaction: lmdb.Transaction, describe: DescribeRecord, report: CheckReport
+) -> None:
+    for prefix in keys.RECORD_PREFIXES:
+        for key in (bytes(key) for key, _ in scan(transaction, prefix)):
+            _check_doubled(transaction, key, describe(key) or f"the record {key!r}", report)
 
 
 def _check_doubled(
@@ -144,7 +146,7 @@ class _RingCheck:
                 _check_doubled(transaction, key, what, self._report)
 
     def _check_summaries(self, transaction: lmdb.Transaction, ring: Ring, first: int) -> None:
-        tree, below = SummaryTree(ArchiveKeyValues(transaction), ring.number), keys.TIERS
+        tree, below = SummaryTree(ArchiveKeyValues(transaction), ring.number), TIERS
         while (node := tree.node_from(first, below)) and node.first == first:
             below = node.tier
             try:

@@ -22,7 +22,7 @@ class Forecast(NamedTuple):
     to_grow: float = 0  # bytes, until it reaches a limit
 
 
-def forecast(
+def forecast_ring(
     ring: Ring, oldest: BlockHeader, now: ClockReading, frames_a_second: float
 ) -> Forecast:
     """`oldest` is of the ring's first block, and `frames_a_second` its rate of late."""

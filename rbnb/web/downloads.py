@@ -11,7 +11,7 @@ from rbnb.formats.table_writers.csv_writer import csv_header, csv_rows
 from rbnb.formats.table_writers.json_writer import json_rows
 from rbnb.formats.table_writers.overview_table import OverviewTable
 from rbnb.model.errors import InvalidArgument
-from rbnb.store.query.request import INSTANT_BYTES
+from rbnb.store import INSTANT_BYTES
 from rbnb.web.arguments import ReadArguments
 from rbnb.web.errors import TooLarge
 from rbnb.web.responses import ResponseParts

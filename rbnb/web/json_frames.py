@@ -22,7 +22,7 @@ from rbnb.model.names import channel_name
 from rbnb.model.time_arguments import moment
 from rbnb.model.times import as_datetime64, to_time
 from rbnb.server.rpc.call import MAX_FIELDS
-from rbnb.store.ring.ring import Ring
+from rbnb.store import Ring
 from rbnb.web.errors import TooLarge
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_block

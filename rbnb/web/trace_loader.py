@@ -15,7 +15,7 @@ from rbnb.model.patterns import Pattern
 from rbnb.model.series import Series, channel_of, timing_of
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.timing import Timing
-from rbnb.store.summary.summary import MAX_SUMMARIZED_NUMBERS
+from rbnb.store import MAX_SUMMARIZED_NUMBERS
 from rbnb.web import traces
 from rbnb.web.arguments import Arguments
 from rbnb.web.traces import Trace

@@ -15,7 +15,7 @@ from rbnb.client.admin import clear_ring
 from rbnb.store.archive import keys
 from rbnb.store.checking import check_archive
 from rbnb.store.maintenance import backup
-from rbnb.store.maintenance.backup import compact
+from rbnb.store.maintenance.backup import compact_archive
 from tests.processes import RBNB, ServerProcess, run, until
 from tests.store.archives import LAB, flip, values, write
 
@@ -72,7 +72,7 @@ def test_a_backup_that_stalls_is_given_up_when_the_file_grows(tmp_path, monkeypa
     with ServerProcess(tmp_path / "data") as server, monkeypatch.context() as patch:
         patch.setattr(subprocess, "Popen", stalling)
         with pytest.raises(rbnb.StorageFull, match="has stalled, and was given up"):
-            backup.back_up(tmp_path / "data", tmp_path / "backup", lambda nbytes: None)
+            backup.back_up(tmp_path / "data", tmp_path / "backup", lambda nbytes: None, repr)
         writing.join()
     assert [*(tmp_path / "backup").iterdir()] == []
 
@@ -172,7 +172,7 @@ def test_root_leaves_the_files_to_the_owner_of_the_archive(server, tmp_path, mon
     owner, given = (server.data / "data.mdb").stat(), []
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr(os, "chown", lambda path, *ids, **more: given.append((path, *ids)))
-    compact(server.data, lambda nbytes: None)
+    compact_archive(server.data, lambda nbytes: None)
     given.clear()
     check_archive(server.data)
     assert (server.data / "lock.mdb", owner.st_uid, owner.st_gid) in given

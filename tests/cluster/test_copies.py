@@ -185,7 +185,7 @@ def test_a_full_server_refuses_frames_before_the_log_has_them(server):
 
 
 def test_a_full_ring_still_ages(server):
-    server._server._hub.store.budget.memory = 2 << 20
+    server._server._hub.store.local.budget.memory = 2 << 20
     source = rbnb.Source("lab", server, archive=0, max_age="1s")
     with pytest.warns(rbnb.DataWarning, match="queues its frames"), source:
         for number in range(4):
@@ -219,7 +219,7 @@ def test_a_server_that_has_skipped_to_a_base_knows_the_writer(server, eager_purg
 
 
 def test_a_stream_ends_if_its_server_has_no_room_for_the_copy(server, sink):
-    server.other._server._hub.store.budget.memory = 1 << 20
+    server.other._server._hub.store.local.budget.memory = 1 << 20
     write(server, [0], archive=0)
     with sink.subscribe("lab/*") as stream:
         with rbnb.Source("lab", server) as source:

@@ -9,12 +9,12 @@ import pytest
 import rbnb
 from rbnb import server_lifecycle
 from rbnb.client.admin import get_status
-from rbnb.cluster import entries
+from rbnb.cluster.entries import LogEntry
 from rbnb.cluster.log import StreamLog, new_tag
 from rbnb.cluster.members import Members
-from rbnb.model.limits import LimitsRequest
+from rbnb.model.limits import Limits, LimitsRequest
 from rbnb.model.times import SECOND
-from rbnb.server.leases import Claim
+from rbnb.store import Claim, Clear, Open, Resize
 from rbnb.system.clocks import ClockReading
 from rbnb.wire.failover import Failover
 from tests.cluster.test_copies import log_of
@@ -111,13 +111,13 @@ def test_what_a_paused_server_sends_late_is_void(server, monkeypatch):
     with rbnb.Source("lab", server.other) as source:
         source.flush({"x": 0}, time=0)
         source.sync()
-        late += [
-            entries.clearing(ClockReading.of_wall(0)).encode(),
-            entries.resizing(LimitsRequest(archive=1), ClockReading.of_wall(100 * SECOND)).encode(),
-            entries.opening(
-                LimitsRequest(), Claim("new", after="long gone", closed=False), 1
-            ).encode(),
+        claim = Claim("new", after="long gone", closed=False)
+        stale = [
+            Clear("lab", now=ClockReading.of_wall(0)),
+            Resize("lab", LimitsRequest(archive=1), now=ClockReading.of_wall(100 * SECOND)),
+            Open("lab", LimitsRequest(), claim, Limits.unsized(1)),
         ]
+        late += [LogEntry.of(change).encode() for change in stale]
         for data in late:
             server_lifecycle._run(log_of(server).append(new_tag(), data))
         source.flush({"x": 1}, time=1)

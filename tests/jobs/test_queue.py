@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbnb
-from rbnb.jobs.queue import job_lists, queue
+from rbnb.jobs.queue import job_lists, keys, queue
 from rbnb.model.errors import StorageFull
 from rbnb.store.archive.commit import Commit
 from rbnb.store.checking import check_archive
@@ -273,7 +273,7 @@ def test_output_counts_towards_pruning_and_leaves_the_archive(server, jobs, pupp
         agent.end(attempt)
     until(lambda: [job.id for job in jobs.list()] == [3])
     with server._server._hub.store.snapshot() as snapshot:
-        assert len(list(snapshot.kept(b"O"))) == 1
+        assert len(list(snapshot.records(b"O"))) == 1
 
 
 def test_a_full_queue_refuses_jobs(jobs, monkeypatch):
@@ -291,7 +291,7 @@ def test_a_job_that_cannot_be_stored_is_refused_and_never_runs(server, jobs, pup
 
     agent = puppet()
     with monkeypatch.context() as patch:
-        patch.setattr(Commit, "keep", refuse)
+        patch.setattr(Commit, "save_records", refuse)
         with pytest.raises(rbnb.StorageFull, match="the disk is full"):
             jobs.add("work")
         assert "the jobs cannot be saved, and wait: the disk is full" in server.problems()
@@ -316,7 +316,7 @@ def test_a_damaged_job_costs_only_itself_and_is_told_of(server, jobs):
     server.stop()
     file = server.data / "data.mdb"
     file.write_bytes(file.read_bytes().replace(b"a needle", b"a noodle"))
-    assert check_archive(server.data).problems == ["job 1 is damaged"]
+    assert check_archive(server.data, describe=keys.describe).problems == ["job 1 is damaged"]
     server.start()
     assert [job.id for job in jobs.list()] == [2]
     assert "job 1 is damaged in the archive, and is lost" in server.problems()

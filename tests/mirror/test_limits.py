@@ -6,9 +6,8 @@ import pytest
 import rbnb
 from rbnb.client.admin import resize_ring
 from rbnb.mirror import copy
-from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
+from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, Limits, LimitsRequest
 from rbnb.server.handlers import subscribe
-from rbnb.server.mirroring.destination import FORMER_DEFAULTS
 from rbnb.store.archive import disk_space
 from rbnb.wire import transport
 from tests.mirror.mirrors import arrives, held, mark, write

@@ -11,6 +11,7 @@ import rbnb
 from rbnb.client.admin import clear_ring, get_status
 from rbnb.cluster import entries
 from rbnb.server import clock_watch
+from rbnb.server.clock_watch import RECORD_KEY
 from rbnb.server.telemetry import own_sources
 from rbnb.store.archive import doubled, keys
 from rbnb.store.checking import check_archive
@@ -105,7 +106,7 @@ def as_first_released(server, *numbers):
         head = doubled.json_of(key, records(server)[key])
         del head["clock"], head["time_bytes"]
         overwrite(server, key, doubled.doubled_json(key, head))
-    overwrite(server, keys.CLOCK, doubled.doubled(keys.CLOCK, b""))
+    overwrite(server, RECORD_KEY, doubled.doubled(RECORD_KEY, b""))
 
 
 def log_of(sink):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,8 @@ from rbnb.client.admin import clear_ring, delete_ring, get_status, resize_ring
 from rbnb.jobs.agent.agent import Agent
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.times import HOUR, SECOND
-from rbnb.store import store
+from rbnb.store import LocalStore
 from rbnb.store.archive import memory_map, record_parts
-from rbnb.system.clocks import read_clocks
 from rbnb.wire.endpoint import resolve
 from tests.conftest import Restartable
 from tests.processes import until
@@ -60,13 +60,14 @@ def server(request, tmp_path, monkeypatch):
 @pytest.fixture
 def let_pass(monkeypatch):
     """Moves the store's clocks on. Those by which sources retry keep running."""
-    passed = []
+    passed, submit = [], LocalStore.submit
 
-    def read():
-        now = read_clocks()
-        return now._replace(wall=now.wall + sum(passed), steady=now.steady + sum(passed))
+    def submit_later(store, change):
+        now = change.now
+        later = now._replace(wall=now.wall + sum(passed), steady=now.steady + sum(passed))
+        return submit(store, replace(change, now=later))
 
-    monkeypatch.setattr(store, "read_clocks", read)
+    monkeypatch.setattr(LocalStore, "submit", submit_later)
     return passed.append
 
 

@@ -10,6 +10,7 @@ import rbnb
 from rbnb.client.admin import clear_ring, delete_ring, preview_resize, resize_ring
 from rbnb.model import limits
 from rbnb.model.limits import LimitsRequest
+from rbnb.server import clock_watch
 from rbnb.store.archive import commit, keys
 from tests.clocks import HOUR, T0
 from tests.store.archives import LAB, records, values, write
@@ -120,7 +121,7 @@ def test_the_archive_keeps_nothing_that_is_gone(server, small_blocks):
     found = [
         key
         for key in records(server)
-        if not key.startswith((keys.VERSION, keys.CLOCK, *keys.prefixes(1)))
+        if not key.startswith((keys.VERSION, clock_watch.RECORD_KEY, *keys.prefixes(1)))
     ]
     assert all(key.startswith(tuple(keys.prefixes(LAB))) for key in found)
     assert len(found) < 15

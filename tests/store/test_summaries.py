@@ -11,12 +11,13 @@ from rbnb.client.admin import clear_ring, delete_ring, resize_ring
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.patterns import Selection
 from rbnb.model.window import Window
-from rbnb.store.archive import keys, time_index
+from rbnb.store.archive import time_index
 from rbnb.store.checking import check_archive
 from rbnb.store.query import bucket_reader
 from rbnb.store.query.overview import OverviewQuery
 from rbnb.store.query.request import select_channels, spans_of
 from rbnb.store.ring import ring
+from rbnb.store.summary.tree import SummaryNode
 from tests.buckets import check_overview
 from tests.processes import RBNB, run
 from tests.store.archives import LAB, flip, records
@@ -101,9 +102,9 @@ def test_one_huge_frame_is_not_read_cell_by_cell(source, sink, monkeypatch):
 def test_they_go_with_their_frames_and_take_little_room(server):
     write(server, range(70), archive=20)
     server.stop()
-    places = [keys.summary_place(LAB, key) for key in summaries(server)]
-    assert min(first for first, _, _ in places) == 50
-    assert max(tier for _, tier, _ in places) > 0
+    nodes = [SummaryNode.of_key(LAB, key) for key in summaries(server)]
+    assert min(node.first for node in nodes) == 50
+    assert max(node.tier for node in nodes) > 0
     assert sum(map(len, summaries(server).values())) < 20 * EACH * 4 / 10
     for remove in (clear_ring, delete_ring):
         server.start()

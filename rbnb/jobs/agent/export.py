@@ -152,10 +152,6 @@ def main(options: str) -> None:
         sys.exit(PERMANENT_FAILURE_STATUS if isinstance(error, InvalidArgument | Overrun) else 1)
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
-
-
 def place(chunks: Iterable[rbnb.ChannelMap], path: Path, style: ExportOptions, job_id: int) -> Path:
     """An earlier attempt may have left the same file. One that differs keeps its name."""
     with partial_path(path.parent, path) as scratch:
@@ -193,3 +189,7 @@ def _is_same(ours: Path, theirs: Path) -> bool:
             _is_same(each, theirs / each.name) for each in ours.iterdir()
         )
     return theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -12,7 +12,7 @@ from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.limits import LimitsRequest
 from rbnb.model.timing import Timing
-from rbnb.store.ring.ring import Ring
+from rbnb.store import Ring
 
 SOURCE = "_jobs"
 LIMITS = LimitsRequest(cache=100, archive=1_000_000, max_bytes=64 << 20)

@@ -13,7 +13,7 @@ from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import Hub
-from rbnb.store.store import Snapshot
+from rbnb.store import Snapshot
 
 # Pairs of a job and a channel. A channel that has ended for good adds one with each job.
 _MAX_EXPECTED = 100_000

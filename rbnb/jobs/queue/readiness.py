@@ -23,10 +23,7 @@ from rbnb.model.names import source_of
 from rbnb.model.patterns import Selection
 from rbnb.model.times import DAY, MIN_TIME, SECOND, format_time
 from rbnb.server.hub import Hub
-from rbnb.server.leases import WriterState
-from rbnb.store.budget import MAX_SOURCES
-from rbnb.store.query import request
-from rbnb.store.store import Snapshot
+from rbnb.store import MAX_SOURCES, Snapshot, WriterState, select_channels, whole_until
 from rbnb.system.clocks import read_clocks
 
 _LOOK_SECONDS = 0.1
@@ -230,11 +227,11 @@ def _survey(
     selection: Selection, end: int, snapshot: Snapshot
 ) -> tuple[Mapping[str, _Reach], dict[str, _Source]]:
     """What `_Group` keeps, as if each channel had moved with its ring's last frame."""
-    views = request.select_channels(snapshot, selection)
+    views = select_channels(snapshot, selection)
     reaches, sources = {}, dict[str, _Source]()
     for name, view in views.items():
         ring, newest = view.ring, view.extent.last_time if view.extent else MIN_TIME
-        until = newest if newest >= end else request.whole_until(view) or newest
+        until = newest if newest >= end else whole_until(view) or newest
         reaches[name] = _Reach(until, ring.clock.last.wall)
         if (source := sources.get(ring.name)) is None:
             furthest = max(ring.catalog.last_times().values(), default=MIN_TIME)

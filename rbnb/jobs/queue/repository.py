@@ -14,13 +14,12 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from rbnb.jobs.queue import event_frames
+from rbnb.jobs.queue import event_frames, keys
 from rbnb.jobs.queue.job import ATTEMPTS_WITH_OUTPUT, Job
 from rbnb.jobs.queue.rights import JobRights
 from rbnb.model.errors import Error
 from rbnb.server.hub import Hub
-from rbnb.store.archive import keys
-from rbnb.store.store import Snapshot
+from rbnb.store import Open, SaveRecords, Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 
 _RETRY_SECONDS = 1.0
@@ -97,7 +96,7 @@ class JobRepository:
         """Return the next batch of a job's saved output, from this attempt and piece number on."""
 
         def read(snapshot: Snapshot) -> list[pb.JobOutput]:
-            records = snapshot.kept(keys.outputs(job.id), keys.output(job.id, attempt, number))
+            records = snapshot.records(keys.outputs(job.id), keys.output(job.id, attempt, number))
             return [_piece(*each) for each in islice(records, _PIECES_AT_ONCE)]
 
         return await self._hub.read(read, 1)
@@ -108,7 +107,7 @@ class JobRepository:
 
     async def kept(self, prefix: bytes) -> dict[bytes, Any]:
         """Return the values that `keep` saved under this prefix. A damaged value is None."""
-        records = await self._hub.read(lambda snapshot: dict(snapshot.kept(prefix)), 1)
+        records = await self._hub.read(lambda snapshot: dict(snapshot.records(prefix)), 1)
         return {key: payload and json.loads(payload) for key, payload in records.items()}
 
     async def saved(self) -> Error | None:
@@ -145,13 +144,13 @@ class JobRepository:
         self._dirty.set()
 
     def _load(self, snapshot: Snapshot) -> None:
-        for key, record in snapshot.kept(keys.JOBS):
+        for key, record in snapshot.records(keys.JOBS):
             self._last_id = keys.job_id(key)
             if record is None:
                 self.damage.append(f"job {self._last_id} is damaged in the archive, and is lost")
             else:
                 self.jobs[self._last_id] = Job.decode(record)
-        for _, record in snapshot.kept(keys.LAST_JOB):
+        for _, record in snapshot.records(keys.LAST_JOB):
             self._last_id = max(self._last_id, int(record or 0))
 
     async def _save_all(self) -> None:
@@ -189,17 +188,18 @@ class JobRepository:
             # Open it only if it is missing, so that a user's resize stays in force.
             if event_frames.SOURCE not in store.rings:
                 refusal = await hub.refusal_of(
-                    store.open(event_frames.SOURCE, event_frames.LIMITS, lambda _: b"")
+                    store.submit(Open(event_frames.SOURCE, event_frames.LIMITS))
                 )
             if ring := store.rings.get(event_frames.SOURCE):
                 block = event_frames.block_of(entries, ring)
-                if not (refusal := await hub.refusal_of(store.keep(payloads, ring.name, block))):
+                done = store.submit(SaveRecords(ring.name, payloads, block=block))
+                if not (refusal := await hub.refusal_of(done)):
                     return None
             # A full archive takes no frames, and that is when an export matters most.
             hub.log.warning(
                 "%s lacks some changes and output of jobs: %s", event_frames.SOURCE, refusal
             )
-        refusal = await hub.refusal_of(store.keep(payloads, event_frames.SOURCE, None))
+        refusal = await hub.refusal_of(store.submit(SaveRecords(event_frames.SOURCE, payloads)))
         assert isinstance(refusal, Error | None)
         return refusal
 

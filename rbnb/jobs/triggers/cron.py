@@ -13,7 +13,7 @@ from rbnb.jobs.triggers.trigger import Trigger
 from rbnb.model.clocks import RELEASED, TOLERANCE
 from rbnb.model.patterns import Selection
 from rbnb.model.times import SECOND, format_time
-from rbnb.store.ring.arrival_clock import MAX_UNCONFIRMED
+from rbnb.store import MAX_UNCONFIRMED
 from rbnb.system.clocks import ClockReading, read_clocks
 
 # After a downtime with more moments than this, one job has all the rest in its window.

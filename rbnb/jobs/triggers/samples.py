@@ -25,9 +25,7 @@ from rbnb.model.errors import Damaged
 from rbnb.model.patterns import Selection
 from rbnb.server.handlers.follower import is_large_backlog
 from rbnb.server.hub import RingWatcher
-from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import RingView
+from rbnb.store import DamagedFrames, Ring, RingView
 
 _STEP_BYTES = 1 << 20
 _LIGHT_BYTES = 256 << 10

@@ -16,9 +16,7 @@ from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.errors import Error
 from rbnb.model.times import MIN_TIME
 from rbnb.server.hub import RingWatcher
-from rbnb.server.leases import WriterState
-from rbnb.store.ring.ring import Ring
-from rbnb.store.store import Snapshot
+from rbnb.store import Ring, Snapshot, WriterState
 from rbnb.wire import transport
 
 _LOOKS_IN_LEASE = 10

@@ -6,7 +6,7 @@ from typing import NoReturn
 from rbnb.config.jobs import TriggerConfig
 from rbnb.jobs.triggers.trigger import EventTrigger, TriggerContext
 from rbnb.model.times import SECOND
-from rbnb.store.ring.ring import Ring
+from rbnb.store import Ring
 
 _LOOKS = 10
 _NAMES_TOLD = 20

@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, NoReturn
 
 from rbnb.config.jobs import EVENT_SOURCE, TriggerConfig
+from rbnb.jobs.queue import keys
 from rbnb.jobs.queue.job import Job
 from rbnb.jobs.queue.queue import JobQueue
 from rbnb.jobs.queue.repository import JobRepository
@@ -23,8 +24,7 @@ from rbnb.model.patterns import Pattern, Selection
 from rbnb.model.times import MAX_TIME, MIN_TIME, format_time
 from rbnb.server.hub import RingWatcher
 from rbnb.server.service import RingsService
-from rbnb.store.archive import keys
-from rbnb.store.ring.ring import Ring
+from rbnb.store import Ring
 
 _PAUSE_SECONDS = 0.2
 _HEADER = "/"  # no source has that in its name

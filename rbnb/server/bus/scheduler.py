@@ -39,7 +39,7 @@ class Requester(NamedTuple):
 
     caller: Caller
     peer: str
-    depth: int = 0  # as `ServerCall.depth`
+    depth: int = 0  # how many plugins on other servers of a cluster wait for it, in a chain
 
 
 class Worker:

@@ -9,8 +9,7 @@ from rbnb.server.bus.registry import Registry
 from rbnb.server.computed.plan import ComputedChannel, RequestPlan
 from rbnb.server.computed.reader import ComputedReader, create_readers
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.ring.view import ChannelView
-from rbnb.store.store import Snapshot
+from rbnb.store import ChannelView, Snapshot
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_channel

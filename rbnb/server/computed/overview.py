@@ -6,7 +6,7 @@ from rbnb.model.overview import Grid, Overview, check_size, to_overview
 from rbnb.model.summary_cells import Cells, to_cells
 from rbnb.server.computed.reader import ComputedReader
 from rbnb.server.hub import Hub
-from rbnb.store.query.span_reader import Piece
+from rbnb.store import Piece
 
 _MAX_PARTS = 64
 _MAX_WIDTH = 2**64 - 1  # one bucket of this width covers all times

@@ -16,17 +16,18 @@ from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.model.window import ChannelHistory, Span, Window
 from rbnb.server.bus.registry import Registry
 from rbnb.server.hub import Hub
-from rbnb.store.query.overview import Coverage, coverage_of
-from rbnb.store.query.request import (
+from rbnb.store import (
+    ChannelView,
+    Coverage,
+    Snapshot,
     Spans,
     check_found,
+    coverage_of,
     no_channel,
     select_channels,
     spans_of,
     whole_until,
 )
-from rbnb.store.ring.view import ChannelView
-from rbnb.store.store import Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 
 MAX_COMPUTED = 100

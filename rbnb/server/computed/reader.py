@@ -21,8 +21,7 @@ from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import WorkItem
 from rbnb.server.computed.plan import MAX_CHAIN, ComputedChannel
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.query.request import CHUNK_BYTES, MAX_SHARE
-from rbnb.store.query.span_reader import Piece
+from rbnb.store import CHUNK_BYTES, MAX_SHARE, Piece
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.bus import malformed

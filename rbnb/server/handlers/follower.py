@@ -21,9 +21,7 @@ from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
 from rbnb.server.hub import Hub, RingWatcher
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.quotas import ReplyQuota
-from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import RingView
+from rbnb.store import DamagedFrames, Ring, RingView
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.batching import LARGE_BYTES, MAX_PAUSE_SECONDS, RING_PARTS
 from rbnb.wire.messages import encode_channel

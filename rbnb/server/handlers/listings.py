@@ -19,9 +19,7 @@ from rbnb.server.leases import Leases
 from rbnb.server.mirroring.destination import mark_of
 from rbnb.server.routing.router import Router
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.view import ChannelView, RingView
-from rbnb.store.store import Snapshot
+from rbnb.store import ChannelView, DamagedFrames, RingView, Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_channel, encode_limits
 

@@ -18,9 +18,7 @@ from rbnb.server.handlers.follower import Cursor, RingFollower
 from rbnb.server.hub import Hub
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.quotas import ReplyQuota
-from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.view import RingView
+from rbnb.store import DamagedFrames, Ring, RingView
 from rbnb.wire import rbnb_pb2 as pb
 
 _STEPS_PER_REPLY = 4

@@ -26,10 +26,7 @@ from rbnb.server.rpc.window_replies import (
     send_merged,
     with_chunk,
 )
-from rbnb.store.query.overview import OverviewQuery
-from rbnb.store.query.request import RequestQuery, is_filled
-from rbnb.store.query.span_reader import Piece
-from rbnb.store.store import Snapshot
+from rbnb.store import OverviewQuery, Piece, RequestQuery, Snapshot, is_filled
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_window, encode_channel
 from rbnb.wire.overviews import encode_overviews

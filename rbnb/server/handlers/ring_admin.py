@@ -11,9 +11,7 @@ from rbnb.server.handlers.listings import Listings
 from rbnb.server.hub import Hub
 from rbnb.server.leases import Leases
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.changes import existing
-from rbnb.store.ring.ring import Ring
-from rbnb.store.store import Snapshot
+from rbnb.store import Clear, Delete, Resize, Ring, Snapshot
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_limits_request
 
@@ -28,7 +26,7 @@ class RingAdmin:
 
     async def resize(self, call: ServerCall, request: pb.ResizeRingRequest, name: str) -> None:
         limits, before = decode_limits_request(request.limits), self._existing(call, name)
-        await asyncio.wrap_future(self._hub.store.resize(name, limits))
+        await asyncio.wrap_future(self._hub.store.submit(Resize(name, limits)))
         text = ", ".join(f"{limit} {value}" for limit, value in limits.given().items())
         self._log_change(call, before, f"resized to {text}")
         await self._send_info(call, name)
@@ -42,7 +40,7 @@ class RingAdmin:
 
     async def clear(self, call: ServerCall, request: pb.ClearRingRequest, name: str) -> None:
         before = self._existing(call, name)
-        await asyncio.wrap_future(self._hub.store.clear(name))
+        await asyncio.wrap_future(self._hub.store.submit(Clear(name)))
         self._log_change(call, before, "cleared")
         await self._send_info(call, name)
 
@@ -51,7 +49,7 @@ class RingAdmin:
         if peer := self._leases.peer(name):
             raise still_written(name, peer)
         self._leases.release(name)
-        await asyncio.wrap_future(self._hub.store.delete(name))
+        await asyncio.wrap_future(self._hub.store.submit(Delete(name)))
         self._log_change(call, before, "deleted")
         await call.send(pb.DeleteRingReply())
 
@@ -76,7 +74,7 @@ class RingAdmin:
 
 def _preview(name: str, limits: LimitsRequest, snapshot: Snapshot) -> pb.ResizePreview:
     """Work out how many frames a resize would drop, and the time of the last of them."""
-    ring = existing(snapshot.rings, name)
+    ring = snapshot.rings.existing(name)
     first = ring.first_kept(ring.limits.resized(limits), snapshot.headers(name))
     preview = pb.ResizePreview(frames=first - ring.first)
     if preview.frames:

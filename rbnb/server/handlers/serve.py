@@ -12,7 +12,7 @@ from rbnb.server.bus.registry import Registry
 from rbnb.server.bus.scheduler import Worker, WorkItem
 from rbnb.server.computed.reader import ResultPart
 from rbnb.server.rpc.call import MAX_FIRST_BYTES, ServerCall
-from rbnb.store.query.span_reader import Piece
+from rbnb.store import Piece
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport

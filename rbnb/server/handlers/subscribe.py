@@ -9,16 +9,12 @@ from functools import partial
 from rbnb.model.errors import Damaged, InvalidArgument
 from rbnb.model.limits import Limits
 from rbnb.model.patterns import Selection
+from rbnb.model.times import MILLISECOND
 from rbnb.server.deliveries import EncodedFrames, ReplyBuilder
 from rbnb.server.handlers.follower import Cursor, RingFollower
 from rbnb.server.mirroring.bandwidth import GATHER_SECONDS, BandwidthLimiter
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.budget import MAX_SOURCES
-from rbnb.store.damage import DamagedFrames
-from rbnb.store.ring.ring import Ring
-from rbnb.store.ring.stored_block import MILLISECOND
-from rbnb.store.ring.view import ChannelView, RingView
-from rbnb.store.store import Snapshot
+from rbnb.store import MAX_SOURCES, ChannelView, DamagedFrames, Ring, RingView, Snapshot
 from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import encode_limits

@@ -24,23 +24,17 @@ from rbnb.model.timing import too_far_ahead
 from rbnb.server.bus.registry import Registry
 from rbnb.server.handlers.append_checks import AppendChecker, CheckedAppend
 from rbnb.server.handlers.write_acks import AckQueue, PendingAck
-from rbnb.server.leases import (
-    MAX_DISPLACED,
-    Claim,
-    Lease,
-    Leases,
-    WriterState,
-    displaced,
-    taken_over,
-)
+from rbnb.server.leases import Lease, Leases, displaced
 from rbnb.server.mirroring.destination import (
     check_opening,
+    decode_mark,
+    encode_mark,
     is_known_mirror,
     may_take_over,
     requested_limits,
 )
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.ring.ring import Ring
+from rbnb.store import Append, Open, Ring, WriterState, taken_over
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.clocks import clock_fields, decode_disagreement
@@ -147,10 +141,8 @@ class _WriteSession:
         returns = before and before.id == self._opening.ring_id and not self._is_mirror
         if returns and not state.may_return(lease.session):  # taken over during the wait
             raise taken_over(self._source)
-        # A mirror's copy remembers no displaced sessions, since no other writer may resume in it.
-        remembers = 0 if self._is_mirror else MAX_DISPLACED
-        claim = Claim(lease.session, state.session, self._call.local, lease.takeover, remembers)
-        ring = await asyncio.wrap_future(self._hub.store.open(self._source, limits, claim))
+        claim = lease.claim(state, is_local=self._call.local, is_mirror=self._is_mirror)
+        ring = await asyncio.wrap_future(self._hub.store.submit(Open(self._source, limits, claim)))
         assert ring is not None
         self._state, self._ring_id = WriterState.decode(ring.writer), ring.id
         self._stored_state = ring.writer
@@ -163,7 +155,7 @@ class _WriteSession:
             arrival=ring.clock.last.wall,
             **clock_fields(self._hub.clock.read()),
             warnings=before.limits.grown(limits)[1] if before else (),
-            mark=(self._state.mark or pb.Mark()) if self._is_mirror else None,
+            mark=(decode_mark(self._state) or pb.Mark()) if self._is_mirror else None,
             mirror_known=mirror_known,
             first_frame=ring.first,
             next_frame=ring.end,
@@ -218,7 +210,7 @@ class _WriteSession:
         if self._is_mirror != bool(mark):
             raise InvalidFrame("each append of a mirror needs a mark, and no other can have one")
         if mark:
-            self._note_loss(self._state.mark or pb.Mark(), mark)
+            self._note_loss(decode_mark(self._state) or pb.Mark(), mark)
         sequence = first if self._state.sequence is None else self._state.sequence
         if first > sequence:
             if self._state.ring_id != self._ring_id:
@@ -236,12 +228,13 @@ class _WriteSession:
         if sequence == self._state.sequence and not (channels or mark):
             return PendingAck(None, sequence, 0, defer_ack)  # there is nothing new to store
         store, expected = self._hub.store, self._stored_state
-        mark = mark or (None if block else self._state.mark)
-        self._state = self._state.appended(sequence, self._ring_id, mark)
+        # Frames from anyone but a mirror end the ring's life as a copy.
+        mirror = encode_mark(mark) if mark else None if block else self._state.mirror
+        self._state = self._state.appended(sequence, self._ring_id, mirror)
         self._stored_state = writer = self._encoded(self._state)
         if not channels and block and store.append_now(self._source, block, expected, writer):
             return PendingAck(None, sequence, 0, defer_ack)
-        done = store.append(self._source, block, channels, expected=expected, writer=writer)
+        done = store.submit(Append(self._source, expected, writer, block=block, channels=channels))
         return PendingAck(self._hub.refusal_of(done), sequence, self._call.last_size, defer_ack)
 
     def _check_not_ahead(self, block: Block) -> None:
@@ -283,9 +276,7 @@ class _WriteSession:
             raise displaced.result() if displaced.done() else outcome
         if outcome and not self._call.local:
             closed = self._state._replace(closed=True).encode()
-            done = self._hub.store.append(
-                self._source, None, (), expected=self._stored_state, writer=closed
-            )
+            done = self._hub.store.submit(Append(self._source, self._stored_state, closed))
             with suppress(StorageFull):  # at worst, the next writer waits out the lease
                 await asyncio.wrap_future(done)
         return outcome

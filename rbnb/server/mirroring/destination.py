@@ -5,21 +5,18 @@ raise. A ring is a copy if its writer's state has a mark, which names the origin
 far it has been copied.
 """
 
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from itertools import chain
 
 from rbnb.model.errors import InvalidArgument, SourceBusy
-from rbnb.model.limits import UNLIMITED, LimitsRequest
-from rbnb.server.leases import WriterState
-from rbnb.store.ring.ring import Ring
+from rbnb.model.limits import FORMER_DEFAULTS, UNLIMITED, LimitsRequest
+from rbnb.store import Ring, WriterState
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.messages import decode_limits_request
 
 MAX_MARK_BYTES = 2 << 10
 SIZES = ("archive", "max_bytes", "max_age")
-# The limits that a ring once got if it was given no size. Stored copies and cluster logs still rely
-# on them.
-FORMER_DEFAULTS = {"archive": 1_000_000, "max_bytes": 4 << 30}
 
 
 def checked_mark(mark: pb.Mark) -> pb.Mark:
@@ -34,7 +31,16 @@ def mark_of(ring: Ring | None) -> pb.Mark | None:
     """Return the mirror's mark of a ring, or None if the ring is not a copy."""
     # A quick test before decoding, since a mirror may ask this of every ring.
     may_have_one = ring and b'"mirror"' in ring.writer
-    return WriterState.decode(ring.writer).mark if ring and may_have_one else None
+    return decode_mark(WriterState.decode(ring.writer)) if ring and may_have_one else None
+
+
+def decode_mark(state: WriterState) -> pb.Mark | None:
+    return pb.Mark.FromString(b64decode(state.mirror)) if state.mirror else None
+
+
+def encode_mark(mark: pb.Mark) -> str:
+    """Return a mark as the text that a writer state holds."""
+    return b64encode(mark.SerializeToString()).decode()
 
 
 def check_opening(request: pb.Open, source: str, ring: Ring | None, server_id: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from rbnb.server.routing.router import Subcall
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.window_replies import MergeInput, Merger, send_merged
-from rbnb.store.query.span_reader import Piece
+from rbnb.store import Piece
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import decode_piece

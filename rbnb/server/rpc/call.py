@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -17,7 +17,7 @@ from rbnb.model.rights import Caller
 from rbnb.server.bus.scheduler import WORK_ITEM_ENDED, Requester, WorkItem
 from rbnb.server.hub import Hub
 from rbnb.server.rpc.quotas import ReplyQuota, ReplyTotals
-from rbnb.store.query import request as query
+from rbnb.store import scale_for_share
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.field_count import has_more_fields, may_have_more_fields
 from rbnb.wire.links import encoded
@@ -64,9 +64,6 @@ class ServerCall:
         # Set if a worker makes this call to fetch the input of a work item.
         self.work_item: WorkItem | None = None
         self.settles = False  # whether filters start before the window, so that they settle
-        self.relayed = False  # it is this server's part of a call to the cluster
-        self.only: Collection[str] | None = None  # the sources in that part
-        self.depth = 0  # how many plugins on other servers wait for it, one for the other
         self._opened = False
         self._first_reply: asyncio.Task[None] | None = None
         self._context = context
@@ -79,8 +76,7 @@ class ServerCall:
     @property
     def requester(self) -> Requester:
         """The client on whose behalf this call creates work items."""
-        item = self.work_item
-        return item.requester if item else Requester(self.caller, self.peer, self.depth)
+        return self.work_item.requester if self.work_item else Requester(self.caller, self.peer)
 
     @property
     def deadline(self) -> float:
@@ -105,7 +101,7 @@ class ServerCall:
         if isinstance(read := item.request, pb.Read):
             self.settles = read.single or read.settle
             # A read that is one of many gets small parts, so it fetches in small steps too.
-            scale = min(read.part_bytes / query.MAX_SHARE, 1)
+            scale = scale_for_share(read.part_bytes)
         self.quota = ReplyQuota(self._reply_totals, self.client, scale, waits=False)
 
     def compress(self) -> None:

@@ -4,7 +4,7 @@ They take the same path as gRPC calls, with the same authorisation, limits, flow
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
@@ -25,7 +25,7 @@ class Dispatcher(Protocol):
     other_calls: CallSlots
 
     def new_call(
-        self, name: str, context: Any, caller: Caller, scale: float, *, local: bool
+        self, name: str, context: Any, caller: Caller, scale: float, local_type: type[ServerCall]
     ) -> ServerCall: ...
 
     async def attempt(self, name: str, call: ServerCall) -> Error | None: ...
@@ -34,18 +34,26 @@ class Dispatcher(Protocol):
 class LocalClient:
     """A `Link` to this server, with one caller's rights. `peer` is the client's `HOST:PORT`."""
 
+    call_type: type[ServerCall] = ServerCall
+
     def __init__(self, service: Dispatcher, caller: Caller, peer: str) -> None:
         self.service = service
         self.caller = caller
         self.peer = peer
-        # These are as for a `Call`.
-        self.settles = self.relayed = False
+        # Each of its calls gets these two, which `ServerCall` explains.
+        self.settles = False
         self.work_item: WorkItem | None = None
-        self.depth = 0
-        self.only: Collection[str] | None = None
         self._client = peer.rpartition(":")[0], caller.name
         # For the memory that the client holds outside any call.
         self.quota = ReplyQuota(service.reply_totals, self._client)
+
+    def new_call(self, method: str, context: "LocalCall", scale: float) -> ServerCall:
+        """Create the server's side of one of this client's calls."""
+        call = self.service.new_call(method, context, self.caller, scale, self.call_type)
+        if self.work_item:
+            call.act_for(self.work_item)
+        call.settles = self.settles
+        return call
 
     def call(self, method: str, first: Message) -> "LocalCall":
         return LocalCall(self, method, first)
@@ -70,11 +78,7 @@ class LocalCall:
         self._replies = asyncio.Queue[bytes | None]()
         self._holding = False
         self.send(first)
-        call = client.service.new_call(method, self, client.caller, scale, local=True)
-        if client.work_item:
-            call.act_for(client.work_item)
-        call.settles, call.relayed, call.depth = client.settles, client.relayed, client.depth
-        call.only = client.only
+        call = client.new_call(method, self, scale)
         self._task = asyncio.create_task(client.service.attempt(method, call))
         self._task.add_done_callback(lambda _: self._replies.put_nowait(None))
 

@@ -9,8 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from rbnb.model.times import MAX_TIME, MIN_TIME
 from rbnb.server.rpc.call import ServerCall
-from rbnb.store.query.request import INSTANT_BYTES
-from rbnb.store.query.span_reader import Piece
+from rbnb.store import INSTANT_BYTES, Piece
 from rbnb.system.coroutines import until_all
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.blocks import encode_piece

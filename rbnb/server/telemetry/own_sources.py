@@ -14,11 +14,12 @@ from rbnb.model.column import Column, Numbers, Strings
 from rbnb.model.errors import Error
 from rbnb.model.frame_layout import FrameLayout
 from rbnb.model.limits import LimitsRequest
-from rbnb.model.times import DAY, HOUR, MIN_TIME
+from rbnb.model.times import DAY, HOUR
 from rbnb.model.timing import Timing
 from rbnb.server.hub import Hub
 from rbnb.server.telemetry.log_buffer import LogBuffer
 from rbnb.server.telemetry.status import METRIC_UNITS, StatusReporter
+from rbnb.store import Append, MoveTimesBack, Open, SaveRecords
 
 PERIOD_SECONDS = 1.0
 OWN_SOURCES = ("_log", "_metrics", "_jobs")
@@ -28,24 +29,6 @@ _LOG = LimitsRequest(cache=100, archive=100_000, max_bytes=16 << 20)
 _METRICS = LimitsRequest(cache=3600, archive=0)
 _GRACE = HOUR
 _TEXT = SampleType("text")
-
-
-class _MoveTimesBack:
-    """Rewrites a ring's blocks, given in order: times after `now` become earlier by `lead`."""
-
-    def __init__(self, now: int, lead: int) -> None:
-        self._now = now
-        self._lead = lead
-        self._floor = MIN_TIME  # the latest unmoved time, which no moved time may precede
-
-    def __call__(self, block: Block) -> Block:
-        tracks = []
-        for track in block.tracks:
-            times = track.timing.to_array()
-            self._floor = int(times[times <= self._now].max(initial=self._floor))
-            moved = np.where(times > self._now, np.maximum(times - self._lead, self._floor), times)
-            tracks.append(track._replace(timing=Timing([moved])))
-        return Block(block.first, block.count, tracks)
 
 
 class OwnSourcesWriter:
@@ -95,7 +78,7 @@ class OwnSourcesWriter:
         for name in OWN_SOURCES:
             times = store.rings[name].catalog.last_times() if name in store.rings else {}
             if (lead := max(times.values(), default=0) - clock.time) > tolerance:
-                await asyncio.wrap_future(store.rewrite(name, _MoveTimesBack(clock.time, lead)))
+                await asyncio.wrap_future(store.submit(MoveTimesBack(name, clock.time, lead)))
                 self._hub.log.warning(
                     "the newest frames of %r were dated ahead of the clock, and have been moved"
                     " back by up to %s",
@@ -130,7 +113,7 @@ class OwnSourcesWriter:
         """Append a frame for each of `times`, and create the ring if it does not exist."""
         store = self._hub.store
         if name not in store.rings:  # opening it again would undo a user's resize
-            await asyncio.wrap_future(store.open(name, limits, lambda state: b""))
+            await asyncio.wrap_future(store.submit(Open(name, limits)))
         catalog = store.rings[name].catalog if name in store.rings else None
         known = catalog.channels if catalog else {}
         channels = [(each, Channel(unit=unit)) for each, unit in units.items() if each not in known]
@@ -144,7 +127,7 @@ class OwnSourcesWriter:
             0, len(times), [Track(FrameLayout.even(len(times), 1), timing, tuple(columns))]
         )
         if name == "_log":
-            done = store.keep(self._hub.clock.records(), name, block)
+            done = store.submit(SaveRecords(name, self._hub.clock.records(), block=block))
         else:
-            done = store.append(name, block, channels, expected=b"", writer=b"")
+            done = store.submit(Append(name, block=block, channels=channels))
         await asyncio.wrap_future(done)

@@ -16,9 +16,7 @@ from rbnb.server.hub import Hub
 from rbnb.server.mirroring.destination import mark_of
 from rbnb.server.rpc.call import ServerCall
 from rbnb.server.rpc.quotas import ReplyTotals
-from rbnb.store.forecast import Forecast, forecast, seconds_until_full
-from rbnb.store.ring.ring import Ring
-from rbnb.store.store import Snapshot
+from rbnb.store import Forecast, Ring, Snapshot, forecast_ring, seconds_until_full
 from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire.clocks import clock_fields
@@ -85,25 +83,26 @@ class StatusReporter:
         self._history.append(now)
         theirs = [ring for name, ring in hub.rings.items() if not is_servers_own(name)]
         rates = [now.rates_since(last, ring) for ring in theirs]
-        usage = hub.store.space.usage()
+        stored = hub.store.status()
         return {
             "frames_in": sum(frames for frames, _ in rates),
             "bytes_in": sum(nbytes for _, nbytes in rates),
             "bytes_out": (now.sent_bytes - last.sent_bytes) / max(now.time - last.time, 0.1),
             "sources": sum(isinstance(call.subject, str) for call in self._calls),
             "sinks": sum(isinstance(call.subject, RingFollower) for call in self._calls),
-            "rings_refused": sum(not is_servers_own(name) for name in hub.store.refused),
+            "rings_refused": sum(not is_servers_own(name) for name in stored.refused),
             "cache": hub.rings.cached_bytes,
-            "archive": usage.used,
-            "room": usage.room,
+            "archive": stored.disk.used,
+            "room": stored.disk.room,
         }
 
     async def report(self, call: ServerCall, request: object, selection: Selection) -> None:
         """Handle GetStatus. The caller sees only the rings and clients that its rights cover."""
-        hub, store, now, rings = self._hub, self._hub.store, self._read(), self._hub.rings
+        hub, now, rings = self._hub, self._read(), self._hub.rings
         rates = {name: now.rates_since(self._history[0], ring) for name, ring in rings.items()}
         forecasts = await self._forecasts(rates)
-        usage = store.space.usage()
+        stored = hub.store.status()
+        usage = stored.disk
         status = pb.Status(
             version=rbnb.__version__,
             started=time.time_ns() - (read_clocks().steady - self._started),
@@ -112,12 +111,12 @@ class StatusReporter:
             used_bytes=usage.used,
             room_bytes=usage.room,
             seconds_until_full=seconds_until_full(usage.room, forecasts.values()),
-            default_max_bytes=store.space.default_max_bytes(),
+            default_max_bytes=stored.default_max_bytes,
             cache_bytes=hub.rings.cached_bytes,
-            memory_bytes=store.budget.memory,
+            memory_bytes=stored.memory_bytes,
             problems=[
                 f"ring {name!r} had frames refused: {why}"
-                for name, why in store.refused.items()
+                for name, why in stored.refused.items()
                 if selection.reaches(name)
             ],
         )
@@ -128,7 +127,7 @@ class StatusReporter:
         )
         status.problems.extend(each for ask in self.problems for each in ask(call.caller))
         if call.caller.oversees_all:
-            status.problems.extend([*store.unopened.values(), *store.space.problems()])
+            status.problems.extend(stored.problems)
             for text, healthy in (each for ask in self.conditions for each in ask()):
                 (status.links if healthy else status.problems).append(text)
         written = {each.subject for each in self._calls if isinstance(each.subject, str)}
@@ -159,7 +158,7 @@ class StatusReporter:
         def work(names: Sequence[str], snapshot: Snapshot) -> dict[str, Forecast]:
             now, rings = read_clocks(), snapshot.rings
             return {
-                name: forecast(rings[name], oldest, now, rates[name][0])
+                name: forecast_ring(rings[name], oldest, now, rates[name][0])
                 for name in names
                 if name in rings
                 and (oldest := next(snapshot.headers(name), None))

@@ -1,9 +1,7 @@
 """One synced transaction, which holds the changes of any number of rings."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import lmdb
@@ -12,14 +10,14 @@ from rbnb.model.block import Block
 from rbnb.model.column import Buffer
 from rbnb.store.archive import block_record, doubled, keys, record_parts
 from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues
-from rbnb.store.archive.environment import Archive, open_read_only
+from rbnb.store.archive.environment import Archive
 from rbnb.store.archive.ring_records import changed_records
 from rbnb.store.archive.time_index import IndexEntry
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
 from rbnb.store.summary.summary import BlockSummary, summarize
-from rbnb.store.summary.tree import SummaryTreeWriter
+from rbnb.store.summary.tree import SummaryTreeWriter, summary_prefix
 
 
 class PreparedBlock(NamedTuple):
@@ -42,7 +40,8 @@ class Commit:
         self._open: lmdb.Transaction | None = None
         self._erased: set[str] = set()
         self.writes = 0
-        self._expected: tuple[Block, Future[PreparedBlock]] | None = None
+        # The blocks of the current change that another thread is preparing.
+        self.prepared: Sequence[tuple[Block, Future[PreparedBlock]]] = ()
         self.warnings: list[str] = []  # for the log, once the commit has happened
 
     @property
@@ -51,16 +50,16 @@ class Commit:
             self._open = self._archive.writing()
         return self._open
 
-    def expect(self, block: Block, prepared: Future[PreparedBlock]) -> None:
-        """Another thread is preparing this block, in case its ring stores it unmerged."""
-        self._expected = block, prepared
-
     def put_block(self, ring: Ring, stored: StoredBlock, *, sealed: bool) -> None:
         """Only sealed blocks are indexed: the tail is always read from memory."""
-        block, expected = stored.block, self._expected
-        ready = None
-        if expected and expected[0].tracks[0].timing is block.tracks[0].timing:  # it is not merged
-            ready = expected[1].result()
+        block = stored.block
+        # A block keeps its timing object unless it is merged, which makes the preparation useless.
+        same = (
+            done
+            for given, done in self.prepared
+            if given.tracks[0].timing is block.tracks[0].timing
+        )
+        ready = next((done.result() for done in same), None)
         packed = block_record.PackedBlock(
             stored, ready.body if ready else block_record.PackedBody(block)
         )
@@ -76,7 +75,7 @@ class Commit:
         SummaryTreeWriter(self, ring.number).add(block, summary.numbered(ring.catalog.numbers))
 
     def erase_summaries(self, ring: Ring) -> None:
-        self._sweep([keys.summaries(ring.number)])
+        self._sweep([summary_prefix(ring.number)])
 
     def put_entries(self, ring: Ring, entries: Iterable[IndexEntry]) -> None:
         for entry in entries:
@@ -118,7 +117,7 @@ class Commit:
         for key, value in changed_records(ring, None if ring.name in self._erased else saved):
             self.put(key, doubled.doubled_json(key, value))
 
-    def keep(self, records: Mapping[bytes, bytes | None]) -> None:
+    def save_records(self, records: Mapping[bytes, bytes | None]) -> None:
         """In order. None deletes every key that starts so."""
         for key, payload in records.items():
             if payload is None:
@@ -159,17 +158,3 @@ class Commit:
             cursor.set_range(prefix)
             while cursor.key()[: len(prefix)] == prefix:
                 cursor.delete()
-
-
-@contextmanager
-def repairing(folder: Path) -> Iterator[Commit]:
-    """For changing an archive that no server has. What is not finished is undone."""
-    open_read_only(folder).close()  # refuses a folder with no archive
-    with closing(Archive(folder)) as archive:
-        commit = Commit(archive)
-        try:
-            yield commit
-        except lmdb.Error as error:
-            raise archive.explain(error) from None
-        finally:
-            commit.abort()

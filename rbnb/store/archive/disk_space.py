@@ -10,6 +10,7 @@ grow must leave a margin, which those that wrap may use, and the ballast has roo
 import os
 import shutil
 from contextlib import suppress
+from enum import Enum
 from typing import NamedTuple
 
 from rbnb.model.errors import StorageFull
@@ -31,6 +32,16 @@ _MAX_CREDIT = 16 << 20
 _AMPLE_BYTES = 1 << 20
 # A reader that has made the file grow by this much is worth a person's attention.
 _NOTABLE_GROWTH = 64 << 20
+
+
+class Purpose(Enum):
+    """What a change needs the disk for. The value is the share of the reserve that it may use."""
+
+    FRAMES = 0.0
+    WRAPPING = 0.4  # frames for a ring that drops as much as it gets
+    # A writer that could not even open its ring would never learn that there is room again.
+    BOOKKEEPING = 0.5
+    DELETING = 1.0
 
 
 class DiskUsage(NamedTuple):
@@ -70,9 +81,8 @@ class DiskSpace:
     def usage(self) -> DiskUsage:
         return self._usage(self._scattered)
 
-    def default_max_bytes(self) -> int:
+    def default_max_bytes(self, usage: DiskUsage) -> int:
         """For a ring that is created now with no size."""
-        usage = self.usage()
         free = usage.free + usage.file - usage.used
         return default_max_bytes(min(free, self._max_disk, self._archive.capacity))
 
@@ -137,7 +147,7 @@ class DiskSpace:
         self._credit -= nbytes
         self._uncommitted += nbytes
 
-    def settle(self, *, failed: bool) -> None:
+    def end_commit(self, *, failed: bool) -> None:
         """A commit has ended."""
         if self._oldest_reader:
             self.watch_readers()
@@ -147,12 +157,12 @@ class DiskSpace:
         elif claimed and claimed >= self._failed:
             self._scattered = 0
 
-    def release(self, share: float) -> bool:
+    def release(self, purpose: Purpose) -> bool:
         """Give up some of the reserve, but at most this share of what deleting needs.
 
         Returns whether any was left.
         """
-        held = self._reserve_bytes()
+        held, share = self._reserve_bytes(), purpose.value
         kept = int(self._deleting_reserve() * (1 - share)) if share else held
         if held > kept:
             os.truncate(self._reserve, max(held - max(_RELEASE_STEP, held // 8), kept))

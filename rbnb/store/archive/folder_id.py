@@ -1,14 +1,13 @@
 """A data folder's id, by which a mirror knows its origin again, and a server its cluster."""
 
-import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
 
 from rbnb.store.archive.environment import DATA, share_owner
+from rbnb.system.atomic_files import move_into_place, partial_path
 
 ID_FILE = "server-id"
-CLUSTER_ID_PREFIX = "cluster-"  # the start of an id that all servers of a cluster share
 
 
 def new_server_id() -> str:
@@ -23,7 +22,7 @@ def read_id(folder: Path) -> str:
 
 
 def write_id(folder: Path, text: str) -> None:
-    with (folder / ID_FILE).open("w", encoding="ascii") as file:
-        print(text, file=file, flush=True)
-        os.fsync(file.fileno())
-    share_owner(folder / ID_FILE, like=folder / DATA)
+    with partial_path(folder, folder / ID_FILE) as partial:
+        partial.write_text(f"{text}\n", "ascii")
+        share_owner(partial, like=folder / DATA)
+        move_into_place(partial, folder / ID_FILE)

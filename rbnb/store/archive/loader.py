@@ -2,13 +2,12 @@
 
 import logging
 from contextlib import suppress
-from pathlib import Path
 
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME
 from rbnb.store.archive import keys
 from rbnb.store.archive.block_reader import ArchiveBlocks
-from rbnb.store.archive.commit import Commit, repairing
+from rbnb.store.archive.commit import Commit
 from rbnb.store.archive.ring_records import SavedRing, read_saved_ring, ring_numbers
 from rbnb.store.archive.time_index import IndexEntry
 from rbnb.store.damage import DamagedFrames
@@ -42,20 +41,6 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
         commit.delete(keys.RESTORED)
         log.warning("this archive is a backup: its rings have been given new ids")
     return rings, unopened
-
-
-def drop_unopened(folder: Path) -> list[str]:
-    """Erase the rings that cannot be opened, which no server can delete. Says which they were."""
-    dropped = []
-    with repairing(folder) as commit:
-        for number in ring_numbers(commit.transaction):
-            try:
-                read_saved_ring(commit.transaction, number)
-            except Damaged as damage:
-                commit.erase_number(number)
-                dropped.append(str(damage))
-        commit.finish()
-    return dropped
 
 
 def _salvaged(saved_ring: SavedRing, commit: Commit, log: logging.Logger) -> Ring:

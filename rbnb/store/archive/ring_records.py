@@ -21,6 +21,12 @@ from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import counted_bytes, track_extents
 
 _PLAIN_FIELDS = ("name", "id", "floor", "first", "end", "sample_bytes", "expired_bytes")
+# Any other field of a head is an annotation.
+_HEAD_FIELDS = {
+    *_PLAIN_FIELDS,
+    *("limits", "counts_times", "arrival", "clock", "wrapped", "time_bytes"),
+    *("channels", "tail", "latest", "writer"),
+}
 _LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 
@@ -95,8 +101,7 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
             {name: DroppedSamples(*span) for name, span in saved["dropped"].items()},
         ),
         cache=Cache(head["end"]),
-        place=head.get("place", 0),
-        tag=head.get("tag", 0),
+        annotations={name: value for name, value in head.items() if name not in _HEAD_FIELDS},
         **{name: head[name] for name in _PLAIN_FIELDS},
     )
     return SavedRing(ring, head["tail"], saved["end"], head["latest"], "time_bytes" in head)
@@ -129,7 +134,4 @@ def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, obj
         "latest": max([each.last_time for each in catalog.extents.values()], default=MIN_TIME),
         "writer": ring.writer.hex(),
     }
-    yield (
-        keys.head(ring.number),
-        head | ({"place": ring.place, "tag": ring.tag} if ring.place else {}),
-    )
+    yield keys.head(ring.number), {**head, **ring.annotations}

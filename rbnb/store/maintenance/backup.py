@@ -1,6 +1,5 @@
 """Backups and compaction. A copy is made under another name, and renamed once it is on disk."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -25,9 +24,9 @@ from rbnb.store.archive.environment import (
     share_owner,
     used_bytes,
 )
-from rbnb.store.checking import CheckReport, check_archive
+from rbnb.store.checking import CheckReport, DescribeRecord, check_archive
 from rbnb.store.maintenance import copier
-from rbnb.system.atomic_files import sync_folder
+from rbnb.system.atomic_files import move_into_place
 
 _Progress = Callable[[int], object]
 
@@ -38,7 +37,9 @@ STALL_SECONDS = 60.0
 _LOOK_SECONDS = 0.1
 
 
-def back_up(folder: Path, target: Path, progress: _Progress) -> CheckReport:
+def back_up(
+    folder: Path, target: Path, progress: _Progress, describe: DescribeRecord
+) -> CheckReport:
     """Copy one moment of an archive to a new data folder, and check the copy.
 
     It is kept even if it is damaged, since the original may be so too, and getting worse.
@@ -56,12 +57,12 @@ def back_up(folder: Path, target: Path, progress: _Progress) -> CheckReport:
                 mark.put(keys.RESTORED, doubled.doubled(keys.RESTORED, b""))
         except lmdb.Error as error:
             raise StorageFull(f"cannot write the copy; is its disk full? {error}") from None
-        report = check_archive(scratch, progress)
+        report = check_archive(scratch, progress, describe)
         _install(scratch / DATA, target / DATA, like=folder / DATA)
     return report
 
 
-def compact(folder: Path, progress: _Progress) -> tuple[int, int]:
+def compact_archive(folder: Path, progress: _Progress) -> tuple[int, int]:
     """Rewrite an archive without its free pages. Returns its size before and after."""
     open_read_only(folder).close()  # refuses a folder with no archive before it gets a lock file
     try:
@@ -155,7 +156,4 @@ def _watch(child: subprocess.Popen[bytes], folder: Path, scratch: Path) -> None:
 def _install(copy: Path, path: Path, like: Path) -> None:
     shutil.copymode(like, copy)
     share_owner(copy, like)
-    with copy.open("r+b") as file:
-        os.fsync(file.fileno())
-    copy.replace(path)
-    sync_folder(path.parent)
+    move_into_place(copy, path)

@@ -12,11 +12,10 @@ from rbnb.model.errors import Overrun
 from rbnb.model.overview import Grid
 from rbnb.model.summary_cells import Cells, to_cells
 from rbnb.model.times import MAX_TIME, MIN_TIME
-from rbnb.store.archive import keys
 from rbnb.store.damage import ChecksumError
 from rbnb.store.ring.view import ChannelView
 from rbnb.store.summary.summary import DirectoryRow, Summary
-from rbnb.store.summary.tree import SummaryNode
+from rbnb.store.summary.tree import TIERS, SummaryNode
 
 # Blocks are reduced together up to this size, and cells are folded into buckets at that.
 _BATCH_BYTES = 512 << 10
@@ -32,7 +31,7 @@ class _Range(NamedTuple):
     end: int
     low: int
     high: int
-    below: int = keys.TIERS  # a summary that starts at `first` must be under this tier
+    below: int = TIERS  # a summary that starts at `first` must be under this tier
 
     def starting(self, first: int, time: int = MIN_TIME) -> "_Range":
         """The index seeks by time, so `low` must keep up with `first`, or it would be scanned."""

@@ -13,7 +13,7 @@ from rbnb.model.window import Span
 from rbnb.store.query.bucket_reader import BucketReader
 from rbnb.store.query.request import Spans
 from rbnb.store.ring.view import ChannelView
-from rbnb.store.store import Snapshot
+from rbnb.store.snapshot import Snapshot
 
 # What one step reads, and what it gives.
 STEP_BYTES = 32 << 20

@@ -16,7 +16,7 @@ from rbnb.model.timing import Run, time_in
 from rbnb.model.window import Span, Window
 from rbnb.store.query.span_reader import ENDLESS, ChunkQuota, Piece, SpanReader
 from rbnb.store.ring.view import ChannelView
-from rbnb.store.store import Snapshot
+from rbnb.store.snapshot import Snapshot
 
 # By full name.
 Spans: TypeAlias = dict[str, tuple[ChannelView, Span]]
@@ -131,6 +131,11 @@ class RequestQuery:
                 pieces.append(piece)
         self.chunk_bytes = sum(piece.nbytes for piece in pieces)
         return pieces
+
+
+def scale_for_share(nbytes: int) -> float:
+    """Return the `scale` at which one channel gives at most this many bytes to a chunk."""
+    return min(nbytes / MAX_SHARE, 1)
 
 
 def _quota(channels: int, scale: float) -> ChunkQuota:

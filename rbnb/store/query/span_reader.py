@@ -10,7 +10,7 @@ from rbnb.model.times import MAX_TIME
 from rbnb.model.timing import Timing
 from rbnb.model.window import Span
 from rbnb.store.ring.view import ChannelView
-from rbnb.store.store import Snapshot
+from rbnb.store.snapshot import Snapshot
 
 
 class Piece(NamedTuple):

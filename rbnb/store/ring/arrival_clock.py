@@ -10,8 +10,7 @@
 
 from typing import Any, NamedTuple
 
-from rbnb.model.times import DAY
-from rbnb.store.ring.stored_block import MILLISECOND
+from rbnb.model.times import DAY, MILLISECOND
 from rbnb.system.clocks import ClockReading
 
 # A downtime that nothing confirms is believed up to this part of `max_age`, and up to a week.

@@ -8,10 +8,11 @@
 """
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -70,8 +71,8 @@ class Ring(NamedTuple):
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
     summaries: MemoryKeyValues = MemoryKeyValues()  # if it has no archive
-    place: int = 0  # in a cluster, that of the last entry of its log that counted
-    tag: int = 0  # and that entry's tag, if it is known
+    # Further JSON fields for its head in the archive. The store keeps them, and never reads them.
+    annotations: Mapping[str, Any] = MappingProxyType({})
     oldest: BlockHeader | None = (
         None  # the last one read from disk, since each append needs it again
     )

@@ -13,8 +13,6 @@ from rbnb.model.frame_layout import as_array
 from rbnb.model.times import Int64s
 from rbnb.model.timing import Timing
 
-MILLISECOND = 10**6
-
 # Roughly what Python's objects take in a cached block: for each track with its first column, for
 # each further column, and for each further name with its entry in `ChannelPositions`.
 _TRACK_BYTES, _COLUMN_BYTES, _NAME_BYTES = 1024, 512, 200

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from rbnb.model.names import is_servers_own
+from rbnb.model.errors import NotFound
+from rbnb.model.names import is_servers_own, not_found
 from rbnb.store.ring.ring import Ring
 
 
@@ -31,6 +32,11 @@ class RingTable(dict[str, Ring]):
         other.highest_number = self.highest_number
         return other
 
+    def existing(self, name: str) -> Ring:
+        if name not in self:
+            raise no_such_source(name)
+        return self[name]
+
     def put(self, name: str, ring: Ring | None) -> None:
         """None removes the ring."""
         before = self.get(name)
@@ -52,3 +58,8 @@ class RingTable(dict[str, Ring]):
         self.cached_bytes += footprint
         if not ring.archived:
             self.pinned_bytes += footprint
+
+
+def no_such_source(name: str) -> NotFound:
+    """The error suggests no similar name, since not every caller may know which others exist."""
+    return not_found("source", name, ())

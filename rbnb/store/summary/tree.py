@@ -6,20 +6,31 @@
 - Any may be missing or damaged. That costs time and nothing else: an overview then reads samples.
 """
 
+import struct
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from rbnb.model.block import Block
 from rbnb.model.column import Buffer
-from rbnb.store.archive import keys
 from rbnb.store.damage import ChecksumError
 from rbnb.store.summary import summary
 from rbnb.store.summary.summary import ChannelCells, Summary
 
 FAN_OUT = 4
+TIERS = 256
 # A summary that is over this share of its samples stays only until it has a parent.
 _MAX_SHARE = 8
+_KEY_END = struct.Struct(">QBQ")  # the first frame, the tier counted from the top, and the end
+
+
+def summary_prefix(ring: int) -> bytes:
+    """Return what the keys of all summaries of the ring with this number start with."""
+    return b"S" + ring.to_bytes(4, "big")
+
+
+def _key(ring: int, first: int, tier: int, end: int) -> bytes:
+    return summary_prefix(ring) + _KEY_END.pack(first, TIERS - 1 - tier, end)
 
 
 class KeyValues(Protocol):
@@ -67,21 +78,28 @@ class SummaryNode(NamedTuple):
     tier: int
     end: int
 
+    @classmethod
+    def of_key(cls, ring: int, key: bytes) -> "SummaryNode | None":
+        """Return None unless this is a sound key of one of the ring's summaries."""
+        prefix = summary_prefix(ring)
+        if len(key) != len(prefix) + _KEY_END.size or not key.startswith(prefix):
+            return None
+        first, depth, end = _KEY_END.unpack_from(key, len(prefix))
+        return cls(key, first, TIERS - 1 - depth, end) if first < end and depth else None
+
 
 class SummaryTree:
     def __init__(self, records: KeyValues, ring: int) -> None:
         self._records = records
         self._ring = ring
 
-    def node_from(self, frame: int, below: int = keys.TIERS) -> SummaryNode | None:
+    def node_from(self, frame: int, below: int = TIERS) -> SummaryNode | None:
         """The largest under this tier that starts at the frame, or else the next after it."""
         if not below:
             return self.node_from(frame + 1)
-        sought = keys.summary(self._ring, frame, below - 1, 0)
+        sought = _key(self._ring, frame, below - 1, 0)
         key = self._records.key_from(sought)
-        place = keys.summary_place(self._ring, key) if key >= sought else None
-        node = SummaryNode(key, *place) if place else None
-        return node if node and node.first < node.end and node.tier < keys.TIERS - 1 else None
+        return SummaryNode.of_key(self._ring, key) if key >= sought else None
 
     def roots(self) -> Iterator[SummaryNode]:
         frame = 0
@@ -131,7 +149,7 @@ class SummaryTreeWriter(SummaryTree):
     def _put(
         self, first: int, tier: int, end: int, sample_bytes: int, groups: Iterable[ChannelCells]
     ) -> SummaryNode:
-        key = keys.summary(self._ring, first, tier, end)
+        key = _key(self._ring, first, tier, end)
         self._records.put(key, summary.pack_summary(key, sample_bytes, groups))
         return SummaryNode(key, first, tier, end)
 

@@ -16,10 +16,9 @@ from rbnb.client.source.spool.database import Spool
 from rbnb.client.source.timing import clock
 from rbnb.model.times import HOUR
 from rbnb.server.handlers.follower import RingFollower
-from rbnb.server.leases import WriterState
+from rbnb.store import Append, Change, LocalStore, WriterState
 from rbnb.store.archive.commit import Commit
 from rbnb.store.ring.ring import Ring
-from rbnb.store.store import Store
 from tools.crash.injection.patches import Hook, around
 from tools.crash.workload import RINGS, ROAMING, SPOOLED, STEPPING, TIMELESS
 
@@ -27,10 +26,10 @@ from tools.crash.workload import RINGS, ROAMING, SPOOLED, STEPPING, TIMELESS
 def early_ack() -> None:
     """Frames are acknowledged while they still wait for a slow disk."""
 
-    @around(Store, "append")
-    def append(method: Hook, store: Store, name: str, *args: Any, **kwargs: Any) -> Any:
-        done = method(store, name, *args, **kwargs)
-        if name in RINGS:
+    @around(LocalStore, "submit")
+    def submit(method: Hook, store: LocalStore, change: Change) -> Any:
+        done = method(store, change)
+        if isinstance(change, Append) and change.name in RINGS:
             done = Future()
             done.set_result(None)
         return done
@@ -75,32 +74,31 @@ def greedy_resize() -> None:
 def late_mark() -> None:
     """A destination commits a mirror's frames first, and the mirror's progress mark separately."""
 
-    @around(Store, "append")
-    def append(
-        method: Hook, store: Store, name: str, *args: Any, expected: bytes, writer: bytes
-    ) -> Any:
-        old, new = WriterState.decode(expected), WriterState.decode(writer)
+    @around(LocalStore, "submit")
+    def submit(method: Hook, store: LocalStore, change: Change) -> Any:
         # Any other ring would refuse the frames that come again, and so stop its copy.
-        if name == TIMELESS and old.mirror:
-            between = new._replace(mirror=old.mirror).encode()
-            method(store, name, *args, expected=expected, writer=between).exception()
-            args, expected = (None, ()), between
-        return method(store, name, *args, expected=expected, writer=writer)
+        if isinstance(change, Append) and change.name == TIMELESS:
+            old, new = WriterState.decode(change.expected), WriterState.decode(change.writer)
+            if old.mirror:
+                between = new._replace(mirror=old.mirror).encode()
+                method(store, replace(change, writer=between)).exception()
+                change = Append(change.name, between, change.writer)
+        return method(store, change)
 
 
 def open_fence() -> None:
     """A cluster stores the frames of an append that follows an old writer state."""
     from rbnb.cluster import replica  # it needs an extra
 
-    @around(replica, "change_of")
-    def change_of(method: Hook, entry: Any, name: str, *args: Any) -> Any:
-        def apply(rings: Any, commit: Commit) -> Any:
-            state = rings[name].writer.decode()
-            stale = entry.head["after"] != state
-            head = entry.head | {"after": state, "writer": state} if stale else entry.head
-            return method(entry._replace(head=head), name, *args)(rings, commit)
+    @around(replica, "fence")
+    def fence(method: Hook, change: Change, ring: Ring | None) -> Any:
+        return None if change.block else method(change, ring)
 
-        return apply if entry.block else method(entry, name, *args)
+    @around(Append, "apply")
+    def apply(method: Hook, change: Append, ring: Ring, *args: Any) -> Any:
+        if change.block and change.expected != ring.writer:
+            change = replace(change, expected=ring.writer, writer=ring.writer)
+        return method(change, ring, *args)
 
 
 def hollow_spool(ring: str) -> None:

@@ -9,9 +9,9 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from rbnb.cluster import entries, log_trimmer
-from rbnb.cluster.entries import Entry
+from rbnb.cluster import log_trimmer, replica
 from rbnb.cluster.replica import Replica
+from rbnb.store import Change
 from tools.crash import journal
 from tools.crash.injection.crash_points import CrashHooks
 from tools.crash.injection.patches import Hook, around
@@ -31,7 +31,7 @@ class ClusterHooks(CrashHooks):
         super().__init__()
         self._pausing = ""  # at the next frames for this ring
         around(Replica, "write")(self._write)
-        around(entries, "_fence")(self._fence)
+        around(replica, "fence")(self._fence)
 
     def arm(self, point: str, detail: str, /) -> None:
         if point == BEFORE_LOGGING:
@@ -39,16 +39,16 @@ class ClusterHooks(CrashHooks):
         else:
             super().arm(point, detail)
 
-    def _write(self, method: Hook, replica: Replica, entry: Entry, *args: Any, **kw: Any) -> Any:
-        if entry.block and replica.name == self._pausing:
+    def _write(self, method: Hook, writer: Replica, change: Change, *args: Any) -> Any:
+        if change.block and change.name == self._pausing:
             self._pausing = ""
             journal.write(Reached(BEFORE_LOGGING))
             signal.raise_signal(signal.SIGSTOP)  # in this thread, so that it gets no further
-        return method(replica, entry, *args, **kw)
+        return method(writer, change, *args)
 
-    def _fence(self, method: Hook, entry: Entry, name: str, *args: Any) -> Any:
-        if (refusal := method(entry, name, *args)) and entry.block:
-            journal.write(Fenced(name, entry.head["now"]))
+    def _fence(self, method: Hook, change: Change, *args: Any) -> Any:
+        if (refusal := method(change, *args)) and change.block:
+            journal.write(Fenced(change.name, change.now.wall))
         return refusal
 
 

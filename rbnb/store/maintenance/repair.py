@@ -1,11 +1,14 @@
 """Making an archive's summaries again from its samples."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import lmdb
+
 from rbnb.model.errors import Damaged, Unavailable
-from rbnb.store.archive.commit import Commit, repairing
+from rbnb.store.archive.commit import Commit
+from rbnb.store.archive.environment import Archive, open_read_only
 from rbnb.store.archive.ring_records import SavedRing, read_saved_ring, ring_numbers
 from rbnb.store.damage import DamagedFrames
 from rbnb.store.summary.summary import summarize
@@ -13,11 +16,25 @@ from rbnb.store.summary.summary import summarize
 _STEP_BYTES = 64 << 20
 
 
+def erase_unopened(folder: Path) -> list[str]:
+    """Erase the rings that cannot be opened, which no server can delete. Says which they were."""
+    dropped = []
+    with _offline_commit(folder) as commit:
+        for number in ring_numbers(commit.transaction):
+            try:
+                read_saved_ring(commit.transaction, number)
+            except Damaged as damage:
+                commit.erase_number(number)
+                dropped.append(str(damage))
+        commit.finish()
+    return dropped
+
+
 def rebuild_summaries(folder: Path, progress: Callable[[int], object]) -> int:
     """Returns for how many rings. It can be broken off at any moment, and run again."""
     saved_rings = []
     try:
-        with repairing(folder) as commit:
+        with _offline_commit(folder) as commit:
             for number in ring_numbers(commit.transaction):
                 with suppress(Damaged):
                     saved_rings.append(read_saved_ring(commit.transaction, number))
@@ -45,3 +62,17 @@ def _rebuild(saved_ring: SavedRing, commit: Commit, progress: Callable[[int], ob
             commit.finish()
             size = 0
     commit.finish()
+
+
+@contextmanager
+def _offline_commit(folder: Path) -> Iterator[Commit]:
+    """For changing an archive that no server has. What is not finished is undone."""
+    open_read_only(folder).close()  # refuses a folder with no archive
+    with closing(Archive(folder)) as archive:
+        commit = Commit(archive)
+        try:
+            yield commit
+        except lmdb.Error as error:
+            raise archive.explain(error) from None
+        finally:
+            commit.abort()

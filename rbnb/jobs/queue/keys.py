@@ -1,0 +1,50 @@
+"""The keys under which the archive keeps jobs, their output, and the triggers' checkpoints."""
+
+import struct
+
+JOBS, LAST_JOB, OUTPUTS, TRIGGERS = b"J", b"N", b"O", b"T"
+
+_JOB = struct.Struct(">cQ")
+_OUTPUT = struct.Struct(">cQII")
+_DESCRIPTIONS = {
+    JOBS: "job {job}",
+    LAST_JOB: "the id of the last job",
+    OUTPUTS: "the output of job {job}",
+    TRIGGERS: "the place of a trigger",
+}
+
+
+def job(job_id: int) -> bytes:
+    return _JOB.pack(JOBS, job_id)
+
+
+def job_id(key: bytes | memoryview) -> int:
+    """Of the key of a job, or of its output."""
+    return int.from_bytes(key[1 : _JOB.size], "big")
+
+
+def outputs(job_id: int, attempt: int | None = None) -> bytes:
+    return _JOB.pack(OUTPUTS, job_id) + (b"" if attempt is None else attempt.to_bytes(4, "big"))
+
+
+def output(job_id: int, attempt: int, number: int) -> bytes:
+    return _OUTPUT.pack(OUTPUTS, job_id, attempt, number)
+
+
+def output_place(key: bytes) -> tuple[int, int]:
+    """The attempt and the number."""
+    return _OUTPUT.unpack(key)[2:]
+
+
+def trigger(name: str, source: str | None = None) -> bytes:
+    """With no source, the start of all the trigger's keys. No key starts another."""
+    return TRIGGERS + (f"{name}\0" if source is None else f"{name}\0{source}\0").encode()
+
+
+def trigger_source(key: bytes) -> str:
+    return key.split(b"\0")[1].decode()
+
+
+def describe(key: bytes) -> str:
+    """Name a record in a report of damage. The result is empty if it is none of these."""
+    return _DESCRIPTIONS.get(key[:1], "").format(job=job_id(key))

@@ -1,0 +1,57 @@
+"""`Snapshot`: a consistent view of all rings, for as long as one transaction is open."""
+
+from collections.abc import Iterator
+
+import lmdb
+
+from rbnb.model.errors import Overrun
+from rbnb.store.archive import doubled
+from rbnb.store.archive.block_reader import ArchiveBlocks, ArchiveKeyValues, scan
+from rbnb.store.damage import ChecksumError, DamagedFrames
+from rbnb.store.ring.stored_block import BlockHeader
+from rbnb.store.ring.table import RingTable
+from rbnb.store.ring.view import ChannelView, RingView
+
+
+class Snapshot:
+    """Every ring at one moment. Its views are good only until the snapshot ends."""
+
+    def __init__(self, rings: RingTable, transaction: lmdb.Transaction) -> None:
+        self.rings = rings
+        self._transaction = transaction
+
+    def view(self, name: str) -> RingView:
+        ring = self.rings[name]
+        return RingView(
+            ring, ArchiveBlocks(self._transaction, ring), ArchiveKeyValues(self._transaction)
+        )
+
+    def headers(self, name: str) -> Iterator[BlockHeader]:
+        """Of all blocks of a ring, oldest first. A damaged one gets a stand-in."""
+        ring = self.rings[name]
+        blocks, first = ArchiveBlocks(self._transaction, ring), ring.floor
+        while first < ring.cache.first:
+            try:
+                header = blocks.header(first)
+            except DamagedFrames as damage:
+                start = max(first, ring.first)
+                rest = ring._replace(floor=first, first=start) if start > ring.first else ring
+                header = ArchiveBlocks(self._transaction, rest).estimated_header(damage.end)
+            yield header
+            first = header.end
+        yield from (stored.header for stored in ring.cache)
+
+    def reopen_channel(self, source: str, ring_id: str, name: str) -> ChannelView:
+        """A channel that was being read in an earlier snapshot."""
+        ring = self.rings.get(source)
+        if ring is None or ring.id != ring_id:
+            raise Overrun(f"ring {source!r} was deleted while '{source}/{name}' was read")
+        return self.view(source).channel(name)
+
+    def records(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes | None]]:
+        """The records of `Store.keep`, from the key `start` on. One that is damaged is None."""
+        for key, value in scan(self._transaction, prefix, start):
+            try:
+                yield bytes(key), doubled.payload_of(key, value)
+            except ChecksumError:
+                yield bytes(key), None

@@ -1,0 +1,93 @@
+"""Which session writes a ring, and how far it has got.
+
+The writer state is committed together with the frames. So after any crash, a source that reconnects
+learns exactly which of its frames are stored, and none is lost or stored twice.
+"""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Displaced(NamedTuple):
+    """A session that lost its ring before it had closed, and may still have frames to resend."""
+
+    session: str
+    sequence: int | None
+    taken_over: bool
+
+
+class WriterState(NamedTuple):
+    """What a ring commits with its frames. It is opaque to the store."""
+
+    session: str = ""
+    sequence: int | None = None  # the session's number for its next frame, once it has sent one
+    revision: int = 0  # grows with every commit, so that no two states are equal
+    closed: bool = True
+    ring_id: str = ""  # at its last append; a ring that was restored has a new one
+    mirror: str = ""  # a `Mark` in base64, if the ring is a mirror's copy
+    displaced: tuple[Displaced, ...] = ()  # oldest first
+
+    @classmethod
+    def decode(cls, data: bytes) -> "WriterState":
+        fields = json.loads(data) if data else {}
+        displaced = tuple(Displaced(*each) for each in fields.pop("displaced", ()))
+        return cls(**fields, displaced=displaced)
+
+    def encode(self) -> bytes:
+        """A cluster's logs compare these bytes, so a released state must always give the same."""
+        before, after = _unchanging_json(self.session, *self[3:])
+        sequence = "null" if self.sequence is None else self.sequence
+        return f'{before}, "sequence": {sequence}, "revision": {self.revision}, {after}'.encode()
+
+    def may_return(self, session: str) -> bool:
+        """Whether a session that has written this ring can go on where it was."""
+        returning = (each.session for each in self.displaced if not each.taken_over)
+        return session == self.session or session in returning
+
+    def appended(self, sequence: int, ring_id: str, mirror: str | None) -> "WriterState":
+        revision, mirror = self.revision + 1, mirror or ""
+        return WriterState(self.session, sequence, revision, False, ring_id, mirror, self.displaced)
+
+    def opened_by(self, claim: "Claim") -> "WriterState":
+        known = [*self.displaced, Displaced(self.session, self.sequence, False)]
+        sequence = next((each.sequence for each in known if each.session == claim.session), None)
+        others = [
+            each._replace(taken_over=each.taken_over or claim.takeover)
+            for each in (self.displaced if self.closed else known)
+            if each.session != claim.session
+        ]
+        return self._replace(
+            session=claim.session,
+            sequence=sequence,
+            revision=self.revision + 1,
+            closed=claim.closed,
+            displaced=tuple(others[max(len(others) - claim.remembers, 0) :]),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _unchanging_json(
+    session: str, closed: bool, ring_id: str, mirror: str, displaced: tuple[Displaced, ...]
+) -> tuple[str, str]:
+    """The text of a state before and after the two numbers that each append changes."""
+    optional = {"mirror": mirror, "displaced": displaced}
+    rest = {"closed": closed, "ring_id": ring_id} | {k: v for k, v in optional.items() if v}
+    return json.dumps({"session": session})[:-1], json.dumps(rest)[1:]
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What opening does to a writer state. It is plain data, so that a cluster can log it."""
+
+    session: str
+    after: str  # the session that had the ring when the lease was given
+    closed: bool
+    takeover: bool = False
+    # How many displaced sessions to keep. A claim that was logged without this kept none, and the
+    # appends after it in the log name the state that it made.
+    remembers: int = 0
+
+    def __call__(self, old: bytes) -> bytes:
+        return WriterState.decode(old).opened_by(self).encode()
