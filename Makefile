@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 JS_READY := node_modules/.installed
 
-.PHONY: demo cluster test test-wine lint lint-js bench stubs clean
+.PHONY: demo cluster quick test test-wine lint lint-js bench stubs clean
 
 demo: $(READY)
 	@echo "For the command rbnb in another terminal: . $(CURDIR)/$(BIN)/activate"
@@ -16,10 +16,17 @@ cluster: $(READY)
 
 # Tests start hundreds of processes. These should neither compile rbnb nor spin up NumPy's threads.
 # They often wait for a process or a timer, so it takes four at a time to keep two cores busy.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadfile \
+	--no-loadscope-reorder -p tests.economy -o tmp_path_retention_policy=failed
+CORE_TESTS := $(wildcard $(addprefix tests/,model wire config formats store server client promises))
+
+# The core's tests, in under a minute. tests/tiers.py says which of them are left out.
+quick: $(READY)
+	$(PYTEST) --quick $(CORE_TESTS) $(ARGS)
+
 test: $(READY)
 	@$(BIN)/python -m compileall -q rbnb tools
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder \
-		-p tests.economy -o tmp_path_retention_policy=failed $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # The client and the commands with a Windows Python. It needs wine and micromamba, so CI leaves it out.
 test-wine: $(READY)

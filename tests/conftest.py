@@ -1,3 +1,5 @@
+"""The fixtures that all tests share: servers, clients, and guards against outside servers."""
+
 import os
 import secrets
 import signal
@@ -18,7 +20,7 @@ from tests.processes import need
 from tools import nats_nodes
 from tools.relay import Relay
 
-pytest_plugins = ["tests.certificates", "tests.clocks", "tests.commands"]
+pytest_plugins = ["tests.certificates", "tests.clocks", "tests.commands", "tests.tiers"]
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_QUIET)
@@ -30,11 +32,8 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOWEST = (
-    *(
-        "tests/tools/test_crash_mirror_cluster.py",
-        "tests/test_against_a_list.py",
-        "tests/web/page/",
-    ),
+    *("tests/tools/test_crash_mirror_cluster.py", "tests/test_against_a_list.py"),
+    "tests/web/page/",
     *("tests/client/source/test_source.py", "tests/plugins/", "tests/tools/", "tests/cluster/"),
     *("tests/jobs/", "tests/test_node_clients.py", "tests/devices/", "tests/bridge/", "tests/cli/"),
     *("tests/client/", "tests/store/", "tests/mirror/"),
@@ -42,9 +41,9 @@ _SLOWEST = (
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files start first, so that no core is left to finish one of them alone.
+    """Start the slowest files first, so that no core is left to finish one of them alone.
 
-    Those that mostly wait take turns with those that compute.
+    In `_SLOWEST`, files that mostly wait alternate with files that mostly compute.
     """
     items.sort(key=lambda item: [not item.nodeid.startswith(each) for each in _SLOWEST])
 
@@ -87,9 +86,9 @@ class Restartable:
             self._keep_port()
 
     def _keep_port(self):
-        """Or another test's server could be given it, and with it this one's waiting clients.
+        """Reserve the port, or another test's server could get it, and this one's waiting clients.
 
-        A server that names the port can still listen on it.
+        A server that asks for this port by number can still listen on it.
         """
         held = socket.socket()
         weakref.finalize(self, held.close)
@@ -140,7 +139,7 @@ def nats(tmp_path_factory):
 
 @pytest.fixture
 def server(request):
-    """A test can ask for a cluster, by giving this the indirect parameter "cluster"."""
+    """An embedded server, or a cluster if the test gives the indirect parameter "cluster"."""
     return request.getfixturevalue(f"{getattr(request, 'param', 'alone')}_server")
 
 
