@@ -10,7 +10,6 @@ import tempfile
 import threading
 from collections.abc import Coroutine
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -102,8 +101,7 @@ class Server:
         replicas: int | None = None,
     ) -> None:
         settings = read_config(config)
-        settings = replace(
-            settings,
+        settings = settings.overridden(
             memory=settings.memory if memory is None else to_size(memory, "memory"),
             max_disk=settings.max_disk if max_disk is None else to_size(max_disk, "max_disk"),
             no_auth=no_auth or settings.no_auth,
@@ -201,10 +199,12 @@ class Server:
         )
         self._own_sources = OwnSourcesWriter(self._hub, self._log_buffer, self._service.reporter)
         await self._own_sources.start()
-        self._jobs = JobsService(self._service, config.jobs)
+        self._jobs = JobsService(self._service, config.jobs, config.triggers.values())
         await self._jobs.start()
         await self._grpc.start()
-        self._mirrors = [EmbeddedMirror(mirror, self._service) for mirror in config.mirrors]
+        self._mirrors = [
+            EmbeddedMirror(mirror, self._service) for mirror in config.mirrors.values()
+        ]
         return port
 
     async def _stop(self) -> None:

@@ -152,9 +152,7 @@ def test_both_examples_of_jobs_work(tmp_path, monkeypatch):
 
 
 def test_the_triggers_are_valid_and_every_key_of_jobs_is_explained():
-    assert (
-        len(parse_config(*examples("docs/reference/triggers.md", "toml"), ROOT).jobs.triggers) == 4
-    )
+    assert len(parse_config(*examples("docs/reference/triggers.md", "toml"), ROOT).triggers) == 4
     for page, keys in {
         "triggers": KEYS["triggers.NAME"],
         "jobs": {*KEYS["jobs"], *AGENT_KEYS[""], *AGENT_KEYS["tasks.NAME"]} - {"tasks"},

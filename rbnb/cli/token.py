@@ -39,8 +39,8 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
     'buoy-*', and can be repeated. '*' leaves out the server's own sources, '_*'. To add or run a
     job, a token must also be able to read the job's channels.
     """
-    from rbnb.config.server import parse_config, token_name
-    from rbnb.config.toml import read_text
+    from rbnb.config.server import parse_config
+    from rbnb.config.toml import plain_name, read_text
     from rbnb.model.rights import RIGHTS
     from rbnb.server.auth.tokens import hash_token, new_token
 
@@ -48,9 +48,10 @@ def new(name: str, config: Path | None, **rights: tuple[str, ...]) -> None:
         raise click.UsageError(
             f"give the token a right: {', '.join(f'--{each}' for each in RIGHTS)}"
         )
+    plain_name(name, "a token's name")
     secret = new_token()
     # JSON's strings and lists are TOML's too.
-    lines = [f"[tokens.{token_name(name)}]", f'hash = "{hash_token(secret)}"']
+    lines = [f"[tokens.{name}]", f'hash = "{hash_token(secret)}"']
     lines += [
         f"{each} = {json.dumps(rights[each], ensure_ascii=False)}"
         for each in RIGHTS

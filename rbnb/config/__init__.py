@@ -1,1 +1,9 @@
-"""The server's TOML file, and the parsing that all settings files share."""
+"""Settings files: the server's config, and the parsing that all of rbnb's TOML files share.
+
+- `toml` reads a file, and `sections` checks it against classes that declare its tables.
+- `server` declares the server's config, with the tables from `links` and `jobs`.
+- `mirror_spec` and `cron` parse values that are also used outside that file.
+
+An agent's file is declared in `rbnb.jobs.agent.config`, and a pipeline in
+`rbnb.bridge.graph.pipeline_file`.
+"""

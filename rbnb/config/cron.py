@@ -1,4 +1,4 @@
-"""Cron lines, as moments for a trigger and as open minutes for an agent."""
+"""Cron lines, which say when a trigger fires and in which minutes an agent takes jobs."""
 
 import re
 from collections.abc import Iterator
@@ -16,12 +16,14 @@ _FIELDS = "minute, hour, day of the month, month and day of the week"
 
 @dataclass(frozen=True, slots=True)
 class Cron:
+    """A checked cron line with its time zone. All times are nanoseconds since 1970."""
+
     line: str
-    zone: tzinfo | None  # None is this machine's, which only `covers` can use
+    zone: tzinfo | None  # None is this machine's zone, which only `covers` supports
 
     @classmethod
     def parse(cls, line: str, zone: tzinfo | None, *, seconds: bool = False) -> "Cron":
-        """With `seconds`, a sixth field may come first."""
+        """Check a cron line. With `seconds`, it may have a sixth field in front, for the second."""
         fields = line.split()
         if len(fields) not in (5, 5 + seconds):
             raise InvalidArgument(
@@ -38,19 +40,21 @@ class Cron:
         return cls(" ".join(fields), zone)
 
     def after(self, time: int) -> Iterator[int]:
-        """Its moments, which always rise, also where the zone's clock goes back."""
+        """Yield the line's times after `time`. They always rise, also when summer time ends."""
         for moment in map(from_datetime, CronSim(self.line, self._local(time))):
             if moment > time:
                 yield (time := moment)
 
     def last_until(self, time: int) -> int:
+        """Return the line's last time at or before `time`, or `time` itself if there is none."""
         backwards = CronSim(self.line, self._local(time + SECOND), reverse=True)
         found = next((each for each in map(from_datetime, backwards) if each <= time), time)
-        # Going back from an hour that the clock shows twice, it passes over the first of them.
+        # When an hour occurs twice, the backward search can skip its first occurrence, so search
+        # forward again from what it found.
         return max(takewhile(time.__ge__, self.after(found)), default=found)
 
     def covers(self, time: int) -> bool:
-        """Whether it names the minute that the zone's clock shows at this time."""
+        """Return whether the line matches the local minute in which `time` lies."""
         minute = self._local(time).replace(second=0, tzinfo=None)
         return next(CronSim(self.line, minute - timedelta(seconds=1)), None) == minute
 

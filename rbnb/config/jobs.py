@@ -1,13 +1,22 @@
-"""The tables of a server's config about jobs: how long they are kept, and its triggers."""
+"""Declares the tables of the server's config for jobs: [jobs] and [triggers.NAME]."""
 
 import math
-from collections.abc import Mapping
-from datetime import UTC
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from datetime import UTC, tzinfo
+from itertools import chain
+from typing import Annotated, Any
+
+from msgspec import field
 
 from rbnb.config.cron import Cron
-from rbnb.config.toml import NewTable, Table, named_tables, near_keys, whole
+from rbnb.config.sections import (
+    BadSetting,
+    Parsed,
+    Section,
+    in_range,
+    to_texts,
+)
+from rbnb.config.toml import near_keys
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import check_order_size, task_name, to_metadata
 from rbnb.model.names import source_of, with_channels
@@ -17,99 +26,21 @@ from rbnb.model.times import DAY, FOREVER, SECOND, to_duration
 
 PATIENCE = 60 * SECOND
 EVENT_SOURCE = "{source}"
-# The metadata that a trigger gives by itself.
+# The metadata keys that a trigger sets itself.
 OWN_KEYS = ("trigger", "time", "source", "channel", "value")
 
-_COMMON = ("task", "channels", "metadata", "patience")
-_OF_EVENTS = ("on", "watch", "before", "after")
-_OF_KINDS = {
+# The keys that only some kinds of trigger have.
+_EVENT_KEYS = ("on", "watch", "before", "after")
+_KEYS_OF_KIND = {
     "cron": ("cron", "timezone"),
-    "threshold": (*_OF_EVENTS, "above", "below", "holdoff"),
-    "sample": (*_OF_EVENTS, "holdoff"),
-    "silence": (*_OF_EVENTS, "for"),
-    "connect": _OF_EVENTS,
-    "leave": _OF_EVENTS,
+    "threshold": (*_EVENT_KEYS, "above", "below", "holdoff"),
+    "sample": (*_EVENT_KEYS, "holdoff"),
+    "silence": (*_EVENT_KEYS, "for"),
+    "connect": _EVENT_KEYS,
+    "leave": _EVENT_KEYS,
 }
-_EVENTS = [*_OF_KINDS][1:]
-_PARTICULAR = [*dict.fromkeys(key for keys in _OF_KINDS.values() for key in keys)]
-KEYS = {
-    "jobs": ("keep", "max_age", "agent_timeout"),
-    "triggers.NAME": (*_COMMON, *_PARTICULAR),
-}
+_EVENTS = [*_KEYS_OF_KIND][1:]
 _MAX_SPAN = 3650 * DAY
-
-
-class TriggerConfig(NamedTuple):
-    name: str
-    kind: str
-    tasks: tuple[str, ...]
-    patience: int = PATIENCE
-    channels: tuple[str, ...] | None = None
-    metadata: Mapping[str, str] = MappingProxyType({})
-    cron: Cron | None = None
-    watch: tuple[str, ...] = ()
-    before: int = 0
-    after: int = 0
-    holdoff: int = 0
-    above: float | None = None
-    below: float | None = None
-    silence: int = 0
-
-
-class JobsConfig(NamedTuple):
-    keep: int = 10_000
-    max_age: int = 30 * DAY
-    agent_timeout: int = 15 * SECOND
-    triggers: tuple[TriggerConfig, ...] = ()
-
-
-def read_jobs(top: Table, new: NewTable) -> JobsConfig:
-    given = new(top.get("jobs", dict) or {}, "jobs", KEYS["jobs"]).given(
-        keep=(int, whole(1, 100_000)),
-        max_age=(object, lambda value: _at_least(value, SECOND, FOREVER)),
-        agent_timeout=(object, lambda value: _at_least(value, SECOND // 2, DAY)),
-    )
-    tables = named_tables(top, "triggers", KEYS["triggers.NAME"], new)
-    return JobsConfig(**given, triggers=tuple(_trigger(*each) for each in tables))
-
-
-def _trigger(name: str, table: Table) -> TriggerConfig:
-    kind = table.get("on", str, _event) or "cron"
-    if kind == "cron" and table.get("cron", object) is None:
-        raise InvalidArgument(
-            f"triggers.{name} needs `cron`, or `on` with one of {', '.join(_EVENTS)}"
-        )
-    for key in _PARTICULAR:
-        if key not in _OF_KINDS[kind] and table.get(key, object) is not None:
-            what = "`cron`" if kind == "cron" else f'on = "{kind}"'
-            raise InvalidArgument(f"triggers.{name}.{key} does not go with {what}")
-    given = table.given(
-        channels=(object, lambda value: _channels(value, kind)),
-        metadata=(dict, _metadata),
-        **dict.fromkeys(("before", "after", "holdoff", "patience"), (object, _span)),
-        **dict.fromkeys(("above", "below"), (object, _level)),
-    )
-    if kind == "cron":
-        zone = table.get("timezone", str, to_zone) or UTC
-        given["cron"] = table.require(
-            "cron", str, lambda line: Cron.parse(line, zone, seconds=True)
-        )
-    else:
-        given["watch"] = table.require("watch", object, lambda value: _watched(value, kind))
-    if kind == "silence":
-        given["silence"] = table.require(
-            "for", object, lambda value: _at_least(value, SECOND // 10)
-        )
-    if kind == "threshold":
-        _check_levels(name, given)
-        given.setdefault("holdoff", given.get("after", 0))
-    config = TriggerConfig(name, kind, table.require("task", object, _tasks), **given)
-    texts = [*(config.channels or config.watch), *config.metadata, *config.metadata.values()]
-    try:
-        check_order_size(sum(len(text.encode()) for text in texts))
-    except InvalidArgument as error:
-        raise InvalidArgument(f"triggers.{name}: {error}") from None
-    return config
 
 
 def _event(text: str) -> str:
@@ -119,19 +50,13 @@ def _event(text: str) -> str:
     return text
 
 
-def _texts(value: object) -> list[str]:
-    texts = [value] if isinstance(value, str) else value
-    if not (isinstance(texts, list) and texts and all(isinstance(each, str) for each in texts)):
-        raise InvalidArgument("it must be text in quotes, or a list of such")
-    return texts
-
-
 def _tasks(value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(task_name, _texts(value))))
+    return tuple(dict.fromkeys(map(task_name, to_texts(value))))
 
 
 def _channels(value: object, kind: str) -> tuple[str, ...]:
-    texts = Selection(map(with_channels, _texts(value))).texts
+    """Parse the channels of a trigger's jobs, where `{source}` stands for the event's source."""
+    texts = Selection(map(with_channels, to_texts(value))).texts
     if kind == "cron" and EVENT_SOURCE in map(source_of, texts):
         raise InvalidArgument(f"only an event has a {EVENT_SOURCE}")
     for text in texts:
@@ -141,7 +66,8 @@ def _channels(value: object, kind: str) -> tuple[str, ...]:
 
 
 def _watched(value: object, kind: str) -> tuple[str, ...]:
-    texts = _texts(value)
+    """Parse the channels or sources in which a trigger looks for events."""
+    texts = to_texts(value)
     for text in texts:
         if ":" in source_of(text):
             raise InvalidArgument(f"{text!r} is behind a route: watch it there, or mirror it")
@@ -160,28 +86,74 @@ def _metadata(values: dict[str, Any]) -> dict[str, str]:
     return metadata
 
 
-def _span(value: object) -> int:
-    return _at_least(value, 0)
-
-
-def _at_least(value: object, least: int, most: int = _MAX_SPAN) -> int:
-    length = to_duration(value, "the value")
-    if not least <= length <= most:
-        bound = f"under {least / SECOND:g} s" if length < least else f"over {most // DAY} d"
-        raise InvalidArgument(f"{value!r} is {bound}")
-    return length
-
-
 def _level(value: object) -> float:
     if type(value) not in (int, float) or not math.isfinite(level := float(value)):  # type: ignore[arg-type]
         raise InvalidArgument("it must be a number, in the channel's unit and without quotes")
     return level
 
 
-def _check_levels(name: str, given: Mapping[str, Any]) -> None:
-    if "above" not in given and "below" not in given:
-        raise InvalidArgument(f"triggers.{name} needs `above`, `below` or both")
-    if given.get("below", -math.inf) > given.get("above", math.inf):
-        raise InvalidArgument(
-            f"triggers.{name}: every value is above {given['above']:g} or below {given['below']:g}"
-        )
+def _duration(least: int, most: int = _MAX_SPAN) -> Parsed:
+    """Annotate a duration from `least` to `most` nanoseconds."""
+
+    def parse(value: object) -> int:
+        length = to_duration(value, "the value")
+        if not least <= length <= most:
+            bound = f"under {least / SECOND:g} s" if length < least else f"over {most // DAY} d"
+            raise InvalidArgument(f"{value!r} is {bound}")
+        return length
+
+    return Parsed(Any, parse)
+
+
+def _cron(line: str, zone: tzinfo) -> Cron:
+    return Cron.parse(line, zone, seconds=True)
+
+
+class JobsConfig(Section):
+    """The table [jobs]. Durations are in nanoseconds."""
+
+    keep: Annotated[int, in_range(1, 100_000)] = 10_000
+    max_age: Annotated[int, _duration(SECOND, FOREVER)] = 30 * DAY
+    agent_timeout: Annotated[int, _duration(SECOND // 2, DAY)] = 15 * SECOND
+
+
+class TriggerConfig(Section, kw_only=True):
+    """A table [triggers.NAME]. Once loaded, it also has a `name`. Durations are in nanoseconds."""
+
+    tasks: Annotated[tuple[str, ...], Parsed(Any, _tasks)] = field(name="task")
+    kind: Annotated[str, Parsed(str, _event)] = field(default="cron", name="on")
+    channels: Annotated[tuple[str, ...] | None, Parsed(Any, _channels, "kind")] = None
+    metadata: Annotated[dict[str, str], Parsed(dict, _metadata)] = field(default_factory=dict)
+    patience: Annotated[int, _duration(0)] = PATIENCE
+    timezone: Annotated[tzinfo, Parsed(str, to_zone)] = UTC
+    cron: Annotated[Cron | None, Parsed(str, _cron, "timezone")] = None
+    watch: Annotated[tuple[str, ...], Parsed(Any, _watched, "kind")] = ()
+    before: Annotated[int, _duration(0)] = 0
+    after: Annotated[int, _duration(0)] = 0
+    above: Annotated[float | None, Parsed(Any, _level)] = None
+    below: Annotated[float | None, Parsed(Any, _level)] = None
+    holdoff: Annotated[int, _duration(0)] = 0  # for a threshold, the default is `after`
+    silence: Annotated[int, _duration(SECOND // 10)] = field(default=0, name="for")
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        self.name, own_keys = name, _KEYS_OF_KIND[self.kind]
+        if self.kind == "cron" and self.cron is None:
+            raise BadSetting(f" needs `cron`, or `on` with one of {', '.join(_EVENTS)}")
+        for key in chain(*_KEYS_OF_KIND.values()):
+            if key in given and key not in own_keys:
+                what = "`cron`" if self.kind == "cron" else f'on = "{self.kind}"'
+                raise BadSetting(f".{key} does not go with {what}")
+        for key in ("watch", "for"):
+            if key in own_keys and key not in given:
+                raise BadSetting(f".{key} is missing")
+        if self.kind == "threshold":
+            if self.above is None and self.below is None:
+                raise BadSetting(" needs `above`, `below` or both")
+            if self.above is not None and self.below is not None and self.below > self.above:
+                raise InvalidArgument(
+                    f"every value is above {self.above:g} or below {self.below:g}"
+                )
+            if "holdoff" not in given:
+                self.holdoff = self.after
+        texts = [*(self.channels or self.watch), *self.metadata, *self.metadata.values()]
+        check_order_size(sum(len(text.encode()) for text in texts))

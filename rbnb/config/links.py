@@ -1,60 +1,39 @@
-"""The tables of a server's config that name other machines: mirrors, routes and its cluster."""
+"""Declares the tables of the server's config for other machines: mirrors, routes and cluster."""
 
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import field
+from msgspec.structs import replace
 
 from rbnb.config.mirror_spec import MirrorSpec, to_bandwidth, to_prefix, to_selection, to_start
-from rbnb.config.toml import NewTable, Table, named_tables, plain_name, read_text, to_path
+from rbnb.config.sections import (
+    BadSetting,
+    FilePath,
+    Parsed,
+    Section,
+)
+from rbnb.config.toml import plain_name, read_text, to_path
 from rbnb.model.address import split_address, to_addresses
 from rbnb.model.errors import InvalidArgument
-from rbnb.model.limits import LimitsRequest
+from rbnb.model.limits import UNLIMITED, LimitsRequest
 from rbnb.model.patterns import Selection
 from rbnb.wire.endpoint import Endpoint, resolve
 from rbnb.wire.tls import TLS
 
-_PROOF = ("token", "token_file", "tls", "certificate", "key")
-_SIZES = ("cache", "archive", "max_bytes", "max_age")
-KEYS = {
-    "mirrors.NAME": (
-        *("patterns", "from", "to", "prefix", "start", "append", "compress", "bandwidth"),
-        *_SIZES,
-        *_PROOF,
-    ),
-    "routes.NAME": ("address", *_PROOF),
-    "cluster": ("nats", "replicas", "name", "keep", "tls", "certificate", "key"),
-}
 MAX_REPLICAS = 5  # JetStream's own limit
 _NATS_PORT = 4222
 
 
-class MirrorConfig(NamedTuple):
-    name: str
-    spec: MirrorSpec
-    endpoint: Endpoint
-    pushes: bool
-
-
-class ClusterConfig(NamedTuple):
-    nats: tuple[str, ...] = ()  # URLs, which may hold a password
-    replicas: int = 3
-    name: str = "rbnb"
-    keep: Selection | None = None
-    tls: TLS | None = None
-
-    def overridden(self, nats: str | None, replicas: int | None) -> "ClusterConfig":
-        config = self if nats is None else self._replace(nats=to_nats_urls(nats))
-        if replicas is not None and not config.nats:
-            raise InvalidArgument("only a cluster has replicas: name its NATS with --cluster")
-        return config if replicas is None else config._replace(replicas=to_replicas(replicas))
-
-
 def to_nats_urls(text: str) -> tuple[str, ...]:
+    """Parse NATS nodes, separated by commas, into full URLs. No error quotes the password."""
     if not isinstance(text, str):
         raise InvalidArgument("give the nodes of NATS as one text, with commas between them")
     urls, parts = [], [split_url(part.strip()) for part in text.split(",")]
     logins = [login for _, login, _ in parts]
-    if {*logins} - {"", logins[0]}:  # so no part of a password is taken for a host
+    if {*logins} - {"", logins[0]}:  # or a comma in a password would start a new host
         raise InvalidArgument("put NATS's login in its first URL, with %2C for a comma in it")
     for scheme, login, address in parts:
         try:
@@ -67,7 +46,7 @@ def to_nats_urls(text: str) -> tuple[str, ...]:
 
 
 def split_url(url: str) -> tuple[str, str, str]:
-    """Its scheme, its login and its address. A password may hold anything but a comma."""
+    """Split a URL into scheme, login and address. A password may hold anything but a comma."""
     scheme, _, rest = url.partition("://") if "://" in url else ("", "", url)
     login, _, address = rest.rstrip("/").rpartition("@")
     return scheme, login, address
@@ -79,76 +58,126 @@ def to_replicas(count: int) -> int:
     return count
 
 
-def read_mirrors(top: Table, folder: Path, new: NewTable) -> tuple[MirrorConfig, ...]:
-    mirrors = []
-    for name, table in named_tables(top, "mirrors", KEYS["mirrors.NAME"], new):
-        sides = [side for side in ("from", "to") if table.get(side, str) is not None]
-        if len(sides) != 1:
-            raise InvalidArgument(f"mirrors.{name} needs either `to`, to push, or `from`, to pull")
-        try:
-            limits = LimitsRequest.parse(*(table.get(key, object) for key in _SIZES))
-        except InvalidArgument as error:
-            raise InvalidArgument(f"mirrors.{name}: {error}") from None
-        given = {
-            "prefix": table.get("prefix", str, to_prefix),
-            "start": table.get("start", object, _start),
-            "compress": table.get("compress", bool),
-            "bandwidth": table.get("bandwidth", object, to_bandwidth),
-            "append": table.get("append", bool),
-        }
-        spec = MirrorSpec(
-            table.require("patterns", object, to_selection),
-            limits=limits,
-            **{key: value for key, value in given.items() if value is not None},
-        )
-        mirrors.append(MirrorConfig(name, spec, _endpoint(table, sides[0], folder), "to" in sides))
-    return tuple(mirrors)
-
-
-def read_routes(top: Table, folder: Path, new: NewTable) -> tuple[tuple[str, Endpoint], ...]:
-    routes = []
-    for name, table in named_tables(top, "routes", KEYS["routes.NAME"], new):
-        if name.startswith("_"):
-            raise InvalidArgument(f"routes.{name}: names that start with '_' are the server's")
-        routes.append((name, _endpoint(table, "address", folder)))
-    return tuple(routes)
-
-
-def read_cluster(top: Table, folder: Path, new: NewTable) -> ClusterConfig:
-    values = top.get("cluster", dict)
-    table = new(values or {}, "cluster", KEYS["cluster"])
-    given = {
-        "nats": (table.require if values is not None else table.get)("nats", str, to_nats_urls),
-        "replicas": table.get("replicas", int, to_replicas),
-        "name": table.get("name", str, lambda name: plain_name(name, "a cluster's name")),
-        "keep": table.get("keep", object, to_selection),
-        "tls": _tls(table, folder),
-    }
-    return ClusterConfig(**{key: value for key, value in given.items() if value is not None})
-
-
 def _start(value: object) -> str | int:
     if isinstance(value, datetime) and value.tzinfo is None:
-        value = value.isoformat()  # refused like any text with no zone
+        value = value.isoformat()  # so that it is refused like a text with no time zone
     return to_start(value)
 
 
-def _endpoint(table: Table, key: str, folder: Path) -> Endpoint:
-    """It takes nothing from the environment, which is for this machine's own server."""
-    address = ",".join(table.require(key, str, to_addresses))
-    in_file = table.get("token_file", str, lambda text: read_text(to_path(text, folder), "token"))
-    if in_file is not None and table.get("token", str) is not None:
-        raise InvalidArgument(f"give a token or a token_file for {address}, not both")
-    return resolve(address, in_file or table.get("token", str) or "", _tls(table, folder) or False)
+def _cluster_name(name: str) -> str:
+    return plain_name(name, "a cluster's name")
 
 
-def _tls(table: Table, folder: Path) -> TLS | None:
-    def path(text: str) -> Path:
-        return to_path(text, folder)
+def _read_token(text: str, folder: Path) -> str:
+    return read_text(to_path(text, folder), "token")
 
-    certificate, key = (table.get(each, str, path) for each in ("certificate", "key"))
-    given = table.get("tls", object)
-    if given in (False, "off") or (given is None and not (certificate or key)):
+
+def _tls(value: object, folder: Path, certificate: Path | None, key: Path | None) -> TLS | None:
+    """Parse the key `tls`: off, on to trust the public authorities, or an authority's file."""
+    if value in (False, "off"):
         return None
-    public = given is None or given is True or given == "on"
-    return TLS(None if public else table.get("tls", str, path), certificate, key)
+    if value is True or value == "on":
+        return TLS(None, certificate, key)
+    if not isinstance(value, str):
+        raise BadSetting(" must be text in quotes")
+    return TLS(to_path(value, folder), certificate, key)
+
+
+_Addresses: TypeAlias = Annotated[Sequence[str], Parsed(str, to_addresses)]
+
+
+class _TLSKeys(Section, kw_only=True):
+    """The keys that encrypt a connection to another machine. A certificate implies `tls`."""
+
+    certificate: FilePath = None
+    key: FilePath = None
+    tls: Annotated[TLS | None, Parsed(Any, _tls, "folder", "certificate", "key")] = None
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        if "tls" not in given and (self.certificate or self.key):
+            self.tls = TLS(None, self.certificate, self.key)
+
+
+class _LinkKeys(_TLSKeys, kw_only=True):
+    """The keys with which this server logs in to another rbnb server."""
+
+    token: str | None = None
+    token_file: Annotated[str | None, Parsed(str, _read_token, "folder")] = None  # its content
+
+    __repr__ = object.__repr__  # never show the token
+
+    def _resolve(self, addresses: Sequence[str]) -> Endpoint:
+        """Return the other server's endpoint.
+
+        It takes nothing from the environment, whose variables are for this machine's own server.
+        """
+        address = ",".join(addresses)
+        if self.token is not None and self.token_file is not None:
+            raise InvalidArgument(f"give a token or a token_file for {address}, not both")
+        return resolve(address, self.token_file or self.token or "", self.tls or False)
+
+
+class MirrorConfig(_LinkKeys, kw_only=True):
+    """A table [mirrors.NAME]. Once loaded, it also has a `name`, a `spec` and an `endpoint`."""
+
+    patterns: Annotated[Selection | None, Parsed(Any, to_selection)] = None
+    origin: _Addresses = field(default=(), name="from")
+    destination: _Addresses = field(default=(), name="to")
+    prefix: Annotated[str, Parsed(str, to_prefix)] = ""
+    start: Annotated[str | int, Parsed(Any, _start)] = "oldest"
+    append: bool = False
+    compress: bool = False
+    bandwidth: Annotated[int, Parsed(Any, to_bandwidth)] = UNLIMITED
+    # `LimitsRequest` checks these four together.
+    cache: Any = None
+    archive: Any = None
+    max_bytes: Any = None
+    max_age: Any = None
+
+    @property
+    def pushes(self) -> bool:
+        return bool(self.destination)
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        super().finish(name, given)
+        if bool(self.origin) == self.pushes:
+            raise BadSetting(" needs either `to`, to push, or `from`, to pull")
+        limits = LimitsRequest.parse(self.cache, self.archive, self.max_bytes, self.max_age)
+        if self.patterns is None:
+            raise BadSetting(".patterns is missing")
+        self.name, self.endpoint = name, self._resolve(self.origin or self.destination)
+        options = self.compress, self.bandwidth, self.append
+        self.spec = MirrorSpec(self.patterns, self.prefix, self.start, limits, *options)
+
+
+class RouteConfig(_LinkKeys, kw_only=True):
+    """A table [routes.NAME]. Once loaded, it also has an `endpoint`."""
+
+    address: _Addresses
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        super().finish(name, given)
+        if name.startswith("_"):
+            raise InvalidArgument("names that start with '_' are the server's")
+        self.endpoint = self._resolve(self.address)
+
+
+class ClusterConfig(_TLSKeys, kw_only=True):
+    """The table [cluster]. A server with no `nats` is not part of a cluster."""
+
+    nats: Annotated[tuple[str, ...], Parsed(str, to_nats_urls)] = ()  # they may hold a password
+    replicas: Annotated[int, Parsed(int, to_replicas)] = 3
+    name: Annotated[str, Parsed(str, _cluster_name)] = "rbnb"
+    keep: Annotated[Selection | None, Parsed(Any, to_selection)] = None
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        super().finish(name, given)
+        if not self.nats:
+            raise BadSetting(".nats is missing")
+
+    def overridden(self, nats: str | None, replicas: int | None) -> "ClusterConfig":
+        """Return a copy with the options --cluster and --replicas applied, if they are given."""
+        config = self if nats is None else replace(self, nats=to_nats_urls(nats))
+        if replicas is not None and not config.nats:
+            raise InvalidArgument("only a cluster has replicas: name its NATS with --cluster")
+        return config if replicas is None else replace(config, replicas=to_replicas(replicas))

@@ -1,4 +1,4 @@
-"""What a mirror is told to do, on the command line or in a server's config."""
+"""What a mirror copies and how, as given on the command line or in the server's config."""
 
 import hashlib
 import re
@@ -17,27 +17,29 @@ _IN_BITS = re.compile(r"(.*?)(?:bit(?:/s)?|bps)")
 
 @dataclass(frozen=True, slots=True)
 class MirrorSpec:
+    """The settings of one mirror, apart from its two servers."""
+
     selection: Selection
     prefix: str = ""
     start: str | int = "oldest"  # or "now", or a time
     limits: LimitsRequest = LimitsRequest()  # noqa: RUF009 (it is frozen)
     compress: bool = False
     bandwidth: int = UNLIMITED  # bytes a second
-    append: bool = False  # to rings that hold other data
+    append: bool = False  # whether it may add to rings that hold other data
 
     @property
     def id(self) -> str:
-        """The same for each run of one mirror."""
+        """An id that is the same in every run of this mirror."""
         return digest_of([self.prefix, *sorted(self.selection.texts)])
 
     def inherited(self, origin: LimitsRequest) -> LimitsRequest | None:
-        """The limits that a copy takes from its origin. None if the mirror has sizes of its own.
+        """Return the limits that a copy takes from its origin, or None if the mirror sets its own.
 
-        As for any ring, one size stands for all but the cache: the others then limit nothing.
+        As for any ring, giving one size other than `cache` leaves the other sizes unlimited.
         """
         if self.limits.given().keys() - {"cache"}:
             return None
-        if origin.archive == 0:  # a copy must outlast a restart, so it is an unsized ring on disk
+        if origin.archive == 0:  # a copy must survive a restart, so it gets default limits on disk
             return LimitsRequest()
         return origin if self.limits.cache is None else replace(origin, cache=None)
 
@@ -47,7 +49,7 @@ def digest_of(texts: list[str]) -> str:
 
 
 def to_selection(patterns: object) -> Selection:
-    """A source's name stands for all its channels."""
+    """Parse a mirror's patterns. A source's name alone stands for all its channels."""
     texts = Selection(patterns).texts  # type: ignore[arg-type]
     for text in texts:
         if ":" in source_of(text):
@@ -74,7 +76,7 @@ def to_start(value: object) -> str | int:
 
 
 def to_bandwidth(value: object) -> int:
-    """Bytes a second, from such text as '20kB' or '64kbit/s'."""
+    """Parse text such as '20kB' or '64kbit/s' into bytes a second."""
     text = str(value).strip()
     bits = _IN_BITS.fullmatch(text)
     size = bits[1] if bits else text.removesuffix("/s")

@@ -1,141 +1,40 @@
-"""A server's settings, from a TOML file."""
+"""Declares and reads the server's config file."""
 
 import os
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from rbnb.config import jobs as job_config
-from rbnb.config import links
-from rbnb.config.jobs import JobsConfig
-from rbnb.config.links import ClusterConfig, MirrorConfig
-from rbnb.config.toml import Table, misplaced_keys, parse_toml, plain_name, read_text, to_path
+from msgspec import field
+from msgspec.structs import asdict
+
+from rbnb.config.jobs import JobsConfig, TriggerConfig
+from rbnb.config.links import ClusterConfig, MirrorConfig, RouteConfig
+from rbnb.config.sections import (
+    BadSetting,
+    FilePath,
+    Parsed,
+    Section,
+    about,
+    load,
+    misplaced_key_hint,
+)
+from rbnb.config.toml import parse_toml, read_text
 from rbnb.model.address import DEFAULT_HTTP_PORT, split_address
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.limits import UNLIMITED, to_size
 from rbnb.model.rights import RIGHTS, Caller, Grant
-from rbnb.wire.endpoint import Endpoint
 from rbnb.wire.tls import TLS
 
 LOG_LEVELS = ("info", "warning", "error")
-
-KEYS = {
-    "": (
-        *("data", "listen", "http", "http_hosts", "memory", "max_disk", "log_level", "no_auth"),
-        *("tls", "tokens", "limits", "mirrors", "routes", "cluster", "jobs", "triggers"),
-    ),
-    "tls": ("certificate", "key", "client_ca"),
-    "limits": ("streams", "streams_per_client"),
-    "tokens.NAME": ("hash", *RIGHTS),
-    **links.KEYS,
-    **job_config.KEYS,
-}
-_MIN_SIZE = 100_000  # a bare number below this was meant in a larger unit
+_MIN_SIZE = 100_000  # a smaller number with no unit was not meant as bytes
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
-    data: Path | None = None
-    listen: str | None = None
-    http: str | None = None  # an address, or "off"
-    http_hosts: tuple[str, ...] = ()
-    memory: int = 512 << 20
-    max_disk: int = UNLIMITED
-    log_level: str = "warning"
-    no_auth: bool = False
-    tls: TLS | None = None  # its `ca` vouches for clients
-    grants: tuple[Grant, ...] = ()
-    streams: int = 4_000
-    streams_per_client: int = 1_000
-    mirrors: tuple[MirrorConfig, ...] = ()
-    routes: tuple[tuple[str, Endpoint], ...] = ()
-    cluster: ClusterConfig = ClusterConfig()  # noqa: RUF009 (it is a tuple)
-    jobs: JobsConfig = JobsConfig()  # noqa: RUF009
-
-    def __post_init__(self) -> None:
-        if self.no_auth and self.grants:
-            raise InvalidArgument("no_auth contradicts the tokens: remove one of them")
-
-
-ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Config | None
-
-
-def read_config(config: ConfigLike) -> Config:
-    if config is None or isinstance(config, Config):
-        return config or Config()
-    if isinstance(config, Mapping):
-        return _config(config, Path())
-    path = Path(config).expanduser()
-    return parse_config(read_text(path, "config file"), path)
-
-
-def parse_config(text: str, path: Path) -> Config:
-    """Paths in it are relative to the file."""
-    try:
-        return _config(parse_toml(text), path.parent)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"{path}: {error}") from None
-
-
-def _config(values: Mapping[str, Any], folder: Path) -> Config:
-    path = partial(to_path, folder=folder)
-    top = _table(values, "", KEYS[""])
-    limits = _table(top.get("limits", dict) or {}, "limits", KEYS["limits"])
-    tokens = top.get("tokens", dict) or {}
-    settings = {
-        "data": top.get("data", str, path),
-        "listen": top.get("listen", str, lambda text: "{}:{}".format(*split_address(text))),
-        "http": top.get("http", str, http_address),
-        "http_hosts": top.get("http_hosts", list, _hosts),
-        "memory": top.get("memory", object, _size),
-        "max_disk": top.get("max_disk", object, _size),
-        "log_level": top.get("log_level", str, _log_level),
-        "no_auth": top.get("no_auth", bool),
-        "grants": _grants(_table(tokens, "tokens", tokens), tokens),
-        **{key: limits.get(key, int, _positive) for key in KEYS["limits"]},
-        "mirrors": links.read_mirrors(top, folder, _table),
-        "routes": links.read_routes(top, folder, _table),
-        "cluster": links.read_cluster(top, folder, _table),
-        "jobs": job_config.read_jobs(top, _table),
-    }
-    if (given := top.get("tls", dict)) is not None:
-        tls = _table(given, "tls", KEYS["tls"])
-        settings["tls"] = TLS(
-            ca=tls.get("client_ca", str, path),
-            certificate=tls.require("certificate", str, path),
-            key=tls.require("key", str, path),
-        )
-    return Config(**{key: value for key, value in settings.items() if value is not None})
-
-
 def http_address(text: str) -> str:
+    """Return the HTTP address with its port filled in, or "off"."""
     return text if text == "off" else "{}:{}".format(*split_address(text, DEFAULT_HTTP_PORT))
-
-
-def token_name(name: str) -> str:
-    return plain_name(name, "a token's name")
-
-
-def _grants(tokens: Table, names: Collection[str]) -> tuple[Grant, ...]:
-    grants: dict[str, Grant] = {}
-    for name in map(token_name, names):
-        token = _table(tokens.get(name, dict), f"tokens.{name}", KEYS["tokens.NAME"])
-        digest = token.require("hash", str, _hash)
-        if digest in grants:
-            raise InvalidArgument(f"tokens {grants[digest].caller.name} and {name} have one hash")
-        rights = {right: token.get(right, object, _patterns) or [] for right in RIGHTS}
-        if not any(rights.values()):
-            raise InvalidArgument(f"tokens.{name} has no right: give it one of {', '.join(RIGHTS)}")
-        grants[digest] = Grant(digest, Caller(name, rights))
-    return tuple(grants.values())
-
-
-_HOMES = {table: KEYS[table] for table in ("", "tls", "limits", "tokens.NAME")}
-_table = partial(Table, hint=partial(misplaced_keys, _HOMES))
 
 
 def _hosts(names: list[Any]) -> tuple[str, ...]:
@@ -162,7 +61,7 @@ def _positive(number: int) -> int:
 
 
 def _hash(text: str) -> str:
-    if not _HASH.fullmatch(text):  # it may be the token itself, so it is not repeated
+    if not _HASH.fullmatch(text):  # it may be the token itself, so the error does not quote it
         raise InvalidArgument("it is not a hash as `rbnb token new` prints it")
     return text
 
@@ -173,3 +72,119 @@ def _patterns(value: object) -> list[str]:
         raise InvalidArgument('it must be a list of sources or patterns, such as ["buoy-*"]')
     Caller("", {"read": patterns})  # refuses a bad pattern here, where its key can be named
     return patterns
+
+
+def _listen_address(text: str) -> str:
+    return "{}:{}".format(*split_address(text))
+
+
+_Patterns: TypeAlias = Annotated[Sequence[str], Parsed(Any, _patterns)]
+
+
+class TokenConfig(Section):
+    """A table [tokens.NAME]: the token's hash, and the patterns on which it has each right."""
+
+    name_in_errors = "a token's name"
+
+    hash: Annotated[str, Parsed(str, _hash)]
+    read: _Patterns = ()
+    write: _Patterns = ()
+    admin: _Patterns = ()
+    serve: _Patterns = ()
+    call: _Patterns = ()
+    submit: _Patterns = ()
+    agent: _Patterns = ()
+
+
+def _grants(tokens: Mapping[str, TokenConfig]) -> tuple[Grant, ...]:
+    grants: dict[str, Grant] = {}
+    for name, token in tokens.items():
+        if token.hash in grants:
+            raise BadSetting(f" {grants[token.hash].caller.name} and {name} have one hash")
+        rights = {right: getattr(token, right) for right in RIGHTS}
+        if not any(rights.values()):
+            raise BadSetting(f".{name} has no right: give it one of {', '.join(RIGHTS)}")
+        grants[token.hash] = Grant(token.hash, Caller(name, rights))
+    return tuple(grants.values())
+
+
+class TLSConfig(Section):
+    """The table [tls]. With `client_ca`, clients need a certificate from that authority."""
+
+    certificate: FilePath
+    key: FilePath
+    client_ca: FilePath = None
+
+    def files(self) -> TLS:
+        return TLS(self.client_ca, self.certificate, self.key)
+
+
+class StreamLimits(Section):
+    """The table [limits]."""
+
+    streams: Annotated[int, Parsed(int, _positive)] = 4_000
+    streams_per_client: Annotated[int, Parsed(int, _positive)] = 1_000
+
+
+class Config(Section):
+    """All settings of a server. docs/operations/server.md says what each one means."""
+
+    data: FilePath = None
+    listen: Annotated[str | None, Parsed(str, _listen_address)] = None
+    http: Annotated[str | None, Parsed(str, http_address)] = None
+    http_hosts: Annotated[tuple[str, ...], Parsed(list, _hosts)] = ()
+    memory: Annotated[int, Parsed(Any, _size)] = 512 << 20
+    max_disk: Annotated[int, Parsed(Any, _size)] = UNLIMITED
+    log_level: Annotated[str, Parsed(str, _log_level)] = "warning"
+    no_auth: bool = False
+    tls: Annotated[TLS | None, Parsed(TLSConfig, TLSConfig.files)] = None
+    grants: Annotated[tuple[Grant, ...], Parsed(dict[str, TokenConfig], _grants)] = field(
+        default=(), name="tokens"
+    )
+    limits: StreamLimits = field(default_factory=StreamLimits)
+    mirrors: dict[str, MirrorConfig] = field(default_factory=dict)
+    routes: dict[str, RouteConfig] = field(default_factory=dict)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    jobs: JobsConfig = field(default_factory=JobsConfig)
+    triggers: dict[str, TriggerConfig] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.no_auth and self.grants:
+            raise InvalidArgument("no_auth contradicts the tokens: remove one of them")
+
+    def overridden(self, **options: Any) -> "Config":
+        """Return a copy with these fields replaced, checked like a new one."""
+        return Config(**asdict(self) | options)
+
+
+ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+
+# The keys of each table, by its heading.
+KEYS = {
+    "": Config.keys(),
+    "tls": TLSConfig.keys(),
+    "limits": StreamLimits.keys(),
+    "tokens.NAME": TokenConfig.keys(),
+    "mirrors.NAME": MirrorConfig.keys(),
+    "routes.NAME": RouteConfig.keys(),
+    "cluster": ClusterConfig.keys(),
+    "jobs": JobsConfig.keys(),
+    "triggers.NAME": TriggerConfig.keys(),
+}
+_hint = misplaced_key_hint({table: KEYS[table] for table in ("", "tls", "limits", "tokens.NAME")})
+
+
+def read_config(config: ConfigLike) -> Config:
+    """Return the settings from a file's path or from a dict. None gives the defaults."""
+    if config is None or isinstance(config, Config):
+        return config or Config()
+    if isinstance(config, Mapping):
+        return load(Config, config, Path(), _hint)
+    path = Path(config).expanduser()
+    return parse_config(read_text(path, "config file"), path)
+
+
+def parse_config(text: str, path: Path) -> Config:
+    """Parse the text of the config file at `path`. Paths in it are relative to that file."""
+    with about(f"{path}"):
+        return load(Config, parse_toml(text), path.parent, _hint)

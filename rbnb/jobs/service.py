@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from rbnb.config.jobs import JobsConfig
+from rbnb.config.jobs import JobsConfig, TriggerConfig
 from rbnb.jobs.agent_session import AgentSession
 from rbnb.jobs.queue.agent_registry import AgentRegistry, KnownAgent
 from rbnb.jobs.queue.job import Job
@@ -34,7 +34,9 @@ _RESTART_SECONDS = 5.0
 
 
 class JobsService:
-    def __init__(self, service: RingsService, config: JobsConfig) -> None:
+    def __init__(
+        self, service: RingsService, config: JobsConfig, triggers: Iterable[TriggerConfig]
+    ) -> None:
         self._hub = hub = service.hub
         self._config = config
         self._heartbeat = config.agent_timeout // HEARTBEATS_IN_TIMEOUT
@@ -45,7 +47,7 @@ class JobsService:
             self._repository, self._registry, self._windows, rights, config, hub.log
         )
         context = TriggerContext(service, self._repository, self._queue)
-        self._triggers = [make_trigger(each, context) for each in config.triggers]
+        self._triggers = [make_trigger(each, context) for each in triggers]
         service.reporter.conditions.append(self._conditions)
         service.reporter.problems.append(self._problems)
         service.handlers.update(

@@ -70,14 +70,18 @@ class RingsService:
         self._first_messages = FirstMessageLocks()
         # Streams and other calls are counted apart, so that `rbnb status` still works when a client
         # has taken all the streams.
-        self._streams = CallSlots("streams", config.streams, config.streams_per_client)
+        self._streams = CallSlots(
+            "streams", config.limits.streams, config.limits.streams_per_client
+        )
         # A mirror has a Write call for each ring, so these have a limit of their own. It is doubled
         # because a lost connection leaves its calls behind until new ones displace them.
         self._copies = CallSlots("copies", 2 * MAX_SOURCES, 2 * MAX_SOURCES)
-        self.other_calls = CallSlots("other calls", config.streams, config.streams_per_client)
+        self.other_calls = CallSlots(
+            "other calls", config.limits.streams, config.limits.streams_per_client
+        )
         self.calls: dict[asyncio.Task[Any], ServerCall] = {}
         self.reporter = StatusReporter(hub, self.calls.values(), self.reply_totals)
-        peers = [Peer(name, endpoint, hub.log) for name, endpoint in config.routes]
+        peers = [Peer(name, route.endpoint, hub.log) for name, route in config.routes.items()]
         self.reporter.conditions.append(lambda: [Condition(p.status, not p.outage) for p in peers])
         leases, registry, router = self._organize(peers)
         self.leases, self.registry, self.router = leases, registry, router

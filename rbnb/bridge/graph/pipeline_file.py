@@ -1,11 +1,15 @@
-"""A pipeline's TOML file as a graph. Paths in it are relative to the file."""
+"""Declares a pipeline's TOML file, and turns it into modules. Its paths are relative to it."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import field
+from msgspec.structs import asdict
 
 from rbnb.bridge.graph.payload_types import BLOBS, PayloadType, parse_rate, parse_type
 from rbnb.bridge.graph.spec import (
@@ -19,7 +23,16 @@ from rbnb.bridge.graph.spec import (
     producer_of,
 )
 from rbnb.bridge.graph.taskbus_module import build_taskbus_module
-from rbnb.config.toml import Table, near_keys, parse_toml, read_text, to_path
+from rbnb.config.sections import (
+    FilePath,
+    Parsed,
+    Section,
+    about,
+    about_key,
+    load,
+    to_texts,
+)
+from rbnb.config.toml import near_keys, parse_toml, read_text, to_path
 from rbnb.model.address import to_addresses
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.names import not_found, source_of, writable_source_name
@@ -27,46 +40,193 @@ from rbnb.model.patterns import Selection
 from rbnb.model.times import to_time
 from rbnb.system.processes import Program
 
-# Those that a `Module` takes as they are.
-_PASSED = {
-    "nice": int,
-    "restart": str,
-    "grace": object,
-    "patience": object,
-    "max_lag": object,
-    "timing": str,
-}
-_SHARED = (
-    *_PASSED,
-    *RING_KEYS,
-    *("folder", "env", "server", "token_env", "tls", "stderr", "record", "max_restarts"),
-    *("monitor", "start", "end", "last", "follow", "every"),
-)
-KEYS = {
-    "plain": ("command", "from", "to", "type", "frame_size", "byte_order", "lines", *_SHARED),
-    "taskbus": (
-        *("module", "function", "set", "in", "out", "instance", "timed_by", "unchecked"),
-        *("commands", "commands_from", "commands_to", *_SHARED),
-    ),
-}
+
+def _command(value: Any) -> tuple[str, ...]:
+    if not (
+        isinstance(value, list) and value and all(type(each) in (str, int, float) for each in value)
+    ):
+        raise InvalidArgument('no shell runs it, so it must be a list such as ["sox", "-q"]')
+    return tuple(map(str, value))
+
+
+def _number(value: Any) -> float:
+    if type(value) not in (int, float):
+        raise InvalidArgument("it must be a number, or inf")
+    return float(value)
+
+
+def _environment(values: dict[str, Any]) -> dict[str, str]:
+    for name, value in values.items():
+        if not name or "=" in name or type(value) not in (str, int) or "\0" in f"{name}{value}":
+            raise InvalidArgument(f"{name!r} must be a variable's name, with text as its value")
+    return {name: str(value) for name, value in values.items()}
+
+
+def _token(variable: str) -> str:
+    if variable not in os.environ:
+        raise InvalidArgument(f"${variable} is not set")
+    return os.environ[variable]
+
+
+def _tls(value: Any, folder: Path) -> bool | Path:
+    return value if isinstance(value, bool) else to_path(str(value), folder)
+
+
+def _every(value: Any) -> Fraction:
+    return parse_rate(str(value), "it")
+
+
+_Texts: TypeAlias = Annotated[tuple[str, ...], Parsed(Any, to_texts)]
+_Type: TypeAlias = Annotated[PayloadType, Parsed(str, parse_type)]
+
+
+class _ModuleTable(Section, kw_only=True):
+    """The keys of every [modules.NAME].
+
+    A key that is None is not set, so the command line's value or `Module`'s default applies.
+    `Module` also checks the values that are declared as `Any` here.
+    """
+
+    nice: int | None = None
+    restart: str | None = None
+    grace: Any = None
+    patience: Any = None
+    max_lag: Any = None
+    timing: str | None = None
+    cache: Any = None
+    archive: Any = None
+    max_bytes: Any = None
+    max_age: Any = None
+    workdir: FilePath = field(default=None, name="folder")
+    env: Annotated[dict[str, str], Parsed(dict, _environment)] = field(default_factory=dict)
+    server: Annotated[Sequence[str] | None, Parsed(str, to_addresses)] = None
+    token_env: Annotated[str | None, Parsed(str, _token)] = None  # the variable's value
+    tls: Annotated[bool | Path | None, Parsed(Any, _tls, "folder")] = None
+    stderr: str | None = None
+    record: FilePath = None
+    max_restarts: Annotated[float | None, Parsed(Any, _number)] = None
+    monitor: Any = None
+    start: Any = None
+    end: Any = None
+    last: Any = None
+    follow: bool | None = None
+    every: Annotated[Fraction | None, Parsed(Any, _every)] = None
+
+    def settings(self, source: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments of `Module` that all kinds of module get in the same way.
+
+        A key with the name of one of `Module`'s fields is passed on as it is, unless stated here.
+        """
+        own = {key: value for key, value in asdict(self).items() if value is not None}
+        settings = {key: own[key] for key in own.keys() & Module.__dataclass_fields__}
+        settings["ring"] = {key: own.get(key, defaults["ring"].get(key)) for key in RING_KEYS}
+        if self.stderr is not None:
+            settings["stderr"] = f"{source}/{self.stderr}"
+        if self.server:
+            settings["server"] = ServerSpec(",".join(self.server), self.token_env, self.tls)
+        elif own.keys() & {"token_env", "tls"}:
+            raise InvalidArgument("token_env and tls go with server")
+        if "channels" in own or "module" in own:
+            settings["window"] = parse_window(own)
+        elif own.keys() & {"end", "last", "follow", "monitor"}:
+            raise InvalidArgument("end, last, follow and monitor need `from`")
+        elif self.start is not None:
+            with about_key("start"):
+                settings["anchor"] = to_time(self.start)
+        return {**defaults, **settings}
+
+    def monitored(self, inputs: Collection[str]) -> Collection[str]:
+        """Return the inputs that skip ahead when the module falls behind."""
+        if self.monitor is None or isinstance(self.monitor, bool):
+            return inputs if self.monitor else ()
+        with about_key("monitor"):
+            if unknown := set(chosen := to_texts(self.monitor)).difference(inputs):
+                raise InvalidArgument(f"{min(unknown)!r} is not one of its inputs")
+        return chosen
+
+
+class _PlainTable(_ModuleTable, kw_only=True):
+    """A plain program, which reads stdin and writes stdout."""
+
+    command: Annotated[tuple[str, ...], Parsed(Any, _command)]
+    channels: Annotated[tuple[str, ...] | None, Parsed(Any, to_texts)] = field(
+        default=None, name="from"
+    )
+    to: str | None = None
+    type: Annotated[PayloadType | None, Parsed(str, parse_type)] = None
+    frame_size: int | None = None
+    byte_order: str | None = None
+    lines: bool | None = None
+
+    def build(self, name: str, home: Path, defaults: Mapping[str, Any]) -> Module:
+        channels, outputs = self.channels or (), []
+        if self.type or self.to or not channels:
+            payload = self.type or (PayloadType() if channels else BLOBS)
+            outputs.append(Output(f"{name}/{self.to or 'out'}", payload))
+        settings, monitored = self.settings(name, defaults), self.monitored(channels)
+        return Module(
+            name=name,
+            program=Program(self.command, self.workdir or home, self.env),
+            inputs=tuple(Input((channel,), channel in monitored) for channel in channels),
+            outputs=tuple(outputs),
+            **settings,
+        )
+
+
+class _TaskbusTable(_ModuleTable, kw_only=True):
+    """A Taskbus module, which has named pins."""
+
+    module: str
+    function: str | None = None
+    values: dict[str, Any] = field(default_factory=dict, name="set")
+    input_pins: dict[str, _Texts] = field(default_factory=dict, name="in")
+    output_pins: dict[str, _Type] = field(default_factory=dict, name="out")
+    instance: int | None = None  # by default, its number in the file
+    timed_by: str | None = None
+    unchecked: bool = False
+    commands: bool | None = None
+    commands_from: str | None = None
+    commands_to: str | None = None
+
+    def build(self, name: str, home: Path, defaults: Mapping[str, Any], number: int) -> Module:
+        inputs, outputs = self.input_pins.items(), self.output_pins.items()
+        settings, monitored = self.settings(name, defaults), self.monitored(self.input_pins)
+        return build_taskbus_module(
+            self.module,
+            folder=self.workdir or home,
+            environment=self.env,
+            function=self.function,
+            instance=number if self.instance is None else self.instance,
+            values=self.values,
+            inputs=[Input(channels, pin in monitored, pin) for pin, channels in inputs],
+            outputs=[Output(f"{name}/{pin}", payload, pin) for pin, payload in outputs],
+            source=name,
+            unchecked=self.unchecked,
+            commands_from=self.commands_from,
+            commands_to=None if self.commands_to is None else f"{name}/{self.commands_to}",
+            **settings,
+        )
+
+
+class _PipelineFile(Section):
+    modules: dict[str, Any] = field(default_factory=dict)
+
+
+KEYS = {"plain": _PlainTable.keys(), "taskbus": _TaskbusTable.keys()}
 
 
 def load_pipeline(file: Path, defaults: Mapping[str, Any]) -> list[Module]:
-    """`defaults` are settings for the modules that have none of their own."""
-    text = read_text(file, "pipeline")
-    try:
-        top = Table(parse_toml(text), "", ["modules"], _hint)
-        tables = top.get("modules", dict)
-        if not tables:
+    """Read a pipeline. `defaults` are settings for the modules that have none of their own."""
+    text, home = read_text(file, "pipeline"), file.parent.absolute()
+    with about(f"{file}"):
+        if not (tables := load(_PipelineFile, parse_toml(text), home, _hint).modules):
             raise InvalidArgument("it has no [modules.NAME]")
         modules = [
-            _module(name, values, number, file.parent.absolute(), defaults)
+            _module(name, values, number, home, defaults)
             for number, (name, values) in enumerate(tables.items(), 1)
         ]
         modules = [_with_patterns_resolved(each, modules) for each in modules]
         _check_wires(modules)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"{file}: {error}") from None
     return modules
 
 
@@ -76,116 +236,16 @@ def _module(name: str, values: Any, number: int, home: Path, defaults: Mapping[s
         raise InvalidArgument(
             f"{place} needs either `command`, for a plain program, or `module`, for one of Taskbus"
         )
-    table = Table(values, place, KEYS["taskbus" if "module" in values else "plain"], _hint)
-    path = partial(to_path, folder=home)
-    try:
-        source = writable_source_name(name)
-        settings = {key: table.get(key, kind) for key, kind in _PASSED.items()} | {
-            "ring": {key: values.get(key, defaults["ring"].get(key)) for key in RING_KEYS},
-            "server": _server(table, home),
-            "stderr": table.get("stderr", str, lambda channel: f"{source}/{channel}"),
-            "record": table.get("record", str, path),
-            "max_restarts": table.get("max_restarts", object, _number),
-            "every": table.get("every", object, lambda value: parse_rate(str(value), "it")),
-        }
-        if "from" in values or "module" in values:
-            settings["follow"] = table.get("follow", bool)
-            settings["window"] = parse_window(values)
-        elif values.keys() & {"end", "last", "follow", "monitor"}:
-            raise InvalidArgument("end, last, follow and monitor need `from`")
-        else:
-            settings["anchor"] = table.get("start", object, to_time)
-        settings = {**defaults, **_given(settings)}
-        folder = table.get("folder", str, path) or home
-        environment = table.get("env", dict, _environment) or {}
-        if "module" in values:
-            return _taskbus_module(source, table, number, folder, environment, settings)
-        program = Program(table.require("command", object, _command), folder, environment)
-        return _plain_module(source, table, program, settings)
-    except InvalidArgument as error:
-        named = str(error).startswith(f"{place}.")
-        raise InvalidArgument(str(error) if named else f"{place}: {error}") from None
-
-
-def _plain_module(name: str, table: Table, program: Program, settings: dict[str, Any]) -> Module:
-    channels = table.get("from", object, _texts) or ()
-    payload, to = table.get("type", str, parse_type), table.get("to", str)
-    outputs = []
-    if payload or to or not channels:
-        outputs.append(
-            Output(f"{name}/{to or 'out'}", payload or (PayloadType() if channels else BLOBS))
-        )
-    fresh = _monitored(table, channels)
-    inputs = [Input((channel,), channel in fresh) for channel in channels]
-    for key, kind in {"frame_size": int, "byte_order": str, "lines": bool}.items():
-        settings[key] = table.get(key, kind)
-    return Module(
-        name=name, program=program, inputs=tuple(inputs), outputs=tuple(outputs), **_given(settings)
-    )
-
-
-def _taskbus_module(
-    name: str,
-    table: Table,
-    number: int,
-    folder: Path,
-    environment: dict[str, str],
-    settings: dict[str, Any],
-) -> Module:
-    def pins(key: str, kind: type, parse: Any) -> dict[str, Any]:
-        values = table.get(key, dict) or {}
-        inner = Table(values, f"modules.{name}.{key}", values)
-        return {pin: inner.get(pin, kind, parse) for pin in values}
-
-    inputs, outputs = pins("in", object, _texts), pins("out", str, parse_type)
-    fresh = _monitored(table, inputs)
-    kinds = {"timed_by": str, "commands": bool, "commands_from": str, "unchecked": bool}
-    settings |= {key: table.get(key, kind) for key, kind in kinds.items()}
-    settings["commands_to"] = table.get("commands_to", str, lambda channel: f"{name}/{channel}")
-    instance = table.get("instance", int)
-    return build_taskbus_module(
-        table.require("module", str, str),
-        folder=folder,
-        environment=environment,
-        function=table.get("function", str),
-        instance=number if instance is None else instance,
-        values=table.get("set", dict) or {},
-        inputs=[Input(channels, pin in fresh, pin) for pin, channels in inputs.items()],
-        outputs=[Output(f"{name}/{pin}", payload, pin) for pin, payload in outputs.items()],
-        source=name,
-        **_given(settings),
-    )
-
-
-def _monitored(table: Table, inputs: Collection[str]) -> Collection[str]:
-    def chosen(value: Any) -> Collection[str]:
-        if isinstance(value, bool):
-            return inputs if value else ()
-        if unknown := set(_texts(value)).difference(inputs):
-            raise InvalidArgument(f"{min(unknown)!r} is not one of its inputs")
-        return _texts(value)
-
-    return table.get("monitor", object, chosen) or ()
-
-
-def _server(table: Table, home: Path) -> ServerSpec | None:
-    def token(variable: str) -> str:
-        if variable not in os.environ:
-            raise InvalidArgument(f"${variable} is not set")
-        return os.environ[variable]
-
-    def tls(value: Any) -> Any:
-        return value if isinstance(value, bool) else to_path(str(value), home)
-
-    address = table.get("server", str, lambda text: ",".join(to_addresses(text)))
-    server = ServerSpec(address, table.get("token_env", str, token), table.get("tls", object, tls))
-    if address is None and server != ServerSpec(None):
-        raise InvalidArgument("token_env and tls go with server")
-    return server if address else None
+    if "command" in values:
+        build = load(_PlainTable, values, home, _hint, place).build
+    else:
+        build = partial(load(_TaskbusTable, values, home, _hint, place).build, number=number)
+    with about(place):
+        return build(writable_source_name(name), home, defaults)
 
 
 def _with_patterns_resolved(module: Module, modules: Sequence[Module]) -> Module:
-    """A pattern for several sources stands for the modules' outputs that it matches, if any."""
+    """Replace each input pattern for several sources with the outputs that it matches, if any."""
     written = [channel for each in modules for channel in each.written]
 
     def resolved(pattern: str) -> list[str]:
@@ -200,7 +260,7 @@ def _with_patterns_resolved(module: Module, modules: Sequence[Module]) -> Module
 
 
 def _check_wires(modules: Sequence[Module]) -> None:
-    """A misspelt output of another module would be waited for without end."""
+    """Refuse inputs that can never be fed, such as a misspelt output of another module."""
     names = {module.name for module in modules}
     written = [channel for module in modules for channel in module.written]
     for module in modules:
@@ -215,40 +275,9 @@ def _check_wires(modules: Sequence[Module]) -> None:
 
 
 def _hint(key: str, keys: Collection[str]) -> str:
+    """Return advice for an unknown key, which may belong to the other kind of module."""
     if key not in (*KEYS["plain"], *KEYS["taskbus"]) or (key == "module" and "modules" in keys):
         return near_keys(key, keys)
     if "modules" in keys:
         return "it belongs under [modules.NAME]"
     return "it is for " + ("plain programs" if key in KEYS["plain"] else "Taskbus modules")
-
-
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value is not None}
-
-
-def _command(value: Any) -> tuple[str, ...]:
-    if not (
-        isinstance(value, list) and value and all(type(each) in (str, int, float) for each in value)
-    ):
-        raise InvalidArgument('no shell runs it, so it must be a list such as ["sox", "-q"]')
-    return tuple(map(str, value))
-
-
-def _texts(value: Any) -> tuple[str, ...]:
-    texts = value if isinstance(value, list) else [value]
-    if not (texts and all(isinstance(each, str) for each in texts)):
-        raise InvalidArgument("it must be text in quotes, or a list of such")
-    return tuple(texts)
-
-
-def _number(value: Any) -> float:
-    if type(value) not in (int, float):
-        raise InvalidArgument("it must be a number, or inf")
-    return float(value)
-
-
-def _environment(values: dict[str, Any]) -> dict[str, str]:
-    for name, value in values.items():
-        if not name or "=" in name or type(value) not in (str, int) or "\0" in f"{name}{value}":
-            raise InvalidArgument(f"{name!r} must be a variable's name, with text as its value")
-    return {name: str(value) for name, value in values.items()}

@@ -1,14 +1,29 @@
-"""An agent's file, which is the only place for commands."""
+"""Declares and reads an agent's TOML file, which lists its tasks.
+
+This file is the only place where a job's command is written. The server never sends one.
+"""
 
 import math
 import socket
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import tzinfo
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import field
 
 from rbnb.config.cron import Cron
-from rbnb.config.toml import Table, misplaced_keys, named_tables, parse_toml, read_text, whole
+from rbnb.config.sections import (
+    BadSetting,
+    Parsed,
+    Section,
+    about,
+    in_range,
+    load,
+    misplaced_key_hint,
+)
+from rbnb.config.toml import parse_toml, read_text
 from rbnb.jobs.agent.file_names import check_template, style_for
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.jobs import (
@@ -25,106 +40,8 @@ from rbnb.model.times import DAY, SECOND, to_duration, to_timeout
 DEFAULT_OUTPUT = "exports/{trigger}_{start}.parquet"
 
 _KINDS = ("command", "function", "output")
-_OF_EXPORTS = ("units", "gaps", "salvage")
-_TOP_KEYS = ("name", "resources", "schedule", "timezone", "tasks")
-_TASK_KEYS = (
-    *_KINDS,
-    *("pretest", "resources", "max_instances", "schedule", "timeout", "retries", "backoff"),
-    *_OF_EXPORTS,
-)
-KEYS = {"": _TOP_KEYS, "tasks.NAME": _TASK_KEYS}
+_EXPORT_KEYS = ("units", "gaps", "salvage")
 _MAX_RESOURCES = 10**9
-
-_table = partial(Table, hint=partial(misplaced_keys, KEYS))
-
-
-class Task(NamedTuple):
-    """It has one of `command`, `function` and `output`, which makes it an export."""
-
-    command: tuple[str, ...] = ()
-    function: str = ""
-    output: str = ""
-    pretest: tuple[str, ...] = ()
-    resources: int = 0
-    max_instances: int = 1
-    schedule: Cron | None = None
-    timeout: float = math.inf
-    retries: int = 2
-    backoff: int = 2 * SECOND
-    units: bool = False
-    gaps: str | None = None
-    salvage: bool = False
-
-
-class AgentConfig(NamedTuple):
-    folder: Path
-    name: str
-    tasks: Mapping[str, Task]
-    resources: int = 100
-    schedule: Cron | None = None
-
-
-def read_agent_config(path: Path) -> AgentConfig:
-    text = read_text(path, "agent's file")
-    try:
-        return _config(parse_toml(text), path.absolute().parent)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"{path}: {error}") from None
-
-
-def _config(values: Mapping[str, Any], folder: Path) -> AgentConfig:
-    top = _table(values, "", _TOP_KEYS)
-    zone = top.get("timezone", str, to_zone)
-
-    def schedule(line: str) -> Cron:
-        return Cron.parse(line, zone)
-
-    tables = named_tables(top, "tasks", _TASK_KEYS, _table)
-    tasks = {task_name(name): _task(name, table, schedule) for name, table in tables}
-    if not 0 < len(tasks) <= MAX_TASKS:
-        raise InvalidArgument(
-            f"it needs from 1 to {MAX_TASKS} tasks, each under [tasks.NAME] with its `command`"
-        )
-    return AgentConfig(
-        folder,
-        top.get("name", str, _name) or socket.gethostname()[:MAX_LABEL_BYTES] or "agent",
-        tasks,
-        **top.given(resources=(int, whole(0, _MAX_RESOURCES)), schedule=(str, schedule)),
-    )
-
-
-def _task(name: str, table: Table, schedule: Callable[[str], Cron]) -> Task:
-    given = table.given(
-        **dict.fromkeys(("command", "pretest"), (object, _words)),
-        function=(str, _function),
-        output=(str, check_template),
-        resources=(int, whole(0, _MAX_RESOURCES)),
-        max_instances=(int, whole(0, MAX_ATTEMPTS_HELD)),
-        schedule=(str, schedule),
-        timeout=(object, _timeout),
-        retries=(int, whole(0, MAX_RETRIES)),
-        backoff=(object, _backoff),
-        units=(bool,),
-        gaps=(str,),
-        salvage=(bool,),
-    )
-    kinds = [kind for kind in _KINDS if kind in given]
-    if not kinds and name == "export":
-        given["output"] = DEFAULT_OUTPUT
-    elif len(kinds) != 1:
-        raise InvalidArgument(
-            f"tasks.{name} needs exactly one of `command`, `function` and, for an export, `output`"
-        )
-    if "output" not in given and (stray := [key for key in _OF_EXPORTS if key in given]):
-        raise InvalidArgument(f"tasks.{name}.{stray[0]} is for an export, which has an `output`")
-    if given.get("resources"):  # then those limit it
-        given.setdefault("max_instances", MAX_ATTEMPTS_HELD)
-    if (task := Task(**given)).output:
-        try:  # now, and not in each job while the ring drops its window
-            style_for(task.output, units=task.units, gaps=task.gaps)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"tasks.{name}: {error}") from None
-    return task
 
 
 def _name(text: str) -> str:
@@ -160,3 +77,76 @@ def _backoff(value: object) -> int:
     if (length := to_duration(value, "the value")) > DAY:
         raise InvalidArgument(f"{value!r} is over a day")
     return length
+
+
+def _host_name() -> str:
+    return socket.gethostname()[:MAX_LABEL_BYTES] or "agent"
+
+
+_Resources: TypeAlias = Annotated[int, in_range(0, _MAX_RESOURCES)]
+_Schedule: TypeAlias = Annotated[Cron | None, Parsed(str, Cron.parse, "timezone")]
+
+
+class Task(Section):
+    """A table [tasks.NAME]. It has one of `command`, `function` and, for an export, `output`."""
+
+    command: Annotated[tuple[str, ...], Parsed(Any, _words)] = ()
+    function: Annotated[str, Parsed(str, _function)] = ""
+    output: Annotated[str, Parsed(str, check_template)] = ""
+    pretest: Annotated[tuple[str, ...], Parsed(Any, _words)] = ()
+    resources: _Resources = 0
+    max_instances: Annotated[int, in_range(0, MAX_ATTEMPTS_HELD)] = 1
+    schedule: _Schedule = None
+    timeout: Annotated[float, Parsed(Any, _timeout)] = math.inf  # seconds
+    retries: Annotated[int, in_range(0, MAX_RETRIES)] = 2
+    backoff: Annotated[int, Parsed(Any, _backoff)] = 2 * SECOND
+    units: bool = False
+    gaps: str | None = None
+    salvage: bool = False
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        kinds = [kind for kind in _KINDS if kind in given]
+        if not kinds and name == "export":
+            self.output = DEFAULT_OUTPUT
+        elif len(kinds) != 1:
+            raise BadSetting(
+                " needs exactly one of `command`, `function` and, for an export, `output`"
+            )
+        if self.output:  # fail now, and not in each job while the ring drops its window
+            style_for(self.output, units=self.units, gaps=self.gaps)
+        elif stray := [key for key in _EXPORT_KEYS if key in given]:
+            raise BadSetting(f".{stray[0]} is for an export, which has an `output`")
+        if self.resources and "max_instances" not in given:  # the resources are its limit
+            self.max_instances = MAX_ATTEMPTS_HELD
+
+
+class AgentConfig(Section):
+    """An agent's whole file. Its programs run in `folder`, which holds the file."""
+
+    name: Annotated[str, Parsed(str, _name)] = field(default_factory=_host_name)
+    resources: _Resources = 100
+    timezone: Annotated[tzinfo | None, Parsed(str, to_zone)] = None
+    schedule: _Schedule = None
+    tasks: dict[str, Task] = field(default_factory=dict)
+
+    folder = Path()  # not a key, since it has no annotation
+
+    def finish(self, name: str, given: Collection[str]) -> None:
+        for key, task in self.tasks.items():
+            task_name(key)
+            task.schedule = task.schedule and replace(task.schedule, zone=self.timezone)
+        if not 0 < len(self.tasks) <= MAX_TASKS:
+            raise InvalidArgument(
+                f"it needs from 1 to {MAX_TASKS} tasks, each under [tasks.NAME] with its `command`"
+            )
+
+
+KEYS = {"": AgentConfig.keys(), "tasks.NAME": Task.keys()}
+
+
+def read_agent_config(path: Path) -> AgentConfig:
+    text, folder = read_text(path, "agent's file"), path.absolute().parent
+    with about(f"{path}"):
+        config = load(AgentConfig, parse_toml(text), folder, misplaced_key_hint(KEYS))
+    config.folder = folder
+    return config
