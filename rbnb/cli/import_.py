@@ -154,8 +154,7 @@ def _once(
 ) -> None:
     from rbnb.importer.file_import import CheckedFiles
     from rbnb.importer.plan import check_room
-    from rbnb.importer.summary import channel_lines, notes_on_files
-    from rbnb.importer.survey import Survey
+    from rbnb.importer.survey import Survey, channel_lines, notes_on_files
 
     if len(files) == 1:
         plan = importer.fit(importer.read(files[0]))
@@ -192,8 +191,7 @@ def _follow(
 ) -> None:
     from rbnb.importer.growing_files import FileFollower
     from rbnb.importer.plan import check_room
-    from rbnb.importer.summary import channel_lines, note_key
-    from rbnb.importer.survey import Survey
+    from rbnb.importer.survey import Survey, channel_lines, note_key
 
     assert importer.sink
     follower, total, told = FileFollower(importer, paths), Survey(), set[str]()

@@ -174,12 +174,8 @@ def _rows(folder: Path) -> Generator[tuple[int, str, str, str], None, None]:
             raise InvalidArgument("it needs the columns time, channel and file")
         for row in reader:
             if any(row.values()):
-                yield (
-                    reader.line_num,
-                    row["time"],
-                    unescape_formula(row["channel"]),
-                    unescape_formula(row["file"]),
-                )
+                name, file = unescape_formula(row["channel"]), unescape_formula(row["file"])
+                yield reader.line_num, row["time"], name, file
 
 
 class FolderRecording:

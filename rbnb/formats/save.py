@@ -43,9 +43,8 @@ def save(chunks: Chunks, destination: str | os.PathLike[str], options: ExportOpt
     """
     given, rest = os.fspath(destination), iter(chunks)
     first = [next(rest)]
-    options = checked_options(
-        options._replace(format=options.format or _format_for(given, first[0]))
-    )
+    kind = options.format or _format_for(given, first[0])
+    options = checked_options(options._replace(format=kind))
     chunks = chain(map(list.pop, [first]), rest)
     path = Path(given)
     if options.format == "folder":
@@ -72,11 +71,11 @@ def write(
     if options.format == "csv":
         write_csv(chunks, file, units=options.units, escape=options.escape)
     elif options.format == "jsonl":
-        write_json_lines(_for_time_column(chunks), file, escape=options.escape)
+        write_json_lines(_with_times(chunks, time_column=True), file, escape=options.escape)
     elif options.format == "parquet":
         from rbnb.formats.table_writers.parquet_writer import write_parquet
 
-        write_parquet(_for_time_column(chunks), file)
+        write_parquet(_with_times(chunks, time_column=True), file)
     elif options.format == "folder":
         raise InvalidArgument("a folder of blobs needs a name: give -o DIR/")
     else:
@@ -163,18 +162,12 @@ def checked_options(options: ExportOptions) -> ExportOptions:
     return options._replace(format=kind)
 
 
-def _with_times(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
+def _with_times(chunks: Chunks, *, time_column: bool = False) -> Iterator[Mapping[str, Series]]:
     """Pass chunks on, and refuse a series with no times, as `ChannelMap.put` can make one."""
     for chunk in map(dict, chunks):
         for name, series in chunk.items():
             if timing_of(series).count != len(series):
                 raise InvalidArgument(f"{name!r} has no time for each sample: put it with times")
-        yield chunk
-
-
-def _for_time_column(chunks: Chunks) -> Iterator[Mapping[str, Series]]:
-    """Pass chunks on like `_with_times`, and also refuse a channel that is named `time`."""
-    for chunk in _with_times(chunks):
-        if "time" in chunk:
+        if time_column and "time" in chunk:
             raise InvalidArgument("a channel named 'time' would hide the column of times")
         yield chunk

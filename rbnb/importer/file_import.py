@@ -21,6 +21,8 @@ from rbnb.model.times import MAX_TIME, format_time
 # Makes a progress bar from a description, a total and a unit. The bar has the method `update`.
 Progress = Callable[[str, int, str], AbstractContextManager[Any]]
 
+_Windows = dict[str, tuple[int, int]]
+
 
 @dataclass(frozen=True, slots=True)
 class Importer:
@@ -121,9 +123,6 @@ def errors_naming(path: Path) -> Iterator[None]:
         if str(error).startswith(str(path)):
             raise
         raise InvalidArgument(f"{path}: {error}") from None
-
-
-_Windows = dict[str, tuple[int, int]]
 
 
 def check_agreement(surveys: Mapping[Path, Survey], read: Callable[[Path], RecordingView]) -> None:

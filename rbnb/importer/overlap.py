@@ -39,15 +39,13 @@ class Overlap:
     # For each channel, how many of the file's first samples are not to be stored.
     old: Counter[str] = field(default_factory=Counter)
     stored: int = 0  # samples that the ring has, with equal values
-    expired: RowCount = field(
-        default_factory=RowCount
-    )  # rows that are older than all that a trimmed ring still holds
-    # Rows in the ring's past that it lacks, and rows for which it has other values.
+    # Rows that are older than all that a trimmed ring still holds.
+    expired: RowCount = field(default_factory=RowCount)
+    # Rows in the ring's past that it lacks, and those for which it has other values.
     absent: RowCount = field(default_factory=RowCount)
     different: RowCount = field(default_factory=RowCount)
-    different_at_end: RowCount = field(
-        default_factory=RowCount
-    )  # rows with other values at the ring's newest time, which can still be appended
+    # Rows with other values at the ring's newest time, where they can still be appended.
+    different_at_end: RowCount = field(default_factory=RowCount)
 
 
 class _Ranks:

@@ -112,10 +112,8 @@ class FormatFinder:
         # Try the conclusive groups first, earliest first. Then try the largest, and of equals the
         # latest, since a banner comes before the data.
         ranked = sorted(groups.items(), key=lambda each: len(each[1]))[::-1]
-        for shape, rows in [
-            *(each for each in groups.items() if self._is_conclusive(*each)),
-            *ranked,
-        ]:
+        conclusive = [each for each in groups.items() if self._is_conclusive(*each)]
+        for shape, rows in conclusive + ranked:
             if found := self._match(shape, rows, lines, wait, current):
                 return found
         return None
@@ -123,10 +121,8 @@ class FormatFinder:
     def why_not(self, line: InputLine) -> str:
         """Explain why a line is skipped, for the user."""
         traits = self._traits(line.text)
-        if self._columns and traits and traits.shape.width != len(self._columns):
-            return (
-                f"it has {traits.shape.width:,} columns, and --columns has {len(self._columns):,}"
-            )
+        if self._columns and traits and (width := traits.shape.width) != len(self._columns):
+            return f"it has {width:,} columns, and --columns has {len(self._columns):,}"
         return line.fault or "it is not a line of data"
 
     def _is_conclusive(self, shape: LineShape, rows: list[InputLine]) -> bool:
@@ -158,10 +154,8 @@ class FormatFinder:
                 # A space wins over another separator only if it makes every cell a datum, since
                 # text and dates in a cell have spaces of their own.
                 if share > score and not (best and separator == " " and share < 1):
-                    best, score = (
-                        LineTraits(LineShape("csv", separator, len(values)), values),
-                        share,
-                    )
+                    best = LineTraits(LineShape("csv", separator, len(values)), values)
+                    score = share
         return best
 
     def _match(
@@ -173,12 +167,12 @@ class FormatFinder:
         current: LineShape | None,
     ) -> FormatMatch | None:
         """Build the format for the `rows` of one shape, if they are evidence enough."""
-        all_traits = [traits for row in rows if (traits := self._traits(row.text))]
+        parsed = [traits for row in rows if (traits := self._traits(row.text))]
         header, names = self._header(shape, rows, lines) if shape.kind == "csv" else (None, None)
         agreeing = len(rows)
         if shape.kind == "plotter":
-            agreeing = max(Counter(name for traits in all_traits for name in traits.names).values())
-        prose = all(traits.may_be_prose for traits in all_traits)
+            agreeing = max(Counter(name for traits in parsed for name in traits.names).values())
+        prose = all(traits.may_be_prose for traits in parsed)
         if current:
             known = shape in self.earlier
             needed = 1 if known and shape != current else 2 if header else CONCLUSIVE_LINES
@@ -186,15 +180,15 @@ class FormatFinder:
                 return None
         else:
             others = [line for line in lines if line is not header and line not in rows]
-            if agreeing < _lines_needed(all_traits, rows, others, bool(header), wait, prose):
+            if agreeing < _lines_needed(parsed, rows, others, bool(header), wait, prose):
                 return None
-        if rows[0].start and _is_partial(rows, all_traits, header):
-            del rows[0], all_traits[0]
+        if rows[0].start and _is_partial(rows, parsed, header):
+            del rows[0], parsed[0]
         if not rows:
             return None
         line_format: LineFormat | None = JsonFormat()
         if shape.kind == "plotter":
-            line_format = self._pairs(shape, rows, all_traits)
+            line_format = self._pairs(shape, rows, parsed)
         elif shape.kind == "csv":
             line_format = self._table(shape, rows, names)
         return FormatMatch(shape, line_format, rows[0], header) if line_format else None
@@ -243,17 +237,17 @@ class FormatFinder:
         return table
 
     def _pairs(
-        self, shape: LineShape, rows: list[InputLine], all_traits: list[LineTraits]
+        self, shape: LineShape, rows: list[InputLine], parsed: list[LineTraits]
     ) -> PlotterFormat:
         """Build a plotter format that knows the names which recur, or else the last line's."""
         votes = defaultdict[str, Counter[str]](Counter)
-        for traits in all_traits:
+        for traits in parsed:
             for name, value in zip(traits.names, traits.values, strict=True):
                 votes[name][pair_kind(value)] += 1
-        names = {name for name in votes if votes[name].total() > 1} or set(all_traits[-1].names)
+        names = {name for name in votes if votes[name].total() > 1} or set(parsed[-1].names)
         last = next(
             row
-            for row, traits in zip(rows[::-1], all_traits[::-1], strict=True)
+            for row, traits in zip(rows[::-1], parsed[::-1], strict=True)
             if names & {*traits.names}
         )
         known = {
@@ -266,7 +260,7 @@ class FormatFinder:
 
 
 def _lines_needed(
-    all_traits: list[LineTraits],
+    parsed: list[LineTraits],
     rows: list[InputLine],
     others: list[InputLine],
     headed: bool,
@@ -274,7 +268,7 @@ def _lines_needed(
     prose: bool,
 ) -> int:
     """Return how many lines must agree on a format, when none is established yet."""
-    traits = all_traits[-1]
+    traits = parsed[-1]
     if traits.shape.kind == "json":
         return 1
     if prose:
@@ -284,7 +278,7 @@ def _lines_needed(
         return CONCLUSIVE_LINES  # noise looks like a number now and then
     if wait is Wait.OVER:
         return 1
-    if any(each.has_words for each in all_traits):  # which may be garbled numbers
+    if any(each.has_words for each in parsed):  # which may be garbled numbers
         plain = all(
             is_datum(value) or _WORDS.fullmatch(str(value)) for value in traits.values if value
         )
@@ -297,15 +291,13 @@ def _lines_needed(
     return 2 if like_a_banner and len(traits.values) == 1 else 1
 
 
-def _is_partial(
-    rows: list[InputLine], all_traits: list[LineTraits], header: InputLine | None
-) -> bool:
+def _is_partial(rows: list[InputLine], parsed: list[LineTraits], header: InputLine | None) -> bool:
     """Whether the input's first line may have lost its beginning.
 
     On a port that was busy when it was opened, this is assumed unless the line is clearly whole.
     Otherwise the line must show a sign of it.
     """
-    first, (traits, *others) = rows[0], all_traits
+    first, (traits, *others) = rows[0], parsed
     if traits.shape.kind == "json":  # the tail of an object is no object
         return False
     if traits.shape.kind == "plotter":  # the next lines show whether its names are whole

@@ -25,6 +25,8 @@ _READ_BYTES = 1 << 18
 _READS_AHEAD = 16
 _RISK = "may take part of its bytes; if it only writes, give --share-port"
 
+_PSEUDO_TERMINALS = "/dev/pts/"
+
 
 class InputEvent(Enum):
     """Something that happened to the input, which is yielded between its bytes."""
@@ -176,9 +178,6 @@ def _why_not(name: str, error: OSError) -> str:
         return f"there is no serial port {name}; {others}"
     why = os.strerror(error.errno) if error.errno else error  # pyserial's text repeats itself
     return f"cannot open serial port {name}: {why}; {others}"
-
-
-_PSEUDO_TERMINALS = "/dev/pts/"
 
 
 def other_readers(port: str) -> list[str]:

@@ -88,9 +88,8 @@ class LineParser:
             return
         held, self._held = self._held, []
         for earlier, why in held:
-            if isinstance(line_format, PlotterFormat) and line_format.knows(
-                earlier.text
-            ):  # its new name has come again
+            # A held line is readable after all, if its new name has now come again.
+            if isinstance(line_format, PlotterFormat) and line_format.knows(earlier.text):
                 self._take(earlier)
             else:
                 self._held.append((earlier, why))

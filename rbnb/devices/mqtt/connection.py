@@ -23,6 +23,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from rbnb.devices.mqtt.broker import Broker
 from rbnb.devices.readings.tally import Tally
 from rbnb.model.errors import Denied, Error, Unavailable
+from rbnb.system.backoff import Backoff
 
 # A broker that has never answered is given up, since its address may be mistyped.
 FIRST_CONNECT_SECONDS = 10.0
@@ -77,7 +78,7 @@ class BrokerSession:
         self._unknown_past = False if knows_ring else None  # if None, the first connection decides
         self._protocol = paho.MQTTv5
         self._ever_subscribed = False
-        self._connection: BrokerConnection | None = None
+        self._conn: BrokerConnection | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="rbnb-mqtt", daemon=True)
         self._thread.start()
@@ -85,48 +86,43 @@ class BrokerSession:
     def close(self) -> None:
         """Disconnect, after sending the acknowledgements that are queued."""
         self._closing.set()
-        if connection := self._connection:
-            connection.client.disconnect()
-            connection.over.wait(_ANSWER_SECONDS if connection.accepted else 0)
+        if conn := self._conn:
+            conn.client.disconnect()
+            conn.over.wait(_ANSWER_SECONDS if conn.accepted else 0)
 
     def _run(self) -> None:
-        began, delay, reported = monotonic(), RETRY_SECONDS, ""
+        backoff = Backoff(RETRY_SECONDS, _MAX_RETRY_SECONDS, factor=1.5)
+        began, delay, reported = monotonic(), backoff.next_delay(), ""
         while not (self._closing.is_set() or self.failure):
             tried = monotonic()
-            connection = self._connection = self._new_connection()
-            self._run_connection(connection)
+            conn = self._conn = self._new_connection()
+            self._run_connection(conn)
             if self._closing.is_set() or self.failure:
                 return
-            if connection.accepted:
-                self._tally.count(
-                    "losses of the broker", f"lost {self._broker}: {connection.reason}"
-                )
-                delay, reported = RETRY_SECONDS if monotonic() - tried > delay else delay, ""
-            elif self._try_older_protocol(connection):
+            if conn.accepted:
+                self._tally.count("losses of the broker", f"lost {self._broker}: {conn.reason}")
+                reported = ""
+                if monotonic() - tried > delay:  # a connection that ends at once is no success
+                    backoff.reset()
+                    delay = backoff.next_delay()
+            elif self._try_older_protocol(conn):
                 continue
-            elif (
-                not self._ever_subscribed
-                and connection.refusal is not None
-                and _is_final(connection.refusal)
-            ):
-                self.failure = Denied(connection.reason)
+            elif not self._ever_subscribed and conn.refusal is not None and _is_final(conn.refusal):
+                self.failure = Denied(conn.reason)
             elif not self._ever_subscribed and monotonic() - began > FIRST_CONNECT_SECONDS:
-                self.failure = Unavailable(connection.reason)
-            elif reported != connection.reason:
-                self._tally.report(f"{(reported := connection.reason)}; trying again")
+                self.failure = Unavailable(conn.reason)
+            elif reported != conn.reason:
+                self._tally.report(f"{(reported := conn.reason)}; trying again")
             self._closing.wait(delay)
-            delay = min(1.5 * delay, _MAX_RETRY_SECONDS) if self._ever_subscribed else delay
+            delay = backoff.next_delay() if self._ever_subscribed else delay
 
-    def _try_older_protocol(self, connection: BrokerConnection) -> bool:
+    def _try_older_protocol(self, conn: BrokerConnection) -> bool:
         """Choose the protocol for the next try, and return whether that is a fallback to 3.1.1.
 
         A broker that lacks MQTT 5 says so, or hangs up. After a try with 3.1.1, the next uses 5
         again.
         """
-        unknown = connection.answered.is_set() and connection.refusal in (
-            None,
-            "Unsupported protocol version",
-        )
+        unknown = conn.answered.is_set() and conn.refusal in (None, "Unsupported protocol version")
         older = unknown and self._protocol == paho.MQTTv5
         self._protocol = paho.MQTTv311 if older else paho.MQTTv5
         return older
@@ -141,7 +137,7 @@ class BrokerSession:
             reconnect_on_failure=False,
             manual_ack=True,
         )
-        client.user_data_set(connection := BrokerConnection(client))
+        client.user_data_set(conn := BrokerConnection(client))
         if broker.user is not None:
             client.username_pw_set(broker.user, broker.password)
         if broker.tls:
@@ -149,12 +145,12 @@ class BrokerSession:
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_disconnect = self._on_disconnect
-        client.on_message = lambda client, connection, message: self._receive(connection, message)
-        return connection
+        client.on_message = lambda client, conn, message: self._receive(conn, message)
+        return conn
 
-    def _run_connection(self, connection: BrokerConnection) -> None:
+    def _run_connection(self, conn: BrokerConnection) -> None:
         """Connect, and block until the connection ends. The cause is left in its `reason`."""
-        broker, client, session = self._broker, connection.client, dict[str, Any]()
+        broker, client, session = self._broker, conn.client, dict[str, Any]()
         if self._protocol == paho.MQTTv5:
             asked = _properties(
                 PacketTypes.CONNECT,
@@ -165,44 +161,42 @@ class BrokerSession:
         try:
             client.connect(broker.host.strip("[]"), broker.port, _KEEPALIVE_SECONDS, **session)
         except (OSError, UnicodeError) as error:
-            connection.reason = (
-                f"cannot reach {broker}: {getattr(error, 'strerror', None) or error}"
-            )
+            conn.reason = f"cannot reach {broker}: {getattr(error, 'strerror', None) or error}"
             if isinstance(error, ssl.SSLCertVerificationError) and not self._ever_subscribed:
                 self.failure = Denied(f"{broker} is not trusted: {error.verify_message}")
             return
         client.loop_start()
-        if connection.answered.wait(_ANSWER_SECONDS) and connection.accepted:
+        if conn.answered.wait(_ANSWER_SECONDS) and conn.accepted:
             # paho's thread ends with no callback if it cannot parse what it is sent.
-            while not connection.over.wait(1) and client._thread:
+            while not conn.over.wait(1) and client._thread:
                 pass
         client.disconnect()
         client.loop_stop()
-        if connection.refusal is not None:
-            connection.reason = f"{broker} refused the login: {str(connection.refusal).lower()}"
-            connection.reason += "; give --user and --password" * (broker.user is None)
-        elif not connection.accepted:
-            connection.reason = f"{broker} does not answer in MQTT" + (
+        if conn.refusal is not None:
+            conn.reason = f"{broker} refused the login: {str(conn.refusal).lower()}"
+            conn.reason += "; give --user and --password" * (broker.user is None)
+        elif not conn.accepted:
+            conn.reason = f"{broker} does not answer in MQTT" + (
                 "; it may want a certificate" if broker.tls else "; it may need --broker-tls"
             )
 
     def _on_connect(
         self,
         client: paho.Client,
-        connection: BrokerConnection,
+        conn: BrokerConnection,
         flags: Any,
         reason: ReasonCode,
         offered: Any,
     ) -> None:
-        connection.accepted, connection.resumed = not reason.is_failure, flags.session_present
-        connection.refusal = reason if reason.is_failure else None
-        connection.answered.set()
+        conn.accepted, conn.resumed = not reason.is_failure, flags.session_present
+        conn.refusal = reason if reason.is_failure else None
+        conn.answered.set()
         if reason.is_failure:
             return
         if self._unknown_past is None:
-            self._unknown_past = connection.resumed
-        connection.unknown_past = self._unknown_past
-        if self._ever_subscribed and not connection.resumed:
+            self._unknown_past = conn.resumed
+        conn.unknown_past = self._unknown_past
+        if self._ever_subscribed and not conn.resumed:
             self._tally.count(
                 "sessions lost",
                 f"{self._broker} has forgotten this session, so what it was sent meanwhile is lost",
@@ -215,21 +209,21 @@ class BrokerSession:
                 if getattr(offered, "SubscriptionIdentifierAvailable", True):
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
                 # With 1, retained messages come only for a filter that is new to the session.
-                options = SubscribeOptions(qos=1, retainHandling=int(connection.unknown_past))
+                options = SubscribeOptions(qos=1, retainHandling=int(conn.unknown_past))
                 _, packet = client.subscribe(each, options=options, properties=asked)
             else:
                 _, packet = client.subscribe(each, qos=1)
-            connection.filters[packet or 0] = each
+            conn.filters[packet or 0] = each
 
     def _on_subscribe(
         self,
         client: paho.Client,
-        connection: BrokerConnection,
+        conn: BrokerConnection,
         packet: int,
         reasons: list[ReasonCode],
         _: Any,
     ) -> None:
-        each, reason = connection.filters.pop(packet), reasons[0]
+        each, reason = conn.filters.pop(packet), reasons[0]
         if reason.is_failure:
             text = f"{self._broker} refused the subscription to {each!r}: {str(reason).lower()}"
             if self._ever_subscribed:
@@ -240,30 +234,25 @@ class BrokerSession:
             self._tally.report_once(
                 each, f"{self._broker} gives {each!r} only QoS 0, so its messages can be lost"
             )
-        if not (connection.filters or self.failure):
+        if not (conn.filters or self.failure):
             self._ever_subscribed = True
             self._tally.report(
                 f"subscribed to {', '.join(self._filters)} at {self._broker.host}:"
-                f"{self._broker.port}, in {'the' if connection.resumed else 'a new'} session"
+                f"{self._broker.port}, in {'the' if conn.resumed else 'a new'} session"
                 f" of {self._broker.client_id}"
                 + "; what it kept is stamped now, unless it has its own time"
-                * connection.resumed
+                * conn.resumed
             )
 
     def _on_disconnect(
-        self,
-        client: paho.Client,
-        connection: BrokerConnection,
-        flags: Any,
-        reason: ReasonCode,
-        _: Any,
+        self, client: paho.Client, conn: BrokerConnection, flags: Any, reason: ReasonCode, _: Any
     ) -> None:
         said = flags.is_disconnect_packet_from_server or reason == "Keep alive timeout"
-        connection.reason = connection.reason or (
+        conn.reason = conn.reason or (
             str(reason).lower() if said else "it has stopped, or another client has the same id"
         )
-        connection.over.set()
-        connection.answered.set()
+        conn.over.set()
+        conn.answered.set()
 
 
 def _is_final(refusal: ReasonCode) -> bool:

@@ -26,7 +26,7 @@ _BATCH_BYTES = 4 << 20
 class MqttMessage:
     """A received message, with the connection on which it must be acknowledged."""
 
-    connection: BrokerConnection
+    conn: BrokerConnection
     packet: int | None  # its id, if it is to be acknowledged
     topic: str
     payload: bytes
@@ -53,14 +53,14 @@ class MqttInbox:
         self._closed = False
         # The connection on which a message of QoS 1 found no room. It takes no more of those.
         self._declined: BrokerConnection | None = None
-        self._connection: BrokerConnection | None = None
+        self._conn: BrokerConnection | None = None
         # A hash of each unacknowledged message, by packet id. The broker will send these again
         # after a reconnection.
         self._unacknowledged: dict[int, int] = {}
 
-    def put(self, connection: BrokerConnection, given: MQTTMessage) -> None:
+    def put(self, conn: BrokerConnection, given: MQTTMessage) -> None:
         message = MqttMessage(
-            connection,
+            conn,
             given.mid if given.qos else None,
             given.topic,
             bytes(given.payload),
@@ -70,14 +70,14 @@ class MqttInbox:
             bool(given.dup),
         )
         with self._changed:
-            if connection is not self._connection and not connection.resumed:
+            if conn is not self._conn and not conn.resumed:
                 self._unacknowledged.clear()
-            self._connection = connection
+            self._conn = conn
             full = self._size > 0 and self._size + message.size > MAX_BYTES
-            if self._closed or (given.qos and self._declined is connection):
+            if self._closed or (given.qos and self._declined is conn):
                 return
             if full and given.qos:
-                self._declined = connection
+                self._declined = conn
                 self._tally.report_once(
                     "full", "too much waits for rbnb, so the broker keeps the rest"
                 )
@@ -115,10 +115,10 @@ class MqttInbox:
         for message in batch:
             with self._changed:
                 self._size -= message.size
-                if message.packet is None or message.connection.over.is_set():
+                if message.packet is None or message.conn.over.is_set():
                     continue
                 self._unacknowledged.pop(message.packet, None)
-            message.connection.client.ack(message.packet, 1)
+            message.conn.client.ack(message.packet, 1)
 
     def close(self) -> None:
         """Ignore all further messages."""

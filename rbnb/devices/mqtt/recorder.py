@@ -28,7 +28,7 @@ from rbnb.devices.readings.fields import (
 )
 from rbnb.devices.readings.tally import Tally
 from rbnb.devices.readings.time_field import TimeFieldReader
-from rbnb.devices.readings.writer import POLL_SECONDS, ReadingWriter, unfit_channel
+from rbnb.devices.readings.writer import POLL_SECONDS, SERVER_ERRORS, ReadingWriter, unfit_channel
 from rbnb.model.channel import MAX_CHANNELS
 
 SHUTDOWN_SECONDS = 3.0
@@ -122,17 +122,15 @@ class MqttRecorder:
         if freshness is Freshness.UNCERTAIN:
             why = f"the retained message of {message.topic} may be an old one"
             self._set_aside(topic, message, why)
-        elif (
-            freshness is Freshness.NEW
-            and fields
-            and self._redeliveries.may_be_stored(message, fields)
-        ):
+        elif freshness is Freshness.OLD:
+            return
+        elif not fields:
+            self._tally.count("messages with no value", f"{message.topic} sent no value")
+        elif self._redeliveries.may_be_stored(message, fields):
             why = f"the last run may have stored this message of {message.topic} already"
             self._set_aside(topic, message, why)
-        elif freshness is Freshness.NEW and fields:
+        else:
             self._writer.store(fields, message.arrival, time)
-        elif freshness is Freshness.NEW:
-            self._tally.count("messages with no value", f"{message.topic} sent no value")
 
     def _topic(self, message: MqttMessage) -> _TopicState:
         """Return the state of a message's topic. The least recently used is evicted if needed."""
@@ -165,9 +163,7 @@ class MqttRecorder:
     ) -> Freshness:
         """Decide whether a message is new. A live one always is, and a retained one may not be."""
         history = topic.history
-        has_past = message.connection.unknown_past or any(
-            name in self._writer.dtypes for name in fields
-        )
+        has_past = message.conn.unknown_past or any(name in self._writer.dtypes for name in fields)
         if not message.retained:
             history.note_live(message, digest, has_past=has_past)
             return Freshness.NEW
@@ -233,7 +229,7 @@ class MqttRecorder:
         while True:
             try:
                 return self._writer.sync()
-            except (rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged) as error:
+            except SERVER_ERRORS as error:
                 if not stopped():
                     deadline = monotonic() + SHUTDOWN_SECONDS
                 elif monotonic() > deadline:

@@ -36,13 +36,13 @@ class TopicHistory:
         self._seen = set[bytes]()
         self._knows_retained = False  # the broker's last known retained payload is in `_seen`
         # The connection that brought the last live message.
-        self._live_connection: BrokerConnection | None = None
+        self._live_conn: BrokerConnection | None = None
 
     def note_live(self, message: MqttMessage, digest: bytes, *, has_past: bool) -> None:
         """Remember a live message, which is always a new reading."""
         self._knows_retained |= not (has_past or self._seen)
         self._see(digest)
-        self.last, self.aside, self._live_connection = digest, None, message.connection
+        self.last, self.aside, self._live_conn = digest, None, message.conn
 
     def classify(
         self, message: MqttMessage, digest: bytes, *, is_held: bool, has_past: bool, is_dated: bool
@@ -55,10 +55,8 @@ class TopicHistory:
         """
         # A resumed session would have delivered a new message of QoS 1 as a live one. And a
         # retained message may be older than the live ones that this connection has just brought.
-        connection = message.connection
-        may_be_older = (
-            connection.resumed and message.packet is not None
-        ) or connection is self._live_connection
+        conn = message.conn
+        may_be_older = (conn.resumed and message.packet is not None) or conn is self._live_conn
         is_unheard = self._knows_retained and digest not in self._seen and not may_be_older
         if is_held or digest in (self.last, self.aside) or (is_dated and digest in self._seen):
             freshness = Freshness.OLD

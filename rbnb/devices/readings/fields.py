@@ -21,16 +21,8 @@ Fields: TypeAlias = dict[str, Value]
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
 # Words that devices send in place of a number. One of these does not make its channel a text
 # channel.
-ERROR_WORDS = MISSING | {
-    "err",
-    "error",
-    "fail",
-    "failed",
-    "ovf",
-    "unavailable",
-    "undefined",
-    "unknown",
-}
+ERROR_WORDS = MISSING | {"err", "error", "fail", "failed", "ovf"}
+ERROR_WORDS |= {"unavailable", "undefined", "unknown"}
 
 _BOOLS = {"true": True, "false": False}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")

@@ -42,9 +42,11 @@ _STALL_SECONDS, _SHORT_SYNC_SECONDS = 1.0, 0.01
 # time.
 _MAX_UNCONFIRMED = 16
 _MAX_WAITS_SKIPPED = 64
-_SERVER_ERRORS = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
+SERVER_ERRORS = rbnb.Unavailable, rbnb.StorageFull, rbnb.Denied, rbnb.Damaged
 _AS_IT_IS: dict[str, type] = {"float64": float, "bool": bool, "text": str, "blob": bytes}
 _DTYPES = {kind: dtype for dtype, kind in _AS_IT_IS.items()}
+
+_LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
 
 
 def unfit_channel(name: str, value: Any) -> tuple[str, str | bytes]:
@@ -150,16 +152,12 @@ class ReadingWriter:
     def retry_refused(self) -> None:
         """Retry the values of any frames that the server has refused since the last check."""
         if self.source.refused != self._refused:
-            with suppress(*_SERVER_ERRORS):
+            with suppress(*SERVER_ERRORS):
                 self.sync()
 
     def finish(self) -> None:
         """Wait for all frames to be stored, so that refused values are retried before the close."""
-        while (
-            not self._sync_while_progressing(or_spooled=False)
-            and self.source.connected
-            and not self._stopped()
-        ):
+        while not self._drain(or_spooled=False) and self.source.connected and not self._stopped():
             pass
 
     def confirm_channels(self, types: Mapping[str, SampleType]) -> None:
@@ -172,7 +170,7 @@ class ReadingWriter:
         for name, (dtype, shape) in types.items():
             before = self.quota.refusals
             self.source.register(name, dtype=dtype, shape=shape)
-            self._sync_while_progressing()
+            self._drain()
             if self.quota.refusals > before:
                 self._forget(name)
 
@@ -299,10 +297,10 @@ class ReadingWriter:
     def _confirm(self) -> None:
         """Wait for the server to accept or refuse the queued frames, if it is connected."""
         if self.source.connected:
-            self._sync_while_progressing()
+            self._drain()
         self._unconfirmed.clear()
 
-    def _sync_while_progressing(self, *, or_spooled: bool = True) -> bool:
+    def _drain(self, *, or_spooled: bool = True) -> bool:
         """Sync for as long as the source makes progress. Returns false if it stalls.
 
         Each refusal ends the source's call, so reconnecting counts as progress too.
@@ -360,9 +358,6 @@ class ReadingWriter:
         self.written.discard(name)
         self.dtypes.pop(name, None)
         self._classes.pop(name, None)
-
-
-_LIMIT = re.compile(r"a (?:source|server) can have [0-9,]+ channels(?: in all)?")
 
 
 class ChannelQuota:

@@ -86,17 +86,13 @@ class Capture:
     """
 
     def __init__(
-        self,
-        card: Card,
-        cards: Sequence[Card],
-        capture_format: CaptureFormat,
-        say: Callable[[str], object],
+        self, card: Card, cards: Sequence[Card], fmt: CaptureFormat, say: Callable[[str], object]
     ) -> None:
-        if capture_format.channels > card.inputs:
+        if fmt.channels > card.inputs:
             raise InvalidArgument(
-                f"--channels is {capture_format.channels}, but {card.name!r} has only {card.inputs}"
+                f"--channels is {fmt.channels}, but {card.name!r} has only {card.inputs}"
             )
-        self.card, self.capture_format = card, capture_format
+        self.card, self.fmt = card, fmt
         self.away = False
         self._cards, self._say = cards, say
         self._audio = portaudio()
@@ -108,15 +104,15 @@ class Capture:
         try:
             self._stream = self._open(card)
         except (self._audio.PortAudioError, OverflowError) as error:
-            own = f"; its own rate is {card.rate:.10g} Hz" * (capture_format.rate != card.rate)
+            own = f"; its own rate is {card.rate:.10g} Hz" * (fmt.rate != card.rate)
             raise InvalidArgument(
-                f"cannot record from {card.name!r} at {capture_format}: {error.args[0]}{own}"
+                f"cannot record from {card.name!r} at {fmt}: {error.args[0]}{own}"
             ) from None
         # PortAudio settles for a rate that is near, which would shift every frequency.
-        if abs((actual := self._stream.samplerate) / capture_format.rate - 1) > _RATE_TOLERANCE:
+        if abs((actual := self._stream.samplerate) / fmt.rate - 1) > _RATE_TOLERANCE:
             self._stream.close()
             raise InvalidArgument(
-                f"{card.name!r} would run at {actual:.10g} Hz, not {capture_format.rate:.10g} Hz:"
+                f"{card.name!r} would run at {actual:.10g} Hz, not {fmt.rate:.10g} Hz:"
                 f" give --rate {actual:.10g}"
             )
 
@@ -154,10 +150,10 @@ class Capture:
     def _open(self, card: Card) -> Any:
         return self._audio.RawInputStream(
             device=card.number,
-            samplerate=self.capture_format.rate,
-            channels=self.capture_format.channels,
-            dtype=self.capture_format.dtype,
-            blocksize=self.capture_format.buffer_samples,
+            samplerate=self.fmt.rate,
+            channels=self.fmt.channels,
+            dtype=self.fmt.dtype,
+            blocksize=self.fmt.buffer_samples,
             latency=_LATENCY_SECONDS,
             dither_off=True,
             callback=self._on_buffer,

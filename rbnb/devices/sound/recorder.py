@@ -19,14 +19,14 @@ from rbnb.model.times import SECOND, format_time
 from rbnb.system.clocks import steady_ns
 
 _POLL_SECONDS = 0.1
-_GAP_REPORTS_PER_MINUTE = 10
+_REPORTS_PER_MINUTE = 10
 # After the source's queue fills, nothing is added until it has fallen to this share. Otherwise a
 # slow network would cut the recording into tiny fragments.
 _RESUME_AT = 0.75
 
 
 def check_channel(
-    sink: rbnb.Sink, channel: str, capture_format: CaptureFormat, say: Callable[[str], object]
+    sink: rbnb.Sink, channel: str, fmt: CaptureFormat, say: Callable[[str], object]
 ) -> None:
     """Refuse to record to a channel that has another type, and warn if it had another rate."""
     try:
@@ -34,27 +34,19 @@ def check_channel(
     except rbnb.Denied:  # a token may only write, and `register` still checks the type
         return
     for info in found:
-        dtype, shape = (
-            info.dtype or capture_format.dtype,
-            capture_format.shape if info.shape is None else info.shape,
-        )
+        dtype, shape = (info.dtype or fmt.dtype, fmt.shape if info.shape is None else info.shape)
         narrow = dtype == "int32" and info.attributes.get("bits") == 24
         held = SampleType("int24" if narrow else dtype, shape)
-        if info.dtype and held != (
-            new := SampleType(capture_format.sample_type, capture_format.shape)
-        ):
+        if info.dtype and held != (new := SampleType(fmt.sample_type, fmt.shape)):
             raise rbnb.InvalidArgument(
                 f"{channel!r} holds {held}, and this would record {new}:"
                 " give --dtype and --channels to match, or another --to"
             )
-        if info.rate not in (None, capture_format.rate):
-            say(
-                f"{channel!r} was at {info.rate:.10g} Hz,"
-                f" and goes on at {capture_format.rate:.10g} Hz"
-            )
+        if info.rate not in (None, fmt.rate):
+            say(f"{channel!r} was at {info.rate:.10g} Hz, and goes on at {fmt.rate:.10g} Hz")
 
 
-def seconds_kept(sink: rbnb.Sink, ring: str, capture_format: CaptureFormat) -> float:
+def seconds_kept(sink: rbnb.Sink, ring: str, fmt: CaptureFormat) -> float:
     """Return how many seconds of this sound the ring can hold, or infinity if that is unknown."""
     try:
         rings = sink.sources(ring)
@@ -63,13 +55,8 @@ def seconds_kept(sink: rbnb.Sink, ring: str, capture_format: CaptureFormat) -> f
     limits = [math.inf]
     for info in rings:
         if info.archive != "all":
-            limits.append(
-                (info.archive or info.cache) * capture_format.buffer_samples / capture_format.rate
-            )
-        limits += [
-            (info.max_bytes or math.inf) / capture_format.bytes_a_second,
-            info.max_age or math.inf,
-        ]
+            limits.append((info.archive or info.cache) * fmt.buffer_samples / fmt.rate)
+        limits += [(info.max_bytes or math.inf) / fmt.bytes_a_second, info.max_age or math.inf]
     return min(limits)
 
 
@@ -88,24 +75,22 @@ class SoundRecorder:
         say: Callable[[str], object],
         wanted: int | None = None,
     ) -> None:
-        self._capture, self._format = capture, capture.capture_format
+        self._capture, self._fmt = capture, capture.fmt
         self._source, self._name, self._say = source, name, say
         self._wanted = math.inf if wanted is None else wanted
         self.samples = 0
         self.began = ""
         self.gaps: Counter[str] = Counter()  # by cause
         self.lost_seconds = 0.0
-        self.meter = Meter(self._format.rate, say)
+        self.meter = Meter(self._fmt.rate, say)
         self._end: float | None = None  # when the stored sound ends, by the monotonic clock
         self._cause = ""  # why samples have been lost since then, if any have
         self._resume_at = math.inf  # store nothing while more frames than this are pending
-        self._report_times: deque[float] = deque(maxlen=_GAP_REPORTS_PER_MINUTE)
+        self._reports: deque[float] = deque(maxlen=_REPORTS_PER_MINUTE)
         self._muted = False
         self._date_of = WallClock(source).date_of
-        attributes = {**self._format.attributes, "device": capture.card.name}
-        source.register(
-            name, dtype=self._format.dtype, shape=self._format.shape, attributes=attributes
-        )
+        attributes = {**self._fmt.attributes, "device": capture.card.name}
+        source.register(name, dtype=self._fmt.dtype, shape=self._fmt.shape, attributes=attributes)
 
     @property
     def cut_short(self) -> str:
@@ -114,7 +99,7 @@ class SoundRecorder:
 
     def run(self, stopped: Callable[[], bool]) -> None:
         """Record until the wanted number of samples is stored, or `stopped` is true."""
-        capture, detector = self._capture, GapDetector(self._format.rate)
+        capture, detector = self._capture, GapDetector(self._fmt.rate)
         capture.start()
         while self.samples < self._wanted and not stopped():
             if buffer := capture.get(_POLL_SECONDS):
@@ -147,7 +132,7 @@ class SoundRecorder:
             self._cause = self._cause or timed.cause
             if self._source.pending > self._resume_at:
                 continue
-            values = self._format.values(timed.data)
+            values = self._fmt.values(timed.data)
             values = values[: int(min(len(values), self._wanted - self.samples))]
             try:
                 self._flush(values, timed.start)
@@ -157,13 +142,13 @@ class SoundRecorder:
                 self._report_gap("the queue for the server is full, so sound is being lost")
                 continue
             self._cause, self._resume_at = "", math.inf
-            self._end = timed.start + len(values) / self._format.rate
+            self._end = timed.start + len(values) / self._fmt.rate
             self.samples += len(values)
-            self.meter.take(to_unit_scale(values, self._format.attributes))
+            self.meter.take(to_unit_scale(values, self._fmt.attributes))
 
     def _flush(self, values: np.ndarray, start: float) -> None:
         """Flush samples with their time of arrival, so a delay of this thread shifts nothing."""
-        rate, begins = self._format.rate, self._end is None or bool(self._cause)
+        rate, begins = self._fmt.rate, self._end is None or bool(self._cause)
         first = steady_ns() - round((monotonic() - start) * SECOND)
         arrival: Any = ArrivalTime(first + round((len(values) - 1) / rate * SECOND))
         self._source.flush({self._name: values}, rate=rate, time=arrival, gap=begins)
@@ -182,11 +167,8 @@ class SoundRecorder:
 
     def _report_gap(self, text: str) -> None:
         """Print a message on a gap, unless too many have been printed in the last minute."""
-        if (
-            len(self._report_times) < _GAP_REPORTS_PER_MINUTE
-            or monotonic() - self._report_times[0] > 60
-        ):
-            self._report_times.append(monotonic())
+        if len(self._reports) < _REPORTS_PER_MINUTE or monotonic() - self._reports[0] > 60:
+            self._reports.append(monotonic())
             self._muted = False
             self._say(text)
         elif not self._muted:

@@ -42,25 +42,25 @@ class SoundDecoder:
             dtype, width = _RARE_FLAC.get(self._flac.bits, (dtype, width))
             if file.subtype not in _EXACT_SUBTYPES:
                 self.notes.append(f"Its samples are {file.subtype_info}, and are decoded to int16.")
-            self.sample_format = SampleFormat(file.samplerate, file.channels, dtype, width)
+            self.fmt = SampleFormat(file.samplerate, file.channels, dtype, width)
             self.count: int | None = None if file.frames == _NO_COUNT else file.frames
             self.exported: bool = file.software.partition(" ")[0] == SOFTWARE
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
         """Yield `size` samples at a time, with a column for each of the file's channels."""
-        sample_format, done, md5 = self.sample_format, 0, hashlib.md5(usedforsecurity=False)
-        bits = self._flac.bits or 8 * sample_format.width
+        fmt, done, md5 = self.fmt, 0, hashlib.md5(usedforsecurity=False)
+        bits = self._flac.bits or 8 * fmt.width
         with self._opened() as file:
             while done != self.count:
                 try:
-                    batch = _decode(file, min(size, file.frames - done), sample_format, bits)
+                    batch = _decode(file, min(size, file.frames - done), fmt, bits)
                 except soundfile.LibsndfileError as error:
                     raise self._damaged(f"after {done:,} samples, {_cause(error)}") from None
                 if not len(batch):
                     break
                 done += len(batch)
                 if self._flac.md5:
-                    md5.update(sample_format.packed(batch))
+                    md5.update(fmt.packed(batch))
                 yield batch
             if file.format == "FLAC" and self.count not in (None, done):
                 raise self._damaged(f"it ends after {done:,} of its {self.count:,} samples")
@@ -114,23 +114,23 @@ class SoundDecoder:
 
 
 class _UnseekableFile(soundfile.SoundFile):  # type: ignore[misc]
+    """A sound file that is only ever read forward."""
+
     def seekable(self) -> bool:
         """Stop soundfile from seeking after each read, which fails in FLAC of unknown length."""
         return False
 
 
-def _decode(
-    file: soundfile.SoundFile, count: int, sample_format: SampleFormat, bits: int
-) -> np.ndarray:
+def _decode(file: soundfile.SoundFile, count: int, fmt: SampleFormat, bits: int) -> np.ndarray:
     """Read `count` samples, with the values that the file stores."""
-    read_as = "int16" if sample_format.width == 1 else sample_format.dtype
+    read_as = "int16" if fmt.width == 1 else fmt.dtype
     batch: np.ndarray = file.read(count, read_as, always_2d=True)
     # libsndfile scales narrow integers up to fill the type that it reads them into.
     if spare := 8 * batch.itemsize - bits:
         batch >>= spare
-    if sample_format.dtype == "uint8":
+    if fmt.dtype == "uint8":
         batch += 128
-    return batch.astype(sample_format.dtype, copy=False)
+    return batch.astype(fmt.dtype, copy=False)
 
 
 def _cause(error: soundfile.LibsndfileError) -> str:

@@ -33,7 +33,7 @@ class FlacEncoder(SoundEncoder):
         return _ENCODINGS.get(series[0].dtype, ("int32", 3))
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
-        if not self.sample_format.holds(values):
+        if not self.fmt.holds(values):
             other = "WAV" if values.dtype == np.int32 else "Parquet"
             raise InvalidArgument(
                 f"{self.name!r} has values that need over 24 bits, which FLAC cannot hold:"
@@ -41,36 +41,26 @@ class FlacEncoder(SoundEncoder):
             )
         if values.dtype == np.uint8:
             values = values ^ 0x80  # FLAC has only signed samples, so silence moves from 128 to 0
-        return values.astype(self.sample_format.dtype, copy=False)
+        return values.astype(self.fmt.dtype, copy=False)
 
 
 class FlacWriter:
     """Writes encoded samples, and then the label, to a FLAC file."""
 
-    def __init__(
-        self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
-    ) -> None:
-        if sample_format.columns > _MAX_COLUMNS:
+    def __init__(self, path: Path, name: str, fmt: SampleFormat, tags: Mapping[str, str]) -> None:
+        if fmt.columns > _MAX_COLUMNS:
             raise InvalidArgument(
-                f"{name!r} makes {sample_format.columns:,} channels,"
-                f" and FLAC holds {_MAX_COLUMNS}: use WAV"
+                f"{name!r} makes {fmt.columns:,} channels, and FLAC holds {_MAX_COLUMNS}: use WAV"
             )
         # Each frame's header repeats the rate in 16 bits, as hertz or as tens of them.
-        if sample_format.rate > (65_535 if sample_format.rate % 10 else 655_350):
-            raise InvalidArgument(
-                f"FLAC cannot hold the rate {sample_format.rate} of {name!r}: use WAV"
-            )
+        if fmt.rate > (65_535 if fmt.rate % 10 else 655_350):
+            raise InvalidArgument(f"FLAC cannot hold the rate {fmt.rate} of {name!r}: use WAV")
         self._path, self._name = path, name
-        self._shift = 32 - 8 * sample_format.width
+        self._shift = 32 - 8 * fmt.width
         self._count = 0
         try:
             self._file = soundfile.SoundFile(
-                path,
-                "w",
-                sample_format.rate,
-                sample_format.columns,
-                _SUBTYPES[sample_format.width],
-                format="FLAC",
+                path, "w", fmt.rate, fmt.columns, _SUBTYPES[fmt.width], format="FLAC"
             )
         except soundfile.LibsndfileError as error:
             raise Error(f"cannot write {name!r} as FLAC: {error.error_string}") from None

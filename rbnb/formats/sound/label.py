@@ -52,16 +52,11 @@ class LabelWriter:
         self._runs.write(b"%d %d %d %d\n" % (filler, anchor_of(run), run.first, run.count))
 
     def write(
-        self, file: IO[bytes], series: Sequence[Series], sample_format: SampleFormat, crc32: int
+        self, file: IO[bytes], series: Sequence[Series], fmt: SampleFormat, crc32: int
     ) -> None:
         """Write the whole label: the line of JSON, and then the runs."""
         channels = {each.name: _fields(channel_of(each)) for each in series}
-        head = {
-            "version": _VERSION,
-            "form": sample_format._asdict(),
-            "crc32": crc32,
-            "channels": channels,
-        }
+        head = {"version": _VERSION, "form": fmt._asdict(), "crc32": crc32, "channels": channels}
         file.write(gzip.compress(json.dumps(head).encode() + b"\n", mtime=0))
         self._runs.close()
         self._compressed.seek(0)
@@ -86,10 +81,10 @@ class SoundLabel:
                 head = json.loads(file.readline(_MAX_HEAD_BYTES))
             if head["version"] != _VERSION:
                 raise UnusableLabel(f"they are in version {head['version']!r} of the format")
-            self.sample_format, self.crc32 = SampleFormat(**head["form"]), head["crc32"]
+            self.fmt, self.crc32 = SampleFormat(**head["form"]), head["crc32"]
             channels = {name: _channel(name, each) for name, each in head["channels"].items()}
             self.names, self.channel = list(channels), _merged(channels)
-            if math.prod(self.channel.type.shape) != self.sample_format.columns:
+            if math.prod(self.channel.type.shape) != self.fmt.columns:
                 raise ValueError
             self.first_time = self._check_runs()
         except (
@@ -100,7 +95,7 @@ class SoundLabel:
 
     def runs(self) -> Iterator[tuple[int, Run]]:
         """Yield each run, after the number of samples of filler that come before it."""
-        rate = Fraction(self.sample_format.rate)
+        rate = Fraction(self.fmt.rate)
         with self._open() as file:
             file.readline(_MAX_HEAD_BYTES)
             while line := file.readline(_MAX_RUN_BYTES):

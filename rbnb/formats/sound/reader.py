@@ -1,16 +1,25 @@
-"""Reads a WAV or FLAC file for import. A file that rbnb exported regains its times and metadata."""
+"""Reads a WAV or FLAC file for import. A file that rbnb exported regains its times and metadata.
 
+Samples keep their stored values. Uncompressed WAV is read directly, with no library, and all else
+goes through `decoder`.
+"""
+
+import re
+import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
+from rbnb.formats.libraries import require_soundfile
 from rbnb.formats.recording import FRAME_BYTES
-from rbnb.formats.sound.label import SoundLabel, UnusableLabel
-from rbnb.formats.sound.sound_file import SoundFile
+from rbnb.formats.sound.flac_blocks import FlacBlocks
+from rbnb.formats.sound.label import SOFTWARE, SoundLabel, UnusableLabel
+from rbnb.formats.sound.samples import SampleFormat
+from rbnb.formats.sound.wav_chunks import FLOAT, PCM, WavChunks
 from rbnb.model.channel import MAX_RUNS, Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series
@@ -22,6 +31,15 @@ CHANNEL = "audio"
 _NAMES_SHOWN = 8
 _CHANGED = "Its samples were changed after the export. Its times still fit them, and are kept."
 
+_EXTENSIBLE = 0xFFFE
+_PLAIN_DTYPES = {
+    (PCM, 1): "uint8",
+    (PCM, 2): "int16",
+    **{(PCM, width): "int32" if width <= 4 else "int64" for width in range(3, 9)},
+    (FLOAT, 4): "float32",
+    (FLOAT, 8): "float64",
+}
+
 
 class SoundRecording:
     """A sound file as a `Recording`, with the one channel `audio`."""
@@ -32,10 +50,8 @@ class SoundRecording:
         if file.count == 0:
             raise self._empty()
         self.notes = file.notes
-        sample_format = file.sample_format
-        channel = Channel(
-            sample_format.dtype, () if sample_format.columns == 1 else (sample_format.columns,)
-        )
+        fmt = file.fmt
+        channel = Channel(fmt.dtype, () if fmt.columns == 1 else (fmt.columns,))
         self._size = max(FRAME_BYTES // channel.type.nbytes, 1)
         try:
             self._label = label = self._fitting_label()
@@ -43,7 +59,7 @@ class SoundRecording:
             self._label = label = None
             self.notes.append(f"rbnb exported it with times, which cannot be used: {reason}.")
         self.dated = label is not None
-        bits = 8 * sample_format.width
+        bits = 8 * fmt.width
         if label:
             channel, bits = label.channel, 32  # the label's own attributes say if it is 24 bits
             self.notes.extend(_notes_on(label))
@@ -53,7 +69,7 @@ class SoundRecording:
         self._channel = channel
 
     def frames(self) -> Iterator[Mapping[str, Series]]:
-        endless = Run(0, Fraction(self._file.sample_format.rate), 0, 2**62)
+        endless = Run(0, Fraction(self._file.fmt.rate), 0, 2**62)
         runs = self._label.runs() if self._label else iter([(0, endless)])
         dtype, shape = self._channel.type
         empty = True
@@ -87,10 +103,10 @@ class SoundRecording:
                 raise UnusableLabel("they were lost when the file was edited or cut off")
             return None
         label = SoundLabel(file.label)
-        fits = (label.sample_format, label.count) == (file.sample_format, file.count)
+        fits = (label.fmt, label.count) == (file.fmt, file.count)
         # Removing filler, or converting back to another type, would destroy what an edit has added.
         # So the samples must then be unchanged.
-        if fits and (label.filler or label.channel.dtype != file.sample_format.dtype):
+        if fits and (label.filler or label.channel.dtype != file.fmt.dtype):
             crc32 = 0
             for batch in file.batches(self._size):
                 crc32 = zlib.crc32(batch.data, crc32)
@@ -98,7 +114,7 @@ class SoundRecording:
         if not fits:
             raise UnusableLabel(
                 f"it was edited or resampled since, when it had {label.count:,} samples at"
-                f" {label.sample_format.rate} Hz from {format_time(label.first_time)}"
+                f" {label.fmt.rate} Hz from {format_time(label.first_time)}"
             )
         return label
 
@@ -137,3 +153,77 @@ def _notes_on(label: SoundLabel) -> Iterator[str]:
         yield "Their own names, units and descriptions are too long for one channel to keep."
     if label.filler:
         yield f"The samples that filled its gaps, {label.filler:,} in all, are left out."
+
+
+class SoundFile:
+    """A sound file's format, label and samples. Its kind is found from its content, not its name.
+
+    `exported` is true if its tags name rbnb as the software that wrote it.
+    """
+
+    fmt: SampleFormat
+    count: int | None  # None if the header does not give the number of samples
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with path.open("rb") as file:
+            self._wav, self._flac = WavChunks(file), FlacBlocks(file)
+        self.label = self._wav.label or self._flac.label
+        self.notes = [*self._wav.notes]
+        software = b"ISFT.{4}" + SOFTWARE.encode() + b"\0"
+        self.exported = bool(re.search(software, self._wav.tags, re.DOTALL))
+        # Yields the given number of samples at a time, with a column for each channel.
+        self.batches: Callable[[int], Iterator[np.ndarray]] = self._plain_batches
+        if not self._read_plain_format():
+            self._read_coded_format()
+        if made := re.match(
+            rb"(\d{4}).(\d\d).(\d\d)(\d\d).(\d\d).(\d\d)", self._wav.broadcast[320:]
+        ):
+            text = b"%s-%s-%s %s:%s:%s" % made.groups()
+            self.notes.append(
+                f"Its Broadcast WAV time, {text.decode()}, has no zone and is not used."
+            )
+
+    def _read_plain_format(self) -> bool:
+        """Take the format from the header if this is uncompressed WAV, and return whether it is."""
+        chunks = self._wav
+        if not chunks.start or len(chunks.format) < 16:
+            return False
+        tag, columns, rate, _, row, bits = struct.unpack_from(
+            chunks.order + "HHIIHH", chunks.format
+        )
+        width = -(-bits // 8)
+        if tag == _EXTENSIBLE and len(chunks.format) >= 28:
+            # The real tag starts a GUID, where big-endian writers give it 16 bits or 32.
+            valid, *halves = struct.unpack_from(chunks.order + "H4xHH", chunks.format, 18)
+            tag, bits = max(halves), valid or bits
+        dtype = _PLAIN_DTYPES.get((tag, width))
+        if not (dtype and rate and columns and row == columns * width):
+            return False
+        self.fmt, self.count = (SampleFormat(rate, columns, dtype, width), chunks.nbytes // row)
+        if bits < 8 * width:
+            self.notes.append(
+                f"Its samples have {bits} valid bits in {8 * width}, and are kept as stored,"
+                f" so in steps of {1 << 8 * width - bits:,}."
+            )
+        return True
+
+    def _plain_batches(self, size: int) -> Iterator[np.ndarray]:
+        assert self.count is not None
+        row = self.fmt.columns * self.fmt.width
+        with self._path.open("rb") as file:
+            file.seek(self._wav.start)
+            for done in range(0, self.count, size):
+                wanted = min(size, self.count - done) * row
+                if len(data := file.read(wanted)) < wanted:
+                    raise InvalidArgument(f"{self._path} became shorter while it was read")
+                yield self.fmt.unpacked(data, big_endian=self._wav.order == ">")
+
+    def _read_coded_format(self) -> None:
+        require_soundfile(f"{self._path} is not a plain WAV file, and decoding it")
+        from rbnb.formats.sound.decoder import SoundDecoder
+
+        decoder = SoundDecoder(self._path, self._wav, self._flac)
+        self.fmt, self.count, self.batches = (decoder.fmt, decoder.count, decoder.batches)
+        self.notes += decoder.notes
+        self.exported |= decoder.exported

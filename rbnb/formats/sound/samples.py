@@ -52,7 +52,7 @@ class SoundEncoder:
 
     def __init__(self) -> None:
         self.name = ""
-        self.sample_format = SampleFormat(0, 0, "", 0)
+        self.fmt = SampleFormat(0, 0, "", 0)
         self.gaps = 0
         self.first_gap = ""  # the time at which the first gap ends
         self._last = Timing()
@@ -64,10 +64,10 @@ class SoundEncoder:
             return None
         head, (dtype, width) = series[0], self._encoding(series)
         rate = self._rate(series)
-        if self.sample_format.rate not in (0, rate):
+        if self.fmt.rate not in (0, rate):
             raise InvalidArgument(f"{head.name!r} changes its rate, and {self.FORMAT} has just one")
         values = np.column_stack([each.values.reshape(len(each), -1) for each in series])
-        self.name, self.sample_format = head.name, SampleFormat(rate, values.shape[1], dtype, width)
+        self.name, self.fmt = head.name, SampleFormat(rate, values.shape[1], dtype, width)
         timing = timing_of(head)
         joined = Timing.join([self._last, timing])
         if gaps := joined.gaps():
@@ -77,7 +77,7 @@ class SoundEncoder:
         return self._stored(np.ascontiguousarray(values))
 
     def require_samples(self) -> None:
-        if not self.sample_format.rate:
+        if not self.fmt.rate:
             raise InvalidArgument(f"the window has no samples to write as {self.FORMAT}")
 
     def _encoding(self, series: Sequence[Series]) -> tuple[str, int]:

@@ -31,6 +31,8 @@ def chunk(name: bytes, body: bytes, order: str = "<") -> bytes:
 
 
 class _RiffChunk(NamedTuple):
+    """A chunk's name, and where its body lies in the file."""
+
     name: bytes
     start: int
     size: int

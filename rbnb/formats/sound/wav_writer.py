@@ -14,16 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from rbnb.formats.sound import wav_chunks
 from rbnb.formats.sound.samples import SampleFormat, SoundEncoder
-from rbnb.formats.sound.wav_chunks import (
-    FLOAT,
-    LABEL_CHUNK,
-    LABEL_LIST,
-    PCM,
-    UNKNOWN_SIZE,
-    chunk,
-    head,
-)
+from rbnb.formats.sound.wav_chunks import FLOAT, LABEL_CHUNK, LABEL_LIST, PCM, chunk, head
 from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.series import Series, channel_of, timing_of
@@ -78,7 +71,7 @@ class WavEncoder(SoundEncoder):
         return dtype, 3 if narrow else _WIDTHS[dtype]
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
-        if not self.sample_format.holds(values):
+        if not self.fmt.holds(values):
             raise InvalidArgument(f"{self.name!r} has the attribute bits=24, but larger values")
         return values
 
@@ -92,7 +85,7 @@ class WavStream(WavEncoder):
     nbytes = 0
 
     def _stored(self, values: np.ndarray) -> np.ndarray:
-        self.nbytes += values.size * self.sample_format.width
+        self.nbytes += values.size * self.fmt.width
         if self.nbytes > _MAX_WAV_BYTES:
             raise InvalidArgument("a WAV file holds at most 4 GiB: choose a shorter window")
         return super()._stored(values)
@@ -100,13 +93,13 @@ class WavStream(WavEncoder):
     def header(self) -> bytes:
         """Return the header for all the samples that `take` has seen."""
         self.require_samples()
-        count = self.nbytes // (self.sample_format.columns * self.sample_format.width)
-        body = b"WAVE" + _format(self.name, self.sample_format, count) + head(b"data", self.nbytes)
+        count = self.nbytes // (self.fmt.columns * self.fmt.width)
+        body = b"WAVE" + _format(self.name, self.fmt, count) + head(b"data", self.nbytes)
         return head(b"RIFF", len(body) + self.nbytes + self.nbytes % 2) + body
 
     def encoded(self, values: np.ndarray) -> bytes:
         """Return a result of `take` as the bytes that follow the header."""
-        return self.sample_format.packed(values)
+        return self.fmt.packed(values)
 
 
 class WavWriter:
@@ -116,15 +109,13 @@ class WavWriter:
     headers have the same length.
     """
 
-    def __init__(
-        self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
-    ) -> None:
-        if sample_format.columns > _MAX_COLUMNS:
+    def __init__(self, path: Path, name: str, fmt: SampleFormat, tags: Mapping[str, str]) -> None:
+        if fmt.columns > _MAX_COLUMNS:
             raise InvalidArgument(
-                f"cannot write {name!r} as WAV: it has {sample_format.columns:,} channels,"
+                f"cannot write {name!r} as WAV: it has {fmt.columns:,} channels,"
                 f" and programs open at most {_MAX_COLUMNS:,}; use Parquet or NPZ"
             )
-        self._sample_format = sample_format
+        self._fmt = fmt
         self._name = name
         texts = [chunk(_TAGS[tag], text.encode() + b"\0") for tag, text in tags.items()]
         self._tags = chunk(b"LIST", b"".join([b"INFO", *texts]))
@@ -134,7 +125,7 @@ class WavWriter:
         self._file.write(header)
 
     def write(self, values: np.ndarray) -> None:
-        self._nbytes += self._file.write(self._sample_format.packed(values))
+        self._nbytes += self._file.write(self._fmt.packed(values))
 
     def finish(self, label: IO[bytes]) -> None:
         file, size = self._file, label.seek(0, os.SEEK_END)
@@ -152,34 +143,25 @@ class WavWriter:
 
     def _header(self, file_bytes: int) -> bytes:
         whole, data = max(file_bytes - 8, 0), self._nbytes
-        count = data // (self._sample_format.columns * self._sample_format.width)
+        count = data // (self._fmt.columns * self._fmt.width)
         if whole > _MAX_WAV_BYTES:
             kind, sizes = b"RF64", chunk(b"ds64", struct.pack("<QQQI", whole, data, count, 0))
-            whole = data = count = UNKNOWN_SIZE
+            whole = data = count = wav_chunks.UNKNOWN_SIZE
         else:
             kind, sizes = b"RIFF", chunk(b"JUNK", bytes(28))
-        fmt = _format(self._name, self._sample_format, count)
-        return head(kind, whole) + b"WAVE" + sizes + fmt + self._tags + head(b"data", data)
+        chunks = _format(self._name, self._fmt, count)
+        return head(kind, whole) + b"WAVE" + sizes + chunks + self._tags + head(b"data", data)
 
 
-def _format(name: str, sample_format: SampleFormat, count: int) -> bytes:
+def _format(name: str, fmt: SampleFormat, count: int) -> bytes:
     """Return the `fmt ` chunk and, for floats, the `fact` chunk for `count` samples.
 
     The extensible format is never used, since Python 3.11's `wave` cannot read it.
     """
-    tag, row = (
-        FLOAT if sample_format.dtype.startswith("float") else PCM,
-        sample_format.width * sample_format.columns,
-    )
+    tag, row = (FLOAT if fmt.dtype.startswith("float") else PCM, fmt.width * fmt.columns)
     try:
         body = struct.pack(
-            "<HHIIHH",
-            tag,
-            sample_format.columns,
-            sample_format.rate,
-            sample_format.rate * row,
-            row,
-            8 * sample_format.width,
+            "<HHIIHH", tag, fmt.columns, fmt.rate, fmt.rate * row, row, 8 * fmt.width
         )
     except struct.error:
         raise InvalidArgument(f"WAV cannot hold the rate and shape of {name!r}") from None

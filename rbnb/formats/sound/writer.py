@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import IO, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,20 +20,12 @@ from rbnb.model.series import Series, timing_of
 from rbnb.model.times import SECOND, format_time
 from rbnb.model.timing import Run, Timing, time_in
 
+if TYPE_CHECKING:
+    from rbnb.formats.sound.flac_writer import FlacWriter
+
 _MAX_FILLER_BYTES = 4 << 30  # so that a gap of a year does not fill the disk
 _FILLER_VALUES = 1 << 18  # written at a time
 _TAG_LETTERS = 480  # libsndfile ignores a tag of 2 KiB or more
-
-
-class _SoundWriter(Protocol):
-    """What `WavWriter` and `FlacWriter` have in common."""
-
-    def __init__(
-        self, path: Path, name: str, sample_format: SampleFormat, tags: Mapping[str, str]
-    ) -> None: ...
-    def write(self, values: np.ndarray) -> None: ...
-    def finish(self, label: IO[bytes]) -> None: ...
-    def close(self) -> None: ...
 
 
 def write_sound(
@@ -51,11 +43,11 @@ def write_sound(
     assert first
     series = list(first[0].values())
     with (
-        closing(writer(path, encoder.name, encoder.sample_format, _tags(series))) as file,
+        closing(writer(path, encoder.name, encoder.fmt, _tags(series))) as file,
         closing(LabelWriter()) as label,
         tempfile.SpooledTemporaryFile(1 << 20) as finished,
     ):
-        runs = _RunWriter(file, label, encoder.sample_format, fill=gaps == "fill")
+        runs = _RunWriter(file, label, encoder.fmt, fill=gaps == "fill")
         for chunk, values in chain([first], taken):
             if encoder.gaps and gaps == "refuse":
                 raise InvalidArgument(
@@ -65,7 +57,7 @@ def write_sound(
                 )
             runs.add(timing_of(chunk[next(iter(chunk))]), values)
         runs.end_run()
-        label.write(finished, series, encoder.sample_format, runs.crc32)
+        label.write(finished, series, encoder.fmt, runs.crc32)
         file.finish(finished)
     if encoder.gaps and gaps is None:
         warnings.warn(
@@ -77,7 +69,7 @@ def write_sound(
         )
 
 
-def _parts_for(kind: str) -> tuple[SoundEncoder, type[_SoundWriter]]:
+def _parts_for(kind: str) -> "tuple[SoundEncoder, type[WavWriter | FlacWriter]]":
     if kind == "wav":
         return WavEncoder(), WavWriter
     from rbnb.formats.sound.flac_writer import FlacEncoder, FlacWriter  # it loads libsndfile
@@ -89,9 +81,9 @@ class _RunWriter:
     """Writes samples and filler to the file, and records each run in the label."""
 
     def __init__(
-        self, file: _SoundWriter, label: LabelWriter, sample_format: SampleFormat, fill: bool
+        self, file: "WavWriter | FlacWriter", label: LabelWriter, fmt: SampleFormat, fill: bool
     ) -> None:
-        self._file, self._label, self._sample_format, self._fill = file, label, sample_format, fill
+        self._file, self._label, self._fmt, self._fill = file, label, fmt, fill
         self._run: Run | None = None  # the newest run, which the next chunk may continue
         self._filler = 0  # samples of filler before that run
         self._filled_bytes = 0
@@ -125,7 +117,7 @@ class _RunWriter:
             self.crc32 = zlib.crc32(values.data, self.crc32)
 
     def _write_filler(self, count: int, until: int) -> None:
-        _, columns, dtype, width = self._sample_format
+        _, columns, dtype, width = self._fmt
         self._filled_bytes += count * columns * width
         if self._filled_bytes > _MAX_FILLER_BYTES:
             raise InvalidArgument(

@@ -102,15 +102,6 @@ def concat_cells(*columns: np.ndarray | bytes) -> np.ndarray:
     return cells
 
 
-def spread_rows(cells: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
-    """Return a column of `length` rows, with these cells in `rows` and the other cells empty."""
-    if len(rows) == length:
-        return cells
-    column = np.zeros((length, *cells.shape[1:]), np.uint8)
-    column[rows] = cells
-    return column
-
-
 def to_bytes(cells: np.ndarray, deferred: Sequence[AlignedSamples] = ()) -> bytes:
     """Join all cells, drop their padding, and replace each `PLACEHOLDER`.
 

@@ -9,20 +9,14 @@ from typing import BinaryIO
 import numpy as np
 
 from rbnb.formats.formula_escape import escape_formula
-from rbnb.formats.table_writers.cell_text import (
-    PLACEHOLDER,
-    concat_cells,
-    format_arrays,
-    format_numbers,
-    format_times,
-    spread_rows,
-    to_bytes,
-)
+from rbnb.formats.table_writers import cell_text
+from rbnb.formats.table_writers.cell_text import PLACEHOLDER, concat_cells
 from rbnb.formats.table_writers.row_alignment import (
     AlignedSamples,
     labels_of,
     row_batches,
     split_chunks,
+    spread_rows,
 )
 from rbnb.model.series import Series
 
@@ -76,9 +70,11 @@ def _units(chunk: Mapping[str, Series], escape: Callable[[str], str]) -> str:
 
 def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str]) -> Iterator[bytes]:
     for times, parts in row_batches(list(chunk.values()), cells):
-        columns: list[np.ndarray | bytes] = [format_times(times)]
+        columns: list[np.ndarray | bytes] = [cell_text.format_times(times)]
         deferred = []
-        formatted = format_arrays([part.values for part in parts], format_numbers)
+        formatted = cell_text.format_arrays(
+            [part.values for part in parts], cell_text.format_numbers
+        )
         for (rows, values), texts in zip(parts, formatted, strict=True):
             if not len(rows):
                 columns.append(b"," * math.prod(values.shape[1:]))
@@ -93,7 +89,7 @@ def _rows(chunk: Mapping[str, Series], cells: int, escape: Callable[[str], str])
                 columns += [b",", texts]
             else:
                 columns.append(concat_cells(b",", texts).reshape(len(times), -1))
-        yield to_bytes(concat_cells(*columns, b"\r\n"), deferred)
+        yield cell_text.to_bytes(concat_cells(*columns, b"\r\n"), deferred)
 
 
 def _text(sample: str | bytes, escape: Callable[[str], str]) -> bytes:

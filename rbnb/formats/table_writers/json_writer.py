@@ -10,17 +10,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from rbnb.formats.table_writers.cell_text import (
-    PLACEHOLDER,
-    as_cells,
-    concat_cells,
-    format_arrays,
-    format_numbers,
-    format_times,
+from rbnb.formats.table_writers import cell_text
+from rbnb.formats.table_writers.cell_text import PLACEHOLDER, as_cells, concat_cells
+from rbnb.formats.table_writers.row_alignment import (
+    AlignedSamples,
+    row_batches,
+    split_chunks,
     spread_rows,
-    to_bytes,
 )
-from rbnb.formats.table_writers.row_alignment import AlignedSamples, row_batches, split_chunks
 from rbnb.model.samples import EXACT_IN_FLOAT64
 from rbnb.model.series import Series
 
@@ -47,9 +44,9 @@ def _rows(
 ) -> Iterator[bytes]:
     keys = [f",{escape(_quoted(name))}:".encode() for name in chunk]
     for times, parts in row_batches(list(chunk.values()), cells, nested=True):
-        columns: list[np.ndarray | bytes] = [b'{"time":"', format_times(times), b'"']
+        columns: list[np.ndarray | bytes] = [b'{"time":"', cell_text.format_times(times), b'"']
         deferred = []
-        formatted = format_arrays([_paired(part.values) for part in parts], _numbers)
+        formatted = cell_text.format_arrays([_paired(part.values) for part in parts], _numbers)
         for key, (rows, values), texts in zip(keys, parts, formatted, strict=True):
             if not len(rows):
                 continue
@@ -62,12 +59,14 @@ def _rows(
                 columns.append(spread_rows(concat_cells(key, texts), rows, len(times)))
                 continue
             else:
-                samples = to_bytes(concat_cells(_lists(texts), PLACEHOLDER)).split(PLACEHOLDER)[:-1]
+                samples = cell_text.to_bytes(concat_cells(_lists(texts), PLACEHOLDER)).split(
+                    PLACEHOLDER
+                )[:-1]
             deferred.append(AlignedSamples(rows, np.array(samples, object)))
             columns.append(
                 spread_rows(as_cells(np.full(len(rows), key + PLACEHOLDER)), rows, len(times))
             )
-        yield to_bytes(concat_cells(*columns, end), deferred)
+        yield cell_text.to_bytes(concat_cells(*columns, end), deferred)
 
 
 def _paired(values: np.ndarray) -> np.ndarray:
@@ -87,7 +86,7 @@ def _numbers(values: np.ndarray) -> np.ndarray:
     """Format numbers for JSON. NaN is null, and infinities and very large integers are quoted."""
     if values.dtype.kind == "b":
         return as_cells(np.where(values, b"true", b"false"))
-    texts = format_numbers(values)
+    texts = cell_text.format_numbers(values)
     if values.dtype.kind == "f":
         if (odd := ~np.isfinite(values)).any():
             texts = concat_cells(texts, bytes(max(_NOT_FINITE.itemsize - texts.shape[1], 0)))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from fractions import Fraction
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,7 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rbnb.formats.metadata import metadata_of
-from rbnb.formats.table_writers.row_alignment import AlignedSamples, row_batches, split_chunks
+from rbnb.formats.table_writers.row_alignment import (
+    AlignedSamples,
+    row_batches,
+    split_chunks,
+    spread_rows,
+)
 from rbnb.model.column import bounds_of
 from rbnb.model.series import Series, timing_of
 from rbnb.model.timing import Run
@@ -107,14 +113,7 @@ def _column(part: AlignedSamples, dtype: str, length: int) -> Any:
     rows, values = part
     kind = _element(dtype)
 
-    def spread(each: np.ndarray) -> np.ndarray:
-        """Put these values in the rows that have a sample, and zero in the others."""
-        if len(rows) == length:
-            return each
-        column = np.zeros(length, each.dtype)
-        column[rows] = each
-        return column
-
+    spread = partial(spread_rows, rows=rows, length=length)
     valid = None if len(rows) == length else spread(np.ones(len(rows), bool))
     if values.dtype.kind == "O":
         samples = [each.encode() for each in values] if dtype == "text" else values.tolist()

@@ -70,6 +70,15 @@ def row_batches(
         start = stop
 
 
+def spread_rows(values: np.ndarray, rows: Int64s, length: int) -> np.ndarray:
+    """Return a column of `length` rows, with these values in `rows` and zeros in the others."""
+    if len(rows) == length:
+        return values
+    column = np.zeros((length, *values.shape[1:]), values.dtype)
+    column[rows] = values
+    return column
+
+
 def split_chunks(chunks: Iterable[Mapping[str, Series]]) -> Iterator[Mapping[str, Series]]:
     """Split large chunks by time, so that each can be joined in bounded memory.
 

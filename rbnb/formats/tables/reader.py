@@ -94,9 +94,8 @@ class TableRecording:
             {at: each for at, each in columns.items() if isinstance(each, ValueColumn)}
         )
         if empty := [repr(name) for at, name in self._names.items() if at not in self._filled]:
-            shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + ", …" * (
-                len(empty) > _MAX_NAMES_IN_NOTE
-            )
+            more = ", …" * (len(empty) > _MAX_NAMES_IN_NOTE)
+            shown = ", ".join(empty[:_MAX_NAMES_IN_NOTE]) + more
             verb = f"Columns {shown} have" if len(empty) > 1 else f"Column {shown} has"
             notes.append(f"{verb} no values.")
         return notes + self._naming_notes

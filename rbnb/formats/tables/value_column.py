@@ -28,6 +28,7 @@ _BOOLS = pa.array(["true", "false"])
 _INTEGER = r"^[+-]?[0-9]{1,30}$"
 _LOW_MARKERS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -6999, -7999)
 _HIGH_MARKERS = (999, 999.9, 999.99, 9999, 9999.9, 99999)
+_USUAL_MARKERS = _LOW_MARKERS + _HIGH_MARKERS
 
 
 class ValueColumn:
@@ -43,7 +44,9 @@ class ValueColumn:
         self.needs_reread = False
         self._dtype = "float64"
         self._trim = trim
-        self.set_missing_markers(missing)
+        self.markers = list(missing)
+        self._markers = pa.array(["", *missing])
+        self._marker_values = numeric_markers(missing)
         self._plain = True  # all cells so far have converted without `_tidy`
         self.has_numbers = self._has_fractions = False
         self._first_text: tuple[int, str] | None = None
@@ -75,11 +78,6 @@ class ValueColumn:
         """Start from the dtype of the ring's channel, which the cells alone might not show."""
         if dtype in ("text", "int64", "uint64"):
             self._dtype = dtype
-
-    def set_missing_markers(self, missing: Sequence[str]) -> None:
-        self.markers = list(missing)
-        self._markers = pa.array(["", *missing])
-        self._marker_values = numeric_markers(missing)
 
     def notes(self, name: str) -> list[str]:
         if self._first_text and self.has_numbers:
@@ -213,9 +211,8 @@ class ValueColumn:
         cells = pc.if_else(pc.is_in(cells, self._markers), None, cells)
         coded = cells.dictionary_encode()  # a logger's texts repeat
         texts = coded.dictionary.to_numpy(zero_copy_only=False)
-        for at in np.flatnonzero(
-            to_mask(pc.starts_with(coded.dictionary, "'")) & self._formulas_escaped
-        ):
+        escaped = to_mask(pc.starts_with(coded.dictionary, "'")) & self._formulas_escaped
+        for at in np.flatnonzero(escaped):
             texts[at] = unescape_formula(texts[at])
         present, codes = samples_of(coded.indices)
         return Samples(present, texts[codes])
@@ -237,7 +234,7 @@ def notes_on_likely_markers(columns: Mapping[str, ValueColumn]) -> list[str]:
         f"Column {first!r}{f' and {len(others)} more have' if others else ' has'} {mark:g};"
         f" if that marks a missing number, give --missing={mark:g}."
         for mark, (first, *others) in names.items()
-        if mark in _LOW_MARKERS + _HIGH_MARKERS or len(others) > 1
+        if mark in _USUAL_MARKERS or len(others) > 1
     ]
 
 
@@ -259,11 +256,7 @@ def numeric_markers(missing: Sequence[str]) -> list[float]:
 
 def is_missing_marker(number: str, missing: Sequence[str]) -> bool:
     """Whether this number is one of the given markers, or one that loggers often use."""
-    return numeric_markers([number])[0] in (
-        *_LOW_MARKERS,
-        *_HIGH_MARKERS,
-        *numeric_markers(missing),
-    )
+    return numeric_markers([number])[0] in (*_USUAL_MARKERS, *numeric_markers(missing))
 
 
 def drop_markers(samples: Samples, marks: Sequence[float]) -> Samples:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rbnb
-from rbnb.formats.tables import parquet, parquet_batches
+from rbnb.formats.tables import parquet
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.reader import TableRecording
 from rbnb.formats.tables.text import json_lines
@@ -21,9 +21,9 @@ LIMIT = 2 << 20
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(parquet_batches, "MAX_WHOLE_BYTES", LIMIT)
-    monkeypatch.setattr(parquet_batches, "_MAX_BATCH_BYTES", LIMIT)
-    monkeypatch.setattr(parquet_batches, "_MAX_SLICE_BYTES", LIMIT)
+    monkeypatch.setattr(parquet, "MAX_WHOLE_BYTES", LIMIT)
+    monkeypatch.setattr(parquet, "_MAX_BATCH_BYTES", LIMIT)
+    monkeypatch.setattr(parquet, "_MAX_SLICE_BYTES", LIMIT)
 
 
 def written(folder, column, metadata=None, **options):

@@ -17,8 +17,7 @@ from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.stray_lines import StrayLines, filled_cells
 from rbnb.formats.tables.table import BadLine, TableRows
 from rbnb.formats.tables.text.arrow_splitter import ArrowSplitter, Marks
-from rbnb.formats.tables.text.layout import TextLayout, find_layout
-from rbnb.formats.tables.text.line_kinds import split
+from rbnb.formats.tables.text.layout import TextLayout, find_layout, split
 from rbnb.formats.tables.text.logger_formats import apply_logger_format
 from rbnb.formats.tables.text.text_file import HALF_A_CHARACTER, MAX_LINE, TextFile, lines_in
 from rbnb.formats.tables.value_column import ValueColumn, is_missing_marker
@@ -124,7 +123,8 @@ class DelimitedTable:
             try:
                 cells = next(reader)
             except csv.Error as error:
-                if "end of data" in str(error) and self._wait(lines[number - before - 1 :], last):
+                if "end of data" in str(error):
+                    self._hold_open_quote(lines[number - before - 1 :], last)
                     break
                 self._line = before + reader.line_num
                 self._strays.add(number, [lines[number - before - 1]], f"bad quotes: {error}")
@@ -145,17 +145,13 @@ class DelimitedTable:
         columns = (pa.array([cell or None for cell in each], pa.string()) for each in zip(*rows))  # noqa: B905
         return TableRows(np.array(numbers, np.int64), dict(enumerate(columns)))
 
-    def _wait(self, lines: list[str], last: bool) -> bool:
-        """Keep lines that end inside quotes for the next chunk, or refuse them.
-
-        Always returns true.
-        """
+    def _hold_open_quote(self, lines: list[str], last: bool) -> None:
+        """Keep lines that end inside quotes for the next chunk, or refuse them."""
         self._waiting = "".join(lines)
         if last and len(lines) == 1:
             self._strays.cut_off(self._line + 1)
         elif last or len(self._waiting) > MAX_LINE:
             raise BadLine(self._line + 1, "a quote opens here, and never closes")
-        return True
 
     def _is_cut(self, cells: list[str], short: bool) -> bool:
         """Whether the last line clearly lacks cells, or ends within a number or a character."""

@@ -45,8 +45,8 @@ class JsonColumn(ValueColumn):
 
     _formulas_escaped = False
 
-    def __init__(self) -> None:
-        super().__init__((), point_is_decimal=True, trim=False)
+    def __init__(self, missing: Sequence[str]) -> None:
+        super().__init__(missing, point_is_decimal=True, trim=False)
         self._shape: tuple[int, ...] | None = None
         self._nulls = False
 
@@ -76,10 +76,8 @@ class JsonColumn(ValueColumn):
                 raise BadLine(line, "an array is empty or uneven: choose other fields by --columns")
             items = [item for each in items for item in each]
         if self._shape is None:
-            self._shape, self.needs_reread = (
-                tuple(shape),
-                self.needs_reread or bool(shape and self._nulls),
-            )
+            self._shape = tuple(shape)
+            self.needs_reread |= bool(shape and self._nulls)
         if self._shape != tuple(shape):
             raise BadLine(line, f"a value has the shape {tuple(shape)}, and others {self._shape}")
         if shape and not all(map(_is_element, items)):
@@ -131,8 +129,7 @@ class JsonTable:
         return self._file.has_only_grown()
 
     def column(self, index: int, missing: Sequence[str]) -> JsonColumn:
-        self._columns[index] = column = JsonColumn()
-        column.set_missing_markers(missing)
+        self._columns[index] = column = JsonColumn(missing)
         return column
 
     def chunks(self, *, resume: bool = False) -> Iterator[TableRows]:

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 
-from rbnb.formats.tables.text.layout import TextLayout
-from rbnb.formats.tables.text.line_kinds import SplitLine
+from rbnb.formats.tables.text.layout import SplitLine, TextLayout
 
 _HOBO_LABEL = re.compile(
     r"(?P<name>.*?)(?:,\s*\(?(?P<unit>.*?)\)?)?(?:\s*\((?P<ids>(?:LGR|SEN) S/N.*)\))?"
@@ -61,10 +60,8 @@ def _hobo(layout: TextLayout) -> None:
     uses = Counter(each["name"] for each in parts if each)
     for heading, found in zip(layout.headings, parts, strict=True):
         assert found
-        heading.name, heading.unit = (
-            found["name"],
-            found["unit"] or (None if found["ids"] else heading.unit),
-        )
+        heading.name = found["name"]
+        heading.unit = found["unit"] or (None if found["ids"] else heading.unit)
         if uses[heading.name] > 1 and found["ids"]:
             heading.name += " " + found["ids"].rpartition(":")[2].strip()
         heading.description = heading.label

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from rbnb.formats.tables.hints import Hints
 from rbnb.formats.tables.table import BadLine, RowTimes
-from rbnb.formats.tables.times.date_parser import DateParser, ParsedDates
-from rbnb.formats.tables.times.date_patterns import ORDERS
+from rbnb.formats.tables.times.date_parser import ORDERS, DateParser, ParsedDates
 from rbnb.formats.tables.times.zones import wall_clock
 from rbnb.model.times import DAY, HOUR, MAX_TIME, MIN_TIME, Int64s
 

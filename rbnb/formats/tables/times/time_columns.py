@@ -120,7 +120,7 @@ def _is_plain_part(label: str) -> bool:
 
 
 def _has(cell: str, fields: str) -> bool:
-    """Whether a cell is a date or time with any of these fields, which `date_patterns` names."""
+    """Whether a cell is a date or time with any of these fields, as `date_parser` names them."""
     found = _usual_dates().match(cell) if looks_like_date(cell) else None
     return bool(found and any(map(found.groupdict().get, fields)))
 
@@ -129,12 +129,8 @@ def _with_date(date: int, labels: list[str], row: Sequence[str], named: list[int
     """Return the column of dates, with those that add the time of day and the zone."""
     indexes = [date]
     if not _has(row[date], "H"):
-        near = [
-            *named,
-            date + 1,
-            date - 1,
-            *(at for at, each in enumerate(labels) if is_time_name(each)),
-        ]
+        timed = (at for at, each in enumerate(labels) if is_time_name(each))
+        near = [*named, date + 1, date - 1, *timed]
         near = [at for at in near if 0 <= at < len(row) and at != date]
         if full := [at for at in near if _has(row[at], "Yc") and _has(row[at], "H")]:
             indexes = full[:1]

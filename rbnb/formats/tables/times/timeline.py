@@ -13,6 +13,8 @@ from rbnb.formats.tables.times.zones import LocalTimeConverter, zone_that_repeat
 from rbnb.model.times import HOUR, SECOND, Int64s
 from rbnb.model.timing import Run, Timing, anchor_of
 
+_MAX_RUNS = 2000  # in one frame; times that need more are stored one by one
+
 
 class Timeline:
     """Converts successive chunks of row times to UTC, and refuses times that go back.
@@ -107,9 +109,6 @@ class Timeline:
             f"{what} {self._cell_on(line)!r}, as when daylight saving ends and an hour is repeated:"
             f" name the place whose clocks the logger followed, as in --timezone {zone}",
         )
-
-
-_MAX_RUNS = 2000  # in one frame; times that need more are stored one by one
 
 
 class RunFinder:
