@@ -69,11 +69,8 @@ class DelimitedFormat:
         cells, kinds, fields = split(text, self.separator), self.kinds, Fields()
         if len(cells) == len(kinds) + 1 and not cells[-1].strip():
             del cells[-1]
-        if (
-            (first := cells[0].strip() if cells else "")
-            and not first[0].isdigit()
-            and self._is_header(text)
-        ):
+        first = cells[0].strip() if cells else ""
+        if first and not first[0].isdigit() and self._is_header(text):
             return None
         if len(cells) != len(kinds):
             raise Unreadable(f"it has {counted(len(cells), 'column')}, not {len(kinds):,}")

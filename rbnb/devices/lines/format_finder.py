@@ -33,6 +33,7 @@ from rbnb.devices.readings.fields import Value, json_fields
 from rbnb.devices.readings.time_field import DATE, looks_like_time
 
 LineFormat: TypeAlias = JsonFormat | PlotterFormat | DelimitedFormat
+_Lines: TypeAlias = list[InputLine]
 
 # This many lines that agree are data, and not a start-up banner.
 CONCLUSIVE_LINES = 5
@@ -97,15 +98,13 @@ class FormatFinder:
         self._columns = columns
         self._traits = lru_cache(maxsize=256)(self._traits_of)
 
-    def find(
-        self, lines: Sequence[InputLine], wait: Wait, current: LineShape | None
-    ) -> FormatMatch | None:
+    def find(self, lines: _Lines, wait: Wait, current: LineShape | None) -> FormatMatch | None:
         """Return the format that these lines give enough evidence for, or None.
 
         `current` is the shape of an established format that has refused these lines, if there is
         one. It takes more evidence to replace that.
         """
-        groups = defaultdict[LineShape, list[InputLine]](list)
+        groups = defaultdict[LineShape, _Lines](list)
         for line in lines:
             if traits := self._traits(line.text):
                 groups[traits.shape].append(line)
@@ -125,7 +124,7 @@ class FormatFinder:
             return f"it has {width:,} columns, and --columns has {len(self._columns):,}"
         return line.fault or "it is not a line of data"
 
-    def _is_conclusive(self, shape: LineShape, rows: list[InputLine]) -> bool:
+    def _is_conclusive(self, shape: LineShape, rows: _Lines) -> bool:
         """Whether enough lines agree.
 
         Two adjacent ones will do if they hold several numbers only.
@@ -159,12 +158,7 @@ class FormatFinder:
         return best
 
     def _match(
-        self,
-        shape: LineShape,
-        rows: list[InputLine],
-        lines: Sequence[InputLine],
-        wait: Wait,
-        current: LineShape | None,
+        self, shape: LineShape, rows: _Lines, lines: _Lines, wait: Wait, current: LineShape | None
     ) -> FormatMatch | None:
         """Build the format for the `rows` of one shape, if they are evidence enough."""
         parsed = [traits for row in rows if (traits := self._traits(row.text))]
@@ -194,7 +188,7 @@ class FormatFinder:
         return FormatMatch(shape, line_format, rows[0], header) if line_format else None
 
     def _header(
-        self, shape: LineShape, rows: list[InputLine], lines: Sequence[InputLine]
+        self, shape: LineShape, rows: _Lines, lines: _Lines
     ) -> tuple[InputLine | None, list[str] | None]:
         """Return the last line before the rows that fits them as a header, and its names.
 
@@ -217,7 +211,7 @@ class FormatFinder:
         return found
 
     def _table(
-        self, shape: LineShape, rows: list[InputLine], header: list[str] | None
+        self, shape: LineShape, rows: _Lines, header: list[str] | None
     ) -> DelimitedFormat | None:
         """Build a delimited format, named by `--columns`, the header or an earlier format."""
         cells = [split(row.text, shape.separator) for row in rows]
@@ -236,20 +230,14 @@ class FormatFinder:
         table.infer_kinds(cells)
         return table
 
-    def _pairs(
-        self, shape: LineShape, rows: list[InputLine], parsed: list[LineTraits]
-    ) -> PlotterFormat:
+    def _pairs(self, shape: LineShape, rows: _Lines, parsed: list[LineTraits]) -> PlotterFormat:
         """Build a plotter format that knows the names which recur, or else the last line's."""
         votes = defaultdict[str, Counter[str]](Counter)
         for traits in parsed:
             for name, value in zip(traits.names, traits.values, strict=True):
                 votes[name][pair_kind(value)] += 1
         names = {name for name in votes if votes[name].total() > 1} or set(parsed[-1].names)
-        last = next(
-            row
-            for row, traits in zip(rows[::-1], parsed[::-1], strict=True)
-            if names & {*traits.names}
-        )
+        last = [row for row, each in zip(rows, parsed, strict=True) if names & {*each.names}][-1]
         known = {
             name: max(("", "number", "quantity", "text"), key=votes[name].__getitem__)
             for name in names
@@ -260,12 +248,7 @@ class FormatFinder:
 
 
 def _lines_needed(
-    parsed: list[LineTraits],
-    rows: list[InputLine],
-    others: list[InputLine],
-    headed: bool,
-    wait: Wait,
-    prose: bool,
+    parsed: list[LineTraits], rows: _Lines, others: _Lines, headed: bool, wait: Wait, prose: bool
 ) -> int:
     """Return how many lines must agree on a format, when none is established yet."""
     traits = parsed[-1]
@@ -291,7 +274,7 @@ def _lines_needed(
     return 2 if like_a_banner and len(traits.values) == 1 else 1
 
 
-def _is_partial(rows: list[InputLine], parsed: list[LineTraits], header: InputLine | None) -> bool:
+def _is_partial(rows: _Lines, parsed: list[LineTraits], header: InputLine | None) -> bool:
     """Whether the input's first line may have lost its beginning.
 
     On a port that was busy when it was opened, this is assumed unless the line is clearly whole.

@@ -83,8 +83,7 @@ class LineSplitter:
             return InputLine(self._number, arrival, data[:100], "", fault)
         # A board that resets pulls its wire low, which reads as zeros.
         if (text := to_text(data.lstrip(b"\0"), self._encoding)) is None:
-            return InputLine(
-                self._number, arrival, data[:100], "", f"it is not {self._encoding} text"
-            )
+            fault = f"it is not {self._encoding} text"
+            return InputLine(self._number, arrival, data[:100], "", fault)
         text = text.removeprefix("\N{BYTE ORDER MARK}")
         return InputLine(self._number, arrival, data, text, "", start) if text.strip() else None

@@ -181,12 +181,7 @@ class BrokerSession:
             )
 
     def _on_connect(
-        self,
-        client: paho.Client,
-        conn: BrokerConnection,
-        flags: Any,
-        reason: ReasonCode,
-        offered: Any,
+        self, _: Any, conn: BrokerConnection, flags: Any, reason: ReasonCode, offered: Any
     ) -> None:
         conn.accepted, conn.resumed = not reason.is_failure, flags.session_present
         conn.refusal = reason if reason.is_failure else None
@@ -210,18 +205,13 @@ class BrokerSession:
                     asked.SubscriptionIdentifier = zlib.crc32(each.encode()) % (2**28 - 1) + 1
                 # With 1, retained messages come only for a filter that is new to the session.
                 options = SubscribeOptions(qos=1, retainHandling=int(conn.unknown_past))
-                _, packet = client.subscribe(each, options=options, properties=asked)
+                _, packet = conn.client.subscribe(each, options=options, properties=asked)
             else:
-                _, packet = client.subscribe(each, qos=1)
+                _, packet = conn.client.subscribe(each, qos=1)
             conn.filters[packet or 0] = each
 
     def _on_subscribe(
-        self,
-        client: paho.Client,
-        conn: BrokerConnection,
-        packet: int,
-        reasons: list[ReasonCode],
-        _: Any,
+        self, _: Any, conn: BrokerConnection, packet: int, reasons: list[ReasonCode], __: Any
     ) -> None:
         each, reason = conn.filters.pop(packet), reasons[0]
         if reason.is_failure:
@@ -245,7 +235,7 @@ class BrokerSession:
             )
 
     def _on_disconnect(
-        self, client: paho.Client, conn: BrokerConnection, flags: Any, reason: ReasonCode, _: Any
+        self, _: Any, conn: BrokerConnection, flags: Any, reason: ReasonCode, __: Any
     ) -> None:
         said = flags.is_disconnect_packet_from_server or reason == "Keep alive timeout"
         conn.reason = conn.reason or (

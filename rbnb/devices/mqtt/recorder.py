@@ -36,7 +36,7 @@ SHUTDOWN_SECONDS = 3.0
 _MAX_JSON_BYTES = 4 << 20
 
 
-class _TopicState:
+class _Topic:
     """What the recorder remembers about one topic."""
 
     def __init__(self, topic: str, wanted: bool, time_reader: TimeFieldReader) -> None:
@@ -67,7 +67,7 @@ class MqttRecorder:
         self._newest = newest
         self._redeliveries = redeliveries
         self._new_time_reader = partial(TimeFieldReader, tally, time_field, zone, lenient=True)
-        self._topics: dict[str, _TopicState] = {}
+        self._topics: dict[str, _Topic] = {}
 
     def run(self, broker: Broker, stopped: Callable[[], bool]) -> None:
         """Record until `stopped` is true or the session fails, and then store what has arrived."""
@@ -132,18 +132,18 @@ class MqttRecorder:
         else:
             self._writer.store(fields, message.arrival, time)
 
-    def _topic(self, message: MqttMessage) -> _TopicState:
+    def _topic(self, message: MqttMessage) -> _Topic:
         """Return the state of a message's topic. The least recently used is evicted if needed."""
         name = message.topic
         if not (topic := self._topics.pop(name, None)):
             if len(self._topics) >= 2 * MAX_CHANNELS:
                 del self._topics[next(iter(self._topics))]
             wanted = any(topic_matches_sub(_unshared(each), name) for each in self._filters)
-            topic = _TopicState(name, wanted, self._new_time_reader())
+            topic = _Topic(name, wanted, self._new_time_reader())
         self._topics[name] = topic
         return topic
 
-    def _is_duplicate(self, topic: _TopicState, message: MqttMessage, digest: bytes) -> bool:
+    def _is_duplicate(self, topic: _Topic, message: MqttMessage, digest: bytes) -> bool:
         """Whether this is the last live message again, delivered for another filter that matches.
 
         A broker may send a message once for each matching filter, but not twice for the same one.
@@ -154,12 +154,7 @@ class MqttRecorder:
         return is_duplicate
 
     def _freshness(
-        self,
-        topic: _TopicState,
-        message: MqttMessage,
-        digest: bytes,
-        fields: Fields,
-        time: int | None,
+        self, topic: _Topic, message: MqttMessage, digest: bytes, fields: Fields, time: int | None
     ) -> Freshness:
         """Decide whether a message is new. A live one always is, and a retained one may not be."""
         history = topic.history
@@ -178,7 +173,7 @@ class MqttRecorder:
             message, digest, is_held=is_held, has_past=has_past, is_dated=is_dated
         )
 
-    def _set_aside(self, topic: _TopicState, message: MqttMessage, why: str) -> None:
+    def _set_aside(self, topic: _Topic, message: MqttMessage, why: str) -> None:
         """Keep a message's payload in the topic's `unfit` channel, and not as a reading."""
         self._writer.keep_unfit(
             topic.name, to_text(message.payload) or message.payload, message.arrival, why
@@ -197,7 +192,7 @@ class MqttRecorder:
         value = to_value(text)
         return {name: text if dtype == "text" or isinstance(value, str) else value} if start else {}
 
-    def _is_held(self, topic: _TopicState, message: MqttMessage, fields: Fields) -> bool:
+    def _is_held(self, topic: _Topic, message: MqttMessage, fields: Fields) -> bool:
         """Whether this retained message is the last that an earlier run has stored or set aside."""
         if self._ends_unfit(topic.name, to_text(message.payload) or message.payload, fields):
             return True

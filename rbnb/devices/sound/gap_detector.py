@@ -54,12 +54,9 @@ class GapDetector:
         self._starts.append(buffer.arrival - self._length)
         if self._next is not None and self._starts[-1] - self._next <= _LATE_SECONDS:
             return released + self._release(len(self._held))
-        if (
-            self._is_steady(_STEADY_BUFFERS)
-            or len(self._held)
-            >= (_MAX_FIRST_BUFFERS if self._next is None else _MAX_BACKLOG_BUFFERS)
-            or buffer.arrival - self._held[0].arrival >= _MAX_HELD_SECONDS
-        ):
+        most = _MAX_FIRST_BUFFERS if self._next is None else _MAX_BACKLOG_BUFFERS
+        overdue = buffer.arrival - self._held[0].arrival >= _MAX_HELD_SECONDS
+        if self._is_steady(_STEADY_BUFFERS) or len(self._held) >= most or overdue:
             return released + self._start_anew()
         return released
 

@@ -53,6 +53,9 @@ class SplitLine(NamedTuple):
         return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
 
 
+_Lines = list[SplitLine]
+
+
 @dataclass(slots=True)
 class TextLayout:
     """How a delimited file is laid out, as found from its first lines."""
@@ -60,9 +63,9 @@ class TextLayout:
     separator: str
     padded: bool  # a space after a separator is no part of the next cell
     skip: int  # the number of lines before the first row
-    above: list[SplitLine]
+    above: _Lines
     header: SplitLine | None
-    rows: list[SplitLine]  # the first rows, as a sample
+    rows: _Lines  # the first rows, as a sample
     headings: list[Heading] = field(default_factory=list)
     short_rows: bool = False  # rows may leave out their last cells
     short_intervals: bool = False
@@ -119,9 +122,7 @@ def _layout_with(head: list[str], separator: str, hints: Hints) -> TextLayout | 
     return _layout(head, separator, lines, header, first.number - 1, hints)
 
 
-def _first_row(
-    valued: list[SplitLine], typical: list[SplitLine], lines: list[SplitLine]
-) -> SplitLine:
+def _first_row(valued: _Lines, typical: _Lines, lines: _Lines) -> SplitLine:
     """Return the first line that has its time where most rows do, and is not above the header."""
     columns = list(zip(*(line.cells for line in typical), strict=True))
     dated = [2 * sum(map(looks_like_date, column)) > len(typical) for column in columns]
@@ -137,7 +138,7 @@ def _first_row(
     return next((line for line in candidates if 2 * line.width > typical[-1].width), candidates[0])
 
 
-def _header(above: list[SplitLine], typical: list[SplitLine], hints: Hints) -> SplitLine | None:
+def _header(above: _Lines, typical: _Lines, hints: Hints) -> SplitLine | None:
     """Choose the header among the lines above the rows, in preference one that names a time."""
     if hints.header_row is not None:
         return next((line for line in above if line.number == hints.header_row), None)
@@ -165,7 +166,7 @@ def _header(above: list[SplitLine], typical: list[SplitLine], hints: Hints) -> S
     return full[-2] if len(full) > 1 else next(iter(full), None)
 
 
-def _without_row_names(above: list[SplitLine], typical: list[SplitLine]) -> SplitLine | None:
+def _without_row_names(above: _Lines, typical: _Lines) -> SplitLine | None:
     """Recognise a header written by R, which has no name for its first column of row numbers."""
     firsts = [line.cells[0] for line in typical]
     if not (above and above[-1].width + 1 == typical[0].width and all(map(str.isdecimal, firsts))):
@@ -191,7 +192,7 @@ def _plain(head: list[str], hints: Hints) -> TextLayout:
 def _layout(
     head: list[str],
     separator: str,
-    lines: list[SplitLine],
+    lines: _Lines,
     header: SplitLine | None,
     skip: int,
     hints: Hints,
@@ -276,8 +277,8 @@ def split(lines: list[str], separator: str, padded: bool, strict: bool) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
 
 
-def split_lines(head: list[str], separator: str) -> list[SplitLine]:
-    reader, lines = split(head, separator, True, False), list[SplitLine]()
+def split_lines(head: list[str], separator: str) -> _Lines:
+    reader, lines = split(head, separator, True, False), _Lines()
     for cells in reader:
         number = lines[-1].end + 1 if lines else 1
         lines.append(SplitLine(number, reader.line_num, [each.strip() for each in cells]))
