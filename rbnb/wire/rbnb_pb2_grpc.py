@@ -119,9 +119,9 @@ class RingsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Monitor(self, request_iterator, context):
-        """Fresh frames first. Send `start`, which is answered at once. After that the server sends one
-        reply for each `credit`, or as many as that allows, as soon as it has something. So stale data
-        cannot pile up in buffers.
+        """The newest frames, skipping those that a slow reader has no time for. Send `start`, which is
+        answered at once. After that the server sends one reply for each `credit`, or as many as that
+        allows, as soon as it has something. So stale data cannot pile up in buffers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -135,7 +135,7 @@ class RingsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Overview(self, request, context):
-        """The same window, reduced to equal buckets. Its cost goes by their number, not by its samples.
+        """The same window, reduced to equal buckets. The cost depends on the buckets, not the samples.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -161,7 +161,7 @@ class RingsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def PreviewResize(self, request, context):
-        """What that would drop now. It changes nothing.
+        """Reports what ResizeRing would drop now, and changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -182,7 +182,7 @@ class RingsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetStatus(self, request, context):
-        """The disk, and the rings that the caller may read, with their rates and their clients.
+        """Reports on the disk, and on the rings that the caller may read, with their rates and clients.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -632,9 +632,9 @@ class BusServicer(object):
     """
 
     def Call(self, request_iterator, context):
-        """Each request goes to one worker, whichever is free, and never a second time. It gets one reply,
-        before the next is read. Cancel the call to cancel the work. One request is enough; further
-        ones save the time of a new call, and can have at most 64 KiB.
+        """Each request goes to one free worker, and is never sent a second time. It gets one reply before
+        the next request is read. Cancel the call to cancel the work. One request is enough; further
+        ones on the same call save the time of opening a new one, and can have at most 64 KiB each.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -655,9 +655,10 @@ class BusServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Serve(self, request_iterator, context):
-        """Be a worker. Send `offer`, and wait for `address`. Then answer each `job`, and each `more`,
-        with exactly one `result`, even if the job is cancelled meanwhile. To stop, send `leave`: the
-        server ends the call, with OK, once you hold nothing that is still wanted.
+        """Acts as a worker. Send `offer`, and wait for `address`. Then answer each `job`, and each
+        `more`, with exactly one `result`, even if the job is cancelled meanwhile. To stop, send
+        `leave`: the server ends the call, with OK, once you have finished every job that a client
+        still waits for.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -901,14 +902,15 @@ class JobsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RetryJob(self, request, context):
-        """Puts a job back, and ends any pause before its next attempt. Refused while it runs.
+        """Puts a job back in the queue, and ends any pause before its next attempt. Refused while it
+        runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RemoveJob(self, request, context):
-        """Removes it with its output. Refused while it runs.
+        """Removes a job and its output. Refused while the job runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -921,16 +923,16 @@ class JobsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReloadAgents(self, request, context):
-        """Has online agents reread their files, and lists them afterwards.
+        """Makes online agents reread their config files, and then lists the agents.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RunJobs(self, request_iterator, context):
-        """Be an agent. Send `offer`, and wait for `welcome`. Give each `assignment` one `outcome`, even if
-        it is stopped meanwhile. You hold an attempt until it is `settled`. After a lost link, name
-        those that you hold in the first `offer`, and send their output and outcomes again.
+        """Acts as an agent. Send `offer`, and wait for `welcome`. Give each `assignment` one `outcome`,
+        even if it is stopped meanwhile. You hold an attempt until it is `settled`. After a lost link,
+        name the attempts that you hold in the first `offer`, and send their output and outcomes again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
