@@ -3,12 +3,13 @@
 import operator
 import os
 import signal
-import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, takewhile, zip_longest
 from pathlib import Path
+from subprocess import PIPE
 from time import monotonic
 from typing import IO, NamedTuple
 
@@ -26,6 +27,8 @@ _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 2.0
 # A program that writes this much more than was recorded is a runaway, and is stopped.
 _SPARE_BYTES = 1 << 20
+
+_Items = Iterator[tuple[int, int, bytes]]  # the subject, path and payload of each packet
 
 
 class PlaybackResult(NamedTuple):
@@ -58,14 +61,11 @@ def play_back(
         stdin_file.seek(0)
         with (
             (folder / REPLAYED).open("w+b") as replayed,
-            ChildProcess(
-                resolve_program(program), stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            ) as child,
+            ChildProcess(resolve_program(program), stdin=PIPE, stdout=PIPE) as child,
         ):
             size = (folder / STDOUT).stat().st_size
-            status = _PlaybackRun(child, report, replayed, size, patience).run(
-                stdin_file, taskbus, is_source
-            )
+            playback = _PlaybackRun(child, report, replayed, size, patience)
+            status = playback.run(stdin_file, taskbus, is_source)
             replayed.seek(0)
             old, new = (_read_items(file, taskbus, report) for file in (expected, replayed))
             text, same = (_compare_packets if taskbus else _compare_bytes)(old, new, is_source)
@@ -83,36 +83,29 @@ class _PlaybackRun:
         self._child = child
         self._report = report
         self._replayed = replayed
-        self._recorded_bytes = size
+        self._expected = size
         self._patience = patience
         self._pipe = pipes.Pipe(child.stdin)
         self._finished = threading.Event()
-        self._output_bytes = 0
+        self._written = 0  # bytes of output so far, of `_expected` that were recorded
         self._progress, self._last_progress = (0, 0), monotonic()
 
     def run(self, stdin_file: IO[bytes], taskbus: bool, is_source: bool) -> int:
         """Play the input to its end, and return the exit status: 0 if we had to stop it."""
         child, pipe = self._child, self._pipe
-        feeder = threading.Thread(target=self._feed, args=[stdin_file], daemon=True)
-        readers = [
-            threading.Thread(target=each, daemon=True)
-            for each in (self._save_stdout, self._relay_stderr)
-        ]
+        work = partial(self._feed, stdin_file), self._save_stdout, self._relay_stderr
+        feeder, *readers = (threading.Thread(target=each, daemon=True) for each in work)
         for thread in (feeder, *readers):
             thread.start()
         if is_source:
-            while self._output_bytes < self._recorded_bytes and self._keep_waiting(self._patience):
+            while self._written < self._expected and self._poll(self._patience):
                 pass
         else:
-            while (feeder.is_alive() or pipe.read < pipe.written) and self._keep_waiting(
-                self._patience
-            ):
+            while (feeder.is_alive() or pipe.read < pipe.written) and self._poll(self._patience):
                 pass
         if not feeder.is_alive():
             self._ask_to_exit(taskbus, is_source)
-            while self._keep_waiting(
-                self._patience if self._output_bytes < self._recorded_bytes else _GRACE_SECONDS
-            ):
+            while self._poll(self._patience if self._written < self._expected else _GRACE_SECONDS):
                 pass
         status = child.status if taskbus or not is_source else 0
         child.terminate(_GRACE_SECONDS, self._finished)
@@ -131,21 +124,18 @@ class _PlaybackRun:
         else:
             self._pipe.close()
 
-    def _keep_waiting(self, silence: float) -> bool:
+    def _poll(self, silence: float) -> bool:
         """Wait a moment, and return whether the process is still worth waiting for.
 
         It is not if it has exited, has run away, or has neither read nor written for `silence`
         seconds.
         """
         self._finished.wait(_POLL_SECONDS)
-        if (state := (self._pipe.read, self._output_bytes)) != self._progress:
+        if (state := (self._pipe.read, self._written)) != self._progress:
             self._progress, self._last_progress = state, monotonic()
-        runaway = self._output_bytes > self._recorded_bytes + _SPARE_BYTES
-        return (
-            self._child.status is None
-            and not runaway
-            and monotonic() - self._last_progress < silence
-        )
+        runaway = self._written > self._expected + _SPARE_BYTES
+        is_silent = monotonic() - self._last_progress >= silence
+        return self._child.status is None and not (runaway or is_silent)
 
     def _feed(self, stdin_file: IO[bytes]) -> None:
         with suppress(BrokenPipeError):
@@ -154,9 +144,9 @@ class _PlaybackRun:
 
     def _save_stdout(self) -> None:
         for data in pipes.read_chunks(self._child.stdout, self._finished):
-            if self._output_bytes <= self._recorded_bytes + _SPARE_BYTES:
+            if self._written <= self._expected + _SPARE_BYTES:
                 self._replayed.write(data)
-                self._output_bytes += len(data)
+                self._written += len(data)
 
     def _relay_stderr(self) -> None:
         text = StderrLines(self._report.relay_stderr, LOG_RATE)
@@ -164,7 +154,7 @@ class _PlaybackRun:
             text.feed(data)
 
 
-def _read_items(file: IO[bytes], taskbus: bool, report: Report) -> Iterator[tuple[int, int, bytes]]:
+def _read_items(file: IO[bytes], taskbus: bool, report: Report) -> _Items:
     """Yield the subject, path and payload of each packet, or plain bytes in equal blocks.
 
     Command packets are left out, because they hold heartbeats, which differ from run to run.
@@ -177,9 +167,7 @@ def _read_items(file: IO[bytes], taskbus: bool, report: Report) -> Iterator[tupl
             yield 0, 0, data
 
 
-def _compare_packets(
-    old: Iterator[tuple[int, int, bytes]], new: Iterator[tuple[int, int, bytes]], is_source: bool
-) -> tuple[str, bool]:
+def _compare_packets(old: _Items, new: _Items, is_source: bool) -> tuple[str, bool]:
     """Return a sentence that names the first difference, and whether the two are equal."""
     count = 0
     for count, (recorded, actual) in enumerate(zip_longest(old, new), 1):
@@ -205,9 +193,7 @@ def _compare_packets(
     return f"The output is the same, in all {count:,} packets.", True
 
 
-def _compare_bytes(
-    old: Iterator[tuple[int, int, bytes]], new: Iterator[tuple[int, int, bytes]], is_source: bool
-) -> tuple[str, bool]:
+def _compare_bytes(old: _Items, new: _Items, is_source: bool) -> tuple[str, bool]:
     """As `_compare_packets`, for the output of a plain program."""
     offset = 0
     for (*_, recorded), (*_, actual) in zip_longest(old, new, fillvalue=(0, 0, b"")):

@@ -106,8 +106,4 @@ class Invocation:
             return error
         if not self.work_item.cancelled:
             log.error("the handler of %r failed on %r", context, self.work_item, exc_info=error)
-        return PluginError(f"{context!r} raised {_summary(error)}")
-
-
-def _summary(error: BaseException) -> str:
-    return "".join(format_exception_only(error)).strip()
+        return PluginError(f"{context!r} raised " + "".join(format_exception_only(error)).strip())

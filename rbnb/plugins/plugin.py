@@ -88,13 +88,10 @@ class Plugin:
         self._connection = Connection(endpoint)
         self._fetch_connection = Connection(endpoint, _FETCH_OPTIONS, beside=self._connection)
         slots = threading.Semaphore(offer.concurrency)
-        resources = PluginResources(
-            self._fetch_connection, slots, FetchBudget(to_size(max_bytes, "max_bytes"))
-        )
-        self._handler_threads = HandlerThreads()
-        self._new_session = partial(
-            PluginSession, offer, handlers, resources, self._handler_threads
-        )
+        budget = FetchBudget(to_size(max_bytes, "max_bytes"))
+        resources = PluginResources(self._fetch_connection, slots, budget)
+        self._threads = HandlerThreads()
+        self._new_session = partial(PluginSession, offer, handlers, resources, self._threads)
         self._session = self._new_session()
         self._changed = threading.Condition()
         self._address: str | None = None
@@ -139,7 +136,7 @@ class Plugin:
             self._session.leave()
             connected = self.connected
         # A handler cannot wait for its own work item to finish.
-        if self._handler_threads.is_current_thread:
+        if self._threads.is_current_thread:
             return
         try:
             finished = not connected or self._wait(lambda: self._ended, seconds)
@@ -147,7 +144,7 @@ class Plugin:
             self._disconnect()
             exit_hooks.forget(self)
         self._wait(lambda: self._ended, _LAST_WAIT_SECONDS)
-        self._handler_threads.finish(_LAST_WAIT_SECONDS * finished)
+        self._threads.finish(_LAST_WAIT_SECONDS * finished)
 
     def __enter__(self) -> Self:
         return self

@@ -83,9 +83,8 @@ class WorkerPool:
                 if status is None or time.monotonic() < worker.began + _RESTART_SECONDS:
                     continue
                 why = worker.start_error() if status == _REFUSED else ""
-                why = (
-                    why or f"worker process {worker.process.pid} ended with {describe_exit(status)}"
-                )
+                if not why:
+                    why = f"worker process {worker.process.pid} ended with {describe_exit(status)}"
                 if stopped():  # Ctrl-C reaches the workers too
                     return
                 if why != last_reported:

@@ -74,15 +74,13 @@ def build_taskbus_module(
     for pin in described.outputs if described else ():
         given.setdefault(pin, Output(source and f"{source}/{pin}", pin=pin))
     subjects = count(1)
-    input_subjects = dict(zip(sorted({each.pin for each in inputs}), subjects, strict=False))
-    output_subjects = dict(zip(sorted(given), subjects, strict=False))
+    in_subjects = dict(zip(sorted({each.pin for each in inputs}), subjects, strict=False))
+    out_subjects = dict(zip(sorted(given), subjects, strict=False))
     name = described.name if described else function or ""
     values = {**(described.values if described else {}), **values}
-    argv = program.argv + descriptors.arguments(
-        instance, name, values, input_subjects, output_subjects
-    )
-    pins = [replace(each, subject=input_subjects[each.pin]) for each in inputs]
-    outs = [replace(each, subject=output_subjects[pin]) for pin, each in given.items()]
+    argv = program.argv + descriptors.arguments(instance, name, values, in_subjects, out_subjects)
+    pins = [replace(each, subject=in_subjects[each.pin]) for each in inputs]
+    outs = [replace(each, subject=out_subjects[pin]) for pin, each in given.items()]
     if commands_from:
         pins.append(Input((commands_from,), subject=CONTROL))
     if commands_to:

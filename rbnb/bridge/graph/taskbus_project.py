@@ -39,7 +39,7 @@ class _Pin:
     channels: list[str] = field(default_factory=list)  # an input gets them when it is joined
 
 
-class _ProjectModule(NamedTuple):
+class _Draft(NamedTuple):
     """A program of the project or of a sub-project, while its pins are being joined."""
 
     name: str
@@ -69,11 +69,11 @@ def load_project(
     loader = _Loader(skip_lacking)
     loader.load([file], library, "")
     modules = []
-    for saved_module in loader.modules:
+    for draft in loader.modules:
         try:
-            modules.append(_to_module(saved_module, settings))
+            modules.append(_to_module(draft, settings))
         except InvalidArgument as error:
-            raise InvalidArgument(f"{file}: {saved_module.name}: {error}") from None
+            raise InvalidArgument(f"{file}: {draft.name}: {error}") from None
     return Project(modules, sorted(loader.lacking))
 
 
@@ -81,7 +81,7 @@ class _Loader:
     """Walks a project and its sub-projects, and collects their programs in `modules`."""
 
     def __init__(self, skip_lacking: bool) -> None:
-        self.modules: list[_ProjectModule] = []
+        self.modules: list[_Draft] = []
         self.lacking: set[str] = set()
         self._skip_lacking = skip_lacking
         self._module_count = 0
@@ -125,9 +125,7 @@ class _Loader:
                         if alike.subject == port.subject:
                             alike.channels = [f"{name}/{pin}"]
                 program = found or Program(("",))
-                self.modules.append(
-                    _ProjectModule(name, program, function, instance, prefix, *ports)
-                )
+                self.modules.append(_Draft(name, program, function, instance, prefix, *ports))
             # Note each pin under its subject. One with none becomes a pin of this project, under
             # the name that Taskbus gives it.
             for mark, subjects, pins, joined, unconnected in zip(
@@ -140,9 +138,8 @@ class _Loader:
                         unconnected[f"{function.name}_{pin}{mark}{instance}"] = pins[pin]
         for subject, pins_in in readers.items():
             for reader in pins_in:
-                reader.channels += [
-                    each for out in writers.get(subject, ()) for each in out.channels
-                ]
+                for writer in writers.get(subject, ()):
+                    reader.channels += writer.channels
         return exposed
 
     def _find(self, saved: Function, files: list[Path], library: Library) -> Program | Path | None:
@@ -221,25 +218,25 @@ def _check_pins(ports: _Ports, inputs: dict[str, int], outputs: dict[str, int], 
             )
 
 
-def _to_module(saved_module: _ProjectModule, settings: dict[str, Any]) -> Module:
-    subjects = ({pin: port.subject for pin, port in side.items()} for side in saved_module[-2:])
-    function, program = saved_module.function, saved_module.program
-    argv = descriptors.arguments(saved_module.instance, function.name, function.values, *subjects)
+def _to_module(draft: _Draft, settings: dict[str, Any]) -> Module:
+    subjects = ({pin: port.subject for pin, port in side.items()} for side in draft[-2:])
+    function, program = draft.function, draft.program
+    argv = descriptors.arguments(draft.instance, function.name, function.values, *subjects)
     return Module(
-        name=saved_module.name,
+        name=draft.name,
         program=program._replace(argv=program.argv + argv),
         taskbus=True,
         inputs=tuple(
             Input(tuple(dict.fromkeys(port.channels)), pin=pin, subject=port.subject)
-            for pin, port in saved_module.inputs.items()
+            for pin, port in draft.inputs.items()
             if port.channels
         ),
         outputs=tuple(
-            Output(f"{saved_module.name}/{pin}", pin=pin, subject=port.subject)
-            for pin, port in saved_module.outputs.items()
+            Output(f"{draft.name}/{pin}", pin=pin, subject=port.subject)
+            for pin, port in draft.outputs.items()
         ),
         nice=_nice(descriptors.to_text(function.instance.get("additional_args"))),
-        bus=saved_module.bus,
+        bus=draft.bus,
         **settings,
     )
 

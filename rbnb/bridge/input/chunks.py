@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -67,21 +67,15 @@ class StdinChunk(NamedTuple):
         count = bisect_left(self.ends, self.start + nbytes) + 1
         if count >= len(self.ends):
             return self, None
-        data, end, time_info = memoryview(self.data), self.ends[count - 1], self.time_info
-        head = StdinChunk(
-            data[: end - self.start],
-            self.ends[:count],
-            _slice_time_info(time_info, 0, count),
-            self.start,
-        )
-        rest = _slice_time_info(time_info, count, len(self.ends))
-        return head, StdinChunk(data[end - self.start :], self.ends[count:], rest, end)
+        return self._of_items(0, count), self._of_items(count, len(self.ends))
+
+    def _of_items(self, first: int, stop: int) -> "StdinChunk":
+        begin, info = self.ends[first - 1] if first else self.start, cast(Any, self.time_info)
+        data = memoryview(self.data)[begin - self.start : self.ends[stop - 1] - self.start]
+        info = None if info is None else cut_segment(info, first, stop)
+        return StdinChunk(data, self.ends[first:stop], info, begin)
 
     def ends_from(self, offset: int) -> list[int]:
         """Return where each item ends, if the chunk begins at `offset`."""
         shift = offset - self.start
         return [end + shift for end in self.ends]
-
-
-def _slice_time_info(time_info: Any, start: int, stop: int) -> Any:
-    return None if time_info is None else cut_segment(time_info, start, stop)

@@ -44,29 +44,25 @@ class PlainEncoder:
         self._may_match_lines = module.timing == "auto" and not module.every
         self.first: PayloadType | None = None  # the type of the first input
 
-    @property
-    def feeds_lines(self) -> bool:
-        return self.first is not None and self.first.is_lines(self._lines)
-
     def patterns(self, channels: Iterable[str]) -> list[str]:
         """Return the patterns to subscribe to, for inputs that name these channels."""
         return list(channels)
 
     def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
         """Yield the slices as chunks. If they are timed, each has one run or array of times."""
-        for series_slice in slices:
-            values, dtype = series_slice.series.values, series_slice.series.dtype
+        for part in slices:
+            values, dtype = part.series.values, part.series.dtype
             self.first = self.first or PayloadType(dtype, values.shape[1:])
             raw = not (self._lines or dtype in STRING_DTYPES)
             step = max((_MAX_RAW_NUMBERS if raw else _MAX_ITEMS) * len(values) // values.size, 1)
-            end = series_slice.bounds.item(-1)
-            for start in range(series_slice.bounds.item(0), end, step):
+            end = part.bounds.item(-1)
+            for start in range(part.bounds.item(0), end, step):
                 stop = min(start + step, end)
                 if not self._timed:
                     yield StdinChunk(*self._bytes(dtype, values[start:stop]))
                     continue
                 at = start
-                for segment in series_slice.timing.slice(start, stop).segments:
+                for segment in part.timing.slice(start, stop).segments:
                     yield StdinChunk(*self._bytes(dtype, values[at : at + len(segment)]), segment)
                     at += len(segment)
 
@@ -79,7 +75,7 @@ class PlainEncoder:
         else:
             log.has_rate = False
             log.add(np.asarray(time_info).tolist(), chunk.ends_from(offset), size)
-        if self._may_match_lines and self.feeds_lines:
+        if self._may_match_lines and self.first and self.first.is_lines(self._lines):
             data, bounds = bytes(chunk.data), pairwise([0, *chunk.ends_from(0)])
             log.add_lines(data[start:end] for start, end in bounds)
         logs[PLAIN_INPUT] = log
@@ -119,7 +115,7 @@ class PacketEncoder:
     def encode(self, slices: Sequence[SeriesSlice], pins: Pins) -> Iterator[StdinChunk]:
         """Yield the slices as chunks of packets, in the order of their frames."""
         for group in _in_groups(slices):
-            packets = [each for series_slice in group for each in self._packets(series_slice, pins)]
+            packets = [each for part in group for each in self._packets(part, pins)]
             if packets:
                 packets.sort(key=itemgetter(0))
                 ends = [*accumulate([HEADER.size + len(each[2]) for each in packets])]
@@ -130,42 +126,34 @@ class PacketEncoder:
         """Log each packet's time under its pin and path. Commands are not logged."""
         assert isinstance(chunk.time_info, list)
         ends, done = chunk.ends_from(offset), 0
-        for input_key, group in groupby(chunk.time_info, itemgetter(0)):
+        for key, group in groupby(chunk.time_info, itemgetter(0)):
             _, times, runs, sizes = zip(*group, strict=True)
-            if input_key is not None:
-                log = logs.get(input_key) or InputLog()
+            if key is not None:
+                log = logs.get(key) or InputLog()
                 for run in chain.from_iterable(runs):
                     log.note_run(run)
                 log.has_rate &= all(runs)
                 log.add(times, ends[done : done + len(times)], sum(sizes))
-                logs[input_key] = log
+                logs[key] = log
             done += len(times)
 
-    def _packets(
-        self, series_slice: SeriesSlice, pins: Pins
-    ) -> Iterator[tuple[int, bytes, Buffer, Any]]:
+    def _packets(self, part: SeriesSlice, pins: Pins) -> Iterator[tuple[int, bytes, Buffer, Any]]:
         """Yield each packet's frame number, header, payload and time info.
 
         The time info is the packet's input key, first time, runs and size.
         """
-        key = series_slice.series.name, pins
-        if key not in self._routes:
-            self._routes[key] = self._route(series_slice.series, pins)
-        payloads, timing = (
-            _payloads(series_slice),
-            _frame_times(series_slice) if self._timed else None,
-        )
-        for subject, input_key in self._routes[key]:
+        if (routes := self._routes.get((part.series.name, pins))) is None:
+            routes = self._routes[part.series.name, pins] = self._route(part.series, pins)
+        payloads, timing = (_payloads(part), _frame_times(part) if self._timed else None)
+        for subject, key in routes:
             control = subject == CONTROL
             own: Sequence[Buffer] = [b"%s\0" % each for each in payloads] if control else payloads
             sizes = [*map(len, own)]
-            headers = [HEADER.pack(MAGIC, subject, input_key[1], size) for size in sizes]
+            headers = [HEADER.pack(MAGIC, subject, key[1], size) for size in sizes]
             time_info: Iterable[Any] = repeat(None)
             if timing:
-                time_info = zip(
-                    repeat(None if control else input_key), *timing, sizes, strict=False
-                )
-            yield from zip(series_slice.numbers.tolist(), headers, own, time_info, strict=False)
+                time_info = zip(repeat(None if control else key), *timing, sizes, strict=False)
+            yield from zip(part.numbers.tolist(), headers, own, time_info, strict=False)
 
     def _route(self, series: rbnb.Series, pins: Pins) -> list[tuple[int, InputKey]]:
         """Return the subject and the input key of each pin that reads this series.
@@ -191,38 +179,32 @@ Encoder: TypeAlias = PlainEncoder | PacketEncoder
 
 def _in_groups(slices: Sequence[SeriesSlice]) -> Iterator[Sequence[SeriesSlice]]:
     """Split slices by frame number into groups of about `_MAX_ITEMS` packets at most."""
-    if sum(len(series_slice.numbers) for series_slice in slices) <= _MAX_ITEMS:
+    if sum(len(part.numbers) for part in slices) <= _MAX_ITEMS:
         yield slices
         return
-    numbers = np.sort(np.concatenate([series_slice.numbers for series_slice in slices]))
+    numbers = np.sort(np.concatenate([part.numbers for part in slices]))
     for start, stop in pairwise([*numbers[::_MAX_ITEMS], numbers[-1] + 1]):
-        yield [part for series_slice in slices if (part := series_slice.of_frames(start, stop))]
+        yield [part for each in slices if (part := each.of_frames(start, stop))]
 
 
-def _payloads(series_slice: SeriesSlice) -> Sequence[Buffer]:
+def _payloads(part: SeriesSlice) -> Sequence[Buffer]:
     """Return the payload of each frame in a slice."""
-    values, dtype, bounds = (
-        series_slice.series.values,
-        series_slice.series.dtype,
-        series_slice.bounds.tolist(),
-    )
+    values, dtype, bounds = (part.series.values, part.series.dtype, part.bounds.tolist())
     if dtype not in STRING_DTYPES:
         data, size = bytes_of(values), values.nbytes // len(values)
         return [data[start * size : stop * size] for start, stop in pairwise(bounds)]
     if dtype == "text":
         return ["\n".join(values[start:stop]).encode() for start, stop in pairwise(bounds)]
-    if bounds[-1] - bounds[0] == len(series_slice.numbers):
+    if bounds[-1] - bounds[0] == len(part.numbers):
         return list(values[bounds[0] : bounds[-1]])
     return [b"".join(values[start:stop]) for start, stop in pairwise(bounds)]
 
 
-def _frame_times(series_slice: SeriesSlice) -> tuple[list[int], Sequence[Sequence[Run]]]:
+def _frame_times(part: SeriesSlice) -> tuple[list[int], Sequence[Sequence[Run]]]:
     """Return the first time of each frame in a slice, and each frame's runs."""
-    timing = series_slice.timing
-    if series_slice.series.dtype in STRING_DTYPES or not series_slice.series.runs:
-        return series_slice.series.times.view(np.int64)[series_slice.bounds[:-1]].tolist(), [
-            ()
-        ] * len(series_slice.numbers)
-    frames = [timing.slice(start, stop) for start, stop in pairwise(series_slice.bounds.tolist())]
+    timing = part.timing
+    if part.series.dtype in STRING_DTYPES or not part.series.runs:
+        return part.series.times.view(np.int64)[part.bounds[:-1]].tolist(), [()] * len(part.numbers)
+    frames = [timing.slice(start, stop) for start, stop in pairwise(part.bounds.tolist())]
     runs = [[each for each in frame.segments if isinstance(each, Run)] for frame in frames]
     return [frame.first for frame in frames], runs

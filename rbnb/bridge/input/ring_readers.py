@@ -76,14 +76,10 @@ class InputReader(ABC):
     def _put(self, slices: list[SeriesSlice]) -> None:
         self._stdin_queue.put(self._encoder.encode([*filter(self._is_wanted, slices)], self._pins))
 
-    def _is_wanted(self, series_slice: SeriesSlice) -> bool:
+    def _is_wanted(self, part: SeriesSlice) -> bool:
         """Return False for a channel of unfit bytes, unless an input names it exactly."""
-        name = series_slice.series.name
-        return (
-            not name.endswith("/unfit")
-            or name in self._named
-            or UNFIT_ATTRIBUTE not in series_slice.series.attributes
-        )
+        is_unfit = part.series.name.endswith("/unfit") and UNFIT_ATTRIBUTE in part.series.attributes
+        return not is_unfit or part.series.name in self._named
 
 
 class LiveInputReader(InputReader):
@@ -114,9 +110,8 @@ class LiveInputReader(InputReader):
         elif self.endless and (window := self._module.window):
             first_times = _first_times(self._sink.channels(self._patterns), window)
             self._first_times = {name: low for name, low in first_times.items() if low > MIN_TIME}
-            self._stream = self._sink.subscribe(
-                self._patterns, start=_subscription_start(first_times, window)
-            )
+            start = _stream_start(first_times, window)
+            self._stream = self._sink.subscribe(self._patterns, start=start)
         else:
             self._stream = self._sink.subscribe(self._patterns)
         for name in self._named if self.endless else ():
@@ -126,20 +121,17 @@ class LiveInputReader(InputReader):
     def run(self) -> None:
         with suppress(StopIteration, rbnb.Closed):
             while True:
-                self._read_some(
-                    self._stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
-                )
+                budget = self._stdin_queue.wait_until_drained() if self._monitors else _GATHER_BYTES
+                self._read_some(budget)
 
     def caught_up(self) -> bool:
         if self.endless or self._busy:
             return False
         for writer in self._writers:
-            for channel, channel_writer in writer.channel_writers.copy().items():
-                source = source_of(channel)
-                if channel_writer.last_frame >= self._next_frames[source] and matches(
-                    self._selection, channel
-                ):
-                    self._skip_if_lost(source, channel_writer.last_frame)
+            for channel, out in writer.channel_writers.copy().items():
+                source, last = source_of(channel), out.last_frame
+                if last >= self._next_frames[source] and matches(self._selection, channel):
+                    self._skip_if_lost(source, last)
                     return False
         return True
 
@@ -166,9 +158,9 @@ class LiveInputReader(InputReader):
                 source, number = frame.source or "", frame.frames[-1]  # type: ignore[index]
                 reached[source] = number + 1
                 if not (self._monitors and number < self._first_frames.get(source, 0)):
-                    for series_slice in SeriesSlice.all_of(frame, batch=self._batches):
-                        budget -= _size(series_slice.series)
-                        slices.append(series_slice)
+                    for part in SeriesSlice.all_of(frame, batch=self._batches):
+                        budget -= _size(part.series)
+                        slices.append(part)
                 if budget <= 0 or self._batches or len(slices) >= _GATHER_FRAMES:
                     break
                 frame = stream.get(0)
@@ -177,12 +169,8 @@ class LiveInputReader(InputReader):
             self._lost += getattr(loss, "lost", None) or 0
             remedy = "; a larger ring would have kept them" * isinstance(loss, rbnb.Overrun)
             self._report.fault("losses of input", f"{loss}{remedy}")
-        if self._first_times:
-            slices = [
-                rest
-                for series_slice in slices
-                if (rest := _since(series_slice, self._first_times.get(series_slice.series.name)))
-            ]
+        if firsts := self._first_times:
+            slices = [rest for part in slices if (rest := _since(part, firsts))]
         self._put(slices)
         self._skipped = stream.skipped if self._monitors else 0
         self._next_frames.update(reached)
@@ -226,27 +214,22 @@ class WindowInputReader(InputReader):
         window, self._done = self._module.window, False
         assert window
         for name in self._named:
-            if Selection(name).has_wildcards:
-                if not self._sink.channels(name):
-                    raise rbnb.NotFound(f"no channel matches {name!r}")
-            else:
-                # Raises, with near names, if it is missing.
+            if not Selection(name).has_wildcards:
+                # If the channel is missing, this raises an error that suggests near names.
                 self._sink.request(name, start=0, end=0)
+            elif not self._sink.channels(name):
+                raise rbnb.NotFound(f"no channel matches {name!r}")
         channels = self._sink.channels(self._patterns)
         first_times, sources = _first_times(channels, window), dict[str, dict[str, _ChannelRange]]()
         for info in channels:
-            if limits := self._range_in_window(
-                info, first_times.get(info.name, MIN_TIME), window.end
-            ):
+            if limits := self._find_range(info, first_times.get(info.name, MIN_TIME), window.end):
                 sources.setdefault(source_of(info.name), {})[info.name] = limits
         if not sources:
             self._report.note("the window has no samples")
         self._batches = self._batches and len(sources) == 1
         self._frames = []
         for ranges in sources.values():
-            start = _subscription_start(
-                {name: limits.low for name, limits in ranges.items()}, window
-            )
+            start = _stream_start({name: limits.low for name, limits in ranges.items()}, window)
             stream = self._sink.subscribe(list(ranges), start=start)
             self._frames.append(_slices_in_window(stream, ranges, self._batches))
 
@@ -255,7 +238,7 @@ class WindowInputReader(InputReader):
         try:
             for _, more in heapq.merge(*self._frames, key=itemgetter(0)):
                 slices += more
-                size += sum(_size(series_slice.series) for series_slice in more)
+                size += sum(_size(part.series) for part in more)
                 if self._batches or size >= _GATHER_BYTES or len(slices) >= _GATHER_FRAMES:
                     self._put(slices)
                     slices, size = [], 0
@@ -267,7 +250,7 @@ class WindowInputReader(InputReader):
     def caught_up(self) -> bool:
         return self._done
 
-    def _range_in_window(
+    def _find_range(
         self, info: rbnb.ChannelInfo, low: int, end: int | None
     ) -> _ChannelRange | None:
         """Find a channel's last sample before `end`. Return None if it has none from `low` on."""
@@ -277,13 +260,11 @@ class WindowInputReader(InputReader):
         if end is not None and end <= high:
             if info.oldest is None or end <= to_time(info.oldest):
                 return None
-            before = self._sink.request(name, reference="previous", start=_to_datetime(end))[name]
+            before = self._sink.request(name, reference="previous", start=_datetime(end))[name]
             high = to_time(before.times[0]) if len(before) else MIN_TIME
         if high < low:
             return None
-        chunks = self._sink.request_chunks(
-            name, start=_to_datetime(high), end=_to_datetime(high + 1)
-        )
+        chunks = self._sink.request_chunks(name, start=_datetime(high), end=_datetime(high + 1))
         count = sum(len(chunk[name]) for chunk in chunks)
         return _ChannelRange(low, high, count) if count else None
 
@@ -298,17 +279,17 @@ def _slices_in_window(
     """
     for frames in stream.batches() if batches else stream:
         slices, first = [], MAX_TIME
-        for series_slice in SeriesSlice.all_of(frames, batch=batches):
-            if not (limits := ranges.get(series_slice.series.name)):
+        for part in SeriesSlice.all_of(frames, batch=batches):
+            if not (limits := ranges.get(part.series.name)):
                 continue
-            timing = series_slice.timing
+            timing = part.timing
             start, near, stop = map(timing.count_before, (limits.low, limits.high, limits.high + 1))
             stop = min(stop, near + limits.at_high)
             limits.at_high -= stop - near
             if not limits.at_high or stop < timing.count:
-                del ranges[series_slice.series.name]
+                del ranges[part.series.name]
             if start < stop:
-                slices.append(series_slice.of_samples(start, stop))
+                slices.append(part.of_samples(start, stop))
                 first = min(first, timing.at(start))
         if slices:
             yield first, slices
@@ -323,20 +304,17 @@ def _first_times(channels: Sequence[rbnb.ChannelInfo], window: Window) -> dict[s
     return {name: first for name, first in firsts.items() if first is not None}
 
 
-def _subscription_start(first_times: Mapping[str, int], window: Window) -> "str | np.datetime64":
+def _stream_start(first_times: Mapping[str, int], window: Window) -> "str | np.datetime64":
     """Return where a subscription must start, to cover all these channels' windows."""
     low = min(first_times.values(), default=MIN_TIME) if window.start is None else window.start
-    return "oldest" if low == MIN_TIME else _to_datetime(low)
+    return "oldest" if low == MIN_TIME else _datetime(low)
 
 
-def _since(series_slice: SeriesSlice, low: int | None) -> SeriesSlice | None:
-    """Return the part of a slice from the time `low` on, or None if that is empty."""
-    start = 0 if low is None else series_slice.timing.count_before(low)
-    return (
-        series_slice.of_samples(start, len(series_slice.series))
-        if start < len(series_slice.series)
-        else None
-    )
+def _since(part: SeriesSlice, first_times: Mapping[str, int]) -> SeriesSlice | None:
+    """Return what is left of a slice from its channel's first time on, or None if nothing is."""
+    low = first_times.get(part.series.name)
+    start = 0 if low is None else part.timing.count_before(low)
+    return part.of_samples(start, len(part.series)) if start < len(part.series) else None
 
 
 def _size(series: rbnb.Series) -> int:
@@ -344,5 +322,5 @@ def _size(series: rbnb.Series) -> int:
     return sum(map(len, values)) + 1 if values.dtype.hasobject else values.nbytes
 
 
-def _to_datetime(time: int) -> np.datetime64:
+def _datetime(time: int) -> np.datetime64:
     return np.datetime64(min(time, MAX_TIME), "ns")

@@ -122,13 +122,13 @@ class StdinFeeder:
 
     def __init__(
         self,
-        stdin_queue: StdinQueue,
+        queue: StdinQueue,
         pipe: Pipe,
         last_bytes: bytes,
         log_chunk: Callable[[StdinChunk, int], object],
         record: Callable[[bytes | memoryview], object],
     ) -> None:
-        self._stdin_queue = stdin_queue
+        self._queue = queue
         self._pipe = pipe
         self._last_bytes = last_bytes
         self._log_chunk = log_chunk
@@ -144,7 +144,7 @@ class StdinFeeder:
 
         Commands do not count, since a source may never read its stdin.
         """
-        return bool(self._stdin_queue.chunks) or self._pipe.read < self._data_end
+        return bool(self._queue.chunks) or self._pipe.read < self._data_end
 
     @property
     def read(self) -> int:
@@ -154,7 +154,7 @@ class StdinFeeder:
     @property
     def has_unread_input(self) -> bool:
         """Whether the process has yet to read samples or, after the end, any bytes."""
-        return self.backed_up or (self._stdin_queue.ended and self.read < self._pipe.written)
+        return self.backed_up or (self._queue.ended and self.read < self._pipe.written)
 
     def run(self) -> None:
         try:
@@ -173,8 +173,8 @@ class StdinFeeder:
 
     def stop(self) -> None:
         self._stopped.set()
-        with self._stdin_queue.changed:
-            self._stdin_queue.changed.notify_all()
+        with self._queue.changed:
+            self._queue.changed.notify_all()
 
     def requeue_unread(self) -> None:
         """Return the unread chunks to the queue. Call this after `run` has returned.
@@ -185,29 +185,24 @@ class StdinFeeder:
         for start, chunk in self._unread:
             if rest := chunk.split(read - start)[1] if start < read else chunk:
                 left.append(rest)
-        self._stdin_queue.requeue_unread(left)
+        self._queue.requeue_unread(left)
 
     def _feed_once(self) -> bool:
         """Write the next commands and chunks, and adapt the size of the next write.
 
         Returns False when there is nothing more to write.
         """
-        stdin_queue, pipe = self._stdin_queue, self._pipe
-        with stdin_queue.changed:
-            while not (
-                stdin_queue.chunks
-                or stdin_queue.commands
-                or stdin_queue.ended
-                or self._stopped.is_set()
-            ):
-                stdin_queue.drained = True
-                stdin_queue.changed.notify_all()
-                stdin_queue.changed.wait()
-            if self._stopped.is_set() or not (stdin_queue.chunks or stdin_queue.commands):
+        queue, pipe = self._queue, self._pipe
+        with queue.changed:
+            while not (queue.chunks or queue.commands or queue.ended or self._stopped.is_set()):
+                queue.drained = True
+                queue.changed.notify_all()
+                queue.changed.wait()
+            if self._stopped.is_set() or not (queue.chunks or queue.commands):
                 return False
-            parts: list[bytes | memoryview] = [*stdin_queue.commands]
-            stdin_queue.commands.clear()
-            chunks, read_size = stdin_queue.take(), stdin_queue.read_size
+            parts: list[bytes | memoryview] = [*queue.commands]
+            queue.commands.clear()
+            chunks, read_size = queue.take(), queue.read_size
             offset = pipe.written + sum(map(len, parts))
             for chunk in chunks:
                 self._unread.append((offset, chunk))
@@ -222,9 +217,9 @@ class StdinFeeder:
         self._wait_until_read(read_size // 2)
         took = monotonic() - began
         if took > _SLOW_SECONDS:
-            stdin_queue.read_size = max(read_size // 4, 1)
+            queue.read_size = max(read_size // 4, 1)
         elif took < _QUICK_SECONDS and len(data) >= read_size:
-            stdin_queue.read_size = min(2 * len(data), PIPE_BYTES // 2)
+            queue.read_size = min(2 * len(data), PIPE_BYTES // 2)
         return True
 
     def _wait_until_read(self, left: int) -> None:
@@ -233,7 +228,7 @@ class StdinFeeder:
         This polls, since no event signals that a pipe is nearly empty.
         """
         pipe, backoff = self._pipe, Backoff(_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, 1.5)
-        while pipe.written - (read := pipe.read) > left and not self._stdin_queue.abandoned:
+        while pipe.written - (read := pipe.read) > left and not self._queue.abandoned:
             if pipe.broken:
                 raise BrokenPipeError
             if self._stopped.wait(backoff.next_delay()):

@@ -90,22 +90,14 @@ class PacketOutput:
 
         A pin may be meant to answer only now and then, so this is sure only if every pin is behind.
         """
-        module, timestampers = (
-            self._module,
-            [each.timestamper for each in self._streams.copy().values()],
-        )
+        module, timestampers = self._module, [s.timestamper for s in self._streams.copy().values()]
         if not timestampers:
             answers = module.timing in ("auto", "order") and any(p.channel for p in module.outputs)
             return Unanswered.SURE if answers and self._history.logs else Unanswered.NONE
-        if all(
-            timestamper.is_behind and not timestamper.counts_packets for timestamper in timestampers
-        ):
+        behind = [each for each in timestampers if each.is_behind]
+        if behind == timestampers and not any(each.counts_packets for each in behind):
             return Unanswered.SURE
-        return (
-            Unanswered.LIKELY
-            if any(timestamper.is_behind for timestamper in timestampers)
-            else Unanswered.NONE
-        )
+        return Unanswered.LIKELY if behind else Unanswered.NONE
 
     def on_pause(self) -> None:
         """Do nothing: packets are stored as they come, so none is held back."""
@@ -141,9 +133,7 @@ class PacketOutput:
         if not (output.channel and (out := self._writer_for_path(output, output.channel, path))):
             return None
         out.gap = out.last_frame >= 0
-        timestamper = Timestamper(
-            self._module, self._history, self._report, out.channel, path, "order"
-        )
+        timestamper = Timestamper(self._module, self._history, self._report, out.channel, path)
         stream = self._streams[subject, path] = _PacketStream(out, output.payload, timestamper)
         return stream
 

@@ -72,10 +72,8 @@ class PlainOutput:
     def on_pause(self) -> None:
         """Store the lines that have waited too long. The process is silent for the moment."""
         if self._matcher and self._timestamper:
-            self._put_matched(
-                self._matcher.release_if_overdue(is_live=not self._input_is_finite()),
-                self._timestamper,
-            )
+            lines = self._matcher.release_if_overdue(is_live=not self._input_is_finite())
+            self._put_matched(lines, self._timestamper)
 
     def on_idle(self) -> None:
         """Check the timing, now that the process has read all its input and is silent."""
@@ -131,8 +129,8 @@ class PlainOutput:
             in_order = fed_lines
         else:
             in_order = "blob" not in (payload.dtype, given and given.dtype)
-        title, rule = self._out.channel, "order" if in_order else "latest"
-        timestamper = Timestamper(module, self._history, self._report, title, 0, rule)
+        channel, rule = self._out.channel, "order" if in_order else "latest"
+        timestamper = Timestamper(module, self._history, self._report, channel, guess=rule)
         if timestamper.is_guessing and fed_lines and self._writes_lines and not payload.rate:
             self._matcher = LineMatcher(self._history.logs[PLAIN_INPUT], self._warn_of_equal_lines)
         return timestamper
@@ -198,9 +196,8 @@ class PlainOutput:
                     f"the line {line[:60]!r} does not start with the count of a sample that it was"
                     " fed; it takes the time of the line before",
                 )
-                time = (
-                    timestamper.time_of_item(0) if self._out.last_frame < 0 else self._out.last_time
-                )
+                is_first = self._out.last_frame < 0
+                time = timestamper.time_of_item(0) if is_first else self._out.last_time
         else:
             time = timestamper.next()
         self._out.put(line, time)

@@ -65,11 +65,8 @@ class RingWriter:
                 channels = sink.channels(f"{name}/**") if module.taskbus else []
                 self.first, self.readable = info.frames.stop, True
         # The Taskbus path that an earlier run has stored in each channel.
-        self.paths = {
-            each.name: each.attributes[PATH_ATTRIBUTE]
-            for each in channels
-            if PATH_ATTRIBUTE in each.attributes
-        }
+        with_path = [each for each in channels if PATH_ATTRIBUTE in each.attributes]
+        self.paths = {each.name: each.attributes[PATH_ATTRIBUTE] for each in with_path}
         self.next = self.first
         self.lock = threading.Lock()  # stdout and stderr each have a thread
 
@@ -78,17 +75,15 @@ class RingWriter:
 
         This waits in short steps, since nothing but a timeout can interrupt `Source.close`.
         """
-        source, pending, last_progress = self.source, 0, monotonic()
+        source, pending, progressed = self.source, 0, monotonic()
         try:
-            while (
-                source.pending
-                and not kill_now.is_set()
-                and monotonic() - last_progress < _CLOSE_STALL_SECONDS
-            ):
-                if self._is_spooled and not source.connected and monotonic() - last_progress > 1:
+            while source.pending and not kill_now.is_set():
+                # A spool keeps the frames for the next run, so it need not wait for the server.
+                is_away = self._is_spooled and not source.connected
+                if monotonic() - progressed > (1 if is_away else _CLOSE_STALL_SECONDS):
                     break
                 if source.pending != pending:
-                    pending, last_progress = source.pending, monotonic()
+                    pending, progressed = source.pending, monotonic()
                 with suppress(rbnb.Unavailable, rbnb.StorageFull):
                     source.sync(_POLL_SECONDS)
         finally:
@@ -131,22 +126,17 @@ class ChannelWriter:
         if times.count(None) == len(times):
             return self.put_at_one_time(values, None)
         now = max(to_time(self._ring.source.now()), self.last_time)
-        kept_time = [self._never_earlier(now if time is None else time) for time in times]
-        return self._flush(values, times=np.array(kept_time, "M8[ns]"))
+        ordered = [self._never_earlier(now if time is None else time) for time in times]
+        return self._flush(values, times=np.array(ordered, "M8[ns]"))
 
     def put_at_one_time(self, values: np.ndarray, time: int | None) -> None:
         """Flush samples that share a time, in as few frames as their size allows."""
-        kept_time, arrival = (
-            None if time is None else self._never_earlier(time),
-            ArrivalTime(steady_ns()),
-        )
+        at = None if time is None else self._never_earlier(time)
+        arrival = ArrivalTime(steady_ns())
         most = max(MAX_FRAME_BYTES // (values[0].nbytes + 8), 1)  # their times count too
         for part in np.split(values, range(most, len(values), most)):
-            self._flush(
-                part,
-                times=arrival if kept_time is None else np.full(len(part), kept_time, "M8[ns]"),
-            )
-        if kept_time is None:
+            self._flush(part, times=arrival if at is None else np.full(len(part), at, "M8[ns]"))
+        if at is None:
             self._note_clock_time()
 
     def put_run(self, values: np.ndarray, rate: Fraction, start: int | None) -> None:

@@ -13,7 +13,7 @@ from rbnb.bridge.input.stdin_queue import StdinQueue
 from rbnb.bridge.output.ring_writer import ModuleWriter
 from rbnb.bridge.report import PrintLine, Report
 from rbnb.bridge.runtime.command_bus import CommandBus, CommandBusMember
-from rbnb.bridge.runtime.process import ModuleProcess, ProcessContext, ProcessOutcome
+from rbnb.bridge.runtime.process import ModuleProcess, ProcessOutcome
 from rbnb.system.backoff import Backoff
 from rbnb.system.processes import describe_exit
 
@@ -48,14 +48,14 @@ class ModuleNode:
         self.input_is_finite = threading.Event()
         self.halt = threading.Event()
         self.ended = False  # set only after its rings are closed, with their frames delivered
-        self._kill_now = kill_now
+        self.kill_now = kill_now
         # The failure to report if more input came after its process had ended.
-        self._missed_input_message = ""
+        self._missed_input = ""
         member = CommandBusMember(module, self.stdin_queue, report)
         if module.taskbus:
             bus.members.append(member)
-        self._on_command = partial(bus.route, member)
-        self._encoder = PacketEncoder(module) if module.taskbus else PlainEncoder(module)
+        self.on_command: Callable[[str], object] = partial(bus.route, member)
+        self.encoder = PacketEncoder(module) if module.taskbus else PlainEncoder(module)
         self._process: ModuleProcess | None = None
 
     @property
@@ -75,14 +75,15 @@ class ModuleNode:
             named: dict[tuple[ServerSpec, bool, bool], list[str]] = {}
             for pattern in pin.channels:
                 producer = next((node for node in nodes if node.module.feeds(pattern)), None)
-                self.upstream |= {producer} if producer else set()
+                if producer:
+                    self.upstream.add(producer)
                 key = (producer or self).writer.server, pin.monitor, producer is None
                 named.setdefault(key, []).append(pattern)
             for key, patterns in named.items():
                 sub_input = Input(tuple(patterns), pin.monitor, pin.pin, pin.subject)
                 groups.setdefault(key, []).append(sub_input)
         for (server, _, outside), pins in groups.items():
-            shared = module, pins, server, self._encoder, self.stdin_queue, self.report
+            shared = module, pins, server, self.encoder, self.stdin_queue, self.report
             if outside and module.window and not module.follow:
                 self.readers.append(WindowInputReader(*shared))
             else:
@@ -97,8 +98,8 @@ class ModuleNode:
     def start(self) -> None:
         """Start a thread for each reader, and one that runs the processes."""
         for reader in self.readers:
-            self._spawn(reader.run)
-        self._spawn(self._run)
+            self.spawn(reader.run)
+        self.spawn(self._run)
 
     def close(self) -> None:
         """Drop any queued input, close the readers, and deliver the last output."""
@@ -106,7 +107,7 @@ class ModuleNode:
             self.stdin_queue.end(abandon=True)
             for reader in self.readers:
                 reader.close()
-            self.writer.close(self._kill_now)
+            self.writer.close(self.kill_now)
             self.report.summarize()
         finally:
             self.ended = True
@@ -119,8 +120,8 @@ class ModuleNode:
         lossless = self.upstream and not any(pin.monitor for pin in self.module.inputs)
         inside = [each for each in self.readers if not each.endless]
         if lossless and (self.stdin_queue.refused or not all(each.caught_up() for each in inside)):
-            if self._missed_input_message:
-                self.report.fail(self._missed_input_message)
+            if self._missed_input:
+                self.report.fail(self._missed_input)
             elif self.halt.is_set() and not (self.on_cycle or self.report.status):
                 self.report.note("it was stopped before it had read all its input")
 
@@ -134,45 +135,26 @@ class ModuleNode:
         """Run the program, and run it again for as long as its `restart` policy says."""
         module, restarts = self.module, 0
         backoff = Backoff(_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS)
-        context = ProcessContext(
-            module=module,
-            stdin_queue=self.stdin_queue,
-            encoder=self._encoder,
-            writer=self.writer,
-            report=self.report,
-            on_command=self._on_command,
-            on_cycle=self.on_cycle,
-            spawn=self._spawn,
-            input_is_finite=self.input_is_finite,
-            halt=self.halt,
-            kill_now=self._kill_now,
-        )
         while True:
-            began, self._process = monotonic(), ModuleProcess(context)
+            began, self._process = monotonic(), ModuleProcess(self)
             outcome, self._process = self._process.run(), None
             if monotonic() - began > _STEADY_SECONDS:
                 restarts = 0
                 backoff.reset()
-            if not self._should_restart(outcome):
-                self._report_last_outcome(outcome)
-                return
-            if restarts >= module.max_restarts:
-                self._report_last_outcome(outcome)
-                self.report.fail(
-                    f"giving up after {restarts} restarts in a row", self.report.status
-                )
-                return
+            if not (wanted := self._should_restart(outcome)) or restarts >= module.max_restarts:
+                break
             delay = backoff.next_delay()
             self._note_exit(outcome, f"; restarting it in {delay:g} s")
             restarts += 1
             if self.halt.wait(delay):
                 return
+        self._report_last_outcome(outcome)
+        if wanted:
+            self.report.fail(f"giving up after {restarts} restarts in a row", self.report.status)
 
     def _should_restart(self, outcome: ProcessOutcome) -> bool:
-        policy, input_is_done = (
-            self.module.restart,
-            self.stdin_queue.ended and not outcome.left_input,
-        )
+        policy = self.module.restart
+        input_is_done = self.stdin_queue.ended and not outcome.left_input
         wanted = policy == "always" or (policy == "on-failure" and outcome.status != 0)
         return wanted and not (input_is_done or outcome.forced or self.halt.is_set())
 
@@ -189,7 +171,7 @@ class ModuleNode:
             return
         elif self.on_cycle:
             if self.stdin_queue.ended:
-                self._missed_input_message = (
+                self._missed_input = (
                     "input came after its cycle had seemed at rest; give it more `grace`"
                 )
         elif not self.module.taskbus:  # a plain program may stop reading early, as `head` does
@@ -201,19 +183,16 @@ class ModuleNode:
         elif not self.stdin_queue.ended and any(each.endless for each in self.readers):
             self._note_exit(outcome, " before it was told to quit")
         elif not self.stdin_queue.ended:
-            self._missed_input_message = (
-                "it ended with exit status 0 before it had read all its input"
-            )
+            self._missed_input = "it ended with exit status 0 before it had read all its input"
 
     def _note_exit(self, outcome: ProcessOutcome, more: str = "") -> None:
         how, lines = "failed" if outcome.status else "ended", outcome.last_lines
         lead = ". Its last lines on stderr:" * bool(lines)
         self.report.note(f"it {how} with {describe_exit(outcome.status)}{more}{lead}", lines)
 
-    def _spawn(self, work: Callable[[], object]) -> threading.Thread:
-        thread = threading.Thread(
-            target=self._guarded, args=[work], name="rbnb-bridge", daemon=True
-        )
+    def spawn(self, work: Callable[[], object]) -> threading.Thread:
+        """Run `work` in a new thread. If it fails, the module halts."""
+        thread = threading.Thread(None, self._guarded, "rbnb-bridge", [work], daemon=True)
         thread.start()
         return thread
 

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from rbnb.bridge import recording
 from rbnb.bridge.graph.spec import Module
 from rbnb.bridge.input.encoders import Encoder
 from rbnb.bridge.input.stdin_queue import StdinFeeder, StdinQueue
-from rbnb.bridge.output import stderr_lines
 from rbnb.bridge.output.packets import PacketOutput, Unanswered
 from rbnb.bridge.output.plain import PlainOutput
 from rbnb.bridge.output.ring_writer import ModuleWriter
+from rbnb.bridge.output.stderr_lines import CHANNEL_RATE, LOG_RATE, StderrLines
+from rbnb.bridge.recording import STDERR, STDIN, STDOUT, ProcessRecorder
 from rbnb.bridge.report import Report
 from rbnb.bridge.runtime.watchdog import STALL_SECONDS, Watchdog
 from rbnb.bridge.taskbus.packets import QUIT
@@ -32,8 +32,8 @@ _TICK_SECONDS = 0.05
 _LAST_READ_SECONDS, _HURRIED_READ_SECONDS = 10.0, 1.0
 
 
-class ProcessContext(NamedTuple):
-    """What a module's node lends to each of its processes."""
+class ProcessContext(Protocol):
+    """What a process uses of its module's node."""
 
     module: Module
     stdin_queue: StdinQueue
@@ -42,10 +42,11 @@ class ProcessContext(NamedTuple):
     report: Report
     on_command: Callable[[str], object]  # takes the Taskbus commands that the process writes
     on_cycle: bool
-    spawn: Callable[[Callable[[], object]], threading.Thread]  # if the work fails, `halt` is set
     input_is_finite: threading.Event  # its input will end, though it may not have yet
     halt: threading.Event  # end the process step by step, and start no other
     kill_now: threading.Event  # skip the waits between those steps
+
+    def spawn(self, work: Callable[[], object]) -> threading.Thread: ...
 
 
 class ProcessOutcome(NamedTuple):
@@ -71,8 +72,8 @@ class ModuleProcess:
         self._stop_reading = False
         self._pipe: pipes.Pipe | None = None
         self._feeder: StdinFeeder | None = None
-        self._recorder: recording.ProcessRecorder | None = None
-        self._reader_threads: list[threading.Thread] = []
+        self._recorder: ProcessRecorder | None = None
+        self._readers: list[threading.Thread] = []  # of its stdout and stderr
         self._output: PlainOutput | PacketOutput | None = None
         self._stderr_lines = self._new_stderr_lines()
         self._watchdog = Watchdog(self._module, self._report)
@@ -114,13 +115,13 @@ class ModuleProcess:
         if module.nice:
             self._renice(child)
         if module.record:
-            self._recorder = recording.ProcessRecorder(
+            self._recorder = ProcessRecorder(
                 module.record, child.pid, program, taskbus=module.taskbus
             )
             stack.callback(self._recorder.close)
             self._report.note(f"recording in {self._recorder.folder}")
         self._connect(child.stdin, child.stdout, stack)
-        self._reader_threads.append(self._context.spawn(partial(self._read_stderr, child.stderr)))
+        self._readers.append(self._context.spawn(partial(self._read_stderr, child.stderr)))
         return child
 
     def _run_without_program(self, stack: ExitStack) -> ProcessOutcome:
@@ -135,10 +136,10 @@ class ModuleProcess:
                 pass
         else:
             self._connect(-1, os.dup(0), stack)
-            while self._reader_threads[0].is_alive() and not halt.is_set():
-                self._reader_threads[0].join(_TICK_SECONDS)
+            while self._readers[0].is_alive() and not halt.is_set():
+                self._readers[0].join(_TICK_SECONDS)
             # Ctrl-C has reached the whole shell pipeline, whose last samples are on their way.
-            self._reader_threads[0].join(min(self._module.grace, threading.TIMEOUT_MAX))
+            self._readers[0].join(min(self._module.grace, threading.TIMEOUT_MAX))
             self._stop_reading = True
             self._finish_reading()
             assert self._output
@@ -152,28 +153,20 @@ class ModuleProcess:
             self._pipe = pipes.Pipe(stdin)
             self._feeder = self._new_feeder(self._pipe)
             thread = context.spawn(self._feeder.run)
-            # The stack runs these in reverse order.
-            for step in (
-                self._pipe.close,
-                self._feeder.requeue_unread,
-                thread.join,
-                self._feeder.stop,
-            ):
+            cleanup = self._feeder.stop, thread.join, self._feeder.requeue_unread, self._pipe.close
+            for step in reversed(cleanup):  # since the stack runs the last one first
                 stack.callback(step)
         if stdout >= 0 and not (self._module.taskbus or self._module.outputs):
-            self._reader_threads.append(context.spawn(partial(self._forward_stdout, stdout)))
+            self._readers.append(context.spawn(partial(self._forward_stdout, stdout)))
         elif stdout >= 0:
             shared = self._module, context.writer, history, self._report
             if self._module.taskbus:
-                record = partial(self._record, recording.STDOUT) if self._recorder else None
+                record = partial(self._record, STDOUT) if self._recorder else None
                 self._output = PacketOutput(*shared, context.on_command, record)
             else:
-                self._output = PlainOutput(
-                    *shared, lambda: context.encoder.first, context.input_is_finite.is_set
-                )
-            self._reader_threads.append(
-                context.spawn(partial(self._read_stdout, stdout, self._output))
-            )
+                is_finite = context.input_is_finite.is_set
+                self._output = PlainOutput(*shared, lambda: context.encoder.first, is_finite)
+            self._readers.append(context.spawn(partial(self._read_stdout, stdout, self._output)))
 
     def _new_feeder(self, pipe: pipes.Pipe) -> StdinFeeder:
         # A Taskbus module never gets end of file: some then repeat their last packet for ever.
@@ -182,7 +175,7 @@ class ModuleProcess:
             pipe,
             QUIT if self._module.taskbus else b"",
             partial(self._context.encoder.log_chunk, logs=self._history.logs),
-            partial(self._record, recording.STDIN),
+            partial(self._record, STDIN),
         )
 
     def _wait_for_exit(self, child: ChildProcess) -> bool:
@@ -195,17 +188,14 @@ class ModuleProcess:
             if context.halt.wait(_TICK_SECONDS):
                 return self._halt(child)
             if self._feeder:
-                input_is_finite = context.input_is_finite.is_set()
-                if why := self._watchdog.reason_to_end(
-                    self._feeder, input_is_finite=input_is_finite, unanswered=self._unanswered
-                ):
+                finite = context.input_is_finite.is_set()
+                if why := self._watchdog.reason_to_end(self._feeder, finite, self._unanswered):
                     return child.status is None and self._force(child, why)
         return False
 
     def _unanswered(self) -> Unanswered:
-        return (
-            self._output.unanswered if isinstance(self._output, PacketOutput) else Unanswered.NONE
-        )
+        output = self._output
+        return output.unanswered if isinstance(output, PacketOutput) else Unanswered.NONE
 
     def _halt(self, child: ChildProcess) -> bool:
         """Ask the process to end, and force it after `grace`. Return whether it got a signal."""
@@ -235,14 +225,13 @@ class ModuleProcess:
         The pipes hold little more, but storing it blocks while the server is away. The wait has no
         limit until the module is halted.
         """
+        halt, kill_now = self._context.halt, self._context.kill_now
         self._exited.set()
-        for thread in self._reader_threads:
-            while thread.is_alive() and not self._context.halt.is_set():
+        for thread in self._readers:
+            while thread.is_alive() and not halt.is_set():
                 thread.join(_TICK_SECONDS)
             deadline = monotonic() + _LAST_READ_SECONDS
-            while (
-                thread.is_alive() and monotonic() < deadline and not self._context.kill_now.is_set()
-            ):
+            while thread.is_alive() and monotonic() < deadline and not kill_now.is_set():
                 thread.join(_TICK_SECONDS)
             thread.join(_HURRIED_READ_SECONDS)
             if thread.is_alive():
@@ -267,7 +256,7 @@ class ModuleProcess:
                 self._wait_for_first_input()
                 history.read_after = pipe.read if pipe else 0
                 if not self._module.taskbus:
-                    self._record(recording.STDOUT, data)
+                    self._record(STDOUT, data)
                 with self._watchdog.storing():
                     if output.feed(data):
                         self._watchdog.note_output()
@@ -281,7 +270,7 @@ class ModuleProcess:
         """
         with closing(pipes.read_chunks(file, self._exited)) as contents, suppress(BrokenPipeError):
             for data in contents:
-                self._record(recording.STDOUT, data)
+                self._record(STDOUT, data)
                 sys.stdout.buffer.write(data)
                 sys.stdout.buffer.flush()
 
@@ -298,15 +287,14 @@ class ModuleProcess:
     def _read_stderr(self, file: int) -> None:
         with closing(pipes.read_chunks(file, self._exited)) as contents:
             for data in contents:
-                self._record(recording.STDERR, data)
+                self._record(STDERR, data)
                 self._stderr_lines.feed(data)
         self._stderr_lines.feed(b"")
 
-    def _new_stderr_lines(self) -> stderr_lines.StderrLines:
+    def _new_stderr_lines(self) -> StderrLines:
         if channel := self._module.stderr:
-            channel_writer = self._context.writer.channel_writer(channel)
-            return stderr_lines.StderrLines(channel_writer.put, stderr_lines.CHANNEL_RATE)
-        return stderr_lines.StderrLines(self._report.relay_stderr, stderr_lines.LOG_RATE)
+            return StderrLines(self._context.writer.channel_writer(channel).put, CHANNEL_RATE)
+        return StderrLines(self._report.relay_stderr, LOG_RATE)
 
     def _record(self, name: str, data: bytes | memoryview) -> None:
         if self._recorder:

@@ -49,16 +49,13 @@ class Runner:
         self._interruptions = 0
         self._kill_now = threading.Event()
         self._status = 0
-        self._stop_requested_at = math.inf
+        self._stop_time = math.inf  # when the graph was first asked to stop
         # For each node that still runs, the running nodes that feed it, directly or not.
-        self._ancestors_of: dict[ModuleNode, set[ModuleNode]] = {}
+        self._ancestors: dict[ModuleNode, set[ModuleNode]] = {}
         # When each node was last seen to have such an ancestor.
         self._last_fed_at: dict[ModuleNode, float] = {}
-        bus = CommandBus()
-        self._nodes = [
-            ModuleNode(each, server, bus, self._kill_now, print_line)
-            for each in with_located_programs(modules)
-        ]
+        bus, ready = CommandBus(), with_located_programs(modules)
+        self._nodes = [ModuleNode(each, server, bus, self._kill_now, print_line) for each in ready]
 
     def open(self) -> None:
         """Open every ring, and then subscribe every input. No program is started yet.
@@ -81,22 +78,21 @@ class Runner:
 
     def run(self) -> int:
         """Run all modules to their end. Return the status of the first that failed, or 0."""
-        self._ancestors_of = _find_ancestors(self._nodes)
+        self._ancestors = _find_ancestors(self._nodes)
         for node in self._nodes:
-            node.on_cycle = node in self._ancestors_of[node]
+            node.on_cycle = node in self._ancestors[node]
             node.start()
-        while self._ancestors_of:
+        while self._ancestors:
             time.sleep(_TICK_SECONDS)
-            if ended := [node for node in self._ancestors_of if node.ended]:
-                self._ancestors_of = _find_ancestors(
-                    [node for node in self._ancestors_of if node not in ended]
-                )
+            if ended := [node for node in self._ancestors if node.ended]:
+                running = [node for node in self._ancestors if node not in ended]
+                self._ancestors = _find_ancestors(running)
                 self._handle_ended(ended)
             if self._interruptions:
                 self._request_stop()
             if self._interruptions > 1:
                 self._kill_now.set()
-            for node in self._ancestors_of:
+            for node in self._ancestors:
                 if self._should_halt(node):
                     node.halt.set()
                 elif node.module.inputs and not node.stdin_queue.ended:
@@ -115,11 +111,11 @@ class Runner:
             self._request_stop()
         elif readers and not self._keeps_data and all(node.ended for node in readers):
             self._request_stop()  # nothing would read or keep what the sources write
-        elif failed and any(not node.module.inputs for node in self._ancestors_of):
+        elif failed and any(not node.module.inputs for node in self._ancestors):
             failed[0].report.note("the other modules go on without it")
 
     def _request_stop(self) -> None:
-        self._stop_requested_at = min(self._stop_requested_at, time.monotonic())
+        self._stop_time = min(self._stop_time, time.monotonic())
 
     def _should_halt(self, node: ModuleNode) -> bool:
         """Return whether a node must halt now, because the graph has been asked to stop.
@@ -131,18 +127,16 @@ class Runner:
         drains = drains and not any(each.endless for each in node.readers)
         now = time.monotonic()
         if not drains:
-            return now >= self._stop_requested_at
-        if self._ancestors_of[node]:
+            return now >= self._stop_time
+        if self._ancestors[node]:
             self._last_fed_at[node] = now
             return False
-        due: float = (
-            max(self._stop_requested_at, self._last_fed_at.get(node, 0)) + node.module.grace
-        )
+        due: float = max(self._stop_time, self._last_fed_at.get(node, 0)) + node.module.grace
         return now >= due
 
     def _end_input_if_complete(self, node: ModuleNode) -> None:
         """End a node's input if nothing more can come, and all that came is queued."""
-        ancestors = self._ancestors_of[node]
+        ancestors = self._ancestors[node]
         group = ancestors or {node}
         if any(reader.endless for each in group for reader in each.readers):
             return
@@ -150,10 +144,8 @@ class Runner:
             node.input_is_finite.set()
             if node.caught_up():
                 node.stdin_queue.end()
-        elif all(
-            node in self._ancestors_of[each] and not each.stdin_queue.ended for each in ancestors
-        ):
-            self._end_cycle_if_quiet(ancestors)  # all that still feeds the node is its own cycle
+        elif all(node in self._ancestors[each] and not each.stdin_queue.ended for each in group):
+            self._end_cycle_if_quiet(group)  # all that still feeds the node is its own cycle
 
     def _end_cycle_if_quiet(self, members: set[ModuleNode]) -> None:
         """End a cycle once it has come to rest, by ending the input of its entries.
@@ -179,9 +171,8 @@ def with_located_programs(modules: Sequence[Module]) -> list[Module]:
     found, lacking = [], []
     for module in modules:
         try:
-            found.append(
-                replace(module, program=module.program and resolve_program(module.program))
-            )
+            program = module.program and resolve_program(module.program)
+            found.append(replace(module, program=program))
         except rbnb.InvalidArgument as error:
             lacking.append(f"{module.name}: {error}" if len(modules) > 1 else str(error))
     if lacking:

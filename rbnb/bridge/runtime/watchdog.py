@@ -50,7 +50,7 @@ class Watchdog:
         self._wrote_at = self._now
 
     def reason_to_end(
-        self, feeder: StdinFeeder, *, input_is_finite: bool, unanswered: Callable[[], Unanswered]
+        self, feeder: StdinFeeder, input_is_finite: bool, unanswered: Callable[[], Unanswered]
     ) -> str | None:
         """Return why the process must be ended, or None if it may go on.
 
@@ -75,10 +75,8 @@ class Watchdog:
 
         A live input waits without limit, so a stall then gets only a warning.
         """
-        stalled, patience = (
-            self._now - max(self._read_at, self._unblocked_at),
-            self._module.patience,
-        )
+        patience = self._module.patience
+        stalled = self._now - max(self._read_at, self._unblocked_at)
         if input_is_finite and stalled > patience:
             if not feeder.backed_up:
                 return "it does not read the quit message"

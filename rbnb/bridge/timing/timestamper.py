@@ -47,12 +47,8 @@ class InputHistory:
 
         Inputs on the same path are preferred. If `pin` is given, only that pin's inputs count.
         """
-        candidates = {
-            input_key: each
-            for input_key, each in self.logs.copy().items()
-            if pin in (None, input_key[0])
-        }
-        on_path = [log for input_key, log in candidates.items() if input_key[1] == path]
+        candidates = {key: each for key, each in self.logs.copy().items() if pin in (None, key[0])}
+        on_path = [log for key, log in candidates.items() if key[1] == path]
         return max(on_path or candidates.values(), key=attrgetter("nbytes"), default=None)
 
 
@@ -68,8 +64,8 @@ class Timestamper:
         history: InputHistory,
         report: Report,
         channel: str,
-        path: int,
-        guess: str,
+        path: int = 0,
+        guess: str = "order",
     ) -> None:
         """`guess` is the rule that "auto" starts with, and `path` the output's Taskbus path."""
         self._history = history
@@ -77,11 +73,12 @@ class Timestamper:
         self._channel = channel
         self._input_key = path, module.timed_by
         self._log = history.log_for(*self._input_key)
-        self._rule, self._guessing = module.timing, False
+        # While `is_guessing`, one output for each input is only assumed, and not set by the user.
+        self._rule, self.is_guessing = module.timing, False
         if module.every:
             self._rule = "order"
         elif module.timing == "auto" and self._log:
-            self._rule, self._guessing = guess, guess == "order"
+            self._rule, self.is_guessing = guess, guess == "order"
         elif module.timing == "auto":
             self._rule = "clock"  # output that precedes all input has no cause
         self._is_plain = not module.taskbus
@@ -97,11 +94,6 @@ class Timestamper:
         """The input's rate, if the output has one sample for each and so shares that rate."""
         log, alike = self._log, self._rule == "order" and self._every == (1, 1)
         return log.spans[0].rate if alike and log and log.has_rate else None
-
-    @property
-    def is_guessing(self) -> bool:
-        """Whether one output for each input is only assumed, and not set by the user."""
-        return self._guessing
 
     @property
     def is_behind(self) -> bool:
@@ -152,7 +144,7 @@ class Timestamper:
         spans = log.spans if log else []
         self._frames += 1
         if rate:
-            self._guessing, self._own_rate = False, rate
+            self.is_guessing, self._own_rate = False, rate
         if log and spans and not log.has_rate:
             self._warn_of_wrong_times(
                 "has a rate and only some of its input has one", "a window with one rate"
@@ -187,7 +179,7 @@ class Timestamper:
         Call this after each read of output. `held` items are not timed yet, as they wait to fill a
         frame.
         """
-        if self._guessing and self._log and not self._span:
+        if self.is_guessing and self._log and not self._span:
             reached = self._log.count_within(self._history.read_before)
             if not self._items_read or reached > self._items_read[-1]:
                 self._items_read.append(reached)
@@ -197,7 +189,7 @@ class Timestamper:
     def on_idle(self, held: int = 0) -> None:
         """Warn if the counts contradict the guess. The process has read all and is silent."""
         count = self._count + held
-        if self._guessing and self._log and self._log.count != count:
+        if self.is_guessing and self._log and self._log.count != count:
             self._warn_of_wrong_times(
                 f"is timed as one output for each input, but has {count:,} for {self._log.count:,}",
                 "its `rate`" if self._span else "`every` or `timing`",
@@ -209,12 +201,12 @@ class Timestamper:
             "wrong guesses",
             f"{self._channel} {why}, so its times may be wrong: give `every` or `timing`",
         )
-        self._rule, self._guessing = "latest", False
+        self._rule, self.is_guessing = "latest", False
 
     def end(self) -> None:
         """Compare the lengths of output and input, after the process has had all and ended well."""
         log = self._log
-        if self._guessing and self._is_plain and log and not self._span:
+        if self.is_guessing and self._is_plain and log and not self._span:
             if log.count != self._count:
                 self.reject_guess(
                     f"is timed as one output for each input, but has {self._count:,}"
@@ -261,14 +253,13 @@ class Timestamper:
 
     def _report_count_mismatch(self, how: str) -> None:
         """Report that there are too many or too few outputs, and give up any guess."""
-        report_problem = (
-            self._report.fault if self._guessing and self._is_plain else self._report.warn_once
-        )
-        report_problem(
+        is_fault = self.is_guessing and self._is_plain
+        report = self._report.fault if is_fault else self._report.warn_once
+        report(
             f"timing of {self._channel}",
             f"{self._channel} has {how} outputs than were expected of its inputs, so its first"
             f" {self._count:,} times may be wrong. It now takes the time of the latest input that"
             " was read; `every` or `timing` gives another rule",
         )
-        if self._guessing:
-            self._rule, self._guessing = "latest", False
+        if self.is_guessing:
+            self._rule, self.is_guessing = "latest", False

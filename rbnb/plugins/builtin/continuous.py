@@ -77,9 +77,8 @@ class ContinuousTransform:
             if (held := sink.channels(target)) and held[0].newest is not None:
                 self._last_stored = to_time(held[0].newest)
                 self._bin_width = held[0].attributes.get("bin_width")
-                if start in (None, "oldest") or (
-                    start != "now" and to_time(start) <= self._last_stored
-                ):
+                is_open = start in (None, "oldest")
+                if is_open or (start != "now" and to_time(start) <= self._last_stored):
                     start = as_datetime64(self._resume(transform))
             self._stream = sink.subscribe(self._origin, start=start, on_overrun="skip")
             self._open = stack.pop_all()

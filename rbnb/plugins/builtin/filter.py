@@ -7,7 +7,6 @@ from functools import lru_cache
 import numpy as np
 from scipy import signal
 
-from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing
 from rbnb.plugins.builtin.transform import TimedValues, Transform
@@ -42,9 +41,6 @@ class Filter(Transform):
 
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
         return Fraction(0), Fraction(1)
-
-    def describe(self, given: Channel, rate: Fraction | None) -> Channel:
-        return given
 
 
 class _FilterProcessor:

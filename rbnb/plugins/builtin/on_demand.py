@@ -27,7 +27,7 @@ def handler_for(kind: type[Transform]) -> Callable[..., Iterator[Series]]:
 def _compute(transform: Transform, request: Request) -> Iterator[Series]:
     """Yield the output for a request, from a lead-in before its window if it must be settled."""
     if not must_settle(request):
-        yield from _transform_window(transform, request)
+        yield from _output_of(transform, request)
         return
     time = to_time(request.start)
     lead = time - lead_in(transform, request.fetch_chunks, time, resuming=False)
@@ -35,16 +35,14 @@ def _compute(transform: Transform, request: Request) -> Iterator[Series]:
     # sample short. If that gives no output, try twice the lead-in.
     for start in (time - lead, max(time - 2 * lead, MIN_TIME)):
         count = 0
-        for series in _transform_window(
-            transform, request, start=as_datetime64(start), end=request.end
-        ):
+        for series in _output_of(transform, request, start=as_datetime64(start), end=request.end):
             count += len(series)
             yield series
         if count or not lead:
             return
 
 
-def _transform_window(transform: Transform, request: Request, **window: Any) -> Iterator[Series]:
+def _output_of(transform: Transform, request: Request, **window: Any) -> Iterator[Series]:
     processor = ChannelProcessor(transform, request.input)
     for series in request.fetch_chunks(**window):
         yield from processor.feed(series)

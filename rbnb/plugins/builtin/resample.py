@@ -11,7 +11,6 @@ from functools import lru_cache
 import numpy as np
 from scipy import signal
 
-from rbnb.model.channel import Channel
 from rbnb.model.errors import InvalidArgument
 from rbnb.model.timing import Timing, to_rate
 from rbnb.plugins.builtin.output_clock import OutputClock
@@ -38,9 +37,6 @@ class Resample(Transform):
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
         return Fraction(0), 1 / self._ratio(rate)
 
-    def describe(self, given: Channel, rate: Fraction | None) -> Channel:
-        return given
-
     def _ratio(self, rate: Fraction) -> Fraction:
         """Return the nearest ratio of output rate to input rate that a bounded filter allows."""
         ratio = self._rate / rate
@@ -59,11 +55,8 @@ class _ResampleProcessor:
 
     def __init__(self, ratio: Fraction, clock: OutputClock) -> None:
         self.growth = float(ratio)
-        self._up, self._down, self._half_width = (
-            ratio.numerator,
-            ratio.denominator,
-            _half_width(ratio),
-        )
+        self._up, self._down = ratio.as_integer_ratio()
+        self._half_width = _half_width(ratio)
         self.samples_needed = 2 * self._half_width + self._down
         self._clock = clock
         self._parts: list[np.ndarray] = []

@@ -96,9 +96,8 @@ def _fit(times: Int64s) -> SampleRate | None:
     """Fit one period by least squares to all series of regular steps. None if none fits."""
     steps = np.diff(times).astype(np.float64)
     usual = float(np.quantile(steps, 0.5, method="lower"))
-    jitter = _SIGMA_PER_MEDIAN_DEVIATION * float(
-        np.quantile(abs(steps - usual), 0.5, method="lower")
-    )
+    deviation = float(np.quantile(abs(steps - usual), 0.5, method="lower"))
+    jitter = _SIGMA_PER_MEDIAN_DEVIATION * deviation
     regular = np.abs(steps - usual) <= _leeway(usual, jitter)
     if not usual or jitter > _MOST_JITTER * usual or regular.mean() < _LEAST_REGULAR_SHARE:
         return None

@@ -47,7 +47,7 @@ class StretchSplitter:
         self._name = name
         self._on_uneven = on_uneven
         self._last: Segment | None = None  # the latest sample's time, if a stretch is open
-        self._sample_rate: SampleRate | None = None
+        self._measured: SampleRate | None = None
         self._must_measure = True  # the rate must be measured before more samples are passed on
         self._skipping = False  # uneven samples are being left out
         self._waiting: list[tuple[Int64s, np.ndarray]] = []
@@ -66,8 +66,8 @@ class StretchSplitter:
                 yield from self._split_waiting(SAMPLES_FOR_RATE)
             else:
                 yield from self.finish()
-                self._sample_rate, self._must_measure = None, True
-                yield from self._split_at_gaps(timing, values, rate)
+                self._measured, self._must_measure = None, True
+                yield from self._split(timing, values, rate)
 
     def finish(self) -> Iterator[StretchPart]:
         """Yield the samples that still wait for their rate. A lone one has none, and is dropped."""
@@ -82,43 +82,36 @@ class StretchSplitter:
             if self._must_measure:
                 count = self._measure(times)
             else:
-                assert self._sample_rate is not None
+                assert self._measured is not None
                 steps = np.diff(times[:_WATCHED_AT_ONCE], prepend=self._latest)
-                count = self._sample_rate.count_regular(steps)
+                count = self._measured.count_regular(steps)
                 self._must_measure = count < len(steps)
-            if count and self._sample_rate:
+            if count and self._measured:
                 self._latest = int(times[count - 1])
-                yield from self._split_at_gaps(
-                    Timing([times[:count]]), values[:count], self._sample_rate.rate
-                )
+                yield from self._split(Timing([times[:count]]), values[:count], self._measured.rate)
             times, values = times[count:], values[count:]
         self._waiting = [(times, values)] if len(times) else []
 
     def _measure(self, times: Int64s) -> int:
         """Measure the rate, and return how many samples that settles.
 
-        If they have no steady rate, `_sample_rate` becomes None, and the caller leaves them out.
+        If they have no steady rate, `_measured` becomes None, and the caller leaves them out.
         """
-        if len(times) < (FEWEST_FOR_RATE if self._sample_rate else 2):
+        if len(times) < (FEWEST_FOR_RATE if self._measured else 2):
             return len(times)  # too few are left to measure, so they keep the last rate, if any
         if found := measure(times):
-            sample_rate, count = found
-            self._sample_rate = (
-                sample_rate.continuing(self._sample_rate, count)
-                if self._sample_rate
-                else sample_rate
-            )
+            measured, count = found
+            before = self._measured
+            self._measured = measured.continuing(before, count) if before else measured
             self._must_measure = self._skipping = False
             return count
         if not self._skipping:
             when = format_time(int(times[0]))
             self._on_uneven(f"the samples of {self._name!r} are not evenly spaced from {when} on")
-        self._sample_rate, self._last, self._skipping = None, None, True
+        self._measured, self._last, self._skipping = None, None, True
         return min(FEWEST_FOR_RATE, len(times))
 
-    def _split_at_gaps(
-        self, timing: Timing, values: np.ndarray, rate: Fraction
-    ) -> Iterator[StretchPart]:
+    def _split(self, timing: Timing, values: np.ndarray, rate: Fraction) -> Iterator[StretchPart]:
         """Split samples of one rate at their gaps, and drop those that are not finite."""
         gaps = self._gaps(timing, rate)
         usable = np.ones(len(values), bool)
@@ -137,8 +130,8 @@ class StretchSplitter:
         last, first = self._last, timing.segments[0]
         goes_on = last is not None and rate == self.rate and type(last) is type(first)
         whole = Timing([last, *timing.segments]) if goes_on and last is not None else timing
-        if self._sample_rate:
-            gaps = [step + 1 for step in self._sample_rate.gaps_in(np.diff(whole.to_array()))]
+        if self._measured:
+            gaps = [step + 1 for step in self._measured.gaps_in(np.diff(whole.to_array()))]
         else:
             gaps = whole.gaps()
         return [gap - 1 for gap in gaps] if goes_on else [0, *gaps]

@@ -61,9 +61,9 @@ class Transform(ABC):
     def grid(self, rate: Fraction) -> tuple[Fraction, Fraction]:
         """Return the place of a stretch's first output, and the step, in input samples."""
 
-    @abstractmethod
     def describe(self, given: Channel, rate: Fraction | None) -> Channel:
-        """Return the output's type, unit and attributes, given those of the input."""
+        """Return the output's type, unit and attributes. By default they are the input's."""
+        return given
 
 
 class ChannelProcessor:
@@ -120,9 +120,8 @@ class ChannelProcessor:
 
     def _describe(self, rate: Fraction | None) -> Channel:
         bins = {key: each for key, each in self._given.attributes.items() if key.startswith("bin_")}
-        given = Channel(
-            *self._numbers, self._given.unit, attributes=bins | divisor_for(self._given)
-        )
+        attributes = bins | divisor_for(self._given)
+        given = Channel(*self._numbers, self._given.unit, attributes=attributes)
         return self._transform.describe(given, rate)
 
     def _series(self, output: TimedValues | None) -> Iterator[Series]:
@@ -162,30 +161,28 @@ def lead_in(
         return time
     end = timing_of(last).last
     if rate := timing_of(last).rate:
-        lead_samples = transform.lead_samples(rate)
+        lead = transform.lead_samples(rate)
         if resuming:
             first, step = transform.grid(rate)
-            place = float(lead_samples + (time - end) * rate / SECOND - first)
+            place = float(lead + (time - end) * rate / SECOND - first)
             outputs = (place + np.arange(step.numerator)) / float(step)
-            lead_samples += int(np.abs(outputs - np.round(outputs)).argmin())
-        return _before(end, lead_samples + Fraction(1, 2), rate)
+            lead += int(np.abs(outputs - np.round(outputs)).argmin())
+        return _before(end, lead + Fraction(1, 2), rate)
     previous = next(fetch(reference="previous", start=last.times[0]))
     if not len(previous):
         return end
     # The samples have explicit times. One step gives a guess at their rate, and so at the window
     # from which the rate can be measured.
     start = _before(end, SAMPLES_FOR_RATE, Fraction(SECOND, end - timing_of(previous).last))
-    splitter = StretchSplitter(
-        last.name, on_uneven=lambda text: None
-    )  # the read itself will say so
+    # Uneven samples are ignored here, since the read itself will report them.
+    splitter = StretchSplitter(last.name, on_uneven=lambda text: None)
     for series in fetch(start=as_datetime64(start), end=as_datetime64(end + 1)):
         deque(splitter.feed(series), 0)
     deque(splitter.finish(), 0)
     if not (rate := splitter.rate):
         return start
-    return _before(
-        end, _JITTER_MARGIN * (max(transform.lead_samples(rate), SAMPLES_FOR_RATE) + 1), rate
-    )
+    lead = max(transform.lead_samples(rate), SAMPLES_FOR_RATE) + 1
+    return _before(end, _JITTER_MARGIN * lead, rate)
 
 
 def _before(time: int, samples: Fraction | int, rate: Fraction) -> int:
