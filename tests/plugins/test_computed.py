@@ -142,7 +142,7 @@ def test_cancelling_many_reads_takes_few_threads(serve, server):
     before, plugin = handlers(), serve("endless", endless)
     with rbnb.Sink(server) as sink:
         next(sink.request_chunks([f"endless/{number}" for number in range(30)], start=0, end=1e6))
-    until(lambda: not plugin._session._tasks)
+    until(lambda: not plugin._session._invocations)
     assert len(handlers() - before) <= 3
 
 
