@@ -13,9 +13,8 @@ from rbnb.model.limits import LimitsRequest
 from rbnb.model.names import source_name
 from rbnb.system.clocks import steady_ns
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.clocks import decode_clock
 from rbnb.wire.endpoint import HasAddress, resolve
-from rbnb.wire.messages import decode_source_info, encode_limits
+from rbnb.wire.messages import decode_clock, decode_source_info, encode_limits
 
 _Server: TypeAlias = str | HasAddress | None
 

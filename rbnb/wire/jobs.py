@@ -1,13 +1,11 @@
 """Decoding of the job queue's messages: jobs, agents and a job's output."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
-
-import numpy as np
 
 from rbnb.model.jobs import AgentInfo, JobInfo
 from rbnb.model.times import as_datetime64
 from rbnb.wire import rbnb_pb2 as pb
+from rbnb.wire.messages import optional_time
 
 HEARTBEATS_IN_TIMEOUT = 5  # an agent is offline after this many heartbeat intervals of silence
 
@@ -21,14 +19,14 @@ def decode_job(message: pb.JobInfo) -> JobInfo:
         reason=message.reason,
         metadata=dict(sorted(order.metadata.items())),
         channels=tuple(order.channels),
-        start=_time(order, "start"),
-        end=_time(order, "end"),
+        start=optional_time(order, "start"),
+        end=optional_time(order, "end"),
         incomplete=tuple(message.incomplete),
         submitter=message.submitter or None,
         trigger=message.trigger or None,
         created=as_datetime64(message.created),
-        started=_time(message, "started"),
-        finished=_time(message, "finished"),
+        started=optional_time(message, "started"),
+        finished=optional_time(message, "finished"),
         attempts=message.attempts,
         agent=message.agent or None,
         exit_status=message.exit_status if message.HasField("exit_status") else None,
@@ -73,7 +71,3 @@ def log_of(outputs: Iterable[pb.JobOutput]) -> Iterator[str]:
             yield "\n" * line_open + f"[attempt {attempt}]\n"
         yield output.text
         line_open = not output.text.endswith("\n")
-
-
-def _time(message: Any, name: str) -> np.datetime64 | None:
-    return as_datetime64(getattr(message, name)) if message.HasField(name) else None

@@ -1,4 +1,4 @@
-"""Encoding and decoding of the small messages: channels, limits, windows and listings."""
+"""Encoding and decoding of the small messages: channels, limits, windows, listings and clocks."""
 
 import json
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from rbnb.model.channel import MAX_METADATA_BYTES, Channel
+from rbnb.model.clocks import ClockDisagreement, ServerClock
 from rbnb.model.errors import InvalidArgument, InvalidFrame
 from rbnb.model.info import ChannelInfo, SourceInfo
 from rbnb.model.limits import UNLIMITED, Limits, LimitsRequest
-from rbnb.model.times import SECOND, as_datetime64
+from rbnb.model.times import MAX_TIME, MIN_TIME, SECOND, as_datetime64
 from rbnb.model.timing import plain_rate
 from rbnb.model.window import REFERENCES, Window
 from rbnb.wire import rbnb_pb2 as pb
@@ -96,8 +97,8 @@ def decode_source_info(message: pb.SourceInfo) -> SourceInfo:
         frames=range(message.first_frame, message.next_frame),
         bytes=message.sample_bytes,
         channels=message.channel_count,
-        oldest=_optional_time(message, "oldest"),
-        newest=_optional_time(message, "newest"),
+        oldest=optional_time(message, "oldest"),
+        newest=optional_time(message, "newest"),
         cache=limits.cache,
         archive="all" if limits.archive == UNLIMITED else limits.archive,
         max_bytes=None if limits.max_bytes == UNLIMITED else limits.max_bytes,
@@ -119,17 +120,49 @@ def decode_channel_info(message: pb.ChannelInfo) -> ChannelInfo:
         mime=channel.mime,
         attributes=channel.attributes,
         samples=message.sample_count,
-        oldest=_optional_time(message, "oldest"),
-        newest=_optional_time(message, "newest"),
+        oldest=optional_time(message, "oldest"),
+        newest=optional_time(message, "newest"),
         rate=plain_rate(message.rate) if message.HasField("rate") else None,
         computed=message.computed,
     )
+
+
+def clock_fields(clock: ServerClock) -> dict[str, Any]:
+    """Return the server's clock as keyword arguments for an `Opened` or a `Status` message."""
+    return {
+        "server_time": clock.time,
+        "latest_arrival": clock.latest_arrival,
+        "unsynchronised": clock.unsynchronised,
+        "stepped": clock.stepped,
+    }
+
+
+def decode_clock(message: pb.Opened | pb.Status) -> ServerClock:
+    return ServerClock(
+        message.server_time, message.latest_arrival, message.unsynchronised, message.stepped
+    )
+
+
+def encode_disagreement(found: ClockDisagreement | None) -> pb.ClockReport:
+    if found is None:
+        return pb.ClockReport()
+    return pb.ClockReport(
+        ahead=min(max(found.ahead, MIN_TIME), MAX_TIME),
+        server_unset=found.server_unset,
+        stamps_by_server=found.stamps_by_server,
+    )
+
+
+def decode_disagreement(report: pb.ClockReport) -> ClockDisagreement | None:
+    if not report.ahead:
+        return None
+    return ClockDisagreement(report.ahead, report.server_unset, report.stamps_by_server)
 
 
 def _optional(message: Any, field: str) -> Any:
     return getattr(message, field) if message.HasField(field) else None
 
 
-def _optional_time(message: Any, field: str) -> np.datetime64 | None:
+def optional_time(message: Any, field: str) -> np.datetime64 | None:
     time = _optional(message, field)
     return None if time is None else as_datetime64(time)

@@ -37,8 +37,7 @@ from rbnb.server.rpc.call import ServerCall
 from rbnb.store import Append, Open, Ring, WriterState, taken_over
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
-from rbnb.wire.clocks import clock_fields, decode_disagreement
-from rbnb.wire.messages import encode_channel, encode_limits
+from rbnb.wire.messages import clock_fields, decode_disagreement, encode_channel, encode_limits
 from rbnb.wire.zero_copy import SampleBytes
 
 _MAX_SESSION_BYTES = 64

@@ -19,8 +19,7 @@ from rbnb.server.rpc.quotas import ReplyTotals
 from rbnb.store import Forecast, Ring, Snapshot, forecast_ring, seconds_until_full
 from rbnb.system.clocks import read_clocks
 from rbnb.wire import rbnb_pb2 as pb
-from rbnb.wire.clocks import clock_fields
-from rbnb.wire.messages import encode_limits
+from rbnb.wire.messages import clock_fields, encode_limits
 
 METRIC_UNITS = {
     "frames_in": "1/s",

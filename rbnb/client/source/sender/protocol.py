@@ -38,8 +38,7 @@ from rbnb.model.times import SECOND
 from rbnb.wire import rbnb_pb2 as pb
 from rbnb.wire import transport
 from rbnb.wire.batching import StreamBatching
-from rbnb.wire.clocks import decode_clock, encode_disagreement
-from rbnb.wire.messages import decode_channel
+from rbnb.wire.messages import decode_channel, decode_clock, encode_disagreement
 
 log = logging.getLogger("rbnb.client")
 
