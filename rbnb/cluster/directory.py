@@ -1,7 +1,8 @@
-"""Which rings a cluster has, from a log of their own.
+"""`Directory`: which rings a cluster has, as recorded in a log of its own.
 
-Its first entry gives the cluster's id. Of two that create one name the first counts, and the other
-server deletes the stream that it had made. So no stream is ever made by two, or made again.
+The log's first entry gives the cluster's id. If two servers create the same name, the first entry
+counts, and the other server deletes the stream that it had made. So no stream is ever made by two
+servers, or made again.
 """
 
 import asyncio
@@ -24,10 +25,12 @@ _NAMES_PER_PAGE = 1024
 
 
 class Directory:
+    """This server's view of that log. `on_change` is called with each name that comes or goes."""
+
     def __init__(self, nats: JetStream) -> None:
         self.cluster_id = ""
         self.ids: dict[str, str] = {}  # of the rings, by name
-        self.deleted: dict[str, int] = {}  # their ends by their ids, as far as they were known
+        self.deleted: dict[str, int] = {}  # by id, the last known end of each deleted ring
         self.on_change: Callable[[str], object] = lambda name: None
         self.damage = ""
         self.heard = monotonic()  # when JetStream last had a quorum for it
@@ -43,6 +46,7 @@ class Directory:
         return self._log.absent
 
     async def open(self) -> None:
+        """Read the log, and create it if the cluster is new."""
         nats = self._nats
         replicas = (await nats.retrying(self._info))["config"]["num_replicas"]
         if replicas != nats.replicas:
@@ -65,6 +69,7 @@ class Directory:
         await self._log.follow(self._reach, self._note)
 
     async def create(self, name: str) -> None:
+        """Give a name a ring id and a stream, unless it has them."""
         async with self._creating.setdefault(name, asyncio.Lock()):
             if name in self.ids:
                 return
@@ -100,7 +105,7 @@ class Directory:
         return dict(await self._log.info())
 
     async def _add(self, **entry: object) -> None:
-        """An entry changes nothing the second time, so it is safe to repeat."""
+        """Append an entry and apply it. It is safe to retry, since a second one changes nothing."""
 
         async def attempt() -> None:
             data, before = json.dumps(entry).encode(), self._position
@@ -112,6 +117,7 @@ class Directory:
         await self._nats.retrying(attempt)
 
     async def _reach(self, end: int | None) -> None:
+        """Apply the log up to the position `end` or, with None, up to its present end."""
         end = end or await self._log.end_from(self._position, self._tag)
         async with self._reading:
             if self._position < end:
@@ -140,7 +146,10 @@ class Directory:
             await StreamLog(self._nats, ring_id).delete()
 
     async def _sweep(self) -> None:
-        """Delete the streams that a server has left, by dying just after it had listed them so."""
+        """Delete the streams of deleted rings.
+
+        A server that dies at the wrong moment leaves one.
+        """
         names: list[str] = []
         with suppress(Error):
             while page := (await self._nats.api("STREAM.NAMES", offset=len(names)))["streams"]:

@@ -1,4 +1,4 @@
-"""The connection to NATS, whose failures come out as rbnb errors."""
+"""`JetStream`: the connection to NATS. Its failures are raised as rbnb errors."""
 
 import asyncio
 import json
@@ -38,7 +38,7 @@ _NO_ROOM = (10002, 10023, 10027, 10028, 10047)
 
 
 class JetStreamError(Unreachable):
-    """JetStream's answer is an error. Most pass once it has a leader again."""
+    """JetStream has answered with an error. Most of these pass once it has a leader again."""
 
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
@@ -50,6 +50,8 @@ class NoResponders(Unreachable):
 
 
 class JetStream:
+    """Requests, announcements and subscriptions on one connection, which reconnects by itself."""
+
     def __init__(self, config: ClusterConfig, log: logging.Logger) -> None:
         self.name = config.name
         self.replicas = config.replicas
@@ -74,7 +76,7 @@ class JetStream:
 
     @property
     def part_bytes(self) -> int:
-        """What one message may carry, with room for its head, and to come back in base64."""
+        """The most that one message may carry, with room for its head and for base64."""
         return min(self._client.max_payload * 5 // 8, 640 << 10)
 
     async def connect(self) -> None:
@@ -106,7 +108,7 @@ class JetStream:
                 await self._client.close()
 
     async def publish(self, subject: str, data: bytes) -> None:
-        """It may be lost."""
+        """Send a message that needs no answer, and may be lost."""
         if self.is_connected:
             with suppress(NatsError):
                 await self._client.publish(subject, data)
@@ -126,7 +128,10 @@ class JetStream:
                 await subscription.unsubscribe()
 
     async def send(self, subject: str, data: bytes) -> asyncio.Future[Msg | None]:
-        """Messages leave in the order of these calls. Give the result to `answer`, or cancel it."""
+        """Send a request, in the order of these calls.
+
+        Give the result to `answer`, or cancel it.
+        """
         if not self.is_connected:  # or it would be kept, and sent long after its caller gave up
             raise self._lost()
         inbox = f"{self._inbox}.{next(self._numbers)}"
@@ -157,10 +162,12 @@ class JetStream:
         return await self.answer(await self.send(subject, data), seconds)
 
     async def api(self, path: str, seconds: float = ANSWER_SECONDS, **body: object) -> Any:
+        """Call JetStream's API, and return its answer."""
         data = json.dumps(body).encode() if body else b""
         return self.checked(await self.request(f"$JS.API.{path}", data, seconds))
 
     def checked(self, answer: bytes) -> Any:
+        """Parse an answer of JetStream, and raise if it is an error."""
         fields = json.loads(answer)
         if not (error := fields.get("error")):
             return fields
@@ -180,7 +187,10 @@ class JetStream:
         raise JetStreamError(f"{self.title} says: {text}", code)
 
     async def retrying(self, work: Callable[[], Awaitable[T]]) -> T:
-        """For what is safe to repeat."""
+        """Run `work` again and again until NATS has had time to fail over.
+
+        It must be safe to repeat.
+        """
         began = monotonic()
         while True:
             try:
@@ -197,7 +207,7 @@ class JetStream:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _dial(self, tls: SSLContext | None) -> None:
-        """It never gives up."""
+        """Connect, and keep trying until this is cancelled."""
         await self._client.connect(
             [f"{scheme}://{address}" for scheme, _, address in self._urls],
             **_credentials(self._urls[0][1]),

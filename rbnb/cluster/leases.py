@@ -1,4 +1,7 @@
-"""One writer for a ring across the cluster. A lease makes others wait, but the log fences."""
+"""`ClusterLeases`: one writer for each ring across the whole cluster.
+
+A lease only makes other writers wait. What keeps a stale writer's frames out is `entries.fence`.
+"""
 
 import asyncio
 from collections.abc import Collection
@@ -15,6 +18,8 @@ _ASK_SECONDS = 0.1
 
 
 class ClusterLeases(Leases):
+    """Leases that also wait for a session which is connected to another server."""
+
     def __init__(self, store: ClusterStore, members: Members) -> None:
         super().__init__({})
         self._store = store
@@ -61,7 +66,7 @@ class ClusterLeases(Leases):
         return await super().acquire(source, session, peer, left)
 
     async def _elsewhere(self, source: str, session: str) -> tuple[str, float] | None:
-        """Where another session is connected that has no lease here, and when it was last heard."""
+        """If another server's session has the ring, return its address and when it last spoke."""
         ring, state = self._store.rings.get(source), self._state(source)
         if not ring or state.session == session or source in self._leases:
             return None

@@ -1,7 +1,8 @@
-"""One stream of JetStream, as a log of entries of any size.
+"""`StreamLog`: one stream of JetStream, used as a log of entries of any size.
 
-An entry is cut into messages, and counts only if those follow each other in the stream. A place
-in the log is the number of a message, and an entry's is that of its last.
+An entry is cut into messages, and counts only if those follow each other in the stream. A position
+in the log is the number of a message, and an entry's position is that of its last one. Each entry
+has a random tag, by which a reader can tell that a position still holds the same entry.
 """
 
 import asyncio
@@ -41,6 +42,8 @@ _ABSENT_AFTER = 5 * SECOND
 
 
 class EntryPart(NamedTuple):
+    """One message: part `number` of the entry with this `tag`, which has `of` parts."""
+
     tag: int
     number: int
     of: int
@@ -58,7 +61,10 @@ def new_tag() -> int:
 def joined(
     before: tuple[EntryPart, ...], part: EntryPart
 ) -> tuple[tuple[EntryPart, ...], bytes | None]:
-    """The parts of an entry that is under way after this one, and the entry that it ends."""
+    """Add a message to the parts of an unfinished entry.
+
+    Returns the parts that are still unfinished, and the entry's bytes if this message completes it.
+    """
     follows = before and (before[-1].tag, before[-1].number + 1) == (part.tag, part.number)
     parts = (*before, part) if follows else (part,) if part.number == 0 else ()
     if len(parts) < part.of:
@@ -67,6 +73,8 @@ def joined(
 
 
 class StreamLog:
+    """Appends to one stream, and reads it by position."""
+
     def __init__(self, nats: JetStream, key: str, title: str = "") -> None:
         self.stream = f"{nats.name}-{key}"
         self.absent: list[str] = []  # nodes that should hold it, as of the last `info`
@@ -109,7 +117,7 @@ class StreamLog:
         return int((await self.info())["state"]["last_seq"])
 
     async def end_from(self, position: int, tag: int) -> int:
-        """Its end, for one who has read up to this place, and found this tag there."""
+        """Return the log's end, after checking that it still has this tag at this position."""
         if (end := await self.end()) < position:
             await asyncio.sleep(ELECTION_SECONDS)  # a new leader may have yet to apply its log
             if (end := await self.end()) < position:
@@ -120,7 +128,10 @@ class StreamLog:
         return end
 
     async def check(self, position: int, tag: int) -> None:
-        """A log that has lost its end, as to a loss of power, gives those places out again."""
+        """Raise `Damaged` unless the message at this position has this tag.
+
+        A log that has lost its end, as in a power cut, gives those positions to other entries.
+        """
         if not tag:
             return
         with suppress(Purged):
@@ -135,13 +146,14 @@ class StreamLog:
         )
 
     async def purge(self, position: int) -> None:
-        """Up to and with this place."""
+        """Delete the messages up to and including this position."""
         await self.nats.api(f"STREAM.PURGE.{self.stream}", ACK_SECONDS, seq=position + 1)
 
     async def append(self, tag: int, data: bytes, kind: str = "entry", seconds: float = 0) -> range:
-        """The places of its parts, once they are replicated. If this fails, they still may be.
+        """Write an entry, and return the positions of its parts once they are replicated.
 
-        Entries go out in the order of the calls, without waiting for each other's answers.
+        If this fails, the entry may still be in the log. Entries go out in the order of the calls,
+        without waiting for each other's answers.
         """
         nats, size, view = self.nats, self.nats.part_bytes, memoryview(data)
         count, answers = -(-len(data) // size), list[asyncio.Task[int]]()
@@ -164,10 +176,13 @@ class StreamLog:
         return range(positions[0], positions[-1] + 1)
 
     async def read(self, first: int, last: int) -> AsyncGenerator[EntryPart]:
-        """Raises `Purged` at the first message that is not there."""
+        """Yield the messages from `first` to `last`.
+
+        Raise `Purged` at the first that is missing.
+        """
         if last - first >= _READ_AHEAD and monotonic() > self._direct_from:
-            # Any replica answers these, and without JSON, which takes most of the leader's time.
-            # One that is behind has no message, and one that is frozen has no answer.
+            # Direct reads are quicker: any node answers them, and without JSON. A node that is
+            # behind or frozen fails them, and the rest is then read from the leader.
             try:
                 async with aclosing(self._get("DIRECT", first, last, ANSWER_SECONDS)) as messages:
                     async for message in messages:
@@ -182,7 +197,7 @@ class StreamLog:
                 yield self._part(answer)[1]
 
     async def find(self, kind: str, first: int) -> tuple[int, bytes] | None:
-        """The first whole entry of this kind from a place on, with its own place."""
+        """Return the position and bytes of the first whole entry of this kind, from `first` on."""
         path = f"$JS.API.STREAM.MSG.GET.{self.stream}"
         while True:
             query = json.dumps({"seq": first, "next_by_subj": f"{self._subject}.{kind}"}).encode()
@@ -201,7 +216,11 @@ class StreamLog:
     async def follow(
         self, reach: Callable[[int | None], Awaitable[None]], failed: Callable[[Error | None], None]
     ) -> NoReturn:
-        """Call `reach` with the log's end when a writer tells of it, and now and then with None."""
+        """Call `reach` with the log's new end whenever a writer announces one.
+
+        Announcements can be lost, so it is also called with None now and then. `failed` is told of
+        each outcome.
+        """
         hinted, heard = 0, asyncio.Event()
 
         async def hear(message: Msg) -> None:
@@ -225,6 +244,7 @@ class StreamLog:
                         await heard.wait()
 
     async def _get(self, api: str, first: int, last: int, seconds: float) -> AsyncGenerator[bytes]:
+        """Yield JetStream's answer for each position, with several requests under way at once."""
         nats, path, ahead = self.nats, f"$JS.API.{api}.GET.{self.stream}", deque[Any]()
         try:
             for position in range(first, last + 1):

@@ -32,7 +32,7 @@ def checkpoint_interval_bytes(log_bytes: int, checkpoint_bytes: int) -> int:
 
 
 async def first_checkpoint(log: StreamLog, after: int) -> LogEntry:
-    """For a copy that has come to the place `after`, and misses the next message."""
+    """Return the checkpoint at which a purged log begins, for a replica at the position `after`."""
     first = position = (await log.info())["state"]["first_seq"]
     if first <= after + 1:
         raise Purged(f"message {after + 1} is missing from the stream {log.stream}")
@@ -82,6 +82,7 @@ class LogTrimmer:
         self._is_new = True
 
     def note(self, change: Change, nbytes: int) -> None:
+        """Count a change that this server has logged, and trim the log soon."""
         self._grown += nbytes + _MESSAGE_OVERHEAD
         if isinstance(change, Clear | Resize):
             self._due_at = 0
@@ -98,6 +99,7 @@ class LogTrimmer:
                     await self._trim(ring)
 
     async def _trim(self, ring: Ring) -> None:
+        """Write a checkpoint if one is due, and purge up to the last that the ring has passed."""
         # A server that never lasts long enough for a checkpoint to be due must still write some.
         if self._grown >= self._due_at or (self._is_new and ring.first):
             self._grown, self._due_at, self._is_new = 0, MIN_BYTES, False

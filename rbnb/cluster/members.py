@@ -1,6 +1,7 @@
-"""The cluster's other servers: who is there, what they serve, and who writes through them.
+"""`Members`: the cluster's other servers, what they serve, and who writes through them.
 
-None of this is stored, and no promise rests on it. A server that does not answer is left out.
+They find each other by heartbeats. None of this is stored, and no frame's safety depends on it. A
+server that does not answer is left out.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ Handler: TypeAlias = Callable[[dict[str, Any], bytes], Awaitable[bytes]]
 
 
 class ReplicaStatus(NamedTuple):
-    """What a server has of a ring."""
+    """What one server says of its replica of a ring, and of that ring's clients there."""
 
     position: int
     end: int
@@ -38,13 +39,18 @@ class ReplicaStatus(NamedTuple):
 
 @dataclass(slots=True)
 class MemberInfo:
+    """The contexts of another server's plugins, and when it was last heard."""
+
     computes: Collection[str]
     takes_calls: Collection[str]
     heard: float
 
 
 class Members:
-    """`own` gives this server's contexts that compute, and those that take calls."""
+    """Exchanges heartbeats and requests with the other servers.
+
+    `own` returns this server's contexts that compute channels, and those that take calls.
+    """
 
     def __init__(
         self,
@@ -90,6 +96,7 @@ class Members:
     async def request(
         self, member: str, head: dict[str, Any], body: bytes, seconds: float
     ) -> bytes:
+        """Ask another server, whose handler for `head["op"]` gives the answer."""
         data = b"".join([json.dumps(head).encode(), b"\n", body])
         try:
             return await self._nats.request(self._subject(member), data, seconds)
@@ -98,7 +105,10 @@ class Members:
             raise Unreachable("another server of the cluster has stopped answering") from None
 
     async def poll(self, names: Collection[str] = ()) -> dict[str, dict[str, ReplicaStatus]]:
-        """Learn what the others serve now, and their copies of these rings, by ring and server."""
+        """Ask all others what they serve now.
+
+        Return their replicas of these rings, by ring and server.
+        """
         replicas: dict[str, dict[str, ReplicaStatus]] = {name: {} for name in names}
         listed = [*names]
 

@@ -140,12 +140,15 @@ class Replica:
         self._dropped = False
 
     async def refresh(self) -> None:
-        """Reach all that was acknowledged before this call, through whichever server."""
+        """Apply all that was acknowledged before this call, through whichever server."""
         end = partial(self._log.end_from, self.position, self._tag)
         await self._catch_up(await self._log.nats.retrying(end))
 
     async def write(self, change: Change, seconds: float = 0) -> Ring:
-        """Returns the ring as the entry left it. Entries keep the order of these calls."""
+        """Log a change, and return the ring as it left it.
+
+        Entries keep the order of these calls.
+        """
         entry = LogEntry.of(change)
         tag, data, positions = new_tag(), entry.encode(), range(1)
         change = entry.to_change(self.name)  # as the other servers will read it
@@ -169,6 +172,7 @@ class Replica:
 
     @contextmanager
     def followed(self) -> Iterator[None]:
+        """Apply new entries as they are written, while this context is open."""
         self._followers += 1
         if not self._following:
             self._following = self._spawn(self._log.follow(self._reach, self._note_problem))
@@ -180,7 +184,7 @@ class Replica:
                 self._stop_following()
 
     def drop(self) -> None:
-        """Its ring is deleted. It will change the store no more."""
+        """Stop for good, because the ring was deleted."""
         self._dropped = True
         self._stop_following()
 
@@ -198,14 +202,14 @@ class Replica:
 
     @property
     def stall(self) -> Error | None:
-        """The trouble, unless an election may yet end it."""
+        """The `problem`, unless it is so recent that an election in NATS may yet end it."""
         if not isinstance(self.problem, Unavailable):
             return self.problem
         is_lasting = monotonic() > self._problem_since + FAILOVER_SECONDS
         return Unreachable(str(self.problem)) if is_lasting else None
 
     async def _catch_up(self, end: int) -> None:
-        """A long way may take any time, as long as each step comes."""
+        """Apply the log up to `end`. That may take any time, as long as it makes progress."""
 
         async def step() -> None:
             await self._reach(min(end, self.position + 1))
@@ -215,6 +219,7 @@ class Replica:
             await self._log.nats.retrying(step)
 
     async def _reach(self, end: int | None) -> None:
+        """Apply the log up to `end`, or its present end. Concurrent callers share each step."""
         end = end or await self._log.end_from(self.position, self._tag)
         self._end = max(self._end, end)
         while self.position < end:
@@ -223,6 +228,7 @@ class Replica:
             await asyncio.shield(self._step)  # or `position` could fall behind the store
 
     async def _advance(self) -> None:
+        """Apply the next batch: this server's own entries if they come next, or else NATS's."""
         batch = [*self._own_batch()]
         goes_on = batch and isinstance(batch[0].change, Append)
         if not goes_on and monotonic() > self._moved + ELECTION_SECONDS:
@@ -249,6 +255,7 @@ class Replica:
                 return
 
     async def _read_batch(self) -> tuple[list[_Logged], _Reached]:
+        """Read a batch from NATS. It ends with a change that is no append, or before our own."""
         batch, position, parts, size = list[_Logged](), self.position, self._parts, 0
         last = min([self._end, *(first - 1 for first in self._own if first > position + 1)])
         async with aclosing(self._log.read(position + 1, last)) as messages:

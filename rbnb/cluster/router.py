@@ -1,7 +1,8 @@
-"""Which of a cluster's servers answers what.
+"""`ClusterRouter`: decides which server of a cluster answers which part of a call.
 
-Frames are read here, from this server's copies. A plugin is asked where its workers are, and a ring
-is described where it is copied already, so that a listing copies nothing.
+Frames are always read here, from this server's replicas. A plugin is asked on a server where it has
+workers. A ring is described by a server that already has a replica, so that a listing copies
+nothing.
 """
 
 import random
@@ -30,6 +31,8 @@ _COMPUTING = ("Request", "Overview", "ListChannels")
 
 
 class ClusterRouter(Router):
+    """Adds the cluster's other servers to the routes, and brings replicas up to date for a call."""
+
     def __init__(
         self,
         peers: list[Peer],
@@ -136,7 +139,11 @@ class ClusterRouter(Router):
             yield
 
     def _check_position(self, request: Any, reaches: Callable[[str], bool]) -> None:
-        """A new leader may take a moment to know its log's end. That is no replaced ring."""
+        """Have a sink try again if its position lies beyond the replica's end.
+
+        A new leader in NATS may take a moment to know its log's end. The sink must not take that
+        for a replaced ring.
+        """
         if isinstance(request, pb.SubscribeRequest | pb.MonitorStart):
             for cursor in request.after.cursors:
                 source, ring = cursor.source, self._store.rings.get(cursor.source)
@@ -159,7 +166,7 @@ class ClusterRouter(Router):
         return [key for key, each in self._members.others.items() if context in each.takes_calls]
 
     async def _computed(self, call: ServerCall, selection: Selection) -> dict[str, Subcall]:
-        """By server. A plugin's own server comes first."""
+        """Group the patterns of computed channels by the server to ask, preferring this one."""
         firsts = {pattern.source for pattern in selection.patterns}
         if firsts - {None} - self._store.directory.ids.keys():
             await self._members.poll()
@@ -180,7 +187,7 @@ class ClusterRouter(Router):
         return subcalls
 
     async def _describers(self, selection: Selection) -> dict[str, set[str]]:
-        """For each server, the rings that it is to describe."""
+        """For each server, return the rings that it is to describe in a listing."""
         me, directory = self._members.id, self._store.directory
         await directory.refresh()
         names = [*filter(selection.reaches, directory.ids)]
@@ -200,5 +207,5 @@ class ClusterRouter(Router):
 
 
 def concerns_only_own(selection: Selection) -> bool:
-    """So `_log` can be read while NATS is away."""
+    """Return whether it matches only the server's own sources, which are readable without NATS."""
     return all(map(is_servers_own, selection.texts))

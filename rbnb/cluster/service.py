@@ -1,4 +1,4 @@
-"""The services of a server that is one of a cluster."""
+"""`ClusterService`: the gRPC services of a server that belongs to a cluster."""
 
 import asyncio
 from collections.abc import Iterator
@@ -30,13 +30,13 @@ from rbnb.server.telemetry.status import Condition
 from rbnb.system.coroutines import until_either
 from rbnb.wire import rbnb_pb2 as pb
 
-# NATS's client finds another node within this.
+# The NATS client finds another node within this time.
 _UNLINKED_SECONDS = 3.0
 _WATCH_SECONDS = 0.25
 
 
 class _ClusterRegistry(Registry):
-    """It knows the plugins of the other servers too, as far as names go."""
+    """A registry that also knows which names the plugins of other servers compute."""
 
     members: Members
 
@@ -45,6 +45,7 @@ class _ClusterRegistry(Registry):
         return super().computes(name) or any(elsewhere)
 
     def contexts(self) -> tuple[list[str], list[str]]:
+        """Return this server's contexts that compute channels, and those that take calls."""
         offers = [worker.offer for worker in self.workers.values() if not worker.leaving]
         return (
             [*{offer.context for offer in offers if offer.computes}],
@@ -53,7 +54,10 @@ class _ClusterRegistry(Registry):
 
 
 class ClusterService(RingsService):
-    """Its store has joined. `start` it before the first call."""
+    """Uses the cluster's leases and router, and fails streams while NATS is out of reach.
+
+    Its store must have joined the cluster. Call `start` before the first call.
+    """
 
     def __init__(self, hub: Hub, interceptor: TokenInterceptor, config: Config) -> None:
         assert isinstance(hub.store, ClusterStore)
@@ -62,7 +66,7 @@ class ClusterService(RingsService):
         self._kept = ExitStack()
         self._cut_off = False
         self._stalls: dict[str, Error] = {}
-        self._problem_found = asyncio.Event()  # it pulses while there is either
+        self._problem_found = asyncio.Event()  # set and cleared again and again while either holds
         super().__init__(hub, interceptor, config)
         self.reporter.conditions.append(self._conditions)
         interceptor.is_healthy = lambda: self._store.nats.is_connected and not self._cut_off
@@ -122,7 +126,7 @@ class ClusterService(RingsService):
         )
 
     async def _delete(self, call: ServerCall, name: str) -> None:
-        """As on one server, but without copying the ring first."""
+        """Delete a ring as a single server does, but without making a replica of it first."""
         directory = self._store.directory
         await directory.refresh()
         if name not in directory.ids:
@@ -139,7 +143,7 @@ class ClusterService(RingsService):
         await call.send(pb.DeleteRingReply())
 
     async def _fail_if_stuck(self, subject: str | Selection) -> NoReturn:
-        """A stream would wait in silence, where its client may have another server to turn to."""
+        """End a stream that can make no progress, so that its client can turn to another server."""
         while True:
             await self._problem_found.wait()
             if self._cut_off:
@@ -155,6 +159,7 @@ class ClusterService(RingsService):
         return f"this server has lost its link to {nats.title}"
 
     async def _watch(self) -> NoReturn:
+        """Keep track of whether this server is cut off from NATS, and of the stalled replicas."""
         store, linked = self._store, monotonic()
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
@@ -170,6 +175,7 @@ class ClusterService(RingsService):
                 self._problem_found.clear()
 
     def _conditions(self) -> Iterator[Condition]:
+        """Yield the cluster's lines in `rbnb status`."""
         store = self._store
         if self._cut_off:
             yield Condition(self._outage(), healthy=False)

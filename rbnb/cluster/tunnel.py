@@ -1,8 +1,9 @@
-"""Calls from one of a cluster's servers to another, through NATS, so they need no other way.
+"""Calls from one server of a cluster to another.
 
-A call has one request and any number of replies. The caller asks for each piece of each reply, so
-nothing queues, and a message that is lost ends the call. Whoever can use the cluster's subjects has
-all its data anyway, so a call simply says what rights it has.
+They go through NATS, so the servers need no route to each other. A call has one request and any
+number of replies. The caller asks for each part of each reply, so nothing queues, and a lost
+message ends the call. A call simply states its caller's rights, since whoever can use the cluster's
+subjects has all its data anyway.
 """
 
 import asyncio
@@ -96,6 +97,8 @@ class Tunnel:
 
 
 class _TunnelCall:
+    """The caller's side of one call."""
+
     def __init__(self, tunnels: "TunnelServer", member: str) -> None:
         self.ended = False
         self._tunnels = tunnels
@@ -107,13 +110,14 @@ class _TunnelCall:
         return await self._tunnels.members.request(self._member, head, body, _ANSWER_SECONDS)
 
     async def put(self, request: bytes) -> None:
+        """Send all parts of the request but the last, which goes with the first read."""
         size = self._tunnels.part_bytes
         *pieces, self._rest = (request[at : at + size] for at in range(0, len(request), size))
         for piece in pieces:
             await self.request("put", piece)
 
     async def keep(self) -> None:
-        """While its own client is slow to read on."""
+        """Keep the call alive while this server's own client is slow to read."""
         with suppress(Unreachable):
             while True:
                 await asyncio.sleep(_ABANDONED_SECONDS / 4)
@@ -143,6 +147,8 @@ class _TunnelCall:
 
 
 class _ServedCall:
+    """The other side of one call."""
+
     def __init__(self) -> None:
         self.request = bytearray()
         self.answers = asyncio.Queue[bytes](1)
@@ -151,7 +157,7 @@ class _ServedCall:
 
 
 class TunnelServer:
-    """This server's side of the calls that others make to it."""
+    """Serves the calls that other servers make to this one."""
 
     def __init__(
         self,
@@ -169,6 +175,7 @@ class TunnelServer:
         members.handlers |= ops
 
     async def run(self) -> None:
+        """End the calls whose callers have fallen silent."""
         while True:
             await asyncio.sleep(_ABANDONED_SECONDS / 4)
             for key, served in [*self._calls.items()]:

@@ -1,4 +1,4 @@
-"""The store as the event loop sees it: commits become events, and slow reads go to threads."""
+"""`Hub`: the event loop's access to the store. Commits become events, and reads go to threads."""
 
 import asyncio
 import logging
@@ -20,14 +20,14 @@ from rbnb.wire.batching import StreamBatching
 
 T = TypeVar("T")
 
-# Work on more channels than this is wide.
+# Reads of more channels than this have a thread of their own.
 _NARROW = 100
-# Matching that takes at most about a millisecond.
+# Matching patterns in this many steps takes about a millisecond.
 _LIGHT_STEPS = 250_000
 
 
 class RingWatcher:
-    """Learns which of the rings that a selection reaches have changed."""
+    """Collects the names of the rings that have changed, among those that a selection matches."""
 
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
@@ -44,9 +44,14 @@ class RingWatcher:
         del self._reaches[source]
 
     def notice(self, source: str, ring: Ring | None) -> None:
+        """Called after each commit that changes a matching ring.
+
+        `ring` is None if it was deleted.
+        """
         self.revisit(source)
 
     def revisit(self, source: str) -> None:
+        """Queue a ring for `next_changed`."""
         self._pending[source] = None
         self.changed.set()
 
@@ -60,7 +65,10 @@ class RingWatcher:
 
 
 class Hub:
-    """Lives on the event loop. `rings` is up to date before a writer gets its ack."""
+    """What all calls share: the store, the newest rings, the reader threads and the watchers.
+
+    It is used on the event loop. `rings` is up to date before a writer gets its ack.
+    """
 
     def __init__(self, store: Store, log: logging.Logger) -> None:
         self.store = store
@@ -76,13 +84,13 @@ class Hub:
         self._streaming, self._decoding = ThreadPool("rbnb-reader", 2), ThreadPool("rbnb-reader", 1)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
-        # Bounded like the store's changes, whose callers go on only after this loop has run.
+        # This queue is bounded, since whoever submits a change waits for the loop to run its step.
         self._steps: deque[Callable[[], None]] = deque()
         self._woken = False
         store.set_listener(self._committed)
 
     def close(self) -> None:
-        """Blocks until no snapshot is open."""
+        """Stop the reader threads. This blocks until no snapshot is open."""
         for readers in (self._narrow, self._wide, self._streaming, self._decoding):
             readers.close()
 
@@ -95,11 +103,15 @@ class Hub:
             self.watchers.remove(watcher)
 
     async def read(self, work: Callable[[Snapshot], T], width: int) -> T:
-        """`width` is how many channels the work may touch."""
+        """Run `work` on a snapshot, in a thread. `width` is how many channels it may touch."""
         return await self._read(self._narrow if width <= _NARROW else self._wide, work)
 
     def refusal_of(self, change: Future[Any]) -> asyncio.Future[BaseException | None]:
-        """Unlike a wrapped future, it keeps no ring alive, and wakes the loop once for a commit."""
+        """Return a future with a submitted change's error, or with None once it is stored.
+
+        Unlike `asyncio.wrap_future`, it keeps no ring alive, and wakes the loop once for a whole
+        commit.
+        """
         refusal = self._loop.create_future()
 
         def settle(error: BaseException | None) -> None:
@@ -110,14 +122,16 @@ class Hub:
         return refusal
 
     async def run_in_thread(self, work: Callable[[], T]) -> T:
+        """Run heavy work that needs no snapshot, such as parsing a large message."""
         return await asyncio.wrap_future(self._decoding.submit(work))
 
     def check_cost(self, selection: Selection) -> None:
+        """Refuse patterns that would take too long to match against this server's channels."""
         if selection.has_wildcards:
             selection.check_cost({name: ring.catalog.channels for name, ring in self.rings.items()})
 
     def width(self, selection: Selection) -> int:
-        """At most how many channels it matches."""
+        """Return an upper bound on how many channels a selection matches."""
         if not selection.has_wildcards:
             return len(selection.patterns)
         reached = (ring for name, ring in self.rings.items() if selection.reaches(name))
@@ -126,16 +140,17 @@ class Hub:
     async def matching(
         self, selection: Selection, source: str, names: Collection[str]
     ) -> Collection[str]:
-        """Those of a source's names that match. Much matching is done in a thread."""
+        """Return those of a source's channel names that match, in a thread if there are many."""
         if len(names) <= _NARROW and selection.steps(source, names) <= _LIGHT_STEPS:
             await asyncio.sleep(0)  # there may be thousands of sources to come
             return selection.ranks(source, names)
         return await asyncio.wrap_future(self._wide.submit(lambda: selection.ranks(source, names)))
 
     async def read_ring(self, ring: Ring, frame: int, work: Callable[[RingView], T]) -> T | None:
-        """Work on the frames from `frame` on, in a view that may be newer than `ring`.
+        """Run `work` on a view of a ring's frames from `frame` on. It may be newer than `ring`.
 
-        Returns None if the ring has been deleted meanwhile.
+        Cached frames are read at once, and others in a thread. Returns None if the ring was
+        deleted.
         """
         if max(frame, ring.first) >= ring.cache.first:
             return work(RingView(ring))
@@ -154,6 +169,7 @@ class Hub:
         return await asyncio.wrap_future(readers.submit(run))
 
     def _work(self) -> float:
+        """Return the CPU time that the event loop and the writer have used so far."""
         return time.thread_time() + self.store.writer_seconds
 
     def _committed(self, rings: RingTable, names: set[str]) -> None:

@@ -1,4 +1,8 @@
-"""One writer at a time for each source."""
+"""Leases, which give each source one writer at a time.
+
+A lease makes other writers wait. It is the ring's `WriterState` that keeps a displaced writer's
+frames out.
+"""
 
 import asyncio
 import time
@@ -17,13 +21,16 @@ _MAX_DISPLACED = 8
 
 @dataclass
 class Heartbeat:
-    """When a writer was last heard, on the monotonic clock."""
+    """When a writer was last heard, on the monotonic clock. The leases of one mirror share it."""
 
     heard: float
 
 
 class Lease:
-    """A session's claim. It outlasts a lost link, so that the session can come back and resend."""
+    """A session's right to write one source.
+
+    It outlasts a lost connection for a while, so that the session can come back and resend.
+    """
 
     def __init__(self, session: str, peer: str | None, *, takeover: bool = False) -> None:
         self.session = session
@@ -50,6 +57,8 @@ class Lease:
 
 
 class Leases:
+    """The leases of all sources of one server."""
+
     def __init__(self, rings: Mapping[str, Ring]) -> None:
         # A session that was open when the server stopped gets the same time to come back.
         states = {name: WriterState.decode(ring.writer) for name, ring in rings.items()}
@@ -69,13 +78,13 @@ class Leases:
         return lease.peer if lease else None
 
     async def connected(self, sources: Collection[str]) -> set[str]:
-        """Those whose writer has a link, and has been heard on it lately."""
+        """Return those of the sources whose writer is connected, and has been heard lately."""
         leases = ((name, self._leases.get(name)) for name in sources)
         now = time.monotonic()
         return {name for name, lease in leases if lease and lease.peer and now < lease.expires}
 
     async def acquire(self, source: str, session: str, peer: str, wait: float) -> Lease:
-        """Wait up to `wait` seconds for another session's lease to end."""
+        """Take the lease, after waiting up to `wait` seconds for another session's to end."""
         deadline = time.monotonic() + wait
         while (holder := self._leases.get(source)) and holder.session != session:
             now = time.monotonic()
@@ -88,6 +97,7 @@ class Leases:
         return self.take(source, session, peer)
 
     def take(self, source: str, session: str, peer: str, *, takeover: bool = False) -> Lease:
+        """Take the lease at once, and displace whoever has it."""
         self.displace(source, session, takeover)
         self._leases[source] = lease = Lease(session, peer, takeover=takeover)
         return lease
@@ -101,7 +111,7 @@ class Leases:
                 holder.displaced.set_result((taken_over if takeover else displaced)(source))
 
     def check_return(self, ring: Ring, session: str) -> None:
-        """For a session that has written this ring before. One that was taken over stays out."""
+        """Refuse a session that comes back to a ring which was taken over from it."""
         holder = self._leases.get(ring.name)
         ousted = holder and holder.takeover and holder.session != session
         if ousted or not WriterState.decode(ring.writer).may_return(session):

@@ -1,4 +1,4 @@
-"""What all rings together may take of the server's memory. The server's own rings come on top."""
+"""Limits on all rings together: memory, sources and channels. The server's own rings are exempt."""
 
 import heapq
 
@@ -12,16 +12,18 @@ from rbnb.store.ring.table import RingTable
 MAX_SOURCES = 10_000
 MAX_CHANNELS_IN_ALL = 200_000
 
-# Eviction frees this part of the budget beyond what it must, since it has to look at every ring.
+# Eviction has to look at every ring, so it frees 1/32 of the budget more than it must.
 _EVICTED_PARTS = 32
 
 
 class MemoryBudget:
+    """Refuses changes that would pass these limits, and evicts caches to keep within `memory`."""
+
     def __init__(self, memory: int) -> None:
         self.memory = memory
 
     def check(self, ring: Ring, rings: RingTable) -> None:
-        """Refuse a ring that has grown beyond what the others leave."""
+        """Refuse a changed ring if it has grown beyond what the other rings leave."""
         if is_servers_own(ring.name):
             return
         before = rings.get(ring.name)
@@ -45,6 +47,7 @@ class MemoryBudget:
             )
 
     def check_memory(self, name: str, footprint: int, rings: RingTable) -> None:
+        """Refuse to let a ring with no archive grow to this footprint, unless it fits."""
         if footprint + rings.pinned_bytes - _pinned(rings.get(name)) > self.memory:
             raise StorageFull(
                 f"ring {name!r} has archive=0, and would pass the server's memory budget of"
@@ -52,10 +55,7 @@ class MemoryBudget:
             )
 
     def evict(self, rings: RingTable, disk: ArchiveWriter) -> set[str]:
-        """Keep the caches within the budget, at the cost of the largest archived ones.
-
-        Returns which those were.
-        """
+        """Shrink the largest caches of archived rings until all fit. Return those rings' names."""
         evicted: set[str] = set()
         if rings.cached_bytes <= self.memory:
             return evicted
@@ -81,4 +81,5 @@ def _limited_channels(ring: Ring) -> int:
 
 
 def _pinned(ring: Ring | None) -> int:
+    """Return the memory that a ring cannot give back, because it has no archive."""
     return ring.footprint if ring and not ring.archived and _is_counted(ring) else 0

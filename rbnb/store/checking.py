@@ -1,4 +1,4 @@
-"""Reading a whole archive against its checksums, also while a server writes it."""
+"""`rbnb archive check`: reads a whole archive against its checksums, even while a server runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,6 +26,8 @@ DescribeRecord: TypeAlias = Callable[[bytes], str]
 
 @dataclass(slots=True)
 class CheckReport:
+    """What a check has found."""
+
     rings: int = 0
     frames: int = 0  # that are sound
     nbytes: int = 0
@@ -37,7 +39,7 @@ def check_archive(
     progress: Callable[[int], object] = lambda nbytes: None,
     describe: DescribeRecord = lambda key: "",
 ) -> CheckReport:
-    """`progress` is told of the bytes of each step."""
+    """Check every record. `progress` is called with the bytes of each step."""
     report = CheckReport()
     with open_read_only(folder) as environment:
         try:
@@ -68,6 +70,7 @@ def _check_records(
 def _check_doubled(
     transaction: lmdb.Transaction, key: bytes, what: str, report: CheckReport
 ) -> None:
+    """Check a record that is stored twice, and report it as `what` if either half is damaged."""
     value = transaction.get(key) or b""
     try:
         doubled.payload_of(key, value)
@@ -79,7 +82,10 @@ def _check_doubled(
 
 
 class _RingCheck:
-    """Up to the end that the ring had at the first step. Between steps, the ring may change."""
+    """Checks one ring in steps, each in a transaction of its own.
+
+    The ring may change between steps. The check stops at the end that the ring had at the first.
+    """
 
     def __init__(self, number: int, report: CheckReport) -> None:
         self.done = False

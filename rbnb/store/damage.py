@@ -1,11 +1,11 @@
-"""What a failed checksum costs."""
+"""The errors for stored bytes that fail their checksum."""
 
 from rbnb.model.errors import Damaged
 from rbnb.model.times import MIN_TIME, format_time
 
 
 class ChecksumError(Exception):
-    """Its catcher knows what the bytes were, and turns this into `Damaged`."""
+    """Internal: whoever catches it knows what the bytes were, and raises `Damaged` instead."""
 
 
 class DamagedFrames(Damaged):

@@ -1,4 +1,4 @@
-"""How much time a ring will hold, and when the disk will be full, if all goes on as it has."""
+"""Forecasts for `rbnb status`: how much time a ring will hold, and when the disk will be full."""
 
 import math
 from collections.abc import Iterable
@@ -17,6 +17,8 @@ _FEW_A_SECOND = 1
 
 
 class Forecast(NamedTuple):
+    """What to expect of one ring, if its source goes on as it has."""
+
     holds: float | None = None  # seconds of samples at its limits; None if that is not known yet
     growth: float = 0  # bytes a second on disk
     to_grow: float = 0  # bytes, until it reaches a limit
@@ -25,7 +27,7 @@ class Forecast(NamedTuple):
 def forecast_ring(
     ring: Ring, oldest: BlockHeader, now: ClockReading, frames_a_second: float
 ) -> Forecast:
-    """`oldest` is of the ring's first block, and `frames_a_second` its rate of late."""
+    """`oldest` is the header of the ring's first block, and `frames_a_second` its recent rate."""
     limits, frames = ring.limits, ring.end - ring.floor
     samples = ring.sample_bytes + ring.expired_bytes
     size = samples + ring.time_bytes
@@ -49,7 +51,7 @@ def forecast_ring(
 
 
 def seconds_until_full(room: int, forecasts: Iterable[Forecast]) -> float | None:
-    """None if every ring reaches its limits first."""
+    """Return when the rings will have used up `room`, or None if all reach their limits first."""
     growing = sorted((each.to_grow / each.growth, each.growth) for each in forecasts if each.growth)
     seconds, left, growth = 0.0, float(room), sum(rate for _, rate in growing)
     for until, rate in growing:
@@ -60,7 +62,7 @@ def seconds_until_full(room: int, forecasts: Iterable[Forecast]) -> float | None
 
 
 def _usual_rate(ring: Ring, oldest: BlockHeader, now: ClockReading) -> float:
-    """Frames a second, by their arrivals. 0 if it has stopped."""
+    """Return the frames a second over all that the ring holds, or 0 if its source has stopped."""
     intervals = ring.end - ring.floor - 1
     quiet = ring.age(ring.clock.arrival, now) / SECOND
     seconds = ring.clock.age_of(int(oldest.arrivals[0])) / SECOND

@@ -44,6 +44,8 @@ _QUICK_BYTES = 16 << 10
 
 
 class _Queued(NamedTuple):
+    """A change that waits for the writer thread."""
+
     change: Change
     done: Future[Ring | None]
     prepared: list[tuple[Block, Future[PreparedBlock]]]
@@ -180,6 +182,7 @@ class LocalStore(Store):
         return fresh
 
     def _load(self) -> None:
+        """Load the rings. That writes if it salvages damage, so it may have to make room first."""
         while True:
             commit = Commit(self._archive)
             try:
@@ -323,6 +326,7 @@ class LocalStore(Store):
         return isinstance(self._explain(error), StorageFull) and self.space.release(purpose)
 
     def _explain(self, error: Exception) -> Error:
+        """Turn the failure of a commit into the error that the client gets."""
         if isinstance(error, lmdb.Error):
             return self._archive.explain(error)
         if isinstance(error, Error):

@@ -14,7 +14,7 @@ from rbnb.store.ring.view import ChannelView, RingView
 
 
 class Snapshot:
-    """Every ring at one moment. Its views are good only until the snapshot ends."""
+    """Every ring at one moment. Its views can be used only until the snapshot ends."""
 
     def __init__(self, rings: RingTable, transaction: lmdb.Transaction) -> None:
         self.rings = rings
@@ -27,7 +27,7 @@ class Snapshot:
         )
 
     def headers(self, name: str) -> Iterator[BlockHeader]:
-        """Of all blocks of a ring, oldest first. A damaged one gets a stand-in."""
+        """Yield the headers of all blocks of a ring, oldest first. A damaged one is estimated."""
         ring = self.rings[name]
         blocks, first = ArchiveBlocks(self._transaction, ring), ring.floor
         while first < ring.cache.first:
@@ -42,14 +42,17 @@ class Snapshot:
         yield from (stored.header for stored in ring.cache)
 
     def reopen_channel(self, source: str, ring_id: str, name: str) -> ChannelView:
-        """A channel that was being read in an earlier snapshot."""
+        """Return a channel that was being read in an earlier snapshot, unless its ring is gone."""
         ring = self.rings.get(source)
         if ring is None or ring.id != ring_id:
             raise Overrun(f"ring {source!r} was deleted while '{source}/{name}' was read")
         return self.view(source).channel(name)
 
     def records(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes | None]]:
-        """The records of `Store.keep`, from the key `start` on. One that is damaged is None."""
+        """Yield what `SaveRecords` wrote under a prefix, from the key `start`.
+
+        Damage gives None.
+        """
         for key, value in scan(self._transaction, prefix, start):
             try:
                 yield bytes(key), doubled.payload_of(key, value)

@@ -19,7 +19,7 @@ class Displaced(NamedTuple):
 
 
 class WriterState(NamedTuple):
-    """What a ring commits with its frames. It is opaque to the store."""
+    """A ring's present session, and the number of the next frame that is expected from it."""
 
     session: str = ""
     sequence: int | None = None  # the session's number for its next frame, once it has sent one
@@ -36,21 +36,23 @@ class WriterState(NamedTuple):
         return cls(**fields, displaced=displaced)
 
     def encode(self) -> bytes:
-        """A cluster's logs compare these bytes, so a released state must always give the same."""
+        """A cluster's logs compare these bytes, so a given state must always encode the same."""
         before, after = _unchanging_json(self.session, *self[3:])
         sequence = "null" if self.sequence is None else self.sequence
         return f'{before}, "sequence": {sequence}, "revision": {self.revision}, {after}'.encode()
 
     def may_return(self, session: str) -> bool:
-        """Whether a session that has written this ring can go on where it was."""
+        """Return whether a session that has written this ring can go on where it stopped."""
         returning = (each.session for each in self.displaced if not each.taken_over)
         return session == self.session or session in returning
 
     def appended(self, sequence: int, ring_id: str, mirror: str | None) -> "WriterState":
+        """Return the state after an append. `mirror` is the mirror's mark, if it has one."""
         revision, mirror = self.revision + 1, mirror or ""
         return WriterState(self.session, sequence, revision, False, ring_id, mirror, self.displaced)
 
     def opened_by(self, claim: "Claim") -> "WriterState":
+        """Return the state after an opening. A session that comes back gets its sequence again."""
         known = [*self.displaced, Displaced(self.session, self.sequence, False)]
         sequence = next((each.sequence for each in known if each.session == claim.session), None)
         others = [
@@ -71,7 +73,7 @@ class WriterState(NamedTuple):
 def _unchanging_json(
     session: str, closed: bool, ring_id: str, mirror: str, displaced: tuple[Displaced, ...]
 ) -> tuple[str, str]:
-    """The text of a state before and after the two numbers that each append changes."""
+    """Return the text of a state before and after the two numbers that each append changes."""
     optional = {"mirror": mirror, "displaced": displaced}
     rest = {"closed": closed, "ring_id": ring_id} | {k: v for k, v in optional.items() if v}
     return json.dumps({"session": session})[:-1], json.dumps(rest)[1:]
@@ -79,14 +81,17 @@ def _unchanging_json(
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """What opening does to a writer state. It is plain data, so that a cluster can log it."""
+    """A session's request to become a ring's writer.
+
+    Calling it on a writer state gives the new one.
+    """
 
     session: str
     after: str  # the session that had the ring when the lease was given
     closed: bool
     takeover: bool = False
-    # How many displaced sessions to keep. A claim that was logged without this kept none, and the
-    # appends after it in the log name the state that it made.
+    # How many displaced sessions to keep. The default must stay 0: a claim that was logged without
+    # this field kept none, and the appends after it in the log name the state that it made.
     remembers: int = 0
 
     def __call__(self, old: bytes) -> bytes:

@@ -17,12 +17,12 @@ from rbnb.store.damage import ChecksumError, DamagedFrames
 from rbnb.store.ring.ring import Ring
 from rbnb.store.ring.stored_block import BlockHeader, StoredBlock
 
-# Up to one channel in so many, reading each by the index is quicker than reading the whole block.
+# For at most one channel in 32, reading each through the index beats reading the whole block.
 _FEW = 32
 
 
 class ArchiveBlocks:
-    """The blocks of a ring that are on disk and not in its cache. A `Shelf`."""
+    """The `BlockSource` for the blocks of a ring that are on disk and not in its cache."""
 
     def __init__(self, transaction: lmdb.Transaction, ring: Ring) -> None:
         self._transaction = transaction
@@ -61,6 +61,7 @@ class ArchiveBlocks:
         return TimeIndex(self._transaction, self._ring, name)
 
     def read_channel(self, entry: IndexEntry) -> Block:
+        """Read the one channel of one block that an index entry points to."""
         (name,), _, first_time, last_time, _ = entry.extent
         kind = self._ring.catalog.channels[name].type
         try:
@@ -70,6 +71,7 @@ class ArchiveBlocks:
             raise DamagedFrames(self._ring.name, entry.first, entry.end, times) from None
 
     def stored(self, first: int, end: int) -> Iterator[StoredBlock]:
+        """Yield whole blocks, from the one that starts at `first` up to the frame `end`."""
         while first < end:
             with self._checking(first):
                 stored = block_record.unpack_stored(self._record(first), first)
@@ -81,9 +83,9 @@ class ArchiveBlocks:
             return block_record.unpack_header(self._record(first), first)
 
     def estimated_header(self, end: int) -> BlockHeader:
-        """An outline for the oldest block, made from the index, so that the ring can drop it.
+        """Make up a header from the index, so that the ring can drop a damaged oldest block.
 
-        Its frames count as equal in size and as just arrived, so none of them goes early by age.
+        Its frames count as equal in size and as just arrived, so that none is dropped early by age.
         """
         ring, entries = self._ring, list[IndexEntry]()
         for name in ring.catalog.extents:
@@ -99,7 +101,7 @@ class ArchiveBlocks:
         return BlockHeader(ring.floor, arrivals, sizes, [entry.extent for entry in entries])
 
     def start_of(self, frame: int) -> int:
-        """The first frame of the block that holds this one or, if that is lost, an earlier one."""
+        """Return where the block with this frame starts or, if that is lost, an earlier block."""
         ring, cursor = self._ring, self._transaction.cursor()
         if cursor.set_range(keys.block(ring.number, frame + 1)) and cursor.prev():
             first = keys.first_frame(key := bytes(cursor.key()))
@@ -108,7 +110,7 @@ class ArchiveBlocks:
         return ring.floor
 
     def _some_of(self, first: int, names: Collection[str]) -> Block | None:
-        """None if the index is damaged, which a subscriber can do without."""
+        """Read a few channels of a block through the index. Return None if the index is damaged."""
         header, tracks = self.header(first), list[Track]()
         for extent in header.tracks:
             for name in filter(names.__contains__, extent.names):
@@ -132,6 +134,7 @@ class ArchiveBlocks:
             raise self._damage(first) from None
 
     def _damage(self, first: int) -> DamagedFrames:
+        """Describe the damaged block at `first`, as exactly as its remains allow."""
         ring = self._ring
         with suppress(ChecksumError):
             header = block_record.unpack_header(self._record(first), first)
@@ -143,7 +146,7 @@ class ArchiveBlocks:
 
 
 class ArchiveKeyValues:
-    """The `Records` of a transaction."""
+    """An LMDB transaction as the `KeyValues` from which a summary tree reads."""
 
     def __init__(self, transaction: lmdb.Transaction) -> None:
         self._transaction = transaction
@@ -159,6 +162,7 @@ class ArchiveKeyValues:
 def scan(
     transaction: lmdb.Transaction, prefix: bytes, start: bytes | None = None
 ) -> Iterator[tuple[Buffer, Buffer]]:
+    """Yield the keys and values under a prefix, from the key `start` on."""
     cursor = transaction.cursor()
     if cursor.set_range(start or prefix):
         for key, value in cursor:

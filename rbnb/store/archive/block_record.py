@@ -1,6 +1,8 @@
-"""The bytes of a stored block. docs/internals/format.md draws them.
+"""Packing a block into the bytes of its record, and unpacking it again.
 
-Everything read is checked against its CRC-32.
+A record is a preamble, a compressed header, and a body. The body has a section for the times of
+each track, and one for each column. Everything that is read is checked against its CRC-32.
+docs/internals/format.md draws the bytes.
 """
 
 import json
@@ -24,12 +26,12 @@ from rbnb.store.archive.time_index import IndexEntry, Section
 from rbnb.store.damage import ChecksumError
 from rbnb.store.ring.stored_block import BlockHeader, StoredBlock, TrackExtent
 
-_PREAMBLE = struct.Struct("<III")  # the outline's size, its CRC, and the CRC of the body
+_PREAMBLE = struct.Struct("<III")  # the header's size, its CRC, and the CRC of the body
 _U32 = struct.Struct("<I")
 
 
 class PackedBody:
-    """For each track its sections, and their checksums. They do not depend on frame numbers."""
+    """The sections of a block's body, and their checksums. They do not depend on frame numbers."""
 
     def __init__(self, block: Block) -> None:
         self.tracks = [
@@ -41,7 +43,7 @@ class PackedBody:
 
 
 class PackedBlock:
-    """A block laid out as a record."""
+    """A block that is laid out as a record, ready to be written."""
 
     def __init__(self, stored: StoredBlock, body: PackedBody) -> None:
         block, header = stored.block, stored.header
@@ -66,7 +68,7 @@ class PackedBlock:
         self._header = packer.compress(plain) + packer.flush()
 
     def sections(self) -> list[Buffer]:
-        """One after another, they are the record."""
+        """Return buffers that, one after another, are the record."""
         body_crc = 0
         for section, crc in zip(self._sections, self._crcs, strict=True):
             body_crc = crc32_combine(body_crc, crc, len(section))
@@ -74,7 +76,7 @@ class PackedBlock:
         return [preamble, self._header, *self._sections]
 
     def entries(self) -> Iterator[IndexEntry]:
-        """For each channel, where its sections lie in the record."""
+        """Yield an index entry for each channel, which says where its sections lie."""
         stored, sections = self._stored, zip(self._sections, self._crcs, strict=True)
         offset = _PREAMBLE.size + len(self._header)
         for track, extent in zip(stored.block.tracks, stored.header.tracks, strict=True):
@@ -117,7 +119,7 @@ def unpack_stored(record: RecordReader, first: int) -> StoredBlock:
 
 
 def unpack_channel(record: RecordReader, entry: IndexEntry, kind: SampleType) -> Block:
-    """One channel, read without the others."""
+    """Read one channel of a block without the others."""
     count = entry.end - entry.first
     layout, timing = _unpack_timing(_verified(record, *entry.timing), count)
     column = _unpack_column(
@@ -134,12 +136,14 @@ def _verified(record: RecordReader, offset: int, size: int, crc: int) -> bytes:
 
 
 def _described(description: dict[str, Any], *arrays: Buffer) -> bytes:
+    """Return a section that has a JSON description, and then some arrays."""
     text = to_json(description)
     text += b" " * (-(_U32.size + len(text)) % 8)  # so that the first array is aligned
     return b"".join([_U32.pack(len(text)), text, *arrays])
 
 
 def _description(section: Buffer) -> tuple[dict[str, Any], memoryview]:
+    """Split such a section into its description and its arrays."""
     end = _U32.size + _U32.unpack_from(section)[0]
     return json.loads(bytes(section[_U32.size : end])), memoryview(section)[end:]
 

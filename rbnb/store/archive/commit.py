@@ -1,4 +1,4 @@
-"""One synced transaction, which holds the changes of any number of rings."""
+"""`Commit`: one synced LMDB transaction, which writes the changes of any number of rings."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -21,7 +21,7 @@ from rbnb.store.summary.tree import SummaryTreeWriter, summary_prefix
 
 
 class PreparedBlock(NamedTuple):
-    """The part of storing a block that goes by its samples, and needs no transaction."""
+    """The work of storing a block that needs no transaction, so that another thread can do it."""
 
     body: block_record.PackedBody
     summary: BlockSummary
@@ -32,7 +32,10 @@ class PreparedBlock(NamedTuple):
 
 
 class Commit:
-    """A `Disk`. It opens its transaction on first use, so rings in memory never wait for a sync."""
+    """The `ArchiveWriter` that rings write to.
+
+    It opens its transaction on first use, so changes to rings in memory never wait for a sync.
+    """
 
     def __init__(self, archive: Archive, *, small_parts: bool = False) -> None:
         self._archive = archive
@@ -51,7 +54,10 @@ class Commit:
         return self._open
 
     def put_block(self, ring: Ring, stored: StoredBlock, *, sealed: bool) -> None:
-        """Only sealed blocks are indexed: the tail is always read from memory."""
+        """Write a block.
+
+        Only a sealed one is indexed and summarized: the tail is read from memory.
+        """
         block = stored.block
         # A block keeps its timing object unless it is merged, which makes the preparation useless.
         same = (
@@ -85,6 +91,7 @@ class Commit:
         self._sweep([keys.block(ring.number, first)])
 
     def delete_index(self, ring: Ring, header: BlockHeader) -> None:
+        """Delete the index entries and the summaries of a ring's oldest block."""
         for track in header.tracks:
             for name in track.names:
                 number = ring.catalog.numbers[name]
@@ -113,12 +120,12 @@ class Commit:
         self._sweep(keys.prefixes(number))
 
     def save(self, ring: Ring, saved: Ring | None) -> None:
-        """Write what describes a ring, as far as it differs from the `saved` one."""
+        """Write those of the records that describe a ring which differ from the `saved` one's."""
         for key, value in changed_records(ring, None if ring.name in self._erased else saved):
             self.put(key, doubled.doubled_json(key, value))
 
     def save_records(self, records: Mapping[bytes, bytes | None]) -> None:
-        """In order. None deletes every key that starts so."""
+        """Write records in order. A value of None deletes every key that starts with its key."""
         for key, payload in records.items():
             if payload is None:
                 self._sweep([key])
@@ -152,6 +159,7 @@ class Commit:
             self._open = None
 
     def _sweep(self, prefixes: list[bytes]) -> None:
+        """Delete every key that starts with one of these."""
         self.writes += 1
         cursor = self.transaction.cursor()
         for prefix in prefixes:

@@ -1,10 +1,11 @@
-"""Room on the disk: frames are refused while there is still enough to delete some.
+"""Room on the disk. New frames are refused while there is still enough room to delete old ones.
 
-LMDB needs new pages even to delete. So frames never get the last of the disk or of the map, and a
-file of ballast holds some room back against other programs, to be given up when nothing else works.
+LMDB needs new pages even to delete. So frames never get the last of the disk or of the memory map.
+Other programs could still fill the disk, so a reserve file holds some room back, and is cut down
+when a commit fails.
 
-A ring that wraps frees as much as it takes, but only after it has written a block. So rings that
-grow must leave a margin, which those that wrap may use, and the ballast has room for such blocks.
+A ring that is at a limit "wraps": it frees as much as it takes, but only after it has written a
+block. So growing rings must leave a margin, which wrapping rings may use.
 """
 
 import os
@@ -17,7 +18,7 @@ from rbnb.model.errors import StorageFull
 from rbnb.model.limits import default_max_bytes, format_size
 from rbnb.store.archive.environment import RESERVE, Archive, ForeignReader
 
-# Left to other programs and to rings that wrap, or a fiftieth of a small disk.
+# The room that is left to other programs and to wrapping rings. A small disk leaves a fiftieth.
 _MARGIN, _MARGIN_SHARE = 64 << 20, 50
 # A wrapping ring can be this many blocks above its usual size: a new one, and the tail before it.
 _BLOCKS_IN_TURN = 2
@@ -25,9 +26,8 @@ _BLOCKS_IN_TURN = 2
 _RESERVE_BYTES, _RESERVE_SHARE = 1 << 20, 256
 _RESERVE_STEP = 4 << 20
 _RELEASE_STEP = 128 << 10
-# What a commit rewrites besides its block, and how much is written between two measurements.
-_OVERHEAD = 32 << 10
-_MAX_CREDIT = 16 << 20
+_OVERHEAD = 32 << 10  # what a commit rewrites besides its block
+_MAX_CREDIT = 16 << 20  # the most that is written between two measurements of the disk
 # With this much room, the disk is no longer full.
 _AMPLE_BYTES = 1 << 20
 # A reader that has made the file grow by this much is worth a person's attention.
@@ -45,16 +45,18 @@ class Purpose(Enum):
 
 
 class DiskUsage(NamedTuple):
+    """The sizes of an archive and of its disk, in bytes."""
+
     file: int
     used: int  # by pages that hold data; the rest of the file is used again
     free: int  # on its disk
     room: int  # for more frames
-    limit: str  # what ends that room
+    limit: str  # what limits that room, as text for an error
     can_wrap: bool  # False if a stated limit is well passed, or freed pages stay unused
 
 
 class WrappingRing(NamedTuple):
-    """A ring that is at a limit."""
+    """A ring that is at a limit, and so drops frames as it gets new ones."""
 
     ring_id: str
     ring_bytes: int
@@ -62,7 +64,10 @@ class WrappingRing(NamedTuple):
 
 
 class DiskSpace:
-    """The first four methods are for any thread, and the rest for the writer's."""
+    """Decides whether the archive has room for a change, and manages the reserve file.
+
+    Any thread may call the first four methods. The rest are for the writer thread.
+    """
 
     def __init__(self, archive: Archive, max_disk: int) -> None:
         self._archive = archive
@@ -82,14 +87,14 @@ class DiskSpace:
         return self._usage(self._scattered)
 
     def default_max_bytes(self, usage: DiskUsage) -> int:
-        """For a ring that is created now with no size."""
+        """Return the limit for a ring that is created now with no size."""
         free = usage.free + usage.file - usage.used
         return default_max_bytes(min(free, self._max_disk, self._archive.capacity))
 
     def lets_wrap(self, wrapping: WrappingRing | None, usage: DiskUsage) -> bool:
-        """Whether a ring may have frames for which there is no room.
+        """Return whether a wrapping ring may take frames although there is no room.
 
-        It may unless it has grown by a block since room ran out. A ring at a limit grows if its
+        It may unless it has grown by a block since room ran out. A ring at a limit does grow if its
         new frames are larger, or come faster, than those that it drops.
         """
         if not (wrapping and usage.can_wrap):
@@ -104,13 +109,13 @@ class DiskSpace:
         return [f"the archive's file has grown by {format_size(growth)}, since {_blame(reader)}"]
 
     def watch_readers(self) -> None:
-        """LMDB cannot use freed pages again while an older reading transaction is open."""
+        """Note the oldest reader in another process. LMDB reuses no page that it may still see."""
         reader, known = self._archive.oldest_foreign_reader(), self._oldest_reader
         if reader != (known and known[0]):
             self._oldest_reader = reader and (reader, self._archive.file_bytes)
 
     def unusable_pages(self) -> StorageFull | None:
-        """Why a commit found no room although its claim had, if LMDB's free pages are the cause.
+        """Explain a commit that failed after its claim had passed, if LMDB's free pages are why.
 
         A block needs adjacent pages, and only trying tells whether there are any.
         """
@@ -127,7 +132,10 @@ class DiskSpace:
         )
 
     def claim(self, nbytes: int, wrapping: WrappingRing | None = None) -> None:
-        """Refuse data of this size unless it fits, or is for a ring that wraps."""
+        """Raise `StorageFull` unless so many bytes fit, or are for a ring that may wrap.
+
+        Measuring the disk is slow, so each measurement grants a credit that later claims draw on.
+        """
         if wrapping:
             self.is_wrapping = True
             self._turnover = max(self._turnover, _BLOCKS_IN_TURN * wrapping.block_bytes)
@@ -139,7 +147,7 @@ class DiskSpace:
                 self.top_up()
             if usage.room > _AMPLE_BYTES + 4 * nbytes:
                 self._sizes_when_full = {}
-            # The file can grow faster than the claims, so the nearer the end, the sooner it looks.
+            # The file can grow by more than is claimed, so measure more often as room runs out.
             credit = max(nbytes, min(usage.room // 4, _MAX_CREDIT))
             self._credit = min(usage.room - self._uncommitted, credit)
             if nbytes > self._credit and not self.lets_wrap(wrapping, usage):
@@ -148,7 +156,7 @@ class DiskSpace:
         self._uncommitted += nbytes
 
     def end_commit(self, *, failed: bool) -> None:
-        """A commit has ended."""
+        """Settle the claims of a commit that has ended."""
         if self._oldest_reader:
             self.watch_readers()
         claimed, self._uncommitted, self.is_wrapping = self._uncommitted, 0, False
@@ -158,10 +166,7 @@ class DiskSpace:
             self._scattered = 0
 
     def release(self, purpose: Purpose) -> bool:
-        """Give up some of the reserve, but at most this share of what deleting needs.
-
-        Returns whether any was left.
-        """
+        """Cut a step off the reserve file, as far as this purpose allows. Return whether it did."""
         held, share = self._reserve_bytes(), purpose.value
         kept = int(self._deleting_reserve() * (1 - share)) if share else held
         if held > kept:
@@ -169,12 +174,14 @@ class DiskSpace:
         return held > kept
 
     def top_up(self) -> None:
+        """Grow the reserve file by a step, if it is below its proper size."""
         free = shutil.disk_usage(self._archive.folder).free
         if (nbytes := min(self._missing_reserve(), _RESERVE_STEP, free // 2)) > 0:
             with suppress(OSError), self._reserve.open("ab") as file:
                 file.write(os.urandom(nbytes))  # zeros would take no room on a compressing disk
 
     def _usage(self, scattered: int) -> DiskUsage:
+        """`scattered` is the file's free room that lies in fragments too small to use."""
         archive = self._archive
         disk, used, file = shutil.disk_usage(archive.folder), archive.used_bytes, archive.file_bytes
         reusable, full = max(file - used - scattered, 0), "its disk is full"
@@ -194,7 +201,7 @@ class DiskSpace:
         return DiskUsage(file, used, disk.free, max(room, 0), limit, can_wrap)
 
     def _stalled_reader(self) -> tuple[ForeignReader | None, int]:
-        """The oldest reader in another process, and how much the file has grown in its time."""
+        """Return the oldest reader in another process, and the file's growth since it was seen."""
         reader, size = self._oldest_reader or (None, 0)
         return reader, self._archive.file_bytes - size if reader else 0
 

@@ -1,6 +1,7 @@
-"""Small records, stored twice over: much depends on each, and a second copy costs little.
+"""The encoding of small records: the payload and its checksum, twice over.
 
-A copy's checksum covers the key too, so a record cannot pass for another.
+Much depends on each such record, and a second half costs little. The checksum covers the key too,
+so one record cannot pass for another.
 """
 
 import json
@@ -26,6 +27,7 @@ def to_json(value: object) -> bytes:
 
 
 def payload_of(key: Buffer, value: Buffer) -> bytes:
+    """Return the payload from whichever half is sound."""
     half = len(value) // 2
     for copy in (value[:half], value[half:]):
         if copy[:4] == _checksum(key, copy[4:]):
@@ -38,6 +40,7 @@ def json_of(key: Buffer, value: Buffer) -> Any:
 
 
 def agree(value: Buffer) -> bool:
+    """Return whether the two halves are the same."""
     half = len(value) // 2
     return bytes(value[:half]) == bytes(value[half:])
 

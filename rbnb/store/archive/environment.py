@@ -1,4 +1,4 @@
-"""The LMDB environment of a data folder: its lock, its version and its transactions."""
+"""Opening the LMDB environment of a data folder: its lock, its version and its transactions."""
 
 import os
 import re
@@ -25,16 +25,16 @@ _READER_HEADROOM = 128 << 20
 
 
 class ForeignReader(NamedTuple):
-    """An open reading transaction."""
+    """A reading transaction that another process has open."""
 
     commit: int  # the number of the commit that it sees
     pid: int
 
 
 class Archive:
-    """A data folder, held against any other server.
+    """An open archive, locked against any other server.
 
-    `reading` and the sizes are for any thread, and the rest for the one that writes.
+    Any thread may use `reading` and the sizes. The rest is for the writer thread.
     """
 
     def __init__(self, folder: Path, *, readahead: bool = True) -> None:
@@ -58,14 +58,17 @@ class Archive:
             raise
 
     def read_ahead(self) -> None:
-        """From now on. No transaction may be open."""
+        """Let the kernel read ahead from now on. No transaction may be open."""
         self._environment.close()
         self._readahead = True
         self._open(self._map_bytes)
 
     @contextmanager
     def reading(self) -> Iterator[lmdb.Transaction]:
-        """Never keep it for long: the file grows meanwhile, and the map cannot."""
+        """Open a reading transaction.
+
+        Keep it briefly: meanwhile the file grows, and the map cannot.
+        """
         with self._map_lock.reading(), self._environment.begin(buffers=True) as transaction:
             yield transaction
 
@@ -76,19 +79,19 @@ class Archive:
         return self._environment.begin(write=True, buffers=True)
 
     def measure(self) -> None:
-        """After each commit. Other threads read the results, since the map may be away."""
+        """Note the sizes after a commit. Other threads read these, since the map may be closed."""
         self.last_commit = int(self._environment.info()["last_txnid"])
         self.used_bytes = used_bytes(self._environment)
         self.file_bytes = _file_bytes(self._environment)
 
     @property
     def capacity(self) -> int:
-        """How much data the map will ever hold."""
+        """The most data that the memory map can grow to hold."""
         largest = memory_map.MAX_BYTES if self._can_grow else self._map_bytes
         return largest - memory_map.deleting_room(largest)
 
     def grow_map(self) -> bool:
-        """Between commits. Returns whether the map has grown."""
+        """Enlarge the memory map, between commits. Return whether it has grown."""
         before = self._map_bytes
         if (size := memory_map.larger_size(before, before)) > before:
             with self._map_lock.replacing():
@@ -102,7 +105,7 @@ class Archive:
         return self._can_grow
 
     def oldest_foreign_reader(self) -> ForeignReader | None:
-        """Of those in other processes, if it is old enough to hold up the use of free pages."""
+        """Return the oldest reader in another process, if it keeps freed pages from reuse."""
         self._environment.reader_check()  # forgets those whose processes were killed
         rows = re.findall(r"(\d+) +\w+ +(\d+)$", self._environment.readers(), re.MULTILINE)
         readers = (
@@ -115,6 +118,7 @@ class Archive:
         self._map_bytes = int(self._environment.info()["map_size"])
 
     def explain(self, error: lmdb.Error) -> Error:
+        """Turn an error of LMDB into one that names the cause for a user."""
         if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
             return Damaged(f"the archive in {self.folder} is damaged: {error}")
         if isinstance(error, lmdb.MapFullError):
@@ -130,7 +134,7 @@ class Archive:
 
 
 def lock_folder(folder: Path) -> filelock.BaseFileLock:
-    """LMDB itself would let a second process write freely."""
+    """Take the folder's lock file. LMDB itself would let a second server write there too."""
     lock = filelock.FileLock(folder / LOCK, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -144,7 +148,7 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
 
 
 def share_owner(path: Path, like: Path) -> None:
-    """What root makes in a data folder would otherwise keep the server's own user out."""
+    """As root, give `path` the owner of `like`, or the server's own user could not open it."""
     if os.name == "posix" and os.geteuid() == 0 and like.exists():
         original = like.stat()
         with suppress(OSError):  # a read-only disk, or one that knows no owners
@@ -154,7 +158,7 @@ def share_owner(path: Path, like: Path) -> None:
 def open_environment(
     folder: Path, map_bytes: int | None = None, *, lock: bool = True, readahead: bool = True
 ) -> lmdb.Environment:
-    """For writing within a map of `map_bytes` or, without that, for reading the file as it is."""
+    """Open LMDB for writing, with a map of `map_bytes`. Without that, open it for reading."""
     free = shutil.disk_usage(folder).free
     # LMDB maps its table of readers, and touching a page that the disk cannot hold is fatal.
     if lock and free < _MIN_FREE_BYTES and not (folder / READERS).exists():
@@ -188,7 +192,7 @@ def open_environment(
 
 
 def begin_read_only(environment: lmdb.Environment) -> lmdb.Transaction:
-    """A reading transaction, in an archive that a server may have grown past this one's map."""
+    """Begin a reading transaction, even if a server has grown the file past this process's map."""
     while True:
         try:
             return environment.begin(buffers=True)
@@ -203,7 +207,7 @@ def _reader_map_bytes(folder: Path) -> int:
 
 
 def _file_bytes(environment: lmdb.Environment) -> int:
-    """Up to its last page. The file's length does not tell that on Windows."""
+    """Return the file's size up to its last page. On Windows, its length is that of the map."""
     return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
 
 
@@ -213,7 +217,7 @@ def used_bytes(environment: lmdb.Environment) -> int:
 
 
 def open_read_only(folder: Path) -> lmdb.Environment:
-    """For reading, whether or not a server has the folder."""
+    """Open an archive for reading, whether or not a server has the folder."""
     inspect(folder)
     if not (folder / DATA).is_file() or not (folder / DATA).stat().st_size:
         raise NotFound(f"there is no archive in {folder}: name the server's data folder")
@@ -221,9 +225,9 @@ def open_read_only(folder: Path) -> lmdb.Environment:
 
 
 def inspect(folder: Path) -> int:
-    """Refuse what this release cannot read. A folder that is refused stays as it was.
+    """Refuse an archive that this release cannot read, and leave it as it was.
 
-    Returns the size of the archive, up to its last page.
+    Returns its size, up to its last page.
     """
     data = folder / DATA
     if not data.is_file():

@@ -1,4 +1,4 @@
-"""A data folder's id, by which a mirror knows its origin again, and a server its cluster."""
+"""A data folder's id, which is kept in a small file beside the archive."""
 
 import secrets
 from contextlib import suppress
@@ -15,7 +15,7 @@ def new_server_id() -> str:
 
 
 def read_id(folder: Path) -> str:
-    """Empty if it has none yet."""
+    """Return the folder's id, or "" if it has none yet."""
     with suppress(FileNotFoundError):
         return (folder / ID_FILE).read_text("ascii", "replace").strip()[:64]
     return ""

@@ -41,7 +41,7 @@ def block(ring: int, first: int) -> bytes:
 
 
 def part(ring: int, first: int, number: int) -> bytes:
-    """The key of part 0 starts those of the others."""
+    """Return the key of one part of a block. That of part 0 is a prefix of the others."""
     return _PART.pack(b"B", ring, first, number) if number else block(ring, first)
 
 
@@ -50,19 +50,19 @@ def entries(ring: int, number: int) -> bytes:
 
 
 def entry(ring: int, number: int, last_time: int, end: int) -> bytes:
-    """Both the time and the frame only grow in a channel, so one seek serves either."""
+    """Return an index entry's key. In a channel both time and frame grow, so it sorts by either."""
     biased = min(max(last_time, MIN_TIME - 1), MAX_TIME + 1) + 2**63
     return _ENTRY.pack(b"I", ring, number, biased, end)
 
 
 def entry_end(key: bytes | memoryview) -> tuple[int, int]:
-    """The last time and the end frame that an entry's key holds."""
+    """Return the last time and the end frame that an index entry's key holds."""
     *_, biased, end = _ENTRY.unpack(key)
     return biased - 2**63, end
 
 
 def frame_prefixes(ring: int) -> list[bytes]:
-    """Of its blocks, their index and their summaries."""
+    """Return the prefixes of the keys of a ring's blocks, index entries and summaries."""
     return [blocks(ring), _RING.pack(b"I", ring), summary_prefix(ring)]
 
 
@@ -72,5 +72,5 @@ def prefixes(ring: int) -> list[bytes]:
 
 
 def first_frame(key: bytes | memoryview) -> int:
-    """Of the block that has a part with this key."""
+    """Return the first frame of the block that has a part with this key."""
     return int.from_bytes(key[_RING.size : _BLOCK.size], "big")

@@ -1,4 +1,4 @@
-"""From the archive to the rings that a server starts with. Damage costs only what it touches."""
+"""Loads the rings when a server starts. Damage costs only the ring or the block that it touches."""
 
 import logging
 from contextlib import suppress
@@ -18,7 +18,10 @@ from rbnb.store.ring.stored_block import StoredBlock, TrackExtent
 
 
 def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], dict[int, str]]:
-    """The rings by name and, by number, why the others cannot be opened. Those stay on disk."""
+    """Return the rings by name and, by number, why the others cannot be opened.
+
+    Those stay on disk.
+    """
     transaction, rings, unopened = commit.transaction, {}, {}
     restored = transaction.get(keys.RESTORED) is not None
     for number in ring_numbers(transaction):
@@ -44,10 +47,10 @@ def load_rings(commit: Commit, log: logging.Logger) -> tuple[dict[str, Ring], di
 
 
 def _salvaged(saved_ring: SavedRing, commit: Commit, log: logging.Logger) -> Ring:
-    """Seal the tail block by block. A damaged one gets index entries that fail when they are read.
+    """Load a ring whose tail is damaged, by sealing the tail block by block.
 
-    So it is from now on like any other damaged block: named by the reads that need it, and dropped
-    in its turn.
+    A damaged block gets index entries that fail when they are read. From then on it is like any
+    other damaged block: the reads that need it name it, and it is dropped in its turn.
     """
     ring = saved_ring.ring
     blocks = ArchiveBlocks(commit.transaction, ring)
@@ -85,7 +88,7 @@ def _tail_parts(saved_ring: SavedRing, blocks: ArchiveBlocks) -> list[StoredBloc
 
 
 def _recounted(saved_ring: SavedRing, blocks: ArchiveBlocks) -> tuple[Catalog, int]:
-    """The catalog and the sample bytes without the tail, as the index has them."""
+    """Return the catalog and the sample bytes without the tail, counted from the index."""
     ring, extents, sample_bytes = saved_ring.ring, {}, 0
     for name, saved in ring.catalog.extents.items():
         kind, samples = ring.catalog.channels[name].type, 0
@@ -103,7 +106,7 @@ def _recounted(saved_ring: SavedRing, blocks: ArchiveBlocks) -> tuple[Catalog, i
 def _possible_tracks(
     catalog: Catalog, end: int, rest: list[StoredBlock | DamagedFrames], latest: int
 ) -> list[TrackExtent]:
-    """With no outline, the block may have held any channel, at any time between its neighbours."""
+    """Assume that a block with no header had any channel, at any time between its neighbours."""
     following: dict[str, int] = {}
     for part in reversed(rest):
         if isinstance(part, StoredBlock):

@@ -19,14 +19,14 @@ _STEP = 1 << 20
 
 
 def deleting_room(map_bytes: int) -> int:
-    """The end of a map is kept from frames, since LMDB needs new pages even to delete."""
+    """Return how much of a map is kept free of frames, since LMDB needs pages even to delete."""
     return min(map_bytes // 4, HEADROOM_BYTES // 4 + map_bytes // 128)
 
 
 def larger_size(needed: int, mapped: int) -> int:
-    """A size for a map that reaches beyond `needed` bytes, as far as the address space allows.
+    """Choose a size for a map that reaches beyond `needed` bytes, as the address space allows.
 
-    It replaces a map of `mapped` bytes.
+    The new map replaces one of `mapped` bytes.
     """
     extra = max(HEADROOM_BYTES, needed // 4)
     while extra > _STEP and not _can_map(min(needed + extra, MAX_BYTES) - mapped + _SPARE_BYTES):
@@ -46,7 +46,7 @@ def _can_map(nbytes: int) -> bool:
 
 
 class MapLock:
-    """Any number of threads can read the map, or else one can replace it."""
+    """A readers-writer lock: many threads can read the map, or one can replace it."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -68,7 +68,7 @@ class MapLock:
 
     @contextmanager
     def replacing(self) -> Iterator[None]:
-        """Waits for the readers, and keeps new ones waiting meanwhile."""
+        """Wait for the readers to leave, and keep new ones out meanwhile."""
         with self._changed:
             self._replacing = True
             try:

@@ -1,8 +1,8 @@
-"""A block's record, stored in parts of one size.
+"""Splitting a block's record into LMDB values of equal size, and reading across them.
 
-The LMDB binding touches every page of a value that it gets, so one channel of a whole record would
-cost as much as all of them. And LMDB needs adjacent pages for a value: with equal ones, what a
-deleted block frees always fits the next.
+The LMDB binding touches every page of a value that it gets, so reading one channel of an unsplit
+record would cost as much as reading all. Also, LMDB needs adjacent pages for a value. With equal
+sizes, the room that a deleted block frees always fits the next.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ SMALL_PART_BYTES = (4 << 10) - 16
 def cut(
     ring: int, first: int, sections: Iterable[Buffer], size: int
 ) -> Iterator[tuple[bytes, Buffer]]:
-    """The keys and values of a record. Only a part that spans several sections is copied."""
+    """Yield the keys and values of a record. Only a part that spans several sections is copied."""
     gathered, room, number = list[Buffer](), size, 0
     for section in sections:
         while len(section) >= room:
@@ -37,7 +37,10 @@ def cut(
 
 
 class RecordReader:
-    """Good within its transaction. A part that is missing just makes a read come up short."""
+    """Reads ranges of one record, within one transaction.
+
+    A missing part makes a read come up short.
+    """
 
     def __init__(self, transaction: lmdb.Transaction, ring: int, first: int) -> None:
         self._get = transaction.get
@@ -45,7 +48,7 @@ class RecordReader:
         self._head: Buffer = transaction.get(keys.block(ring, first)) or b""
 
     def read(self, offset: int, size: int) -> bytes:
-        """A copy, since LMDB's memory dies with the transaction."""
+        """Return a copy, since LMDB's memory is valid only until the transaction ends."""
         each, end = len(self._head), offset + size
         if end <= each or not each:
             return bytes(self._head[offset:end])

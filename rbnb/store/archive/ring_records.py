@@ -1,4 +1,8 @@
-"""What the archive says of a ring besides its blocks: its head, its channels and its extents."""
+"""The records that describe a ring, apart from its blocks.
+
+The head has the ring's frame numbers, limits and writer state, and is written in every commit. Each
+channel has a record of its metadata. The extents say how far each channel reaches.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -31,6 +35,8 @@ _LIMITS = ("cache", "archive", "max_bytes", "max_age", "defaults")
 
 
 class SavedRing(NamedTuple):
+    """A ring as those records give it, before its tail has been loaded."""
+
     ring: Ring  # with nothing in its cache
     tail_first: int
     counted_end: int  # its catalog counts the frames up to here
@@ -38,7 +44,7 @@ class SavedRing(NamedTuple):
     counts_empty: bool  # whether its `sample_bytes` has a byte for each empty sample in its tail
 
     def with_tail(self, transaction: lmdb.Transaction) -> Ring:
-        """The ring, ready for use. This reads only its tail, so it is quick at any size."""
+        """Return the ring ready for use. This reads only its tail, so it is quick at any size."""
         ring, catalog = self.ring, self.ring.catalog
         tail = ArchiveBlocks(transaction, ring).stored(self.tail_first, ring.end)
         cache, sample_bytes = Cache.of(ring.end, tail, sealed=False), ring.sample_bytes
@@ -51,7 +57,10 @@ class SavedRing(NamedTuple):
 
 
 def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
-    """A ring that has lost one of its two keys is still noticed by the other."""
+    """List the archive's rings.
+
+    One that has lost its head is found by its extents, and vice versa.
+    """
     kinds = (keys.HEADS, keys.EXTENTS)
     if any(_misleads(transaction, kind) for kind in kinds):
         every = transaction.cursor().iternext(values=False)
@@ -62,7 +71,7 @@ def ring_numbers(transaction: lmdb.Transaction) -> list[int]:
 
 
 def _misleads(transaction: lmdb.Transaction, key: bytes) -> bool:
-    """A damaged key is out of order, and a search that it leads astray ends beside it."""
+    """Return whether the keys around this one are out of order, which leads a seek astray."""
     cursor = transaction.cursor()
     cursor.set_range(key)
     before = [bytes(each) for each in islice(cursor.iterprev(values=False), 3)]
@@ -108,14 +117,14 @@ def read_saved_ring(transaction: lmdb.Transaction, number: int) -> SavedRing:
 
 
 def changed_records(ring: Ring, saved: Ring | None) -> Iterator[tuple[bytes, object]]:
-    """The keys and contents that describe a ring, as far as it differs from the `saved` one."""
+    """Yield the keys and contents of those records of a ring that differ from the `saved` one's."""
     catalog, limits = ring.catalog, ring.limits
     known = saved.catalog.channels if saved else {}
     if catalog.channels is not known:
         for number, (name, channel) in enumerate(catalog.channels.items()):
             if channel is not known.get(name):
                 yield keys.channel(ring.number, number), {"name": name, **asdict(channel)}
-    # While only the tail grows, loading can count it in again.
+    # The extents need no saving while only the tail grows, since loading counts the tail again.
     if (
         saved is None
         or (ring.floor, ring.tail_first) != (saved.floor, saved.tail_first)

@@ -1,4 +1,4 @@
-"""Where one channel lies in a ring's sealed blocks."""
+"""The index that finds one channel's samples by time, in a ring's sealed blocks."""
 
 import struct
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ _PAYLOAD = struct.Struct("<QQqI3I3I")
 
 
 class Section(NamedTuple):
+    """A range of bytes in a block's record."""
+
     offset: int
     size: int
     checksum: int
@@ -28,7 +30,7 @@ LOST = Section(0, 0, 1)
 
 
 class IndexEntry(NamedTuple):
-    """One channel of the block from `first` up to `end`."""
+    """Where one channel's times and values lie, in the block from `first` up to `end`."""
 
     first: int
     end: int
@@ -37,6 +39,7 @@ class IndexEntry(NamedTuple):
     values: Section = LOST
 
     def item(self, ring: Ring) -> tuple[bytes, bytes]:
+        """Return its key and its value."""
         (name,), samples, first_time, last_time, last_frame = self.extent
         key = keys.entry(ring.number, ring.catalog.numbers[name], last_time, self.end)
         fields = self.first, last_frame, first_time, samples, *self.timing, *self.values
@@ -48,7 +51,10 @@ class IndexEntry(NamedTuple):
 
 
 class TimeIndex:
-    """A damaged key can lead a seek astray, so the entries on both sides of it are checked."""
+    """Reads the index entries of one channel.
+
+    A damaged key can lead a seek astray, so the entries on both sides of each seek are checked.
+    """
 
     def __init__(self, transaction: lmdb.Transaction, ring: Ring, name: str) -> None:
         self._transaction = transaction
@@ -58,7 +64,7 @@ class TimeIndex:
         self._prefix = keys.entries(*self._place)
 
     def entries(self, time: int, frame: int) -> Iterator[IndexEntry]:
-        """From the first block that reaches this time and this frame."""
+        """Yield the entries from the first block that reaches this time and this frame."""
         cursor = self._seek(keys.entry(*self._place, time, frame + 1))
         self._entry(*cursor.item())
         while cursor.next() and (entry := self._entry(*cursor.item())):
@@ -66,7 +72,7 @@ class TimeIndex:
                 yield entry
 
     def last_until(self, time: int) -> IndexEntry | None:
-        """The last block in which the channel ends at or before this time."""
+        """Return the entry of the last block in which the channel ends at or before this time."""
         cursor = self._seek(keys.entry(*self._place, time + 1, 0))
         entry = self._entry(*cursor.item())
         if cursor.next():
@@ -74,7 +80,7 @@ class TimeIndex:
         return entry
 
     def _seek(self, key: bytes) -> lmdb.Cursor:
-        """A cursor on the record before this key. There is always one on either side."""
+        """Return a cursor on the record before this key. There is always one on either side."""
         cursor = self._transaction.cursor()
         found = cursor.set_range(key) and bytes(cursor.key()) >= key
         if not (found and cursor.prev() and bytes(cursor.key()) < key):
@@ -82,7 +88,7 @@ class TimeIndex:
         return cursor
 
     def _entry(self, key: Buffer, value: Buffer) -> IndexEntry | None:
-        """None for a record that is not of this channel."""
+        """Decode a record, or return None if it is not an entry of this channel."""
         if len(key) != keys.ENTRY_BYTES:
             return None
         ours, (last_time, end) = key[: len(self._prefix)] == self._prefix, keys.entry_end(key)

@@ -42,7 +42,7 @@ def back_up(
 ) -> CheckReport:
     """Copy one moment of an archive to a new data folder, and check the copy.
 
-    It is kept even if it is damaged, since the original may be so too, and getting worse.
+    A damaged backup is kept, since the original may be damaged too, and getting worse.
     """
     if target.exists() and (
         not target.is_dir() or any(not each.name.startswith(_SCRATCH) for each in target.iterdir())
@@ -93,9 +93,10 @@ def _scratch(folder: Path) -> Iterator[Path]:
 
 
 def _copy(folder: Path, scratch: Path) -> None:
-    """The copy is one reading transaction, and a server's file grows for as long as that is open.
+    """Copy the archive into `scratch`, in a child process.
 
-    So it runs in a process of its own. That goes on if this one is suspended, and can be ended.
+    The copy is one reading transaction, and a running server's file grows for as long as that is
+    open. A child goes on if this process is suspended, and can be killed if it stalls.
     """
     with open_environment(folder) as environment:
         needed, free = used_bytes(environment), shutil.disk_usage(scratch).free
@@ -125,7 +126,7 @@ def _copy(folder: Path, scratch: Path) -> None:
 
 
 def _watch(child: subprocess.Popen[bytes], folder: Path, scratch: Path) -> None:
-    """Wait for the copy, but give up before it costs the server its room."""
+    """Wait for the copier, but give up before the server's file has grown too much."""
     start, allowed = (folder / DATA).stat().st_size, shutil.disk_usage(folder).free // 2
     moved = time.monotonic()
 

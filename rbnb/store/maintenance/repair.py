@@ -1,4 +1,4 @@
-"""Making an archive's summaries again from its samples."""
+"""Repairs of an archive whose server is stopped: rebuilding summaries, and erasing lost rings."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -17,7 +17,7 @@ _STEP_BYTES = 64 << 20
 
 
 def erase_unopened(folder: Path) -> list[str]:
-    """Erase the rings that cannot be opened, which no server can delete. Says which they were."""
+    """Erase the rings that cannot be opened, which no server can delete. Return their errors."""
     dropped = []
     with _offline_commit(folder) as commit:
         for number in ring_numbers(commit.transaction):
@@ -31,7 +31,10 @@ def erase_unopened(folder: Path) -> list[str]:
 
 
 def rebuild_summaries(folder: Path, progress: Callable[[int], object]) -> int:
-    """Returns for how many rings. It can be broken off at any moment, and run again."""
+    """Make all summaries again from the samples, and return the number of rings.
+
+    It can be interrupted at any moment, and run again.
+    """
     saved_rings = []
     try:
         with _offline_commit(folder) as commit:
@@ -66,7 +69,7 @@ def _rebuild(saved_ring: SavedRing, commit: Commit, progress: Callable[[int], ob
 
 @contextmanager
 def _offline_commit(folder: Path) -> Iterator[Commit]:
-    """For changing an archive that no server has. What is not finished is undone."""
+    """Lock an archive, and yield a commit on it. What is not finished is undone."""
     open_read_only(folder).close()  # refuses a folder with no archive
     with closing(Archive(folder)) as archive:
         commit = Commit(archive)

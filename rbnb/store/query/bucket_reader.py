@@ -1,7 +1,7 @@
-"""One channel's part of an overview: from summaries where they fit, and else from its samples.
+"""`BucketReader`: fills one channel's buckets, from summaries if it can and else from samples.
 
-A summary fits where its cells are no coarser than the grid's, and lie wholly in the window. What
-is left at the window's edges goes to the summaries below it, and in the end to the samples.
+A summary can be used where its cells are no coarser than the grid's, and lie wholly in the window.
+What is left at the window's edges is looked up in finer summaries, and in the end in the samples.
 """
 
 from contextlib import suppress
@@ -17,15 +17,14 @@ from rbnb.store.ring.view import ChannelView
 from rbnb.store.summary.summary import DirectoryRow, Summary
 from rbnb.store.summary.tree import TIERS, SummaryNode
 
-# Blocks are reduced together up to this size, and cells are folded into buckets at that.
-_BATCH_BYTES = 512 << 10
-_FOLD_BYTES = 4 << 20
+_BATCH_BYTES = 512 << 10  # blocks are reduced together up to this size
+_FOLD_BYTES = 4 << 20  # the collected cells are merged once they have grown by this much
 # About what it costs to visit a summary or a block, in bytes of samples.
 _VISIT_BYTES = 32 << 10
 
 
 class _Range(NamedTuple):
-    """The samples from time `low` to `high` in the frames `first` up to `end`."""
+    """What is left to read: the times `low` to `high`, in the frames `first` up to `end`."""
 
     first: int
     end: int
@@ -34,7 +33,10 @@ class _Range(NamedTuple):
     below: int = TIERS  # a summary that starts at `first` must be under this tier
 
     def starting(self, first: int, time: int = MIN_TIME) -> "_Range":
-        """The index seeks by time, so `low` must keep up with `first`, or it would be scanned."""
+        """Return the rest from a later frame.
+
+        The index seeks by time, so `low` must advance too.
+        """
         return _Range(first, self.end, max(self.low, time), self.high)
 
 
@@ -51,7 +53,7 @@ class BucketReader:
         # A stack, with the oldest on top. Cells wait their turn in it, so that parts stay in order.
         self._pending: list[_Range | Cells] = [todo]
         if view.dropped and view.dropped[1] >= low:
-            # The oldest block's summary has its expired samples too. None is after this time.
+            # The oldest block's summary includes its expired samples, so read samples up to here.
             oldest = view.first_from(low)
             self._pending.clear()
             if oldest is not None and oldest <= high:
@@ -66,11 +68,11 @@ class BucketReader:
         return self._part_bytes
 
     def cells(self) -> Cells | None:
-        """Keyed by the numbers of their buckets."""
+        """Return the result, keyed by the numbers of the buckets."""
         return Cells.join(self._parts) if self._parts else None
 
     def advance(self, view: ChannelView, budget: int) -> int:
-        """Read about this many bytes. Returns how many it did."""
+        """Read about `budget` bytes, and return how many it has read."""
         self._check_held(view)
         spent = 0
         while self._pending and spent < budget:
@@ -82,6 +84,7 @@ class BucketReader:
         return spent
 
     def _check_held(self, view: ChannelView) -> None:
+        """Raise `Overrun` if the ring has dropped samples that are still to be read."""
         ranges = [todo for todo in self._pending if isinstance(todo, _Range)]
         if ranges and view.has_dropped_from(max(ranges[-1].first, self._first)):
             latest = view.dropped[1] if view.dropped else MAX_TIME
@@ -96,6 +99,10 @@ class BucketReader:
                 self._pending.append(todo)
 
     def _visit(self, view: ChannelView, todo: _Range) -> int:
+        """Use the largest sound summary that starts a range.
+
+        If there is none, fall back on samples.
+        """
         node = view.tree.node_from(todo.first, todo.below)
         while node and node.first == todo.first:
             if node.end <= todo.end:
@@ -111,6 +118,7 @@ class BucketReader:
     def _use(
         self, node: SummaryNode, summary: Summary, row: DirectoryRow | None, todo: _Range
     ) -> int:
+        """Take the cells of a summary that fit, and queue what remains. Return the bytes read."""
         low, high = todo.low, todo.high
         rest = todo.starting(node.end, row.last_time if row else low)
         within = todo._replace(end=node.end, below=node.tier)
@@ -139,6 +147,7 @@ class BucketReader:
         return cells.stats.nbytes
 
     def _reduce(self, view: ChannelView, todo: _Range) -> int:
+        """Compute cells from the samples at the start of a range. Return the bytes read."""
         blocks, size = [], 0
         for whole in view.channel_blocks(todo.low, todo.first, todo.high):
             if (block := whole.slice(todo.first, todo.end)).tracks:

@@ -1,4 +1,7 @@
-"""An overview's answer, made in bounded steps. The first snapshot fixes windows and edges."""
+"""`OverviewQuery`: makes the answer to an Overview call, in bounded steps.
+
+The first snapshot fixes each channel's span and the edges of its buckets.
+"""
 
 from collections import deque
 from collections.abc import Iterable
@@ -15,12 +18,14 @@ from rbnb.store.query.request import Spans
 from rbnb.store.ring.view import ChannelView
 from rbnb.store.snapshot import Snapshot
 
-# What one step reads, and what it gives.
+# The most that one step reads, and the most that it returns.
 STEP_BYTES = 32 << 20
 _ANSWER_BYTES = 2 << 20
 
 
 class _Plan(NamedTuple):
+    """What the first snapshot has fixed for one channel."""
+
     source: str
     name: str
     ring_id: str
@@ -32,7 +37,7 @@ class _Plan(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """The ends of a channel's window, and the part of that in which the ring has its samples."""
+    """A channel's window, and the first and last time within it for which the ring has samples."""
 
     ends: tuple[int, int]
     low: int
@@ -40,7 +45,11 @@ class Coverage(NamedTuple):
 
 
 class OverviewQuery:
-    """Channels with the same window share their edges, also with those that are read `beside`."""
+    """Makes the overviews of some channels, one channel after another.
+
+    Channels with the same window get the same buckets. `beside` gives the coverage of other
+    channels in the same call, such as computed ones, which share those buckets too.
+    """
 
     def __init__(self, spans: Spans, points: int, beside: Iterable[Coverage | None] = ()) -> None:
         for name, (view, _) in spans.items():
@@ -70,17 +79,21 @@ class OverviewQuery:
         return self._reader.nbytes if self._reader else 0
 
     def next_overviews(self, snapshot: Snapshot, scale: float) -> list[Overview]:
-        """Those that this step completes. `scale`, up to 1, makes it smaller."""
+        """Do one step, and return the overviews that it completes.
+
+        A `scale` below 1 shortens it.
+        """
         overviews, budget, room = list[Overview](), int(STEP_BYTES * scale), _ANSWER_BYTES * scale
-        # A channel is begun only with enough left to get well clear of the ring's oldest frames.
+        # Begin a channel only with enough budget left to get well past the ring's oldest frames,
+        # which may be dropped before the next step.
         enough = budget // 2
         while self._plans and budget > enough and room > 0:
             plan = self._plans[0]
             view = snapshot.reopen_channel(plan.source, plan.ring_id, plan.name)
             span, grid, cells = plan.span, plan.grid, None
             if self._reader is None:
-                # While others were read, the ring may have moved on. That is said, as for a window
-                # that had expired at the call.
+                # The ring may have dropped samples while other channels were read. The overview is
+                # then truncated, just as if they had been gone at the start.
                 self._truncated = span.truncated or _lost_since(view, plan)
                 if span.single:
                     grid, cells = _one_sample(view, plan)
@@ -100,6 +113,7 @@ class OverviewQuery:
 
 
 def coverage_of(view: ChannelView, span: Span) -> Coverage | None:
+    """Return None if the span is a single sample, or has no samples."""
     if span.single or not view.holds_samples or view.newest is None or span.low > span.high:
         return None
     expired = view.dropped is not None and view.dropped[1] >= span.low
@@ -111,6 +125,7 @@ def coverage_of(view: ChannelView, span: Span) -> Coverage | None:
 
 
 def _lost_since(view: ChannelView, plan: _Plan) -> bool:
+    """Return whether the ring has dropped samples of the span since the first snapshot."""
     if view.ring.first == plan.first or not view.has_dropped_from(plan.first):
         return False
     return not plan.span.single and (view.dropped is None or view.dropped[1] >= plan.span.low)

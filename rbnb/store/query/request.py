@@ -1,7 +1,8 @@
-"""A request's answer, read in bounded chunks that go forward in time across its channels.
+"""`RequestQuery`: reads a request's answer in bounded chunks, which go forward in time.
 
-The bounds are fixed in one snapshot. Each later step takes a new one, so that no transaction stays
-open while a sink is slow, and checks that the ring has not dropped what is still to be read.
+The first snapshot fixes each channel's span. Each later step takes a new snapshot, so that no
+transaction stays open while a sink is slow, and checks that the ring has not dropped what is still
+to be read.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from rbnb.store.query.span_reader import ENDLESS, ChunkQuota, Piece, SpanReader
 from rbnb.store.ring.view import ChannelView
 from rbnb.store.snapshot import Snapshot
 
-# By full name.
+# Each channel's view and its part of the window, by full name.
 Spans: TypeAlias = dict[str, tuple[ChannelView, Span]]
 
 MAX_REQUEST_CHANNELS = 20_000
@@ -27,12 +28,12 @@ MAX_REQUEST_CHANNELS = 20_000
 CHUNK_BYTES = 16 << 20
 MIN_SHARE = 4 << 10
 MAX_SHARE = 2 << 20
-# However small the steps, large samples of one time stay in one chunk up to this, to make one row.
+# Large samples with the same time stay in one chunk up to this size, so that they make one row.
 INSTANT_BYTES = 16 << 20
 
 
 def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, ChannelView]:
-    """The matching channels by full name, in the order of the patterns and then of first use."""
+    """Return the matching channels by full name, ordered by pattern and then by first use."""
     found: list[tuple[int, ChannelView]] = []
     for source in sorted(filter(selection.reaches, snapshot.rings)):
         view = snapshot.view(source)
@@ -48,26 +49,27 @@ def select_channels(snapshot: Snapshot, selection: Selection) -> dict[str, Chann
 
 
 def check_found(snapshot: Snapshot, selection: Selection, views: Mapping[str, ChannelView]) -> None:
-    """An exact name must exist."""
+    """Raise `NotFound` if a name with no wildcards has matched no channel."""
     if missing := _missing(selection, views):
         raise no_channel(snapshot, selection, missing)
 
 
 def no_channel(snapshot: Snapshot, selection: Selection, missing: str) -> NotFound:
+    """Return the error for a missing channel, with similar names that the caller may see."""
     rings = (ring for name, ring in snapshot.rings.items() if selection.visible(name))
     known = (f"{ring.name}/{name}" for ring in rings for name in ring.catalog.channels)
     return not_found("channel", missing, known)
 
 
 def spans_of(views: Mapping[str, ChannelView], window: Window) -> Spans:
-    """Each channel's part of the window."""
+    """Apply the window rules to each channel."""
     held = (view.newest for view in views.values() if view.holds_samples)
     aligned_to = max((time for time in held if time is not None), default=None)
     return {name: (view, window.span(view, aligned_to)) for name, view in views.items()}
 
 
 def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
-    """Whether every channel exists, and has reached the end of the window."""
+    """Return whether every channel exists, and has reached the end of the window."""
     views = select_channels(snapshot, selection)
     if not views or _missing(selection, views):
         return False
@@ -75,7 +77,10 @@ def is_filled(snapshot: Snapshot, selection: Selection, window: Window) -> bool:
 
 
 def whole_until(view: ChannelView) -> int | None:
-    """The last time before its next sample can be: in a run, almost a period after its newest."""
+    """Return the time up to which no further sample of a channel can come.
+
+    That is its newest sample's time or, in a run, just before the next sample is due.
+    """
     if view.extent is None:
         return None
     found = view.sample_until()
@@ -96,11 +101,11 @@ def _missing(selection: Selection, views: Mapping[str, ChannelView]) -> str | No
 
 
 class RequestQuery:
-    """`scale`, up to 1, makes a step smaller."""
+    """Reads several channels side by side. A `scale` below 1 makes a step smaller."""
 
     def __init__(self, spans: Spans, scale: float) -> None:
         quota = _quota(len(spans), scale)
-        self.chunk_bytes = 0  # of the last one
+        self.chunk_bytes = 0  # of the last chunk
         self._readers: list[SpanReader] = []
         self.channels: list[tuple[str, Channel, bool]] = []
         for name, (view, span) in spans.items():
@@ -113,10 +118,11 @@ class RequestQuery:
 
     @property
     def nbytes(self) -> int:
-        """What it has read ahead."""
+        """The bytes that it has read ahead."""
         return sum(reader.nbytes for reader in self._readers)
 
     def next_chunk(self, snapshot: Snapshot, scale: float) -> list[Piece]:
+        """Return the next piece of each channel that has samples in the next stretch of time."""
         quota = _quota(len(self.channels), scale)
         for reader in self._readers:
             reader.top_up(snapshot, quota)

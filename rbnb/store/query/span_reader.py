@@ -1,4 +1,4 @@
-"""One channel's part of a request, read ahead by a bounded amount."""
+"""`SpanReader`: reads one channel's part of a request, a bounded amount ahead."""
 
 import sys
 from bisect import bisect_right
@@ -14,6 +14,8 @@ from rbnb.store.snapshot import Snapshot
 
 
 class Piece(NamedTuple):
+    """Consecutive samples of one channel, with their times."""
+
     timing: Timing
     column: Column
 
@@ -21,7 +23,7 @@ class Piece(NamedTuple):
         return Piece(self.timing.slice(start, stop), self.column.slice(start, stop))
 
     def count_within(self, nbytes: int) -> int:
-        """How many samples, with their times, fit in about this size. At least one."""
+        """Return how many samples fit in about this size, with their times. It is at least one."""
         column = self.column
         if isinstance(column, Numbers):
             count = nbytes // (column.type.nbytes + self.timing.nbytes // self.timing.count)
@@ -35,14 +37,17 @@ class Piece(NamedTuple):
 
 
 class ChunkQuota(NamedTuple):
-    """In bytes: what a channel gives to one chunk, and the most that it reads ahead at once."""
+    """The bytes that one channel may give to a chunk, and the most that it may read ahead."""
 
     share: int
     allowance: int
 
 
 class ChunkEnd(NamedTuple):
-    """A chunk's end: after so many samples at this time, so that channels stay paired there."""
+    """Where a chunk ends: after so many of the samples at this time.
+
+    Counting them keeps channels paired where several samples have the same time.
+    """
 
     time: int
     samples: int
@@ -52,7 +57,7 @@ ENDLESS = ChunkEnd(MAX_TIME, sys.maxsize)
 
 
 class SpanReader:
-    """A buffer of samples and, while any are unread, the place of the next.
+    """Holds a buffer of one channel's samples, and the position of the next unread one.
 
     A sample that is larger than the allowance is parked: only its time is kept, and it is read
     again when its turn comes.
@@ -79,11 +84,12 @@ class SpanReader:
         return self._buffer.nbytes if self._buffer else 0
 
     def top_up(self, snapshot: Snapshot, quota: ChunkQuota) -> None:
+        """Read more if the buffer is running low."""
         if self._unread and self._parked is None and self.nbytes < quota.share // 4:
             self._read(self._view(snapshot), quota)
 
     def chunk_end(self, quota: ChunkQuota) -> ChunkEnd:
-        """Up to where it can give everything in one chunk."""
+        """Return how far this channel can go in the next chunk."""
         if self._buffer is None:
             return ENDLESS if self._parked is None else ChunkEnd(self._parked, 1)
         timing, count = self._buffer.timing, self._buffer.count_within(quota.share)
@@ -93,13 +99,14 @@ class SpanReader:
         return ChunkEnd(time, count - timing.count_before(time))
 
     def unpark(self, snapshot: Snapshot, chunk_end: ChunkEnd, quota: ChunkQuota) -> int:
-        """Returns the bytes that it has read."""
+        """Read a parked sample if it belongs in this chunk. Return the bytes that were read."""
         if self._buffer is not None or self._parked is None or self._parked > chunk_end.time:
             return 0
         self._read(self._view(snapshot), quota)
         return self.nbytes
 
     def take(self, chunk_end: ChunkEnd, quota: ChunkQuota) -> Piece | None:
+        """Remove the samples for this chunk from the buffer, and return them."""
         buffer = self._buffer
         if buffer is None:
             return None
@@ -134,6 +141,7 @@ class SpanReader:
             self._buffer = Piece(Timing.join(part.timing for part in parts), column)
 
     def _one(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
+        """Read a span that is a single sample. `due` says that it was parked, and must come now."""
         found = view.sample_within(self._low, self._high)
         if found is None:
             if due:
@@ -144,6 +152,7 @@ class SpanReader:
         return [piece] if due or not self._parks(piece, quota) else []
 
     def _several(self, view: ChannelView, quota: ChunkQuota, due: bool) -> list[Piece]:
+        """Read on from the position, until the quota is reached or a sample is parked."""
         parts: list[Piece] = []
         size = 0
         for block in view.channel_blocks(self._low, self._frame, self._high):

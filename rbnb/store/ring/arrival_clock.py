@@ -1,11 +1,13 @@
-"""When a ring's frames arrived, and how old that makes them, whatever the wall clock does.
+"""`ArrivalClock`: how old a ring's frames are, even if the wall clock has been set meanwhile.
 
-- An arrival is a number of milliseconds, and never falls. It is the wall clock's time until that
-  steps back. From then on, arrivals keep their true spacing and so have a lead on the wall clock.
-- Where the wall clock steps forward, the arrivals follow it, and the ring notes the jump. No frame
-  ages by a jump.
-- A step is what the steady clock does not confirm. Across a reboot there is no steady clock to ask,
-  and then the wall clock is believed only if a time service keeps it, or if little is at stake.
+- A frame's arrival time is in milliseconds, and is never less than the previous frame's. It is the
+  wall clock's time until that steps back. From then on, arrivals keep their true spacing, and so
+  stay ahead of the wall clock.
+- When the wall clock steps forward, arrivals follow it, and the ring notes the jump. A jump is left
+  out of every frame's age.
+- A step is a change of the wall clock that the steady clock does not confirm. Across a reboot there
+  is no steady clock to ask. The wall clock is then believed only if a time service keeps it, or if
+  the downtime is short.
 """
 
 from typing import Any, NamedTuple
@@ -13,30 +15,30 @@ from typing import Any, NamedTuple
 from rbnb.model.times import DAY, MILLISECOND
 from rbnb.system.clocks import ClockReading
 
-# A downtime that nothing confirms is believed up to this part of `max_age`, and up to a week.
+# A downtime that nothing confirms is believed if it is under a tenth of `max_age`, and a week.
 _UNCONFIRMED_PARTS, MAX_UNCONFIRMED = 10, 7 * DAY
 _MAX_JUMPS = 32
 
 
 class Jump(NamedTuple):
-    """So many milliseconds just before this arrival never passed."""
+    """A forward step of the wall clock: the `length` milliseconds before `arrival` never passed."""
 
     arrival: int
     length: int
 
 
 class ArrivalClock(NamedTuple):
-    """A value: what a ring knows of the clocks, as of its newest frame."""
+    """An immutable record of what a ring knows of the clocks, as of its newest frame."""
 
     last: ClockReading = ClockReading.of_wall(0)
     arrival: int = 0  # of the newest frame
-    lead: int = 0  # of the arrivals on the wall clock, in nanoseconds
+    lead: int = 0  # how far arrivals are ahead of the wall clock, in nanoseconds
     jumps: tuple[Jump, ...] = ()  # oldest first
 
     def advanced(self, now: ClockReading, max_age: int) -> "ArrivalClock":
-        """With a frame that arrives now."""
+        """Return the clock after a frame has arrived at `now`."""
         last, lead, jumps = self.last, self.lead, self.jumps
-        if not now.boot:  # the wall clock alone is known, and it counts only as it goes forward
+        if not now.boot:  # only the wall clock is known, so ignore any step back
             now = ClockReading.of_wall(max(now.wall, last.wall))
         passed = now.wall - last.wall
         if not self.arrival:
@@ -55,7 +57,7 @@ class ArrivalClock(NamedTuple):
         return ArrivalClock(now, max(self.arrival, (now.wall + lead) // MILLISECOND), lead, jumps)
 
     def arrival_before(self, age: int) -> int:
-        """The earliest arrival that is at most this many nanoseconds older than the newest."""
+        """Return the earliest arrival that is at most `age` nanoseconds older than the newest."""
         earliest = self.arrival - age // MILLISECOND
         for arrival, length in reversed(self.jumps):
             if arrival >= earliest:
@@ -63,16 +65,16 @@ class ArrivalClock(NamedTuple):
         return earliest
 
     def age_of(self, arrival: int) -> int:
-        """How many nanoseconds before the newest frame another one arrived."""
+        """Return how many nanoseconds before the newest frame another one arrived."""
         jumped = sum(jump.length for jump in self.jumps if jump.arrival > arrival)
         return max(self.arrival - arrival - jumped, 0) * MILLISECOND
 
     def arrival_at(self, wall: int) -> int:
-        """The arrival for a time by the wall clock, as that was set at the newest frame."""
+        """Convert a time of the wall clock, as that was set at the newest frame, to an arrival."""
         return (wall + self.lead) // MILLISECOND
 
     def to_record(self) -> dict[str, Any]:
-        """Its fields in a ring's head."""
+        """Return its fields for a ring's head record."""
         return {"arrival": self.arrival, "clock": [self.last, self.lead, self.jumps]}
 
     @classmethod
@@ -83,7 +85,10 @@ class ArrivalClock(NamedTuple):
 
 
 def _fewer(jumps: tuple[Jump, ...]) -> tuple[Jump, ...]:
-    """Past the limit, the shortest joins the next. The frames between them then stay longer."""
+    """Keep the number of jumps bounded, by merging the shortest into the next.
+
+    The frames between those two then seem younger, so the ring keeps more, and never less.
+    """
     if len(jumps) <= _MAX_JUMPS:
         return jumps
     at = min(range(len(jumps) - 1), key=lambda place: jumps[place].length)

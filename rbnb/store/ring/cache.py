@@ -1,4 +1,4 @@
-"""The newest blocks of a ring, in memory."""
+"""`Cache`: the newest blocks of a ring, in memory."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
@@ -13,32 +13,35 @@ _end = attrgetter("end")
 
 
 class BlockSource(Protocol):
-    """Blocks of one ring, found by frame number or by a channel's time: cache or archive.
+    """Where a ring's blocks are found, by frame number or by time: the cache or the archive.
 
-    Blocks come whole, with any frames that have already expired.
+    Blocks come whole, including any frames in them that have already expired.
     """
 
     def blocks(self, frame: int, names: Collection[str]) -> Iterator[Block]:
-        """The block that holds this frame, and those after it, with at least these channels."""
+        """Yield the block with this frame and all later ones. They have at least these channels."""
 
     def channel_blocks(self, name: str, time: int, frame: int, until: int) -> Iterator[Block]:
-        """A channel's part of each block, from the first that reaches this time and this frame.
+        """Yield blocks with only this channel, from the first that reaches this time and frame.
 
-        It stops before a part that begins later than `until`, without reading it.
+        It stops at a block in which the channel begins after `until`, without reading that.
         """
 
     def channel_block_until(self, name: str, time: int) -> Block | None:
-        """A channel's part of the last block in which it ends at or before this time."""
+        """Return the channel's part of the last block in which it ends at or before this time."""
 
     def first_time(self, name: str) -> int | None:
-        """Of a channel's first sample."""
+        """Return the time of the channel's first sample."""
 
     def arrival(self, frame: int) -> int:
-        """When a frame that it holds arrived, in milliseconds."""
+        """Return when a frame arrived, in milliseconds. The frame must be here."""
 
 
 class Cache:
-    """A value. `sealed` blocks are final; those in the `tail` are small, and will be merged."""
+    """An immutable `BlockSource`.
+
+    Its `sealed` blocks are final, and its `tail` is yet to be merged.
+    """
 
     __slots__ = ("first", "footprint", "sealed", "tail")
 
@@ -59,28 +62,28 @@ class Cache:
 
     @classmethod
     def of(cls, end: int, blocks: Iterable[StoredBlock], *, sealed: bool) -> "Cache":
-        """Of blocks that come from the archive."""
+        """Make a cache of blocks that were read from the archive."""
         held: list[StoredBlock] = []
         for each in blocks:
             held.append(StoredBlock(each.block, each.arrivals, held[-1] if held else None))
         return cls(end, tuple(held)) if sealed else cls(end, (), tuple(held))
 
     def last_before(self, keep: int) -> StoredBlock | None:
-        """The last block, if only the first `keep` of the tail are counted."""
+        """Return the last block, counting only the first `keep` blocks of the tail."""
         return self.tail[keep - 1] if keep else self.sealed[-1] if self.sealed else None
 
     def with_tail(self, keep: int, stored: StoredBlock) -> "Cache":
-        """`stored` takes the place of all but the first `keep` blocks of the tail."""
+        """Replace all but the first `keep` blocks of the tail with `stored`."""
         footprint = self.footprint - _footprint(self.tail[keep:]) + stored.footprint
         return Cache(self.first, self.sealed, (*self.tail[:keep], stored), footprint)
 
     def with_sealed(self, stored: StoredBlock) -> "Cache":
-        """`stored` takes the place of the tail."""
+        """Replace the whole tail with the sealed block `stored`."""
         footprint = self.footprint - _footprint(self.tail) + stored.footprint
         return Cache(self.first, (*self.sealed, stored), (), footprint)
 
     def since(self, frame: int, *, keep_tail: bool) -> "Cache":
-        """Without the blocks that end at or before this frame."""
+        """Drop the blocks that end at or before this frame."""
         gone = self.sealed[: bisect_right(self.sealed, frame, key=_end)]
         lost = () if keep_tail else self.tail[: bisect_right(self.tail, frame, key=_end)]
         if not gone and not lost:

@@ -1,4 +1,8 @@
-"""The channels of one ring: their types, their metadata and how far they reach."""
+"""`Catalog`: the channels of one ring, with their types, their metadata and their extents.
+
+This is where a frame is checked against the ring: its types must match, and its times must not go
+back.
+"""
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -12,7 +16,7 @@ from rbnb.store.ring.stored_block import TrackExtent
 
 
 class ChannelExtent(NamedTuple):
-    """The samples of a channel that are in the ring's blocks, and the last of them all."""
+    """How many samples of a channel the ring's blocks hold, and where its newest one is."""
 
     samples: int
     last_time: int
@@ -20,7 +24,10 @@ class ChannelExtent(NamedTuple):
 
 
 class DroppedSamples(NamedTuple):
-    """The samples of a channel that are gone. Once it starts over, they span no time."""
+    """The times of a channel's samples that the ring has dropped, and the last frame that had any.
+
+    If a cleared channel starts over at an earlier time, `first_time` is after `last_time`.
+    """
 
     first_time: int
     last_time: int
@@ -28,18 +35,20 @@ class DroppedSamples(NamedTuple):
 
 
 class Catalog(NamedTuple):
-    """A value: a change makes a new catalog, which shares every dict that it does not touch.
+    """An immutable record of a ring's channels. A changed one shares the dicts that stay the same.
 
-    It counts whole blocks. The frames that have expired within the oldest block are left to `View`.
+    It counts whole blocks. `ChannelView` subtracts the frames that have expired in the oldest
+    block.
     """
 
-    # In order of first use, and never removed: a channel's place is its number in the archive.
+    # In order of first use, and never removed: a channel's index is its number in the archive.
     channels: Mapping[str, Channel] = MappingProxyType({})
     numbers: Mapping[str, int] = MappingProxyType({})
     extents: Mapping[str, ChannelExtent] = MappingProxyType({})
     dropped: Mapping[str, DroppedSamples] = MappingProxyType({})
 
     def described(self, changes: Iterable[tuple[str, Channel]]) -> "Catalog":
+        """Add channels, or update their metadata."""
         changed: dict[str, Channel] = {}
         for name, change in changes:
             known = changed.get(name) or self.channels.get(name)
@@ -54,7 +63,7 @@ class Catalog(NamedTuple):
         return self._replace(channels=channels, numbers=numbers)
 
     def typed(self, block: Block) -> "Catalog":
-        """Fix the types of new channels, and refuse a block that contradicts a known one."""
+        """Fix the types of new channels, and refuse a block that contradicts a known type."""
         channels = self.channels
         changes = [
             (name, Channel(*column.type))
@@ -66,7 +75,7 @@ class Catalog(NamedTuple):
         return self.described(changes) if changes else self
 
     def extended(self, tracks: Iterable[TrackExtent]) -> "Catalog":
-        """Count in a new block, and refuse it if it goes back in time."""
+        """Count the samples of a new block, and refuse it if it goes back in time."""
         extents, dropped = dict(self.extents), self.dropped
         for names, samples, first_time, last_time, last_frame in tracks:
             for name in names:
@@ -85,11 +94,11 @@ class Catalog(NamedTuple):
         return Catalog(self.channels, self.numbers, extents, dropped)
 
     def without(self, tracks: Iterable[TrackExtent]) -> "Catalog":
-        """Count out the oldest block."""
+        """Count the samples of the oldest block as dropped."""
         extents, dropped = dict(self.extents), dict(self.dropped)
         for names, samples, first_time, last_time, last_frame in tracks:
             for name in names:
-                if extent := extents.get(name):  # damage can blur the count
+                if extent := extents.get(name):  # damage can make the count inexact
                     extents[name] = extent._replace(samples=max(extent.samples - samples, 0))
                 since = min(dropped[name].first_time, first_time) if name in dropped else first_time
                 dropped[name] = DroppedSamples(since, last_time, last_frame)
@@ -99,5 +108,5 @@ class Catalog(NamedTuple):
         return {name: extent.last_time for name, extent in self.extents.items()}
 
     def restarted(self) -> "Catalog":
-        """After a clear, each channel may start again at any time."""
+        """Forget the extents, so that after a clear each channel may start again at any time."""
         return self._replace(extents={})

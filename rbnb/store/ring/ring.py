@@ -1,10 +1,12 @@
-"""A source's newest frames, and every way in which they change.
+"""`Ring`: the frames that one source keeps. This is where frames are added, sealed and trimmed.
 
-- A `Ring` is a value. A change returns a new one and tells the archive what to write, so readers
+- A `Ring` is a value. Each change returns a new one and tells the archive what to write. So readers
   need no lock, and a commit that fails leaves nothing to undo.
-- Frame numbers only grow: `floor <= first <= end`. The ring holds exactly `first` up to `end`.
-  Blocks go only when all their frames have expired, so the oldest one starts at `floor`.
-- Every block of an archived ring is on disk. The newest are also in the cache; the tail always is.
+- Frame numbers only grow, and `floor <= first <= end`. The ring holds exactly the frames from
+  `first` up to `end`. A block is deleted only when all its frames have expired, so the oldest block
+  starts at `floor`.
+- Every block of an archived ring is on disk. The newest are in the cache too, and the tail always
+  is.
 """
 
 import secrets
@@ -27,7 +29,7 @@ from rbnb.store.summary.summary import summarize
 from rbnb.store.summary.tree import MemoryKeyValues, SummaryTreeWriter
 from rbnb.system.clocks import ClockReading
 
-# The tail is merged into one final block at this size. A wide source gets more, since each channel
+# The tail is sealed at this size. A wide source gets more, since each channel
 # of a sealed block costs an index entry.
 SEAL_BYTES = 256 << 10
 SEAL_BYTES_PER_CHANNEL = 8 << 10
@@ -36,7 +38,7 @@ MAX_TAIL_BLOCKS = 32
 
 
 class ArchiveWriter(Protocol):
-    """The open transaction of the archive."""
+    """What a ring needs of the open commit. `Commit` provides it."""
 
     warnings: list[str]
 
@@ -54,6 +56,8 @@ def new_ring_id() -> str:
 
 
 class Ring(NamedTuple):
+    """One source's frames, channels and limits, as of one commit."""
+
     name: str
     number: int  # its prefix in the archive's keys
     limits: Limits
@@ -67,15 +71,14 @@ class Ring(NamedTuple):
     received_bytes: int = 0  # of samples, since the server started
     has_wrapped: bool = False  # a limit has dropped frames since it was last resized or cleared
     clock: ArrivalClock = ArrivalClock()
-    writer: bytes = b""  # opaque, and committed with the frames
+    writer: bytes = b""  # an encoded `WriterState`, committed with the frames
     catalog: Catalog = Catalog()
     cache: Cache = Cache(0)
-    summaries: MemoryKeyValues = MemoryKeyValues()  # if it has no archive
+    summaries: MemoryKeyValues = MemoryKeyValues()  # used only if it has no archive
     # Further JSON fields for its head in the archive. The store keeps them, and never reads them.
     annotations: Mapping[str, Any] = MappingProxyType({})
-    oldest: BlockHeader | None = (
-        None  # the last one read from disk, since each append needs it again
-    )
+    # The header of its oldest block, if that was read from disk. Each append needs it again.
+    oldest: BlockHeader | None = None
 
     @property
     def archived(self) -> bool:
@@ -83,6 +86,7 @@ class Ring(NamedTuple):
 
     @property
     def footprint(self) -> int:
+        """About how much memory it takes."""
         return self.cache.footprint + self.summaries.nbytes
 
     @property
@@ -91,21 +95,22 @@ class Ring(NamedTuple):
 
     @property
     def seal_bytes(self) -> int:
+        """The size at which its tail is sealed."""
         wide = min(SEAL_BYTES_PER_CHANNEL * len(self.catalog.channels), MAX_SEAL_BYTES)
         return max(SEAL_BYTES, wide)
 
     @property
     def time_bytes(self) -> int:
-        """What its blocks take besides their samples, mostly for their times."""
+        """The bytes that its blocks take besides their samples, mostly for their times."""
         return self.sealed_time_bytes + sum([stored.time_bytes for stored in self.cache.tail])
 
     @property
     def limited_bytes(self) -> int:
-        """Its size, as `max_bytes` counts it."""
+        """Its size, as the limit `max_bytes` counts it."""
         return self.sample_bytes + (self.time_bytes if self.limits.counts_times else 0)
 
     def wraps(self, block: Block) -> bool:
-        """Whether it is at a limit, and so drops about as much as it is given."""
+        """Return whether it is at a limit, so that this block would push out about as much."""
         limits = self.limits
         size = block.nbytes if limits.counts_times else block.sample_bytes
         return (
@@ -115,7 +120,7 @@ class Ring(NamedTuple):
         )
 
     def age(self, arrival: int, now: ClockReading) -> int:
-        """How many nanoseconds ago a frame of it arrived."""
+        """Return how many nanoseconds ago the frame with this arrival time came."""
         return self.clock.advanced(now, self.limits.max_age).age_of(arrival)
 
     def appended(
@@ -126,7 +131,10 @@ class Ring(NamedTuple):
         now: ClockReading,
         disk: ArchiveWriter,
     ) -> "Ring":
-        """Every refusal comes before the first write to the disk."""
+        """Add channel metadata and frames, set the writer state, and trim the ring.
+
+        The catalog checks the frames' types and times. Every refusal comes before the first write.
+        """
         catalog = self.catalog.described(channels) if channels else self.catalog
         if block is None:
             return self._replace(catalog=catalog, writer=writer)
@@ -145,11 +153,12 @@ class Ring(NamedTuple):
         return ring._added(stored, disk)._trimmed(disk)
 
     def aged(self, now: ClockReading, disk: ArchiveWriter) -> "Ring":
-        """Without the frames that one arriving now would push out by their age."""
+        """Return the ring without the frames that are too old as of `now`."""
         ring = self._replace(clock=self.clock.advanced(now, self.limits.max_age))._trimmed(disk)
         return ring._replace(clock=self.clock) if ring.first > self.first else self
 
     def resized(self, limits: Limits, disk: ArchiveWriter) -> "Ring":
+        """Return the ring with new limits, which may move it into the archive or out of it."""
         if self.archived and not limits.archive:
             # Trim first, so that only what stays is loaded. The store erases the rest.
             ring = self.resized(replace(limits, archive=limits.cache), disk)
@@ -164,7 +173,7 @@ class Ring(NamedTuple):
         return ring._trimmed(disk)._replace(has_wrapped=self.has_wrapped and limits == self.limits)
 
     def first_kept(self, limits: Limits, headers: Iterable[BlockHeader]) -> int:
-        """The first frame that these limits would leave, given the outlines of all its blocks."""
+        """Return the first frame that these limits would leave, given the headers of all blocks."""
         ring = self._replace(limits=limits)
         excess = ring.limited_bytes - limits.max_bytes
         for header in headers:
@@ -177,10 +186,11 @@ class Ring(NamedTuple):
         return ring.first
 
     def cleared(self, disk: ArchiveWriter) -> "Ring":
+        """Return the ring with no frames. Frame numbers go on from where they were."""
         ring = self
         while ring.floor < ring.end:
             ring = ring._without(ring._oldest_header(disk), disk)
-        if self.archived:  # whatever damage has hidden
+        if self.archived:  # also delete any records that damage has hidden from the loop above
             disk.erase_frames(self)
         return ring._replace(
             first=ring.end,
@@ -191,9 +201,10 @@ class Ring(NamedTuple):
         )
 
     def rewritten(self, change: Callable[[Block], Block], disk: ArchiveWriter) -> "Ring":
-        """With each block changed. Its frames keep their numbers and arrivals.
+        """Return the ring with `change` applied to each block.
 
-        The whole ring passes through memory, and no sink learns of the change.
+        Frames keep their numbers and arrivals. The whole ring passes through memory, and no sink
+        learns of the change.
         """
         blocks = list(disk.stored_from(self, self.floor) if self.archived else self.cache)
         if self.archived:
@@ -218,14 +229,14 @@ class Ring(NamedTuple):
         return ring._trimmed(disk)
 
     def evicted(self, disk: ArchiveWriter) -> "Ring":
-        """Give memory back: the cached blocks or, if there are none, the tail."""
+        """Free memory: drop the cached sealed blocks or, with none, seal and drop the tail."""
         ring = self._sealed(None, disk) if self.cache.tail and not self.cache.sealed else self
         return ring._replace(cache=ring.cache.since(self.end, keep_tail=True))
 
     def _added(self, stored: StoredBlock, disk: ArchiveWriter) -> "Ring":
         """Add a block, merging small ones so that slow data ends up packed like bulk data."""
         ring, tail, seal_bytes = self, self.cache.tail, self.seal_bytes
-        if tail and stored.nbytes >= seal_bytes:  # not worth copying
+        if tail and stored.nbytes >= seal_bytes:  # a large block is sealed alone, uncopied
             ring, tail = ring._sealed(None, disk), ()
         if stored.nbytes + sum(map(attrgetter("nbytes"), tail)) >= seal_bytes:
             return ring._sealed(stored, disk)
@@ -234,12 +245,15 @@ class Ring(NamedTuple):
         return ring._replace(cache=ring.cache.with_tail(keep, merged))
 
     def _sealed(self, new: StoredBlock | None, disk: ArchiveWriter) -> "Ring":
-        """With its tail and a new block merged into a final one."""
+        """Merge the tail, and the new block if there is one, into a sealed block."""
         merged = self._merged(0, new, disk, sealed=True)
         return self._replace(cache=self.cache.with_sealed(merged))._with_sealed([merged])
 
     def _with_sealed(self, sealed: Sequence[StoredBlock]) -> "Ring":
-        """Count in blocks that are now sealed. The disk summarizes those of an archived ring."""
+        """Count newly sealed blocks, and summarize them if the ring is in memory.
+
+        The commit summarizes those of an archived ring, as it writes them.
+        """
         time_bytes = self.sealed_time_bytes + sum([stored.time_bytes for stored in sealed])
         summaries = self.summaries
         if not self.archived:
@@ -252,7 +266,7 @@ class Ring(NamedTuple):
     def _merged(
         self, keep: int, new: StoredBlock | None, disk: ArchiveWriter, *, sealed: bool
     ) -> StoredBlock:
-        """One block in place of a new one and of all but the first `keep` of the tail."""
+        """Merge the new block with the tail, except for the tail's first `keep` blocks."""
         old = self.cache.tail[keep:]
         merged = StoredBlock.merge([*old, new] if new else old, self.cache.last_before(keep))
         if self.archived:
@@ -262,6 +276,7 @@ class Ring(NamedTuple):
         return merged
 
     def _trimmed(self, disk: ArchiveWriter) -> "Ring":
+        """Drop the oldest frames until the ring is within its limits on frames, bytes and age."""
         ring, limits = self, self.limits
         while ring.first < ring.end:
             too_many = ring.end - ring.first > limits.frames
@@ -275,7 +290,7 @@ class Ring(NamedTuple):
             freed = oldest.bytes_between(ring.first, first)
             ring = ring._replace(
                 first=first,
-                sample_bytes=max(ring.sample_bytes - freed, 0),  # damage can blur the count
+                sample_bytes=max(ring.sample_bytes - freed, 0),  # inexact after damage
                 expired_bytes=ring.expired_bytes + freed,
                 has_wrapped=ring.has_wrapped or first > ring.first,
                 oldest=oldest if oldest.first < ring.cache.first else None,
@@ -287,7 +302,10 @@ class Ring(NamedTuple):
         return ring if cache is ring.cache else ring._replace(cache=cache)
 
     def _first_kept_of(self, oldest: BlockHeader, excess: int) -> int:
-        """The first frame of its oldest block that the limits leave, or that block's end."""
+        """Return the first frame of the oldest block that the limits leave, or else its end.
+
+        `excess` is by how many bytes the ring is too large. The newest frame is always kept.
+        """
         limits, first = self.limits, max(self.first, self.end - self.limits.frames)
         if excess > 0:
             first = max(first, oldest.end_that_frees(self.first, excess))
@@ -301,6 +319,7 @@ class Ring(NamedTuple):
         return self.oldest or disk.oldest_header(self)
 
     def _without(self, oldest: BlockHeader, disk: ArchiveWriter) -> "Ring":
+        """Delete the oldest block, with its index entries and its summaries."""
         summaries, is_sealed = self.summaries, oldest.first < self.tail_first
         if self.archived:
             disk.delete_block(self, oldest.first)
@@ -335,7 +354,10 @@ class Ring(NamedTuple):
 
 
 def _start_of_merge(tail: Sequence[StoredBlock]) -> int:
-    """A block joins only what at least doubles it, so each frame is copied few times."""
+    """Return the index from which a tail with too many blocks is merged.
+
+    A block is merged only if that at least doubles its size, so each frame is copied few times.
+    """
     start = len(tail) - max(MAX_TAIL_BLOCKS // 4, 1)
     size = sum(stored.nbytes for stored in tail[start:])
     while start > 0 and tail[start - 1].nbytes <= size:

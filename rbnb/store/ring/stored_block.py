@@ -1,4 +1,4 @@
-"""A block as a ring holds it, and the outline that trimming works from."""
+"""`StoredBlock`, a block as a ring holds it, and `BlockHeader`, which trimming works from."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,7 +21,7 @@ _Names: TypeAlias = list[list[tuple[str, ...]]]  # of a block, by track and by c
 
 
 class TrackExtent(NamedTuple):
-    """How far one track of a block reaches."""
+    """The channels of one track of a block, and the samples, times and frames that it spans."""
 
     names: tuple[str, ...]
     samples: int
@@ -44,7 +44,10 @@ def track_extents(block: Block) -> list[TrackExtent]:
 
 
 class BlockHeader:
-    """All that a ring must know to drop a block's frames, without reading its samples."""
+    """What a ring must know to drop a block's frames, without reading their samples.
+
+    That is each frame's arrival and size, and each track's extent.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class BlockHeader:
 
     @property
     def times(self) -> tuple[int, int]:
-        """Of its first sample and its last."""
+        """The times of the block's first and last sample."""
         tracks = self.tracks
         return min(each.first_time for each in tracks), max(each.last_time for each in tracks)
 
@@ -76,11 +79,12 @@ class BlockHeader:
         return int(self._bytes_before[end - self.first] - self._bytes_before[first - self.first])
 
     def end_that_frees(self, first: int, nbytes: int) -> int:
-        """Dropping from `first` up to the result frees `nbytes`, or all that the block can."""
+        """Return up to which frame to drop, from `first`, to free `nbytes` or the whole block."""
         goal = int(self._bytes_before[first - self.first]) + nbytes
         return min(self.first + int(self._bytes_before.searchsorted(goal)), self.end)
 
     def first_since(self, arrival: int) -> int:
+        """Return the first frame that arrived at or after this time."""
         return self.first + int(self.arrivals.searchsorted(arrival))
 
 
@@ -92,7 +96,7 @@ class ChannelPositions:
 
     @cached_property
     def by_name(self) -> dict[str, tuple[int, int, int]]:
-        """The numbers of each channel's track, of its column there, and of its row in that."""
+        """For each channel, the index of its track, of its column in that, and of its row there."""
         return {
             name: (track, column, row)
             for track, columns in enumerate(self.names)
@@ -102,9 +106,10 @@ class ChannelPositions:
 
 
 class StoredBlock:
-    """A block, and the arrival of each of its frames.
+    """A block, and the time at which each of its frames arrived.
 
-    If the block `after` which it is cached has the same channels, the two share their names.
+    `after` is the block before it in the cache. If that has the same channels, the two share their
+    names, which saves much memory in a wide ring.
     """
 
     def __init__(self, block: Block, arrivals: Int64s, after: "StoredBlock | None" = None) -> None:
@@ -124,7 +129,7 @@ class StoredBlock:
         self.end = block.end
         self.nbytes = block.nbytes + arrivals.nbytes
         self.time_bytes = block.nbytes - block.sample_bytes
-        # Its outline keeps one more number for each frame.
+        # Its header keeps one more number for each frame.
         self.footprint = self.nbytes + arrivals.nbytes + objects
 
     @classmethod
@@ -147,7 +152,7 @@ class StoredBlock:
         return self.block.tracks[self.places.by_name[name][0]].timing
 
     def channel(self, name: str) -> Block:
-        """Its frames with one channel that it holds, found without visiting the others."""
+        """Return the block with only this one of its channels, without visiting the others."""
         number, column, row = self.places.by_name[name]
         layout, timing, columns = self.block.tracks[number]
         only = Track(layout, timing, (columns[column].pick(row, name),))
@@ -155,12 +160,15 @@ class StoredBlock:
 
 
 def counted_bytes(block: Block) -> int:
-    """The size of its samples for a ring's limit, where an empty text or blob counts as a byte."""
+    """Return the size that a block counts for in a ring's limit.
+
+    An empty sample counts as a byte.
+    """
     return block.sample_bytes + sum([int(empty.sum()) for _, empty in _empty_samples(block)])
 
 
 def _empty_samples(block: Block) -> list[tuple[Track, NDArray[np.bool_]]]:
-    """For each column of texts or blobs its track, and which of its samples are empty."""
+    """For each column of texts or blobs, return its track and which of its samples are empty."""
     return [
         (track, column.bounds[1:] == column.bounds[:-1])
         for track in block.tracks
@@ -170,7 +178,7 @@ def _empty_samples(block: Block) -> list[tuple[Track, NDArray[np.bool_]]]:
 
 
 def _renamed(block: Block, names: _Names) -> Block:
-    """With these objects in place of its own, equal names."""
+    """Return the block with these tuples in place of its own, equal ones."""
     tracks = []
     for track, theirs in zip(block.tracks, names, strict=True):
         columns = tuple(

@@ -1,4 +1,4 @@
-"""All the rings of a server by name, with totals that no commit has to count again."""
+"""`RingTable`: all rings of a server by name, with running totals."""
 
 from collections.abc import Mapping
 
@@ -8,9 +8,10 @@ from rbnb.store.ring.ring import Ring
 
 
 class RingTable(dict[str, Ring]):
-    """It is changed only by `put`, and not at all once the store has published it.
+    """The rings by name. Only `put` changes it, and nothing does once the store has published it.
 
-    The totals leave out the server's own rings.
+    It keeps totals, so that a commit visits only the rings that it changes. They leave out the
+    server's own rings.
     """
 
     __slots__ = ("cached_bytes", "channel_count", "highest_number", "pinned_bytes", "source_count")
@@ -38,7 +39,7 @@ class RingTable(dict[str, Ring]):
         return self[name]
 
     def put(self, name: str, ring: Ring | None) -> None:
-        """None removes the ring."""
+        """Add or replace a ring. None removes it."""
         before = self.get(name)
         if ring:
             self[name] = ring

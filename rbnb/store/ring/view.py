@@ -1,4 +1,4 @@
-"""One ring at one moment, read from the archive into the cache without a seam."""
+"""Views for reading a ring. They join its archive and its cache, and hide expired frames."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -20,7 +20,7 @@ _MIN_BLOCK_BYTES = 4 << 10
 
 
 class RingView:
-    """Shows only the frames that the ring holds. With no archive, it reaches only the cache."""
+    """Reads a ring by frame number. Without `archive`, it can reach only the cached frames."""
 
     def __init__(
         self, ring: Ring, archive: BlockSource | None = None, records: KeyValues | None = None
@@ -34,9 +34,10 @@ class RingView:
         )
 
     def read(self, first: int, end: int, max_bytes: int, names: frozenset[str]) -> Block:
-        """These channels, out of about so many bytes of frames from `first`, which the ring holds.
+        """Return these channels of the frames from `first`, stopping at `end` or about `max_bytes`.
 
-        It stops before damage, and raises only if the first frame is damaged.
+        The ring must hold `first`. The read stops before damage, and raises only if that frame
+        itself is damaged.
         """
         blocks: list[Block] = []
         size, whole = 0, len(names) == len(self.ring.catalog.channels)
@@ -47,7 +48,7 @@ class RingView:
             and (tail[-1].first, tail[-1].end) == (first, end)
             and tail[-1].nbytes < max_bytes
         ):
-            return tail[-1].block  # as for every sink that keeps up
+            return tail[-1].block  # the usual case for a sink that keeps up
         try:
             for block in self._blocks(first, names):
                 block = block.slice(first, end)
@@ -64,7 +65,7 @@ class RingView:
         return merge(blocks)
 
     def arrival(self, frame: int) -> int:
-        """When a frame that the ring holds arrived, in milliseconds."""
+        """Return when a frame that the ring holds arrived, in milliseconds."""
         return self._sources[-1 if frame >= self.ring.cache.first else 0].arrival(frame)
 
     def channel(self, name: str) -> "ChannelView":
@@ -78,13 +79,14 @@ class RingView:
 
 
 def _start_of(block: Block, max_bytes: int) -> Block:
+    """Halve a block until it fits, or has one frame."""
     while block.count > 1 and block.nbytes > max_bytes:
         block = block.slice(block.first, block.first + block.count // 2)
     return block
 
 
 class ChannelView:
-    """One channel of a view. A `History`, to which the window rules apply."""
+    """Reads one channel of a ring by time. It is the `ChannelHistory` that the window rules use."""
 
     def __init__(
         self, ring: Ring, sources: list[BlockSource], tree: SummaryTree, name: str
@@ -108,6 +110,7 @@ class ChannelView:
 
     @property
     def newest(self) -> int | None:
+        """The time of its newest sample, even if that has been dropped."""
         last = self.extent or self.ring.catalog.dropped.get(self.name)
         return None if last is None else last.last_time
 
@@ -119,11 +122,13 @@ class ChannelView:
 
     @property
     def dropped(self) -> tuple[int, int] | None:
+        """The first and the last time of its dropped samples, if a window can still miss any."""
         drops = self.drops
         return drops[:2] if drops and drops.first_time <= drops.last_time else None
 
     @cached_property
     def drops(self) -> DroppedSamples | None:
+        """All that the ring has dropped of it, including what has expired in the oldest block."""
         before = self.ring.catalog.dropped.get(self.name)
         if self._expired is None:
             return before
@@ -133,11 +138,11 @@ class ChannelView:
         )
 
     def has_dropped_from(self, frame: int) -> bool:
-        """Whether the ring has dropped any of its samples in this frame or a later one."""
+        """Return whether the ring has dropped any of its samples in this frame or a later one."""
         return self.ring.first > frame and self.drops is not None and self.drops.last_frame >= frame
 
     def channel_blocks(self, time: int, frame: int = 0, until: int = MAX_TIME) -> Iterator[Block]:
-        """The channel's frames from `frame` on, starting in the block that reaches `time`."""
+        """Yield the channel's frames from `frame` on, starting in the block that reaches `time`."""
         frame = max(frame, self.ring.first)
         for block in self._with_expired(time, frame, until):
             block = block.slice(frame)
@@ -157,7 +162,7 @@ class ChannelView:
         return None if found is None else found[0].timing.at(found[1])
 
     def sample_until(self, time: int = MAX_TIME) -> tuple[Track, int] | None:
-        """The last sample at or before this time, as a track and an index into it."""
+        """Return the last sample at or before this time, as a track and an index into it."""
         for block in self.channel_blocks(time + 1, until=time):
             if count := block.tracks[0].timing.count_before(time + 1):
                 return block.tracks[0], count - 1
@@ -169,7 +174,7 @@ class ChannelView:
         return None
 
     def sample_within(self, low: int, high: int) -> tuple[Timing, Column] | None:
-        """The last sample from one time to the other."""
+        """Return the last sample whose time is from `low` to `high`."""
         found = self.sample_until(high)
         if found is None or found[0].timing.at(found[1]) < low:
             return None

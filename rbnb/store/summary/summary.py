@@ -1,8 +1,10 @@
-"""The summary of some frames: each channel's samples in cells, and the bytes that hold them.
+"""Summarizing blocks: each channel's minimum, maximum, sum and count, in cells of time.
 
-A cell of level L is `2**L` nanoseconds wide and starts at a multiple of that. So cells of different
-summaries line up, and a finer one never straddles a coarser. These bytes are no part of the format:
-a release that changes them changes `_LAYOUT`, and older ones then count as missing.
+A cell of level L is `2**L` nanoseconds wide, and starts at a multiple of that. So the cells of
+different summaries line up, and a finer one never straddles the edge of a coarser.
+
+The bytes of a summary are no part of the archive's format. A release that changes them changes
+`_LAYOUT`, and older summaries then count as missing.
 """
 
 import struct
@@ -18,19 +20,19 @@ from rbnb.model.column import Buffer, Column
 from rbnb.model.summary_cells import Cells, numbers_in, to_cells
 from rbnb.store.damage import ChecksumError
 
-# With more in a sample, cells would slow writing, and serve only overviews of a few points.
+# Samples with more numbers get no cells, which would slow writing and serve few overviews.
 MAX_SUMMARIZED_NUMBERS = 5_000
 
-# A block's cells take up to this share of its samples' bytes, and at least the floor.
+# A block's cells may take a twentieth of its samples' bytes, or `FLOOR_BYTES` if that is more.
 SHARE = 20
 FLOOR_BYTES = 512
-# Up the tiers a summary grows until it has this many cells, or bytes.
+# Summaries of higher tiers get larger, until they have this many cells or bytes.
 FULL_CELLS = 2048
 _FULL_BYTES = 4 << 20
 
-# Of channels that have no cells. It is too coarse for any overview, which then reads their samples.
+# The level of a channel with no cells. No overview can use it, so each reads the samples.
 _NO_LEVEL = 99
-_ALLOWANCE_SHARE = 3
+_ALLOWANCE_SHARE = 3  # the extra budget is a third of the block
 
 _LAYOUT = 1
 _CHECKSUM = struct.Struct("<I")
@@ -38,7 +40,7 @@ _HEADER = struct.Struct("<IQ")  # the number of rows, and the bytes of the sampl
 
 
 class DirectoryRow(NamedTuple):
-    """One channel in a summary's directory."""
+    """One channel's row in the directory at the start of a packed summary."""
 
     channel: int
     level: int
@@ -53,7 +55,7 @@ class DirectoryRow(NamedTuple):
 
 
 class ChannelCells(NamedTuple):
-    """Channels whose samples have the same times and the same size."""
+    """The cells of a group of channels whose samples have the same times and the same size."""
 
     channels: Sequence[int]
     sample_bytes: int  # of each
@@ -64,7 +66,7 @@ class ChannelCells(NamedTuple):
 
 
 class BlockSummary(NamedTuple):
-    """The summary of a block, for a ring that may have yet to number its channels."""
+    """The summary of a block, by channel name, since a new channel has no number yet."""
 
     groups: list[tuple[tuple[str, ...], ChannelCells]]
 
@@ -76,7 +78,11 @@ class BlockSummary(NamedTuple):
 
 
 def summarize(block: Block) -> BlockSummary:
-    """A column needs two cells. Those for which that is much share an allowance, small first."""
+    """Summarize a block, in cells as fine as a twentieth of its size allows.
+
+    A column needs at least two cells. Columns for which even those exceed the twentieth share an
+    extra budget, cheapest first. Any that do not fit get no cells.
+    """
     groups, allowance = [], max(block.nbytes // _ALLOWANCE_SHARE, 4 * FLOOR_BYTES)
     columns = [(track.timing, column) for track in block.tracks for column in track.columns]
     for timing, column in sorted(columns, key=lambda each: _cell_bytes(*_widths(each[1]))):
@@ -94,7 +100,7 @@ def summarize(block: Block) -> BlockSummary:
 
 
 def combine(children: Iterable[list[ChannelCells]], tier: int) -> list[ChannelCells]:
-    """The summary of consecutive ones. Channels go on sharing a group if they did so in each."""
+    """Summarize consecutive summaries. Channels stay in one group if they were in each of those."""
     groups = [group for child in children for group in child]
     places: dict[int, dict[int, int]] = {}
     for place, group in enumerate(groups):
@@ -140,7 +146,10 @@ def _no_cells(channels: int) -> Cells:
 
 
 def _most_cells(tier: int, sample_bytes: int, channels: int, numbers: int) -> int:
-    """A summary covers four times the samples of one below it, in at most twice the cells."""
+    """Return how many cells a summary of this tier may have.
+
+    It covers four times the samples of one below it, in at most twice the cells.
+    """
     cell_bytes = _cell_bytes(channels, numbers)
     finest = max(sample_bytes * channels // SHARE, FLOOR_BYTES << 2 * tier) // cell_bytes
     full = min(FULL_CELLS, _FULL_BYTES // cell_bytes)
@@ -148,6 +157,7 @@ def _most_cells(tier: int, sample_bytes: int, channels: int, numbers: int) -> in
 
 
 def _finest_level(first: int, last: int, most: int) -> int:
+    """Return the finest level at which at most `most` cells cover the times `first` to `last`."""
     level = max(((last - first) // most).bit_length() - 1, 0)
     while (last >> level) - (first >> level) >= most:
         level += 1
@@ -155,7 +165,7 @@ def _finest_level(first: int, last: int, most: int) -> int:
 
 
 def pack_summary(key: bytes, sample_bytes: int, groups: Iterable[ChannelCells]) -> bytes:
-    """A directory with a row for each channel, in their order, and then the cells."""
+    """Encode a summary: a directory with a row for each channel, in order, and then the cells."""
     rows, sections, at = [], list[Buffer](), 0
     for channels, size, first, last, level, (keys, stats) in groups:
         keys, stats = keys.astype("<i8"), np.ascontiguousarray(stats, "<f8")
@@ -170,7 +180,7 @@ def pack_summary(key: bytes, sample_bytes: int, groups: Iterable[ChannelCells]) 
 
 
 class Summary:
-    """A view of a stored one. What it returns lives only as long as the record."""
+    """Reads a packed summary in place. What it returns is valid only as long as the record is."""
 
     def __init__(self, key: bytes, record: Buffer) -> None:
         view, start = memoryview(record), _CHECKSUM.size + _HEADER.size
@@ -191,7 +201,7 @@ class Summary:
         return row if row and row.channel == channel else None
 
     def cells(self, *rows: DirectoryRow) -> Cells:
-        """Of channels that lie one after another in the same group."""
+        """Return the cells of channels that lie one after another in the same group."""
         head, body = rows[0], self._body
         keys, size = body[head.keys_at :][: 8 * head.cells], 32 * head.cells * head.numbers
         keys_crc = crc32(keys)

@@ -1,9 +1,10 @@
-"""A ring's summaries, as a tree over its frames: one for each sealed block, and one for each four.
+"""A ring's summaries as a tree: one for each sealed block, and a coarser one for each four.
 
-- A summary is keyed by its first frame and then by its tier, highest first. So one seek finds the
-  largest that starts at a frame, and the next key is its first child.
-- It goes when its first block does, so none outlives the samples that it is made from.
-- Any may be missing or damaged. That costs time and nothing else: an overview then reads samples.
+- A summary's tier is its height in the tree. Keys sort by first frame and then by tier, highest
+  first. So one seek finds the largest summary that starts at a frame, and the next key is its first
+  child.
+- A summary is deleted with its first block, so none outlives the samples that it was made from.
+- Any summary may be missing or damaged. That only costs time, since an overview then reads samples.
 """
 
 import struct
@@ -19,7 +20,7 @@ from rbnb.store.summary.summary import ChannelCells, Summary
 
 FAN_OUT = 4
 TIERS = 256
-# A summary that is over this share of its samples stays only until it has a parent.
+# A summary that takes over an eighth of its samples' bytes is deleted once it has a parent.
 _MAX_SHARE = 8
 _KEY_END = struct.Struct(">QBQ")  # the first frame, the tier counted from the top, and the end
 
@@ -34,8 +35,10 @@ def _key(ring: int, first: int, tier: int, end: int) -> bytes:
 
 
 class KeyValues(Protocol):
+    """Sorted keys with their values, where a tree is stored: in the archive or in memory."""
+
     def key_from(self, key: bytes) -> bytes:
-        """The first at or after this one, or an empty one."""
+        """Return the first key at or after this one, or b"" if there is none."""
 
     def get(self, key: bytes) -> Buffer: ...
 
@@ -46,7 +49,10 @@ class WritableKeyValues(KeyValues, Protocol):
 
 
 class MemoryKeyValues:
-    """For a ring with no archive. A change is made to a copy, before that is shared."""
+    """Holds the tree of a ring with no archive.
+
+    To change it, copy it first, since readers share it.
+    """
 
     def __init__(self, original: "MemoryKeyValues | None" = None) -> None:
         self._keys: list[bytes] = original._keys.copy() if original else []
@@ -71,7 +77,7 @@ class MemoryKeyValues:
 
 
 class SummaryNode(NamedTuple):
-    """The place of a summary of the frames `first` up to `end`."""
+    """The key and the tier of the summary of the frames `first` up to `end`."""
 
     key: bytes
     first: int
@@ -89,12 +95,14 @@ class SummaryNode(NamedTuple):
 
 
 class SummaryTree:
+    """Finds and reads the summaries of the ring with the number `ring`."""
+
     def __init__(self, records: KeyValues, ring: int) -> None:
         self._records = records
         self._ring = ring
 
     def node_from(self, frame: int, below: int = TIERS) -> SummaryNode | None:
-        """The largest under this tier that starts at the frame, or else the next after it."""
+        """Return the largest summary under tier `below` that starts at `frame`, or the next."""
         if not below:
             return self.node_from(frame + 1)
         sought = _key(self._ring, frame, below - 1, 0)
@@ -112,13 +120,15 @@ class SummaryTree:
 
 
 class SummaryTreeWriter(SummaryTree):
+    """Adds and deletes summaries as a ring seals and drops its blocks."""
+
     _records: WritableKeyValues
 
     def __init__(self, records: WritableKeyValues, ring: int) -> None:
         super().__init__(records, ring)
 
     def add(self, block: Block, groups: list[ChannelCells]) -> None:
-        """Add the summary of the newest sealed block, and then of whatever that completes."""
+        """Add the summary of the newest sealed block, and then any parents that it completes."""
         roots: list[SummaryNode] = []
         for node in self.roots():
             roots = [*roots, node] if roots and roots[-1].end == node.first else [node]
@@ -154,7 +164,10 @@ class SummaryTreeWriter(SummaryTree):
         return SummaryNode(key, first, tier, end)
 
     def _sound(self, nodes: list[SummaryNode]) -> list[tuple[Summary, list[ChannelCells]]]:
-        """Empty if one is damaged. That one is deleted, and the tree grows on beyond the hole."""
+        """Read these summaries, or return [] if one is damaged.
+
+        That one is deleted, and the tree grows on beyond the hole.
+        """
         found = []
         for node in nodes:
             try:
@@ -166,7 +179,7 @@ class SummaryTreeWriter(SummaryTree):
 
 
 def _family(roots: list[SummaryNode], newest: list[ChannelCells]) -> list[SummaryNode]:
-    """Those of the last roots that are due for a parent, if any are."""
+    """Return those of the last roots that are due for a parent, if any are."""
     tier, peers = roots[-1].tier, 0
     for place in reversed(range(len(roots))):
         if roots[place].tier > tier:
